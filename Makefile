@@ -1,0 +1,33 @@
+PYTHON ?= python3
+PORT ?= 8080
+BIN := .venv/bin
+
+.PHONY: demo test lint bench bench-serving
+
+demo: .venv/with-runtime
+	$(BIN)/polylogit demo --port $(PORT)
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Benchmarks need the machine to themselves, so they never run side by side.
+.NOTPARALLEL:
+bench: bench-serving
+
+bench-serving: .venv/with-dev .venv/with-bench
+	$(BIN)/python -m tests.benchmarks.serving
+
+$(BIN)/pip:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "polylogit needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+# .venv/with-NAME records that the extra NAME is installed; "runtime" is the package alone.
+.venv/with-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.$(if $(filter runtime,$*),,[$*])'
+	touch $@

@@ -1,0 +1,1 @@
+"""Softmax regression, from a labelled file to one ONNX model."""
