@@ -1,0 +1,84 @@
+"""Encoded rows, as the solver takes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from polylogit.rows import Rows
+
+Array = NDArray[Any]
+Key = tuple[int, ...]
+
+_PER_ROW = ("dense", "sparse", "y", "weight", "group", "time")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """n rows. Their terms are the dense columns, then the sparse ones."""
+
+    dense: Array
+    """[n, Dd], raw values of any real dtype."""
+    sparse: Any
+    """A SciPy CSR matrix [n, Ds], or None."""
+    y: Array
+    """Class indices [n], or distributions [n, K]."""
+    weight: Array | None = None
+    key: Key = (0, 0)
+    """The chunk's place among the others: unique, and sorting in row order."""
+    group: Array | None = None
+    """A uint64 hash of each row's group."""
+    time: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: slice | Array) -> "Chunk":
+        parts = {name: part[rows] for name in _PER_ROW if (part := getattr(self, name)) is not None}
+        return replace(self, **parts)
+
+    @classmethod
+    def join(cls, chunks: Sequence["Chunk"]) -> "Chunk":
+        parts: dict[str, Any] = {
+            name: (sparse.vstack if name == "sparse" else np.concatenate)([getattr(c, name) for c in chunks])
+            for name in _PER_ROW
+            if getattr(chunks[0], name) is not None
+        }
+        return replace(chunks[0], **parts)
+
+    @property
+    def weights(self) -> Array:
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    @property
+    def labels(self) -> Array:
+        """Each row's class: the likeliest, where targets are distributions."""
+        return self.y if self.y.ndim == 1 else self.y.argmax(axis=1)
+
+    def class_weights(self, classes: int) -> Array:
+        """The total weight of each class."""
+        if self.y.ndim == 1:
+            return np.bincount(self.y, self.weight, classes).astype(np.float64)
+        return np.asarray(self.weights @ self.y, dtype=np.float64)
+
+
+def sample_rows(rows: Rows[Chunk], size: int, seed: int = 0) -> Chunk:
+    """Up to `size` rows drawn at random, in order. The draw does not depend on how rows are cut up."""
+    lengths = sorted(rows.reduce(_length).items())
+    ends = np.cumsum([length for _, length in lengths])
+    drawn = np.sort(np.random.default_rng(seed).choice(ends[-1], min(size, ends[-1]), replace=False))
+    shares = np.split(drawn, np.searchsorted(drawn, ends[:-1]))
+    places = {key: share - (end - n) for (key, n), end, share in zip(lengths, ends, shares, strict=True)}
+    return Chunk.join(sorted(rows.reduce(partial(_pick, places)), key=lambda chunk: chunk.key))
+
+
+def _length(chunk: Chunk) -> dict[Key, int]:
+    return {chunk.key: len(chunk)}
+
+
+def _pick(places: dict[Key, Array], chunk: Chunk) -> list[Chunk]:
+    return [chunk[places[chunk.key]]]

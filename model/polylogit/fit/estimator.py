@@ -1,0 +1,154 @@
+"""The trainer as a scikit-learn estimator."""
+
+import warnings
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+
+from polylogit.errors import DataError
+from polylogit.fit.chunk import Array, Chunk
+from polylogit.fit.fitting import fit_rows
+from polylogit.fit.functions import log_softmax, softmax
+from polylogit.fit.settings import FitSettings
+from polylogit.machine import cpu_count
+from polylogit.rows.local import LocalRows
+
+# Below the first a second thread costs more than it saves. Above the second, a chunk's scratch arrays
+# would be large.
+LEAST_CHUNK_WORK = 2**21
+MOST_CHUNK_ROWS = 2**17
+
+
+class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Multinomial logistic regression, fitted to the optimum.
+
+    It minimises the weighted mean cross-entropy plus
+    `alpha * (l1_ratio * ‖W‖₁ + (1 − l1_ratio) / 2 * ‖W‖²)`.
+
+    Parameters
+    ----------
+    alpha : the penalty's strength. 0 is maximum likelihood.
+    l1_ratio : from 0 (L2) to 1 (L1).
+    fit_intercept : whether to fit an intercept, which is not penalised.
+    standardize : whether the penalty applies to standardised columns. Sparse X is never rescaled.
+    class_weight : None, or "balanced" to give every class the same total weight.
+    solver : "auto", or "gradient" for plain gradient ascent.
+
+    Attributes
+    ----------
+    coef_, intercept_, classes_ : (K, D), (K,) and (K,), in X's units, also for two classes.
+    objective_, converged_, n_iter_ : where the fit ended, and how.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1e-4,
+        *,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        class_weight: str | None = None,
+        solver: str = "auto",
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.class_weight = class_weight
+        self.solver = solver
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit dense or sparse X (N, D) to labels (N,), or to distributions (N, K) over classes 0 to K − 1."""
+        settings = FitSettings(
+            alpha=None if self.alpha == "auto" else self.alpha,  # type: ignore[comparison-overlap]
+            l1_ratio=self.l1_ratio,
+            intercept=self.fit_intercept,
+            standardize=self.standardize,
+            class_weight=self.class_weight,
+            solver=self.solver,
+            folds=None if self.alpha in ("auto", None) else 0,  # type: ignore[comparison-overlap]
+        )
+        # The trainer's first pass finds values that are not finite.
+        X, y = validate_data(self, X, y, accept_sparse="csr", ensure_all_finite=False, multi_output=True)
+        self.classes_, targets = _targets(y)
+        whole = _as_chunk(X, targets, _row_weights(sample_weight, X))
+        rows = LocalRows.of(_split(whole, len(self.classes_)))
+        names = [str(name) for name in getattr(self, "feature_names_in_", [])]
+        fit = fit_rows(rows, len(self.classes_), np.ones(whole.dense.shape[1]), settings, names=names)
+        for message in fit.warnings:
+            warnings.warn(message, UserWarning if fit.converged else ConvergenceWarning, stacklevel=2)
+        self.coef_, self.intercept_, self.alpha_ = fit.weights.T, fit.intercept, fit.alpha
+        self.objective_, self.converged_, self.n_iter_ = fit.objective, fit.converged, fit.iterations
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """The logits (N, K) or, for two classes, the log-odds of the second (N,)."""
+        logits = self._logits(X)
+        return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
+
+    def predict(self, X: Any) -> Array:
+        best = self._logits(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def predict_proba(self, X: Any) -> Array:
+        return softmax(self._logits(X))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        return log_softmax(self._logits(X))
+
+    def _logits(self, X: Any) -> Array:
+        check_is_fitted(self, "coef_")
+        X = validate_data(self, X, accept_sparse="csr", reset=False)
+        return np.asarray(X @ self.coef_.T + self.intercept_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _targets(y: Any) -> tuple[Array, Array]:
+    """The classes, and y as indices into them or as distributions."""
+    if y.ndim == 2 and y.shape[1] > 1:
+        y = check_array(y, dtype=np.float64, input_name="y")
+        totals = y.sum(axis=1, keepdims=True)
+        if (y < 0).any() or (np.abs(totals - 1) > 1e-4).any():
+            raise DataError("each row of a two-dimensional y must be a distribution: 0 or more, summing to 1")
+        return np.arange(y.shape[1]), y / totals
+    y = column_or_1d(y, warn=True)
+    check_classification_targets(y)
+    classes = np.unique(y)
+    return classes, np.searchsorted(classes, y)
+
+
+def _row_weights(sample_weight: Any, X: Any) -> Array | None:
+    if sample_weight is None:
+        return None
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != X.shape[:1]:
+        raise DataError(f"sample_weight has shape {weights.shape}, but must be {X.shape[:1]}: one per row")
+    return np.asarray(weights)
+
+
+def _as_chunk(X: Any, y: Array, weights: Array | None) -> Chunk:
+    if not sparse.issparse(X):
+        return Chunk(X, None, y, weights)
+    X = sparse.csr_array(X, copy=True)
+    X.sum_duplicates()
+    return Chunk(np.empty((len(y), 0)), X, y, weights)
+
+
+def _split(whole: Chunk, classes: int) -> list[Chunk]:
+    """Equal chunks, as many for each core."""
+    work = (whole.dense.size if whole.sparse is None else 4 * whole.sparse.nnz) * classes
+    threads = min(cpu_count(), 1 + work // LEAST_CHUNK_WORK)
+    count = threads * -(-len(whole) // (threads * MOST_CHUNK_ROWS))
+    bounds = np.linspace(0, len(whole), count + 1).astype(int)
+    return [replace(whole[a:b], key=(0, index)) for index, (a, b) in enumerate(pairwise(bounds))]

@@ -1,0 +1,92 @@
+"""The linear model at one point θ, applied to rows a cache-sized block at a time.
+
+θ is [1 + D, C]: the intercept, then a row per term. C is K, or 1 for two classes, where θ gives the
+log-odds of the second. Logits are taken about a centre c, so that the intercept does not have to cancel
+the terms' means:
+
+    z = θ₀ + (x − c) θ₁..
+
+Per-row arrays are [K, n]: with classes first, a sum over classes is K vector operations.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polylogit.fit.chunk import Array, Chunk
+
+BLOCK_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Block:
+    rows: slice
+    dense: Array
+    logits: Array
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Its arithmetic is in θ's dtype."""
+
+    theta: Array
+    centre: Array
+    """For the leading terms. The others are not centred."""
+    subtract: bool
+    """Whether to centre dense values themselves. Folding c into θ₀ is free, but loses digits far from 0."""
+
+    @property
+    def classes(self) -> int:
+        return max(2, int(self.theta.shape[1]))
+
+    def folded(self, chunk: Chunk) -> Array:
+        """The part of the centre that is not subtracted from the values."""
+        centre = self.centre.copy()
+        if self.subtract:
+            centre[: chunk.dense.shape[1]] = 0
+        return centre
+
+    def blocks(self, chunk: Chunk) -> Iterator[Block]:
+        theta, width = self.theta, chunk.dense.shape[1]
+        offset = theta[0] - self.folded(chunk) @ theta[1 : 1 + len(self.centre)]
+        offset = offset.astype(theta.dtype)[:, None]
+        weights = theta[1 : 1 + width]
+        from_sparse = None if chunk.sparse is None else self.sparse(chunk) @ theta[1 + width :]
+        step = max(16, BLOCK_BYTES // (theta.itemsize * (width + 2 * self.classes)))
+        for start in range(0, len(chunk), step):
+            rows = slice(start, start + step)
+            x = chunk.dense[rows]
+            x = (x - self.centre[:width] if self.subtract else x).astype(theta.dtype, copy=False)
+            product = x @ weights
+            if from_sparse is not None:
+                product += from_sparse[rows]
+            logits = np.zeros((self.classes, len(x)), theta.dtype)
+            np.add(product.T, offset, out=logits[-len(offset) :])
+            yield Block(rows, x, logits)
+
+    def sparse(self, chunk: Chunk) -> Any:
+        return chunk.sparse.astype(self.theta.dtype, copy=False)
+
+    def probabilities(self, chunk: Chunk) -> Array:
+        """[K, n]"""
+        p = np.empty((self.classes, len(chunk)), self.theta.dtype)
+        for block in self.blocks(chunk):
+            odds = exponentiate(block.logits - block.logits.max(axis=0))
+            np.divide(odds, odds.sum(axis=0), out=p[:, block.rows])
+        return p
+
+    def design(self, chunk: Chunk) -> Array:
+        """[1, x − c] for the centred terms of a few rows."""
+        x = np.ones((len(chunk), 1 + len(self.centre)), self.theta.dtype)
+        width = min(chunk.dense.shape[1], len(self.centre))
+        np.subtract(chunk.dense[:, :width], self.centre[:width], out=x[:, 1 : 1 + width], casting="unsafe")
+        if len(self.centre) > width:
+            x[:, 1 + width :] = chunk.sparse.toarray() - self.centre[width:]
+        return x
+
+
+def exponentiate(z: Array) -> Array:
+    """exp of logits that are at most 0, in place. The floor keeps out subnormals, which are 100× slower."""
+    return np.exp(np.maximum(z, -40.0 if z.dtype == np.float32 else -300.0, out=z), out=z)

@@ -1,0 +1,98 @@
+"""The weighted mean and spread of every term, from one pass over the rows."""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from polylogit.errors import DataError
+from polylogit.fit.chunk import Array, Chunk
+from polylogit.rows import Rows
+
+BLOCK_CELLS = 2**16
+
+
+@dataclass(frozen=True)
+class Moments:
+    rows: int
+    """Those with a weight above 0."""
+    class_weights: Array
+    means: Array
+    squares: Array
+    """Σ s (x − mean)², which is exactly 0 for a constant term."""
+    dense_terms: int
+    cells: int
+    """The values that a pass reads."""
+
+    @classmethod
+    def of(cls, rows: Rows[Chunk], classes: int) -> "Moments":
+        moments = rows.reduce(partial(_chunk_moments, classes))
+        if moments is None:
+            raise DataError("there is nothing to train on: no row has a weight above zero")
+        return moments
+
+    @property
+    def weight(self) -> float:
+        return float(self.class_weights.sum())
+
+    @property
+    def deviations(self) -> Array:
+        return np.sqrt(self.squares / self.weight)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        # Chan, Golub and LeVeque's update: raw sums of squares would lose a timestamp's spread.
+        share, gap = other.weight / (self.weight + other.weight), other.means - self.means
+        return Moments(
+            self.rows + other.rows,
+            self.class_weights + other.class_weights,
+            self.means + gap * share,
+            self.squares + other.squares + gap**2 * (self.weight * share),
+            self.dense_terms,
+            self.cells + other.cells,
+        )
+
+
+@np.errstate(over="ignore", invalid="ignore")  # the caller names a term whose moments are not finite
+def _chunk_moments(classes: int, chunk: Chunk) -> Moments | None:
+    weights = chunk.weights.astype(np.float64, copy=False)
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise DataError("row weights must be finite, and 0 or more")
+    if not weights.any():
+        return None
+    parts, cells = [_dense_moments(chunk.dense, weights)], chunk.dense.size
+    if chunk.sparse is not None:
+        parts.append(_sparse_moments(chunk, weights))
+        cells += chunk.sparse.nnz
+    means, squares = np.hstack(parts)
+    rows = int(np.count_nonzero(weights))
+    return Moments(rows, chunk.class_weights(classes), means, squares, chunk.dense.shape[1], cells)
+
+
+def _dense_moments(x: Array, weights: Array) -> Array:
+    origin = x[weights.argmax()].astype(np.float64)
+    step = max(1, BLOCK_CELLS // max(1, x.shape[1]))
+
+    def sums(start: int) -> Array:
+        block, s = x[start : start + step].astype(np.float64), weights[start : start + step]
+        block -= origin
+        return np.stack([s @ block, s @ np.square(block, out=block)])
+
+    return _about_mean(origin, reduce(add, map(sums, range(0, len(x), step))), weights.sum())
+
+
+def _sparse_moments(chunk: Chunk, weights: Array) -> Array:
+    x, total = chunk.sparse, weights.sum()
+    by_term = partial(np.bincount, x.indices, minlength=x.shape[1])
+    s = np.repeat(weights, np.diff(x.indptr))
+    # Only a term that every row holds can be constant or far from 0, and only there is the origin moved.
+    full = by_term(s > 0) == np.count_nonzero(weights)
+    origin = np.where(full, x[[weights.argmax()]].toarray()[0], 0.0).astype(np.float64)
+    values = x.data - origin[x.indices]
+    return _about_mean(origin, np.stack([by_term(s * values), by_term(s * values**2)]), total)
+
+
+def _about_mean(origin: Array, sums: Array, weight: float) -> Array:
+    """The mean and Σ s (x − mean)², from Σ s (x − origin) and Σ s (x − origin)²."""
+    offset = sums[0] / weight
+    return np.stack([origin + offset, np.maximum(sums[1] - sums[0] * offset, 0.0)])

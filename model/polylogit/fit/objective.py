@@ -1,0 +1,163 @@
+"""The objective and its gradient, in the coordinates θ of `model`.
+
+    J = Σᵢ sᵢ H(Yᵢ, Pᵢ) / Σ s  +  alpha (l1_ratio ‖r ⊙ W‖₁ + (1 − l1_ratio)/2 ‖r ⊙ W‖²)
+    ∂(data term)/∂θ = [1, X − c]ᵀ (s ⊙ (P − Y)) / Σ s
+
+r is a term's deviation where it is standardised, and otherwise 1. Standardising is thus part of the
+penalty: the rows are never rescaled or copied, and W is always in the user's units.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from polylogit.fit.chunk import Array, Chunk
+from polylogit.fit.model import Linear, exponentiate
+from polylogit.fit.moments import Moments
+from polylogit.fit.settings import FitSettings
+from polylogit.rows import Rows
+
+# Up to this many terms, sparse ones are centred and given a full Hessian, like the dense.
+FEW_TERMS = 1500
+# A term whose mean is more than this many deviations from 0 is centred before it is multiplied.
+FAR = 30
+
+
+@dataclass(frozen=True)
+class Point:
+    theta: Array
+    value: float
+    """J"""
+    loss: float
+    """J's data term."""
+    gradient: Array
+    """Of J without its L1 term."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    rows: Rows[Chunk]
+    moments: Moments
+    scaled: Array
+    """Which dense terms standardising applies to."""
+    settings: FitSettings
+    alpha: float
+
+    @property
+    def classes(self) -> int:
+        return len(self.moments.class_weights)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1 + len(self.moments.means), 1 if self.classes == 2 else self.classes
+
+    @cached_property
+    def centre(self) -> Array:
+        means = self.moments.means
+        centred = means if len(means) <= FEW_TERMS else means[: self.moments.dense_terms]
+        return centred * self.settings.intercept
+
+    @cached_property
+    def spread(self) -> Array:
+        """The root mean square of the column that each row of θ multiplies. Where it is 0, θ stays 0."""
+        means, deviations = self.moments.means, self.moments.deviations
+        if self.settings.intercept:
+            return np.append(1.0, deviations)
+        return np.append(0.0, np.hypot(means, deviations))
+
+    @cached_property
+    def far(self) -> bool:
+        deviations = self.moments.deviations
+        return bool((np.abs(self.moments.means) > FAR * deviations)[deviations > 0].any())
+
+    @cached_property
+    def units(self) -> Array:
+        """r, for each row of θ. The intercept's is 0."""
+        units = np.ones(self.shape[0])
+        deviations = self.moments.deviations[: len(self.scaled)]
+        standardised = self.scaled & (deviations > 0) & bool(self.settings.standardize)
+        units[0], units[1 : 1 + len(self.scaled)] = 0.0, np.where(standardised, deviations, 1.0)
+        return units
+
+    @cached_property
+    def ridge(self) -> Array:
+        """The L2 term is Σ ridge θ² / 2. Two classes have weights ∓θ/2, which halves it."""
+        halved = 0.5 if self.classes == 2 else 1.0
+        return np.asarray(self.alpha * (1 - self.settings.l1_ratio) * halved * self.units**2)
+
+    @cached_property
+    def lasso(self) -> Array | None:
+        """The L1 term is Σ lasso |θ|."""
+        strength = self.alpha * self.settings.l1_ratio
+        return strength * self.units if strength else None
+
+    def start(self) -> Array:
+        """The best model with no terms."""
+        theta = np.zeros(self.shape)
+        if self.settings.intercept:
+            logits = np.log(np.maximum(self.moments.class_weights / self.moments.weight, 1e-20))
+            theta[0] = logits[1] - logits[0] if self.classes == 2 else logits - logits.mean()
+        return theta
+
+    def model(self, theta: Array) -> Linear:
+        return Linear(theta, self.centre, self.far)
+
+    def at(self, theta: Array) -> Point:
+        """One pass over the rows, in θ's dtype."""
+        loss, head, tail = self.rows.reduce(partial(_data_term, self.model(theta), self.moments.weight))
+        gradient = theta * self.ridge.astype(theta.dtype)[:, None]
+        penalty = np.einsum("tc,tc->t", gradient, theta).sum(dtype=np.float64) / 2
+        if self.lasso is not None:
+            penalty += self.lasso @ np.abs(theta).sum(axis=1)
+        gradient[: len(head)] += head
+        if tail is not None:
+            gradient[-len(tail) :] += tail
+        gradient[self.spread == 0] = 0
+        return Point(theta, float(loss + penalty), float(loss), gradient)
+
+    def coefficients(self, theta: Array) -> tuple[Array, Array]:
+        """W [D, K] and b [K], for logits x W + b."""
+        theta = theta.astype(np.float64)
+        if self.classes == 2:
+            theta = theta * [-0.5, 0.5] + 0.0  # adding 0 turns −0 into 0
+        intercept = theta[0] - self.centre @ theta[1 : 1 + len(self.centre)]
+        return theta[1:], intercept - intercept.mean()
+
+
+@np.errstate(over="ignore", invalid="ignore")  # the line search turns back from a value that is not finite
+def _data_term(model: Linear, total_weight: float, chunk: Chunk) -> tuple[float, Array, Array | None]:
+    """The chunk's share of the loss, and of the gradient for the centred and the sparse terms."""
+    dtype, columns, width = model.theta.dtype, model.theta.shape[1], chunk.dense.shape[1]
+    shares = chunk.weights / total_weight
+    loss, head = 0.0, np.zeros((1 + len(model.centre), columns))
+    residuals = np.empty((0 if chunk.sparse is None else len(chunk), columns), dtype)
+    for block in model.blocks(chunk):
+        share = shares[block.rows]
+        losses, residual = _residuals(block.logits, chunk.y[block.rows], share.astype(dtype))
+        residual = residual[-columns:]
+        loss += float(share @ losses)
+        head[0] += residual.sum(axis=1)
+        head[1 : 1 + width] += (residual @ block.dense).T
+        if chunk.sparse is not None:
+            residuals[block.rows] = residual.T
+    head[1:] -= np.outer(model.folded(chunk), head[0])
+    return loss, head, None if chunk.sparse is None else model.sparse(chunk).T @ residuals
+
+
+def _residuals(z: Array, y: Array, share: Array) -> tuple[Array, Array]:
+    """Each row's cross-entropy, and share ⊙ (P − Y). Overwrites the logits z."""
+    z -= z.max(axis=0)
+    if y.ndim == 2:
+        expected = np.einsum("kn,nk->n", z, y)
+        total = exponentiate(z).sum(axis=0)
+        return np.log(total) - expected, (z / total - y.T.astype(z.dtype)) * share
+    # The other classes are summed apart from the row's own. In 1 − p, a well-fitted row would round to 0.
+    flat, own = z.reshape(-1), y.astype(np.intp) * len(y) + np.arange(len(y))
+    own_logit = flat[own]
+    exponentiate(z)
+    own_odds, flat[own] = flat[own], 0
+    others = z.sum(axis=0)
+    flat[own] = -others
+    z *= share / (others + own_odds)
+    return np.log1p(others + (own_odds - 1)) - own_logit, z

@@ -1,0 +1,48 @@
+"""What a user can choose about a fit."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from polylogit.errors import PolylogitError, quoted
+
+SOLVERS = ("auto", "gradient")
+MOST_FOLDS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSettings:
+    alpha: float | None = None
+    """The penalty's strength. None picks it by held-out log loss."""
+    l1_ratio: float = 0.0
+    intercept: bool = True
+    standardize: bool = True
+    solver: str = "auto"
+    class_weight: str | None = None
+    folds: int | None = None
+    """None is five folds, or one split of large data. 0 is no validation."""
+    seed: int = 0
+    threshold: float | None = None
+    """With two classes, the second wins at or above this probability."""
+
+    def __post_init__(self) -> None:
+        self._expect("alpha", self.alpha is None or _within(self.alpha, 0, math.inf), "auto, or 0 or more")
+        self._expect("l1_ratio", _within(self.l1_ratio, 0, 1), "from 0 (L2) to 1 (L1)")
+        self._expect("intercept", self.intercept in (True, False), "true or false")
+        self._expect("standardize", self.standardize in (True, False), "true or false")
+        self._expect("solver", self.solver in SOLVERS, " or ".join(SOLVERS))
+        self._expect("class_weight", self.class_weight in (None, "balanced"), "balanced, or left out")
+        folds = self.folds in (None, 0) or _within(self.folds, 2, MOST_FOLDS, Integral)
+        self._expect("folds", folds, f"from 2 to {MOST_FOLDS}, or 0 for no validation")
+        self._expect("seed", _within(self.seed, 0, 2**63, Integral), "a whole number, 0 or more")
+        self._expect("threshold", self.threshold is None or _within(self.threshold, 0, 1), "from 0 to 1")
+
+    def _expect(self, name: str, holds: bool, expected: str) -> None:
+        if not holds:
+            raise PolylogitError(f"{name} is {quoted(getattr(self, name))}, but must be {expected}")
+
+
+def _within(value: Any, low: float, high: float, kind: type = Real) -> bool:
+    number: Any = value
+    return isinstance(value, kind) and low <= number <= high and math.isfinite(number)

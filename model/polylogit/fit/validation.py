@@ -1,0 +1,117 @@
+"""Scores on held-out rows, and the choice of alpha by them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from polylogit.fit.chunk import Array, Chunk
+from polylogit.fit.folds import Folds
+from polylogit.fit.model import Linear
+from polylogit.fit.objective import Objective
+from polylogit.fit.problem import balance, pose, reweigh
+from polylogit.fit.scores import Scores
+from polylogit.fit.solver import minimise
+from polylogit.rows import Rows
+
+# A fold's fit only has to rank alphas and give three digits of its scores.
+FOLD_TOLERANCE = 1e-3
+# The path takes two steps a decade, and stops when one gains less than this share of the log loss.
+LEAST_GAIN = 1e-3
+MOST_STEPS = 16
+
+Report = Callable[[str, int, float], None]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Every fold's fit at one alpha."""
+
+    alpha: float
+    scores: Scores
+    loss: float
+    """The held-out log loss, with classes weighted as in training."""
+    thetas: list[Array]
+
+
+class Validation:
+    """Each fold is posed from its own training rows alone: their class weights, means and deviations."""
+
+    def __init__(self, rows: Rows[Chunk], whole: Objective, folds: Folds, report: Report) -> None:
+        self._rows, self._whole, self._folds, self._report = rows, whole, folds, report
+        self._objectives, self._class_weights = [], []
+        for fold in folds.used:
+            training = rows.map(partial(folds.training, fold))
+            self._class_weights.append(balance(training, whole.classes, whole.settings))
+            self._objectives.append(pose(training, whole.classes, whole.scaled, whole.settings))
+        self.path: dict[float, float] = {}
+        """The held-out log loss of each alpha tried."""
+
+    def trial(self, alpha: float, near: Trial | None = None) -> Trial:
+        scores, weighted, thetas = Scores(), Scores(), []
+        for index, fold in enumerate(self._folds.used):
+            objective = replace(self._objectives[index], alpha=alpha)
+            start = near.thetas[index] if near else objective.start()
+            stage = f"validating alpha {alpha:.3g}, fold {index + 1} of {len(self._objectives)}"
+            theta = minimise(objective, start, FOLD_TOLERANCE, partial(self._report, stage)).point.theta
+            score = partial(
+                _score,
+                partial(self._folds.held_out, fold),
+                objective.model(theta.astype(np.float64)),
+                objective.moments.class_weights > 0,
+                self._class_weights[index],
+                objective.settings.threshold,
+            )
+            plain, balanced = self._rows.reduce(score)
+            scores, weighted = scores + plain, weighted + balanced
+            thetas.append(theta)
+        self.path[alpha] = weighted.log_loss
+        return Trial(alpha, scores, weighted.log_loss, thetas)
+
+    def search(self) -> Trial:
+        """Walk from a guess towards weaker penalties or, if the first such step is no better, stronger."""
+        first = round(2 * math.log10(_guess(self._whole)))
+        start = self.trial(10 ** (first / 2))
+        best = self._walk(start, first, -1)
+        return self._walk(start, first, +1) if best is start else best
+
+    def _walk(self, best: Trial, first: int, direction: int) -> Trial:
+        last = best
+        for step in range(1, MOST_STEPS):
+            last = self.trial(10 ** ((first + direction * step) / 2), last)
+            gained = last.loss < best.loss * (1 - LEAST_GAIN) - 1e-5
+            best = last if last.loss < best.loss * (1 - 1e-9) else best
+            # An L1 penalty that still zeroes every weight says nothing about weaker ones.
+            empty = direction < 0 and not any(theta[1:].any() for theta in last.thetas)
+            if not gained and not empty:
+                break
+        return best
+
+
+def _guess(objective: Objective) -> float:
+    """An alpha on the strong side of the usual best, from the terms' sizes and the number of rows."""
+    varying = objective.spread[1:] > 0
+    if not varying.any():
+        return 1.0
+    size = math.exp(np.log(objective.spread[1:][varying] / objective.units[1:][varying]).mean())
+    rows, l1_ratio = objective.moments.rows, objective.settings.l1_ratio
+    ridge, lasso = varying.sum() * size**2 / rows, 0.3 * size / math.sqrt(rows)
+    return float(1 / ((1 - l1_ratio) / ridge + l1_ratio / lasso))
+
+
+def _score(
+    held_out: Callable[[Chunk], Array],
+    model: Linear,
+    seen: Array,
+    class_weights: Array | None,
+    threshold: float | None,
+    chunk: Chunk,
+) -> tuple[Scores, Scores]:
+    """The one place where held-out rows are predicted. Gives their scores plain, and with class weights."""
+    chunk = chunk[np.flatnonzero(held_out(chunk) & (chunk.weights > 0))]
+    p = model.probabilities(chunk).T
+    y = chunk.y if chunk.y.ndim == 2 else np.where(seen[chunk.y], chunk.y.astype(np.intp), -1)
+    plain = Scores.of(p, y, chunk.weight, threshold)
+    return plain, plain if class_weights is None else Scores.of(p, y, reweigh(class_weights, chunk).weight)
