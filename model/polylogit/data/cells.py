@@ -1,0 +1,182 @@
+"""How cells are read as text, numbers, dates and vectors, whatever format they came in."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from polylogit.dates import parse_date
+from polylogit.table import Array
+
+NO_STRING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "?"})
+# These can be a category's name, but among numbers, dates or vectors they mean that there is none.
+NO_NUMBER = NO_STRING | {".", "na", "<NA>", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None", r"\N"}
+
+# The patterns are read by both Python's `re` and Arrow's RE2.
+_EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
+PLAIN_NUMBER = rf"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+){_EXPONENT}"
+_GAP = " \u00a0\u202f"
+_MONEY = "[$€£¥₹]"
+
+
+def _number_pattern(point: str, thousands: str) -> str:
+    groups = rf"[1-9][0-9]{{0,2}}(?:(?:[{thousands}][0-9]{{3}})+|(?:[{_GAP}'’][0-9]{{3}})+)"
+    digits = rf"(?:(?:[0-9]+|{groups})(?:[{point}][0-9]*)?|[{point}][0-9]+){_EXPONENT}"
+    return rf"(?:[-+−]?{_MONEY}?|{_MONEY}[{_GAP}]?[-+−]?){digits}(?:[{_GAP}]?{_MONEY})?"
+
+
+NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
+# A quantity that is not read as it stands: 12 kg, 12%, (12) or 12-.
+MEASURE = rf"\([0-9.,]+\)|-?[0-9][0-9.,]*(?:-|[{_GAP}]?[%°].?|[{_GAP}][^0-9{_GAP}]{{1,5}})"
+_VECTOR = rf"\[\s*{PLAIN_NUMBER}(?:(?:\s*,\s*|\s+){PLAIN_NUMBER})*\s*\]"
+_FIGURE = re.compile(rf"{NUMBER['.']}|{NUMBER[',']}|{MEASURE}|[0-9]+[-/.][0-9]+[-/.][0-9].*|\[[-0-9 ].*\]")
+
+
+def is_figure(cell: str) -> bool:
+    """Whether one cell looks like a number, a date or a vector, as a column's name seldom does."""
+    return bool(_FIGURE.fullmatch(cell if len(cell) < 100 else cell[:50] + cell[-1]))
+
+
+def spelled(value: Any) -> str:
+    """A Python value as a CSV file would hold it."""
+    match value:
+        case str():
+            return value
+        case None:
+            return ""
+        case bool() | np.bool_():
+            return "true" if value else "false"
+        case float():
+            whole = value.is_integer() and abs(value) < 2**63
+            return "" if math.isnan(value) else str(int(value) if whole else value)
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case date():
+            return value.isoformat().removesuffix("T00:00:00")
+        case list() | tuple() | dict() | np.ndarray():
+            return json.dumps(value.tolist() if isinstance(value, np.ndarray) else value, default=str)
+    return str(value)
+
+
+def from_python(values: Sequence[Any]) -> pa.Array:
+    """Python values as a column: numbers or lists of numbers if they all are, and text otherwise."""
+    types = set(map(type, values)) - {type(None)}
+    with suppress(pa.ArrowException, OverflowError):
+        if types <= {int, float}:
+            return pa.array(values)
+        if types <= {list, np.ndarray}:
+            return pa.array(values, pa.list_(pa.float64()))
+    return pa.array([spelled(value).encode(errors="replace") for value in values], pa.string())
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def is_date(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and is_number(kind.value_type)
+
+
+def is_sparse(kind: pa.DataType) -> bool:
+    return pa.types.is_map(kind) and pa.types.is_integer(kind.key_type) and is_number(kind.item_type)
+
+
+def simplified(column: pa.Array) -> pa.Array:
+    """A column as numbers, dates, vectors or sparse rows if it is typed so, and otherwise as trimmed text."""
+    kind = column.type
+    if is_number(kind) or is_date(kind) or is_vector(kind) or is_sparse(kind):
+        return column.cast(pa.float32()) if pa.types.is_float16(kind) else column
+    if pa.types.is_dictionary(kind):
+        return simplified(column.dictionary).take(column.indices)
+    if pa.types.is_duration(kind):
+        return pa.array(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
+    return pc.utf8_trim(as_text(column), " \t\r\n\0\u00a0\u3000\ufeff")
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Any column as a CSV file would hold it."""
+    kind = column.type
+    if pa.types.is_floating(kind):
+        numbers = column.to_numpy(zero_copy_only=False)
+        whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2**63)
+        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64), mask=np.isnan(numbers))
+        return pc.if_else(whole | np.isnan(numbers), integers.cast(pa.string()), column.cast(pa.string()))
+    if not is_date(kind):
+        with suppress(pa.ArrowException):
+            return column.cast(pa.string())
+    values = typed_dates(column).tolist() if is_date(kind) else column.to_pylist()
+    return pa.array(map(spelled, values), pa.string())
+
+
+def without(text: pa.Array, missing: frozenset[str]) -> pa.Array:
+    """The text with a null in place of each of the `missing` words."""
+    absent = pc.is_in(text, pa.array(list(missing)))
+    return pc.if_else(absent, None, text) if absent.true_count else text
+
+
+def matches(text: pa.Array, pattern: str) -> Array:
+    return np.asarray(pc.match_substring_regex(text, f"^(?:{pattern})$").fill_null(False))
+
+
+def plain_numbers(text: pa.Array) -> Array | None:
+    """The numbers, if all the cells are written as programs write them. This is the quick, usual case."""
+    try:
+        text[:64].cast(pa.float64())  # a cast that fails is slow, so try a little first
+        return np.asarray(text.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+
+
+def numbers(text: pa.Array, decimal: str) -> Array:
+    """Each cell's number, or NaN if it holds none."""
+    if decimal == "." and (plain := plain_numbers(text)) is not None:
+        return plain
+    text = pc.if_else(matches(text, NUMBER[decimal]), text, None)
+    text = pc.replace_substring_regex(pc.replace_substring(text, "−", "-"), f"[^-+0-9eE{decimal}]", "")
+    return np.asarray(pc.replace_substring(text, decimal, ".").cast(pa.float64()))
+
+
+def dates(text: pa.Array, form: str) -> Array:
+    """Each cell's moment, or NaT if it holds none."""
+    if matches(text[:64].drop_null(), r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*").all():
+        for zone in (None, "UTC"):  # the quick, usual case: ISO 8601 throughout, with or without offsets
+            with suppress(pa.ArrowInvalid):
+                text[:64].cast(pa.timestamp("us", zone))
+                return typed_dates(text.cast(pa.timestamp("us", zone)))
+    encoded = text.dictionary_encode()
+    moments = [parse_date(cell, form) for cell in encoded.dictionary.to_pylist()]
+    return typed_dates(pa.array(moments, pa.timestamp("us")).take(encoded.indices))
+
+
+def typed_dates(column: pa.Array) -> Array:
+    moments: Array = column.to_numpy(zero_copy_only=False).astype("datetime64[us]", copy=False)
+    return moments
+
+
+def lists(column: pa.Array) -> pa.Array:
+    """Each cell's list of numbers, or a null if it holds none. As text a list is `[1, 2]` or `[1 2]`."""
+    if is_vector(column.type):
+        return column
+    text = pc.utf8_trim(pc.if_else(matches(column, _VECTOR), column, None), "[] \t\n")
+    return pc.ascii_split_whitespace(pc.replace_substring(text, ",", " ")).cast(pa.list_(pa.float64()))
+
+
+def vectors(column: pa.Array, size: int) -> Array:
+    """Each cell's `size` numbers, or a row of NaN if it holds anything else."""
+    rows = lists(column)
+    fits = np.asarray(pc.equal(pc.list_value_length(rows), size).fill_null(False))
+    values = np.asarray(rows.filter(fits).flatten())
+    result = np.full((len(rows), size), np.nan, np.result_type(values.dtype, np.float32))
+    result[fits] = values.reshape(int(fits.sum()), size)
+    return result

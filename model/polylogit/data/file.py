@@ -1,0 +1,110 @@
+"""Input files: finding them, and opening them as bytes or text."""
+
+import atexit
+import bz2
+import glob
+import gzip
+import io
+import lzma
+import os
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from polylogit.data import limits
+from polylogit.data.options import ReadOptions
+from polylogit.errors import DataError
+
+_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\x00": lzma.open}
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    name: str  # for messages
+    options: ReadOptions
+
+    @contextmanager
+    def binary(self) -> Iterator[IO[bytes]]:
+        """The file's bytes, unpacked. Whatever fails while they are read becomes a DataError."""
+        try:
+            with ExitStack() as stack:
+                stream = stack.enter_context(self.path.open("rb"))
+                for magic, unpack in _UNPACKERS.items():
+                    if stream.peek(len(magic)).startswith(magic):
+                        stream = stack.enter_context(unpack(stream))
+                yield stream
+        except UnicodeError:
+            raise self._not_text() from None
+        except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
+            cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+            raise DataError(f"Cannot read {self.name}: {cause}.") from None
+
+    @contextmanager
+    def text(self) -> Iterator[IO[str]]:
+        with self.binary() as stream, io.TextIOWrapper(stream, encoding=self.options.codec) as text:
+            yield text
+
+    def lines(self, text: IO[str], size: int = limits.CHUNK_BYTES // 2) -> list[str]:
+        """The next whole lines of `text`, about `size` characters in all, and none at its end."""
+        block, rest = text.read(size), text.readline(limits.MAX_LINE_BYTES)
+        if len(rest) == limits.MAX_LINE_BYTES:
+            raise limits.too_long(self.name, "line", limits.MAX_LINE_BYTES)
+        return (block + rest).removesuffix("\n").split("\n") if block or rest else []
+
+    def head(self) -> list[str]:
+        """Enough of the first lines to tell how the file is laid out."""
+        with self.text() as text:
+            lines = self.lines(text, 1 << 18)
+            for _ in range(3):  # however long the lines are, a header and some rows
+                lines += self.lines(text, 0)
+        if any("\0" in line for line in lines[:1]):
+            raise self._not_text()
+        return lines
+
+    def _not_text(self) -> DataError:
+        return DataError(
+            f"{self.name} is not {self.options.encoding or 'UTF-8'} text. Name its encoding with --encoding: "
+            "cp1252 and utf-16 are usual on Windows."
+        )
+
+
+def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[File]:
+    """The files that a path, a folder, a glob or "-" stands for."""
+    name = os.fspath(given)
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    try:
+        if name == "-":
+            return [File(_spooled(sys.stdin.buffer), "standard input", options)]
+        if path.is_file():
+            return [File(path.absolute(), name, options)]
+        if path.is_dir():  # Spark and Dask leave files such as _SUCCESS beside the data
+            found = [each for each in path.iterdir() if not each.name.startswith((".", "_"))]
+        elif path.exists():
+            with path.open("rb") as pipe:
+                return [File(_spooled(pipe), name, options)]
+        else:
+            found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (may be absolute)
+    except OSError as error:
+        raise DataError(f"Cannot read {name}: {error.strerror}.") from None
+    files = [File(each.absolute(), str(each), options) for each in sorted(found) if each.is_file()]
+    if not files:
+        raise DataError(f"No file found at {name}. Check the path.")
+    return files
+
+
+def _spooled(pipe: IO[bytes]) -> Path:
+    """A copy on disk, since a pipe can be read only once."""
+    with tempfile.NamedTemporaryFile(prefix="polylogit-", delete=False) as copy:
+        path = Path(copy.name)
+        atexit.register(path.unlink, missing_ok=True)
+        shutil.copyfileobj(pipe, copy)
+    return path

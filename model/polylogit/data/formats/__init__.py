@@ -1,0 +1,58 @@
+"""One module a format. Each turns its input into a `Content`: names, and parts that yield Arrow columns."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from polylogit.data.limits import check_width
+from polylogit.errors import DataError, quoted
+from polylogit.table import Array
+
+LABEL = "label"  # the label's name where the input gives it none
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows, and for messages the number of each one's line or row in its file."""
+
+    columns: Sequence[pa.Array]
+    places: range | Array
+
+
+@dataclass(frozen=True)
+class Content:
+    origin: str
+    names: Sequence[str | None]  # one for each of a block's columns; None drops the column
+    parts: Sequence[Callable[[], Iterable[Block]]]
+    named: bool = True
+    unit: str = "row"  # what a block's places count
+    delimiter: str | None = None
+    label: str | None = None
+    image_shape: tuple[int, ...] | None = None
+
+
+def numbered(count: int) -> list[str]:
+    return [f"c{position}" for position in range(1, count + 1)]
+
+
+def column_names(header: Sequence[str], origin: str) -> list[str | None]:
+    """A header's cells as names, with None for an index column that a data frame left there."""
+    check_width(len(header), origin)
+    names: list[str | None] = []
+    seen: dict[str, int] = {}
+    for position, cell in enumerate(header, 1):
+        name = cell.strip()
+        if len(name) > 2 and name[0] == name[-1] == "'":
+            name = name[1:-1]
+        if name.startswith(("__index_level_", "Unnamed: 0")) or (position == 1 and not name):
+            names.append(None)
+            continue
+        name = name or f"c{position}"
+        if seen.setdefault(name, position) != position:
+            raise DataError(
+                f"Columns {seen[name]} and {position} of {origin} are both named {quoted(name)}. "
+                "Rename one, or pass --no-header if the first row is data."
+            )
+        names.append(name)
+    return names

@@ -1,0 +1,84 @@
+"""NumPy arrays, in memory or as npy or IDX files. The first axis is the rows, and the rest are flattened."""
+
+import math
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from polylogit.data.cells import from_python
+from polylogit.data.file import File
+from polylogit.data.formats import Block, Content, numbered
+from polylogit.data.limits import check_width, chunk_rows
+from polylogit.errors import DataError
+from polylogit.table import Array
+
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+MAGIC = (b"\x93NUMPY", *(bytes([0, 0, code]) for code in _IDX_TYPES))
+
+
+def open_array(array: Array) -> Content:
+    return _content("the array", array.shape, array.dtype, partial(_blocks, array))
+
+
+def open_file(file: File) -> Content:
+    with file.binary() as stream:
+        shape, _, dtype = _header(file, stream)
+    if dtype.hasobject:
+        raise DataError(f"{file.name} holds pickled objects, which are unsafe to load. Save numbers or text.")
+    return _content(file.name, shape, dtype, partial(_read, file))
+
+
+def _content(
+    origin: str, shape: tuple[int, ...], dtype: np.dtype[Any], part: Callable[[], Iterable[Block]]
+) -> Content:
+    if not shape or min(shape[1:], default=1) < 1 or dtype.kind not in "biufMOSU" or not dtype.itemsize:
+        raise DataError(f"{origin} is not rows of numbers or text: it has shape {shape} and type {dtype}.")
+    width = math.prod(shape[1:])
+    check_width(width, origin)
+    image_shape = shape[1:] if len(shape) > 2 else None
+    return Content(origin, numbered(width), [part], named=False, image_shape=image_shape)
+
+
+def _header(file: File, stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether the array is stored column by column, and the type."""
+    try:
+        _, _, code, axes = start = stream.read(4)
+        if not start.startswith(b"\x93"):
+            return struct.unpack(f">{axes}I", stream.read(4 * axes)), False, np.dtype(_IDX_TYPES[code])
+        stream.seek(0)
+        if np.lib.format.read_magic(stream) == (1, 0):
+            return np.lib.format.read_array_header_1_0(stream)
+        return np.lib.format.read_array_header_2_0(stream)
+    except (ValueError, struct.error):
+        raise DataError(f"The array header of {file.name} is damaged. Save the file again.") from None
+
+
+def _read(file: File) -> Iterator[Block]:
+    with file.binary() as stream:
+        (rows, *row_shape), by_column, dtype = _header(file, stream)
+        row_bytes = math.prod(row_shape) * dtype.itemsize
+        step = max(rows, 1) if by_column else chunk_rows(row_bytes)
+        for start in range(0, rows, step):
+            count = min(step, rows - start)
+            data = stream.read(-1 if by_column else count * row_bytes)
+            if len(data) < count * row_bytes:
+                raise DataError(f"{file.name} is cut short: its header promises {rows:,} rows.")
+            yield from _blocks(np.ndarray((count, *row_shape), dtype, data, order="F" if by_column else "C"), start)
+
+
+def _blocks(array: Array, first: int = 0) -> Iterator[Block]:
+    step = chunk_rows(array[:1].nbytes)
+    for start in range(0, len(array), step):
+        rows = array[start : start + step]
+        columns = np.ascontiguousarray(rows.reshape(len(rows), -1).T, rows.dtype.newbyteorder("="))
+        places = range(first + start + 1, first + start + len(rows) + 1)
+        yield Block([pa.array(c) if c.dtype.kind in "biuf" else from_python(_plain(c)) for c in columns], places)
+
+
+def _plain(column: Array) -> list[Any]:
+    # NumPy would give a date in nanoseconds as an integer.
+    return list((column.astype("M8[us]") if column.dtype.kind == "M" else column).tolist())

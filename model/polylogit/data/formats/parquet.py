@@ -1,0 +1,37 @@
+"""Parquet files. A part is a run of row groups, so that workers can share one large file."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pyarrow.parquet as pq
+
+from polylogit.data.file import File
+from polylogit.data.formats import Block, Content, column_names
+from polylogit.data.limits import chunk_rows
+
+MAGIC = b"PAR1"
+_PART_BYTES = 128 << 20
+
+
+def open_file(file: File) -> Content:
+    with file.binary() as stream:
+        reader = pq.ParquetFile(stream)
+        names, metadata = reader.schema_arrow.names, reader.metadata
+    parts, first_row, first_group, rows, size = [], 1, 0, 0, 0
+    for group in range(metadata.num_row_groups):
+        rows += metadata.row_group(group).num_rows
+        size += metadata.row_group(group).total_byte_size
+        if rows and (size >= _PART_BYTES or group + 1 == metadata.num_row_groups):
+            step = chunk_rows(max(size / rows, 4 * len(names)))  # encoded columns grow as they are read
+            parts.append(partial(_blocks, file, range(first_group, group + 1), first_row, step))
+            first_row, first_group, rows, size = first_row + rows, group + 1, 0, 0
+    return Content(file.name, column_names(names, file.name), parts)
+
+
+def _blocks(file: File, groups: range, row: int, step: int) -> Iterator[Block]:
+    with file.binary() as stream:
+        # With a buffer, pages are read as they are needed, however large a row group is.
+        reader = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+        for batch in reader.iter_batches(step, row_groups=list(groups), use_threads=False):
+            yield Block(batch.columns, range(row, row + len(batch)))
+            row += len(batch)

@@ -1,0 +1,46 @@
+"""What a user can say about how a file is to be read."""
+
+import codecs
+from dataclasses import dataclass
+
+from polylogit.errors import PolylogitError, quoted
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """Each field is the flag of the same name. None leaves it to be worked out from the file."""
+
+    encoding: str | None = None  # None is UTF-8
+    sheet: str | None = None  # a name, or a position counted from 1
+    delimiter: str | None = None  # one character, or "tab", or "space" for runs of spaces
+    header: bool | None = None  # --header or --no-header
+    skip_rows: int | None = None  # how many lines stand above the table
+    decimal: str | None = None  # "." or ","
+    date_order: str | None = None  # "dmy" or "mdy"
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise PolylogitError(
+                f"--encoding {quoted(self.encoding)} is not a text encoding. Try cp1252, latin-1 or utf-16."
+            ) from None
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise PolylogitError(f"--delimiter is one character, tab or space, not {quoted(self.delimiter)}.")
+        if self.skip_rows is not None and self.skip_rows < 0:
+            raise PolylogitError(f"--skip-rows is 0 or more, not {self.skip_rows}.")
+        if self.decimal not in (None, ".", ","):
+            raise PolylogitError(f"--decimal is '.' or ',', not {quoted(self.decimal)}.")
+        if self.date_order not in (None, "dmy", "mdy"):
+            raise PolylogitError(f"--date-order is dmy or mdy, not {quoted(self.date_order)}.")
+
+    @property
+    def separator(self) -> str | None:
+        """The character that `delimiter` names."""
+        return {"tab": "\t", r"\t": "\t", "space": " "}.get(self.delimiter or "", self.delimiter)
+
+    @property
+    def codec(self) -> str:
+        """The encoding to open text with. UTF-8 may start with a byte-order mark."""
+        name = codecs.lookup(self.encoding or "utf-8").name
+        return "utf-8-sig" if name == "utf-8" else name

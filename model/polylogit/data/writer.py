@@ -1,0 +1,90 @@
+"""Tables out: CSV, Parquet or JSON Lines, a chunk at a time."""
+
+import gzip
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from polylogit.data.cells import PLAIN_NUMBER, as_text
+from polylogit.errors import PolylogitError
+from polylogit.files import replacing
+from polylogit.table import Strings, Table, Values
+
+_FORMULA = re.compile(rf"(?!{PLAIN_NUMBER}\Z)[=+\-@\t\r]")
+_NEEDS_QUOTES = re.compile('[",;\t\r\n]')  # whichever separator a spreadsheet expects
+
+
+def write_tables(tables: Iterable[Table], path: str | os.PathLike[str] | None) -> None:
+    """Write CSV to standard output, or to `path` the format of its extension, whole or not at all."""
+    if path is None:
+        sys.stdout.flush()
+        _write_delimited(",", tables, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return
+    name = Path(path).name.lower()
+    extension = Path(name.removesuffix(".gz")).suffix or ".csv"
+    if extension not in _WRITERS:
+        raise PolylogitError(f"Cannot write a {extension} file. End the name with one of {', '.join(_WRITERS)}.")
+    opener: Callable[..., Any] = partial(gzip.open, compresslevel=6) if name.endswith(".gz") else open
+    with replacing(Path(path)) as temporary, opener(temporary, "wb") as stream:
+        _WRITERS[extension](tables, stream)
+
+
+def _arrow(values: Values, spell: Callable[[str], str] = str) -> pa.Array:
+    if isinstance(values, Strings):
+        return pa.array(map(spell, values.levels), pa.string()).take(pa.array(values.codes, mask=values.codes < 0))
+    return pa.array(values, from_pandas=True)
+
+
+def _cell(text: str) -> str:
+    """Text as a CSV cell. A leading apostrophe keeps a spreadsheet from running it as a formula."""
+    if _FORMULA.match(text):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def _write_delimited(delimiter: str, tables: Iterable[Table], stream: Any) -> None:
+    for index, table in enumerate(tables):
+        if index == 0:
+            stream.write(f"{delimiter.join(map(_cell, table.columns))}\n".encode())
+        columns = [as_text(_arrow(values, _cell)).fill_null("") for values in table.columns.values()]
+        lines = pc.binary_join_element_wise(*columns, delimiter).to_pylist()
+        stream.write("\n".join([*lines, ""]).encode())
+
+
+def _write_parquet(tables: Iterable[Table], stream: Any) -> None:
+    batches = (pa.table({name: _arrow(values) for name, values in table.columns.items()}) for table in tables)
+    first = next(batches, pa.table({}))
+    with pq.ParquetWriter(stream, first.schema) as writer:
+        writer.write(first)
+        for batch in batches:
+            writer.write(batch)
+
+
+def _write_json_lines(tables: Iterable[Table], stream: Any) -> None:
+    options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
+    for table in tables:
+        # NumPy's own scalars keep a float32 as short as it is in a CSV file.
+        columns = [v.tolist() if isinstance(v, Strings) else list(np.asarray(v)) for v in table.columns.values()]
+        for row in zip(*columns, strict=True):
+            stream.write(orjson.dumps(dict(zip(table.columns, row, strict=True)), option=options))
+
+
+_WRITERS: dict[str, Callable[[Iterable[Table], Any], None]] = {
+    ".csv": partial(_write_delimited, ","),
+    ".txt": partial(_write_delimited, ","),
+    ".tsv": partial(_write_delimited, "\t"),
+    ".parquet": _write_parquet,
+    ".jsonl": _write_json_lines,
+    ".ndjson": _write_json_lines,
+}
