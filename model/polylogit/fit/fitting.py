@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from polylogit.errors import DataError, PolylogitError, quoted
 from polylogit.fit.chunk import Array, Chunk
@@ -58,7 +59,19 @@ def fit_rows(
     names: Sequence[str] | None = None,
 ) -> Fit:
     """Fit `classes` classes. `scaled` marks the dense terms to standardise, and `names` names every term."""
-    report = progress or (lambda *_: None)
+    # Threads are spent on chunks. BLAS's own would spin on the same cores after every small product.
+    with threadpool_limits(1, user_api="blas"):
+        return _fit(rows, classes, scaled, settings, progress or (lambda *_: None), names)
+
+
+def _fit(
+    rows: Rows[Chunk],
+    classes: int,
+    scaled: Array,
+    settings: FitSettings,
+    report: Progress,
+    names: Sequence[str] | None,
+) -> Fit:
     objective = pose(rows, classes, np.asarray(scaled, dtype=bool), settings)
     _check(objective, names)
     start, scores, path = objective.start(), None, {}

@@ -17,13 +17,17 @@ import numpy as np
 
 from polylogit.fit.chunk import Array, Chunk
 
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**22
+# OpenBLAS multiplies up to a million products without first repacking its operands. For a matrix with as
+# few columns as there are classes, that is twice as fast.
+TILE_PRODUCTS = 10**6
 
 
 @dataclass(frozen=True)
 class Block:
     rows: slice
-    dense: Array
+    tiles: Array
+    """The dense values, as [tiles, rows in a tile, Dd]."""
     logits: Array
 
 
@@ -48,23 +52,33 @@ class Linear:
             centre[: chunk.dense.shape[1]] = 0
         return centre
 
+    def cuts(self, chunk: Chunk) -> Iterator[tuple[slice, int]]:
+        """Each block's rows, and the number of equal tiles in it."""
+        width, start = chunk.dense.shape[1], 0
+        most = max(32, BLOCK_BYTES // (self.theta.itemsize * (width + 3 * self.classes)))
+        tile = TILE_PRODUCTS // max(1, width * self.classes) // 16 * 16
+        tile = tile if 16 <= tile <= most else most
+        while start < len(chunk):
+            count = max(1, min(most, len(chunk) - start) // tile)
+            yield slice(start, start + count * tile), count
+            start += count * tile
+
     def blocks(self, chunk: Chunk) -> Iterator[Block]:
         theta, width = self.theta, chunk.dense.shape[1]
         offset = theta[0] - self.folded(chunk) @ theta[1 : 1 + len(self.centre)]
         offset = offset.astype(theta.dtype)[:, None]
         weights = theta[1 : 1 + width]
         from_sparse = None if chunk.sparse is None else self.sparse(chunk) @ theta[1 + width :]
-        step = max(16, BLOCK_BYTES // (theta.itemsize * (width + 2 * self.classes)))
-        for start in range(0, len(chunk), step):
-            rows = slice(start, start + step)
+        for rows, count in self.cuts(chunk):
             x = chunk.dense[rows]
             x = (x - self.centre[:width] if self.subtract else x).astype(theta.dtype, copy=False)
-            product = x @ weights
+            tiles = x.reshape(count, len(x) // count, width)
+            product = (tiles @ weights).reshape(len(x), -1)
             if from_sparse is not None:
                 product += from_sparse[rows]
             logits = np.zeros((self.classes, len(x)), theta.dtype)
             np.add(product.T, offset, out=logits[-len(offset) :])
-            yield Block(rows, x, logits)
+            yield Block(rows, tiles, logits)
 
     def sparse(self, chunk: Chunk) -> Any:
         return chunk.sparse.astype(self.theta.dtype, copy=False)
@@ -80,11 +94,18 @@ class Linear:
     def design(self, chunk: Chunk) -> Array:
         """[1, x − c] for the centred terms of a few rows."""
         x = np.ones((len(chunk), 1 + len(self.centre)), self.theta.dtype)
-        width = min(chunk.dense.shape[1], len(self.centre))
-        np.subtract(chunk.dense[:, :width], self.centre[:width], out=x[:, 1 : 1 + width], casting="unsafe")
+        width = chunk.dense.shape[1]
+        centre = self.centre.astype(np.float64 if self.subtract else x.dtype)
+        np.subtract(chunk.dense, centre[:width], out=x[:, 1 : 1 + width], casting="same_kind")
         if len(self.centre) > width:
-            x[:, 1 + width :] = chunk.sparse.toarray() - self.centre[width:]
+            x[:, 1 + width :] = chunk.sparse.toarray() - centre[width:]
         return x
+
+
+def weighted_sums(weights: Array, tiles: Array) -> Array:
+    """Σᵢ weights[c, i] x[i, t] as [t, c], for x in tiles."""
+    tiled = weights.reshape(len(weights), *tiles.shape[:2]).swapaxes(0, 1)
+    return np.asarray((tiled @ tiles).sum(axis=0).T)
 
 
 def exponentiate(z: Array) -> Array:

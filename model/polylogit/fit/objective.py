@@ -13,7 +13,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from polylogit.fit.chunk import Array, Chunk
-from polylogit.fit.model import Linear, exponentiate
+from polylogit.fit.model import Linear, exponentiate, weighted_sums
 from polylogit.fit.moments import Moments
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
@@ -92,6 +92,11 @@ class Objective:
         strength = self.alpha * self.settings.l1_ratio
         return strength * self.units if strength else None
 
+    @property
+    def zero_sum(self) -> bool:
+        """Whether θ's rows sum to 0 at the optimum. Of all equivalent shifts, that has the least L2 term."""
+        return self.classes > 2 and self.lasso is None
+
     def start(self) -> Array:
         """The best model with no terms."""
         theta = np.zeros(self.shape)
@@ -138,7 +143,7 @@ def _data_term(model: Linear, total_weight: float, chunk: Chunk) -> tuple[float,
         residual = residual[-columns:]
         loss += float(share @ losses)
         head[0] += residual.sum(axis=1)
-        head[1 : 1 + width] += (residual @ block.dense).T
+        head[1 : 1 + width] += weighted_sums(residual, block.tiles)
         if chunk.sparse is not None:
             residuals[block.rows] = residual.T
     head[1:] -= np.outer(model.folded(chunk), head[0])

@@ -1,15 +1,34 @@
-"""Minimises the objective."""
+"""One quasi-Newton loop that minimises every objective.
+
+Large problems make their passes in float32 and finish in float64 only if that is not enough. Small ones
+have the exact Hessian on every step, which makes the loop Newton's method, and run to float64's precision.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 
 from polylogit.fit.chunk import Array
+from polylogit.fit.curvature import Curvature, Layout
+from polylogit.fit.direction import Direction, QuasiNewton
 from polylogit.fit.objective import Objective, Point
 
 TOLERANCE = 1e-6
+FULL_PRECISION = 1e-13
+MOST_ITERATIONS = 2_000
+# Separated classes have no optimum: J only falls towards 0.
+NO_LOSS = 1e-15
+# Below this many multiplications a pass, float32 would save nothing that a user could notice.
+SMALL = 2e6
+# In float32, a direction with less than this share of its terms' curvature is lost in rounding.
+LEAST_FLOAT32_PIVOT = 2e-5
+
+KEPT_PAIRS = 3
+FIRST_REFRESH = 3
+REFRESH_GROWTH = 1.5
+
+Report = Callable[[int, float], None]
 
 
 @dataclass(frozen=True)
@@ -20,18 +39,83 @@ class Solution:
     """J at the start, and after each iteration."""
 
 
-def minimise(
-    objective: Objective, start: Array, tolerance: float, report: Callable[[int, float], None]
-) -> Solution:
-    spread = np.where(objective.spread > 0, objective.spread, 1.0)[:, None]
-    history = []
+def minimise(objective: Objective, start: Array, tolerance: float, report: Report) -> Solution:
+    """Descend from `start` until J is within `tolerance` of its least, relatively."""
+    layout, history = Layout.suiting(objective), list[float]()
+    small = objective.moments.cells * objective.shape[1] <= SMALL
+    if tolerance <= TOLERANCE and small and layout.is_exact(objective):
+        tolerance = FULL_PRECISION
+    stages: list[tuple[type, Layout, float]] = [(np.float64, layout, tolerance)]
+    if not small and _fits_float32(objective):
+        stages.insert(0, (np.float32, layout, tolerance))
+    for dtype, layout, tolerance in stages:
+        point, converged = _descend(objective, start.astype(dtype), layout, tolerance, history, report)
+        if converged or len(history) > MOST_ITERATIONS:
+            break
+        start = point.theta
+    return Solution(point, converged, tuple(history))
 
-    def evaluate(flat: Array) -> tuple[float, Array]:
-        point = objective.at(flat.reshape(start.shape) / spread)
+
+def _fits_float32(objective: Objective) -> bool:
+    spread = objective.spread[objective.spread > 0]
+    in_range = bool(((spread > 1e-8) & (spread < 1e8)).all()) and objective.ridge.max() < 1e20
+    return in_range and (objective.settings.intercept or not objective.far)
+
+
+def _descend(
+    objective: Objective, theta: Array, layout: Layout, tolerance: float, history: list[float], report: Report
+) -> tuple[Point, bool]:
+    """Where the descent ended, and whether that is the optimum. Appends to `history`."""
+    point, memory, exact = objective.at(theta), QuasiNewton(objective, theta), layout.is_exact(objective)
+    values, due = [point.value], 0
+    history[-1:] = values
+    while len(history) <= MOST_ITERATIONS and np.isfinite(point.value):
+        iteration = len(values) - 1
+        if iteration >= due:
+            memory.refresh(
+                Curvature.at(objective, point.theta, layout, iteration), 0 if exact else KEPT_PAIRS
+            )
+            due = iteration + (1 if exact else max(FIRST_REFRESH, int(iteration * REFRESH_GROWTH)))
+        direction = memory.direction(point)
+        if theta.dtype == np.float32 and memory.preconditioner.least_pivot < LEAST_FLOAT32_PIVOT:
+            break
+        near = direction.decrease <= tolerance * point.value / 10
+        after, length = _line_search(objective, point, direction)
+        if after is None:
+            return point, near
+        memory.learn(point, after, length)
+        point = after
+        values.append(point.value)
         history.append(point.value)
-        report(len(history), point.value)
-        return point.value, (point.gradient / spread).ravel()
+        report(len(history) - 1, point.value)
+        if point.value < NO_LOSS or (near and (exact or _settled(values, tolerance))):
+            return point, True
+    return point, False
 
-    options = {"ftol": tolerance * 1e-4, "gtol": 1e-10}
-    result = minimize(evaluate, (start * spread).ravel(), jac=True, method="L-BFGS-B", options=options)
-    return Solution(objective.at(result.x.reshape(start.shape) / spread), result.success, tuple(history))
+
+def _settled(values: list[float], tolerance: float) -> bool:
+    """Whether the latest eighth of the iterations gained less than the tolerance.
+
+    An estimated Hessian can promise less than is left. But a descent that has come down six decades gains
+    most of a decade in each eighth of its length, so what it gained lately is more than what remains.
+    """
+    return values[-2 - len(values) // 8] - values[-1] <= tolerance * values[-1]
+
+
+def _line_search(objective: Objective, point: Point, direction: Direction) -> tuple[Point | None, float]:
+    """Backtrack until Armijo's condition holds, to within rounding."""
+    rounding = 2 * float(np.finfo(point.theta.dtype).eps) * point.value
+    length, slope = 1.0, -2 * direction.decrease
+    for _ in range(40):
+        theta = point.theta + (direction.step if length == 1 else length * direction.step)
+        if direction.orthant is not None:
+            theta[theta * direction.orthant < 0] = 0
+        after = objective.at(theta)
+        rise = after.value - point.value
+        if rise <= 1e-4 * length * slope + (rounding if length == 1 else 0):
+            return after, length
+        if not -length * slope > rounding:
+            break
+        # The least of the parabola through what is known, kept from shrinking too fast or too slowly.
+        length *= min(0.5, max(0.1, -length * slope / (2 * (rise - length * slope))))
+    return None, 0.0

@@ -1,0 +1,215 @@
+"""An estimate of the Hessian, as rich as the problem's size allows.
+
+The data term's Hessian has a block for each pair of classes, with x̃ = [1, x − c]:
+
+    H[k, l] = Σᵢ sᵢ pᵢₖ (δₖₗ − pᵢₗ) x̃ᵢ x̃ᵢᵀ / Σ s
+
+The centred terms get all of it, the blocks H[k, k], or the mean of those. The other terms get its diagonal.
+Rows are sampled in proportion to their curvature, so those that the model is sure of cost nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import iadd
+from typing import Any, Literal
+
+import numpy as np
+
+from polylogit.fit.chunk import Array, Chunk
+from polylogit.fit.model import Linear
+from polylogit.fit.objective import Objective
+
+SAMPLE = 4
+WHOLE_WIDTH = 700
+MOST_CELLS = 2**24
+BLOCK_CELLS = 2**21
+# The whole Hessian is taken from every row when that needs no more multiplications than this.
+CHEAP = 2e8
+
+
+@dataclass(frozen=True)
+class Layout:
+    kind: Literal["whole", "by class", "shared"]
+    terms: int
+    """The leading rows of θ that get matrices. It is 0 when even one matrix would be too large."""
+    sample: float
+    """The rows to draw for each matrix."""
+
+    @classmethod
+    def suiting(cls, objective: Objective) -> "Layout":
+        terms, columns = 1 + len(objective.centre), objective.shape[1]
+        width = terms * columns
+        if width <= WHOLE_WIDTH and (columns == 1 or terms == objective.shape[0]):
+            return cls("whole", terms, max(CHEAP / width**2, 40 * width))
+        if terms > 1 and width * terms <= MOST_CELLS:
+            return cls("by class", terms, SAMPLE * terms)
+        if terms > 1 and terms**2 <= MOST_CELLS and objective.lasso is None:
+            return cls("shared", terms, 8 * terms)
+        return cls("shared", 0, 0)
+
+    @classmethod
+    def exact(cls, objective: Objective) -> "Layout":
+        return cls("whole", 1 + len(objective.centre), np.inf)
+
+    def is_exact(self, objective: Objective) -> bool:
+        whole = self.kind == "whole" and self.terms == objective.shape[0]
+        return whole and self.sample >= objective.moments.rows
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """Of the data term and the L2 term together."""
+
+    layout: Layout
+    columns: int
+    matrices: tuple[Array, ...]
+    """A whole matrix is ordered by class, then by term."""
+    diagonal: Array
+    """[terms without a matrix, 1], averaged over the classes."""
+
+    @classmethod
+    def at(cls, objective: Objective, theta: Array, layout: Layout, seed: int) -> "Curvature":
+        moments, ridge = objective.moments, objective.ridge
+        typical = (objective.spread**2 + ridge)[1 : 1 + len(objective.centre)]
+        rarity = np.divide(
+            1, typical, out=np.zeros_like(typical), where=objective.spread[1 : 1 + len(typical)] > 0
+        )
+        sums = _Sums(objective.model(theta), layout, moments.weight, moments.rows, rarity, seed)
+        matrices, diagonal = objective.rows.reduce(sums)
+        for matrix in matrices:
+            if layout.kind == "whole":
+                matrix += np.kron(_ridge_coupling(objective), np.diag(ridge[: layout.terms]))
+            else:
+                np.fill_diagonal(matrix, matrix.diagonal() + ridge[: layout.terms])
+        diagonal = (diagonal + ridge[layout.terms :]).astype(theta.dtype)
+        return cls(layout, theta.shape[1], matrices, diagonal[:, None])
+
+    def times(self, v: Array) -> Array:
+        terms = self.layout.terms
+        parts = self.split(v)
+        head = self.join([matrix @ part for matrix, part in zip(self.matrices, parts, strict=True)])
+        return np.vstack([head, self.diagonal * v[terms:]])
+
+    def split(self, v: Array) -> list[Array]:
+        """The part of v [1 + D, C] that each matrix multiplies."""
+        head = v[: self.layout.terms]
+        return {"whole": [head.T.ravel()], "by class": list(head.T), "shared": [head]}[self.layout.kind]
+
+    def join(self, parts: list[Array]) -> Array:
+        if self.layout.kind == "shared":
+            return parts[0]
+        return np.concatenate(parts).reshape(self.columns, -1).T
+
+
+def _ridge_coupling(objective: Objective) -> Array:
+    """Where θ's rows are kept summing to 0, the L2 term too can be made blind to a shift of every class."""
+    columns = objective.shape[1]
+    return np.eye(columns) - (1 / columns if objective.zero_sum else 0)
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """A chunk's share of the matrices and of the diagonal."""
+
+    model: Linear
+    layout: Layout
+    total_weight: float
+    total_rows: int
+    rarity: Array
+    """1 / the mean square of each centred term."""
+    seed: int
+
+    def __call__(self, chunk: Chunk) -> Any:
+        shares = (chunk.weights / self.total_weight).astype(self.model.theta.dtype)
+        if not shares.any():
+            return None
+        p = self.model.probabilities(chunk)
+        variances = (p * _rest(p) * shares)[-self.model.theta.shape[1] :]
+        return tuple(self._matrices(chunk, shares, p, variances)), self._diagonal(
+            chunk, variances.mean(axis=0)
+        )
+
+    def _matrices(self, chunk: Chunk, shares: Array, p: Array, variances: Array) -> Iterator[Array]:
+        model, layout = self.model, self.layout
+        if not layout.terms:
+            yield np.zeros((0, 0), p.dtype)
+            return
+        size = layout.sample * np.count_nonzero(shares) / self.total_rows
+        leverage = self._leverage(chunk) if layout.sample < self.total_rows else 1
+        draw = partial(_draw, np.random.default_rng([self.seed, len(chunk)]), size)
+        for weights in variances if layout.kind == "by class" else [variances.mean(axis=0)]:
+            rows, boost = draw(weights * leverage)
+            if layout.kind == "whole" and len(variances) > 1:
+                yield whole_hessian(model, chunk, rows, p[:, rows] * np.sqrt(shares[rows] * boost))
+            else:
+                yield gram(model, chunk, rows, np.sqrt(weights[rows] * boost)[None])
+
+    def _leverage(self, chunk: Chunk) -> Array:
+        """About ‖x̃‖² in standard units. It gets the few rows that hold a rare term into the sample."""
+        rarity, width = self.rarity.astype(self.model.theta.dtype), chunk.dense.shape[1]
+        leverage = 1 + np.concatenate([squares @ rarity[:width] for _, squares in self._squares(chunk)])
+        if len(rarity) > width:
+            leverage += self.model.sparse(chunk).power(2) @ rarity[width:]
+        return np.asarray(leverage)
+
+    def _diagonal(self, chunk: Chunk, variances: Array) -> Array:
+        parts: list[Any] = [variances[:0]]
+        if not self.layout.terms:
+            parts += [
+                variances.sum(),
+                sum(variances[rows] @ squares for rows, squares in self._squares(chunk)),
+            ]
+        if chunk.sparse is not None and self.layout.terms < len(self.model.theta):
+            parts.append(variances @ self.model.sparse(chunk).power(2))
+        return np.hstack(parts)
+
+    def _squares(self, chunk: Chunk) -> Iterator[tuple[slice, Array]]:
+        """(x − c)² for the dense terms, a block at a time."""
+        model = self.model
+        centre = model.centre[: chunk.dense.shape[1]].astype(
+            np.float64 if model.subtract else model.theta.dtype
+        )
+        for rows, _ in model.cuts(chunk):
+            x = (chunk.dense[rows] - centre).astype(model.theta.dtype, copy=False)
+            yield rows, np.square(x, out=x)
+
+
+def _rest(p: Array) -> Array:
+    """1 − p, without rounding to 0 for a class that the model is nearly sure of."""
+    likely = p > 0.5
+    return np.where(likely, np.where(likely, 0, p).sum(axis=0), 1 - p)
+
+
+def _draw(random: np.random.Generator, size: float, importance: Array) -> tuple[Array, Array]:
+    """About `size` rows, and the factor for each that makes a sum over them unbiased."""
+    chance = (importance > 0).astype(importance.dtype)
+    if size < chance.sum() - 0.5:
+        chance = np.minimum(importance * (size / float(importance.sum())), 1)
+        # What the certain rows leave unspent goes to the others.
+        chance = np.minimum(chance * min(4, size / float(chance.sum())), 1)
+    rows = np.flatnonzero(random.random(len(chance)) < chance)
+    return rows, 1 / chance[rows]
+
+
+def gram(model: Linear, chunk: Chunk, rows: Array, factors: Array) -> Array:
+    """AᵀA, where A has a row factors[:, i] ⊗ x̃ for each of `rows`."""
+    width = len(factors) * (1 + len(model.centre))
+
+    def product(part: slice) -> Array:
+        x, scale = model.design(chunk[rows[part]])[:, None], factors[:, part].T[:, :, None]
+        a = np.multiply(x, scale, out=x if len(factors) == 1 else None).reshape(-1, width)
+        return a.T @ a
+
+    step = max(width, BLOCK_CELLS // width)
+    return reduce(iadd, (product(slice(start, start + step)) for start in range(0, max(1, len(rows)), step)))
+
+
+def whole_hessian(model: Linear, chunk: Chunk, rows: Array, roots: Array) -> Array:
+    """Every block H[k, l], from roots = √s p [K, rows]."""
+    hessian, own = -gram(model, chunk, rows, roots), np.arange(len(roots))
+    blocks = hessian.reshape(len(roots), -1, len(roots), len(hessian) // len(roots))
+    # Each row of blocks sums to 0. Taking H[k, k] from that avoids the cancellation in p − p².
+    blocks[own, :, own] = 0
+    blocks[own, :, own] = -blocks.sum(axis=2)
+    return hessian

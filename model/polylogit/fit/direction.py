@@ -1,0 +1,129 @@
+"""Where to step next: L-BFGS on top of the preconditioner, within an orthant where there is an L1 term.
+
+The two-loop recursion is algorithm 7.4 of Nocedal and Wright's Numerical Optimization. The orthant and
+the pseudo-gradient are those of Andrew and Gao's OWL-QN.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import get_blas_funcs
+
+from polylogit.fit.chunk import Array
+from polylogit.fit.curvature import Curvature
+from polylogit.fit.objective import Objective, Point
+from polylogit.fit.preconditioner import Preconditioner
+
+MEMORY_BYTES = 2**26
+MOST_PAIRS = 30
+MOST_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Pair:
+    step: Array
+    change: Array
+    """In the gradient."""
+    curvature: float
+    """step · change"""
+
+
+@dataclass(frozen=True)
+class Direction:
+    step: Array
+    gradient: Array
+    """The steepest slope of J, with the L1 term."""
+    decrease: float
+    """What the quadratic model expects a whole step to gain."""
+    orthant: Array | None = None
+    """The sign that each entry must keep, or 0 for one that may change sign."""
+
+
+class QuasiNewton:
+    """The solver's memory: an estimate of the Hessian, and the latest steps, which correct it."""
+
+    def __init__(self, objective: Objective, theta: Array) -> None:
+        self._objective = objective
+        size = int(np.clip(MEMORY_BYTES // (2 * theta.nbytes), 3, MOST_PAIRS))
+        self._pairs: deque[Pair] = deque(maxlen=size)
+        self._damping = 0.0 if objective.lasso is None else 1e-2
+        self._scale = 1.0
+
+    def refresh(self, curvature: Curvature, keep: int) -> None:
+        objective = self._objective
+        self._curvature, self._free = curvature, (objective.spread > 0)[:, None]
+        if curvature.layout.kind == "whole" and curvature.columns > 1:
+            # Shifting every class alike changes nothing, so the matrix is singular until one is held still.
+            self._free = self._free.repeat(curvature.columns, axis=1)
+            held = curvature.layout.terms if objective.zero_sum else 1
+            self._free[:held, objective.moments.class_weights.argmax()] = False
+        # An L1 term changes which entries are free on every step, so it starts with none.
+        self.preconditioner = Preconditioner(curvature, self._free & (objective.lasso is None))
+        while len(self._pairs) > keep:
+            self._pairs.popleft()
+        self._scale = 1.0
+
+    def learn(self, before: Point, after: Point, length: float) -> None:
+        step, change = after.theta - before.theta, after.gradient - before.gradient
+        curvature = float(np.vdot(step, change))
+        if curvature > 0:
+            self._pairs.append(Pair(step, change, curvature))
+            if self._objective.lasso is None:
+                self._scale = curvature / float(np.vdot(change, self.preconditioner.solve(change.copy())))
+        self._damping = self._damping / 4 if length == 1 else min(1.0, self._damping * 8)
+
+    def direction(self, point: Point) -> Direction:
+        if self._objective.lasso is not None:
+            return self._within_orthant(point, self._objective.lasso.astype(point.theta.dtype)[:, None])
+        step = self._solve(point.gradient, self._pairs)
+        return Direction(step, point.gradient, -float(np.vdot(point.gradient, step)) / 2)
+
+    def _solve(self, gradient: Array, pairs: Sequence[Pair]) -> Array:
+        """−H⁻¹ gradient"""
+        q = -gradient
+        add, flat = get_blas_funcs("axpy", [q]), q.reshape(-1)
+        shares = []
+        for pair in reversed(pairs):
+            shares.append(np.vdot(pair.step, q) / pair.curvature)
+            add(pair.change.reshape(-1), flat, a=-shares[-1])
+        self.preconditioner.solve(q)
+        if self._scale != 1:
+            q *= self._scale
+        if self._objective.zero_sum:
+            q -= q @ np.full((q.shape[1], 1), 1 / q.shape[1], q.dtype)
+        for pair in pairs:
+            add(pair.step.reshape(-1), flat, a=shares.pop() - np.vdot(pair.change, q) / pair.curvature)
+        return q
+
+    def _within_orthant(self, point: Point, lasso: Array) -> Direction:
+        """A Newton step for the entries that are not 0 or want to leave it.
+
+        Those that it would carry across 0 are sent to 0 instead, and the rest are solved for again.
+        """
+        theta = point.theta
+        pull = point.gradient - np.clip(point.gradient, -lasso, lasso)
+        gradient = np.where(theta == 0, pull, point.gradient + lasso * np.sign(theta))
+        orthant = np.sign(np.where(theta == 0, -gradient, theta)) * (lasso > 0)
+        free = self._free & ((orthant != 0) | (lasso == 0))
+        to_zero, best = np.zeros_like(theta), None
+        for _ in range(MOST_ROUNDS):
+            self.preconditioner = Preconditioner(self._curvature, free, self._damping)
+            pairs = [pair for pair in (_restrict(pair, free) for pair in self._pairs) if pair]
+            step = to_zero + self._solve((gradient + self._curvature.times(to_zero)) * free, pairs)
+            crossing = (theta + step) * orthant < 0
+            decrease = -float(np.vdot(gradient, step)) / 2
+            if best is None or decrease > 0:
+                best = Direction(step, gradient, decrease, orthant)
+            if not crossing.any():
+                break
+            free, to_zero = free & ~crossing, np.where(crossing, -theta, to_zero)
+        assert best is not None
+        return best
+
+
+def _restrict(pair: Pair, free: Array) -> Pair | None:
+    step, change = pair.step * free, pair.change * free
+    curvature = float(np.vdot(step, change))
+    return Pair(step, change, curvature) if curvature > pair.curvature / 2 else None

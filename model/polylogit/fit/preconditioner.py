@@ -1,0 +1,69 @@
+"""Solves with an estimate of the Hessian, for the entries of θ that are free to move."""
+
+import numpy as np
+from scipy.linalg import cho_solve, get_blas_funcs, get_lapack_funcs
+
+from polylogit.fit.chunk import Array
+from polylogit.fit.curvature import Curvature
+
+# Added to a unit diagonal, so that collinear terms leave it positive definite.
+LEAST_DAMPING = {"float32": 1e-6, "float64": 1e-14}
+
+
+class Preconditioner:
+    def __init__(self, curvature: Curvature, free: Array, damping: float = 0.0) -> None:
+        self._curvature = curvature
+        diagonal, terms = curvature.diagonal, curvature.layout.terms
+        self._inverse = free[terms:] / np.where(diagonal > 0, diagonal * (1 + damping), np.inf)
+        masks = curvature.split(np.broadcast_to(free, (len(free), curvature.columns)))
+        self._factors = [
+            _Cholesky(matrix, np.logical_or.reduce(np.atleast_2d(mask.T)), damping)
+            for matrix, mask in zip(curvature.matrices, masks, strict=True)
+        ]
+        self.least_pivot = min(factor.least_pivot for factor in self._factors)
+        """Near 0 where a term is nearly a combination of others. 1 where all are orthogonal."""
+
+    def solve(self, v: Array) -> Array:
+        """H⁻¹ v, in place."""
+        terms, parts = self._curvature.layout.terms, self._curvature.split(v)
+        solved = [factor.solve(part) for factor, part in zip(self._factors, parts, strict=True)]
+        v[:terms] = self._curvature.join(solved)
+        v[terms:] *= self._inverse
+        return v
+
+
+class _Cholesky:
+    """Of a matrix's free rows and columns, scaled to a unit diagonal so that units do not matter."""
+
+    def __init__(self, matrix: Array, free: Array, damping: float) -> None:
+        self._free = np.flatnonzero(free & (matrix.diagonal() > 0))
+        self._scale = 1 / np.sqrt(matrix.diagonal()[self._free])
+        damping = max(damping, LEAST_DAMPING[matrix.dtype.name])
+        factorise, failed = get_lapack_funcs("potrf", [matrix]), True
+        while failed and damping < 1e3:
+            unit = (
+                matrix.copy()
+                if free.all() and len(self._free) == len(free)
+                else matrix[self._free][:, self._free]
+            )
+            unit *= self._scale
+            unit *= self._scale[:, None]
+            np.fill_diagonal(unit, 1 + damping)
+            self._upper, failed = factorise(
+                unit if unit.flags.f_contiguous else unit.T, overwrite_a=True, clean=False
+            )
+            damping *= 10
+        self.least_pivot = float(self._upper.diagonal().min(initial=1)) ** 2
+
+    def solve(self, v: Array) -> Array:
+        solved = np.zeros_like(v)
+        if not len(self._free):
+            return solved
+        scaled = (v[self._free].T * self._scale).T
+        if v.ndim == 1:  # several times faster than LAPACK's routine, which is written for many columns
+            substitute = get_blas_funcs("trsv", [self._upper])
+            scaled = substitute(self._upper, substitute(self._upper, scaled, trans=1))
+        else:
+            scaled = cho_solve((self._upper, False), scaled, check_finite=False)
+        solved[self._free] = (scaled.T * self._scale).T
+        return solved
