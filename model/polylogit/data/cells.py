@@ -85,7 +85,9 @@ def is_date(kind: pa.DataType) -> bool:
 
 
 def is_vector(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and is_number(kind.value_type)
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and is_number(
+        kind.value_type
+    )
 
 
 def is_sparse(kind: pa.DataType) -> bool:

@@ -29,8 +29,9 @@ def read_tables(
     rows gives no tables.
     """
     unsettled = [name for name, kind in wanted.items() if kind not in ("string", "verbatim")]
-    found = (unsettled and raw.reduce(partial(_gather, unsettled))) or {}
-    evidence = {name: found.get(name, Evidence()) for name in wanted}
+    evidence = dict.fromkeys(wanted, Evidence())
+    if unsettled:
+        evidence.update(raw.reduce(partial(_gather, unsettled)) or {})
     readings = decide(evidence, wanted, source.options, source.delimiter, date_formats or {})
     return raw.map(partial(_table, readings, {name for name, kind in wanted.items() if kind is None}))
 

@@ -80,7 +80,9 @@ def gather(column: pa.Array) -> Evidence:
     if cells.plain_numbers(text) is not None:
         pointed = text.filter(pc.match_substring(text, "."))
         if not len(pointed) or not cells.matches(pointed[:_PROBE], cells.NUMBER[","]).all():
-            return Evidence(len(text), len(text), marks=Counter({".": len(pointed)}), some_numbers=_distinct(text))
+            return Evidence(
+                len(text), len(text), marks=Counter({".": len(pointed)}), some_numbers=_distinct(text)
+            )
     return _from_text(text)
 
 
@@ -165,7 +167,9 @@ def _kind(column: Evidence) -> CellType:
 
     figures = column.numbers + column.measures
     many = len(column.some_numbers) > _MANY
-    if nearly_all(column.numbers, 50) or (many and (nearly_all(figures, 10) or len(column.some_words) <= _FEW)):
+    if nearly_all(column.numbers, 50) or (
+        many and (nearly_all(figures, 10) or len(column.some_words) <= _FEW)
+    ):
         return "number"
     if nearly_all(max(column.forms.values(), default=0), 10) or _mixed_orders(column):
         return "date"
@@ -173,10 +177,9 @@ def _kind(column: Evidence) -> CellType:
 
 
 def _mixed_orders(column: Evidence) -> bool:
-    return any(
-        min(column.forms[day], column.forms[month]) and column.forms[day] + column.forms[month] >= column.present
-        for day, month in MONTH_FIRST.items()
-    )
+    """Whether the cells are dates, some with the day first and some with the month."""
+    counts = [(column.forms[day], column.forms[month]) for day, month in MONTH_FIRST.items()]
+    return any(min(pair) > 0 and sum(pair) >= column.present for pair in counts)
 
 
 def _decimal(name: str, column: Evidence, elsewhere: set[str], delimiter: str | None) -> str:

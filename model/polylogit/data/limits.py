@@ -26,4 +26,6 @@ def check_width(columns: int, origin: str) -> None:
 
 
 def too_long(place: str, what: str = "cell", limit: int = MAX_CELL_BYTES) -> DataError:
-    return DataError(f"{place}: a {what} is longer than the limit of {limit >> 20} MiB. Shorten or remove it.")
+    return DataError(
+        f"{place}: a {what} is longer than the limit of {limit >> 20} MiB. Shorten or remove it."
+    )

@@ -13,7 +13,18 @@ import pyarrow.compute as pc
 
 from polylogit.data import cells, limits
 from polylogit.data.file import File, find_files
-from polylogit.data.formats import LABEL, Block, Content, arrays, delimited, frames, jsonl, libsvm, parquet, workbook
+from polylogit.data.formats import (
+    LABEL,
+    Block,
+    Content,
+    arrays,
+    delimited,
+    frames,
+    jsonl,
+    libsvm,
+    parquet,
+    workbook,
+)
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError, quoted
 from polylogit.table import Array
@@ -75,7 +86,9 @@ def open_source(data: Any, options: ReadOptions, labels: Any = None, hint: Seque
         partial(_chunks, replace(content, parts=[part]), index) for index, (content, part) in enumerate(pairs)
     ]
     names = [name for name in first.names if name is not None]
-    source = Source(names, first.named, first.label, first.image_shape, parts, options, first.delimiter, files)
+    source = Source(
+        names, first.named, first.label, first.image_shape, parts, options, first.delimiter, files
+    )
     return source if labels is None else _with_labels(source, labels)
 
 
@@ -114,7 +127,7 @@ def _open_file(file: File, hint: Sequence[str]) -> Content:
 
 
 def _aligned(content: Content, first: Content) -> Content:
-    """A later file under the first one's names, matched in any order or case, or by position if it has none."""
+    """A later file under the first one's names: in any order or case, or by position if it has none."""
     names = [name for name in first.names if name is not None]
     if not content.named and len(content.names) == len(names):
         return replace(content, names=names)
@@ -157,7 +170,9 @@ def _with_labels(source: Source, labels: Any) -> Source:
         raise DataError(f"The labels must be one column, with a class in each row, not {len(given.names)}.")
     pieces = [cells.as_text(chunk.columns[given.names[0]]) for part in given.parts for chunk in part()]
     part = partial(_labelled, source.parts, pa.chunked_array(pieces, pa.string()).combine_chunks())
-    return replace(source, names=[*source.names, LABEL], label=LABEL, parts=[part], files=source.files + given.files)
+    return replace(
+        source, names=[*source.names, LABEL], label=LABEL, parts=[part], files=source.files + given.files
+    )
 
 
 def _labelled(parts: list[Part], labels: pa.Array) -> Iterator[Chunk]:
@@ -168,4 +183,6 @@ def _labelled(parts: list[Part], labels: pa.Array) -> Iterator[Chunk]:
             if rows <= len(labels):
                 yield replace(chunk, columns={**chunk.columns, LABEL: labels[rows - len(chunk) : rows]})
     if rows != len(labels):
-        raise DataError(f"There are {rows:,} rows but {len(labels):,} labels. Check that the files are a pair.")
+        raise DataError(
+            f"There are {rows:,} rows but {len(labels):,} labels. Check that the files are a pair."
+        )

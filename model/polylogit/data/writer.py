@@ -34,7 +34,9 @@ def write_tables(tables: Iterable[Table], path: str | os.PathLike[str] | None) -
     name = Path(path).name.lower()
     extension = Path(name.removesuffix(".gz")).suffix or ".csv"
     if extension not in _WRITERS:
-        raise PolylogitError(f"Cannot write a {extension} file. End the name with one of {', '.join(_WRITERS)}.")
+        raise PolylogitError(
+            f"Cannot write a {extension} file. End the name with one of {', '.join(_WRITERS)}."
+        )
     opener: Callable[..., Any] = partial(gzip.open, compresslevel=6) if name.endswith(".gz") else open
     with replacing(Path(path)) as temporary, opener(temporary, "wb") as stream:
         _WRITERS[extension](tables, stream)
@@ -42,7 +44,9 @@ def write_tables(tables: Iterable[Table], path: str | os.PathLike[str] | None) -
 
 def _arrow(values: Values, spell: Callable[[str], str] = str) -> pa.Array:
     if isinstance(values, Strings):
-        return pa.array(map(spell, values.levels), pa.string()).take(pa.array(values.codes, mask=values.codes < 0))
+        return pa.array(map(spell, values.levels), pa.string()).take(
+            pa.array(values.codes, mask=values.codes < 0)
+        )
     return pa.array(values, from_pandas=True)
 
 
@@ -75,7 +79,9 @@ def _write_json_lines(tables: Iterable[Table], stream: Any) -> None:
     options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
     for table in tables:
         # NumPy's own scalars keep a float32 as short as it is in a CSV file.
-        columns = [v.tolist() if isinstance(v, Strings) else list(np.asarray(v)) for v in table.columns.values()]
+        columns = [
+            v.tolist() if isinstance(v, Strings) else list(np.asarray(v)) for v in table.columns.values()
+        ]
         for row in zip(*columns, strict=True):
             stream.write(orjson.dumps(dict(zip(table.columns, row, strict=True)), option=options))
 

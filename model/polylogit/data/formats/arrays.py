@@ -67,7 +67,9 @@ def _read(file: File) -> Iterator[Block]:
             data = stream.read(-1 if by_column else count * row_bytes)
             if len(data) < count * row_bytes:
                 raise DataError(f"{file.name} is cut short: its header promises {rows:,} rows.")
-            yield from _blocks(np.ndarray((count, *row_shape), dtype, data, order="F" if by_column else "C"), start)
+            yield from _blocks(
+                np.ndarray((count, *row_shape), dtype, data, order="F" if by_column else "C"), start
+            )
 
 
 def _blocks(array: Array, first: int = 0) -> Iterator[Block]:
@@ -76,7 +78,9 @@ def _blocks(array: Array, first: int = 0) -> Iterator[Block]:
         rows = array[start : start + step]
         columns = np.ascontiguousarray(rows.reshape(len(rows), -1).T, rows.dtype.newbyteorder("="))
         places = range(first + start + 1, first + start + len(rows) + 1)
-        yield Block([pa.array(c) if c.dtype.kind in "biuf" else from_python(_plain(c)) for c in columns], places)
+        yield Block(
+            [pa.array(c) if c.dtype.kind in "biuf" else from_python(_plain(c)) for c in columns], places
+        )
 
 
 def _plain(column: Array) -> list[Any]:

@@ -44,30 +44,29 @@ def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
 
 
 def _delimiter(head: list[str], hint: Sequence[str]) -> str:
-    """The delimiter that gives the most rows the same number of cells."""
+    """The delimiter that gives the most rows the same number of cells.
+
+    Spaces stand inside many cells, so they lose to any other that splits the first row like most.
+    """
     lines = [line for line in head[:_HEAD_ROWS] if line.strip()]
     if not lines or lines[0].strip(' "').casefold() in map(str.casefold, hint):
         return _ONE_COLUMN
     agreement = {_ONE_COLUMN: 0.0}
     for delimiter in _DELIMITERS:
-        with suppress(csv.Error):  # a cell is too long if the lines are split this way
+        with suppress(csv.Error, IndexError):  # split this way, a cell is too long or no line is split
             widths = [len(row) for row in _reader(lines, delimiter)]
-            split = Counter(width for width in widths if width > 1)
-            share = max(split.values(), default=0) / len(widths)
-            if share > 0.5 or (delimiter != " " and widths[0] > 1):
-                agreement[delimiter] = share / 2 if delimiter == " " and _split_better(agreement) else share
+            usual, count = Counter(width for width in widths if width > 1).most_common(1)[0]
+            share, marked = count / len(widths), delimiter != " "
+            if share > 0.5 or (marked and widths[0] > 1):
+                agreement[delimiter] = share + (marked and share > 0.5 and widths[0] == usual)
     return max(agreement, key=lambda delimiter: agreement[delimiter])
-
-
-def _split_better(agreement: dict[str, float]) -> bool:
-    return max(agreement.values()) > 0.9
 
 
 def _blocks(file: File, delimiter: str, grid: Grid) -> Iterator[Block]:
     size = max(limits.CHUNK_BYTES // 2, 8 * limits.MIN_CHUNK_ROWS * len(grid.names))
     with file.text() as text:
         more = (line for lines in iter(partial(file.lines, text, 0), []) for line in lines)
-        first = 1 + sum(1 for _ in itertools.islice(more, grid.skip if not grid.named else 0))
+        first = 1 + sum(1 for _ in itertools.islice(more, file.options.skip_rows or 0))
         while lines := file.lines(text, size):
             yield from grid.blocks(*_split(file, lines, more, delimiter, first))
             first += len(lines)

@@ -23,7 +23,7 @@ def open_frame(frame: Any) -> Content:
 
 
 def _from_pandas(series: Any) -> pa.Array:
-    if series.dtype.kind == "O" and not hasattr(series.array, "__arrow_array__") or series.dtype.kind == "c":
+    if series.dtype == object or series.dtype.kind == "c":
         return from_python(series.astype(object).where(series.notna(), None).tolist())  # of any mix of types
     return pa.array(series.sparse.to_dense() if hasattr(series, "sparse") else series)
 

@@ -56,17 +56,23 @@ class Grid:
         first, last = block.columns[0], block.columns[0][-1]
         is_total = last.as_py().strip().lower() in _TOTALS and len(first) > 2
         if is_total and pc.sum(pc.equal(first, last)).as_py() == 1:
-            raise DataError(f"{self.origin}, {self.unit} {block.places[-1]}: this is a totals row. Remove it.")
+            raise DataError(
+                f"{self.origin}, {self.unit} {block.places[-1]}: this is a totals row. Remove it."
+            )
 
 
 def _blank(cells: pa.Array) -> Array:
     return np.asarray(pc.equal(pc.utf8_trim_whitespace(cells), ""))
 
 
-def find_grid(head: dict[int, Row], origin: str, unit: str, options: ReadOptions, hint: Sequence[str]) -> Grid:
+def find_grid(
+    head: dict[int, Row], origin: str, unit: str, options: ReadOptions, hint: Sequence[str]
+) -> Grid:
     """The layout of a table from its first rows, given by the number of their line or row."""
     check_width(max(map(len, head.values()), default=0), origin)
-    trimmed = {at: [cell.strip() for cell in row] for at, row in head.items() if at > (options.skip_rows or 0)}
+    trimmed = {
+        at: [cell.strip() for cell in row] for at, row in head.items() if at > (options.skip_rows or 0)
+    }
     places = [at for at, row in trimmed.items() if any(row)]
     rows = [trimmed[at] for at in places]
     if not rows:
@@ -151,9 +157,11 @@ def _vote(cell: str, below: list[str]) -> str:
 def _names(header: Row, rows: list[Row], origin: str) -> list[str | None]:
     """A name for each column. One that has neither a name nor values is dropped."""
     header = [header[0].removeprefix("# "), *header[1:]]
-    if rows and header[-1] and all(len(row) == len(header) + 1 for row in rows) and any(r[-1] for r in rows):
-        if len({row[0] for row in rows}) == len(rows) > 2:
-            header = ["", *header]  # R gives its column of row names no cell in the header
+    one_short = (
+        header[-1] and all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)
+    )
+    if one_short and len({row[0] for row in rows}) == len(rows):
+        header = ["", *header]  # R gives its column of row names no cell in the header
     empty = [not name and not any(any(row[at : at + 1]) for row in rows) for at, name in enumerate(header)]
     while empty[-1]:
         empty.pop()

@@ -9,7 +9,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from polylogit.data.cells import spelled
 from polylogit.data.file import File
-from polylogit.data.formats import Block, Content
+from polylogit.data.formats import Content
 from polylogit.data.formats.grid import find_grid
 from polylogit.data.limits import check_width
 from polylogit.errors import DataError, quoted
@@ -43,7 +43,9 @@ def _sheet(book: CalamineWorkbook, file: File) -> CalamineSheet:
     if file.options.sheet is not None:
         choices = {str(at): name for at, name in enumerate(names, 1)} | {n.casefold(): n for n in names}
         if (name := choices.get(str(file.options.sheet).casefold())) is None:
-            raise DataError(f"{file.name} has no sheet {quoted(file.options.sheet)}. Its sheets are {listing}.")
+            raise DataError(
+                f"{file.name} has no sheet {quoted(file.options.sheet)}. Its sheets are {listing}."
+            )
         return book.get_sheet_by_name(name)
     tables = [sheet for sheet in _visible(book, names) if sheet.height > 1]
     tables = [sheet for sheet in tables if sheet.width > 1] or tables  # a single column is most often notes

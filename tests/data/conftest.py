@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from polylogit.data.columns import read_tables
+from polylogit.data.options import ReadOptions
+from polylogit.data.source import open_source
+from polylogit.rows.local import LocalRows
+from polylogit.table import Sparse, Strings
+
+
+def plain(values):
+    """A column as Python values, with None for a missing one."""
+    if isinstance(values, Strings):
+        return values.tolist()
+    if isinstance(values, Sparse):
+        spans = map(slice, values.indptr[:-1], values.indptr[1:])
+        return [dict(zip(values.indices[s].tolist(), values.values[s].tolist(), strict=True)) for s in spans]
+    missing = np.isnan(values).reshape(len(values), -1).all(axis=1)
+    return [None if absent else value for value, absent in zip(values.tolist(), missing, strict=True)]
+
+
+@pytest.fixture(scope="session")
+def read(tmp_path_factory):
+    """Read an input to lists by column. Bytes, and text of several lines, are a file's content."""
+    path = tmp_path_factory.mktemp("read") / "input"
+
+    def run(data, types=None, *, labels=None, hint=(), date_formats=None, **options):
+        if isinstance(data, bytes) or (isinstance(data, str) and "\n" in data):
+            path.write_bytes(data.encode() if isinstance(data, str) else data)
+            data = path
+        source = open_source(data, ReadOptions(**options), labels, hint)
+        wanted = dict.fromkeys(source.names) | (types or {})
+        columns = {name: [] for name in wanted}
+        for table in read_tables(LocalRows(source.parts), source, wanted, date_formats):
+            for name, values in table.columns.items():
+                columns[name] += plain(values)
+        return columns
+
+    return run
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Make a file of a few kilobytes span many chunks."""
+    monkeypatch.setattr("polylogit.data.limits.CHUNK_BYTES", 256)
+    monkeypatch.setattr("polylogit.data.limits.MIN_CHUNK_ROWS", 2)
