@@ -1,1 +1,43 @@
 """Softmax regression, from a labelled file to one ONNX model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from polylogit.errors import PolylogitError
+    from polylogit.fit.estimator import SoftmaxRegression
+    from polylogit.fit.functions import (
+        cross_entropy,
+        cross_entropy_gradient,
+        sigmoid,
+        softmax,
+        softmax_jacobian,
+    )
+    from polylogit.model import Model
+    from polylogit.training import train
+
+__all__ = [
+    "Model",
+    "PolylogitError",
+    "SoftmaxRegression",
+    "cross_entropy",
+    "cross_entropy_gradient",
+    "sigmoid",
+    "softmax",
+    "softmax_jacobian",
+    "train",
+]
+
+# Exports load on first use, so that serving a model never loads the trainer.
+_HOMES = {
+    "Model": "model",
+    "PolylogitError": "errors",
+    "SoftmaxRegression": "fit.estimator",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'fit.functions')}"), name)

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
+# What people write for a missing value, in lower case. Files and requests are read by the same list.
+MISSING_MARKS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
+
 
 @dataclass(frozen=True)
 class Sparse:

@@ -1,0 +1,52 @@
+"""The JSON in a model file's `metadata_props["polylogit"]`: everything about the model but its weights."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
+
+from polylogit.errors import ModelFileError, quoted
+from polylogit.features.columns import Column
+
+KEY = "polylogit"
+FORMAT_VERSION = 1  # rises only when an older reader would predict wrongly
+
+
+class Metadata(BaseModel):
+    """Unknown keys are ignored, so that a file with newer optional sections still opens."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    classes: list[StrictInt] | list[str] = Field(min_length=2)
+    columns: list[Column] = Field(min_length=1)
+    threshold: float | None = None  # of two classes, the second wins at or above this probability
+    label: str | None = None
+    layout: list[str] = []  # every column of the training file, to read other files that have no header
+    image_shape: list[int] | None = None
+    means: list[float] = []  # the training mean of each dense term
+    settings: dict[str, Any] = {}
+    metrics: dict[str, Any] = {}
+    provenance: dict[str, Any] = {}
+    statistics: dict[str, Any] | None = None  # standard errors and tests, for a model without a penalty
+
+    @classmethod
+    def parse(cls, text: str) -> "Metadata":
+        try:
+            document = json.loads(text)
+            version = document["format_version"]
+            if version > FORMAT_VERSION:
+                raise ModelFileError(
+                    f"its format_version is {version}, and this release reads up to {FORMAT_VERSION}. "
+                    "Upgrade polylogit."
+                )
+            return cls.model_validate(document)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            if fault["type"] == "union_tag_invalid":
+                kind = quoted(fault["ctx"]["tag"])
+                raise ModelFileError(f"it has an unknown encoder, {kind}. Upgrade polylogit.") from None
+            place = ".".join(map(str, fault["loc"]))
+            raise ModelFileError(f"its metadata is damaged at {place}: {fault['msg']}") from None
+        except (json.JSONDecodeError, KeyError, TypeError, RecursionError):
+            raise ModelFileError("its metadata is damaged: expected JSON with a format_version") from None

@@ -1,0 +1,1 @@
+"""Columns, and how each becomes the numbers that the model multiplies."""

@@ -1,0 +1,104 @@
+"""The encoder and an onnxruntime session: the one way anything predicts."""
+
+import hashlib
+import math
+import os
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from polylogit.artifact.metadata import KEY, Metadata
+from polylogit.artifact.session import Device, Session
+from polylogit.errors import ModelFileError, PolylogitError, RowError
+from polylogit.features.batch import Batch
+from polylogit.features.encoder import Encoder, Features
+from polylogit.table import Array
+
+
+class Prediction(NamedTuple):
+    probabilities: Array  # float32 [N, classes]
+    warnings: list[RowError]  # categories that training never saw, by row
+    features: Features  # the rows as the graph saw them
+
+
+class Predictor:
+    """A loaded model file. It is checked when made, and safe to share between threads."""
+
+    def __init__(self, content: bytes, device: Device = "cpu", threads: int = 1) -> None:
+        self.content = content
+        self.digest = hashlib.sha256(content).hexdigest()
+        self._session, self.metadata = _open(content, device, threads)
+        self.provider = self._session.provider
+        self.classes = self.metadata.classes
+        self.encoder = Encoder(self.metadata.columns)
+        self._check()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], device: Device = "cpu", threads: int = 1) -> Self:
+        try:
+            return cls(Path(path).read_bytes(), device, threads)
+        except OSError as error:
+            raise ModelFileError(f"cannot read the model {path}: {error.strerror}") from None
+        except ModelFileError as error:
+            raise ModelFileError(f"cannot load the model {path}: {error}") from None
+
+    def example(self) -> dict[str, object]:
+        """A valid record, of typical values."""
+        return self.encoder.example()
+
+    def predict(self, batch: Batch, strict: bool = False) -> Prediction:
+        """The batch's probabilities. With `strict`, an unseen category is an error and not a warning."""
+        features, warnings = self.encoder.encode(batch)
+        if strict and warnings:
+            raise warnings[0]
+        if not len(features.dense):
+            return Prediction(np.empty((0, len(self.classes)), np.float32), warnings, features)
+        probabilities = self._session.run(features)
+        if not math.isfinite(probabilities.max()):
+            raise self._overflow(features, int(np.isfinite(probabilities).all(axis=1).argmin()))
+        return Prediction(probabilities, warnings, features)
+
+    def decide(self, probabilities: Array, threshold: float | None = None) -> Array:
+        """Each row's class, as its place in `classes`. `threshold` overrides the stored one."""
+        cut = self.metadata.threshold if threshold is None else threshold
+        chosen: Array = probabilities.argmax(axis=1) if cut is None else probabilities[:, 1] >= cut
+        return chosen.astype(np.intp, copy=False)
+
+    def check_threshold(self, threshold: float | None) -> None:
+        check_threshold(threshold, len(self.classes))
+
+    def _overflow(self, features: Features, row: int) -> RowError:
+        sizes = np.abs(features.dense[row])
+        column = self.encoder.names[self.encoder.terms[sizes.argmax()].column] if sizes.size else None
+        return RowError(row, column, "the values are so large that the model's sums overflow float32")
+
+    def _check(self) -> None:
+        """Predict once: it proves that the graph and the metadata agree, and warms the session."""
+        try:
+            shape = self.predict([self.example()]).probabilities.shape
+        except Exception as error:  # a damaged file can fail anywhere in the encoder or in onnxruntime
+            raise ModelFileError(f"it cannot predict: {error}") from None
+        if shape != (1, len(self.classes)):
+            raise ModelFileError(f"it names {len(self.classes)} classes, and its output has shape {shape}")
+
+
+def check_threshold(threshold: float | None, classes: int) -> None:
+    if threshold is not None and classes != 2:
+        raise PolylogitError(f"a threshold needs a model of two classes, and this one has {classes}")
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise PolylogitError(f"a threshold is a probability, from 0 to 1, not {threshold}")
+
+
+def _open(content: bytes, device: Device, threads: int) -> tuple[Session, Metadata]:
+    try:
+        session = Session(content, device, threads)
+        description = session.properties.get(KEY)
+    except ModelFileError:
+        description = None
+    if description is not None:
+        return session, Metadata.parse(description)
+    # Imported late, as only other trainers' files and broken ones need the onnx package.
+    from polylogit.artifact import foreign
+
+    return foreign.adopt(content, device, threads)
