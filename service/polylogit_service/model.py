@@ -1,0 +1,44 @@
+"""One loaded version of a model."""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+
+import numpy as np
+import orjson
+
+from polylogit.artifact.session import CPU, Device
+from polylogit.predictor import Predictor
+
+# A name and a version. In a lookup, None stands for the default.
+ModelKey = tuple[str | None, str | None]
+
+# Smaller models gain nothing from threads, and hundreds of them must not each start a pool.
+THREADED_BYTES = 1 << 20
+
+
+class Model:
+    """Loaded, checked and warmed, and never changed: a new file makes a new `Model`."""
+
+    def __init__(self, name: str, version: str, content: bytes, device: Device, threads: int) -> None:
+        self._device, self._threads = device, threads
+        self.name, self.version, self.key = name, version, (name, version)
+        self.predictor = Predictor(
+            content, device=device, threads=threads if len(content) >= THREADED_BYTES else 1
+        )
+        self.loaded_at = datetime.now(UTC)
+        self.on_gpu = self.predictor.provider != CPU
+        self.headers = (("x-model-version", version), ("x-model-digest", self.predictor.digest))
+        self.classes = np.array(self.predictor.classes, dtype=object)
+        self.classes_json = orjson.Fragment(orjson.dumps(self.classes.tolist()))
+        # The nanoseconds, roughly, to encode a row, multiply it and write its probabilities.
+        by_cell = sum(column.kind != "numeric" for column in self.predictor.metadata.columns)
+        self.row_cost = 500 + 500 * by_cell + 2 * self.predictor.encoder.dense_width + 100 * len(self.classes)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Travel to the helper process as the file's bytes, so that it answers with this very version."""
+        return _reopen, (self.name, self.version, self.predictor.content, self._device, self._threads)
+
+
+@lru_cache(maxsize=8)
+def _reopen(name: str, version: str, content: bytes, device: Device, threads: int) -> Model:
+    return Model(name, version, content, device, threads)

@@ -1,0 +1,105 @@
+"""Every setting of the service. Each field is also an option of `serve` and a POLYLOGIT_* variable."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from polylogit.errors import PolylogitError, quoted
+
+Size = Annotated[ByteSize, Field(gt=0)]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Settings(BaseModel):
+    """`Settings(...)` holds just what it is given; `Settings.load(...)` also reads the environment."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, defer_build=True)
+
+    path: Path = Field(description="A model file, or a folder of NAME.onnx and NAME/VERSION/model.onnx.")
+    default_model: str | None = Field(None, description="The model behind /predict, when there are several.")
+    allow_empty: bool = Field(False, description="With nothing to load, wait for a model instead of exiting.")
+    poll_interval: Seconds = Field(1, description="Seconds between looks for changed files; 0 never looks.")
+    unload_grace: Seconds = Field(3, description="Seconds for which a deleted file is still served.")
+    device: Literal["cpu", "cuda", "auto"] = Field("cpu", description="Where models run: cpu, cuda or auto.")
+
+    host: str = Field("127.0.0.1", description="The address to listen on; 0.0.0.0 is every interface.")
+    port: int = Field(8080, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
+    workers: int | None = Field(None, ge=1, description="Worker processes; by default one per usable core.")
+    root_path: str = Field("", description="A proxy's path prefix. Routes answer with and without it.")
+    keep_alive: Seconds = Field(90, description="Seconds for which an idle connection stays open.")
+    drain_delay: Seconds = Field(0, description="Seconds to go on serving after SIGTERM, with readiness off.")
+    drain_timeout: Seconds = Field(20, description="Seconds that accepted requests then have to finish.")
+
+    api_key: tuple[str, ...] = Field((), repr=False, description="A Bearer key that clients must send.")
+    cors_origin: tuple[str, ...] = Field((), description="An origin whose pages may call the service, or *.")
+    tls_cert: Path | None = Field(None, description="A PEM certificate chain, to serve HTTPS.")
+    tls_key: Path | None = Field(None, description="Its private key, unless that is in the same file.")
+
+    max_body: Size = Field(ByteSize(16 << 20), description="The largest body, as sent and decompressed.")
+    max_queue: Size = Field(ByteSize(64 << 20), description="The most body bytes a worker holds at once.")
+    max_headers: Size = Field(ByteSize(32 << 10), description="The largest URL and headers, together.")
+    max_rows: int = Field(100_000, ge=1, description="The most rows in one request.")
+    max_depth: int = Field(32, ge=8, le=200, description="The deepest nesting in a JSON body.")
+    read_timeout: Seconds = Field(30, gt=0, description="Seconds to send the headers, and then the body.")
+
+    access_log: bool = Field(False, description="Log one line for every request.")
+    log_level: Literal["info", "warning", "error"] = Field("info", description="info, warning or error.")
+
+    @classmethod
+    def load(cls, **given: object) -> Self:
+        """Settings from the arguments that are not None, and the rest from POLYLOGIT_* variables."""
+        values: dict[str, object] = {
+            name: value for name in cls.model_fields if (value := os.environ.get(variable(name)))
+        }
+        # Kubernetes sets POLYLOGIT_PORT=tcp://ADDRESS:PORT in every pod beside a Service called polylogit.
+        if "://" in str(values.get("port")):
+            del values["port"]
+        values |= {name: value for name, value in given.items() if value is not None}
+        if "path" not in values:
+            raise PolylogitError(
+                "there is nothing to serve: give a model file or folder, or set POLYLOGIT_PATH"
+            )
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise PolylogitError(_explain(error)) from None
+
+    @field_validator("api_key", "cors_origin", mode="before")
+    @classmethod
+    def _split_at_commas(cls, value: str | list[str]) -> list[str]:
+        items = [
+            item.strip()
+            for part in ([value] if isinstance(value, str) else value)
+            for item in part.split(",")
+        ]
+        if not all(items):
+            raise ValueError("an item is empty")
+        return items
+
+    @field_validator("root_path")
+    @classmethod
+    def _one_leading_slash(cls, value: str) -> str:
+        return f"/{value.strip('/')}".rstrip("/")
+
+    @model_validator(mode="after")
+    def _key_has_certificate(self) -> Self:
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("--tls-key needs --tls-cert")
+        return self
+
+
+def variable(name: str) -> str:
+    """The environment variable of a setting."""
+    return f"POLYLOGIT_{name.upper()}"
+
+
+def _explain(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    problem = fault["msg"].removeprefix("Value error, ")
+    if not fault["loc"]:
+        return problem
+    name = str(fault["loc"][0])
+    value = "that" if name == "api_key" else quoted(fault["input"])
+    return f"--{name.replace('_', '-')} ({variable(name)}) cannot be {value}: {problem}"
