@@ -1,0 +1,159 @@
+"""From bodies to replies: `decode` each request, merge those that fit together, `infer`, and encode."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polylogit.errors import PolylogitError, RowError
+from polylogit.features.batch import Batch
+from polylogit_service.bodies import decompress
+from polylogit_service.messages import Refusal, Request, error_reply
+from polylogit_service.model import Model
+from polylogit_service.options import Options
+from polylogit_service.stats import Stats
+
+# Rough costs in nanoseconds, for `Request.spend`.
+REQUEST_COST = 30_000
+OBJECT_COST = 500
+
+
+@dataclass(slots=True)
+class Result:
+    """The answer to N rows. `extras` has what the options added, by its key in the reply, one item a row."""
+
+    probabilities: NDArray[np.float32]
+    labels: list[Any]
+    warnings: list[RowError]
+    extras: dict[str, list[Any]]
+
+    def part(self, start: int, stop: int) -> "Result":
+        """The answer to some of the rows, as if they had been asked alone."""
+        warnings, extras = self.warnings, self.extras
+        if warnings:
+            warnings = [
+                RowError(w.row - start, w.column, w.problem) for w in warnings if start <= w.row < stop
+            ]
+        if extras:
+            extras = {key: items[start:stop] for key, items in extras.items()}
+        return Result(self.probabilities[start:stop], self.labels[start:stop], warnings, extras)
+
+
+def infer(model: Model, batch: Batch, options: Options, stats: Stats) -> Result:
+    """The one way that the service predicts. A batch that fails is not counted."""
+    predictor = model.predictor
+    predictor.check_threshold(options.threshold)
+    prediction = predictor.predict(batch, strict=options.strict)
+    probabilities = prediction.probabilities
+    chosen = predictor.decide(probabilities, options.threshold)
+    extras = {}
+    if options.top_k:
+        extras["top"] = _top(model, probabilities, options.top_k)
+
+    traffic = stats.traffic[model.key]
+    traffic.batches.observe(len(chosen))
+    for label, count in zip(predictor.classes, np.bincount(chosen).tolist(), strict=False):
+        traffic.classes[label] += count
+    return Result(probabilities, model.classes[chosen].tolist(), prediction.warnings, extras)
+
+
+def _top(model: Model, probabilities: NDArray[np.float32], count: int) -> list[list[dict[str, Any]]]:
+    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
+    return [
+        [{"label": label, "probability": value} for label, value in zip(labels, values, strict=True)]
+        for labels, values in zip(
+            model.classes[order], np.take_along_axis(probabilities, order, 1), strict=True
+        )
+    ]
+
+
+def decode(request: Request) -> None:
+    """Set the request's `batch` and `rows`, within the limits."""
+    head = request.head
+    route: Any = head.route
+    request.body = decompress(request) if "content-encoding" in head.headers else request.received
+    request.batch = batch = route.decode(request)
+    request.rows = rows = len(batch) if isinstance(batch, (np.ndarray, list)) else _column_length(batch)
+    if rows > head.settings.max_rows:
+        raise Refusal(
+            413, f"there are {rows} rows, and the limit is {head.settings.max_rows}: split the request"
+        )
+    if request.has_nan_literal:
+        _refuse_nan(request)
+    row_cost, top_k = request.model.row_cost, request.options.top_k
+    if top_k:
+        row_cost += OBJECT_COST * min(top_k, len(request.model.classes))
+    request.spend(REQUEST_COST + rows * row_cost)
+
+
+def _column_length(columns: Any) -> int:
+    return max(map(len, columns.values()), default=0)
+
+
+def _refuse_nan(request: Request) -> None:
+    """In a batch NaN would pass for a missing value, but in JSON it is nearly always the sender's bug."""
+    problem = "is not a finite number; send null for a missing value"
+    batch: Any = request.batch
+    names = [column.name for column in request.model.predictor.metadata.columns]
+    if isinstance(batch, Mapping):
+        names, batch = list(batch), zip(*batch.values(), strict=False)
+    for index, row in enumerate(batch):
+        if isinstance(row, Iterable):
+            for name, value in row.items() if isinstance(row, Mapping) else zip(names, row, strict=False):
+                if isinstance(value, float | np.floating) and not math.isfinite(value):
+                    raise RowError(index, name, f"{'NaN' if math.isnan(value) else 'Infinity'} {problem}")
+    raise PolylogitError(f"a value in the body {problem}")
+
+
+def answer(requests: list[Request], stats: Stats) -> None:
+    """Set the `reply` of every decoded request. This never raises."""
+    groups: dict[object, list[Request]] = {}
+    for request in requests:
+        batch = request.batch
+        # Arrays merge with arrays of their width, lists of rows with lists, and sets of columns with nothing.
+        form = (
+            batch.shape[1]
+            if isinstance(batch, np.ndarray)
+            else (isinstance(batch, list) and "rows") or request
+        )
+        groups.setdefault((request.model, id(request.options), form), []).append(request)
+    for group in groups.values():
+        _answer_together(group, stats)
+
+
+def _answer_together(group: list[Request], stats: Stats) -> None:
+    first = group[0]
+    try:
+        result = infer(first.model, _merge([request.batch for request in group]), first.options, stats)
+    except Exception as error:
+        if len(group) == 1:
+            first.reply = error_reply(error)
+            return
+    else:
+        _encode(group, result)
+        return
+    # Halving finds the requests at fault in a few runs. Their errors then count rows from their own start.
+    _answer_together(group[: len(group) // 2], stats)
+    _answer_together(group[len(group) // 2 :], stats)
+
+
+def _merge(batches: list[Any]) -> Any:
+    if len(batches) == 1:
+        return batches[0]
+    if isinstance(batches[0], np.ndarray):
+        return np.concatenate(batches)
+    return [row for batch in batches for row in batch]
+
+
+def _encode(group: list[Request], result: Result) -> None:
+    stop = 0
+    for request in group:
+        start, stop = stop, stop + request.rows
+        route: Any = request.head.route
+        try:
+            request.reply = route.encode(request, result.part(start, stop))
+        except Exception as error:
+            request.reply = error_reply(error)

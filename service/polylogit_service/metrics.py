@@ -1,0 +1,83 @@
+"""The counts in Prometheus' text format."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import accumulate
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from polylogit_service.model import Model
+from polylogit_service.stats import Histogram, Stats
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+# Each is reported from 0, since Prometheus cannot see the rise of a counter that first appears at 1.
+OUTCOMES = ("loaded", "failed", "unloaded")
+
+Labels = tuple[object, ...]
+
+
+@dataclass
+class Metrics(Collector):
+    stats: Stats
+    models: list[Model]
+
+    def render(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterable[Metric]:
+        traffic = self.stats.traffic.items()
+        yield _numbers(
+            CounterMetricFamily(
+                "polylogit_requests", "Prediction requests.", labels=["model", "version", "status"]
+            ),
+            {(*key, status): count for key, seen in traffic for status, count in seen.statuses.items()},
+        )
+        yield _numbers(
+            CounterMetricFamily(
+                "polylogit_predictions", "Rows predicted.", labels=["model", "version", "class"]
+            ),
+            {(*key, label): count for key, seen in traffic for label, count in seen.classes.items()},
+        )
+        yield _histograms(
+            "polylogit_request_duration_seconds",
+            "Time from a prediction request's headers to its reply.",
+            {key: seen.latency for key, seen in traffic},
+        )
+        yield _histograms(
+            "polylogit_batch_rows",
+            "Rows in one run of the model, after merging.",
+            {key: seen.batches for key, seen in traffic},
+        )
+        yield _numbers(
+            CounterMetricFamily("polylogit_reloads", "Changes of model files.", labels=["model", "outcome"]),
+            {
+                (name, outcome): self.stats.reloads[name, outcome]
+                for name, _ in self.stats.reloads
+                for outcome in OUTCOMES
+            },
+        )
+        yield _numbers(
+            GaugeMetricFamily(
+                "polylogit_model_info", "Loaded models.", labels=["model", "version", "digest"]
+            ),
+            {(*model.key, model.predictor.digest): 1 for model in self.models},
+        )
+        yield GaugeMetricFamily("polylogit_queue_bytes", "Body bytes held.", self.stats.queued_bytes)
+        yield GaugeMetricFamily("polylogit_queue_requests", "Requests held.", self.stats.queued_requests)
+
+
+def _numbers(family: CounterMetricFamily | GaugeMetricFamily, values: dict[Labels, float]) -> Metric:
+    for labels, value in values.items():
+        family.add_metric(list(map(str, labels)), value)
+    return family
+
+
+def _histograms(name: str, meaning: str, histograms: dict[tuple[str, str], Histogram]) -> Metric:
+    family = HistogramMetricFamily(name, meaning, labels=["model", "version"])
+    for key, histogram in histograms.items():
+        bounds = [*(str(float(bound)) for bound in histogram.bounds), "+Inf"]
+        family.add_metric(key, list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.total)
+    return family

@@ -1,0 +1,14 @@
+"""The wire formats. Each module decodes bodies to a batch, encodes results, and declares its routes.
+
+To add one, write a module like `native` and list its routes here. Keys, limits, decompression, options,
+batching, metrics, errors and OpenAPI then come with it, in the app and in the express lane.
+"""
+
+from polylogit_service.protocols import catalog, native
+from polylogit_service.routes import Route
+from polylogit_service.settings import Settings
+
+
+def routes(settings: Settings) -> list[Route]:
+    """The one table of routes. The first that matches a request takes it."""
+    return [*native.ROUTES, *catalog.ROUTES]
