@@ -1,0 +1,47 @@
+"""`polylogit demo`: from nothing to a served model."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from polylogit_service.settings import Settings
+
+
+def demo(
+    port: Annotated[int, typer.Option(help="The port to listen on; 0 takes a free one.")] = 8080,
+) -> None:
+    """Train on scikit-learn's handwritten digits, serve the model, and show a request to try."""
+    from polylogit_service.server import supervisor
+
+    with tempfile.TemporaryDirectory(prefix="polylogit-demo-") as folder:
+        model = Path(folder, "digits.onnx")
+        settings = Settings.load(path=model, port=port, workers=1, log_level="warning")
+        typer.echo("Training on 1,797 images of digits, each 8 × 8 pixels...", err=True)
+        pixels, digit = train_digits(model)
+
+        def invite(url: str) -> None:
+            body = json.dumps({"instances": [pixels]}, separators=(",", ":"))
+            typer.echo(
+                f"\nServing at {url} until Ctrl-C. In another terminal, ask about this image of a {digit}:\n"
+            )
+            typer.echo(f"curl {url}/predict -H 'Content-Type: application/json' -d '{body}'\n")
+
+        supervisor.serve(settings, invite)
+
+
+def train_digits(out: Path) -> tuple[list[int], int]:
+    """Save the model, and give the pixels and the label of one image."""
+    import numpy as np
+    from sklearn.datasets import load_digits
+
+    import polylogit
+
+    digits = load_digits()
+    table = out.with_suffix(".csv")
+    header = ",".join([*digits.feature_names, "digit"])
+    np.savetxt(table, np.column_stack([digits.data, digits.target]), "%d", ",", header=header, comments="")
+    polylogit.train(table, label="digit").save(out)
+    return digits.data[3].astype(int).tolist(), int(digits.target[3])

@@ -1,0 +1,50 @@
+"""`polylogit serve`. Its options are made from `Settings`, so that each setting is defined once."""
+
+import os
+from inspect import Parameter, Signature
+from typing import Annotated, Any
+
+import typer
+from pydantic import ByteSize
+from pydantic.fields import FieldInfo
+
+from polylogit_service.settings import Settings
+
+_METAVARS: dict[object, str] = {ByteSize: "SIZE", float: "SECONDS", int: "N", int | None: "N"}
+
+
+def serve(**options: Any) -> None:
+    """Serve model files over HTTP.
+
+    Every option is also a variable: --max-body is POLYLOGIT_MAX_BODY, and PATH is POLYLOGIT_PATH.
+    """
+    settings = Settings.load(**{name: value for name, value in options.items() if value != []})
+    # Serving multiplies in onnxruntime only, and NumPy would start a thread for every core of the host.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from polylogit_service.server import supervisor
+
+    supervisor.serve(settings)
+
+
+def _parameter(name: str, field: FieldInfo) -> Parameter:
+    """Values stay text and default to None, for `Settings` to parse or to take from the environment."""
+    flag, default, meaning = f"--{name.replace('_', '-')}", field.default, field.description or ""
+    kind: Any = str | None
+    if name == "path":
+        info = typer.Argument(help=meaning, show_default=False)
+    elif isinstance(default, bool):
+        kind, info = bool | None, typer.Option(flag, help=meaning, show_default=False)
+    elif isinstance(default, tuple):
+        kind, info = list[str] | None, typer.Option(flag, help=f"{meaning} Repeatable.", show_default=False)
+    else:
+        shown = default.human_readable() if isinstance(default, ByteSize) else default
+        metavar = _METAVARS.get(field.annotation, "TEXT")
+        info = typer.Option(
+            flag, help=meaning, metavar=metavar, show_default=shown not in (None, "") and str(shown)
+        )
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, info])
+
+
+_PARAMETERS = [_parameter(name, field) for name, field in Settings.model_fields.items()]
+serve.__signature__ = Signature(_PARAMETERS)  # type: ignore[attr-defined]
+serve.__annotations__ = {parameter.name: parameter.annotation for parameter in _PARAMETERS}

@@ -1,0 +1,1 @@
+"""What `polylogit serve` puts around the app: processes, sockets, connections and the express lane."""

@@ -1,0 +1,111 @@
+"""Accepting connections.
+
+uvloop accepts one connection in each round of the loop, and under load a round is long: a health check
+behind a few hundred new connections would wait for seconds. It also drops the waiting ones when it closes.
+"""
+
+import asyncio
+import errno
+import logging
+import socket
+import ssl
+from collections.abc import Callable, Sized
+from contextlib import suppress
+
+from polylogit.errors import PolylogitError
+from polylogit_service.logs import log
+from polylogit_service.settings import Settings
+
+BACKLOG = 4096
+
+
+def bind(settings: Settings) -> socket.socket:
+    """The server's socket. It refuses connections until the first worker is ready and listens."""
+    try:
+        family, kind, _, _, address = socket.getaddrinfo(
+            settings.host,
+            settings.port,
+            socket.AF_INET6 if ":" in settings.host else socket.AF_INET,
+            socket.SOCK_STREAM,
+        )[0]
+        sock = socket.socket(family, kind)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        sock.bind(address)
+    except (OSError, UnicodeError) as error:
+        raise cannot_listen(settings, error) from None
+    return sock
+
+
+def cannot_listen(settings: Settings, error: Exception) -> PolylogitError:
+    reason = getattr(error, "strerror", error)
+    return PolylogitError(
+        f"cannot listen on {settings.host}:{settings.port}: {reason}. Choose another --host or --port."
+    )
+
+
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        raise PolylogitError(
+            f"cannot use the certificate {settings.tls_cert}: {error.strerror}. "
+            "--tls-cert and --tls-key must be PEM files that belong together, with no password."
+        ) from None
+    return context
+
+
+class Listener:
+    def __init__(
+        self,
+        sock: socket.socket,
+        settings: Settings,
+        connect: Callable[[], asyncio.Protocol],
+        connections: Sized,
+    ) -> None:
+        self._socket, self._connect, self._connections = sock, connect, connections
+        self._tls = tls_context(settings)
+        self._handshake_seconds = settings.read_timeout if self._tls else None
+        self._loop = asyncio.get_running_loop()
+        self.opening: set[asyncio.Task[None]] = set()
+        try:
+            sock.listen(BACKLOG)
+        except OSError as error:
+            raise cannot_listen(settings, error) from None
+        sock.setblocking(False)
+        self._resume()
+
+    def close(self) -> None:
+        """Take in the connections that the kernel has already completed, and refuse later ones."""
+        self._loop.remove_reader(self._socket.fileno())
+        self._accept(BACKLOG)
+        self._socket.close()
+
+    def _resume(self) -> None:
+        if self._socket.fileno() >= 0:
+            # A worker with few connections takes one at a time, which shares a burst among the workers.
+            self._loop.add_reader(
+                self._socket.fileno(), lambda: self._accept(1 + len(self._connections) // 4)
+            )
+
+    def _accept(self, most: int) -> None:
+        for _ in range(most):
+            try:
+                client = self._socket.accept()[0]
+            except OSError as error:
+                if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM):
+                    log("cannot accept connections for now", logging.ERROR, reason=error.strerror)
+                    self._loop.remove_reader(self._socket.fileno())
+                    self._loop.call_later(0.5, self._resume)
+                return
+            task = self._loop.create_task(self._open(client))
+            self.opening.add(task)
+            task.add_done_callback(self.opening.discard)
+
+    async def _open(self, client: socket.socket) -> None:
+        with suppress(OSError):  # the client has gone, or failed the handshake
+            await self._loop.connect_accepted_socket(
+                self._connect, client, ssl=self._tls, ssl_handshake_timeout=self._handshake_seconds
+            )

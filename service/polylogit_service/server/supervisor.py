@@ -1,0 +1,142 @@
+"""Starting the server: one worker in this process, or several that are replaced when they die."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+from polylogit.errors import PolylogitError
+from polylogit.machine import cpu_count
+from polylogit_service.logs import configure_logging, log
+from polylogit_service.server.listener import bind
+from polylogit_service.server.worker import Worker
+from polylogit_service.settings import Settings
+
+# Forked workers share the imported modules, so they start at once and cost less memory. This process
+# never opens a model, which is what makes forking safe, with CUDA too.
+_CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> None:
+    """Serve until SIGTERM or SIGINT. `on_ready` is given the URL once every worker answers."""
+    configure_logging(settings.log_level)
+    _allow_many_connections()
+    workers = settings.workers or cpu_count()
+    with bind(settings) as sock:
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        url = f"{'https' if settings.tls_cert else 'http'}://{host}:{sock.getsockname()[1]}"
+
+        def announce() -> None:
+            log("ready", url=url, workers=workers)
+            if on_ready:
+                on_ready(url)
+
+        if workers == 1:
+            Worker(settings, sock, announce).run()
+        else:
+            with tempfile.TemporaryDirectory(prefix="polylogit-") as board_folder:
+                Supervisor(settings, sock, Path(board_folder)).run(workers, announce)
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit is 1,024 open files."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, sock: socket.socket, board_folder: Path) -> None:
+        self._settings, self._socket, self._board_folder = settings, sock, board_folder
+        self._workers: list[BaseProcess] = []
+        self._stopping = False
+
+    def run(self, count: int, on_ready: Callable[[], None]) -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, lambda *_: self._stop())
+        try:
+            for report in [self._start(self._settings) for _ in range(count)]:
+                if (problem := _outcome(report)) and not self._stopping:
+                    raise PolylogitError(problem)
+            if not self._stopping:
+                on_ready()
+            while self._workers and not self._stopping:
+                self._replace_the_dead()
+        finally:
+            self._stop()
+            deadline = time.monotonic() + self._settings.drain_delay + self._settings.drain_timeout + 3
+            for worker in self._workers:
+                worker.join(max(0, deadline - time.monotonic()))
+                worker.kill()
+
+    def _start(self, settings: Settings) -> Connection:
+        """Start a worker. It reports on the pipe when it is ready, or why it cannot be."""
+        report, reporter = _CONTEXT.Pipe(duplex=False)
+        with reporter:
+            worker = _CONTEXT.Process(
+                target=_work, args=(settings, self._socket, self._board_folder, reporter)
+            )
+            worker.start()
+        self._workers.append(worker)
+        return report  # type: ignore[no-any-return]
+
+    def _replace_the_dead(self) -> None:
+        wait([worker.sentinel for worker in self._workers], timeout=1)
+        for worker in [worker for worker in self._workers if not worker.is_alive() and not self._stopping]:
+            log(
+                "worker died and is being replaced",
+                logging.ERROR,
+                worker=worker.pid,
+                exit_code=worker.exitcode,
+            )
+            self._workers.remove(worker)
+            if problem := _outcome(self._start(self._settings)):
+                log("worker could not start", logging.ERROR, reason=problem)
+                time.sleep(1)
+
+    def _stop(self) -> None:
+        self._stopping = True
+        self._socket.close()  # the port refuses connections only once every copy is closed
+        for worker in self._workers:
+            worker.terminate()
+
+
+def _outcome(report: Connection) -> str:
+    """Why a worker did not start, or "" if it did."""
+    with report:
+        try:
+            return str(report.recv())
+        except EOFError:
+            return "a worker died while starting; the log above may say why"
+
+
+def _work(settings: Settings, sock: socket.socket, board_folder: Path, reporter: Connection) -> None:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    configure_logging(settings.log_level)
+    threading.Thread(target=_drain_when_orphaned, daemon=True).start()
+    try:
+        Worker(settings, sock, lambda: reporter.send(""), board_folder).run()
+    except PolylogitError as error:
+        reporter.send(str(error))
+
+
+def _drain_when_orphaned() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,125 @@
+"""One worker: uvicorn's server with the app, our connections, and a drain that loses no request."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from time import monotonic
+from types import FrameType
+from typing import cast
+
+import uvicorn
+
+from polylogit_service.app import build_app
+from polylogit_service.logs import log
+from polylogit_service.server.connection import Connection
+from polylogit_service.server.express import ExpressConnection, planner
+from polylogit_service.server.listener import Listener
+from polylogit_service.service import Service
+from polylogit_service.settings import Settings
+
+# Closing a connection that is in use would race with its next request. While draining, each gets this
+# long to send one more, whose reply says `Connection: close`.
+LAST_CALL_SECONDS = 0.5
+
+
+class Worker(uvicorn.Server):
+    """Making one loads the models; `run` serves until a signal."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        sock: socket.socket,
+        on_ready: Callable[[], None],
+        board_folder: Path | None = None,
+    ) -> None:
+        self._settings, self._socket, self._on_ready = settings, sock, on_ready
+        self._service = Service(settings, board_folder)
+        super().__init__(
+            uvicorn.Config(
+                build_app(self._service),
+                http=Connection,
+                ws="none",
+                lifespan="on",
+                log_config=None,
+                log_level="error",
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_graceful_shutdown=1,
+            )
+        )
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets=[])
+        await self.on_tick(0)  # sets the Date header
+        connect = partial(
+            ExpressConnection,
+            self._service,
+            planner(self._service),
+            config=self.config,
+            server_state=self.server_state,
+            app_state=self.lifespan.state,
+        )
+        try:
+            self._listener = Listener(self._socket, self._settings, connect, self.server_state.connections)
+        except BaseException:
+            await self.lifespan.shutdown()
+            raise
+        gc.freeze()  # or a full collection walks every module's objects, in the middle of a request
+        self._on_ready()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """As uvicorn's, but the signal is not raised again afterwards: a drained server exits with 0."""
+        self.force_exit = self.should_exit and sig == signal.SIGINT
+        self.should_exit = self._service.draining = True
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 5 == 0:
+            self._sweep(self._settings.keep_alive)
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        settings, state = self._settings, self.server_state
+        log("draining", delay_seconds=settings.drain_delay)
+        if settings.drain_delay:
+            self._retire_connections()
+            await self._serve_on(settings.drain_delay, settings.keep_alive, lambda: True)
+        self._listener.close()
+        self._retire_connections()
+        await self._serve_on(
+            settings.drain_timeout,
+            LAST_CALL_SECONDS,
+            lambda: bool(state.connections or self._listener.opening),
+        )
+        if state.connections:
+            log("connections cut at the drain timeout", logging.WARNING, connections=len(state.connections))
+        for connection in self._connections():
+            connection.transport.abort()
+        await super().shutdown()
+        log("stopped")
+
+    def _connections(self) -> list[Connection]:
+        return cast(list[Connection], list(self.server_state.connections))
+
+    def _retire_connections(self) -> None:
+        """From now on every reply closes its connection, which moves clients to another replica."""
+        self.server_state.lame_duck = True
+        for connection in self._connections():
+            connection.retire(0)
+
+    async def _serve_on(self, seconds: float, keep_alive: float, needed: Callable[[], bool]) -> None:
+        deadline = monotonic() + seconds
+        while needed() and monotonic() < deadline and not self.force_exit:
+            await asyncio.sleep(0.05)
+            await super().on_tick(0)
+            self._sweep(keep_alive)
+
+    def _sweep(self, keep_alive: float) -> None:
+        now = monotonic()
+        for connection in self._connections():
+            connection.sweep(now, keep_alive)
