@@ -1,0 +1,54 @@
+"""Model files with known weights, so that NumPy can say what the service must answer."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from polylogit.artifact.export import export
+from polylogit.artifact.graph import Weights
+from polylogit.artifact.metadata import Metadata
+from polylogit.features.columns import Categorical, Numeric
+from polylogit.features.encoder import Encoder
+
+
+@dataclass(frozen=True)
+class Known:
+    content: bytes
+    weights: Weights
+
+    @property
+    def digest(self):
+        return hashlib.sha256(self.content).hexdigest()
+
+    def probabilities(self, terms):
+        return softmax(np.asarray(terms, float) @ self.weights.matrix + self.weights.intercept, axis=1)
+
+    def save(self, path):
+        """Put the file in place in one step, as `train` does."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(".draft")
+        draft.write_bytes(self.content)
+        return draft.replace(path)
+
+
+def known(columns, classes, seed=0, **metadata):
+    random, width = np.random.default_rng(seed), Encoder(columns).dense_width
+    weights = Weights(
+        random.normal(size=(width, len(classes))) / width**0.5, random.normal(size=len(classes))
+    )
+    description = Metadata(classes=classes, columns=columns, means=[0.0] * width, **metadata)
+    return Known(export(description, weights, random.normal(size=(20, width))), weights)
+
+
+def numeric(width=4, classes=3, seed=0):
+    """Columns c1, c2, ..., where a missing value is 0.5, and classes 0, 1, ..."""
+    columns = [Numeric(name=f"c{place + 1}", fill=0.5) for place in range(width)]
+    return known(columns, list(range(classes)), seed)
+
+
+def mixed():
+    """Its terms are mass (3 if missing), island=Biscoe and island=Dream."""
+    columns = [Categorical(name="island", levels=["Biscoe", "Dream"]), Numeric(name="mass", fill=3.0)]
+    return known(columns, ["Adelie", "Gentoo"])

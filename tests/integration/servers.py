@@ -1,0 +1,114 @@
+"""Real server processes, on free ports of 127.0.0.1."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+
+import httpx
+import psutil
+
+# `polylogit serve`, which has the express lane, and the ordinary app under a stock uvicorn, which has not.
+LANES = ("express", "app")
+
+
+def wait_until(condition, seconds=20):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        return sock.getsockname()[1]
+
+
+class Server:
+    """`Server(path, max_rows=10)` serves `path` with those settings. `http` is an httpx client for it."""
+
+    def __init__(self, path, lane="express", env=(), verify=True, **settings):
+        settings = {"path": path, "workers": 1, "port": 0} | settings
+        variables = {f"POLYLOGIT_{name.upper()}": str(value) for name, value in settings.items()}
+        if lane == "express":
+            line = ["polylogit_service", "serve"]
+        else:
+            port = free_port()
+            line = [
+                "uvicorn",
+                "--factory",
+                "polylogit_service:create_app",
+                "--no-access-log",
+                f"--port={port}",
+            ]
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", *line],
+            env=os.environ | variables | dict(env),
+            stdout=self._log,
+            stderr=self._log,
+        )
+        self.http = httpx.Client(timeout=30, trust_env=False, verify=verify)
+        try:
+            if lane == "express":
+                self.url = self._await(lambda: self.events("ready"))[0]["url"]
+            else:
+                self.url = f"http://127.0.0.1:{port}"
+                self._await(lambda: "Uvicorn running" in self.log)
+        except BaseException:
+            self.close()
+            raise
+        self.http.base_url = self.url
+        self.address = ("127.0.0.1", httpx.URL(self.url).port)
+
+    @property
+    def log(self):
+        """All that the server has printed."""
+        return os.pread(self._log.fileno(), 1 << 26, 0).decode()
+
+    def events(self, message):
+        """The log's JSON lines with this message."""
+        lines = [json.loads(line) for line in self.log.split("\n")[:-1] if line.startswith("{")]
+        return [line for line in lines if line["message"] == message]
+
+    def predict(self, instances, path="/predict", **options):
+        return self.http.post(path, json={"instances": instances}, params=options)
+
+    def metric(self, name, /, **labels):
+        """The sum of the samples of `name` that have these labels."""
+        from prometheus_client.parser import text_string_to_metric_families
+
+        families = text_string_to_metric_families(self.http.get("/metrics").raise_for_status().text)
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def processes(self):
+        """The server's process, then its workers and their helpers."""
+        root = psutil.Process(self.process.pid)
+        return [root, *root.children(recursive=True)]
+
+    def close(self):
+        self.http.close()
+        with suppress(psutil.NoSuchProcess, subprocess.TimeoutExpired):
+            self.process.terminate()
+            self.process.wait(10)
+        self.process.kill()
+        self.process.wait()
+        self._log.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def _await(self, condition):
+        found = wait_until(lambda: condition() or self.process.poll() is not None, 60)
+        assert self.process.poll() is None, f"the server exited:\n{self.log}"
+        return found
