@@ -125,7 +125,7 @@ class _Sums:
         if not shares.any():
             return None
         p = self.model.probabilities(chunk)
-        variances = (p * _rest(p) * shares)[-self.model.theta.shape[1] :]
+        variances = (p * complement(p) * shares)[-self.model.theta.shape[1] :]
         return tuple(self._matrices(chunk, shares, p, variances)), self._diagonal(
             chunk, variances.mean(axis=0)
         )
@@ -175,7 +175,7 @@ class _Sums:
             yield rows, np.square(x, out=x)
 
 
-def _rest(p: Array) -> Array:
+def complement(p: Array) -> Array:
     """1 − p, without rounding to 0 for a class that the model is nearly sure of."""
     likely = p > 0.5
     return np.where(likely, np.where(likely, 0, p).sum(axis=0), 1 - p)

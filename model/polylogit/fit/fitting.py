@@ -6,21 +6,27 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from polylogit.errors import DataError, PolylogitError, quoted
+from polylogit.fit.ascent import ascend
 from polylogit.fit.chunk import Array, Chunk
+from polylogit.fit.collinearity import Basis
 from polylogit.fit.folds import plan_folds
 from polylogit.fit.objective import Objective
 from polylogit.fit.problem import pose
 from polylogit.fit.scores import Scores
 from polylogit.fit.settings import FitSettings
-from polylogit.fit.solver import TOLERANCE, minimise
-from polylogit.fit.validation import Validation
+from polylogit.fit.solver import TOLERANCE, Report, Solution, maximise_likelihood, minimise
+from polylogit.fit.statistics import MOST_WEIGHTS, describe, weight_count
+from polylogit.fit.validation import Scorer, Validation
 from polylogit.rows import Rows
+from polylogit.rows.local import one_blas_thread
 
 Progress = Callable[[str, int, float], None]
 """Told the stage in words, the iteration within it, and the objective."""
+
+# Losses that sum to less than ln 2 leave no row misclassified. The margin below that allows for weights.
+PERFECT_LOSS = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,9 +51,18 @@ class Fit:
     validation: Scores | None
     validated_on: str
     """Which rows `validation` comes from, or why there is none."""
+    held_out: Any
+    """The merged results of the caller's scorer on those rows, or None."""
     warnings: tuple[str, ...]
     statistics: dict[str, Any] | None
     """With alpha 0, plain JSON data for `coefficients.coefficient_table`."""
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    solution: Solution
+    warnings: Sequence[str] = ()
+    statistics: dict[str, Any] | None = None
 
 
 def fit_rows(
@@ -57,39 +72,27 @@ def fit_rows(
     settings: FitSettings,
     progress: Progress | None = None,
     names: Sequence[str] | None = None,
+    scorer: Scorer | None = None,
 ) -> Fit:
     """Fit `classes` classes. `scaled` marks the dense terms to standardise, and `names` names every term."""
-    # Threads are spent on chunks. BLAS's own would spin on the same cores after every small product.
-    with threadpool_limits(1, user_api="blas"):
-        return _fit(rows, classes, scaled, settings, progress or (lambda *_: None), names)
-
-
-def _fit(
-    rows: Rows[Chunk],
-    classes: int,
-    scaled: Array,
-    settings: FitSettings,
-    report: Progress,
-    names: Sequence[str] | None,
-) -> Fit:
-    objective = pose(rows, classes, np.asarray(scaled, dtype=bool), settings)
-    _check(objective, names)
-    start, scores, path = objective.start(), None, {}
-    folds = plan_folds(rows, classes, settings)
-    if folds.used:
-        validation = Validation(rows, objective, folds, report)
-        best = validation.search() if settings.alpha is None else validation.trial(objective.alpha)
-        objective, scores, path = replace(objective, alpha=best.alpha), best.scores, validation.path
-        if best.alpha > 0:  # without a penalty, a fold can be separated where the whole is not
-            start = best.thetas[0] * (objective.spread > 0)[:, None]
-    solution = minimise(objective, start, TOLERANCE, partial(report, "fitting"))
+    report = progress or (lambda *_: None)
+    with one_blas_thread():
+        objective = pose(rows, classes, np.asarray(scaled, dtype=bool), settings)
+        names = names or [f"c{term}" for term in range(1, objective.shape[0])]
+        _check(objective, names)
+        start, scores, held_out, path = objective.start(), None, None, {}
+        folds = plan_folds(rows, classes, settings)
+        if folds.used:
+            validation = Validation(rows, objective, folds, report)
+            best = validation.search() if settings.alpha is None else validation.trial(objective.alpha)
+            objective, scores, path = replace(objective, alpha=best.alpha), best.scores, validation.path
+            held_out = validation.score(best, scorer) if scorer else None
+            if best.alpha > 0:  # without a penalty, a fold can be separated where the whole is not
+                start = best.thetas[0] * (objective.spread > 0)[:, None]
+        fit = _penalised if objective.alpha else partial(_unpenalised, names=names)
+        outcome = fit(objective, start, partial(report, "fitting"))
+    solution = outcome.solution
     weights, intercept = objective.coefficients(solution.point.theta)
-    iterations = len(solution.history) - 1
-    warnings = []
-    if not solution.converged:
-        warnings.append(
-            f"The fit did not converge in {iterations} iterations. A larger alpha is easier to fit."
-        )
     return Fit(
         weights=weights,
         intercept=intercept,
@@ -99,17 +102,69 @@ def _fit(
         objective=solution.point.value,
         log_likelihood=-solution.point.loss * objective.moments.weight,
         converged=bool(solution.converged),
-        iterations=iterations,
+        iterations=len(solution.history) - 1,
         history=solution.history,
         path=tuple(sorted(path.items(), reverse=True)),
         validation=scores,
         validated_on=folds.description,
-        warnings=tuple(warnings),
-        statistics=None,
+        held_out=held_out,
+        warnings=tuple(outcome.warnings),
+        statistics=outcome.statistics,
     )
 
 
-def _check(objective: Objective, names: Sequence[str] | None) -> None:
+def _penalised(objective: Objective, start: Array, report: Report) -> _Outcome:
+    solve = ascend if objective.settings.solver == "gradient" else minimise
+    solution = solve(objective, start, TOLERANCE, report)
+    return _Outcome(solution, [] if solution.converged else [_unconverged(objective, solution)])
+
+
+def _unpenalised(objective: Objective, start: Array, report: Report, names: Sequence[str]) -> _Outcome:
+    if weight_count(objective) > MOST_WEIGHTS:
+        return _too_wide(objective, start, report)
+    basis = Basis.of(objective)
+    reduced = replace(objective, left_out=tuple(basis.dependencies))
+    rough = None
+    if objective.settings.solver == "gradient":
+        outcome = _penalised(reduced, start, report)
+        if not (rough := outcome.solution).converged:
+            return outcome
+    solution = maximise_likelihood(reduced, rough or start, report)
+    if not solution.converged:
+        return _Outcome(solution, [_unconverged(objective, solution)])
+    statistics, warnings = describe(objective, solution.point, basis, names)
+    return _Outcome(replace(solution, converged=not _perfect(objective, solution)), warnings, statistics)
+
+
+def _too_wide(objective: Objective, start: Array, report: Report) -> _Outcome:
+    outcome = _penalised(objective, start, report)
+    warnings = [
+        *outcome.warnings,
+        f"There are no standard errors, and no check for collinear terms or partial separation: the model "
+        f"has {weight_count(objective):,} weights, and the limit for those is {MOST_WEIGHTS:,}.",
+    ]
+    if not _perfect(objective, outcome.solution):
+        return _Outcome(outcome.solution, warnings)
+    separated = "The classes are completely separated, so no weights are best. Train with an alpha above 0."
+    return _Outcome(replace(outcome.solution, converged=False), [separated, warnings[-1]])
+
+
+def _perfect(objective: Objective, solution: Solution) -> bool:
+    """Whether the classes are completely separated. J then has no least value to converge to."""
+    return solution.point.loss * objective.moments.rows < PERFECT_LOSS
+
+
+def _unconverged(objective: Objective, solution: Solution) -> str:
+    remedy = (
+        "Use the solver auto."
+        if objective.settings.solver == "gradient"
+        else "A larger alpha is easier to fit."
+    )
+    cause = "" if objective.alpha else ", so there are no standard errors. The classes may be separated"
+    return f"The fit did not converge in {len(solution.history) - 1:,} iterations{cause}. {remedy}"
+
+
+def _check(objective: Objective, names: Sequence[str]) -> None:
     moments = objective.moments
     if np.count_nonzero(moments.class_weights) < 2:
         raise DataError("the rows hold only one class, and a classifier needs at least two")
@@ -118,5 +173,6 @@ def _check(objective: Objective, names: Sequence[str] | None) -> None:
             f"a threshold needs two classes, and there are {objective.classes}: leave it out"
         )
     for term in np.flatnonzero(~(np.abs(moments.means) + moments.deviations < 1e100)).tolist():
-        name = quoted(names[term]) if names else f"column {term}"
-        raise DataError(f"{name} holds NaN, infinity or a number beyond 1e100: correct or rescale it")
+        raise DataError(
+            f"{quoted(names[term])} holds NaN, infinity or a number beyond 1e100: correct or rescale it"
+        )

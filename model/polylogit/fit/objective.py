@@ -43,6 +43,8 @@ class Objective:
     """Which dense terms standardising applies to."""
     settings: FitSettings
     alpha: float
+    left_out: tuple[int, ...] = ()
+    """Rows of θ that stay 0, since their terms are combinations of others."""
 
     @property
     def classes(self) -> int:
@@ -62,9 +64,10 @@ class Objective:
     def spread(self) -> Array:
         """The root mean square of the column that each row of θ multiplies. Where it is 0, θ stays 0."""
         means, deviations = self.moments.means, self.moments.deviations
-        if self.settings.intercept:
-            return np.append(1.0, deviations)
-        return np.append(0.0, np.hypot(means, deviations))
+        intercept = self.settings.intercept
+        spread = np.append(float(intercept), deviations if intercept else np.hypot(means, deviations))
+        spread[list(self.left_out)] = 0
+        return spread
 
     @cached_property
     def far(self) -> bool:

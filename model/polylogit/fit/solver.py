@@ -17,6 +17,8 @@ from polylogit.fit.objective import Objective, Point
 TOLERANCE = 1e-6
 FULL_PRECISION = 1e-13
 MOST_ITERATIONS = 2_000
+ROUGH_TOLERANCE, ROUGH_ITERATIONS = 1e-4, 30
+NEWTON_ITERATIONS = 200
 # Separated classes have no optimum: J only falls towards 0.
 NO_LOSS = 1e-15
 # Below this many multiplications a pass, float32 would save nothing that a user could notice.
@@ -39,21 +41,38 @@ class Solution:
     """J at the start, and after each iteration."""
 
 
-def minimise(objective: Objective, start: Array, tolerance: float, report: Report) -> Solution:
+@dataclass(frozen=True)
+class _Stage:
+    dtype: type[np.floating]
+    layout: Layout
+    tolerance: float
+    iterations: int = MOST_ITERATIONS
+
+
+def minimise(
+    objective: Objective, start: Array, tolerance: float, report: Report, iterations: int = MOST_ITERATIONS
+) -> Solution:
     """Descend from `start` until J is within `tolerance` of its least, relatively."""
     layout, history = Layout.suiting(objective), list[float]()
     small = objective.moments.cells * objective.shape[1] <= SMALL
     if tolerance <= TOLERANCE and small and layout.is_exact(objective):
         tolerance = FULL_PRECISION
-    stages: list[tuple[type, Layout, float]] = [(np.float64, layout, tolerance)]
-    if not small and _fits_float32(objective):
-        stages.insert(0, (np.float32, layout, tolerance))
-    for dtype, layout, tolerance in stages:
-        point, converged = _descend(objective, start.astype(dtype), layout, tolerance, history, report)
-        if converged or len(history) > MOST_ITERATIONS:
+    for dtype in [np.float32] * (not small and _fits_float32(objective)) + [np.float64]:
+        stage = _Stage(dtype, layout, tolerance, iterations)
+        point, converged = _descend(objective, start, stage, history, report)
+        if converged or len(history) > iterations:
             break
         start = point.theta
     return Solution(point, converged, tuple(history))
+
+
+def maximise_likelihood(objective: Objective, start: Array | Solution, report: Report) -> Solution:
+    """Newton's method to float64's precision, from where cheaper steps end or ended."""
+    if not isinstance(start, Solution):
+        start = minimise(objective, start, ROUGH_TOLERANCE, report, ROUGH_ITERATIONS)
+    history = list(start.history)
+    stage = _Stage(np.float64, Layout.exact(objective), FULL_PRECISION, len(history) + NEWTON_ITERATIONS)
+    return Solution(*_descend(objective, start.point.theta, stage, history, report), tuple(history))
 
 
 def _fits_float32(objective: Objective) -> bool:
@@ -63,13 +82,14 @@ def _fits_float32(objective: Objective) -> bool:
 
 
 def _descend(
-    objective: Objective, theta: Array, layout: Layout, tolerance: float, history: list[float], report: Report
+    objective: Objective, start: Array, stage: _Stage, history: list[float], report: Report
 ) -> tuple[Point, bool]:
     """Where the descent ended, and whether that is the optimum. Appends to `history`."""
+    theta, layout, tolerance = start.astype(stage.dtype), stage.layout, stage.tolerance
     point, memory, exact = objective.at(theta), QuasiNewton(objective, theta), layout.is_exact(objective)
     values, due = [point.value], 0
     history[-1:] = values
-    while len(history) <= MOST_ITERATIONS and np.isfinite(point.value):
+    while len(history) <= stage.iterations and np.isfinite(point.value):
         iteration = len(values) - 1
         if iteration >= due:
             memory.refresh(

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from polylogit.fit.objective import Objective
 from polylogit.fit.problem import balance, pose, reweigh
 from polylogit.fit.scores import Scores
 from polylogit.fit.solver import minimise
-from polylogit.rows import Rows
+from polylogit.rows import Rows, merge
 
 # A fold's fit only has to rank alphas and give three digits of its scores.
 FOLD_TOLERANCE = 1e-3
@@ -23,6 +24,11 @@ LEAST_GAIN = 1e-3
 MOST_STEPS = 16
 
 Report = Callable[[str, int, float], None]
+Scorer = Callable[[Array, Array, Array], Any]
+"""From held-out probabilities [n, K], class indices [n] and weights [n] to a result that merges.
+
+An index is −1 where the fold's training rows lack the class. A chunk with no such rows is skipped.
+"""
 
 
 @dataclass(frozen=True)
@@ -50,25 +56,30 @@ class Validation:
         """The held-out log loss of each alpha tried."""
 
     def trial(self, alpha: float, near: Trial | None = None) -> Trial:
-        scores, weighted, thetas = Scores(), Scores(), []
-        for index, fold in enumerate(self._folds.used):
-            objective = replace(self._objectives[index], alpha=alpha)
+        thetas, sums = [], None
+        for index, posed in enumerate(self._objectives):
+            objective = replace(posed, alpha=alpha)
             start = near.thetas[index] if near else objective.start()
             stage = f"validating alpha {alpha:.3g}, fold {index + 1} of {len(self._objectives)}"
-            theta = minimise(objective, start, FOLD_TOLERANCE, partial(self._report, stage)).point.theta
-            score = partial(
-                _score,
-                partial(self._folds.held_out, fold),
-                objective.model(theta.astype(np.float64)),
-                objective.moments.class_weights > 0,
-                self._class_weights[index],
-                objective.settings.threshold,
+            thetas.append(
+                minimise(objective, start, FOLD_TOLERANCE, partial(self._report, stage)).point.theta
             )
-            plain, balanced = self._rows.reduce(score)
-            scores, weighted = scores + plain, weighted + balanced
-            thetas.append(theta)
+            score = partial(_scores, self._class_weights[index], objective.settings.threshold)
+            sums = merge(sums, self._held_out(index, thetas[-1], score))
+        assert sums is not None
+        plain, weighted = sums
         self.path[alpha] = weighted.log_loss
-        return Trial(alpha, scores, weighted.log_loss, thetas)
+        return Trial(alpha, plain, weighted.log_loss, thetas)
+
+    def score(self, trial: Trial, scorer: Scorer) -> Any:
+        """The scorer's results on every fold's held-out rows, merged."""
+        score = partial(_labelled, scorer)
+        return reduce(merge, (self._held_out(i, theta, score) for i, theta in enumerate(trial.thetas)))
+
+    def _held_out(self, index: int, theta: Array, score: Callable[[Array, Array, Chunk], Any]) -> Any:
+        objective, held = self._objectives[index], partial(self._folds.held_out, self._folds.used[index])
+        model, seen = objective.model(theta.astype(np.float64)), objective.moments.class_weights > 0
+        return self._rows.reduce(partial(_predict, held, model, seen, score))
 
     def search(self) -> Trial:
         """Walk from a guess towards weaker penalties or, if the first such step is no better, stronger."""
@@ -101,17 +112,29 @@ def _guess(objective: Objective) -> float:
     return float(1 / ((1 - l1_ratio) / ridge + l1_ratio / lasso))
 
 
-def _score(
+def _predict(
     held_out: Callable[[Chunk], Array],
     model: Linear,
     seen: Array,
-    class_weights: Array | None,
-    threshold: float | None,
+    score: Callable[[Array, Array, Chunk], Any],
     chunk: Chunk,
-) -> tuple[Scores, Scores]:
-    """The one place where held-out rows are predicted. Gives their scores plain, and with class weights."""
+) -> Any:
+    """The one place where held-out rows are predicted."""
     chunk = chunk[np.flatnonzero(held_out(chunk) & (chunk.weights > 0))]
-    p = model.probabilities(chunk).T
-    y = chunk.y if chunk.y.ndim == 2 else np.where(seen[chunk.y], chunk.y.astype(np.intp), -1)
+    if not len(chunk):
+        return None
+    labels = chunk.labels.astype(np.intp)
+    return score(model.probabilities(chunk).T, np.where(seen[labels], labels, -1), chunk)
+
+
+def _scores(
+    class_weights: Array | None, threshold: float | None, p: Array, labels: Array, chunk: Chunk
+) -> tuple[Scores, Scores]:
+    """Plain, and with class weights."""
+    y = chunk.y if chunk.y.ndim == 2 else labels
     plain = Scores.of(p, y, chunk.weight, threshold)
     return plain, plain if class_weights is None else Scores.of(p, y, reweigh(class_weights, chunk).weight)
+
+
+def _labelled(scorer: Scorer, p: Array, labels: Array, chunk: Chunk) -> Any:
+    return scorer(p, labels, chunk.weights)

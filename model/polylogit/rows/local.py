@@ -1,9 +1,13 @@
 """Chunks on this machine, worked on by one thread per core."""
 
 import functools
+import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from itertools import chain, islice
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -12,9 +16,26 @@ from polylogit.machine import cpu_count
 from polylogit.rows import C, R, Rows, merge
 
 
-@functools.cache
-def _blas() -> Any:
+@functools.lru_cache(maxsize=1)
+def _libraries(modules: int) -> Any:
+    """Finding them takes milliseconds, so it is done again only after an import, which may add one."""
     return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Threads are spent on chunks. BLAS's own would spin on the same cores after every small product."""
+    return _libraries(len(sys.modules)).limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _workers() -> tuple[ThreadPoolExecutor, int]:
+    """One pool for the process: a fit makes hundreds of passes, and new threads start on a busy core."""
+    threads = cpu_count()
+    return ThreadPoolExecutor(threads, "polylogit-rows"), threads
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.cache_clear)
 
 
 class LocalRows(Rows[C]):
@@ -31,9 +52,8 @@ class LocalRows(Rows[C]):
         return cls([lambda: chunks])
 
     def reduce(self, fn: Callable[[C], R]) -> R:
-        # The threads take a chunk each, so BLAS's own threads would only fight them for the cores.
-        with _blas().limit(limits=1, user_api="blas"):
-            total: R = functools.reduce(merge, self.map(fn), None)  # type: ignore[assignment]
+        with one_blas_thread():
+            total: R = functools.reduce(merge, self.map(fn), None)
         return total
 
     def map(self, fn: Callable[[C], R]) -> "LocalRows[R]":
@@ -43,16 +63,19 @@ class LocalRows(Rows[C]):
         return LocalRows.of(list(self))
 
     def __iter__(self) -> Iterator[C]:
-        threads = cpu_count()
-        with ThreadPoolExecutor(threads) as pool:
-            running: deque[Future[C]] = deque()
-            for part in self._parts:
-                for chunk in part():
-                    running.append(pool.submit(self._apply, chunk))
-                    if len(running) > threads:
-                        yield running.popleft().result()
-            while running:
+        chunks = chain.from_iterable(part() for part in self._parts)
+        first = list(islice(chunks, 2))
+        if len(first) < 2:
+            yield from map(self._apply, first)
+            return
+        pool, threads = _workers()
+        running: deque[Future[C]] = deque(pool.submit(self._apply, first.pop(0)) for _ in range(2))
+        for chunk in chunks:
+            running.append(pool.submit(self._apply, chunk))
+            if len(running) > threads:
                 yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
     def _apply(self, chunk: Any) -> Any:
         for step in self._steps:

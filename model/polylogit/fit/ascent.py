@@ -1,0 +1,41 @@
+"""Plain gradient ascent on the penalised log-likelihood −J: the readable reference for `solver`.
+
+    θ ← θ − rate · ∇J(θ)
+
+Steps are measured in standardised terms, so that a column's units do not matter. An L1 term has no
+gradient at 0, so it is applied after each step, by shrinking every weight towards 0.
+"""
+
+import numpy as np
+
+from polylogit.fit.chunk import Array
+from polylogit.fit.objective import Objective
+from polylogit.fit.solver import NO_LOSS, Report, Solution
+
+MOST_STEPS = 20_000
+# The squared gradient is below J's gap by the condition number, which this allows to be large.
+MARGIN = 1e-7
+
+
+def ascend(objective: Objective, start: Array, tolerance: float, report: Report) -> Solution:
+    squares = (objective.spread**2 + objective.ridge)[:, None]
+    reach = np.divide(1, squares, out=np.zeros_like(squares), where=objective.spread[:, None] > 0)
+    lasso = 0 if objective.lasso is None else objective.lasso[:, None]
+    point, rate = objective.at(start.astype(np.float64)), 1.0
+    history = [point.value]
+    for _ in range(MOST_STEPS):
+        theta = point.theta - rate * reach * point.gradient
+        theta -= np.clip(theta, -rate * reach * lasso, rate * reach * lasso)
+        after, step = objective.at(theta), theta - point.theta
+        length = np.vdot(step * squares, step)
+        # A rate of at most 1 / curvature is sure to lower J, which is convex.
+        if not np.vdot(after.gradient - point.gradient, step) <= length / rate:
+            rate /= 2
+            continue
+        point = after
+        history.append(point.value)
+        report(len(history) - 1, point.value)
+        if point.value < NO_LOSS or length / rate**2 <= MARGIN * tolerance * point.value:
+            return Solution(point, True, tuple(history))
+        rate *= 1.1
+    return Solution(point, False, tuple(history))

@@ -1,0 +1,146 @@
+"""The statistics of a fit without a penalty, as the plain JSON data that `coefficients` reads.
+
+    estimates                [1 + D, K]      the intercept, then each term; every row sums to 0
+    std_errors               [1 + D, K, K]   of class k less class l; at [k, k], of class k less the mean
+    notes                    [1 + D]         why a term has nulls
+    marginal_effects         [D, K]          the mean of ∂p/∂x over the rows
+    marginal_effect_errors   [D, K]
+    model                                    the likelihood-ratio test, McFadden's R², AIC and BIC
+
+A figure that does not exist is null. Weights count as frequencies.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc, xlogy
+
+from polylogit.errors import quoted
+from polylogit.features.names import listed
+from polylogit.fit.chunk import Array
+from polylogit.fit.collinearity import LEAST_SHARE, Basis
+from polylogit.fit.information import Information
+from polylogit.fit.objective import FEW_TERMS, Objective, Point
+
+# Time grows with the cube of the number of weights, and at this many is about a second per Newton step.
+MOST_WEIGHTS = FEW_TERMS
+MOST_NAMED = 3
+SEPARATION_REMEDY = "Train with an alpha above 0, or drop those columns or merge their rare levels."
+
+
+def weight_count(objective: Objective) -> int:
+    return objective.shape[0] * (objective.classes - 1)
+
+
+def describe(
+    objective: Objective, point: Point, basis: Basis, names: Sequence[str]
+) -> tuple[dict[str, Any], list[str]]:
+    """The statistics at the optimum `point`, and warnings about the terms that have none."""
+    information, (weights, intercept) = (
+        Information.at(objective, point.theta, basis),
+        objective.coefficients(point.theta),
+    )
+    errors = _contrast_lengths(_uncentred(basis.matrix, objective.centre), information.root)
+    separated = _separated(basis, objective.centre, information.separating)
+    notes = np.full(objective.shape[0], None)
+    notes[separated.any(axis=(1, 2))] = "separates the classes"
+    errors[separated] = np.nan
+    constant = objective.spread == 0
+    notes[constant], errors[constant] = "constant", np.nan
+    notes[basis.collinear], errors[basis.collinear] = "collinear", np.nan
+    unknown = np.where(np.isnan(errors[1:]).any(axis=(1, 2)), np.nan, 0)[:, None]
+    statistics = {
+        "estimates": np.vstack([intercept, weights - weights.mean(axis=1, keepdims=True)]).tolist(),
+        "std_errors": _with_nulls(errors),
+        "notes": notes.tolist(),
+        "marginal_effects": _with_nulls(information.effects + unknown),
+        "marginal_effect_errors": _with_nulls(information.effect_errors + unknown),
+        "model": _model_figures(objective, point, basis.matrix.shape[1]),
+    }
+    names = ["intercept", *names]
+    warnings = [_collinearity_warning(basis, names)] if basis.dependencies else []
+    if separated.any():
+        culprits = np.flatnonzero(separated[1:].any(axis=(1, 2))) + 1
+        warnings.append(
+            f"The classes are separated by {_named(culprits if len(culprits) else [0], names)}: these rule "
+            "out a class for some rows, so their weights have no finite best value and no standard errors. "
+            + SEPARATION_REMEDY
+        )
+    if objective.settings.class_weight:
+        warnings.append(
+            "The standard errors count the balancing weights as frequencies, so they understate the "
+            "uncertainty about rare classes. For tests, train without class weights."
+        )
+    return statistics, warnings
+
+
+def _uncentred(matrix: Array, centre: Array) -> Array:
+    """The basis with its first row giving the intercept at x = 0, as the user sees it."""
+    return np.vstack([matrix[0] - centre @ matrix[1:], matrix[1:]])
+
+
+def _contrast_lengths(matrix: Array, directions: Array) -> Array:
+    """[1 + D, K, K]: how far `directions` move each term's class k against class l, or against the mean."""
+    moves = matrix @ directions
+    lengths = np.stack([np.linalg.norm(moves - move, axis=2) for move in moves])
+    own = np.arange(len(moves))
+    lengths[own, own] = np.linalg.norm(moves - moves.mean(axis=0), axis=2)
+    return np.asarray(lengths.transpose(2, 0, 1))
+
+
+def _separated(basis: Basis, centre: Array, separating: Array) -> Array:
+    """[1 + D, K, K]: the contrasts that run to infinity."""
+
+    def moved(matrix: Array) -> Array:
+        return (
+            _contrast_lengths(matrix, separating)
+            > LEAST_SHARE * np.linalg.norm(matrix, axis=1)[:, None, None]
+        )
+
+    # A term that stays finite is left out of the intercept, where a large mean would drown the others.
+    return moved(_uncentred(basis.matrix, centre * moved(basis.matrix)[1:].any(axis=(1, 2))))
+
+
+def _model_figures(objective: Objective, point: Point, rank: int) -> dict[str, Any]:
+    """Against the model with no terms: the classes' shares or, without an intercept, equal odds."""
+    moments, intercept = objective.moments, objective.settings.intercept
+    shares = moments.class_weights / moments.weight if intercept else 1 / objective.classes
+    null, fitted = float(xlogy(moments.class_weights, shares).sum()), -point.loss * moments.weight
+    vectors = int(np.count_nonzero(moments.class_weights)) - 1
+    parameters, freedom, ratio = rank * vectors, (rank - intercept) * vectors, max(0.0, 2 * (fitted - null))
+    return {
+        "observations": moments.weight,
+        "parameters": parameters,
+        "log_likelihood": fitted,
+        "null_log_likelihood": null,
+        "lr_statistic": ratio,
+        "lr_df": freedom,
+        "lr_p_value": float(chdtrc(freedom, ratio)) if freedom else None,
+        "mcfadden_r2": 1 - fitted / null,
+        "aic": 2 * (parameters - fitted),
+        "bic": parameters * math.log(moments.weight) - 2 * fitted,
+    }
+
+
+def _collinearity_warning(basis: Basis, names: Sequence[str]) -> str:
+    found = list(basis.dependencies.items())
+    facts = [
+        f"{quoted(names[term])} is a combination of {_named(rest, names)}"
+        for term, rest in found[:MOST_NAMED]
+    ]
+    if len(found) > MOST_NAMED:
+        facts.append(f"likewise {_named([term for term, _ in found[MOST_NAMED:]], names)}")
+    return (
+        f"Some terms are collinear, so they have no standard errors: {'; '.join(facts)}. "
+        "Drop one column of each set, or train with an alpha above 0."
+    )
+
+
+def _named(terms: Iterable[int], names: Sequence[str]) -> str:
+    return listed(names[term] for term in terms)
+
+
+def _with_nulls(values: Array) -> Any:
+    return np.where(np.isfinite(values), values.astype(object), None).tolist()  # type: ignore[call-overload]
