@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from polylogit.errors import PolylogitError
+    from polylogit.errors import PolylogitError, PolylogitWarning
     from polylogit.fit.estimator import SoftmaxRegression
     from polylogit.fit.functions import (
         cross_entropy,
@@ -14,11 +14,12 @@ if TYPE_CHECKING:
         softmax_jacobian,
     )
     from polylogit.model import Model
-    from polylogit.training import train
+    from polylogit.training.pipeline import train
 
 __all__ = [
     "Model",
     "PolylogitError",
+    "PolylogitWarning",
     "SoftmaxRegression",
     "cross_entropy",
     "cross_entropy_gradient",
@@ -32,8 +33,9 @@ __all__ = [
 _HOMES = {
     "Model": "model",
     "PolylogitError": "errors",
+    "PolylogitWarning": "errors",
     "SoftmaxRegression": "fit.estimator",
-    "train": "training",
+    "train": "training.pipeline",
 }
 
 

@@ -17,6 +17,10 @@ def quoted(value: object) -> str:
     return _SHORT.repr(value)
 
 
+class PolylogitWarning(UserWarning):
+    """Something the user should know of a result. The command line prints these as their message alone."""
+
+
 class PolylogitError(ValueError):
     """Something the user can put right. The command line prints these without a traceback."""
 

@@ -2,15 +2,15 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from polylogit.errors import PolylogitError
 
 
-def check_writable(path: str | os.PathLike[str]) -> Path:
-    """Refuse a destination that cannot be written, before any work is spent on it."""
+def check_writable(path: str | os.PathLike[str], inputs: Iterable[str | Path | None] = ()) -> Path:
+    """Refuse a destination that cannot be written or is one of the `inputs`, before any work is spent on it."""
     target = Path(path)
     if target.is_dir():
         raise PolylogitError(f"cannot write {target}: it is a folder. Give a file name.")
@@ -18,6 +18,8 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
         raise PolylogitError(
             f"cannot write {target}: the folder {target.parent} does not exist. Create it first."
         )
+    if target.is_file() and any(each and Path(each).is_file() and target.samefile(each) for each in inputs):
+        raise PolylogitError(f"cannot write {target}: it is also an input. Give another name.")
     return target
 
 

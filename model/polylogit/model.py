@@ -9,6 +9,7 @@ from polylogit.artifact.session import Device
 from polylogit.files import replacing
 from polylogit.machine import cpu_count
 from polylogit.predictor import Predictor
+from polylogit.scoring.unseen import count_unseen, warn_of_unseen
 from polylogit.table import Array
 
 
@@ -38,8 +39,14 @@ class Model:
         return self.predictor.metadata.metrics
 
     def predict_proba(self, rows: Any) -> Array:
-        """Probabilities [N, classes] for an array, a data frame, or a list of records or of lists."""
-        return self.predictor.predict(rows).probabilities
+        """Probabilities [N, classes] for an array, a data frame, a path, or a list of records or of lists."""
+        if isinstance(rows, str | os.PathLike) or hasattr(rows, "columns"):
+            from polylogit.scoring import inputs, predictions  # with the readers, which arrays do not need
+
+            return predictions.probabilities(self.predictor, inputs.Input(self.predictor.metadata, rows))
+        prediction = self.predictor.predict(rows.toarray() if hasattr(rows, "toarray") else rows)
+        warn_of_unseen(count_unseen(prediction.warnings))
+        return prediction.probabilities
 
     def predict(self, rows: Any, *, threshold: float | None = None) -> Array:
         """Each row's label. `threshold` overrides a two-class model's stored cut-off."""

@@ -1,16 +1,22 @@
 """Typed rows held column by column: what every reader produces and the encoder consumes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from polylogit.errors import DataError, RowError, quoted
+
 Array: TypeAlias = NDArray[Any]
 
-# What people write for a missing value, in lower case. Files and requests are read by the same list.
-MISSING_MARKS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
+# What people and programs write for a missing value. Files and requests are read by the same lists.
+NO_STRING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", r"\N"})
+# The further ones can be a category's name, but among numbers, dates or vectors they mean that there is none.
+NO_NUMBER = NO_STRING | {".", "na", "NAN", "NaT", "None"}
+MISSING_MARKS = NO_NUMBER
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,11 @@ class Sparse:
     def __len__(self) -> int:
         return len(self.indptr) - 1
 
+    def __getitem__(self, mask: Array) -> "Sparse":
+        lengths = np.diff(self.indptr)
+        entries = np.repeat(mask, lengths)
+        return Sparse(np.append(0, lengths[mask].cumsum()), self.indices[entries], self.values[entries])
+
 
 @dataclass(frozen=True)
 class Strings:
@@ -35,8 +46,16 @@ class Strings:
     def __len__(self) -> int:
         return len(self.codes)
 
+    def __getitem__(self, mask: Array) -> "Strings":
+        return Strings(self.levels, self.codes[mask])
+
     def tolist(self) -> list[str | None]:
         return list(np.array([*self.levels, None], dtype=object)[self.codes])
+
+    def tally(self, weights: Array | None = None) -> dict[str, float]:
+        """The total weight of each value that occurs."""
+        totals = np.bincount(self.codes + 1, weights, len(self.levels) + 1)[1:].tolist()
+        return {level: total for level, total in zip(self.levels, totals, strict=True) if total}
 
 
 # An array is numbers [N] of any real dtype (NaN is missing), dates [N] as datetime64 (NaT is missing),
@@ -45,16 +64,44 @@ Values: TypeAlias = Array | Strings | Sparse
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where a chunk of rows came from."""
+
+    name: str = ""  # of the file
+    unit: str = "row"  # what `places` count
+    places: range | Array = range(0)  # each row's line or row in the file
+    key: tuple[int, int] = (0, 0)  # the input's part, and how many of its rows come before this chunk
+
+    def place(self, row: int, column: str | None = None) -> str:
+        """Where a user finds this row or cell."""
+        cell = "" if column is None else f", column {quoted(column)}"
+        return f"{self.name}, {self.unit} {self.places[row]}{cell}"
+
+    def describe(self, error: RowError) -> str:
+        return f"{self.place(error.row, error.column)}: {error.problem}"
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Name a faulty row by its place in the file, and not in the chunk."""
+        try:
+            yield
+        except RowError as error:
+            raise DataError(self.describe(error)) from None
+
+
+@dataclass(frozen=True)
 class Table:
     """One chunk of rows."""
 
     columns: Mapping[str, Values]
-    origin: str = ""  # the file that the rows came from, for messages
-    part: int = 0  # (part, start) orders the chunks of an input
-    start: int = 0  # how many rows of the same part come before this chunk
-    date_formats: Mapping[str, str] = field(
-        default_factory=dict
-    )  # strptime formats, for dates read from text
+    origin: Origin = field(default_factory=Origin)
+    date_formats: Mapping[str, str] = field(default_factory=dict)  # of the dates that were read from text
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
+
+    def where(self, mask: Array) -> "Table":
+        if mask.all():
+            return self
+        origin = replace(self.origin, places=np.asarray(self.origin.places)[mask])
+        return Table({name: values[mask] for name, values in self.columns.items()}, origin, self.date_formats)

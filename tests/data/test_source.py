@@ -52,7 +52,7 @@ def test_a_large_parquet_file_is_parts_of_bounded_chunks_that_keep_their_type(tm
     pq.write_table(pa.table({"x": x}), tmp_path / "big", row_group_size=100_000)
     source = open_source(tmp_path / "big", ReadOptions())
     tables = list(read_tables(LocalRows(source.parts), source, {"x": None}))
-    assert [(table.part, table.start) for table in tables] == [(0, 0), (0, 65_536), (1, 0), (1, 65_536)]
+    assert [table.origin.key for table in tables] == [(0, 0), (0, 65_536), (1, 0), (1, 65_536)]
     np.testing.assert_array_equal(np.concatenate([table.columns["x"] for table in tables]), x, strict=True)
 
 
@@ -78,7 +78,7 @@ def test_parts_and_steps_can_be_sent_to_a_worker(tmp_path, writer):
     ],
 )
 def test_public_files_need_no_options_to_read_as_pandas_does_with_them(read, shared_data, name, peer):
-    frame = pd.read_csv(shared_data / name, float_precision="round_trip", **peer).astype(object)
+    frame = pd.read_csv(shared_data / name, **peer).astype(object)
     expected = {
         column: [None if pd.isna(cell) else cell.strip() if isinstance(cell, str) else cell for cell in cells]
         for column, cells in frame.items()

@@ -1,22 +1,42 @@
 """The `polylogit` command. Each subcommand imports what it needs when it runs, so `serve` starts quickly."""
 
 import sys
+import warnings
+from typing import Annotated
 
 import typer
 
+from polylogit.cli.scoring import evaluate, predict
+from polylogit.cli.train import train
 from polylogit.errors import PolylogitError
 
-app = typer.Typer(
-    name="polylogit",
-    help="Train a softmax-regression classifier to one ONNX file, and serve it over HTTP.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"polylogit {version('polylogit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _polylogit(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Train a softmax-regression classifier to one ONNX file, and serve it over HTTP."""
+
+
+for _command in (train, predict, evaluate):
+    app.command()(_command)
 
 
 def run(commands: typer.Typer) -> None:
-    """Run the command line, printing a user's mistake as its message alone."""
+    """Run the command line, printing a user's mistake or a warning as its message alone."""
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         commands(prog_name="polylogit")
     except PolylogitError as error:

@@ -15,10 +15,6 @@ import pyarrow.compute as pc
 from polylogit.dates import parse_date
 from polylogit.table import Array
 
-NO_STRING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "?"})
-# These can be a category's name, but among numbers, dates or vectors they mean that there is none.
-NO_NUMBER = NO_STRING | {".", "na", "<NA>", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None", r"\N"}
-
 # The patterns are read by both Python's `re` and Arrow's RE2.
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 PLAIN_NUMBER = rf"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+){_EXPONENT}"

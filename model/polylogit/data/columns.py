@@ -11,7 +11,7 @@ from polylogit.data.evidence import CellType, Evidence, Reading, decide, gather
 from polylogit.data.source import Chunk, Source
 from polylogit.errors import DataError, quoted
 from polylogit.rows import Rows
-from polylogit.table import Array, Sparse, Strings, Table, Values
+from polylogit.table import NO_NUMBER, NO_STRING, Array, Sparse, Strings, Table, Values
 
 __all__ = ["CellType", "read_tables"]
 
@@ -43,7 +43,7 @@ def _gather(names: list[str], chunk: Chunk) -> dict[str, Evidence]:
 def _table(readings: Mapping[str, Reading], guessed: Collection[str], chunk: Chunk) -> Table:
     columns = {name: _values(chunk, name, reading, name in guessed) for name, reading in readings.items()}
     forms = {name: reading.form for name, reading in readings.items() if reading.kind == "date"}
-    return Table(columns, chunk.origin, chunk.part, chunk.start, forms)
+    return Table(columns, chunk.origin, forms)
 
 
 def _values(chunk: Chunk, name: str, reading: Reading, guessed: bool) -> Values:
@@ -53,14 +53,14 @@ def _values(chunk: Chunk, name: str, reading: Reading, guessed: bool) -> Values:
         entries = slice(indptr[0], indptr[-1])
         return Sparse(indptr - indptr[0], np.asarray(column.keys[entries]), np.asarray(column.items[entries]))
     if reading.kind in ("string", "verbatim"):
-        missing = cells.NO_STRING if reading.kind == "string" else frozenset({""})
+        missing = NO_STRING if reading.kind == "string" else frozenset({""})
         encoded = cells.without(cells.as_text(column), missing).dictionary_encode()
         return Strings(encoded.dictionary.to_pylist(), np.asarray(encoded.indices.fill_null(-1)))
     values, stray = _parse(column, reading)
     if stray.any():
         row = int(stray.argmax())
         value = cells.as_text(column[row : row + 1])[0].as_py()
-        raise DataError(f"{chunk.place(row)}, column {quoted(name)}: {_problem(value, reading, guessed)}")
+        raise DataError(f"{chunk.origin.place(row, name)}: {_problem(value, reading, guessed)}")
     return values
 
 
@@ -72,7 +72,7 @@ def _parse(column: pa.Array, reading: Reading) -> tuple[Array, Array]:
     if reading.kind == "date" and cells.is_date(column.type):
         return cells.typed_dates(column), np.zeros(0, bool)
     if not (reading.kind == "vector" and cells.is_vector(column.type)):
-        column = cells.without(cells.as_text(column), cells.NO_NUMBER)
+        column = cells.without(cells.as_text(column), NO_NUMBER)
     if reading.kind == "number":
         values = cells.numbers(column, reading.decimal)
     elif reading.kind == "date":

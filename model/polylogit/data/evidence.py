@@ -13,6 +13,7 @@ from polylogit.data import cells
 from polylogit.data.options import ReadOptions
 from polylogit.dates import FORMS, ISO, MONTH_FIRST, parse_date
 from polylogit.errors import DataError, quoted
+from polylogit.table import NO_NUMBER
 
 K = TypeVar("K")
 CellType: TypeAlias = Literal["number", "date", "vector", "string", "verbatim"]
@@ -76,7 +77,7 @@ def gather(column: pa.Array) -> Evidence:
         return Evidence(present, sizes=_sizes(column))
     if cells.is_sparse(column.type):
         return Evidence()
-    text = cells.without(column, cells.NO_NUMBER).drop_null()
+    text = cells.without(column, NO_NUMBER).drop_null()
     if cells.plain_numbers(text) is not None:
         pointed = text.filter(pc.match_substring(text, "."))
         if not len(pointed) or not cells.matches(pointed[:_PROBE], cells.NUMBER[","]).all():

@@ -27,7 +27,7 @@ from polylogit.data.formats import (
 )
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError, quoted
-from polylogit.table import Array
+from polylogit.table import Origin
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,10 @@ class Chunk:
     """Some rows, as typed Arrow columns or trimmed text."""
 
     columns: Mapping[str, pa.Array]
-    origin: str
-    part: int
-    start: int
-    unit: str
-    places: range | Array
+    origin: Origin
 
     def __len__(self) -> int:
-        return len(self.places)
-
-    def place(self, row: int) -> str:
-        """Where a user finds this row."""
-        return f"{self.origin}, {self.unit} {self.places[row]}"
+        return len(self.origin.places)
 
 
 Part = Callable[[], Iterable[Chunk]]
@@ -153,18 +145,20 @@ def _chunks(content: Content, part: int) -> Iterator[Chunk]:
 def _chunk(content: Content, block: Block, rows: slice, part: int, start: int) -> Chunk:
     named = zip(content.names, block.columns, strict=True)
     columns = {name: cells.simplified(column[rows]) for name, column in named if name is not None}
-    chunk = Chunk(columns, content.origin, part, start, content.unit, block.places[rows])
+    chunk = Chunk(columns, Origin(content.origin, content.unit, block.places[rows], (part, start)))
     for name, column in columns.items():
         if pa.types.is_string(column.type) and column.nbytes > limits.MAX_CELL_BYTES:
             row = pc.index(pc.greater(pc.binary_length(column), limits.MAX_CELL_BYTES), True).as_py()
             if row >= 0:
-                raise limits.too_long(f"{chunk.place(row)}, column {quoted(name)}")
+                raise limits.too_long(chunk.origin.place(row, name))
     return chunk
 
 
 def _with_labels(source: Source, labels: Any) -> Source:
     if LABEL in source.names:
         raise DataError(f"The data has a column named {LABEL!r} already. Use that, and leave out --labels.")
+    if isinstance(labels, list | tuple) and not any(isinstance(item, os.PathLike) for item in labels[:1]):
+        labels = np.array(labels, object)
     given = open_source(labels, ReadOptions(encoding=source.options.encoding), hint=[LABEL])
     if len(given.names) != 1:
         raise DataError(f"The labels must be one column, with a class in each row, not {len(given.names)}.")

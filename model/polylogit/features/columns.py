@@ -12,12 +12,13 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from polylogit.dates import ISO, parse_date
 from polylogit.errors import RowError, quoted
 from polylogit.features import words
 from polylogit.features.batch import Cells, is_list
 from polylogit.features.names import Lookup, folded
 from polylogit.features.numbers import in_range, is_missing, is_numeric, number, number_matrix
-from polylogit.table import MISSING_MARKS, Array, Sparse, Strings
+from polylogit.table import NO_NUMBER, NO_STRING, Array, Sparse, Strings
 
 MISSING_TERM, RARE_TERM = "(missing)", "(rare)"
 MOST_DENSE_LEVELS = 128  # past this a categorical column is gathered, so that a row costs one weight
@@ -82,7 +83,7 @@ class Date(_Imputed):
 
     kind: Literal["date"] = "date"
     fill: float = 0.0
-    format: str | None = None  # how the training file wrote it; ISO 8601 is always understood
+    format: str = ISO  # how the training file wrote the day; ISO 8601 is always understood
 
     @property
     def terms(self) -> list[str]:
@@ -99,23 +100,16 @@ class Date(_Imputed):
         return self._imputed(days(cells)[:, None], self.fill)
 
     def _moment(self, value: object, row: int) -> dt.date | None:
-        if _is_blank(value):
+        if is_missing(value) or (isinstance(value, str) and value.strip() in NO_NUMBER):
             return None
         if isinstance(value, str):
-            value = self._parsed(value.strip())
+            value = parse_date(value.strip(), self.format) or value
         if isinstance(value, dt.datetime) and value.tzinfo:
             with suppress(OverflowError):
                 return value.astimezone(dt.UTC).replace(tzinfo=None)
         elif isinstance(value, dt.date):
             return value
         raise RowError(row, self.name, f"expected a date such as {self.example()!r}, got {quoted(value)}")
-
-    def _parsed(self, text: str) -> dt.datetime | str:
-        with suppress(ValueError):
-            return dt.datetime.strptime(text, self.format or "%Y-%m-%d")
-        with suppress(ValueError):
-            return dt.datetime.fromisoformat(text)
-        return text
 
 
 class Vector(_Imputed):
@@ -304,8 +298,8 @@ def level_key(text: str) -> str:
     return _TRUTH.get(key, key)
 
 
-def _is_blank(value: object) -> bool:
-    return folded(value) in MISSING_MARKS if isinstance(value, str) else is_missing(value)
+def _is_blank(text: str) -> bool:
+    return text.strip() in NO_STRING
 
 
 def _objects(cells: Any) -> Sequence[Any]:

@@ -84,8 +84,12 @@ class Encoder:
         return {c.name: c.example() for c in self.columns if isinstance(c, Numeric) or not c.ignored}
 
     def _cells(self, batch: Batch) -> list[Cells]:
-        if isinstance(self.columns[0], Indexed) and not isinstance(batch, Mapping):
-            return [batch if np.iterable(batch) else [batch]]  # each row is itself the one column's cell
+        if isinstance(self.columns[0], Indexed):  # each row is itself the one column's cell
+            if not isinstance(batch, Mapping):
+                return [batch if np.iterable(batch) else [batch]]
+            if indices := [name for name in batch if str(name).isdecimal()]:
+                rows = zip(*split_columns(batch, indices, ()), strict=True)
+                return [[dict(zip(indices, row, strict=True)) for row in rows]]
         return split_columns(batch, self.names, self.optional)
 
     def _numbers(self, cells: list[Cells]) -> list[Array]:

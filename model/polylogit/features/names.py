@@ -1,16 +1,18 @@
 """Finding a column or a category that is spelled a little differently from training."""
 
 import difflib
-from collections.abc import Callable, Iterable
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
-from polylogit.errors import quoted
+from polylogit.errors import DataError, quoted
 
 V = TypeVar("V")
 
 
 def folded(text: str) -> str:
-    return text.strip().casefold()
+    return unicodedata.normalize("NFC", text.strip().casefold())
 
 
 class Lookup(Generic[V]):
@@ -26,6 +28,18 @@ class Lookup(Generic[V]):
     def get(self, text: str) -> V | None:
         found = self._exact.get(text.strip(), self._exact.get(text))
         return self._folded.get(self._fold(text)) if found is None else found
+
+
+def find_column(given: str | int, names: Sequence[str], option: str) -> str:
+    """The column that an option means: by name or, failing that, by position from 1 (-1 is the last)."""
+    text = str(given)
+    if (name := Lookup(zip(names, names, strict=True)).get(text)) is not None:
+        return name
+    if not re.fullmatch(r"-?[0-9]{1,9}", text):
+        raise DataError(f"{option}: there is no column {quoted(text)}. {alternatives(text, names)}")
+    if not 0 < abs(position := int(text)) <= len(names):
+        raise DataError(f"{option}: there is no column {position}. They count from 1 to {len(names)}.")
+    return names[position - (position > 0)]
 
 
 def listed(values: Iterable[object], most: int = 12) -> str:

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data.cells import NO_NUMBER, is_figure
+from polylogit.data.cells import is_figure
 from polylogit.data.formats import Block, column_names, numbered
 from polylogit.data.limits import check_width
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError, quoted
-from polylogit.table import Array
+from polylogit.table import NO_NUMBER, Array
 
 Row = list[str]
 

@@ -1,0 +1,58 @@
+"""Arguments and options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+
+def option(panel: str, metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar or None, rich_help_panel=panel or None, show_default=False)
+
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="The .onnx file.", show_default=False)]
+Data = Annotated[
+    list[str],
+    typer.Argument(metavar="DATA...", help="Files, folders or globs; - is standard input.", show_default=False),
+]
+Labels = Annotated[str | None, option("", "FILE", "The labels, where they are in a second file.")]
+Json = Annotated[bool, option("", "", "Print the result as JSON.", "--json")]
+Threshold = Annotated[
+    float | None, option("", "T", "Of two classes, the second wins at or above this probability.")
+]
+Reference = Annotated[str | None, option("", "CLASS", "Show the weights against this class.")]
+Device = Annotated[Literal["cpu", "cuda", "auto"], typer.Option(help="Where onnxruntime runs the model.")]
+
+_FILES = "Reading files (worked out from the file unless given)"
+_READING: dict[str, Any] = {
+    "encoding": Annotated[str | None, option(_FILES, "NAME", "The text encoding, if it is not UTF-8.")],
+    "sheet": Annotated[str | None, option(_FILES, "NAME", "A workbook's sheet, by name or position.")],
+    "delimiter": Annotated[str | None, option(_FILES, "CHAR", "One character, tab or space.")],
+    "header": Annotated[
+        bool | None, option(_FILES, "", "Whether the first row holds names.", "--header/--no-header")
+    ],
+    "skip_rows": Annotated[int | None, option(_FILES, "N", "How many lines stand above the table.")],
+    "decimal": Annotated[str | None, option(_FILES, ".|,", "The decimal mark.")],
+    "date_order": Annotated[str | None, option(_FILES, "dmy|mdy", "Whether 03/04/2025 has the day first.")],
+}
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options for reading files. It gets those that were given, as `reading`."""
+
+    @functools.wraps(command)
+    def wrapper(**given: Any) -> None:
+        reading = {name: value for name in _READING if (value := given.pop(name)) is not None}
+        command(reading=reading, **given)
+
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "reading"]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in _READING.items()
+    ]
+    wrapper.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = command.__annotations__ | _READING
+    return wrapper

@@ -1,0 +1,57 @@
+"""What the commands print: results on standard output, progress on standard error."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+LOG_SECONDS = 2.0  # between two lines of progress, where they cannot overwrite each other
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters spelled out, so that it cannot drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    print("\n".join(printable(line).rstrip() for line in lines))
+
+
+def print_json(result: object) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
+    """Rows of cells as lines in columns. Those at the places in `right` are set flush right."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [min(48, max(map(cell_len, column))) for column in zip(*cells, strict=True)]
+
+    def padded(place: int, cell: str) -> str:
+        gap = " " * (widths[place] - cell_len(cell))
+        return gap + cell if place in right else cell + gap
+
+    return ["  ".join(padded(place, cell) for place, cell in enumerate(row)) for row in cells]
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A function that shows the current stage: on one live line in a terminal, and now and then in a log."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        with console.status("") as status:
+            yield lambda stage: status.update(Text(stage))
+        return
+    due = 0.0
+
+    def log(stage: str) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + LOG_SECONDS
+            print(stage, file=sys.stderr, flush=True)
+
+    yield log

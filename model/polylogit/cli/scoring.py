@@ -1,0 +1,61 @@
+"""`polylogit predict` and `polylogit evaluate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from polylogit.cli.options import Data, Device, Json, Labels, ModelPath, Threshold, option, reads_files
+from polylogit.files import check_writable
+
+
+@reads_files
+def predict(
+    model: ModelPath,
+    data: Data,
+    *,
+    out: Annotated[
+        Path | None, option("", "FILE", "A .csv, .tsv, .parquet or .jsonl file. By default, CSV on standard output.")
+    ] = None,
+    keep: Annotated[list[str] | None, option("", "COL", "Carry a column, such as an ID, through. Repeatable.")] = None,
+    threshold: Threshold = None,
+    strict: Annotated[bool, option("", "", "Stop at a category that training never saw.", "--strict")] = False,
+    device: Device = "cpu",
+    reading: dict[str, Any],
+) -> None:
+    """Write each row's label and the probability of every class."""
+    from polylogit.data.options import ReadOptions
+    from polylogit.data.writer import write_tables
+    from polylogit.predictor import Predictor
+    from polylogit.scoring.inputs import Input
+    from polylogit.scoring.predictions import Predictions
+
+    if out is not None:
+        check_writable(out, inputs=[model, *data])
+    predictor = Predictor.load(model, device)
+    rows = Input(predictor.metadata, data, ReadOptions(**reading))
+    write_tables(Predictions(predictor, threshold, strict).tables(rows, keep or ()), out)
+
+
+@reads_files
+def evaluate(
+    model: ModelPath,
+    data: Data,
+    *,
+    label: Annotated[str | None, option("", "COL", "The labels' column, if not named as in training.")] = None,
+    labels: Labels = None,
+    threshold: Threshold = None,
+    as_json: Json = False,
+    reading: dict[str, Any],
+) -> None:
+    """Score a model on labelled rows."""
+    from polylogit.cli import output, summary
+    from polylogit.data.options import ReadOptions
+    from polylogit.predictor import Predictor
+    from polylogit.scoring.evaluation import LabelledRows
+
+    predictor = Predictor.load(model)
+    rows = LabelledRows(predictor.metadata, data, ReadOptions(**reading), label, labels)
+    result = rows.evaluate(predictor, threshold)
+    if as_json:
+        output.print_json(result)
+    else:
+        output.print_lines([summary.scores(result)])

@@ -1,0 +1,74 @@
+"""`polylogit train`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from polylogit.cli.options import Data, Json, Labels, Reference, Threshold, option, reads_files
+from polylogit.errors import PolylogitError, quoted
+from polylogit.files import check_writable
+
+_COLUMNS, _FIT, _VALIDATION = "Columns (COL is a name, or a position from 1)", "The fit", "Validation"
+
+
+@reads_files
+def train(
+    data: Data,
+    *,
+    out: Annotated[Path, option("", "MODEL.onnx", "The model file to write.")],
+    label: Annotated[str | None, option("", "COL", "The column to predict; -1 is the last.")] = None,
+    labels: Labels = None,
+    as_json: Json = False,
+    threshold: Threshold = None,
+    reference: Reference = None,
+    drop: Annotated[list[str] | None, option(_COLUMNS, "COL", "Leave a column out. Repeatable.")] = None,
+    numeric: Annotated[list[str] | None, option(_COLUMNS, "COL", "Use it as numbers. Repeatable.")] = None,
+    categorical: Annotated[list[str] | None, option(_COLUMNS, "COL", "Use it as categories. Repeatable.")] = None,
+    text: Annotated[list[str] | None, option(_COLUMNS, "COL", "Use it as free text. Repeatable.")] = None,
+    weight: Annotated[str | None, option(_COLUMNS, "COL", "Row weights: 3 counts as three rows.")] = None,
+    base: Annotated[
+        list[str] | None, option(_COLUMNS, "COL=VALUE", "The level to compare the others with. Repeatable.")
+    ] = None,
+    alpha: Annotated[
+        str, option(_FIT, "auto|NUMBER", "The penalty. auto, the default, is chosen by validation; 0 gives standard errors.")
+    ] = "auto",
+    l1_ratio: Annotated[float, option(_FIT, "R", "From 0 (L2, the default) to 1 (L1).")] = 0.0,
+    intercept: Annotated[bool, option(_FIT, "", "Fit no intercept.", " /--no-intercept")] = True,
+    standardize: Annotated[bool, option(_FIT, "", "Penalise weights in the columns' own units.", " /--no-standardize")] = True,
+    class_weight: Annotated[Literal["balanced"] | None, option(_FIT, "balanced", "Give every class the same total weight.")] = None,
+    solver: Annotated[str, option(_FIT, "auto|gradient", "gradient is the slow, plain reference.")] = "auto",
+    folds: Annotated[int | None, option(_VALIDATION, "N", "5 by default, or one split of large data; 0 is none.")] = None,
+    group: Annotated[str | None, option(_VALIDATION, "COL", "Keep each of its groups in one fold.")] = None,
+    time: Annotated[str | None, option(_VALIDATION, "COL", "Validate on the latest fifth by it.")] = None,
+    seed: Annotated[int, option(_VALIDATION, "N", "Which rows each fold holds.")] = 0,
+    test: Annotated[list[str] | None, option(_VALIDATION, "DATA", "Also score the model on these rows.")] = None,
+    test_labels: Annotated[str | None, option(_VALIDATION, "FILE", "Their labels, if in a second file.")] = None,
+    reading: dict[str, Any],
+) -> None:
+    """Train a model on a labelled file, and write it as one ONNX file."""
+    options = {name: value for name, value in locals().items() if name not in ("out", "as_json", "reading")}
+    from polylogit.cli import output, summary
+    from polylogit.training import pipeline
+
+    check_writable(out, inputs=[*data, *(test or ()), labels, test_labels])
+    options |= {"alpha": _alpha(alpha), "base": dict(map(_base, base or ()))}
+    with output.progress() as progress:
+        model = pipeline.train(**options, progress=progress, **reading)
+    model.save(out)
+    if as_json:
+        output.print_json(model.metrics)
+    else:
+        output.print_lines([*summary.model_lines(model.predictor.metadata), "", f"Saved {out}"])
+
+
+def _alpha(text: str) -> float | str:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise PolylogitError(f"--alpha is auto or a number, not {quoted(text)}.") from None
+
+
+def _base(text: str) -> tuple[str, str]:
+    column, equals, level = text.partition("=")
+    if not equals:
+        raise PolylogitError(f"--base is COL=VALUE, such as region=north, not {quoted(text)}.")
+    return column, level

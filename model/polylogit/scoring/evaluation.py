@@ -1,0 +1,114 @@
+"""How well a model does on labelled rows."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from polylogit.artifact.metadata import Metadata
+from polylogit.data.options import ReadOptions
+from polylogit.errors import DataError, PolylogitWarning, quoted
+from polylogit.features.encoder import Encoder
+from polylogit.features.labels import ClassFinder
+from polylogit.features.names import Lookup, alternatives, listed
+from polylogit.fit.scores import Scores
+from polylogit.predictor import Predictor
+from polylogit.scoring.inputs import Input, Piece
+from polylogit.scoring.predictions import predict_table
+from polylogit.scoring.unseen import ByColumn, warn_of_unseen
+
+MOST_NAMED = 100  # unknown labels that are counted by name
+
+
+@dataclass(frozen=True)
+class _Labels:
+    """How an input's labels stand to the model's classes."""
+
+    known: int
+    unlabelled: int
+    unknown: Counter[str]
+
+    def __add__(self, other: "_Labels") -> "_Labels":
+        unknown = Counter(dict((self.unknown + other.unknown).most_common(MOST_NAMED)))
+        return _Labels(self.known + other.known, self.unlabelled + other.unlabelled, unknown)
+
+
+class LabelledRows:
+    """An input whose cells and labels have been checked against a model, fitted or not yet."""
+
+    def __init__(
+        self,
+        metadata: Metadata,
+        data: Any,
+        options: ReadOptions,
+        label: str | None = None,
+        labels: Any = None,
+    ) -> None:
+        rows = Input(metadata, data, options, labels)
+        self._label = _label_column(metadata, rows) if label is None else rows.column(label, "--label")
+        self._classes = ClassFinder(metadata.classes)
+        self._pieces = rows.pieces([self._label])
+        self._labels = self._pieces.reduce(
+            partial(_check, Encoder(metadata.columns), self._classes, self._label)
+        )
+        if self._labels is None or not (self._labels.known or self._labels.unknown):
+            raise DataError(f"There is no row with a label in column {quoted(self._label)} to evaluate.")
+        if not self._labels.known:
+            raise DataError(
+                f"No label matches a class of the model. The input has {listed(self._labels.unknown)}, and "
+                f"the model has {self._classes}. Spell them alike."
+            )
+
+    def evaluate(self, predictor: Predictor, threshold: float | None = None) -> dict[str, Any]:
+        predictor.check_threshold(threshold)
+        cut = predictor.metadata.threshold if threshold is None else threshold
+        scores, unseen = self._pieces.reduce(partial(_score, predictor, self._classes, self._label, cut))
+        warn_of_unseen(unseen)
+        if unknown := self._labels.unknown:
+            message = (
+                f"Labels that training never saw count as wrong, and are left out of the log loss: "
+                f"{listed(unknown)}, in {scores.rows - self._labels.known:,} of {scores.rows:,} rows."
+            )
+            warnings.warn(message, PolylogitWarning, stacklevel=2)
+        return {
+            "rows": scores.rows,
+            "accuracy": scores.accuracy,
+            "log_loss": scores.log_loss,
+            "unlabelled_rows": self._labels.unlabelled,
+            "unknown_labels": dict(unknown),
+        }
+
+
+def _label_column(metadata: Metadata, rows: Input) -> str:
+    name = rows.source.label or Lookup(zip(rows.names, rows.names, strict=True)).get(
+        metadata.label or "label"
+    )
+    if name is None:
+        wanted = metadata.label or "label"
+        raise DataError(
+            f"The input has no label column {quoted(wanted)}. {alternatives(wanted, rows.names)} "
+            "Name it with --label, or a file of labels with --labels."
+        )
+    return name
+
+
+def _check(encoder: Encoder, classes: ClassFinder, label: str, piece: Piece) -> _Labels:
+    table, labels = piece[0], piece[1][label]
+    with table.origin.locating():
+        encoder.encode(table.columns)
+    counts = {name: int(count) for name, count in labels.tally().items()}
+    unknown = Counter({name: count for name, count in counts.items() if classes.place(name) < 0})
+    labelled = sum(counts.values())
+    return _Labels(
+        labelled - unknown.total(), len(labels) - labelled, Counter(dict(unknown.most_common(MOST_NAMED)))
+    )
+
+
+def _score(
+    predictor: Predictor, classes: ClassFinder, label: str, threshold: float | None, piece: Piece
+) -> tuple[Scores, ByColumn]:
+    table, labels = piece[0], piece[1][label]
+    labelled = labels.codes >= 0
+    prediction, unseen = predict_table(predictor, table.where(labelled))
+    return Scores.of(prediction.probabilities, classes.places(labels[labelled]), None, threshold), unseen

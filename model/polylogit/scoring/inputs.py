@@ -1,0 +1,108 @@
+"""An input read as a model's columns, by the reader that read its training data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from polylogit.artifact.metadata import Metadata
+from polylogit.data.columns import CellType, read_tables
+from polylogit.data.formats import numbered
+from polylogit.data.options import ReadOptions
+from polylogit.data.source import Chunk, Source, open_source
+from polylogit.errors import DataError, RowError, quoted
+from polylogit.features.batch import match_names
+from polylogit.features.columns import Date, Indexed
+from polylogit.features.names import alternatives, find_column
+from polylogit.rows import Rows
+from polylogit.rows.local import LocalRows
+from polylogit.table import Strings, Table
+
+_READ_AS: dict[str, CellType] = {
+    "numeric": "number",
+    "date": "date",
+    "vector": "vector",
+    "categorical": "string",
+    "text": "string",
+}
+_EXTRA = "\0"  # starts the key of a column read as written, which the model may also read as a number
+
+Piece = tuple[Table, dict[str, Strings]]  # the model's columns, and further ones as they were written
+
+
+class Input:
+    def __init__(
+        self, metadata: Metadata, data: Any, options: ReadOptions | None = None, labels: Any = None
+    ) -> None:
+        self._metadata = metadata
+        hint = metadata.layout or [column.name for column in metadata.columns]
+        self.source = open_source(data, options or ReadOptions(), labels, hint)
+        self.names = _names(metadata, self.source)
+        """The input's columns, under the names that they had in training where it gives them none."""
+        self._wanted = self._match()
+
+    def column(self, given: str | int, option: str) -> str:
+        return find_column(given, self.names, option)
+
+    def pieces(self, extra: Sequence[str] = ()) -> Rows[Piece]:
+        """The rows in chunks, read afresh on each pass, with the `extra` columns as text."""
+        wanted = self._wanted | {_EXTRA + name: (name, "verbatim") for name in extra}
+        own = dict(zip(self.names, self.source.names, strict=True))
+        raw = LocalRows[Chunk](self.source.parts).map(
+            partial(_renamed, {key: own[name] for key, (name, _) in wanted.items()})
+        )
+        formats = {
+            column.name: column.format for column in self._metadata.columns if isinstance(column, Date)
+        }
+        kinds: dict[str, Any] = {key: kind for key, (_, kind) in wanted.items()}
+        return read_tables(raw, self.source, kinds, formats).map(_split)
+
+    def _match(self) -> dict[str, tuple[str, CellType | None]]:
+        """For each column that the model uses, the input's column and how to read it."""
+        columns = [column for column in self._metadata.columns if not column.ignored]
+        if isinstance(columns[0], Indexed) and (indices := list(filter(str.isdecimal, self.names))):
+            return {name: (name, "number") for name in indices}
+        try:
+            found = match_names([column.name for column in columns], (), dict.fromkeys(self.names))
+        except RowError as error:
+            raise DataError(self._absent(error.column or "")) from None
+        return {c.name: (name, _READ_AS.get(c.kind)) for c, name in zip(columns, found, strict=True)}
+
+    def _absent(self, name: str) -> str:
+        if self.source.named:
+            known = {column.name for column in self._metadata.columns} | {self._metadata.label}
+            spare = [each for each in self.names if each not in known] or self.names
+            return f"The model needs a column {quoted(name)}, and the input has none. {alternatives(name, spare)}"
+        return (
+            f"The model takes {len(self._metadata.columns):,} columns, from {quoted(self._metadata.columns[0].name)}, "
+            f"and the input has {len(self.names) - (self.source.label is not None):,} and no header."
+        )
+
+
+def _names(metadata: Metadata, source: Source) -> list[str]:
+    """Columns are matched by position where either the input or the training data had no names."""
+    own = [column.name for column in metadata.columns]
+    given = [name for name in source.names if name != source.label]
+    if isinstance(metadata.columns[0], Indexed):
+        return source.names
+    if source.named:
+        unnamed = set(own) <= set(numbered(max(len(own), len(metadata.layout))))
+        if not unnamed or set(own) & {name.casefold() for name in given}:
+            return source.names
+    elif "features" in given:  # LIBSVM
+        return source.names
+    unlabelled = [name for name in metadata.layout if name != metadata.label]
+    for layout in (own, unlabelled, metadata.layout):
+        if len(layout) == len(given) and source.label not in layout:
+            return layout + [source.label] * (source.label is not None)  # type: ignore[return-value]
+    return source.names
+
+
+def _renamed(names: Mapping[str, str], chunk: Chunk) -> Chunk:
+    return replace(chunk, columns={key: chunk.columns[name] for key, name in names.items()})
+
+
+def _split(table: Table) -> Piece:
+    extra: dict[str, Any] = {key[1:]: v for key, v in table.columns.items() if key.startswith(_EXTRA)}
+    own = {key: values for key, values in table.columns.items() if not key.startswith(_EXTRA)}
+    return replace(table, columns=own), extra

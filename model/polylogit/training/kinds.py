@@ -1,0 +1,191 @@
+"""From the survey to the model's classes and columns: each column's kind, and what its encoder needs."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from polylogit.errors import DataError, PolylogitError, quoted
+from polylogit.features.columns import Categorical, Column, Date, Indexed, Numeric, Text, Vector, level_key
+from polylogit.features.labels import Classes, classes_of
+from polylogit.features.names import Lookup, alternatives, folded, listed
+from polylogit.training.roles import Roles
+from polylogit.training.survey import MOST_LEVELS, Indices, Levels, Numbers, Survey, Terms
+
+MOST_CLASSES = 10_000
+MOST_WEIGHTS = 50_000_000  # terms × classes
+MOST_VOCABULARY = 100_000
+FEW_ROWS = 20  # up to here, values that all differ say nothing about a column
+RARE_ROWS, RARE_SHARE = 5, 0.01  # a level below both is pooled
+PROSE_WORDS, PROSE_LEVELS = 3, 50
+SINGLES_ROWS = 1_000  # from this many rows, a term seen only once is left out of the vocabulary
+
+IDENTIFIER = "an identifier: nearly every row has its own value"
+_ID_NAME = re.compile(
+    r"(?i:(?:^|[\W_])(?:id|index|key|no|nr|row|rownames|rownumber|rowid)\W*$|^id[\W_])|I[dD]$"
+)
+
+
+def choose_classes(survey: Survey, label: str) -> tuple[Classes, list[str]]:
+    """The classes, and warnings about them."""
+    labels = survey.columns[label]
+    assert isinstance(labels, Levels)
+    column = f"The label column {quoted(label)}"
+    if not survey.rows:
+        raise DataError(f"{column} is empty in every row that has a weight. Check --label.")
+    if survey.rows > FEW_ROWS and labels.distinct == survey.rows:
+        raise DataError(
+            f"{column} has a different value in each of its {survey.rows:,} rows, so this is not a "
+            "classification. Name a column of classes with --label, or group the values into bands."
+        )
+    if labels.counts is None or len(labels.counts) > MOST_CLASSES:
+        raise DataError(f"{column} has more classes than the limit of {MOST_CLASSES:,}. Check --label.")
+    classes = classes_of(labels.counts)
+    if len(classes) < 2:
+        raise DataError(f"{column} has only one class, {quoted(classes[0])}. A classifier needs two or more.")
+    warnings = []
+    if survey.unlabelled:
+        warnings.append(
+            f"{_count(survey.unlabelled, 'row has', 'rows have')} no label: left out of training."
+        )
+    if survey.rows > FEW_ROWS and 3 * len(classes) > survey.rows:
+        warnings.append(
+            f"{column} has {len(classes):,} classes in {survey.rows:,} rows. Is it a measurement?"
+        )
+    spellings: dict[str, list[str]] = {}
+    for name in map(str, classes):
+        spellings.setdefault(folded(name), []).append(name)
+    if alike := [name for names in spellings.values() if len(names) > 1 for name in names]:
+        warnings.append(f"Labels that differ only in letter case are separate classes: {listed(alike)}.")
+    return classes, warnings
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"
+
+
+@dataclass(frozen=True)
+class Chooser:
+    roles: Roles
+    survey: Survey
+    classes: int
+    intercept: bool
+    penalised: bool
+    bases: Mapping[str, str]  # by column, the level that has no term
+    count_terms: Callable[[list[str]], Mapping[str, Terms]]  # a further pass over the rows
+
+    def columns(self) -> list[Column]:
+        columns = [self._column(name, spot_identifiers=True) for name in self.roles.features]
+        if all(column.ignored for column in columns):  # an identifier may yet be a measurement or a text
+            columns = [self._column(name, spot_identifiers=False) for name in self.roles.features]
+        for name in self.bases.keys() - {c.name for c in columns if isinstance(c, Categorical) and c.base}:
+            raise PolylogitError(
+                f"--base needs a categorical column, and {quoted(name)} is not one. Add --categorical."
+            )
+        if texts := [column.name for column in columns if isinstance(column, Text)]:
+            terms = self.count_terms(texts)
+            most = min(MOST_VOCABULARY, MOST_WEIGHTS // (2 * self.classes * len(texts)))
+            columns = [self._text(c.name, terms[c.name], most) if c.name in terms else c for c in columns]
+        self._check(columns)
+        return columns
+
+    def _column(self, name: str, spot_identifiers: bool) -> Column:
+        summary = self.survey.columns[name]
+        if isinstance(summary, Indices):
+            return Indexed(
+                name=name, indices=summary.used.tolist(), ignored=None if len(summary.used) else "zero"
+            )
+        if not summary.present:
+            return Numeric(name=name, fill=0, ignored="empty")
+        unsure = name not in self.roles.chosen and summary.present > FEW_ROWS
+        if isinstance(summary, Numbers):
+            return self._numbers(name, summary, unsure and spot_identifiers)
+        if self.roles.chosen.get(name, _kind_of(summary)) == "text":
+            return Text(name=name)
+        if unsure and summary.distinct >= 0.95 * summary.present:
+            if not spot_identifiers and summary.words > summary.present:
+                return Text(name=name)
+            return Categorical(name=name, ignored=IDENTIFIER)
+        return self._categorical(name, summary)
+
+    def _numbers(self, name: str, summary: Numbers, spot_identifiers: bool) -> Column:
+        indicator = summary.present < self.survey.rows
+        mean = (summary.total / summary.weight).clip(summary.least, summary.greatest).tolist()
+        ignored = None
+        # Without an intercept, a column of ones is how one is asked for.
+        if not indicator and (summary.least == summary.greatest).all() and (self.intercept or not any(mean)):
+            ignored = "constant"
+        if summary.kind == "vector":
+            return Vector(name=name, fill=mean, indicator=indicator, ignored=ignored)
+        if summary.kind == "date":
+            return Date(
+                name=name, fill=mean[0], indicator=indicator, format=summary.date_format, ignored=ignored
+            )
+        if spot_identifiers and summary.serial and not indicator:
+            span = summary.greatest[0] - summary.least[0] + 1
+            numbered = summary.least[0] in (0, 1) and span <= 1.1 * (summary.present + self.survey.unlabelled)
+            if span >= summary.present and (numbered or _ID_NAME.search(name)):
+                ignored = IDENTIFIER
+        return Numeric(name=name, fill=0 if ignored else mean[0], indicator=indicator, ignored=ignored)
+
+    def _categorical(self, name: str, summary: Levels) -> Column:
+        if summary.counts is None:
+            raise DataError(
+                f"Column {quoted(name)} has more levels than the limit of {MOST_LEVELS:,}. "
+                "Leave it out with --drop, or read it as words with --text."
+            )
+        counts = _merge_truths(summary.counts)
+        indicator = summary.present < self.survey.rows
+        if len(counts) == 1 and not indicator:
+            return Categorical(name=name, ignored="constant")
+        levels = sorted(counts, key=lambda level: (-counts[level], level))
+        base = levels[0] if self.intercept and not self.penalised else None
+        if name in self.bases:
+            base = Lookup(zip(levels, levels, strict=True), level_key).get(self.bases[name])
+            if base is None:
+                wanted = self.bases[name]
+                raise DataError(
+                    f"--base: {quoted(name)} has no level {quoted(wanted)}. {alternatives(wanted, levels)}"
+                )
+        least = min(RARE_ROWS, RARE_SHARE * self.survey.size)
+        rare = [level for level in levels[1:] if counts[level] < least and level != base]
+        pooled = set(rare if len(rare) > 1 else ())
+        levels = [level for level in levels if level not in pooled]
+        return Categorical(name=name, levels=levels, rare=sorted(pooled), indicator=indicator, base=base)
+
+    def _text(self, name: str, terms: Terms, most: int) -> Column:
+        counts, least = terms.counts, 2 if self.survey.size >= SINGLES_ROWS else 1
+        kept = sorted((term for term in counts if counts[term] >= least), key=lambda t: (-counts[t], t))[
+            :most
+        ]
+        idf = [round(1 + math.log((1 + self.survey.size) / (1 + counts[term])), 4) for term in kept]
+        return Text(
+            name=name, vocabulary=kept, idf=idf, ignored=None if kept else "text with no repeated word"
+        )
+
+    def _check(self, columns: list[Column]) -> None:
+        terms = sum(len(column.terms) for column in columns)
+        if all(column.ignored for column in columns):
+            reasons = "; ".join(f"{quoted(column.name)} is {column.ignored}" for column in columns[:5])
+            raise DataError(f"No column has anything to learn from: {reasons}.")
+        if terms * self.classes > MOST_WEIGHTS:
+            raise DataError(
+                f"{terms:,} terms for {self.classes:,} classes are more weights than the limit of "
+                f"{MOST_WEIGHTS:,}. Leave out the widest columns with --drop, or merge classes."
+            )
+
+
+def _kind_of(summary: Levels) -> str:
+    varied = summary.distinct > min(PROSE_LEVELS, summary.present / 2)
+    return "text" if varied and summary.words >= PROSE_WORDS * summary.present else "categorical"
+
+
+def _merge_truths(counts: Mapping[str, float]) -> dict[str, float]:
+    """The counts, with every spelling of true, and of false, under its commonest one."""
+    merged: dict[str, float] = {}
+    spelling: dict[str, str] = {}
+    for level in sorted(counts, key=lambda level: (-counts[level], level)):
+        key = level_key(level)
+        name = spelling.setdefault(key, level) if key in ("true", "false") else level
+        merged[name] = merged.get(name, 0) + counts[level]
+    return merged

@@ -1,0 +1,109 @@
+"""What each column of the input is for, as the options say."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from polylogit.data.columns import CellType
+from polylogit.data.source import Source
+from polylogit.errors import DataError, PolylogitError, RowError, quoted
+from polylogit.features.columns import days
+from polylogit.features.names import find_column, listed
+from polylogit.table import Array, Strings, Table
+
+Col: TypeAlias = str | int
+Cols: TypeAlias = Col | Sequence[Col] | None
+
+_READ_AS: dict[str, CellType] = {
+    "label": "verbatim",
+    "weight": "number",
+    "group": "verbatim",
+    "numeric": "number",
+    "categorical": "string",
+    "text": "string",
+}
+
+
+@dataclass(frozen=True)
+class Roles:
+    label: str
+    weight: str | None
+    group: str | None
+    time: str | None
+    features: list[str]  # the model's columns, in order
+    chosen: Mapping[str, str]  # by column, the option that named it
+
+    @classmethod
+    def of(cls, source: Source, options: Mapping[str, Cols]) -> "Roles":
+        """`options` holds the columns given for label, weight, group, time, drop and each kind."""
+        chosen: dict[str, str] = {}
+        if options["label"] is None:
+            if source.label is None:
+                raise PolylogitError(
+                    f"Name the column to predict with --label, or a file of labels with --labels. "
+                    f"The columns are: {listed(source.names)}."
+                )
+            chosen[source.label] = "label"
+        for option, given in options.items():
+            for each in [] if given is None else [given] if isinstance(given, Col) else given:
+                name = find_column(each, source.names, f"--{option}")
+                if chosen.setdefault(name, option) != option:
+                    raise PolylogitError(
+                        f"Column {quoted(name)} is given for both --{chosen[name]} and --{option}. Choose one."
+                    )
+        column = {option: name for name, option in chosen.items()}
+        if source.label not in (None, column["label"]):
+            raise PolylogitError(f"This input has its own labels, so leave out --label {column['label']}.")
+        kinds = (None, "numeric", "categorical", "text")
+        features = [name for name in source.names if chosen.get(name) in kinds]
+        if not features:
+            raise DataError(
+                f"There is no column to learn from beside {listed(chosen)}. "
+                "If the file has more columns, name what separates them with --delimiter."
+            )
+        return cls(column["label"], *map(column.get, ("weight", "group", "time")), features, chosen)  # type: ignore[call-arg, arg-type]
+
+    @property
+    def wanted(self) -> dict[str, CellType | None]:
+        """How to read each column that is used. None leaves it to the cells."""
+        named = [name for name, option in self.chosen.items() if option != "drop"]
+        return {name: _READ_AS.get(self.chosen.get(name, "")) for name in self.features + named}
+
+    def labels(self, table: Table) -> Strings:
+        labels = table.columns[self.label]
+        assert isinstance(labels, Strings)
+        return labels
+
+    def weights(self, table: Table) -> Array | None:
+        return None if self.weight is None else np.asarray(table.columns[self.weight], np.float64)
+
+    def counted(self, table: Table) -> Table:
+        """The rows that training sees: those with a label, and a weight above 0."""
+        table = table.where(self.labels(table).codes >= 0)
+        if (weights := self.weights(table)) is None:
+            return table
+        with table.origin.locating():
+            for row in np.flatnonzero(~(weights >= 0))[:1].tolist():
+                found = "missing" if np.isnan(weights[row]) else f"{weights[row]:g}"
+                raise RowError(row, self.weight, f"a weight must be 0 or more, and this one is {found}.")
+        return table.where(weights > 0)
+
+    def groups(self, table: Table) -> Array | None:
+        """A hash of each row's group, the same in every process. Rows with no group are one group."""
+        if self.group is None:
+            return None
+        groups = table.columns[self.group]
+        assert isinstance(groups, Strings)
+        digests = (hashlib.blake2b(name.encode(), digest_size=8).digest() for name in [*groups.levels, ""])
+        return np.frombuffer(b"".join(digests), "<u8")[groups.codes]
+
+    def times(self, table: Table) -> Array | None:
+        if self.time is None:
+            return None
+        times = table.columns[self.time]
+        if not isinstance(times, np.ndarray) or times.ndim != 1:
+            raise DataError(f"--time needs a column of dates or numbers, and {quoted(self.time)} is neither.")
+        return days(times) if times.dtype.kind == "M" else times.astype(np.float64)

@@ -1,0 +1,177 @@
+"""What the training rows hold, column by column, as summaries that merge."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from polylogit.dates import ISO
+from polylogit.features import words
+from polylogit.features.columns import days
+from polylogit.features.numbers import in_range, number_matrix
+from polylogit.rows import merge
+from polylogit.table import Array, Sparse, Strings, Table, Values
+from polylogit.training.roles import Roles
+
+MOST_LEVELS = 100_000  # distinct values that are counted one by one
+_MOST_TERMS = 2_000_000  # past this, a text column's count forgets the rarer half of its terms
+_PROBE = 256
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column of numbers, dates or vectors. Each array has an entry for each place of a vector."""
+
+    kind: str
+    present: int
+    weight: float  # of the rows that are present
+    total: Array
+    least: Array
+    greatest: Array
+    serial: bool  # whether they are whole numbers, none repeated within a chunk
+    date_format: str
+
+    def __add__(self, other: "Numbers") -> "Numbers":
+        return Numbers(
+            self.kind,
+            self.present + other.present,
+            self.weight + other.weight,
+            self.total + other.total,
+            np.minimum(self.least, other.least),
+            np.maximum(self.greatest, other.greatest),
+            self.serial and other.serial,
+            self.date_format,
+        )
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A column of strings."""
+
+    present: int
+    counts: dict[str, float] | None  # None past MOST_LEVELS
+    fresh: int  # values that are not repeats within their chunk
+    words: float  # summed over the rows
+
+    def __add__(self, other: "Levels") -> "Levels":
+        counts = None if None in (self.counts, other.counts) else merge(self.counts, other.counts)
+        return Levels(
+            self.present + other.present,
+            None if counts is None or len(counts) > MOST_LEVELS else counts,
+            self.fresh + other.fresh,
+            self.words + other.words,
+        )
+
+    @property
+    def distinct(self) -> int:
+        """How many values there are. Past MOST_LEVELS it is an upper bound."""
+        return self.fresh if self.counts is None else len(self.counts)
+
+
+@dataclass(frozen=True)
+class Indices:
+    """A LIBSVM input: the indices that are ever other than zero."""
+
+    used: Array
+
+    def __add__(self, other: "Indices") -> "Indices":
+        return Indices(np.union1d(self.used, other.used))
+
+
+Summary: TypeAlias = Numbers | Levels | Indices
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int  # those that training sees
+    size: float  # the same, with each row counted by its frequency
+    unlabelled: int
+    columns: dict[str, Summary]  # the label's among them
+
+    def __add__(self, other: "Survey") -> "Survey":
+        return Survey(
+            self.rows + other.rows,
+            self.size + other.size,
+            self.unlabelled + other.unlabelled,
+            merge(self.columns, other.columns),
+        )
+
+
+def survey(roles: Roles, table: Table) -> Survey:
+    unlabelled = int((roles.labels(table).codes < 0).sum())
+    table = roles.counted(table)
+    weights = roles.weights(table)
+    with table.origin.locating():
+        columns = {
+            name: _summary(name, table.columns[name], weights, table.date_formats.get(name, ISO))
+            for name in [*roles.features, roles.label]
+        }
+    return Survey(len(table), float(_frequencies(weights, len(table)).sum()), unlabelled, columns)
+
+
+def _frequencies(weights: Array | None, rows: int) -> Array:
+    """A weight of 3 is three rows. A row of less than 1 is still a sighting of its values."""
+    return np.ones(rows) if weights is None else np.maximum(weights, 1)
+
+
+def _summary(name: str, values: Values, weights: Array | None, date_format: str) -> Summary:
+    if isinstance(values, Sparse):
+        return Indices(np.unique(values.indices[values.values != 0]))
+    if isinstance(values, Strings):
+        plain = values.tally()
+        counts = plain if weights is None else values.tally(_frequencies(weights, len(values)))
+        length = sum(count * words.length_in_words(level) for level, count in plain.items())
+        return Levels(int(sum(plain.values())), counts, len(counts), length)
+    kind = "date" if values.dtype.kind == "M" else "vector" if values.ndim == 2 else "numeric"
+    matrix = days(values) if kind == "date" else values
+    matrix = matrix if kind == "vector" else matrix[:, None]
+    if not in_range(matrix):
+        number_matrix(list(matrix.T), [name] * matrix.shape[1])  # refuses what float32 cannot hold
+    if matrix.dtype.kind == "f" and (absent := np.isnan(matrix).all(axis=1)).any():
+        matrix, weights = matrix[~absent], None if weights is None else weights[~absent]
+    if not len(matrix):
+        zeros = np.zeros(matrix.shape[1])
+        return Numbers(kind, 0, 0.0, zeros, zeros + np.inf, zeros - np.inf, True, date_format)
+    return Numbers(
+        kind,
+        len(matrix),
+        len(matrix) if weights is None else float(weights.sum()),
+        matrix.sum(axis=0, dtype=np.float64) if weights is None else weights @ matrix,
+        matrix.min(axis=0).astype(np.float64),
+        matrix.max(axis=0).astype(np.float64),
+        kind == "numeric" and _is_serial(matrix[:_PROBE, 0]) and _is_serial(matrix[:, 0]),
+        date_format,
+    )
+
+
+def _is_serial(values: Array) -> bool:
+    return bool((values == np.trunc(values)).all()) and len(np.unique(values)) == len(values)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """In how many rows each term of a text column occurs."""
+
+    counts: dict[str, float]
+
+    def __add__(self, other: "Terms") -> "Terms":
+        counts = merge(self.counts, other.counts)
+        if len(counts) > _MOST_TERMS:
+            counts = dict(Counter(counts).most_common(_MOST_TERMS // 2))
+        return Terms(counts)
+
+
+def count_terms(roles: Roles, names: list[str], table: Table) -> dict[str, Terms]:
+    table = roles.counted(table)
+    frequencies = _frequencies(roles.weights(table), len(table))
+    found = {}
+    for name in names:
+        texts = table.columns[name]
+        assert isinstance(texts, Strings)
+        counts: dict[str, float] = {}
+        for text, frequency in texts.tally(frequencies).items():
+            for term in dict.fromkeys(words.terms(text)):
+                counts[term] = counts.get(term, 0) + frequency
+        found[name] = Terms(counts)
+    return found
