@@ -10,7 +10,7 @@ from polylogit.errors import PolylogitError
 
 
 def check_writable(path: str | os.PathLike[str], inputs: Iterable[str | Path | None] = ()) -> Path:
-    """Refuse a destination that cannot be written or is one of the `inputs`, before any work is spent on it."""
+    """Refuse a destination that cannot be written or is one of the `inputs`, before any work is done."""
     target = Path(path)
     if target.is_dir():
         raise PolylogitError(f"cannot write {target}: it is a folder. Give a file name.")

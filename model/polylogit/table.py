@@ -16,7 +16,6 @@ Array: TypeAlias = NDArray[Any]
 NO_STRING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", r"\N"})
 # The further ones can be a category's name, but among numbers, dates or vectors they mean that there is none.
 NO_NUMBER = NO_STRING | {".", "na", "NAN", "NaT", "None"}
-MISSING_MARKS = NO_NUMBER
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from polylogit.artifact.metadata import KEY, Metadata
-from polylogit.errors import ModelFileError
 from polylogit.table import Array
 
 IR_VERSION, OPSET = 7, 13  # old enough for every runtime in use
@@ -80,13 +79,11 @@ def build(metadata: Metadata, weights: Weights, dense_width: int, *, centred: bo
     return content
 
 
-def read_weights(content: bytes) -> Weights:
-    """The weights that `build` stored, to the precision of the graph."""
+def read_weights(content: bytes) -> Weights | None:
+    """The weights that `build` stored, to the precision of the graph. None for another trainer's model."""
     model = onnx.load_model_from_string(content)
     if not any(entry.key == KEY for entry in model.metadata_props):
-        raise ModelFileError(
-            "this model is from another trainer, so its weights are not known. Retrain it here."
-        )
+        return None
     constants = {t.name: numpy_helper.to_array(t).astype(np.float64) for t in model.graph.initializer}
     matrix = np.vstack([constants[name] for name in ("weights", "sparse_weights") if name in constants])
     intercept = constants.get("intercept")

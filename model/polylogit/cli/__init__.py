@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from polylogit.cli.inspect import inspect
 from polylogit.cli.scoring import evaluate, predict
 from polylogit.cli.train import train
 from polylogit.errors import PolylogitError
@@ -30,7 +31,7 @@ def _polylogit(
     """Train a softmax-regression classifier to one ONNX file, and serve it over HTTP."""
 
 
-for _command in (train, predict, evaluate):
+for _command in (train, predict, evaluate, inspect):
     app.command()(_command)
 
 

@@ -10,13 +10,17 @@ import typer
 
 
 def option(panel: str, metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar or None, rich_help_panel=panel or None, show_default=False)
+    return typer.Option(
+        *names, help=text, metavar=metavar or " ", rich_help_panel=panel or None, show_default=False
+    )
 
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="The .onnx file.", show_default=False)]
 Data = Annotated[
     list[str],
-    typer.Argument(metavar="DATA...", help="Files, folders or globs; - is standard input.", show_default=False),
+    typer.Argument(
+        metavar="DATA...", help="Files, folders or globs; - is standard input.", show_default=False
+    ),
 ]
 Labels = Annotated[str | None, option("", "FILE", "The labels, where they are in a second file.")]
 Json = Annotated[bool, option("", "", "Print the result as JSON.", "--json")]

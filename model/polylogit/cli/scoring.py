@@ -13,11 +13,16 @@ def predict(
     data: Data,
     *,
     out: Annotated[
-        Path | None, option("", "FILE", "A .csv, .tsv, .parquet or .jsonl file. By default, CSV on standard output.")
+        Path | None,
+        option("", "FILE", "A .csv, .tsv, .parquet or .jsonl file. By default, CSV on standard output."),
     ] = None,
-    keep: Annotated[list[str] | None, option("", "COL", "Carry a column, such as an ID, through. Repeatable.")] = None,
+    keep: Annotated[
+        list[str] | None, option("", "COL", "Carry a column, such as an ID, through. Repeatable.")
+    ] = None,
     threshold: Threshold = None,
-    strict: Annotated[bool, option("", "", "Stop at a category that training never saw.", "--strict")] = False,
+    strict: Annotated[
+        bool, option("", "", "Stop at a category that training never saw.", "--strict")
+    ] = False,
     device: Device = "cpu",
     reading: dict[str, Any],
 ) -> None:
@@ -40,7 +45,9 @@ def evaluate(
     model: ModelPath,
     data: Data,
     *,
-    label: Annotated[str | None, option("", "COL", "The labels' column, if not named as in training.")] = None,
+    label: Annotated[
+        str | None, option("", "COL", "The labels' column, if not named as in training.")
+    ] = None,
     labels: Labels = None,
     threshold: Threshold = None,
     as_json: Json = False,

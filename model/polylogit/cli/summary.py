@@ -13,11 +13,13 @@ MOST_CLASSES_LISTED = 12
 
 
 def scores(figures: Mapping[str, Any]) -> str:
-    return f"accuracy {figures['accuracy']:.2%}, log loss {figures['log_loss']:.4f}, on {figures['rows']:,} rows"
+    return (
+        f"accuracy {figures['accuracy']:.2%}, log loss {figures['log_loss']:.4f}, on {figures['rows']:,} rows"
+    )
 
 
-def model_lines(metadata: Metadata) -> list[str]:
-    return [*_columns(metadata.columns), "", *aligned(_facts(metadata))]
+def model_lines(metadata: Metadata, more: Sequence[tuple[str, str]] = ()) -> list[str]:
+    return [*_columns(metadata.columns), "", *aligned([*_facts(metadata), *more])]
 
 
 def _facts(metadata: Metadata) -> list[tuple[str, str]]:
@@ -33,7 +35,9 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     chosen = metadata.settings["alpha"] == "auto" and metrics["validation"] is not None
     facts.append(("Alpha", f"{metrics['alpha']:.3g}" + ", chosen by validation" * chosen))
     ending = "converged" if metrics["converged"] else "DID NOT CONVERGE"
-    facts.append(("Fit", f"{ending} in {metrics['iterations']:,} iterations, objective {metrics['objective']:.7g}"))
+    facts.append(
+        ("Fit", f"{ending} in {metrics['iterations']:,} iterations, objective {metrics['objective']:.7g}")
+    )
     held, method = metrics["validation"], metrics["validated_on"]
     facts.append(("Validation", f"{scores(held)} ({method})" if held else f"none: {method}"))
     if metrics["test"]:

@@ -22,26 +22,43 @@ def train(
     reference: Reference = None,
     drop: Annotated[list[str] | None, option(_COLUMNS, "COL", "Leave a column out. Repeatable.")] = None,
     numeric: Annotated[list[str] | None, option(_COLUMNS, "COL", "Use it as numbers. Repeatable.")] = None,
-    categorical: Annotated[list[str] | None, option(_COLUMNS, "COL", "Use it as categories. Repeatable.")] = None,
+    categorical: Annotated[
+        list[str] | None, option(_COLUMNS, "COL", "Use it as categories. Repeatable.")
+    ] = None,
     text: Annotated[list[str] | None, option(_COLUMNS, "COL", "Use it as free text. Repeatable.")] = None,
     weight: Annotated[str | None, option(_COLUMNS, "COL", "Row weights: 3 counts as three rows.")] = None,
     base: Annotated[
         list[str] | None, option(_COLUMNS, "COL=VALUE", "The level to compare the others with. Repeatable.")
     ] = None,
     alpha: Annotated[
-        str, option(_FIT, "auto|NUMBER", "The penalty. auto, the default, is chosen by validation; 0 gives standard errors.")
+        str,
+        option(
+            _FIT,
+            "auto|NUMBER",
+            "The penalty. auto, the default, is chosen by validation; 0 gives standard errors.",
+        ),
     ] = "auto",
     l1_ratio: Annotated[float, option(_FIT, "R", "From 0 (L2, the default) to 1 (L1).")] = 0.0,
     intercept: Annotated[bool, option(_FIT, "", "Fit no intercept.", " /--no-intercept")] = True,
-    standardize: Annotated[bool, option(_FIT, "", "Penalise weights in the columns' own units.", " /--no-standardize")] = True,
-    class_weight: Annotated[Literal["balanced"] | None, option(_FIT, "balanced", "Give every class the same total weight.")] = None,
+    standardize: Annotated[
+        bool, option(_FIT, "", "Penalise weights in the columns' own units.", " /--no-standardize")
+    ] = True,
+    class_weight: Annotated[
+        Literal["balanced"] | None, option(_FIT, "balanced", "Give every class the same total weight.")
+    ] = None,
     solver: Annotated[str, option(_FIT, "auto|gradient", "gradient is the slow, plain reference.")] = "auto",
-    folds: Annotated[int | None, option(_VALIDATION, "N", "5 by default, or one split of large data; 0 is none.")] = None,
+    folds: Annotated[
+        int | None, option(_VALIDATION, "N", "5 by default, or one split of large data; 0 is none.")
+    ] = None,
     group: Annotated[str | None, option(_VALIDATION, "COL", "Keep each of its groups in one fold.")] = None,
     time: Annotated[str | None, option(_VALIDATION, "COL", "Validate on the latest fifth by it.")] = None,
     seed: Annotated[int, option(_VALIDATION, "N", "Which rows each fold holds.")] = 0,
-    test: Annotated[list[str] | None, option(_VALIDATION, "DATA", "Also score the model on these rows.")] = None,
-    test_labels: Annotated[str | None, option(_VALIDATION, "FILE", "Their labels, if in a second file.")] = None,
+    test: Annotated[
+        list[str] | None, option(_VALIDATION, "DATA", "Also score the model on these rows.")
+    ] = None,
+    test_labels: Annotated[
+        str | None, option(_VALIDATION, "FILE", "Their labels, if in a second file.")
+    ] = None,
     reading: dict[str, Any],
 ) -> None:
     """Train a model on a labelled file, and write it as one ONNX file."""

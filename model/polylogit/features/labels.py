@@ -49,3 +49,10 @@ class ClassFinder:
 
     def __str__(self) -> str:
         return listed(self._classes)
+
+
+def class_column(classes: Classes, places: Array) -> Array | Strings:
+    """The classes at these places, as a column of integers or of text."""
+    return (
+        np.array(classes)[places] if isinstance(classes[0], int) else Strings(list(map(str, classes)), places)
+    )

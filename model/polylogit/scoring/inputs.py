@@ -13,7 +13,7 @@ from polylogit.data.source import Chunk, Source, open_source
 from polylogit.errors import DataError, RowError, quoted
 from polylogit.features.batch import match_names
 from polylogit.features.columns import Date, Indexed
-from polylogit.features.names import alternatives, find_column
+from polylogit.features.names import alternatives, find_column, listed
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows
 from polylogit.table import Strings, Table
@@ -69,14 +69,13 @@ class Input:
         return {c.name: (name, _READ_AS.get(c.kind)) for c, name in zip(columns, found, strict=True)}
 
     def _absent(self, name: str) -> str:
+        own = [column.name for column in self._metadata.columns]
         if self.source.named:
-            known = {column.name for column in self._metadata.columns} | {self._metadata.label}
-            spare = [each for each in self.names if each not in known] or self.names
-            return f"The model needs a column {quoted(name)}, and the input has none. {alternatives(name, spare)}"
-        return (
-            f"The model takes {len(self._metadata.columns):,} columns, from {quoted(self._metadata.columns[0].name)}, "
-            f"and the input has {len(self.names) - (self.source.label is not None):,} and no header."
-        )
+            known = {*own, self._metadata.label}
+            hint = alternatives(name, [each for each in self.names if each not in known] or self.names)
+            return f"The model needs a column {quoted(name)}, and the input has none. {hint}"
+        width = len(self.names) - (self.source.label is not None)
+        return f"The input has {width:,} columns and no header. The model takes {len(own):,}: {listed(own)}."
 
 
 def _names(metadata: Metadata, source: Source) -> list[str]:
@@ -94,7 +93,7 @@ def _names(metadata: Metadata, source: Source) -> list[str]:
     unlabelled = [name for name in metadata.layout if name != metadata.label]
     for layout in (own, unlabelled, metadata.layout):
         if len(layout) == len(given) and source.label not in layout:
-            return layout + [source.label] * (source.label is not None)  # type: ignore[return-value]
+            return layout + source.names[len(given) :]
     return source.names
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polylogit.features.labels import class_column
 from polylogit.predictor import Prediction, Predictor
 from polylogit.rows import merge
 from polylogit.scoring.inputs import Input, Piece
@@ -19,7 +20,8 @@ def predict_table(predictor: Predictor, table: Table, strict: bool = False) -> t
 
 
 def probabilities(predictor: Predictor, rows: Input) -> Array:
-    found, unseen = [np.empty((0, len(predictor.classes)), np.float32)], {}  # type: ignore[var-annotated]
+    found = [predictor.predict([]).probabilities]
+    unseen: ByColumn = {}
     for prediction, more in rows.pieces().map(lambda piece: predict_table(predictor, piece[0])):
         found.append(prediction.probabilities)
         merge(unseen, more)
@@ -55,12 +57,7 @@ class Predictions:
     def _table(self, prediction: Prediction, kept: dict[str, Strings]) -> Table:
         classes = self.predictor.classes
         chosen = self.predictor.decide(prediction.probabilities, self.threshold)
-        labels = (
-            np.array(classes)[chosen]
-            if isinstance(classes[0], int)
-            else Strings(list(map(str, classes)), chosen)
-        )
-        columns: dict[str, Values] = {"label": labels}
+        columns: dict[str, Values] = {"label": class_column(classes, chosen)}
         columns |= {f"p_{name}": p for name, p in zip(classes, prediction.probabilities.T, strict=True)}
         # A kept column, such as the true label, gives way where the output has one of its name.
         return Table({f"input_{name}" if name in columns else name: kept[name] for name in kept} | columns)

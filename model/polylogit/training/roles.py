@@ -52,7 +52,7 @@ class Roles:
                 name = find_column(each, source.names, f"--{option}")
                 if chosen.setdefault(name, option) != option:
                     raise PolylogitError(
-                        f"Column {quoted(name)} is given for both --{chosen[name]} and --{option}. Choose one."
+                        f"Column {quoted(name)} is given for --{chosen[name]} and --{option}. Choose one."
                     )
         column = {option: name for name, option in chosen.items()}
         if source.label not in (None, column["label"]):
@@ -64,7 +64,9 @@ class Roles:
                 f"There is no column to learn from beside {listed(chosen)}. "
                 "If the file has more columns, name what separates them with --delimiter."
             )
-        return cls(column["label"], *map(column.get, ("weight", "group", "time")), features, chosen)  # type: ignore[call-arg, arg-type]
+        return cls(
+            column["label"], column.get("weight"), column.get("group"), column.get("time"), features, chosen
+        )
 
     @property
     def wanted(self) -> dict[str, CellType | None]:

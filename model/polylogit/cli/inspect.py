@@ -1,0 +1,109 @@
+"""`polylogit inspect`."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from polylogit.cli.options import Json, ModelPath, Reference, option
+from polylogit.files import check_writable
+
+if TYPE_CHECKING:
+    from polylogit.inspection import Inspection
+    from polylogit.predictor import Predictor
+
+MOST_PRINTED, LARGEST = 1_500, 10  # past this many weights, only each class's largest are printed
+_HEADINGS = {
+    "estimate": "Estimate",
+    "std_error": "Std. error",
+    "z": "z",
+    "p_value": "P>|z|",
+    "ci_low": "[95%",
+    "ci_high": "interval]",
+    "odds_ratio": "Odds ratio",
+    "marginal_effect": "dP/dx",
+}
+
+
+def inspect(
+    model: ModelPath,
+    *,
+    reference: Reference = None,
+    out: Annotated[Path | None, option("", "FILE.csv", "Write the table of weights to this file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show a model's columns, how it was made, and its weights."""
+    from polylogit.cli import output
+    from polylogit.data.writer import write_tables
+    from polylogit.inspection import Inspection
+    from polylogit.predictor import Predictor
+
+    predictor = Predictor.load(model)
+    inspection = Inspection(predictor, reference)
+    if out is not None:
+        write_tables([inspection.coefficients], check_writable(out, inputs=[model]))
+    if as_json:
+        output.print_json(inspection.document())
+    else:
+        output.print_lines([*_description(predictor), *_weights(inspection), *_tests(inspection.statistics)])
+
+
+def _description(predictor: "Predictor") -> list[str]:
+    from polylogit.cli import summary
+
+    metadata = predictor.metadata
+    facts = [("File", f"format {metadata.format_version}, SHA-256 {predictor.digest}")]
+    if version := metadata.provenance.get("polylogit"):
+        options = ", ".join(
+            f"{name}={value}" for name, value in metadata.settings.items() if value not in (None, {})
+        )
+        facts += [("Made by", f"polylogit {version}"), ("Options", options)]
+    facts += [
+        ("Data", f"{file['name']}, SHA-256 {file['sha256']}") for file in metadata.provenance.get("data", [])
+    ]
+    facts += [("Warning", message) for message in metadata.metrics.get("warnings", [])]
+    return summary.model_lines(metadata, facts)
+
+
+def _weights(inspection: "Inspection") -> Iterator[str]:
+    from polylogit.cli.output import aligned
+
+    records = inspection.records()
+    if not records:
+        yield from ("", "This model is from another trainer, so its weights are not known.")
+        return
+    shown = [name for name in _HEADINGS if name in records[0]]
+    against = "" if inspection.reference is None else f", against {inspection.reference}"
+    for label, group in groupby(records, lambda record: record["class"]):
+        rows = list(group)
+        if len(records) > MOST_PRINTED:
+            rows = sorted(rows, key=lambda row: -abs(row["estimate"] or 0))[:LARGEST]
+        cells = [
+            [row["term"], *(_figure(name, row[name]) for name in shown), row.get("note") or ""]
+            for row in rows
+        ]
+        yield from ("", f"Class {label}{against}")
+        yield from aligned([["", *map(_HEADINGS.__getitem__, shown), ""], *cells], range(1, len(shown) + 1))
+    if len(records) > MOST_PRINTED:
+        yield from ("", f"These are each class's {LARGEST} largest weights. --out or --json gives them all.")
+
+
+def _figure(name: str, value: float | None) -> str:
+    return "-" if value is None else format(value, {"z": ".2f", "p_value": ".3g"}.get(name, ".5g"))
+
+
+def _tests(model: dict[str, Any] | None) -> list[str]:
+    from polylogit.cli.output import aligned
+
+    if model is None:
+        return []
+    ratio = (
+        f"χ²({model['lr_df']}) = {model['lr_statistic']:.2f}, p = {_figure('p_value', model['lr_p_value'])}"
+    )
+    facts = [
+        ("Log-likelihood", f"{model['log_likelihood']:.6f} (null model: {model['null_log_likelihood']:.6f})"),
+        ("Likelihood-ratio test", ratio),
+        ("McFadden's R²", f"{model['mcfadden_r2']:.4f}"),
+        ("AIC, BIC", f"{model['aic']:.2f}, {model['bic']:.2f} ({model['parameters']} parameters)"),
+    ]
+    return ["", *aligned(facts), "", "dP/dx is the average marginal effect on the class's probability."]
