@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 from polylogit.errors import DataError, RowError, quoted
 from polylogit.features.batch import Batch
 from polylogit.features.names import folded
-from polylogit.table import MISSING_MARKS, Array
+from polylogit.table import NO_NUMBER, Array
 from polylogit_service.messages import Refusal, Request
 from polylogit_service.settings import Settings
 
@@ -157,7 +157,7 @@ def _number(cell: str) -> float | str | None:
     try:
         return cell if "_" in cell else float(cell)
     except ValueError:
-        return None if folded(cell) in MISSING_MARKS else cell
+        return None if cell.strip() in NO_NUMBER else cell
 
 
 def _vector(cell: str) -> Any:
