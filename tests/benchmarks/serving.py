@@ -1,0 +1,155 @@
+"""polylogit beside plain FastAPI and mosec, each on one core, with wrk on another.
+
+    python -m tests.benchmarks.serving [small lone wide bulk binary ready memory]
+
+Every server's answer is checked against NumPy first. The servers then take turns, and each figure is the
+median of its rounds. polylogit runs with its default settings, and mosec with the best of several.
+"""
+
+import argparse
+import io
+import json
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.benchmarks.harness import Call, started
+from tests.integration import models
+
+PEERS = Path(__file__).with_name("peers")
+CLASSES = 10
+MOST_MEBIBYTES, MOST_GROWTH_MEBIBYTES, MOST_READY_RATIO = 130, 2, 1.2
+
+
+class Workload(NamedTuple):
+    rows: int
+    width: int
+    connections: int
+    unit: str
+    targets: dict  # by peer: how many times better polylogit must be
+    mosec: list  # the (batch size, wait in ms) to try
+    binary: bool = False
+
+
+WORKLOADS = {
+    "small": Workload(1, 64, 32, "requests/s", {"FastAPI": 10, "mosec": 1.3}, [(16, 1), (32, 2)]),
+    "lone": Workload(1, 64, 1, "median ms", {"FastAPI": 2, "mosec": 1}, [(1, 0)]),
+    "wide": Workload(1, 784, 32, "requests/s", {"FastAPI": 7, "mosec": 1.5}, [(16, 1), (32, 2)]),
+    "bulk": Workload(256, 784, 4, "rows/s", {"FastAPI": 7, "mosec": 2}, [(1, 0), (4, 1)]),
+    "binary": Workload(256, 784, 4, "rows/s", {"mosec": 1.3}, [(1, 0), (4, 1)], binary=True),
+}
+
+
+def contenders(workload, folder):
+    """The right answer, and each server's name, arguments, request and way to read a reply."""
+    model = models.numeric(workload.width, CLASSES)
+    file = model.save(folder / f"model{workload.width}.onnx")
+    rows = np.random.default_rng(0).random((workload.rows, workload.width)).round(4)
+    if workload.binary:
+        np.save(buffer := io.BytesIO(), rows.astype(np.float32))
+        npy = dict.fromkeys(["Content-Type", "Accept"], "application/x-npy")
+        ours = Call(buffer.getvalue(), npy), lambda reply: np.load(io.BytesIO(reply))
+        raw = Call(rows.astype(np.float32).tobytes(), {"Content-Type": "application/octet-stream"})
+        theirs = raw, lambda reply: np.frombuffer(reply, np.float32).reshape(-1, CLASSES)
+    else:
+        call = Call(json.dumps({"instances": rows.tolist()}).encode())
+        ours = theirs = call, lambda reply: json.loads(reply)["probabilities"]
+    entries = [("polylogit", ["-m", "polylogit_service", "serve", file, "--port={port}"], *ours)]
+    if "FastAPI" in workload.targets:
+        entries.append(("FastAPI", [PEERS / "plain_fastapi.py", file, "{port}"], *theirs))
+    mosec = [PEERS / "with_mosec.py", file, "{port}", "binary" if workload.binary else "json"]
+    entries += [("mosec", [*mosec, *batching], *theirs) for batching in workload.mosec]
+    return model.probabilities(rows), entries
+
+
+def compare(name, folder, rounds, seconds):
+    workload = WORKLOADS[name]
+    expected, entries = contenders(workload, folder)
+    latency = workload.unit == "median ms"
+    with ExitStack() as stack:
+        runs = []
+        for server, arguments, call, read in entries:
+            target = stack.enter_context(started(arguments, call))
+            np.testing.assert_allclose(read(target.answer()), expected, atol=1e-5, err_msg=server)
+            runs.append((server, target, []))
+        for _ in range(rounds):
+            for _, target, figures in runs:
+                result = target.load(workload.connections, seconds)
+                rate = workload.rows * result["requests"] / result["seconds"]
+                figures.append(result["median_ms"] if latency else rate)
+        memory = runs[0][1].mebibytes()
+    best = {}
+    for server, _, figures in runs:
+        best[server] = (min if latency else max)(median(figures), best.get(server, median(figures)))
+    ours, digits = best["polylogit"], 3 if latency else 0
+    print(f"{name}, {workload.unit}\n  polylogit {ours:12,.{digits}f}   in {memory:.0f} MiB")
+    verdicts = [memory < MOST_MEBIBYTES]
+    for peer, floor in workload.targets.items():
+        ratio = best[peer] / ours if latency else ours / best[peer]
+        figure = f"  {peer:9} {best[peer]:12,.{digits}f}   polylogit is {ratio:.2f}× as fast"
+        verdicts.append(judge(figure, f"at least {floor}×", ratio >= floor))
+    return all(verdicts)
+
+
+def ready(folder, rounds):
+    """From starting the process to its first answer."""
+    times, memory = {}, {}
+    for _ in range(2 * rounds + 1):
+        for server, arguments, call, _ in contenders(WORKLOADS["lone"], folder)[1]:
+            with started(arguments, call) as target:
+                times.setdefault(server, []).append(target.ready_seconds)
+                memory[server] = target.mebibytes()
+    print("ready, seconds")
+    for server in times:
+        print(f"  {server:9} {median(times[server]):12.2f}   in {memory[server]:.0f} MiB")
+    ratio = median(times["polylogit"]) / median(times["FastAPI"])
+    return judge(f"  {ratio:.2f}× FastAPI's time", f"at most {MOST_READY_RATIO}×", ratio <= MOST_READY_RATIO)
+
+
+def memory(folder):
+    _, arguments, call, _ = contenders(WORKLOADS["small"], folder)[1][0]
+    with started(arguments, call) as target:
+        target.load(32, 1)
+        before, requests = target.mebibytes(), 0
+        while requests < 1_000_000:
+            requests += target.load(32, 3)["requests"]
+        after = target.mebibytes()
+    figure = f"memory, MiB\n  {before:.1f} before and {after:.1f} after {requests:,} small requests"
+    return judge(figure, f"under {MOST_GROWTH_MEBIBYTES} more", after - before < MOST_GROWTH_MEBIBYTES)
+
+
+def judge(figure, target, met):
+    print(f"{figure} (target: {target}){'' if met else '  MISSED'}", flush=True)
+    return met
+
+
+def main():
+    parts = [*WORKLOADS, "ready", "memory"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=3, help="of each server's turn in a round")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"there is no {unknown.pop()}; choose from {', '.join(parts)}")
+    if sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2 or not shutil.which("wrk"):
+        sys.exit("This benchmark needs Linux, two cores and wrk (apt-get install wrk).")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        others = {"ready": lambda: ready(folder, options.rounds), "memory": lambda: memory(folder)}
+        verdicts = [
+            others[part]() if part in others else compare(part, folder, options.rounds, options.seconds)
+            for part in options.parts or parts
+        ]
+    sys.exit(None if all(verdicts) else "A target was missed.")
+
+
+if __name__ == "__main__":
+    main()
