@@ -1,7 +1,6 @@
 """The encoder and an onnxruntime session: the one way anything predicts."""
 
 import hashlib
-import math
 import os
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -13,6 +12,7 @@ from polylogit.artifact.session import Device, Session
 from polylogit.errors import ModelFileError, PolylogitError, RowError
 from polylogit.features.batch import Batch
 from polylogit.features.encoder import Encoder, Features
+from polylogit.features.numbers import in_range
 from polylogit.table import Array
 
 
@@ -55,7 +55,7 @@ class Predictor:
         if not len(features.dense):
             return Prediction(np.empty((0, len(self.classes)), np.float32), warnings, features)
         probabilities = self._session.run(features)
-        if not math.isfinite(probabilities.max()):
+        if not in_range(probabilities):
             raise self._overflow(features, int(np.isfinite(probabilities).all(axis=1).argmin()))
         return Prediction(probabilities, warnings, features)
 

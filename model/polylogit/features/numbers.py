@@ -29,6 +29,9 @@ def in_range(values: Array) -> bool:
     """Whether every value is present and within float32's range. NaN fails both comparisons."""
     if values.dtype.kind != "f" or not values.size:
         return True
+    # For a few rows one BLAS call is four times as fast as two reductions. More would wake BLAS's threads.
+    if values.size <= 10_000 and float(np.vdot(values, values)) <= LARGEST:
+        return True
     return float(values.min()) >= -LARGEST and float(values.max()) <= LARGEST
 
 
