@@ -1,8 +1,12 @@
 """uvicorn's HTTP connection, with the limits on time and on header bytes that it lacks."""
 
+import asyncio
+from collections.abc import Sized
 from time import monotonic
 from typing import Any
 
+import httptools
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from polylogit_service.messages import Headers, Refusal, error_reply
@@ -11,6 +15,18 @@ from polylogit_service.service import Service
 
 def render(headers: Headers) -> bytes:
     return "".join(f"{name}: {value}\r\n" for name, value in headers).encode("latin-1")
+
+
+class _Flow(FlowControl):
+    """Reads nothing while pipelined requests wait, or a client could queue them without end."""
+
+    def __init__(self, transport: asyncio.Transport, pipeline: Sized) -> None:
+        super().__init__(transport)
+        self._pipeline = pipeline
+
+    def resume_reading(self) -> None:
+        if not self._pipeline:
+            super().resume_reading()
 
 
 class Connection(HttpToolsProtocol):
@@ -27,12 +43,47 @@ class Connection(HttpToolsProtocol):
     def answering(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
 
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.flow = _Flow(transport, self.pipeline)
+
     def data_received(self, data: bytes) -> None:
         self._unparsed += len(data)
-        super().data_received(data)
+        while data:
+            data = self._parse(data)
         # The service measures headers that end. This stops those that do not, and trailers.
         if self._unparsed > 2 * self.service.settings.max_headers:
             self.hang_up(self.service.headers_too_large())
+
+    def _parse(self, data: bytes) -> bytes:
+        """Feed the parser, and give what it must read again.
+
+        Java's HTTP client and `curl --http2` offer an upgrade along with a body, which the parser then
+        skips. To decline the offer, the request is read again without it.
+        """
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as offer:
+            method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+            if method != b"CONNECT":
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does
+                fields = b"".join(b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade")
+                return b"%b %b HTTP/%b\r\n%b\r\n%b" % (
+                    method,
+                    self.url,
+                    version,
+                    fields,
+                    data[offer.args[0] :],
+                )
+            self.hang_up(Refusal(400, "this server is not a proxy"))
+        except httptools.HttpParserError:
+            self.hang_up(Refusal(400, "the request is not valid HTTP"))
+        return b""
+
+    def _should_upgrade(self) -> bool:
+        """This keeps uvicorn from starting on a request that `_parse` will read again."""
+        return True
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -53,12 +104,7 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self.since = monotonic()
         super().on_response_complete()
-
-    def timeout_keep_alive_handler(self) -> None:
-        """`sweep` does this."""
-
-    def send_400_response(self, msg: str) -> None:
-        self.hang_up(Refusal(400, "the request is not valid HTTP"))
+        self._unset_keepalive_if_required()  # `sweep` does that timer's work
 
     def sweep(self, now: float, keep_alive: float) -> None:
         """End the connection if it has waited too long on the client. The app times the bodies it reads."""

@@ -111,6 +111,7 @@ class Worker(uvicorn.Server):
         self.server_state.lame_duck = True
         for connection in self._connections():
             connection.retire(0)
+            connection.since = monotonic()
 
     async def _serve_on(self, seconds: float, keep_alive: float, needed: Callable[[], bool]) -> None:
         deadline = monotonic() + seconds
