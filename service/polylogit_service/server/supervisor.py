@@ -1,8 +1,10 @@
 """Starting the server: one worker in this process, or several that are replaced when they die."""
 
+import ctypes
 import logging
 import multiprocessing
 import os
+import platform
 import signal
 import socket
 import sys
@@ -33,6 +35,7 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
     """Serve until SIGTERM or SIGINT. `on_ready` is given the URL once every worker answers."""
     configure_logging(settings.log_level)
     _allow_many_connections()
+    _reuse_freed_memory()
     workers = settings.workers or cpu_count()
     with bind(settings) as sock:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
@@ -46,7 +49,9 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
         if workers == 1:
             Worker(settings, sock, announce).run()
         else:
-            with tempfile.TemporaryDirectory(prefix="polylogit-") as board_folder:
+            # A container with a read-only root has no /tmp to write in, but it has this.
+            memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+            with tempfile.TemporaryDirectory(prefix="polylogit-", dir=memory) as board_folder:
                 Supervisor(settings, sock, Path(board_folder)).run(workers, announce)
 
 
@@ -57,6 +62,18 @@ def _allow_many_connections() -> None:
 
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def _reuse_freed_memory() -> None:
+    """glibc hands a large body's memory back to the kernel at once, and the next request faults it in again.
+
+    That takes several times as long as predicting does. With these thresholds it keeps up to 16 MiB.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 16 << 20)
+        libc.mallopt(mmap_threshold, 8 << 20)
 
 
 class Supervisor:
