@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from polylogit.artifact.session import Device
 from polylogit_service.helper import Helper
 from polylogit_service.inference import answer, decode
 from polylogit_service.messages import Reply, Request, TooHeavy, error_reply
@@ -21,8 +22,8 @@ ROUNDS_BETWEEN_FULL_TURNS = 4
 
 
 class Batcher:
-    def __init__(self, stats: Stats, helper: Helper) -> None:
-        self._stats, self._helper = stats, helper
+    def __init__(self, stats: Stats, helper: Helper, device: Device) -> None:
+        self._stats, self._helper, self._may_use_gpu = stats, helper, device != "cpu"
         self._waiting: deque[Request] = deque()
         self._running = False
         self._gpu_thread = ThreadPoolExecutor(1, "gpu")
@@ -37,12 +38,21 @@ class Batcher:
 
     def _turn(self) -> None:
         requests = self._take()
-        if any(request.model.on_gpu for request in requests):
-            work = asyncio.wrap_future(self._gpu_thread.submit(answer, requests, self._stats))
-            work.add_done_callback(lambda _: self._deliver(requests))
+        if self._may_use_gpu and any(request.model.on_gpu for request in requests):
+            self._answer_on_gpu(requests)
         else:
             answer(requests, self._stats)
             self._deliver(requests)
+
+    def _answer_on_gpu(self, requests: list[Request]) -> None:
+        """The loop goes on reading meanwhile, which is what makes the next batch."""
+        counted = Stats()  # the thread's own, since the loop reads the worker's at any time
+
+        def finish(_: object) -> None:
+            self._stats.merge(counted)
+            self._deliver(requests)
+
+        asyncio.wrap_future(self._gpu_thread.submit(answer, requests, counted)).add_done_callback(finish)
 
     def _take(self) -> list[Request]:
         """Decode a turn's worth of requests."""

@@ -27,6 +27,8 @@ CSV, NPY = "text/csv", "application/x-npy"
 # Rough costs in nanoseconds a byte, which include what the encoder then does with the values.
 OBJECTS_COST, INFLATE_COST, BINARY_COST = 150, 10, 3
 
+csv.field_size_limit(2**31 - 1)  # the limit on a body is the only one on a cell
+
 Body = TypeVar("Body", bound=BaseModel)
 
 
@@ -188,7 +190,7 @@ def read_npy(request: Request) -> Array:
     expected = math.prod(shape) * dtype.itemsize
     if len(body) - start != expected or not all(0 <= size < 2**31 for size in shape):
         raise Refusal(400, f"an npy array of shape {shape} takes {expected} bytes, not {len(body) - start}")
-    if len(shape) < 2 and shape != (0,):
+    if not 2 <= len(shape) <= 8 and shape != (0,):
         raise DataError(f"the array must have the shape (rows, columns), not {shape}")
     values = np.frombuffer(body, dtype, offset=start)
     if fortran_order and values.size:
@@ -202,9 +204,10 @@ def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     stream = io.BytesIO(header)
     try:
         read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        return read(stream)
+        shape, fortran_order, dtype = read(stream)
     except Exception:  # the header is Python source, and fails in as many ways
         raise Refusal(400, "the npy header is damaged; write the file with numpy.save") from None
+    return tuple(map(int, shape)), fortran_order, dtype
 
 
 def write_npy(array: Array) -> bytes:

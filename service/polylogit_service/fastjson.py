@@ -12,7 +12,7 @@ import simdjson
 from polylogit.table import Array
 from polylogit_service.messages import Request
 
-COST = 8  # nanoseconds a byte, roughly
+COST = 4  # nanoseconds a byte, roughly
 
 # What simdjson raises for bad JSON, a missing key, a value of another type, or an integer past 64 bits.
 NOT_PLAIN = (ValueError, LookupError, TypeError, AttributeError, RuntimeError)
@@ -26,6 +26,8 @@ _FLOAT64 = np.dtype(np.float64)
 
 def read_matrix(request: Request, key: str) -> Array | None:
     """The rows of a body that is just `{key: [[number, ...], ...]}`."""
+    if not request.model.all_numbers:  # a category's code must keep every digit
+        return None
     body = request.body
     request.spend(len(body) * COST)
     try:
@@ -45,7 +47,7 @@ def read_matrix(request: Request, key: str) -> Array | None:
 
 def has_lists(text: bytes, count: int) -> bool:
     """Whether `[` occurs exactly `count` times. Skipping to each is far faster than `bytes.count`."""
-    if len(text) < 1000:
+    if len(text) < 256:
         return text.count(b"[") == count
     after = 0
     for _ in range(count):

@@ -22,7 +22,7 @@ from polylogit_service.logs import configure_logging, log
 from polylogit_service.messages import Refusal, Reply, Request, error_reply
 from polylogit_service.stats import Stats
 
-IDLE_SECONDS = 60
+IDLE_SECONDS = 300
 
 
 class Helper:

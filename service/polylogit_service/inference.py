@@ -1,6 +1,7 @@
 """From bodies to replies: `decode` each request, merge those that fit together, `infer`, and encode."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,8 @@ from polylogit_service.stats import Stats
 # Rough costs in nanoseconds, for `Request.spend`.
 REQUEST_COST = 30_000
 OBJECT_COST = 500
+# Copying a larger array into a batch costs more than running it alone.
+MOST_MERGED_VALUES = 1 << 15
 
 
 @dataclass(slots=True)
@@ -53,11 +56,11 @@ def infer(model: Model, batch: Batch, options: Options, stats: Stats) -> Result:
     if options.top_k:
         extras["top"] = _top(model, probabilities, options.top_k)
 
+    labels = model.classes[chosen].tolist()
     traffic = stats.traffic[model.key]
-    traffic.batches.observe(len(chosen))
-    for label, count in zip(predictor.classes, np.bincount(chosen).tolist(), strict=False):
-        traffic.classes[label] += count
-    return Result(probabilities, model.classes[chosen].tolist(), prediction.warnings, extras)
+    traffic.batches.observe(len(labels))
+    traffic.classes.update(labels)
+    return Result(probabilities, labels, prediction.warnings, extras)
 
 
 def _top(model: Model, probabilities: NDArray[np.float32], count: int) -> list[list[dict[str, Any]]]:
@@ -76,7 +79,7 @@ def decode(request: Request) -> None:
     route: Any = head.route
     request.body = decompress(request) if "content-encoding" in head.headers else request.received
     request.batch = batch = route.decode(request)
-    request.rows = rows = len(batch) if isinstance(batch, (np.ndarray, list)) else _column_length(batch)
+    request.rows = rows = _column_length(batch) if isinstance(batch, dict) else len(batch)
     if rows > head.settings.max_rows:
         raise Refusal(
             413, f"there are {rows} rows, and the limit is {head.settings.max_rows}: split the request"
@@ -103,23 +106,23 @@ def _refuse_nan(request: Request) -> None:
     for index, row in enumerate(batch):
         if isinstance(row, Iterable):
             for name, value in row.items() if isinstance(row, Mapping) else zip(names, row, strict=False):
-                if isinstance(value, float | np.floating) and not math.isfinite(value):
-                    raise RowError(index, name, f"{'NaN' if math.isnan(value) else 'Infinity'} {problem}")
+                for item in value if isinstance(value, list) else [value]:
+                    if isinstance(item, float | np.floating) and not math.isfinite(item):
+                        raise RowError(index, name, f"{'NaN' if math.isnan(item) else 'Infinity'} {problem}")
     raise PolylogitError(f"a value in the body {problem}")
 
 
 def answer(requests: list[Request], stats: Stats) -> None:
     """Set the `reply` of every decoded request. This never raises."""
-    groups: dict[object, list[Request]] = {}
+    groups: defaultdict[object, list[Request]] = defaultdict(list)
     for request in requests:
+        # Small arrays merge with arrays like them, lists of rows with lists, and the rest with nothing.
         batch = request.batch
-        # Arrays merge with arrays of their width, lists of rows with lists, and sets of columns with nothing.
-        form = (
-            batch.shape[1]
-            if isinstance(batch, np.ndarray)
-            else (isinstance(batch, list) and "rows") or request
-        )
-        groups.setdefault((request.model, id(request.options), form), []).append(request)
+        if isinstance(batch, np.ndarray) and batch.size <= MOST_MERGED_VALUES:
+            form: object = (batch.shape[1], batch.dtype)
+        else:
+            form = list if isinstance(batch, list) else request
+        groups[request.model, id(request.options), form].append(request)
     for group in groups.values():
         _answer_together(group, stats)
 

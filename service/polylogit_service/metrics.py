@@ -1,5 +1,6 @@
 """The counts in Prometheus' text format."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
@@ -70,8 +71,11 @@ class Metrics(Collector):
 
 
 def _numbers(family: CounterMetricFamily | GaugeMetricFamily, values: dict[Labels, float]) -> Metric:
-    for labels, value in values.items():
-        family.add_metric(list(map(str, labels)), value)
+    series: defaultdict[tuple[str, ...], float] = defaultdict(float)
+    for labels, value in values.items():  # a replaced file may have the class "1" where it had 1
+        series[tuple(map(str, labels))] += value
+    for texts, value in series.items():
+        family.add_metric(texts, value)
     return family
 
 

@@ -30,9 +30,11 @@ class Model:
         self.headers = (("x-model-version", version), ("x-model-digest", self.predictor.digest))
         self.classes = np.array(self.predictor.classes, dtype=object)
         self.classes_json = orjson.Fragment(orjson.dumps(self.classes.tolist()))
-        # The nanoseconds, roughly, to encode a row, multiply it and write its probabilities.
         by_cell = sum(column.kind != "numeric" for column in self.predictor.metadata.columns)
-        self.row_cost = 500 + 500 * by_cell + 2 * self.predictor.encoder.dense_width + 100 * len(self.classes)
+        self.all_numbers = not by_cell
+        # The nanoseconds, roughly, to encode a row, multiply it and write its probabilities.
+        multiplications = self.predictor.encoder.dense_width * len(self.classes)
+        self.row_cost = 500 + 500 * by_cell + multiplications / 10 + 100 * len(self.classes)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Travel to the helper process as the file's bytes, so that it answers with this very version."""

@@ -42,6 +42,6 @@ def _candidates(root: Path) -> Iterator[tuple[str, str, Path]]:
 def _entries(folder: Path) -> list[Path]:
     """Hidden entries are left out: Kubernetes' `..data`, and the temporary files of rsync and of `train`."""
     try:
-        return [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+        return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     except OSError:
         return []

@@ -14,6 +14,7 @@ import asyncio
 import hmac
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from time import monotonic
@@ -45,9 +46,11 @@ class Service:
         self.registry = Registry(settings, self.stats)
         self.routes = protocols.routes(settings)
         self._patterns = [(route, compile_path(route.path)[0]) for route in self.routes]
+        self._match = lru_cache(maxsize=256)(self._find_route)
+        self._max_body, self._max_queue = int(settings.max_body), int(settings.max_queue)
         self._keys = [sha256(key.encode()).digest() for key in settings.api_key]
         self._helper = Helper(self.stats)
-        self.submit = Batcher(self.stats, self._helper).submit
+        self.submit = Batcher(self.stats, self._helper, settings.device).submit
 
     @property
     def ready(self) -> bool:
@@ -85,7 +88,7 @@ class Service:
         media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
         return Head(self.settings, method, path, query, headers, route, params, model_key, media_type)
 
-    def _match(self, method: str, path: str) -> tuple[Route | None, dict[str, str]]:
+    def _find_route(self, method: str, path: str) -> tuple[Route | None, dict[str, str]]:
         for route, pattern in self._patterns:
             if route.method == method and (match := pattern.match(path)):
                 return route, match.groupdict()
@@ -122,19 +125,17 @@ class Service:
         request.admitted = True
 
     def hold(self, request: Request, size: int, expected: int = 0) -> None:
-        """Count `size` more bytes of a body that will have `expected` in all, or refuse it.
+        """Count `size` more bytes of a body that will have `expected` in all (0: unknown), or refuse it.
 
         Room is taken only as bytes arrive, so that clients who announce large bodies and send nothing shut
         nobody out. A request that is alone always fits.
         """
-        stats = self.stats
-        others = stats.queued_bytes - request.held
-        if request.held + size > self.settings.max_body:
+        others, held = self.stats.queued_bytes - request.held, request.held + size
+        if held > self._max_body:
             raise too_large(self.settings)
-        if others and others + max(expected, request.held + size) > self.settings.max_queue:
+        if others and others + (expected or held) > self._max_queue:
             raise Refusal(503, "the server is overloaded; retry in a moment")
-        request.held += size
-        stats.queued_bytes += size
+        request.held, self.stats.queued_bytes = held, others + held
 
     def look_up(self, request: Request, route: Lookup) -> Reply:
         try:

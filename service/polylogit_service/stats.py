@@ -32,15 +32,14 @@ class Traffic:
 
     def __init__(self) -> None:
         self.statuses: defaultdict[int, int] = defaultdict(int)
-        self.classes: defaultdict[object, int] = defaultdict(int)
+        self.classes: Counter[object] = Counter()
         self.latency = Histogram(LATENCY_SECONDS)
         self.batches = Histogram(BATCH_ROWS)
 
     def merge(self, other: Self) -> None:
         for status, count in other.statuses.items():
             self.statuses[status] += count
-        for label, count in other.classes.items():
-            self.classes[label] += count
+        self.classes.update(other.classes)
         self.latency.merge(other.latency)
         self.batches.merge(other.batches)
 

@@ -2,6 +2,7 @@
 
 import os
 from inspect import Parameter, Signature
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,7 +11,13 @@ from pydantic.fields import FieldInfo
 
 from polylogit_service.settings import Settings
 
-_METAVARS: dict[object, str] = {ByteSize: "SIZE", float: "SECONDS", int: "N", int | None: "N"}
+_METAVARS: dict[object, str] = {
+    ByteSize: "SIZE",
+    float: "SECONDS",
+    int: "N",
+    int | None: "N",
+    Path | None: "FILE",
+}
 
 
 def serve(**options: Any) -> None:
@@ -31,11 +38,14 @@ def _parameter(name: str, field: FieldInfo) -> Parameter:
     flag, default, meaning = f"--{name.replace('_', '-')}", field.default, field.description or ""
     kind: Any = str | None
     if name == "path":
-        info = typer.Argument(help=meaning, show_default=False)
+        info = typer.Argument(metavar="PATH", help=meaning, show_default=False)
     elif isinstance(default, bool):
-        kind, info = bool | None, typer.Option(flag, help=meaning, show_default=False)
+        kind, info = bool | None, typer.Option(flag, help=meaning, metavar=" ", show_default=False)
     elif isinstance(default, tuple):
-        kind, info = list[str] | None, typer.Option(flag, help=f"{meaning} Repeatable.", show_default=False)
+        kind, info = (
+            list[str] | None,
+            typer.Option(flag, help=f"{meaning} Repeatable.", metavar="TEXT", show_default=False),
+        )
     else:
         shown = default.human_readable() if isinstance(default, ByteSize) else default
         metavar = _METAVARS.get(field.annotation, "TEXT")
