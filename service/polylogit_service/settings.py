@@ -11,6 +11,8 @@ from polylogit.errors import PolylogitError, quoted
 Size = Annotated[ByteSize, Field(gt=0)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
+SAGEMAKER_MODELS = Path("/opt/ml/model")
+
 
 class Settings(BaseModel):
     """`Settings(...)` holds just what it is given; `Settings.load(...)` also reads the environment."""
@@ -49,7 +51,7 @@ class Settings(BaseModel):
 
     @classmethod
     def load(cls, **given: object) -> Self:
-        """Settings from the arguments that are not None, and the rest from POLYLOGIT_* variables."""
+        """Settings from the arguments that are not None, then POLYLOGIT_* variables, then the platform."""
         values: dict[str, object] = {
             name: value for name in cls.model_fields if (value := os.environ.get(variable(name)))
         }
@@ -57,6 +59,7 @@ class Settings(BaseModel):
         if "://" in str(values.get("port")):
             del values["port"]
         values |= {name: value for name, value in given.items() if value is not None}
+        values = _platform_defaults(has_path="path" in values) | values
         if "path" not in values:
             raise PolylogitError(
                 "there is nothing to serve: give a model file or folder, or set POLYLOGIT_PATH"
@@ -93,6 +96,16 @@ class Settings(BaseModel):
 def variable(name: str) -> str:
     """The environment variable of a setting."""
     return f"POLYLOGIT_{name.upper()}"
+
+
+def _platform_defaults(has_path: bool) -> dict[str, object]:
+    """SageMaker and Vertex AI start a container with no options, and call it from outside."""
+    found: dict[str, object] = {}
+    if port := os.environ.get("AIP_HTTP_PORT") or os.environ.get("SAGEMAKER_BIND_TO_PORT"):
+        found["port"] = port
+    if not has_path and SAGEMAKER_MODELS.is_dir():
+        found["path"] = SAGEMAKER_MODELS
+    return found and found | {"host": "0.0.0.0"}
 
 
 def _explain(error: ValidationError) -> str:
