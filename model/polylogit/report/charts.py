@@ -1,0 +1,65 @@
+"""Matplotlib charts as inline SVG, in the colours of `style.css`."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+INK, MUTED, RULE = "#1b2430", "#5b6675", "#e3e7ed"
+BLUE, ORANGE, GREEN, RED = "#2360c9", "#c9601a", "#1c7c4d", "#bd2c2c"
+
+_STYLE: Any = {
+    # The browser sets the text, so that every script shows, and a `$` is a dollar and not mathematics.
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 9.5,
+    "text.color": INK,
+    "axes.prop_cycle": f"cycler(color={[BLUE, ORANGE, GREEN, RED, MUTED]})",
+    "axes.edgecolor": MUTED,
+    "axes.labelcolor": MUTED,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "grid.color": RULE,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "lines.linewidth": 1.8,
+    "lines.markersize": 4.5,
+    "legend.frameon": False,
+}
+
+
+def chart(
+    draw: Callable[[Axes], object], description: str, inches: tuple[float, float] = (4.8, 3.3)
+) -> Markup:
+    """What `draw` puts on a pair of axes. `description` is what a screen reader says in its place.
+
+    The default size suits one cell of a `.grid`, and stays legible at a phone's width.
+    """
+    # A user's own matplotlibrc is set aside. The salt makes the IDs repeatable, and apart between charts.
+    style = matplotlib.rcParamsDefault | _STYLE | {"svg.hashsalt": description}
+    del style["backend"]
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # Matplotlib's font only measures
+        figure = Figure(inches, layout="constrained")
+        axes = figure.add_subplot()
+        draw(axes)
+        for axis, scale in ((axes.xaxis, axes.get_xscale()), (axes.yaxis, axes.get_yscale())):
+            if scale == "log" and axis.isDefault_majfmt:  # whose own labels are mathematics
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(NullFormatter())
+        file = io.StringIO()
+        bare = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(file, format="svg", metadata=bare, transparent=True)
+    attributes, _, body = file.getvalue().partition("<svg ")[2].partition(">")
+    box = attributes.partition('viewBox="')[2].partition('"')[0]
+    return Markup('<svg class="chart" role="img" aria-label="{}" viewBox="{}">').format(
+        description, box
+    ) + Markup(body)
