@@ -1,4 +1,4 @@
-"""From the survey to the model's classes and columns: each column's kind, and what its encoder needs."""
+"""From the survey to the model's columns: each column's kind, and what its encoder needs."""
 
 import math
 import re
@@ -7,15 +7,12 @@ from dataclasses import dataclass
 
 from polylogit.errors import DataError, PolylogitError, quoted
 from polylogit.features.columns import Categorical, Column, Date, Indexed, Numeric, Text, Vector, level_key
-from polylogit.features.labels import Classes, classes_of
-from polylogit.features.names import Lookup, alternatives, folded, listed
+from polylogit.features.names import Lookup, alternatives
 from polylogit.training.roles import Roles
-from polylogit.training.survey import MOST_LEVELS, Indices, Levels, Numbers, Survey, Terms
+from polylogit.training.survey import FEW_ROWS, MOST_LEVELS, Indices, Levels, Numbers, Survey, Terms
 
-MOST_CLASSES = 10_000
 MOST_WEIGHTS = 50_000_000  # terms × classes
 MOST_VOCABULARY = 100_000
-FEW_ROWS = 20  # up to here, values that all differ say nothing about a column
 RARE_ROWS, RARE_SHARE = 5, 0.01  # a level below both is pooled
 PROSE_WORDS, PROSE_LEVELS = 3, 50
 SINGLES_ROWS = 1_000  # from this many rows, a term seen only once is left out of the vocabulary
@@ -24,44 +21,6 @@ IDENTIFIER = "an identifier: nearly every row has its own value"
 _ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|index|key|no|nr|row|rownames|rownumber|rowid)\W*$|^id[\W_])|I[dD]$"
 )
-
-
-def choose_classes(survey: Survey, label: str) -> tuple[Classes, list[str]]:
-    """The classes, and warnings about them."""
-    labels = survey.columns[label]
-    assert isinstance(labels, Levels)
-    column = f"The label column {quoted(label)}"
-    if not survey.rows:
-        raise DataError(f"{column} is empty in every row that has a weight. Check --label.")
-    if survey.rows > FEW_ROWS and labels.distinct == survey.rows:
-        raise DataError(
-            f"{column} has a different value in each of its {survey.rows:,} rows, so this is not a "
-            "classification. Name a column of classes with --label, or group the values into bands."
-        )
-    if labels.counts is None or len(labels.counts) > MOST_CLASSES:
-        raise DataError(f"{column} has more classes than the limit of {MOST_CLASSES:,}. Check --label.")
-    classes = classes_of(labels.counts)
-    if len(classes) < 2:
-        raise DataError(f"{column} has only one class, {quoted(classes[0])}. A classifier needs two or more.")
-    warnings = []
-    if survey.unlabelled:
-        warnings.append(
-            f"{_count(survey.unlabelled, 'row has', 'rows have')} no label: left out of training."
-        )
-    if survey.rows > FEW_ROWS and 3 * len(classes) > survey.rows:
-        warnings.append(
-            f"{column} has {len(classes):,} classes in {survey.rows:,} rows. Is it a measurement?"
-        )
-    spellings: dict[str, list[str]] = {}
-    for name in map(str, classes):
-        spellings.setdefault(folded(name), []).append(name)
-    if alike := [name for names in spellings.values() if len(names) > 1 for name in names]:
-        warnings.append(f"Labels that differ only in letter case are separate classes: {listed(alike)}.")
-    return classes, warnings
-
-
-def _count(number: int, one: str, many: str) -> str:
-    return f"{number:,} {one if number == 1 else many}"
 
 
 @dataclass(frozen=True)

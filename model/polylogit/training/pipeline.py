@@ -29,8 +29,10 @@ from polylogit.predictor import Predictor, check_threshold
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows
 from polylogit.scoring.evaluation import LabelledRows
+from polylogit.training.classes import choose_classes
+from polylogit.training.doubts import doubts
 from polylogit.training.encoding import Encoding
-from polylogit.training.kinds import Chooser, choose_classes
+from polylogit.training.kinds import Chooser
 from polylogit.training.leaks import leaking_columns
 from polylogit.training.roles import Col, Cols, Roles
 from polylogit.training.survey import count_terms, survey
@@ -151,7 +153,7 @@ def _encode(
     found = tables.reduce(partial(survey, roles))
     if found is None:
         raise DataError(f"There are no rows below the column names {listed(source.names)}.")
-    classes, notes = choose_classes(found, roles.label)
+    classes = choose_classes(found, roles.label)
     check_threshold(settings.threshold, len(classes))
     progress(f"encoding {found.rows:,} rows")
     columns = Chooser(
@@ -172,7 +174,7 @@ def _encode(
         image_shape=None if source.image_shape is None else list(source.image_shape),
     )
     chunks = tables.map(Encoding(roles, Encoder(columns), ClassFinder(classes))).persist()
-    return metadata, chunks, {"unlabelled_rows": found.unlabelled, "warnings": notes}
+    return metadata, chunks, {"unlabelled_rows": found.unlabelled, "warnings": list(doubts(found, metadata))}
 
 
 def _metrics(fit: Fit, metadata: Metadata) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from polylogit.table import Array, Sparse, Strings, Table, Values
 from polylogit.training.roles import Roles
 
 MOST_LEVELS = 100_000  # distinct values that are counted one by one
+FEW_ROWS = 20  # up to here, values that all differ say nothing about a column
 _MOST_TERMS = 2_000_000  # past this, a text column's count forgets the rarer half of its terms
 _PROBE = 256
 
@@ -58,7 +59,7 @@ class Levels:
         counts = None if None in (self.counts, other.counts) else merge(self.counts, other.counts)
         return Levels(
             self.present + other.present,
-            None if counts is None or len(counts) > MOST_LEVELS else counts,
+            counts and _within_limit(counts),
             self.fresh + other.fresh,
             self.words + other.words,
         )
@@ -67,6 +68,10 @@ class Levels:
     def distinct(self) -> int:
         """How many values there are. Past MOST_LEVELS it is an upper bound."""
         return self.fresh if self.counts is None else len(self.counts)
+
+
+def _within_limit(counts: dict[str, float]) -> dict[str, float] | None:
+    return counts if len(counts) <= MOST_LEVELS else None
 
 
 @dataclass(frozen=True)
@@ -122,7 +127,7 @@ def _summary(name: str, values: Values, weights: Array | None, date_format: str)
         plain = values.tally()
         counts = plain if weights is None else values.tally(_frequencies(weights, len(values)))
         length = sum(count * words.length_in_words(level) for level, count in plain.items())
-        return Levels(int(sum(plain.values())), counts, len(counts), length)
+        return Levels(int(sum(plain.values())), _within_limit(counts), len(counts), length)
     kind = "date" if values.dtype.kind == "M" else "vector" if values.ndim == 2 else "numeric"
     matrix = days(values) if kind == "date" else values
     matrix = matrix if kind == "vector" else matrix[:, None]
