@@ -1,0 +1,37 @@
+"""Seeded tables for the tests."""
+
+import numpy as np
+import pandas as pd
+
+WORDS = {"gold": "premium lounge fast", "silver": "normal seat window", "bronze": "cheap late tickets"}
+
+
+def customers(rows=200, seed=0):
+    """A column of every kind, some with missing cells, and a `tier` that depends on most of them."""
+    random = np.random.default_rng(seed)
+    place = random.integers(3, size=rows)
+    tier = np.array(list(WORDS))[place]
+    noisy = np.where(random.random(rows) < 0.5, tier, random.choice(list(WORDS), rows))
+    return pd.DataFrame(
+        {
+            "id": np.arange(1, rows + 1),
+            "age": np.where(
+                random.random(rows) < 0.1, np.nan, (random.normal(40, 9, rows) + 4 * place).round(1)
+            ),
+            "city": random.choice(np.array(["Paris", "Zürich", "São Paulo", None]), rows),
+            "member": random.random(rows) < 0.3 + 0.2 * place,
+            "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(900, size=rows), "D"),
+            "note": [f"{WORDS[name]} trip number {random.integers(60)}" for name in noisy],
+            "taste": (random.normal(size=(rows, 3)) + 0.5 * place[:, None]).round(3).tolist(),
+            "country": "CH",
+            "tier": tier,
+        }
+    )
+
+
+def numbers(rows=120, columns=3, classes=3, seed=0):
+    """Complete numeric columns x0, x1, ... and a label `y`."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(rows, columns))
+    y = (x @ random.normal(size=(columns, classes)) + random.gumbel(size=(rows, classes))).argmax(axis=1)
+    return pd.DataFrame(x, columns=[f"x{place}" for place in range(columns)]).assign(y=y)

@@ -1,0 +1,70 @@
+"""Real files, as their publishers saved them, with only the label named."""
+
+import gzip
+
+import numpy as np
+import pytest
+
+from polylogit import PolylogitError, SoftmaxRegression, train
+
+
+def ignored(model):
+    return [column.name for column in model.predictor.metadata.columns if column.ignored]
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "accuracy", "left_out"),
+    [
+        ("penguins/penguins.csv", "species", 0.97, []),
+        ("titanic/titanic.csv", "Survived", 0.78, ["PassengerId"]),
+        ("wine/winequality-red.csv", "quality", 0.57, []),
+        ("anes96/anes96.csv", "PID", 0.42, []),
+        ("myopia/myopia.csv", "MYOPIC", 0.87, ["ID"]),
+    ],
+)
+def test_tables_validate(shared_data, name, label, accuracy, left_out):
+    model = train(shared_data / name, label)
+    assert model.metrics["validation"]["accuracy"] >= accuracy
+    assert model.metrics["converged"]
+    assert ignored(model) == left_out
+
+
+def test_adult(shared_data, write):
+    data, test = shared_data / "adult/adult.data", shared_data / "adult/adult.test"
+    with pytest.raises(PolylogitError, match=r"'<=50K\.', '>50K\.', and the model has '<=50K', '>50K'"):
+        train(data, -1, test=test)
+    model = train(data, -1, test=write(test.read_text().replace("K.", "K")))
+    assert model.metrics["test"]["rows"] == 16_281
+    assert model.metrics["test"]["accuracy"] >= 0.85
+
+
+def test_dna(shared_data):
+    model = train(shared_data / "dna/dna.scale", test=shared_data / "dna/dna.scale.t")
+    assert model.metrics["test"]["accuracy"] >= 0.94
+
+
+def test_banking77(shared_data):
+    model = train(shared_data / "banking77/train.csv", "category", test=shared_data / "banking77/test.csv")
+    assert model.metrics["test"]["accuracy"] >= 0.88
+    assert model.predict([{"text": "My new card has still not arrived"}]).tolist() == ["card_arrival"]
+
+
+def mnist(shared_data, part):
+    return [shared_data / f"mnist/{part}-{name}-ubyte.gz" for name in ("images-idx3", "labels-idx1")]
+
+
+def test_mnist_from_its_four_files(shared_data):
+    (images, labels), (test, test_labels) = mnist(shared_data, "train"), mnist(shared_data, "t10k")
+    model = train(images, labels=labels, test=test, test_labels=test_labels)
+    assert model.metrics["test"]["accuracy"] >= 0.92
+    assert model.predictor.encoder.dense_width == 784
+
+
+def test_mnist_as_in_the_ufldl_exercise(shared_data):
+    def load(part):
+        images, labels = (gzip.decompress(path.read_bytes()) for path in mnist(shared_data, part))
+        pixels = np.frombuffer(images, np.uint8, offset=16).reshape(-1, 784) / np.float32(255)
+        return pixels, np.frombuffer(labels, np.uint8, offset=8)
+
+    estimator = SoftmaxRegression(alpha=1e-4, fit_intercept=False, standardize=False).fit(*load("train"))
+    assert estimator.score(*load("t10k")) >= 0.92
