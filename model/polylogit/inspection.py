@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.artifact.graph import read_weights
+from polylogit.artifact.weights import read_weights
 from polylogit.features.columns import Indexed
 from polylogit.features.labels import ClassFinder, class_column
 from polylogit.fit.coefficients import coefficient_table

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from polylogit.features.batch import Batch
 from polylogit.features.encoder import Encoder, Features
 from polylogit.features.numbers import in_range
 from polylogit.table import Array
+
+if TYPE_CHECKING:
+    from polylogit.trust.explanations import Explainer
 
 
 class Prediction(NamedTuple):
@@ -64,6 +68,19 @@ class Predictor:
         cut = self.metadata.threshold if threshold is None else threshold
         chosen: Array = probabilities.argmax(axis=1) if cut is None else probabilities[:, 1] >= cut
         return chosen.astype(np.intp, copy=False)
+
+    @cached_property
+    def explainer(self) -> "Explainer":
+        """Made on first use, since it holds a second copy of the weights."""
+        from polylogit.artifact.weights import read_weights
+        from polylogit.trust.explanations import Explainer
+
+        if (weights := read_weights(self.content)) is None:
+            raise PolylogitError(
+                "explanations need the weights, and this model is from another trainer: "
+                "retrain with polylogit train"
+            )
+        return Explainer(self.metadata, self.encoder, weights)
 
     def check_threshold(self, threshold: float | None) -> None:
         check_threshold(threshold, len(self.classes))

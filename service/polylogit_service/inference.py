@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from polylogit.errors import PolylogitError, RowError
 from polylogit.features.batch import Batch
+from polylogit.trust.coverage import cutoff, label_sets
 from polylogit_service.bodies import decompress
 from polylogit_service.messages import Refusal, Request, error_reply
 from polylogit_service.model import Model
@@ -20,6 +21,7 @@ from polylogit_service.stats import Stats
 # Rough costs in nanoseconds, for `Request.spend`.
 REQUEST_COST = 30_000
 OBJECT_COST = 500
+MOST_CONTRIBUTIONS = 1_000_000  # in one reply
 # Copying a larger array into a batch costs more than running it alone.
 MOST_MERGED_VALUES = 1 << 15
 
@@ -55,6 +57,13 @@ def infer(model: Model, batch: Batch, options: Options, stats: Stats) -> Result:
     extras = {}
     if options.top_k:
         extras["top"] = _top(model, probabilities, options.top_k)
+    if options.coverage:
+        least = cutoff(predictor.metadata.coverage, options.coverage)
+        extras["sets"] = label_sets(predictor.classes, probabilities, chosen, least)
+    if options.explain or options.toward is not None:
+        extras["explanations"] = predictor.explainer.records(
+            prediction.features, chosen, options.explain, options.toward
+        )
 
     labels = model.classes[chosen].tolist()
     traffic = stats.traffic[model.key]
@@ -86,10 +95,28 @@ def decode(request: Request) -> None:
         )
     if request.has_nan_literal:
         _refuse_nan(request)
-    row_cost, top_k = request.model.row_cost, request.options.top_k
-    if top_k:
-        row_cost += OBJECT_COST * min(top_k, len(request.model.classes))
+    row_cost, options = request.model.row_cost, request.options
+    if options.top_k:
+        row_cost += OBJECT_COST * min(options.top_k, len(request.model.classes))
+    if options.coverage:
+        row_cost += OBJECT_COST + 100 * len(request.model.classes)
+    if options.explain or options.toward is not None:
+        row_cost += _explanation_cost(request)
     request.spend(REQUEST_COST + rows * row_cost)
+
+
+def _explanation_cost(request: Request) -> float:
+    """Of one row. A reply with more contributions than the limit is refused."""
+    predictor = request.model.predictor
+    explainer = predictor.explainer
+    listed = explainer.most_listed(request.options.explain)
+    if request.rows * listed > MOST_CONTRIBUTIONS:
+        raise Refusal(
+            413,
+            f"{request.rows} rows of {listed} contributions are over the limit of {MOST_CONTRIBUTIONS}: "
+            "split the request, or lower explain",
+        )
+    return OBJECT_COST * (4 + 2 * listed) + 30 * (explainer.width + predictor.encoder.dense_width)
 
 
 def _column_length(columns: Any) -> int:

@@ -17,6 +17,13 @@ class Options(BaseModel):
     threshold: float | None = Field(
         None, ge=0, le=1, description="For two classes: the second wins at or above this probability."
     )
+    explain: int | None = Field(
+        None, ge=1, description="Add `explanations`, each with this many of the largest contributions."
+    )
+    toward: str | None = Field(None, description="Explain this class, and list only what speaks for it.")
+    coverage: float | None = Field(
+        None, gt=0, lt=1, description="Add `sets` of labels, which hold the true one this often."
+    )
     strict: bool = Field(False, description="Refuse an unseen category instead of warning of it.")
 
 

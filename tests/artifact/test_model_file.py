@@ -15,8 +15,8 @@ from scipy.special import softmax
 
 from polylogit import Model, PolylogitError, train
 from polylogit.artifact.export import export
-from polylogit.artifact.graph import Weights, read_weights
 from polylogit.artifact.metadata import Metadata
+from polylogit.artifact.weights import Weights, read_weights
 from polylogit.features.columns import Indexed, Numeric
 from polylogit.predictor import Predictor
 from tests.tables import numbers

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import softmax
 
 from polylogit.artifact.export import export
-from polylogit.artifact.graph import Weights
 from polylogit.artifact.metadata import Metadata
+from polylogit.artifact.weights import Weights
 from polylogit.features.columns import Categorical, Numeric
 from polylogit.features.encoder import Encoder
 

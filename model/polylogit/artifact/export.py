@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.artifact.graph import Weights, build
+from polylogit.artifact.graph import build
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.session import Session
+from polylogit.artifact.weights import Weights
 from polylogit.errors import ModelFileError
 from polylogit.features.encoder import Features
 from polylogit.table import Array, Sparse

@@ -3,24 +3,15 @@
 Sparse terms add Gather → MatMul over the `indices` and `values` of each row's non-zeros.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from polylogit.artifact.metadata import KEY, Metadata
+from polylogit.artifact.weights import Weights
 from polylogit.table import Array
 
 IR_VERSION, OPSET = 7, 13  # old enough for every runtime in use
-
-
-@dataclass(frozen=True)
-class Weights:
-    """The logits are `terms @ matrix + intercept`, in float64 and the user's units."""
-
-    matrix: Array  # [terms, classes]
-    intercept: Array | None  # [classes]
 
 
 def build(metadata: Metadata, weights: Weights, dense_width: int, *, centred: bool, dtype: type) -> bytes:
@@ -77,16 +68,3 @@ def build(metadata: Metadata, weights: Weights, dense_width: int, *, centred: bo
     helper.set_model_props(model, {KEY: metadata.model_dump_json(exclude_none=True)})
     content: bytes = model.SerializeToString()
     return content
-
-
-def read_weights(content: bytes) -> Weights | None:
-    """The weights that `build` stored, to the precision of the graph. None for another trainer's model."""
-    model = onnx.load_model_from_string(content)
-    if not any(entry.key == KEY for entry in model.metadata_props):
-        return None
-    constants = {t.name: numpy_helper.to_array(t).astype(np.float64) for t in model.graph.initializer}
-    matrix = np.vstack([constants[name] for name in ("weights", "sparse_weights") if name in constants])
-    intercept = constants.get("intercept")
-    if "center" in constants:
-        intercept = constants["intercept"] - constants["center"] @ constants["weights"]
-    return Weights(matrix, intercept)

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
 
+from polylogit.artifact.sections import Coverage
 from polylogit.errors import ModelFileError, quoted
 from polylogit.features.columns import Column
 
@@ -25,10 +26,12 @@ class Metadata(BaseModel):
     layout: list[str] = []  # every column of the training file, to read other files that have no header
     image_shape: list[int] | None = None
     means: list[float] = []  # the training mean of each dense term
+    sparse_means: dict[str, list[float]] = {}  # the same by sparse column, but for text
     settings: dict[str, Any] = {}
     metrics: dict[str, Any] = {}
     provenance: dict[str, Any] = {}
     statistics: dict[str, Any] | None = None  # standard errors and tests, for a model without a penalty
+    coverage: Coverage | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Metadata":

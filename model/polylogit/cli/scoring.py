@@ -20,6 +20,13 @@ def predict(
         list[str] | None, option("", "COL", "Carry a column, such as an ID, through. Repeatable.")
     ] = None,
     threshold: Threshold = None,
+    coverage: Annotated[
+        float | None, option("", "SHARE", "Add a set of labels that holds the true one this often, as 0.9.")
+    ] = None,
+    explain: Annotated[int | None, option("", "N", "Add the N largest contributions to each answer.")] = None,
+    toward: Annotated[
+        str | None, option("", "CLASS", "Explain this class, and list only what speaks for it.")
+    ] = None,
     strict: Annotated[
         bool, option("", "", "Stop at a category that training never saw.", "--strict")
     ] = False,
@@ -37,7 +44,8 @@ def predict(
         check_writable(out, inputs=[model, *data])
     predictor = Predictor.load(model, device)
     rows = Input(predictor.metadata, data, ReadOptions(**reading))
-    write_tables(Predictions(predictor, threshold, strict).tables(rows, keep or ()), out)
+    predictions = Predictions(predictor, threshold, strict, coverage, explain, toward)
+    write_tables(predictions.tables(rows, keep or ()), out)
 
 
 @reads_files

@@ -59,6 +59,14 @@ class Encoder:
             terms += [Term(name, place, index < numbers) for index, name in enumerate(column.terms)]
         return terms
 
+    @cached_property
+    def places(self) -> list[list[int]]:
+        """For each column, the places of its terms."""
+        places: list[list[int]] = [[] for _ in self.columns]
+        for place, term in enumerate(self.terms):
+            places[term.column].append(place)
+        return places
+
     def encode(self, batch: Batch) -> tuple[Features, list[RowError]]:
         """The batch's features, and a warning for each category that training never saw."""
         if self._raw and isinstance(batch, np.ndarray) and is_numeric(batch):

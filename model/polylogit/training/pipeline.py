@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from polylogit.artifact.export import export
-from polylogit.artifact.graph import Weights
 from polylogit.artifact.metadata import Metadata
+from polylogit.artifact.weights import Weights
 from polylogit.data.columns import read_tables
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import Source, open_source
@@ -29,6 +29,7 @@ from polylogit.predictor import Predictor, check_threshold
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows
 from polylogit.scoring.evaluation import LabelledRows
+from polylogit.training import assurance
 from polylogit.training.classes import choose_classes
 from polylogit.training.doubts import doubts
 from polylogit.training.encoding import Encoding
@@ -107,6 +108,7 @@ def train(
         settings,
         lambda stage, iteration, objective: progress(f"{stage}: iteration {iteration}, J = {objective:.6f}"),
         [term.name for term in encoder.terms],
+        assurance.score_held_out,
     )
     progress("exporting")
     size = np.clip(SAMPLE_CELLS // max(encoder.dense_width, 1), SAMPLE_ROWS.start, SAMPLE_ROWS[-1])
@@ -120,8 +122,7 @@ def train(
     chosen = {
         role: [name for name in roles.chosen if roles.chosen[name] == role] for role in roles.chosen.values()
     }
-    described = {
-        "means": fit.means[: encoder.dense_width].tolist(),
+    described = assurance.sections(encoder, fit) | {
         "statistics": fit.statistics,
         "settings": asdict(settings)
         | {"alpha": alpha, "reference": reference, "base": bases, "columns": chosen},

@@ -37,6 +37,21 @@ class RowWarning(Schema):
     message: str
 
 
+class Contribution(Schema):
+    feature: str = Field(description="A column, a LIBSVM index, or `column=word`.")
+    value: float
+
+
+class Explanation(Schema):
+    """`baseline`, the contributions and `rest` sum to the log-odds of `label` against `against`."""
+
+    label: Label
+    against: Label = Field(description="The best other class.")
+    baseline: float = Field(description="The log-odds at the training mean, with any text empty.")
+    contributions: list[Contribution] = Field(description="The largest first.")
+    rest: float = Field(description="The sum of the contributions that are not listed.")
+
+
 class PredictReply(Schema):
     model: str
     version: str
@@ -44,6 +59,8 @@ class PredictReply(Schema):
     labels: list[Label] = Field(description="The predicted class of each row.")
     probabilities: list[list[float]] | None = Field(None, description="One list a row. Not with `top_k`.")
     top: list[list[Candidate]] | None = Field(None, description="With `top_k`: each row's likeliest classes.")
+    sets: list[list[Label]] | None = Field(None, description="With `coverage`: each row's plausible labels.")
+    explanations: list[Explanation] | None = Field(None, description="With `explain` or `toward`.")
     warnings: list[RowWarning] | None = Field(None, description="Categories that training never saw, if any.")
 
 
