@@ -17,3 +17,19 @@ def cpu_count(cgroup: Path = CGROUP) -> int:
             if quota > 0:
                 return max(1, min(cores, math.floor(quota / period)))
     return cores
+
+
+def memory_bytes(cgroup: Path = CGROUP) -> int:
+    """The machine's memory, capped by the cgroup's limit."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 8 << 30
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):  # cgroup v2, v1
+        with suppress(OSError, ValueError):  # no such cgroup version, or the limit is "max"
+            return min(physical, int((cgroup / name).read_text()))
+    return physical
+
+
+def peak_memory_bytes() -> int:
+    """The most that this process has held at once, or 0 where the system does not say."""
+    with suppress(OSError, IndexError):
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return 0

@@ -36,7 +36,12 @@ class Predictor:
         self.provider = self._session.provider
         self.classes = self.metadata.classes
         self.encoder = Encoder(self.metadata.columns)
+        self._arguments = content, device, threads
         self._check()
+
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes, Device, int]]:
+        """Another process opens its own session."""
+        return type(self), self._arguments
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: Device = "cpu", threads: int = 1) -> Self:

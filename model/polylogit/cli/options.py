@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import signal
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -30,6 +32,14 @@ Threshold = Annotated[
 Reference = Annotated[str | None, option("", "CLASS", "Show the weights against this class.")]
 Device = Annotated[Literal["cpu", "cuda", "auto"], typer.Option(help="Where onnxruntime runs the model.")]
 
+_SCALE = "Large data"
+MemoryLimit = Annotated[
+    str | None, option(_SCALE, "SIZE", "Such as 4GB. By default, three quarters of the machine's memory.")
+]
+Scheduler = Annotated[
+    str | None, option(_SCALE, "ADDRESS", "Work on this Dask cluster; local starts one on this machine.")
+]
+
 _FILES = "Reading files (worked out from the file unless given)"
 _READING: dict[str, Any] = {
     "encoding": Annotated[str | None, option(_FILES, "NAME", "The text encoding, if it is not UTF-8.")],
@@ -50,6 +60,8 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapper(**given: Any) -> None:
         reading = {name: value for name in _READING if (value := given.pop(name)) is not None}
+        # As on Ctrl-C, so that half-written files and local workers are cleared away.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         command(reading=reading, **given)
 
     own = [each for each in inspect.signature(command).parameters.values() if each.name != "reading"]

@@ -3,7 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from polylogit.cli.options import Data, Device, Json, Labels, ModelPath, Threshold, option, reads_files
+from polylogit.cli.options import (
+    Data,
+    Device,
+    Json,
+    Labels,
+    MemoryLimit,
+    ModelPath,
+    Scheduler,
+    Threshold,
+    option,
+    reads_files,
+)
 from polylogit.files import check_writable
 
 
@@ -31,21 +42,25 @@ def predict(
         bool, option("", "", "Stop at a category that training never saw.", "--strict")
     ] = False,
     device: Device = "cpu",
+    memory_limit: MemoryLimit = None,
+    scheduler: Scheduler = None,
     reading: dict[str, Any],
 ) -> None:
     """Write each row's label and the probability of every class."""
     from polylogit.data.options import ReadOptions
     from polylogit.data.writer import write_tables
     from polylogit.predictor import Predictor
+    from polylogit.rows.sites import open_site
     from polylogit.scoring.inputs import Input
     from polylogit.scoring.predictions import Predictions
 
     if out is not None:
         check_writable(out, inputs=[model, *data])
     predictor = Predictor.load(model, device)
-    rows = Input(predictor.metadata, data, ReadOptions(**reading))
     predictions = Predictions(predictor, threshold, strict, coverage, explain, toward)
-    write_tables(predictions.tables(rows, keep or ()), out)
+    with open_site(memory_limit, scheduler) as site:
+        rows = Input(predictor.metadata, data, ReadOptions(**reading), site=site)
+        write_tables(predictions.tables(rows, keep or ()), out)
 
 
 @reads_files

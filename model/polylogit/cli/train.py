@@ -3,7 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from polylogit.cli.options import Data, Json, Labels, Reference, Threshold, option, reads_files
+from polylogit.cli.options import (
+    Data,
+    Json,
+    Labels,
+    MemoryLimit,
+    Reference,
+    Scheduler,
+    Threshold,
+    option,
+    reads_files,
+)
 from polylogit.errors import PolylogitError, quoted
 from polylogit.files import check_writable
 
@@ -59,6 +69,8 @@ def train(
     test_labels: Annotated[
         str | None, option(_VALIDATION, "FILE", "Their labels, if in a second file.")
     ] = None,
+    memory_limit: MemoryLimit = None,
+    scheduler: Scheduler = None,
     reading: dict[str, Any],
 ) -> None:
     """Train a model on a labelled file, and write it as one ONNX file."""

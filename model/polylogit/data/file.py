@@ -31,6 +31,17 @@ class File:
     path: Path
     name: str  # for messages
     options: ReadOptions
+    spooled: bool = False  # a pipe's copy, which other machines cannot see
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    @property
+    def packed(self) -> bool:
+        """Whether it is compressed, so that it can be read only from its start."""
+        with self.path.open("rb") as stream:
+            return stream.read(8).startswith(tuple(_UNPACKERS))
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
@@ -53,7 +64,7 @@ class File:
         with self.binary() as stream, io.TextIOWrapper(stream, encoding=self.options.codec) as text:
             yield text
 
-    def lines(self, text: IO[str], size: int = limits.CHUNK_BYTES // 2) -> list[str]:
+    def lines(self, text: IO[str], size: int) -> list[str]:
         """The next whole lines of `text`, about `size` characters in all, and none at its end."""
         block, rest = text.read(size), text.readline(limits.MAX_LINE_BYTES)
         if len(rest) == limits.MAX_LINE_BYTES:
@@ -83,14 +94,14 @@ def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[File
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     try:
         if name == "-":
-            return [File(_spooled(sys.stdin.buffer), "standard input", options)]
+            return [File(_spooled(sys.stdin.buffer), "standard input", options, spooled=True)]
         if path.is_file():
             return [File(path.absolute(), name, options)]
         if path.is_dir():  # Spark and Dask leave files such as _SUCCESS beside the data
             found = [each for each in path.iterdir() if not each.name.startswith((".", "_"))]
         elif path.exists():
             with path.open("rb") as pipe:
-                return [File(_spooled(pipe), name, options)]
+                return [File(_spooled(pipe), name, options, spooled=True)]
         else:
             found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (may be absolute)
     except OSError as error:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,10 @@ from polylogit.data.formats import (
     parquet,
     workbook,
 )
+from polylogit.data.formats.lines import Lines
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError, quoted
+from polylogit.rows import Rows, Site
 from polylogit.table import Origin
 
 
@@ -39,6 +42,14 @@ class Chunk:
 
     def __len__(self) -> int:
         return len(self.origin.places)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Arrow would pickle the whole of the array that a column is a slice of.
+        return Chunk, ({name: _own(column) for name, column in self.columns.items()}, self.origin)
+
+
+def _own(column: pa.Array) -> pa.Array:
+    return pa.concat_arrays([column]) if column.get_total_buffer_size() > 1.1 * column.nbytes else column
 
 
 Part = Callable[[], Iterable[Chunk]]
@@ -54,15 +65,47 @@ class Source:
     options: ReadOptions
     delimiter: str | None
     files: list[File]
+    contents: list[Content]  # one for each file; none if only this process can read the input
 
-    def digests(self) -> dict[str, str]:
+    def rows(self, site: Site) -> Rows[Chunk]:
+        """The chunks, read afresh on each pass. They are the same chunks at every site."""
+        if not site.remote:
+            return site.rows(self.parts)
+        if not self.contents:
+            chunks = [chunk for part in self.parts for chunk in part()]
+            return site.rows([partial(list, [chunk]) for chunk in chunks], list(map(len, chunks)))
+        contents = site.each(_divided, list(zip(self.files, self.contents, strict=True)))
+        files = zip(self.files, contents, strict=True)
+        sizes = [file.size / len(content.parts) for file, content in files for _ in content.parts]
+        return site.rows(_parts(contents), sizes)
+
+    def digests(self, site: Site) -> dict[str, str]:
         """Each file's SHA-256, by its name as the user gave it."""
-        return {file.name: _digest(file) for file in self.files}
+        digests = site.each(_digest, self.files) if self.contents else map(_digest, self.files)
+        return {file.name: digest for file, digest in zip(self.files, digests, strict=True)}
 
 
 def _digest(file: File) -> str:
     with file.path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _divided(opened: tuple[File, Content]) -> Content:
+    """A file in parts that workers can read side by side."""
+    file, content = opened
+    if not file.path.is_file():
+        raise DataError(
+            f"A Dask worker cannot find {file.path}. Every worker needs the files at the same path as here."
+        )
+    divided = (part.divided() if isinstance(part, Lines) else [part] for part in content.parts)
+    return replace(content, parts=list(chain.from_iterable(divided)))
+
+
+def _parts(contents: list[Content]) -> list[Part]:
+    pairs = [(content, part) for content in contents for part in content.parts]
+    return [
+        partial(_chunks, replace(content, parts=[part]), index) for index, (content, part) in enumerate(pairs)
+    ]
 
 
 def open_source(data: Any, options: ReadOptions, labels: Any = None, hint: Sequence[str] = ()) -> Source:
@@ -73,13 +116,18 @@ def open_source(data: Any, options: ReadOptions, labels: Any = None, hint: Seque
     """
     contents, files = _open(data, options, hint)
     first = contents[0]
-    pairs = [(content, part) for content in contents for part in content.parts]
-    parts: list[Part] = [
-        partial(_chunks, replace(content, parts=[part]), index) for index, (content, part) in enumerate(pairs)
-    ]
     names = [name for name in first.names if name is not None]
+    shared = contents if files and not any(file.spooled for file in files) else []
     source = Source(
-        names, first.named, first.label, first.image_shape, parts, options, first.delimiter, files
+        names,
+        first.named,
+        first.label,
+        first.image_shape,
+        _parts(contents),
+        options,
+        first.delimiter,
+        files,
+        shared,
     )
     return source if labels is None else _with_labels(source, labels)
 
@@ -162,21 +210,22 @@ def _with_labels(source: Source, labels: Any) -> Source:
     given = open_source(labels, ReadOptions(encoding=source.options.encoding), hint=[LABEL])
     if len(given.names) != 1:
         raise DataError(f"The labels must be one column, with a class in each row, not {len(given.names)}.")
-    pieces = [cells.as_text(chunk.columns[given.names[0]]) for part in given.parts for chunk in part()]
-    part = partial(_labelled, source.parts, pa.chunked_array(pieces, pa.string()).combine_chunks())
-    return replace(
-        source, names=[*source.names, LABEL], label=LABEL, parts=[part], files=source.files + given.files
-    )
+    parts: list[Part] = [partial(_labelled, source.parts, given.parts)]
+    files = source.files + given.files
+    return replace(source, names=[*source.names, LABEL], label=LABEL, parts=parts, files=files, contents=[])
 
 
-def _labelled(parts: list[Part], labels: pa.Array) -> Iterator[Chunk]:
-    rows = 0
-    for part in parts:
-        for chunk in part():
-            rows += len(chunk)
-            if rows <= len(labels):
-                yield replace(chunk, columns={**chunk.columns, LABEL: labels[rows - len(chunk) : rows]})
-    if rows != len(labels):
-        raise DataError(
-            f"There are {rows:,} rows but {len(labels):,} labels. Check that the files are a pair."
-        )
+def _labelled(parts: list[Part], label_parts: list[Part]) -> Iterator[Chunk]:
+    """The two inputs side by side, with only a chunk of each in memory."""
+    pieces = (cells.as_text(*chunk.columns.values()) for part in label_parts for chunk in part())
+    waiting, rows, labels = pa.array([], pa.string()), 0, 0
+    for chunk in chain.from_iterable(part() for part in parts):
+        rows += len(chunk)
+        while labels < rows and (piece := next(pieces, None)) is not None:
+            waiting, labels = pa.concat_arrays([waiting, piece]), labels + len(piece)
+        if rows <= labels:
+            yield replace(chunk, columns={**chunk.columns, LABEL: waiting[: len(chunk)]})
+            waiting = waiting[len(chunk) :]
+    labels += sum(map(len, pieces))
+    if rows != labels:
+        raise DataError(f"There are {rows:,} rows but {labels:,} labels. Check that the files are a pair.")

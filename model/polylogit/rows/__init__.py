@@ -1,11 +1,22 @@
 """The one way the trainer touches rows: a reduction over chunks, with results that merge."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 C = TypeVar("C")
 R = TypeVar("R")
+
+Progress = Callable[[str], None]
+USED_UP = "These rows were used up when later ones were persisted. Make every pass over them before that."
+
+
+def silent(_: str) -> None:
+    """Progress that is not shown."""
+
+
+def uncut(chunk: C) -> list[C]:
+    return [chunk]
 
 
 def merge(left: Any, right: Any) -> Any:
@@ -39,9 +50,27 @@ class Rows(ABC, Generic[C]):
         """The chunks `fn(chunk)`, computed anew on each pass."""
 
     @abstractmethod
-    def persist(self) -> "Rows[C]":
-        """The same chunks, computed once and kept for many passes."""
+    def persist(self, progress: Progress = silent, cut: Callable[[C], list[C]] = uncut) -> "Rows[C]":
+        """The same chunks, computed once, `cut` up, and kept for many passes.
+
+        Kept rows that these were mapped from are used up on the way, so that only one stage is ever held.
+        """
 
     @abstractmethod
     def __iter__(self) -> Iterator[C]:
         """The chunks in order, a few in memory at a time."""
+
+
+class Site(ABC):
+    """Where an input is read and its rows are held: this process, or a cluster."""
+
+    remote: bool
+    """Whether the work is done by other processes, which see the same files and nothing else."""
+
+    @abstractmethod
+    def rows(self, parts: Sequence[Callable[[], Iterable[C]]], sizes: Sequence[float] = ()) -> Rows[C]:
+        """The chunks that `parts` yield. Their `sizes`, in bytes, help to share them out evenly."""
+
+    @abstractmethod
+    def each(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
+        """`fn` of each item, for work on whole files."""

@@ -12,8 +12,12 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from polylogit.machine import cpu_count
-from polylogit.rows import C, R, Rows, merge
+from polylogit.machine import cpu_count, memory_bytes
+from polylogit.rows import C, Progress, R, Rows, Site, merge, silent, uncut
+from polylogit.rows.cache import Cache, Kept, Stage
+
+# About what the libraries take once imported, and what one thread needs to work on a chunk.
+PROGRAM_BYTES, THREAD_BYTES = 300_000_000, 150_000_000
 
 
 @functools.lru_cache(maxsize=1)
@@ -42,9 +46,12 @@ class LocalRows(Rows[C]):
     """Chunks that `parts` yield afresh on every pass, each put through `steps`."""
 
     def __init__(
-        self, parts: Sequence[Callable[[], Iterable[Any]]], steps: Sequence[Callable[[Any], Any]] = ()
+        self,
+        parts: Sequence[Callable[[], Iterable[Any]]],
+        steps: Sequence[Callable[[Any], Any]] = (),
+        site: "LocalSite | None" = None,
     ) -> None:
-        self._parts, self._steps = parts, steps
+        self._parts, self._steps, self._site = parts, steps, site or LocalSite()
 
     @classmethod
     def of(cls, chunks: Sequence[C]) -> "LocalRows[C]":
@@ -57,10 +64,17 @@ class LocalRows(Rows[C]):
         return total
 
     def map(self, fn: Callable[[C], R]) -> "LocalRows[R]":
-        return LocalRows(self._parts, [*self._steps, fn])
+        return LocalRows(self._parts, [*self._steps, fn], self._site)
 
-    def persist(self) -> "LocalRows[C]":
-        return LocalRows.of(list(self))
+    def persist(self, progress: Progress = silent, cut: Callable[[C], list[C]] = uncut) -> "LocalRows[C]":
+        parts = [part.drain if isinstance(part, Stage) else part for part in self._parts]
+        cache, rows = self._site.cache, 0
+        stage = Stage(cache)
+        for chunk in chain.from_iterable(LocalRows[list[Any]](parts, [*self._steps, cut], self._site)):
+            stage.add(chunk)
+            rows += len(chunk)
+            progress(f"{rows:,} rows" + (f", cached in {cache.folder}" if cache.overflowed else ""))
+        return LocalRows([stage], [Kept.load], self._site)
 
     def __iter__(self) -> Iterator[C]:
         chunks = chain.from_iterable(part() for part in self._parts)
@@ -72,7 +86,7 @@ class LocalRows(Rows[C]):
         running: deque[Future[C]] = deque(pool.submit(self._apply, first.pop(0)) for _ in range(2))
         for chunk in chunks:
             running.append(pool.submit(self._apply, chunk))
-            if len(running) > threads:
+            if len(running) > min(threads, self._site.most_threads):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
@@ -81,3 +95,25 @@ class LocalRows(Rows[C]):
         for step in self._steps:
             chunk = step(chunk)
         return chunk
+
+
+class LocalSite(Site):
+    """This process. Of the memory that the program leaves, a third holds rows and the rest is for work."""
+
+    remote = False
+
+    def __init__(self, memory_limit: int | None = None) -> None:
+        spare = max(0, (memory_limit or default_memory_limit()) - PROGRAM_BYTES)
+        self.cache = Cache(spare // 3)
+        self.most_threads = max(1, (spare - spare // 3) // THREAD_BYTES)
+
+    def rows(self, parts: Sequence[Callable[[], Iterable[C]]], sizes: Sequence[float] = ()) -> LocalRows[C]:
+        return LocalRows(parts, site=self)
+
+    def each(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
+        return list(self.rows([lambda: items]).map(fn))
+
+
+@functools.cache
+def default_memory_limit() -> int:
+    return memory_bytes() * 3 // 4

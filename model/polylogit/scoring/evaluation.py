@@ -14,6 +14,7 @@ from polylogit.features.labels import ClassFinder
 from polylogit.features.names import Lookup, alternatives, listed
 from polylogit.fit.scores import Scores
 from polylogit.predictor import Predictor
+from polylogit.rows import Site
 from polylogit.scoring.inputs import Input, Piece
 from polylogit.scoring.predictions import predict_table
 from polylogit.scoring.unseen import ByColumn, warn_of_unseen
@@ -44,8 +45,9 @@ class LabelledRows:
         options: ReadOptions,
         label: str | None = None,
         labels: Any = None,
+        site: Site | None = None,
     ) -> None:
-        rows = Input(metadata, data, options, labels)
+        rows = Input(metadata, data, options, labels, site)
         self._label = _label_column(metadata, rows) if label is None else rows.column(label, "--label")
         self._classes = ClassFinder(metadata.classes)
         self._pieces = rows.pieces([self._label])

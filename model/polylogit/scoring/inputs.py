@@ -14,8 +14,8 @@ from polylogit.errors import DataError, RowError, quoted
 from polylogit.features.batch import match_names
 from polylogit.features.columns import Date, Indexed
 from polylogit.features.names import alternatives, find_column, listed
-from polylogit.rows import Rows
-from polylogit.rows.local import LocalRows
+from polylogit.rows import Rows, Site
+from polylogit.rows.local import LocalSite
 from polylogit.table import Strings, Table
 
 _READ_AS: dict[str, CellType] = {
@@ -32,9 +32,14 @@ Piece = tuple[Table, dict[str, Strings]]  # the model's columns, and further one
 
 class Input:
     def __init__(
-        self, metadata: Metadata, data: Any, options: ReadOptions | None = None, labels: Any = None
+        self,
+        metadata: Metadata,
+        data: Any,
+        options: ReadOptions | None = None,
+        labels: Any = None,
+        site: Site | None = None,
     ) -> None:
-        self._metadata = metadata
+        self._metadata, self._site = metadata, site or LocalSite()
         hint = metadata.layout or [column.name for column in metadata.columns]
         self.source = open_source(data, options or ReadOptions(), labels, hint)
         self.names = _names(metadata, self.source)
@@ -48,7 +53,7 @@ class Input:
         """The rows in chunks, read afresh on each pass, with the `extra` columns as text."""
         wanted = self._wanted | {_EXTRA + name: (name, "verbatim") for name in extra}
         own = dict(zip(self.names, self.source.names, strict=True))
-        raw = LocalRows[Chunk](self.source.parts).map(
+        raw = self.source.rows(self._site).map(
             partial(_renamed, {key: own[name] for key, (name, _) in wanted.items()})
         )
         formats = {

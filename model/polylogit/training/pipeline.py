@@ -26,13 +26,13 @@ from polylogit.fit.settings import FitSettings
 from polylogit.machine import cpu_count
 from polylogit.model import Model
 from polylogit.predictor import Predictor, check_threshold
-from polylogit.rows import Rows
-from polylogit.rows.local import LocalRows
+from polylogit.rows import Rows, Site
+from polylogit.rows.sites import open_site
 from polylogit.scoring.evaluation import LabelledRows
 from polylogit.training import assurance
 from polylogit.training.classes import choose_classes
 from polylogit.training.doubts import doubts
-from polylogit.training.encoding import Encoding
+from polylogit.training.encoding import Encoding, for_cores
 from polylogit.training.kinds import Chooser
 from polylogit.training.leaks import leaking_columns
 from polylogit.training.roles import Col, Cols, Roles
@@ -67,6 +67,8 @@ def train(
     numeric: Cols = None,
     categorical: Cols = None,
     text: Cols = None,
+    memory_limit: int | str | None = None,
+    scheduler: str | None = None,
     progress: Callable[[str], None] = lambda _: None,
     **reading: Any,
 ) -> Model:
@@ -94,55 +96,66 @@ def train(
     named = {"label": label, "weight": weight, "group": group, "time": time, "drop": drop}
     roles = Roles.of(source, named | {"numeric": numeric, "categorical": categorical, "text": text})
     bases = {find_column(name, source.names, "--base"): str(level) for name, level in (base or {}).items()}
-    metadata, chunks, notes = _encode(source, roles, settings, bases, progress)
-    if reference is not None:
-        reference = metadata.classes[ClassFinder(metadata.classes).require(reference, "--reference")]
-    # The test rows are checked first, so that a fault in them costs no fit.
-    tested = None if test is None else LabelledRows(metadata, test, options, labels=test_labels)
-
-    encoder = Encoder(metadata.columns)
-    fit = fit_rows(
-        chunks,
-        len(metadata.classes),
-        np.array([term.scaled for term in encoder.terms[: encoder.dense_width]], bool),
-        settings,
-        lambda stage, iteration, objective: progress(f"{stage}: iteration {iteration}, J = {objective:.6f}"),
-        [term.name for term in encoder.terms],
-        assurance.score_held_out,
-    )
-    progress("exporting")
-    size = np.clip(SAMPLE_CELLS // max(encoder.dense_width, 1), SAMPLE_ROWS.start, SAMPLE_ROWS[-1])
-    sample = sample_rows(chunks, int(size), seed)
-    if leaking := leaking_columns(encoder, sample):
-        notes["warnings"].append(
-            f"The label follows from one column alone: {listed(leaking)}. "
-            "If that is not known when you predict, leave it out with --drop."
+    with open_site(memory_limit, scheduler) as site:
+        metadata, chunks, notes = _encode(site, source, roles, settings, bases, progress)
+        if reference is not None:
+            reference = metadata.classes[ClassFinder(metadata.classes).require(reference, "--reference")]
+        # The test rows are checked first, so that a fault in them costs no fit.
+        tested = (
+            None if test is None else LabelledRows(metadata, test, options, labels=test_labels, site=site)
         )
-    metrics = _metrics(fit, metadata) | notes | {"warnings": [*notes["warnings"], *fit.warnings]}
-    chosen = {
-        role: [name for name in roles.chosen if roles.chosen[name] == role] for role in roles.chosen.values()
-    }
-    described = assurance.sections(encoder, fit) | {
-        "statistics": fit.statistics,
-        "settings": asdict(settings)
-        | {"alpha": alpha, "reference": reference, "base": bases, "columns": chosen},
-        "provenance": {"polylogit": version("polylogit"), "data": _digests(source), "reading": reading},
-    }
 
-    def build() -> Predictor:
-        weights = Weights(fit.weights, fit.intercept if intercept else None)
-        whole = metadata.model_copy(update=described | {"metrics": metrics})
-        return Predictor(export(whole, weights, sample.dense, sample.sparse), threads=cpu_count())
+        encoder = Encoder(metadata.columns)
+        fit = fit_rows(
+            chunks,
+            len(metadata.classes),
+            np.array([term.scaled for term in encoder.terms[: encoder.dense_width]], bool),
+            settings,
+            lambda stage, iteration, objective: progress(
+                f"{stage}: iteration {iteration}, J = {objective:.6f}"
+            ),
+            [term.name for term in encoder.terms],
+            assurance.score_held_out,
+        )
+        progress("exporting")
+        size = np.clip(SAMPLE_CELLS // max(encoder.dense_width, 1), SAMPLE_ROWS.start, SAMPLE_ROWS[-1])
+        sample = sample_rows(chunks, int(size), seed)
+        if leaking := leaking_columns(encoder, sample):
+            notes["warnings"].append(
+                f"The label follows from one column alone: {listed(leaking)}. "
+                "If that is not known when you predict, leave it out with --drop."
+            )
+        metrics = _metrics(fit, metadata) | notes | {"warnings": [*notes["warnings"], *fit.warnings]}
+        chosen = {
+            role: [name for name in roles.chosen if roles.chosen[name] == role]
+            for role in roles.chosen.values()
+        }
+        described = assurance.sections(encoder, fit) | {
+            "statistics": fit.statistics,
+            "settings": asdict(settings)
+            | {"alpha": alpha, "reference": reference, "base": bases, "columns": chosen},
+            "provenance": {
+                "polylogit": version("polylogit"),
+                "data": _digests(source, site),
+                "reading": reading,
+            },
+        }
 
-    if tested is not None:
-        progress("testing")
-        metrics["test"] = tested.evaluate(build())
-    for message in metrics["warnings"]:
-        warnings.warn(message, PolylogitWarning, stacklevel=2)
-    return Model(build())
+        def build() -> Predictor:
+            weights = Weights(fit.weights, fit.intercept if intercept else None)
+            whole = metadata.model_copy(update=described | {"metrics": metrics})
+            return Predictor(export(whole, weights, sample.dense, sample.sparse), threads=cpu_count())
+
+        if tested is not None:
+            progress("testing")
+            metrics["test"] = tested.evaluate(build())
+        for message in metrics["warnings"]:
+            warnings.warn(message, PolylogitWarning, stacklevel=2)
+        return Model(build())
 
 
 def _encode(
+    site: Site,
     source: Source,
     roles: Roles,
     settings: FitSettings,
@@ -150,7 +163,8 @@ def _encode(
     progress: Callable[[str], None],
 ) -> tuple[Metadata, Rows[Chunk], dict[str, Any]]:
     """The model's classes and columns, its encoded rows, and what the user should know of them."""
-    tables = read_tables(LocalRows(source.parts).persist(), source, roles.wanted).persist()
+    raw = source.rows(site).persist(lambda done: progress(f"reading: {done}"))
+    tables = read_tables(raw, source, roles.wanted).persist(lambda done: progress(f"parsing: {done}"))
     found = tables.reduce(partial(survey, roles))
     if found is None:
         raise DataError(f"There are no rows below the column names {listed(source.names)}.")
@@ -174,7 +188,9 @@ def _encode(
         layout=source.names,
         image_shape=None if source.image_shape is None else list(source.image_shape),
     )
-    chunks = tables.map(Encoding(roles, Encoder(columns), ClassFinder(classes))).persist()
+    chunks = tables.map(Encoding(roles, Encoder(columns), ClassFinder(classes))).persist(
+        lambda done: progress(f"encoding: {done}"), partial(for_cores, cpu_count(), found.rows, len(classes))
+    )
     return metadata, chunks, {"unlabelled_rows": found.unlabelled, "warnings": list(doubts(found, metadata))}
 
 
@@ -196,6 +212,6 @@ def _metrics(fit: Fit, metadata: Metadata) -> dict[str, Any]:
     }
 
 
-def _digests(source: Source) -> list[dict[str, str]]:
+def _digests(source: Source, site: Site) -> list[dict[str, str]]:
     """Each file's name and SHA-256. Its folder is left out: that is the trainer's own business."""
-    return [{"name": Path(name).name, "sha256": digest} for name, digest in source.digests().items()]
+    return [{"name": Path(name).name, "sha256": digest} for name, digest in source.digests(site).items()]

@@ -3,7 +3,9 @@
 import math
 import struct
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import IO, Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import pyarrow as pa
 from polylogit.data.cells import from_python
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content, numbered
-from polylogit.data.limits import check_width, chunk_rows
+from polylogit.data.limits import CHUNK_BYTES, check_width, chunk_rows
 from polylogit.errors import DataError
 from polylogit.table import Array
 
@@ -21,26 +23,34 @@ MAGIC = (b"\x93NUMPY", *(bytes([0, 0, code]) for code in _IDX_TYPES))
 
 
 def open_array(array: Array) -> Content:
-    return _content("the array", array.shape, array.dtype, partial(_blocks, array))
+    return _content("the array", array.shape, array.dtype, [partial(_blocks, array)])
 
 
 def open_file(file: File) -> Content:
     with file.binary() as stream:
-        shape, _, dtype = _header(file, stream)
+        shape, by_column, dtype = _header(file, stream)
     if dtype.hasobject:
         raise DataError(f"{file.name} holds pickled objects, which are unsafe to load. Save numbers or text.")
-    return _content(file.name, shape, dtype, partial(_read, file))
+    content = _content(file.name, shape, dtype, [])
+    rows, row_bytes = range(shape[0]), math.prod(shape[1:]) * dtype.itemsize
+    if file.packed:  # it can only be read forwards, so one that is stored by column is read at once
+        step = max(len(rows), 1) if by_column else chunk_rows(row_bytes)
+        return replace(content, parts=[partial(_read, file, rows, step)])
+    if file.size < len(rows) * row_bytes:
+        raise _cut_short(file, len(rows))
+    step = chunk_rows(row_bytes)
+    return replace(content, parts=[partial(_read, file, rows[at : at + step], step) for at in rows[::step]])
 
 
 def _content(
-    origin: str, shape: tuple[int, ...], dtype: np.dtype[Any], part: Callable[[], Iterable[Block]]
+    origin: str, shape: tuple[int, ...], dtype: np.dtype[Any], parts: list[Callable[[], Iterable[Block]]]
 ) -> Content:
     if not shape or min(shape[1:], default=1) < 1 or dtype.kind not in "biufMOSU" or not dtype.itemsize:
         raise DataError(f"{origin} is not rows of numbers or text: it has shape {shape} and type {dtype}.")
     width = math.prod(shape[1:])
     check_width(width, origin)
     image_shape = shape[1:] if len(shape) > 2 else None
-    return Content(origin, numbered(width), [part], named=False, image_shape=image_shape)
+    return Content(origin, numbered(width), parts, named=False, image_shape=image_shape)
 
 
 def _header(file: File, stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -57,19 +67,33 @@ def _header(file: File, stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dt
         raise DataError(f"The array header of {file.name} is damaged. Save the file again.") from None
 
 
-def _read(file: File) -> Iterator[Block]:
+def _read(file: File, rows: range, step: int) -> Iterator[Block]:
     with file.binary() as stream:
-        (rows, *row_shape), by_column, dtype = _header(file, stream)
-        row_bytes = math.prod(row_shape) * dtype.itemsize
-        step = max(rows, 1) if by_column else chunk_rows(row_bytes)
-        for start in range(0, rows, step):
-            count = min(step, rows - start)
-            data = stream.read(-1 if by_column else count * row_bytes)
-            if len(data) < count * row_bytes:
-                raise DataError(f"{file.name} is cut short: its header promises {rows:,} rows.")
+        (length, *row_shape), by_column, dtype = _header(file, stream)
+        origin, width = stream.tell(), math.prod(row_shape)
+
+        def cells(start: int, count: int) -> bytes:
+            stream.seek(origin + start * dtype.itemsize)
+            size = count * dtype.itemsize  # read in pieces, since a damaged header may promise any size
+            pieces = (stream.read(min(size - at, CHUNK_BYTES)) for at in range(0, size, CHUNK_BYTES))
+            data = b"".join(takewhile(bool, pieces))
+            if len(data) < size:
+                raise _cut_short(file, length)
+            return data
+
+        for start in rows[::step]:
+            count = min(step, rows.stop - start)
+            if by_column:
+                data = b"".join(cells(column * length + start, count) for column in range(width))
+            else:
+                data = cells(start * width, count * width)
             yield from _blocks(
                 np.ndarray((count, *row_shape), dtype, data, order="F" if by_column else "C"), start
             )
+
+
+def _cut_short(file: File, rows: int) -> DataError:
+    return DataError(f"{file.name} is cut short: its header promises {rows:,} rows.")
 
 
 def _blocks(array: Array, first: int = 0) -> Iterator[Block]:

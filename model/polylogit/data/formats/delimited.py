@@ -2,7 +2,7 @@
 
 import csv
 import itertools
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -16,6 +16,7 @@ from polylogit.data import limits
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content
 from polylogit.data.formats.grid import Grid, Row, find_grid
+from polylogit.data.formats.lines import Lines
 from polylogit.errors import DataError
 from polylogit.table import Array
 
@@ -32,7 +33,8 @@ def open_file(file: File, head: list[str], hint: Sequence[str]) -> Content:
     delimiter = file.options.separator or _delimiter(head, hint)
     rows = dict(itertools.islice(_records(file, head, iter(()), delimiter, skip + 1, True), _HEAD_ROWS))
     grid = find_grid(rows, file.name, "line", file.options, hint)
-    part = partial(_blocks, file, delimiter, grid)
+    size = max(limits.CHUNK_BYTES // 2, 8 * limits.MIN_CHUNK_ROWS * len(grid.names))
+    part = Lines(file, size, partial(_blocks, file, delimiter, grid), partial(_finish, file, delimiter), skip)
     return Content(file.name, grid.names, [part], grid.named, "line", delimiter)
 
 
@@ -62,14 +64,15 @@ def _delimiter(head: list[str], hint: Sequence[str]) -> str:
     return max(agreement, key=lambda delimiter: agreement[delimiter])
 
 
-def _blocks(file: File, delimiter: str, grid: Grid) -> Iterator[Block]:
-    size = max(limits.CHUNK_BYTES // 2, 8 * limits.MIN_CHUNK_ROWS * len(grid.names))
-    with file.text() as text:
-        more = (line for lines in iter(partial(file.lines, text, 0), []) for line in lines)
-        first = 1 + sum(1 for _ in itertools.islice(more, file.options.skip_rows or 0))
-        while lines := file.lines(text, size):
-            yield from grid.blocks(*_split(file, lines, more, delimiter, first))
-            first += len(lines)
+def _blocks(
+    file: File, delimiter: str, grid: Grid, lines: list[str], more: Iterator[str], first: int
+) -> Iterator[Block]:
+    return grid.blocks(*_split(file, lines, more, delimiter, first))
+
+
+def _finish(file: File, delimiter: str, lines: list[str], more: Iterator[str], first: int) -> None:
+    if any('"' in line for line in lines):
+        deque(_records(file, lines, more, delimiter, first), 0)
 
 
 def _split(

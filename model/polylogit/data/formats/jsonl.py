@@ -10,6 +10,7 @@ import numpy as np
 from polylogit.data.cells import from_python
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content, column_names
+from polylogit.data.formats.lines import Lines
 from polylogit.data.limits import CHUNK_BYTES, check_width, chunk_rows
 from polylogit.errors import DataError
 
@@ -22,30 +23,32 @@ def recognises(head: list[str]) -> bool:
 
 def open_file(file: File) -> Content:
     keys: dict[str, Any] = {}
-    for records in _records(file):
-        for record in records.values():
-            keys.update(record)
+    for record in Lines(file, CHUNK_BYTES // 2, partial(_union, file))():
+        keys.update(record)
         check_width(len(keys), file.name)
-    part = partial(_blocks, file, list(keys))
+    part = Lines(file, CHUNK_BYTES // 2, partial(_blocks, file, list(keys)))
     return Content(file.name, column_names(list(keys), file.name), [part], unit="line")
 
 
-def _blocks(file: File, keys: list[str]) -> Iterator[Block]:
-    step = chunk_rows(8 * len(keys))
-    for records in _records(file):
-        places, rows = np.array(list(records)), list(records.values())
-        for at in range(0, len(rows), step):
-            some = rows[at : at + step]
-            yield Block([from_python([row.get(key) for row in some]) for key in keys], places[at : at + step])
+def _union(file: File, lines: list[str], _: Iterator[str], first: int) -> Iterator[dict[str, Any]]:
+    """One object with every key of these lines."""
+    union: dict[str, Any] = {}
+    for record in _records(file, lines, first).values():
+        union.update(record)
+    yield union
 
 
-def _records(file: File) -> Iterator[dict[int, dict[str, Any]]]:
-    """The objects by line number, a chunk at a time."""
-    first = 1
-    with file.text() as text:
-        while lines := file.lines(text, CHUNK_BYTES // 2):
-            yield {at: _record(file, at, line) for at, line in enumerate(lines, first) if line.strip()}
-            first += len(lines)
+def _blocks(file: File, keys: list[str], lines: list[str], _: Iterator[str], first: int) -> Iterator[Block]:
+    step, records = chunk_rows(8 * len(keys)), _records(file, lines, first)
+    places, rows = np.array(list(records)), list(records.values())
+    for at in range(0, len(rows), step):
+        some = rows[at : at + step]
+        yield Block([from_python([row.get(key) for row in some]) for key in keys], places[at : at + step])
+
+
+def _records(file: File, lines: list[str], first: int) -> dict[int, dict[str, Any]]:
+    """The objects by line number."""
+    return {at: _record(file, at, line) for at, line in enumerate(lines, first) if line.strip()}
 
 
 def _record(file: File, at: int, line: str) -> dict[str, Any]:

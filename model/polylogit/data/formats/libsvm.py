@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from polylogit.data import limits
 from polylogit.data.cells import PLAIN_NUMBER
 from polylogit.data.file import File
 from polylogit.data.formats import LABEL, Block, Content
+from polylogit.data.formats.lines import Lines
 from polylogit.errors import DataError, quoted
 from polylogit.table import Array
 
@@ -28,19 +30,15 @@ def recognises(head: list[str]) -> bool:
 
 
 def open_file(file: File) -> Content:
-    parts = [partial(_blocks, file)]
+    parts = [Lines(file, limits.CHUNK_BYTES // 2, partial(_blocks, file))]
     return Content(file.name, [LABEL, "features"], parts, named=False, unit="line", label=LABEL)
 
 
-def _blocks(file: File) -> Iterator[Block]:
-    first = 1
-    with file.text() as text:
-        while lines := file.lines(text):
-            rows = pc.utf8_trim_whitespace(pc.replace_substring_regex(pa.array(lines), r"#.*|\sqid:\d+", ""))
-            filled = np.flatnonzero(pc.binary_length(rows))
-            if len(filled):
-                yield _block(file, rows.take(filled), first + filled)
-            first += len(lines)
+def _blocks(file: File, lines: list[str], _: Iterator[str], first: int) -> Iterator[Block]:
+    rows = pc.utf8_trim_whitespace(pc.replace_substring_regex(pa.array(lines), r"#.*|\sqid:\d+", ""))
+    filled = np.flatnonzero(pc.binary_length(rows))
+    if len(filled):
+        yield _block(file, rows.take(filled), first + filled)
 
 
 def _block(file: File, rows: pa.Array, places: Array) -> Block:

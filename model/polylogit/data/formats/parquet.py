@@ -7,21 +7,23 @@ import pyarrow.parquet as pq
 
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content, column_names
-from polylogit.data.limits import chunk_rows
+from polylogit.data.limits import CHUNK_BYTES, chunk_rows
 
 MAGIC = b"PAR1"
-_PART_BYTES = 128 << 20
+# Every part reads the file's footer again, so the parts of a large file are larger.
+_PARTS, _MOST_PART_BYTES = 16, 128 << 20
 
 
 def open_file(file: File) -> Content:
     with file.binary() as stream:
         reader = pq.ParquetFile(stream)
         names, metadata = reader.schema_arrow.names, reader.metadata
+    least = min(max(file.size // _PARTS, CHUNK_BYTES), _MOST_PART_BYTES)
     parts, first_row, first_group, rows, size = [], 1, 0, 0, 0
     for group in range(metadata.num_row_groups):
         rows += metadata.row_group(group).num_rows
         size += metadata.row_group(group).total_byte_size
-        if rows and (size >= _PART_BYTES or group + 1 == metadata.num_row_groups):
+        if rows and (size >= least or group + 1 == metadata.num_row_groups):
             step = chunk_rows(max(size / rows, 4 * len(names)))  # encoded columns grow as they are read
             parts.append(partial(_blocks, file, range(first_group, group + 1), first_row, step))
             first_row, first_group, rows, size = first_row + rows, group + 1, 0, 0

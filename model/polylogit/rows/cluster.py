@@ -1,0 +1,147 @@
+"""A connection to a Dask cluster, or one started here, with every wait bounded and every failure named."""
+
+import logging
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
+from typing import Any
+
+import dask
+from distributed import Client, KilledWorker, LocalCluster
+
+from polylogit.errors import PolylogitError, quoted
+from polylogit.machine import cpu_count
+from polylogit.rows import C, Progress, R, Site, silent
+from polylogit.rows.cache import scratch_folder
+from polylogit.rows.local import PROGRAM_BYTES, THREAD_BYTES, default_memory_limit
+from polylogit.rows.shares import SharedRows, share_out
+
+CONNECT_SECONDS = 8
+WORKERLESS_SECONDS = 60  # long enough for a worker to be restarted
+_POLL_SECONDS = 1
+
+_LOCAL_SETTINGS = {
+    # A worker that nears its limit moves rows to disk. It is never paused or killed for it.
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.memory.terminate": False,
+    "distributed.worker.profile.enabled": False,
+    "distributed.scheduler.work-stealing": False,
+}
+
+
+class Cluster(Site):
+    remote = True
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self._address = client.scheduler.address
+        with self._explained():
+            self.threads = self._await_workers()
+            self._check_versions()
+
+    def rows(self, parts: Sequence[Callable[[], Iterable[C]]], sizes: Sequence[float] = ()) -> SharedRows[C]:
+        return SharedRows(self, share_out(parts, sizes or [1] * len(parts), self.threads))
+
+    def each(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
+        return self.gather(self.submit("file", fn, items))
+
+    def submit(self, name: str, fn: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+        """A future for each call, as `map` would make them."""
+        with self._explained(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # rows that only this process can read
+            return list(self.client.map(fn, *arguments, key=f"polylogit-{name}", pure=False))
+
+    def finish(self, futures: Sequence[Any], progress: Progress = silent) -> None:
+        """Wait for the futures. Dask itself redoes what a lost worker held."""
+        with self._explained():
+            for done, future in enumerate(futures):
+                while not future.done():
+                    try:
+                        future.exception(_POLL_SECONDS)
+                    except TimeoutError:
+                        progress(f"{done:,} of {len(futures):,} parts")
+                        self._await_workers()
+                if future.status in ("error", "cancelled"):
+                    future.result()
+
+    def gather(self, futures: Sequence[Any]) -> list[Any]:
+        self.finish(futures)
+        with self._explained():
+            return list(self.client.gather(list(futures)))
+
+    def _await_workers(self) -> int:
+        """The number of worker threads, once there are any."""
+        deadline = time.monotonic() + WORKERLESS_SECONDS
+        while not (threads := sum(self._ask(self.client.scheduler.ncores).values())):
+            if time.monotonic() > deadline:
+                raise PolylogitError(
+                    f"The Dask scheduler at {self._address} has had no worker for {WORKERLESS_SECONDS} "
+                    f"seconds. Start one with: dask worker {self._address}"
+                )
+            time.sleep(0.2)
+        return int(threads)
+
+    def _ask(self, question: Any) -> Any:
+        return self.client.sync(question, callback_timeout=WORKERLESS_SECONDS)
+
+    def _check_versions(self) -> None:
+        own = version("polylogit")
+        found = self.client.run(version, "polylogit", on_error="return")
+        for worker, theirs in found.items():
+            if isinstance(theirs, str | ImportError) and theirs != own:
+                has = f"polylogit {theirs}" if isinstance(theirs, str) else "no polylogit"
+                raise PolylogitError(f"The Dask worker at {worker} has {has}. Install {own} there, as here.")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except KilledWorker:
+            raise PolylogitError(
+                "Several Dask workers died on the same part of the rows, most likely for lack of memory. "
+                "Give the workers more memory, or split compressed files into smaller ones."
+            ) from None
+        except Exception as error:
+            if isinstance(error, CancelledError) or self.client.status != "running":
+                raise PolylogitError(
+                    f"The connection to the Dask scheduler at {self._address} was lost. "
+                    "Check that it is running, and try again."
+                ) from error
+            raise
+
+
+@contextmanager
+def connect(scheduler: str, memory_limit: int | None) -> Iterator[Cluster]:
+    """The cluster at an address or, for "local", one worker process for each core."""
+    with ExitStack() as stack:
+        target = _start(stack, memory_limit or default_memory_limit()) if scheduler == "local" else scheduler
+        try:
+            client = Client(target or "?", timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError):
+            raise PolylogitError(
+                f"Cannot reach a Dask scheduler at {quoted(scheduler)}. Check that it is running and that "
+                "the address is like tcp://HOST:8786, or pass --scheduler local to start one here."
+            ) from None
+        stack.callback(client.close)
+        yield Cluster(client)
+
+
+def _start(stack: ExitStack, memory_limit: int) -> Any:
+    spare = memory_limit - PROGRAM_BYTES
+    workers = max(1, min(cpu_count(), spare // (PROGRAM_BYTES + THREAD_BYTES)))
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="polylogit-", dir=scratch_folder()))
+    stack.enter_context(dask.config.set(_LOCAL_SETTINGS | {"temporary-directory": folder}))
+    cluster = LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        memory_limit=max(spare // workers, PROGRAM_BYTES + THREAD_BYTES),
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its health routes are served regardless
+        silence_logs=logging.CRITICAL,
+    )
+    return stack.enter_context(cluster)

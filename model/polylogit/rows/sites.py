@@ -1,0 +1,50 @@
+"""The site that `--memory-limit` and `--scheduler` choose."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from polylogit.errors import PolylogitError, PolylogitWarning, quoted
+from polylogit.machine import peak_memory_bytes
+from polylogit.rows import Site
+from polylogit.rows.local import LocalSite
+
+# A bare 4 or 512 was meant in larger units.
+_LEAST_LIMIT = 1000
+
+
+@contextmanager
+def open_site(memory_limit: int | str | None = None, scheduler: str | None = None) -> Iterator[Site]:
+    """Whatever the site holds or has started is given up at the end of the block."""
+    limit = None if memory_limit is None else _bytes(memory_limit)
+    if scheduler is not None:
+        if find_spec("distributed") is None:
+            raise PolylogitError("--scheduler needs Dask. Install it with: pip install 'polylogit[dask]'")
+        from polylogit.rows.cluster import connect
+
+        with connect(scheduler, limit) as cluster:
+            yield cluster
+        return
+    site, before = LocalSite(limit), peak_memory_bytes()
+    with closing(site.cache):
+        yield site
+    if limit is not None and (peak := peak_memory_bytes()) > max(limit, before):
+        message = (
+            f"Memory peaked at {peak / 1e6:,.0f} MB, above --memory-limit {memory_limit}. The limit decides "
+            "where rows are held, but the libraries, the model and a few chunks are always in memory."
+        )
+        warnings.warn(message, PolylogitWarning, stacklevel=4)
+
+
+def _bytes(size: int | str) -> int:
+    try:
+        if (count := int(TypeAdapter(ByteSize).validate_python(size))) >= _LEAST_LIMIT:
+            return count
+    except (ValidationError, OverflowError):
+        pass
+    raise PolylogitError(
+        f"--memory-limit is a size with its unit, such as 500MB or 4GiB, not {quoted(size)}."
+    )
