@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-serving
+.PHONY: demo test lint bench bench-serving bench-training
 
 demo: .venv/with-runtime
 	$(BIN)/polylogit demo --port $(PORT)
@@ -18,10 +18,14 @@ lint: .venv/with-dev
 
 # Benchmarks need the machine to themselves, so they never run side by side.
 .NOTPARALLEL:
-bench: bench-serving
+bench: bench-serving bench-training
 
 bench-serving: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m tests.benchmarks.serving
+
+# WORKLOADS='tall text' runs only those.
+bench-training: .venv/with-dev
+	$(BIN)/python -m tests.benchmarks.training $(WORKLOADS)
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "polylogit needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -1,12 +1,20 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import fit_rows
 from polylogit.fit.functions import softmax
 from polylogit.fit.settings import FitSettings
 from polylogit.rows.local import LocalRows
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_thread():
+    """The peers' BLAS and OpenMP threads spin, which on a busy machine makes them many times slower."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session")

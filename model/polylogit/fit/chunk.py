@@ -3,16 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from polylogit.machine import cpu_count
 from polylogit.rows import Rows
 
 Array = NDArray[Any]
 Key = tuple[int, ...]
+
+# Below the first a second thread costs more than it saves. Above the second, a chunk's scratch arrays
+# would be large.
+LEAST_CHUNK_WORK = 2**21
+MOST_CHUNK_ROWS = 2**17
 
 _PER_ROW = ("dense", "sparse", "y", "weight", "group", "time")
 
@@ -49,6 +56,14 @@ class Chunk:
             if getattr(chunks[0], name) is not None
         }
         return replace(chunks[0], **parts)
+
+    def split(self, classes: int) -> list["Chunk"]:
+        """Equal chunks, as many for each core."""
+        work = (self.dense.size + (0 if self.sparse is None else 4 * self.sparse.nnz)) * classes
+        threads = min(cpu_count(), 1 + work // LEAST_CHUNK_WORK)
+        count = threads * -(-len(self) // (threads * MOST_CHUNK_ROWS))
+        bounds = np.linspace(0, len(self), count + 1).astype(int)
+        return [replace(self[a:b], key=(0, index)) for index, (a, b) in enumerate(pairwise(bounds))]
 
     @property
     def weights(self) -> Array:

@@ -41,7 +41,9 @@ class Layout:
         terms, columns = 1 + len(objective.centre), objective.shape[1]
         width = terms * columns
         if width <= WHOLE_WIDTH and (columns == 1 or terms == objective.shape[0]):
-            return cls("whole", terms, max(CHEAP / width**2, 40 * width))
+            return cls(
+                "whole", terms, max(max(CHEAP, 16 * objective.moments.cells * columns) / width**2, 40 * width)
+            )
         if terms > 1 and width * terms <= MOST_CELLS:
             return cls("by class", terms, SAMPLE * terms)
         if terms > 1 and terms**2 <= MOST_CELLS and objective.lasso is None:

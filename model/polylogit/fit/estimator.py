@@ -1,29 +1,37 @@
 """The trainer as a scikit-learn estimator."""
 
+import os
 import warnings
-from dataclasses import replace
-from itertools import pairwise
-from typing import Any, Self
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from polylogit.errors import DataError
-from polylogit.fit.chunk import Array, Chunk
-from polylogit.fit.fitting import fit_rows
+from polylogit.errors import DataError, PolylogitWarning
+from polylogit.files import replacing
+from polylogit.fit.chunk import Array, Chunk, sample_rows
+from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.functions import log_softmax, softmax
+from polylogit.fit.problem import reweigh
 from polylogit.fit.settings import FitSettings
-from polylogit.machine import cpu_count
 from polylogit.rows.local import LocalRows
 
-# Below the first a second thread costs more than it saves. Above the second, a chunk's scratch arrays
-# would be large.
-LEAST_CHUNK_WORK = 2**21
-MOST_CHUNK_ROWS = 2**17
+# The rows kept for `to_onnx` to check its graph on: fewer as they get wider.
+SAMPLE_ROWS, SAMPLE_CELLS = (50, 1_000), 2**18
+_METRICS = ("rows", "alpha", "objective", "log_likelihood", "converged", "iterations", "warnings")
+
+
+class _Saved(NamedTuple):
+    settings: FitSettings
+    fit: Fit
+    sample: Chunk
 
 
 class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -34,27 +42,28 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    alpha : the penalty's strength. 0 is maximum likelihood.
+    alpha : the penalty's strength. 0 is maximum likelihood, and "auto" picks it by held-out log loss.
     l1_ratio : from 0 (L2) to 1 (L1).
     fit_intercept : whether to fit an intercept, which is not penalised.
     standardize : whether the penalty applies to standardised columns. Sparse X is never rescaled.
-    class_weight : None, or "balanced" to give every class the same total weight.
+    class_weight : None, "balanced" to give every class the same total weight, or a factor for each label.
     solver : "auto", or "gradient" for plain gradient ascent.
 
     Attributes
     ----------
     coef_, intercept_, classes_ : (K, D), (K,) and (K,), in X's units, also for two classes.
+    alpha_ : the penalty's strength, as given or picked.
     objective_, converged_, n_iter_ : where the fit ended, and how.
     """
 
     def __init__(
         self,
-        alpha: float = 1e-4,
+        alpha: float | Literal["auto"] = 1e-4,
         *,
         l1_ratio: float = 0.0,
         fit_intercept: bool = True,
         standardize: bool = True,
-        class_weight: str | None = None,
+        class_weight: str | dict[Any, float] | None = None,
         solver: str = "auto",
     ) -> None:
         self.alpha = alpha
@@ -67,26 +76,58 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit dense or sparse X (N, D) to labels (N,), or to distributions (N, K) over classes 0 to K − 1."""
         settings = FitSettings(
-            alpha=None if self.alpha == "auto" else self.alpha,  # type: ignore[comparison-overlap]
+            alpha=None if self.alpha == "auto" else self.alpha,
             l1_ratio=self.l1_ratio,
             intercept=self.fit_intercept,
             standardize=self.standardize,
-            class_weight=self.class_weight,
+            class_weight=None if isinstance(self.class_weight, dict) else self.class_weight,
             solver=self.solver,
-            folds=None if self.alpha in ("auto", None) else 0,  # type: ignore[comparison-overlap]
+            folds=None if self.alpha in ("auto", None) else 0,
         )
         # The trainer's first pass finds values that are not finite.
         X, y = validate_data(self, X, y, accept_sparse="csr", ensure_all_finite=False, multi_output=True)
         self.classes_, targets = _targets(y)
         whole = _as_chunk(X, targets, _row_weights(sample_weight, X))
-        rows = LocalRows.of(_split(whole, len(self.classes_)))
+        if isinstance(self.class_weight, dict):
+            labels = self.classes_[whole.labels]
+            whole = reweigh(compute_class_weight(self.class_weight, classes=self.classes_, y=labels), whole)
+        rows = LocalRows.of(whole.split(len(self.classes_)))
         names = [str(name) for name in getattr(self, "feature_names_in_", [])]
         fit = fit_rows(rows, len(self.classes_), np.ones(whole.dense.shape[1]), settings, names=names)
         for message in fit.warnings:
-            warnings.warn(message, UserWarning if fit.converged else ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, PolylogitWarning if fit.converged else ConvergenceWarning, stacklevel=2)
         self.coef_, self.intercept_, self.alpha_ = fit.weights.T, fit.intercept, fit.alpha
         self.objective_, self.converged_, self.n_iter_ = fit.objective, fit.converged, fit.iterations
+        size = np.clip(SAMPLE_CELLS // X.shape[1], *SAMPLE_ROWS)
+        self._saved = _Saved(settings, fit, sample_rows(rows, int(size)))
         return self
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Save one model file, which takes X's columns as dense rows, also after a fit on sparse X."""
+        # Imported late, so that fitting alone does not load onnx and onnxruntime.
+        from polylogit.artifact.export import export
+        from polylogit.artifact.graph import Weights
+        from polylogit.artifact.metadata import Metadata
+        from polylogit.features.columns import Numeric
+
+        check_is_fitted(self, "coef_")
+        settings, fit, sample = self._saved
+        names = getattr(self, "feature_names_in_", [f"c{n}" for n in range(1, self.n_features_in_ + 1)])
+        metadata = Metadata(
+            classes=_labels(self.classes_),
+            columns=[Numeric(name=name, fill=mean) for name, mean in zip(names, fit.means, strict=True)],
+            means=fit.means.tolist(),
+            settings={name: np.asarray(value).item() for name, value in asdict(settings).items()},
+            metrics={name: getattr(fit, name) for name in _METRICS},
+            provenance={"polylogit": version("polylogit")},
+            statistics=fit.statistics,
+        )
+        weights = Weights(self.coef_.T, self.intercept_ if settings.intercept else None)
+        content = export(
+            metadata, weights, sample.dense if sample.sparse is None else sample.sparse.toarray()
+        )
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)
 
     def decision_function(self, X: Any) -> Array:
         """The logits (N, K) or, for two classes, the log-odds of the second (N,)."""
@@ -128,6 +169,12 @@ def _targets(y: Any) -> tuple[Array, Array]:
     return classes, np.searchsorted(classes, y)
 
 
+def _labels(classes: Array) -> list[int] | list[str]:
+    """A model file's labels are integers or text. Fractions are not classes, so a float is an integer."""
+    numbers = all(isinstance(c, int | float) and not isinstance(c, bool) for c in classes.tolist())
+    return [int(c) for c in classes] if numbers else [str(c) for c in classes]
+
+
 def _row_weights(sample_weight: Any, X: Any) -> Array | None:
     if sample_weight is None:
         return None
@@ -143,12 +190,3 @@ def _as_chunk(X: Any, y: Array, weights: Array | None) -> Chunk:
     X = sparse.csr_array(X, copy=True)
     X.sum_duplicates()
     return Chunk(np.empty((len(y), 0)), X, y, weights)
-
-
-def _split(whole: Chunk, classes: int) -> list[Chunk]:
-    """Equal chunks, as many for each core."""
-    work = (whole.dense.size if whole.sparse is None else 4 * whole.sparse.nnz) * classes
-    threads = min(cpu_count(), 1 + work // LEAST_CHUNK_WORK)
-    count = threads * -(-len(whole) // (threads * MOST_CHUNK_ROWS))
-    bounds = np.linspace(0, len(whole), count + 1).astype(int)
-    return [replace(whole[a:b], key=(0, index)) for index, (a, b) in enumerate(pairwise(bounds))]

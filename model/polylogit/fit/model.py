@@ -17,7 +17,7 @@ import numpy as np
 
 from polylogit.fit.chunk import Array, Chunk
 
-BLOCK_BYTES = 2**22
+BLOCK_BYTES = 2**21
 # OpenBLAS multiplies up to a million products without first repacking its operands. For a matrix with as
 # few columns as there are classes, that is twice as fast.
 TILE_PRODUCTS = 10**6

@@ -5,19 +5,20 @@ have the exact Hessian on every step, which makes the loop Newton's method, and 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polylogit.fit.chunk import Array
+from polylogit.fit.chunk import Array, sample_rows
 from polylogit.fit.curvature import Curvature, Layout
 from polylogit.fit.direction import Direction, QuasiNewton
 from polylogit.fit.objective import Objective, Point
+from polylogit.rows.local import LocalRows
 
 TOLERANCE = 1e-6
 FULL_PRECISION = 1e-13
 MOST_ITERATIONS = 2_000
-ROUGH_TOLERANCE, ROUGH_ITERATIONS = 1e-4, 30
+CHEAP_TOLERANCE, CHEAP_ITERATIONS = 1e-4, 30
 NEWTON_ITERATIONS = 200
 # Separated classes have no optimum: J only falls towards 0.
 NO_LOSS = 1e-15
@@ -26,9 +27,9 @@ SMALL = 2e6
 # In float32, a direction with less than this share of its terms' curvature is lost in rounding.
 LEAST_FLOAT32_PIVOT = 2e-5
 
+# The sample that gives a start: a share of the rows, within these bounds on its rows and its values.
+ROUGH_SHARE, ROUGH_ROWS, ROUGH_CELLS = 7, (4_000, 2**15), 2**23
 KEPT_PAIRS = 3
-FIRST_REFRESH = 3
-REFRESH_GROWTH = 1.5
 
 Report = Callable[[int, float], None]
 
@@ -54,6 +55,8 @@ def minimise(
 ) -> Solution:
     """Descend from `start` until J is within `tolerance` of its least, relatively."""
     layout, history = Layout.suiting(objective), list[float]()
+    if not start[1:].any():
+        start = _rough_start(objective, layout, start)
     small = objective.moments.cells * objective.shape[1] <= SMALL
     if tolerance <= TOLERANCE and small and layout.is_exact(objective):
         tolerance = FULL_PRECISION
@@ -69,10 +72,34 @@ def minimise(
 def maximise_likelihood(objective: Objective, start: Array | Solution, report: Report) -> Solution:
     """Newton's method to float64's precision, from where cheaper steps end or ended."""
     if not isinstance(start, Solution):
-        start = minimise(objective, start, ROUGH_TOLERANCE, report, ROUGH_ITERATIONS)
+        start = minimise(objective, start, CHEAP_TOLERANCE, report, CHEAP_ITERATIONS)
     history = list(start.history)
     stage = _Stage(np.float64, Layout.exact(objective), FULL_PRECISION, len(history) + NEWTON_ITERATIONS)
     return Solution(*_descend(objective, start.point.theta, stage, history, report), tuple(history))
+
+
+def _rough_start(objective: Objective, layout: Layout, start: Array) -> Array:
+    """The first steps are long and need little accuracy, so with many rows they are taken on a sample."""
+    moments = objective.moments
+    size = min(
+        moments.rows // ROUGH_SHARE, ROUGH_CELLS * moments.rows // max(1, moments.cells), ROUGH_ROWS[1]
+    )
+    if size < ROUGH_ROWS[0] or layout.terms < len(start) or not _fits_float32(objective):
+        return start
+    sample = sample_rows(objective.rows, size)
+    if not sample.weights.any():
+        return start
+    sample = replace(sample, weight=sample.weights * (moments.weight / sample.weights.sum()))
+    rough = replace(
+        objective,
+        rows=LocalRows.of(sample.split(objective.classes)),
+        moments=replace(moments, rows=size),
+        alpha=objective.alpha * ROUGH_SHARE**2,  # a stronger penalty keeps it from fitting the sample's noise
+    )
+    kind = "shared" if layout.kind == "by class" and objective.lasso is None else layout.kind
+    layout = replace(layout, kind=kind, sample=layout.sample / 8 if kind == "whole" else layout.sample)
+    point, _ = _descend(rough, start, _Stage(np.float32, layout, 0.02, 25), [], lambda *_: None)
+    return point.theta if np.isfinite(point.value) else start
 
 
 def _fits_float32(objective: Objective) -> bool:
@@ -86,16 +113,15 @@ def _descend(
 ) -> tuple[Point, bool]:
     """Where the descent ended, and whether that is the optimum. Appends to `history`."""
     theta, layout, tolerance = start.astype(stage.dtype), stage.layout, stage.tolerance
-    point, memory, exact = objective.at(theta), QuasiNewton(objective, theta), layout.is_exact(objective)
-    values, due = [point.value], 0
+    point, memory = objective.at(theta), QuasiNewton(objective, theta)
+    exact = tolerance <= FULL_PRECISION and layout.is_exact(objective)
+    values, refreshed = [point.value], 0
     history[-1:] = values
     while len(history) <= stage.iterations and np.isfinite(point.value):
         iteration = len(values) - 1
-        if iteration >= due:
-            memory.refresh(
-                Curvature.at(objective, point.theta, layout, iteration), 0 if exact else KEPT_PAIRS
-            )
-            due = iteration + (1 if exact else max(FIRST_REFRESH, int(iteration * REFRESH_GROWTH)))
+        if exact or not iteration or _stale(values, refreshed):
+            curvature, refreshed = Curvature.at(objective, point.theta, layout, iteration), iteration
+            memory.refresh(curvature, 0 if exact else KEPT_PAIRS)
         direction = memory.direction(point)
         if theta.dtype == np.float32 and memory.preconditioner.least_pivot < LEAST_FLOAT32_PIVOT:
             break
@@ -111,6 +137,12 @@ def _descend(
         if point.value < NO_LOSS or (near and (exact or _settled(values, tolerance))):
             return point, True
     return point, False
+
+
+def _stale(values: list[float], refreshed: int) -> bool:
+    """Whether a new Hessian is worth the passes that it costs: J has moved far, or the descent drags."""
+    age = len(values) - 1 - refreshed
+    return (age >= 5 and values[refreshed] > 1.1 * values[-1]) or age >= 10 + 6 * refreshed
 
 
 def _settled(values: list[float], tolerance: float) -> bool:

@@ -94,7 +94,7 @@ def _separated(basis: Basis, centre: Array, separating: Array) -> Array:
     """[1 + D, K, K]: the contrasts that run to infinity."""
 
     def moved(matrix: Array) -> Array:
-        return (
+        return np.asarray(
             _contrast_lengths(matrix, separating)
             > LEAST_SHARE * np.linalg.norm(matrix, axis=1)[:, None, None]
         )
