@@ -34,6 +34,7 @@ class Predictor:
         self.digest = hashlib.sha256(content).hexdigest()
         self._session, self.metadata = _open(content, device, threads)
         self.provider = self._session.provider
+        self.needs_float64 = self._session.dtype is np.float64
         self.classes = self.metadata.classes
         self.encoder = Encoder(self.metadata.columns)
         self._arguments = content, device, threads

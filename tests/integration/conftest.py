@@ -32,3 +32,11 @@ def serve():
     """Start servers of this test's own: `serve(path, lane="express", **settings)`."""
     with ExitStack() as stack:
         yield lambda *args, **settings: stack.enter_context(Server(*args, **settings))
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """Models with every kind of column, in one folder."""
+    from tests.integration.trained import train_all
+
+    return train_all(tmp_path_factory.mktemp("trained"))

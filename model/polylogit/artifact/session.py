@@ -47,16 +47,16 @@ class Session:
         self.outputs = self._session.get_outputs()
         self._wanted = [self.outputs[0].name]
         self._dense_input = self.inputs[0].name if self.inputs else ""
-        self._dtype = np.float64 if any(x.type == "tensor(double)" for x in self.inputs) else np.float32
+        self.dtype = np.float64 if any(x.type == "tensor(double)" for x in self.inputs) else np.float32
 
     def run(self, features: Features) -> Array:
-        dense = features.dense.astype(self._dtype, copy=False)
+        dense = features.dense.astype(self.dtype, copy=False)
         if features.sparse is None:
             return self._run({self._dense_input: dense})
         classes = self.outputs[0].shape[1]
         probabilities = np.empty((len(dense), classes), np.float32)
         for rows, indices, values in _padded(features.sparse, classes):
-            feed = {"indices": indices, "values": values.astype(self._dtype)}
+            feed = {"indices": indices, "values": values.astype(self.dtype)}
             if dense.shape[1]:
                 feed[self._dense_input] = dense[rows]
             probabilities[rows] = self._run(feed)

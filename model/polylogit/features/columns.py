@@ -248,6 +248,11 @@ class Indexed(_Column):
     def sparse(self) -> bool:
         return True
 
+    @property
+    def width(self) -> int:
+        """The length of a row that is written out in full."""
+        return self.indices[-1] + 1 - min(self.indices[0], 1)
+
     def example(self) -> dict[str, float]:
         return dict.fromkeys(self.terms[:3], 1.0)
 
@@ -262,10 +267,9 @@ class Indexed(_Column):
         return Entries(found.rows[known], places[known], found.values[known])
 
     def _entries(self, cell: Any, row: int) -> Iterable[tuple[int, int, float]]:
-        first = min(self.indices[0], 1)
-        width = self.indices[-1] + 1 - first
+        width = self.width
         if is_list(cell) and len(cell) == width:
-            cell = dict(enumerate(cell, first))
+            cell = dict(enumerate(cell, min(self.indices[0], 1)))
         if not isinstance(cell, Mapping):
             wanted = f'a record such as {{"{self.indices[0]}": 1.0}} or a list of {width} numbers'
             raise RowError(row, None, f"expected {wanted}, got {quoted(cell)}")

@@ -1,0 +1,99 @@
+"""Health, metadata and the repository index in the Open Inference Protocol."""
+
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from polylogit_service.messages import Reply, Request, json_reply
+from polylogit_service.protocols import catalog, v2_signature
+from polylogit_service.routes import Lookup
+
+if TYPE_CHECKING:
+    from polylogit_service.service import Service
+
+PLATFORM = "onnx_onnxv1"
+
+
+def server(service: "Service", request: Request) -> Reply:
+    return json_reply({"name": "polylogit", "version": version("polylogit"), "extensions": _EXTENSIONS})
+
+
+_EXTENSIONS = ["binary_tensor_data", "model_configuration"]
+
+
+def live(service: "Service", request: Request) -> Reply:
+    """Both keys, here and in `ready`, since the specification and KServe's client disagree on which."""
+    return json_reply({"live": True, "ready": service.ready})
+
+
+def ready(service: "Service", request: Request) -> Reply:
+    catalog.ready(service, request)
+    return live(service, request)
+
+
+def model_ready(service: "Service", request: Request) -> Reply:
+    return json_reply({"name": service.registry.find(request.head.model_key).name, "ready": True})
+
+
+def metadata(service: "Service", request: Request) -> Reply:
+    model = service.registry.find(request.head.model_key)
+    return json_reply(
+        {
+            "name": model.name,
+            "versions": [
+                each for each, entry in service.registry.versions(model.name).items() if entry.model
+            ],
+            "platform": PLATFORM,
+            "inputs": v2_signature.inputs(model),
+            "outputs": v2_signature.outputs(model),
+        }
+    )
+
+
+def config(service: "Service", request: Request) -> Reply:
+    model = service.registry.find(request.head.model_key)
+    return json_reply(
+        {
+            "name": model.name,
+            "platform": PLATFORM,
+            "max_batch_size": service.settings.max_rows,
+            "input": list(map(_configured, v2_signature.inputs(model))),
+            "output": list(map(_configured, v2_signature.outputs(model))),
+        }
+    )
+
+
+def _configured(tensor: dict[str, Any]) -> dict[str, Any]:
+    """Triton's configuration has its own names for the types, and leaves out the batch's dimension."""
+    data_type = f"TYPE_{tensor['datatype'].replace('BYTES', 'STRING')}"
+    return {"name": tensor["name"], "data_type": data_type, "dims": tensor["shape"][1:]}
+
+
+def index(service: "Service", request: Request) -> Reply:
+    return json_reply(
+        [
+            {"name": name, "version": number}
+            | ({"state": "READY"} if entry.model else {"state": "UNAVAILABLE", "reason": entry.error or ""})
+            for (name, number), entry in service.registry.entries.items()
+        ]
+    )
+
+
+def _route(path: str, summary: str, **fields: Any) -> Lookup:
+    return Lookup(path=f"/v2{path}", summary=f"Open Inference Protocol: {summary}", **fields)
+
+
+ROUTES = [
+    _route("", "describe the server", answer=server),
+    _route("/health/live", "is the process alive?", answer=live, public=True),
+    _route("/health/ready", "can it take requests?", answer=ready, public=True),
+    _route("/repository/index", "list every version", answer=index, method="POST"),
+    *(
+        _route(f"/models/{model}{ending}", summary.format(which), answer=answer)
+        for model, which in (("{name}", "a model"), ("{name}/versions/{version}", "one version"))
+        for ending, summary, answer in (
+            ("", "describe {}", metadata),
+            ("/ready", "is {} loaded?", model_ready),
+            ("/config", "the configuration of {}", config),
+        )
+    ),
+]
