@@ -2,13 +2,22 @@ PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-serving bench-training
+.PHONY: demo test test-clients bench-protocols lint bench bench-serving bench-training
 
 demo: .venv/with-runtime
 	$(BIN)/polylogit demo --port $(PORT)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# Other projects' clients pin other versions of our dependencies, so they get their own environment.
+test-clients: .venv/with-runtime .venv-clients/installed
+	SERVER_PYTHON=$(BIN)/python .venv-clients/bin/pytest tests/clients --confcutdir=tests/clients
+
+.venv-clients/installed: tests/clients/requirements.txt
+	$(PYTHON) -m venv .venv-clients
+	.venv-clients/bin/pip install --quiet --requirement $<
+	touch $@
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .
@@ -18,7 +27,7 @@ lint: .venv/with-dev
 
 # Benchmarks need the machine to themselves, so they never run side by side.
 .NOTPARALLEL:
-bench: bench-serving bench-training
+bench: bench-protocols bench-serving bench-training
 
 bench-serving: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m tests.benchmarks.serving
@@ -26,6 +35,9 @@ bench-serving: .venv/with-dev .venv/with-bench
 # WORKLOADS='tall text' runs only those.
 bench-training: .venv/with-dev
 	$(BIN)/python -m tests.benchmarks.training $(WORKLOADS)
+
+bench-protocols: .venv/with-dev
+	$(BIN)/python -m tests.benchmarks.protocols
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "polylogit needs Python 3.11 or later: make PYTHON=python3.11")'
