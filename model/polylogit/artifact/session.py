@@ -1,7 +1,12 @@
 """An onnxruntime session on a chosen device, fed with encoded rows."""
 
+import ctypes
+import io
+import logging
 import os
 from collections.abc import Iterator
+from contextlib import redirect_stdout
+from functools import cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -16,32 +21,66 @@ import onnxruntime as ort
 Device: TypeAlias = Literal["cpu", "cuda", "auto"]
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 MOST_GATHERED = 1 << 22  # weights gathered by one run of a sparse graph, which bounds its memory
+DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
+
+# Run once on the GPU, it tells a fault of the installation from a fault of a model file.
+_PROBE = """
+<ir_version: 7, opset_import: ["": 13]>
+probe (float[2, 2] x) => (float[2, 2] p) { z = MatMul(x, x) p = Softmax(z) }
+"""
 
 
-def check_device(device: Device) -> None:
-    """Refuse a device that this installation cannot use, whatever the model."""
+@cache
+def check_device(device: Device) -> str:
+    """The provider that `device` stands for here. A device that cannot be used is refused, with the cause."""
     if device not in ("cpu", "cuda", "auto"):
         raise PolylogitError(f"the device is cpu, cuda or auto, not {device!r}")
-    if device == "cuda" and CUDA not in ort.get_available_providers():
-        raise PolylogitError(
-            "--device cuda needs onnxruntime-gpu, and the installed onnxruntime has no CUDA provider. Run: "
-            "pip uninstall -y onnxruntime && pip install 'onnxruntime-gpu[cuda,cudnn]'"
-        )
+    if device == "cpu":
+        return CPU
+    problem = _missing_for_cuda() or _cuda_failure()
+    if device == "auto":  # logged as a warning, the lowest level that shows with logging not set up
+        choice = f"the CPU, since {problem}" if problem else "CUDA"
+        logging.getLogger("polylogit").warning("--device auto chose %s", choice)
+    elif problem:
+        raise PolylogitError(f"--device cuda cannot be used: {problem}")
+    return CPU if problem else CUDA
+
+
+def _missing_for_cuda() -> str | None:
+    """What can be found missing before gigabytes of libraries are loaded."""
+    if CUDA not in ort.get_available_providers():
+        return "this onnxruntime has no CUDA provider. `polylogit install-cuda` swaps in onnxruntime-gpu."
+    try:
+        status = ctypes.CDLL(DRIVER).cuInit(0)
+    except OSError:
+        return f"there is no NVIDIA driver ({DRIVER}). It needs an NVIDIA GPU, and a container --gpus all."
+    if status:
+        return f"the NVIDIA driver has no usable GPU (CUDA error {status}). See nvidia-smi."
+    return None
+
+
+def _cuda_failure() -> str | None:
+    import onnx.parser
+
+    with redirect_stdout(io.StringIO()) as printed:  # it prints its failures, where predictions may be going
+        ort.preload_dlls()
+    try:
+        session = _open(onnx.parser.parse_model(_PROBE).SerializeToString(), CUDA, 1)
+        session.run(None, {"x": np.eye(2, dtype=np.float32)})
+    except Exception as error:
+        return f"onnxruntime could not start CUDA: {error} {printed.getvalue()}".strip()
+    return None
 
 
 class Session:
     """Runs a graph whose first output is the probabilities."""
 
     def __init__(self, content: bytes, device: Device = "cpu", threads: int = 1) -> None:
-        check_device(device)
-        on_gpu = device != "cpu" and CUDA in ort.get_available_providers()
-        self._session = _open(content, on_gpu, threads)
-        self.provider: str = self._session.get_providers()[0]
-        if device == "cuda" and self.provider != CUDA:
-            raise PolylogitError(
-                "--device cuda: onnxruntime could not start its CUDA provider. It needs an NVIDIA GPU, its "
-                "driver, and the CUDA and cuDNN libraries; a container also needs --gpus all."
-            )
+        self.provider = check_device(device)
+        try:
+            self._session = _open(content, self.provider, threads)
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise ModelFileError(f"onnxruntime cannot load it: {error}") from None
         self.properties: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.inputs = self._session.get_inputs()
         self.outputs = self._session.get_outputs()
@@ -67,22 +106,17 @@ class Session:
         return probabilities
 
 
-def _open(content: bytes, on_gpu: bool, threads: int) -> Any:
+def _open(content: bytes, provider: str, threads: int) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures reach the user as exceptions
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # A graph may name side files to read. Looking for them in a place that is no folder finds none.
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
-    providers: list[Any] = [CPU]
-    if on_gpu:
-        ort.preload_dlls()
-        providers.insert(0, (CUDA, {"use_tf32": "0"}))  # TF32 keeps 10 bits, too few for folded scaling
-    try:
-        session = ort.InferenceSession(content, options, providers)
-    except Exception as error:  # onnxruntime's errors share no base class
-        raise ModelFileError(f"onnxruntime cannot load it: {error}") from None
-    session.disable_fallback()
+    settings = {"use_tf32": "0"} if provider == CUDA else {}  # TF32 keeps 10 bits, too few for folded scaling
+    session = ort.InferenceSession(content, options, [(provider, settings)], enable_fallback=0)
+    if session.get_providers()[0] != provider:  # it goes on without a provider whose libraries do not load
+        raise PolylogitError(f"{provider} did not load its libraries, which `polylogit install-cuda` adds.")
     return session
 
 

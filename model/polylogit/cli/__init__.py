@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from polylogit.cli.inspect import inspect
+from polylogit.cli.install_cuda import install_cuda
 from polylogit.cli.scoring import evaluate, predict
 from polylogit.cli.train import train
 from polylogit.errors import PolylogitError
@@ -31,7 +32,7 @@ def _polylogit(
     """Train a softmax-regression classifier to one ONNX file, and serve it over HTTP."""
 
 
-for _command in (train, predict, evaluate, inspect):
+for _command in (train, predict, evaluate, inspect, install_cuda):
     app.command()(_command)
 
 

@@ -1,0 +1,79 @@
+"""What --device does where CUDA cannot run. CUDA_VISIBLE_DEVICES hides any GPU that there is."""
+
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from polylogit.artifact import session
+from polylogit.cli.install_cuda import install_cuda
+from polylogit.errors import PolylogitError
+from tests.integration import models
+from tests.integration.servers import Server
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture
+def files(tmp_path):
+    (tmp_path / "rows.csv").write_text("c1,c2,c3,c4\n1,2,3,4\n")
+    return models.numeric().save(tmp_path / "model.onnx"), tmp_path / "rows.csv"
+
+
+def test_cuda_is_refused_by_predict_and_by_a_server_that_has_no_model_yet(command, files, tmp_path):
+    (tmp_path / "empty").mkdir()
+    for line in (["predict", *files], ["serve", tmp_path / "empty", "--allow-empty", "--port", 0]):
+        done = command(*line, "--device", "cuda", env=os.environ | NO_GPU)
+        assert (done.returncode, done.stdout) == (1, "")
+        assert done.stderr.startswith("error: --device cuda cannot be used: ")
+
+
+def test_auto_predicts_on_the_cpu_and_says_why(command, files):
+    done = command("predict", *files, "--device", "auto", env=os.environ | NO_GPU)
+    assert done.stdout == command("predict", *files).stdout != ""
+    assert done.stderr.startswith("--device auto chose the CPU, since ")
+
+
+def test_auto_serves_on_the_cpu_and_logs_why(files):
+    with Server(files[0], device="auto", env=NO_GPU) as server:
+        assert server.http.get("/models/model").json()["provider"] == session.CPU
+        assert server.log.count('"message": "--device auto chose the CPU, since ') == 1
+
+
+def no_driver(name):
+    raise OSError(name)
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+@pytest.mark.parametrize(
+    ("provider", "driver", "cause"),
+    [
+        ("AzureExecutionProvider", no_driver, "polylogit install-cuda"),
+        (session.CUDA, no_driver, "there is no NVIDIA driver"),
+        (session.CUDA, lambda _: SimpleNamespace(cuInit=lambda _: 100), r"no usable GPU \(CUDA error 100\)"),
+        (session.CUDA, lambda _: SimpleNamespace(cuInit=lambda _: 0), "did not load.*libcublas"),
+    ],
+)
+def test_each_missing_piece_is_named(monkeypatch, capsys, provider, driver, cause):
+    on_cpu = session.ort.InferenceSession
+    monkeypatch.setattr(session.ort, "InferenceSession", lambda model, *_, **__: on_cpu(model))
+    monkeypatch.setattr(session.ort, "get_available_providers", lambda: [provider, session.CPU])
+    monkeypatch.setattr(session.ort, "preload_dlls", lambda: print("Failed to load libcublas.so"))
+    monkeypatch.setattr(session, "ctypes", SimpleNamespace(CDLL=driver))
+    with pytest.raises(PolylogitError, match=cause):
+        session.check_device.__wrapped__("cuda")
+    assert capsys.readouterr().out == ""
+
+
+def test_install_cuda_removes_nothing_when_the_download_fails(monkeypatch):
+    lines = []
+    monkeypatch.setattr(
+        subprocess, "run", lambda line, check: lines.append(line) or SimpleNamespace(returncode=1)
+    )
+    with pytest.raises(PolylogitError, match="Nothing was changed"):
+        install_cuda()
+    [line] = lines
+    assert line[:4] == [sys.executable, "-m", "pip", "download"]
+    assert line[-1] == f"onnxruntime-gpu[cuda,cudnn]=={session.ort.__version__}"
