@@ -67,6 +67,8 @@ def planner(service: Service) -> Callable[[bytes], Plan | None]:
         except PolylogitError:
             return None
         echo = render((("x-request-id", headers["x-request-id"]),)) if "x-request-id" in headers else b""
+        if service.settings.cors_origin:
+            echo += b"vary: Origin\r\n"  # as the app's CORS middleware adds to every reply
         return Plan(text, head, int(length), echo, connection == "close")
 
     return plan
