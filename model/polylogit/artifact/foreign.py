@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped]
 from onnx import TensorProto, helper
 
-from polylogit.artifact.metadata import Metadata
+from polylogit.artifact.metadata import KEY, Metadata
 from polylogit.artifact.session import Device, Session
 from polylogit.errors import ModelFileError
 from polylogit.features.columns import Numeric
@@ -35,6 +35,9 @@ def parse(content: bytes) -> onnx.ModelProto:
 def adopt(content: bytes, device: Device, threads: int) -> tuple[Session, Metadata]:
     """A session that gives the model's probabilities, and metadata that describes it."""
     model = parse(content)
+    if model.producer_name == "polylogit" and not any(entry.key == KEY for entry in model.metadata_props):
+        # The metadata comes last, so a half-copied file can be a whole graph with the wrong classes.
+        raise ModelFileError("it is cut short, or its metadata has been removed. Copy it again.")
     graph = model.graph
     width = _free_batch_size(graph)
     classes = _class_names(graph)
