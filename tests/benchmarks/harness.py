@@ -31,7 +31,7 @@ end
 class Call:
     """One request, sent over and over."""
 
-    body: bytes
+    body: bytes | None
     headers: dict = field(default_factory=lambda: {"Content-Type": "application/json"})
     path: str = "/predict"
 
@@ -54,10 +54,12 @@ class Target:
             time.sleep(0.01)
         self.ready_seconds = time.monotonic() - started
 
-    def answer(self):
+    def answer(self, call=None):
+        """The body of a 200, on a new connection."""
+        call = call or self.call
         connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
         try:
-            connection.request("POST", self.call.path, self.call.body, self.call.headers)
+            connection.request("POST" if call.body else "GET", call.path, call.body, call.headers)
             response = connection.getresponse()
             return response.read() if response.status == 200 else None
         except OSError:

@@ -1,6 +1,6 @@
 """polylogit beside plain FastAPI and mosec, each on one core, with wrk on another.
 
-    python -m tests.benchmarks.serving [small lone wide bulk binary ready memory]
+    python -m tests.benchmarks.serving [small lone wide bulk binary ready memory health]
 
 Every server's answer is checked against NumPy first. The servers then take turns, and each figure is the
 median of its rounds. polylogit runs with its default settings, and mosec with the best of several.
@@ -13,6 +13,8 @@ import os
 import shutil
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
@@ -25,7 +27,9 @@ from tests.integration import models
 
 PEERS = Path(__file__).with_name("peers")
 CLASSES = 10
-MOST_MEBIBYTES, MOST_GROWTH_MEBIBYTES, MOST_READY_RATIO = 130, 2, 1.2
+SERVE = ["-m", "polylogit_service", "serve", "--port={port}"]
+MOST_MEBIBYTES, MOST_GROWTH_MEBIBYTES = 130, 2
+MOST_READY_RATIO, MOST_SECONDS_FOR_200, MOST_HEALTH_MS = 1.2, 3, 100
 
 
 class Workload(NamedTuple):
@@ -61,7 +65,7 @@ def contenders(workload, folder):
     else:
         call = Call(json.dumps({"instances": rows.tolist()}).encode())
         ours = theirs = call, lambda reply: json.loads(reply)["probabilities"]
-    entries = [("polylogit", ["-m", "polylogit_service", "serve", file, "--port={port}"], *ours)]
+    entries = [("polylogit", [*SERVE, file], *ours)]
     if "FastAPI" in workload.targets:
         entries.append(("FastAPI", [PEERS / "plain_fastapi.py", file, "{port}"], *theirs))
     mosec = [PEERS / "with_mosec.py", file, "{port}", "binary" if workload.binary else "json"]
@@ -110,7 +114,14 @@ def ready(folder, rounds):
     for server in times:
         print(f"  {server:9} {median(times[server]):12.2f}   in {memory[server]:.0f} MiB")
     ratio = median(times["polylogit"]) / median(times["FastAPI"])
-    return judge(f"  {ratio:.2f}× FastAPI's time", f"at most {MOST_READY_RATIO}×", ratio <= MOST_READY_RATIO)
+    met = judge(f"  {ratio:.2f}× FastAPI's time", f"at most {MOST_READY_RATIO}×", ratio <= MOST_READY_RATIO)
+
+    model = models.numeric(WORKLOADS["lone"].width, CLASSES)
+    for number in range(200):
+        model.save(folder / "many" / f"m{number}.onnx")
+    with started([*SERVE, folder / "many", "--default-model=m0"], call) as target:
+        figure = f"  200 models {target.ready_seconds:11.2f}   in {target.mebibytes():.0f} MiB"
+    return judge(figure, f"under {MOST_SECONDS_FOR_200}", target.ready_seconds < MOST_SECONDS_FOR_200) and met
 
 
 def memory(folder):
@@ -125,13 +136,43 @@ def memory(folder):
     return judge(figure, f"under {MOST_GROWTH_MEBIBYTES} more", after - before < MOST_GROWTH_MEBIBYTES)
 
 
+def health(folder, seconds):
+    """The slowest of many health checks, each on a new connection, while the server is as busy as can be."""
+    _, arguments, small, _ = contenders(WORKLOADS["small"], folder)[1][0]
+    row = json.loads(small.body)["instances"][0]
+    record = {f"c{place}": value for place, value in enumerate(row, 1)}
+
+    def largest(item):
+        return Call(
+            json.dumps({"instances": [item] * ((16 << 20) // len(json.dumps(item) + ",  "))}).encode()
+        )
+
+    loads = {"1,000 connections": (1000, small), "16 MiB of lists": (3, largest(row))}
+    loads["16 MiB of records"] = (3, largest(record))
+    print("health, slowest ms")
+    verdicts = []
+    for name, (connections, call) in loads.items():
+        with started(arguments, small) as target, ThreadPoolExecutor() as threads:
+            load, slowest = threads.submit(target.load, connections, 2 * seconds, call), 0
+            while not load.done():
+                begun = time.monotonic()
+                assert target.answer(Call(None, {}, "/health/ready"))
+                slowest = max(slowest, 1000 * (time.monotonic() - begun))
+                time.sleep(0.02)
+            load.result()
+        verdicts.append(
+            judge(f"  {name:18} {slowest:3.0f}", f"under {MOST_HEALTH_MS}", slowest < MOST_HEALTH_MS)
+        )
+    return all(verdicts)
+
+
 def judge(figure, target, met):
     print(f"{figure} (target: {target}){'' if met else '  MISSED'}", flush=True)
     return met
 
 
 def main():
-    parts = [*WORKLOADS, "ready", "memory"]
+    parts = [*WORKLOADS, "ready", "memory", "health"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all")
     parser.add_argument("--rounds", type=int, default=3)
@@ -143,7 +184,11 @@ def main():
         sys.exit("This benchmark needs Linux, two cores and wrk (apt-get install wrk).")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        others = {"ready": lambda: ready(folder, options.rounds), "memory": lambda: memory(folder)}
+        others = {
+            "ready": lambda: ready(folder, options.rounds),
+            "memory": lambda: memory(folder),
+            "health": lambda: health(folder, options.seconds),
+        }
         verdicts = [
             others[part]() if part in others else compare(part, folder, options.rounds, options.seconds)
             for part in options.parts or parts
