@@ -71,9 +71,7 @@ class Predictor:
 
     def decide(self, probabilities: Array, threshold: float | None = None) -> Array:
         """Each row's class, as its place in `classes`. `threshold` overrides the stored one."""
-        cut = self.metadata.threshold if threshold is None else threshold
-        chosen: Array = probabilities.argmax(axis=1) if cut is None else probabilities[:, 1] >= cut
-        return chosen.astype(np.intp, copy=False)
+        return decide(probabilities, self.metadata.threshold if threshold is None else threshold)
 
     @cached_property
     def explainer(self) -> "Explainer":
@@ -104,6 +102,11 @@ class Predictor:
             raise ModelFileError(f"it cannot predict: {error}") from None
         if shape != (1, len(self.classes)):
             raise ModelFileError(f"it names {len(self.classes)} classes, and its output has shape {shape}")
+
+
+def decide(probabilities: Array, threshold: float | None) -> Array:
+    chosen: Array = probabilities.argmax(axis=1) if threshold is None else probabilities[:, 1] >= threshold
+    return chosen.astype(np.intp, copy=False)
 
 
 def check_threshold(threshold: float | None, classes: int) -> None:

@@ -29,7 +29,18 @@ class Sparse:
     def __len__(self) -> int:
         return len(self.indptr) - 1
 
-    def __getitem__(self, mask: Array) -> "Sparse":
+    @property
+    def rows(self) -> Array:
+        """Each entry's row."""
+        return np.repeat(np.arange(len(self)), np.diff(self.indptr))
+
+    def __getitem__(self, mask: Array | slice) -> "Sparse":
+        if isinstance(mask, slice):
+            start, stop, _ = mask.indices(len(self))
+            first, last = self.indptr[start], self.indptr[stop]
+            return Sparse(
+                self.indptr[start : stop + 1] - first, self.indices[first:last], self.values[first:last]
+            )
         lengths = np.diff(self.indptr)
         entries = np.repeat(mask, lengths)
         return Sparse(np.append(0, lengths[mask].cumsum()), self.indices[entries], self.values[entries])

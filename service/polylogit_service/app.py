@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from polylogit.errors import PolylogitError, quoted
-from polylogit_service import openapi
+from polylogit_service import drift_api, openapi
 from polylogit_service.logs import configure_logging
 from polylogit_service.messages import Refusal, Reply, Request, error_reply, json_reply
 from polylogit_service.routes import Lookup
@@ -53,6 +53,7 @@ def build_app(service: Service) -> FastAPI:
         dependencies=[Depends(require_key)],
         response_class=fastapi.responses.PlainTextResponse,
     )
+    app.include_router(drift_api.router, dependencies=[Depends(require_key)])
     app.add_route("/openapi.json", _openapi, include_in_schema=False)
     app.add_route("/docs", _docs, include_in_schema=False)
     if origins := service.settings.cors_origin:

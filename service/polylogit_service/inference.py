@@ -16,11 +16,13 @@ from polylogit_service.bodies import decompress
 from polylogit_service.messages import Refusal, Request, error_reply
 from polylogit_service.model import Model
 from polylogit_service.options import Options
+from polylogit_service.prediction_log import attach_line
 from polylogit_service.stats import Stats
 
 # Rough costs in nanoseconds, for `Request.spend`.
 REQUEST_COST = 30_000
 OBJECT_COST = 500
+LOGGED_VALUE_COST = 30
 MOST_CONTRIBUTIONS = 1_000_000  # in one reply
 # Copying a larger array into a batch costs more than running it alone.
 MOST_MERGED_VALUES = 1 << 15
@@ -69,6 +71,8 @@ def infer(model: Model, batch: Batch, options: Options, stats: Stats) -> Result:
     traffic = stats.traffic[model.key]
     traffic.batches.observe(len(labels))
     traffic.classes.update(labels)
+    if model.watch.on:
+        model.watch.observe(batch, prediction, traffic.recent)
     return Result(probabilities, labels, prediction.warnings, extras)
 
 
@@ -98,6 +102,8 @@ def decode(request: Request) -> None:
     row_cost, options = request.model.row_cost, request.options
     if options.top_k:
         row_cost += OBJECT_COST * min(options.top_k, len(request.model.classes))
+    if head.settings.prediction_log:
+        row_cost += LOGGED_VALUE_COST * request.model.predictor.encoder.dense_width
     if options.coverage:
         row_cost += OBJECT_COST + 100 * len(request.model.classes)
     if options.explain or options.toward is not None:
@@ -179,11 +185,13 @@ def _merge(batches: list[Any]) -> Any:
 
 
 def _encode(group: list[Request], result: Result) -> None:
-    stop = 0
+    stop, logged = 0, group[0].head.settings.prediction_log
     for request in group:
         start, stop = stop, stop + request.rows
         route: Any = request.head.route
         try:
-            request.reply = route.encode(request, result.part(start, stop))
+            request.reply = route.encode(request, part := result.part(start, stop))
+            if logged:
+                attach_line(request, part)
         except Exception as error:
             request.reply = error_reply(error)

@@ -50,6 +50,7 @@ class Reply:
     body: bytes
     headers: Headers = JSON
     status: int = 200
+    log_line: bytes = b""  # for the prediction log, if it is on
 
 
 def json_reply(document: object, status: int = 200) -> Reply:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -68,6 +69,37 @@ class Metrics(Collector):
         )
         yield GaugeMetricFamily("polylogit_queue_bytes", "Body bytes held.", self.stats.queued_bytes)
         yield GaugeMetricFamily("polylogit_queue_requests", "Requests held.", self.stats.queued_requests)
+        yield GaugeMetricFamily(
+            "polylogit_prediction_log_backlog_bytes", "Lines not yet written.", self.stats.unlogged_bytes
+        )
+        yield CounterMetricFamily(
+            "polylogit_prediction_log_failures", "Writes that failed, to be retried.", self.stats.log_failures
+        )
+        yield from self._drift()
+
+    def _drift(self) -> Iterable[Metric]:
+        watched = [model for model in self.models if model.watch.on]
+        found: dict[Labels, Any] = {
+            model.key: model.watch.compare(self.stats.traffic[model.key].recent) for model in watched
+        }
+        predictions = {key: drift["predictions"] for key, drift in found.items()}
+        features = {(*key, each["name"]): each for key, drift in found.items() for each in drift["features"]}
+        gauges: list[tuple[str, str, dict[Labels, float]]] = [
+            ("rows", "Rows within the drift window.", {key: drift["rows"] for key, drift in found.items()})
+        ]
+        for prefix, verdicts in (("", features), ("predictions_", predictions)):
+            gauges += [
+                (prefix + name, meaning, {key: verdict[name] for key, verdict in verdicts.items()})
+                for name, meaning in (("score", "Population stability index."), ("drifted", "1 if drifted."))
+            ]
+        for name in ("missing", "unseen"):  # only above 0, since a model may have thousands of columns
+            rates = {key: rate for key, each in features.items() if (rate := each[name]["observed"])}
+            gauges.append((f"{name}_ratio", f"The share of recent values that are {name}.", rates))
+        for name, meaning, values in gauges:
+            family = GaugeMetricFamily(
+                f"polylogit_drift_{name}", meaning, labels=["model", "version", "feature"]
+            )
+            yield _numbers(family, values)
 
 
 def _numbers(family: CounterMetricFamily | GaugeMetricFamily, values: dict[Labels, float]) -> Metric:

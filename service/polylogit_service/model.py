@@ -2,12 +2,14 @@
 
 from datetime import UTC, datetime
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import orjson
 
 from polylogit.artifact.session import CPU, Device
 from polylogit.predictor import Predictor
+from polylogit_service.drift import Watch
 
 # A name and a version. In a lookup, None stands for the default.
 ModelKey = tuple[str | None, str | None]
@@ -19,12 +21,15 @@ THREADED_BYTES = 1 << 20
 class Model:
     """Loaded, checked and warmed, and never changed: a new file makes a new `Model`."""
 
-    def __init__(self, name: str, version: str, content: bytes, device: Device, threads: int) -> None:
-        self._device, self._threads = device, threads
+    def __init__(
+        self, name: str, version: str, content: bytes, device: Device, threads: int, drift_window: float
+    ) -> None:
+        self._arguments = (name, version, content, device, threads, drift_window)
         self.name, self.version, self.key = name, version, (name, version)
         self.predictor = Predictor(
             content, device=device, threads=threads if len(content) >= THREADED_BYTES else 1
         )
+        self.watch = Watch(self.predictor, drift_window)
         self.loaded_at = datetime.now(UTC)
         self.on_gpu = self.predictor.provider != CPU
         self.headers = (("x-model-version", version), ("x-model-digest", self.predictor.digest))
@@ -38,9 +43,9 @@ class Model:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Travel to the helper process as the file's bytes, so that it answers with this very version."""
-        return _reopen, (self.name, self.version, self.predictor.content, self._device, self._threads)
+        return _reopen, self._arguments
 
 
 @lru_cache(maxsize=8)
-def _reopen(name: str, version: str, content: bytes, device: Device, threads: int) -> Model:
-    return Model(name, version, content, device, threads)
+def _reopen(*arguments: Any) -> Model:
+    return Model(*arguments)

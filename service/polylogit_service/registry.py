@@ -77,7 +77,8 @@ class Registry:
             return old if old.missing_since is None else replace(old, missing_since=None)
         name, version = key
         try:
-            model = Model(name, version, file.path.read_bytes(), self._settings.device, self._threads)
+            content, settings = file.path.read_bytes(), self._settings
+            model = Model(name, version, content, settings.device, self._threads, settings.drift_window)
         except Exception as error:  # whatever is wrong with one file, the others are served
             problem = error.strerror if isinstance(error, OSError) else str(error)
             self._stats.reloads[name, "failed"] += 1

@@ -29,6 +29,7 @@ from polylogit_service.helper import Helper
 from polylogit_service.logs import log
 from polylogit_service.messages import Head, Refusal, Reply, Request, error_reply
 from polylogit_service.options import parse_options
+from polylogit_service.prediction_log import PredictionLog
 from polylogit_service.registry import Registry
 from polylogit_service.routes import Inference, Lookup, Route
 from polylogit_service.settings import Settings
@@ -51,6 +52,10 @@ class Service:
         self._keys = [sha256(key.encode()).digest() for key in settings.api_key]
         self._helper = Helper(self.stats)
         self.submit = Batcher(self.stats, self._helper, settings.device).submit
+        self._log = None
+        if settings.prediction_log:
+            self._log = PredictionLog(settings.prediction_log, self._max_queue, self.stats, self.submit)
+            self.submit = self._log.submit
 
     @property
     def ready(self) -> bool:
@@ -61,6 +66,8 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         """The work that goes on between requests."""
         await self.board.open()
+        if self._log:
+            self._log.start()
         watcher = asyncio.create_task(self._watch())
         try:
             yield
@@ -68,6 +75,8 @@ class Service:
             watcher.cancel()
             self.board.close()
             self._helper.close()
+            if self._log:
+                await self._log.close()
 
     async def _watch(self) -> None:
         while self.settings.poll_interval:

@@ -46,6 +46,8 @@ class Settings(BaseModel):
     max_depth: int = Field(32, ge=8, le=200, description="The deepest nesting in a JSON body.")
     read_timeout: Seconds = Field(30, gt=0, description="Seconds to send the headers, and then the body.")
 
+    drift_window: Seconds = Field(3600, description="Seconds of traffic to compare with training; 0 is off.")
+    prediction_log: Path | None = Field(None, description="A JSON Lines file for every input and output.")
     access_log: bool = Field(False, description="Log one line for every request.")
     log_level: Literal["info", "warning", "error"] = Field("info", description="info, warning or error.")
 

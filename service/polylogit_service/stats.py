@@ -8,6 +8,8 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from typing import Self
 
+from polylogit_service.drift import Recent
+
 LATENCY_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 BATCH_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 16384)
 
@@ -35,6 +37,7 @@ class Traffic:
         self.classes: Counter[object] = Counter()
         self.latency = Histogram(LATENCY_SECONDS)
         self.batches = Histogram(BATCH_ROWS)
+        self.recent = Recent()
 
     def merge(self, other: Self) -> None:
         for status, count in other.statuses.items():
@@ -42,6 +45,7 @@ class Traffic:
         self.classes.update(other.classes)
         self.latency.merge(other.latency)
         self.batches.merge(other.batches)
+        self.recent.merge(other.recent)
 
 
 class Stats:
@@ -50,15 +54,19 @@ class Stats:
         self.traffic: defaultdict[tuple[str, str], Traffic] = defaultdict(Traffic)
         # By model name and outcome.
         self.reloads: Counter[tuple[str, str]] = Counter()
+        self.log_failures = 0  # failed writes to the prediction log
         # What the process holds now.
         self.queued_bytes = 0
         self.queued_requests = 0
+        self.unlogged_bytes = 0
 
     def merge(self, other: Self, *, live: bool = True) -> None:
         """A worker that has died is not `live`: its counts stand, but it holds nothing any more."""
         for key, traffic in other.traffic.items():
             self.traffic[key].merge(traffic)
         self.reloads.update(other.reloads)
+        self.log_failures += other.log_failures
         if live:
+            self.unlogged_bytes += other.unlogged_bytes
             self.queued_bytes += other.queued_bytes
             self.queued_requests += other.queued_requests

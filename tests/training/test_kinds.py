@@ -165,7 +165,11 @@ def test_rows_sorted_by_label_are_no_leak():
         (lambda f: f, {"threshold": 0.3}, "two classes"),
         (lambda f: f, {"reference": 7}, "no class 7. The classes are 0, 1, 2"),
         (lambda f: f, {"base": {"x0": 1}}, "'x0' is not one"),
-        (lambda f: f.assign(x0=1 - f.index), {"weight": "x0"}, "row 3, column 'x0': a weight must be 0 or more"),
+        (
+            lambda f: f.assign(x0=1 - f.index),
+            {"weight": "x0"},
+            "row 3, column 'x0': a weight must be 0 or more",
+        ),
         (lambda f: f.assign(t="soon"), {"time": "t"}, "dates or numbers"),
         (lambda f: f.assign(y="a"), {}, "only one class, 'a'"),
         (lambda f: f.assign(y=None), {}, "is empty"),

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
 
-from polylogit.artifact.sections import Coverage
+from polylogit.artifact.sections import Coverage, Drift
 from polylogit.errors import ModelFileError, quoted
 from polylogit.features.columns import Column
 
@@ -32,6 +32,7 @@ class Metadata(BaseModel):
     provenance: dict[str, Any] = {}
     statistics: dict[str, Any] | None = None  # standard errors and tests, for a model without a penalty
     coverage: Coverage | None = None
+    drift: Drift | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Metadata":

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 class _Section(BaseModel):
@@ -21,3 +21,34 @@ class Coverage(_Section):
         if self.ranks[:1] != [1] or len(self.ranks) != len(self.cutoffs):
             raise ValueError("expected a cut-off for each rank, from rank 1")
         return self
+
+
+MOST_EDGES = 17
+
+
+class Signal(_Section):
+    """One number in each row that is watched for drift, with its histogram in training.
+
+    The number is Σ (i + 1) · x[first + i] over `terms` terms: a term's own value, or a category's rank.
+    """
+
+    column: int
+    first: int
+    terms: int = 1
+    edges: list[float] = Field(max_length=MOST_EDGES)
+    shares: list[float] = []  # of the rows: missing, unseen, then each bin
+
+    @model_validator(mode="after")
+    def _one_share_a_bin(self) -> Self:
+        if self.shares and len(self.shares) != len(self.edges) + 3:
+            raise ValueError("expected a share for each bin")
+        return self
+
+
+class Drift(_Section):
+    """What training looked like. `rows` and `predicted_rows` are effective sizes, where rows have weights."""
+
+    rows: float
+    signals: list[Signal]
+    predicted_rows: float
+    predicted: list[float]  # the share of rows that the model gave each class

@@ -76,16 +76,25 @@ def evaluate(
     as_json: Json = False,
     reading: dict[str, Any],
 ) -> None:
-    """Score a model on labelled rows."""
+    """Score a model on labelled rows, and measure any rows' drift from training."""
     from polylogit.cli import output, summary
+    from polylogit.cli.drift import drift_lines
     from polylogit.data.options import ReadOptions
     from polylogit.predictor import Predictor
-    from polylogit.scoring.evaluation import LabelledRows
+    from polylogit.scoring.drift import drift_alone, measure_drift
+    from polylogit.scoring.evaluation import LabelledRows, NoLabels
 
     predictor = Predictor.load(model)
-    rows = LabelledRows(predictor.metadata, data, ReadOptions(**reading), label, labels)
-    result = rows.evaluate(predictor, threshold)
+    try:
+        rows = LabelledRows(predictor.metadata, data, ReadOptions(**reading), label, labels)
+    except NoLabels as unlabelled:
+        if label or labels:
+            raise
+        result = drift_alone(predictor, unlabelled)
+    else:
+        result = rows.evaluate(predictor, threshold) | {"drift": measure_drift(predictor, rows.input)}
     if as_json:
         output.print_json(result)
     else:
-        output.print_lines([summary.scores(result)])
+        scores = [] if result["accuracy"] is None else [summary.scores(result)]
+        output.print_lines([*scores, *drift_lines(result["drift"])])

@@ -24,6 +24,10 @@ class Features(NamedTuple):
     dense: Array
     sparse: Sparse | None = None
 
+    def rows(self, kept: Array | slice) -> "Features":
+        """The rows in a mask or a run."""
+        return Features(self.dense[kept], None if self.sparse is None else self.sparse[kept])
+
 
 @dataclass(frozen=True)
 class Term:

@@ -106,8 +106,8 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Save one model file, which takes X's columns as dense rows, also after a fit on sparse X."""
         # Imported late, so that fitting alone does not load onnx and onnxruntime.
         from polylogit.artifact.export import export
-        from polylogit.artifact.graph import Weights
         from polylogit.artifact.metadata import Metadata
+        from polylogit.artifact.weights import Weights
         from polylogit.features.columns import Numeric
 
         check_is_fitted(self, "coef_")

@@ -35,6 +35,14 @@ class _Labels:
         return _Labels(self.known + other.known, self.unlabelled + other.unlabelled, unknown)
 
 
+class NoLabels(DataError):
+    """An input has no labels. It can still be read for what needs none."""
+
+    def __init__(self, message: str, rows: Input) -> None:
+        super().__init__(message)
+        self.input = rows
+
+
 class LabelledRows:
     """An input whose cells and labels have been checked against a model, fitted or not yet."""
 
@@ -47,7 +55,7 @@ class LabelledRows:
         labels: Any = None,
         site: Site | None = None,
     ) -> None:
-        rows = Input(metadata, data, options, labels, site)
+        self.input = rows = Input(metadata, data, options, labels, site)
         self._label = _label_column(metadata, rows) if label is None else rows.column(label, "--label")
         self._classes = ClassFinder(metadata.classes)
         self._pieces = rows.pieces([self._label])
@@ -55,7 +63,7 @@ class LabelledRows:
             partial(_check, Encoder(metadata.columns), self._classes, self._label)
         )
         if self._labels is None or not (self._labels.known or self._labels.unknown):
-            raise DataError(f"There is no row with a label in column {quoted(self._label)} to evaluate.")
+            raise NoLabels(f"There is no row with a label in column {quoted(self._label)} to evaluate.", rows)
         if not self._labels.known:
             raise DataError(
                 f"No label matches a class of the model. The input has {listed(self._labels.unknown)}, and "
@@ -88,9 +96,10 @@ def _label_column(metadata: Metadata, rows: Input) -> str:
     )
     if name is None:
         wanted = metadata.label or "label"
-        raise DataError(
+        raise NoLabels(
             f"The input has no label column {quoted(wanted)}. {alternatives(wanted, rows.names)} "
-            "Name it with --label, or a file of labels with --labels."
+            "Name it with --label, or a file of labels with --labels.",
+            rows,
         )
     return name
 

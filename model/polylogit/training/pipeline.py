@@ -115,7 +115,7 @@ def train(
                 f"{stage}: iteration {iteration}, J = {objective:.6f}"
             ),
             [term.name for term in encoder.terms],
-            assurance.score_held_out,
+            partial(assurance.score_held_out, threshold),
         )
         progress("exporting")
         size = np.clip(SAMPLE_CELLS // max(encoder.dense_width, 1), SAMPLE_ROWS.start, SAMPLE_ROWS[-1])
@@ -130,7 +130,7 @@ def train(
             role: [name for name in roles.chosen if roles.chosen[name] == role]
             for role in roles.chosen.values()
         }
-        described = assurance.sections(encoder, fit) | {
+        described = assurance.sections(encoder, fit, chunks, sample, threshold) | {
             "statistics": fit.statistics,
             "settings": asdict(settings)
             | {"alpha": alpha, "reference": reference, "base": bases, "columns": chosen},

@@ -6,20 +6,21 @@ The first part is the baseline, and a feature's contribution is the sum over its
 column, a LIBSVM index or a word. Words have m = 0, the empty text, and share a pair's term equally.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.weights import Weights
 from polylogit.errors import PolylogitError
 from polylogit.features.columns import Entries, Indexed, Text
 from polylogit.features.encoder import Encoder, Features
 from polylogit.features.labels import ClassFinder, class_column
-from polylogit.table import Array, Sparse, Strings, Values
+from polylogit.table import Array, Strings, Values
+
+if TYPE_CHECKING:
+    from polylogit.artifact.weights import Weights
 
 USUAL_COUNT, USUAL_WORDS = 5, 50
 BLOCK_CELLS = 1 << 20  # rows are explained in blocks of about this many numbers, which bounds the memory
@@ -37,7 +38,7 @@ class _Block:
 
 
 class Explainer:
-    def __init__(self, metadata: Metadata, encoder: Encoder, weights: Weights) -> None:
+    def __init__(self, metadata: Metadata, encoder: Encoder, weights: "Weights") -> None:
         self._classes, self._finder = metadata.classes, ClassFinder(metadata.classes)
         self._dense_width, self._matrix = encoder.dense_width, weights.matrix
         self._names, self._owners, self.width = _features(encoder)
@@ -114,8 +115,7 @@ class Explainer:
         step = 1 + BLOCK_CELLS // (self._dense_width + self.width + (1 + entries) * len(self._classes))
         return [
             self._block(
-                features.dense[start : start + step].astype(np.float64),
-                sparse_entries(features.sparse, start, start + step),
+                features.rows(slice(start, start + step)),
                 chosen[start : start + step],
                 min(count, len(self._names)),
                 only_for=toward is not None,
@@ -123,7 +123,9 @@ class Explainer:
             for start in range(0, len(chosen), step)
         ]
 
-    def _block(self, dense: Array, sparse: Entries, label: Array, count: int, only_for: bool) -> _Block:
+    def _block(self, features: Features, label: Array, count: int, only_for: bool) -> _Block:
+        dense, given = features.dense.astype(np.float64), features.sparse
+        sparse = Entries.of([]) if given is None else Entries(given.rows, given.indices, given.values)
         rows, terms, matrix = np.arange(len(dense)), sparse.terms + self._dense_width, self._matrix
         # The rival is found from float64 logits, since a float32 probability may have rounded to 0.
         logits = dense @ matrix[: self._dense_width] + self._intercept
@@ -152,17 +154,6 @@ class Explainer:
         """Each term gives half to its first word and half to its last, which for a single word is itself."""
         keys, places = np.unique((rows * len(self._names) + owners).ravel(), return_inverse=True)
         return Entries(*np.divmod(keys, len(self._names)), np.bincount(places, np.tile(pulls / 2, 2)))
-
-
-def sparse_entries(sparse: Sparse | None, start: int, stop: int) -> Entries:
-    """The non-zeros of some rows, which are counted from `start`."""
-    if sparse is None:
-        return Entries.of([])
-    bounds = sparse.indptr[start : stop + 1]
-    span = slice(bounds[0], bounds[-1])
-    return Entries(
-        np.repeat(np.arange(len(bounds) - 1), np.diff(bounds)), sparse.indices[span], sparse.values[span]
-    )
 
 
 def _largest(fixed: Array, words: Entries, count: int, only_for: bool) -> Entries:
@@ -211,15 +202,22 @@ def _features(encoder: Encoder) -> tuple[list[str], Array, int]:
     return names, owners, width
 
 
+def has_means(metadata: Metadata, encoder: Encoder) -> bool:
+    """Whether the file holds what contributions are measured from."""
+    needed = (c.name for c in encoder.columns if c.sparse and not (c.ignored or isinstance(c, Text)))
+    return len(metadata.means) == encoder.dense_width and all(
+        name in metadata.sparse_means for name in needed
+    )
+
+
 def _means(metadata: Metadata, encoder: Encoder) -> Array:
     """The value of each term from which its contribution is measured."""
-    means: Sequence[float] = metadata.means
-    for column in encoder.columns:
-        if column.sparse and not column.ignored:
-            own = metadata.sparse_means.get(column.name, [])
-            means = [*means, *([0.0] * len(column.vocabulary) if isinstance(column, Text) else own)]
-    if len(means) != len(encoder.terms):
+    if not has_means(metadata, encoder):
         raise PolylogitError(
             "explanations need the training means, and this model file has none: retrain with polylogit train"
         )
-    return np.array(means)
+    means = np.append(metadata.means, np.zeros(encoder.sparse_width))
+    for column, terms in zip(encoder.columns, encoder.places, strict=True):
+        if column.name in metadata.sparse_means:
+            means[terms] = metadata.sparse_means[column.name]
+    return means

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
+from polylogit.trust.explanations import has_means
 from polylogit_service.messages import Refusal, Reply, Request, json_reply
 from polylogit_service.routes import Lookup, Schema
 
@@ -42,6 +43,12 @@ class Limits(Schema):
     max_rows: int
 
 
+class Supports(Schema):
+    explain: bool
+    coverage: bool
+    drift: bool
+
+
 class ModelDetail(ModelSummary):
     provider: str = Field(description="The onnxruntime execution provider in use.")
     loaded_at: datetime
@@ -50,6 +57,9 @@ class ModelDetail(ModelSummary):
     features: list[Feature] = Field(description="The columns, in order.")
     example: dict[str, Any] = Field(description="A valid record.")
     limits: Limits
+    supports: Supports = Field(description="What this file, on this server, can give beside predictions.")
+    settings: dict[str, Any] = Field(description="The options of training.")
+    provenance: dict[str, Any] = Field(description="The trainer's version, and its data files' SHA-256.")
 
 
 def live(service: "Service", request: Request) -> Reply:
@@ -81,6 +91,13 @@ def describe_model(service: "Service", request: Request) -> Reply:
         ],
         "example": predictor.example(),
         "limits": {"max_body": int(settings.max_body), "max_rows": settings.max_rows},
+        "supports": {
+            "explain": has_means(predictor.metadata, predictor.encoder),
+            "coverage": predictor.metadata.coverage is not None,
+            "drift": model.watch.on,
+        },
+        "settings": predictor.metadata.settings,
+        "provenance": predictor.metadata.provenance,
     }
     return json_reply(_summary(model.name, service.registry.versions(model.name), model) | detail)
 

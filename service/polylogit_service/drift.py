@@ -1,0 +1,96 @@
+"""A model's recent traffic, summarised for drift at a bounded cost in memory and in time."""
+
+import random
+from dataclasses import dataclass
+from functools import cached_property
+from time import thread_time, time
+from typing import Any, Self
+
+import numpy as np
+
+from polylogit.errors import PolylogitError
+from polylogit.features.batch import Batch
+from polylogit.predictor import Prediction, Predictor
+from polylogit.trust.drift import Monitor, Summary
+
+SLOTS = 6  # the window moves on in this many steps
+
+# Every row is summarised until that has taken BURST_SECONDS more than a SHARE of the time. Past that, a
+# batch's chance halves with every HALVING_SECONDS, and one that is drawn stands for those that were not.
+SHARE, BURST_SECONDS, HALVING_SECONDS = 0.015, 0.25, 0.02
+MOST_CELLS = 1 << 19  # of one batch; a larger one is sampled
+
+
+@dataclass(slots=True)
+class Slot:
+    rows: int = 0
+    summary: Summary | None = None
+
+    def add(self, rows: int, summary: Summary | None) -> None:
+        self.rows += rows
+        if summary:
+            self.summary = self.summary + summary if self.summary else summary
+
+
+class Recent:
+    """Slots of traffic, by the model file's digest and by when they leave the window.
+
+    Those times are on the wall clock, so that every process cuts the same slots.
+    """
+
+    def __init__(self) -> None:
+        self._slots: dict[tuple[str, float], Slot] = {}
+
+    def slot(self, digest: str, expiry: float) -> Slot:
+        if (digest, expiry) not in self._slots:
+            now = time()
+            self._slots = {key: slot for key, slot in self._slots.items() if key[1] > now}
+            self._slots[digest, expiry] = Slot()
+        return self._slots[digest, expiry]
+
+    def merge(self, other: Self) -> None:
+        for key, slot in other._slots.items():
+            self.slot(*key).add(slot.rows, slot.summary)
+
+    def total(self, digest: str) -> Slot:
+        total, now = Slot(), time()
+        for key, slot in self._slots.items():
+            if key[0] == digest and key[1] > now:
+                total.add(slot.rows, slot.summary)
+        return total
+
+
+class Watch:
+    """One process's watch on one model file, over the last `window` seconds."""
+
+    def __init__(self, predictor: Predictor, window: float) -> None:
+        self._predictor, self.window = predictor, window
+        self.on = window > 0 and predictor.metadata.drift is not None
+        self._debt, self._then = 0.0, time()
+
+    @cached_property
+    def _monitor(self) -> Monitor:
+        return Monitor(self._predictor)
+
+    def observe(self, batch: Batch, prediction: Prediction, recent: Recent) -> None:
+        now, step, rows = time(), self.window / SLOTS, len(prediction.probabilities)
+        self._debt, self._then = max(0, self._debt - SHARE * abs(now - self._then)), now
+        chance = 1 if self._debt < BURST_SECONDS else 0.5 ** ((self._debt - BURST_SECONDS) / HALVING_SECONDS)
+        summary = self._summarise(batch, prediction, 1 / chance) if random.random() < chance else None
+        recent.slot(self._predictor.digest, (now // step + 1 + SLOTS) * step).add(rows, summary)
+
+    def _summarise(self, batch: Batch, prediction: Prediction, weight: float) -> Summary:
+        started, rows, kept = thread_time(), len(prediction.probabilities), None
+        if rows > (most := 1 + MOST_CELLS // self._monitor.signals):
+            kept = np.zeros(rows, bool)
+            kept[random.sample(range(rows), most)] = True
+            weight *= rows / most
+        summary = self._monitor.summarise(batch, prediction, weight, kept)
+        self._debt += thread_time() - started
+        return summary
+
+    def compare(self, recent: Recent) -> dict[str, Any]:
+        if not self.window:
+            raise PolylogitError("drift is turned off: serve with a --drift-window above 0")
+        total = recent.total(self._predictor.digest)
+        return self._monitor.compare(total.summary, total.rows)

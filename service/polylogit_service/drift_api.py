@@ -1,0 +1,79 @@
+"""The routes that compare the traffic of all workers with training."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from polylogit_service.messages import json_reply
+from polylogit_service.openapi import Error
+from polylogit_service.routes import Schema
+
+if TYPE_CHECKING:
+    from polylogit_service.service import Service
+
+
+class Shares(Schema):
+    training: float
+    observed: float
+
+
+class ClassShares(Shares):
+    label: int | str
+
+
+class Verdict(Schema):
+    score: float = Field(description="The population stability index; 0 is no change.")
+    drifted: bool = Field(description="Whether the score is 0.1 or more, and beyond chance.")
+
+
+class FeatureDrift(Verdict):
+    name: str
+    missing: Shares
+    unseen: Shares
+
+
+class PredictionDrift(Verdict):
+    classes: list[ClassShares]
+
+
+class DriftReply(Schema):
+    model: str
+    version: str
+    window_seconds: float
+    rows: int = Field(description="The rows predicted within the window, by all workers.")
+    enough_rows: bool = Field(description="Nothing is flagged on fewer than 100 rows.")
+    drifted: bool = Field(description="Whether any feature has drifted, or the predictions have.")
+    features: list[FeatureDrift]
+    predictions: PredictionDrift
+
+
+router = APIRouter(
+    responses={
+        200: {"model": DriftReply, "description": "OK"},
+        401: {"model": Error, "description": "The API key is missing or wrong."},
+        404: {"model": Error, "description": "There is no such model or version."},
+        422: {"model": Error, "description": "Drift is off, or the file has no summary of its training."},
+    }
+)
+
+
+@router.get("/models/{name}/drift", summary="Compare recent traffic with training")
+async def drift(name: str, incoming: Request) -> Response:
+    return await _answer(incoming.app.state.service, name, None)
+
+
+@router.get("/models/{name}/versions/{version}/drift", summary="Compare one version's traffic with training")
+async def drift_of_version(name: str, version: str, incoming: Request) -> Response:
+    return await _answer(incoming.app.state.service, name, version)
+
+
+async def _answer(service: "Service", name: str, version: str | None) -> Response:
+    model = service.registry.find((name, version))
+    traffic = (await service.board.total()).traffic[model.key]
+    verdict = await asyncio.to_thread(model.watch.compare, traffic.recent)
+    reply = json_reply(
+        {"model": name, "version": model.version, "window_seconds": model.watch.window} | verdict
+    )
+    return Response(reply.body, headers=dict(reply.headers))
