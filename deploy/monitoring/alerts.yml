@@ -1,0 +1,69 @@
+groups:
+  - name: polylogit
+    rules:
+      - alert: PolylogitDown
+        expr: absent(up{job="polylogit"} == 1)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica answers.
+
+      # A stopped container leaves DNS, so it has no `up` of 0 to alert on.
+      - alert: PolylogitOneReplicaLeft
+        expr: sum(up{job="polylogit"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Only one replica answers.
+
+      - alert: PolylogitServerErrors
+        expr: >-
+          sum(rate(polylogit_requests_total{status=~"5.."}[5m]))
+          / sum(rate(polylogit_requests_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 1% of predictions fail or are refused for overload.
+
+      - alert: PolylogitRejectedRequests
+        expr: >-
+          sum(rate(polylogit_requests_total{status=~"4.."}[5m]))
+          / sum(rate(polylogit_requests_total[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 10% of requests are rejected. A client's columns may have changed.
+
+      - alert: PolylogitSlow
+        expr: >-
+          histogram_quantile(0.99, sum by (model, le) (rate(polylogit_request_duration_seconds_bucket[5m])))
+          > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The 99th percentile latency of {{ $labels.model }} is over 250 ms."
+
+      # The second half catches the first file of a new model, whose counter appears at 1.
+      - alert: PolylogitModelNotLoaded
+        expr: >-
+          sum by (model) (
+            increase(polylogit_reloads_total{outcome="failed"}[15m]) > 0
+            or polylogit_reloads_total{outcome="failed"} unless polylogit_reloads_total offset 15m
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A file of {{ $labels.model }} could not be loaded. GET /models says why."
+
+      - alert: PolylogitReplicasDisagree
+        expr: count by (model, version) (count by (model, version, digest) (polylogit_model_info)) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The replicas serve different files as version {{ $labels.version }} of {{ $labels.model }}."
+
+      - alert: PolylogitDrift
+        expr: count by (model) (max by (model, feature) (polylogit_drift_drifted) == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Columns of {{ $labels.model }} that have drifted from training: {{ $value }}."
