@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
 
-.PHONY: demo test test-clients bench-protocols lint bench bench-serving bench-training
+.PHONY: demo test test-deploy test-cuda-image bench-gpu test-clients bench-protocols lint bench bench-serving bench-training
 
 demo: .venv/with-runtime
 	$(BIN)/polylogit demo --port $(PORT)
@@ -18,6 +18,13 @@ test-clients: .venv/with-runtime .venv-clients/installed
 	$(PYTHON) -m venv .venv-clients
 	.venv-clients/bin/pip install --quiet --requirement $<
 	touch $@
+
+# These build images and run containers, on a Docker Engine.
+test-deploy: .venv/with-dev
+	$(BIN)/pytest tests/deploy --ignore=tests/deploy/test_cuda_image.py
+
+test-cuda-image: .venv/with-dev
+	$(BIN)/pytest tests/deploy/test_cuda_image.py
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .
@@ -38,6 +45,9 @@ bench-training: .venv/with-dev
 
 bench-protocols: .venv/with-dev
 	$(BIN)/python -m tests.benchmarks.protocols
+
+bench-gpu: .venv/with-dev
+	$(BIN)/python -m tests.benchmarks.gpu
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "polylogit needs Python 3.11 or later: make PYTHON=python3.11")'

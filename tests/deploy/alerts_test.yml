@@ -1,0 +1,74 @@
+# For `promtool test rules`. Each case lists every alert that fires, so it also shows that no other does.
+rule_files: [../../deploy/monitoring/alerts.yml]
+
+tests:
+  - name: a healthy stack
+    interval: 1m
+    input_series:
+      - &first {series: 'up{job="polylogit", instance="a"}', values: 1x30}
+      - &second {series: 'up{job="polylogit", instance="b"}', values: 1x30}
+      - &good {series: 'polylogit_requests_total{status="200"}', values: 0+1000x30}
+      - {series: 'polylogit_requests_total{status="503"}', values: 0+5x30}
+      - {series: 'polylogit_requests_total{status="422"}', values: 0+50x30}
+      - {series: 'polylogit_request_duration_seconds_bucket{model="m", le="0.1"}', values: 0+1000x30}
+      - {series: 'polylogit_request_duration_seconds_bucket{model="m", le="+Inf"}', values: 0+1000x30}
+      - {series: 'polylogit_reloads_total{model="m", outcome="failed"}', values: 0x30}
+      - {series: 'polylogit_reloads_total{model="long ago", outcome="failed"}', values: 1x30}
+      - {series: 'polylogit_model_info{model="m", version="1", digest="x", instance="a"}', values: 1x30}
+      - {series: 'polylogit_model_info{model="m", version="1", digest="x", instance="b"}', values: 1x30}
+      - {series: 'polylogit_drift_drifted{model="m", feature="f"}', values: 0x30}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 30m, exp_samples: []}
+
+  - name: no replica
+    interval: 1m
+    promql_expr_test:
+      - expr: &firing count by (alertname, model) (ALERTS{alertstate="firing"})
+        eval_time: 2m
+        exp_samples: [{labels: '{alertname="PolylogitDown"}', value: 1}]
+
+  - name: one replica
+    interval: 1m
+    input_series: [*first]
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 6m
+        exp_samples: [{labels: '{alertname="PolylogitOneReplicaLeft"}', value: 1}]
+
+  - name: bad traffic
+    interval: 1m
+    input_series:
+      - *first
+      - *second
+      - *good
+      - {series: 'polylogit_requests_total{status="503"}', values: 0+30x30}
+      - {series: 'polylogit_requests_total{status="422"}', values: 0+200x30}
+      - {series: 'polylogit_request_duration_seconds_bucket{model="m", le="0.25"}', values: 0+900x30}
+      - {series: 'polylogit_request_duration_seconds_bucket{model="m", le="1"}', values: 0+1000x30}
+      - {series: 'polylogit_request_duration_seconds_bucket{model="m", le="+Inf"}', values: 0+1000x30}
+      - {series: 'polylogit_drift_drifted{model="m", feature="f"}', values: 1x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="PolylogitServerErrors"}', value: 1}
+          - {labels: '{alertname="PolylogitRejectedRequests"}', value: 1}
+          - {labels: '{alertname="PolylogitSlow", model="m"}', value: 1}
+          - {labels: '{alertname="PolylogitDrift", model="m"}', value: 1}
+
+  - name: bad files
+    interval: 1m
+    input_series:
+      - *first
+      - *second
+      - {series: 'polylogit_reloads_total{model="old", outcome="failed"}', values: 0x20 1x10}
+      - {series: 'polylogit_reloads_total{model="new", outcome="failed"}', values: _x20 1x10}
+      - {series: 'polylogit_model_info{model="m", version="1", digest="x", instance="a"}', values: 1x30}
+      - {series: 'polylogit_model_info{model="m", version="1", digest="y", instance="b"}', values: 1x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="PolylogitModelNotLoaded", model="old"}', value: 1}
+          - {labels: '{alertname="PolylogitModelNotLoaded", model="new"}', value: 1}
+          - {labels: '{alertname="PolylogitReplicasDisagree", model="m"}', value: 1}
