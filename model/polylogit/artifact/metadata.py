@@ -27,6 +27,7 @@ class Metadata(BaseModel):
     image_shape: list[int] | None = None
     means: list[float] = []  # the training mean of each dense term
     sparse_means: dict[str, list[float]] = {}  # the same by sparse column, but for text
+    deviations: list[float] = []  # the standard deviation of each dense term
     settings: dict[str, Any] = {}
     metrics: dict[str, Any] = {}
     provenance: dict[str, Any] = {}

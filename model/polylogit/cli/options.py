@@ -29,6 +29,7 @@ Json = Annotated[bool, option("", "", "Print the result as JSON.", "--json")]
 Threshold = Annotated[
     float | None, option("", "T", "Of two classes, the second wins at or above this probability.")
 ]
+Report = Annotated[Path | None, option("", "FILE.html", "Also write a report, as one HTML file.")]
 Reference = Annotated[str | None, option("", "CLASS", "Show the weights against this class.")]
 Device = Annotated[Literal["cpu", "cuda", "auto"], typer.Option(help="Where onnxruntime runs the model.")]
 

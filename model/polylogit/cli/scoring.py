@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import typer
+
 from polylogit.cli.options import (
     Data,
     Device,
@@ -10,12 +12,16 @@ from polylogit.cli.options import (
     Labels,
     MemoryLimit,
     ModelPath,
+    Report,
     Scheduler,
     Threshold,
     option,
     reads_files,
 )
+from polylogit.errors import PolylogitError
 from polylogit.files import check_writable
+
+GATE_FAILED = 3  # apart from 1 and 2, which are mistakes in the input and on the command line
 
 
 @reads_files
@@ -73,6 +79,13 @@ def evaluate(
     ] = None,
     labels: Labels = None,
     threshold: Threshold = None,
+    baseline: Annotated[
+        Path | None, option("", "OLD.onnx", "Compare with this model, and exit 3 if accuracy has fallen.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, option("", "SHARE", "The fall in accuracy that passes: by default 0.01, one point.")
+    ] = None,
+    report: Report = None,
     as_json: Json = False,
     reading: dict[str, Any],
 ) -> None:
@@ -81,20 +94,38 @@ def evaluate(
     from polylogit.cli.drift import drift_lines
     from polylogit.data.options import ReadOptions
     from polylogit.predictor import Predictor
+    from polylogit.scoring.comparison import Gate
     from polylogit.scoring.drift import drift_alone, measure_drift
     from polylogit.scoring.evaluation import LabelledRows, NoLabels
+    from polylogit.scoring.quality import Scored
 
+    if tolerance is not None and baseline is None:
+        raise PolylogitError("--tolerance needs --baseline, the model to compare with.")
+    if report is not None:
+        check_writable(report, inputs=[model, baseline, labels, *data])
     predictor = Predictor.load(model)
+    gate = baseline and Gate(predictor, Predictor.load(baseline), tolerance, threshold)
     try:
         rows = LabelledRows(predictor.metadata, data, ReadOptions(**reading), label, labels)
     except NoLabels as unlabelled:
-        if label or labels:
+        if label or labels or gate or report:  # a gate must never pass for want of labels
             raise
         result = drift_alone(predictor, unlabelled)
     else:
-        result = rows.evaluate(predictor, threshold) | {"drift": measure_drift(predictor, rows.input)}
+        quality = rows.assess(predictor, threshold)
+        result = rows.figures(quality) | {"drift": measure_drift(predictor, rows.input)}
+        result |= {"comparison": rows.compare(gate)} if gate else {}
+    comparison = result.get("comparison")
     if as_json:
         output.print_json(result)
     else:
-        scores = [] if result["accuracy"] is None else [summary.scores(result)]
-        output.print_lines([*scores, *drift_lines(result["drift"])])
+        scores = [] if result["accuracy"] is None else summary.evaluation_lines(result)
+        compared = summary.comparison_lines(comparison) if comparison else []
+        output.print_lines([*scores, *drift_lines(result["drift"]), *compared])
+    if report is not None:
+        from polylogit.report.model import write_report
+
+        scored = [Scored("Test", rows.origin, quality)]
+        write_report(report, predictor, scored, name=model.name, threshold=threshold, comparison=comparison)
+    if comparison and not comparison["passed"]:
+        raise typer.Exit(GATE_FAILED)

@@ -18,6 +18,29 @@ def scores(figures: Mapping[str, Any]) -> str:
     )
 
 
+def evaluation_lines(result: Mapping[str, Any]) -> list[str]:
+    names = {"brier_score": "Brier score", "calibration_error": "calibration error", "auc": "AUC"}
+    more = [f"{name} {result[key]:.4f}" for key, name in names.items() if result.get(key) is not None]
+    return [scores(result), ", ".join(more)]
+
+
+def comparison_lines(comparison: Mapping[str, Any]) -> list[str]:
+    figures = [("", "Baseline", "New", "Change", "95% interval")]
+    for name, key, spec in (("Accuracy", "accuracy", ".2%"), ("Log loss", "log_loss", ".4f")):
+        if paired := comparison[key]:
+            change, low, high = (f"{each:+{spec}}" for each in (paired["difference"], *paired["interval"]))
+            old, new = format(paired["baseline"], spec), format(paired["new"], spec)
+            figures.append((name, old, new, change, f"{low} to {high}"))
+    changed = "Answers changed: {changed:,}, of which {gained:,} became right and {lost:,} became wrong."
+    lines = ["", *aligned(figures, right=(1, 2, 3, 4)), "", changed.format_map(comparison)]
+    if worst := comparison["worst_classes"]:
+        cells = ("{class}", "{rows:,}", "{net_lost:,}", "{baseline_recall:.1%}", "{new_recall:.1%}")
+        losers = [[cell.format_map(each) for cell in cells] for each in worst]
+        heads = ["Lost most", "Rows", "Net loss", "Baseline recall", "New recall"]
+        lines += ["", *aligned([heads, *losers], right=(1, 2, 3, 4))]
+    return [*lines, "", comparison["verdict"]]
+
+
 def model_lines(metadata: Metadata, more: Sequence[tuple[str, str]] = ()) -> list[str]:
     return [*_columns(metadata.columns), "", *aligned([*_facts(metadata), *more])]
 

@@ -9,6 +9,7 @@ from polylogit.cli.options import (
     Labels,
     MemoryLimit,
     Reference,
+    Report,
     Scheduler,
     Threshold,
     option,
@@ -28,6 +29,7 @@ def train(
     label: Annotated[str | None, option("", "COL", "The column to predict; -1 is the last.")] = None,
     labels: Labels = None,
     as_json: Json = False,
+    report: Report = None,
     threshold: Threshold = None,
     reference: Reference = None,
     drop: Annotated[list[str] | None, option(_COLUMNS, "COL", "Leave a column out. Repeatable.")] = None,
@@ -78,7 +80,10 @@ def train(
     from polylogit.cli import output, summary
     from polylogit.training import pipeline
 
-    check_writable(out, inputs=[*data, *(test or ()), labels, test_labels])
+    for path in filter(None, (out, report)):
+        check_writable(path, inputs=[*data, *(test or ()), labels, test_labels])
+    if report is not None and report.resolve() == out.resolve():
+        raise PolylogitError(f"--report and --out are both {out}. Give each its own file.")
     options |= {"alpha": _alpha(alpha), "base": dict(map(_base, base or ()))}
     with output.progress() as progress:
         model = pipeline.train(**options, progress=progress, **reading)

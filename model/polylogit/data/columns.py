@@ -1,6 +1,6 @@
 """Raw chunks as typed tables: one pass to settle how each column is read, then a pure map."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from polylogit.errors import DataError, quoted
 from polylogit.rows import Rows
 from polylogit.table import NO_NUMBER, NO_STRING, Array, Sparse, Strings, Table, Values
 
-__all__ = ["CellType", "read_tables"]
+__all__ = ["CellType", "read_tables", "table_reader"]
 
 
 def read_tables(
@@ -28,12 +28,22 @@ def read_tables(
     are a model's, and settle the order of day and month where the input does not. An input with no
     rows gives no tables.
     """
+    return raw.map(table_reader(raw, source, wanted, date_formats))
+
+
+def table_reader(
+    raw: Rows[Chunk],
+    source: Source,
+    wanted: Mapping[str, CellType | None],
+    date_formats: Mapping[str, str] | None = None,
+) -> Callable[[Chunk], Table]:
+    """The function that `read_tables` applies to each chunk."""
     unsettled = [name for name, kind in wanted.items() if kind not in ("string", "verbatim")]
     evidence = dict.fromkeys(wanted, Evidence())
     if unsettled:
         evidence.update(raw.reduce(partial(_gather, unsettled)) or {})
     readings = decide(evidence, wanted, source.options, source.delimiter, date_formats or {})
-    return raw.map(partial(_table, readings, {name for name, kind in wanted.items() if kind is None}))
+    return partial(_table, readings, {name for name, kind in wanted.items() if kind is None})
 
 
 def _gather(names: list[str], chunk: Chunk) -> dict[str, Evidence]:

@@ -37,6 +37,8 @@ class Fit:
     """[K], all 0 without an intercept."""
     means: Array
     """[D], the terms' weighted means."""
+    deviations: Array
+    """[D], their standard deviations."""
     rows: int
     """Those with a weight above 0."""
     alpha: float
@@ -97,6 +99,7 @@ def fit_rows(
         weights=weights,
         intercept=intercept,
         means=objective.moments.means,
+        deviations=objective.moments.deviations,
         rows=objective.moments.rows,
         alpha=objective.alpha,
         objective=solution.point.value,

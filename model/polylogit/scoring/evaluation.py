@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from polylogit.artifact.metadata import Metadata
@@ -12,11 +13,12 @@ from polylogit.errors import DataError, PolylogitWarning, quoted
 from polylogit.features.encoder import Encoder
 from polylogit.features.labels import ClassFinder
 from polylogit.features.names import Lookup, alternatives, listed
-from polylogit.fit.scores import Scores
 from polylogit.predictor import Predictor
 from polylogit.rows import Site
+from polylogit.scoring.comparison import Gate
 from polylogit.scoring.inputs import Input, Piece
 from polylogit.scoring.predictions import predict_table
+from polylogit.scoring.quality import Quality
 from polylogit.scoring.unseen import ByColumn, warn_of_unseen
 
 MOST_NAMED = 100  # unknown labels that are counted by name
@@ -70,24 +72,35 @@ class LabelledRows:
                 f"the model has {self._classes}. Spell them alike."
             )
 
-    def evaluate(self, predictor: Predictor, threshold: float | None = None) -> dict[str, Any]:
+    @property
+    def origin(self) -> str:
+        """Which rows these are, in words that follow their number."""
+        names = [Path(file.name).name for file in self.input.source.files] or ["a table in memory"]
+        return f"rows of {names[0]}" + f" and {len(names) - 1:,} more files" * (len(names) > 1)
+
+    def assess(self, predictor: Predictor, threshold: float | None = None) -> Quality:
         predictor.check_threshold(threshold)
         cut = predictor.metadata.threshold if threshold is None else threshold
-        scores, unseen = self._pieces.reduce(partial(_score, predictor, self._classes, self._label, cut))
+        quality, unseen = self._pieces.reduce(partial(_score, predictor, self._classes, self._label, cut))
         warn_of_unseen(unseen)
         if unknown := self._labels.unknown:
+            rows = quality.scores.rows
             message = (
                 f"Labels that training never saw count as wrong, and are left out of the log loss: "
-                f"{listed(unknown)}, in {scores.rows - self._labels.known:,} of {scores.rows:,} rows."
+                f"{listed(unknown)}, in {rows - self._labels.known:,} of {rows:,} rows."
             )
             warnings.warn(message, PolylogitWarning, stacklevel=2)
-        return {
-            "rows": scores.rows,
-            "accuracy": scores.accuracy,
-            "log_loss": scores.log_loss,
-            "unlabelled_rows": self._labels.unlabelled,
-            "unknown_labels": dict(unknown),
-        }
+        return quality
+
+    def figures(self, quality: Quality) -> dict[str, Any]:
+        labels = {"unlabelled_rows": self._labels.unlabelled, "unknown_labels": dict(self._labels.unknown)}
+        return quality.figures() | labels
+
+    def compare(self, gate: Gate) -> dict[str, Any]:
+        try:
+            return gate.compare(self.input.paired(gate.baseline.metadata, [self._label]), self._label)
+        except DataError as error:  # the new model has read these rows already
+            raise DataError(f"The baseline cannot score these rows. {error}") from None
 
 
 def _label_column(metadata: Metadata, rows: Input) -> str:
@@ -118,8 +131,8 @@ def _check(encoder: Encoder, classes: ClassFinder, label: str, piece: Piece) -> 
 
 def _score(
     predictor: Predictor, classes: ClassFinder, label: str, threshold: float | None, piece: Piece
-) -> tuple[Scores, ByColumn]:
+) -> tuple[Quality, ByColumn]:
     table, labels = piece[0], piece[1][label]
     labelled = labels.codes >= 0
     prediction, unseen = predict_table(predictor, table.where(labelled))
-    return Scores.of(prediction.probabilities, classes.places(labels[labelled]), None, threshold), unseen
+    return Quality.of(prediction.probabilities, classes.places(labels[labelled]), None, threshold), unseen

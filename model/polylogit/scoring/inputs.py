@@ -1,12 +1,13 @@
 """An input read as a model's columns, by the reader that read its training data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.data.columns import CellType, read_tables
+from polylogit.data.columns import CellType, table_reader
 from polylogit.data.formats import numbered
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import Chunk, Source, open_source
@@ -51,16 +52,27 @@ class Input:
 
     def pieces(self, extra: Sequence[str] = ()) -> Rows[Piece]:
         """The rows in chunks, read afresh on each pass, with the `extra` columns as text."""
+        return self._raw().map(self._reader(extra))
+
+    def paired(self, other: Metadata, extra: Sequence[str] = ()) -> Rows[tuple[Piece, Table]]:
+        """Each of `pieces`, with the same rows as another model's columns."""
+        theirs = copy(self)
+        theirs._metadata, theirs.names = other, _names(other, self.source)
+        theirs._wanted = theirs._match()
+        return self._raw().map(partial(_pair, self._reader(extra), theirs._reader(())))
+
+    def _raw(self) -> Rows[Chunk]:
+        return self.source.rows(self._site)
+
+    def _reader(self, extra: Sequence[str]) -> Callable[[Chunk], Piece]:
         wanted = self._wanted | {_EXTRA + name: (name, "verbatim") for name in extra}
         own = dict(zip(self.names, self.source.names, strict=True))
-        raw = self.source.rows(self._site).map(
-            partial(_renamed, {key: own[name] for key, (name, _) in wanted.items()})
-        )
+        rename = partial(_renamed, {key: own[name] for key, (name, _) in wanted.items()})
         formats = {
             column.name: column.format for column in self._metadata.columns if isinstance(column, Date)
         }
         kinds: dict[str, Any] = {key: kind for key, (_, kind) in wanted.items()}
-        return read_tables(raw, self.source, kinds, formats).map(_split)
+        return partial(_piece, rename, table_reader(self._raw().map(rename), self.source, kinds, formats))
 
     def _match(self) -> dict[str, tuple[str, CellType | None]]:
         """For each column that the model uses, the input's column and how to read it."""
@@ -106,7 +118,14 @@ def _renamed(names: Mapping[str, str], chunk: Chunk) -> Chunk:
     return replace(chunk, columns={key: chunk.columns[name] for key, name in names.items()})
 
 
-def _split(table: Table) -> Piece:
+def _pair(
+    ours: Callable[[Chunk], Piece], theirs: Callable[[Chunk], Piece], chunk: Chunk
+) -> tuple[Piece, Table]:
+    return ours(chunk), theirs(chunk)[0]
+
+
+def _piece(rename: Callable[[Chunk], Chunk], read: Callable[[Chunk], Table], chunk: Chunk) -> Piece:
+    table = read(rename(chunk))
     extra: dict[str, Any] = {key[1:]: v for key, v in table.columns.items() if key.startswith(_EXTRA)}
     own = {key: values for key, values in table.columns.items() if not key.startswith(_EXTRA)}
     return replace(table, columns=own), extra

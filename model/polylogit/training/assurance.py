@@ -1,4 +1,4 @@
-"""What training keeps in the model file for explanations, prediction sets and drift."""
+"""What training keeps in the model file for the report, explanations, prediction sets and drift."""
 
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from polylogit.fit.fitting import Fit
 from polylogit.fit.functions import softmax
 from polylogit.predictor import decide
 from polylogit.rows import Rows
+from polylogit.scoring.quality import Quality
 from polylogit.table import Array, Sparse
 from polylogit.training.signals import choose_signals
 from polylogit.trust.coverage import TrueClassCounts
@@ -25,6 +26,7 @@ def score_held_out(
     return {
         "coverage": TrueClassCounts.of(probabilities, labels, weights),
         "predicted": _predicted(threshold, probabilities, weights),
+        "quality": Quality.of(probabilities, labels, weights, threshold),
     }
 
 
@@ -41,6 +43,7 @@ def sections(
         predicted = _predicted(threshold, softmax(logits), sample.weights)
     return {
         "means": fit.means[: encoder.dense_width].tolist(),
+        "deviations": fit.deviations[: encoder.dense_width].tolist(),
         "sparse_means": {
             column.name: fit.means[terms].tolist()
             for column, terms in zip(encoder.columns, encoder.places, strict=True)

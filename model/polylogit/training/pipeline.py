@@ -1,5 +1,6 @@
 """`train`: read, survey, encode, fit, and export."""
 
+import os
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -20,6 +21,7 @@ from polylogit.errors import DataError, PolylogitError, PolylogitWarning
 from polylogit.features.encoder import Encoder
 from polylogit.features.labels import ClassFinder
 from polylogit.features.names import find_column, listed
+from polylogit.files import check_writable
 from polylogit.fit.chunk import Chunk, sample_rows
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.settings import FitSettings
@@ -29,6 +31,7 @@ from polylogit.predictor import Predictor, check_threshold
 from polylogit.rows import Rows, Site
 from polylogit.rows.sites import open_site
 from polylogit.scoring.evaluation import LabelledRows
+from polylogit.scoring.quality import Scored
 from polylogit.training import assurance
 from polylogit.training.classes import choose_classes
 from polylogit.training.doubts import doubts
@@ -69,6 +72,7 @@ def train(
     text: Cols = None,
     memory_limit: int | str | None = None,
     scheduler: str | None = None,
+    report: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] = lambda _: None,
     **reading: Any,
 ) -> Model:
@@ -93,6 +97,8 @@ def train(
     options = ReadOptions(**reading)
     progress("reading")
     source = open_source(data, options, labels, hint=[] if label is None else [str(label)])
+    if report is not None:
+        check_writable(report, inputs=[file.path for file in source.files])
     named = {"label": label, "weight": weight, "group": group, "time": time, "drop": drop}
     roles = Roles.of(source, named | {"numeric": numeric, "categorical": categorical, "text": text})
     bases = {find_column(name, source.names, "--base"): str(level) for name, level in (base or {}).items()}
@@ -146,12 +152,20 @@ def train(
             whole = metadata.model_copy(update=described | {"metrics": metrics})
             return Predictor(export(whole, weights, sample.dense, sample.sparse), threads=cpu_count())
 
+        scored = None
         if tested is not None:
             progress("testing")
-            metrics["test"] = tested.evaluate(build())
+            scored = Scored("Test", tested.origin, tested.assess(build()))
+            metrics["test"] = tested.figures(scored.quality)
         for message in metrics["warnings"]:
             warnings.warn(message, PolylogitWarning, stacklevel=2)
-        return Model(build())
+        model = Model(build())
+        if report is not None:
+            from polylogit.training.reporting import report_training  # with Matplotlib, which loads slowly
+
+            progress("writing the report")
+            report_training(report, model.predictor, fit, chunks, scored)
+    return model
 
 
 def _encode(
@@ -195,7 +209,6 @@ def _encode(
 
 
 def _metrics(fit: Fit, metadata: Metadata) -> dict[str, Any]:
-    held = fit.validation
     return {
         "rows": fit.rows,
         "classes": metadata.classes,
@@ -204,7 +217,7 @@ def _metrics(fit: Fit, metadata: Metadata) -> dict[str, Any]:
         "log_likelihood": fit.log_likelihood,
         "converged": fit.converged,
         "iterations": fit.iterations,
-        "validation": held and {"accuracy": held.accuracy, "log_loss": held.log_loss, "rows": held.rows},
+        "validation": fit.held_out and fit.held_out["quality"].figures(),
         "validated_on": fit.validated_on,
         "test": None,
         "alpha_path": [{"alpha": alpha, "log_loss": loss} for alpha, loss in fit.path],

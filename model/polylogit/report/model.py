@@ -1,0 +1,56 @@
+"""The model report: one HTML file that needs no other, and no script."""
+
+import os
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+from polylogit.predictor import Predictor
+from polylogit.report import figures, tables
+from polylogit.report.page import render, write_page
+from polylogit.report.weights import class_weights
+from polylogit.scoring.quality import Scored
+
+FEW_CLASSES = 12  # more are listed worst first, and their confusion matrix has no room for figures
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    predictor: Predictor,
+    scored: Sequence[Scored],
+    *,
+    name: str | None = None,
+    threshold: float | None = None,
+    comparison: dict[str, Any] | None = None,
+    notes: Sequence[str] = (),
+) -> None:
+    """The first of `scored` gives the tables and charts. The others stand beside it in the summary."""
+    metadata, classes, quality = predictor.metadata, predictor.classes, scored[0].quality
+    metrics, many = metadata.metrics, len(classes) > FEW_CLASSES
+    threshold = next(each for each in (threshold, metadata.threshold, 0.5) if each is not None)
+    weights = class_weights(predictor)
+    html = render(
+        "polylogit.report",
+        "model.html",
+        name=name,
+        metadata=metadata,
+        digest=predictor.digest,
+        release=version("polylogit"),
+        notes=notes,
+        scored=scored,
+        commonest=classes[quality.actual.argmax()],
+        comparison=comparison,
+        many=many,
+        class_rows=tables.per_class(quality, classes, worst_first=many),
+        matrix=tables.confusion(quality, classes),
+        mistakes=tables.mistakes(quality, classes),
+        threshold=threshold,
+        thresholds=tables.thresholds(quality),
+        roc=figures.roc(quality, threshold),
+        reliability=figures.reliability(quality),
+        alpha_path=figures.alpha_path(metrics.get("alpha_path", ()), metrics.get("alpha", 0)),
+        convergence=figures.convergence(metrics.get("objective_history", ())),
+        weights=weights,
+        largest_effect=max((abs(w.effect) for each in weights for w in each.largest), default=0),
+    )
+    write_page(path, html)

@@ -1,0 +1,82 @@
+"""A model's largest weights, and its weights as pictures where its rows are images.
+
+A number's weight depends on its units, so each is multiplied by its column's standard deviation. It is then
+the change in a class's score for a typical change in the column, as a category's weight is for its presence.
+"""
+
+import base64
+import io
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.image import imsave
+
+from polylogit.artifact.weights import read_weights
+from polylogit.features.columns import Numeric
+from polylogit.predictor import Predictor
+from polylogit.report.charts import BLUE, ORANGE
+from polylogit.table import Array
+
+MOST_CLASSES = 100
+MOST_PICTURE_SIDE = 128
+
+
+@dataclass(frozen=True)
+class Weight:
+    term: str
+    value: float  # in the column's own units
+    effect: float
+
+
+@dataclass(frozen=True)
+class ClassWeights:
+    label: int | str
+    largest: list[Weight]
+    picture: str | None  # a data: URL
+
+
+def class_weights(predictor: Predictor) -> list[ClassWeights]:
+    """For each class against the average one or, of two, for the second against the first.
+
+    Of very many classes, those with the largest weights. Nothing for a model from another trainer.
+    """
+    if (stored := read_weights(predictor.content)) is None:
+        return []
+    matrix, classes, terms = stored.matrix, predictor.classes, predictor.encoder.terms
+    if len(classes) == 2:
+        matrix, classes = matrix[:, 1:] - matrix[:, :1], classes[1:]
+    elif not predictor.metadata.settings.get("l1_ratio"):  # whose exact zeros are worth keeping
+        matrix = matrix - matrix.mean(axis=1, keepdims=True)
+    units = np.ones(len(terms))
+    for place, deviation in enumerate(predictor.metadata.deviations):
+        units[place] = deviation if terms[place].scaled else 1
+    reach = np.abs(matrix * units[:, None]).max(axis=0)
+    count = 20 if len(classes) == 1 else 8 if len(classes) <= 12 else 5
+    shape, found = _picture_shape(predictor), []
+    for place in np.sort(np.argsort(-reach, kind="stable")[:MOST_CLASSES]):
+        values, effects = matrix[:, place], matrix[:, place] * units
+        largest = np.argsort(-np.abs(effects), kind="stable")[:count]
+        listed = [Weight(terms[at].name, values[at], effects[at]) for at in largest if effects[at]]
+        found.append(ClassWeights(classes[place], listed, _picture(effects, shape) if shape else None))
+    return found
+
+
+def _picture_shape(predictor: Predictor) -> list[int] | None:
+    """The shape of an image, if the model's first terms are still all its pixels."""
+    shape, columns = predictor.metadata.image_shape or [], predictor.metadata.columns
+    whole = len(columns) == math.prod(shape) and all(isinstance(column, Numeric) for column in columns)
+    return shape if whole and len(shape) in (2, 3) else None
+
+
+def _picture(effects: Array, shape: list[int]) -> str:
+    pixels = effects[: math.prod(shape)].reshape(shape)
+    if pixels.ndim == 3:  # colour channels are the shortest axis, and their effects add
+        pixels = pixels.sum(axis=int(np.argmin(shape)))
+    step = math.ceil(max(pixels.shape) / MOST_PICTURE_SIDE)
+    # A few extreme pixels would wash out the rest.
+    limit = np.quantile(np.abs(pixels), 0.99) or np.abs(pixels).max() or 1
+    colours, file = LinearSegmentedColormap.from_list("signed", [ORANGE, "white", BLUE]), io.BytesIO()
+    imsave(file, pixels[::step, ::step], -limit, limit, colours, "png", "upper")
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
