@@ -22,8 +22,8 @@ from polylogit.table import Array
 
 CALIBRATION_BINS = 15
 THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
-# Rows are ranked by log-odds, in this many steps to the unit, and as far out as float32 can tell them apart.
-RANK_STEPS, RANK_REACH = 512, 88
+# Rows are ranked by log-odds, in steps of 2⁻¹⁶ that are widened as often as there are too many of them.
+FINEST_STEP, MOST_STEPS = 2.0**-16, 2**16
 MOST_MISTAKES = 50_000  # kinds of mistake that are counted: all of them, up to 224 classes
 
 
@@ -47,6 +47,28 @@ class Mistakes:
         return Mistakes.of(cells, weights, self.whole and other.whole)
 
 
+@dataclass(frozen=True)
+class Ranks:
+    """The weight of each of two classes by rising log-odds. Rows in one step count as tied."""
+
+    width: float
+    steps: Array  # ⌊log-odds / width⌋, of the steps that hold a row
+    weights: Array  # [2, steps]
+
+    @classmethod
+    def of(cls, width: float, steps: Array, weights: Array) -> "Ranks":
+        distinct, places = np.unique(steps, return_inverse=True)
+        totals = np.array([np.bincount(places, each) for each in weights])
+        if len(distinct) > MOST_STEPS:
+            return cls.of(2 * width, distinct // 2, totals)
+        return cls(width, distinct, totals)
+
+    def __add__(self, other: "Ranks") -> "Ranks":
+        width = max(self.width, other.width)
+        steps = [each.steps // round(width / each.width) for each in (self, other)]
+        return Ranks.of(width, np.concatenate(steps), np.hstack([self.weights, other.weights]))
+
+
 class Figures(NamedTuple):
     accuracy: float
     log_loss: float
@@ -64,8 +86,7 @@ class Quality:
     mistakes: Mistakes
     reliability: Array
     """[3, bins]: each bin's Σ s, Σ s·stated and Σ s·happened."""
-    ranks: Array | None
-    """For two classes, [2, steps]: each class's weight by rising log-odds."""
+    ranks: Ranks | None
     cuts: dict[float, Array]
     """For two classes, by threshold, [2]: each class's weight at or above it."""
 
@@ -135,7 +156,7 @@ class Quality:
         """[2, points]: the false and true positive rates as the threshold falls. It needs both classes."""
         if self.ranks is None or not self.actual.all():
             return None
-        above = np.pad(self.ranks[:, self.ranks.any(axis=0)][:, ::-1].cumsum(axis=1), ((0, 0), (1, 0)))
+        above = np.pad(self.ranks.weights[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0)))
         return np.asarray(above / above[:, -1:])
 
     @property
@@ -163,8 +184,8 @@ def _reliability(stated: Array, happened: Array, weight: Array) -> Array:
     return np.array([np.bincount(bins, weight * each, CALIBRATION_BINS) for each in (1, stated, happened)])
 
 
-def _ranks(probabilities: Array, y: Array, weight: Array) -> Array:
+def _ranks(probabilities: Array, y: Array, weight: Array) -> Ranks:
     # Both columns are used, since the smaller keeps its digits where the larger has rounded to 1.
     logs = np.log(np.maximum(probabilities, LEAST_PROBABILITY), dtype=np.float64)
-    steps, size = (logs[:, 1] - logs[:, 0] + RANK_REACH) * RANK_STEPS, 2 * RANK_REACH * RANK_STEPS
-    return np.bincount(y * size + steps.astype(np.intp), weight, 2 * size).reshape(2, size)
+    steps = np.floor((logs[:, 1] - logs[:, 0]) / FINEST_STEP).astype(np.int64)
+    return Ranks.of(FINEST_STEP, steps, weight * (y == np.array([[0], [1]])))
