@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -53,7 +55,8 @@ def test_hessian_matches_finite_differences(posed):
     v = np.random.default_rng(0).standard_normal(theta.shape)
     v -= v.mean(axis=1, keepdims=True) * objective.zero_sum
     expected = (objective.at(theta + 1e-6 * v).gradient - objective.at(theta - 1e-6 * v).gradient) / 2e-6
-    product = Curvature.at(objective, theta, Layout.exact(objective), seed=0).times(v)
+    level = replace(objective.at(theta), gradient=0 * theta)  # a steep slope would raise the diagonal
+    product = Curvature.at(objective, level, Layout.exact(objective), seed=0).times(v)
     moving = objective.spread > 0
     np.testing.assert_allclose(product[moving], expected[moving], atol=1e-7)
 

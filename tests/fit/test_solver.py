@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from polylogit import cross_entropy, cross_entropy_gradient
 from polylogit.fit import ascent
 from polylogit.fit.fitting import fit_rows
+from polylogit.fit.problem import pose
 from polylogit.fit.scores import Scores
 from polylogit.fit.settings import FitSettings
 from polylogit.rows.local import LocalRows
@@ -32,7 +33,7 @@ def least(x, y, alpha, l1_ratio=0, weight=None, intercept=True, solver=None):
         l1_ratio=l1 / (l1 + l2),
         fit_intercept=intercept,
         solver=solver or ("saga" if l1 else "newton-cholesky"),
-        tol=1e-7 if solver else 1e-9,
+        tol=1e-8 if solver else 1e-9,
         max_iter=20_000,
         random_state=0,
     ).fit(x.toarray() if l1 and sparse.issparse(x) else x, y, weight)  # saga damps a sparse fit's intercept
@@ -65,10 +66,10 @@ def test_l2_reaches_scikit_learns_optimum(fit, problem, seed):
     rows, columns, classes = [
         (300, 8, 2),
         (40, 120, 3),
-        (500, 12, 50),
+        (300, 6, 50),
         (2000, 40, 5),
         (60, 300, 2),
-        (400, 100, 9),
+        (200, 80, 9),
     ][seed % 6]
     x, y = problem(rows, columns, classes, seed, density=0.2 if seed // 6 % 2 else None)
     weight = random.exponential(size=rows) if seed >= 12 else None
@@ -91,6 +92,26 @@ def test_l1_reaches_scikit_learns_optimum_with_exact_zeros(fit, problem, seed):
 )
 def test_large_problems_reach_it_in_float32(fit, problem, rows, columns, classes, density):
     check(fit, *problem(rows, columns, classes, density=density), 1e-4, solver="newton-cg", cuts=(rows // 2,))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_classes_whose_probabilities_saturate_do_not_stall_it(fit, problem, seed):
+    """Many classes of a row or two, uneven weights and little penalty make Newton's first steps wild."""
+    x, y = problem(110, 160, 50, seed, density=0.1)
+    check(fit, x, y, 3e-5, weight=np.random.default_rng(seed).exponential(size=110) ** 2, solver="newton-cg")
+
+
+@pytest.mark.parametrize("l1_ratio", [0.2, 0.9, 1])
+@pytest.mark.parametrize("classes", [3, 6])
+def test_the_best_shift_has_the_least_penalty(problem, as_rows, classes, l1_ratio):
+    settings = FitSettings(alpha=1, l1_ratio=l1_ratio)
+    posed = pose(as_rows(*problem(columns=1, classes=classes)), classes, np.ones(1, bool), settings)
+    theta = np.random.default_rng(0).exponential(3, posed.shape)
+    best = posed.at(posed.best_shift(theta.copy()))
+    assert best.loss == pytest.approx(posed.at(theta).loss)
+    assert all(
+        best.value <= posed.at(best.theta + np.array([[0], [c]])).value + 1e-12 for c in (-1, -1e-3, 1e-3, 1)
+    )
 
 
 @pytest.mark.parametrize("load", [load_breast_cancer, load_digits])

@@ -10,7 +10,7 @@ Rows are sampled in proportion to their curvature, so those that the model is su
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import iadd
 from typing import Any, Literal
 
@@ -18,10 +18,14 @@ import numpy as np
 
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.model import Linear
-from polylogit.fit.objective import Objective
+from polylogit.fit.objective import Objective, Point
 
+# Rows to draw for each term of a class's block. More would save fewer passes than they cost.
 SAMPLE = 4
-WHOLE_WIDTH = 700
+# The most weights for which the whole Hessian is the first choice, and the last resort.
+WHOLE_WIDTH, MOST_WHOLE_WIDTH = 700, 2_500
+# No one weight's Newton step may move the logits by more than this, in root mean square.
+LONGEST_STEP = 10
 MOST_CELLS = 2**24
 BLOCK_CELLS = 2**21
 # The whole Hessian is taken from every row when that needs no more multiplications than this.
@@ -37,10 +41,10 @@ class Layout:
     """The rows to draw for each matrix."""
 
     @classmethod
-    def suiting(cls, objective: Objective) -> "Layout":
+    def suiting(cls, objective: Objective, whole_width: int = WHOLE_WIDTH) -> "Layout":
         terms, columns = 1 + len(objective.centre), objective.shape[1]
         width = terms * columns
-        if width <= WHOLE_WIDTH and (columns == 1 or terms == objective.shape[0]):
+        if width <= whole_width and (columns == 1 or terms == objective.shape[0]):
             return cls(
                 "whole", terms, max(max(CHEAP, 16 * objective.moments.cells * columns) / width**2, 40 * width)
             )
@@ -71,8 +75,8 @@ class Curvature:
     """[terms without a matrix, 1], averaged over the classes."""
 
     @classmethod
-    def at(cls, objective: Objective, theta: Array, layout: Layout, seed: int) -> "Curvature":
-        moments, ridge = objective.moments, objective.ridge
+    def at(cls, objective: Objective, point: Point, layout: Layout, seed: int) -> "Curvature":
+        moments, ridge, theta = objective.moments, objective.ridge, point.theta
         typical = (objective.spread**2 + ridge)[1 : 1 + len(objective.centre)]
         rarity = np.divide(
             1, typical, out=np.zeros_like(typical), where=objective.spread[1 : 1 + len(typical)] > 0
@@ -85,7 +89,23 @@ class Curvature:
             else:
                 np.fill_diagonal(matrix, matrix.diagonal() + ridge[: layout.terms])
         diagonal = (diagonal + ridge[layout.terms :]).astype(theta.dtype)
-        return cls(layout, theta.shape[1], matrices, diagonal[:, None])
+        curvature = cls(layout, theta.shape[1], matrices, diagonal[:, None])
+        # Where a class's probabilities have saturated, Newton's step would be astronomical.
+        floor = np.abs(point.gradient) * (objective.spread[:, None] / LONGEST_STEP)
+        for matrix, least in zip(matrices, curvature.split(floor), strict=True):
+            np.fill_diagonal(
+                matrix, np.maximum(matrix.diagonal(), least if least.ndim == 1 else least.max(axis=1))
+            )
+        return curvature
+
+    @cached_property
+    def entries(self) -> Array:
+        """The diagonal, in θ's shape."""
+        ones = self.split(np.ones((self.layout.terms, self.columns), self.diagonal.dtype))
+        head = self.join(
+            [(part.T * matrix.diagonal()).T for matrix, part in zip(self.matrices, ones, strict=True)]
+        )
+        return np.vstack([head, self.diagonal.repeat(self.columns, axis=1)])
 
     def times(self, v: Array) -> Array:
         terms = self.layout.terms

@@ -80,6 +80,10 @@ class QuasiNewton:
         step = self._solve(point.gradient, self._pairs)
         return Direction(step, point.gradient, -float(np.vdot(point.gradient, step)) / 2)
 
+    def plain_decrease(self, direction: Direction) -> float:
+        """What a step would gain by the estimate of the Hessian alone."""
+        return float(np.vdot(direction.gradient, self.preconditioner.solve(direction.gradient.copy()))) / 2
+
     def _solve(self, gradient: Array, pairs: Sequence[Pair]) -> Array:
         """−H⁻¹ gradient"""
         q = -gradient
@@ -108,9 +112,10 @@ class QuasiNewton:
         orthant = np.sign(np.where(theta == 0, -gradient, theta)) * (lasso > 0)
         free = self._free & ((orthant != 0) | (lasso == 0))
         to_zero, best = np.zeros_like(theta), None
+        damping = self._damping * self._curvature.entries
         for _ in range(MOST_ROUNDS):
             self.preconditioner = Preconditioner(self._curvature, free, self._damping)
-            pairs = [pair for pair in (_restrict(pair, free) for pair in self._pairs) if pair]
+            pairs = [pair for pair in (_restrict(pair, free, damping) for pair in self._pairs) if pair]
             step = to_zero + self._solve((gradient + self._curvature.times(to_zero)) * free, pairs)
             crossing = (theta + step) * orthant < 0
             decrease = -float(np.vdot(gradient, step)) / 2
@@ -123,7 +128,9 @@ class QuasiNewton:
         return best
 
 
-def _restrict(pair: Pair, free: Array) -> Pair | None:
+def _restrict(pair: Pair, free: Array, damping: Array) -> Pair | None:
     step, change = pair.step * free, pair.change * free
-    curvature = float(np.vdot(step, change))
-    return Pair(step, change, curvature) if curvature > pair.curvature / 2 else None
+    if not np.vdot(step, change) > pair.curvature / 2:
+        return None
+    change += damping * step
+    return Pair(step, change, float(np.vdot(step, change)))

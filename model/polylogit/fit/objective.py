@@ -124,6 +124,25 @@ class Objective:
         gradient[self.spread == 0] = 0
         return Point(theta, float(loss + penalty), float(loss), gradient)
 
+    def best_shift(self, theta: Array) -> Array:
+        """Move θ, in place, to the least penalty for the same probabilities. With L1, steps do so slowly.
+
+        For each term, the c that minimises the penalty of θ − c is a median: of θ's K entries, and of the
+        K + 1 points where the penalty's slope would be 0 between them.
+        """
+        if self.lasso is None or self.classes == 2:
+            return theta
+        terms, k = np.flatnonzero(theta[1:].any(axis=1)) + 1, self.classes
+        moving = np.sort(theta[terms], axis=1)
+        if self.settings.l1_ratio == 1:  # any median will do, so take one that is an entry
+            low, high = moving[:, (k - 1) // 2], moving[:, k // 2]
+            shift = np.where(np.abs(low) < np.abs(high), low, high)
+        else:
+            reach = (self.lasso[terms] / self.ridge[terms])[:, None] * np.linspace(-1, 1, k + 1)
+            shift = np.median(np.hstack([moving, moving.mean(axis=1, keepdims=True) + reach]), axis=1)
+        theta[terms] -= shift[:, None]
+        return theta
+
     def coefficients(self, theta: Array) -> tuple[Array, Array]:
         """W [D, K] and b [K], for logits x W + b."""
         theta = theta.astype(np.float64)

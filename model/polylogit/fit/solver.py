@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polylogit.fit.chunk import Array, sample_rows
-from polylogit.fit.curvature import Curvature, Layout
+from polylogit.fit.curvature import MOST_WHOLE_WIDTH, Curvature, Layout
 from polylogit.fit.direction import Direction, QuasiNewton
 from polylogit.fit.objective import Objective, Point
 from polylogit.rows.local import LocalRows
@@ -18,6 +18,7 @@ from polylogit.rows.local import LocalRows
 TOLERANCE = 1e-6
 FULL_PRECISION = 1e-13
 MOST_ITERATIONS = 2_000
+PATIENCE = 100
 CHEAP_TOLERANCE, CHEAP_ITERATIONS = 1e-4, 30
 NEWTON_ITERATIONS = 200
 # Separated classes have no optimum: J only falls towards 0.
@@ -30,6 +31,8 @@ LEAST_FLOAT32_PIVOT = 2e-5
 # The sample that gives a start: a share of the rows, within these bounds on its rows and its values.
 ROUGH_SHARE, ROUGH_ROWS, ROUGH_CELLS = 7, (4_000, 2**15), 2**23
 KEPT_PAIRS = 3
+# A line search that keeps less of a step than this shows that the Hessian's estimate no longer holds.
+POOR_STEP = 0.05
 
 Report = Callable[[int, float], None]
 
@@ -60,12 +63,23 @@ def minimise(
     small = objective.moments.cells * objective.shape[1] <= SMALL
     if tolerance <= TOLERANCE and small and layout.is_exact(objective):
         tolerance = FULL_PRECISION
-    for dtype in [np.float32] * (not small and _fits_float32(objective)) + [np.float64]:
-        stage = _Stage(dtype, layout, tolerance, iterations)
-        point, converged = _descend(objective, start, stage, history, report)
-        if converged or len(history) > iterations:
+    elif tolerance <= TOLERANCE and objective.lasso is not None:
+        tolerance /= 10  # damped steps promise less than is left
+    # Few descents drag on, and those are worth the whole Hessian.
+    richest = Layout.suiting(objective, MOST_WHOLE_WIDTH)
+    patience = iterations if richest == layout else min(iterations, PATIENCE)
+    stages = [
+        _Stage(np.float64, layout, tolerance, patience),
+        _Stage(np.float64, richest, tolerance, iterations),
+    ]
+    if not small and _fits_float32(objective):
+        stages.insert(0, replace(stages[0], dtype=np.float32))
+    for stage in dict.fromkeys(stages):
+        if len(history) <= stage.iterations:
+            point, converged = _descend(objective, start, stage, history, report)
+            start = point.theta
+        if converged:
             break
-        start = point.theta
     return Solution(point, converged, tuple(history))
 
 
@@ -115,20 +129,24 @@ def _descend(
     theta, layout, tolerance = start.astype(stage.dtype), stage.layout, stage.tolerance
     point, memory = objective.at(theta), QuasiNewton(objective, theta)
     exact = tolerance <= FULL_PRECISION and layout.is_exact(objective)
-    values, refreshed = [point.value], 0
+    values, refreshed, length = [point.value], 0, 1.0
     history[-1:] = values
     while len(history) <= stage.iterations and np.isfinite(point.value):
-        iteration = len(values) - 1
-        if exact or not iteration or _stale(values, refreshed):
-            curvature, refreshed = Curvature.at(objective, point.theta, layout, iteration), iteration
-            memory.refresh(curvature, 0 if exact else KEPT_PAIRS)
+        iteration, failed = len(values) - 1, length < POOR_STEP
+        if exact or failed or not iteration or _stale(values, refreshed, objective.lasso is not None):
+            curvature, refreshed = Curvature.at(objective, point, layout, iteration), iteration
+            memory.refresh(curvature, 0 if exact or failed else KEPT_PAIRS)
         direction = memory.direction(point)
         if theta.dtype == np.float32 and memory.preconditioner.least_pivot < LEAST_FLOAT32_PIVOT:
             break
         near = direction.decrease <= tolerance * point.value / 10
-        after, length = _line_search(objective, point, direction)
+        # Pairs from a region of very different curvature can shrink the step to nothing.
+        misled = near and memory.plain_decrease(direction) > 10 * tolerance * point.value
+        after, length = (None, 0.0) if misled else _line_search(objective, point, direction)
         if after is None:
-            return point, near
+            if (converged := near and not misled) or failed:
+                return point, converged
+            continue
         memory.learn(point, after, length)
         point = after
         values.append(point.value)
@@ -139,10 +157,14 @@ def _descend(
     return point, False
 
 
-def _stale(values: list[float], refreshed: int) -> bool:
-    """Whether a new Hessian is worth the passes that it costs: J has moved far, or the descent drags."""
+def _stale(values: list[float], refreshed: int, lasso: bool) -> bool:
+    """Whether a new Hessian is worth the passes that it costs: J has moved far, or the descent drags.
+
+    With an L1 term the free entries keep changing, so the pairs correct less of an old one.
+    """
     age = len(values) - 1 - refreshed
-    return (age >= 5 and values[refreshed] > 1.1 * values[-1]) or age >= 10 + 6 * refreshed
+    moved = age >= 5 and values[refreshed] > 1.1 * values[-1]
+    return moved or age >= (8 if lasso else 10 + 6 * refreshed)
 
 
 def _settled(values: list[float], tolerance: float) -> bool:
@@ -162,7 +184,7 @@ def _line_search(objective: Objective, point: Point, direction: Direction) -> tu
         theta = point.theta + (direction.step if length == 1 else length * direction.step)
         if direction.orthant is not None:
             theta[theta * direction.orthant < 0] = 0
-        after = objective.at(theta)
+        after = objective.at(objective.best_shift(theta))
         rise = after.value - point.value
         if rise <= 1e-4 * length * slope + (rounding if length == 1 else 0):
             return after, length
