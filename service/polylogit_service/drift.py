@@ -2,7 +2,6 @@
 
 import random
 from dataclasses import dataclass
-from functools import cached_property
 from time import thread_time, time
 from typing import Any, Self
 
@@ -11,7 +10,7 @@ import numpy as np
 from polylogit.errors import PolylogitError
 from polylogit.features.batch import Batch
 from polylogit.predictor import Prediction, Predictor
-from polylogit.trust.drift import Monitor, Summary
+from polylogit.trust.drift import NO_SUMMARY, Monitor, Summary
 
 SLOTS = 6  # the window moves on in this many steps
 
@@ -67,10 +66,8 @@ class Watch:
         self._predictor, self.window = predictor, window
         self.on = window > 0 and predictor.metadata.drift is not None
         self._debt, self._then = 0.0, time()
-
-    @cached_property
-    def _monitor(self) -> Monitor:
-        return Monitor(self._predictor)
+        if self.on:  # now, so that a damaged section stops the file from loading and fails no request
+            self._monitor = Monitor(predictor)
 
     def observe(self, batch: Batch, prediction: Prediction, recent: Recent) -> None:
         now, step, rows = time(), self.window / SLOTS, len(prediction.probabilities)
@@ -92,5 +89,7 @@ class Watch:
     def compare(self, recent: Recent) -> dict[str, Any]:
         if not self.window:
             raise PolylogitError("drift is turned off: serve with a --drift-window above 0")
+        if not self.on:
+            raise PolylogitError(NO_SUMMARY)
         total = recent.total(self._predictor.digest)
         return self._monitor.compare(total.summary, total.rows)

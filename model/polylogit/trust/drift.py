@@ -23,6 +23,7 @@ LEAST_SCORE = 0.1  # the customary line between no shift and a moderate one
 LEAST_ROWS = 100
 FALSE_ALARMS = 1e-3
 LEAST_SHARE = 1e-4
+NO_SUMMARY = "drift needs a summary of the training rows, and this model file has none: retrain with polylogit train"
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,7 @@ class Monitor:
 
     def __init__(self, predictor: Predictor) -> None:
         if (section := predictor.metadata.drift) is None:
-            raise PolylogitError(
-                "drift needs a summary of the training rows, and this model file has none: "
-                "retrain with polylogit train"
-            )
+            raise PolylogitError(NO_SUMMARY)
         self._predictor, self._section = predictor, section
         encoder = predictor.encoder
         self._binning = Binning(encoder, section.signals)
