@@ -91,7 +91,7 @@ def test_the_score_is_the_population_stability_index():
 
 def test_float32_rows_fall_in_the_bins_of_their_float64_selves():
     x, y = load_digits(return_X_y=True)
-    model = train(x / 10, labels=y, alpha=0.01, folds=0)
+    model = train(x / 10 + y[:, None] - y[:, None], labels=y, alpha=0.01, folds=0)
     found = Monitor(model.predictor).compare(summarise(model, (x / 10).astype(np.float32)), len(x))
     assert max(each["score"] for each in found["features"]) == 0
 

@@ -12,6 +12,7 @@ from polylogit.trust.histograms import Binning
 
 # Only the commonest words are watched: training chose the vocabulary, so it overstates the rare ones.
 MOST_WORDS, MOST_INDICES = 50, 1_000
+FLOAT32_STEP = 2.0**-22
 
 
 def choose_signals(encoder: Encoder, sample: Features) -> list[Signal]:
@@ -53,24 +54,24 @@ def _edges(values: Array) -> list[float]:
     Each bin takes an equal part of the rows that are left, so a value that most rows share costs one bin.
     The outer two cuts set apart what lies far beyond the sample.
     """
-    distinct, counts = np.unique(values, return_counts=True)
-    if not len(distinct):
+    if not len(values):
         return []
-    ends, cuts, start = counts.cumsum(), [], 0
+    values = np.sort(values)
+    least, greatest = values[0], values[-1]
+    span = max(greatest - least, 1e-9 * abs(least)) if greatest > least else max(abs(least), 1) / 1000
+    # Values that only rounding sets apart, as 0.3 and 0.1 + 0.2, are one. Timestamps still differ.
+    apart = np.diff(values) > np.minimum(FLOAT32_STEP * np.abs(values[1:]), span / 10_000)
+    ends = np.append(np.flatnonzero(apart) + 1, len(values))  # of each run of one value
+    cuts, start = [], 0
     for bins in range(MOST_EDGES - 1, 1, -1):
-        done = ends[start - 1] if start else 0
-        last = (
-            start
-            if len(distinct) - start <= bins
-            else int(ends.searchsorted(done + (ends[-1] - done) / bins))
-        )
-        if last > start and counts[last] > ends[last - 1] - done:
+        done, last = ends[start - 1] if start else 0, start
+        if len(ends) - start > bins:
+            last = int(ends.searchsorted(done + (len(values) - done) / bins))
+        if last > start and ends[last] - ends[last - 1] > ends[last - 1] - done:
             last -= 1  # a common value begins a bin, and does not swallow the rarer ones below it
-        if (start := last + 1) == len(distinct):
+        if (start := last + 1) == len(ends):
             break
-        cuts.append(_between(distinct[last], distinct[start]))
-    least, greatest = distinct[0], distinct[-1]
-    span = greatest - least or max(abs(least), 1) / 1000
+        cuts.append(_between(values[ends[last] - 1], values[ends[last]]))
     return [_between(least - span, least), *cuts, _between(greatest, greatest + span)]
 
 

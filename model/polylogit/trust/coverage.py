@@ -20,7 +20,7 @@ from polylogit.table import Array
 
 # Probabilities are counted in bins 1% wide, so that the count is bounded and merges. A cut-off is its bin's
 # lower edge, and its rank is at most 2% below k. Both can only add coverage.
-_EDGES = np.append(0, np.exp(np.arange(-5000, 0) / 100))
+_EDGES = np.array([0] + [float(f"{math.exp(step / 100):.4g}") for step in range(-5000, 0)])
 _RANK_STEP = 1.02
 
 

@@ -23,7 +23,9 @@ LEAST_SCORE = 0.1  # the customary line between no shift and a moderate one
 LEAST_ROWS = 100
 FALSE_ALARMS = 1e-3
 LEAST_SHARE = 1e-4
-NO_SUMMARY = "drift needs a summary of the training rows, and this model file has none: retrain with polylogit train"
+NO_SUMMARY = (
+    "drift needs a summary of the training rows, and this model file has none: retrain with polylogit train"
+)
 
 
 @dataclass(frozen=True)
