@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import dataclass
-from time import thread_time, time
+from time import monotonic, thread_time, time
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +16,9 @@ SLOTS = 6  # the window moves on in this many steps
 
 # Every row is summarised until that has taken BURST_SECONDS more than a SHARE of the time. Past that, a
 # batch's chance halves with every HALVING_SECONDS, and one that is drawn stands for those that were not.
-SHARE, BURST_SECONDS, HALVING_SECONDS = 0.015, 0.25, 0.02
+SHARE, BURST_SECONDS, HALVING_SECONDS = 0.01, 0.1, 0.01
+# A worker that gets only part of a core pays by the clock, but a stall counts only up to this factor.
+MOST_SLOWDOWN = 5
 MOST_CELLS = 1 << 19  # of one batch; a larger one is sampled
 
 
@@ -77,13 +79,14 @@ class Watch:
         recent.slot(self._predictor.digest, (now // step + 1 + SLOTS) * step).add(rows, summary)
 
     def _summarise(self, batch: Batch, prediction: Prediction, weight: float) -> Summary:
-        started, rows, kept = thread_time(), len(prediction.probabilities), None
+        started, worked = monotonic(), thread_time()
+        rows, kept = len(prediction.probabilities), None
         if rows > (most := 1 + MOST_CELLS // self._monitor.signals):
             kept = np.zeros(rows, bool)
             kept[random.sample(range(rows), most)] = True
             weight *= rows / most
         summary = self._monitor.summarise(batch, prediction, weight, kept)
-        self._debt += thread_time() - started
+        self._debt += min(monotonic() - started, MOST_SLOWDOWN * (thread_time() - worked))
         return summary
 
     def compare(self, recent: Recent) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def test_workers_and_helpers_add_up_to_what_one_process_would_say(plain):
 
         assert server.http.get("/models/plain/drift").json()["rows"] == 0
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(send, np.split(rows, range(10, 1000, 10))))
+            list(pool.map(send, np.split(rows, range(25, 1000, 25))))
         server.predict([[1, 2, 3, "refused"]])
         found = server.http.get("/models/plain/versions/1/drift").json()
         monitor = watching.Monitor(model.predictor)
@@ -103,7 +103,8 @@ def test_heavy_traffic_is_sampled_without_bias(plain, monkeypatch):
     predictor, recent, clock = plain[0].predictor, watching.Recent(), [1e9]
     ticks = iter(np.arange(1e5) / 2000)
     monkeypatch.setattr(watching, "time", lambda: clock[0])
-    monkeypatch.setattr(watching, "thread_time", ticks.__next__)
+    monkeypatch.setattr(watching, "monotonic", ticks.__next__)
+    monkeypatch.setattr(watching, "thread_time", iter(range(10**6)).__next__)
     monkeypatch.setattr(watching, "MOST_CELLS", 4 * 20)
     watching.random.seed(0)
     watch = watching.Watch(predictor, 3600)
@@ -113,6 +114,6 @@ def test_heavy_traffic_is_sampled_without_bias(plain, monkeypatch):
             clock[0] += seconds
             watch.observe(batch, prediction, recent)
     found = watch.compare(recent)
-    assert next(ticks) / 2 < 1.2  # two ticks a summary; summarising everything would take 10 seconds
+    assert next(ticks) / 2 < 0.9  # two ticks a summary; summarising everything would take 10 seconds
     assert found["rows"] == 1_000_000
     assert found["features"][0]["missing"]["observed"] == pytest.approx(0.95, abs=0.01)
