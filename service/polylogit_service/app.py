@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from importlib.metadata import version
+from io import BytesIO
 
 import fastapi
 from fastapi import Depends, FastAPI, Response
@@ -124,16 +125,15 @@ async def _predict(service: Service, request: Request, incoming: fastapi.Request
     service.admit(request)
     expected = int(request.head.headers.get("content-length", 0))
     service.hold(request, 0, expected)
-    body = bytearray()
+    body = BytesIO()
     try:
         async with asyncio.timeout(service.settings.read_timeout):
             async for chunk in incoming.stream():
                 service.hold(request, len(chunk), expected)
-                body += chunk
+                body.write(chunk)
     except TimeoutError:
         raise service.too_slow() from None
-    request.received = bytes(body)
-    body.clear()
+    request.received = body.getvalue()
     answered: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
     service.submit(request, lambda _, reply: None if answered.done() else answered.set_result(reply))
     return await answered

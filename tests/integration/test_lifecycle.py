@@ -142,7 +142,7 @@ NO_CUDA = pytest.mark.skipif(
         (["good.onnx", "--max-body=lots"], "--max-body (POLYLOGIT_MAX_BODY) cannot be 'lots'"),
         (["good.onnx", "--tls-cert=broken.onnx"], "cannot use the certificate"),
         (["good.onnx", "--port=TAKEN"], "Address already in use"),
-        pytest.param(["good.onnx", "--device=cuda"], "needs onnxruntime-gpu", marks=NO_CUDA),
+        pytest.param(["good.onnx", "--device=cuda"], "--device cuda cannot be used", marks=NO_CUDA),
     ],
 )
 def test_what_cannot_be_served_exits_with_the_reason(command, model, tmp_path, arguments, cause):

@@ -20,7 +20,7 @@ MIB = 1 << 20
 @pytest.fixture(scope="module")
 def tight(model_folder, lane):
     limits = {"max_body": 1000, "max_queue": 1500, "max_rows": 3, "max_headers": 500, "max_depth": 8}
-    with Server(model_folder / "numeric.onnx", lane, read_timeout=0.6, **limits) as server:
+    with Server(model_folder / "numeric.onnx", lane, read_timeout=1.5, **limits) as server:
         yield server
 
 
@@ -59,6 +59,17 @@ def test_a_full_queue_answers_503_at_once_and_recovers(tight):
         assert tight.predict([ROW]).status_code == 200
         assert slow.ask(b" " * 100).status == 200
     assert tight.http.post("/predict", content=padded(1000)).status_code == 200
+
+
+def test_a_body_that_runs_out_of_room_halfway_is_skipped(tight):
+    with Wire(tight) as late, Wire(tight) as early:
+        late.send(head(1000) + padded(100))
+        wait_until(lambda: tight.metric("polylogit_queue_bytes") == 100)
+        early.send(head(1000) + padded(900))
+        wait_until(lambda: tight.metric("polylogit_queue_bytes") == 1000)
+        assert late.ask(b" " * 100).status == 503
+        assert late.ask(b" " * 800 + post([ROW])).status == 200
+        assert early.ask(b" " * 100).status == 200
 
 
 def test_a_client_that_leaves_gives_back_its_room(tight):
