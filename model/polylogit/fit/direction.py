@@ -6,7 +6,7 @@ the pseudo-gradient are those of Andrew and Gao's OWL-QN.
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import get_blas_funcs
@@ -34,7 +34,7 @@ class Pair:
 class Direction:
     step: Array
     gradient: Array
-    """The steepest slope of J, with the L1 term."""
+    """The steepest slope of J, with the L1 term, for the rows of θ that the preconditioner covers."""
     decrease: float
     """What the quadratic model expects a whole step to gain."""
     orthant: Array | None = None
@@ -106,26 +106,31 @@ class QuasiNewton:
 
         Those that it would carry across 0 are sent to 0 instead, and the rest are solved for again.
         """
-        theta = point.theta
-        pull = point.gradient - np.clip(point.gradient, -lasso, lasso)
-        gradient = np.where(theta == 0, pull, point.gradient + lasso * np.sign(theta))
+        # Of a large vocabulary few terms are in play, and the others are left out of the arithmetic.
+        terms = self._curvature.layout.terms
+        playing = ((point.theta != 0) | (np.abs(point.gradient) > lasso)).any(axis=1)
+        playing[: max(1, terms)] = True
+        curvature = replace(self._curvature, diagonal=self._curvature.diagonal[playing[terms:]])
+        theta, smooth, lasso = point.theta[playing], point.gradient[playing], lasso[playing]
+        history = [Pair(pair.step[playing], pair.change[playing], pair.curvature) for pair in self._pairs]
+        gradient = smooth + np.where(theta == 0, -np.clip(smooth, -lasso, lasso), lasso * np.sign(theta))
         orthant = np.sign(np.where(theta == 0, -gradient, theta)) * (lasso > 0)
-        free = self._free & ((orthant != 0) | (lasso == 0))
-        to_zero, best = np.zeros_like(theta), None
-        damping = self._damping * self._curvature.entries
+        free = self._free[playing] & ((orthant != 0) | (lasso == 0))
+        to_zero, best, damping = np.zeros_like(theta), None, self._damping * curvature.entries
         for _ in range(MOST_ROUNDS):
-            self.preconditioner = Preconditioner(self._curvature, free, self._damping)
-            pairs = [pair for pair in (_restrict(pair, free, damping) for pair in self._pairs) if pair]
-            step = to_zero + self._solve((gradient + self._curvature.times(to_zero)) * free, pairs)
+            self.preconditioner = Preconditioner(curvature, free, self._damping)
+            pairs = [pair for pair in (_restrict(pair, free, damping) for pair in history) if pair]
+            step = to_zero + self._solve((gradient + curvature.times(to_zero)) * free, pairs)
             crossing = (theta + step) * orthant < 0
-            decrease = -float(np.vdot(gradient, step)) / 2
-            if best is None or decrease > 0:
-                best = Direction(step, gradient, decrease, orthant)
+            if best is None or np.vdot(gradient, step) < 0:
+                best = step
             if not crossing.any():
                 break
             free, to_zero = free & ~crossing, np.where(crossing, -theta, to_zero)
         assert best is not None
-        return best
+        step, signs = np.zeros_like(point.theta), np.zeros_like(point.theta)
+        step[playing], signs[playing] = best, orthant
+        return Direction(step, gradient, -float(np.vdot(gradient, best)) / 2, signs)
 
 
 def _restrict(pair: Pair, free: Array, damping: Array) -> Pair | None:
