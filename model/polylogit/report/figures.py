@@ -51,14 +51,14 @@ def alpha_path(path: Sequence[Mapping[str, float]], chosen: float) -> Markup | N
 
     def draw(axes: Axes) -> None:
         axes.semilogx(list(losses), list(losses.values()), "o-", color=BLUE)
-        axes.plot(chosen, losses[chosen], "o", color=ORANGE, markersize=8, label=f"chosen: {chosen:.3g}")
-        axes.set_xticks(list(losses)[:: 1 + len(losses) // 6])
-        axes.xaxis.set_major_formatter("{x:.2g}")
+        axes.axvline(chosen, color=ORANGE, dashes=(3, 2), label=f"chosen: {chosen:.3g}")
+        axes.set_xticks(list(losses)[:: 1 + len(losses) // 5])
+        axes.xaxis.set_major_formatter("{x:.3g}")
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set(xlabel="Alpha (a stronger penalty to the right)", ylabel="Held-out log loss")
         axes.legend()
 
-    return chart(draw, f"Held-out log loss for {len(path)} values of alpha, least at {chosen:.3g}")
+    return chart(draw, f"Held-out log loss for {len(path)} values of alpha, of which {chosen:.3g} was chosen")
 
 
 def convergence(history: Sequence[float]) -> Markup | None:

@@ -127,7 +127,7 @@ def _judge(fall: float, real: bool, tolerance: float, rows: int) -> tuple[str, s
     if fall <= 0:
         change = f"rose by {-100 * fall:.2f} points" if fall else "is unchanged"
         return "passed", f"Passed: accuracy {change}."
-    fell, limit = f"accuracy fell by {100 * fall:.2f} points", f"the tolerance of {100 * tolerance:g}"
+    fell, limit = f"accuracy fell by {100 * fall:.2f} points", f"the tolerance of {100 * tolerance:.2f}"
     if fall <= tolerance:
         return "passed", f"Passed: {fell}, within {limit}."
     if real:

@@ -76,7 +76,9 @@ class LabelledRows:
     def origin(self) -> str:
         """Which rows these are, in words that follow their number."""
         names = [Path(file.name).name for file in self.input.source.files] or ["a table in memory"]
-        return f"rows of {names[0]}" + f" and {len(names) - 1:,} more files" * (len(names) > 1)
+        if len(names) > 2:
+            names[1:] = [f"{len(names) - 1:,} more files"]
+        return "rows of " + " and ".join(names)
 
     def assess(self, predictor: Predictor, threshold: float | None = None) -> Quality:
         predictor.check_threshold(threshold)

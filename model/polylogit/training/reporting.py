@@ -22,7 +22,7 @@ def report_training(
     """The test rows or else the held-out ones. Only where there are neither, the training rows."""
     scored, notes = [test] if test else [], list(predictor.metadata.metrics["warnings"])
     if fit.held_out:
-        origin = f"rows held out of training ({fit.validated_on})"
+        origin = f"validation rows ({fit.validated_on})"
         scored.append(Scored("Validation", origin, fit.held_out["quality"]))
     if not scored:
         model = Linear(np.vstack([fit.intercept, fit.weights]), np.zeros(0), subtract=False)
