@@ -7,7 +7,6 @@ from io import BytesIO
 
 import fastapi
 from fastapi import Depends, FastAPI, Response
-from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
@@ -15,14 +14,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from polylogit.errors import PolylogitError, quoted
 from polylogit_service import drift_api, openapi
+from polylogit_service.console.routes import add_pages
 from polylogit_service.logs import configure_logging
-from polylogit_service.messages import Refusal, Reply, Request, error_reply, json_reply
+from polylogit_service.messages import REQUEST, Refusal, Reply, Request, error_reply, json_reply
 from polylogit_service.routes import Lookup
 from polylogit_service.service import Service
 from polylogit_service.settings import Settings
-
-# Where the ASGI scope holds the service's own view of the request.
-REQUEST = "polylogit.request"
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
@@ -56,7 +53,7 @@ def build_app(service: Service) -> FastAPI:
     )
     app.include_router(drift_api.router, dependencies=[Depends(require_key)])
     app.add_route("/openapi.json", _openapi, include_in_schema=False)
-    app.add_route("/docs", _docs, include_in_schema=False)
+    add_pages(app)
     if origins := service.settings.cors_origin:
         exposed = ["X-Model-Version", "X-Model-Digest", "X-Request-ID", "Retry-After"]
         app.add_middleware(
@@ -155,10 +152,6 @@ async def _openapi(incoming: fastapi.Request) -> Response:
     document = openapi.document(incoming.app.openapi(), service, model)
     document["servers"] = [{"url": incoming.scope.get("root_path") or "/"}]
     return _response(json_reply(document))
-
-
-async def _docs(incoming: fastapi.Request) -> Response:
-    return get_swagger_ui_html(openapi_url="openapi.json", title="polylogit")
 
 
 async def _on_error(incoming: fastapi.Request, error: Exception) -> Response:

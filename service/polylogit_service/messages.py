@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 Headers = tuple[tuple[str, str], ...]
 JSON: Headers = (("content-type", "application/json"),)
 
+# Where the ASGI scope holds the service's own view of the request.
+REQUEST = "polylogit.request"
+
 # The longest, in estimated nanoseconds, that one request may keep the event loop from everything else.
 LOOP_ALLOWANCE = 20e6
 

@@ -1,0 +1,143 @@
+// The console is a client of the same API as any other.
+const LIVE_MILLISECONDS = 2000;
+const find = (id) => document.getElementById(id);
+let key = sessionStorage.getItem("polylogit-key");
+
+async function ask(url, init = {}) {
+  const headers = { ...init.headers, ...(key ? { Authorization: `Bearer ${key}` } : {}) };
+  const reply = await fetch(url, { ...init, headers }).catch(() => {
+    throw new Error("The server does not answer.");
+  });
+  if (reply.ok) return reply.text();
+  const { error } = await reply.json().catch(() => ({}));
+  throw new Error(error ?? `The server answered ${reply.status}.`);
+}
+
+// A label may be an integer too long for a JavaScript number, so such a one keeps its digits.
+const exactly = (_, value, context) => Math.abs(value) > Number.MAX_SAFE_INTEGER ? context?.source ?? value : value;
+const predict = async (url, type, body) =>
+  JSON.parse(await ask(url, { method: "POST", headers: { "Content-Type": type }, body }), exactly);
+
+// Fills a panel with what its latest request gives, however the replies are ordered.
+function filler(panel, ...kept) {
+  let latest = 0;
+  return async (draw) => {
+    const own = ++latest, drawn = await draw().catch((error) => [failure(error)]);
+    if (own === latest) panel.replaceChildren(...kept, ...drawn);
+  };
+}
+
+function readField({ value, name, dataset: { kind } }) {
+  if (kind !== "record" && !value.trim()) return null;
+  if (kind === "numeric") return Number(value);
+  try {
+    return kind === "record" || kind === "vector" ? JSON.parse(value) : value;
+  } catch (error) {
+    throw new Error(`${name || "The row"} is not JSON: ${error.message}`);
+  }
+}
+
+function readRow() {
+  const fields = [...document.querySelectorAll("#row [data-kind]")];
+  const whole = fields[0]?.dataset.kind === "record";
+  const row = whole ? readField(fields[0]) : Object.fromEntries(fields.map((each) => [each.name, readField(each)]));
+  return JSON.stringify({ instances: [row] });
+}
+
+function startForm(url, coverage) {
+  const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+  const showCurl = () => {
+    const lines = [`curl ${quoted(url)}`, "-H 'Content-Type: application/json'"];
+    if (key) lines.push('-H "Authorization: Bearer $API_KEY"');
+    try {
+      find("curl").textContent = [...lines, `-d ${quoted(readRow())}`].join(" \\\n  ");
+    } catch (error) {
+      find("curl").textContent = `# ${error.message.replaceAll("\n", " ")}`;
+    }
+    find("copy").textContent = "Copy";
+  };
+  showCurl();
+  document.querySelector("#model").addEventListener("input", showCurl);
+  find("copy").onclick = async () => {
+    getSelection().selectAllChildren(find("curl"));
+    // Browsers lend the clipboard only to HTTPS and localhost. Elsewhere the line is left selected.
+    await navigator.clipboard?.writeText(find("curl").textContent);
+    find("copy").textContent = navigator.clipboard ? "Copied" : "Selected";
+  };
+  const fill = filler(find("answer"), find("answer").firstElementChild);
+  find("model").addEventListener("submit", async (event) => {
+    event.preventDefault();
+    await fill(async () => drawAnswer(await predict(url, "application/json", readRow()), coverage));
+    find("answer").scrollIntoView({ block: "nearest" });
+  });
+}
+
+function startFiles(url) {
+  const fill = filler(find("predictions"));
+  const send = async (file) => {
+    if (!file) return;
+    URL.revokeObjectURL(find("predictions").querySelector("a")?.href ?? "");
+    find("predictions").replaceChildren(note(`Predicting ${file.name}…`));
+    await fill(async () => drawPredictions(file.name, await predict(url, "text/csv", file)));
+    find("file").value = ""; // so that the same file can be chosen again once it is corrected
+    find("predictions").scrollIntoView({ block: "nearest" });
+  };
+  find("file").onchange = () => send(find("file").files[0]);
+  for (const type of ["dragover", "dragleave", "drop"]) {
+    document.addEventListener(type, (event) => {
+      if (!event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault();
+      document.body.classList.toggle("dragging", type === "dragover");
+      if (type === "drop") send(event.dataTransfer.files[0]);
+    });
+  }
+}
+
+async function watch(url, before) {
+  let now;
+  try {
+    if (!document.hidden) {
+      find("live").innerHTML = await ask(url); // which the server has escaped
+      now = { count: Number(find("requests").dataset.count), seconds: performance.now() / 1000 };
+      const rate = before && (now.count - before.count) / (now.seconds - before.seconds);
+      if (rate >= 0) find("rate").textContent = `${rate.toLocaleString("en", { maximumFractionDigits: 1 })} a second now`;
+    }
+  } catch (error) {
+    find("live").replaceChildren(failure(error));
+  }
+  setTimeout(watch, LIVE_MILLISECONDS, url, now);
+}
+
+function start() {
+  if (!find("model")) return;
+  const { predict: path, options, live } = find("model").dataset;
+  startForm(location.origin + path + (options && `?${options}`), new URLSearchParams(options).get("coverage"));
+  startFiles(path);
+  watch(live);
+}
+
+// The server gives the real page to a request that has the key, which only a script can add.
+async function unlock() {
+  const alert = find("unlock").querySelector("[role=alert]");
+  try {
+    const page = new DOMParser().parseFromString(await ask(location.href), "text/html");
+    if (page.getElementById("unlock")) throw new Error("That key is wrong.");
+    sessionStorage.setItem("polylogit-key", key);
+    document.querySelector("main").replaceWith(page.querySelector("main"));
+    start();
+  } catch (error) {
+    Object.assign(alert, { hidden: false, textContent: error.message });
+  }
+}
+
+if (find("unlock")) {
+  find("unlock").onsubmit = (event) => {
+    event.preventDefault();
+    key = new FormData(event.target).get("key").trim();
+    unlock();
+  };
+  if (key) unlock();
+} else {
+  key = null;
+  start();
+}

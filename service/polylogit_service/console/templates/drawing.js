@@ -1,0 +1,77 @@
+// Replies as elements. Text goes in as text nodes and never as markup.
+const MOST_CLASSES = 8, MOST_ROWS = 10, MOST_WARNINGS = 5;
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+const percent = (p) => p > 0.9995 ? "> 99.9%" : p < 0.0005 ? "< 0.1%" : `${(100 * p).toFixed(1)}%`;
+const signed = (x) => (x < 0 ? "−" : "+") + Math.abs(x).toFixed(2);
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const note = (...children) => element("p", "note", ...children);
+const failure = (error) => element("p", "notice bad", error.message);
+const table = (className, rows) => element("table", className, element("tbody", "", ...rows));
+
+function barRow(name, figure, size, kind) {
+  const bar = element("i", size < 0 ? "against" : "");
+  bar.style.setProperty("--size", size.toFixed(4));
+  return element("tr", "", element("th", "", name), element("td", "", figure), element("td", kind, bar));
+}
+
+function drawWarnings(warnings = [], place) {
+  const lines = warnings.slice(0, MOST_WARNINGS).map((each) => `${place(each)}: ${each.message}.`);
+  if (warnings.length > MOST_WARNINGS) lines.push(`And ${warnings.length - MOST_WARNINGS} more like these.`);
+  return lines.map((line) => element("p", "notice", line));
+}
+
+function drawAnswer({ classes, labels: [label], probabilities: [row], sets, explanations, warnings }, coverage) {
+  const ranked = row.map((p, place) => [classes[place], p]).sort((a, b) => b[1] - a[1]);
+  const rest = ranked.splice(MOST_CLASSES);
+  if (rest.length) ranked.push([`the other ${rest.length}`, rest.reduce((sum, [, p]) => sum + p, 0)]);
+  return [
+    element("p", "verdict", label, " ", element("span", "", percent(row[classes.indexOf(label)]))),
+    ...drawWarnings(warnings, (each) => each.column),
+    ...(sets ? [note(`The set that holds the true class ${100 * coverage}% of the time: ${sets[0].join(", ")}.`)] : []),
+    table("probabilities", ranked.map(([name, p]) => barRow(name, percent(p), p, "bar"))),
+    ...(explanations ? drawExplanation(explanations[0]) : []),
+  ];
+}
+
+function drawExplanation({ label, against, baseline, rest, contributions }) {
+  const parts = contributions.map((each) => [each.feature, each.value]);
+  if (Math.abs(rest) >= 0.005) parts.push([element("em", "", "all the others"), rest]);
+  parts.push([element("em", "", "baseline"), baseline]);
+  const largest = Math.max(...parts.map(([, value]) => Math.abs(value))) || 1;
+  const total = contributions.reduce((sum, each) => sum + each.value, baseline + rest);
+  return [
+    element("h3", "", `Why ${label}, and not ${against}`),
+    note(`These add up to its log-odds, ${signed(total)}. The baseline is that of the average row, with any text empty.`),
+    table("explanation", parts.map(([name, value]) => barRow(name, signed(value), value / largest, "bar signed"))),
+  ];
+}
+
+// As `polylogit predict` writes it. A leading apostrophe keeps a spreadsheet from running text as a formula.
+function csvCell(value) {
+  const text = /^[=+\-@\t\r]/.test(value) && isNaN(value) ? `'${value}` : `${value}`;
+  return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+}
+
+function drawPredictions(name, { classes, labels, probabilities, warnings }) {
+  const lines = [["label", ...classes.map((each) => `p_${each}`)], ...labels.map((each, row) => [each, ...probabilities[row]])];
+  const link = element("a", "button", "Download the predictions");
+  link.href = URL.createObjectURL(new Blob(lines.map((line) => `${line.map(csvCell).join(",")}\n`), { type: "text/csv" }));
+  link.download = `${name.replace(/\.[^.]*$/, "")}-predictions.csv`;
+  const shown = table("", labels.slice(0, MOST_ROWS).map((label, row) => {
+    const p = probabilities[row][classes.indexOf(label)];
+    return barRow(`row ${row}`, `${label}, ${percent(p)}`, p, "bar");
+  }));
+  return [
+    element("div", "titled", element("h3", "", `${name}: ${counted(labels.length, "row")}`), link),
+    ...drawWarnings(warnings, (each) => `Row ${each.row}, column ${each.column}`),
+    element("div", "scroll", shown),
+    ...(labels.length > MOST_ROWS ? [note(`The download has every row, and each class's probability.`)] : []),
+  ];
+}

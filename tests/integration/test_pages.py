@@ -1,0 +1,177 @@
+"""The console, /docs and the report, in a real browser."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from polylogit import Model, train
+from tests.integration import models
+from tests.integration.servers import Server
+
+SCRIPT = "<script>alert(1)</script>"
+NAME = "<img src=x onerror=alert(1)> 'q' #%?&"  # a file's name cannot hold the slash of SCRIPT
+CLASSES = [SCRIPT, "=1+1", "企鹅 $5 or $6"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
+        pytest.skip("needs Chromium or Chrome on the PATH")
+    expect.set_options(timeout=20_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def page(browser):
+    """At a phone's width. It fails the test if it opens a dialog, throws, or asks a second host."""
+    page, faults = browser.new_page(viewport={"width": 360, "height": 740}), []
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    page.route(
+        lambda url: url.startswith("http") and not url.startswith("http://127.0.0.1:"),
+        lambda route: (faults.append(route.request.url), route.abort()),
+    )
+    yield page
+    page.context.close()
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def rows():
+    random = np.random.default_rng(0)
+    y = random.integers(3, size=400)
+    kinds = np.where(random.random(400) < 0.3 * y + 0.2, "it's", SCRIPT)
+    return pd.DataFrame({SCRIPT: y + random.normal(size=400), "kind": kinds, "y": np.array(CLASSES)[y]})
+
+
+@pytest.fixture(scope="module")
+def folder(rows, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    train(rows, "y", report=folder / "report.html").save(folder / f"{NAME}.onnx")
+    for version in (1, 2):
+        models.numeric(width=64, classes=20, seed=version).save(folder / "wide" / str(version) / "model.onnx")
+    (folder / "broken.onnx").write_text("no model")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return Model.load(folder / f"{NAME}.onnx")
+
+
+@pytest.fixture(scope="module")
+def served(folder):
+    with Server(folder) as server:
+        yield server
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def run_curl(page, **variables):
+    if not shutil.which("curl"):
+        pytest.skip("needs curl")
+    line, env = page.locator("#curl").text_content(), os.environ | variables | {"no_proxy": "*"}
+    return json.loads(subprocess.run(["sh", "-c", line], capture_output=True, check=True, env=env).stdout)
+
+
+def test_a_row_is_predicted_and_explained_by_keyboard(page, served, model):
+    page.goto(served.url)
+    expect(page.locator("h1")).to_have_text(NAME)
+    expect(page.get_by_text("broken, version 1, was not loaded")).to_be_visible()
+    page.get_by_role("link", name="wide").focus()
+    for press in ("Tab", "2", "Tab", "i", "Tab", "Enter"):
+        page.keyboard.press(press)
+    row = {SCRIPT: 2, "kind": "it's"}
+    [expected], [label] = model.predict_proba([row]), model.predict([row])
+    expect(page.locator(".verdict")).to_have_text(f"{label} {expected.max():.1%}")
+    expect(page.locator(".probabilities th")).to_have_text([model.classes[k] for k in np.argsort(-expected)])
+    assert set(page.locator(".explanation th").all_text_contents()) == {SCRIPT, "kind", "baseline"}
+    assert fits(page)
+    assert run_curl(page)["probabilities"][0] == pytest.approx(expected)
+
+
+def test_a_wide_row_is_a_record_and_its_faults_are_shown(page, served):
+    page.goto(served.url)
+    page.get_by_role("link", name="wide").click()
+    page.get_by_role("link", name="1", exact=True).click()
+    page.get_by_role("button", name="Predict").click()
+    expect(page.locator(".probabilities th").last).to_have_text("the other 12")
+    assert fits(page)
+    assert run_curl(page)["version"] == "1"
+    for text, problem in (('{"c1": 1}', "c2"), ("{", "is not JSON")):
+        page.get_by_label("JSON record").fill(text)
+        page.get_by_role("button", name="Predict").click()
+        expect(page.locator("#answer .bad")).to_contain_text(problem)
+
+
+def test_a_dropped_file_is_predicted_and_its_drift_shows(page, served, rows, model):
+    shifted = rows.assign(**{SCRIPT: rows[SCRIPT] + 1.5})
+    page.goto(served.url)
+    dragged = page.evaluate_handle(
+        "text => { const d = new DataTransfer(); d.items.add(new File([text], '<b>.csv')); return d }",
+        shifted.to_csv(index=False),
+    )
+    page.dispatch_event("h1", "drop", {"dataTransfer": dragged})
+    expect(page.locator("#predictions h3")).to_have_text("<b>.csv: 400 rows")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    header, *lines = csv.reader(download.value.path().read_text("utf-8").splitlines())
+    assert header == ["label", *(f"p_{label}" for label in model.classes)]
+    assert [line[0] for line in lines] == [label.replace("=", "'=") for label in model.predict(shifted)]
+    np.testing.assert_allclose(np.array(lines)[:, 1:].astype(float), model.predict_proba(shifted), atol=1e-6)
+    expect(page.locator("#drift tbody th")).to_have_text([f"{SCRIPT} drifted", "kind"])
+    assert fits(page)
+
+
+def test_the_pages_work_with_a_key_and_under_a_prefix(page, serve, folder):
+    server = serve(folder, api_key="open-sesame", root_path="/ml")
+    for path in ("/ml/", "/ml/?model=wide", "/ml/console/live?model=wide"):
+        assert "wide" not in server.http.get(path).text.rpartition("</style>")[2]
+    assert server.http.get("/ml/console/live?model=wide").status_code == 401
+    origin = "http://{}:{}".format(*server.address)
+    paths = []
+    page.on("request", lambda request: paths.append(request.url.removeprefix(origin)))
+    page.goto(f"{origin}/ml/")
+    for key in ("wrong", "open-sesame"):
+        page.get_by_label("API key").fill(key)
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("That key is wrong" if key == "wrong" else "Try a row")).to_be_visible()
+    page.get_by_role("link", name="wide").click()
+    expect(page.locator("h1")).to_have_text("wide")
+    page.get_by_role("button", name="Predict").click()
+    expect(page.locator("#requests")).to_have_text("1")
+    assert "open-sesame" not in page.content()
+    assert run_curl(page, API_KEY="open-sesame")["model"] == "wide"
+    page.get_by_role("link", name="API documentation").click()
+    expect(page.get_by_text("Predict with the default model", exact=True)).to_be_visible()
+    assert all(path.startswith("/ml/") for path in paths)
+
+
+def test_the_report_shows_names_as_text_and_needs_no_other_file(page, folder):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(url := (folder / "report.html").as_uri())
+    expect(page.locator(".matrix tbody th")).to_have_text(CLASSES)
+    expect(page.locator("#weights").get_by_role("rowheader", name=SCRIPT, exact=True)).to_have_count(3)
+    assert (asked, page.locator("script").count()) == ([url], 0)
+    assert fits(page)
+
+
+def test_the_console_needs_no_browser_to_list_the_models(server):
+    assert ">mixed</a>" in server.http.get("/").text
+    assert "there is no model" in server.http.get("/", params={"model": SCRIPT}).text
+    assert SCRIPT not in server.http.get("/", params={"model": SCRIPT}).text
+    assert server.http.get("/docs/swagger-ui.css").status_code == 200
+    assert server.http.get("/docs/core.py").status_code == 404
