@@ -1,0 +1,108 @@
+"""One served model, as a caller reaches it: its URLs, its description, and the server's refusals."""
+
+import re
+import time
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from polylogit.errors import PolylogitError, quoted
+
+LONGEST_WAIT_SECONDS = 60
+_ROUTE = re.compile(r"(.*?)(/models/[^/]+(?:/versions/[^/]+)?)?(?:/predict)?/*")
+
+
+class ServiceError(PolylogitError):
+    """The server refused a request, with `status` and its own message, or could not be reached (None)."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Endpoint:
+    """`url` is the server's, a model's, or that of either one's /predict. Its query goes with predictions."""
+
+    def __init__(
+        self, url: str, *, model: str | None, api_key: str | None, timeout: float, retries: int
+    ) -> None:
+        try:
+            self._url = httpx.URL(url if "://" in url else f"http://{url}")
+        except httpx.InvalidURL as error:
+            raise PolylogitError(f"{quoted(url)} is not a URL: {error}") from None
+        if self._url.scheme not in ("http", "https") or not self._url.host or (self._url.port or 0) > 65535:
+            raise PolylogitError(f"expected a URL such as http://127.0.0.1:8080, not {quoted(url)}")
+        if api_key and not (api_key.isascii() and api_key.isprintable()):
+            raise PolylogitError("the API key must be printable ASCII, on one line")
+        path, _, query = self._url.raw_path.decode().partition("?")
+        self._root, self._model = _ROUTE.fullmatch(path).groups("")  # type: ignore[union-attr]
+        if model is not None:
+            self._model = _model_path(model)
+        self.predict_url = self._at(f"{self._model}/predict{query and '?'}{query}")
+        self.headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
+        self._retries = retries
+        self._http = httpx.Client(headers=self.headers, timeout=timeout)
+
+    def describe(self) -> dict[str, Any]:
+        """What GET /models/NAME says of the model now."""
+        path = self._model
+        if not path:  # an empty batch is the way to ask which model is the default
+            reply = self.send("POST", self._at("/predict"), b'{"instances":[]}')
+            path = _model_path(_document(reply, "model")["model"])
+        return _document(self.send("GET", self._at(path)), "features")
+
+    def send(
+        self, method: str, url: httpx.URL, body: bytes | None = None, headers: dict[str, str] | None = None
+    ) -> httpx.Response:
+        """The reply, whatever its status. A prediction changes nothing, so it is safe to send it again."""
+        attempt = 0
+        while True:
+            pause = 0.05 * 2**attempt
+            try:
+                response = self._http.request(method, url, content=body, headers=headers)
+            except httpx.RequestError as error:
+                if attempt >= self._retries or isinstance(error, httpx.TimeoutException):
+                    raise ServiceError(f"no answer from {shown(url)}: {error or repr(error)}") from error
+            else:
+                if attempt >= self._retries or response.status_code != 503:
+                    return response
+                if (told := response.headers.get("retry-after", "")).isdecimal():
+                    pause = float(told)
+            time.sleep(min(pause, LONGEST_WAIT_SECONDS))
+            attempt += 1
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _at(self, path: str) -> httpx.URL:
+        return self._url.copy_with(raw_path=f"{self._root}{path}".encode(), fragment=None)
+
+
+def shown(url: httpx.URL) -> str:
+    """Without a password."""
+    return str(url.copy_with(userinfo=b""))
+
+
+def refusal(response: httpx.Response) -> ServiceError:
+    """The server's own message or, from a proxy, what there is."""
+    with suppress(ValueError, LookupError, TypeError):
+        return ServiceError(str(response.json()["error"]), response.status_code)
+    said = f"{response.status_code} {response.reason_phrase}"
+    return ServiceError(
+        f"{shown(response.url)} answered {said}: {quoted(response.text)}", response.status_code
+    )
+
+
+def _model_path(name: str) -> str:
+    return f"/models/{quote(str(name), safe='')}"
+
+
+def _document(response: httpx.Response, key: str) -> dict[str, Any]:
+    if not response.is_success:
+        raise refusal(response)
+    with suppress(ValueError):
+        if isinstance(document := response.json(), dict) and key in document:
+            return document
+    raise ServiceError(f"{shown(response.url)} does not answer as polylogit does", response.status_code)

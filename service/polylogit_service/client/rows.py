@@ -1,0 +1,68 @@
+"""A caller's rows as request bodies: an array of numbers as npy, and anything else as JSON."""
+
+import io
+import math
+import os
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import numpy as np
+import orjson
+
+from polylogit.errors import DataError, RowError, quoted
+from polylogit.features.batch import is_list, split_columns
+from polylogit.features.numbers import is_numeric
+from polylogit.table import Array
+
+Rows: TypeAlias = Array | list[Any]
+
+
+def as_rows(rows: Any) -> Rows:
+    """Anything but a data frame. It is for the server to judge the values."""
+    if hasattr(rows, "toarray"):
+        rows = rows.toarray()
+    if isinstance(rows, str | bytes | os.PathLike) or not np.iterable(rows):
+        raise DataError(f"expected an array, a data frame or a list of rows, not {quoted(rows)}")
+    if isinstance(rows, Mapping):
+        if not all(hasattr(cells, "__len__") and not isinstance(cells, str) for cells in rows.values()):
+            raise DataError("a dict must hold a list for each column; put a single record in a list")
+        return [
+            dict(zip(rows, row, strict=True))
+            for row in zip(*split_columns(rows, list(rows), ()), strict=True)
+        ]
+    return np.asarray(rows) if is_numeric(rows) else list(rows)
+
+
+def write_body(rows: Rows, names: list[str]) -> tuple[bytes, str]:
+    """The body and its Content-Type. `names` are the model's columns."""
+    if isinstance(rows, np.ndarray):
+        np.save(file := io.BytesIO(), rows)
+        return file.getvalue(), "application/x-npy"
+    try:
+        body = orjson.dumps({"instances": rows}, _plain, orjson.OPT_NON_STR_KEYS)
+    except orjson.JSONEncodeError as error:
+        raise DataError(f"the rows cannot be written as JSON: {error}") from None
+    if b"null" in body:
+        _refuse_infinity(rows, names)
+    return body, "application/json"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]")  # nanoseconds would become an integer
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Decimal):
+        return float(value)
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+def _refuse_infinity(rows: list[Any], names: list[str]) -> None:
+    """orjson writes it as null, which would pass for a missing value."""
+    for index, row in enumerate(rows):
+        cells: Iterable[tuple[Any, Any]] = zip(names, row, strict=False) if is_list(row) else ()
+        for name, cell in row.items() if isinstance(row, Mapping) else cells:
+            for value in cell if is_list(cell) else [cell]:
+                if isinstance(value, float | np.floating | Decimal) and math.isinf(value):
+                    raise RowError(index, name, f"{value} is not a finite number")

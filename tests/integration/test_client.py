@@ -1,0 +1,158 @@
+"""`Client` against real servers, with `Model` as the judge."""
+
+import io
+import json
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from polylogit import Model
+from polylogit.errors import DataError, PolylogitWarning
+from polylogit.features.columns import Numeric
+from polylogit_service import Client, ServiceError
+from tests.integration import models
+from tests.integration.servers import Server, free_port, wait_until
+
+MATRIX = np.random.default_rng(0).integers(0, 9, (250, 4)) / 4
+FRAME = pd.DataFrame(MATRIX, columns=["c1", "c2", "c3", "c4"])
+HOLED = FRAME.mask(FRAME > 1.8)
+FORMS = {
+    "array": MATRIX,
+    "integers in Fortran order": np.asfortranarray(MATRIX.astype(int)),
+    "images": MATRIX.reshape(-1, 2, 2),
+    "sparse": sparse.csr_array(MATRIX),
+    "no rows": [],
+    "lists": HOLED.to_numpy().tolist(),
+    "list of arrays": list(MATRIX.astype(np.float32)),
+    "records": HOLED.to_dict("records"),
+    "columns": {name: cells.to_numpy() for name, cells in FRAME.items()},
+    "pandas": HOLED[["c3", "c1", "c4", "c2"]].assign(note="extra").rename(columns=str.upper),
+    "pandas without names": pd.DataFrame(MATRIX),
+    "pandas of text": HOLED.astype(str),
+    "pandas with NA": HOLED.astype("Float64"),
+    "empty frame": FRAME.head(0),
+    "Polars": pl.from_pandas(HOLED),
+}
+
+
+@pytest.fixture(scope="module")
+def narrow(model_folder):
+    """Its limits make every test's rows go in several pieces."""
+    with Server(model_folder, default_model="numeric", max_rows=100, max_body=2000, api_key="k") as server:
+        yield server
+
+
+@pytest.mark.parametrize("rows", FORMS.values(), ids=FORMS)
+def test_it_takes_what_a_model_takes(narrow, model_folder, rows):
+    model = Model.load(model_folder / "numeric.onnx")
+    with Client(narrow.url, api_key="k") as client:
+        assert_allclose(client.predict_proba(rows), model.predict_proba(rows), atol=1e-6, strict=True)
+        assert client.predict(rows).tolist() == model.predict(rows).tolist()
+        assert client.classes == model.classes
+
+
+def test_frames_and_records_of_every_kind_of_column(serve, trained):
+    url = serve(trained.folder).url
+    for name, (records, _) in trained.tables.items():
+        model, frame = Model.load(trained.folder / f"{name}.onnx"), pd.DataFrame(records)
+        if name == "table":
+            frame = frame.astype({"shade": "category", "day": "datetime64[ns]"}).shift(1)
+        with Client(url, model=name) as client:
+            for rows in records, frame, pl.DataFrame(records):
+                assert_allclose(
+                    client.predict_proba(rows), model.predict_proba(rows), atol=1e-6, err_msg=name
+                )
+
+
+@pytest.mark.parametrize("path", ["/models/mixed", "/models/mixed/predict", "/models/mixed/versions/1/"])
+def test_the_url_may_name_the_model(narrow, path):
+    assert Client(narrow.url + path, api_key="k").classes == ["Adelie", "Gentoo"]
+
+
+def test_errors_and_warnings_are_the_servers_and_count_from_the_callers_first_row(narrow):
+    client, rows = Client(narrow.url, model="mixed", api_key="k"), [["Dream", 1.0]] * 240
+    with pytest.raises(ServiceError, match=r"^row 240, column 'mass': expected a number, got 'x'$") as caught:
+        client.predict_proba([*rows, ["Dream", "x"]])
+    assert caught.value.status == 422
+    with pytest.warns(PolylogitWarning, match=r"row 240, column 'island'.*'Atlantis'"):
+        client.predict_proba([*rows, ["Atlantis", 1]])
+    with pytest.raises(DataError, match="row 240, column 'mass': inf is not a finite number"):
+        client.predict_proba([*rows, ["Dream", np.inf]])
+    with pytest.raises(DataError, match=r"needs a column 'mass'.*nearest is 'mas'"):
+        client.predict_proba(pd.DataFrame(rows, columns=["island", "mas"]))
+    with pytest.raises(ServiceError, match="over the limit"):
+        client.predict_proba([["x" * 3000, 1]])
+    with pytest.raises(ServiceError, match="API key"):
+        Client(narrow.url).predict_proba(MATRIX)
+    with pytest.raises(ServiceError, match="no answer from"):
+        Client(f"127.0.0.1:{free_port()}", retries=1).predict_proba(MATRIX)
+
+
+def test_a_frame_is_not_sent_in_the_order_of_a_model_that_has_been_replaced(serve, tmp_path):
+    frame, file = FRAME[["c1", "c2"]].set_axis(["a", "b"], axis=1), tmp_path / "model.onnx"
+    old, new = (models.known([Numeric(name=n, fill=0) for n in order], [0, 1]) for order in ("ab", "ba"))
+    server = serve(old.save(file), poll_interval=0.05)
+    client = Client(server.url)
+    assert_allclose(client.predict_proba(frame), old.probabilities(frame), atol=1e-6)
+    new.save(file)
+    wait_until(lambda: server.predict([]).headers["x-model-digest"] == new.digest)
+    assert_allclose(client.predict_proba(frame), new.probabilities(frame[["b", "a"]]), atol=1e-6)
+
+
+@contextmanager
+def proxy(server, refuse):
+    """Passes requests on to `server`, but for those to which `refuse(body)` gives a status."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if status := refuse(body):
+                headers, content = {"Retry-After": "1"}, json.dumps({"error": "not now"}).encode()
+            else:
+                reply = server.http.request(self.command, self.path, content=body, headers=dict(self.headers))
+                status, headers, content = reply.status_code, reply.headers, reply.content
+            self.send_response_only(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_GET = do_POST
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
+        threading.Thread(target=listener.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{listener.server_port}/models/numeric"
+        finally:
+            listener.shutdown()
+
+
+def test_it_sends_npy_and_waits_as_long_as_a_503_says(narrow):
+    times = []
+
+    def refuse(body):
+        if body:
+            assert_allclose(np.load(io.BytesIO(body)), MATRIX[:3])
+            times.append(time.monotonic())
+        return 503 if len(times) == 1 else None
+
+    with proxy(narrow, refuse) as url:
+        found = Client(url, api_key="k").predict_proba(MATRIX[:3])
+    assert_allclose(found, models.numeric().probabilities(MATRIX[:3]), atol=1e-6)
+    assert times[1] - times[0] >= 1
+    with proxy(narrow, lambda _: 503) as url, pytest.raises(ServiceError, match=r"^not now$"):
+        Client(url, retries=0).predict_proba(MATRIX)
+
+
+def test_it_splits_further_for_a_proxy_with_a_lower_limit(narrow):
+    with proxy(narrow, lambda body: 413 if len(body) > 900 else None) as url:
+        found = Client(url, api_key="k").predict_proba(MATRIX)
+    assert_allclose(found, models.numeric().probabilities(MATRIX), atol=1e-6)
