@@ -37,9 +37,10 @@ class Endpoint:
         if api_key and not (api_key.isascii() and api_key.isprintable()):
             raise PolylogitError("the API key must be printable ASCII, on one line")
         path, _, query = self._url.raw_path.decode().partition("?")
-        self._root, self._model = _ROUTE.fullmatch(path).groups("")  # type: ignore[union-attr]
-        if model is not None:
-            self._model = _model_path(model)
+        route = _ROUTE.fullmatch(path)
+        assert route  # every part is optional
+        self._root = route[1]
+        self._model = (route[2] or "") if model is None else _model_path(model)
         self.predict_url = self._at(f"{self._model}/predict{query and '?'}{query}")
         self.headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
         self._retries = retries
@@ -52,6 +53,11 @@ class Endpoint:
             reply = self.send("POST", self._at("/predict"), b'{"instances":[]}')
             path = _model_path(_document(reply, "model")["model"])
         return _document(self.send("GET", self._at(path)), "features")
+
+    def typical(self, description: dict[str, Any]) -> dict[str, Any]:
+        """Typical values of the described model's columns."""
+        path = f"{_model_path(description['name'])}/versions/{description['version']}/typical"
+        return _document(self.send("GET", self._at(path)), "values")
 
     def send(
         self, method: str, url: httpx.URL, body: bytes | None = None, headers: dict[str, str] | None = None

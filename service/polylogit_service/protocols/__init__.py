@@ -4,12 +4,12 @@ To add one, write a module like `native` and list its routes here. Keys, limits,
 batching, metrics, errors and OpenAPI then come with it, in the app and in the express lane.
 """
 
-from polylogit_service.protocols import catalog, native, sagemaker, v1, v2, v2_catalog, vertex
+from polylogit_service.protocols import catalog, native, sagemaker, typical, v1, v2, v2_catalog, vertex
 from polylogit_service.routes import Route
 from polylogit_service.settings import Settings
 
 
 def routes(settings: Settings) -> list[Route]:
     """The one table of routes. The first that matches a request takes it."""
-    fixed = (native, catalog, v2, v2_catalog, v1, sagemaker)
+    fixed = (native, catalog, typical, v2, v2_catalog, v1, sagemaker)
     return [*vertex.routes(), *(route for module in fixed for route in module.ROUTES)]

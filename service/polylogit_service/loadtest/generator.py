@@ -1,0 +1,215 @@
+"""One process's share of the load.
+
+Request i is due at start + i / rate, whatever became of the earlier ones, and its latency counts from then.
+One that finds every connection busy waits its turn with the clock running. A generator that sent only when
+a reply came would instead go quiet during a stall, and count it once.
+"""
+
+import asyncio
+import math
+import select
+import selectors
+import ssl
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection as Pipe
+from time import monotonic
+from typing import Any
+
+import httpx
+import orjson
+
+from polylogit.errors import quoted
+from polylogit_service.loadtest.connection import Connection
+from polylogit_service.loadtest.tally import Tally
+
+TICK_SECONDS = 0.05  # between looks for timeouts, and for word from the parent
+REPORT_TICKS = 4
+STOPPING_SECONDS = 1.0  # the timeout, once told to stop
+SPIN_SECONDS = 150e-6  # a sleep overshoots by about this much
+MOST_AT_ONCE = 1000  # requests that fall due in one turn of the loop, so that replies are still read
+
+
+@dataclass(frozen=True)
+class Job:
+    url: httpx.URL
+    requests: list[bytes]  # sent in turn
+    rows: int  # in each
+    connections: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    start: float  # on the monotonic clock, which processes share
+    rate: float
+    count: int
+    timeout: float
+
+
+def fault_in(body: bytes, rows: int) -> str | None:
+    """Why a reply is not one probability vector for each row, if it is not."""
+    try:
+        reply = orjson.loads(body)
+        vectors, width = reply["probabilities"], len(reply["classes"])
+        if len(vectors) != rows:
+            return f"it has {len(vectors)} rows, and the request {rows}"
+        for vector in vectors:
+            if len(vector) != width or min(vector) < 0 or abs(sum(vector) - 1) > 1e-3:
+                return f"{quoted(vector)} is not the probabilities of {width} classes"
+    except (ValueError, LookupError, TypeError):
+        return f"expected JSON with `classes` and `probabilities`, got {_message(body)}"
+    return None
+
+
+class Generator:
+    """Requests are numbered, so a backlog of any length is two counters: those due, and those taken up."""
+
+    def __init__(self, job: Job, parent: Pipe) -> None:
+        self._job, self._parent = job, parent
+        self._tls: ssl.SSLContext | None = httpx.create_ssl_context() if job.url.scheme == "https" else None
+        self._idle: list[Connection] = []
+        self._busy: dict[Connection, float] = {}  # with when its request was due
+        self._opening: set[asyncio.Task[None]] = set()
+        self._tally = Tally()
+        self._start = self._interval = self._timeout = 0.0
+        self._due = self._taken = self._count = self._sent = 0
+
+    async def serve(self) -> None:
+        """Follow the parent's schedules. It gets a `Tally` now and then, and None when one is awaited."""
+        self._loop = asyncio.get_running_loop()
+        for _ in range(self._job.connections):
+            self._open(STOPPING_SECONDS)
+        await asyncio.wait(self._opening)
+        while True:
+            self._parent.send(None)
+            while not (schedule := self._parent.recv()):  # a word to stop may come when all is done
+                pass
+            await self._follow(schedule)
+
+    async def _follow(self, schedule: Schedule) -> None:
+        self._start, self._interval = schedule.start, 1 / schedule.rate
+        self._count, self._timeout = schedule.count, schedule.timeout
+        self._due = self._taken = ticks = 0
+        self._timer = self._loop.call_at(self._start, self._pace)
+        while self._taken < self._count or self._busy:
+            await asyncio.sleep(TICK_SECONDS)
+            if self._parent.poll():
+                self._parent.recv()
+                self._count, self._timeout = self._due, min(self._timeout, STOPPING_SECONDS)
+            self._expire()
+            if (ticks := ticks + 1) % REPORT_TICKS == 0:
+                self._report()
+        self._timer.cancel()
+        self._report()
+
+    def _report(self) -> None:
+        self._parent.send(self._tally)
+        self._tally = Tally()
+
+    def _due_at(self, number: int) -> float:
+        return self._start + number * self._interval
+
+    def _pace(self) -> None:
+        now, tally, first = monotonic(), self._tally, self._due
+        reached = min(math.floor((now - self._start) / self._interval) + 1, self._count, first + MOST_AT_ONCE)
+        self._due = max(first, reached)
+        self._send()
+        for number in range(first, self._due):
+            tally.lag.add(now - self._due_at(number))
+        tally.queued += self._due - max(first, self._taken)
+        if self._due < self._count:
+            self._timer = self._loop.call_at(self._due_at(self._due), self._pace)
+
+    def _send(self) -> None:
+        requests, idle = self._job.requests, self._idle
+        while self._taken < self._due and idle:
+            connection = idle.pop(0)  # in turn, so that every worker of the server gets its share
+            self._busy[connection] = self._due_at(self._taken)
+            self._taken += 1
+            self._sent += 1
+            connection.transport.write(requests[self._sent % len(requests)])
+        spare = self._job.connections - len(self._busy) - len(idle) - len(self._opening)
+        for _ in range(min(spare, self._due - self._taken - len(self._opening))):
+            self._open(self._timeout)
+
+    def _open(self, timeout: float) -> None:
+        task = self._loop.create_task(self._connect(timeout))
+        self._opening.add(task)
+
+    async def _connect(self, timeout: float) -> None:
+        url = self._job.url
+        port = url.port or (443 if self._tls else 80)
+        try:
+            opening = self._loop.create_connection(lambda: Connection(self), url.host, port, ssl=self._tls)
+            self._idle.append((await asyncio.wait_for(opening, timeout))[1])
+        except TimeoutError:
+            pass  # the requests that wait for it time out by themselves
+        except OSError as error:
+            if self._taken < self._due:
+                self._end(self._due_at(self._taken), "connection", f"cannot connect: {error}")
+                self._taken += 1
+        self._opening.discard(asyncio.current_task())
+        self._send()
+
+    def answered(self, connection: Connection, status: int, body: bytes, reusable: bool) -> None:
+        if (due := self._busy.pop(connection, None)) is None:
+            connection.transport.abort()  # nothing was asked
+            return
+        self._tally.latency.add(monotonic() - due)
+        if reusable:
+            self._idle.append(connection)
+        else:
+            connection.transport.close()
+        if self._taken < self._due:
+            self._send()
+        if status != 200:
+            self._tally.fail(str(status), _message(body))
+        elif fault := fault_in(body, self._job.rows):
+            self._tally.fail("invalid", fault)
+
+    def lost(self, connection: Connection) -> None:
+        if (due := self._busy.pop(connection, None)) is not None:
+            self._end(due, "connection", "the connection ended without a whole reply")
+        elif connection in self._idle:
+            self._idle.remove(connection)
+        self._send()
+
+    def _expire(self) -> None:
+        oldest, message = monotonic() - self._timeout, f"no reply within {self._timeout:g} s"
+        while self._taken < self._due and self._due_at(self._taken) < oldest:
+            self._end(self._due_at(self._taken), "timeout", message)
+            self._taken += 1
+        for connection, due in list(self._busy.items()):
+            if due < oldest:
+                del self._busy[connection]
+                self._end(due, "timeout", message)
+                connection.transport.abort()
+        # Far past its own limit, the generator drops what it has not even reached, so as to end in time.
+        if self._due < self._count and self._due_at(self._due) < oldest:
+            self._count = self._due
+
+    def _end(self, due: float, kind: str, message: str) -> None:
+        self._tally.latency.add(monotonic() - due)
+        self._tally.fail(kind, message)
+
+
+def _message(body: bytes) -> str:
+    with suppress(ValueError, LookupError, TypeError):
+        return str(orjson.loads(body)["error"])[:300]
+    return quoted(body[:200].decode(errors="replace"))
+
+
+class _PunctualSelector(selectors.DefaultSelector):
+    """epoll, and uvloop too, wait in whole milliseconds, which would add more than a prediction takes."""
+
+    def select(self, timeout: float | None = None) -> Any:
+        if timeout is None or timeout > SPIN_SECONDS:
+            select.select([self], [], [], timeout and timeout - SPIN_SECONDS)
+        return super().select(0)
+
+
+def work(parent: Pipe) -> None:
+    """A process's whole life. It ends when the parent closes the pipe, even by dying."""
+    with suppress(EOFError, OSError):
+        loop = asyncio.SelectorEventLoop(_PunctualSelector())
+        loop.run_until_complete(Generator(parent.recv(), parent).serve())
