@@ -57,13 +57,15 @@ class Chunk:
         }
         return replace(chunks[0], **parts)
 
-    def split(self, classes: int) -> list["Chunk"]:
+    def split(self, classes: int, cores: int | None = None) -> list["Chunk"]:
         """Equal chunks, as many for each core."""
         work = (self.dense.size + (0 if self.sparse is None else 4 * self.sparse.nnz)) * classes
-        threads = min(cpu_count(), 1 + work // LEAST_CHUNK_WORK)
+        threads = min(cores or cpu_count(), 1 + work // LEAST_CHUNK_WORK, len(self))
+        if threads < 2 and len(self) <= MOST_CHUNK_ROWS:
+            return [self]
         count = threads * -(-len(self) // (threads * MOST_CHUNK_ROWS))
-        bounds = np.linspace(0, len(self), count + 1).astype(int)
-        return [replace(self[a:b], key=(0, index)) for index, (a, b) in enumerate(pairwise(bounds))]
+        bounds = np.linspace(0, len(self), count + 1).astype(int).tolist()
+        return [replace(self[a:b], key=(*self.key, a)) for a, b in pairwise(bounds)]
 
     @property
     def weights(self) -> Array:

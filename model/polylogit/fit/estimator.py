@@ -3,25 +3,24 @@
 import os
 import warnings
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from polylogit.errors import DataError, PolylogitWarning
+from polylogit.errors import PolylogitWarning
 from polylogit.files import replacing
+from polylogit.fit.arrays import array_rows
 from polylogit.fit.chunk import Array, Chunk, sample_rows
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.functions import log_softmax, softmax
 from polylogit.fit.problem import reweigh
 from polylogit.fit.settings import FitSettings
-from polylogit.rows.local import LocalRows
 
 # The rows kept for `to_onnx` to check its graph on: fewer as they get wider.
 SAMPLE_ROWS, SAMPLE_CELLS = (50, 1_000), 2**18
@@ -74,7 +73,10 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.solver = solver
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit dense or sparse X (N, D) to labels (N,), or to distributions (N, K) over classes 0 to K − 1."""
+        """Fit dense or sparse X (N, D) to labels (N,), or to distributions (N, K) over classes 0 to K − 1.
+
+        Dask arrays and frames stay on the cluster of the current Dask client, if there is one.
+        """
         settings = FitSettings(
             alpha=None if self.alpha == "auto" else self.alpha,
             l1_ratio=self.l1_ratio,
@@ -84,21 +86,17 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             solver=self.solver,
             folds=None if self.alpha in ("auto", None) else 0,
         )
-        # The trainer's first pass finds values that are not finite.
-        X, y = validate_data(self, X, y, accept_sparse="csr", ensure_all_finite=False, multi_output=True)
-        self.classes_, targets = _targets(y)
-        whole = _as_chunk(X, targets, _row_weights(sample_weight, X))
+        rows, self.classes_, dense_terms = array_rows(self, X, y, sample_weight)
         if isinstance(self.class_weight, dict):
-            labels = self.classes_[whole.labels]
-            whole = reweigh(compute_class_weight(self.class_weight, classes=self.classes_, y=labels), whole)
-        rows = LocalRows.of(whole.split(len(self.classes_)))
+            factors = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+            rows = rows.map(partial(reweigh, factors))
         names = [str(name) for name in getattr(self, "feature_names_in_", [])]
-        fit = fit_rows(rows, len(self.classes_), np.ones(whole.dense.shape[1]), settings, names=names)
+        fit = fit_rows(rows, len(self.classes_), np.ones(dense_terms), settings, names=names)
         for message in fit.warnings:
             warnings.warn(message, PolylogitWarning if fit.converged else ConvergenceWarning, stacklevel=2)
         self.coef_, self.intercept_, self.alpha_ = fit.weights.T, fit.intercept, fit.alpha
         self.objective_, self.converged_, self.n_iter_ = fit.objective, fit.converged, fit.iterations
-        size = np.clip(SAMPLE_CELLS // X.shape[1], *SAMPLE_ROWS)
+        size = np.clip(SAMPLE_CELLS // self.n_features_in_, *SAMPLE_ROWS)
         self._saved = _Saved(settings, fit, sample_rows(rows, int(size)))
         return self
 
@@ -155,38 +153,7 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
-def _targets(y: Any) -> tuple[Array, Array]:
-    """The classes, and y as indices into them or as distributions."""
-    if y.ndim == 2 and y.shape[1] > 1:
-        y = check_array(y, dtype=np.float64, input_name="y")
-        totals = y.sum(axis=1, keepdims=True)
-        if (y < 0).any() or (np.abs(totals - 1) > 1e-4).any():
-            raise DataError("each row of a two-dimensional y must be a distribution: 0 or more, summing to 1")
-        return np.arange(y.shape[1]), y / totals
-    y = column_or_1d(y, warn=True)
-    check_classification_targets(y)
-    classes = np.unique(y)
-    return classes, np.searchsorted(classes, y)
-
-
 def _labels(classes: Array) -> list[int] | list[str]:
     """A model file's labels are integers or text. Fractions are not classes, so a float is an integer."""
     numbers = all(isinstance(c, int | float) and not isinstance(c, bool) for c in classes.tolist())
     return [int(c) for c in classes] if numbers else [str(c) for c in classes]
-
-
-def _row_weights(sample_weight: Any, X: Any) -> Array | None:
-    if sample_weight is None:
-        return None
-    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-    if weights.shape != X.shape[:1]:
-        raise DataError(f"sample_weight has shape {weights.shape}, but must be {X.shape[:1]}: one per row")
-    return np.asarray(weights)
-
-
-def _as_chunk(X: Any, y: Array, weights: Array | None) -> Chunk:
-    if not sparse.issparse(X):
-        return Chunk(X, None, y, weights)
-    X = sparse.csr_array(X, copy=True)
-    X.sum_duplicates()
-    return Chunk(np.empty((len(y), 0)), X, y, weights)

@@ -141,6 +141,9 @@ class Stage:
             ) from None
         self._written += len(self._kept[-1].place)
 
+    def sort(self, ranks: list[int]) -> None:
+        self._kept = deque(kept for _, kept in sorted(zip(ranks, self._kept, strict=True)))
+
     def __call__(self) -> Iterator[Kept]:
         if self._drained:
             raise RuntimeError(USED_UP)

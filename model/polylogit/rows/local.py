@@ -111,7 +111,7 @@ class LocalSite(Site):
         return LocalRows(parts, site=self)
 
     def each(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
-        return list(self.rows([lambda: items]).map(fn))
+        return list(LocalRows[C]([lambda: items], site=self).map(fn))
 
 
 @functools.cache

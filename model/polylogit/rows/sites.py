@@ -21,8 +21,7 @@ def open_site(memory_limit: int | str | None = None, scheduler: str | None = Non
     """Whatever the site holds or has started is given up at the end of the block."""
     limit = None if memory_limit is None else _bytes(memory_limit)
     if scheduler is not None:
-        if find_spec("distributed") is None:
-            raise PolylogitError("--scheduler needs Dask. Install it with: pip install 'polylogit[dask]'")
+        require_dask("--scheduler")
         from polylogit.rows.cluster import connect
 
         with connect(scheduler, limit) as cluster:
@@ -37,6 +36,13 @@ def open_site(memory_limit: int | str | None = None, scheduler: str | None = Non
             "where rows are held, but the libraries, the model and a few chunks are always in memory."
         )
         warnings.warn(message, PolylogitWarning, stacklevel=4)
+
+
+def require_dask(purpose: str) -> None:
+    if find_spec("distributed") is None:
+        raise PolylogitError(
+            f"{purpose} needs the dask extra. Install it with: pip install 'polylogit[dask]'"
+        )
 
 
 def _bytes(size: int | str) -> int:

@@ -1,8 +1,7 @@
 """Tables as the solver's chunks, through the encoder that will serve the model."""
 
 import math
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -45,12 +44,7 @@ class Encoding:
 
 def for_cores(cores: int, rows: int, classes: int, chunk: Chunk) -> list[Chunk]:
     """A chunk that holds a large share of the `rows`, in equal pieces, so that a pass uses every core."""
-    work = (chunk.dense.size + (0 if chunk.sparse is None else 4 * chunk.sparse.nnz)) * classes
-    count = min(cores, math.ceil(2 * cores * len(chunk) / rows), 1 + work // 2**21)
-    if count < 2:
-        return [chunk]
-    bounds = np.linspace(0, len(chunk), count + 1).astype(int).tolist()
-    return [replace(chunk[a:b], key=(*chunk.key, a)) for a, b in pairwise(bounds) if a < b]
+    return chunk.split(classes, min(cores, max(1, math.ceil(2 * cores * len(chunk) / rows))))
 
 
 def _compact(dense: Array) -> Array:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from polylogit.data import limits
 from polylogit.data.cells import from_python
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content, column_names
 from polylogit.data.formats.lines import Lines
-from polylogit.data.limits import CHUNK_BYTES, check_width, chunk_rows
 from polylogit.errors import DataError
 
 
@@ -23,10 +23,10 @@ def recognises(head: list[str]) -> bool:
 
 def open_file(file: File) -> Content:
     keys: dict[str, Any] = {}
-    for record in Lines(file, CHUNK_BYTES // 2, partial(_union, file))():
+    for record in Lines(file, limits.CHUNK_BYTES // 2, partial(_union, file))():
         keys.update(record)
-        check_width(len(keys), file.name)
-    part = Lines(file, CHUNK_BYTES // 2, partial(_blocks, file, list(keys)))
+        limits.check_width(len(keys), file.name)
+    part = Lines(file, limits.CHUNK_BYTES // 2, partial(_blocks, file, list(keys)))
     return Content(file.name, column_names(list(keys), file.name), [part], unit="line")
 
 
@@ -39,7 +39,7 @@ def _union(file: File, lines: list[str], _: Iterator[str], first: int) -> Iterat
 
 
 def _blocks(file: File, keys: list[str], lines: list[str], _: Iterator[str], first: int) -> Iterator[Block]:
-    step, records = chunk_rows(8 * len(keys)), _records(file, lines, first)
+    step, records = limits.chunk_rows(8 * len(keys)), _records(file, lines, first)
     places, rows = np.array(list(records)), list(records.values())
     for at in range(0, len(rows), step):
         some = rows[at : at + step]

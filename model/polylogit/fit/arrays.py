@@ -1,0 +1,95 @@
+"""The estimator's X, y and weights as rows, whether they are in memory or are Dask arrays."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_X_y, column_or_1d, validate_data
+
+from polylogit.errors import DataError
+from polylogit.fit.chunk import Array, Chunk
+from polylogit.rows import Rows
+from polylogit.rows.local import LocalRows
+from polylogit.rows.sites import require_dask
+
+# The trainer's first pass finds values that are not finite.
+_CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False, "multi_output": True}
+
+
+def array_rows(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Rows[Chunk], Array, int]:
+    """The rows, their classes and their number of dense terms. The estimator is told X's columns."""
+    if not hasattr(X, "__dask_graph__"):
+        X, y = validate_data(estimator, X, y, **_CHECKS)
+        block = _Block.of(X, y, weights)
+        return LocalRows.of(block.chunk.split(len(block.classes))), block.classes, block.chunk.dense.shape[1]
+    require_dask("Fitting Dask arrays")
+    from polylogit.rows.blocks import block_rows
+
+    # An empty array or frame of X's kind, which has its columns' names.
+    validate_data(estimator, X._meta, y, skip_check_array=True)
+    blocks = block_rows(_dask_block, X, y=y, sample_weight=weights)
+    found, dense, widths = blocks.reduce(_Block.summary)
+    classes, estimator.n_features_in_ = np.unique(np.concatenate(found)), widths[0]
+    split = partial(Chunk.split, classes=len(classes), cores=1)
+    return blocks.map(partial(_Block.among, classes=classes)).persist(cut=split), classes, dense[0]
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Rows whose targets count only the classes that they themselves hold."""
+
+    classes: Array
+    chunk: Chunk
+
+    @classmethod
+    def of(cls, X: Any, y: Any, weights: Any, index: int = 0) -> "_Block":
+        classes, targets = _targets(y)
+        chunk = _as_chunk(X, targets, _row_weights(weights, X))
+        return cls(classes, replace(chunk, key=(index,)))
+
+    def summary(self) -> tuple[list[Array], list[int], list[int]]:
+        dense, rest = self.chunk.dense, self.chunk.sparse
+        return [self.classes], [dense.shape[1]], [(dense if rest is None else rest).shape[1]]
+
+    def among(self, classes: Array) -> Chunk:
+        y = self.chunk.y
+        return replace(self.chunk, y=np.searchsorted(classes, self.classes)[y] if y.ndim == 1 else y)
+
+
+def _dask_block(index: int, X: Any, y: Any, weights: Any) -> _Block:
+    X, y = check_X_y(X, y, **_CHECKS)
+    return _Block.of(X, y, weights, index)
+
+
+def _targets(y: Any) -> tuple[Array, Array]:
+    """The classes, and y as indices into them or as distributions."""
+    if y.ndim == 2 and y.shape[1] > 1:
+        y = check_array(y, dtype=np.float64, input_name="y")
+        totals = y.sum(axis=1, keepdims=True)
+        if (y < 0).any() or (np.abs(totals - 1) > 1e-4).any():
+            raise DataError("each row of a two-dimensional y must be a distribution: 0 or more, summing to 1")
+        return np.arange(y.shape[1]), y / totals
+    y = column_or_1d(y, warn=True)
+    check_classification_targets(y)
+    classes = np.unique(y)
+    return classes, np.searchsorted(classes, y)
+
+
+def _row_weights(sample_weight: Any, X: Any) -> Array | None:
+    if sample_weight is None:
+        return None
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != X.shape[:1]:
+        raise DataError(f"sample_weight has shape {weights.shape}, but must be {X.shape[:1]}: one per row")
+    return np.asarray(weights)
+
+
+def _as_chunk(X: Any, y: Array, weights: Array | None) -> Chunk:
+    if not sparse.issparse(X):
+        return Chunk(X, None, y, weights)
+    X = sparse.csr_array(X, copy=True)
+    X.sum_duplicates()
+    return Chunk(np.empty((len(y), 0)), X, y, weights)
