@@ -11,6 +11,7 @@ x-confined: &confined
 x-polylogit: &polylogit
   <<: *confined
   image: ${POLYLOGIT_IMAGE:-polylogit}
+  pull_policy: never  # `demo` builds it
   init: true
 
 # The image's health check asks the server, which these containers do not run.

@@ -19,10 +19,12 @@ ROWS = DIGITS.data[:3].tolist()
 
 
 @pytest.fixture(scope="module")
-def started(new_stack):
-    with new_stack() as stack:
+def started(new_stack, image):
+    unbuilt = f"{image}-compose"  # so that `up` has to build it
+    with new_stack(POLYLOGIT_IMAGE=unbuilt) as stack:
         stack.up()
         yield stack
+    docker("rmi", "--no-prune", unbuilt)
 
 
 @pytest.fixture
@@ -45,7 +47,7 @@ def await_traffic(replicas):
         wait_until(lambda: answered(replica) > before, PATIENCE)  # noqa: B023 (called at once)
 
 
-def test_up_trains_the_demo_and_serves_it_on_the_loopback_only(stack):
+def test_up_builds_trains_the_demo_and_serves_it_on_the_loopback_only(stack):
     assert stack.http.post("/predict", json={"instances": ROWS}).json()["labels"] == [0, 1, 2]
     assert len(stack.containers("replica")) == 2
     published = [line for container in stack.containers() for line in docker("port", container).splitlines()]
