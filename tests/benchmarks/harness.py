@@ -25,6 +25,7 @@ function done(summary, latency)
     e.connect + e.read + e.write + e.status + e.timeout))
 end
 """
+PAUSE = "function delay() return %d end"  # between a reply and the next request
 
 
 @dataclass(frozen=True)
@@ -72,13 +73,13 @@ class Target:
         family = [self.process, *self.process.children(recursive=True)]
         return sum(process.memory_info().rss for process in family) / 2**20
 
-    def load(self, connections, seconds, call=None):
+    def load(self, connections, seconds, call=None, pause_ms=0):
         """wrk's `requests`, `seconds` and `median_ms`. A single failed request ends the benchmark."""
         call = call or self.call
         with tempfile.TemporaryDirectory() as folder:
             body, script = Path(folder, "body"), Path(folder, "post.lua")
             body.write_bytes(call.body)
-            script.write_text(SCRIPT % body)
+            script.write_text(SCRIPT % body + (PAUSE % pause_ms if pause_ms else ""))
             line = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s", f"-s{script}"]
             line += [f"-H{name}: {value}" for name, value in call.headers.items()]
             line.append(f"http://127.0.0.1:{self.port}{call.path}")

@@ -3,10 +3,12 @@
     python -m tests.benchmarks.protocols [ROUNDS]
 
 Each answer is checked against NumPy first. The two requests then take turns, and the figure is the median
-of the rounds' ratios. The bodies are those that tritonclient sends.
+of the rounds' ratios. The bodies are those that tritonclient sends. Last, `polylogit loadtest` measures
+the median latency at the moderate rate at which wrk has just measured it.
 """
 
 import json
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -15,12 +17,13 @@ from urllib.request import Request, urlopen
 
 import numpy as np
 
-from tests.benchmarks.harness import Call, started
+from tests.benchmarks.harness import Call, pinned, started
 from tests.benchmarks.serving import WORKLOADS, contenders, judge
 
 LENGTH = "Inference-Header-Content-Length"
 LEAST_RATIOS = {"small": 0.6, "binary": 0.85}
 SECONDS = 2
+MOST_MEDIAN_GAP_MS = 0.2
 
 
 def v2_call(workload):
@@ -64,7 +67,25 @@ def compare(name, folder, rounds):
     return judge(figure, f"at least {least}×", ratio >= least)
 
 
+def compare_medians(folder, rounds):
+    _, arguments, native, _ = contenders(WORKLOADS["lone"], folder)[1][0]
+    found = []
+    with started(arguments, native) as target:
+        line = [sys.executable, "-m", "polylogit_service", "loadtest", f"127.0.0.1:{target.port}", "--json"]
+        for _ in range(rounds):
+            theirs = target.load(1, SECONDS, pause_ms=1)
+            rate = theirs["requests"] / theirs["seconds"]
+            options = [f"--rate={rate}", f"--duration={SECONDS}"]
+            done = subprocess.run([*line, *options], capture_output=True, check=True, preexec_fn=pinned(-1))
+            found.append((rate, theirs["median_ms"], json.loads(done.stdout)["latency_ms"]["p50"]))
+    rate, theirs, ours = map(median, zip(*found, strict=True))
+    figure = f"median ms at {rate:,.0f} requests/s\n  wrk      {theirs:12.3f}\n  loadtest {ours:12.3f}"
+    return judge(figure, f"within {MOST_MEDIAN_GAP_MS} ms", abs(ours - theirs) <= MOST_MEDIAN_GAP_MS)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        verdicts = [compare(name, Path(folder), int([*sys.argv, 5][1])) for name in LEAST_RATIOS]
+        rounds = int([*sys.argv, 5][1])
+        verdicts = [compare(name, Path(folder), rounds) for name in LEAST_RATIOS]
+        verdicts.append(compare_medians(Path(folder), rounds))
     sys.exit(None if all(verdicts) else "A target was missed.")

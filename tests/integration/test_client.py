@@ -1,11 +1,7 @@
 """`Client` against real servers, with `Model` as the judge."""
 
 import io
-import json
-import threading
 import time
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pandas as pd
@@ -19,6 +15,7 @@ from polylogit.errors import DataError, PolylogitWarning
 from polylogit.features.columns import Numeric
 from polylogit_service import Client, ServiceError
 from tests.integration import models
+from tests.integration.proxy import NOT_NOW, proxy
 from tests.integration.servers import Server, free_port, wait_until
 
 MATRIX = np.random.default_rng(0).integers(0, 9, (250, 4)) / 4
@@ -107,34 +104,6 @@ def test_a_frame_is_not_sent_in_the_order_of_a_model_that_has_been_replaced(serv
     assert_allclose(client.predict_proba(frame), new.probabilities(frame[["b", "a"]]), atol=1e-6)
 
 
-@contextmanager
-def proxy(server, refuse):
-    """Passes requests on to `server`, but for those to which `refuse(body)` gives a status."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            if status := refuse(body):
-                headers, content = {"Retry-After": "1"}, json.dumps({"error": "not now"}).encode()
-            else:
-                reply = server.http.request(self.command, self.path, content=body, headers=dict(self.headers))
-                status, headers, content = reply.status_code, reply.headers, reply.content
-            self.send_response_only(status)
-            for header in headers.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(content)
-
-        do_GET = do_POST
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, args=[0.01]).start()
-        try:
-            yield f"http://127.0.0.1:{listener.server_port}/models/numeric"
-        finally:
-            listener.shutdown()
-
-
 def test_it_sends_npy_and_waits_as_long_as_a_503_says(narrow):
     times = []
 
@@ -142,17 +111,17 @@ def test_it_sends_npy_and_waits_as_long_as_a_503_says(narrow):
         if body:
             assert_allclose(np.load(io.BytesIO(body)), MATRIX[:3])
             times.append(time.monotonic())
-        return 503 if len(times) == 1 else None
+        return (503, NOT_NOW) if len(times) == 1 else None
 
     with proxy(narrow, refuse) as url:
         found = Client(url, api_key="k").predict_proba(MATRIX[:3])
     assert_allclose(found, models.numeric().probabilities(MATRIX[:3]), atol=1e-6)
     assert times[1] - times[0] >= 1
-    with proxy(narrow, lambda _: 503) as url, pytest.raises(ServiceError, match=r"^not now$"):
+    with proxy(narrow, lambda _: (503, NOT_NOW)) as url, pytest.raises(ServiceError, match=r"^not now$"):
         Client(url, retries=0).predict_proba(MATRIX)
 
 
 def test_it_splits_further_for_a_proxy_with_a_lower_limit(narrow):
-    with proxy(narrow, lambda body: 413 if len(body) > 900 else None) as url:
+    with proxy(narrow, lambda body: (413, NOT_NOW) if len(body) > 900 else None) as url:
         found = Client(url, api_key="k").predict_proba(MATRIX)
     assert_allclose(found, models.numeric().probabilities(MATRIX), atol=1e-6)

@@ -1,0 +1,67 @@
+"""The load test's arithmetic, against NumPy and against servers whose limit is known."""
+
+import numpy as np
+import pytest
+
+from polylogit_service.loadtest import run, summary
+from polylogit_service.loadtest.generator import fault_in
+from polylogit_service.loadtest.tally import Durations, Tally
+
+TARGETS = run.Targets(p99_ms=50, error_share=0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_percentiles_of_merged_counts_are_within_half_a_percent_of_numpys(seed):
+    random = np.random.default_rng(seed)
+    seconds, parts = random.lognormal(-6, 1.5, random.integers(1, 3000)), [Durations(), Durations()]
+    for value in seconds:
+        parts[random.integers(2)].add(value)
+    parts[0].merge(parts[1])
+    for percent in 50, 90, 99, 99.9, 100:
+        expected = 1000 * np.percentile(seconds, percent, method="inverted_cdf")
+        assert parts[0].percentile_ms(percent) == pytest.approx(expected, rel=0.0051)
+
+
+class Simulated:
+    """A crew whose server answers in 1 ms up to `limit` requests a second, and in 300 ms above it."""
+
+    interrupted = False
+
+    def __init__(self, limit, hiccup_at=None):
+        self.limit, self.hiccup_at = limit, hiccup_at
+
+    def send_at(self, rate, seconds, timeout):
+        tally, count = Tally(), max(1, round(rate * seconds))
+        slow = count if rate > self.limit else count // 10 * (rate == self.hiccup_at)
+        if rate == self.hiccup_at:
+            self.hiccup_at = None
+        for place in range(count):
+            tally.latency.add(0.3 if place < slow else 0.001)
+        yield seconds, tally
+
+
+def searched(crew):
+    return summary.summarise(run.search(crew, TARGETS, 6, 10, lambda _: None), TARGETS, searched=True)
+
+
+@pytest.mark.parametrize("limit", [7, 100, 777, 23_456])
+def test_the_search_ends_within_five_percent_under_the_limit_despite_a_hiccup(limit):
+    result = searched(Simulated(limit, hiccup_at=400))
+    assert limit / 1.05 <= result["target_rate"] <= limit
+    assert not result["missed"]
+
+
+def test_a_search_in_which_no_rate_holds_is_a_miss():
+    result = searched(Simulated(0))
+    assert result["target_rate"] == 1
+    assert result["missed"] == ["p99 is 300.00 ms, over 50 ms"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["[]", "[[1]]", "[[0.5, 0.6]]", "[[1.5, -0.5]]", "[[null, 1]]", "[[NaN, 1]]", '[["0", "1"]]', "[1]"],
+)
+def test_a_reply_that_is_not_a_probability_vector_for_each_row_is_a_fault(rows):
+    reply = b'{"classes": [0, 1], "probabilities": %b}'
+    assert fault_in(reply % b"[[0.5, 0.5]]", 1) is None
+    assert fault_in(reply % rows.encode(), 1)
