@@ -8,6 +8,7 @@ import httptools
 import httpx
 
 MOST_REPLY_BYTES = 1 << 28
+_BUFFER = memoryview(bytearray(1 << 18))  # shared, since asyncio would otherwise allocate one for each read
 
 
 def prepare(url: httpx.URL, headers: dict[str, str], body: bytes) -> bytes:
@@ -30,7 +31,7 @@ class Owner(Protocol):
     def lost(self, connection: "Connection") -> None: ...
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     """It carries one request at a time. The `on_` methods are the parser's callbacks."""
 
     transport: asyncio.Transport
@@ -43,9 +44,12 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: Any) -> None:
         self.transport = transport
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _BUFFER
+
+    def buffer_updated(self, nbytes: int) -> None:
         try:
-            self._parser.feed_data(data)
+            self._parser.feed_data(_BUFFER[:nbytes])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.transport.abort()
 

@@ -21,8 +21,9 @@ def write_report(path: Path, result: dict[str, Any], step: Step) -> None:
 
 
 def _by_rate(steps: list[dict[str, Any]], target_ms: float | None, axes: Axes) -> None:
-    rates = [step["target_rate"] for step in steps]
-    latencies = {name: [step["latency_ms"][name] for step in steps] for name in ("p50", "p99")}
+    last_tries = {step["target_rate"]: step["latency_ms"] for step in steps}
+    rates = list(last_tries)
+    latencies = {name: [each[name] for each in last_tries.values()] for name in ("p50", "p99")}
     axes.set(xscale="log", xlabel="requests per second", xlim=(rates[0] / 3.2, rates[-1] * 3.2))
     _plot(axes, rates, latencies, target_ms, "o-")
 
