@@ -1,4 +1,4 @@
-"""locust -f deploy/load/locustfile.py --host http://127.0.0.1:8080 --headless --users 32 --run-time 10s
+"""locust -f deploy/load/locustfile.py --host http://127.0.0.1:8080 --headless --users 32
 
 BODY names a file with the JSON to send; by default, a digit for the demo. POLYLOGIT_API_KEY is the key.
 """
