@@ -44,6 +44,15 @@ def test_auto_is_as_good_as_a_grid_and_refits_every_row(fit, problem, rows, colu
     assert auto.objective == pytest.approx(fit(x, y, alpha=auto.alpha, l1_ratio=l1_ratio, folds=0).objective)
 
 
+def test_the_refit_keeps_the_c_of_the_best_folds(fit, problem):
+    x, y = problem(500)
+    auto = fit(x, y)
+    same_c = fit(x, y, alpha=auto.alpha * 500 / 400)
+    assert auto.validation.log_loss == pytest.approx(same_c.validation.log_loss, rel=1e-3)
+    half_decades = 2 * np.log10(same_c.alpha)
+    assert half_decades == pytest.approx(round(half_decades), abs=0.01)
+
+
 def test_held_out_rows_do_not_reach_a_folds_fit(as_rows, problem):
     x, y = problem(300)
 

@@ -57,6 +57,7 @@ def test_mnist_from_its_four_files(shared_data):
     (images, labels), (test, test_labels) = mnist(shared_data, "train"), mnist(shared_data, "t10k")
     model = train(images, labels=labels, test=test, test_labels=test_labels)
     assert model.metrics["test"]["accuracy"] >= 0.92
+    assert model.metrics["test"]["calibration_error"] < 0.02
     assert model.predictor.encoder.dense_width == 784
 
 

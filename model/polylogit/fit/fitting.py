@@ -86,8 +86,13 @@ def fit_rows(
         folds = plan_folds(rows, classes, settings)
         if folds.used:
             validation = Validation(rows, objective, folds, report)
-            best = validation.search() if settings.alpha is None else validation.trial(objective.alpha)
-            objective, scores, path = replace(objective, alpha=best.alpha), best.scores, validation.path
+            if settings.alpha is None:
+                best = validation.search()
+                objective = replace(objective, alpha=validation.for_all_rows(best.alpha))
+                path = {validation.for_all_rows(alpha): loss for alpha, loss in validation.path.items()}
+            else:
+                best, path = validation.trial(objective.alpha), validation.path
+            scores = best.scores
             held_out = validation.score(best, scorer) if scorer else None
             if best.alpha > 0:  # without a penalty, a fold can be separated where the whole is not
                 start = best.thetas[0] * (objective.spread > 0)[:, None]

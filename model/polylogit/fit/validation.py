@@ -88,6 +88,14 @@ class Validation:
         best = self._walk(start, first, -1)
         return self._walk(start, first, +1) if best is start else best
 
+    def for_all_rows(self, alpha: float) -> float:
+        """A fold's alpha, as the same penalty against the loss of every row: scikit-learn's C is kept.
+
+        The loss is a mean, so an unchanged alpha would let the held-out rows add no confidence.
+        """
+        weight = sum(each.moments.weight for each in self._objectives) / len(self._objectives)
+        return float(f"{alpha * weight / self._whole.moments.weight:.3g}")
+
     def _walk(self, best: Trial, first: int, direction: int) -> Trial:
         last = best
         for step in range(1, MOST_STEPS):
