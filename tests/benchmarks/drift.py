@@ -4,7 +4,6 @@ python -m tests.benchmarks.drift
 """
 
 import argparse
-import io
 import json
 import sys
 import tempfile
@@ -14,24 +13,16 @@ from statistics import median
 
 import numpy as np
 
-from polylogit import train
 from tests.benchmarks.harness import Call, started
-from tests.benchmarks.serving import CLASSES, WORKLOADS, judge
+from tests.benchmarks.serving import WORKLOADS, contenders, judge
 
 MOST_LOSS = 0.1
 WARM_SECONDS = 4  # past the first rows, which are all summarised
 
 
 def compare(name, folder, rounds, seconds):
-    workload, random = WORKLOADS[name], np.random.default_rng(0)
-    rows = random.random((2000, workload.width)).round(4)
-    train(rows, labels=random.integers(CLASSES, size=2000), alpha=1, folds=0).save(file := folder / "m.onnx")
-    if workload.binary:
-        np.save(buffer := io.BytesIO(), rows[: workload.rows].astype(np.float32))
-        call = Call(buffer.getvalue(), dict.fromkeys(["Content-Type", "Accept"], "application/x-npy"))
-    else:
-        call = Call(json.dumps({"instances": rows[: workload.rows].tolist()}).encode())
-    serve = ["-m", "polylogit_service", "serve", file, "--port={port}"]
+    workload = WORKLOADS[name]
+    _, serve, call, _ = contenders(workload, folder)[1][0]
     with ExitStack() as stack:
         on, off = (stack.enter_context(started(serve + more, call)) for more in ([], ["--drift-window=0"]))
 
@@ -42,7 +33,7 @@ def compare(name, folder, rounds, seconds):
         sent = WARM_SECONDS * rate(on, WARM_SECONDS)
         rate(off, WARM_SECONDS)
         pairs = [(rate(on, seconds), rate(off, seconds)) for _ in range(rounds)]
-        assert json.loads(on.answer(Call(None, path="/models/m/drift")))["rows"] > sent
+        assert json.loads(on.answer(Call(None, path=f"/models/model{workload.width}/drift")))["rows"] > sent
     loss = 1 - median(watched / bare for watched, bare in pairs)
     watched, bare = np.median(pairs, axis=0)
     figure = f"{name}: {watched:,.0f} {workload.unit} with drift, {bare:,.0f} without; median loss {loss:.1%}"

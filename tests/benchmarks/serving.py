@@ -16,14 +16,17 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
+from polylogit import train
+from polylogit.artifact.weights import read_weights
 from tests.benchmarks.harness import Call, started
-from tests.integration import models
+from tests.integration.models import Known
 
 PEERS = Path(__file__).with_name("peers")
 CLASSES = 10
@@ -51,9 +54,20 @@ WORKLOADS = {
 }
 
 
+@cache
+def trained(width):
+    """A model as `train` writes it, with the histograms that turn drift on."""
+    random = np.random.default_rng(0)
+    rows = random.random((2000, width)).round(4)
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "model.onnx")
+        train(rows, labels=random.integers(CLASSES, size=len(rows)), alpha=1, folds=0).save(file)
+        return Known(content := file.read_bytes(), read_weights(content))
+
+
 def contenders(workload, folder):
     """The right answer, and each server's name, arguments, request and way to read a reply."""
-    model = models.numeric(workload.width, CLASSES)
+    model = trained(workload.width)
     file = model.save(folder / f"model{workload.width}.onnx")
     rows = np.random.default_rng(0).random((workload.rows, workload.width)).round(4)
     if workload.binary:
@@ -116,7 +130,7 @@ def ready(folder, rounds):
     ratio = median(times["polylogit"]) / median(times["FastAPI"])
     met = judge(f"  {ratio:.2f}× FastAPI's time", f"at most {MOST_READY_RATIO}×", ratio <= MOST_READY_RATIO)
 
-    model = models.numeric(WORKLOADS["lone"].width, CLASSES)
+    model = trained(WORKLOADS["lone"].width)
     for number in range(200):
         model.save(folder / "many" / f"m{number}.onnx")
     with started([*SERVE, folder / "many", "--default-model=m0"], call) as target:
