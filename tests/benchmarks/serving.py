@@ -7,6 +7,7 @@ median of its rounds. polylogit runs with its default settings, and mosec with t
 """
 
 import argparse
+import compileall
 import io
 import json
 import os
@@ -23,7 +24,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polylogit import train
+import polylogit
+import polylogit_service
 from polylogit.artifact.weights import read_weights
 from tests.benchmarks.harness import Call, started
 from tests.integration.models import Known
@@ -33,6 +35,7 @@ CLASSES = 10
 SERVE = ["-m", "polylogit_service", "serve", "--port={port}"]
 MOST_MEBIBYTES, MOST_GROWTH_MEBIBYTES = 130, 2
 MOST_READY_RATIO, MOST_SECONDS_FOR_200, MOST_HEALTH_MS = 1.2, 3, 100
+HEALTH_SECONDS = 6  # long enough to finish some of the largest requests
 
 
 class Workload(NamedTuple):
@@ -61,7 +64,7 @@ def trained(width):
     rows = random.random((2000, width)).round(4)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "model.onnx")
-        train(rows, labels=random.integers(CLASSES, size=len(rows)), alpha=1, folds=0).save(file)
+        polylogit.train(rows, labels=random.integers(CLASSES, size=2000), alpha=1, folds=0).save(file)
         return Known(content := file.read_bytes(), read_weights(content))
 
 
@@ -118,6 +121,8 @@ def compare(name, folder, rounds, seconds):
 
 def ready(folder, rounds):
     """From starting the process to its first answer."""
+    for package in (polylogit, polylogit_service):  # as pip does for all but an editable install
+        compileall.compile_dir(package.__path__[0], quiet=1)
     times, memory = {}, {}
     for _ in range(2 * rounds + 1):
         for server, arguments, call, _ in contenders(WORKLOADS["lone"], folder)[1]:
@@ -150,7 +155,7 @@ def memory(folder):
     return judge(figure, f"under {MOST_GROWTH_MEBIBYTES} more", after - before < MOST_GROWTH_MEBIBYTES)
 
 
-def health(folder, seconds):
+def health(folder):
     """The slowest of many health checks, each on a new connection, while the server is as busy as can be."""
     _, arguments, small, _ = contenders(WORKLOADS["small"], folder)[1][0]
     row = json.loads(small.body)["instances"][0]
@@ -167,7 +172,7 @@ def health(folder, seconds):
     verdicts = []
     for name, (connections, call) in loads.items():
         with started(arguments, small) as target, ThreadPoolExecutor() as threads:
-            load, slowest = threads.submit(target.load, connections, 2 * seconds, call), 0
+            load, slowest = threads.submit(target.load, connections, HEALTH_SECONDS, call), 0
             while not load.done():
                 begun = time.monotonic()
                 assert target.answer(Call(None, {}, "/health/ready"))
@@ -201,7 +206,7 @@ def main():
         others = {
             "ready": lambda: ready(folder, options.rounds),
             "memory": lambda: memory(folder),
-            "health": lambda: health(folder, options.seconds),
+            "health": lambda: health(folder),
         }
         verdicts = [
             others[part]() if part in others else compare(part, folder, options.rounds, options.seconds)

@@ -22,6 +22,7 @@ Device: TypeAlias = Literal["cpu", "cuda", "auto"]
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 MOST_GATHERED = 1 << 22  # weights gathered by one run of a sparse graph, which bounds its memory
 DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
+_RUN_OPTIONS = ort.RunOptions()  # the defaults, which onnxruntime would otherwise make for every run
 
 # Run once on the GPU, it tells a fault of the installation from a fault of a model file.
 _PROBE = """
@@ -102,7 +103,7 @@ class Session:
         return probabilities
 
     def _run(self, feed: dict[str, Array]) -> Array:
-        probabilities: Array = self._session.run(self._wanted, feed)[0]
+        probabilities: Array = self._session.run(self._wanted, feed, _RUN_OPTIONS)[0]
         return probabilities
 
 

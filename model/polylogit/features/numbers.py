@@ -29,8 +29,9 @@ def in_range(values: Array) -> bool:
     """Whether every value is present and within float32's range. NaN fails both comparisons."""
     if values.dtype.kind != "f" or not values.size:
         return True
-    # For a few rows one BLAS call is four times as fast as two reductions. More would wake BLAS's threads.
-    if values.size <= 10_000 and float(np.vdot(values, values)) <= LARGEST:
+    # One BLAS call is up to four times as fast as two reductions. A long one in float64 wakes BLAS's threads.
+    quick = values.size <= 10_000 or (values.itemsize == 4 and values.flags.c_contiguous)
+    if quick and float(np.vdot(values, values)) <= LARGEST:
         return True
     return float(values.min()) >= -LARGEST and float(values.max()) <= LARGEST
 

@@ -1,5 +1,6 @@
 """`polylogit serve`. Its options are made from `Settings`, so that each setting is defined once."""
 
+import gc
 import os
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -28,6 +29,7 @@ def serve(**options: Any) -> None:
     settings = Settings.load(**{name: value for name, value in options.items() if value != []})
     # Serving multiplies in onnxruntime only, and NumPy would start a thread for every core of the host.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()  # until the server is ready: importing and loading leave next to nothing to collect
     from polylogit_service.server import supervisor
 
     supervisor.serve(settings)

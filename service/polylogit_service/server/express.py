@@ -150,7 +150,7 @@ class ExpressConnection(Connection):
             self.flow.resume_reading()
 
     def _refuse(self, request: Request, error: PolylogitError, unwanted: int) -> None:
-        """Answer at once. The rest of the body is still read, since most clients listen only after sending."""
+        """Answer at once. The rest of the body is still read, as most clients listen only after sending."""
         self._partial, self._unwanted = None, unwanted
         self._respond(request, error_reply(error))
 

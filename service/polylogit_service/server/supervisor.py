@@ -1,6 +1,7 @@
 """Starting the server: one worker in this process, or several that are replaced when they die."""
 
 import ctypes
+import gc
 import logging
 import multiprocessing
 import os
@@ -49,6 +50,8 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
         if workers == 1:
             Worker(settings, sock, announce).run()
         else:
+            gc.freeze()  # or a collection would write to the pages that forked workers share
+            gc.enable()
             # A container with a read-only root has no /tmp to write in, but it has this.
             memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
             with tempfile.TemporaryDirectory(prefix="polylogit-", dir=memory) as board_folder:

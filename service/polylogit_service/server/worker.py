@@ -71,6 +71,7 @@ class Worker(uvicorn.Server):
             await self.lifespan.shutdown()
             raise
         gc.freeze()  # or a full collection walks every module's objects, in the middle of a request
+        gc.enable()
         self._on_ready()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
