@@ -1,11 +1,9 @@
 """Readers for the formats that protocols share. Each keeps the limits, and spends before it works."""
 
-import csv
 import io
 import json
 import math
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -15,10 +13,8 @@ import orjson
 from numpy.lib import format as npy
 from pydantic import BaseModel, ValidationError
 
-from polylogit.errors import DataError, RowError, quoted
-from polylogit.features.batch import Batch
-from polylogit.features.names import folded
-from polylogit.table import NO_NUMBER, Array
+from polylogit.errors import DataError, quoted
+from polylogit.table import Array
 from polylogit_service.messages import Refusal, Request
 from polylogit_service.settings import Settings
 
@@ -26,8 +22,6 @@ CSV, NPY = "text/csv", "application/x-npy"
 
 # Rough costs in nanoseconds a byte, which include what the encoder then does with the values.
 OBJECTS_COST, INFLATE_COST, BINARY_COST = 150, 10, 3
-
-csv.field_size_limit(2**31 - 1)  # the limit on a body is the only one on a cell
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -41,6 +35,10 @@ def is_json(media_type: str) -> bool:
 
 def too_large(settings: Settings) -> Refusal:
     return Refusal(413, f"the body is over the limit of {settings.max_body} bytes: split the request")
+
+
+def too_many_rows(settings: Settings) -> Refusal:
+    return Refusal(413, f"the rows are over the limit of {settings.max_rows}: split the request")
 
 
 def decompress(request: Request) -> bytes:
@@ -81,9 +79,14 @@ def read_json(request: Request, text: bytes) -> Any:
 
     # orjson cannot say in which row it met NaN or 1e999, and it refuses a byte-order mark.
     try:
-        return json.loads(text.decode("utf-8-sig"), parse_constant=note)
+        return json.loads(text.decode("utf-8-sig"), parse_constant=note, parse_int=_integer)
     except ValueError as error:
         raise Refusal(400, f"the body is not valid JSON: {error}") from None
+
+
+def _integer(digits: str) -> int | float:
+    """Python will not read thousands of digits. As infinity they are refused by row and column."""
+    return int(digits) if len(digits) < 500 else float(digits)
 
 
 def _depth(text: bytes) -> int:
@@ -109,67 +112,6 @@ def validate(schema: type[Body], document: Any) -> Body:
     place = quoted(".".join(map(str, fault["loc"]))) if fault["loc"] else "the body"
     found = "" if fault["type"] == "missing" else f", got {quoted(fault['input'])}"
     raise DataError(f"{place}: {fault['msg']}{found}")
-
-
-def read_csv(request: Request) -> Batch:
-    """RFC 4180, in UTF-8. The first line is a header only if it holds the model's column names."""
-    request.spend(len(request.body) * OBJECTS_COST)
-    columns = request.model.predictor.metadata.columns
-    try:
-        lines = list(csv.reader(io.StringIO(request.body.decode("utf-8-sig"), newline=""), strict=True))
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise Refusal(400, f"the body is not valid CSV in UTF-8: {error}") from None
-    # A blank line is no row, unless there is just one column: then it is a missing value.
-    lines = [line or [""] for line in lines if line or len(lines[0]) == len(columns) == 1]
-    if not lines or not _is_header(lines[0], request):
-        readers = [_CELL_READERS.get(column.kind, str) for column in columns]
-        return [
-            [read(cell) for read, cell in zip(_padded(readers, line), line, strict=False)] for line in lines
-        ]
-
-    header, *lines = lines
-    kinds = {folded(column.name): column.kind for column in columns}
-    for index, line in enumerate(lines):
-        if len(line) != len(header):
-            raise RowError(index, None, f"expected {len(header)} values, as in the header, got {len(line)}")
-    table: dict[str, Any] = {}
-    for place, name in enumerate(header):
-        if name in table and folded(name) in kinds:
-            raise DataError(f"the header has the column {quoted(name)} twice")
-        read = _CELL_READERS.get(kinds.get(folded(name), ""), str)
-        table[name] = [read(line[place]) for line in lines]
-    return table
-
-
-def _is_header(line: list[str], request: Request) -> bool:
-    """Most of the names will do, so that a misspelt one is reported. Names like `0` must all be there."""
-    columns = request.model.predictor.metadata.columns
-    needed = {folded(column.name) for column in columns if not column.ignored}
-    found = {folded(cell) for cell in line if isinstance(_number(cell), str)} & needed
-    return 2 * len(found) > len(needed) or line == [column.name for column in columns]
-
-
-def _padded(readers: list[Callable[[str], Any]], line: list[str]) -> list[Callable[[str], Any]]:
-    """A reader for every cell, since it is for the predictor to judge the row's width."""
-    return readers + readers[-1:] * (len(line) - len(readers))
-
-
-def _number(cell: str) -> float | str | None:
-    """What is no number stays text, for the predictor to refuse by row and column."""
-    try:
-        return cell if "_" in cell else float(cell)
-    except ValueError:
-        return None if cell.strip() in NO_NUMBER else cell
-
-
-def _vector(cell: str) -> Any:
-    try:
-        return orjson.loads(cell)
-    except orjson.JSONDecodeError:
-        return _number(cell)
-
-
-_CELL_READERS: dict[str, Callable[[str], Any]] = {"numeric": _number, "indexed": _number, "vector": _vector}
 
 
 def read_npy(request: Request) -> Array:

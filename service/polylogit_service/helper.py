@@ -6,6 +6,7 @@ idle for a while, which also gives back the memory that large requests leave beh
 """
 
 import asyncio
+import gc
 import logging
 import math
 import os
@@ -92,10 +93,14 @@ def _serve() -> None:
     configure_logging("error")
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not get in among the replies
+    # Collecting only between requests, and not while one makes millions of objects, saves most of the time.
+    gc.disable()
+    gc.freeze()
     with suppress(EOFError, BrokenPipeError):
         while True:
             pickle.dump(_work(pickle.load(sys.stdin.buffer)), replies, pickle.HIGHEST_PROTOCOL)
             replies.flush()
+            gc.collect()
 
 
 def _work(job: tuple[Any, ...]) -> tuple[Reply, Stats]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from polylogit.errors import PolylogitError, RowError
 from polylogit.features.batch import Batch
 from polylogit.trust.coverage import cutoff, label_sets
-from polylogit_service.bodies import decompress
+from polylogit_service.bodies import decompress, too_many_rows
 from polylogit_service.messages import Refusal, Request, error_reply
 from polylogit_service.model import Model
 from polylogit_service.options import Options
@@ -94,9 +94,7 @@ def decode(request: Request) -> None:
     request.batch = batch = route.decode(request)
     request.rows = rows = _column_length(batch) if isinstance(batch, dict) else len(batch)
     if rows > head.settings.max_rows:
-        raise Refusal(
-            413, f"there are {rows} rows, and the limit is {head.settings.max_rows}: split the request"
-        )
+        raise too_many_rows(head.settings)
     if request.has_nan_literal:
         _refuse_nan(request)
     row_cost, options = request.model.row_cost, request.options

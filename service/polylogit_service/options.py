@@ -1,11 +1,15 @@
 """The query options of a prediction, which every protocol shares."""
 
+from difflib import get_close_matches
 from functools import lru_cache
+from itertools import islice
 from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from polylogit.errors import PolylogitError, quoted
+
+MOST_COMPARED = 20  # unknown names in one query, which bounds the time that a long one takes
 
 
 class Options(BaseModel):
@@ -30,8 +34,13 @@ class Options(BaseModel):
 @lru_cache(maxsize=256)
 def parse_options(query: str) -> Options:
     """Equal queries give the same object, by which the batcher knows what it may merge."""
+    given = dict(parse_qsl(query, keep_blank_values=True))
+    # Gateways add parameters of their own, so only what looks like a misspelt option is refused.
+    for name in islice((name for name in given if name not in Options.model_fields), MOST_COMPARED):
+        if meant := get_close_matches(name.lower(), Options.model_fields, n=1, cutoff=0.8):
+            raise PolylogitError(f"there is no option {quoted(name)}. Did you mean {meant[0]}?")
     try:
-        return Options.model_validate(dict(parse_qsl(query, keep_blank_values=True)))
+        return Options.model_validate(given)
     except ValidationError as error:
         fault = error.errors()[0]
         raise PolylogitError(

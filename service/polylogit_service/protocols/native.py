@@ -6,7 +6,8 @@ from pydantic import Field, WithJsonSchema
 
 from polylogit.errors import quoted
 from polylogit.features.batch import Batch
-from polylogit_service.bodies import CSV, NPY, is_json, read_csv, read_json, read_npy, validate, write_npy
+from polylogit_service.bodies import CSV, NPY, is_json, read_json, read_npy, validate, write_npy
+from polylogit_service.csvbody import read_csv
 from polylogit_service.fastjson import read_matrix
 from polylogit_service.inference import Result
 from polylogit_service.messages import Refusal, Reply, Request, json_reply

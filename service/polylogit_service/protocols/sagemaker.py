@@ -4,7 +4,8 @@ import orjson
 
 from polylogit.errors import quoted
 from polylogit.features.batch import Batch
-from polylogit_service.bodies import CSV, NPY, is_json, read_csv, read_json, read_npy, write_npy
+from polylogit_service.bodies import CSV, NPY, is_json, read_json, read_npy, write_npy
+from polylogit_service.csvbody import read_csv
 from polylogit_service.fastjson import read_matrix
 from polylogit_service.inference import OBJECT_COST, Result
 from polylogit_service.messages import Refusal, Reply, Request
