@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -117,20 +119,25 @@ def test_a_full_disk_is_named(files, scratch, monkeypatch):
         train(files, "y", memory_limit="1MB")
 
 
-def test_ten_times_the_rows_take_no_more_memory(tmp_path):
+def test_ten_times_the_rows_take_no_more_memory_to_train_predict_and_evaluate(tmp_path):
     random = np.random.default_rng(0)
     x = random.standard_normal((100_000, 40), np.float32)
     np.save(tmp_path / "rows.npy", np.column_stack([x, x[:, 0] + random.logistic(size=len(x)) > 0]))
-    program = (
-        "import sys, polylogit, polylogit.machine as machine;"
-        "polylogit.train(['rows.npy'] * int(sys.argv[1]), -1, folds=0, memory_limit='300MB');"
-        "print(machine.peak_memory_bytes())"
-    )
-    few, many = (
-        int(subprocess.check_output([sys.executable, "-W", "ignore", "-c", program, copies], cwd=tmp_path))
-        for copies in ("2", "20")
-    )
-    assert many < few + 80e6  # of 300 MB more rows
+    program = """if True:
+        from polylogit import cli, machine
+        for copies in (2, 20):
+            for line in (
+                "train --label -1 --out m.onnx --folds 0 --memory-limit 300MB",
+                "predict m.onnx --out p.parquet",
+                "evaluate m.onnx",
+            ):
+                cli.app(line.split() + ["rows.npy"] * copies, standalone_mode=False)
+            print("peak", machine.peak_memory_bytes())
+    """
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    few, many = map(int, re.findall(r"^peak (\d+)$", output, re.MULTILINE))
+    assert pq.read_metadata(tmp_path / "p.parquet").num_rows == 2_000_000
+    assert many < few + 120e6  # of 300 MB more rows
 
 
 def test_a_limit_that_was_not_kept_is_reported(frame, monkeypatch):

@@ -58,6 +58,7 @@ def assert_same_fit(spread, held):
     assert spread.predictor.metadata.provenance == held.predictor.metadata.provenance
 
 
+@pytest.mark.filterwarnings("ignore:The standard errors count the balancing weights")
 @pytest.mark.parametrize(
     "options",
     [{"text": "note", "alpha": 1e-3}, {"drop": "note", "alpha": 0, "class_weight": "balanced", "time": "c"}],

@@ -20,7 +20,7 @@ from polylogit.rows.cache import scratch_folder
 from polylogit.rows.local import PROGRAM_BYTES, THREAD_BYTES, default_memory_limit
 from polylogit.rows.shares import SharedRows, share_out
 
-CONNECT_SECONDS = 8
+CONNECT_SECONDS = 5
 WORKERLESS_SECONDS = 60  # long enough for a worker to be restarted
 _POLL_SECONDS = 1
 
