@@ -7,9 +7,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import psutil
@@ -174,6 +175,25 @@ def test_an_unreachable_scheduler_is_a_clear_error_in_time(files):
     assert time.monotonic() - begun < 15
 
 
+def test_a_scheduler_that_dies_is_a_clear_error(files, scratch):
+    line = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--host", "127.0.0.1", "--port", "0"]
+    line += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as stack:
+        scheduler = stack.enter_context(subprocess.Popen(line, stderr=subprocess.PIPE, text=True))
+        stack.callback(scheduler.kill)
+        address = next(said for said in scheduler.stderr if "Scheduler at" in said).split()[-1]
+        line = [sys.executable, "-m", "polylogit_service", "train", files, "--label", "y"]
+        line += ["--out", scratch / "m.onnx", "--scheduler", address]
+        trainer = stack.enter_context(subprocess.Popen(line, stderr=subprocess.PIPE, text=True))
+        assert any("Receive client connection" in said for said in scheduler.stderr)
+        time.sleep(0.5)
+        scheduler.kill()
+        errors = trainer.communicate(timeout=100)[1]
+    assert trainer.returncode == 1
+    assert "Traceback" not in errors
+    assert address in errors.splitlines()[-1]
+
+
 def test_a_cluster_with_no_worker_is_a_clear_error(files, monkeypatch):
     monkeypatch.setattr("polylogit.rows.cluster.WORKERLESS_SECONDS", 1)
     with started(0) as cluster, pytest.raises(PolylogitError, match="has had no worker"):
@@ -184,3 +204,15 @@ def test_without_dask_the_extra_is_named(files, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(PolylogitError, match=r"pip install 'polylogit\[dask\]'"):
         train(files, "y", scheduler="local")
+
+
+def test_the_estimator_takes_dask_frames_and_keeps_their_names(client, address, frame, files):
+    columns, spread = ["a", "b", "c"], dd.read_parquet(files)
+    with client.as_current():
+        fitted = SoftmaxRegression().fit(spread[columns], spread["y"])
+        nullable = SoftmaxRegression().fit(spread[columns], (spread["y"] == "win").astype("Int64"))
+    assert nullable.classes_.tolist() == [0, 1]
+    expected = SoftmaxRegression().fit(frame[columns], frame["y"])
+    assert fitted.objective_ == pytest.approx(expected.objective_, rel=1e-6)
+    assert list(fitted.feature_names_in_) == columns
+    assert list(fitted.classes_) == list(expected.classes_)

@@ -27,21 +27,34 @@ def block_rows(make: Callable[..., C], X: Any, **others: Any) -> Rows[C]:
     blocks = [(index, *block) for index, block in enumerate(zip(*columns, strict=True)) if lengths[index]]
     if not blocks:
         raise DataError("there is nothing to train on: X has no rows")
-    try:
-        client = get_client()
-    except ValueError:
+    if (client := _current_client()) is None:
         return _here(make, blocks)
     shares = client.compute([dask.delayed(_share)(make, *block) for block in blocks])
     return SharedRows(Cluster(client), shares, kept=True)
 
 
+def _current_client() -> Any:
+    try:
+        return get_client()
+    except ValueError:
+        return None
+
+
 def _sized(array: Any) -> Any:
     """A Dask array whose blocks have known lengths."""
-    if hasattr(array, "to_dask_array"):  # a data frame or a series
-        return array.to_dask_array(lengths=True)
+    if hasattr(array, "to_dask_array"):
+        return _from_frame(array)
     if not isinstance(array, da.Array):
         return da.from_array(np.asarray(array), chunks=-1, name=False)
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def _from_frame(frame: Any) -> Any:
+    """Dask's own conversion miscounts Parquet files that it joins, and makes objects of nullable integers."""
+    empty = np.asarray(frame._meta)
+    parts = [dask.delayed(np.asarray)(part) for part in frame.to_delayed()]
+    shapes = dask.compute(*(part.shape for part in parts))
+    return da.concatenate([da.from_delayed(*each, meta=empty) for each in zip(parts, shapes, strict=True)])
 
 
 def _blocks(name: str, array: Any, lengths: tuple[int, ...]) -> list[Any]:

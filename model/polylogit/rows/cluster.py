@@ -12,6 +12,7 @@ from typing import Any
 
 import dask
 from distributed import Client, KilledWorker, LocalCluster
+from distributed.utils import silence_logging_cmgr
 
 from polylogit.errors import PolylogitError, quoted
 from polylogit.machine import cpu_count
@@ -118,6 +119,8 @@ class Cluster(Site):
 def connect(scheduler: str, memory_limit: int | None) -> Iterator[Cluster]:
     """The cluster at an address or, for "local", one worker process for each core."""
     with ExitStack() as stack:
+        # Dask logs a traceback for each failure that is named here.
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
         target = _start(stack, memory_limit or default_memory_limit()) if scheduler == "local" else scheduler
         try:
             client = Client(target or "?", timeout=CONNECT_SECONDS, set_as_default=False)
