@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
 
-.PHONY: demo test test-deploy test-cuda-image bench-gpu test-clients bench-protocols lint bench bench-drift bench-serving bench-training
+.PHONY: demo test test-deploy test-cuda-image bench-gpu test-clients bench-protocols lint bench bench-drift bench-scaling bench-serving bench-training
 
 demo: .venv/with-runtime
 	$(BIN)/polylogit demo --port $(PORT)
@@ -34,7 +34,7 @@ lint: .venv/with-dev
 
 # Benchmarks need the machine to themselves, so they never run side by side.
 .NOTPARALLEL:
-bench: bench-drift bench-protocols bench-serving bench-training
+bench: bench-drift bench-protocols bench-scaling bench-serving bench-training
 
 bench-serving: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m tests.benchmarks.serving
@@ -42,6 +42,10 @@ bench-serving: .venv/with-dev .venv/with-bench
 # WORKLOADS='tall text' runs only those.
 bench-training: .venv/with-dev
 	$(BIN)/python -m tests.benchmarks.training $(WORKLOADS)
+
+# WORKLOADS=parquet trains on 20,000,000 rows, which takes minutes and 9 GB of disk.
+bench-scaling: .venv/with-dev .venv/with-bench
+	$(BIN)/python -m tests.benchmarks.scaling $(WORKLOADS)
 
 bench-drift: .venv/with-dev
 	$(BIN)/python -m tests.benchmarks.drift
