@@ -16,8 +16,10 @@ WORKDIR /source
 COPY deploy/wheels /wheels
 COPY --from=requirements /requirements.txt ./
 COPY constraints.txt ./
+# The libraries' own test suites are a tenth of their size.
 RUN if [ -n "$(ls /wheels)" ]; then pip config --global set global.no-index true; fi \
- && pip install --constraint constraints.txt --requirement requirements.txt
+ && pip install --constraint constraints.txt --requirement requirements.txt \
+ && find /opt/polylogit -type d -name tests -prune -exec rm -r {} +
 
 # The application is a layer of its own, so that a change of code does not ship the dependencies again.
 FROM dependencies AS application

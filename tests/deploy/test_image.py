@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from tests.deploy.engine import attempt, docker, events, inspect, refusal, serving
+from tests.deploy.engine import ROOT, attempt, docker, events, inspect, refusal, serving
 from tests.integration import models
 from tests.integration.servers import wait_until
 
@@ -28,10 +28,19 @@ def test_it_serves_a_mounted_folder_from_a_read_only_root(image, folder, model):
         np.testing.assert_allclose(answer["probabilities"], model.probabilities([ROW]), atol=1e-5)
 
 
-def test_it_trains_as_the_user_who_owns_the_folder(image, folder, command):
+def test_every_package_in_it_is_pinned(image):
+    line = ["run", "--rm", "--entrypoint", "pip", image, "freeze", "--exclude", "polylogit"]
+    installed = docker(*line).splitlines()
+    assert installed
+    assert not set(installed) - set((ROOT / "constraints.txt").read_text().splitlines())
+
+
+def test_it_trains_and_reports_as_the_user_who_owns_the_folder(image, folder, command):
     (folder / "rows.csv").write_text("x,label\n" + "".join(f"{i},{'ab'[i > 14]}\n" for i in range(30)))
     options = ["--rm", "--read-only", "--user", f"{os.getuid()}:{os.getgid()}", "--volume", f"{folder}:/data"]
-    docker("run", *options, image, "train", "rows.csv", "--label", "label", "--out", "m.onnx")
+    train = ["train", "rows.csv", "--label", "label", "--out", "m.onnx", "--report", "m.html"]
+    docker("run", *options, image, *train)
+    assert "<svg" in (folder / "m.html").read_text()
     assert json.loads(command("inspect", folder / "m.onnx", "--json").stdout)["classes"] == ["a", "b"]
 
 
