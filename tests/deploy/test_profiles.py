@@ -97,6 +97,13 @@ def test_each_alert_fires_when_it_should(base_image):
         assert f'alertname="{alert}"' in (ROOT / cases).read_text()
 
 
+def test_the_loadtest_profile_drives_the_stack(stack):
+    printed = stack.compose("run", "--rm", "-T", "loadtest")
+    print(printed)
+    assert re.search(r"^requests +100 in 2 s$", printed, re.M)
+    assert re.search(r"^errors +0$", printed, re.M)
+
+
 def test_the_dask_profile_reaches_the_same_optimum(stack):
     def objective(*options):
         line = ["run", "--rm", "-T", "trainer", *TRAIN, "--out", "/tmp/model.onnx", *options]
