@@ -56,6 +56,14 @@ def test_weights_are_ranked_by_their_effect_and_not_by_their_units(loans):
     assert income.effect == pytest.approx(income.value * loans.income.std(ddof=0))
 
 
+def test_one_columns_many_categories_do_not_hide_the_other_columns(loans):
+    branches = loans.assign(branch=[f"b{row % 60}" for row in range(600)])
+    [unpaid] = class_weights(train(branches, "outcome", alpha=1e-6, folds=0, drop=["income"]).predictor)
+    sizes = [abs(weight.effect) for weight in unpaid.largest]
+    assert (len(sizes), unpaid.largest[-1].term) == (20, "rate")
+    assert sizes == sorted(sizes, reverse=True)
+
+
 def test_training_rows_are_a_last_resort_and_are_called_so(loans, tmp_path):
     model = train(loans, "outcome", folds=0, report=tmp_path / "r.html")
     text = words(tmp_path / "r.html")
@@ -73,6 +81,7 @@ def test_an_images_weights_are_drawn_the_right_way_up(tmp_path):
 
 
 @pytest.mark.parametrize("classes", [2, 77, 1500])
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
 def test_any_number_of_classes_gives_a_small_page_even_from_rows_of_one_class(classes, tmp_path):
     x, y = load_digits().data[:1500, 20:24], np.arange(1500) % classes
     SoftmaxRegression(alpha=10).fit(x, y).to_onnx(tmp_path / "m.onnx")

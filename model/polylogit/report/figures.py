@@ -1,6 +1,7 @@
 """The model report's charts."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from markupsafe import Markup
@@ -12,6 +13,8 @@ from polylogit.report.charts import BLUE, MUTED, ORANGE, chart
 from polylogit.scoring.quality import Quality
 from polylogit.table import Array
 
+IN_A_ROW: Any = {"ncols": 3, "borderaxespad": 0.2, "columnspacing": 1.2, "handletextpad": 0.4}
+
 
 def reliability(quality: Quality) -> Markup:
     weight, stated, happened = quality.reliability
@@ -21,10 +24,11 @@ def reliability(quality: Quality) -> Markup:
         middles = (np.arange(len(weight)) + 0.5) / len(weight)
         bars = axes.bar(middles, share, 0.85 / len(weight), color=BLUE, alpha=0.16, label="share of the rows")
         diagonal = _unit_square(axes, "perfect")
-        points = (stated[used] / weight[used], happened[used] / weight[used])
-        (line,) = axes.plot(*points, "o-", color=BLUE, label="this model", clip_on=False)
+        given, came_true = stated[used] / weight[used], happened[used] / weight[used]
+        axes.vlines(given, *_wilson(came_true, share[used] * quality.scores.rows), color=BLUE, alpha=0.35)
+        (dots,) = axes.plot(given, came_true, "o", color=BLUE, label="this model", clip_on=False)
         axes.set(xlabel="Probability given", ylabel="How often it came true")
-        axes.legend(handles=[line, diagonal, bars], loc="upper left")
+        axes.legend(handles=[dots, diagonal, bars], loc="lower left", bbox_to_anchor=(0, 1), **IN_A_ROW)
 
     return chart(draw, f"Reliability diagram, with a calibration error of {quality.calibration_error:.4f}")
 
@@ -72,6 +76,13 @@ def convergence(history: Sequence[float]) -> Markup | None:
         axes.set(xlabel="Iteration", ylabel="Objective, above its final value")
 
     return chart(draw, f"The objective over {len(history) - 1} iterations")
+
+
+def _wilson(share: Array, rows: Array) -> tuple[Array, Array]:
+    """Wilson's 95% interval, which stays honest for a share of 0 or 1 and for a single row."""
+    pull = 1.96**2 / rows
+    centre, reach = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
 
 
 def _unit_square(axes: Axes, diagonal: str) -> Line2D:

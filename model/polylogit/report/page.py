@@ -5,6 +5,7 @@ import os
 from functools import cache
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from polylogit.files import replacing
 
@@ -19,6 +20,11 @@ def formatted(value: float | None, spec: str) -> str:
     return "−" + text[1:] if text.startswith("-") else text
 
 
+def breakable(name: object) -> Markup:
+    """A long name that breaks after an underscore, rather than inside a word."""
+    return Markup("_<wbr>").join(str(name).split("_"))
+
+
 @cache
 def _environment(package: str) -> Environment:
     environment = Environment(
@@ -28,7 +34,7 @@ def _environment(package: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["as"] = formatted
+    environment.filters |= {"as": formatted, "breakable": breakable}
     return environment
 
 

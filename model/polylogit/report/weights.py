@@ -21,6 +21,7 @@ from polylogit.table import Array
 
 MOST_CLASSES = 100
 MOST_PICTURE_SIDE = 128
+FEW_TERMS = 3
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,25 @@ def class_weights(predictor: Predictor) -> list[ClassWeights]:
         units[place] = deviation if terms[place].scaled else 1
     reach = np.abs(matrix * units[:, None]).max(axis=0)
     count = 20 if len(classes) == 1 else 8 if len(classes) <= 12 else 5
-    shape, found = _picture_shape(predictor), []
+    shape, columns, found = _picture_shape(predictor), np.array([term.column for term in terms]), []
     for place in np.sort(np.argsort(-reach, kind="stable")[:MOST_CLASSES]):
         values, effects = matrix[:, place], matrix[:, place] * units
-        largest = np.argsort(-np.abs(effects), kind="stable")[:count]
-        listed = [Weight(terms[at].name, values[at], effects[at]) for at in largest if effects[at]]
+        largest = _largest(np.abs(effects), columns, count)
+        listed = [Weight(terms[at].name, values[at], effects[at]) for at in largest]
         found.append(ClassWeights(classes[place], listed, _picture(effects, shape) if shape else None))
     return found
+
+
+def _largest(sizes: Array, columns: Array, count: int) -> Array:
+    """The places of large terms, largest first. One column's rare words must not hide the other columns.
+
+    So a column's terms beyond its largest few get only the places that are left over.
+    """
+    ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    by_column = np.argsort(columns[ranked], kind="stable")
+    grouped, beyond = columns[ranked][by_column], np.empty(len(ranked), bool)
+    beyond[by_column] = np.arange(len(ranked)) - grouped.searchsorted(grouped) >= FEW_TERMS
+    return ranked[np.sort(np.argsort(beyond, kind="stable")[:count])]
 
 
 def _picture_shape(predictor: Predictor) -> list[int] | None:
