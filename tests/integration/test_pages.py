@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from tests.integration.servers import Server
 
 SCRIPT = "<script>alert(1)</script>"
 NAME = "<img src=x onerror=alert(1)> 'q' #%?&"  # a file's name cannot hold the slash of SCRIPT
+LABEL = f"is {SCRIPT}"
 CLASSES = [SCRIPT, "=1+1", "企鹅 $5 or $6"]
 
 
@@ -51,13 +53,13 @@ def rows():
     random = np.random.default_rng(0)
     y = random.integers(3, size=400)
     kinds = np.where(random.random(400) < 0.3 * y + 0.2, "it's", SCRIPT)
-    return pd.DataFrame({SCRIPT: y + random.normal(size=400), "kind": kinds, "y": np.array(CLASSES)[y]})
+    return pd.DataFrame({SCRIPT: y + random.normal(size=400), "kind": kinds, LABEL: np.array(CLASSES)[y]})
 
 
 @pytest.fixture(scope="module")
 def folder(rows, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
-    train(rows, "y", report=folder / "report.html").save(folder / f"{NAME}.onnx")
+    train(rows, LABEL, report=folder / "report.html").save(folder / f"{NAME}.onnx")
     for version in (1, 2):
         models.numeric(width=64, classes=20, seed=version).save(folder / "wide" / str(version) / "model.onnx")
     (folder / "broken.onnx").write_text("no model")
@@ -95,6 +97,7 @@ def test_a_row_is_predicted_and_explained_by_keyboard(page, served, model):
         page.keyboard.press(press)
     row = {SCRIPT: 2, "kind": "it's"}
     [expected], [label] = model.predict_proba([row]), model.predict([row])
+    expect(page.locator("#answer h2")).to_have_text(f"Predicted {LABEL}")
     expect(page.locator(".verdict")).to_have_text(f"{label} {expected.max():.1%}")
     expect(page.locator(".probabilities th")).to_have_text([model.classes[k] for k in np.argsort(-expected)])
     assert set(page.locator(".explanation th").all_text_contents()) == {SCRIPT, "kind", "baseline"}
@@ -107,13 +110,22 @@ def test_a_wide_row_is_a_record_and_its_faults_are_shown(page, served):
     page.get_by_role("link", name="wide").click()
     page.get_by_role("link", name="1", exact=True).click()
     page.get_by_role("button", name="Predict").click()
-    expect(page.locator(".probabilities th").last).to_have_text("the other 12")
+    expect(page.locator(".probabilities th").last).to_have_text("the other 14")
     assert fits(page)
     assert run_curl(page)["version"] == "1"
     for text, problem in (('{"c1": 1}', "c2"), ("{", "is not JSON")):
         page.get_by_label("JSON record").fill(text)
         page.get_by_role("button", name="Predict").click()
         expect(page.locator("#answer .bad")).to_contain_text(problem)
+
+
+def test_every_kind_of_column_has_a_sample_that_predicts(page, serve, trained):
+    server = serve(trained.folder)
+    for name in trained.tables:
+        page.goto(f"{server.url}/?model={name}")
+        page.get_by_role("button", name="Predict").click()
+        expect(page.locator(".explanation")).to_be_visible()
+        expect(page.locator(".verdict")).to_contain_text(f"{run_curl(page)['labels'][0]} ")
 
 
 def test_a_dropped_file_is_predicted_and_its_drift_shows(page, served, rows, model):
@@ -125,6 +137,8 @@ def test_a_dropped_file_is_predicted_and_its_drift_shows(page, served, rows, mod
     )
     page.dispatch_event("h1", "drop", {"dataTransfer": dragged})
     expect(page.locator("#predictions h3")).to_have_text("<b>.csv: 400 rows")
+    counts = pd.Series(model.predict(shifted)).value_counts()
+    expect(page.locator(".totals tbody tr")).to_have_text([f"{name}{n}" for name, n in counts.items()])
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
     header, *lines = csv.reader(download.value.path().read_text("utf-8").splitlines())
@@ -163,10 +177,28 @@ def test_the_report_shows_names_as_text_and_needs_no_other_file(page, folder):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
     page.goto(url := (folder / "report.html").as_uri())
+    expect(page.locator("h1")).to_have_text(f"Predicting {LABEL}")
     expect(page.locator(".matrix tbody th")).to_have_text(CLASSES)
     expect(page.locator("#weights").get_by_role("rowheader", name=SCRIPT, exact=True)).to_have_count(3)
     assert (asked, page.locator("script").count()) == ([url], 0)
     assert fits(page)
+
+
+def test_the_pages_cost_no_import_until_they_are_opened(folder):
+    code = """
+import sys
+from polylogit_service import create_app
+create_app()
+print(*sys.modules)
+import polylogit_service.console.views
+print(*sys.modules)
+"""
+    env = os.environ | {"POLYLOGIT_PATH": str(folder / "wide" / "1" / "model.onnx")}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
+    started, opened = (set(line.split()) for line in printed.splitlines()[-2:])
+    assert not started & {"jinja2", "fastapi_offline"}
+    assert not opened & {"matplotlib", "onnx", "pandas", "pyarrow", "scipy", "sklearn"}
+    assert "jinja2" in opened
 
 
 def test_the_console_needs_no_browser_to_list_the_models(server):

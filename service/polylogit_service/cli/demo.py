@@ -25,7 +25,8 @@ def demo(
         def invite(url: str) -> None:
             body = json.dumps({"instances": [pixels]}, separators=(",", ":"))
             typer.echo(
-                f"\nServing at {url} until Ctrl-C. In another terminal, ask about this image of a {digit}:\n"
+                f"\nServing at {url} until Ctrl-C. Open that in a browser for the console,\n"
+                f"or in another terminal ask about this image of a {digit}:\n"
             )
             typer.echo(f"curl {url}/predict -H 'Content-Type: application/json' -d '{body}'\n")
 

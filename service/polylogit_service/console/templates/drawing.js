@@ -1,5 +1,5 @@
 // Replies as elements. Text goes in as text nodes and never as markup.
-const MOST_CLASSES = 8, MOST_ROWS = 10, MOST_WARNINGS = 5;
+const MOST_CLASSES = 6, MOST_ROWS = 7, MOST_WARNINGS = 5;
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -9,16 +9,28 @@ function element(tag, className, ...children) {
 }
 
 const percent = (p) => p > 0.9995 ? "> 99.9%" : p < 0.0005 ? "< 0.1%" : `${(100 * p).toFixed(1)}%`;
-const signed = (x) => (x < 0 ? "−" : "+") + Math.abs(x).toFixed(2);
+const signed = (x) => (Math.abs(x) < 0.005 ? "" : x < 0 ? "−" : "+") + Math.abs(x).toFixed(2);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const note = (...children) => element("p", "note", ...children);
 const failure = (error) => element("p", "notice bad", error.message);
-const table = (className, rows) => element("table", className, element("tbody", "", ...rows));
+
+function table(className, rows, ...headings) {
+  const head = element("thead", "", element("tr", "", ...headings.map((each) => element("th", "", each))));
+  return element("table", className, headings.length ? head : "", element("tbody", "", ...rows));
+}
+
+// The largest of some [name, amount] pairs, and then the others as one.
+function leading(pairs) {
+  const ranked = pairs.toSorted((a, b) => b[1] - a[1]), rest = ranked.splice(MOST_CLASSES);
+  const others = [element("em", "", `the other ${rest.length}`), rest.reduce((sum, [, amount]) => sum + amount, 0)];
+  return [...ranked, ...(rest.length > 1 ? [others] : rest)];
+}
 
 function barRow(name, figure, size, kind) {
   const bar = element("i", size < 0 ? "against" : "");
   bar.style.setProperty("--size", size.toFixed(4));
-  return element("tr", "", element("th", "", name), element("td", "", figure), element("td", kind, bar));
+  const parts = typeof name === "string" ? name.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]) : [name];
+  return element("tr", "", element("th", "", ...parts), element("td", "", figure), element("td", kind, bar));
 }
 
 function drawWarnings(warnings = [], place) {
@@ -28,13 +40,11 @@ function drawWarnings(warnings = [], place) {
 }
 
 function drawAnswer({ classes, labels: [label], probabilities: [row], sets, explanations, warnings }, coverage) {
-  const ranked = row.map((p, place) => [classes[place], p]).sort((a, b) => b[1] - a[1]);
-  const rest = ranked.splice(MOST_CLASSES);
-  if (rest.length) ranked.push([`the other ${rest.length}`, rest.reduce((sum, [, p]) => sum + p, 0)]);
+  const ranked = leading(row.map((p, place) => [classes[place], p]));
   return [
     element("p", "verdict", label, " ", element("span", "", percent(row[classes.indexOf(label)]))),
     ...drawWarnings(warnings, (each) => each.column),
-    ...(sets ? [note(`The set that holds the true class ${100 * coverage}% of the time: ${sets[0].join(", ")}.`)] : []),
+    ...(sets ? [note(`${100 * coverage}% prediction set `, ...sets[0].map((each) => element("span", "chip", each)))] : []),
     table("probabilities", ranked.map(([name, p]) => barRow(name, percent(p), p, "bar"))),
     ...(explanations ? drawExplanation(explanations[0]) : []),
   ];
@@ -48,7 +58,7 @@ function drawExplanation({ label, against, baseline, rest, contributions }) {
   const total = contributions.reduce((sum, each) => sum + each.value, baseline + rest);
   return [
     element("h3", "", `Why ${label}, and not ${against}`),
-    note(`These add up to its log-odds, ${signed(total)}. The baseline is that of the average row, with any text empty.`),
+    note(`These add up to the log-odds, ${signed(total)}.`),
     table("explanation", parts.map(([name, value]) => barRow(name, signed(value), value / largest, "bar signed"))),
   ];
 }
@@ -64,14 +74,18 @@ function drawPredictions(name, { classes, labels, probabilities, warnings }) {
   const link = element("a", "button", "Download the predictions");
   link.href = URL.createObjectURL(new Blob(lines.map((line) => `${line.map(csvCell).join(",")}\n`), { type: "text/csv" }));
   link.download = `${name.replace(/\.[^.]*$/, "")}-predictions.csv`;
-  const shown = table("", labels.slice(0, MOST_ROWS).map((label, row) => {
+  const first = labels.slice(0, MOST_ROWS).map((label, row) => {
     const p = probabilities[row][classes.indexOf(label)];
-    return barRow(`row ${row}`, `${label}, ${percent(p)}`, p, "bar");
-  }));
+    return barRow(label, percent(p), p, "bar");
+  });
+  const counts = new Map();
+  for (const label of labels) counts.set(label, 1 + (counts.get(label) ?? 0));
+  const totals = leading([...counts]).map(([label, rows]) => barRow(label, rows.toLocaleString("en"), rows / labels.length, "bar"));
   return [
     element("div", "titled", element("h3", "", `${name}: ${counted(labels.length, "row")}`), link),
     ...drawWarnings(warnings, (each) => `Row ${each.row}, column ${each.column}`),
-    element("div", "scroll", shown),
-    ...(labels.length > MOST_ROWS ? [note(`The download has every row, and each class's probability.`)] : []),
+    element("div", "grid",
+      element("div", "", table("", first, "The first answers", "Probability", "")),
+      element("div", "", table("totals", totals, "All the answers", "Rows", ""))),
   ];
 }
