@@ -119,7 +119,11 @@ def beside_dask_ml():
         print(f"  {'polylogit':10} {ours:6.2f} s  J = {least:.7f} in {model.n_iter_} iterations", flush=True)
         peer("newton", X, Y, lambda *_: 1, 0.5)  # its imports, too, are off the clock
         best = np.inf
-        for solver in ("newton", "lbfgs", "admm"):
+        for solver in (
+            "newton",
+            "lbfgs",
+            "admm",
+        ):  # newton has no penalty, and this one is too weak to matter
             taken, gap = peer(solver, X, Y, lambda w, b: objective(w, b) / least - 1, best)
             short = "" if gap <= GAP else ", not there yet"
             print(f"  {solver:10} {taken:6.2f} s  gap {gap:.1e}{short}", flush=True)
