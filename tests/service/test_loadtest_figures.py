@@ -65,3 +65,25 @@ def test_a_reply_that_is_not_a_probability_vector_for_each_row_is_a_fault(rows):
     reply = b'{"classes": [0, 1], "probabilities": %b}'
     assert fault_in(reply % b"[[0.5, 0.5]]", 1) is None
     assert fault_in(reply % rows.encode(), 1)
+
+
+@pytest.mark.parametrize(
+    ("lag_ms", "latency_ms", "target_ms", "error", "blamed"),
+    [
+        (40, 45, None, None, True),
+        (40, 45, None, "timeout", True),
+        (4, 5, 3, None, True),
+        (4, 5, None, None, False),
+        (40, 400, 50, None, False),
+        (40, 45, None, "connection", False),
+    ],
+)
+def test_the_generator_is_blamed_only_for_a_tail_that_is_its_own(
+    lag_ms, latency_ms, target_ms, error, blamed
+):
+    step = run.Step(asked=1, planned=1)
+    step.tally.lag.add(lag_ms / 1000)
+    step.tally.latency.add(latency_ms / 1000)
+    if error:
+        step.tally.fail(error, "")
+    assert step.generator_limited(run.Targets(target_ms, 0)) == blamed

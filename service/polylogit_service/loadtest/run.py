@@ -13,6 +13,7 @@ FIRST_RATE, LEAST_RATE, GROWTH = 100.0, 1.0, 4
 SEARCH_STEPS = 12  # in the time that a search has
 PRECISION = 1.05
 TIMELINE_POINTS = 100
+NOTABLE_MS = 20.0  # a shorter tail is a busy machine's jitter, unless the target is lower still
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,11 @@ class Step:
             found.append(f"the replies fell behind, at {self.rate:,.0f} of {self.asked:,.0f} requests/s")
         return found
 
-    @property
-    def generator_limited(self) -> bool:
-        """Whether the generator's own lateness is a large part of the tail."""
-        lag = self.tally.lag.percentile_ms(99)
-        return lag > 2 and lag > self.tally.latency.percentile_ms(99) / 2
+    def generator_limited(self, targets: Targets) -> bool:
+        """Whether the generator's own lateness is most of a tail that matters, and the server is well."""
+        tally = self.tally
+        tail = max(tally.latency.percentile_ms(99), min(NOTABLE_MS, targets.p99_ms or math.inf))
+        return tally.lag.percentile_ms(99) > tail / 2 and tally.errors.total() == tally.errors["timeout"]
 
 
 def hold(crew: Crew, rate: float, seconds: float, timeout: float, show: Callable[[str], None]) -> Step:

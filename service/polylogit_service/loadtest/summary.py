@@ -22,14 +22,14 @@ def summarise(steps: list[Step], targets: Targets, *, searched: bool) -> dict[st
     higher = [step for step in steps if step.asked > best.asked and not step.cut_short]
     # In a search, what matters is why the next rate up was missed.
     limit = min(reversed(higher), key=lambda step: step.asked, default=best)
-    notes = _notes(limit)
+    notes = _notes(limit, targets)
     if searched and not higher and not best.misses(targets):
         notes.append("The search ended before any rate missed, so the limit is higher. Raise --duration.")
     return _figures(best, targets) | {
         "errors_by_status": dict(best.tally.errors.most_common()),
         "error_messages": best.tally.messages,
         "histogram": _histogram(best.tally.latency),
-        "generator_limited": limit.generator_limited,
+        "generator_limited": limit.generator_limited(targets),
         "notes": notes,
         "steps": [_figures(step, targets) for step in steps] if searched else [],
     }
@@ -48,9 +48,9 @@ def _figures(step: Step, targets: Targets) -> dict[str, Any]:
     }
 
 
-def _notes(step: Step) -> list[str]:
+def _notes(step: Step, targets: Targets) -> list[str]:
     tally, at = step.tally, f"At {step.asked:,.0f} requests/s"
-    if step.generator_limited:
+    if step.generator_limited(targets):
         return [
             f"{at} the generator itself was the limit: it ran {tally.lag.percentile_ms(99):,.1f} ms late "
             "at p99, so the server may do better. Give it more cores, or a machine of its own."
