@@ -2,18 +2,21 @@
 
     python -m tests.benchmarks.scaling [dask-ml] [passes] [csv] [parquet]
 
+Where a step is repeated, its best time counts.
 `parquet` writes 4.4 GB, caches as much again, and takes minutes, so it runs only when it is named.
 """
 
 import logging
+import os
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import warnings
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from statistics import median
 from unittest.mock import patch
 
 import dask.array as da
@@ -62,17 +65,11 @@ def on_cluster(x, y, blocks):
         yield arrays
 
 
-def seconds(work, repeats=REPEATS):
-    """The median, after one run that lets the workers import what they need."""
-    runs = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        work()
-        runs.append(time.perf_counter() - start)
-    return median(runs[1:])
+def seconds(work, repeats=1):
+    return min(timeit.repeat(work, number=1, repeat=repeats))
 
 
-def peer(solver, X, y, gap_at, most_seconds):
+def peer(X, y, gap_at, solver, most_seconds):
     """dask-ml's seconds and gap at its first weights within GAP, which no user could know in advance."""
     from dask_glm import algorithms, regularizers
     from dask_ml.linear_model import LogisticRegression
@@ -113,18 +110,16 @@ def beside_dask_ml():
         return np.mean(np.logaddexp(0, z) - y * z) + w @ w / (4 * len(y))
 
     with on_cluster(x, y, 2 * WORKERS) as (X, Y):
-        model = SoftmaxRegression(1 / len(y), standardize=False)
-        ours = seconds(lambda: model.fit(X, Y))
+        model = SoftmaxRegression(1 / len(y), standardize=False).fit(X, Y)
         least = objective(np.diff(model.coef_, axis=0)[0], np.diff(model.intercept_)[0])
-        print(f"  {'polylogit':10} {ours:6.2f} s  J = {least:.7f} in {model.n_iter_} iterations", flush=True)
-        peer("newton", X, Y, lambda *_: 1, 0.5)  # its imports, too, are off the clock
+        run = partial(peer, X, Y, lambda w, b: objective(w, b) / least - 1)
+        # In turns, so that both meet the same machine. newton has no penalty, which here makes no difference.
+        turns = [(seconds(lambda: model.fit(X, Y)), run("newton", 120)) for _ in range(REPEATS)]
+        ours, newton = map(min, zip(*turns, strict=True))
+        print(f"  {'polylogit':10} {ours:6.2f} s  J = {least:.7f} in {model.n_iter_} iterations")
         best = np.inf
-        for solver in (
-            "newton",
-            "lbfgs",
-            "admm",
-        ):  # newton has no penalty, and this one is too weak to matter
-            taken, gap = peer(solver, X, Y, lambda w, b: objective(w, b) / least - 1, best)
+        for solver in ("newton", "lbfgs", "admm"):
+            taken, gap = newton if solver == "newton" else run(solver, min(best, 120))
             short = "" if gap <= GAP else ", not there yet"
             print(f"  {solver:10} {taken:6.2f} s  gap {gap:.1e}{short}", flush=True)
             best = min(best, taken) if gap <= GAP else best
@@ -162,7 +157,7 @@ def passes(count=4_000_000, classes=7, repeats=15):
             work = one_pass(array_rows(SoftmaxRegression(), X[::step], Y[::step], None)[0], classes)
             before = loopback_bytes()
             taken = seconds(work, repeats)
-            sent = f"{(loopback_bytes() - before) / (1 + repeats):,.0f} bytes in {X.numblocks[0]} tasks"
+            sent = f"{(loopback_bytes() - before) / repeats:,.0f} bytes in {X.numblocks[0]} tasks"
             if step == 1:
                 show(name, taken, f", {sent}")
             else:
@@ -170,15 +165,16 @@ def passes(count=4_000_000, classes=7, repeats=15):
 
 
 def trained(path, *options):
-    """The seconds and the peak bytes of `polylogit train`, with its default search for alpha."""
+    """The seconds, CPU seconds and peak bytes of `polylogit train`, with its default search for alpha."""
     program = (
         "import atexit, polylogit.machine as machine, polylogit_service.cli as cli;"
         "atexit.register(lambda: print(machine.peak_memory_bytes())); cli.main()"
     )
     line = [sys.executable, "-c", program, "train", path, "--label", "y", "--out", f"{path}.onnx", *options]
-    start = time.perf_counter()
+    before = os.times()
     output = subprocess.check_output(line, stderr=subprocess.DEVNULL)
-    return time.perf_counter() - start, int(output.split()[-1])
+    _, _, user, system, elapsed = np.subtract(os.times(), before)
+    return elapsed, user + system, int(output.split()[-1])
 
 
 def growth(name, writer, rows, *options):
@@ -191,15 +187,11 @@ def growth(name, writer, rows, *options):
                 for seed in range(parts):
                     file.write_table(as_table(rows // 20, seed))
             results.append(trained(path, *options))
-            size, (taken, peak) = path.stat().st_size / 1e6, results[-1]
-            count = rows * parts // 20
-            print(
-                f"  {count:10,} rows, {size:5,.0f} MB: {taken:5.1f} s, peak {peak / 1e6:,.0f} MB", flush=True
-            )
-    slower, larger = np.divide(results[1], results[0])
-    print(
-        f"  ten times the rows: {slower:.1f}× the time (the target is at most 12×), {larger:.2f}× the memory"
-    )
+            taken, cpu, peak = results[-1]
+            size = f"{rows * parts // 20:10,} rows, {path.stat().st_size / 1e6:5,.0f} MB"
+            print(f"  {size}: {taken:5.1f} s, {cpu:5.1f} s of CPU, peak {peak / 1e6:,.0f} MB", flush=True)
+    taken, cpu, peak = np.divide(results[1], results[0])
+    print(f"  {taken:.1f}× the time, {cpu:.1f}× the CPU, {peak:.2f}× the memory; the target is at most 12×")
 
 
 def as_table(rows, seed):
