@@ -6,7 +6,7 @@ import time
 from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -77,6 +77,21 @@ def requests(draw):
     return head(len(body), path, method, fields) + body
 
 
+ROWS = [[1, 2, 3, 4]]
+# So that no status is left to the luck of the draw.
+BY_STATUS = {
+    200: post(ROWS, fields=[KEY]),
+    400: head(1, fields=[KEY]) + b"{",
+    401: post(ROWS),
+    404: head(0, "/models/x/predict", fields=[KEY]),
+    405: head(0, "/models", fields=[KEY]),
+    413: post(ROWS * 6, fields=[KEY]),
+    415: post(ROWS, fields=[KEY, "Content-Encoding: br"]),
+    422: post([[1]], fields=[KEY]),
+    431: post(ROWS, fields=[KEY, f"Cookie: {'x' * 1000}"]),
+}
+
+
 def converse(server, sent, cuts, pipelined):
     """Send the requests, cut into packets at `cuts`, and give what a client can see of the answers."""
     answers = []
@@ -106,6 +121,7 @@ def logged(server):
 
 def test_both_lanes_answer_count_and_log_any_requests_alike(pair):
     @settings(max_examples=150)
+    @example(list(BY_STATUS.values()), [], False, False)
     @given(
         st.lists(requests(), min_size=1, max_size=4),
         st.lists(st.integers(-40, 200), max_size=3),
@@ -121,7 +137,7 @@ def test_both_lanes_answer_count_and_log_any_requests_alike(pair):
     check()
     assert counts(pair[0]) == counts(pair[1])
     assert logged(pair[0]) == logged(pair[1])
-    assert {status for _, _, status, _ in logged(pair[0])} == {200, 400, 401, 404, 405, 413, 415, 422, 431}
+    assert {status for _, _, status, _ in logged(pair[0])} == set(BY_STATUS)
 
 
 def test_many_pipelined_requests_are_answered_in_order(server):
