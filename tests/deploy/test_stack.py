@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sklearn.datasets import load_digits
 
-from tests.deploy.engine import PATIENCE, docker, events, inspect
+from tests.deploy.engine import PATIENCE, attempt, docker, events, inspect
 from tests.deploy.load import Load
 from tests.integration import models
 from tests.integration.servers import wait_until
@@ -83,6 +83,17 @@ def test_ending_a_replica_and_starting_it_again_loses_no_request(stack, verb, ex
             docker("start", replica)
             stack.await_health()
             await_traffic([replica])
+
+
+def test_a_replica_that_crashes_comes_back_by_itself(stack):
+    victim = stack.containers("replica")[0]
+    with Load(stack.http, PREDICT, ROWS):
+        await_traffic([victim])
+        # Docker does not restart after its own `kill`. The shell may end with the container, so it can fail.
+        attempt("docker", "exec", victim, "sh", "-c", "kill -KILL $(cat /proc/1/task/1/children)")
+        wait_until(lambda: inspect(victim)["RestartCount"], PATIENCE)
+        stack.await_health()
+        await_traffic([victim])
 
 
 def test_large_requests_inside_a_killed_replica_are_answered_by_the_other(stack):
