@@ -46,7 +46,7 @@ services:
     <<: *polylogit
     depends_on:
       demo: {condition: service_completed_successfully}
-    deploy: {replicas: 2}
+    deploy: {replicas: "${REPLICAS:-2}"}
     environment: [POLYLOGIT_API_KEY, POLYLOGIT_CORS_ORIGIN, POLYLOGIT_DEFAULT_MODEL, POLYLOGIT_ACCESS_LOG]
     volumes: ["${MODELS:-models}:/models:ro"]
     cpus: ${REPLICA_CPUS:-1}
@@ -150,7 +150,7 @@ services:
     entrypoint: [dask, worker, "dask-scheduler:8786", --no-dashboard]
     depends_on:
       dask-scheduler: {condition: service_healthy}
-    deploy: {replicas: 2}
+    deploy: {replicas: "${WORKERS:-2}"}
     volumes: ["${DATA:-.}:/data:ro"]
     cpus: ${WORKER_CPUS:-1}
     mem_limit: ${WORKER_MEMORY:-2g}

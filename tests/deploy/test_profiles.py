@@ -30,7 +30,7 @@ def data(tmp_path_factory):
 def stack(new_stack, data):
     variables = {"MODELS": data / "models", "DATA": data, "TRAINER_USER": f"{os.getuid()}:{os.getgid()}"}
     variables |= {"POLYLOGIT_API_KEY": f"{KEY},second-key", "PROMETHEUS_PORT": free_port()}
-    with new_stack(**variables, RATE=50, DURATION=2) as stack:
+    with new_stack(**variables, REPLICAS=3, RATE=50, DURATION=2) as stack:
         stack.compose("run", "--rm", "-T", "trainer", *TRAIN, "--out", "/models/own.onnx")
         stack.up()
         stack.http.headers["authorization"] = f"Bearer {KEY}"
@@ -68,7 +68,7 @@ def test_one_variable_serves_the_users_folder_and_writes_nothing_to_it(stack, da
 
 
 def test_every_dashboard_query_has_data(stack, prometheus):
-    await_values(stack, prometheus, 'sum(up{job="polylogit"}) == 2')
+    await_values(stack, prometheus, 'sum(up{job="polylogit"}) == 3')
     dashboard = json.loads((ROOT / "deploy/monitoring/dashboard.json").read_text())
     [variable] = dashboard["templating"]["list"]
     metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
