@@ -38,4 +38,5 @@ def ascend(objective: Objective, start: Array, tolerance: float, report: Report)
         if point.value < NO_LOSS or length / rate**2 <= MARGIN * tolerance * point.value:
             return Solution(point, True, tuple(history))
         rate *= 1.1
-    return Solution(point, False, tuple(history))
+    settled = history[len(history) // 2] - point.value <= tolerance * point.value
+    return Solution(point, settled, tuple(history))

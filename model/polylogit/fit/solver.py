@@ -132,7 +132,9 @@ def _descend(
     values, refreshed, length = [point.value], 0, 1.0
     history[-1:] = values
     while len(history) <= stage.iterations and np.isfinite(point.value):
-        iteration, failed = len(values) - 1, length < POOR_STEP
+        iteration = len(values) - 1
+        # A short step straight after a new estimate is that estimate's own error, which only pairs correct.
+        failed = length < POOR_STEP and (not length or iteration > refreshed + 1)
         if exact or failed or not iteration or _stale(values, refreshed, objective.lasso is not None):
             curvature, refreshed = Curvature.at(objective, point, layout, iteration), iteration
             memory.refresh(curvature, 0 if exact or failed else KEPT_PAIRS)
