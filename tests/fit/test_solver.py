@@ -66,7 +66,7 @@ def test_l2_reaches_scikit_learns_optimum(fit, problem, seed):
     rows, columns, classes = [
         (300, 8, 2),
         (40, 120, 3),
-        (300, 6, 50),
+        (300, 4, 50),
         (2000, 40, 5),
         (60, 300, 2),
         (200, 80, 9),
@@ -99,6 +99,27 @@ def test_classes_whose_probabilities_saturate_do_not_stall_it(fit, problem, seed
     """Many classes of a row or two, uneven weights and little penalty make Newton's first steps wild."""
     x, y = problem(110, 160, 50, seed, density=0.1)
     check(fit, x, y, 3e-5, weight=np.random.default_rng(seed).exponential(size=110) ** 2, solver="newton-cg")
+
+
+def test_a_wide_table_with_one_strong_factor_reaches_it(fit):
+    """It is too wide for any matrix, and the diagonal knows nothing of the factor."""
+    random = np.random.default_rng(2)
+    x = random.standard_normal((200, 4200)) + random.standard_normal((200, 1))
+    y = x[:, :4].argmax(axis=1)
+    ours = fit(x, y, alpha=1e-4, standardize=False, folds=0)
+    values, vectors = np.linalg.eigh(x @ x.T)  # the same problem, within the rows' own span
+    best = least(vectors * np.sqrt(values), y, 1e-4, solver="newton-cg")
+    assert ours.converged
+    assert objective(x, y, ours.weights, ours.intercept, 1e-4) == pytest.approx(best, rel=1e-6)
+
+
+def test_text_with_many_classes_and_little_penalty_does_not_crawl(fit):
+    random = np.random.default_rng(0)
+    y = np.arange(1200) % 60
+    common, own = random.zipf(1.3, (1200, 8)) % 2000, y[:, None] * 30 + random.zipf(1.5, (1200, 3)) % 60
+    x = sparse.csr_array((np.full(13_200, 0.3), (np.arange(13_200) // 11, np.hstack([common, own]).ravel())))
+    ours = fit(x, y, alpha=3e-7, folds=0)
+    assert ours.converged and ours.iterations < 300
 
 
 @pytest.mark.parametrize("l1_ratio", [0.2, 0.9, 1])

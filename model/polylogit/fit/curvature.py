@@ -58,9 +58,12 @@ class Layout:
     def exact(cls, objective: Objective) -> "Layout":
         return cls("whole", 1 + len(objective.centre), np.inf)
 
+    def covers(self, objective: Objective) -> bool:
+        """Whether no term is left to the diagonal."""
+        return self.terms == objective.shape[0]
+
     def is_exact(self, objective: Objective) -> bool:
-        whole = self.kind == "whole" and self.terms == objective.shape[0]
-        return whole and self.sample >= objective.moments.rows
+        return self.kind == "whole" and self.covers(objective) and self.sample >= objective.moments.rows
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Curvature:
     matrices: tuple[Array, ...]
     """A whole matrix is ordered by class, then by term."""
     diagonal: Array
-    """[terms without a matrix, 1], averaged over the classes."""
+    """[terms without a matrix, C]"""
 
     @classmethod
     def at(cls, objective: Objective, point: Point, layout: Layout, seed: int) -> "Curvature":
@@ -88,10 +91,10 @@ class Curvature:
                 matrix += np.kron(_ridge_coupling(objective), np.diag(ridge[: layout.terms]))
             else:
                 np.fill_diagonal(matrix, matrix.diagonal() + ridge[: layout.terms])
-        diagonal = (diagonal + ridge[layout.terms :]).astype(theta.dtype)
-        curvature = cls(layout, theta.shape[1], matrices, diagonal[:, None])
+        diagonal += ridge[layout.terms :, None]
         # Where a class's probabilities have saturated, Newton's step would be astronomical.
-        floor = np.abs(point.gradient) * (objective.spread[:, None] / LONGEST_STEP)
+        floor = np.abs(point.gradient) * (objective.spread[:, None] / LONGEST_STEP).astype(theta.dtype)
+        curvature = cls(layout, theta.shape[1], matrices, np.maximum(diagonal, floor[layout.terms :]))
         for matrix, least in zip(matrices, curvature.split(floor), strict=True):
             np.fill_diagonal(
                 matrix, np.maximum(matrix.diagonal(), least if least.ndim == 1 else least.max(axis=1))
@@ -105,7 +108,7 @@ class Curvature:
         head = self.join(
             [(part.T * matrix.diagonal()).T for matrix, part in zip(self.matrices, ones, strict=True)]
         )
-        return np.vstack([head, self.diagonal.repeat(self.columns, axis=1)])
+        return np.vstack([head, self.diagonal])
 
     def times(self, v: Array) -> Array:
         terms = self.layout.terms
@@ -148,9 +151,7 @@ class _Sums:
             return None
         p = self.model.probabilities(chunk)
         variances = (p * complement(p) * shares)[-self.model.theta.shape[1] :]
-        return tuple(self._matrices(chunk, shares, p, variances)), self._diagonal(
-            chunk, variances.mean(axis=0)
-        )
+        return tuple(self._matrices(chunk, shares, p, variances)), self._diagonal(chunk, variances)
 
     def _matrices(self, chunk: Chunk, shares: Array, p: Array, variances: Array) -> Iterator[Array]:
         model, layout = self.model, self.layout
@@ -176,15 +177,15 @@ class _Sums:
         return np.asarray(leverage)
 
     def _diagonal(self, chunk: Chunk, variances: Array) -> Array:
-        parts: list[Any] = [variances[:0]]
+        parts: list[Any] = [variances.T[:0]]
         if not self.layout.terms:
             parts += [
-                variances.sum(),
-                sum(variances[rows] @ squares for rows, squares in self._squares(chunk)),
+                variances.sum(axis=1),
+                sum(squares.T @ variances[:, rows].T for rows, squares in self._squares(chunk)),
             ]
         if chunk.sparse is not None and self.layout.terms < len(self.model.theta):
-            parts.append(variances @ self.model.sparse(chunk).power(2))
-        return np.hstack(parts)
+            parts.append(self.model.sparse(chunk).power(2).T @ variances.T)
+        return np.vstack(parts)
 
     def _squares(self, chunk: Chunk) -> Iterator[tuple[slice, Array]]:
         """(x − c)² for the dense terms, a block at a time."""

@@ -63,8 +63,8 @@ def minimise(
     small = objective.moments.cells * objective.shape[1] <= SMALL
     if tolerance <= TOLERANCE and small and layout.is_exact(objective):
         tolerance = FULL_PRECISION
-    elif tolerance <= TOLERANCE and objective.lasso is not None:
-        tolerance /= 10  # damped steps promise less than is left
+    elif tolerance <= TOLERANCE and (objective.lasso is not None or not layout.covers(objective)):
+        tolerance /= 10  # damped steps and diagonals promise less than is left
     # Few descents drag on, and those are worth the whole Hessian.
     richest = Layout.suiting(objective, MOST_WHOLE_WIDTH)
     patience = iterations if richest == layout else min(iterations, PATIENCE)
@@ -98,7 +98,7 @@ def _rough_start(objective: Objective, layout: Layout, start: Array) -> Array:
     size = min(
         moments.rows // ROUGH_SHARE, ROUGH_CELLS * moments.rows // max(1, moments.cells), ROUGH_ROWS[1]
     )
-    if size < ROUGH_ROWS[0] or layout.terms < len(start) or not _fits_float32(objective):
+    if size < ROUGH_ROWS[0] or not layout.covers(objective) or not _fits_float32(objective):
         return start
     sample = sample_rows(objective.rows, size)
     if not sample.weights.any():
@@ -132,9 +132,8 @@ def _descend(
     values, refreshed, length = [point.value], 0, 1.0
     history[-1:] = values
     while len(history) <= stage.iterations and np.isfinite(point.value):
-        iteration = len(values) - 1
-        # A short step straight after a new estimate is that estimate's own error, which only pairs correct.
-        failed = length < POOR_STEP and (not length or iteration > refreshed + 1)
+        # Short steps are a diagonal's own error, which only the pairs can correct.
+        iteration, failed = len(values) - 1, length < POOR_STEP if layout.covers(objective) else not length
         if exact or failed or not iteration or _stale(values, refreshed, objective.lasso is not None):
             curvature, refreshed = Curvature.at(objective, point, layout, iteration), iteration
             memory.refresh(curvature, 0 if exact or failed else KEPT_PAIRS)
