@@ -54,7 +54,9 @@ def fashion():
         return np.frombuffer(gzip.decompress((FASHION / name).read_bytes()), np.uint8, offset=header)
 
     pixels = read("train-images-idx3-ubyte.gz", 16).reshape(-1, 784)
-    return Problem(pixels / np.float32(255), read("train-labels-idx1-ubyte.gz", 8), 1 / 60_000, target=10)
+    labels = read("train-labels-idx1-ubyte.gz", 8)
+    # lbfgs is still a hundred times too far off when newton-cg arrives, and would double the wait.
+    return Problem(pixels / np.float32(255), labels, 1 / 60_000, target=10, solvers=("newton-cg",))
 
 
 def tall():
