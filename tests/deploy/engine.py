@@ -124,4 +124,4 @@ class Stack:
         print(self.compose("logs", "--no-color", "--tail=30"))  # pytest shows it after a failure
         if containers := self.containers():
             docker("rm", "--force", "--volumes", *containers)
-        self.compose("down", "--volumes")
+        self.compose("--profile", "monitoring", "down", "--volumes")  # the profile has volumes of its own

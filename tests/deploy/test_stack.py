@@ -158,6 +158,8 @@ def test_the_proxy_refuses_as_the_service_does(stack):
 
 def test_the_stack_comes_back_with_its_models_after_down_and_up(stack):
     before = stack.http.get("/models").raise_for_status().json()
+    mounts = [mount for container in stack.containers() for mount in inspect(container)["Mounts"]]
     stack.compose("down")
+    docker("volume", "rm", *(mount["Name"] for mount in mounts if mount["Destination"].endswith("/tmp")))
     stack.up()
     assert stack.http.get("/models").json() == before
