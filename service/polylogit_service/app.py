@@ -77,6 +77,8 @@ class Tracking:
         if scope["type"] != "http":
             await self.app(scope, receive, send)
             return
+        if scope["path"] == scope.get("root_path"):  # the console's address, typed without its slash
+            scope["path"] += "/"
         fields = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
         query = scope["query_string"].decode("latin-1")
         head = self.service.read_head(

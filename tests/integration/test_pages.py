@@ -146,7 +146,11 @@ def test_a_dropped_file_is_predicted_and_its_drift_shows(page, served, rows, mod
     assert [line[0] for line in lines] == [label.replace("=", "'=") for label in model.predict(shifted)]
     np.testing.assert_allclose(np.array(lines)[:, 1:].astype(float), model.predict_proba(shifted), atol=1e-6)
     expect(page.locator("#drift tbody th")).to_have_text([f"{SCRIPT} drifted", "kind"])
+    expect(page.locator("#live .notice")).to_contain_text("Drift in 1 column and in the predicted classes, ")
     assert fits(page)
+    strange = rows.assign(kind=["it's"] * 7 + ["new"] * 393).to_csv(index=False).encode()
+    page.get_by_label("choose one").set_input_files({"name": "a.csv", "mimeType": "", "buffer": strange})
+    expect(page.locator("#predictions .notice")).to_contain_text("(393 rows, from row 7)")
 
 
 def test_the_pages_work_with_a_key_and_under_a_prefix(page, serve, folder):
@@ -157,7 +161,7 @@ def test_the_pages_work_with_a_key_and_under_a_prefix(page, serve, folder):
     origin = "http://{}:{}".format(*server.address)
     paths = []
     page.on("request", lambda request: paths.append(request.url.removeprefix(origin)))
-    page.goto(f"{origin}/ml/")
+    page.goto(f"{origin}/ml")
     for key in ("wrong", "open-sesame"):
         page.get_by_label("API key").fill(key)
         page.keyboard.press("Enter")
@@ -170,7 +174,7 @@ def test_the_pages_work_with_a_key_and_under_a_prefix(page, serve, folder):
     assert run_curl(page, API_KEY="open-sesame")["model"] == "wide"
     page.get_by_role("link", name="API documentation").click()
     expect(page.get_by_text("Predict with the default model", exact=True)).to_be_visible()
-    assert all(path.startswith("/ml/") for path in paths)
+    assert all(path.startswith("/ml") for path in paths)
 
 
 def test_the_report_shows_names_as_text_and_needs_no_other_file(page, folder):

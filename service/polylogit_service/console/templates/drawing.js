@@ -33,9 +33,11 @@ function barRow(name, figure, size, kind) {
   return element("tr", "", element("th", "", ...parts), element("td", "", figure), element("td", kind, bar));
 }
 
-function drawWarnings(warnings = [], place) {
-  const lines = warnings.slice(0, MOST_WARNINGS).map((each) => `${place(each)}: ${each.message}.`);
-  if (warnings.length > MOST_WARNINGS) lines.push(`And ${warnings.length - MOST_WARNINGS} more like these.`);
+// A warning that many rows share is given once.
+function drawWarnings(warnings = [], where = () => "") {
+  const alike = [...Map.groupBy(warnings, (each) => `${each.column}: ${each.message}`)];
+  const lines = alike.slice(0, MOST_WARNINGS).map(([text, all]) => `${text}${where(all)}.`);
+  if (alike.length > MOST_WARNINGS) lines.push(`And ${alike.length - MOST_WARNINGS} more like these.`);
   return lines.map((line) => element("p", "notice", line));
 }
 
@@ -43,7 +45,7 @@ function drawAnswer({ classes, labels: [label], probabilities: [row], sets, expl
   const ranked = leading(row.map((p, place) => [classes[place], p]));
   return [
     element("p", "verdict", label, " ", element("span", "", percent(row[classes.indexOf(label)]))),
-    ...drawWarnings(warnings, (each) => each.column),
+    ...drawWarnings(warnings),
     ...(sets ? [note(`${100 * coverage}% prediction set `, ...sets[0].map((each) => element("span", "chip", each)))] : []),
     table("probabilities", ranked.map(([name, p]) => barRow(name, percent(p), p, "bar"))),
     ...(explanations ? drawExplanation(explanations[0]) : []),
@@ -83,7 +85,7 @@ function drawPredictions(name, { classes, labels, probabilities, warnings }) {
   const totals = leading([...counts]).map(([label, rows]) => barRow(label, rows.toLocaleString("en"), rows / labels.length, "bar"));
   return [
     element("div", "titled", element("h3", "", `${name}: ${counted(labels.length, "row")}`), link),
-    ...drawWarnings(warnings, (each) => `Row ${each.row}, column ${each.column}`),
+    ...drawWarnings(warnings, (all) => ` (${counted(all.length, "row")}, from row ${all[0].row})`),
     element("div", "grid",
       element("div", "", table("", first, "The first answers", "Probability", "")),
       element("div", "", table("totals", totals, "All the answers", "Rows", ""))),
