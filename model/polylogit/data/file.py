@@ -22,6 +22,7 @@ import pyarrow as pa
 from polylogit.data import limits
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError
+from polylogit.rows.cache import scratch_folder
 
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\x00": lzma.open}
 
@@ -114,7 +115,7 @@ def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[File
 
 def _spooled(pipe: IO[bytes]) -> Path:
     """A copy on disk, since a pipe can be read only once."""
-    with tempfile.NamedTemporaryFile(prefix="polylogit-", delete=False) as copy:
+    with tempfile.NamedTemporaryFile(prefix="polylogit-", dir=scratch_folder(), delete=False) as copy:
         path = Path(copy.name)
         atexit.register(path.unlink, missing_ok=True)
         shutil.copyfileobj(pipe, copy)
