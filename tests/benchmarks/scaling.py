@@ -3,7 +3,7 @@
     python -m tests.benchmarks.scaling [dask-ml] [passes] [csv] [parquet]
 
 Where a step is repeated, its best time counts.
-`parquet` writes 4.4 GB, caches as much again, and takes minutes, so it runs only when it is named.
+`parquet` writes 5 GB, caches 4 GB more, and takes minutes, so it runs only when it is named.
 """
 
 import logging
