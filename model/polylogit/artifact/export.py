@@ -37,5 +37,6 @@ def export(metadata: Metadata, weights: Weights, dense: Array, sparse: Any = Non
             return content
     raise ModelFileError(
         f"onnxruntime's probabilities differ from the fitted model's by {error:.1g}, so nothing was saved. "
-        "The weights are too large to be exact: train with a larger --alpha."
+        "The sums are too large to be exact. If a column is trillions of times its own spread, subtract a "
+        "constant from it; otherwise train with a larger --alpha."
     )
