@@ -1,6 +1,27 @@
+import subprocess
+import sys
+from contextlib import contextmanager
+
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
+
+# The command line, but for its progress, which waits in the fit's first iteration.
+_WAITING = """
+import contextlib, time
+from polylogit.cli import output
+from polylogit_service.cli import main
+
+def wait(stage):
+    if "iteration" in stage:
+        print("waiting", flush=True)
+        for _ in range(1000):
+            time.sleep(0.1)
+
+output.progress = lambda: contextlib.nullcontext(wait)
+main()
+"""
 
 
 @pytest.fixture(scope="session")
@@ -38,3 +59,18 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr("tempfile.tempdir", None)
     return folder
+
+
+@pytest.fixture
+def in_mid_fit(files, scratch):
+    """A `polylogit train` process with these options, held in its first iteration."""
+
+    @contextmanager
+    def start(*options):
+        line = [sys.executable, "-c", _WAITING, "train", files, "--label", "y", "--drop", "note"]
+        line += ["--out", scratch / "m.onnx", *options]
+        with psutil.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+            assert process.stdout.readline() == "waiting\n"
+            yield process
+
+    return start

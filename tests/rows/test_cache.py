@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -98,15 +97,10 @@ def test_the_cache_goes_with_an_error(files, scratch):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_leaves_nothing(files, scratch, stop):
-    line = [sys.executable, "-m", "polylogit_service", "train", files, "--label", "y", "--text", "note"]
-    line += ["--out", scratch / "m.onnx", "--memory-limit", "1MB", "--solver", "gradient"]
-    with psutil.Popen(line, stderr=subprocess.PIPE, text=True) as process:
-        assert any("iteration" in stage for stage in process.stderr)
-        process.suspend()
+def test_a_stopped_run_leaves_nothing(in_mid_fit, scratch, stop):
+    with in_mid_fit("--memory-limit", "1MB") as process:
         cached = cached_bytes(scratch, process.pid)
         process.send_signal(stop)
-        process.resume()
         assert "Traceback" not in process.communicate(timeout=30)[1]
     assert cached > 0
     assert process.returncode != 0

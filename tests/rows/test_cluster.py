@@ -152,11 +152,8 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, address, files):
     assert_same_fit(spread, train(files, "y", **options))
 
 
-def test_a_local_cluster_listens_on_loopback_and_goes_with_sigterm(files, scratch):
-    line = [sys.executable, "-m", "polylogit_service", "train", files, "--label", "y", "--drop", "note"]
-    line += ["--out", scratch / "m.onnx", "--scheduler", "local", "--solver", "gradient"]
-    with psutil.Popen(line, stderr=subprocess.PIPE, text=True) as process:
-        assert any("iteration" in stage for stage in process.stderr)
+def test_a_local_cluster_listens_on_loopback_and_goes_with_sigterm(in_mid_fit, scratch):
+    with in_mid_fit("--scheduler", "local") as process:
         family = [process, *process.children(recursive=True)]
         hosts = {c.laddr.ip for each in family for c in each.net_connections() if c.status == "LISTEN"}
         process.terminate()
