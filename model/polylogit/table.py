@@ -105,7 +105,7 @@ class Table:
 
     columns: Mapping[str, Values]
     origin: Origin = field(default_factory=Origin)
-    date_formats: Mapping[str, str] = field(default_factory=dict)  # of the dates that were read from text
+    formats: Mapping[str, str] = field(default_factory=dict)  # by column, its date form or decimal mark
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -114,4 +114,4 @@ class Table:
         if mask.all():
             return self
         origin = replace(self.origin, places=np.asarray(self.origin.places)[mask])
-        return Table({name: values[mask] for name, values in self.columns.items()}, origin, self.date_formats)
+        return Table({name: values[mask] for name, values in self.columns.items()}, origin, self.formats)

@@ -24,14 +24,14 @@ def read(tmp_path_factory):
     """Read an input to lists by column. Bytes, and text of several lines, are a file's content."""
     path = tmp_path_factory.mktemp("read") / "input"
 
-    def run(data, types=None, *, labels=None, hint=(), date_formats=None, **options):
+    def run(data, types=None, *, labels=None, hint=(), formats=None, **options):
         if isinstance(data, bytes) or (isinstance(data, str) and "\n" in data):
             path.write_bytes(data.encode() if isinstance(data, str) else data)
             data = path
         source = open_source(data, ReadOptions(**options), labels, hint)
         wanted = dict.fromkeys(source.names) | (types or {})
         columns = {name: [] for name in wanted}
-        for table in read_tables(LocalRows(source.parts), source, wanted, date_formats):
+        for table in read_tables(LocalRows(source.parts), source, wanted, formats):
             for name, values in table.columns.items():
                 columns[name] += plain(values)
         return columns

@@ -123,8 +123,8 @@ def test_day_and_month_order_is_settled_by_the_file_the_option_or_the_model(colu
     with pytest.raises(DataError, match=r"'01/02/2024' .* --date-order"):
         column(["01/02/2024"])
     assert column(["01/02/2024"], date_order="dmy") == [february]
-    assert column(["01/02/2024"], "date", date_formats={"x": "%m/%d/%Y"}) == [january]
-    assert column(["01/02/2024", "13/02/2024"], "date", date_formats={"x": "%m/%d/%Y"})[0] == february
+    assert column(["01/02/2024"], "date", formats={"x": "%m/%d/%Y"}) == [january]
+    assert column(["01/02/2024", "13/02/2024"], "date", formats={"x": "%m/%d/%Y"})[0] == february
     assert read("x,y\n01/02/2024,01/13/2024\n")["x"] == [january]
 
 

@@ -50,6 +50,20 @@ def test_a_day_and_month_that_one_row_cannot_settle_are_read_as_in_training(writ
     )
 
 
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_decimal_mark_that_one_row_cannot_settle_is_read_as_in_training(write, delimiter):
+    model = train(write(numbers(columns=2).to_csv(sep=delimiter, decimal=",")), "y", alpha=0.01, folds=0)
+
+    def predicted(*cells):
+        return model.predict_proba(write(pd.DataFrame([cells], columns=["x0", "x1"]).to_csv(sep=delimiter)))
+
+    expected = model.predict_proba([[1.906, 2]])
+    np.testing.assert_array_equal(predicted("1,906", "2"), expected)
+    np.testing.assert_array_equal(predicted("1.906", "2.0"), expected)
+    with pytest.raises(PolylogitError, match="--decimal"):
+        predicted("1.906", "2")
+
+
 def test_a_model_of_an_array_takes_columns_by_position():
     frame = numbers()
     x = frame.drop(columns="y")

@@ -20,29 +20,29 @@ def read_tables(
     raw: Rows[Chunk],
     source: Source,
     wanted: Mapping[str, CellType | None],
-    date_formats: Mapping[str, str] | None = None,
+    formats: Mapping[str, str] | None = None,
 ) -> Rows[Table]:
     """The `wanted` columns, each as the type given or, for None, as the whole input suggests.
 
-    A cell that does not fit its column's type is a DataError when its chunk is read. `date_formats`
-    are a model's, and settle the order of day and month where the input does not. An input with no
+    A cell that does not fit its column's type is a DataError when its chunk is read. `formats`
+    are a model's date forms and decimal marks, and settle what the input leaves open. An input with no
     rows gives no tables.
     """
-    return raw.map(table_reader(raw, source, wanted, date_formats))
+    return raw.map(table_reader(raw, source, wanted, formats))
 
 
 def table_reader(
     raw: Rows[Chunk],
     source: Source,
     wanted: Mapping[str, CellType | None],
-    date_formats: Mapping[str, str] | None = None,
+    formats: Mapping[str, str] | None = None,
 ) -> Callable[[Chunk], Table]:
     """The function that `read_tables` applies to each chunk."""
     unsettled = [name for name, kind in wanted.items() if kind not in ("string", "verbatim")]
     evidence = dict.fromkeys(wanted, Evidence())
     if unsettled:
         evidence.update(raw.reduce(partial(_gather, unsettled)) or {})
-    readings = decide(evidence, wanted, source.options, source.delimiter, date_formats or {})
+    readings = decide(evidence, wanted, source.options, source.delimiter, formats or {})
     return partial(_table, readings, {name for name, kind in wanted.items() if kind is None})
 
 
@@ -52,8 +52,8 @@ def _gather(names: list[str], chunk: Chunk) -> dict[str, Evidence]:
 
 def _table(readings: Mapping[str, Reading], guessed: Collection[str], chunk: Chunk) -> Table:
     columns = {name: _values(chunk, name, reading, name in guessed) for name, reading in readings.items()}
-    forms = {name: reading.form for name, reading in readings.items() if reading.kind == "date"}
-    return Table(columns, chunk.origin, forms)
+    formats = {name: how.form if how.kind == "date" else how.decimal for name, how in readings.items()}
+    return Table(columns, chunk.origin, formats)
 
 
 def _values(chunk: Chunk, name: str, reading: Reading, guessed: bool) -> Values:

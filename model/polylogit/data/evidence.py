@@ -131,7 +131,7 @@ def decide(
     wanted: Mapping[str, CellType | None],
     options: ReadOptions,
     delimiter: str | None,
-    date_formats: Mapping[str, str],
+    formats: Mapping[str, str],
 ) -> dict[str, Reading]:
     """A reading for each wanted column. What one column leaves open, the input's other columns may settle."""
     kinds = {name: kind or _kind(evidence[name]) for name, kind in wanted.items()}
@@ -141,9 +141,10 @@ def decide(
 
     def reading(name: str, kind: CellType) -> Reading:
         if kind == "number":
-            return Reading(kind, decimal=options.decimal or _decimal(name, evidence[name], marks, delimiter))
+            mark = options.decimal or _decimal(name, evidence[name], marks, delimiter, formats.get(name, "."))
+            return Reading(kind, decimal=mark)
         if kind == "date":
-            preferred = [_ORDERS.get(options.date_order or "", ()), settled, [date_formats.get(name, "")]]
+            preferred = [_ORDERS.get(options.date_order or "", ()), settled, [formats.get(name, "")]]
             return Reading(kind, form=_form(name, forms[name], preferred, evidence[name].date))
         if kind == "vector":
             return Reading(kind, size=max(_best(evidence[name].sizes), default=0))
@@ -183,15 +184,17 @@ def _mixed_orders(column: Evidence) -> bool:
     return any(min(pair) > 0 and sum(pair) >= column.present for pair in counts)
 
 
-def _decimal(name: str, column: Evidence, elsewhere: set[str], delimiter: str | None) -> str:
+def _decimal(name: str, column: Evidence, elsewhere: set[str], delimiter: str | None, trained: str) -> str:
     if own := _best(column.marks):
         return own[0]
     if not column.unclear:
         return "."
-    if len(elsewhere) == 1 and ("," in column.unclear or delimiter != ","):
+    if len(elsewhere) == 1 and ("," in column.unclear or delimiter != "," or trained == ","):
         return next(iter(elsewhere))
+    if trained == "," and "." not in column.unclear:
+        return ","
     # Programs write decimal points, and semicolons are the only sign of a country that does not.
-    if delimiter == "," or ("," not in column.unclear and delimiter != ";"):
+    if trained == "." and (delimiter == "," or ("," not in column.unclear and delimiter != ";")):
         return "."
     example = quoted(next(iter(column.unclear.values())))
     raise DataError(

@@ -69,6 +69,7 @@ class Numeric(_Imputed):
 
     kind: Literal["numeric"] = "numeric"
     fill: float | None = None  # None in a model from another trainer, which cannot impute
+    format: str = "."  # the training file's decimal mark, for files that leave theirs open
 
     @property
     def terms(self) -> list[str]:

@@ -13,7 +13,7 @@ from polylogit.data.options import ReadOptions
 from polylogit.data.source import Chunk, Source, open_source
 from polylogit.errors import DataError, RowError, quoted
 from polylogit.features.batch import match_names
-from polylogit.features.columns import Date, Indexed
+from polylogit.features.columns import Date, Indexed, Numeric
 from polylogit.features.names import alternatives, find_column, listed
 from polylogit.rows import Rows, Site
 from polylogit.rows.local import LocalSite
@@ -68,9 +68,7 @@ class Input:
         wanted = self._wanted | {_EXTRA + name: (name, "verbatim") for name in extra}
         own = dict(zip(self.names, self.source.names, strict=True))
         rename = partial(_renamed, {key: own[name] for key, (name, _) in wanted.items()})
-        formats = {
-            column.name: column.format for column in self._metadata.columns if isinstance(column, Date)
-        }
+        formats = {c.name: c.format for c in self._metadata.columns if isinstance(c, Date | Numeric)}
         kinds: dict[str, Any] = {key: kind for key, (_, kind) in wanted.items()}
         return partial(_piece, rename, table_reader(self._raw().map(rename), self.source, kinds, formats))
 

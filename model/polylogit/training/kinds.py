@@ -77,15 +77,14 @@ class Chooser:
         if summary.kind == "vector":
             return Vector(name=name, fill=mean, indicator=indicator, ignored=ignored)
         if summary.kind == "date":
-            return Date(
-                name=name, fill=mean[0], indicator=indicator, format=summary.date_format, ignored=ignored
-            )
+            return Date(name=name, fill=mean[0], indicator=indicator, format=summary.format, ignored=ignored)
         if spot_identifiers and summary.serial and not indicator:
             span = summary.greatest[0] - summary.least[0] + 1
             numbered = summary.least[0] in (0, 1) and span <= 1.1 * (summary.present + self.survey.unlabelled)
             if span >= summary.present and (numbered or _ID_NAME.search(name)):
                 ignored = IDENTIFIER
-        return Numeric(name=name, fill=0 if ignored else mean[0], indicator=indicator, ignored=ignored)
+        fill = 0 if ignored else mean[0]
+        return Numeric(name=name, fill=fill, indicator=indicator, format=summary.format, ignored=ignored)
 
     def _categorical(self, name: str, summary: Levels) -> Column:
         if summary.counts is None:

@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from polylogit.dates import ISO
 from polylogit.features import words
 from polylogit.features.columns import days
 from polylogit.features.numbers import in_range, number_matrix
@@ -31,7 +30,7 @@ class Numbers:
     least: Array
     greatest: Array
     serial: bool  # whether they are whole numbers, none repeated within a chunk
-    date_format: str
+    format: str  # the date form or the decimal mark
 
     def __add__(self, other: "Numbers") -> "Numbers":
         return Numbers(
@@ -42,7 +41,7 @@ class Numbers:
             np.minimum(self.least, other.least),
             np.maximum(self.greatest, other.greatest),
             self.serial and other.serial,
-            self.date_format,
+            self.format,
         )
 
 
@@ -109,7 +108,7 @@ def survey(roles: Roles, table: Table) -> Survey:
     weights = roles.weights(table)
     with table.origin.locating():
         columns = {
-            name: _summary(name, table.columns[name], weights, table.date_formats.get(name, ISO))
+            name: _summary(name, table.columns[name], weights, table.formats[name])
             for name in [*roles.features, roles.label]
         }
     return Survey(len(table), float(_frequencies(weights, len(table)).sum()), unlabelled, columns)
@@ -120,7 +119,7 @@ def _frequencies(weights: Array | None, rows: int) -> Array:
     return np.ones(rows) if weights is None else np.maximum(weights, 1)
 
 
-def _summary(name: str, values: Values, weights: Array | None, date_format: str) -> Summary:
+def _summary(name: str, values: Values, weights: Array | None, form: str) -> Summary:
     if isinstance(values, Sparse):
         return Indices(np.unique(values.indices[values.values != 0]))
     if isinstance(values, Strings):
@@ -137,7 +136,7 @@ def _summary(name: str, values: Values, weights: Array | None, date_format: str)
         matrix, weights = matrix[~absent], None if weights is None else weights[~absent]
     if not len(matrix):
         zeros = np.zeros(matrix.shape[1])
-        return Numbers(kind, 0, 0.0, zeros, zeros + np.inf, zeros - np.inf, True, date_format)
+        return Numbers(kind, 0, 0.0, zeros, zeros + np.inf, zeros - np.inf, True, form)
     return Numbers(
         kind,
         len(matrix),
@@ -146,7 +145,7 @@ def _summary(name: str, values: Values, weights: Array | None, date_format: str)
         matrix.min(axis=0).astype(np.float64),
         matrix.max(axis=0).astype(np.float64),
         kind == "numeric" and _is_serial(matrix[:_PROBE, 0]) and _is_serial(matrix[:, 0]),
-        date_format,
+        form,
     )
 
 
