@@ -32,6 +32,7 @@ SAVED = {
     "spaces around cells": CLEAN.replace(",", " , "),
     "spaces before quotes": "".join('"' + line.replace(",", '", "') + '"\n' for line in LINES),
     "empty rows": "\n" + CLEAN.replace("north\n", "north\n\n   \n,,\n") + ",,\n\n",
+    "files joined end to end": "\n".join([*LINES[:2], LINES[0], LINES[2], "\ufeff" + LINES[0], *LINES[3:]]),
     "title": "Survey of 2024\n\n" + CLEAN,
     "padded title": "Survey,,\n,,\n" + CLEAN,
     "comments": "# Exported: Monday, 9:00\n# Source: field\n" + CLEAN,

@@ -116,6 +116,12 @@ def test_a_workbook_of_several_tables_needs_a_sheet(read):
     assert read(book, sheet="second") == read(book, sheet="2") == EXPECTED
 
 
+@pytest.mark.parametrize("options", [{}, {"decimal": ","}])
+def test_a_workbooks_number_cells_are_not_read_by_the_decimal_mark_of_its_text(read, options):
+    content = workbook(data=[["typed", "text"], [1.234, "1,5"], [None, "2,25"], [2.125, "3"]])
+    assert read(content, **options) == {"typed": [1.234, None, 2.125], "text": [1.5, 2.25, 3]}
+
+
 def test_json_keys_may_differ_from_line_to_line(read):
     text = '{"a": 1, "v": [1, 2]}\n{"b": "x", "a": NaN}\n{"a": "2"}\n'
     assert read(text) == {"a": [1, None, 2], "v": [[1, 2], None, None], "b": [None, "x", None]}
@@ -172,6 +178,7 @@ def test_libsvm_agrees_with_scikit_learn(read, monkeypatch):
         ("1 1:1\n2 3:1 1:1 3:2\n", "line 2: '3:2' repeats an index"),
         ("1 1:1e999\n", "line 1: .* too large"),
         ('{"a": 1}\n{"a": 2\n', "line 2: this is not one whole JSON object"),
+        ('[1.5, 2, "a"]\n[2.5, 3, "b"]\n', "line 1: this is not one whole JSON object"),
         ('[\n{"a": 1}\n]\n', "no array around them"),
         ('{"a": ' + "[" * 100_000 + "\n", "line 1"),
         (npy(IMAGES)[:-1], "cut short"),

@@ -28,9 +28,10 @@ class Grid:
     names: Sequence[str | None]
     named: bool
     skip: int  # the last line or row above the data
+    header: Sequence[str] = ()  # as written
 
     def blocks(self, rows: pa.ListArray, places: Array) -> Iterator[Block]:
-        """Lists of cells as columns, without the rows that are empty or above the data."""
+        """Lists of cells as columns, without the rows that are empty, above the data or its header again."""
         width, cells = len(self.names), rows.values
         bounds = np.asarray(rows.offsets)
         starts, lengths = bounds[:-1], np.diff(bounds)
@@ -47,10 +48,21 @@ class Grid:
                 f"starting with {quoted(cells[starts[row]].as_py())}. Correct that {self.unit}, or pass "
                 "--delimiter or --skip-rows if the table's layout was misjudged."
             )
+        kept[self._headers(cells, starts, np.flatnonzero(kept))] = False
         if kept.any():
             block = Block([cells.take(starts[kept] + column) for column in range(width)], places[kept])
             self._refuse_totals(block)
             yield block
+
+    def _headers(self, cells: pa.Array, starts: Array, rows: Array) -> Array:
+        """Which of `rows` repeat the header, as in files joined end to end."""
+        if sum(bool(name) and not is_figure(name) for name in self.header) < 2:  # data could match by chance
+            return rows[:0]
+        for column, name in enumerate(self.header[: len(self.names)]):
+            if name and len(rows):
+                found = pc.utf8_trim(cells.take(starts[rows] + column), ' \t"\ufeff')
+                rows = rows[np.asarray(pc.equal(found, name))]
+        return rows
 
     def _refuse_totals(self, block: Block) -> None:
         first, last = block.columns[0], block.columns[0][-1]
@@ -98,7 +110,7 @@ def find_grid(
             "Pass --header or --no-header."
         )
     if header:
-        return Grid(origin, unit, _names(rows[top], rows[top + 1 :], origin), True, places[top])
+        return Grid(origin, unit, _names(rows[top], rows[top + 1 :], origin), True, places[top], rows[top])
     if width > len(hint) and not any(any(row[width - 1 :]) for row in rows[top:]):
         width -= 1  # a separator ends every line
     return Grid(origin, unit, numbered(width), False, places[top] - 1)

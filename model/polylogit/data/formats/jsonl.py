@@ -1,6 +1,7 @@
 """JSON Lines: one object a line. The columns are the keys of all the objects, in order of appearance."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -14,11 +15,13 @@ from polylogit.data.formats import Block, Content, column_names
 from polylogit.data.formats.lines import Lines
 from polylogit.errors import DataError
 
+_ARRAY = re.compile(r'\[\s*[-0-9"][^\[\]]*\]\s*')
+
 
 def recognises(head: list[str]) -> bool:
-    """Whether these lines start as JSON does. An array is claimed too, to be refused by name."""
+    """Whether these lines start as JSON does. Arrays are claimed too, to be refused by name."""
     start = "".join("".join(head[:5])[:200].split())
-    return start.startswith(('{"', "{}", "[{"))
+    return start.startswith(('{"', "{}", "[{", "[[")) or any(_ARRAY.fullmatch(line) for line in head[:1])
 
 
 def open_file(file: File) -> Content:

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from polylogit.data.cells import spelled
+from polylogit.data.cells import from_python, spelled
 from polylogit.data.file import File
-from polylogit.data.formats import Content
+from polylogit.data.formats import Block, Content
 from polylogit.data.formats.grid import find_grid
 from polylogit.data.limits import check_width
 from polylogit.errors import DataError, quoted
@@ -28,12 +29,26 @@ def open_file(file: File, hint: Sequence[str]) -> Content:
         ) from None
     origin = f"{file.name}, sheet {quoted(sheet.name)}"
     check_width(sheet.width, origin)
-    rows = [list(map(spelled, row)) for row in sheet.to_python()]
+    values = sheet.to_python()
+    rows = [list(map(spelled, row)) for row in values]
     places = np.arange(len(rows)) + (sheet.start or (0, 0))[0] + 1
     head = dict(zip(places.tolist(), rows[: _HEAD_ROWS + (file.options.skip_rows or 0)], strict=False))
     grid = find_grid(head, origin, "row", file.options, hint)
-    blocks = list(grid.blocks(pa.array(rows, pa.list_(pa.string())), places))
+    blocks = [
+        _with_numbers(block, [values[place - places[0]] for place in block.places])
+        for block in grid.blocks(pa.array(rows, pa.list_(pa.string())), places)
+    ]
     return Content(origin, grid.names, [partial(iter, blocks)], grid.named)
+
+
+def _with_numbers(block: Block, rows: list[list[Any]]) -> Block:
+    """Columns of number cells stay numbers, whatever decimal mark the sheet's text cells have."""
+
+    def column(text: pa.Array, cells: tuple[Any, ...]) -> pa.Array:
+        values = [None if cell == "" else cell for cell in cells]
+        return from_python(values) if set(map(type, values)) <= {int, float, type(None)} else text
+
+    return Block(list(map(column, block.columns, zip(*rows, strict=True))), block.places)
 
 
 def _sheet(book: CalamineWorkbook, file: File) -> CalamineSheet:
