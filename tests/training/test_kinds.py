@@ -140,6 +140,9 @@ def test_labels_are_integers_or_the_text_as_written(write, labels, expected):
         (lambda f: f.assign(y=f.y.map({0: "yes", 1: "Yes.", 2: "no"})), "almost alike.*'Yes.', 'yes'"),
         (lambda f: f.assign(sex=["m", "M", "f"] * 40), "'sex', these are separate categories: 'M', 'm'"),
         (lambda f: f.assign(y=f.index // 2), "60 classes in 120 rows"),
+        (lambda f: f.assign(mark=[1, 2, 3, 4, 5, "-"] * 20), "'mark' is read as categories.* '-' among"),
+        (lambda f: f.assign(user=[{"age": at} for at in f.index]), "'user' holds objects or lists"),
+        (lambda f: f.assign(v=[[0.5] * (1 + at % 3) for at in f.index]), "'v' holds objects or lists"),
     ],
 )
 def test_doubtful_data_is_warned_of(change, message):

@@ -205,7 +205,8 @@ def _encode(
     chunks = tables.map(Encoding(roles, Encoder(columns), ClassFinder(classes))).persist(
         lambda done: progress(f"encoding: {done}"), partial(for_cores, cpu_count(), found.rows, len(classes))
     )
-    return metadata, chunks, {"unlabelled_rows": found.unlabelled, "warnings": list(doubts(found, metadata))}
+    doubted = list(doubts(found, metadata, roles.chosen))
+    return metadata, chunks, {"unlabelled_rows": found.unlabelled, "warnings": doubted}
 
 
 def _metrics(fit: Fit, metadata: Metadata) -> dict[str, Any]:
