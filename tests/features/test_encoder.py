@@ -3,6 +3,7 @@
 import datetime as dt
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,15 +40,17 @@ def terms(row):
         [3, "Île", "1970-01-03", (5.0, 6.0), None],
         {"v": np.array([5, 6]), "seen": dt.date(1970, 1, 3), "island": " île ", " mass": 3.0, "more": []},
         ROW | {"island": "I\u0302le", "seen": "1970-01-03T02:00:00+02:00"},
+        ROW | {"seen": np.datetime64("1970-01-03T00:00", "ns"), "id": "A-17"},
     ],
 )
 def test_spellings_of_one_row(row):
     assert terms(row) == ({"Mass": 3, "island=Île": 1, "seen": 2, "v[0]": 5, "v[1]": 6}, [])
 
 
-def test_missing_values_are_imputed():
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA, pd.NaT])
+def test_missing_values_are_imputed(missing):
     expected = {"Mass": 4, "Mass=(missing)": 1, "island=Dream": 1, "seen": 10, "v[0]": 1, "v[1]": 2}
-    assert terms(dict.fromkeys(ROW)) == (expected, [])
+    assert terms(dict.fromkeys(ROW, missing)) == (expected, [])
 
 
 def test_an_unseen_category_is_none_of_the_known_ones():
@@ -78,6 +81,12 @@ def test_a_wrong_cell_is_named(change, message):
 def test_an_absent_key_shows_the_nearest_spelling():
     with pytest.raises(PolylogitError, match=r"row 0, column 'island'.*'islnd'"):
         ENCODER.encode([{name.replace("island", "islnd"): value for name, value in ROW.items()}])
+
+
+@pytest.mark.parametrize("batch", [{"note": "late"}, {"note": 3}, {"note": {0: "late"}}, None])
+def test_what_is_no_batch_is_refused(batch):
+    with pytest.raises(PolylogitError, match="expected a list of rows"):
+        Encoder([Text(name="note", vocabulary=["late"], idf=[1])]).encode(batch)
 
 
 CELLS = st.recursive(
@@ -133,3 +142,9 @@ def test_an_absent_or_unseen_index_is_zero(batch):
     assert {int(at): value for at, value in zip(sparse.indices, sparse.values, strict=True) if value} == {
         1: 2
     }
+
+
+@pytest.mark.parametrize("record", [{"f3": 2.0}, {"features": {"3": 2.0}}])
+def test_a_record_with_keys_but_no_index_is_not_a_row_of_zeros(record):
+    with pytest.raises(PolylogitError, match="row 1: expected an index"):
+        Encoder([Indexed(name="features", indices=[1, 3, 5])]).encode([{}, record])

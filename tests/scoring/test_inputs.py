@@ -37,6 +37,12 @@ def test_a_file_as_people_save_it_predicts_as_records_do(model, write, save):
     )
 
 
+def test_a_column_that_was_empty_in_training_may_be_filled_later():
+    model = train(FRAME.assign(remark=None), "tier", alpha=0.01, folds=0)
+    filled = FRAME.assign(remark="call back")
+    np.testing.assert_array_equal(model.predict_proba(filled.to_dict("records")), model.predict_proba(FRAME))
+
+
 def test_polars_and_pandas_agree(model):
     np.testing.assert_array_equal(model.predict_proba(pl.from_pandas(FRAME)), model.predict_proba(FRAME))
     assert model.predict_proba(FRAME[:0]).shape == (0, 3)

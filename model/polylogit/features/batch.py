@@ -1,6 +1,6 @@
 """The shapes in which rows arrive, and how each is turned into one list of cells per model column."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Sized
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +38,10 @@ def match_names(names: Sequence[str], optional: Collection[str], given: Collecti
 def split_columns(batch: Batch, names: Sequence[str], optional: Collection[str]) -> list[Cells]:
     """The batch's cells for each of `names`. An optional column that is absent is all missing."""
     if isinstance(batch, Mapping):
+        if any(isinstance(cells, str | Mapping) or not isinstance(cells, Sized) for cells in batch.values()):
+            raise DataError(
+                "expected a list of rows, or a list for each column: put a single record in a list"
+            )
         lengths = {len(cells) for cells in batch.values()}
         if len(lengths) > 1:
             raise DataError(f"the columns differ in length: from {min(lengths)} to {max(lengths)} rows")
@@ -45,6 +49,8 @@ def split_columns(batch: Batch, names: Sequence[str], optional: Collection[str])
         return [blank if key is None else batch[key] for key in match_names(names, optional, batch)]
     if isinstance(batch, np.ndarray):
         return list(as_matrix(batch, len(names)).T)
+    if not np.iterable(batch):
+        raise DataError(f"expected a list of rows, got {quoted(batch)}")
     rows = [_in_order(row, index, names, optional) for index, row in enumerate(batch)]
     return list(zip(*rows, strict=True)) if rows else [() for _ in names]
 

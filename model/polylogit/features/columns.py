@@ -16,11 +16,12 @@ from polylogit.dates import ISO, parse_date
 from polylogit.errors import RowError, quoted
 from polylogit.features import words
 from polylogit.features.batch import Cells, is_list
-from polylogit.features.names import Lookup, folded
+from polylogit.features.names import Lookup, folded, listed
 from polylogit.features.numbers import in_range, is_missing, is_numeric, number, number_matrix
 from polylogit.table import NO_NUMBER, NO_STRING, Array, Sparse, Strings
 
 MISSING_TERM, RARE_TERM = "(missing)", "(rare)"
+CONSTANT = "constant"  # one of the reasons to ignore a column
 MOST_DENSE_LEVELS = 128  # past this a categorical column is gathered, so that a row costs one weight
 _TRUTH = {"yes": "true", "no": "false"}
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -101,6 +102,8 @@ class Date(_Imputed):
         return self._imputed(days(cells)[:, None], self.fill)
 
     def _moment(self, value: object, row: int) -> dt.date | None:
+        if isinstance(value, np.datetime64):
+            value = value.astype("datetime64[us]").item()
         if is_missing(value) or (isinstance(value, str) and value.strip() in NO_NUMBER):
             return None
         if isinstance(value, str):
@@ -275,11 +278,14 @@ class Indexed(_Column):
             wanted = f'a record such as {{"{self.indices[0]}": 1.0}} or a list of {width} numbers'
             raise RowError(row, None, f"expected {wanted}, got {quoted(cell)}")
         keys = ((str(key).strip(), value) for key, value in cell.items())
-        return [
+        entries = [
             (row, int(key), number(value, row, key))
             for key, value in keys
             if key.isdecimal() and len(key) < 19
         ]
+        if cell and not entries:  # it would pass for a row of zeros
+            raise RowError(row, None, f'expected an index such as "{self.indices[0]}" among {listed(cell)}')
+        return entries
 
     @cached_property
     def _sorted(self) -> Array:

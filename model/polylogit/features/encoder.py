@@ -13,7 +13,7 @@ import numpy as np
 
 from polylogit.errors import RowError
 from polylogit.features.batch import Batch, Cells, as_matrix, split_columns
-from polylogit.features.columns import Categorical, Column, Entries, Indexed, Numeric
+from polylogit.features.columns import CONSTANT, Categorical, Column, Entries, Indexed, Numeric
 from polylogit.features.numbers import in_range, is_numeric, number_matrix
 from polylogit.table import Array, Sparse
 
@@ -48,6 +48,8 @@ class Encoder:
         self._dense = [(place, c, len(c.terms)) for place, c in others if not c.sparse]
         self._sparse = [(place, c, len(c.terms)) for place, c in others if c.sparse]
         self._numeric_names = [c.name for c in self._numeric.values()]
+        # An identifier, or a column that training found empty, may come to hold anything.
+        self._unread = [place for place, c in self._numeric.items() if c.ignored not in (None, CONSTANT)]
         self._fill = np.array([c.fill for c in self._numeric.values()], np.float64)
         self._flagged = np.flatnonzero([c.indicator for c in self._numeric.values()])
         self.sparse_width = sum(width for _, _, width in self._sparse)
@@ -79,6 +81,8 @@ class Encoder:
                 return Features(batch), []
         cells = self._cells(batch)
         rows = len(cells[0])
+        for place in self._unread:
+            cells[place] = np.zeros(rows, np.uint8)
         warnings: list[RowError] = []
         blocks = self._numbers([cells[place] for place in self._numeric]) if self._numeric else []
         blocks += [

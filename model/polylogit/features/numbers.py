@@ -15,6 +15,7 @@ from polylogit.table import Array
 
 LARGEST = float(np.finfo(np.float32).max)
 _PLAIN = {int, float, type(None)}
+_MISSING_TYPES = {"NoneType", "NAType", "NaTType"}  # by name, since pandas need not be installed
 
 
 def is_numeric(cells: object) -> bool:
@@ -22,7 +23,9 @@ def is_numeric(cells: object) -> bool:
 
 
 def is_missing(value: object) -> bool:
-    return value is None or (isinstance(value, float | np.floating) and math.isnan(value))
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    return type(value).__name__ in _MISSING_TYPES
 
 
 def in_range(values: Array) -> bool:

@@ -6,7 +6,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from polylogit.errors import DataError, PolylogitError, quoted
-from polylogit.features.columns import Categorical, Column, Date, Indexed, Numeric, Text, Vector, level_key
+from polylogit.features.columns import (
+    CONSTANT,
+    Categorical,
+    Column,
+    Date,
+    Indexed,
+    Numeric,
+    Text,
+    Vector,
+    level_key,
+)
 from polylogit.features.names import Lookup, alternatives
 from polylogit.training.roles import Roles
 from polylogit.training.survey import FEW_ROWS, MOST_LEVELS, Indices, Levels, Numbers, Survey, Terms
@@ -73,7 +83,7 @@ class Chooser:
         ignored = None
         # Without an intercept, a column of ones is how one is asked for.
         if not indicator and (summary.least == summary.greatest).all() and (self.intercept or not any(mean)):
-            ignored = "constant"
+            ignored = CONSTANT
         if summary.kind == "vector":
             return Vector(name=name, fill=mean, indicator=indicator, ignored=ignored)
         if summary.kind == "date":
@@ -95,7 +105,7 @@ class Chooser:
         counts = _merge_truths(summary.counts)
         indicator = summary.present < self.survey.rows
         if len(counts) == 1 and not indicator:
-            return Categorical(name=name, ignored="constant")
+            return Categorical(name=name, ignored=CONSTANT)
         levels = sorted(counts, key=lambda level: (-counts[level], level))
         base = levels[0] if self.intercept and not self.penalised else None
         if name in self.bases:
