@@ -71,6 +71,12 @@ def test_identifiers(name, values, ignored):
     assert bool(columns(numbers().assign(**{name: values}))[name].ignored) == ignored
 
 
+def test_a_frames_category_of_numbers_is_categorical_unless_overruled():
+    frame = numbers().assign(shop=pd.Categorical([7, 8, 9] * 40))
+    assert columns(frame)["shop"].levels == ["7", "8", "9"]
+    assert columns(frame, numeric="shop")["shop"].kind == "numeric"
+
+
 def test_an_identifier_is_used_when_it_is_the_only_column():
     frame = pd.DataFrame({"x": range(60), "y": np.random.default_rng(0).random(60) < np.linspace(0, 1, 60)})
     assert columns(frame)["x"].ignored is None
@@ -164,6 +170,9 @@ def test_rows_sorted_by_label_are_no_leak():
         (lambda f: f, {"label": 9}, "no column 9. They count from 1 to 4"),
         (lambda f: f, {"label": None}, "--label.*'x0', 'x1', 'x2', 'y'"),
         (lambda f: f, {"label": "x0"}, "not a classification"),
+        (lambda f: f, {"label": numbers().y}, "pass them as labels="),
+        (lambda f: f, {"weight": np.ones(120)}, "weight names one column"),
+        (lambda f: f, {"fit_intercept": False}, "no option 'fit_intercept'. The nearest is 'intercept'"),
         (lambda f: f, {"drop": "y"}, "'y' is given for --label and --drop"),
         (lambda f: f, {"threshold": 0.3}, "two classes"),
         (lambda f: f, {"reference": 7}, "no class 7. The classes are 0, 1, 2"),

@@ -66,6 +66,7 @@ class Source:
     delimiter: str | None
     files: list[File]
     contents: list[Content]  # one for each file; none if only this process can read the input
+    categorical: Sequence[str]  # columns of numbers that the input declares to be categories
 
     def rows(self, site: Site) -> Rows[Chunk]:
         """The chunks, read afresh on each pass. They are the same chunks at every site."""
@@ -128,6 +129,7 @@ def open_source(data: Any, options: ReadOptions, labels: Any = None, hint: Seque
         first.delimiter,
         files,
         shared,
+        first.categorical,
     )
     return source if labels is None else _with_labels(source, labels)
 

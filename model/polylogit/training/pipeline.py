@@ -20,7 +20,7 @@ from polylogit.data.source import Source, open_source
 from polylogit.errors import DataError, PolylogitError, PolylogitWarning
 from polylogit.features.encoder import Encoder
 from polylogit.features.labels import ClassFinder
-from polylogit.features.names import find_column, listed
+from polylogit.features.names import alternatives, find_column, listed
 from polylogit.files import check_writable
 from polylogit.fit.chunk import Chunk, sample_rows
 from polylogit.fit.fitting import Fit, fit_rows
@@ -94,6 +94,9 @@ def train(
     )
     if test is None and test_labels is not None:
         raise PolylogitError("--test-labels needs --test, the rows that they belong to.")
+    for name in reading.keys() - ReadOptions.__dataclass_fields__:
+        known = [*(train.__kwdefaults__ or ()), *ReadOptions.__dataclass_fields__]
+        raise PolylogitError(f"train has no option {name!r}. {alternatives(name, known)}")
     options = ReadOptions(**reading)
     progress("reading")
     source = open_source(data, options, labels, hint=[] if label is None else [str(label)])

@@ -1,7 +1,7 @@
 """What each column of the input is for, as the options say."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -48,12 +48,13 @@ class Roles:
                 )
             chosen[source.label] = "label"
         for option, given in options.items():
-            for each in [] if given is None else [given] if isinstance(given, Col) else given:
+            for each in _columns(option, given):
                 name = find_column(each, source.names, f"--{option}")
                 if chosen.setdefault(name, option) != option:
                     raise PolylogitError(
                         f"Column {quoted(name)} is given for --{chosen[name]} and --{option}. Choose one."
                     )
+        chosen |= {name: "categorical" for name in source.categorical if name not in chosen}
         column = {option: name for name, option in chosen.items()}
         if source.label not in (None, column["label"]):
             raise PolylogitError(f"This input has its own labels, so leave out --label {column['label']}.")
@@ -109,3 +110,14 @@ class Roles:
         if not isinstance(times, np.ndarray) or times.ndim != 1:
             raise DataError(f"--time needs a column of dates or numbers, and {quoted(self.time)} is neither.")
         return days(times) if times.dtype.kind == "M" else times.astype(np.float64)
+
+
+def _columns(option: str, given: Cols) -> Sequence[Col]:
+    if given is None:
+        return []
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return [given]
+    if option in ("label", "weight", "group", "time"):
+        remedy = "pass them as labels=" if option == "label" else "add them to the data as a column"
+        raise PolylogitError(f"{option} names one column. If these are the rows' values, {remedy}.")
+    return given

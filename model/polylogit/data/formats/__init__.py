@@ -30,6 +30,7 @@ class Content:
     delimiter: str | None = None
     label: str | None = None
     image_shape: tuple[int, ...] | None = None
+    categorical: Sequence[str] = ()  # columns of numbers that the input declares to be categories
 
 
 def numbered(count: int) -> list[str]:

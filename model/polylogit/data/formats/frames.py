@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from polylogit.data.cells import from_python
+from polylogit.data.cells import from_python, is_number
 from polylogit.data.formats import Block, Content, column_names
 from polylogit.data.limits import chunk_rows
 
@@ -19,7 +19,13 @@ def open_frame(frame: Any) -> Content:
         table = pa.table(columns, names=list(map(str, frame.columns)))
     else:
         table = pa.table(frame)
-    return Content(_ORIGIN, column_names(table.column_names, _ORIGIN), [partial(_blocks, table)])
+    names = column_names(table.column_names, _ORIGIN)
+    coded = [
+        name
+        for name, kind in zip(names, table.schema.types, strict=True)
+        if name and pa.types.is_dictionary(kind) and is_number(kind.value_type)
+    ]
+    return Content(_ORIGIN, names, [partial(_blocks, table)], categorical=coded)
 
 
 def _from_pandas(series: Any) -> pa.Array:
