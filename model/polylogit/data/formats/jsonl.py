@@ -19,7 +19,9 @@ _ARRAY = re.compile(r'\[\s*[-0-9"][^\[\]]*\]\s*')
 
 
 def recognises(head: list[str]) -> bool:
-    """Whether these lines start as JSON does. Arrays are claimed too, to be refused by name."""
+    """Whether these lines are JSON. Arrays and a stray first line are claimed too, to be refused by name."""
+    if 2 * sum(line.startswith('{"') and line.endswith("}") for line in head[:100]) > len(head[:100]):
+        return True
     start = "".join("".join(head[:5])[:200].split())
     return start.startswith(('{"', "{}", "[{", "[[")) or any(_ARRAY.fullmatch(line) for line in head[:1])
 
