@@ -1,12 +1,28 @@
-"""Writing a file so that a reader sees the old one or the whole new one, never a part."""
+"""Finding input files, and writing a file so that a reader sees the old one or the whole new one."""
 
+import glob
 import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from polylogit.errors import PolylogitError
+from polylogit.errors import DataError, PolylogitError
+
+
+def files_at(given: str | os.PathLike[str]) -> list[Path]:
+    """The regular files that a path, a folder or a glob stands for, in order."""
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    try:
+        if path.is_dir():  # Spark and Dask leave files such as _SUCCESS beside the data
+            found = [each for each in path.iterdir() if not each.name.startswith((".", "_"))]
+        elif path.exists():
+            found = [path]
+        else:
+            found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (may be absolute)
+        return sorted(filter(Path.is_file, found))
+    except OSError as error:
+        raise DataError(f"Cannot read {given}: {error.strerror}.") from None
 
 
 def check_writable(path: str | os.PathLike[str], inputs: Iterable[str | Path | None] = ()) -> Path:
@@ -18,7 +34,7 @@ def check_writable(path: str | os.PathLike[str], inputs: Iterable[str | Path | N
         raise PolylogitError(
             f"cannot write {target}: the folder {target.parent} does not exist. Create it first."
         )
-    if target.is_file() and any(each and Path(each).is_file() and target.samefile(each) for each in inputs):
+    if target.is_file() and any(target.samefile(file) for each in inputs if each for file in files_at(each)):
         raise PolylogitError(f"cannot write {target}: it is also an input. Give another name.")
     return target
 

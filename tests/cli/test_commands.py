@@ -101,6 +101,7 @@ def test_inspect_gives_statsmodels_table(command, tmp_path):
         ("train {data} --label specie --out m.onnx", "no column 'specie'. The nearest is 'species'"),
         ("train {data} --label species --out gone/m.onnx", "the folder gone does not exist"),
         ("train {data} --label species --out {data}", "it is also an input"),
+        ("predict {model} {data}* --out {data}", "it is also an input"),
         ("train {data} --label species --out m.onnx --alpha some", "--alpha is auto or a number"),
         ("predict {data} {data}", "not an ONNX model"),
         ("predict {model} {data} --out p.csv --threshold 0.5", "two classes"),

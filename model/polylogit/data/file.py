@@ -2,7 +2,6 @@
 
 import atexit
 import bz2
-import glob
 import gzip
 import io
 import lzma
@@ -22,6 +21,7 @@ import pyarrow as pa
 from polylogit.data import limits
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError
+from polylogit.files import files_at
 from polylogit.rows.cache import scratch_folder
 
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\x00": lzma.open}
@@ -92,25 +92,17 @@ class File:
 def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[File]:
     """The files that a path, a folder, a glob or "-" stands for."""
     name = os.fspath(given)
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    if name != "-" and (found := files_at(name)):
+        return [File(path.absolute(), str(path), options) for path in found]
     try:
         if name == "-":
             return [File(_spooled(sys.stdin.buffer), "standard input", options, spooled=True)]
-        if path.is_file():
-            return [File(path.absolute(), name, options)]
-        if path.is_dir():  # Spark and Dask leave files such as _SUCCESS beside the data
-            found = [each for each in path.iterdir() if not each.name.startswith((".", "_"))]
-        elif path.exists():
-            with path.open("rb") as pipe:
-                return [File(_spooled(pipe), name, options, spooled=True)]
-        else:
-            found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (may be absolute)
+        with Path(name).open("rb") as pipe:
+            return [File(_spooled(pipe), name, options, spooled=True)]
+    except (FileNotFoundError, IsADirectoryError):
+        raise DataError(f"No file found at {name}. Check the path.") from None
     except OSError as error:
         raise DataError(f"Cannot read {name}: {error.strerror}.") from None
-    files = [File(each.absolute(), str(each), options) for each in sorted(found) if each.is_file()]
-    if not files:
-        raise DataError(f"No file found at {name}. Check the path.")
-    return files
 
 
 def _spooled(pipe: IO[bytes]) -> Path:
