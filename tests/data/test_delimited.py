@@ -106,6 +106,7 @@ def test_another_encoding_must_be_named(read, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("a,1\n" + "a,1,x,2\nb,2,y,3\n" * 2, "line 1: expected 4 cells but found 2"),
         (CLEAN + "a,1\n", "line 6: expected 3 cells but found 2"),
         (CLEAN + '\n"a\nb",1,x\na,1,x,y\n', "line 9: expected 3 cells but found 4"),
         (CLEAN.replace(",south", ',"south', 1), "line 3: a quote opens"),

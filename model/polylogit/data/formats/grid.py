@@ -19,6 +19,7 @@ from polylogit.table import NO_NUMBER, Array
 Row = list[str]
 
 _TOTALS = {"total", "totals", "total:", "grand total"}
+_COMMENTS = ("#", "//")
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,8 @@ def find_grid(
         )
     if header:
         return Grid(origin, unit, _names(rows[top], rows[top + 1 :], origin), True, places[top], rows[top])
+    if any(any(map(is_figure, row)) and not row[0].startswith(_COMMENTS) for row in rows[:top]):
+        top = 0  # no title, but a row cut short, which is then refused by its line
     if width > len(hint) and not any(any(row[width - 1 :]) for row in rows[top:]):
         width -= 1  # a separator ends every line
     return Grid(origin, unit, numbered(width), False, places[top] - 1)
@@ -122,7 +125,7 @@ def _titles(rows: list[Row], width: int) -> tuple[int, int]:
     usual = statistics.median_high(filled)
     sure = maybe = 0
     for row, count in zip(rows[:-1], filled, strict=False):
-        comment = row[0].startswith(("#", "//")) and len(row) != width
+        comment = row[0].startswith(_COMMENTS) and len(row) != width
         if not comment and 2 * count > usual:
             break
         if sure == maybe and len(row) != width:
