@@ -127,3 +127,9 @@ def test_a_libsvm_model_takes_files_records_and_frames(write):
     assert model.predict(records).tolist() == [1, -1, 1, -1]
     np.testing.assert_array_equal(model.predict_proba(path), model.predict_proba(records))
     np.testing.assert_allclose(model.predict_proba(pd.DataFrame(records)), model.predict_proba(records))
+
+
+def test_a_libsvm_model_says_what_it_takes_in_place_of_a_table(write):
+    model = train(write("1 1:0.5 3:1\n-1 2:1\n", "rows.svm"))
+    with pytest.raises(PolylogitError, match="index:value pairs, or columns that are named by index"):
+        model.predict_proba(write("0.5,0,1\n0,1,0\n"))

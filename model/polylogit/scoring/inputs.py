@@ -85,12 +85,20 @@ class Input:
 
     def _absent(self, name: str) -> str:
         own = [column.name for column in self._metadata.columns]
+        if isinstance(self._metadata.columns[0], Indexed):
+            return (
+                "The model was trained on LIBSVM rows. It takes lines of index:value pairs, or columns that "
+                f"are named by index, and the input has {listed(self.names)}."
+            )
         if self.source.named:
             known = {*own, self._metadata.label}
             hint = alternatives(name, [each for each in self.names if each not in known] or self.names)
             return f"The model needs a column {quoted(name)}, and the input has none. {hint}"
         width = len(self.names) - (self.source.label is not None)
-        return f"The input has {width:,} columns and no header. The model takes {len(own):,}: {listed(own)}."
+        return (
+            f"The input has {width:,} column{'s' * (width != 1)} and no header. "
+            f"The model takes {len(own):,}: {listed(own)}. Give those in order, or under their names."
+        )
 
 
 def _names(metadata: Metadata, source: Source) -> list[str]:
