@@ -3,6 +3,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +30,10 @@ def cached_bytes(folder, process="self"):
     """The size of the files in `folder`, named or not, that a process has open."""
     sizes = {}
     for link in list(Path(f"/proc/{process}/fd").iterdir()):
-        if link.exists() and str(link.readlink()).startswith(str(folder)):
-            sizes[link.stat().st_ino] = link.stat().st_size
+        with suppress(FileNotFoundError):  # another thread may close it at any moment
+            if str(link.readlink()).startswith(str(folder)):
+                status = link.stat()
+                sizes[status.st_ino] = status.st_size
     return sum(sizes.values())
 
 
