@@ -12,7 +12,6 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from sklearn.dummy import DummyClassifier
 
-from polylogit import train
 from polylogit.report import tables
 from polylogit.scoring.quality import MOST_MISTAKES, MOST_STEPS, Quality
 
@@ -111,14 +110,3 @@ def test_the_summary_stays_small_with_many_classes():
         total = part if total is None else total + part
     assert (len(total.mistakes.cells), total.mistakes.whole) == (MOST_MISTAKES, False)
     assert len(tables.confusion(total, range(600))) == tables.MOST_IN_MATRIX
-
-
-def test_mnist_is_calibrated(shared_data):
-    folder = shared_data / "mnist"
-    model = train(
-        folder / "train-images-idx3-ubyte.gz",
-        labels=folder / "train-labels-idx1-ubyte.gz",
-        test=folder / "t10k-images-idx3-ubyte.gz",
-        test_labels=folder / "t10k-labels-idx1-ubyte.gz",
-    )
-    assert model.metrics["test"]["calibration_error"] < 0.02

@@ -3,9 +3,15 @@
 import gzip
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from polylogit import PolylogitError, SoftmaxRegression, train
+
+
+def coverage(model, rows, labels):
+    sets = model.predict_sets(rows, coverage=0.9)
+    return np.mean([label in members for label, members in zip(labels, sets, strict=True)])
 
 
 def ignored(model):
@@ -47,6 +53,8 @@ def test_banking77(shared_data):
     model = train(shared_data / "banking77/train.csv", "category", test=shared_data / "banking77/test.csv")
     assert model.metrics["test"]["accuracy"] >= 0.88
     assert model.predict([{"text": "My new card has still not arrived"}]).tolist() == ["card_arrival"]
+    rows = pd.read_csv(shared_data / "banking77/test.csv")
+    assert 0.88 <= coverage(model, rows, rows["category"]) <= 0.95
 
 
 def mnist(shared_data, part):
@@ -59,6 +67,7 @@ def test_mnist_from_its_four_files(shared_data):
     assert model.metrics["test"]["accuracy"] >= 0.92
     assert model.metrics["test"]["calibration_error"] < 0.02
     assert model.predictor.encoder.dense_width == 784
+    assert 0.88 <= coverage(model, test, gzip.decompress(test_labels.read_bytes())[8:]) <= 0.95
 
 
 def test_mnist_as_in_the_ufldl_exercise(shared_data):

@@ -1,8 +1,6 @@
-import gzip
 import math
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -61,21 +59,3 @@ def test_a_level_that_the_rows_cannot_support_is_refused(table):
     for wrong in (0, 1, 90, math.nan):
         with pytest.raises(PolylogitError, match="between 0 and 1"):
             model.predict_sets(rows, coverage=wrong)
-
-
-def test_banking77_sets_cover_88_to_95_percent(shared_data):
-    model = train(shared_data / "banking77/train.csv", "category", alpha=1e-5)
-    rows = pd.read_csv(shared_data / "banking77/test.csv")
-    assert 0.88 <= covered(model.predict_sets(rows, coverage=0.9), rows["category"]) <= 0.95
-
-
-def test_mnist_sets_cover_88_to_95_percent(shared_data):
-    def read(name, header):
-        return np.frombuffer(
-            gzip.decompress((shared_data / f"mnist/{name}-ubyte.gz").read_bytes())[header:], "u1"
-        )
-
-    images, labels = read("train-images-idx3", 16).reshape(-1, 784), read("train-labels-idx1", 8)
-    model = train(images[:15_000], labels=labels[:15_000], alpha=1e-2)
-    sets = model.predict_sets(read("t10k-images-idx3", 16).reshape(-1, 784), coverage=0.9)
-    assert 0.88 <= covered(sets, read("t10k-labels-idx1", 8)) <= 0.95
