@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from polylogit.artifact.session import Device
+from polylogit.features.batch import Batch
+from polylogit.features.columns import Indexed
 from polylogit.files import replacing
 from polylogit.machine import cpu_count
 from polylogit.predictor import Prediction, Predictor
@@ -81,6 +83,10 @@ class Model:
             yield self.predictor.predict([])
             yield from predictions.in_chunks(self.predictor, inputs.Input(self.predictor.metadata, rows))
         else:
-            prediction = self.predictor.predict(rows.toarray() if hasattr(rows, "toarray") else rows)
+            prediction = self.predictor.predict(self._sparse_batch(rows) if hasattr(rows, "tocsr") else rows)
             warn_of_unseen(count_unseen(prediction.warnings))
             yield prediction
+
+    def _sparse_batch(self, matrix: Any) -> Batch:
+        first = self.predictor.metadata.columns[0]
+        return {first.name: first.cells_of(matrix)} if isinstance(first, Indexed) else matrix.toarray()

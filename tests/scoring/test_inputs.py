@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.datasets import load_svmlight_file
 from sklearn.metrics import accuracy_score, log_loss
 
 from polylogit import PolylogitError, PolylogitWarning, train
@@ -70,6 +71,14 @@ def test_a_decimal_mark_that_one_row_cannot_settle_is_read_as_in_training(write,
         predicted("1.906", "2")
 
 
+def test_with_no_header_a_width_that_could_hold_the_label_is_explained(write):
+    frame = numbers()
+    model = train(frame, "y", drop="x0", folds=0)
+    with pytest.warns(PolylogitWarning, match="without the label: 'x0', 'x1', 'x2'"):
+        found = model.predict_proba(write(frame.drop(columns="y").to_csv(header=False, index=False)))
+    np.testing.assert_allclose(found, model.predict_proba(frame), atol=1e-6)
+
+
 def test_a_model_of_an_array_takes_columns_by_position():
     frame = numbers()
     x = frame.drop(columns="y")
@@ -127,6 +136,10 @@ def test_a_libsvm_model_takes_files_records_and_frames(write):
     assert model.predict(records).tolist() == [1, -1, 1, -1]
     np.testing.assert_array_equal(model.predict_proba(path), model.predict_proba(records))
     np.testing.assert_allclose(model.predict_proba(pd.DataFrame(records)), model.predict_proba(records))
+    matrix, _ = load_svmlight_file(path)
+    np.testing.assert_array_equal(model.predict_proba(matrix), model.predict_proba(records))
+    with pytest.raises(PolylogitError, match=r"a matrix of 50000000 columns, got shape \(4, 7\)"):
+        model.predict_proba(matrix[:, :7])
 
 
 def test_a_libsvm_model_says_what_it_takes_in_place_of_a_table(write):

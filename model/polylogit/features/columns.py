@@ -260,6 +260,14 @@ class Indexed(_Column):
     def example(self) -> dict[str, float]:
         return dict.fromkeys(self.terms[:3], 1.0)
 
+    def cells_of(self, matrix: Any) -> Sparse:
+        """The rows of a SciPy sparse matrix whose columns are those of a row written out in full."""
+        if matrix.shape[1:] != (self.width,):
+            raise RowError(0, None, f"expected a matrix of {self.width} columns, got shape {matrix.shape}")
+        rows = matrix.tocsr()
+        indices = rows.indices.astype(np.int64) + min(self.indices[0], 1)
+        return Sparse(rows.indptr, indices, rows.data.astype(np.float64))
+
     def encode(self, cells: Any, warnings: list[RowError]) -> Entries:
         if isinstance(cells, Sparse):
             rows = np.repeat(np.arange(len(cells)), np.diff(cells.indptr))

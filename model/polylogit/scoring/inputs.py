@@ -1,5 +1,6 @@
 """An input read as a model's columns, by the reader that read its training data."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -11,7 +12,7 @@ from polylogit.data.columns import CellType, table_reader
 from polylogit.data.formats import numbered
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import Chunk, Source, open_source
-from polylogit.errors import DataError, RowError, quoted
+from polylogit.errors import DataError, PolylogitWarning, RowError, quoted
 from polylogit.features.batch import match_names
 from polylogit.features.columns import Date, Indexed, Numeric
 from polylogit.features.names import alternatives, find_column, listed
@@ -116,6 +117,12 @@ def _names(metadata: Metadata, source: Source) -> list[str]:
     unlabelled = [name for name in metadata.layout if name != metadata.label]
     for layout in (own, unlabelled, metadata.layout):
         if len(layout) == len(given) and source.label not in layout:
+            if layout is unlabelled and len(given) == len(own) + 1:  # as wide as the model's plus a label
+                message = (
+                    f"With no header, the columns are read as training's without the label: "
+                    f"{listed(layout)}. If one is the label, remove it."
+                )
+                warnings.warn(message, PolylogitWarning, stacklevel=2)
             return layout + source.names[len(given) :]
     return source.names
 
