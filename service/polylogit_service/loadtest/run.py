@@ -40,23 +40,28 @@ class Step:
         seconds = self.elapsed if self.cut_short else max(self.planned, self.elapsed - 0.1)
         return (self.tally.requests - self.tally.errors.total()) / seconds if seconds > 0 else 0.0
 
+    @property
+    def unsent(self) -> bool:
+        """Whether the generator dropped requests that it did not reach within their timeout."""
+        return not self.cut_short and self.tally.requests < round(self.asked * self.planned)
+
     def misses(self, targets: Targets) -> list[str]:
         tally, found = self.tally, []
         p99, errors = tally.latency.percentile_ms(99), tally.errors.total()
-        unsent = not self.cut_short and tally.requests < round(self.asked * self.planned)
         if targets.p99_ms is not None and p99 > targets.p99_ms:
             found.append(f"p99 is {p99:,.2f} ms, over {targets.p99_ms:g} ms")
         if errors > targets.error_share * tally.requests:
             found.append(f"{errors:,} of {tally.requests:,} requests failed")
-        elif self.elapsed > self.planned + max(1, self.planned / 10) or unsent:
+        elif self.elapsed > self.planned + max(1, self.planned / 10) or self.unsent:
             found.append(f"the replies fell behind, at {self.rate:,.0f} of {self.asked:,.0f} requests/s")
         return found
 
     def generator_limited(self, targets: Targets) -> bool:
-        """Whether the generator's own lateness is most of a tail that matters, and the server is well."""
+        """Whether it dropped requests or its lateness is most of a tail that matters, on a well server."""
         tally = self.tally
         tail = max(tally.latency.percentile_ms(99), min(NOTABLE_MS, targets.p99_ms or math.inf))
-        return tally.lag.percentile_ms(99) > tail / 2 and tally.errors.total() == tally.errors["timeout"]
+        late = self.unsent or tally.lag.percentile_ms(99) > tail / 2
+        return late and tally.errors.total() == tally.errors["timeout"]
 
 
 def hold(crew: Crew, rate: float, seconds: float, timeout: float, show: Callable[[str], None]) -> Step:
