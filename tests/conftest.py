@@ -5,9 +5,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+# Hypothesis also draws literals from whichever of our modules are loaded, which depends on the tests before.
+providers.is_local_module_file = lambda _: False
 
 
 @pytest.fixture(scope="session")

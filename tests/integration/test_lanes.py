@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import time
 from itertools import pairwise
 
@@ -107,7 +108,16 @@ def converse(server, sent, cuts, pipelined):
         assert answer.status < 500
         assert answer.headers.pop("date")
         answer.headers.pop("server", None)  # a stock uvicorn names itself
-    return answers
+    return list(map(without_nonce, answers))
+
+
+def without_nonce(answer):
+    """The console's page has a new one every time."""
+    policy = answer.headers.get("content-security-policy", "")
+    if found := re.search("nonce-([^']+)", policy):
+        answer.headers["content-security-policy"] = policy.replace(found[1], "")
+        return answer._replace(body=answer.body.replace(found[1].encode(), b""))
+    return answer
 
 
 def counts(server):
@@ -122,6 +132,7 @@ def logged(server):
 def test_both_lanes_answer_count_and_log_any_requests_alike(pair):
     @settings(max_examples=150)
     @example(list(BY_STATUS.values()), [], False, False)
+    @example([head(0, "/api", "GET", [KEY])], [], False, False)
     @given(
         st.lists(requests(), min_size=1, max_size=4),
         st.lists(st.integers(-40, 200), max_size=3),
