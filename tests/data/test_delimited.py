@@ -47,7 +47,7 @@ SAVED = {
     "names in single quotes": "'kind','mass','site'\n" + BODY,
     "question mark": CLEAN.replace(",,", ",?,"),
     "N/A": CLEAN.replace(",,", ",N/A,"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
 }
@@ -114,7 +114,7 @@ def test_another_encoding_must_be_named(read, encoding):
         (CLEAN + "Total,1198.75,\n", "line 6: this is a totals row"),
         (CLEAN.replace("site", "kind"), "Columns 1 and 3 .* both named 'kind'"),
         ("\n\n", "is empty"),
-        (gzip.compress(CLEAN.encode())[:-12], "damaged or cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged or cut short"),
     ],
 )
 def test_a_faulty_file_is_refused_with_the_place(read, text, message):

@@ -136,7 +136,7 @@ IMAGES = np.arange(60, dtype=np.uint8).reshape(10, 2, 3)
         IMAGES,
         npy(IMAGES),
         npy(np.asfortranarray(IMAGES)),
-        gzip.compress(idx(IMAGES)),
+        gzip.compress(idx(IMAGES), mtime=0),
         idx(IMAGES.astype(">f4"), 13),
     ],
     ids=["array", "npy", "by column", "idx", "idx floats"],

@@ -194,7 +194,7 @@ def test_a_faulty_tensor_is_refused_with_its_cause(server, inputs, tail, status,
             422,
             "'probabilities' or 'label'",
         ),
-        (gzip.compress(bytes(20 << 20)), {"Content-Encoding": "gzip"}, 413, "decompressed"),
+        (gzip.compress(bytes(20 << 20), mtime=0), {"Content-Encoding": "gzip"}, 413, "decompressed"),
     ],
     ids=["cut JSON", "bad length", "bad JSON", "unknown output", "gzip bomb"],
 )
