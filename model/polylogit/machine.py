@@ -1,7 +1,10 @@
 """What this process may use of the machine. In a container that is the quota, not the host's share."""
 
+import ctypes
+import functools
 import math
 import os
+import platform
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,3 +36,12 @@ def peak_memory_bytes() -> int:
     with suppress(OSError, IndexError):
         return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     return 0
+
+
+@functools.cache
+def reuse_freed_memory(most_bytes: int) -> None:
+    """Have glibc keep this much freed memory, in blocks of up to half of it, and not give it back at once."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3  # from malloc.h
+        mallopt(trim_threshold, most_bytes)
+        mallopt(mmap_threshold, most_bytes // 2)

@@ -270,8 +270,7 @@ class Indexed(_Column):
 
     def encode(self, cells: Any, warnings: list[RowError]) -> Entries:
         if isinstance(cells, Sparse):
-            rows = np.repeat(np.arange(len(cells)), np.diff(cells.indptr))
-            found = Entries(rows, cells.indices, cells.values)
+            found = Entries(cells.rows, cells.indices, cells.values)
         else:
             found = Entries.of(entry for row, cell in enumerate(cells) for entry in self._entries(cell, row))
         places = np.searchsorted(self._sorted, found.terms).clip(max=len(self.indices) - 1)

@@ -4,11 +4,9 @@ A pass sends the function to every share and brings back the merged results. Bot
 own: `merge` changes its left side, and a task that Dask runs again must find its inputs as they were.
 """
 
-import ctypes
 import functools
 import math
 import pickle
-import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby
@@ -17,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 import numpy as np
 
+from polylogit.machine import reuse_freed_memory
 from polylogit.rows import USED_UP, C, Progress, R, Rows, merge, silent, uncut
 from polylogit.rows.cache import pack
 
@@ -107,21 +106,10 @@ class SharedRows(Rows[C]):
         return self._cluster.submit(name, task, shares, [steps] * len(shares))
 
 
-@functools.cache
-def _reuse_freed_memory() -> None:
-    """Give glibc's malloc the limits that it reaches by itself in any process that NumPy works in.
-
-    Dask starts workers with MALLOC_TRIM_THRESHOLD_, which stops it from adapting. Every scratch array is
-    then mapped afresh, and the page faults take as long as the arithmetic.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
-        mallopt(mmap_threshold, 32 << 20)
-        mallopt(trim_threshold, 64 << 20)
-
-
 def _results(share: Part, steps: bytes) -> Iterator[Any]:
-    _reuse_freed_memory()
+    # Dask starts workers with MALLOC_TRIM_THRESHOLD_, which stops malloc from reaching this limit by itself.
+    # Every scratch array is then mapped afresh, and the page faults take as long as the arithmetic.
+    reuse_freed_memory(64 << 20)
     results = iter(share())
     for step in pickle.loads(steps):
         results = map(step, results)

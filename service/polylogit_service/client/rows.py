@@ -25,8 +25,6 @@ def as_rows(rows: Any) -> Rows:
     if isinstance(rows, str | bytes | os.PathLike) or not np.iterable(rows):
         raise DataError(f"expected an array, a data frame or a list of rows, not {quoted(rows)}")
     if isinstance(rows, Mapping):
-        if not all(hasattr(cells, "__len__") and not isinstance(cells, str) for cells in rows.values()):
-            raise DataError("a dict must hold a list for each column; put a single record in a list")
         return [
             dict(zip(rows, row, strict=True))
             for row in zip(*split_columns(rows, list(rows), ()), strict=True)

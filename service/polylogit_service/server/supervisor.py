@@ -1,11 +1,9 @@
 """Starting the server: one worker in this process, or several that are replaced when they die."""
 
-import ctypes
 import gc
 import logging
 import multiprocessing
 import os
-import platform
 import signal
 import socket
 import sys
@@ -20,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from polylogit.errors import PolylogitError
-from polylogit.machine import cpu_count
+from polylogit.machine import cpu_count, reuse_freed_memory
 from polylogit_service.logs import configure_logging, log
 from polylogit_service.server.listener import bind
 from polylogit_service.server.worker import Worker
@@ -36,7 +34,8 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
     """Serve until SIGTERM or SIGINT. `on_ready` is given the URL once every worker answers."""
     configure_logging(settings.log_level)
     _allow_many_connections()
-    _reuse_freed_memory()
+    # Faulting a large body's memory in again takes several times as long as predicting does.
+    reuse_freed_memory(16 << 20)
     workers = settings.workers or cpu_count()
     with bind(settings) as sock:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
@@ -65,18 +64,6 @@ def _allow_many_connections() -> None:
 
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-
-
-def _reuse_freed_memory() -> None:
-    """glibc hands a large body's memory back to the kernel at once, and the next request faults it in again.
-
-    That takes several times as long as predicting does. With these thresholds it keeps up to 16 MiB.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 16 << 20)
-        libc.mallopt(mmap_threshold, 8 << 20)
 
 
 class Supervisor:
