@@ -125,3 +125,11 @@ def test_it_splits_further_for_a_proxy_with_a_lower_limit(narrow):
     with proxy(narrow, lambda body: (413, NOT_NOW) if len(body) > 900 else None) as url:
         found = Client(url, api_key="k").predict_proba(MATRIX)
     assert_allclose(found, models.numeric().probabilities(MATRIX), atol=1e-6)
+
+
+@pytest.mark.parametrize("missing", [pd.NA, pd.NaT])
+def test_pandas_missing_values_in_records_are_missing(narrow, model_folder, missing):
+    rows = [{"island": "Dream", "mass": missing}, {"island": missing, "mass": 1.0}]
+    with Client(narrow.url, model="mixed", api_key="k") as client:
+        found = client.predict_proba(rows)
+    assert_allclose(found, Model.load(model_folder / "mixed.onnx").predict_proba(rows), atol=1e-6)

@@ -12,7 +12,7 @@ import orjson
 
 from polylogit.errors import DataError, RowError, quoted
 from polylogit.features.batch import is_list, split_columns
-from polylogit.features.numbers import is_numeric
+from polylogit.features.numbers import is_missing, is_numeric
 from polylogit.table import Array
 
 Rows: TypeAlias = Array | list[Any]
@@ -47,6 +47,8 @@ def write_body(rows: Rows, names: list[str]) -> tuple[bytes, str]:
 
 
 def _plain(value: Any) -> Any:
+    if is_missing(value):
+        return None
     if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]")  # nanoseconds would become an integer
     if hasattr(value, "tolist"):
