@@ -13,8 +13,9 @@ from statistics import median
 
 import numpy as np
 
+from tests.benchmarks.comparing import judge
 from tests.benchmarks.harness import Call, started
-from tests.benchmarks.serving import WORKLOADS, contenders, judge
+from tests.benchmarks.serving import WORKLOADS, contenders
 
 MOST_LOSS = 0.1
 WARM_SECONDS = 4  # past the first rows, which are all summarised

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -15,9 +15,17 @@ import psutil
 
 from tests.integration.servers import free_port
 
+# The requests are built before the clock starts, so that wrk spends nothing on them.
 SCRIPT = """
 wrk.method = "POST"
-wrk.body = io.open("%s", "rb"):read("*a")
+local requests = {}
+function init()
+  local bodies = io.open("%s", "rb")
+  for length in bodies:lines() do
+    wrk.body = bodies:read(tonumber(length))
+    table.insert(requests, wrk.format())
+  end
+end
 function done(summary, latency)
   local e = summary.errors
   print(string.format('{"requests": %%d, "seconds": %%f, "median_ms": %%f, "errors": %%d}',
@@ -25,22 +33,41 @@ function done(summary, latency)
     e.connect + e.read + e.write + e.status + e.timeout))
 end
 """
+# Without a `request` function, wrk sends its one body and never calls the script.
+CYCLE = """
+local place = 0
+function request()
+  place = place % #requests + 1
+  return requests[place]
+end
+"""
 PAUSE = "function delay() return %d end"  # between a reply and the next request
 
 
 @dataclass(frozen=True)
 class Call:
-    """One request, sent over and over."""
+    """One request, sent over and over. With `other_bodies`, the bodies take turns."""
 
     body: bytes | None
     headers: dict = field(default_factory=lambda: {"Content-Type": "application/json"})
     path: str = "/predict"
+    other_bodies: tuple = ()
+
+    def in_turn(self):
+        """One call for each body."""
+        return [replace(self, body=body, other_bodies=()) for body in (self.body, *self.other_bodies)]
 
 
 def pinned(place):
     """What makes a child process run on the first (0) or the last (-1) usable core."""
     core = sorted(os.sched_getaffinity(0))[place]
     return lambda: os.sched_setaffinity(0, {core})
+
+
+def resident_mebibytes(process):
+    """The resident memory of a process and all its descendants."""
+    family = [process, *process.children(recursive=True)]
+    return sum(member.memory_info().rss for member in family) / 2**20
 
 
 class Target:
@@ -69,17 +96,21 @@ class Target:
             connection.close()
 
     def mebibytes(self):
-        """The resident memory of all its processes."""
-        family = [self.process, *self.process.children(recursive=True)]
-        return sum(process.memory_info().rss for process in family) / 2**20
+        return resident_mebibytes(self.process)
 
     def load(self, connections, seconds, call=None, pause_ms=0):
         """wrk's `requests`, `seconds` and `median_ms`. A single failed request ends the benchmark."""
         call = call or self.call
         with tempfile.TemporaryDirectory() as folder:
-            body, script = Path(folder, "body"), Path(folder, "post.lua")
-            body.write_bytes(call.body)
-            script.write_text(SCRIPT % body + (PAUSE % pause_ms if pause_ms else ""))
+            bodies = Path(folder, "bodies")
+            bodies.write_bytes(b"".join(b"%d\n%b" % (len(each.body), each.body) for each in call.in_turn()))
+            source = SCRIPT % bodies
+            if call.other_bodies:
+                source += CYCLE
+            if pause_ms:
+                source += PAUSE % pause_ms
+            script = Path(folder, "post.lua")
+            script.write_text(source)
             line = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s", f"-s{script}"]
             line += [f"-H{name}: {value}" for name, value in call.headers.items()]
             line.append(f"http://127.0.0.1:{self.port}{call.path}")

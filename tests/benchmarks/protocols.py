@@ -17,8 +17,9 @@ from urllib.request import Request, urlopen
 
 import numpy as np
 
+from tests.benchmarks.comparing import judge
 from tests.benchmarks.harness import Call, pinned, started
-from tests.benchmarks.serving import WORKLOADS, contenders, judge
+from tests.benchmarks.serving import WORKLOADS, contenders
 
 LENGTH = "Inference-Header-Content-Length"
 LEAST_RATIOS = {"small": 0.6, "binary": 0.85}

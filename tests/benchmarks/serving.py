@@ -6,18 +6,13 @@ Every server's answer is checked against NumPy first. The servers then take turn
 median of its rounds. polylogit runs with its default settings, and mosec with the best of several.
 """
 
-import argparse
 import compileall
 import io
 import json
-import os
-import shutil
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -27,12 +22,11 @@ import numpy as np
 import polylogit
 import polylogit_service
 from polylogit.artifact.weights import read_weights
+from tests.benchmarks.comparing import PEERS, SERVE, Contender, compare_servers, judge, run_parts
 from tests.benchmarks.harness import Call, started
 from tests.integration.models import Known
 
-PEERS = Path(__file__).with_name("peers")
 CLASSES = 10
-SERVE = ["-m", "polylogit_service", "serve", "--port={port}"]
 MOST_MEBIBYTES, MOST_GROWTH_MEBIBYTES = 130, 2
 MOST_READY_RATIO, MOST_SECONDS_FOR_200, MOST_HEALTH_MS = 1.2, 3, 100
 HEALTH_SECONDS = 6  # long enough to finish some of the largest requests
@@ -69,7 +63,7 @@ def trained(width):
 
 
 def contenders(workload, folder):
-    """The right answer, and each server's name, arguments, request and way to read a reply."""
+    """The right answer, and the servers."""
     model = trained(workload.width)
     file = model.save(folder / f"model{workload.width}.onnx")
     rows = np.random.default_rng(0).random((workload.rows, workload.width)).round(4)
@@ -82,49 +76,27 @@ def contenders(workload, folder):
     else:
         call = Call(json.dumps({"instances": rows.tolist()}).encode())
         ours = theirs = call, lambda reply: json.loads(reply)["probabilities"]
-    entries = [("polylogit", [*SERVE, file], *ours)]
+    entries = [Contender("polylogit", [*SERVE, file], *ours)]
     if "FastAPI" in workload.targets:
-        entries.append(("FastAPI", [PEERS / "plain_fastapi.py", file, "{port}"], *theirs))
+        entries.append(Contender("FastAPI", [PEERS / "plain_fastapi.py", file, "{port}"], *theirs))
     mosec = [PEERS / "with_mosec.py", file, "{port}", "binary" if workload.binary else "json"]
-    entries += [("mosec", [*mosec, *batching], *theirs) for batching in workload.mosec]
+    entries += [Contender("mosec", [*mosec, *batching], *theirs) for batching in workload.mosec]
     return model.probabilities(rows), entries
 
 
-def compare(name, folder, rounds, seconds):
+def compare(name, folder, options):
     workload = WORKLOADS[name]
-    expected, entries = contenders(workload, folder)
-    latency = workload.unit == "median ms"
-    with ExitStack() as stack:
-        runs = []
-        for server, arguments, call, read in entries:
-            target = stack.enter_context(started(arguments, call))
-            np.testing.assert_allclose(read(target.answer()), expected, atol=1e-5, err_msg=server)
-            runs.append((server, target, []))
-        for _ in range(rounds):
-            for _, target, figures in runs:
-                result = target.load(workload.connections, seconds)
-                rate = workload.rows * result["requests"] / result["seconds"]
-                figures.append(result["median_ms"] if latency else rate)
-        memory = runs[0][1].mebibytes()
-    best = {}
-    for server, _, figures in runs:
-        best[server] = (min if latency else max)(median(figures), best.get(server, median(figures)))
-    ours, digits = best["polylogit"], 3 if latency else 0
-    print(f"{name}, {workload.unit}\n  polylogit {ours:12,.{digits}f}   in {memory:.0f} MiB")
-    verdicts = [memory < MOST_MEBIBYTES]
-    for peer, floor in workload.targets.items():
-        ratio = best[peer] / ours if latency else ours / best[peer]
-        figure = f"  {peer:9} {best[peer]:12,.{digits}f}   polylogit is {ratio:.2f}× as fast"
-        verdicts.append(judge(figure, f"at least {floor}×", ratio >= floor))
-    return all(verdicts)
+    probabilities, entries = contenders(workload, folder)
+    expected = {entry.name: probabilities for entry in entries}
+    return compare_servers(name, workload, entries, expected, options, MOST_MEBIBYTES)
 
 
-def ready(folder, rounds):
+def ready(folder, options):
     """From starting the process to its first answer."""
     for package in (polylogit, polylogit_service):  # as pip does for all but an editable install
         compileall.compile_dir(package.__path__[0], quiet=1)
     times, memory = {}, {}
-    for _ in range(2 * rounds + 1):
+    for _ in range(2 * options.rounds + 1):
         for server, arguments, call, _ in contenders(WORKLOADS["lone"], folder)[1]:
             with started(arguments, call) as target:
                 times.setdefault(server, []).append(target.ready_seconds)
@@ -143,7 +115,7 @@ def ready(folder, rounds):
     return judge(figure, f"under {MOST_SECONDS_FOR_200}", target.ready_seconds < MOST_SECONDS_FOR_200) and met
 
 
-def memory(folder):
+def memory(folder, _options):
     _, arguments, call, _ = contenders(WORKLOADS["small"], folder)[1][0]
     with started(arguments, call) as target:
         target.load(32, 1)
@@ -155,7 +127,7 @@ def memory(folder):
     return judge(figure, f"under {MOST_GROWTH_MEBIBYTES} more", after - before < MOST_GROWTH_MEBIBYTES)
 
 
-def health(folder):
+def health(folder, _options):
     """The slowest of many health checks, each on a new connection, while the server is as busy as can be."""
     _, arguments, small, _ = contenders(WORKLOADS["small"], folder)[1][0]
     row = json.loads(small.body)["instances"][0]
@@ -185,35 +157,6 @@ def health(folder):
     return all(verdicts)
 
 
-def judge(figure, target, met):
-    print(f"{figure} (target: {target}){'' if met else '  MISSED'}", flush=True)
-    return met
-
-
-def main():
-    parts = [*WORKLOADS, "ready", "memory", "health"]
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=3, help="of each server's turn in a round")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(parts):
-        parser.error(f"there is no {unknown.pop()}; choose from {', '.join(parts)}")
-    if sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2 or not shutil.which("wrk"):
-        sys.exit("This benchmark needs Linux, two cores and wrk (apt-get install wrk).")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        others = {
-            "ready": lambda: ready(folder, options.rounds),
-            "memory": lambda: memory(folder),
-            "health": lambda: health(folder),
-        }
-        verdicts = [
-            others[part]() if part in others else compare(part, folder, options.rounds, options.seconds)
-            for part in options.parts or parts
-        ]
-    sys.exit(None if all(verdicts) else "A target was missed.")
-
-
 if __name__ == "__main__":
-    main()
+    comparisons = {name: partial(compare, name) for name in WORKLOADS}
+    run_parts(__doc__, comparisons | {"ready": ready, "memory": memory, "health": health})
