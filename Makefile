@@ -2,7 +2,7 @@ PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
 
-.PHONY: demo test test-deploy test-cuda-image bench-gpu test-clients bench-protocols lint bench bench-drift bench-scaling bench-serving bench-training
+.PHONY: demo test test-deploy test-cuda-image bench-gpu test-clients bench-protocols lint bench bench-drift bench-rows bench-scaling bench-serving bench-training
 
 demo: .venv/with-runtime
 	$(BIN)/polylogit demo --port $(PORT)
@@ -34,10 +34,14 @@ lint: .venv/with-dev
 
 # Benchmarks need the machine to themselves, so they never run side by side.
 .NOTPARALLEL:
-bench: bench-drift bench-protocols bench-scaling bench-serving bench-training
+bench: bench-drift bench-protocols bench-rows bench-scaling bench-serving bench-training
 
 bench-serving: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m tests.benchmarks.serving
+
+# WORKLOADS='record file' runs only those.
+bench-rows: .venv/with-dev .venv/with-bench
+	$(BIN)/python -m tests.benchmarks.real_rows $(WORKLOADS)
 
 # WORKLOADS='tall text' runs only those.
 bench-training: .venv/with-dev

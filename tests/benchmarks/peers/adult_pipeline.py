@@ -1,0 +1,31 @@
+"""The skl2onnx pipeline for adult, in onnxruntime: a scaler, one-hot terms and logistic regression."""
+
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import onnxruntime
+
+NUMBERS = ["age", "fnlwgt", "education-num", "capital-gain", "capital-loss", "hours-per-week"]
+CATEGORIES = [
+    "workclass",
+    "education",
+    "marital-status",
+    "occupation",
+    "relationship",
+    "race",
+    "sex",
+    "native-country",
+]
+MISSING = "?"  # the graph has no null, so a missing category is a level like any other
+
+
+class Pipeline:
+    def __init__(self, path, threads):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        self._session = onnxruntime.InferenceSession(path, options)
+
+    def predict(self, numbers, categories):
+        """The labels and probabilities, from a float32 matrix and a matrix of strings."""
+        return self._session.run(None, {"numbers": numbers, "categories": categories})

@@ -1,0 +1,76 @@
+"""Records behind mosec, with orjson. Arguments: adult|banking77 MODEL PORT BATCH WAIT_MS."""
+
+import os
+import pickle
+import sys
+from operator import itemgetter
+from pathlib import Path
+
+import numpy as np
+import orjson
+from adult_pipeline import CATEGORIES, MISSING, NUMBERS, Pipeline
+from mosec import Server, Worker
+
+
+class Records(Worker):
+    """A subclass has `predict`, from a list of records to their labels and probabilities."""
+
+    def deserialize(self, data):
+        return orjson.loads(data)
+
+    def forward(self, data):
+        if not isinstance(data, list):  # batching is off
+            return self.predict(data["instances"])
+        labels, probabilities = self.predict([record for request in data for record in request["instances"]])
+        replies = []
+        start = 0
+        for request in data:
+            stop = start + len(request["instances"])
+            replies.append((labels[start:stop], probabilities[start:stop]))
+            start = stop
+        return replies
+
+    def serialize(self, data):
+        labels, probabilities = data
+        reply = {"labels": labels.tolist(), "probabilities": probabilities}
+        return orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+class Adult(Records):
+    def __init__(self):
+        super().__init__()
+        self.pipeline = Pipeline(os.environ["MODEL"], threads=1)
+        self.numbers_of = itemgetter(*NUMBERS)
+        self.categories_of = itemgetter(*CATEGORIES)
+
+    def predict(self, records):
+        numbers = np.array(list(map(self.numbers_of, records)), np.float32)
+        categories = np.array(list(map(self.categories_of, records)), object)
+        categories[np.equal(categories, None)] = MISSING
+        return self.pipeline.predict(numbers, categories)
+
+
+class Banking(Records):
+    def __init__(self):
+        super().__init__()
+        self.vectorizer, classifier = pickle.loads(Path(os.environ["MODEL"]).read_bytes())
+        # In any other type or order, SciPy would copy the weights for every product.
+        self.weights = np.ascontiguousarray(classifier.coef_.T, np.float32)
+        self.intercept = classifier.intercept_.astype(np.float32)
+        self.classes = classifier.classes_
+
+    def predict(self, records):
+        terms = self.vectorizer.transform([record["text"] for record in records])
+        logits = terms @ self.weights + self.intercept
+        probabilities = np.exp(logits - logits.max(axis=1, keepdims=True))
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        return self.classes[probabilities.argmax(axis=1)], probabilities
+
+
+if __name__ == "__main__":
+    data_set, os.environ["MODEL"], port, batch, wait = sys.argv[1:]
+    sys.argv[1:] = ["--address=127.0.0.1", f"--port={port}", "--log-level=error"]  # mosec reads them itself
+    server = Server()
+    worker = {"adult": Adult, "banking77": Banking}[data_set]
+    server.append_worker(worker, max_batch_size=int(batch), max_wait_time=int(wait), route="/predict")
+    server.run()
