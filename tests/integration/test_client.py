@@ -1,7 +1,9 @@
 """`Client` against real servers, with `Model` as the judge."""
 
+import gc
 import io
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -72,6 +74,15 @@ def test_frames_and_records_of_every_kind_of_column(serve, trained):
 @pytest.mark.parametrize("path", ["/models/mixed", "/models/mixed/predict", "/models/mixed/versions/1/"])
 def test_the_url_may_name_the_model(narrow, path):
     assert Client(narrow.url + path, api_key="k").classes == ["Adelie", "Gentoo"]
+
+
+def test_a_client_that_is_dropped_closes_its_connection(narrow):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        client = Client(narrow.url, api_key="k")
+        assert len(client.predict_proba(MATRIX)) == len(MATRIX)
+        del client
+        gc.collect()
+    assert [str(warning.message) for warning in caught] == []
 
 
 def test_errors_and_warnings_are_the_servers_and_count_from_the_callers_first_row(narrow):

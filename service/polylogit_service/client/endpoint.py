@@ -2,6 +2,7 @@
 
 import re
 import time
+import weakref
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
@@ -45,6 +46,8 @@ class Endpoint:
         self.headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
         self._retries = retries
         self._http = httpx.Client(headers=self.headers, timeout=timeout)
+        # Callers treat a client as they do a model, and few close it. httpx would leave its sockets open.
+        weakref.finalize(self, self._http.close)
 
     def describe(self) -> dict[str, Any]:
         """What GET /models/NAME says of the model now."""
