@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -170,11 +170,11 @@ def test_its_median_agrees_with_wrks(target):
 def test_rows_suit_every_kind_of_model_and_replayed_ones_are_the_files(serve, trained):
     server = serve(trained.folder)
     for name, (records, file) in trained.tables.items():
-        endpoint = Endpoint(server.url, model=name, api_key=None, timeout=30, retries=0)
-        made_up, replayed = (
-            endpoint.send("POST", endpoint.predict_url, bodies(rows, 50)[0]).raise_for_status().json()
-            for rows in (_rows(endpoint, endpoint.describe(), data, {}) for data in (None, [str(file)]))
-        )
+        with closing(Endpoint(server.url, model=name, api_key=None, timeout=30, retries=0)) as endpoint:
+            made_up, replayed = (
+                endpoint.send("POST", endpoint.predict_url, bodies(rows, 50)[0]).raise_for_status().json()
+                for rows in (_rows(endpoint, endpoint.describe(), data, {}) for data in (None, [str(file)]))
+            )
         assert "warnings" not in made_up
         assert len({tuple(row) for row in made_up["probabilities"]}) > 10, name
         expected = Model.load(trained.folder / f"{name}.onnx").predict_proba(records)

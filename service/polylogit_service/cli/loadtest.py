@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -69,10 +70,9 @@ def loadtest(
         check_writable(report, inputs=data or ())
     # The variable is also the server's, where it may list several keys.
     key = api_key and api_key.partition(",")[0]
-    endpoint = Endpoint(url, model=None, api_key=key, timeout=max(timeout, 5), retries=3)
-    model = endpoint.describe()
-    job = _job(endpoint, model, _rows(endpoint, model, data, reading), batch, connections)
-    endpoint.close()
+    with closing(Endpoint(url, model=None, api_key=key, timeout=max(timeout, 5), retries=3)) as endpoint:
+        model = endpoint.describe()
+        job = _job(endpoint, model, _rows(endpoint, model, data, reading), batch, connections)
 
     targets = run.Targets(p99 if rate else p99 or SEARCH_P99_MS, max_errors)
     size = min(connections, processes or _processes(job.url.host, rate and rate * max(1, batch / 8)))
