@@ -46,7 +46,6 @@ def no_driver(name):
     raise OSError(name)
 
 
-@pytest.mark.filterwarnings("ignore:Specified provider")
 @pytest.mark.parametrize(
     ("provider", "driver", "cause"),
     [

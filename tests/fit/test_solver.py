@@ -14,9 +14,8 @@ from polylogit.fit.scores import Scores
 from polylogit.fit.settings import FitSettings
 from polylogit.rows.local import LocalRows
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::sklearn.exceptions.ConvergenceWarning", "ignore:The number of unique"
-)
+# scikit-learn's solvers are the judges here, at tolerances so fine that rounding may stop them first.
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning:sklearn")
 
 
 def objective(x, y, weights, intercept, alpha, l1_ratio=0, weight=None):

@@ -9,13 +9,11 @@ import pytest
 from matplotlib.image import imread
 from sklearn.datasets import load_digits
 
-from polylogit import PolylogitError, SoftmaxRegression, train
+from polylogit import PolylogitError, PolylogitWarning, SoftmaxRegression, train
 from polylogit.predictor import Predictor
 from polylogit.report.model import write_report
 from polylogit.report.weights import class_weights
 from polylogit.scoring.quality import Quality, Scored
-
-pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 
 
 def words(path):
@@ -74,14 +72,16 @@ def test_training_rows_are_a_last_resort_and_are_called_so(loans, tmp_path):
 
 def test_an_images_weights_are_drawn_the_right_way_up(tmp_path):
     images = np.random.default_rng(0).normal(size=(300, 4, 6))
-    train(images, labels=1 * (images[:, 0, 5] > 0), alpha=0.01, report=tmp_path / "r.html")
+    with pytest.warns(PolylogitWarning, match="one column alone: 'c6'"):
+        train(images, labels=1 * (images[:, 0, 5] > 0), alpha=0.01, report=tmp_path / "r.html")
     [encoded] = re.findall(r'src="data:image/png;base64,(.*?)"', (tmp_path / "r.html").read_text("utf-8"))
     red = imread(io.BytesIO(base64.b64decode(encoded)))[..., 0]
     assert (red.shape, np.unravel_index(red.argmin(), red.shape)) == ((4, 6), (0, 5))
 
 
+# scikit-learn suspects a regression where every row has its own class.
+@pytest.mark.filterwarnings("ignore:The number of unique classes:UserWarning")
 @pytest.mark.parametrize("classes", [2, 77, 1500])
-@pytest.mark.filterwarnings("ignore:The number of unique classes")
 def test_any_number_of_classes_gives_a_small_page_even_from_rows_of_one_class(classes, tmp_path):
     x, y = load_digits().data[:1500, 20:24], np.arange(1500) % classes
     SoftmaxRegression(alpha=10).fit(x, y).to_onnx(tmp_path / "m.onnx")

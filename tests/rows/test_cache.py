@@ -22,7 +22,8 @@ from polylogit.rows.local import PROGRAM_BYTES, LocalSite
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="looks at open files through /proc"),
-    pytest.mark.filterwarnings("ignore:Memory peaked"),
+    # This comes only when the process passes its earlier peak, which depends on the tests before.
+    pytest.mark.filterwarnings("ignore:Memory peaked:polylogit.PolylogitWarning"),
 ]
 
 

@@ -18,7 +18,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from polylogit import SoftmaxRegression, train
-from polylogit.errors import DataError, PolylogitError
+from polylogit.errors import DataError, PolylogitError, PolylogitWarning
 from polylogit.rows.sites import open_site
 
 
@@ -59,7 +59,6 @@ def assert_same_fit(spread, held):
     assert spread.predictor.metadata.provenance == held.predictor.metadata.provenance
 
 
-@pytest.mark.filterwarnings("ignore:The standard errors count the balancing weights")
 @pytest.mark.parametrize(
     "options",
     [{"text": "note", "alpha": 1e-3}, {"drop": "note", "alpha": 0, "class_weight": "balanced", "time": "c"}],
@@ -71,10 +70,14 @@ def test_a_cluster_reaches_the_same_optimum(client, address, files, options):
         if stage == "exporting":
             workers.update(holders(client))
 
-    spread, held = (
-        train(files, "y", **options, scheduler=address, progress=progress),
-        train(files, "y", **options),
-    )
+    def trained(**site):
+        if "class_weight" not in options:
+            return train(files, "y", **options, **site)
+        with pytest.warns(PolylogitWarning, match="The standard errors count the balancing weights"):
+            return train(files, "y", **options, **site)
+
+    spread = trained(scheduler=address, progress=progress)
+    held = trained()
     assert_same_fit(spread, held)
     assert len(workers) == 2
     for scores in ("validation", "test"):

@@ -13,8 +13,6 @@ from polylogit.data.options import ReadOptions
 from polylogit.scoring.comparison import Gate
 from polylogit.scoring.evaluation import LabelledRows
 
-pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
-
 
 @pytest.fixture(scope="module")
 def digits():

@@ -125,15 +125,20 @@ def test_the_model_does_not_depend_on_how_rows_are_chunked(monkeypatch):
     ("labels", "expected"),
     [
         (["NA", "EU", "None"], ["EU", "NA", "None"]),
-        (["01", "1", "1.0"], ["01", "1", "1.0"]),
         (["10", "+1", "-1"], [-1, 1, 10]),
         (["07", "7", "8"], ["07", "7", "8"]),
     ],
 )
-@pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 def test_labels_are_integers_or_the_text_as_written(write, labels, expected):
     path = write("x,y\n" + "".join(f"{n % 5},{labels[n % 3]}\n" for n in range(12)))
     assert train(path, "y").classes == expected
+
+
+def test_spellings_of_one_number_stay_separate_labels(write):
+    labels = ["01", "1", "1.0"]
+    path = write("x,y\n" + "".join(f"{n % 5},{labels[n % 3]}\n" for n in range(12)))
+    with pytest.warns(PolylogitWarning, match="spelled almost alike"):
+        assert train(path, "y").classes == labels
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,5 +48,4 @@ def everything_file(everything, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def adult(shared_data):
-    with warnings.catch_warnings(action="ignore"):
-        return train(shared_data / "adult/adult.data", -1, alpha=1e-4)
+    return train(shared_data / "adult/adult.data", -1, alpha=1e-4)

@@ -55,7 +55,6 @@ def test_every_kind_of_column_sums_to_the_log_odds(everything, table):
 
 @pytest.mark.parametrize("options", [{}, {"intercept": False}, {"alpha": 0}, {"l1_ratio": 1, "alpha": 0.02}])
 @pytest.mark.parametrize("offset", [0, 3e4, 1.7e9])
-@pytest.mark.filterwarnings("ignore")
 def test_folded_centred_and_float64_graphs_are_exact(table, options, offset):
     rows = table(300, 2)[["size", "colour", "y"]]
     rows["size"] = (rows["size"] * 4).round() + offset
