@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 from importlib import resources
@@ -11,6 +12,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # Hypothesis also draws literals from whichever of our modules are loaded, which depends on the tests before.
 providers.is_local_module_file = lambda _: False
+
+
+def pytest_collection_finish():
+    # The libraries are loaded by now. Leaving their objects out makes `collect_garbage` cheap.
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def collect_garbage():
+    """So that a socket left open fails the file that left it, and not whichever test happens to be later."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -70,7 +70,6 @@ def test_separation_is_a_warning():
     assert not estimator.converged_
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("alpha", [1e-4, "auto"])
 def test_a_lone_row_a_constant_and_a_duplicate_all_train(problem, alpha):
     x, y = problem(columns=2)

@@ -30,7 +30,6 @@ def model():
         lambda f: f.to_csv(date_format="%d/%m/%Y"),
     ],
 )
-@pytest.mark.filterwarnings("error")
 def test_a_file_as_people_save_it_predicts_as_records_do(model, write, save):
     records = FRAME.astype(object).where(FRAME.notna(), None).to_dict("records")
     np.testing.assert_allclose(
