@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from polylogit.errors import PolylogitError, PolylogitWarning
-    from polylogit.fit.estimator import SoftmaxRegression
+    from polylogit.estimator import SoftmaxRegression
     from polylogit.fit.functions import (
         cross_entropy,
         cross_entropy_gradient,
@@ -34,7 +34,7 @@ _HOMES = {
     "Model": "model",
     "PolylogitError": "errors",
     "PolylogitWarning": "errors",
-    "SoftmaxRegression": "fit.estimator",
+    "SoftmaxRegression": "estimator",
     "train": "training.pipeline",
 }
 

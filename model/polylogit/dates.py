@@ -4,6 +4,10 @@ import functools
 import re
 from datetime import UTC, date, datetime, time
 
+import numpy as np
+
+from polylogit.table import Array
+
 ISO = "%Y-%m-%d"
 
 # Each day-first form beside the month-first form that a day up to the 12th also fits.
@@ -33,6 +37,17 @@ def parse_date(text: str, form: str = ISO) -> datetime | None:
         return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
     except (ValueError, OverflowError):
         return None
+
+
+def days(moments: Array) -> Array:
+    """datetime64 values as days since 1970, with NaN for NaT."""
+    result: Array = (moments.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    return result
+
+
+def day_text(days_since_1970: float) -> str:
+    """The nearest day, in ISO 8601."""
+    return str(np.datetime64(round(days_since_1970), "D"))
 
 
 def _parse(text: str, form: str) -> datetime:

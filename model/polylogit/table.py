@@ -1,9 +1,9 @@
-"""Typed rows held column by column: what every reader produces and the encoder consumes."""
+"""Typed rows held column by column: what every reader of files produces."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ NO_STRING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan"
 # The further ones can be a category's name, but among numbers, dates or vectors they mean that there is none.
 NO_NUMBER = NO_STRING | {".", "na", "NAN", "NaT", "None"}
 
+# How a file's column is read. "verbatim" is text in which only an empty cell is missing.
+CellType: TypeAlias = Literal["number", "date", "vector", "string", "verbatim"]
+
 
 @dataclass(frozen=True)
 class Sparse:
@@ -26,13 +29,26 @@ class Sparse:
     indices: Array
     values: Array
 
+    @classmethod
+    def of(cls, count: int, rows: Array, indices: Array, values: Array) -> "Sparse":
+        """`count` rows, from each entry's row, in ascending order."""
+        return cls(rows.searchsorted(np.arange(count + 1)), indices, values)
+
+    @classmethod
+    def join(cls, parts: Sequence["Sparse"]) -> "Sparse":
+        """The rows of each part in turn."""
+        lengths = np.concatenate([np.diff(part.indptr) for part in parts])
+        indices = np.concatenate([part.indices for part in parts])
+        values = np.concatenate([part.values for part in parts])
+        return cls(np.append(0, lengths.cumsum()), indices, values)
+
     def __len__(self) -> int:
         return len(self.indptr) - 1
 
     @property
     def rows(self) -> Array:
         """Each entry's row."""
-        return np.repeat(np.arange(len(self)), np.diff(self.indptr))
+        return np.arange(len(self)).repeat(self.indptr[1:] - self.indptr[:-1])
 
     def __getitem__(self, mask: Array | slice) -> "Sparse":
         if isinstance(mask, slice):
@@ -60,7 +76,8 @@ class Strings:
         return Strings(self.levels, self.codes[mask])
 
     def tolist(self) -> list[str | None]:
-        return list(np.array([*self.levels, None], dtype=object)[self.codes])
+        cells: list[str | None] = np.array([*self.levels, None], dtype=object)[self.codes].tolist()
+        return cells
 
     def tally(self, weights: Array | None = None) -> dict[str, float]:
         """The total weight of each value that occurs."""

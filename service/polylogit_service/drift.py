@@ -3,14 +3,15 @@
 import random
 from dataclasses import dataclass
 from time import monotonic, thread_time, time
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from polylogit.errors import PolylogitError
-from polylogit.features.batch import Batch
-from polylogit.predictor import Prediction, Predictor
-from polylogit.trust.drift import NO_SUMMARY, Monitor, Summary
+from polylogit.metrics.drift import NO_SUMMARY, Monitor, Summary
+from polylogit.metrics.drift_report import DriftReport
+from polylogit.runtime.answers import Answer
+from polylogit.runtime.predictor import Predictor
 
 SLOTS = 6  # the window moves on in this many steps
 
@@ -69,27 +70,29 @@ class Watch:
         self.on = window > 0 and predictor.metadata.drift is not None
         self._debt, self._then = 0.0, time()
         if self.on:  # now, so that a damaged section stops the file from loading and fails no request
-            self._monitor = Monitor(predictor)
+            self._monitor = Monitor(predictor.metadata, predictor.encoder)
 
-    def observe(self, batch: Batch, prediction: Prediction, recent: Recent) -> None:
-        now, step, rows = time(), self.window / SLOTS, len(prediction.probabilities)
+    def observe(self, answer: Answer, recent: Recent) -> None:
+        now, step, rows = time(), self.window / SLOTS, len(answer.chosen)
         self._debt, self._then = max(0, self._debt - SHARE * abs(now - self._then)), now
         chance = 1 if self._debt < BURST_SECONDS else 0.5 ** ((self._debt - BURST_SECONDS) / HALVING_SECONDS)
-        summary = self._summarise(batch, prediction, 1 / chance) if random.random() < chance else None
+        summary = self._summarise(answer, 1 / chance) if random.random() < chance else None
         recent.slot(self._predictor.digest, (now // step + 1 + SLOTS) * step).add(rows, summary)
 
-    def _summarise(self, batch: Batch, prediction: Prediction, weight: float) -> Summary:
+    def _summarise(self, answer: Answer, weight: float) -> Summary:
         started, worked = monotonic(), thread_time()
-        rows, kept = len(prediction.probabilities), None
+        inputs, probabilities = answer.inputs, answer.probabilities
+        rows = len(inputs)
         if rows > (most := 1 + MOST_CELLS // self._monitor.signals):
             kept = np.zeros(rows, bool)
             kept[random.sample(range(rows), most)] = True
+            inputs, probabilities = inputs[kept], probabilities[kept]
             weight *= rows / most
-        summary = self._monitor.summarise(batch, prediction, weight, kept)
+        summary = self._monitor.summarise(inputs, probabilities, weight)
         self._debt += min(monotonic() - started, MOST_SLOWDOWN * (thread_time() - worked))
         return summary
 
-    def compare(self, recent: Recent) -> dict[str, Any]:
+    def compare(self, recent: Recent) -> DriftReport:
         if not self.window:
             raise PolylogitError("drift is turned off: serve with a --drift-window above 0")
         if not self.on:

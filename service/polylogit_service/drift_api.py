@@ -6,36 +6,13 @@ from typing import TYPE_CHECKING
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
+from polylogit.metrics.drift_report import FeatureDrift, PredictionDrift
 from polylogit_service.messages import json_reply
 from polylogit_service.openapi import Error
 from polylogit_service.routes import Schema
 
 if TYPE_CHECKING:
     from polylogit_service.service import Service
-
-
-class Shares(Schema):
-    training: float
-    observed: float
-
-
-class ClassShares(Shares):
-    label: int | str
-
-
-class Verdict(Schema):
-    score: float = Field(description="The population stability index; 0 is no change.")
-    drifted: bool = Field(description="Whether the score is 0.1 or more, and beyond chance.")
-
-
-class FeatureDrift(Verdict):
-    name: str
-    missing: Shares
-    unseen: Shares
-
-
-class PredictionDrift(Verdict):
-    classes: list[ClassShares]
 
 
 class DriftReply(Schema):
@@ -73,7 +50,6 @@ async def _answer(service: "Service", name: str, version: str | None) -> Respons
     model = service.registry.find((name, version))
     traffic = (await service.board.total()).traffic[model.key]
     verdict = await asyncio.to_thread(model.watch.compare, traffic.recent)
-    reply = json_reply(
-        {"model": name, "version": model.version, "window_seconds": model.watch.window} | verdict
-    )
+    about = {"model": name, "version": model.version, "window_seconds": model.watch.window}
+    reply = json_reply({**about, **verdict})
     return Response(reply.body, headers=dict(reply.headers))

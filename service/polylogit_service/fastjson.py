@@ -26,7 +26,7 @@ _FLOAT64 = np.dtype(np.float64)
 
 def read_matrix(request: Request, key: str) -> Array | None:
     """The rows of a body that is just `{key: [[number, ...], ...]}`."""
-    if not request.model.all_numbers:  # a category's code must keep every digit
+    if not request.model.schema.all_numbers:  # a category's code must keep every digit
         return None
     body = request.body
     request.spend(len(body) * COST)

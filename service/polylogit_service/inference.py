@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polylogit.errors import PolylogitError, RowError
-from polylogit.features.batch import Batch
-from polylogit.trust.coverage import cutoff, label_sets
+from polylogit.runtime import answers
+from polylogit.schema.shapes import RawRows
 from polylogit_service.bodies import decompress, too_many_rows
 from polylogit_service.messages import Refusal, Request, error_reply
 from polylogit_service.model import Model
@@ -34,56 +34,30 @@ class Result:
 
     probabilities: NDArray[np.float32]
     labels: list[Any]
-    warnings: list[RowError]
+    warnings: Sequence[RowError]
     extras: dict[str, list[Any]]
 
     def part(self, start: int, stop: int) -> "Result":
         """The answer to some of the rows, as if they had been asked alone."""
         warnings, extras = self.warnings, self.extras
         if warnings:
-            warnings = [
-                RowError(w.row - start, w.column, w.problem) for w in warnings if start <= w.row < stop
-            ]
+            warnings = [w.at(w.row - start) for w in warnings if start <= w.row < stop]
         if extras:
             extras = {key: items[start:stop] for key, items in extras.items()}
         return Result(self.probabilities[start:stop], self.labels[start:stop], warnings, extras)
 
 
-def infer(model: Model, batch: Batch, options: Options, stats: Stats) -> Result:
+def infer(model: Model, batch: RawRows, options: Options, stats: Stats) -> Result:
     """The one way that the service predicts. A batch that fails is not counted."""
-    predictor = model.predictor
-    predictor.check_threshold(options.threshold)
-    prediction = predictor.predict(batch, strict=options.strict)
-    probabilities = prediction.probabilities
-    chosen = predictor.decide(probabilities, options.threshold)
-    extras = {}
-    if options.top_k:
-        extras["top"] = _top(model, probabilities, options.top_k)
-    if options.coverage:
-        least = cutoff(predictor.metadata.coverage, options.coverage)
-        extras["sets"] = label_sets(predictor.classes, probabilities, chosen, least)
-    if options.explain or options.toward is not None:
-        extras["explanations"] = predictor.explainer.records(
-            prediction.features, chosen, options.explain, options.toward
-        )
-
-    labels = model.classes[chosen].tolist()
+    found = answers.answer(model.predictor, batch, options.question)
+    labels = model.classes[found.chosen].tolist()
+    result = Result(found.probabilities, labels, found.inputs.unseen, found.extras(model.classes))
     traffic = stats.traffic[model.key]
     traffic.batches.observe(len(labels))
     traffic.classes.update(labels)
     if model.watch.on:
-        model.watch.observe(batch, prediction, traffic.recent)
-    return Result(probabilities, labels, prediction.warnings, extras)
-
-
-def _top(model: Model, probabilities: NDArray[np.float32], count: int) -> list[list[dict[str, Any]]]:
-    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
-    return [
-        [{"label": label, "probability": value} for label, value in zip(labels, values, strict=True)]
-        for labels, values in zip(
-            model.classes[order], np.take_along_axis(probabilities, order, 1), strict=True
-        )
-    ]
+        model.watch.observe(found, traffic.recent)
+    return result
 
 
 def decode(request: Request) -> None:
@@ -113,7 +87,7 @@ def _explanation_cost(request: Request) -> float:
     """Of one row. A reply with more contributions than the limit is refused."""
     predictor = request.model.predictor
     explainer = predictor.explainer
-    listed = explainer.most_listed(request.options.explain)
+    listed = explainer.most_listed(request.options.question.contributions)
     if request.rows * listed > MOST_CONTRIBUTIONS:
         raise Refusal(
             413,
@@ -131,7 +105,7 @@ def _refuse_nan(request: Request) -> None:
     """In a batch NaN would pass for a missing value, but in JSON it is nearly always the sender's bug."""
     problem = "is not a finite number; send null for a missing value"
     batch: Any = request.batch
-    names = [column.name for column in request.model.predictor.metadata.columns]
+    names = request.model.schema.names
     if isinstance(batch, Mapping):
         names, batch = list(batch), zip(*batch.values(), strict=False)
     for index, row in enumerate(batch):

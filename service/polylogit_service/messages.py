@@ -12,7 +12,7 @@ from polylogit.errors import PolylogitError
 from polylogit_service.logs import log
 
 if TYPE_CHECKING:
-    from polylogit.features.batch import Batch
+    from polylogit.schema.shapes import RawRows
     from polylogit_service.model import Model, ModelKey
     from polylogit_service.options import Options
     from polylogit_service.routes import Route
@@ -102,7 +102,7 @@ class Request:
     respond: Callable[["Request", Reply], None]
     # Set on the way to the model. `context` is a protocol's own, from its `decode` to its `encode`.
     body: bytes
-    batch: "Batch"
+    batch: "RawRows"
     rows: int
     context: Any
     reply: Reply

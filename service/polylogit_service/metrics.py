@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Literal
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -17,6 +17,8 @@ MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 # Each is reported from 0, since Prometheus cannot see the rise of a counter that first appears at 1.
 OUTCOMES = ("loaded", "failed", "unloaded")
+
+_CELL_KINDS: tuple[Literal["missing", "unseen"], ...] = ("missing", "unseen")
 
 Labels = tuple[object, ...]
 
@@ -79,22 +81,23 @@ class Metrics(Collector):
 
     def _drift(self) -> Iterable[Metric]:
         watched = [model for model in self.models if model.watch.on]
-        found: dict[Labels, Any] = {
-            model.key: model.watch.compare(self.stats.traffic[model.key].recent) for model in watched
-        }
-        predictions = {key: drift["predictions"] for key, drift in found.items()}
-        features = {(*key, each["name"]): each for key, drift in found.items() for each in drift["features"]}
+        reports = {model.key: model.watch.compare(self.stats.traffic[model.key].recent) for model in watched}
+        predictions = [(key, report["predictions"]) for key, report in reports.items()]
+        features = [((*key, each["name"]), each) for key in reports for each in reports[key]["features"]]
+        score, drifted = "Population stability index.", "1 if drifted."
+        ratio = "The share of recent values that are {}."
         gauges: list[tuple[str, str, dict[Labels, float]]] = [
-            ("rows", "Rows within the drift window.", {key: drift["rows"] for key, drift in found.items()})
+            ("rows", "Rows within the drift window.", {key: each["rows"] for key, each in reports.items()}),
+            ("score", score, {key: each["score"] for key, each in features}),
+            ("drifted", drifted, {key: each["drifted"] for key, each in features}),
+            ("predictions_score", score, {key: each["score"] for key, each in predictions}),
+            ("predictions_drifted", drifted, {key: each["drifted"] for key, each in predictions}),
         ]
-        for prefix, verdicts in (("", features), ("predictions_", predictions)):
-            gauges += [
-                (prefix + name, meaning, {key: verdict[name] for key, verdict in verdicts.items()})
-                for name, meaning in (("score", "Population stability index."), ("drifted", "1 if drifted."))
-            ]
-        for name in ("missing", "unseen"):  # only above 0, since a model may have thousands of columns
-            rates = {key: rate for key, each in features.items() if (rate := each[name]["observed"])}
-            gauges.append((f"{name}_ratio", f"The share of recent values that are {name}.", rates))
+        for kind in _CELL_KINDS:  # only above 0, since a model may have thousands of columns
+            rates: dict[Labels, float] = {
+                key: rate for key, each in features if (rate := each[kind]["observed"])
+            }
+            gauges.append((f"{kind}_ratio", ratio.format(kind), rates))
         for name, meaning, values in gauges:
             family = GaugeMetricFamily(
                 f"polylogit_drift_{name}", meaning, labels=["model", "version", "feature"]

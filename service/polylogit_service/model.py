@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import orjson
 
 from polylogit.artifact.session import CPU, Device
-from polylogit.predictor import Predictor
+from polylogit.runtime.predictor import Predictor
+from polylogit.schema.labels import ClassFinder
 from polylogit_service.drift import Watch
 
 # A name and a version. In a lookup, None stands for the default.
@@ -33,10 +33,11 @@ class Model:
         self.loaded_at = datetime.now(UTC)
         self.on_gpu = self.predictor.provider != CPU
         self.headers = (("x-model-version", version), ("x-model-digest", self.predictor.digest))
-        self.classes = np.array(self.predictor.classes, dtype=object)
+        self.schema = self.predictor.schema
+        self.classes = self.predictor.labels
+        self.class_finder = ClassFinder(self.predictor.classes)
         self.classes_json = orjson.Fragment(orjson.dumps(self.classes.tolist()))
-        by_cell = sum(column.kind != "numeric" for column in self.predictor.metadata.columns)
-        self.all_numbers = not by_cell
+        by_cell = sum(not field.is_numeric for field in self.schema.used)
         # The nanoseconds, roughly, to encode a row, multiply it and write its probabilities.
         multiplications = self.predictor.encoder.dense_width * len(self.classes)
         self.row_cost = 500 + 500 * by_cell + multiplications / 10 + 100 * len(self.classes)

@@ -1,13 +1,14 @@
 """The query options of a prediction, which every protocol shares."""
 
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from polylogit.errors import PolylogitError, quoted
+from polylogit.runtime.question import Question
 
 MOST_COMPARED = 20  # unknown names in one query, which bounds the time that a long one takes
 
@@ -29,6 +30,10 @@ class Options(BaseModel):
         None, gt=0, lt=1, description="Add `sets` of labels, which hold the true one this often."
     )
     strict: bool = Field(False, description="Refuse an unseen category instead of warning of it.")
+
+    @cached_property
+    def question(self) -> Question:
+        return Question(**self.model_dump())
 
 
 @lru_cache(maxsize=256)

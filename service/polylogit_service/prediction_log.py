@@ -21,6 +21,7 @@ import numpy as np
 import orjson
 
 from polylogit.errors import PolylogitError
+from polylogit.schema.shapes import as_records
 from polylogit_service.logs import log
 from polylogit_service.messages import Refusal, Reply, Request, error_reply
 from polylogit_service.stats import Stats
@@ -58,8 +59,7 @@ def attach_line(request: Request, result: "Result") -> None:
 def _rows(batch: Any) -> Any:
     """The batch as `instances`, whatever protocol it came in."""
     if isinstance(batch, Mapping):
-        columns = [cells.tolist() if hasattr(cells, "tolist") else cells for cells in batch.values()]
-        return [dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True)]
+        return as_records(batch)
     if isinstance(batch, np.ndarray):
         return np.ascontiguousarray(
             batch, np.float64 if batch.itemsize > 8 else batch.dtype.newbyteorder("=")

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from polylogit_service.messages import Reply, Request
 
 if TYPE_CHECKING:
-    from polylogit.features.batch import Batch
+    from polylogit.schema.shapes import RawRows
     from polylogit_service.inference import Result
     from polylogit_service.model import Model
     from polylogit_service.service import Service
@@ -53,7 +53,7 @@ class Inference(Route):
     they are module-level functions that use nothing but their arguments.
     """
 
-    decode: Callable[[Request], "Batch"]
+    decode: Callable[[Request], "RawRows"]
     encode: Callable[[Request, "Result"], Reply]
     method: str = "POST"
     request_schema: type[BaseModel]  # of a JSON body, for OpenAPI

@@ -17,8 +17,9 @@ from polylogit import Model, PolylogitError, train
 from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.weights import Weights, read_weights
-from polylogit.features.columns import Indexed, Numeric
-from polylogit.predictor import Predictor
+from polylogit.runtime.predictor import Predictor
+from polylogit.transforms.indices import Indexed
+from polylogit.transforms.numbers import Numeric
 from tests.tables import numbers
 
 
@@ -56,7 +57,7 @@ def test_the_graph_gives_numpys_probabilities(seed, classes, offset):
     columns = [Numeric(name=name, fill=0) for name in "abcd"]
     metadata = Metadata(classes=list(range(classes)), columns=columns, means=x.mean(axis=0).tolist())
     content = export(metadata, Weights(matrix, intercept), x)
-    found = Predictor(content).predict(x).probabilities
+    found = Model(Predictor(content)).predict_proba(x)
     np.testing.assert_allclose(found, softmax(x @ matrix + intercept, axis=1), atol=1e-5)
     np.testing.assert_allclose(read_weights(content).matrix, matrix, rtol=1e-6)
 
@@ -69,7 +70,7 @@ def test_the_sparse_graph_gives_numpys_probabilities_for_rows_of_any_length():
     predictor = Predictor(export(metadata, Weights(matrix, None), x[:, :0], sparse.csr_array(x)))
     records = [{str(at + 1): row[at] for at in np.flatnonzero(row)} for row in x]
     np.testing.assert_allclose(
-        predictor.predict(records).probabilities, softmax(x @ matrix, axis=1), atol=1e-5
+        Model(predictor).predict_proba(records), softmax(x @ matrix, axis=1), atol=1e-5
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from polylogit.artifact.session import check_device
 from polylogit.errors import PolylogitError
 from polylogit.machine import cpu_count
-from polylogit.predictor import Predictor
+from polylogit.runtime.predictor import Predictor
 from tests.integration import models
 
 SHAPES = [(64, 10), (784, 10), (768, 100), (2048, 1000), (4096, 10_000)]  # columns, classes
@@ -15,7 +15,7 @@ BATCHES = [1, 8, 64, 512, 4096]
 
 
 def seconds(predictor, rows):
-    timer = timeit.Timer(lambda: predictor.predict(rows))
+    timer = timeit.Timer(lambda: predictor.probabilities(predictor.schema.bind(rows)))
     runs, _ = timer.autorange()  # which also warms up
     return min(timer.repeat(3, runs)) / runs
 

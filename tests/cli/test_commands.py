@@ -48,7 +48,7 @@ def test_train_reads_standard_input_and_summarises_as_text(command, tmp_path):
     assert "6, and 1 with no label" in done.stdout
     assert "none: too little data" in done.stdout
     assert "warning: 1 row has no label" in done.stderr
-    assert Model.load(tmp_path / "m.onnx").predictor.encoder.names == ["Größe"]
+    assert Model.load(tmp_path / "m.onnx").predictor.schema.names == ["Größe"]
 
 
 def test_predict_writes_a_row_for_each_row(command, trained, penguins):

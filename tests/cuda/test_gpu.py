@@ -7,7 +7,7 @@ import pytest
 import polylogit
 from polylogit.artifact.session import CUDA, check_device
 from polylogit.errors import PolylogitError
-from polylogit.predictor import Predictor
+from polylogit.runtime.predictor import Predictor
 from tests.integration import models
 from tests.integration.servers import Server
 
@@ -47,8 +47,8 @@ def test_cuda_gives_the_probabilities_of_the_cpu(device, kind, tmp_path):
     assert on_gpu.provider == CUDA
     for size in (1, 7, ROWS):
         batch = rows[:size].to_dict("records")
-        expected = on_cpu.predict(batch).probabilities
-        np.testing.assert_allclose(on_gpu.predict(batch).probabilities, expected, rtol=0, atol=1e-5)
+        expected = polylogit.Model(on_cpu).predict_proba(batch)
+        np.testing.assert_allclose(polylogit.Model(on_gpu).predict_proba(batch), expected, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("workers", [1, 2])

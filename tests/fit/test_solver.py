@@ -10,8 +10,8 @@ from polylogit import cross_entropy, cross_entropy_gradient
 from polylogit.fit import ascent
 from polylogit.fit.fitting import fit_rows
 from polylogit.fit.problem import pose
-from polylogit.fit.scores import Scores
 from polylogit.fit.settings import FitSettings
+from polylogit.metrics.scores import Scores
 from polylogit.rows.local import LocalRows
 
 # scikit-learn's solvers are the judges here, at tolerances so fine that rounding may stop them first.

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 from sklearn.datasets import load_iris
 
-from polylogit.fit.coefficients import coefficient_table
+from polylogit.runtime.coefficients import coefficient_table
 
 
 def table_of(fit, reference=0, intercept=True):
@@ -200,5 +200,5 @@ def test_too_many_weights_is_said(fit):
 
 
 def test_the_table_needs_only_numpy():
-    code = "import sys, polylogit.fit.coefficients; sys.exit('scipy' in sys.modules)"
+    code = "import sys, polylogit.runtime.coefficients; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from polylogit import Model
 from polylogit.errors import DataError, PolylogitWarning
-from polylogit.features.columns import Numeric
+from polylogit.transforms.numbers import Numeric
 from polylogit_service import Client, ServiceError
 from tests.integration import models
 from tests.integration.proxy import NOT_NOW, proxy

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from polylogit.errors import ModelFileError
-from polylogit.predictor import Predictor
+from polylogit.runtime.predictor import Predictor
 from tests.integration import models
 from tests.integration.servers import Server
 

@@ -10,10 +10,10 @@ from matplotlib.image import imread
 from sklearn.datasets import load_digits
 
 from polylogit import PolylogitError, PolylogitWarning, SoftmaxRegression, train
-from polylogit.predictor import Predictor
+from polylogit.metrics.quality import Quality, Scored
 from polylogit.report.model import write_report
 from polylogit.report.weights import class_weights
-from polylogit.scoring.quality import Quality, Scored
+from polylogit.runtime.predictor import Predictor
 
 
 def words(path):
@@ -86,7 +86,7 @@ def test_any_number_of_classes_gives_a_small_page_even_from_rows_of_one_class(cl
     x, y = load_digits().data[:1500, 20:24], np.arange(1500) % classes
     SoftmaxRegression(alpha=10).fit(x, y).to_onnx(tmp_path / "m.onnx")
     predictor = Predictor.load(tmp_path / "m.onnx")
-    quality = Quality.of(predictor.predict(x).probabilities, 0 * y)
+    quality = Quality.of(predictor.probabilities(predictor.schema.bind(x)), 0 * y)
     write_report(tmp_path / "r.html", predictor, [Scored("Test", "rows", quality)])
     assert f"{classes:,} classes" in words(tmp_path / "r.html")
     assert (tmp_path / "r.html").stat().st_size < 1e6

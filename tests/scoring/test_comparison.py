@@ -36,7 +36,7 @@ def poor(digits):
 
 def compare(new, old, rows, tolerance=None):
     gate = Gate(new.predictor, old.predictor, tolerance, None)
-    return LabelledRows(new.predictor.metadata, rows, ReadOptions()).compare(gate)
+    return LabelledRows(new.predictor.schema, new.classes, rows, ReadOptions()).compare(gate)
 
 
 def test_models_with_different_columns_are_paired_row_by_row(good, poor, digits):

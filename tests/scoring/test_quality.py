@@ -12,8 +12,8 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from sklearn.dummy import DummyClassifier
 
+from polylogit.metrics.quality import MOST_MISTAKES, MOST_STEPS, Quality
 from polylogit.report import tables
-from polylogit.scoring.quality import MOST_MISTAKES, MOST_STEPS, Quality
 
 
 def sample(classes, rows=2000, seed=0):

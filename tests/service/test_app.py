@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from polylogit.predictor import Predictor
+from polylogit.runtime.predictor import Predictor
 from polylogit_service import Settings, create_app
 from tests.integration import models
 
@@ -60,13 +60,13 @@ def test_the_fast_reader_agrees_with_the_full_one(file):
 def test_a_gpus_batches_run_off_the_event_loop(file, monkeypatch):
     """The CPU provider stands in for CUDA's: this is about the threads."""
     monkeypatch.setattr("polylogit_service.model.CPU", "none")
-    app, threads, predict = create_app(Settings(path=file, device="auto")), [], Predictor.predict
+    app, threads, predict = create_app(Settings(path=file, device="auto")), [], Predictor.probabilities
 
     def watched(*args, **options):
         threads.append(threading.current_thread())
         return predict(*args, **options)
 
-    monkeypatch.setattr(Predictor, "predict", watched)
+    monkeypatch.setattr(Predictor, "probabilities", watched)
     rows = np.random.default_rng(0).normal(size=(20, 2))
     responses = post_together(app, [{"instances": [row]} for row in rows.tolist()])
     assert_allclose([r.json()["probabilities"][0] for r in responses], NUMERIC.probabilities(rows), atol=1e-6)

@@ -87,14 +87,14 @@ def test_rare_levels_share_a_term_and_yes_is_true():
         shop=["a", "b"] * 298 + ["r1", "r2", "r2", "r3"], paid=["yes", "no", "TRUE", "yes", "No", "no"] * 100
     )
     found = columns(frame)
-    assert found["shop"].terms == ["shop=a", "shop=b", "shop=(rare)"]
+    assert found["shop"].term_levels == ["a", "b", "(rare)"]
     assert found["paid"].levels == ["no", "yes"]
 
 
 def test_without_a_penalty_the_base_is_the_commonest_level_or_the_one_named():
     frame = numbers().assign(shop=["b", "a", "b", "c"] * 30)
-    assert columns(frame, alpha=0)["shop"].terms == ["shop=a", "shop=c"]
-    assert columns(frame, alpha=0, base={"shop": "C"})["shop"].terms == ["shop=b", "shop=a"]
+    assert columns(frame, alpha=0)["shop"].term_levels == ["a", "c"]
+    assert columns(frame, alpha=0, base={"shop": "C"})["shop"].term_levels == ["b", "a"]
 
 
 def test_a_column_of_ones_stands_in_for_the_intercept():
@@ -222,4 +222,4 @@ def test_groups_and_time_decide_the_validation_and_are_no_features():
     timed = train(frame, "y", time="seen", drop="patient")
     assert "group" in grouped.metrics["validated_on"]
     assert timed.metrics["validation"]["rows"] == 40
-    assert grouped.predictor.encoder.names == timed.predictor.encoder.names == ["x0", "x1", "x2"]
+    assert grouped.predictor.schema.names == timed.predictor.schema.names == ["x0", "x1", "x2"]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from polylogit import PolylogitError, train
-from polylogit.trust.coverage import TrueClassCounts, cutoff
+from polylogit.metrics.coverage import TrueClassCounts, cutoff
 
 
 def covered(sets, labels):

@@ -8,21 +8,26 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from polylogit import train
+from polylogit.data.inputs import Input
+from polylogit.metrics.drift import Monitor
 from polylogit.scoring.drift import measure_drift
-from polylogit.scoring.inputs import Input
-from polylogit.trust.drift import Monitor
 
 
 def drift(model, rows):
-    return measure_drift(model.predictor, Input(model.predictor.metadata, rows))
+    return measure_drift(model.predictor, Input(model.predictor.schema, rows))
 
 
 def flagged(found):
     return [each["name"] for each in found["features"] if each["drifted"]]
 
 
-def summarise(model, batch, **options):
-    return Monitor(model.predictor).summarise(batch, model.predictor.predict(batch), **options)
+def monitor(model):
+    return Monitor(model.predictor.metadata, model.predictor.encoder)
+
+
+def summarise(model, batch, kept=slice(None)):
+    inputs = model.predictor.schema.bind(batch)[kept]
+    return monitor(model).summarise(inputs, model.predictor.probabilities(inputs))
 
 
 @pytest.mark.parametrize("rows", [1, 10, 100, 300, 5000])
@@ -92,7 +97,7 @@ def test_the_score_is_the_population_stability_index():
 def test_float32_rows_fall_in_the_bins_of_their_float64_selves():
     x, y = load_digits(return_X_y=True)
     model = train(x / 10 + y[:, None] - y[:, None], labels=y, alpha=0.01, folds=0)
-    found = Monitor(model.predictor).compare(summarise(model, (x / 10).astype(np.float32)), len(x))
+    found = monitor(model).compare(summarise(model, (x / 10).astype(np.float32)), len(x))
     assert max(each["score"] for each in found["features"]) == 0
 
 

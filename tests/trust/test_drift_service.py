@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 from polylogit import train
+from polylogit.runtime.answers import answer
+from polylogit.runtime.question import Question
 from polylogit_service import drift as watching
 from tests.integration import models
 from tests.integration.servers import Server, wait_until
@@ -61,8 +63,9 @@ def test_workers_and_helpers_add_up_to_what_one_process_would_say(plain):
             list(pool.map(send, np.split(rows, range(25, 1000, 25))))
         server.predict([[1, 2, 3, "refused"]])
         found = server.http.get("/models/plain/versions/1/drift").json()
-        monitor = watching.Monitor(model.predictor)
-        expected = monitor.compare(monitor.summarise(rows, model.predictor.predict(rows)), len(rows))
+        monitor = watching.Monitor(model.predictor.metadata, model.predictor.encoder)
+        summary = monitor.summarise(model.predictor.schema.bind(rows), model.predict_proba(rows))
+        expected = monitor.compare(summary, len(rows))
         assert found == {"model": "plain", "version": "1", "window_seconds": 3600} | expected
         assert flagged(found) == ["c2", "c4"]
         assert server.metric("polylogit_drift_rows", model="plain") == 60_000
@@ -109,10 +112,10 @@ def test_heavy_traffic_is_sampled_without_bias(plain, monkeypatch):
     watching.random.seed(0)
     watch = watching.Watch(predictor, 3600)
     for value, batches, seconds in ((0.0, 1000, 0.1), (np.nan, 19_000, 0.001)):
-        prediction = predictor.predict(batch := np.full((50, 4), value))
+        answered = answer(predictor, np.full((50, 4), value), Question())
         for _ in range(batches):
             clock[0] += seconds
-            watch.observe(batch, prediction, recent)
+            watch.observe(answered, recent)
     found = watch.compare(recent)
     assert next(ticks) / 2 < 0.9  # two ticks a summary; summarising everything would take 10 seconds
     assert found["rows"] == 1_000_000

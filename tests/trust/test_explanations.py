@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 from polylogit import Model, PolylogitError, train
 from polylogit.artifact.weights import read_weights
-from polylogit.trust import explanations
+from polylogit.runtime import explanations
 
 ALL = 10_000
 

@@ -9,8 +9,8 @@ from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.session import Session
 from polylogit.artifact.weights import Weights
 from polylogit.errors import ModelFileError
-from polylogit.features.encoder import Features
 from polylogit.table import Array, Sparse
+from polylogit.transforms.encoder import Features
 
 # The promise is 1e-5 per probability. The check sees only a sample of the rows, so it asks for better.
 TOLERANCE = 5e-6

@@ -11,8 +11,9 @@ from onnx import TensorProto, helper
 from polylogit.artifact.metadata import KEY, Metadata
 from polylogit.artifact.session import Device, Session
 from polylogit.errors import ModelFileError
-from polylogit.features.columns import Numeric
-from polylogit.features.encoder import Features
+from polylogit.schema.names import numbered
+from polylogit.transforms.encoder import Features
+from polylogit.transforms.numbers import Numeric
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
 _CLASS_ATTRIBUTES = ("classlabels_strings", "classlabels_ints", "classlabels_int64s")
@@ -46,7 +47,7 @@ def adopt(content: bytes, device: Device, threads: int) -> tuple[Session, Metada
     count = _count_classes(session, width)
     if classes is not None and len(classes) != count:
         raise ModelFileError(f"it names {len(classes)} classes, and gives {count} probabilities")
-    columns = [Numeric(name=f"c{place}") for place in range(1, width + 1)]
+    columns = [Numeric(name=name) for name in numbered(width)]
     return session, Metadata(classes=classes or list(range(count)), columns=list(columns))
 
 

@@ -65,6 +65,6 @@ def build(metadata: Metadata, weights: Weights, dense_width: int, *, centred: bo
         ir_version=IR_VERSION,
         opset_imports=[helper.make_opsetid("", OPSET)],
     )
-    helper.set_model_props(model, {KEY: metadata.model_dump_json(exclude_none=True)})
+    helper.set_model_props(model, {KEY: metadata.to_json()})
     content: bytes = model.SerializeToString()
     return content

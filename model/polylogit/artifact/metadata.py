@@ -1,16 +1,19 @@
 """The JSON in a model file's `metadata_props["polylogit"]`: everything about the model but its weights."""
 
 import json
-from typing import Any
 
+import orjson
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
 
+from polylogit.artifact.records import Metrics, Provenance, Settings, Statistics
 from polylogit.artifact.sections import Coverage, Drift
 from polylogit.errors import ModelFileError, quoted
-from polylogit.features.columns import Column
+from polylogit.transforms.columns import Column, encoder_of
+from polylogit.transforms.encoder import Encoder
 
 KEY = "polylogit"
 FORMAT_VERSION = 1  # rises only when an older reader would predict wrongly
+_RECORDS = {"settings", "metrics", "provenance", "statistics"}
 
 
 class Metadata(BaseModel):
@@ -28,12 +31,21 @@ class Metadata(BaseModel):
     means: list[float] = []  # the training mean of each dense term
     sparse_means: dict[str, list[float]] = {}  # the same by sparse column, but for text
     deviations: list[float] = []  # the standard deviation of each dense term
-    settings: dict[str, Any] = {}
-    metrics: dict[str, Any] = {}
-    provenance: dict[str, Any] = {}
-    statistics: dict[str, Any] | None = None  # standard errors and tests, for a model without a penalty
+    settings: Settings = {}
+    metrics: Metrics = {}
+    provenance: Provenance = {}
+    statistics: Statistics | None = None  # standard errors and tests, for a model without a penalty
     coverage: Coverage | None = None
     drift: Drift | None = None
+
+    def encoder(self) -> Encoder:
+        return encoder_of(self.columns, self.layout, self.label)
+
+    def to_json(self) -> str:
+        """What is None is left out, except within the records: there it is a figure that does not exist."""
+        document = self.model_dump(mode="json", exclude_none=True)
+        records = self.model_dump(mode="json", include=_RECORDS & document.keys())
+        return orjson.dumps(document | records).decode()
 
     @classmethod
     def parse(cls, text: str) -> "Metadata":

@@ -29,7 +29,8 @@ MOST_EDGES = 17
 class Signal(_Section):
     """One number in each row that is watched for drift, with its histogram in training.
 
-    The number is Σ (i + 1) · x[first + i] over `terms` terms: a term's own value, or a category's rank.
+    It is the input behind the term `first`: a number, or whether a word is there. For a category, which has
+    `terms` terms, it is the rank of the row's term among them: from 1, and 0 for the base level.
     """
 
     column: int

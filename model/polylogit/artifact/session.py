@@ -12,8 +12,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from polylogit.errors import ModelFileError, PolylogitError
-from polylogit.features.encoder import Features
 from polylogit.table import Array, Sparse
+from polylogit.transforms.encoder import Features
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import
 import onnxruntime as ort

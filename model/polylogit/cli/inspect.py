@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from polylogit.cli.options import Json, ModelPath, Reference, option
 from polylogit.files import check_writable
 
 if TYPE_CHECKING:
-    from polylogit.inspection import Inspection
-    from polylogit.predictor import Predictor
+    from polylogit.artifact.records import ModelTests
+    from polylogit.runtime.inspection import Inspection
+    from polylogit.runtime.predictor import Predictor
 
 MOST_PRINTED, LARGEST = 1_500, 10  # past this many weights, only each class's largest are printed
 _HEADINGS = {
@@ -35,8 +36,8 @@ def inspect(
     """Show a model's columns, how it was made, and its weights."""
     from polylogit.cli import output
     from polylogit.data.writer import write_tables
-    from polylogit.inspection import Inspection
-    from polylogit.predictor import Predictor
+    from polylogit.runtime.inspection import Inspection
+    from polylogit.runtime.predictor import Predictor
 
     predictor = Predictor.load(model)
     inspection = Inspection(predictor, reference)
@@ -92,7 +93,7 @@ def _figure(name: str, value: float | None) -> str:
     return "-" if value is None else format(value, {"z": ".2f", "p_value": ".3g"}.get(name, ".5g"))
 
 
-def _tests(model: dict[str, Any] | None) -> list[str]:
+def _tests(model: "ModelTests | None") -> list[str]:
     from polylogit.cli.output import aligned
 
     if model is None:

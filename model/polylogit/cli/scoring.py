@@ -37,6 +37,9 @@ def predict(
         list[str] | None, option("", "COL", "Carry a column, such as an ID, through. Repeatable.")
     ] = None,
     threshold: Threshold = None,
+    top_k: Annotated[
+        int | None, option("", "N", "Give the N likeliest classes, in place of every probability.")
+    ] = None,
     coverage: Annotated[
         float | None, option("", "SHARE", "Add a set of labels that holds the true one this often, as 0.9.")
     ] = None,
@@ -53,20 +56,24 @@ def predict(
     reading: dict[str, Any],
 ) -> None:
     """Write each row's label and the probability of every class."""
+    from polylogit.data.inputs import Input
     from polylogit.data.options import ReadOptions
     from polylogit.data.writer import write_tables
-    from polylogit.predictor import Predictor
     from polylogit.rows.sites import open_site
-    from polylogit.scoring.inputs import Input
-    from polylogit.scoring.predictions import Predictions
+    from polylogit.runtime.predictor import Predictor
+    from polylogit.runtime.question import Question
+    from polylogit.scoring.predictions import Answers
 
     if out is not None:
         check_writable(out, inputs=[model, *data])
     predictor = Predictor.load(model, device)
-    predictions = Predictions(predictor, threshold, strict, coverage, explain, toward)
+    question = Question(
+        threshold=threshold, top_k=top_k, coverage=coverage, explain=explain, toward=toward, strict=strict
+    )
+    answers = Answers(predictor, question)
     with open_site(memory_limit, scheduler) as site:
-        rows = Input(predictor.metadata, data, ReadOptions(**reading), site=site)
-        write_tables(predictions.tables(rows, keep or ()), out)
+        rows = Input(predictor.schema, data, ReadOptions(**reading), site=site)
+        write_tables(answers.tables(rows, keep or ()), out)
 
 
 @reads_files
@@ -90,38 +97,33 @@ def evaluate(
     reading: dict[str, Any],
 ) -> None:
     """Score a model on labelled rows, and measure any rows' drift from training."""
-    from polylogit.cli import output, summary
-    from polylogit.cli.drift import drift_lines
+    from polylogit.artifact.records import Figures
+    from polylogit.cli.evaluation import print_evaluation
     from polylogit.data.options import ReadOptions
-    from polylogit.predictor import Predictor
+    from polylogit.metrics.quality import Scored
+    from polylogit.runtime.predictor import Predictor
     from polylogit.scoring.comparison import Gate
     from polylogit.scoring.drift import drift_alone, measure_drift
     from polylogit.scoring.evaluation import LabelledRows, NoLabels
-    from polylogit.scoring.quality import Scored
 
     if tolerance is not None and baseline is None:
         raise PolylogitError("--tolerance needs --baseline, the model to compare with.")
     if report is not None:
         check_writable(report, inputs=[model, baseline, labels, *data])
     predictor = Predictor.load(model)
-    gate = baseline and Gate(predictor, Predictor.load(baseline), tolerance, threshold)
+    gate = None if baseline is None else Gate(predictor, Predictor.load(baseline), tolerance, threshold)
     try:
-        rows = LabelledRows(predictor.metadata, data, ReadOptions(**reading), label, labels)
+        rows = LabelledRows(predictor.schema, predictor.classes, data, ReadOptions(**reading), label, labels)
     except NoLabels as unlabelled:
         if label or labels or gate or report:  # a gate must never pass for want of labels
             raise
-        result = drift_alone(predictor, unlabelled)
-    else:
-        quality = rows.assess(predictor, threshold)
-        result = rows.figures(quality) | {"drift": measure_drift(predictor, rows.input)}
-        result |= {"comparison": rows.compare(gate)} if gate else {}
-    comparison = result.get("comparison")
-    if as_json:
-        output.print_json(result)
-    else:
-        scores = [] if result["accuracy"] is None else summary.evaluation_lines(result)
-        compared = summary.comparison_lines(comparison) if comparison else []
-        output.print_lines([*scores, *drift_lines(result["drift"]), *compared])
+        drift = drift_alone(predictor, unlabelled)
+        figures = Figures(rows=drift["rows"], accuracy=None, log_loss=None, unlabelled_rows=drift["rows"])
+        print_evaluation(figures, drift, None, as_json)
+        return
+    quality = rows.assess(predictor, threshold)
+    comparison = rows.compare(gate) if gate else None
+    print_evaluation(rows.figures(quality), measure_drift(predictor, rows.input), comparison, as_json)
     if report is not None:
         from polylogit.report.model import write_report
 

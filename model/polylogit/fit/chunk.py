@@ -1,6 +1,6 @@
 """Encoded rows, as the solver takes them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -84,13 +84,18 @@ class Chunk:
 
 
 def sample_rows(rows: Rows[Chunk], size: int, seed: int = 0) -> Chunk:
-    """Up to `size` rows drawn at random, in order. The draw does not depend on how rows are cut up."""
-    lengths = sorted(rows.reduce(_length).items())
-    ends = np.cumsum([length for _, length in lengths])
+    """Up to `size` rows drawn at random, in order."""
+    places = draw_rows(rows.reduce(_length), size, seed)
+    return Chunk.join(sorted(rows.reduce(partial(_pick, places)), key=lambda chunk: chunk.key))
+
+
+def draw_rows(lengths: Mapping[Key, int], size: int, seed: int) -> dict[Key, Array]:
+    """For chunks of these lengths, the rows drawn from each. It does not depend on how rows are cut up."""
+    keys = sorted(lengths)
+    ends = np.cumsum([lengths[key] for key in keys])
     drawn = np.sort(np.random.default_rng(seed).choice(ends[-1], min(size, ends[-1]), replace=False))
     shares = np.split(drawn, np.searchsorted(drawn, ends[:-1]))
-    places = {key: share - (end - n) for (key, n), end, share in zip(lengths, ends, shares, strict=True)}
-    return Chunk.join(sorted(rows.reduce(partial(_pick, places)), key=lambda chunk: chunk.key))
+    return {key: share - (end - lengths[key]) for key, end, share in zip(keys, ends, shares, strict=True)}
 
 
 def _length(chunk: Chunk) -> dict[Key, int]:

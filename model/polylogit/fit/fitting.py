@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 
+from polylogit.artifact.records import Statistics
 from polylogit.errors import DataError, PolylogitError, quoted
 from polylogit.fit.ascent import ascend
 from polylogit.fit.chunk import Array, Chunk
@@ -14,14 +15,15 @@ from polylogit.fit.collinearity import Basis
 from polylogit.fit.folds import plan_folds
 from polylogit.fit.objective import Objective
 from polylogit.fit.problem import pose
-from polylogit.fit.scores import Scores
 from polylogit.fit.settings import FitSettings
 from polylogit.fit.solver import TOLERANCE, Report, Solution, maximise_likelihood, minimise
 from polylogit.fit.statistics import MOST_WEIGHTS, describe, weight_count
 from polylogit.fit.validation import Scorer, Validation
+from polylogit.metrics.scores import Scores
 from polylogit.rows import Rows
 from polylogit.rows.local import one_blas_thread
 
+H = TypeVar("H")
 Progress = Callable[[str, int, float], None]
 """Told the stage in words, the iteration within it, and the objective."""
 
@@ -30,7 +32,7 @@ PERFECT_LOSS = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fit:
+class Fit(Generic[H]):
     weights: Array
     """[D, K], in the user's units."""
     intercept: Array
@@ -53,18 +55,18 @@ class Fit:
     validation: Scores | None
     validated_on: str
     """Which rows `validation` comes from, or why there is none."""
-    held_out: Any
+    held_out: H | None
     """The merged results of the caller's scorer on those rows, or None."""
     warnings: tuple[str, ...]
-    statistics: dict[str, Any] | None
-    """With alpha 0, plain JSON data for `coefficients.coefficient_table`."""
+    statistics: Statistics | None
+    """With alpha 0."""
 
 
 @dataclass(frozen=True)
 class _Outcome:
     solution: Solution
     warnings: Sequence[str] = ()
-    statistics: dict[str, Any] | None = None
+    statistics: Statistics | None = None
 
 
 def fit_rows(
@@ -74,8 +76,8 @@ def fit_rows(
     settings: FitSettings,
     progress: Progress | None = None,
     names: Sequence[str] | None = None,
-    scorer: Scorer | None = None,
-) -> Fit:
+    scorer: Scorer[H] | None = None,
+) -> Fit[H]:
     """Fit `classes` classes. `scaled` marks the dense terms to standardise, and `names` names every term."""
     report = progress or (lambda *_: None)
     with one_blas_thread():

@@ -21,7 +21,7 @@ from polylogit.fit.collinearity import Basis
 from polylogit.fit.curvature import BLOCK_CELLS, complement
 from polylogit.fit.model import Linear
 from polylogit.fit.objective import Objective
-from polylogit.rows import merge
+from polylogit.merging import merge
 
 # Newton's method stops when 1e-14 of J is left to gain. A probability that is on its way to 0 then adds
 # far less than the first of these to J. The second keeps a rare class of very many rows from vanishing.

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from polylogit.errors import PolylogitError, quoted
 
 SOLVERS = ("auto", "gradient")
@@ -37,10 +39,17 @@ class FitSettings:
         self._expect("folds", folds, f"from 2 to {MOST_FOLDS}, or 0 for no validation")
         self._expect("seed", _within(self.seed, 0, 2**63, Integral), "a whole number, 0 or more")
         self._expect("threshold", self.threshold is None or _within(self.threshold, 0, 1), "from 0 to 1")
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, plain(value))
 
     def _expect(self, name: str, holds: bool, expected: str) -> None:
         if not holds:
             raise PolylogitError(f"{name} is {quoted(getattr(self, name))}, but must be {expected}")
+
+
+def plain(value: Any) -> Any:
+    """NumPy's scalars, which a grid search passes, as Python's own, which can be saved."""
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _within(value: Any, low: float, high: float, kind: type = Real) -> bool:

@@ -1,14 +1,4 @@
-"""The statistics of a fit without a penalty, as the plain JSON data that `coefficients` reads.
-
-    estimates                [1 + D, K]      the intercept, then each term; every row sums to 0
-    std_errors               [1 + D, K, K]   of class k less class l; at [k, k], of class k less the mean
-    notes                    [1 + D]         why a term has nulls
-    marginal_effects         [D, K]          the mean of ∂p/∂x over the rows
-    marginal_effect_errors   [D, K]
-    model                                    the likelihood-ratio test, McFadden's R², AIC and BIC
-
-A figure that does not exist is null. Weights count as frequencies.
-"""
+"""The statistics of a fit without a penalty: standard errors, marginal effects and tests."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -17,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
-from polylogit.errors import quoted
-from polylogit.features.names import listed
+from polylogit.artifact.records import ModelTests, Statistics
+from polylogit.errors import listed, quoted
 from polylogit.fit.chunk import Array
 from polylogit.fit.collinearity import LEAST_SHARE, Basis
 from polylogit.fit.information import Information
@@ -36,7 +26,7 @@ def weight_count(objective: Objective) -> int:
 
 def describe(
     objective: Objective, point: Point, basis: Basis, names: Sequence[str]
-) -> tuple[dict[str, Any], list[str]]:
+) -> tuple[Statistics, list[str]]:
     """The statistics at the optimum `point`, and warnings about the terms that have none."""
     information, (weights, intercept) = (
         Information.at(objective, point.theta, basis),
@@ -51,7 +41,7 @@ def describe(
     notes[constant], errors[constant] = "constant", np.nan
     notes[basis.collinear], errors[basis.collinear] = "collinear", np.nan
     unknown = np.where(np.isnan(errors[1:]).any(axis=(1, 2)), np.nan, 0)[:, None]
-    statistics = {
+    statistics: Statistics = {
         "estimates": np.vstack([intercept, weights - weights.mean(axis=1, keepdims=True)]).tolist(),
         "std_errors": _with_nulls(errors),
         "notes": notes.tolist(),
@@ -103,7 +93,7 @@ def _separated(basis: Basis, centre: Array, separating: Array) -> Array:
     return moved(_uncentred(basis.matrix, centre * moved(basis.matrix)[1:].any(axis=(1, 2))))
 
 
-def _model_figures(objective: Objective, point: Point, rank: int) -> dict[str, Any]:
+def _model_figures(objective: Objective, point: Point, rank: int) -> ModelTests:
     """Against the model with no terms: the classes' shares or, without an intercept, equal odds."""
     moments, intercept = objective.moments, objective.settings.intercept
     shares = moments.class_weights / moments.weight if intercept else 1 / objective.classes

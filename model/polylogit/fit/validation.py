@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from polylogit.fit.folds import Folds
 from polylogit.fit.model import Linear
 from polylogit.fit.objective import Objective
 from polylogit.fit.problem import balance, pose, reweigh
-from polylogit.fit.scores import Scores
 from polylogit.fit.solver import minimise
-from polylogit.rows import Rows, merge
+from polylogit.merging import merge
+from polylogit.metrics.scores import Scores
+from polylogit.rows import Rows
 
 # A fold's fit only has to rank alphas and give three digits of its scores.
 FOLD_TOLERANCE = 1e-3
@@ -23,8 +24,9 @@ FOLD_TOLERANCE = 1e-3
 LEAST_GAIN = 1e-3
 MOST_STEPS = 16
 
+H = TypeVar("H")
 Report = Callable[[str, int, float], None]
-Scorer = Callable[[Array, Array, Array], Any]
+Scorer = Callable[[Array, Array, Array], H]
 """From held-out probabilities [n, K], class indices [n] and weights [n] to a result that merges.
 
 An index is −1 where the fold's training rows lack the class. A chunk with no such rows is skipped.
@@ -71,10 +73,11 @@ class Validation:
         self.path[alpha] = weighted.log_loss
         return Trial(alpha, plain, weighted.log_loss, thetas)
 
-    def score(self, trial: Trial, scorer: Scorer) -> Any:
+    def score(self, trial: Trial, scorer: Scorer[H]) -> H:
         """The scorer's results on every fold's held-out rows, merged."""
         score = partial(_labelled, scorer)
-        return reduce(merge, (self._held_out(i, theta, score) for i, theta in enumerate(trial.thetas)))
+        total: H = reduce(merge, (self._held_out(i, theta, score) for i, theta in enumerate(trial.thetas)))
+        return total
 
     def _held_out(self, index: int, theta: Array, score: Callable[[Array, Array, Chunk], Any]) -> Any:
         objective, held = self._objectives[index], partial(self._folds.held_out, self._folds.used[index])
@@ -144,5 +147,5 @@ def _scores(
     return plain, plain if class_weights is None else Scores.of(p, y, reweigh(class_weights, chunk).weight)
 
 
-def _labelled(scorer: Scorer, p: Array, labels: Array, chunk: Chunk) -> Any:
+def _labelled(scorer: Scorer[H], p: Array, labels: Array, chunk: Chunk) -> H:
     return scorer(p, labels, chunk.weights)

@@ -1,6 +1,6 @@
 """The model report's charts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
+from polylogit.artifact.records import AlphaTried
+from polylogit.metrics.quality import Quality
 from polylogit.report.charts import BLUE, MUTED, ORANGE, chart
-from polylogit.scoring.quality import Quality
 from polylogit.table import Array
 
 IN_A_ROW: Any = {"ncols": 3, "borderaxespad": 0.2, "columnspacing": 1.2, "handletextpad": 0.4}
@@ -48,10 +49,10 @@ def roc(quality: Quality, threshold: float) -> Markup | None:
     return chart(draw, f"ROC curve, with an area of {quality.auc:.3f} under it")
 
 
-def alpha_path(path: Sequence[Mapping[str, float]], chosen: float) -> Markup | None:
+def alpha_path(path: Sequence[AlphaTried], chosen: float) -> Markup | None:
     if len(path) < 2:
         return None
-    losses = {step["alpha"]: step["log_loss"] for step in path}
+    losses = {step["alpha"]: step["log_loss"] for step in path if step["log_loss"] is not None}
 
     def draw(axes: Axes) -> None:
         axes.semilogx(list(losses), list(losses.values()), "o-", color=BLUE)

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any
 
-from polylogit.predictor import Predictor
+from polylogit.metrics.quality import Scored
 from polylogit.report import figures, tables
 from polylogit.report.page import render, write_page
 from polylogit.report.weights import class_weights
-from polylogit.scoring.quality import Scored
+from polylogit.runtime.predictor import Predictor
+from polylogit.scoring.comparison import Comparison
 
 FEW_CLASSES = 12  # more are listed worst first, and their confusion matrix has no room for figures
 
@@ -21,7 +21,7 @@ def write_report(
     *,
     name: str | None = None,
     threshold: float | None = None,
-    comparison: dict[str, Any] | None = None,
+    comparison: Comparison | None = None,
     notes: Sequence[str] = (),
 ) -> None:
     """The first of `scored` gives the tables and charts. The others stand beside it in the summary."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polylogit.scoring.quality import Quality
+from polylogit.metrics.quality import Quality
 
 MOST_CLASSES = 1000
 MOST_IN_MATRIX = 80

@@ -14,9 +14,8 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.image import imsave
 
 from polylogit.artifact.weights import read_weights
-from polylogit.features.columns import Numeric
-from polylogit.predictor import Predictor
 from polylogit.report.charts import BLUE, ORANGE
+from polylogit.runtime.predictor import Predictor
 from polylogit.table import Array
 
 MOST_CLASSES = 100
@@ -55,7 +54,11 @@ def class_weights(predictor: Predictor) -> list[ClassWeights]:
         units[place] = deviation if terms[place].scaled else 1
     reach = np.abs(matrix * units[:, None]).max(axis=0)
     count = 20 if len(classes) == 1 else 8 if len(classes) <= 12 else 5
-    shape, columns, found = _picture_shape(predictor), np.array([term.column for term in terms]), []
+    shape = _picture_shape(predictor)
+    columns = np.empty(len(terms), np.intp)
+    for position, places in enumerate(predictor.encoder.places.values()):
+        columns[places] = position
+    found = []
     for place in np.sort(np.argsort(-reach, kind="stable")[:MOST_CLASSES]):
         values, effects = matrix[:, place], matrix[:, place] * units
         largest = _largest(np.abs(effects), columns, count)
@@ -78,8 +81,8 @@ def _largest(sizes: Array, columns: Array, count: int) -> Array:
 
 def _picture_shape(predictor: Predictor) -> list[int] | None:
     """The shape of an image, if the model's first terms are still all its pixels."""
-    shape, columns = predictor.metadata.image_shape or [], predictor.metadata.columns
-    whole = len(columns) == math.prod(shape) and all(isinstance(column, Numeric) for column in columns)
+    shape, schema = predictor.metadata.image_shape or [], predictor.schema
+    whole = schema.all_numbers and len(schema.fields) == math.prod(shape)
     return shape if whole and len(shape) in (2, 3) else None
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 C = TypeVar("C")
 R = TypeVar("R")
@@ -17,22 +17,6 @@ def silent(_: str) -> None:
 
 def uncut(chunk: C) -> list[C]:
     return [chunk]
-
-
-def merge(left: Any, right: Any) -> Any:
-    """Join two chunks' results: tuples place by place, dicts key by key, None as nothing, the rest by `+`.
-
-    `left` is the running total, and a dict on that side is updated in place.
-    """
-    if left is None or right is None:
-        return right if left is None else left
-    if isinstance(left, tuple):
-        return tuple(map(merge, left, right))
-    if isinstance(left, dict):
-        for key, value in right.items():
-            left[key] = merge(left.get(key), value)
-        return left
-    return left + right
 
 
 class Rows(ABC, Generic[C]):

@@ -13,7 +13,8 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from polylogit.machine import cpu_count, memory_bytes
-from polylogit.rows import C, Progress, R, Rows, Site, merge, silent, uncut
+from polylogit.merging import merge
+from polylogit.rows import C, Progress, R, Rows, Site, silent, uncut
 from polylogit.rows.cache import Cache, Kept, Stage
 
 # About what the libraries take once imported, and what one thread needs to work on a chunk.

@@ -16,7 +16,8 @@ import cloudpickle
 import numpy as np
 
 from polylogit.machine import reuse_freed_memory
-from polylogit.rows import USED_UP, C, Progress, R, Rows, merge, silent, uncut
+from polylogit.merging import merge
+from polylogit.rows import USED_UP, C, Progress, R, Rows, silent, uncut
 from polylogit.rows.cache import pack
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""A trained model put to a file or a data frame: `inputs` reads it, for `predictions` or `evaluation`."""
+"""A trained model put to a file or a data frame: its `predictions`, `evaluation` and `drift`."""

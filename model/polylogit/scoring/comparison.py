@@ -11,24 +11,52 @@ With n rows, of which g are gained (only the new model is right) and l are lost:
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Literal, TypedDict
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from polylogit.errors import DataError, PolylogitError
-from polylogit.features.labels import ClassFinder
-from polylogit.features.names import listed
-from polylogit.fit.scores import LEAST_PROBABILITY
-from polylogit.predictor import Predictor
+from polylogit.data.inputs import Piece
+from polylogit.errors import DataError, PolylogitError, listed
+from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.rows import Rows
-from polylogit.scoring.inputs import Piece
-from polylogit.scoring.predictions import predict_table
+from polylogit.runtime.predictor import Predictor
+from polylogit.runtime.question import Question
+from polylogit.schema.labels import ClassFinder
+from polylogit.scoring.predictions import answer_table
 from polylogit.table import Array, Strings, Table
 
 CONFIDENCE = 0.95
 TOLERANCE = 0.01
 MOST_LOSERS = 5
+
+Outcome = Literal["passed", "unproven", "failed"]
+# `class` is no name for an attribute.
+Loser = TypedDict(
+    "Loser", {"class": int | str, "rows": int, "net_lost": int, "baseline_recall": float, "new_recall": float}
+)
+
+
+class Paired(TypedDict):
+    baseline: float
+    new: float
+    difference: float  # new − baseline
+    interval: list[float]
+
+
+class Comparison(TypedDict):
+    passed: bool
+    outcome: Outcome
+    verdict: str
+    tolerance: float
+    baseline_digest: str
+    rows: int
+    accuracy: Paired
+    log_loss: Paired | None
+    changed: int
+    gained: int
+    lost: int
+    worst_classes: list[Loser]
 
 
 @dataclass(frozen=True)
@@ -42,10 +70,10 @@ class _Side:
 
     def answer(self, table: Table, labels: Strings) -> tuple[Array, Array, Array]:
         """Each row's true class (−1 if this model lacks it), its predicted class, and its loss."""
-        probabilities, y = predict_table(self.predictor, table)[0].probabilities, self.finder.places(labels)
-        stated = np.maximum(probabilities[np.arange(len(y)), y], LEAST_PROBABILITY)
-        chosen = self.predictor.decide(probabilities, self.threshold)
-        return np.append(self.places, -1)[y], self.places[chosen], -np.log(stated, dtype=np.float64)
+        found = answer_table(self.predictor, table, Question(threshold=self.threshold))
+        y = self.finder.places(labels)
+        stated = np.maximum(found.probabilities[np.arange(len(y)), y], LEAST_PROBABILITY)
+        return np.append(self.places, -1)[y], self.places[found.chosen], -np.log(stated, dtype=np.float64)
 
 
 class Gate:
@@ -68,11 +96,11 @@ class Gate:
                 f"{listed(baseline.classes)}."
             )
         places[dropped] = len(new.classes) + np.arange(len(dropped))
-        self._classes = [*new.classes, *(baseline.classes[place] for place in dropped)]
+        self._classes: list[int | str] = [*new.classes, *(baseline.classes[place] for place in dropped)]
         self._new = _Side(new, threshold, finder, np.arange(len(new.classes)))
         self._old = _Side(baseline, None, ClassFinder(baseline.classes), places)
 
-    def compare(self, rows: Rows[tuple[Piece, Table]], label: str) -> dict[str, Any]:
+    def compare(self, rows: Rows[tuple[Piece, Table]], label: str) -> Comparison:
         """`rows` holds the new model's piece and the baseline's columns. Differences are new − baseline."""
         counts, by_class, losses = rows.reduce(partial(self._count, label))
         total, changed, gained, lost = counts.tolist()
@@ -107,7 +135,7 @@ class Gate:
         losses = [len(gaps), new_loss[both].sum(), old_loss[both].sum(), gaps @ gaps]
         return np.array(counts), np.array(by_class), np.array(losses)
 
-    def _losers(self, rows: Array, new: Array, old: Array) -> list[dict[str, Any]]:
+    def _losers(self, rows: Array, new: Array, old: Array) -> list[Loser]:
         """The classes with the largest net loss of right answers."""
         return [
             {
@@ -122,7 +150,7 @@ class Gate:
         ]
 
 
-def _judge(fall: float, real: bool, tolerance: float, rows: int) -> tuple[str, str]:
+def _judge(fall: float, real: bool, tolerance: float, rows: int) -> tuple[Outcome, str]:
     """The outcome and its reason. A fall that chance explains is what retraining gives, and does not fail."""
     if fall <= 0:
         change = f"rose by {-100 * fall:.2f} points" if fall else "is unchanged"
@@ -143,7 +171,7 @@ def _accuracy_interval(rows: int, gained: int, lost: int) -> list[float]:
     return [max(-1.0, centre - reach), min(1.0, centre + reach)]
 
 
-def _log_loss(rows: float, new: float, old: float, squares: float) -> dict[str, Any] | None:
+def _log_loss(rows: float, new: float, old: float, squares: float) -> Paired | None:
     """On the rows whose label both models know. An interval needs two of them."""
     if rows < 2:
         return None

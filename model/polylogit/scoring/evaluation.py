@@ -7,19 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from polylogit.artifact.metadata import Metadata
+from polylogit.artifact.records import Figures
+from polylogit.data.inputs import Input, Piece
 from polylogit.data.options import ReadOptions
-from polylogit.errors import DataError, PolylogitWarning, quoted
-from polylogit.features.encoder import Encoder
-from polylogit.features.labels import ClassFinder
-from polylogit.features.names import Lookup, alternatives, listed
-from polylogit.predictor import Predictor
+from polylogit.decision import check_threshold
+from polylogit.errors import DataError, PolylogitWarning, alternatives, listed, quoted
+from polylogit.metrics.quality import Quality
 from polylogit.rows import Site
-from polylogit.scoring.comparison import Gate
-from polylogit.scoring.inputs import Input, Piece
-from polylogit.scoring.predictions import predict_table
-from polylogit.scoring.quality import Quality
-from polylogit.scoring.unseen import ByColumn, warn_of_unseen
+from polylogit.runtime.predictor import Predictor
+from polylogit.runtime.unseen import ByColumn, count_unseen, warn_of_unseen
+from polylogit.schema.labels import Classes, ClassFinder
+from polylogit.schema.names import find_name
+from polylogit.schema.schema import Schema
+from polylogit.scoring.comparison import Comparison, Gate
+from polylogit.scoring.predictions import answer_table
 
 MOST_NAMED = 100  # unknown labels that are counted by name
 
@@ -50,20 +51,19 @@ class LabelledRows:
 
     def __init__(
         self,
-        metadata: Metadata,
+        schema: Schema,
+        classes: Classes,
         data: Any,
         options: ReadOptions,
         label: str | None = None,
         labels: Any = None,
         site: Site | None = None,
     ) -> None:
-        self.input = rows = Input(metadata, data, options, labels, site)
-        self._label = _label_column(metadata, rows) if label is None else rows.column(label, "--label")
-        self._classes = ClassFinder(metadata.classes)
+        self.input = rows = Input(schema, data, options, labels, site)
+        self._label = _label_column(schema, rows) if label is None else rows.column(label, "--label")
+        self._classes = ClassFinder(classes)
         self._pieces = rows.pieces([self._label])
-        self._labels = self._pieces.reduce(
-            partial(_check, Encoder(metadata.columns), self._classes, self._label)
-        )
+        self._labels = self._pieces.reduce(partial(_check, schema, self._classes, self._label))
         if self._labels is None or not (self._labels.known or self._labels.unknown):
             raise NoLabels(f"There is no row with a label in column {quoted(self._label)} to evaluate.", rows)
         if not self._labels.known:
@@ -81,7 +81,7 @@ class LabelledRows:
         return "rows of " + " and ".join(names)
 
     def assess(self, predictor: Predictor, threshold: float | None = None) -> Quality:
-        predictor.check_threshold(threshold)
+        check_threshold(threshold, len(predictor.classes))
         cut = predictor.metadata.threshold if threshold is None else threshold
         quality, unseen = self._pieces.reduce(partial(_score, predictor, self._classes, self._label, cut))
         warn_of_unseen(unseen)
@@ -94,23 +94,23 @@ class LabelledRows:
             warnings.warn(message, PolylogitWarning, stacklevel=2)
         return quality
 
-    def figures(self, quality: Quality) -> dict[str, Any]:
-        labels = {"unlabelled_rows": self._labels.unlabelled, "unknown_labels": dict(self._labels.unknown)}
-        return quality.figures() | labels
+    def figures(self, quality: Quality) -> Figures:
+        figures = quality.figures()
+        figures["unlabelled_rows"] = self._labels.unlabelled
+        figures["unknown_labels"] = dict(self._labels.unknown)
+        return figures
 
-    def compare(self, gate: Gate) -> dict[str, Any]:
+    def compare(self, gate: Gate) -> Comparison:
         try:
-            return gate.compare(self.input.paired(gate.baseline.metadata, [self._label]), self._label)
+            return gate.compare(self.input.paired(gate.baseline.schema, [self._label]), self._label)
         except DataError as error:  # the new model has read these rows already
             raise DataError(f"The baseline cannot score these rows. {error}") from None
 
 
-def _label_column(metadata: Metadata, rows: Input) -> str:
-    name = rows.source.label or Lookup(zip(rows.names, rows.names, strict=True)).get(
-        metadata.label or "label"
-    )
+def _label_column(schema: Schema, rows: Input) -> str:
+    wanted = schema.label or "label"
+    name = rows.source.label or find_name(wanted, rows.names)
     if name is None:
-        wanted = metadata.label or "label"
         raise NoLabels(
             f"The input has no label column {quoted(wanted)}. {alternatives(wanted, rows.names)} "
             "Name it with --label, or a file of labels with --labels.",
@@ -119,10 +119,10 @@ def _label_column(metadata: Metadata, rows: Input) -> str:
     return name
 
 
-def _check(encoder: Encoder, classes: ClassFinder, label: str, piece: Piece) -> _Labels:
+def _check(schema: Schema, classes: ClassFinder, label: str, piece: Piece) -> _Labels:
     table, labels = piece[0], piece[1][label]
     with table.origin.locating():
-        encoder.encode(table.columns)
+        schema.bind(table.columns)
     counts = {name: int(count) for name, count in labels.tally().items()}
     unknown = Counter({name: count for name, count in counts.items() if classes.place(name) < 0})
     labelled = sum(counts.values())
@@ -136,5 +136,7 @@ def _score(
 ) -> tuple[Quality, ByColumn]:
     table, labels = piece[0], piece[1][label]
     labelled = labels.codes >= 0
-    prediction, unseen = predict_table(predictor, table.where(labelled))
-    return Quality.of(prediction.probabilities, classes.places(labels[labelled]), None, threshold), unseen
+    table = table.where(labelled)
+    found = answer_table(predictor, table)
+    quality = Quality.of(found.probabilities, classes.places(labels[labelled]), None, threshold)
+    return quality, count_unseen(found.inputs.unseen, table.origin)

@@ -1,80 +1,80 @@
-"""An input's predictions as tables: the kept columns, `label`, `p_<class>`, then what options add."""
+"""An input's answers, a chunk at a time, and as tables: the kept columns, `label`, then what was asked."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import orjson
 
-from polylogit.features.labels import class_column
-from polylogit.predictor import Prediction, Predictor
-from polylogit.rows import merge
-from polylogit.scoring.inputs import Input, Piece
-from polylogit.scoring.unseen import ByColumn, count_unseen, warn_of_unseen
+from polylogit.data.inputs import Input, Piece
+from polylogit.merging import merge
+from polylogit.runtime.answers import Answer, answer
+from polylogit.runtime.predictor import Predictor
+from polylogit.runtime.question import Question
+from polylogit.runtime.unseen import ByColumn, count_unseen, warn_of_unseen
+from polylogit.schema.labels import Classes, class_column
 from polylogit.table import Strings, Table, Values
-from polylogit.trust.coverage import cutoff, label_sets
+
+R = TypeVar("R")
+Kept = dict[str, Strings]
 
 
-def predict_table(predictor: Predictor, table: Table, strict: bool = False) -> tuple[Prediction, ByColumn]:
+def answer_table(predictor: Predictor, table: Table, question: Question = Question()) -> Answer:  # noqa: B008
+    """A faulty row is named by its place in the file."""
     with table.origin.locating():
-        prediction = predictor.predict(table.columns, strict)
-    return prediction, count_unseen(prediction.warnings, table.origin)
+        return answer(predictor, table.columns, question)
 
 
-def in_chunks(predictor: Predictor, rows: Input) -> Iterator[Prediction]:
-    unseen: ByColumn = {}
-    for prediction, more in rows.pieces().map(lambda piece: predict_table(predictor, piece[0])):
-        yield prediction
-        merge(unseen, more)
-    warn_of_unseen(unseen)
+class Answers:
+    def __init__(self, predictor: Predictor, question: Question) -> None:
+        self._predictor = predictor
+        self._question = question
+        # Asked first, so that what the model cannot give is refused before any row is read.
+        self._to_no_rows = answer(predictor, [], question)
+        self.unseen: ByColumn = {}
+        """Of the chunks so far."""
 
-
-@dataclass(frozen=True)
-class Predictions:
-    predictor: Predictor
-    threshold: float | None = None
-    strict: bool = False
-    coverage: float | None = None
-    explain: int | None = None
-    toward: str | None = None
+    def of(self, rows: Input, shape: Callable[[Answer, Kept], R], kept: Sequence[str] = ()) -> Iterator[R]:
+        """Each chunk's answer and `kept` columns, as `shape` makes them. No rows are one empty chunk."""
+        is_empty = True
+        for result, unseen in rows.pieces(kept).map(partial(_work, self._predictor, self._question, shape)):
+            is_empty = False
+            merge(self.unseen, unseen)
+            yield result
+        if is_empty:
+            yield shape(self._to_no_rows, dict.fromkeys(kept, Strings([], np.empty(0, np.intp))))
 
     def tables(self, rows: Input, keep: Sequence[str] = ()) -> Iterator[Table]:
-        """One output row for each input row, in order, a chunk at a time."""
-        self.predictor.check_threshold(self.threshold)
+        """One output row for each input row, in order."""
         kept = [rows.column(name, "--keep") for name in keep]
-        # Made first, so that an option which the model cannot meet is refused before any row is read.
-        header = self._table(
-            self.predictor.predict([]), dict.fromkeys(kept, Strings([], np.empty(0, np.intp)))
-        )
-        unseen: ByColumn = {}
-        empty = True
-        for table, more in rows.pieces(kept).map(self._piece):
-            merge(unseen, more)
-            empty = False
-            yield table
-        if empty:
-            yield header
-        warn_of_unseen(unseen)
+        yield from self.of(rows, partial(_table, self._predictor.classes), kept)
+        warn_of_unseen(self.unseen)
 
-    def _piece(self, piece: Piece) -> tuple[Table, ByColumn]:
-        prediction, unseen = predict_table(self.predictor, piece[0], self.strict)
-        return self._table(prediction, piece[1]), unseen
 
-    def _table(self, prediction: Prediction, kept: dict[str, Strings]) -> Table:
-        classes = self.predictor.classes
-        chosen = self.predictor.decide(prediction.probabilities, self.threshold)
-        columns: dict[str, Values] = {"label": class_column(classes, chosen)}
-        columns |= {f"p_{name}": p for name, p in zip(classes, prediction.probabilities.T, strict=True)}
-        if self.coverage is not None:
-            least = cutoff(self.predictor.metadata.coverage, self.coverage)
-            columns["set"] = _as_json(label_sets(classes, prediction.probabilities, chosen, least))
-        if self.explain is not None or self.toward is not None:
-            columns |= self.predictor.explainer.columns(
-                prediction.features, chosen, self.explain, self.toward
-            )
-        # A kept column, such as the true label, gives way where the output has one of its name.
-        return Table({f"input_{name}" if name in columns else name: kept[name] for name in kept} | columns)
+def _work(
+    predictor: Predictor, question: Question, shape: Callable[[Answer, Kept], R], piece: Piece
+) -> tuple[R, ByColumn]:
+    table, kept = piece
+    found = answer_table(predictor, table, question)
+    return shape(found, kept), count_unseen(found.inputs.unseen, table.origin)
+
+
+def _table(classes: Classes, found: Answer, kept: Kept) -> Table:
+    columns: dict[str, Values] = {"label": class_column(classes, found.chosen)}
+    if found.top is None:
+        columns |= {f"p_{name}": p for name, p in zip(classes, found.probabilities.T, strict=True)}
+    else:
+        every_row = np.arange(len(found.top))
+        for rank, places in enumerate(found.top.T, 1):
+            columns[f"label_{rank}"] = class_column(classes, places)
+            columns[f"probability_{rank}"] = found.probabilities[every_row, places]
+    if found.sets is not None:
+        columns["set"] = _as_json(found.sets)
+    if found.explanations is not None:
+        columns |= found.explanations.columns()
+    # A kept column, such as the true label, gives way where the output has one of its name.
+    return Table({f"input_{name}" if name in columns else name: kept[name] for name in kept} | columns)
 
 
 def _as_json(sets: list[list[Any]]) -> Strings:

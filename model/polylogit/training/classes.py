@@ -1,7 +1,7 @@
 """From the survey to the model's classes."""
 
 from polylogit.errors import DataError, quoted
-from polylogit.features.labels import Classes, classes_of
+from polylogit.schema.labels import Classes, classes_of
 from polylogit.training.survey import FEW_ROWS, Levels, Survey
 
 MOST_CLASSES = 10_000

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.data.cells import is_figure
-from polylogit.errors import quoted
-from polylogit.features.columns import Categorical, Column
-from polylogit.features.names import folded, listed
+from polylogit.errors import listed, quoted
+from polylogit.schema.spelling import folded
 from polylogit.training.survey import FEW_ROWS, Levels, Survey
+from polylogit.transforms.columns import Column
+from polylogit.transforms.one_hot import Categorical
 
 FIGURES_TO_A_WORD = 4  # distinct values; codes such as playing cards or ticket numbers have fewer
 

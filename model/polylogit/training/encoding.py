@@ -1,16 +1,31 @@
-"""Tables as the solver's chunks, through the encoder that will serve the model."""
+"""Tables as bound rows and as the solver's chunks, through the encoder that will serve the model."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from polylogit.features.encoder import Encoder
-from polylogit.features.labels import ClassFinder
-from polylogit.fit.chunk import Chunk
+from polylogit.fit.chunk import Chunk, Key, draw_rows
+from polylogit.rows import Rows
+from polylogit.schema.bound import Bound
+from polylogit.schema.labels import ClassFinder
 from polylogit.table import Array, Table
 from polylogit.training.roles import Roles
+from polylogit.transforms.encoder import Encoder
+
+
+class Labelled(NamedTuple):
+    inputs: Bound
+    y: Array
+    weight: Array | None
+
+    @property
+    def weights(self) -> Array:
+        return np.ones(len(self.y)) if self.weight is None else self.weight
 
 
 @dataclass(frozen=True)
@@ -19,27 +34,48 @@ class Encoding:
     encoder: Encoder
     classes: ClassFinder
 
-    def __call__(self, table: Table) -> Chunk:
+    def bind(self, table: Table) -> Labelled:
+        """The rows that training sees."""
+        return self._bind(self.roles.counted(table))
+
+    def chunk(self, table: Table) -> Chunk:
         table = self.roles.counted(table)
-        # An ignored column is left out, so that it is all zeros and its weights stay exactly zero.
-        batch = {
-            name: table.columns[name] for name in self.encoder.names if name not in self.encoder.optional
-        }
-        with table.origin.locating():
-            (dense, entries), _ = self.encoder.encode(batch)
+        groups, times = self.roles.groups(table), self.roles.times(table)
+        return self.encode(self._bind(table), table.origin.key, groups, times)
+
+    def encode(
+        self, rows: Labelled, key: Key = (0, 0), groups: Array | None = None, times: Array | None = None
+    ) -> Chunk:
+        dense, entries = self.encoder.encode(rows.inputs)
         matrix = None
         if entries is not None:
-            shape = (len(table), self.encoder.sparse_width)
+            shape = (len(entries), self.encoder.sparse_width)
             matrix = sparse.csr_array((entries.values, entries.indices, entries.indptr), shape)
-        return Chunk(
-            _compact(dense),
-            matrix,
-            self.classes.places(self.roles.labels(table)),
-            self.roles.weights(table),
-            table.origin.key,
-            self.roles.groups(table),
-            self.roles.times(table),
-        )
+        return Chunk(_compact(dense), matrix, rows.y, rows.weight, key, groups, times)
+
+    def sample(self, tables: Rows[Table], lengths: Mapping[Key, int], size: int, seed: int) -> Labelled:
+        """Up to `size` rows drawn at random, in order. `lengths` has each table's rows that training sees."""
+        by_key = tables.reduce(partial(self._pick, draw_rows(lengths, size, seed)))
+        inputs, y, weights = zip(*(rows for _, [rows] in sorted(by_key.items())), strict=True)
+        weight = None if self.roles.weight is None else np.concatenate(weights)
+        return Labelled(Bound.join(inputs), np.concatenate(y), weight)
+
+    def _pick(self, drawn: Mapping[Key, Array], table: Table) -> dict[Key, list[Labelled]]:
+        key = table.origin.key
+        if not len(drawn[key]):
+            return {}
+        table = self.roles.counted(table)
+        mask = np.zeros(len(table), bool)
+        mask[drawn[key]] = True
+        return {key: [self._bind(table.where(mask))]}
+
+    def _bind(self, table: Table) -> Labelled:
+        schema = self.encoder.schema
+        # An ignored column is left out, so that it is all zeros and its weights stay exactly zero.
+        columns = {field.name: table.columns[field.name] for field in schema.used}
+        with table.origin.locating():
+            inputs = schema.bind(columns)
+        return Labelled(inputs, self.classes.places(self.roles.labels(table)), self.roles.weights(table))
 
 
 def for_cores(cores: int, rows: int, classes: int, chunk: Chunk) -> list[Chunk]:

@@ -5,21 +5,16 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from polylogit.errors import DataError, PolylogitError, quoted
-from polylogit.features.columns import (
-    CONSTANT,
-    Categorical,
-    Column,
-    Date,
-    Indexed,
-    Numeric,
-    Text,
-    Vector,
-    level_key,
-)
-from polylogit.features.names import Lookup, alternatives
+from polylogit.errors import DataError, PolylogitError, alternatives, quoted
+from polylogit.schema.fields import CONSTANT
+from polylogit.schema.spelling import LevelSpellings, level_key
 from polylogit.training.roles import Roles
 from polylogit.training.survey import FEW_ROWS, MOST_LEVELS, Indices, Levels, Numbers, Survey, Terms
+from polylogit.transforms.columns import Column
+from polylogit.transforms.indices import Indexed
+from polylogit.transforms.numbers import Date, Numeric, Vector
+from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.tf_idf import Text
 
 MOST_WEIGHTS = 50_000_000  # terms × classes
 MOST_VOCABULARY = 100_000
@@ -93,8 +88,10 @@ class Chooser:
             numbered = summary.least[0] in (0, 1) and span <= 1.1 * (summary.present + self.survey.unlabelled)
             if span >= summary.present and (numbered or _ID_NAME.search(name)):
                 ignored = IDENTIFIER
-        fill = 0 if ignored else mean[0]
-        return Numeric(name=name, fill=fill, indicator=indicator, format=summary.format, ignored=ignored)
+        if ignored:
+            return Numeric(name=name, fill=0, format=summary.format, ignored=ignored)
+        flag = True if summary.binary and summary.least[0] < summary.greatest[0] else None
+        return Numeric(name=name, fill=mean[0], indicator=indicator, format=summary.format, flag=flag)
 
     def _categorical(self, name: str, summary: Levels) -> Column:
         if summary.counts is None:
@@ -109,7 +106,7 @@ class Chooser:
         levels = sorted(counts, key=lambda level: (-counts[level], level))
         base = levels[0] if self.intercept and not self.penalised else None
         if name in self.bases:
-            base = Lookup(zip(levels, levels, strict=True), level_key).get(self.bases[name])
+            base = LevelSpellings(zip(levels, levels, strict=True)).get(self.bases[name])
             if base is None:
                 wanted = self.bases[name]
                 raise DataError(
@@ -132,7 +129,7 @@ class Chooser:
         )
 
     def _check(self, columns: list[Column]) -> None:
-        terms = sum(len(column.terms) for column in columns)
+        terms = sum(column.width for column in columns)
         if all(column.ignored for column in columns):
             reasons = "; ".join(f"{quoted(column.name)} is {column.ignored}" for column in columns[:5])
             raise DataError(f"No column has anything to learn from: {reasons}.")

@@ -1,42 +1,52 @@
 """Columns that give the label away alone, as one recorded after the outcome does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from polylogit.features.columns import Categorical
-from polylogit.features.encoder import Encoder
-from polylogit.fit.chunk import Chunk
+from polylogit.errors import listed
+from polylogit.metrics.gauges import Gauges, worth_watching
+from polylogit.schema.bound import Bound
+from polylogit.schema.schema import Schema
 from polylogit.table import Array
+from polylogit.training.encoding import Labelled
+from polylogit.transforms.columns import Column
+from polylogit.transforms.numbers import ImputedColumn
+from polylogit.transforms.one_hot import Categorical
 
 LEAST_ERRORS = 10  # of always guessing the commonest class; with fewer, a perfect column may be chance
 MOST_LEFT = 0.01  # the share of those errors that a column may still make
 ROWS_A_VALUE = 5  # fewer, and looking a value up is only remembering the rows
 
 
-def leaking_columns(encoder: Encoder, sample: Chunk) -> list[str]:
+def leak_warnings(columns: Sequence[Column], schema: Schema, sample: Labelled) -> Iterator[str]:
     y = np.unique(sample.y, return_inverse=True)[1]
     guessing = len(y) - np.bincount(y).max()
     if guessing < LEAST_ERRORS:
-        return []
-    leaking = (name for name, x in _variables(encoder, sample) if _errors(x, y) <= MOST_LEFT * guessing)
-    return list(dict.fromkeys(leaking))
+        return
+    variables = _variables(columns, schema, sample.inputs)
+    leaking = dict.fromkeys(name for name, x in variables if _errors(x, y) <= MOST_LEFT * guessing)
+    if leaking:
+        yield (
+            f"The label follows from one column alone: {listed(leaking)}. "
+            "If that is not known when you predict, leave it out with --drop."
+        )
 
 
-def _variables(encoder: Encoder, sample: Chunk) -> Iterator[tuple[str, Array]]:
-    """Each number, missing-value indicator and category of the sample's rows, with its column's name."""
-    owners = np.array([term.column for term in encoder.terms])
-    width = encoder.dense_width
-    for term, owner in enumerate(owners[:width].tolist()):
-        if not isinstance(encoder.columns[owner], Categorical):
-            yield encoder.names[owner], sample.dense[:, term]
-    for place, column in enumerate(encoder.columns):
-        if isinstance(column, Categorical):
-            codes = np.where(owners == place, np.arange(len(owners)) + 1.0, 0)
-            yield (
-                column.name,
-                sample.sparse @ codes[width:] if column.sparse else sample.dense @ codes[:width],
-            )
+def _variables(columns: Sequence[Column], schema: Schema, rows: Bound) -> Iterator[tuple[str, Array]]:
+    """Each number and category of the rows, and whether it is missing, with its column's name."""
+    checked = [column for column in columns if isinstance(column, ImputedColumn | Categorical)]
+    watched = worth_watching(checked, schema, rows)
+    for (column, _), x in zip(watched, Gauges(watched, schema).read(rows).T, strict=True):
+        missing = np.isnan(x)
+        if missing.all():
+            continue
+        if missing.any():
+            yield column.name, missing
+            # A missing number lies among the others, and a missing category is one more level.
+            stand_in = x[~missing].mean() if isinstance(column, ImputedColumn) else column.width
+            x = np.where(missing, stand_in, x)
+        yield column.name, x
 
 
 def _errors(x: Array, y: Array) -> int:

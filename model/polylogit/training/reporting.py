@@ -10,20 +10,25 @@ from polylogit.errors import PolylogitError, PolylogitWarning
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit
 from polylogit.fit.model import Linear
-from polylogit.predictor import Predictor
+from polylogit.metrics.quality import Quality, Scored
 from polylogit.report.model import write_report
 from polylogit.rows import Rows
-from polylogit.scoring.quality import Quality, Scored
+from polylogit.runtime.predictor import Predictor
+from polylogit.training.held_out import HeldOut
 
 
 def report_training(
-    path: str | os.PathLike[str], predictor: Predictor, fit: Fit, chunks: Rows[Chunk], test: Scored | None
+    path: str | os.PathLike[str],
+    predictor: Predictor,
+    fit: Fit[HeldOut],
+    chunks: Rows[Chunk],
+    test: Scored | None,
 ) -> None:
     """The test rows or else the held-out ones. Only where there are neither, the training rows."""
     scored, notes = [test] if test else [], list(predictor.metadata.metrics["warnings"])
     if fit.held_out:
         origin = f"validation rows ({fit.validated_on})"
-        scored.append(Scored("Validation", origin, fit.held_out["quality"]))
+        scored.append(Scored("Validation", origin, fit.held_out.quality))
     if not scored:
         model = Linear(np.vstack([fit.intercept, fit.weights]), np.zeros(0), subtract=False)
         quality = chunks.reduce(partial(_quality, model, predictor.metadata.threshold))

@@ -7,12 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from polylogit.data.columns import CellType
 from polylogit.data.source import Source
-from polylogit.errors import DataError, PolylogitError, RowError, quoted
-from polylogit.features.columns import days
-from polylogit.features.names import find_column, listed
-from polylogit.table import Array, Strings, Table
+from polylogit.dates import days
+from polylogit.errors import DataError, PolylogitError, RowError, listed, quoted
+from polylogit.schema.names import find_column
+from polylogit.table import Array, CellType, Strings, Table
 
 Col: TypeAlias = str | int
 Cols: TypeAlias = Col | Sequence[Col] | None
@@ -74,6 +73,13 @@ class Roles:
         """How to read each column that is used. None leaves it to the cells."""
         named = [name for name, option in self.chosen.items() if option != "drop"]
         return {name: _READ_AS.get(self.chosen.get(name, "")) for name in self.features + named}
+
+    def by_option(self) -> dict[str, list[str]]:
+        """The columns that each option named."""
+        columns: dict[str, list[str]] = {}
+        for name, option in self.chosen.items():
+            columns.setdefault(option, []).append(name)
+        return columns
 
     def labels(self, table: Table) -> Strings:
         labels = table.columns[self.label]

@@ -1,51 +1,68 @@
-"""Which numbers of a row are watched for drift, and where their bins are cut."""
+"""The histograms of the training rows that drift is judged against, and where their bins are cut."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from polylogit.artifact.sections import MOST_EDGES, Signal
-from polylogit.features.columns import Categorical, Indexed, Text
-from polylogit.features.encoder import Encoder, Features
-from polylogit.table import Array
-from polylogit.trust.histograms import Binning
+from polylogit.artifact.sections import MOST_EDGES, Drift, Signal
+from polylogit.metrics.gauges import Gauges, worth_watching
+from polylogit.metrics.histograms import FIRST_BIN, Binning, Histograms
+from polylogit.rows import Rows
+from polylogit.schema.bound import Bound
+from polylogit.table import Array, Table
+from polylogit.training.encoding import Encoding
+from polylogit.transforms.columns import Column
+from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.tf_idf import Text
 
-# Only the commonest words are watched: training chose the vocabulary, so it overstates the rare ones.
-MOST_WORDS, MOST_INDICES = 50, 1_000
 FLOAT32_STEP = 2.0**-22
 
 
-def choose_signals(encoder: Encoder, sample: Features) -> list[Signal]:
-    """The signals, with bins that share a sample of the training rows about equally."""
-    signals = []
-    for place, (column, terms) in enumerate(zip(encoder.columns, encoder.places, strict=True)):
-        if column.ignored or not terms:
-            continue
-        if isinstance(column, Categorical):
-            signals.append(Signal(column=place, first=terms[0], terms=len(terms), edges=[]))
-        elif isinstance(column, Text):  # whether each is there
-            signals += [Signal(column=place, first=term, edges=[0]) for term in terms[:MOST_WORDS]]
-        else:
-            own = (
-                _commonest(sample, len(terms))
-                if isinstance(column, Indexed)
-                else terms[: len(terms) - column.indicator]
-            )
-            signals += [Signal(column=place, first=term, edges=[]) for term in own]
-    binning = Binning(encoder, signals)
-    missing = binning.missing(sample)
-    return [
-        signal
-        if signal.edges
-        else signal.model_copy(update={"edges": _edges(values[~missing[:, signal.column]])})
-        for signal, values in zip(signals, binning.values(sample).T, strict=True)
+@dataclass(frozen=True)
+class Baseline:
+    rows: float
+    signals: list[Signal]
+
+    def section(self, predicted: Histograms) -> Drift:
+        shares = predicted.shares[0].round(6).tolist()
+        size = round(predicted.size, 3)
+        return Drift(rows=self.rows, signals=self.signals, predicted_rows=size, predicted=shares)
+
+
+def take_baseline(
+    columns: Sequence[Column], encoding: Encoding, tables: Rows[Table], sample: Bound
+) -> Baseline | None:
+    """Every row, counted into bins that share the sample about equally."""
+    encoder = encoding.encoder
+    watched = worth_watching(columns, encoder.schema, sample)
+    if not watched:
+        return None
+    gauges = Gauges(watched, encoder.schema)
+    edges = [
+        [0] if isinstance(column, Text) else _edges(readings[np.isfinite(readings)])  # a word is there or not
+        for (column, _), readings in zip(watched, gauges.read(sample).T, strict=True)
     ]
+    counted = tables.reduce(partial(_count, encoding, Binning(gauges, edges)))
+    positions = {column.name: position for position, column in enumerate(columns)}
+    signals = [
+        Signal(
+            column=positions[column.name],
+            first=encoder.places[column.name][part],
+            terms=column.width if isinstance(column, Categorical) else 1,
+            edges=cuts,
+            shares=shares[: FIRST_BIN + len(cuts) + 1],
+        )
+        for (column, part), cuts, shares in zip(watched, edges, counted.shares.round(6).tolist(), strict=True)
+    ]
+    return Baseline(round(counted.size, 3), signals)
 
 
-def _commonest(sample: Features, width: int) -> list[int]:
-    assert sample.sparse is not None
-    counts = np.bincount(sample.sparse.indices, minlength=width)
-    return sorted(np.argsort(-counts, kind="stable")[:MOST_INDICES].tolist())
+def _count(encoding: Encoding, binning: Binning, table: Table) -> Histograms:
+    rows = encoding.bind(table)
+    return binning.count(rows.inputs, rows.weights)
 
 
 def _edges(values: Array) -> list[float]:

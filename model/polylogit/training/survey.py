@@ -6,12 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from polylogit.features import words
-from polylogit.features.columns import days
-from polylogit.features.numbers import in_range, number_matrix
-from polylogit.rows import merge
+from polylogit.dates import days
+from polylogit.errors import RowError
+from polylogit.merging import merge
+from polylogit.schema.numbers import LARGEST, CellError, in_range, number
 from polylogit.table import Array, Sparse, Strings, Table, Values
 from polylogit.training.roles import Roles
+from polylogit.transforms import words
 
 MOST_LEVELS = 100_000  # distinct values that are counted one by one
 FEW_ROWS = 20  # up to here, values that all differ say nothing about a column
@@ -30,6 +31,7 @@ class Numbers:
     least: Array
     greatest: Array
     serial: bool  # whether they are whole numbers, none repeated within a chunk
+    binary: bool  # whether they are all 0 or 1
     format: str  # the date form or the decimal mark
 
     def __add__(self, other: "Numbers") -> "Numbers":
@@ -41,6 +43,7 @@ class Numbers:
             np.minimum(self.least, other.least),
             np.maximum(self.greatest, other.greatest),
             self.serial and other.serial,
+            self.binary and other.binary,
             self.format,
         )
 
@@ -92,6 +95,7 @@ class Survey:
     size: float  # the same, with each row counted by its frequency
     unlabelled: int
     columns: dict[str, Summary]  # the label's among them
+    lengths: dict[tuple[int, ...], int]  # each chunk's share of the rows, by its key
 
     def __add__(self, other: "Survey") -> "Survey":
         return Survey(
@@ -99,6 +103,7 @@ class Survey:
             self.size + other.size,
             self.unlabelled + other.unlabelled,
             merge(self.columns, other.columns),
+            merge(self.lengths, other.lengths),
         )
 
 
@@ -111,7 +116,8 @@ def survey(roles: Roles, table: Table) -> Survey:
             name: _summary(name, table.columns[name], weights, table.formats[name])
             for name in [*roles.features, roles.label]
         }
-    return Survey(len(table), float(_frequencies(weights, len(table)).sum()), unlabelled, columns)
+    size = float(_frequencies(weights, len(table)).sum())
+    return Survey(len(table), size, unlabelled, columns, {table.origin.key: len(table)})
 
 
 def _frequencies(weights: Array | None, rows: int) -> Array:
@@ -131,26 +137,42 @@ def _summary(name: str, values: Values, weights: Array | None, form: str) -> Sum
     matrix = days(values) if kind == "date" else values
     matrix = matrix if kind == "vector" else matrix[:, None]
     if not in_range(matrix):
-        number_matrix(list(matrix.T), [name] * matrix.shape[1])  # refuses what float32 cannot hold
+        _refuse_too_large(name, matrix)
     if matrix.dtype.kind == "f" and (absent := np.isnan(matrix).all(axis=1)).any():
         matrix, weights = matrix[~absent], None if weights is None else weights[~absent]
     if not len(matrix):
         zeros = np.zeros(matrix.shape[1])
-        return Numbers(kind, 0, 0.0, zeros, zeros + np.inf, zeros - np.inf, True, form)
+        return Numbers(kind, 0, 0.0, zeros, zeros + np.inf, zeros - np.inf, True, True, form)
+    least = matrix.min(axis=0).astype(np.float64)
+    greatest = matrix.max(axis=0).astype(np.float64)
+    is_number = kind == "numeric"
     return Numbers(
         kind,
         len(matrix),
         len(matrix) if weights is None else float(weights.sum()),
         matrix.sum(axis=0, dtype=np.float64) if weights is None else weights @ matrix,
-        matrix.min(axis=0).astype(np.float64),
-        matrix.max(axis=0).astype(np.float64),
-        kind == "numeric" and _is_serial(matrix[:_PROBE, 0]) and _is_serial(matrix[:, 0]),
+        least,
+        greatest,
+        is_number and _is_serial(matrix[:_PROBE, 0]) and _is_serial(matrix[:, 0]),
+        is_number and {least[0], greatest[0]} <= {0, 1} and _is_whole(matrix),
         form,
     )
 
 
+def _refuse_too_large(name: str, matrix: Array) -> None:
+    for row, place in np.argwhere(np.abs(matrix) > np.float64(LARGEST))[:1].tolist():
+        try:
+            number(matrix[row, place])
+        except CellError as error:
+            raise RowError(row, name, str(error)) from None
+
+
+def _is_whole(values: Array) -> bool:
+    return bool((values == np.trunc(values)).all())
+
+
 def _is_serial(values: Array) -> bool:
-    return bool((values == np.trunc(values)).all()) and len(np.unique(values)) == len(values)
+    return _is_whole(values) and len(np.unique(values)) == len(values)
 
 
 @dataclass(frozen=True)

@@ -109,18 +109,16 @@ def _rows(
 ) -> Iterator[Any]:
     from polylogit_service.loadtest import rows
 
-    features, typical = model["features"], endpoint.typical(model)
     if not data:
-        return rows.made_up(features, typical["values"])
+        return rows.made_up(model["features"], endpoint.typical(model)["values"])
 
-    from polylogit.artifact.metadata import Metadata
+    from polylogit.data.inputs import Input
     from polylogit.data.options import ReadOptions
-    from polylogit.scoring.inputs import Input
+    from polylogit.schema.description import described_schema
 
-    known = {"classes": model["classes"], "columns": features}
-    metadata = Metadata.model_validate(known | {"layout": typical["layout"], "label": typical["label"]})
-    pieces = Input(metadata, data, ReadOptions(**reading)).pieces()
-    return rows.from_tables(features, (table for table, _ in pieces))
+    schema = described_schema(model["features"], model.get("reading"))
+    pieces = Input(schema, data, ReadOptions(**reading)).pieces()
+    return rows.from_tables(schema, (table for table, _ in pieces))
 
 
 def _job(

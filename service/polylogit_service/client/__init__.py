@@ -2,6 +2,7 @@
 
 import io
 import re
+from dataclasses import asdict
 from typing import Any, Self
 
 import httpx
@@ -9,10 +10,13 @@ import numpy as np
 import orjson
 
 from polylogit.errors import RowError
-from polylogit.scoring.unseen import count_unseen, warn_of_unseen
-from polylogit.table import Array
+from polylogit.runtime.classifier import Classifier, Part
+from polylogit.runtime.question import Question
+from polylogit.runtime.unseen import ByColumn, count_unseen
+from polylogit.schema.description import described_schema
+from polylogit.schema.shapes import needs_reader
 from polylogit_service.client.endpoint import Endpoint, ServiceError, refusal
-from polylogit_service.client.rows import Rows, as_rows, write_body
+from polylogit_service.client.rows import Rows, as_rows, read_rows, write_body
 
 __all__ = ["Client", "ServiceError"]
 
@@ -20,7 +24,7 @@ _NPY = "application/x-npy"
 _SAMPLE_ROWS = 100  # from which the size of a row is estimated
 
 
-class Client:
+class Client(Classifier):
     """A served model, used as a `polylogit.Model` is.
 
     `url` is the server's, for its default model or `model`, or one version's: .../models/NAME/versions/2.
@@ -46,27 +50,6 @@ class Client:
         classes: list[int] | list[str] = self._describe()["classes"]
         return classes
 
-    def predict_proba(self, rows: Any) -> Array:
-        """Probabilities [N, classes] for an array, a data frame, or a list of records or of lists."""
-        found, unseen = [], []
-        for start, response in self._replies(rows, with_labels=False):
-            if response.headers.get("content-type") == _NPY:
-                found.append(np.load(io.BytesIO(response.content)))
-            else:
-                reply = orjson.loads(response.content)
-                found.append(np.array(reply["probabilities"], np.float32).reshape(-1, len(reply["classes"])))
-                unseen += _warnings(reply, start)
-        warn_of_unseen(count_unseen(unseen))
-        return np.concatenate(found)
-
-    def predict(self, rows: Any) -> Array:
-        """Each row's label."""
-        replies = [
-            (start, orjson.loads(each.content)) for start, each in self._replies(rows, with_labels=True)
-        ]
-        warn_of_unseen(count_unseen(each for start, reply in replies for each in _warnings(reply, start)))
-        return np.array([label for _, reply in replies for label in reply["labels"]])
-
     def close(self) -> None:
         self._endpoint.close()
 
@@ -80,23 +63,35 @@ class Client:
         description = self._description = self._description or self._endpoint.describe()
         return description
 
-    def _replies(self, given: Any, *, with_labels: bool) -> list[tuple[int, httpx.Response]]:
+    def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByColumn]:
+        pieces: list[Any] = []
+        unseen: list[RowError] = []
+        for start, response in self._replies(rows, question, part):
+            if response.headers.get("content-type") == _NPY:
+                pieces.append(np.load(io.BytesIO(response.content)))
+            else:
+                reply = orjson.loads(response.content)
+                pieces.append(_pick(part, reply))
+                unseen += _warnings(reply, start)
+        return pieces, count_unseen(unseen)
+
+    def _replies(self, given: Any, question: Question, part: Part) -> list[tuple[int, httpx.Response]]:
         """The reply to each piece of the rows, by its first row. All are from one model file."""
-        is_frame = hasattr(given, "columns")
-        rows = [] if is_frame else as_rows(given)
+        url = self._endpoint.predict_url.copy_merge_params(_query(question))
+        is_read = needs_reader(given)
+        rows = [] if is_read else as_rows(given)
         for attempt in range(self._retries + 2):
             model = self._describe()
-            if is_frame:
-                from polylogit_service.client.frames import frame_rows  # with Arrow, which arrays do not need
-
+            if is_read:
+                schema = described_schema(model["features"], model.get("reading"))
                 # A matrix suits only the file whose columns it is in the order of. Records suit any.
-                rows = frame_rows(given, model["features"], as_array=attempt == 0)
-            replies = self._send(rows, model, with_labels)
+                rows = read_rows(given, schema, as_matrix=attempt == 0)
+            replies = self._send(url, rows, model, only_probabilities=part == "probabilities")
             digests = {each.headers.get("x-model-digest", model["digest"]) for _, each in replies}
             if digests != {model["digest"]}:
                 self._description = None
             start, last = replies[-1]
-            if is_frame and (isinstance(rows, np.ndarray) or not last.is_success):
+            if is_read:  # by the described file's columns, decimal marks and date forms
                 digests.add(model["digest"])
             if len(digests) > 1:
                 continue
@@ -105,11 +100,15 @@ class Client:
             raise _refusal(last, start)
         raise ServiceError("the model was replaced during every attempt; name a version in the URL")
 
-    def _send(self, rows: Rows, model: dict[str, Any], with_labels: bool) -> list[tuple[int, httpx.Response]]:
+    def _send(
+        self, url: httpx.URL, rows: Rows, model: dict[str, Any], *, only_probabilities: bool
+    ) -> list[tuple[int, httpx.Response]]:
         """The rows in pieces within the server's limits, as far as the first that is refused."""
         names, limits = [feature["name"] for feature in model["features"]], model["limits"]
         # An npy reply has no labels or warnings, and only categories give warnings.
-        is_plain = not with_labels and all(feature["kind"] != "categorical" for feature in model["features"])
+        is_plain = only_probabilities and all(
+            feature["kind"] != "categorical" for feature in model["features"]
+        )
         sample = rows[:_SAMPLE_ROWS]
         row_bytes = len(write_body(sample, names)[0]) / max(len(sample), 1)
         step = max(1, min(limits["max_rows"], int(limits["max_body"] / row_bytes)))
@@ -119,12 +118,12 @@ class Client:
             try:
                 body, media_type = write_body(piece, names)
             except RowError as error:
-                raise RowError(start + error.row, error.column, error.problem) from None
+                raise error.at(start + error.row) from None
             if len(body) > limits["max_body"] and len(piece) > 1:
                 step = len(piece) // 2
                 continue
             headers = {"Content-Type": media_type, "Accept": _NPY if is_plain else "application/json"}
-            response = self._endpoint.send("POST", self._endpoint.predict_url, body, headers)
+            response = self._endpoint.send("POST", url, body, headers)
             if response.status_code == 413 and len(piece) > 1:  # a proxy's limit may be lower
                 step = len(piece) // 2
                 continue
@@ -133,6 +132,19 @@ class Client:
                 break
             start += len(piece)
         return replies
+
+
+def _query(question: Question) -> dict[str, Any]:
+    """The options that were given. They override those in the client's URL."""
+    return {
+        name: value for name, value in asdict(question).items() if value is not None and value is not False
+    }
+
+
+def _pick(part: Part, reply: dict[str, Any]) -> Any:
+    if part == "probabilities":
+        return np.array(reply["probabilities"], np.float32).reshape(-1, len(reply["classes"]))
+    return np.array(reply["labels"]) if part == "labels" else reply[part]
 
 
 def _warnings(reply: dict[str, Any], start: int) -> list[RowError]:

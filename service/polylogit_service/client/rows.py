@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -11,25 +10,34 @@ import numpy as np
 import orjson
 
 from polylogit.errors import DataError, RowError, quoted
-from polylogit.features.batch import is_list, split_columns
-from polylogit.features.numbers import is_missing, is_numeric
+from polylogit.schema.fields import is_list
+from polylogit.schema.numbers import is_missing, is_numeric
+from polylogit.schema.schema import Schema
+from polylogit.schema.shapes import as_records
 from polylogit.table import Array
 
 Rows: TypeAlias = Array | list[Any]
 
 
 def as_rows(rows: Any) -> Rows:
-    """Anything but a data frame. It is for the server to judge the values."""
+    """Anything but a path or a data frame. It is for the server to judge the values."""
     if hasattr(rows, "toarray"):
         rows = rows.toarray()
-    if isinstance(rows, str | bytes | os.PathLike) or not np.iterable(rows):
+    if isinstance(rows, bytes) or not np.iterable(rows):
         raise DataError(f"expected an array, a data frame or a list of rows, not {quoted(rows)}")
     if isinstance(rows, Mapping):
-        return [
-            dict(zip(rows, row, strict=True))
-            for row in zip(*split_columns(rows, list(rows), ()), strict=True)
-        ]
+        return as_records(rows)
     return np.asarray(rows) if is_numeric(rows) else list(rows)
+
+
+def read_rows(data: Any, schema: Schema, *, as_matrix: bool) -> Rows:
+    """A path or a data frame, read as `Model` reads it: as records or, with `as_matrix`, perhaps a matrix."""
+    from polylogit.data.inputs import Input  # with Arrow, which arrays and records do not need
+
+    tables = [table for table, _ in Input(schema, data).pieces()]
+    if as_matrix and schema.all_numbers and tables:
+        return np.concatenate([schema.matrix(table.columns) for table in tables])
+    return [row for table in tables for row in schema.instances(table.columns)]
 
 
 def write_body(rows: Rows, names: list[str]) -> tuple[bytes, str]:

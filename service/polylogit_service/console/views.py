@@ -7,12 +7,11 @@ from itertools import accumulate
 from typing import Any
 
 from polylogit.errors import PolylogitError
-from polylogit.features.columns import Indexed, Numeric
-from polylogit.predictor import Predictor
+from polylogit.metrics.coverage import cutoff
+from polylogit.metrics.drift import LEAST_ROWS, LEAST_SCORE
 from polylogit.report.page import render
-from polylogit.trust.coverage import cutoff
-from polylogit.trust.drift import LEAST_ROWS, LEAST_SCORE
-from polylogit.trust.explanations import has_means
+from polylogit.runtime.explanations import has_means
+from polylogit.runtime.typical import rounded_example
 from polylogit_service.model import Model, ModelKey
 from polylogit_service.registry import Registry
 from polylogit_service.stats import Histogram, Traffic
@@ -55,8 +54,8 @@ def console(registry: Registry | None, asked: ModelKey, root: str, nonce: str) -
 
 def _form(model: Model) -> dict[str, Any]:
     predictor, metadata = model.predictor, model.predictor.metadata
-    columns = [column for column in metadata.columns if not column.ignored]
-    example = _sample(predictor)
+    columns = model.schema.used
+    example = rounded_example(predictor)
     options: dict[str, float] = {"explain": EXPLAINED} if has_means(metadata, predictor.encoder) else {}
     try:
         cutoff(metadata.coverage, COVERAGE)
@@ -64,7 +63,7 @@ def _form(model: Model) -> dict[str, Any]:
         pass
     else:
         options["coverage"] = COVERAGE
-    as_record = len(columns) > MOST_FIELDS or any(isinstance(column, Indexed) for column in columns)
+    as_record = len(columns) > MOST_FIELDS or not model.schema.record_keys
     return {
         "columns": columns,
         "example": example,
@@ -72,16 +71,6 @@ def _form(model: Model) -> dict[str, Any]:
         "most_choices": MOST_CHOICES,
         "options": options,
     }
-
-
-def _sample(predictor: Predictor) -> dict[str, object]:
-    """The example, with each mean rounded within its deviation: the year 2008, and not 2008.02907."""
-    sample, metadata = predictor.example(), predictor.metadata
-    for term, deviation in zip(predictor.encoder.terms, metadata.deviations, strict=False):
-        column = metadata.columns[term.column]
-        if isinstance(column, Numeric) and term.scaled and deviation:
-            sample[column.name] = round(column.fill or 0, -math.floor(math.log10(2 * deviation))) + 0.0
-    return sample
 
 
 def live(model: Model, traffic: Traffic) -> str:

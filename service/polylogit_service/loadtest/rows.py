@@ -2,14 +2,15 @@
 
 import random
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, cycle, islice, pairwise
+from itertools import accumulate, cycle, islice
 from typing import Any
 
 import numpy as np
 import orjson
 
 from polylogit.errors import DataError
-from polylogit.table import Sparse, Table
+from polylogit.schema.schema import Schema
+from polylogit.table import Table
 
 MOST_BYTES = 32 << 20  # of all the bodies, which are prepared beforehand and sent in turn
 MADE_UP_VALUES = 200_000
@@ -42,28 +43,12 @@ def _drawn(draw: random.Random, kind: str, values: list[Any], count: int) -> lis
     return draw.choices(values, k=count)
 
 
-def from_tables(features: list[dict[str, Any]], tables: Iterable[Table]) -> Iterator[Any]:
-    """The rows of tables that have been read as the model's columns."""
+def from_tables(schema: Schema, tables: Iterable[Table]) -> Iterator[Any]:
+    """The rows of tables that have been read as the schema's fields."""
     for table in tables:
         for start in range(0, len(table), 1000):  # as objects, a whole table would take far more memory
             places = np.arange(len(table))
-            part = table.where((start <= places) & (places < start + 1000))
-            yield from _rows(features, {name: _cells(values) for name, values in part.columns.items()})
-
-
-def _rows(features: list[dict[str, Any]], columns: dict[str, list[Any]]) -> Iterable[Any]:
-    if features[0]["kind"] != "indexed":
-        unused = [0] * len(next(iter(columns.values())))
-        return zip(*(columns.get(feature["name"], unused) for feature in features), strict=True)
-    records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    return [record.get(features[0]["name"], record) for record in records]
-
-
-def _cells(values: Any) -> list[Any]:
-    if not isinstance(values, Sparse):
-        return list(values.tolist())
-    entries = list(zip(map(str, values.indices.tolist()), values.values.tolist(), strict=True))
-    return [dict(entries[start:stop]) for start, stop in pairwise(values.indptr.tolist())]
+            yield from schema.instances(table.where((start <= places) & (places < start + 1000)).columns)
 
 
 def bodies(rows: Iterator[Any], batch: int) -> list[bytes]:

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from polylogit.trust.explanations import has_means
+from polylogit.artifact.records import Provenance, Settings
+from polylogit.runtime.explanations import has_means
+from polylogit.schema.description import Feature, Reading, features_of, reading_of
 from polylogit_service.messages import Refusal, Reply, Request, json_reply
 from polylogit_service.routes import Lookup, Schema
 
@@ -32,12 +34,6 @@ class ModelList(Schema):
     models: list[ModelSummary]
 
 
-class Feature(Schema):
-    name: str
-    kind: str
-    ignored: str | None = Field(description="Why the model does not use it. A record may then leave it out.")
-
-
 class Limits(Schema):
     max_body: int
     max_rows: int
@@ -55,11 +51,12 @@ class ModelDetail(ModelSummary):
     classes: list[int] | list[str]
     threshold: float | None
     features: list[Feature] = Field(description="The columns, in order.")
+    reading: Reading
     example: dict[str, Any] = Field(description="A valid record.")
     limits: Limits
     supports: Supports = Field(description="What this file, on this server, can give beside predictions.")
-    settings: dict[str, Any] = Field(description="The options of training.")
-    provenance: dict[str, Any] = Field(description="The trainer's version, and its data files' SHA-256.")
+    settings: Settings
+    provenance: Provenance
 
 
 def live(service: "Service", request: Request) -> Reply:
@@ -86,10 +83,9 @@ def describe_model(service: "Service", request: Request) -> Reply:
         "loaded_at": model.loaded_at,
         "classes": predictor.classes,
         "threshold": predictor.metadata.threshold,
-        "features": [
-            {"name": c.name, "kind": c.kind, "ignored": c.ignored} for c in predictor.metadata.columns
-        ],
-        "example": predictor.example(),
+        "features": features_of(model.schema),
+        "reading": reading_of(model.schema),
+        "example": model.schema.example(),
         "limits": {"max_body": int(settings.max_body), "max_rows": settings.max_rows},
         "supports": {
             "explain": has_means(predictor.metadata, predictor.encoder),

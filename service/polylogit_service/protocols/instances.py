@@ -5,7 +5,8 @@ from typing import Any
 from pydantic import Field
 
 from polylogit.errors import DataError, quoted
-from polylogit.features.batch import Batch
+from polylogit.schema.fields import Field as InputField
+from polylogit.schema.shapes import RawRows
 from polylogit_service.inference import Result
 from polylogit_service.messages import Reply, Request, json_reply
 from polylogit_service.protocols.native import RowWarning
@@ -26,24 +27,23 @@ def sole_key(body: Schema) -> str:
     return given[0]
 
 
-def from_rows(request: Request, rows: list[Any]) -> Batch:
+def from_rows(request: Request, rows: list[Any]) -> RawRows:
     """As /predict's rows, which may also be `{"features": ROW}`, or the bare value of a lone column."""
-    columns = request.model.predictor.metadata.columns
-    used = [column for column in columns if not column.ignored]
-    if all(column.name != "features" or column.kind == "indexed" for column in columns):
+    schema = request.model.schema
+    if "features" not in schema.record_keys:
         rows = [row["features"] if isinstance(row, dict) and "features" in row else row for row in rows]
-    if len(used) == 1 and used[0].kind != "indexed":
-        return [{used[0].name: row} if _is_value(row, used[0].kind, len(columns)) else row for row in rows]
+    if field := schema.sole_field:
+        return [{field.name: row} if _is_value(row, field, schema.row_width) else row for row in rows]
     return rows
 
 
-def _is_value(row: Any, kind: str, width: int) -> bool:
+def _is_value(row: Any, field: InputField, width: int) -> bool:
     if isinstance(row, list):
-        return kind == "vector" and not (len(row) == width and any(isinstance(cell, list) for cell in row))
+        return field.holds_list and not (len(row) == width and any(isinstance(cell, list) for cell in row))
     return not isinstance(row, dict)
 
 
-def from_inputs(request: Request, inputs: list[Any] | dict[str, Any]) -> Batch:
+def from_inputs(request: Request, inputs: list[Any] | dict[str, Any]) -> RawRows:
     """`inputs` holds the rows, the rows under the name `features`, or a list for each column."""
     if isinstance(inputs, list):
         return from_rows(request, inputs)

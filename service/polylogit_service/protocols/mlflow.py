@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, StrictInt
 
 from polylogit.errors import DataError, RowError, quoted
-from polylogit.features.batch import Batch
+from polylogit.schema.shapes import RawRows
 from polylogit_service.bodies import validate
 from polylogit_service.messages import Request
 from polylogit_service.protocols import instances
@@ -28,7 +28,7 @@ class InvocationsRequest(Schema):
     )
 
 
-def read_body(request: Request, document: Any) -> Batch:
+def read_body(request: Request, document: Any) -> RawRows:
     body = validate(InvocationsRequest, document)
     key = instances.sole_key(body)
     if not key.startswith("dataframe"):
@@ -40,8 +40,8 @@ def read_body(request: Request, document: Any) -> Batch:
     )
 
 
-def _from_split(request: Request, frame: SplitFrame) -> Batch:
-    given, known = frame.columns, request.model.predictor.encoder.names
+def _from_split(request: Request, frame: SplitFrame) -> RawRows:
+    given, known = frame.columns, request.model.schema.names
     # A frame that was made from an array has its columns numbered from 0.
     if given is None or (given == list(range(len(given))) and "0" not in known):
         return frame.data

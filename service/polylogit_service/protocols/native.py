@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field, WithJsonSchema
 
 from polylogit.errors import quoted
-from polylogit.features.batch import Batch
+from polylogit.schema.shapes import RawRows
 from polylogit_service.bodies import CSV, NPY, is_json, read_json, read_npy, validate, write_npy
 from polylogit_service.csvbody import read_csv
 from polylogit_service.fastjson import read_matrix
@@ -65,7 +65,7 @@ class PredictReply(Schema):
     warnings: list[RowWarning] | None = Field(None, description="Categories that training never saw, if any.")
 
 
-def decode(request: Request) -> Batch:
+def decode(request: Request) -> RawRows:
     media_type = request.head.media_type
     if is_json(media_type):
         matrix = read_matrix(request, "instances")
@@ -102,7 +102,7 @@ def encode(request: Request, result: Result) -> Reply:
 
 
 def example(model: "Model") -> object:
-    return {"instances": [model.predictor.example()]}
+    return {"instances": [model.schema.example()]}
 
 
 ROUTES = [

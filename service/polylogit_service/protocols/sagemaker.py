@@ -3,7 +3,7 @@
 import orjson
 
 from polylogit.errors import quoted
-from polylogit.features.batch import Batch
+from polylogit.schema.shapes import RawRows
 from polylogit_service.bodies import CSV, NPY, is_json, read_json, read_npy, write_npy
 from polylogit_service.csvbody import read_csv
 from polylogit_service.fastjson import read_matrix
@@ -16,7 +16,7 @@ JSON_LINES = ("application/jsonlines", "application/jsonl", "application/x-ndjso
 _REPLY_TYPES = frozenset({"application/json", CSV, NPY, *JSON_LINES})
 
 
-def decode(request: Request) -> Batch:
+def decode(request: Request) -> RawRows:
     media_type = request.head.media_type
     if is_json(media_type):
         return _from_json(request)
@@ -30,7 +30,7 @@ def decode(request: Request) -> Batch:
     raise Refusal(415, f"the Content-Type must be {known}, not {quoted(media_type)}")
 
 
-def _from_json(request: Request) -> Batch:
+def _from_json(request: Request) -> RawRows:
     matrix = read_matrix(request, "instances")
     if matrix is not None:
         return matrix
@@ -38,12 +38,12 @@ def _from_json(request: Request) -> Batch:
     if not isinstance(document, list):
         return mlflow.read_body(request, document)
     # SageMaker's JSONSerializer sends an array as it is: the rows, or the values of one row.
-    several_columns = sum(not column.ignored for column in request.model.predictor.metadata.columns) > 1
+    several_columns = len(request.model.schema.used) > 1
     is_one_row = several_columns and document and not isinstance(document[0], list | dict)
     return instances.from_rows(request, [document] if is_one_row else document)
 
 
-def _from_lines(request: Request) -> Batch:
+def _from_lines(request: Request) -> RawRows:
     request.spend(request.body.count(b"\n") * 3 * OBJECT_COST)
     rows = []
     for line in filter(bytes.strip, request.body.split(b"\n")):

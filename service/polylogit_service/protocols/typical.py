@@ -3,11 +3,9 @@
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 from pydantic import Field
 
-from polylogit.artifact.sections import Signal
-from polylogit.features.columns import Categorical, Column, Date, Indexed, Numeric, Text
+from polylogit.runtime.typical import typical_values
 from polylogit_service.messages import Reply, Request, json_reply
 from polylogit_service.routes import Lookup, Schema
 
@@ -15,8 +13,6 @@ if TYPE_CHECKING:
     from polylogit_service.model import Model
     from polylogit_service.service import Service
 
-MOST_VALUES = 200
-_QUANTILES = np.linspace(0.05, 0.95, 10)
 _replies: "WeakKeyDictionary[Model, Reply]" = WeakKeyDictionary()
 
 
@@ -32,32 +28,9 @@ class Typical(Schema):
 def typical(service: "Service", request: Request) -> Reply:
     model = service.registry.find(request.head.model_key)
     if model not in _replies:
-        metadata = model.predictor.metadata
-        # A column's own value is its first signal.
-        signals = {each.column: each for each in reversed(metadata.drift.signals if metadata.drift else [])}
-        values = {c.name: _values(c, signals.get(place)) for place, c in enumerate(metadata.columns)}
-        _replies[model] = json_reply({"values": values, "layout": metadata.layout, "label": metadata.label})
+        values, schema = typical_values(model.predictor), model.schema
+        _replies[model] = json_reply({"values": values, "layout": schema.layout, "label": schema.label})
     return _replies[model]
-
-
-def _values(column: Column, signal: Signal | None) -> list[Any]:
-    if column.ignored and not isinstance(column, Numeric):
-        return [None]
-    if isinstance(column, Categorical):
-        return (column.levels + column.rare)[:MOST_VALUES]
-    if isinstance(column, Text):
-        return [term for term in column.vocabulary[: 5 * MOST_VALUES] if " " not in term][:MOST_VALUES]
-    if isinstance(column, Indexed):
-        return column.indices[:: 1 + len(column.indices) // (5 * MOST_VALUES)]
-    if not isinstance(column, Numeric | Date) or signal is None or len(signal.edges) < 3 or not signal.shares:
-        return [column.example()]
-    # The outer two edges lie far beyond the values, and the first two shares are of missing and unseen ones.
-    below = np.cumsum(signal.shares[2:])
-    quantiles = np.interp(_QUANTILES * below[-1], below[1:-2], signal.edges[1:-1]).tolist()
-    if isinstance(column, Date):
-        return [str(np.datetime64(round(days), "D")) for days in quantiles]
-    digits = 3 - int(np.log10(signal.edges[-1] - signal.edges[0]))
-    return [round(value, digits) for value in quantiles]
 
 
 ROUTES = [

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from polylogit.features.batch import Batch
+from polylogit.schema.shapes import RawRows
 from polylogit_service.bodies import read_json, validate
 from polylogit_service.fastjson import read_matrix
 from polylogit_service.inference import Result
@@ -25,7 +25,7 @@ class V1Request(Schema):
     )
 
 
-def decode(request: Request) -> Batch:
+def decode(request: Request) -> RawRows:
     request.context = "predictions"
     matrix = read_matrix(request, "instances")
     if matrix is not None:

@@ -8,7 +8,7 @@ import orjson
 from pydantic import Field, ValidationError
 
 from polylogit.errors import quoted
-from polylogit.features.batch import Batch
+from polylogit.schema.shapes import RawRows
 from polylogit.table import Array
 from polylogit_service import fastjson
 from polylogit_service.bodies import read_json, validate
@@ -63,7 +63,7 @@ class InferReply(Schema):
 _BOTH = (RequestedOutput.model_construct(name="probabilities"), RequestedOutput.model_construct(name="label"))
 
 
-def decode(request: Request) -> Batch:
+def decode(request: Request) -> RawRows:
     body, length = request.body, _json_length(request)
     if length is None:
         matrix = _plain_matrix(request)
@@ -114,7 +114,7 @@ def _plain_matrix(request: Request) -> Array | None:
     """
     body = request.body
     start = body.find(b"[", body.find(b'"data"'))
-    if start < 0 or not request.model.all_numbers:
+    if start < 0 or not request.model.schema.all_numbers:
         return None
     request.spend(len(body) * fastjson.COST)
     # The list ends at the last bracket before its object does, or before the next key.
@@ -152,7 +152,7 @@ def _plain_matrix(request: Request) -> Array | None:
     return np.ndarray(shape, DTYPES["FP64"], values)
 
 
-def _raw_tensor(request: Request) -> Batch:
+def _raw_tensor(request: Request) -> RawRows:
     """A body with no JSON is the model's only input, as its metadata describes it."""
     described, size = v2_signature.inputs(request.model), len(request.body)
     if len(described) > 1 or described[0]["datatype"] == "BYTES":

@@ -1,0 +1,113 @@
+"""What a model file records of how it was made. Each is also the JSON that users are shown.
+
+A key may be absent: `to_onnx` knows less than `train` does, and another trainer's file has none of these.
+A figure that does not exist is null.
+"""
+
+from typing import Literal, NotRequired
+
+from pydantic import ConfigDict, with_config
+from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
+
+# Keys that a later release adds are kept, so that they are still shown.
+_open = with_config(ConfigDict(extra="allow"))
+
+
+@_open
+class Settings(TypedDict, total=False):
+    """The options of training."""
+
+    alpha: float | Literal["auto"] | None
+    l1_ratio: float
+    intercept: bool
+    standardize: bool
+    solver: str
+    class_weight: str | None
+    folds: int | None
+    seed: int
+    threshold: float | None
+    reference: int | str | None
+    base: dict[str, str]  # by column, the level with no term
+    columns: dict[str, list[str]]  # by option, the columns that it named
+
+
+@_open
+class Figures(TypedDict):
+    """How well a model did on some rows."""
+
+    rows: int
+    accuracy: float | None
+    log_loss: float | None
+    brier_score: NotRequired[float | None]
+    calibration_error: NotRequired[float | None]
+    auc: NotRequired[float | None]  # with two classes
+    unlabelled_rows: NotRequired[int]
+    unknown_labels: NotRequired[dict[str, int]]
+
+
+class AlphaTried(TypedDict):
+    alpha: float
+    log_loss: float | None
+
+
+@_open
+class Metrics(TypedDict, total=False):
+    """The figures from training."""
+
+    rows: int
+    classes: list[int] | list[str]
+    alpha: float
+    objective: float | None
+    log_likelihood: float | None
+    converged: bool
+    iterations: int
+    validation: Figures | None
+    validated_on: str
+    test: Figures | None
+    alpha_path: list[AlphaTried]
+    objective_history: list[float]
+    unlabelled_rows: int
+    warnings: list[str]
+
+
+class DataFile(TypedDict):
+    name: str
+    sha256: str
+
+
+@_open
+class Provenance(TypedDict, total=False):
+    """The trainer's version, and its data files' SHA-256."""
+
+    polylogit: str
+    data: list[DataFile]
+    reading: dict[str, bool | int | str | None]  # the options for files that were given
+
+
+@_open
+class ModelTests(TypedDict):
+    """A fit without a penalty, against the model with no terms."""
+
+    observations: float
+    parameters: int
+    log_likelihood: float
+    null_log_likelihood: float
+    lr_statistic: float
+    lr_df: int
+    lr_p_value: float | None
+    mcfadden_r2: float
+    aic: float
+    bic: float
+
+
+@_open
+class Statistics(TypedDict):
+    """Of a fit without a penalty, for D terms and K classes. Weights count as frequencies."""
+
+    estimates: list[list[float]]  # [1 + D, K]: the intercept, then each term; every row sums to 0
+    # [1 + D, K, K]: of class k less class l; at [k, k], of class k less the mean
+    std_errors: list[list[list[float | None]]]
+    notes: list[str | None]  # [1 + D]: why a term has nulls
+    marginal_effects: list[list[float | None]]  # [D, K]: the mean of ∂p/∂x over the rows
+    marginal_effect_errors: list[list[float | None]]
+    model: ModelTests

@@ -1,0 +1,123 @@
+"""A file or a frame read as a schema's fields, by the reader that read the training data."""
+
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from polylogit.data.columns import table_reader
+from polylogit.data.options import ReadOptions
+from polylogit.data.source import Chunk, Source, open_source
+from polylogit.errors import DataError, PolylogitWarning, listed
+from polylogit.rows import Rows, Site
+from polylogit.rows.local import LocalSite
+from polylogit.schema.fields import Field
+from polylogit.schema.names import find_column, numbered
+from polylogit.schema.schema import Schema
+from polylogit.schema.spelling import TRUTHS
+from polylogit.table import CellType, Strings, Table
+
+_EXTRA = "\0"  # starts the key of a column read as written, which the model may also read as a number
+
+Piece = tuple[Table, dict[str, Strings]]  # the fields in use, and further columns as they were written
+
+
+class Input:
+    def __init__(
+        self,
+        schema: Schema,
+        data: Any,
+        options: ReadOptions | None = None,
+        labels: Any = None,
+        site: Site | None = None,
+    ) -> None:
+        self._site = site or LocalSite()
+        self.source = open_source(data, options or ReadOptions(), labels, schema.layout or schema.names)
+        self.names = _names(schema, self.source)
+        """The input's columns, under the names that they had in training where it gives them none."""
+        self._fields = self._locate(schema, self.names)
+
+    def column(self, given: str | int, option: str) -> str:
+        return find_column(given, self.names, option)
+
+    def pieces(self, extra: Sequence[str] = ()) -> Rows[Piece]:
+        """The rows in chunks, read afresh on each pass, with the `extra` columns as text."""
+        return self._raw().map(self._reader(self._fields, extra))
+
+    def paired(self, other: Schema, extra: Sequence[str] = ()) -> Rows[tuple[Piece, Table]]:
+        """Each of `pieces`, with the same rows as another model's fields."""
+        theirs = self._reader(self._locate(other, _names(other, self.source)), ())
+        return self._raw().map(partial(_pair, self._reader(self._fields, extra), theirs))
+
+    def _raw(self) -> Rows[Chunk]:
+        return self.source.rows(self._site)
+
+    def _locate(self, schema: Schema, names: list[str]) -> dict[str, Field]:
+        """The fields in use, by the source's own name for their column."""
+        own = dict(zip(names, self.source.names, strict=True))
+        located = schema.locate(own)
+        if field := schema.absent(located):
+            given = names if self.source.named else [name for name in names if name != self.source.label]
+            raise DataError(schema.explain_absence(field, given, self.source.named))
+        return {own[name]: field for name, field in located.items() if not field.ignored}
+
+    def _reader(self, fields: Mapping[str, Field], extra: Sequence[str]) -> Callable[[Chunk], Piece]:
+        own = dict(zip(self.names, self.source.names, strict=True))
+        columns = {field.name: name for name, field in fields.items()}
+        columns |= {_EXTRA + name: own[name] for name in extra}
+        kinds: dict[str, CellType | None] = {field.name: field.cell_type for field in fields.values()}
+        kinds |= {_EXTRA + name: "verbatim" for name in extra}
+        formats = {field.name: field.format for field in fields.values() if field.format}
+        select = partial(_selected, columns, [field.name for field in fields.values() if field.flag])
+        return partial(_piece, select, table_reader(self._raw().map(select), self.source, kinds, formats))
+
+
+def _names(schema: Schema, source: Source) -> list[str]:
+    """Columns are matched by position where either the input or the training data had no names."""
+    given = [name for name in source.names if name != source.label]
+    by_position = schema.disregards(given) if source.named else given == numbered(len(given))
+    names = schema.names_in_order(len(given)) if by_position else None
+    if names is None or source.label in names:
+        return source.names
+    if schema.could_hold_label(names):
+        message = (
+            f"With no header, the columns are read as training's without the label: {listed(names)}. "
+            "If one is the label, remove it."
+        )
+        warnings.warn(message, PolylogitWarning, stacklevel=2)
+    return names + source.names[len(given) :]
+
+
+def _selected(columns: Mapping[str, str], flags: Collection[str], chunk: Chunk) -> Chunk:
+    selected = {key: chunk.columns[name] for key, name in columns.items()}
+    for key in flags:
+        selected[key] = _truths_as_digits(selected[key])
+    return replace(chunk, columns=selected)
+
+
+def _truths_as_digits(column: pa.Array) -> pa.Array:
+    if not pa.types.is_string(column.type):
+        return column
+    places = pc.index_in(pc.ascii_lower(column), value_set=_TRUTH_WORDS)
+    return column if places.null_count == len(places) else pc.coalesce(_TRUTH_DIGITS.take(places), column)
+
+
+_TRUTH_WORDS = pa.array(list(TRUTHS))
+_TRUTH_DIGITS = pa.array(map(str, TRUTHS.values()), pa.string())
+
+
+def _pair(
+    ours: Callable[[Chunk], Piece], theirs: Callable[[Chunk], Piece], chunk: Chunk
+) -> tuple[Piece, Table]:
+    return ours(chunk), theirs(chunk)[0]
+
+
+def _piece(select: Callable[[Chunk], Chunk], read: Callable[[Chunk], Table], chunk: Chunk) -> Piece:
+    table = read(select(chunk))
+    extra: dict[str, Any] = {key[1:]: v for key, v in table.columns.items() if key.startswith(_EXTRA)}
+    own = {key: values for key, values in table.columns.items() if not key.startswith(_EXTRA)}
+    return replace(table, columns=own), extra

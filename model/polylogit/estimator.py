@@ -1,0 +1,152 @@
+"""The trainer as a scikit-learn estimator."""
+
+import os
+import warnings
+from functools import partial
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from polylogit.errors import PolylogitWarning
+from polylogit.files import replacing
+from polylogit.fit.arrays import array_rows
+from polylogit.fit.chunk import Array, Chunk, sample_rows
+from polylogit.fit.fitting import Fit, fit_rows
+from polylogit.fit.functions import log_softmax, softmax
+from polylogit.fit.problem import reweigh
+from polylogit.fit.settings import FitSettings
+
+# The rows kept for `to_onnx` to check its graph on: fewer as they get wider.
+SAMPLE_ROWS, SAMPLE_CELLS = (50, 1_000), 2**18
+
+
+class _Saved(NamedTuple):
+    settings: FitSettings
+    fit: Fit[None]
+    sample: Chunk
+
+
+class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Multinomial logistic regression, fitted to the optimum.
+
+    It minimises the weighted mean cross-entropy plus
+    `alpha * (l1_ratio * ‖W‖₁ + (1 − l1_ratio) / 2 * ‖W‖²)`.
+
+    Parameters
+    ----------
+    alpha : the penalty's strength. 0 is maximum likelihood, and "auto" picks it by held-out log loss.
+    l1_ratio : from 0 (L2) to 1 (L1).
+    fit_intercept : whether to fit an intercept, which is not penalised.
+    standardize : whether the penalty applies to standardised columns. Sparse X is never rescaled.
+    class_weight : None, "balanced" to give every class the same total weight, or a factor for each label.
+    solver : "auto", or "gradient" for plain gradient ascent.
+
+    Attributes
+    ----------
+    coef_, intercept_, classes_ : (K, D), (K,) and (K,), in X's units, also for two classes.
+    alpha_ : the penalty's strength, as given or picked.
+    objective_, converged_, n_iter_ : where the fit ended, and how.
+    """
+
+    def __init__(
+        self,
+        alpha: float | Literal["auto"] = 1e-4,
+        *,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        class_weight: str | dict[Any, float] | None = None,
+        solver: str = "auto",
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.class_weight = class_weight
+        self.solver = solver
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit dense or sparse X (N, D) to labels (N,), or to distributions (N, K) over classes 0 to K − 1.
+
+        Dask arrays and frames stay on the cluster of the current Dask client, if there is one.
+        """
+        settings = FitSettings(
+            alpha=None if self.alpha == "auto" else self.alpha,
+            l1_ratio=self.l1_ratio,
+            intercept=self.fit_intercept,
+            standardize=self.standardize,
+            class_weight=None if isinstance(self.class_weight, dict) else self.class_weight,
+            solver=self.solver,
+            folds=None if self.alpha in ("auto", None) else 0,
+        )
+        rows, self.classes_, dense_terms = array_rows(self, X, y, sample_weight)
+        if isinstance(self.class_weight, dict):
+            factors = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+            rows = rows.map(partial(reweigh, factors))
+        names = [str(name) for name in getattr(self, "feature_names_in_", [])]
+        fit: Fit[None] = fit_rows(rows, len(self.classes_), np.ones(dense_terms), settings, names=names)
+        for message in fit.warnings:
+            warnings.warn(message, PolylogitWarning if fit.converged else ConvergenceWarning, stacklevel=2)
+        self.coef_, self.intercept_, self.alpha_ = fit.weights.T, fit.intercept, fit.alpha
+        self.objective_, self.converged_, self.n_iter_ = fit.objective, fit.converged, fit.iterations
+        size = np.clip(SAMPLE_CELLS // self.n_features_in_, *SAMPLE_ROWS)
+        self._saved = _Saved(settings, fit, sample_rows(rows, int(size)))
+        return self
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Save one model file, which takes X's columns as dense rows, also after a fit on sparse X."""
+        # Imported late, so that fitting alone does not load onnx and onnxruntime.
+        from polylogit.artifact.export import export
+        from polylogit.artifact.metadata import Metadata
+        from polylogit.artifact.weights import Weights
+        from polylogit.schema.names import numbered
+        from polylogit.training.description import describe_fit
+        from polylogit.transforms.numbers import Numeric
+
+        check_is_fitted(self, "coef_")
+        settings, fit, sample = self._saved
+        names = getattr(self, "feature_names_in_", numbered(self.n_features_in_))
+        model = Metadata(
+            classes=_labels(self.classes_),
+            columns=[Numeric(name=name, fill=mean) for name, mean in zip(names, fit.means, strict=True)],
+        )
+        weights = Weights(self.coef_.T, self.intercept_ if settings.intercept else None)
+        rows = sample.dense if sample.sparse is None else sample.sparse.toarray()
+        content = export(describe_fit(model, settings, fit), weights, rows)
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)
+
+    def decision_function(self, X: Any) -> Array:
+        """The logits (N, K) or, for two classes, the log-odds of the second (N,)."""
+        logits = self._logits(X)
+        return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
+
+    def predict(self, X: Any) -> Array:
+        best = self._logits(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def predict_proba(self, X: Any) -> Array:
+        return softmax(self._logits(X))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        return log_softmax(self._logits(X))
+
+    def _logits(self, X: Any) -> Array:
+        check_is_fitted(self, "coef_")
+        X = validate_data(self, X, accept_sparse="csr", reset=False)
+        return np.asarray(X @ self.coef_.T + self.intercept_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _labels(classes: Array) -> list[int] | list[str]:
+    """A model file's labels are integers or text. Fractions are not classes, so a float is an integer."""
+    numbers = all(isinstance(c, int | float) and not isinstance(c, bool) for c in classes.tolist())
+    return [int(c) for c in classes] if numbers else [str(c) for c in classes]

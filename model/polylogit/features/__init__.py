@@ -1,1 +1,0 @@
-"""Columns, and how each becomes the numbers that the model multiplies."""

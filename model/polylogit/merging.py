@@ -1,0 +1,19 @@
+"""How the results of two chunks of rows become one."""
+
+from typing import Any
+
+
+def merge(left: Any, right: Any) -> Any:
+    """Join two chunks' results: tuples place by place, dicts key by key, None as nothing, the rest by `+`.
+
+    `left` is the running total, and a dict on that side is updated in place.
+    """
+    if left is None or right is None:
+        return right if left is None else left
+    if isinstance(left, tuple):
+        return tuple(map(merge, left, right))
+    if isinstance(left, dict):
+        for key, value in right.items():
+            left[key] = merge(left.get(key), value)
+        return left
+    return left + right

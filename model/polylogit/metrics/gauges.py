@@ -1,0 +1,161 @@
+"""The numbers that are watched in bound rows: a number itself, a category's rank, whether a word is there.
+
+Each reading is of one `part` of a column: a place in a vector, a word or an index, by its place among the
+column's own. It is NaN where the cell is missing, and UNSEEN_READING for a level that training never saw.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from polylogit.schema.bound import Bound
+from polylogit.schema.schema import Schema
+from polylogit.table import Array, Sparse
+from polylogit.transforms.columns import Column
+from polylogit.transforms.indices import Indexed, Indices
+from polylogit.transforms.numbers import ImputedColumn
+from polylogit.transforms.one_hot import ByCode, Categorical
+from polylogit.transforms.tf_idf import Text
+
+UNSEEN_READING = -np.inf
+# Only the commonest words are watched: training chose the vocabulary, so it overstates the rare ones.
+MOST_WORDS, MOST_INDICES = 50, 1_000
+
+
+class Watched(NamedTuple):
+    column: Column
+    part: int
+
+
+class Gauge(Protocol):
+    """Reads all that is watched in the columns of one kind."""
+
+    def __init__(self, watched: Sequence[tuple[Any, int]], schema: Schema) -> None: ...
+
+    @staticmethod
+    def parts(column: Any, schema: Schema, sample: Bound) -> Sequence[int]:
+        """Which parts of a column are worth watching."""
+        ...
+
+    def read(self, rows: Bound) -> Array: ...
+
+
+class _Numbers:
+    def __init__(self, watched: Sequence[tuple[ImputedColumn, int]], schema: Schema) -> None:
+        self._places = np.array([schema.places[column.name] + part for column, part in watched])
+
+    @staticmethod
+    def parts(column: ImputedColumn, schema: Schema, sample: Bound) -> range:
+        return range(len(column.fills))
+
+    def read(self, rows: Bound) -> Array:
+        return rows.numbers[:, self._places]
+
+
+class _Ranks:
+    def __init__(self, watched: Sequence[tuple[Categorical, int]], schema: Schema) -> None:
+        places = [schema.places[column.name] for column, _ in watched]
+        ranks = [[term + 1 for term in column.terms_by_code()[2:]] for column, _ in watched]
+        self._ranks_of = ByCode(places, [[UNSEEN_READING, np.nan, *each] for each in ranks])
+
+    @staticmethod
+    def parts(column: Categorical, schema: Schema, sample: Bound) -> range:
+        return range(min(1, column.width))
+
+    def read(self, rows: Bound) -> Array:
+        return self._ranks_of(rows)
+
+
+class _Words:
+    """1 or 0. A text with no known word counts as missing."""
+
+    def __init__(self, watched: Sequence[tuple[Text, int]], schema: Schema) -> None:
+        self._count = len(watched)
+        by_name: dict[str, tuple[Text, dict[int, int]]] = {}
+        for reading, (column, part) in enumerate(watched):
+            by_name.setdefault(column.name, (column, {}))[1][part] = reading
+        self._texts = [
+            (schema.places[name], column.counter, _lookup(readings, column.width), list(readings.values()))
+            for name, (column, readings) in by_name.items()
+        ]
+
+    @staticmethod
+    def parts(column: Text, schema: Schema, sample: Bound) -> range:
+        return range(min(MOST_WORDS, column.width))
+
+    def read(self, rows: Bound) -> Array:
+        readings = np.zeros((len(rows), self._count))
+        for place, counter, reading_of_term, own in self._texts:
+            counts = counter.count(rows.texts(place))
+            _spread(Sparse(counts.indptr, counts.indices, np.sign(counts.values)), reading_of_term, readings)
+            readings[np.ix_(np.diff(counts.indptr) == 0, own)] = np.nan
+        return readings
+
+
+class _Indices:
+    def __init__(self, watched: Sequence[tuple[Indexed, int]], schema: Schema) -> None:
+        column = watched[0][0]
+        self._known = Indices(column.name, column.indices, schema)
+        self._count = len(watched)
+        self._reading_of_term = _lookup({part: at for at, (_, part) in enumerate(watched)}, column.width)
+
+    @staticmethod
+    def parts(column: Indexed, schema: Schema, sample: Bound) -> list[int]:
+        present = Indices(column.name, column.indices, schema).apply(sample).indices
+        counts = np.bincount(present, minlength=column.width)
+        return sorted(np.argsort(-counts, kind="stable")[:MOST_INDICES].tolist())
+
+    def read(self, rows: Bound) -> Array:
+        readings = np.zeros((len(rows), self._count))
+        _spread(self._known.apply(rows), self._reading_of_term, readings)
+        return readings
+
+
+def _lookup(readings: dict[int, int], parts: int) -> Array:
+    """Each part's place among the readings, or -1."""
+    places = np.full(parts, -1)
+    places[list(readings)] = list(readings.values())
+    return places
+
+
+def _spread(entries: Sparse, reading_of_term: Array, readings: Array) -> None:
+    places = reading_of_term[entries.indices]
+    kept = places >= 0
+    readings[entries.rows[kept], places[kept]] = entries.values[kept]
+
+
+_GAUGES: dict[str, type[Gauge]] = {
+    "numeric": _Numbers,
+    "date": _Numbers,
+    "vector": _Numbers,
+    "categorical": _Ranks,
+    "text": _Words,
+    "indexed": _Indices,
+}
+
+
+def worth_watching(columns: Sequence[Column], schema: Schema, sample: Bound) -> list[Watched]:
+    used = [column for column in columns if not column.ignored]
+    return [Watched(each, part) for each in used for part in _GAUGES[each.kind].parts(each, schema, sample)]
+
+
+class Gauges:
+    def __init__(self, watched: Sequence[Watched], schema: Schema) -> None:
+        self.count = len(watched)
+        by_kind = defaultdict(list)
+        for place, each in enumerate(watched):
+            by_kind[_GAUGES[each.column.kind]].append(place)
+        self._gauges = [
+            (gauge([watched[place] for place in places], schema), np.array(places))
+            for gauge, places in by_kind.items()
+        ]
+
+    def read(self, rows: Bound) -> Array:
+        """[N, watched]"""
+        order: Any = "F" if len(rows) > self.count else "C"  # the long side runs fastest
+        readings = np.empty((len(rows), self.count), order=order)
+        for gauge, places in self._gauges:
+            readings[:, places] = gauge.read(rows)
+        return readings

@@ -1,0 +1,201 @@
+"""Every figure of a model's quality, from sums that merge. Their size does not grow with the rows.
+
+With weights s, probabilities P, true classes y and K classes:
+
+    Brier score         mean of Σₖ (Pₖ − [y = k])², halved for K = 2 so that it is the usual (p − y)²
+    calibration error   Σ over 15 equal bins of |Σ s·(stated − happened)| / Σ s  (Guo et al., 2017)
+    AUC                 the chance that a row of the second class outranks one of the first; a tie is half
+
+What is stated is the top probability or, for K = 2, the second class's. A row whose label the model does
+not know counts as a wrong answer, and is left out of all that is computed from probabilities.
+"""
+
+import math
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
+
+from polylogit.artifact.records import Figures
+from polylogit.decision import decide
+from polylogit.merging import merge
+from polylogit.metrics.scores import LEAST_PROBABILITY, Scores
+from polylogit.table import Array
+
+CALIBRATION_BINS = 15
+THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+# Rows are ranked by log-odds, in steps of 2⁻¹⁶ that are widened as often as there are too many of them.
+FINEST_STEP, MOST_STEPS = 2.0**-16, 2**16
+MOST_MISTAKES = 50_000  # kinds of mistake that are counted: all of them, up to 224 classes
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    """The confusion matrix off its diagonal, as its heaviest cells, heaviest first."""
+
+    cells: Array  # true class · K + predicted class
+    weights: Array
+    whole: bool  # whether no cell was ever dropped. If one was, the weights are lower bounds
+
+    @classmethod
+    def of(cls, cells: Array, weights: Array, whole: bool = True) -> "Mistakes":
+        distinct, places = np.unique(cells, return_inverse=True)
+        totals = np.bincount(places, weights)
+        kept = np.argsort(-totals, kind="stable")[:MOST_MISTAKES]
+        return cls(distinct[kept], totals[kept], whole and len(kept) == len(distinct))
+
+    def __add__(self, other: "Mistakes") -> "Mistakes":
+        cells, weights = np.append(self.cells, other.cells), np.append(self.weights, other.weights)
+        return Mistakes.of(cells, weights, self.whole and other.whole)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """The weight of each of two classes by rising log-odds. Rows in one step count as tied."""
+
+    width: float
+    steps: Array  # ⌊log-odds / width⌋, of the steps that hold a row
+    weights: Array  # [2, steps]
+
+    @classmethod
+    def of(cls, width: float, steps: Array, weights: Array) -> "Ranks":
+        distinct, places = np.unique(steps, return_inverse=True)
+        totals = np.array([np.bincount(places, each) for each in weights])
+        if len(distinct) > MOST_STEPS:
+            return cls.of(2 * width, distinct // 2, totals)
+        return cls(width, distinct, totals)
+
+    def __add__(self, other: "Ranks") -> "Ranks":
+        width = max(self.width, other.width)
+        steps = [each.steps // round(width / each.width) for each in (self, other)]
+        return Ranks.of(width, np.concatenate(steps), np.hstack([self.weights, other.weights]))
+
+
+class Headline(NamedTuple):
+    accuracy: float
+    log_loss: float
+    brier_score: float
+
+
+@dataclass(frozen=True)
+class Quality:
+    scores: Scores
+    squared_error: float
+    actual: Array
+    predicted: Array
+    correct: Array
+    """Each [K]: the weight of a class's rows, of the rows given that class, and of those that are both."""
+    mistakes: Mistakes
+    reliability: Array
+    """[3, bins]: each bin's Σ s, Σ s·stated and Σ s·happened."""
+    ranks: Ranks | None
+    cuts: dict[float, Array]
+    """For two classes, by threshold, [2]: each class's weight at or above it."""
+
+    @classmethod
+    def of(
+        cls, probabilities: Array, y: Array, weight: Array | None = None, threshold: float | None = None
+    ) -> "Quality":
+        """From probabilities [n, K] and class indices [n], where −1 is a label that the model lacks."""
+        classes, known = probabilities.shape[1], y >= 0
+        weight = np.ones(len(y)) if weight is None else weight.astype(np.float64, copy=False)
+        scores, top = Scores.of(probabilities, y, weight, threshold), probabilities.argmax(axis=1)
+        chosen = decide(probabilities, threshold)
+        predicted = np.bincount(chosen, weight, classes)
+        # From here on, a row with an unknown label weighs nothing.
+        every, y, weight = np.arange(len(y)), np.maximum(y, 0).astype(np.intp), weight * known
+        squares = np.einsum("nk,nk->n", probabilities, probabilities, dtype=np.float64)
+        wrong, binary = (chosen != y) & (weight > 0), classes == 2
+        about = 1 if binary else top
+        cuts = sorted({*THRESHOLDS, 0.5 if threshold is None else threshold}) if binary else []
+        return cls(
+            scores=scores,
+            squared_error=float(weight @ (squares - 2.0 * probabilities[every, y] + 1)),
+            actual=np.bincount(y, weight, classes),
+            predicted=predicted,
+            correct=np.bincount(y, weight * ~wrong, classes),
+            mistakes=Mistakes.of((y * classes + chosen)[wrong], weight[wrong]),
+            reliability=_reliability(probabilities[every, about], y == about, weight),
+            ranks=_ranks(probabilities, y, weight) if binary else None,
+            cuts={cut: np.bincount(y, weight * (probabilities[:, 1] >= cut), 2) for cut in cuts},
+        )
+
+    def __add__(self, other: "Quality") -> "Quality":
+        ours = {field.name: getattr(self, field.name) for field in fields(self)} | {"cuts": dict(self.cuts)}
+        return Quality(**merge(ours, vars(other)))
+
+    def figures(self) -> Figures:
+        """What `--json` prints. A figure that these rows cannot give is None."""
+        own = self.own
+        figures = Figures(
+            rows=self.scores.rows,
+            accuracy=_finite(own.accuracy),
+            log_loss=_finite(own.log_loss),
+            brier_score=_finite(own.brier_score),
+            calibration_error=_finite(self.calibration_error),
+        )
+        if self.ranks is not None:
+            figures["auc"] = _finite(self.auc)
+        return figures
+
+    @property
+    def own(self) -> Headline:
+        return Headline(self.scores.accuracy, self.scores.log_loss, self._brier(self.squared_error))
+
+    @property
+    def majority(self) -> Headline:
+        """Of always answering these rows' commonest class, with the classes' shares as the probabilities."""
+        weights = self.actual[self.actual > 0]
+        shares = weights / weights.sum()
+        return Headline(
+            float(self.actual.max()) / self.scores.weight,
+            float(shares @ np.log(1 / shares)),
+            self._brier(float(weights @ (1 - shares))),
+        )
+
+    @property
+    def calibration_error(self) -> float:
+        _, stated, happened = self.reliability
+        return self._mean(float(np.abs(stated - happened).sum()))
+
+    def roc(self) -> Array | None:
+        """[2, points]: the false and true positive rates as the threshold falls. It needs both classes."""
+        if self.ranks is None or not self.actual.all():
+            return None
+        above = np.pad(self.ranks.weights[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0)))
+        return np.asarray(above / above[:, -1:])
+
+    @property
+    def auc(self) -> float:
+        curve = self.roc()
+        return math.nan if curve is None else float(np.trapezoid(curve[1], curve[0]))
+
+    def _brier(self, total: float) -> float:
+        return self._mean(total / 2 if len(self.actual) == 2 else total)
+
+    def _mean(self, total: float) -> float:
+        return max(0.0, total / self.scores.known) if self.scores.known else math.nan
+
+
+class Scored(NamedTuple):
+    """Some rows, and how a model did on them."""
+
+    name: str  # such as "Test"
+    origin: str  # which rows they are, in words that follow their number
+    quality: Quality
+
+
+def _finite(figure: float) -> float | None:
+    return figure if math.isfinite(figure) else None
+
+
+def _reliability(stated: Array, happened: Array, weight: Array) -> Array:
+    bins = np.minimum((stated * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)
+    return np.array([np.bincount(bins, weight * each, CALIBRATION_BINS) for each in (1, stated, happened)])
+
+
+def _ranks(probabilities: Array, y: Array, weight: Array) -> Ranks:
+    # Both columns are used, since the smaller keeps its digits where the larger has rounded to 1.
+    logs = np.log(np.maximum(probabilities, LEAST_PROBABILITY), dtype=np.float64)
+    steps = np.floor((logs[:, 1] - logs[:, 0]) / FINEST_STEP).astype(np.int64)
+    return Ranks.of(FINEST_STEP, steps, weight * (y == np.array([[0], [1]])))

@@ -1,0 +1,67 @@
+"""The one step from rows to labels, top classes, sets and explanations, for Python, commands and HTTP."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polylogit.decision import check_threshold, decide
+from polylogit.metrics.coverage import cutoff, label_sets
+from polylogit.runtime.explanations import Explanations
+from polylogit.runtime.predictor import Predictor
+from polylogit.runtime.question import Question
+from polylogit.schema.bound import Bound
+from polylogit.schema.shapes import RawRows
+from polylogit.table import Array
+
+
+@dataclass(slots=True)
+class Answer:
+    """To N rows. A class is given as its place among the model's. What was not asked for is None."""
+
+    inputs: Bound
+    probabilities: Array  # float32 [N, classes]
+    chosen: Array  # [N]
+    top: Array | None = None  # [N, top_k], the likeliest first
+    sets: list[list[Any]] | None = None  # of labels
+    explanations: Explanations | None = None
+
+    def extras(self, labels: Array) -> dict[str, list[Any]]:
+        """What was asked beside the labels, as plain data with an item for each row. `labels` are objects."""
+        extras: dict[str, list[Any]] = {}
+        if self.top is not None:
+            rows = zip(labels[self.top], np.take_along_axis(self.probabilities, self.top, 1), strict=True)
+            extras["top"] = [
+                [{"label": label, "probability": value} for label, value in zip(*row, strict=True)]
+                for row in rows
+            ]
+        if self.sets is not None:
+            extras["sets"] = self.sets
+        if self.explanations is not None:
+            extras["explanations"] = self.explanations.records()
+        return extras
+
+
+def answer(predictor: Predictor, rows: RawRows, question: Question) -> Answer:
+    metadata = predictor.metadata
+    threshold = question.threshold
+    if threshold is None:
+        threshold = metadata.threshold
+    else:
+        check_threshold(threshold, len(metadata.classes))
+
+    inputs = predictor.schema.bind(rows)
+    if question.strict and inputs.unseen:
+        raise inputs.unseen[0]
+    probabilities = predictor.probabilities(inputs)
+
+    found = Answer(inputs, probabilities, decide(probabilities, threshold))
+    if question.top_k is not None:
+        found.top = np.argsort(-probabilities, axis=1, kind="stable")[:, : question.top_k]
+    if question.coverage is not None:
+        least = cutoff(metadata.coverage, question.coverage)
+        found.sets = label_sets(metadata.classes, probabilities, found.chosen, least)
+    if question.explain is not None or question.toward is not None:
+        explainer = predictor.explainer
+        found.explanations = explainer.explain(inputs, found.chosen, question.contributions, question.toward)
+    return found

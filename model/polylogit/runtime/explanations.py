@@ -1,0 +1,234 @@
+"""Exact explanations. With terms x, their training means m and Δw = W[:, a] − W[:, b], the log-odds are
+
+    ln(pₐ / p_b) = (Δw · m + Δb) + Σⱼ Δwⱼ (xⱼ − mⱼ)
+
+The first part is the baseline, and a feature's contribution is the sum over its own terms. A feature is a
+column, a LIBSVM index or a word. Words have m = 0, the empty text, and share a pair's term equally.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from polylogit.artifact.metadata import Metadata
+from polylogit.errors import PolylogitError
+from polylogit.schema.bound import Bound
+from polylogit.schema.labels import Classes, ClassFinder, class_column
+from polylogit.table import Array, Sparse, Strings, Values
+from polylogit.transforms.encoder import Encoder
+
+if TYPE_CHECKING:
+    from polylogit.artifact.weights import Weights
+
+USUAL_WORDS = 50
+BLOCK_CELLS = 1 << 20  # rows are explained in blocks of about this many numbers, which bounds the memory
+
+
+class Contributions(NamedTuple):
+    """In row `rows[i]`, the feature `features[i]` contributes `values[i]`."""
+
+    rows: Array
+    features: Array
+    values: Array
+
+
+@dataclass(frozen=True)
+class Explanations:
+    """Of some rows. A class or a feature is given as its place among `classes` or `names`."""
+
+    classes: Classes
+    names: Sequence[str]
+    most: int  # contributions that a row lists
+    label: Array
+    against: Array
+    baseline: Array
+    rest: Array
+    listed: Contributions  # row by row, the largest first
+
+    def records(self) -> list[dict[str, Any]]:
+        """As plain data."""
+        rows, features, values = self.listed
+        items = [
+            {"feature": self.names[feature], "value": value}
+            for feature, value in zip(features.tolist(), values.tolist(), strict=True)
+        ]
+        spans = pairwise(np.searchsorted(rows, np.arange(len(self.rest) + 1)).tolist())
+        parts = (self.label, self.against, self.baseline, self.rest)
+        return [
+            {
+                "label": self.classes[label],
+                "against": self.classes[against],
+                "baseline": baseline,
+                "contributions": items[start:stop],
+                "rest": rest,
+            }
+            for (start, stop), label, against, baseline, rest in zip(
+                spans, *(part.tolist() for part in parts), strict=True
+            )
+        ]
+
+    def columns(self) -> dict[str, Values]:
+        """As a table: `against`, `baseline`, `feature_1`, `value_1`, ... and `rest`."""
+        features = np.full((self.most, len(self.rest)), -1, np.int32)
+        values = np.full(features.shape, np.nan)
+        places = _ranks(self.listed.rows), self.listed.rows
+        features[places] = self.listed.features
+        values[places] = self.listed.values
+        table: dict[str, Values] = {"against": class_column(self.classes, self.against)}
+        table["baseline"] = self.baseline
+        for rank in range(self.most):
+            used, codes = np.unique(np.append(-1, features[rank]), return_inverse=True)
+            table[f"feature_{rank + 1}"] = Strings([self.names[each] for each in used[1:]], codes[1:] - 1)
+            table[f"value_{rank + 1}"] = values[rank]
+        return table | {"rest": self.rest}
+
+
+class _Block(NamedTuple):
+    against: Array
+    baseline: Array
+    rest: Array
+    rows: Array
+    features: Array
+    values: Array
+
+
+class Explainer:
+    def __init__(self, metadata: Metadata, encoder: Encoder, weights: "Weights") -> None:
+        self._classes = metadata.classes
+        self._finder = ClassFinder(metadata.classes)
+        self._encoder = encoder
+        self._dense_width = encoder.dense_width
+        self._matrix = weights.matrix
+        self._names, self._owners, self.width = _features(encoder)
+        """`width` features are in every row, and come first in `_names`. The others are words."""
+        self._texts = len({term.inputs for term in encoder.terms if term.is_word})
+        means = _means(metadata, encoder)
+        self._intercept = 0 if weights.intercept is None else weights.intercept
+        self._baseline = means @ self._matrix + self._intercept
+        fixed = (self._owners[0] >= 0) & (self._owners[0] < self.width)
+        self._centres = np.zeros((self.width, len(self._classes)))  # each feature's logits at its mean
+        np.add.at(self._centres, self._owners[0, fixed], means[fixed, None] * self._matrix[fixed])
+        used = np.flatnonzero(fixed[: self._dense_width])
+        self._dense = used[np.argsort(self._owners[0, used], kind="stable")]  # grouped by feature
+        self._dense_owners, self._dense_starts = np.unique(self._owners[0, self._dense], return_index=True)
+
+    def most_listed(self, count: int) -> int:
+        """How many contributions a row lists, if its texts are of a usual length."""
+        return min(count, self.width + USUAL_WORDS * self._texts)
+
+    def explain(self, rows: Bound, chosen: Array, count: int, toward: object) -> Explanations:
+        """Each row's `count` largest contributions to its `chosen` class, or those in favour of `toward`."""
+        if toward is not None:
+            chosen = np.full(len(chosen), self._finder.require(toward, "toward"))
+        count = min(count, len(self._names))
+        dense, sparse = self._encoder.encode(rows)
+        if sparse is None:
+            sparse = Sparse(np.zeros(len(rows) + 1, np.intp), np.empty(0, np.intp), np.empty(0))
+        entries = len(sparse.values) // max(len(rows), 1)
+        step = 1 + BLOCK_CELLS // (self._dense_width + self.width + (1 + entries) * len(self._classes))
+        blocks = []
+        for start in range(0, max(len(rows), 1), step):
+            part = slice(start, start + step)
+            block = self._block(dense[part], sparse[part], chosen[part], count, only_for=toward is not None)
+            blocks.append(block._replace(rows=block.rows + start))
+        against, baseline, rest, *listed = map(np.concatenate, zip(*blocks, strict=True))
+        return Explanations(
+            self._classes, self._names, count, chosen, against, baseline, rest, Contributions(*listed)
+        )
+
+    def _block(self, dense: Array, sparse: Sparse, label: Array, count: int, only_for: bool) -> _Block:
+        dense = dense.astype(np.float64)
+        matrix = self._matrix
+        rows = np.arange(len(dense))
+        entry_rows = sparse.rows
+        terms = sparse.indices + self._dense_width
+        # The rival is found from float64 logits, since a float32 probability may have rounded to 0.
+        logits = dense @ matrix[: self._dense_width] + self._intercept
+        np.add.at(logits, entry_rows, sparse.values[:, None] * matrix[terms])
+        own = logits[rows, label]
+        logits[rows, label] = -np.inf
+        against = logits.argmax(axis=1)
+
+        fixed = self._centres.T[against] - self._centres.T[label]
+        if len(self._dense):
+            by_class = matrix[self._dense].T
+            products = dense[:, self._dense] * (by_class[label] - by_class[against])
+            fixed[:, self._dense_owners] += np.add.reduceat(products, self._dense_starts, axis=1)
+        pulls = sparse.values * (matrix[terms, label[entry_rows]] - matrix[terms, against[entry_rows]])
+        owners = self._owners[:, terms]
+        is_word = owners[0] >= self.width
+        np.add.at(fixed, (entry_rows[~is_word], owners[0, ~is_word]), pulls[~is_word])
+        words = self._by_word(entry_rows[is_word], owners[:, is_word], pulls[is_word])
+
+        listed = _largest(fixed, words, count, only_for)
+        baseline = self._baseline[label] - self._baseline[against]
+        rest = own - logits[rows, against] - baseline - np.bincount(listed.rows, listed.values, len(rows))
+        return _Block(against, baseline, rest.round(12) + 0.0, *listed)
+
+    def _by_word(self, rows: Array, owners: Array, pulls: Array) -> Contributions:
+        """Each term gives half to its first word and half to its last, which for a single word is itself."""
+        keys, places = np.unique((rows * len(self._names) + owners).ravel(), return_inverse=True)
+        return Contributions(*np.divmod(keys, len(self._names)), np.bincount(places, np.tile(pulls / 2, 2)))
+
+
+def _largest(fixed: Array, words: Contributions, count: int, only_for: bool) -> Contributions:
+    """Each row's `count` contributions of greatest magnitude or, if `only_for`, greatest above 0."""
+    size = np.positive if only_for else np.abs
+    if count < fixed.shape[1]:
+        kept = np.argpartition(-size(fixed), count - 1, axis=1)[:, :count]
+    else:
+        kept = np.indices(fixed.shape)[1]
+    rows = np.append(np.repeat(np.arange(len(fixed)), kept.shape[1]), words.rows)
+    owners = np.append(kept, words.features)
+    values = np.append(np.take_along_axis(fixed, kept, 1), words.values).round(12) + 0.0
+    order = np.lexsort((owners, -size(values), rows))
+    order = order[(_ranks(rows[order]) < count) & ((values[order] > 0) | (not only_for))]
+    return Contributions(rows[order], owners[order], values[order])
+
+
+def _ranks(rows: Array) -> Array:
+    """Each entry's place within its row, where `rows` ascends."""
+    ranks: Array = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    return ranks
+
+
+def _features(encoder: Encoder) -> tuple[list[str], Array, int]:
+    """The features' names, each term's two owners among them (−1 if ignored), and how many are not words."""
+    terms = encoder.terms
+    owners = np.full((2, len(terms)), -1)
+    names: list[str] = []
+
+    def name_features(places: list[int]) -> None:
+        known: dict[str, int] = {}
+        for side in (0, -1):
+            found = [known.setdefault(terms[place].features[side], len(known)) for place in places]
+            owners[side, places] = np.array(found, np.intp) + len(names)
+        names.extend(known)
+
+    for places in encoder.places.values():
+        name_features([place for place in places if terms[place].features and not terms[place].is_word])
+    width = len(names)
+    for places in encoder.places.values():
+        name_features([place for place in places if terms[place].is_word])
+    return names, owners, width
+
+
+def has_means(metadata: Metadata, encoder: Encoder) -> bool:
+    """Whether the file holds what contributions are measured from."""
+    has_sparse_means = encoder.centred_sparse.keys() <= metadata.sparse_means.keys()
+    return len(metadata.means) == encoder.dense_width and has_sparse_means
+
+
+def _means(metadata: Metadata, encoder: Encoder) -> Array:
+    """The value of each term from which its contribution is measured."""
+    if not has_means(metadata, encoder):
+        raise PolylogitError(
+            "explanations need the training means, and this model file has none: retrain with polylogit train"
+        )
+    means = np.append(metadata.means, np.zeros(encoder.sparse_width))
+    for name, places in encoder.centred_sparse.items():
+        means[places] = metadata.sparse_means[name]
+    return means

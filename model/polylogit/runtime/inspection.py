@@ -1,0 +1,98 @@
+"""What a model file holds, as plain data: its columns, how it was made, and its weights."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from polylogit.artifact.records import ModelTests
+from polylogit.artifact.weights import read_weights
+from polylogit.runtime.coefficients import coefficient_table
+from polylogit.runtime.predictor import Predictor
+from polylogit.schema.labels import ClassFinder, class_column
+from polylogit.table import Array, Strings, Table, Values
+
+INFERENCE = (
+    "std_error",
+    "z",
+    "p_value",
+    "ci_low",
+    "ci_high",
+    "odds_ratio",
+    "marginal_effect",
+    "marginal_effect_std_error",
+)
+
+
+class Inspection:
+    """Weights are shown for every class, or against `reference`.
+
+    That defaults to the one named in training or, where there are standard errors, the first class.
+    """
+
+    def __init__(self, predictor: Predictor, reference: object = None) -> None:
+        self._predictor = predictor
+        metadata = predictor.metadata
+        if reference is None:
+            reference = metadata.settings.get("reference")
+        if reference is None and metadata.statistics is not None:
+            reference = metadata.classes[0]
+        place = None if reference is None else ClassFinder(metadata.classes).require(reference, "--reference")
+        self.reference = None if place is None else metadata.classes[place]
+        self.coefficients = Table({})
+        self.statistics: ModelTests | None = None
+        if (weights := read_weights(predictor.content)) is not None:
+            self._tabulate(weights.matrix, weights.intercept, place)
+
+    def _tabulate(self, matrix: Array, intercept: Array | None, reference: int | None) -> None:
+        """One row for each class and term, with the terms in the order of their columns."""
+        classes, encoder = self._predictor.classes, self._predictor.encoder
+        table = coefficient_table(matrix, intercept, self._predictor.metadata.statistics, reference)
+        first = int(intercept is not None)
+        names = ["intercept"] * first + [term.name for term in encoder.terms]
+        used = [at for field in encoder.schema.used for at in encoder.places[field.name]]
+        rows = [0] * first + [first + at for at in used]
+        owners = np.repeat(table.classes, len(rows))
+        columns: dict[str, Values] = {
+            "class": class_column(classes, owners),
+            "term": Strings(names, np.tile(rows, len(table.classes))),
+            "estimate": table.estimate[rows].T.ravel(),
+        }
+        if table.inference is not None:
+            columns |= {name: getattr(table.inference, name)[rows].T.ravel() for name in INFERENCE}
+            notes = table.inference.note[rows].T.ravel().tolist()
+            kinds = sorted(set(notes) - {None})
+            columns["note"] = Strings(kinds, np.array([kinds.index(n) if n else -1 for n in notes]))
+            self.statistics = table.inference.model
+        self.coefficients = Table(columns)
+
+    def records(self) -> list[dict[str, Any]]:
+        """The coefficients, with None for a figure that does not exist."""
+        values: Mapping[str, Any] = self.coefficients.columns
+        columns = {name: list(map(_finite, values[name].tolist())) for name in values}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def document(self) -> dict[str, Any]:
+        metadata = self._predictor.metadata
+        used = [column for column in metadata.columns if not column.ignored]
+        features = [{"name": name, "kind": each.shown_kind} for each in used for name in each.shown_names]
+        return {
+            "format_version": metadata.format_version,
+            "digest": self._predictor.digest,
+            "classes": metadata.classes,
+            "label": metadata.label,
+            "threshold": metadata.threshold,
+            "features": features,
+            "ignored": [{"name": c.name, "reason": c.ignored} for c in metadata.columns if c.ignored],
+            "settings": metadata.settings,
+            "provenance": metadata.provenance,
+            "metrics": metadata.metrics,
+            "statistics": self.statistics,
+            "reference": self.reference,
+            "coefficients": self.records(),
+        }
+
+
+def _finite(value: object) -> object:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

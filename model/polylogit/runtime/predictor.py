@@ -1,0 +1,103 @@
+"""A schema, an encoder and an onnxruntime session: the one way anything predicts."""
+
+import hashlib
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from polylogit.artifact.metadata import KEY, Metadata
+from polylogit.artifact.session import Device, Session
+from polylogit.errors import ModelFileError, PolylogitError, RowError
+from polylogit.runtime.explanations import Explainer
+from polylogit.schema.bound import Bound
+from polylogit.schema.numbers import in_range
+from polylogit.table import Array
+
+BLOCK_TERMS = 1 << 19  # dense terms that are encoded at a time, so that they are still in the cache
+
+
+class Predictor:
+    """A loaded model file. It is checked when made, and safe to share between threads."""
+
+    def __init__(self, content: bytes, device: Device = "cpu", threads: int = 1) -> None:
+        self.content = content
+        self.digest = hashlib.sha256(content).hexdigest()
+        self._session, self.metadata = _open(content, device, threads)
+        self.provider = self._session.provider
+        self.needs_float64 = self._session.dtype is np.float64
+        self.classes = self.metadata.classes
+        self.labels = np.array(self.classes, object)
+        self._arguments = content, device, threads
+        try:
+            self.encoder = self.metadata.encoder()
+            self.schema = self.encoder.schema
+            self._block_rows = 1 + BLOCK_TERMS // max(1, self.encoder.dense_width)
+            # One prediction proves that the graph and the metadata agree, and warms the session.
+            shape = self.probabilities(self.schema.bind([self.schema.example()])).shape
+        except Exception as error:  # a damaged file can fail anywhere in the encoder or in onnxruntime
+            raise ModelFileError(f"it cannot predict: {error}") from None
+        if shape != (1, len(self.classes)):
+            raise ModelFileError(f"it names {len(self.classes)} classes, and its output has shape {shape}")
+
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes, Device, int]]:
+        """Another process opens its own session."""
+        return type(self), self._arguments
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], device: Device = "cpu", threads: int = 1) -> Self:
+        try:
+            return cls(Path(path).read_bytes(), device, threads)
+        except OSError as error:
+            raise ModelFileError(f"cannot read the model {path}: {error.strerror}") from None
+        except ModelFileError as error:
+            raise ModelFileError(f"cannot load the model {path}: {error}") from None
+
+    def probabilities(self, rows: Bound) -> Array:
+        """float32 [N, classes]"""
+        count, step = len(rows), self._block_rows
+        if not count:
+            return np.empty((0, len(self.classes)), np.float32)
+        if count <= step or self.schema.all_numbers:  # a matrix of numbers has little to encode
+            probabilities = self._run(rows)
+        else:
+            probabilities = np.concatenate([self._run(rows[at : at + step]) for at in range(0, count, step)])
+        if not in_range(probabilities):
+            raise self._overflow(rows, int(np.isfinite(probabilities).all(axis=1).argmin()))
+        return probabilities
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        """Made on first use, since it holds a second copy of the weights."""
+        from polylogit.artifact.weights import read_weights
+
+        if (weights := read_weights(self.content)) is None:
+            raise PolylogitError(
+                "explanations need the weights, and this model is from another trainer: "
+                "retrain with polylogit train"
+            )
+        return Explainer(self.metadata, self.encoder, weights)
+
+    def _run(self, rows: Bound) -> Array:
+        return self._session.run(self.encoder.encode(rows, self._session.dtype))
+
+    def _overflow(self, rows: Bound, row: int) -> RowError:
+        sizes = np.abs(self.encoder.encode(rows[row : row + 1]).dense[0])
+        column = self.encoder.terms[sizes.argmax()].inputs[0] if sizes.size else None
+        return RowError(row, column, "the values are so large that the model's sums overflow float32")
+
+
+def _open(content: bytes, device: Device, threads: int) -> tuple[Session, Metadata]:
+    try:
+        session = Session(content, device, threads)
+        description = session.properties.get(KEY)
+    except ModelFileError:
+        description = None
+    if description is not None:
+        return session, Metadata.parse(description)
+    # Imported late, as only other trainers' files and broken ones need the onnx package.
+    from polylogit.artifact import foreign
+
+    return foreign.adopt(content, device, threads)

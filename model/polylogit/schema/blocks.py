@@ -1,0 +1,140 @@
+"""Columns of cells as the blocks of `Bound` rows.
+
+A field's `read` defines what a cell means. Each block takes the usual cells of all its columns at once, with
+no loop in Python and no NumPy call for each column, and leaves every other cell to `read`.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from polylogit.dates import days
+from polylogit.errors import RowError, quoted
+from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, DateField, Field, VectorField
+from polylogit.schema.numbers import CellError, any_too_large, in_range, is_numeric, plain_numbers
+from polylogit.schema.shapes import Cells, as_objects
+from polylogit.table import Array, Strings
+
+_LISTS = frozenset({list, tuple})
+
+
+class Numbers:
+    """Numbers, then dates, then vectors, side by side."""
+
+    def __init__(self, fields: Sequence[Field], required: bool) -> None:
+        self._fields = fields
+        self._required = required
+        self._scalars = sum(not isinstance(field, VectorField) for field in fields)
+        self._dates = [place for place, field in enumerate(fields) if isinstance(field, DateField)]
+        self._unread = [place for place, field in enumerate(fields) if not field.is_read]
+
+    def read(self, columns: list[Any], count: int) -> tuple[Array, bool]:
+        """The block, and whether it is sure to have no missing value."""
+        if not columns:
+            return np.empty((count, 0), np.float32), True
+        for place in self._unread:
+            columns[place] = (0,) * count if type(columns[place]) in _LISTS else np.zeros(count, np.uint8)
+        for place in self._dates:
+            columns[place] = _days(self._fields[place], columns[place])
+        block = self._side_by_side(columns)
+        complete = in_range(block)
+        if not complete and not self.may_hold(block):
+            raise CellError
+        return block, complete
+
+    def may_hold(self, block: Array) -> bool:
+        """Whether a block that is not `in_range` is so only for missing values, which are allowed."""
+        return not self._required and not any_too_large(block)
+
+    def _side_by_side(self, columns: list[Any]) -> Array:
+        scalars = self._scalars
+        if scalars == len(columns):
+            return self._scalar_block(columns)
+        blocks = [self._scalar_block(columns[:scalars])] if scalars else []
+        blocks += map(_vectors, self._fields[scalars:], columns[scalars:])
+        return np.hstack(blocks) if len(blocks) > 1 else blocks[0]
+
+    def _scalar_block(self, columns: list[Any]) -> Array:
+        if not set(map(type, columns)) <= _LISTS:
+            if all(is_numeric(cells) and cells.ndim == 1 for cells in columns):
+                return np.array(columns).T
+            columns = list(map(as_objects, columns))
+        block = plain_numbers(columns)
+        if block is None:
+            block = np.array(list(map(_floats, self._fields, columns)), np.float64)
+        return block.T
+
+
+def _days(field: Field, cells: Any) -> Cells:
+    if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":
+        return days(cells)
+    return list(map(field.read, as_objects(cells)))
+
+
+def _floats(field: Field, cells: Sequence[Any]) -> Sequence[float]:
+    is_settled = isinstance(field, DateField) or not field.is_read
+    return cells if is_settled else list(map(field.read, cells))
+
+
+def _vectors(field: Field, cells: Any) -> Array:
+    if is_numeric(cells) and cells.shape[1:] == (field.size,):
+        return np.asarray(cells)
+    cells = as_objects(cells)
+    if set(map(type, cells)) <= _LISTS and set(map(len, cells)) == {field.size}:
+        block = plain_numbers(cells)
+        if block is not None:
+            return block
+    return np.array(list(map(field.read, cells)), np.float64).reshape(-1, field.size)
+
+
+class Categories:
+    """The code of each category's level."""
+
+    def __init__(self, fields: Sequence[CategoryField]) -> None:
+        self._fields = fields
+        self._lookups = [field.codes.__getitem__ for field in fields]
+
+    def read(self, columns: list[Any], count: int) -> tuple[Array, list[RowError]]:
+        """The block, and a warning for each level that training never saw."""
+        try:
+            if set(map(type, columns)) <= _LISTS:
+                codes = chain.from_iterable(map(map, self._lookups, columns))
+                block = np.fromiter(codes, np.intp, count * len(columns)).reshape(len(columns), count).T
+            else:
+                block = np.array(list(map(_codes, self._fields, columns)), np.intp).T
+        except TypeError:  # a list or a record, which cannot be looked up
+            raise CellError from None
+        if not count or block.min() > UNSEEN:
+            return block, []
+        return block, self._warnings(block, columns)
+
+    def _warnings(self, block: Array, columns: list[Any]) -> list[RowError]:
+        rows, places = np.nonzero(block == UNSEEN)
+        cells = {place: as_objects(columns[place]) for place in set(places.tolist())}
+        warnings = []
+        for row, place in zip(rows.tolist(), places.tolist(), strict=True):
+            field = self._fields[place]
+            level = quoted(field.spell(cells[place][row]))
+            warnings.append(RowError(row, field.name, f"the category {level} was not seen in training"))
+        return warnings
+
+
+def _codes(field: CategoryField, cells: Cells) -> Array | list[int]:
+    lookup = field.codes.__getitem__
+    if isinstance(cells, Strings):
+        return np.array([*map(lookup, cells.levels), MISSING])[cells.codes]
+    return list(map(lookup, as_objects(cells)))
+
+
+def first_fault(fields: Iterable[Field], columns: Iterable[Cells]) -> RowError:
+    """The first wrong cell, row by row, of columns that are known to have one."""
+    read = [(field, cells) for field, cells in zip(fields, columns, strict=True) if field.is_read]
+    for row, cells in enumerate(zip(*(as_objects(cells) for _, cells in read), strict=True)):
+        for (field, _), cell in zip(read, cells, strict=True):
+            try:
+                field.read(cell)
+            except CellError as error:
+                return RowError(row, field.name, str(error))
+    raise AssertionError("a block refused cells that its fields accept")

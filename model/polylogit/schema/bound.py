@@ -1,0 +1,71 @@
+"""Rows that have been matched to a schema and checked: what transforms, drift and the leak check read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, compress
+from typing import TypeAlias
+
+import numpy as np
+
+from polylogit.errors import RowError
+from polylogit.table import Array, Sparse
+
+# A column whose cells vary in length: texts, where a missing one is empty, or numbers by index.
+Ragged: TypeAlias = list[str] | Sparse
+
+
+@dataclass(slots=True)
+class Bound:
+    """N rows, in a few blocks, so that the work on them does not grow with the number of columns.
+
+    `Schema.places` says where in its block each field lies.
+    """
+
+    numbers: Array
+    """[N, width]: numbers, dates as days since 1970, and vectors. NaN is missing."""
+    complete: bool
+    """If true, `numbers` has no NaN."""
+    codes: Array | None = None
+    """[N, categories]: each level's code, MISSING or UNSEEN."""
+    ragged: Sequence[Ragged] = ()
+    unseen: Sequence[RowError] = ()
+    """A warning for each UNSEEN code, by row. A part of the rows has none."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: Array | slice) -> "Bound":
+        """The rows in a mask or a run."""
+        codes = None if self.codes is None else self.codes[rows]
+        ragged = [_part(column, rows) for column in self.ragged]
+        return Bound(self.numbers[rows], self.complete, codes, ragged)
+
+    @classmethod
+    def join(cls, parts: Sequence["Bound"]) -> "Bound":
+        numbers = np.concatenate([part.numbers for part in parts])
+        blocks = [part.codes for part in parts if part.codes is not None]
+        codes = np.concatenate(blocks) if blocks else None
+        ragged = [_joined(pieces) for pieces in zip(*(part.ragged for part in parts), strict=True)]
+        return cls(numbers, all(part.complete for part in parts), codes, ragged)
+
+    def texts(self, place: int) -> list[str]:
+        column = self.ragged[place]
+        assert isinstance(column, list)
+        return column
+
+    def sparse(self, place: int) -> Sparse:
+        column = self.ragged[place]
+        assert isinstance(column, Sparse)
+        return column
+
+
+def _part(column: Ragged, rows: Array | slice) -> Ragged:
+    if isinstance(rows, slice):
+        return column[rows]
+    return column[rows] if isinstance(column, Sparse) else list(compress(column, rows))
+
+
+def _joined(pieces: Sequence[Ragged]) -> Ragged:
+    if sparse := [piece for piece in pieces if isinstance(piece, Sparse)]:
+        return Sparse.join(sparse)
+    return list(chain.from_iterable(piece for piece in pieces if isinstance(piece, list)))

@@ -1,0 +1,226 @@
+"""The kinds of value that a model takes. Each field says what one of its cells may be, and what it means."""
+
+import datetime as dt
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import orjson
+
+from polylogit.dates import ISO, parse_date
+from polylogit.errors import quoted
+from polylogit.numerals import parse_vector
+from polylogit.schema.numbers import CellError, is_missing, number
+from polylogit.schema.spelling import TRUTHS, LevelSpellings, folded
+from polylogit.table import NO_NUMBER, NO_STRING, CellType
+
+CONSTANT = "constant"  # one of the reasons to ignore a column
+MISSING, UNSEEN = -1, -2  # in place of a level's code
+
+_EPOCH = dt.datetime(1970, 1, 1)
+_DAY = dt.timedelta(days=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Field:
+    kind: ClassVar[str]
+    cell_type: ClassVar[CellType | None] = None  # how a file's column is read for it
+    is_numeric: ClassVar[bool] = False  # whether a tensor holds it as numbers, and not as text
+    holds_list: ClassVar[bool] = False  # whether a cell is a list of `size` values
+
+    name: str
+    ignored: str | None = None  # why the model does not use it
+    example: Any = None  # a typical value
+    format: str | None = None  # how training wrote it, for an input that leaves that open
+    flag: bool = False  # of a number: training had only 0 and 1, so false and true stand for those
+    size: int = 1  # how many values a cell holds
+
+    @property
+    def is_read(self) -> bool:
+        """Whether its cells are looked at. Those of an identifier, say, may hold anything."""
+        return self.ignored is None
+
+    def read(self, cell: Any) -> Any:
+        """What a Python value means here. A wrong one is a CellError."""
+        raise NotImplementedError
+
+    def parse(self, text: str) -> Any:
+        """The Python value that a CSV cell stands for. Text that is wrong is left for `read` to refuse."""
+        return text
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberField(Field):
+    kind = "numeric"
+    cell_type = "number"
+    is_numeric = True
+
+    required: bool = False  # whether a missing value is refused
+
+    @property
+    def is_read(self) -> bool:
+        return self.ignored in (None, CONSTANT)
+
+    def read(self, cell: Any) -> float:
+        """NaN is missing."""
+        if self.flag and isinstance(cell, bool | np.bool_):
+            return float(cell)
+        value = number(cell)
+        if self.required and math.isnan(value):
+            raise CellError("the value is missing, and a model from another trainer cannot impute it")
+        return value
+
+    def parse(self, text: str) -> float | str | None:
+        """Only as programs write numbers. What 1,125 means depends on the cells around it."""
+        try:
+            return text if "_" in text else float(text)
+        except ValueError:
+            pass
+        if text.strip() in NO_NUMBER:
+            return None
+        return TRUTHS.get(folded(text), text) if self.flag else text
+
+
+@dataclass(frozen=True, kw_only=True)
+class DateField(Field):
+    kind = "date"
+    cell_type = "date"
+
+    def read(self, cell: Any) -> float:
+        """Days since 1970 in UTC, or NaN."""
+        value = cell.astype("datetime64[us]").item() if isinstance(cell, np.datetime64) else cell
+        if isinstance(value, str):
+            if value.strip() in NO_NUMBER:
+                return math.nan
+            value = parse_date(value.strip(), self.format or ISO) or value
+        elif is_missing(value):
+            return math.nan
+        if isinstance(value, dt.datetime):
+            with suppress(OverflowError):
+                moment = value.astimezone(dt.UTC).replace(tzinfo=None) if value.tzinfo else value
+                return (moment - _EPOCH) / _DAY
+        elif isinstance(value, dt.date):
+            return (value - _EPOCH.date()) / _DAY
+        raise CellError(f"expected a date such as {self.example!r}, got {quoted(value)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorField(Field):
+    """A list of numbers of one length, such as an embedding."""
+
+    kind = "vector"
+    cell_type = "vector"
+    holds_list = True
+    is_numeric = True
+
+    def read(self, cell: Any) -> list[float]:
+        if is_missing(cell):
+            return [math.nan] * self.size
+        if not is_list(cell) or len(cell) != self.size:
+            found = f"a list of {len(cell)}" if is_list(cell) else quoted(cell)
+            raise CellError(f"expected a list of {self.size} numbers, got {found}")
+        values: list[float] = []
+        try:
+            values.extend(map(number, cell))
+        except CellError as error:
+            raise CellError(f"item {len(values)}: {error}") from None
+        return values
+
+    def parse(self, text: str) -> Any:
+        text = text.strip()
+        if text in NO_NUMBER:
+            return None
+        try:
+            return orjson.loads(text)
+        except orjson.JSONDecodeError:
+            return parse_vector(text) or text
+
+
+@dataclass(frozen=True, kw_only=True)
+class CategoryField(Field):
+    """A level's code is its place in `levels`. The `rare` ones share the code after those."""
+
+    kind = "categorical"
+    cell_type = "string"
+
+    levels: Sequence[str] = ()
+    rare: Sequence[str] = ()
+
+    def read(self, cell: Any) -> int:
+        """The level's code, MISSING or UNSEEN."""
+        text = self.spell(cell)
+        if text.strip() in NO_STRING:
+            return MISSING
+        code = self._spellings.get(text)
+        return UNSEEN if code is None else code
+
+    def spell(self, cell: Any) -> str:
+        """The cell as a CSV file would have it.
+
+        A number or a boolean is taken only where some level looks like one. Anywhere else it is more likely
+        to be in the wrong column than to be a new level.
+        """
+        value = cell.item() if isinstance(cell, np.generic) else cell
+        if isinstance(value, str):
+            return value
+        if is_missing(value):
+            return ""
+        if isinstance(value, bool):
+            is_taken = self._spellings.takes_booleans
+        else:
+            is_taken = self._spellings.takes_numbers and isinstance(value, int | float | Decimal)
+        if is_taken:
+            with suppress(ValueError):  # Python will not write an integer of thousands of digits
+                return str(value).removesuffix(".0")
+        raise CellError(f"expected a string, got {quoted(value)}")
+
+    @cached_property
+    def codes(self) -> "Codes":
+        return Codes(self)
+
+    @cached_property
+    def _spellings(self) -> LevelSpellings[int]:
+        entries = [(level, code) for code, level in enumerate(self.levels)]
+        return LevelSpellings(entries + [(level, len(self.levels)) for level in self.rare])
+
+
+class Codes(dict[object, int]):
+    """`read` as one lookup, for the cells that are usually sent. Any other goes to `read` itself."""
+
+    def __init__(self, field: CategoryField) -> None:
+        self._read = field.read
+        levels = [*field.levels, *field.rare]
+        integers = [int(level) for level in levels if level.isdecimal() and len(level) < 20]
+        for cell in [None, *NO_STRING, *levels, *(integer for integer in integers if integer > 1)]:
+            with suppress(CellError):
+                self[cell] = field.read(cell)
+        for truth in (False, True):  # to a dictionary, these are the keys 0 and 1
+            with suppress(CellError):
+                if field.read(truth) == field.read(int(truth)):
+                    self[truth] = field.read(truth)
+
+    def __missing__(self, cell: object) -> int:
+        return self._read(cell)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextField(Field):
+    kind = "text"
+    cell_type = "string"
+
+    def read(self, cell: Any) -> str:
+        """A missing text is empty."""
+        if isinstance(cell, str):
+            return "" if cell.strip() in NO_STRING else cell
+        if is_missing(cell):
+            return ""
+        raise CellError(f"expected a string, got {quoted(cell)}")
+
+
+def is_list(value: object) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)

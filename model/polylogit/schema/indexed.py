@@ -1,0 +1,139 @@
+"""LIBSVM rows: numbers by index, where an absent index is zero. A row is then the one field's cell."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polylogit.errors import DataError, RowError, listed, quoted
+from polylogit.schema.bound import Bound
+from polylogit.schema.fields import Field, NumberField, is_list
+from polylogit.schema.numbers import CellError, any_too_large, number
+from polylogit.schema.schema import Schema
+from polylogit.schema.shapes import RawRows, as_objects, as_records
+from polylogit.table import Sparse, Values
+
+_LONGEST_INDEX = 18  # digits, so that it fits in 64 bits
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexedField(Field):
+    """A row that is written out in full has `size` numbers, from the index `first`."""
+
+    kind = "indexed"
+    is_numeric = True
+
+    first: int = 1
+
+
+class IndexedSchema(Schema):
+    """Rows are records of index and value, lists written out in full, or columns that are named by index."""
+
+    def __init__(self, field: IndexedField, layout: Sequence[str] = (), label: str | None = None) -> None:
+        super().__init__([field], layout, label)
+        self._field = field
+        self.places = {field.name: 0}
+
+    @property
+    def row_width(self) -> int:
+        return self._field.size
+
+    @property
+    def takes_matrix(self) -> bool:
+        return True
+
+    @property
+    def record_keys(self) -> Collection[str]:
+        return ()
+
+    @property
+    def sole_field(self) -> None:
+        return None
+
+    @property
+    def fields_in_order(self) -> Sequence[Field]:
+        return [NumberField(name=self._field.name)] * self._field.size
+
+    def example(self) -> dict[str, Any]:
+        return dict(self._field.example)
+
+    def instances(self, columns: Mapping[str, Values]) -> list[Any]:
+        if self._field.name in columns:
+            return list(as_objects(columns[self._field.name]))
+        return as_records(columns)
+
+    def locate(self, keys: Collection[Any]) -> dict[Any, Field]:
+        indices: dict[Any, Field] = {key: NumberField(name=str(key)) for key in keys if _is_index(key)}
+        return indices or super().locate(keys)
+
+    def absent(self, located: Mapping[Any, Field]) -> Field | None:
+        return None if located else self._field
+
+    def names_in_order(self, count: int) -> None:
+        return None
+
+    def explain_absence(self, field: Field, names: Sequence[str], named: bool) -> str:
+        return (
+            "The model was trained on LIBSVM rows. It takes lines of index:value pairs, or columns that "
+            f"are named by index, and the input has {listed(names)}."
+        )
+
+    def bind(self, rows: RawRows) -> Bound:
+        entries = self._sparse(rows)
+        if any_too_large(entries.values):
+            self._from_cells(as_objects(entries))  # names the value
+        return Bound(np.empty((len(entries), 0), np.float32), True, ragged=[entries])
+
+    def _sparse(self, rows: Any) -> Sparse:
+        if hasattr(rows, "tocsr"):
+            return self._from_scipy(rows)
+        if isinstance(rows, Mapping):
+            if indices := {key: cells for key, cells in rows.items() if _is_index(key)}:
+                return self._from_cells(as_records(indices))
+            [rows], _ = self._columns(rows)
+        if isinstance(rows, Sparse):
+            return rows
+        if not np.iterable(rows):
+            raise DataError(f"expected a list of rows, got {quoted(rows)}")
+        return self._from_cells(as_objects(rows))
+
+    def _from_scipy(self, matrix: Any) -> Sparse:
+        size = self._field.size
+        if matrix.shape[1:] != (size,):
+            raise RowError(0, None, f"expected a matrix of {size} columns, got shape {matrix.shape}")
+        rows = matrix.tocsr()
+        indices = rows.indices.astype(np.int64) + self._field.first
+        return Sparse(rows.indptr, indices, rows.data.astype(np.float64))
+
+    def _from_cells(self, cells: Iterable[Any]) -> Sparse:
+        ends = [0]
+        indices: list[int] = []
+        values: list[float] = []
+        for row, cell in enumerate(cells):
+            for index, value in self._entries(cell, row):
+                try:
+                    values.append(number(value))
+                except CellError as error:
+                    raise RowError(row, str(index), str(error)) from None
+                indices.append(index)
+            ends.append(len(indices))
+        return Sparse(np.array(ends), np.array(indices, np.int64), np.array(values, np.float64))
+
+    def _entries(self, cell: Any, row: int) -> Iterable[tuple[int, Any]]:
+        field = self._field
+        if is_list(cell) and len(cell) == field.size:
+            return enumerate(cell, field.first)
+        index = next(iter(field.example))
+        if not isinstance(cell, Mapping):
+            wanted = f'a record such as {{"{index}": 1.0}} or a list of {field.size} numbers'
+            raise RowError(row, None, f"expected {wanted}, got {quoted(cell)}")
+        entries = [(int(key), value) for key, value in cell.items() if _is_index(key)]
+        if cell and not entries:  # it would pass for a row of zeros
+            raise RowError(row, None, f'expected an index such as "{index}" among {listed(cell)}')
+        return entries
+
+
+def _is_index(key: object) -> bool:
+    text = str(key).strip()
+    return text.isdecimal() and len(text) <= _LONGEST_INDEX

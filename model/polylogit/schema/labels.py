@@ -1,0 +1,54 @@
+"""Labels as written, and the classes that they name."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+
+from polylogit.errors import PolylogitError, listed, quoted
+from polylogit.schema.spelling import LevelSpellings
+from polylogit.table import Array, Strings
+
+Classes = list[int] | list[str]
+
+_INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
+
+
+def classes_of(labels: Collection[str]) -> Classes:
+    """Integers in numeric order if every label is a plain integer, and otherwise the text, sorted."""
+    if all(map(_INTEGER.fullmatch, labels)):
+        return sorted(set(map(int, labels)))
+    return sorted(labels)
+
+
+class ClassFinder:
+    """Finds a label's class as written, or else the only one that it is another spelling of."""
+
+    def __init__(self, classes: Classes) -> None:
+        self._classes = classes
+        self._spellings = LevelSpellings((str(label), place) for place, label in enumerate(classes))
+
+    def place(self, label: str) -> int:
+        """The label's place among the classes, or -1."""
+        found = self._spellings.get(label)
+        return -1 if found is None else found
+
+    def places(self, labels: Strings) -> Array:
+        """Each row's place among the classes: -1 where its label is unknown or missing."""
+        return np.array([*map(self.place, labels.levels), -1], np.int32)[labels.codes]
+
+    def require(self, label: object, option: str) -> int:
+        """The place of the class that an option names."""
+        if (place := self.place(str(label))) < 0:
+            raise PolylogitError(f"{option}: there is no class {quoted(label)}. The classes are {self}.")
+        return place
+
+    def __str__(self) -> str:
+        return listed(self._classes)
+
+
+def class_column(classes: Classes, places: Array) -> Array | Strings:
+    """The classes at these places, as a column of integers or of text."""
+    return (
+        np.array(classes)[places] if isinstance(classes[0], int) else Strings(list(map(str, classes)), places)
+    )

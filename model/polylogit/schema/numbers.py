@@ -1,0 +1,72 @@
+"""Cells as numbers: nothing but a real number that float32 can hold gets through."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
+from itertools import chain
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from polylogit.errors import quoted
+from polylogit.table import Array
+
+LARGEST = float(np.finfo(np.float32).max)
+_PLAIN = {int, float, type(None)}
+_MISSING_TYPES = {"NoneType", "NAType", "NaTType"}  # by name, since pandas need not be installed
+
+
+class CellError(ValueError):
+    """What is wrong with one cell. Whoever knows its row and column makes a RowError of it."""
+
+
+def is_numeric(cells: object) -> bool:
+    return isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf"
+
+
+def is_missing(value: object) -> bool:
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    return type(value).__name__ in _MISSING_TYPES
+
+
+def in_range(values: Array) -> bool:
+    """Whether every value is present and within float32's range. NaN fails both comparisons."""
+    if values.dtype.kind != "f" or not values.size:
+        return True
+    # One BLAS call is up to four times as fast as two reductions. A long one in float64 wakes BLAS's threads.
+    quick = values.size <= 10_000 or (values.itemsize == 4 and values.flags.c_contiguous)
+    if quick and float(np.vdot(values, values)) <= LARGEST:
+        return True
+    return float(values.min()) >= -LARGEST and float(values.max()) <= LARGEST
+
+
+def any_too_large(values: Array) -> bool:
+    """Whether a value that is present lies beyond float32's range."""
+    return bool((np.abs(values) > np.float64(LARGEST)).any())
+
+
+def number(value: object) -> float:
+    """One cell, with NaN for a missing value."""
+    if is_missing(value):
+        return math.nan
+    if isinstance(value, bool) or not isinstance(value, Real | Decimal):
+        raise CellError(f"expected a number, got {quoted(value)}")
+    with suppress(OverflowError):
+        if abs(result := float(value)) <= LARGEST:
+            return result
+    shown = "an integer" if isinstance(value, int) else quoted(float(value))
+    raise CellError(f"{shown} is beyond the range of float32 (±3.4e38)")
+
+
+def plain_numbers(lists: Sequence[Sequence[Any]]) -> Array | None:
+    """Lists of one length as the rows of a matrix, if they hold only ints, floats and None, which is NaN."""
+    cells = list(chain.from_iterable(lists))
+    if not set(map(type, cells)) <= _PLAIN:
+        return None
+    try:
+        return np.fromiter(cells, np.float64, len(cells)).reshape(len(lists), -1)
+    except OverflowError:
+        return None

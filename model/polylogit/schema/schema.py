@@ -1,0 +1,241 @@
+"""A model's fields, and how rows of any shape are matched to them."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from polylogit.errors import DataError, RowError, alternatives, listed, quoted
+from polylogit.schema.blocks import Categories, Numbers, first_fault
+from polylogit.schema.bound import Bound, Ragged
+from polylogit.schema.fields import (
+    CategoryField,
+    DateField,
+    Field,
+    NumberField,
+    TextField,
+    VectorField,
+    is_list,
+)
+from polylogit.schema.names import numbered
+from polylogit.schema.numbers import CellError, in_range
+from polylogit.schema.shapes import (
+    Cells,
+    RawRows,
+    as_matrix,
+    as_objects,
+    as_records,
+    column_length,
+    wrong_width,
+)
+from polylogit.schema.spelling import Spellings
+from polylogit.table import Array, Values
+
+_ABSENT = object()  # the key of a field that a record leaves out
+
+
+class Schema:
+    """`layout` has every column of the training file, and `label` is the labels' among them."""
+
+    def __init__(self, fields: Iterable[Field], layout: Sequence[str] = (), label: str | None = None) -> None:
+        self.fields = tuple(fields)
+        self.layout = list(layout)
+        self.label = label
+        self.names = [field.name for field in self.fields]
+        self.used = [field for field in self.fields if not field.ignored]
+        self.all_numbers = all(isinstance(field, NumberField) for field in self.fields)
+
+        # Each block's fields, by their positions. An ignored number keeps its place, so that a matrix of
+        # numbers is bound as it is.
+        self._in_numbers = [at for at, field in enumerate(self.fields) if isinstance(field, NumberField)]
+        self._in_numbers += self._positions(DateField) + self._positions(VectorField)
+        self._in_codes = self._positions(CategoryField)
+        self._in_ragged = self._positions(TextField)
+
+        self.places: dict[str, int] = {}
+        """Where each field starts in its block of `Bound` rows."""
+        for block in (self._in_numbers, self._in_codes, self._in_ragged):
+            start = 0
+            for position in block:
+                self.places[self.names[position]] = start
+                start += self.fields[position].size
+
+        required = any(isinstance(field, NumberField) and field.required for field in self.fields)
+        self._numbers = Numbers([self.fields[at] for at in self._in_numbers], required)
+        self._categories = Categories([field for field in self.used if isinstance(field, CategoryField)])
+
+    def _positions(self, kind: type[Field]) -> list[int]:
+        return [at for at, field in enumerate(self.fields) if isinstance(field, kind) and not field.ignored]
+
+    # What may be sent
+
+    @property
+    def row_width(self) -> int:
+        """How many values a row has, as a list."""
+        return len(self.fields)
+
+    @property
+    def takes_matrix(self) -> bool:
+        """Whether every value of a row is a number."""
+        return self.all_numbers
+
+    @property
+    def record_keys(self) -> Collection[str]:
+        """The names that a record holds its values under."""
+        return self._by_name
+
+    @property
+    def sole_field(self) -> Field | None:
+        """The only field in use, whose bare value some protocols take for a row."""
+        return self.used[0] if len(self.used) == 1 else None
+
+    @property
+    def fields_in_order(self) -> Sequence[Field]:
+        """The field of each value, in a row that is a list."""
+        return self.fields
+
+    def example(self) -> dict[str, Any]:
+        """A valid record, of typical values."""
+        return {field.name: field.example for field in self.fields if field.name in self.places}
+
+    def instances(self, columns: Mapping[str, Values]) -> list[Any]:
+        """Columns under their fields' names, as the rows of a JSON request."""
+        return as_records(columns)
+
+    def matrix(self, columns: Mapping[str, Values]) -> Array:
+        """The same as one matrix, for a model of `all_numbers`."""
+        return np.column_stack([np.asarray(cells) for cells in self._columns(columns)[0]])
+
+    # Which of an input's columns is which field
+
+    def locate(self, keys: Collection[Any]) -> dict[Any, Field]:
+        """The field of each key that names one: exactly, or else but for letter case and spaces."""
+        located = {name: field for name, field in self._by_name.items() if name in keys}
+        if len(located) < len(self.fields) and len(located) < len(keys):
+            spare = Spellings((str(key), key) for key in keys if key not in located)
+            for field in [field for field in self.fields if field.name not in located]:
+                if (key := spare.get(field.name)) is not None:
+                    located[key] = field
+        return located
+
+    def absent(self, located: Mapping[Any, Field]) -> Field | None:
+        """The first field that the model uses and that is not among these."""
+        found = {field.name for field in located.values()}
+        return next((field for field in self.used if field.name not in found), None)
+
+    def names_in_order(self, count: int) -> list[str] | None:
+        """The names of `count` columns that come with none: the model's, or else the training file's."""
+        unlabelled = [name for name in self.layout if name != self.label]
+        return next((names for names in (self.names, unlabelled, self.layout) if len(names) == count), None)
+
+    def could_hold_label(self, names: Sequence[str]) -> bool:
+        """Whether what `names_in_order` gave could as well have been the model's columns and a label."""
+        return len(names) == len(self.fields) + 1 and self.label not in names
+
+    def disregards(self, header: Iterable[str]) -> bool:
+        """Whether an input's own names say nothing, since training had none and it does not use ours."""
+        placeholders = set(numbered(max(len(self.fields), len(self.layout))))
+        return placeholders >= set(self.names) and set(self.names).isdisjoint(map(str.casefold, header))
+
+    def explain_absence(self, field: Field, names: Sequence[str], named: bool) -> str:
+        """Why a file or a frame with these columns does not do."""
+        if named:
+            others = [name for name in names if name not in self._by_name and name != self.label]
+            hint = alternatives(field.name, others or names)
+            return f"The model needs a column {quoted(field.name)}, and the input has none. {hint}"
+        return (
+            f"The input has {len(names):,} column{'s' * (len(names) != 1)} and no header. The model takes "
+            f"{len(self.fields):,}: {listed(self.names)}. Give those in order, or under their names."
+        )
+
+    @cached_property
+    def _by_name(self) -> dict[str, Field]:
+        return dict(zip(self.names, self.fields, strict=True))
+
+    # Binding
+
+    def bind(self, rows: RawRows) -> Bound:
+        """The rows, checked. The first fault, row by row, is a RowError."""
+        if self.all_numbers and isinstance(rows, np.ndarray) and rows.dtype.kind in "iuf":
+            matrix = as_matrix(rows, len(self.fields))
+            complete = in_range(matrix)
+            if complete or self._numbers.may_hold(matrix):
+                return Bound(matrix, complete)
+        columns, count = self._columns(rows)
+        try:
+            return self._read(columns, count)
+        except CellError:
+            raise first_fault(self.fields, columns) from None
+
+    def _read(self, columns: Sequence[Cells], count: int) -> Bound:
+        bound = Bound(*self._numbers.read([columns[at] for at in self._in_numbers], count))
+        if self._in_codes:
+            bound.codes, bound.unseen = self._categories.read([columns[at] for at in self._in_codes], count)
+        if self._in_ragged:
+            bound.ragged = [self._texts(at, columns[at]) for at in self._in_ragged]
+        return bound
+
+    def _texts(self, position: int, cells: Cells) -> Ragged:
+        return list(map(self.fields[position].read, as_objects(cells)))
+
+    def _columns(self, rows: Any) -> tuple[Sequence[Cells], int]:
+        """The cells of each field, and the number of rows."""
+        if type(rows) is not list:
+            if hasattr(rows, "toarray"):  # SciPy's sparse matrices
+                return self._columns(rows.toarray())
+            if isinstance(rows, np.ndarray):
+                return list(as_matrix(rows, len(self.fields)).T), len(rows)
+            if isinstance(rows, Mapping):
+                count = column_length(rows)
+                zeros = np.zeros(count, np.uint8)
+                return [zeros if key is _ABSENT else rows[key] for key in self._keys(rows, 0)], count
+            if not np.iterable(rows):
+                raise DataError(f"expected a list of rows, got {quoted(rows)}")
+            rows = list(rows)
+        return list(zip(*self._in_order(rows), strict=True)) or [()] * len(self.fields), len(rows)
+
+    def _in_order(self, rows: list[Any]) -> Sequence[Sequence[Any]]:
+        """Each row's cells, in the order of the fields."""
+        shapes = set(map(type, rows))
+        if shapes == {dict}:
+            with suppress(KeyError):
+                return self._exact_records(rows)
+        elif shapes <= {list, tuple} and set(map(len, rows)) == {len(self.fields)}:
+            return rows
+        known_keys: dict[tuple[Any, ...], list[Any]] = {}
+        return [self._row_in_order(row, index, known_keys) for index, row in enumerate(rows)]
+
+    def _exact_records(self, records: list[dict[str, Any]]) -> list[tuple[Any, ...]]:
+        rows = list(map(self._cells_of, records))
+        return rows if len(self.fields) > 1 else list(zip(rows, strict=True))
+
+    @cached_property
+    def _cells_of(self) -> "itemgetter[Any]":
+        """A field that is never read takes another's cell, so that a record may leave it out."""
+        stand_in = next((field.name for field in self.fields if field.is_read), None)
+        return itemgetter(*(field.name if field.is_read else stand_in for field in self.fields))
+
+    def _row_in_order(self, row: Any, index: int, known_keys: dict[tuple[Any, ...], list[Any]]) -> Any:
+        if isinstance(row, Mapping):
+            given = tuple(row)
+            if given not in known_keys:
+                known_keys[given] = self._keys(row, index)
+            return list(map(row.get, known_keys[given]))
+        if not is_list(row):
+            raise RowError(index, None, f"expected a list of values or a record, got {quoted(row)}")
+        if len(row) != len(self.fields):
+            raise wrong_width(index, len(row), len(self.fields))
+        return row
+
+    def _keys(self, given: Collection[Any], row: int) -> list[Any]:
+        """The key of each field, among those `given` in this row."""
+        located = self.locate(given)
+        if field := self.absent(located):
+            spare = [str(key) for key in given if key not in self._by_name]
+            hint = f" {alternatives(field.name, spare)}" if spare else ""
+            raise RowError(row, field.name, f"it is absent (a missing value is written null).{hint}")
+        keys = {field.name: key for key, field in located.items()}
+        return [keys.get(name, _ABSENT) for name in self.names]

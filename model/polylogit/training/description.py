@@ -1,0 +1,63 @@
+"""What a model file records of its fit, for `train` and the estimator alike."""
+
+from importlib.metadata import version
+from typing import Any
+
+from polylogit.artifact.metadata import Metadata
+from polylogit.artifact.records import Metrics, Provenance, Settings
+from polylogit.artifact.sections import Coverage, Drift
+from polylogit.fit.fitting import Fit
+from polylogit.fit.settings import FitSettings
+
+
+def _settings(settings: FitSettings) -> Settings:
+    return Settings(
+        alpha=settings.alpha,
+        l1_ratio=settings.l1_ratio,
+        intercept=settings.intercept,
+        standardize=settings.standardize,
+        solver=settings.solver,
+        class_weight=settings.class_weight,
+        folds=settings.folds,
+        seed=settings.seed,
+        threshold=settings.threshold,
+    )
+
+
+def describe_fit(
+    model: Metadata,
+    settings: FitSettings,
+    fit: Fit[Any],
+    more: Metrics | None = None,
+    coverage: Coverage | None = None,
+    drift: Drift | None = None,
+) -> Metadata:
+    """The `model`, as it was known before the fit, with what any fit tells and `more` from the caller."""
+    encoder = model.encoder()
+    more = more or Metrics()
+    metrics = Metrics(
+        rows=fit.rows,
+        alpha=fit.alpha,
+        objective=fit.objective,
+        log_likelihood=fit.log_likelihood,
+        converged=fit.converged,
+        iterations=fit.iterations,
+        warnings=[*more.get("warnings", ()), *fit.warnings],
+    )
+    return Metadata(
+        classes=model.classes,
+        columns=model.columns,
+        threshold=settings.threshold,
+        label=model.label,
+        layout=model.layout,
+        image_shape=model.image_shape,
+        means=fit.means[: encoder.dense_width].tolist(),
+        sparse_means={name: fit.means[places].tolist() for name, places in encoder.centred_sparse.items()},
+        deviations=fit.deviations[: encoder.dense_width].tolist(),
+        settings=_settings(settings) | model.settings,
+        metrics=more | metrics,
+        provenance=Provenance(polylogit=version("polylogit")) | model.provenance,
+        statistics=fit.statistics,
+        coverage=coverage,
+        drift=drift,
+    )

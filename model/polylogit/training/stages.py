@@ -1,0 +1,175 @@
+"""The stages of training, in their order: read, design, profile, fit, and describe."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from polylogit.artifact.export import export
+from polylogit.artifact.metadata import Metadata
+from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings
+from polylogit.artifact.weights import Weights
+from polylogit.data.columns import read_tables
+from polylogit.data.source import Source
+from polylogit.decision import check_threshold
+from polylogit.errors import DataError, listed
+from polylogit.fit.chunk import Chunk
+from polylogit.fit.fitting import Fit, fit_rows
+from polylogit.fit.functions import softmax
+from polylogit.fit.settings import FitSettings
+from polylogit.machine import cpu_count
+from polylogit.metrics.histograms import Histograms
+from polylogit.rows import Rows, Site
+from polylogit.runtime.predictor import Predictor
+from polylogit.schema.labels import ClassFinder
+from polylogit.table import Table
+from polylogit.training.classes import choose_classes
+from polylogit.training.description import describe_fit
+from polylogit.training.doubts import doubts
+from polylogit.training.encoding import Encoding, for_cores
+from polylogit.training.held_out import HeldOut, count_predicted
+from polylogit.training.kinds import Chooser
+from polylogit.training.leaks import leak_warnings
+from polylogit.training.roles import Roles
+from polylogit.training.signals import Baseline, take_baseline
+from polylogit.training.survey import Survey, count_terms, survey
+
+# The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
+LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the user asked for."""
+
+    source: Source
+    roles: Roles
+    settings: FitSettings
+    bases: Mapping[str, str]  # by column, the level that has no term
+    reference: int | str | None
+    progress: Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Design:
+    """A model that lacks only its weights."""
+
+    metadata: Metadata
+    encoding: Encoding
+    survey: Survey
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What the inputs themselves show, before any fit."""
+
+    sample: Chunk
+    baseline: Baseline | None
+    warnings: list[str]
+
+
+def read(job: Job, site: Site) -> Rows[Table]:
+    raw = job.source.rows(site).persist(lambda done: job.progress(f"reading: {done}"))
+    return read_tables(raw, job.source, job.roles.wanted).persist(
+        lambda done: job.progress(f"parsing: {done}")
+    )
+
+
+def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
+    """Choose the classes, and how each column is encoded."""
+    roles, source = job.roles, job.source
+    found = tables.reduce(partial(survey, roles))
+    if found is None:
+        raise DataError(f"There are no rows below the column names {listed(source.names)}.")
+    classes = choose_classes(found, roles.label)
+    finder = ClassFinder(classes)
+    check_threshold(job.settings.threshold, len(classes))
+    reference = None if job.reference is None else classes[finder.require(job.reference, "--reference")]
+
+    job.progress(f"encoding {found.rows:,} rows")
+    chooser = Chooser(
+        roles,
+        found,
+        len(classes),
+        intercept=job.settings.intercept,
+        penalised=job.settings.alpha != 0,
+        bases=job.bases,
+        count_terms=lambda names: tables.reduce(partial(count_terms, roles, names)),
+    )
+    settings = Settings(reference=reference, base=dict(job.bases), columns=roles.by_option())
+    if job.settings.alpha is None:
+        settings["alpha"] = "auto"
+    metadata = Metadata(
+        classes=classes,
+        columns=chooser.columns(),
+        label=roles.label,
+        layout=source.names,
+        image_shape=None if source.image_shape is None else list(source.image_shape),
+        settings=settings,
+        provenance=provenance,
+    )
+    return Design(metadata, Encoding(roles, metadata.encoder(), finder), found)
+
+
+def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
+    encoding, columns = model.encoding, model.metadata.columns
+    size = SAMPLE_CELLS // max(encoding.encoder.dense_width, 1)
+    size = min(max(size, LEAST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
+    sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
+    warnings = list(doubts(model.survey, model.metadata, job.roles.chosen))
+    warnings += leak_warnings(columns, encoding.encoder.schema, sample)
+    return Profile(encoding.encode(sample), take_baseline(columns, encoding, tables, sample.inputs), warnings)
+
+
+def encode(job: Job, tables: Rows[Table], model: Design) -> Rows[Chunk]:
+    """This uses the tables up."""
+    cut = partial(for_cores, cpu_count(), model.survey.rows, len(model.metadata.classes))
+    return tables.map(model.encoding.chunk).persist(lambda done: job.progress(f"encoding: {done}"), cut)
+
+
+def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
+    def report(stage: str, iteration: int, objective: float) -> None:
+        job.progress(f"{stage}: iteration {iteration}, J = {objective:.6f}")
+
+    encoder = model.encoding.encoder
+    scaled = np.array([term.scaled for term in encoder.terms[: encoder.dense_width]], bool)
+    names = [term.name for term in encoder.terms]
+    scorer = partial(HeldOut.of, job.settings.threshold)
+    return fit_rows(chunks, len(model.metadata.classes), scaled, job.settings, report, names, scorer)
+
+
+def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> Metadata:
+    """All that the file records, but for the figures on test rows."""
+    held_out = fitted.held_out
+    metrics = Metrics(
+        classes=model.metadata.classes,
+        validation=held_out.quality.figures() if held_out else None,
+        validated_on=fitted.validated_on,
+        test=None,
+        alpha_path=[AlphaTried(alpha=alpha, log_loss=loss) for alpha, loss in fitted.path],
+        objective_history=list(fitted.history),
+        unlabelled_rows=model.survey.unlabelled,
+        warnings=inputs.warnings,
+    )
+    coverage = held_out.coverage.section() if held_out else None
+    drift = inputs.baseline.section(_predicted(job, inputs.sample, fitted)) if inputs.baseline else None
+    return describe_fit(model.metadata, job.settings, fitted, metrics, coverage, drift)
+
+
+def _predicted(job: Job, sample: Chunk, fitted: Fit[HeldOut]) -> Histograms:
+    # A model answers its own training rows more as they are labelled than it does new ones.
+    if fitted.held_out:
+        return fitted.held_out.predicted
+    width = sample.dense.shape[1]
+    logits = sample.dense @ fitted.weights[:width] + fitted.intercept
+    if sample.sparse is not None:
+        logits += sample.sparse @ fitted.weights[width:]
+    return count_predicted(job.settings.threshold, softmax(logits), sample.weights)
+
+
+def build(job: Job, metadata: Metadata, inputs: Profile, fitted: Fit[HeldOut]) -> Predictor:
+    """The model file, checked on the sample and opened."""
+    weights = Weights(fitted.weights, fitted.intercept if job.settings.intercept else None)
+    content = export(metadata, weights, inputs.sample.dense, inputs.sample.sparse)
+    return Predictor(content, threads=cpu_count())

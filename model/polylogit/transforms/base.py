@@ -1,0 +1,85 @@
+"""What every kind of term has in common."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from polylogit.schema.bound import Bound
+from polylogit.schema.fields import Field
+from polylogit.schema.schema import Schema
+from polylogit.table import Array, Sparse
+
+MISSING_TERM = "(missing)"
+
+
+class Term(NamedTuple):
+    """One row of the weight matrix."""
+
+    name: str
+    inputs: tuple[str, ...]  # the fields that it is computed from
+    # What an explanation credits it to: one feature, the two words of a pair, or none if it is ignored.
+    features: tuple[str, ...]
+    scaled: bool = False  # whether standardising applies to it
+    is_word: bool = False  # if so, it is explained only where it occurs, and against its absence
+
+
+class Transform(Protocol):
+    """Turns some fields of bound rows into `width` terms. All that can be prepared is, when it is made."""
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def sparse(self) -> bool: ...
+
+    def terms(self) -> list[Term]: ...
+
+    def apply(self, rows: Bound) -> Array | Sparse:
+        """[N, width]. It changes nothing, and cannot fail."""
+        ...
+
+
+class BaseColumn(BaseModel):
+    """A column as the model file stores it: one field, and how that becomes terms."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    leads: ClassVar[bool] = False  # whether its terms come first, and are there even if it is ignored
+
+    name: str
+    ignored: str | None = None  # why the trainer left it out
+
+    @property
+    def sparse(self) -> bool:
+        return False
+
+    @property
+    def width(self) -> int:
+        """How many terms it has."""
+        raise NotImplementedError
+
+    def field(self) -> Field:
+        raise NotImplementedError
+
+    @classmethod
+    def transforms(cls, columns: Sequence[Self], schema: Schema) -> Sequence[Transform]:
+        """For a run of such columns. One transform for them all spares a row the calls for each column."""
+        raise NotImplementedError
+
+    @property
+    def shown_kind(self) -> str:
+        return self.field().kind
+
+    @property
+    def shown_names(self) -> list[str]:
+        """The features that `inspect` lists for it."""
+        return [self.name]
+
+    def notes(self) -> list[str]:
+        """What a summary says of it."""
+        return []
+
+    def common_values(self, most: int) -> list[Any]:
+        """About `most` values, or parts of one, from which to make up rows. The commonest come first."""
+        return [self.field().example]

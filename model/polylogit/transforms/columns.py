@@ -1,0 +1,35 @@
+"""The kinds of column that a model file may hold, and the order of their terms."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Annotated, TypeAlias
+
+from pydantic import Field
+
+from polylogit.schema.description import schema_of
+from polylogit.transforms.base import BaseColumn, Transform
+from polylogit.transforms.encoder import Encoder
+from polylogit.transforms.indices import Indexed
+from polylogit.transforms.numbers import Date, Numeric, Vector
+from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.tf_idf import Text
+
+Column: TypeAlias = Annotated[
+    Numeric | Date | Vector | Categorical | Text | Indexed, Field(discriminator="kind")
+]
+
+
+def encoder_of(
+    columns: Sequence[BaseColumn], layout: Sequence[str] = (), label: str | None = None
+) -> Encoder:
+    """The terms are the numeric columns, their indicators, the other dense columns, then the sparse ones.
+
+    So the features of a complete, all-numeric table are its raw columns.
+    """
+    schema = schema_of([column.field() for column in columns], layout, label)
+    with_terms = [column for column in columns if column.leads or not column.ignored]
+    with_terms.sort(key=lambda column: (not column.leads, column.sparse))
+    transforms: list[Transform] = []
+    for (kind, _), run in groupby(with_terms, lambda column: (type(column), column.sparse)):
+        transforms += kind.transforms(list(run), schema)
+    return Encoder(schema, transforms)

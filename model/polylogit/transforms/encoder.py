@@ -1,0 +1,80 @@
+"""The one encoder behind training, `predict`, `evaluate` and the service."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polylogit.schema.bound import Bound
+from polylogit.schema.schema import Schema
+from polylogit.table import Array, Sparse
+from polylogit.transforms.base import Term, Transform
+
+
+class Features(NamedTuple):
+    """Encoded rows: the dense terms [N, dense width], then the sparse ones if the model has any."""
+
+    dense: Array
+    sparse: Sparse | None = None
+
+
+class Encoder:
+    """The terms of the dense transforms, in their order, and then those of the sparse ones."""
+
+    def __init__(self, schema: Schema, transforms: Sequence[Transform]) -> None:
+        self.schema = schema
+        self._dense = [transform for transform in transforms if not transform.sparse]
+        self._sparse = [transform for transform in transforms if transform.sparse]
+        dense_bounds = list(accumulate((transform.width for transform in self._dense), initial=0))
+        self._dense_spans = [slice(*bounds) for bounds in pairwise(dense_bounds)]
+        self.dense_width = dense_bounds[-1]
+        *self._sparse_starts, self.sparse_width = accumulate((each.width for each in self._sparse), initial=0)
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return [term for transform in self._dense + self._sparse for term in transform.terms()]
+
+    @cached_property
+    def places(self) -> dict[str, list[int]]:
+        """For each field, the places of the terms that are computed from it. A pair counts with its first."""
+        places: dict[str, list[int]] = {name: [] for name in self.schema.names}
+        for place, term in enumerate(self.terms):
+            places[term.inputs[0]].append(place)
+        return places
+
+    @cached_property
+    def centred_sparse(self) -> dict[str, list[int]]:
+        """As `places`, of the sparse terms that are explained against their training mean: all but words."""
+        places: dict[str, list[int]] = {}
+        for place, term in enumerate(self.terms[self.dense_width :], self.dense_width):
+            if not term.is_word:
+                places.setdefault(term.inputs[0], []).append(place)
+        return places
+
+    def encode(self, rows: Bound, dtype: Any = None) -> Features:
+        """The dense terms are in `dtype` or, without one, in a type that holds them exactly."""
+        return Features(self._dense_terms(rows, dtype), self._sparse_terms(rows) if self._sparse else None)
+
+    def _dense_terms(self, rows: Bound, dtype: Any) -> Array:
+        if len(self._dense) == 1:
+            return np.ascontiguousarray(self._dense[0].apply(rows), dtype)
+        blocks: list[Any] = [transform.apply(rows) for transform in self._dense]
+        dtype = dtype or np.result_type(np.uint8, *{block.dtype for block in blocks})
+        dense = np.empty((len(rows), self.dense_width), dtype)
+        for span, block in zip(self._dense_spans, blocks, strict=True):
+            dense[:, span] = block
+        return dense
+
+    def _sparse_terms(self, rows: Bound) -> Sparse:
+        blocks: list[Any] = [transform.apply(rows) for transform in self._sparse]
+        if len(blocks) == 1:
+            sole: Sparse = blocks[0]
+            return sole
+        owners = np.concatenate([block.rows for block in blocks])
+        starts = zip(blocks, self._sparse_starts, strict=True)
+        indices = np.concatenate([block.indices + start for block, start in starts])
+        values = np.concatenate([block.values for block in blocks])
+        order = np.argsort(owners, kind="stable")
+        return Sparse.of(len(rows), owners[order], indices[order], values[order])

@@ -1,0 +1,69 @@
+"""LIBSVM rows: one term for each index that training saw. Any other index is zero."""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+
+from polylogit.schema.bound import Bound
+from polylogit.schema.indexed import IndexedField
+from polylogit.schema.schema import Schema
+from polylogit.table import Sparse
+from polylogit.transforms.base import BaseColumn, Term
+
+
+class Indexed(BaseColumn):
+    """It is its model's only column."""
+
+    kind: Literal["indexed"] = "indexed"
+    indices: list[int] = []  # ascending
+
+    @property
+    def sparse(self) -> bool:
+        return True
+
+    @property
+    def width(self) -> int:
+        return len(self.indices)
+
+    def field(self) -> IndexedField:
+        first = min(self.indices[0], 1)
+        example = {str(index): 1.0 for index in self.indices[:3]}
+        return IndexedField(name=self.name, example=example, first=first, size=self.indices[-1] + 1 - first)
+
+    @classmethod
+    def transforms(cls, columns: Sequence[Self], schema: Schema) -> list["Indices"]:
+        return [Indices(column.name, column.indices, schema) for column in columns]
+
+    @property
+    def shown_kind(self) -> str:
+        return "numeric"
+
+    @property
+    def shown_names(self) -> list[str]:
+        return list(map(str, self.indices))
+
+    def notes(self) -> list[str]:
+        return [f"{len(self.indices):,} indices, sparse"]
+
+    def common_values(self, most: int) -> list[int]:
+        return self.indices[:: 1 + len(self.indices) // (5 * most)]
+
+
+class Indices:
+    sparse = True
+
+    def __init__(self, name: str, indices: Sequence[int], schema: Schema) -> None:
+        self._name = name
+        self._place = schema.places[name]
+        self._indices = np.array(indices, np.int64)
+        self.width = len(indices)
+
+    def terms(self) -> list[Term]:
+        return [Term(index, (self._name,), (index,)) for index in map(str, self._indices.tolist())]
+
+    def apply(self, rows: Bound) -> Sparse:
+        given = rows.sparse(self._place)
+        places = self._indices.searchsorted(given.indices).clip(max=self.width - 1)
+        kept = (self._indices[places] == given.indices) & ~np.isnan(given.values)
+        return Sparse.of(len(given), given.rows[kept], places[kept], given.values[kept])

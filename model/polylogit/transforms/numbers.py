@@ -1,0 +1,153 @@
+"""Numbers, dates and vectors as they are, where a missing one is replaced by the training mean."""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+
+from polylogit.dates import ISO, day_text
+from polylogit.schema.bound import Bound
+from polylogit.schema.fields import DateField, NumberField, VectorField
+from polylogit.schema.schema import Schema
+from polylogit.table import Array
+from polylogit.transforms.base import MISSING_TERM, BaseColumn, Term, Transform
+
+
+class ImputedColumn(BaseColumn):
+    indicator: bool = False  # whether a further term marks the missing ones
+
+    @property
+    def fills(self) -> Sequence[float | None]:
+        """For each of its values."""
+        raise NotImplementedError
+
+    @property
+    def value_names(self) -> list[str]:
+        return [self.name]
+
+    @property
+    def width(self) -> int:
+        return len(self.fills) + self.indicator
+
+    @classmethod
+    def transforms(cls, columns: Sequence[Self], schema: Schema) -> list[Transform]:
+        """The numeric columns' indicators follow all their values. Any other's follows its own."""
+        transforms: list[Transform] = []
+        for group in [columns] if cls.leads else [[column] for column in columns]:
+            transforms.append(Imputed(group, schema))
+            if marked := [column for column in group if column.indicator]:
+                transforms.append(Indicators(marked, schema))
+        return transforms
+
+    def notes(self) -> list[str]:
+        return ["some missing"] if self.indicator else []
+
+
+class Numeric(ImputedColumn):
+    leads = True
+
+    kind: Literal["numeric"] = "numeric"
+    fill: float | None = None  # None in a model from another trainer, which cannot impute
+    format: str = "."  # the training file's decimal mark, for files that leave theirs open
+    flag: bool | None = None  # true if training had only 0 and 1
+
+    @property
+    def fills(self) -> list[float | None]:
+        return [self.fill]
+
+    def field(self) -> NumberField:
+        mean = self.fill or 0
+        return NumberField(
+            name=self.name,
+            ignored=self.ignored,
+            example=float(f"{mean:.10g}" if abs(mean) > 1e3 else f"{mean:.4g}"),
+            format=None if self.format == "." else self.format,
+            flag=bool(self.flag),
+            required=self.fill is None,
+        )
+
+
+class Date(ImputedColumn):
+    """A date or time, as days since 1970 in UTC."""
+
+    kind: Literal["date"] = "date"
+    fill: float = 0.0
+    format: str = ISO  # how the training file wrote the day; ISO 8601 is always understood
+
+    @property
+    def fills(self) -> list[float]:
+        return [self.fill]
+
+    def field(self) -> DateField:
+        example = day_text(self.fill)
+        return DateField(name=self.name, ignored=self.ignored, example=example, format=self.format)
+
+
+class Vector(ImputedColumn):
+    kind: Literal["vector"] = "vector"
+    fill: list[float] = []
+
+    @property
+    def fills(self) -> list[float]:
+        return self.fill
+
+    @property
+    def value_names(self) -> list[str]:
+        return [f"{self.name}[{place}]" for place in range(len(self.fill))]
+
+    def field(self) -> VectorField:
+        example = [float(f"{value:.4g}") for value in self.fill]
+        return VectorField(name=self.name, ignored=self.ignored, example=example, size=len(self.fill))
+
+    def notes(self) -> list[str]:
+        return [f"{len(self.fill):,} numbers", *super().notes()]
+
+
+class Imputed:
+    """The values of columns that lie side by side. Complete ones are passed on without a copy."""
+
+    sparse = False
+
+    def __init__(self, columns: Sequence[ImputedColumn], schema: Schema) -> None:
+        self._columns = columns
+        self._fills = np.array([fill for column in columns for fill in column.fills], np.float64)
+        self.width = len(self._fills)
+        start = schema.places[columns[0].name]
+        self._span = slice(start, start + self.width)
+
+    def terms(self) -> list[Term]:
+        return [
+            Term(name, (column.name,), () if column.ignored else (column.name,), scaled=True)
+            for column in self._columns
+            for name in column.value_names
+        ]
+
+    def apply(self, rows: Bound) -> Array:
+        values = rows.numbers
+        if values.shape[1] > self.width:
+            values = values[:, self._span]
+        if rows.complete:
+            return values
+        # A fill is rounded no further than the column's own values are.
+        fills = self._fills.astype(np.promote_types(values.dtype, np.float32))
+        return np.where(np.isnan(values), fills, values)
+
+
+class Indicators:
+    """Whether each column's value is missing. The columns are of one size."""
+
+    sparse = False
+
+    def __init__(self, columns: Sequence[ImputedColumn], schema: Schema) -> None:
+        self._names = [column.name for column in columns]
+        self.width = len(columns)
+        starts = np.array([schema.places[name] for name in self._names])
+        self._places = starts[:, None] + np.arange(len(columns[0].fills))
+
+    def terms(self) -> list[Term]:
+        return [Term(f"{name}={MISSING_TERM}", (name,), (name,)) for name in self._names]
+
+    def apply(self, rows: Bound) -> Array:
+        if rows.complete:
+            return np.zeros((len(rows), self.width), bool)
+        return np.asarray(np.isnan(rows.numbers[:, self._places]).all(axis=2))

@@ -1,0 +1,125 @@
+"""Categories: one term for each level, of which a row has at most one."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Literal, Self
+
+import numpy as np
+
+from polylogit.schema.bound import Bound
+from polylogit.schema.fields import UNSEEN, CategoryField
+from polylogit.schema.schema import Schema
+from polylogit.table import Array, Sparse
+from polylogit.transforms.base import MISSING_TERM, BaseColumn, Term
+
+RARE_TERM = "(rare)"
+MOST_DENSE_LEVELS = 128  # past this a categorical column is gathered, so that a row costs one weight
+NO_TERM = -1
+
+
+class Categorical(BaseColumn):
+    kind: Literal["categorical"] = "categorical"
+    levels: list[str] = []  # the commonest first, which also stands in for a missing value
+    rare: list[str] = []  # levels that share one term
+    indicator: bool = False  # whether missing values have a term of their own
+    base: str | None = None  # the level with no term, in a model without a penalty
+
+    @property
+    def sparse(self) -> bool:
+        return len(self.levels) > MOST_DENSE_LEVELS
+
+    @property
+    def width(self) -> int:
+        return len(self.term_levels)
+
+    @cached_property
+    def term_levels(self) -> list[str]:
+        levels = [level for level in self.levels if level != self.base]
+        if self.rare:
+            levels.append(RARE_TERM)
+        if self.indicator:
+            levels.append(MISSING_TERM)
+        return levels
+
+    def terms_by_code(self) -> list[int]:
+        """The place among its terms, or NO_TERM, of each code from UNSEEN up."""
+        places = iter(range(self.width))
+        terms = [NO_TERM if level == self.base else next(places) for level in self.levels]
+        if self.rare:
+            terms.append(next(places))
+        missing = next(places) if self.indicator else terms[0]
+        return [NO_TERM, missing, *terms]
+
+    def field(self) -> CategoryField:
+        example = next(iter(self.levels or self.rare), None)
+        return CategoryField(
+            name=self.name, ignored=self.ignored, example=example, levels=self.levels, rare=self.rare
+        )
+
+    @classmethod
+    def transforms(cls, columns: Sequence[Self], schema: Schema) -> list["OneHot"]:
+        return [OneHot(columns, schema)]
+
+    def notes(self) -> list[str]:
+        notes = [f"{len(self.levels) + len(self.rare):,} levels"]
+        if self.rare:
+            notes.append(f"{len(self.rare):,} rare ones pooled")
+        if self.base is not None:
+            notes.append(f"base {self.base}")
+        if self.indicator:
+            notes.append("some missing")
+        return notes
+
+    def common_values(self, most: int) -> list[str]:
+        return (self.levels + self.rare)[:most]
+
+
+class ByCode:
+    """Looks up the codes of several categories at once, each in a table of its own."""
+
+    def __init__(self, places: Sequence[int], tables: Sequence[Sequence[float]]) -> None:
+        """`places` are among the bound codes. A table has an entry for each code from UNSEEN up."""
+        is_run = list(places) == list(range(places[0], places[-1] + 1))
+        self._places = slice(places[0], places[-1] + 1) if is_run else np.array(places)
+        self._entries = np.concatenate(tables)
+        self._zeros = np.cumsum([0, *map(len, tables[:-1])]) - UNSEEN  # where each table has the code 0
+
+    def __call__(self, rows: Bound) -> Array:
+        """[N, categories]"""
+        assert rows.codes is not None
+        entries: Array = self._entries[rows.codes[:, self._places] + self._zeros]
+        return entries
+
+
+class OneHot:
+    """Columns that are all dense or all sparse."""
+
+    def __init__(self, columns: Sequence[Categorical], schema: Schema) -> None:
+        self._columns = columns
+        self.sparse = columns[0].sparse
+        *starts, self.width = accumulate((column.width for column in columns), initial=0)
+        # A code with no term gets the place after the last, which `apply` drops.
+        tables = [
+            [self.width if term == NO_TERM else start + term for term in column.terms_by_code()]
+            for column, start in zip(columns, starts, strict=True)
+        ]
+        self._terms_of = ByCode([schema.places[column.name] for column in columns], tables)
+
+    def terms(self) -> list[Term]:
+        return [
+            Term(f"{column.name}={level}", (column.name,), (column.name,))
+            for column in self._columns
+            for level in column.term_levels
+        ]
+
+    def apply(self, rows: Bound) -> Array | Sparse:
+        terms = self._terms_of(rows)
+        if self.sparse:
+            kept = terms < self.width
+            indices = terms[kept]
+            return Sparse(np.append(0, kept.sum(axis=1).cumsum()), indices, np.ones(len(indices)))
+        stride = self.width + 1
+        cells = np.zeros(len(terms) * stride, np.uint8)
+        cells[terms + np.arange(0, len(cells), stride)[:, None]] = 1
+        return cells.reshape(-1, stride)[:, :-1]

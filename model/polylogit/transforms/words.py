@@ -1,0 +1,57 @@
+"""Text as terms: its words and their adjacent pairs, in any script.
+
+Saved vocabularies depend on these rules, so a change to them needs a new kind of encoder.
+"""
+
+import unicodedata
+from collections.abc import Iterable
+from itertools import pairwise
+
+# Scripts written without spaces. Each character is a word, so that pairs become two-character words.
+_UNSPACED = ("CJK ", "HIRAGANA", "KATAKANA", "THAI ", "LAO ", "KHMER ", "MYANMAR ", "TIBETAN ")
+
+
+class _Spacing(dict[int, str]):
+    """A `str.translate` table, filled as characters are met, that leaves words between spaces."""
+
+    def __missing__(self, code: int) -> str:
+        char = chr(code)
+        category = unicodedata.category(char)
+        if category in ("Cn", "Co", "Cs"):
+            return " "  # unassigned or private: too many to remember
+        if category[0] not in "LMN":
+            self[code] = f" {char} " if category in ("So", "Sc") else " "  # emoji and currency are words
+        else:
+            self[code] = f" {char} " if unicodedata.name(char, "").startswith(_UNSPACED) else char
+        return self[code]
+
+
+_SPACING = _Spacing()
+
+
+def words(text: str) -> list[str]:
+    return unicodedata.normalize("NFKC", text).casefold().translate(_SPACING).split()
+
+
+BREAK = b"\xff"  # stands between two texts. No UTF-8 holds it.
+# What `words` does to ASCII, as a `bytes.translate` table. `$` is a word by itself, which no table can say.
+_ASCII = "".join(_SPACING[code].strip().lower() or " " for code in range(128))
+_BYTES = _ASCII.encode() + bytes(range(128, 256))
+
+
+def all_words(texts: Iterable[str]) -> list[bytes]:
+    """The `words` of each text in turn, in UTF-8, with a BREAK between two texts."""
+    spaced = [(text if text.isascii() else " ".join(words(text))).encode() for text in texts]
+    return (b" %b " % BREAK).join(spaced).translate(_BYTES).replace(b"$", b" $ ").split()
+
+
+def terms(text: str) -> list[str]:
+    found = words(text)
+    return found + [f"{first} {second}" for first, second in pairwise(found)]
+
+
+def length_in_words(text: str) -> float:
+    """How much prose the text is. A code, address or URL is one word, however it is punctuated."""
+    if text.isascii():
+        return len(text.split())
+    return max(len(text.split()), sum(char.isalpha() and _SPACING[ord(char)] != char for char in text) / 2)
