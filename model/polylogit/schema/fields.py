@@ -175,8 +175,7 @@ class CategoryField(Field):
         else:
             is_taken = self._spellings.takes_numbers and isinstance(value, int | float | Decimal)
         if is_taken:
-            with suppress(ValueError):  # Python will not write an integer of thousands of digits
-                return str(value).removesuffix(".0")
+            return str(value).removesuffix(".0")
         raise CellError(f"expected a string, got {quoted(value)}")
 
     @cached_property
