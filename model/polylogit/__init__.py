@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         softmax_jacobian,
     )
     from polylogit.model import Model
-    from polylogit.training.pipeline import train
+    from polylogit.pipeline import train
 
 __all__ = [
     "Model",
@@ -35,7 +35,7 @@ _HOMES = {
     "PolylogitError": "errors",
     "PolylogitWarning": "errors",
     "SoftmaxRegression": "estimator",
-    "train": "training.pipeline",
+    "train": "pipeline",
 }
 
 

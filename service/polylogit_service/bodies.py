@@ -4,7 +4,6 @@ import io
 import json
 import math
 import zlib
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -22,6 +21,8 @@ CSV, NPY = "text/csv", "application/x-npy"
 
 # Rough costs in nanoseconds a byte, which include what the encoder then does with the values.
 OBJECTS_COST, INFLATE_COST, BINARY_COST = 150, 10, 3
+
+_SHORT_BYTES = 2048  # below this, a call to NumPy costs more than it saves
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -67,11 +68,13 @@ def decompress(request: Request) -> bytes:
 def read_json(request: Request, text: bytes) -> Any:
     """Any JSON document. NaN and Infinity are let through here, to be refused by row and column later."""
     request.spend(len(text) * OBJECTS_COST)
-    limit = request.head.settings.max_depth
-    if text.count(b"[") + text.count(b"{") > limit and _depth(text) > limit:
-        raise Refusal(400, f"the JSON is nested more than {limit} levels deep")
-    with suppress(orjson.JSONDecodeError):
-        return orjson.loads(text)
+    try:
+        document = orjson.loads(text)  # it stops by itself, far deeper than any limit here
+    except orjson.JSONDecodeError:
+        check_depth(request, text)
+    else:
+        check_depth(request, text, _count_rows(document))
+        return document
 
     def note(literal: str) -> float:
         request.has_nan_literal = True
@@ -87,6 +90,24 @@ def read_json(request: Request, text: bytes) -> Any:
 def _integer(digits: str) -> int | float:
     """Python will not read thousands of digits. As infinity they are refused by row and column."""
     return int(digits) if len(digits) < 500 else float(digits)
+
+
+def check_depth(request: Request, text: bytes, siblings: int = 1) -> None:
+    """Refuse JSON that is nested too deeply. It is known to hold `siblings` lists or objects side by side."""
+    limit = request.head.settings.max_depth
+    if len(text) < _SHORT_BYTES:
+        opened = text.count(b"[") + text.count(b"{")
+    else:  # the two differ in one bit
+        opened = int(np.count_nonzero(np.frombuffer(text, np.uint8) | 0x20 == ord("{")))
+    # Only one of the siblings can be on the way to the deepest value.
+    if opened - (siblings - 1) > limit and _depth(text) > limit:
+        raise Refusal(400, f"the JSON is nested more than {limit} levels deep")
+
+
+def _count_rows(document: Any) -> int:
+    """How many rows an object such as {"instances": ROWS} holds, or 1."""
+    rows = next(iter(document.values()), None) if type(document) is dict else None
+    return len(rows) if type(rows) is list and rows and set(map(type, rows)) <= {list, dict} else 1
 
 
 def _depth(text: bytes) -> int:

@@ -1,4 +1,4 @@
-"""The fast way to read JSON that is plainly a matrix of numbers: straight into a buffer, with no objects.
+"""The fast ways to read JSON rows: a matrix straight into a buffer, and records straight into column order.
 
 Nothing here refuses a request. What is not plainly valid gives None, and the protocol then reads it with
 `bodies.read_json` and its pydantic schema, which remain the one definition of a valid request.
@@ -6,10 +6,13 @@ Nothing here refuses a request. What is not plainly valid gives None, and the pr
 
 from typing import Any
 
+import msgspec
 import numpy as np
 import simdjson
 
+from polylogit.schema.shapes import RawRows
 from polylogit.table import Array
+from polylogit_service.bodies import check_depth
 from polylogit_service.messages import Request
 
 COST = 4  # nanoseconds a byte, roughly
@@ -24,15 +27,37 @@ parse: Any = simdjson.Parser().parse
 _FLOAT64 = np.dtype(np.float64)
 
 
-def read_matrix(request: Request, key: str) -> Array | None:
-    """The rows of a body that is just `{key: [[number, ...], ...]}`."""
+def read_instances(request: Request) -> RawRows | None:
+    """The rows of a body that is just `{"instances": ROWS}`."""
+    matrix = _read_matrix(request)
+    return _read_records(request) if matrix is None else matrix
+
+
+def _read_records(request: Request) -> list[tuple[Any, ...]] | None:
+    model, body = request.model, request.body
+    # The prediction log keeps each record as it was sent.
+    if model.records_decoder is None or request.head.settings.prediction_log:
+        return None
+    try:
+        request.spend(len(body) * model.records_cost)
+        records = model.records_decoder.decode(body).instances
+        if not body.isascii():
+            body.decode()  # msgspec does not check the values that it skips
+    except (ValueError, RecursionError):
+        request.cost -= len(body) * model.records_cost  # the general reader announces its own work
+        return None
+    check_depth(request, body, max(1, len(records)))
+    return list(map(msgspec.structs.astuple, records))
+
+
+def _read_matrix(request: Request) -> Array | None:
     if not request.model.schema.all_numbers:  # a category's code must keep every digit
         return None
     body = request.body
     request.spend(len(body) * COST)
     try:
         document = parse(body)
-        rows = document[key]
+        rows = document["instances"]
         values, count = rows.as_buffer(of_type="d"), len(rows)
         width = values.size // 8 // (count or 1)
         # `as_buffer` flattens anything, so it takes these checks to know that the rows were a matrix.

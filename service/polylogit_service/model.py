@@ -1,15 +1,17 @@
 """One loaded version of a model."""
 
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
+import msgspec
 import orjson
 
 from polylogit.artifact.session import CPU, Device
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder
 from polylogit_service.drift import Watch
+from polylogit_service.records import records_decoder
 
 # A name and a version. In a lookup, None stands for the default.
 ModelKey = tuple[str | None, str | None]
@@ -41,6 +43,12 @@ class Model:
         # The nanoseconds, roughly, to encode a row, multiply it and write its probabilities.
         multiplications = self.predictor.encoder.dense_width * len(self.classes)
         self.row_cost = 500 + 500 * by_cell + multiplications / 10 + 100 * len(self.classes)
+        # And those for a byte of records. A text costs by its length, and the other kinds by the cell.
+        self.records_cost = 150 if self.predictor.encoder.sparse_width else 40
+
+    @cached_property
+    def records_decoder(self) -> "msgspec.json.Decoder[Any] | None":
+        return records_decoder(self.schema)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Travel to the helper process as the file's bytes, so that it answers with this very version."""

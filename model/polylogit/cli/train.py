@@ -77,8 +77,8 @@ def train(
 ) -> None:
     """Train a model on a labelled file, and write it as one ONNX file."""
     options = {name: value for name, value in locals().items() if name not in ("out", "as_json", "reading")}
+    from polylogit import pipeline
     from polylogit.cli import output, summary
-    from polylogit.training import pipeline
 
     for path in filter(None, (out, report)):
         check_writable(path, inputs=[*data, *(test or ()), labels, test_labels])

@@ -1,5 +1,6 @@
 """`instances` in and `predictions` out, which TensorFlow Serving began and most platforms took up."""
 
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import Field
@@ -30,11 +31,15 @@ def sole_key(body: Schema) -> str:
 def from_rows(request: Request, rows: list[Any]) -> RawRows:
     """As /predict's rows, which may also be `{"features": ROW}`, or the bare value of a lone column."""
     schema = request.model.schema
-    if "features" not in schema.record_keys:
-        rows = [row["features"] if isinstance(row, dict) and "features" in row else row for row in rows]
+    rows = [row["features"] if _is_wrapped(row, schema.record_keys) else row for row in rows]
     if field := schema.sole_field:
         return [{field.name: row} if _is_value(row, field, schema.row_width) else row for row in rows]
     return rows
+
+
+def _is_wrapped(row: Any, record_keys: Collection[str]) -> bool:
+    """Beside a column's name, `features` is one more key of a record."""
+    return isinstance(row, dict) and "features" in row and not any(key in record_keys for key in row)
 
 
 def _is_value(row: Any, field: InputField, width: int) -> bool:

@@ -8,7 +8,7 @@ from polylogit.errors import quoted
 from polylogit.schema.shapes import RawRows
 from polylogit_service.bodies import CSV, NPY, is_json, read_json, read_npy, validate, write_npy
 from polylogit_service.csvbody import read_csv
-from polylogit_service.fastjson import read_matrix
+from polylogit_service.fastjson import read_instances
 from polylogit_service.inference import Result
 from polylogit_service.messages import Refusal, Reply, Request, json_reply
 from polylogit_service.routes import Inference, Schema
@@ -68,9 +68,9 @@ class PredictReply(Schema):
 def decode(request: Request) -> RawRows:
     media_type = request.head.media_type
     if is_json(media_type):
-        matrix = read_matrix(request, "instances")
-        if matrix is not None:
-            return matrix
+        rows = read_instances(request)
+        if rows is not None:
+            return rows
         return validate(PredictRequest, read_json(request, request.body)).instances
     if media_type == NPY:
         return read_npy(request)

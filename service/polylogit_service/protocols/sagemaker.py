@@ -6,7 +6,7 @@ from polylogit.errors import quoted
 from polylogit.schema.shapes import RawRows
 from polylogit_service.bodies import CSV, NPY, is_json, read_json, read_npy, write_npy
 from polylogit_service.csvbody import read_csv
-from polylogit_service.fastjson import read_matrix
+from polylogit_service.fastjson import read_instances
 from polylogit_service.inference import OBJECT_COST, Result
 from polylogit_service.messages import Refusal, Reply, Request
 from polylogit_service.protocols import catalog, instances, mlflow, native
@@ -31,9 +31,9 @@ def decode(request: Request) -> RawRows:
 
 
 def _from_json(request: Request) -> RawRows:
-    matrix = read_matrix(request, "instances")
-    if matrix is not None:
-        return matrix
+    rows = read_instances(request)
+    if rows is not None:
+        return rows
     document = read_json(request, request.body)
     if not isinstance(document, list):
         return mlflow.read_body(request, document)

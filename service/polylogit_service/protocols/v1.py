@@ -6,7 +6,7 @@ from pydantic import Field
 
 from polylogit.schema.shapes import RawRows
 from polylogit_service.bodies import read_json, validate
-from polylogit_service.fastjson import read_matrix
+from polylogit_service.fastjson import read_instances
 from polylogit_service.inference import Result
 from polylogit_service.messages import Reply, Request, json_reply
 from polylogit_service.protocols import instances, native
@@ -27,9 +27,9 @@ class V1Request(Schema):
 
 def decode(request: Request) -> RawRows:
     request.context = "predictions"
-    matrix = read_matrix(request, "instances")
-    if matrix is not None:
-        return matrix
+    rows = read_instances(request)
+    if rows is not None:
+        return rows
     body = validate(V1Request, read_json(request, request.body))
     key = instances.sole_key(body)
     if key == "inputs":
