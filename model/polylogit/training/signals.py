@@ -1,9 +1,11 @@
 """The histograms of the training rows that drift is judged against, and where their bins are cut."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -65,28 +67,33 @@ def _count(encoding: Encoding, binning: Binning, table: Table) -> Histograms:
     return binning.count(rows.inputs, rows.weights)
 
 
-def _edges(values: Array) -> list[float]:
+def _edges(readings: Array) -> list[float]:
     """Cuts between values and never on one, so that rounding to float32 moves no row to another bin.
 
     Each bin takes an equal part of the rows that are left, so a value that most rows share costs one bin.
     The outer two cuts set apart what lies far beyond the sample.
     """
-    if not len(values):
+    if not len(readings):
         return []
-    values = np.sort(values)
+    ordered = np.sort(readings)
+    values: Any = ordered.data  # a memoryview gives Python's numbers, which are quicker one by one
     least, greatest = values[0], values[-1]
     span = max(greatest - least, 1e-9 * abs(least)) if greatest > least else max(abs(least), 1) / 1000
     # Values that only rounding sets apart, as 0.3 and 0.1 + 0.2, are one. Timestamps still differ.
-    apart = np.diff(values) > np.minimum(FLOAT32_STEP * np.abs(values[1:]), span / 10_000)
-    ends = np.append(np.flatnonzero(apart) + 1, len(values))  # of each run of one value
-    cuts, start = [], 0
+    is_last = np.ones(len(ordered), bool)
+    is_last[:-1] = ordered[1:] - ordered[:-1] > np.minimum(FLOAT32_STEP * np.abs(ordered[1:]), span / 10_000)
+    ends = (is_last.nonzero()[0] + 1).data  # of each run of one value
+    cuts = []
+    start = 0
     for bins in range(MOST_EDGES - 1, 1, -1):
-        done, last = ends[start - 1] if start else 0, start
+        done = ends[start - 1] if start else 0
+        last = start
         if len(ends) - start > bins:
-            last = int(ends.searchsorted(done + (len(values) - done) / bins))
+            last = bisect_left(ends, done + (len(values) - done) / bins)
         if last > start and ends[last] - ends[last - 1] > ends[last - 1] - done:
             last -= 1  # a common value begins a bin, and does not swallow the rarer ones below it
-        if (start := last + 1) == len(ends):
+        start = last + 1
+        if start == len(ends):
             break
         cuts.append(_between(values[ends[last] - 1], values[ends[last]]))
     return [_between(least - span, least), *cuts, _between(greatest, greatest + span)]
@@ -94,4 +101,4 @@ def _edges(values: Array) -> list[float]:
 
 def _between(low: float, high: float) -> float:
     """A number near the middle, with few digits."""
-    return round(float(low + high) / 2, 1 - math.floor(math.log10(high - low)))
+    return round((low + high) / 2, 1 - math.floor(math.log10(high - low)))
