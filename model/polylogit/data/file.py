@@ -25,6 +25,7 @@ from polylogit.files import files_at
 from polylogit.rows.cache import scratch_folder
 
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\x00": lzma.open}
+_PIECE_CHARACTERS = 1 << 16  # few enough to stay in the processor's cache while they are decoded and copied
 
 
 @dataclass(frozen=True)
@@ -65,19 +66,27 @@ class File:
         with self.binary() as stream, io.TextIOWrapper(stream, encoding=self.options.codec) as text:
             yield text
 
-    def lines(self, text: IO[str], size: int) -> list[str]:
-        """The next whole lines of `text`, about `size` characters in all, and none at its end."""
-        block, rest = text.read(size), text.readline(limits.MAX_LINE_BYTES)
-        if len(rest) == limits.MAX_LINE_BYTES:
+    def whole_lines(self, text: IO[str], size: int) -> Iterator[str]:
+        """The next `size` characters of `text` and the rest of their last line, in pieces."""
+        while size and (piece := text.read(min(size, _PIECE_CHARACTERS))):
+            size -= len(piece)
+            yield piece
+        yield self.line(text)
+
+    def line(self, text: IO[str]) -> str:
+        """The rest of the line with its line feed, and nothing at the end of the text."""
+        line = text.readline(limits.MAX_LINE_BYTES)
+        if len(line) == limits.MAX_LINE_BYTES:
             raise limits.too_long(self.name, "line", limits.MAX_LINE_BYTES)
-        return (block + rest).removesuffix("\n").split("\n") if block or rest else []
+        return line
 
     def head(self) -> list[str]:
         """Enough of the first lines to tell how the file is laid out."""
         with self.text() as text:
-            lines = self.lines(text, 1 << 18)
+            start = "".join(self.whole_lines(text, 1 << 18))
             for _ in range(3):  # however long the lines are, a header and some rows
-                lines += self.lines(text, 0)
+                start += self.line(text)
+        lines = start.removesuffix("\n").split("\n") if start else []
         if any("\0" in line for line in lines[:1]):
             raise self._not_text()
         return lines

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import statistics
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,9 +15,9 @@ import pyarrow.compute as pc
 
 from polylogit.data import limits
 from polylogit.data.file import File
-from polylogit.data.formats import Block, Content
+from polylogit.data.formats import Block, Content, regular
 from polylogit.data.formats.grid import Grid, Row, find_grid
-from polylogit.data.formats.lines import Lines
+from polylogit.data.formats.lines import Lines, Passage
 from polylogit.errors import DataError
 from polylogit.table import Array
 
@@ -34,7 +35,10 @@ def open_file(file: File, head: list[str], hint: Sequence[str]) -> Content:
     rows = dict(itertools.islice(_records(file, head, iter(()), delimiter, skip + 1, True), _HEAD_ROWS))
     grid = find_grid(rows, file.name, "line", file.options, hint)
     size = max(limits.CHUNK_BYTES // 2, 8 * limits.MIN_CHUNK_ROWS * len(grid.names))
-    part = Lines(file, size, partial(_blocks, file, delimiter, grid), partial(_finish, file, delimiter), skip)
+    # Separators at the end of every line make rows wider than the table.
+    width = max(statistics.mode(map(len, rows.values())), len(grid.names))
+    parse = partial(_blocks, file, delimiter, grid, width)
+    part = Lines(file, size, parse, partial(_finish, file, delimiter), skip)
     return Content(file.name, grid.names, [part], grid.named, "line", delimiter)
 
 
@@ -64,24 +68,24 @@ def _delimiter(head: list[str], hint: Sequence[str]) -> str:
     return max(agreement, key=lambda delimiter: agreement[delimiter])
 
 
-def _blocks(
-    file: File, delimiter: str, grid: Grid, lines: list[str], more: Iterator[str], first: int
-) -> Iterator[Block]:
-    return grid.blocks(*_split(file, lines, more, delimiter, first))
+def _blocks(file: File, delimiter: str, grid: Grid, width: int, passage: Passage) -> Iterator[Block]:
+    block = regular.split(passage, delimiter, width)
+    if block is None or grid.overflows(block):
+        block = grid.as_columns(*_split(file, passage, delimiter))
+    return grid.data_rows(block)
 
 
-def _finish(file: File, delimiter: str, lines: list[str], more: Iterator[str], first: int) -> None:
-    if any('"' in line for line in lines):
-        deque(_records(file, lines, more, delimiter, first), 0)
+def _finish(file: File, delimiter: str, passage: Passage) -> None:
+    if not regular.finish(passage, delimiter) and b'"' in passage.utf8():
+        deque(_records(file, passage.lines(), passage.draw(), delimiter, passage.first), 0)
 
 
-def _split(
-    file: File, lines: list[str], more: Iterator[str], delimiter: str, first: int
-) -> tuple[pa.ListArray, Array]:
-    """The rows as lists of cells, and the line on which each starts."""
-    if delimiter != " " and not any('"' in line for line in lines):
-        return pc.split_pattern(pa.array(lines), delimiter), np.arange(first, first + len(lines))
-    rows = dict(_records(file, lines, more, delimiter, first))
+def _split(file: File, passage: Passage, delimiter: str) -> tuple[pa.ListArray, Array]:
+    """The careful splitter: the rows as lists of cells, and the line on which each starts."""
+    lines = passage.lines()
+    if delimiter != " " and b'"' not in passage.utf8():
+        return pc.split_pattern(pa.array(lines), delimiter), passage.first + np.arange(len(lines))
+    rows = dict(_records(file, lines, passage.draw(), delimiter, passage.first))
     return pa.array(rows.values(), pa.list_(pa.string())), np.array(list(rows))
 
 

@@ -4,6 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -31,16 +32,18 @@ class Grid:
     skip: int  # the last line or row above the data
     header: Sequence[str] = ()  # as written
 
-    def blocks(self, rows: pa.ListArray, places: Array) -> Iterator[Block]:
-        """Lists of cells as columns, without the rows that are empty, above the data or its header again."""
-        width, cells = len(self.names), rows.values
+    def as_columns(self, rows: pa.ListArray, places: Array) -> Block:
+        """Lists of cells as columns. A row of another width is refused, unless it is empty or above them."""
+        width = len(self.names)
+        cells = rows.values
         bounds = np.asarray(rows.offsets)
-        starts, lengths = bounds[:-1], np.diff(bounds)
-        kept = places > self.skip
-        unsure = np.flatnonzero(kept & _blank(cells.take(starts)))
-        kept[unsure] = ~_blank(pc.binary_join(rows.take(unsure), ""))
-        wrong = kept & (lengths < width)
-        long = np.flatnonzero(kept & (lengths > width))
+        starts = bounds[:-1]
+        lengths = np.diff(bounds)
+        below = places > self.skip
+        short = np.flatnonzero(below & (lengths < width))
+        long = np.flatnonzero(below & (lengths > width))
+        wrong = np.zeros(len(rows), bool)
+        wrong[short] = ~_blank(pc.binary_join(rows.take(short), ""))
         wrong[long] = ~_blank(pc.binary_join(pc.list_slice(rows.take(long), width), ""))
         if wrong.any():
             row = wrong.argmax()
@@ -49,19 +52,37 @@ class Grid:
                 f"starting with {quoted(cells[starts[row]].as_py())}. Correct that {self.unit}, or pass "
                 "--delimiter or --skip-rows if the table's layout was misjudged."
             )
-        kept[self._headers(cells, starts, np.flatnonzero(kept))] = False
+        kept = below & (lengths >= width)
+        return Block([cells.take(starts[kept] + column) for column in range(width)], places[kept])
+
+    def overflows(self, block: Block) -> bool:
+        """Whether anything is written to the right of the table."""
+        return not all(_blank(column).all() for column in block.columns[len(self.names) :])
+
+    def data_rows(self, block: Block) -> Iterator[Block]:
+        """The block without the rows that are empty, above the data or its header again, if any are left."""
+        columns = block.columns[: len(self.names)]
+        places = np.asarray(block.places)
+        kept = places > self.skip
+        kept[_empty_rows(columns, np.flatnonzero(kept))] = False
+        kept[self._headers(columns, np.flatnonzero(kept))] = False
         if kept.any():
-            block = Block([cells.take(starts[kept] + column) for column in range(width)], places[kept])
+            block = Block(_rows_of(columns, kept), places[kept])
             self._refuse_totals(block)
             yield block
 
-    def _headers(self, cells: pa.Array, starts: Array, rows: Array) -> Array:
+    @cached_property
+    def _header_is_distinctive(self) -> bool:
+        """Whether no row of data could match it by chance."""
+        return sum(bool(name) and not is_figure(name) for name in self.header) >= 2
+
+    def _headers(self, columns: Sequence[pa.Array], rows: Array) -> Array:
         """Which of `rows` repeat the header, as in files joined end to end."""
-        if sum(bool(name) and not is_figure(name) for name in self.header) < 2:  # data could match by chance
+        if not self._header_is_distinctive:
             return rows[:0]
-        for column, name in enumerate(self.header[: len(self.names)]):
+        for column, name in zip(columns, self.header, strict=False):
             if name and len(rows):
-                found = pc.utf8_trim(cells.take(starts[rows] + column), ' \t"\ufeff')
+                found = pc.utf8_trim(_cells_at(column, rows), ' \t"\ufeff')
                 rows = rows[np.asarray(pc.equal(found, name))]
         return rows
 
@@ -72,6 +93,26 @@ class Grid:
             raise DataError(
                 f"{self.origin}, {self.unit} {block.places[-1]}: this is a totals row. Remove it."
             )
+
+
+def _empty_rows(columns: Sequence[pa.Array], rows: Array) -> Array:
+    """Which of `rows` are blank in every column."""
+    for column in columns:
+        if len(rows):
+            rows = rows[_blank(_cells_at(column, rows))]
+    return rows
+
+
+def _cells_at(column: pa.Array, rows: Array) -> pa.Array:
+    return column if len(rows) == len(column) else column.take(rows)
+
+
+def _rows_of(columns: Sequence[pa.Array], kept: Array) -> list[pa.Array]:
+    first = int(kept.argmax())
+    if kept[first:].all():  # as below a header, where nothing need be copied
+        return [column.slice(first) for column in columns]
+    mask = pa.array(kept)
+    return [column.filter(mask) for column in columns]
 
 
 def _blank(cells: pa.Array) -> Array:

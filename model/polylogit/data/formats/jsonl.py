@@ -12,7 +12,7 @@ from polylogit.data import limits
 from polylogit.data.cells import from_python
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content, column_names
-from polylogit.data.formats.lines import Lines
+from polylogit.data.formats.lines import Lines, Passage
 from polylogit.errors import DataError
 
 _ARRAY = re.compile(r'\[\s*[-0-9"][^\[\]]*\]\s*')
@@ -35,25 +35,27 @@ def open_file(file: File) -> Content:
     return Content(file.name, column_names(list(keys), file.name), [part], unit="line")
 
 
-def _union(file: File, lines: list[str], _: Iterator[str], first: int) -> Iterator[dict[str, Any]]:
+def _union(file: File, passage: Passage) -> Iterator[dict[str, Any]]:
     """One object with every key of these lines."""
     union: dict[str, Any] = {}
-    for record in _records(file, lines, first).values():
+    for record in _records(file, passage).values():
         union.update(record)
     yield union
 
 
-def _blocks(file: File, keys: list[str], lines: list[str], _: Iterator[str], first: int) -> Iterator[Block]:
-    step, records = limits.chunk_rows(8 * len(keys)), _records(file, lines, first)
+def _blocks(file: File, keys: list[str], passage: Passage) -> Iterator[Block]:
+    step = limits.chunk_rows(8 * len(keys))
+    records = _records(file, passage)
     places, rows = np.array(list(records)), list(records.values())
     for at in range(0, len(rows), step):
         some = rows[at : at + step]
         yield Block([from_python([row.get(key) for row in some]) for key in keys], places[at : at + step])
 
 
-def _records(file: File, lines: list[str], first: int) -> dict[int, dict[str, Any]]:
+def _records(file: File, passage: Passage) -> dict[int, dict[str, Any]]:
     """The objects by line number."""
-    return {at: _record(file, at, line) for at, line in enumerate(lines, first) if line.strip()}
+    lines = enumerate(passage.lines(), passage.first)
+    return {at: _record(file, at, line) for at, line in lines if line.strip()}
 
 
 def _record(file: File, at: int, line: str) -> dict[str, Any]:

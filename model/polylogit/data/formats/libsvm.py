@@ -12,7 +12,7 @@ from polylogit.data import limits
 from polylogit.data.cells import PLAIN_NUMBER
 from polylogit.data.file import File
 from polylogit.data.formats import LABEL, Block, Content
-from polylogit.data.formats.lines import Lines
+from polylogit.data.formats.lines import Lines, Passage
 from polylogit.errors import DataError, quoted
 from polylogit.table import Array
 
@@ -34,11 +34,12 @@ def open_file(file: File) -> Content:
     return Content(file.name, [LABEL, "features"], parts, named=False, unit="line", label=LABEL)
 
 
-def _blocks(file: File, lines: list[str], _: Iterator[str], first: int) -> Iterator[Block]:
-    rows = pc.utf8_trim_whitespace(pc.replace_substring_regex(pa.array(lines), r"#.*|\sqid:\d+", ""))
+def _blocks(file: File, passage: Passage) -> Iterator[Block]:
+    lines = pa.array(passage.lines())
+    rows = pc.utf8_trim_whitespace(pc.replace_substring_regex(lines, r"#.*|\sqid:\d+", ""))
     filled = np.flatnonzero(pc.binary_length(rows))
     if len(filled):
-        yield _block(file, rows.take(filled), first + filled)
+        yield _block(file, rows.take(filled), passage.first + filled)
 
 
 def _block(file: File, rows: pa.Array, places: Array) -> Block:

@@ -1,60 +1,103 @@
-"""Text that is read a block of whole lines at a time: from its start, or each block by itself."""
+"""Text that is read a passage of whole lines at a time: from its start, or each passage by itself."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import IO, Generic, TypeVar
+
+import numpy as np
 
 from polylogit.data.file import File
 
 B = TypeVar("B")
 
 
+class Passage:
+    """Whole lines of a text. They are held as UTF-8, which Arrow reads without a string for each line."""
+
+    def __init__(self, pieces: Iterable[str], first: int, following: Iterator[str]) -> None:
+        self.first = first
+        """The number of the first line."""
+        self.line_count = 0
+        self._following = following
+        self._pieces: list[bytes] = []
+        for piece in filter(None, pieces):
+            self._add(piece)
+        if self._pieces and not self._pieces[-1].endswith(b"\n"):
+            self._add("\n")
+
+    def utf8(self) -> bytes:
+        """The lines, each with its line feed."""
+        self._pieces = [b"".join(self._pieces)]
+        return self._pieces[0]
+
+    def lines(self) -> list[str]:
+        return self.utf8().decode(errors="surrogatepass").split("\n")[:-1]
+
+    def draw(self) -> Iterator[str]:
+        """The lines that follow, for a row that goes on. Each one that is taken joins the passage."""
+        for line in self._following:
+            self._add(line + "\n")
+            yield line
+
+    def _add(self, text: str) -> None:
+        utf8 = text.encode(errors="surrogatepass")
+        self._pieces.append(utf8)
+        self.line_count += int(np.count_nonzero(np.frombuffer(utf8, np.uint8) == ord("\n")))
+
+
 @dataclass(frozen=True)
 class Lines(Generic[B]):
     """A part that is a whole file.
 
-    `parse` takes a block's lines, the lines after them, and the first one's number. If the block's last row
-    goes on, it draws the rest onto the end of the block. `finish` does only that, and parses nothing.
+    If a passage's last row goes on, `parse` draws the rest of it. `finish` does only that.
     """
 
     file: File
     size: int
-    parse: Callable[[list[str], Iterator[str], int], Iterable[B]]
-    finish: Callable[[list[str], Iterator[str], int], object] | None = None
+    parse: Callable[[Passage], Iterable[B]]
+    finish: Callable[[Passage], object] | None = None
     skip: int = 0
 
     def __call__(self) -> Iterator[B]:
         with self.file.text() as text:
-            more, first = self._start(text)
-            while lines := self.file.lines(text, self.size):
-                yield from self.parse(lines, more, first)
-                first += len(lines)
+            for passage in self._passages(text, self._start(text)):
+                yield from self.parse(passage)
 
     def divided(self) -> list[Callable[[], Iterable[B]]]:
-        """A part for each block. Only a scan from the start can tell a row's end from a quoted line break."""
+        """A part for each passage. Only a scan from the start tells a row's end from a quoted line break."""
         if self.file.size <= self.size or self.file.packed:
             return [self]
         parts: list[Callable[[], Iterable[B]]] = []
         with self.file.text() as text:
-            more, first = self._start(text)
+            first = self._start(text)
             position = text.tell()
-            while lines := self.file.lines(text, self.size):
-                parts.append(partial(self._block, position, first))
+            for passage in self._passages(text, first):
+                parts.append(partial(self._part, position, passage.first))
                 if self.finish is not None:
-                    self.finish(lines, more, first)
-                position, first = text.tell(), first + len(lines)
+                    self.finish(passage)
+                position = text.tell()
         return parts or [self]
 
-    def _block(self, position: int, first: int) -> Iterator[B]:
+    def _part(self, position: int, first: int) -> Iterator[B]:
         with self.file.text() as text:
             text.seek(position)
-            yield from self.parse(self.file.lines(text, self.size), self._singly(text), first)
+            for passage in islice(self._passages(text, first), 1):
+                yield from self.parse(passage)
 
-    def _start(self, text: IO[str]) -> tuple[Iterator[str], int]:
-        more = self._singly(text)
-        return more, 1 + sum(1 for _ in itertools.islice(more, self.skip))
+    def _start(self, text: IO[str]) -> int:
+        """Pass over the lines to be skipped, and give the number of the next."""
+        return 1 + sum(1 for _ in islice(self._singly(text), self.skip))
+
+    def _passages(self, text: IO[str], first: int) -> Iterator[Passage]:
+        while True:
+            passage = Passage(self.file.whole_lines(text, self.size), first, self._singly(text))
+            if not passage.line_count:
+                return
+            yield passage
+            first += passage.line_count
 
     def _singly(self, text: IO[str]) -> Iterator[str]:
-        return itertools.chain.from_iterable(iter(partial(self.file.lines, text, 0), []))
+        while line := self.file.line(text):
+            yield line.removesuffix("\n")

@@ -34,9 +34,10 @@ def open_file(file: File, hint: Sequence[str]) -> Content:
     places = np.arange(len(rows)) + (sheet.start or (0, 0))[0] + 1
     head = dict(zip(places.tolist(), rows[: _HEAD_ROWS + (file.options.skip_rows or 0)], strict=False))
     grid = find_grid(head, origin, "row", file.options, hint)
+    text = grid.as_columns(pa.array(rows, pa.list_(pa.string())), places)
     blocks = [
         _with_numbers(block, [values[place - places[0]] for place in block.places])
-        for block in grid.blocks(pa.array(rows, pa.list_(pa.string())), places)
+        for block in grid.data_rows(text)
     ]
     return Content(origin, grid.names, [partial(iter, blocks)], grid.named)
 

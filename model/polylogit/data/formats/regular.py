@@ -1,0 +1,112 @@
+"""Delimited text that is plainly regular, split by Arrow.
+
+Regular text has the same number of cells in every row, and quotes only around whole cells. Any reader of CSV
+splits it alike. Whatever else a passage holds, it is left to the careful splitter, which names the faults.
+"""
+
+import codecs
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from polylogit.data import limits
+from polylogit.data.formats import Block
+from polylogit.data.formats.lines import Passage
+from polylogit.table import Array
+
+# The patterns are read by both Python's `re` and Arrow's RE2.
+_INSIDE_QUOTES = '[^"]*(?:""[^"]*)*'
+
+
+def split(passage: Passage, delimiter: str, width: int) -> Block | None:
+    """The passage as `width` columns, or None if it is not regular. Empty lines are left out."""
+    if not finish(passage, delimiter):
+        return None
+    utf8 = passage.utf8()
+    # Arrow would drop a byte-order mark, and its search for delimiters can stop at a zero byte.
+    if utf8.startswith(codecs.BOM_UTF8) or b"\0" in utf8:
+        return None
+    try:
+        columns = _columns(utf8, delimiter, width)
+    except pa.ArrowInvalid:
+        return None
+    rows = len(columns[0])
+    starts = np.arange(rows) if rows == passage.line_count else _row_starts(utf8)
+    if len(starts) != rows or any(map(_has_long_cell, columns)):
+        return None
+    return Block(columns, passage.first + starts)
+
+
+def finish(passage: Passage, delimiter: str) -> bool:
+    """Draw the rest of the last row while its quotes are regular, and tell whether all the passage's are."""
+    if delimiter == " " or not "\0" < delimiter <= "\x7f":  # Arrow splits at one ASCII character
+        return False
+    utf8 = passage.utf8()
+    if b'"' not in utf8:
+        return True
+    row, unfinished_row = _row_patterns(delimiter)
+    if _fits(utf8, rf"(?:{row}\n)*"):
+        return True
+    if not _fits(utf8, rf"(?:{row}\n)*{unfinished_row}"):
+        return False
+    drawn = 0
+    for line in passage.draw():
+        reopened = '"' + line  # the line starts inside a quoted cell
+        drawn += len(line) + 1
+        if re.fullmatch(row, reopened):
+            return True
+        if drawn > limits.MAX_CELL_BYTES or not re.fullmatch(unfinished_row, reopened):
+            break
+    return False
+
+
+def _row_patterns(delimiter: str) -> tuple[str, str]:
+    """A whole row, and one that stops inside a quoted cell."""
+    between = rf"\x{ord(delimiter):02x}"
+    cell = rf'(?:"{_INSIDE_QUOTES}"|[^"\n{between}]*)'
+    # The careful splitter drops spaces before a cell, and a totals row is told by its first cell untrimmed.
+    first = rf'(?:"{_INSIDE_QUOTES}"|[^ "\n{between}][^"\n{between}]*|)'
+    row = rf"{first}(?:{between}{cell})*"
+    return row, rf'(?:{row}{between})?"{_INSIDE_QUOTES}'
+
+
+def _fits(utf8: bytes, pattern: str) -> bool:
+    offsets = np.array([0, len(utf8)], np.int64)
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, pa.py_buffer(offsets), pa.py_buffer(utf8)])
+    return bool(pc.match_substring_regex(whole, f"^{pattern}$").true_count)
+
+
+def _columns(utf8: bytes, delimiter: str, width: int) -> list[pa.Array]:
+    names = list(map(str, range(width)))
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(utf8),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=len(utf8) + 1, use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), null_values=[], true_values=[], false_values=[]
+        ),
+    )
+    return [
+        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns
+    ]
+
+
+def _row_starts(utf8: bytes) -> Array:
+    """The lines that start a row, counted from 0: those that are neither empty nor inside quotes."""
+    text = np.frombuffer(utf8, np.uint8)
+    ends = np.flatnonzero(text == ord("\n"))
+    starts = np.append(0, ends[:-1] + 1)
+    starts_row = starts < ends
+    if b'"' in utf8:
+        quotes_before = np.searchsorted(np.flatnonzero(text == ord('"')), starts)
+        starts_row &= quotes_before % 2 == 0
+    return np.flatnonzero(starts_row)
+
+
+def _has_long_cell(column: pa.Array) -> bool:
+    if column.get_total_buffer_size() <= limits.MAX_CELL_BYTES:
+        return False
+    return bool(pc.max(pc.binary_length(column)).as_py() > limits.MAX_CELL_BYTES)
