@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import open_source
+from polylogit.errors import DataError
 from polylogit.rows.local import LocalSite
 
 
@@ -77,3 +78,16 @@ def test_an_array_and_its_labels_are_read_a_piece_at_a_time(tmp_path, order):
     chunks = open_source(tmp_path / "x.npy", ReadOptions(), tmp_path / "y.txt").rows(Backwards())
     rows = [row for _, columns in listed(chunks) for row in zip(*columns, strict=True)]
     assert rows == [(*values.ravel(), label) for values, label in zip(array, labels, strict=True)]
+
+
+def test_chunks_that_are_read_ahead_come_in_order_and_before_a_later_fault(monkeypatch):
+    monkeypatch.setattr("polylogit.rows.local.cpu_count", lambda: 2)
+
+    def faulty():
+        yield from range(5, 10)
+        raise DataError("a bad row")
+
+    chunks = LocalSite(4 << 30).rows([lambda: range(5), faulty]).serially()
+    assert [next(chunks) for _ in range(10)] == list(range(10))
+    with pytest.raises(DataError, match="a bad row"):
+        next(chunks)

@@ -19,6 +19,8 @@ from polylogit.rows.cache import Cache, Kept, Stage
 
 # About what the libraries take once imported, and what one thread needs to work on a chunk.
 PROGRAM_BYTES, THREAD_BYTES = 300_000_000, 150_000_000
+# A passage of text is often a full chunk and a short one, so with one the reader would stand idle.
+_CHUNKS_AHEAD = 2
 
 
 @functools.lru_cache(maxsize=1)
@@ -41,6 +43,28 @@ def _workers() -> tuple[ThreadPoolExecutor, int]:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_workers.cache_clear)
+
+
+def _chunks(parts: Sequence[Callable[[], Iterable[C]]]) -> Iterator[C]:
+    for part in parts:
+        yield from part()
+
+
+def _read_ahead(parts: Sequence[Callable[[], Iterable[C]]]) -> Iterator[C]:
+    """The parts' chunks, read on a thread of their own while the caller uses those before."""
+    chunks = _chunks(parts)
+    reader = ThreadPoolExecutor(1, "polylogit-reader")
+
+    def read_next() -> Future[list[C]]:
+        return reader.submit(list, islice(chunks, 1))
+
+    try:
+        ahead = deque(read_next() for _ in range(_CHUNKS_AHEAD))
+        while found := ahead.popleft().result():
+            ahead.append(read_next())
+            yield found.pop()
+    finally:
+        reader.shutdown(wait=False, cancel_futures=True)
 
 
 class LocalRows(Rows[C]):
@@ -77,8 +101,12 @@ class LocalRows(Rows[C]):
             progress(f"{rows:,} rows" + (f", cached in {cache.folder}" if cache.overflowed else ""))
         return LocalRows([stage], [Kept.load], self._site)
 
+    def serially(self) -> Iterator[C]:
+        """The chunks without the pool's help, for a pass that a step starts while the pool waits for it."""
+        return map(self._apply, _chunks(self._parts))
+
     def __iter__(self) -> Iterator[C]:
-        chunks = chain.from_iterable(part() for part in self._parts)
+        chunks = _chunks(self._parts)
         first = list(islice(chunks, 2))
         if len(first) < 2:
             yield from map(self._apply, first)
@@ -109,7 +137,9 @@ class LocalSite(Site):
         self.most_threads = max(1, (spare - spare // 3) // THREAD_BYTES)
 
     def rows(self, parts: Sequence[Callable[[], Iterable[C]]], sizes: Sequence[float] = ()) -> LocalRows[C]:
-        return LocalRows(parts, site=self)
+        if min(cpu_count(), self.most_threads) == 1:
+            return LocalRows(parts, site=self)
+        return LocalRows([functools.partial(_read_ahead, parts)], site=self)
 
     def each(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
         return list(LocalRows[C]([lambda: items], site=self).map(fn))
