@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
+from functools import cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.dates import parse_date
-from polylogit.table import Array
+from polylogit.table import Array, Strings
 
 # The patterns are read by both Python's `re` and Arrow's RE2.
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
@@ -99,15 +101,35 @@ def simplified(column: pa.Array) -> pa.Array:
         return simplified(column.dictionary).take(column.indices)
     if pa.types.is_duration(kind):
         return pa.array(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
-    return pc.utf8_trim(as_text(column), " \t\r\n\0\u00a0\u3000\ufeff")
+    return trimmed(as_text(column))
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    # As signed bytes, spaces, control characters and all that is not ASCII come before "!".
+    if text_bytes(text).view(np.int8).min(initial=ord("!")) >= ord("!"):
+        return text
+    return pc.utf8_trim(text, " \t\r\n\0\u00a0\u3000\ufeff")
+
+
+def text_bytes(text: pa.Array) -> Array:
+    """The UTF-8 of all the cells, end to end and not copied. A null may have bytes too."""
+    _, offsets, data = text.buffers()
+    if not len(text) or data is None:
+        return np.zeros(0, np.uint8)
+    bounds = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
+    return np.frombuffer(data, np.uint8)[bounds[0] : bounds[-1]]
 
 
 def as_text(column: pa.Array) -> pa.Array:
     """Any column as a CSV file would hold it."""
     kind = column.type
+    if pa.types.is_string(kind):
+        return column
     if pa.types.is_floating(kind):
         numbers = column.to_numpy(zero_copy_only=False)
         whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2**63)
+        if not (whole | np.isnan(numbers)).any():
+            return column.cast(pa.string())
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64), mask=np.isnan(numbers))
         return pc.if_else(whole | np.isnan(numbers), integers.cast(pa.string()), column.cast(pa.string()))
     if not is_date(kind):
@@ -119,8 +141,26 @@ def as_text(column: pa.Array) -> pa.Array:
 
 def without(text: pa.Array, missing: frozenset[str]) -> pa.Array:
     """The text with a null in place of each of the `missing` words."""
-    absent = pc.is_in(text, pa.array(list(missing)))
+    absent = pc.is_in(text, _word_list(missing))
     return pc.if_else(absent, None, text) if absent.true_count else text
+
+
+@cache
+def _word_list(words: frozenset[str]) -> pa.Array:
+    return pa.array(sorted(words), pa.string())
+
+
+def strings(text: pa.Array, missing: frozenset[str]) -> Strings:
+    """The text's distinct cells and each row's code. The `missing` words are sought only among the first."""
+    encoded = text.dictionary_encode()
+    levels = encoded.dictionary.to_pylist()
+    codes = np.asarray(encoded.indices.fill_null(-1) if text.null_count else encoded.indices)
+    if missing.isdisjoint(levels):
+        return Strings(levels, codes)
+    kept = np.array([level not in missing for level in levels])
+    renumbered = np.full(len(levels) + 1, -1, codes.dtype)  # the last is for the code -1
+    renumbered[:-1][kept] = np.arange(np.count_nonzero(kept))
+    return Strings(list(compress(levels, kept)), renumbered.take(codes))
 
 
 def matches(text: pa.Array, pattern: str) -> Array:

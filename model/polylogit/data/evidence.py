@@ -1,8 +1,10 @@
 """What a column's cells could be, counted chunk by chunk, and the reading that the whole input settles on."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,9 +13,10 @@ import pyarrow.compute as pc
 
 from polylogit.data import cells
 from polylogit.data.options import ReadOptions
+from polylogit.data.stack import Stack, stacks
 from polylogit.dates import FORMS, ISO, MONTH_FIRST, parse_date
 from polylogit.errors import DataError, quoted
-from polylogit.table import NO_NUMBER
+from polylogit.table import NO_NUMBER, Array
 
 K = TypeVar("K")
 CellType: TypeAlias = Literal["number", "date", "vector", "string", "verbatim"]
@@ -21,6 +24,9 @@ CellType: TypeAlias = Literal["number", "date", "vector", "string", "verbatim"]
 _MANY = 20  # more distinct numbers than this are measurements, not the codes of categories
 _FEW = 3  # this many distinct words among measurements are notes, however often they appear
 _PROBE = 256  # the cells of a chunk that suggest what to try on all of it
+_WORD_START = 100  # enough characters to tell words apart, and more than any date has
+_MAYBE_PLAIN = r"(?i)[-+.0-9e]+|[-+]?(?:inf|nan).*"  # every cell that Arrow casts to a number, and more
+_THREE_PARTS = re.compile(r"\W*\w+\W+\w+\W+\w")  # as a day, a month and a year are in every form
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,24 @@ def _some(values: Collection[object]) -> frozenset[object]:
     return frozenset(list(values)[: _MANY + 1])
 
 
-def gather(column: pa.Array) -> Evidence:
+def gather(columns: Mapping[str, pa.Array]) -> dict[str, Evidence]:
+    evidence: dict[str, Evidence] = {}
+    for stack in stacks(columns):
+        text = _present(stack)
+        plain = _all_plain(text)
+        plain &= ~_mark_is_open(_only(text, plain))
+        evidence.update(_from_plain_numbers(text, plain))
+        evidence.update(_from_text(text, ~plain))
+    return {name: evidence.get(name) or _from_type(column) for name, column in columns.items()}
+
+
+def leaves_mark_open(columns: Mapping[str, pa.Array]) -> bool:
+    """Whether the numbers in any of these columns could as well have a decimal comma as a point."""
+    marked = (stack for stack in stacks(columns) if _has_marks(stack))
+    return any(_mark_is_open(_present(stack)).any() for stack in marked)
+
+
+def _from_type(column: pa.Array) -> Evidence:
     present = len(column) - column.null_count
     if cells.is_number(column.type):
         return Evidence(present, present, some_numbers=_distinct(column))
@@ -75,16 +98,7 @@ def gather(column: pa.Array) -> Evidence:
         return Evidence(present, forms=Counter(dict.fromkeys(FORMS, present)))
     if cells.is_vector(column.type):
         return Evidence(present, sizes=_sizes(column))
-    if cells.is_sparse(column.type):
-        return Evidence()
-    text = cells.without(column, NO_NUMBER).drop_null()
-    if cells.plain_numbers(text) is not None:
-        pointed = text.filter(pc.match_substring(text, "."))
-        if not len(pointed) or not cells.matches(pointed[:_PROBE], cells.NUMBER[","]).all():
-            return Evidence(
-                len(text), len(text), marks=Counter({".": len(pointed)}), some_numbers=_distinct(text)
-            )
-    return _from_text(text)
+    return Evidence()
 
 
 def _distinct(column: pa.Array) -> frozenset[object]:
@@ -95,35 +109,119 @@ def _sizes(column: pa.Array) -> Counter[int]:
     return Counter(size for size in pc.list_value_length(cells.lists(column)).to_pylist() if size)
 
 
-def _from_text(text: pa.Array) -> Evidence:
-    levels, tally = text.value_counts().flatten()
-    counts = np.asarray(tally)
-    point, comma = (cells.matches(levels, cells.NUMBER[mark]) for mark in ".,")
-    measure = cells.matches(levels, cells.MEASURE) & ~(point | comma)
-    both, words = levels.filter(point & comma), levels.filter(~(point | comma | measure))
-    marked = {mark: both.filter(pc.match_substring(both, mark)) for mark in ".,"}
-    probe = [word for word in words[:_PROBE].to_pylist() if any(map(str.isdigit, word[:12]))]
-    return Evidence(
-        present=len(text),
-        numbers=int(counts[point | comma].sum()),
-        measures=int(counts[measure].sum()),
-        marks=Counter({".": int(counts[point & ~comma].sum()), ",": int(counts[comma & ~point].sum())}),
-        unclear={mark: found[0].as_py() for mark, found in marked.items() if len(found)},
-        forms=_forms(text, probe[:8]),
-        date=next((word for word in probe[:8] if not parse_date(word)), ""),
-        sizes=_sizes(text) if any(word.startswith("[") for word in probe) else Counter(),
-        some_numbers=_distinct(levels.filter(point | comma | measure)),
-        some_words=_distinct(pc.utf8_slice_codeunits(words[:_PROBE], 0, 100)),
-    )
+def _present(text: Stack) -> Stack:
+    nulled = cells.without(text.cells, NO_NUMBER)
+    return text.where(np.asarray(nulled.is_valid()))
 
 
-def _forms(text: pa.Array, probe: list[str]) -> Counter[str]:
-    """How many cells fit each form. Only the forms that the probe suggests are tried."""
-    others = [word for word in probe if not parse_date(word)]
-    fitting = {form for form in FORMS if any(parse_date(word, form) for word in others)}
-    counts = {form: int((~np.isnat(cells.dates(text, form))).sum()) for form in fitting}
-    iso = int((~np.isnat(cells.dates(text, ISO))).sum()) if len(others) < len(probe) else 0
-    return Counter({form: counts.get(form, iso) for form in FORMS})
+def _only(text: Stack, chosen: Array) -> Stack:
+    """The stack with all but the `chosen` columns emptied."""
+    return text.where(text.spread(chosen))
+
+
+def _containing(text: Stack, mark: str) -> Array:
+    return np.asarray(pc.match_substring(text.cells, mark))
+
+
+def _has_marks(text: Stack) -> bool:
+    utf8 = cells.text_bytes(text.cells)
+    return ord(".") in utf8 or ord(",") in utf8
+
+
+def _some_distinct(text: Stack) -> list[frozenset[object]]:
+    distinct, _ = text.first(_PROBE).distinct()
+    return list(map(frozenset, distinct.first(_MANY + 1).lists()))
+
+
+def _all_plain(text: Stack) -> Array:
+    """Which columns hold only numbers as programs write them."""
+    firsts = text.first(1)  # a cast that fails is slow, and most that would can be told from one cell
+    plain: Array = firsts.totals(~cells.matches(firsts.cells, _MAYBE_PLAIN)) == 0
+    if cells.plain_numbers(_only(text, plain).cells) is None:
+        for index in np.flatnonzero(plain).tolist():
+            plain[index] = cells.plain_numbers(text.column(index)) is not None
+    return plain
+
+
+def _mark_is_open(text: Stack) -> Array:
+    """Which columns have cells with a point or a comma, of which the first all fit a decimal comma."""
+    if not _has_marks(text):
+        return np.zeros(len(text.names), bool)
+    probe = text.where(_containing(text, ".") | _containing(text, ",")).first(_PROBE)
+    misfits = probe.totals(~cells.matches(probe.cells, cells.NUMBER[","]))
+    is_open: Array = (probe.lengths > 0) & (misfits == 0)
+    return is_open
+
+
+def _from_plain_numbers(text: Stack, chosen: Array) -> Iterator[tuple[str, Evidence]]:
+    text = _only(text, chosen)
+    present = text.lengths.tolist()
+    pointed = text.totals(_containing(text, ".")).tolist()
+    some = _some_distinct(text)
+    for at in np.flatnonzero(chosen).tolist():
+        marks = Counter({".": pointed[at]})
+        yield text.names[at], Evidence(present[at], present[at], marks=marks, some_numbers=some[at])
+
+
+def _from_text(text: Stack, chosen: Array) -> Iterator[tuple[str, Evidence]]:
+    if not chosen.any():
+        return
+    levels, counts = _only(text, chosen).distinct()
+    point = cells.matches(levels.cells, cells.NUMBER["."])
+    comma = cells.matches(levels.cells, cells.NUMBER[","])
+    measure = cells.matches(levels.cells, cells.MEASURE) & ~(point | comma)
+    figure = point | comma | measure
+
+    # Each of these lists has an item for every column.
+    present = text.lengths.tolist()
+    numbers = levels.totals(counts * (point | comma)).tolist()
+    measures = levels.totals(counts * measure).tolist()
+    only_point = levels.totals(counts * (point & ~comma)).tolist()
+    only_comma = levels.totals(counts * (comma & ~point)).tolist()
+    both = levels.where(point & comma)
+    unclear = {mark: both.where(_containing(both, mark)).first(1).lists() for mark in ".,"}
+    some_numbers = _some_distinct(levels.where(figure))
+    words = levels.where(~figure).first(_PROBE)
+    some_words = _some_distinct(words.with_cells(pc.utf8_slice_codeunits(words.cells, 0, _WORD_START)))
+    probes = [[word for word in column if any(map(str.isdigit, word[:12]))] for column in words.lists()]
+
+    for at in np.flatnonzero(chosen).tolist():
+        maybe_dates = probes[at][:8]
+        maybe_vectors = any(word.startswith("[") for word in probes[at])
+        evidence = Evidence(
+            present=present[at],
+            numbers=numbers[at],
+            measures=measures[at],
+            marks=Counter({".": only_point[at], ",": only_comma[at]}),
+            unclear={mark: found[at][0] for mark, found in unclear.items() if found[at]},
+            forms=_forms(text, at, maybe_dates),
+            date=next((word for word in maybe_dates if ISO not in _fitting_forms(word)), ""),
+            sizes=_sizes(text.column(at)) if maybe_vectors else Counter(),
+            some_numbers=some_numbers[at],
+            some_words=some_words[at],
+        )
+        yield text.names[at], evidence
+
+
+def _forms(text: Stack, index: int, probe: list[str]) -> Counter[str]:
+    """How many of a column's cells fit each form. Only the forms that the probe suggests are tried."""
+    fitting = {form for word in probe for form in _fitting_forms(word)}
+    if not fitting:
+        return Counter()
+    counts = {form: int((~np.isnat(cells.dates(text.column(index), form))).sum()) for form in fitting}
+    return Counter({form: counts.get(form, counts.get(ISO, 0)) for form in FORMS})
+
+
+def _fitting_forms(word: str) -> list[str]:
+    """The forms that one cell suggests. A date in ISO form fits all, and so suggests no other."""
+    if len(word) > _WORD_START or not _THREE_PARTS.match(word):
+        return []
+    return _tried_forms(word)
+
+
+@lru_cache(maxsize=1 << 12)  # trying every form takes milliseconds, and many columns may share their words
+def _tried_forms(word: str) -> list[str]:
+    return [ISO] if parse_date(word) else [form for form in FORMS if parse_date(word, form)]
 
 
 def decide(

@@ -28,6 +28,7 @@ from polylogit.data.formats import (
 )
 from polylogit.data.formats.lines import Lines
 from polylogit.data.options import ReadOptions
+from polylogit.data.stack import Stack, stacks
 from polylogit.errors import DataError, quoted
 from polylogit.rows import Rows, Site
 from polylogit.table import Origin
@@ -44,11 +45,20 @@ class Chunk:
         return len(self.origin.places)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Arrow would pickle the whole of the array that a column is a slice of.
-        return Chunk, ({name: _own(column) for name, column in self.columns.items()}, self.origin)
+        text = [stack.with_cells(_own(stack.cells)) for stack in stacks(self.columns)]
+        typed = {name: _own(c) for name, c in self.columns.items() if not pa.types.is_string(c.type)}
+        return _unpickled, (list(self.columns), text, typed, self.origin)
+
+
+def _unpickled(names: list[str], text: list[Stack], typed: dict[str, pa.Array], origin: Origin) -> Chunk:
+    columns = dict(typed)
+    for stack in text:
+        columns.update(stack.columns())
+    return Chunk({name: columns[name] for name in names}, origin)
 
 
 def _own(column: pa.Array) -> pa.Array:
+    """Arrow would pickle the whole of the array that a column is a slice of."""
     return pa.concat_arrays([column]) if column.get_total_buffer_size() > 1.1 * column.nbytes else column
 
 
@@ -194,14 +204,28 @@ def _chunks(content: Content, part: int) -> Iterator[Chunk]:
 
 def _chunk(content: Content, block: Block, rows: slice, part: int, start: int) -> Chunk:
     named = zip(content.names, block.columns, strict=True)
-    columns = {name: cells.simplified(column[rows]) for name, column in named if name is not None}
-    chunk = Chunk(columns, Origin(content.origin, content.unit, block.places[rows], (part, start)))
-    for name, column in columns.items():
-        if pa.types.is_string(column.type) and column.nbytes > limits.MAX_CELL_BYTES:
+    columns = {name: column for name, column in named if name is not None}
+    if len(block.places) > limits.CHUNK_ROWS:
+        columns = {name: column[rows] for name, column in columns.items()}
+    origin = Origin(content.origin, content.unit, block.places[rows], (part, start))
+    chunk = Chunk(_simplified(columns), origin)
+    _check_cell_sizes(chunk)
+    return chunk
+
+
+def _simplified(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+    text: dict[str, pa.Array] = {}
+    for stack in stacks(columns):
+        text.update(stack.with_cells(cells.trimmed(stack.cells)).columns())
+    return {name: text[name] if name in text else cells.simplified(c) for name, c in columns.items()}
+
+
+def _check_cell_sizes(chunk: Chunk) -> None:
+    for name, column in chunk.columns.items():
+        if column.get_total_buffer_size() > limits.MAX_CELL_BYTES and pa.types.is_string(column.type):
             row = pc.index(pc.greater(pc.binary_length(column), limits.MAX_CELL_BYTES), True).as_py()
             if row >= 0:
                 raise limits.too_long(chunk.origin.place(row, name))
-    return chunk
 
 
 def _with_labels(source: Source, labels: Any) -> Source:

@@ -1,0 +1,103 @@
+"""Short columns of text laid end to end, so that one call to Arrow serves many of them.
+
+A call costs as much as thousands of cells, and more if it compiles a pattern. A wide table has few rows in a
+chunk, and would spend all its time on calls. A long column is a stack by itself, and is not copied.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from polylogit.table import Array
+
+_STACK_BYTES = 1 << 18
+_TEXT = pa.string()
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The column `names[i]` is the cells from `bounds[i]` to `bounds[i + 1]`."""
+
+    names: Sequence[str]
+    cells: pa.Array
+    bounds: Array
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.bounds)
+
+    def with_cells(self, cells: pa.Array) -> "Stack":
+        """The same columns, with another cell in the place of each."""
+        return replace(self, cells=cells)
+
+    def column(self, index: int) -> pa.Array:
+        return self.cells[self.bounds[index] : self.bounds[index + 1]]
+
+    def columns(self) -> dict[str, pa.Array]:
+        spans = zip(self.names, pairwise(self.bounds.tolist()), strict=True)
+        return {name: self.cells.slice(start, stop - start) for name, (start, stop) in spans}
+
+    def lists(self) -> list[list[str]]:
+        """Each column's cells as Python strings."""
+        cells = self.cells.to_pylist()
+        return [cells[start:stop] for start, stop in pairwise(self.bounds.tolist())]
+
+    def totals(self, amounts: Array) -> Array:
+        """For each column, the sum of its cells' amounts."""
+        running = np.append(0, np.cumsum(amounts))
+        return np.diff(running[self.bounds])
+
+    def spread(self, values: Array) -> Array:
+        """For each cell, its column's value."""
+        return np.repeat(values, self.lengths)
+
+    def where(self, mask: Array) -> "Stack":
+        if mask.all():
+            return self
+        bounds = np.searchsorted(np.flatnonzero(mask), self.bounds)
+        return Stack(self.names, self.cells.filter(mask), bounds)
+
+    def first(self, most: int) -> "Stack":
+        """No more than so many cells of each column."""
+        lengths = np.minimum(self.lengths, most)
+        bounds = np.append(0, np.cumsum(lengths))
+        places = np.arange(bounds[-1]) + np.repeat(self.bounds[:-1] - bounds[:-1], lengths)
+        return Stack(self.names, self.cells.take(places), bounds)
+
+    def distinct(self) -> tuple["Stack", Array]:
+        """Each column's distinct cells in order of appearance, and how often each appears. None is null."""
+        encoded = self.cells.dictionary_encode()
+        levels = max(len(encoded.dictionary), 1)
+        positions = np.arange(len(self.names) + 1)
+        keys = self.spread(positions[:-1] * levels) + np.asarray(encoded.indices)
+        found, counts = pa.array(keys).value_counts().flatten()
+        owners, codes = np.divmod(np.asarray(found), levels)
+        stack = Stack(self.names, encoded.dictionary.take(codes), np.searchsorted(owners, positions))
+        return stack, np.asarray(counts)
+
+
+def stacks(columns: Mapping[str, pa.Array]) -> Iterator[Stack]:
+    """Those of the columns that hold text, in order."""
+    waiting: dict[str, pa.Array] = {}
+    waiting_bytes = 0
+    for name, column in columns.items():
+        if column.type != _TEXT:
+            continue
+        size = column.nbytes
+        if waiting and waiting_bytes + size > _STACK_BYTES:
+            yield _stack(waiting)
+            waiting = {}
+            waiting_bytes = 0
+        waiting[name] = column
+        waiting_bytes += size
+    if waiting:
+        yield _stack(waiting)
+
+
+def _stack(columns: Mapping[str, pa.Array]) -> Stack:
+    arrays = list(columns.values())
+    cells = pa.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
+    return Stack(list(columns), cells, np.cumsum([0, *map(len, arrays)]))
