@@ -13,9 +13,8 @@ import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from polylogit.data.cells import PLAIN_NUMBER, as_text
+from polylogit.data.cells import PLAIN_NUMBER, as_text, text_bytes
 from polylogit.errors import PolylogitError
 from polylogit.files import replacing
 from polylogit.table import Strings, Table, Values
@@ -61,12 +60,15 @@ def _write_delimited(delimiter: str, tables: Iterable[Table], stream: Any) -> No
     for index, table in enumerate(tables):
         if index == 0:
             stream.write(f"{delimiter.join(map(_cell, table.columns))}\n".encode())
-        columns = [as_text(_arrow(values, _cell)).fill_null("") for values in table.columns.values()]
-        lines = pc.binary_join_element_wise(*columns, delimiter).to_pylist()
-        stream.write("\n".join([*lines, ""]).encode())
+        columns = [as_text(_arrow(values, _cell)) for values in table.columns.values()]
+        columns[-1] = pc.binary_join_element_wise(columns[-1], "", "\n", null_handling="replace")
+        lines = pc.binary_join_element_wise(*columns, delimiter, null_handling="replace")
+        stream.write(text_bytes(lines).data)
 
 
 def _write_parquet(tables: Iterable[Table], stream: Any) -> None:
+    import pyarrow.parquet as pq  # only when needed, since it is slow to load
+
     batches = (pa.table({name: _arrow(values) for name, values in table.columns.items()}) for table in tables)
     first = next(batches, pa.table({}))
     with pq.ParquetWriter(stream, first.schema) as writer:

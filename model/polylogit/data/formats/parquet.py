@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-import pyarrow.parquet as pq
-
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content, column_names
 from polylogit.data.limits import CHUNK_BYTES, chunk_rows
@@ -15,6 +13,8 @@ _PARTS, _MOST_PART_BYTES = 16, 128 << 20
 
 
 def open_file(file: File) -> Content:
+    import pyarrow.parquet as pq  # only when needed, since it is slow to load
+
     with file.binary() as stream:
         reader = pq.ParquetFile(stream)
         names, metadata = reader.schema_arrow.names, reader.metadata
@@ -31,6 +31,8 @@ def open_file(file: File) -> Content:
 
 
 def _blocks(file: File, groups: range, row: int, step: int) -> Iterator[Block]:
+    import pyarrow.parquet as pq
+
     with file.binary() as stream:
         # With a buffer, pages are read as they are needed, however large a row group is.
         reader = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
