@@ -3,8 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from typing import TypeVar
 
 from polylogit.errors import DataError, quoted
+
+K = TypeVar("K")
 
 # The patterns are read by both Python's `re` and Arrow's RE2.
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
@@ -47,10 +50,10 @@ def parse_vector(text: str) -> list[float] | None:
     return list(map(float, text[1:-1].replace(",", " ").split()))
 
 
-def surest_marks(marks: Counter[str]) -> list[str]:
-    """Of a column's numbers that fit only one decimal mark, the mark that most have. A tie gives both."""
-    most = max(marks.values(), default=0)
-    return [mark for mark, count in marks.items() if count == most > 0]
+def commonest(counts: Counter[K]) -> list[K]:
+    """What was counted most often: several in a tie, and none if nothing was."""
+    most = max(counts.values(), default=0)
+    return [key for key, count in counts.items() if count == most > 0]
 
 
 def decimal_mark(
@@ -67,7 +70,7 @@ def decimal_mark(
     `marks` counts its numbers that fit only one mark. `unclear` has, by the sign in it, a number that fits
     both, such as 1,125. `elsewhere` has the marks of the input's other columns, and `trained` is the model's.
     """
-    if own := surest_marks(marks):
+    if own := commonest(marks):
         return own[0]
     if not unclear:
         return "."

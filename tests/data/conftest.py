@@ -5,6 +5,7 @@ from polylogit.data.columns import read_tables
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.rows.local import LocalRows
+from polylogit.schema.fields import Field
 from polylogit.table import Sparse, Strings
 
 
@@ -31,7 +32,8 @@ def read(tmp_path_factory):
         source = open_source(data, ReadOptions(**options), labels, hint)
         wanted = dict.fromkeys(source.names) | (types or {})
         columns = {name: [] for name in wanted}
-        for table in read_tables(LocalRows(source.parts), source, wanted, formats):
+        fields = formats and {name: Field(name=name, format=form) for name, form in formats.items()}
+        for table in read_tables(LocalRows(source.parts), source, wanted, fields):
             for name, values in table.columns.items():
                 columns[name] += plain(values)
         return columns

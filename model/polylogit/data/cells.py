@@ -15,25 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.dates import parse_date
+from polylogit.numerals import MEASURE, NUMBER, ORNAMENT, VECTOR
 from polylogit.table import Array, Strings
 
-# The patterns are read by both Python's `re` and Arrow's RE2.
-_EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
-PLAIN_NUMBER = rf"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+){_EXPONENT}"
-_GAP = " \u00a0\u202f"
-_MONEY = "[$€£¥₹]"
-
-
-def _number_pattern(point: str, thousands: str) -> str:
-    groups = rf"[1-9][0-9]{{0,2}}(?:(?:[{thousands}][0-9]{{3}})+|(?:[{_GAP}'’][0-9]{{3}})+)"
-    digits = rf"(?:(?:[0-9]+|{groups})(?:[{point}][0-9]*)?|[{point}][0-9]+){_EXPONENT}"
-    return rf"(?:[-+−]?{_MONEY}?|{_MONEY}[{_GAP}]?[-+−]?){digits}(?:[{_GAP}]?{_MONEY})?"
-
-
-NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
-# A quantity that is not read as it stands: 12 kg, 12%, (12) or 12-.
-MEASURE = rf"\([0-9.,]+\)|-?[0-9][0-9.,]*(?:-|[{_GAP}]?[%°].?|[{_GAP}][^0-9{_GAP}]{{1,5}})"
-_VECTOR = rf"\[\s*{PLAIN_NUMBER}(?:(?:\s*,\s*|\s+){PLAIN_NUMBER})*\s*\]"
 _FIGURE = re.compile(rf"{NUMBER['.']}|{NUMBER[',']}|{MEASURE}|[0-9]+[-/.][0-9]+[-/.][0-9].*|\[[-0-9 ].*\]")
 
 
@@ -181,7 +165,7 @@ def numbers(text: pa.Array, decimal: str) -> Array:
     if decimal == "." and (plain := plain_numbers(text)) is not None:
         return plain
     text = pc.if_else(matches(text, NUMBER[decimal]), text, None)
-    text = pc.replace_substring_regex(pc.replace_substring(text, "−", "-"), f"[^-+0-9eE{decimal}]", "")
+    text = pc.replace_substring_regex(pc.replace_substring(text, "−", "-"), ORNAMENT[decimal], "")
     return np.asarray(pc.replace_substring(text, decimal, ".").cast(pa.float64()))
 
 
@@ -206,7 +190,7 @@ def lists(column: pa.Array) -> pa.Array:
     """Each cell's list of numbers, or a null if it holds none. As text a list is `[1, 2]` or `[1 2]`."""
     if is_vector(column.type):
         return column
-    text = pc.utf8_trim(pc.if_else(matches(column, _VECTOR), column, None), "[] \t\n")
+    text = pc.utf8_trim(pc.if_else(matches(column, VECTOR), column, None), "[] \t\n")
     return pc.ascii_split_whitespace(pc.replace_substring(text, ",", " ")).cast(pa.list_(pa.float64()))
 
 

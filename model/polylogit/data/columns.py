@@ -8,39 +8,39 @@ import numpy as np
 import pyarrow as pa
 
 from polylogit.data import cells
-from polylogit.data.evidence import CellType, Evidence, Reading, decide, gather, leaves_mark_open
+from polylogit.data.evidence import Evidence, Reading, decide, gather, leaves_mark_open
 from polylogit.data.provisional import ProvisionalReader
 from polylogit.data.source import Chunk, Source
 from polylogit.data.stack import stacks
 from polylogit.errors import DataError, quoted
-from polylogit.rows import Rows, merge
+from polylogit.merging import merge
+from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows
-from polylogit.table import NO_NUMBER, NO_STRING, Array, Sparse, Table, Values
-
-__all__ = ["CellType", "read_tables", "table_reader"]
+from polylogit.schema.fields import Field
+from polylogit.table import NO_NUMBER, NO_STRING, Array, CellType, Sparse, Table, Values
 
 
 def read_tables(
     raw: Rows[Chunk],
     source: Source,
     wanted: Mapping[str, CellType | None],
-    formats: Mapping[str, str] | None = None,
+    fields: Mapping[str, Field] | None = None,
 ) -> Rows[Table]:
     """The `wanted` columns, each as the type given or, for None, as the whole input suggests.
 
-    A cell that does not fit its column's type is a DataError when its chunk is read. `formats`
-    are a model's date forms and decimal marks, and settle what the input leaves open. With them, the
-    first pass is put off until a cell needs it, and the tables' own `formats` may be provisional. An input
-    with no rows gives no tables.
+    A cell that does not fit its column's type is a DataError when its chunk is read. A model's `fields`
+    have its vectors' sizes, and date forms and decimal marks that settle what the input leaves open. With
+    them, the first pass is put off until a cell needs it, and the tables' own `formats` may be provisional.
+    An input with no rows gives no tables.
     """
-    return raw.map(table_reader(raw, source, wanted, formats))
+    return raw.map(table_reader(raw, source, wanted, fields))
 
 
 def table_reader(
     raw: Rows[Chunk],
     source: Source,
     wanted: Mapping[str, CellType | None],
-    formats: Mapping[str, str] | None = None,
+    fields: Mapping[str, Field] | None = None,
 ) -> Callable[[Chunk], Table]:
     """The function that `read_tables` applies to each chunk."""
     read = partial(_table, {name for name, kind in wanted.items() if kind is None})
@@ -49,12 +49,12 @@ def table_reader(
 
     def decided(found: Mapping[str, Evidence] | None) -> dict[str, Reading]:
         evidence = dict.fromkeys(wanted, Evidence()) | dict(found or {})
-        return decide(evidence, wanted, source.options, source.delimiter, formats or {})
+        return decide(evidence, wanted, source.options, source.delimiter, fields or {})
 
     if not unsettled:
         return partial(read, decided(None))
     # A model knows its columns' kinds, so the evidence can only be needed for decimal marks and date forms.
-    for_model = formats is not None and all(wanted[name] in ("number", "date") for name in unsettled)
+    for_model = fields is not None and all(wanted[name] in ("number", "date") for name in unsettled)
     if not (for_model and isinstance(raw, LocalRows)):  # a worker cannot start a pass of its own
         return partial(read, decided(raw.reduce(gather_chunk)))
     unmarked = [name for name in unsettled if wanted[name] == "number" and not source.options.decimal]

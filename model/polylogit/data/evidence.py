@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +15,9 @@ from polylogit.data.options import ReadOptions
 from polylogit.data.stack import Stack, stacks
 from polylogit.dates import FORMS, ISO, MONTH_FIRST, parse_date
 from polylogit.errors import DataError, quoted
-from polylogit.table import NO_NUMBER, Array
-
-K = TypeVar("K")
-CellType: TypeAlias = Literal["number", "date", "vector", "string", "verbatim"]
+from polylogit.numerals import MEASURE, NUMBER, commonest, decimal_mark
+from polylogit.schema.fields import Field
+from polylogit.table import NO_NUMBER, Array, CellType
 
 _MANY = 20  # more distinct numbers than this are measurements, not the codes of categories
 _FEW = 3  # this many distinct words among measurements are notes, however often they appear
@@ -148,7 +146,7 @@ def _mark_is_open(text: Stack) -> Array:
     if not _has_marks(text):
         return np.zeros(len(text.names), bool)
     probe = text.where(_containing(text, ".") | _containing(text, ",")).first(_PROBE)
-    misfits = probe.totals(~cells.matches(probe.cells, cells.NUMBER[","]))
+    misfits = probe.totals(~cells.matches(probe.cells, NUMBER[","]))
     is_open: Array = (probe.lengths > 0) & (misfits == 0)
     return is_open
 
@@ -167,9 +165,9 @@ def _from_text(text: Stack, chosen: Array) -> Iterator[tuple[str, Evidence]]:
     if not chosen.any():
         return
     levels, counts = _only(text, chosen).distinct()
-    point = cells.matches(levels.cells, cells.NUMBER["."])
-    comma = cells.matches(levels.cells, cells.NUMBER[","])
-    measure = cells.matches(levels.cells, cells.MEASURE) & ~(point | comma)
+    point = cells.matches(levels.cells, NUMBER["."])
+    comma = cells.matches(levels.cells, NUMBER[","])
+    measure = cells.matches(levels.cells, MEASURE) & ~(point | comma)
     figure = point | comma | measure
 
     # Each of these lists has an item for every column.
@@ -229,34 +227,35 @@ def decide(
     wanted: Mapping[str, CellType | None],
     options: ReadOptions,
     delimiter: str | None,
-    formats: Mapping[str, str],
+    trained: Mapping[str, Field],
 ) -> dict[str, Reading]:
     """A reading for each wanted column. What one column leaves open, the input's other columns may settle."""
     kinds = {name: kind or _kind(evidence[name]) for name, kind in wanted.items()}
-    marks = {mark for name in wanted if kinds[name] == "number" for mark in _best(evidence[name].marks)}
-    forms = {name: _best(evidence[name].forms) for name in wanted if kinds[name] == "date"}
+    marks = {mark for name in wanted if kinds[name] == "number" for mark in commonest(evidence[name].marks)}
+    forms = {name: commonest(evidence[name].forms) for name in wanted if kinds[name] == "date"}
     settled = {best[0] for best in forms.values() if len(best) == 1}
 
     def reading(name: str, kind: CellType) -> Reading:
+        column = evidence[name]
+        known = trained.get(name)
+        form = known.format if known else None
         if kind == "number":
-            mark = options.decimal or _decimal(name, evidence[name], marks, delimiter, formats.get(name, "."))
+            mark = options.decimal or decimal_mark(
+                name, column.marks, column.unclear, elsewhere=marks, delimiter=delimiter, trained=form or "."
+            )
             return Reading(kind, decimal=mark)
         if kind == "date":
-            preferred = [_ORDERS.get(options.date_order or "", ()), settled, [formats.get(name, "")]]
-            return Reading(kind, form=_form(name, forms[name], preferred, evidence[name].date))
+            preferred = [_ORDERS.get(options.date_order or "", ()), settled, [form or ""]]
+            return Reading(kind, form=_form(name, forms[name], preferred, column.date))
         if kind == "vector":
-            return Reading(kind, size=max(_best(evidence[name].sizes), default=0))
+            size = known.size if known else 0
+            return Reading(kind, size=size or max(commonest(column.sizes), default=0))
         return Reading(kind)
 
     return {name: reading(name, kind) for name, kind in kinds.items()}
 
 
 _ORDERS: dict[str, Collection[str]] = {"dmy": MONTH_FIRST.keys(), "mdy": MONTH_FIRST.values()}
-
-
-def _best(counts: Counter[K]) -> list[K]:
-    most = max(counts.values(), default=0)
-    return [key for key, count in counts.items() if count == most > 0]
 
 
 def _kind(column: Evidence) -> CellType:
@@ -280,25 +279,6 @@ def _mixed_orders(column: Evidence) -> bool:
     """Whether the cells are dates, some with the day first and some with the month."""
     counts = [(column.forms[day], column.forms[month]) for day, month in MONTH_FIRST.items()]
     return any(min(pair) > 0 and sum(pair) >= column.present for pair in counts)
-
-
-def _decimal(name: str, column: Evidence, elsewhere: set[str], delimiter: str | None, trained: str) -> str:
-    if own := _best(column.marks):
-        return own[0]
-    if not column.unclear:
-        return "."
-    if len(elsewhere) == 1 and ("," in column.unclear or delimiter != "," or trained == ","):
-        return next(iter(elsewhere))
-    if trained == "," and "." not in column.unclear:
-        return ","
-    # Programs write decimal points, and semicolons are the only sign of a country that does not.
-    if trained == "." and (delimiter == "," or ("," not in column.unclear and delimiter != ";")):
-        return "."
-    example = quoted(next(iter(column.unclear.values())))
-    raise DataError(
-        f"In column {quoted(name)}, {example} could have a decimal mark or a thousands separator. "
-        "Name the decimal mark with --decimal . or --decimal ,"
-    )
 
 
 def _form(name: str, fitting: list[str], preferred: list[Collection[str]], example: str) -> str:

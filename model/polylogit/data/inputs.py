@@ -71,9 +71,9 @@ class Input:
         columns |= {_EXTRA + name: own[name] for name in extra}
         kinds: dict[str, CellType | None] = {field.name: field.cell_type for field in fields.values()}
         kinds |= {_EXTRA + name: "verbatim" for name in extra}
-        formats = {field.name: field.format for field in fields.values() if field.format}
+        by_name = {field.name: field for field in fields.values()}
         select = partial(_selected, columns, [field.name for field in fields.values() if field.flag])
-        return partial(_piece, select, table_reader(self._raw().map(select), self.source, kinds, formats))
+        return partial(_piece, select, table_reader(self._raw().map(select), self.source, kinds, by_name))
 
 
 def _names(schema: Schema, source: Source) -> list[str]:

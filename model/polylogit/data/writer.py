@@ -14,9 +14,10 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data.cells import PLAIN_NUMBER, as_text, text_bytes
+from polylogit.data.cells import as_text, text_bytes
 from polylogit.errors import PolylogitError
 from polylogit.files import replacing
+from polylogit.numerals import PLAIN_NUMBER
 from polylogit.table import Strings, Table, Values
 
 _FORMULA = re.compile(rf"(?!{PLAIN_NUMBER}\Z)[=+\-@\t\r]")

@@ -25,13 +25,14 @@ class Reading(TypedDict):
     """How training's file was written.
 
     `layout` is all its columns, with the `label`. `formats` has each date's form and each decimal comma.
-    `flags` are the numbers that held only 0 and 1.
+    `flags` are the numbers that held only 0 and 1, and `sizes` the lengths of the vectors.
     """
 
     layout: list[str]
     label: str | None
     formats: dict[str, str]
     flags: list[str]
+    sizes: dict[str, int]
 
 
 def schema_of(fields: Sequence[Field], layout: Sequence[str] = (), label: str | None = None) -> Schema:
@@ -50,15 +51,16 @@ def reading_of(schema: Schema) -> Reading:
         label=schema.label,
         formats={field.name: field.format for field in schema.used if field.format},
         flags=[field.name for field in schema.used if field.flag],
+        sizes={field.name: field.size for field in schema.used if field.holds_list},
     )
 
 
 def described_schema(features: Iterable[Feature], reading: Reading | None) -> Schema:
-    """It finds and reads columns, but knows no levels or sizes: it is for the server to judge the values.
+    """It finds and reads columns, but knows no levels: it is for the server to judge the values.
 
     An older server gives no `reading`.
     """
-    reading = reading or Reading(layout=[], label=None, formats={}, flags=[])
+    reading = reading or Reading(layout=[], label=None, formats={}, flags=[], sizes={})
     flags = set(reading["flags"])
     fields = [
         _KINDS[each["kind"]](
@@ -66,6 +68,7 @@ def described_schema(features: Iterable[Feature], reading: Reading | None) -> Sc
             ignored=each["ignored"],
             format=reading["formats"].get(each["name"]),
             flag=each["name"] in flags,
+            size=reading["sizes"].get(each["name"], 0),  # which leaves it to the input
         )
         for each in features
     ]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from polylogit.errors import DataError, RowError, quoted
-from polylogit.numerals import decimal_mark, fitting_marks, parse_number, surest_marks
+from polylogit.numerals import commonest, decimal_mark, fitting_marks, parse_number
 from polylogit.schema.fields import Field, NumberField
 from polylogit.schema.labels import ClassFinder
 from polylogit.schema.schema import Schema
@@ -105,7 +105,7 @@ def _values(fields: Sequence[Field], texts: Sequence[Sequence[str]]) -> list[lis
 
 def _decimal_marks(fields: list[Field], texts: list[Sequence[str]]) -> list[str]:
     evidence = list(map(_evidence, texts))
-    elsewhere = {mark for marks, _ in evidence for mark in surest_marks(marks)}
+    elsewhere = {mark for marks, _ in evidence for mark in commonest(marks)}
     return [
         decimal_mark(field.name, *found, elsewhere=elsewhere, delimiter=",", trained=field.format or ".")
         for field, found in zip(fields, evidence, strict=True)

@@ -33,10 +33,6 @@ class Content:
     categorical: Sequence[str] = ()  # columns of numbers that the input declares to be categories
 
 
-def numbered(count: int) -> list[str]:
-    return [f"c{position}" for position in range(1, count + 1)]
-
-
 def column_names(header: Sequence[str], origin: str) -> list[str | None]:
     """A header's cells as names, with None for an index column that a data frame left there."""
     check_width(len(header), origin)

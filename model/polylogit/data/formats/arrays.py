@@ -13,9 +13,10 @@ import pyarrow as pa
 
 from polylogit.data.cells import from_python
 from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, numbered
+from polylogit.data.formats import Block, Content
 from polylogit.data.limits import CHUNK_BYTES, check_width, chunk_rows
 from polylogit.errors import DataError
+from polylogit.schema.names import numbered
 from polylogit.table import Array
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data.cells import is_figure
-from polylogit.data.formats import Block, column_names, numbered
+from polylogit.data.formats import Block, column_names
 from polylogit.data.limits import check_width
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError, quoted
+from polylogit.schema.names import numbered
 from polylogit.table import NO_NUMBER, Array
 
 Row = list[str]

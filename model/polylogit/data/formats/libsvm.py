@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data import limits
-from polylogit.data.cells import PLAIN_NUMBER
 from polylogit.data.file import File
 from polylogit.data.formats import LABEL, Block, Content
 from polylogit.data.formats.lines import Lines, Passage
 from polylogit.errors import DataError, quoted
+from polylogit.numerals import PLAIN_NUMBER
 from polylogit.table import Array
 
 _PAIR = rf"[0-9]{{1,18}}:{PLAIN_NUMBER}"
