@@ -1,11 +1,10 @@
 """Categories that training never saw, told once for each column and not once for each row."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from polylogit.errors import PolylogitWarning, RowError
-from polylogit.table import Origin
 
 
 @dataclass(frozen=True)
@@ -20,14 +19,11 @@ class Unseen:
 ByColumn = dict[str | None, Unseen]
 
 
-def count_unseen(found: Iterable[RowError], origin: Origin | None = None) -> ByColumn:
+def count_unseen(found: Iterable[RowError], describe: Callable[[RowError], str] = str) -> ByColumn:
     columns: dict[str | None, list[RowError]] = {}
     for warning in found:
         columns.setdefault(warning.column, []).append(warning)
-    return {
-        column: Unseen(len(each), str(each[0]) if origin is None else origin.describe(each[0]))
-        for column, each in columns.items()
-    }
+    return {column: Unseen(len(each), describe(each[0])) for column, each in columns.items()}
 
 
 def warn_of_unseen(columns: ByColumn, stacklevel: int = 3) -> None:

@@ -139,4 +139,4 @@ def _score(
     table = table.where(labelled)
     found = answer_table(predictor, table)
     quality = Quality.of(found.probabilities, classes.places(labels[labelled]), None, threshold)
-    return quality, count_unseen(found.inputs.unseen, table.origin)
+    return quality, count_unseen(found.inputs.unseen, table.origin.describe)

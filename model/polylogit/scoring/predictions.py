@@ -57,7 +57,7 @@ def _work(
 ) -> tuple[R, ByColumn]:
     table, kept = piece
     found = answer_table(predictor, table, question)
-    return shape(found, kept), count_unseen(found.inputs.unseen, table.origin)
+    return shape(found, kept), count_unseen(found.inputs.unseen, table.origin.describe)
 
 
 def _table(classes: Classes, found: Answer, kept: Kept) -> Table:

@@ -1,7 +1,6 @@
 """The Python client of the service."""
 
 import io
-import re
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -16,12 +15,14 @@ from polylogit.runtime.unseen import ByColumn, count_unseen
 from polylogit.schema.description import described_schema
 from polylogit.schema.shapes import needs_reader
 from polylogit_service.client.endpoint import Endpoint, ServiceError, refusal
-from polylogit_service.client.rows import Rows, as_rows, read_rows, write_body
+from polylogit_service.client.rows import Outgoing, Rows, as_rows, read_rows, write_body
 
 __all__ = ["Client", "ServiceError"]
 
 _NPY = "application/x-npy"
 _SAMPLE_ROWS = 100  # from which the size of a row is estimated
+
+Replies = list[tuple[int, httpx.Response]]  # the reply to each piece of the rows, with its first row
 
 
 class Client(Classifier):
@@ -66,27 +67,28 @@ class Client(Classifier):
     def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByColumn]:
         pieces: list[Any] = []
         unseen: list[RowError] = []
-        for start, response in self._replies(rows, question, part):
+        sent, replies = self._exchange(rows, question, part)
+        for start, response in replies:
             if response.headers.get("content-type") == _NPY:
                 pieces.append(np.load(io.BytesIO(response.content)))
             else:
                 reply = orjson.loads(response.content)
                 pieces.append(_pick(part, reply))
                 unseen += _warnings(reply, start)
-        return pieces, count_unseen(unseen)
+        return pieces, count_unseen(unseen, sent.describe)
 
-    def _replies(self, given: Any, question: Question, part: Part) -> list[tuple[int, httpx.Response]]:
-        """The reply to each piece of the rows, by its first row. All are from one model file."""
+    def _exchange(self, given: Any, question: Question, part: Part) -> tuple[Outgoing, Replies]:
+        """What was sent, and the replies. All are from one model file."""
         url = self._endpoint.predict_url.copy_merge_params(_query(question))
         is_read = needs_reader(given)
-        rows = [] if is_read else as_rows(given)
+        sent = Outgoing([] if is_read else as_rows(given))
         for attempt in range(self._retries + 2):
             model = self._describe()
             if is_read:
                 schema = described_schema(model["features"], model.get("reading"))
                 # A matrix suits only the file whose columns it is in the order of. Records suit any.
-                rows = read_rows(given, schema, as_matrix=attempt == 0)
-            replies = self._send(url, rows, model, only_probabilities=part == "probabilities")
+                sent = read_rows(given, schema, as_matrix=attempt == 0)
+            replies = self._send(url, sent.rows, model, only_probabilities=part == "probabilities")
             digests = {each.headers.get("x-model-digest", model["digest"]) for _, each in replies}
             if digests != {model["digest"]}:
                 self._description = None
@@ -96,13 +98,13 @@ class Client(Classifier):
             if len(digests) > 1:
                 continue
             if last.is_success:
-                return replies
-            raise _refusal(last, start)
+                return sent, replies
+            raise ServiceError(sent.describe(refusal(last), start), last.status_code)
         raise ServiceError("the model was replaced during every attempt; name a version in the URL")
 
     def _send(
         self, url: httpx.URL, rows: Rows, model: dict[str, Any], *, only_probabilities: bool
-    ) -> list[tuple[int, httpx.Response]]:
+    ) -> Replies:
         """The rows in pieces within the server's limits, as far as the first that is refused."""
         names, limits = [feature["name"] for feature in model["features"]], model["limits"]
         # An npy reply has no labels or warnings, and only categories give warnings.
@@ -112,7 +114,8 @@ class Client(Classifier):
         sample = rows[:_SAMPLE_ROWS]
         row_bytes = len(write_body(sample, names)[0]) / max(len(sample), 1)
         step = max(1, min(limits["max_rows"], int(limits["max_body"] / row_bytes)))
-        start, replies = 0, list[tuple[int, httpx.Response]]()
+        start = 0
+        replies: Replies = []
         while start < len(rows) or not replies:
             piece = rows[start : start + step]
             try:
@@ -151,9 +154,3 @@ def _warnings(reply: dict[str, Any], start: int) -> list[RowError]:
     return [
         RowError(start + each["row"], each["column"], each["message"]) for each in reply.get("warnings", ())
     ]
-
-
-def _refusal(response: httpx.Response, start: int) -> ServiceError:
-    """The server counts rows from the piece's `start`, and the caller from the first of all."""
-    message = re.sub(r"(?<=^row )\d+", lambda row: str(start + int(row[0])), str(refusal(response)))
-    return ServiceError(message, response.status_code)

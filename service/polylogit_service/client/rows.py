@@ -2,7 +2,9 @@
 
 import io
 import math
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -14,9 +16,28 @@ from polylogit.schema.fields import is_list
 from polylogit.schema.numbers import is_missing, is_numeric
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import as_records
-from polylogit.table import Array
+from polylogit.table import Array, Origin
 
 Rows: TypeAlias = Array | list[Any]
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    """Rows to send. Those of a frame or a file have each chunk's origin, to name them as `Model` does."""
+
+    rows: Rows
+    origins: Sequence[Origin] = ()
+
+    def place(self, row: int) -> str:
+        for origin in self.origins:
+            if row < len(origin.places):
+                return origin.place(row)
+            row -= len(origin.places)
+        return f"row {row}"
+
+    def describe(self, message: object, start: int = 0) -> str:
+        """The server counts rows from a piece's `start`, and the caller from the first of all."""
+        return re.sub(r"^row (\d+)", lambda found: self.place(start + int(found[1])), str(message))
 
 
 def as_rows(rows: Any) -> Rows:
@@ -30,14 +51,15 @@ def as_rows(rows: Any) -> Rows:
     return np.asarray(rows) if is_numeric(rows) else list(rows)
 
 
-def read_rows(data: Any, schema: Schema, *, as_matrix: bool) -> Rows:
+def read_rows(data: Any, schema: Schema, *, as_matrix: bool) -> Outgoing:
     """A path or a data frame, read as `Model` reads it: as records or, with `as_matrix`, perhaps a matrix."""
     from polylogit.data.inputs import Input  # with Arrow, which arrays and records do not need
 
     tables = [table for table, _ in Input(schema, data).pieces()]
+    origins = [table.origin for table in tables]
     if as_matrix and schema.all_numbers and tables:
-        return np.concatenate([schema.matrix(table.columns) for table in tables])
-    return [row for table in tables for row in schema.instances(table.columns)]
+        return Outgoing(np.concatenate([schema.matrix(table.columns) for table in tables]), origins)
+    return Outgoing([row for table in tables for row in schema.instances(table.columns)], origins)
 
 
 def write_body(rows: Rows, names: list[str]) -> tuple[bytes, str]:
