@@ -37,7 +37,7 @@ class Sparse:
     @classmethod
     def join(cls, parts: Sequence["Sparse"]) -> "Sparse":
         """The rows of each part in turn."""
-        lengths = np.concatenate([np.diff(part.indptr) for part in parts])
+        lengths = np.concatenate([part.lengths for part in parts])
         indices = np.concatenate([part.indices for part in parts])
         values = np.concatenate([part.values for part in parts])
         return cls(np.append(0, lengths.cumsum()), indices, values)
@@ -46,9 +46,15 @@ class Sparse:
         return len(self.indptr) - 1
 
     @property
+    def lengths(self) -> Array:
+        """How many entries each row has."""
+        lengths: Array = self.indptr[1:] - self.indptr[:-1]
+        return lengths
+
+    @property
     def rows(self) -> Array:
         """Each entry's row."""
-        return np.arange(len(self)).repeat(self.indptr[1:] - self.indptr[:-1])
+        return np.arange(len(self)).repeat(self.lengths)
 
     def __getitem__(self, mask: Array | slice) -> "Sparse":
         if isinstance(mask, slice):
@@ -57,7 +63,7 @@ class Sparse:
             return Sparse(
                 self.indptr[start : stop + 1] - first, self.indices[first:last], self.values[first:last]
             )
-        lengths = np.diff(self.indptr)
+        lengths = self.lengths
         entries = np.repeat(mask, lengths)
         return Sparse(np.append(0, lengths[mask].cumsum()), self.indices[entries], self.values[entries])
 

@@ -6,14 +6,15 @@ Nothing here refuses a request. What is not plainly valid gives None, and the pr
 
 from typing import Any
 
-import msgspec
 import numpy as np
 import simdjson
+from msgspec.structs import astuple
 
 from polylogit.schema.shapes import RawRows
 from polylogit.table import Array
 from polylogit_service.bodies import check_depth
 from polylogit_service.messages import Request
+from polylogit_service.records import RecordDecoders
 
 COST = 4  # nanoseconds a byte, roughly
 
@@ -29,30 +30,35 @@ _FLOAT64 = np.dtype(np.float64)
 
 def read_instances(request: Request) -> RawRows | None:
     """The rows of a body that is just `{"instances": ROWS}`."""
-    matrix = _read_matrix(request)
-    return _read_records(request) if matrix is None else matrix
-
-
-def _read_records(request: Request) -> list[tuple[Any, ...]] | None:
     model, body = request.model, request.body
+    # Only numbers go through a matrix, since a category's code must keep every digit.
+    if model.schema.all_numbers and (matrix := _read_matrix(request)) is not None:
+        return matrix
+    decoders = model.record_decoders
     # The prediction log keeps each record as it was sent.
-    if model.records_decoder is None or request.head.settings.prediction_log:
+    if decoders is None or request.head.settings.prediction_log:
         return None
+    request.spend(len(body) * model.records_cost)
     try:
-        request.spend(len(body) * model.records_cost)
-        records = model.records_decoder.decode(body).instances
+        return list(map(astuple, decoders.usual(body).instances))
+    except ValueError:
+        return _read_unusual_records(request, decoders)
+
+
+def _read_unusual_records(request: Request, decoders: RecordDecoders) -> list[tuple[Any, ...]] | None:
+    body = request.body
+    try:
+        records = decoders.lenient(body).instances
         if not body.isascii():
             body.decode()  # msgspec does not check the values that it skips
     except (ValueError, RecursionError):
-        request.cost -= len(body) * model.records_cost  # the general reader announces its own work
+        request.cost -= len(body) * request.model.records_cost  # the general reader announces its own work
         return None
     check_depth(request, body, max(1, len(records)))
-    return list(map(msgspec.structs.astuple, records))
+    return list(map(astuple, records))
 
 
 def _read_matrix(request: Request) -> Array | None:
-    if not request.model.schema.all_numbers:  # a category's code must keep every digit
-        return None
     body = request.body
     request.spend(len(body) * COST)
     try:

@@ -71,16 +71,25 @@ def decode(request: Request) -> None:
         raise too_many_rows(head.settings)
     if request.has_nan_literal:
         _refuse_nan(request)
-    row_cost, options = request.model.row_cost, request.options
-    if options.top_k:
-        row_cost += OBJECT_COST * min(options.top_k, len(request.model.classes))
+    row_cost = request.model.row_cost
+    if head.query:
+        row_cost += _options_cost(request)
     if head.settings.prediction_log:
         row_cost += LOGGED_VALUE_COST * request.model.predictor.encoder.dense_width
-    if options.coverage:
-        row_cost += OBJECT_COST + 100 * len(request.model.classes)
-    if options.explain or options.toward is not None:
-        row_cost += _explanation_cost(request)
     request.spend(REQUEST_COST + rows * row_cost)
+
+
+def _options_cost(request: Request) -> float:
+    """Of one row."""
+    options, classes = request.options, len(request.model.classes)
+    cost = 0.0
+    if options.top_k:
+        cost += OBJECT_COST * min(options.top_k, classes)
+    if options.coverage:
+        cost += OBJECT_COST + 100 * classes
+    if options.explain or options.toward is not None:
+        cost += _explanation_cost(request)
+    return cost
 
 
 def _explanation_cost(request: Request) -> float:

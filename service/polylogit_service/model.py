@@ -4,14 +4,13 @@ from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from typing import Any
 
-import msgspec
 import orjson
 
 from polylogit.artifact.session import CPU, Device
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder
 from polylogit_service.drift import Watch
-from polylogit_service.records import records_decoder
+from polylogit_service.records import RecordDecoders, record_decoders
 
 # A name and a version. In a lookup, None stands for the default.
 ModelKey = tuple[str | None, str | None]
@@ -47,8 +46,8 @@ class Model:
         self.records_cost = 150 if self.predictor.encoder.sparse_width else 40
 
     @cached_property
-    def records_decoder(self) -> "msgspec.json.Decoder[Any] | None":
-        return records_decoder(self.schema)
+    def record_decoders(self) -> RecordDecoders | None:
+        return record_decoders(self.schema)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Travel to the helper process as the file's bytes, so that it answers with this very version."""

@@ -1,27 +1,60 @@
-"""A JSON decoder for one model's records, which finds their keys without making a dict of each."""
+"""JSON decoders for one model's records, which find their keys without making a dict of each.
 
-from typing import Any
+Both take {"instances": [RECORD, ...]} with the fields' exact names, and leave the values to `bind`.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
 
 import msgspec
 
+from polylogit.schema.fields import CategoryField, Field
 from polylogit.schema.schema import Schema
 
 # msgspec looks for a key that is out of order among all the others, which is slow for a wide model.
 MOST_FIELDS = 128
+# Listing more levels of a category would hold up the request that first needs the decoder.
+MOST_LEVELS = 1000
+
+_NOT_TEXT: Any = bool | int | float | None
 
 
-def records_decoder(schema: Schema) -> "msgspec.json.Decoder[Any] | None":
-    """It takes {"instances": [RECORD, ...]} with the fields' exact names, and leaves the values to `bind`."""
+class RecordDecoders:
+    def __init__(self, schema: Schema) -> None:
+        self.usual = _decoder(schema, _usual_cell, forbid_unknown_fields=True)
+        """Takes no other key, and no nesting but a vector's. So what it takes needs no further check."""
+        self.lenient = _decoder(schema, lambda _: Any, forbid_unknown_fields=False)
+        """Takes any value, and skips other keys."""
+
+
+def record_decoders(schema: Schema) -> RecordDecoders | None:
     if not 0 < len(schema.record_keys) == len(schema.fields) <= MOST_FIELDS:
         return None
-    names = {f"field_{place}": field.name for place, field in enumerate(schema.fields)}
-    fields: list[Any] = [
-        (attribute, Any, None) if field.ignored else (attribute, Any)
-        for attribute, field in zip(names, schema.fields, strict=True)
-    ]
     try:
-        record: Any = msgspec.defstruct("Record", fields, rename=names, kw_only=True, gc=False)
+        return RecordDecoders(schema)
     except ValueError:  # a name has a quote, a backslash or a control character
         return None
+
+
+def _usual_cell(field: Field) -> Any:
+    if field.holds_list:
+        return list[_NOT_TEXT] | None
+    if isinstance(field, CategoryField) and not field.ignored and len(field.codes) <= MOST_LEVELS:
+        # msgspec gives the model's own string for a literal, and so makes and hashes no new one.
+        return Literal[tuple(cell for cell in field.codes if isinstance(cell, str))] | _NOT_TEXT
+    return str | _NOT_TEXT
+
+
+def _decoder(
+    schema: Schema, type_of: Callable[[Field], Any], *, forbid_unknown_fields: bool
+) -> Callable[[bytes], Any]:
+    names = {f"field_{place}": field.name for place, field in enumerate(schema.fields)}
+    fields: list[Any] = [
+        (attribute, type_of(field), None) if field.ignored else (attribute, type_of(field))
+        for attribute, field in zip(names, schema.fields, strict=True)
+    ]
+    record: Any = msgspec.defstruct(
+        "Record", fields, rename=names, kw_only=True, gc=False, forbid_unknown_fields=forbid_unknown_fields
+    )
     body = msgspec.defstruct("Body", [("instances", list[record])], forbid_unknown_fields=True)
-    return msgspec.json.Decoder(body)
+    return msgspec.json.Decoder(body).decode

@@ -21,6 +21,7 @@ import onnxruntime as ort
 Device: TypeAlias = Literal["cpu", "cuda", "auto"]
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 MOST_GATHERED = 1 << 22  # weights gathered by one run of a sparse graph, which bounds its memory
+FEW_GATHERED = 1 << 17  # up to here, padding every row to the longest costs less than a second run
 DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 _RUN_OPTIONS = ort.RunOptions()  # the defaults, which onnxruntime would otherwise make for every run
 
@@ -86,6 +87,7 @@ class Session:
         self.inputs = self._session.get_inputs()
         self.outputs = self._session.get_outputs()
         self._wanted = [self.outputs[0].name]
+        self._output_shape = self.outputs[0].shape
         self._dense_input = self.inputs[0].name if self.inputs else ""
         self.dtype = np.float64 if any(x.type == "tensor(double)" for x in self.inputs) else np.float32
 
@@ -93,13 +95,13 @@ class Session:
         dense = features.dense.astype(self.dtype, copy=False)
         if features.sparse is None:
             return self._run({self._dense_input: dense})
-        classes = self.outputs[0].shape[1]
+        classes = self._output_shape[1]
         probabilities = np.empty((len(dense), classes), np.float32)
-        for rows, indices, values in _padded(features.sparse, classes):
-            feed = {"indices": indices, "values": values.astype(self.dtype)}
+        for places, rows in _groups(features.sparse, classes):
+            feed = _padded(rows, self.dtype)
             if dense.shape[1]:
-                feed[self._dense_input] = dense[rows]
-            probabilities[rows] = self._run(feed)
+                feed[self._dense_input] = dense[places]
+            probabilities[places] = self._run(feed)
         return probabilities
 
     def _run(self, feed: dict[str, Array]) -> Array:
@@ -121,19 +123,30 @@ def _open(content: bytes, provider: str, threads: int) -> Any:
     return session
 
 
-def _padded(sparse: Sparse, classes: int) -> Iterator[tuple[Array, Array, Array]]:
-    """Groups of rows, with their indices and values padded with zeros to one length.
+def _groups(sparse: Sparse, classes: int) -> Iterator[tuple[Array | slice, Sparse]]:
+    """The rows to run together, after their places.
 
     Rows are grouped by length, to within a factor of two, so that a short row never pays for a long one.
     """
-    lengths = np.diff(sparse.indptr)
+    lengths = sparse.lengths
+    if len(lengths) * lengths.max(initial=0) * classes <= FEW_GATHERED:
+        yield slice(None), sparse
+        return
     bands = np.ceil(np.log2(np.maximum(lengths, 32)))
-    indices, values = np.append(sparse.indices, 0).astype(np.int64), np.append(sparse.values, 0)
     for band in set(bands.tolist()):
-        members = np.flatnonzero(bands == band)
-        places = np.arange(max(1, lengths[members].max()))
-        step = max(1, MOST_GATHERED // (len(places) * classes))
-        for start in range(0, len(members), step):
-            rows = members[start : start + step]
-            entries = np.where(places < lengths[rows, None], sparse.indptr[rows, None] + places, -1)
-            yield rows, indices[entries], values[entries]
+        is_member = bands == band
+        places, members = np.flatnonzero(is_member), sparse[is_member]
+        step = max(1, MOST_GATHERED // (int(2**band) * classes))
+        for start in range(0, len(places), step):
+            yield places[start : start + step], members[start : start + step]
+
+
+def _padded(sparse: Sparse, dtype: type) -> dict[str, Array]:
+    """The graph's inputs for these rows, padded with zeros to one length."""
+    lengths = sparse.lengths
+    is_entry = np.arange(lengths.max(initial=1)) < lengths[:, None]
+    indices = np.zeros(is_entry.shape, np.int64)
+    indices[is_entry] = sparse.indices
+    values: Array = np.zeros(is_entry.shape, dtype)
+    values[is_entry] = sparse.values
+    return {"indices": indices, "values": values}

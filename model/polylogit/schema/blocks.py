@@ -5,7 +5,6 @@ no loop in Python and no NumPy call for each column, and leaves every other cell
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,15 @@ import numpy as np
 from polylogit.dates import days
 from polylogit.errors import RowError, quoted
 from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, DateField, Field, VectorField
-from polylogit.schema.numbers import CellError, any_too_large, in_range, is_numeric, plain_numbers
+from polylogit.schema.numbers import (
+    CellError,
+    any_too_large,
+    in_range,
+    is_numeric,
+    joined,
+    packed,
+    plain_numbers,
+)
 from polylogit.schema.shapes import Cells, as_objects
 from polylogit.table import Array, Strings
 
@@ -27,6 +34,7 @@ class Numbers:
         self._fields = fields
         self._required = required
         self._scalars = sum(not isinstance(field, VectorField) for field in fields)
+        self._has_vectors = self._scalars < len(fields)
         self._dates = [place for place, field in enumerate(fields) if isinstance(field, DateField)]
         self._unread = [place for place, field in enumerate(fields) if not field.is_read]
 
@@ -38,7 +46,7 @@ class Numbers:
             columns[place] = (0,) * count if type(columns[place]) in _LISTS else np.zeros(count, np.uint8)
         for place in self._dates:
             columns[place] = _days(self._fields[place], columns[place])
-        block = self._side_by_side(columns)
+        block = self._with_vectors(columns) if self._has_vectors else self._scalar_block(columns)
         complete = in_range(block)
         if not complete and not self.may_hold(block):
             raise CellError
@@ -48,10 +56,8 @@ class Numbers:
         """Whether a block that is not `in_range` is so only for missing values, which are allowed."""
         return not self._required and not any_too_large(block)
 
-    def _side_by_side(self, columns: list[Any]) -> Array:
+    def _with_vectors(self, columns: list[Any]) -> Array:
         scalars = self._scalars
-        if scalars == len(columns):
-            return self._scalar_block(columns)
         blocks = [self._scalar_block(columns[:scalars])] if scalars else []
         blocks += map(_vectors, self._fields[scalars:], columns[scalars:])
         return np.hstack(blocks) if len(blocks) > 1 else blocks[0]
@@ -96,18 +102,17 @@ class Categories:
         self._fields = fields
         self._lookups = [field.codes.__getitem__ for field in fields]
 
-    def read(self, columns: list[Any], count: int) -> tuple[Array, list[RowError]]:
+    def read(self, columns: list[Any]) -> tuple[Array, list[RowError]]:
         """The block, and a warning for each level that training never saw."""
         try:
             if set(map(type, columns)) <= _LISTS:
-                codes = chain.from_iterable(map(map, self._lookups, columns))
-                block = np.fromiter(codes, np.intp, count * len(columns)).reshape(len(columns), count).T
-            else:
-                block = np.array(list(map(_codes, self._fields, columns)), np.intp).T
+                return packed(joined(map(map, self._lookups, columns)), "q", len(columns)).T, []
+        except (KeyError, TypeError):
+            pass  # a cell is not among the usual ones
+        try:
+            block = np.array(list(map(_codes, self._fields, columns)), np.int64).T
         except TypeError:  # a list or a record, which cannot be looked up
             raise CellError from None
-        if not count or block.min() > UNSEEN:
-            return block, []
         return block, self._warnings(block, columns)
 
     def _warnings(self, block: Array, columns: list[Any]) -> list[RowError]:
@@ -122,10 +127,10 @@ class Categories:
 
 
 def _codes(field: CategoryField, cells: Cells) -> Array | list[int]:
-    lookup = field.codes.__getitem__
     if isinstance(cells, Strings):
-        return np.array([*map(lookup, cells.levels), MISSING])[cells.codes]
-    return list(map(lookup, as_objects(cells)))
+        return np.array([*_codes(field, cells.levels), MISSING])[cells.codes]
+    usual = field.codes
+    return [usual[cell] if cell in usual else field.read(cell) for cell in as_objects(cells)]
 
 
 def first_fault(fields: Iterable[Field], columns: Iterable[Cells]) -> RowError:

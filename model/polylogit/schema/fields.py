@@ -179,32 +179,24 @@ class CategoryField(Field):
         raise CellError(f"expected a string, got {quoted(value)}")
 
     @cached_property
-    def codes(self) -> "Codes":
-        return Codes(self)
+    def codes(self) -> dict[object, int]:
+        """What `read` gives for the cells that are usually sent. None of them is UNSEEN."""
+        codes: dict[object, int] = {}
+        levels = [*self.levels, *self.rare]
+        integers = [int(level) for level in levels if level.isdecimal() and len(level) < 20]
+        for cell in [None, *NO_STRING, *levels, *(integer for integer in integers if integer > 1)]:
+            with suppress(CellError):
+                codes[cell] = self.read(cell)
+        for truth in (False, True):  # to a dictionary, these are the keys 0 and 1
+            with suppress(CellError):
+                if self.read(truth) == self.read(int(truth)):
+                    codes[truth] = self.read(truth)
+        return {cell: code for cell, code in codes.items() if code != UNSEEN}
 
     @cached_property
     def _spellings(self) -> LevelSpellings[int]:
         entries = [(level, code) for code, level in enumerate(self.levels)]
         return LevelSpellings(entries + [(level, len(self.levels)) for level in self.rare])
-
-
-class Codes(dict[object, int]):
-    """`read` as one lookup, for the cells that are usually sent. Any other goes to `read` itself."""
-
-    def __init__(self, field: CategoryField) -> None:
-        self._read = field.read
-        levels = [*field.levels, *field.rare]
-        integers = [int(level) for level in levels if level.isdecimal() and len(level) < 20]
-        for cell in [None, *NO_STRING, *levels, *(integer for integer in integers if integer > 1)]:
-            with suppress(CellError):
-                self[cell] = field.read(cell)
-        for truth in (False, True):  # to a dictionary, these are the keys 0 and 1
-            with suppress(CellError):
-                if field.read(truth) == field.read(int(truth)):
-                    self[truth] = field.read(truth)
-
-    def __missing__(self, cell: object) -> int:
-        return self._read(cell)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,14 @@
 """Cells as numbers: nothing but a real number that float32 can hold gets through."""
 
 import math
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from itertools import chain
+from functools import reduce
 from numbers import Real
+from operator import iadd
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,7 @@ from polylogit.errors import quoted
 from polylogit.table import Array
 
 LARGEST = float(np.finfo(np.float32).max)
-_PLAIN = {int, float, type(None)}
+_PLAIN = {int, float, NoneType}
 _MISSING_TYPES = {"NoneType", "NAType", "NaTType"}  # by name, since pandas need not be installed
 
 
@@ -63,10 +66,24 @@ def number(value: object) -> float:
 
 def plain_numbers(lists: Sequence[Sequence[Any]]) -> Array | None:
     """Lists of one length as the rows of a matrix, if they hold only ints, floats and None, which is NaN."""
-    cells = list(chain.from_iterable(lists))
-    if not set(map(type, cells)) <= _PLAIN:
+    cells = joined(lists)
+    kinds = set(map(type, cells))
+    if not kinds <= _PLAIN:
         return None
+    if NoneType in kinds:
+        cells = [math.nan if cell is None else cell for cell in cells]
     try:
-        return np.fromiter(cells, np.float64, len(cells)).reshape(len(lists), -1)
-    except OverflowError:
+        return packed(cells, "d", len(lists))
+    except struct.error:  # an integer that no float can hold
         return None
+
+
+def joined(lists: Iterable[Iterable[Any]]) -> list[Any]:
+    """The items of each in turn. Extending a list is several times as fast as `itertools.chain`."""
+    return reduce(iadd, lists, [])
+
+
+def packed(values: list[Any], code: str, rows: int) -> Array:
+    """A read-only matrix, whose type has this `struct` code. NumPy takes twice as long to convert a list."""
+    content = struct.pack(f"{len(values)}{code}", *values)
+    return np.ndarray((rows, len(values) // (rows or 1)), code, content)

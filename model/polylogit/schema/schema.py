@@ -171,9 +171,10 @@ class Schema:
             raise first_fault(self.fields, columns) from None
 
     def _read(self, columns: Sequence[Cells], count: int) -> Bound:
-        bound = Bound(*self._numbers.read([columns[at] for at in self._in_numbers], count))
+        column_at = columns.__getitem__
+        bound = Bound(*self._numbers.read(list(map(column_at, self._in_numbers)), count))
         if self._in_codes:
-            bound.codes, bound.unseen = self._categories.read([columns[at] for at in self._in_codes], count)
+            bound.codes, bound.unseen = self._categories.read(list(map(column_at, self._in_codes)))
         if self._in_ragged:
             bound.ragged = [self._texts(at, columns[at]) for at in self._in_ragged]
         return bound

@@ -88,7 +88,7 @@ class ByCode:
     def __call__(self, rows: Bound) -> Array:
         """[N, categories]"""
         assert rows.codes is not None
-        entries: Array = self._entries[rows.codes[:, self._places] + self._zeros]
+        entries: Array = self._entries.take(rows.codes[:, self._places] + self._zeros)
         return entries
 
 
@@ -120,6 +120,6 @@ class OneHot:
             indices = terms[kept]
             return Sparse(np.append(0, kept.sum(axis=1).cumsum()), indices, np.ones(len(indices)))
         stride = self.width + 1
-        cells = np.zeros(len(terms) * stride, np.uint8)
-        cells[terms + np.arange(0, len(cells), stride)[:, None]] = 1
-        return cells.reshape(-1, stride)[:, :-1]
+        cells = np.zeros((len(terms), stride), np.uint8)
+        cells.put(terms.T + np.arange(0, cells.size, stride), 1)
+        return cells[:, :-1]
