@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from polylogit.errors import PolylogitError, RowError
 from polylogit.runtime import answers
-from polylogit.schema.shapes import RawRows
+from polylogit.schema.shapes import RawRows, joined
 from polylogit_service.bodies import decompress, too_many_rows
 from polylogit_service.messages import Refusal, Request, error_reply
 from polylogit_service.model import Model
@@ -132,10 +132,12 @@ def answer(requests: list[Request], stats: Stats) -> None:
     for request in requests:
         # Small arrays merge with arrays like them, lists of rows with lists, and the rest with nothing.
         batch = request.batch
-        if isinstance(batch, np.ndarray) and batch.size <= MOST_MERGED_VALUES:
-            form: object = (batch.shape[1], batch.dtype)
+        if isinstance(batch, list):
+            form: object = list
+        elif isinstance(batch, np.ndarray) and batch.size <= MOST_MERGED_VALUES:
+            form = (batch.shape[1], batch.dtype)
         else:
-            form = list if isinstance(batch, list) else request
+            form = request
         groups[request.model, id(request.options), form].append(request)
     for group in groups.values():
         _answer_together(group, stats)
@@ -144,7 +146,8 @@ def answer(requests: list[Request], stats: Stats) -> None:
 def _answer_together(group: list[Request], stats: Stats) -> None:
     first = group[0]
     try:
-        result = infer(first.model, _merge([request.batch for request in group]), first.options, stats)
+        batch = first.batch if len(group) == 1 else _merge(group)
+        result = infer(first.model, batch, first.options, stats)
     except Exception as error:
         if len(group) == 1:
             first.reply = error_reply(error)
@@ -157,12 +160,9 @@ def _answer_together(group: list[Request], stats: Stats) -> None:
     _answer_together(group[len(group) // 2 :], stats)
 
 
-def _merge(batches: list[Any]) -> Any:
-    if len(batches) == 1:
-        return batches[0]
-    if isinstance(batches[0], np.ndarray):
-        return np.concatenate(batches)
-    return [row for batch in batches for row in batch]
+def _merge(group: list[Request]) -> Any:
+    batches: list[Any] = [request.batch for request in group]
+    return np.concatenate(batches) if isinstance(batches[0], np.ndarray) else joined(batches)
 
 
 def _encode(group: list[Request], result: Result) -> None:
@@ -171,7 +171,8 @@ def _encode(group: list[Request], result: Result) -> None:
         start, stop = stop, stop + request.rows
         route: Any = request.head.route
         try:
-            request.reply = route.encode(request, part := result.part(start, stop))
+            part = result if len(group) == 1 else result.part(start, stop)
+            request.reply = route.encode(request, part)
             if logged:
                 attach_line(request, part)
         except Exception as error:

@@ -16,7 +16,8 @@ MOST_FIELDS = 128
 # Listing more levels of a category would hold up the request that first needs the decoder.
 MOST_LEVELS = 1000
 
-_NOT_TEXT: Any = bool | int | float | None
+_NUMBER: Any = bool | float | None  # an integer becomes a float here, where that costs least
+_NOT_TEXT: Any = _NUMBER | int
 
 
 class RecordDecoders:
@@ -38,7 +39,9 @@ def record_decoders(schema: Schema) -> RecordDecoders | None:
 
 def _usual_cell(field: Field) -> Any:
     if field.holds_list:
-        return list[_NOT_TEXT] | None
+        return list[_NUMBER] | None
+    if field.is_numeric:
+        return _NUMBER
     if isinstance(field, CategoryField) and not field.ignored and len(field.codes) <= MOST_LEVELS:
         # msgspec gives the model's own string for a literal, and so makes and hashes no new one.
         return Literal[tuple(cell for cell in field.codes if isinstance(cell, str))] | _NOT_TEXT

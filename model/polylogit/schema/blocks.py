@@ -4,6 +4,7 @@ A field's `read` defines what a cell means. Each block takes the usual cells of 
 no loop in Python and no NumPy call for each column, and leaves every other cell to `read`.
 """
 
+import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,14 +18,14 @@ from polylogit.schema.numbers import (
     any_too_large,
     in_range,
     is_numeric,
-    joined,
-    packed,
     plain_numbers,
 )
-from polylogit.schema.shapes import Cells, as_objects
+from polylogit.schema.shapes import Cells, as_objects, joined
 from polylogit.table import Array, Strings
 
 _LISTS = frozenset({list, tuple})
+_CODE = np.dtype(np.intp)
+_as_bytes = struct.Struct("n").pack  # of a _CODE
 
 
 class Numbers:
@@ -100,17 +101,21 @@ class Categories:
 
     def __init__(self, fields: Sequence[CategoryField]) -> None:
         self._fields = fields
-        self._lookups = [field.codes.__getitem__ for field in fields]
+        # These give a code as its bytes, since joining those is far faster than converting integers.
+        self._lookups = [
+            {cell: _as_bytes(code) for cell, code in field.codes.items()}.__getitem__ for field in fields
+        ]
 
-    def read(self, columns: list[Any]) -> tuple[Array, list[RowError]]:
+    def read(self, columns: list[Any], count: int) -> tuple[Array, list[RowError]]:
         """The block, and a warning for each level that training never saw."""
         try:
             if set(map(type, columns)) <= _LISTS:
-                return packed(joined(map(map, self._lookups, columns)), "q", len(columns)).T, []
+                content = b"".join(joined(map(map, self._lookups, columns)))
+                return np.ndarray((count, len(columns)), _CODE, content, order="F"), []
         except (KeyError, TypeError):
             pass  # a cell is not among the usual ones
         try:
-            block = np.array(list(map(_codes, self._fields, columns)), np.int64).T
+            block = np.array(list(map(_codes, self._fields, columns)), _CODE).T
         except TypeError:  # a list or a record, which cannot be looked up
             raise CellError from None
         return block, self._warnings(block, columns)

@@ -2,21 +2,21 @@
 
 import math
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
-from functools import reduce
 from numbers import Real
-from operator import iadd
 from types import NoneType
 from typing import Any
 
 import numpy as np
 
 from polylogit.errors import quoted
+from polylogit.schema.shapes import joined
 from polylogit.table import Array
 
 LARGEST = float(np.finfo(np.float32).max)
+_FLOAT64 = np.dtype(np.float64)
 _PLAIN = {int, float, NoneType}
 _MISSING_TYPES = {"NoneType", "NAType", "NaTType"}  # by name, since pandas need not be installed
 
@@ -65,7 +65,7 @@ def number(value: object) -> float:
 
 
 def plain_numbers(lists: Sequence[Sequence[Any]]) -> Array | None:
-    """Lists of one length as the rows of a matrix, if they hold only ints, floats and None, which is NaN."""
+    """Equally long lists as the rows of a read-only matrix, if they hold only ints, floats and None (NaN)."""
     cells = joined(lists)
     kinds = set(map(type, cells))
     if not kinds <= _PLAIN:
@@ -73,17 +73,7 @@ def plain_numbers(lists: Sequence[Sequence[Any]]) -> Array | None:
     if NoneType in kinds:
         cells = [math.nan if cell is None else cell for cell in cells]
     try:
-        return packed(cells, "d", len(lists))
+        content = struct.Struct(f"{len(cells)}d").pack(*cells)  # several times as fast as NumPy's conversion
     except struct.error:  # an integer that no float can hold
         return None
-
-
-def joined(lists: Iterable[Iterable[Any]]) -> list[Any]:
-    """The items of each in turn. Extending a list is several times as fast as `itertools.chain`."""
-    return reduce(iadd, lists, [])
-
-
-def packed(values: list[Any], code: str, rows: int) -> Array:
-    """A read-only matrix, whose type has this `struct` code. NumPy takes twice as long to convert a list."""
-    content = struct.pack(f"{len(values)}{code}", *values)
-    return np.ndarray((rows, len(values) // (rows or 1)), code, content)
+    return np.ndarray((len(lists), len(lists[0])), _FLOAT64, content)

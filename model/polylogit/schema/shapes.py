@@ -1,8 +1,10 @@
 """The shapes in which rows arrive."""
 
 import os
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from functools import reduce
 from itertools import pairwise
+from operator import iadd
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,3 +64,8 @@ def as_matrix(array: Array, width: int) -> Array:
 
 def wrong_width(row: int, found: int, width: int) -> RowError:
     return RowError(row, None, f"expected {width} value{'s' * (width != 1)}, one per column, got {found}")
+
+
+def joined(lists: Iterable[Iterable[Any]]) -> list[Any]:
+    """The items of each in turn. Extending a list is several times as fast as `itertools.chain`."""
+    return reduce(iadd, lists, [])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,9 +27,7 @@ class Encoder:
         self.schema = schema
         self._dense = [transform for transform in transforms if not transform.sparse]
         self._sparse = [transform for transform in transforms if transform.sparse]
-        dense_bounds = list(accumulate((transform.width for transform in self._dense), initial=0))
-        self._dense_spans = [slice(*bounds) for bounds in pairwise(dense_bounds)]
-        self.dense_width = dense_bounds[-1]
+        self.dense_width = sum(transform.width for transform in self._dense)
         *self._sparse_starts, self.sparse_width = accumulate((each.width for each in self._sparse), initial=0)
 
     @cached_property
@@ -63,9 +61,7 @@ class Encoder:
         blocks: list[Any] = [transform.apply(rows) for transform in self._dense]
         dtype = dtype or np.result_type(np.uint8, *{block.dtype for block in blocks})
         dense = np.empty((len(rows), self.dense_width), dtype)
-        for span, block in zip(self._dense_spans, blocks, strict=True):
-            dense[:, span] = block
-        return dense
+        return np.concatenate(blocks, axis=1, out=dense) if blocks else dense
 
     def _sparse_terms(self, rows: Bound) -> Sparse:
         blocks: list[Any] = [transform.apply(rows) for transform in self._sparse]

@@ -83,13 +83,15 @@ class ByCode:
         is_run = list(places) == list(range(places[0], places[-1] + 1))
         self._places = slice(places[0], places[-1] + 1) if is_run else np.array(places)
         self._entries = np.concatenate(tables)
-        self._zeros = np.cumsum([0, *map(len, tables[:-1])]) - UNSEEN  # where each table has the code 0
+        starts = np.cumsum([0, *map(len, tables[:-1])])
+        self._zeros = starts[:, None] - UNSEEN  # where each table has the code 0
 
     def __call__(self, rows: Bound) -> Array:
         """[N, categories]"""
         assert rows.codes is not None
-        entries: Array = self._entries.take(rows.codes[:, self._places] + self._zeros)
-        return entries
+        by_category = rows.codes.T  # as they lie in memory
+        entries: Array = self._entries.take(by_category[self._places] + self._zeros)
+        return entries.T
 
 
 class OneHot:

@@ -8,9 +8,10 @@ it holds no rule of its own, and calls the same `Service` methods as the app doe
 import math
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
@@ -30,7 +31,8 @@ _HEAD = re.compile(r"(GET|POST) (/[!\"$-~]*) HTTP/1\.1\r\n((?:[\w-]+:[\t -~]*\r\
 _FOR_THE_APP = frozenset({"expect", "origin", "proxy-connection", "transfer-encoding", "upgrade"})
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plan:
     """What follows from a head alone."""
 
     head: Head
