@@ -62,11 +62,14 @@ def test_the_graph_gives_numpys_probabilities(seed, classes, offset):
     np.testing.assert_allclose(read_weights(content).matrix, matrix, rtol=1e-6)
 
 
-def test_the_sparse_graph_gives_numpys_probabilities_for_rows_of_any_length():
+# Few classes make one run. Many make a run for each length of row, and several for the longest.
+@pytest.mark.parametrize("classes", [3, 1000])
+def test_the_sparse_graph_gives_numpys_probabilities_for_rows_of_any_length(classes):
     random = np.random.default_rng(0)
     x = random.normal(size=(40, 300)) * (random.random((40, 300)) < np.linspace(0, 1, 40)[:, None])
-    matrix = random.normal(size=(300, 3)) / 10
-    metadata = Metadata(classes=[0, 1, 2], columns=[Indexed(name="features", indices=list(range(1, 301)))])
+    matrix = random.normal(size=(300, classes)) / 10
+    columns = [Indexed(name="features", indices=list(range(1, 301)))]
+    metadata = Metadata(classes=list(range(classes)), columns=columns)
     predictor = Predictor(export(metadata, Weights(matrix, None), x[:, :0], sparse.csr_array(x)))
     records = [{str(at + 1): row[at] for at in np.flatnonzero(row)} for row in x]
     np.testing.assert_allclose(

@@ -1,4 +1,4 @@
-"""The fast reader of records against the general one, which a further key in the body calls for."""
+"""The fast readers of records against the general one, which a further key in the body calls for."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numbers import Date, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
 from tests.integration import models
 from tests.integration.servers import Server
@@ -23,6 +23,8 @@ def http(tmp_path_factory):
         Numeric(name="mass", fill=3.0),
     ]
     models.known(columns, [0, 1]).save(folder / "plain.onnx")
+    others = [Numeric(name="flag", fill=0.5, flag=True), Date(name="day"), Vector(name="pair", fill=[0, 1])]
+    models.known(others, [0, 1]).save(folder / "others.onnx")
     models.known([Numeric(name='5" \\ disk', fill=0)], [0, 1]).save(folder / "odd.onnx")
     with Server(folder, max_depth=MOST_DEPTH) as server:
         yield server.http
@@ -65,6 +67,21 @@ def test_both_readers_give_the_same_reply(http, records):
         for more in (b"", b',"other":0')
     )
     assert (fast.status_code, fast.json()) == (general.status_code, general.json())
+
+
+@pytest.mark.parametrize("key", ["flag", "day", "pair"])
+def test_both_readers_give_the_same_reply_for_flags_dates_and_vectors(http, key):
+    usual = {"flag": b"true", "day": b'"2024-02-29"', "pair": b"[1, 2.5]"}
+    statuses = set()
+    for value in [usual[key], *VALUES, *(b"[0,%b]" % value for value in VALUES)]:
+        pairs = b",".join(b'"%b":%b' % (name.encode(), cell) for name, cell in (usual | {key: value}).items())
+        fast, general = (
+            http.post("/models/others/predict", content=b'{"instances":[{%b}]%b}' % (pairs, more))
+            for more in (b"", b',"other":0')
+        )
+        assert (fast.status_code, fast.json()) == (general.status_code, general.json()), value
+        statuses.add(fast.status_code)
+    assert statuses == {200, 400, 422}
 
 
 @pytest.mark.parametrize(("depth", "status"), [(MOST_DEPTH - 3, 200), (MOST_DEPTH - 2, 400)])
