@@ -79,3 +79,10 @@ def test_libsvm_rows_in_full_or_by_index(text):
     field = IndexedField(name="features", size=3, example={"1": 1.0})
     row = bound(IndexedSchema(field, ["label", "features"], "label"), text).sparse(0)
     assert row.indices[row.values != 0].tolist() == [2]
+
+
+@pytest.mark.parametrize("line", ["0.9,1,0.2,", "u1,0.9,1,0.2", "u1,1,0,1", "0.9,1,0.2,NA", "1,2,3,", "u1,2"])
+def test_a_libsvm_row_of_the_wrong_width_is_not_taken_for_a_header(line):
+    field = IndexedField(name="features", size=3, example={"1": 1.0})
+    with pytest.raises(PolylogitError, match="row 0: expected 3 values"):
+        bound(IndexedSchema(field, ["label", "features"], "label"), f"{line}\n{line}")

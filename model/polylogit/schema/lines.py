@@ -13,6 +13,7 @@ from polylogit.schema.fields import Field, NumberField
 from polylogit.schema.labels import ClassFinder
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows, wrong_width
+from polylogit.table import NO_NUMBER
 
 Line = list[str]
 
@@ -36,12 +37,14 @@ def _is_header(schema: Schema, line: Line) -> bool:
 
 
 def _is_header_of_numbers(schema: Schema, line: Line) -> bool:
-    """Whether names such as `1` are all there, beside a word, in a line that cannot be a row."""
+    """Whether names such as `1` stand beside the label's name or, if every one is there, beside any word."""
     located = schema.locate(set(line))
     if schema.absent(located):
         return False
-    words = [cell for cell in line if cell not in located and _is_word(cell)]
-    return schema.label in words or (bool(words) and len(line) != schema.row_width)
+    words = [
+        cell for cell in line if cell not in located and _is_word(cell) and cell.strip() not in NO_NUMBER
+    ]
+    return schema.label in words or (bool(words) and len(located) >= schema.row_width)
 
 
 def _is_word(cell: str) -> bool:
