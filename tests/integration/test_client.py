@@ -4,6 +4,7 @@ import gc
 import io
 import time
 import warnings
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from scipy import sparse
 from polylogit import Model
 from polylogit.errors import DataError, PolylogitWarning
 from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.one_hot import Categorical
 from polylogit_service import Client, ServiceError
 from tests.integration import models
 from tests.integration.proxy import NOT_NOW, proxy
@@ -28,7 +30,10 @@ FORMS = {
     "integers in Fortran order": np.asfortranarray(MATRIX.astype(int)),
     "images": MATRIX.reshape(-1, 2, 2),
     "sparse": sparse.csr_array(MATRIX),
+    "NumPy's matrix": sparse.csr_matrix(MATRIX).todense(),
     "no rows": [],
+    "named tuples": list(FRAME.itertuples(index=False)),
+    "decimals": [[Decimal(value) for value in row] for row in MATRIX],
     "lists": HOLED.to_numpy().tolist(),
     "list of arrays": list(MATRIX.astype(np.float32)),
     "records": HOLED.to_dict("records"),
@@ -69,6 +74,14 @@ def test_frames_and_records_of_every_kind_of_column(serve, trained):
                 assert_allclose(
                     client.predict_proba(rows), model.predict_proba(rows), atol=1e-6, err_msg=name
                 )
+
+
+def test_a_code_that_is_a_decimal_keeps_every_digit(serve, tmp_path):
+    codes = ["12345678901234567", "12345678901234568", "123456789012345678901"]
+    known = models.known([Categorical(name="code", levels=codes)], [0, 1])
+    with Client(serve(known.save(tmp_path / "m.onnx")).url) as client:
+        found = client.predict_proba([{"code": Decimal(f"{code}.00")} for code in codes])
+    assert_allclose(found, known.probabilities(np.eye(3)), atol=1e-6)
 
 
 @pytest.mark.parametrize("path", ["/models/mixed", "/models/mixed/predict", "/models/mixed/versions/1/"])

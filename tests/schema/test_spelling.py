@@ -57,7 +57,9 @@ def test_spellings_of_one_level(levels, cells, expected):
     assert [level_of(levels, cell) for cell in cells] == [expected] * len(cells)
 
 
-@pytest.mark.parametrize(("levels", "cell"), [(["a"], 3), (["a"], True), (["1", "2"], True)])
+@pytest.mark.parametrize(
+    ("levels", "cell"), [(["a"], 3), (["a"], True), (["1", "2"], True), (["1", "2"], float("inf"))]
+)
 def test_a_number_or_boolean_that_no_level_is_like_is_in_the_wrong_column(levels, cell):
     with pytest.raises(PolylogitError, match="row 0, column 'x': expected a string"):
         level_of(levels, cell)

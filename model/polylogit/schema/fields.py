@@ -173,7 +173,8 @@ class CategoryField(Field):
         if isinstance(value, bool):
             is_taken = self._spellings.takes_booleans
         else:
-            is_taken = self._spellings.takes_numbers and isinstance(value, int | float | Decimal)
+            is_number = isinstance(value, int | float | Decimal) and value not in (math.inf, -math.inf)
+            is_taken = self._spellings.takes_numbers and is_number
         if is_taken:
             return str(value).removesuffix(".0")
         raise CellError(f"expected a string, got {quoted(value)}")

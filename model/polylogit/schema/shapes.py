@@ -52,6 +52,7 @@ def as_records(columns: Mapping[Any, Any]) -> list[dict[Any, Any]]:
 
 def as_matrix(array: Array, width: int) -> Array:
     """The array as [N, width]. Images, [N, height, width], are flattened."""
+    array = np.asarray(array)  # `np.matrix` has two dimensions even where a number is expected
     if array.ndim == 2 and array.shape[1] == width:
         return array
     if array.ndim < 2 and array.shape != (0,):

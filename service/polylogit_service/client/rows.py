@@ -84,7 +84,10 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Decimal):
-        return float(value)
+        whole = value.to_integral_value()  # perhaps a category's code, which must keep every digit
+        return orjson.Fragment(str(whole)) if value.is_finite() and value == whole else float(value)
+    if isinstance(value, tuple):  # orjson leaves named ones to us
+        return list(value)
     return dict(value) if isinstance(value, Mapping) else str(value)
 
 
