@@ -38,6 +38,11 @@ def peak_memory_bytes() -> int:
     return 0
 
 
+def start_no_blas_threads() -> None:
+    """For a command that multiplies only in onnxruntime. Importing NumPy would set them spinning."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 @functools.cache
 def reuse_freed_memory(most_bytes: int) -> None:
     """Have glibc keep this much freed memory, in blocks of up to half of it, and not give it back at once."""

@@ -1,5 +1,7 @@
 """The `polylogit` command. Each subcommand imports what it needs when it runs, so `serve` starts quickly."""
 
+import atexit
+import gc
 import sys
 import warnings
 from typing import Annotated
@@ -11,6 +13,9 @@ from polylogit.cli.install_cuda import install_cuda
 from polylogit.cli.scoring import evaluate, predict
 from polylogit.cli.train import train
 from polylogit.errors import PolylogitError
+
+# New objects between two collections of garbage. With Python's default, every import or batch sets off some.
+COLLECTED_AFTER = 20_000
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -39,6 +44,8 @@ for _command in (train, predict, evaluate, inspect, install_cuda):
 def run(commands: typer.Typer) -> None:
     """Run the command line, printing a user's mistake or a warning as its message alone."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    gc.set_threshold(COLLECTED_AFTER)
+    atexit.register(gc.freeze)  # or Python searches every module for garbage on its way out
     try:
         commands(prog_name="polylogit")
     except PolylogitError as error:

@@ -20,6 +20,7 @@ from polylogit.cli.options import (
 )
 from polylogit.errors import PolylogitError
 from polylogit.files import check_writable
+from polylogit.machine import start_no_blas_threads
 
 GATE_FAILED = 3  # apart from 1 and 2, which are mistakes in the input and on the command line
 
@@ -56,6 +57,7 @@ def predict(
     reading: dict[str, Any],
 ) -> None:
     """Write each row's label and the probability of every class."""
+    start_no_blas_threads()
     from polylogit.data.inputs import Input
     from polylogit.data.options import ReadOptions
     from polylogit.data.writer import write_tables

@@ -1,7 +1,6 @@
 """`polylogit serve`. Its options are made from `Settings`, so that each setting is defined once."""
 
 import gc
-import os
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ import typer
 from pydantic import ByteSize
 from pydantic.fields import FieldInfo
 
+from polylogit.machine import start_no_blas_threads
 from polylogit_service.settings import Settings
 
 _METAVARS: dict[object, str] = {
@@ -27,8 +27,7 @@ def serve(**options: Any) -> None:
     Every option is also a variable: --max-body is POLYLOGIT_MAX_BODY, and PATH is POLYLOGIT_PATH.
     """
     settings = Settings.load(**{name: value for name, value in options.items() if value != []})
-    # Serving multiplies in onnxruntime only, and NumPy would start a thread for every core of the host.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    start_no_blas_threads()
     gc.disable()  # until the server is ready: importing and loading leave next to nothing to collect
     from polylogit_service.server import supervisor
 

@@ -25,8 +25,6 @@ from polylogit_service.settings import Settings
 # Closing a connection that is in use would race with its next request. While draining, each gets this
 # long to send one more, whose reply says `Connection: close`.
 LAST_CALL_SECONDS = 0.5
-# New objects between two collections of garbage. With Python's default, a batch's own rows set off several.
-COLLECTED_AFTER = 10_000
 
 
 class Worker(uvicorn.Server):
@@ -73,7 +71,6 @@ class Worker(uvicorn.Server):
             await self.lifespan.shutdown()
             raise
         gc.freeze()  # or a full collection walks every module's objects, in the middle of a request
-        gc.set_threshold(COLLECTED_AFTER)
         gc.enable()
         self._on_ready()
 
