@@ -112,7 +112,9 @@ def as_text(column: pa.Array) -> pa.Array:
     if pa.types.is_floating(kind):
         numbers = column.to_numpy(zero_copy_only=False)
         whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2**63)
-        if not (whole | np.isnan(numbers)).any():
+        # Arrow itself writes a small whole number, such as the probability 1, as an integer.
+        is_small = ~np.signbit(numbers) & (numbers < 1000)
+        if not ((whole & ~is_small) | np.isnan(numbers)).any():
             return column.cast(pa.string())
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64), mask=np.isnan(numbers))
         return pc.if_else(whole | np.isnan(numbers), integers.cast(pa.string()), column.cast(pa.string()))

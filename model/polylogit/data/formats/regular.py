@@ -86,7 +86,11 @@ def _columns(utf8: bytes, delimiter: str, width: int) -> list[pa.Array]:
         pyarrow.csv.ReadOptions(column_names=names, block_size=len(utf8) + 1, use_threads=False),
         pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
         pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()), null_values=[], true_values=[], false_values=[]
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[],
+            true_values=[],
+            false_values=[],
+            check_utf8=not utf8.isascii(),
         ),
     )
     return [
