@@ -41,7 +41,7 @@ bench-serving: .venv/with-dev .venv/with-bench
 
 # WORKLOADS='record file' runs only those.
 bench-rows: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m tests.benchmarks.real_rows $(WORKLOADS)
+	$(BIN)/python -m tests.benchmarks.real_rows --rounds 9 --seconds 2 $(WORKLOADS)
 
 # WORKLOADS='tall text' runs only those.
 bench-training: .venv/with-dev

@@ -118,7 +118,7 @@ class Categories:
             block = np.array(list(map(_codes, self._fields, columns)), _CODE).T
         except TypeError:  # a list or a record, which cannot be looked up
             raise CellError from None
-        return block, self._warnings(block, columns)
+        return block, self._warnings(block, columns) if UNSEEN in block else []
 
     def _warnings(self, block: Array, columns: list[Any]) -> list[RowError]:
         rows, places = np.nonzero(block == UNSEEN)
