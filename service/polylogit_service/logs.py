@@ -2,10 +2,18 @@
 
 import json
 import logging
+import os
+import threading
 import traceback
+from contextlib import suppress
 from datetime import UTC, datetime
+from queue import SimpleQueue
+
+MOST_WAITING_LINES = 10_000
+FLUSH_SECONDS = 0.5
 
 _LOGGER = logging.getLogger("polylogit.service")
+_STDERR = 2
 
 
 def log(
@@ -31,10 +39,71 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(line, default=str)
 
 
+class StderrHandler(logging.Handler):
+    """Writes from a thread, so that a pipe which nobody reads holds up nothing else.
+
+    Once too many lines wait, later ones are dropped, and counted in the log when it moves again.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._writer_pid: int | None = None
+        self._waiting: SimpleQueue[str | threading.Event] = SimpleQueue()
+        self._dropped = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._writer_pid != os.getpid():
+            self._start_writer()
+        if self._waiting.qsize() < MOST_WAITING_LINES:
+            self._waiting.put(self.format(record))
+        else:
+            self._dropped += 1
+
+    def flush(self) -> None:
+        """Wait until the lines so far are written, but not for long."""
+        if self._writer_pid == os.getpid():
+            written = threading.Event()
+            self._waiting.put(written)
+            written.wait(FLUSH_SECONDS)
+
+    def _start_writer(self) -> None:
+        """A forked worker inherits no thread, and the lines that it inherits are its parent's to write."""
+        self._writer_pid = os.getpid()
+        self._waiting = SimpleQueue()
+        self._dropped = 0
+        threading.Thread(target=self._write_lines, name="log", daemon=True).start()
+
+    def _write_lines(self) -> None:
+        reported = 0
+        while True:
+            item = self._waiting.get()
+            if isinstance(item, threading.Event):
+                item.set()
+                continue
+            _write_line(item)
+            if lines := self._dropped - reported:
+                reported += lines
+                notice = {"msg": "log lines dropped", "levelname": "ERROR", "fields": {"lines": lines}}
+                _write_line(self.format(logging.makeLogRecord(notice)))
+
+
+def _write_line(line: str) -> None:
+    """Not through `sys.stderr`, whose lock a stuck thread would still hold when Python exits."""
+    data = f"{line}\n".encode()
+    with suppress(OSError):
+        while data:
+            data = data[os.write(_STDERR, data) :]
+
+
 def configure_logging(level: str) -> None:
     """Write the log as JSON, unless the program that holds the app has set up logging of its own."""
-    handler = logging.StreamHandler()
+    handler = StderrHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     _LOGGER.setLevel(level.upper())
+
+
+def flush_log() -> None:
+    for handler in logging.getLogger().handlers:
+        handler.flush()

@@ -12,6 +12,10 @@ Size = Annotated[ByteSize, Field(gt=0)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 SAGEMAKER_MODELS = Path("/opt/ml/model")
+# The megabytes of rows that a batch transform sends at a time: by default, and at the most.
+SAGEMAKER_USUAL_PAYLOAD = 6
+SAGEMAKER_LARGEST_PAYLOAD = 100
+SHORTEST_ROW_BYTES = len("1\n")
 
 
 class Settings(BaseModel):
@@ -40,7 +44,8 @@ class Settings(BaseModel):
     tls_key: Path | None = Field(None, description="Its private key, unless that is in the same file.")
 
     max_body: Size = Field(ByteSize(16 << 20), description="The largest body, as sent and decompressed.")
-    max_queue: Size = Field(ByteSize(64 << 20), description="The most body bytes a worker holds at once.")
+    max_queue: Size = Field(ByteSize(64 << 20), description="What a worker holds of bodies and replies.")
+    max_reply: Size = Field(ByteSize(256 << 20), description="The largest reply.")
     max_headers: Size = Field(ByteSize(32 << 10), description="The largest URL and headers, together.")
     max_rows: int = Field(100_000, ge=1, description="The most rows in one request.")
     max_depth: int = Field(32, ge=8, le=200, description="The deepest nesting in a JSON body.")
@@ -61,7 +66,7 @@ class Settings(BaseModel):
         if "://" in str(values.get("port")):
             del values["port"]
         values |= {name: value for name, value in given.items() if value is not None}
-        values = _platform_defaults(has_path="path" in values) | values
+        values = _platform_defaults(has_path="path" in values) | _batch_transform_limits() | values
         if "path" not in values:
             raise PolylogitError(
                 "there is nothing to serve: give a model file or folder, or set POLYLOGIT_PATH"
@@ -108,6 +113,18 @@ def _platform_defaults(has_path: bool) -> dict[str, object]:
     if not has_path and SAGEMAKER_MODELS.is_dir():
         found["path"] = SAGEMAKER_MODELS
     return found and found | {"host": "0.0.0.0"}
+
+
+def _batch_transform_limits() -> dict[str, object]:
+    """SageMaker's batch transform fills each request up to a size, however many rows that takes."""
+    given = os.environ.get("SAGEMAKER_MAX_PAYLOAD_IN_MB")
+    if not given and os.environ.get("SAGEMAKER_BATCH", "").lower() != "true":
+        return {}
+    if given and not (given.isdecimal() and len(given) < 6):
+        raise PolylogitError(f"SAGEMAKER_MAX_PAYLOAD_IN_MB must be a whole number, not {quoted(given)}")
+    megabytes = int(given or SAGEMAKER_USUAL_PAYLOAD) or SAGEMAKER_LARGEST_PAYLOAD  # 0 is for no limit
+    needed = {"max_body": megabytes << 20, "max_rows": (megabytes << 20) // SHORTEST_ROW_BYTES}
+    return {name: max(value, Settings.model_fields[name].default) for name, value in needed.items()}
 
 
 def _explain(error: ValidationError) -> str:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from tests.integration import models
-from tests.integration.servers import LANES, Server
+from tests.integration.servers import LANES, Server, wait_until
 from tests.integration.traffic import HEALTH, Wire, head, post
 
 KEY = "Authorization: Bearer sesame"
@@ -126,6 +126,8 @@ def counts(server):
 
 
 def logged(server):
+    """Up to the last request, which was for the counts."""
+    wait_until(lambda: server.events("request")[-1]["path"] == "/metrics")
     return [(e["method"], e["path"], e["status"], e["request_id"]) for e in server.events("request")]
 
 

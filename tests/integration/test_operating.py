@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from tests.integration import models
-from tests.integration.servers import Server
+from tests.integration.servers import Server, wait_until
 
 BODY = {"instances": [[1, 2, 3, 4]]}
 
@@ -59,8 +59,8 @@ def test_the_log_has_the_request_id_and_neither_values_nor_keys(guarded):
     body = {"instances": [["Secret Island", "Secret Mass"]]}
     response = guarded.http.post("/models/mixed/predict", json=body, headers={"x-request-id": 'a"b'})
     assert response.headers["x-request-id"] == 'a"b'
-    entry = guarded.events("request")[-1]
-    assert (entry["request_id"], entry["path"], entry["status"]) == ('a"b', "/models/mixed/predict", 422)
+    (entry,) = wait_until(lambda: [each for each in guarded.events("request") if each["request_id"] == 'a"b'])
+    assert (entry["path"], entry["status"]) == ("/models/mixed/predict", 422)
     assert "Secret" not in guarded.log
     assert "Bearer" not in guarded.log
 

@@ -194,7 +194,7 @@ import sys
 from polylogit_service import create_app
 create_app()
 print(*sys.modules)
-import polylogit_service.console.views
+import polylogit_service.http.console.views
 print(*sys.modules)
 """
     env = os.environ | {"POLYLOGIT_PATH": str(folder / "wide" / "1" / "model.onnx")}

@@ -78,7 +78,7 @@ def test_nan_is_a_missing_value_in_a_data_frame_alone(server):
     ],
 )
 def test_the_reply_is_in_the_first_accepted_type(server, accept, read):
-    response = invoke(server, ROWS, accept=f"text/html, {accept};q=0.9, {JSON}")
+    response = invoke(server, ROWS, accept=f"text/html, {accept}, {JSON}")
     assert response.headers["content-type"] == accept
     assert_allclose(read(response.content), EXPECTED, atol=1e-6)
     assert len(invoke(server, [], accept=accept).content) == (128 if accept == NPY else 0)

@@ -8,9 +8,8 @@ import pandas as pd
 import pytest
 
 from polylogit import train
-from polylogit.runtime.answers import answer
-from polylogit.runtime.question import Question
-from polylogit_service import drift as watching
+from polylogit_service.models.served import ServedModel
+from polylogit_service.telemetry import drift_window as watching
 from tests.integration import models
 from tests.integration.servers import Server, wait_until
 
@@ -103,20 +102,22 @@ def test_what_has_no_drift_says_why(plain, tmp_path):
 
 def test_heavy_traffic_is_sampled_without_bias(plain, monkeypatch):
     """Light traffic is all summarised and a burst only in part, and each must still count by its rows."""
-    predictor, recent, clock = plain[0].predictor, watching.Recent(), [1e9]
+    model = ServedModel("plain", "1", plain[0].predictor.content, "cpu", 1)
+    recent, clock = watching.Recent(), [1e9]
     ticks = iter(np.arange(1e5) / 2000)
     monkeypatch.setattr(watching, "time", lambda: clock[0])
     monkeypatch.setattr(watching, "monotonic", ticks.__next__)
     monkeypatch.setattr(watching, "thread_time", iter(range(10**6)).__next__)
     monkeypatch.setattr(watching, "MOST_CELLS", 4 * 20)
     watching.random.seed(0)
-    watch = watching.Watch(predictor, 3600)
+    sampler = watching.Sampler(3600)
     for value, batches, seconds in ((0.0, 1000, 0.1), (np.nan, 19_000, 0.001)):
-        answered = answer(predictor, np.full((50, 4), value), Question())
+        inputs = model.schema.bind(np.full((50, 4), value))
+        probabilities = model.predictor.probabilities(inputs)
         for _ in range(batches):
             clock[0] += seconds
-            watch.observe(answered, recent)
-    found = watch.compare(recent)
+            sampler.observe(model, inputs, probabilities, recent)
+    found = watching.compare(model, recent, 3600)
     assert next(ticks) / 2 < 0.9  # two ticks a summary; summarising everything would take 10 seconds
     assert found["rows"] == 1_000_000
     assert found["features"][0]["missing"]["observed"] == pytest.approx(0.95, abs=0.01)

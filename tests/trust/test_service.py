@@ -14,7 +14,7 @@ def server(request, everything, tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     everything.save(folder / "everything.onnx")
     models.numeric(200).save(folder / "bare.onnx")
-    with Server(folder, request.param, default_model="everything") as running:
+    with Server(folder, request.param, default_model="everything", max_reply="8MiB") as running:
         yield running
 
 

@@ -43,6 +43,17 @@ class Answer:
 
 
 def answer(predictor: Predictor, rows: RawRows, question: Question) -> Answer:
+    return answer_bound(predictor, bind(predictor, rows, question), question)
+
+
+def bind(predictor: Predictor, rows: RawRows, question: Question) -> Bound:
+    inputs = predictor.schema.bind(rows)
+    if question.strict and inputs.unseen:
+        raise inputs.unseen[0]
+    return inputs
+
+
+def answer_bound(predictor: Predictor, inputs: Bound, question: Question) -> Answer:
     metadata = predictor.metadata
     threshold = question.threshold
     if threshold is None:
@@ -50,9 +61,6 @@ def answer(predictor: Predictor, rows: RawRows, question: Question) -> Answer:
     else:
         check_threshold(threshold, len(metadata.classes))
 
-    inputs = predictor.schema.bind(rows)
-    if question.strict and inputs.unseen:
-        raise inputs.unseen[0]
     probabilities = predictor.probabilities(inputs)
 
     found = Answer(inputs, probabilities, decide(probabilities, threshold))

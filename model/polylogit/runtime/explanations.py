@@ -9,21 +9,18 @@ column, a LIBSVM index or a word. Words have m = 0, the empty text, and share a 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
+from polylogit.artifact.weights import Weights
 from polylogit.errors import PolylogitError
 from polylogit.schema.bound import Bound
 from polylogit.schema.labels import Classes, ClassFinder, class_column
 from polylogit.table import Array, Sparse, Strings, Values
 from polylogit.transforms.encoder import Encoder
 
-if TYPE_CHECKING:
-    from polylogit.artifact.weights import Weights
-
-USUAL_WORDS = 50
 BLOCK_CELLS = 1 << 20  # rows are explained in blocks of about this many numbers, which bounds the memory
 
 
@@ -96,7 +93,7 @@ class _Block(NamedTuple):
 
 
 class Explainer:
-    def __init__(self, metadata: Metadata, encoder: Encoder, weights: "Weights") -> None:
+    def __init__(self, metadata: Metadata, encoder: Encoder, weights: Weights) -> None:
         self._classes = metadata.classes
         self._finder = ClassFinder(metadata.classes)
         self._encoder = encoder
@@ -104,7 +101,6 @@ class Explainer:
         self._matrix = weights.matrix
         self._names, self._owners, self.width = _features(encoder)
         """`width` features are in every row, and come first in `_names`. The others are words."""
-        self._texts = len({term.inputs for term in encoder.terms if term.is_word})
         means = _means(metadata, encoder)
         self._intercept = 0 if weights.intercept is None else weights.intercept
         self._baseline = means @ self._matrix + self._intercept
@@ -114,10 +110,6 @@ class Explainer:
         used = np.flatnonzero(fixed[: self._dense_width])
         self._dense = used[np.argsort(self._owners[0, used], kind="stable")]  # grouped by feature
         self._dense_owners, self._dense_starts = np.unique(self._owners[0, self._dense], return_index=True)
-
-    def most_listed(self, count: int) -> int:
-        """How many contributions a row lists, if its texts are of a usual length."""
-        return min(count, self.width + USUAL_WORDS * self._texts)
 
     def explain(self, rows: Bound, chosen: Array, count: int, toward: object) -> Explanations:
         """Each row's `count` largest contributions to its `chosen` class, or those in favour of `toward`."""

@@ -102,7 +102,8 @@ def _values(fields: Sequence[Field], texts: Sequence[Sequence[str]]) -> list[lis
     if any(fitting_marks(cell.strip()) for at in numbers for cell in values[at] if type(cell) is str):
         marks = _decimal_marks([fields[at] for at in numbers], [texts[at] for at in numbers])
         for at, mark in zip(numbers, marks, strict=True):
-            values[at] = [_number(fields[at], cell, mark) for cell in texts[at]]
+            parsed = {cell: _number(fields[at], cell, mark) for cell in set(texts[at])}
+            values[at] = [parsed[cell] for cell in texts[at]]
     return values
 
 

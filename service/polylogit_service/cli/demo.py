@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from polylogit_service.cli.serve import require_unix
 from polylogit_service.settings import Settings
 
 
@@ -14,6 +15,7 @@ def demo(
     port: Annotated[int, typer.Option(help="The port to listen on; 0 takes a free one.")] = 8080,
 ) -> None:
     """Train on scikit-learn's handwritten digits, serve the model, and show a request to try."""
+    require_unix()
     from polylogit_service.server import supervisor
 
     with tempfile.TemporaryDirectory(prefix="polylogit-demo-") as folder:

@@ -1,6 +1,7 @@
 """`polylogit serve`. Its options are made from `Settings`, so that each setting is defined once."""
 
 import gc
+import sys
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ import typer
 from pydantic import ByteSize
 from pydantic.fields import FieldInfo
 
+from polylogit.errors import PolylogitError
 from polylogit.machine import start_no_blas_threads
 from polylogit_service.settings import Settings
 
@@ -26,12 +28,19 @@ def serve(**options: Any) -> None:
 
     Every option is also a variable: --max-body is POLYLOGIT_MAX_BODY, and PATH is POLYLOGIT_PATH.
     """
+    require_unix()
     settings = Settings.load(**{name: value for name, value in options.items() if value != []})
     start_no_blas_threads()
     gc.disable()  # until the server is ready: importing and loading leave next to nothing to collect
     from polylogit_service.server import supervisor
 
     supervisor.serve(settings)
+
+
+def require_unix() -> None:
+    """The server shares a socket among processes, locks files and drains on signals, all in Unix's way."""
+    if sys.platform == "win32":
+        raise PolylogitError("the server does not run on Windows: run it under WSL, or in a container")
 
 
 def _parameter(name: str, field: FieldInfo) -> Parameter:

@@ -16,11 +16,13 @@ from polylogit.schema.description import described_schema
 from polylogit.schema.shapes import needs_reader
 from polylogit_service.client.endpoint import Endpoint, ServiceError, refusal
 from polylogit_service.client.rows import Outgoing, Rows, as_rows, read_rows, write_body
+from polylogit_service.reply_size import BINARY_PROBABILITY, ReplySize, json_probability_bytes
 
 __all__ = ["Client", "ServiceError"]
 
 _NPY = "application/x-npy"
 _SAMPLE_ROWS = 100  # from which the size of a row is estimated
+_REPLY_SHARE = 0.8  # of the server's limit that a reply is planned to take, since its size is an estimate
 
 Replies = list[tuple[int, httpx.Response]]  # the reply to each piece of the rows, with its first row
 
@@ -88,7 +90,7 @@ class Client(Classifier):
                 schema = described_schema(model["features"], model.get("reading"))
                 # A matrix suits only the file whose columns it is in the order of. Records suit any.
                 sent = read_rows(given, schema, as_matrix=attempt == 0)
-            replies = self._send(url, sent.rows, model, only_probabilities=part == "probabilities")
+            replies = self._send(url, sent.rows, model, question, part)
             digests = {each.headers.get("x-model-digest", model["digest"]) for _, each in replies}
             if digests != {model["digest"]}:
                 self._description = None
@@ -103,17 +105,20 @@ class Client(Classifier):
         raise ServiceError("the model was replaced during every attempt; name a version in the URL")
 
     def _send(
-        self, url: httpx.URL, rows: Rows, model: dict[str, Any], *, only_probabilities: bool
+        self, url: httpx.URL, rows: Rows, model: dict[str, Any], question: Question, part: Part
     ) -> Replies:
         """The rows in pieces within the server's limits, as far as the first that is refused."""
-        names, limits = [feature["name"] for feature in model["features"]], model["limits"]
+        names = [feature["name"] for feature in model["features"]]
+        limits = model["limits"]
         # An npy reply has no labels or warnings, and only categories give warnings.
-        is_plain = only_probabilities and all(
+        is_plain = part == "probabilities" and all(
             feature["kind"] != "categorical" for feature in model["features"]
         )
         sample = rows[:_SAMPLE_ROWS]
         row_bytes = len(write_body(sample, names)[0]) / max(len(sample), 1)
         step = max(1, min(limits["max_rows"], int(limits["max_body"] / row_bytes)))
+        if len(rows) > 1 and "max_reply" in limits:  # an older server has no such limit
+            step = min(step, _rows_in_a_reply(model, question, is_npy=is_plain))
         start = 0
         replies: Replies = []
         while start < len(rows) or not replies:
@@ -135,6 +140,14 @@ class Client(Classifier):
                 break
             start += len(piece)
         return replies
+
+
+def _rows_in_a_reply(model: dict[str, Any], question: Question, *, is_npy: bool) -> int:
+    """How many fit, by the server's own estimate."""
+    size = ReplySize(model["classes"], described_schema(model["features"], model.get("reading")))
+    probability_bytes = BINARY_PROBABILITY if is_npy else json_probability_bytes(question)
+    max_reply: int = model["limits"]["max_reply"]
+    return max(1, int(_REPLY_SHARE * max_reply / size.row_bytes(question, probability_bytes)))
 
 
 def _query(question: Question) -> dict[str, Any]:

@@ -1,15 +1,1 @@
-"""The wire formats. Each module decodes bodies to a batch, encodes results, and declares its routes.
-
-To add one, write a module like `native` and list its routes here. Keys, limits, decompression, options,
-batching, metrics, errors and OpenAPI then come with it, in the app and in the express lane.
-"""
-
-from polylogit_service.protocols import catalog, native, sagemaker, typical, v1, v2, v2_catalog, vertex
-from polylogit_service.routes import Route
-from polylogit_service.settings import Settings
-
-
-def routes(settings: Settings) -> list[Route]:
-    """The one table of routes. The first that matches a request takes it."""
-    fixed = (native, catalog, typical, v2, v2_catalog, v1, sagemaker)
-    return [*vertex.routes(), *(route for module in fixed for route in module.ROUTES)]
+"""The wire formats. Each module declares its routes, and chooses their readers and writers."""

@@ -2,27 +2,27 @@
 
 from datetime import datetime
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import Field
 
 from polylogit.artifact.records import Provenance, Settings
 from polylogit.runtime.explanations import has_means
 from polylogit.schema.description import Feature, Reading, features_of, reading_of
-from polylogit_service.messages import Refusal, Reply, Request, json_reply
-from polylogit_service.routes import Lookup, Schema
+from polylogit_service.codecs.json_body import JsonShape, json_reply
+from polylogit_service.engine.values import Reply
+from polylogit_service.errors import Unavailable
+from polylogit_service.models.registry import Entry
+from polylogit_service.models.served import ModelKey, ServedModel
+from polylogit_service.protocols.routes import InfoRoute, Replica
+from polylogit_service.telemetry.drift_window import is_watched
 
-if TYPE_CHECKING:
-    from polylogit_service.model import Model
-    from polylogit_service.registry import Entry
-    from polylogit_service.service import Service
 
-
-class Health(Schema):
+class Health(JsonShape):
     status: str
 
 
-class ModelSummary(Schema):
+class ModelSummary(JsonShape):
     name: str
     version: str | None = Field(description="The highest loaded version; null if none could be loaded.")
     versions: list[str] = Field(description="Every loaded version.")
@@ -30,16 +30,17 @@ class ModelSummary(Schema):
     error: str | None = Field(description="Why a file of this model was not loaded, if one was not.")
 
 
-class ModelList(Schema):
+class ModelList(JsonShape):
     models: list[ModelSummary]
 
 
-class Limits(Schema):
+class Limits(JsonShape):
     max_body: int
     max_rows: int
+    max_reply: int
 
 
-class Supports(Schema):
+class Supports(JsonShape):
     explain: bool
     coverage: bool
     drift: bool
@@ -59,25 +60,26 @@ class ModelDetail(ModelSummary):
     provenance: Provenance
 
 
-def live(service: "Service", request: Request) -> Reply:
+def live(replica: Replica, key: ModelKey) -> Reply:
     return json_reply({"status": "live"})
 
 
-def ready(service: "Service", request: Request) -> Reply:
-    if not service.ready:
-        raise Refusal(503, "the server is shutting down" if service.draining else "waiting for a model")
+def ready(replica: Replica, key: ModelKey) -> Reply:
+    if not replica.ready:
+        raise Unavailable("the server is shutting down" if replica.draining else "waiting for a model")
     return json_reply({"status": "ready"})
 
 
-def list_models(service: "Service", request: Request) -> Reply:
-    by_name = groupby(service.registry.entries.items(), lambda item: item[0][0])
+def list_models(replica: Replica, key: ModelKey) -> Reply:
+    by_name = groupby(replica.registry.entries.items(), lambda item: item[0][0])
     summaries = [_summary(name, {key[1]: entry for key, entry in items}) for name, items in by_name]
     return json_reply({"models": summaries})
 
 
-def describe_model(service: "Service", request: Request) -> Reply:
-    model = service.registry.find(request.head.model_key)
-    predictor, settings = model.predictor, service.settings
+def describe_model(replica: Replica, key: ModelKey) -> Reply:
+    model = replica.registry.find(key)
+    predictor = model.predictor
+    settings = replica.settings
     detail = {
         "provider": predictor.provider,
         "loaded_at": model.loaded_at,
@@ -86,19 +88,23 @@ def describe_model(service: "Service", request: Request) -> Reply:
         "features": features_of(model.schema),
         "reading": reading_of(model.schema),
         "example": model.schema.example(),
-        "limits": {"max_body": int(settings.max_body), "max_rows": settings.max_rows},
+        "limits": {
+            "max_body": int(settings.max_body),
+            "max_rows": settings.max_rows,
+            "max_reply": int(settings.max_reply),
+        },
         "supports": {
             "explain": has_means(predictor.metadata, predictor.encoder),
             "coverage": predictor.metadata.coverage is not None,
-            "drift": model.watch.on,
+            "drift": is_watched(model, settings.drift_window),
         },
         "settings": predictor.metadata.settings,
         "provenance": predictor.metadata.provenance,
     }
-    return json_reply(_summary(model.name, service.registry.versions(model.name), model) | detail)
+    return json_reply(_summary(model.name, replica.registry.versions(model.name), model) | detail)
 
 
-def _summary(name: str, entries: dict[str, "Entry"], model: "Model | None" = None) -> dict[str, Any]:
+def _summary(name: str, entries: dict[str, Entry], model: ServedModel | None = None) -> dict[str, Any]:
     loaded = [entry.model for entry in entries.values() if entry.model]
     model = model or (loaded[-1] if loaded else None)
     errors = [f"version {version}: {entry.error}" for version, entry in entries.items() if entry.error]
@@ -106,26 +112,26 @@ def _summary(name: str, entries: dict[str, "Entry"], model: "Model | None" = Non
         "name": name,
         "version": model and model.version,
         "versions": [each.version for each in loaded],
-        "digest": model and model.predictor.digest,
+        "digest": model and model.digest,
         "error": "; ".join(errors) or None,
     }
 
 
 ROUTES = [
-    Lookup(path="/models", summary="List the models", answer=list_models, reply_schema=ModelList),
-    Lookup(
-        path="/models/{name}", summary="Describe a model", answer=describe_model, reply_schema=ModelDetail
+    InfoRoute(path="/models", summary="List the models", answer=list_models, reply_shape=ModelList),
+    InfoRoute(
+        path="/models/{name}", summary="Describe a model", answer=describe_model, reply_shape=ModelDetail
     ),
-    Lookup(
+    InfoRoute(
         path="/models/{name}/versions/{version}",
         summary="Describe one version of a model",
         answer=describe_model,
-        reply_schema=ModelDetail,
+        reply_shape=ModelDetail,
     ),
-    Lookup(
-        path="/health/live", summary="Is the process alive?", answer=live, reply_schema=Health, public=True
+    InfoRoute(
+        path="/health/live", summary="Is the process alive?", answer=live, reply_shape=Health, public=True
     ),
-    Lookup(
-        path="/health/ready", summary="Can it take requests?", answer=ready, reply_schema=Health, public=True
+    InfoRoute(
+        path="/health/ready", summary="Can it take requests?", answer=ready, reply_shape=Health, public=True
     ),
 ]

@@ -1,25 +1,29 @@
 """`instances` in and `predictions` out, which TensorFlow Serving began and most platforms took up."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 from pydantic import Field
 
-from polylogit.errors import DataError, quoted
+from polylogit.errors import DataError, RowError, quoted
 from polylogit.schema.fields import Field as InputField
-from polylogit.schema.shapes import RawRows
-from polylogit_service.inference import Result
-from polylogit_service.messages import Reply, Request, json_reply
-from polylogit_service.protocols.native import RowWarning
-from polylogit_service.routes import Schema
+from polylogit.schema.schema import Schema
+from polylogit.schema.shapes import RawRows, joined
+from polylogit_service.codecs.json_body import JsonShape, json_reply
+from polylogit_service.engine.values import Job, Reply, Result, Writer
+from polylogit_service.protocols.native import RowWarning, warnings_of
+from polylogit_service.reply_size import TEXT_PROBABILITY
+
+FEATURES = "features"
 
 
-class PredictionsReply(Schema):
+class PredictionsReply(JsonShape):
     predictions: list[list[float]] = Field(description="The probabilities of each row, in class order.")
     warnings: list[RowWarning] | None = Field(None, description="Categories that training never saw, if any.")
 
 
-def sole_key(body: Schema) -> str:
+def sole_key(body: JsonShape) -> str:
     """Which of its alternative fields a body has."""
     keys = list(type(body).model_fields)
     given = [key for key in keys if getattr(body, key) is not None]
@@ -28,18 +32,37 @@ def sole_key(body: Schema) -> str:
     return given[0]
 
 
-def from_rows(request: Request, rows: list[Any]) -> RawRows:
-    """As /predict's rows, which may also be `{"features": ROW}`, or the bare value of a lone column."""
-    schema = request.model.schema
-    rows = [row["features"] if _is_wrapped(row, schema.record_keys) else row for row in rows]
+def from_rows(schema: Schema, rows: list[Any]) -> RawRows:
+    """As /predict's rows, or as the tensors that TensorFlow Serving and KServe take for them.
+
+    So a row may be `{"features": ROW}`, an image, or the bare value of a lone column, and a record's value
+    may be in a list of one.
+    """
+    rows = [row[FEATURES] if isinstance(row, dict) and _is_wrapped(schema, row) else row for row in rows]
+    if not any(field.holds_list for field in schema.fields):
+        rows = _flattened(rows)
     if field := schema.sole_field:
-        return [{field.name: row} if _is_value(row, field, schema.row_width) else row for row in rows]
-    return rows
+        rows = [{field.name: row} if _is_value(row, field, schema.row_width) else row for row in rows]
+    return [_plain_record(schema, row) if isinstance(row, dict) else row for row in rows]
 
 
-def _is_wrapped(row: Any, record_keys: Collection[str]) -> bool:
+def from_inputs(schema: Schema, inputs: list[Any] | dict[str, Any]) -> RawRows:
+    """`inputs` holds the rows, the rows under the name `features`, or a list for each column."""
+    if isinstance(inputs, list):
+        return from_rows(schema, inputs)
+    columns = {name: cells if isinstance(cells, list) else [cells] for name, cells in inputs.items()}
+    if list(columns) == [FEATURES] or _is_wrapped(schema, columns):
+        return from_rows(schema, columns[FEATURES])
+    for name, field in schema.locate(columns).items():
+        columns[name] = [_plain_cell(field, cell) for cell in columns[name]]
+    return columns
+
+
+def _is_wrapped(schema: Schema, keys: Collection[str]) -> bool:
     """Beside a column's name, `features` is one more key of a record."""
-    return isinstance(row, dict) and "features" in row and not any(key in record_keys for key in row)
+    if FEATURES not in keys or FEATURES in schema.record_keys:
+        return False
+    return not schema.locate(set(keys) - {FEATURES})
 
 
 def _is_value(row: Any, field: InputField, width: int) -> bool:
@@ -48,19 +71,50 @@ def _is_value(row: Any, field: InputField, width: int) -> bool:
     return not isinstance(row, dict)
 
 
-def from_inputs(request: Request, inputs: list[Any] | dict[str, Any]) -> RawRows:
-    """`inputs` holds the rows, the rows under the name `features`, or a list for each column."""
-    if isinstance(inputs, list):
-        return from_rows(request, inputs)
-    columns = {name: cells if isinstance(cells, list) else [cells] for name, cells in inputs.items()}
-    return from_rows(request, columns["features"]) if list(columns) == ["features"] else columns
+def _flattened(rows: list[Any]) -> list[Any]:
+    """Rows that are images, such as [8, 8], as flat lists. All must have the shape of the first."""
+    shape = []
+    part = rows[0] if rows else None
+    while isinstance(part, list) and part:
+        shape.append(len(part))
+        part = part[0]
+    if len(shape) < 2:
+        return rows
+    flat = []
+    for index, row in enumerate(rows):
+        parts = [row]
+        for size in shape:
+            if any(type(part) is not list or len(part) != size for part in parts):
+                raise RowError(index, None, f"expected evenly nested lists of the shape {shape}")
+            parts = joined(parts)
+        flat.append(parts)
+    return flat
+
+
+def _plain_record(schema: Schema, record: dict[str, Any]) -> dict[str, Any]:
+    if list not in map(type, record.values()):
+        return record
+    return record | {key: _plain_cell(field, record[key]) for key, field in schema.locate(record).items()}
+
+
+def _plain_cell(field: InputField, cell: Any) -> Any:
+    """A cell that is in a list of one, out of it."""
+    if type(cell) is not list or len(cell) != 1:
+        return cell
+    is_vector_of_one = field.holds_list and type(cell[0]) is not list
+    return cell if is_vector_of_one else cell[0]
 
 
 def additions(result: Result) -> dict[str, Any]:
     """What /predict would say beside the probabilities and labels."""
-    warnings = [{"row": w.row, "column": w.column, "message": w.problem} for w in result.warnings]
-    return result.extras | ({"warnings": warnings} if warnings else {})
+    if result.warnings:
+        return {**result.extras, "warnings": warnings_of(result)}
+    return result.extras
 
 
-def encode(request: Request, result: Result, key: str = "predictions") -> Reply:
+def _write(key: str, job: Job, result: Result) -> Reply:
     return json_reply({key: result.probabilities, **additions(result)})
+
+
+PREDICTIONS = Writer(partial(_write, "predictions"), TEXT_PROBABILITY)
+OUTPUTS = Writer(partial(_write, "outputs"), TEXT_PROBABILITY)

@@ -6,18 +6,17 @@ from pydantic import Field, StrictInt
 
 from polylogit.errors import DataError, RowError, quoted
 from polylogit.schema.shapes import RawRows
-from polylogit_service.bodies import validate
-from polylogit_service.messages import Request
+from polylogit_service.codecs.json_body import Document, JsonShape, validate
+from polylogit_service.engine.values import Admitted, Job
 from polylogit_service.protocols import instances
-from polylogit_service.routes import Schema
 
 
-class SplitFrame(Schema):
+class SplitFrame(JsonShape):
     columns: list[str | StrictInt] | None = Field(None, description="Without them, the model's order.")
     data: list[list[Any]]
 
 
-class InvocationsRequest(Schema):
+class InvocationsRequest(JsonShape):
     """Exactly one of these."""
 
     dataframe_split: SplitFrame | None = None
@@ -28,20 +27,20 @@ class InvocationsRequest(Schema):
     )
 
 
-def read_body(request: Request, document: Any) -> RawRows:
-    body = validate(InvocationsRequest, document)
+def read_body(request: Admitted, document: Document) -> Job:
+    schema = request.model.schema
+    body = validate(InvocationsRequest, document.value)
     key = instances.sole_key(body)
     if not key.startswith("dataframe"):
-        return instances.from_inputs(request, getattr(body, key))
-    # `json.dumps(frame.to_dict(...))` is how these bodies are made, and it writes a missing value as NaN.
-    request.has_nan_literal = False
-    return (
-        _from_split(request, body.dataframe_split) if body.dataframe_split else body.dataframe_records or []
-    )
+        return document.finite(request.job(instances.from_inputs(schema, getattr(body, key))))
+    # NaN is let through: `json.dumps(frame.to_dict(...))` makes these bodies, and writes a missing value so.
+    if body.dataframe_split:
+        return request.job(_from_split(body.dataframe_split, schema.names))
+    return request.job(body.dataframe_records or [])
 
 
-def _from_split(request: Request, frame: SplitFrame) -> RawRows:
-    given, known = frame.columns, request.model.schema.names
+def _from_split(frame: SplitFrame, known: list[str]) -> RawRows:
+    given = frame.columns
     # A frame that was made from an array has its columns numbered from 0.
     if given is None or (given == list(range(len(given))) and "0" not in known):
         return frame.data

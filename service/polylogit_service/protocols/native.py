@@ -1,49 +1,57 @@
 """polylogit's own prediction API: JSON, CSV or npy in, and JSON or npy out."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable
+from typing import Annotated, Any
 
 from pydantic import Field, WithJsonSchema
 
-from polylogit.errors import quoted
-from polylogit.schema.shapes import RawRows
-from polylogit_service.bodies import CSV, NPY, is_json, read_json, read_npy, validate, write_npy
-from polylogit_service.csvbody import read_csv
-from polylogit_service.fastjson import read_instances
-from polylogit_service.inference import Result
-from polylogit_service.messages import Refusal, Reply, Request, json_reply
-from polylogit_service.routes import Inference, Schema
-
-if TYPE_CHECKING:
-    from polylogit_service.model import Model
+from polylogit_service.codecs import csv_body, json_matrix, json_records, npy
+from polylogit_service.codecs.json_body import JsonShape, json_reply, read_json, validate
+from polylogit_service.codecs.media import (
+    CSV,
+    JSON,
+    NPY,
+    by_accept,
+    by_content_type,
+)
+from polylogit_service.engine.options import Options
+from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Reply, Result, Writer
+from polylogit_service.models.served import ServedModel
+from polylogit_service.protocols.routes import (
+    Codec,
+    Formats,
+    PredictRoute,
+)
+from polylogit_service.reply_size import json_probability_bytes
 
 Label = int | str
 # What a row must hold depends on the model, so the predictor checks that.
 Row = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "array", "items": {}}, {"type": "object"}]})]
 
 
-class PredictRequest(Schema):
+class PredictRequest(JsonShape):
     instances: list[Row] = Field(
         description="The rows: each a list of values in column order, or a record. null is a missing value."
     )
 
 
-class Candidate(Schema):
+class Candidate(JsonShape):
     label: Label
     probability: float
 
 
-class RowWarning(Schema):
+class RowWarning(JsonShape):
     row: int
     column: str | None
     message: str
 
 
-class Contribution(Schema):
+class Contribution(JsonShape):
     feature: str = Field(description="A column, a LIBSVM index, or `column=word`.")
     value: float
 
 
-class Explanation(Schema):
+class Explanation(JsonShape):
     """`baseline`, the contributions and `rest` sum to the log-odds of `label` against `against`."""
 
     label: Label
@@ -53,7 +61,7 @@ class Explanation(Schema):
     rest: float = Field(description="The sum of the contributions that are not listed.")
 
 
-class PredictReply(Schema):
+class PredictReply(JsonShape):
     model: str
     version: str
     classes: list[Label] | None = Field(None, description="The order of the probabilities. Not with `top_k`.")
@@ -65,24 +73,28 @@ class PredictReply(Schema):
     warnings: list[RowWarning] | None = Field(None, description="Categories that training never saw, if any.")
 
 
-def decode(request: Request) -> RawRows:
-    media_type = request.head.media_type
-    if is_json(media_type):
-        rows = read_instances(request)
-        if rows is not None:
-            return rows
-        return validate(PredictRequest, read_json(request, request.body)).instances
-    if media_type == NPY:
-        return read_npy(request)
-    if media_type == CSV:
-        return read_csv(request)
-    raise Refusal(415, f"the Content-Type must be application/json, {CSV} or {NPY}, not {quoted(media_type)}")
+def codec(formats: Formats, options: Options) -> Codec:
+    readers = by_content_type(formats.content_type, _READERS)
+    if by_accept(formats.accept, (JSON, NPY), favourite=NPY) == NPY:
+        return readers, npy.WRITER
+    return readers, Writer(write, json_probability_bytes(options.question))
 
 
-def encode(request: Request, result: Result) -> Reply:
-    if NPY in request.head.headers.get("accept", ""):
-        return Reply(write_npy(result.probabilities), (("content-type", NPY),))
-    model = request.model
+def json_readers(general: Callable[[Admitted], Job]) -> tuple[Reader, ...]:
+    """The fast readers of `{"instances": ROWS}`, and then a protocol's own for whatever they leave."""
+    return json_matrix.READER, json_records.READER, Reader(general, Pace.VALUES)
+
+
+def read(request: Admitted) -> Job:
+    document = read_json(request.body, request.call.limits.depth)
+    return document.finite(request.job(validate(PredictRequest, document.value).instances))
+
+
+_READERS = {JSON: json_readers(read), CSV: (csv_body.READER,), NPY: (npy.READER,)}
+
+
+def write(job: Job, result: Result) -> Reply:
+    model = job.request.model
     reply = {
         "model": model.name,
         "version": model.version,
@@ -95,24 +107,25 @@ def encode(request: Request, result: Result) -> Reply:
         if "top" in reply:
             del reply["classes"], reply["probabilities"]
     if result.warnings:
-        reply["warnings"] = [
-            {"row": w.row, "column": w.column, "message": w.problem} for w in result.warnings
-        ]
+        reply["warnings"] = warnings_of(result)
     return json_reply(reply)
 
 
-def example(model: "Model") -> object:
+def warnings_of(result: Result) -> list[dict[str, object]]:
+    return [{"row": each.row, "column": each.column, "message": each.problem} for each in result.warnings]
+
+
+def example(model: ServedModel) -> object:
     return {"instances": [model.schema.example()]}
 
 
 ROUTES = [
-    Inference(
+    PredictRoute(
         path=path,
         summary=summary,
-        decode=decode,
-        encode=encode,
-        request_schema=PredictRequest,
-        reply_schema=PredictReply,
+        codec=codec,
+        request_shape=PredictRequest,
+        reply_shape=PredictReply,
         consumes=(CSV, NPY),
         produces=(NPY,),
         example=example,

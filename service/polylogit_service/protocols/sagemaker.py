@@ -1,87 +1,124 @@
-"""SageMaker's /ping and /invocations: CSV, JSON, JSON Lines or npy, in and out."""
+"""SageMaker's routes. /invocations takes and gives CSV, JSON, JSON Lines or npy."""
+
+from functools import partial
+from io import BytesIO
 
 import orjson
 
-from polylogit.errors import quoted
-from polylogit.schema.shapes import RawRows
-from polylogit_service.bodies import CSV, NPY, is_json, read_json, read_npy, write_npy
-from polylogit_service.csvbody import read_csv
-from polylogit_service.fastjson import read_instances
-from polylogit_service.inference import OBJECT_COST, Result
-from polylogit_service.messages import Refusal, Reply, Request
+from polylogit.machine import cpu_count
+from polylogit_service.codecs import csv_body, npy
+from polylogit_service.codecs.json_body import Document, JsonShape, json_reply, nan_error, read_json
+from polylogit_service.codecs.media import (
+    CSV,
+    JSON,
+    JSON_LINES,
+    JSON_LINES_NAMES,
+    NPY,
+    by_accept,
+    by_content_type,
+    typed,
+)
+from polylogit_service.engine.options import Options
+from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Reply, Result, Writer
+from polylogit_service.errors import Unreadable
+from polylogit_service.models.served import ModelKey
 from polylogit_service.protocols import catalog, instances, mlflow, native
-from polylogit_service.routes import Inference, Lookup
-
-JSON_LINES = ("application/jsonlines", "application/jsonl", "application/x-ndjson")
-_REPLY_TYPES = frozenset({"application/json", CSV, NPY, *JSON_LINES})
-
-
-def decode(request: Request) -> RawRows:
-    media_type = request.head.media_type
-    if is_json(media_type):
-        return _from_json(request)
-    if media_type in JSON_LINES:
-        return _from_lines(request)
-    if media_type == CSV:
-        return read_csv(request)
-    if media_type == NPY:
-        return read_npy(request)
-    known = f"application/json, {JSON_LINES[0]}, {CSV} or {NPY}"
-    raise Refusal(415, f"the Content-Type must be {known}, not {quoted(media_type)}")
+from polylogit_service.protocols.routes import Codec, Formats, InfoRoute, PredictRoute, Replica
+from polylogit_service.reply_size import TEXT_PROBABILITY
+from polylogit_service.settings import SAGEMAKER_LARGEST_PAYLOAD, SHORTEST_ROW_BYTES
 
 
-def _from_json(request: Request) -> RawRows:
-    rows = read_instances(request)
-    if rows is not None:
-        return rows
-    document = read_json(request, request.body)
-    if not isinstance(document, list):
+class ExecutionParameters(JsonShape):
+    MaxConcurrentTransforms: int
+    BatchStrategy: str
+    MaxPayloadInMB: int
+
+
+def codec(formats: Formats, options: Options) -> Codec:
+    readers = by_content_type(formats.content_type, _READERS)
+    return readers, _WRITERS[by_accept(formats.accept, list(_WRITERS))]
+
+
+def read(request: Admitted) -> Job:
+    document = read_json(request.body, request.call.limits.depth)
+    rows = document.value
+    if not isinstance(rows, list):
         return mlflow.read_body(request, document)
     # SageMaker's JSONSerializer sends an array as it is: the rows, or the values of one row.
-    several_columns = len(request.model.schema.used) > 1
-    is_one_row = several_columns and document and not isinstance(document[0], list | dict)
-    return instances.from_rows(request, [document] if is_one_row else document)
+    schema = request.model.schema
+    if len(schema.used) > 1 and rows and not isinstance(rows[0], list | dict):
+        rows = [rows]
+    return document.finite(request.job(instances.from_rows(schema, rows)))
 
 
-def _from_lines(request: Request) -> RawRows:
-    request.spend(request.body.count(b"\n") * 3 * OBJECT_COST)
-    rows = []
-    for line in filter(bytes.strip, request.body.split(b"\n")):
+def read_lines(request: Admitted) -> Job:
+    limits = request.call.limits
+    documents: list[Document] = []
+    for line in filter(bytes.strip, BytesIO(request.body)):
+        if len(documents) == limits.rows:
+            raise limits.too_many_rows()
         try:
-            rows.append(read_json(request, line))
-        except Refusal as refusal:
-            raise Refusal(refusal.status, f"row {len(rows)}: {refusal}") from None
-        if len(rows) > request.head.settings.max_rows:
-            raise Refusal(413, f"there are over {len(rows) - 1} rows, which is the limit: split the request")
-    return instances.from_rows(request, rows)
+            documents.append(read_json(line, limits.depth))
+        except Unreadable as error:
+            raise Unreadable(f"row {len(documents)}: {error}") from None
+    job = request.job(instances.from_rows(request.model.schema, [each.value for each in documents]))
+    if any(each.has_nan for each in documents):
+        raise nan_error(job)
+    return job
 
 
-def encode(request: Request, result: Result) -> Reply:
-    accepted = (item.partition(";")[0].strip() for item in request.head.headers.get("accept", "").split(","))
-    media_type = next(filter(_REPLY_TYPES.__contains__, map(str.lower, accepted)), "application/json")
-    if media_type == "application/json":
-        return instances.encode(request, result)
-    if media_type == NPY:
-        return Reply(write_npy(result.probabilities), (("content-type", NPY),))
+def write_lines(media_type: str, job: Job, result: Result) -> Reply:
+    """A row's probabilities on each line: as a JSON list or, without the brackets, as CSV."""
     rows = orjson.dumps(result.probabilities, None, orjson.OPT_SERIALIZE_NUMPY)[1:-1]
     lines = rows and rows.replace(b"],", b"]\n") + b"\n"
-    return Reply(
-        lines.translate(None, b"[]") if media_type == CSV else lines, (("content-type", media_type),)
+    if media_type == CSV:
+        lines = lines.translate(None, b"[]")
+    return Reply(lines, typed(media_type))
+
+
+_READERS = {
+    JSON: native.json_readers(read),
+    JSON_LINES: (Reader(read_lines, Pace.CELLS),),
+    CSV: (csv_body.READER,),
+    NPY: (npy.READER,),
+}
+_WRITERS = {
+    JSON: instances.PREDICTIONS,
+    **{name: Writer(partial(write_lines, name), TEXT_PROBABILITY) for name in (CSV, *JSON_LINES_NAMES)},
+    NPY: npy.WRITER,
+}
+
+
+def execution_parameters(replica: Replica, key: ModelKey) -> Reply:
+    """How a batch transform should split a file, unless its job says otherwise."""
+    settings = replica.settings
+    fitting = min(settings.max_body, settings.max_rows * SHORTEST_ROW_BYTES) >> 20
+    megabytes = min(max(1, fitting), SAGEMAKER_LARGEST_PAYLOAD)
+    # SageMaker's limit is on all the requests that are under way, together.
+    concurrent = min(settings.workers or cpu_count(), SAGEMAKER_LARGEST_PAYLOAD // megabytes)
+    return json_reply(
+        {"MaxConcurrentTransforms": concurrent, "BatchStrategy": "MULTI_RECORD", "MaxPayloadInMB": megabytes}
     )
 
 
 ROUTES = [
-    Inference(
+    PredictRoute(
         path="/invocations",
         summary="SageMaker and MLflow: predict with the default model",
-        decode=decode,
-        encode=encode,
-        request_schema=mlflow.InvocationsRequest,
-        reply_schema=instances.PredictionsReply,
-        consumes=(CSV, NPY, JSON_LINES[0]),
-        produces=(CSV, NPY, JSON_LINES[0]),
+        codec=codec,
+        request_shape=mlflow.InvocationsRequest,
+        reply_shape=instances.PredictionsReply,
+        consumes=(CSV, NPY, JSON_LINES),
+        produces=(CSV, NPY, JSON_LINES),
         example=native.example,
     ),
-    Lookup(path="/ping", summary="SageMaker: can it take requests?", answer=catalog.ready, public=True),
-    Lookup(path="/health", summary="MLflow: can it take requests?", answer=catalog.ready, public=True),
+    InfoRoute(
+        path="/execution-parameters",
+        summary="SageMaker: how should a batch transform split its files?",
+        answer=execution_parameters,
+        reply_shape=ExecutionParameters,
+        public=True,
+    ),
+    InfoRoute(path="/ping", summary="SageMaker: can it take requests?", answer=catalog.ready, public=True),
+    InfoRoute(path="/health", summary="MLflow: can it take requests?", answer=catalog.ready, public=True),
 ]

@@ -1,96 +1,101 @@
 """Inference in the Open Inference Protocol (KServe V2, Triton) over REST, with its binary tensors."""
 
-from functools import lru_cache
-from typing import Any, Literal
+from functools import cached_property, lru_cache, partial
+from typing import Literal
 
-import numpy as np
-import orjson
 from pydantic import Field, ValidationError
 
 from polylogit.errors import quoted
-from polylogit.schema.shapes import RawRows
-from polylogit.table import Array
-from polylogit_service import fastjson
-from polylogit_service.bodies import read_json, validate
-from polylogit_service.inference import Result
-from polylogit_service.messages import Refusal, Reply, Request, json_reply
-from polylogit_service.protocols import v2_signature
-from polylogit_service.protocols.instances import additions
-from polylogit_service.protocols.v2_tensors import DTYPES, Input, InputParameters, read_tensors, to_bytes
-from polylogit_service.routes import Inference, Schema
+from polylogit_service.codecs import json_matrix
+from polylogit_service.codecs.json_body import JsonShape, read_json, validate
+from polylogit_service.codecs.media import BINARY
+from polylogit_service.codecs.tensors import DTYPES, Input, InputParameters, read_tensors
+from polylogit_service.engine.options import Options
+from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Writer
+from polylogit_service.errors import Unreadable
+from polylogit_service.protocols import v2_outputs, v2_signature
+from polylogit_service.protocols.routes import Codec, Formats, PredictRoute
+from polylogit_service.protocols.v2_outputs import Wanted
 
-JSON_LENGTH = "inference-header-content-length"
-BINARY = "application/octet-stream"
 LONGEST_REMEMBERED = 2048  # bytes of JSON
 
 
-class OutputParameters(Schema):
+class OutputParameters(JsonShape):
     binary_data: bool | None = None
     classification: Literal[0] = Field(0, description="Not supported: ask for `label`, or use `top_k`.")
 
 
-class RequestedOutput(Schema):
+class RequestedOutput(JsonShape):
     name: Literal["probabilities", "label"]
     parameters: OutputParameters | None = None
 
+    def wanted(self, in_binary_by_default: bool) -> Wanted:
+        in_binary = self.parameters.binary_data if self.parameters else None
+        return Wanted(self.name, in_binary_by_default if in_binary is None else in_binary)
 
-class InferParameters(Schema):
+
+class InferParameters(JsonShape):
     binary_data_output: bool = False
 
 
-class InferRequest(Schema):
+class InferRequest(JsonShape):
     id: str | None = None
     inputs: list[Input] = Field(min_length=1)
     outputs: list[RequestedOutput] | None = Field(None, max_length=2, description="By default, both.")
     parameters: InferParameters | None = None
 
-
-class Output(Schema):
-    name: str
-    datatype: str
-    shape: list[int]
-    data: list[float] | list[str]
-
-
-class InferReply(Schema):
-    model_name: str
-    model_version: str
-    id: str | None = None
-    outputs: list[Output]
-    parameters: dict[str, str] | None = Field(None, description="`warnings` and what options add, as JSON.")
+    @cached_property
+    def writer(self) -> Writer:
+        by_default = self.parameters is not None and self.parameters.binary_data_output
+        if not self.outputs:
+            return v2_outputs.writer(self.id, [Wanted(name, by_default) for name in v2_outputs.NAMES])
+        return v2_outputs.writer(self.id, [each.wanted(by_default) for each in self.outputs])
 
 
-_BOTH = (RequestedOutput.model_construct(name="probabilities"), RequestedOutput.model_construct(name="label"))
-
-
-def decode(request: Request) -> RawRows:
-    body, length = request.body, _json_length(request)
-    if length is None:
-        matrix = _plain_matrix(request)
-        if matrix is not None:
-            return matrix
-        length = len(body)
-    elif length == 0:
-        return _raw_tensor(request)
-    text = body[:length]
-    request.context = asked = _plain(text) or validate(InferRequest, read_json(request, text))
-    arrays = read_tensors(request, asked.inputs, memoryview(body)[length:])
-    return v2_signature.as_batch(request, asked.inputs, arrays)
-
-
-def _json_length(request: Request) -> int | None:
-    given = request.head.headers.get(JSON_LENGTH)
+def codec(formats: Formats, options: Options) -> Codec:
+    """The body says which outputs are wanted and in what form, so each reader names the job's writer."""
+    given = formats.json_length
     if given is None:
-        return None
+        readers = (Reader(_read_json_matrix, Pace.BUFFER), Reader(partial(_read, None), Pace.VALUES))
+        return readers, v2_outputs.IN_JSON
     if not (given.isdecimal() and len(given) < 12):
-        raise Refusal(400, f"Inference-Header-Content-Length must be a number of bytes, not {quoted(given)}")
-    if int(given) > len(request.body):
-        raise Refusal(
-            400,
-            f"the body is truncated: Inference-Header-Content-Length is {given}, "
-            f"and it has {len(request.body)} bytes",
+        raise Unreadable(f"Inference-Header-Content-Length must be a number of bytes, not {quoted(given)}")
+    length = int(given)
+    if length == 0:
+        return (Reader(_read_raw_tensor, Pace.BUFFER),), v2_outputs.IN_JSON
+    readers = (
+        Reader(partial(_read_numbers, length), Pace.BUFFER),
+        Reader(partial(_read, length), Pace.VALUES),
+    )
+    return readers, v2_outputs.IN_JSON
+
+
+def _read(json_length: int | None, request: Admitted) -> Job:
+    """The general reader. Whatever follows the JSON is binary tensors."""
+    body = request.body
+    if json_length is not None and json_length > len(body):
+        raise Unreadable(
+            f"the body is truncated: Inference-Header-Content-Length is {json_length}, "
+            f"and it has {len(body)} bytes"
         )
-    return int(given)
+    text = body[:json_length]
+    document = read_json(text, request.call.limits.depth)
+    asked = validate(InferRequest, document.value)
+    return document.finite(_job(request, asked, memoryview(body)[len(text) :]))
+
+
+def _job(request: Admitted, asked: InferRequest, binary: memoryview) -> Job:
+    arrays = read_tensors(asked.inputs, binary)
+    return request.job(v2_signature.as_rows(request.model.schema, asked.inputs, arrays), asked.writer)
+
+
+def _read_numbers(json_length: int, request: Admitted) -> Job | None:
+    """The fast way, for binary tensors with no text among them."""
+    body = request.body
+    asked = _plain(body[:json_length]) if json_length <= len(body) else None
+    if asked is None or any(tensor.datatype == "BYTES" for tensor in asked.inputs):
+        return None
+    return _job(request, asked, memoryview(body)[json_length:])
 
 
 def _plain(text: bytes) -> InferRequest | None:
@@ -107,16 +112,13 @@ def _remembered(text: bytes) -> InferRequest | None:
     return None if any(tensor.data for tensor in asked.inputs) else asked
 
 
-def _plain_matrix(request: Request) -> Array | None:
-    """The fast way, for `features` as floats: cut its numbers out, and read them straight into a buffer.
-
-    As in `fastjson`, whatever is not plainly valid gives None, and is then read in the ordinary way.
-    """
+def _read_json_matrix(request: Admitted) -> Job | None:
+    """The fast way, for one matrix of floats: cut its numbers out, and read them straight into a buffer."""
     body = request.body
+    schema = request.model.schema
     start = body.find(b"[", body.find(b'"data"'))
-    if start < 0 or not request.model.schema.all_numbers:
+    if start < 0 or not schema.all_numbers:
         return None
-    request.spend(len(body) * fastjson.COST)
     # The list ends at the last bracket before its object does, or before the next key.
     brace = body.find(b"}", start)
     quote = body.find(b'"', start, brace)
@@ -124,92 +126,42 @@ def _plain_matrix(request: Request) -> Array | None:
     asked = _plain(b"%b[]%b" % (body[:start], body[stop:])) if stop else None
     if asked is None or len(asked.inputs) != 1:
         return None
-    tensor, numbers = asked.inputs[0], body[start:stop]
-    shape = tensor.shape
+    tensor = asked.inputs[0]
     if (
-        tensor.name != v2_signature.FEATURES
-        or tensor.datatype not in ("FP32", "FP64")
+        tensor.datatype not in ("FP32", "FP64")
         or tensor.data is None
         or (tensor.parameters and tensor.parameters.binary_data_size is not None)
-        or len(shape) != 2
+        or len(tensor.shape) != 2
+        or not v2_signature.is_matrix_name(schema, tensor.name)
     ):
         return None
-    try:
-        rows = fastjson.parse(numbers)
-        values = rows.as_buffer(of_type="d")
-        # `as_buffer` flattens anything, so it takes these checks to know that the list was flat or a matrix.
-        if not fastjson.has_lists(numbers, 1) and not (
-            len(rows) == shape[0]
-            and fastjson.has_lists(numbers, 1 + shape[0])
-            and all(len(row) == shape[1] for row in rows)
-        ):
-            return None
-    except fastjson.NOT_PLAIN:
-        return None
-    if not 0 < values.size == 8 * shape[0] * shape[1]:
-        return None
-    request.context = asked
-    return np.ndarray(shape, DTYPES["FP64"], values)
+    matrix = json_matrix.read_numbers(body[start:stop], tensor.shape)
+    return None if matrix is None else request.job(matrix, asked.writer)
 
 
-def _raw_tensor(request: Request) -> RawRows:
+def _read_raw_tensor(request: Admitted) -> Job:
     """A body with no JSON is the model's only input, as its metadata describes it."""
-    described, size = v2_signature.inputs(request.model), len(request.body)
+    described = v2_signature.inputs(request.model)
     if len(described) > 1 or described[0]["datatype"] == "BYTES":
-        raise Refusal(400, "Inference-Header-Content-Length can be 0 only for a model with one numeric input")
+        raise Unreadable("Inference-Header-Content-Length can be 0 only for a model with one numeric input")
     name, datatype, (_, width) = described[0].values()
+    size = len(request.body)
     row_bytes = width * DTYPES[datatype].itemsize
     if size % row_bytes:
-        raise Refusal(400, f"the tensor is truncated: a row takes {row_bytes} bytes, and the body has {size}")
+        raise Unreadable(f"the tensor is truncated: a row takes {row_bytes} bytes, and the body has {size}")
     parameters = InputParameters(binary_data_size=size)
-    inputs = [Input(name=name, datatype=datatype, shape=[size // row_bytes, width], parameters=parameters)]
-    request.context = InferRequest(inputs=inputs, parameters=InferParameters(binary_data_output=True))
-    return v2_signature.as_batch(request, inputs, read_tensors(request, inputs, memoryview(request.body)))
-
-
-def encode(request: Request, result: Result) -> Reply:
-    asked: InferRequest = request.context
-    model = request.model
-    outputs: list[dict[str, Any]] = []
-    binary: list[bytes] = []
-    by_default = asked.parameters is not None and asked.parameters.binary_data_output
-    for wanted in asked.outputs or _BOTH:
-        values: Any
-        if wanted.name == "label":
-            values, datatype, shape = result.labels, v2_signature.label_datatype(model), (request.rows,)
-        else:
-            values, datatype, shape = result.probabilities.ravel(), "FP32", result.probabilities.shape
-        output: dict[str, Any] = {"name": wanted.name, "datatype": datatype, "shape": shape}
-        own = wanted.parameters.binary_data if wanted.parameters else None
-        if by_default if own is None else own:
-            binary.append(to_bytes(values, datatype))
-            output["parameters"] = {"binary_data_size": len(binary[-1])}
-        else:
-            output["data"] = values
-        outputs.append(output)
-    document: dict[str, Any] = {"model_name": model.name, "model_version": model.version, "outputs": outputs}
-    if asked.id is not None:
-        document["id"] = asked.id
-    if result.warnings or result.extras:  # the protocol's parameters hold no lists or objects
-        document["parameters"] = {
-            key: orjson.dumps(value, None, orjson.OPT_SERIALIZE_NUMPY).decode()
-            for key, value in additions(result).items()
-        }
-    reply = json_reply(document)
-    if not binary:
-        return reply
-    headers = (("content-type", BINARY), (JSON_LENGTH, str(len(reply.body))))
-    return Reply(b"".join([reply.body, *binary]), headers)
+    tensor = Input(name=name, datatype=datatype, shape=[size // row_bytes, width], parameters=parameters)
+    asked = InferRequest(inputs=[tensor], parameters=InferParameters(binary_data_output=True))
+    return _job(request, asked, memoryview(request.body))
 
 
 ROUTES = [
-    Inference(
+    PredictRoute(
         path=f"/v2/models/{model}/infer",
         summary=f"Open Inference Protocol: infer with {which}",
-        decode=decode,
-        encode=encode,
-        request_schema=InferRequest,
-        reply_schema=InferReply,
+        codec=codec,
+        request_shape=InferRequest,
+        reply_shape=v2_outputs.InferReply,
         consumes=(BINARY,),
         produces=(BINARY,),
         example=v2_signature.example,

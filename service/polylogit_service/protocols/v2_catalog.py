@@ -1,46 +1,46 @@
 """Health, metadata and the repository index in the Open Inference Protocol."""
 
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from polylogit_service.messages import Reply, Request, json_reply
+from polylogit_service.codecs.json_body import json_reply
+from polylogit_service.engine.values import Reply
+from polylogit_service.models.served import ModelKey
 from polylogit_service.protocols import catalog, v2_signature
-from polylogit_service.routes import Lookup
-
-if TYPE_CHECKING:
-    from polylogit_service.service import Service
+from polylogit_service.protocols.routes import InfoRoute, Replica
 
 PLATFORM = "onnx_onnxv1"
+VERSION = version("polylogit")
 
 
-def server(service: "Service", request: Request) -> Reply:
-    return json_reply({"name": "polylogit", "version": version("polylogit"), "extensions": _EXTENSIONS})
+def server(replica: Replica, key: ModelKey) -> Reply:
+    return json_reply({"name": "polylogit", "version": VERSION, "extensions": _EXTENSIONS})
 
 
 _EXTENSIONS = ["binary_tensor_data", "model_configuration"]
 
 
-def live(service: "Service", request: Request) -> Reply:
+def live(replica: Replica, key: ModelKey) -> Reply:
     """Both keys, here and in `ready`, since the specification and KServe's client disagree on which."""
-    return json_reply({"live": True, "ready": service.ready})
+    return json_reply({"live": True, "ready": replica.ready})
 
 
-def ready(service: "Service", request: Request) -> Reply:
-    catalog.ready(service, request)
-    return live(service, request)
+def ready(replica: Replica, key: ModelKey) -> Reply:
+    catalog.ready(replica, key)
+    return live(replica, key)
 
 
-def model_ready(service: "Service", request: Request) -> Reply:
-    return json_reply({"name": service.registry.find(request.head.model_key).name, "ready": True})
+def model_ready(replica: Replica, key: ModelKey) -> Reply:
+    return json_reply({"name": replica.registry.find(key).name, "ready": True})
 
 
-def metadata(service: "Service", request: Request) -> Reply:
-    model = service.registry.find(request.head.model_key)
+def metadata(replica: Replica, key: ModelKey) -> Reply:
+    model = replica.registry.find(key)
     return json_reply(
         {
             "name": model.name,
             "versions": [
-                each for each, entry in service.registry.versions(model.name).items() if entry.model
+                each for each, entry in replica.registry.versions(model.name).items() if entry.model
             ],
             "platform": PLATFORM,
             "inputs": v2_signature.inputs(model),
@@ -49,13 +49,13 @@ def metadata(service: "Service", request: Request) -> Reply:
     )
 
 
-def config(service: "Service", request: Request) -> Reply:
-    model = service.registry.find(request.head.model_key)
+def config(replica: Replica, key: ModelKey) -> Reply:
+    model = replica.registry.find(key)
     return json_reply(
         {
             "name": model.name,
             "platform": PLATFORM,
-            "max_batch_size": service.settings.max_rows,
+            "max_batch_size": replica.settings.max_rows,
             "input": list(map(_configured, v2_signature.inputs(model))),
             "output": list(map(_configured, v2_signature.outputs(model))),
         }
@@ -68,18 +68,18 @@ def _configured(tensor: dict[str, Any]) -> dict[str, Any]:
     return {"name": tensor["name"], "data_type": data_type, "dims": tensor["shape"][1:]}
 
 
-def index(service: "Service", request: Request) -> Reply:
+def index(replica: Replica, key: ModelKey) -> Reply:
     return json_reply(
         [
             {"name": name, "version": number}
             | ({"state": "READY"} if entry.model else {"state": "UNAVAILABLE", "reason": entry.error or ""})
-            for (name, number), entry in service.registry.entries.items()
+            for (name, number), entry in replica.registry.entries.items()
         ]
     )
 
 
-def _route(path: str, summary: str, **fields: Any) -> Lookup:
-    return Lookup(path=f"/v2{path}", summary=f"Open Inference Protocol: {summary}", **fields)
+def _route(path: str, summary: str, **fields: Any) -> InfoRoute:
+    return InfoRoute(path=f"/v2{path}", summary=f"Open Inference Protocol: {summary}", **fields)
 
 
 ROUTES = [

@@ -1,21 +1,18 @@
 """A model's columns and classes as the named tensors of the Open Inference Protocol."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from polylogit.errors import DataError, quoted
+from polylogit.errors import DataError
+from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows
 from polylogit.table import Array
-from polylogit_service.inference import OBJECT_COST
-from polylogit_service.messages import Request
-from polylogit_service.protocols.v2_tensors import Input
-
-if TYPE_CHECKING:
-    from polylogit_service.model import Model
+from polylogit_service.codecs.tensors import Input
+from polylogit_service.models.served import ServedModel
 
 FEATURES = "features"
 
 
-def inputs(model: "Model") -> list[dict[str, Any]]:
+def inputs(model: ServedModel) -> list[dict[str, Any]]:
     """One matrix for a model of numbers, and otherwise one tensor for each column that it uses."""
     schema = model.schema
     number = "FP64" if model.predictor.needs_float64 else "FP32"
@@ -24,16 +21,17 @@ def inputs(model: "Model") -> list[dict[str, Any]]:
     return [_tensor(field.name, number if field.is_numeric else "BYTES", field.size) for field in schema.used]
 
 
-def outputs(model: "Model") -> list[dict[str, Any]]:
+def outputs(model: ServedModel) -> list[dict[str, Any]]:
     return [_tensor("probabilities", "FP32", len(model.classes)), _tensor("label", label_datatype(model))]
 
 
-def label_datatype(model: "Model") -> str:
+def label_datatype(model: ServedModel) -> str:
     return "BYTES" if isinstance(model.classes[0], str) else "INT64"
 
 
-def example(model: "Model") -> object:
-    schema, tensors = model.schema, inputs(model)
+def example(model: ServedModel) -> object:
+    schema = model.schema
+    tensors = inputs(model)
     record = schema.example()
     if schema.takes_matrix:
         record = {FEATURES: [field.example or 0 for field in schema.fields_in_order]}
@@ -46,17 +44,20 @@ def example(model: "Model") -> object:
     }
 
 
-def as_batch(request: Request, tensors: list[Input], arrays: list[Array]) -> RawRows:
-    schema = request.model.schema
-    if len(tensors) > 1 or tensors[0].name != FEATURES:
-        return _columns(request, tensors, arrays)
-    if schema.sole_field and not schema.takes_matrix:  # text, say: `features` is that one column
-        return _columns(request, [tensors[0].model_copy(update={"name": schema.sole_field.name})], arrays)
-    return _rows(request, tensors[0], arrays[0])
+def is_matrix_name(schema: Schema, name: str) -> bool:
+    """Whether a sole input holds whole rows. Clients call it `input-0`, or whatever they like."""
+    return name == FEATURES or not schema.locate({name})
 
 
-def _rows(request: Request, tensor: Input, array: Array) -> RawRows:
-    schema = request.model.schema
+def as_rows(schema: Schema, tensors: list[Input], arrays: list[Array]) -> RawRows:
+    if len(tensors) > 1 or not is_matrix_name(schema, tensors[0].name):
+        return _columns(schema, tensors, arrays)
+    if schema.sole_field and not schema.takes_matrix:  # text, say: the input is that one column
+        return _columns(schema, [tensors[0].model_copy(update={"name": schema.sole_field.name})], arrays)
+    return _rows(schema, tensors[0], arrays[0])
+
+
+def _rows(schema: Schema, tensor: Input, array: Array) -> RawRows:
     if tensor.datatype in ("BYTES", "BOOL") and any(field.is_numeric for field in schema.used):
         remedy = "use FP32" if schema.takes_matrix else "send one input for each column"
         raise DataError(
@@ -66,24 +67,16 @@ def _rows(request: Request, tensor: Input, array: Array) -> RawRows:
         raise DataError(f"the shape of {tensor} must be [rows, columns], not {tensor.shape}")
     if array.ndim != 2:  # images are flattened
         array = array.reshape(len(array), array.size // max(len(array), 1))
-    if not schema.all_numbers:
-        request.spend(array.size * OBJECT_COST)
     return array if array.dtype.kind in "iuf" or not array.size else list(array.tolist())
 
 
-def _columns(request: Request, tensors: list[Input], arrays: list[Array]) -> RawRows:
-    located = request.model.schema.locate({tensor.name for tensor in tensors})
-    if len(tensors) == 1 and not located:
-        raise DataError(
-            f"there is no input {quoted(tensors[0].name)}: send {FEATURES!r}, or one for each column"
-        )
+def _columns(schema: Schema, tensors: list[Input], arrays: list[Array]) -> RawRows:
+    located = schema.locate({tensor.name for tensor in tensors})
     columns: dict[str, Any] = {}
     for tensor, array in zip(tensors, arrays, strict=True):
         if tensor.name in columns:
             raise DataError(f"{tensor} is given twice")
         field = located.get(tensor.name)
-        if field and not field.is_numeric:
-            request.spend(array.size * OBJECT_COST)
         if field and field.holds_list:
             columns[tensor.name] = array
         elif array.size == len(array):

@@ -4,7 +4,7 @@ import os
 
 from polylogit.errors import PolylogitError, quoted
 from polylogit_service.protocols import catalog, v1
-from polylogit_service.routes import Lookup, Route
+from polylogit_service.protocols.routes import InfoRoute, Route
 
 
 def routes() -> list[Route]:
@@ -13,7 +13,9 @@ def routes() -> list[Route]:
         found.append(v1.predict_route(path, "Vertex AI: predict with the default model"))
     if path := _path("AIP_HEALTH_ROUTE"):
         found.append(
-            Lookup(path=path, summary="Vertex AI: can it take requests?", answer=catalog.ready, public=True)
+            InfoRoute(
+                path=path, summary="Vertex AI: can it take requests?", answer=catalog.ready, public=True
+            )
         )
     return found
 

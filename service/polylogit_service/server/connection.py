@@ -1,16 +1,23 @@
-"""uvicorn's HTTP connection, with the limits on time and on header bytes that it lacks."""
+"""uvicorn's HTTP connection, with the limits that it lacks, and an end that loses no reply."""
 
 import asyncio
 from collections.abc import Sized
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.flow_control import FlowControl
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
-from polylogit_service.messages import Headers, Refusal, error_reply
-from polylogit_service.service import Service
+from polylogit_service.engine.values import Headers
+from polylogit_service.errors import Refusal, Unreadable
+from polylogit_service.http.responses import status_and_reply
+from polylogit_service.http.service import Service
+from polylogit_service.server.outlet import Outlet
+
+LINGER_SECONDS = 2  # of silence, after which a closed connection is let go
+# A client that has ended its input is asked this often whether it still waits. A quick reply comes sooner.
+PROBE_SECONDS = 0.05
 
 
 def render(headers: Headers) -> bytes:
@@ -37,23 +44,66 @@ class Connection(HttpToolsProtocol):
         self.service = service
         self.receiving = False  # whether uvicorn's parser is part of the way through a request
         self.since = monotonic()  # when the present wait began
+        self.hanging_up = False  # whether no more requests will be read
+        self._last_word: Refusal | None = None  # why, if the client is to be told
+        self._last_heard = 0.0  # while lingering
         self._unparsed = 0  # bytes since the parser last got anywhere
+        self._active: RequestResponseCycle | None = (
+            None  # uvicorn's `cycle` is the last one, pipelined or not
+        )
 
     @property
     def answering(self) -> bool:
-        return self.cycle is not None and not self.cycle.response_complete
+        return self._active is not None and not self._active.response_complete
+
+    @property
+    def response_has_begun(self) -> bool:
+        """Of the request that it is `answering`."""
+        return self._active is not None and self._active.response_started
+
+    def is_receiving(self) -> bool:
+        return self.receiving
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.flow = _Flow(transport, self.pipeline)
+        self.outlet = Outlet(transport, self.is_receiving)
+        super().connection_made(cast(asyncio.Transport, self.outlet))
+        self.flow = _Flow(self.transport, self.pipeline)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._disconnect_app()
 
     def data_received(self, data: bytes) -> None:
+        if self.outlet.lingers:
+            self._last_heard = monotonic()
+            return
         self._unparsed += len(data)
-        while data:
+        while data and not self.hanging_up:
             data = self._parse(data)
         # The service measures headers that end. This stops those that do not, and trailers.
         if self._unparsed > 2 * self.service.settings.max_headers:
-            self.hang_up(self.service.headers_too_large())
+            self.hang_up(self.service.gate.too_large())
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A client may end its input and still wait for its replies. True keeps the connection open."""
+        outlet = self.outlet
+        outlet.input_ended = True
+        if outlet.lingers or outlet.is_encrypted:
+            return False
+        self.hang_up(cut_short() if self.receiving else None)
+        self._probe_later()
+        return True
+
+    def _probe_later(self) -> None:
+        if not self.outlet.is_closing():
+            self.loop.call_later(PROBE_SECONDS, self._probe)
+
+    def _probe(self) -> None:
+        if self.outlet.is_closing():
+            return
+        if self.answering and not self.response_has_begun and self.outlet.client_has_gone():
+            self.outlet.abort()
+        self._probe_later()
 
     def _parse(self, data: bytes) -> bytes:
         """Feed the parser, and give what it must read again.
@@ -76,18 +126,23 @@ class Connection(HttpToolsProtocol):
                     fields,
                     data[offer.args[0] :],
                 )
-            self.hang_up(Refusal(400, "this server is not a proxy"))
+            self.hang_up(Unreadable("this server is not a proxy"))
         except httptools.HttpParserError:
-            self.hang_up(Refusal(400, "the request is not valid HTTP"))
+            self.hang_up(Unreadable("the request is not valid HTTP"))
         return b""
 
     def _should_upgrade(self) -> bool:
         """This keeps uvicorn from starting on a request that `_parse` will read again."""
         return True
 
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._active = cycle
+        super()._start_asgi_task(cycle, app)
+
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self.receiving, self.since = True, monotonic()
+        self.receiving = True
+        self.since = monotonic()
 
     def on_headers_complete(self) -> None:
         self._unparsed = 0
@@ -105,35 +160,67 @@ class Connection(HttpToolsProtocol):
         self.since = monotonic()
         super().on_response_complete()
         self._unset_keepalive_if_required()  # `sweep` does that timer's work
+        self.close_if_done()
+
+    def resume_writing(self) -> None:
+        self.since = monotonic()
+        super().resume_writing()
+
+    def restart_idle_time(self) -> None:
+        if not self.answering:
+            self.since = monotonic()
 
     def sweep(self, now: float, keep_alive: float) -> None:
         """End the connection if it has waited too long on the client. The app times the bodies it reads."""
-        settings, waited = self.service.settings, now - self.since
-        if self.transport.get_write_buffer_size():
-            if waited > max(settings.keep_alive, settings.read_timeout):
-                self.transport.abort()
+        read_timeout = self.service.settings.read_timeout
+        waited = now - self.since
+        if self.outlet.get_write_buffer_size():
+            if waited > self.service.write_timeout:
+                self.outlet.abort()
+        elif self.outlet.lingers:
+            silence = now - max(self.since, self._last_heard)
+            if waited > read_timeout or silence > min(keep_alive, LINGER_SECONDS):
+                self.outlet.close_now()
         elif self.answering:
             self.since = now
         elif self.receiving:
-            if waited > settings.read_timeout:
+            if waited > read_timeout:
                 self.hang_up(self.service.too_slow())
         elif waited > keep_alive:
-            self.transport.close()
+            self.outlet.close_now()
 
-    def hang_up(self, refusal: Refusal) -> None:
-        """Close, saying why unless the client would take that for the reply to another request."""
-        if self.transport.is_closing():
+    def hang_up(self, refusal: Refusal | None) -> None:
+        """Read no more. Answer the requests that are whole, refuse the one that is not, and close."""
+        if self.hanging_up:
             return
-        cycle = self.cycle
-        is_next_reply = not self.answering
-        if cycle is not None and cycle.more_body and self.receiving and cycle.scope is self.scope:
-            is_next_reply = not cycle.response_started and not self.pipeline
-        if is_next_reply:
-            reply = error_reply(refusal)
-            headers = dict(reply.headers) | {"content-length": str(len(reply.body)), "connection": "close"}
-            self.transport.write(
-                STATUS_LINE[reply.status] + render(tuple(headers.items())) + b"\r\n" + reply.body
-            )
-        if self.answering:
-            cycle.disconnected = True
-        self.transport.close()
+        self.hanging_up = True
+        self._last_word = refusal
+        broken = self.cycle
+        if self.receiving and broken is not None and broken.scope is self.scope:  # its head was whole
+            if broken is not self._active:
+                self.pipeline.popleft()
+            elif broken.response_started:
+                self._last_word = None
+            else:
+                self._disconnect_app()
+        self.close_if_done()
+
+    def close_if_done(self) -> None:
+        if not self.hanging_up or self.answering:
+            return
+        if self._last_word:
+            status, reply = status_and_reply(self._last_word)
+            headers = (*reply.headers, ("content-length", str(len(reply.body))), ("connection", "close"))
+            self.outlet.write(STATUS_LINE[status] + render(headers) + b"\r\n" + reply.body)
+        self.since = monotonic()
+        self.outlet.close()
+
+    def _disconnect_app(self) -> None:
+        if self._active is not None and not self._active.response_complete:
+            self._active.disconnected = True
+            self._active.message_event.set()
+        self._active = None
+
+
+def cut_short() -> Unreadable:
+    return Unreadable("the request ended before all of it had come; check its Content-Length")

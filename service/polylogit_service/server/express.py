@@ -5,81 +5,36 @@ plainly valid and passes the service's check. Anything else, byte for byte, goes
 it holds no rule of its own, and calls the same `Service` methods as the app does.
 """
 
+import asyncio
 import math
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
+from itertools import islice
+from time import monotonic
 from typing import Any
-from urllib.parse import unquote
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from polylogit.errors import PolylogitError
-from polylogit_service.messages import Head, Headers, Reply, Request, error_reply
-from polylogit_service.routes import Lookup
-from polylogit_service.server.connection import Connection, render
-from polylogit_service.service import Service
+from polylogit_service.engine.admission import Ticket
+from polylogit_service.engine.values import Headers, Outcome, Reply
+from polylogit_service.errors import Abandoned, TooSlow
+from polylogit_service.http.responses import SLICE_BYTES, model_headers, slices, status_and_reply
+from polylogit_service.http.service import Service
+from polylogit_service.protocols.routes import InfoRoute
+from polylogit_service.server.connection import Connection, cut_short, render
+from polylogit_service.server.plans import LONGEST_HEAD, Plan
 
-LONGEST_HEAD = 4096
 # uvloop reads up to 8 MiB from a socket in one round. Past this, a body gets one read a round, so that a few
 # large uploads do not hold up everyone else.
 UNPACED_BYTES = 2 << 20
-# Narrower than HTTP allows, so that no head is taken which another parser would read differently.
-_HEAD = re.compile(r"(GET|POST) (/[!\"$-~]*) HTTP/1\.1\r\n((?:[\w-]+:[\t -~]*\r\n)*)\r\n", re.ASCII)
-_FOR_THE_APP = frozenset({"expect", "origin", "proxy-connection", "transfer-encoding", "upgrade"})
-
-
-@dataclass(frozen=True, slots=True)
-class Plan:
-    """What follows from a head alone."""
-
-    head: Head
-    length: int
-    echo: bytes
-    closes: bool
-
-
-def planner(service: Service) -> Callable[[bytes], Plan | None]:
-    """Plans are remembered, since a client sends much the same head over and over."""
-
-    @lru_cache(maxsize=1024)
-    def plan(text: bytes) -> Plan | None:
-        match = _HEAD.fullmatch(text.decode("latin-1"))
-        if not match:
-            return None
-        path, _, query = match[2].partition("?")
-        lines = [line.partition(":") for line in match[3].splitlines()]
-        fields = [(name.lower(), value.strip()) for name, _, value in lines]
-        head = service.read_head(match[1], unquote(path), query, fields, service.settings.root_path)
-        headers = head.headers
-        length, connection = (
-            headers.get("content-length", "0"),
-            headers.get("connection", "keep-alive").lower(),
-        )
-        if (
-            head.route is None
-            or not _FOR_THE_APP.isdisjoint(headers)
-            or connection not in ("keep-alive", "close")
-            or not (length.isdecimal() and len(length) < 12)
-            or (isinstance(head.route, Lookup) and int(length))
-        ):
-            return None
-        try:
-            service.check(head)
-        except PolylogitError:
-            return None
-        echo = render((("x-request-id", headers["x-request-id"]),)) if "x-request-id" in headers else b""
-        if service.settings.cors_origin:
-            echo += b"vary: Origin\r\n"  # as the app's CORS middleware adds to every reply
-        return Plan(head, int(length), echo, connection == "close")
-
-    return plan
 
 
 @lru_cache(maxsize=1024)
-def _preamble(status: int, date: bytes, headers: Headers) -> bytes:
+def _preamble(status: int, date: bytes, headers: Headers, version: str = "", digest: str = "") -> bytes:
+    if digest:
+        headers += model_headers(version, digest)
     return b"%bdate: %b\r\n%b" % (STATUS_LINE[status], date, render(headers))
 
 
@@ -89,108 +44,164 @@ class ExpressConnection(Connection):
     ) -> None:
         super().__init__(service, **uvicorn_arguments)
         self._plan_for = plan
+        self._admission = service.admission
+        # Of the request in the lane.
         self._plan: Plan
-        self._request: Request | None = None  # the one in the lane
+        self._ticket: Ticket | None = None  # until its reply has been sent
+        self._new_id: str | None = None
         self._partial: BytesIO | None = None  # its body, while some is missing
+        self._missing = 0  # bytes of its body still to come, even if it has been refused
+        self._sending: asyncio.Task[None] | None = None  # its reply, if that takes a while
         self._pipelined = b""  # what came after it
-        self._unwanted = 0  # bytes still to come of a body that has been refused
+
+    @property
+    def answering(self) -> bool:
+        return self._ticket is not None or super().answering
+
+    @property
+    def response_has_begun(self) -> bool:
+        return super().response_has_begun if self._ticket is None else self._sending is not None
+
+    def is_receiving(self) -> bool:
+        return self.receiving or self._missing > 0
 
     def data_received(self, data: bytes) -> None:
-        if self._request is not None:
-            return self._continue(self._request, data)
-        if self._unwanted:
-            return self._skip(data)
+        if self.hanging_up or self.outlet.lingers:
+            return super().data_received(data)
+        if self._missing or self._ticket is not None:
+            return self._continue(data)
         if self.receiving or self.flow.write_paused or (self.cycle is not None and self.answering):
             return super().data_received(data)
         start = data.find(b"\r\n\r\n", 0, LONGEST_HEAD) + 4
         plan = self._plan_for(data[:start])
-        if plan is None or len(data) - start > plan.length:
+        if plan is None or len(data) - start > plan.head.length:
             return super().data_received(data)
 
-        service, head = self.service, plan.head
+        service = self.service
+        head = plan.head
         self._plan = plan
-        self._request = request = Request(head)
-        if isinstance(head.route, Lookup):
-            return self._respond(request, service.look_up(request, head.route))
+        self.since = monotonic()
+        if type(head.route) is InfoRoute:
+            return self._respond(service.tell(head.route, head))
         body = data[start:]
+        self._missing = head.length - len(body)
         try:
-            service.admit(request)
-            service.hold(request, len(body), plan.length)
+            self._ticket = ticket = service.admit(head)
+            self._admission.hold(ticket, len(body), head.length)
         except PolylogitError as error:
-            return self._refuse(request, error, plan.length - len(body))
-        if len(body) == plan.length:
-            request.received = body
-            service.submit(request, self._respond)
-        else:
+            return self._refuse(error)
+        if self._missing:
             self._partial = BytesIO()
             self._partial.write(body)
+        else:
+            self._new_id = service.submit(ticket, head, body, self._respond)
         return None
 
-    def _continue(self, request: Request, data: bytes) -> None:
-        """More has come while a request is in the lane: the rest of its body, or the next request."""
-        missing = self._plan.length - request.held
-        if len(data) > missing:
-            data, self._pipelined = data[:missing], self._pipelined + data[missing:]
+    def _continue(self, data: bytes) -> None:
+        """More has come: the rest of a body, which is dropped if it has been refused, or the next request."""
+        piece = data[: self._missing]
+        following = data[self._missing :]
+        self._missing -= len(piece)
+        if self._ticket is not None and self._partial is not None:
+            self._add_to_body(self._ticket, self._partial, piece)
+        if following and self._ticket is None:
+            self.data_received(following)
+        elif following:
+            self._pipelined += following
             self.flow.pause_reading()
-        if self._partial is None:
-            return
+
+    def _add_to_body(self, ticket: Ticket, body: BytesIO, piece: bytes) -> None:
+        head = self._plan.head
         try:
-            self.service.hold(request, len(data), self._plan.length)
+            self._admission.hold(ticket, head.length - self._missing, head.length)
         except PolylogitError as error:
-            self._refuse(request, error, missing - len(data))
+            self._refuse(error)
             return
-        self._partial.write(data)
-        if len(data) == missing:
-            request.received, self._partial = self._partial.getvalue(), None
-            self.service.submit(request, self._respond)
-        elif request.held > UNPACED_BYTES:
+        body.write(piece)
+        if not self._missing:
+            self._partial = None
+            self._new_id = self.service.submit(ticket, head, body.getvalue(), self._respond)
+        elif ticket.body_bytes > UNPACED_BYTES:
             self.flow.pause_reading()
-            self.loop.call_soon(self._read_on)
+            self.loop.call_soon(self.flow.resume_reading)
 
-    def _read_on(self) -> None:
-        if not self.transport.is_closing():
-            self.flow.resume_reading()
-
-    def _refuse(self, request: Request, error: PolylogitError, unwanted: int) -> None:
+    def _refuse(self, error: PolylogitError) -> None:
         """Answer at once. The rest of the body is still read, as most clients listen only after sending."""
-        self._partial, self._unwanted = None, unwanted
-        self._respond(request, error_reply(error))
+        self._partial = None
+        self._respond(error)
 
-    def _skip(self, data: bytes) -> None:
-        rest = data[self._unwanted :]
-        self._unwanted = max(0, self._unwanted - len(data))
-        if rest:
-            self.data_received(rest)
-
-    def _respond(self, request: Request, reply: Reply) -> None:
-        service, transport, plan, body = self.service, self.transport, self._plan, reply.body
-        service.release(request)
-        self._request = None
-        self.since = service.finish(request, reply.status, self.client)
-        if transport.is_closing():
-            return
+    def _respond(self, outcome: Outcome) -> None:
+        if type(outcome) is Reply:
+            status = 200
+            reply = outcome
+        else:
+            status, reply = status_and_reply(outcome)
+        plan = self._plan
+        ticket = self._ticket
         date = self.server_state.default_headers[0][1]
-        preamble = _preamble(reply.status, date, request.reply_headers(reply))
+        if ticket is None:
+            preamble = _preamble(status, date, reply.headers)
+        else:
+            preamble = _preamble(status, date, reply.headers, ticket.model.version, ticket.model.digest)
+        if self._new_id:
+            preamble += render((("x-request-id", self._new_id),))
+            self._new_id = None
         # uvicorn sets `deadline` when the server starts to drain.
-        closes = plan.closes or self.deadline != math.inf or reply.status == 408
-        ending = plan.echo + b"connection: close\r\n" if closes and reply.status != 408 else plan.echo
-        transport.write(b"%b%bcontent-length: %d\r\n\r\n%b" % (preamble, ending, len(body), body))
+        closes = plan.closes or self.deadline != math.inf or status == TooSlow.status
         if closes:
-            transport.close()
-        elif self._pipelined:
-            data, self._pipelined = self._pipelined, b""
+            preamble += b"connection: close\r\n"
+        body = reply.body
+        is_large = ticket is not None and ticket.reply_bytes > 0
+        first = body[:SLICE_BYTES] if is_large else body
+        self.outlet.write(b"%b%bcontent-length: %d\r\n\r\n%b" % (preamble, plan.echo, len(body), first))
+
+        now = monotonic()
+        self.service.count(plan.head, ticket, status, now - self.since, self.client)
+        self.since = now
+        if is_large and (len(first) < len(body) or self.flow.write_paused):
+            self._sending = self.loop.create_task(self._send_the_rest(body, closes))
+        else:
+            self._leave_lane(closes)
+
+    async def _send_the_rest(self, body: bytes, closes: bool) -> None:
+        """`sweep` cuts off a client that stops reading."""
+        for piece in islice(slices(body), 1, None):
+            await self.flow.drain()
+            self.outlet.write(piece)
+            await asyncio.sleep(0)
+        await self.flow.drain()
+        self._sending = None
+        self._leave_lane(closes)
+
+    def _leave_lane(self, closes: bool) -> None:
+        if self._ticket is not None:
+            self._admission.release(self._ticket)
+            self._ticket = None
+        if closes:
+            self.outlet.close()
+        elif self._pipelined and not self.outlet.is_closing():
+            data = self._pipelined
+            self._pipelined = b""
             self.flow.resume_reading()
             self.data_received(data)
+        elif self.hanging_up:
+            self.close_if_done()
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        if self._partial is not None:
+            self._refuse(cut_short())
+        return super().eof_received()
 
     def sweep(self, now: float, keep_alive: float) -> None:
-        request = self._request
-        if request is None:
+        if self._partial is not None:
+            if now - self.since > self.service.settings.read_timeout:
+                self._refuse(self.service.too_slow())
+        elif self._ticket is None or self._sending is not None:
             super().sweep(now, keep_alive)
-        elif self._partial is not None and now - request.started > self.service.settings.read_timeout:
-            self._refuse(request, self.service.too_slow(), 0)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        if self._request is not None and self._partial is not None:
-            self.service.release(self._request)
-            self._request = self._partial = None
+        if self._partial is not None:
+            self._refuse(Abandoned())
+        elif self._ticket is not None:
+            self._admission.abandon(self._ticket)

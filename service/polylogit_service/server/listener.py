@@ -7,16 +7,24 @@ behind a few hundred new connections would wait for seconds. It also drops the w
 import asyncio
 import errno
 import logging
+import math
+import resource
 import socket
 import ssl
+import sys
 from collections.abc import Callable, Sized
 from contextlib import suppress
+from time import monotonic
 
 from polylogit.errors import PolylogitError
 from polylogit_service.logs import log
 from polylogit_service.settings import Settings
 
 BACKLOG = 4096
+# File descriptors that connections leave free, for model files, the helper process and the other workers.
+SPARE_DESCRIPTORS = 64
+PAUSE_SECONDS = 0.1
+COMPLAINT_SECONDS = 10  # between log lines, while it cannot accept
 
 
 def bind(settings: Settings) -> socket.socket:
@@ -65,7 +73,14 @@ class Listener:
         connect: Callable[[], asyncio.Protocol],
         connections: Sized,
     ) -> None:
-        self._socket, self._connect, self._connections = sock, connect, connections
+        self._socket = sock
+        self._connect = connect
+        self._connections = connections
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        if descriptors == resource.RLIM_INFINITY:
+            descriptors = sys.maxsize
+        self._most_connections = max(descriptors - SPARE_DESCRIPTORS, descriptors // 2)
+        self._last_complaint = -math.inf
         self._tls = tls_context(settings)
         self._handshake_seconds = settings.read_timeout if self._tls else None
         self._loop = asyncio.get_running_loop()
@@ -92,17 +107,26 @@ class Listener:
 
     def _accept(self, most: int) -> None:
         for _ in range(most):
+            if len(self._connections) + len(self.opening) >= self._most_connections:
+                self._pause("the limit on open files has been reached")
+                return
             try:
                 client = self._socket.accept()[0]
             except OSError as error:
                 if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM):
-                    log("cannot accept connections for now", logging.ERROR, reason=error.strerror)
-                    self._loop.remove_reader(self._socket.fileno())
-                    self._loop.call_later(0.5, self._resume)
+                    self._pause(error.strerror)
                 return
             task = self._loop.create_task(self._open(client))
             self.opening.add(task)
             task.add_done_callback(self.opening.discard)
+
+    def _pause(self, reason: str | None) -> None:
+        """New connections wait in the kernel's backlog meanwhile."""
+        if monotonic() - self._last_complaint > COMPLAINT_SECONDS:
+            self._last_complaint = monotonic()
+            log("cannot accept connections for now", logging.ERROR, reason=reason)
+        self._loop.remove_reader(self._socket.fileno())
+        self._loop.call_later(PAUSE_SECONDS, self._resume)
 
     async def _open(self, client: socket.socket) -> None:
         with suppress(OSError):  # the client has gone, or failed the handshake

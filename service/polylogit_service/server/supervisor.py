@@ -4,6 +4,7 @@ import gc
 import logging
 import multiprocessing
 import os
+import resource
 import signal
 import socket
 import sys
@@ -11,15 +12,16 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from polylogit.errors import PolylogitError
 from polylogit.machine import cpu_count, reuse_freed_memory
-from polylogit_service.logs import configure_logging, log
+from polylogit_service.logs import configure_logging, flush_log, log
 from polylogit_service.server.listener import bind
 from polylogit_service.server.worker import Worker
 from polylogit_service.settings import Settings
@@ -37,7 +39,9 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
     # Faulting a large body's memory in again takes several times as long as predicting does.
     reuse_freed_memory(16 << 20)
     workers = settings.workers or cpu_count()
-    with bind(settings) as sock:
+    with ExitStack() as stack:
+        stack.callback(flush_log)
+        sock = stack.enter_context(bind(settings))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"{'https' if settings.tls_cert else 'http'}://{host}:{sock.getsockname()[1]}"
 
@@ -53,28 +57,28 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
             gc.enable()
             # A container with a read-only root has no /tmp to write in, but it has this.
             memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-            with tempfile.TemporaryDirectory(prefix="polylogit-", dir=memory) as board_folder:
-                Supervisor(settings, sock, Path(board_folder)).run(workers, announce)
+            with tempfile.TemporaryDirectory(prefix="polylogit-", dir=memory) as shared_folder:
+                Supervisor(settings, sock, Path(shared_folder)).run(workers, announce)
 
 
 def _allow_many_connections() -> None:
     """The usual soft limit is 1,024 open files."""
-    with suppress(ImportError, OSError, ValueError):
-        import resource
-
+    with suppress(OSError, ValueError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, sock: socket.socket, board_folder: Path) -> None:
-        self._settings, self._socket, self._board_folder = settings, sock, board_folder
+    def __init__(self, settings: Settings, sock: socket.socket, shared_folder: Path) -> None:
+        self._settings = settings
+        self._socket = sock
+        self._shared_folder = shared_folder
         self._workers: list[BaseProcess] = []
         self._stopping = False
 
     def run(self, count: int, on_ready: Callable[[], None]) -> None:
         for number in _STOP_SIGNALS:
-            signal.signal(number, lambda *_: self._stop())
+            signal.signal(number, self._on_signal)
         try:
             for report in [self._start(self._settings) for _ in range(count)]:
                 if (problem := _outcome(report)) and not self._stopping:
@@ -95,7 +99,7 @@ class Supervisor:
         report, reporter = _CONTEXT.Pipe(duplex=False)
         with reporter:
             worker = _CONTEXT.Process(
-                target=_work, args=(settings, self._socket, self._board_folder, reporter)
+                target=_work, args=(settings, self._socket, self._shared_folder, reporter)
             )
             worker.start()
         self._workers.append(worker)
@@ -115,6 +119,12 @@ class Supervisor:
                 log("worker could not start", logging.ERROR, reason=problem)
                 time.sleep(1)
 
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT and self._stopping:  # a second Ctrl-C
+            for worker in self._workers:
+                worker.kill()
+        self._stop()
+
     def _stop(self) -> None:
         self._stopping = True
         self._socket.close()  # the port refuses connections only once every copy is closed
@@ -131,15 +141,18 @@ def _outcome(report: Connection) -> str:
             return "a worker died while starting; the log above may say why"
 
 
-def _work(settings: Settings, sock: socket.socket, board_folder: Path, reporter: Connection) -> None:
+def _work(settings: Settings, sock: socket.socket, shared_folder: Path, reporter: Connection) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     configure_logging(settings.log_level)
     threading.Thread(target=_drain_when_orphaned, daemon=True).start()
     try:
-        Worker(settings, sock, lambda: reporter.send(""), board_folder).run()
+        Worker(settings, sock, lambda: reporter.send(""), shared_folder).run()
     except PolylogitError as error:
+        flush_log()  # before the supervisor ends this process
         reporter.send(str(error))
+    finally:
+        flush_log()
 
 
 def _drain_when_orphaned() -> None:

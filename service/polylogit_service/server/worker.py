@@ -14,12 +14,13 @@ from typing import cast
 
 import uvicorn
 
-from polylogit_service.app import build_app
+from polylogit_service.http.app import build_app
+from polylogit_service.http.service import Service
 from polylogit_service.logs import log
 from polylogit_service.server.connection import Connection
-from polylogit_service.server.express import ExpressConnection, planner
+from polylogit_service.server.express import ExpressConnection
 from polylogit_service.server.listener import Listener
-from polylogit_service.service import Service
+from polylogit_service.server.plans import planner
 from polylogit_service.settings import Settings
 
 # Closing a connection that is in use would race with its next request. While draining, each gets this
@@ -28,17 +29,20 @@ LAST_CALL_SECONDS = 0.5
 
 
 class Worker(uvicorn.Server):
-    """Making one loads the models; `run` serves until a signal."""
+    """Making one loads the models; `run` serves until a signal. One of several has a `shared_folder`."""
 
     def __init__(
         self,
         settings: Settings,
         sock: socket.socket,
         on_ready: Callable[[], None],
-        board_folder: Path | None = None,
+        shared_folder: Path | None = None,
     ) -> None:
-        self._settings, self._socket, self._on_ready = settings, sock, on_ready
-        self._service = Service(settings, board_folder)
+        self._settings = settings
+        self._socket = sock
+        self._on_ready = on_ready
+        self._is_supervised = shared_folder is not None
+        self._service = Service(settings, shared_folder)
         super().__init__(
             uvicorn.Config(
                 build_app(self._service),
@@ -76,8 +80,9 @@ class Worker(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """As uvicorn's, but the signal is not raised again afterwards: a drained server exits with 0."""
-        self.force_exit = self.should_exit and sig == signal.SIGINT
-        self.should_exit = self._service.draining = True
+        if sig == signal.SIGINT and self.should_exit and not self._is_supervised:  # a supervisor counts them
+            self.force_exit = True
+        self.should_exit = self._service.replica.draining = True
 
     async def on_tick(self, counter: int) -> bool:
         if counter % 5 == 0:
@@ -85,7 +90,8 @@ class Worker(uvicorn.Server):
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        settings, state = self._settings, self.server_state
+        settings = self._settings
+        state = self.server_state
         log("draining", delay_seconds=settings.drain_delay)
         if settings.drain_delay:
             self._retire_connections()
@@ -100,7 +106,7 @@ class Worker(uvicorn.Server):
         if state.connections:
             log("connections cut at the drain timeout", logging.WARNING, connections=len(state.connections))
         for connection in self._connections():
-            connection.transport.abort()
+            connection.outlet.abort()
         await super().shutdown()
         log("stopped")
 
@@ -112,7 +118,7 @@ class Worker(uvicorn.Server):
         self.server_state.lame_duck = True
         for connection in self._connections():
             connection.retire(0)
-            connection.since = monotonic()
+            connection.restart_idle_time()
 
     async def _serve_on(self, seconds: float, keep_alive: float, needed: Callable[[], bool]) -> None:
         deadline = monotonic() + seconds

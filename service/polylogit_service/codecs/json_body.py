@@ -1,0 +1,140 @@
+"""Any JSON body, read in the general way, and JSON replies."""
+
+import codecs
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import orjson
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from polylogit.errors import DataError, PolylogitError, RowError, quoted
+from polylogit_service.codecs.media import JSON, typed
+from polylogit_service.engine.values import Job, Reply
+from polylogit_service.errors import Unreadable
+
+JSON_HEADERS = typed(JSON)
+# Looked up now, since a server that is out of file descriptors could not import it.
+UTF_8 = codecs.lookup("utf-8-sig").name
+
+_SHORT_BYTES = 2048  # below this, a call to NumPy costs more than it saves
+
+Body = TypeVar("Body", bound=BaseModel)
+
+
+class JsonShape(BaseModel):
+    """The base of the JSON bodies. Each is compiled when first used, so that the server is ready sooner."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Document(NamedTuple):
+    value: Any
+    has_nan: bool  # whether it holds NaN or Infinity, which JSON does not allow
+
+    def finite(self, job: Job) -> Job:
+        """The job that was made of this document, unless it must be refused for NaN or Infinity."""
+        if self.has_nan:
+            raise nan_error(job)
+        return job
+
+
+def json_reply(document: object) -> Reply:
+    """`document` may hold C-contiguous NumPy arrays."""
+    return Reply(orjson.dumps(document, None, orjson.OPT_SERIALIZE_NUMPY), JSON_HEADERS)
+
+
+def read_json(text: bytes, max_depth: int) -> Document:
+    try:
+        value = orjson.loads(text)  # it stops by itself, far deeper than any limit here
+    except orjson.JSONDecodeError:
+        check_depth(text, max_depth)
+    else:
+        check_depth(text, max_depth, _count_rows(value))
+        return Document(value, has_nan=False)
+
+    literals = set()
+
+    def note(literal: str) -> float:
+        literals.add(literal)
+        return float(literal)
+
+    # orjson cannot say in which row it met NaN or 1e999, and it refuses a byte-order mark.
+    try:
+        value = json.loads(text.decode(UTF_8), parse_constant=note, parse_int=_integer)
+    except ValueError as error:
+        raise Unreadable(f"the body is not valid JSON: {error}") from None
+    return Document(value, has_nan=bool(literals))
+
+
+def nan_error(job: Job) -> PolylogitError:
+    """Among rows NaN would pass for a missing value, but in JSON it is nearly always the sender's bug."""
+    problem = "is not a finite number; send null for a missing value"
+    rows: Any = job.rows
+    names = job.request.model.schema.names
+    if isinstance(rows, Mapping):
+        names = list(rows)
+        rows = zip(*rows.values(), strict=False)
+    for index, row in enumerate(rows):
+        for name, value in _values(row, names):
+            if isinstance(value, float | np.floating) and not math.isfinite(value):
+                return RowError(index, name, f"{'NaN' if math.isnan(value) else 'Infinity'} {problem}")
+    return PolylogitError(f"a value in the body {problem}")
+
+
+def _values(row: object, names: list[str]) -> Iterable[tuple[str, object]]:
+    """Each value of a row, a vector's too, with its column."""
+    if not isinstance(row, Iterable):
+        return
+    for name, cell in row.items() if isinstance(row, Mapping) else zip(names, row, strict=False):
+        for value in cell if isinstance(cell, list) else [cell]:
+            yield name, value
+
+
+def _integer(digits: str) -> int | float:
+    """Python will not read thousands of digits. As infinity they are refused by row and column."""
+    return int(digits) if len(digits) < 500 else float(digits)
+
+
+def check_depth(text: bytes, limit: int, siblings: int = 1) -> None:
+    """Refuse JSON that is nested too deeply. It is known to hold `siblings` lists or objects side by side."""
+    if len(text) < _SHORT_BYTES:
+        opened = text.count(b"[") + text.count(b"{")
+    else:  # the two differ in one bit
+        opened = int(np.count_nonzero(np.frombuffer(text, np.uint8) | 0x20 == ord("{")))
+    # Only one of the siblings can be on the way to the deepest value.
+    if opened - (siblings - 1) > limit and _depth(text) > limit:
+        raise Unreadable(f"the JSON is nested more than {limit} levels deep")
+
+
+def _count_rows(document: Any) -> int:
+    """How many rows an object such as {"instances": ROWS} holds, or 1."""
+    rows = next(iter(document.values()), None) if type(document) is dict else None
+    return len(rows) if type(rows) is list and rows and set(map(type, rows)) <= {list, dict} else 1
+
+
+def _depth(text: bytes) -> int:
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_MARKS), np.uint8)
+    steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
+    in_string = np.logical_xor.accumulate(marks == ord('"'))
+    return int(np.cumsum(steps[~in_string], dtype=np.int32).max(initial=0))
+
+
+_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def validate(shape: type[Body], document: Any) -> Body:
+    """The document as `shape`, or a 422 that names the first fault."""
+    try:
+        return shape.model_validate(document)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    if not isinstance(document, dict):
+        keys = ", ".join(shape.model_fields)
+        raise DataError(f"the body must be a JSON object ({keys}), not {quoted(document)}")
+    place = quoted(".".join(map(str, fault["loc"]))) if fault["loc"] else "the body"
+    found = "" if fault["type"] == "missing" else f", got {quoted(fault['input'])}"
+    raise DataError(f"{place}: {fault['msg']}{found}")

@@ -1,0 +1,75 @@
+"""The one table of media types, and the choice among them by Content-Type and Accept."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from polylogit.errors import quoted
+from polylogit_service.engine.values import Headers
+from polylogit_service.errors import NotAcceptable, Unsupported
+
+JSON = "application/json"
+JSON_LINES = "application/jsonlines"
+CSV = "text/csv"
+NPY = "application/x-npy"
+BINARY = "application/octet-stream"
+HTML = "text/html"
+
+JSON_LINES_NAMES = (JSON_LINES, "application/jsonl", "application/x-ndjson")
+_OTHER_NAMES = {
+    "": JSON,
+    "application/x-www-form-urlencoded": JSON,  # which plain `curl -d` sends
+    **dict.fromkeys(JSON_LINES_NAMES, JSON_LINES),
+}
+_QUALITY = re.compile(r";\s*q\s*=\s*(\d*\.?\d+)")
+
+Choice = TypeVar("Choice")
+
+
+def typed(media_type: str) -> Headers:
+    """The headers of a reply in this type."""
+    return (("content-type", media_type),)
+
+
+def by_content_type(content_type: str, choices: Mapping[str, Choice]) -> Choice:
+    given = content_type.partition(";")[0].strip().lower()
+    media_type = JSON if given.endswith("+json") else _OTHER_NAMES.get(given, given)
+    if media_type not in choices:
+        *others, last = choices
+        raise Unsupported(f"the Content-Type must be {', '.join(others)} or {last}, not {quoted(given)}")
+    return choices[media_type]
+
+
+class _Liking(NamedTuple):
+    """How much an Accept header wants a type. These compare in the order of their fields."""
+
+    quality: float
+    exactness: int  # 2 if it is named, 1 for `text/*`, and 0 for `*/*`
+    is_favourite: bool
+    earliness: int
+
+
+def by_accept(accept: str, offered: Sequence[str], favourite: str | None = None) -> str:
+    """The type to reply in. The first on offer is the default, unless the header rules it out.
+
+    Of types that are named and wanted alike, the `favourite` wins, or else the one that is named first.
+    """
+    likings = {each: liking for each in offered if (liking := _liking(accept, each, favourite))}
+    if wanted := [each for each, liking in likings.items() if liking.quality > 0]:
+        return max(wanted, key=likings.__getitem__)
+    if offered[0] in likings:
+        raise NotAcceptable(f"the Accept header rules out every type of this reply: {', '.join(offered)}")
+    return offered[0]
+
+
+def _liking(accept: str, media_type: str, favourite: str | None) -> _Liking | None:
+    """The most exact of the header's items that covers the type is the one that counts."""
+    patterns = ("*/*", f"{media_type.partition('/')[0]}/*", media_type)
+    found = []
+    for position, item in enumerate(accept.lower().split(",")):
+        name = item.partition(";")[0].strip()
+        if name in patterns:
+            quality = _QUALITY.search(item)
+            weight = float(quality[1]) if quality else 1.0
+            found.append(_Liking(weight, patterns.index(name), name == favourite, -position))
+    return max(found, key=lambda liking: liking.exactness, default=None)

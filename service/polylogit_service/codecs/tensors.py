@@ -1,0 +1,132 @@
+"""The tensors of the Open Inference Protocol: their description, and their values as JSON or as bytes."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, StrictInt
+
+from polylogit.errors import DataError, RowError, quoted
+from polylogit.table import Array
+from polylogit_service.codecs.json_body import JsonShape
+from polylogit_service.errors import Unreadable
+
+Datatype = Literal[
+    "FP16", "FP32", "FP64",
+    "INT8", "INT16", "INT32", "INT64",
+    "UINT8", "UINT16", "UINT32", "UINT64",
+    "BOOL", "BYTES",
+]  # fmt: skip
+Count = Annotated[StrictInt, Field(ge=0, lt=2**31)]
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
+    **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
+    "BOOL": np.dtype(bool),
+    "BYTES": np.dtype(object),
+}
+# What JSON may hold, by the kind of the dtype. null is a missing value in all of them.
+_JSON_TYPES: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, "b": {bool}, "O": {str}}
+
+
+class InputParameters(JsonShape):
+    binary_data_size: Count | None = Field(None, description="The values follow the JSON, in so many bytes.")
+
+
+class Input(JsonShape):
+    name: str = Field(description="A column's name, or any other for a sole matrix in column order.")
+    shape: list[Count] = Field(min_length=1, max_length=8, description="The first dimension is the rows.")
+    datatype: Datatype
+    data: list[Any] | None = Field(None, description="Row-major, flat or nested. null is a missing value.")
+    parameters: InputParameters | None = None
+
+    def __str__(self) -> str:
+        return f"the input {quoted(self.name)}"
+
+
+def read_tensors(inputs: list[Input], binary: memoryview) -> list[Array]:
+    """Each input's values, in its shape. `binary` is what follows the JSON."""
+    arrays = []
+    for tensor in inputs:
+        size = tensor.parameters.binary_data_size if tensor.parameters else None
+        if (size is None) == (tensor.data is None):
+            raise DataError(f"{tensor} must have either `data` or the parameter `binary_data_size`")
+        if size is None:
+            values = _from_json(tensor)
+        elif size > len(binary):
+            raise Unreadable(
+                f"{tensor} is truncated: its binary_data_size is {size}, and {len(binary)} bytes follow"
+            )
+        else:
+            values, binary = _from_bytes(tensor, binary[:size]), binary[size:]
+        # With no values the other dimensions say nothing, and may be more than NumPy can hold.
+        arrays.append(values.reshape(tensor.shape if values.size else (tensor.shape[0], 0)))
+    if len(binary):
+        raise Unreadable(f"{len(binary)} bytes follow the JSON that no input's binary_data_size accounts for")
+    return arrays
+
+
+def _from_json(tensor: Input) -> Array:
+    """As objects, so that the encoder reads every digit as it would in any other protocol."""
+    values: list[Any] = tensor.data or []
+    shape = tensor.shape
+    if values and type(values[0]) is list:
+        values = [values]
+        for size in shape:
+            if any(type(part) is not list or len(part) != size for part in values):
+                raise DataError(f"{tensor} has the shape {shape}, and its data is nested in another")
+            values = [item for part in values for item in part]
+    if len(values) != math.prod(shape):
+        raise DataError(
+            f"{tensor} has the shape {shape}, which takes {math.prod(shape)} values, and its data has "
+            f"{len(values)}"
+        )
+    dtype = DTYPES[tensor.datatype]
+    types = _JSON_TYPES[dtype.kind] | {type(None)}
+    whole = range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1) if dtype.kind in "iu" else None
+    if whole or not set(map(type, values)) <= types:
+        for place, value in enumerate(values):
+            if type(value) not in types or (whole and value is not None and value not in whole):
+                problem = f"{quoted(value)} does not fit the datatype {tensor.datatype}"
+                raise RowError(place // math.prod(shape[1:]), tensor.name, problem)
+    return np.array(values, object)
+
+
+def _from_bytes(tensor: Input, content: memoryview) -> Array:
+    count, dtype = math.prod(tensor.shape), DTYPES[tensor.datatype]
+    if tensor.datatype == "BYTES":
+        return np.array(_strings(tensor, content, count), object)
+    if len(content) != count * dtype.itemsize:
+        raise Unreadable(
+            f"{tensor} has the shape {tensor.shape} and the datatype {tensor.datatype}, which take "
+            f"{count * dtype.itemsize} bytes, and its binary_data_size is {len(content)}",
+        )
+    return np.frombuffer(content, dtype)
+
+
+def _strings(tensor: Input, content: memoryview, count: int) -> list[str]:
+    """Each is a length in four bytes, and then that much UTF-8."""
+    strings: list[str] = []
+    stop = 0
+    while stop < len(content) and len(strings) < count:
+        start = stop + 4
+        stop = start + int.from_bytes(content[stop:start], "little")
+        if stop > len(content):
+            raise Unreadable(f"{tensor} is truncated in element {len(strings)}")
+        try:
+            strings.append(str(content[start:stop], "utf-8"))
+        except UnicodeDecodeError:
+            raise Unreadable(f"element {len(strings)} of {tensor} is not UTF-8") from None
+    if len(strings) < count or stop < len(content):
+        found = "more" if stop < len(content) else len(strings)
+        raise Unreadable(
+            f"{tensor} has the shape {tensor.shape}, which takes {count} elements, and it has {found}"
+        )
+    return strings
+
+
+def to_bytes(values: Any, datatype: str) -> bytes:
+    if datatype == "BYTES":
+        return b"".join(len(text).to_bytes(4, "little") + text for text in map(str.encode, values))
+    return np.asarray(values, DTYPES[datatype]).tobytes()

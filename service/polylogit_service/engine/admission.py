@@ -1,0 +1,139 @@
+"""The room that requests take in a worker, from the first byte of a body to the last byte of its reply."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+
+from msgspec.structs import replace
+
+from polylogit_service.engine.values import Admitted, Call, Outcome, Reply
+from polylogit_service.errors import Abandoned, TooLarge, Unavailable
+from polylogit_service.models.served import ServedModel
+from polylogit_service.settings import Settings
+from polylogit_service.telemetry.counts import Counts
+from polylogit_service.telemetry.prediction_log import PredictionLog
+
+# A smaller reply fits in its connection's own buffers, and takes no room.
+LARGE_REPLY_BYTES = 64 << 10
+# Of the room, what unread replies may take. The rest is for bodies, so that small requests always go on.
+REPLIES_SHARE = 0.75
+# How long large replies wait for room before they are refused, and how often they look.
+ROOM_PATIENCE_SECONDS = 3
+ROOM_POLL_SECONDS = 0.005
+
+
+class Ticket:
+    """A request's place in the worker. It is the one thing that changes on the way, and only in this file.
+
+    Queues hold tickets, and pass over one whose `request` is None.
+    """
+
+    __slots__ = ("body_bytes", "call", "model", "reply_bytes", "request", "respond")
+
+    def __init__(self, model: ServedModel, call: Call) -> None:
+        self.model = model
+        self.call = call
+        self.body_bytes = 0
+        self.reply_bytes = 0
+        # From when the body is whole until the request is answered or abandoned.
+        self.request: Admitted | None = None
+        self.respond: Callable[[Outcome], None] | None = None
+
+
+class Admission:
+    """A ticket is `issue`d, `hold`s its body, is `fill`ed, is `settle`d or `abandon`ed, and is `release`d."""
+
+    def __init__(self, settings: Settings, counts: Counts, prediction_log: PredictionLog | None) -> None:
+        self._counts = counts
+        self._prediction_log = prediction_log
+        self._max_body = int(settings.max_body)
+        self._max_queue = int(settings.max_queue)
+        self._max_replies = int(REPLIES_SHARE * self._max_queue)
+
+    def issue(self, model: ServedModel, call: Call, expected: int) -> Ticket:
+        """For a body of `expected` bytes (0: unknown)."""
+        if expected > self._max_body:
+            raise self.body_too_large()
+        if self._counts.unlogged_bytes >= self._max_queue:
+            raise Unavailable("the prediction log cannot be written fast enough; retry in a moment")
+        self._counts.queued_requests += 1
+        return Ticket(model, call)
+
+    def hold(self, ticket: Ticket, size: int, expected: int = 0) -> None:
+        """Count a body as `size` bytes so far, of the `expected` (0: unknown), or refuse it.
+
+        Room is taken only as bytes arrive, so that clients who announce large bodies and send nothing shut
+        nobody out.
+        """
+        if size > self._max_body:
+            raise self.body_too_large()
+        if (expected or size) > self.room_for(ticket):
+            raise self.overloaded()
+        self._counts.body_bytes += size - ticket.body_bytes
+        ticket.body_bytes = size
+
+    def room_for(self, ticket: Ticket) -> int:
+        """The most bytes that its body could have now. A request that is alone always fits."""
+        counts = self._counts
+        others = counts.body_bytes - ticket.body_bytes
+        if counts.reply_bytes:
+            others += min(counts.reply_bytes, self._max_replies)
+        return self._max_queue - others if others else self._max_body
+
+    def body_too_large(self) -> TooLarge:
+        return TooLarge(f"the body is over the limit of {self._max_body} bytes: split the request")
+
+    @staticmethod
+    def overloaded() -> Unavailable:
+        return Unavailable("the server is overloaded; retry in a moment")
+
+    @staticmethod
+    def fill(ticket: Ticket, body: bytes, request_id: str | None, respond: Callable[[Outcome], None]) -> None:
+        ticket.request = Admitted(ticket.model, ticket.call, body, request_id)
+        ticket.respond = respond
+
+    def replace_body(self, ticket: Ticket, body: bytes) -> None:
+        """With what it has been decompressed to."""
+        if ticket.request is not None:
+            self.hold(ticket, len(body))
+            ticket.request = replace(ticket.request, body=body)
+
+    def settle(self, ticket: Ticket, outcome: Outcome) -> None:
+        """Respond, unless that has been done. A large reply takes the body's place in the count."""
+        respond = ticket.respond
+        if respond is None:
+            return
+        ticket.request = ticket.respond = None
+        counts = self._counts
+        counts.body_bytes -= ticket.body_bytes
+        ticket.body_bytes = 0
+        if type(outcome) is Reply:
+            if self._prediction_log:
+                self._prediction_log.append(outcome.log_line)
+            if len(outcome.body) > LARGE_REPLY_BYTES:
+                ticket.reply_bytes = len(outcome.body)
+                counts.reply_bytes += ticket.reply_bytes
+        respond(outcome)
+
+    def abandon(self, ticket: Ticket) -> None:
+        """Its client has gone. Its body is let go at once, and no work is begun on it."""
+        self.settle(ticket, Abandoned())
+
+    def release(self, ticket: Ticket) -> None:
+        """Its reply has been sent, or never will be."""
+        counts = self._counts
+        counts.body_bytes -= ticket.body_bytes
+        counts.reply_bytes -= ticket.reply_bytes
+        counts.queued_requests -= 1
+
+    def has_room_for_reply(self) -> bool:
+        """For one more large reply, whatever its size, and for its line of the prediction log."""
+        counts = self._counts
+        return counts.reply_bytes < self._max_replies and counts.unlogged_bytes < self._max_queue
+
+    async def wait_for_room(self) -> bool:
+        """Whether room for a reply came in time."""
+        deadline = monotonic() + ROOM_PATIENCE_SECONDS
+        while not self.has_room_for_reply() and monotonic() < deadline:
+            await asyncio.sleep(ROOM_POLL_SECONDS)
+        return self.has_room_for_reply()

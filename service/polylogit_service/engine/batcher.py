@@ -1,0 +1,142 @@
+"""Zero-wait batching.
+
+A ticket joins a queue, and the queue gets its turn once the event loop has read every socket that is ready.
+So a lone request waits for nothing, and batches grow with the load. A turn takes only a few milliseconds of
+work, so that the loop is soon free again.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
+from typing import Any
+
+from polylogit_service.engine.admission import Admission, Ticket
+from polylogit_service.engine.infer import answer, batch_key
+from polylogit_service.engine.placement import BelongsElsewhere, Place, read_here
+from polylogit_service.engine.values import Job, Outcome
+from polylogit_service.errors import for_client
+from polylogit_service.telemetry.counts import Counts
+from polylogit_service.telemetry.recorder import Recorder
+
+TURN_SECONDS = 0.005
+MOST_TURN_JOBS = 128  # which bounds what prices leave out: the sending of each reply
+# A new connection takes this many rounds of the loop to be accepted, read and answered.
+ROUNDS_BETWEEN_FULL_TURNS = 4
+
+Batch = tuple[list[Ticket], list[Job]]
+Move = Callable[[Ticket, Place], None]
+
+
+class Batcher(ABC):
+    """The queue of one place. It reads bodies on the loop, and `move`s on those that belong elsewhere."""
+
+    place: Place
+
+    def __init__(self, admission: Admission, move: Move) -> None:
+        self._admission = admission
+        self._move = move
+        self._waiting: deque[Ticket] = deque()
+        self._has_turn = False  # under way, or to come
+
+    def add(self, ticket: Ticket) -> None:
+        self._waiting.append(ticket)
+        if not self._has_turn:
+            self._has_turn = True
+            self._loop = asyncio.get_running_loop()
+            self._loop.call_soon(self._turn)
+
+    @abstractmethod
+    def _turn(self) -> None:
+        """`_take` batches, answer them, `_settle` them, and `_end_turn`."""
+
+    def _take(self) -> Iterable[Batch]:
+        """Read a turn's worth of requests. The reading is timed, and the work to come is priced."""
+        batches: dict[Hashable, Batch] = {}
+        waiting = self._waiting
+        has_room = self._admission.has_room_for_reply
+        deadline = perf_counter() + TURN_SECONDS
+        for _ in range(MOST_TURN_JOBS):
+            if not waiting or perf_counter() > deadline:
+                break
+            ticket = waiting.popleft()
+            if ticket.request is None:
+                continue
+            try:
+                job, seconds = read_here(ticket.request, self.place, has_room)
+            except BelongsElsewhere as elsewhere:
+                self._move(ticket, elsewhere.place)
+                continue
+            except Exception as error:
+                self._admission.settle(ticket, for_client(error))
+                continue
+            deadline -= seconds
+            key = batch_key(job)
+            if batch := batches.get(key):
+                batch[0].append(ticket)
+                batch[1].append(job)
+            else:
+                batches[key] = ([ticket], [job])
+                if self.place is Place.LOOP:  # a GPU's fixed cost is the reason to make batches large
+                    deadline -= ticket.model.costs.session_run
+        return batches.values()
+
+    def _settle(self, tickets: list[Ticket], outcomes: list[Outcome]) -> None:
+        settle = self._admission.settle
+        for ticket, outcome in zip(tickets, outcomes, strict=True):
+            settle(ticket, outcome)
+
+    def _end_turn(self) -> None:
+        self._has_turn = bool(self._waiting)
+        if self._has_turn:
+            self._turn_after(ROUNDS_BETWEEN_FULL_TURNS)
+
+    def _turn_after(self, rounds: int) -> None:
+        if rounds:
+            self._loop.call_soon(self._turn_after, rounds - 1)
+        else:
+            self._turn()
+
+
+class LoopBatcher(Batcher):
+    place = Place.LOOP
+
+    def __init__(self, admission: Admission, move: Move, counts: Counts, drift_window: float) -> None:
+        super().__init__(admission, move)
+        self._recorder = Recorder(counts, drift_window)
+
+    def _turn(self) -> None:
+        try:
+            for tickets, jobs in self._take():
+                self._settle(tickets, answer(jobs, self._record_after_replying))
+        finally:
+            self._end_turn()
+
+    def _record_after_replying(self, *run: Any) -> None:
+        self._loop.call_soon(self._recorder.record, *run)
+
+
+class ThreadBatcher(Batcher):
+    """The loop goes on receiving while the thread works, which is what makes the next batch."""
+
+    place = Place.THREAD
+
+    def __init__(self, admission: Admission, move: Move, counts: Counts, drift_window: float) -> None:
+        super().__init__(admission, move)
+        self._counts = counts
+        self._recorder = Recorder(Counts(), drift_window)
+        self._thread = ThreadPoolExecutor(1, "session")
+
+    def _turn(self) -> None:
+        self._task = self._loop.create_task(self._answer_on_thread())
+
+    async def _answer_on_thread(self) -> None:
+        try:
+            for tickets, jobs in self._take():
+                outcomes = await self._loop.run_in_executor(self._thread, answer, jobs, self._recorder.record)
+                self._counts.merge(self._recorder.hand_over())
+                self._settle(tickets, outcomes)
+        finally:
+            self._end_turn()

@@ -1,0 +1,109 @@
+"""A worker's end of its helper process, which answers the requests that need much of Python's time.
+
+The process starts when it is first needed and ends when it has been idle for a while, which also gives back
+the memory that large requests leave behind.
+"""
+
+import asyncio
+import logging
+import os
+import subprocess
+import sys
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from polylogit_service.engine import helper_process
+from polylogit_service.engine.admission import Admission, Ticket
+from polylogit_service.engine.helper_process import Answered, Pipe, Task
+from polylogit_service.engine.values import Admitted
+from polylogit_service.errors import Unavailable
+from polylogit_service.logs import log
+from polylogit_service.telemetry.counts import Counts
+
+IDLE_SECONDS = 300
+
+
+class Helper:
+    """One thread talks to the process, a request at a time, and only while there is room for the reply."""
+
+    def __init__(self, admission: Admission, counts: Counts, drift_window: float) -> None:
+        self._admission = admission
+        self._counts = counts
+        self._drift_window = drift_window
+        self._waiting: deque[Ticket] = deque()
+        self._thread = ThreadPoolExecutor(1, "helper")
+        self._process: subprocess.Popen[bytes] | None = None
+        self._working: asyncio.Task[None] | None = None
+        self._retirement: asyncio.TimerHandle | None = None
+
+    def add(self, ticket: Ticket) -> None:
+        self._waiting.append(ticket)
+        if self._working is None or self._working.done():
+            self._working = asyncio.create_task(self._work_through_queue())
+
+    def close(self) -> None:
+        for pending in (self._working, self._retirement):
+            if pending:
+                pending.cancel()
+        self._stop()
+
+    async def _work_through_queue(self) -> None:
+        if self._retirement:
+            self._retirement.cancel()
+        while self._waiting:
+            if await self._admission.wait_for_room():
+                await self._answer(self._waiting.popleft())
+            else:
+                self._refuse_all()
+        self._retirement = asyncio.get_running_loop().call_later(
+            IDLE_SECONDS, self._thread.submit, self._stop
+        )
+
+    async def _answer(self, ticket: Ticket) -> None:
+        if ticket.request is not None:
+            loop = asyncio.get_running_loop()
+            outcome, counts = await loop.run_in_executor(self._thread, self._exchange, ticket.request)
+            self._counts.merge(counts)
+            self._admission.settle(ticket, outcome)
+
+    def _refuse_all(self) -> None:
+        refusal = Unavailable("the server is full of replies that have not been read; retry in a moment")
+        for _ in range(len(self._waiting)):
+            self._admission.settle(self._waiting.popleft(), refusal)
+
+    def _exchange(self, request: Admitted) -> Answered:
+        try:
+            pipe = self._connect()
+            pipe.send(Task.of(request))
+            answered: Answered | None = pipe.receive()
+            if answered is None:  # it does not have the model yet
+                pipe.send(request.model.predictor.content)
+                answered = pipe.receive()
+        except Exception as error:  # most likely it was killed for want of memory
+            log("helper process failed", logging.ERROR, error=error)
+            self._stop()
+            return Unavailable("the request could not be finished; retry, or split it"), Counts()
+        return answered
+
+    def _connect(self) -> Pipe:
+        process = self._process
+        if process is None or process.poll() is not None:
+            self._stop()
+            process = self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", helper_process.PROGRAM, str(self._drift_window)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                pipesize=1 << 20,
+                start_new_session=True,
+            )
+        assert process.stdout and process.stdin
+        return Pipe(process.stdout, process.stdin)
+
+    def _stop(self) -> None:
+        process = self._process
+        self._process = None
+        if process:
+            with suppress(OSError), process:
+                process.kill()

@@ -1,0 +1,147 @@
+"""From jobs to replies: merge their rows, `infer`, and write each job's part of the result."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+from msgspec.structs import replace
+
+from polylogit.errors import RowError
+from polylogit.runtime import answers
+from polylogit.runtime.question import Question
+from polylogit.schema.bound import Bound
+from polylogit.schema.shapes import RawRows, joined
+from polylogit.table import Array
+from polylogit_service.engine.placement import reply_too_large
+from polylogit_service.engine.values import Job, Limits, Outcome, Reply, Result
+from polylogit_service.errors import for_client
+from polylogit_service.models.served import ServedModel
+from polylogit_service.telemetry.prediction_line import prediction_line
+
+# Copying a larger array into a batch costs more than running it alone.
+MOST_MERGED_VALUES = 1 << 15
+# Rows are answered in blocks of about this many probabilities, so that memory follows the reply's size.
+BLOCK_PROBABILITIES = 1 << 21
+_LISTED_PROBABILITIES = 32  # that take as much memory as an entry of `top` or a contribution does
+
+# Is told of each run of a model: its inputs, probabilities and labels.
+Record = Callable[[ServedModel, Bound, Array, list[Any]], object]
+
+
+def batch_key(job: Job) -> Hashable:
+    """Jobs with equal keys may be answered together: lists of rows, or small arrays of one shape and type."""
+    rows = job.rows
+    form: Hashable
+    if type(rows) is list:
+        form = list
+    elif type(rows) is np.ndarray and rows.size <= MOST_MERGED_VALUES:
+        form = (rows.shape[1], rows.dtype)
+    else:
+        form = id(job)
+    request = job.request
+    return request.model, id(request.call.options), form
+
+
+def answer(batch: Sequence[Job], record: Record) -> list[Outcome]:
+    """The outcome of each job of a batch. This never raises."""
+    try:
+        return _replies(batch, infer(batch, record))
+    except Exception as error:
+        if len(batch) == 1:
+            return [for_client(error)]
+    # Halving finds the jobs at fault in a few runs. Their errors then count rows from their own start.
+    half = len(batch) // 2
+    return answer(batch[:half], record) + answer(batch[half:], record)
+
+
+def infer(batch: Sequence[Job], record: Record) -> Result:
+    """The one way that the service predicts."""
+    first = batch[0]
+    model = first.request.model
+    call = first.request.call
+    question = call.options.question
+    inputs = answers.bind(model.predictor, first.rows if len(batch) == 1 else _merge(batch), question)
+    step = 1 + BLOCK_PROBABILITIES // (
+        model.reply_size.classes + _LISTED_PROBABILITIES * model.reply_size.listed(question)
+    )
+    if len(inputs.numbers) <= step:
+        return _run(model, inputs, question, record)
+
+    needs_probabilities = call.is_logged or any(job.writer.probability_bytes for job in batch)
+    blocks = _Blocks(needs_probabilities, call.limits)
+    for start in range(0, len(inputs), step):
+        try:
+            blocks.add(_run(model, inputs[start : start + step], question, record))
+        except RowError as error:
+            raise error.at(start + error.row) from None
+    return blocks.result(inputs.unseen)
+
+
+def _merge(batch: Sequence[Job]) -> RawRows:
+    parts: list[Any] = [job.rows for job in batch]
+    return np.concatenate(parts) if type(parts[0]) is np.ndarray else joined(parts)
+
+
+def _run(model: ServedModel, inputs: Bound, question: Question, record: Record) -> Result:
+    found = answers.answer_bound(model.predictor, inputs, question)
+    labels = model.classes[found.chosen].tolist()
+    record(model, inputs, found.probabilities, labels)
+    return Result(found.probabilities, labels, inputs.unseen, found.extras(model.classes))
+
+
+class _Blocks:
+    """Gathers results. Their extras are kept as JSON, which takes a tenth of the memory that objects do."""
+
+    def __init__(self, needs_probabilities: bool, limits: Limits) -> None:
+        self._needs_probabilities = needs_probabilities
+        self._limits = limits
+        self._probabilities: list[Array] = []
+        self._labels: list[Any] = []
+        self._extras: dict[str, list[Any]] = {}
+        self._extra_bytes = 0
+
+    def add(self, block: Result) -> None:
+        if self._needs_probabilities:
+            self._probabilities.append(block.probabilities)
+        else:
+            self._probabilities.append(np.empty((len(block.labels), 0), np.float32))
+        self._labels += block.labels
+        for key, items in block.extras.items():
+            texts = [orjson.dumps(item, None, orjson.OPT_SERIALIZE_NUMPY) for item in items]
+            self._extra_bytes += sum(map(len, texts))
+            # Copied, since orjson leaves each text in a buffer of at least a kilobyte.
+            self._extras.setdefault(key, []).extend(
+                orjson.Fragment(memoryview(text).tobytes()) for text in texts
+            )
+        if self._extra_bytes > self._limits.reply_bytes:
+            raise reply_too_large(self._limits)
+
+    def result(self, warnings: Sequence[RowError]) -> Result:
+        return Result(np.concatenate(self._probabilities), self._labels, warnings, self._extras)
+
+
+def _replies(batch: Sequence[Job], result: Result) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    stop = 0
+    for job in batch:
+        start = stop
+        stop += job.count
+        call = job.request.call
+        try:
+            part = result if len(batch) == 1 else result.part(start, stop)
+            reply = job.writer.write(job, part)
+            if len(reply.body) > call.limits.reply_bytes:  # it was larger than the estimate
+                raise reply_too_large(call.limits)
+            outcomes.append(_with_log_line(reply, job, part) if call.is_logged else reply)
+        except Exception as error:
+            outcomes.append(for_client(error))
+    return outcomes
+
+
+def _with_log_line(reply: Reply, job: Job, result: Result) -> Reply:
+    request = job.request
+    options = request.call.options.model_dump(exclude_defaults=True)
+    outputs = {"labels": result.labels, "probabilities": result.probabilities, **result.extras}
+    line = prediction_line(request.model, request.request_id, options, job.rows, outputs)
+    return replace(reply, log_line=line)

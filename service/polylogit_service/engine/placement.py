@@ -1,0 +1,86 @@
+"""The one rule for where a request is answered: on the event loop, on a thread, or in the helper process.
+
+Every request starts on the loop, since a hop to a thread costs more than a small model does. It moves on,
+and is read again, as soon as its price shows that it would hold up the others:
+
+- to the helper, if it needs much of Python's time. That holds the interpreter's lock, on any thread.
+- to the thread, if it needs much of the session's time, or must wait for a GPU or for the weights.
+"""
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+from numpy import ndarray
+
+from polylogit_service.engine.admission import LARGE_REPLY_BYTES
+from polylogit_service.engine.prices import prices_of
+from polylogit_service.engine.values import Admitted, Job, Limits
+from polylogit_service.errors import TooLarge
+
+MOST_PYTHON_SECONDS = 0.025
+MOST_SESSION_SECONDS = 0.010
+MOST_RUN_SECONDS = 0.002  # for a single row, since a batch that has faults is run in many parts
+
+
+class Place(Enum):
+    LOOP = auto()
+    THREAD = auto()
+    HELPER = auto()
+
+
+_LOOP = Place.LOOP
+_HELPER = Place.HELPER
+
+
+class BelongsElsewhere(Exception):
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+
+def read_here(request: Admitted, here: Place, has_room: Callable[[], bool]) -> tuple[Job, float]:
+    """The job, with the seconds that answering it will take, unless it `BelongsElsewhere`.
+
+    While there is no room for a large reply, such a job goes to wait in the helper's queue.
+    """
+    model = request.model
+    prices = prices_of(request.call, model.costs, model.reply_size)
+    if here is _LOOP and (
+        model.on_gpu
+        or prices.session_run > MOST_RUN_SECONDS
+        or (prices.explains and not model.has_read_weights)
+    ):
+        raise BelongsElsewhere(Place.THREAD)
+
+    size = len(request.body)
+    for read, byte_seconds in prices.readers:
+        reading = size * byte_seconds
+        if reading > MOST_PYTHON_SECONDS and here is not _HELPER:
+            raise BelongsElsewhere(_HELPER)
+        job = read(request)
+        if job is not None:
+            break
+    assert job is not None
+
+    count = job.count
+    probability_bytes = job.writer.probability_bytes
+    if probability_bytes < prices.least_probability_bytes:
+        probability_bytes = prices.least_probability_bytes
+    reply_bytes = count * (prices.row_bytes + probability_bytes * model.reply_size.classes)
+    if reply_bytes > request.call.limits.reply_bytes:
+        raise reply_too_large(request.call.limits)
+
+    python = size * prices.byte + count * (prices.matrix_row if type(job.rows) is ndarray else prices.row)
+    session = count * prices.session_row
+    if here is not _HELPER:
+        if reading + python > MOST_PYTHON_SECONDS or (reply_bytes > LARGE_REPLY_BYTES and not has_room()):
+            raise BelongsElsewhere(_HELPER)
+        if session > MOST_SESSION_SECONDS and here is _LOOP:
+            raise BelongsElsewhere(Place.THREAD)
+    return job, python + session
+
+
+def reply_too_large(limits: Limits) -> TooLarge:
+    return TooLarge(
+        f"the reply would be over the limit of {limits.reply_bytes} bytes (--max-reply): "
+        "split the request, or lower explain or top_k"
+    )

@@ -1,0 +1,63 @@
+"""What one kind of call costs on one model, put together from the costs that were measured."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from msgspec import Struct
+
+from polylogit_service.engine.values import Admitted, Call, Job, Pace
+from polylogit_service.models.costs import ModelCosts, machine_costs
+from polylogit_service.reply_size import TEXT_PROBABILITY, ReplySize
+
+# Explaining a row goes over its terms about this many times as often as predicting does.
+_EXPLAINING_PASSES = 4
+
+
+class Prices(Struct, frozen=True):
+    """In seconds of Python's time, unless a name says otherwise."""
+
+    readers: tuple[tuple[Callable[[Admitted], Job | None], float], ...]  # each with its price for a byte
+    byte: float  # of the body, once it has been read
+    row: float
+    matrix_row: float
+    session_run: float
+    session_row: float
+    explains: bool
+    row_bytes: int  # of the reply, beside the probabilities
+    least_probability_bytes: int  # since the prediction log has them all, whatever the reply has
+
+
+@lru_cache(maxsize=1024)
+def prices_of(call: Call, costs: ModelCosts, size: ReplySize) -> Prices:
+    machine = machine_costs()
+    paces = {
+        Pace.BUFFER: machine.buffer_byte,
+        Pace.OBJECTS: machine.objects_byte,
+        Pace.VALUES: machine.values_byte,
+        Pace.CELLS: machine.cells_byte,
+    }
+    question = call.options.question
+    every_class = size.classes * machine.number
+    byte = costs.byte
+    more_for_a_row = size.listed(question) * machine.listed
+    if question.top_k is not None:
+        more_for_a_row += every_class
+    if question.coverage is not None:
+        more_for_a_row += every_class + machine.listed
+    if question.contributions:
+        byte *= _EXPLAINING_PASSES
+        more_for_a_row += _EXPLAINING_PASSES * (costs.session_row + machine.listed) + costs.terms_row
+    if call.is_logged:
+        byte += machine.objects_byte
+        more_for_a_row += more_for_a_row + every_class
+    return Prices(
+        readers=tuple((reader.read, paces[reader.pace]) for reader in call.readers),
+        byte=byte,
+        row=costs.row + more_for_a_row,
+        matrix_row=costs.matrix_row + more_for_a_row,
+        session_run=costs.session_run,
+        session_row=costs.session_row,
+        explains=bool(question.contributions),
+        row_bytes=size.row_bytes(question, probability_bytes=0),
+        least_probability_bytes=TEXT_PROBABILITY if call.is_logged else 0,
+    )

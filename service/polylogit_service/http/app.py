@@ -1,0 +1,100 @@
+"""The FastAPI app. It is the whole service under any ASGI server; the express lane only adds speed."""
+
+import asyncio
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import PlainTextResponse
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route
+
+from polylogit.errors import PolylogitError, quoted
+from polylogit_service.codecs.json_body import json_reply
+from polylogit_service.errors import for_client
+from polylogit_service.http import drift_routes, openapi
+from polylogit_service.http.console.routes import add_pages
+from polylogit_service.http.exchange import Checking, Opening, TableEndpoint, exchange_of
+from polylogit_service.http.responses import as_response, error_reply, status_and_reply
+from polylogit_service.http.service import Service
+from polylogit_service.logs import configure_logging
+from polylogit_service.settings import Settings
+from polylogit_service.telemetry.metrics import MEDIA_TYPE, Metrics
+
+
+def create_app(settings: Settings | None = None) -> FastAPI:
+    """Load the models and make the app. With no settings, they come from the POLYLOGIT_* variables."""
+    settings = settings or Settings.load()
+    configure_logging(settings.log_level)
+    return build_app(Service(settings))
+
+
+def build_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="polylogit",
+        summary="Class probabilities from softmax-regression models.",
+        version=version("polylogit"),
+        root_path=service.settings.root_path,
+        lifespan=lambda _: service.running(),
+        openapi_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        exception_handlers=dict.fromkeys((PolylogitError, HTTPException, Exception), _on_error),
+    )
+    app.state.service = service
+    for route in service.routes:
+        app.routes.append(Route(route.path, TableEndpoint(), methods=[route.method], include_in_schema=False))
+    app.add_api_route(
+        "/metrics",
+        _metrics,
+        summary="Prometheus metrics",
+        dependencies=[Depends(require_key)],
+        response_class=PlainTextResponse,
+    )
+    app.include_router(drift_routes.router, dependencies=[Depends(require_key)])
+    app.add_route("/openapi.json", _openapi, include_in_schema=False)
+    add_pages(app)
+    app.add_middleware(Checking, service=service)
+    if origins := service.settings.cors_origin:
+        exposed = ["X-Model-Version", "X-Model-Digest", "X-Request-ID", "Retry-After"]
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=exposed,
+        )
+    app.add_middleware(Opening, service=service)
+    return app
+
+
+async def require_key(request: Request) -> None:
+    """A dependency for the routes that are not in the table."""
+    service: Service = request.app.state.service
+    service.gate.authorize(exchange_of(request).head)
+
+
+async def _metrics(request: Request) -> Response:
+    service: Service = request.app.state.service
+    models = list(set(service.registry.models.values()))
+    metrics = Metrics(await service.shared_counts.total(), models, service.settings.drift_window)
+    return Response(await asyncio.to_thread(metrics.render), media_type=MEDIA_TYPE)
+
+
+def _openapi(request: Request) -> Response:
+    """Open to all, so that a browser can show it. The examples tell of a model, so they need the key."""
+    service: Service = request.app.state.service
+    models = service.registry.models if service.gate.is_authorized(exchange_of(request).head) else {}
+    model = models.get((None, None)) or next(iter(models.values()), None)
+    document = openapi.document(request.app.openapi(), service, model)
+    document["servers"] = [{"url": request.scope.get("root_path") or "/"}]
+    return as_response(200, json_reply(document))
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    if not isinstance(error, HTTPException):
+        return as_response(*status_and_reply(for_client(error)))
+    message = f"{request.method} {quoted(request.scope['path'])}: {error.detail}; /docs lists the routes"
+    response = as_response(error.status_code, error_reply(error.status_code, message))
+    response.headers.update(error.headers or {})
+    return response

@@ -1,0 +1,109 @@
+"""What the console's templates are filled with."""
+
+import json
+import math
+from bisect import bisect_left
+from itertools import accumulate
+from typing import Any
+
+from polylogit.errors import PolylogitError
+from polylogit.metrics.coverage import cutoff
+from polylogit.metrics.drift import LEAST_ROWS, LEAST_SCORE
+from polylogit.report.page import render
+from polylogit.runtime.explanations import has_means
+from polylogit.runtime.typical import rounded_example
+from polylogit_service.models.registry import Registry
+from polylogit_service.models.served import ModelKey, ServedModel
+from polylogit_service.telemetry.counts import Histogram, Traffic
+from polylogit_service.telemetry.drift_window import compare
+
+PACKAGE = "polylogit_service.http.console"
+MOST_FIELDS = 40  # a wider row is edited as one JSON record
+MOST_CHOICES = 300  # a column with more categories is typed in
+MOST_LISTED = 10  # of columns and of classes
+EXPLAINED, COVERAGE = 8, 0.9
+
+
+def console(registry: Registry | None, asked: ModelKey, root: str, nonce: str) -> str:
+    """The whole page or, with no registry, the one that asks for the API key."""
+    if registry is None:
+        return render(PACKAGE, "locked.html", root=root, nonce=nonce)
+    entries, models = registry.entries, registry.models
+    first = next((each for (name, version), each in models.items() if name and not version), None)
+    model, problems = models.get((None, None), first), []
+    if asked[0] is not None:
+        try:
+            model = registry.find(asked)
+        except PolylogitError as error:
+            model, problems = None, [str(error)]
+    problems += [
+        f"{key[0]}, version {key[1]}, was not loaded: {e.error}" for key, e in entries.items() if e.error
+    ]
+    return render(
+        PACKAGE,
+        "console.html",
+        root=root,
+        nonce=nonce,
+        names=list(dict.fromkeys(name for (name, _), entry in entries.items() if entry.model)),
+        versions=[key[1] for key, entry in entries.items() if entry.model and model and key[0] == model.name],
+        pinned=asked[1] is not None,
+        problems=problems,
+        model=model,
+        **(_form(model) if model else {}),
+    )
+
+
+def _form(model: ServedModel) -> dict[str, Any]:
+    predictor, metadata = model.predictor, model.predictor.metadata
+    columns = model.schema.used
+    example = rounded_example(predictor)
+    options: dict[str, float] = {"explain": EXPLAINED} if has_means(metadata, predictor.encoder) else {}
+    try:
+        cutoff(metadata.coverage, COVERAGE)
+    except PolylogitError:  # too few rows were held out, so the console shows no set
+        pass
+    else:
+        options["coverage"] = COVERAGE
+    as_record = len(columns) > MOST_FIELDS or not model.schema.record_keys
+    return {
+        "columns": columns,
+        "example": example,
+        "record": json.dumps(example, ensure_ascii=False) if as_record else None,
+        "most_choices": MOST_CHOICES,
+        "options": options,
+    }
+
+
+def live(model: ServedModel, traffic: Traffic, drift_window: float) -> str:
+    try:
+        drift, no_drift = compare(model, traffic.recent, drift_window), None
+    except PolylogitError as error:
+        drift, no_drift = None, str(error)
+    ranked = sorted(
+        drift["features"] if drift else [], key=lambda each: (not each["drifted"], -each["score"])
+    )
+    return render(
+        PACKAGE,
+        "live.html",
+        requests=sum(traffic.statuses.values()),
+        errors=sum(count for status, count in traffic.statuses.items() if status >= 400),
+        rows=traffic.classes.total(),
+        median=_bound(traffic.latency, 0.5),
+        p99=_bound(traffic.latency, 0.99),
+        drift=drift,
+        no_drift=no_drift,
+        features=ranked,
+        most=MOST_LISTED,
+        minutes=drift_window / 60,
+        least_rows=LEAST_ROWS,
+        least_score=LEAST_SCORE,
+    )
+
+
+def _bound(latency: Histogram, share: float) -> str | None:
+    """The histogram's least bound on that share of the requests, which is all that it knows."""
+    below = list(accumulate(latency.counts))
+    if not below[-1]:
+        return None
+    bound = (*latency.bounds, math.inf)[bisect_left(below, share * below[-1])]
+    return f"> {latency.bounds[-1]:g} s" if bound == math.inf else f"≤ {1000 * bound:g} ms"

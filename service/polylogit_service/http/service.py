@@ -1,0 +1,139 @@
+"""The service apart from any transport. The app and the express lane take a prediction through it alike:
+
+head = service.gate.read(...)                  find the route
+service.gate.check(head)                       headers and API key
+ticket = service.admit(head)                   model, options and formats
+service.admission.hold(ticket, size, ...)      as the body arrives
+service.submit(ticket, head, body, respond)    `respond` gets the outcome
+service.count(head, ...)                       count and log
+service.admission.release(ticket)              once the reply has been sent
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import lru_cache
+from pathlib import Path
+from uuid import uuid4
+
+from polylogit_service.codecs.compression import check_coding
+from polylogit_service.engine.admission import Admission, Ticket
+from polylogit_service.engine.executors import Executors
+from polylogit_service.engine.options import parse_options
+from polylogit_service.engine.values import Call, Limits, Outcome
+from polylogit_service.errors import TooSlow, for_client
+from polylogit_service.http.head import Gate, Head
+from polylogit_service.http.inflater import Inflater
+from polylogit_service.logs import log
+from polylogit_service.models.registry import Registry
+from polylogit_service.protocols.routes import Formats, InfoRoute, PredictRoute, Replica
+from polylogit_service.protocols.table import all_routes
+from polylogit_service.settings import Settings
+from polylogit_service.telemetry.counts import Counts
+from polylogit_service.telemetry.prediction_log import PredictionLog
+from polylogit_service.telemetry.shared_counts import SharedCounts
+
+
+class Service:
+    """Making one loads the models. `shared_folder` is where the workers of one server meet."""
+
+    def __init__(self, settings: Settings, shared_folder: Path | None = None) -> None:
+        self.settings = settings
+        # How long a client may go without reading any of its reply.
+        self.write_timeout = max(settings.keep_alive, settings.read_timeout)
+        self._counts = counts = Counts()
+        self.shared_counts = SharedCounts(counts, shared_folder)
+        self.registry = Registry(settings, counts.note_reload)
+        self.replica = Replica(settings, self.registry)
+        self.routes = all_routes()
+        self.gate = Gate(settings, self.routes)
+        self._prediction_log = None
+        if settings.prediction_log:
+            self._prediction_log = PredictionLog(settings.prediction_log, counts)
+        self.admission = Admission(settings, counts, self._prediction_log)
+        self._executors = Executors(self.admission, counts, settings.drift_window)
+        self._inflater = Inflater(self.admission, settings.max_body, self._executors.submit)
+        self._call = lru_cache(maxsize=1024)(self._make_call)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """The work that goes on between requests."""
+        await self.shared_counts.open()
+        if self._prediction_log:
+            self._prediction_log.start()
+        watcher = asyncio.create_task(self._watch_files())
+        try:
+            yield
+        finally:
+            watcher.cancel()
+            self.shared_counts.close()
+            self._executors.close()
+            if self._prediction_log:
+                await self._prediction_log.close()
+
+    async def _watch_files(self) -> None:
+        while self.settings.poll_interval:
+            await asyncio.sleep(self.settings.poll_interval)
+            try:
+                await asyncio.to_thread(self.registry.refresh)
+            except Exception as error:  # no thread could be started, say
+                log("models could not be looked at", logging.ERROR, error=error)
+
+    def tell(self, route: InfoRoute, head: Head) -> Outcome:
+        try:
+            return route.answer(self.replica, head.model_key)
+        except Exception as error:
+            return for_client(error)
+
+    def admit(self, head: Head) -> Ticket:
+        """Fix the model that will answer a prediction, whatever is swapped in meanwhile."""
+        model = self.registry.find(head.model_key)
+        return self.admission.issue(
+            model, self._call(head.route, head.formats, head.query, head.coding), head.length
+        )
+
+    def _make_call(self, route: PredictRoute, formats: Formats, query: str, coding: str) -> Call:
+        settings = self.settings
+        options = parse_options(query)
+        check_coding(coding)
+        readers, writer = route.codec(formats, options)
+        limits = Limits(settings.max_rows, settings.max_depth, int(settings.max_reply))
+        return Call(readers, writer, options, limits, is_logged=self._prediction_log is not None)
+
+    def submit(
+        self, ticket: Ticket, head: Head, body: bytes, respond: Callable[[Outcome], None]
+    ) -> str | None:
+        """`respond` is called exactly once, later. This gives the request's ID, if one had to be made."""
+        new_id = None
+        if self._prediction_log and head.request_id is None:
+            new_id = uuid4().hex
+        self.admission.fill(ticket, body, new_id or head.request_id, respond)
+        if head.coding:
+            self._inflater.add(ticket, head.coding)
+        else:
+            self._executors.submit(ticket)
+        return new_id
+
+    def count(
+        self, head: Head, ticket: Ticket | None, status: int, seconds: float, client: tuple[str, int] | None
+    ) -> None:
+        """Count and log a request that has been answered."""
+        if type(head.route) is PredictRoute:
+            model = ticket.model if ticket else self.registry.models.get(head.model_key)
+            traffic = self._counts.traffic[model.key if model else ("", "")]
+            traffic.statuses[status] += 1
+            traffic.latency.observe(seconds)
+        if self.settings.access_log:
+            log(
+                "request",
+                method=head.method,
+                path=head.path,
+                status=status,
+                milliseconds=round(seconds * 1000, 3),
+                client=client and client[0],
+                request_id=head.request_id,
+            )
+
+    def too_slow(self) -> TooSlow:
+        return TooSlow(f"the request did not arrive within {self.settings.read_timeout:g} seconds")

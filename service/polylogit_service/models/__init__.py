@@ -1,0 +1,1 @@
+"""The models being served: which files there are, loading and swapping them, and what each costs to run."""

@@ -1,0 +1,150 @@
+"""What work costs on this machine, in seconds, measured by doing a little of it.
+
+Python's time is kept apart from the session's. The first holds the interpreter's lock, and the second does
+not. Where the cost depends on the values, the sample is of a slow kind, so that prices err on the high side.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from time import perf_counter, thread_time
+
+import numpy as np
+import orjson
+
+from polylogit.numerals import parse_number
+from polylogit.runtime.predictor import Predictor
+from polylogit.schema.bound import Bound
+from polylogit.schema.fields import CategoryField, NumberField, TextField
+from polylogit.schema.indexed import IndexedSchema
+from polylogit.schema.schema import Schema
+
+# Samples are large enough that a call's fixed cost is a small part, and small enough to load 200 models a
+# second.
+_SAMPLE_CELLS = 256
+_SAMPLE_TERMS = 16_384
+_MOST_SAMPLE_ROWS = 128
+_SAMPLE_TEXT = "Où est passée ma carte, s'il vous plaît? " * 50
+_TRIES = 2
+
+
+@dataclass(frozen=True, slots=True)
+class MachineCosts:
+    """Those that are the same for every model."""
+
+    buffer_byte: float  # of a body that compiled code reads into one array
+    objects_byte: float  # of a body that compiled code reads into Python's objects
+    values_byte: float  # of a body whose values Python looks at one by one
+    cells_byte: float  # of a body whose values Python must also make out from text
+    number: float  # to write one as text
+    listed: float  # to make and write a small object, such as an entry of `top`
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ModelCosts:
+    row: float  # Python's, to bind and encode a row and to write its probabilities
+    matrix_row: float  # the same, where the rows came as an array
+    byte: float  # Python's again, for a byte of a body whose cells may be of any length, as texts are
+    terms_row: float  # Python's, to work out something for each term of a row, as explaining does
+    session_run: float  # the session's, for a run of one row
+    session_row: float  # and for each row of a batch
+
+
+@cache
+def machine_costs() -> MachineCosts:
+    numbers = np.linspace(0, 1, 1000, dtype=np.float32)
+    decimals = b"[%b0]" % (b"0.1234," * 1000)
+    lists = b"[%b0]" % (b"[0]," * 1000)
+    digits = "1," * 200
+    cells = "1.5," * 50
+    field = NumberField(name="sample")
+    scores = numbers[:200]
+
+    def write_numbers() -> bytes:
+        return orjson.dumps(numbers, None, orjson.OPT_SERIALIZE_NUMPY)
+
+    def write_objects() -> bytes:
+        objects = [{"label": "class", "probability": score} for score in scores]
+        return orjson.dumps(objects, None, orjson.OPT_SERIALIZE_NUMPY)
+
+    def read_values() -> list[float]:
+        return [field.read(field.parse(digit)) for digit in digits.split(",")]
+
+    def read_cells() -> list[float | None]:
+        return [parse_number(cell, ".") for cell in cells.split(",")]
+
+    return MachineCosts(
+        buffer_byte=_seconds(lambda: orjson.loads(decimals)) / len(decimals),
+        objects_byte=_seconds(lambda: orjson.loads(lists)) / len(lists),
+        values_byte=_seconds(read_values) / len(digits),
+        cells_byte=_seconds(read_cells) / len(cells),
+        number=_seconds(write_numbers) / len(numbers),
+        listed=_seconds(write_objects) / len(scores),
+    )
+
+
+def measure_costs(predictor: Predictor) -> ModelCosts:
+    """This also warms whatever a first request would otherwise wait for."""
+    schema = predictor.schema
+    encode = predictor.encoder.encode
+    writing = len(predictor.classes) * machine_costs().number
+
+    records = _awkward_records(schema, _sample_rows(_SAMPLE_CELLS, len(schema.fields)))
+    row = _seconds(lambda: encode(schema.bind(records))) / len(records)
+
+    one = schema.bind([schema.example()])
+    batch = Bound.join([one] * _sample_rows(_SAMPLE_TERMS, predictor.encoder.dense_width))
+    matrix_row = row
+    if schema.all_numbers:
+        matrix_row = _seconds(lambda: encode(schema.bind(batch.numbers))) / len(batch)
+
+    return ModelCosts(
+        row=row + writing,
+        matrix_row=matrix_row + writing,
+        byte=_byte_seconds(predictor),
+        terms_row=predictor.encoder.dense_width * machine_costs().number,
+        session_run=_session_seconds(predictor, one),
+        session_row=_session_seconds(predictor, batch) / len(batch),
+    )
+
+
+def _sample_rows(values: int, width: int) -> int:
+    return min(1 + values // max(width, 1), _MOST_SAMPLE_ROWS)
+
+
+def _awkward_records(schema: Schema, count: int) -> list[dict[str, object]]:
+    """Categories that training never saw are the slowest cells to bind."""
+    example = schema.example()
+    categories = [field.name for field in schema.used if isinstance(field, CategoryField)]
+    return [example | dict.fromkeys(categories, f"never seen {row}") for row in range(count)]
+
+
+def _byte_seconds(predictor: Predictor) -> float:
+    schema = predictor.schema
+    if isinstance(schema, IndexedSchema):
+        return machine_costs().values_byte
+    texts = [field.name for field in schema.used if isinstance(field, TextField)]
+    if not texts:
+        return 0
+    record = schema.example() | {texts[0]: _SAMPLE_TEXT}
+    return _seconds(lambda: predictor.probabilities(schema.bind([record]))) / len(_SAMPLE_TEXT)
+
+
+def _session_seconds(predictor: Predictor, rows: Bound) -> float:
+    whole = _seconds(lambda: predictor.probabilities(rows))
+    return max(0, whole - _seconds(lambda: predictor.encoder.encode(rows)))
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    """The least of a few tries, by the thread's own clock, since a model may be loaded on a busy server."""
+    least = math.inf
+    for _ in range(_TRIES):
+        started = perf_counter()
+        worked = thread_time()
+        work()
+        worked = thread_time() - worked
+        elapsed = perf_counter() - started
+        # In some sandboxes the thread's clock moves in steps of 10 ms.
+        least = min(least, elapsed, worked or elapsed)
+    return least

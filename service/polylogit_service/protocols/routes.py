@@ -1,0 +1,75 @@
+"""How a protocol declares its routes. The app and the express lane both serve these declarations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from polylogit_service.engine.options import Options
+from polylogit_service.engine.values import Reader, Reply, Writer
+from polylogit_service.models.registry import Registry
+from polylogit_service.models.served import ModelKey, ServedModel
+from polylogit_service.settings import Settings
+
+JSON_LENGTH = "inference-header-content-length"
+
+
+@dataclass
+class Replica:
+    """What a route can tell of the server that it is on."""
+
+    settings: Settings
+    registry: Registry
+    draining: bool = False
+
+    @property
+    def ready(self) -> bool:
+        if self.draining:
+            return False
+        models = self.registry.models
+        return (None, None) in models if self.settings.default_model else bool(models)
+
+
+class Formats(NamedTuple):
+    """The headers that say how a body and its reply are written."""
+
+    content_type: str
+    accept: str
+    json_length: str | None  # of the Open Inference Protocol
+
+
+# The readers of a body, to be tried in order, and the writer of its reply.
+Codec = tuple[tuple[Reader, ...], Writer]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Route:
+    """`{name}` and `{version}` in the path make a `ModelKey`."""
+
+    path: str
+    method: str
+    summary: str
+    public: bool = False  # answers without an API key
+    reply_shape: type[BaseModel] | None = None  # of a JSON reply, for OpenAPI
+    produces: tuple[str, ...] = ()  # other media types of the reply, for OpenAPI
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class InfoRoute(Route):
+    """Tells of the server or of a model, from memory. It is given no body."""
+
+    answer: Callable[[Replica, ModelKey], Reply]
+    method: str = "GET"
+    is_slow: bool = False  # for a large model, so it is answered on a thread
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PredictRoute(Route):
+    """Predicts with the model in its path, or else with the default one."""
+
+    codec: Callable[[Formats, Options], Codec]  # raises `PolylogitError` to refuse
+    method: str = "POST"
+    request_shape: type[BaseModel]  # of a JSON body, for OpenAPI
+    consumes: tuple[str, ...] = ()  # other media types of the body, for OpenAPI
+    example: Callable[[ServedModel], object]  # a valid JSON body, for OpenAPI

@@ -1,0 +1,83 @@
+"""A result as the output tensors of the Open Inference Protocol, in JSON or as bytes."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import orjson
+from pydantic import Field
+
+from polylogit_service.codecs.json_body import JsonShape, json_reply
+from polylogit_service.codecs.media import BINARY, typed
+from polylogit_service.codecs.tensors import to_bytes
+from polylogit_service.engine.values import Job, Reply, Result, Writer
+from polylogit_service.protocols.instances import additions
+from polylogit_service.protocols.routes import JSON_LENGTH
+from polylogit_service.protocols.v2_signature import label_datatype
+from polylogit_service.reply_size import BINARY_PROBABILITY, TEXT_PROBABILITY
+
+NAMES = ("probabilities", "label")
+
+
+class Output(JsonShape):
+    name: str
+    datatype: str
+    shape: list[int]
+    data: list[float] | list[str]
+
+
+class InferReply(JsonShape):
+    model_name: str
+    model_version: str
+    id: str | None = None
+    outputs: list[Output]
+    parameters: dict[str, str] | None = Field(None, description="`warnings` and what options add, as JSON.")
+
+
+class Wanted(NamedTuple):
+    name: str
+    in_binary: bool
+
+
+def writer(echoed_id: str | None, wanted: Sequence[Wanted]) -> Writer:
+    sizes = [
+        BINARY_PROBABILITY if each.in_binary else TEXT_PROBABILITY for each in wanted if each.name != "label"
+    ]
+    return Writer(partial(_write, echoed_id, wanted), sum(sizes))
+
+
+def _write(echoed_id: str | None, wanted: Sequence[Wanted], job: Job, result: Result) -> Reply:
+    model = job.request.model
+    outputs = []
+    binary = []
+    for name, in_binary in wanted:
+        values: Any
+        output: dict[str, Any]
+        if name == "label":
+            values = result.labels
+            output = {"name": name, "datatype": label_datatype(model), "shape": (job.count,)}
+        else:
+            values = result.probabilities.ravel()
+            output = {"name": name, "datatype": "FP32", "shape": result.probabilities.shape}
+        if in_binary:
+            binary.append(to_bytes(values, output["datatype"]))
+            output["parameters"] = {"binary_data_size": len(binary[-1])}
+        else:
+            output["data"] = values
+        outputs.append(output)
+
+    document: dict[str, Any] = {"model_name": model.name, "model_version": model.version, "outputs": outputs}
+    if echoed_id is not None:
+        document["id"] = echoed_id
+    if result.warnings or result.extras:  # the protocol's parameters hold no lists or objects
+        document["parameters"] = {
+            key: orjson.dumps(value, None, orjson.OPT_SERIALIZE_NUMPY).decode()
+            for key, value in additions(result).items()
+        }
+    reply = json_reply(document)
+    if not binary:
+        return reply
+    return Reply(b"".join([reply.body, *binary]), (*typed(BINARY), (JSON_LENGTH, str(len(reply.body)))))
+
+
+IN_JSON = writer(None, [Wanted(name, in_binary=False) for name in NAMES])

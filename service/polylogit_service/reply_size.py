@@ -1,0 +1,61 @@
+"""How large a reply will be, before it is made. The server refuses by this, and `Client` splits by it."""
+
+from collections.abc import Sequence
+
+import orjson
+
+from polylogit.runtime.question import Question
+from polylogit.schema.fields import TextField
+from polylogit.schema.indexed import IndexedSchema
+from polylogit.schema.schema import Schema
+
+# The bytes of one probability, as a float32 and as digits such as `0.0063891048,`.
+BINARY_PROBABILITY = 4
+TEXT_PROBABILITY = 13
+
+# The bytes of JSON around the labels and names in these objects.
+_TOP_ENTRY = len('{"label":,"probability":0.0063891048},')
+_EXPLANATION = len('{"label":,"against":,"baseline":,"contributions":[],"rest":},') + 2 * 19
+_CONTRIBUTION = len('{"feature":"","value":},') + 19
+
+_USUAL_WORDS = 50  # in a text
+
+
+def json_probability_bytes(question: Question) -> int:
+    """In a JSON reply from /predict, where `top` takes the place of the probabilities."""
+    return 0 if question.top_k else TEXT_PROBABILITY
+
+
+class ReplySize:
+    """An estimate for the rows of one model. Sets and texts are taken to be of a usual length."""
+
+    def __init__(self, classes: Sequence[int] | Sequence[str], schema: Schema) -> None:
+        self.classes = len(classes)
+        self._label = len(orjson.dumps(classes)) // len(classes)
+        self._name = len(orjson.dumps(schema.names)) // len(schema.names)
+        self._features = _features_in_a_row(schema)
+
+    def listed(self, question: Question) -> int:
+        """How many objects a row lists beside its probabilities."""
+        return self._top(question) + self._contributions(question)
+
+    def row_bytes(self, question: Question, probability_bytes: int) -> int:
+        size = self.classes * probability_bytes + self._label
+        size += self._top(question) * (_TOP_ENTRY + self._label)
+        if question.coverage is not None:
+            size += 2 * self._label
+        if contributions := self._contributions(question):
+            size += _EXPLANATION + 2 * self._label + contributions * (_CONTRIBUTION + self._name)
+        return size
+
+    def _top(self, question: Question) -> int:
+        return min(question.top_k or 0, self.classes)
+
+    def _contributions(self, question: Question) -> int:
+        return min(question.contributions, self._features)
+
+
+def _features_in_a_row(schema: Schema) -> int:
+    if isinstance(schema, IndexedSchema):
+        return schema.row_width or _USUAL_WORDS  # a client is not told the width
+    return sum(_USUAL_WORDS if isinstance(field, TextField) else 1 for field in schema.used)

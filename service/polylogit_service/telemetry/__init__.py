@@ -1,0 +1,1 @@
+"""What the service records of its own work: counts, metrics, the drift window and the prediction log."""

@@ -1,0 +1,78 @@
+"""What one process has counted. Counts merge, which is how the helper's and the other workers' are added.
+
+These are plain Python numbers rather than prometheus_client's, whose locks and label lookups would cost
+as much as the prediction. `metrics` turns them into Prometheus' format when it is asked to.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from typing import Self
+
+from polylogit_service.telemetry.drift_window import Recent
+
+LATENCY_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+BATCH_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 16384)
+
+
+class Histogram:
+    def __init__(self, bounds: tuple[float, ...]) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.total = 0.0
+
+    def observe(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.total += value
+
+    def merge(self, other: Self) -> None:
+        self.counts = [ours + theirs for ours, theirs in zip(self.counts, other.counts, strict=True)]
+        self.total += other.total
+
+
+class Traffic:
+    """The traffic of one version of one model."""
+
+    def __init__(self) -> None:
+        self.statuses: defaultdict[int, int] = defaultdict(int)
+        self.classes: Counter[object] = Counter()
+        self.latency = Histogram(LATENCY_SECONDS)
+        self.batches = Histogram(BATCH_ROWS)
+        self.recent = Recent()
+
+    def merge(self, other: Self) -> None:
+        for status, count in other.statuses.items():
+            self.statuses[status] += count
+        self.classes.update(other.classes)
+        self.latency.merge(other.latency)
+        self.batches.merge(other.batches)
+        self.recent.merge(other.recent)
+
+
+class Counts:
+    def __init__(self) -> None:
+        # By the name and version of a loaded model, or ("", ""): never by anything that a client sent.
+        self.traffic: defaultdict[tuple[str, str], Traffic] = defaultdict(Traffic)
+        # By model name and outcome.
+        self.reloads: Counter[tuple[str, str]] = Counter()
+        self.log_failures = 0  # failed writes to the prediction log
+        # What the process holds now.
+        self.body_bytes = 0
+        self.reply_bytes = 0
+        self.queued_requests = 0
+        self.unlogged_bytes = 0
+
+    def note_reload(self, name: str, outcome: str) -> None:
+        """Called on the thread that loads models. A new counter takes the place of one that may be in use."""
+        self.reloads = self.reloads + Counter([(name, outcome)])
+
+    def merge(self, other: Self, *, live: bool = True) -> None:
+        """A worker that has died is not `live`: its counts stand, but it holds nothing any more."""
+        for key, traffic in other.traffic.items():
+            self.traffic[key].merge(traffic)
+        self.reloads.update(other.reloads)
+        self.log_failures += other.log_failures
+        if live:
+            self.unlogged_bytes += other.unlogged_bytes
+            self.body_bytes += other.body_bytes
+            self.reply_bytes += other.reply_bytes
+            self.queued_requests += other.queued_requests

@@ -1,0 +1,131 @@
+"""The counts in Prometheus' text format."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Literal, get_args
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from polylogit_service.models.registry import Change
+from polylogit_service.models.served import ServedModel
+from polylogit_service.telemetry.counts import Counts, Histogram
+from polylogit_service.telemetry.drift_window import compare, is_watched
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+# Each is reported from 0, since Prometheus cannot see the rise of a counter that first appears at 1.
+OUTCOMES = get_args(Change)
+
+_CELL_KINDS: tuple[Literal["missing", "unseen"], ...] = ("missing", "unseen")
+
+Labels = tuple[object, ...]
+
+
+@dataclass
+class Metrics(Collector):
+    counts: Counts
+    models: list[ServedModel]
+    drift_window: float
+
+    def render(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterable[Metric]:
+        traffic = self.counts.traffic.items()
+        yield _numbers(
+            CounterMetricFamily(
+                "polylogit_requests", "Prediction requests.", labels=["model", "version", "status"]
+            ),
+            {(*key, status): count for key, seen in traffic for status, count in seen.statuses.items()},
+        )
+        yield _numbers(
+            CounterMetricFamily(
+                "polylogit_predictions", "Rows predicted.", labels=["model", "version", "class"]
+            ),
+            {(*key, label): count for key, seen in traffic for label, count in seen.classes.items()},
+        )
+        yield _histograms(
+            "polylogit_request_duration_seconds",
+            "Time from a prediction request's headers to its reply.",
+            {key: seen.latency for key, seen in traffic},
+        )
+        yield _histograms(
+            "polylogit_batch_rows",
+            "Rows in one run of the model, after merging.",
+            {key: seen.batches for key, seen in traffic},
+        )
+        yield _numbers(
+            CounterMetricFamily("polylogit_reloads", "Changes of model files.", labels=["model", "outcome"]),
+            {
+                (name, outcome): self.counts.reloads[name, outcome]
+                for name, _ in self.counts.reloads
+                for outcome in OUTCOMES
+            },
+        )
+        yield _numbers(
+            GaugeMetricFamily(
+                "polylogit_model_info", "Loaded models.", labels=["model", "version", "digest"]
+            ),
+            {(*model.key, model.digest): 1 for model in self.models},
+        )
+        held = self.counts.body_bytes + self.counts.reply_bytes
+        yield GaugeMetricFamily("polylogit_queue_bytes", "Bytes held, of bodies and of unread replies.", held)
+        yield GaugeMetricFamily("polylogit_queue_requests", "Requests held.", self.counts.queued_requests)
+        yield GaugeMetricFamily(
+            "polylogit_prediction_log_backlog_bytes", "Lines not yet written.", self.counts.unlogged_bytes
+        )
+        yield CounterMetricFamily(
+            "polylogit_prediction_log_failures",
+            "Writes that failed, to be retried.",
+            self.counts.log_failures,
+        )
+        yield from self._drift()
+
+    def _drift(self) -> Iterable[Metric]:
+        reports = {
+            model.key: compare(model, self.counts.traffic[model.key].recent, self.drift_window)
+            for model in self.models
+            if is_watched(model, self.drift_window)
+        }
+        predictions = [(key, report["predictions"]) for key, report in reports.items()]
+        features = [((*key, each["name"]), each) for key in reports for each in reports[key]["features"]]
+        score, drifted = "Population stability index.", "1 if drifted."
+        ratio = "The share of recent values that are {}."
+        gauges: list[tuple[str, str, dict[Labels, float]]] = [
+            ("rows", "Rows within the drift window.", {key: each["rows"] for key, each in reports.items()}),
+            ("score", score, {key: each["score"] for key, each in features}),
+            ("drifted", drifted, {key: each["drifted"] for key, each in features}),
+            ("predictions_score", score, {key: each["score"] for key, each in predictions}),
+            ("predictions_drifted", drifted, {key: each["drifted"] for key, each in predictions}),
+        ]
+        for kind in _CELL_KINDS:  # only above 0, since a model may have thousands of columns
+            rates: dict[Labels, float] = {
+                key: rate for key, each in features if (rate := each[kind]["observed"])
+            }
+            gauges.append((f"{kind}_ratio", ratio.format(kind), rates))
+        for name, meaning, values in gauges:
+            family = GaugeMetricFamily(
+                f"polylogit_drift_{name}", meaning, labels=["model", "version", "feature"]
+            )
+            yield _numbers(family, values)
+
+
+def _numbers(family: CounterMetricFamily | GaugeMetricFamily, values: dict[Labels, float]) -> Metric:
+    series: defaultdict[tuple[str, ...], float] = defaultdict(float)
+    for labels, value in values.items():  # a replaced file may have the class "1" where it had 1
+        series[tuple(map(str, labels))] += value
+    for texts, value in series.items():
+        family.add_metric(texts, value)
+    return family
+
+
+def _histograms(name: str, meaning: str, histograms: dict[tuple[str, str], Histogram]) -> Metric:
+    family = HistogramMetricFamily(name, meaning, labels=["model", "version"])
+    for key, histogram in histograms.items():
+        bounds = [*(str(float(bound)) for bound in histogram.bounds), "+Inf"]
+        family.add_metric(key, list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.total)
+    return family

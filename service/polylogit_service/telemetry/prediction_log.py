@@ -1,0 +1,128 @@
+"""The prediction log's file, to which a thread appends whole lines.
+
+No line is dropped to keep up. Lines wait while the disk is slow or failing, and once too many wait, new
+predictions are refused. Those still unwritten at shutdown are counted in the server's log.
+"""
+
+import asyncio
+import logging
+import os
+import threading
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from time import sleep
+
+from polylogit.errors import PolylogitError
+from polylogit_service.logs import log
+from polylogit_service.telemetry.counts import Counts
+
+GATHER_SECONDS = 0.01
+RETRY_SECONDS = 1
+CLOSING_SECONDS = 5
+MOST_LINES_A_WRITE = 1024  # which is all that `writev` takes
+
+
+class PredictionLog:
+    """Each worker has its own, and they append to the one file under a lock."""
+
+    def __init__(self, path: Path, counts: Counts) -> None:
+        self._path = path
+        self._counts = counts
+        try:
+            self._file = self._open()
+        except OSError as error:
+            raise PolylogitError(f"--prediction-log: cannot write {path}: {error.strerror}") from None
+        self._waiting: deque[bytes] = deque()
+        self._taken: deque[bytes] = deque()  # from `_waiting`, by the thread, and not yet written whole
+        self._wake = threading.Event()
+        self._closing = False
+        self._thread = threading.Thread(target=self._run, name="prediction-log", daemon=True)
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread.start()
+
+    async def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        await asyncio.to_thread(self._thread.join, CLOSING_SECONDS)
+        if lost := len(self._waiting) + len(self._taken):
+            log("prediction log lines lost at shutdown", logging.ERROR, lines=lost, file=self._path)
+
+    def append(self, line: bytes) -> None:
+        self._counts.unlogged_bytes += len(line)
+        self._waiting.append(line)
+        if not self._wake.is_set():
+            self._wake.set()
+
+    def _run(self) -> None:
+        while self._waiting or not self._closing:
+            if not self._waiting:
+                self._wake.wait()
+                sleep(GATHER_SECONDS)  # waking for every line would take the interpreter from the loop
+                self._wake.clear()
+            while self._waiting and len(self._taken) < MOST_LINES_A_WRITE:
+                self._taken.append(self._waiting.popleft())
+            size = sum(map(len, self._taken))
+            self._write_until_done()
+            self._loop.call_soon_threadsafe(self._written, size)
+        os.close(self._file)
+
+    def _written(self, size: int) -> None:
+        self._counts.unlogged_bytes -= size
+
+    def _write_until_done(self) -> None:
+        failing = False
+        while self._taken:
+            try:
+                self._write_under_lock()
+            except OSError as error:
+                if not failing:
+                    reason = error.strerror
+                    log("prediction log cannot be written", logging.ERROR, file=self._path, reason=reason)
+                failing = True
+                self._counts.log_failures += 1
+                sleep(RETRY_SECONDS)
+        if failing:
+            log("prediction log written again", file=self._path)
+
+    def _write_under_lock(self) -> None:
+        import fcntl  # here, since Windows has none
+
+        if not (self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._file))):
+            rotated = self._file
+            self._file = self._open()
+            os.close(rotated)
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        try:
+            self._end_torn_line()
+            self._write_whole_lines()
+        finally:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def _end_torn_line(self) -> None:
+        """A process that was killed as it wrote leaves part of a line, which must not spoil the next."""
+        size = os.fstat(self._file).st_size
+        if size and self._path.is_file() and os.pread(self._file, 1, size - 1) != b"\n":
+            os.write(self._file, b"\n")
+
+    def _write_whole_lines(self) -> None:
+        """If the disk fills up within a line, that line is taken back, to be written whole later."""
+        begun = 0  # bytes of the first line that are in the file
+        try:
+            while self._taken:
+                first, *others = self._taken
+                begun += os.writev(self._file, [memoryview(first)[begun:], *others])
+                while self._taken and begun >= len(self._taken[0]):
+                    begun -= len(self._taken.popleft())
+        except OSError:
+            if begun:
+                with suppress(OSError):  # a pipe cannot give anything back
+                    os.ftruncate(self._file, os.fstat(self._file).st_size - begun)
+            raise
+
+    def _open(self) -> int:
+        # A file is also read, for its last byte. A pipe that this process could read would never break.
+        access = os.O_WRONLY if self._path.is_fifo() else os.O_RDWR
+        return os.open(self._path, access | os.O_APPEND | os.O_CREAT, 0o600)

@@ -1,0 +1,34 @@
+"""Counting the batches that a model has answered."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from polylogit.schema.bound import Bound
+from polylogit.table import Array
+from polylogit_service.models.served import ServedModel
+from polylogit_service.telemetry.counts import Counts
+from polylogit_service.telemetry.drift_window import Sampler
+
+
+class Recorder:
+    """For one thread. Any but the event loop's has `counts` of its own, and hands them over to be merged."""
+
+    def __init__(self, counts: Counts, drift_window: float) -> None:
+        self._counts = counts
+        self._watches_drift = drift_window > 0
+        self._samplers: defaultdict[tuple[str, str], Sampler] = defaultdict(lambda: Sampler(drift_window))
+
+    def record(
+        self, model: ServedModel, inputs: Bound, probabilities: Array, labels: Sequence[object]
+    ) -> None:
+        traffic = self._counts.traffic[model.key]
+        traffic.batches.observe(len(labels))
+        traffic.classes.update(labels)
+        if self._watches_drift:
+            self._samplers[model.key].observe(model, inputs, probabilities, traffic.recent)
+
+    def hand_over(self) -> Counts:
+        """What has been counted since the last time."""
+        counts = self._counts
+        self._counts = Counts()
+        return counts
