@@ -48,7 +48,7 @@ class Metadata(BaseModel):
         return orjson.dumps(document | records).decode()
 
     @classmethod
-    def parse(cls, text: str) -> "Metadata":
+    def parse(cls, text: str | bytes) -> "Metadata":
         try:
             document = json.loads(text)
             version = document["format_version"]
@@ -65,5 +65,5 @@ class Metadata(BaseModel):
                 raise ModelFileError(f"it has an unknown encoder, {kind}. Upgrade polylogit.") from None
             place = ".".join(map(str, fault["loc"]))
             raise ModelFileError(f"its metadata is damaged at {place}: {fault['msg']}") from None
-        except (json.JSONDecodeError, KeyError, TypeError, RecursionError):
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, RecursionError):
             raise ModelFileError("its metadata is damaged: expected JSON with a format_version") from None

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from polylogit.artifact.proto import FLOAT, ModelMessage
 from polylogit.errors import ModelFileError, PolylogitError
 from polylogit.table import Array, Sparse
 from polylogit.transforms.encoder import Features
@@ -24,12 +25,6 @@ MOST_GATHERED = 1 << 22  # weights gathered by one run of a sparse graph, which 
 FEW_GATHERED = 1 << 17  # up to here, padding every row to the longest costs less than a second run
 DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 _RUN_OPTIONS = ort.RunOptions()  # the defaults, which onnxruntime would otherwise make for every run
-
-# Run once on the GPU, it tells a fault of the installation from a fault of a model file.
-_PROBE = """
-<ir_version: 7, opset_import: ["": 13]>
-probe (float[2, 2] x) => (float[2, 2] p) { z = MatMul(x, x) p = Softmax(z) }
-"""
 
 
 @cache
@@ -62,16 +57,27 @@ def _missing_for_cuda() -> str | None:
 
 
 def _cuda_failure() -> str | None:
-    import onnx.parser
-
     with redirect_stdout(io.StringIO()) as printed:  # it prints its failures, where predictions may be going
         ort.preload_dlls()
     try:
-        session = _open(onnx.parser.parse_model(_PROBE).SerializeToString(), CUDA, 1)
+        session = _open(_probe(), CUDA, 1)
         session.run(None, {"x": np.eye(2, dtype=np.float32)})
     except Exception as error:
         return f"onnxruntime could not start CUDA: {error} {printed.getvalue()}".strip()
     return None
+
+
+def _probe() -> bytes:
+    """Softmax(x @ x). Run once on the GPU, it tells a fault of the installation from one of a model file."""
+    model = ModelMessage(ir_version=7)
+    model.opset_import.add(version=13)
+    graph = model.graph
+    graph.input.add(name=b"x").type.tensor_type.elem_type = FLOAT
+    graph.node.add(op_type=b"MatMul", input=[b"x", b"x"], output=[b"z"])
+    graph.node.add(op_type=b"Softmax", input=[b"z"], output=[b"p"])
+    graph.output.add(name=b"p").type.tensor_type.elem_type = FLOAT
+    content: bytes = model.SerializeToString()
+    return content
 
 
 class Session:
@@ -81,15 +87,14 @@ class Session:
         self.provider = check_device(device)
         try:
             self._session = _open(content, self.provider, threads)
+            inputs = self._session.get_inputs()
+            output = self._session.get_outputs()[0]
+            self._wanted = [output.name]
+            self._output_shape = output.shape
+            self._dense_input = inputs[0].name if inputs else ""
         except Exception as error:  # onnxruntime's errors share no base class
             raise ModelFileError(f"onnxruntime cannot load it: {error}") from None
-        self.properties: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
-        self.inputs = self._session.get_inputs()
-        self.outputs = self._session.get_outputs()
-        self._wanted = [self.outputs[0].name]
-        self._output_shape = self.outputs[0].shape
-        self._dense_input = self.inputs[0].name if self.inputs else ""
-        self.dtype = np.float64 if any(x.type == "tensor(double)" for x in self.inputs) else np.float32
+        self.dtype = np.float64 if any(x.type == "tensor(double)" for x in inputs) else np.float32
 
     def run(self, features: Features) -> Array:
         dense = features.dense.astype(self.dtype, copy=False)

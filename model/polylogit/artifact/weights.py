@@ -1,23 +1,15 @@
-"""A model's weights, and reading them back from its file.
+"""A model's weights, and reading them back from its file."""
 
-The file is read as a bare protobuf message: importing the onnx package would hold up a server for a second.
-"""
-
-from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from google.protobuf.empty_pb2 import Empty  # type: ignore[import-untyped]
-from google.protobuf.unknown_fields import UnknownFieldSet  # type: ignore[import-untyped]
 
 from polylogit.artifact.metadata import KEY
+from polylogit.artifact.proto import DOUBLE, FLOAT, Message, parse, stored_property
 from polylogit.table import Array
 
-# Numbers from onnx.proto, which never change.
-_MODEL_GRAPH, _MODEL_PROPERTIES, _PROPERTY_KEY, _GRAPH_INITIALIZERS = 7, 14, 1, 5
-_TENSOR_DIMS, _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_BYTES = 1, 2, 8, 9
-_DTYPES = {1: "<f4", 7: "<i8", 11: "<f8"}
+_NAMES = (b"weights", b"sparse_weights", b"intercept", b"center")
+_DTYPES = {FLOAT: "<f4", DOUBLE: "<f8"}
 
 
 @dataclass(frozen=True)
@@ -30,10 +22,10 @@ class Weights:
 
 def read_weights(content: bytes) -> Weights | None:
     """The weights that `build` stored, to the precision of the graph. None for another trainer's model."""
-    model = _fields(content)
-    if not any(_fields(entry)[_PROPERTY_KEY] == [KEY.encode()] for entry in model[_MODEL_PROPERTIES]):
+    model = parse(content)
+    if stored_property(model, KEY) is None:
         return None
-    constants = dict(map(_tensor, _fields(model[_MODEL_GRAPH][0])[_GRAPH_INITIALIZERS]))
+    constants = {name: _values(tensor) for name, tensor in _stored(model).items()}
     matrix = np.vstack([constants[name] for name in ("weights", "sparse_weights") if name in constants])
     intercept = constants.get("intercept")
     if "center" in constants:
@@ -41,14 +33,10 @@ def read_weights(content: bytes) -> Weights | None:
     return Weights(matrix, intercept)
 
 
-def _tensor(message: bytes) -> tuple[str, Array]:
-    fields = _fields(message)
-    values = np.frombuffer(fields[_TENSOR_BYTES][0], _DTYPES[fields[_TENSOR_TYPE][0]])
-    return fields[_TENSOR_NAME][0].decode(), values.reshape(fields[_TENSOR_DIMS]).astype(np.float64)
+def _stored(model: Message) -> dict[str, Message]:
+    return {tensor.name.decode(): tensor for tensor in model.graph.initializer if tensor.name in _NAMES}
 
 
-def _fields(message: bytes) -> dict[int, list[Any]]:
-    fields = defaultdict(list)
-    for field in UnknownFieldSet(Empty.FromString(message)):
-        fields[field.field_number].append(field.data)
-    return fields
+def _values(tensor: Message) -> Array:
+    values = np.frombuffer(tensor.raw_data, _DTYPES[tensor.data_type])
+    return values.reshape(tuple(tensor.dims)).astype(np.float64)

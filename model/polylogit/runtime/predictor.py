@@ -8,8 +8,11 @@ from typing import Self
 
 import numpy as np
 
+from polylogit.artifact.foreign import adopt
 from polylogit.artifact.metadata import KEY, Metadata
+from polylogit.artifact.proto import parse, stored_property
 from polylogit.artifact.session import Device, Session
+from polylogit.artifact.weights import read_weights
 from polylogit.errors import ModelFileError, PolylogitError, RowError
 from polylogit.runtime.explanations import Explainer
 from polylogit.schema.bound import Bound
@@ -71,8 +74,6 @@ class Predictor:
     @cached_property
     def explainer(self) -> Explainer:
         """Made on first use, since it holds a second copy of the weights."""
-        from polylogit.artifact.weights import read_weights
-
         if (weights := read_weights(self.content)) is None:
             raise PolylogitError(
                 "explanations need the weights, and this model is from another trainer: "
@@ -90,14 +91,8 @@ class Predictor:
 
 
 def _open(content: bytes, device: Device, threads: int) -> tuple[Session, Metadata]:
-    try:
-        session = Session(content, device, threads)
-        description = session.properties.get(KEY)
-    except ModelFileError:
-        description = None
-    if description is not None:
-        return session, Metadata.parse(description)
-    # Imported late, as only other trainers' files and broken ones need the onnx package.
-    from polylogit.artifact import foreign
-
-    return foreign.adopt(content, device, threads)
+    model = parse(content)
+    description = stored_property(model, KEY)
+    if description is None:
+        return adopt(model, device, threads)
+    return Session(content, device, threads), Metadata.parse(description)

@@ -1,0 +1,128 @@
+"""The few ONNX messages that loading needs, since importing the onnx package holds up a server for seconds.
+
+Only the fields that are read or changed are declared. Protobuf keeps the others, and writes them back.
+Names are bytes, as a file need not hold valid UTF-8.
+"""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+from polylogit.errors import ModelFileError
+
+Message: TypeAlias = Any  # protobuf makes the classes at run time
+
+FLOAT, DOUBLE = 1, 11  # of TensorProto.DataType
+INT_ATTRIBUTE = 2  # of AttributeProto.AttributeType
+_EXTERNAL = 1  # of TensorProto.DataLocation
+
+# Each field's number and type in onnx.proto, which never change. A type in brackets is repeated.
+# Every path to a tensor is here, so that one which names a side file is found.
+FIELDS = {
+    "Model": {
+        "ir_version": (1, "int64"),
+        "producer_name": (2, "bytes"),
+        "graph": (7, "Graph"),
+        "opset_import": (8, "[OperatorSet]"),
+        "metadata_props": (14, "[Entry]"),
+        "training_info": (20, "[TrainingInfo]"),
+        "functions": (25, "[Function]"),
+    },
+    "OperatorSet": {"version": (2, "int64")},
+    "Entry": {"key": (1, "bytes"), "value": (2, "bytes")},
+    "TrainingInfo": {"initialization": (1, "Graph"), "algorithm": (2, "Graph")},
+    "Function": {"node": (7, "[Node]"), "attribute_proto": (11, "[Attribute]")},
+    "Graph": {
+        "node": (1, "[Node]"),
+        "initializer": (5, "[Tensor]"),
+        "input": (11, "[ValueInfo]"),
+        "output": (12, "[ValueInfo]"),
+        "value_info": (13, "[ValueInfo]"),
+        "sparse_initializer": (15, "[SparseTensor]"),
+    },
+    "Node": {
+        "input": (1, "[bytes]"),
+        "output": (2, "[bytes]"),
+        "op_type": (4, "bytes"),
+        "attribute": (5, "[Attribute]"),
+    },
+    "Attribute": {
+        "name": (1, "bytes"),
+        "i": (3, "int64"),
+        "t": (5, "Tensor"),
+        "g": (6, "Graph"),
+        "ints": (8, "[int64]"),
+        "strings": (9, "[bytes]"),
+        "tensors": (10, "[Tensor]"),
+        "graphs": (11, "[Graph]"),
+        "type": (20, "int32"),
+        "sparse_tensor": (22, "SparseTensor"),
+        "sparse_tensors": (23, "[SparseTensor]"),
+    },
+    "Tensor": {
+        "dims": (1, "[int64]"),
+        "data_type": (2, "int32"),
+        "name": (8, "bytes"),
+        "raw_data": (9, "bytes"),
+        "data_location": (14, "int32"),
+    },
+    "SparseTensor": {"values": (1, "Tensor"), "indices": (2, "Tensor")},
+    "ValueInfo": {"name": (1, "bytes"), "type": (2, "Type")},
+    "Type": {"tensor_type": (1, "TensorType")},
+    "TensorType": {"elem_type": (1, "int32"), "shape": (2, "Shape")},
+    "Shape": {"dim": (1, "[Dimension]")},
+    "Dimension": {"dim_value": (1, "int64"), "dim_param": (2, "bytes")},
+}
+
+
+def _declare_model() -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name="onnx.proto")
+    for message_name, fields in FIELDS.items():
+        message = file.message_type.add(name=message_name)
+        for name, (number, written) in fields.items():
+            kind = written.strip("[]")
+            field = message.field.add(name=name, number=number)
+            field.label = field.LABEL_OPTIONAL if kind == written else field.LABEL_REPEATED
+            if kind in FIELDS:
+                field.type = field.TYPE_MESSAGE
+                field.type_name = f".{kind}"
+            else:
+                field.type = field.Type.Value(f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()  # apart from the one that the onnx package fills
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Model"))
+
+
+ModelMessage = _declare_model()
+
+
+def parse(content: bytes) -> Message:
+    """The model, unless the content is no whole, self-contained ONNX model."""
+    try:
+        model = ModelMessage.FromString(content)
+    except DecodeError:
+        model = ModelMessage()
+    if not model.graph.node:
+        raise ModelFileError("it is not an ONNX model, or it is cut short")
+    if any(tensor.data_location == _EXTERNAL for tensor in _tensors(model)):
+        raise ModelFileError("it points at external data. Export it with its weights inside the one file.")
+    return model
+
+
+def stored_property(model: Message, key: str) -> bytes | None:
+    """The value under this key of the model's `metadata_props`."""
+    return next((entry.value for entry in model.metadata_props if entry.key == key.encode()), None)
+
+
+def _tensors(message: Message) -> Iterator[Message]:
+    for field, value in message.ListFields():
+        if field.message_type is None or field.message_type.name in ("Entry", "OperatorSet", "ValueInfo"):
+            continue  # none of these holds a tensor
+        children = [value] if hasattr(value, "ListFields") else value
+        if field.message_type.name == "Tensor":
+            yield from children
+        else:
+            for child in children:
+                yield from _tensors(child)
