@@ -17,20 +17,33 @@ class Vocabulary:
     def __init__(self, terms: Sequence[str]) -> None:
         self._size = len(terms)
         numbers = {b"": _UNKNOWN, BREAK: _BREAK}
-        split = [
-            [numbers.setdefault(word, len(numbers)) for word in term.encode().split(b" ")] for term in terms
-        ]
+        # Flat lists of integers: a list for each term sets off garbage collections that stop every thread.
+        single_words: list[int] = []
+        single_places: list[int] = []
+        firsts: list[int] = []
+        seconds: list[int] = []
+        pair_places: list[int] = []
+        for place, term in enumerate(terms):
+            first, space, second = term.encode().partition(b" ")
+            number = numbers.setdefault(first, len(numbers))
+            if space:
+                firsts.append(number)
+                seconds.append(numbers.setdefault(second, len(numbers)))
+                pair_places.append(place)
+            else:
+                single_words.append(number)
+                single_places.append(place)
         self._numbers = numbers
 
         # The terms' places, or -1.
         self._word_terms = np.full(len(numbers), -1)
-        singles = [place for place, words in enumerate(split) if len(words) == 1]
-        self._word_terms[[split[place][0] for place in singles]] = singles
+        self._word_terms[single_words] = single_places
 
-        pairs = {words[0] * len(numbers) + words[1]: at for at, words in enumerate(split) if len(words) == 2}
-        pairs[len(numbers) ** 2] = -1  # above every pair, so that a search always ends on an entry
-        self._pairs = np.array(sorted(pairs))
-        self._pair_terms = np.array([pairs[pair] for pair in self._pairs.tolist()])
+        pairs = np.array(firsts, np.int64) * len(numbers) + np.array(seconds, np.int64)
+        order = pairs.argsort()
+        # The last entry is above every pair, so that a search always ends on one.
+        self._pairs = np.append(pairs[order], len(numbers) ** 2)
+        self._pair_terms = np.append(np.array(pair_places, np.int64)[order], -1)
 
     def count(self, texts: Sequence[str]) -> Sparse:
         """How often each term occurs in each text."""
