@@ -10,7 +10,7 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import cloudpickle
 import numpy as np
@@ -20,15 +20,24 @@ from polylogit.merging import merge
 from polylogit.rows import USED_UP, C, Progress, R, Rows, silent, uncut
 from polylogit.rows.cache import pack
 
-if TYPE_CHECKING:
-    from polylogit.rows.cluster import Cluster
-
 SHARE_BYTES = 128 << 20
 FAN_IN = 16  # the most results that one worker, or this process, merges
 # A larger function is passed from worker to worker, and not sent by the scheduler with every task.
 INLINE_BYTES = 64 << 10
 
 Part = Callable[[], Iterable[Any]]
+
+
+class Workers(Protocol):
+    """What shares need of a cluster."""
+
+    threads: int
+
+    def submit(self, name: str, fn: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]: ...
+
+    def finish(self, futures: Sequence[Any], progress: Progress = silent) -> None: ...
+
+    def gather(self, futures: Sequence[Any]) -> list[Any]: ...
 
 
 def share_out(parts: Sequence[Part], sizes: Sequence[float], threads: int) -> list[Part]:
@@ -63,7 +72,7 @@ class SharedRows(Rows[C]):
 
     def __init__(
         self,
-        cluster: "Cluster",
+        cluster: Workers,
         shares: list[Any],
         steps: Sequence[Callable[[Any], Any]] = (),
         kept: bool = False,
