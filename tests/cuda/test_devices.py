@@ -46,21 +46,34 @@ def no_driver(name):
     raise OSError(name)
 
 
+def driver_of(cuda, status=0):
+    """A stand-in for loading NVIDIA's driver, which runs CUDA up to this version."""
+
+    def get_version(version):
+        version[0] = cuda
+        return 0
+
+    return lambda _: SimpleNamespace(cuInit=lambda _: status, cuDriverGetVersion=get_version)
+
+
 @pytest.mark.parametrize(
-    ("provider", "driver", "cause"),
+    ("provider", "built_with", "driver", "cause"),
     [
-        ("AzureExecutionProvider", no_driver, "polylogit install-cuda"),
-        (session.CUDA, no_driver, "there is no NVIDIA driver"),
-        (session.CUDA, lambda _: SimpleNamespace(cuInit=lambda _: 100), r"no usable GPU \(CUDA error 100\)"),
-        (session.CUDA, lambda _: SimpleNamespace(cuInit=lambda _: 0), "did not load.*libcublas"),
+        ("AzureExecutionProvider", "", no_driver, "polylogit install-cuda"),
+        (session.CUDA, "13.0", no_driver, "there is no NVIDIA driver"),
+        (session.CUDA, "13.0", driver_of(13000, status=100), r"no usable GPU \(CUDA error 100\)"),
+        (session.CUDA, "13.0", driver_of(12080), r"^.*CUDA 13 needs NVIDIA driver 580 .*CUDA 12\.8\..*$"),
+        (session.CUDA, "13.2", driver_of(13000), "did not load.*libcublas"),
+        (session.CUDA, "12.8", driver_of(12040), "did not load.*libcublas"),
     ],
 )
-def test_each_missing_piece_is_named(monkeypatch, capsys, provider, driver, cause):
+def test_each_missing_piece_is_named(monkeypatch, capsys, provider, built_with, driver, cause):
     on_cpu = session.ort.InferenceSession
     monkeypatch.setattr(session.ort, "InferenceSession", lambda model, *_, **__: on_cpu(model))
     monkeypatch.setattr(session.ort, "get_available_providers", lambda: [provider, session.CPU])
     monkeypatch.setattr(session.ort, "preload_dlls", lambda: print("Failed to load libcublas.so"))
-    monkeypatch.setattr(session, "ctypes", SimpleNamespace(CDLL=driver))
+    monkeypatch.setattr(session.ort, "cuda_version", built_with)
+    monkeypatch.setattr(session.ctypes, "CDLL", driver)
     with pytest.raises(PolylogitError, match=cause):
         session.check_device.__wrapped__("cuda")
     assert capsys.readouterr().out == ""

@@ -24,6 +24,7 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 MOST_GATHERED = 1 << 22  # weights gathered by one run of a sparse graph, which bounds its memory
 FEW_GATHERED = 1 << 17  # up to here, padding every row to the longest costs less than a second run
 DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
+LEAST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version, from NVIDIA's compatibility guide
 _RUN_OPTIONS = ort.RunOptions()  # the defaults, which onnxruntime would otherwise make for every run
 
 
@@ -48,12 +49,27 @@ def _missing_for_cuda() -> str | None:
     if CUDA not in ort.get_available_providers():
         return "this onnxruntime has no CUDA provider. `polylogit install-cuda` swaps in onnxruntime-gpu."
     try:
-        status = ctypes.CDLL(DRIVER).cuInit(0)
+        driver = ctypes.CDLL(DRIVER)
     except OSError:
         return f"there is no NVIDIA driver ({DRIVER}). It needs an NVIDIA GPU, and a container --gpus all."
-    if status:
+    if status := driver.cuInit(0):
         return f"the NVIDIA driver has no usable GPU (CUDA error {status}). See nvidia-smi."
-    return None
+    return _outdated(driver)
+
+
+def _outdated(driver: ctypes.CDLL) -> str | None:
+    """Why the driver is too old for the CUDA that onnxruntime was built with, if it is."""
+    needed = ort.cuda_version.partition(".")[0]
+    version = ctypes.c_int()  # of the newest CUDA that the driver runs, as 1000 × major + 10 × minor
+    if needed not in LEAST_DRIVERS or driver.cuDriverGetVersion(ctypes.pointer(version)):
+        return None  # the trial run will tell
+    major, minor = divmod(version.value // 10, 100)
+    if major >= int(needed):
+        return None
+    return (
+        f"onnxruntime's CUDA {needed} needs NVIDIA driver {LEAST_DRIVERS[needed]} or later, "
+        f"and this driver runs only up to CUDA {major}.{minor}. Upgrade the driver."
+    )
 
 
 def _cuda_failure() -> str | None:
