@@ -5,11 +5,12 @@ candidate, so values that training saw as different stay different.
 """
 
 import re
-import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import Generic, TypeVar
+
+from polylogit.schema.accents import normalised
 
 V = TypeVar("V")
 Key = Callable[[str], Hashable]
@@ -23,7 +24,7 @@ _ZERO_FRACTION = re.compile(r"([+-]?[0-9]+)\.0*")
 
 def folded(text: str) -> str:
     """Without regard to letter case, surrounding spaces or how accents are encoded."""
-    return unicodedata.normalize("NFC", text.strip().casefold())
+    return normalised("NFC", text.strip().casefold())
 
 
 def level_key(text: str) -> str:

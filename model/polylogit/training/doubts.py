@@ -1,11 +1,11 @@
 """What trains, but is often a fault in the data, as warnings."""
 
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.data.cells import is_figure
 from polylogit.errors import listed, quoted
+from polylogit.schema.accents import normalised
 from polylogit.schema.spelling import folded
 from polylogit.training.survey import FEW_ROWS, Levels, Survey
 from polylogit.transforms.columns import Column
@@ -50,7 +50,7 @@ def _misread(column: Column, values: Collection[str]) -> Iterator[str]:
 
 
 def _label_key(label: str) -> str:
-    return folded(unicodedata.normalize("NFKC", label)).removesuffix(".0").rstrip(".,;")
+    return folded(normalised("NFKC", label)).removesuffix(".0").rstrip(".,;")
 
 
 def _alike(values: Iterable[str], key: Callable[[str], str]) -> list[str]:

@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Iterable
 from itertools import pairwise
 
+from polylogit.schema.accents import normalised
+
 # Scripts written without spaces. Each character is a word, so that pairs become two-character words.
 _UNSPACED = ("CJK ", "HIRAGANA", "KATAKANA", "THAI ", "LAO ", "KHMER ", "MYANMAR ", "TIBETAN ")
 
@@ -30,7 +32,7 @@ _SPACING = _Spacing()
 
 
 def words(text: str) -> list[str]:
-    return unicodedata.normalize("NFKC", text).casefold().translate(_SPACING).split()
+    return normalised("NFKC", text).casefold().translate(_SPACING).split()
 
 
 BREAK = b"\xff"  # stands between two texts. No UTF-8 holds it.
