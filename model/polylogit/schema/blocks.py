@@ -12,13 +12,14 @@ import numpy as np
 
 from polylogit.dates import days
 from polylogit.errors import RowError, quoted
-from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, DateField, Field, VectorField
+from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, DateField, Field, NumberField, VectorField
 from polylogit.schema.numbers import (
     CellError,
-    any_too_large,
+    all_plain,
     in_range,
     is_numeric,
     plain_numbers,
+    too_large,
 )
 from polylogit.schema.shapes import Cells, as_objects, joined
 from polylogit.table import Array, Strings
@@ -55,7 +56,7 @@ class Numbers:
 
     def may_hold(self, block: Array) -> bool:
         """Whether a block that is not `in_range` is so only for missing values, which are allowed."""
-        return not self._required and not any_too_large(block)
+        return not self._required and not too_large(block).any()
 
     def _with_vectors(self, columns: list[Any]) -> Array:
         scalars = self._scalars
@@ -70,7 +71,10 @@ class Numbers:
             columns = list(map(as_objects, columns))
         block = plain_numbers(columns)
         if block is None:
-            block = np.array(list(map(_floats, self._fields, columns)), np.float64)
+            try:
+                block = np.array(list(map(_floats, self._fields, columns)), np.float64)
+            except OverflowError:  # an integer that no float can hold
+                raise CellError from None
         return block.T
 
 
@@ -81,19 +85,25 @@ def _days(field: Field, cells: Any) -> Cells:
 
 
 def _floats(field: Field, cells: Sequence[Any]) -> Sequence[float]:
-    is_settled = isinstance(field, DateField) or not field.is_read
+    is_settled = isinstance(field, DateField) or not field.is_read or all_plain(cells)
     return cells if is_settled else list(map(field.read, cells))
 
 
 def _vectors(field: Field, cells: Any) -> Array:
+    block = _plain_vectors(field, cells)
+    if block is None:
+        block = np.array(list(map(field.read, as_objects(cells))), np.float64).reshape(-1, field.size)
+    return block
+
+
+def _plain_vectors(field: Field, cells: Any) -> Array | None:
+    """[N, size], if every cell is a list of that many plain numbers."""
     if is_numeric(cells) and cells.shape[1:] == (field.size,):
         return np.asarray(cells)
     cells = as_objects(cells)
     if set(map(type, cells)) <= _LISTS and set(map(len, cells)) == {field.size}:
-        block = plain_numbers(cells)
-        if block is not None:
-            return block
-    return np.array(list(map(field.read, cells)), np.float64).reshape(-1, field.size)
+        return plain_numbers(cells)
+    return None
 
 
 class Categories:
@@ -140,11 +150,43 @@ def _codes(field: CategoryField, cells: Cells) -> Array | list[int]:
 
 def first_fault(fields: Iterable[Field], columns: Iterable[Cells]) -> RowError:
     """The first wrong cell, row by row, of columns that are known to have one."""
-    read = [(field, cells) for field, cells in zip(fields, columns, strict=True) if field.is_read]
-    for row, cells in enumerate(zip(*(as_objects(cells) for _, cells in read), strict=True)):
-        for (field, _), cell in zip(read, cells, strict=True):
+    first: RowError | None = None
+    for field, cells in zip(fields, columns, strict=True):
+        for row, cell in _suspects(field, cells):
+            if first is not None and row >= first.row:
+                break
             try:
                 field.read(cell)
             except CellError as error:
-                return RowError(row, field.name, str(error))
-    raise AssertionError("a block refused cells that its fields accept")
+                first = RowError(row, field.name, str(error))
+    assert first is not None, "a block refused cells that its fields accept"
+    return first
+
+
+def _suspects(field: Field, cells: Any) -> Iterable[tuple[int, Any]]:
+    """Rows and cells, among which is the column's first wrong one. NumPy finds it among plain numbers."""
+    if not field.is_read:
+        return ()
+    values = _plain_column(field, cells)
+    if values is None:
+        return enumerate(as_objects(cells))
+    is_wrong = too_large(values)
+    if isinstance(field, NumberField) and field.required:
+        is_wrong |= np.isnan(values)
+    if not is_wrong.any():
+        return ()
+    row = int(is_wrong.any(axis=1).argmax())
+    given = cells if is_numeric(cells) else list(as_objects(cells))
+    return [(row, given[row])]
+
+
+def _plain_column(field: Field, cells: Any) -> Array | None:
+    """[N, size], if the field takes numbers and every cell is plain."""
+    if isinstance(field, VectorField):
+        return _plain_vectors(field, cells)
+    if not isinstance(field, NumberField):
+        return None
+    if is_numeric(cells) and cells.ndim == 1:
+        return np.asarray(cells)[:, None]
+    row = plain_numbers([as_objects(cells)])
+    return None if row is None else row.T

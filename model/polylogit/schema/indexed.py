@@ -9,7 +9,7 @@ import numpy as np
 from polylogit.errors import DataError, RowError, listed, quoted
 from polylogit.schema.bound import Bound
 from polylogit.schema.fields import Field, NumberField, is_list
-from polylogit.schema.numbers import CellError, any_too_large, number
+from polylogit.schema.numbers import CellError, number, too_large
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows, as_objects, as_records
 from polylogit.table import Sparse, Values
@@ -81,8 +81,9 @@ class IndexedSchema(Schema):
 
     def bind(self, rows: RawRows) -> Bound:
         entries = self._sparse(rows)
-        if any_too_large(entries.values):
-            self._from_cells(as_objects(entries))  # names the value
+        if (is_wrong := too_large(entries.values)).any():
+            at = is_wrong.argmax()
+            _entry(entries.values[at].item(), int(entries.rows[at]), int(entries.indices[at]))  # refuses it
         return Bound(np.empty((len(entries), 0), np.float32), True, ragged=[entries])
 
     def _sparse(self, rows: Any) -> Sparse:
@@ -112,10 +113,7 @@ class IndexedSchema(Schema):
         values: list[float] = []
         for row, cell in enumerate(cells):
             for index, value in self._entries(cell, row):
-                try:
-                    values.append(number(value))
-                except CellError as error:
-                    raise RowError(row, str(index), str(error)) from None
+                values.append(_entry(value, row, index))
                 indices.append(index)
             ends.append(len(indices))
         return Sparse(np.array(ends), np.array(indices, np.int64), np.array(values, np.float64))
@@ -132,6 +130,13 @@ class IndexedSchema(Schema):
         if cell and not entries:  # it would pass for a row of zeros
             raise RowError(row, None, f'expected an index such as "{index}" among {listed(cell)}')
         return entries
+
+
+def _entry(value: object, row: int, index: int) -> float:
+    try:
+        return number(value)
+    except CellError as error:
+        raise RowError(row, str(index), str(error)) from None
 
 
 def _is_index(key: object) -> bool:

@@ -46,9 +46,9 @@ def in_range(values: Array) -> bool:
     return float(values.min()) >= -LARGEST and float(values.max()) <= LARGEST
 
 
-def any_too_large(values: Array) -> bool:
-    """Whether a value that is present lies beyond float32's range."""
-    return bool((np.abs(values) > np.float64(LARGEST)).any())
+def too_large(values: Array) -> Array:
+    """Which values lie beyond float32's range. A missing one does not."""
+    return np.abs(values) > np.float64(LARGEST)
 
 
 def number(value: object) -> float:
@@ -62,6 +62,11 @@ def number(value: object) -> float:
             return result
     shown = "an integer" if isinstance(value, int) else quoted(float(value))
     raise CellError(f"{shown} is beyond the range of float32 (±3.4e38)")
+
+
+def all_plain(cells: Sequence[Any]) -> bool:
+    """Whether these are only ints, floats and None."""
+    return set(map(type, cells)) <= _PLAIN
 
 
 def plain_numbers(lists: Sequence[Sequence[Any]]) -> Array | None:
