@@ -19,7 +19,8 @@ from polylogit.schema.bound import Bound
 from polylogit.schema.numbers import in_range
 from polylogit.table import Array
 
-BLOCK_TERMS = 1 << 19  # dense terms that are encoded at a time, so that they are still in the cache
+BLOCK_CELLS = 1 << 19  # dense terms or probabilities that are made at a time, so that they stay in the cache
+FOREIGN_BLOCK_ROWS = 1024  # another trainer's graph may have layers far wider than its input and output
 
 
 class Predictor:
@@ -28,7 +29,7 @@ class Predictor:
     def __init__(self, content: bytes, device: Device = "cpu", threads: int = 1) -> None:
         self.content = content
         self.digest = hashlib.sha256(content).hexdigest()
-        self._session, self.metadata = _open(content, device, threads)
+        self._session, self.metadata, self._is_foreign = _open(content, device, threads)
         self.provider = self._session.provider
         self.needs_float64 = self._session.dtype is np.float64
         self.classes = self.metadata.classes
@@ -37,7 +38,7 @@ class Predictor:
         try:
             self.encoder = self.metadata.encoder()
             self.schema = self.encoder.schema
-            self._block_rows = 1 + BLOCK_TERMS // max(1, self.encoder.dense_width)
+            self._block_rows = self._rows_in_a_block()
             # One prediction proves that the graph and the metadata agree, and warms the session.
             shape = self.probabilities(self.schema.bind([self.schema.example()])).shape
         except Exception as error:  # a damaged file can fail anywhere in the encoder or in onnxruntime
@@ -63,10 +64,12 @@ class Predictor:
         count, step = len(rows), self._block_rows
         if not count:
             return np.empty((0, len(self.classes)), np.float32)
-        if count <= step or self.schema.all_numbers:  # a matrix of numbers has little to encode
+        if count <= step:
             probabilities = self._run(rows)
         else:
-            probabilities = np.concatenate([self._run(rows[at : at + step]) for at in range(0, count, step)])
+            probabilities = np.empty((count, len(self.classes)), np.float32)
+            for start in range(0, count, step):
+                probabilities[start : start + step] = self._run(rows[start : start + step])
         if not in_range(probabilities):
             raise self._overflow(rows, int(np.isfinite(probabilities).all(axis=1).argmin()))
         return probabilities
@@ -81,6 +84,12 @@ class Predictor:
             )
         return Explainer(self.metadata, self.encoder, weights)
 
+    def _rows_in_a_block(self) -> int:
+        # Every block reads all the weights, so a large model's blocks may take a quarter of its size.
+        cells = max(BLOCK_CELLS, len(self.content) // 16)
+        rows = 1 + cells // max(self.encoder.dense_width, len(self.classes))
+        return min(rows, FOREIGN_BLOCK_ROWS) if self._is_foreign else rows
+
     def _run(self, rows: Bound) -> Array:
         return self._session.run(self.encoder.encode(rows, self._session.dtype))
 
@@ -90,9 +99,11 @@ class Predictor:
         return RowError(row, column, "the values are so large that the model's sums overflow float32")
 
 
-def _open(content: bytes, device: Device, threads: int) -> tuple[Session, Metadata]:
+def _open(content: bytes, device: Device, threads: int) -> tuple[Session, Metadata, bool]:
+    """The session, the metadata, and whether the model is from another trainer."""
     model = parse(content)
     description = stored_property(model, KEY)
     if description is None:
-        return adopt(model, device, threads)
-    return Session(content, device, threads), Metadata.parse(description)
+        session, metadata = adopt(model, device, threads)
+        return session, metadata, True
+    return Session(content, device, threads), Metadata.parse(description), False
