@@ -103,7 +103,7 @@ def test_unknown_keys_are_ignored(model):
     [
         (lambda document: document.update(format_version=99), "format_version is 99"),
         (lambda document: document["columns"][0].update(kind="spline"), "unknown encoder, 'spline'"),
-        (lambda document: document["columns"].pop(), "cannot predict"),
+        (lambda document: document["columns"].pop(), "damaged at columns: they make"),
         (lambda document: document["classes"].pop(), "names 2 classes"),
     ],
 )

@@ -1,6 +1,7 @@
 """The JSON in a model file's `metadata_props["polylogit"]`: everything about the model but its weights."""
 
 import json
+from typing import Any
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
@@ -49,21 +50,38 @@ class Metadata(BaseModel):
 
     @classmethod
     def parse(cls, text: str | bytes) -> "Metadata":
+        """Each part has its type. Whether they fit together is left to `consistency`."""
+        document = _document(text)
+        for key in document.keys() & cls.model_fields.keys():
+            try:
+                orjson.dumps(document[key])
+            except orjson.JSONEncodeError as error:  # which no reply could show, such as a 65-bit integer
+                raise damaged(key, str(error)) from None
         try:
-            document = json.loads(text)
-            version = document["format_version"]
-            if version > FORMAT_VERSION:
-                raise ModelFileError(
-                    f"its format_version is {version}, and this release reads up to {FORMAT_VERSION}. "
-                    "Upgrade polylogit."
-                )
             return cls.model_validate(document)
         except ValidationError as error:
             fault = error.errors()[0]
             if fault["type"] == "union_tag_invalid":
                 kind = quoted(fault["ctx"]["tag"])
                 raise ModelFileError(f"it has an unknown encoder, {kind}. Upgrade polylogit.") from None
-            place = ".".join(map(str, fault["loc"]))
-            raise ModelFileError(f"its metadata is damaged at {place}: {fault['msg']}") from None
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, RecursionError):
-            raise ModelFileError("its metadata is damaged: expected JSON with a format_version") from None
+            raise damaged(".".join(map(str, fault["loc"])), fault["msg"]) from None
+
+
+def damaged(place: str, problem: str) -> ModelFileError:
+    """`place` is the keys that lead to the part, with dots between them."""
+    return ModelFileError(f"its metadata is damaged at {place}: {problem}")
+
+
+def _document(text: str | bytes) -> dict[str, Any]:
+    try:
+        document: dict[str, Any] = json.loads(text)
+        version = document["format_version"]
+        is_newer = version > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise ModelFileError("its metadata is damaged: expected JSON with a format_version") from None
+    if is_newer:
+        raise ModelFileError(
+            f"its format_version is {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade polylogit."
+        )
+    return document

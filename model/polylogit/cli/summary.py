@@ -13,9 +13,13 @@ MOST_CLASSES_LISTED = 12
 
 
 def scores(figures: Figures) -> str:
-    return (
-        f"accuracy {figures['accuracy']:.2%}, log loss {figures['log_loss']:.4f}, on {figures['rows']:,} rows"
-    )
+    accuracy = _figure(figures["accuracy"], ".2%")
+    log_loss = _figure(figures["log_loss"], ".4f")
+    return f"accuracy {accuracy}, log loss {log_loss}, on {figures['rows']:,} rows"
+
+
+def _figure(value: float | None, spec: str) -> str:
+    return "-" if value is None else format(value, spec)
 
 
 def model_lines(metadata: Metadata, more: Sequence[tuple[str, str]] = ()) -> list[str]:
@@ -35,9 +39,8 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     chosen = metadata.settings["alpha"] == "auto" and metrics["validation"] is not None
     facts.append(("Alpha", f"{metrics['alpha']:.3g}" + ", chosen by validation" * chosen))
     ending = "converged" if metrics["converged"] else "DID NOT CONVERGE"
-    facts.append(
-        ("Fit", f"{ending} in {metrics['iterations']:,} iterations, objective {metrics['objective']:.7g}")
-    )
+    objective = _figure(metrics["objective"], ".7g")
+    facts.append(("Fit", f"{ending} in {metrics['iterations']:,} iterations, objective {objective}"))
     held, method = metrics["validation"], metrics["validated_on"]
     facts.append(("Validation", f"{scores(held)} ({method})" if held else f"none: {method}"))
     if tested := metrics["test"]:

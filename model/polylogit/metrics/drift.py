@@ -112,7 +112,7 @@ class Monitor:
 def _judge(p: Array, m: float, observed: Histograms, tests: int) -> tuple[list[float], list[bool]]:
     """Each histogram's score and verdict, from its shares p of m training rows."""
     q, n = observed.shares, observed.size
-    if not n:
+    if not n or m < 1:  # there is nothing to compare
         return [0.0] * len(p), [False] * len(p)
     # An empty bin counts as half a row of the smaller sample, which is all that it can resolve.
     least = max(LEAST_SHARE, 0.5 / min(m, n))

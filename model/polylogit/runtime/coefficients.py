@@ -74,8 +74,9 @@ def coefficient_table(
     error = np.array(statistics["std_errors"], np.float64)[
         rows, classes, classes if reference is None else reference
     ]
-    z, reach = estimate / error, error * NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
-    with np.errstate(over="ignore"):
+    reach = error * NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+    with np.errstate(all="ignore"):  # what is not finite is shown as a figure that does not exist
+        z = estimate / error
         odds = np.exp(estimate)
     inference = Inference(
         std_error=error,

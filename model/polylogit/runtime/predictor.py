@@ -8,11 +8,12 @@ from typing import Self
 
 import numpy as np
 
+from polylogit.artifact import consistency
 from polylogit.artifact.foreign import adopt
 from polylogit.artifact.metadata import KEY, Metadata
 from polylogit.artifact.proto import parse, stored_property
 from polylogit.artifact.session import Device, Session
-from polylogit.artifact.weights import read_weights
+from polylogit.artifact.weights import read_weights, stored_shape
 from polylogit.errors import ModelFileError, PolylogitError, RowError
 from polylogit.runtime.explanations import Explainer
 from polylogit.schema.bound import Bound
@@ -106,4 +107,7 @@ def _open(content: bytes, device: Device, threads: int) -> tuple[Session, Metada
     if description is None:
         session, metadata = adopt(model, device, threads)
         return session, metadata, True
-    return Session(content, device, threads), Metadata.parse(description), False
+    metadata = Metadata.parse(description)
+    consistency.check(metadata, stored_shape(model))
+    del model  # a copy of the weights, of which the session makes more
+    return Session(content, device, threads), metadata, False

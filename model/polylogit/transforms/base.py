@@ -55,6 +55,10 @@ class BaseColumn(BaseModel):
         return False
 
     @property
+    def has_terms(self) -> bool:
+        return self.leads or not self.ignored
+
+    @property
     def width(self) -> int:
         """How many terms it has."""
         raise NotImplementedError

@@ -27,9 +27,23 @@ def encoder_of(
     So the features of a complete, all-numeric table are its raw columns.
     """
     schema = schema_of([column.field() for column in columns], layout, label)
-    with_terms = [column for column in columns if column.leads or not column.ignored]
-    with_terms.sort(key=lambda column: (not column.leads, column.sparse))
     transforms: list[Transform] = []
-    for (kind, _), run in groupby(with_terms, lambda column: (type(column), column.sparse)):
+    for (kind, _), run in groupby(_in_order_of_terms(columns), lambda column: (type(column), column.sparse)):
         transforms += kind.transforms(list(run), schema)
     return Encoder(schema, transforms)
+
+
+def first_terms(columns: Sequence[BaseColumn]) -> dict[str, int]:
+    """The place of each column's first term, without the cost of naming every term."""
+    leading = [column for column in columns if column.leads]
+    places = {column.name: place for place, column in enumerate(leading)}
+    place = sum(column.width for column in leading)  # past their indicators too
+    for column in _in_order_of_terms(columns)[len(leading) :]:
+        places[column.name] = place
+        place += column.width
+    return places
+
+
+def _in_order_of_terms(columns: Sequence[BaseColumn]) -> list[BaseColumn]:
+    with_terms = [column for column in columns if column.has_terms]
+    return sorted(with_terms, key=lambda column: (not column.leads, column.sparse))

@@ -1,0 +1,251 @@
+"""Whether a model file's metadata fits together, and fits its weights.
+
+Parsing gives each part its type. This checks the rest, once, so that no later use of the model can fail on
+it. It must pass all that any release wrote, so it asks only for what some use relies on.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any, assert_never
+
+from polylogit.artifact.metadata import Metadata, damaged
+from polylogit.artifact.records import Statistics
+from polylogit.artifact.sections import Coverage, Drift, Signal
+from polylogit.artifact.weights import Shape
+from polylogit.dates import FORMS
+from polylogit.errors import listed, quoted
+from polylogit.numerals import NUMBER
+from polylogit.schema.labels import ClassFinder
+from polylogit.schema.numbers import LARGEST
+from polylogit.transforms.columns import Column, first_terms
+from polylogit.transforms.indices import Indexed
+from polylogit.transforms.numbers import Date, ImputedColumn, Numeric, Vector
+from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.tf_idf import Text
+
+HUGE = 1e150  # the product of two such numbers is still finite
+MOST_DAYS = 1e9  # from 1970, which is beyond any timestamp
+# What `train` records, and `to_onnx` does not. They are shown together.
+_TRAINING_METRICS = ("validated_on", "validation", "test", "alpha_path", "unlabelled_rows")
+_FIT_METRICS = ("rows", "alpha", "objective", "converged", "iterations")
+
+
+def check(metadata: Metadata, shape: Shape | None) -> None:
+    """A fault is a ModelFileError that names the part. `shape` is that of the weights, if they are known."""
+    _check_classes(metadata)
+    _check_columns(metadata.columns)
+    expected = _shape_of(metadata)
+    if shape is not None:
+        _check_weights(expected, shape)
+    _check_moments(metadata, expected.dense_terms)
+    _check_records(metadata)
+    _within("image_shape", metadata.image_shape or (), 1, HUGE)
+    if metadata.statistics is not None:
+        _check_statistics(metadata.statistics, expected)
+    if metadata.coverage is not None:
+        _check_coverage(metadata.coverage)
+    if metadata.drift is not None:
+        _check_drift(metadata.drift, metadata)
+
+
+def _check_classes(metadata: Metadata) -> None:
+    _distinct("classes", metadata.classes)
+    if metadata.threshold is None:
+        return
+    if len(metadata.classes) != 2:
+        raise damaged("threshold", f"it needs two classes, and there are {len(metadata.classes)}")
+    _within("threshold", [metadata.threshold], 0, 1)
+
+
+def _check_columns(columns: Sequence[Column]) -> None:
+    if all(column.ignored for column in columns):
+        raise damaged("columns", "every one is ignored")
+    is_indexed = isinstance(columns[0], Indexed)
+    if any(isinstance(column, Indexed) or (is_indexed and column.has_terms) for column in columns[1:]):
+        raise damaged("columns", "an indexed column must be the first, and the only one with terms")
+    # A data frame that the estimator is fitted to may repeat a name. Its rows are taken by position.
+    if not all(isinstance(column, Numeric) and not column.indicator for column in columns):
+        _distinct("columns", [column.name for column in columns])
+    for position, column in enumerate(columns):
+        _check_column(f"columns.{position}", column)
+
+
+def _check_column(place: str, column: Column) -> None:
+    if column.ignored == "":
+        raise damaged(f"{place}.ignored", "expected a reason")
+    match column:
+        case Numeric():
+            if column.fill is None:
+                raise damaged(f"{place}.fill", "expected a number")
+            _within(f"{place}.fill", [column.fill], -LARGEST, LARGEST)
+            _among(f"{place}.format", column.format, NUMBER)
+        case Date():
+            _within(f"{place}.fill", [column.fill], -MOST_DAYS, MOST_DAYS)
+            _among(f"{place}.format", column.format, FORMS)
+        case Vector():
+            _not_empty(f"{place}.fill", column.fill)
+            _within(f"{place}.fill", column.fill, -LARGEST, LARGEST)
+        case Categorical():
+            if not column.ignored:
+                _not_empty(f"{place}.levels", column.levels)
+            _distinct(f"{place}.levels", column.levels + column.rare)
+            if column.base is not None:
+                _among(f"{place}.base", column.base, column.levels)
+        case Text():
+            if not column.ignored:
+                _not_empty(f"{place}.vocabulary", column.vocabulary)
+            _distinct(f"{place}.vocabulary", column.vocabulary)
+            _count(f"{place}.idf", column.idf, len(column.vocabulary))
+            _within(f"{place}.idf", column.idf, 1 / HUGE, LARGEST)
+        case Indexed():
+            _not_empty(f"{place}.indices", column.indices)
+            _within(f"{place}.indices", column.indices, -(2**63), 2**63 - 1)
+            _ascending(f"{place}.indices", column.indices)
+            _distinct(f"{place}.indices", column.indices)
+        case _:
+            assert_never(column)
+
+
+def _shape_of(metadata: Metadata) -> Shape:
+    columns = [column for column in metadata.columns if column.has_terms]
+    return Shape(
+        dense_terms=sum(column.width for column in columns if not column.sparse),
+        sparse_terms=sum(column.width for column in columns if column.sparse),
+        classes=len(metadata.classes),
+    )
+
+
+def _check_weights(expected: Shape, found: Shape) -> None:
+    if expected.classes != found.classes:
+        raise damaged("classes", f"it names {expected.classes} classes, and the weights have {found.classes}")
+    if expected != found:
+        raise damaged(
+            "columns",
+            f"they make {expected.dense_terms:,} dense and {expected.sparse_terms:,} sparse terms, "
+            f"and the weights have {found.dense_terms:,} and {found.sparse_terms:,}",
+        )
+
+
+def _check_moments(metadata: Metadata, dense_terms: int) -> None:
+    """A file may have none. It then gives no explanations."""
+    if metadata.means:
+        _count("means", metadata.means, dense_terms)
+        _within("means", metadata.means, -HUGE, HUGE)
+    if metadata.deviations:
+        _count("deviations", metadata.deviations, dense_terms)
+        _within("deviations", metadata.deviations, 0, HUGE)
+    widths = {column.name: column.width for column in metadata.columns if column.sparse}
+    for name, means in metadata.sparse_means.items():
+        _among("sparse_means", name, widths)
+        _count(f"sparse_means.{name}", means, widths[name])
+        _within(f"sparse_means.{name}", means, -HUGE, HUGE)
+
+
+def _check_records(metadata: Metadata) -> None:
+    settings = metadata.settings
+    metrics = metadata.metrics
+    reference = settings.get("reference")
+    if reference is not None and ClassFinder(metadata.classes).place(str(reference)) < 0:
+        raise damaged("settings.reference", f"there is no class {quoted(reference)}")
+    if "validated_on" in metrics or "alpha_path" in metrics:
+        if absent := [key for key in _TRAINING_METRICS + _FIT_METRICS if key not in metrics]:
+            raise damaged("metrics", f"it lacks {listed(absent)}")
+        if "alpha" not in settings:
+            raise damaged("settings", "it lacks 'alpha'")
+    _within("metrics.alpha_path", [tried["alpha"] for tried in metrics.get("alpha_path", ())], 0, HUGE)
+    _within("metrics.objective_history", metrics.get("objective_history", ()), -HUGE, HUGE)
+
+
+def _check_statistics(statistics: Statistics, shape: Shape) -> None:
+    terms = shape.dense_terms + shape.sparse_terms
+    classes = shape.classes
+    _nested("statistics.estimates", statistics["estimates"], 1 + terms, classes)
+    _nested("statistics.std_errors", statistics["std_errors"], 1 + terms, classes, classes)
+    _nested("statistics.notes", statistics["notes"], 1 + terms)
+    _nested("statistics.marginal_effects", statistics["marginal_effects"], terms, classes)
+    _nested("statistics.marginal_effect_errors", statistics["marginal_effect_errors"], terms, classes)
+
+
+def _check_coverage(coverage: Coverage) -> None:
+    _within("coverage.rows", [coverage.rows], 1, HUGE)
+    _within("coverage.ranks", coverage.ranks, 1, coverage.rows)
+    _ascending("coverage.ranks", coverage.ranks)
+    _within("coverage.cutoffs", coverage.cutoffs, 0, 1)
+    _ascending("coverage.cutoffs", coverage.cutoffs)
+
+
+def _check_drift(drift: Drift, metadata: Metadata) -> None:
+    _within("drift.rows", [drift.rows], 0, HUGE)
+    _within("drift.predicted_rows", [drift.predicted_rows], 0, HUGE)
+    _count("drift.predicted", drift.predicted, len(metadata.classes))
+    _within("drift.predicted", drift.predicted, 0, 1)
+    _not_empty("drift.signals", drift.signals)
+    # Signals are found by their columns' names.
+    _distinct("columns", [column.name for column in metadata.columns])
+    firsts = first_terms(metadata.columns)
+    for position, signal in enumerate(drift.signals):
+        place = f"drift.signals.{position}"
+        _within(f"{place}.column", [signal.column], 0, len(metadata.columns) - 1)
+        column = metadata.columns[signal.column]
+        if column.ignored:
+            raise damaged(f"{place}.column", f"{quoted(column.name)} is ignored")
+        _check_signal(place, signal, column, firsts[column.name])
+    _distinct("drift.signals", [signal.first for signal in drift.signals])
+
+
+def _check_signal(place: str, signal: Signal, column: Column, first_term: int) -> None:
+    if isinstance(column, ImputedColumn):
+        watchable = len(column.fills)
+    elif isinstance(column, Categorical):
+        watchable = min(1, column.width)
+    else:
+        watchable = column.width
+    _within(f"{place}.first", [signal.first], first_term, first_term + watchable - 1)
+    _within(f"{place}.shares", signal.shares, 0, 1)
+    reach = MOST_DAYS if isinstance(column, Date) else HUGE
+    _within(f"{place}.edges", signal.edges, -reach, reach)
+    _ascending(f"{place}.edges", signal.edges)
+    if len(signal.edges) > 1 and signal.edges[0] == signal.edges[-1]:
+        raise damaged(f"{place}.edges", "they are all the same")
+
+
+def _within(place: str, values: Iterable[float], least: float, most: float) -> None:
+    for value in values:
+        if not least <= value <= most:  # NaN fails both comparisons
+            raise damaged(place, f"expected a number from {least:.7g} to {most:.7g}, got {value}")
+
+
+def _among(place: str, value: str, choices: Iterable[str]) -> None:
+    if value not in choices:
+        raise damaged(place, f"{quoted(value)} is not among {listed(choices) or 'none'}")
+
+
+def _not_empty(place: str, items: Sequence[object]) -> None:
+    if not items:
+        raise damaged(place, "it is empty")
+
+
+def _count(place: str, items: Sequence[object], count: int) -> None:
+    if len(items) != count:
+        raise damaged(place, f"expected a list of {count:,}, got one of {len(items):,}")
+
+
+def _nested(place: str, items: Sequence[Any], count: int, *inner_counts: int) -> None:
+    _count(place, items, count)
+    if inner_counts:
+        for position, inner in enumerate(items):
+            _nested(f"{place}.{position}", inner, *inner_counts)
+
+
+def _distinct(place: str, items: Iterable[object]) -> None:
+    seen = set()
+    for item in items:
+        if item in seen:
+            raise damaged(place, f"it has {quoted(item)} twice")
+        seen.add(item)
+
+
+def _ascending(place: str, values: Iterable[float]) -> None:
+    for value, following in pairwise(values):
+        if value > following:
+            raise damaged(place, f"expected ascending order, and {value} comes before {following}")
