@@ -33,7 +33,9 @@ FROM ${PYTHON_IMAGE} AS runtime
 RUN install -d -o 10001 -g 10001 /opt/ml/model /data && ln -s /opt/ml/model /models
 ENV PATH=/opt/polylogit/bin:$PATH HOME=/tmp TMPDIR=/tmp POLYLOGIT_PATH=/models POLYLOGIT_HOST=0.0.0.0
 COPY deploy/healthcheck.py /opt/
-USER 10001:10001
+# SageMaker expects root: --build-arg RUN_AS=0:0
+ARG RUN_AS=10001:10001
+USER ${RUN_AS}
 WORKDIR /data
 # Scratch space for training, so that --read-only needs no further flag.
 VOLUME /tmp

@@ -74,7 +74,7 @@ def checkout(folder, wheel_folder):
     return folder
 
 
-def build(folder, target, name):
+def build(folder, target, name, *options):
     arguments = ["--target", target, "--build-arg", f"PYTHON_IMAGE={base_image()}", "--network", "none"]
-    docker("build", "--file", folder / "deploy/Dockerfile", *arguments, "--tag", name, folder)
+    docker("build", "--file", folder / "deploy/Dockerfile", *arguments, *options, "--tag", name, folder)
     return name

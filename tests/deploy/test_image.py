@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from tests.deploy import stand_ins
 from tests.deploy.engine import ROOT, attempt, docker, events, inspect, refusal, serving
 from tests.integration import models
 from tests.integration.servers import wait_until
@@ -50,6 +51,18 @@ def test_it_runs_as_sagemaker_runs_it(image, folder, model):
         assert http.get("/ping").status_code == 200
         answer = http.post("/invocations", json={"instances": [ROW]}).raise_for_status().json()
         assert len(answer["predictions"]) == 1
+
+
+def test_a_build_argument_makes_it_run_as_root(image, checkout, folder, model):
+    assert inspect(image)["Config"]["User"] == "10001:10001"
+    (folder / "m.onnx").chmod(0o600)  # which the default user cannot read
+    root_image = stand_ins.build(checkout, "cpu", f"{image}-root", "--build-arg", "RUN_AS=0:0")
+    try:
+        with serving("--volume", f"{folder}:/opt/ml/model:ro", root_image, "serve") as (container, http):
+            assert docker("exec", container, "id", "-u") == "0"
+            assert http.post("/invocations", json={"instances": [ROW]}).status_code == 200
+    finally:
+        docker("rmi", "--no-prune", root_image)
 
 
 def test_stop_finishes_a_request_that_has_begun(image, folder, model):
