@@ -30,11 +30,21 @@ def free_port():
         return sock.getsockname()[1]
 
 
-class Server:
-    """`Server(path, max_rows=10)` serves `path` with those settings. `http` is an httpx client for it."""
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    def __init__(self, path, lane="express", env=(), verify=True, **settings):
-        settings = {"path": path, "workers": 1, "port": 0} | settings
+
+class Server:
+    """`Server(path, max_rows=10)` serves `path` with those settings. `http` is an httpx client for it.
+
+    `stderr` is a file descriptor to take the log in place of `log`. With `own_group` the server leads a
+    process group, as it does under a shell.
+    """
+
+    def __init__(self, path, lane="express", env=(), verify=True, stderr=None, own_group=False, **settings):
+        port = 0 if stderr is None else free_port()  # only the log tells which port 0 stood for
+        settings = {"path": path, "workers": 1, "port": port} | settings
         variables = {f"POLYLOGIT_{name.upper()}": str(value) for name, value in settings.items()}
         if lane == "express":
             line = ["polylogit_service", "serve"]
@@ -52,11 +62,15 @@ class Server:
             [sys.executable, "-m", *line],
             env=os.environ | variables | dict(env),
             stdout=self._log,
-            stderr=self._log,
+            stderr=self._log if stderr is None else stderr,
+            start_new_session=own_group,
         )
         self.http = httpx.Client(timeout=30, trust_env=False, verify=verify)
         try:
-            if lane == "express":
+            if stderr is not None:
+                self.url = f"http://127.0.0.1:{port}"
+                self._await(lambda: is_listening(port))
+            elif lane == "express":
                 self.url = self._await(lambda: self.events("ready"))[0]["url"]
             else:
                 self.url = f"http://127.0.0.1:{port}"

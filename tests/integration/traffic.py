@@ -1,10 +1,15 @@
 """Clients that httpx cannot be: raw sockets, and steady load."""
 
+import io
 import json
 import socket
 import threading
 from contextlib import contextmanager
 from typing import NamedTuple
+
+import numpy as np
+
+NPY = "application/x-npy"
 
 
 class Answer(NamedTuple):
@@ -14,6 +19,15 @@ class Answer(NamedTuple):
 
     def json(self):
         return json.loads(self.body)
+
+    def array(self):
+        return np.load(io.BytesIO(self.body))
+
+
+def npy(rows):
+    buffer = io.BytesIO()
+    np.save(buffer, np.asarray(rows, np.float32))
+    return buffer.getvalue()
 
 
 def head(length, path="/predict", method="POST", fields=()):
@@ -28,14 +42,20 @@ def post(instances, path="/predict", fields=()):
     return head(len(body), path, fields=fields) + body
 
 
+def post_npy(rows, path="/predict"):
+    """A request with npy both ways."""
+    body = npy(rows)
+    return head(len(body), path, fields=[f"Content-Type: {NPY}", f"Accept: {NPY}"]) + body
+
+
 HEALTH = head(None, "/health/live", "GET")
 
 
 class Wire:
     """One connection."""
 
-    def __init__(self, server):
-        self.socket = socket.create_connection(server.address, timeout=30)
+    def __init__(self, server, timeout=30):
+        self.socket = socket.create_connection(server.address, timeout=timeout)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.send = self.socket.sendall
         self._incoming = self.socket.makefile("rb")
