@@ -1,0 +1,51 @@
+"""Ctrl-C, which a terminal sends to every process in the server's group."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.faults.watching import ROW
+from tests.integration import models
+from tests.integration.servers import wait_until
+from tests.integration.traffic import Wire, post
+
+MODEL = models.numeric()
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_one_ctrl_c_drains_and_a_second_ends_everything(serve, tmp_path, workers):
+    server = serve(MODEL.save(tmp_path / "m.onnx"), workers=workers, own_group=True)
+    request = post([ROW])
+    with Wire(server) as finishing, Wire(server) as held:
+        # A heavy request first, so that there is a helper process to end too.
+        assert len(held.ask(post([[None, 2, 3, 4]] * 50_000)).json()["labels"]) == 50_000
+        finishing.send(request[:-5])
+        held.send(request[:-5])
+        wait_until(lambda: server.metric("polylogit_queue_requests") == 2)
+        processes = server.processes()
+        try:
+            os.killpg(server.process.pid, signal.SIGINT)
+            wait_until(lambda: len(server.events("draining")) == workers)
+            time.sleep(0.5)
+            answer = finishing.ask(request[-5:])
+            assert_allclose(answer.json()["probabilities"], MODEL.probabilities([ROW]), atol=1e-6)
+            assert server.process.poll() is None, "the first Ctrl-C did not wait for the held request"
+
+            os.killpg(server.process.pid, signal.SIGINT)
+            wait_until(lambda: all(map(has_ended, processes)), 4)  # the drain itself would last for 20
+        finally:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
