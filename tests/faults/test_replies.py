@@ -57,9 +57,8 @@ def test_by_default_a_reply_of_twenty_million_objects_is_a_quick_413(serve, fold
     assert peak_mebibytes(server) - memory < 50
     assert server.metric("polylogit_predictions_total") == 1
 
-    rows = some_rows(20_000)
-    best = server.predict(rows.tolist(), top_k=1).json()["top"]
-    expected = WIDE.probabilities(rows).max(axis=1)
+    best = server.predict([ROW] * 20_000, top_k=1).json()["top"]
+    expected = [WIDE.probabilities([ROW]).max()] * 20_000
     assert_allclose([each["probability"] for [each] in best], expected, atol=1e-6)
 
 

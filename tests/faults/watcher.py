@@ -1,4 +1,4 @@
-"""Time a server's health checks: `python watcher.py PORT PID`.
+"""Time a server's health checks: `python watcher.py PORT PID...`, with the IDs of its workers.
 
 This is a process of its own, so that the test's work never holds its interpreter. It prints a line after the
 first answer, goes on until its stdin closes, and then prints the checks as JSON.
@@ -23,11 +23,11 @@ INTERVAL_SECONDS = 0.01
 TIMEOUT_SECONDS = 20
 
 
-def waits_for_a_core(pid):
-    """The seconds that each of a process's threads has been runnable and not running, where that is known."""
+def waits_for_a_core(*pids):
+    """The seconds that each thread of these processes has been runnable and not running, if that is known."""
     waits = {}
-    with suppress(OSError):
-        for thread in Path(f"/proc/{pid}/task").iterdir():
+    for pid in pids:
+        for thread in Path(f"/proc/{pid}/task").glob("*"):
             with suppress(OSError):  # it has just ended
                 waits[thread.name] = int((thread / "schedstat").read_text().split()[1]) / 1e9
     return waits
@@ -57,8 +57,8 @@ def status_of_health(connection):
     return response.status
 
 
-def check(connection, server_pid):
-    server_before = waits_for_a_core(server_pid)
+def check(connection, worker_pids):
+    server_before = waits_for_a_core(*worker_pids)
     own_before = waits_for_a_core(os.getpid())
     start = monotonic()
     status = status_of_health(connection)
@@ -68,7 +68,7 @@ def check(connection, server_pid):
         "start": start,
         "end": end,
         "own_wait": longest_rise(own_before, waits_for_a_core(os.getpid())),
-        "server_wait": longest_rise(server_before, waits_for_a_core(server_pid)),
+        "server_wait": longest_rise(server_before, waits_for_a_core(*worker_pids)),
     }
 
 
@@ -80,18 +80,18 @@ def summary(found, pauses):
     return {"status": found["status"], "seconds": end - start, "noise_seconds": noise}
 
 
-def main(port, server_pid):
+def main(port, worker_pids):
     pauses = []
     threading.Thread(target=note_pauses, args=(pauses,), daemon=True).start()
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=TIMEOUT_SECONDS)
     print(status_of_health(connection), flush=True)
-    checks = [check(connection, server_pid)]
+    checks = [check(connection, worker_pids)]
     while checks[-1]["status"] == 200 and not select.select([sys.stdin], [], [], INTERVAL_SECONDS)[0]:
-        checks.append(check(connection, server_pid))
+        checks.append(check(connection, worker_pids))
     connection.close()
     sleep(2 * INTERVAL_SECONDS)  # for the control thread to note a pause that has just ended
     json.dump([summary(found, pauses) for found in checks], sys.stdout)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]))
+    main(int(sys.argv[1]), sys.argv[2:])
