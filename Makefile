@@ -2,13 +2,21 @@ PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
 
-.PHONY: demo test test-deploy test-cuda-image bench-gpu test-clients bench-protocols lint bench bench-drift bench-rows bench-scaling bench-serving bench-training
+.PHONY: demo test test-faults test-install test-deploy test-cuda-image bench-gpu test-clients bench-protocols lint bench bench-drift bench-rows bench-scaling bench-serving bench-training
 
 demo: .venv/with-runtime
 	$(BIN)/polylogit demo --port $(PORT)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# These time health checks, so they run one at a time.
+test-faults: .venv/with-dev
+	$(BIN)/pytest tests/faults
+
+# This asks the package index which wheels there are.
+test-install: .venv/with-dev
+	$(BIN)/pytest tests/install
 
 # Other projects' clients pin other versions of our dependencies, so they get their own environment.
 test-clients: .venv/with-runtime .venv-clients/installed

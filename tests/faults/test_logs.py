@@ -61,12 +61,12 @@ def logged_ids(content):
 
 
 def limit_file_size(server, size):
-    [worker] = server.processes()
+    worker = server.processes()[0]
     worker.rlimit(psutil.RLIMIT_FSIZE, (size, worker.rlimit(psutil.RLIMIT_FSIZE)[1]))
 
 
 def free_the_disk(server):
-    [worker] = server.processes()
+    worker = server.processes()[0]
     limit_file_size(server, worker.rlimit(psutil.RLIMIT_FSIZE)[1])
 
 

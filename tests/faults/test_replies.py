@@ -17,7 +17,7 @@ from tests.integration.traffic import NPY, Answer, Wire, post_npy
 
 WIDE = models.numeric(classes=1000)
 LONG_LABELS = models.known(
-    [Numeric(name=f"c{place + 1}") for place in range(4)], [letter * 1000 for letter in "abcdefghij"]
+    [Numeric(name=f"c{place + 1}", fill=0) for place in range(4)], [letter * 1000 for letter in "abcdefghij"]
 )
 
 

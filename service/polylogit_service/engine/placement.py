@@ -17,7 +17,8 @@ from polylogit_service.engine.prices import prices_of
 from polylogit_service.engine.values import Admitted, Job, Limits
 from polylogit_service.errors import TooLarge
 
-MOST_PYTHON_SECONDS = 0.025
+# Prices are those of awkward values, so usual rows take a small part of this.
+MOST_PYTHON_SECONDS = 0.040
 MOST_SESSION_SECONDS = 0.010
 MOST_RUN_SECONDS = 0.002  # for a single row, since a batch that has faults is run in many parts
 

@@ -48,7 +48,7 @@ def prices_of(call: Call, costs: ModelCosts, size: ReplySize) -> Prices:
         byte *= _EXPLAINING_PASSES
         more_for_a_row += _EXPLAINING_PASSES * (costs.session_row + machine.listed) + costs.terms_row
     if call.is_logged:
-        byte += machine.objects_byte
+        byte += machine.buffer_byte
         more_for_a_row += more_for_a_row + every_class
     return Prices(
         readers=tuple((reader.read, paces[reader.pace]) for reader in call.readers),

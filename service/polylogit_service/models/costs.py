@@ -4,6 +4,7 @@ Python's time is kept apart from the session's. The first holds the interpreter'
 not. Where the cost depends on the values, the sample is of a slow kind, so that prices err on the high side.
 """
 
+import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ import orjson
 from polylogit.numerals import parse_number
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.bound import Bound
-from polylogit.schema.fields import CategoryField, NumberField, TextField
+from polylogit.schema.fields import CategoryField, TextField
 from polylogit.schema.indexed import IndexedSchema
 from polylogit.schema.schema import Schema
 
@@ -56,9 +57,8 @@ def machine_costs() -> MachineCosts:
     numbers = np.linspace(0, 1, 1000, dtype=np.float32)
     decimals = b"[%b0]" % (b"0.1234," * 1000)
     lists = b"[%b0]" % (b"[0]," * 1000)
-    digits = "1," * 200
+    digits = b"[%b1]" % (b"1," * 200)
     cells = "1.5," * 50
-    field = NumberField(name="sample")
     scores = numbers[:200]
 
     def write_numbers() -> bytes:
@@ -69,7 +69,8 @@ def machine_costs() -> MachineCosts:
         return orjson.dumps(objects, None, orjson.OPT_SERIALIZE_NUMPY)
 
     def read_values() -> list[float]:
-        return [field.read(field.parse(digit)) for digit in digits.split(",")]
+        values = json.loads(digits, parse_int=lambda digit: int(digit))
+        return [float(value) for value in values if isinstance(value, float | int)]
 
     def read_cells() -> list[float | None]:
         return [parse_number(cell, ".") for cell in cells.split(",")]
