@@ -33,7 +33,7 @@ def batch_key(job: Job) -> Hashable:
     """Jobs with equal keys may be answered together: lists of rows, or small arrays of one shape and type."""
     rows = job.rows
     form: Hashable
-    if type(rows) is list:
+    if type(rows) is list and job.bound is None:
         form = list
     elif type(rows) is np.ndarray and rows.size <= MOST_MERGED_VALUES:
         form = (rows.shape[1], rows.dtype)
@@ -61,7 +61,9 @@ def infer(batch: Sequence[Job], record: Record) -> Result:
     model = first.request.model
     call = first.request.call
     question = call.options.question
-    inputs = answers.bind(model.predictor, first.rows if len(batch) == 1 else _merge(batch), question)
+    inputs = first.bound
+    if inputs is None:
+        inputs = answers.bind(model.predictor, first.rows if len(batch) == 1 else _merge(batch), question)
     step = 1 + BLOCK_PROBABILITIES // (
         model.reply_size.classes + _LISTED_PROBABILITIES * model.reply_size.listed(question)
     )

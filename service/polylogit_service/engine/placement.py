@@ -10,15 +10,18 @@ and is read again, as soon as its price shows that it would hold up the others:
 from collections.abc import Callable
 from enum import Enum, auto
 
+from msgspec.structs import replace
 from numpy import ndarray
 
 from polylogit_service.engine.admission import LARGE_REPLY_BYTES
+from polylogit_service.engine.binding import bind_within
 from polylogit_service.engine.prices import prices_of
 from polylogit_service.engine.values import Admitted, Job, Limits
 from polylogit_service.errors import TooLarge
 
-# Prices are those of awkward values, so usual rows take a small part of this.
-MOST_PYTHON_SECONDS = 0.040
+MOST_PYTHON_SECONDS = 0.025
+# A turn of the batcher counts this share of what its rows would cost if all their values were awkward.
+AWKWARD_SHARE = 0.2
 MOST_SESSION_SECONDS = 0.010
 MOST_RUN_SECONDS = 0.002  # for a single row, since a batch that has faults is run in many parts
 
@@ -72,12 +75,24 @@ def read_here(request: Admitted, here: Place, has_room: Callable[[], bool]) -> t
 
     python = size * prices.byte + count * (prices.matrix_row if type(job.rows) is ndarray else prices.row)
     session = count * prices.session_row
-    if here is not _HELPER:
-        if reading + python > MOST_PYTHON_SECONDS or (reply_bytes > LARGE_REPLY_BYTES and not has_room()):
-            raise BelongsElsewhere(_HELPER)
-        if session > MOST_SESSION_SECONDS and here is _LOOP:
-            raise BelongsElsewhere(Place.THREAD)
-    return job, python + session
+    if here is _HELPER:
+        return job, python + session
+    if reading + python > MOST_PYTHON_SECONDS or (reply_bytes > LARGE_REPLY_BYTES and not has_room()):
+        raise BelongsElsewhere(_HELPER)
+    if session > MOST_SESSION_SECONDS and here is _LOOP:
+        raise BelongsElsewhere(Place.THREAD)
+    awkward = count * model.costs.awkward_row
+    if awkward > MOST_PYTHON_SECONDS:
+        return _bound_in_time(job), python + session
+    return job, session + max(python, AWKWARD_SHARE * awkward)
+
+
+def _bound_in_time(job: Job) -> Job:
+    step = 1 + int(MOST_PYTHON_SECONDS / 2 / job.request.model.costs.awkward_row)
+    bound = bind_within(MOST_PYTHON_SECONDS / 2, job, step)
+    if bound is None:
+        raise BelongsElsewhere(_HELPER)
+    return replace(job, bound=bound)
 
 
 def reply_too_large(limits: Limits) -> TooLarge:

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from polylogit.errors import PolylogitError, RowError
+from polylogit.schema.bound import Bound
 from polylogit.schema.shapes import RawRows
 from polylogit.table import Array
 from polylogit_service.engine.options import Options
@@ -86,6 +87,7 @@ class Job(Struct, frozen=True, gc=False):
     rows: RawRows
     count: int
     writer: Writer
+    bound: Bound | None = None  # the rows, if they had to be bound to learn what that costs
 
 
 class Result(Struct, frozen=True, gc=False):

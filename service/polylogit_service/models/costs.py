@@ -46,6 +46,7 @@ class MachineCosts:
 class ModelCosts:
     row: float  # Python's, to bind and encode a row and to write its probabilities
     matrix_row: float  # the same, where the rows came as an array
+    awkward_row: float  # Python's, to bind a row of unseen categories; 0 if the model has no category
     byte: float  # Python's again, for a byte of a body whose cells may be of any length, as texts are
     terms_row: float  # Python's, to work out something for each term of a row, as explaining does
     session_run: float  # the session's, for a run of one row
@@ -91,7 +92,7 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
     encode = predictor.encoder.encode
     writing = len(predictor.classes) * machine_costs().number
 
-    records = _awkward_records(schema, _sample_rows(_SAMPLE_CELLS, len(schema.fields)))
+    records = [schema.example()] * _sample_rows(_SAMPLE_CELLS, len(schema.fields))
     row = _seconds(lambda: encode(schema.bind(records))) / len(records)
 
     one = schema.bind([schema.example()])
@@ -103,6 +104,7 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
     return ModelCosts(
         row=row + writing,
         matrix_row=matrix_row + writing,
+        awkward_row=_awkward_seconds(schema, len(records)),
         byte=_byte_seconds(predictor),
         terms_row=predictor.encoder.dense_width * machine_costs().number,
         session_run=_session_seconds(predictor, one),
@@ -114,11 +116,14 @@ def _sample_rows(values: int, width: int) -> int:
     return min(1 + values // max(width, 1), _MOST_SAMPLE_ROWS)
 
 
-def _awkward_records(schema: Schema, count: int) -> list[dict[str, object]]:
+def _awkward_seconds(schema: Schema, count: int) -> float:
     """Categories that training never saw are the slowest cells to bind."""
     example = schema.example()
     categories = [field.name for field in schema.used if isinstance(field, CategoryField)]
-    return [example | dict.fromkeys(categories, f"never seen {row}") for row in range(count)]
+    if not categories:
+        return 0
+    records = [example | dict.fromkeys(categories, f"never seen {row}") for row in range(count)]
+    return _seconds(lambda: schema.bind(records)) / count
 
 
 def _byte_seconds(predictor: Predictor) -> float:
