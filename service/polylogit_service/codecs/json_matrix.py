@@ -24,6 +24,7 @@ with suppress(ImportError):  # it has no wheel for some versions of Python
 # What simdjson raises for bad JSON, a missing key, a value of another type, or an integer past 64 bits.
 _NOT_PLAIN = (ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 _FLOAT64 = np.dtype(np.float64)
+_SHORT_BYTES = 8192
 
 
 def read_instances(request: Admitted) -> Job | None:
@@ -70,17 +71,17 @@ def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
 
 def _is_matrix(rows: Any, text: bytes, count: int, width: int) -> bool:
     """`as_buffer` flattens anything, so it takes these checks to know that its `count` rows were even."""
-    if not _has_lists(text, 1 + count):
-        return False
-    if count == 1:
-        return True
+    return _has_lists(text, 1 + count) and (count == 1 or _are_even(rows, width))
+
+
+def _are_even(rows: Any, width: int) -> bool:
     return all(len(row) == width for row in rows)
 
 
 def _has_lists(text: bytes, count: int) -> bool:
-    """Whether `[` occurs exactly `count` times. Skipping to each is far faster than `bytes.count`."""
-    if len(text) < 256:
-        return text.count(b"[") == count
+    """Whether `[` occurs exactly `count` times. Both ways are far faster than `bytes.count`."""
+    if len(text) < _SHORT_BYTES:
+        return len(text) - len(text.replace(b"[", b"")) == count
     after = 0
     for _ in range(count):
         after = text.find(b"[", after) + 1

@@ -6,7 +6,6 @@ body is left to the protocol's general reader.
 
 from collections.abc import Callable
 from typing import Any, Literal
-from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec.structs import astuple
@@ -15,7 +14,6 @@ from polylogit.schema.fields import CategoryField, Field
 from polylogit.schema.schema import Schema
 from polylogit_service.codecs.json_body import check_depth
 from polylogit_service.engine.values import Admitted, Job, Pace, Reader
-from polylogit_service.models.served import ServedModel
 
 # msgspec looks for a key that is out of order among all the others, which is slow for a wide model.
 MOST_FIELDS = 128
@@ -34,15 +32,8 @@ class RecordDecoders:
         """Takes any text too, and skips other keys."""
 
 
-_decoders: WeakKeyDictionary[ServedModel, RecordDecoders | None] = WeakKeyDictionary()
-
-
 def read_records(request: Admitted) -> Job | None:
-    model = request.model
-    try:
-        decoders = _decoders[model]
-    except KeyError:
-        decoders = _decoders[model] = _decoders_for(model.schema)
+    decoders: RecordDecoders | None = request.model.from_schema[_decoders_for]
     # The prediction log keeps each record as it was sent.
     if decoders is None or request.call.is_logged:
         return None

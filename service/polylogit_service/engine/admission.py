@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from time import monotonic
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from polylogit_service.engine.values import Admitted, Call, Outcome, Reply
@@ -22,22 +23,19 @@ ROOM_PATIENCE_SECONDS = 3
 ROOM_POLL_SECONDS = 0.005
 
 
-class Ticket:
+class Ticket(Struct, eq=False):
     """A request's place in the worker. It is the one thing that changes on the way, and only in this file.
 
     Queues hold tickets, and pass over one whose `request` is None.
     """
 
-    __slots__ = ("body_bytes", "call", "model", "reply_bytes", "request", "respond")
-
-    def __init__(self, model: ServedModel, call: Call) -> None:
-        self.model = model
-        self.call = call
-        self.body_bytes = 0
-        self.reply_bytes = 0
-        # From when the body is whole until the request is answered or abandoned.
-        self.request: Admitted | None = None
-        self.respond: Callable[[Outcome], None] | None = None
+    model: ServedModel
+    call: Call
+    body_bytes: int = 0
+    reply_bytes: int = 0
+    # From when the body is whole until the request is answered or abandoned.
+    request: Admitted | None = None
+    respond: Callable[[Outcome], None] | None = None
 
 
 class Admission:
@@ -67,9 +65,12 @@ class Admission:
         """
         if size > self._max_body:
             raise self.body_too_large()
-        if (expected or size) > self.room_for(ticket):
+        counts = self._counts
+        wanted = expected or size
+        is_tight = counts.body_bytes + counts.reply_bytes + wanted > self._max_queue
+        if is_tight and wanted > self.room_for(ticket):
             raise self.overloaded()
-        self._counts.body_bytes += size - ticket.body_bytes
+        counts.body_bytes += size - ticket.body_bytes
         ticket.body_bytes = size
 
     def room_for(self, ticket: Ticket) -> int:
@@ -87,8 +88,7 @@ class Admission:
     def overloaded() -> Unavailable:
         return Unavailable("the server is overloaded; retry in a moment")
 
-    @staticmethod
-    def fill(ticket: Ticket, body: bytes, request_id: str | None, respond: Callable[[Outcome], None]) -> None:
+    def fill(self, ticket: Ticket, body: bytes, request_id: str | None, respond: Callable[[Outcome], None]) -> None:
         ticket.request = Admitted(ticket.model, ticket.call, body, request_id)
         ticket.respond = respond
 

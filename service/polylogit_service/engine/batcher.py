@@ -22,7 +22,7 @@ from polylogit_service.telemetry.counts import Counts
 from polylogit_service.telemetry.recorder import Recorder
 
 TURN_SECONDS = 0.005
-MOST_TURN_JOBS = 128  # which bounds what prices leave out: the sending of each reply
+MOST_TURN_JOBS = 128  # which bounds what is not priced: slight requests, and the sending of each reply
 # A new connection takes this many rounds of the loop to be accepted, read and answered.
 ROUNDS_BETWEEN_FULL_TURNS = 4
 

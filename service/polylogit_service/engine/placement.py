@@ -15,13 +15,13 @@ from numpy import ndarray
 
 from polylogit_service.engine.admission import LARGE_REPLY_BYTES
 from polylogit_service.engine.binding import bind_within
-from polylogit_service.engine.prices import prices_of
+from polylogit_service.engine.prices import Prices, prices_of
 from polylogit_service.engine.values import Admitted, Job, Limits
 from polylogit_service.errors import TooLarge
 
 MOST_PYTHON_SECONDS = 0.025
 # A turn of the batcher counts this share of what its rows would cost if all their values were awkward.
-AWKWARD_SHARE = 0.2
+AWKWARD_SHARE = 0.15
 MOST_SESSION_SECONDS = 0.010
 MOST_RUN_SECONDS = 0.002  # for a single row, since a batch that has faults is run in many parts
 
@@ -64,7 +64,16 @@ def read_here(request: Admitted, here: Place, has_room: Callable[[], bool]) -> t
         if job is not None:
             break
     assert job is not None
+    if job.count <= prices.slight_rows and size <= prices.slight_bytes:
+        return job, 0.0
+    return _priced(job, prices, reading, here, has_room)
 
+
+def _priced(
+    job: Job, prices: Prices, reading: float, here: Place, has_room: Callable[[], bool]
+) -> tuple[Job, float]:
+    request = job.request
+    model = request.model
     count = job.count
     probability_bytes = job.writer.probability_bytes
     if probability_bytes < prices.least_probability_bytes:
@@ -72,19 +81,23 @@ def read_here(request: Admitted, here: Place, has_room: Callable[[], bool]) -> t
     reply_bytes = count * (prices.row_bytes + probability_bytes * model.reply_size.classes)
     if reply_bytes > request.call.limits.reply_bytes:
         raise reply_too_large(request.call.limits)
-
-    python = size * prices.byte + count * (prices.matrix_row if type(job.rows) is ndarray else prices.row)
-    session = count * prices.session_row
     if here is _HELPER:
-        return job, python + session
-    if reading + python > MOST_PYTHON_SECONDS or (reply_bytes > LARGE_REPLY_BYTES and not has_room()):
+        return job, 0
+
+    by_row = count * (prices.matrix_row if type(job.rows) is ndarray else prices.row)
+    by_byte = len(request.body) * prices.byte
+    session = count * prices.session_row
+    if reading + by_row + by_byte > MOST_PYTHON_SECONDS:
+        raise BelongsElsewhere(_HELPER)
+    if reply_bytes > LARGE_REPLY_BYTES and not has_room():
         raise BelongsElsewhere(_HELPER)
     if session > MOST_SESSION_SECONDS and here is _LOOP:
         raise BelongsElsewhere(Place.THREAD)
     awkward = count * model.costs.awkward_row
     if awkward > MOST_PYTHON_SECONDS:
-        return _bound_in_time(job), python + session
-    return job, session + max(python, AWKWARD_SHARE * awkward)
+        job = _bound_in_time(job)
+        awkward = 0
+    return job, session + by_row + AWKWARD_SHARE * (awkward + by_byte)
 
 
 def _bound_in_time(job: Job) -> Job:

@@ -5,12 +5,15 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from polylogit_service.engine.admission import LARGE_REPLY_BYTES
 from polylogit_service.engine.values import Admitted, Call, Job, Pace
 from polylogit_service.models.costs import ModelCosts, machine_costs
 from polylogit_service.reply_size import TEXT_PROBABILITY, ReplySize
 
 # Explaining a row goes over its terms about this many times as often as predicting does.
 _EXPLAINING_PASSES = 4
+# A request is slight if neither its rows nor its bytes could cost more than this.
+_SLIGHT_SECONDS = 0.0001
 
 
 class Prices(Struct, frozen=True):
@@ -25,6 +28,8 @@ class Prices(Struct, frozen=True):
     explains: bool
     row_bytes: int  # of the reply, beside the probabilities
     least_probability_bytes: int  # since the prediction log has them all, whatever the reply has
+    slight_rows: int
+    slight_bytes: int
 
 
 @lru_cache(maxsize=1024)
@@ -50,6 +55,10 @@ def prices_of(call: Call, costs: ModelCosts, size: ReplySize) -> Prices:
     if call.is_logged:
         byte += machine.buffer_byte
         more_for_a_row += more_for_a_row + every_class
+    row_bytes = size.row_bytes(question, probability_bytes=0)
+    worst_row = costs.row + more_for_a_row + costs.awkward_row + costs.session_row
+    small_reply = min(LARGE_REPLY_BYTES, call.limits.reply_bytes)
+    rows_in_small_reply = small_reply // (row_bytes + size.classes * TEXT_PROBABILITY)
     return Prices(
         readers=tuple((reader.read, paces[reader.pace]) for reader in call.readers),
         byte=byte,
@@ -58,6 +67,8 @@ def prices_of(call: Call, costs: ModelCosts, size: ReplySize) -> Prices:
         session_run=costs.session_run,
         session_row=costs.session_row,
         explains=bool(question.contributions),
-        row_bytes=size.row_bytes(question, probability_bytes=0),
+        row_bytes=row_bytes,
         least_probability_bytes=TEXT_PROBABILITY if call.is_logged else 0,
+        slight_rows=min(int(_SLIGHT_SECONDS / worst_row), rows_in_small_reply),
+        slight_bytes=int(_SLIGHT_SECONDS / (byte + machine.buffer_byte)),
     )

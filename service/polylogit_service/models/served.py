@@ -1,6 +1,8 @@
 """One loaded version of a model."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import Any
 
 import orjson
 
@@ -8,6 +10,7 @@ from polylogit.artifact.session import CPU, Device
 from polylogit.metrics.drift import Monitor
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder
+from polylogit.schema.schema import Schema
 from polylogit_service.models.costs import measure_costs
 from polylogit_service.reply_size import ReplySize
 
@@ -16,6 +19,17 @@ ModelKey = tuple[str | None, str | None]
 
 # Smaller models gain nothing from threads, and hundreds of them must not each start a pool.
 THREADED_BYTES = 1 << 20
+
+
+class FromSchema(dict[Callable[[Schema], Any], Any]):
+    """`from_schema[make]` is `make(schema)`, worked out once and kept for as long as the model is."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+
+    def __missing__(self, make: Callable[[Schema], Any]) -> Any:
+        self[make] = made = make(self._schema)
+        return made
 
 
 class ServedModel:
@@ -30,6 +44,7 @@ class ServedModel:
         self.digest = predictor.digest
         self.on_gpu = predictor.provider != CPU
         self.schema = predictor.schema
+        self.from_schema = FromSchema(predictor.schema)
         self.classes = predictor.labels
         self.class_finder = ClassFinder(predictor.classes)
         self.classes_json = orjson.Fragment(orjson.dumps(predictor.classes))

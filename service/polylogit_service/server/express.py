@@ -9,7 +9,6 @@ import asyncio
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from io import BytesIO
 from itertools import islice
 from time import monotonic
 from typing import Any
@@ -20,6 +19,7 @@ from polylogit.errors import PolylogitError
 from polylogit_service.engine.admission import Ticket
 from polylogit_service.engine.values import Headers, Outcome, Reply
 from polylogit_service.errors import Abandoned, TooSlow
+from polylogit_service.http.body import Body
 from polylogit_service.http.responses import SLICE_BYTES, model_headers, slices, status_and_reply
 from polylogit_service.http.service import Service
 from polylogit_service.protocols.routes import InfoRoute
@@ -49,7 +49,7 @@ class ExpressConnection(Connection):
         self._plan: Plan
         self._ticket: Ticket | None = None  # until its reply has been sent
         self._new_id: str | None = None
-        self._partial: BytesIO | None = None  # its body, while some is missing
+        self._partial: Body | None = None  # its body, while some is missing
         self._missing = 0  # bytes of its body still to come, even if it has been refused
         self._sending: asyncio.Task[None] | None = None  # its reply, if that takes a while
         self._pipelined = b""  # what came after it
@@ -91,8 +91,8 @@ class ExpressConnection(Connection):
         except PolylogitError as error:
             return self._refuse(error)
         if self._missing:
-            self._partial = BytesIO()
-            self._partial.write(body)
+            self._partial = Body()
+            self._partial.add(body)
         else:
             self._new_id = service.submit(ticket, head, body, self._respond)
         return None
@@ -110,17 +110,17 @@ class ExpressConnection(Connection):
             self._pipelined += following
             self.flow.pause_reading()
 
-    def _add_to_body(self, ticket: Ticket, body: BytesIO, piece: bytes) -> None:
+    def _add_to_body(self, ticket: Ticket, body: Body, piece: bytes) -> None:
         head = self._plan.head
         try:
             self._admission.hold(ticket, head.length - self._missing, head.length)
         except PolylogitError as error:
             self._refuse(error)
             return
-        body.write(piece)
+        body.add(piece)
         if not self._missing:
             self._partial = None
-            self._new_id = self.service.submit(ticket, head, body.getvalue(), self._respond)
+            self._new_id = self.service.submit(ticket, head, body.whole(), self._respond)
         elif ticket.body_bytes > UNPACED_BYTES:
             self.flow.pause_reading()
             self.loop.call_soon(self.flow.resume_reading)
