@@ -110,12 +110,16 @@ class LoopBatcher(Batcher):
     def _turn(self) -> None:
         try:
             for tickets, jobs in self._take():
-                self._settle(tickets, answer(jobs, self._record_after_replying))
+                self._answer(tickets, jobs)
         finally:
             self._end_turn()
 
-    def _record_after_replying(self, *run: Any) -> None:
-        self._loop.call_soon(self._recorder.record, *run)
+    def _answer(self, tickets: list[Ticket], jobs: list[Job]) -> None:
+        """The counting waits until the replies have gone."""
+        runs: list[Any] = []
+        self._settle(tickets, answer(jobs, lambda *run: runs.append(run)))
+        for run in runs:
+            self._recorder.record(*run)
 
 
 class ThreadBatcher(Batcher):

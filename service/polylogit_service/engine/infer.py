@@ -1,6 +1,7 @@
 """From jobs to replies: merge their rows, `infer`, and write each job's part of the result."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from polylogit.schema.bound import Bound
 from polylogit.schema.shapes import RawRows, joined
 from polylogit.table import Array
 from polylogit_service.engine.placement import reply_too_large
-from polylogit_service.engine.values import Job, Limits, Outcome, Reply, Result
+from polylogit_service.engine.values import Call, Job, Limits, Outcome, Reply, Result
 from polylogit_service.errors import for_client
 from polylogit_service.models.served import ServedModel
+from polylogit_service.reply_size import ReplySize
 from polylogit_service.telemetry.prediction_line import prediction_line
 
 # Copying a larger array into a batch costs more than running it alone.
@@ -64,9 +66,7 @@ def infer(batch: Sequence[Job], record: Record) -> Result:
     inputs = first.bound
     if inputs is None:
         inputs = answers.bind(model.predictor, first.rows if len(batch) == 1 else _merge(batch), question)
-    step = 1 + BLOCK_PROBABILITIES // (
-        model.reply_size.classes + _LISTED_PROBABILITIES * model.reply_size.listed(question)
-    )
+    step = _rows_in_a_block(call, model.reply_size)
     if len(inputs.numbers) <= step:
         return _run(model, inputs, question, record)
 
@@ -78,6 +78,12 @@ def infer(batch: Sequence[Job], record: Record) -> Result:
         except RowError as error:
             raise error.at(start + error.row) from None
     return blocks.result(inputs.unseen)
+
+
+@lru_cache(maxsize=1024)
+def _rows_in_a_block(call: Call, size: ReplySize) -> int:
+    listed = size.listed(call.options.question)
+    return 1 + BLOCK_PROBABILITIES // (size.classes + _LISTED_PROBABILITIES * listed)
 
 
 def _merge(batch: Sequence[Job]) -> RawRows:
