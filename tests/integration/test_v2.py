@@ -158,7 +158,7 @@ FAULTS = {
     "past a byte": ([tensor([[1, 256, 3, 4]], "UINT8")], None, 422, "256 does not fit the datatype UINT8"),
     "past float32": ([tensor([[1, 1e39, 3, 4]])], None, 422, "row 0, column 'c2'"),
     "NaN in JSON": ([tensor([[None, 2, 3, 4], [1, 2, np.nan, 4]])], None, 422, "row 1, column 'c3'"),
-    "unknown input": ([tensor([1], name="c1"), tensor([1], name="z")], None, 422, "there is no input 'z'"),
+    "unknown input": ([tensor([1], name="c1"), tensor([1], name="z")], None, 422, "There are: 'z'"),
     "absent column": ([tensor([1], name="c1"), tensor([1], name="c2")], None, 422, "'c3': it is absent"),
     "column twice": ([tensor([1], name="c1")] * 2, None, 422, "given twice"),
     "wide column": ([tensor(name="c1"), tensor([1], name="c2")], None, 422, "[rows] or [rows, 1]"),

@@ -29,9 +29,6 @@ _SHORT_BYTES = 8192
 
 def read_instances(request: Admitted) -> Job | None:
     """A body that is just `{"instances": MATRIX}`."""
-    # Only numbers go through a matrix, since a category's code must keep every digit.
-    if not request.model.schema.all_numbers:
-        return None
     matrix = _instances(request.body)
     return None if matrix is None else request.job(matrix)
 
@@ -90,4 +87,4 @@ def _has_lists(text: bytes, count: int) -> bool:
     return text.find(b"[", after) < 0
 
 
-READER = Reader(read_instances, Pace.BUFFER)
+READER = Reader(read_instances, Pace.BUFFER, needs_all_numbers=True)

@@ -41,7 +41,7 @@ def read_records(request: Admitted) -> Job | None:
         records = decoders.usual(request.body).instances
     except ValueError:
         records = _unusual_records(request, decoders)
-    return None if records is None else request.job(list(map(astuple, records)))
+    return None if records is None else request.job([*map(astuple, records)])
 
 
 def _unusual_records(request: Admitted, decoders: RecordDecoders) -> list[Any] | None:

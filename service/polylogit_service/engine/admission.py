@@ -88,7 +88,9 @@ class Admission:
     def overloaded() -> Unavailable:
         return Unavailable("the server is overloaded; retry in a moment")
 
-    def fill(self, ticket: Ticket, body: bytes, request_id: str | None, respond: Callable[[Outcome], None]) -> None:
+    def fill(
+        self, ticket: Ticket, body: bytes, request_id: str | None, respond: Callable[[Outcome], None]
+    ) -> None:
         ticket.request = Admitted(ticket.model, ticket.call, body, request_id)
         ticket.respond = respond
 

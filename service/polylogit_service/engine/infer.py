@@ -130,20 +130,22 @@ class _Blocks:
 
 
 def _replies(batch: Sequence[Job], result: Result) -> list[Outcome]:
+    call = batch[0].request.call  # all have the same limits, and the same log
+    most_bytes = call.limits.reply_bytes
+    is_alone = len(batch) == 1
     outcomes: list[Outcome] = []
-    stop = 0
+    start = 0
     for job in batch:
-        start = stop
-        stop += job.count
-        call = job.request.call
+        stop = start + job.count
         try:
-            part = result if len(batch) == 1 else result.part(start, stop)
+            part = result if is_alone else result.part(start, stop)
             reply = job.writer.write(job, part)
-            if len(reply.body) > call.limits.reply_bytes:  # it was larger than the estimate
+            if len(reply.body) > most_bytes:  # it was larger than the estimate
                 raise reply_too_large(call.limits)
             outcomes.append(_with_log_line(reply, job, part) if call.is_logged else reply)
         except Exception as error:
             outcomes.append(for_client(error))
+        start = stop
     return outcomes
 
 

@@ -59,8 +59,9 @@ def prices_of(call: Call, costs: ModelCosts, size: ReplySize) -> Prices:
     worst_row = costs.row + more_for_a_row + costs.awkward_row + costs.session_row
     small_reply = min(LARGE_REPLY_BYTES, call.limits.reply_bytes)
     rows_in_small_reply = small_reply // (row_bytes + size.classes * TEXT_PROBABILITY)
+    readers = [reader for reader in call.readers if costs.all_numbers or not reader.needs_all_numbers]
     return Prices(
-        readers=tuple((reader.read, paces[reader.pace]) for reader in call.readers),
+        readers=tuple((reader.read, paces[reader.pace]) for reader in readers),
         byte=byte,
         row=costs.row + more_for_a_row,
         matrix_row=costs.matrix_row + more_for_a_row,

@@ -37,6 +37,8 @@ class Reader(Struct, frozen=True):
 
     read: Callable[["Admitted"], "Job | None"]
     pace: Pace
+    # Only numbers go through a matrix, since a category's code must keep every digit.
+    needs_all_numbers: bool = False
 
 
 class Writer(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from io import BytesIO
 from itertools import chain
 from time import monotonic
 
@@ -12,7 +13,6 @@ from polylogit.errors import PolylogitError
 from polylogit_service.engine.admission import Ticket
 from polylogit_service.engine.values import Headers, Outcome
 from polylogit_service.errors import Abandoned, TooSlow, for_client
-from polylogit_service.http.body import Body
 from polylogit_service.http.responses import model_headers, slices, status_and_reply
 from polylogit_service.http.service import Service
 from polylogit_service.protocols.routes import InfoRoute
@@ -104,7 +104,7 @@ class Exchange:
     async def _read_body(self, ticket: Ticket) -> bytes:
         service = self._service
         service.admission.hold(ticket, 0, self.head.length)
-        body = Body()
+        body = BytesIO()
         try:
             async with asyncio.timeout(service.settings.read_timeout):
                 while True:
@@ -113,10 +113,10 @@ class Exchange:
                     if message["type"] == "http.disconnect":
                         raise Abandoned
                     chunk = message.get("body", b"")
-                    service.admission.hold(ticket, body.size + len(chunk), self.head.length)
-                    body.add(chunk)
+                    service.admission.hold(ticket, body.tell() + len(chunk), self.head.length)
+                    body.write(chunk)
                     if not self._more_body:
-                        return body.whole()
+                        return body.getvalue()
         except TimeoutError:
             self._more_body = False
             raise service.too_slow() from None

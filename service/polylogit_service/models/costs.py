@@ -44,6 +44,7 @@ class MachineCosts:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ModelCosts:
+    all_numbers: bool  # which the quickest readers need
     row: float  # Python's, to bind and encode a row and to write its probabilities
     matrix_row: float  # the same, where the rows came as an array
     awkward_row: float  # Python's, to bind a row of unseen categories; 0 if the model has no category
@@ -102,6 +103,7 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
         matrix_row = _seconds(lambda: encode(schema.bind(batch.numbers))) / len(batch)
 
     return ModelCosts(
+        all_numbers=schema.all_numbers,
         row=row + writing,
         matrix_row=matrix_row + writing,
         awkward_row=_awkward_seconds(schema, len(records)),

@@ -56,7 +56,8 @@ def codec(formats: Formats, options: Options) -> Codec:
     """The body says which outputs are wanted and in what form, so each reader names the job's writer."""
     given = formats.json_length
     if given is None:
-        readers = (Reader(_read_json_matrix, Pace.BUFFER), Reader(partial(_read, None), Pace.VALUES))
+        matrix = Reader(_read_json_matrix, Pace.BUFFER, needs_all_numbers=True)
+        readers = (matrix, Reader(partial(_read, None), Pace.VALUES))
         return readers, v2_outputs.IN_JSON
     if not (given.isdecimal() and len(given) < 12):
         raise Unreadable(f"Inference-Header-Content-Length must be a number of bytes, not {quoted(given)}")
@@ -117,7 +118,7 @@ def _read_json_matrix(request: Admitted) -> Job | None:
     body = request.body
     schema = request.model.schema
     start = body.find(b"[", body.find(b'"data"'))
-    if start < 0 or not schema.all_numbers:
+    if start < 0:
         return None
     # The list ends at the last bracket before its object does, or before the next key.
     brace = body.find(b"}", start)

@@ -9,6 +9,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from io import BytesIO
 from itertools import islice
 from time import monotonic
 from typing import Any
@@ -19,7 +20,6 @@ from polylogit.errors import PolylogitError
 from polylogit_service.engine.admission import Ticket
 from polylogit_service.engine.values import Headers, Outcome, Reply
 from polylogit_service.errors import Abandoned, TooSlow
-from polylogit_service.http.body import Body
 from polylogit_service.http.responses import SLICE_BYTES, model_headers, slices, status_and_reply
 from polylogit_service.http.service import Service
 from polylogit_service.protocols.routes import InfoRoute
@@ -32,10 +32,12 @@ UNPACED_BYTES = 2 << 20
 
 
 @lru_cache(maxsize=1024)
-def _preamble(status: int, date: bytes, headers: Headers, version: str = "", digest: str = "") -> bytes:
+def _preamble(
+    status: int, date: bytes, headers: Headers, length: int, version: str = "", digest: str = ""
+) -> bytes:
     if digest:
         headers += model_headers(version, digest)
-    return b"%bdate: %b\r\n%b" % (STATUS_LINE[status], date, render(headers))
+    return b"%bdate: %b\r\n%bcontent-length: %d\r\n" % (STATUS_LINE[status], date, render(headers), length)
 
 
 class ExpressConnection(Connection):
@@ -49,7 +51,7 @@ class ExpressConnection(Connection):
         self._plan: Plan
         self._ticket: Ticket | None = None  # until its reply has been sent
         self._new_id: str | None = None
-        self._partial: Body | None = None  # its body, while some is missing
+        self._partial: BytesIO | None = None  # its body, while some is missing
         self._missing = 0  # bytes of its body still to come, even if it has been refused
         self._sending: asyncio.Task[None] | None = None  # its reply, if that takes a while
         self._pipelined = b""  # what came after it
@@ -91,8 +93,8 @@ class ExpressConnection(Connection):
         except PolylogitError as error:
             return self._refuse(error)
         if self._missing:
-            self._partial = Body()
-            self._partial.add(body)
+            self._partial = BytesIO()
+            self._partial.write(body)
         else:
             self._new_id = service.submit(ticket, head, body, self._respond)
         return None
@@ -110,17 +112,17 @@ class ExpressConnection(Connection):
             self._pipelined += following
             self.flow.pause_reading()
 
-    def _add_to_body(self, ticket: Ticket, body: Body, piece: bytes) -> None:
+    def _add_to_body(self, ticket: Ticket, body: BytesIO, piece: bytes) -> None:
         head = self._plan.head
         try:
             self._admission.hold(ticket, head.length - self._missing, head.length)
         except PolylogitError as error:
             self._refuse(error)
             return
-        body.add(piece)
+        body.write(piece)
         if not self._missing:
             self._partial = None
-            self._new_id = self.service.submit(ticket, head, body.whole(), self._respond)
+            self._new_id = self.service.submit(ticket, head, body.getvalue(), self._respond)
         elif ticket.body_bytes > UNPACED_BYTES:
             self.flow.pause_reading()
             self.loop.call_soon(self.flow.resume_reading)
@@ -138,11 +140,16 @@ class ExpressConnection(Connection):
             status, reply = status_and_reply(outcome)
         plan = self._plan
         ticket = self._ticket
+        body = first = reply.body
         date = self.server_state.default_headers[0][1]
         if ticket is None:
-            preamble = _preamble(status, date, reply.headers)
+            preamble = _preamble(status, date, reply.headers, len(body))
+            is_large = False
         else:
-            preamble = _preamble(status, date, reply.headers, ticket.model.version, ticket.model.digest)
+            model = ticket.model
+            preamble = _preamble(status, date, reply.headers, len(body), model.version, model.digest)
+            if is_large := ticket.reply_bytes > 0:
+                first = body[:SLICE_BYTES]
         if self._new_id:
             preamble += render((("x-request-id", self._new_id),))
             self._new_id = None
@@ -150,10 +157,7 @@ class ExpressConnection(Connection):
         closes = plan.closes or self.deadline != math.inf or status == TooSlow.status
         if closes:
             preamble += b"connection: close\r\n"
-        body = reply.body
-        is_large = ticket is not None and ticket.reply_bytes > 0
-        first = body[:SLICE_BYTES] if is_large else body
-        self.outlet.write(b"%b%bcontent-length: %d\r\n\r\n%b" % (preamble, plan.echo, len(body), first))
+        self.outlet.write(b"".join((preamble, plan.echo, b"\r\n", first)))
 
         now = monotonic()
         self.service.count(plan.head, ticket, status, now - self.since, self.client)
