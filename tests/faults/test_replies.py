@@ -208,3 +208,15 @@ def test_a_reader_that_keeps_making_progress_is_not_cut_off(impatient):
             body += piece
             time.sleep(0.1)
     assert_allclose(Answer(200, {}, body).array(), WIDE.probabilities(rows), atol=1e-6)
+
+
+def test_rows_that_are_answered_in_blocks_keep_their_order(serve, folder):
+    server = serve(folder / "wide.onnx")
+    rows = some_rows(5000)  # five million probabilities
+    expected = WIDE.probabilities(rows)
+    best = [each for [each] in server.predict(rows.tolist(), top_k=1).json()["top"]]
+    assert [each["label"] for each in best] == expected.argmax(axis=1).tolist()
+    assert_allclose([each["probability"] for each in best], expected.max(axis=1), atol=1e-6)
+
+    rows[4321] = 3e38
+    assert server.predict(rows.tolist(), top_k=1).json()["error"].startswith("row 4321")

@@ -48,9 +48,8 @@ class Connection(HttpToolsProtocol):
         self._last_word: Refusal | None = None  # why, if the client is to be told
         self._last_heard = 0.0  # while lingering
         self._unparsed = 0  # bytes since the parser last got anywhere
-        self._active: RequestResponseCycle | None = (
-            None  # uvicorn's `cycle` is the last one, pipelined or not
-        )
+        # The request being answered. uvicorn's own `cycle` is the last one read, pipelined or not.
+        self._active: RequestResponseCycle | None = None
 
     @property
     def answering(self) -> bool:

@@ -28,9 +28,8 @@ async def console(request: Request) -> Response:
     """Open to all, as a browser sends no key by itself. Without one it only asks for the key."""
     service: Service = request.app.state.service
     head = exchange_of(request).head
-    if (
-        by_accept(head.formats.accept, (HTML, JSON)) == JSON
-    ):  # KServe V1 asks here whether the server is alive
+    # KServe V1 asks here whether the server is alive.
+    if by_accept(head.formats.accept, (HTML, JSON)) == JSON:
         response = as_response(200, json_reply({"status": "alive"}))
         response.headers["vary"] = "Accept"
         return response
@@ -38,9 +37,8 @@ async def console(request: Request) -> Response:
     nonce = secrets.token_urlsafe()
 
     def page() -> str:
-        from polylogit_service.http.console import (
-            views,  # with Jinja, late, so that the server is ready sooner
-        )
+        # With Jinja, late, so that the server is ready sooner.
+        from polylogit_service.http.console import views
 
         return views.console(service.registry if allowed else None, _asked(request), _root(request), nonce)
 

@@ -1,0 +1,68 @@
+"""Rows are placed by what they turn out to cost, and get the same answer wherever that is."""
+
+import json
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from polylogit.transforms.one_hot import Categorical
+from tests.faults.watching import healthy
+from tests.integration import models
+from tests.integration.traffic import Wire, head
+
+NAMES = [f"k{place}" for place in range(8)]
+MODEL = models.known([Categorical(name=name, levels=["a", "b"]) for name in NAMES], ["no", "yes"])
+ROWS = 2000  # too many to take on trust, were all their categories unseen
+
+
+@pytest.fixture
+def server(serve, tmp_path):
+    return serve(MODEL.save(tmp_path / "m.onnx"))
+
+
+def usual_cells():
+    return np.random.default_rng(0).choice(np.array(["a", "b"], object), (ROWS, len(NAMES)))
+
+
+def expected(cells):
+    return MODEL.probabilities(np.stack([cells == "a", cells == "b"], axis=2).reshape(len(cells), -1))
+
+
+def as_records(cells):
+    return {"instances": [dict(zip(NAMES, row, strict=True)) for row in cells]}
+
+
+def as_columns(cells):
+    return {"inputs": dict(zip(NAMES, cells.T.tolist(), strict=True))}
+
+
+@pytest.mark.parametrize(("write", "key"), [(as_records, "predictions"), (as_columns, "outputs")])
+def test_warnings_and_faults_name_their_rows_in_a_large_request(server, write, key):
+    cells = usual_cells()
+    unseen = [(0, 1), (777, 2), (ROWS - 1, 7)]
+    for place in unseen:
+        cells[place] = "new"
+    reply = server.http.post("/v1/models/m:predict", json=write(cells)).json()
+    assert_allclose(reply[key], expected(cells), atol=1e-6)
+    assert [(each["row"], NAMES.index(each["column"])) for each in reply["warnings"]] == unseen
+
+    cells[1500, 3] = 2.5
+    refusal = server.http.post("/v1/models/m:predict", json=write(cells)).json()
+    assert refusal["error"] == "row 1500, column 'k3': expected a string, got 2.5"
+
+
+@pytest.mark.parametrize(("requests", "rows"), [(4, ROWS), (60, 200)], ids=["large", "many at once"])
+def test_unseen_categories_do_not_hold_up_health_checks(server, requests, rows):
+    cells = np.array([[f"new {row}"] * len(NAMES) for row in range(rows)], object)
+    body = json.dumps(as_records(cells)).encode()
+    with healthy(server), ExitStack() as stack:
+        wires = [stack.enter_context(Wire(server)) for _ in range(requests)]
+        for wire in wires:
+            wire.send(head(len(body)) + body)
+        answers = [wire.read() for wire in wires]
+    for answer in answers:
+        reply = answer.json()
+        assert_allclose(reply["probabilities"], expected(cells), atol=1e-6)
+        assert len(reply["warnings"]) == cells.size
