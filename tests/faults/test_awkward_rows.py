@@ -1,6 +1,7 @@
 """Rows are placed by what they turn out to cost, and get the same answer wherever that is."""
 
 import json
+import socket
 from contextlib import ExitStack
 
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from polylogit.transforms.one_hot import Categorical
-from tests.faults.watching import healthy
+from tests.faults.watching import MIB, healthy
 from tests.integration import models
+from tests.integration.servers import wait_until
 from tests.integration.traffic import Wire, head
 
 NAMES = [f"k{place}" for place in range(8)]
@@ -66,3 +68,23 @@ def test_unseen_categories_do_not_hold_up_health_checks(server, requests, rows):
         reply = answer.json()
         assert_allclose(reply["probabilities"], expected(cells), atol=1e-6)
         assert len(reply["warnings"]) == cells.size
+
+
+def test_stacked_accents_in_a_category_are_cheap_where_the_model_has_no_text(server):
+    record = dict.fromkeys(NAMES, "a") | {"k0": "a" + "\u0301\u0316" * 200_000}
+    body = json.dumps({"instances": [record]}, ensure_ascii=False).encode()
+    with healthy(server):
+        reply = server.http.post("/predict", content=body).json()
+    assert_allclose(reply["probabilities"], expected(np.array([list(record.values())], object)), atol=1e-6)
+
+
+def test_replies_that_warnings_make_large_take_room_too(serve, tmp_path):
+    server = serve(MODEL.save(tmp_path / "m.onnx"), max_queue="1MiB")
+    body = json.dumps({"instances": [["z"] * len(NAMES)] * 200}).encode()  # its reply has some 130 KB
+    with ExitStack() as stack:
+        for _ in range(10):
+            wire = stack.enter_context(Wire(server))
+            wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            wire.send((head(len(body)) + body) * 40)  # more replies than the kernel will hold
+        wait_until(lambda: server.metric("polylogit_requests_total", status="503"), 60)
+        assert server.metric("polylogit_queue_bytes") < 1.25 * MIB

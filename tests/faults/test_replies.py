@@ -220,3 +220,15 @@ def test_rows_that_are_answered_in_blocks_keep_their_order(serve, folder):
 
     rows[4321] = 3e38
     assert server.predict(rows.tolist(), top_k=1).json()["error"].startswith("row 4321")
+
+
+def test_one_reader_of_an_outsize_reply_shuts_nobody_out(serve, folder):
+    server = serve(folder / "wide.onnx", max_queue="16MiB")
+    with healthy(server), Wire(server) as stalled, Wire(server) as other:
+        stalled.send(post_npy(some_rows(6000)))  # a reply of 24 MB
+        wait_until(lambda: has_something_to_read(stalled))
+        rows = some_rows(500)  # and of 2 MB
+        assert_allclose(other.ask(post_npy(rows)).array(), WIDE.probabilities(rows), atol=1e-6)
+        assert other.ask(post_npy(some_rows(6000))).status == 503
+        heavy = {"c1": 1, "c2": 2, "c3": 3, "c4": 4, "history": [{"a": []}] * 250_000}
+        assert server.predict([heavy], top_k=1).status_code == 200

@@ -9,10 +9,11 @@ import psutil
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.faults.watching import ROW
+from tests.faults.test_work import Network
+from tests.faults.watching import ROW, cpu_seconds
 from tests.integration import models
 from tests.integration.servers import wait_until
-from tests.integration.traffic import Wire, post
+from tests.integration.traffic import Wire, post, post_npy
 
 MODEL = models.numeric()
 
@@ -49,3 +50,23 @@ def test_one_ctrl_c_drains_and_a_second_ends_everything(serve, tmp_path, workers
             for process in processes:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
+
+
+@pytest.mark.parametrize(("workers", "write"), [(1, post_npy), (2, post)], ids=["thread", "helper"])
+def test_a_second_ctrl_c_does_not_wait_for_a_long_job(serve, tmp_path, workers, write):
+    server = serve(Network().save(tmp_path / "m.onnx"), workers=workers, own_group=True, max_rows=10**6)
+    idle = cpu_seconds(server)
+    with Wire(server) as wire:
+        wire.send(write([ROW] * 500_000))  # half a minute's work
+        wait_until(lambda: cpu_seconds(server) > idle + 3)
+        processes = server.processes()
+        try:
+            os.killpg(server.process.pid, signal.SIGINT)
+            wait_until(lambda: len(server.events("draining")) == workers)
+            os.killpg(server.process.pid, signal.SIGINT)
+            wait_until(lambda: all(map(has_ended, processes)), 4)
+        finally:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+    assert "Traceback" not in server.log

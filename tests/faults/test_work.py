@@ -192,3 +192,14 @@ def test_stacked_accents_are_cheap(serve, trained_file, column):
     if column == "note":
         expected = polylogit.Model.load(trained_file).predict_proba([record | {"note": "red green z"}])
         assert_allclose(plain, expected, atol=1e-6)
+
+
+def test_thousands_of_gzip_members_do_not_hold_up_health_checks(serve, tmp_path):
+    server = serve(NUMERIC.save(tmp_path / "m.onnx"))
+    body = gzip.compress(b"") * 3000 + gzip.compress(json.dumps({"instances": [ROW]}).encode())
+    with healthy(server), ExitStack() as stack:
+        wires = [stack.enter_context(Wire(server)) for _ in range(60)]
+        for wire in wires:
+            wire.send(head(len(body), fields=["Content-Encoding: gzip"]) + body)
+        for wire in wires:
+            assert_allclose(wire.read().json()["probabilities"], NUMERIC.probabilities([ROW]), atol=1e-6)

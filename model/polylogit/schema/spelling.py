@@ -5,6 +5,7 @@ candidate, so values that training saw as different stay different.
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -20,6 +21,7 @@ _TRUTH_WORDS = {"yes": "true", "no": "false"}
 # An exponent needs its sign, as programs write one. `2E3` is more often a code than a number.
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})(e[+-][0-9]{1,3})?")
 _ZERO_FRACTION = re.compile(r"([+-]?[0-9]+)\.0*")
+_MOST_WRAPPING = 16  # quotes, and the spaces inside them
 
 
 def folded(text: str) -> str:
@@ -100,3 +102,15 @@ class LevelSpellings(Spellings[V]):
         if is_flag:
             keys.append(_value_or_truth)
         super().__init__(entries, keys)
+
+    def get(self, text: str) -> V | None:
+        """Folding accents is slow, so a text that is too long to be any level is not folded."""
+        if not text.isascii() and len(text.strip()) > self._longest:
+            return None
+        return super().get(text)
+
+    @cached_property
+    def _longest(self) -> int:
+        """No spelling of a level has more characters than its decomposed form, with quotes around it."""
+        decomposed = (unicodedata.normalize("NFD", folded(level)) for level in self.exact)
+        return max(map(len, decomposed), default=0) + _MOST_WRAPPING

@@ -11,11 +11,22 @@ MOST_MEMBERS = 4096
 # zlib copies both what it gives and what it leaves unread, so it works in small steps.
 _PIECE_BYTES = 64 << 10
 _STEP_BYTES = 128 << 10
+_EITHER_HEADER = zlib.MAX_WBITS | 32
 
 
 def check_coding(coding: str) -> None:
     if coding not in ("", "gzip", "x-gzip", "deflate"):
         raise Unsupported(f"the Content-Encoding must be gzip or deflate, not {quoted(coding)}")
+
+
+def inflate_if_plain(body: bytes, most: int) -> bytes | None:
+    """In one quick step, a body that is one valid member of up to `most` bytes. `inflate` takes any other."""
+    inflater = zlib.decompressobj(_EITHER_HEADER)
+    try:
+        inflated = inflater.decompress(body, most)
+    except zlib.error:
+        return None
+    return inflated if inflater.eof and not inflater.unused_data else None
 
 
 def inflate(body: bytes, coding: str, most: int) -> bytes | None:
@@ -33,7 +44,7 @@ def inflate(body: bytes, coding: str, most: int) -> bytes | None:
 def _inflated_pieces(body: bytes, coding: str) -> Iterator[bytes]:
     position = 0
     for _ in range(MOST_MEMBERS):
-        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # with either header
+        inflater = zlib.decompressobj(_EITHER_HEADER)
         while not inflater.eof:
             piece = body[position : position + _PIECE_BYTES]
             if not piece:

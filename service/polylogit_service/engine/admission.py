@@ -47,6 +47,8 @@ class Admission:
         self._max_body = int(settings.max_body)
         self._max_queue = int(settings.max_queue)
         self._max_replies = int(REPLIES_SHARE * self._max_queue)
+        self._outsize_bytes = 0  # of the one reply that may be held although it is larger than that
+        self._has_waited_in_vain = False  # for room, and found none since
 
     def issue(self, model: ServedModel, call: Call, expected: int) -> Ticket:
         """For a body of `expected` bytes (0: unknown)."""
@@ -67,6 +69,7 @@ class Admission:
             raise self.body_too_large()
         counts = self._counts
         wanted = expected or size
+        # Only to save time: while everything fits, so does this body.
         is_tight = counts.body_bytes + counts.reply_bytes + wanted > self._max_queue
         if is_tight and wanted > self.room_for(ticket):
             raise self.overloaded()
@@ -110,32 +113,54 @@ class Admission:
         counts.body_bytes -= ticket.body_bytes
         ticket.body_bytes = 0
         if type(outcome) is Reply:
-            if self._prediction_log:
+            if len(outcome.body) > LARGE_REPLY_BYTES and not self._hold_reply(ticket, len(outcome.body)):
+                outcome = Unavailable("the server has no room for a large reply; retry in a moment")
+            elif self._prediction_log:
                 self._prediction_log.append(outcome.log_line)
-            if len(outcome.body) > LARGE_REPLY_BYTES:
-                ticket.reply_bytes = len(outcome.body)
-                counts.reply_bytes += ticket.reply_bytes
         respond(outcome)
 
+    def _hold_reply(self, ticket: Ticket, size: int) -> bool:
+        """Count a large reply, if there is room for it."""
+        if not self.has_room_for_reply(size):
+            return False
+        self._has_waited_in_vain = False
+        ticket.reply_bytes = size
+        self._counts.reply_bytes += size
+        if size > self._max_replies:
+            self._outsize_bytes = size
+        return True
+
     def abandon(self, ticket: Ticket) -> None:
-        """Its client has gone. Its body is let go at once, and no work is begun on it."""
+        """Its client has gone. Unless it has been settled, its body is let go and no more work is begun."""
         self.settle(ticket, Abandoned())
 
     def release(self, ticket: Ticket) -> None:
         """Its reply has been sent, or never will be."""
         counts = self._counts
         counts.body_bytes -= ticket.body_bytes
-        counts.reply_bytes -= ticket.reply_bytes
         counts.queued_requests -= 1
+        if ticket.reply_bytes:
+            counts.reply_bytes -= ticket.reply_bytes
+            if ticket.reply_bytes > self._max_replies:
+                self._outsize_bytes = 0
 
-    def has_room_for_reply(self) -> bool:
-        """For one more large reply, whatever its size, and for its line of the prediction log."""
+    def has_room_for_reply(self, size: int) -> bool:
+        """For a large one, and for its line of the prediction log.
+
+        A reply larger than the replies' whole share is held apart, so that its one reader shuts nobody out.
+        """
         counts = self._counts
-        return counts.reply_bytes < self._max_replies and counts.unlogged_bytes < self._max_queue
+        if counts.unlogged_bytes >= self._max_queue:
+            return False
+        if size > self._max_replies:
+            return not self._outsize_bytes
+        return counts.reply_bytes - self._outsize_bytes < self._max_replies
 
-    async def wait_for_room(self) -> bool:
-        """Whether room for a reply came in time."""
-        deadline = monotonic() + ROOM_PATIENCE_SECONDS
-        while not self.has_room_for_reply() and monotonic() < deadline:
+    async def wait_for_room(self, size: int) -> None:
+        """For a while. After one wait in vain, the replies that follow do not wait until one finds room."""
+        if size <= LARGE_REPLY_BYTES:
+            return
+        deadline = monotonic() + (0 if self._has_waited_in_vain else ROOM_PATIENCE_SECONDS)
+        while not self.has_room_for_reply(size) and monotonic() < deadline:
             await asyncio.sleep(ROOM_POLL_SECONDS)
-        return self.has_room_for_reply()
+        self._has_waited_in_vain = not self.has_room_for_reply(size)

@@ -6,10 +6,12 @@ work, so that the loop is soon free again.
 """
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -17,7 +19,8 @@ from polylogit_service.engine.admission import Admission, Ticket
 from polylogit_service.engine.infer import answer, batch_key
 from polylogit_service.engine.placement import BelongsElsewhere, Place, read_here
 from polylogit_service.engine.values import Job, Outcome
-from polylogit_service.errors import for_client
+from polylogit_service.errors import Abandoned, for_client
+from polylogit_service.logs import log
 from polylogit_service.telemetry.counts import Counts
 from polylogit_service.telemetry.recorder import Recorder
 
@@ -118,8 +121,11 @@ class LoopBatcher(Batcher):
         """The counting waits until the replies have gone."""
         runs: list[Any] = []
         self._settle(tickets, answer(jobs, lambda *run: runs.append(run)))
-        for run in runs:
-            self._recorder.record(*run)
+        try:
+            for run in runs:
+                self._recorder.record(*run)
+        except Exception as error:  # which must not cost the turn's other batches their replies
+            log("predictions could not be counted", logging.ERROR, error=error)
 
 
 class ThreadBatcher(Batcher):
@@ -139,8 +145,18 @@ class ThreadBatcher(Batcher):
     async def _answer_on_thread(self) -> None:
         try:
             for tickets, jobs in self._take():
-                outcomes = await self._loop.run_in_executor(self._thread, answer, jobs, self._recorder.record)
+                record = partial(self._record_while_wanted, tickets)
+                try:
+                    outcomes = await self._loop.run_in_executor(self._thread, answer, jobs, record)
+                except RuntimeError as error:  # no thread could be started
+                    outcomes = [for_client(error)] * len(jobs)
                 self._counts.merge(self._recorder.hand_over())
                 self._settle(tickets, outcomes)
         finally:
             self._end_turn()
+
+    def _record_while_wanted(self, tickets: list[Ticket], *run: Any) -> None:
+        """A long job stops once its clients have gone, as all have when the server stops."""
+        if all(ticket.request is None for ticket in tickets):
+            raise Abandoned
+        self._recorder.record(*run)

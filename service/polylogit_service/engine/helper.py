@@ -16,8 +16,8 @@ from contextlib import suppress
 from polylogit_service.engine import helper_process
 from polylogit_service.engine.admission import Admission, Ticket
 from polylogit_service.engine.helper_process import Answered, Pipe, Task
-from polylogit_service.engine.values import Admitted
-from polylogit_service.errors import Unavailable
+from polylogit_service.engine.values import Admitted, Reply
+from polylogit_service.errors import Unavailable, for_client
 from polylogit_service.logs import log
 from polylogit_service.telemetry.counts import Counts
 
@@ -25,7 +25,7 @@ IDLE_SECONDS = 300
 
 
 class Helper:
-    """One thread talks to the process, a request at a time, and only while there is room for the reply."""
+    """One thread talks to the process, a request at a time. The next waits until a reply has room."""
 
     def __init__(self, admission: Admission, counts: Counts, drift_window: float) -> None:
         self._admission = admission
@@ -52,25 +52,23 @@ class Helper:
         if self._retirement:
             self._retirement.cancel()
         while self._waiting:
-            if await self._admission.wait_for_room():
-                await self._answer(self._waiting.popleft())
-            else:
-                self._refuse_all()
+            await self._answer(self._waiting.popleft())
         self._retirement = asyncio.get_running_loop().call_later(
             IDLE_SECONDS, self._thread.submit, self._stop
         )
 
     async def _answer(self, ticket: Ticket) -> None:
-        if ticket.request is not None:
-            loop = asyncio.get_running_loop()
+        if ticket.request is None:
+            return
+        loop = asyncio.get_running_loop()
+        try:
             outcome, counts = await loop.run_in_executor(self._thread, self._exchange, ticket.request)
-            self._counts.merge(counts)
-            self._admission.settle(ticket, outcome)
-
-    def _refuse_all(self) -> None:
-        refusal = Unavailable("the server is full of replies that have not been read; retry in a moment")
-        for _ in range(len(self._waiting)):
-            self._admission.settle(self._waiting.popleft(), refusal)
+        except RuntimeError as error:  # no thread could be started
+            outcome, counts = for_client(error), Counts()
+        self._counts.merge(counts)
+        if type(outcome) is Reply:
+            await self._admission.wait_for_room(len(outcome.body))
+        self._admission.settle(ticket, outcome)
 
     def _exchange(self, request: Admitted) -> Answered:
         try:

@@ -1,4 +1,4 @@
-"""The helper process itself. It lasts until its worker closes the pipe, even by dying.
+"""The helper process itself. It lasts until its worker ends it or dies.
 
 The worker sends a `Task`, and gets it `Answered`. If the process lacks the task's model, it first sends None,
 and is sent the file's bytes. It runs on the CPU, since a second CUDA context would cost more than it saves.
@@ -9,9 +9,11 @@ import os
 import pickle
 import signal
 import sys
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from time import sleep
 from typing import IO, Any, NamedTuple, Self
 
 from polylogit_service.engine.infer import answer
@@ -25,6 +27,7 @@ from polylogit_service.telemetry.recorder import Recorder
 
 PROGRAM = f"from {__name__} import main; main()"
 MOST_MODELS = 8  # that it keeps
+ORPHAN_POLL_SECONDS = 0.5
 
 Answered = tuple[Outcome, Counts]
 
@@ -67,6 +70,7 @@ class Pipe:
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process, but the worker is draining
     configure_logging("error")
+    threading.Thread(target=_exit_when_orphaned, args=(os.getppid(),), daemon=True).start()
     pipe = Pipe(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # whatever a library prints must not get in among the replies
     recorder = Recorder(Counts(), drift_window=float(sys.argv[1]))
@@ -79,10 +83,17 @@ def main() -> None:
             gc.collect()
 
 
+def _exit_when_orphaned(worker: int) -> None:
+    """The closed pipe would be noticed only after the request in hand."""
+    while os.getppid() == worker:
+        sleep(ORPHAN_POLL_SECONDS)
+    os._exit(0)
+
+
 def _outcome(task: Task, pipe: Pipe, recorder: Recorder) -> Outcome:
     request = Admitted(_model(task.model, pipe), task.call, task.body, task.request_id)
     try:
-        job, _ = read_here(request, Place.HELPER, has_room=lambda: True)
+        job, _ = read_here(request, Place.HELPER, has_room=lambda size: True)
     except Exception as error:
         return for_client(error)
     return answer([job], recorder.record)[0]
@@ -90,5 +101,6 @@ def _outcome(task: Task, pipe: Pipe, recorder: Recorder) -> Outcome:
 
 @lru_cache(maxsize=MOST_MODELS)
 def _model(wanted: ModelId, pipe: Pipe) -> ServedModel:
+    """Only one that is not kept yet is asked of the worker."""
     pipe.send(None)
     return ServedModel(wanted.name, wanted.version, pipe.receive(), "cpu", wanted.threads)

@@ -15,8 +15,9 @@ from polylogit.schema.bound import Bound
 from polylogit.schema.shapes import RawRows, joined
 from polylogit.table import Array
 from polylogit_service.engine.placement import reply_too_large
-from polylogit_service.engine.values import Call, Job, Limits, Outcome, Reply, Result
+from polylogit_service.engine.values import Call, Job, Outcome, Reply, Result
 from polylogit_service.errors import for_client
+from polylogit_service.models.costs import ModelCosts
 from polylogit_service.models.served import ServedModel
 from polylogit_service.reply_size import ReplySize
 from polylogit_service.telemetry.prediction_line import prediction_line
@@ -25,9 +26,10 @@ from polylogit_service.telemetry.prediction_line import prediction_line
 MOST_MERGED_VALUES = 1 << 15
 # Rows are answered in blocks of about this many probabilities, so that memory follows the reply's size.
 BLOCK_PROBABILITIES = 1 << 21
+BLOCK_SECONDS = 0.5  # or of this much of the session's time, so that the work can be stopped between two
 _LISTED_PROBABILITIES = 32  # that take as much memory as an entry of `top` or a contribution does
 
-# Is told of each run of a model: its inputs, probabilities and labels.
+# Is told of each run of a model: its inputs, probabilities and labels. By raising, it stops the work.
 Record = Callable[[ServedModel, Bound, Array, list[Any]], object]
 
 
@@ -66,12 +68,12 @@ def infer(batch: Sequence[Job], record: Record) -> Result:
     inputs = first.bound
     if inputs is None:
         inputs = answers.bind(model.predictor, first.rows if len(batch) == 1 else _merge(batch), question)
-    step = _rows_in_a_block(call, model.reply_size)
+    step = _rows_in_a_block(call, model.costs, model.reply_size)
     if len(inputs.numbers) <= step:
         return _run(model, inputs, question, record)
 
     needs_probabilities = call.is_logged or any(job.writer.probability_bytes for job in batch)
-    blocks = _Blocks(needs_probabilities, call.limits)
+    blocks = _Blocks(needs_probabilities, call)
     for start in range(0, len(inputs), step):
         try:
             blocks.add(_run(model, inputs[start : start + step], question, record))
@@ -81,9 +83,11 @@ def infer(batch: Sequence[Job], record: Record) -> Result:
 
 
 @lru_cache(maxsize=1024)
-def _rows_in_a_block(call: Call, size: ReplySize) -> int:
+def _rows_in_a_block(call: Call, costs: ModelCosts, size: ReplySize) -> int:
     listed = size.listed(call.options.question)
-    return 1 + BLOCK_PROBABILITIES // (size.classes + _LISTED_PROBABILITIES * listed)
+    by_memory = BLOCK_PROBABILITIES // (size.classes + _LISTED_PROBABILITIES * listed)
+    by_time = BLOCK_SECONDS / costs.session_row if costs.session_row else by_memory
+    return 1 + int(min(by_memory, by_time))
 
 
 def _merge(batch: Sequence[Job]) -> RawRows:
@@ -101,9 +105,9 @@ def _run(model: ServedModel, inputs: Bound, question: Question, record: Record) 
 class _Blocks:
     """Gathers results. Their extras are kept as JSON, which takes a tenth of the memory that objects do."""
 
-    def __init__(self, needs_probabilities: bool, limits: Limits) -> None:
+    def __init__(self, needs_probabilities: bool, call: Call) -> None:
         self._needs_probabilities = needs_probabilities
-        self._limits = limits
+        self._call = call
         self._probabilities: list[Array] = []
         self._labels: list[Any] = []
         self._extras: dict[str, list[Any]] = {}
@@ -122,8 +126,8 @@ class _Blocks:
             self._extras.setdefault(key, []).extend(
                 orjson.Fragment(memoryview(text).tobytes()) for text in texts
             )
-        if self._extra_bytes > self._limits.reply_bytes:
-            raise reply_too_large(self._limits)
+        if self._extra_bytes > self._call.limits.reply_bytes:
+            raise reply_too_large(self._call)
 
     def result(self, warnings: Sequence[RowError]) -> Result:
         return Result(np.concatenate(self._probabilities), self._labels, warnings, self._extras)
@@ -141,7 +145,7 @@ def _replies(batch: Sequence[Job], result: Result) -> list[Outcome]:
             part = result if is_alone else result.part(start, stop)
             reply = job.writer.write(job, part)
             if len(reply.body) > most_bytes:  # it was larger than the estimate
-                raise reply_too_large(call.limits)
+                raise reply_too_large(call)
             outcomes.append(_with_log_line(reply, job, part) if call.is_logged else reply)
         except Exception as error:
             outcomes.append(for_client(error))

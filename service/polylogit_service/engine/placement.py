@@ -16,7 +16,7 @@ from numpy import ndarray
 from polylogit_service.engine.admission import LARGE_REPLY_BYTES
 from polylogit_service.engine.binding import bind_within
 from polylogit_service.engine.prices import Prices, prices_of
-from polylogit_service.engine.values import Admitted, Job, Limits
+from polylogit_service.engine.values import Admitted, Call, Job
 from polylogit_service.errors import TooLarge
 
 MOST_PYTHON_SECONDS = 0.025
@@ -32,6 +32,7 @@ class Place(Enum):
     HELPER = auto()
 
 
+# Looking up an enum's member is slow enough to show in the rate of small requests.
 _LOOP = Place.LOOP
 _HELPER = Place.HELPER
 
@@ -41,7 +42,7 @@ class BelongsElsewhere(Exception):
         self.place = place
 
 
-def read_here(request: Admitted, here: Place, has_room: Callable[[], bool]) -> tuple[Job, float]:
+def read_here(request: Admitted, here: Place, has_room: Callable[[int], bool]) -> tuple[Job, float]:
     """The job, with the seconds that answering it will take, unless it `BelongsElsewhere`.
 
     While there is no room for a large reply, such a job goes to wait in the helper's queue.
@@ -66,12 +67,13 @@ def read_here(request: Admitted, here: Place, has_room: Callable[[], bool]) -> t
     assert job is not None
     if job.count <= prices.slight_rows and size <= prices.slight_bytes:
         return job, 0.0
-    return _priced(job, prices, reading, here, has_room)
+    return _sized_and_placed(job, prices, reading, here, has_room)
 
 
-def _priced(
-    job: Job, prices: Prices, reading: float, here: Place, has_room: Callable[[], bool]
+def _sized_and_placed(
+    job: Job, prices: Prices, reading: float, here: Place, has_room: Callable[[int], bool]
 ) -> tuple[Job, float]:
+    """The rest of `read_here`, once the rows can be counted. `reading` is the price of having read them."""
     request = job.request
     model = request.model
     count = job.count
@@ -80,7 +82,7 @@ def _priced(
         probability_bytes = prices.least_probability_bytes
     reply_bytes = count * (prices.row_bytes + probability_bytes * model.reply_size.classes)
     if reply_bytes > request.call.limits.reply_bytes:
-        raise reply_too_large(request.call.limits)
+        raise reply_too_large(request.call)
     if here is _HELPER:
         return job, 0
 
@@ -89,7 +91,7 @@ def _priced(
     session = count * prices.session_row
     if reading + by_row + by_byte > MOST_PYTHON_SECONDS:
         raise BelongsElsewhere(_HELPER)
-    if reply_bytes > LARGE_REPLY_BYTES and not has_room():
+    if reply_bytes > LARGE_REPLY_BYTES and not has_room(reply_bytes):
         raise BelongsElsewhere(_HELPER)
     if session > MOST_SESSION_SECONDS and here is _LOOP:
         raise BelongsElsewhere(Place.THREAD)
@@ -108,8 +110,10 @@ def _bound_in_time(job: Job) -> Job:
     return replace(job, bound=bound)
 
 
-def reply_too_large(limits: Limits) -> TooLarge:
-    return TooLarge(
-        f"the reply would be over the limit of {limits.reply_bytes} bytes (--max-reply): "
-        "split the request, or lower explain or top_k"
-    )
+def reply_too_large(call: Call) -> TooLarge:
+    limit = f"the limit of {call.limits.reply_bytes} bytes (--max-reply)"
+    if call.is_logged:
+        return TooLarge(
+            f"the reply, or its line in the prediction log, would be over {limit}: split the request"
+        )
+    return TooLarge(f"the reply would be over {limit}: split the request, or lower explain or top_k")

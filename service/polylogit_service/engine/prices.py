@@ -54,7 +54,8 @@ def prices_of(call: Call, costs: ModelCosts, size: ReplySize) -> Prices:
         more_for_a_row += _EXPLAINING_PASSES * (costs.session_row + machine.listed) + costs.terms_row
     if call.is_logged:
         byte += machine.buffer_byte
-        more_for_a_row += more_for_a_row + every_class
+        more_for_a_row *= 2  # the log's line has all that the reply has
+        more_for_a_row += every_class
     row_bytes = size.row_bytes(question, probability_bytes=0)
     worst_row = costs.row + more_for_a_row + costs.awkward_row + costs.session_row
     small_reply = min(LARGE_REPLY_BYTES, call.limits.reply_bytes)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from polylogit_service.codecs.compression import inflate
+from polylogit_service.codecs.compression import inflate, inflate_if_plain
 from polylogit_service.engine.admission import Admission, Ticket
 from polylogit_service.errors import TooLarge, for_client
 
@@ -28,7 +28,7 @@ class Inflater:
 
     async def _inflate_and_submit(self, ticket: Ticket, coding: str) -> None:
         try:
-            if not self._inflate_if_small(ticket, coding):
+            if not self._inflate_if_small(ticket):
                 async with self._thread_is_free:
                     await self._inflate_on_thread(ticket, coding)
         except Exception as error:
@@ -36,10 +36,10 @@ class Inflater:
         else:
             self._submit(ticket)
 
-    def _inflate_if_small(self, ticket: Ticket, coding: str) -> bool:
+    def _inflate_if_small(self, ticket: Ticket) -> bool:
         if ticket.request is None or len(ticket.request.body) > MOST_BYTES_ON_THE_LOOP:
             return False
-        body = inflate(ticket.request.body, coding, min(self._max_body, MOST_BYTES_ON_THE_LOOP))
+        body = inflate_if_plain(ticket.request.body, min(self._max_body, MOST_BYTES_ON_THE_LOOP))
         if body is None:
             return False
         self._admission.replace_body(ticket, body)

@@ -102,13 +102,17 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
     if schema.all_numbers:
         matrix_row = _seconds(lambda: encode(schema.bind(batch.numbers))) / len(batch)
 
+    terms = predictor.encoder.dense_width
+    if isinstance(schema, IndexedSchema):  # an index that a row leaves out is explained too
+        terms += predictor.encoder.sparse_width
+
     return ModelCosts(
         all_numbers=schema.all_numbers,
         row=row + writing,
         matrix_row=matrix_row + writing,
         awkward_row=_awkward_seconds(schema, len(records)),
         byte=_byte_seconds(predictor),
-        terms_row=predictor.encoder.dense_width * machine_costs().number,
+        terms_row=terms * machine_costs().number,
         session_run=_session_seconds(predictor, one),
         session_row=_session_seconds(predictor, batch) / len(batch),
     )

@@ -41,6 +41,11 @@ def _preamble(
 
 
 class ExpressConnection(Connection):
+    """The lane is idle while it has no `_ticket`. With one, it is receiving the body (`_partial`), sending a
+    large reply (`_sending`), or else waiting for the outcome. With none, it may still be dropping the
+    `_missing` bytes of a body that it has refused.
+    """
+
     def __init__(
         self, service: Service, plan: Callable[[bytes], Plan | None], **uvicorn_arguments: Any
     ) -> None:

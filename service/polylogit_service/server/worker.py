@@ -107,6 +107,7 @@ class Worker(uvicorn.Server):
             log("connections cut at the drain timeout", logging.WARNING, connections=len(state.connections))
         for connection in self._connections():
             connection.outlet.abort()
+        self.force_exit = False  # or uvicorn would skip closing the helper and the prediction log
         await super().shutdown()
         log("stopped")
 

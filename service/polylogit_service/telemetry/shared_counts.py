@@ -2,7 +2,7 @@
 
 Each worker has a Unix socket and a file in one private folder. Connecting to the socket makes the worker
 write its file, and the others read it there. So a worker that dies leaves what was last reported of it, and
-no counter ever falls.
+its counters do not fall.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ class SharedCounts:
         self._folder = folder
         self._name = f"{os.getpid()}-{time_ns():x}"
         self._server: asyncio.Server | None = None
-        # By worker, as last read. They stand in while this process can open no file.
+        # By worker, as last read. They stand in while this process can open no file, and may then lag.
         self._published: dict[str, bytes] = {}
 
     async def open(self) -> None:
