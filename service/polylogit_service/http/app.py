@@ -3,7 +3,7 @@
 import asyncio
 from importlib.metadata import version
 
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
@@ -44,14 +44,9 @@ def build_app(service: Service) -> FastAPI:
     app.state.service = service
     for route in service.routes:
         app.routes.append(Route(route.path, TableEndpoint(), methods=[route.method], include_in_schema=False))
-    app.add_api_route(
-        "/metrics",
-        _metrics,
-        summary="Prometheus metrics",
-        dependencies=[Depends(require_key)],
-        response_class=PlainTextResponse,
-    )
-    app.include_router(drift_routes.router, dependencies=[Depends(require_key)])
+    app.add_api_route("/metrics", _metrics, summary="Prometheus metrics", response_class=PlainTextResponse)
+    for described in drift_routes.ROUTES:
+        app.add_route(described.path, drift_routes.drift, include_in_schema=False)
     app.add_route("/openapi.json", _openapi, include_in_schema=False)
     add_pages(app)
     app.add_middleware(Checking, service=service)
@@ -68,14 +63,9 @@ def build_app(service: Service) -> FastAPI:
     return app
 
 
-async def require_key(request: Request) -> None:
-    """A dependency for the routes that are not in the table."""
-    service: Service = request.app.state.service
-    service.gate.authorize(exchange_of(request).head)
-
-
 async def _metrics(request: Request) -> Response:
     service: Service = request.app.state.service
+    service.gate.authorize(exchange_of(request).head)
     models = list(set(service.registry.models.values()))
     metrics = Metrics(await service.shared_counts.total(), models, service.settings.drift_window)
     return Response(await asyncio.to_thread(metrics.render), media_type=MEDIA_TYPE)

@@ -2,14 +2,15 @@
 
 import asyncio
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from pydantic import Field
 
 from polylogit.metrics.drift_report import FeatureDrift, PredictionDrift
 from polylogit_service.codecs.json_body import JsonShape, json_reply
-from polylogit_service.http.openapi import Error
+from polylogit_service.http.exchange import exchange_of
 from polylogit_service.http.responses import as_response
 from polylogit_service.http.service import Service
+from polylogit_service.protocols.routes import Route
 from polylogit_service.telemetry.drift_window import compare
 
 
@@ -24,27 +25,23 @@ class DriftReply(JsonShape):
     predictions: PredictionDrift
 
 
-router = APIRouter(
-    responses={
-        200: {"model": DriftReply, "description": "OK"},
-        401: {"model": Error, "description": "The API key is missing or wrong."},
-        404: {"model": Error, "description": "There is no such model or version."},
-        422: {"model": Error, "description": "Drift is off, or the file has no summary of its training."},
-    }
-)
+# They wait for the other workers, which a route of the table cannot. As routes of FastAPI's own, they would
+# have their shapes compiled before the server is ready.
+ROUTES = [
+    Route(path=path, method="GET", summary=summary, reply_shape=DriftReply)
+    for path, summary in (
+        ("/models/{name}/drift", "Compare recent traffic with training"),
+        ("/models/{name}/versions/{version}/drift", "Compare one version's traffic with training"),
+    )
+]
+UNWATCHED = "Drift is off, or the file has no summary of its training."
 
 
-@router.get("/models/{name}/drift", summary="Compare recent traffic with training")
-async def drift(name: str, request: Request) -> Response:
-    return await _answer(request.app.state.service, name, None)
-
-
-@router.get("/models/{name}/versions/{version}/drift", summary="Compare one version's traffic with training")
-async def drift_of_version(name: str, version: str, request: Request) -> Response:
-    return await _answer(request.app.state.service, name, version)
-
-
-async def _answer(service: Service, name: str, version: str | None) -> Response:
+async def drift(request: Request) -> Response:
+    service: Service = request.app.state.service
+    service.gate.authorize(exchange_of(request).head)
+    name = request.path_params["name"]
+    version = request.path_params.get("version")
     model = service.registry.find((name, version))
     window = service.settings.drift_window
     traffic = (await service.shared_counts.total()).traffic[model.key]

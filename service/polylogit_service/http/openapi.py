@@ -9,6 +9,7 @@ from starlette.routing import compile_path
 from polylogit_service.codecs.json_body import JsonShape
 from polylogit_service.codecs.media import JSON
 from polylogit_service.engine.options import Options
+from polylogit_service.http import drift_routes
 from polylogit_service.http.service import Service
 from polylogit_service.models.served import ServedModel
 from polylogit_service.protocols.routes import PredictRoute, Route
@@ -32,13 +33,18 @@ class Error(JsonShape):
 
 
 def document(base: dict[str, Any], service: Service, model: ServedModel | None) -> dict[str, Any]:
-    """`base` describes the routes that are not in the table. `model`, if any, gives the examples."""
+    """`base` describes FastAPI's own routes. `model`, if any, gives the examples."""
     spec = deepcopy(base)
     components = spec.setdefault("components", {})
     schemas = components.setdefault("schemas", {})
     paths: dict[str, Any] = {}
     for route in service.routes:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, model, schemas)
+    for route in drift_routes.ROUTES:
+        operation = _operation(route, model, schemas)
+        unwatched = {"description": drift_routes.UNWATCHED, "content": _content(Error, (), schemas)}
+        operation["responses"]["422"] = unwatched
+        paths[route.path] = {"get": operation}
     spec["paths"] = paths | spec["paths"]
     if service.settings.api_key:
         components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

@@ -32,12 +32,11 @@ UNPACED_BYTES = 2 << 20
 
 
 @lru_cache(maxsize=1024)
-def _preamble(
-    status: int, date: bytes, headers: Headers, length: int, version: str = "", digest: str = ""
-) -> bytes:
+def _preamble(status: int, headers: Headers, length: int, version: str = "", digest: str = "") -> bytes:
+    """All but the date, and the headers that belong to one request."""
     if digest:
         headers += model_headers(version, digest)
-    return b"%bdate: %b\r\n%bcontent-length: %d\r\n" % (STATUS_LINE[status], date, render(headers), length)
+    return b"%b%bcontent-length: %d\r\n" % (STATUS_LINE[status], render(headers), length)
 
 
 class ExpressConnection(Connection):
@@ -148,11 +147,11 @@ class ExpressConnection(Connection):
         body = first = reply.body
         date = self.server_state.default_headers[0][1]
         if ticket is None:
-            preamble = _preamble(status, date, reply.headers, len(body))
+            preamble = _preamble(status, reply.headers, len(body))
             is_large = False
         else:
             model = ticket.model
-            preamble = _preamble(status, date, reply.headers, len(body), model.version, model.digest)
+            preamble = _preamble(status, reply.headers, len(body), model.version, model.digest)
             if is_large := ticket.reply_bytes > 0:
                 first = body[:SLICE_BYTES]
         if self._new_id:
@@ -162,7 +161,7 @@ class ExpressConnection(Connection):
         closes = plan.closes or self.deadline != math.inf or status == TooSlow.status
         if closes:
             preamble += b"connection: close\r\n"
-        self.outlet.write(b"".join((preamble, plan.echo, b"\r\n", first)))
+        self.outlet.write(b"".join((preamble, plan.echo, b"date: ", date, b"\r\n\r\n", first)))
 
         now = monotonic()
         self.service.count(plan.head, ticket, status, now - self.since, self.client)
