@@ -70,6 +70,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self.outlet.forget_connection()
         self._disconnect_app()
 
     def data_received(self, data: bytes) -> None:

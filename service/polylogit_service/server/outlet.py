@@ -55,6 +55,10 @@ class Outlet:
             with suppress(OSError):
                 self._transport.write_eof()
 
+    def forget_connection(self) -> None:
+        """Once it is lost. The two refer to each other, and a busy worker seldom collects such circles."""
+        self._is_receiving = lambda: False
+
     def pause_reading(self) -> None:
         if not self.is_closing():
             self._transport.pause_reading()
