@@ -46,6 +46,7 @@ class Client(Classifier):
         self._endpoint = Endpoint(url, model=model, api_key=api_key, timeout=timeout, retries=retries)
         self._retries = retries
         self._description: dict[str, Any] | None = None
+        self._sized: tuple[str, ReplySize] | None = None  # with the digest of the model that it is for
 
     @property
     def classes(self) -> list[int] | list[str]:
@@ -118,7 +119,7 @@ class Client(Classifier):
         row_bytes = len(write_body(sample, names)[0]) / max(len(sample), 1)
         step = max(1, min(limits["max_rows"], int(limits["max_body"] / row_bytes)))
         if len(rows) > 1 and "max_reply" in limits:  # an older server has no such limit
-            step = min(step, _rows_in_a_reply(model, question, is_npy=is_plain))
+            step = min(step, self._rows_in_a_reply(model, question, is_npy=is_plain))
         start = 0
         replies: Replies = []
         while start < len(rows) or not replies:
@@ -141,13 +142,15 @@ class Client(Classifier):
             start += len(piece)
         return replies
 
-
-def _rows_in_a_reply(model: dict[str, Any], question: Question, *, is_npy: bool) -> int:
-    """How many fit, by the server's own estimate."""
-    size = ReplySize(model["classes"], described_schema(model["features"], model.get("reading")))
-    probability_bytes = BINARY_PROBABILITY if is_npy else json_probability_bytes(question)
-    max_reply: int = model["limits"]["max_reply"]
-    return max(1, int(_REPLY_SHARE * max_reply / size.row_bytes(question, probability_bytes)))
+    def _rows_in_a_reply(self, model: dict[str, Any], question: Question, *, is_npy: bool) -> int:
+        """How many fit, by the server's own estimate. A wide schema takes longer to make than a request."""
+        sized = self._sized
+        if sized is None or sized[0] != model["digest"]:
+            schema = described_schema(model["features"], model.get("reading"))
+            sized = self._sized = (model["digest"], ReplySize(model["classes"], schema))
+        probability_bytes = BINARY_PROBABILITY if is_npy else json_probability_bytes(question)
+        max_reply: int = model["limits"]["max_reply"]
+        return max(1, int(_REPLY_SHARE * max_reply / sized[1].row_bytes(question, probability_bytes)))
 
 
 def _query(question: Question) -> dict[str, Any]:
