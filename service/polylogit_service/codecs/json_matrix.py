@@ -68,11 +68,7 @@ def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
 
 def _is_matrix(rows: Any, text: bytes, count: int, width: int) -> bool:
     """`as_buffer` flattens anything, so it takes these checks to know that its `count` rows were even."""
-    return _has_lists(text, 1 + count) and (count == 1 or _are_even(rows, width))
-
-
-def _are_even(rows: Any, width: int) -> bool:
-    return all(len(row) == width for row in rows)
+    return _has_lists(text, 1 + count) and (count == 1 or all(len(row) == width for row in rows))
 
 
 def _has_lists(text: bytes, count: int) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import astuple
 
+from polylogit.runtime.predictor import Predictor
 from polylogit.schema.fields import CategoryField, Field
 from polylogit.schema.schema import Schema
 from polylogit_service.codecs.json_body import check_depth
@@ -33,9 +34,10 @@ class RecordDecoders:
 
 
 def read_records(request: Admitted) -> Job | None:
-    decoders: RecordDecoders | None = request.model.from_schema[_decoders_for]
-    # The prediction log keeps each record as it was sent.
-    if decoders is None or request.call.is_logged:
+    if request.call.is_logged:  # the prediction log keeps each record as it was sent
+        return None
+    decoders: RecordDecoders | None = request.model.derived[_decoders_for]
+    if decoders is None:
         return None
     try:
         records = decoders.usual(request.body).instances
@@ -56,7 +58,8 @@ def _unusual_records(request: Admitted, decoders: RecordDecoders) -> list[Any] |
     return records
 
 
-def _decoders_for(schema: Schema) -> RecordDecoders | None:
+def _decoders_for(predictor: Predictor) -> RecordDecoders | None:
+    schema = predictor.schema
     if not 0 < len(schema.record_keys) == len(schema.fields) <= MOST_FIELDS:
         return None
     try:

@@ -1,7 +1,6 @@
 """From jobs to replies: merge their rows, `infer`, and write each job's part of the result."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,19 +14,14 @@ from polylogit.schema.bound import Bound
 from polylogit.schema.shapes import RawRows, joined
 from polylogit.table import Array
 from polylogit_service.engine.placement import reply_too_large
+from polylogit_service.engine.prices import prices_of
 from polylogit_service.engine.values import Call, Job, Outcome, Reply, Result
 from polylogit_service.errors import for_client
-from polylogit_service.models.costs import ModelCosts
 from polylogit_service.models.served import ServedModel
-from polylogit_service.reply_size import ReplySize
 from polylogit_service.telemetry.prediction_line import prediction_line
 
 # Copying a larger array into a batch costs more than running it alone.
 MOST_MERGED_VALUES = 1 << 15
-# Rows are answered in blocks of about this many probabilities, so that memory follows the reply's size.
-BLOCK_PROBABILITIES = 1 << 21
-BLOCK_SECONDS = 0.5  # or of this much of the session's time, so that the work can be stopped between two
-_LISTED_PROBABILITIES = 32  # that take as much memory as an entry of `top` or a contribution does
 
 # Is told of each run of a model: its inputs, probabilities and labels. By raising, it stops the work.
 Record = Callable[[ServedModel, Bound, Array, list[Any]], object]
@@ -68,7 +62,7 @@ def infer(batch: Sequence[Job], record: Record) -> Result:
     inputs = first.bound
     if inputs is None:
         inputs = answers.bind(model.predictor, first.rows if len(batch) == 1 else _merge(batch), question)
-    step = _rows_in_a_block(call, model.costs, model.reply_size)
+    step = prices_of(call, model.costs, model.reply_size).block_rows
     if len(inputs.numbers) <= step:
         return _run(model, inputs, question, record)
 
@@ -80,14 +74,6 @@ def infer(batch: Sequence[Job], record: Record) -> Result:
         except RowError as error:
             raise error.at(start + error.row) from None
     return blocks.result(inputs.unseen)
-
-
-@lru_cache(maxsize=1024)
-def _rows_in_a_block(call: Call, costs: ModelCosts, size: ReplySize) -> int:
-    listed = size.listed(call.options.question)
-    by_memory = BLOCK_PROBABILITIES // (size.classes + _LISTED_PROBABILITIES * listed)
-    by_time = BLOCK_SECONDS / costs.session_row if costs.session_row else by_memory
-    return 1 + int(min(by_memory, by_time))
 
 
 def _merge(batch: Sequence[Job]) -> RawRows:

@@ -51,7 +51,7 @@ def read_here(request: Admitted, here: Place, has_room: Callable[[int], bool]) -
     prices = prices_of(request.call, model.costs, model.reply_size)
     if here is _LOOP and (
         model.on_gpu
-        or prices.session_run > MOST_RUN_SECONDS
+        or model.costs.session_run > MOST_RUN_SECONDS
         or (prices.explains and not model.has_read_weights)
     ):
         raise BelongsElsewhere(Place.THREAD)
@@ -77,9 +77,7 @@ def _sized_and_placed(
     request = job.request
     model = request.model
     count = job.count
-    probability_bytes = job.writer.probability_bytes
-    if probability_bytes < prices.least_probability_bytes:
-        probability_bytes = prices.least_probability_bytes
+    probability_bytes = max(job.writer.probability_bytes, prices.least_probability_bytes)
     reply_bytes = count * (prices.row_bytes + probability_bytes * model.reply_size.classes)
     if reply_bytes > request.call.limits.reply_bytes:
         raise reply_too_large(request.call)
@@ -88,7 +86,7 @@ def _sized_and_placed(
 
     by_row = count * (prices.matrix_row if type(job.rows) is ndarray else prices.row)
     by_byte = len(request.body) * prices.byte
-    session = count * prices.session_row
+    session = count * model.costs.session_row
     if reading + by_row + by_byte > MOST_PYTHON_SECONDS:
         raise BelongsElsewhere(_HELPER)
     if reply_bytes > LARGE_REPLY_BYTES and not has_room(reply_bytes):

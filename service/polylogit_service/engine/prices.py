@@ -14,6 +14,10 @@ from polylogit_service.reply_size import TEXT_PROBABILITY, ReplySize
 _EXPLAINING_PASSES = 4
 # A request is slight if neither its rows nor its bytes could cost more than this.
 _SLIGHT_SECONDS = 0.0001
+# Rows are answered in blocks of about this many probabilities, so that memory follows the reply's size.
+_BLOCK_PROBABILITIES = 1 << 21
+_BLOCK_SECONDS = 0.5  # or of this much of the session's time, so that the work can be stopped between two
+_LISTED_PROBABILITIES = 32  # that take as much memory as an entry of `top` or a contribution does
 
 
 class Prices(Struct, frozen=True):
@@ -23,13 +27,12 @@ class Prices(Struct, frozen=True):
     byte: float  # of the body, once it has been read
     row: float
     matrix_row: float
-    session_run: float
-    session_row: float
     explains: bool
     row_bytes: int  # of the reply, beside the probabilities
     least_probability_bytes: int  # since the prediction log has them all, whatever the reply has
     slight_rows: int
     slight_bytes: int
+    block_rows: int
 
 
 @lru_cache(maxsize=1024)
@@ -66,11 +69,16 @@ def prices_of(call: Call, costs: ModelCosts, size: ReplySize) -> Prices:
         byte=byte,
         row=costs.row + more_for_a_row,
         matrix_row=costs.matrix_row + more_for_a_row,
-        session_run=costs.session_run,
-        session_row=costs.session_row,
         explains=bool(question.contributions),
         row_bytes=row_bytes,
         least_probability_bytes=TEXT_PROBABILITY if call.is_logged else 0,
         slight_rows=min(int(_SLIGHT_SECONDS / worst_row), rows_in_small_reply),
         slight_bytes=int(_SLIGHT_SECONDS / (byte + machine.buffer_byte)),
+        block_rows=_rows_in_a_block(size.classes, size.listed(question), costs.session_row),
     )
+
+
+def _rows_in_a_block(classes: int, listed: int, session_row: float) -> int:
+    by_memory = _BLOCK_PROBABILITIES // (classes + _LISTED_PROBABILITIES * listed)
+    by_time = _BLOCK_SECONDS / session_row if session_row else by_memory
+    return 1 + int(min(by_memory, by_time))

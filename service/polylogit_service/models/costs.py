@@ -1,7 +1,7 @@
 """What work costs on this machine, in seconds, measured by doing a little of it.
 
 Python's time is kept apart from the session's. The first holds the interpreter's lock, and the second does
-not. Where the cost depends on the values, the sample is of a slow kind, so that prices err on the high side.
+not. Bytes are timed on samples of a slow kind. Rows are timed on usual values, and again on awkward ones.
 """
 
 import json
@@ -21,8 +21,7 @@ from polylogit.schema.fields import CategoryField, TextField
 from polylogit.schema.indexed import IndexedSchema
 from polylogit.schema.schema import Schema
 
-# Samples are large enough that a call's fixed cost is a small part, and small enough to load 200 models a
-# second.
+# Samples are large enough that a call's fixed cost is a small part, and small enough not to hold up loading.
 _SAMPLE_CELLS = 256
 _SAMPLE_TERMS = 16_384
 _MOST_SAMPLE_ROWS = 128

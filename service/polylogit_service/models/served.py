@@ -10,7 +10,6 @@ from polylogit.artifact.session import CPU, Device
 from polylogit.metrics.drift import Monitor
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder
-from polylogit.schema.schema import Schema
 from polylogit_service.models.costs import measure_costs
 from polylogit_service.reply_size import ReplySize
 
@@ -21,14 +20,14 @@ ModelKey = tuple[str | None, str | None]
 THREADED_BYTES = 1 << 20
 
 
-class FromSchema(dict[Callable[[Schema], Any], Any]):
-    """`from_schema[make]` is `make(schema)`, worked out once and kept for as long as the model is."""
+class Derived(dict[Callable[[Predictor], Any], Any]):
+    """`derived[make]` is `make(predictor)`, worked out once and kept for as long as the model is."""
 
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
 
-    def __missing__(self, make: Callable[[Schema], Any]) -> Any:
-        self[make] = made = make(self._schema)
+    def __missing__(self, make: Callable[[Predictor], Any]) -> Any:
+        self[make] = made = make(self._predictor)
         return made
 
 
@@ -44,7 +43,7 @@ class ServedModel:
         self.digest = predictor.digest
         self.on_gpu = predictor.provider != CPU
         self.schema = predictor.schema
-        self.from_schema = FromSchema(predictor.schema)
+        self.derived = Derived(predictor)
         self.classes = predictor.labels
         self.class_finder = ClassFinder(predictor.classes)
         self.classes_json = orjson.Fragment(orjson.dumps(predictor.classes))

@@ -7,21 +7,11 @@ from pydantic import Field, WithJsonSchema
 
 from polylogit_service.codecs import csv_body, json_matrix, json_records, npy
 from polylogit_service.codecs.json_body import JsonShape, json_reply, read_json, validate
-from polylogit_service.codecs.media import (
-    CSV,
-    JSON,
-    NPY,
-    by_accept,
-    by_content_type,
-)
+from polylogit_service.codecs.media import CSV, JSON, NPY, by_accept, by_content_type
 from polylogit_service.engine.options import Options
 from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Reply, Result, Writer
 from polylogit_service.models.served import ServedModel
-from polylogit_service.protocols.routes import (
-    Codec,
-    Formats,
-    PredictRoute,
-)
+from polylogit_service.protocols.routes import Codec, Formats, PredictRoute
 from polylogit_service.reply_size import json_probability_bytes
 
 Label = int | str

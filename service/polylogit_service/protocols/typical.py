@@ -1,17 +1,15 @@
 """Typical values of a model's columns, from which a load generator makes rows. None is a training row."""
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from pydantic import Field
 
+from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.typical import typical_values
 from polylogit_service.codecs.json_body import JsonShape, json_reply
 from polylogit_service.engine.values import Reply
-from polylogit_service.models.served import ModelKey, ServedModel
+from polylogit_service.models.served import ModelKey
 from polylogit_service.protocols.routes import InfoRoute, Replica
-
-_replies: WeakKeyDictionary[ServedModel, Reply] = WeakKeyDictionary()
 
 
 class Typical(JsonShape):
@@ -24,12 +22,13 @@ class Typical(JsonShape):
 
 
 def typical(replica: Replica, key: ModelKey) -> Reply:
-    model = replica.registry.find(key)
-    if model not in _replies:
-        values = typical_values(model.predictor)
-        schema = model.schema
-        _replies[model] = json_reply({"values": values, "layout": schema.layout, "label": schema.label})
-    return _replies[model]
+    reply: Reply = replica.registry.find(key).derived[_reply]
+    return reply
+
+
+def _reply(predictor: Predictor) -> Reply:
+    schema = predictor.schema
+    return json_reply({"values": typical_values(predictor), "layout": schema.layout, "label": schema.label})
 
 
 ROUTES = [

@@ -8,8 +8,7 @@ from polylogit.schema.shapes import RawRows
 from polylogit.table import Array
 from polylogit_service.codecs.tensors import Input
 from polylogit_service.models.served import ServedModel
-
-FEATURES = "features"
+from polylogit_service.protocols.instances import FEATURES
 
 
 def inputs(model: ServedModel) -> list[dict[str, Any]]:
