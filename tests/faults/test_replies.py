@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 
 from polylogit.transforms.numbers import Numeric
 from polylogit_service import Client
-from tests.faults.watching import MIB, ROW, assert_serves, cpu_seconds, healthy, needs_proc, peak_mebibytes
+from tests.faults.watching import MIB, ROW, assert_serves, cpu_seconds, healthy, needs_proc
 from tests.integration import models
-from tests.integration.servers import Server, wait_until
+from tests.integration.servers import Server, peak_mebibytes, wait_until
 from tests.integration.traffic import NPY, Answer, Wire, post_npy
 
 WIDE = models.numeric(classes=1000)

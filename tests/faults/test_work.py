@@ -8,16 +8,14 @@ from contextlib import ExitStack
 from itertools import pairwise
 
 import numpy as np
-import onnx
 import pytest
 from numpy.testing import assert_allclose
-from onnx import TensorProto, helper, numpy_helper
 from scipy.special import softmax
 
 import polylogit
-from tests.faults.watching import MIB, ROW, assert_serves, cpu_seconds, healthy, needs_proc, proc_number
+from tests.faults.watching import MIB, ROW, assert_serves, cpu_seconds, healthy, needs_proc
 from tests.integration import models
-from tests.integration.servers import Server, wait_until
+from tests.integration.servers import Server, proc_number, wait_until
 from tests.integration.traffic import Wire, head, post, post_npy
 
 NUMERIC = models.numeric()
@@ -38,22 +36,7 @@ class Network:
         return softmax(values @ self.layers[-1], axis=1)
 
     def save(self, path):
-        nodes = [
-            helper.make_node("MatMul", ["x", "w0"], ["z0"]),
-            helper.make_node("Relu", ["z0"], ["h0"]),
-            helper.make_node("MatMul", ["h0", "w1"], ["z1"]),
-            helper.make_node("Relu", ["z1"], ["h1"]),
-            helper.make_node("MatMul", ["h1", "w2"], ["z2"]),
-            helper.make_node("Softmax", ["z2"], ["y"], axis=1),
-        ]
-        graph = helper.make_graph(
-            nodes,
-            "network",
-            [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["N", 4])],
-            [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["N", 3])],
-            [numpy_helper.from_array(layer, f"w{place}") for place, layer in enumerate(self.layers)],
-        )
-        onnx.save(helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)]), path)
+        path.write_bytes(models.network(self.layers, "Relu"))
         return path
 
 

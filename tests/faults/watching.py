@@ -42,17 +42,6 @@ def healthy(server):
     )
 
 
-def proc_number(pid, file, name):
-    """A figure from one of the `name: value` files under /proc/PID."""
-    lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
-
-
-def peak_mebibytes(server):
-    """The most memory that a lone worker has held."""
-    return proc_number(server.process.pid, "status", "VmHWM") / 1024
-
-
 def cpu_seconds(server):
     """Used so far by all of the server's processes. Unlike the clock, it does not depend on other load."""
     times = [process.cpu_times() for process in server.processes()]

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 import numpy as np
+from onnx import TensorProto, helper, numpy_helper
 from scipy.special import softmax
 
 from polylogit.artifact.export import export
@@ -53,3 +54,20 @@ def mixed():
     """Its terms are mass (3 if missing), island=Biscoe and island=Dream."""
     columns = [Categorical(name="island", levels=["Biscoe", "Dream"]), Numeric(name="mass", fill=3.0)]
     return known(columns, ["Adelie", "Gentoo"])
+
+
+def network(layers, activation):
+    """Another trainer's file: a MatMul for each matrix, with the activation between them, and a Softmax."""
+    nodes = []
+    for place, function in enumerate([activation] * (len(layers) - 1) + ["Softmax"]):
+        nodes.append(helper.make_node("MatMul", [f"x{place}", f"w{place}"], [f"z{place}"]))
+        nodes.append(helper.make_node(function, [f"z{place}"], [f"x{place + 1}"]))
+    graph = helper.make_graph(
+        nodes,
+        "network",
+        [helper.make_tensor_value_info("x0", TensorProto.FLOAT, ["N", len(layers[0])])],
+        [helper.make_tensor_value_info(f"x{len(layers)}", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(layer, f"w{place}") for place, layer in enumerate(layers)],
+    )
+    model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
+    return model.SerializeToString()

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import psutil
@@ -33,6 +34,17 @@ def free_port():
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def proc_number(pid, file, name):
+    """A figure from one of the `name: value` files under /proc/PID."""
+    lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
+
+
+def peak_mebibytes(server):
+    """The most memory that a lone worker has held."""
+    return proc_number(server.process.pid, "status", "VmHWM") / 1024
 
 
 class Server:

@@ -2,14 +2,13 @@ import gzip
 import json
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from tests.integration import models
-from tests.integration.servers import Server, wait_until
+from tests.integration.servers import Server, peak_mebibytes, wait_until
 from tests.integration.traffic import HEALTH, Wire, clients, head, post
 
 NUMERIC = models.numeric()
@@ -26,11 +25,6 @@ def tight(model_folder, lane):
 
 def padded(size):
     return json.dumps({"instances": [ROW]}).encode().ljust(size)
-
-
-def peak_mebibytes(server):
-    with Path(f"/proc/{server.process.pid}/status").open() as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
 
 @pytest.mark.parametrize(("size", "status"), [(1000, 200), (1001, 413)])

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 from scipy.special import softmax
 
 from polylogit.artifact.session import Session
@@ -27,28 +26,10 @@ def runs(monkeypatch):
     return sizes
 
 
-def network(hidden, output):
-    nodes = [
-        helper.make_node("MatMul", ["x", "hidden"], ["h"]),
-        helper.make_node("Tanh", ["h"], ["a"]),
-        helper.make_node("MatMul", ["a", "output"], ["z"]),
-        helper.make_node("Softmax", ["z"], ["p"]),
-    ]
-    graph = helper.make_graph(
-        nodes,
-        "network",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["N", len(hidden)])],
-        [helper.make_tensor_value_info("p", TensorProto.FLOAT, None)],
-        [numpy_helper.from_array(hidden, "hidden"), numpy_helper.from_array(output, "output")],
-    )
-    model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
-    return Predictor(model.SerializeToString())
-
-
 def test_another_trainers_network_gets_a_few_rows_at_a_time(runs):
     random = np.random.default_rng(0)
     x, hidden, output = (random.standard_normal(shape, np.float32) for shape in [(5000, 4), (4, 32), (32, 3)])
-    predictor = network(hidden, output)
+    predictor = Predictor(models.network([hidden, output], "Tanh"))
     found = predictor.probabilities(predictor.schema.bind(x))
     np.testing.assert_allclose(found, softmax(np.tanh(x @ hidden) @ output, axis=1), atol=1e-5)
     assert max(runs) == FOREIGN_BLOCK_ROWS
