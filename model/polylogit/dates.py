@@ -1,7 +1,11 @@
-"""Dates written as text, read the same way from a file and from a request."""
+"""Dates written as text, read the same way from a file and from a request.
+
+A form is a strptime pattern: of the day, around which a time may stand, or of the whole cell.
+"""
 
 import functools
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time
 
 import numpy as np
@@ -10,30 +14,30 @@ from polylogit.table import Array
 
 ISO = "%Y-%m-%d"
 
-# Each day-first form beside the month-first form that a day up to the 12th also fits.
-MONTH_FIRST = {"%d/%m/%Y": "%m/%d/%Y", "%d/%m/%y": "%m/%d/%y", "%d-%m-%Y": "%m-%d-%Y"}
-FORMS = (
-    ISO,
-    *MONTH_FIRST,
-    *MONTH_FIRST.values(),
-    *("%d.%m.%Y", "%d.%m.%y", "%Y/%m/%d", "%Y.%m.%d"),
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
-)
-
-_LONGEST = 64
+_LONGEST = 100
+_SAMPLE = datetime(2031, 11, 12, 13, 14, 15, tzinfo=UTC)
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
-_CLOCK = re.compile(r"(?:,? +|T)(\d?\d:\d\d.*)")
+_CLOCK = re.compile(
+    r"(?:^|,? +(?:at )?|[T:_])(\d?\d)(:\d\d(?::\d\d(?:[.,]\d+)?)?)(?:\s?([AaPp])\.?[Mm]\.?)?"
+    # An offset from UTC, which the zone's name may follow.
+    r"(?: ?(?:UTC|GMT)?([-+]\d\d(?::?\d\d)?)(?: [A-Z]{3,5}\b| ?[(\[].*[)\]])?| ?(?:Z|UTC|GMT))?"
+)
+_WEEKDAY = r"\b(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\b[.,]? *"
+_NEEDLESS = re.compile(rf"{_WEEKDAY}|(?<=\d)(?:st|nd|rd|th)\b|(?<=sep)t\b| UTC$", re.IGNORECASE)
+_PART = re.compile(r"([0-9]+|[A-Za-z]{3,9})")
+_BETWEEN = re.compile(r"[-/.,]? ?|[Mm]|[年月日년월일] ?")
+_YEARS = range(1900, 2200)  # where there is no day, which leaves little else to tell a date by
 
 
 def parse_date(text: str, form: str = ISO) -> datetime | None:
     """The moment that `text` names, in UTC if it gives an offset, or None if it is no date.
 
-    `form` is the strptime format of the day, which a time may follow. ISO 8601 fits every form.
+    ISO 8601 fits every form. If the form itself `resembles_iso`, only ISO 8601 with a T does.
     """
     if len(text) > _LONGEST:
         return None
     try:
-        moment = _parse(text.removesuffix(" UTC"), form)
+        moment = _parse(text, form)
         return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
     except (ValueError, OverflowError):
         return None
@@ -50,18 +54,106 @@ def day_text(days_since_1970: float) -> str:
     return str(np.datetime64(round(days_since_1970), "D"))
 
 
+def is_form(form: str) -> bool:
+    """Whether strptime can read what this pattern writes, with its year."""
+    try:
+        return datetime.strptime(_SAMPLE.strftime(form), form).year == _SAMPLE.year
+    except (ValueError, re.error):
+        return False
+
+
+@functools.lru_cache(maxsize=256)
+def resembles_iso(form: str) -> bool:
+    """Whether the form gives another meaning to what looks like ISO 8601, as `%Y-%d-%m` does."""
+    written = _SAMPLE.strftime(form)
+    return bool(_ISO_DAY.match(written)) and not written.startswith(_SAMPLE.strftime(ISO))
+
+
+def order_of(form: str) -> str:
+    """The order of its parts, such as `dmy`, with `b` for a month's name."""
+    return "".join(re.findall("%([dmyb])", form.lower()))
+
+
+def forms_of(text: str) -> list[str]:
+    """The forms that a cell fits, found from its own parts and what stands between them."""
+    if len(text) > _LONGEST:
+        return []
+    pieces = _PART.split(_NEEDLESS.sub("", _split(text)[0]).strip())
+    parts = pieces[1::2]
+    between = pieces[2::2]
+    if pieces[0] or not all(map(_BETWEEN.fullmatch, between)) or not _may_be_date(parts, between):
+        return []
+    forms = [""]
+    for part, following in zip(parts, between, strict=True):
+        forms = [form + code + following for form in forms for code in _codes(part)]
+    orders = ("dmy", "mdy", "ymd", "ym", "my")
+    forms = [form for form in forms if order_of(form).replace("b", "m") in orders]
+    return [form for form in forms if parse_date(text, form)]
+
+
+def _may_be_date(parts: list[str], between: list[str]) -> bool:
+    if len(parts) == 2:
+        return any(part.isdigit() and int(part) in _YEARS for part in parts) and between[0] not in (".", ",")
+    if len(parts) != 3:
+        return False
+    if all(map(str.isdigit, parts)) and between[0].isascii():
+        return between[0] == between[1] and between[0].strip() in ("-", "/", ".")
+    return True
+
+
+def _codes(part: str) -> tuple[str, ...]:
+    """What one part of a date could be."""
+    if part.isalpha():
+        return ("%b", "%B")
+    return {1: ("%d", "%m"), 2: ("%d", "%m", "%y"), 4: ("%Y",)}.get(len(part), ())
+
+
 def _parse(text: str, form: str) -> datetime:
-    day, *clock = _CLOCK.split(text)
-    return datetime.combine(_day(day, form), _time(clock[0]) if clock else time())
+    day, clock = _split(text)
+    if clock and clock[0].startswith("T") and _ISO_DAY.fullmatch(day):
+        form = ISO
+    elif _has_time(form):
+        with suppress(ValueError):
+            return _strictly(text, form)
+    return datetime.combine(_day(day, form), _time(*clock.groups()) if clock else time())
+
+
+def _split(text: str) -> tuple[str, re.Match[str] | None]:
+    """The text without its time of day, and that time."""
+    clock = _CLOCK.search(text) if ":" in text else None
+    if clock is None:
+        return text, None
+    return (text[: clock.start()] + text[clock.end() :]).strip(", "), clock
+
+
+@functools.lru_cache(maxsize=256)
+def _has_time(form: str) -> bool:
+    return _SAMPLE.strftime(form) != _SAMPLE.replace(hour=2).strftime(form)
 
 
 @functools.lru_cache(maxsize=1 << 15)  # strptime is slow, and a column holds few distinct days
 def _day(text: str, form: str) -> date:
-    return datetime.strptime(text, ISO if _ISO_DAY.fullmatch(text) else form).date()
+    if _ISO_DAY.fullmatch(text) and not resembles_iso(form):
+        return date.fromisoformat(text)
+    with suppress(ValueError):
+        return _strictly(text, form).date()
+    shorter = _NEEDLESS.sub("", text).strip()
+    if shorter == text:
+        raise ValueError(text)
+    return _day(shorter, form)
 
 
-def _time(text: str) -> time:
-    if text[-1] in "Mm":
-        form = "%I:%M:%S%p" if text.count(":") == 2 else "%I:%M%p"
-        return datetime.strptime(text.replace(" ", ""), form).time()
-    return time.fromisoformat(f"0{text}" if text[1] == ":" else text)
+def _strictly(text: str, form: str) -> datetime:
+    """With nothing between its parts, a date needs every digit: 2023111 could be in January or November."""
+    if text.isdigit() and len(text) != len(_SAMPLE.strftime(form)):
+        raise ValueError(text)
+    return datetime.strptime(text, form)
+
+
+def _time(hours: str, rest: str, half: str | None, offset: str | None) -> time:
+    hour = int(hours)
+    if half:
+        if not 1 <= hour <= 12:
+            raise ValueError(hours)
+        hour = hour % 12 + 12 * (half in "Pp")
+    return time.fromisoformat(f"{hour:02}{rest}{offset or ''}")

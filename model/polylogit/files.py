@@ -14,8 +14,8 @@ def files_at(given: str | os.PathLike[str]) -> list[Path]:
     """The regular files that a path, a folder or a glob stands for, in order."""
     path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     try:
-        if path.is_dir():  # Spark and Dask leave files such as _SUCCESS beside the data
-            found = [each for each in path.iterdir() if not each.name.startswith((".", "_"))]
+        if path.is_dir():
+            found = list(_below(path))
         elif path.exists():
             found = [path]
         else:
@@ -23,6 +23,17 @@ def files_at(given: str | os.PathLike[str]) -> list[Path]:
         return sorted(filter(Path.is_file, found))
     except OSError as error:
         raise DataError(f"Cannot read {given}: {error.strerror}.") from None
+
+
+def _below(folder: Path) -> Iterator[Path]:
+    """Spark and Dask leave names such as _SUCCESS beside the data. A linked folder could be a circle."""
+    for each in folder.iterdir():
+        if each.name.startswith((".", "_")) and "=" not in each.name:
+            continue
+        if each.is_dir() and not each.is_symlink():
+            yield from _below(each)
+        else:
+            yield each
 
 
 def check_writable(path: str | os.PathLike[str], inputs: Iterable[str | Path | None] = ()) -> Path:

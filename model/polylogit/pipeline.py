@@ -82,6 +82,7 @@ def train(
     bases = {find_column(name, source.names, "--base"): str(level) for name, level in (base or {}).items()}
     job = stages.Job(source, roles, settings, bases, reference, progress)
     with open_site(memory_limit, scheduler) as site:
+        reading.pop("missing", None)  # which the model keeps as a part of its own
         provenance = Provenance(data=_digests(source, site), reading=reading)
         return Model(_run(job, site, provenance, test, test_labels, report))
 
@@ -124,8 +125,8 @@ def _run(
 
 def _known_reading(given: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords that `train` leaves to the readers. Any other is a mistake."""
-    for name in given.keys() - ReadOptions.__dataclass_fields__:
-        known = [*(train.__kwdefaults__ or ()), *ReadOptions.__dataclass_fields__]
+    for name in given.keys() - ReadOptions.flags():
+        known = [*(train.__kwdefaults__ or ()), *ReadOptions.flags()]
         raise PolylogitError(f"train has no option {name!r}. {alternatives(name, known)}")
     return {name: plain(value) for name, value in given.items()}
 

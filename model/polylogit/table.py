@@ -12,13 +12,22 @@ from polylogit.errors import DataError, RowError, quoted
 
 Array: TypeAlias = NDArray[Any]
 
-# What people and programs write for a missing value. Files and requests are read by the same lists.
-NO_STRING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", r"\N"})
-# The further ones can be a category's name, but among numbers, dates or vectors they mean that there is none.
-NO_NUMBER = NO_STRING | {".", "na", "NAN", "NaT", "None"}
+# How a file's column is read. In "verbatim" text only an empty cell is missing, and in a "label" also what
+# the user states.
+CellType: TypeAlias = Literal["number", "date", "vector", "string", "label", "verbatim"]
 
-# How a file's column is read. "verbatim" is text in which only an empty cell is missing.
-CellType: TypeAlias = Literal["number", "date", "vector", "string", "verbatim"]
+
+@dataclass(frozen=True)
+class Reading:
+    """How one column of a file is read."""
+
+    kind: CellType
+    decimal: str = "."
+    unit: str = ""  # what a number may have before or after it
+    needs_unit: bool = False  # whether a number without it is refused, unless it is zero
+    padded: str = ""  # a number that starts with a zero, as codes do
+    form: str = ""  # of a date
+    size: int = 0  # of a vector
 
 
 @dataclass(frozen=True)
@@ -128,7 +137,7 @@ class Table:
 
     columns: Mapping[str, Values]
     origin: Origin = field(default_factory=Origin)
-    formats: Mapping[str, str] = field(default_factory=dict)  # by column, its date form or decimal mark
+    readings: Mapping[str, Reading] = field(default_factory=dict)  # by column
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -137,4 +146,4 @@ class Table:
         if mask.all():
             return self
         origin = replace(self.origin, places=np.asarray(self.origin.places)[mask])
-        return Table({name: values[mask] for name, values in self.columns.items()}, origin, self.formats)
+        return Table({name: values[mask] for name, values in self.columns.items()}, origin, self.readings)

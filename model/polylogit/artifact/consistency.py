@@ -12,7 +12,7 @@ from polylogit.artifact.metadata import Metadata, damaged
 from polylogit.artifact.records import Statistics
 from polylogit.artifact.sections import Coverage, Drift, Signal
 from polylogit.artifact.weights import Shape
-from polylogit.dates import FORMS
+from polylogit.dates import is_form
 from polylogit.errors import listed, quoted
 from polylogit.numerals import NUMBER
 from polylogit.schema.labels import ClassFinder
@@ -81,7 +81,8 @@ def _check_column(place: str, column: Column) -> None:
             _among(f"{place}.format", column.format, NUMBER)
         case Date():
             _within(f"{place}.fill", [column.fill], -MOST_DAYS, MOST_DAYS)
-            _among(f"{place}.format", column.format, FORMS)
+            if not is_form(column.format):
+                raise damaged(f"{place}.format", f"{quoted(column.format)} is no strptime pattern of a date")
         case Vector():
             _not_empty(f"{place}.fill", column.fill)
             _within(f"{place}.fill", column.fill, -LARGEST, LARGEST)

@@ -51,11 +51,15 @@ def _free_batch_size(graph: Message) -> int:
 
 
 def _class_names(graph: Message) -> list[Any] | None:
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.name not in _CLASS_ATTRIBUTES:
-                continue
-            if names := [name.decode(errors="replace") for name in attribute.strings] or list(attribute.ints):
+    """The names nearest the output. Each classifier inside a one-vs-rest model has its own, 0 and 1."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in reversed(graph.node):
+        lists = [(each.strings, each.ints) for each in node.attribute if each.name in _CLASS_ATTRIBUTES]
+        if node.op_type == b"ArrayFeatureExtractor" and node.input and node.input[0] in constants:
+            labels = constants[node.input[0]]  # from which the winner's is picked
+            lists.append((labels.string_data, [*labels.int32_data, *labels.int64_data]))
+        for strings, integers in lists:
+            if names := [name.decode(errors="replace") for name in strings] or list(integers):
                 return names
     return None
 

@@ -11,9 +11,15 @@ from polylogit.artifact.sections import Coverage, Drift
 from polylogit.errors import ModelFileError, quoted
 from polylogit.transforms.columns import Column, encoder_of
 from polylogit.transforms.encoder import Encoder
+from polylogit.transforms.numbers import Date, Numeric
 
 KEY = "polylogit"
-FORMAT_VERSION = 1  # rises only when an older reader would predict wrongly
+FORMAT_VERSION = 2  # rises only when an older reader would predict wrongly
+_FORMS_OF_FORMAT_1 = {
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),
+    *("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
+}
 _RECORDS = {"settings", "metrics", "provenance", "statistics"}
 
 
@@ -22,12 +28,14 @@ class Metadata(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     classes: list[StrictInt] | list[str] = Field(min_length=2)
     columns: list[Column] = Field(min_length=1)
     threshold: float | None = None  # of two classes, the second wins at or above this probability
     label: str | None = None
     layout: list[str] = []  # every column of the training file, to read other files that have no header
+    missing: list[str] | None = None  # the only spellings of a missing cell, if the user stated them
+    unquoted: str | None = None  # the training file's delimiter, if its quotation marks enclosed nothing
     image_shape: list[int] | None = None
     means: list[float] = []  # the training mean of each dense term
     sparse_means: dict[str, list[float]] = {}  # the same by sparse column, but for text
@@ -40,7 +48,14 @@ class Metadata(BaseModel):
     drift: Drift | None = None
 
     def encoder(self) -> Encoder:
-        return encoder_of(self.columns, self.layout, self.label)
+        return encoder_of(self.columns, self.layout, self.label, self.missing, self.unquoted)
+
+    def lowest_format(self) -> int:
+        """A file takes the oldest format that holds it, so that as many releases as possible open it."""
+        has_units = any(isinstance(column, Numeric) and column.unit for column in self.columns)
+        forms = {column.format for column in self.columns if isinstance(column, Date)}
+        is_stated = self.missing is not None or self.unquoted is not None
+        return 2 if is_stated or has_units or forms - _FORMS_OF_FORMAT_1 else 1
 
     def to_json(self) -> str:
         """What is None is left out, except within the records: there it is a figure that does not exist."""

@@ -64,6 +64,9 @@ FIELDS = {
     "Tensor": {
         "dims": (1, "[int64]"),
         "data_type": (2, "int32"),
+        "int32_data": (5, "[int32]"),
+        "string_data": (6, "[bytes]"),
+        "int64_data": (7, "[int64]"),
         "name": (8, "bytes"),
         "raw_data": (9, "bytes"),
         "data_location": (14, "int32"),

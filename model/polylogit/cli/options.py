@@ -52,6 +52,14 @@ _READING: dict[str, Any] = {
     "skip_rows": Annotated[int | None, option(_FILES, "N", "How many lines stand above the table.")],
     "decimal": Annotated[str | None, option(_FILES, ".|,", "The decimal mark.")],
     "date_order": Annotated[str | None, option(_FILES, "dmy|mdy", "Whether 03/04/2025 has the day first.")],
+    "date_format": Annotated[str | None, option(_FILES, "FMT", "A strptime pattern, such as %Y%m%d.")],
+    "missing": Annotated[
+        list[str] | None,
+        option(_FILES, "TEXT", "The only spellings of a missing cell, besides an empty one. Repeatable."),
+    ],
+    "quotes": Annotated[
+        bool | None, option(_FILES, "", "Whether quotation marks enclose cells.", "--quotes/--no-quotes")
+    ],
 }
 
 

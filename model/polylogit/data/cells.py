@@ -1,61 +1,29 @@
 """How cells are read as text, numbers, dates and vectors, whatever format they came in."""
 
-import json
-import math
 import re
-from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date
 from functools import cache
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.dates import parse_date
-from polylogit.numerals import MEASURE, NUMBER, ORNAMENT, VECTOR
-from polylogit.table import Array, Strings
+from polylogit.data.objects import MIXED, mixed, spelled
+from polylogit.dates import parse_date, resembles_iso
+from polylogit.numerals import GAP, NUMBER, ORNAMENT, VECTOR, parse_number
+from polylogit.table import Array, Reading, Strings
 
-_FIGURE = re.compile(rf"{NUMBER['.']}|{NUMBER[',']}|{MEASURE}|[0-9]+[-/.][0-9]+[-/.][0-9].*|\[[-0-9 ].*\]")
+ISO_START = r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*"
+# Only the quantities that no column is named like: 12 kg, 12%, (12) or 12-.
+_MEASURE = rf"\([0-9.,]+\)|-?[0-9][0-9.,]*(?:-|[{GAP}]?[%°].?|[{GAP}][^0-9{GAP}]{{1,5}})"
+_FIGURE = re.compile(rf"{NUMBER['.']}|{NUMBER[',']}|{_MEASURE}|[0-9]+[-/.][0-9]+[-/.][0-9].*|\[[-0-9 ].*\]")
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 def is_figure(cell: str) -> bool:
     """Whether one cell looks like a number, a date or a vector, as a column's name seldom does."""
     return bool(_FIGURE.fullmatch(cell if len(cell) < 100 else cell[:50] + cell[-1]))
-
-
-def spelled(value: Any) -> str:
-    """A Python value as a CSV file would hold it."""
-    match value:
-        case str():
-            return value
-        case None:
-            return ""
-        case bool() | np.bool_():
-            return "true" if value else "false"
-        case float():
-            whole = value.is_integer() and abs(value) < 2**63
-            return "" if math.isnan(value) else str(int(value) if whole else value)
-        case bytes():
-            return value.decode(errors="backslashreplace")
-        case date():
-            return value.isoformat().removesuffix("T00:00:00")
-        case list() | tuple() | dict() | np.ndarray():
-            return json.dumps(value.tolist() if isinstance(value, np.ndarray) else value, default=str)
-    return str(value)
-
-
-def from_python(values: Sequence[Any]) -> pa.Array:
-    """Python values as a column: numbers or lists of numbers if they all are, and text otherwise."""
-    types = set(map(type, values)) - {type(None)}
-    with suppress(pa.ArrowException, OverflowError):
-        if types <= {int, float}:
-            return pa.array(values)
-        if types <= {list, np.ndarray}:
-            return pa.array(values, pa.list_(pa.float64()))
-    return pa.array([spelled(value).encode(errors="replace") for value in values], pa.string())
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -67,9 +35,7 @@ def is_date(kind: pa.DataType) -> bool:
 
 
 def is_vector(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and is_number(
-        kind.value_type
-    )
+    return isinstance(kind, _LISTS) and is_number(kind.value_type)
 
 
 def is_sparse(kind: pa.DataType) -> bool:
@@ -83,6 +49,13 @@ def simplified(column: pa.Array) -> pa.Array:
         return column.cast(pa.float32()) if pa.types.is_float16(kind) else column
     if pa.types.is_dictionary(kind):
         return simplified(column.dictionary).take(column.indices)
+    if kind == MIXED:
+        return mixed(column.field(0), trimmed(column.field(1)))
+    if pa.types.is_decimal(kind):  # whose digits a category or a label keeps
+        text = column.cast(pa.string())
+        return mixed(text.cast(pa.float64()), text)
+    if isinstance(kind, _LISTS) and pa.types.is_decimal(kind.value_type):
+        return column.cast(pa.list_(pa.float64()))
     if pa.types.is_duration(kind):
         return pa.array(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
     return trimmed(as_text(column))
@@ -104,11 +77,28 @@ def text_bytes(text: pa.Array) -> Array:
     return np.frombuffer(data, np.uint8)[bounds[0] : bounds[-1]]
 
 
+def first_bytes(text: pa.Array) -> tuple[Array, Array]:
+    """The first byte of each cell, none of which is empty, and how many bytes each has."""
+    if not len(text):
+        return np.zeros(0, np.uint8), np.zeros(0, np.int32)
+    bounds = np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
+    return np.frombuffer(text.buffers()[2], np.uint8).take(bounds[:-1]), np.diff(bounds)
+
+
+def written(column: pa.Array) -> pa.Array:
+    """Of a MIXED column, the cells that are only text. Any other column is returned as it is."""
+    if column.type != MIXED:
+        return column
+    return pc.if_else(column.field(0).is_valid(), None, column.field(1))
+
+
 def as_text(column: pa.Array) -> pa.Array:
     """Any column as a CSV file would hold it."""
     kind = column.type
     if pa.types.is_string(kind):
         return column
+    if kind == MIXED:
+        return column.flatten()[1]
     if pa.types.is_floating(kind):
         numbers = column.to_numpy(zero_copy_only=False)
         whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2**63)
@@ -162,8 +152,21 @@ def plain_numbers(text: pa.Array) -> Array | None:
         return None
 
 
-def numbers(text: pa.Array, decimal: str) -> Array:
+def numbers(text: pa.Array, reading: Reading) -> Array:
     """Each cell's number, or NaN if it holds none."""
+    values = _bare_numbers(text, reading.decimal)
+    is_dressed = np.isnan(values) & np.asarray(text.is_valid())
+    if reading.needs_unit:
+        values = np.where(values == 0, 0, np.nan)
+    if is_dressed.any():
+        encoded = text.filter(is_dressed).dictionary_encode()
+        found = [parse_number(cell, reading.decimal, reading.unit) for cell in encoded.dictionary.to_pylist()]
+        values = values.copy()
+        values[is_dressed] = np.array(found, np.float64)[np.asarray(encoded.indices)]
+    return values
+
+
+def _bare_numbers(text: pa.Array, decimal: str) -> Array:
     if decimal == "." and (plain := plain_numbers(text)) is not None:
         return plain
     text = pc.if_else(matches(text, NUMBER[decimal]), text, None)
@@ -173,7 +176,7 @@ def numbers(text: pa.Array, decimal: str) -> Array:
 
 def dates(text: pa.Array, form: str) -> Array:
     """Each cell's moment, or NaT if it holds none."""
-    if matches(text[:64].drop_null(), r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*").all():
+    if not resembles_iso(form) and matches(text[:64].drop_null(), ISO_START).all():
         for zone in (None, "UTC"):  # the quick, usual case: ISO 8601 throughout, with or without offsets
             with suppress(pa.ArrowInvalid):
                 text[:64].cast(pa.timestamp("us", zone))
@@ -189,10 +192,10 @@ def typed_dates(column: pa.Array) -> Array:
 
 
 def lists(column: pa.Array) -> pa.Array:
-    """Each cell's list of numbers, or a null if it holds none. As text a list is `[1, 2]` or `[1 2]`."""
+    """Each cell's list of numbers, or a null if it holds none. As text it is in any brackets."""
     if is_vector(column.type):
         return column
-    text = pc.utf8_trim(pc.if_else(matches(column, VECTOR), column, None), "[] \t\n")
+    text = pc.utf8_trim(pc.if_else(matches(column, VECTOR), column, None), "[](){} \t\n")
     return pc.ascii_split_whitespace(pc.replace_substring(text, ",", " ")).cast(pa.list_(pa.float64()))
 
 

@@ -8,16 +8,23 @@ import numpy as np
 import pyarrow as pa
 
 from polylogit.data import cells
-from polylogit.data.evidence import Evidence, Reading, decide, gather, leaves_mark_open
+from polylogit.data.evidence import Evidence, Known, gather, leaves_mark_open
+from polylogit.data.objects import MIXED
+from polylogit.data.options import ReadOptions
 from polylogit.data.provisional import ProvisionalReader
+from polylogit.data.readings import decide
 from polylogit.data.source import Chunk, Source
 from polylogit.data.stack import stacks
+from polylogit.dates import ISO
 from polylogit.errors import DataError, quoted
 from polylogit.merging import merge
+from polylogit.missing import Missing
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows
 from polylogit.schema.fields import Field
-from polylogit.table import NO_NUMBER, NO_STRING, Array, CellType, Sparse, Table, Values
+from polylogit.table import Array, CellType, Reading, Sparse, Table, Values
+
+_STRINGS = ("string", "label", "verbatim")
 
 
 def read_tables(
@@ -30,7 +37,7 @@ def read_tables(
 
     A cell that does not fit its column's type is a DataError when its chunk is read. A model's `fields`
     have its vectors' sizes, and date forms and decimal marks that settle what the input leaves open. With
-    them, the first pass is put off until a cell needs it, and the tables' own `formats` may be provisional.
+    them, the first pass is put off until a cell needs it, and the tables' own `readings` may be provisional.
     An input with no rows gives no tables.
     """
     return raw.map(table_reader(raw, source, wanted, fields))
@@ -43,9 +50,10 @@ def table_reader(
     fields: Mapping[str, Field] | None = None,
 ) -> Callable[[Chunk], Table]:
     """The function that `read_tables` applies to each chunk."""
-    read = partial(_table, {name for name, kind in wanted.items() if kind is None})
-    unsettled = [name for name, kind in wanted.items() if kind not in ("string", "verbatim")]
-    gather_chunk = partial(_gather, unsettled)
+    known = _known(wanted, source.options, fields or {})
+    read = partial(_table, {name for name, kind in wanted.items() if kind is None}, known.missing)
+    unsettled = [name for name, kind in wanted.items() if kind not in _STRINGS]
+    gather_chunk = partial(_gather, unsettled, known)
 
     def decided(found: Mapping[str, Evidence] | None) -> dict[str, Reading]:
         evidence = dict.fromkeys(wanted, Evidence()) | dict(found or {})
@@ -62,7 +70,7 @@ def table_reader(
         raw,
         read,
         assumed=decided(None),
-        is_open=lambda chunk: leaves_mark_open(_selected(unmarked, chunk)),
+        is_open=lambda chunk: leaves_mark_open(_selected(unmarked, chunk), known.missing),
         settle=lambda: decided(reduce(merge, map(gather_chunk, raw.serially()), None)),
     )
 
@@ -71,41 +79,56 @@ def _selected(names: Iterable[str], chunk: Chunk) -> dict[str, pa.Array]:
     return {name: chunk.columns[name] for name in names}
 
 
-def _gather(names: list[str], chunk: Chunk) -> dict[str, Evidence]:
-    return gather(_selected(names, chunk))
+def _known(wanted: Mapping[str, CellType | None], options: ReadOptions, fields: Mapping[str, Field]) -> Known:
+    forms: dict[str, set[str]] = {}
+    for name, kind in wanted.items():
+        trained = fields[name].format if name in fields else None
+        if kind in (None, "date"):
+            forms[name] = {form for form in (options.date_format, trained) if form and form != ISO}
+    numbers = {name for name, kind in wanted.items() if kind == "number"}
+    return Known(Missing.of(options.missing), numbers, forms)
 
 
-def _table(guessed: Collection[str], readings: Mapping[str, Reading], chunk: Chunk) -> Table:
-    numbers = dict(_written_numbers(readings, chunk))
+def _gather(names: list[str], known: Known, chunk: Chunk) -> dict[str, Evidence]:
+    return gather(_selected(names, chunk), known)
+
+
+def _table(
+    guessed: Collection[str], missing: Missing, readings: Mapping[str, Reading], chunk: Chunk
+) -> Table:
+    numbers = dict(_written_numbers(readings, missing, chunk))
     columns = {
-        name: numbers[name] if name in numbers else _values(chunk, name, reading, name in guessed)
+        name: numbers[name] if name in numbers else _values(chunk, name, reading, missing, name in guessed)
         for name, reading in readings.items()
     }
-    formats = {name: how.form if how.kind == "date" else how.decimal for name, how in readings.items()}
-    return Table(columns, chunk.origin, formats)
+    return Table(columns, chunk.origin, readings)
 
 
-def _written_numbers(readings: Mapping[str, Reading], chunk: Chunk) -> Iterator[tuple[str, Array]]:
+def _written_numbers(
+    readings: Mapping[str, Reading], missing: Missing, chunk: Chunk
+) -> Iterator[tuple[str, Array]]:
     """The columns of numbers as text, many at a time. One with a stray cell is left out, to be refused."""
+    bare = {name: how for name, how in readings.items() if how.kind == "number" and not how.unit}
     for mark in ".,":
-        names = [name for name, how in readings.items() if how.kind == "number" and how.decimal == mark]
+        names = [name for name, how in bare.items() if how.decimal == mark]
         for stack in stacks(_selected(names, chunk)):
-            values, stray = _parse(stack.cells, Reading("number", mark))
+            values, stray = _numbers(stack.cells, Reading("number", mark), missing)
             shape = (len(stack.names), len(chunk))
             faultless = np.asarray(~stray.reshape(shape).any(axis=1))
             yield from compress(zip(stack.names, values.reshape(shape), strict=True), faultless)
 
 
-def _values(chunk: Chunk, name: str, reading: Reading, guessed: bool) -> Values:
+def _values(chunk: Chunk, name: str, reading: Reading, missing: Missing, guessed: bool) -> Values:
     column = chunk.columns[name]
     if guessed and cells.is_sparse(column.type):
         indptr = np.asarray(column.offsets)
         entries = slice(indptr[0], indptr[-1])
         return Sparse(indptr - indptr[0], np.asarray(column.keys[entries]), np.asarray(column.items[entries]))
-    if reading.kind in ("string", "verbatim"):
-        missing = NO_STRING if reading.kind == "string" else frozenset({""})
-        return cells.strings(cells.as_text(column), missing)
-    values, stray = _parse(column, reading)
+    if reading.kind in _STRINGS:
+        words = {"string": missing.among_strings, "label": missing.among_labels, "verbatim": frozenset({""})}
+        return cells.strings(cells.as_text(column), words[reading.kind])
+    parse = {"number": _numbers, "date": _dates, "vector": _vectors}[reading.kind]
+    values, stray = parse(column, reading, missing)
     if stray.any():
         row = int(stray.argmax())
         value = cells.as_text(column[row : row + 1])[0].as_py()
@@ -113,34 +136,62 @@ def _values(chunk: Chunk, name: str, reading: Reading, guessed: bool) -> Values:
     return values
 
 
-def _parse(column: pa.Array, reading: Reading) -> tuple[Array, Array]:
-    """The column's values, and which of its cells are neither a value nor missing."""
-    if reading.kind == "number" and cells.is_number(column.type):
+# Each of these gives the column's values, and which of its cells are neither a value nor missing.
+
+
+def _numbers(column: pa.Array, reading: Reading, missing: Missing) -> tuple[Array, Array]:
+    if cells.is_number(column.type):
         values = np.asarray(column)
-        return values, np.isinf(values)
-    if reading.kind == "number" and reading.decimal == "." and pa.types.is_string(column.type):
+        return missing.blanked(values), np.isinf(values)
+    if column.type == MIXED:
+        typed, is_infinite = _numbers(column.field(0), reading, missing)
+        values, stray = _numbers(cells.written(column), reading, missing)
+        return np.where(np.isnan(typed), values, typed), stray | is_infinite
+    if reading.decimal == "." and not reading.needs_unit and pa.types.is_string(column.type):
         plain = cells.plain_numbers(column)
         if plain is not None and np.isfinite(plain).all():  # so no cell can be a word for a missing one
-            return plain, np.zeros(len(plain), bool)
-    if reading.kind == "date" and cells.is_date(column.type):
+            return missing.blanked(plain), np.zeros(len(plain), bool)
+    text = _present(column, missing)
+    values = cells.numbers(text, reading)
+    return missing.blanked(values), _strays(text, values)
+
+
+def _dates(column: pa.Array, reading: Reading, missing: Missing) -> tuple[Array, Array]:
+    if cells.is_date(column.type) and not missing.stated:
         return cells.typed_dates(column), np.zeros(0, bool)
-    if not (reading.kind == "vector" and cells.is_vector(column.type)):
-        column = cells.without(cells.as_text(column), NO_NUMBER)
-    if reading.kind == "number":
-        values = cells.numbers(column, reading.decimal)
-    elif reading.kind == "date":
-        values = cells.dates(column, reading.form)
-    else:
-        values = cells.vectors(column, reading.size)
+    text = _present(column, missing)
+    values = cells.dates(text, ISO if cells.is_date(column.type) else reading.form)
+    return values, _strays(text, values)
+
+
+def _vectors(column: pa.Array, reading: Reading, missing: Missing) -> tuple[Array, Array]:
+    lists = column if cells.is_vector(column.type) else _present(column, missing)
+    values = cells.vectors(lists, reading.size)
+    return values, _strays(lists, values)
+
+
+def _present(column: pa.Array, missing: Missing) -> pa.Array:
+    return cells.without(cells.as_text(column), missing.among_numbers)
+
+
+def _strays(column: pa.Array, values: Array) -> Array:
     finite = np.isfinite(values).reshape(len(values), -1)
-    return values, np.asarray(column.is_valid()) & ~(finite.all(axis=1) & finite.any(axis=1))
+    stray: Array = np.asarray(column.is_valid()) & ~(finite.all(axis=1) & finite.any(axis=1))
+    return stray
 
 
 def _problem(value: str, reading: Reading, guessed: bool) -> str:
+    unit = f" in {quoted(reading.unit)}" if reading.unit else ""
     expected = {
-        "number": "a finite number" + (" with a decimal comma" if reading.decimal == "," else ""),
+        "number": f"a finite number{unit}" + (" with a decimal comma" if reading.decimal == "," else ""),
         "date": f"a date of the form {reading.form}",
         "vector": f"a list of {reading.size or 'some'} finite numbers",
     }[reading.kind]
-    other = ", or name the column with --categorical, --text or --drop" if guessed else ""
-    return f"{quoted(value)} is not {expected}. Correct the cell or leave it empty{other}."
+    remedies = ["Correct the cell or leave it empty"]
+    if not any(map(str.isdigit, value)):
+        remedies.append("give it as --missing")
+    elif reading.kind == "date":
+        remedies.append("give its --date-format")
+    if guessed:
+        remedies.append("name the column with --categorical, --text or --drop")
+    return f"{quoted(value)} is not {expected}. {', or '.join(remedies)}."

@@ -1,40 +1,38 @@
-"""What a column's cells could be, counted chunk by chunk, and the reading that the whole input settles on."""
+"""What a column's cells could be, counted chunk by chunk."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data import cells
-from polylogit.data.options import ReadOptions
+from polylogit.data.objects import MIXED
 from polylogit.data.stack import Stack, stacks
-from polylogit.dates import FORMS, ISO, MONTH_FIRST, parse_date
-from polylogit.errors import DataError, quoted
-from polylogit.numerals import MEASURE, NUMBER, commonest, decimal_mark
-from polylogit.schema.fields import Field
-from polylogit.table import NO_NUMBER, Array, CellType
+from polylogit.dates import ISO, forms_of, parse_date, resembles_iso
+from polylogit.missing import USUAL, Missing
+from polylogit.numerals import NUMBER, quantity
+from polylogit.table import Array
 
-_MANY = 20  # more distinct numbers than this are measurements, not the codes of categories
-_FEW = 3  # this many distinct words among measurements are notes, however often they appear
+MANY = 20  # more distinct numbers than this are measurements, not the codes of categories
 _PROBE = 256  # the cells of a chunk that suggest what to try on all of it
+_SHORT_PROBE = 8  # the same, for what is slow to try
+_MOST_UNITS = 8
 _WORD_START = 100  # enough characters to tell words apart, and more than any date has
 _MAYBE_PLAIN = r"(?i)[-+.0-9e]+|[-+]?(?:inf|nan).*"  # every cell that Arrow casts to a number, and more
-_THREE_PARTS = re.compile(r"\W*\w+\W+\w+\W+\w")  # as a day, a month and a year are in every form
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How one column is to be read."""
+class Known:
+    """What the user or a model says of the columns, before any cell is seen."""
 
-    kind: CellType
-    decimal: str = "."
-    form: str = ISO
-    size: int = 0
+    missing: Missing = USUAL
+    numbers: Collection[str] = ()  # the columns that hold numbers
+    forms: Mapping[str, Collection[str]] = field(default_factory=dict)  # by column, forms that it may have
 
 
 @dataclass(frozen=True)
@@ -42,73 +40,100 @@ class Evidence:
     """Counts of one column's cells that are not missing."""
 
     present: int = 0
-    numbers: int = 0  # with either decimal mark
-    measures: int = 0
+    numbers: int = 0  # with either decimal mark, and any unit
+    units: Counter[str] = field(default_factory=Counter)  # those by their unit, for the commonest units
+    bracketed: int = 0  # those in parentheses
+    whole: int = 0  # those with no mark
+    long: int = 0  # those with no mark, and four digits or more
+    padded: str = ""  # one of three digits or more that starts with a zero
     marks: Counter[str] = field(default_factory=Counter)  # numbers that fit only this decimal mark
     unclear: Mapping[str, str] = field(default_factory=dict)  # by its mark, a number that fits both
-    forms: Counter[str] = field(default_factory=Counter)  # dates that fit each form
+    iso: int = 0  # dates that fit every form
+    forms: Counter[str] = field(default_factory=Counter)  # the other dates that fit each form
+    years: frozenset[tuple[str, int]] = frozenset()  # each form with the years of two digits that it finds
     date: str = ""  # one that is not in ISO form
     sizes: Counter[int] = field(default_factory=Counter)  # vectors of each size
     some_numbers: frozenset[object] = frozenset()  # distinct values, only enough to tell few from many
     some_words: frozenset[object] = frozenset()
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(
-            self.present + other.present,
-            self.numbers + other.numbers,
-            self.measures + other.measures,
-            self.marks + other.marks,
-            {**other.unclear, **self.unclear},
-            self.forms + other.forms,
-            self.date or other.date,
-            self.sizes + other.sizes,
-            _some(self.some_numbers | other.some_numbers),
-            _some(self.some_words | other.some_words),
-        )
+        both = {name: _joined(getattr(self, name), getattr(other, name)) for name in _PARTS}
+        if len(both["units"]) > _MOST_UNITS:
+            both["units"] = _commonest_units(both["units"])
+        both["some_numbers"] = _some(both["some_numbers"])
+        both["some_words"] = _some(both["some_words"])
+        return Evidence(**both)
+
+
+_PARTS = [each.name for each in fields(Evidence)]
+
+
+def _joined(first: Any, second: Any) -> Any:
+    """Counts are added, sets are united, and of examples the first is kept."""
+    if not (first and second) or isinstance(first, str):
+        return first or second
+    return first + second if isinstance(first, int | Counter) else second | first
 
 
 def _some(values: Collection[object]) -> frozenset[object]:
-    return frozenset(list(values)[: _MANY + 1])
+    return frozenset(list(values)[: MANY + 1])
 
 
-def gather(columns: Mapping[str, pa.Array]) -> dict[str, Evidence]:
+def _commonest_units(units: Counter[str]) -> Counter[str]:
+    return Counter(dict(units.most_common(_MOST_UNITS)))
+
+
+def gather(columns: Mapping[str, pa.Array], known: Known) -> dict[str, Evidence]:
     evidence: dict[str, Evidence] = {}
-    for stack in stacks(columns):
-        text = _present(stack)
+    for stack in stacks(_written(columns)):
+        text = _present(stack, known.missing)
         plain = _all_plain(text)
         plain &= ~_mark_is_open(_only(text, plain))
         evidence.update(_from_plain_numbers(text, plain))
-        evidence.update(_from_text(text, ~plain))
-    return {name: evidence.get(name) or _from_type(column) for name, column in columns.items()}
+        evidence.update(_from_text(text, ~plain, known))
+    for name, column in columns.items():
+        if column.type == MIXED:
+            evidence[name] += _from_type(column.field(0))
+        elif name not in evidence:
+            evidence[name] = _from_type(column)
+        # Such as %Y%m%d, which no cell suggests, since it looks like any other number.
+        if (forms := known.forms.get(name)) and not cells.is_date(column.type):
+            text = cells.without(cells.as_text(column), known.missing.among_numbers)
+            evidence[name] = _with_dates(evidence[name], text, forms)
+    return {name: evidence[name] for name in columns}
 
 
-def leaves_mark_open(columns: Mapping[str, pa.Array]) -> bool:
+def leaves_mark_open(columns: Mapping[str, pa.Array], missing: Missing) -> bool:
     """Whether the numbers in any of these columns could as well have a decimal comma as a point."""
-    marked = (stack for stack in stacks(columns) if _has_marks(stack))
-    return any(_mark_is_open(_present(stack)).any() for stack in marked)
+    marked = (stack for stack in stacks(_written(columns)) if _has_marks(stack))
+    return any(_mark_is_open(_present(stack, missing), dressed=True).any() for stack in marked)
+
+
+def _written(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+    return {name: cells.written(column) for name, column in columns.items()}
 
 
 def _from_type(column: pa.Array) -> Evidence:
     present = len(column) - column.null_count
     if cells.is_number(column.type):
-        return Evidence(present, present, some_numbers=_distinct(column))
+        return Evidence(present, present, Counter({"": present}), some_numbers=_distinct(column))
     if cells.is_date(column.type):
-        return Evidence(present, forms=Counter(dict.fromkeys(FORMS, present)))
+        return Evidence(present, iso=present)
     if cells.is_vector(column.type):
         return Evidence(present, sizes=_sizes(column))
     return Evidence()
 
 
 def _distinct(column: pa.Array) -> frozenset[object]:
-    return frozenset(column[:_PROBE].drop_null().unique()[: _MANY + 1].to_pylist())
+    return frozenset(column[:_PROBE].drop_null().unique()[: MANY + 1].to_pylist())
 
 
 def _sizes(column: pa.Array) -> Counter[int]:
     return Counter(size for size in pc.list_value_length(cells.lists(column)).to_pylist() if size)
 
 
-def _present(text: Stack) -> Stack:
-    nulled = cells.without(text.cells, NO_NUMBER)
+def _present(text: Stack, missing: Missing) -> Stack:
+    nulled = cells.without(text.cells, missing.among_numbers)
     return text.where(np.asarray(nulled.is_valid()))
 
 
@@ -128,7 +153,7 @@ def _has_marks(text: Stack) -> bool:
 
 def _some_distinct(text: Stack) -> list[frozenset[object]]:
     distinct, _ = text.first(_PROBE).distinct()
-    return list(map(frozenset, distinct.first(_MANY + 1).lists()))
+    return list(map(frozenset, distinct.first(MANY + 1).lists()))
 
 
 def _all_plain(text: Stack) -> Array:
@@ -141,153 +166,148 @@ def _all_plain(text: Stack) -> Array:
     return plain
 
 
-def _mark_is_open(text: Stack) -> Array:
-    """Which columns have cells with a point or a comma, of which the first all fit a decimal comma."""
+def _mark_is_open(text: Stack, dressed: bool = False) -> Array:
+    """Which columns have cells with a point or a comma, of which the first all fit a decimal comma.
+
+    With `dressed`, they may have anything around them, such as a unit.
+    """
     if not _has_marks(text):
         return np.zeros(len(text.names), bool)
     probe = text.where(_containing(text, ".") | _containing(text, ",")).first(_PROBE)
-    misfits = probe.totals(~cells.matches(probe.cells, NUMBER[","]))
+    around = "[^0-9.,]*" if dressed else ""
+    misfits = probe.totals(~cells.matches(probe.cells, f"{around}(?:{NUMBER[',']}){around}"))
     is_open: Array = (probe.lengths > 0) & (misfits == 0)
     return is_open
+
+
+def _whole_numbers(whole: Stack) -> list[dict[str, Any]]:
+    """For each column, what its numbers with no mark tell."""
+    first, lengths = cells.first_bytes(whole.cells)
+    is_long = lengths - (first < ord("0")) > 3  # a sign is no digit
+    padded = whole.where((first == ord("0")) & (lengths > 2)).first(1).lists()
+    counts = zip(whole.lengths.tolist(), whole.totals(is_long).tolist(), padded, strict=True)
+    return [{"whole": count, "long": long, "padded": "".join(cell)} for count, long, cell in counts]
 
 
 def _from_plain_numbers(text: Stack, chosen: Array) -> Iterator[tuple[str, Evidence]]:
     text = _only(text, chosen)
     present = text.lengths.tolist()
-    pointed = text.totals(_containing(text, ".")).tolist()
+    pointed = text.totals(_containing(text, ".")) if _has_marks(text) else np.zeros(len(present), int)
+    whole = _whole_numbers(_only(text, pointed == 0))
     some = _some_distinct(text)
     for at in np.flatnonzero(chosen).tolist():
-        marks = Counter({".": pointed[at]})
-        yield text.names[at], Evidence(present[at], present[at], marks=marks, some_numbers=some[at])
-
-
-def _from_text(text: Stack, chosen: Array) -> Iterator[tuple[str, Evidence]]:
-    if not chosen.any():
-        return
-    levels, counts = _only(text, chosen).distinct()
-    point = cells.matches(levels.cells, NUMBER["."])
-    comma = cells.matches(levels.cells, NUMBER[","])
-    measure = cells.matches(levels.cells, MEASURE) & ~(point | comma)
-    figure = point | comma | measure
-
-    # Each of these lists has an item for every column.
-    present = text.lengths.tolist()
-    numbers = levels.totals(counts * (point | comma)).tolist()
-    measures = levels.totals(counts * measure).tolist()
-    only_point = levels.totals(counts * (point & ~comma)).tolist()
-    only_comma = levels.totals(counts * (comma & ~point)).tolist()
-    both = levels.where(point & comma)
-    unclear = {mark: both.where(_containing(both, mark)).first(1).lists() for mark in ".,"}
-    some_numbers = _some_distinct(levels.where(figure))
-    words = levels.where(~figure).first(_PROBE)
-    some_words = _some_distinct(words.with_cells(pc.utf8_slice_codeunits(words.cells, 0, _WORD_START)))
-    probes = [[word for word in column if any(map(str.isdigit, word[:12]))] for column in words.lists()]
-
-    for at in np.flatnonzero(chosen).tolist():
-        maybe_dates = probes[at][:8]
-        maybe_vectors = any(word.startswith("[") for word in probes[at])
+        count = present[at]
+        marks = Counter({".": int(pointed[at])})
         evidence = Evidence(
-            present=present[at],
-            numbers=numbers[at],
-            measures=measures[at],
-            marks=Counter({".": only_point[at], ",": only_comma[at]}),
-            unclear={mark: found[at][0] for mark, found in unclear.items() if found[at]},
-            forms=_forms(text, at, maybe_dates),
-            date=next((word for word in maybe_dates if ISO not in _fitting_forms(word)), ""),
-            sizes=_sizes(text.column(at)) if maybe_vectors else Counter(),
-            some_numbers=some_numbers[at],
-            some_words=some_words[at],
+            count, count, Counter({"": count}), marks=marks, some_numbers=some[at], **whole[at]
         )
         yield text.names[at], evidence
 
 
-def _forms(text: Stack, index: int, probe: list[str]) -> Counter[str]:
-    """How many of a column's cells fit each form. Only the forms that the probe suggests are tried."""
-    fitting = {form for word in probe for form in _fitting_forms(word)}
-    if not fitting:
-        return Counter()
-    counts = {form: int((~np.isnat(cells.dates(text.column(index), form))).sum()) for form in fitting}
-    return Counter({form: counts.get(form, counts.get(ISO, 0)) for form in FORMS})
+def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, Evidence]]:
+    if not chosen.any():
+        return
+    levels, counts = _only(text, chosen).distinct()
+    digits, point, comma, units = _numbers_in(levels, counts, known)
+    is_number = point | comma
+
+    # Each of these lists has an item for every column.
+    present = text.lengths.tolist()
+    numbers = levels.totals(counts * is_number).tolist()
+    bracketed = levels.totals(
+        counts * (is_number & (cells.first_bytes(levels.cells)[0] == ord("(")))
+    ).tolist()
+    only_point = levels.totals(counts * (point & ~comma)).tolist()
+    only_comma = levels.totals(counts * (comma & ~point)).tolist()
+    both = digits.where(point & comma)
+    has = {mark: _containing(both, mark) for mark in ".,"}
+    unclear = {mark: both.where(has[mark]).first(1).lists() for mark in has}
+    whole = _whole_numbers(both.where(~(has["."] | has[","])))
+    some_numbers = _some_distinct(levels.where(is_number))
+    words = _first_words(levels.where(~is_number))
+    some_words = _some_distinct(words)
+    probes = list(map(_with_digits, words.lists()))
+
+    for at in np.flatnonzero(chosen).tolist():
+        maybe_vectors = any(word.startswith(("[", "(", "{")) for word in probes[at])
+        evidence = Evidence(
+            present=present[at],
+            numbers=numbers[at],
+            units=_commonest_units(Counter({"": numbers[at] - units[at].total()}) + units[at]),
+            bracketed=bracketed[at],
+            marks=Counter({".": only_point[at], ",": only_comma[at]}),
+            unclear={mark: found[at][0] for mark, found in unclear.items() if found[at]},
+            sizes=_sizes(text.column(at)) if maybe_vectors else Counter(),
+            some_numbers=some_numbers[at],
+            some_words=some_words[at],
+            **whole[at],
+        )
+        suggested = {word: _suggested_forms(word) for word in probes[at][:_SHORT_PROBE]}
+        if forms := {form for fitting in suggested.values() for form in fitting}:
+            example = next((word for word, fitting in suggested.items() if fitting not in ([], [ISO])), "")
+            evidence = _with_dates(replace(evidence, date=example), text.column(at), forms)
+        yield text.names[at], evidence
 
 
-def _fitting_forms(word: str) -> list[str]:
-    """The forms that one cell suggests. A date in ISO form fits all, and so suggests no other."""
-    if len(word) > _WORD_START or not _THREE_PARTS.match(word):
-        return []
-    return _tried_forms(word)
+def _first_words(words: Stack) -> Stack:
+    first = words.first(_PROBE)
+    return first.with_cells(pc.utf8_slice_codeunits(first.cells, 0, _WORD_START))
 
 
-@lru_cache(maxsize=1 << 12)  # trying every form takes milliseconds, and many columns may share their words
-def _tried_forms(word: str) -> list[str]:
-    return [ISO] if parse_date(word) else [form for form in FORMS if parse_date(word, form)]
+def _with_digits(words: list[str]) -> list[str]:
+    return [word for word in words if any(map(str.isdigit, word[:24]))]
 
 
-def decide(
-    evidence: Mapping[str, Evidence],
-    wanted: Mapping[str, CellType | None],
-    options: ReadOptions,
-    delimiter: str | None,
-    trained: Mapping[str, Field],
-) -> dict[str, Reading]:
-    """A reading for each wanted column. What one column leaves open, the input's other columns may settle."""
-    kinds = {name: kind or _kind(evidence[name]) for name, kind in wanted.items()}
-    marks = {mark for name in wanted if kinds[name] == "number" for mark in commonest(evidence[name].marks)}
-    forms = {name: commonest(evidence[name].forms) for name in wanted if kinds[name] == "date"}
-    settled = {best[0] for best in forms.values() if len(best) == 1}
+def _numbers_in(levels: Stack, counts: Array, known: Known) -> tuple[Stack, Array, Array, list[Counter[str]]]:
+    """The cells with each quantity as its digits, which fit each decimal mark, and each column's units."""
+    point = cells.matches(levels.cells, NUMBER["."])
+    comma = cells.matches(levels.cells, NUMBER[","])
+    units: list[Counter[str]] = [Counter() for _ in levels.names]
+    probes = _first_words(levels.where(~(point | comma)).first(4 * _SHORT_PROBE)).lists()
+    named = zip(levels.names, probes, strict=True)
+    dressed = np.array([_share_a_unit(probe, name in known.numbers) for name, probe in named])
+    if not dressed.any():
+        return levels, point, comma, units
+    is_tried = levels.spread(dressed) & ~(point | comma)
+    owners = levels.spread(np.arange(len(units)))[is_tried].tolist()
+    found = list(map(quantity, levels.cells.filter(is_tried).to_pylist()))
+    for owner, count, each in zip(owners, counts[is_tried].tolist(), found, strict=True):
+        if each and each.unit:
+            units[owner][each.unit] += count
+    digits = pa.array([each.digits if each else "" for each in found], pa.string())
+    point[is_tried] = cells.matches(digits, NUMBER["."])
+    comma[is_tried] = cells.matches(digits, NUMBER[","])
+    return levels.with_cells(pc.replace_with_mask(levels.cells, is_tried, digits)), point, comma, units
 
-    def reading(name: str, kind: CellType) -> Reading:
-        column = evidence[name]
-        known = trained.get(name)
-        form = known.format if known else None
-        if kind == "number":
-            mark = options.decimal or decimal_mark(
-                name, column.marks, column.unclear, elsewhere=marks, delimiter=delimiter, trained=form or "."
+
+def _share_a_unit(words: list[str], is_numeric: bool) -> bool:
+    """Whether many of these are numbers that are dressed alike. It is slow to look into every word."""
+    found = filter(None, map(quantity, _with_digits(words)))
+    units = Counter(each.unit for each in found if is_numeric or not each.is_named)
+    return 3 * max(units.values(), default=0) > len(words)
+
+
+@lru_cache(maxsize=1 << 12)  # trying forms is slow, and many columns may share their words
+def _suggested_forms(word: str) -> list[str]:
+    """A date in ISO form fits all, and so suggests no other."""
+    return [ISO] if parse_date(word) else forms_of(word)
+
+
+def _with_dates(evidence: Evidence, text: pa.Array, forms: Collection[str]) -> Evidence:
+    """The evidence, with how many of the column's cells fit each of these forms."""
+    is_iso = cells.matches(text, cells.ISO_START)
+    if any(map(resembles_iso, forms)):
+        is_iso[:] = False
+    iso = int((~np.isnat(cells.dates(text.filter(is_iso), ISO))).sum())
+    counts = Counter(evidence.forms)
+    years = set(evidence.years)
+    others = text.filter(~is_iso)
+    for form in set(forms) - set(counts):
+        moments = cells.dates(others, form)
+        moments = moments[~np.isnat(moments)]
+        counts[form] = len(moments)
+        if "%y" in form:
+            years.update(
+                (form, year) for year in np.unique(moments.astype("datetime64[Y]").view(int)).tolist()
             )
-            return Reading(kind, decimal=mark)
-        if kind == "date":
-            preferred = [_ORDERS.get(options.date_order or "", ()), settled, [form or ""]]
-            return Reading(kind, form=_form(name, forms[name], preferred, column.date))
-        if kind == "vector":
-            size = known.size if known else 0
-            return Reading(kind, size=size or max(commonest(column.sizes), default=0))
-        return Reading(kind)
-
-    return {name: reading(name, kind) for name, kind in kinds.items()}
-
-
-_ORDERS: dict[str, Collection[str]] = {"dmy": MONTH_FIRST.keys(), "mdy": MONTH_FIRST.values()}
-
-
-def _kind(column: Evidence) -> CellType:
-    """What nearly all of the cells are. The few that are not are then refused by name, as stray cells."""
-
-    def nearly_all(count: int, one_in: int) -> bool:
-        return 2 * count > column.present and column.present - count <= max(1, column.present // one_in)
-
-    figures = column.numbers + column.measures
-    many = len(column.some_numbers) > _MANY
-    if nearly_all(column.numbers, 50) or (
-        many and (nearly_all(figures, 10) or len(column.some_words) <= _FEW)
-    ):
-        return "number"
-    if nearly_all(max(column.forms.values(), default=0), 10) or _mixed_orders(column):
-        return "date"
-    return "vector" if nearly_all(max(column.sizes.values(), default=0), 10) else "string"
-
-
-def _mixed_orders(column: Evidence) -> bool:
-    """Whether the cells are dates, some with the day first and some with the month."""
-    counts = [(column.forms[day], column.forms[month]) for day, month in MONTH_FIRST.items()]
-    return any(min(pair) > 0 and sum(pair) >= column.present for pair in counts)
-
-
-def _form(name: str, fitting: list[str], preferred: list[Collection[str]], example: str) -> str:
-    if not any(day in fitting and month in fitting for day, month in MONTH_FIRST.items()) or ISO in fitting:
-        return min(fitting, key=FORMS.index, default=ISO)
-    for forms in preferred:
-        if len(chosen := [form for form in fitting if form in forms]) == 1:
-            return chosen[0]
-    raise DataError(
-        f"In column {quoted(name)}, dates such as {quoted(example)} could have the day or the month first. "
-        "Say which with --date-order dmy or --date-order mdy."
-    )
+    return replace(evidence, iso=iso, forms=+counts, years=frozenset(years))

@@ -1,30 +1,25 @@
 """Input files: finding them, and opening them as bytes or text."""
 
 import atexit
-import bz2
-import gzip
 import io
-import lzma
 import os
 import shutil
 import sys
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 
-from polylogit.data import limits
+from polylogit.data import limits, packing, unread
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError
 from polylogit.files import files_at
 from polylogit.rows.cache import scratch_folder
 
-_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\x00": lzma.open}
 _PIECE_CHARACTERS = 1 << 16  # few enough to stay in the processor's cache while they are decoded and copied
 
 
@@ -43,21 +38,17 @@ class File:
     def packed(self) -> bool:
         """Whether it is compressed, so that it can be read only from its start."""
         with self.path.open("rb") as stream:
-            return stream.read(8).startswith(tuple(_UNPACKERS))
+            return stream.read(8).startswith(packing.MAGIC)
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
         """The file's bytes, unpacked. Whatever fails while they are read becomes a DataError."""
         try:
             with ExitStack() as stack:
-                stream = stack.enter_context(self.path.open("rb"))
-                for magic, unpack in _UNPACKERS.items():
-                    if stream.peek(len(magic)).startswith(magic):
-                        stream = stack.enter_context(unpack(stream))
-                yield stream
+                yield packing.unpacked(stack.enter_context(self.path.open("rb")), stack)
         except UnicodeError:
             raise self._not_text() from None
-        except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
+        except (OSError, pa.ArrowException, *packing.ERRORS) as error:
             cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
             raise DataError(f"Cannot read {self.name}: {cause}.") from None
 
@@ -91,7 +82,13 @@ class File:
             raise self._not_text()
         return lines
 
+    def start(self) -> bytes:
+        """Enough of the first bytes to tell the file's format."""
+        with self.binary() as stream:
+            return stream.read(unread.START_BYTES)
+
     def _not_text(self) -> DataError:
+        unread.refuse_binary(self.name, self.start())
         return DataError(
             f"{self.name} is not {self.options.encoding or 'UTF-8'} text. Name its encoding with --encoding: "
             "cp1252 and utf-16 are usual on Windows."
@@ -102,16 +99,23 @@ def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[File
     """The files that a path, a folder, a glob or "-" stands for."""
     name = os.fspath(given)
     if name != "-" and (found := files_at(name)):
-        return [File(path.absolute(), str(path), options) for path in found]
+        return [File(path.absolute(), _shown(path), options) for path in found]
     try:
         if name == "-":
             return [File(_spooled(sys.stdin.buffer), "standard input", options, spooled=True)]
         with Path(name).open("rb") as pipe:
-            return [File(_spooled(pipe), name, options, spooled=True)]
-    except (FileNotFoundError, IsADirectoryError):
+            return [File(_spooled(pipe), _shown(name), options, spooled=True)]
+    except IsADirectoryError:
+        raise DataError(f"The folder {name} has no file, but for those that start with . or _") from None
+    except FileNotFoundError:
         raise DataError(f"No file found at {name}. Check the path.") from None
     except OSError as error:
         raise DataError(f"Cannot read {name}: {error.strerror}.") from None
+
+
+def _shown(path: str | Path) -> str:
+    """A name that is not UTF-8 has its other bytes spelled out, so that it can be printed and saved."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _spooled(pipe: IO[bytes]) -> Path:

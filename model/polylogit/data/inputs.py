@@ -9,13 +9,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from polylogit.data import cells
 from polylogit.data.columns import table_reader
+from polylogit.data.objects import MIXED
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import Chunk, Source, open_source
 from polylogit.errors import DataError, PolylogitWarning, listed
 from polylogit.rows import Rows, Site
 from polylogit.rows.local import LocalSite
 from polylogit.schema.fields import Field
+from polylogit.schema.indexed import IndexedField
 from polylogit.schema.names import find_column, numbered
 from polylogit.schema.schema import Schema
 from polylogit.schema.spelling import TRUTHS
@@ -36,28 +39,38 @@ class Input:
         site: Site | None = None,
     ) -> None:
         self._site = site or LocalSite()
-        self.source = open_source(data, options or ReadOptions(), labels, schema.layout or schema.names)
+        self._schema = schema
+        self._options = options or ReadOptions()
+        self.source = open_source(data, self._options_for(schema), labels, schema.layout or schema.names)
         self.names = _names(schema, self.source)
         """The input's columns, under the names that they had in training where it gives them none."""
-        self._fields = self._locate(schema, self.names)
+        self._locate(schema)
+        for message in [*self.source.warnings, *_index_warnings(schema, self.source)]:
+            warnings.warn(message, PolylogitWarning, stacklevel=2)
 
     def column(self, given: str | int, option: str) -> str:
         return find_column(given, self.names, option)
 
-    def pieces(self, extra: Sequence[str] = ()) -> Rows[Piece]:
+    def pieces(self, extra: Sequence[str] = (), read_as: CellType = "verbatim") -> Rows[Piece]:
         """The rows in chunks, read afresh on each pass, with the `extra` columns as text."""
-        return self._raw().map(self._reader(self._fields, extra))
+        return self._raw().map(self._reader(self._schema, dict.fromkeys(extra, read_as)))
 
-    def paired(self, other: Schema, extra: Sequence[str] = ()) -> Rows[tuple[Piece, Table]]:
-        """Each of `pieces`, with the same rows as another model's fields."""
-        theirs = self._reader(self._locate(other, _names(other, self.source)), ())
-        return self._raw().map(partial(_pair, self._reader(self._fields, extra), theirs))
+    def paired(self, other: Schema, label: str) -> Rows[tuple[Piece, Table]]:
+        """Each of `pieces` with its labels, and the same rows as another model's fields."""
+        ours = self._reader(self._schema, {label: "label"})
+        return self._raw().map(partial(_pair, ours, self._reader(other, {})))
 
     def _raw(self) -> Rows[Chunk]:
         return self.source.rows(self._site)
 
-    def _locate(self, schema: Schema, names: list[str]) -> dict[str, Field]:
+    def _options_for(self, schema: Schema) -> ReadOptions:
+        """What the user leaves unsaid is as it was in training."""
+        missing = schema.missing.stated if self._options.missing is None else self._options.missing
+        return replace(self._options, missing=missing, unquoted=schema.unquoted)
+
+    def _locate(self, schema: Schema) -> dict[str, Field]:
         """The fields in use, by the source's own name for their column."""
+        names = self.names if schema is self._schema else _names(schema, self.source)
         own = dict(zip(names, self.source.names, strict=True))
         located = schema.locate(own)
         if field := schema.absent(located):
@@ -65,15 +78,35 @@ class Input:
             raise DataError(schema.explain_absence(field, given, self.source.named))
         return {own[name]: field for name, field in located.items() if not field.ignored}
 
-    def _reader(self, fields: Mapping[str, Field], extra: Sequence[str]) -> Callable[[Chunk], Piece]:
+    def _reader(self, schema: Schema, extra: Mapping[str, CellType]) -> Callable[[Chunk], Piece]:
+        fields = self._locate(schema)
         own = dict(zip(self.names, self.source.names, strict=True))
         columns = {field.name: name for name, field in fields.items()}
         columns |= {_EXTRA + name: own[name] for name in extra}
         kinds: dict[str, CellType | None] = {field.name: field.cell_type for field in fields.values()}
-        kinds |= {_EXTRA + name: "verbatim" for name in extra}
+        kinds |= {_EXTRA + name: kind for name, kind in extra.items()}
         by_name = {field.name: field for field in fields.values()}
         select = partial(_selected, columns, [field.name for field in fields.values() if field.flag])
-        return partial(_piece, select, table_reader(self._raw().map(select), self.source, kinds, by_name))
+        source = replace(self.source, options=self._options_for(schema))
+        return partial(_piece, select, table_reader(self._raw().map(select), source, kinds, by_name))
+
+
+def _index_warnings(schema: Schema, source: Source) -> list[str]:
+    """LIBSVM files count from 0 or from 1, and nothing in them says which."""
+    field = schema.fields[0]
+    if not isinstance(field, IndexedField):
+        return []
+    column = next((chunk.columns.get(field.name) for part in source.parts for chunk in part()), None)
+    if column is None or not cells.is_sparse(column.type) or not len(column.keys):
+        return []
+    least, greatest = (end.as_py() for end in pc.min_max(column.keys).values())
+    last = field.first + field.size - 1
+    if not (least < field.first or (least > field.first == 0 and greatest == last + 1)):
+        return []
+    return [
+        f"The input's indices run from {least} to {greatest}, and training's from {field.first} to {last}. "
+        "If one counts from 0 and the other from 1, every value is in the wrong place: save them alike."
+    ]
 
 
 def _names(schema: Schema, source: Source) -> list[str]:
@@ -100,6 +133,8 @@ def _selected(columns: Mapping[str, str], flags: Collection[str], chunk: Chunk) 
 
 
 def _truths_as_digits(column: pa.Array) -> pa.Array:
+    if column.type == MIXED:
+        column = cells.as_text(column)
     if not pa.types.is_string(column.type):
         return column
     places = pc.index_in(pc.ascii_lower(column), value_set=_TRUTH_WORDS)

@@ -5,6 +5,7 @@ from polylogit.errors import DataError
 MAX_COLUMNS = 100_000
 MAX_CELL_BYTES = 8 << 20
 MAX_LINE_BYTES = 64 << 20
+MAX_EMPTY_CELLS = 2_000_000  # in a sheet that is nearly all empty
 
 CHUNK_ROWS = 65_536
 CHUNK_BYTES = 16 << 20

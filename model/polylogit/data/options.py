@@ -1,8 +1,10 @@
 """What a user can say about how a file is to be read."""
 
 import codecs
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
 
+from polylogit.dates import is_form
 from polylogit.errors import PolylogitError, quoted
 
 
@@ -17,8 +19,25 @@ class ReadOptions:
     skip_rows: int | None = None  # how many lines stand above the table
     decimal: str | None = None  # "." or ","
     date_order: str | None = None  # "dmy" or "mdy"
+    date_format: str | None = None  # a strptime pattern
+    missing: Sequence[str] | None = None  # the only spellings of a missing cell, besides an empty one
+    quotes: bool | None = None  # --quotes or --no-quotes
+    # The delimiter of a model's training file, if that was read with --no-quotes. Files like it are too.
+    unquoted: str | None = field(default=None, metadata={"is_flag": False})
+
+    @classmethod
+    def flags(cls) -> list[str]:
+        return [each.name for each in fields(cls) if each.metadata.get("is_flag", True)]
 
     def __post_init__(self) -> None:
+        if self.missing is not None:
+            given = [self.missing] if isinstance(self.missing, str | int | float) else self.missing
+            object.__setattr__(self, "missing", tuple(dict.fromkeys(str(word).strip() for word in given)))
+        if self.date_format is not None and not is_form(str(self.date_format)):
+            raise PolylogitError(
+                f"--date-format is a strptime pattern with a year, such as %d.%m.%y or %Y%m%d, "
+                f"not {quoted(self.date_format)}."
+            )
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:

@@ -4,11 +4,10 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from polylogit.data.evidence import Reading
 from polylogit.data.source import Chunk
 from polylogit.errors import DataError
 from polylogit.rows.local import LocalRows
-from polylogit.table import Table
+from polylogit.table import Reading, Table
 
 Readings = Mapping[str, Reading]
 

@@ -13,25 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data import cells, limits
-from polylogit.data.file import File, find_files
-from polylogit.data.formats import (
-    LABEL,
-    Block,
-    Content,
-    arrays,
-    delimited,
-    frames,
-    jsonl,
-    libsvm,
-    parquet,
-    workbook,
-)
+from polylogit.data.file import File
+from polylogit.data.formats import LABEL, Block, Content
 from polylogit.data.formats.lines import Lines
+from polylogit.data.opening import open_contents
 from polylogit.data.options import ReadOptions
 from polylogit.data.stack import Stack, stacks
-from polylogit.errors import DataError, quoted
+from polylogit.errors import DataError
 from polylogit.rows import Rows, Site
 from polylogit.table import Origin
+
+_MOST_WARNINGS = 5
 
 
 @dataclass(frozen=True)
@@ -77,6 +69,9 @@ class Source:
     files: list[File]
     contents: list[Content]  # one for each file; none if only this process can read the input
     categorical: Sequence[str]  # columns of numbers that the input declares to be categories
+    strings: Sequence[str]  # the same for text
+    index: Sequence[str]  # columns that label a data frame's rows
+    warnings: Sequence[str]
 
     def rows(self, site: Site) -> Rows[Chunk]:
         """The chunks, read afresh on each pass. They are the same chunks at every site."""
@@ -125,9 +120,9 @@ def open_source(data: Any, options: ReadOptions, labels: Any = None, hint: Seque
     `labels` is a second input of one column, with a label for each row. `hint` holds column names
     that the caller expects, which tell a header from a first row.
     """
-    contents, files = _open(data, options, hint)
+    contents, files = open_contents(data, options, hint)
     first = contents[0]
-    names = [name for name in first.names if name is not None]
+    names = [name for name in first.names if name is not None] + list(first.constants)
     shared = contents if files and not any(file.spooled for file in files) else []
     source = Source(
         names,
@@ -140,57 +135,21 @@ def open_source(data: Any, options: ReadOptions, labels: Any = None, hint: Seque
         files,
         shared,
         first.categorical,
+        first.strings,
+        first.index,
+        _few([warning for content in contents for warning in content.warnings]),
     )
     return source if labels is None else _with_labels(source, labels)
 
 
-def _open(data: Any, options: ReadOptions, hint: Sequence[str]) -> tuple[list[Content], list[File]]:
-    if isinstance(data, np.ndarray):
-        return [arrays.open_array(np.asarray(data))], []
-    if hasattr(data, "to_frame"):  # a series
-        data = data.to_frame()
-    if hasattr(data, "__arrow_c_stream__") or hasattr(data, "iloc"):
-        return [frames.open_frame(data)], []
-    paths = data if isinstance(data, list | tuple) else [data]
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
-        raise DataError(f"Expected a path, a list of paths, a data frame or an array, not {quoted(data)}.")
-    files = [file for path in paths for file in find_files(path, options)]
-    first = _open_file(files[0], hint)
-    hint = [name for name in first.names if name is not None]
-    return [first, *(_aligned(_open_file(file, hint), first) for file in files[1:])], files
-
-
-def _open_file(file: File, hint: Sequence[str]) -> Content:
-    """The format is told from the content, since names such as `dna.scale.t` and pipes say nothing."""
-    with file.binary() as stream:
-        magic = stream.read(8)
-    if magic.startswith(parquet.MAGIC):
-        return parquet.open_file(file)
-    if magic.startswith(arrays.MAGIC):
-        return arrays.open_file(file)
-    if magic.startswith(workbook.MAGIC):
-        return workbook.open_file(file, hint)
-    head = file.head()
-    if file.options.delimiter is None and jsonl.recognises(head):
-        return jsonl.open_file(file)
-    if file.options.delimiter is None and libsvm.recognises(head):
-        return libsvm.open_file(file)
-    return delimited.open_file(file, head, hint)
-
-
-def _aligned(content: Content, first: Content) -> Content:
-    """A later file under the first one's names: in any order or case, or by position if it has none."""
-    names = [name for name in first.names if name is not None]
-    if not content.named and len(content.names) == len(names):
-        return replace(content, names=names)
-    spelling = {name.casefold(): name for name in names} | {name: name for name in names}
-    own = [name and spelling.get(name, spelling.get(name.casefold(), name)) for name in content.names]
-    if odd := {name for name in own if name is not None} ^ set(names):
-        raise DataError(
-            f"{content.origin} and {first.origin} must have the same columns, "
-            f"but only one of them has {quoted(sorted(odd))}."
-        )
-    return replace(content, names=own)
+def _few(warnings: list[str]) -> list[str]:
+    """Every file of a large folder may have the same fault."""
+    if len(warnings) <= _MOST_WARNINGS:
+        return warnings
+    return [
+        *warnings[:_MOST_WARNINGS],
+        f"The other files have {len(warnings) - _MOST_WARNINGS:,} more warnings.",
+    ]
 
 
 def _chunks(content: Content, part: int) -> Iterator[Chunk]:
@@ -208,6 +167,8 @@ def _chunk(content: Content, block: Block, rows: slice, part: int, start: int) -
     if len(block.places) > limits.CHUNK_ROWS:
         columns = {name: column[rows] for name, column in columns.items()}
     origin = Origin(content.origin, content.unit, block.places[rows], (part, start))
+    for name, value in content.constants.items():
+        columns[name] = pa.repeat(pa.scalar(value, pa.string()), len(origin.places))
     chunk = Chunk(_simplified(columns), origin)
     _check_cell_sizes(chunk)
     return chunk

@@ -12,6 +12,7 @@ import numpy as np
 
 from polylogit.dates import days
 from polylogit.errors import RowError, quoted
+from polylogit.missing import Missing
 from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, DateField, Field, NumberField, VectorField
 from polylogit.schema.numbers import (
     CellError,
@@ -32,8 +33,10 @@ _as_bytes = struct.Struct("n").pack  # of a _CODE
 class Numbers:
     """Numbers, then dates, then vectors, side by side."""
 
-    def __init__(self, fields: Sequence[Field], required: bool) -> None:
+    def __init__(self, fields: Sequence[Field], required: bool, missing: Missing) -> None:
         self._fields = fields
+        self._missing = missing
+        self._numbers = sum(isinstance(field, NumberField) for field in fields)
         self._required = required
         self._scalars = sum(not isinstance(field, VectorField) for field in fields)
         self._has_vectors = self._scalars < len(fields)
@@ -49,6 +52,8 @@ class Numbers:
         for place in self._dates:
             columns[place] = _days(self._fields[place], columns[place])
         block = self._with_vectors(columns) if self._has_vectors else self._scalar_block(columns)
+        if self._missing.numbers:
+            block = np.hstack([self._missing.blanked(block[:, : self._numbers]), block[:, self._numbers :]])
         complete = in_range(block)
         if not complete and not self.may_hold(block):
             raise CellError

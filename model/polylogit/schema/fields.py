@@ -14,10 +14,11 @@ import orjson
 
 from polylogit.dates import ISO, parse_date
 from polylogit.errors import quoted
-from polylogit.numerals import parse_vector
+from polylogit.missing import USUAL, Missing
+from polylogit.numerals import parse_number, parse_vector, quantity
 from polylogit.schema.numbers import CellError, is_missing, number
 from polylogit.schema.spelling import TRUTHS, LevelSpellings, folded
-from polylogit.table import NO_NUMBER, NO_STRING, CellType
+from polylogit.table import CellType
 
 CONSTANT = "constant"  # one of the reasons to ignore a column
 MISSING, UNSEEN = -1, -2  # in place of a level's code
@@ -37,6 +38,8 @@ class Field:
     ignored: str | None = None  # why the model does not use it
     example: Any = None  # a typical value
     format: str | None = None  # how training wrote it, for an input that leaves that open
+    unit: str = ""  # of a number: what training's had before or after them
+    missing: Missing = USUAL
     flag: bool = False  # of a number: training had only 0 and 1, so false and true stand for those
     size: int = 1  # how many values a cell holds
 
@@ -70,10 +73,20 @@ class NumberField(Field):
         """NaN is missing."""
         if self.flag and isinstance(cell, bool | np.bool_):
             return float(cell)
-        value = number(cell)
+        value = number(self._from_text(cell) if isinstance(cell, str) else cell)
         if self.required and math.isnan(value):
             raise CellError("the value is missing, and a model from another trainer cannot impute it")
         return value
+
+    def _from_text(self, cell: str) -> float | str | None:
+        """A string is taken only as training's file had it: with its unit, or for a missing value."""
+        text = cell.strip()
+        if text in (self.missing.stated or ()):
+            return None
+        if self.unit and (found := quantity(text)) and found.unit:
+            value = parse_number(text, self.format or ".", self.unit)
+            return cell if value is None else value
+        return cell
 
     def parse(self, text: str) -> float | str | None:
         """Only as programs write numbers. What 1,125 means depends on the cells around it."""
@@ -81,7 +94,7 @@ class NumberField(Field):
             return text if "_" in text else float(text)
         except ValueError:
             pass
-        if text.strip() in NO_NUMBER:
+        if text.strip() in self.missing.among_numbers:
             return None
         return TRUTHS.get(folded(text), text) if self.flag else text
 
@@ -94,8 +107,10 @@ class DateField(Field):
     def read(self, cell: Any) -> float:
         """Days since 1970 in UTC, or NaN."""
         value = cell.astype("datetime64[us]").item() if isinstance(cell, np.datetime64) else cell
+        if type(value) is int and abs(value) < 2**63 and self.format != ISO:  # as %Y%m%d is typed
+            value = str(value)
         if isinstance(value, str):
-            if value.strip() in NO_NUMBER:
+            if value.strip() in self.missing.among_numbers:
                 return math.nan
             value = parse_date(value.strip(), self.format or ISO) or value
         elif is_missing(value):
@@ -119,7 +134,7 @@ class VectorField(Field):
     is_numeric = True
 
     def read(self, cell: Any) -> list[float]:
-        if is_missing(cell):
+        if is_missing(cell) or (isinstance(cell, str) and cell in (self.missing.stated or ())):
             return [math.nan] * self.size
         if not is_list(cell) or len(cell) != self.size:
             found = f"a list of {len(cell)}" if is_list(cell) else quoted(cell)
@@ -133,7 +148,7 @@ class VectorField(Field):
 
     def parse(self, text: str) -> Any:
         text = text.strip()
-        if text in NO_NUMBER:
+        if text in self.missing.among_numbers:
             return None
         try:
             return orjson.loads(text)
@@ -154,7 +169,7 @@ class CategoryField(Field):
     def read(self, cell: Any) -> int:
         """The level's code, MISSING or UNSEEN."""
         text = self.spell(cell)
-        if text.strip() in NO_STRING:
+        if text.strip() in self.missing.among_strings:
             return MISSING
         code = self._spellings.get(text)
         return UNSEEN if code is None else code
@@ -168,7 +183,7 @@ class CategoryField(Field):
         value = cell.item() if isinstance(cell, np.generic) else cell
         if isinstance(value, str):
             return value
-        if is_missing(value):
+        if is_missing(value) or (type(value) in (int, float) and value in self.missing.numbers):
             return ""
         if isinstance(value, bool):
             is_taken = self._spellings.takes_booleans
@@ -185,7 +200,12 @@ class CategoryField(Field):
         codes: dict[object, int] = {}
         levels = [*self.levels, *self.rare]
         integers = [int(level) for level in levels if level.isdecimal() and len(level) < 20]
-        for cell in [None, *NO_STRING, *levels, *(integer for integer in integers if integer > 1)]:
+        for cell in [
+            None,
+            *self.missing.among_strings,
+            *levels,
+            *(integer for integer in integers if integer > 1),
+        ]:
             with suppress(CellError):
                 codes[cell] = self.read(cell)
         for truth in (False, True):  # to a dictionary, these are the keys 0 and 1
@@ -208,7 +228,7 @@ class TextField(Field):
     def read(self, cell: Any) -> str:
         """A missing text is empty."""
         if isinstance(cell, str):
-            return "" if cell.strip() in NO_STRING else cell
+            return "" if cell.strip() in self.missing.among_strings else cell
         if is_missing(cell):
             return ""
         raise CellError(f"expected a string, got {quoted(cell)}")

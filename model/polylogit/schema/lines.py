@@ -5,6 +5,7 @@ Their dialect is never guessed, but their columns are found and their cells are 
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 from polylogit.errors import DataError, RowError, quoted
@@ -13,7 +14,6 @@ from polylogit.schema.fields import Field, NumberField
 from polylogit.schema.labels import ClassFinder
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows, wrong_width
-from polylogit.table import NO_NUMBER
 
 Line = list[str]
 
@@ -41,9 +41,8 @@ def _is_header_of_numbers(schema: Schema, line: Line) -> bool:
     located = schema.locate(set(line))
     if schema.absent(located):
         return False
-    words = [
-        cell for cell in line if cell not in located and _is_word(cell) and cell.strip() not in NO_NUMBER
-    ]
+    others = [cell for cell in line if cell not in located]
+    words = [cell for cell in others if _is_word(cell) and cell.strip() not in schema.missing.among_numbers]
     return schema.label in words or (bool(words) and len(located) >= schema.row_width)
 
 
@@ -61,7 +60,8 @@ def _training_layout(schema: Schema, lines: list[Line], classes: ClassFinder) ->
         return None
     if schema.label in names:
         place = names.index(schema.label)
-        if any(classes.place(label) < 0 for label in {line[place] for line in lines}):
+        labels = {line[place] for line in lines} - set(schema.missing.stated or ())
+        if any(classes.place(label) < 0 for label in labels):
             return None
     return names
 
@@ -99,7 +99,8 @@ def _values(fields: Sequence[Field], texts: Sequence[Sequence[str]]) -> list[lis
     values = [list(map(field.parse, cells)) for field, cells in zip(fields, texts, strict=True)]
     numbers = [at for at, field in enumerate(fields) if isinstance(field, NumberField) and field.is_read]
     # Where every number is as programs write them, the decimal mark is a point.
-    if any(fitting_marks(cell.strip()) for at in numbers for cell in values[at] if type(cell) is str):
+    unread = ((cell.strip(), fields[at].unit) for at in numbers for cell in values[at] if type(cell) is str)
+    if any(starmap(fitting_marks, unread)):
         marks = _decimal_marks([fields[at] for at in numbers], [texts[at] for at in numbers])
         for at, mark in zip(numbers, marks, strict=True):
             parsed = {cell: _number(fields[at], cell, mark) for cell in set(texts[at])}
@@ -108,7 +109,7 @@ def _values(fields: Sequence[Field], texts: Sequence[Sequence[str]]) -> list[lis
 
 
 def _decimal_marks(fields: list[Field], texts: list[Sequence[str]]) -> list[str]:
-    evidence = list(map(_evidence, texts))
+    evidence = list(map(_evidence, fields, texts))
     elsewhere = {mark for marks, _ in evidence for mark in commonest(marks)}
     return [
         decimal_mark(field.name, *found, elsewhere=elsewhere, delimiter=",", trained=field.format or ".")
@@ -116,12 +117,12 @@ def _decimal_marks(fields: list[Field], texts: list[Sequence[str]]) -> list[str]
     ]
 
 
-def _evidence(cells: Sequence[str]) -> tuple[Counter[str], dict[str, str]]:
+def _evidence(field: Field, cells: Sequence[str]) -> tuple[Counter[str], dict[str, str]]:
     """What `decimal_mark` needs to know of a column."""
     marks: Counter[str] = Counter()
     unclear: dict[str, str] = {}
     for cell, count in Counter(map(str.strip, cells)).items():
-        fitting = fitting_marks(cell)
+        fitting = [] if cell in field.missing.among_numbers else fitting_marks(cell, field.unit)
         if len(fitting) == 1:
             marks[fitting[0]] += count
         else:
@@ -132,7 +133,7 @@ def _evidence(cells: Sequence[str]) -> tuple[Counter[str], dict[str, str]]:
 def _number(field: Field, cell: str, mark: str) -> Any:
     """A number with the other mark stays text, to be refused by row and column."""
     text = cell.strip()
-    if not fitting_marks(text):
+    if text in field.missing.among_numbers or not fitting_marks(text, field.unit):
         return field.parse(cell)
-    value = parse_number(text, mark)
+    value = parse_number(text, mark, field.unit)
     return cell if value is None else value

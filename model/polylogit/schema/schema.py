@@ -38,10 +38,21 @@ _ABSENT = object()  # the key of a field that a record leaves out
 
 
 class Schema:
-    """`layout` has every column of the training file, and `label` is the labels' among them."""
+    """`layout` has every column of the training file, and `label` is the labels' among them.
 
-    def __init__(self, fields: Iterable[Field], layout: Sequence[str] = (), label: str | None = None) -> None:
+    `unquoted` is that file's delimiter, if quotation marks were ordinary characters in it.
+    """
+
+    def __init__(
+        self,
+        fields: Iterable[Field],
+        layout: Sequence[str] = (),
+        label: str | None = None,
+        unquoted: str | None = None,
+    ) -> None:
         self.fields = tuple(fields)
+        self.missing = self.fields[0].missing
+        self.unquoted = unquoted
         self.layout = list(layout)
         self.label = label
         self.names = [field.name for field in self.fields]
@@ -64,7 +75,7 @@ class Schema:
                 start += self.fields[position].size
 
         required = any(isinstance(field, NumberField) and field.required for field in self.fields)
-        self._numbers = Numbers([self.fields[at] for at in self._in_numbers], required)
+        self._numbers = Numbers([self.fields[at] for at in self._in_numbers], required, self.missing)
         self._categories = Categories([field for field in self.used if isinstance(field, CategoryField)])
 
     def _positions(self, kind: type[Field]) -> list[int]:
@@ -160,7 +171,7 @@ class Schema:
     def bind(self, rows: RawRows) -> Bound:
         """The rows, checked. The first fault, row by row, is a RowError."""
         if self.all_numbers and isinstance(rows, np.ndarray) and rows.dtype.kind in "iuf":
-            matrix = as_matrix(rows, len(self.fields))
+            matrix = self.missing.blanked(as_matrix(rows, len(self.fields)))
             complete = in_range(matrix)
             if complete or self._numbers.may_hold(matrix):
                 return Bound(matrix, complete)

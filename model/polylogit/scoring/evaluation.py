@@ -62,7 +62,7 @@ class LabelledRows:
         self.input = rows = Input(schema, data, options, labels, site)
         self._label = _label_column(schema, rows) if label is None else rows.column(label, "--label")
         self._classes = ClassFinder(classes)
-        self._pieces = rows.pieces([self._label])
+        self._pieces = rows.pieces([self._label], "label")
         self._labels = self._pieces.reduce(partial(_check, schema, self._classes, self._label))
         if self._labels is None or not (self._labels.known or self._labels.unknown):
             raise NoLabels(f"There is no row with a label in column {quoted(self._label)} to evaluate.", rows)
@@ -102,7 +102,7 @@ class LabelledRows:
 
     def compare(self, gate: Gate) -> Comparison:
         try:
-            return gate.compare(self.input.paired(gate.baseline.schema, [self._label]), self._label)
+            return gate.compare(self.input.paired(gate.baseline.schema, self._label), self._label)
         except DataError as error:  # the new model has read these rows already
             raise DataError(f"The baseline cannot score these rows. {error}") from None
 

@@ -45,11 +45,14 @@ def describe_fit(
         warnings=[*more.get("warnings", ()), *fit.warnings],
     )
     return Metadata(
+        format_version=model.lowest_format(),
         classes=model.classes,
         columns=model.columns,
         threshold=settings.threshold,
         label=model.label,
         layout=model.layout,
+        missing=model.missing,
+        unquoted=model.unquoted,
         image_shape=model.image_shape,
         means=fit.means[: encoder.dense_width].tolist(),
         sparse_means={name: fit.means[places].tolist() for name, places in encoder.centred_sparse.items()},

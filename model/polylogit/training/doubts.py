@@ -1,21 +1,27 @@
 """What trains, but is often a fault in the data, as warnings."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.data.cells import is_figure
 from polylogit.errors import listed, quoted
+from polylogit.missing import USUAL
 from polylogit.schema.accents import normalised
-from polylogit.schema.spelling import folded
-from polylogit.training.survey import FEW_ROWS, Levels, Survey
+from polylogit.schema.spelling import TRUTHS, folded
+from polylogit.training.kinds import ID_NAME
+from polylogit.training.lookalikes import unread_figure
+from polylogit.training.survey import FEW_ROWS, Levels, Numbers, Survey
 from polylogit.transforms.columns import Column
+from polylogit.transforms.numbers import Date
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.tf_idf import Text
 
 FIGURES_TO_A_WORD = 4  # distinct values; codes such as playing cards or ticket numbers have fewer
 
 
-def doubts(survey: Survey, metadata: Metadata, chosen: Collection[str]) -> Iterator[str]:
-    """`chosen` holds the columns whose kind the user named."""
+def doubts(survey: Survey, metadata: Metadata, chosen: Collection[str], form: str | None) -> Iterator[str]:
+    """`chosen` holds the columns whose kind the user named, and `form` is their --date-format."""
     if survey.unlabelled:
         rows = "1 row has" if survey.unlabelled == 1 else f"{survey.unlabelled:,} rows have"
         yield f"{rows} no label, and so no part in training."
@@ -24,29 +30,59 @@ def doubts(survey: Survey, metadata: Metadata, chosen: Collection[str]) -> Itera
         yield f"The label has {classes:,} classes in {survey.rows:,} rows. Is it a measurement?"
     if alike := _alike(map(str, metadata.classes), _label_key):
         yield f"These labels are spelled almost alike, and are separate classes: {listed(alike)}."
+    if metadata.missing is None:
+        yield from _missing_labels(list(map(str, metadata.classes)))
+    if form and not any(isinstance(column, Date) and column.format == form for column in metadata.columns):
+        yield f"No column has dates that fit --date-format {quoted(form)}."
     for column in metadata.columns:
         if isinstance(column, Categorical) and (alike := _alike(column.levels + column.rare, folded)):
             yield f"In column {quoted(column.name)}, these are separate categories: {listed(alike)}."
         summary = survey.columns[column.name]
-        if column.name not in chosen and isinstance(summary, Levels) and summary.counts:
-            yield from _misread(column, summary.counts)
+        if column.name in chosen:
+            continue
+        if isinstance(summary, Levels) and summary.present:
+            yield from islice(_misread(column, summary), 1)
+        elif isinstance(summary, Numbers) and summary.reading.padded and not column.ignored:
+            yield (
+                f"Column {quoted(column.name)} is read as numbers, but {quoted(summary.reading.padded)} "
+                "starts with a zero, as a code does. Pass --categorical, or confirm with --numeric."
+            )
 
 
-def _misread(column: Column, values: Collection[str]) -> Iterator[str]:
-    """Strings that were probably meant as something else."""
+def _missing_labels(classes: list[str]) -> Iterator[str]:
+    """Among words, NA may be a class like the others."""
+    absent = [label for label in classes if label in USUAL.among_numbers]
+    others = [label for label in classes if label not in absent]
+    if absent and all(is_figure(label) or folded(label) in TRUTHS for label in others):
+        yield (
+            f"The label {quoted(absent[0])} is a class of its own. If it marks a row with no label, "
+            f"pass --missing {quoted(absent[0])}."
+        )
+
+
+def _misread(column: Column, summary: Levels) -> Iterator[str]:
+    """Strings that were probably meant as something else. The likeliest cause comes first."""
     name = quoted(column.name)
-    if all(value[0] + value[-1] in ("{}", "[]") for value in values):
+    values = summary.counts or ()
+    if values and all(value[0] + value[-1] in ("{}", "[]") for value in values):
         yield (
             f"Column {name} holds objects or lists, which are read as plain strings. "
             "Give each of their fields a column of its own."
         )
-    elif isinstance(column, Categorical) and not column.ignored:
+    if isinstance(column, Categorical) and not column.ignored:
         words = [value for value in values if not is_figure(value)]
         if words and len(values) - len(words) > FIGURES_TO_A_WORD * len(words):
             yield (
                 f"Column {name} is read as categories, since it has {listed(words, 5)} among its numbers. "
-                "Empty those cells to use the numbers, or confirm with --categorical."
+                "Give those as --missing to use the numbers, or confirm with --categorical."
             )
+    if not ID_NAME.search(column.name) and (cell := unread_figure(summary.sample)):
+        fate = "read as text" if isinstance(column, Text) else "read as categories"
+        yield (
+            f"Column {name} is {'left out' if column.ignored else fate}, though cells such as {quoted(cell)} "
+            "look like numbers or dates. Read dates with --date-format, and numbers in one unit with "
+            "--numeric, or confirm with --categorical, --text or --drop."
+        )
 
 
 def _label_key(label: str) -> str:

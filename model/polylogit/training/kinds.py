@@ -23,7 +23,7 @@ PROSE_WORDS, PROSE_LEVELS = 3, 50
 SINGLES_ROWS = 1_000  # from this many rows, a term seen only once is left out of the vocabulary
 
 IDENTIFIER = "an identifier: nearly every row has its own value"
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|index|key|no|nr|row|rownames|rownumber|rowid)\W*$|^id[\W_])|I[dD]$"
 )
 
@@ -56,6 +56,11 @@ class Chooser:
     def _column(self, name: str, spot_identifiers: bool) -> Column:
         summary = self.survey.columns[name]
         if isinstance(summary, Indices):
+            if len(self.roles.features) > 1:
+                raise DataError(
+                    f"Column {quoted(name)} is a map from indices to numbers, which cannot stand beside "
+                    "other columns. Leave it or the others out with --drop, or save it as lists."
+                )
             return Indexed(
                 name=name, indices=summary.used.tolist(), ignored=None if len(summary.used) else "zero"
             )
@@ -75,6 +80,7 @@ class Chooser:
     def _numbers(self, name: str, summary: Numbers, spot_identifiers: bool) -> Column:
         indicator = summary.present < self.survey.rows
         mean = (summary.total / summary.weight).clip(summary.least, summary.greatest).tolist()
+        reading = summary.reading
         ignored = None
         # Without an intercept, a column of ones is how one is asked for.
         if not indicator and (summary.least == summary.greatest).all() and (self.intercept or not any(mean)):
@@ -82,16 +88,19 @@ class Chooser:
         if summary.kind == "vector":
             return Vector(name=name, fill=mean, indicator=indicator, ignored=ignored)
         if summary.kind == "date":
-            return Date(name=name, fill=mean[0], indicator=indicator, format=summary.format, ignored=ignored)
+            return Date(name=name, fill=mean[0], indicator=indicator, format=reading.form, ignored=ignored)
         if spot_identifiers and summary.serial and not indicator:
             span = summary.greatest[0] - summary.least[0] + 1
             numbered = summary.least[0] in (0, 1) and span <= 1.1 * (summary.present + self.survey.unlabelled)
-            if span >= summary.present and (numbered or _ID_NAME.search(name)):
+            if span >= summary.present and (numbered or ID_NAME.search(name)):
                 ignored = IDENTIFIER
+        unit = reading.unit or None
         if ignored:
-            return Numeric(name=name, fill=0, format=summary.format, ignored=ignored)
+            return Numeric(name=name, fill=0, format=reading.decimal, unit=unit, ignored=ignored)
         flag = True if summary.binary and summary.least[0] < summary.greatest[0] else None
-        return Numeric(name=name, fill=mean[0], indicator=indicator, format=summary.format, flag=flag)
+        return Numeric(
+            name=name, fill=mean[0], indicator=indicator, format=reading.decimal, flag=flag, unit=unit
+        )
 
     def _categorical(self, name: str, summary: Levels) -> Column:
         if summary.counts is None:

@@ -1,7 +1,7 @@
 """What each column of the input is for, as the options say."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -17,7 +17,7 @@ Col: TypeAlias = str | int
 Cols: TypeAlias = Col | Sequence[Col] | None
 
 _READ_AS: dict[str, CellType] = {
-    "label": "verbatim",
+    "label": "label",
     "weight": "number",
     "group": "verbatim",
     "numeric": "number",
@@ -34,6 +34,7 @@ class Roles:
     time: str | None
     features: list[str]  # the model's columns, in order
     chosen: Mapping[str, str]  # by column, the option that named it
+    strings: Collection[str] = ()  # columns that the input declares to hold no numbers or dates
 
     @classmethod
     def of(cls, source: Source, options: Mapping[str, Cols]) -> "Roles":
@@ -53,26 +54,28 @@ class Roles:
                     raise PolylogitError(
                         f"Column {quoted(name)} is given for --{chosen[name]} and --{option}. Choose one."
                     )
-        chosen |= {name: "categorical" for name in source.categorical if name not in chosen}
+        declared = [name for name in source.categorical if name not in source.index]
+        chosen |= {name: "categorical" for name in declared if name not in chosen}
         column = {option: name for name, option in chosen.items()}
         if source.label not in (None, column["label"]):
             raise PolylogitError(f"This input has its own labels, so leave out --label {column['label']}.")
         kinds = (None, "numeric", "categorical", "text")
-        features = [name for name in source.names if chosen.get(name) in kinds]
+        columns = [name for name in source.names if name in chosen or name not in source.index]
+        features = [name for name in columns if chosen.get(name) in kinds]
         if not features:
             raise DataError(
                 f"There is no column to learn from beside {listed(chosen)}. "
                 "If the file has more columns, name what separates them with --delimiter."
             )
-        return cls(
-            column["label"], column.get("weight"), column.get("group"), column.get("time"), features, chosen
-        )
+        others = (column.get("weight"), column.get("group"), column.get("time"))
+        return cls(column["label"], *others, features, chosen, frozenset(source.strings) - chosen.keys())
 
     @property
     def wanted(self) -> dict[str, CellType | None]:
         """How to read each column that is used. None leaves it to the cells."""
         named = [name for name, option in self.chosen.items() if option != "drop"]
-        return {name: _READ_AS.get(self.chosen.get(name, "")) for name in self.features + named}
+        options = dict.fromkeys(self.strings, "categorical") | dict(self.chosen)
+        return {name: _READ_AS.get(options.get(name, "")) for name in self.features + named}
 
     def by_option(self) -> dict[str, list[str]]:
         """The columns that each option named."""

@@ -104,7 +104,9 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
         classes=classes,
         columns=chooser.columns(),
         label=roles.label,
-        layout=source.names,
+        layout=[name for name in source.names if name in roles.chosen or name not in source.index],
+        missing=None if source.options.missing is None else list(source.options.missing),
+        unquoted=source.delimiter if source.options.quotes is False else None,
         image_shape=None if source.image_shape is None else list(source.image_shape),
         settings=settings,
         provenance=provenance,
@@ -117,7 +119,8 @@ def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
     size = SAMPLE_CELLS // max(encoding.encoder.dense_width, 1)
     size = min(max(size, LEAST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
     sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
-    warnings = list(doubts(model.survey, model.metadata, job.roles.chosen))
+    warnings = list(job.source.warnings)
+    warnings += doubts(model.survey, model.metadata, job.roles.chosen, job.source.options.date_format)
     warnings += leak_warnings(columns, encoding.encoder.schema, sample)
     return Profile(encoding.encode(sample), take_baseline(columns, encoding, tables, sample.inputs), warnings)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ from polylogit.dates import days
 from polylogit.errors import RowError
 from polylogit.merging import merge
 from polylogit.schema.numbers import LARGEST, CellError, in_range, number
-from polylogit.table import Array, Sparse, Strings, Table, Values
+from polylogit.table import Array, Reading, Sparse, Strings, Table, Values
 from polylogit.training.roles import Roles
 from polylogit.transforms import words
 
@@ -18,6 +19,7 @@ MOST_LEVELS = 100_000  # distinct values that are counted one by one
 FEW_ROWS = 20  # up to here, values that all differ say nothing about a column
 _MOST_TERMS = 2_000_000  # past this, a text column's count forgets the rarer half of its terms
 _PROBE = 256
+_SAMPLE_CHARACTERS = 100
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Numbers:
     greatest: Array
     serial: bool  # whether they are whole numbers, none repeated within a chunk
     binary: bool  # whether they are all 0 or 1
-    format: str  # the date form or the decimal mark
+    reading: Reading
 
     def __add__(self, other: "Numbers") -> "Numbers":
         return Numbers(
@@ -44,7 +46,7 @@ class Numbers:
             np.maximum(self.greatest, other.greatest),
             self.serial and other.serial,
             self.binary and other.binary,
-            self.format,
+            self.reading,
         )
 
 
@@ -56,6 +58,7 @@ class Levels:
     counts: dict[str, float] | None  # None past MOST_LEVELS
     fresh: int  # values that are not repeats within their chunk
     words: float  # summed over the rows
+    sample: list[str]  # the starts of the first distinct values
 
     def __add__(self, other: "Levels") -> "Levels":
         counts = None if None in (self.counts, other.counts) else merge(self.counts, other.counts)
@@ -64,6 +67,7 @@ class Levels:
             counts and _within_limit(counts),
             self.fresh + other.fresh,
             self.words + other.words,
+            list(dict.fromkeys(self.sample + other.sample))[:_PROBE],
         )
 
     @property
@@ -113,7 +117,7 @@ def survey(roles: Roles, table: Table) -> Survey:
     weights = roles.weights(table)
     with table.origin.locating():
         columns = {
-            name: _summary(name, table.columns[name], weights, table.formats[name])
+            name: _summary(name, table.columns[name], weights, table.readings[name])
             for name in [*roles.features, roles.label]
         }
     size = float(_frequencies(weights, len(table)).sum())
@@ -125,14 +129,15 @@ def _frequencies(weights: Array | None, rows: int) -> Array:
     return np.ones(rows) if weights is None else np.maximum(weights, 1)
 
 
-def _summary(name: str, values: Values, weights: Array | None, form: str) -> Summary:
+def _summary(name: str, values: Values, weights: Array | None, reading: Reading) -> Summary:
     if isinstance(values, Sparse):
         return Indices(np.unique(values.indices[values.values != 0]))
     if isinstance(values, Strings):
         plain = values.tally()
         counts = plain if weights is None else values.tally(_frequencies(weights, len(values)))
         length = sum(count * words.length_in_words(level) for level, count in plain.items())
-        return Levels(int(sum(plain.values())), _within_limit(counts), len(counts), length)
+        sample = [level[:_SAMPLE_CHARACTERS] for level in islice(plain, _PROBE)]
+        return Levels(int(sum(plain.values())), _within_limit(counts), len(counts), length, sample)
     kind = "date" if values.dtype.kind == "M" else "vector" if values.ndim == 2 else "numeric"
     matrix = days(values) if kind == "date" else values
     matrix = matrix if kind == "vector" else matrix[:, None]
@@ -142,7 +147,7 @@ def _summary(name: str, values: Values, weights: Array | None, form: str) -> Sum
         matrix, weights = matrix[~absent], None if weights is None else weights[~absent]
     if not len(matrix):
         zeros = np.zeros(matrix.shape[1])
-        return Numbers(kind, 0, 0.0, zeros, zeros + np.inf, zeros - np.inf, True, True, form)
+        return Numbers(kind, 0, 0.0, zeros, zeros + np.inf, zeros - np.inf, True, True, reading)
     least = matrix.min(axis=0).astype(np.float64)
     greatest = matrix.max(axis=0).astype(np.float64)
     is_number = kind == "numeric"
@@ -155,7 +160,7 @@ def _summary(name: str, values: Values, weights: Array | None, form: str) -> Sum
         greatest,
         is_number and _is_serial(matrix[:_PROBE, 0]) and _is_serial(matrix[:, 0]),
         is_number and {least[0], greatest[0]} <= {0, 1} and _is_whole(matrix),
-        form,
+        reading,
     )
 
 

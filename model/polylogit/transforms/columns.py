@@ -20,13 +20,17 @@ Column: TypeAlias = Annotated[
 
 
 def encoder_of(
-    columns: Sequence[BaseColumn], layout: Sequence[str] = (), label: str | None = None
+    columns: Sequence[BaseColumn],
+    layout: Sequence[str] = (),
+    label: str | None = None,
+    missing: Sequence[str] | None = None,
+    unquoted: str | None = None,
 ) -> Encoder:
     """The terms are the numeric columns, their indicators, the other dense columns, then the sparse ones.
 
     So the features of a complete, all-numeric table are its raw columns.
     """
-    schema = schema_of([column.field() for column in columns], layout, label)
+    schema = schema_of([column.field() for column in columns], layout, label, missing, unquoted)
     transforms: list[Transform] = []
     for (kind, _), run in groupby(_in_order_of_terms(columns), lambda column: (type(column), column.sparse)):
         transforms += kind.transforms(list(run), schema)

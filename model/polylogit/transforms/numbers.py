@@ -6,11 +6,14 @@ from typing import Literal, Self
 import numpy as np
 
 from polylogit.dates import ISO, day_text
+from polylogit.numerals import CLOCK, PERCENT, SHORT_CLOCK
 from polylogit.schema.bound import Bound
 from polylogit.schema.fields import DateField, NumberField, VectorField
 from polylogit.schema.schema import Schema
 from polylogit.table import Array
 from polylogit.transforms.base import MISSING_TERM, BaseColumn, Term, Transform
+
+_CONVERTED = {PERCENT: "50% is 0.5", CLOCK: "h:mm:ss in seconds", SHORT_CLOCK: "h:mm in seconds"}
 
 
 class ImputedColumn(BaseColumn):
@@ -50,6 +53,7 @@ class Numeric(ImputedColumn):
     fill: float | None = None  # None in a model from another trainer, which cannot impute
     format: str = "."  # the training file's decimal mark, for files that leave theirs open
     flag: bool | None = None  # true if training had only 0 and 1
+    unit: str | None = None  # what training's numbers had before or after them
 
     @property
     def fills(self) -> list[float | None]:
@@ -63,8 +67,14 @@ class Numeric(ImputedColumn):
             example=float(f"{mean:.10g}" if abs(mean) > 1e3 else f"{mean:.4g}"),
             format=None if self.format == "." else self.format,
             flag=bool(self.flag),
+            unit=self.unit or "",
             required=self.fill is None,
         )
+
+    def notes(self) -> list[str]:
+        if self.unit is None:
+            return super().notes()
+        return [_CONVERTED.get(self.unit, f"in {self.unit}"), *super().notes()]
 
 
 class Date(ImputedColumn):
@@ -72,7 +82,7 @@ class Date(ImputedColumn):
 
     kind: Literal["date"] = "date"
     fill: float = 0.0
-    format: str = ISO  # how the training file wrote the day; ISO 8601 is always understood
+    format: str = ISO  # how the training file wrote it; ISO 8601 is always understood
 
     @property
     def fills(self) -> list[float]:

@@ -1,7 +1,7 @@
 """One module a format. Each turns its input into a `Content`: names, and parts that yield Arrow columns."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
@@ -31,6 +31,10 @@ class Content:
     label: str | None = None
     image_shape: tuple[int, ...] | None = None
     categorical: Sequence[str] = ()  # columns of numbers that the input declares to be categories
+    strings: Sequence[str] = ()  # the same for text, which is then never read as numbers or dates
+    index: Sequence[str] = ()  # columns that label the rows of a data frame
+    constants: Mapping[str, str | None] = field(default_factory=dict)  # further columns, each of one value
+    warnings: Sequence[str] = ()
 
 
 def column_names(header: Sequence[str], origin: str) -> list[str | None]:

@@ -11,10 +11,10 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from polylogit.data.cells import from_python
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content
 from polylogit.data.limits import CHUNK_BYTES, check_width, chunk_rows
+from polylogit.data.objects import from_python
 from polylogit.errors import DataError
 from polylogit.schema.names import numbered
 from polylogit.table import Array

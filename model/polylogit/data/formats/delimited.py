@@ -4,10 +4,9 @@ import csv
 import itertools
 import statistics
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +15,10 @@ import pyarrow.compute as pc
 from polylogit.data import limits
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content, regular
-from polylogit.data.formats.grid import Grid, Row, find_grid
+from polylogit.data.formats.grid import Grid, Row
+from polylogit.data.formats.heading import find_grid
 from polylogit.data.formats.lines import Lines, Passage
+from polylogit.data.formats.quotes import NO_QUOTES, Dialect, RowLikeness
 from polylogit.errors import DataError
 from polylogit.table import Array
 
@@ -29,27 +30,26 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_BYTES))
 
 
 def open_file(file: File, head: list[str], hint: Sequence[str]) -> Content:
-    skip = file.options.skip_rows or 0
+    options = file.options
+    skip = options.skip_rows or 0
     head = head[skip:]
-    delimiter = file.options.separator or _delimiter(head, hint)
-    rows = dict(itertools.islice(_records(file, head, iter(()), delimiter, skip + 1, True), _HEAD_ROWS))
-    grid = find_grid(rows, file.name, "line", file.options, hint)
+    delimiter = options.separator or _delimiter(head, hint, quotes=options.quotes is not False)
+    dialect = Dialect(delimiter, delimiter != options.unquoted if options.quotes is None else options.quotes)
+    rows = dict(itertools.islice(_records(file, head, iter(()), dialect, skip + 1, True), _HEAD_ROWS))
+    grid = find_grid(rows, file.name, "line", options, hint)
     size = max(limits.CHUNK_BYTES // 2, 8 * limits.MIN_CHUNK_ROWS * len(grid.names))
     # Separators at the end of every line make rows wider than the table.
     width = max(statistics.mode(map(len, rows.values())), len(grid.names))
-    parse = partial(_blocks, file, delimiter, grid, width)
-    part = Lines(file, size, parse, partial(_finish, file, delimiter), skip)
-    return Content(file.name, grid.names, [part], grid.named, "line", delimiter)
+    likeness = None
+    if dialect.quotes and options.quotes is None:
+        below = [row for line, row in rows.items() if line > grid.skip]
+        likeness = RowLikeness.of(file.name, delimiter, width, below)
+    parse = partial(_blocks, file, dialect, grid, width, likeness)
+    part = Lines(file, size, parse, partial(_finish, file, dialect), skip)
+    return Content(file.name, grid.names, [part], grid.named, "line", delimiter, warnings=grid.warnings)
 
 
-def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    ended = (line + "\n" for line in lines)
-    return csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=strict)
-
-
-def _delimiter(head: list[str], hint: Sequence[str]) -> str:
+def _delimiter(head: list[str], hint: Sequence[str], quotes: bool) -> str:
     """The delimiter that gives the most rows the same number of cells.
 
     Spaces stand inside many cells, so they lose to any other that splits the first row like most.
@@ -60,7 +60,7 @@ def _delimiter(head: list[str], hint: Sequence[str]) -> str:
     agreement = {_ONE_COLUMN: 0.0}
     for delimiter in _DELIMITERS:
         with suppress(csv.Error, IndexError):  # split this way, a cell is too long or no line is split
-            widths = [len(row) for row in _reader(lines, delimiter)]
+            widths = [len(row) for row in Dialect(delimiter, quotes).reader(lines)]
             usual, count = Counter(width for width in widths if width > 1).most_common(1)[0]
             share, marked = count / len(widths), delimiter != " "
             if share > 0.5 or (marked and widths[0] > 1):
@@ -68,29 +68,36 @@ def _delimiter(head: list[str], hint: Sequence[str]) -> str:
     return max(agreement, key=lambda delimiter: agreement[delimiter])
 
 
-def _blocks(file: File, delimiter: str, grid: Grid, width: int, passage: Passage) -> Iterator[Block]:
-    block = regular.split(passage, delimiter, width)
-    if block is None or grid.overflows(block):
-        block = grid.as_columns(*_split(file, passage, delimiter))
+def _blocks(
+    file: File, dialect: Dialect, grid: Grid, width: int, likeness: RowLikeness | None, passage: Passage
+) -> Iterator[Block]:
+    block = regular.split(passage, dialect.delimiter, width, dialect.quotes)
+    if block is not None and not grid.overflows(block):
+        places = np.asarray(block.places)
+    else:
+        rows, places = _split(file, passage, dialect)
+        block = grid.as_columns(rows, places)
+    if likeness is not None:
+        likeness.refuse_swallowed(passage, places)
     return grid.data_rows(block)
 
 
-def _finish(file: File, delimiter: str, passage: Passage) -> None:
-    if not regular.finish(passage, delimiter) and b'"' in passage.utf8():
-        deque(_records(file, passage.lines(), passage.draw(), delimiter, passage.first), 0)
+def _finish(file: File, dialect: Dialect, passage: Passage) -> None:
+    if dialect.quotes and not regular.finish(passage, dialect.delimiter) and b'"' in passage.utf8():
+        deque(_records(file, passage.lines(), passage.draw(), dialect, passage.first), 0)
 
 
-def _split(file: File, passage: Passage, delimiter: str) -> tuple[pa.ListArray, Array]:
+def _split(file: File, passage: Passage, dialect: Dialect) -> tuple[pa.ListArray, Array]:
     """The careful splitter: the rows as lists of cells, and the line on which each starts."""
     lines = passage.lines()
-    if delimiter != " " and b'"' not in passage.utf8():
-        return pc.split_pattern(pa.array(lines), delimiter), passage.first + np.arange(len(lines))
-    rows = dict(_records(file, lines, passage.draw(), delimiter, passage.first))
+    if dialect.delimiter != " " and not (dialect.quotes and b'"' in passage.utf8()):
+        return pc.split_pattern(pa.array(lines), dialect.delimiter), passage.first + np.arange(len(lines))
+    rows = dict(_records(file, lines, passage.draw(), dialect, passage.first))
     return pa.array(rows.values(), pa.list_(pa.string())), np.array(list(rows))
 
 
 def _records(
-    file: File, lines: list[str], more: Iterator[str], delimiter: str, first: int, sample: bool = False
+    file: File, lines: list[str], more: Iterator[str], dialect: Dialect, first: int, sample: bool = False
 ) -> Iterator[tuple[int, Row]]:
     """Each row that starts in `lines`, with its line. A quote left open draws `more` onto their end."""
 
@@ -100,24 +107,25 @@ def _records(
             yield line
 
     count, at = len(lines), 0
-    reader = _reader(itertools.chain(lines[:], drawn()), delimiter)
+    reader = dialect.reader(itertools.chain(lines[:], drawn()))
     while at < count:
         try:
             row = next(reader)
         except csv.Error:
-            raise limits.too_long(f"{file.name}, line {first + at}") from None
+            error = limits.too_long(f"{file.name}, line {first + at}")
+            raise (DataError(f"{error} {NO_QUOTES}") if reader.line_num > at + 1 else error) from None
         if reader.line_num > at + 1 and not sample:
-            _check_quotes(file, lines[at : reader.line_num], delimiter, first + at)
+            _check_quotes(file, lines[at : reader.line_num], dialect, first + at)
         yield first + at, row or [""]
         at = reader.line_num
 
 
-def _check_quotes(file: File, lines: list[str], delimiter: str, first: int) -> None:
+def _check_quotes(file: File, lines: list[str], dialect: Dialect, first: int) -> None:
     """Refuse a row of several lines unless its quotes are exact, since a stray one swallows other rows."""
     try:
-        next(_reader(lines, delimiter, strict=True))
+        next(dialect.reader(lines, strict=True))
     except csv.Error:
         raise DataError(
             f"{file.name}, line {first}: a quote opens a cell and does not close it. "
-            'Close it, and write a quote inside a quoted cell twice ("").'
+            f'Close it, and write a quote inside a quoted cell twice (""). {NO_QUOTES}'
         ) from None

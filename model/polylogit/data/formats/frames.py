@@ -6,26 +6,30 @@ from typing import Any
 
 import pyarrow as pa
 
-from polylogit.data.cells import from_python, is_number
-from polylogit.data.formats import Block, Content, column_names
+from polylogit.data.formats import Block, Content, arrow
 from polylogit.data.limits import chunk_rows
+from polylogit.data.objects import from_python
+from polylogit.errors import DataError
 
 _ORIGIN = "the data frame"
+_POLARS_OWN_TYPES = ("Int128", "UInt128", "Object")  # which Arrow has not
 
 
 def open_frame(frame: Any) -> Content:
+    try:
+        table = _table(frame)
+    except pa.ArrowException as error:
+        raise DataError(f"Cannot read {_ORIGIN}: {error}. Cast that column to numbers or text.") from None
+    return arrow.content(_ORIGIN, table.schema, [partial(_blocks, table)])
+
+
+def _table(frame: Any) -> pa.Table:
     if hasattr(frame, "iloc"):
         columns = [_from_pandas(series) for _, series in frame.items()]
-        table = pa.table(columns, names=list(map(str, frame.columns)))
-    else:
-        table = pa.table(frame)
-    names = column_names(table.column_names, _ORIGIN)
-    coded = [
-        name
-        for name, kind in zip(names, table.schema.types, strict=True)
-        if name and pa.types.is_dictionary(kind) and is_number(kind.value_type)
-    ]
-    return Content(_ORIGIN, names, [partial(_blocks, table)], categorical=coded)
+        return pa.table(columns, names=list(map(str, frame.columns)))
+    if hasattr(frame, "get_columns"):
+        return pa.table(list(map(_from_polars, frame.get_columns())), names=frame.columns)
+    return pa.table(frame)
 
 
 def _from_pandas(series: Any) -> pa.Array:
@@ -34,9 +38,17 @@ def _from_pandas(series: Any) -> pa.Array:
     return pa.array(series.sparse.to_dense() if hasattr(series, "sparse") else series)
 
 
+def _from_polars(series: Any) -> pa.Array:
+    if str(series.dtype) in _POLARS_OWN_TYPES:
+        return from_python(series.to_list())
+    return pa.chunked_array(series)
+
+
 def _blocks(table: pa.Table) -> Iterator[Block]:
     step = chunk_rows(table.nbytes / max(len(table), 1))
-    for start in range(0, len(table), step):
-        rows = table.slice(start, step)
-        columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in rows.columns]
-        yield Block(columns, range(start + 1, start + len(rows) + 1))
+    slices = (table.slice(start, step) for start in range(0, len(table), step))
+    return arrow.blocks(_ORIGIN, (list(map(_in_one_piece, rows.columns)) for rows in slices))
+
+
+def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

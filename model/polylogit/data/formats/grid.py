@@ -1,7 +1,5 @@
-"""Rows of text cells, from a delimited file or a sheet: where the table starts, and what its columns are."""
+"""Rows of text cells, from a delimited file or a sheet, as the columns of its table."""
 
-import statistics
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,17 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data.cells import is_figure
-from polylogit.data.formats import Block, column_names
-from polylogit.data.limits import check_width
-from polylogit.data.options import ReadOptions
+from polylogit.data.formats import Block
 from polylogit.errors import DataError, quoted
-from polylogit.schema.names import numbered
-from polylogit.table import NO_NUMBER, Array
+from polylogit.table import Array
 
 Row = list[str]
 
 _TOTALS = {"total", "totals", "total:", "grand total"}
-_COMMENTS = ("#", "//")
 
 
 @dataclass(frozen=True)
@@ -32,6 +26,7 @@ class Grid:
     named: bool
     skip: int  # the last line or row above the data
     header: Sequence[str] = ()  # as written
+    warnings: Sequence[str] = ()
 
     def as_columns(self, rows: pa.ListArray, places: Array) -> Block:
         """Lists of cells as columns. A row of another width is refused, unless it is empty or above them."""
@@ -51,7 +46,7 @@ class Grid:
             raise DataError(
                 f"{self.origin}, {self.unit} {places[row]}: expected {width} cells but found {lengths[row]}, "
                 f"starting with {quoted(cells[starts[row]].as_py())}. Correct that {self.unit}, or pass "
-                "--delimiter or --skip-rows if the table's layout was misjudged."
+                "--delimiter, --skip-rows or --no-quotes if the table's layout was misjudged."
             )
         kept = below & (lengths >= width)
         return Block([cells.take(starts[kept] + column) for column in range(width)], places[kept])
@@ -118,108 +113,3 @@ def _rows_of(columns: Sequence[pa.Array], kept: Array) -> list[pa.Array]:
 
 def _blank(cells: pa.Array) -> Array:
     return np.asarray(pc.equal(pc.utf8_trim_whitespace(cells), ""))
-
-
-def find_grid(
-    head: dict[int, Row], origin: str, unit: str, options: ReadOptions, hint: Sequence[str]
-) -> Grid:
-    """The layout of a table from its first rows, given by the number of their line or row."""
-    check_width(max(map(len, head.values()), default=0), origin)
-    trimmed = {
-        at: [cell.strip() for cell in row] for at, row in head.items() if at > (options.skip_rows or 0)
-    }
-    places = [at for at, row in trimmed.items() if any(row)]
-    rows = [trimmed[at] for at in places]
-    if not rows:
-        raise DataError(f"{origin} is empty.")
-    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
-    known = {name.strip().casefold() for name in hint if not is_figure(name)}
-
-    def is_header(index: int) -> bool | None:
-        if options.header is not None:
-            return options.header
-        return _names_known(rows[index], known) or _looks_like_header(rows[index], rows[index + 1 :])
-
-    top = 0
-    if options.skip_rows is None:
-        top, unsure = _titles(rows, width)
-        # Sparse rows as wide as the table are titles only above a header. Otherwise they are data.
-        if unsure > top and not _names_known(rows[top], known) and is_header(unsure):
-            top = unsure
-    header = is_header(top)
-    if header is None:
-        raise DataError(
-            f"Cannot tell whether {unit} {places[top]} of {origin} holds column names or data. "
-            "Pass --header or --no-header."
-        )
-    if header:
-        return Grid(origin, unit, _names(rows[top], rows[top + 1 :], origin), True, places[top], rows[top])
-    if any(any(map(is_figure, row)) and not row[0].startswith(_COMMENTS) for row in rows[:top]):
-        top = 0  # no title, but a row cut short, which is then refused by its line
-    if width > len(hint) and not any(any(row[width - 1 :]) for row in rows[top:]):
-        width -= 1  # a separator ends every line
-    return Grid(origin, unit, numbered(width), False, places[top] - 1)
-
-
-def _titles(rows: list[Row], width: int) -> tuple[int, int]:
-    """How many of the first rows are surely titles or comments, and how many may be."""
-    filled = [sum(map(bool, row)) for row in rows]
-    usual = statistics.median_high(filled)
-    sure = maybe = 0
-    for row, count in zip(rows[:-1], filled, strict=False):
-        comment = row[0].startswith(_COMMENTS) and len(row) != width
-        if not comment and 2 * count > usual:
-            break
-        if sure == maybe and len(row) != width:
-            sure += 1
-        maybe += 1
-    return sure, maybe
-
-
-def _names_known(row: Row, known: set[str]) -> bool:
-    matches = len(known & {cell.casefold() for cell in row})
-    return matches > 0 and 2 * matches >= min(len(known), len(row))
-
-
-def _looks_like_header(top: Row, rows: list[Row]) -> bool | None:
-    """Whether `top` differs from the rows below as names differ from values. None if it could be either."""
-    rows = [row for row in rows if row != top and len(row) >= len(top) - 1]
-    if not rows:
-        return not any(map(is_figure, top))
-    votes = Counter(
-        _vote(cell, [row[column] for row in rows if column < len(row) and row[column] not in NO_NUMBER])
-        for column, cell in enumerate(top)
-        if cell
-    )
-    figures = [cell for cell in top if is_figure(cell)]
-    if len(figures) > 2 and figures == list(map(str, range(len(figures)))) and top not in rows:
-        return True if not votes["seen"] else None  # a data frame's default names
-    if votes["word"]:
-        return not (votes["seen"] and votes["figure"] > votes["word"])
-    if not figures:
-        return votes["seen"] <= votes["new"]
-    return None if votes["new"] > votes["seen"] else False
-
-
-def _vote(cell: str, below: list[str]) -> str:
-    """A "word" or a "figure" above figures, or a value "seen" in or "new" to a column of few values."""
-    sample = below[:20]
-    if 2 * sum(map(is_figure, sample)) > len(sample):
-        return "" if cell in NO_NUMBER else "figure" if is_figure(cell) else "word"
-    if cell in below:
-        return "seen"
-    return "new" if below and 10 * len(set(below)) <= len(below) and cell not in NO_NUMBER else ""
-
-
-def _names(header: Row, rows: list[Row], origin: str) -> list[str | None]:
-    """A name for each column. One that has neither a name nor values is dropped."""
-    header = [header[0].removeprefix("# "), *header[1:]]
-    one_short = (
-        header[-1] and all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)
-    )
-    if one_short and len({row[0] for row in rows}) == len(rows):
-        header = ["", *header]  # R gives its column of row names no cell in the header
-    empty = [not name and not any(any(row[at : at + 1]) for row in rows) for at, name in enumerate(header)]
-    while empty[-1]:
-        empty.pop()
-    return [None if drop else name for name, drop in zip(column_names(header, origin), empty, strict=False)]

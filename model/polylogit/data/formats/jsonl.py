@@ -1,17 +1,14 @@
-"""JSON Lines: one object a line. The columns are the keys of all the objects, in order of appearance."""
+"""JSON Lines: one object a line."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from polylogit.data import limits
-from polylogit.data.cells import from_python
 from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, column_names
+from polylogit.data.formats import Block, Content, column_names, records
 from polylogit.data.formats.lines import Lines, Passage
 from polylogit.errors import DataError
 
@@ -26,34 +23,18 @@ def recognises(head: list[str]) -> bool:
     return start.startswith(('{"', "{}", "[{", "[[")) or any(_ARRAY.fullmatch(line) for line in head[:1])
 
 
-def open_file(file: File) -> Content:
-    keys: dict[str, Any] = {}
-    for record in Lines(file, limits.CHUNK_BYTES // 2, partial(_union, file))():
-        keys.update(record)
-        limits.check_width(len(keys), file.name)
-    part = Lines(file, limits.CHUNK_BYTES // 2, partial(_blocks, file, list(keys)))
-    return Content(file.name, column_names(list(keys), file.name), [part], unit="line")
-
-
-def _union(file: File, passage: Passage) -> Iterator[dict[str, Any]]:
-    """One object with every key of these lines."""
-    union: dict[str, Any] = {}
-    for record in _records(file, passage).values():
-        union.update(record)
-    yield union
+def open_file(file: File, hint: Sequence[str]) -> Content:
+    batches = Lines(file, limits.CHUNK_BYTES // 2, lambda passage: [_records(file, passage)])()
+    keys = records.keys_of(batches, file.name, hint)
+    part = Lines(file, limits.CHUNK_BYTES // 2, partial(_blocks, file, keys))
+    return Content(file.name, column_names(keys, file.name), [part], unit="line")
 
 
 def _blocks(file: File, keys: list[str], passage: Passage) -> Iterator[Block]:
-    step = limits.chunk_rows(8 * len(keys))
-    records = _records(file, passage)
-    places, rows = np.array(list(records)), list(records.values())
-    for at in range(0, len(rows), step):
-        some = rows[at : at + step]
-        yield Block([from_python([row.get(key) for row in some]) for key in keys], places[at : at + step])
+    return records.blocks(keys, _records(file, passage))
 
 
-def _records(file: File, passage: Passage) -> dict[int, dict[str, Any]]:
-    """The objects by line number."""
+def _records(file: File, passage: Passage) -> records.Records:
     lines = enumerate(passage.lines(), passage.first)
     return {at: _record(file, at, line) for at, line in lines if line.strip()}
 
@@ -65,7 +46,7 @@ def _record(file: File, at: int, line: str) -> dict[str, Any]:
         record = None
     if not isinstance(record, dict):
         raise DataError(
-            f"{file.name}, line {at}: this is not one whole JSON object. JSON Lines has an object on each "
-            "line, with no commas between them and no array around them."
+            f"{file.name}, line {at}: this is not one whole JSON object. Write each row as an object, with "
+            "its columns' names as keys: on a line of its own, or all in one array."
         )
     return record

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, column_names
+from polylogit.data.formats import Block, Content, arrow
 from polylogit.data.limits import CHUNK_BYTES, chunk_rows
 
 MAGIC = b"PAR1"
@@ -17,17 +17,18 @@ def open_file(file: File) -> Content:
 
     with file.binary() as stream:
         reader = pq.ParquetFile(stream)
-        names, metadata = reader.schema_arrow.names, reader.metadata
+        schema = reader.schema_arrow
+        metadata = reader.metadata
     least = min(max(file.size // _PARTS, CHUNK_BYTES), _MOST_PART_BYTES)
     parts, first_row, first_group, rows, size = [], 1, 0, 0, 0
     for group in range(metadata.num_row_groups):
         rows += metadata.row_group(group).num_rows
         size += metadata.row_group(group).total_byte_size
         if rows and (size >= least or group + 1 == metadata.num_row_groups):
-            step = chunk_rows(max(size / rows, 4 * len(names)))  # encoded columns grow as they are read
+            step = chunk_rows(max(size / rows, 4 * len(schema)))  # encoded columns grow as they are read
             parts.append(partial(_blocks, file, range(first_group, group + 1), first_row, step))
             first_row, first_group, rows, size = first_row + rows, group + 1, 0, 0
-    return Content(file.name, column_names(names, file.name), parts)
+    return arrow.content(file.name, schema, parts)
 
 
 def _blocks(file: File, groups: range, row: int, step: int) -> Iterator[Block]:
@@ -35,7 +36,9 @@ def _blocks(file: File, groups: range, row: int, step: int) -> Iterator[Block]:
 
     with file.binary() as stream:
         # With a buffer, pages are read as they are needed, however large a row group is.
-        reader = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
-        for batch in reader.iter_batches(step, row_groups=list(groups), use_threads=False):
-            yield Block(batch.columns, range(row, row + len(batch)))
-            row += len(batch)
+        # Spark's INT96 timestamps would wrap around in nanoseconds, which end in the year 2262.
+        reader = pq.ParquetFile(
+            stream, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
+        batches = reader.iter_batches(step, row_groups=list(groups), use_threads=False)
+        yield from arrow.blocks(file.name, (batch.columns for batch in batches), row)

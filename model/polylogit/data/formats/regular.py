@@ -21,31 +21,31 @@ from polylogit.table import Array
 _INSIDE_QUOTES = '[^"]*(?:""[^"]*)*'
 
 
-def split(passage: Passage, delimiter: str, width: int) -> Block | None:
+def split(passage: Passage, delimiter: str, width: int, quotes: bool = True) -> Block | None:
     """The passage as `width` columns, or None if it is not regular. Empty lines are left out."""
-    if not finish(passage, delimiter):
+    if not finish(passage, delimiter, quotes):
         return None
     utf8 = passage.utf8()
     # Arrow would drop a byte-order mark, and its search for delimiters can stop at a zero byte.
     if utf8.startswith(codecs.BOM_UTF8) or b"\0" in utf8:
         return None
     try:
-        columns = _columns(utf8, delimiter, width)
+        columns = _columns(utf8, delimiter, width, quotes)
     except pa.ArrowInvalid:
         return None
     rows = len(columns[0])
-    starts = np.arange(rows) if rows == passage.line_count else _row_starts(utf8)
+    starts = np.arange(rows) if rows == passage.line_count else _row_starts(utf8, quotes)
     if len(starts) != rows or any(map(_has_long_cell, columns)):
         return None
     return Block(columns, passage.first + starts)
 
 
-def finish(passage: Passage, delimiter: str) -> bool:
+def finish(passage: Passage, delimiter: str, quotes: bool = True) -> bool:
     """Draw the rest of the last row while its quotes are regular, and tell whether all the passage's are."""
     if delimiter == " " or not "\0" < delimiter <= "\x7f":  # Arrow splits at one ASCII character
         return False
     utf8 = passage.utf8()
-    if b'"' not in utf8:
+    if not quotes or b'"' not in utf8:
         return True
     row, unfinished_row = _row_patterns(delimiter)
     if _fits(utf8, rf"(?:{row}\n)*"):
@@ -79,12 +79,12 @@ def _fits(utf8: bytes, pattern: str) -> bool:
     return bool(pc.match_substring_regex(whole, f"^{pattern}$").true_count)
 
 
-def _columns(utf8: bytes, delimiter: str, width: int) -> list[pa.Array]:
+def _columns(utf8: bytes, delimiter: str, width: int, quotes: bool) -> list[pa.Array]:
     names = list(map(str, range(width)))
     table = pyarrow.csv.read_csv(
         pa.py_buffer(utf8),
         pyarrow.csv.ReadOptions(column_names=names, block_size=len(utf8) + 1, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=quotes and '"', newlines_in_values=True),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()),
             null_values=[],
@@ -98,13 +98,13 @@ def _columns(utf8: bytes, delimiter: str, width: int) -> list[pa.Array]:
     ]
 
 
-def _row_starts(utf8: bytes) -> Array:
+def _row_starts(utf8: bytes, quotes: bool) -> Array:
     """The lines that start a row, counted from 0: those that are neither empty nor inside quotes."""
     text = np.frombuffer(utf8, np.uint8)
     ends = np.flatnonzero(text == ord("\n"))
     starts = np.append(0, ends[:-1] + 1)
     starts_row = starts < ends
-    if b'"' in utf8:
+    if quotes and b'"' in utf8:
         quotes_before = np.searchsorted(np.flatnonzero(text == ord('"')), starts)
         starts_row &= quotes_before % 2 == 0
     return np.flatnonzero(starts_row)

@@ -2,57 +2,94 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from polylogit.data.cells import from_python, spelled
+from polylogit.data import packing, unread
 from polylogit.data.file import File
-from polylogit.data.formats import Block, Content
-from polylogit.data.formats.grid import find_grid
+from polylogit.data.formats import Block, Content, xlsx
+from polylogit.data.formats.heading import find_grid
 from polylogit.data.limits import check_width
-from polylogit.errors import DataError, quoted
+from polylogit.data.objects import from_python, spelled
+from polylogit.errors import DataError, listed, quoted
 
-MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+MAGIC = (packing.ZIP, b"\xd0\xcf\x11\xe0")
 _HEAD_ROWS = 1000
+
+
+class _Sheet(NamedTuple):
+    cells: CalamineSheet
+    origin: str
+    warnings: list[str]
 
 
 def open_file(file: File, hint: Sequence[str]) -> Content:
     try:
         with file.binary() as stream:
-            sheet = _sheet(CalamineWorkbook.from_filelike(stream), file)
+            sheet, origin, warnings = _chosen_sheet(CalamineWorkbook.from_filelike(stream), file)
     except CalamineError as error:
-        raise DataError(
-            f"Cannot read {file.name} as a workbook ({error}). If it is an archive, unpack it first."
-        ) from None
-    origin = f"{file.name}, sheet {quoted(sheet.name)}"
+        raise _no_workbook(file, error) from None
     check_width(sheet.width, origin)
     values = sheet.to_python()
+    places = np.arange(len(values)) + (sheet.start or (0, 0))[0] + 1
+    head = [list(map(spelled, row)) for row in values[: _HEAD_ROWS + (file.options.skip_rows or 0)]]
+    grid = find_grid(dict(zip(places.tolist(), head, strict=False)), origin, "row", file.options, hint)
+    _fill_merged(sheet, values, grid.skip, len(grid.names))
     rows = [list(map(spelled, row)) for row in values]
-    places = np.arange(len(rows)) + (sheet.start or (0, 0))[0] + 1
-    head = dict(zip(places.tolist(), rows[: _HEAD_ROWS + (file.options.skip_rows or 0)], strict=False))
-    grid = find_grid(head, origin, "row", file.options, hint)
     text = grid.as_columns(pa.array(rows, pa.list_(pa.string())), places)
     blocks = [
-        _with_numbers(block, [values[place - places[0]] for place in block.places])
+        _typed(block, [values[row] for row in (block.places - places[0]).tolist()])
         for block in grid.data_rows(text)
     ]
-    return Content(origin, grid.names, [partial(iter, blocks)], grid.named)
+    parts = [partial(iter, blocks)]
+    return Content(origin, grid.names, parts, grid.named, warnings=[*warnings, *grid.warnings])
 
 
-def _with_numbers(block: Block, rows: list[list[Any]]) -> Block:
-    """Columns of number cells stay numbers, whatever decimal mark the sheet's text cells have."""
+def _no_workbook(file: File, error: CalamineError) -> DataError:
+    with file.binary() as stream:
+        start = stream.read(unread.START_BYTES)
+        names = packing.members(stream)
+    if names and not {"[Content_Types].xml", "mimetype"} & set(names):  # which an office document has
+        return DataError(
+            f"{file.name} is a zip archive of {len(names):,} files: {listed(names, 5)}. "
+            "Unpack it, and give the file or the folder."
+        )
+    if names and not any(name.startswith(("xl/", "content.xml")) for name in names):
+        unread.refuse_binary(file.name, start)
+    return DataError(f"Cannot read {file.name} as a workbook or a zip archive ({error}).")
+
+
+def _fill_merged(sheet: CalamineSheet, values: list[list[Any]], above: int, width: int) -> None:
+    """Give every cell of a merged range its value, which is stored in the first alone.
+
+    A range among the `above` rows over the data, or as wide as the table, is a heading and not a value.
+    """
+    first_row, first_column = sheet.start or (0, 0)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        rows = values[max(top - first_row, 0) : bottom - first_row + 1]
+        columns = range(sheet.width)[max(left - first_column, 0) : max(right - first_column + 1, 0)]
+        is_heading = top < above or len(columns) >= max(width, 2)
+        if is_heading or left < first_column or not columns:
+            continue
+        for row in rows:
+            row[columns.start : columns.stop] = [rows[0][columns.start]] * len(columns)
+
+
+def _typed(block: Block, rows: list[list[Any]]) -> Block:
+    """Only a sheet's text cells are text. The others keep their types."""
 
     def column(text: pa.Array, cells: tuple[Any, ...]) -> pa.Array:
-        values = [None if cell == "" else cell for cell in cells]
-        return from_python(values) if set(map(type, values)) <= {int, float, type(None)} else text
+        if set(map(type, cells)) == {str}:
+            return text
+        return from_python([None if cell == "" else cell for cell in cells])
 
     return Block(list(map(column, block.columns, zip(*rows, strict=True))), block.places)
 
 
-def _sheet(book: CalamineWorkbook, file: File) -> CalamineSheet:
+def _chosen_sheet(book: CalamineWorkbook, file: File) -> _Sheet:
     """The sheet that --sheet names, or else the only one that holds a table."""
     names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     listing = ", ".join(map(quoted, names))
@@ -62,15 +99,24 @@ def _sheet(book: CalamineWorkbook, file: File) -> CalamineSheet:
             raise DataError(
                 f"{file.name} has no sheet {quoted(file.options.sheet)}. Its sheets are {listing}."
             )
-        return book.get_sheet_by_name(name)
-    tables = [sheet for sheet in _visible(book, names) if sheet.height > 1]
-    tables = [sheet for sheet in tables if sheet.width > 1] or tables  # a single column is most often notes
+        return _load(book, file, name)
+    tables = [sheet for sheet in _visible(book, file, names) if sheet.cells.height > 1]
+    tables = [sheet for sheet in tables if sheet.cells.width > 1] or tables  # one column is most often notes
     if len(tables) > 1:
         raise DataError(f"{file.name} has more than one table. Choose with --sheet from {listing}.")
-    return tables[0] if tables else book.get_sheet_by_index(0)
+    if not names:
+        raise DataError(f"{file.name} has no sheet of cells.")
+    return tables[0] if tables else _load(book, file, names[0])
 
 
-def _visible(book: CalamineWorkbook, names: list[str]) -> Iterator[CalamineSheet]:
+def _visible(book: CalamineWorkbook, file: File, names: list[str]) -> Iterator[_Sheet]:
     for sheet in book.sheets_metadata:
         if sheet.name in names and sheet.visible == SheetVisibleEnum.Visible:
-            yield book.get_sheet_by_name(sheet.name)
+            yield _load(book, file, sheet.name)
+
+
+def _load(book: CalamineWorkbook, file: File, name: str) -> _Sheet:
+    origin = f"{file.name}, sheet {quoted(name)}"
+    with file.binary() as stream:
+        warnings = xlsx.check_sheet(stream, name, origin)
+    return _Sheet(book.get_sheet_by_name(name), origin, warnings)

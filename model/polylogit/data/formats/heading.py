@@ -1,0 +1,193 @@
+"""What stands above a table's data: titles, comments, the header, and further header rows."""
+
+import statistics
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from polylogit.data.cells import is_figure
+from polylogit.data.formats import column_names
+from polylogit.data.formats.grid import Grid, Row
+from polylogit.data.limits import check_width
+from polylogit.data.options import ReadOptions
+from polylogit.errors import DataError, listed
+from polylogit.missing import Missing
+from polylogit.schema.names import numbered
+
+_COMMENTS = ("#", "//")
+_MOST_FURTHER_ROWS = 3
+
+
+def find_grid(
+    head: dict[int, Row], origin: str, unit: str, options: ReadOptions, hint: Sequence[str]
+) -> Grid:
+    """The layout of a table from its first rows, given by the number of their line or row."""
+    check_width(max(map(len, head.values()), default=0), origin)
+    trimmed = {
+        at: [cell.strip() for cell in row] for at, row in head.items() if at > (options.skip_rows or 0)
+    }
+    places = [at for at, row in trimmed.items() if any(row)]
+    rows = [trimmed[at] for at in places]
+    if not rows:
+        raise DataError(f"{origin} is empty.")
+    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    known = {name.strip().casefold() for name in hint if not is_figure(name)}
+    missing = Missing.of(options.missing).among_numbers
+
+    def is_header(index: int) -> bool | None:
+        if options.header is not None:
+            return options.header
+        return _names_known(rows[index], known) or _looks_like_header(rows[index], rows[index + 1 :], missing)
+
+    top = 0
+    if options.skip_rows is None:
+        top, unsure = _titles(rows, width)
+        # Sparse rows as wide as the table are titles only above a header. Otherwise they are data.
+        if unsure > top and not _names_known(rows[top], known) and is_header(unsure):
+            top = unsure
+        top = _past_comments(rows, top, known, missing)
+    header = is_header(top)
+    if header is None:
+        raise DataError(
+            f"Cannot tell whether {unit} {places[top]} of {origin} holds column names or data. "
+            "Pass --header or --no-header."
+        )
+    # NumPy writes its header as a comment. Whoever asks for c1 or c2 expects no names.
+    may_be_named = top > 0 and options.header is None and known.isdisjoint(numbered(width))
+    if not header and may_be_named and _is_numpy_header(rows[top - 1], width):
+        top -= 1
+        rows[top] = rows[top][1:]
+        header = True
+    if header:
+        further, warnings = _further_rows(rows[top + 1 :], places[top + 1 :], f"{origin}, {unit}", missing)
+        names = _names(rows[top], rows[top + further + 1 :], origin)
+        return Grid(origin, unit, names, True, places[top + further], rows[top], warnings)
+    if any(any(map(is_figure, row)) and not row[0].startswith(_COMMENTS) for row in rows[:top]):
+        top = 0  # no title, but a row cut short, which is then refused by its line
+    if width > len(hint) and not any(any(row[width - 1 :]) for row in rows[top:]):
+        width -= 1  # a separator ends every line
+    return Grid(origin, unit, numbered(width), False, places[top] - 1)
+
+
+def _past_comments(rows: list[Row], top: int, known: set[str], missing: Collection[str]) -> int:
+    """A line that starts like a comment and is as wide as the table is one only above a sure header."""
+    below = top
+    while below < len(rows) - 1 and rows[below][0].startswith(_COMMENTS):
+        below += 1
+    if below == top:
+        return top
+    if _names_known(rows[below], known):
+        return below
+    votes = _votes(rows[below], rows[below + 1 :], missing)
+    if votes["word"] > votes["figure"] + votes["seen"] and not _names_known(rows[top], known):
+        return below
+    return below - 1 if rows[below - 1][0].startswith("# ") else top  # the last may be NumPy's header
+
+
+def _is_numpy_header(row: Row, width: int) -> bool:
+    names = row[1:]
+    return row[0] == "#" and len(set(names)) == len(names) == width and not any(map(is_figure, names))
+
+
+def _further_rows(
+    rows: list[Row], places: list[int], where: str, missing: Collection[str]
+) -> tuple[int, list[str]]:
+    """How many rows below the header hold units or questions, and a warning for each that does or may."""
+    warnings = []
+    count = 0
+    for row, place in zip(rows[:_MOST_FURTHER_ROWS], places, strict=False):
+        below = rows[count + 1 :]
+        if _is_plainly_data(row, below):
+            break
+        votes = _votes(row, below, missing)
+        unlike_data = votes["word"] + votes["new"] + (row.count("") if votes["word"] else 0)
+        if votes["seen"] or votes["figure"] or unlike_data < 2:
+            break
+        cells = listed(list(filter(None, row)), 3)
+        if not votes["word"]:
+            warnings.append(
+                f"{where} {place} is read as data, but is unlike the rows below it: {cells}. "
+                "If it is a further header row, remove it."
+            )
+            break
+        warnings.append(f"{where} {place} is left out as a further header row: {cells}.")
+        count += 1
+    return count, warnings
+
+
+def _is_plainly_data(row: Row, below: list[Row]) -> bool:
+    """Whether it has a figure above another, or a word that comes again. This is quick to tell."""
+    if len(below) < 2:
+        return True
+    pairs = zip(row, below[-1], strict=False)
+    if any(is_figure(cell) and is_figure(last) for cell, last in pairs):
+        return True
+    columns = zip(row, zip(*(each for each in below if len(each) >= len(row)), strict=False), strict=False)
+    return any(cell and cell in column for cell, column in columns)
+
+
+def _titles(rows: list[Row], width: int) -> tuple[int, int]:
+    """How many of the first rows are surely titles or comments, and how many may be."""
+    filled = [sum(map(bool, row)) for row in rows]
+    usual = statistics.median_high(filled)
+    sure = maybe = 0
+    for row, count in zip(rows[:-1], filled, strict=False):
+        comment = row[0].startswith(_COMMENTS) and len(row) != width
+        if not comment and 2 * count > usual:
+            break
+        if sure == maybe and len(row) != width:
+            sure += 1
+        maybe += 1
+    return sure, maybe
+
+
+def _names_known(row: Row, known: set[str]) -> bool:
+    matches = len(known & {cell.casefold() for cell in row})
+    return matches > 0 and 2 * matches >= min(len(known), len(row))
+
+
+def _looks_like_header(top: Row, rows: list[Row], missing: Collection[str]) -> bool | None:
+    """Whether `top` differs from the rows below as names differ from values. None if it could be either."""
+    rows = [row for row in rows if row != top and len(row) >= len(top) - 1]
+    if not rows:
+        return not any(map(is_figure, top))
+    votes = _votes(top, rows, missing)
+    figures = [cell for cell in top if is_figure(cell)]
+    if len(figures) > 2 and figures == list(map(str, range(len(figures)))) and top not in rows:
+        return True if not votes["seen"] else None  # a data frame's default names
+    if votes["word"]:
+        return not (votes["seen"] and votes["figure"] > votes["word"])
+    if not figures:
+        return votes["seen"] <= votes["new"]
+    return None if votes["new"] > votes["seen"] else False
+
+
+def _votes(top: Row, rows: list[Row], missing: Collection[str]) -> Counter[str]:
+    return Counter(
+        _vote(cell, [row[column] for row in rows if column < len(row) and row[column] not in missing])
+        for column, cell in enumerate(top)
+        if cell not in missing
+    )
+
+
+def _vote(cell: str, below: list[str]) -> str:
+    """A "word" or a "figure" above figures, or a value "seen" in or "new" to a column of few values."""
+    sample = below[:20]
+    if 2 * sum(map(is_figure, sample)) > len(sample):
+        return "figure" if is_figure(cell) else "word"
+    if cell in below:
+        return "seen"
+    return "new" if below and 10 * len(set(below)) <= len(below) else ""
+
+
+def _names(header: Row, rows: list[Row], origin: str) -> list[str | None]:
+    """A name for each column. One that has neither a name nor values is dropped."""
+    header = [header[0].removeprefix("# "), *header[1:]]
+    one_short = (
+        header[-1] and all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)
+    )
+    if one_short and len({row[0] for row in rows}) == len(rows):
+        header = ["", *header]  # R gives its column of row names no cell in the header
+    empty = [not name and not any(any(row[at : at + 1]) for row in rows) for at, name in enumerate(header)]
+    while empty[-1]:
+        empty.pop()
+    return [None if drop else name for name, drop in zip(column_names(header, origin), empty, strict=False)]

@@ -1,0 +1,95 @@
+"""From what the user gave to the content of each file or table in it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from polylogit.data import folders, unread
+from polylogit.data.file import File, find_files
+from polylogit.data.formats import (
+    Content,
+    arrays,
+    delimited,
+    feather,
+    frames,
+    json_array,
+    jsonl,
+    libsvm,
+    parquet,
+    workbook,
+)
+from polylogit.data.options import ReadOptions
+from polylogit.errors import DataError, quoted
+
+
+def open_contents(data: Any, options: ReadOptions, hint: Sequence[str]) -> tuple[list[Content], list[File]]:
+    """The contents, all with the same columns, and the file of each if they are files."""
+    if isinstance(data, np.ndarray):
+        return [arrays.open_array(np.asarray(data))], []
+    if hasattr(data, "to_frame"):  # a series
+        data = data.to_frame()
+    if hasattr(data, "__arrow_c_stream__") or hasattr(data, "iloc"):
+        return [frames.open_frame(data)], []
+    paths = data if isinstance(data, list | tuple) else [data]
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise DataError(f"Expected a path, a list of paths, a data frame or an array, not {quoted(data)}.")
+    found = [file for path in paths for file in find_files(path, options)]
+    files = [file for file in found if not _is_empty(file)] or found[:1]
+    try:
+        first = _open_file(files[0], hint)
+        names = [name for name in first.names if name is not None]
+        others = [_aligned(_open_file(file, names), first) for file in files[1:]]
+    except DataError as error:
+        raise DataError(f"{error}{folders.class_folder_advice(files)}") from None
+    first = replace(first, warnings=[*first.warnings, *folders.delta_warnings(files)])
+    return folders.with_partitions(files, [first, *others], hint), files
+
+
+def _is_empty(file: File) -> bool:
+    """As Spark writes a part that has no rows."""
+    start = file.start()
+    return len(start) < unread.START_BYTES and start.strip() in (b"", b"[]")
+
+
+def _open_file(file: File, hint: Sequence[str]) -> Content:
+    """The format is told from the content, since names such as `dna.scale.t` and pipes say nothing."""
+    magic = file.start()
+    if magic.startswith(parquet.MAGIC):
+        return parquet.open_file(file)
+    if magic.startswith(feather.MAGIC):
+        return feather.open_file(file)
+    if magic.startswith(arrays.MAGIC):
+        return arrays.open_file(file)
+    if magic.startswith(workbook.MAGIC):
+        return workbook.open_file(file, hint)
+    if file.options.delimiter is not None:
+        return delimited.open_file(file, file.head(), hint)
+    with file.text() as text:
+        start = text.read(unread.START_BYTES)
+    unread.refuse_foreign_text(file.name, start)
+    if json_array.recognises(start):
+        return json_array.open_file(file, hint)
+    head = file.head()
+    if jsonl.recognises(head):
+        return jsonl.open_file(file, hint)
+    if libsvm.recognises(head):
+        return libsvm.open_file(file)
+    return delimited.open_file(file, head, hint)
+
+
+def _aligned(content: Content, first: Content) -> Content:
+    """A later file under the first one's names: in any order or case, or by position if it has none."""
+    names = [name for name in first.names if name is not None]
+    if not content.named and len(content.names) == len(names):
+        return replace(content, names=names)
+    spelling = {name.casefold(): name for name in names} | {name: name for name in names}
+    own = [name and spelling.get(name, spelling.get(name.casefold(), name)) for name in content.names]
+    if odd := {name for name in own if name is not None} ^ set(names):
+        raise DataError(
+            f"{content.origin} and {first.origin} must have the same columns, "
+            f"but only one of them has {quoted(sorted(odd))}."
+        )
+    return replace(content, names=own)

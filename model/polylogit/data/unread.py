@@ -1,0 +1,88 @@
+"""Formats that are not read: each is refused by its name, with the way to convert it."""
+
+import codecs
+import re
+
+from polylogit.errors import DataError
+
+START_BYTES = 8192  # enough to tell any of them
+
+_SAVE = "Save the table as CSV or Parquet"
+
+
+def _through_pandas(reader: str) -> str:
+    return f"Convert it with pandas.{reader}(path).to_parquet('data.parquet')"
+
+
+# What the file starts with, what it is, and the remedy. These are formats of tables that `filetype` lacks.
+_BINARY = [
+    (rb"<stata_dta>|[\x69-\x73][\x01\x02]\x01\0", "a Stata file", _through_pandas("read_stata")),
+    (rb"\$FL[23]", "an SPSS file", _through_pandas("read_spss")),
+    (rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}", "a SAS file", _through_pandas("read_sas")),
+    (rb"ORC", "an ORC file", _through_pandas("read_orc")),
+    (rb"\x80[\x02-\x05]", "a Python pickle, which is unsafe to load", _through_pandas("read_pickle")),
+    (rb"RD[XA][23]\n|X\n\0", "an R data file", "Load it in R, and save it with write.csv"),
+    (rb"\x89HDF", "an HDF5 file", _SAVE),
+    (rb"MATLAB", "a MATLAB file", "Load it in MATLAB, and save it with writetable"),
+    (rb"Obj\x01", "an Avro file", _SAVE),
+    (rb"FEA1", "a Feather file of version 1", _through_pandas("read_feather")),
+    (rb"SQLite format", "an SQLite database", "Export the table with sqlite3 -header -csv"),
+    (rb"(?s:.{257})ustar", "a tar archive", "Unpack it with tar -xf, and give the file or the folder"),
+]
+_TEXT = [
+    (
+        r"(?:%.*\n|[ \t]*\n)*(?i:@relation)\s",
+        "an ARFF file",
+        "Load it with scipy.io.arff.loadarff, and save it as CSV",
+    ),
+    (
+        r"__label__\S+ ",
+        "in fastText's format",
+        "Put a tab between each label and its text, and train with --label 1",
+    ),
+    (
+        r"(?i:<!doctype html|<html|<table)[\s>]",
+        "a web page",
+        "Load its table with pandas.read_html, and save it as CSV",
+    ),
+    (r"<\?xml\s", "an XML file", _through_pandas("read_xml")),
+    (r"%PDF-", "a PDF document", _SAVE),
+    (r"%%MatrixMarket", "a Matrix Market file", "Load it with scipy.io.mmread, and save it in LIBSVM format"),
+    (r"version \S+git-lfs", "a Git LFS pointer, and not the data", "Fetch the data with git lfs pull"),
+]
+
+
+def refuse_foreign_text(name: str, start: str) -> None:
+    """Refuse text that would otherwise be taken for a delimited table."""
+    for pattern, kind, remedy in _TEXT:
+        if re.match(pattern, start[:START_BYTES]):
+            raise _refusal(name, kind, remedy)
+
+
+def refuse_binary(name: str, start: bytes) -> None:
+    """For a file that could not be read. It passes only if it is text, in whichever encoding."""
+    import filetype  # only when needed, since it is slow to load
+
+    refuse_foreign_text(name, start.decode("latin-1"))
+    if _could_be_text(start):
+        return
+    for pattern, kind, remedy in _BINARY:
+        if re.match(pattern, start):
+            raise _refusal(name, kind, remedy)
+    if (found := filetype.guess(start)) is None:
+        raise _refusal(name, "a binary file of an unknown format", _SAVE)
+    remedy = "Unpack it first" if filetype.is_archive(start) else _SAVE
+    raise _refusal(name, f"a file of the type {found.extension} ({found.mime})", remedy)
+
+
+def _could_be_text(start: bytes) -> bool:
+    """Text has no zero bytes, unless its characters are two or four bytes wide."""
+    if b"\0" not in start or start.startswith(
+        (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+    ):
+        return True
+    return bool(re.match(rb"\0?(?:[\t\n\r -~]\0){4}", start))
+
+
+def _refusal(name: str, kind: str, remedy: str) -> DataError:
+    return DataError(f"{name} is {kind}. It cannot be read as it is. {remedy}.")
