@@ -60,7 +60,7 @@ def test_the_last_chunk_can_settle_a_column(column, small_chunks):
         (["1", "2", "five", "4"], "line 4, column 'x': 'five' is not a finite number.*--categorical"),
         (MEASURED + ["unknown"] * 100, "line 102.*'unknown'"),
         ([*MEASURED, "#DIV/0!", "about 3", "x", "y", "z"], "line 102.*'#DIV/0!'"),
-        ([f"{n} kg" for n in MEASURED], "line 2.*'0 kg'"),
+        ([*(f"{n} kg" for n in MEASURED), "3 lb"], "line 102.*'3 lb' is not a finite number in 'kg'"),
         (["1", "inf", "2"], "line 3.*'inf'"),
         (["1", "1e999", "2"], "line 3.*'1e999'"),
         (["1,5", "2,5", "3.5"], "line 4.*decimal comma"),
@@ -139,5 +139,7 @@ def test_an_empty_column_is_missing_as_any_type(column, kind):
 
 @pytest.mark.parametrize("kind", ["number", "date", "vector"])
 def test_a_word_fits_no_forced_type(column, kind):
-    with pytest.raises(DataError, match=r"line 3, column 'x': 'soon' .* leave it empty\.$"):
+    with pytest.raises(
+        DataError, match=r"line 3, column 'x': 'soon' .* leave it empty, or give it as --missing\.$"
+    ):
         column(["", "soon"], kind)

@@ -180,7 +180,7 @@ def test_libsvm_agrees_with_scikit_learn(read, monkeypatch):
         ('{"a": 1}\n{"a": 2\n', "line 2: this is not one whole JSON object"),
         ('[1.5, 2, "a"]\n[2.5, 3, "b"]\n', "line 1: this is not one whole JSON object"),
         ('# exported\n{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n', "line 1: this is not one whole JSON object"),
-        ('[\n{"a": 1}\n]\n', "no array around them"),
+        ('[\n{"a": 1},\n', "record 2: the array has no end"),
         ('{"a": ' + "[" * 100_000 + "\n", "line 1"),
         (npy(IMAGES)[:-1], "cut short"),
         (npy(IMAGES)[:20], "header"),

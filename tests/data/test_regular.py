@@ -58,7 +58,8 @@ def test_a_file_has_the_rows_and_lines_that_the_csv_module_finds(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("polylogit.data.limits.CHUNK_BYTES", chunk_bytes)
         patch.setattr("polylogit.data.limits.MIN_CHUNK_ROWS", 1)
-        (part,) = open_source(path, ReadOptions(delimiter=delimiter, header=True, skip_rows=0)).parts
+        options = ReadOptions(delimiter=delimiter, header=True, skip_rows=0, quotes=True)
+        (part,) = open_source(path, options).parts
         for chunk in part():
             found |= rows_of(chunk.origin.places, chunk.columns.values())
     expected = {line: [cell.strip() for cell in row] for line, row in by_csv_module(text, delimiter).items()}

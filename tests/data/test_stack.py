@@ -6,7 +6,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polylogit.data.evidence import gather
+from polylogit.data.evidence import Known, gather
 from polylogit.data.source import Chunk
 from polylogit.table import Origin
 
@@ -19,7 +19,9 @@ columns = st.sets(st.sampled_from(CELLS), min_size=1, max_size=3).flatmap(
 @given(st.lists(columns, min_size=2, max_size=8))
 def test_a_column_gives_the_same_evidence_beside_others_as_alone(table):
     arrays = {f"c{at}": pa.array(cells, pa.string()) for at, cells in enumerate(table)}
-    assert gather(arrays) == {name: gather({name: array})[name] for name, array in arrays.items()}
+    assert gather(arrays, Known()) == {
+        name: gather({name: array}, Known())[name] for name, array in arrays.items()
+    }
 
 
 def test_each_column_of_a_wide_table_keeps_its_own_kind_and_cells(read, monkeypatch):

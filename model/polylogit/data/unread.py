@@ -85,4 +85,4 @@ def _could_be_text(start: bytes) -> bool:
 
 
 def _refusal(name: str, kind: str, remedy: str) -> DataError:
-    return DataError(f"{name} is {kind}. It cannot be read as it is. {remedy}.")
+    return DataError(f"Cannot read {name}: it is {kind}. {remedy}.")

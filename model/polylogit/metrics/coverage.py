@@ -16,6 +16,7 @@ import numpy as np
 
 from polylogit.artifact.sections import Coverage
 from polylogit.errors import PolylogitError
+from polylogit.metrics.effective import effective_rows, norm
 from polylogit.table import Array
 
 # Probabilities are counted in bins 1% wide, so that the count is bounded and merges. A cut-off is its bin's
@@ -29,26 +30,26 @@ class TrueClassCounts:
     """The weight of held-out rows by the probability of their true class."""
 
     counts: Array
-    squares: float  # of the rows' weights
+    norm: float  # of the rows' weights
 
     @classmethod
     def of(cls, probabilities: Array, labels: Array, weights: Array) -> "TrueClassCounts":
         """A label of −1 is a class that the model does not have."""
         true = np.where(labels < 0, 0, probabilities[np.arange(len(labels)), labels])
         bins = np.searchsorted(_EDGES, true, side="right") - 1
-        return cls(np.bincount(bins, weights, len(_EDGES)), float(np.square(weights, dtype=float).sum()))
+        return cls(np.bincount(bins, weights, len(_EDGES)), norm(weights))
 
     def __add__(self, other: "TrueClassCounts") -> "TrueClassCounts":
-        return TrueClassCounts(self.counts + other.counts, self.squares + other.squares)
+        return TrueClassCounts(self.counts + other.counts, math.hypot(self.norm, other.norm))
 
     def section(self) -> Coverage:
         total = self.counts.sum()
-        rows = max(1, math.floor(total**2 / self.squares + 1e-6))  # Kish's effective size
+        rows = max(1, math.floor(effective_rows(total, self.norm) + 1e-6))
         ranks = np.unique(
             (_RANK_STEP ** np.arange(math.log(rows, _RANK_STEP) + 1)).astype(int).clip(max=rows)
         )
         bins, firsts = np.unique(
-            np.searchsorted(self.counts.cumsum() * (rows / total), ranks - 1e-6), return_index=True
+            np.searchsorted(self.counts.cumsum() / total * rows, ranks - 1e-6), return_index=True
         )
         return Coverage(rows=rows, ranks=ranks[firsts].tolist(), cutoffs=_EDGES[bins].tolist())
 

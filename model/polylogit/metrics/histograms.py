@@ -1,11 +1,13 @@
 """Rows as histograms that merge. Training, live traffic and a file are all counted by the same code."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from polylogit.artifact.sections import MOST_EDGES
+from polylogit.metrics.effective import effective_rows, norm
 from polylogit.metrics.gauges import UNSEEN_READING, Gauges
 from polylogit.schema.bound import Bound
 from polylogit.table import Array
@@ -20,15 +22,15 @@ class Histograms:
     """Weighted counts [histograms, bins], in each of which every row has one place."""
 
     counts: Array
-    squares: float  # of the rows' weights
+    norm: float  # of the rows' weights
 
     def __add__(self, other: "Histograms") -> "Histograms":
-        return Histograms(self.counts + other.counts, self.squares + other.squares)
+        return Histograms(self.counts + other.counts, math.hypot(self.norm, other.norm))
 
     @property
     def size(self) -> float:
         """Kish's effective number of rows."""
-        return float(self.counts[0].sum() ** 2 / self.squares) if self.squares else 0.0
+        return effective_rows(self.counts[0].sum(), self.norm)
 
     @property
     def shares(self) -> Array:
@@ -36,7 +38,7 @@ class Histograms:
 
 
 def count_classes(chosen: Array, classes: int, weights: Array) -> Histograms:
-    return Histograms(np.bincount(chosen, weights, classes)[None], float(weights @ weights))
+    return Histograms(np.bincount(chosen, weights, classes)[None], norm(weights))
 
 
 class Binning:
@@ -57,7 +59,7 @@ class Binning:
             block = slice(start, start + step)
             bins = self._bins(self._gauges.read(rows[block]))
             counts += np.bincount((bins + offsets).ravel(), weights[block].repeat(signals), len(counts))
-        return Histograms(counts.reshape(signals, BINS), float(weights @ weights))
+        return Histograms(counts.reshape(signals, BINS), norm(weights))
 
     def _bins(self, readings: Array) -> Array:
         bins: Array = (readings > self._edges).view(np.uint8).sum(axis=0, dtype=np.uint8) + FIRST_BIN

@@ -56,11 +56,6 @@ class Chooser:
     def _column(self, name: str, spot_identifiers: bool) -> Column:
         summary = self.survey.columns[name]
         if isinstance(summary, Indices):
-            if len(self.roles.features) > 1:
-                raise DataError(
-                    f"Column {quoted(name)} is a map from indices to numbers, which cannot stand beside "
-                    "other columns. Leave it or the others out with --drop, or save it as lists."
-                )
             return Indexed(
                 name=name, indices=summary.used.tolist(), ignored=None if len(summary.used) else "zero"
             )
@@ -142,6 +137,12 @@ class Chooser:
         if all(column.ignored for column in columns):
             reasons = "; ".join(f"{quoted(column.name)} is {column.ignored}" for column in columns[:5])
             raise DataError(f"No column has anything to learn from: {reasons}.")
+        for column in columns:
+            if isinstance(column, Indexed) and any(other.has_terms for other in columns[1:]):
+                raise DataError(
+                    f"Column {quoted(column.name)} is a map from indices to numbers, which cannot stand "
+                    "beside other columns. Leave it or the others out with --drop, or save it as lists."
+                )
         if terms * self.classes > MOST_WEIGHTS:
             raise DataError(
                 f"{terms:,} terms for {self.classes:,} classes are more weights than the limit of "

@@ -7,6 +7,7 @@ from collections import Counter
 from polylogit.numerals import quantity
 
 _FEWEST = 11  # distinct values. Fewer lose little as categories.
+_MOST = 2 / 3
 _SHAPES = 3  # one, and its variants with and without a sign or a unit
 _NUMBER = re.compile(r"[0-9]+(?:[.,][0-9]+)*")
 _WORD = re.compile(r"[^\W\d_]+")
@@ -20,20 +21,22 @@ def unread_figure(values: list[str]) -> str | None:
     """One of a column's distinct values, if most are digits of one shape and are no codes."""
     if len(values) < _FEWEST:
         return None
-    figures = [value for value in values if _is_figure(value)]
+    # Whole numbers could be either, so the cells beside them decide.
+    whole = [value for value in values if value.isdigit()]
+    others = [value for value in values if _NUMBER.search(value) and not value.isdigit()]
+    figures = [value for value in others if _is_figure(value)]
     shapes = Counter(_WORD.sub("a", _NUMBER.sub("9", value)) for value in figures)
     alike = sum(count for _, count in shapes.most_common(_SHAPES))
-    return figures[0] if 3 * alike > 2 * len(values) else None
+    if alike < _MOST * len(others) or alike + len(whole) < _MOST * len(values):
+        return None
+    return (figures or whole)[0]
 
 
 def _is_figure(value: str) -> bool:
-    numbers = _NUMBER.findall(value)
-    if not numbers:
-        return False
     found = quantity(value)
     if found and not found.is_named and " " not in found.unit:
         return not re.fullmatch("[0-9]+[A-Z]", value)  # a seat or a flat
-    if len(_WORD.findall(value)) > len(numbers):
+    if len(_WORD.findall(value)) > len(_NUMBER.findall(value)):
         return False
     if _FRACTION.search(value):
         return not re.match(r"[^\W\d_][0-9]", value)  # E11.9 is a diagnosis

@@ -99,8 +99,14 @@ class RowLikeness:
     def _are_rows(self, rows: Sequence[Row]) -> bool:
         if any(len(row) != self.width for row in rows):
             return False
-        cells = [(at, cell.strip(' "')) for row in rows for at, cell in enumerate(row)]
-        fits = [is_figure(cell) or cell in USUAL.among_numbers for at, cell in cells if at in self.figures]
+        # Only what stands inside the quotes tells anything.
+        flat = [cell.strip() for row in rows for cell in row]
+        start = max((at for at in range(self.width) if flat[at].startswith('"')), default=0)
+        last_row = range(len(flat) - self.width, len(flat))
+        stop = min((at for at in last_row if flat[at].endswith('"')), default=len(flat))
+        inside = range(start + 1, stop)
+        cells = [(at % self.width, flat[at]) for at in inside if flat[at] not in USUAL.among_numbers]
+        fits = [is_figure(cell) for at, cell in cells if at in self.figures]
         fits += [cell in self.values[at] for at, cell in cells if at in self.values]
         if self.delimiter == "\t":  # which text seldom holds
             return 2 * sum(fits) > len(fits) or not fits

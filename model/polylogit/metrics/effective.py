@@ -1,0 +1,19 @@
+"""How many rows of equal weight some weighted rows are worth, by Kish's formula."""
+
+import numpy as np
+
+from polylogit.table import Array
+
+
+def norm(weights: Array) -> float:
+    """The root of the sum of squares, even where a square is too small or large for a float.
+
+    The norm of two sets of rows is the `math.hypot` of theirs.
+    """
+    largest = float(weights.max(initial=0))
+    return largest and largest * float(np.linalg.norm(weights.astype(np.float64) / largest))
+
+
+def effective_rows(total: float, norm: float) -> float:
+    """It is rounded, so that rows of equal weight give their number exactly."""
+    return round(float(total / norm) ** 2, 6) if norm else 0.0
