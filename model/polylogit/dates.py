@@ -69,6 +69,11 @@ def resembles_iso(form: str) -> bool:
     return bool(_ISO_DAY.match(written)) and not written.startswith(_SAMPLE.strftime(ISO))
 
 
+@functools.lru_cache(maxsize=256)
+def has_time(form: str) -> bool:
+    return _SAMPLE.strftime(form) != _SAMPLE.replace(hour=2).strftime(form)
+
+
 def order_of(form: str) -> str:
     """The order of its parts, such as `dmy`, with `b` for a month's name."""
     return "".join(re.findall("%([dmyb])", form.lower()))
@@ -112,7 +117,7 @@ def _parse(text: str, form: str) -> datetime:
     day, clock = _split(text)
     if clock and clock[0].startswith("T") and _ISO_DAY.fullmatch(day):
         form = ISO
-    elif _has_time(form):
+    elif has_time(form):
         with suppress(ValueError):
             return _strictly(text, form)
     return datetime.combine(_day(day, form), _time(*clock.groups()) if clock else time())
@@ -124,11 +129,6 @@ def _split(text: str) -> tuple[str, re.Match[str] | None]:
     if clock is None:
         return text, None
     return (text[: clock.start()] + text[clock.end() :]).strip(", "), clock
-
-
-@functools.lru_cache(maxsize=256)
-def _has_time(form: str) -> bool:
-    return _SAMPLE.strftime(form) != _SAMPLE.replace(hour=2).strftime(form)
 
 
 @functools.lru_cache(maxsize=1 << 15)  # strptime is slow, and a column holds few distinct days

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data.objects import MIXED, mixed, spelled
-from polylogit.dates import parse_date, resembles_iso
+from polylogit.dates import ISO, has_time, parse_date, resembles_iso
 from polylogit.numerals import GAP, NUMBER, ORNAMENT, VECTOR, parse_number
 from polylogit.table import Array, Reading, Strings
 
@@ -18,6 +18,7 @@ ISO_START = r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*"
 # Only the quantities that no column is named like: 12 kg, 12%, (12) or 12-.
 _MEASURE = rf"\([0-9.,]+\)|-?[0-9][0-9.,]*(?:-|[{GAP}]?[%°].?|[{GAP}][^0-9{GAP}]{{1,5}})"
 _FIGURE = re.compile(rf"{NUMBER['.']}|{NUMBER[',']}|{_MEASURE}|[0-9]+[-/.][0-9]+[-/.][0-9].*|\[[-0-9 ].*\]")
+_EPOCH = np.datetime64(0, "us")
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
@@ -78,11 +79,11 @@ def text_bytes(text: pa.Array) -> Array:
 
 
 def first_bytes(text: pa.Array) -> tuple[Array, Array]:
-    """The first byte of each cell, none of which is empty, and how many bytes each has."""
-    if not len(text):
-        return np.zeros(0, np.uint8), np.zeros(0, np.int32)
+    """The first byte of each cell, which is any byte for an empty one, and how many bytes each has."""
+    if not len(text_bytes(text)):
+        return np.zeros(len(text), np.uint8), np.zeros(len(text), np.int32)
     bounds = np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
-    return np.frombuffer(text.buffers()[2], np.uint8).take(bounds[:-1]), np.diff(bounds)
+    return np.frombuffer(text.buffers()[2], np.uint8).take(bounds[:-1], mode="clip"), np.diff(bounds)
 
 
 def written(column: pa.Array) -> pa.Array:
@@ -117,8 +118,17 @@ def as_text(column: pa.Array) -> pa.Array:
 
 def without(text: pa.Array, missing: frozenset[str]) -> pa.Array:
     """The text with a null in place of each of the `missing` words."""
+    first, lengths = first_bytes(text)
+    if lengths.all() and not _starts(missing).take(first).any():  # far quicker than looking each cell up
+        return text
     absent = pc.is_in(text, _word_list(missing))
     return pc.if_else(absent, None, text) if absent.true_count else text
+
+
+@cache
+def _starts(words: frozenset[str]) -> Array:
+    """For each byte, whether one of the words starts with it."""
+    return np.isin(np.arange(256), [word.encode()[0] for word in words if word])
 
 
 @cache
@@ -181,6 +191,17 @@ def dates(text: pa.Array, form: str) -> Array:
             with suppress(pa.ArrowInvalid):
                 text[:64].cast(pa.timestamp("us", zone))
                 return typed_dates(text.cast(pa.timestamp("us", zone)))
+    if has_time(form) or ord(":") not in text_bytes(text):
+        return _each_distinct(text, form)
+    # Days repeat and so do times, where whole moments do not.
+    day, clock = pc.extract_regex(text, r"^(?P<day>[^:]*?),? +(?:at )?(?P<clock>[0-9]+:.*)$").flatten()
+    times = _each_distinct(pc.binary_join_element_wise("1970-01-01", clock, " "), ISO) - _EPOCH
+    is_split = ~np.isnat(times)
+    whole = _each_distinct(pc.if_else(is_split, day, text), form)
+    return np.where(is_split, whole + times, whole)
+
+
+def _each_distinct(text: pa.Array, form: str) -> Array:
     encoded = text.dictionary_encode()
     moments = [parse_date(cell, form) for cell in encoded.dictionary.to_pylist()]
     return typed_dates(pa.array(moments, pa.timestamp("us")).take(encoded.indices))

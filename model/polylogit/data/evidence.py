@@ -1,5 +1,6 @@
 """What a column's cells could be, counted chunk by chunk."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -22,7 +23,9 @@ MANY = 20  # more distinct numbers than this are measurements, not the codes of 
 _PROBE = 256  # the cells of a chunk that suggest what to try on all of it
 _SHORT_PROBE = 8  # the same, for what is slow to try
 _MOST_UNITS = 8
+_LONG = 50  # bytes
 _WORD_START = 100  # enough characters to tell words apart, and more than any date has
+_EARLY_DIGIT = re.compile("[^0-9]{0,24}[0-9]")  # after a weekday and a month, at the latest
 _MAYBE_PLAIN = r"(?i)[-+.0-9e]+|[-+]?(?:inf|nan).*"  # every cell that Arrow casts to a number, and more
 
 
@@ -58,8 +61,7 @@ class Evidence:
 
     def __add__(self, other: "Evidence") -> "Evidence":
         both = {name: _joined(getattr(self, name), getattr(other, name)) for name in _PARTS}
-        if len(both["units"]) > _MOST_UNITS:
-            both["units"] = _commonest_units(both["units"])
+        both["units"] = _commonest_units(both["units"])
         both["some_numbers"] = _some(both["some_numbers"])
         both["some_words"] = _some(both["some_words"])
         return Evidence(**both)
@@ -80,7 +82,7 @@ def _some(values: Collection[object]) -> frozenset[object]:
 
 
 def _commonest_units(units: Counter[str]) -> Counter[str]:
-    return Counter(dict(units.most_common(_MOST_UNITS)))
+    return units if len(units) <= _MOST_UNITS else Counter(dict(units.most_common(_MOST_UNITS)))
 
 
 def gather(columns: Mapping[str, pa.Array], known: Known) -> dict[str, Evidence]:
@@ -207,7 +209,7 @@ def _from_plain_numbers(text: Stack, chosen: Array) -> Iterator[tuple[str, Evide
 def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, Evidence]]:
     if not chosen.any():
         return
-    levels, counts = _only(text, chosen).distinct()
+    levels, counts = _levels(_only(text, chosen))
     digits, point, comma, units = _numbers_in(levels, counts, known)
     is_number = point | comma
 
@@ -233,7 +235,7 @@ def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, 
         evidence = Evidence(
             present=present[at],
             numbers=numbers[at],
-            units=_commonest_units(Counter({"": numbers[at] - units[at].total()}) + units[at]),
+            units=_with_bare(units[at], numbers[at]),
             bracketed=bracketed[at],
             marks=Counter({".": only_point[at], ",": only_comma[at]}),
             unclear={mark: found[at][0] for mark, found in unclear.items() if found[at]},
@@ -249,13 +251,27 @@ def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, 
         yield text.names[at], evidence
 
 
+def _with_bare(units: Counter[str], numbers: int) -> Counter[str]:
+    """The counts, with the numbers that have no unit."""
+    if bare := numbers - units.total():
+        units[""] = bare
+    return _commonest_units(units)
+
+
+def _levels(text: Stack) -> tuple[Stack, Array]:
+    """The distinct cells and their counts. Long cells are slow to compare, and are all kept."""
+    if len(cells.text_bytes(text.cells)) > _LONG * len(text.cells):
+        return text, np.ones(len(text.cells), int)
+    return text.distinct()
+
+
 def _first_words(words: Stack) -> Stack:
     first = words.first(_PROBE)
     return first.with_cells(pc.utf8_slice_codeunits(first.cells, 0, _WORD_START))
 
 
 def _with_digits(words: list[str]) -> list[str]:
-    return [word for word in words if any(map(str.isdigit, word[:24]))]
+    return list(filter(_EARLY_DIGIT.match, words))
 
 
 def _numbers_in(levels: Stack, counts: Array, known: Known) -> tuple[Stack, Array, Array, list[Counter[str]]]:
@@ -282,7 +298,10 @@ def _numbers_in(levels: Stack, counts: Array, known: Known) -> tuple[Stack, Arra
 
 def _share_a_unit(words: list[str], is_numeric: bool) -> bool:
     """Whether many of these are numbers that are dressed alike. It is slow to look into every word."""
-    found = filter(None, map(quantity, _with_digits(words)))
+    with_digits = _with_digits(words)
+    if 3 * len(with_digits) <= len(words):
+        return False
+    found = filter(None, map(quantity, with_digits))
     units = Counter(each.unit for each in found if is_numeric or not each.is_named)
     return 3 * max(units.values(), default=0) > len(words)
 

@@ -9,6 +9,7 @@ from typing import IO, Generic, TypeVar
 import numpy as np
 
 from polylogit.data.file import File
+from polylogit.table import Array
 
 B = TypeVar("B")
 
@@ -22,6 +23,7 @@ class Passage:
         self.line_count = 0
         self._following = following
         self._pieces: list[bytes] = []
+        self._bounds: Array = np.zeros(1, int)
         for piece in filter(None, pieces):
             self._add(piece)
         if self._pieces and not self._pieces[-1].endswith(b"\n"):
@@ -31,6 +33,12 @@ class Passage:
         """The lines, each with its line feed."""
         self._pieces = [b"".join(self._pieces)]
         return self._pieces[0]
+
+    def line_bounds(self) -> Array:
+        """Where each line starts in `utf8`, and where the last ends."""
+        if len(self._bounds) != self.line_count + 1:
+            self._bounds = np.append(0, np.flatnonzero(np.frombuffer(self.utf8(), np.uint8) == ord("\n")) + 1)
+        return self._bounds
 
     def lines(self) -> list[str]:
         return self.utf8().decode(errors="surrogatepass").split("\n")[:-1]

@@ -2,9 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -78,36 +78,49 @@ class RowLikeness:
         utf8 = passage.utf8()
         if len(places) in (0, passage.line_count) or self.width < 2 or b'"' not in utf8:
             return
-        text = np.frombuffer(utf8, np.uint8)
-        bounds = np.append(0, np.flatnonzero(text == ord("\n")) + 1)  # of the lines
+        bounds = passage.line_bounds()
         rows = np.append(places - passage.first, passage.line_count)
-        is_filled = np.diff(bounds) > 1
-        delimiters = np.diff(np.flatnonzero(text == self.delimiter.encode()[-1]).searchsorted(bounds))
-        is_whole = delimiters >= self.width - 1 if self.delimiter == " " else delimiters == self.width - 1
-        filled = np.add.reduceat(is_filled, rows[:-1], dtype=int)
+        spots = np.flatnonzero(np.frombuffer(utf8, np.uint8) == self.delimiter.encode()[-1])
+        cells = np.diff(spots.searchsorted(bounds)) + 1
+        is_whole = cells >= self.width if self.delimiter == " " else cells == self.width
+        filled = np.add.reduceat(np.diff(bounds) > 1, rows[:-1], dtype=int)
         whole = np.add.reduceat(is_whole, rows[:-1], dtype=int)
-        for row in np.flatnonzero((filled > 1) & (whole == filled)).tolist():
-            span = utf8[bounds[rows[row]] : bounds[rows[row + 1]]].decode(errors="replace")
-            lines = span.rstrip("\n").split("\n")
-            if self._are_rows(list(Dialect(self.delimiter, quotes=False).reader(filter(None, lines)))):
+        suspects = np.flatnonzero((filled > 1) & (whole == filled))
+        spans = (places[suspects], bounds[rows[suspects]], bounds[rows[suspects + 1]])
+        for place, start, stop in zip(*(each.tolist() for each in spans), strict=True):
+            lines = utf8[start:stop].decode(errors="replace").rstrip("\n")
+            if self._are_rows(lines):
+                last = place + lines.count("\n")
                 raise DataError(
-                    f"{self.origin}, line {places[row]}: a quote opens a cell that goes on to line "
-                    f"{places[row] + len(lines) - 1}, though each of those lines looks like a whole row. "
-                    f"{NO_QUOTES} If they are one row, pass --quotes."
+                    f"{self.origin}, line {place}: a quote opens a cell that goes on to line {last}, though "
+                    f"each of those lines looks like a whole row. {NO_QUOTES} Otherwise pass --quotes."
                 )
 
-    def _are_rows(self, rows: Sequence[Row]) -> bool:
-        if any(len(row) != self.width for row in rows):
+    @cached_property
+    def _between(self) -> re.Pattern[str]:
+        return re.compile(r"\s+" if self.delimiter == " " else rf"{re.escape(self.delimiter)}|\n+")
+
+    def _are_rows(self, lines: str) -> bool:
+        """Only the cells between the one that a quote opens and the one that it closes tell anything."""
+        cells = list(map(str.strip, self._between.split(lines)))
+        count, rest = divmod(len(cells), self.width)
+        if rest:
             return False
-        # Only what stands inside the quotes tells anything.
-        flat = [cell.strip() for row in rows for cell in row]
-        start = max((at for at in range(self.width) if flat[at].startswith('"')), default=0)
-        last_row = range(len(flat) - self.width, len(flat))
-        stop = min((at for at in last_row if flat[at].endswith('"')), default=len(flat))
-        inside = range(start + 1, stop)
-        cells = [(at % self.width, flat[at]) for at in inside if flat[at] not in USUAL.among_numbers]
-        fits = [is_figure(cell) for at, cell in cells if at in self.figures]
-        fits += [cell in self.values[at] for at, cell in cells if at in self.values]
+        opened = self.width - 1
+        while opened > 0 and not cells[opened].startswith('"'):
+            opened -= 1
+        fits = []
+        for at in range(opened + 1, len(cells)):
+            cell = cells[at]
+            column = at % self.width
+            if at >= len(cells) - self.width and cell.endswith('"'):
+                break
+            if cell in USUAL.among_numbers:
+                continue
+            if column in self.figures:
+                fits.append(is_figure(cell))
+            elif column in self.values:
+                fits.append(cell in self.values[column])
         if self.delimiter == "\t":  # which text seldom holds
             return 2 * sum(fits) > len(fits) or not fits
-        return 5 * sum(fits) >= 4 * len(fits) if fits else len(rows) >= _SURE_LINES
+        return 5 * sum(fits) >= 4 * len(fits) if fits else count >= _SURE_LINES

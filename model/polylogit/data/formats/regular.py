@@ -34,7 +34,7 @@ def split(passage: Passage, delimiter: str, width: int, quotes: bool = True) -> 
     except pa.ArrowInvalid:
         return None
     rows = len(columns[0])
-    starts = np.arange(rows) if rows == passage.line_count else _row_starts(utf8, quotes)
+    starts = np.arange(rows) if rows == passage.line_count else _row_starts(passage, quotes)
     if len(starts) != rows or any(map(_has_long_cell, columns)):
         return None
     return Block(columns, passage.first + starts)
@@ -98,14 +98,13 @@ def _columns(utf8: bytes, delimiter: str, width: int, quotes: bool) -> list[pa.A
     ]
 
 
-def _row_starts(utf8: bytes, quotes: bool) -> Array:
+def _row_starts(passage: Passage, quotes: bool) -> Array:
     """The lines that start a row, counted from 0: those that are neither empty nor inside quotes."""
-    text = np.frombuffer(utf8, np.uint8)
-    ends = np.flatnonzero(text == ord("\n"))
-    starts = np.append(0, ends[:-1] + 1)
-    starts_row = starts < ends
+    utf8 = passage.utf8()
+    starts = passage.line_bounds()[:-1]
+    starts_row = np.diff(passage.line_bounds()) > 1
     if quotes and b'"' in utf8:
-        quotes_before = np.searchsorted(np.flatnonzero(text == ord('"')), starts)
+        quotes_before = np.searchsorted(np.flatnonzero(np.frombuffer(utf8, np.uint8) == ord('"')), starts)
         starts_row &= quotes_before % 2 == 0
     return np.flatnonzero(starts_row)
 

@@ -38,7 +38,9 @@ def open_file(file: File, hint: Sequence[str]) -> Content:
     head = [list(map(spelled, row)) for row in values[: _HEAD_ROWS + (file.options.skip_rows or 0)]]
     grid = find_grid(dict(zip(places.tolist(), head, strict=False)), origin, "row", file.options, hint)
     _fill_merged(sheet, values, grid.skip, len(grid.names))
-    rows = [list(map(spelled, row)) for row in values]
+    # Text serves only to find empty rows and repeated headers, and it is slow to spell every number.
+    names = {cell: spelled(cell) for row in values[: max(grid.skip + 1 - places[0], 0)] for cell in row}
+    rows = [[cell if type(cell) is str else names.get(cell, "0") for cell in row] for row in values]
     text = grid.as_columns(pa.array(rows, pa.list_(pa.string())), places)
     blocks = [
         _typed(block, [values[row] for row in (block.places - places[0]).tolist()])
