@@ -41,6 +41,18 @@ def read(tmp_path_factory):
     return run
 
 
+@pytest.fixture(scope="session")
+def column(read):
+    """Read these cells as the column `x` of a file."""
+
+    def run(cells, kind=None, delimiter=";", **options):
+        escaped = (cell.replace('"', '""') for cell in cells)
+        text = f"x{delimiter}y\n" + "".join(f'"{cell}"{delimiter}a\n' for cell in escaped)
+        return read(text, {"x": kind}, header=True, **options)["x"]
+
+    return run
+
+
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Make a file of a few kilobytes span many chunks."""

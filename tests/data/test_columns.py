@@ -9,15 +9,6 @@ from polylogit.errors import DataError
 MEASURED = [str(n) for n in range(100)]
 
 
-@pytest.fixture(scope="module")
-def column(read):
-    def run(cells, kind=None, delimiter=";", **options):
-        text = f"x{delimiter}y\n" + "".join(f'"{cell}"{delimiter}a\n' for cell in cells)
-        return read(text, {"x": kind}, header=True, **options)["x"]
-
-    return run
-
-
 @pytest.mark.parametrize(
     ("cells", "numbers"),
     [

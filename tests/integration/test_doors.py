@@ -195,3 +195,28 @@ def test_a_wrong_question_is_refused_by_either(doors, some_rows):
     for classifier in (doors.model, doors.client):
         with pytest.raises(PolylogitError, match="top_k is a number of classes"):
             classifier.predict_top(some_rows, 0)
+
+
+def test_what_the_model_keeps_of_its_files_spelling_holds_at_the_service(serve, write):
+    rows = np.arange(40)
+    days = pd.date_range("2022-03-01", periods=40, freq="9D")
+    table = pd.DataFrame(
+        {
+            "mass": [f"{row}.5 kg" if row % 9 else "-" for row in rows],
+            "dose": np.where(rows % 6, rows % 5, -999),
+            "area": ["NA", "EU", "-", "NA"] * 10,
+            "day": days.strftime("%d%b%Y"),
+        }
+    )
+    path = write(table.assign(y=rows % 7 % 2).to_csv(index=False))
+    model = train(path, "y", missing=["-", "-999"], alpha=0.01, folds=0)
+    model.save(path.with_suffix(".onnx"))
+    clean = table.replace(["-", -999], None).assign(mass=np.where(rows % 9, rows + 0.5, np.nan), day=days)
+    expected = model.predict_proba(clean)
+    server = serve(path.with_suffix(".onnx"))
+    as_json = server.predict(table.to_dict("records"))
+    as_csv = server.http.post("/predict", content=path.read_bytes(), headers={"Content-Type": "text/csv"})
+    for reply in as_json, as_csv:
+        assert_allclose(reply.json()["probabilities"], expected, atol=1e-6)
+    with Client(server.url) as client:
+        assert_allclose(client.predict_proba(path), expected, atol=1e-6)

@@ -9,6 +9,7 @@ from scipy.special import softmax
 from skl2onnx import to_onnx
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -58,6 +59,8 @@ def classifiers():
         "gemm-of-one-row": (graph(GEMM, rows=1, w=W.T, b=B), [0, 1, 2], softmax(X @ W + B, axis=1)),
         "zipmap": from_sklearn(logistic(), NAMES[Y]),
         "no-zipmap": from_sklearn(logistic(), 10 * Y + 5, zipmap=False),
+        "one-vs-rest": from_sklearn(OneVsRestClassifier(logistic()), 10 * Y + 5),
+        "one-vs-rest-no-zipmap": from_sklearn(OneVsRestClassifier(logistic()), NAMES[Y], zipmap=False),
         "two-classes": from_sklearn(logistic(), NAMES[Y.clip(1)]),
         "pipeline": from_sklearn(make_pipeline(StandardScaler(), logistic()), Y),
     }

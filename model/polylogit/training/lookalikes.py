@@ -14,6 +14,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 _FRACTION = re.compile(r"(?<![0-9.])[0-9]+[.,][0-9]+(?![0-9.])")
 _YEAR = re.compile(r"(?<![0-9])(?:19|20)[0-9]{2}(?:(?:0[1-9]|1[0-2])[0-3][0-9](?:T[0-9]+)?)?(?![0-9])")
 _LONG = re.compile(r"[0-9]{4}|(?:[0-9]+\W+){2}[0-9]{3}|(?:[0-9]+\.){3}")  # also as phones and addresses are
+_FILE_OR_HOST = re.compile(r"\.[A-Za-z][A-Za-z0-9]+$")
 _MONTH = re.compile("|".join(calendar.month_abbr[1:]), re.IGNORECASE)
 
 
@@ -36,7 +37,7 @@ def _is_figure(value: str) -> bool:
     found = quantity(value)
     if found and not found.is_named and " " not in found.unit:
         return not re.fullmatch("[0-9]+[A-Z]", value)  # a seat or a flat
-    if len(_WORD.findall(value)) > len(_NUMBER.findall(value)):
+    if _FILE_OR_HOST.search(value) or len(_WORD.findall(value)) > len(_NUMBER.findall(value)):
         return False
     if _FRACTION.search(value):
         return not re.match(r"[^\W\d_][0-9]", value)  # E11.9 is a diagnosis

@@ -1,0 +1,85 @@
+"""No row is lost unseen: to a quote, a comment or a further header row."""
+
+import pytest
+
+from polylogit.data.options import ReadOptions
+from polylogit.data.source import open_source
+from polylogit.errors import DataError
+
+TEXTS = [f"note number {n}" for n in range(30)]
+BODY = "".join(f"{n},{n * 2.5},{'ab'[n % 2]}\n" for n in range(30))
+
+
+def table(texts, delimiter):
+    return "".join(delimiter.join(row) + "\n" for row in [("y", "t"), *zip("ab" * 15, texts, strict=True)])
+
+
+@pytest.mark.parametrize("delimiter", "\t,;")
+@pytest.mark.parametrize("last", [5, 28])
+@pytest.mark.parametrize("chunks", ["one", "many"])
+def test_quotes_that_swallow_whole_rows_are_refused_by_line(read, request, delimiter, last, chunks):
+    if chunks == "many":
+        request.getfixturevalue("small_chunks")
+    texts = [*TEXTS]
+    texts[4] = '"Never again'
+    texts[last] = 'a nail of 2"'
+    text = table(texts, delimiter)
+    with pytest.raises(DataError, match=rf"line 6: .* line {last + 2}, .*--no-quotes"):
+        read(text)
+    assert read(text, quotes=False)["t"] == texts
+    assert len(read(text, quotes=True)["t"]) == 30 - (last - 4)
+
+
+def test_an_unclosed_quote_names_the_option(read):
+    texts = ['"Hi" she said', '"Never', *TEXTS[2:]]
+    with pytest.raises(DataError, match=r"line 3: .*--no-quotes"):
+        read(table(texts, "\t"))
+    assert read(table(texts, "\t"), quotes=False)["t"] == texts
+
+
+def test_a_letter_of_several_lines_is_one_cell(read):
+    letter = "Dear Jo\nThanks, and more\nYours, Al"
+    assert read(table([f'"{letter}"', *TEXTS[1:]], ","))["t"] == [letter, *TEXTS[1:]]
+
+
+def test_quotes_may_be_escaped_with_a_backslash(read):
+    cells = [r'"say \"hi\", Al"', r'"5\""', r'"C:\dir\"', r"a\b"]
+    assert read(table(cells + TEXTS[4:], ","))["t"][:4] == ['say "hi", Al', '5"', "C:\\dir\\", r"a\b"]
+
+
+@pytest.mark.parametrize(
+    "further",
+    [["s,m/s,"], ["[h],,"], ["How old are you?,How far?,Which?", '"{""id"":1}","{""id"":2}","{""id"":3}"']],
+)
+def test_further_header_rows_are_left_out_by_line(read, write, further):
+    text = "\n".join(["t,v,y", *further, BODY])
+    assert read(text) == read("t,v,y\n" + BODY)
+    warnings = open_source(write(text), ReadOptions()).warnings
+    assert len(warnings) == len(further)
+    assert "line 2 is left out as a further header row" in warnings[0]
+
+
+def test_a_row_of_questions_above_categories_is_named_and_kept(write):
+    text = "q1,q2\nDo you agree?,And now?\n" + "yes,no\nno,yes\n" * 20
+    (warning,) = open_source(write(text), ReadOptions()).warnings
+    assert "line 2 is read as data" in warning
+
+
+@pytest.mark.parametrize("first", ["unknown,2.5,a", "unknown,unknown,a"])
+def test_a_first_row_with_a_stray_word_is_no_header(read, first):
+    with pytest.raises(DataError, match=r"line 2.*'unknown'"):
+        read(f"t,v,y\n{first}\n{BODY}")
+
+
+@pytest.mark.parametrize(
+    "top", ["# run 4, bench 2, night\nt,v,y\n", "// a,b,c\n#d,e,f\nt,v,y\n", "# by, the, lab\n# t,v,y\n"]
+)
+def test_a_comment_as_wide_as_the_table_is_no_header(read, top):
+    assert read(top + BODY) == read("t,v,y\n" + BODY)
+
+
+def test_numpys_header_names_the_columns_unless_they_are_asked_for_by_number(read):
+    text = "# made by hand\n# t v y\n" + BODY.replace(",", " ")
+    assert read(text) == read("t,v,y\n" + BODY)
+    assert list(read(text, hint=["c3"])) == ["c1", "c2", "c3"]
+    assert list(read("#,v,y\n" + BODY)) == ["#", "v", "y"]
