@@ -26,7 +26,9 @@ _WEEKDAY = r"\b(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\
 _NEEDLESS = re.compile(rf"{_WEEKDAY}|(?<=\d)(?:st|nd|rd|th)\b|(?<=sep)t\b| UTC$", re.IGNORECASE)
 _PART = re.compile(r"([0-9]+|[A-Za-z]{3,9})")
 _BETWEEN = re.compile(r"[-/.,]? ?|[Mm]|[年月日년월일] ?")
-_YEARS = range(1900, 2200)  # where there is no day, which leaves little else to tell a date by
+_YEARS = range(1900, 2200)  # where there is little else to tell a date by
+
+datetime.strptime("2000", "%Y")  # its first use imports a module, which must not hold up a server
 
 
 def parse_date(text: str, form: str = ISO) -> datetime | None:
@@ -55,9 +57,11 @@ def day_text(days_since_1970: float) -> str:
 
 
 def is_form(form: str) -> bool:
-    """Whether strptime can read what this pattern writes, with its year."""
+    """Whether strptime reads all that this pattern writes, and a year."""
     try:
-        return datetime.strptime(_SAMPLE.strftime(form), form).year == _SAMPLE.year
+        written = _SAMPLE.strftime(form)
+        moment = datetime.strptime(written, form).replace(tzinfo=UTC)
+        return moment.year == _SAMPLE.year and moment.strftime(form) == written
     except (ValueError, re.error):
         return False
 
@@ -98,6 +102,8 @@ def forms_of(text: str) -> list[str]:
 
 def _may_be_date(parts: list[str], between: list[str]) -> bool:
     if len(parts) == 2:
+        if "".join(parts).isdigit() and int(parts[1]) == (int(parts[0]) + 1) % 100:
+            return False  # more likely a season, such as 2003/04
         return any(part.isdigit() and int(part) in _YEARS for part in parts) and between[0] not in (".", ",")
     if len(parts) != 3:
         return False
@@ -145,9 +151,13 @@ def _day(text: str, form: str) -> date:
 
 def _strictly(text: str, form: str) -> datetime:
     """With nothing between its parts, a date needs every digit: 2023111 could be in January or November."""
-    if text.isdigit() and len(text) != len(_SAMPLE.strftime(form)):
+    if not text.isdigit():
+        return datetime.strptime(text, form)
+    lost_zeros = len(_SAMPLE.strftime(form)) - len(text)  # one, if it was once typed as a number
+    moment = datetime.strptime("0" * lost_zeros + text, form)
+    if lost_zeros not in (0, 1) or moment.year not in _YEARS:
         raise ValueError(text)
-    return datetime.strptime(text, form)
+    return moment
 
 
 def _time(hours: str, rest: str, half: str | None, offset: str | None) -> time:

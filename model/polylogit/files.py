@@ -15,7 +15,7 @@ def files_at(given: str | os.PathLike[str]) -> list[Path]:
     path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     try:
         if path.is_dir():
-            found = list(_below(path))
+            found = list(_below(path, set()))
         elif path.exists():
             found = [path]
         else:
@@ -25,15 +25,16 @@ def files_at(given: str | os.PathLike[str]) -> list[Path]:
         raise DataError(f"Cannot read {given}: {error.strerror}.") from None
 
 
-def _below(folder: Path) -> Iterator[Path]:
-    """Spark and Dask leave names such as _SUCCESS beside the data. A linked folder could be a circle."""
-    for each in folder.iterdir():
+def _below(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Spark and Dask leave names such as _SUCCESS beside the data. A link may lead to a folder twice."""
+    seen.add(folder.resolve())
+    for each in sorted(folder.iterdir()):
         if each.name.startswith((".", "_")) and "=" not in each.name:
             continue
-        if each.is_dir() and not each.is_symlink():
-            yield from _below(each)
-        else:
+        if not each.is_dir():
             yield each
+        elif each.resolve() not in seen:
+            yield from _below(each, seen)
 
 
 def check_writable(path: str | os.PathLike[str], inputs: Iterable[str | Path | None] = ()) -> Path:

@@ -33,6 +33,10 @@ class Missing:
         numbers = tuple(float(word) for word in stated if re.fullmatch(PLAIN_NUMBER, word))
         return cls(tuple(stated), words, words, words, numbers)
 
+    def has_number(self, text: str) -> bool:
+        """Whether the text is one of `numbers`, as -999.0 is -999."""
+        return bool(self.numbers and re.fullmatch(PLAIN_NUMBER, text)) and float(text) in self.numbers
+
     def blanked(self, values: Array) -> Array:
         """The values with NaN in place of each of `numbers`."""
         if not self.numbers:

@@ -1,6 +1,7 @@
 """Numbers written as text, read the same way from a file and from a request."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeVar
@@ -32,13 +33,16 @@ VECTOR = rf"\[{_ITEMS}\]|\({_ITEMS}\)|\{{{_ITEMS}\}}"
 
 PERCENT, CLOCK, SHORT_CLOCK = "%", "h:mm:ss", "h:mm"  # the units that change a number's value
 _LONGEST = 64  # characters, in a number that has more around it than a NUMBER has
+_NUMBER = {mark: re.compile(pattern) for mark, pattern in NUMBER.items()}
+_ORNAMENT = {mark: re.compile(pattern) for mark, pattern in ORNAMENT.items()}
 _ANY_NUMBER = re.compile("|".join(NUMBER.values()))
 _CURRENCY = re.compile(
     rf"[A-Z]{{1,3}}{_MONEY}|[₠-₿฿￥]|Rs\.?|Rp|RM|kr\.?|USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|HKD|SGD|KRW|SEK|"
     "NOK|DKK|PLN|CZK|HUF|RUB|TRY|BRL|MXN|ZAR|AED|SAR|ILS|IDR|MYR|PHP|THB|VND|NGN|KES|EGP|PKR"
 )
 _DIGITS = rf"[-+−]?{_MONEY}?[-+−]?(?:[0-9.,][0-9.,'’{GAP}]*)?[0-9]{_EXPONENT}"
-_UNIT_AFTER = re.compile(rf"({_DIGITS})[{GAP}]?((?:[^\W\d_]|[%‰°/\"'₠-₿])[^\d@_()]{{0,11}}[23]?)")
+_UNIT = r"(?:[^\W\d_]|[%‰°\"'₠-₿])(?:(?! [A-Z][a-z])[^\d@_()]){0,11}[23]?"  # and no name, such as Main St
+_UNIT_AFTER = re.compile(rf"({_DIGITS})[{GAP}]?({_UNIT})")
 _UNIT_BEFORE = re.compile(
     rf"([-+−]?)(?:({_CURRENCY.pattern})[{GAP}]?|([^\W\d_]{{1,5}}\.?)[{GAP}])({_DIGITS})"
 )
@@ -91,23 +95,31 @@ def _seconds(hours: str, minutes: str, seconds: str | None, half: str | None) ->
 
 def is_plain_unit(unit: str) -> bool:
     """Whether only numbers have it. Categories may have any other, as `36 months` has."""
-    return unit in ("", PERCENT, CLOCK) or bool(_CURRENCY.fullmatch(unit))
+    return unit in (PERCENT, CLOCK) or any(unicodedata.category(each) == "Sc" for each in unit)
+
+
+def is_same_unit(first: str, second: str) -> bool:
+    """A day and days are. An m and an ms are not."""
+    shorter, longer = sorted([first, second], key=len)
+    return first == second or (len(shorter) > 1 and longer == shorter + "s")
 
 
 def fitting_marks(text: str, unit: str = "") -> list[str]:
     """The decimal marks with which the text is a number, in this unit or with none."""
     found = quantity(text)
-    if found is None or found.unit not in ("", unit):
+    if found is None or (found.unit and not is_same_unit(found.unit, unit)):
         return []
-    return [mark for mark, pattern in NUMBER.items() if re.fullmatch(pattern, found.digits)]
+    return [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(found.digits)]
 
 
 def parse_number(text: str, mark: str, unit: str = "") -> float | None:
     """The number that the text is with this decimal mark, in this unit or with none, if it is one."""
     found = quantity(text)
-    if found is None or found.unit not in ("", unit) or not re.fullmatch(NUMBER[mark], found.digits):
+    if found is None or (found.unit and not is_same_unit(found.unit, unit)):
         return None
-    digits = re.sub(ORNAMENT[mark], "", found.digits.replace("−", "-"))
+    if not _NUMBER[mark].fullmatch(found.digits):
+        return None
+    digits = _ORNAMENT[mark].sub("", found.digits.replace("−", "-"))
     value = float(digits.replace(mark, "."))
     return value / 100 if found.unit == PERCENT else value
 

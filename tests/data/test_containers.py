@@ -15,6 +15,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from polylogit.data.options import ReadOptions
+from polylogit.data.source import open_source
 from polylogit.errors import DataError
 
 COLUMNS = {"x": [1.5, 2.5, 4], "y": ["a", "é", "a"]}
@@ -111,3 +113,20 @@ def test_a_folder_for_each_class_is_named_as_such(read, tmp_path):
         (tmp_path / name / "1.txt").write_text(text)
     with pytest.raises(DataError, match="folders 'ham', 'spam' are classes"):
         read(tmp_path)
+
+
+def test_a_linked_folder_is_read_once_and_a_subfolder_beside_data_is_named(read, tmp_path):
+    for folder in "data", "elsewhere":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "rows.csv").write_bytes(CSV)
+    (tmp_path / "data/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "data")
+    assert read(tmp_path / "data")["x"] == COLUMNS["x"] * 2
+    (warning,) = open_source(tmp_path / "data", ReadOptions()).warnings
+    assert "subfolders are read too" in warning
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32-be", "cp1252"])
+def test_text_in_another_encoding_is_not_called_binary(read, encoding):
+    with pytest.raises(DataError, match="--encoding"):
+        read(CSV.decode().encode(encoding))

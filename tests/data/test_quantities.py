@@ -45,6 +45,11 @@ def test_signs_shares_and_clocks(column, cells, numbers):
         [f"Room {n}" for n in range(40)],
         [f"({n},{n + 10})" for n in range(40)],
         ["1", "1-", "2", "2-"],
+        [f"{160721575 + 7 * n}V" for n in range(40)],
+        [f"{n} Main St" for n in range(40)],
+        ["RM101", "RM102"] * 9,
+        ["2.0T", "1.4T"] * 30 + ["3.0D"],
+        [f"{year}/{year % 100 + 1:02}" for year in range(2003, 2012)],
     ],
 )
 def test_what_is_not_plainly_one_quantity_stays_text(column, cells):
@@ -61,11 +66,15 @@ def test_a_bare_number_among_units_is_refused_unless_the_user_vouches_for_it(col
         column(["10%", "12"], "number")
 
 
+def test_a_unit_may_be_singular(column):
+    assert column(["1 day", *(f"{n} days" for n in range(2, 30))]) == list(range(1, 30))
+
+
 def test_a_point_beside_small_whole_numbers_could_group_thousands(column):
     with pytest.raises(DataError, match=r"'2.480' .* --decimal"):
         column(["2.480", "-912", "7"], delimiter="\t")
     assert column(["2.480", "7"], delimiter="|", decimal=",") == [2480, 7]
-    for cells in (["2.480", "1.100"], ["2.480", "1500"], ["2.480", "7", "0.125"]):
+    for cells in (["2.480", "1.100"], ["2.480", "1500"], ["2.480", "0"], ["2.480", "7", "0.125"]):
         assert column(cells, delimiter="\t") == list(map(float, cells))
 
 
@@ -112,16 +121,18 @@ def test_a_short_year_that_seems_to_come_first_is_asked_about(column):
     with pytest.raises(DataError, match=r"year first or last.*--date-format '%y/%m/%d'"):
         column(cells)
     assert column(cells, date_format="%y/%m/%d") == DAYS
+    months = [datetime(year, 6, 1) for year in range(2001, 2023)]
+    assert column([month.strftime("%d-%b-%y") for month in months]) == months
 
 
-@pytest.mark.parametrize("form", ["%Y%m%d", "%Y-%d-%m", "day %j of %Y", "%d.%m.%Y %H.%M"])
+@pytest.mark.parametrize("form", ["%Y%m%d", "%Y-%d-%m", "day %j of %Y", "%d.%m.%Y %H.%M", "%Y-%m-%d_%H%M"])
 def test_a_stated_form_overrules_every_guess(read, form):
     text = "x,n,iso\n" + "".join(f"{day.strftime(form)},2023111,2020-01-02T00:00\n" for day in DAYS)
     found = read(text, date_format=form)
     assert found == {"x": DAYS, "n": [2023111] * 40, "iso": [datetime(2020, 1, 2)] * 40}
 
 
-@pytest.mark.parametrize("form", ["dd/mm/yyyy", "%d.%m.", "%Y %Y", "%Q"])
+@pytest.mark.parametrize("form", ["dd/mm/yyyy", "%d.%m.", "%Y %Y", "%Q", "%Y-W%W"])
 def test_a_pattern_that_reads_no_date_is_refused(read, form):
     with pytest.raises(PolylogitError, match="--date-format is a strptime pattern"):
         read("x\n1\n", date_format=form)

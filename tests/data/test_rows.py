@@ -83,3 +83,31 @@ def test_numpys_header_names_the_columns_unless_they_are_asked_for_by_number(rea
     assert read(text) == read("t,v,y\n" + BODY)
     assert list(read(text, hint=["c3"])) == ["c1", "c2", "c3"]
     assert list(read("#,v,y\n" + BODY)) == ["#", "v", "y"]
+
+
+def test_rows_that_start_like_comments_are_data(read):
+    rows = [f"# tag {n},{n}.5,a\n" for n in range(4)] + [f"tag {n},{n}.5,a\n" for n in range(4)]
+    assert len(read("".join(rows))["c1"]) == 8
+
+
+def test_comments_do_not_choose_the_delimiter_or_the_width(read):
+    assert read("# a few words here\n" * 50 + "# t v y\n" + BODY) == read("t,v,y\n" + BODY)
+
+
+def test_a_rough_number_in_the_first_row_is_data_and_header_keeps_any_row(read):
+    assert read("t,y\n6+,\n1,a\n2,b\n3,a\n4,b\n", {"t": "string"})["t"][0] == "6+"
+    assert read("t,y\nkg,\n1,a\n2,b\n3,a\n4,b\n", {"t": "string"}, header=True)["t"][0] == "kg"
+
+
+@pytest.mark.parametrize("delimiter", "\t,")
+def test_quotes_may_swallow_a_whole_class_or_a_line_of_another_width(read, delimiter):
+    rows = [["abc"[n // 10], text] for n, text in enumerate(TEXTS)]
+    rows[8][1] = '"Never'
+    rows[15][1] = f"one{delimiter}two"
+    rows[22][1] = 'a nail of 2"'
+    with pytest.raises(DataError, match=r"line 10: .* line 24, .*--no-quotes"):
+        read("".join(delimiter.join(row) + "\n" for row in [["y", "t"], *rows]))
+
+
+def test_indented_code_in_a_tab_separated_cell_is_one_cell(read):
+    assert read(table(['"def f():\n\treturn 1"', *TEXTS[1:]], "\t"))["t"][0] == "def f():\n\treturn 1"

@@ -32,6 +32,8 @@ def quick(data, label="y", **options):
         lambda n: f"Dec-{n:02}",
         lambda n: f"XAF {n}.25",
         lambda n: f"<{n}.5",
+        lambda n: f"R{900 + n}.12",
+        lambda n: f"25-Jun-19 04.46.{n:02}.000000 PM",
         lambda n: f"{n}.51,-{n}.72",
     ],
 )
@@ -111,9 +113,29 @@ def test_the_model_reads_units_and_forms_as_training_did(write):
         model.predict_proba(dressed.assign(x="2 lb"))
 
 
+def test_a_stated_form_binds_later_files_too():
+    frame = FRAME.assign(day=[f"{row % 12 + 1:02}/{row % 11 + 1:02}/2021" for row in ROWS])
+    model = quick(frame, date_format="%m/%d/%Y")
+    with pytest.raises(DataError, match="'13/04/2021' is not a date of the form %m/%d/%Y"):
+        model.predict(frame[:2].assign(day=["03/04/2021", "13/04/2021"]))
+
+
+def test_short_years_that_land_far_ahead_get_a_warning():
+    with pytest.warns(PolylogitWarning, match="as far ahead as 2068-01-31"):
+        quick(FRAME.assign(born=[f"31Jan{35 + row}" for row in ROWS]))
+
+
+def test_a_missing_number_is_found_among_labels_and_levels(write):
+    path = write(FRAME.assign(y=FRAME.y.mask(FRAME.x > 0.99, -9) * 1.0, k=[1.0, -9.0] * 30).to_csv())
+    with pytest.warns(PolylogitWarning, match="3 rows have no label"):
+        metadata = quick(path, missing="-9", categorical="k").predictor.metadata
+    assert (metadata.classes, metadata.columns[1].levels) == (["0.0", "1.0"], ["1.0"])
+
+
 def test_a_form_that_fits_nothing_gets_a_warning():
     with pytest.warns(PolylogitWarning, match="No column has dates that fit"):
-        assert quick(FRAME, date_format="%Y%m%d").predictor.metadata.format_version == 1
+        quick(FRAME, date_format="%Y%m%d")
+    assert quick(FRAME).predictor.metadata.format_version == 1
 
 
 def test_files_like_the_training_file_need_no_quotes_either(write):

@@ -12,7 +12,7 @@ from polylogit.artifact.metadata import Metadata, damaged
 from polylogit.artifact.records import Statistics
 from polylogit.artifact.sections import Coverage, Drift, Signal
 from polylogit.artifact.weights import Shape
-from polylogit.dates import is_form
+from polylogit.dates import ISO, is_form
 from polylogit.errors import listed, quoted
 from polylogit.numerals import NUMBER
 from polylogit.schema.labels import ClassFinder
@@ -39,6 +39,7 @@ def check(metadata: Metadata, shape: Shape | None) -> None:
         _check_weights(expected, shape)
     _check_moments(metadata, expected.dense_terms)
     _check_records(metadata)
+    _check_form("stated.date_format", metadata.stated.get("date_format", ISO))
     _within("image_shape", metadata.image_shape or (), 1, HUGE)
     if metadata.statistics is not None:
         _check_statistics(metadata.statistics, expected)
@@ -81,8 +82,7 @@ def _check_column(place: str, column: Column) -> None:
             _among(f"{place}.format", column.format, NUMBER)
         case Date():
             _within(f"{place}.fill", [column.fill], -MOST_DAYS, MOST_DAYS)
-            if not is_form(column.format):
-                raise damaged(f"{place}.format", f"{quoted(column.format)} is no strptime pattern of a date")
+            _check_form(f"{place}.format", column.format)
         case Vector():
             _not_empty(f"{place}.fill", column.fill)
             _within(f"{place}.fill", column.fill, -LARGEST, LARGEST)
@@ -105,6 +105,11 @@ def _check_column(place: str, column: Column) -> None:
             _distinct(f"{place}.indices", column.indices)
         case _:
             assert_never(column)
+
+
+def _check_form(place: str, form: str) -> None:
+    if not is_form(form):
+        raise damaged(place, f"{quoted(form)} is no strptime pattern of a date")
 
 
 def _shape_of(metadata: Metadata) -> Shape:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
 from polylogit.artifact.records import Metrics, Provenance, Settings, Statistics
 from polylogit.artifact.sections import Coverage, Drift
 from polylogit.errors import ModelFileError, quoted
+from polylogit.schema.stated import Stated
 from polylogit.transforms.columns import Column, encoder_of
 from polylogit.transforms.encoder import Encoder
 from polylogit.transforms.numbers import Date, Numeric
@@ -34,8 +35,7 @@ class Metadata(BaseModel):
     threshold: float | None = None  # of two classes, the second wins at or above this probability
     label: str | None = None
     layout: list[str] = []  # every column of the training file, to read other files that have no header
-    missing: list[str] | None = None  # the only spellings of a missing cell, if the user stated them
-    unquoted: str | None = None  # the training file's delimiter, if its quotation marks enclosed nothing
+    stated: Stated = {}
     image_shape: list[int] | None = None
     means: list[float] = []  # the training mean of each dense term
     sparse_means: dict[str, list[float]] = {}  # the same by sparse column, but for text
@@ -48,14 +48,13 @@ class Metadata(BaseModel):
     drift: Drift | None = None
 
     def encoder(self) -> Encoder:
-        return encoder_of(self.columns, self.layout, self.label, self.missing, self.unquoted)
+        return encoder_of(self.columns, self.layout, self.label, self.stated)
 
     def lowest_format(self) -> int:
         """A file takes the oldest format that holds it, so that as many releases as possible open it."""
         has_units = any(isinstance(column, Numeric) and column.unit for column in self.columns)
         forms = {column.format for column in self.columns if isinstance(column, Date)}
-        is_stated = self.missing is not None or self.unquoted is not None
-        return 2 if is_stated or has_units or forms - _FORMS_OF_FORMAT_1 else 1
+        return 2 if self.stated or has_units or forms - _FORMS_OF_FORMAT_1 else 1
 
     def to_json(self) -> str:
         """What is None is left out, except within the records: there it is a figure that does not exist."""

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from polylogit.data.objects import MIXED, mixed, spelled
 from polylogit.dates import ISO, has_time, parse_date, resembles_iso
-from polylogit.numerals import GAP, NUMBER, ORNAMENT, VECTOR, parse_number
+from polylogit.missing import USUAL, Missing
+from polylogit.numerals import GAP, NUMBER, ORNAMENT, PERCENT, VECTOR, parse_number
 from polylogit.table import Array, Reading, Strings
 
 ISO_START = r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*"
@@ -53,7 +54,7 @@ def simplified(column: pa.Array) -> pa.Array:
     if kind == MIXED:
         return mixed(column.field(0), trimmed(column.field(1)))
     if pa.types.is_decimal(kind):  # whose digits a category or a label keeps
-        text = column.cast(pa.string())
+        text = pc.replace_substring_regex(column.cast(pa.string()), r"^(0)E-[0-9]+$|\.0+$", r"\1")
         return mixed(text.cast(pa.float64()), text)
     if isinstance(kind, _LISTS) and pa.types.is_decimal(kind.value_type):
         return column.cast(pa.list_(pa.float64()))
@@ -136,11 +137,13 @@ def _word_list(words: frozenset[str]) -> pa.Array:
     return pa.array(sorted(words), pa.string())
 
 
-def strings(text: pa.Array, missing: frozenset[str]) -> Strings:
-    """The text's distinct cells and each row's code. The `missing` words are sought only among the first."""
+def strings(text: pa.Array, missing: frozenset[str], stated: Missing = USUAL) -> Strings:
+    """The text's distinct cells and each row's code. Missing cells are sought only among the first."""
     encoded = text.dictionary_encode()
     levels = encoded.dictionary.to_pylist()
     codes = np.asarray(encoded.indices.fill_null(-1) if text.null_count else encoded.indices)
+    if stated.numbers:
+        missing = missing.union(filter(stated.has_number, levels))
     if missing.isdisjoint(levels):
         return Strings(levels, codes)
     kept = np.array([level not in missing for level in levels])
@@ -166,7 +169,7 @@ def numbers(text: pa.Array, reading: Reading) -> Array:
     """Each cell's number, or NaN if it holds none."""
     values = _bare_numbers(text, reading.decimal)
     is_dressed = np.isnan(values) & np.asarray(text.is_valid())
-    if reading.needs_unit:
+    if reading.needs_unit or (reading.unit == PERCENT and ord(PERCENT) in text_bytes(text)):
         values = np.where(values == 0, 0, np.nan)
     if is_dressed.any():
         encoded = text.filter(is_dressed).dictionary_encode()

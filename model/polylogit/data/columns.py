@@ -124,9 +124,11 @@ def _values(chunk: Chunk, name: str, reading: Reading, missing: Missing, guessed
         indptr = np.asarray(column.offsets)
         entries = slice(indptr[0], indptr[-1])
         return Sparse(indptr - indptr[0], np.asarray(column.keys[entries]), np.asarray(column.items[entries]))
+    if reading.kind == "verbatim":
+        return cells.strings(cells.as_text(column), frozenset({""}))
     if reading.kind in _STRINGS:
-        words = {"string": missing.among_strings, "label": missing.among_labels, "verbatim": frozenset({""})}
-        return cells.strings(cells.as_text(column), words[reading.kind])
+        words = missing.among_labels if reading.kind == "label" else missing.among_strings
+        return cells.strings(cells.as_text(column), words, missing)
     parse = {"number": _numbers, "date": _dates, "vector": _vectors}[reading.kind]
     values, stray = parse(column, reading, missing)
     if stray.any():

@@ -46,7 +46,8 @@ class Evidence:
     numbers: int = 0  # with either decimal mark, and any unit
     units: Counter[str] = field(default_factory=Counter)  # those by their unit, for the commonest units
     bracketed: int = 0  # those in parentheses
-    whole: int = 0  # those with no mark
+    repeats: int = 0  # those that came before in their chunk, counted only beside words or units
+    whole: int = 0  # those with no mark, but for 0
     long: int = 0  # those with no mark, and four digits or more
     padded: str = ""  # one of three digits or more that starts with a zero
     marks: Counter[str] = field(default_factory=Counter)  # numbers that fit only this decimal mark
@@ -101,7 +102,9 @@ def gather(columns: Mapping[str, pa.Array], known: Known) -> dict[str, Evidence]
         # Such as %Y%m%d, which no cell suggests, since it looks like any other number.
         if (forms := known.forms.get(name)) and not cells.is_date(column.type):
             text = cells.without(cells.as_text(column), known.missing.among_numbers)
-            evidence[name] = _with_dates(evidence[name], text, forms)
+            probe = text.drop_null()[:_PROBE].to_pylist()
+            if fitting := [form for form in forms if any(parse_date(cell, form) for cell in probe)]:
+                evidence[name] = _with_dates(evidence[name], text, fitting)
     return {name: evidence[name] for name in columns}
 
 
@@ -186,8 +189,9 @@ def _whole_numbers(whole: Stack) -> list[dict[str, Any]]:
     """For each column, what its numbers with no mark tell."""
     first, lengths = cells.first_bytes(whole.cells)
     is_long = lengths - (first < ord("0")) > 3  # a sign is no digit
-    padded = whole.where((first == ord("0")) & (lengths > 2)).first(1).lists()
-    counts = zip(whole.lengths.tolist(), whole.totals(is_long).tolist(), padded, strict=True)
+    has_zero = first == ord("0")
+    padded = whole.where(has_zero & (lengths > 2)).first(1).lists()
+    counts = zip(whole.totals(~has_zero).tolist(), whole.totals(is_long).tolist(), padded, strict=True)
     return [{"whole": count, "long": long, "padded": "".join(cell)} for count, long, cell in counts]
 
 
@@ -219,6 +223,7 @@ def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, 
     bracketed = levels.totals(
         counts * (is_number & (cells.first_bytes(levels.cells)[0] == ord("(")))
     ).tolist()
+    repeats = levels.totals((counts - 1) * is_number).tolist()
     only_point = levels.totals(counts * (point & ~comma)).tolist()
     only_comma = levels.totals(counts * (comma & ~point)).tolist()
     both = digits.where(point & comma)
@@ -237,6 +242,7 @@ def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, 
             numbers=numbers[at],
             units=_with_bare(units[at], numbers[at]),
             bracketed=bracketed[at],
+            repeats=repeats[at],
             marks=Counter({".": only_point[at], ",": only_comma[at]}),
             unclear={mark: found[at][0] for mark, found in unclear.items() if found[at]},
             sizes=_sizes(text.column(at)) if maybe_vectors else Counter(),
@@ -317,7 +323,7 @@ def _with_dates(evidence: Evidence, text: pa.Array, forms: Collection[str]) -> E
     is_iso = cells.matches(text, cells.ISO_START)
     if any(map(resembles_iso, forms)):
         is_iso[:] = False
-    iso = int((~np.isnat(cells.dates(text.filter(is_iso), ISO))).sum())
+    is_iso[is_iso.copy()] = ~np.isnat(cells.dates(text.filter(is_iso), ISO))
     counts = Counter(evidence.forms)
     years = set(evidence.years)
     others = text.filter(~is_iso)
@@ -327,6 +333,6 @@ def _with_dates(evidence: Evidence, text: pa.Array, forms: Collection[str]) -> E
         counts[form] = len(moments)
         if "%y" in form:
             years.update(
-                (form, year) for year in np.unique(moments.astype("datetime64[Y]").view(int)).tolist()
+                (form, year) for year in np.unique(moments.astype("datetime64[Y]").view(int) + 1970).tolist()
             )
-    return replace(evidence, iso=iso, forms=+counts, years=frozenset(years))
+    return replace(evidence, iso=int(is_iso.sum()), forms=+counts, years=frozenset(years))

@@ -48,6 +48,8 @@ class File:
                 yield packing.unpacked(stack.enter_context(self.path.open("rb")), stack)
         except UnicodeError:
             raise self._not_text() from None
+        except pa.ArrowNotImplementedError as error:
+            raise DataError(f"Cannot read {self.name}: {error}. Save that column as another type.") from None
         except (OSError, pa.ArrowException, *packing.ERRORS) as error:
             cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
             raise DataError(f"Cannot read {self.name}: {cause}.") from None

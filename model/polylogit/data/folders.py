@@ -38,7 +38,8 @@ def _partitions(file: File) -> dict[str, str | None]:
 def class_folder_advice(files: Sequence[File]) -> str:
     """For files that cannot be read as one table: a sentence, if they lie in what may be classes' folders."""
     folders = sorted({file.path.parent.name for file in files})
-    if len(folders) < 2 or any("=" in folder for folder in folders):
+    are_siblings = len({file.path.parent.parent for file in files}) == 1
+    if len(folders) < 2 or not are_siblings or any("=" in folder for folder in folders):
         return ""
     return (
         f" If the folders {listed(folders, 3)} are classes, with one example in each file, "
@@ -46,7 +47,18 @@ def class_folder_advice(files: Sequence[File]) -> str:
     )
 
 
-def delta_warnings(files: Sequence[File]) -> list[str]:
+def warnings(files: Sequence[File]) -> list[str]:
+    return [*_of_subfolders(files), *_of_delta_tables(files)]
+
+
+def _of_subfolders(files: Sequence[File]) -> list[str]:
+    """A subfolder beside the data may hold an old copy of it."""
+    folders = {file.path.parent for file in files}
+    nested = [file.name for file in files if not folders.isdisjoint(file.path.parent.parents)]
+    return [f"Files in subfolders are read too: {listed(nested, 3)}."] if nested else []
+
+
+def _of_delta_tables(files: Sequence[File]) -> list[str]:
     folders = {folder for file in files for folder in file.path.parents}
     return [
         f"{folder.name} is a Delta Lake table. Its log is not read, so rows that were changed or deleted "

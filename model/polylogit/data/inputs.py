@@ -41,7 +41,9 @@ class Input:
         self._site = site or LocalSite()
         self._schema = schema
         self._options = options or ReadOptions()
-        self.source = open_source(data, self._options_for(schema), labels, schema.layout or schema.names)
+        self.source = open_source(
+            data, self._options.inheriting(schema.stated), labels, schema.layout or schema.names
+        )
         self.names = _names(schema, self.source)
         """The input's columns, under the names that they had in training where it gives them none."""
         self._locate(schema)
@@ -63,11 +65,6 @@ class Input:
     def _raw(self) -> Rows[Chunk]:
         return self.source.rows(self._site)
 
-    def _options_for(self, schema: Schema) -> ReadOptions:
-        """What the user leaves unsaid is as it was in training."""
-        missing = schema.missing.stated if self._options.missing is None else self._options.missing
-        return replace(self._options, missing=missing, unquoted=schema.unquoted)
-
     def _locate(self, schema: Schema) -> dict[str, Field]:
         """The fields in use, by the source's own name for their column."""
         names = self.names if schema is self._schema else _names(schema, self.source)
@@ -87,7 +84,7 @@ class Input:
         kinds |= {_EXTRA + name: kind for name, kind in extra.items()}
         by_name = {field.name: field for field in fields.values()}
         select = partial(_selected, columns, [field.name for field in fields.values() if field.flag])
-        source = replace(self.source, options=self._options_for(schema))
+        source = replace(self.source, options=self._options.inheriting(schema.stated))
         return partial(_piece, select, table_reader(self._raw().map(select), source, kinds, by_name))
 
 

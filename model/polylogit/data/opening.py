@@ -44,13 +44,15 @@ def open_contents(data: Any, options: ReadOptions, hint: Sequence[str]) -> tuple
         others = [_aligned(_open_file(file, names), first) for file in files[1:]]
     except DataError as error:
         raise DataError(f"{error}{folders.class_folder_advice(files)}") from None
-    first = replace(first, warnings=[*first.warnings, *folders.delta_warnings(files)])
+    first = replace(first, warnings=[*first.warnings, *folders.warnings(files)])
     return folders.with_partitions(files, [first, *others], hint), files
 
 
 def _is_empty(file: File) -> bool:
     """As Spark writes a part that has no rows."""
     start = file.start()
+    if start.startswith(parquet.MAGIC) and len(start) < unread.START_BYTES:
+        return not parquet.open_file(file).parts
     return len(start) < unread.START_BYTES and start.strip() in (b"", b"[]")
 
 

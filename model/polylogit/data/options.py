@@ -2,10 +2,12 @@
 
 import codecs
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 from polylogit.dates import is_form
 from polylogit.errors import PolylogitError, quoted
+from polylogit.schema.stated import Stated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,24 @@ class ReadOptions:
     @classmethod
     def flags(cls) -> list[str]:
         return [each.name for each in fields(cls) if each.metadata.get("is_flag", True)]
+
+    def stated(self, delimiter: str | None) -> Stated:
+        """What a model keeps of these options, after training on a file with this delimiter."""
+        stated = Stated()
+        if self.missing is not None:
+            stated["missing"] = list(self.missing)
+        if self.date_format is not None:
+            stated["date_format"] = self.date_format
+        if self.quotes:
+            stated["quotes"] = True
+        elif self.quotes is not None and delimiter is not None:
+            stated["unquoted"] = delimiter
+        return stated
+
+    def inheriting(self, stated: Stated) -> "ReadOptions":
+        """What these options leave unsaid is as a model has it."""
+        unsaid: dict[str, Any] = {name: kept for name, kept in stated.items() if getattr(self, name) is None}
+        return replace(self, **unsaid)
 
     def __post_init__(self) -> None:
         if self.missing is not None:

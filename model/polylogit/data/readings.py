@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 
 from polylogit.data.evidence import MANY, Evidence
 from polylogit.data.options import ReadOptions
-from polylogit.dates import ISO, order_of, resembles_iso
+from polylogit.dates import ISO, order_of
 from polylogit.errors import DataError, quoted
-from polylogit.numerals import PERCENT, commonest, decimal_mark, is_plain_unit
+from polylogit.numerals import PERCENT, commonest, decimal_mark, is_plain_unit, is_same_unit
 from polylogit.schema.fields import Field
 from polylogit.table import CellType, Reading
 
@@ -48,7 +48,7 @@ def decide(
 
     def dates(name: str, column: Evidence, known: Field | None) -> Reading:
         own = (known and known.format) or ""
-        stated = options.date_format or (own if resembles_iso(own) else "")
+        stated = options.date_format
         if stated and (column.forms[stated] or not column.forms):
             return Reading("date", form=stated)
         orders = [{options.date_order or ""}, settled, {order_of(own)}]
@@ -91,10 +91,13 @@ def _kind(column: Evidence, stated_form: str | None) -> CellType:
 
 def _holds_numbers(column: Evidence) -> bool:
     unit = _unit(column.units)
-    alike = column.units[unit]
+    alike = sum(count for each, count in column.units.items() if is_same_unit(each, unit))
     distinct = len(column.some_numbers)
     has_fractions = column.marks.total() > 0 or bool(column.unclear)
-    if not (is_plain_unit(unit) or has_fractions or distinct > _STEPS):
+    if unit and distinct <= _STEPS and (alike < column.present or not (has_fractions or is_plain_unit(unit))):
+        return False
+    # A check letter, as in 160721575V, is no unit.
+    if len(unit) == 1 and unit.isupper() and not has_fractions and not column.repeats:
         return False
     if column.bracketed == column.numbers:  # (1,25) alone could as well be a pair
         return False
@@ -139,6 +142,11 @@ def _is_likely(form: str, rivals: Collection[str], column: Evidence) -> bool:
         return False
     if not form.startswith("%y") or len(rivals) == 1:
         return True
-    # Days that are taken for years make far more years than there are.
-    years = Counter(each for each, _ in column.years)
-    return all(2 * years[form] <= years[rival] > MANY // 2 for rival in rivals if rival != form)
+    # The first part is taken for the year only if the last looks like days, and it does not itself.
+    first = {year % 100 for each, year in column.years if each == form}
+    last = {year % 100 for each, year in column.years if each in rivals and each != form}
+    return _look_like_days(last) and not _look_like_days(first)
+
+
+def _look_like_days(numbers: set[int]) -> bool:
+    return numbers == {1} or max(numbers, default=0) >= 28

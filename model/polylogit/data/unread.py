@@ -7,6 +7,10 @@ from polylogit.errors import DataError
 
 START_BYTES = 8192  # enough to tell any of them
 
+# Text in any encoding has few of these bytes. Zero is not among them, since UTF-16 is full of it.
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a\x1c-\x1e]")
+_MOST_CONTROLS = 0.02
+
 _SAVE = "Save the table as CSV or Parquet"
 
 
@@ -31,7 +35,7 @@ _BINARY = [
 ]
 _TEXT = [
     (
-        r"(?:%.*\n|[ \t]*\n)*(?i:@relation)\s",
+        r"(?:[ \t]*(?:%.*)?\n)*[ \t]*(?i:@relation)\s",
         "an ARFF file",
         "Load it with scipy.io.arff.loadarff, and save it as CSV",
     ),
@@ -41,11 +45,12 @@ _TEXT = [
         "Put a tab between each label and its text, and train with --label 1",
     ),
     (
-        r"(?i:<!doctype html|<html|<table)[\s>]",
+        r"(?i:<!doctype html|<html|<table)(?!.*\t)[\s>]",
         "a web page",
         "Load its table with pandas.read_html, and save it as CSV",
     ),
-    (r"<\?xml\s", "an XML file", _through_pandas("read_xml")),
+    (r"<\?xml\s|<\w+>\s*<\w+[\s>](?![^\n]*[\t,])", "an XML file", _through_pandas("read_xml")),
+    (r"(?:--.*\n|\s)*(?:CREATE TABLE|INSERT INTO|DROP TABLE) (?!.*\t)", "an SQL dump", _SAVE),
     (r"%PDF-", "a PDF document", _SAVE),
     (r"%%MatrixMarket", "a Matrix Market file", "Load it with scipy.io.mmread, and save it in LIBSVM format"),
     (r"version \S+git-lfs", "a Git LFS pointer, and not the data", "Fetch the data with git lfs pull"),
@@ -64,24 +69,16 @@ def refuse_binary(name: str, start: bytes) -> None:
     import filetype  # only when needed, since it is slow to load
 
     refuse_foreign_text(name, start.decode("latin-1"))
-    if _could_be_text(start):
-        return
+    is_binary = len(_CONTROL.findall(start)) > _MOST_CONTROLS * (len(start) - start.count(0))
     for pattern, kind, remedy in _BINARY:
-        if re.match(pattern, start):
+        if (is_binary or b"\0" in start) and re.match(pattern, start):
             raise _refusal(name, kind, remedy)
+    if not is_binary or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return
     if (found := filetype.guess(start)) is None:
         raise _refusal(name, "a binary file of an unknown format", _SAVE)
     remedy = "Unpack it first" if filetype.is_archive(start) else _SAVE
     raise _refusal(name, f"a file of the type {found.extension} ({found.mime})", remedy)
-
-
-def _could_be_text(start: bytes) -> bool:
-    """Text has no zero bytes, unless its characters are two or four bytes wide."""
-    if b"\0" not in start or start.startswith(
-        (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-    ):
-        return True
-    return bool(re.match(rb"\0?(?:[\t\n\r -~]\0){4}", start))
 
 
 def _refusal(name: str, kind: str, remedy: str) -> DataError:

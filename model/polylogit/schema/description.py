@@ -10,6 +10,7 @@ from polylogit.missing import Missing
 from polylogit.schema.fields import CategoryField, DateField, Field, NumberField, TextField, VectorField
 from polylogit.schema.indexed import IndexedField, IndexedSchema
 from polylogit.schema.schema import Schema
+from polylogit.schema.stated import Stated
 
 _KINDS: dict[str, type[Field]] = {
     each.kind: each for each in (NumberField, DateField, VectorField, CategoryField, TextField, IndexedField)
@@ -29,8 +30,7 @@ class Reading(TypedDict):
 
     `layout` is all its columns, with the `label`. `formats` has each date's form and each decimal comma.
     `flags` are the numbers that held only 0 and 1, and `sizes` the lengths of the vectors. `units` has
-    what numbers were written with, `missing` the stated spellings of a missing cell, and `unquoted` the
-    delimiter of a file whose quotation marks were ordinary characters. Those three are left out if unused.
+    what numbers were written with, and `stated` the options for reading. Those two are left out if empty.
     """
 
     layout: list[str]
@@ -39,23 +39,16 @@ class Reading(TypedDict):
     flags: list[str]
     sizes: dict[str, int]
     units: NotRequired[dict[str, str]]
-    missing: NotRequired[list[str]]
-    unquoted: NotRequired[str]
+    stated: NotRequired[Stated]
 
 
-def schema_of(
-    fields: Sequence[Field],
-    layout: Sequence[str] = (),
-    label: str | None = None,
-    missing: Sequence[str] | None = None,
-    unquoted: str | None = None,
-) -> Schema:
-    if missing is not None:
-        stated = Missing.of(missing)
-        fields = [replace(field, missing=stated) for field in fields]
+def schema_of(fields: Sequence[Field], layout: Sequence[str], label: str | None, stated: Stated) -> Schema:
+    if "missing" in stated:
+        missing = Missing.of(stated["missing"])
+        fields = [replace(field, missing=missing) for field in fields]
     if isinstance(fields[0], IndexedField):
         return IndexedSchema(fields[0], layout, label)
-    return Schema(fields, layout, label, unquoted)
+    return Schema(fields, layout, label, stated)
 
 
 def features_of(schema: Schema) -> list[Feature]:
@@ -72,10 +65,8 @@ def reading_of(schema: Schema) -> Reading:
     )
     if units := {field.name: field.unit for field in schema.used if field.unit}:
         reading["units"] = units
-    if schema.missing.stated is not None:
-        reading["missing"] = list(schema.missing.stated)
-    if schema.unquoted is not None:
-        reading["unquoted"] = schema.unquoted
+    if schema.stated:
+        reading["stated"] = schema.stated
     return reading
 
 
@@ -97,6 +88,4 @@ def described_schema(features: Iterable[Feature], reading: Reading | None) -> Sc
         )
         for each in features
     ]
-    return schema_of(
-        fields, reading["layout"], reading["label"], reading.get("missing"), reading.get("unquoted")
-    )
+    return schema_of(fields, reading["layout"], reading["label"], reading.get("stated", {}))

@@ -169,7 +169,7 @@ class CategoryField(Field):
     def read(self, cell: Any) -> int:
         """The level's code, MISSING or UNSEEN."""
         text = self.spell(cell)
-        if text.strip() in self.missing.among_strings:
+        if text.strip() in self.missing.among_strings or self.missing.has_number(text.strip()):
             return MISSING
         code = self._spellings.get(text)
         return UNSEEN if code is None else code

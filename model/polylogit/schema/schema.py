@@ -32,27 +32,25 @@ from polylogit.schema.shapes import (
     wrong_width,
 )
 from polylogit.schema.spelling import Spellings
+from polylogit.schema.stated import Stated
 from polylogit.table import Array, Values
 
 _ABSENT = object()  # the key of a field that a record leaves out
 
 
 class Schema:
-    """`layout` has every column of the training file, and `label` is the labels' among them.
-
-    `unquoted` is that file's delimiter, if quotation marks were ordinary characters in it.
-    """
+    """`layout` has every column of the training file, and `label` is the labels' among them."""
 
     def __init__(
         self,
         fields: Iterable[Field],
         layout: Sequence[str] = (),
         label: str | None = None,
-        unquoted: str | None = None,
+        stated: Stated | None = None,
     ) -> None:
         self.fields = tuple(fields)
         self.missing = self.fields[0].missing
-        self.unquoted = unquoted
+        self.stated = stated or Stated()
         self.layout = list(layout)
         self.label = label
         self.names = [field.name for field in self.fields]

@@ -1,10 +1,12 @@
 """What trains, but is often a fault in the data, as warnings."""
 
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.data.cells import is_figure
+from polylogit.dates import day_text
 from polylogit.errors import listed, quoted
 from polylogit.missing import USUAL
 from polylogit.schema.accents import normalised
@@ -18,10 +20,12 @@ from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.tf_idf import Text
 
 FIGURES_TO_A_WORD = 4  # distinct values; codes such as playing cards or ticket numbers have fewer
+_FAR_DAYS = 3650
 
 
-def doubts(survey: Survey, metadata: Metadata, chosen: Collection[str], form: str | None) -> Iterator[str]:
-    """`chosen` holds the columns whose kind the user named, and `form` is their --date-format."""
+def doubts(survey: Survey, metadata: Metadata, chosen: Collection[str]) -> Iterator[str]:
+    """`chosen` holds the columns whose kind the user named."""
+    form = metadata.stated.get("date_format")
     if survey.unlabelled:
         rows = "1 row has" if survey.unlabelled == 1 else f"{survey.unlabelled:,} rows have"
         yield f"{rows} no label, and so no part in training."
@@ -30,7 +34,7 @@ def doubts(survey: Survey, metadata: Metadata, chosen: Collection[str], form: st
         yield f"The label has {classes:,} classes in {survey.rows:,} rows. Is it a measurement?"
     if alike := _alike(map(str, metadata.classes), _label_key):
         yield f"These labels are spelled almost alike, and are separate classes: {listed(alike)}."
-    if metadata.missing is None:
+    if "missing" not in metadata.stated:
         yield from _missing_labels(list(map(str, metadata.classes)))
     if form and not any(isinstance(column, Date) and column.format == form for column in metadata.columns):
         yield f"No column has dates that fit --date-format {quoted(form)}."
@@ -42,11 +46,22 @@ def doubts(survey: Survey, metadata: Metadata, chosen: Collection[str], form: st
             continue
         if isinstance(summary, Levels) and summary.present:
             yield from islice(_misread(column, summary), 1)
+        elif isinstance(column, Date) and isinstance(summary, Numbers) and column.format != form:
+            yield from _wrong_century(column, summary)
         elif isinstance(summary, Numbers) and summary.reading.padded and not column.ignored:
             yield (
                 f"Column {quoted(column.name)} is read as numbers, but {quoted(summary.reading.padded)} "
                 "starts with a zero, as a code does. Pass --categorical, or confirm with --numeric."
             )
+
+
+def _wrong_century(column: Date, summary: Numbers) -> Iterator[str]:
+    if "%y" in column.format and summary.greatest[0] > time.time() / 86_400 + _FAR_DAYS:
+        yield (
+            f"Column {quoted(column.name)} has years of two digits, read as far ahead as "
+            f"{day_text(summary.greatest[0])}. Write four digits, or confirm with --date-format "
+            f"{quoted(column.format)}."
+        )
 
 
 def _missing_labels(classes: list[str]) -> Iterator[str]:

@@ -105,8 +105,7 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
         columns=chooser.columns(),
         label=roles.label,
         layout=[name for name in source.names if name in roles.chosen or name not in source.index],
-        missing=None if source.options.missing is None else list(source.options.missing),
-        unquoted=source.delimiter if source.options.quotes is False else None,
+        stated=source.options.stated(source.delimiter),
         image_shape=None if source.image_shape is None else list(source.image_shape),
         settings=settings,
         provenance=provenance,
@@ -120,7 +119,7 @@ def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
     size = min(max(size, LEAST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
     sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
     warnings = list(job.source.warnings)
-    warnings += doubts(model.survey, model.metadata, job.roles.chosen, job.source.options.date_format)
+    warnings += doubts(model.survey, model.metadata, job.roles.chosen)
     warnings += leak_warnings(columns, encoding.encoder.schema, sample)
     return Profile(encoding.encode(sample), take_baseline(columns, encoding, tables, sample.inputs), warnings)
 

@@ -7,6 +7,7 @@ from typing import Annotated, TypeAlias
 from pydantic import Field
 
 from polylogit.schema.description import schema_of
+from polylogit.schema.stated import Stated
 from polylogit.transforms.base import BaseColumn, Transform
 from polylogit.transforms.encoder import Encoder
 from polylogit.transforms.indices import Indexed
@@ -23,14 +24,13 @@ def encoder_of(
     columns: Sequence[BaseColumn],
     layout: Sequence[str] = (),
     label: str | None = None,
-    missing: Sequence[str] | None = None,
-    unquoted: str | None = None,
+    stated: Stated | None = None,
 ) -> Encoder:
     """The terms are the numeric columns, their indicators, the other dense columns, then the sparse ones.
 
     So the features of a complete, all-numeric table are its raw columns.
     """
-    schema = schema_of([column.field() for column in columns], layout, label, missing, unquoted)
+    schema = schema_of([column.field() for column in columns], layout, label, stated or {})
     transforms: list[Transform] = []
     for (kind, _), run in groupby(_in_order_of_terms(columns), lambda column: (type(column), column.sparse)):
         transforms += kind.transforms(list(run), schema)

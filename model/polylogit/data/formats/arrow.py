@@ -1,12 +1,14 @@
 """What Parquet, Feather and data frames share: columns that come with Arrow's types."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from polylogit.data.cells import is_vector
 from polylogit.data.formats import Block, Content, column_names
 from polylogit.data.limits import check_width, chunk_rows
 from polylogit.errors import DataError
@@ -17,7 +19,9 @@ _SPARK_VECTOR = ["type", "size", "indices", "values"]
 def content(origin: str, schema: pa.Schema, parts: Sequence[Callable[[], Iterable[Block]]]) -> Content:
     """A file that pandas wrote records which columns were the frame's index, and which were categories."""
     names = column_names(schema.names, origin)
-    pandas: dict[str, Any] = schema.pandas_metadata or {}
+    pandas: dict[str, Any] = {}
+    with suppress(ValueError):  # the columns can be read without it
+        pandas = schema.pandas_metadata or {}
     described = pandas.get("columns", ())
     categories = [each.get("field_name") for each in described if each.get("pandas_type") == "categorical"]
     categorical = {
@@ -58,7 +62,9 @@ def blocks(origin: str, batches: Iterable[Sequence[pa.Array]], row: int = 1) -> 
 
 
 def _is_spark_vector(kind: pa.DataType) -> bool:
-    return pa.types.is_struct(kind) and [field.name for field in kind] == _SPARK_VECTOR
+    if not (pa.types.is_struct(kind) and [field.name for field in kind] == _SPARK_VECTOR):
+        return False
+    return is_vector(kind.field("values").type)
 
 
 def _spark_lists(origin: str, column: pa.Array) -> pa.Array:

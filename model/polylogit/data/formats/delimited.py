@@ -16,7 +16,7 @@ from polylogit.data import limits
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content, regular
 from polylogit.data.formats.grid import Grid, Row
-from polylogit.data.formats.heading import find_grid
+from polylogit.data.formats.heading import COMMENTS, find_grid
 from polylogit.data.formats.lines import Lines, Passage
 from polylogit.data.formats.quotes import NO_QUOTES, Dialect, RowLikeness
 from polylogit.errors import DataError
@@ -34,15 +34,16 @@ def open_file(file: File, head: list[str], hint: Sequence[str]) -> Content:
     skip = options.skip_rows or 0
     head = head[skip:]
     delimiter = options.separator or _delimiter(head, hint, quotes=options.quotes is not False)
-    dialect = Dialect(delimiter, delimiter != options.unquoted if options.quotes is None else options.quotes)
+    is_like_training = options.unquoted is not None and delimiter in (options.unquoted, _ONE_COLUMN)
+    dialect = Dialect(delimiter, not is_like_training if options.quotes is None else options.quotes)
     rows = dict(itertools.islice(_records(file, head, iter(()), dialect, skip + 1, True), _HEAD_ROWS))
     grid = find_grid(rows, file.name, "line", options, hint)
     size = max(limits.CHUNK_BYTES // 2, 8 * limits.MIN_CHUNK_ROWS * len(grid.names))
     # Separators at the end of every line make rows wider than the table.
-    width = max(statistics.mode(map(len, rows.values())), len(grid.names))
+    below = [row for line, row in rows.items() if line > grid.skip]
+    width = max(statistics.mode(map(len, below or rows.values())), len(grid.names))
     likeness = None
     if dialect.quotes and options.quotes is None:
-        below = [row for line, row in rows.items() if line > grid.skip]
         likeness = RowLikeness.of(file.name, delimiter, width, below)
     parse = partial(_blocks, file, dialect, grid, width, likeness)
     part = Lines(file, size, parse, partial(_finish, file, dialect), skip)
@@ -55,6 +56,7 @@ def _delimiter(head: list[str], hint: Sequence[str], quotes: bool) -> str:
     Spaces stand inside many cells, so they lose to any other that splits the first row like most.
     """
     lines = [line for line in head[:_HEAD_ROWS] if line.strip()]
+    lines = list(itertools.dropwhile(lambda line: line.startswith(COMMENTS), lines)) or lines
     if not lines or lines[0].strip(' "').casefold() in map(str.casefold, hint):
         return _ONE_COLUMN
     agreement = {_ONE_COLUMN: 0.0}

@@ -1,8 +1,10 @@
 """What stands above a table's data: titles, comments, the header, and further header rows."""
 
+import re
 import statistics
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import dropwhile
 
 from polylogit.data.cells import is_figure
 from polylogit.data.formats import column_names
@@ -13,8 +15,9 @@ from polylogit.errors import DataError, listed
 from polylogit.missing import Missing
 from polylogit.schema.names import numbered
 
-_COMMENTS = ("#", "//")
+COMMENTS = ("#", "//")
 _MOST_FURTHER_ROWS = 3
+_ROUGH_NUMBER = re.compile(r"\W*[0-9.,]+\W*")  # such as <0.5 or 6+
 
 
 def find_grid(
@@ -29,7 +32,8 @@ def find_grid(
     rows = [trimmed[at] for at in places]
     if not rows:
         raise DataError(f"{origin} is empty.")
-    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    uncommented = list(dropwhile(lambda row: row[0].startswith(COMMENTS), rows))
+    width = Counter(map(len, reversed(uncommented or rows))).most_common(1)[0][0]
     known = {name.strip().casefold() for name in hint if not is_figure(name)}
     missing = Missing.of(options.missing).among_numbers
 
@@ -44,24 +48,26 @@ def find_grid(
         # Sparse rows as wide as the table are titles only above a header. Otherwise they are data.
         if unsure > top and not _names_known(rows[top], known) and is_header(unsure):
             top = unsure
-        top = _past_comments(rows, top, known, missing)
+        if options.header is not False:
+            top = _past_comments(rows, top, known, missing)
     header = is_header(top)
     if header is None:
         raise DataError(
             f"Cannot tell whether {unit} {places[top]} of {origin} holds column names or data. "
-            "Pass --header or --no-header."
+            "Pass --header or --no-header, with --skip-rows if notes stand above the table."
         )
     # NumPy writes its header as a comment. Whoever asks for c1 or c2 expects no names.
     may_be_named = top > 0 and options.header is None and known.isdisjoint(numbered(width))
-    if not header and may_be_named and _is_numpy_header(rows[top - 1], width):
+    if not header and may_be_named and (commented := _commented_names(rows[top - 1], width)):
         top -= 1
-        rows[top] = rows[top][1:]
+        rows[top] = commented
         header = True
     if header:
-        further, warnings = _further_rows(rows[top + 1 :], places[top + 1 :], f"{origin}, {unit}", missing)
+        below = [] if options.header else rows[top + 1 :]
+        further, warnings = _further_rows(below, places[top + 1 :], f"{origin}, {unit}", missing)
         names = _names(rows[top], rows[top + further + 1 :], origin)
         return Grid(origin, unit, names, True, places[top + further], rows[top], warnings)
-    if any(any(map(is_figure, row)) and not row[0].startswith(_COMMENTS) for row in rows[:top]):
+    if any(any(map(is_figure, row)) and not row[0].startswith(COMMENTS) for row in rows[:top]):
         top = 0  # no title, but a row cut short, which is then refused by its line
     if width > len(hint) and not any(any(row[width - 1 :]) for row in rows[top:]):
         width -= 1  # a separator ends every line
@@ -71,21 +77,23 @@ def find_grid(
 def _past_comments(rows: list[Row], top: int, known: set[str], missing: Collection[str]) -> int:
     """A line that starts like a comment and is as wide as the table is one only above a sure header."""
     below = top
-    while below < len(rows) - 1 and rows[below][0].startswith(_COMMENTS):
+    while below < len(rows) - 1 and rows[below][0].startswith(COMMENTS):
         below += 1
     if below == top:
         return top
     if _names_known(rows[below], known):
         return below
-    votes = _votes(rows[below], rows[below + 1 :], missing)
-    if votes["word"] > votes["figure"] + votes["seen"] and not _names_known(rows[top], known):
-        return below
-    return below - 1 if rows[below - 1][0].startswith("# ") else top  # the last may be NumPy's header
+    for header in (below, below - 1):  # NumPy's header is the last comment
+        votes = _votes(rows[header], rows[header + 1 :], missing)
+        if votes["word"] > votes["figure"] + votes["seen"] and not _names_known(rows[top], known):
+            return header
+    return top
 
 
-def _is_numpy_header(row: Row, width: int) -> bool:
-    names = row[1:]
-    return row[0] == "#" and len(set(names)) == len(names) == width and not any(map(is_figure, names))
+def _commented_names(row: Row, width: int) -> Row | None:
+    mark, *names = re.split(r"[\s,;]+", " ".join(row).strip())
+    fits = mark == "#" and len(set(names)) == len(names) == width and not any(map(is_figure, names))
+    return names if fits else None
 
 
 def _further_rows(
@@ -95,23 +103,36 @@ def _further_rows(
     warnings = []
     count = 0
     for row, place in zip(rows[:_MOST_FURTHER_ROWS], places, strict=False):
-        below = rows[count + 1 :]
-        if _is_plainly_data(row, below):
+        if _is_plainly_data(row, rows[count + 1 :]):
             break
-        votes = _votes(row, below, missing)
-        unlike_data = votes["word"] + votes["new"] + (row.count("") if votes["word"] else 0)
-        if votes["seen"] or votes["figure"] or unlike_data < 2:
-            break
+        below = [each for each in rows[_MOST_FURTHER_ROWS:] or rows[count + 1 :] if len(each) >= len(row)]
+        columns = zip(row, zip(*below, strict=False), strict=False)
+        signs = Counter(_sign(cell, column, missing) for cell, column in columns)
         cells = listed(list(filter(None, row)), 3)
-        if not votes["word"]:
+        if signs["word"] and signs["word"] + signs["new"] + signs["empty"] >= 2:
+            warnings.append(
+                f"{where} {place} is left out as a further header row: {cells}. If it is data, pass --header."
+            )
+            count += 1
+            continue
+        if signs["new"] >= 2:
             warnings.append(
                 f"{where} {place} is read as data, but is unlike the rows below it: {cells}. "
                 "If it is a further header row, remove it."
             )
-            break
-        warnings.append(f"{where} {place} is left out as a further header row: {cells}.")
-        count += 1
+        break
     return count, warnings
+
+
+def _sign(cell: str, below: Sequence[str], missing: Collection[str]) -> str:
+    """How a cell differs from those below it, if it does."""
+    values = set(below).difference(missing)
+    if cell in missing or not values:
+        return "" if cell else "empty"
+    if all(map(is_figure, values)):
+        return "" if _ROUGH_NUMBER.fullmatch(cell) else "word"
+    is_sole_question = cell.endswith("?") and not any(value.endswith("?") for value in values)
+    return "new" if is_sole_question or 10 * len(values) <= len(below) else ""
 
 
 def _is_plainly_data(row: Row, below: list[Row]) -> bool:
@@ -131,7 +152,7 @@ def _titles(rows: list[Row], width: int) -> tuple[int, int]:
     usual = statistics.median_high(filled)
     sure = maybe = 0
     for row, count in zip(rows[:-1], filled, strict=False):
-        comment = row[0].startswith(_COMMENTS) and len(row) != width
+        comment = row[0].startswith(COMMENTS) and len(row) != width
         if not comment and 2 * count > usual:
             break
         if sure == maybe and len(row) != width:

@@ -2,9 +2,11 @@
 
 import csv
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -85,7 +87,7 @@ class RowLikeness:
         is_whole = cells >= self.width if self.delimiter == " " else cells == self.width
         filled = np.add.reduceat(np.diff(bounds) > 1, rows[:-1], dtype=int)
         whole = np.add.reduceat(is_whole, rows[:-1], dtype=int)
-        suspects = np.flatnonzero((filled > 1) & (whole == filled))
+        suspects = np.flatnonzero((filled > 1) & (4 * whole >= 3 * filled))
         spans = (places[suspects], bounds[rows[suspects]], bounds[rows[suspects + 1]])
         for place, start, stop in zip(*(each.tolist() for each in spans), strict=True):
             lines = utf8[start:stop].decode(errors="replace").rstrip("\n")
@@ -93,34 +95,39 @@ class RowLikeness:
                 last = place + lines.count("\n")
                 raise DataError(
                     f"{self.origin}, line {place}: a quote opens a cell that goes on to line {last}, though "
-                    f"each of those lines looks like a whole row. {NO_QUOTES} Otherwise pass --quotes."
+                    f"those lines look like whole rows. {NO_QUOTES} Otherwise pass --quotes."
                 )
-
-    @cached_property
-    def _between(self) -> re.Pattern[str]:
-        return re.compile(r"\s+" if self.delimiter == " " else rf"{re.escape(self.delimiter)}|\n+")
 
     def _are_rows(self, lines: str) -> bool:
         """Only the cells between the one that a quote opens and the one that it closes tell anything."""
-        cells = list(map(str.strip, self._between.split(lines)))
-        count, rest = divmod(len(cells), self.width)
-        if rest:
+        between = None if self.delimiter == " " else self.delimiter
+        rows = [line.split(between) for line in lines.split("\n")]
+        rows = [row for row in rows if len(row) == self.width]
+        if len(rows) < 2:
             return False
-        opened = self.width - 1
-        while opened > 0 and not cells[opened].startswith('"'):
-            opened -= 1
-        fits = []
-        for at in range(opened + 1, len(cells)):
-            cell = cells[at]
-            column = at % self.width
-            if at >= len(cells) - self.width and cell.endswith('"'):
-                break
+        inside = Counter(_between_quotes(rows))
+        fitting = judged = 0
+        for (column, cell), count in inside.items():
             if cell in USUAL.among_numbers:
                 continue
             if column in self.figures:
-                fits.append(is_figure(cell))
-            elif column in self.values:
-                fits.append(cell in self.values[column])
-        if self.delimiter == "\t":  # which text seldom holds
-            return 2 * sum(fits) > len(fits) or not fits
-        return 5 * sum(fits) >= 4 * len(fits) if fits else count >= _SURE_LINES
+                judged += count
+                fitting += count * is_figure(cell)
+            elif column in self.values:  # in a sorted file, the first rows lack some values
+                judged += count
+                fitting += count * (cell in self.values[column] or (count > 1 and len(rows) >= _SURE_LINES))
+        if not judged:
+            return len(rows) >= _SURE_LINES
+        return fitting >= (0.5 if self.delimiter == "\t" else 0.75) * judged  # text seldom holds tabs
+
+
+def _between_quotes(rows: list[Row]) -> Iterator[tuple[int, str]]:
+    """Each such cell, after its column."""
+    first, *middle, last = rows
+    for column in reversed(range(len(first))):
+        if first[column].lstrip().startswith('"'):
+            break
+        yield column, first[column].strip()
+    for row in middle:
+        yield from enumerate(map(str.strip, row))
+    yield from enumerate(takewhile(lambda cell: not cell.endswith('"'), map(str.strip, last)))

@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO
 from xml.etree import ElementTree
 
@@ -26,7 +27,10 @@ def check_sheet(stream: IO[bytes], sheet: str, origin: str) -> list[str]:
     if not zipfile.is_zipfile(stream):
         return []
     with zipfile.ZipFile(stream) as archive:
-        if (path := _path(archive, sheet)) is None:
+        path = None
+        with suppress(ElementTree.ParseError):  # calamine is more lenient
+            path = _path(archive, sheet)
+        if path is None:
             return []
         # A program that cannot compute formulas stores 0 or nothing, and asks for them to be computed.
         is_stale = re.search(rb'fullCalcOnLoad="(?:1|true)"', archive.read(_WORKBOOK)) is not None
