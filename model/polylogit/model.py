@@ -2,7 +2,7 @@
 
 import os
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
 from polylogit.runtime.unseen import ByColumn, count_unseen
 from polylogit.schema.shapes import needs_reader
+
+if TYPE_CHECKING:
+    from polylogit.exporting import Exported
 
 
 class Model(Classifier):
@@ -32,6 +35,18 @@ class Model(Classifier):
         """Write the one `.onnx` file. A failure leaves what was at `path` as it was."""
         with replacing(path) as temporary:
             temporary.write_bytes(self.predictor.content)
+
+    def export(self, path: str | os.PathLike[str]) -> "Exported":
+        """Write a graph that any ONNX runtime scores from the raw columns, and describe it.
+
+        It is checked against this model first. A model that no graph can match is refused.
+        """
+        from polylogit.exporting import export  # with the onnx package, which loads slowly
+
+        content, exported = export(self.predictor)
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)
+        return exported
 
     @property
     def classes(self) -> list[int] | list[str]:

@@ -125,6 +125,14 @@ class Session:
             probabilities[places] = self._run(feed)
         return probabilities
 
+    def outputs(self, feed: dict[str, Array]) -> list[Array]:
+        """All of them, from the graph's own inputs."""
+        try:
+            outputs: list[Array] = self._session.run(None, feed, _RUN_OPTIONS)
+        except Exception as error:
+            raise PolylogitError(str(error).rpartition("Status Message: ")[2].strip()) from None
+        return outputs
+
     def _run(self, feed: dict[str, Array]) -> Array:
         probabilities: Array = self._session.run(self._wanted, feed, _RUN_OPTIONS)[0]
         return probabilities

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from polylogit.artifact.metadata import KEY
-from polylogit.artifact.proto import DOUBLE, FLOAT, Message, parse, stored_property
+from polylogit.artifact.proto import DOUBLE, FLOAT, Message, stored_property
+from polylogit.artifact.served import open_model
 from polylogit.table import Array
 
 _MATRICES = ("weights", "sparse_weights")
@@ -42,7 +43,7 @@ def stored_shape(model: Message) -> Shape | None:
 
 def read_weights(content: bytes) -> Weights | None:
     """The weights that `build` stored, to the precision of the graph. None for another trainer's model."""
-    constants = {name: _values(tensor) for name, tensor in _stored(parse(content)).items()}
+    constants = {name: _values(tensor) for name, tensor in _stored(open_model(content).model).items()}
     if not constants:
         return None
     matrix = np.vstack([constants[name] for name in _MATRICES if name in constants])

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from polylogit.cli.export import export
 from polylogit.cli.inspect import inspect
 from polylogit.cli.install_cuda import install_cuda
 from polylogit.cli.scoring import evaluate, predict
@@ -37,7 +38,7 @@ def _polylogit(
     """Train a softmax-regression classifier to one ONNX file, and serve it over HTTP."""
 
 
-for _command in (train, predict, evaluate, inspect, install_cuda):
+for _command in (train, predict, evaluate, inspect, export, install_cuda):
     app.command()(_command)
 
 

@@ -1,7 +1,7 @@
 """`polylogit train`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from polylogit.cli.options import (
     Data,
@@ -17,6 +17,9 @@ from polylogit.cli.options import (
 )
 from polylogit.errors import PolylogitError, quoted
 from polylogit.files import check_writable
+
+if TYPE_CHECKING:
+    from polylogit.model import Model
 
 _COLUMNS, _FIT, _VALIDATION = "Columns (COL is a name, or a position from 1)", "The fit", "Validation"
 
@@ -91,7 +94,13 @@ def train(
     if as_json:
         output.print_json(model.metrics)
     else:
-        output.print_lines([*summary.model_lines(model.predictor.metadata), "", f"Saved {out}"])
+        output.print_lines([*summary.model_lines(model.predictor.metadata), "", _saved(model, out)])
+
+
+def _saved(model: "Model", out: Path) -> str:
+    if model.predictor.encoder.is_identity:
+        return f"Saved {out}"
+    return f"Saved {out}. To run it without polylogit, make a standalone file with `polylogit export`."
 
 
 def _alpha(text: str) -> float | str:

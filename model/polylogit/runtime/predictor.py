@@ -11,7 +11,8 @@ import numpy as np
 from polylogit.artifact import consistency
 from polylogit.artifact.foreign import adopt
 from polylogit.artifact.metadata import KEY, Metadata
-from polylogit.artifact.proto import parse, stored_property
+from polylogit.artifact.proto import stored_property
+from polylogit.artifact.served import open_model
 from polylogit.artifact.session import Device, Session
 from polylogit.artifact.weights import read_weights, stored_shape
 from polylogit.errors import ModelFileError, PolylogitError, RowError
@@ -30,7 +31,7 @@ class Predictor:
     def __init__(self, content: bytes, device: Device = "cpu", threads: int = 1) -> None:
         self.content = content
         self.digest = hashlib.sha256(content).hexdigest()
-        self._session, self.metadata, self._is_foreign = _open(content, device, threads)
+        self._session, self.metadata, self.is_foreign = _open(content, device, threads)
         self.provider = self._session.provider
         self.needs_float64 = self._session.dtype is np.float64
         self.classes = self.metadata.classes
@@ -89,7 +90,7 @@ class Predictor:
         # Every block reads all the weights, so a large model's blocks may take a quarter of its size.
         cells = max(BLOCK_CELLS, len(self.content) // 16)
         rows = 1 + cells // max(self.encoder.dense_width, len(self.classes))
-        return min(rows, FOREIGN_BLOCK_ROWS) if self._is_foreign else rows
+        return min(rows, FOREIGN_BLOCK_ROWS) if self.is_foreign else rows
 
     def _run(self, rows: Bound) -> Array:
         return self._session.run(self.encoder.encode(rows, self._session.dtype))
@@ -102,7 +103,7 @@ class Predictor:
 
 def _open(content: bytes, device: Device, threads: int) -> tuple[Session, Metadata, bool]:
     """The session, the metadata, and whether the model is from another trainer."""
-    model = parse(content)
+    model, content = open_model(content)
     description = stored_property(model, KEY)
     if description is None:
         session, metadata = adopt(model, device, threads)

@@ -174,6 +174,11 @@ class CategoryField(Field):
         code = self._spellings.get(text)
         return UNSEEN if code is None else code
 
+    def read_loosely(self, text: str) -> int:
+        """The code of a cell that differs from this text in letter case, and is no level as it stands."""
+        code = self._spellings.get_loosely(text)
+        return UNSEEN if code is None else code
+
     def spell(self, cell: Any) -> str:
         """The cell as a CSV file would have it.
 

@@ -76,6 +76,9 @@ class Schema:
         self._numbers = Numbers([self.fields[at] for at in self._in_numbers], required, self.missing)
         self._categories = Categories([field for field in self.used if isinstance(field, CategoryField)])
 
+    def field(self, name: str) -> Field:
+        return self._by_name[name]
+
     def _positions(self, kind: type[Field]) -> list[int]:
         return [at for at, field in enumerate(self.fields) if isinstance(field, kind) and not field.ignored]
 

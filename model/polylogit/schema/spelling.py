@@ -65,8 +65,9 @@ class Spellings(Generic[V]):
 
     def get(self, text: str) -> V | None:
         found = self.exact.get(text.strip(), self.exact.get(text))
-        if found is not None:
-            return found
+        return self.get_loosely(text) if found is None else found
+
+    def get_loosely(self, text: str) -> V | None:
         for key_of, entries in self._steps:
             key = key_of(text)
             if key in entries:

@@ -9,6 +9,7 @@ from polylogit.schema.bound import Bound
 from polylogit.schema.fields import Field
 from polylogit.schema.schema import Schema
 from polylogit.table import Array, Sparse
+from polylogit.transforms.lowering.builder import Entries, GraphBuilder, Value
 
 MISSING_TERM = "(missing)"
 
@@ -37,6 +38,10 @@ class Transform(Protocol):
 
     def apply(self, rows: Bound) -> Array | Sparse:
         """[N, width]. It changes nothing, and cannot fail."""
+        ...
+
+    def lower(self, graph: GraphBuilder) -> Value | Entries:
+        """The same as ONNX nodes, from the graph's raw inputs. What no graph can do is a PolylogitError."""
         ...
 
 
@@ -83,6 +88,10 @@ class BaseColumn(BaseModel):
     def notes(self) -> list[str]:
         """What a summary says of it."""
         return []
+
+    def unit_note(self) -> str:
+        """What its numbers count, if its cells had a unit."""
+        return ""
 
     def common_values(self, most: int) -> list[Any]:
         """About `most` values, or parts of one, from which to make up rows. The commonest come first."""

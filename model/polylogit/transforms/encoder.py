@@ -11,6 +11,7 @@ from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
 from polylogit.table import Array, Sparse
 from polylogit.transforms.base import Term, Transform
+from polylogit.transforms.lowering.builder import Entries, GraphBuilder, Value
 
 
 class Features(NamedTuple):
@@ -54,6 +55,23 @@ class Encoder:
     def encode(self, rows: Bound, dtype: Any = None) -> Features:
         """The dense terms are in `dtype` or, without one, in a type that holds them exactly."""
         return Features(self._dense_terms(rows, dtype), self._sparse_terms(rows) if self._sparse else None)
+
+    def lower(self, graph: GraphBuilder) -> tuple[Value | None, Entries | None]:
+        """`encode` as ONNX nodes."""
+        blocks: list[Any] = [transform.lower(graph) for transform in self._dense]
+        dense = graph.beside(blocks) if blocks else None
+        blocks = [transform.lower(graph) for transform in self._sparse]
+        if not blocks:
+            return dense, None
+        starts = zip(blocks, self._sparse_starts, strict=True)
+        indices = graph.beside([graph.op("Add", block.indices, start) for block, start in starts])
+        return dense, Entries(indices, graph.beside([block.values for block in blocks]))
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether the terms of complete rows are their raw columns."""
+        as_given = self.schema.all_numbers and self.dense_width == len(self.schema.fields)
+        return as_given and not self.schema.missing.numbers
 
     def _dense_terms(self, rows: Bound, dtype: Any) -> Array:
         if len(self._dense) == 1:

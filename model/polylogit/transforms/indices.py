@@ -10,6 +10,7 @@ from polylogit.schema.indexed import IndexedField
 from polylogit.schema.schema import Schema
 from polylogit.table import Sparse
 from polylogit.transforms.base import BaseColumn, Term
+from polylogit.transforms.lowering.builder import Entries, GraphBuilder
 
 
 class Indexed(BaseColumn):
@@ -57,6 +58,7 @@ class Indices:
         self._name = name
         self._place = schema.places[name]
         self._indices = np.array(indices, np.int64)
+        self._first = min(indices[0], 1)
         self.width = len(indices)
 
     def terms(self) -> list[Term]:
@@ -67,3 +69,10 @@ class Indices:
         places = self._indices.searchsorted(given.indices).clip(max=self.width - 1)
         kept = (self._indices[places] == given.indices) & ~np.isnan(given.values)
         return Sparse.of(len(given), given.rows[kept], places[kept], given.values[kept])
+
+    def lower(self, graph: GraphBuilder) -> Entries:
+        """The input is the rows written out in full."""
+        graph.lack(f"A row of {self._name} is written out in full, from the index {self._first}.")
+        values = graph.op("Gather", graph.inputs[self._name], self._indices - self._first, axis=1)
+        places = graph.op("Expand", np.arange(self.width), graph.op("Shape", values))
+        return Entries(places, graph.op("Where", graph.op("Equal", values, values), values, graph.number(0)))

@@ -8,10 +8,12 @@ import numpy as np
 from polylogit.dates import ISO, day_text
 from polylogit.numerals import CLOCK, PERCENT, SHORT_CLOCK
 from polylogit.schema.bound import Bound
-from polylogit.schema.fields import DateField, NumberField, VectorField
+from polylogit.schema.fields import DateField, Field, NumberField, VectorField
 from polylogit.schema.schema import Schema
 from polylogit.table import Array
 from polylogit.transforms.base import MISSING_TERM, BaseColumn, Term, Transform
+from polylogit.transforms.lowering.builder import GraphBuilder, Value
+from polylogit.transforms.lowering.moments import days_of
 
 _CONVERTED = {PERCENT: "50% is 0.5", CLOCK: "h:mm:ss in seconds", SHORT_CLOCK: "h:mm in seconds"}
 
@@ -71,10 +73,11 @@ class Numeric(ImputedColumn):
             required=self.fill is None,
         )
 
+    def unit_note(self) -> str:
+        return _CONVERTED.get(self.unit, f"in {self.unit}") if self.unit else ""
+
     def notes(self) -> list[str]:
-        if self.unit is None:
-            return super().notes()
-        return [_CONVERTED.get(self.unit, f"in {self.unit}"), *super().notes()]
+        return [self.unit_note(), *super().notes()] if self.unit else super().notes()
 
 
 class Date(ImputedColumn):
@@ -124,6 +127,7 @@ class Imputed:
         self.width = len(self._fills)
         start = schema.places[columns[0].name]
         self._span = slice(start, start + self.width)
+        self._schema = schema
 
     def terms(self) -> list[Term]:
         return [
@@ -142,6 +146,10 @@ class Imputed:
         fills = self._fills.astype(np.promote_types(values.dtype, np.float32))
         return np.where(np.isnan(values), fills, values)
 
+    def lower(self, graph: GraphBuilder) -> Value:
+        values = graph.beside([_lowered(graph, self._schema.field(column.name)) for column in self._columns])
+        return graph.op("Where", graph.op("Equal", values, values), values, graph.number(self._fills))
+
 
 class Indicators:
     """Whether each column's value is missing. The columns are of one size."""
@@ -150,6 +158,7 @@ class Indicators:
 
     def __init__(self, columns: Sequence[ImputedColumn], schema: Schema) -> None:
         self._names = [column.name for column in columns]
+        self._schema = schema
         self.width = len(columns)
         starts = np.array([schema.places[name] for name in self._names])
         self._places = starts[:, None] + np.arange(len(columns[0].fills))
@@ -161,3 +170,29 @@ class Indicators:
         if rows.complete:
             return np.zeros((len(rows), self.width), bool)
         return np.asarray(np.isnan(rows.numbers[:, self._places]).all(axis=2))
+
+    def lower(self, graph: GraphBuilder) -> Value:
+        blocks = [_lowered(graph, self._schema.field(name)) for name in self._names]
+        present = [graph.op("ReduceSum", graph.cast(graph.op("Equal", each, each)), [1]) for each in blocks]
+        return graph.cast(graph.op("Equal", graph.beside(present), graph.number(0)))
+
+
+def _lowered(graph: GraphBuilder, field: Field) -> Value:
+    """[N, size]: the field's numbers, with NaN for a missing one."""
+    if field.ignored:
+        return graph.rows_of(np.zeros(field.size))
+    if field.holds_list:
+        return graph.inputs[field.name]
+    if field.name not in graph.made:
+        values = graph.cast(days_of(graph, field)) if isinstance(field, DateField) else _blanked(graph, field)
+        graph.made[field.name] = graph.column(values)
+    return graph.made[field.name]
+
+
+def _blanked(graph: GraphBuilder, field: Field) -> Value:
+    values = graph.inputs[field.name]
+    for code in field.missing.numbers:
+        values = graph.op(
+            "Where", graph.op("Equal", values, graph.number(code)), graph.number(np.nan), values
+        )
+    return values

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
-from typing import Literal, Self
+from itertools import accumulate, pairwise
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from polylogit.schema.fields import UNSEEN, CategoryField
 from polylogit.schema.schema import Schema
 from polylogit.table import Array, Sparse
 from polylogit.transforms.base import MISSING_TERM, BaseColumn, Term
+from polylogit.transforms.lowering.builder import Entries, GraphBuilder, Value
+from polylogit.transforms.lowering.levels import level_codes
 
 RARE_TERM = "(rare)"
 MOST_DENSE_LEVELS = 128  # past this a categorical column is gathered, so that a row costs one weight
@@ -99,14 +101,15 @@ class OneHot:
 
     def __init__(self, columns: Sequence[Categorical], schema: Schema) -> None:
         self._columns = columns
+        self._schema = schema
         self.sparse = columns[0].sparse
         *starts, self.width = accumulate((column.width for column in columns), initial=0)
         # A code with no term gets the place after the last, which `apply` drops.
-        tables = [
+        self._tables = [
             [self.width if term == NO_TERM else start + term for term in column.terms_by_code()]
             for column, start in zip(columns, starts, strict=True)
         ]
-        self._terms_of = ByCode([schema.places[column.name] for column in columns], tables)
+        self._terms_of = ByCode([schema.places[column.name] for column in columns], self._tables)
 
     def terms(self) -> list[Term]:
         return [
@@ -125,3 +128,17 @@ class OneHot:
         cells = np.zeros((len(terms), stride), np.uint8)
         cells.put(terms.T + np.arange(0, cells.size, stride), 1)
         return cells[:, :-1]
+
+    def lower(self, graph: GraphBuilder) -> Value | Entries:
+        fields: list[Any] = [self._schema.field(column.name) for column in self._columns]
+        terms = [
+            graph.column(graph.op("Gather", table, graph.op("Sub", codes, UNSEEN)))
+            for table, codes in zip(self._tables, level_codes(graph, fields), strict=True)
+        ]
+        if self.sparse:
+            places = graph.beside(terms)
+            has_term = graph.op("Less", places, self.width)
+            return Entries(graph.op("Where", has_term, places, 0), graph.cast(has_term))
+        bounds = pairwise(accumulate((column.width for column in self._columns), initial=0))
+        cells = [graph.op("Equal", term, np.arange(*own)) for term, own in zip(terms, bounds, strict=True)]
+        return graph.cast(graph.beside(cells))

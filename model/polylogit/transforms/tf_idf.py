@@ -11,7 +11,11 @@ from polylogit.schema.fields import TextField
 from polylogit.schema.schema import Schema
 from polylogit.table import Sparse
 from polylogit.transforms.base import BaseColumn, Term
+from polylogit.transforms.lowering.builder import Entries, GraphBuilder
+from polylogit.transforms.lowering.tokens import term_counts
 from polylogit.transforms.vocabulary import Vocabulary
+
+_TINY = 1e-300  # in place of the length of a text with no terms
 
 
 class Text(BaseColumn):
@@ -52,6 +56,7 @@ class TfIdf:
     def __init__(self, column: Text, schema: Schema) -> None:
         self._column = column
         self._place = schema.places[column.name]
+        self._field = schema.field(column.name)
         self._counter = column.counter
         self._idf = np.array(column.idf)
         self.width = column.width
@@ -69,3 +74,11 @@ class TfIdf:
         owners = counts.rows
         lengths = np.sqrt(np.bincount(owners, weights * weights))
         return Sparse(counts.indptr, counts.indices, weights / lengths[owners])
+
+    def lower(self, graph: GraphBuilder) -> Entries:
+        indices, counts = term_counts(graph, self._field, self._column.vocabulary)
+        logs = graph.op("Log", graph.op("Max", graph.cast(counts, np.float64), 1.0))
+        weights = graph.op("Mul", graph.op("Add", logs, 1.0), graph.op("Gather", self._idf, indices))
+        weights = graph.op("Where", graph.op("Greater", counts, 0), weights, 0.0)
+        lengths = graph.op("Sqrt", graph.op("ReduceSum", graph.op("Mul", weights, weights), [1]))
+        return Entries(indices, graph.cast(graph.op("Div", weights, graph.op("Max", lengths, _TINY))))

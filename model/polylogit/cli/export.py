@@ -1,0 +1,44 @@
+"""`polylogit export`."""
+
+from pathlib import Path
+from textwrap import wrap
+from typing import Annotated
+
+from polylogit.cli.options import ModelPath, option
+from polylogit.files import check_writable
+
+_LINE = 100
+
+
+def export(
+    model: ModelPath, *, out: Annotated[Path, option("", "STANDALONE.onnx", "The file to write.")]
+) -> None:
+    """Write one ONNX file that any runtime scores from the raw columns, with no polylogit."""
+    from polylogit.cli import output
+    from polylogit.model import Model
+
+    check_writable(out, inputs=[model])
+    loaded = Model.load(model)
+    exported = loaded.export(out)
+    notes = {column.name: column.unit_note() for column in loaded.predictor.metadata.columns}
+    rows = [("Input", "Type", "Shape", "")]
+    for port in exported.inputs:
+        note = notes[port.column or ""] or ("" if port.column == port.name else f"the column {port.column}")
+        rows.append((port.name, port.dtype, _shape(port.width), note))
+    rows += [("", "", "", ""), ("Output", "", "", "")]
+    rows += [(port.name, port.dtype, _shape(port.width), "") for port in exported.outputs]
+    lines = [*output.aligned(rows), "", 'A missing number is NaN, and a missing string is "".']
+    if exported.lacks:
+        lines += ["", "Where the graph is stricter than polylogit:"]
+        lines += [
+            line
+            for rule in exported.lacks
+            for line in wrap(rule, _LINE, initial_indent="- ", subsequent_indent="  ")
+        ]
+    output.print_lines(
+        [*lines, "", f"Saved {out}, checked against the model. It needs opset {exported.opset}."]
+    )
+
+
+def _shape(width: int | None) -> str:
+    return "[N]" if width is None else f"[N, {width}]"

@@ -1,0 +1,30 @@
+"""A model as one graph that any ONNX runtime scores from the raw columns."""
+
+from dataclasses import dataclass
+
+from polylogit.errors import PolylogitError
+from polylogit.exporting.check import check
+from polylogit.exporting.graph import Port, build
+from polylogit.runtime.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Exported:
+    """What an exported file takes and gives, and which of the model's rules it lacks."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+    opset: int
+    lacks: list[str]
+
+
+def export(predictor: Predictor) -> tuple[bytes, Exported]:
+    """The file's content, checked against the model."""
+    try:
+        graph = build(predictor)
+        check(graph, predictor)
+    except PolylogitError as error:
+        raise PolylogitError(
+            f"This model cannot be exported: {error}. Nothing was saved. polylogit itself still serves it."
+        ) from None
+    return graph.content, Exported(graph.inputs, graph.outputs, graph.opset, graph.lacks)

@@ -1,0 +1,75 @@
+"""Whether an exported graph answers as its model does, on rows made up from all that the model knows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from polylogit.artifact.session import Session
+from polylogit.dates import day_text
+from polylogit.decision import decide
+from polylogit.errors import PolylogitError, quoted
+from polylogit.exporting.graph import Graph, Port
+from polylogit.runtime.predictor import Predictor
+from polylogit.table import Array
+from polylogit.transforms.columns import Column
+from polylogit.transforms.numbers import Date
+from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.tf_idf import Text
+
+TOLERANCE = 1e-5
+_LEAST_ROWS = 64
+_BATCH_CELLS = 1 << 14
+_TERMS_IN_A_TEXT = 8
+
+
+def check(graph: Graph, predictor: Predictor) -> None:
+    session = Session(graph.content)
+    columns = {column.name: column for column in predictor.metadata.columns}
+    cells = {port: _cells(port, columns[port.column or ""], predictor) for port in graph.inputs}
+    count = max(_LEAST_ROWS, *map(len, cells.values()))
+    step = 1 + _BATCH_CELLS // max(sum(port.width or 1 for port in graph.inputs), len(predictor.classes))
+    for start in range(0, count, step):
+        rows = np.arange(start, min(start + step, count))
+        batch = {port: values.take(rows, axis=0, mode="wrap") for port, values in cells.items()}
+        expected = predictor.probabilities(predictor.schema.bind({p.column: v for p, v in batch.items()}))
+        found, labels = session.outputs({port.name: values for port, values in batch.items()})
+        errors = np.abs(found - expected).max(axis=1)
+        chosen = predictor.labels[decide(found, predictor.metadata.threshold)]
+        is_wrong = ~(errors <= TOLERANCE) | (labels != chosen)
+        if is_wrong.any():
+            row = is_wrong.argmax()
+            shown = quoted([values[row] for values in batch.values()])
+            raise PolylogitError(f"its graph's probabilities differ by {errors[row]:.1g} for the row {shown}")
+
+
+def _cells(port: Port, column: Column, predictor: Predictor) -> Array:
+    """Usual values of a column, and a missing one."""
+    if port.dtype == "string":
+        return np.array(["", *_strings(column)], object)
+    size = port.width or 1
+    random = np.random.default_rng(list(port.name.encode()))
+    count = max(2, min(_LEAST_ROWS, _BATCH_CELLS * _LEAST_ROWS // size))
+    places = predictor.encoder.places[column.name][:size]
+    metadata = predictor.metadata
+    if column.sparse or not (metadata.means and metadata.deviations):
+        values = random.normal(size=(count, size)) / size**0.5
+    else:
+        values = random.normal(
+            np.take(metadata.means, places), np.take(metadata.deviations, places), (count, size)
+        )
+    values[random.integers(count)] = np.nan
+    return (values if port.width else values[:, 0]).astype(port.dtype)
+
+
+def _strings(column: Column) -> Sequence[Any]:
+    if isinstance(column, Categorical):
+        levels = column.levels + column.rare
+        return ["never seen", *levels, *(f" {level.upper()}  " for level in levels[:_LEAST_ROWS])]
+    if isinstance(column, Text):
+        starts = range(0, len(column.vocabulary), _TERMS_IN_A_TEXT)
+        texts = [", ".join(column.vocabulary[start : start + _TERMS_IN_A_TEXT]) for start in starts]
+        return [*texts, *(f"({text.capitalize()}?) {text}" for text in texts[:_LEAST_ROWS])]
+    assert isinstance(column, Date)
+    days = [day_text(min(max(column.fill + offset, -1e5), 1e6)) for offset in range(-400, 400, 25)]
+    return [f"{day}T{clock}" for day in days for clock in ("00:00", "13:45:30+02:00")]

@@ -1,0 +1,133 @@
+"""The standalone graph: raw columns → the encoder → the served graph, unchanged → the label."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from polylogit.artifact import served
+from polylogit.artifact.graph import IR_VERSION, OPSET
+from polylogit.artifact.metadata import KEY, Metadata
+from polylogit.errors import PolylogitError, quoted
+from polylogit.runtime.predictor import Predictor
+from polylogit.schema.fields import Field, NumberField
+from polylogit.transforms.lowering.builder import OUTPUTS, GraphBuilder, Node, Value
+
+_STRING_OPSET, _STRING_IR_VERSION = 20, 9  # the first with StringSplit
+_ML_DOMAIN, _ML_OPSET = "ai.onnx.ml", 2  # of LabelEncoder
+_PROBABILITIES, _LABEL = OUTPUTS
+
+
+class Port(NamedTuple):
+    """An input or an output. Its shape is [N], or [N, width]."""
+
+    name: str
+    dtype: str  # float32, float64, int64 or string
+    width: int | None = None
+    column: str | None = None  # the one that an input takes
+
+
+class Graph(NamedTuple):
+    content: bytes
+    inputs: list[Port]
+    outputs: list[Port]
+    opset: int
+    lacks: list[str]
+
+
+def build(predictor: Predictor) -> Graph:
+    fields = predictor.schema.used
+    _refuse_unfit(predictor, fields)
+    builder = GraphBuilder(fields, np.float64 if predictor.needs_float64 else np.float32)
+    dense, sparse = predictor.encoder.lower(builder)
+    terms = {"features": dense} | (sparse._asdict() if sparse else {})
+
+    prefix = f"{builder.prefix}served/"
+    core = onnx.load_from_string(served.open_model(predictor.content).content).graph
+    core = onnx.compose.add_prefix_graph(core, prefix)
+    joints = [(terms[each.name.removeprefix(prefix)], each.name) for each in core.input]
+    before = [*map(_node, builder.nodes), *_renamings(joints)]
+    builder.nodes.clear()
+    builder.prefix += "label/"
+    joints = [
+        (core.output[0].name, _PROBABILITIES),
+        (_label(builder, core.output[0].name, predictor.metadata), _LABEL),
+    ]
+    nodes = [*before, *core.node, *map(_node, builder.nodes), *_renamings(joints)]
+
+    inputs = [_input(field, builder) for field in fields]
+    label_type = "string" if isinstance(predictor.classes[0], str) else "int64"
+    outputs = [Port(_PROBABILITIES, "float32", len(predictor.classes)), Port(_LABEL, label_type)]
+    constants = [numpy_helper.from_array(value, name) for name, value in builder.constants.items()]
+    graph = helper.make_graph(
+        nodes, "softmax_regression", _declared(inputs), _declared(outputs), [*constants, *core.initializer]
+    )
+    graph.value_info.extend([*core.input, *core.output])
+    model = _model(graph, has_strings=not all(field.is_numeric for field in fields))
+    # The metadata comes last, so that a file that is cut short lacks it.
+    helper.set_model_props(model, {served.PREFIX_KEY: prefix, KEY: predictor.metadata.to_json()})
+    return Graph(
+        model.SerializeToString(), inputs, outputs, model.opset_import[0].version, list(builder.lacks)
+    )
+
+
+def _refuse_unfit(predictor: Predictor, fields: Sequence[Field]) -> None:
+    if predictor.is_foreign:
+        raise PolylogitError("it is from another trainer, and its own file already runs in any runtime")
+    names = [field.name for field in fields]
+    if len(set(names)) < len(names) or "" in names:
+        name = next(name for name in names if not name or names.count(name) > 1)
+        raise PolylogitError(f"each input needs a name of its own, and {quoted(name)} is not one")
+
+
+def _label(builder: GraphBuilder, probabilities: Value, metadata: Metadata) -> Value:
+    """As `decision.decide` chooses it."""
+    if metadata.threshold is None:
+        chosen = builder.op("ArgMax", probabilities, axis=1, keepdims=0)
+    else:
+        second = builder.op("Gather", probabilities, 1, axis=1)
+        chosen = builder.cast(
+            builder.op("GreaterOrEqual", second, np.array(metadata.threshold, np.float32)), np.int64
+        )
+    return builder.op("Gather", np.array(metadata.classes), chosen)
+
+
+def _input(field: Field, builder: GraphBuilder) -> Port:
+    name = builder.inputs[field.name]
+    if not field.is_numeric:
+        return Port(name, "string", column=field.name)
+    width = None if isinstance(field, NumberField) else field.size
+    return Port(name, np.dtype(builder.dtype).name, width, field.name)
+
+
+def _declared(ports: Sequence[Port]) -> list[onnx.ValueInfoProto]:
+    declared = []
+    for port in ports:
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(object if port.dtype == "string" else port.dtype))
+        shape: list[str | int] = ["N"] if port.width is None else ["N", port.width]
+        declared.append(helper.make_tensor_value_info(port.name, element, shape))
+    return declared
+
+
+def _node(node: Node) -> onnx.NodeProto:
+    attributes = dict(node.attributes)
+    if node.op == "Cast":
+        attributes["to"] = helper.np_dtype_to_tensor_dtype(attributes["to"])
+    domain = _ML_DOMAIN if node.op == "LabelEncoder" else ""
+    return helper.make_node(node.op, node.inputs, node.outputs, domain=domain, **attributes)
+
+
+def _renamings(pairs: Sequence[tuple[Value | None, str]]) -> list[onnx.NodeProto]:
+    return [helper.make_node("Identity", [old], [new]) for old, new in pairs if old]
+
+
+def _model(graph: onnx.GraphProto, has_strings: bool) -> onnx.ModelProto:
+    opsets = {"": _STRING_OPSET, _ML_DOMAIN: _ML_OPSET} if has_strings else {"": OPSET}
+    return helper.make_model(
+        graph,
+        producer_name="polylogit",
+        ir_version=_STRING_IR_VERSION if has_strings else IR_VERSION,
+        opset_imports=[helper.make_opsetid(domain, version) for domain, version in opsets.items()],
+    )

@@ -1,0 +1,108 @@
+"""A graph under construction. It is plain data, so that loading a model never imports the onnx package."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from polylogit.schema.fields import Field
+from polylogit.table import Array
+
+Value: TypeAlias = str  # a tensor's name
+Operand: TypeAlias = Value | int | float | Sequence[int] | Array  # all but a Value are constants
+
+OUTPUTS = ("probabilities", "label")
+
+
+class Entries(NamedTuple):
+    """Sparse terms: each row's places and values, both [N, L] and padded with zeros."""
+
+    indices: Value
+    values: Value
+
+
+class Node(NamedTuple):
+    op: str
+    inputs: list[Value]
+    outputs: list[Value]
+    attributes: dict[str, Any]
+
+
+class GraphBuilder:
+    """`fields` are the graph's inputs. Numbers come in as `dtype`, and terms go out as it."""
+
+    def __init__(self, fields: Sequence[Field], dtype: type) -> None:
+        self.dtype = dtype
+        self.nodes: list[Node] = []
+        self.constants: dict[Value, Array] = {}
+        self.lacks: dict[str, None] = {}  # the model's rules that the graph does not have, in order
+        self.made: dict[str, Value] = {}  # by field, what several transforms need of it
+        self.inputs = _input_names([field.name for field in fields])
+        self.prefix = "_"
+        """Starts the name of every inner tensor, and of no input."""
+        while any(name.startswith(self.prefix) for name in self.inputs.values()):
+            self.prefix += "_"
+        self._small: dict[tuple[Any, ...], Value] = {}
+
+    def op(self, op: str, *operands: Operand, **attributes: Any) -> Value:
+        return self.multiple(op, 1, *operands, **attributes)[0]
+
+    def multiple(self, op: str, count: int, *operands: Operand, **attributes: Any) -> list[Value]:
+        """An operator of `count` outputs."""
+        inputs = [each if isinstance(each, str) else self.constant(each) for each in operands]
+        outputs = [f"{self.prefix}{op}_{len(self.nodes)}_{at}" for at in range(count)]
+        self.nodes.append(Node(op, inputs, outputs, attributes))
+        return outputs
+
+    def constant(self, value: Any) -> Value:
+        array = np.asarray(value)
+        array = array.astype(object) if array.dtype.kind == "U" else array
+        name = f"{self.prefix}constant_{len(self.constants)}"
+        if array.size <= 2:
+            name = self._small.setdefault((array.dtype, array.shape, *array.flat), name)
+        self.constants.setdefault(name, array)
+        return name
+
+    def lack(self, rule: str) -> None:
+        self.lacks[rule] = None
+
+    def number(self, value: Any) -> Array:
+        """A constant of the terms' type."""
+        return np.asarray(value, self.dtype)
+
+    def cast(self, value: Value, dtype: type | None = None) -> Value:
+        return self.op("Cast", value, to=np.dtype(dtype or self.dtype))
+
+    def lookup(self, keys: Value, table: Mapping[Any, int], default: int) -> Value:
+        """Each key's integer. The keys are all strings, or all integers."""
+        if not table:
+            return self.op("Expand", default, self.op("Shape", keys))
+        kind = "keys_strings" if isinstance(next(iter(table)), str) else "keys_int64s"
+        entries = {kind: list(table), "values_int64s": list(table.values())}
+        return self.op("LabelEncoder", keys, default_int64=default, **entries)
+
+    def length(self, value: Value, axis: int = 0) -> Value:
+        return self.op("Gather", self.op("Shape", value), axis)
+
+    def count_to(self, stop: Value) -> Value:
+        return self.op("Range", 0, stop, 1)
+
+    def column(self, vector: Value) -> Value:
+        """[N] as [N, 1]."""
+        return self.op("Unsqueeze", vector, [1])
+
+    def beside(self, blocks: Sequence[Value]) -> Value:
+        return self.op("Concat", *blocks, axis=1) if len(blocks) > 1 else blocks[0]
+
+    def rows_of(self, row: Array) -> Value:
+        """[N, len(row)], with the same numbers in every row."""
+        count = self.op("Gather", self.op("Shape", next(iter(self.inputs.values()))), [0])
+        return self.op("Expand", self.number(row), self.op("Concat", count, [len(row)], axis=0))
+
+
+def _input_names(columns: Sequence[str]) -> dict[str, Value]:
+    names = {column: column for column in columns}
+    for column in names.keys() & OUTPUTS:
+        while names[column] in columns:
+            names[column] = "input_" + names[column]
+    return names

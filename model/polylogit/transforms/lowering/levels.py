@@ -1,0 +1,54 @@
+"""Categories' cells as the terms of their levels."""
+
+from collections.abc import Sequence
+
+from polylogit.schema.fields import UNSEEN, CategoryField
+from polylogit.schema.spelling import TRUTHS
+from polylogit.transforms.lowering import strings
+from polylogit.transforms.lowering.builder import GraphBuilder, Value
+from polylogit.transforms.lowering.strings import END
+
+_NOT_FOUND = UNSEEN - 1
+
+
+def level_codes(graph: GraphBuilder, fields: Sequence[CategoryField]) -> list[Value]:
+    """For each field, [N]: what its `read` gives. The field itself fills the tables."""
+    graph.lack(
+        "A category matches in any letter case and with spaces around it, but not with tabs or quotes around "
+        "it, or as another spelling of its number, such as 07 for 7. An unseen one gets no warning."
+    )
+    # All the columns are trimmed at once, and each distinct cell only once.
+    stacked = graph.op("Concat", *(graph.inputs[field.name] for field in fields), axis=0)
+    distinct, _, places = graph.multiple("Unique", 3, strings.with_spare(graph, stacked, "a"))
+    trimmed = strings.trimmed(graph, distinct)
+    lowered, _ = strings.lower_ascii(graph, trimmed)
+    count = graph.length(graph.inputs[fields[0].name])
+    shape = graph.op("Concat", [len(fields)], graph.op("Unsqueeze", count, [0]), axis=0)
+    places = graph.op("Reshape", strings.without_spare(graph, places), shape, allowzero=1)
+    codes = []
+    for at, field in enumerate(fields):
+        own = graph.op("Gather", places, at)
+        exact = graph.lookup(graph.op("Gather", trimmed, own), _as_written(field), _NOT_FOUND)
+        loose = graph.lookup(graph.op("Gather", lowered, own), _in_any_case(field), UNSEEN)
+        codes.append(graph.op("Where", graph.op("Equal", exact, _NOT_FOUND), loose, exact))
+    return codes
+
+
+def _as_written(field: CategoryField) -> dict[str, int]:
+    levels = [*field.levels, *field.rare]
+    numbers = (
+        [f"{number:g}" for number in field.missing.numbers] + list(filter(_is_whole, levels)) + ["0", "1"]
+    )
+    whole = [number.removesuffix(".0") for number in numbers]
+    cells = [*sorted(field.missing.among_strings), *levels, *strings.usual_cases(levels), *whole]
+    cells += [f"{number}.0" for number in whole]
+    return {cell + END: field.read(cell) for cell in cells}
+
+
+def _is_whole(level: str) -> bool:
+    return level.removesuffix(".0").removeprefix("-").isdecimal()
+
+
+def _in_any_case(field: CategoryField) -> dict[str, int]:
+    cells = [level.casefold() for level in [*field.levels, *field.rare, *TRUTHS]]
+    return {cell + END: field.read_loosely(cell) for cell in cells if cell.isascii()}

@@ -1,0 +1,116 @@
+"""Dates, from strings to days since 1970. A part that cannot be read is NaN, which spoils the whole."""
+
+import calendar
+import re
+
+import numpy as np
+
+from polylogit.dates import ISO
+from polylogit.errors import quoted
+from polylogit.schema.fields import Field
+from polylogit.transforms.lowering import strings
+from polylogit.transforms.lowering.builder import GraphBuilder, Value
+
+_PARTS_APART = re.compile(r"(?:%[YymdbB][^%]+)+%[YymdbB]")  # a form that can be cut at what stands between
+_PATTERNS = {"Y": "[0-9]{4}", "y": "[0-9]{2}", "m": "0?[1-9]|1[0-2]", "d": "0?[1-9]|[12][0-9]|3[01]"}
+_MONTH_NAMES = {"b": calendar.month_abbr, "B": calendar.month_name}
+_DAYS_FROM_YEAR_0 = 719_468  # from its first of March to 1970
+
+
+def days_of(graph: GraphBuilder, field: Field) -> Value:
+    """[N] in float64, with NaN for a missing date. Any other cell that is no date fails the run."""
+    cells = strings.trimmed(graph, strings.with_spare(graph, graph.inputs[field.name], ""))
+    cells, _ = strings.cut(graph, strings.without_spare(graph, cells), strings.END)
+    day, clock = strings.cut(graph, cells, "T")
+    spaced = graph.op("StringConcat", strings.joined(graph, day, " "), clock)
+    days = _moments(graph, spaced, ISO)
+    forms = "YYYY-MM-DD"
+    if field.format and field.format != ISO and _PARTS_APART.fullmatch(field.format):
+        own = _moments(graph, cells, field.format)
+        days = graph.op("Where", graph.op("Equal", own, own), own, days)
+        forms += f" or {field.format}"
+    graph.lack(
+        f"A date in {quoted(field.name)} is written {forms}, and may go on with a 24-hour time and an "
+        "offset. Any other cell that is not missing fails the whole batch."
+    )
+    is_missing = graph.lookup(cells, dict.fromkeys(sorted(field.missing.among_numbers), 1), 0)
+    is_read = graph.op("Or", graph.op("Equal", days, days), graph.cast(is_missing, bool))
+    # No operator raises an error, but an index out of range does.
+    faults = graph.cast(graph.op("Not", is_read), np.int64)
+    zeros = graph.op("Gather", np.zeros(1), faults, name=f"a cell of {field.name} is no date")
+    return graph.op("Where", graph.cast(is_missing, bool), np.nan, graph.op("Add", days, zeros))
+
+
+def _moments(graph: GraphBuilder, cells: Value, form: str) -> Value:
+    parts: dict[str, Value] = {"d": graph.constant(1.0)}
+    for code, between in re.findall("%(.)([^%]*)", form):
+        text, cells = strings.cut(graph, cells, between or " ")
+        parts["m" if code in _MONTH_NAMES else code.lower()] = _part(graph, text, code)
+    start = _first_day(graph, parts["y"], parts.get("m", graph.constant(1.0)))
+    following = _first_day(graph, parts["y"], graph.op("Add", parts.get("m", 1.0), 1.0))
+    day = graph.op("Add", start, graph.op("Sub", parts["d"], 1.0))
+    day = graph.op("Where", graph.op("Less", day, following), day, np.nan)
+    return graph.op("Add", day, graph.op("Div", _seconds(graph, cells), 86_400.0))
+
+
+def _part(graph: GraphBuilder, text: Value, code: str) -> Value:
+    if code in _MONTH_NAMES:
+        names = list(enumerate(_MONTH_NAMES[code]))[1:]
+        table = {case(name): month for month, name in names for case in (str, str.lower, str.upper)}
+        return graph.op("Gather", np.array([np.nan, *range(1, 13)]), graph.lookup(text, table, 0))
+    value = _number(graph, text, _PATTERNS[code])
+    if code != "y":
+        return value
+    return graph.op("Add", value, graph.op("Where", graph.op("Less", value, 69.0), 2000.0, 1900.0))
+
+
+def _number(graph: GraphBuilder, text: Value, pattern: str) -> Value:
+    """An empty text is 0, if the pattern takes it."""
+    fits = strings.matches(graph, text, pattern)
+    digits = graph.op("StringConcat", graph.constant("0"), graph.op("Where", fits, text, graph.constant("")))
+    return graph.op("Where", fits, graph.cast(digits, np.float64), np.nan)
+
+
+def _first_day(graph: GraphBuilder, year: Value, month: Value) -> Value:
+    """Of a month from 1 to 13. Years are counted from March, so that a leap day comes last."""
+
+    def quotient(value: Value, divisor: float) -> Value:
+        return graph.op("Floor", graph.op("Div", value, divisor))
+
+    is_early = graph.cast(graph.op("Less", month, 3.0), np.float64)
+    year = graph.op("Sub", year, is_early)
+    month = graph.op("Add", graph.op("Sub", month, 3.0), graph.op("Mul", is_early, 12.0))
+    leap_days = graph.op(
+        "Sub", graph.op("Add", quotient(year, 4.0), quotient(year, 400.0)), quotient(year, 100.0)
+    )
+    within_year = quotient(graph.op("Add", graph.op("Mul", month, 153.0), 2.0), 5.0)
+    days = graph.op("Add", graph.op("Add", graph.op("Mul", year, 365.0), leap_days), within_year)
+    return graph.op("Sub", days, float(_DAYS_FROM_YEAR_0))
+
+
+def _seconds(graph: GraphBuilder, clock: Value) -> Value:
+    """Since midnight in UTC. An empty clock is midnight."""
+    hours = "[01]?[0-9]|2[0-3]"
+    offset = f"Z|UTC|[-+](?:{hours})(?::?[0-5][0-9])?"
+    fits = strings.matches(
+        graph, clock, rf"(?:(?:{hours}):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)? ?(?:{offset})?)? ?"
+    )
+    clock, ahead = strings.cut(graph, clock, "+")
+    clock, behind = strings.cut(graph, clock, "-")
+    for mark in " ZU":
+        clock, _ = strings.cut(graph, clock, mark)
+    total = graph.op("Sub", _offset(graph, behind), _offset(graph, ahead))
+    for seconds in (3600.0, 60.0, 1.0):
+        part, clock = strings.cut(graph, clock, ":")
+        total = graph.op("Add", total, graph.op("Mul", _number(graph, part, r"[0-9]*(?:\.[0-9]+)?"), seconds))
+    return graph.op("Where", fits, total, np.nan)
+
+
+def _offset(graph: GraphBuilder, text: Value) -> Value:
+    table = {"": 0}
+    for hours in range(15):
+        table[f"{hours:02}"] = 3600 * hours
+        for minutes in range(0, 60, 15):
+            table[f"{hours:02}:{minutes:02}"] = table[f"{hours:02}{minutes:02}"] = 3600 * hours + 60 * minutes
+    seconds = graph.cast(graph.lookup(strings.cut(graph, text, " ")[0], table, -1), np.float64)
+    return graph.op("Where", graph.op("Less", seconds, 0.0), np.nan, seconds)

@@ -1,0 +1,83 @@
+"""What ONNX's few operators on strings can be made to do, alike in every runtime."""
+
+import unicodedata
+from collections.abc import Iterable
+
+from polylogit.transforms.lowering.builder import GraphBuilder, Value
+
+END = "\x01"  # marks the end of a cell, since the operators mishandle empty strings
+MOST_TRAILING_SPACES = 63
+
+
+def with_spare(graph: GraphBuilder, cells: Value, spare: str) -> Value:
+    """[N + 1], since the operators mishandle empty batches too."""
+    return graph.op("Concat", cells, graph.constant([spare]), axis=0)
+
+
+def without_spare(graph: GraphBuilder, values: Value) -> Value:
+    return graph.op("Slice", values, [0], [-1])
+
+
+def matches(graph: GraphBuilder, cells: Value, pattern: str) -> Value:
+    return graph.op("RegexFullMatch", cells, pattern=pattern)
+
+
+def joined(graph: GraphBuilder, cells: Value, ending: str) -> Value:
+    return graph.op("StringConcat", cells, graph.constant(ending))
+
+
+def cut(graph: GraphBuilder, cells: Value, mark: str) -> tuple[Value, Value]:
+    """What stands before each cell's first `mark`, and what after it."""
+    # The spare cell has the mark, so that there are two pieces even where no other has.
+    pieces, _ = graph.multiple(
+        "StringSplit", 2, with_spare(graph, cells, f"a{mark}a"), delimiter=mark, maxsplit=1
+    )
+    pieces = without_spare(graph, pieces)
+    return graph.op("Gather", pieces, 0, axis=1), graph.op("Gather", pieces, 1, axis=1)
+
+
+def trimmed(graph: GraphBuilder, cells: Value) -> Value:
+    """Each cell without the spaces around it, and then END."""
+    pieces, _ = graph.multiple("StringSplit", 2, joined(graph, cells, END), maxsplit=0)
+    cells = graph.op("Gather", pieces, 0, axis=1)
+    for power in reversed(range(MOST_TRAILING_SPACES.bit_length())):
+        pieces, counts = graph.multiple("StringSplit", 2, cells, delimiter=" " * 2**power + END)
+        shorter = joined(graph, graph.op("Gather", pieces, 0, axis=1), END)
+        cells = graph.op("Where", graph.op("Greater", counts, 1), shorter, cells)
+    return cells
+
+
+def lower_ascii(graph: GraphBuilder, cells: Value) -> tuple[Value, Value]:
+    """The cells in lower case, and which of them are ASCII. No cell may be empty.
+
+    The others become END. Runtimes differ on them, and only the locale C is on every machine.
+    """
+    is_ascii = matches(graph, cells, r"[\x01-\x7f]*")
+    plain = graph.op("Where", is_ascii, cells, graph.constant(END))
+    return graph.op("StringNormalizer", plain, case_change_action="LOWER", locale="C"), is_ascii
+
+
+def usual_cases(texts: Iterable[str]) -> dict[str, str]:
+    """Spellings that are not ASCII, which `lower_ascii` leaves to a table, each with its text."""
+    spellings = {}
+    for text in texts:
+        for unfolded in _unfolded(text):
+            for cased in (
+                unfolded,
+                unfolded.lower(),
+                unfolded.upper(),
+                unfolded.title(),
+                unfolded.capitalize(),
+            ):
+                if not cased.isascii():
+                    spellings[cased] = spellings[unicodedata.normalize("NFD", cased)] = text
+    return spellings
+
+
+def _unfolded(text: str) -> list[str]:
+    """Case-folding writes ß as ss, and a final ς as σ."""
+    first, *others = text.split("ss", 3)
+    forms = [first]
+    for other in others:
+        forms = [form + letters + other for form in forms for letters in ("ss", "ß")]
+    return forms + [form[:-1] + "ς" for form in forms if form.endswith("σ")]
