@@ -2,13 +2,17 @@ PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
 
-.PHONY: demo test test-faults test-install test-deploy test-cuda-image bench-gpu test-clients bench-protocols lint bench bench-drift bench-rows bench-scaling bench-serving bench-training
+.PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-drift bench-rows bench-scaling bench-serving bench-training
 
 demo: .venv/with-runtime
 	$(BIN)/polylogit demo --port $(PORT)
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
+
+# Clusters, large data and installed copies, which would take `make test` past five minutes.
+test-slow: .venv/with-dev
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 # These time health checks, so they run one at a time.
 test-faults: .venv/with-dev
@@ -21,6 +25,15 @@ test-install: .venv/with-dev
 # Other projects' clients pin other versions of our dependencies, so they get their own environment.
 test-clients: .venv/with-runtime .venv-clients/installed
 	SERVER_PYTHON=$(BIN)/python .venv-clients/bin/pytest tests/clients --confcutdir=tests/clients
+
+# Exported graphs in the oldest onnxruntime that has opset 20. It has wheels for Python 3.11 and 3.12 only.
+test-old-runtime: .venv/with-dev .venv-old-runtime/installed
+	OLD_RUNTIME_PYTHON=.venv-old-runtime/bin/python $(BIN)/pytest tests/exporting -k old_onnxruntime
+
+.venv-old-runtime/installed:
+	$(PYTHON) -m venv .venv-old-runtime
+	.venv-old-runtime/bin/pip install --quiet onnxruntime==1.17.0 numpy==1.26.4
+	touch $@
 
 .venv-clients/installed: tests/clients/requirements.txt
 	$(PYTHON) -m venv .venv-clients

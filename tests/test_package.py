@@ -40,6 +40,7 @@ def repository(_):
 
 
 @pytest.mark.parametrize("origin", [wheel, repository])
+@pytest.mark.slow
 def test_an_installed_copy_trains_and_serves(origin, tmp_path, penguins, monkeypatch):
     site = tmp_path / "site"
     pip("install", origin(tmp_path), "--target", site)

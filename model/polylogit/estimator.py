@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
@@ -119,6 +120,19 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         content = export(describe_fit(model, settings, fit), weights, rows)
         with replacing(path) as temporary:
             temporary.write_bytes(content)
+
+    # skl2onnx looks for these names. `alias` lets it take the options of its own linear classifiers.
+    alias = "SklearnLinearClassifier"
+
+    def onnx_shape_calculator(self) -> Callable[..., None]:
+        from polylogit.exporting import pipelines
+
+        return partial(pipelines.shapes, _labels(self.classes_))
+
+    def onnx_converter(self) -> Callable[..., None]:
+        from polylogit.exporting import pipelines
+
+        return partial(pipelines.convert, _labels(self.classes_), self._saved.fit.means)
 
     def decision_function(self, X: Any) -> Array:
         """The logits (N, K) or, for two classes, the log-odds of the second (N,)."""

@@ -5,21 +5,28 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
 import pytest
 
+COMMAND = [Path(os.environ.get("SERVER_PYTHON", sys.executable)).absolute(), "-m", "polylogit_service"]
+
 
 class Served:
     """`numbers` is the default model, with integer classes. `table` has a category, text and text classes."""
 
-    def __init__(self, url, frames):
+    def __init__(self, url, frames, folder):
+        self.folder = folder
         self.url, self.address = url, url.removeprefix("http://")
         self.matrix = frames["numbers"].head(7).to_numpy(np.float32)
         self.numbers = frames["numbers"].head(7)
         self.table = frames["table"].head(7)
+
+    def run(self, *arguments):
+        subprocess.run([*COMMAND, *arguments], check=True)
 
     def native(self, model):
         """The probabilities and labels that /predict gives for those rows."""
@@ -31,7 +38,6 @@ class Served:
 
 @pytest.fixture(scope="session")
 def served(tmp_path_factory):
-    command = [os.environ.get("SERVER_PYTHON", sys.executable), "-m", "polylogit_service"]
     folder, random = tmp_path_factory.mktemp("models"), np.random.default_rng(0)
     label = random.integers(0, 3, 200)
     # Eighths, which float32 holds exactly.
@@ -51,13 +57,13 @@ def served(tmp_path_factory):
         frame.to_csv(data := folder / f"{name}.csv", index=False)
         out = folder / f"{name}.onnx"
         subprocess.run(
-            [*command, "train", data, "--label=y", "--folds=0", "--out", out, *options], check=True
+            [*COMMAND, "train", data, "--label=y", "--folds=0", "--out", out, *options], check=True
         )
-    line = [*command, "serve", folder, "--port=0", "--workers=1", "--default-model=numbers"]
+    line = [*COMMAND, "serve", folder, "--port=0", "--workers=1", "--default-model=numbers"]
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
             events = (json.loads(text) for text in process.stdout if text.startswith("{"))
             url = next(event["url"] for event in events if event["message"] == "ready")
-            yield Served(url, {"numbers": numbers, "table": table})
+            yield Served(url, {"numbers": numbers, "table": table}, folder)
         finally:
             process.terminate()

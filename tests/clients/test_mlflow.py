@@ -1,7 +1,10 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 scoring = pytest.importorskip("mlflow.pyfunc.scoring_server.client", reason="run by `make test-clients`")
 
@@ -21,3 +24,20 @@ def test_a_frame_may_have_missing_values(served):
     found = client.invoke(served.numbers.assign(b=np.nan)).get_predictions("ndarray")
     assert found.shape == (7, 3)
     assert np.allclose(found.sum(axis=1), 1)
+
+
+def test_the_recipe_in_the_docs_logs_an_exported_model_and_predicts_from_a_frame(
+    served, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "runs").as_uri())
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")  # a database needs more than MLflow's light package
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    served.run("export", served.folder / "table.onnx", "--out", "standalone.onnx")
+    served.table.to_csv("rows.csv", index=False)
+    manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
+    (recipe,) = re.findall(r"```python\n(import mlflow.*?)```", manual, re.DOTALL)
+    exec(recipe, names := {})
+    probabilities, labels = served.native("table")
+    assert_allclose(names["answer"]["probabilities"], probabilities, atol=1e-5)
+    assert names["answer"]["label"].tolist() == labels

@@ -68,6 +68,7 @@ def frozen(processes):
             process.resume()
 
 
+@pytest.mark.slow
 def test_a_freeze_of_one_second_shows_in_the_tail_and_misses_the_target(target):
     """With one connection, a generator that waited for each reply would count one slow request in 800."""
     with running(target.url, "--rate=200", "--duration=5", "--p99=500", "--connections=1", "--json") as test:

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 CHECKS = (
     "not_a_server_error",
     "status_code_conformance",
@@ -10,6 +12,7 @@ CHECKS = (
 )
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(serve, model_folder, tmp_path):
     server = serve(model_folder, default_model="mixed")
     line = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", "--seed=0"]

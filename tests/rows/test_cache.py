@@ -117,6 +117,7 @@ def test_a_full_disk_is_named(files, scratch, monkeypatch):
         train(files, "y", memory_limit="1MB")
 
 
+@pytest.mark.slow
 def test_ten_times_the_rows_take_no_more_memory_to_train_predict_and_evaluate(tmp_path):
     random = np.random.default_rng(0)
     x = random.standard_normal((100_000, 40), np.float32)

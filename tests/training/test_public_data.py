@@ -49,6 +49,7 @@ def test_dna(shared_data):
     assert model.metrics["test"]["accuracy"] >= 0.94
 
 
+@pytest.mark.slow
 def test_banking77(shared_data):
     model = train(shared_data / "banking77/train.csv", "category", test=shared_data / "banking77/test.csv")
     assert model.metrics["test"]["accuracy"] >= 0.88
@@ -61,6 +62,7 @@ def mnist(shared_data, part):
     return [shared_data / f"mnist/{part}-{name}-ubyte.gz" for name in ("images-idx3", "labels-idx1")]
 
 
+@pytest.mark.slow
 def test_mnist_from_its_four_files(shared_data):
     (images, labels), (test, test_labels) = mnist(shared_data, "train"), mnist(shared_data, "t10k")
     model = train(images, labels=labels, test=test, test_labels=test_labels)
@@ -70,6 +72,7 @@ def test_mnist_from_its_four_files(shared_data):
     assert 0.88 <= coverage(model, test, gzip.decompress(test_labels.read_bytes())[8:]) <= 0.95
 
 
+@pytest.mark.slow
 def test_mnist_as_in_the_ufldl_exercise(shared_data):
     def load(part):
         images, labels = (gzip.decompress(path.read_bytes()) for path in mnist(shared_data, part))

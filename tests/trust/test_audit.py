@@ -106,6 +106,7 @@ def test_a_stalled_log_refuses_predictions_and_drops_none(folder, tmp_path):
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full, a disk that is always full")
+@pytest.mark.slow
 def test_a_full_disk_is_reported_and_lines_wait_for_it(folder, tmp_path):
     (log := tmp_path / "log").symlink_to("/dev/full")
     with Server(folder / "numeric.onnx", prediction_log=log) as server:

@@ -21,6 +21,7 @@ from polylogit.transforms.columns import Column, first_terms
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numbers import Date, ImputedColumn, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.raw import Raw
 from polylogit.transforms.tf_idf import Text
 
 HUGE = 1e150  # the product of two such numbers is still finite
@@ -103,6 +104,8 @@ def _check_column(place: str, column: Column) -> None:
             _within(f"{place}.indices", column.indices, -(2**63), 2**63 - 1)
             _ascending(f"{place}.indices", column.indices)
             _distinct(f"{place}.indices", column.indices)
+        case Raw():
+            raise damaged(f"{place}.kind", "no model file stores a raw column")
         case _:
             assert_never(column)
 

@@ -23,13 +23,13 @@ def export(
     notes = {column.name: column.unit_note() for column in loaded.predictor.metadata.columns}
     rows = [("Input", "Type", "Shape", "")]
     for port in exported.inputs:
-        note = notes[port.column or ""] or ("" if port.column == port.name else f"the column {port.column}")
+        note = notes[port.column] or ("" if port.column == port.name else f"the column {port.column}")
         rows.append((port.name, port.dtype, _shape(port.width), note))
     rows += [("", "", "", ""), ("Output", "", "", "")]
     rows += [(port.name, port.dtype, _shape(port.width), "") for port in exported.outputs]
     lines = [*output.aligned(rows), "", 'A missing number is NaN, and a missing string is "".']
     if exported.lacks:
-        lines += ["", "Where the graph is stricter than polylogit:"]
+        lines += ["", "The graph lacks some of polylogit's rules:"]
         lines += [
             line
             for rule in exported.lacks

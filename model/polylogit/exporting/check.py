@@ -26,7 +26,7 @@ _TERMS_IN_A_TEXT = 8
 def check(graph: Graph, predictor: Predictor) -> None:
     session = Session(graph.content)
     columns = {column.name: column for column in predictor.metadata.columns}
-    cells = {port: _cells(port, columns[port.column or ""], predictor) for port in graph.inputs}
+    cells = {port: _cells(port, columns[port.column], predictor) for port in graph.inputs}
     count = max(_LEAST_ROWS, *map(len, cells.values()))
     step = 1 + _BATCH_CELLS // max(sum(port.width or 1 for port in graph.inputs), len(predictor.classes))
     for start in range(0, count, step):
@@ -59,7 +59,7 @@ def _cells(port: Port, column: Column, predictor: Predictor) -> Array:
             np.take(metadata.means, places), np.take(metadata.deviations, places), (count, size)
         )
     values[random.integers(count)] = np.nan
-    return (values if port.width else values[:, 0]).astype(port.dtype)
+    return np.asarray(values if port.width else values[:, 0], port.dtype)
 
 
 def _strings(column: Column) -> Sequence[Any]:

@@ -17,6 +17,7 @@ from polylogit.transforms.lowering.builder import OUTPUTS, GraphBuilder, Node, V
 
 _STRING_OPSET, _STRING_IR_VERSION = 20, 9  # the first with StringSplit
 _ML_DOMAIN, _ML_OPSET = "ai.onnx.ml", 2  # of LabelEncoder
+_MOST_WIDTH = 10_000_000
 _PROBABILITIES, _LABEL = OUTPUTS
 
 
@@ -26,7 +27,7 @@ class Port(NamedTuple):
     name: str
     dtype: str  # float32, float64, int64 or string
     width: int | None = None
-    column: str | None = None  # the one that an input takes
+    column: str = ""  # the one that an input takes
 
 
 class Graph(NamedTuple):
@@ -46,7 +47,7 @@ def build(predictor: Predictor) -> Graph:
 
     prefix = f"{builder.prefix}served/"
     core = onnx.load_from_string(served.open_model(predictor.content).content).graph
-    core = onnx.compose.add_prefix_graph(core, prefix)
+    core = onnx.compose.add_prefix_graph(core, prefix, rename_nodes=False)
     joints = [(terms[each.name.removeprefix(prefix)], each.name) for each in core.input]
     before = [*map(_node, builder.nodes), *_renamings(joints)]
     builder.nodes.clear()
@@ -76,6 +77,10 @@ def build(predictor: Predictor) -> Graph:
 def _refuse_unfit(predictor: Predictor, fields: Sequence[Field]) -> None:
     if predictor.is_foreign:
         raise PolylogitError("it is from another trainer, and its own file already runs in any runtime")
+    if wide := [field for field in fields if field.size > _MOST_WIDTH]:
+        raise PolylogitError(
+            f"a row of {quoted(wide[0].name)} written out in full is over {_MOST_WIDTH:,} numbers"
+        )
     names = [field.name for field in fields]
     if len(set(names)) < len(names) or "" in names:
         name = next(name for name in names if not name or names.count(name) > 1)

@@ -10,6 +10,7 @@ import numpy as np
 
 from polylogit.artifact import consistency
 from polylogit.artifact.foreign import adopt
+from polylogit.artifact.foreign_columns import run_columns
 from polylogit.artifact.metadata import KEY, Metadata
 from polylogit.artifact.proto import stored_property
 from polylogit.artifact.served import open_model
@@ -20,6 +21,7 @@ from polylogit.runtime.explanations import Explainer
 from polylogit.schema.bound import Bound
 from polylogit.schema.numbers import in_range
 from polylogit.table import Array
+from polylogit.transforms.raw import Raw
 
 BLOCK_CELLS = 1 << 19  # dense terms or probabilities that are made at a time, so that they stay in the cache
 FOREIGN_BLOCK_ROWS = 1024  # another trainer's graph may have layers far wider than its input and output
@@ -33,9 +35,11 @@ class Predictor:
         self.digest = hashlib.sha256(content).hexdigest()
         self._session, self.metadata, self.is_foreign = _open(content, device, threads)
         self.provider = self._session.provider
-        self.needs_float64 = self._session.dtype is np.float64
         self.classes = self.metadata.classes
         self.labels = np.array(self.classes, object)
+        self._raw_columns = [column for column in self.metadata.columns if isinstance(column, Raw)]
+        has_integers = any(column.dtype.startswith("int") for column in self._raw_columns)
+        self.needs_float64 = self._session.dtype is np.float64 or has_integers
         self._arguments = content, device, threads
         try:
             self.encoder = self.metadata.encoder()
@@ -71,7 +75,10 @@ class Predictor:
         else:
             probabilities = np.empty((count, len(self.classes)), np.float32)
             for start in range(0, count, step):
-                probabilities[start : start + step] = self._run(rows[start : start + step])
+                try:
+                    probabilities[start : start + step] = self._run(rows[start : start + step])
+                except RowError as error:
+                    raise RowError(start + error.row, error.column, error.problem) from None
         if not in_range(probabilities):
             raise self._overflow(rows, int(np.isfinite(probabilities).all(axis=1).argmin()))
         return probabilities
@@ -93,9 +100,13 @@ class Predictor:
         return min(rows, FOREIGN_BLOCK_ROWS) if self.is_foreign else rows
 
     def _run(self, rows: Bound) -> Array:
+        if self._raw_columns:
+            return run_columns(self._session, self._raw_columns, self.schema, rows)
         return self._session.run(self.encoder.encode(rows, self._session.dtype))
 
     def _overflow(self, rows: Bound, row: int) -> RowError:
+        if self._raw_columns:
+            return RowError(row, None, "the model's own graph gives no probabilities for it")
         sizes = np.abs(self.encoder.encode(rows[row : row + 1]).dense[0])
         column = self.encoder.terms[sizes.argmax()].inputs[0] if sizes.size else None
         return RowError(row, column, "the values are so large that the model's sums overflow float32")

@@ -33,11 +33,13 @@ _as_bytes = struct.Struct("n").pack  # of a _CODE
 class Numbers:
     """Numbers, then dates, then vectors, side by side."""
 
-    def __init__(self, fields: Sequence[Field], required: bool, missing: Missing) -> None:
+    def __init__(self, fields: Sequence[Field], missing: Missing) -> None:
         self._fields = fields
         self._missing = missing
         self._numbers = sum(isinstance(field, NumberField) for field in fields)
-        self._required = required
+        self._required = [
+            at for at, each in enumerate(fields) if isinstance(each, NumberField) and each.required
+        ]
         self._scalars = sum(not isinstance(field, VectorField) for field in fields)
         self._has_vectors = self._scalars < len(fields)
         self._dates = [place for place, field in enumerate(fields) if isinstance(field, DateField)]
@@ -61,7 +63,7 @@ class Numbers:
 
     def may_hold(self, block: Array) -> bool:
         """Whether a block that is not `in_range` is so only for missing values, which are allowed."""
-        return not self._required and not too_large(block).any()
+        return not (np.isnan(block[:, self._required]).any() or too_large(block).any())
 
     def _with_vectors(self, columns: list[Any]) -> Array:
         scalars = self._scalars

@@ -7,13 +7,22 @@ from typing import NotRequired
 from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
 
 from polylogit.missing import Missing
-from polylogit.schema.fields import CategoryField, DateField, Field, NumberField, TextField, VectorField
+from polylogit.schema.fields import (
+    CategoryField,
+    DateField,
+    Field,
+    NumberField,
+    StringField,
+    TextField,
+    VectorField,
+)
 from polylogit.schema.indexed import IndexedField, IndexedSchema
 from polylogit.schema.schema import Schema
 from polylogit.schema.stated import Stated
 
 _KINDS: dict[str, type[Field]] = {
-    each.kind: each for each in (NumberField, DateField, VectorField, CategoryField, TextField, IndexedField)
+    each.kind: each
+    for each in (NumberField, DateField, VectorField, CategoryField, TextField, StringField, IndexedField)
 }
 
 

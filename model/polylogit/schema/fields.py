@@ -228,7 +228,7 @@ class CategoryField(Field):
 @dataclass(frozen=True, kw_only=True)
 class TextField(Field):
     kind = "text"
-    cell_type = "string"
+    cell_type: ClassVar[CellType] = "string"
 
     def read(self, cell: Any) -> str:
         """A missing text is empty."""
@@ -237,6 +237,14 @@ class TextField(Field):
         if is_missing(cell):
             return ""
         raise CellError(f"expected a string, got {quoted(cell)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StringField(TextField):
+    """A string that another trainer's graph takes as it is."""
+
+    kind = "string"
+    cell_type = "verbatim"  # which leaves it to `read` what is missing
 
 
 def is_list(value: object) -> bool:

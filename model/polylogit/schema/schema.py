@@ -72,8 +72,7 @@ class Schema:
                 self.places[self.names[position]] = start
                 start += self.fields[position].size
 
-        required = any(isinstance(field, NumberField) and field.required for field in self.fields)
-        self._numbers = Numbers([self.fields[at] for at in self._in_numbers], required, self.missing)
+        self._numbers = Numbers([self.fields[at] for at in self._in_numbers], self.missing)
         self._categories = Categories([field for field in self.used if isinstance(field, CategoryField)])
 
     def field(self, name: str) -> Field:

@@ -13,10 +13,11 @@ from polylogit.transforms.encoder import Encoder
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numbers import Date, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.raw import Raw
 from polylogit.transforms.tf_idf import Text
 
 Column: TypeAlias = Annotated[
-    Numeric | Date | Vector | Categorical | Text | Indexed, Field(discriminator="kind")
+    Numeric | Date | Vector | Categorical | Text | Indexed | Raw, Field(discriminator="kind")
 ]
 
 

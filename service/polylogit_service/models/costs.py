@@ -7,13 +7,15 @@ not. Bytes are timed on samples of a slow kind. Rows are timed on usual values, 
 import json
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from time import perf_counter, thread_time
 
 import numpy as np
 import orjson
 
+from polylogit.errors import RowError
 from polylogit.numerals import parse_number
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.bound import Bound
@@ -136,10 +138,15 @@ def _byte_seconds(predictor: Predictor) -> float:
     if isinstance(schema, IndexedSchema):
         return machine_costs().values_byte
     texts = [field.name for field in schema.used if isinstance(field, TextField)]
-    if not texts:
-        return 0
-    record = schema.example() | {texts[0]: _SAMPLE_TEXT}
-    return _seconds(lambda: predictor.probabilities(schema.bind([record]))) / len(_SAMPLE_TEXT)
+    for name in texts:
+        records = [schema.example() | {name: _SAMPLE_TEXT}]
+        with suppress(RowError):  # another trainer's graph may take only its own categories there
+            return _seconds(partial(_score, predictor, records)) / len(_SAMPLE_TEXT)
+    return 0
+
+
+def _score(predictor: Predictor, records: list[dict[str, object]]) -> None:
+    predictor.probabilities(predictor.schema.bind(records))
 
 
 def _session_seconds(predictor: Predictor, rows: Bound) -> float:

@@ -1,7 +1,7 @@
 """Texts as the counts of their words and word pairs: what `Vocabulary.count` does.
 
-No operator splits at a pattern, so the words are split again at each mark of punctuation. They are kept as one
-flat list, with each one's row beside it.
+No operator splits at a pattern, so the words are split again at each mark of punctuation. They are kept as
+one flat list, with each one's row beside it.
 """
 
 import re
@@ -18,7 +18,7 @@ from polylogit.transforms.lowering.builder import Entries, GraphBuilder, Value
 from polylogit.transforms.words import words
 
 MOST_SYMBOLS = 300  # each takes several operators
-_MOST_UNSPACED = 0.05  # of the vocabulary's words, as where an English text quotes a name
+_MOST_UNSPACED = 0.25  # of the vocabulary's words. Fewer are names that a text in another script quotes.
 _USUAL_MARKS = string.punctuation + "\t\n\r\u00a0\u200b\u200d\u202f\ufeff‘’‚“”„«»‹›‐–—−…•·¡¿§×،؟।£€¥₹°©®"
 
 
