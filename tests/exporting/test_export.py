@@ -63,7 +63,33 @@ def test_every_kind_of_column_under_awkward_names(model, agree):
 def test_spellings_of_categories(bare):
     bare("label", ["NEW york", "  New York" + " " * 40, "New  York", "ZÜRICH", "zu\u0308rich", "Zurich"])
     bare("label", ["TRUE", "no", "7.0", "NA", "na", " ? ", "", " ", "Paris"])
-    bare("input_label", ["a", "A", " a", "RARE 1", "rare 3"])
+    bare("input_label", ["a", "A", " a", "RARE 1", "rare 3", "a\u00a0", "a \r\n", "a\t"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("İzmir", "İSTANBUL"), ("ταΐζω", "μαΐου"), ("می\u200cروم؛", "کتاب\u200fها۔"), ("é 👍🏽", "è\u3000a→b")],
+)
+def test_words_and_levels_of_other_scripts(agree, first, second):
+    frame = pd.DataFrame({"t": [first, second] * 5, "c": [first, second] * 5, "y": [0, 1] * 5})
+    agree(train(frame, "y", text="t", alpha=0.1, folds=0), frame)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y-%m-%d %H:%M:%S UTC",
+        "%d/%m/%Y, %H:%M",
+        "%Y年%m月%d日",
+        "%Y. %m. %d. %H:%M",
+        "%d/%b/%Y:%H:%M:%S +0200",
+        "%d %b %Y %H:%M GMT",
+    ],
+)
+def test_dates_as_training_had_them(agree, form):
+    moments = pd.Series(pd.date_range("2023-01-01", periods=80, freq="31h"))
+    frame = pd.DataFrame({"at": moments.dt.strftime(form), "y": moments.index % 50 > 20})
+    assert agree(train(frame, "y", alpha=1e-3, folds=0), frame).inputs[0].dtype == "string"
 
 
 @settings(max_examples=40)

@@ -11,7 +11,13 @@ from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    OneHotEncoder,
+    OrdinalEncoder,
+    PowerTransformer,
+    StandardScaler,
+    TargetEncoder,
+)
 
 from polylogit import Model, PolylogitError, SoftmaxRegression, train
 from polylogit_service import Client
@@ -89,6 +95,30 @@ def test_a_bad_row_is_named(folder, cell, message):
     rows[1500] = rows[1500] | cell
     with pytest.raises(PolylogitError, match=message):
         Model.load(folder[0] / "theirs.onnx").predict(rows)
+
+
+@pytest.mark.parametrize(
+    ("steps", "cells"),
+    [
+        ([OrdinalEncoder()], ["NA", "EU", "?"]),
+        ([TargetEncoder()], ["NA", "EU", "None"]),
+        ([OrdinalEncoder(), OneHotEncoder()], ["a", "b", "c"]),
+        ([SimpleImputer(missing_values="?", strategy="most_frequent"), OneHotEncoder()], ["a", "b", "?"]),
+        ([OneHotEncoder(handle_unknown="ignore")], [" a", " b", " ?"]),
+        ([PowerTransformer("box-cox")], np.float32([1, 2, 7])),
+        ([], [True, False, True]),
+    ],
+)
+def test_a_column_reaches_the_graph_as_its_encoder_knows_it(write, tmp_path, steps, cells):
+    frame = pd.DataFrame({"x": np.array(cells)[Y], "fare": FRAME["fare"] - 2000})
+    columns = make_column_transformer(
+        (make_pipeline(*steps) if steps else "passthrough", ["x"]), (StandardScaler(), ["fare"])
+    )
+    fitted = make_pipeline(columns, LogisticRegression()).fit(frame, Y == 1)
+    onnx.save(to_onnx(fitted, frame[:1]), tmp_path / "model.onnx")
+    model = Model.load(tmp_path / "model.onnx")
+    for rows in frame, frame.to_dict("records"), write(frame.to_csv(index=False)):
+        assert_allclose(model.predict_proba(rows), fitted.predict_proba(frame), atol=1e-4)
 
 
 def test_another_trainers_model_is_not_exported(folder, tmp_path):

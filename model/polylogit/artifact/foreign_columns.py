@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.artifact.proto import DOUBLE, FLOAT, INT32, INT64, STRING, Message, ModelMessage
+from polylogit.artifact.proto import BOOL, DOUBLE, FLOAT, INT32, INT64, STRING, Message, ModelMessage
 from polylogit.artifact.session import Session
 from polylogit.errors import ModelFileError, PolylogitError, RowError, quoted
 from polylogit.schema.bound import Bound
@@ -18,8 +18,10 @@ _DTYPES: dict[int, Any] = {
     DOUBLE: "float64",
     INT32: "int32",
     INT64: "int64",
+    BOOL: "bool",
     STRING: "object",
 }
+_ENCODERS = (b"OneHotEncoder", b"LabelEncoder")
 _MOST_VECTOR = 1_000_000
 _FIRST_MARKER = -1_000_003  # no category is likely to be such a number, and float32 holds it
 
@@ -61,11 +63,11 @@ def _filled(column: Raw, value: Any, rows: int = 1) -> Array:
 
 
 def _categories(model: Message, columns: Sequence[Raw]) -> dict[str, list[Any]]:
-    """By column, the categories of its one-hot encoder. Each input is sent a marker, to see where it goes."""
+    """By column, the categories of its encoders. Each input is sent a marker, to see where it goes."""
     trial = ModelMessage()
     trial.CopyFrom(model)
     del trial.graph.output[:]
-    encoders = [node for node in trial.graph.node if node.op_type == b"OneHotEncoder"]
+    encoders = [node for node in trial.graph.node if node.op_type in _ENCODERS]
     if not encoders:
         return {}
     for name in dict.fromkeys(node.input[0] for node in encoders):
@@ -75,20 +77,21 @@ def _categories(model: Message, columns: Sequence[Raw]) -> dict[str, list[Any]]:
         for attribute in node.attribute:
             if attribute.name == b"zeros":
                 attribute.i = 1  # or a marker would be refused, as an unknown category
-            elif attribute.name.startswith(b"cats_"):
-                categories[node.input[0]] = [name.decode(errors="replace") for name in attribute.strings]
-                categories[node.input[0]] += attribute.ints
+            elif attribute.name.startswith((b"cats_", b"keys_")):
+                names = [name.decode(errors="replace") for name in attribute.strings]
+                categories.setdefault(node.input[0], []).extend([*names, *attribute.ints])
     markers = {str(_FIRST_MARKER - at): column for at, column in enumerate(columns)}
     feed = {column.name: _filled(column, marker) for marker, column in markers.items()}
     try:
         reached = Session(trial.SerializeToString()).outputs(feed)
     except PolylogitError:
         return {}
-    found = {}
+    found: dict[str, list[Any]] = {}
     for output, cells in zip(trial.graph.output, reached, strict=True):
         if cells.size == 1 and (column := markers.get(str(cells.item()).removesuffix(".0"))):
-            found[column.name] = categories.get(output.name, [])
-    return found
+            # A later encoder's come first, since an imputer ahead of it names only what is missing.
+            found[column.name] = categories.get(output.name, []) + found.get(column.name, [])
+    return {name: list(dict.fromkeys(known)) for name, known in found.items()}
 
 
 def _is_required(column: Raw, example: dict[str, Array], session: Session) -> bool:
@@ -112,7 +115,7 @@ def _cells(column: Raw, schema: Schema, rows: Bound) -> Array:
     values = rows.numbers[:, place : place + schema.field(column.name).size]
     with np.errstate(invalid="ignore"):
         cells = values.astype(column.dtype)
-    if cells.dtype.kind == "i" and (is_wrong := cells != values).any():
+    if cells.dtype.kind in "ib" and (is_wrong := cells != values).any():
         row = int(is_wrong.argmax())
         raise RowError(
             row, column.name, f"expected a whole number of type {column.dtype}, got {values[row, 0]}"

@@ -14,7 +14,7 @@ from polylogit.errors import ModelFileError
 
 Message: TypeAlias = Any  # protobuf makes the classes at run time
 
-FLOAT, INT32, INT64, STRING, DOUBLE = 1, 6, 7, 8, 11  # of TensorProto.DataType
+FLOAT, INT32, INT64, STRING, BOOL, DOUBLE = 1, 6, 7, 8, 9, 11  # of TensorProto.DataType
 INT_ATTRIBUTE = 2  # of AttributeProto.AttributeType
 _EXTERNAL = 1  # of TensorProto.DataLocation
 

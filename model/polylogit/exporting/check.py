@@ -1,6 +1,7 @@
 """Whether an exported graph answers as its model does, on rows made up from all that the model knows."""
 
 from collections.abc import Sequence
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from polylogit.exporting.graph import Graph, Port
 from polylogit.runtime.predictor import Predictor
 from polylogit.table import Array
 from polylogit.transforms.columns import Column
+from polylogit.transforms.lowering.moments import own_form
 from polylogit.transforms.numbers import Date
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.tf_idf import Text
@@ -72,4 +74,7 @@ def _strings(column: Column) -> Sequence[Any]:
         return [*texts, *(f"({text.capitalize()}?) {text}" for text in texts[:_LEAST_ROWS])]
     assert isinstance(column, Date)
     days = [day_text(min(max(column.fill + offset, -1e5), 1e6)) for offset in range(-400, 400, 25)]
-    return [f"{day}T{clock}" for day in days for clock in ("00:00", "13:45:30+02:00")]
+    cells = [f"{day}T{clock}" for day in days for clock in ("00:00", "13:45:30+02:00")]
+    if form := own_form(column.field()):
+        cells += [date.fromisoformat(day).strftime(form) for day in days]
+    return cells

@@ -246,6 +246,20 @@ class StringField(TextField):
     kind = "string"
     cell_type = "verbatim"  # which leaves it to `read` what is missing
 
+    known: Sequence[str] = ()  # the graph's categories. NA may be one, and so may " a".
+
+    def read(self, cell: Any) -> str:
+        if isinstance(cell, str):
+            found = self._spellings.get(cell, self._spellings.get(cell.strip()))
+            if found is not None:
+                return found
+        return super().read(cell)
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        """The cells of a file or a frame come without the spaces around them."""
+        return {text.strip(): text for text in self.known} | {text: text for text in self.known}
+
 
 def is_list(value: object) -> bool:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)

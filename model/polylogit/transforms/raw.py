@@ -1,16 +1,14 @@
 """A column that another trainer's graph takes as it is, and encodes by itself. No model file stores one."""
 
-from dataclasses import replace
 from typing import Any, Literal
 
-from polylogit.missing import USUAL
 from polylogit.schema.fields import Field, NumberField, StringField, VectorField
 from polylogit.transforms.base import BaseColumn
 
 
 class Raw(BaseColumn):
     kind: Literal["raw"] = "raw"
-    dtype: Literal["float32", "float64", "int32", "int64", "object"]  # object is strings
+    dtype: Literal["float32", "float64", "int32", "int64", "bool", "object"]  # object is strings
     shape: list[int]  # of a row: none for [N], and [1] for [N, 1]
     required: bool = False  # whether the graph has no answer for a missing number
     known: list[Any] = []  # its categories, where the graph shows them
@@ -21,12 +19,11 @@ class Raw(BaseColumn):
 
     def field(self) -> Field:
         if self.dtype == "object":
-            # NA is a missing value, unless the graph has it as a category.
-            missing = replace(USUAL, among_strings=USUAL.among_strings.difference(self.known))
-            return StringField(name=self.name, example=next(iter(self.known), ""), missing=missing)
+            return StringField(name=self.name, example=next(iter(self.known), ""), known=self.known)
         if self.shape not in ([], [1]):
             return VectorField(name=self.name, example=[0.0] * self.shape[0], size=self.shape[0])
-        return NumberField(name=self.name, example=next(iter(self.known), 0), required=self.required)
+        example = next(iter(self.known), 1)  # not 0, whose logarithm a graph may take
+        return NumberField(name=self.name, example=example, required=self.required, flag=self.dtype == "bool")
 
     def common_values(self, most: int) -> list[Any]:
         return self.known[:most] or super().common_values(most)

@@ -14,8 +14,9 @@ _NOT_FOUND = UNSEEN - 1
 def level_codes(graph: GraphBuilder, fields: Sequence[CategoryField]) -> list[Value]:
     """For each field, [N]: what its `read` gives. The field itself fills the tables."""
     graph.lack(
-        "A category matches in any letter case and with spaces around it, but not with tabs or quotes around "
-        "it, or as another spelling of its number, such as 07 for 7. An unseen one gets no warning."
+        "A category matches in any letter case and with spaces around it, but not in quotes, after a tab or "
+        "a no-break space, or as another spelling of its number, such as 07 for 7. An unseen one gets no "
+        "warning."
     )
     # All the columns are trimmed at once, and each distinct cell only once.
     stacked = graph.op("Concat", *(graph.inputs[field.name] for field in fields), axis=0)

@@ -11,7 +11,7 @@ from polylogit.schema.fields import Field
 from polylogit.transforms.lowering import strings
 from polylogit.transforms.lowering.builder import GraphBuilder, Value
 
-_PARTS_APART = re.compile(r"(?:%[YymdbB][^%]+)+%[YymdbB]")  # a form that can be cut at what stands between
+_PARTS_APART = re.compile(r"(?:%[YymdbB][^%]+)+%[YymdbB][^%]*")
 _PATTERNS = {"Y": "[0-9]{4}", "y": "[0-9]{2}", "m": "0?[1-9]|1[0-2]", "d": "0?[1-9]|[12][0-9]|3[01]"}
 _MONTH_NAMES = {"b": calendar.month_abbr, "B": calendar.month_name}
 _DAYS_FROM_YEAR_0 = 719_468  # from its first of March to 1970
@@ -19,16 +19,16 @@ _DAYS_FROM_YEAR_0 = 719_468  # from its first of March to 1970
 
 def days_of(graph: GraphBuilder, field: Field) -> Value:
     """[N] in float64, with NaN for a missing date. Any other cell that is no date fails the run."""
-    cells = strings.trimmed(graph, strings.with_spare(graph, graph.inputs[field.name], ""))
-    cells, _ = strings.cut(graph, strings.without_spare(graph, cells), strings.END)
-    day, clock = strings.cut(graph, cells, "T")
-    spaced = graph.op("StringConcat", strings.joined(graph, day, " "), clock)
-    days = _moments(graph, spaced, ISO)
+    cells = _stripped(graph, graph.inputs[field.name])
+    unnamed = cells
+    for zone in ("UTC", "GMT"):
+        unnamed = graph.op("StringConcat", *strings.cut(graph, unnamed, zone))
+    days = _moments(graph, _spaced(graph, *strings.cut(graph, unnamed, "T")), ISO)
     forms = "YYYY-MM-DD"
-    if field.format and field.format != ISO and _PARTS_APART.fullmatch(field.format):
-        own = _moments(graph, cells, field.format)
+    if form := own_form(field):
+        own = _moments(graph, unnamed, form)
         days = graph.op("Where", graph.op("Equal", own, own), own, days)
-        forms += f" or {field.format}"
+        forms += f" or {form}"
     graph.lack(
         f"A date in {quoted(field.name)} is written {forms}, and may go on with a 24-hour time and an "
         "offset. Any other cell that is not missing fails the whole batch."
@@ -41,16 +41,33 @@ def days_of(graph: GraphBuilder, field: Field) -> Value:
     return graph.op("Where", graph.cast(is_missing, bool), np.nan, graph.op("Add", days, zeros))
 
 
+def own_form(field: Field) -> str | None:
+    """Training's form, if it is not ISO 8601 and can be cut at what stands between its parts."""
+    return field.format if field.format != ISO and _PARTS_APART.fullmatch(field.format or "") else None
+
+
+def _stripped(graph: GraphBuilder, cells: Value) -> Value:
+    ended = strings.trimmed(graph, strings.with_spare(graph, cells, ""))
+    return strings.cut(graph, strings.without_spare(graph, ended), strings.END)[0]
+
+
+def _spaced(graph: GraphBuilder, first: Value, second: Value) -> Value:
+    return graph.op("StringConcat", strings.joined(graph, first, " "), second)
+
+
 def _moments(graph: GraphBuilder, cells: Value, form: str) -> Value:
     parts: dict[str, Value] = {"d": graph.constant(1.0)}
     for code, between in re.findall("%(.)([^%]*)", form):
         text, cells = strings.cut(graph, cells, between or " ")
+        for mark in "" if between else ",:":  # which may also stand between the day and the time
+            text, clock = strings.cut(graph, text, mark)
+            cells = _spaced(graph, clock, cells)
         parts["m" if code in _MONTH_NAMES else code.lower()] = _part(graph, text, code)
     start = _first_day(graph, parts["y"], parts.get("m", graph.constant(1.0)))
     following = _first_day(graph, parts["y"], graph.op("Add", parts.get("m", 1.0), 1.0))
     day = graph.op("Add", start, graph.op("Sub", parts["d"], 1.0))
     day = graph.op("Where", graph.op("Less", day, following), day, np.nan)
-    return graph.op("Add", day, graph.op("Div", _seconds(graph, cells), 86_400.0))
+    return graph.op("Add", day, graph.op("Div", _seconds(graph, _stripped(graph, cells)), 86_400.0))
 
 
 def _part(graph: GraphBuilder, text: Value, code: str) -> Value:
@@ -91,13 +108,13 @@ def _first_day(graph: GraphBuilder, year: Value, month: Value) -> Value:
 def _seconds(graph: GraphBuilder, clock: Value) -> Value:
     """Since midnight in UTC. An empty clock is midnight."""
     hours = "[01]?[0-9]|2[0-3]"
-    offset = f"Z|UTC|[-+](?:{hours})(?::?[0-5][0-9])?"
+    offset = f"Z|[-+](?:{hours})(?::?[0-5][0-9])?"
     fits = strings.matches(
-        graph, clock, rf"(?:(?:{hours}):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)? ?(?:{offset})?)? ?"
+        graph, clock, rf"(?:(?:{hours}):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)? *(?:{offset})?)?"
     )
     clock, ahead = strings.cut(graph, clock, "+")
     clock, behind = strings.cut(graph, clock, "-")
-    for mark in " ZU":
+    for mark in " Z":
         clock, _ = strings.cut(graph, clock, mark)
     total = graph.op("Sub", _offset(graph, behind), _offset(graph, ahead))
     for seconds in (3600.0, 60.0, 1.0):

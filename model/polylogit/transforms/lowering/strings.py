@@ -7,6 +7,7 @@ from polylogit.transforms.lowering.builder import GraphBuilder, Value
 
 END = "\x01"  # marks the end of a cell, since the operators mishandle empty strings
 MOST_TRAILING_SPACES = 63
+_OTHER_SPACES = "\n\r\t\u00a0"  # one of each is trimmed from the very end
 
 
 def with_spare(graph: GraphBuilder, cells: Value, spare: str) -> Value:
@@ -40,8 +41,9 @@ def trimmed(graph: GraphBuilder, cells: Value) -> Value:
     """Each cell without the spaces around it, and then END."""
     pieces, _ = graph.multiple("StringSplit", 2, joined(graph, cells, END), maxsplit=0)
     cells = graph.op("Gather", pieces, 0, axis=1)
-    for power in reversed(range(MOST_TRAILING_SPACES.bit_length())):
-        pieces, counts = graph.multiple("StringSplit", 2, cells, delimiter=" " * 2**power + END)
+    runs = [" " * 2**power for power in reversed(range(MOST_TRAILING_SPACES.bit_length()))]
+    for ending in [*_OTHER_SPACES, *runs]:
+        pieces, counts = graph.multiple("StringSplit", 2, cells, delimiter=ending + END)
         shorter = joined(graph, graph.op("Gather", pieces, 0, axis=1), END)
         cells = graph.op("Where", graph.op("Greater", counts, 1), shorter, cells)
     return cells
@@ -70,7 +72,9 @@ def usual_cases(texts: Iterable[str]) -> dict[str, str]:
                 unfolded.capitalize(),
             ):
                 if not cased.isascii():
-                    spellings[cased] = spellings[unicodedata.normalize("NFD", cased)] = text
+                    spellings[cased] = text
+                    spellings[unicodedata.normalize("NFC", cased)] = text
+                    spellings[unicodedata.normalize("NFD", cased)] = text
     return spellings
 
 

@@ -20,6 +20,8 @@ from polylogit.transforms.words import words
 MOST_SYMBOLS = 300  # each takes several operators
 _MOST_UNSPACED = 0.25  # of the vocabulary's words. Fewer are names that a text in another script quotes.
 _USUAL_MARKS = string.punctuation + "\t\n\r\u00a0\u200b\u200d\u202f\ufeff‘’‚“”„«»‹›‐–—−…•·¡¿§×،؟।£€¥₹°©®"
+# Looked for only beside a vocabulary that is not all ASCII, since each mark takes time.
+_WIDER_MARKS = "\u2009\u200c\u200e\u200f\u3000؛٪۔॥、。「」『』【】《》，！？：（）→←" + "🏻🏼🏽🏾🏿"
 
 
 class _Tokens(NamedTuple):
@@ -32,8 +34,9 @@ def term_counts(graph: GraphBuilder, field: Field, vocabulary: Sequence[str]) ->
     numbers = {word: at for at, word in enumerate(dict.fromkeys(" ".join(vocabulary).split(" ")), 1)}
     marks = _marks(field.name, list(numbers))
     graph.lack(
-        f"Text in {quoted(field.name)} is not normalised (NFKC), and is split only at usual punctuation and "
-        "at the vocabulary's own symbols. A word that is not ASCII matches in lower, upper and title case."
+        f"Text in {quoted(field.name)} is split only at usual punctuation and at the vocabulary's own "
+        "symbols. It is not normalised (NFKC), so a ligature or a full-width letter makes an unknown word. "
+        "A word that is not ASCII matches in lower, upper and title case."
     )
     cells = graph.inputs[field.name]
     absent = "|".join(map(re.escape, sorted(field.missing.among_strings)))
@@ -76,7 +79,8 @@ def _marks(column: str, known: list[str]) -> dict[str, bool]:
             f"the text in {quoted(column)} has {len(symbols):,} symbols that are words by themselves, and a "
             f"graph splits at {MOST_SYMBOLS} at most"
         )
-    return {mark: bool(words(mark)) for mark in [*_USUAL_MARKS, *symbols]}
+    wider = "" if all(map(str.isascii, known)) else _WIDER_MARKS
+    return {mark: bool(words(mark)) for mark in [*_USUAL_MARKS, *wider, *symbols]}
 
 
 def _words(graph: GraphBuilder, texts: Value, marks: dict[str, bool]) -> _Tokens:
