@@ -1,6 +1,8 @@
 PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-drift bench-rows bench-scaling bench-serving bench-training
 
@@ -10,7 +12,7 @@ demo: .venv/with-runtime
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
 
-# Clusters, large data and installed copies, which would take `make test` past five minutes.
+# Clusters, servers under load, large data and installed copies, which would take `make test` past five minutes.
 test-slow: .venv/with-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
 

@@ -13,6 +13,8 @@ import pytest
 from tests.integration.servers import wait_until
 from tests.integration.traffic import HEALTH, Wire, clients, head, post
 
+pytestmark = pytest.mark.slow
+
 ROW = [1, 2, 3, 4]
 # An Origin header sends a request through the app, even under `serve`.
 BOTH_LANES = [[], ["Origin: https://shop.example"]]

@@ -11,6 +11,8 @@ from tests.integration import models
 from tests.integration.servers import Server, peak_mebibytes, wait_until
 from tests.integration.traffic import HEALTH, Wire, clients, head, post
 
+pytestmark = pytest.mark.slow
+
 NUMERIC = models.numeric()
 ROW = [1, 2, 3, 4]
 MIB = 1 << 20

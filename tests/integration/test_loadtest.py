@@ -26,6 +26,8 @@ from polylogit_service.loadtest.rows import bodies
 from tests.integration.proxy import NOT_NOW, proxy
 from tests.integration.servers import Server, free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 GOOD = b'{"classes": [0, 1], "probabilities": [[0.25, 0.75]]}'
 WRK_SCRIPT = Path(__file__).parents[2] / "deploy/load/wrk.lua"
 
@@ -68,7 +70,6 @@ def frozen(processes):
             process.resume()
 
 
-@pytest.mark.slow
 def test_a_freeze_of_one_second_shows_in_the_tail_and_misses_the_target(target):
     """With one connection, a generator that waited for each reply would count one slow request in 800."""
     with running(target.url, "--rate=200", "--duration=5", "--p99=500", "--connections=1", "--json") as test:

@@ -9,6 +9,8 @@ from tests.integration import models
 from tests.integration.servers import wait_until
 from tests.integration.traffic import Wire, clients, post
 
+pytestmark = pytest.mark.slow
+
 ROW = [1, 2, 3, 4]
 FIRST, SECOND = models.numeric(seed=1), models.numeric(seed=2)
 QUICK = {"poll_interval": 0.02, "unload_grace": 0.5}

@@ -21,6 +21,8 @@ from polylogit import SoftmaxRegression, train
 from polylogit.errors import DataError, PolylogitError, PolylogitWarning
 from polylogit.rows.sites import open_site
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def started(workers):
@@ -155,7 +157,6 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, address, files):
     assert_same_fit(spread, train(files, "y", **options))
 
 
-@pytest.mark.slow
 def test_a_local_cluster_listens_on_loopback_and_goes_with_sigterm(in_mid_fit, scratch):
     with in_mid_fit("--scheduler", "local") as process:
         family = [process, *process.children(recursive=True)]
@@ -167,7 +168,6 @@ def test_a_local_cluster_listens_on_loopback_and_goes_with_sigterm(in_mid_fit, s
     assert not list(scratch.iterdir())
 
 
-@pytest.mark.slow
 def test_an_unreachable_scheduler_is_a_clear_error_in_time(files):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -177,7 +177,6 @@ def test_an_unreachable_scheduler_is_a_clear_error_in_time(files):
     assert time.monotonic() - begun < 15
 
 
-@pytest.mark.slow
 def test_a_scheduler_that_dies_is_a_clear_error(files, scratch):
     line = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--host", "127.0.0.1", "--port", "0"]
     line += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -209,7 +208,6 @@ def test_without_dask_the_extra_is_named(files, monkeypatch):
         train(files, "y", scheduler="local")
 
 
-@pytest.mark.slow
 def test_the_estimator_takes_dask_frames_and_keeps_their_names(client, address, frame, files):
     columns, spread = ["a", "b", "c"], dd.read_parquet(files)
     with client.as_current():
