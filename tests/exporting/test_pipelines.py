@@ -145,5 +145,6 @@ def test_pipelines_and_exported_files_are_served_by_every_protocol(folder):
                 found = [client.predict_proba(frame), v2["outputs"][0]["data"], v1["outputs"]]
             for each in [*found, native["probabilities"]]:
                 assert_allclose(np.reshape(each, expected.shape), expected, atol=1e-4)
-            assert server.http.get("/", params={"model": name}, headers={"Accept": "text/html"}).is_success
+            console = server.http.get("/", params={"model": name}, headers={"Accept": "text/html"})
+            assert ("probability, and why" in console.text) == (name == "exported")
         assert server.http.get("/openapi.json").is_success

@@ -17,7 +17,7 @@ from polylogit.artifact.served import open_model
 from polylogit.artifact.session import Device, Session
 from polylogit.artifact.weights import read_weights, stored_shape
 from polylogit.errors import ModelFileError, PolylogitError, RowError
-from polylogit.runtime.explanations import Explainer
+from polylogit.runtime.explanations import Explainer, has_means
 from polylogit.schema.bound import Bound
 from polylogit.schema.numbers import in_range
 from polylogit.table import Array
@@ -82,6 +82,10 @@ class Predictor:
         if not in_range(probabilities):
             raise self._overflow(rows, int(np.isfinite(probabilities).all(axis=1).argmin()))
         return probabilities
+
+    @property
+    def can_explain(self) -> bool:
+        return not self.is_foreign and has_means(self.metadata, self.encoder)
 
     @cached_property
     def explainer(self) -> Explainer:

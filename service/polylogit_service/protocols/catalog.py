@@ -7,7 +7,6 @@ from typing import Any
 from pydantic import Field
 
 from polylogit.artifact.records import Provenance, Settings
-from polylogit.runtime.explanations import has_means
 from polylogit.schema.description import Feature, Reading, features_of, reading_of
 from polylogit_service.codecs.json_body import JsonShape, json_reply
 from polylogit_service.engine.values import Reply
@@ -94,7 +93,7 @@ def describe_model(replica: Replica, key: ModelKey) -> Reply:
             "max_reply": int(settings.max_reply),
         },
         "supports": {
-            "explain": has_means(predictor.metadata, predictor.encoder),
+            "explain": predictor.can_explain,
             "coverage": predictor.metadata.coverage is not None,
             "drift": is_watched(model, settings.drift_window),
         },

@@ -10,7 +10,6 @@ from polylogit.errors import PolylogitError
 from polylogit.metrics.coverage import cutoff
 from polylogit.metrics.drift import LEAST_ROWS, LEAST_SCORE
 from polylogit.report.page import render
-from polylogit.runtime.explanations import has_means
 from polylogit.runtime.typical import rounded_example
 from polylogit_service.models.registry import Registry
 from polylogit_service.models.served import ModelKey, ServedModel
@@ -57,7 +56,7 @@ def _form(model: ServedModel) -> dict[str, Any]:
     predictor, metadata = model.predictor, model.predictor.metadata
     columns = model.schema.used
     example = rounded_example(predictor)
-    options: dict[str, float] = {"explain": EXPLAINED} if has_means(metadata, predictor.encoder) else {}
+    options: dict[str, float] = {"explain": EXPLAINED} if predictor.can_explain else {}
     try:
         cutoff(metadata.coverage, COVERAGE)
     except PolylogitError:  # too few rows were held out, so the console shows no set
