@@ -12,7 +12,7 @@ demo: .venv/with-runtime
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
 
-# Clusters, servers under load, large data and installed copies, which would take `make test` past five minutes.
+# Clusters, servers under load, a browser, large data and installed copies, which would take `make test` past five minutes.
 test-slow: .venv/with-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
 

@@ -16,6 +16,8 @@ from polylogit import Model, train
 from tests.integration import models
 from tests.integration.servers import Server
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = "<script>alert(1)</script>"
 NAME = "<img src=x onerror=alert(1)> 'q' #%?&"  # a file's name cannot hold the slash of SCRIPT
 LABEL = f"is {SCRIPT}"

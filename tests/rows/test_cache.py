@@ -21,6 +21,7 @@ from polylogit.rows.cache import Cache, Stage
 from polylogit.rows.local import PROGRAM_BYTES, LocalSite
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="looks at open files through /proc"),
     # This comes only when the process passes its earlier peak, which depends on the tests before.
     pytest.mark.filterwarnings("ignore:Memory peaked:polylogit.PolylogitWarning"),
@@ -117,7 +118,6 @@ def test_a_full_disk_is_named(files, scratch, monkeypatch):
         train(files, "y", memory_limit="1MB")
 
 
-@pytest.mark.slow
 def test_ten_times_the_rows_take_no_more_memory_to_train_predict_and_evaluate(tmp_path):
     random = np.random.default_rng(0)
     x = random.standard_normal((100_000, 40), np.float32)
