@@ -59,12 +59,10 @@ def check(fit, x, y, alpha, l1_ratio=0, weight=None, intercept=True, solver=None
     return ours
 
 
-def slow_if(is_slow, value):
-    return pytest.param(value, marks=[pytest.mark.slow] * is_slow)
-
-
 # scikit-learn takes long over 50 classes of sparse rows.
-@pytest.mark.parametrize("seed", [slow_if(seed in (8, 20), seed) for seed in range(24)])
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=pytest.mark.slow) if seed in (8, 20) else seed for seed in range(24)]
+)
 def test_l2_reaches_scikit_learns_optimum(fit, problem, seed):
     random = np.random.default_rng(seed)
     rows, columns, classes = [

@@ -58,16 +58,22 @@ def _spaced(graph: GraphBuilder, first: Value, second: Value) -> Value:
 def _moments(graph: GraphBuilder, cells: Value, form: str) -> Value:
     parts: dict[str, Value] = {"d": graph.constant(1.0)}
     for code, between in re.findall("%(.)([^%]*)", form):
-        text, cells = strings.cut(graph, cells, between or " ")
-        for mark in "" if between else ",:":  # which may also stand between the day and the time
-            text, clock = strings.cut(graph, text, mark)
-            cells = _spaced(graph, clock, cells)
+        text, cells = strings.cut(graph, cells, between) if between else _cut_off_clock(graph, cells)
         parts["m" if code in _MONTH_NAMES else code.lower()] = _part(graph, text, code)
     start = _first_day(graph, parts["y"], parts.get("m", graph.constant(1.0)))
     following = _first_day(graph, parts["y"], graph.op("Add", parts.get("m", 1.0), 1.0))
     day = graph.op("Add", start, graph.op("Sub", parts["d"], 1.0))
     day = graph.op("Where", graph.op("Less", day, following), day, np.nan)
     return graph.op("Add", day, graph.op("Div", _seconds(graph, _stripped(graph, cells)), 86_400.0))
+
+
+def _cut_off_clock(graph: GraphBuilder, cells: Value) -> tuple[Value, Value]:
+    """A day's last part, and the time that follows it after a space, a comma or a colon."""
+    part, clock = strings.cut(graph, cells, " ")
+    for mark in ",:":
+        part, earlier = strings.cut(graph, part, mark)
+        clock = _spaced(graph, earlier, clock)
+    return part, clock
 
 
 def _part(graph: GraphBuilder, text: Value, code: str) -> Value:
@@ -129,5 +135,5 @@ def _offset(graph: GraphBuilder, text: Value) -> Value:
         table[f"{hours:02}"] = 3600 * hours
         for minutes in range(0, 60, 15):
             table[f"{hours:02}:{minutes:02}"] = table[f"{hours:02}{minutes:02}"] = 3600 * hours + 60 * minutes
-    seconds = graph.cast(graph.lookup(strings.cut(graph, text, " ")[0], table, -1), np.float64)
+    seconds = graph.cast(graph.lookup(text, table, -1), np.float64)
     return graph.op("Where", graph.op("Less", seconds, 0.0), np.nan, seconds)
