@@ -30,6 +30,7 @@ def train(
     labels: Any = None,
     test: Any = None,
     test_labels: Any = None,
+    terms: Literal["linear", "curves", "auto"] = "linear",
     alpha: float | Literal["auto"] = "auto",
     l1_ratio: float = 0.0,
     intercept: bool = True,
@@ -69,6 +70,7 @@ def train(
         folds=folds,
         seed=seed,
         threshold=threshold,
+        terms=terms,
     )
     if test is None and test_labels is not None:
         raise PolylogitError("--test-labels needs --test, the rows that they belong to.")
@@ -101,6 +103,7 @@ def _run(
     if test is not None:  # checked now, so that a fault in these rows costs no fit
         schema, classes = design.encoding.encoder.schema, design.metadata.classes
         tested = LabelledRows(schema, classes, test, job.source.options, labels=test_labels, site=site)
+    design = stages.choose_terms(job, tables, design)
     profile = stages.profile(job, tables, design)
     chunks = stages.encode(job, tables, design)
     fit = stages.fit(job, chunks, design)

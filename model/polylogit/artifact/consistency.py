@@ -4,9 +4,12 @@ Parsing gives each part its type. This checks the rest, once, so that no later u
 it. It must pass all that any release wrote, so it asks only for what some use relies on.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, assert_never
+
+import numpy as np
 
 from polylogit.artifact.metadata import Metadata, damaged
 from polylogit.artifact.records import Statistics
@@ -17,6 +20,7 @@ from polylogit.errors import listed, quoted
 from polylogit.numerals import NUMBER
 from polylogit.schema.labels import ClassFinder
 from polylogit.schema.numbers import LARGEST
+from polylogit.transforms.axes import FURTHEST_KNOT, Axis
 from polylogit.transforms.columns import Column, first_terms
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numbers import Date, ImputedColumn, Numeric, Vector
@@ -35,6 +39,7 @@ def check(metadata: Metadata, shape: Shape | None) -> None:
     """A fault is a ModelFileError that names the part. `shape` is that of the weights, if they are known."""
     _check_classes(metadata)
     _check_columns(metadata.columns)
+    _check_grids(metadata)
     expected = _shape_of(metadata)
     if shape is not None:
         _check_weights(expected, shape)
@@ -110,6 +115,33 @@ def _check_column(place: str, column: Column) -> None:
             assert_never(column)
 
 
+def _check_grids(metadata: Metadata) -> None:
+    grids = metadata.grids or []
+    if grids:  # which find their columns by name
+        _distinct("columns", [column.name for column in metadata.columns])
+    _distinct("grids", [grid.columns for grid in grids])
+    columns = {column.name: column for column in metadata.columns if not column.ignored}
+    for position, grid in enumerate(grids):
+        _distinct(f"grids.{position}.axes", grid.columns)
+        for side, axis in enumerate(grid.axes):
+            place = f"grids.{position}.axes.{side}"
+            _among(f"{place}.column", axis.column, columns)
+            _check_axis(place, axis, columns[axis.column], grid.is_pair)
+
+
+def _check_axis(place: str, axis: Axis, column: Column, in_pair: bool) -> None:
+    if in_pair and isinstance(column, Categorical) and not axis.knots:
+        _not_empty(f"{place}.levels", axis.levels)
+        _distinct(f"{place}.levels", axis.levels)
+    elif isinstance(column, Numeric | Date) and len(axis.knots) > 1 and not (axis.levels or axis.other):
+        reach = MOST_DAYS if isinstance(column, Date) else FURTHEST_KNOT
+        _within(f"{place}.knots", axis.knots, -reach, reach)
+        _ascending(f"{place}.knots", axis.knots)
+        _distinct(f"{place}.knots", np.array(axis.knots, np.float32).tolist())
+    else:
+        raise damaged(place, "expected two or more knots of a number or, in a pair, levels of a category")
+
+
 def _check_form(place: str, form: str) -> None:
     if not is_form(form):
         raise damaged(place, f"{quoted(form)} is no strptime pattern of a date")
@@ -119,9 +151,20 @@ def _shape_of(metadata: Metadata) -> Shape:
     columns = [column for column in metadata.columns if column.has_terms]
     return Shape(
         dense_terms=sum(column.width for column in columns if not column.sparse),
-        sparse_terms=sum(column.width for column in columns if column.sparse),
+        sparse_terms=sum(_sparse_widths(metadata).values()),
         classes=len(metadata.classes),
     )
+
+
+def _sparse_widths(metadata: Metadata) -> Counter[str]:
+    """How many sparse terms each column has. A pair's count with its first."""
+    widths = Counter[str]()
+    for column in metadata.columns:
+        if column.has_terms and column.sparse:
+            widths[column.name] += column.width
+    for grid in metadata.grids or ():
+        widths[grid.columns[0]] += grid.width
+    return widths
 
 
 def _check_weights(expected: Shape, found: Shape) -> None:
@@ -143,7 +186,7 @@ def _check_moments(metadata: Metadata, dense_terms: int) -> None:
     if metadata.deviations:
         _count("deviations", metadata.deviations, dense_terms)
         _within("deviations", metadata.deviations, 0, HUGE)
-    widths = {column.name: column.width for column in metadata.columns if column.sparse}
+    widths = _sparse_widths(metadata)
     for name, means in metadata.sparse_means.items():
         _among("sparse_means", name, widths)
         _count(f"sparse_means.{name}", means, widths[name])

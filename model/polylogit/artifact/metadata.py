@@ -7,15 +7,16 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
 
 from polylogit.artifact.records import Metrics, Provenance, Settings, Statistics
-from polylogit.artifact.sections import Coverage, Drift
+from polylogit.artifact.sections import Coverage, Drift, Importance
 from polylogit.errors import ModelFileError, quoted
 from polylogit.schema.stated import Stated
 from polylogit.transforms.columns import Column, encoder_of
 from polylogit.transforms.encoder import Encoder
+from polylogit.transforms.grids import Grid
 from polylogit.transforms.numbers import Date, Numeric
 
 KEY = "polylogit"
-FORMAT_VERSION = 2  # rises only when an older reader would predict wrongly
+FORMAT_VERSION = 3  # rises only when an older reader would predict wrongly
 _FORMS_OF_FORMAT_1 = {
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),
     *("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"),
@@ -32,13 +33,14 @@ class Metadata(BaseModel):
     format_version: int = 1
     classes: list[StrictInt] | list[str] = Field(min_length=2)
     columns: list[Column] = Field(min_length=1)
+    grids: list[Grid] | None = None  # curves and pairs, whose terms follow those of the columns
     threshold: float | None = None  # of two classes, the second wins at or above this probability
     label: str | None = None
     layout: list[str] = []  # every column of the training file, to read other files that have no header
     stated: Stated = {}
     image_shape: list[int] | None = None
     means: list[float] = []  # the training mean of each dense term
-    sparse_means: dict[str, list[float]] = {}  # the same by sparse column, but for text
+    sparse_means: dict[str, list[float]] = {}  # the same of the sparse terms but words, by first column
     deviations: list[float] = []  # the standard deviation of each dense term
     settings: Settings = {}
     metrics: Metrics = {}
@@ -46,12 +48,15 @@ class Metadata(BaseModel):
     statistics: Statistics | None = None  # standard errors and tests, for a model without a penalty
     coverage: Coverage | None = None
     drift: Drift | None = None
+    importance: list[Importance] | None = None  # the largest first
 
     def encoder(self) -> Encoder:
-        return encoder_of(self.columns, self.layout, self.label, self.stated)
+        return encoder_of(self.columns, self.layout, self.label, self.stated, self.grids or ())
 
     def lowest_format(self) -> int:
         """A file takes the oldest format that holds it, so that as many releases as possible open it."""
+        if self.grids:
+            return 3
         has_units = any(isinstance(column, Numeric) and column.unit for column in self.columns)
         forms = {column.format for column in self.columns if isinstance(column, Date)}
         return 2 if self.stated or has_units or forms - _FORMS_OF_FORMAT_1 else 1

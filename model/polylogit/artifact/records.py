@@ -26,6 +26,7 @@ class Settings(TypedDict, total=False):
     folds: int | None
     seed: int
     threshold: float | None
+    terms: str  # left out for a linear model
     reference: int | str | None
     base: dict[str, str]  # by column, the level with no term
     columns: dict[str, list[str]]  # by option, the columns that it named
@@ -68,6 +69,7 @@ class Metrics(TypedDict, total=False):
     objective_history: list[float]
     unlabelled_rows: int
     warnings: list[str]
+    notes: list[str]  # on curves and pairs
 
 
 class DataFile(TypedDict):

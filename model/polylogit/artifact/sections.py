@@ -1,4 +1,4 @@
-"""The optional sections of a model file for prediction sets and for drift. Neither holds a row."""
+"""The optional sections of a model file: for prediction sets, drift and importance. None holds a row."""
 
 from typing import Self
 
@@ -21,6 +21,13 @@ class Coverage(_Section):
         if self.ranks[:1] != [1] or len(self.ranks) != len(self.cutoffs):
             raise ValueError("expected a cut-off for each rank, from rank 1")
         return self
+
+
+class Importance(_Section):
+    """The mean absolute contribution of a column or a pair, over a sample of the training rows."""
+
+    columns: list[str] = Field(min_length=1, max_length=2)
+    importance: float = Field(ge=0)
 
 
 MOST_EDGES = 17

@@ -173,9 +173,15 @@ def _groups(sparse: Sparse, classes: int) -> Iterator[tuple[Array | slice, Spars
 def _padded(sparse: Sparse, dtype: type) -> dict[str, Array]:
     """The graph's inputs for these rows, padded with zeros to one length."""
     lengths = sparse.lengths
-    is_entry = np.arange(lengths.max(initial=1)) < lengths[:, None]
-    indices = np.zeros(is_entry.shape, np.int64)
+    shape = len(lengths), lengths.max(initial=1)
+    if len(sparse.values) == shape[0] * shape[1]:  # as with curves and pairs alone
+        return {
+            "indices": sparse.indices.astype(np.int64).reshape(shape),
+            "values": sparse.values.astype(dtype).reshape(shape),
+        }
+    is_entry = np.arange(shape[1]) < lengths[:, None]
+    indices = np.zeros(shape, np.int64)
     indices[is_entry] = sparse.indices
-    values: Array = np.zeros(is_entry.shape, dtype)
+    values: Array = np.zeros(shape, dtype)
     values[is_entry] = sparse.values
     return {"indices": indices, "values": values}

@@ -7,6 +7,7 @@ from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import Figures
 from polylogit.cli.output import aligned
 from polylogit.transforms.columns import Column
+from polylogit.transforms.grids import grid_counts
 
 MOST_LISTED = 40  # past this many columns, they are counted by kind
 MOST_CLASSES_LISTED = 12
@@ -36,8 +37,9 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
         return facts
     unlabelled = metrics["unlabelled_rows"]
     facts.append(("Rows", f"{metrics['rows']:,}" + f", and {unlabelled:,} with no label" * (unlabelled > 0)))
-    chosen = metadata.settings["alpha"] == "auto" and metrics["validation"] is not None
-    facts.append(("Alpha", f"{metrics['alpha']:.3g}" + ", chosen by validation" * chosen))
+    if metadata.grids:
+        facts.append(("Terms", grid_counts(metadata.grids)))
+    facts.append(("Alpha", _alpha(metadata)))
     ending = "converged" if metrics["converged"] else "DID NOT CONVERGE"
     objective = _figure(metrics["objective"], ".7g")
     facts.append(("Fit", f"{ending} in {metrics['iterations']:,} iterations, objective {objective}"))
@@ -45,7 +47,15 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     facts.append(("Validation", f"{scores(held)} ({method})" if held else f"none: {method}"))
     if tested := metrics["test"]:
         facts.append(("Test", scores(tested)))
-    return facts
+    return facts + [("Note", note) for note in metrics.get("notes", ())]
+
+
+def _alpha(metadata: Metadata) -> str:
+    alpha = f"{metadata.metrics['alpha']:.3g}"
+    if metadata.grids:
+        return f"{alpha} for linear terms; each curve and pair has its own"
+    chosen = metadata.settings["alpha"] == "auto" and metadata.metrics["validation"] is not None
+    return alpha + ", chosen by validation" * chosen
 
 
 def _columns(columns: Sequence[Column]) -> list[str]:

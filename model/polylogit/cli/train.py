@@ -45,6 +45,12 @@ def train(
     base: Annotated[
         list[str] | None, option(_COLUMNS, "COL=VALUE", "The level to compare the others with. Repeatable.")
     ] = None,
+    terms: Annotated[
+        Literal["linear", "curves", "auto"],
+        option(
+            _FIT, "linear|curves|auto", "curves bends each number's effect, and auto adds pairs of columns."
+        ),
+    ] = "linear",
     alpha: Annotated[
         str,
         option(

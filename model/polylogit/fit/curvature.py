@@ -52,6 +52,10 @@ class Layout:
             return cls("by class", terms, SAMPLE * terms)
         if terms > 1 and terms**2 <= MOST_CELLS and objective.lasso is None:
             return cls("shared", terms, 8 * terms)
+        return cls.diagonal()
+
+    @classmethod
+    def diagonal(cls) -> "Layout":
         return cls("shared", 0, 0)
 
     @classmethod

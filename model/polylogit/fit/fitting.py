@@ -50,15 +50,15 @@ class Fit(Generic[H]):
     iterations: int
     history: tuple[float, ...]
     """The objective at the start of the final fit, and after each iteration."""
-    path: tuple[tuple[float, float], ...]
+    path: tuple[tuple[float, float], ...] = ()
     """Each alpha tried, from the strongest, with its held-out log loss."""
-    validation: Scores | None
-    validated_on: str
+    validation: Scores | None = None
+    validated_on: str = ""
     """Which rows `validation` comes from, or why there is none."""
-    held_out: H | None
+    held_out: H | None = None
     """The merged results of the caller's scorer on those rows, or None."""
     warnings: tuple[str, ...]
-    statistics: Statistics | None
+    statistics: Statistics | None = None
     """With alpha 0."""
 
 
@@ -126,7 +126,7 @@ def fit_rows(
 def _penalised(objective: Objective, start: Array, report: Report) -> _Outcome:
     solve = ascend if objective.settings.solver == "gradient" else minimise
     solution = solve(objective, start, TOLERANCE, report)
-    return _Outcome(solution, [] if solution.converged else [_unconverged(objective, solution)])
+    return _Outcome(solution, [] if solution.converged else [unconverged(objective, solution)])
 
 
 def _unpenalised(objective: Objective, start: Array, report: Report, names: Sequence[str]) -> _Outcome:
@@ -141,7 +141,7 @@ def _unpenalised(objective: Objective, start: Array, report: Report, names: Sequ
             return outcome
     solution = maximise_likelihood(reduced, rough or start, report)
     if not solution.converged:
-        return _Outcome(solution, [_unconverged(objective, solution)])
+        return _Outcome(solution, [unconverged(objective, solution)])
     statistics, warnings = describe(objective, solution.point, basis, names)
     return _Outcome(replace(solution, converged=not _perfect(objective, solution)), warnings, statistics)
 
@@ -164,7 +164,7 @@ def _perfect(objective: Objective, solution: Solution) -> bool:
     return solution.point.loss * objective.moments.rows < PERFECT_LOSS
 
 
-def _unconverged(objective: Objective, solution: Solution) -> str:
+def unconverged(objective: Objective, solution: Solution) -> str:
     remedy = (
         "Use the solver auto."
         if objective.settings.solver == "gradient"

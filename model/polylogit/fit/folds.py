@@ -38,7 +38,7 @@ class Folds:
         return replace(chunk, weight=chunk.weights * ~self.held_out(fold, chunk))
 
 
-def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings) -> Folds:
+def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings, large: int = LARGE) -> Folds:
     if settings.folds == 0:
         return Folds("validation was turned off")
     count = settings.folds or FOLDS
@@ -64,7 +64,7 @@ def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings) -> Folds:
     whole = ", with each group kept whole" if grouped else ""
     if timed:
         return Folds("the latest fifth of the rows", (0,), assign)
-    if settings.folds is None and sizes.sum() >= LARGE:
+    if settings.folds is None and sizes.sum() >= large:
         return Folds(f"a held-out fifth of the rows{whole}", (used[0],), assign)
     return Folds(f"{len(used)}-fold cross-validation{whole}", tuple(used), assign)
 

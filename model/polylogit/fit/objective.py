@@ -113,16 +113,13 @@ class Objective:
 
     def at(self, theta: Array) -> Point:
         """One pass over the rows, in θ's dtype."""
-        loss, head, tail = self.rows.reduce(partial(_data_term, self.model(theta), self.moments.weight))
         gradient = theta * self.ridge.astype(theta.dtype)[:, None]
         penalty = np.einsum("tc,tc->t", gradient, theta).sum(dtype=np.float64) / 2
         if self.lasso is not None:
             penalty += self.lasso @ np.abs(theta).sum(axis=1)
-        gradient[: len(head)] += head
-        if tail is not None:
-            gradient[-len(tail) :] += tail
+        loss = add_data_term(self.rows, self.model(theta), self.moments.weight, gradient)
         gradient[self.spread == 0] = 0
-        return Point(theta, float(loss + penalty), float(loss), gradient)
+        return Point(theta, float(loss + penalty), loss, gradient)
 
     def best_shift(self, theta: Array) -> Array:
         """Move θ, in place, to the least penalty for the same probabilities. With L1, steps do so slowly.
@@ -150,6 +147,15 @@ class Objective:
             theta = theta * [-0.5, 0.5] + 0.0  # adding 0 turns −0 into 0
         intercept = theta[0] - self.centre @ theta[1 : 1 + len(self.centre)]
         return theta[1:], intercept - intercept.mean()
+
+
+def add_data_term(rows: Rows[Chunk], model: Linear, total_weight: float, gradient: Array) -> float:
+    """The mean loss. Its gradient is added to `gradient`."""
+    loss, head, tail = rows.reduce(partial(_data_term, model, total_weight))
+    gradient[: len(head)] += head
+    if tail is not None:
+        gradient[-len(tail) :] += tail
+    return float(loss)
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the line search turns back from a value that is not finite

@@ -14,12 +14,16 @@ from polylogit.rows import Rows
 
 def pose(rows: Rows[Chunk], classes: int, scaled: Array, settings: FitSettings) -> Objective:
     """The objective at the settings' alpha or, where that is left to choose, at 1 / Σs."""
-    class_weights = balance(rows, classes, settings)
-    if class_weights is not None:
-        rows = rows.map(partial(reweigh, class_weights))
+    rows = balanced(rows, classes, settings)
     moments = Moments.of(rows, classes)
     alpha = 1 / moments.weight if settings.alpha is None else float(settings.alpha)
     return Objective(rows, moments, scaled, settings, alpha)
+
+
+def balanced(rows: Rows[Chunk], classes: int, settings: FitSettings) -> Rows[Chunk]:
+    """The rows with the weights that the fit gives them."""
+    class_weights = balance(rows, classes, settings)
+    return rows if class_weights is None else rows.map(partial(reweigh, class_weights))
 
 
 def balance(rows: Rows[Chunk], classes: int, settings: FitSettings) -> Array | None:

@@ -10,6 +10,7 @@ import numpy as np
 from polylogit.errors import PolylogitError, quoted
 
 SOLVERS = ("auto", "gradient")
+TERMS = ("linear", "curves", "auto")
 MOST_FOLDS = 100
 
 
@@ -27,6 +28,8 @@ class FitSettings:
     seed: int = 0
     threshold: float | None = None
     """With two classes, the second wins at or above this probability."""
+    terms: str = "linear"
+    """`curves` adds a curve for each number, and `auto` pairs of columns too."""
 
     def __post_init__(self) -> None:
         self._expect("alpha", self.alpha is None or _within(self.alpha, 0, math.inf), "auto, or 0 or more")
@@ -39,8 +42,25 @@ class FitSettings:
         self._expect("folds", folds, f"from 2 to {MOST_FOLDS}, or 0 for no validation")
         self._expect("seed", _within(self.seed, 0, 2**63, Integral), "a whole number, 0 or more")
         self._expect("threshold", self.threshold is None or _within(self.threshold, 0, 1), "from 0 to 1")
+        self._expect("terms", self.terms in TERMS, "linear, curves or auto")
+        if self.terms != "linear" and (conflict := self.conflict_with_curves()):
+            raise PolylogitError(
+                f"--terms {self.terms} cannot combine with {conflict}. Leave one of them out."
+            )
         for name, value in vars(self).items():
             object.__setattr__(self, name, plain(value))
+
+    def conflict_with_curves(self) -> str | None:
+        """An option that rules them out, and why."""
+        if self.alpha == 0:
+            return "--alpha 0, since a curve needs a penalty"
+        if self.l1_ratio:
+            return "--l1-ratio, since a curve's penalty is on its roughness, and is never L1"
+        if not self.intercept:
+            return "--no-intercept, since curves are centred"
+        if self.solver == "gradient":
+            return "--solver gradient, which fits only linear terms"
+        return None
 
     def _expect(self, name: str, holds: bool, expected: str) -> None:
         if not holds:

@@ -5,7 +5,7 @@ have the exact Hessian on every step, which makes the loop Newton's method, and 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -37,6 +37,10 @@ POOR_STEP = 0.05
 Report = Callable[[int, float], None]
 
 
+def unreported(iteration: int, value: float) -> None:
+    """A `Report` that is not shown."""
+
+
 @dataclass(frozen=True)
 class Solution:
     point: Point
@@ -51,6 +55,8 @@ class _Stage:
     layout: Layout
     tolerance: float
     iterations: int = MOST_ITERATIONS
+    given: Curvature | None = field(default=None, compare=False)
+    """An estimate of the Hessian to keep throughout, in place of those taken on the way."""
 
 
 def minimise(
@@ -83,6 +89,20 @@ def minimise(
     return Solution(point, converged, tuple(history))
 
 
+def descend(
+    objective: Objective,
+    start: Array,
+    curvature: Curvature,
+    tolerance: float,
+    iterations: int,
+    report: Report,
+) -> Solution:
+    """In the start's dtype, for a caller that has its own estimate of the Hessian."""
+    history: list[float] = []
+    stage = _Stage(start.dtype.type, curvature.layout, tolerance, iterations, curvature)
+    return Solution(*_descend(objective, start, stage, history, report), tuple(history))
+
+
 def maximise_likelihood(objective: Objective, start: Array | Solution, report: Report) -> Solution:
     """Newton's method to float64's precision, from where cheaper steps end or ended."""
     if not isinstance(start, Solution):
@@ -112,7 +132,7 @@ def _rough_start(objective: Objective, layout: Layout, start: Array) -> Array:
     )
     kind = "shared" if layout.kind == "by class" and objective.lasso is None else layout.kind
     layout = replace(layout, kind=kind, sample=layout.sample / 8 if kind == "whole" else layout.sample)
-    point, _ = _descend(rough, start, _Stage(np.float32, layout, 0.02, 25), [], lambda *_: None)
+    point, _ = _descend(rough, start, _Stage(np.float32, layout, 0.02, 25), [], unreported)
     return point.theta if np.isfinite(point.value) else start
 
 
@@ -134,8 +154,10 @@ def _descend(
     while len(history) <= stage.iterations and np.isfinite(point.value):
         # Short steps are a diagonal's own error, which only the pairs can correct.
         iteration, failed = len(values) - 1, length < POOR_STEP if layout.covers(objective) else not length
-        if exact or failed or not iteration or _stale(values, refreshed, objective.lasso is not None):
-            curvature, refreshed = Curvature.at(objective, point, layout, iteration), iteration
+        stale = not stage.given and _stale(values, refreshed, objective.lasso is not None)
+        if exact or failed or not iteration or stale:
+            curvature = stage.given or Curvature.at(objective, point, layout, iteration)
+            refreshed = iteration
             memory.refresh(curvature, 0 if exact or failed else KEPT_PAIRS)
         direction = memory.direction(point)
         if theta.dtype == np.float32 and memory.preconditioner.least_pivot < LEAST_FLOAT32_PIVOT:

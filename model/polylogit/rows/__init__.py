@@ -34,10 +34,13 @@ class Rows(ABC, Generic[C]):
         """The chunks `fn(chunk)`, computed anew on each pass."""
 
     @abstractmethod
-    def persist(self, progress: Progress = silent, cut: Callable[[C], list[C]] = uncut) -> "Rows[C]":
+    def persist(
+        self, progress: Progress = silent, cut: Callable[[C], list[C]] = uncut, keep_sources: bool = False
+    ) -> "Rows[C]":
         """The same chunks, computed once, `cut` up, and kept for many passes.
 
-        Kept rows that these were mapped from are used up on the way, so that only one stage is ever held.
+        Kept rows that these were mapped from are used up on the way, so that only one stage is ever held,
+        unless `keep_sources` says that they are needed again.
         """
 
     @abstractmethod

@@ -120,6 +120,9 @@ class Stage:
         self._cache, self._written, self._drained = cache, 0, False
         self._kept: deque[Kept] = deque()
 
+    def __del__(self) -> None:
+        self._cache.room += sum(kept.size for kept in self._kept)
+
     def add(self, chunk: object) -> None:
         cache = self._cache
         views, size = pack(chunk)

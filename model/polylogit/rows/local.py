@@ -91,8 +91,10 @@ class LocalRows(Rows[C]):
     def map(self, fn: Callable[[C], R]) -> "LocalRows[R]":
         return LocalRows(self._parts, [*self._steps, fn], self._site)
 
-    def persist(self, progress: Progress = silent, cut: Callable[[C], list[C]] = uncut) -> "LocalRows[C]":
-        parts = [part.drain if isinstance(part, Stage) else part for part in self._parts]
+    def persist(
+        self, progress: Progress = silent, cut: Callable[[C], list[C]] = uncut, keep_sources: bool = False
+    ) -> "LocalRows[C]":
+        parts = [part.drain if isinstance(part, Stage) and not keep_sources else part for part in self._parts]
         cache, rows = self._site.cache, 0
         stage = Stage(cache)
         for chunk in chain.from_iterable(LocalRows[list[Any]](parts, [*self._steps, cut], self._site)):

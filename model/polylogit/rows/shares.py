@@ -90,9 +90,11 @@ class SharedRows(Rows[C]):
     def map(self, fn: Callable[[C], R]) -> "SharedRows[R]":
         return SharedRows(self._cluster, self._shares, [*self._steps, fn], self._kept)
 
-    def persist(self, progress: Progress = silent, cut: Callable[[C], list[C]] = uncut) -> "SharedRows[C]":
+    def persist(
+        self, progress: Progress = silent, cut: Callable[[C], list[C]] = uncut, keep_sources: bool = False
+    ) -> "SharedRows[C]":
         shares = self._submit("keep", _kept, self._shares, self._sent(cut))
-        if self._kept and shares:
+        if self._kept and shares and not keep_sources:
             self._shares[:] = [None]  # Dask drops each one once it is read, and remembers how to make it
         self._cluster.finish(shares, progress)
         return SharedRows(self._cluster, shares, kept=True)

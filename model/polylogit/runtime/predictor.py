@@ -23,7 +23,7 @@ from polylogit.schema.numbers import in_range
 from polylogit.table import Array
 from polylogit.transforms.raw import Raw
 
-BLOCK_CELLS = 1 << 19  # dense terms or probabilities that are made at a time, so that they stay in the cache
+BLOCK_CELLS = 1 << 19  # terms or probabilities that are made at a time, so that they stay in the cache
 FOREIGN_BLOCK_ROWS = 1024  # another trainer's graph may have layers far wider than its input and output
 
 
@@ -100,7 +100,7 @@ class Predictor:
     def _rows_in_a_block(self) -> int:
         # Every block reads all the weights, so a large model's blocks may take a quarter of its size.
         cells = max(BLOCK_CELLS, len(self.content) // 16)
-        rows = 1 + cells // max(self.encoder.dense_width, len(self.classes))
+        rows = 1 + cells // max(self.encoder.row_terms, len(self.classes))
         return min(rows, FOREIGN_BLOCK_ROWS) if self.is_foreign else rows
 
     def _run(self, rows: Bound) -> Array:

@@ -28,6 +28,9 @@ class ClassFinder:
         self._classes = classes
         self._spellings = LevelSpellings((str(label), place) for place, label in enumerate(classes))
 
+    def __len__(self) -> int:
+        return len(self._classes)
+
     def place(self, label: str) -> int:
         """The label's place among the classes, or -1."""
         found = self._spellings.get(label)

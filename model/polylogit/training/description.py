@@ -48,6 +48,7 @@ def describe_fit(
         format_version=model.lowest_format(),
         classes=model.classes,
         columns=model.columns,
+        grids=model.grids,
         threshold=settings.threshold,
         label=model.label,
         layout=model.layout,
@@ -62,4 +63,5 @@ def describe_fit(
         statistics=fit.statistics,
         coverage=coverage,
         drift=drift,
+        importance=model.importance,
     )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,7 @@ from polylogit.fit.chunk import Chunk, Key, draw_rows
 from polylogit.rows import Rows
 from polylogit.schema.bound import Bound
 from polylogit.schema.labels import ClassFinder
-from polylogit.table import Array, Table
+from polylogit.table import Array, Sparse, Table
 from polylogit.training.roles import Roles
 from polylogit.transforms.encoder import Encoder
 
@@ -43,14 +43,19 @@ class Encoding:
         groups, times = self.roles.groups(table), self.roles.times(table)
         return self.encode(self._bind(table), table.origin.key, groups, times)
 
+    def outline(self, table: Table) -> Chunk:
+        """The chunk with no terms, which is enough to say which fold a row is in."""
+        table, roles = self.roles.counted(table), self.roles
+        y, terms = self.classes.places(roles.labels(table)), np.empty((len(table), 0))
+        return Chunk(
+            terms, None, y, roles.weights(table), table.origin.key, roles.groups(table), roles.times(table)
+        )
+
     def encode(
         self, rows: Labelled, key: Key = (0, 0), groups: Array | None = None, times: Array | None = None
     ) -> Chunk:
         dense, entries = self.encoder.encode(rows.inputs)
-        matrix = None
-        if entries is not None:
-            shape = (len(entries), self.encoder.sparse_width)
-            matrix = sparse.csr_array((entries.values, entries.indices, entries.indptr), shape)
+        matrix = None if entries is None else as_matrix(entries, self.encoder.sparse_width)
         return Chunk(_compact(dense), matrix, rows.y, rows.weight, key, groups, times)
 
     def sample(self, tables: Rows[Table], lengths: Mapping[Key, int], size: int, seed: int) -> Labelled:
@@ -76,6 +81,18 @@ class Encoding:
         with table.origin.locating():
             inputs = schema.bind(columns)
         return Labelled(inputs, self.classes.places(self.roles.labels(table)), self.roles.weights(table))
+
+
+def as_matrix(entries: Sparse, width: int) -> Any:
+    """A SciPy CSR matrix, without the zeros that a row on a knot has for the next knot."""
+    has_zeros = not entries.values.all()
+    starts = entries.indptr.astype(entries.indices.dtype)
+    matrix = sparse.csr_array(
+        (entries.values, entries.indices, starts), (len(entries), width), copy=has_zeros
+    )
+    if has_zeros:
+        matrix.eliminate_zeros()
+    return matrix
 
 
 def for_cores(cores: int, rows: int, classes: int, chunk: Chunk) -> list[Chunk]:

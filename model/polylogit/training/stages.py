@@ -1,10 +1,8 @@
-"""The stages of training, in their order: read, design, profile, fit, and describe."""
+"""The stages of training, in their order: read, design, choose terms, profile, encode, fit, and describe."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-
-import numpy as np
 
 from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
@@ -19,21 +17,24 @@ from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.functions import softmax
 from polylogit.fit.settings import FitSettings
 from polylogit.machine import cpu_count
-from polylogit.metrics.histograms import Histograms
 from polylogit.rows import Rows, Site
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder
-from polylogit.table import Table
+from polylogit.table import Array, Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.description import describe_fit
 from polylogit.training.doubts import doubts
-from polylogit.training.encoding import Encoding, for_cores
+from polylogit.training.encoding import Encoding, Labelled, for_cores
 from polylogit.training.held_out import HeldOut, count_predicted
+from polylogit.training.importance import rank_features
 from polylogit.training.kinds import Chooser
 from polylogit.training.leaks import leak_warnings
 from polylogit.training.roles import Roles
 from polylogit.training.signals import Baseline, take_baseline
 from polylogit.training.survey import Survey, count_terms, survey
+from polylogit.training.terms.choice import Chosen, TermChooser
+from polylogit.training.terms.fitting import fit_draft
+from polylogit.training.terms.hint import curves_hint
 
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
 LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
@@ -58,13 +59,16 @@ class Design:
     metadata: Metadata
     encoding: Encoding
     survey: Survey
+    chosen: Chosen | None = None  # its curves and pairs
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Profile:
     """What the inputs themselves show, before any fit."""
 
-    sample: Chunk
+    sample: Labelled
+    encoded: Chunk  # the same rows
     baseline: Baseline | None
     warnings: list[str]
 
@@ -100,6 +104,8 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
     settings = Settings(reference=reference, base=dict(job.bases), columns=roles.by_option())
     if job.settings.alpha is None:
         settings["alpha"] = "auto"
+    if job.settings.terms != "linear":
+        settings["terms"] = job.settings.terms
     metadata = Metadata(
         classes=classes,
         columns=chooser.columns(),
@@ -113,15 +119,32 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
     return Design(metadata, Encoding(roles, metadata.encoder(), finder), found)
 
 
+def choose_terms(job: Job, tables: Rows[Table], linear: Design) -> Design:
+    """Add the curves and pairs that were asked for, if any help."""
+    if job.settings.terms == "linear":
+        return linear
+    chooser = TermChooser(
+        tables, linear.metadata, linear.encoding, linear.survey.columns, job.settings, job.progress
+    )
+    chosen, notes = chooser.choose()
+    if chosen is None:
+        return replace(linear, notes=notes)
+    metadata = linear.metadata.model_copy(update={"grids": list(chosen.draft.grids)})
+    return Design(
+        metadata, replace(linear.encoding, encoder=metadata.encoder()), linear.survey, chosen, notes
+    )
+
+
 def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
     encoding, columns = model.encoding, model.metadata.columns
-    size = SAMPLE_CELLS // max(encoding.encoder.dense_width, 1)
+    size = SAMPLE_CELLS // max(encoding.encoder.row_terms, 1)
     size = min(max(size, LEAST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
     sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
     warnings = list(job.source.warnings)
     warnings += doubts(model.survey, model.metadata, job.roles.chosen)
     warnings += leak_warnings(columns, encoding.encoder.schema, sample)
-    return Profile(encoding.encode(sample), take_baseline(columns, encoding, tables, sample.inputs), warnings)
+    baseline = take_baseline(columns, encoding, tables, sample.inputs)
+    return Profile(sample, encoding.encode(sample), baseline, warnings)
 
 
 def encode(job: Job, tables: Rows[Table], model: Design) -> Rows[Chunk]:
@@ -134,18 +157,20 @@ def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
     def report(stage: str, iteration: int, objective: float) -> None:
         job.progress(f"{stage}: iteration {iteration}, J = {objective:.6f}")
 
+    if chosen := model.chosen:
+        fitted = fit_draft(chunks, model.metadata, chosen.draft, job.settings, partial(report, "fitting"))
+        return replace(fitted, held_out=chosen.held_out, validated_on=chosen.validated_on)
     encoder = model.encoding.encoder
-    scaled = np.array([term.scaled for term in encoder.terms[: encoder.dense_width]], bool)
     names = [term.name for term in encoder.terms]
     scorer = partial(HeldOut.of, job.settings.threshold)
-    return fit_rows(chunks, len(model.metadata.classes), scaled, job.settings, report, names, scorer)
+    return fit_rows(chunks, len(model.metadata.classes), encoder.scaled, job.settings, report, names, scorer)
 
 
 def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> Metadata:
     """All that the file records, but for the figures on test rows."""
-    held_out = fitted.held_out
+    held_out, metadata, sample = fitted.held_out, model.metadata, inputs.encoded
     metrics = Metrics(
-        classes=model.metadata.classes,
+        classes=metadata.classes,
         validation=held_out.quality.figures() if held_out else None,
         validated_on=fitted.validated_on,
         test=None,
@@ -154,24 +179,35 @@ def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> 
         unlabelled_rows=model.survey.unlabelled,
         warnings=inputs.warnings,
     )
-    coverage = held_out.coverage.section() if held_out else None
-    drift = inputs.baseline.section(_predicted(job, inputs.sample, fitted)) if inputs.baseline else None
-    return describe_fit(model.metadata, job.settings, fitted, metrics, coverage, drift)
-
-
-def _predicted(job: Job, sample: Chunk, fitted: Fit[HeldOut]) -> Histograms:
+    probabilities = _probabilities(sample, fitted)
+    notes = model.notes
+    if job.settings.terms == "linear" and not job.settings.conflict_with_curves():
+        notes = curves_hint(metadata, model.encoding, model.survey, inputs.sample, probabilities)
+    if notes:
+        metrics["notes"] = list(notes)
+    if model.chosen:
+        importance = rank_features(model.encoding.encoder, sample, fitted.weights)
+        metadata = metadata.model_copy(update={"importance": importance})
     # A model answers its own training rows more as they are labelled than it does new ones.
-    if fitted.held_out:
-        return fitted.held_out.predicted
+    if held_out:
+        predicted = held_out.predicted
+    else:
+        predicted = count_predicted(job.settings.threshold, probabilities, sample.weights)
+    coverage = held_out.coverage.section() if held_out else None
+    drift = inputs.baseline.section(predicted) if inputs.baseline else None
+    return describe_fit(metadata, job.settings, fitted, metrics, coverage, drift)
+
+
+def _probabilities(sample: Chunk, fitted: Fit[HeldOut]) -> Array:
     width = sample.dense.shape[1]
     logits = sample.dense @ fitted.weights[:width] + fitted.intercept
     if sample.sparse is not None:
         logits += sample.sparse @ fitted.weights[width:]
-    return count_predicted(job.settings.threshold, softmax(logits), sample.weights)
+    return softmax(logits)
 
 
 def build(job: Job, metadata: Metadata, inputs: Profile, fitted: Fit[HeldOut]) -> Predictor:
     """The model file, checked on the sample and opened."""
     weights = Weights(fitted.weights, fitted.intercept if job.settings.intercept else None)
-    content = export(metadata, weights, inputs.sample.dense, inputs.sample.sparse)
+    content = export(metadata, weights, inputs.encoded.dense, inputs.encoded.sparse)
     return Predictor(content, threads=cpu_count())

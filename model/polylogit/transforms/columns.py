@@ -10,6 +10,7 @@ from polylogit.schema.description import schema_of
 from polylogit.schema.stated import Stated
 from polylogit.transforms.base import BaseColumn, Transform
 from polylogit.transforms.encoder import Encoder
+from polylogit.transforms.grids import Grid, Grids
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numbers import Date, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
@@ -26,8 +27,9 @@ def encoder_of(
     layout: Sequence[str] = (),
     label: str | None = None,
     stated: Stated | None = None,
+    grids: Sequence[Grid] = (),
 ) -> Encoder:
-    """The terms are the numeric columns, their indicators, the other dense columns, then the sparse ones.
+    """The terms are the numeric columns, their indicators, other dense columns, sparse ones, and grids.
 
     So the features of a complete, all-numeric table are its raw columns.
     """
@@ -35,7 +37,9 @@ def encoder_of(
     transforms: list[Transform] = []
     for (kind, _), run in groupby(_in_order_of_terms(columns), lambda column: (type(column), column.sparse)):
         transforms += kind.transforms(list(run), schema)
-    return Encoder(schema, transforms)
+    if grids:
+        transforms.append(Grids(grids, {column.name: column for column in columns}, schema))
+    return Encoder(schema, transforms, sum(grid.corners for grid in grids))
 
 
 def first_terms(columns: Sequence[BaseColumn]) -> dict[str, int]:

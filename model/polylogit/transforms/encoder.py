@@ -24,16 +24,24 @@ class Features(NamedTuple):
 class Encoder:
     """The terms of the dense transforms, in their order, and then those of the sparse ones."""
 
-    def __init__(self, schema: Schema, transforms: Sequence[Transform]) -> None:
+    def __init__(self, schema: Schema, transforms: Sequence[Transform], corners: int = 0) -> None:
+        """`corners` is how many sparse terms every row has of curves and pairs."""
         self.schema = schema
         self._dense = [transform for transform in transforms if not transform.sparse]
         self._sparse = [transform for transform in transforms if transform.sparse]
         self.dense_width = sum(transform.width for transform in self._dense)
         *self._sparse_starts, self.sparse_width = accumulate((each.width for each in self._sparse), initial=0)
+        self.row_terms = self.dense_width + corners
+        """How many a row has, apart from words and the like."""
 
     @cached_property
     def terms(self) -> list[Term]:
         return [term for transform in self._dense + self._sparse for term in transform.terms()]
+
+    @property
+    def scaled(self) -> Array:
+        """Which dense terms standardising applies to."""
+        return np.array([term.scaled for term in self.terms[: self.dense_width]], bool)
 
     @cached_property
     def places(self) -> dict[str, list[int]]:

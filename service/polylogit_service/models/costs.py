@@ -98,12 +98,12 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
     row = _seconds(lambda: encode(schema.bind(records))) / len(records)
 
     one = schema.bind([schema.example()])
-    batch = Bound.join([one] * _sample_rows(_SAMPLE_TERMS, predictor.encoder.dense_width))
+    batch = Bound.join([one] * _sample_rows(_SAMPLE_TERMS, predictor.encoder.row_terms))
     matrix_row = row
     if schema.all_numbers:
         matrix_row = _seconds(lambda: encode(schema.bind(batch.numbers))) / len(batch)
 
-    terms = predictor.encoder.dense_width
+    terms = predictor.encoder.row_terms
     if isinstance(schema, IndexedSchema):  # an index that a row leaves out is explained too
         terms += predictor.encoder.sparse_width
 

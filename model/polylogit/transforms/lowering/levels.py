@@ -26,13 +26,12 @@ def level_codes(graph: GraphBuilder, fields: Sequence[CategoryField]) -> list[Va
     count = graph.length(graph.inputs[fields[0].name])
     shape = graph.op("Concat", [len(fields)], graph.op("Unsqueeze", count, [0]), axis=0)
     places = graph.op("Reshape", strings.without_spare(graph, places), shape, allowzero=1)
-    codes = []
     for at, field in enumerate(fields):
         own = graph.op("Gather", places, at)
         exact = graph.lookup(graph.op("Gather", trimmed, own), _as_written(field), _NOT_FOUND)
         loose = graph.lookup(graph.op("Gather", lowered, own), _in_any_case(field), UNSEEN)
-        codes.append(graph.op("Where", graph.op("Equal", exact, _NOT_FOUND), loose, exact))
-    return codes
+        graph.made[field.name] = graph.op("Where", graph.op("Equal", exact, _NOT_FOUND), loose, exact)
+    return [graph.made[field.name] for field in fields]
 
 
 def _as_written(field: CategoryField) -> dict[str, int]:

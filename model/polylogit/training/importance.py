@@ -1,0 +1,44 @@
+"""How much each column and pair moves the answers: its mean absolute contribution over some rows."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from polylogit.artifact.sections import Importance
+from polylogit.fit.chunk import Chunk
+from polylogit.table import Array
+from polylogit.transforms.encoder import Encoder
+
+
+def rank_features(encoder: Encoder, rows: Chunk, weights: Array) -> list[Importance]:
+    """The most important first."""
+    ignored = {field.name for field in encoder.schema.fields if field.ignored}
+    places: dict[tuple[str, ...], list[int]] = {}
+    for place, term in enumerate(encoder.terms):
+        if term.inputs[0] not in ignored:
+            places.setdefault(term.inputs, []).append(place)
+    sizes = effects(places.values(), rows, weights)
+    found = [
+        Importance(columns=list(inputs), importance=float(f"{size:.4g}"))
+        for inputs, size in zip(places, sizes, strict=True)
+    ]
+    return sorted(found, key=lambda each: -each.importance)
+
+
+def effects(groups: Iterable[Sequence[int]], rows: Chunk, weights: Array) -> list[float]:
+    """For each group of terms: in log-odds for two classes, and else for a class against the average one."""
+    if weights.shape[1] == 2:
+        weights = weights[:, 1:] - weights[:, :1]
+    elif weights.shape[1] > 2:
+        weights = weights - weights.mean(axis=1, keepdims=True)
+    width = rows.dense.shape[1]
+    by_term = None if rows.sparse is None else rows.sparse.tocsc()
+    shares = rows.weights / rows.weights.sum()
+    sizes = []
+    for group in map(np.array, groups):
+        dense, sparse = group[group < width], group[group >= width]
+        logits = rows.dense[:, dense] @ weights[dense]
+        if by_term is not None and len(sparse):
+            logits += by_term[:, sparse - width] @ weights[sparse]
+        sizes.append(float((shares @ np.abs(logits - shares @ logits)).mean()))
+    return sizes

@@ -1,0 +1,129 @@
+"""Blocks that a model might gain, each with what it promises by the model's present errors."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from polylogit.fit.blocks import PENALTIES, Block, as_basis, gains, whiten, without_margins
+from polylogit.metrics.effective import effective_rows, norm
+from polylogit.schema.bound import Bound
+from polylogit.table import Array
+from polylogit.training.encoding import as_matrix
+from polylogit.training.terms import priors
+from polylogit.training.terms.knots import Cuts
+from polylogit.transforms.columns import Column
+from polylogit.transforms.encoder import Encoder
+from polylogit.transforms.grids import Grid, Grids
+
+KERNELS = {"curve": priors.curve, "detail": priors.detail, "pair": priors.pair}
+LEAST_CURVATURE = 1e-4  # of a direction that is kept, as a share of its block's largest
+MOST_FIRST_PENALTY = 30
+GRIDS_AT_ONCE = 16
+
+
+class Errors(NamedTuple):
+    """Of a model on its training rows. Each is [n, C], and weighs the rows as the fit does."""
+
+    residuals: Array  # p − y
+    variances: Array  # p (1 − p)
+
+    @classmethod
+    def of(cls, probabilities: Array, y: Array, weights: Array) -> "Errors":
+        """A model that nearly separates its rows errs less on them than it expects to, which hides what a
+        block would gain. So the residuals are scaled up to the variance that the model claims.
+        """
+        classes, total = probabilities.shape[1], weights.sum()
+        columns = slice(1 if classes == 2 else 0, None)
+        residuals = (probabilities - (y[:, None] == np.arange(classes)))[:, columns]
+        variances = (probabilities * (1 - probabilities))[:, columns]
+        scaled = (weights / total * effective_rows(total, norm(weights))).astype(probabilities.dtype)[:, None]
+        claimed, found = float((variances * scaled).sum()), float((residuals**2 * scaled).sum())
+        boost = math.sqrt(claimed / found) if 0 < found < claimed else 1.0
+        return cls(residuals * scaled * boost, variances * scaled)
+
+
+class Candidate(NamedTuple):
+    grid: Grid
+    block: Block  # its places are among the grid's own cells
+    gain: float  # in log evidence, which is about what the summed loss of new rows would fall by
+
+
+@dataclass(frozen=True)
+class Proposer:
+    columns: Mapping[str, Column]
+    encoder: Encoder  # of the linear terms
+    cuts: Mapping[str, Cuts]
+
+    def curves(self) -> list[Grid]:
+        return [Grid(axes=(each.curve,)) for each in self.cuts.values() if each.curve]
+
+    def pair(self, first: str, second: str) -> Grid:
+        return Grid(axes=(self.cuts[first].pair, self.cuts[second].pair))
+
+    def cells(self, grids: Sequence[Grid], rows: Bound) -> Any:
+        """The grids' terms, as a SciPy CSR matrix."""
+        transform = Grids(grids, self.columns, self.encoder.schema)
+        return as_matrix(transform.apply(rows), transform.width)
+
+    def candidates(self, family: str, grids: Sequence[Grid], rows: Bound, errors: Errors) -> list[Candidate]:
+        """The most promising first. A grid on which the rows do not vary gives none."""
+        found = [self._candidate(family, *sums) for sums in self._sums(grids, rows, errors)]
+        return sorted(filter(None, found), key=lambda candidate: -candidate.gain)
+
+    def _sums(self, grids: Sequence[Grid], rows: Bound, errors: Errors) -> Iterator[tuple[Grid, "_Sums"]]:
+        both = np.hstack(errors).astype(np.float32)
+        spread = errors.variances.mean(axis=1)
+        for start in range(0, len(grids), GRIDS_AT_ONCE):
+            some = grids[start : start + GRIDS_AT_ONCE]
+            entries = Grids(some, self.columns, self.encoder.schema).apply(rows)
+            indices, values = (each.reshape(len(rows), -1).T for each in (entries.indices, entries.values))
+            corner = first = 0
+            for grid in some:
+                own = slice(corner, corner := corner + grid.corners)
+                yield grid, _Sums.of(grid.width, indices[own] - first, values[own], both, spread)
+                first += grid.width
+
+    def _candidate(self, family: str, grid: Grid, sums: "_Sums") -> Candidate | None:
+        t = self.directions(family, grid, sums.gram)
+        if not t.size:
+            return None
+        rough = np.square(t.T) @ sums.curvature
+        overlap = ((sums.gram @ t) * t).sum(axis=0)[:, None] / rough.mean(axis=1, keepdims=True)
+        by_penalty = gains(t.T @ sums.gradient, rough * overlap).sum(axis=1)
+        penalty = min(float(PENALTIES[by_penalty.argmax()]), MOST_FIRST_PENALTY)
+        block = Block(family, np.arange(grid.width), as_basis(t), penalty, np.zeros(rough.shape), overlap)
+        return Candidate(grid, block, float(by_penalty.max()))
+
+    def directions(self, family: str, grid: Grid, gram: Array) -> Array:
+        """T, for cells of this curvature. A curve has no constant in it, and a pair only its interaction."""
+        roots = [priors.root(axis, self.cuts[axis.column].spikes, KERNELS[family]) for axis in grid.axes]
+        if grid.is_pair:
+            first, second = np.indices(grid.shape).reshape(2, -1)
+            root = (roots[0][first, :, None] * roots[1][second, None, :]).reshape(grid.width, -1)
+            margins = np.hstack([np.eye(grid.shape[0])[first], np.eye(grid.shape[1])[second]])
+            root = without_margins(root, margins, gram, slack=1)
+        else:
+            root = without_margins(roots[0], np.ones((grid.width, 1)), gram, slack=1e-9)
+        return whiten(root, root.T @ gram @ root, LEAST_CURVATURE)
+
+
+class _Sums(NamedTuple):
+    """Over the rows, for the cells B of one grid."""
+
+    gradient: Array  # Bᵀ residuals
+    curvature: Array  # Bᵀ variances
+    gram: Array  # Bᵀ diag(the classes' mean variance) B
+
+    @classmethod
+    def of(cls, width: int, cells: Array, values: Array, errors: Array, spread: Array) -> "_Sums":
+        """`cells` and `values` are [corners, n]."""
+        starts = np.arange(0, cells.size + 1, len(cells))
+        transposed = sparse.csc_array((values.T.ravel(), cells.T.ravel(), starts), (width, len(spread)))
+        gradient, curvature = np.hsplit((transposed @ errors).astype(np.float64), 2)
+        products = (values * spread)[:, None] * values
+        gram = np.bincount((cells[:, None] * width + cells).ravel(), products.ravel(), width**2)
+        return cls(gradient, curvature, gram.reshape(width, width))

@@ -1,0 +1,119 @@
+"""Which curves and pairs a model gets, and how well a model that is chosen so does on new rows.
+
+Each fold runs the whole search on its training rows alone, and sets a fifth of those aside to check its steps
+on. So the rows that it holds out have no part in any choice, and its figures do not flatter. Only when they
+have been taken does the search go on, with the last fold's held-out rows to check on, for the final model.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import NamedTuple
+
+from polylogit.artifact.metadata import Metadata
+from polylogit.fit.folds import FOLDS, Folds, plan_folds
+from polylogit.fit.settings import FitSettings
+from polylogit.merging import merge
+from polylogit.rows import Rows
+from polylogit.rows.local import LocalRows, one_blas_thread
+from polylogit.table import Table
+from polylogit.training.encoding import Encoding
+from polylogit.training.held_out import HeldOut
+from polylogit.training.survey import Summary
+from polylogit.training.terms.candidates import Proposer
+from polylogit.training.terms.drafts import Draft, linear_draft
+from polylogit.training.terms.fitting import score_fold
+from polylogit.training.terms.knots import cut_columns
+from polylogit.training.terms.sample import Sample, draw_sample
+from polylogit.training.terms.search import MOST_CURVES, MOST_SCREENED, Found, Search
+from polylogit.training.terms.trials import Trials
+
+# From this many rows one fifth is held out, and not each in turn, since every fold costs a search.
+ONE_FOLD_ROWS = 2_500
+
+
+class Chosen(NamedTuple):
+    draft: Draft  # it has a curve or a pair
+    held_out: HeldOut | None
+    validated_on: str
+
+
+@dataclass(frozen=True)
+class TermChooser:
+    tables: Rows[Table]
+    metadata: Metadata  # of the linear model
+    encoding: Encoding
+    summaries: Mapping[str, Summary]
+    settings: FitSettings
+    progress: Callable[[str], None]
+
+    @property
+    def classes(self) -> int:
+        return len(self.metadata.classes)
+
+    def choose(self) -> tuple[Chosen | None, list[str]]:
+        """None if the linear model is to stay. The notes, for the summary, say why."""
+        self.progress("choosing terms")
+        outlines = self.tables.map(self.encoding.outline)
+        folds = plan_folds(outlines, self.classes, self.settings, ONE_FOLD_ROWS)
+        sample = draw_sample(self.tables, self.encoding, folds, self.classes, self.settings.seed)
+        encoder, columns = self.encoding.encoder, self.metadata.columns
+        cuts = cut_columns(columns, self.summaries, encoder.schema, sample.inputs)
+        proposer = Proposer({column.name: column for column in columns}, encoder, cuts)
+        if not proposer.curves() and (self.settings.terms == "curves" or len(cuts) < 2):
+            return None, ["The model is linear, since no column is a number or a date of over two values."]
+        with one_blas_thread():
+            chosen = self._validate_and_choose(proposer, sample, folds)
+        if chosen is None:
+            return None, ["The model is linear, since there are too few rows to check a curve or a pair on."]
+        notes = _limits(proposer, self.settings.terms == "auto")
+        if not chosen.draft.grids:
+            return None, [*notes, "The model is linear, since no further term did better on held-out rows."]
+        return chosen, notes
+
+    def _validate_and_choose(self, proposer: Proposer, sample: Sample, folds: Folds) -> Chosen | None:
+        """None if there are too few rows."""
+        found, scores = None, []
+        for number, fold in enumerate(folds.used, 1):
+            stage = f"fold {number} of {len(folds.used)}"
+            if (found := self._search_within(proposer, sample[sample.folds != fold], stage)) is None:
+                return None
+            metadata = self.metadata.model_copy(update={"grids": list(found.scaled.grids)})
+            encoding = replace(self.encoding, encoder=metadata.encoder())
+            self.progress(f"validating, {stage}")
+            scores.append(score_fold(self.tables, encoding, folds, fold, found.scaled, self.settings))
+        if found is None:
+            found = self._search_within(proposer, sample, "all rows")
+        elif (is_held_out := sample.folds == folds.used[-1]).any():
+            found = self._search(proposer, sample[~is_held_out], sample[is_held_out], found.draft, "all rows")
+        return found and Chosen(found.scaled, reduce(merge, scores, None), folds.description)
+
+    def _search_within(self, proposer: Proposer, rows: Sample, stage: str) -> Found | None:
+        """With some of the rows set aside as a fold is: by class, by group or by time."""
+        inner = plan_folds(LocalRows.of([rows.linear]), self.classes, replace(self.settings, folds=FOLDS))
+        if not inner.used:
+            return None
+        aside = inner.held_out(inner.used[0], rows.linear)
+        start = linear_draft(self.encoding.encoder, rows.linear, self.classes, self.settings)
+        return self._search(proposer, rows[~aside], rows[aside], start, stage)
+
+    def _search(
+        self, proposer: Proposer, training: Sample, checking: Sample, start: Draft, stage: str
+    ) -> Found:
+        trials = Trials(proposer, training, checking, self.classes, self.settings)
+        report = partial(self._report, stage)
+        return Search(proposer, trials, self.settings.terms == "auto", report).run(start)
+
+    def _report(self, stage: str, step: str) -> None:
+        self.progress(f"choosing terms, {stage}: {step}")
+
+
+def _limits(proposer: Proposer, pairs: bool) -> list[str]:
+    notes = []
+    if (count := len(proposer.curves())) > MOST_CURVES:
+        notes.append(f"Curves were capped at the {MOST_CURVES} most promising of {count:,} columns.")
+    if pairs and (count := len(proposer.cuts)) > MOST_SCREENED:
+        notes.append(
+            f"Screening for pairs was capped at the {MOST_SCREENED} most important of {count:,} columns."
+        )
+    return notes

@@ -1,0 +1,109 @@
+"""A model while its terms are being chosen: blocks for the linear terms, and for each curve and pair."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from polylogit.fit.block_objective import BlockObjective
+from polylogit.fit.blocks import Block, as_basis, whiten
+from polylogit.fit.chunk import Chunk
+from polylogit.fit.objective import FEW_TERMS, Objective
+from polylogit.fit.problem import pose
+from polylogit.fit.settings import FitSettings
+from polylogit.rows.local import LocalRows
+from polylogit.table import Array
+from polylogit.training.terms.candidates import Candidate
+from polylogit.transforms.encoder import Encoder
+from polylogit.transforms.grids import Grid
+
+FIRST_PENALTY = 2.0
+
+
+@dataclass(frozen=True)
+class Draft:
+    linear: Sequence[Block]
+    """The intercept's is the first."""
+    linear_terms: int
+    grids: Mapping[Grid, Sequence[Block]] = field(default_factory=dict)
+    """Their blocks' places are among the grid's own cells."""
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [*self.linear, *(block for blocks in self.grids.values() for block in blocks)]
+
+    def starts(self) -> dict[Grid, int]:
+        """The place of each grid's first term."""
+        starts = accumulate((grid.width for grid in self.grids), initial=self.linear_terms)
+        return dict(zip(self.grids, starts, strict=False))
+
+    def with_blocks(self, blocks: Iterable[Block]) -> "Draft":
+        """With the θ and penalties of these, which are in the order of its own `blocks`."""
+        new = iter(blocks)
+
+        def update(old: Sequence[Block]) -> list[Block]:
+            return [replace(next(new), places=block.places) for block in old]
+
+        linear = update(self.linear)
+        return replace(self, linear=linear, grids={grid: update(old) for grid, old in self.grids.items()})
+
+    def plus(self, candidates: Iterable[Candidate]) -> "Draft":
+        grids = dict(self.grids)
+        for grid, block, _ in candidates:
+            grids[grid] = [*grids.get(grid, ()), block]
+        return replace(self, grids=grids)
+
+    def scaled(self, families: Collection[str], factor: float) -> "Draft":
+        """With those families' penalties multiplied."""
+        return self.with_blocks(
+            replace(block, penalty=block.penalty * factor) if block.family in families else block
+            for block in self.blocks
+        )
+
+    def pose(self, objective: BlockObjective) -> BlockObjective:
+        """For rows whose sparse terms end with the cells of these grids."""
+        blocks = list(self.linear)
+        if (alpha := objective.settings.alpha) is not None:
+            penalty = alpha / objective.as_alpha(1)
+            blocks[1:] = [replace(block, penalty=penalty, fixed=True) for block in blocks[1:]]
+        for grid, start in self.starts().items():
+            blocks += [replace(block, places=block.places + 1 + start) for block in self.grids[grid]]
+        cells = sum(grid.width for grid in self.grids)
+        return replace(objective, blocks=blocks, linear_terms=self.linear_terms, cells=cells)
+
+
+def linear_draft(encoder: Encoder, rows: Chunk, classes: int, settings: FitSettings) -> Draft:
+    """The linear terms, all at 0. The numbers share a block, and any other column has its own."""
+    linear = pose(LocalRows.of([rows]), classes, encoder.scaled, settings)
+    start = linear.start()
+    blocks = [Block("intercept", np.zeros(1, np.intp), as_basis(np.ones((1, 1))), 0, start[:1], fixed=True)]
+    for family, places in _groups(encoder):
+        basis = _basis(places, 1 / linear.units[1 + places], linear, rows)
+        blocks.append(
+            Block(family, 1 + places, basis, FIRST_PENALTY, start[1 + places], fixed=family == "words")
+        )
+    return Draft(blocks, len(encoder.terms))
+
+
+def _groups(encoder: Encoder) -> list[tuple[str, Array]]:
+    """Each block's family and terms."""
+    numbers: list[int] = []
+    groups = [("number", numbers)]
+    for column in encoder.schema.used:
+        places = encoder.places[column.name]
+        if places and encoder.terms[places[0]].scaled:
+            numbers += places
+        elif places:
+            groups.append(("words" if encoder.terms[places[0]].is_word else "category", places))
+    return [(family, np.array(places)) for family, places in groups if places]
+
+
+def _basis(places: Array, scales: Array, linear: Objective, rows: Chunk) -> Any:
+    """Dense terms are turned so that they are uncorrelated, unless that would take longer than it saves."""
+    if len(places) > FEW_TERMS or places[0] >= rows.dense.shape[1]:
+        return sparse.diags_array(scales, format="csr")
+    x = (rows.dense[:, places] - linear.moments.means[places]) * scales
+    return as_basis(whiten(np.diag(scales), x.T @ (x * (rows.weights / linear.moments.weight)[:, None])))

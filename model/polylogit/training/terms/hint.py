@@ -1,0 +1,35 @@
+"""Whether curves would help a linear model, from one look at its errors on a sample of the rows."""
+
+from polylogit.artifact.metadata import Metadata
+from polylogit.metrics.effective import effective_rows, norm
+from polylogit.metrics.scores import Scores
+from polylogit.rows.local import one_blas_thread
+from polylogit.table import Array
+from polylogit.training.encoding import Encoding, Labelled
+from polylogit.training.survey import Survey
+from polylogit.training.terms.candidates import Errors, Proposer
+from polylogit.training.terms.knots import cut_columns
+from polylogit.transforms.numbers import Date, Numeric
+
+MOST_COLUMNS = 64  # of more, an even selection is looked at
+LEAST_EVIDENCE = 8  # which noise does not reach in any of that many columns
+LEAST_SHARE = 0.02  # of the log loss
+
+
+def curves_hint(
+    metadata: Metadata, encoding: Encoding, survey: Survey, rows: Labelled, probabilities: Array
+) -> list[str]:
+    """A note for the summary, or none."""
+    columns = [each for each in metadata.columns if isinstance(each, Numeric | Date) and not each.ignored]
+    columns = columns[:: 1 + (len(columns) - 1) // MOST_COLUMNS or 1]
+    cuts = cut_columns(columns, survey.columns, encoding.encoder.schema, rows.inputs)
+    proposer = Proposer({column.name: column for column in columns}, encoding.encoder, cuts)
+    errors = Errors.of(probabilities, rows.y, rows.weights)
+    with one_blas_thread():
+        found = proposer.candidates("curve", proposer.curves(), rows.inputs, errors)
+    clear = [each for each in found if each.gain > LEAST_EVIDENCE]
+    size = effective_rows(rows.weights.sum(), norm(rows.weights))
+    loss = Scores.of(probabilities, rows.y, rows.weight).log_loss * size
+    if not clear or sum(each.gain for each in clear) < LEAST_SHARE * loss:
+        return []
+    return [f"Curves would likely help, above all for {clear[0].grid.name}. Try --terms auto."]

@@ -1,0 +1,51 @@
+"""A quick score for every pair of columns, from two matrix products for each class.
+
+Each column is summed up by a few smooth functions of it that are uncorrelated. The products of two columns'
+functions are then nearly uncorrelated too, so that each product can be judged alone.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from polylogit.fit.blocks import gains
+from polylogit.schema.bound import Bound
+from polylogit.table import Array
+from polylogit.training.terms.candidates import Errors, Proposer
+from polylogit.transforms.grids import Grid
+
+FUNCTIONS = 4  # of a number. A category has one for each level
+
+
+class Screen:
+    def __init__(self, proposer: Proposer, columns: Sequence[str], rows: Bound, errors: Errors) -> None:
+        self._proposer = proposer
+        spread = errors.variances.mean(axis=1)
+        functions = {}
+        for name in columns:
+            grid = Grid(axes=(proposer.cuts[name].pair,))
+            cells = proposer.cells([grid], rows).toarray()
+            t = proposer.directions("pair", grid, _products(cells, spread))
+            if t.size:
+                functions[name] = cells @ t[:, : FUNCTIONS if grid.axes[0].knots else None].astype(np.float32)
+        self._columns = list(functions)
+        self._starts = np.cumsum([0, *(each.shape[1] for each in functions.values())])[:-1]
+        self._functions = np.hstack([np.empty((len(rows), 0), np.float32), *functions.values()])
+
+    def ranked(self, errors: Errors) -> list[tuple[str, str]]:
+        """Every pair, the most promising first."""
+        if len(self._columns) < 2:
+            return []
+        squares = np.square(self._functions)
+        by_product = sum(
+            gains(_products(self._functions, residuals)[..., None], _products(squares, variances)[..., None])
+            for residuals, variances in zip(errors.residuals.T, errors.variances.T, strict=True)
+        )
+        by_pair = np.add.reduceat(np.add.reduceat(by_product, self._starts, 1), self._starts, 2).max(axis=0)
+        firsts, seconds = np.triu_indices(len(by_pair), 1)
+        order = np.argsort(-by_pair[firsts, seconds], kind="stable")
+        return [(self._columns[firsts[at]], self._columns[seconds[at]]) for at in order]
+
+
+def _products(functions: Array, weights: Array) -> Array:
+    return np.asarray(functions.T @ (functions * weights.astype(functions.dtype)[:, None]))

@@ -1,0 +1,126 @@
+"""The choice of curves and pairs, step by step. A step is kept only if the rows set aside bear it out."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from polylogit.training.importance import effects
+from polylogit.training.terms.candidates import Candidate, Proposer
+from polylogit.training.terms.drafts import Draft
+from polylogit.training.terms.screening import Screen
+from polylogit.training.terms.trials import Trial, Trials
+
+MOST_CURVES = 128
+MOST_SCREENED = 64  # columns, of which every pair is scored
+MOST_PAIRS = 128
+FIRST_ROUND, LARGEST_ROUND = 8, 32  # of pairs
+SHORTLIST = 2  # pairs that are looked at closely, for each that a round takes
+LEAST_DETAIL_KNOTS = 9
+LEAST_EVIDENCE = 2  # the gain at which a block is more likely real than noise
+LEAST_GAIN = 0.002  # as a share of the log loss on the rows set aside
+# Those rows may be few, and a block's own penalty keeps it from doing much harm. So new blocks get the
+# benefit of this many standard errors.
+DOUBT = 0.5
+SCALING, MOST_SCALINGS = 3, 5
+
+
+class Found(NamedTuple):
+    draft: Draft
+    """With the penalties that the training rows' evidence gives. A later search can go on from it."""
+    scaled: Draft
+    """With all of them scaled as the rows set aside prefer. This is the one to fit."""
+
+
+class Search:
+    def __init__(
+        self, proposer: Proposer, trials: Trials, pairs: bool, progress: Callable[[str], None]
+    ) -> None:
+        self._proposer, self._trials, self._pairs, self._progress = proposer, trials, pairs, progress
+        self._rows = trials.training.inputs
+
+    def run(self, start: Draft) -> Found:
+        trial = self._trials.fit(start, updates=1)
+        # Words overlap too much for the evidence to be told from each one's own curvature.
+        trial = self._scale_penalties(trial, {"words"})
+        trial = self._add_details(self._add_curves(trial))
+        if self._pairs:
+            trial = self._add_pairs(trial)
+        # The evidence asks for too much penalty where classes are nearly separable, and for too little where
+        # rows come in groups.
+        families = {block.family for block in trial.draft.blocks}
+        return Found(trial.draft, self._scale_penalties(trial, families).draft)
+
+    def _add_curves(self, trial: Trial) -> Trial:
+        if any(not grid.is_pair for grid in trial.draft.grids):
+            return trial
+        self._progress("curves")
+        found = self._proposer.candidates("curve", self._proposer.curves(), self._rows, trial.errors)
+        return self._try(trial, found[:MOST_CURVES], updates=2)
+
+    def _add_details(self, trial: Trial) -> Trial:
+        plain = [
+            grid
+            for grid, blocks in trial.draft.grids.items()
+            if not grid.is_pair and len(blocks) == 1 and grid.width >= LEAST_DETAIL_KNOTS
+        ]
+        return self._try(trial, _likely(self._proposer.candidates("detail", plain, self._rows, trial.errors)))
+
+    def _add_pairs(self, trial: Trial) -> Trial:
+        screen = Screen(self._proposer, self._columns_to_screen(trial), self._rows, trial.errors)
+        while True:
+            known = {grid.columns for grid in trial.draft.grids if grid.is_pair}
+            size = min(FIRST_ROUND + len(known), LARGEST_ROUND, MOST_PAIRS - len(known))
+            self._progress(f"pairs, {len(known)} so far")
+            ranked = [pair for pair in screen.ranked(trial.errors) if pair not in known]
+            shortlist = [self._proposer.pair(*pair) for pair in ranked[: SHORTLIST * size]]
+            found = self._proposer.candidates("pair", shortlist, self._rows, trial.errors)[:size]
+            # Where none stands out, many may yet help together.
+            better = self._try(trial, _likely(found) or found)
+            if better is trial:
+                return trial
+            trial = better
+
+    def _columns_to_screen(self, trial: Trial) -> list[str]:
+        """Of too many, those that move the answers most."""
+        columns = list(self._proposer.cuts)
+        if len(columns) <= MOST_SCREENED:
+            return columns
+        places = {name: list(self._proposer.encoder.places[name]) for name in columns}
+        for grid, start in trial.draft.starts().items():
+            places[grid.columns[0]] += [] if grid.is_pair else range(start, start + grid.width)
+        sizes = effects(places.values(), trial.training, trial.model.theta[1:])
+        return [columns[at] for at in np.sort(np.argsort(sizes, kind="stable")[-MOST_SCREENED:])]
+
+    def _try(self, trial: Trial, candidates: Sequence[Candidate], updates: int = 1) -> Trial:
+        if not candidates:
+            return trial
+        other = self._trials.fit(trial.draft.plus(candidates), updates)
+        return other if _is_better(other, trial, DOUBT) else trial
+
+    def _scale_penalties(self, trial: Trial, families: Collection[str]) -> Trial:
+        """Walk towards weaker ones or, if the first such step is no better, stronger."""
+        if not any(block.family in families for block in trial.draft.blocks):
+            return trial
+        self._progress("penalties")
+        weaker = self._walk(trial, families, 1 / SCALING)
+        return self._walk(trial, families, SCALING) if weaker is trial else weaker
+
+    def _walk(self, best: Trial, families: Collection[str], factor: float) -> Trial:
+        for _ in range(MOST_SCALINGS):
+            other = self._trials.fit(best.draft.scaled(families, factor), updates=0, like=best)
+            if not _is_better(other, best, doubt=0):
+                break
+            best = other
+        return best
+
+
+def _likely(candidates: Sequence[Candidate]) -> list[Candidate]:
+    return [each for each in candidates if each.gain > LEAST_EVIDENCE]
+
+
+def _is_better(new: Trial, old: Trial, doubt: float) -> bool:
+    gains = old.losses - new.losses
+    gain = new.shares @ gains
+    error = np.linalg.norm(new.shares * (gains - gain))
+    return bool(gain + doubt * error > LEAST_GAIN * (old.shares @ old.losses))

@@ -1,0 +1,98 @@
+"""Drafts fitted to one part of the sample, and checked on another."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from polylogit.fit.block_objective import BlockObjective
+from polylogit.fit.blocks import reweigh
+from polylogit.fit.chunk import Chunk
+from polylogit.fit.model import Linear
+from polylogit.fit.problem import balanced
+from polylogit.fit.settings import FitSettings
+from polylogit.metrics.scores import LEAST_PROBABILITY
+from polylogit.rows.local import LocalRows
+from polylogit.table import Array
+from polylogit.training.terms.candidates import Errors, Proposer
+from polylogit.training.terms.drafts import Draft
+from polylogit.training.terms.sample import Sample
+from polylogit.transforms.grids import Grid
+
+# A trial only has to rank drafts, and the next one goes on from where it stops.
+TOLERANCE, MOST_ITERATIONS = 3e-3, 40
+# The rows are shared among threads in the same pieces on any machine, so that sums are rounded alike.
+MOST_PIECES = 4
+
+
+@dataclass(frozen=True)
+class Trial:
+    draft: Draft
+    objective: BlockObjective
+    curvatures: Array
+    training: Chunk
+    checking: Chunk
+
+    @cached_property
+    def model(self) -> Linear:
+        return self.objective.model(self.objective.start().astype(np.float32))
+
+    @cached_property
+    def losses(self) -> Array:
+        """Of each row that it is checked on."""
+        own = self.model.probabilities(self.checking)[self.checking.y, np.arange(len(self.checking))]
+        return np.asarray(-np.log(np.maximum(own, LEAST_PROBABILITY), dtype=np.float64))
+
+    @property
+    def shares(self) -> Array:
+        """Of those rows' weight."""
+        return np.asarray(self.checking.weights / self.checking.weights.sum())
+
+    @cached_property
+    def errors(self) -> Errors:
+        """On the training rows."""
+        return Errors.of(self.model.probabilities(self.training).T, self.training.y, self.training.weights)
+
+
+class Trials:
+    def __init__(
+        self, proposer: Proposer, training: Sample, checking: Sample, classes: int, settings: FitSettings
+    ) -> None:
+        self._proposer = proposer
+        self.training = _balanced(training, classes, settings)
+        self._checking = _balanced(checking, classes, settings)
+        rows = LocalRows.of([self.training.linear])
+        self._blank = BlockObjective.of(rows, classes, settings)
+
+    def fit(self, draft: Draft, updates: int, like: Trial | None = None) -> Trial:
+        """With this many `updates` of the penalties. A trial `like` it has the same grids, ready encoded."""
+        if like is None:
+            training = self._encode(self.training, list(draft.grids))
+            checking = self._encode(self._checking, list(draft.grids))
+            rows = LocalRows.of(training.split(self._blank.classes, MOST_PIECES))
+            objective = draft.pose(replace(self._blank, rows=rows))
+            curvatures = objective.curvatures(objective.start().astype(np.float32))
+        else:
+            training, checking, curvatures = like.training, like.checking, like.curvatures
+            objective = draft.pose(like.objective)
+        theta = objective.start().astype(np.float32)
+        for step in range(updates + 1):
+            if step:
+                objective = objective.changed(reweigh(objective.blocks, objective.split(curvatures)))
+            theta = objective.minimise(theta, curvatures, TOLERANCE, MOST_ITERATIONS).point.theta
+            curvatures = objective.curvatures(theta)
+            objective = objective.changed(objective.blocks_at(theta))
+        return Trial(draft.with_blocks(objective.blocks), objective, curvatures, training, checking)
+
+    def _encode(self, sample: Sample, grids: list[Grid]) -> Chunk:
+        parts = [] if sample.linear.sparse is None else [sample.linear.sparse.astype(np.float32)]
+        if grids:
+            parts.append(self._proposer.cells(grids, sample.inputs))
+        matrix = sparse.hstack(parts, format="csr") if len(parts) > 1 else next(iter(parts), None)
+        return replace(sample.linear, sparse=matrix)
+
+
+def _balanced(sample: Sample, classes: int, settings: FitSettings) -> Sample:
+    [linear] = balanced(LocalRows.of([sample.linear]), classes, settings)
+    return replace(sample, linear=linear)

@@ -1,0 +1,156 @@
+"""A column cut into cells, as one side of a curve or a pair, and where on it a row lies.
+
+A number lies between two knots, and belongs to each in proportion to its nearness. It is compared in float32,
+so that it has the same place in training, in any request and in an exported graph.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from polylogit.dates import day_text
+from polylogit.schema.bound import Bound
+from polylogit.schema.fields import UNSEEN
+from polylogit.schema.schema import Schema
+from polylogit.table import Array
+from polylogit.transforms.base import MISSING_TERM
+from polylogit.transforms.lowering.builder import GraphBuilder, Value
+from polylogit.transforms.numbers import Date, Numeric
+from polylogit.transforms.one_hot import ByCode, Categorical
+
+OTHER_TERM = "(other)"
+FURTHEST_KNOT = 1e30  # so that the distance between two is finite in float32
+_BEYOND = float(np.finfo(np.float32).max)  # where a missing number is put, past every knot
+
+
+class Axis(BaseModel):
+    """Its cells are the knots or the levels, then `other`, then `missing`."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    column: str
+    knots: tuple[float, ...] = ()  # of a number or a date, ascending. A value past an end counts as that end
+    levels: tuple[str, ...] = ()  # of a category
+    other: bool = False  # whether its further levels share a cell
+    missing: bool = False  # whether a missing value has a cell. If not, it is replaced as for a linear term
+
+    @property
+    def width(self) -> int:
+        return len(self.knots) + len(self.levels) + self.other + self.missing
+
+    def cell_names(self, is_date: bool) -> list[str]:
+        knots = [day_text(knot) if is_date else f"{knot:.9g}" for knot in self.knots]
+        return [*knots, *self.levels, *[OTHER_TERM] * self.other, *[MISSING_TERM] * self.missing]
+
+
+class Located(NamedTuple):
+    """Each is [corners, N]. A number has two corners, the knots on either side, and a category has one."""
+
+    cells: Array
+    weights: Array
+
+
+class Corner(NamedTuple):
+    """A row of `Located` as ONNX values, each [N, 1]."""
+
+    cell: Value
+    weight: Value
+
+
+class NumberAxes:
+    """Locates numbers on several axes at once. The corners are all the lower knots, then all the upper."""
+
+    def __init__(self, axes: Sequence[Axis], columns: Sequence[Numeric | Date], schema: Schema) -> None:
+        self._axes = axes
+        self.owners = [*axes, *axes]
+        self._places = np.array([schema.places[axis.column] for axis in axes])
+        self._least = np.array([[axis.knots[0]] for axis in axes], np.float32)
+        self._greatest = np.array([[axis.knots[-1]] for axis in axes], np.float32)
+        fills = np.array([column.fills for column in columns]).clip(self._least, self._greatest)
+        self._stand_ins = np.where([[axis.missing] for axis in axes], _BEYOND, fills).astype(np.float32)
+        self._spans = [_Spans.of(axis) for axis in axes]
+        self._all = _Spans(*(np.concatenate(parts, axis=-1) for parts in zip(*self._spans, strict=True)))
+        self._cells = self._all.cells.astype(np.int32)
+        # Complex numbers sort by their real part first, so one search serves every axis.
+        self._numbers = np.arange(len(axes), dtype=np.complex64)[:, None]
+        keys = self._numbers.repeat([len(spans.starts) for spans in self._spans])
+        keys.imag = self._all.starts
+        self._keys = keys[1:]
+
+    def locate(self, rows: Bound) -> Located:
+        values = rows.numbers.T[self._places].astype(np.float32, copy=False)
+        values = np.minimum(np.maximum(values, self._least), self._greatest)
+        if not rows.complete:
+            values = np.where(np.isnan(values), self._stand_ins, values)
+        keys = self._numbers.repeat(len(rows), axis=1)
+        keys.imag = values
+        at = self._keys.searchsorted(keys, "right")
+        upper = (values - self._all.starts[at]) / self._all.lengths[at]
+        cells = self._cells.take(at, axis=1).reshape(len(self.owners), len(rows))
+        return Located(cells, np.concatenate([1 - upper, upper]))
+
+    def lower(self, graph: GraphBuilder) -> list[Corner]:
+        lower, upper = [], []
+        for place, (axis, spans) in enumerate(zip(self._axes, self._spans, strict=True)):
+            given = graph.cast(graph.made[axis.column], np.float32)
+            within = graph.op("Min", graph.op("Max", given, self._least[place]), self._greatest[place])
+            values = graph.op("Where", graph.op("Equal", given, given), within, self._stand_ins[place])
+            passed = graph.cast(graph.op("GreaterOrEqual", values, spans.starts), np.int64)
+            at = graph.op("Sub", graph.op("ReduceSum", passed, [1]), 1)
+            offset = graph.op("Sub", values, graph.op("Gather", spans.starts, at))
+            share = graph.op("Div", offset, graph.op("Gather", spans.lengths, at))
+            rest = graph.op("Sub", np.ones((), np.float32), share)
+            lower.append(Corner(graph.op("Gather", spans.cells[0], at), rest))
+            upper.append(Corner(graph.op("Gather", spans.cells[1], at), share))
+        return lower + upper
+
+
+class _Spans(NamedTuple):
+    """The stretches between an axis's knots. A missing value has one of its own, at _BEYOND."""
+
+    starts: Array
+    lengths: Array
+    cells: Array  # [2, spans], at each one's start and at its end
+
+    @classmethod
+    def of(cls, axis: Axis) -> "_Spans":
+        knots = np.array(axis.knots, np.float32)
+        count = len(knots) - 1 + axis.missing
+        starts = np.append(knots[:-1], np.float32(_BEYOND))
+        lengths = np.append(np.diff(knots), np.float32(1))
+        cells = np.arange(len(knots)) + np.array([[0], [1]])
+        cells[:, -1] = len(knots)
+        return cls(starts[:count], lengths[:count], cells[:, :count])
+
+
+class CategoryAxes:
+    """Locates categories on several axes at once. A level that training never saw has the weight 0."""
+
+    def __init__(self, axes: Sequence[Axis], columns: Sequence[Categorical], schema: Schema) -> None:
+        self.owners = list(axes)
+        self._tables = [_cells_by_code(axis, column) for axis, column in zip(axes, columns, strict=True)]
+        self._cells_of = ByCode([schema.places[axis.column] for axis in axes], self._tables)
+
+    def locate(self, rows: Bound) -> Located:
+        cells = self._cells_of(rows).T
+        return Located(np.maximum(cells, 0, dtype=np.int32), (cells >= 0).astype(np.float32))
+
+    def lower(self, graph: GraphBuilder) -> list[Corner]:
+        corners = []
+        for axis, table in zip(self.owners, self._tables, strict=True):
+            at = graph.column(graph.op("Sub", graph.made[axis.column], UNSEEN))
+            cells = np.array(table)
+            weights = (cells >= 0).astype(np.float32)
+            corners.append(Corner(graph.op("Gather", cells.clip(0), at), graph.op("Gather", weights, at)))
+        return corners
+
+
+def _cells_by_code(axis: Axis, column: Categorical) -> list[int]:
+    """The cell of each code from UNSEEN up, or −1 for none."""
+    own = {level: cell for cell, level in enumerate(axis.levels)}
+    other = len(own) if axis.other else -1
+    cells = [own.get(level, other) for level in column.levels]
+    missing = axis.width - 1 if axis.missing else cells[0]
+    return [-1, missing, *cells, other]

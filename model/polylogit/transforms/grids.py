@@ -1,0 +1,132 @@
+"""Curves and pairs: a small table of weights over one axis or two, which is read by interpolation.
+
+Each cell is a term. A row's value for it is the product of the row's weights on the axes, so a row has at
+most two terms of a curve and four of a pair, and they sum to 1.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, product
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from polylogit.schema.bound import Bound
+from polylogit.schema.schema import Schema
+from polylogit.table import Sparse
+from polylogit.transforms.axes import Axis, CategoryAxes, Corner, NumberAxes
+from polylogit.transforms.base import BaseColumn, Term
+from polylogit.transforms.lowering.builder import Entries, GraphBuilder
+from polylogit.transforms.numbers import Date
+
+TIMES = " × "
+
+
+class Grid(BaseModel):
+    """A curve or a pair, as the model file stores it. Its terms run through the last axis fastest."""
+
+    model_config = ConfigDict(frozen=True)
+
+    axes: tuple[Axis, ...] = Field(min_length=1, max_length=2)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(axis.column for axis in self.axes)
+
+    @property
+    def name(self) -> str:
+        """What an explanation credits it to. So a curve counts with its column."""
+        return TIMES.join(self.columns)
+
+    @property
+    def is_pair(self) -> bool:
+        return len(self.axes) == 2
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.width for axis in self.axes)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def corners(self) -> int:
+        """How many of its cells `Grids` gives for a row."""
+        return math.prod(2 if axis.knots else 1 for axis in self.axes)
+
+
+def grid_counts(grids: Sequence[Grid]) -> str:
+    """In words, such as "12 curves and 1 pair"."""
+    counts = Counter("pair" if grid.is_pair else "curve" for grid in grids)
+    return " and ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in sorted(counts.items()))
+
+
+class Grids:
+    """All of a model's, with a fixed number of NumPy calls."""
+
+    sparse = True
+
+    def __init__(self, grids: Sequence[Grid], columns: Mapping[str, BaseColumn], schema: Schema) -> None:
+        self._grids = grids
+        self._columns = columns
+        axes = dict.fromkeys(axis for grid in grids for axis in grid.axes)
+        kinds: dict[Any, list[Axis]] = {
+            NumberAxes: [axis for axis in axes if axis.knots],
+            CategoryAxes: [axis for axis in axes if not axis.knots],
+        }
+        self._locators: list[NumberAxes | CategoryAxes] = [
+            kind(own, [columns[axis.column] for axis in own], schema) for kind, own in kinds.items() if own
+        ]
+        # Corner 0 is the second side of every curve: always in cell 0, with the weight 1.
+        corners: dict[Axis, list[int]] = {axis: [] for axis in axes}
+        for corner, axis in enumerate((axis for each in self._locators for axis in each.owners), 1):
+            corners[axis].append(corner)
+        *starts, self.width = accumulate((grid.width for grid in grids), initial=0)
+        entries = [
+            (first, second, start, grid.width // grid.shape[0])
+            for grid, start in zip(grids, starts, strict=True)
+            for first in corners[grid.axes[0]]
+            for second in (corners[grid.axes[1]] if grid.is_pair else [0])
+        ]
+        self._firsts, self._seconds, self._starts, self._strides = np.array(entries, np.int32).T.copy()
+
+    def terms(self) -> list[Term]:
+        return [
+            Term(TIMES.join(cells), grid.columns, (grid.name,))
+            for grid in self._grids
+            for cells in product(*map(self._cell_names, grid.axes))
+        ]
+
+    def _cell_names(self, axis: Axis) -> list[str]:
+        names = axis.cell_names(isinstance(self._columns[axis.column], Date))
+        return [f"{axis.column}={name}" for name in names]
+
+    def apply(self, rows: Bound) -> Sparse:
+        count = len(rows)
+        located = [locator.locate(rows) for locator in self._locators]
+        cells = np.concatenate([np.zeros((1, count), np.int32), *(each.cells for each in located)]).T
+        weights = np.concatenate([np.ones((1, count), np.float32), *(each.weights for each in located)]).T
+        indices = cells.take(self._firsts, axis=1)
+        indices *= self._strides
+        indices += self._starts
+        indices += cells.take(self._seconds, axis=1)
+        values = weights.take(self._firsts, axis=1)
+        values *= weights.take(self._seconds, axis=1)
+        return Sparse(np.arange(0, indices.size + 1, len(self._firsts)), indices.ravel(), values.ravel())
+
+    def lower(self, graph: GraphBuilder) -> Entries:
+        zero, one = graph.rows_of(np.zeros(1)), graph.rows_of(np.ones(1))
+        corners = [Corner(graph.cast(zero, np.int64), graph.cast(one, np.float32))]
+        corners += [corner for locator in self._locators for corner in locator.lower(graph)]
+        cells = graph.beside([corner.cell for corner in corners])
+        weights = graph.beside([corner.weight for corner in corners])
+        *sides, starts, strides = np.array(
+            [self._firsts, self._seconds, self._starts, self._strides], np.int64
+        )
+        first, second = (graph.op("Gather", cells, side, axis=1) for side in sides)
+        indices = graph.op("Add", graph.op("Add", graph.op("Mul", first, strides), starts), second)
+        values = graph.op("Mul", *(graph.op("Gather", weights, side, axis=1) for side in sides))
+        return Entries(indices, graph.cast(values))
