@@ -29,11 +29,12 @@ def json_probability_bytes(question: Question) -> int:
 class ReplySize:
     """An estimate for the rows of one model. Sets and texts are taken to be of a usual length."""
 
-    def __init__(self, classes: Sequence[int] | Sequence[str], schema: Schema) -> None:
+    def __init__(self, classes: Sequence[int] | Sequence[str], schema: Schema, pairs: Sequence[str]) -> None:
         self.classes = len(classes)
         self._label = len(orjson.dumps(classes)) // len(classes)
-        self._name = len(orjson.dumps(schema.names)) // len(schema.names)
-        self._features = _features_in_a_row(schema)
+        names = [*schema.names, *pairs]
+        self._name = len(orjson.dumps(names)) // len(names)
+        self._features = _features_in_a_row(schema) + len(pairs)
 
     def listed(self, question: Question) -> int:
         """How many objects a row lists beside its probabilities."""

@@ -53,6 +53,10 @@ class Metadata(BaseModel):
     def encoder(self) -> Encoder:
         return encoder_of(self.columns, self.layout, self.label, self.stated, self.grids or ())
 
+    @property
+    def pair_names(self) -> list[str]:
+        return [grid.name for grid in self.grids or () if grid.is_pair]
+
     def lowest_format(self) -> int:
         """A file takes the oldest format that holds it, so that as many releases as possible open it."""
         if self.grids:

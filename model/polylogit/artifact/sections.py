@@ -4,6 +4,8 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from polylogit.transforms.grids import TIMES
+
 
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
@@ -28,6 +30,10 @@ class Importance(_Section):
 
     columns: list[str] = Field(min_length=1, max_length=2)
     importance: float = Field(ge=0)
+
+    @property
+    def feature(self) -> str:
+        return TIMES.join(self.columns)
 
 
 MOST_EDGES = 17

@@ -46,7 +46,8 @@ def inspect(
     if as_json:
         output.print_json(inspection.document())
     else:
-        output.print_lines([*_description(predictor), *_weights(inspection), *_tests(inspection.statistics)])
+        lines = [*_description(predictor), *_effects(predictor, inspection), *_weights(inspection)]
+        output.print_lines([*lines, *_tests(inspection.statistics)])
 
 
 def _description(predictor: "Predictor") -> list[str]:
@@ -66,10 +67,20 @@ def _description(predictor: "Predictor") -> list[str]:
     return summary.model_lines(metadata, facts)
 
 
+def _effects(predictor: "Predictor", inspection: "Inspection") -> Iterator[str]:
+    from polylogit.cli.effects import effect_lines
+
+    if inspection.effects:
+        against = inspection.reference
+        if against is None:
+            against = predictor.classes[0] if len(predictor.classes) == 2 else "the average class"
+        yield from effect_lines(predictor.metadata.importance or (), inspection.effects, str(against))
+
+
 def _weights(inspection: "Inspection") -> Iterator[str]:
     from polylogit.cli.output import aligned
 
-    records = inspection.records()
+    records = inspection.linear_records()
     if not records:
         yield from ("", "This model is from another trainer, so its weights are not known.")
         return

@@ -81,7 +81,11 @@ class Linear:
             yield Block(rows, tiles, logits)
 
     def sparse(self, chunk: Chunk) -> Any:
-        return chunk.sparse.astype(self.theta.dtype, copy=False)
+        x = chunk.sparse
+        if x.dtype == self.theta.dtype:
+            return x
+        # SciPy's own `astype` would copy the indices, and search them for repeats.
+        return type(x)((x.data.astype(self.theta.dtype), x.indices, x.indptr), x.shape)
 
     def probabilities(self, chunk: Chunk) -> Array:
         """[K, n]"""

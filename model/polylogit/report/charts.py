@@ -8,11 +8,13 @@ from typing import Any
 import matplotlib
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 INK, MUTED, RULE = "#1b2430", "#5b6675", "#e3e7ed"
 BLUE, ORANGE, GREEN, RED = "#2360c9", "#c9601a", "#1c7c4d", "#bd2c2c"
+SIGNED = LinearSegmentedColormap.from_list("signed", [ORANGE, "white", BLUE])
 
 _STYLE: Any = {
     # The browser sets the text, so that every script shows, and a `$` is a dollar and not mathematics.

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from polylogit.metrics.quality import Scored
-from polylogit.report import figures, tables
+from polylogit.report import effects, figures, tables
 from polylogit.report.page import render, write_page
 from polylogit.report.weights import class_weights
+from polylogit.runtime.effects import read_effects
 from polylogit.runtime.predictor import Predictor
 from polylogit.scoring.comparison import Comparison
 
@@ -29,6 +30,9 @@ def write_report(
     metrics, many = metadata.metrics, len(classes) > FEW_CLASSES
     threshold = next(each for each in (threshold, metadata.threshold, 0.5) if each is not None)
     weights = class_weights(predictor)
+    found = read_effects(predictor)
+    curves = [each for each in found if not each.grid.is_pair]
+    pairs = [each for each in found if each.grid.is_pair]
     html = render(
         "polylogit.report",
         "model.html",
@@ -50,6 +54,8 @@ def write_report(
         reliability=figures.reliability(quality),
         alpha_path=figures.alpha_path(metrics.get("alpha_path", ()), metrics.get("alpha", 0)),
         convergence=figures.convergence(metrics.get("objective_history", ())),
+        curves=[(each, effects.curve(each)) for each in curves[: effects.MOST_CURVES]],
+        pairs=[(each, effects.heat_map(each)) for each in pairs[: effects.MOST_PAIRS]],
         weights=weights,
         largest_effect=max((abs(w.effect) for each in weights for w in each.largest), default=0),
     )

@@ -10,11 +10,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.image import imsave
 
 from polylogit.artifact.weights import read_weights
-from polylogit.report.charts import BLUE, ORANGE
+from polylogit.report.charts import SIGNED
+from polylogit.runtime.effects import is_linear
 from polylogit.runtime.predictor import Predictor
 from polylogit.table import Array
 
@@ -40,11 +40,15 @@ class ClassWeights:
 def class_weights(predictor: Predictor) -> list[ClassWeights]:
     """For each class against the average one or, of two, for the second against the first.
 
-    Of very many classes, those with the largest weights. Nothing for a model from another trainer.
+    Of very many classes, those with the largest weights. Nothing for a model from another trainer,
+    or for one that is all curves and pairs.
     """
     if (stored := read_weights(predictor.content)) is None:
         return []
-    matrix, classes, terms = stored.matrix, predictor.classes, predictor.encoder.terms
+    linear = is_linear(predictor)
+    matrix, classes, terms = stored.matrix * linear[:, None], predictor.classes, predictor.encoder.terms
+    if predictor.metadata.grids and not matrix.any():
+        return []
     if len(classes) == 2:
         matrix, classes = matrix[:, 1:] - matrix[:, :1], classes[1:]
     elif not predictor.metadata.settings.get("l1_ratio"):  # whose exact zeros are worth keeping
@@ -82,7 +86,7 @@ def _largest(sizes: Array, columns: Array, count: int) -> Array:
 def _picture_shape(predictor: Predictor) -> list[int] | None:
     """The shape of an image, if the model's first terms are still all its pixels."""
     shape, schema = predictor.metadata.image_shape or [], predictor.schema
-    whole = schema.all_numbers and len(schema.fields) == math.prod(shape)
+    whole = schema.all_numbers and len(schema.fields) == math.prod(shape) and not predictor.metadata.grids
     return shape if whole and len(shape) in (2, 3) else None
 
 
@@ -93,6 +97,6 @@ def _picture(effects: Array, shape: list[int]) -> str:
     step = math.ceil(max(pixels.shape) / MOST_PICTURE_SIDE)
     # A few extreme pixels would wash out the rest.
     limit = np.quantile(np.abs(pixels), 0.99) or np.abs(pixels).max() or 1
-    colours, file = LinearSegmentedColormap.from_list("signed", [ORANGE, "white", BLUE]), io.BytesIO()
-    imsave(file, pixels[::step, ::step], -limit, limit, colours, "png", "upper")
+    file = io.BytesIO()
+    imsave(file, pixels[::step, ::step], -limit, limit, SIGNED, "png", "upper")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

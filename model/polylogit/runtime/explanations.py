@@ -3,7 +3,8 @@
     ln(pₐ / p_b) = (Δw · m + Δb) + Σⱼ Δwⱼ (xⱼ − mⱼ)
 
 The first part is the baseline, and a feature's contribution is the sum over its own terms. A feature is a
-column, a LIBSVM index or a word. Words have m = 0, the empty text, and share a pair's term equally.
+column with its curve, a pair of columns, a LIBSVM index or a word. Words have m = 0, the empty text, and
+two in a row share their term equally.
 """
 
 from collections.abc import Sequence
@@ -101,7 +102,7 @@ class Explainer:
         self._matrix = weights.matrix
         self._names, self._owners, self.width = _features(encoder)
         """`width` features are in every row, and come first in `_names`. The others are words."""
-        means = _means(metadata, encoder)
+        means = term_means(metadata, encoder)
         self._intercept = 0 if weights.intercept is None else weights.intercept
         self._baseline = means @ self._matrix + self._intercept
         fixed = (self._owners[0] >= 0) & (self._owners[0] < self.width)
@@ -214,7 +215,7 @@ def has_means(metadata: Metadata, encoder: Encoder) -> bool:
     return len(metadata.means) == encoder.dense_width and has_sparse_means
 
 
-def _means(metadata: Metadata, encoder: Encoder) -> Array:
+def term_means(metadata: Metadata, encoder: Encoder) -> Array:
     """The value of each term from which its contribution is measured."""
     if not has_means(metadata, encoder):
         raise PolylogitError(

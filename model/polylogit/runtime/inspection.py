@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from polylogit.artifact.records import ModelTests
 from polylogit.artifact.weights import read_weights
 from polylogit.runtime.coefficients import coefficient_table
+from polylogit.runtime.effects import is_linear, read_effects
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder, class_column
 from polylogit.table import Array, Strings, Table, Values
@@ -40,7 +42,9 @@ class Inspection:
             reference = metadata.classes[0]
         place = None if reference is None else ClassFinder(metadata.classes).require(reference, "--reference")
         self.reference = None if place is None else metadata.classes[place]
+        self.effects = read_effects(predictor, place)
         self.coefficients = Table({})
+        self._is_linear: list[bool] = []  # of each of its rows
         self.statistics: ModelTests | None = None
         if (weights := read_weights(predictor.content)) is not None:
             self._tabulate(weights.matrix, weights.intercept, place)
@@ -53,6 +57,7 @@ class Inspection:
         names = ["intercept"] * first + [term.name for term in encoder.terms]
         used = [at for field in encoder.schema.used for at in encoder.places[field.name]]
         rows = [0] * first + [first + at for at in used]
+        self._is_linear = ([True] * first + is_linear(self._predictor)[used].tolist()) * len(table.classes)
         owners = np.repeat(table.classes, len(rows))
         columns: dict[str, Values] = {
             "class": class_column(classes, owners),
@@ -73,6 +78,10 @@ class Inspection:
         columns = {name: list(map(_finite, values[name].tolist())) for name in values}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
+    def linear_records(self) -> list[dict[str, Any]]:
+        """Those that no curve or pair stands for."""
+        return list(compress(self.records(), self._is_linear))
+
     def document(self) -> dict[str, Any]:
         metadata = self._predictor.metadata
         used = [column for column in metadata.columns if not column.ignored]
@@ -91,6 +100,11 @@ class Inspection:
             "statistics": self.statistics,
             "reference": self.reference,
             "coefficients": self.records(),
+            "importance": [
+                {"feature": each.feature, "importance": each.importance} for each in metadata.importance or ()
+            ],
+            "curves": [each.document() for each in self.effects if not each.grid.is_pair],
+            "pairs": [each.document() for each in self.effects if each.grid.is_pair],
         }
 
 

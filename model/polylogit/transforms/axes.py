@@ -4,6 +4,7 @@ A number lies between two knots, and belongs to each in proportion to its nearne
 so that it has the same place in training, in any request and in an exported graph.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -41,8 +42,20 @@ class Axis(BaseModel):
         return len(self.knots) + len(self.levels) + self.other + self.missing
 
     def cell_names(self, is_date: bool) -> list[str]:
-        knots = [day_text(knot) if is_date else f"{knot:.9g}" for knot in self.knots]
+        knots = _date_names(self.knots) if is_date else _number_names(self.knots)
         return [*knots, *self.levels, *[OTHER_TERM] * self.other, *[MISSING_TERM] * self.missing]
+
+
+def _number_names(knots: Sequence[float]) -> list[str]:
+    return [repr(knot).removesuffix(".0") for knot in knots]
+
+
+def _date_names(knots: Sequence[float]) -> list[str]:
+    """With the time of day only if it takes that to tell them apart."""
+    days = [day_text(math.floor(knot)) for knot in knots]
+    if len(set(days)) == len(days):
+        return days
+    return [str(np.datetime64(round(knot * 24 * 60), "m")) for knot in knots]
 
 
 class Located(NamedTuple):

@@ -39,7 +39,7 @@ def encoder_of(
         transforms += kind.transforms(list(run), schema)
     if grids:
         transforms.append(Grids(grids, {column.name: column for column in columns}, schema))
-    return Encoder(schema, transforms, sum(grid.corners for grid in grids))
+    return Encoder(schema, transforms, grids)
 
 
 def first_terms(columns: Sequence[BaseColumn]) -> dict[str, int]:

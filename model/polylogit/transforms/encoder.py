@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
 from polylogit.table import Array, Sparse
 from polylogit.transforms.base import Term, Transform
+from polylogit.transforms.grids import Grid
 from polylogit.transforms.lowering.builder import Entries, GraphBuilder, Value
 
 
@@ -24,15 +25,18 @@ class Features(NamedTuple):
 class Encoder:
     """The terms of the dense transforms, in their order, and then those of the sparse ones."""
 
-    def __init__(self, schema: Schema, transforms: Sequence[Transform], corners: int = 0) -> None:
-        """`corners` is how many sparse terms every row has of curves and pairs."""
+    def __init__(self, schema: Schema, transforms: Sequence[Transform], grids: Sequence[Grid] = ()) -> None:
+        """The last of the `transforms` is that of the `grids`, if there are any."""
         self.schema = schema
         self._dense = [transform for transform in transforms if not transform.sparse]
         self._sparse = [transform for transform in transforms if transform.sparse]
         self.dense_width = sum(transform.width for transform in self._dense)
         *self._sparse_starts, self.sparse_width = accumulate((each.width for each in self._sparse), initial=0)
-        self.row_terms = self.dense_width + corners
+        self.row_terms = self.dense_width + sum(grid.corners for grid in grids)
         """How many a row has, apart from words and the like."""
+        first = self.dense_width + self.sparse_width - sum(grid.width for grid in grids)
+        bounds = pairwise(accumulate((grid.width for grid in grids), initial=first))
+        self.grid_terms = {grid: slice(*own) for grid, own in zip(grids, bounds, strict=True)}
 
     @cached_property
     def terms(self) -> list[Term]:

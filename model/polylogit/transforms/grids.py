@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
 from polylogit.table import Sparse
-from polylogit.transforms.axes import Axis, CategoryAxes, Corner, NumberAxes
+from polylogit.transforms.axes import Axis, CategoryAxes, Corner, Located, NumberAxes
 from polylogit.transforms.base import BaseColumn, Term
 from polylogit.transforms.lowering.builder import Entries, GraphBuilder
 from polylogit.transforms.numbers import Date
@@ -91,7 +91,9 @@ class Grids:
             for first in corners[grid.axes[0]]
             for second in (corners[grid.axes[1]] if grid.is_pair else [0])
         ]
-        self._firsts, self._seconds, self._starts, self._strides = np.array(entries, np.int32).T.copy()
+        table = np.array(entries).T.copy()
+        self._firsts, self._seconds = table[:2]
+        self._starts, self._strides = table[2:, :, None].astype(np.int32)
 
     def terms(self) -> list[Term]:
         return [
@@ -105,17 +107,21 @@ class Grids:
         return [f"{axis.column}={name}" for name in names]
 
     def apply(self, rows: Bound) -> Sparse:
-        count = len(rows)
+        cells, weights = self.entries(rows)
+        starts = np.arange(0, cells.size + 1, len(cells))
+        return Sparse(starts, (cells + self._starts).T.ravel(), weights.T.ravel())
+
+    def entries(self, rows: Bound) -> Located:
+        """Each grid's corners in turn. A cell is counted from its own grid's first."""
         located = [locator.locate(rows) for locator in self._locators]
-        cells = np.concatenate([np.zeros((1, count), np.int32), *(each.cells for each in located)]).T
-        weights = np.concatenate([np.ones((1, count), np.float32), *(each.weights for each in located)]).T
-        indices = cells.take(self._firsts, axis=1)
-        indices *= self._strides
-        indices += self._starts
-        indices += cells.take(self._seconds, axis=1)
-        values = weights.take(self._firsts, axis=1)
-        values *= weights.take(self._seconds, axis=1)
-        return Sparse(np.arange(0, indices.size + 1, len(self._firsts)), indices.ravel(), values.ravel())
+        cells = np.concatenate([np.zeros((1, len(rows)), np.int32), *(each.cells for each in located)])
+        weights = np.concatenate([np.ones((1, len(rows)), np.float32), *(each.weights for each in located)])
+        own = cells.take(self._firsts, axis=0)
+        own *= self._strides
+        own += cells.take(self._seconds, axis=0)
+        products = weights.take(self._firsts, axis=0)
+        products *= weights.take(self._seconds, axis=0)
+        return Located(own, products)
 
     def lower(self, graph: GraphBuilder) -> Entries:
         zero, one = graph.rows_of(np.zeros(1)), graph.rows_of(np.ones(1))
@@ -123,9 +129,8 @@ class Grids:
         corners += [corner for locator in self._locators for corner in locator.lower(graph)]
         cells = graph.beside([corner.cell for corner in corners])
         weights = graph.beside([corner.weight for corner in corners])
-        *sides, starts, strides = np.array(
-            [self._firsts, self._seconds, self._starts, self._strides], np.int64
-        )
+        sides = self._firsts, self._seconds
+        starts, strides = self._starts.T.astype(np.int64), self._strides.T.astype(np.int64)
         first, second = (graph.op("Gather", cells, side, axis=1) for side in sides)
         indices = graph.op("Add", graph.op("Add", graph.op("Mul", first, strides), starts), second)
         values = graph.op("Mul", *(graph.op("Gather", weights, side, axis=1) for side in sides))

@@ -147,7 +147,10 @@ class Client(Classifier):
         sized = self._sized
         if sized is None or sized[0] != model["digest"]:
             schema = described_schema(model["features"], model.get("reading"))
-            sized = self._sized = (model["digest"], ReplySize(model["classes"], schema))
+            sized = self._sized = (
+                model["digest"],
+                ReplySize(model["classes"], schema, model.get("pairs", ())),
+            )
         probability_bytes = BINARY_PROBABILITY if is_npy else json_probability_bytes(question)
         max_reply: int = model["limits"]["max_reply"]
         return max(1, int(_REPLY_SHARE * max_reply / sized[1].row_bytes(question, probability_bytes)))

@@ -47,7 +47,7 @@ class ServedModel:
         self.classes = predictor.labels
         self.class_finder = ClassFinder(predictor.classes)
         self.classes_json = orjson.Fragment(orjson.dumps(predictor.classes))
-        self.reply_size = ReplySize(predictor.classes, predictor.schema)
+        self.reply_size = ReplySize(predictor.classes, predictor.schema, predictor.metadata.pair_names)
         self.drift_monitor = None
         if predictor.metadata.drift is not None:
             self.drift_monitor = Monitor(predictor.metadata, predictor.encoder)

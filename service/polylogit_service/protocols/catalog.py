@@ -51,6 +51,9 @@ class ModelDetail(ModelSummary):
     classes: list[int] | list[str]
     threshold: float | None
     features: list[Feature] = Field(description="The columns, in order.")
+    pairs: list[str] = Field(
+        description="The pairs of columns that it has terms for, as explanations name them."
+    )
     reading: Reading
     example: dict[str, Any] = Field(description="A valid record.")
     limits: Limits
@@ -85,6 +88,7 @@ def describe_model(replica: Replica, key: ModelKey) -> Reply:
         "classes": predictor.classes,
         "threshold": predictor.metadata.threshold,
         "features": features_of(model.schema),
+        "pairs": predictor.metadata.pair_names,
         "reading": reading_of(model.schema),
         "example": model.schema.example(),
         "limits": {

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, combinations_with_replacement, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +21,10 @@ from polylogit.transforms.encoder import Encoder
 from polylogit.transforms.grids import Grid, Grids
 
 KERNELS = {"curve": priors.curve, "detail": priors.detail, "pair": priors.pair}
-LEAST_CURVATURE = 1e-4  # of a direction that is kept, as a share of its block's largest
+# A direction is kept if it has these shares of its block's largest curvature and, in a pair, prior variance.
+LEAST_CURVATURE, LEAST_VARIANCE = 1e-4, 1e-3
 MOST_FIRST_PENALTY = 30
-GRIDS_AT_ONCE = 16
+GRIDS_AT_ONCE = 8
 
 
 class Errors(NamedTuple):
@@ -69,23 +71,20 @@ class Proposer:
         transform = Grids(grids, self.columns, self.encoder.schema)
         return as_matrix(transform.apply(rows), transform.width)
 
-    def candidates(self, family: str, grids: Sequence[Grid], rows: Bound, errors: Errors) -> list[Candidate]:
-        """The most promising first. A grid on which the rows do not vary gives none."""
-        found = [self._candidate(family, *sums) for sums in self._sums(grids, rows, errors)]
-        return sorted(filter(None, found), key=lambda candidate: -candidate.gain)
-
-    def _sums(self, grids: Sequence[Grid], rows: Bound, errors: Errors) -> Iterator[tuple[Grid, "_Sums"]]:
+    def candidates(
+        self, family: str, grids: Sequence[Grid], rows: Bound, errors: Errors
+    ) -> Iterator[Candidate]:
+        """Each is worked out when it is asked for. A grid on which the rows do not vary gives none."""
         both = np.hstack(errors).astype(np.float32)
         spread = errors.variances.mean(axis=1)
         for start in range(0, len(grids), GRIDS_AT_ONCE):
             some = grids[start : start + GRIDS_AT_ONCE]
-            entries = Grids(some, self.columns, self.encoder.schema).apply(rows)
-            indices, values = (each.reshape(len(rows), -1).T for each in (entries.indices, entries.values))
-            corner = first = 0
-            for grid in some:
-                own = slice(corner, corner := corner + grid.corners)
-                yield grid, _Sums.of(grid.width, indices[own] - first, values[own], both, spread)
-                first += grid.width
+            cells, weights = Grids(some, self.columns, self.encoder.schema).entries(rows)
+            bounds = pairwise(accumulate((grid.corners for grid in some), initial=0))
+            for grid, (first, last) in zip(some, bounds, strict=True):
+                sums = _Sums.of(grid.width, cells[first:last], weights[first:last], both, spread)
+                if candidate := self._candidate(family, grid, sums):
+                    yield candidate
 
     def _candidate(self, family: str, grid: Grid, sums: "_Sums") -> Candidate | None:
         t = self.directions(family, grid, sums.gram)
@@ -104,6 +103,8 @@ class Proposer:
         if grid.is_pair:
             first, second = np.indices(grid.shape).reshape(2, -1)
             root = (roots[0][first, :, None] * roots[1][second, None, :]).reshape(grid.width, -1)
+            variances = np.square(root).sum(axis=0)
+            root = root[:, variances > LEAST_VARIANCE * variances.max()]
             margins = np.hstack([np.eye(grid.shape[0])[first], np.eye(grid.shape[1])[second]])
             root = without_margins(root, margins, gram, slack=1)
         else:
@@ -124,6 +125,11 @@ class _Sums(NamedTuple):
         starts = np.arange(0, cells.size + 1, len(cells))
         transposed = sparse.csc_array((values.T.ravel(), cells.T.ravel(), starts), (width, len(spread)))
         gradient, curvature = np.hsplit((transposed @ errors).astype(np.float64), 2)
-        products = (values * spread)[:, None] * values
-        gram = np.bincount((cells[:, None] * width + cells).ravel(), products.ravel(), width**2)
-        return cls(gradient, curvature, gram.reshape(width, width))
+        gram = np.zeros(width**2)
+        for first, second in combinations_with_replacement(range(len(cells)), 2):
+            sums = np.bincount(
+                cells[first] * width + cells[second], values[first] * values[second] * spread, width**2
+            )
+            gram += sums / 2 if first == second else sums
+        half = gram.reshape(width, width)
+        return cls(gradient, curvature, half + half.T)

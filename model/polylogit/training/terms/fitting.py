@@ -13,7 +13,6 @@ from polylogit.fit.model import Linear
 from polylogit.fit.moments import Moments
 from polylogit.fit.settings import FitSettings
 from polylogit.fit.solver import MOST_ITERATIONS, Report, Solution, unreported
-from polylogit.fit.validation import FOLD_TOLERANCE
 from polylogit.machine import cpu_count
 from polylogit.rows import Rows
 from polylogit.rows.local import one_blas_thread
@@ -23,7 +22,8 @@ from polylogit.training.held_out import HeldOut
 from polylogit.training.terms.drafts import Draft
 from polylogit.transforms.numbers import ImputedColumn
 
-TOLERANCE = 1e-4
+# What is left then lies in directions that the rows hardly decide, and changes no held-out figure.
+TOLERANCE = 1e-3
 
 
 def score_fold(
@@ -34,7 +34,7 @@ def score_fold(
     rows = tables.reduce(len)
     training = tables.map(partial(_part, encoding, folds, fold, False))
     chunks = training.persist(cut=partial(for_cores, cpu_count(), rows, classes), keep_sources=True)
-    objective, solution = _fit(chunks, classes, draft, settings, np.float32, FOLD_TOLERANCE, unreported)
+    objective, solution = _fit(chunks, classes, draft, settings, np.float32, unreported)
     model = objective.model(solution.point.theta.astype(np.float64))
     score = partial(_score, model, objective.moments.class_weights > 0, settings.threshold)
     return tables.map(partial(_part, encoding, folds, fold, True)).reduce(score)
@@ -56,7 +56,7 @@ def fit_draft(
     chunks: Rows[Chunk], metadata: Metadata, draft: Draft, settings: FitSettings, report: Report
 ) -> Fit[HeldOut]:
     """With no validation. It is in float64, so that the steps are the same however the rows are cut up."""
-    objective, solution = _fit(chunks, len(metadata.classes), draft, settings, np.float64, TOLERANCE, report)
+    objective, solution = _fit(chunks, len(metadata.classes), draft, settings, np.float64, report)
     moments = Moments.of(objective.rows, objective.classes)
     weights, intercept = objective.coefficients(solution.point.theta)
     _move_slopes_into_curves(weights, intercept, metadata, draft)
@@ -82,14 +82,13 @@ def _fit(
     draft: Draft,
     settings: FitSettings,
     dtype: type,
-    tolerance: float,
     report: Report,
 ) -> tuple[BlockObjective, Solution]:
     with one_blas_thread():
         objective = draft.pose(BlockObjective.of(chunks, classes, settings))
         start: Array = objective.start().astype(dtype)
         curvatures = objective.curvatures(start)
-        return objective, objective.minimise(start, curvatures, tolerance, MOST_ITERATIONS, report)
+        return objective, objective.minimise(start, curvatures, TOLERANCE, MOST_ITERATIONS, report)
 
 
 def _move_slopes_into_curves(weights: Array, intercept: Array, metadata: Metadata, draft: Draft) -> None:

@@ -1,6 +1,7 @@
 """Whether curves would help a linear model, from one look at its errors on a sample of the rows."""
 
 from polylogit.artifact.metadata import Metadata
+from polylogit.errors import quoted
 from polylogit.metrics.effective import effective_rows, norm
 from polylogit.metrics.scores import Scores
 from polylogit.rows.local import one_blas_thread
@@ -27,9 +28,10 @@ def curves_hint(
     errors = Errors.of(probabilities, rows.y, rows.weights)
     with one_blas_thread():
         found = proposer.candidates("curve", proposer.curves(), rows.inputs, errors)
-    clear = [each for each in found if each.gain > LEAST_EVIDENCE]
+        clear = {each.grid.name: each.gain for each in found if each.gain > LEAST_EVIDENCE}
     size = effective_rows(rows.weights.sum(), norm(rows.weights))
     loss = Scores.of(probabilities, rows.y, rows.weight).log_loss * size
-    if not clear or sum(each.gain for each in clear) < LEAST_SHARE * loss:
+    if not clear or sum(clear.values()) < LEAST_SHARE * loss:
         return []
-    return [f"Curves would likely help, above all for {clear[0].grid.name}. Try --terms auto."]
+    best = max(clear, key=clear.__getitem__)
+    return [f"Curves would likely help, above all for {quoted(best)}. Try --terms auto."]

@@ -1,6 +1,6 @@
 """The choice of curves and pairs, step by step. A step is kept only if the rows set aside bear it out."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +15,13 @@ MOST_CURVES = 128
 MOST_SCREENED = 64  # columns, of which every pair is scored
 MOST_PAIRS = 128
 FIRST_ROUND, LARGEST_ROUND = 8, 32  # of pairs
-SHORTLIST = 2  # pairs that are looked at closely, for each that a round takes
+MOST_MISSES = 8  # pairs that prove unlikely on a close look, before a round looks no further down the ranking
 LEAST_DETAIL_KNOTS = 9
-LEAST_EVIDENCE = 2  # the gain at which a block is more likely real than noise
+LEAST_EVIDENCE = 2  # the gain at which a block is likely to be real
 LEAST_GAIN = 0.002  # as a share of the log loss on the rows set aside
-# Those rows may be few, and a block's own penalty keeps it from doing much harm. So new blocks get the
-# benefit of this many standard errors.
-DOUBT = 0.5
+# Those rows may be few. So a step that the evidence speaks for gets the benefit of half a standard error, and
+# any other must gain that much more.
+LIKELY, UNLIKELY = 0.5, -0.5
 SCALING, MOST_SCALINGS = 3, 5
 
 
@@ -56,7 +56,7 @@ class Search:
             return trial
         self._progress("curves")
         found = self._proposer.candidates("curve", self._proposer.curves(), self._rows, trial.errors)
-        return self._try(trial, found[:MOST_CURVES], updates=2)
+        return self._try(trial, _best_first(found)[:MOST_CURVES], LIKELY, updates=2)
 
     def _add_details(self, trial: Trial) -> Trial:
         plain = [
@@ -64,22 +64,28 @@ class Search:
             for grid, blocks in trial.draft.grids.items()
             if not grid.is_pair and len(blocks) == 1 and grid.width >= LEAST_DETAIL_KNOTS
         ]
-        return self._try(trial, _likely(self._proposer.candidates("detail", plain, self._rows, trial.errors)))
+        found = self._proposer.candidates("detail", plain, self._rows, trial.errors)
+        return self._try(trial, [each for each in found if each.gain > LEAST_EVIDENCE], LIKELY)
 
     def _add_pairs(self, trial: Trial) -> Trial:
         screen = Screen(self._proposer, self._columns_to_screen(trial), self._rows, trial.errors)
-        while True:
-            known = {grid.columns for grid in trial.draft.grids if grid.is_pair}
-            size = min(FIRST_ROUND + len(known), LARGEST_ROUND, MOST_PAIRS - len(known))
-            self._progress(f"pairs, {len(known)} so far")
-            ranked = [pair for pair in screen.ranked(trial.errors) if pair not in known]
-            shortlist = [self._proposer.pair(*pair) for pair in ranked[: SHORTLIST * size]]
-            found = self._proposer.candidates("pair", shortlist, self._rows, trial.errors)[:size]
-            # Where none stands out, many may yet help together.
-            better = self._try(trial, _likely(found) or found)
-            if better is trial:
-                return trial
+        while (better := self._add_round(trial, screen)) is not trial:
             trial = better
+        return trial
+
+    def _add_round(self, trial: Trial, screen: Screen) -> Trial:
+        known = {grid.columns for grid in trial.draft.grids if grid.is_pair}
+        size = min(FIRST_ROUND + len(known), LARGEST_ROUND, MOST_PAIRS - len(known))
+        self._progress(f"pairs, {len(known)} so far")
+        ranked = [pair for pair in screen.ranked(trial.errors) if pair not in known]
+        shortlist = [self._proposer.pair(*pair) for pair in ranked[: size + size // 2]]
+        candidates = self._proposer.candidates("pair", shortlist, self._rows, trial.errors)
+        likely, missed = _sift(candidates)
+        better = self._try(trial, _best_first(likely)[:size], LIKELY)
+        if better is not trial or not known or len(likely) >= size / 2:
+            return better
+        # Where some pairs have helped, many weak ones may help together.
+        return self._try(trial, _best_first([*likely, *missed, *candidates])[:size], UNLIKELY)
 
     def _columns_to_screen(self, trial: Trial) -> list[str]:
         """Of too many, those that move the answers most."""
@@ -92,11 +98,11 @@ class Search:
         sizes = effects(places.values(), trial.training, trial.model.theta[1:])
         return [columns[at] for at in np.sort(np.argsort(sizes, kind="stable")[-MOST_SCREENED:])]
 
-    def _try(self, trial: Trial, candidates: Sequence[Candidate], updates: int = 1) -> Trial:
+    def _try(self, trial: Trial, candidates: Sequence[Candidate], doubt: float, updates: int = 1) -> Trial:
         if not candidates:
             return trial
         other = self._trials.fit(trial.draft.plus(candidates), updates)
-        return other if _is_better(other, trial, DOUBT) else trial
+        return other if _is_better(other, trial, doubt) else trial
 
     def _scale_penalties(self, trial: Trial, families: Collection[str]) -> Trial:
         """Walk towards weaker ones or, if the first such step is no better, stronger."""
@@ -109,14 +115,25 @@ class Search:
     def _walk(self, best: Trial, families: Collection[str], factor: float) -> Trial:
         for _ in range(MOST_SCALINGS):
             other = self._trials.fit(best.draft.scaled(families, factor), updates=0, like=best)
-            if not _is_better(other, best, doubt=0):
+            if not _is_better(other, best, UNLIKELY):
                 break
             best = other
         return best
 
 
-def _likely(candidates: Sequence[Candidate]) -> list[Candidate]:
-    return [each for each in candidates if each.gain > LEAST_EVIDENCE]
+def _sift(candidates: Iterable[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
+    """The likely ones and the others, up to the last miss that is allowed."""
+    likely: list[Candidate] = []
+    missed: list[Candidate] = []
+    for each in candidates:
+        (likely if each.gain > LEAST_EVIDENCE else missed).append(each)
+        if len(missed) == MOST_MISSES:
+            break
+    return likely, missed
+
+
+def _best_first(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda each: -each.gain)
 
 
 def _is_better(new: Trial, old: Trial, doubt: float) -> bool:

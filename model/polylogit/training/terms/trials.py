@@ -79,9 +79,9 @@ class Trials:
         theta = objective.start().astype(np.float32)
         for step in range(updates + 1):
             if step:
+                curvatures = objective.curvatures(theta)
                 objective = objective.changed(reweigh(objective.blocks, objective.split(curvatures)))
             theta = objective.minimise(theta, curvatures, TOLERANCE, MOST_ITERATIONS).point.theta
-            curvatures = objective.curvatures(theta)
             objective = objective.changed(objective.blocks_at(theta))
         return Trial(draft.with_blocks(objective.blocks), objective, curvatures, training, checking)
 

@@ -1,0 +1,53 @@
+"""What `inspect` prints of a model with curves and pairs."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from polylogit.artifact.sections import Importance
+from polylogit.cli.output import aligned
+from polylogit.runtime.effects import Effect
+
+MOST_RANKED, MOST_CURVES, MOST_PAIRS = 40, 24, 12
+MOST_KNOTS, MOST_CLASSES = 16, 8  # of a curve
+MOST_HEADING = 10  # characters of a level
+
+
+def effect_lines(importance: Sequence[Importance], effects: Sequence[Effect], against: str) -> Iterator[str]:
+    rows = [[each.feature, f"{each.importance:.3f}"] for each in importance[:MOST_RANKED]]
+    yield from ("", *aligned([["Column or pair", "Importance"], *rows], [1]))
+    yield from ("", "Importance is the mean absolute contribution to the log-odds.")
+    yield f"Each table below has what is added to a class's log-odds against {against}."
+    for effect in [each for each in effects if not each.grid.is_pair][:MOST_CURVES]:
+        yield from ("", f"Curve of {effect.grid.name}", *_curve(effect))
+    for effect in [each for each in effects if each.grid.is_pair][:MOST_PAIRS]:
+        yield from _pair(effect)
+    yield from ("", "Only the most important are shown, at some of their knots. --json gives them whole.")
+
+
+def _curve(effect: Effect) -> list[str]:
+    [axis], [names] = effect.grid.axes, effect.cell_names
+    knots = np.unique(np.linspace(0, len(axis.knots) - 1, MOST_KNOTS).round().astype(int))
+    classes = effect.strongest(MOST_CLASSES)
+    rows = [
+        [names[cell], *map(_signed, effect.values[classes, cell])]
+        for cell in [*knots, *range(len(axis.knots), axis.width)]
+    ]
+    heading = ["Value", *(str(effect.classes[place]) for place in classes)]
+    return aligned([heading, *rows], range(len(heading)))
+
+
+def _pair(effect: Effect) -> list[str]:
+    (down, across), [strongest] = effect.grid.columns, effect.strongest(1)
+    names, heading = effect.cell_names
+    if not effect.grid.axes[1].knots:
+        heading = [
+            level if len(level) <= MOST_HEADING else level[: MOST_HEADING - 1] + "…" for level in heading
+        ]
+    rows = [[name, *map(_signed, row)] for name, row in zip(names, effect.values[strongest], strict=True)]
+    title = f"Pair {effect.grid.name}, for class {effect.classes[strongest]}: {down} down, {across} across"
+    return ["", title, *aligned([["", *heading], *rows], range(len(heading) + 1))]
+
+
+def _signed(value: float) -> str:
+    return f"{value:+.2f}"

@@ -1,0 +1,83 @@
+"""A model's curves and pairs as tables of what they add to the log-odds, for `inspect` and the report."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polylogit.artifact.weights import read_weights
+from polylogit.runtime.explanations import term_means
+from polylogit.runtime.predictor import Predictor
+from polylogit.table import Array
+from polylogit.transforms.grids import Grid
+from polylogit.transforms.numbers import Date
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Its values are contributions, as an explanation has them: 0 for the average training row."""
+
+    grid: Grid
+    is_date: list[bool]  # for each axis
+    classes: list[Any]
+    values: Array  # [classes, *the grid's shape]
+    shares: Array  # of the training rows, in the grid's shape
+
+    @property
+    def cell_names(self) -> list[list[str]]:
+        """For each axis."""
+        return [axis.cell_names(each) for axis, each in zip(self.grid.axes, self.is_date, strict=True)]
+
+    def strongest(self, most: int) -> list[int]:
+        """The places of the `most` classes that it moves most, in their own order."""
+        sizes = (np.abs(self.values) * self.shares).reshape(len(self.classes), -1).sum(axis=1)
+        return sorted(np.argsort(-sizes, kind="stable")[:most].tolist())
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "feature": self.grid.name,
+            "columns": list(self.grid.columns),
+            "cells": self.cell_names,
+            "shares": self.shares.tolist(),
+            "classes": self.classes,
+            "values": self.values.tolist(),
+        }
+
+
+def read_effects(predictor: Predictor, reference: int | None = None) -> list[Effect]:
+    """The most important first. Each class is set against the one at `reference`.
+
+    That defaults to the first of two classes, and to the average of more.
+    """
+    metadata, encoder = predictor.metadata, predictor.encoder
+    weights = read_weights(predictor.content) if metadata.grids and predictor.can_explain else None
+    if weights is None:
+        return []
+    if reference is None and len(metadata.classes) == 2:
+        reference = 0
+    shown = [place for place in range(len(metadata.classes)) if place != reference]
+    matrix = weights.matrix.T
+    matrix = matrix[shown] - (matrix.mean(axis=0) if reference is None else matrix[reference])
+    means = term_means(metadata, encoder)
+    dates = {column.name for column in metadata.columns if isinstance(column, Date)}
+    effects = []
+    for grid, cells in encoder.grid_terms.items():
+        values = matrix[:, cells] - (matrix[:, cells] @ means[cells])[:, None]
+        is_date = [name in dates for name in grid.columns]
+        classes = [metadata.classes[place] for place in shown]
+        effects.append(
+            Effect(grid, is_date, classes, values.reshape(-1, *grid.shape), means[cells].reshape(grid.shape))
+        )
+    ranks = {tuple(each.columns): rank for rank, each in enumerate(metadata.importance or ())}
+    return sorted(effects, key=lambda effect: ranks.get(effect.grid.columns, len(ranks)))
+
+
+def is_linear(predictor: Predictor) -> Array:
+    """Which terms are not shown as part of a curve or a pair."""
+    encoder = predictor.encoder
+    linear = np.ones(len(encoder.terms), bool)
+    for grid, cells in encoder.grid_terms.items():
+        linear[cells] = False
+        if not grid.is_pair:  # its column's own weights are 0
+            linear[[at for at in encoder.places[grid.name] if at < encoder.dense_width]] = False
+    return linear
