@@ -35,3 +35,17 @@ def numbers(rows=120, columns=3, classes=3, seed=0):
     x = random.normal(size=(rows, columns))
     y = (x @ random.normal(size=(columns, classes)) + random.gumbel(size=(rows, classes))).argmax(axis=1)
     return pd.DataFrame(x, columns=[f"x{place}" for place in range(columns)]).assign(y=y)
+
+
+def bent_log_odds(rows):
+    """Of `yes`: a wave in `wave`, a saddle in `a` and `b`, and a slope in `c` that turns with the `plan`."""
+    turned = np.where(rows["plan"] == "basic", 1.5, -1.5) * rows["c"]
+    return (1.5 * np.sin(2 * rows["wave"]) + 1.5 * rows["a"] * rows["b"] + turned).to_numpy()
+
+
+def bent(rows=3000, seed=0):
+    """A label `y` that no linear model can predict, and a column of `noise`."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(rows, 5)).round(3), columns=["wave", "a", "b", "c", "noise"])
+    frame["plan"] = random.choice(["basic", "plus", "max"], rows, p=[0.5, 0.3, 0.2])
+    return frame.assign(y=np.where(bent_log_odds(frame) > random.logistic(size=rows), "yes", "no"))

@@ -16,6 +16,7 @@ import numpy as np
 
 from tests.benchmarks.harness import Call, started
 
+DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 PEERS = Path(__file__).with_name("peers")
 SERVE = ["-m", "polylogit_service", "serve", "--port={port}"]
 

@@ -1,12 +1,13 @@
 """polylogit beside its peers on real rows: adult's records, banking77's queries, and whole files.
 
-    python -m tests.benchmarks.real_rows [record lone-record records text texts file wide-file]
+    python -m tests.benchmarks.real_rows [record lone-record records text texts pairs file wide-file]
 
 A server has one core and wrk another. The requests cycle through different rows of the test files.
 polylogit is trained and run with its default settings. mosec runs a model from scikit-learn, with and
-without batching, and the better counts. `file` times whole processes, which have every core.
+without batching, and the better counts. `pairs` is the churn table with `--terms auto`, against LightGBM.
+`file` times whole processes, which have every core.
 
-Every answer is checked first: polylogit's against `Model`, and a peer's against scikit-learn.
+Every answer is checked first: polylogit's against `Model`, and a peer's against its own library.
 The contenders then take turns, and each figure is the median of its rounds.
 """
 
@@ -34,7 +35,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import polylogit
+from tests.benchmarks.accuracy import boost, read_table
 from tests.benchmarks.comparing import (
+    DATA,
     PEERS,
     SERVE,
     Contender,
@@ -46,7 +49,6 @@ from tests.benchmarks.comparing import (
 from tests.benchmarks.harness import Call, resident_mebibytes
 from tests.benchmarks.peers.adult_pipeline import CATEGORIES, MISSING, NUMBERS
 
-DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 COMMAND = [sys.executable, "-m", "polylogit_service"]
 ADULT_HEADER = (
     "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"
@@ -80,6 +82,7 @@ WORKLOADS = {
     "records": Workload("adult", 256, 4, "rows/s", {"mosec": 2}),
     "text": Workload("banking77", 1, 32, "requests/s", {"mosec": 2}),
     "texts": Workload("banking77", 256, 4, "rows/s", {"mosec": 1.5}),
+    "pairs": Workload("tables", 1, 32, "requests/s", {"mosec": 1}),
 }
 
 
@@ -169,7 +172,22 @@ def banking77(folder):
     )
 
 
-TRAINERS = {"adult": adult, "banking77": banking77}
+def churn(folder):
+    rows, _ = read_table("churn", "test")
+    model = polylogit.train(DATA / "tables/churn-train.csv.gz", "churn", terms="auto")
+    model.save(folder / "churn.onnx")
+    peer, _ = boost("churn")
+    peer.booster_.save_model(folder / "churn-peer.txt")
+    return Trained(
+        model=folder / "churn.onnx",
+        peer_model=folder / "churn-peer.txt",
+        rows=rows,
+        probabilities=model.predict_proba(records(rows)),
+        peer_probabilities=peer.predict_proba(rows),
+    )
+
+
+TRAINERS = {"adult": adult, "banking77": banking77, "tables": churn}
 
 
 def is_skipped(part, data_set):

@@ -1,4 +1,4 @@
-"""Records behind mosec, with orjson. Arguments: adult|banking77 MODEL PORT BATCH WAIT_MS."""
+"""Records behind mosec, with orjson. Arguments: adult|banking77|tables MODEL PORT BATCH WAIT_MS."""
 
 import os
 import pickle
@@ -67,10 +67,37 @@ class Banking(Records):
         return self.classes[probabilities.argmax(axis=1)], probabilities
 
 
+class Churn(Records):
+    """LightGBM on a plain matrix, which is many times quicker than on a data frame."""
+
+    def __init__(self):
+        import lightgbm
+
+        super().__init__()
+        self.booster = lightgbm.Booster(model_file=os.environ["MODEL"])
+        names = self.booster.feature_name()
+        self.values_of = itemgetter(*names)
+        places = self.booster.params["categorical_feature"]
+        levels = self.booster.pandas_categorical
+        self.codes = [
+            (at, {level: code for code, level in enumerate(own)})
+            for at, own in zip(places, levels, strict=True)
+        ]
+        self.classes = np.array(["no", "yes"])
+
+    def predict(self, records):
+        rows = [list(self.values_of(record)) for record in records]
+        for row in rows:
+            for at, codes in self.codes:
+                row[at] = codes[row[at]]
+        second = self.booster.predict(np.array(rows), num_threads=1)
+        return self.classes[(second >= 0.5).astype(int)], np.column_stack([1 - second, second])
+
+
 if __name__ == "__main__":
     data_set, os.environ["MODEL"], port, batch, wait = sys.argv[1:]
     sys.argv[1:] = ["--address=127.0.0.1", f"--port={port}", "--log-level=error"]  # mosec reads them itself
     server = Server()
-    worker = {"adult": Adult, "banking77": Banking}[data_set]
+    worker = {"adult": Adult, "banking77": Banking, "tables": Churn}[data_set]
     server.append_worker(worker, max_batch_size=int(batch), max_wait_time=int(wait), route="/predict")
     server.run()
