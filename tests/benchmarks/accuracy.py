@@ -88,6 +88,7 @@ def read_table(name, part):
 def boost(name, **settings):
     """The model, and the log loss on the fifth that stopped it."""
     rows, labels = read_table(name, "train")
+    _, labels = np.unique(labels, return_inverse=True)
     most, fifth, known, hidden = train_test_split(
         rows, labels, test_size=0.2, stratify=labels, random_state=0
     )

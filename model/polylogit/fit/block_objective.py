@@ -76,7 +76,12 @@ class BlockObjective(Objective):
         return self.basis.T
 
     def start(self) -> Array:
-        return np.concatenate([block.theta for block in self.blocks])
+        """The blocks' own θ: in float32, which makes passes quicker, unless a term's size rules that out."""
+        deviations = self.moments.deviations[self.moments.deviations > 0]
+        fits = ((deviations > 1e-8) & (deviations < 1e8)).all()
+        return np.concatenate(
+            [block.theta for block in self.blocks], dtype=np.float32 if fits else np.float64
+        )
 
     def model(self, theta: Array) -> Linear:
         return Linear((self._transposed @ theta).astype(theta.dtype, copy=False), self.centre, self.far)

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 
 from polylogit.fit.blocks import PENALTIES, Block, as_basis, gains, whiten, without_margins
-from polylogit.metrics.effective import effective_rows, norm
 from polylogit.schema.bound import Bound
 from polylogit.table import Array
 from polylogit.training.encoding import as_matrix
@@ -34,15 +33,17 @@ class Errors(NamedTuple):
     variances: Array  # p (1 − p)
 
     @classmethod
-    def of(cls, probabilities: Array, y: Array, weights: Array) -> "Errors":
-        """A model that nearly separates its rows errs less on them than it expects to, which hides what a
+    def of(cls, probabilities: Array, y: Array, weights: Array, size: float) -> "Errors":
+        """The weights are scaled to sum to `size`.
+
+        A model that nearly separates its rows errs less on them than it expects to, which hides what a
         block would gain. So the residuals are scaled up to the variance that the model claims.
         """
         classes, total = probabilities.shape[1], weights.sum()
         columns = slice(1 if classes == 2 else 0, None)
         residuals = (probabilities - (y[:, None] == np.arange(classes)))[:, columns]
         variances = (probabilities * (1 - probabilities))[:, columns]
-        scaled = (weights / total * effective_rows(total, norm(weights))).astype(probabilities.dtype)[:, None]
+        scaled = (weights / total * size).astype(probabilities.dtype)[:, None]
         claimed, found = float((variances * scaled).sum()), float((residuals**2 * scaled).sum())
         boost = math.sqrt(claimed / found) if 0 < found < claimed else 1.0
         return cls(residuals * scaled * boost, variances * scaled)

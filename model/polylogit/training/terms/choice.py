@@ -11,6 +11,8 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from polylogit.artifact.metadata import Metadata
+from polylogit.errors import DataError
+from polylogit.fit.fitting import fit_rows
 from polylogit.fit.folds import FOLDS, Folds, plan_folds
 from polylogit.fit.settings import FitSettings
 from polylogit.merging import merge
@@ -30,6 +32,7 @@ from polylogit.training.terms.trials import Trials
 
 # From this many rows one fifth is held out, and not each in turn, since every fold costs a search.
 ONE_FOLD_ROWS = 2_500
+MOST_CLASSES = 1_000  # with the most curves and pairs, that is near the limit on weights
 
 
 class Chosen(NamedTuple):
@@ -53,6 +56,11 @@ class TermChooser:
 
     def choose(self) -> tuple[Chosen | None, list[str]]:
         """None if the linear model is to stay. The notes, for the summary, say why."""
+        if self.classes > MOST_CLASSES:
+            raise DataError(
+                f"--terms {self.settings.terms} takes up to {MOST_CLASSES:,} classes, and there are "
+                f"{self.classes:,}. Leave it out, or merge classes."
+            )
         self.progress("choosing terms")
         outlines = self.tables.map(self.encoding.outline)
         folds = plan_folds(outlines, self.classes, self.settings, ONE_FOLD_ROWS)
@@ -67,9 +75,17 @@ class TermChooser:
         if chosen is None:
             return None, ["The model is linear, since there are too few rows to check a curve or a pair on."]
         notes = _limits(proposer, self.settings.terms == "auto")
-        if not chosen.draft.grids:
+        if not chosen.draft.grids or self._linear_is_better(chosen, sample):
             return None, [*notes, "The model is linear, since no further term did better on held-out rows."]
         return chosen, notes
+
+    def _linear_is_better(self, chosen: Chosen, sample: Sample) -> bool:
+        """On a small table each step was checked on very few rows, so the whole is checked on them all."""
+        if chosen.held_out is None or len(sample) >= ONE_FOLD_ROWS:
+            return False
+        rows = LocalRows.of([sample.linear])
+        linear = fit_rows(rows, self.classes, self.encoding.encoder.scaled, self.settings).validation
+        return linear is not None and linear.log_loss < chosen.held_out.quality.scores.log_loss
 
     def _validate_and_choose(self, proposer: Proposer, sample: Sample, folds: Folds) -> Chosen | None:
         """None if there are too few rows."""

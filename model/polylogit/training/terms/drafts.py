@@ -28,6 +28,8 @@ class Draft:
     linear: Sequence[Block]
     """The intercept's is the first."""
     linear_terms: int
+    redundancy: float
+    """How many rows it takes to tell as much as one would that was in no group."""
     grids: Mapping[Grid, Sequence[Block]] = field(default_factory=dict)
     """Their blocks' places are among the grid's own cells."""
 
@@ -65,7 +67,8 @@ class Draft:
 
     def pose(self, objective: BlockObjective) -> BlockObjective:
         """For rows whose sparse terms end with the cells of these grids."""
-        blocks = list(self.linear)
+        blocks, size = list(self.linear), objective.size / self.redundancy
+        objective = replace(objective, size=size)
         if (alpha := objective.settings.alpha) is not None:
             penalty = alpha / objective.as_alpha(1)
             blocks[1:] = [replace(block, penalty=penalty, fixed=True) for block in blocks[1:]]
@@ -85,7 +88,21 @@ def linear_draft(encoder: Encoder, rows: Chunk, classes: int, settings: FitSetti
         blocks.append(
             Block(family, 1 + places, basis, FIRST_PENALTY, start[1 + places], fixed=family == "words")
         )
-    return Draft(blocks, len(encoder.terms))
+    return Draft(blocks, len(encoder.terms), _redundancy(rows, classes))
+
+
+def _redundancy(rows: Chunk, classes: int) -> float:
+    """Kish's design effect: how much more the classes' totals vary by group than they would by chance."""
+    if rows.group is None:
+        return 1
+    shares = rows.weights / rows.weights.sum()
+    residuals = ((rows.y[:, None] == np.arange(classes)) - np.bincount(rows.y, shares, classes)) * shares[
+        :, None
+    ]
+    groups, places = np.unique(rows.group, return_inverse=True)
+    totals = np.zeros((len(groups), classes))
+    np.add.at(totals, places, residuals)
+    return max(1, float(np.square(totals).sum() / np.square(residuals).sum()))
 
 
 def _groups(encoder: Encoder) -> list[tuple[str, Array]]:

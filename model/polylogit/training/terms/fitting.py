@@ -34,7 +34,7 @@ def score_fold(
     rows = tables.reduce(len)
     training = tables.map(partial(_part, encoding, folds, fold, False))
     chunks = training.persist(cut=partial(for_cores, cpu_count(), rows, classes), keep_sources=True)
-    objective, solution = _fit(chunks, classes, draft, settings, np.float32, unreported)
+    objective, solution = _fit(chunks, classes, draft, settings, None, unreported)
     model = objective.model(solution.point.theta.astype(np.float64))
     score = partial(_score, model, objective.moments.class_weights > 0, settings.threshold)
     return tables.map(partial(_part, encoding, folds, fold, True)).reduce(score)
@@ -81,12 +81,12 @@ def _fit(
     classes: int,
     draft: Draft,
     settings: FitSettings,
-    dtype: type,
+    dtype: type | None,
     report: Report,
 ) -> tuple[BlockObjective, Solution]:
     with one_blas_thread():
         objective = draft.pose(BlockObjective.of(chunks, classes, settings))
-        start: Array = objective.start().astype(dtype)
+        start: Array = np.asarray(objective.start(), dtype)
         curvatures = objective.curvatures(start)
         return objective, objective.minimise(start, curvatures, TOLERANCE, MOST_ITERATIONS, report)
 

@@ -25,11 +25,11 @@ def curves_hint(
     columns = columns[:: 1 + (len(columns) - 1) // MOST_COLUMNS or 1]
     cuts = cut_columns(columns, survey.columns, encoding.encoder.schema, rows.inputs)
     proposer = Proposer({column.name: column for column in columns}, encoding.encoder, cuts)
-    errors = Errors.of(probabilities, rows.y, rows.weights)
+    size = effective_rows(rows.weights.sum(), norm(rows.weights))
+    errors = Errors.of(probabilities, rows.y, rows.weights, size)
     with one_blas_thread():
         found = proposer.candidates("curve", proposer.curves(), rows.inputs, errors)
         clear = {each.grid.name: each.gain for each in found if each.gain > LEAST_EVIDENCE}
-    size = effective_rows(rows.weights.sum(), norm(rows.weights))
     loss = Scores.of(probabilities, rows.y, rows.weight).log_loss * size
     if not clear or sum(clear.values()) < LEAST_SHARE * loss:
         return []

@@ -56,7 +56,9 @@ class Search:
             return trial
         self._progress("curves")
         found = self._proposer.candidates("curve", self._proposer.curves(), self._rows, trial.errors)
-        return self._try(trial, _best_first(found)[:MOST_CURVES], LIKELY, updates=2)
+        best = _best_first(found)[:MOST_CURVES]
+        doubt = LIKELY if any(each.gain > LEAST_EVIDENCE for each in best) else UNLIKELY
+        return self._try(trial, best, doubt, updates=2)
 
     def _add_details(self, trial: Trial) -> Trial:
         plain = [

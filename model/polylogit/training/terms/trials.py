@@ -24,6 +24,7 @@ from polylogit.transforms.grids import Grid
 TOLERANCE, MOST_ITERATIONS = 3e-3, 40
 # The rows are shared among threads in the same pieces on any machine, so that sums are rounded alike.
 MOST_PIECES = 4
+UNSEEN_ERRORS = 0.5  # taken to be among the rows that a trial is checked on
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,20 @@ class Trial:
 
     @cached_property
     def model(self) -> Linear:
-        return self.objective.model(self.objective.start().astype(np.float32))
+        return self.objective.model(self.objective.start())
 
     @cached_property
     def losses(self) -> Array:
-        """Of each row that it is checked on."""
-        own = self.model.probabilities(self.checking)[self.checking.y, np.arange(len(self.checking))]
-        return np.asarray(-np.log(np.maximum(own, LEAST_PROBABILITY), dtype=np.float64))
+        """Of each row that it is checked on, with a little of the loss that the likeliest other label has.
+
+        Otherwise a few rows that all happen to be right would ask for ever more confidence.
+        """
+        rows = self.checking
+        losses = -np.log(np.maximum(self.model.probabilities(rows), LEAST_PROBABILITY), dtype=np.float64)
+        own_label = rows.y, np.arange(len(rows))
+        own = losses[own_label]
+        losses[own_label] = np.inf
+        return np.asarray(own + losses.min(axis=0) * (UNSEEN_ERRORS / len(rows)))
 
     @property
     def shares(self) -> Array:
@@ -52,7 +60,8 @@ class Trial:
     @cached_property
     def errors(self) -> Errors:
         """On the training rows."""
-        return Errors.of(self.model.probabilities(self.training).T, self.training.y, self.training.weights)
+        rows = self.training
+        return Errors.of(self.model.probabilities(rows).T, rows.y, rows.weights, self.objective.size)
 
 
 class Trials:
@@ -72,11 +81,11 @@ class Trials:
             checking = self._encode(self._checking, list(draft.grids))
             rows = LocalRows.of(training.split(self._blank.classes, MOST_PIECES))
             objective = draft.pose(replace(self._blank, rows=rows))
-            curvatures = objective.curvatures(objective.start().astype(np.float32))
+            curvatures = objective.curvatures(objective.start())
         else:
             training, checking, curvatures = like.training, like.checking, like.curvatures
-            objective = draft.pose(like.objective)
-        theta = objective.start().astype(np.float32)
+            objective = draft.pose(replace(self._blank, rows=like.objective.rows))
+        theta = objective.start()
         for step in range(updates + 1):
             if step:
                 curvatures = objective.curvatures(theta)
