@@ -49,3 +49,20 @@ def bent(rows=3000, seed=0):
     frame = pd.DataFrame(random.normal(size=(rows, 5)).round(3), columns=["wave", "a", "b", "c", "noise"])
     frame["plan"] = random.choice(["basic", "plus", "max"], rows, p=[0.5, 0.3, 0.2])
     return frame.assign(y=np.where(bent_log_odds(frame) > random.logistic(size=rows), "yes", "no"))
+
+
+def bent_and_mixed(rows=3000, seed=0):
+    """`bent`, where the wave is a date and some cells are missing, with a text and a third class."""
+    frame, random = bent(rows, seed), np.random.default_rng([seed, 1])
+    is_third = random.random(rows) < np.where(frame["noise"].abs() > 1.3, 0.8, 0.03)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta((200 * frame["wave"]).round(), "D")
+    return frame.rename(columns={"noise": "far"}).assign(
+        wave=days.dt.strftime("%Y-%m-%d"),
+        a=frame["a"].mask(random.random(rows) < 0.05),
+        plan=frame["plan"].mask(random.random(rows) < 0.05),
+        note=[
+            f"{'late' if third else 'good'} trip number {random.integers(20)} today"
+            for third in is_third ^ (random.random(rows) < 0.3)
+        ],
+        y=np.where(is_third, "maybe", frame["y"]),
+    )

@@ -35,6 +35,7 @@ ANSWERS = {
     for name, saved in json.loads((SAVED / file).read_text(encoding="utf-8")).items()
 }
 EVERY_KIND, BASE_LEVEL = "format-1-every-kind.onnx", "format-1-base-level.onnx"
+GRIDS = "format-3-grids.onnx"
 EDITS_A_FILE = 60
 REMOVED = object()
 
@@ -137,6 +138,9 @@ def test_an_edited_file_is_refused_or_works(name):
         (EVERY_KIND, "sparse_means.shop", [0.5], "expected a list of"),
         (EVERY_KIND, "columns.1.idf", [1.5], "expected a list of"),
         (EVERY_KIND, "coverage.rows", -1, "expected a number from 1"),
+        (GRIDS, "grids.0.axes.0.column", "none", "'none' is not among"),
+        (GRIDS, "grids.0.axes.0.knots", [2, 1], "expected ascending order"),
+        (GRIDS, "grids.0.axes.0.knots", [1, 1 + 1e-12], "it has 1.0 twice"),
         (BASE_LEVEL, "threshold", math.nan, "expected a number from 0 to 1, got nan"),
         (BASE_LEVEL, "columns.0.base", "gold", "'gold' is not among"),
         (BASE_LEVEL, "settings.reference", "maybe", "there is no class 'maybe'"),

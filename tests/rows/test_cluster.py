@@ -20,6 +20,7 @@ from distributed import Client, LocalCluster
 from polylogit import SoftmaxRegression, train
 from polylogit.errors import DataError, PolylogitError, PolylogitWarning
 from polylogit.rows.sites import open_site
+from tests.tables import bent_and_mixed
 
 pytestmark = pytest.mark.slow
 
@@ -84,6 +85,16 @@ def test_a_cluster_reaches_the_same_optimum(client, address, files, options):
     assert len(workers) == 2
     for scores in ("validation", "test"):
         assert spread.metrics[scores]["log_loss"] == pytest.approx(held.metrics[scores]["log_loss"], rel=1e-4)
+
+
+def test_a_cluster_chooses_the_same_curves_and_pairs(address, tmp_path):
+    rows = bent_and_mixed(4000)
+    for part in range(4):
+        rows[1000 * part : 1000 * (part + 1)].to_csv(tmp_path / f"{part}.csv", index=False)
+    spread, held = train(tmp_path, "y", terms="auto", scheduler=address), train(rows, "y", terms="auto")
+    assert "a × b" in held.predictor.metadata.pair_names
+    assert spread.predictor.metadata.grids == held.predictor.metadata.grids
+    np.testing.assert_allclose(spread.predict_proba(rows), held.predict_proba(rows), atol=1e-5)
 
 
 def test_a_frame_is_sent_to_the_workers(address, frame):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from polylogit.artifact.metadata import Metadata
 from polylogit.errors import DataError
 from polylogit.fit.fitting import fit_rows
-from polylogit.fit.folds import FOLDS, Folds, plan_folds
+from polylogit.fit.folds import FOLDS, LARGE, Folds, plan_folds
 from polylogit.fit.settings import FitSettings
 from polylogit.merging import merge
 from polylogit.rows import Rows
@@ -27,7 +27,7 @@ from polylogit.training.terms.drafts import Draft, linear_draft
 from polylogit.training.terms.fitting import score_fold
 from polylogit.training.terms.knots import cut_columns
 from polylogit.training.terms.sample import Sample, draw_sample
-from polylogit.training.terms.search import MOST_CURVES, MOST_SCREENED, Found, Search
+from polylogit.training.terms.search import Found, Search, limit_notes
 from polylogit.training.terms.trials import Trials
 
 # From this many rows one fifth is held out, and not each in turn, since every fold costs a search.
@@ -63,7 +63,8 @@ class TermChooser:
             )
         self.progress("choosing terms")
         outlines = self.tables.map(self.encoding.outline)
-        folds = plan_folds(outlines, self.classes, self.settings, ONE_FOLD_ROWS)
+        large = ONE_FOLD_ROWS if self.encoding.roles.group is None else LARGE  # groups may be far fewer
+        folds = plan_folds(outlines, self.classes, self.settings, large)
         sample = draw_sample(self.tables, self.encoding, folds, self.classes, self.settings.seed)
         encoder, columns = self.encoding.encoder, self.metadata.columns
         cuts = cut_columns(columns, self.summaries, encoder.schema, sample.inputs)
@@ -74,7 +75,7 @@ class TermChooser:
             chosen = self._validate_and_choose(proposer, sample, folds)
         if chosen is None:
             return None, ["The model is linear, since there are too few rows to check a curve or a pair on."]
-        notes = _limits(proposer, self.settings.terms == "auto")
+        notes = limit_notes(proposer, self.settings.terms == "auto")
         if not chosen.draft.grids or self._linear_is_better(chosen, sample):
             return None, [*notes, "The model is linear, since no further term did better on held-out rows."]
         return chosen, notes
@@ -122,14 +123,3 @@ class TermChooser:
 
     def _report(self, stage: str, step: str) -> None:
         self.progress(f"choosing terms, {stage}: {step}")
-
-
-def _limits(proposer: Proposer, pairs: bool) -> list[str]:
-    notes = []
-    if (count := len(proposer.curves())) > MOST_CURVES:
-        notes.append(f"Curves were capped at the {MOST_CURVES} most promising of {count:,} columns.")
-    if pairs and (count := len(proposer.cuts)) > MOST_SCREENED:
-        notes.append(
-            f"Screening for pairs was capped at the {MOST_SCREENED} most important of {count:,} columns."
-        )
-    return notes

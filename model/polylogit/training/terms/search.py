@@ -123,6 +123,18 @@ class Search:
         return best
 
 
+def limit_notes(proposer: Proposer, pairs: bool) -> list[str]:
+    """What a search leaves out of a wide table, for the summary."""
+    notes = []
+    if (count := len(proposer.curves())) > MOST_CURVES:
+        notes.append(f"Curves were capped at the {MOST_CURVES} most promising of {count:,} columns.")
+    if pairs and (count := len(proposer.cuts)) > MOST_SCREENED:
+        notes.append(
+            f"Screening for pairs was capped at the {MOST_SCREENED} most important of {count:,} columns."
+        )
+    return notes
+
+
 def _sift(candidates: Iterable[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
     """The likely ones and the others, up to the last miss that is allowed."""
     likely: list[Candidate] = []
