@@ -7,7 +7,7 @@ have been taken does the search go on, with the last fold's held-out rows to che
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 from polylogit.artifact.metadata import Metadata
@@ -18,12 +18,12 @@ from polylogit.fit.settings import FitSettings
 from polylogit.merging import merge
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows, one_blas_thread
-from polylogit.table import Table
+from polylogit.table import Array, Table
 from polylogit.training.encoding import Encoding
 from polylogit.training.held_out import HeldOut
 from polylogit.training.survey import Summary
 from polylogit.training.terms.candidates import Proposer
-from polylogit.training.terms.drafts import Draft, linear_draft
+from polylogit.training.terms.drafts import Draft, linear_draft, term_scales
 from polylogit.training.terms.fitting import score_fold
 from polylogit.training.terms.knots import cut_columns
 from polylogit.training.terms.sample import Sample, draw_sample
@@ -53,6 +53,12 @@ class TermChooser:
     @property
     def classes(self) -> int:
         return len(self.metadata.classes)
+
+    @cached_property
+    def _scales(self) -> Array:
+        return term_scales(
+            self.encoding.encoder, self.tables.map(self.encoding.chunk), self.classes, self.settings
+        )
 
     def choose(self) -> tuple[Chosen | None, list[str]]:
         """None if the linear model is to stay. The notes, for the summary, say why."""
@@ -111,7 +117,7 @@ class TermChooser:
         if not inner.used:
             return None
         aside = inner.held_out(inner.used[0], rows.linear)
-        start = linear_draft(self.encoding.encoder, rows.linear, self.classes, self.settings)
+        start = linear_draft(self.encoding.encoder, self._scales, rows.linear, self.classes, self.settings)
         return self._search(proposer, rows[~aside], rows[aside], start, stage)
 
     def _search(

@@ -14,6 +14,7 @@ from polylogit.fit.chunk import Chunk
 from polylogit.fit.objective import FEW_TERMS, Objective
 from polylogit.fit.problem import pose
 from polylogit.fit.settings import FitSettings
+from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows
 from polylogit.table import Array
 from polylogit.training.terms.candidates import Candidate
@@ -78,16 +79,24 @@ class Draft:
         return replace(objective, blocks=blocks, linear_terms=self.linear_terms, cells=cells)
 
 
-def linear_draft(encoder: Encoder, rows: Chunk, classes: int, settings: FitSettings) -> Draft:
+def term_scales(encoder: Encoder, rows: Rows[Chunk], classes: int, settings: FitSettings) -> Array:
+    """What standardises each linear term. It takes all the rows, since a sample may miss a rare value.
+
+    Three digits are the same however the rows were cut up.
+    """
+    units = pose(rows, classes, encoder.scaled, settings).units[1:]
+    return 1 / np.array([float(f"{unit:.3g}") for unit in units.tolist()])
+
+
+def linear_draft(encoder: Encoder, scales: Array, rows: Chunk, classes: int, settings: FitSettings) -> Draft:
     """The linear terms, all at 0. The numbers share a block, and any other column has its own."""
     linear = pose(LocalRows.of([rows]), classes, encoder.scaled, settings)
     start = linear.start()
     blocks = [Block("intercept", np.zeros(1, np.intp), as_basis(np.ones((1, 1))), 0, start[:1], fixed=True)]
     for family, places in _groups(encoder):
-        basis = _basis(places, 1 / linear.units[1 + places], linear, rows)
-        blocks.append(
-            Block(family, 1 + places, basis, FIRST_PENALTY, start[1 + places], fixed=family == "words")
-        )
+        basis = _basis(places, scales[places], linear, rows)
+        theta = start[1 + places]
+        blocks.append(Block(family, 1 + places, basis, FIRST_PENALTY, theta, fixed=family == "words"))
     return Draft(blocks, len(encoder.terms), _redundancy(rows, classes))
 
 
