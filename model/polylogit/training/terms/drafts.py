@@ -85,7 +85,7 @@ def term_scales(encoder: Encoder, rows: Rows[Chunk], classes: int, settings: Fit
     Three digits are the same however the rows were cut up.
     """
     units = pose(rows, classes, encoder.scaled, settings).units[1:]
-    return 1 / np.array([float(f"{unit:.3g}") for unit in units.tolist()])
+    return np.array([1 / float(f"{unit:.3g}") for unit in units.tolist()])
 
 
 def linear_draft(encoder: Encoder, scales: Array, rows: Chunk, classes: int, settings: FitSettings) -> Draft:
