@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from polylogit.model import Model
     from polylogit.pipeline import train
 
+    __version__: str
+
 __all__ = [
     "Model",
     "PolylogitError",
@@ -40,6 +42,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'fit.functions')}"), name)

@@ -1,21 +1,31 @@
 """A trained model, for Python programs."""
 
+import inspect
 import os
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from polylogit.artifact.deciding import with_rule
 from polylogit.artifact.records import Metrics
+from polylogit.artifact.served import is_exported
 from polylogit.artifact.session import Device
+from polylogit.decision import check_rule
+from polylogit.errors import PolylogitError, listed
 from polylogit.files import replacing
+from polylogit.keywords import naming_keywords
 from polylogit.machine import cpu_count
 from polylogit.runtime.answers import Answer, answer
 from polylogit.runtime.classifier import Classifier, Part
+from polylogit.runtime.inspection import Inspection
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
-from polylogit.runtime.unseen import ByColumn, count_unseen
+from polylogit.runtime.row_warnings import ByColumn, count_warnings
+from polylogit.schema.labels import costs_of
 from polylogit.schema.shapes import needs_reader
+from polylogit.transforms.grids import grid_counts
 
 if TYPE_CHECKING:
     from polylogit.exporting import Exported
@@ -27,7 +37,21 @@ class Model(Classifier):
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
 
+    def __repr__(self) -> str:
+        metadata = self.predictor.metadata
+        columns = [field.name for field in self.predictor.schema.used]
+        facts = [f"classes [{listed(self.classes, 5)}]", f"columns [{listed(columns, 5)}]"]
+        if metadata.grids:
+            facts.append(grid_counts(metadata.grids))
+        if metadata.rule is not None:
+            facts.append("costs" if metadata.costs else f"threshold {metadata.threshold:g}")
+        held_out = metadata.metrics.get("validation")
+        if held_out and held_out["accuracy"] is not None:
+            facts.append(f"validation accuracy {held_out['accuracy']:.1%}")
+        return f"<polylogit.Model: {', '.join(facts)}>"
+
     @classmethod
+    @naming_keywords()
     def load(cls, path: str | os.PathLike[str], *, device: Device = "cpu") -> Self:
         return cls(Predictor.load(path, device, cpu_count()))
 
@@ -48,6 +72,64 @@ class Model(Classifier):
             temporary.write_bytes(content)
         return exported
 
+    @naming_keywords()
+    def decide(self, *, threshold: float | None = None, cost: Mapping[Any, float] | None = None) -> "Model":
+        """A copy that labels by this threshold or these costs. With neither, the likeliest class wins."""
+        predictor = self.predictor
+        if predictor.is_foreign:
+            raise PolylogitError(
+                "This model is from another trainer, and its file has no place for a rule. "
+                "Give a threshold with each prediction."
+            )
+        costs = costs_of(self.classes, cost)
+        check_rule(threshold, costs, len(self.classes))
+        threshold = None if threshold is None else float(threshold)
+        decided = predictor.reopened(with_rule(predictor.content, predictor.metadata, threshold, costs))
+        if is_exported(predictor.content):  # whose own graph gives the label
+            from polylogit.exporting import export
+
+            decided = predictor.reopened(export(decided)[0])
+        return Model(decided)
+
+    @naming_keywords()
+    def evaluate(
+        self,
+        data: Any,
+        label: str | int | None = None,
+        *,
+        labels: Any = None,
+        threshold: float | None = None,
+        cost: Mapping[Any, float] | None = None,
+        baseline: "Model | str | os.PathLike[str] | None" = None,
+        metric: str | Sequence[str] = (),
+        tolerance: float | None = None,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """What `polylogit evaluate --json` prints. Each keyword is its option of the same name."""
+        # Imported late, since predicting needs no reader.
+        from polylogit.data.options import ReadOptions
+        from polylogit.scoring.assessment import assess
+
+        if baseline is not None and not isinstance(baseline, Model):
+            baseline = Model.load(baseline)
+        return assess(
+            self.predictor,
+            data,
+            ReadOptions.of("evaluate", reading, inspect.signature(self.evaluate).parameters),
+            label=None if label is None else str(label),
+            labels=labels,
+            threshold=threshold,
+            cost=cost,
+            baseline=None if baseline is None else baseline.predictor,
+            metrics=[metric] if isinstance(metric, str) else metric,
+            tolerance=tolerance,
+        ).document()
+
+    @naming_keywords()
+    def coefficients(self, reference: int | str | None = None) -> list[dict[str, Any]]:
+        """The `coefficients` of `polylogit inspect --json`: a record for each class and term."""
+        return Inspection(self.predictor, reference).records()
+
     @property
     def classes(self) -> list[int] | list[str]:
         """The labels, in the order of `predict_proba`'s columns."""
@@ -62,14 +144,14 @@ class Model(Classifier):
         pick = partial(self._pick, part)
         if not needs_reader(rows):
             found = answer(self.predictor, rows, question)
-            return [pick(found)], count_unseen(found.inputs.unseen)
+            return [pick(found)], count_warnings(found.inputs.warnings)
         # Imported late, since arrays and records need no reader.
         from polylogit.data.inputs import Input
         from polylogit.scoring.predictions import Answers
 
         answers = Answers(self.predictor, question)
         pieces = list(answers.of(Input(self.predictor.schema, rows), lambda found, _: pick(found)))
-        return pieces, answers.unseen
+        return pieces, answers.warnings
 
     def _pick(self, part: Part, found: Answer) -> Any:
         if part == "probabilities":

@@ -1,7 +1,7 @@
 """`train`: its options, and the run of its stages."""
 
+import inspect
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -9,9 +9,10 @@ from typing import Any, Literal
 from polylogit.artifact.records import DataFile, Provenance
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import Source, open_source
-from polylogit.errors import PolylogitError, PolylogitWarning, alternatives
+from polylogit.errors import PolylogitError
 from polylogit.files import check_writable
 from polylogit.fit.settings import FitSettings, plain
+from polylogit.keywords import naming_keywords, warn
 from polylogit.metrics.quality import Scored
 from polylogit.model import Model
 from polylogit.rows import Site
@@ -21,8 +22,10 @@ from polylogit.schema.names import find_column
 from polylogit.scoring.evaluation import LabelledRows
 from polylogit.training import stages
 from polylogit.training.roles import Col, Cols, Roles
+from polylogit.training.verdicts import verdicts
 
 
+@naming_keywords()
 def train(
     data: Any,
     label: Col | None = None,
@@ -39,6 +42,8 @@ def train(
     weight: Col | None = None,
     class_weight: str | None = None,
     threshold: float | None = None,
+    positive: int | str | None = None,
+    cost: Mapping[Any, float] | None = None,
     reference: int | str | None = None,
     base: Mapping[str, object] | None = None,
     folds: int | None = None,
@@ -74,15 +79,16 @@ def train(
     )
     if test is None and test_labels is not None:
         raise PolylogitError("--test-labels needs --test, the rows that they belong to.")
-    reading = _known_reading(reading)
+    reading = {name: plain(value) for name, value in reading.items()}
+    options = ReadOptions.of("train", reading, inspect.signature(train).parameters)
     progress("reading")
-    source = open_source(data, ReadOptions(**reading), labels, hint=[] if label is None else [str(label)])
+    source = open_source(data, options, labels, hint=[] if label is None else [str(label)])
     if report is not None:
         check_writable(report, inputs=[file.path for file in source.files])
     named = {"label": label, "weight": weight, "group": group, "time": time, "drop": drop}
     roles = Roles.of(source, named | {"numeric": numeric, "categorical": categorical, "text": text})
     bases = {find_column(name, source.names, "--base"): str(level) for name, level in (base or {}).items()}
-    job = stages.Job(source, roles, settings, bases, reference, progress)
+    job = stages.Job(source, roles, settings, bases, reference, positive, cost, progress)
     with open_site(memory_limit, scheduler) as site:
         reading.pop("missing", None)  # which the model keeps as a part of its own
         provenance = Provenance(data=_digests(source, site), reading=reading)
@@ -114,9 +120,11 @@ def _run(
     if tested is not None:
         job.progress("testing")
         scored = Scored("Test", tested.origin, tested.assess(stages.build(job, metadata, profile, fit)))
-        metadata.metrics["test"] = tested.figures(scored.quality)
+        metadata.metrics["test"] = tested.figures(scored.quality, metadata.costs)
+    qualities = [each.quality for each in (fit.held_out, scored) if each]
+    metadata.metrics["warnings"] += verdicts(metadata, qualities)
     for message in metadata.metrics["warnings"]:
-        warnings.warn(message, PolylogitWarning, stacklevel=3)
+        warn(message, stacklevel=4)
     predictor = stages.build(job, metadata, profile, fit)
     if report is not None:
         from polylogit.training.reporting import report_training  # with Matplotlib, which loads slowly
@@ -124,14 +132,6 @@ def _run(
         job.progress("writing the report")
         report_training(report, predictor, fit, chunks, scored)
     return predictor
-
-
-def _known_reading(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords that `train` leaves to the readers. Any other is a mistake."""
-    for name in given.keys() - ReadOptions.flags():
-        known = [*(train.__kwdefaults__ or ()), *ReadOptions.flags()]
-        raise PolylogitError(f"train has no option {name!r}. {alternatives(name, known)}")
-    return {name: plain(value) for name, value in given.items()}
 
 
 def _digests(source: Source, site: Site) -> list[DataFile]:

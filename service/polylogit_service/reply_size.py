@@ -16,7 +16,7 @@ TEXT_PROBABILITY = 13
 # The bytes of JSON around the labels and names in these objects.
 _TOP_ENTRY = len('{"label":,"probability":0.0063891048},')
 _EXPLANATION = len('{"label":,"against":,"baseline":,"contributions":[],"rest":},') + 2 * 19
-_CONTRIBUTION = len('{"feature":"","value":},') + 19
+_CONTRIBUTION = len('{"feature":"","value":,"cell":},') + 19 + 12
 
 _USUAL_WORDS = 50  # in a text
 
@@ -45,6 +45,8 @@ class ReplySize:
         size += self._top(question) * (_TOP_ENTRY + self._label)
         if question.coverage is not None:
             size += 2 * self._label
+        if question.abstain is not None:
+            size += len("false,")
         if contributions := self._contributions(question):
             size += _EXPLANATION + 2 * self._label + contributions * (_CONTRIBUTION + self._name)
         return size

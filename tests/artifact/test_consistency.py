@@ -23,7 +23,7 @@ from polylogit.runtime.answers import answer
 from polylogit.runtime.inspection import Inspection
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
-from polylogit.runtime.typical import rounded_example, typical_values
+from polylogit.runtime.typical import typical_row, typical_values
 from polylogit.schema.description import features_of, reading_of
 from polylogit.transforms.columns import first_terms
 
@@ -93,7 +93,7 @@ def use_in_every_way(predictor, rows):
     metadata, schema = predictor.metadata, predictor.schema
     example = schema.example()
     shown = [example, features_of(schema), reading_of(schema), typical_values(predictor)]
-    shown += [rounded_example(predictor), Inspection(predictor).document(), summary.model_lines(metadata)]
+    shown += [typical_row(predictor), Inspection(predictor).document(), summary.model_lines(metadata)]
     for batch in ([example], [dict.fromkeys(example)], rows):
         for question in (Question(top_k=2), Question(coverage=0.8), Question(explain=3)):
             with suppress(PolylogitError):

@@ -36,7 +36,7 @@ def encode(encoder, rows):
 
 def terms(row):
     bound = ENCODER.schema.bind([row])
-    features, warnings = ENCODER.encode(bound), bound.unseen
+    features, warnings = ENCODER.encode(bound), bound.warnings
     found = zip(ENCODER.terms, features.dense[0].tolist(), strict=True)
     return {term.name: value for term, value in found if value}, [str(each) for each in warnings]
 

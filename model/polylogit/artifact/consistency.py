@@ -16,6 +16,7 @@ from polylogit.artifact.records import Statistics
 from polylogit.artifact.sections import Coverage, Drift, Signal
 from polylogit.artifact.weights import Shape
 from polylogit.dates import ISO, is_form
+from polylogit.decision import LEAST_COST, Rule
 from polylogit.errors import listed, quoted
 from polylogit.numerals import NUMBER
 from polylogit.schema.labels import ClassFinder
@@ -51,17 +52,41 @@ def check(metadata: Metadata, shape: Shape | None) -> None:
         _check_statistics(metadata.statistics, expected)
     if metadata.coverage is not None:
         _check_coverage(metadata.coverage)
+    if metadata.certainty is not None:
+        _count("certainty", metadata.certainty, 101)
+        _within("certainty", metadata.certainty, 0, 1)
+    _check_ranges(metadata)
     if metadata.drift is not None:
         _check_drift(metadata.drift, metadata)
 
 
 def _check_classes(metadata: Metadata) -> None:
     _distinct("classes", metadata.classes)
-    if metadata.threshold is None:
-        return
-    if len(metadata.classes) != 2:
-        raise damaged("threshold", f"it needs two classes, and there are {len(metadata.classes)}")
-    _within("threshold", [metadata.threshold], 0, 1)
+    if metadata.costs is not None and metadata.threshold is not None:
+        raise damaged("costs", "there is a threshold too")
+    _check_rule("costs", metadata.costs, len(metadata.classes))
+    _check_rule("threshold", metadata.threshold, len(metadata.classes))
+
+
+def _check_rule(place: str, rule: Rule, classes: int) -> None:
+    if isinstance(rule, tuple):
+        _count(place, rule, classes)
+        _within(place, rule, LEAST_COST, 1 / LEAST_COST)
+    elif rule is not None:
+        if classes != 2:
+            raise damaged(place, f"it needs two classes, and there are {classes}")
+        _within(place, [rule], 0, 1)
+
+
+def _check_ranges(metadata: Metadata) -> None:
+    ranged = {
+        each.name: each for each in metadata.columns if isinstance(each, ImputedColumn) and not each.ignored
+    }
+    for name, own in (metadata.ranges or {}).items():
+        _among("ranges", name, ranged)
+        reach = MOST_DAYS if isinstance(ranged[name], Date) else LARGEST
+        _within(f"ranges.{name}", [own.least, own.greatest], -reach, reach)
+        _ascending(f"ranges.{name}", [own.least, own.median, own.greatest])
 
 
 def _check_columns(columns: Sequence[Column]) -> None:
@@ -117,7 +142,7 @@ def _check_column(place: str, column: Column) -> None:
 
 def _check_grids(metadata: Metadata) -> None:
     grids = metadata.grids or []
-    if grids:  # which find their columns by name
+    if grids or metadata.ranges:  # which find their columns by name
         _distinct("columns", [column.name for column in metadata.columns])
     _distinct("grids", [grid.columns for grid in grids])
     columns = {column.name: column for column in metadata.columns if not column.ignored}
@@ -231,6 +256,7 @@ def _check_drift(drift: Drift, metadata: Metadata) -> None:
     _within("drift.predicted_rows", [drift.predicted_rows], 0, HUGE)
     _count("drift.predicted", drift.predicted, len(metadata.classes))
     _within("drift.predicted", drift.predicted, 0, 1)
+    _check_rule("drift.rule", drift.rule, len(metadata.classes))
     _not_empty("drift.signals", drift.signals)
     # Signals are found by their columns' names.
     _distinct("columns", [column.name for column in metadata.columns])

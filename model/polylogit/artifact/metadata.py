@@ -7,7 +7,8 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
 
 from polylogit.artifact.records import Metrics, Provenance, Settings, Statistics
-from polylogit.artifact.sections import Coverage, Drift, Importance
+from polylogit.artifact.sections import Coverage, Drift, Importance, Range
+from polylogit.decision import Costs, Rule
 from polylogit.errors import ModelFileError, quoted
 from polylogit.schema.stated import Stated
 from polylogit.transforms.columns import Column, encoder_of
@@ -35,6 +36,7 @@ class Metadata(BaseModel):
     columns: list[Column] = Field(min_length=1)
     grids: list[Grid] | None = None  # curves and pairs, whose terms follow those of the columns
     threshold: float | None = None  # of two classes, the second wins at or above this probability
+    costs: Costs | None = None  # the class of the largest probability × cost wins. Never with a threshold
     label: str | None = None
     layout: list[str] = []  # every column of the training file, to read other files that have no header
     stated: Stated = {}
@@ -47,6 +49,8 @@ class Metadata(BaseModel):
     provenance: Provenance = {}
     statistics: Statistics | None = None  # standard errors and tests, for a model without a penalty
     coverage: Coverage | None = None
+    certainty: list[float] | None = None  # percentiles of held-out rows' largest probability, for `abstain`
+    ranges: dict[str, Range] | None = None  # by column
     drift: Drift | None = None
     importance: list[Importance] | None = None  # the largest first
 
@@ -54,12 +58,20 @@ class Metadata(BaseModel):
         return encoder_of(self.columns, self.layout, self.label, self.stated, self.grids or ())
 
     @property
+    def rule(self) -> Rule:
+        return self.costs or self.threshold
+
+    @property
+    def costs_by_class(self) -> dict[str, float] | None:
+        return dict(zip(map(str, self.classes), self.costs, strict=True)) if self.costs else None
+
+    @property
     def pair_names(self) -> list[str]:
         return [grid.name for grid in self.grids or () if grid.is_pair]
 
     def lowest_format(self) -> int:
         """A file takes the oldest format that holds it, so that as many releases as possible open it."""
-        if self.grids:
+        if self.grids or self.costs:
             return 3
         has_units = any(isinstance(column, Numeric) and column.unit for column in self.columns)
         forms = {column.format for column in self.columns if isinstance(column, Date)}

@@ -12,6 +12,9 @@ from typing_extensions import TypedDict  # pydantic needs this one below Python 
 # Keys that a later release adds are kept, so that they are still shown.
 _open = with_config(ConfigDict(extra="allow"))
 
+# How the warnings begin that hold only for the rule by which training chose labels.
+LABELS_NO_BETTER, NEVER_PREDICTS = "The labels are no better", "The model never predicts"
+
 
 @_open
 class Settings(TypedDict, total=False):
@@ -27,6 +30,7 @@ class Settings(TypedDict, total=False):
     seed: int
     threshold: float | None
     terms: str  # left out for a linear model
+    positive: int | str
     reference: int | str | None
     base: dict[str, str]  # by column, the level with no term
     columns: dict[str, list[str]]  # by option, the columns that it named
@@ -41,7 +45,12 @@ class Figures(TypedDict):
     log_loss: float | None
     brier_score: NotRequired[float | None]
     calibration_error: NotRequired[float | None]
+    majority_accuracy: NotRequired[float | None]  # of always answering the commonest class
+    majority_log_loss: NotRequired[float | None]
+    cost: NotRequired[float | None]  # the mean for a row. With no costs, it is the share of wrong answers
     auc: NotRequired[float | None]  # with two classes
+    precision: NotRequired[float | None]  # of the second of two
+    recall: NotRequired[float | None]
     unlabelled_rows: NotRequired[int]
     unknown_labels: NotRequired[dict[str, int]]
 

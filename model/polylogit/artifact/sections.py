@@ -1,4 +1,4 @@
-"""The optional sections of a model file: for prediction sets, drift and importance. None holds a row."""
+"""The optional sections of a model file: for sets, drift, ranges and importance. None holds a row."""
 
 from typing import Self
 
@@ -36,6 +36,14 @@ class Importance(_Section):
         return TIMES.join(self.columns)
 
 
+class Range(_Section):
+    """Of a column's numbers in training. The median is that of a sample, and is one of the values."""
+
+    least: float
+    median: float
+    greatest: float
+
+
 MOST_EDGES = 17
 
 
@@ -66,3 +74,4 @@ class Drift(_Section):
     signals: list[Signal]
     predicted_rows: float
     predicted: list[float]  # the share of rows that the model gave each class
+    rule: float | tuple[float, ...] | None = None  # by which it did, if the file has another now

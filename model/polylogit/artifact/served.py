@@ -20,6 +20,10 @@ class Served(NamedTuple):
     content: bytes
 
 
+def is_exported(content: bytes) -> bool:
+    return stored_property(parse(content), PREFIX_KEY) is not None
+
+
 def open_model(content: bytes) -> Served:
     model = parse(content)
     prefix = stored_property(model, PREFIX_KEY)

@@ -8,12 +8,14 @@ from typing import Annotated
 
 import typer
 
+from polylogit.cli.decide import decide
 from polylogit.cli.export import export
 from polylogit.cli.inspect import inspect
 from polylogit.cli.install_cuda import install_cuda
 from polylogit.cli.scoring import evaluate, predict
 from polylogit.cli.train import train
 from polylogit.errors import PolylogitError
+from polylogit.keywords import naming_flags
 
 # New objects between two collections of garbage. With Python's default, every import or batch sets off some.
 COLLECTED_AFTER = 20_000
@@ -38,7 +40,7 @@ def _polylogit(
     """Train a softmax-regression classifier to one ONNX file, and serve it over HTTP."""
 
 
-for _command in (train, predict, evaluate, inspect, export, install_cuda):
+for _command in (train, predict, evaluate, decide, inspect, export, install_cuda):
     app.command()(_command)
 
 
@@ -48,6 +50,7 @@ def run(commands: typer.Typer) -> None:
     gc.set_threshold(COLLECTED_AFTER)
     atexit.register(gc.freeze)  # or Python searches every module for garbage on its way out
     try:
-        commands(prog_name="polylogit")
+        with naming_flags():
+            commands(prog_name="polylogit")
     except PolylogitError as error:
         sys.exit(f"error: {error}")

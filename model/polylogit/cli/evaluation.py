@@ -2,41 +2,45 @@
 
 from polylogit.artifact.records import Figures
 from polylogit.cli.output import aligned, print_json, print_lines
-from polylogit.cli.summary import scores
+from polylogit.cli.summary import further_scores, scores
 from polylogit.metrics.drift import LEAST_ROWS
 from polylogit.metrics.drift_report import DriftReport, Shares
+from polylogit.schema.labels import Classes
+from polylogit.scoring.assessment import Assessment
 from polylogit.scoring.comparison import Comparison
 
 MOST_LISTED = 20
 
 
-def print_evaluation(
-    figures: Figures, drift: DriftReport | None, comparison: Comparison | None, as_json: bool
-) -> None:
+def print_evaluation(found: Assessment, classes: Classes, as_json: bool) -> None:
     if as_json:
-        compared = {"comparison": comparison} if comparison else {}
-        print_json({**figures, "drift": drift, **compared})
+        print_json(found.document())
     else:
-        print_lines([*_figure_lines(figures), *_drift_lines(drift), *_comparison_lines(comparison)])
+        figures = _figure_lines(found.figures, classes, has_costs=bool(found.costs))
+        print_lines([*figures, *_drift_lines(found.drift), *_comparison_lines(found.comparison)])
 
 
-def _figure_lines(figures: Figures) -> list[str]:
+def _figure_lines(figures: Figures, classes: Classes, has_costs: bool) -> list[str]:
     if figures["accuracy"] is None:
         return []
     others = {
         "Brier score": figures.get("brier_score"),
         "calibration error": figures.get("calibration_error"),
-        "AUC": figures.get("auc"),
     }
     more = [f"{name} {value:.4f}" for name, value in others.items() if value is not None]
-    return [scores(figures), ", ".join(more)]
+    return [scores(figures), *further_scores(figures, classes, has_costs), ", ".join(more)]
 
 
 def _comparison_lines(comparison: Comparison | None) -> list[str]:
     if comparison is None:
         return []
     figures = [("", "Baseline", "New", "Change", "95% interval")]
-    rows = (("Accuracy", comparison["accuracy"], ".2%"), ("Log loss", comparison["log_loss"], ".4f"))
+    rows = [
+        ("Accuracy", comparison["accuracy"], ".2%"),
+        ("Log loss", comparison["log_loss"], ".4f"),
+        ("Cost", comparison["cost"], ".4f"),
+        *((f"Recall of {label}", paired, ".2%") for label, paired in comparison["recall"].items()),
+    ]
     for name, paired, spec in rows:
         if paired:
             change, low, high = (f"{each:+{spec}}" for each in (paired["difference"], *paired["interval"]))

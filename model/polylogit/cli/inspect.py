@@ -1,5 +1,6 @@
 """`polylogit inspect`."""
 
+import math
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
@@ -46,6 +47,8 @@ def inspect(
     if as_json:
         output.print_json(inspection.document())
     else:
+        if inspection.reference is None and len(predictor.classes) == 2:  # whose two tables mirror each other
+            inspection = Inspection(predictor, predictor.classes[0])
         lines = [*_description(predictor), *_effects(predictor, inspection), *_weights(inspection)]
         output.print_lines([*lines, *_tests(inspection.statistics)])
 
@@ -71,9 +74,7 @@ def _effects(predictor: "Predictor", inspection: "Inspection") -> Iterator[str]:
     from polylogit.cli.effects import effect_lines
 
     if inspection.effects:
-        against = inspection.reference
-        if against is None:
-            against = predictor.classes[0] if len(predictor.classes) == 2 else "the average class"
+        against = "the average class" if inspection.reference is None else inspection.reference
         yield from effect_lines(predictor.metadata.importance or (), inspection.effects, str(against))
 
 
@@ -84,24 +85,34 @@ def _weights(inspection: "Inspection") -> Iterator[str]:
     if not records:
         yield from ("", "This model is from another trainer, so its weights are not known.")
         return
-    shown = [name for name in _HEADINGS if name in records[0]]
+    has_tests = (
+        "z" in records[0]
+    )  # and then it is the table that a statistician expects, in the columns' order
+    shown = [name for name in _HEADINGS if name in records[0]] + ["effect", "rows"] * (not has_tests)
+    headings = [(_HEADINGS | {"effect": "Effect", "rows": "Rows"})[name] for name in shown]
     against = "" if inspection.reference is None else f", against {inspection.reference}"
     for label, group in groupby(records, lambda record: record["class"]):
         rows = list(group)
+        if len(records) > MOST_PRINTED or not has_tests:
+            rows.sort(key=lambda row: -abs(row.get("effect", math.inf)))
         if len(records) > MOST_PRINTED:
-            rows = sorted(rows, key=lambda row: -abs(row["estimate"] or 0))[:LARGEST]
+            del rows[LARGEST:]
         cells = [
-            [row["term"], *(_figure(name, row[name]) for name in shown), row.get("note") or ""]
+            [row["term"], *(_figure(name, row.get(name)) for name in shown), row.get("note") or ""]
             for row in rows
         ]
         yield from ("", f"Class {label}{against}")
-        yield from aligned([["", *map(_HEADINGS.__getitem__, shown), ""], *cells], range(1, len(shown) + 1))
+        yield from aligned([["", *headings, ""], *cells], range(1, len(shown) + 1))
+    if not has_tests:
+        yield from ("", "An effect is a weight times its term's standard deviation over the training rows.")
     if len(records) > MOST_PRINTED:
-        yield from ("", f"These are each class's {LARGEST} largest weights. --out or --json gives them all.")
+        yield from ("", f"These are each class's {LARGEST} largest. --out or --json gives them all.")
 
 
 def _figure(name: str, value: float | None) -> str:
-    return "-" if value is None else format(value, {"z": ".2f", "p_value": ".3g"}.get(name, ".5g"))
+    if value is None:
+        return "" if name in ("effect", "rows") else "-"
+    return format(value, {"z": ".2f", "p_value": ".3g", "effect": ".3f", "rows": ",.0f"}.get(name, ".5g"))
 
 
 def _tests(model: "ModelTests | None") -> list[str]:

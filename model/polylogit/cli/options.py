@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from polylogit.errors import PolylogitError, quoted
+
 
 def option(panel: str, metavar: str, text: str, *names: str) -> Any:
     return typer.Option(
@@ -28,6 +30,12 @@ Labels = Annotated[str | None, option("", "FILE", "The labels, where they are in
 Json = Annotated[bool, option("", "", "Print the result as JSON.", "--json")]
 Threshold = Annotated[
     float | None, option("", "T", "Of two classes, the second wins at or above this probability.")
+]
+Cost = Annotated[
+    list[str] | None,
+    option(
+        "", "CLASS=NUMBER", "What it costs to miss a row of that class, where any other costs 1. Repeatable."
+    ),
 ]
 Report = Annotated[Path | None, option("", "FILE.html", "Also write a report, as one HTML file.")]
 Reference = Annotated[str | None, option("", "CLASS", "Show the weights against this class.")]
@@ -61,6 +69,19 @@ _READING: dict[str, Any] = {
         bool | None, option(_FILES, "", "Whether quotation marks enclose cells.", "--quotes/--no-quotes")
     ],
 }
+
+
+def costs_by_class(given: list[str] | None) -> dict[str, float]:
+    costs: dict[str, float] = {}
+    for text in given or ():
+        label, _, number = text.rpartition("=")
+        try:
+            cost = float(number if label else "")
+        except ValueError:
+            raise PolylogitError(f"--cost is CLASS=NUMBER, such as bad=10, not {quoted(text)}.") from None
+        if costs.setdefault(label, cost) != cost:
+            raise PolylogitError(f"--cost has two numbers for {quoted(label)}. Give one.")
+    return costs
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:

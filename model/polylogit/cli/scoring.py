@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from polylogit.cli.options import (
+    Cost,
     Data,
     Device,
     Json,
@@ -15,10 +16,10 @@ from polylogit.cli.options import (
     Report,
     Scheduler,
     Threshold,
+    costs_by_class,
     option,
     reads_files,
 )
-from polylogit.errors import PolylogitError
 from polylogit.files import check_writable
 from polylogit.machine import start_no_blas_threads
 
@@ -48,6 +49,12 @@ def predict(
     toward: Annotated[
         str | None, option("", "CLASS", "Explain this class, and list only what speaks for it.")
     ] = None,
+    abstain: Annotated[
+        float | None,
+        option(
+            "", "SHARE", "Mark the rows to hand to a person: unfamiliar ones, and the least certain, as 0.1."
+        ),
+    ] = None,
     strict: Annotated[
         bool, option("", "", "Stop at a category that training never saw.", "--strict")
     ] = False,
@@ -70,7 +77,13 @@ def predict(
         check_writable(out, inputs=[model, *data])
     predictor = Predictor.load(model, device)
     question = Question(
-        threshold=threshold, top_k=top_k, coverage=coverage, explain=explain, toward=toward, strict=strict
+        threshold=threshold,
+        top_k=top_k,
+        coverage=coverage,
+        explain=explain,
+        toward=toward,
+        abstain=abstain,
+        strict=strict,
     )
     answers = Answers(predictor, question)
     with open_site(memory_limit, scheduler) as site:
@@ -89,47 +102,59 @@ def evaluate(
     labels: Labels = None,
     threshold: Threshold = None,
     baseline: Annotated[
-        Path | None, option("", "OLD.onnx", "Compare with this model, and exit 3 if accuracy has fallen.")
+        Path | None, option("", "OLD.onnx", "Compare with this model, and exit 3 if the new one is worse.")
     ] = None,
+    metric: Annotated[
+        list[str] | None,
+        option(
+            "",
+            "accuracy|log_loss|cost|recall:CLASS",
+            "What the comparison judges: by default accuracy or, where there are costs, cost. Repeatable.",
+        ),
+    ] = None,
+    cost: Cost = None,
     tolerance: Annotated[
-        float | None, option("", "SHARE", "The fall in accuracy that passes: by default 0.01, one point.")
+        float | None,
+        option("", "SHARE", "The loss that passes: by default 0.01, one point or 1% of a log loss or cost."),
     ] = None,
     report: Report = None,
     as_json: Json = False,
     reading: dict[str, Any],
 ) -> None:
     """Score a model on labelled rows, and measure any rows' drift from training."""
-    from polylogit.artifact.records import Figures
     from polylogit.cli.evaluation import print_evaluation
     from polylogit.data.options import ReadOptions
-    from polylogit.metrics.quality import Scored
     from polylogit.runtime.predictor import Predictor
-    from polylogit.scoring.comparison import Gate
-    from polylogit.scoring.drift import drift_alone, measure_drift
-    from polylogit.scoring.evaluation import LabelledRows, NoLabels
+    from polylogit.scoring.assessment import assess
 
-    if tolerance is not None and baseline is None:
-        raise PolylogitError("--tolerance needs --baseline, the model to compare with.")
     if report is not None:
         check_writable(report, inputs=[model, baseline, labels, *data])
     predictor = Predictor.load(model)
-    gate = None if baseline is None else Gate(predictor, Predictor.load(baseline), tolerance, threshold)
-    try:
-        rows = LabelledRows(predictor.schema, predictor.classes, data, ReadOptions(**reading), label, labels)
-    except NoLabels as unlabelled:
-        if label or labels or gate or report:  # a gate must never pass for want of labels
-            raise
-        drift = drift_alone(predictor, unlabelled)
-        figures = Figures(rows=drift["rows"], accuracy=None, log_loss=None, unlabelled_rows=drift["rows"])
-        print_evaluation(figures, drift, None, as_json)
-        return
-    quality = rows.assess(predictor, threshold)
-    comparison = rows.compare(gate) if gate else None
-    print_evaluation(rows.figures(quality), measure_drift(predictor, rows.input), comparison, as_json)
-    if report is not None:
+    found = assess(
+        predictor,
+        data,
+        ReadOptions(**reading),
+        label=label,
+        labels=labels,
+        threshold=threshold,
+        cost=costs_by_class(cost),
+        baseline=None if baseline is None else Predictor.load(baseline),
+        metrics=metric or (),
+        tolerance=tolerance,
+        needs_labels=report is not None,
+    )
+    print_evaluation(found, predictor.classes, as_json)
+    if report is not None and found.scored:
         from polylogit.report.model import write_report
 
-        scored = [Scored("Test", rows.origin, quality)]
-        write_report(report, predictor, scored, name=model.name, threshold=threshold, comparison=comparison)
-    if comparison and not comparison["passed"]:
+        write_report(
+            report,
+            predictor,
+            [found.scored],
+            name=model.name,
+            threshold=threshold,
+            costs=found.costs,
+            comparison=found.comparison,
+        )
+    if found.comparison and not found.comparison["passed"]:
         raise typer.Exit(GATE_FAILED)

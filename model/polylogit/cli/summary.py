@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import Figures
 from polylogit.cli.output import aligned
+from polylogit.schema.labels import Classes
 from polylogit.transforms.columns import Column
 from polylogit.transforms.grids import grid_counts
 
@@ -17,6 +18,36 @@ def scores(figures: Figures) -> str:
     accuracy = _figure(figures["accuracy"], ".2%")
     log_loss = _figure(figures["log_loss"], ".4f")
     return f"accuracy {accuracy}, log loss {log_loss}, on {figures['rows']:,} rows"
+
+
+def further_scores(figures: Figures, classes: Classes, has_costs: bool) -> list[str]:
+    """What accuracy alone would hide. A file from an older release lacks some of it."""
+    lines = []
+    if "majority_accuracy" in figures:
+        accuracy, log_loss = figures["majority_accuracy"], figures.get("majority_log_loss")
+        lines.append(
+            f"majority baseline: accuracy {_figure(accuracy, '.2%')}, log loss {_figure(log_loss, '.4f')}"
+        )
+    if "recall" in figures:
+        auc, precision, recall = figures.get("auc"), figures.get("precision"), figures["recall"]
+        rates = f"precision {_figure(precision, '.1%')}, recall {_figure(recall, '.1%')}"
+        lines.append(f"AUC {_figure(auc, '.4f')}; of {classes[1]}: {rates}")
+    if has_costs and (cost := figures.get("cost")) is not None:
+        lines.append(f"cost {cost:.4f} a row")
+    return lines
+
+
+def rule(metadata: Metadata) -> tuple[str, str]:
+    """How the label is chosen, as a fact's name and text."""
+    if metadata.threshold is not None:
+        return "Threshold", f"{metadata.classes[1]} at a probability of {metadata.threshold:g} or more"
+    if costs := metadata.costs_by_class:
+        named = [f"{cost:g} to miss {label}" for label, cost in costs.items() if cost != 1]
+        others = ["1 for any other"] * (len(named) < len(costs))
+        return "Costs", ", ".join(
+            [*named[:MOST_CLASSES_LISTED], *["..."] * (len(named) > MOST_CLASSES_LISTED), *others]
+        )
+    return "Label", "the likeliest class"
 
 
 def _figure(value: float | None, spec: str) -> str:
@@ -31,8 +62,8 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     classes, metrics = metadata.classes, metadata.metrics
     more = ", ..." * (len(classes) > MOST_CLASSES_LISTED)
     facts = [("Classes", f"{len(classes):,}: {', '.join(map(str, classes[:MOST_CLASSES_LISTED]))}{more}")]
-    if metadata.threshold is not None:
-        facts.append(("Threshold", f"{classes[1]} at a probability of {metadata.threshold:g} or more"))
+    if metadata.rule is not None:
+        facts.append(rule(metadata))
     if "validated_on" not in metrics:  # from `to_onnx`, or from another trainer
         return facts
     unlabelled = metrics["unlabelled_rows"]
@@ -45,9 +76,15 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     facts.append(("Fit", f"{ending} in {metrics['iterations']:,} iterations, objective {objective}"))
     held, method = metrics["validation"], metrics["validated_on"]
     facts.append(("Validation", f"{scores(held)} ({method})" if held else f"none: {method}"))
+    facts += _further(held, metadata)
     if tested := metrics["test"]:
-        facts.append(("Test", scores(tested)))
+        facts += [("Test", scores(tested)), *_further(tested, metadata)]
     return facts + [("Note", note) for note in metrics.get("notes", ())]
+
+
+def _further(figures: Figures | None, metadata: Metadata) -> list[tuple[str, str]]:
+    lines = further_scores(figures, metadata.classes, bool(metadata.costs)) if figures else []
+    return [("", line) for line in lines]
 
 
 def _alpha(metadata: Metadata) -> str:

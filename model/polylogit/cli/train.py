@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from polylogit.cli.options import (
+    Cost,
     Data,
     Json,
     Labels,
@@ -12,6 +13,7 @@ from polylogit.cli.options import (
     Report,
     Scheduler,
     Threshold,
+    costs_by_class,
     option,
     reads_files,
 )
@@ -33,6 +35,10 @@ def train(
     labels: Labels = None,
     as_json: Json = False,
     report: Report = None,
+    positive: Annotated[
+        str | None, option("", "CLASS", "Of two classes, the one to flag. It becomes the second.")
+    ] = None,
+    cost: Cost = None,
     threshold: Threshold = None,
     reference: Reference = None,
     drop: Annotated[list[str] | None, option(_COLUMNS, "COL", "Leave a column out. Repeatable.")] = None,
@@ -93,7 +99,7 @@ def train(
         check_writable(path, inputs=[*data, *(test or ()), labels, test_labels])
     if report is not None and report.resolve() == out.resolve():
         raise PolylogitError(f"--report and --out are both {out}. Give each its own file.")
-    options |= {"alpha": _alpha(alpha), "base": dict(map(_base, base or ()))}
+    options |= {"alpha": _alpha(alpha), "base": dict(map(_base, base or ())), "cost": costs_by_class(cost)}
     with output.progress() as progress:
         model = pipeline.train(**options, progress=progress, **reading)
     model.save(out)

@@ -1,6 +1,5 @@
 """A file or a frame read as a schema's fields, by the reader that read the training data."""
 
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,8 @@ from polylogit.data.columns import table_reader
 from polylogit.data.objects import MIXED
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import Chunk, Source, open_source
-from polylogit.errors import DataError, PolylogitWarning, listed
+from polylogit.errors import DataError, listed
+from polylogit.keywords import warn
 from polylogit.rows import Rows, Site
 from polylogit.rows.local import LocalSite
 from polylogit.schema.fields import Field
@@ -48,7 +48,7 @@ class Input:
         """The input's columns, under the names that they had in training where it gives them none."""
         self._locate(schema)
         for message in [*self.source.warnings, *_index_warnings(schema, self.source)]:
-            warnings.warn(message, PolylogitWarning, stacklevel=2)
+            warn(message, stacklevel=2)
 
     def column(self, given: str | int, option: str) -> str:
         return find_column(given, self.names, option)
@@ -118,7 +118,7 @@ def _names(schema: Schema, source: Source) -> list[str]:
             f"With no header, the columns are read as training's without the label: {listed(names)}. "
             "If one is the label, remove it."
         )
-        warnings.warn(message, PolylogitWarning, stacklevel=2)
+        warn(message, stacklevel=2)
     return names + source.names[len(given) :]
 
 

@@ -1,12 +1,12 @@
 """What a user can say about how a file is to be read."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from polylogit.dates import is_form
-from polylogit.errors import PolylogitError, quoted
+from polylogit.errors import PolylogitError, alternatives, quoted
 from polylogit.schema.stated import Stated
 
 
@@ -30,6 +30,15 @@ class ReadOptions:
     @classmethod
     def flags(cls) -> list[str]:
         return [each.name for each in fields(cls) if each.metadata.get("is_flag", True)]
+
+    @classmethod
+    def of(cls, function: str, given: Mapping[str, Any], own: Iterable[str]) -> "ReadOptions":
+        """From the keywords that a function has beside its `own`. Any other is a mistake."""
+        for name in given.keys() - cls.flags():
+            raise PolylogitError(
+                f"{function} has no option {name!r}. {alternatives(name, [*own, *cls.flags()])}"
+            )
+        return cls(**given)
 
     def stated(self, delimiter: str | None) -> Stated:
         """What a model keeps of these options, after training on a file with this delimiter."""

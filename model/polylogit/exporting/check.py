@@ -37,7 +37,7 @@ def check(graph: Graph, predictor: Predictor) -> None:
         expected = predictor.probabilities(predictor.schema.bind({p.column: v for p, v in batch.items()}))
         found, labels = session.outputs({port.name: values for port, values in batch.items()})
         errors = np.abs(found - expected).max(axis=1)
-        chosen = predictor.labels[decide(found, predictor.metadata.threshold)]
+        chosen = predictor.labels[decide(found, predictor.metadata.rule)]
         is_wrong = ~(errors <= TOLERANCE) | (labels != chosen)
         if is_wrong.any():
             row = is_wrong.argmax()

@@ -89,6 +89,8 @@ def _refuse_unfit(predictor: Predictor, fields: Sequence[Field]) -> None:
 
 def _label(builder: GraphBuilder, probabilities: Value, metadata: Metadata) -> Value:
     """As `decision.decide` chooses it."""
+    if metadata.costs:
+        probabilities = builder.op("Mul", probabilities, np.array(metadata.costs, np.float32))
     if metadata.threshold is None:
         chosen = builder.op("ArgMax", probabilities, axis=1, keepdims=0)
     else:

@@ -41,11 +41,11 @@ class Folds:
 def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings, large: int = LARGE) -> Folds:
     if settings.folds == 0:
         return Folds("validation was turned off")
-    count = settings.folds or FOLDS
     by_chunk, grouped, timed = rows.reduce(partial(_survey, classes))
     if grouped and timed:
         raise PolylogitError("group and time each decide which rows are held out, so give only one of them")
     sizes = sum(by_chunk.values(), np.zeros(classes, np.intp))
+    count = _fold_count(sizes, settings.folds or FOLDS)
     rare = sizes < count
     if np.count_nonzero(~rare) < 2:
         return Folds(f"too little data to validate: that needs two classes with {count} rows each")
@@ -67,6 +67,12 @@ def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings, large: in
     if settings.folds is None and sizes.sum() >= large:
         return Folds(f"a held-out fifth of the rows{whole}", (used[0],), assign)
     return Folds(f"{len(used)}-fold cross-validation{whole}", tuple(used), assign)
+
+
+def _fold_count(sizes: Array, most: int) -> int:
+    """A class needs a row for each fold. There are fewer where that would leave out most of the rows."""
+    possible = [count for count in range(most, 1, -1) if np.count_nonzero(sizes >= count) > 1] or [2]
+    return next((count for count in possible if 2 * sizes[sizes >= count].sum() >= sizes.sum()), possible[0])
 
 
 def _survey(classes: int, chunk: Chunk) -> tuple[dict[Key, Array], bool, bool]:

@@ -50,7 +50,7 @@ class Monitor:
             raise PolylogitError(NO_SUMMARY)
         self._section = section
         self._classes: Sequence[int | str] = metadata.classes
-        self._threshold = metadata.threshold
+        self._rule = metadata.rule if section.rule is None else section.rule
         self.signals = len(section.signals)
         self._shares = np.zeros((self.signals, BINS))
         self._features: dict[str, list[int]] = {}  # a text or a vector has many signals
@@ -66,7 +66,7 @@ class Monitor:
     def summarise(self, rows: Bound, probabilities: Array, weight: float = 1) -> Summary:
         """Each row stands for `weight` rows."""
         weights = np.full(len(rows), float(weight))
-        chosen = decide(probabilities, self._threshold)  # by the stored threshold, as in training
+        chosen = decide(probabilities, self._rule)  # as in training
         return Summary(self._binning.count(rows, weights), count_classes(chosen, len(self._classes), weights))
 
     def compare(self, summary: Summary | None, rows: int) -> DriftReport:

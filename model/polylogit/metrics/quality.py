@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polylogit.artifact.records import Figures
-from polylogit.decision import decide
+from polylogit.decision import Costs, Rule, as_threshold, decide
 from polylogit.merging import merge
 from polylogit.metrics.scores import LEAST_PROBABILITY, Scores
 from polylogit.table import Array
@@ -93,21 +93,19 @@ class Quality:
     """For two classes, by threshold, [2]: each class's weight at or above it."""
 
     @classmethod
-    def of(
-        cls, probabilities: Array, y: Array, weight: Array | None = None, threshold: float | None = None
-    ) -> "Quality":
+    def of(cls, probabilities: Array, y: Array, weight: Array | None = None, rule: Rule = None) -> "Quality":
         """From probabilities [n, K] and class indices [n], where −1 is a label that the model lacks."""
         classes, known = probabilities.shape[1], y >= 0
         weight = np.ones(len(y)) if weight is None else weight.astype(np.float64, copy=False)
-        scores, top = Scores.of(probabilities, y, weight, threshold), probabilities.argmax(axis=1)
-        chosen = decide(probabilities, threshold)
+        scores, top = Scores.of(probabilities, y, weight, rule), probabilities.argmax(axis=1)
+        chosen = decide(probabilities, rule)
         predicted = np.bincount(chosen, weight, classes)
         # From here on, a row with an unknown label weighs nothing.
         every, y, weight = np.arange(len(y)), np.maximum(y, 0).astype(np.intp), weight * known
         squares = np.einsum("nk,nk->n", probabilities, probabilities, dtype=np.float64)
         wrong, binary = (chosen != y) & (weight > 0), classes == 2
         about = 1 if binary else top
-        cuts = sorted({*THRESHOLDS, 0.5 if threshold is None else threshold}) if binary else []
+        cuts = sorted({*THRESHOLDS, as_threshold(rule)}) if binary else []
         return cls(
             scores=scores,
             squared_error=float(weight @ (squares - 2.0 * probabilities[every, y] + 1)),
@@ -124,19 +122,37 @@ class Quality:
         ours = {field.name: getattr(self, field.name) for field in fields(self)} | {"cuts": dict(self.cuts)}
         return Quality(**merge(ours, vars(other)))
 
-    def figures(self) -> Figures:
+    def figures(self, costs: Costs | None = None) -> Figures:
         """What `--json` prints. A figure that these rows cannot give is None."""
-        own = self.own
+        own, majority = self.own, self.majority
         figures = Figures(
             rows=self.scores.rows,
             accuracy=_finite(own.accuracy),
             log_loss=_finite(own.log_loss),
             brier_score=_finite(own.brier_score),
             calibration_error=_finite(self.calibration_error),
+            majority_accuracy=_finite(majority.accuracy),
+            majority_log_loss=_finite(majority.log_loss),
+            cost=_finite(self.cost(costs)),
         )
         if self.ranks is not None:
             figures["auc"] = _finite(self.auc)
+            figures["precision"] = _finite(float(self.correct[1] / (self.predicted[1] or math.nan)))
+            figures["recall"] = _finite(float(self.correct[1] / (self.actual[1] or math.nan)))
         return figures
+
+    def cost(self, costs: Costs | None) -> float:
+        """The mean for a row. Missing a label that the model lacks costs 1, as any class does by default."""
+        return self._cost_of_missing(self.actual - self.correct, costs)
+
+    def least_constant_cost(self, costs: Costs) -> float:
+        """Of giving every row the same answer."""
+        is_missed = np.arange(len(costs)) != (self.actual * costs).argmax()
+        return self._cost_of_missing(self.actual * is_missed, costs)
+
+    def _cost_of_missing(self, missed: Array, costs: Costs | None) -> float:
+        unknown = self.scores.weight - self.scores.known
+        return float((missed * (costs or 1)).sum() + unknown) / (self.scores.weight or math.nan)
 
     @property
     def own(self) -> Headline:
@@ -148,7 +164,7 @@ class Quality:
         weights = self.actual[self.actual > 0]
         shares = weights / weights.sum()
         return Headline(
-            float(self.actual.max()) / self.scores.weight,
+            float(self.actual.max()) / (self.scores.weight or math.nan),
             float(shares @ np.log(1 / shares)),
             self._brier(float(weights @ (1 - shares))),
         )

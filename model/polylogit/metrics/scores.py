@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polylogit.decision import decide
+from polylogit.decision import Rule, decide
 
 # A float32 graph rounds anything smaller to 0, and one such row would make the log loss infinite.
 LEAST_PROBABILITY = float(np.finfo(np.float32).tiny)
@@ -28,7 +28,7 @@ class Scores:
         probabilities: NDArray[Any],
         y: NDArray[Any],
         weight: NDArray[Any] | None = None,
-        threshold: float | None = None,
+        rule: Rule = None,
     ) -> "Scores":
         """Score probabilities [n, K] against class indices [n] or distributions [n, K].
 
@@ -36,7 +36,7 @@ class Scores:
         """
         weight = np.ones(len(y)) if weight is None else weight
         every = np.arange(len(y))
-        chosen = decide(probabilities, threshold)
+        chosen = decide(probabilities, rule)
         if y.ndim == 1:
             known, correct, loss = y >= 0, chosen == y, _surprise(probabilities[every, y])
         else:

@@ -41,7 +41,7 @@ def roc(quality: Quality, threshold: float) -> Markup | None:
     def draw(axes: Axes) -> None:
         axes.plot(*curve, color=BLUE, label=f"this model, AUC {quality.auc:.3f}", clip_on=False)
         used = quality.cuts[threshold] / quality.actual
-        axes.plot(*used, "o", color=ORANGE, markersize=7, label=f"threshold {threshold:g}", clip_on=False)
+        axes.plot(*used, "o", color=ORANGE, markersize=7, label=f"threshold {threshold:.3g}", clip_on=False)
         _unit_square(axes, "chance")
         axes.set(xlabel="False positive rate", ylabel="True positive rate (recall)")
         axes.legend(loc="lower right")

@@ -4,8 +4,10 @@ import os
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from polylogit.decision import Costs, as_threshold
 from polylogit.metrics.quality import Scored
 from polylogit.report import effects, figures, tables
+from polylogit.report.decisions import decisions
 from polylogit.report.page import render, write_page
 from polylogit.report.weights import class_weights
 from polylogit.runtime.effects import read_effects
@@ -22,13 +24,15 @@ def write_report(
     *,
     name: str | None = None,
     threshold: float | None = None,
+    costs: Costs | None = None,
     comparison: Comparison | None = None,
     notes: Sequence[str] = (),
 ) -> None:
     """The first of `scored` gives the tables and charts. The others stand beside it in the summary."""
     metadata, classes, quality = predictor.metadata, predictor.classes, scored[0].quality
     metrics, many = metadata.metrics, len(classes) > FEW_CLASSES
-    threshold = next(each for each in (threshold, metadata.threshold, 0.5) if each is not None)
+    threshold = as_threshold(metadata.rule if threshold is None else threshold)
+    costs = costs or metadata.costs
     weights = class_weights(predictor)
     found = read_effects(predictor)
     curves = [each for each in found if not each.grid.is_pair]
@@ -51,12 +55,15 @@ def write_report(
         threshold=threshold,
         thresholds=tables.thresholds(quality),
         roc=figures.roc(quality, threshold),
+        costs=costs,
+        decisions=decisions(quality, threshold, costs),
         reliability=figures.reliability(quality),
         alpha_path=figures.alpha_path(metrics.get("alpha_path", ()), metrics.get("alpha", 0)),
         convergence=figures.convergence(metrics.get("objective_history", ())),
         curves=[(each, effects.curve(each)) for each in curves[: effects.MOST_CURVES]],
         pairs=[(each, effects.heat_map(each)) for each in pairs[: effects.MOST_PAIRS]],
         weights=weights,
+        has_counts=any(w.rows > 0 for each in weights for w in each.largest),
         largest_effect=max((abs(w.effect) for each in weights for w in each.largest), default=0),
     )
     write_page(path, html)

@@ -1,7 +1,7 @@
 """A model's largest weights, and its weights as pictures where its rows are images.
 
-A number's weight depends on its units, so each is multiplied by its column's standard deviation. It is then
-the change in a class's score for a typical change in the column, as a category's weight is for its presence.
+A number's weight depends on its units, and a level's says nothing of how many rows have it. So each is
+multiplied by its term's standard deviation, which gives its effect over the training rows.
 """
 
 import base64
@@ -16,6 +16,7 @@ from polylogit.artifact.weights import read_weights
 from polylogit.report.charts import SIGNED
 from polylogit.runtime.effects import is_linear
 from polylogit.runtime.predictor import Predictor
+from polylogit.runtime.term_sizes import term_sizes
 from polylogit.table import Array
 
 MOST_CLASSES = 100
@@ -28,6 +29,7 @@ class Weight:
     term: str
     value: float  # in the column's own units
     effect: float
+    rows: float  # that have it, if it is a level or a word
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,7 @@ def class_weights(predictor: Predictor) -> list[ClassWeights]:
         matrix, classes = matrix[:, 1:] - matrix[:, :1], classes[1:]
     elif not predictor.metadata.settings.get("l1_ratio"):  # whose exact zeros are worth keeping
         matrix = matrix - matrix.mean(axis=1, keepdims=True)
-    units = np.ones(len(terms))
-    for place, deviation in enumerate(predictor.metadata.deviations):
-        units[place] = deviation if terms[place].scaled else 1
+    units, rows = term_sizes(predictor)
     reach = np.abs(matrix * units[:, None]).max(axis=0)
     count = 20 if len(classes) == 1 else 8 if len(classes) <= 12 else 5
     shape = _picture_shape(predictor)
@@ -66,7 +66,7 @@ def class_weights(predictor: Predictor) -> list[ClassWeights]:
     for place in np.sort(np.argsort(-reach, kind="stable")[:MOST_CLASSES]):
         values, effects = matrix[:, place], matrix[:, place] * units
         largest = _largest(np.abs(effects), columns, count)
-        listed = [Weight(terms[at].name, values[at], effects[at]) for at in largest]
+        listed = [Weight(terms[at].name, values[at], effects[at], rows[at]) for at in largest]
         found.append(ClassWeights(classes[place], listed, _picture(effects, shape) if shape else None))
     return found
 

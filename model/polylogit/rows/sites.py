@@ -1,13 +1,13 @@
 """The site that `--memory-limit` and `--scheduler` choose."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from polylogit.errors import PolylogitError, PolylogitWarning, quoted
+from polylogit.errors import PolylogitError, quoted
+from polylogit.keywords import warn
 from polylogit.machine import peak_memory_bytes
 from polylogit.rows import Site
 from polylogit.rows.local import LocalSite
@@ -35,7 +35,7 @@ def open_site(memory_limit: int | str | None = None, scheduler: str | None = Non
             f"Memory peaked at {peak / 1e6:,.0f} MB, above --memory-limit {memory_limit}. The limit decides "
             "where rows are held, but the libraries, the model and a few chunks are always in memory."
         )
-        warnings.warn(message, PolylogitWarning, stacklevel=4)
+        warn(message, stacklevel=5)
 
 
 def require_dask(purpose: str) -> None:

@@ -1,11 +1,13 @@
-"""The one step from rows to labels, top classes, sets and explanations, for Python, commands and HTTP."""
+"""The one step from rows to labels and all else that can be asked, for Python, commands and HTTP."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from polylogit.decision import check_threshold, decide
+from polylogit.decision import Rule, check_threshold, decide
+from polylogit.metrics.certainty import least_certainty
 from polylogit.metrics.coverage import cutoff, label_sets
 from polylogit.runtime.explanations import Explanations
 from polylogit.runtime.predictor import Predictor
@@ -25,6 +27,7 @@ class Answer:
     top: Array | None = None  # [N, top_k], the likeliest first
     sets: list[list[Any]] | None = None  # of labels
     explanations: Explanations | None = None
+    abstained: Array | None = None  # bool [N]
 
     def extras(self, labels: Array) -> dict[str, list[Any]]:
         """What was asked beside the labels, as plain data with an item for each row. `labels` are objects."""
@@ -39,6 +42,8 @@ class Answer:
             extras["sets"] = self.sets
         if self.explanations is not None:
             extras["explanations"] = self.explanations.records()
+        if self.abstained is not None:
+            extras["abstained"] = self.abstained.tolist()
         return extras
 
 
@@ -48,22 +53,24 @@ def answer(predictor: Predictor, rows: RawRows, question: Question) -> Answer:
 
 def bind(predictor: Predictor, rows: RawRows, question: Question) -> Bound:
     inputs = predictor.schema.bind(rows)
-    if question.strict and inputs.unseen:
-        raise inputs.unseen[0]
+    if question.strict and inputs.warnings:
+        raise inputs.warnings[0]
+    if unfamiliar := predictor.familiarity.warnings(inputs):
+        inputs.warnings = sorted([*inputs.warnings, *unfamiliar], key=attrgetter("row"))
     return inputs
 
 
 def answer_bound(predictor: Predictor, inputs: Bound, question: Question) -> Answer:
     metadata = predictor.metadata
-    threshold = question.threshold
-    if threshold is None:
-        threshold = metadata.threshold
+    rule: Rule = question.threshold
+    if rule is None:
+        rule = metadata.rule
     else:
-        check_threshold(threshold, len(metadata.classes))
+        check_threshold(question.threshold, len(metadata.classes))
 
     probabilities = predictor.probabilities(inputs)
 
-    found = Answer(inputs, probabilities, decide(probabilities, threshold))
+    found = Answer(inputs, probabilities, decide(probabilities, rule))
     if question.top_k is not None:
         found.top = np.argsort(-probabilities, axis=1, kind="stable")[:, : question.top_k]
     if question.coverage is not None:
@@ -72,4 +79,7 @@ def answer_bound(predictor: Predictor, inputs: Bound, question: Question) -> Ans
     if question.explain is not None or question.toward is not None:
         explainer = predictor.explainer
         found.explanations = explainer.explain(inputs, found.chosen, question.contributions, question.toward)
+    if question.abstain is not None:
+        found.abstained = probabilities.max(axis=1) < least_certainty(metadata.certainty, question.abstain)
+        found.abstained[[each.row for each in predictor.familiarity.warnings(inputs)]] = True
     return found

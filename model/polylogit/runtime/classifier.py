@@ -6,18 +6,19 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from polylogit.keywords import naming_keywords
 from polylogit.runtime.question import USUAL_CONTRIBUTIONS, Question
-from polylogit.runtime.unseen import ByColumn, warn_of_unseen
+from polylogit.runtime.row_warnings import ByColumn, warn_of_rows
 from polylogit.table import Array
 
-Part: TypeAlias = Literal["probabilities", "labels", "top", "sets", "explanations"]
+Part: TypeAlias = Literal["probabilities", "labels", "top", "sets", "explanations", "abstained"]
 
 
 class Classifier(ABC):
     """`rows` is an array, a data frame, a path, a dict of columns, or a list of records or of lists.
 
-    `threshold` overrides a two-class model's stored cut-off. With `strict`, a category that training never
-    saw is an error, and not a warning.
+    `threshold` overrides a two-class model's stored threshold or costs. With `strict`, a category that
+    training never saw is an error, and not a warning.
     """
 
     @property
@@ -65,11 +66,20 @@ class Classifier(ABC):
         question = Question(explain=count, toward=toward, threshold=threshold, strict=strict)
         return list(chain.from_iterable(self._ask(rows, question, "explanations")))
 
+    def abstains(self, rows: Any, share: float = 0.1, *, strict: bool = False) -> Array:
+        """Which rows to hand to a person: the unfamiliar ones, and those that the model is least sure of.
+
+        Of rows like the training ones, that is about this `share`.
+        """
+        pieces = self._ask(rows, Question(abstain=share, strict=strict), "abstained")
+        return np.fromiter(chain.from_iterable(pieces), bool)
+
     def _ask(self, rows: Any, question: Question, part: Part) -> list[Any]:
-        pieces, unseen = self._pieces(rows, question, part)
-        warn_of_unseen(unseen, stacklevel=4)
+        with naming_keywords():
+            pieces, warned = self._pieces(rows, question, part)
+        warn_of_rows(warned, stacklevel=4)
         return pieces
 
     @abstractmethod
     def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByColumn]:
-        """That part of the answer, for the rows in one piece or more, and the categories never seen."""
+        """That part of the answer, for the rows in one piece or more, and the warnings of rows."""

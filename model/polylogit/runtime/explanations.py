@@ -17,10 +17,13 @@ import numpy as np
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.weights import Weights
 from polylogit.errors import PolylogitError
+from polylogit.runtime.cells import cells_of
 from polylogit.schema.bound import Bound
 from polylogit.schema.labels import Classes, ClassFinder, class_column
 from polylogit.table import Array, Sparse, Strings, Values
+from polylogit.transforms.base import MISSING_TERM
 from polylogit.transforms.encoder import Encoder
+from polylogit.transforms.grids import TIMES
 
 BLOCK_CELLS = 1 << 20  # rows are explained in blocks of about this many numbers, which bounds the memory
 
@@ -45,13 +48,14 @@ class Explanations:
     baseline: Array
     rest: Array
     listed: Contributions  # row by row, the largest first
+    cells: list[Any]  # for each of those, what the row has in its column or pair
 
     def records(self) -> list[dict[str, Any]]:
         """As plain data."""
         rows, features, values = self.listed
         items = [
-            {"feature": self.names[feature], "value": value}
-            for feature, value in zip(features.tolist(), values.tolist(), strict=True)
+            {"feature": self.names[feature], "value": value, "cell": cell}
+            for feature, value, cell in zip(features.tolist(), values.tolist(), self.cells, strict=True)
         ]
         spans = pairwise(np.searchsorted(rows, np.arange(len(self.rest) + 1)).tolist())
         parts = (self.label, self.against, self.baseline, self.rest)
@@ -69,7 +73,7 @@ class Explanations:
         ]
 
     def columns(self) -> dict[str, Values]:
-        """As a table: `against`, `baseline`, `feature_1`, `value_1`, ... and `rest`."""
+        """As a table: `against`, `baseline`, `feature_1`, `value_1`, ..., `rest`, then `cell_1`, ..."""
         features = np.full((self.most, len(self.rest)), -1, np.int32)
         values = np.full(features.shape, np.nan)
         places = _ranks(self.listed.rows), self.listed.rows
@@ -81,7 +85,25 @@ class Explanations:
             used, codes = np.unique(np.append(-1, features[rank]), return_inverse=True)
             table[f"feature_{rank + 1}"] = Strings([self.names[each] for each in used[1:]], codes[1:] - 1)
             table[f"value_{rank + 1}"] = values[rank]
-        return table | {"rest": self.rest}
+        levels: dict[str, int] = {}
+        cells = np.full(features.shape, -1, np.int32)
+        cells[places] = [
+            -1 if cell is None else levels.setdefault(_text(cell), len(levels)) for cell in self.cells
+        ]
+        texts = list(levels)
+        return (
+            table
+            | {"rest": self.rest}
+            | {f"cell_{rank}": Strings(texts, own) for rank, own in enumerate(cells, 1)}
+        )
+
+
+def _text(cell: Any) -> str:
+    return (
+        TIMES.join(MISSING_TERM if each is None else str(each) for each in cell)
+        if type(cell) is list
+        else str(cell)
+    )
 
 
 class _Block(NamedTuple):
@@ -108,6 +130,7 @@ class Explainer:
         fixed = (self._owners[0] >= 0) & (self._owners[0] < self.width)
         self._centres = np.zeros((self.width, len(self._classes)))  # each feature's logits at its mean
         np.add.at(self._centres, self._owners[0, fixed], means[fixed, None] * self._matrix[fixed])
+        self._inputs = {int(self._owners[0, at]): encoder.terms[at].inputs for at in np.flatnonzero(fixed)}
         used = np.flatnonzero(fixed[: self._dense_width])
         self._dense = used[np.argsort(self._owners[0, used], kind="stable")]  # grouped by feature
         self._dense_owners, self._dense_starts = np.unique(self._owners[0, self._dense], return_index=True)
@@ -128,9 +151,21 @@ class Explainer:
             block = self._block(dense[part], sparse[part], chosen[part], count, only_for=toward is not None)
             blocks.append(block._replace(rows=block.rows + start))
         against, baseline, rest, *listed = map(np.concatenate, zip(*blocks, strict=True))
-        return Explanations(
-            self._classes, self._names, count, chosen, against, baseline, rest, Contributions(*listed)
-        )
+        found = Contributions(*listed)
+        cells = self._cells(rows, found)
+        return Explanations(self._classes, self._names, count, chosen, against, baseline, rest, found, cells)
+
+    def _cells(self, rows: Bound, listed: Contributions) -> list[Any]:
+        cells: list[Any] = [None] * len(listed.rows)
+        entries: dict[int, list[int]] = {}
+        for entry, feature in enumerate(listed.features.tolist()):
+            if feature < self.width:
+                entries.setdefault(feature, []).append(entry)
+        for feature, own in entries.items():
+            found = cells_of(self._encoder.schema, rows, self._inputs[feature], listed.rows[own])
+            for entry, cell in zip(own, found, strict=True):
+                cells[entry] = cell
+        return cells
 
     def _block(self, dense: Array, sparse: Sparse, label: Array, count: int, only_for: bool) -> _Block:
         dense = dense.astype(np.float64)

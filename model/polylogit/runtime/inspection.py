@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from polylogit.artifact.weights import read_weights
 from polylogit.runtime.coefficients import coefficient_table
 from polylogit.runtime.effects import is_linear, read_effects
 from polylogit.runtime.predictor import Predictor
+from polylogit.runtime.term_sizes import term_sizes
 from polylogit.schema.labels import ClassFinder, class_column
 from polylogit.table import Array, Strings, Table, Values
 
@@ -44,7 +44,7 @@ class Inspection:
         self.reference = None if place is None else metadata.classes[place]
         self.effects = read_effects(predictor, place)
         self.coefficients = Table({})
-        self._is_linear: list[bool] = []  # of each of its rows
+        self._terms: list[int | None] = []  # of each of its rows; None for an intercept
         self.statistics: ModelTests | None = None
         if (weights := read_weights(predictor.content)) is not None:
             self._tabulate(weights.matrix, weights.intercept, place)
@@ -57,7 +57,7 @@ class Inspection:
         names = ["intercept"] * first + [term.name for term in encoder.terms]
         used = [at for field in encoder.schema.used for at in encoder.places[field.name]]
         rows = [0] * first + [first + at for at in used]
-        self._is_linear = ([True] * first + is_linear(self._predictor)[used].tolist()) * len(table.classes)
+        self._terms = [*[None] * first, *used] * len(table.classes)
         owners = np.repeat(table.classes, len(rows))
         columns: dict[str, Values] = {
             "class": class_column(classes, owners),
@@ -79,8 +79,16 @@ class Inspection:
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def linear_records(self) -> list[dict[str, Any]]:
-        """Those that no curve or pair stands for."""
-        return list(compress(self.records(), self._is_linear))
+        """Those that no curve or pair stands for. A term's also has `effect` and `rows`."""
+        linear, sizes = is_linear(self._predictor), term_sizes(self._predictor)
+        records = []
+        for record, term in zip(self.records(), self._terms, strict=True):
+            if term is None:
+                records.append(record)
+            elif linear[term]:
+                effect = (record["estimate"] or 0) * float(sizes.deviations[term])
+                records.append(record | {"effect": effect, "rows": _finite(float(sizes.rows[term]))})
+        return records
 
     def document(self) -> dict[str, Any]:
         metadata = self._predictor.metadata
@@ -92,6 +100,7 @@ class Inspection:
             "classes": metadata.classes,
             "label": metadata.label,
             "threshold": metadata.threshold,
+            "costs": metadata.costs_by_class,
             "features": features,
             "ignored": [{"name": c.name, "reason": c.ignored} for c in metadata.columns if c.ignored],
             "settings": metadata.settings,

@@ -18,6 +18,7 @@ from polylogit.artifact.session import Device, Session
 from polylogit.artifact.weights import read_weights, stored_shape
 from polylogit.errors import ModelFileError, PolylogitError, RowError
 from polylogit.runtime.explanations import Explainer, has_means
+from polylogit.runtime.familiarity import Familiarity
 from polylogit.schema.bound import Bound
 from polylogit.schema.numbers import in_range
 from polylogit.table import Array
@@ -44,6 +45,7 @@ class Predictor:
         try:
             self.encoder = self.metadata.encoder()
             self.schema = self.encoder.schema
+            self.familiarity = Familiarity(self.metadata, self.schema)
             self._block_rows = self._rows_in_a_block()
             # One prediction proves that the graph and the metadata agree, and warms the session.
             shape = self.probabilities(self.schema.bind([self.schema.example()])).shape
@@ -55,6 +57,10 @@ class Predictor:
     def __reduce__(self) -> tuple[type[Self], tuple[bytes, Device, int]]:
         """Another process opens its own session."""
         return type(self), self._arguments
+
+    def reopened(self, content: bytes) -> Self:
+        """Another file, on the same device."""
+        return type(self)(content, *self._arguments[1:])
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: Device = "cpu", threads: int = 1) -> Self:

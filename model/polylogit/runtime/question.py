@@ -10,11 +10,12 @@ USUAL_CONTRIBUTIONS = 5
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
-    threshold: float | None = None  # overrides a two-class model's stored cut-off
+    threshold: float | None = None  # overrides a two-class model's stored threshold or costs
     top_k: int | None = None  # list this many of the likeliest classes
     coverage: float | None = None  # give sets of labels that hold the true one this often
     explain: int | None = None  # list this many of the largest contributions
     toward: int | str | None = None  # explain this class, and list only what speaks for it
+    abstain: float | None = None  # mark unfamiliar rows, and about this share that are the least certain
     strict: bool = False  # refuse a category that training never saw
 
     def __post_init__(self) -> None:

@@ -37,13 +37,20 @@ def _values(column: Column, signal: Signal | None) -> list[Any]:
     return [round(value, digits) for value in quantiles]
 
 
-def rounded_example(predictor: Predictor) -> dict[str, Any]:
-    """The example, with each mean rounded within its deviation: the year 2008, and not 2008.02907."""
+def typical_row(predictor: Predictor) -> dict[str, Any]:
+    """The example, with a value that training had in place of each mean: 0 for a flag, and not 0.2.
+
+    A file with no medians has each mean rounded within its deviation: the year 2008, and not 2008.02907.
+    """
     example, metadata = predictor.schema.example(), predictor.metadata
     for column in metadata.columns:
-        if not (isinstance(column, Numeric) and metadata.deviations):
+        if not isinstance(column, Numeric):
             continue
-        if deviation := metadata.deviations[predictor.encoder.places[column.name][0]]:
-            digits = -math.floor(math.log10(2 * deviation))
+        if own := (metadata.ranges or {}).get(column.name):
+            example[column.name] = own.median
+        elif metadata.deviations and (
+            deviation := metadata.deviations[predictor.encoder.places[column.name][0]]
+        ):
+            digits = 0 if column.flag else -math.floor(math.log10(2 * deviation))
             example[column.name] = round(column.fill or 0, digits) + 0.0
     return example

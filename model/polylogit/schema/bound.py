@@ -28,8 +28,8 @@ class Bound:
     codes: Array | None = None
     """[N, categories]: each level's code, MISSING or UNSEEN."""
     ragged: Sequence[Ragged] = ()
-    unseen: Sequence[RowError] = ()
-    """A warning for each UNSEEN code, by row. A part of the rows has none."""
+    warnings: Sequence[RowError] = ()
+    """By row: one for each UNSEEN code, and any that a model adds. A part of the rows has none."""
 
     def __len__(self) -> int:
         return len(self.numbers)

@@ -1,10 +1,13 @@
 """Labels as written, and the classes that they name."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
+from polylogit.decision import LEAST_COST, Costs
 from polylogit.errors import PolylogitError, listed, quoted
 from polylogit.schema.spelling import LevelSpellings
 from polylogit.table import Array, Strings
@@ -48,6 +51,23 @@ class ClassFinder:
 
     def __str__(self) -> str:
         return listed(self._classes)
+
+
+def costs_of(classes: Classes, named: Mapping[Any, float] | None) -> Costs | None:
+    """From the costs of some classes, by name. Any other's is 1."""
+    if not named:
+        return None
+    if not isinstance(named, Mapping):
+        raise PolylogitError(f"--cost is a dict from a class to a number, not {quoted(named)}.")
+    finder, costs = ClassFinder(classes), [1.0] * len(classes)
+    for label, cost in named.items():
+        if not (isinstance(cost, Real) and LEAST_COST <= float(cost) <= 1 / LEAST_COST):
+            raise PolylogitError(
+                f"--cost: that of {quoted(label)} must be from {LEAST_COST:g} to {1 / LEAST_COST:g}, "
+                f"not {quoted(cost)}."
+            )
+        costs[finder.require(label, "--cost")] = float(cost)
+    return tuple(costs)
 
 
 def class_column(classes: Classes, places: Array) -> Array | Strings:

@@ -185,7 +185,7 @@ class Schema:
         column_at = columns.__getitem__
         bound = Bound(*self._numbers.read(list(map(column_at, self._in_numbers)), count))
         if self._in_codes:
-            bound.codes, bound.unseen = self._categories.read(list(map(column_at, self._in_codes)), count)
+            bound.codes, bound.warnings = self._categories.read(list(map(column_at, self._in_codes)), count)
         if self._in_ragged:
             bound.ragged = [self._texts(at, columns[at]) for at in self._in_ragged]
         return bound

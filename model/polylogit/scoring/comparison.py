@@ -1,58 +1,49 @@
-"""The release gate: a new model against a baseline, row by row on the same labelled rows.
+"""The release gate: a new model against a baseline, row by row on the same labelled rows."""
 
-Pairing cancels the rows that both get right or wrong, so far smaller differences can be told from noise.
-With n rows, of which g are gained (only the new model is right) and l are lost:
-
-    accuracy    (g − l) / n, with the Wald interval after adding ½ to each cell of the 2 × 2 table
-                (Agresti and Min, 2005), which holds its level where g and l are small or 0
-    log loss    the mean of the rows' differences, with Student's interval
-"""
-
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from polylogit.data.inputs import Piece
-from polylogit.errors import DataError, PolylogitError, listed
+from polylogit.decision import Costs
+from polylogit.errors import DataError, PolylogitError, listed, quoted
 from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.rows import Rows
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
 from polylogit.schema.labels import ClassFinder
+from polylogit.scoring.judging import Judgement, Outcome, judge_lead, judge_loss, judge_share, verdict
+from polylogit.scoring.paired import Paired, PairedSums
 from polylogit.scoring.predictions import answer_table
 from polylogit.table import Array, Strings, Table
 
-CONFIDENCE = 0.95
 TOLERANCE = 0.01
 MOST_LOSERS = 5
+RECALL = "recall:"  # and a class
+_LOSSES = {"log_loss": "log loss", "cost": "cost"}
 
-Outcome = Literal["passed", "unproven", "failed"]
 # `class` is no name for an attribute.
 Loser = TypedDict(
     "Loser", {"class": int | str, "rows": int, "net_lost": int, "baseline_recall": float, "new_recall": float}
 )
 
 
-class Paired(TypedDict):
-    baseline: float
-    new: float
-    difference: float  # new − baseline
-    interval: list[float]
-
-
 class Comparison(TypedDict):
     passed: bool
     outcome: Outcome
     verdict: str
+    warnings: list[str]
+    metrics: list[str]  # those that were judged
     tolerance: float
     baseline_digest: str
     rows: int
     accuracy: Paired
     log_loss: Paired | None
+    cost: Paired | None  # where there are costs, or it was judged
+    recall: dict[str, Paired]  # of the classes that were judged
     changed: int
     gained: int
     lost: int
@@ -77,10 +68,19 @@ class _Side:
 
 
 class Gate:
-    """The two models may differ in their columns and classes. `threshold` is the new model's alone."""
+    """The two models may differ in their columns and classes. `threshold` is the new model's alone.
+
+    Each decides by its own rule, and both are charged the same `costs`, which are of the new one's classes.
+    """
 
     def __init__(
-        self, new: Predictor, baseline: Predictor, tolerance: float | None, threshold: float | None
+        self,
+        new: Predictor,
+        baseline: Predictor,
+        tolerance: float | None,
+        threshold: float | None,
+        metrics: Sequence[str] = (),
+        costs: Costs | None = None,
     ) -> None:
         tolerance = TOLERANCE if tolerance is None else tolerance
         if not 0 <= tolerance < 1:
@@ -100,40 +100,86 @@ class Gate:
         self._new = _Side(new, threshold, finder, np.arange(len(new.classes)))
         self._old = _Side(baseline, None, ClassFinder(baseline.classes), places)
 
+        self._is_default = not metrics
+        self._metrics = list(dict.fromkeys(metrics)) or ["cost" if costs else "accuracy"]
+        self._recalls = {
+            name: self._recalled(name) for name in self._metrics if name not in ("accuracy", *_LOSSES)
+        }
+        self._shows_cost = bool(costs) or "cost" in metrics
+        self._costs = np.ones(len(self._classes) + 1)  # the last is of a label that neither model knows
+        self._costs[: len(new.classes)] = costs or 1
+
+    def _recalled(self, metric: str) -> int:
+        if not metric.startswith(RECALL):
+            raise PolylogitError(
+                f"--metric is accuracy, log_loss, cost or recall:CLASS, not {quoted(metric)}."
+            )
+        return ClassFinder(list(map(str, self._classes))).require(metric.removeprefix(RECALL), "--metric")
+
     def compare(self, rows: Rows[tuple[Piece, Table]], label: str) -> Comparison:
         """`rows` holds the new model's piece and the baseline's columns. Differences are new − baseline."""
-        counts, by_class, losses = rows.reduce(partial(self._count, label))
-        total, changed, gained, lost = counts.tolist()
-        difference, interval = (gained - lost) / total, _accuracy_interval(total, gained, lost)
-        new, old = (by_class[1:].sum(axis=1) / total).tolist()
-        outcome, verdict = _judge(-difference, interval[1] < 0, self._tolerance, total)
+        counts, by_class, sums = rows.reduce(partial(self._count, label))
+        changed, gained, lost = counts.tolist()
+        figures: dict[str, Any] = {
+            name: each.as_mean() if name in _LOSSES else each.as_share() for name, each in sums.items()
+        }
+        judgements = [self._judge(name, figures[name], sums[name].rows) for name in self._metrics]
+        warnings = []
+        lead = judge_lead(figures["log_loss"], _entropy(by_class[3])) if self._is_default else None
+        if lead and lead.outcome == "failed":
+            judgements.append(lead)
+        elif lead:
+            warnings.append(
+                f"The probabilities are worse: {lead.reason}. To judge that, give --metric 'log_loss'."
+            )
+        outcome, sentence = verdict(judgements)
         return {
             "passed": outcome != "failed",
             "outcome": outcome,
-            "verdict": verdict,
+            "verdict": sentence,
+            "warnings": warnings,
+            "metrics": self._metrics,
             "tolerance": self._tolerance,
             "baseline_digest": self.baseline.digest,
-            "rows": total,
-            "accuracy": {"baseline": old, "new": new, "difference": difference, "interval": interval},
-            "log_loss": _log_loss(*losses.tolist()),
+            "rows": sums["accuracy"].rows,
+            "accuracy": figures["accuracy"],
+            "log_loss": figures["log_loss"],
+            "cost": figures["cost"] if self._shows_cost else None,
+            "recall": {str(self._classes[place]): figures[name] for name, place in self._recalls.items()},
             "changed": changed,
             "gained": gained,
             "lost": lost,
-            "worst_classes": self._losers(*by_class),
+            "worst_classes": self._losers(*by_class[:3]),
         }
 
-    def _count(self, label: str, pair: tuple[Piece, Table]) -> tuple[Array, Array, Array]:
+    def _judge(self, metric: str, figure: Paired | None, rows: int) -> Judgement:
+        if figure is None:  # a gate must never pass for want of rows
+            raise PolylogitError(f"{quoted(metric)} cannot be judged: these rows have {rows} that it counts.")
+        if metric in _LOSSES:
+            return judge_loss(_LOSSES[metric], figure, self._tolerance, rows)
+        name = f"recall of {self._classes[self._recalls[metric]]}" if metric in self._recalls else metric
+        return judge_share(name, figure, self._tolerance, rows)
+
+    def _count(self, label: str, pair: tuple[Piece, Table]) -> tuple[Array, Array, dict[str, PairedSums]]:
         (new_table, extra), old_table = pair
         labelled = extra[label].codes >= 0
         labels = extra[label][labelled]
         new_y, new, new_loss = self._new.answer(new_table.where(labelled), labels)
         old_y, old, old_loss = self._old.answer(old_table.where(labelled), labels)
         y, both = np.where(new_y >= 0, new_y, old_y), (new_y >= 0) & (old_y >= 0)
-        new_right, old_right, gaps = new == y, old == y, (new_loss - old_loss)[both]
-        counts = [len(y), (new != old).sum(), (new_right > old_right).sum(), (new_right < old_right).sum()]
-        by_class = [np.bincount(y[rows], None, len(self._classes)) for rows in (y >= 0, new_right, old_right)]
-        losses = [len(gaps), new_loss[both].sum(), old_loss[both].sum(), gaps @ gaps]
-        return np.array(counts), np.array(by_class), np.array(losses)
+        new_right, old_right = new == y, old == y
+        counts = [(new != old).sum(), (new_right > old_right).sum(), (new_right < old_right).sum()]
+        by_class = [
+            np.bincount(y[rows], None, len(self._classes)) for rows in (y >= 0, new_right, old_right, both)
+        ]
+        sums = {
+            "accuracy": PairedSums.of(new_right, old_right),
+            "log_loss": PairedSums.of(new_loss[both], old_loss[both]),
+            "cost": PairedSums.of(self._costs[y] * ~new_right, self._costs[y] * ~old_right),
+        }
+        for name, place in self._recalls.items():
+            sums[name] = PairedSums.of(new_right[y == place], old_right[y == place])
+        return np.array(counts), np.array(by_class), sums
 
     def _losers(self, rows: Array, new: Array, old: Array) -> list[Loser]:
         """The classes with the largest net loss of right answers."""
@@ -150,37 +196,7 @@ class Gate:
         ]
 
 
-def _judge(fall: float, real: bool, tolerance: float, rows: int) -> tuple[Outcome, str]:
-    """The outcome and its reason. A fall that chance explains is what retraining gives, and does not fail."""
-    if fall <= 0:
-        change = f"rose by {-100 * fall:.2f} points" if fall else "is unchanged"
-        return "passed", f"Passed: accuracy {change}."
-    fell, limit = f"accuracy fell by {100 * fall:.2f} points", f"the tolerance of {100 * tolerance:.2f}"
-    if fall <= tolerance:
-        return "passed", f"Passed: {fell}, within {limit}."
-    if real:
-        return "failed", f"Failed: {fell}, more than {limit}."
-    doubt = f"on {rows:,} rows that could be chance. Compare on more rows"
-    return "unproven", f"Passed, unproven: {fell}, more than {limit}, but {doubt}."
-
-
-def _accuracy_interval(rows: int, gained: int, lost: int) -> list[float]:
-    size = rows + 2
-    centre = (gained - lost) / size
-    reach = float(ndtri((1 + CONFIDENCE) / 2)) * math.sqrt(((gained + lost + 1) / size - centre**2) / size)
-    return [max(-1.0, centre - reach), min(1.0, centre + reach)]
-
-
-def _log_loss(rows: float, new: float, old: float, squares: float) -> Paired | None:
-    """On the rows whose label both models know. An interval needs two of them."""
-    if rows < 2:
-        return None
-    mean = (new - old) / rows
-    variance = max(0.0, squares - rows * mean**2) / (rows - 1)
-    reach = float(stdtrit(rows - 1, (1 + CONFIDENCE) / 2)) * math.sqrt(variance / rows)
-    return {
-        "baseline": old / rows,
-        "new": new / rows,
-        "difference": mean,
-        "interval": [mean - reach, mean + reach],
-    }
+def _entropy(counts: Array) -> float:
+    """The log loss of the majority baseline, which gives each class its share."""
+    shares = counts[counts > 0] / counts.sum()
+    return float(shares @ -np.log(shares))

@@ -1,10 +1,10 @@
 """An input's drift from a model's training. It needs no labels."""
 
-import warnings
 from functools import partial
 
 from polylogit.data.inputs import Input, Piece
-from polylogit.errors import DataError, PolylogitWarning
+from polylogit.errors import DataError
+from polylogit.keywords import warn
 from polylogit.metrics.drift import Monitor, Summary
 from polylogit.metrics.drift_report import DriftReport
 from polylogit.runtime.predictor import Predictor
@@ -27,7 +27,7 @@ def drift_alone(predictor: Predictor, unlabelled: NoLabels) -> DriftReport:
         raise DataError(f"{unlabelled} To measure drift without labels, retrain with polylogit train.")
     if not drift["rows"]:
         raise unlabelled
-    warnings.warn(f"Only drift is measured. {unlabelled}", PolylogitWarning, stacklevel=2)
+    warn(f"Only drift is measured. {unlabelled}", stacklevel=2)
     return drift
 
 

@@ -1,6 +1,5 @@
 """How well a model does on labelled rows."""
 
-import warnings
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
@@ -10,12 +9,13 @@ from typing import Any
 from polylogit.artifact.records import Figures
 from polylogit.data.inputs import Input, Piece
 from polylogit.data.options import ReadOptions
-from polylogit.decision import check_threshold
-from polylogit.errors import DataError, PolylogitWarning, alternatives, listed, quoted
+from polylogit.decision import Costs, Rule, check_threshold
+from polylogit.errors import DataError, alternatives, listed, quoted
+from polylogit.keywords import warn
 from polylogit.metrics.quality import Quality
 from polylogit.rows import Site
 from polylogit.runtime.predictor import Predictor
-from polylogit.runtime.unseen import ByColumn, count_unseen, warn_of_unseen
+from polylogit.runtime.row_warnings import ByColumn, count_warnings, warn_of_rows
 from polylogit.schema.labels import Classes, ClassFinder
 from polylogit.schema.names import find_name
 from polylogit.schema.schema import Schema
@@ -82,20 +82,20 @@ class LabelledRows:
 
     def assess(self, predictor: Predictor, threshold: float | None = None) -> Quality:
         check_threshold(threshold, len(predictor.classes))
-        cut = predictor.metadata.threshold if threshold is None else threshold
-        quality, unseen = self._pieces.reduce(partial(_score, predictor, self._classes, self._label, cut))
-        warn_of_unseen(unseen)
+        rule = predictor.metadata.rule if threshold is None else threshold
+        quality, warned = self._pieces.reduce(partial(_score, predictor, self._classes, self._label, rule))
+        warn_of_rows(warned)
         if unknown := self._labels.unknown:
             rows = quality.scores.rows
             message = (
                 f"Labels that training never saw count as wrong, and are left out of the log loss: "
                 f"{listed(unknown)}, in {rows - self._labels.known:,} of {rows:,} rows."
             )
-            warnings.warn(message, PolylogitWarning, stacklevel=2)
+            warn(message, stacklevel=2)
         return quality
 
-    def figures(self, quality: Quality) -> Figures:
-        figures = quality.figures()
+    def figures(self, quality: Quality, costs: Costs | None) -> Figures:
+        figures = quality.figures(costs)
         figures["unlabelled_rows"] = self._labels.unlabelled
         figures["unknown_labels"] = dict(self._labels.unknown)
         return figures
@@ -132,11 +132,11 @@ def _check(schema: Schema, classes: ClassFinder, label: str, piece: Piece) -> _L
 
 
 def _score(
-    predictor: Predictor, classes: ClassFinder, label: str, threshold: float | None, piece: Piece
+    predictor: Predictor, classes: ClassFinder, label: str, rule: Rule, piece: Piece
 ) -> tuple[Quality, ByColumn]:
     table, labels = piece[0], piece[1][label]
     labelled = labels.codes >= 0
     table = table.where(labelled)
     found = answer_table(predictor, table)
-    quality = Quality.of(found.probabilities, classes.places(labels[labelled]), None, threshold)
-    return quality, count_unseen(found.inputs.unseen, table.origin.describe)
+    quality = Quality.of(found.probabilities, classes.places(labels[labelled]), None, rule)
+    return quality, count_warnings(found.inputs.warnings, table.origin.describe)

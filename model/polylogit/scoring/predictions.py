@@ -12,7 +12,7 @@ from polylogit.merging import merge
 from polylogit.runtime.answers import Answer, answer
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
-from polylogit.runtime.unseen import ByColumn, count_unseen, warn_of_unseen
+from polylogit.runtime.row_warnings import ByColumn, count_warnings, warn_of_rows
 from polylogit.schema.labels import Classes, class_column
 from polylogit.table import Strings, Table, Values
 
@@ -32,15 +32,15 @@ class Answers:
         self._question = question
         # Asked first, so that what the model cannot give is refused before any row is read.
         self._to_no_rows = answer(predictor, [], question)
-        self.unseen: ByColumn = {}
+        self.warnings: ByColumn = {}
         """Of the chunks so far."""
 
     def of(self, rows: Input, shape: Callable[[Answer, Kept], R], kept: Sequence[str] = ()) -> Iterator[R]:
         """Each chunk's answer and `kept` columns, as `shape` makes them. No rows are one empty chunk."""
         is_empty = True
-        for result, unseen in rows.pieces(kept).map(partial(_work, self._predictor, self._question, shape)):
+        for result, warned in rows.pieces(kept).map(partial(_work, self._predictor, self._question, shape)):
             is_empty = False
-            merge(self.unseen, unseen)
+            merge(self.warnings, warned)
             yield result
         if is_empty:
             yield shape(self._to_no_rows, dict.fromkeys(kept, Strings([], np.empty(0, np.intp))))
@@ -49,7 +49,7 @@ class Answers:
         """One output row for each input row, in order."""
         kept = [rows.column(name, "--keep") for name in keep]
         yield from self.of(rows, partial(_table, self._predictor.classes), kept)
-        warn_of_unseen(self.unseen)
+        warn_of_rows(self.warnings)
 
 
 def _work(
@@ -57,7 +57,7 @@ def _work(
 ) -> tuple[R, ByColumn]:
     table, kept = piece
     found = answer_table(predictor, table, question)
-    return shape(found, kept), count_unseen(found.inputs.unseen, table.origin.describe)
+    return shape(found, kept), count_warnings(found.inputs.warnings, table.origin.describe)
 
 
 def _table(classes: Classes, found: Answer, kept: Kept) -> Table:
@@ -73,6 +73,8 @@ def _table(classes: Classes, found: Answer, kept: Kept) -> Table:
         columns["set"] = _as_json(found.sets)
     if found.explanations is not None:
         columns |= found.explanations.columns()
+    if found.abstained is not None:
+        columns["abstained"] = found.abstained
     # A kept column, such as the true label, gives way where the output has one of its name.
     return Table({f"input_{name}" if name in columns else name: kept[name] for name in kept} | columns)
 

@@ -1,13 +1,14 @@
 """From the survey to the model's classes."""
 
 from polylogit.errors import DataError, quoted
-from polylogit.schema.labels import Classes, classes_of
+from polylogit.schema.labels import Classes, ClassFinder, classes_of
 from polylogit.training.survey import FEW_ROWS, Levels, Survey
 
 MOST_CLASSES = 10_000
 
 
-def choose_classes(survey: Survey, label: str) -> Classes:
+def choose_classes(survey: Survey, label: str, positive: object) -> Classes:
+    """In order, but for the `positive` one of two, which comes second."""
     labels = survey.columns[label]
     assert isinstance(labels, Levels)
     column = f"The label column {quoted(label)}"
@@ -23,4 +24,10 @@ def choose_classes(survey: Survey, label: str) -> Classes:
     classes = classes_of(labels.counts)
     if len(classes) < 2:
         raise DataError(f"{column} has only one class, {quoted(classes[0])}. A classifier needs two or more.")
-    return classes
+    if positive is None:
+        return classes
+    if len(classes) > 2:
+        raise DataError(
+            f"--positive needs two classes, and there are {len(classes):,}. Say which matter with --cost."
+        )
+    return classes if ClassFinder(classes).require(positive, "--positive") else classes[::-1]

@@ -5,7 +5,6 @@ from typing import Any
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import Metrics, Provenance, Settings
-from polylogit.artifact.sections import Coverage, Drift
 from polylogit.fit.fitting import Fit
 from polylogit.fit.settings import FitSettings
 
@@ -29,8 +28,6 @@ def describe_fit(
     settings: FitSettings,
     fit: Fit[Any],
     more: Metrics | None = None,
-    coverage: Coverage | None = None,
-    drift: Drift | None = None,
 ) -> Metadata:
     """The `model`, as it was known before the fit, with what any fit tells and `more` from the caller."""
     encoder = model.encoder()
@@ -44,24 +41,14 @@ def describe_fit(
         iterations=fit.iterations,
         warnings=[*more.get("warnings", ()), *fit.warnings],
     )
-    return Metadata(
-        format_version=model.lowest_format(),
-        classes=model.classes,
-        columns=model.columns,
-        grids=model.grids,
-        threshold=settings.threshold,
-        label=model.label,
-        layout=model.layout,
-        stated=model.stated,
-        image_shape=model.image_shape,
-        means=fit.means[: encoder.dense_width].tolist(),
-        sparse_means={name: fit.means[places].tolist() for name, places in encoder.centred_sparse.items()},
-        deviations=fit.deviations[: encoder.dense_width].tolist(),
-        settings=_settings(settings) | model.settings,
-        metrics=more | metrics,
-        provenance=Provenance(polylogit=version("polylogit")) | model.provenance,
-        statistics=fit.statistics,
-        coverage=coverage,
-        drift=drift,
-        importance=model.importance,
-    )
+    known = {
+        "format_version": model.lowest_format(),
+        "means": fit.means[: encoder.dense_width].tolist(),
+        "sparse_means": {name: fit.means[places].tolist() for name, places in encoder.centred_sparse.items()},
+        "deviations": fit.deviations[: encoder.dense_width].tolist(),
+        "settings": _settings(settings) | model.settings,
+        "metrics": more | metrics,
+        "provenance": Provenance(polylogit=version("polylogit")) | model.provenance,
+        "statistics": fit.statistics,
+    }
+    return Metadata.model_validate(dict(model) | known)

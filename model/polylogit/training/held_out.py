@@ -1,10 +1,11 @@
-"""What training learns from its held-out rows: for the figures, the report, prediction sets and drift."""
+"""What training learns from its held-out rows: for the figures, the report, sets, abstaining and drift."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from polylogit.decision import decide
+from polylogit.decision import Rule, decide
+from polylogit.metrics.certainty import Certainties
 from polylogit.metrics.coverage import TrueClassCounts
 from polylogit.metrics.histograms import Histograms, count_classes
 from polylogit.metrics.quality import Quality
@@ -16,20 +17,25 @@ class HeldOut:
     coverage: TrueClassCounts
     predicted: Histograms
     quality: Quality
+    certainties: Certainties
 
     @classmethod
-    def of(cls, threshold: float | None, probabilities: Array, labels: Array, weights: Array) -> "HeldOut":
+    def of(cls, rule: Rule, probabilities: Array, labels: Array, weights: Array) -> "HeldOut":
         return cls(
             TrueClassCounts.of(probabilities, labels, weights),
-            count_predicted(threshold, probabilities, weights),
-            Quality.of(probabilities, labels, weights, threshold),
+            count_predicted(rule, probabilities, weights),
+            Quality.of(probabilities, labels, weights, rule),
+            Certainties.of(probabilities, weights),
         )
 
     def __add__(self, other: "HeldOut") -> "HeldOut":
         return HeldOut(
-            self.coverage + other.coverage, self.predicted + other.predicted, self.quality + other.quality
+            self.coverage + other.coverage,
+            self.predicted + other.predicted,
+            self.quality + other.quality,
+            self.certainties + other.certainties,
         )
 
 
-def count_predicted(threshold: float | None, probabilities: Array, weights: Array) -> Histograms:
-    return count_classes(decide(probabilities, threshold), probabilities.shape[1], weights.astype(np.float64))
+def count_predicted(rule: Rule, probabilities: Array, weights: Array) -> Histograms:
+    return count_classes(decide(probabilities, rule), probabilities.shape[1], weights.astype(np.float64))

@@ -34,8 +34,13 @@ def effects(groups: Iterable[Sequence[int]], rows: Chunk, weights: Array) -> lis
     width = rows.dense.shape[1]
     by_term = None if rows.sparse is None else rows.sparse.tocsc()
     shares = rows.weights / rows.weights.sum()
+    # Most groups are one number, and those are done all at once.
+    alone = (shares @ np.abs(rows.dense - shares @ rows.dense)) * np.abs(weights[:width]).mean(axis=1)
     sizes = []
     for group in map(np.array, groups):
+        if len(group) == 1 and group[0] < width:
+            sizes.append(float(alone[group[0]]))
+            continue
         dense, sparse = group[group < width], group[group >= width]
         logits = rows.dense[:, dense] @ weights[dense]
         if by_term is not None and len(sparse):

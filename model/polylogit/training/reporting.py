@@ -1,15 +1,16 @@
 """Which rows a newly trained model's report is drawn from."""
 
 import os
-import warnings
 from functools import partial
 
 import numpy as np
 
-from polylogit.errors import PolylogitError, PolylogitWarning
+from polylogit.decision import Rule
+from polylogit.errors import PolylogitError
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit
 from polylogit.fit.model import Linear
+from polylogit.keywords import warn
 from polylogit.metrics.quality import Quality, Scored
 from polylogit.report.model import write_report
 from polylogit.rows import Rows
@@ -31,7 +32,7 @@ def report_training(
         scored.append(Scored("Validation", origin, fit.held_out.quality))
     if not scored:
         model = Linear(np.vstack([fit.intercept, fit.weights]), np.zeros(0), subtract=False)
-        quality = chunks.reduce(partial(_quality, model, predictor.metadata.threshold))
+        quality = chunks.reduce(partial(_quality, model, predictor.metadata.rule))
         scored.append(Scored("Training", "training rows", quality))
         notes.append(
             f"No rows were held out ({fit.validated_on}), so these figures are from rows that the model was "
@@ -40,8 +41,8 @@ def report_training(
     try:
         write_report(path, predictor, scored, notes=notes)
     except PolylogitError as error:  # which must not cost the user the model
-        warnings.warn(f"The model has no report: {error}", PolylogitWarning, stacklevel=3)
+        warn(f"The model has no report: {error}", stacklevel=5)
 
 
-def _quality(model: Linear, threshold: float | None, chunk: Chunk) -> Quality:
-    return Quality.of(model.probabilities(chunk).T, chunk.labels, chunk.weight, threshold)
+def _quality(model: Linear, rule: Rule, chunk: Chunk) -> Quality:
+    return Quality.of(model.probabilities(chunk).T, chunk.labels, chunk.weight, rule)

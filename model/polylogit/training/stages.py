@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
@@ -10,7 +11,7 @@ from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings
 from polylogit.artifact.weights import Weights
 from polylogit.data.columns import read_tables
 from polylogit.data.source import Source
-from polylogit.decision import check_threshold
+from polylogit.decision import check_rule
 from polylogit.errors import DataError, listed
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
@@ -19,7 +20,7 @@ from polylogit.fit.settings import FitSettings
 from polylogit.machine import cpu_count
 from polylogit.rows import Rows, Site
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.labels import ClassFinder
+from polylogit.schema.labels import ClassFinder, costs_of
 from polylogit.table import Array, Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.description import describe_fit
@@ -29,6 +30,7 @@ from polylogit.training.held_out import HeldOut, count_predicted
 from polylogit.training.importance import rank_features
 from polylogit.training.kinds import Chooser
 from polylogit.training.leaks import leak_warnings
+from polylogit.training.ranges import ranges_of
 from polylogit.training.roles import Roles
 from polylogit.training.signals import Baseline, take_baseline
 from polylogit.training.survey import Survey, count_terms, survey
@@ -49,6 +51,8 @@ class Job:
     settings: FitSettings
     bases: Mapping[str, str]  # by column, the level that has no term
     reference: int | str | None
+    positive: int | str | None
+    cost: Mapping[Any, float] | None  # by class
     progress: Callable[[str], None]
 
 
@@ -86,9 +90,10 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
     found = tables.reduce(partial(survey, roles))
     if found is None:
         raise DataError(f"There are no rows below the column names {listed(source.names)}.")
-    classes = choose_classes(found, roles.label)
+    classes = choose_classes(found, roles.label, job.positive)
     finder = ClassFinder(classes)
-    check_threshold(job.settings.threshold, len(classes))
+    costs = costs_of(classes, job.cost)
+    check_rule(job.settings.threshold, costs, len(classes))
     reference = None if job.reference is None else classes[finder.require(job.reference, "--reference")]
 
     job.progress(f"encoding {found.rows:,} rows")
@@ -106,9 +111,13 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
         settings["alpha"] = "auto"
     if job.settings.terms != "linear":
         settings["terms"] = job.settings.terms
+    if job.positive is not None:
+        settings["positive"] = classes[1]
     metadata = Metadata(
         classes=classes,
         columns=chooser.columns(),
+        threshold=job.settings.threshold,
+        costs=costs,
         label=roles.label,
         layout=[name for name in source.names if name in roles.chosen or name not in source.index],
         stated=source.options.stated(source.delimiter),
@@ -162,7 +171,7 @@ def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
         return replace(fitted, held_out=chosen.held_out, validated_on=chosen.validated_on)
     encoder = model.encoding.encoder
     names = [term.name for term in encoder.terms]
-    scorer = partial(HeldOut.of, job.settings.threshold)
+    scorer = partial(HeldOut.of, model.metadata.rule)
     return fit_rows(chunks, len(model.metadata.classes), encoder.scaled, job.settings, report, names, scorer)
 
 
@@ -171,7 +180,7 @@ def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> 
     held_out, metadata, sample = fitted.held_out, model.metadata, inputs.encoded
     metrics = Metrics(
         classes=metadata.classes,
-        validation=held_out.quality.figures() if held_out else None,
+        validation=held_out.quality.figures(metadata.costs) if held_out else None,
         validated_on=fitted.validated_on,
         test=None,
         alpha_path=[AlphaTried(alpha=alpha, log_loss=loss) for alpha, loss in fitted.path],
@@ -185,17 +194,19 @@ def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> 
         notes = curves_hint(metadata, model.encoding, model.survey, inputs.sample, probabilities)
     if notes:
         metrics["notes"] = list(notes)
-    if model.chosen:
-        importance = rank_features(model.encoding.encoder, sample, fitted.weights)
-        metadata = metadata.model_copy(update={"importance": importance})
     # A model answers its own training rows more as they are labelled than it does new ones.
-    if held_out:
-        predicted = held_out.predicted
-    else:
-        predicted = count_predicted(job.settings.threshold, probabilities, sample.weights)
-    coverage = held_out.coverage.section() if held_out else None
-    drift = inputs.baseline.section(predicted) if inputs.baseline else None
-    return describe_fit(metadata, job.settings, fitted, metrics, coverage, drift)
+    predicted = (
+        held_out.predicted if held_out else count_predicted(metadata.rule, probabilities, sample.weights)
+    )
+    encoder = model.encoding.encoder
+    sections = {
+        "coverage": held_out.coverage.section() if held_out else None,
+        "certainty": held_out.certainties.percentiles() if held_out else None,
+        "ranges": ranges_of(metadata.columns, model.survey, encoder.schema, inputs.sample.inputs) or None,
+        "drift": inputs.baseline.section(predicted) if inputs.baseline else None,
+        "importance": rank_features(encoder, sample, fitted.weights),
+    }
+    return describe_fit(metadata.model_copy(update=sections), job.settings, fitted, metrics)
 
 
 def _probabilities(sample: Chunk, fitted: Fit[HeldOut]) -> Array:

@@ -9,9 +9,10 @@ import numpy as np
 import orjson
 
 from polylogit.errors import RowError
+from polylogit.merging import merge
 from polylogit.runtime.classifier import Classifier, Part
 from polylogit.runtime.question import Question
-from polylogit.runtime.unseen import ByColumn, count_unseen
+from polylogit.runtime.row_warnings import ByColumn, Warned, count_warnings
 from polylogit.schema.description import described_schema
 from polylogit.schema.shapes import needs_reader
 from polylogit_service.client.endpoint import Endpoint, ServiceError, refusal
@@ -69,16 +70,17 @@ class Client(Classifier):
 
     def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByColumn]:
         pieces: list[Any] = []
-        unseen: list[RowError] = []
+        warned: ByColumn = {}
         sent, replies = self._exchange(rows, question, part)
         for start, response in replies:
             if response.headers.get("content-type") == _NPY:
                 pieces.append(np.load(io.BytesIO(response.content)))
+                merge(warned, _summarised(response, start, sent))
             else:
                 reply = orjson.loads(response.content)
                 pieces.append(_pick(part, reply))
-                unseen += _warnings(reply, start)
-        return pieces, count_unseen(unseen, sent.describe)
+                merge(warned, count_warnings(_warnings(reply, start), sent.describe))
+        return pieces, warned
 
     def _exchange(self, given: Any, question: Question, part: Part) -> tuple[Outgoing, Replies]:
         """What was sent, and the replies. All are from one model file."""
@@ -111,7 +113,7 @@ class Client(Classifier):
         """The rows in pieces within the server's limits, as far as the first that is refused."""
         names = [feature["name"] for feature in model["features"]]
         limits = model["limits"]
-        # An npy reply has no labels or warnings, and only categories give warnings.
+        # An npy reply has no labels, and from an older server no warnings of unseen categories.
         is_plain = part == "probabilities" and all(
             feature["kind"] != "categorical" for feature in model["features"]
         )
@@ -167,6 +169,16 @@ def _pick(part: Part, reply: dict[str, Any]) -> Any:
     if part == "probabilities":
         return np.array(reply["probabilities"], np.float32).reshape(-1, len(reply["classes"]))
     return np.array(reply["labels"]) if part == "labels" else reply[part]
+
+
+def _summarised(response: httpx.Response, start: int, sent: Outgoing) -> ByColumn:
+    """The warnings of an npy reply, which are in a header."""
+    return {
+        each["column"]: Warned(
+            each["rows"], sent.describe(RowError(each["row"], each["column"], each["message"]), start)
+        )
+        for each in orjson.loads(response.headers.get("x-warnings", "[]"))
+    }
 
 
 def _warnings(reply: dict[str, Any], start: int) -> list[RowError]:

@@ -10,6 +10,7 @@ from numpy.lib import format as npy
 
 from polylogit.errors import DataError
 from polylogit_service.codecs.media import NPY, typed
+from polylogit_service.codecs.warning_header import warning_header
 from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Reply, Result, Writer
 from polylogit_service.errors import Unreadable
 from polylogit_service.reply_size import BINARY_PROBABILITY
@@ -54,7 +55,9 @@ def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
 
 def write_npy(job: Job, result: Result) -> Reply:
     array = result.probabilities
-    return Reply(_npy_header_for(array.shape, array.dtype.str) + array.tobytes(), _HEADERS)
+    return Reply(
+        _npy_header_for(array.shape, array.dtype.str) + array.tobytes(), _HEADERS + warning_header(result)
+    )
 
 
 @lru_cache(maxsize=256)

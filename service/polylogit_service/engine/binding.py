@@ -21,7 +21,7 @@ def bind_within(seconds: float, job: Job, step: int) -> Bound | None:
     question = job.request.call.options.question
     count = column_length(job.rows) if type(job.rows) is dict else job.count
     parts = []
-    unseen = []
+    warned = []
     for start in range(0, count, step):
         if perf_counter() > deadline:
             return None
@@ -30,9 +30,9 @@ def bind_within(seconds: float, job: Job, step: int) -> Bound | None:
         except RowError as error:
             raise error.at(start + error.row) from None
         parts.append(part)
-        unseen += [warning.at(start + warning.row) for warning in part.unseen]
+        warned += [warning.at(start + warning.row) for warning in part.warnings]
     bound = Bound.join(parts)
-    bound.unseen = unseen
+    bound.warnings = warned
     return bound
 
 

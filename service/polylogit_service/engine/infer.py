@@ -73,7 +73,7 @@ def infer(batch: Sequence[Job], record: Record) -> Result:
             blocks.add(_run(model, inputs[start : start + step], question, record))
         except RowError as error:
             raise error.at(start + error.row) from None
-    return blocks.result(inputs.unseen)
+    return blocks.result(inputs.warnings)
 
 
 def _merge(batch: Sequence[Job]) -> RawRows:
@@ -85,7 +85,7 @@ def _run(model: ServedModel, inputs: Bound, question: Question, record: Record) 
     found = answers.answer_bound(model.predictor, inputs, question)
     labels = model.classes[found.chosen].tolist()
     record(model, inputs, found.probabilities, labels)
-    return Result(found.probabilities, labels, inputs.unseen, found.extras(model.classes))
+    return Result(found.probabilities, labels, inputs.warnings, found.extras(model.classes))
 
 
 class _Blocks:

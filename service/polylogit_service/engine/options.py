@@ -29,6 +29,12 @@ class Options(BaseModel):
     coverage: float | None = Field(
         None, gt=0, lt=1, description="Add `sets` of labels, which hold the true one this often."
     )
+    abstain: float | None = Field(
+        None,
+        ge=0,
+        lt=1,
+        description="Add `abstained`: true for unfamiliar rows, and this share of the least certain.",
+    )
     strict: bool = Field(False, description="Refuse an unseen category instead of warning of it.")
 
     @cached_property

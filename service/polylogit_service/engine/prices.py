@@ -52,6 +52,8 @@ def prices_of(call: Call, costs: ModelCosts, size: ReplySize) -> Prices:
         more_for_a_row += every_class
     if question.coverage is not None:
         more_for_a_row += every_class + machine.listed
+    if question.abstain is not None:
+        more_for_a_row += every_class + costs.awkward_row
     if question.contributions:
         byte *= _EXPLAINING_PASSES
         more_for_a_row += _EXPLAINING_PASSES * (costs.session_row + machine.listed) + costs.terms_row

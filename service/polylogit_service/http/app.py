@@ -18,6 +18,7 @@ from polylogit_service.http.exchange import Checking, Opening, TableEndpoint, ex
 from polylogit_service.http.responses import as_response, error_reply, status_and_reply
 from polylogit_service.http.service import Service
 from polylogit_service.logs import configure_logging
+from polylogit_service.protocols.routes import OWN
 from polylogit_service.settings import Settings
 from polylogit_service.telemetry.metrics import MEDIA_TYPE, Metrics
 
@@ -44,14 +45,16 @@ def build_app(service: Service) -> FastAPI:
     app.state.service = service
     for route in service.routes:
         app.routes.append(Route(route.path, TableEndpoint(), methods=[route.method], include_in_schema=False))
-    app.add_api_route("/metrics", _metrics, summary="Prometheus metrics", response_class=PlainTextResponse)
+    app.add_api_route(
+        "/metrics", _metrics, summary="Prometheus metrics", tags=[OWN], response_class=PlainTextResponse
+    )
     for described in drift_routes.ROUTES:
         app.add_route(described.path, drift_routes.drift, include_in_schema=False)
     app.add_route("/openapi.json", _openapi, include_in_schema=False)
     add_pages(app)
     app.add_middleware(Checking, service=service)
     if origins := service.settings.cors_origin:
-        exposed = ["X-Model-Version", "X-Model-Digest", "X-Request-ID", "Retry-After"]
+        exposed = ["X-Model-Version", "X-Model-Digest", "X-Request-ID", "X-Warnings", "Retry-After"]
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,

@@ -13,6 +13,7 @@ from polylogit_service.http import drift_routes
 from polylogit_service.http.service import Service
 from polylogit_service.models.served import ServedModel
 from polylogit_service.protocols.routes import PredictRoute, Route
+from polylogit_service.protocols.table import PROTOCOLS
 
 _ERRORS = {
     400: "The body cannot be read.",
@@ -45,7 +46,12 @@ def document(base: dict[str, Any], service: Service, model: ServedModel | None) 
         unwatched = {"description": drift_routes.UNWATCHED, "content": _content(Error, (), schemas)}
         operation["responses"]["422"] = unwatched
         paths[route.path] = {"get": operation}
-    spec["paths"] = paths | spec["paths"]
+    paths |= spec["paths"]
+    protocols = {path: next(iter(operations.values()))["tags"][0] for path, operations in paths.items()}
+    spec["paths"] = {
+        path: paths[path] for path in sorted(paths, key=lambda path: PROTOCOLS.index(protocols[path]))
+    }
+    spec["tags"] = [{"name": name} for name in PROTOCOLS if name in protocols.values()]
     if service.settings.api_key:
         components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         spec["security"] = [{"key": []}]
@@ -60,7 +66,9 @@ def _operation(route: Route, model: ServedModel | None, schemas: dict[str, Any])
         for name in compile_path(route.path)[2]
     ]
     statuses = [503] if route.public else [401, 404]
-    operation: dict[str, Any] = {"summary": route.summary} | ({"security": []} if route.public else {})
+    operation: dict[str, Any] = {"summary": route.summary, "tags": [route.protocol]}
+    if route.public:
+        operation["security"] = []
     if isinstance(route, PredictRoute):
         statuses = list(_ERRORS)
         parameters += _query_parameters()

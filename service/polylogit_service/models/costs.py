@@ -41,6 +41,7 @@ class MachineCosts:
     cells_byte: float  # of a body whose values Python must also make out from text
     number: float  # to write one as text
     listed: float  # to make and write a small object, such as an entry of `top`
+    warning: float  # to make and write one of a row
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,7 +49,7 @@ class ModelCosts:
     all_numbers: bool  # which the quickest readers need
     row: float  # Python's, to bind and encode a row and to write its probabilities
     matrix_row: float  # the same, where the rows came as an array
-    awkward_row: float  # Python's, to bind a row of unseen categories; 0 if the model has no category
+    awkward_row: float  # Python's, to bind and warn of a row of unseen categories or unfamiliar cells
     byte: float  # Python's again, for a byte of a body whose cells may be of any length, as texts are
     terms_row: float  # Python's, to work out something for each term of a row, as explaining does
     session_run: float  # the session's, for a run of one row
@@ -71,6 +72,12 @@ def machine_costs() -> MachineCosts:
         objects = [{"label": "class", "probability": score} for score in scores]
         return orjson.dumps(objects, None, orjson.OPT_SERIALIZE_NUMPY)
 
+    def write_warnings() -> bytes:
+        errors = [RowError(row, "column", f"{row / 7:.7g} {_SAMPLE_TEXT[:50]}") for row in range(len(scores))]
+        return orjson.dumps(
+            [{"row": each.row, "column": each.column, "message": each.problem} for each in errors]
+        )
+
     def read_values() -> list[float]:
         values = json.loads(digits, parse_int=lambda digit: int(digit))
         return [float(value) for value in values if isinstance(value, float | int)]
@@ -85,6 +92,7 @@ def machine_costs() -> MachineCosts:
         cells_byte=_seconds(read_cells) / len(cells),
         number=_seconds(write_numbers) / len(numbers),
         listed=_seconds(write_objects) / len(scores),
+        warning=_seconds(write_warnings) / len(scores),
     )
 
 
@@ -111,7 +119,8 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
         all_numbers=schema.all_numbers,
         row=row + writing,
         matrix_row=matrix_row + writing,
-        awkward_row=_awkward_seconds(schema, len(records)),
+        awkward_row=_awkward_seconds(schema, len(records))
+        + predictor.familiarity.can_warn * machine_costs().warning,
         byte=_byte_seconds(predictor),
         terms_row=terms * machine_costs().number,
         session_run=_session_seconds(predictor, one),

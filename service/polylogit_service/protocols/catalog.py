@@ -42,6 +42,7 @@ class Limits(JsonShape):
 class Supports(JsonShape):
     explain: bool
     coverage: bool
+    abstain: bool
     drift: bool
 
 
@@ -50,6 +51,7 @@ class ModelDetail(ModelSummary):
     loaded_at: datetime
     classes: list[int] | list[str]
     threshold: float | None
+    costs: dict[str, float] | None = Field(description="By class: the cost of missing a row of it.")
     features: list[Feature] = Field(description="The columns, in order.")
     pairs: list[str] = Field(
         description="The pairs of columns that it has terms for, as explanations name them."
@@ -87,6 +89,7 @@ def describe_model(replica: Replica, key: ModelKey) -> Reply:
         "loaded_at": model.loaded_at,
         "classes": predictor.classes,
         "threshold": predictor.metadata.threshold,
+        "costs": predictor.metadata.costs_by_class,
         "features": features_of(model.schema),
         "pairs": predictor.metadata.pair_names,
         "reading": reading_of(model.schema),
@@ -99,6 +102,7 @@ def describe_model(replica: Replica, key: ModelKey) -> Reply:
         "supports": {
             "explain": predictor.can_explain,
             "coverage": predictor.metadata.coverage is not None,
+            "abstain": predictor.metadata.certainty is not None,
             "drift": is_watched(model, settings.drift_window),
         },
         "settings": predictor.metadata.settings,

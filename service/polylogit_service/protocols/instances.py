@@ -20,7 +20,9 @@ FEATURES = "features"
 
 class PredictionsReply(JsonShape):
     predictions: list[list[float]] = Field(description="The probabilities of each row, in class order.")
-    warnings: list[RowWarning] | None = Field(None, description="Categories that training never saw, if any.")
+    warnings: list[RowWarning] | None = Field(
+        None, description="Unseen categories and unfamiliar cells, if any."
+    )
 
 
 def sole_key(body: JsonShape) -> str:

@@ -37,8 +37,11 @@ class RowWarning(JsonShape):
 
 
 class Contribution(JsonShape):
-    feature: str = Field(description="A column, a LIBSVM index, or `column=word`.")
+    feature: str = Field(description="A column, a pair, a LIBSVM index, or `column=word`.")
     value: float
+    cell: Any = Field(
+        description="The row's number, date or level there, or a list of two for a pair; else null."
+    )
 
 
 class Explanation(JsonShape):
@@ -60,7 +63,10 @@ class PredictReply(JsonShape):
     top: list[list[Candidate]] | None = Field(None, description="With `top_k`: each row's likeliest classes.")
     sets: list[list[Label]] | None = Field(None, description="With `coverage`: each row's plausible labels.")
     explanations: list[Explanation] | None = Field(None, description="With `explain` or `toward`.")
-    warnings: list[RowWarning] | None = Field(None, description="Categories that training never saw, if any.")
+    abstained: list[bool] | None = Field(None, description="With `abstain`: which rows to hand to a person.")
+    warnings: list[RowWarning] | None = Field(
+        None, description="Unseen categories and unfamiliar cells, if any."
+    )
 
 
 def codec(formats: Formats, options: Options) -> Codec:

@@ -12,6 +12,7 @@ from polylogit_service.models.registry import Registry
 from polylogit_service.models.served import ModelKey, ServedModel
 from polylogit_service.settings import Settings
 
+OWN = "polylogit"
 JSON_LENGTH = "inference-header-content-length"
 
 
@@ -50,6 +51,7 @@ class Route:
     path: str
     method: str
     summary: str
+    protocol: str = OWN  # its group in OpenAPI
     public: bool = False  # answers without an API key
     reply_shape: type[BaseModel] | None = None  # of a JSON reply, for OpenAPI
     produces: tuple[str, ...] = ()  # other media types of the reply, for OpenAPI

@@ -18,6 +18,7 @@ from polylogit_service.codecs.media import (
     by_content_type,
     typed,
 )
+from polylogit_service.codecs.warning_header import warning_header
 from polylogit_service.engine.options import Options
 from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Reply, Result, Writer
 from polylogit_service.errors import Unreadable
@@ -73,7 +74,7 @@ def write_lines(media_type: str, job: Job, result: Result) -> Reply:
     lines = rows and rows.replace(b"],", b"]\n") + b"\n"
     if media_type == CSV:
         lines = lines.translate(None, b"[]")
-    return Reply(lines, typed(media_type))
+    return Reply(lines, typed(media_type) + warning_header(result))
 
 
 _READERS = {

@@ -4,11 +4,24 @@ To add a protocol, write a module like `native` and list it here. Keys, limits, 
 batching, metrics, errors and OpenAPI then come with it, in the app and in the express lane.
 """
 
+from dataclasses import replace
+
 from polylogit_service.protocols import catalog, native, sagemaker, typical, v1, v2, v2_catalog, vertex
-from polylogit_service.protocols.routes import Route
+from polylogit_service.protocols.routes import OWN, Route
+
+_VERTEX = "Vertex AI"
+_MODULES = {
+    OWN: (native, catalog, typical),
+    "Open Inference Protocol: Triton and KServe V2": (v2, v2_catalog),
+    "TensorFlow Serving and KServe V1": (v1,),
+    "SageMaker and MLflow": (sagemaker,),
+}
+PROTOCOLS = [*_MODULES, _VERTEX]
+"""In the order that OpenAPI shows them."""
 
 
 def all_routes() -> list[Route]:
     """The first that matches a request takes it."""
-    fixed = (native, catalog, typical, v2, v2_catalog, v1, sagemaker)
-    return [*vertex.routes(), *(route for module in fixed for route in module.ROUTES)]
+    groups = [(_VERTEX, vertex.routes())]
+    groups += [(protocol, module.ROUTES) for protocol, modules in _MODULES.items() for module in modules]
+    return [replace(route, protocol=protocol) for protocol, routes in groups for route in routes]

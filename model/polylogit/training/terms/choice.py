@@ -104,7 +104,9 @@ class TermChooser:
             metadata = self.metadata.model_copy(update={"grids": list(found.scaled.grids)})
             encoding = replace(self.encoding, encoder=metadata.encoder())
             self.progress(f"validating, {stage}")
-            scores.append(score_fold(self.tables, encoding, folds, fold, found.scaled, self.settings))
+            scores.append(
+                score_fold(self.tables, encoding, folds, fold, found.scaled, self.settings, metadata.rule)
+            )
         if found is None:
             found = self._search_within(proposer, sample, "all rows")
         elif (is_held_out := sample.folds == folds.used[-1]).any():

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
+from polylogit.decision import Rule
 from polylogit.fit.block_objective import BlockObjective
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, unconverged
@@ -27,7 +28,13 @@ TOLERANCE = 1e-3
 
 
 def score_fold(
-    tables: Rows[Table], encoding: Encoding, folds: Folds, fold: int, draft: Draft, settings: FitSettings
+    tables: Rows[Table],
+    encoding: Encoding,
+    folds: Folds,
+    fold: int,
+    draft: Draft,
+    settings: FitSettings,
+    rule: Rule,
 ) -> HeldOut | None:
     """Fit the fold's training rows, and score those that it holds out."""
     classes = len(encoding.classes)
@@ -36,7 +43,7 @@ def score_fold(
     chunks = training.persist(cut=partial(for_cores, cpu_count(), rows, classes), keep_sources=True)
     objective, solution = _fit(chunks, classes, draft, settings, None, unreported)
     model = objective.model(solution.point.theta.astype(np.float64))
-    score = partial(_score, model, objective.moments.class_weights > 0, settings.threshold)
+    score = partial(_score, model, objective.moments.class_weights > 0, rule)
     return tables.map(partial(_part, encoding, folds, fold, True)).reduce(score)
 
 
@@ -45,11 +52,11 @@ def _part(encoding: Encoding, folds: Folds, fold: int, held_out: bool, table: Ta
     return encoding.chunk(table.where(folds.held_out(fold, encoding.outline(table)) == held_out))
 
 
-def _score(model: Linear, seen: Array, threshold: float | None, chunk: Chunk) -> HeldOut | None:
+def _score(model: Linear, seen: Array, rule: Rule, chunk: Chunk) -> HeldOut | None:
     if not len(chunk):
         return None
     labels = np.where(seen[chunk.y], chunk.y, -1)
-    return HeldOut.of(threshold, model.probabilities(chunk).T, labels, chunk.weights)
+    return HeldOut.of(rule, model.probabilities(chunk).T, labels, chunk.weights)
 
 
 def fit_draft(

@@ -10,7 +10,7 @@ from polylogit.errors import PolylogitError
 from polylogit.metrics.coverage import cutoff
 from polylogit.metrics.drift import LEAST_ROWS, LEAST_SCORE
 from polylogit.report.page import render
-from polylogit.runtime.typical import rounded_example
+from polylogit.runtime.typical import typical_row
 from polylogit_service.models.registry import Registry
 from polylogit_service.models.served import ModelKey, ServedModel
 from polylogit_service.telemetry.counts import Histogram, Traffic
@@ -55,7 +55,7 @@ def console(registry: Registry | None, asked: ModelKey, root: str, nonce: str) -
 def _form(model: ServedModel) -> dict[str, Any]:
     predictor, metadata = model.predictor, model.predictor.metadata
     columns = model.schema.used
-    example = rounded_example(predictor)
+    example = typical_row(predictor)
     options: dict[str, float] = {"explain": EXPLAINED} if predictor.can_explain else {}
     try:
         cutoff(metadata.coverage, COVERAGE)

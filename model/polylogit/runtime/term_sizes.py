@@ -1,0 +1,36 @@
+"""How much each term varied over the training rows, by which weights in different units can be ranked."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polylogit.runtime.explanations import term_means
+from polylogit.runtime.predictor import Predictor
+from polylogit.table import Array
+from polylogit.transforms.indices import Indexed
+from polylogit.transforms.tf_idf import Text
+
+
+class TermSizes(NamedTuple):
+    deviations: Array  # a weight times this is its effect. 1 where the file does not say
+    rows: Array  # how many have a level or a word, and NaN for any other term
+
+
+def term_sizes(predictor: Predictor) -> TermSizes:
+    metadata, encoder = predictor.metadata, predictor.encoder
+    count = len(encoder.terms)
+    if not (predictor.can_explain and len(metadata.deviations) == encoder.dense_width):
+        return TermSizes(np.ones(count), np.full(count, np.nan))
+    rows = metadata.metrics.get("rows", 0)
+    shares = term_means(metadata, encoder)
+    shares[: encoder.dense_width][encoder.scaled] = np.nan
+    for column in metadata.columns:
+        if isinstance(column, Text) and column.has_terms and rows:  # a word counts as there or not
+            having = (1 + rows) * np.exp(1 - np.array(column.idf).clip(1)) - 1
+            shares[encoder.places[column.name]] = having / rows
+        elif isinstance(column, Indexed):
+            shares[encoder.dense_width :] = np.nan
+    shares = shares.clip(0, 1)
+    deviations = np.nan_to_num(np.sqrt(shares * (1 - shares)), nan=1)
+    deviations[: encoder.dense_width] = metadata.deviations
+    return TermSizes(deviations, (shares * (rows or np.nan)).round())

@@ -1,0 +1,69 @@
+"""All that `evaluate` finds, for the command and for `Model.evaluate` alike."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from polylogit.artifact.records import Figures
+from polylogit.data.options import ReadOptions
+from polylogit.decision import Costs
+from polylogit.errors import PolylogitError
+from polylogit.keywords import warn
+from polylogit.metrics.drift_report import DriftReport
+from polylogit.metrics.quality import Scored
+from polylogit.runtime.predictor import Predictor
+from polylogit.schema.labels import costs_of
+from polylogit.scoring.comparison import Comparison, Gate
+from polylogit.scoring.drift import drift_alone, measure_drift
+from polylogit.scoring.evaluation import LabelledRows, NoLabels
+
+
+@dataclass(frozen=True)
+class Assessment:
+    figures: Figures
+    drift: DriftReport | None
+    scored: Scored | None = None  # None where the rows have no labels
+    costs: Costs | None = None  # which the rows were charged
+    comparison: Comparison | None = None
+
+    def document(self) -> dict[str, Any]:
+        compared = {"comparison": self.comparison} if self.comparison else {}
+        return {**self.figures, "drift": self.drift, **compared}
+
+
+def assess(
+    predictor: Predictor,
+    data: Any,
+    reading: ReadOptions,
+    *,
+    label: str | None,
+    labels: Any,
+    threshold: float | None,
+    cost: Mapping[Any, float] | None,
+    baseline: Predictor | None,
+    metrics: Sequence[str],
+    tolerance: float | None,
+    needs_labels: bool = False,
+) -> Assessment:
+    """`cost` is what a mistake is charged. It changes no answer."""
+    if baseline is None and (tolerance is not None or metrics):
+        option = "--metric" if metrics else "--tolerance"
+        raise PolylogitError(f"{option} needs --baseline, the model to compare with.")
+    costs = costs_of(predictor.classes, cost) or predictor.metadata.costs
+    gate = None if baseline is None else Gate(predictor, baseline, tolerance, threshold, metrics, costs)
+    try:
+        rows = LabelledRows(predictor.schema, predictor.classes, data, reading, label, labels)
+    except NoLabels as unlabelled:
+        if label or labels is not None or gate or needs_labels:  # a gate must never pass for want of labels
+            raise
+        drift = drift_alone(predictor, unlabelled)
+        figures = Figures(rows=drift["rows"], accuracy=None, log_loss=None, unlabelled_rows=drift["rows"])
+        return Assessment(figures, drift)
+    quality = rows.assess(predictor, threshold)
+    comparison = rows.compare(gate) if gate else None
+    for message in comparison["warnings"] if comparison else ():
+        warn(message, stacklevel=3)
+    scored = Scored("Test", rows.origin, quality)
+    return Assessment(
+        rows.figures(quality, costs), measure_drift(predictor, rows.input), scored, costs, comparison
+    )

@@ -1,0 +1,61 @@
+"""What held-out figures say of a model that its accuracy hides, as warnings with their remedies."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from polylogit.artifact.metadata import Metadata
+from polylogit.artifact.records import LABELS_NO_BETTER, NEVER_PREDICTS
+from polylogit.errors import listed, quoted
+from polylogit.metrics.quality import Quality
+
+
+def verdicts(metadata: Metadata, qualities: Sequence[Quality]) -> list[str]:
+    """Of the first of the `qualities` that gives any."""
+    for quality in qualities:
+        if found := [*_no_better(metadata, quality), *_never_predicted(metadata, quality)]:
+            return found
+    # With no validation there is no search for alpha, unless the user chose so.
+    settings = metadata.settings
+    if not metadata.metrics["validation"] and settings["alpha"] == "auto" and settings["folds"] != 0:
+        return [
+            "Alpha is a guess, so the probabilities may be far too sure or too unsure: there was "
+            f"{metadata.metrics['validated_on']}. Add rows, or give --alpha."
+        ]
+    return []
+
+
+def _no_better(metadata: Metadata, quality: Quality) -> Iterator[str]:
+    own, majority = quality.own, quality.majority
+    is_balanced = metadata.settings.get("class_weight")  # which gives up both figures on purpose
+    if is_balanced or np.count_nonzero(quality.actual) < 2:
+        return
+    if own.log_loss >= majority.log_loss:
+        yield (
+            f"The model is no better than the majority baseline: its log loss is {own.log_loss:.4f}, against "
+            f"{majority.log_loss:.4f} for the classes' shares alone. Check the label, or add rows or columns."
+        )
+    elif metadata.costs:
+        cost, least = quality.cost(metadata.costs), quality.least_constant_cost(metadata.costs)
+        if cost >= least:
+            yield (
+                f"{LABELS_NO_BETTER} than giving every row one answer: they cost {cost:.4f} a row, against "
+                f"{least:.4f}. Check --cost, or add rows or columns."
+            )
+    elif metadata.threshold is None and own.accuracy <= majority.accuracy:
+        commonest = quoted(metadata.classes[quality.actual.argmax()])
+        yield (
+            f"{LABELS_NO_BETTER} than the majority baseline: their accuracy is {own.accuracy:.2%}, against "
+            f"{majority.accuracy:.2%} for always answering {commonest}. The probabilities do better, "
+            "so say with --cost what it costs to miss a rarer class."
+        )
+
+
+def _never_predicted(metadata: Metadata, quality: Quality) -> Iterator[str]:
+    if missed := [
+        metadata.classes[place] for place in np.flatnonzero((quality.predicted == 0) & (quality.actual > 0))
+    ]:
+        yield (
+            f"{NEVER_PREDICTS} {listed(missed)} on {quality.scores.rows:,} held-out rows. "
+            "If it matters to find such rows, say with --cost what it costs to miss one."
+        )

@@ -1,0 +1,30 @@
+"""Warnings of rows as a header, for a reply whose body holds only probabilities."""
+
+import json
+
+from polylogit.runtime.row_warnings import by_column
+from polylogit_service.engine.values import Headers, Result
+
+NAME = "x-warnings"
+MOST_BYTES = 2_000  # proxies refuse a reply whose headers pass 4 KB
+
+
+def warning_header(result: Result) -> Headers:
+    """A JSON list in ASCII: each column's first warning, and how many `rows` have one. It may be cut."""
+    if not result.warnings:
+        return ()
+    entries: list[str] = []
+    room = MOST_BYTES
+    for first, *others in by_column(result.warnings).values():
+        entry = {
+            "row": first.row,
+            "column": (first.column or "")[:40],
+            "message": first.problem,
+            "rows": 1 + len(others),
+        }
+        text = json.dumps(entry, separators=(",", ":")).replace("\x7f", "\\u007f")
+        room -= len(text) + 1
+        if room < 0:
+            break
+        entries.append(text)
+    return ((NAME, f"[{','.join(entries)}]"),)
