@@ -63,18 +63,18 @@ def naming_keywords() -> Iterator[None]:
     try:
         yield
     except RowError as error:
-        error.problem = _for_caller(error.problem)
+        error.problem = for_caller(error.problem)
         raise
     except PolylogitError as error:
-        error.args = tuple(_for_caller(each) if isinstance(each, str) else each for each in error.args)
+        error.args = tuple(for_caller(each) if isinstance(each, str) else each for each in error.args)
         raise
 
 
 def warn(message: str, stacklevel: int = 2) -> None:
-    warnings.warn(_for_caller(message), PolylogitWarning, stacklevel=stacklevel + 1)
+    warnings.warn(for_caller(message), PolylogitWarning, stacklevel=stacklevel + 1)
 
 
-def _for_caller(message: str) -> str:
+def for_caller(message: str) -> str:
     return message if _on_command_line else _PART.sub(_as_keyword, message)
 
 

@@ -78,6 +78,7 @@ def test_the_sparse_graph_gives_numpys_probabilities_for_rows_of_any_length(clas
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1, 1e6), (1e-6, 0), (1, 1.7e9)])
+@pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
 def test_the_saved_file_is_exact_whatever_the_units(tmp_path, scale, shift):
     frame = pd.DataFrame({"x": np.repeat([0, 1], 4) * scale + shift, "y": list("aabcabcc")})
     train(frame, "y", alpha=0).save(tmp_path / "m.onnx")

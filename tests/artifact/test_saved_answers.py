@@ -36,10 +36,10 @@ def approximately(saved):
 
 @contextmanager
 def warning_of_unseen(columns):
-    """Expects one warning for each of the columns, and no other."""
+    """Expects one warning of an unseen category for each of the columns, and for no other."""
     with warnings.catch_warnings(record=True, action="always", category=PolylogitWarning) as caught:
         yield
-    messages = [str(warning.message) for warning in caught]
+    messages = [str(warning.message) for warning in caught if "not seen in training" in str(warning.message)]
     assert len(messages) == len(columns), messages
     for column in columns:
         assert any(f"column '{column}'" in message for message in messages), messages
@@ -57,6 +57,14 @@ def printed(command, *arguments):
     return json.loads(done.stdout)
 
 
+def without_cells(explanations):
+    """The saved answers have no `cell`."""
+    for explanation in explanations:
+        for contribution in explanation["contributions"]:
+            del contribution["cell"]
+    return explanations
+
+
 def check_answers(model, saved):
     def answer(method, *arguments, **options):
         with warning_of_unseen(saved["unseen_in"]):
@@ -66,8 +74,9 @@ def check_answers(model, saved):
     assert answer(model.predict).tolist() == saved["labels"]
     if "sets" in saved:  # an estimator's file has no held-out scores to make them from
         assert answer(model.predict_sets, coverage=0.95) == saved["sets"]
-    assert answer(model.explain, EVERY_CONTRIBUTION) == approximately(saved["explanations"])
-    assert answer(model.explain, 3, toward=saved["toward"]) == approximately(saved["explanations_toward"])
+    assert without_cells(answer(model.explain, EVERY_CONTRIBUTION)) == approximately(saved["explanations"])
+    reasons = answer(model.explain, 3, toward=saved["toward"])
+    assert without_cells(reasons) == approximately(saved["explanations_toward"])
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -46,7 +46,7 @@ def test_train_reads_standard_input_and_summarises_as_text(command, tmp_path):
     )
     assert "numeric" in done.stdout
     assert "6, and 1 with no label" in done.stdout
-    assert "none: too little data" in done.stdout
+    assert "3-fold cross-validation" in done.stdout
     assert "warning: 1 row has no label" in done.stderr
     assert Model.load(tmp_path / "m.onnx").predictor.schema.names == ["Größe"]
 

@@ -94,6 +94,7 @@ def test_dates_as_training_had_them(agree, form):
 
 @settings(max_examples=40)
 @given(st.lists(st.lists(st.sampled_from([*WORDS, *" ,.-\n\t’€—", "CARD", "CAFÉ", "x", "NA"])), min_size=1))
+@pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
 def test_any_mix_of_words_and_marks(bare, texts):
     spaced = [[piece if len(piece) == 1 else f"{piece} " for piece in text] for text in texts]
     bare("note", ["".join(text) for text in spaced])
@@ -106,6 +107,7 @@ def test_any_mix_of_words_and_marks(bare, texts):
         ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S.%fZ", " %Y-%m-%d %H:%M -0330", "%d/%m/%Y %H:%M:%S+05:45"]
     ),
 )
+@pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
 def test_any_moment(bare, moments, form):
     bare("_at", [moment.strftime(form) for moment in moments])
 

@@ -127,7 +127,7 @@ def test_large_data_uses_one_split(fit, problem):
 @pytest.mark.parametrize(
     ("rows", "options", "reason"),
     [
-        (8, {}, "too little data"),
+        (3, {}, "too little data"),
         (100, {"folds": 0}, "turned off"),
         (100, {"group": np.zeros(100, np.uint64)}, "too few distinct groups"),
         (100, {"time": np.zeros(100)}, "too few distinct times"),

@@ -142,6 +142,7 @@ def test_every_door_gives_the_same_answers_or_the_same_fault(doors, drawn, stric
             assert_allclose(outcome.probabilities, expected.probabilities, atol=1e-6, err_msg=name)
 
 
+@pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
 def test_a_decimal_comma_is_read_as_the_model_was_trained(doors):
     def probability(price):
         return doors.model.predict_proba(records(PLAIN | {"price": [Cell(price, "")]}))[0, 0]

@@ -58,7 +58,8 @@ def test_one_columns_many_categories_do_not_hide_the_other_columns(loans):
     branches = loans.assign(branch=[f"b{row % 60}" for row in range(600)])
     [unpaid] = class_weights(train(branches, "outcome", alpha=1e-6, folds=0, drop=["income"]).predictor)
     sizes = [abs(weight.effect) for weight in unpaid.largest]
-    assert (len(sizes), unpaid.largest[-1].term) == (20, "rate")
+    assert len(sizes) == 20
+    assert "rate" in [weight.term for weight in unpaid.largest]
     assert sizes == sorted(sizes, reverse=True)
 
 

@@ -66,7 +66,7 @@ def test_a_decimal_mark_that_one_row_cannot_settle_is_read_as_in_training(write,
     expected = model.predict_proba([[1.906, 2]])
     np.testing.assert_array_equal(predicted("1,906", "2"), expected)
     np.testing.assert_array_equal(predicted("1.906", "2.0"), expected)
-    with pytest.raises(PolylogitError, match="--decimal"):
+    with pytest.raises(PolylogitError, match="decimal="):
         predicted("1.906", "2")
 
 

@@ -72,7 +72,7 @@ def test_auc_holds_when_the_steps_are_widened():
 def test_the_threshold_table_counts_a_tie_as_flagged():
     p, y, _ = sample(2)
     p[:500] = [0.65, 0.35]
-    cuts = tables.thresholds(quality := Quality.of(p, y, threshold=0.35))
+    cuts = tables.thresholds(quality := Quality.of(p, y, rule=0.35))
     for cut in cuts:
         flagged = p[:, 1] >= cut.threshold
         expected = metrics.precision_recall_fscore_support(y, flagged, average="binary")[:3]
@@ -93,9 +93,9 @@ def test_where_the_rows_are_cut_changes_nothing(classes, cut, seed):
 def test_an_unknown_label_is_wrong_and_has_no_probability():
     p, y, _ = sample(3)
     known, y[:1000] = Quality.of(p[1000:], y[1000:]).figures(), -1
-    assert Quality.of(p, y).figures() == pytest.approx(
-        known | {"rows": 2000, "accuracy": known["accuracy"] / 2}
-    )
+    halved = {name: known[name] / 2 for name in ("accuracy", "majority_accuracy")}
+    expected = known | halved | {"rows": 2000, "cost": 1 - halved["accuracy"]}
+    assert Quality.of(p, y).figures() == pytest.approx(expected)
 
 
 def test_rows_of_one_class_have_no_auc():

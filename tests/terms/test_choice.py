@@ -126,7 +126,7 @@ def test_a_wide_table_is_capped_at_its_best_columns_and_says_so(monkeypatch):
     ("rows", "reason"),
     [
         (bent(300)[["plan", "y"]], "no column is a number"),
-        (bent(12), "too few rows"),
+        (bent(5), "too few rows"),
         (numbers(300), "no further term did better"),
     ],
 )
@@ -147,10 +147,10 @@ def test_folds_and_alpha_are_honoured():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"alpha": 0}, "cannot combine with --alpha 0"),
-        ({"l1_ratio": 0.5}, "cannot combine with --l1-ratio"),
-        ({"intercept": False}, "cannot combine with --no-intercept"),
-        ({"solver": "gradient"}, "cannot combine with --solver gradient"),
+        ({"alpha": 0}, "cannot combine with alpha=0"),
+        ({"l1_ratio": 0.5}, "cannot combine with l1_ratio="),
+        ({"intercept": False}, "cannot combine with intercept=False"),
+        ({"solver": "gradient"}, "cannot combine with solver='gradient'"),
         ({"terms": "trees"}, "must be linear, curves or auto"),
     ],
 )

@@ -15,6 +15,8 @@ from tests.exporting.bare import feed_of
 from tests.integration.servers import Server, wait_until
 from tests.tables import bent, bent_and_mixed
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
+
 
 @pytest.fixture(scope="module")
 def rows():

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from polylogit import PolylogitError, PolylogitWarning, train
+from polylogit.keywords import for_caller
 from polylogit.training import classes, kinds, survey
 from tests.tables import customers, numbers
 
@@ -160,7 +161,7 @@ def test_doubtful_data_is_warned_of(change, message):
     with pytest.warns(PolylogitWarning) as caught:
         model = train(change(numbers()), "y", **QUICK)
     assert pd.Series([str(each.message) for each in caught]).str.contains(message).any()
-    assert model.metrics["warnings"] == [str(each.message) for each in caught]
+    assert list(map(for_caller, model.metrics["warnings"])) == [str(each.message) for each in caught]
 
 
 def test_rows_sorted_by_label_are_no_leak():
@@ -173,12 +174,12 @@ def test_rows_sorted_by_label_are_no_leak():
     [
         (lambda f: f, {"label": "yy"}, "no column 'yy'.*'y'"),
         (lambda f: f, {"label": 9}, "no column 9. They count from 1 to 4"),
-        (lambda f: f, {"label": None}, "--label.*'x0', 'x1', 'x2', 'y'"),
+        (lambda f: f, {"label": None}, "label=.*'x0', 'x1', 'x2', 'y'"),
         (lambda f: f, {"label": "x0"}, "not a classification"),
         (lambda f: f, {"label": numbers().y}, "pass them as labels="),
         (lambda f: f, {"weight": np.ones(120)}, "weight names one column"),
         (lambda f: f, {"fit_intercept": False}, "no option 'fit_intercept'. The nearest is 'intercept'"),
-        (lambda f: f, {"drop": "y"}, "'y' is given for --label and --drop"),
+        (lambda f: f, {"drop": "y"}, "'y' is given for label= and drop="),
         (lambda f: f, {"threshold": 0.3}, "two classes"),
         (lambda f: f, {"reference": 7}, "no class 7. The classes are 0, 1, 2"),
         (lambda f: f, {"base": {"x0": 1}}, "'x0' is not one"),

@@ -39,7 +39,7 @@ def quick(data, label="y", **options):
 )
 def test_figures_that_are_not_read_are_named_with_a_cell_and_the_option(cell):
     frame = FRAME.assign(v=list(map(cell, ROWS)))
-    with pytest.warns(PolylogitWarning, match=r"Column 'v' .* such as .*--date-format.*--numeric") as caught:
+    with pytest.warns(PolylogitWarning, match=r"Column 'v' .* such as .*date_format=.*numeric=") as caught:
         quick(frame)
     assert repr(cell(0)) in str(caught[0].message)
     quick(frame, categorical="v")
@@ -65,14 +65,14 @@ def test_an_identifier_goes_quietly(cell):
 
 def test_leading_zeros_suggest_codes():
     frame = FRAME.assign(post=[f"{row % 5 * 1500 + 90:05}" for row in ROWS])
-    with pytest.warns(PolylogitWarning, match="'post' .* '00090' .*--categorical"):
+    with pytest.warns(PolylogitWarning, match="'post' .* '00090' .*categorical="):
         quick(frame)
     assert quick(frame, numeric="post").predictor.metadata.metrics["warnings"] == []
 
 
 def test_a_label_that_marks_a_missing_one(write):
     path = write(FRAME.assign(y=FRAME.y.astype("Int64").mask(FRAME.x > 0.99)).to_csv(na_rep="NA"))
-    with pytest.warns(PolylogitWarning, match="pass --missing 'NA'"):
+    with pytest.warns(PolylogitWarning, match="pass missing='NA'"):
         assert quick(path).predictor.classes == ["0", "1", "NA"]
     with pytest.warns(PolylogitWarning, match="3 rows have no label"):
         metrics = quick(path, missing="NA", test=path).predictor.metadata.metrics

@@ -36,7 +36,7 @@ def test_the_service_shows_how_a_model_was_made(table, tmp_path):
         {"name": "rows.csv", "sha256": hashlib.sha256(data.read_bytes()).hexdigest()}
     ]
     assert (shown["settings"]["alpha"], shown["settings"]["seed"]) == (0.5, 7)
-    assert shown["supports"] == {"explain": True, "coverage": True, "drift": True}
+    assert shown["supports"] == {"explain": True, "coverage": True, "abstain": True, "drift": True}
 
 
 @pytest.mark.parametrize("lane", LANES)

@@ -77,8 +77,12 @@ def fit_rows(
     progress: Progress | None = None,
     names: Sequence[str] | None = None,
     scorer: Scorer[H] | None = None,
+    texts: Sequence[slice] = (),
 ) -> Fit[H]:
-    """Fit `classes` classes. `scaled` marks the dense terms to standardise, and `names` names every term."""
+    """Fit `classes` classes. `scaled` marks the dense terms to standardise, and `names` names every term.
+
+    `texts` are the runs of sparse terms that are each a text's.
+    """
     report = progress or (lambda *_: None)
     with one_blas_thread():
         objective = pose(rows, classes, np.asarray(scaled, dtype=bool), settings)
@@ -87,7 +91,7 @@ def fit_rows(
         start, scores, held_out, path = objective.start(), None, None, {}
         folds = plan_folds(rows, classes, settings)
         if folds.used:
-            validation = Validation(rows, objective, folds, report)
+            validation = Validation(rows, objective, folds, report, texts)
             if settings.alpha is None:
                 best = validation.search()
                 objective = replace(objective, alpha=validation.for_all_rows(best.alpha))

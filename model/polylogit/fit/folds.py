@@ -12,6 +12,7 @@ from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
 
 FOLDS = 5
+FEW_ROWS = 10  # of the average class
 # From this many rows, a fifth of them is enough to choose by, and the other four folds are not run.
 LARGE = 10_000
 # Up to this many groups are dealt out by size. More are even enough when dealt by hash.
@@ -29,6 +30,8 @@ class Folds:
     used: tuple[int, ...] = ()
     assign: Assignment | None = None
     """Gives each row's fold, or NEVER for a row that always stays in training."""
+    few_rows: bool = False
+    """Whether the classes have only a few rows each."""
 
     def held_out(self, fold: int, chunk: Chunk) -> Array:
         assert self.assign is not None
@@ -46,6 +49,7 @@ def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings, large: in
         raise PolylogitError("group and time each decide which rows are held out, so give only one of them")
     sizes = sum(by_chunk.values(), np.zeros(classes, np.intp))
     count = _fold_count(sizes, settings.folds or FOLDS)
+    few_rows = count < (settings.folds or FOLDS) or sizes.sum() < FEW_ROWS * classes
     rare = sizes < count
     if np.count_nonzero(~rare) < 2:
         return Folds(f"too little data to validate: that needs two classes with {count} rows each")
@@ -66,7 +70,7 @@ def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings, large: in
         return Folds("the latest fifth of the rows", (0,), assign)
     if settings.folds is None and sizes.sum() >= large:
         return Folds(f"a held-out fifth of the rows{whole}", (used[0],), assign)
-    return Folds(f"{len(used)}-fold cross-validation{whole}", tuple(used), assign)
+    return Folds(f"{len(used)}-fold cross-validation{whole}", tuple(used), assign, few_rows)
 
 
 def _fold_count(sizes: Array, most: int) -> int:

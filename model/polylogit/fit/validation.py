@@ -1,7 +1,7 @@
 """Scores on held-out rows, and the choice of alpha by them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -23,6 +23,9 @@ FOLD_TOLERANCE = 1e-3
 # The path takes two steps a decade, and stops when one gains less than this share of the log loss.
 LEAST_GAIN = 1e-3
 MOST_STEPS = 16
+# A class's few texts are often more like each other than like new ones, which asks for too little penalty.
+# There a weaker one is taken only if it gains this share.
+FEW_TEXTS_GAIN = 0.01
 
 H = TypeVar("H")
 Report = Callable[[str, int, float], None]
@@ -47,7 +50,11 @@ class Trial:
 class Validation:
     """Each fold is posed from its own training rows alone: their class weights, means and deviations."""
 
-    def __init__(self, rows: Rows[Chunk], whole: Objective, folds: Folds, report: Report) -> None:
+    def __init__(
+        self, rows: Rows[Chunk], whole: Objective, folds: Folds, report: Report, texts: Sequence[slice] = ()
+    ) -> None:
+        """`texts` are the runs of sparse terms that are each scaled to unit length."""
+        self._texts = texts if folds.few_rows else ()
         self._rows, self._whole, self._folds, self._report = rows, whole, folds, report
         self._objectives, self._class_weights = [], []
         for fold in folds.used:
@@ -82,7 +89,11 @@ class Validation:
     def _held_out(self, index: int, theta: Array, score: Callable[[Array, Array, Chunk], Any]) -> Any:
         objective, held = self._objectives[index], partial(self._folds.held_out, self._folds.used[index])
         model, seen = objective.model(theta.astype(np.float64)), objective.moments.class_weights > 0
-        return self._rows.reduce(partial(_predict, held, model, seen, score))
+        rows = self._rows
+        if self._texts:
+            known = objective.moments.means[objective.moments.dense_terms :] > 0
+            rows = rows.map(partial(_as_new_texts, self._texts, known))
+        return rows.reduce(partial(_predict, held, model, seen, score))
 
     def search(self) -> Trial:
         """Walk from a guess towards weaker penalties or, if the first such step is no better, stronger."""
@@ -100,11 +111,12 @@ class Validation:
         return float(f"{alpha * weight / self._whole.moments.weight:.3g}")
 
     def _walk(self, best: Trial, first: int, direction: int) -> Trial:
+        margin = FEW_TEXTS_GAIN if self._texts and direction < 0 else 1e-9
         last = best
         for step in range(1, MOST_STEPS):
             last = self.trial(10 ** ((first + direction * step) / 2), last)
-            gained = last.loss < best.loss * (1 - LEAST_GAIN) - 1e-5
-            best = last if last.loss < best.loss * (1 - 1e-9) else best
+            gained = last.loss < best.loss * (1 - max(LEAST_GAIN, margin)) - 1e-5
+            best = last if last.loss < best.loss * (1 - margin) else best
             # An L1 penalty that still zeroes every weight says nothing about weaker ones.
             empty = direction < 0 and not any(theta[1:].any() for theta in last.thetas)
             if not gained and not empty:
@@ -121,6 +133,21 @@ def _guess(objective: Objective) -> float:
     rows, l1_ratio = objective.moments.rows, objective.settings.l1_ratio
     ridge, lasso = varying.sum() * size**2 / rows, 0.3 * size / math.sqrt(rows)
     return float(1 / ((1 - l1_ratio) / ridge + l1_ratio / lasso))
+
+
+def _as_new_texts(texts: Sequence[slice], known: Array, chunk: Chunk) -> Chunk:
+    """The texts at unit length over the `known` terms alone, as a model that has no others would get them.
+
+    With few rows, most of a held-out text's terms are its own. Its logits would be too small, and the search
+    would make up for that with an alpha that leaves the model far too sure of new rows.
+    """
+    x = chunk.sparse.copy()
+    owners = np.arange(len(chunk)).repeat(np.diff(x.indptr))
+    for text in texts:
+        entries = (x.indices >= text.start) & (x.indices < text.stop) & known[x.indices]
+        lengths = np.sqrt(np.bincount(owners[entries], x.data[entries] ** 2))
+        x.data[entries] /= lengths[owners[entries]]
+    return replace(chunk, sparse=x)
 
 
 def _predict(

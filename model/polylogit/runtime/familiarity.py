@@ -81,7 +81,9 @@ class _FarNumbers:
 
 
 def _shown(field: Field, value: float) -> str:
-    return day_text(value) if isinstance(field, DateField) else f"{value:.7g}"
+    if isinstance(field, DateField):
+        return day_text(value)
+    return f"{value:.7g}" if abs(value) < 1e6 else f"{value:.12g}"
 
 
 class _UnknownWords:

@@ -24,13 +24,15 @@ def term_sizes(predictor: Predictor) -> TermSizes:
     rows = metadata.metrics.get("rows", 0)
     shares = term_means(metadata, encoder)
     shares[: encoder.dense_width][encoder.scaled] = np.nan
+    values = np.ones(count)  # of each term, in a row that has it
     for column in metadata.columns:
-        if isinstance(column, Text) and column.has_terms and rows:  # a word counts as there or not
-            having = (1 + rows) * np.exp(1 - np.array(column.idf).clip(1)) - 1
-            shares[encoder.places[column.name]] = having / rows
+        if isinstance(column, Text) and column.has_terms and rows:
+            places, idf = encoder.places[column.name], np.array(column.idf).clip(1)
+            shares[places] = np.maximum((1 + rows) * np.exp(1 - idf) - 1, 1) / rows
+            values[places] = idf / np.sqrt(shares[places] @ idf**2)  # in a text of the usual length
         elif isinstance(column, Indexed):
             shares[encoder.dense_width :] = np.nan
     shares = shares.clip(0, 1)
-    deviations = np.nan_to_num(np.sqrt(shares * (1 - shares)), nan=1)
+    deviations = np.nan_to_num(np.sqrt(shares * (1 - shares)), nan=1) * values
     deviations[: encoder.dense_width] = metadata.deviations
     return TermSizes(deviations, (shares * (rows or np.nan)).round())

@@ -172,7 +172,8 @@ def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
     encoder = model.encoding.encoder
     names = [term.name for term in encoder.terms]
     scorer = partial(HeldOut.of, model.metadata.rule)
-    return fit_rows(chunks, len(model.metadata.classes), encoder.scaled, job.settings, report, names, scorer)
+    classes = len(model.metadata.classes)
+    return fit_rows(chunks, classes, encoder.scaled, job.settings, report, names, scorer, encoder.texts)
 
 
 def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> Metadata:

@@ -9,6 +9,8 @@ from polylogit.artifact.records import LABELS_NO_BETTER, NEVER_PREDICTS
 from polylogit.errors import listed, quoted
 from polylogit.metrics.quality import Quality
 
+LEAST_ROWS = 5  # of a class. Fewer are often all missed by chance
+
 
 def verdicts(metadata: Metadata, qualities: Sequence[Quality]) -> list[str]:
     """Of the first of the `qualities` that gives any."""
@@ -43,18 +45,21 @@ def _no_better(metadata: Metadata, quality: Quality) -> Iterator[str]:
                 f"{least:.4f}. Check --cost, or add rows or columns."
             )
     elif metadata.threshold is None and own.accuracy <= majority.accuracy:
+        flagging = ", and flag it with --positive" * bool(
+            len(metadata.classes) == 2 and quality.actual.argmax()
+        )
         commonest = quoted(metadata.classes[quality.actual.argmax()])
         yield (
             f"{LABELS_NO_BETTER} than the majority baseline: their accuracy is {own.accuracy:.2%}, against "
             f"{majority.accuracy:.2%} for always answering {commonest}. The probabilities do better, "
-            "so say with --cost what it costs to miss a rarer class."
+            f"so say with --cost what it costs to miss a rarer class{flagging}."
         )
 
 
 def _never_predicted(metadata: Metadata, quality: Quality) -> Iterator[str]:
-    if missed := [
-        metadata.classes[place] for place in np.flatnonzero((quality.predicted == 0) & (quality.actual > 0))
-    ]:
+    rows = quality.actual / quality.scores.weight * quality.scores.rows
+    places = np.flatnonzero((quality.predicted == 0) & (rows.round() >= LEAST_ROWS))
+    if missed := [metadata.classes[place] for place in places]:
         yield (
             f"{NEVER_PREDICTS} {listed(missed)} on {quality.scores.rows:,} held-out rows. "
             "If it matters to find such rows, say with --cost what it costs to miss one."

@@ -47,6 +47,16 @@ class Encoder:
         """Which dense terms standardising applies to."""
         return np.array([term.scaled for term in self.terms[: self.dense_width]], bool)
 
+    @property
+    def texts(self) -> list[slice]:
+        """Where each text's words lie among the sparse terms."""
+        runs = zip(self._sparse, self._sparse_starts, strict=True)
+        return [
+            slice(start, start + each.width)
+            for each, start in runs
+            if self.terms[self.dense_width + start].is_word
+        ]
+
     @cached_property
     def places(self) -> dict[str, list[int]]:
         """For each field, the places of the terms that are computed from it. A pair counts with its first."""
