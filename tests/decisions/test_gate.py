@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from polylogit import PolylogitError, PolylogitWarning, train
+from tests.tables import numbers
 
 
 def compare(new, old, rows, **options):
@@ -19,12 +20,13 @@ def test_junk_of_the_same_accuracy_fails_by_default(plain, loans, new_loans):
     assert compare(junk, plain, new_loans, metric="accuracy")["outcome"] == "passed"
 
 
-def test_a_smaller_sure_loss_is_a_warning_unless_log_loss_is_judged(plain, loans, new_loans):
-    timid = train(loans, "status", alpha=0.2)
+def test_a_smaller_sure_loss_is_a_warning_unless_log_loss_is_judged():
+    rows = numbers(3000, classes=2)
+    best, timid = train(rows[:1000], "y"), train(rows[:1000], "y", alpha=0.1)
     with pytest.warns(PolylogitWarning, match="The probabilities are worse"):
-        assert compare(timid, plain, new_loans)["outcome"] == "passed"
-    assert compare(timid, plain, new_loans, metric="log_loss")["outcome"] == "failed"
-    assert compare(timid, plain, new_loans, metric="log_loss", tolerance=0.1)["outcome"] == "passed"
+        assert compare(timid, best, rows[1000:])["outcome"] == "passed"
+    assert compare(timid, best, rows[1000:], metric="log_loss")["outcome"] == "failed"
+    assert compare(timid, best, rows[1000:], metric="log_loss", tolerance=0.5)["outcome"] == "passed"
 
 
 def test_cost_takes_the_place_of_accuracy(plain, costly, new_loans):

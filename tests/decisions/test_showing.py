@@ -21,7 +21,7 @@ def test_inspect_prints_one_sorted_table_of_whole_log_odds(command, costly, loan
     costly.save(tmp_path / "m.onnx")
     shown = command("inspect", tmp_path / "m.onnx").stdout
     assert re.findall("^Class .*", shown, re.MULTILINE) == ["Class bad, against good"]
-    table = [line.split() for line in shown.partition("intercept")[2].partition("\n\n")[0].splitlines()[1:]]
+    table = [line.split() for line in shown.partition("\nintercept")[2].partition("\n\n")[0].splitlines()[1:]]
     effects = [abs(float(row[2])) for row in table]
     assert effects == sorted(effects, reverse=True)
     halves = {each["class"]: each["estimate"] for each in costly.coefficients() if each["term"] == "rate"}

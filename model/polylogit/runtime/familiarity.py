@@ -1,6 +1,7 @@
 """Rows unlike any that the model was trained on. It still answers them, often with great confidence."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress, count, repeat
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from polylogit.schema.numbers import LARGEST
 from polylogit.schema.schema import Schema
 from polylogit.table import Array
 from polylogit.transforms.tf_idf import Text
+from polylogit.transforms.words import words
 
 FEW_NUMBERS = 4096  # above this many, it is quicker to look at each column's extremes first
 FIRST_WORDS = 3
@@ -56,6 +58,10 @@ class _FarNumbers:
                 bounds[:, start : start + field.size] = [[own.least - span], [own.greatest + span]]
                 described = f"{_shown(field, own.least)} to {_shown(field, own.greatest)}"
                 self._owners |= dict.fromkeys(range(start, start + field.size), (field, described))
+        # Where the columns are alike, two numbers do for them all, which is nearly twice as fast.
+        low, high = bounds[0].max(), bounds[1].min()
+        are_alike = all(low <= own.least and own.greatest <= high for own in ranges.values())
+        self._for_all = (low, high) if are_alike else None
         # Rows are compared in their own type, which is several times as fast.
         self._bounds = {8: tuple(bounds), 4: tuple(bounds.clip(-LARGEST, LARGEST).astype(np.float32))}
 
@@ -64,6 +70,8 @@ class _FarNumbers:
         low, high = self._bounds[8 if numbers.itemsize == 8 else 4]
         least = greatest = numbers
         if numbers.size > FEW_NUMBERS:
+            if self._for_all and self._for_all[0] <= numbers.min() and numbers.max() <= self._for_all[1]:
+                return ()
             least, greatest = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
         if not (np.count_nonzero(least < low) or np.count_nonzero(greatest > high)):
             return ()
@@ -88,23 +96,17 @@ def _shown(field: Field, value: float) -> str:
 
 class _UnknownWords:
     def __init__(self, column: Text, schema: Schema) -> None:
-        self._column = column
+        self._name = column.name
         self._place = schema.places[column.name]
         self._lacks = frozenset(term for term in column.vocabulary if " " not in term).isdisjoint
         self._may_be_missing = len(schema.used) > 1
 
     def warnings(self, rows: Bound) -> Sequence[RowError]:
-        texts, lacks = rows.texts(self._place), self._lacks
+        texts = rows.texts(self._place)
         # Nearly every text has a known word, just as it is written, among its first few.
-        doubtful = [row for row, text in enumerate(texts) if lacks(text.split(" ", FIRST_WORDS))]
-        if self._may_be_missing:
-            doubtful = [row for row in doubtful if texts[row]]
-        if not doubtful:
-            return ()
-        known = self._column.counter.count([texts[row] for row in doubtful]).lengths.tolist()
-        problem = "the text has no word that the model knows"
+        first_words = map(str.split, texts, repeat(" "), repeat(FIRST_WORDS))
         return [
-            RowError(row, self._column.name, problem)
-            for row, count in zip(doubtful, known, strict=True)
-            if not count
+            RowError(row, self._name, "the text has no word that the model knows")
+            for row in compress(count(), map(self._lacks, first_words))
+            if (texts[row] or not self._may_be_missing) and self._lacks(words(texts[row]))
         ]
