@@ -56,6 +56,11 @@ def day_text(days_since_1970: float) -> str:
     return str(np.datetime64(round(days_since_1970), "D"))
 
 
+def moment_text(days_since_1970: float) -> str:
+    """In ISO 8601, to the second. Midnight is the day alone."""
+    return str(np.datetime64(round(days_since_1970 * 86_400), "s")).removesuffix("T00:00:00")
+
+
 def is_form(form: str) -> bool:
     """Whether strptime reads all that this pattern writes, and a year."""
     try:

@@ -1,5 +1,6 @@
 """From probabilities to a class. Training's figures and every answer are decided by this one rule."""
 
+from numbers import Real
 from typing import TypeAlias
 
 import numpy as np
@@ -49,5 +50,5 @@ def check_threshold(threshold: float | None, classes: int) -> None:
         return
     if classes != 2:
         raise PolylogitError(f"a threshold needs a model of two classes, and this one has {classes}")
-    if not 0 <= threshold <= 1:
-        raise PolylogitError(f"a threshold is a probability, from 0 to 1, not {threshold}")
+    if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+        raise PolylogitError(f"a threshold is a probability, from 0 to 1, not {threshold!r}")

@@ -84,4 +84,5 @@ def _as_keyword(part: re.Match[str]) -> str:
         return part[0]
     if keyword in SWITCHES:
         return f"{keyword}={not part['no']}{part.string[part.end('name') : part.end()]}"
-    return f"{keyword}={repr(part['word']) if part['word'] else part['literal'] or ''}"
+    value = repr(part["word"]) if part["word"] else part["literal"] or ""
+    return f"{keyword}={value}" if value or part.start() else keyword  # as a sentence's subject, it is bare

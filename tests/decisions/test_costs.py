@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import metrics
@@ -88,6 +89,8 @@ def test_decide_stores_one_rule_in_the_lowest_format_and_raises_no_false_drift(p
         ({"cost": {"worse": 2}}, "no class 'worse'"),
         ({"cost": {"bad": 0}}, "'bad' must be from"),
         ({"cost": {"bad": float("nan")}}, "'bad' must be from"),
+        ({"cost": {"bad": 2, "Bad": 3}}, "one class twice"),
+        ({"cost": pd.Series({"bad": 2, "good": 1})}, "a dict from a class to a number"),
         ({"cost": 10}, "a dict from a class to a number"),
         ({"cost": {"bad": 2}, "threshold": 0.2}, "give only one"),
         ({"positive": "worse"}, "no class 'worse'"),

@@ -60,6 +60,21 @@ def test_a_text_is_unfamiliar_just_when_it_has_no_known_word(texts, notes):
     ]
 
 
+def test_each_place_of_a_vector_has_its_own_range_and_a_time_is_shown():
+    rows = numbers()
+    moments = pd.Timestamp("2024-03-01 09:00") + pd.to_timedelta(rows.index % 41, "min")
+    model = train(
+        pd.DataFrame(
+            {"v": (rows[["x0", "x1"]] * [1, 1e4]).to_numpy().tolist(), "at": moments, "y": rows["y"]}
+        ),
+        "y",
+    )
+    with pytest.warns(PolylogitWarning) as caught:
+        model.predict([[[5000, 0], "2024-03-01T09:10"], [[0, 5000], "2024-03-01T11:50"]])
+    assert "row 0, column 'v': 5000 is far" in str(caught[0].message)
+    assert "row 1, column 'at': 2024-03-01T11:50:00 is far" in str(caught[1].message)
+
+
 def test_a_missing_text_beside_other_columns_is_familiar():
     frame = customers()[["age", "note", "tier"]]
     assert not train(frame, "tier").abstains(frame.assign(note=None), share=0).any()

@@ -141,13 +141,13 @@ def test_ten_times_the_rows_take_no_more_memory_to_train_predict_and_evaluate(tm
 
 def test_a_limit_that_was_not_kept_is_reported(frame, monkeypatch):
     monkeypatch.setattr("polylogit.rows.sites.peak_memory_bytes", iter([100e6, 250e6]).__next__)
-    with pytest.warns(PolylogitWarning, match="peaked at 250 MB, above --memory-limit 200MB"):
+    with pytest.warns(PolylogitWarning, match="peaked at 250 MB, above memory_limit='200MB'"):
         train(frame[["a", "y"]], "y", folds=0, memory_limit="200MB")
 
 
 @pytest.mark.parametrize("size", ["lots", "4", "", "-1GB", "0GB", "1 parsec", 0])
 def test_a_limit_is_a_size(frame, size):
-    with pytest.raises(PolylogitError, match="--memory-limit is a size"):
+    with pytest.raises(PolylogitError, match="memory_limit is a size"):
         train(frame, "y", memory_limit=size)
 
 

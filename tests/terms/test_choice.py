@@ -125,7 +125,7 @@ def test_a_wide_table_is_capped_at_its_best_columns_and_says_so(monkeypatch):
 @pytest.mark.parametrize(
     ("rows", "reason"),
     [
-        (bent(300)[["plan", "y"]], "no column is a number"),
+        (bent(300)[["plan", "y"]], "no column can have a curve"),
         (bent(5), "too few rows"),
         (numbers(300), "no further term did better"),
     ],
@@ -135,6 +135,17 @@ def test_where_nothing_helps_it_is_the_linear_model_and_says_why(rows, reason):
     assert reason in model.metrics["notes"][0]
     assert model.predictor.metadata.format_version == 1
     assert_allclose(model.predict_proba(rows), train(rows, "y").predict_proba(rows))
+
+
+def test_a_column_too_narrow_for_float32_is_named():
+    rows = bent().assign(wave=lambda frame: 1.7e9 + 1e3 * frame["wave"])
+    assert "apart: 'wave'" in train(rows, "y", terms="auto").metrics["notes"][0]
+
+
+@pytest.mark.parametrize("option", ["group", "time"])
+def test_two_groups_or_times_are_enough(option):
+    model = train(bent().assign(year=[2020, 2021] * 1500), "y", terms="auto", **{option: "year"})
+    assert model.metrics["validation"]["log_loss"] < 0.5
 
 
 def test_folds_and_alpha_are_honoured():

@@ -63,6 +63,7 @@ def mnist(shared_data, part):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*far outside training")
 def test_mnist_from_its_four_files(shared_data):
     (images, labels), (test, test_labels) = mnist(shared_data, "train"), mnist(shared_data, "t10k")
     model = train(images, labels=labels, test=test, test_labels=test_labels)

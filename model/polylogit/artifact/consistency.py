@@ -79,9 +79,8 @@ def _check_rule(place: str, rule: Rule, classes: int) -> None:
 
 
 def _check_ranges(metadata: Metadata) -> None:
-    ranged = {
-        each.name: each for each in metadata.columns if isinstance(each, ImputedColumn) and not each.ignored
-    }
+    columns = [each for each in metadata.columns if isinstance(each, ImputedColumn) and not each.ignored]
+    ranged = {name: column for column in columns for name in column.value_names}
     for name, own in (metadata.ranges or {}).items():
         _among("ranges", name, ranged)
         reach = MOST_DAYS if isinstance(ranged[name], Date) else LARGEST

@@ -50,7 +50,7 @@ class Metadata(BaseModel):
     statistics: Statistics | None = None  # standard errors and tests, for a model without a penalty
     coverage: Coverage | None = None
     certainty: list[float] | None = None  # percentiles of held-out rows' largest probability, for `abstain`
-    ranges: dict[str, Range] | None = None  # by column
+    ranges: dict[str, Range] | None = None  # by column, or by place of a vector
     drift: Drift | None = None
     importance: list[Importance] | None = None  # the largest first
 

@@ -22,7 +22,10 @@ def effect_lines(importance: Sequence[Importance], effects: Sequence[Effect], ag
         yield from ("", f"Curve of {effect.grid.name}", *_curve(effect))
     for effect in [each for each in effects if each.grid.is_pair][:MOST_PAIRS]:
         yield from _pair(effect)
-    yield from ("", "Only the most important are shown, at some of their knots. --json gives them whole.")
+    yield from (
+        "",
+        f"At most {MOST_CURVES} curves and {MOST_PAIRS} pairs are shown. --json has all, with every knot.",
+    )
 
 
 def _curve(effect: Effect) -> list[str]:

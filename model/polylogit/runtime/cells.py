@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.dates import day_text
+from polylogit.dates import moment_text
 from polylogit.schema.bound import Bound
 from polylogit.schema.fields import UNSEEN, CategoryField, DateField, NumberField
 from polylogit.schema.schema import Schema
@@ -29,7 +29,7 @@ def _column(schema: Schema, inputs: Bound, name: str, rows: Array) -> list[Any]:
         return [None] * len(rows)
     # By way of text, so that a float32 keeps no more digits than it was written with.
     values = inputs.numbers[rows, place].astype(str).astype(np.float64).tolist()
-    shown = _day if isinstance(field, DateField) else _number
+    shown = moment_text if isinstance(field, DateField) else _number
     return [shown(value) if value == value else None for value in values]
 
 
@@ -37,10 +37,6 @@ def _level(field: CategoryField, code: int) -> str | None:
     if code < 0:
         return UNSEEN_LEVEL if code == UNSEEN else None
     return field.levels[code] if code < len(field.levels) else RARE_TERM
-
-
-def _day(days: float) -> str:
-    return day_text(days // 1)
 
 
 def _number(value: float) -> float:

@@ -7,26 +7,26 @@ import numpy as np
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.sections import Range
-from polylogit.dates import day_text
+from polylogit.dates import moment_text
 from polylogit.errors import RowError
 from polylogit.schema.bound import Bound
-from polylogit.schema.fields import DateField, Field, NumberField, VectorField
 from polylogit.schema.numbers import LARGEST
 from polylogit.schema.schema import Schema
 from polylogit.table import Array
+from polylogit.transforms.columns import Column
+from polylogit.transforms.numbers import Date, ImputedColumn
 from polylogit.transforms.tf_idf import Text
 from polylogit.transforms.words import words
 
 FEW_NUMBERS = 4096  # above this many, it is quicker to look at each column's extremes first
 FIRST_WORDS = 3
-_NUMBERS = NumberField | DateField | VectorField
 
 
 class Familiarity:
     def __init__(self, metadata: Metadata, schema: Schema) -> None:
         self._checks: list[_FarNumbers | _UnknownWords] = []
         if metadata.ranges:
-            self._checks.append(_FarNumbers(metadata.ranges, schema))
+            self._checks.append(_FarNumbers(metadata.columns, metadata.ranges, schema))
         texts = [column for column in metadata.columns if isinstance(column, Text) and not column.ignored]
         self._checks += [_UnknownWords(column, schema) for column in texts]
 
@@ -45,19 +45,19 @@ class Familiarity:
 class _FarNumbers:
     """A number is far if it lies outside training's range by more than that range's width."""
 
-    def __init__(self, ranges: dict[str, Range], schema: Schema) -> None:
-        fields = [
-            field for field in schema.fields if isinstance(field, _NUMBERS) and field.name in schema.places
-        ]
-        width = sum(field.size for field in fields)
-        bounds = np.array([[-np.inf], [np.inf]]).repeat(width, axis=1)
-        self._owners: dict[int, tuple[Field, str]] = {}
-        for field in fields:
-            if own := ranges.get(field.name):
-                start, span = schema.places[field.name], own.greatest - own.least
-                bounds[:, start : start + field.size] = [[own.least - span], [own.greatest + span]]
-                described = f"{_shown(field, own.least)} to {_shown(field, own.greatest)}"
-                self._owners |= dict.fromkeys(range(start, start + field.size), (field, described))
+    def __init__(self, columns: Sequence[Column], ranges: dict[str, Range], schema: Schema) -> None:
+        values = {
+            place: (column, name)
+            for column in columns
+            if isinstance(column, ImputedColumn) and column.name in schema.places
+            for place, name in enumerate(column.value_names, schema.places[column.name])
+        }
+        bounds = np.array([[-np.inf], [np.inf]]).repeat(len(values), axis=1)
+        self._owners = {
+            place: (column, ranges[name]) for place, (column, name) in values.items() if name in ranges
+        }
+        for place, (_, own) in self._owners.items():
+            bounds[:, place] = 2 * own.least - own.greatest, 2 * own.greatest - own.least
         # Where the columns are alike, two numbers do for them all, which is nearly twice as fast.
         low, high = bounds[0].max(), bounds[1].min()
         are_alike = all(low <= own.least and own.greatest <= high for own in ranges.values())
@@ -83,14 +83,13 @@ class _FarNumbers:
         for row, place, value in zip(
             rows.tolist(), places.tolist(), numbers[rows, places].tolist(), strict=True
         ):
-            field, described = self._owners[place]
-            problem = f"{_shown(field, value)} is far outside training's range, {described}"
-            yield RowError(row, field.name, problem)
+            column, own = self._owners[place]
+            shown = moment_text if isinstance(column, Date) else _number_text
+            span = f"{shown(own.least)} to {shown(own.greatest)}"
+            yield RowError(row, column.name, f"{shown(value)} is far outside training's range, {span}")
 
 
-def _shown(field: Field, value: float) -> str:
-    if isinstance(field, DateField):
-        return day_text(value)
+def _number_text(value: float) -> str:
     return f"{value:.7g}" if abs(value) < 1e6 else f"{value:.12g}"
 
 

@@ -55,18 +55,20 @@ class ClassFinder:
 
 def costs_of(classes: Classes, named: Mapping[Any, float] | None) -> Costs | None:
     """From the costs of some classes, by name. Any other's is 1."""
+    if not isinstance(named, Mapping | None):
+        raise PolylogitError(f"--cost is a dict from a class to a number, not {quoted(named)}.")
     if not named:
         return None
-    if not isinstance(named, Mapping):
-        raise PolylogitError(f"--cost is a dict from a class to a number, not {quoted(named)}.")
     finder, costs = ClassFinder(classes), [1.0] * len(classes)
     for label, cost in named.items():
         if not (isinstance(cost, Real) and LEAST_COST <= float(cost) <= 1 / LEAST_COST):
             raise PolylogitError(
-                f"--cost: that of {quoted(label)} must be from {LEAST_COST:g} to {1 / LEAST_COST:g}, "
+                f"The cost of {quoted(label)} must be from {LEAST_COST:g} to {1 / LEAST_COST:g}, "
                 f"not {quoted(cost)}."
             )
         costs[finder.require(label, "--cost")] = float(cost)
+    if len({finder.place(str(label)) for label in named}) < len(named):
+        raise PolylogitError(f"--cost names one class twice, in {listed(named)}. Give it one number.")
     return tuple(costs)
 
 

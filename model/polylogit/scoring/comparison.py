@@ -154,7 +154,9 @@ class Gate:
 
     def _judge(self, metric: str, figure: Paired | None, rows: int) -> Judgement:
         if figure is None:  # a gate must never pass for want of rows
-            raise PolylogitError(f"{quoted(metric)} cannot be judged: these rows have {rows} that it counts.")
+            raise PolylogitError(
+                f"{quoted(metric)} cannot be judged, since it applies to {rows} of these rows."
+            )
         if metric in _LOSSES:
             return judge_loss(_LOSSES[metric], figure, self._tolerance, rows)
         name = f"recall of {self._classes[self._recalls[metric]]}" if metric in self._recalls else metric

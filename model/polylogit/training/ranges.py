@@ -13,17 +13,18 @@ from polylogit.transforms.numbers import ImputedColumn
 
 
 def ranges_of(columns: Sequence[Column], survey: Survey, schema: Schema, sample: Bound) -> dict[str, Range]:
-    """A vector has one for all its places. A column of one value has none, since no distance is far by it."""
+    """A vector has one for each place. A constant has none, since it has no width to judge a distance by."""
     ordered = np.sort(sample.numbers, axis=0)  # with the missing ones last
     present = np.count_nonzero(ordered == ordered, axis=0)
     medians = ordered[present // 2, np.arange(len(present))].astype(str).astype(np.float64).tolist()
     ranges = {}
     for column in columns:
         summary = survey.columns[column.name]
-        if isinstance(column, ImputedColumn) and isinstance(summary, Numbers) and not column.ignored:
-            least, greatest = float(summary.least.min()), float(summary.greatest.max())
-            median = medians[schema.places[column.name]]
+        if not (isinstance(column, ImputedColumn) and isinstance(summary, Numbers)) or column.ignored:
+            continue
+        parts = zip(column.value_names, summary.least.tolist(), summary.greatest.tolist(), strict=True)
+        for place, (name, least, greatest) in enumerate(parts, schema.places[column.name]):
             if least < greatest:
-                median = median if least <= median <= greatest else least
-                ranges[column.name] = Range(least=least, median=median, greatest=greatest)
+                median = medians[place] if least <= medians[place] <= greatest else least
+                ranges[name] = Range(least=least, median=median, greatest=greatest)
     return ranges

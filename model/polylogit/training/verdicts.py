@@ -21,7 +21,7 @@ def verdicts(metadata: Metadata, qualities: Sequence[Quality]) -> list[str]:
     settings = metadata.settings
     if not metadata.metrics["validation"] and settings["alpha"] == "auto" and settings["folds"] != 0:
         return [
-            "Alpha is a guess, so the probabilities may be far too sure or too unsure: there was "
+            "Alpha is a guess, so the probabilities may be far too sure or too unsure. There was "
             f"{metadata.metrics['validated_on']}. Add rows, or give --alpha."
         ]
     return []

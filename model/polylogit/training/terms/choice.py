@@ -27,12 +27,16 @@ from polylogit.training.terms.drafts import Draft, linear_draft, term_scales
 from polylogit.training.terms.fitting import score_fold
 from polylogit.training.terms.knots import cut_columns
 from polylogit.training.terms.sample import Sample, draw_sample
-from polylogit.training.terms.search import Found, Search, limit_notes
+from polylogit.training.terms.search import LEAST_GAIN, Found, Search, limit_notes
 from polylogit.training.terms.trials import Trials
 
 # From this many rows one fifth is held out, and not each in turn, since every fold costs a search.
 ONE_FOLD_ROWS = 2_500
 MOST_CLASSES = 1_000  # with the most curves and pairs, that is near the limit on weights
+NO_CURVE = (
+    "The model is linear, since no column can have a curve. That takes a number or a date of over two "
+    "values, and not a vector or a LIBSVM row."
+)
 
 
 class Chosen(NamedTuple):
@@ -75,13 +79,13 @@ class TermChooser:
         encoder, columns = self.encoding.encoder, self.metadata.columns
         cuts = cut_columns(columns, self.summaries, encoder.schema, sample.inputs)
         proposer = Proposer({column.name: column for column in columns}, encoder, cuts)
+        notes = limit_notes(proposer, self.settings.terms == "auto")
         if not proposer.curves() and (self.settings.terms == "curves" or len(cuts) < 2):
-            return None, ["The model is linear, since no column is a number or a date of over two values."]
+            return None, [*notes, NO_CURVE]
         with one_blas_thread():
             chosen = self._validate_and_choose(proposer, sample, folds)
         if chosen is None:
             return None, ["The model is linear, since there are too few rows to check a curve or a pair on."]
-        notes = limit_notes(proposer, self.settings.terms == "auto")
         if not chosen.draft.grids or self._linear_is_better(chosen, sample):
             return None, [*notes, "The model is linear, since no further term did better on held-out rows."]
         return chosen, notes
@@ -92,7 +96,10 @@ class TermChooser:
             return False
         rows = LocalRows.of([sample.linear])
         linear = fit_rows(rows, self.classes, self.encoding.encoder.scaled, self.settings).validation
-        return linear is not None and linear.log_loss < chosen.held_out.quality.scores.log_loss
+        return (
+            linear is not None
+            and linear.log_loss * (1 - LEAST_GAIN) < chosen.held_out.quality.scores.log_loss
+        )
 
     def _validate_and_choose(self, proposer: Proposer, sample: Sample, folds: Folds) -> Chosen | None:
         """None if there are too few rows."""
@@ -115,7 +122,12 @@ class TermChooser:
 
     def _search_within(self, proposer: Proposer, rows: Sample, stage: str) -> Found | None:
         """With some of the rows set aside as a fold is: by class, by group or by time."""
-        inner = plan_folds(LocalRows.of([rows.linear]), self.classes, replace(self.settings, folds=FOLDS))
+        settings = replace(self.settings, folds=FOLDS)
+        inner = plan_folds(LocalRows.of([rows.linear]), self.classes, settings)
+        if not inner.used:  # as where the rows are all of one group or time
+            inner = plan_folds(
+                LocalRows.of([replace(rows.linear, group=None, time=None)]), self.classes, settings
+            )
         if not inner.used:
             return None
         aside = inner.held_out(inner.used[0], rows.linear)

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polylogit.errors import listed
 from polylogit.training.importance import effects
 from polylogit.training.terms.candidates import Candidate, Proposer
 from polylogit.training.terms.drafts import Draft
 from polylogit.training.terms.screening import Screen
 from polylogit.training.terms.trials import Trial, Trials
+from polylogit.transforms.numbers import Date, Numeric
 
 MOST_CURVES = 128
 MOST_SCREENED = 64  # columns, of which every pair is scored
@@ -124,8 +126,16 @@ class Search:
 
 
 def limit_notes(proposer: Proposer, pairs: bool) -> list[str]:
-    """What a search leaves out of a wide table, for the summary."""
+    """What a search leaves out, for the summary."""
     notes = []
+    numbers = [
+        each for each in proposer.columns.values() if isinstance(each, Numeric | Date) and not each.ignored
+    ]
+    if uncut := [each.name for each in numbers if each.name not in proposer.cuts]:
+        notes.append(
+            f"These stay linear, since float32 can hardly tell their values apart: {listed(uncut)}. "
+            "If they vary, subtract a value from within their range."
+        )
     if (count := len(proposer.curves())) > MOST_CURVES:
         notes.append(f"Curves were capped at the {MOST_CURVES} most promising of {count:,} columns.")
     if pairs and (count := len(proposer.cuts)) > MOST_SCREENED:

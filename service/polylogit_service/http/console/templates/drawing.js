@@ -53,7 +53,7 @@ function drawAnswer({ classes, labels: [label], probabilities: [row], sets, expl
 }
 
 function drawExplanation({ label, against, baseline, rest, contributions }) {
-  const parts = contributions.map(({ feature, cell, value }) => [cell == null ? feature : `${feature} = ${[cell].flat().map((each) => each ?? "missing").join(" × ")}`, value]);
+  const parts = contributions.map((each) => [each.feature, each.value]);
   if (Math.abs(rest) >= 0.005) parts.push([element("em", "", "all the others"), rest]);
   parts.push([element("em", "", "baseline"), baseline]);
   const largest = Math.max(...parts.map(([, value]) => Math.abs(value))) || 1;
