@@ -20,6 +20,7 @@ from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.functions import log_softmax, softmax
 from polylogit.fit.problem import reweigh
 from polylogit.fit.settings import FitSettings
+from polylogit.keywords import naming_keywords
 
 # The rows kept for `to_onnx` to check its graph on: fewer as they get wider.
 SAMPLE_ROWS, SAMPLE_CELLS = (50, 1_000), 2**18
@@ -98,6 +99,7 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._saved = _Saved(settings, fit, sample_rows(rows, int(size)))
         return self
 
+    @naming_keywords()
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Save one model file, which takes X's columns as dense rows, also after a fit on sparse X."""
         # Imported late, so that fitting alone does not load onnx and onnxruntime.
