@@ -55,11 +55,12 @@ def test_weights_are_ranked_by_their_effect_and_not_by_their_units(loans):
 
 
 def test_one_columns_many_categories_do_not_hide_the_other_columns(loans):
+    # Most rows come again with the rate mirrored, which leaves it a smaller effect than twenty branches have.
     branches = loans.assign(branch=[f"b{row % 60}" for row in range(600)])
+    branches = pd.concat([branches, branches.assign(rate=0.1 - loans.rate)[:560]])
     [unpaid] = class_weights(train(branches, "outcome", alpha=1e-6, folds=0, drop=["income"]).predictor)
     sizes = [abs(weight.effect) for weight in unpaid.largest]
-    assert len(sizes) == 20
-    assert "rate" in [weight.term for weight in unpaid.largest]
+    assert (len(sizes), unpaid.largest[-1].term) == (20, "rate")
     assert sizes == sorted(sizes, reverse=True)
 
 
