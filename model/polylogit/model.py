@@ -19,7 +19,6 @@ from polylogit.keywords import naming_keywords
 from polylogit.machine import cpu_count
 from polylogit.runtime.answers import Answer, answer
 from polylogit.runtime.classifier import Classifier, Part
-from polylogit.runtime.inspection import Inspection
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import ByColumn, count_warnings
@@ -128,6 +127,8 @@ class Model(Classifier):
     @naming_keywords()
     def coefficients(self, reference: int | str | None = None) -> list[dict[str, Any]]:
         """The `coefficients` of `polylogit inspect --json`: a record for each class and term."""
+        from polylogit.runtime.inspection import Inspection  # which predicting does not need
+
         return Inspection(self.predictor, reference).records()
 
     @property

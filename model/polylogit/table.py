@@ -147,3 +147,8 @@ class Table:
             return self
         origin = replace(self.origin, places=np.asarray(self.origin.places)[mask])
         return Table({name: values[mask] for name, values in self.columns.items()}, origin, self.readings)
+
+
+def shortest(values: Array) -> tuple[float, ...]:
+    """float32 values with no more digits than tell them apart: 0.1, and not 0.10000000149."""
+    return tuple(values.astype(str).astype(np.float64).tolist())

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
 
 from polylogit.artifact.records import Metrics, Provenance, Settings, Statistics
 from polylogit.artifact.sections import Coverage, Drift, Importance, Range
-from polylogit.decision import Costs, Rule
+from polylogit.decision import Costs, Rule, check_threshold
 from polylogit.errors import ModelFileError, quoted
 from polylogit.schema.stated import Stated
 from polylogit.transforms.columns import Column, encoder_of
@@ -60,6 +60,13 @@ class Metadata(BaseModel):
     @property
     def rule(self) -> Rule:
         return self.costs or self.threshold
+
+    def rule_given(self, threshold: float | None) -> Rule:
+        """A caller's threshold overrides the stored rule."""
+        if threshold is None:
+            return self.rule
+        check_threshold(threshold, len(self.classes))
+        return threshold
 
     @property
     def costs_by_class(self) -> dict[str, float] | None:

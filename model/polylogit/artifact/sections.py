@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from polylogit.decision import Rule
 from polylogit.transforms.grids import TIMES
 
 
@@ -74,4 +75,4 @@ class Drift(_Section):
     signals: list[Signal]
     predicted_rows: float
     predicted: list[float]  # the share of rows that the model gave each class
-    rule: float | tuple[float, ...] | None = None  # by which it did, if the file has another now
+    rule: Rule = None  # by which it did, if the file has another now

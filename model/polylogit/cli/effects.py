@@ -6,9 +6,9 @@ import numpy as np
 
 from polylogit.artifact.sections import Importance
 from polylogit.cli.output import aligned
-from polylogit.runtime.effects import Effect
+from polylogit.runtime.effects import MOST_CURVES, MOST_PAIRS, Effect, most_important, short_label
 
-MOST_RANKED, MOST_CURVES, MOST_PAIRS = 40, 24, 12
+MOST_RANKED = 40
 MOST_KNOTS, MOST_CLASSES = 16, 8  # of a curve
 MOST_HEADING = 10  # characters of a level
 
@@ -18,9 +18,10 @@ def effect_lines(importance: Sequence[Importance], effects: Sequence[Effect], ag
     yield from ("", *aligned([["Column or pair", "Importance"], *rows], [1]))
     yield from ("", "Importance is the mean absolute contribution to the log-odds.")
     yield f"Each table below has what is added to a class's log-odds against {against}."
-    for effect in [each for each in effects if not each.grid.is_pair][:MOST_CURVES]:
+    curves, pairs = most_important(effects)
+    for effect in curves:
         yield from ("", f"Curve of {effect.grid.name}", *_curve(effect))
-    for effect in [each for each in effects if each.grid.is_pair][:MOST_PAIRS]:
+    for effect in pairs:
         yield from _pair(effect)
     yield from (
         "",
@@ -44,9 +45,7 @@ def _pair(effect: Effect) -> list[str]:
     (down, across), [strongest] = effect.grid.columns, effect.strongest(1)
     names, heading = effect.cell_names
     if not effect.grid.axes[1].knots:
-        heading = [
-            level if len(level) <= MOST_HEADING else level[: MOST_HEADING - 1] + "…" for level in heading
-        ]
+        heading = [short_label(level, MOST_HEADING) for level in heading]
     rows = [[name, *map(_signed, row)] for name, row in zip(names, effect.values[strongest], strict=True)]
     title = f"Pair {effect.grid.name}, for class {effect.classes[strongest]}: {down} down, {across} across"
     return ["", title, *aligned([["", *heading], *rows], range(len(heading) + 1))]

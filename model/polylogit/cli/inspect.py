@@ -85,9 +85,8 @@ def _weights(inspection: "Inspection") -> Iterator[str]:
     if not records:
         yield from ("", "This model is from another trainer, so its weights are not known.")
         return
-    has_tests = (
-        "z" in records[0]
-    )  # and then it is the table that a statistician expects, in the columns' order
+    # With tests, it is the table that a statistician expects, in the columns' order.
+    has_tests = "z" in records[0]
     shown = [name for name in _HEADINGS if name in records[0]] + ["effect", "rows"] * (not has_tests)
     headings = [(_HEADINGS | {"effect": "Effect", "rows": "Rows"})[name] for name in shown]
     against = "" if inspection.reference is None else f", against {inspection.reference}"

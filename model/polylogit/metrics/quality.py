@@ -137,8 +137,8 @@ class Quality:
         )
         if self.ranks is not None:
             figures["auc"] = _finite(self.auc)
-            figures["precision"] = _finite(float(self.correct[1] / (self.predicted[1] or math.nan)))
-            figures["recall"] = _finite(float(self.correct[1] / (self.actual[1] or math.nan)))
+            figures["precision"] = _finite(ratio(self.correct[1], self.predicted[1]))
+            figures["recall"] = _finite(ratio(self.correct[1], self.actual[1]))
         return figures
 
     def cost(self, costs: Costs | None) -> float:
@@ -152,7 +152,7 @@ class Quality:
 
     def _cost_of_missing(self, missed: Array, costs: Costs | None) -> float:
         unknown = self.scores.weight - self.scores.known
-        return float((missed * (costs or 1)).sum() + unknown) / (self.scores.weight or math.nan)
+        return ratio((missed * (costs or 1)).sum() + unknown, self.scores.weight)
 
     @property
     def own(self) -> Headline:
@@ -164,8 +164,8 @@ class Quality:
         weights = self.actual[self.actual > 0]
         shares = weights / weights.sum()
         return Headline(
-            float(self.actual.max()) / (self.scores.weight or math.nan),
-            float(shares @ np.log(1 / shares)),
+            ratio(self.actual.max(), self.scores.weight),
+            majority_log_loss(self.actual),
             self._brier(float(weights @ (1 - shares))),
         )
 
@@ -199,6 +199,16 @@ class Scored(NamedTuple):
     name: str  # such as "Test"
     origin: str  # which rows they are, in words that follow their number
     quality: Quality
+
+
+def majority_log_loss(weights: Array) -> float:
+    """Of giving each class its share of these weights as its probability."""
+    shares = weights[weights > 0] / weights.sum()
+    return float(shares @ np.log(1 / shares))
+
+
+def ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else math.nan
 
 
 def _finite(figure: float) -> float | None:

@@ -8,10 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from polylogit.report.charts import MUTED, RULE, SIGNED, chart
-from polylogit.runtime.effects import Effect
+from polylogit.runtime.effects import Effect, short_label
 from polylogit.table import Array
 
-MOST_CURVES, MOST_PAIRS = 24, 12
 MOST_LINES = 5  # one for each colour
 BARS = 30
 TAIL = 0.005  # of the rows at either end, which are left out if they would squeeze the rest
@@ -42,7 +41,7 @@ def curve(effect: Effect) -> Markup:
         else:
             axes.locator_params("x", nbins=5)
         if len(effect.classes) > 1:
-            labels = [_short(effect.classes[at]) for at in classes]
+            labels = [short_label(effect.classes[at], MOST_LABEL) for at in classes]
             columns = len(labels) if sum(map(len, labels)) < 25 else 3
             axes.legend(lines, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **_TIGHT)
 
@@ -72,7 +71,7 @@ def heat_map(effect: Effect) -> Markup:
     [strongest] = effect.strongest(1)
     values: Any = np.ma.masked_where(effect.shares == 0, effect.values[strongest]).T
     limit = np.abs(values).max() or 1
-    across, up = (list(map(_short, names)) for names in effect.cell_names)
+    across, up = ([short_label(name, MOST_LABEL) for name in names] for names in effect.cell_names)
 
     def draw(axes: Axes) -> None:
         colours = SIGNED.with_extremes(bad=RULE)
@@ -81,13 +80,8 @@ def heat_map(effect: Effect) -> Markup:
         axes.set_xticks(np.arange(len(across)) + 0.5, across, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(np.arange(len(up)) + 0.5, up)
         axes.tick_params(labelsize=8, length=0)
-        axes.set_xlabel(_short(effect.grid.columns[0], 40))
-        axes.set_ylabel(_short(effect.grid.columns[1], 32))
+        axes.set_xlabel(short_label(effect.grid.columns[0], 40))
+        axes.set_ylabel(short_label(effect.grid.columns[1], 32))
         axes.grid(False)
 
     return chart(draw, f"A heat map of {effect.grid.name}", (4.4, 3.6))
-
-
-def _short(name: object, most: int = MOST_LABEL) -> str:
-    text = str(name)
-    return text if len(text) <= most else text[: most - 1] + "…"

@@ -10,7 +10,7 @@ from polylogit.report import effects, figures, tables
 from polylogit.report.decisions import decisions
 from polylogit.report.page import render, write_page
 from polylogit.report.weights import class_weights
-from polylogit.runtime.effects import read_effects
+from polylogit.runtime.effects import most_important, read_effects
 from polylogit.runtime.predictor import Predictor
 from polylogit.scoring.comparison import Comparison
 
@@ -31,12 +31,10 @@ def write_report(
     """The first of `scored` gives the tables and charts. The others stand beside it in the summary."""
     metadata, classes, quality = predictor.metadata, predictor.classes, scored[0].quality
     metrics, many = metadata.metrics, len(classes) > FEW_CLASSES
-    threshold = as_threshold(metadata.rule if threshold is None else threshold)
+    threshold = as_threshold(metadata.rule_given(threshold))
     costs = costs or metadata.costs
     weights = class_weights(predictor)
-    found = read_effects(predictor)
-    curves = [each for each in found if not each.grid.is_pair]
-    pairs = [each for each in found if each.grid.is_pair]
+    curves, pairs = most_important(read_effects(predictor))
     html = render(
         "polylogit.report",
         "model.html",
@@ -60,8 +58,8 @@ def write_report(
         reliability=figures.reliability(quality),
         alpha_path=figures.alpha_path(metrics.get("alpha_path", ()), metrics.get("alpha", 0)),
         convergence=figures.convergence(metrics.get("objective_history", ())),
-        curves=[(each, effects.curve(each)) for each in curves[: effects.MOST_CURVES]],
-        pairs=[(each, effects.heat_map(each)) for each in pairs[: effects.MOST_PAIRS]],
+        curves=[(each, effects.curve(each)) for each in curves],
+        pairs=[(each, effects.heat_map(each)) for each in pairs],
         weights=weights,
         has_counts=any(w.rows > 0 for each in weights for w in each.largest),
         largest_effect=max((abs(w.effect) for each in weights for w in each.largest), default=0),

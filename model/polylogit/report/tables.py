@@ -1,12 +1,11 @@
 """The rows of the model report's tables. With many classes, each shows those that matter most."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from polylogit.metrics.quality import Quality
+from polylogit.metrics.quality import Quality, ratio
 
 MOST_CLASSES = 1000
 MOST_IN_MATRIX = 80
@@ -24,9 +23,7 @@ class Rates(NamedTuple):
 
     @classmethod
     def of(cls, correct: float, predicted: float, actual: float) -> "Rates":
-        return cls(
-            _ratio(correct, predicted), _ratio(correct, actual), _ratio(2 * correct, predicted + actual)
-        )
+        return cls(ratio(correct, predicted), ratio(correct, actual), ratio(2 * correct, predicted + actual))
 
 
 class ClassRow(NamedTuple):
@@ -93,14 +90,10 @@ def thresholds(quality: Quality) -> list[Cut]:
     return [
         Cut(
             threshold,
-            _ratio(false + true, total),
+            ratio(false + true, total),
             Rates.of(true, false + true, positives),
-            _ratio(false, negatives),
-            _ratio(true + negatives - false, total),
+            ratio(false, negatives),
+            ratio(true + negatives - false, total),
         )
         for threshold, (false, true) in quality.cuts.items()
     ]
-
-
-def _ratio(part: float, whole: float) -> float:
-    return part / whole if whole else math.nan

@@ -33,8 +33,8 @@ def open_site(memory_limit: int | str | None = None, scheduler: str | None = Non
     if limit is not None and (peak := peak_memory_bytes()) > max(limit, before):
         message = (
             f"Memory peaked at {peak / 1e6:,.0f} MB, above --memory-limit {quoted(memory_limit)}. "
-            "The limit decides "
-            "where rows are held, but the libraries, the model and a few chunks are always in memory."
+            "The limit decides where rows are held, but the libraries, the model and a few chunks are "
+            "always in memory."
         )
         warn(message, stacklevel=5)
 

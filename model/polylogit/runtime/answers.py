@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.decision import Rule, check_threshold, decide
+from polylogit.decision import decide
 from polylogit.metrics.certainty import least_certainty
 from polylogit.metrics.coverage import cutoff, label_sets
 from polylogit.runtime.explanations import Explanations
@@ -62,11 +62,7 @@ def bind(predictor: Predictor, rows: RawRows, question: Question) -> Bound:
 
 def answer_bound(predictor: Predictor, inputs: Bound, question: Question) -> Answer:
     metadata = predictor.metadata
-    rule: Rule = question.threshold
-    if rule is None:
-        rule = metadata.rule
-    else:
-        check_threshold(question.threshold, len(metadata.classes))
+    rule = metadata.rule_given(question.threshold)
 
     probabilities = predictor.probabilities(inputs)
 

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 from polylogit.dates import moment_text
 from polylogit.schema.bound import Bound
 from polylogit.schema.fields import UNSEEN, CategoryField, DateField, NumberField
 from polylogit.schema.schema import Schema
-from polylogit.table import Array
+from polylogit.table import Array, shortest
 from polylogit.transforms.one_hot import RARE_TERM
 
 UNSEEN_LEVEL = "(unseen)"
@@ -27,8 +25,7 @@ def _column(schema: Schema, inputs: Bound, name: str, rows: Array) -> list[Any]:
         return [_level(field, code) for code in inputs.codes[rows, place].tolist()]
     if not isinstance(field, NumberField | DateField):
         return [None] * len(rows)
-    # By way of text, so that a float32 keeps no more digits than it was written with.
-    values = inputs.numbers[rows, place].astype(str).astype(np.float64).tolist()
+    values = shortest(inputs.numbers[rows, place])
     shown = moment_text if isinstance(field, DateField) else _number
     return [shown(value) if value == value else None for value in values]
 

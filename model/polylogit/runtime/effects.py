@@ -1,5 +1,6 @@
 """A model's curves and pairs as tables of what they add to the log-odds, for `inspect` and the report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.table import Array
 from polylogit.transforms.grids import Grid
 from polylogit.transforms.numbers import Date
+
+MOST_CURVES, MOST_PAIRS = 24, 12  # that are shown
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,18 @@ def read_effects(predictor: Predictor, reference: int | None = None) -> list[Eff
         )
     ranks = {tuple(each.columns): rank for rank, each in enumerate(metadata.importance or ())}
     return sorted(effects, key=lambda effect: ranks.get(effect.grid.columns, len(ranks)))
+
+
+def most_important(effects: Sequence[Effect]) -> tuple[list[Effect], list[Effect]]:
+    """The curves and the pairs that are shown."""
+    curves = [each for each in effects if not each.grid.is_pair]
+    pairs = [each for each in effects if each.grid.is_pair]
+    return curves[:MOST_CURVES], pairs[:MOST_PAIRS]
+
+
+def short_label(name: object, most: int) -> str:
+    text = str(name)
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def is_linear(predictor: Predictor) -> Array:

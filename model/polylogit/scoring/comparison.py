@@ -10,6 +10,7 @@ import numpy as np
 from polylogit.data.inputs import Piece
 from polylogit.decision import Costs
 from polylogit.errors import DataError, PolylogitError, listed, quoted
+from polylogit.metrics.quality import majority_log_loss
 from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.rows import Rows
 from polylogit.runtime.predictor import Predictor
@@ -125,7 +126,7 @@ class Gate:
         }
         judgements = [self._judge(name, figures[name], sums[name].rows) for name in self._metrics]
         warnings = []
-        lead = judge_lead(figures["log_loss"], _entropy(by_class[3])) if self._is_default else None
+        lead = judge_lead(figures["log_loss"], majority_log_loss(by_class[3])) if self._is_default else None
         if lead and lead.outcome == "failed":
             judgements.append(lead)
         elif lead:
@@ -196,9 +197,3 @@ class Gate:
             for place in np.argsort(new - old, kind="stable")[:MOST_LOSERS]
             if new[place] < old[place]
         ]
-
-
-def _entropy(counts: Array) -> float:
-    """The log loss of the majority baseline, which gives each class its share."""
-    shares = counts[counts > 0] / counts.sum()
-    return float(shares @ -np.log(shares))

@@ -9,7 +9,7 @@ from typing import Any
 from polylogit.artifact.records import Figures
 from polylogit.data.inputs import Input, Piece
 from polylogit.data.options import ReadOptions
-from polylogit.decision import Costs, Rule, check_threshold
+from polylogit.decision import Costs, Rule
 from polylogit.errors import DataError, alternatives, listed, quoted
 from polylogit.keywords import warn
 from polylogit.metrics.quality import Quality
@@ -81,8 +81,7 @@ class LabelledRows:
         return "rows of " + " and ".join(names)
 
     def assess(self, predictor: Predictor, threshold: float | None = None) -> Quality:
-        check_threshold(threshold, len(predictor.classes))
-        rule = predictor.metadata.rule if threshold is None else threshold
+        rule = predictor.metadata.rule_given(threshold)
         quality, warned = self._pieces.reduce(partial(_score, predictor, self._classes, self._label, rule))
         warn_of_rows(warned)
         if unknown := self._labels.unknown:

@@ -7,6 +7,7 @@ import numpy as np
 from polylogit.artifact.sections import Range
 from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
+from polylogit.table import shortest
 from polylogit.training.survey import Numbers, Survey
 from polylogit.transforms.columns import Column
 from polylogit.transforms.numbers import ImputedColumn
@@ -16,7 +17,7 @@ def ranges_of(columns: Sequence[Column], survey: Survey, schema: Schema, sample:
     """A vector has one for each place. A constant has none, since it has no width to judge a distance by."""
     ordered = np.sort(sample.numbers, axis=0)  # with the missing ones last
     present = np.count_nonzero(ordered == ordered, axis=0)
-    medians = ordered[present // 2, np.arange(len(present))].astype(str).astype(np.float64).tolist()
+    medians = shortest(ordered[present // 2, np.arange(len(present))])
     ranges = {}
     for column in columns:
         summary = survey.columns[column.name]

@@ -105,9 +105,8 @@ def _redundancy(rows: Chunk, classes: int) -> float:
     if rows.group is None:
         return 1
     shares = rows.weights / rows.weights.sum()
-    residuals = ((rows.y[:, None] == np.arange(classes)) - np.bincount(rows.y, shares, classes)) * shares[
-        :, None
-    ]
+    is_class = rows.y[:, None] == np.arange(classes)
+    residuals = (is_class - np.bincount(rows.y, shares, classes)) * shares[:, None]
     groups, places = np.unique(rows.group, return_inverse=True)
     totals = np.zeros((len(groups), classes))
     np.add.at(totals, places, residuals)

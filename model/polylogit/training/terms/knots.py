@@ -7,7 +7,7 @@ import numpy as np
 
 from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
-from polylogit.table import Array
+from polylogit.table import Array, shortest
 from polylogit.training.survey import Numbers, Summary
 from polylogit.transforms.axes import FURTHEST_KNOT, Axis
 from polylogit.transforms.columns import Column
@@ -62,11 +62,11 @@ def _number(column: Numeric | Date, summary: Numbers, values: Array) -> Cuts | N
     is_spike = counts >= SPIKE * len(values)
 
     def axis(most: int) -> Axis:
-        knots = _shortest(distinct[_knot_places(counts, is_spike, most)])
+        knots = shortest(distinct[_knot_places(counts, is_spike, most)])
         return Axis(column=column.name, knots=knots, missing=column.indicator)
 
     most = min(max(len(values) // ROWS_A_KNOT, LEAST_CURVE_KNOTS), MOST_CURVE_KNOTS)
-    return Cuts(axis(most) if len(distinct) > 2 else None, axis(PAIR_KNOTS), _shortest(distinct[is_spike]))
+    return Cuts(axis(most) if len(distinct) > 2 else None, axis(PAIR_KNOTS), shortest(distinct[is_spike]))
 
 
 def _knot_places(counts: Array, is_spike: Array, most: int) -> Array:
@@ -77,8 +77,3 @@ def _knot_places(counts: Array, is_spike: Array, most: int) -> Array:
     below = counts[rest].cumsum()
     quantiles = rest[below.searchsorted(np.linspace(1, below[-1], max(2, most - is_spike.sum())))]
     return np.unique([0, *quantiles, *np.flatnonzero(is_spike), len(counts) - 1])
-
-
-def _shortest(values: Array) -> tuple[float, ...]:
-    """float32 values with no more digits than tell them apart: 0.1, and not 0.10000000149."""
-    return tuple(map(float, values.astype(str)))
