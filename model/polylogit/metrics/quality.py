@@ -19,7 +19,7 @@ import numpy as np
 from polylogit.artifact.records import Figures
 from polylogit.decision import Costs, Rule, as_threshold, decide
 from polylogit.merging import merge
-from polylogit.metrics.scores import LEAST_PROBABILITY, Scores
+from polylogit.metrics.scores import LEAST_PROBABILITY, Scores, ratio
 from polylogit.table import Array
 
 CALIBRATION_BINS = 15
@@ -205,10 +205,6 @@ def majority_log_loss(weights: Array) -> float:
     """Of giving each class its share of these weights as its probability."""
     shares = weights[weights > 0] / weights.sum()
     return float(shares @ np.log(1 / shares))
-
-
-def ratio(part: float, whole: float) -> float:
-    return float(part / whole) if whole else math.nan
 
 
 def _finite(figure: float) -> float | None:

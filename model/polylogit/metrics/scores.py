@@ -55,11 +55,15 @@ class Scores:
 
     @property
     def accuracy(self) -> float:
-        return self.correct / self.weight if self.weight else math.nan
+        return ratio(self.correct, self.weight)
 
     @property
     def log_loss(self) -> float:
-        return self.loss / self.known if self.known else math.nan
+        return ratio(self.loss, self.known)
+
+
+def ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else math.nan
 
 
 def _surprise(probabilities: NDArray[Any]) -> NDArray[np.float64]:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polylogit.metrics.quality import Quality, ratio
+from polylogit.metrics.quality import Quality
+from polylogit.metrics.scores import ratio
 
 MOST_CLASSES = 1000
 MOST_IN_MATRIX = 80
