@@ -26,6 +26,11 @@ def listed(values: Iterable[object], most: int = 12) -> str:
     return ", ".join(map(quoted, items[:most])) + more
 
 
+def first_line(error: BaseException) -> str:
+    """Of another library's message, which may go on for many."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def alternatives(wanted: str, available: Iterable[str]) -> str:
     """A sentence that shows the nearest spelling to `wanted`, or else what there is."""
     names = list(available)

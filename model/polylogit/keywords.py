@@ -20,6 +20,7 @@ KEYWORDS = SWITCHES | {
     "delimiter",
     "device",
     "drop",
+    "encoder",
     "encoding",
     "folds",
     "group",

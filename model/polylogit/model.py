@@ -21,7 +21,7 @@ from polylogit.runtime.answers import Answer, answer
 from polylogit.runtime.classifier import Classifier, Part
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
-from polylogit.runtime.row_warnings import ByColumn, count_warnings
+from polylogit.runtime.row_warnings import ByTopic, count_warnings
 from polylogit.schema.labels import costs_of
 from polylogit.schema.shapes import needs_reader
 from polylogit.transforms.grids import grid_counts
@@ -141,7 +141,7 @@ class Model(Classifier):
         """The figures from training, as `polylogit train --json` prints them."""
         return self.predictor.metadata.metrics
 
-    def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByColumn]:
+    def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByTopic]:
         pick = partial(self._pick, part)
         if not needs_reader(rows):
             found = answer(self.predictor, rows, question)

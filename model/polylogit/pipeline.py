@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from polylogit.artifact.records import DataFile, Provenance
+from polylogit.artifact.session import Device, check_device
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import Source, open_source
 from polylogit.errors import PolylogitError
@@ -21,6 +22,7 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.schema.names import find_column
 from polylogit.scoring.evaluation import LabelledRows
 from polylogit.training import stages
+from polylogit.training.pretrained import open_encoder
 from polylogit.training.roles import Col, Cols, Roles
 from polylogit.training.verdicts import verdicts
 
@@ -34,6 +36,8 @@ def train(
     test: Any = None,
     test_labels: Any = None,
     terms: Literal["linear", "curves", "auto"] = "linear",
+    encoder: str | os.PathLike[str] | None = None,
+    device: Device = "cpu",
     alpha: float | Literal["auto"] = "auto",
     l1_ratio: float = 0.0,
     intercept: bool = True,
@@ -81,6 +85,7 @@ def train(
         raise PolylogitError("--test-labels needs --test, the rows that they belong to.")
     reading = {name: plain(value) for name, value in reading.items()}
     options = ReadOptions.of("train", reading, inspect.signature(train).parameters)
+    check_device(device)
     progress("reading")
     source = open_source(data, options, labels, hint=[] if label is None else [str(label)])
     if report is not None:
@@ -88,7 +93,11 @@ def train(
     named = {"label": label, "weight": weight, "group": group, "time": time, "drop": drop}
     roles = Roles.of(source, named | {"numeric": numeric, "categorical": categorical, "text": text})
     bases = {find_column(name, source.names, "--base"): str(level) for name, level in (base or {}).items()}
-    job = stages.Job(source, roles, settings, bases, reference, positive, cost, progress)
+    embedder = None
+    if encoder is not None:
+        progress("fetching the encoder")
+        embedder = open_encoder(os.fspath(encoder), device)
+    job = stages.Job(source, roles, settings, bases, reference, positive, cost, embedder, device, progress)
     with open_site(memory_limit, scheduler) as site:
         reading.pop("missing", None)  # which the model keeps as a part of its own
         provenance = Provenance(data=_digests(source, site), reading=reading)
@@ -109,6 +118,7 @@ def _run(
     if test is not None:  # checked now, so that a fault in these rows costs no fit
         schema, classes = design.encoding.encoder.schema, design.metadata.classes
         tested = LabelledRows(schema, classes, test, job.source.options, labels=test_labels, site=site)
+    tables, design = stages.embed(job, tables, design)
     design = stages.choose_terms(job, tables, design)
     profile = stages.profile(job, tables, design)
     chunks = stages.encode(job, tables, design)
@@ -119,7 +129,8 @@ def _run(
     scored = None
     if tested is not None:
         job.progress("testing")
-        scored = Scored("Test", tested.origin, tested.assess(stages.build(job, metadata, profile, fit)))
+        quality, _ = tested.assess(stages.build(job, metadata, profile, fit))
+        scored = Scored("Test", tested.origin, quality)
         metadata.metrics["test"] = tested.figures(scored.quality, metadata.costs)
     qualities = [each.quality for each in (fit.held_out, scored) if each]
     metadata.metrics["warnings"] += verdicts(metadata, qualities)

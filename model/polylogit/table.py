@@ -87,8 +87,13 @@ class Strings:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, mask: Array) -> "Strings":
+    def __getitem__(self, mask: Array | slice) -> "Strings":
         return Strings(self.levels, self.codes[mask])
+
+    def pruned(self) -> "Strings":
+        """With only the levels that occur."""
+        used, codes = np.unique(np.append(-1, self.codes), return_inverse=True)
+        return Strings([self.levels[code] for code in used[1:].tolist()], codes[1:] - 1)
 
     def tolist(self) -> list[str | None]:
         cells: list[str | None] = np.array([*self.levels, None], dtype=object)[self.codes].tolist()
@@ -138,6 +143,7 @@ class Table:
     columns: Mapping[str, Values]
     origin: Origin = field(default_factory=Origin)
     readings: Mapping[str, Reading] = field(default_factory=dict)  # by column
+    embedded: Array | None = None  # as `Bound.embedded`, in training with a pretrained encoder
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -146,7 +152,19 @@ class Table:
         if mask.all():
             return self
         origin = replace(self.origin, places=np.asarray(self.origin.places)[mask])
-        return Table({name: values[mask] for name, values in self.columns.items()}, origin, self.readings)
+        columns = {name: values[mask] for name, values in self.columns.items()}
+        return Table(columns, origin, self.readings, None if self.embedded is None else self.embedded[mask])
+
+    def run(self, start: int, stop: int) -> "Table":
+        """These rows as a chunk of their own, which holds none of the others' strings."""
+        rows = slice(start, stop)
+        part, before = self.origin.key
+        origin = replace(self.origin, places=self.origin.places[rows], key=(part, before + start))
+        columns = {
+            name: values[rows].pruned() if isinstance(values, Strings) else values[rows]
+            for name, values in self.columns.items()
+        }
+        return Table(columns, origin, self.readings)
 
 
 def shortest(values: Array) -> tuple[float, ...]:

@@ -23,6 +23,7 @@ from polylogit.schema.labels import ClassFinder
 from polylogit.schema.numbers import LARGEST
 from polylogit.transforms.axes import FURTHEST_KNOT, Axis
 from polylogit.transforms.columns import Column, first_terms
+from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numbers import Date, ImputedColumn, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
@@ -40,6 +41,7 @@ def check(metadata: Metadata, shape: Shape | None) -> None:
     """A fault is a ModelFileError that names the part. `shape` is that of the weights, if they are known."""
     _check_classes(metadata)
     _check_columns(metadata.columns)
+    _check_embedded(metadata)
     _check_grids(metadata)
     expected = _shape_of(metadata)
     if shape is not None:
@@ -128,6 +130,9 @@ def _check_column(place: str, column: Column) -> None:
             _distinct(f"{place}.vocabulary", column.vocabulary)
             _count(f"{place}.idf", column.idf, len(column.vocabulary))
             _within(f"{place}.idf", column.idf, 1 / HUGE, LARGEST)
+        case Embedded():
+            if column.ignored:
+                raise damaged(f"{place}.ignored", "an embedded text never is")
         case Indexed():
             _not_empty(f"{place}.indices", column.indices)
             _within(f"{place}.indices", column.indices, -(2**63), 2**63 - 1)
@@ -137,6 +142,15 @@ def _check_column(place: str, column: Column) -> None:
             raise damaged(f"{place}.kind", "no model file stores a raw column")
         case _:
             assert_never(column)
+
+
+def _check_embedded(metadata: Metadata) -> None:
+    """The encoder embeds every text in use, or there is none."""
+    encoder = metadata.pretrained
+    texts = [each for each in metadata.columns if isinstance(each, Text | Embedded) and not each.ignored]
+    sizes = {each.size if isinstance(each, Embedded) else None for each in texts} or {None}
+    if sizes != {encoder.size if encoder else None}:
+        raise damaged("pretrained", "expected an encoder whose size is that of every text's embedding")
 
 
 def _check_grids(metadata: Metadata) -> None:

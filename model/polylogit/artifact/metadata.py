@@ -7,7 +7,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
 
 from polylogit.artifact.records import Metrics, Provenance, Settings, Statistics
-from polylogit.artifact.sections import Coverage, Drift, Importance, Range
+from polylogit.artifact.sections import Coverage, Drift, Importance, Pretrained, Range
 from polylogit.decision import Costs, Rule, check_threshold
 from polylogit.errors import ModelFileError, quoted
 from polylogit.schema.stated import Stated
@@ -17,7 +17,7 @@ from polylogit.transforms.grids import Grid
 from polylogit.transforms.numbers import Date, Numeric
 
 KEY = "polylogit"
-FORMAT_VERSION = 3  # rises only when an older reader would predict wrongly
+FORMAT_VERSION = 4  # rises only when an older reader would predict wrongly
 _FORMS_OF_FORMAT_1 = {
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),
     *("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"),
@@ -35,6 +35,7 @@ class Metadata(BaseModel):
     classes: list[StrictInt] | list[str] = Field(min_length=2)
     columns: list[Column] = Field(min_length=1)
     grids: list[Grid] | None = None  # curves and pairs, whose terms follow those of the columns
+    pretrained: Pretrained | None = None  # the encoder of the embedded texts
     threshold: float | None = None  # of two classes, the second wins at or above this probability
     costs: Costs | None = None  # the class of the largest probability × cost wins. Never with a threshold
     label: str | None = None
@@ -78,6 +79,8 @@ class Metadata(BaseModel):
 
     def lowest_format(self) -> int:
         """A file takes the oldest format that holds it, so that as many releases as possible open it."""
+        if self.pretrained:
+            return 4
         if self.grids or self.costs:
             return 3
         has_units = any(isinstance(column, Numeric) and column.unit for column in self.columns)

@@ -4,7 +4,7 @@ Only the fields that are read or changed are declared. Protobuf keeps the others
 Names are bytes, as a file need not hold valid UTF-8.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # type: ignore[import-untyped]
@@ -14,7 +14,7 @@ from polylogit.errors import ModelFileError
 
 Message: TypeAlias = Any  # protobuf makes the classes at run time
 
-FLOAT, INT32, INT64, STRING, BOOL, DOUBLE = 1, 6, 7, 8, 9, 11  # of TensorProto.DataType
+FLOAT, UINT8, INT32, INT64, STRING, BOOL, DOUBLE = 1, 2, 6, 7, 8, 9, 11  # of TensorProto.DataType
 INT_ATTRIBUTE = 2  # of AttributeProto.AttributeType
 _EXTERNAL = 1  # of TensorProto.DataLocation
 
@@ -117,6 +117,13 @@ def parse(content: bytes) -> Message:
 def stored_property(model: Message, key: str) -> bytes | None:
     """The value under this key of the model's `metadata_props`."""
     return next((entry.value for entry in model.metadata_props if entry.key == key.encode()), None)
+
+
+def keep(items: Message, is_kept: Callable[[Message], bool]) -> None:
+    """Remove the others from a repeated field."""
+    for place in reversed(range(len(items))):
+        if not is_kept(items[place]):
+            del items[place]
 
 
 def _tensors(message: Message) -> Iterator[Message]:

@@ -1,10 +1,11 @@
-"""The optional sections of a model file: for sets, drift, ranges and importance. None holds a row."""
+"""The optional sections of a model file: for sets, drift, the encoder and so on. None holds a row."""
 
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from polylogit.decision import Rule
+from polylogit.errors import quoted
 from polylogit.transforms.grids import TIMES
 
 
@@ -43,6 +44,36 @@ class Range(_Section):
     least: float
     median: float
     greatest: float
+
+
+class Pretrained(_Section):
+    """The encoder that the file carries, and how it is used."""
+
+    name: str
+    revision: str | None = None  # the commit, if it came from Hugging Face
+    sha256: str  # of the ONNX file that it came as
+    size: int = Field(ge=1)  # of a text's vector
+    configured: bool  # whether it had a sentence-transformers configuration, or got the defaults
+    pooling: list[str]  # none, if its own graph gives a vector for the whole text
+    unit_length: bool
+    most_tokens: int = Field(ge=3, lt=2**31)
+    prompt: str = ""  # stands before every text
+    lower_case: bool = False
+    batched: bool  # if not, a text's vector would depend on the others in its batch
+
+    def facts(self) -> list[str]:
+        """As a summary or a report gives them."""
+        revision = f" at {self.revision[:12]}" if self.revision else ""
+        steps = [f"{' and '.join(self.pooling)} pooling" if self.pooling else "its own pooling"]
+        steps += ["unit length"] * self.unit_length + [f"up to {self.most_tokens:,} tokens"]
+        if self.prompt:
+            steps.append(f"the prompt {quoted(self.prompt)}")
+        source = "as its" if self.configured else "by default, as it has no"
+        return [
+            f"{self.name}{revision}, SHA-256 {self.sha256[:12]}",
+            f"{', '.join(steps)}: {source} sentence-transformers configuration" + " says" * self.configured,
+            *["one text at a time, which is slower: in a batch, its answers would vary"] * (not self.batched),
+        ]
 
 
 MOST_EDGES = 17

@@ -4,10 +4,9 @@ An exported file holds it whole, between the encoder's nodes and the label's. Ru
 exported model all that the original has: every rule for cells, errors by row, explanations and drift.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from polylogit.artifact.proto import Message, parse, stored_property
+from polylogit.artifact.proto import Message, keep, parse, stored_property
 from polylogit.errors import ModelFileError
 
 PREFIX_KEY = "polylogit.served"  # holds what starts every name in that part
@@ -30,8 +29,8 @@ def open_model(content: bytes) -> Served:
     if prefix is None:
         return Served(model, content)
     graph = model.graph
-    _keep(graph.node, lambda node: all(name.startswith(prefix) for name in [*node.input, *node.output]))
-    _keep(graph.initializer, lambda tensor: tensor.name.startswith(prefix))
+    keep(graph.node, lambda node: all(name.startswith(prefix) for name in [*node.input, *node.output]))
+    keep(graph.initializer, lambda tensor: tensor.name.startswith(prefix))
     declared = {value.name: value for value in graph.value_info}
     del graph.input[:], graph.output[:]
     graph.input.extend(declared[prefix + name] for name in _INPUTS if prefix + name in declared)
@@ -39,16 +38,10 @@ def open_model(content: bytes) -> Served:
     del graph.value_info[:]
     if not (graph.node and graph.input and graph.output):
         raise ModelFileError("it was exported by polylogit, and its graph has been changed since")
-    _keep(model.metadata_props, lambda entry: entry.key != PREFIX_KEY.encode())
+    keep(model.metadata_props, lambda entry: entry.key != PREFIX_KEY.encode())
     for named in [*graph.initializer, *graph.input, *graph.output]:
         named.name = named.name.removeprefix(prefix)
     for node in graph.node:
         node.input[:] = [name.removeprefix(prefix) for name in node.input]
         node.output[:] = [name.removeprefix(prefix) for name in node.output]
     return Served(model, model.SerializeToString())
-
-
-def _keep(items: Message, is_kept: Callable[[Message], bool]) -> None:
-    for place in reversed(range(len(items))):
-        if not is_kept(items[place]):
-            del items[place]

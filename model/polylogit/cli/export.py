@@ -24,7 +24,7 @@ def export(
     rows = [("Input", "Type", "Shape", "")]
     for port in exported.inputs:
         note = notes[port.column] or ("" if port.column == port.name else f"the column {port.column}")
-        rows.append((port.name, port.dtype, _shape(port.width), note))
+        rows.append((port.name, port.dtype, "[N, length]" if port.holds_tokens else _shape(port.width), note))
     rows += [("", "", "", ""), ("Output", "", "", "")]
     rows += [(port.name, port.dtype, _shape(port.width), "") for port in exported.outputs]
     lines = [*output.aligned(rows), "", 'A missing number is NaN, and a missing string is "".']

@@ -49,8 +49,8 @@ def inspect(
     else:
         if inspection.reference is None and len(predictor.classes) == 2:  # whose two tables mirror each other
             inspection = Inspection(predictor, predictor.classes[0])
-        lines = [*_description(predictor), *_effects(predictor, inspection), *_weights(inspection)]
-        output.print_lines([*lines, *_tests(inspection.statistics)])
+        lines = [*_description(predictor), *_effects(predictor, inspection)]
+        output.print_lines([*lines, *_weights(predictor, inspection), *_tests(inspection.statistics)])
 
 
 def _description(predictor: "Predictor") -> list[str]:
@@ -78,10 +78,14 @@ def _effects(predictor: "Predictor", inspection: "Inspection") -> Iterator[str]:
         yield from effect_lines(predictor.metadata.importance or (), inspection.effects, str(against))
 
 
-def _weights(inspection: "Inspection") -> Iterator[str]:
+def _weights(predictor: "Predictor", inspection: "Inspection") -> Iterator[str]:
     from polylogit.cli.output import aligned
 
     records = inspection.linear_records()
+    if predictor.embedder:
+        yield from ("", "An embedded text's weights mean nothing one by one. --out or --json gives them.")
+        if not any("effect" in record for record in records):
+            return
     if not records:
         yield from ("", "This model is from another trainer, so its weights are not known.")
         return

@@ -57,6 +57,17 @@ def train(
             _FIT, "linear|curves|auto", "curves bends each number's effect, and auto adds pairs of columns."
         ),
     ] = "linear",
+    encoder: Annotated[
+        str | None,
+        option(
+            _FIT,
+            "NAME_OR_FOLDER",
+            "A pretrained ONNX encoder for the texts, in place of TF-IDF, such as Xenova/all-MiniLM-L6-v2.",
+        ),
+    ] = None,
+    device: Annotated[
+        Literal["cpu", "cuda", "auto"], option(_FIT, "cpu|cuda|auto", "Where the encoder runs.")
+    ] = "cpu",
     alpha: Annotated[
         str,
         option(

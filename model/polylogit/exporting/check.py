@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from polylogit.artifact.embedder import padded
 from polylogit.artifact.session import Session
 from polylogit.dates import day_text
 from polylogit.decision import decide
@@ -14,6 +15,7 @@ from polylogit.exporting.graph import Graph, Port
 from polylogit.runtime.predictor import Predictor
 from polylogit.table import Array
 from polylogit.transforms.columns import Column
+from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.lowering.moments import own_form
 from polylogit.transforms.numbers import Date
 from polylogit.transforms.one_hot import Categorical
@@ -31,11 +33,13 @@ def check(graph: Graph, predictor: Predictor) -> None:
     cells = {port: _cells(port, columns[port.column], predictor) for port in graph.inputs}
     count = max(_LEAST_ROWS, *map(len, cells.values()))
     step = 1 + _BATCH_CELLS // max(sum(port.width or 1 for port in graph.inputs), len(predictor.classes))
+    if predictor.embedder and not predictor.embedder.encoder.batched:
+        step = 1
     for start in range(0, count, step):
         rows = np.arange(start, min(start + step, count))
         batch = {port: values.take(rows, axis=0, mode="wrap") for port, values in cells.items()}
         expected = predictor.probabilities(predictor.schema.bind({p.column: v for p, v in batch.items()}))
-        found, labels = session.outputs({port.name: values for port, values in batch.items()})
+        found, labels = session.outputs({port.name: _fed(port, batch[port], predictor) for port in batch})
         errors = np.abs(found - expected).max(axis=1)
         chosen = predictor.labels[decide(found, predictor.metadata.rule)]
         is_wrong = ~(errors <= TOLERANCE) | (labels != chosen)
@@ -45,9 +49,15 @@ def check(graph: Graph, predictor: Predictor) -> None:
             raise PolylogitError(f"its graph's probabilities differ by {errors[row]:.1g} for the row {shown}")
 
 
+def _fed(port: Port, values: Array, predictor: Predictor) -> Array:
+    if predictor.embedder and port.holds_tokens:
+        return padded(predictor.embedder.tokenizer.split(values.tolist())[0])
+    return values
+
+
 def _cells(port: Port, column: Column, predictor: Predictor) -> Array:
     """Usual values of a column, and a missing one."""
-    if port.dtype == "string":
+    if port.dtype == "string" or port.holds_tokens:
         return np.array(["", *_strings(column)], object)
     size = port.width or 1
     random = np.random.default_rng(list(port.name.encode()))
@@ -72,6 +82,8 @@ def _strings(column: Column) -> Sequence[Any]:
         starts = range(0, len(column.vocabulary), _TERMS_IN_A_TEXT)
         texts = [", ".join(column.vocabulary[start : start + _TERMS_IN_A_TEXT]) for start in starts]
         return [*texts, *(f"({text.capitalize()}?) {text}" for text in texts[:_LEAST_ROWS])]
+    if isinstance(column, Embedded):
+        return [" ".join(column.words[count : 2 * count]) for count in range(1, 2 * _TERMS_IN_A_TEXT)]
     assert isinstance(column, Date)
     days = [day_text(min(max(column.fill + offset, -1e5), 1e6)) for offset in range(-400, 400, 25)]
     cells = [f"{day}T{clock}" for day in days for clock in ("00:00", "13:45:30+02:00")]

@@ -1,22 +1,24 @@
 """The standalone graph: raw columns → the encoder → the served graph, unchanged → the label."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from polylogit.artifact import served
 from polylogit.artifact.graph import IR_VERSION, OPSET
 from polylogit.artifact.metadata import KEY, Metadata
+from polylogit.artifact.nodes import ML_DOMAIN, constants_of, take_nodes
 from polylogit.errors import PolylogitError, quoted
+from polylogit.exporting.encoders import add_encoder
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.fields import Field, NumberField
-from polylogit.transforms.lowering.builder import OUTPUTS, GraphBuilder, Node, Value
+from polylogit.schema.fields import Field, NumberField, TextField
+from polylogit.transforms.lowering.builder import OUTPUTS, GraphBuilder, Value
 
 _STRING_OPSET, _STRING_IR_VERSION = 20, 9  # the first with StringSplit
-_ML_DOMAIN, _ML_OPSET = "ai.onnx.ml", 2  # of LabelEncoder
+_ML_OPSET = 2
 _MOST_WIDTH = 10_000_000
 _PROBABILITIES, _LABEL = OUTPUTS
 
@@ -28,6 +30,11 @@ class Port(NamedTuple):
     dtype: str  # float32, float64, int64 or string
     width: int | None = None
     column: str = ""  # the one that an input takes
+
+    @property
+    def holds_tokens(self) -> bool:
+        """Whether it takes a text as its token ids, [N, length]."""
+        return bool(self.column) and self.dtype == "int64"
 
 
 class Graph(NamedTuple):
@@ -42,33 +49,31 @@ def build(predictor: Predictor) -> Graph:
     fields = predictor.schema.used
     _refuse_unfit(predictor, fields)
     builder = GraphBuilder(fields, np.float64 if predictor.needs_float64 else np.float32)
-    dense, sparse = predictor.encoder.lower(builder)
-    terms = {"features": dense} | (sparse._asdict() if sparse else {})
-
     prefix = f"{builder.prefix}served/"
-    core = onnx.load_from_string(served.open_model(predictor.content).content).graph
-    core = onnx.compose.add_prefix_graph(core, prefix, rename_nodes=False)
-    joints = [(terms[each.name.removeprefix(prefix)], each.name) for each in core.input]
-    before = [*map(_node, builder.nodes), *_renamings(joints)]
-    builder.nodes.clear()
-    builder.prefix += "label/"
-    joints = [
-        (core.output[0].name, _PROBABILITIES),
-        (_label(builder, core.output[0].name, predictor.metadata), _LABEL),
-    ]
-    nodes = [*before, *core.node, *map(_node, builder.nodes), *_renamings(joints)]
-
-    inputs = [_input(field, builder) for field in fields]
+    inputs = [_input(field, builder, predictor) for field in fields]
     label_type = "string" if isinstance(predictor.classes[0], str) else "int64"
     outputs = [Port(_PROBABILITIES, "float32", len(predictor.classes)), Port(_LABEL, label_type)]
-    constants = [numpy_helper.from_array(value, name) for name, value in builder.constants.items()]
-    graph = helper.make_graph(
-        nodes, "softmax_regression", _declared(inputs), _declared(outputs), [*constants, *core.initializer]
-    )
+
+    model = _empty_model(inputs, outputs)
+    if predictor.embedder:
+        texts = [port.column for port in inputs if port.holds_tokens]
+        add_encoder(model, predictor.embedder, texts, builder, prefix)
+    dense, sparse = predictor.encoder.lower(builder)
+    terms: dict[str, Any] = {"features": dense} | (sparse._asdict() if sparse else {})
+    core = onnx.load_from_string(served.open_model(predictor.content).content).graph
+    core = onnx.compose.add_prefix_graph(core, prefix, rename_nodes=False)
+    graph = model.graph
+    joints = {each.name: terms[each.name.removeprefix(prefix)] for each in core.input}
+    graph.node.extend([*take_nodes(builder, joints), *core.node])
+    probabilities = core.output[0].name
+    label = _label(builder, probabilities, predictor.metadata)
+    graph.node.extend(take_nodes(builder, {_PROBABILITIES: probabilities, _LABEL: label}))
+    graph.initializer.extend([*constants_of(builder), *core.initializer])
     graph.value_info.extend([*core.input, *core.output])
-    model = _model(graph, has_strings=not all(field.is_numeric for field in fields))
+
     # The metadata comes last, so that a file that is cut short lacks it.
-    helper.set_model_props(model, {served.PREFIX_KEY: prefix, KEY: predictor.metadata.to_json()})
+    model.metadata_props.add(key=served.PREFIX_KEY, value=prefix)
+    model.metadata_props.add(key=KEY, value=predictor.metadata.to_json())
     return Graph(
         model.SerializeToString(), inputs, outputs, model.opset_import[0].version, list(builder.lacks)
     )
@@ -101,8 +106,10 @@ def _label(builder: GraphBuilder, probabilities: Value, metadata: Metadata) -> V
     return builder.op("Gather", np.array(metadata.classes), chosen)
 
 
-def _input(field: Field, builder: GraphBuilder) -> Port:
+def _input(field: Field, builder: GraphBuilder, predictor: Predictor) -> Port:
     name = builder.inputs[field.name]
+    if predictor.embedder and isinstance(field, TextField):
+        return Port(name, "int64", column=field.name)
     if not field.is_numeric:
         return Port(name, "string", column=field.name)
     width = None if isinstance(field, NumberField) else field.size
@@ -110,30 +117,21 @@ def _input(field: Field, builder: GraphBuilder) -> Port:
 
 
 def _declared(ports: Sequence[Port]) -> list[onnx.ValueInfoProto]:
-    declared = []
+    declared: list[onnx.ValueInfoProto] = []
     for port in ports:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(object if port.dtype == "string" else port.dtype))
         shape: list[str | int] = ["N"] if port.width is None else ["N", port.width]
+        if port.holds_tokens:
+            shape.append(f"length_{len(declared)}")
         declared.append(helper.make_tensor_value_info(port.name, element, shape))
     return declared
 
 
-def _node(node: Node) -> onnx.NodeProto:
-    attributes = dict(node.attributes)
-    if node.op == "Cast":
-        attributes["to"] = helper.np_dtype_to_tensor_dtype(attributes["to"])
-    domain = _ML_DOMAIN if node.op == "LabelEncoder" else ""
-    return helper.make_node(node.op, node.inputs, node.outputs, domain=domain, **attributes)
-
-
-def _renamings(pairs: Sequence[tuple[Value | None, str]]) -> list[onnx.NodeProto]:
-    return [helper.make_node("Identity", [old], [new]) for old, new in pairs if old]
-
-
-def _model(graph: onnx.GraphProto, has_strings: bool) -> onnx.ModelProto:
-    opsets = {"": _STRING_OPSET, _ML_DOMAIN: _ML_OPSET} if has_strings else {"": OPSET}
+def _empty_model(inputs: Sequence[Port], outputs: Sequence[Port]) -> onnx.ModelProto:
+    has_strings = any(port.dtype == "string" for port in inputs)
+    opsets = {"": _STRING_OPSET, ML_DOMAIN: _ML_OPSET} if has_strings else {"": OPSET}
     return helper.make_model(
-        graph,
+        helper.make_graph([], "softmax_regression", _declared(inputs), _declared(outputs)),
         producer_name="polylogit",
         ir_version=_STRING_IR_VERSION if has_strings else IR_VERSION,
         opset_imports=[helper.make_opsetid(domain, version) for domain, version in opsets.items()],

@@ -109,6 +109,11 @@ class Monitor:
         return PredictionDrift(score=score, drifted=drifted, classes=classes)
 
 
+def monitor_of(metadata: Metadata, encoder: Encoder) -> Monitor | None:
+    """None for a model file with no summary of its training."""
+    return None if metadata.drift is None else Monitor(metadata, encoder)
+
+
 def _judge(p: Array, m: float, observed: Histograms, tests: int) -> tuple[list[float], list[bool]]:
     """Each histogram's score and verdict, from its shares p of m training rows."""
     q, n = observed.shares, observed.size

@@ -14,6 +14,7 @@ from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
 from polylogit.table import Array, Sparse
 from polylogit.transforms.columns import Column
+from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.indices import Indexed, Indices
 from polylogit.transforms.numbers import ImputedColumn
 from polylogit.transforms.one_hot import ByCode, Categorical
@@ -22,6 +23,7 @@ from polylogit.transforms.tf_idf import Text
 UNSEEN_READING = -np.inf
 # Only the commonest words are watched: training chose the vocabulary, so it overstates the rare ones.
 MOST_WORDS, MOST_INDICES = 50, 1_000
+MOST_EMBEDDED = 128  # a change of topic moves nearly every number of an embedding
 
 
 class Watched(NamedTuple):
@@ -94,6 +96,24 @@ class _Words:
         return readings
 
 
+class _Embeddings:
+    """Some numbers of a text's vector. An empty text counts as missing."""
+
+    def __init__(self, watched: Sequence[tuple[Embedded, int]], schema: Schema) -> None:
+        self._places = np.array([schema.places[column.name] for column, _ in watched])
+        self._parts = np.array([part for _, part in watched])
+
+    @staticmethod
+    def parts(column: Embedded, schema: Schema, sample: Bound) -> range:
+        return range(min(MOST_EMBEDDED, column.width))
+
+    def read(self, rows: Bound) -> Array:
+        assert rows.embedded is not None
+        is_empty = np.array([[not text for text in rows.texts(place)] for place in range(len(rows.ragged))])
+        readings = rows.embedded["vector"][:, self._places, self._parts]
+        return np.where(is_empty.T[:, self._places], np.nan, readings)
+
+
 class _Indices:
     def __init__(self, watched: Sequence[tuple[Indexed, int]], schema: Schema) -> None:
         column = watched[0][0]
@@ -132,6 +152,7 @@ _GAUGES: dict[str, type[Gauge]] = {
     "vector": _Numbers,
     "categorical": _Ranks,
     "text": _Words,
+    "embedding": _Embeddings,
     "indexed": _Indices,
 }
 

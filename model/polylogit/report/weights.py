@@ -14,7 +14,7 @@ from matplotlib.image import imsave
 
 from polylogit.artifact.weights import read_weights
 from polylogit.report.charts import SIGNED
-from polylogit.runtime.effects import is_linear
+from polylogit.runtime.effects import is_listed
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.term_sizes import term_sizes
 from polylogit.table import Array
@@ -43,13 +43,13 @@ def class_weights(predictor: Predictor) -> list[ClassWeights]:
     """For each class against the average one or, of two, for the second against the first.
 
     Of very many classes, those with the largest weights. Nothing for a model from another trainer,
-    or for one that is all curves and pairs.
+    or for one that is all curves, pairs and embeddings.
     """
     if (stored := read_weights(predictor.content)) is None:
         return []
-    linear = is_linear(predictor)
+    linear = is_listed(predictor)
     matrix, classes, terms = stored.matrix * linear[:, None], predictor.classes, predictor.encoder.terms
-    if predictor.metadata.grids and not matrix.any():
+    if not linear.all() and not matrix.any():
         return []
     if len(classes) == 2:
         matrix, classes = matrix[:, 1:] - matrix[:, :1], classes[1:]

@@ -2,16 +2,30 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 C = TypeVar("C")
 R = TypeVar("R")
 
-Progress = Callable[[str], None]
+
+class Done(NamedTuple):
+    """How far a pass has come: in rows or, on a cluster, in some of its `parts`."""
+
+    so_far: int
+    parts: int | None = None
+    cached_in: str | None = None
+
+    def __str__(self) -> str:
+        if self.parts:
+            return f"{self.so_far:,} of {self.parts:,} parts"
+        return f"{self.so_far:,} rows" + (f", cached in {self.cached_in}" if self.cached_in else "")
+
+
+Progress = Callable[[Done], None]
 USED_UP = "These rows were used up when later ones were persisted. Make every pass over them before that."
 
 
-def silent(_: str) -> None:
+def silent(_: Done) -> None:
     """Progress that is not shown."""
 
 

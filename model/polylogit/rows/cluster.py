@@ -16,7 +16,7 @@ from distributed.utils import silence_logging_cmgr
 
 from polylogit.errors import PolylogitError, quoted
 from polylogit.machine import cpu_count
-from polylogit.rows import C, Progress, R, Site, silent
+from polylogit.rows import C, Done, Progress, R, Site, silent
 from polylogit.rows.cache import scratch_folder
 from polylogit.rows.local import PROGRAM_BYTES, THREAD_BYTES, default_memory_limit
 from polylogit.rows.shares import SharedRows, share_out
@@ -64,7 +64,7 @@ class Cluster(Site):
                     try:
                         future.exception(_POLL_SECONDS)
                     except TimeoutError:
-                        progress(f"{done:,} of {len(futures):,} parts")
+                        progress(Done(done, len(futures)))
                         self._await_workers()
                 if future.status in ("error", "cancelled"):
                     future.result()

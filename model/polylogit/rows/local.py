@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from polylogit.machine import cpu_count, memory_bytes
 from polylogit.merging import merge
-from polylogit.rows import C, Progress, R, Rows, Site, silent, uncut
+from polylogit.rows import C, Done, Progress, R, Rows, Site, silent, uncut
 from polylogit.rows.cache import Cache, Kept, Stage
 
 # About what the libraries take once imported, and what one thread needs to work on a chunk.
@@ -100,7 +100,7 @@ class LocalRows(Rows[C]):
         for chunk in chain.from_iterable(LocalRows[list[Any]](parts, [*self._steps, cut], self._site)):
             stage.add(chunk)
             rows += len(chunk)
-            progress(f"{rows:,} rows" + (f", cached in {cache.folder}" if cache.overflowed else ""))
+            progress(Done(rows, cached_in=cache.folder if cache.overflowed else None))
         return LocalRows([stage], [Kept.load], self._site)
 
     def serially(self) -> Iterator[C]:

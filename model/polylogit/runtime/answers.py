@@ -1,18 +1,21 @@
 """The one step from rows to labels and all else that can be asked, for Python, commands and HTTP."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from polylogit.decision import decide
+from polylogit.errors import RowError
 from polylogit.metrics.certainty import least_certainty
 from polylogit.metrics.coverage import cutoff, label_sets
 from polylogit.runtime.explanations import Explanations
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
+from polylogit.runtime.row_warnings import CUT_SHORT, in_row_order
 from polylogit.schema.bound import Bound
+from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows
 from polylogit.table import Array
 
@@ -56,7 +59,7 @@ def bind(predictor: Predictor, rows: RawRows, question: Question) -> Bound:
     if question.strict and inputs.warnings:
         raise inputs.warnings[0]
     if unfamiliar := predictor.familiarity.warnings(inputs):
-        inputs.warnings = sorted([*inputs.warnings, *unfamiliar], key=attrgetter("row"))
+        inputs.warnings = in_row_order(inputs.warnings, unfamiliar)
     return inputs
 
 
@@ -64,6 +67,12 @@ def answer_bound(predictor: Predictor, inputs: Bound, question: Question) -> Ans
     metadata = predictor.metadata
     rule = metadata.rule_given(question.threshold)
 
+    unknown_texts: Sequence[RowError] = ()
+    if predictor.embedder:
+        inputs = predictor.embedded(inputs)
+        unknown_texts = predictor.familiarity.embedding_warnings(inputs)
+        cut = _cut_texts(inputs, predictor.schema, predictor.embedder.encoder.most_tokens)
+        inputs.warnings = in_row_order(inputs.warnings, unknown_texts, cut)
     probabilities = predictor.probabilities(inputs)
 
     found = Answer(inputs, probabilities, decide(probabilities, rule))
@@ -77,5 +86,13 @@ def answer_bound(predictor: Predictor, inputs: Bound, question: Question) -> Ans
         found.explanations = explainer.explain(inputs, found.chosen, question.contributions, question.toward)
     if question.abstain is not None:
         found.abstained = probabilities.max(axis=1) < least_certainty(metadata.certainty, question.abstain)
-        found.abstained[[each.row for each in predictor.familiarity.warnings(inputs)]] = True
+        unfamiliar = [*predictor.familiarity.warnings(inputs), *unknown_texts]
+        found.abstained[[each.row for each in unfamiliar]] = True
     return found
+
+
+def _cut_texts(inputs: Bound, schema: Schema, most_tokens: int) -> list[RowError]:
+    assert inputs.embedded is not None
+    problem = f"the text is longer than the {most_tokens:,} {CUT_SHORT}"
+    places = np.argwhere(inputs.embedded["is_cut"]).tolist()
+    return [RowError(row, schema.texts[place], problem) for row, place in places]

@@ -8,7 +8,7 @@ import numpy as np
 
 from polylogit.keywords import naming_keywords
 from polylogit.runtime.question import USUAL_CONTRIBUTIONS, Question
-from polylogit.runtime.row_warnings import ByColumn, warn_of_rows
+from polylogit.runtime.row_warnings import ByTopic, warn_of_rows
 from polylogit.table import Array
 
 Part: TypeAlias = Literal["probabilities", "labels", "top", "sets", "explanations", "abstained"]
@@ -81,5 +81,5 @@ class Classifier(ABC):
         return pieces
 
     @abstractmethod
-    def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByColumn]:
+    def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByTopic]:
         """That part of the answer, for the rows in one piece or more, and the warnings of rows."""

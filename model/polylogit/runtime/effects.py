@@ -87,10 +87,13 @@ def short_label(name: object, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def is_linear(predictor: Predictor) -> Array:
-    """Which terms are not shown as part of a curve or a pair."""
+def is_listed(predictor: Predictor) -> Array:
+    """Which terms' weights tell a reader something: not those of a curve, a pair or an embedding."""
     encoder = predictor.encoder
     linear = np.ones(len(encoder.terms), bool)
+    if predictor.embedder:
+        for name in predictor.schema.texts:
+            linear[encoder.places[name]] = False
     for grid, cells in encoder.grid_terms.items():
         linear[cells] = False
         if not grid.is_pair:  # its column's own weights are 0

@@ -7,7 +7,6 @@ column with its curve, a pair of columns, a LIBSVM index or a word. Words have m
 two in a row share their term equally.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -41,7 +40,7 @@ class Explanations:
     """Of some rows. A class or a feature is given as its place among `classes` or `names`."""
 
     classes: Classes
-    names: Sequence[str]
+    names: list[str]
     most: int  # contributions that a row lists
     label: Array
     against: Array
@@ -82,8 +81,7 @@ class Explanations:
         table: dict[str, Values] = {"against": class_column(self.classes, self.against)}
         table["baseline"] = self.baseline
         for rank in range(self.most):
-            used, codes = np.unique(np.append(-1, features[rank]), return_inverse=True)
-            table[f"feature_{rank + 1}"] = Strings([self.names[each] for each in used[1:]], codes[1:] - 1)
+            table[f"feature_{rank + 1}"] = Strings(self.names, features[rank]).pruned()
             table[f"value_{rank + 1}"] = values[rank]
         levels: dict[str, int] = {}
         cells = np.full(features.shape, -1, np.int32)

@@ -20,6 +20,7 @@ from polylogit.transforms.words import words
 
 FEW_NUMBERS = 4096  # above this many, it is quicker to look at each column's extremes first
 FIRST_WORDS = 3
+NO_KNOWN_WORD = "the text has no word that the model knows"
 
 
 class Familiarity:
@@ -29,10 +30,12 @@ class Familiarity:
             self._checks.append(_FarNumbers(metadata.columns, metadata.ranges, schema))
         texts = [column for column in metadata.columns if isinstance(column, Text) and not column.ignored]
         self._checks += [_UnknownWords(column, schema) for column in texts]
+        self._embedded = schema.texts if metadata.pretrained else []
+        self._text_may_be_missing = len(schema.used) > 1
 
     @property
     def can_warn(self) -> bool:
-        return bool(self._checks)
+        return bool(self._checks or self._embedded)
 
     def warnings(self, rows: Bound) -> Sequence[RowError]:
         """A row has at most one for its numbers, and one for each text."""
@@ -40,6 +43,16 @@ class Familiarity:
         for check in self._checks:
             found += check.warnings(rows)
         return found
+
+    def embedding_warnings(self, rows: Bound) -> Sequence[RowError]:
+        """Those that show only once a pretrained encoder has seen the texts."""
+        if rows.embedded is None:
+            return ()
+        return [
+            RowError(row, self._embedded[place], NO_KNOWN_WORD)
+            for row, place in np.argwhere(rows.embedded["is_unknown"]).tolist()
+            if rows.texts(place)[row] or not self._text_may_be_missing
+        ]
 
 
 class _FarNumbers:
@@ -105,7 +118,7 @@ class _UnknownWords:
         # Nearly every text has a known word, just as it is written, among its first few.
         first_words = map(str.split, texts, repeat(" "), repeat(FIRST_WORDS))
         return [
-            RowError(row, self._name, "the text has no word that the model knows")
+            RowError(row, self._name, NO_KNOWN_WORD)
             for row in compress(count(), map(self._lacks, first_words))
             if (texts[row] or not self._may_be_missing) and self._lacks(words(texts[row]))
         ]

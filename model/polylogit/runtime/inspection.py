@@ -9,7 +9,7 @@ import numpy as np
 from polylogit.artifact.records import ModelTests
 from polylogit.artifact.weights import read_weights
 from polylogit.runtime.coefficients import coefficient_table
-from polylogit.runtime.effects import is_linear, read_effects
+from polylogit.runtime.effects import is_listed, read_effects
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.term_sizes import term_sizes
 from polylogit.schema.labels import ClassFinder, class_column
@@ -79,8 +79,8 @@ class Inspection:
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def linear_records(self) -> list[dict[str, Any]]:
-        """Those that no curve or pair stands for. A term's also has `effect` and `rows`."""
-        linear, sizes = is_linear(self._predictor), term_sizes(self._predictor)
+        """Those that tell a reader something. A term's also has `effect` and `rows`."""
+        linear, sizes = is_listed(self._predictor), term_sizes(self._predictor)
         records = []
         for record, term in zip(self.records(), self._terms, strict=True):
             if term is None:
@@ -103,6 +103,7 @@ class Inspection:
             "costs": metadata.costs_by_class,
             "features": features,
             "ignored": [{"name": c.name, "reason": c.ignored} for c in metadata.columns if c.ignored],
+            "encoder": metadata.pretrained and metadata.pretrained.model_dump(),
             "settings": metadata.settings,
             "provenance": metadata.provenance,
             "metrics": metadata.metrics,

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -9,6 +10,8 @@ from typing import Self
 import numpy as np
 
 from polylogit.artifact import consistency
+from polylogit.artifact.carrying import take_encoder
+from polylogit.artifact.embedder import Embedder
 from polylogit.artifact.foreign import adopt
 from polylogit.artifact.foreign_columns import run_columns
 from polylogit.artifact.metadata import KEY, Metadata
@@ -34,7 +37,7 @@ class Predictor:
     def __init__(self, content: bytes, device: Device = "cpu", threads: int = 1) -> None:
         self.content = content
         self.digest = hashlib.sha256(content).hexdigest()
-        self._session, self.metadata, self.is_foreign = _open(content, device, threads)
+        self._session, self.embedder, self.metadata, self.is_foreign = _open(content, device, threads)
         self.provider = self._session.provider
         self.classes = self.metadata.classes
         self.labels = np.array(self.classes, object)
@@ -71,11 +74,19 @@ class Predictor:
         except ModelFileError as error:
             raise ModelFileError(f"cannot load the model {path}: {error}") from None
 
+    def embedded(self, rows: Bound) -> Bound:
+        """With their texts' vectors, if the model has a pretrained encoder."""
+        if self.embedder is None or rows.embedded is not None:
+            return rows
+        texts = [rows.texts(place) for place in range(len(self.schema.texts))]
+        return replace(rows, embedded=self.embedder.embed(texts))
+
     def probabilities(self, rows: Bound) -> Array:
         """float32 [N, classes]"""
         count, step = len(rows), self._block_rows
         if not count:
             return np.empty((0, len(self.classes)), np.float32)
+        rows = self.embedded(rows)
         if count <= step:
             probabilities = self._run(rows)
         else:
@@ -122,14 +133,18 @@ class Predictor:
         return RowError(row, column, "the values are so large that the model's sums overflow float32")
 
 
-def _open(content: bytes, device: Device, threads: int) -> tuple[Session, Metadata, bool]:
-    """The session, the metadata, and whether the model is from another trainer."""
+def _open(content: bytes, device: Device, threads: int) -> tuple[Session, Embedder | None, Metadata, bool]:
+    """The session, the pretrained encoder, the metadata, and whether the model is from another trainer."""
     model, content = open_model(content)
     description = stored_property(model, KEY)
     if description is None:
         session, metadata = adopt(model, device, threads)
-        return session, metadata, True
+        return session, None, metadata, True
     metadata = Metadata.parse(description)
     consistency.check(metadata, stored_shape(model))
+    embedder = None
+    if metadata.pretrained:
+        embedder = Embedder(take_encoder(model), metadata.pretrained, device, threads)
+        content = model.SerializeToString()
     del model  # a copy of the weights, of which the session makes more
-    return Session(content, device, threads), metadata, False
+    return Session(content, device, threads), embedder, metadata, False

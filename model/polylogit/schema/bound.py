@@ -30,6 +30,8 @@ class Bound:
     ragged: Sequence[Ragged] = ()
     warnings: Sequence[RowError] = ()
     """By row: one for each UNSEEN code, and any that a model adds. A part of the rows has none."""
+    embedded: Array | None = None
+    """[N, texts], once a pretrained encoder has seen them: each one's `vector`, `is_cut` and `is_unknown`."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -38,20 +40,26 @@ class Bound:
         """The rows in a mask or a run."""
         codes = None if self.codes is None else self.codes[rows]
         ragged = [_part(column, rows) for column in self.ragged]
-        return Bound(self.numbers[rows], self.complete, codes, ragged)
+        embedded = None if self.embedded is None else self.embedded[rows]
+        return Bound(self.numbers[rows], self.complete, codes, ragged, (), embedded)
 
     @classmethod
     def join(cls, parts: Sequence["Bound"]) -> "Bound":
         numbers = np.concatenate([part.numbers for part in parts])
-        blocks = [part.codes for part in parts if part.codes is not None]
-        codes = np.concatenate(blocks) if blocks else None
+        codes = _stacked([part.codes for part in parts])
         ragged = [_joined(pieces) for pieces in zip(*(part.ragged for part in parts), strict=True)]
-        return cls(numbers, all(part.complete for part in parts), codes, ragged)
+        embedded = _stacked([part.embedded for part in parts])
+        return cls(numbers, all(part.complete for part in parts), codes, ragged, (), embedded)
 
     def texts(self, place: int) -> list[str]:
         column = self.ragged[place]
         assert isinstance(column, list)
         return column
+
+    def vectors(self, place: int) -> Array:
+        """[N, size], of a text that has been embedded."""
+        assert self.embedded is not None
+        return self.embedded["vector"][:, place]
 
     def sparse(self, place: int) -> Sparse:
         column = self.ragged[place]
@@ -63,6 +71,11 @@ def _part(column: Ragged, rows: Array | slice) -> Ragged:
     if isinstance(rows, slice):
         return column[rows]
     return column[rows] if isinstance(column, Sparse) else list(compress(column, rows))
+
+
+def _stacked(blocks: Sequence[Array | None]) -> Array | None:
+    present = [block for block in blocks if block is not None]
+    return np.concatenate(present) if present else None
 
 
 def _joined(pieces: Sequence[Ragged]) -> Ragged:

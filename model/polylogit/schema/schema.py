@@ -63,6 +63,7 @@ class Schema:
         self._in_numbers += self._positions(DateField) + self._positions(VectorField)
         self._in_codes = self._positions(CategoryField)
         self._in_ragged = self._positions(TextField)
+        self.texts = [self.names[position] for position in self._in_ragged]
 
         self.places: dict[str, int] = {}
         """Where each field starts in its block of `Bound` rows."""

@@ -14,7 +14,7 @@ from polylogit.metrics.quality import Scored
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import costs_of
 from polylogit.scoring.comparison import Comparison, Gate
-from polylogit.scoring.drift import drift_alone, measure_drift
+from polylogit.scoring.drift import drift_alone
 from polylogit.scoring.evaluation import LabelledRows, NoLabels
 
 
@@ -56,14 +56,12 @@ def assess(
     except NoLabels as unlabelled:
         if label or labels is not None or gate or needs_labels:  # a gate must never pass for want of labels
             raise
-        drift = drift_alone(predictor, unlabelled)
-        figures = Figures(rows=drift["rows"], accuracy=None, log_loss=None, unlabelled_rows=drift["rows"])
-        return Assessment(figures, drift)
-    quality = rows.assess(predictor, threshold)
+        alone = drift_alone(predictor, unlabelled)
+        figures = Figures(rows=alone["rows"], accuracy=None, log_loss=None, unlabelled_rows=alone["rows"])
+        return Assessment(figures, alone)
+    quality, drift = rows.assess(predictor, threshold)
     comparison = rows.compare(gate) if gate else None
     for message in comparison["warnings"] if comparison else ():
         warn(message, stacklevel=3)
     scored = Scored("Test", rows.origin, quality)
-    return Assessment(
-        rows.figures(quality, costs), measure_drift(predictor, rows.input), scored, costs, comparison
-    )
+    return Assessment(rows.figures(quality, costs), drift, scored, costs, comparison)

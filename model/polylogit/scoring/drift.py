@@ -5,7 +5,7 @@ from functools import partial
 from polylogit.data.inputs import Input, Piece
 from polylogit.errors import DataError
 from polylogit.keywords import warn
-from polylogit.metrics.drift import Monitor, Summary
+from polylogit.metrics.drift import Monitor, Summary, monitor_of
 from polylogit.metrics.drift_report import DriftReport
 from polylogit.runtime.predictor import Predictor
 from polylogit.scoring.evaluation import NoLabels
@@ -14,9 +14,8 @@ from polylogit.scoring.predictions import answer_table
 
 def measure_drift(predictor: Predictor, rows: Input) -> DriftReport | None:
     """None for a model file with no summary of its training."""
-    if predictor.metadata.drift is None:
+    if (monitor := monitor_of(predictor.metadata, predictor.encoder)) is None:
         return None
-    monitor = Monitor(predictor.metadata, predictor.encoder)
     summary, count = rows.pieces().reduce(partial(_summarise, predictor, monitor)) or (None, 0)
     return monitor.compare(summary, count)
 

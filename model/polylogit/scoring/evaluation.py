@@ -12,10 +12,12 @@ from polylogit.data.options import ReadOptions
 from polylogit.decision import Costs, Rule
 from polylogit.errors import DataError, alternatives, listed, quoted
 from polylogit.keywords import warn
+from polylogit.metrics.drift import Monitor, Summary, monitor_of
+from polylogit.metrics.drift_report import DriftReport
 from polylogit.metrics.quality import Quality
 from polylogit.rows import Site
 from polylogit.runtime.predictor import Predictor
-from polylogit.runtime.row_warnings import ByColumn, count_warnings, warn_of_rows
+from polylogit.runtime.row_warnings import ByTopic, count_warnings, warn_of_rows
 from polylogit.schema.labels import Classes, ClassFinder
 from polylogit.schema.names import find_name
 from polylogit.schema.schema import Schema
@@ -80,9 +82,14 @@ class LabelledRows:
             names[1:] = [f"{len(names) - 1:,} more files"]
         return "rows of " + " and ".join(names)
 
-    def assess(self, predictor: Predictor, threshold: float | None = None) -> Quality:
+    def assess(
+        self, predictor: Predictor, threshold: float | None = None
+    ) -> tuple[Quality, DriftReport | None]:
+        """In one pass, since predicting may take long. Drift is that of every row, labelled or not."""
         rule = predictor.metadata.rule_given(threshold)
-        quality, warned = self._pieces.reduce(partial(_score, predictor, self._classes, self._label, rule))
+        monitor = monitor_of(predictor.metadata, predictor.encoder)
+        score = partial(_score, predictor, monitor, self._classes, self._label, rule)
+        quality, warned, summary, count = self._pieces.reduce(score)
         warn_of_rows(warned)
         if unknown := self._labels.unknown:
             rows = quality.scores.rows
@@ -91,7 +98,7 @@ class LabelledRows:
                 f"{listed(unknown)}, in {rows - self._labels.known:,} of {rows:,} rows."
             )
             warn(message, stacklevel=2)
-        return quality
+        return quality, monitor.compare(summary, count) if monitor else None
 
     def figures(self, quality: Quality, costs: Costs | None) -> Figures:
         figures = quality.figures(costs)
@@ -131,11 +138,12 @@ def _check(schema: Schema, classes: ClassFinder, label: str, piece: Piece) -> _L
 
 
 def _score(
-    predictor: Predictor, classes: ClassFinder, label: str, rule: Rule, piece: Piece
-) -> tuple[Quality, ByColumn]:
+    predictor: Predictor, monitor: Monitor | None, classes: ClassFinder, label: str, rule: Rule, piece: Piece
+) -> tuple[Quality, ByTopic, Summary | None, int]:
     table, labels = piece[0], piece[1][label]
     labelled = labels.codes >= 0
-    table = table.where(labelled)
     found = answer_table(predictor, table)
-    quality = Quality.of(found.probabilities, classes.places(labels[labelled]), None, rule)
-    return quality, count_warnings(found.inputs.warnings, table.origin.describe)
+    quality = Quality.of(found.probabilities[labelled], classes.places(labels[labelled]), None, rule)
+    warnings = (each for each in found.inputs.warnings if labelled[each.row])
+    summary = monitor.summarise(found.inputs, found.probabilities) if monitor else None
+    return quality, count_warnings(warnings, table.origin.describe), summary, len(table)

@@ -12,7 +12,7 @@ from polylogit.merging import merge
 from polylogit.runtime.answers import Answer, answer
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
-from polylogit.runtime.row_warnings import ByColumn, count_warnings, warn_of_rows
+from polylogit.runtime.row_warnings import ByTopic, count_warnings, warn_of_rows
 from polylogit.schema.labels import Classes, class_column
 from polylogit.table import Strings, Table, Values
 
@@ -32,7 +32,7 @@ class Answers:
         self._question = question
         # Asked first, so that what the model cannot give is refused before any row is read.
         self._to_no_rows = answer(predictor, [], question)
-        self.warnings: ByColumn = {}
+        self.warnings: ByTopic = {}
         """Of the chunks so far."""
 
     def of(self, rows: Input, shape: Callable[[Answer, Kept], R], kept: Sequence[str] = ()) -> Iterator[R]:
@@ -54,7 +54,7 @@ class Answers:
 
 def _work(
     predictor: Predictor, question: Question, shape: Callable[[Answer, Kept], R], piece: Piece
-) -> tuple[R, ByColumn]:
+) -> tuple[R, ByTopic]:
     table, kept = piece
     found = answer_table(predictor, table, question)
     return shape(found, kept), count_warnings(found.inputs.warnings, table.origin.describe)

@@ -15,6 +15,7 @@ from polylogit.training.kinds import ID_NAME
 from polylogit.training.lookalikes import unread_figure
 from polylogit.training.survey import FEW_ROWS, Levels, Numbers, Survey
 from polylogit.transforms.columns import Column
+from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.numbers import Date
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.tf_idf import Text
@@ -92,7 +93,7 @@ def _misread(column: Column, summary: Levels) -> Iterator[str]:
                 "Give those as --missing to use the numbers, or confirm with --categorical."
             )
     if not ID_NAME.search(column.name) and (cell := unread_figure(summary.sample)):
-        fate = "read as text" if isinstance(column, Text) else "read as categories"
+        fate = "read as text" if isinstance(column, Text | Embedded) else "read as categories"
         yield (
             f"Column {name} is {'left out' if column.ignored else fate}, though cells such as {quoted(cell)} "
             "look like numbers or dates. Read dates with --date-format, and numbers in one unit with "

@@ -80,6 +80,7 @@ class Encoding:
         columns = {field.name: table.columns[field.name] for field in schema.used}
         with table.origin.locating():
             inputs = schema.bind(columns)
+        inputs.embedded = table.embedded
         return Labelled(inputs, self.classes.places(self.roles.labels(table)), self.roles.weights(table))
 
 

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from polylogit.errors import DataError, PolylogitError, alternatives, quoted
+from polylogit.errors import DataError, PolylogitError, alternatives, listed, quoted
 from polylogit.schema.fields import CONSTANT
 from polylogit.schema.spelling import LevelSpellings, level_key
 from polylogit.training.roles import Roles
 from polylogit.training.survey import FEW_ROWS, MOST_LEVELS, Indices, Levels, Numbers, Survey, Terms
 from polylogit.transforms.columns import Column
+from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numbers import Date, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
@@ -18,6 +19,7 @@ from polylogit.transforms.tf_idf import Text
 
 MOST_WEIGHTS = 50_000_000  # terms × classes
 MOST_VOCABULARY = 100_000
+KEPT_WORDS = 200  # of an embedded text, for examples
 RARE_ROWS, RARE_SHARE = 5, 0.01  # a level below both is pooled
 PROSE_WORDS, PROSE_LEVELS = 3, 50
 SINGLES_ROWS = 1_000  # from this many rows, a term seen only once is left out of the vocabulary
@@ -37,6 +39,7 @@ class Chooser:
     penalised: bool
     bases: Mapping[str, str]  # by column, the level that has no term
     count_terms: Callable[[list[str]], Mapping[str, Terms]]  # a further pass over the rows
+    embedding_size: int | None = None  # of a pretrained encoder, which takes the place of TF-IDF
 
     def columns(self) -> list[Column]:
         columns = [self._column(name, spot_identifiers=True) for name in self.roles.features]
@@ -50,6 +53,11 @@ class Chooser:
             terms = self.count_terms(texts)
             most = min(MOST_VOCABULARY, MOST_WEIGHTS // (2 * self.classes * len(texts)))
             columns = [self._text(c.name, terms[c.name], most) if c.name in terms else c for c in columns]
+        elif self.embedding_size:
+            raise DataError(
+                f"--encoder needs a column of text, and none of {listed(self.roles.features, 5)} is read as "
+                "one. Name it with --text."
+            )
         self._check(columns)
         return columns
 
@@ -123,6 +131,11 @@ class Chooser:
         return Categorical(name=name, levels=levels, rare=sorted(pooled), indicator=indicator, base=base)
 
     def _text(self, name: str, terms: Terms, most: int) -> Column:
+        if self.embedding_size:
+            words = sorted((-count, term) for term, count in terms.counts.items() if " " not in term)
+            return Embedded(
+                name=name, size=self.embedding_size, words=[word for _, word in words[:KEPT_WORDS]]
+            )
         counts, least = terms.counts, 2 if self.survey.size >= SINGLES_ROWS else 1
         kept = sorted((term for term in counts if counts[term] >= least), key=lambda t: (-counts[t], t))[
             :most

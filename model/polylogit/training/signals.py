@@ -17,10 +17,12 @@ from polylogit.schema.bound import Bound
 from polylogit.table import Array, Table
 from polylogit.training.encoding import Encoding
 from polylogit.transforms.columns import Column
+from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.tf_idf import Text
 
 FLOAT32_STEP = 2.0**-22
+EMBEDDING_BLUR = 1e-5  # well above what a text's vector moves by from one batch to another
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,7 @@ def take_baseline(
     if not watched:
         return None
     gauges = Gauges(watched, encoder.schema)
-    edges = [
-        [0] if isinstance(column, Text) else _edges(readings[np.isfinite(readings)])  # a word is there or not
-        for (column, _), readings in zip(watched, gauges.read(sample).T, strict=True)
-    ]
+    edges = [_edges_of(each.column, own) for each, own in zip(watched, gauges.read(sample).T, strict=True)]
     counted = tables.reduce(partial(_count, encoding, Binning(gauges, edges)))
     positions = {column.name: position for position, column in enumerate(columns)}
     signals = [
@@ -67,7 +66,13 @@ def _count(encoding: Encoding, binning: Binning, table: Table) -> Histograms:
     return binning.count(rows.inputs, rows.weights)
 
 
-def _edges(readings: Array) -> list[float]:
+def _edges_of(column: Column, readings: Array) -> list[float]:
+    if isinstance(column, Text):  # a word is there or not
+        return [0]
+    return _edges(readings[np.isfinite(readings)], EMBEDDING_BLUR if isinstance(column, Embedded) else 0)
+
+
+def _edges(readings: Array, blur: float = 0) -> list[float]:
     """Cuts between values and never on one, so that rounding to float32 moves no row to another bin.
 
     Each bin takes an equal part of the rows that are left, so a value that most rows share costs one bin.
@@ -79,9 +84,11 @@ def _edges(readings: Array) -> list[float]:
     values: Any = ordered.data  # a memoryview gives Python's numbers, which are quicker one by one
     least, greatest = values[0], values[-1]
     span = max(greatest - least, 1e-9 * abs(least)) if greatest > least else max(abs(least), 1) / 1000
+    span += blur
     # Values that only rounding sets apart, as 0.3 and 0.1 + 0.2, are one. Timestamps still differ.
     is_last = np.ones(len(ordered), bool)
-    is_last[:-1] = ordered[1:] - ordered[:-1] > np.minimum(FLOAT32_STEP * np.abs(ordered[1:]), span / 10_000)
+    rounding = np.minimum(FLOAT32_STEP * np.abs(ordered[1:]), span / 10_000)
+    is_last[:-1] = ordered[1:] - ordered[:-1] > rounding + blur
     ends = (is_last.nonzero()[0] + 1).data  # of each run of one value
     cuts = []
     start = 0

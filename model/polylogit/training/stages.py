@@ -1,13 +1,16 @@
-"""The stages of training, in their order: read, design, choose terms, profile, encode, fit, and describe."""
+"""The stages of training, in order: read, design, embed, choose terms, profile, encode, fit, describe."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from polylogit.artifact.carrying import with_encoder
+from polylogit.artifact.embedder import Embedder
 from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings
+from polylogit.artifact.session import Device
 from polylogit.artifact.weights import Weights
 from polylogit.data.columns import read_tables
 from polylogit.data.source import Source
@@ -25,6 +28,7 @@ from polylogit.table import Array, Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.description import describe_fit
 from polylogit.training.doubts import doubts
+from polylogit.training.embedding import cut_warnings, embed_tables, table_lengths
 from polylogit.training.encoding import Encoding, Labelled, for_cores
 from polylogit.training.held_out import HeldOut, count_predicted
 from polylogit.training.importance import rank_features
@@ -53,6 +57,8 @@ class Job:
     reference: int | str | None
     positive: int | str | None
     cost: Mapping[Any, float] | None  # by class
+    embedder: Embedder | None  # for the texts
+    device: Device
     progress: Callable[[str], None]
 
 
@@ -65,6 +71,7 @@ class Design:
     survey: Survey
     chosen: Chosen | None = None  # its curves and pairs
     notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,7 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
     reference = None if job.reference is None else classes[finder.require(job.reference, "--reference")]
 
     job.progress(f"encoding {found.rows:,} rows")
+    pretrained = job.embedder.encoder if job.embedder else None
     chooser = Chooser(
         roles,
         found,
@@ -105,6 +113,7 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
         penalised=job.settings.alpha != 0,
         bases=job.bases,
         count_terms=lambda names: tables.reduce(partial(count_terms, roles, names)),
+        embedding_size=pretrained.size if pretrained else None,
     )
     settings = Settings(reference=reference, base=dict(job.bases), columns=roles.by_option())
     if job.settings.alpha is None:
@@ -116,6 +125,7 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
     metadata = Metadata(
         classes=classes,
         columns=chooser.columns(),
+        pretrained=pretrained,
         threshold=job.settings.threshold,
         costs=costs,
         label=roles.label,
@@ -126,6 +136,20 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
         provenance=provenance,
     )
     return Design(metadata, Encoding(roles, metadata.encoder(), finder), found)
+
+
+def embed(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
+    """With a pretrained encoder, this gives new tables and uses the old ones up."""
+    if job.embedder is None:
+        return tables, model
+    names = model.encoding.encoder.schema.texts
+    rows = model.survey.rows
+    tables = embed_tables(tables, job.roles, names, job.embedder, rows, job.progress)
+    return tables, replace(
+        model,
+        survey=replace(model.survey, lengths=table_lengths(tables)),
+        warnings=cut_warnings(tables, names, job.embedder.encoder.most_tokens, rows),
+    )
 
 
 def choose_terms(job: Job, tables: Rows[Table], linear: Design) -> Design:
@@ -139,9 +163,8 @@ def choose_terms(job: Job, tables: Rows[Table], linear: Design) -> Design:
     if chosen is None:
         return replace(linear, notes=notes)
     metadata = linear.metadata.model_copy(update={"grids": list(chosen.draft.grids)})
-    return Design(
-        metadata, replace(linear.encoding, encoder=metadata.encoder()), linear.survey, chosen, notes
-    )
+    encoding = replace(linear.encoding, encoder=metadata.encoder())
+    return replace(linear, metadata=metadata, encoding=encoding, chosen=chosen, notes=notes)
 
 
 def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
@@ -149,7 +172,7 @@ def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
     size = SAMPLE_CELLS // max(encoding.encoder.row_terms, 1)
     size = min(max(size, LEAST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
     sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
-    warnings = list(job.source.warnings)
+    warnings = [*job.source.warnings, *model.warnings]
     warnings += doubts(model.survey, model.metadata, job.roles.chosen)
     warnings += leak_warnings(columns, encoding.encoder.schema, sample)
     baseline = take_baseline(columns, encoding, tables, sample.inputs)
@@ -222,4 +245,6 @@ def build(job: Job, metadata: Metadata, inputs: Profile, fitted: Fit[HeldOut]) -
     """The model file, checked on the sample and opened."""
     weights = Weights(fitted.weights, fitted.intercept if job.settings.intercept else None)
     content = export(metadata, weights, inputs.encoded.dense, inputs.encoded.sparse)
-    return Predictor(content, threads=cpu_count())
+    if job.embedder:
+        content = with_encoder(content, job.embedder.carried)
+    return Predictor(content, job.device, cpu_count())

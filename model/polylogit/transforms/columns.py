@@ -9,6 +9,7 @@ from pydantic import Field
 from polylogit.schema.description import schema_of
 from polylogit.schema.stated import Stated
 from polylogit.transforms.base import BaseColumn, Transform
+from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.encoder import Encoder
 from polylogit.transforms.grids import Grid, Grids
 from polylogit.transforms.indices import Indexed
@@ -18,7 +19,7 @@ from polylogit.transforms.raw import Raw
 from polylogit.transforms.tf_idf import Text
 
 Column: TypeAlias = Annotated[
-    Numeric | Date | Vector | Categorical | Text | Indexed | Raw, Field(discriminator="kind")
+    Numeric | Date | Vector | Categorical | Text | Embedded | Indexed | Raw, Field(discriminator="kind")
 ]
 
 

@@ -12,7 +12,7 @@ from polylogit.errors import RowError
 from polylogit.merging import merge
 from polylogit.runtime.classifier import Classifier, Part
 from polylogit.runtime.question import Question
-from polylogit.runtime.row_warnings import ByColumn, Warned, count_warnings
+from polylogit.runtime.row_warnings import ByTopic, Warned, count_warnings, topic_of
 from polylogit.schema.description import described_schema
 from polylogit.schema.shapes import needs_reader
 from polylogit_service.client.endpoint import Endpoint, ServiceError, refusal
@@ -68,9 +68,9 @@ class Client(Classifier):
         description = self._description = self._description or self._endpoint.describe()
         return description
 
-    def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByColumn]:
+    def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByTopic]:
         pieces: list[Any] = []
-        warned: ByColumn = {}
+        warned: ByTopic = {}
         sent, replies = self._exchange(rows, question, part)
         for start, response in replies:
             if response.headers.get("content-type") == _NPY:
@@ -171,14 +171,13 @@ def _pick(part: Part, reply: dict[str, Any]) -> Any:
     return np.array(reply["labels"]) if part == "labels" else reply[part]
 
 
-def _summarised(response: httpx.Response, start: int, sent: Outgoing) -> ByColumn:
+def _summarised(response: httpx.Response, start: int, sent: Outgoing) -> ByTopic:
     """The warnings of an npy reply, which are in a header."""
-    return {
-        each["column"]: Warned(
-            each["rows"], sent.describe(RowError(each["row"], each["column"], each["message"]), start)
-        )
-        for each in orjson.loads(response.headers.get("x-warnings", "[]"))
-    }
+    warned = {}
+    for each in orjson.loads(response.headers.get("x-warnings", "[]")):
+        first = RowError(each["row"], each["column"], each["message"])
+        warned[topic_of(first)] = Warned(each["rows"], sent.describe(first, start))
+    return warned
 
 
 def _warnings(reply: dict[str, Any], start: int) -> list[RowError]:

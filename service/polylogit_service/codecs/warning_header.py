@@ -2,7 +2,7 @@
 
 import json
 
-from polylogit.runtime.row_warnings import by_column
+from polylogit.runtime.row_warnings import by_topic
 from polylogit_service.engine.values import Headers, Result
 
 NAME = "x-warnings"
@@ -10,12 +10,12 @@ MOST_BYTES = 2_000  # proxies refuse a reply whose headers pass 4 KB
 
 
 def warning_header(result: Result) -> Headers:
-    """A JSON list in ASCII: each column's first warning, and how many `rows` have one. It may be cut."""
+    """A JSON list in ASCII: each topic's first warning, and how many `rows` have one. It may be cut."""
     if not result.warnings:
         return ()
     entries: list[str] = []
     room = MOST_BYTES
-    for first, *others in by_column(result.warnings).values():
+    for first, *others in by_topic(result.warnings).values():
         entry = {
             "row": first.row,
             "column": (first.column or "")[:40],

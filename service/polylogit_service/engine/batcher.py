@@ -131,10 +131,11 @@ class LoopBatcher(Batcher):
 class ThreadBatcher(Batcher):
     """The loop goes on receiving while the thread works, which is what makes the next batch."""
 
-    place = Place.THREAD
-
-    def __init__(self, admission: Admission, move: Move, counts: Counts, drift_window: float) -> None:
+    def __init__(
+        self, place: Place, admission: Admission, move: Move, counts: Counts, drift_window: float
+    ) -> None:
         super().__init__(admission, move)
+        self.place = place
         self._counts = counts
         self._recorder = Recorder(Counts(), drift_window)
         self._thread = ThreadPoolExecutor(1, "session")

@@ -1,4 +1,4 @@
-"""The three places in which requests are answered, each with its queue."""
+"""The places in which requests are answered, each with its queue."""
 
 from polylogit_service.engine.admission import Admission, Ticket
 from polylogit_service.engine.batcher import LoopBatcher, ThreadBatcher
@@ -10,7 +10,9 @@ from polylogit_service.telemetry.counts import Counts
 class Executors:
     def __init__(self, admission: Admission, counts: Counts, drift_window: float) -> None:
         self._helper = Helper(admission, counts, drift_window)
-        self._thread = ThreadBatcher(admission, self._move, counts, drift_window)
+        self._queues = {Place.HELPER: self._helper.add}
+        for place in (Place.THREAD, Place.SLOW_THREAD):
+            self._queues[place] = ThreadBatcher(place, admission, self._move, counts, drift_window).add
         self.submit = LoopBatcher(admission, self._move, counts, drift_window).add
         """Take a filled ticket. It is settled later, and never within this call."""
 
@@ -18,7 +20,4 @@ class Executors:
         self._helper.close()
 
     def _move(self, ticket: Ticket, place: Place) -> None:
-        if place is Place.THREAD:
-            self._thread.add(ticket)
-        else:
-            self._helper.add(ticket)
+        self._queues[place](ticket)

@@ -22,6 +22,9 @@ from polylogit_service.logs import log
 from polylogit_service.telemetry.counts import Counts
 
 IDLE_SECONDS = 300
+ABANDONED_SECONDS = (
+    5  # work for a client that has gone may go on this long, since a new process costs some too
+)
 
 
 class Helper:
@@ -62,7 +65,12 @@ class Helper:
             return
         loop = asyncio.get_running_loop()
         try:
-            outcome, counts = await loop.run_in_executor(self._thread, self._exchange, ticket.request)
+            exchange = loop.run_in_executor(self._thread, self._exchange, ticket, ticket.request)
+            while not exchange.done():
+                await asyncio.wait([exchange], timeout=ABANDONED_SECONDS)
+                if ticket.request is None and not exchange.done() and (process := self._process):
+                    process.kill()
+            outcome, counts = exchange.result()
         except RuntimeError as error:  # no thread could be started
             outcome, counts = for_client(error), Counts()
         self._counts.merge(counts)
@@ -70,7 +78,7 @@ class Helper:
             await self._admission.wait_for_room(len(outcome.body))
         self._admission.settle(ticket, outcome)
 
-    def _exchange(self, request: Admitted) -> Answered:
+    def _exchange(self, ticket: Ticket, request: Admitted) -> Answered:
         try:
             pipe = self._connect()
             pipe.send(Task.of(request))
@@ -79,7 +87,8 @@ class Helper:
                 pipe.send(request.model.predictor.content)
                 answered = pipe.receive()
         except Exception as error:  # most likely it was killed for want of memory
-            log("helper process failed", logging.ERROR, error=error)
+            if ticket.request is not None:
+                log("helper process failed", logging.ERROR, error=error)
             self._stop()
             return Unavailable("the request could not be finished; retry, or split it"), Counts()
         return answered

@@ -1,7 +1,8 @@
 """The helper process itself. It lasts until its worker ends it or dies.
 
 The worker sends a `Task`, and gets it `Answered`. If the process lacks the task's model, it first sends None,
-and is sent the file's bytes. It runs on the CPU, since a second CUDA context would cost more than it saves.
+and is sent the file's bytes. It runs on the CPU, since a second CUDA context would cost more than it saves,
+unless the model has a pretrained encoder.
 """
 
 import gc
@@ -16,6 +17,7 @@ from functools import lru_cache
 from time import sleep
 from typing import IO, Any, NamedTuple, Self
 
+from polylogit.artifact.session import Device
 from polylogit_service.engine.infer import answer
 from polylogit_service.engine.placement import Place, read_here
 from polylogit_service.engine.values import Admitted, Call, Outcome
@@ -36,6 +38,7 @@ class ModelId(NamedTuple):
     name: str
     version: str
     digest: str
+    device: Device
     threads: int
 
 
@@ -50,7 +53,8 @@ class Task(NamedTuple):
     @classmethod
     def of(cls, request: Admitted) -> Self:
         model = request.model
-        model_id = ModelId(model.name, model.version, model.digest, model.threads)
+        device = model.device if model.predictor.embedder else "cpu"
+        model_id = ModelId(model.name, model.version, model.digest, device, model.threads)
         return cls(model_id, request.call, request.body, request.request_id)
 
 
@@ -103,4 +107,4 @@ def _outcome(task: Task, pipe: Pipe, recorder: Recorder) -> Outcome:
 def _model(wanted: ModelId, pipe: Pipe) -> ServedModel:
     """Only one that is not kept yet is asked of the worker."""
     pipe.send(None)
-    return ServedModel(wanted.name, wanted.version, pipe.receive(), "cpu", wanted.threads)
+    return ServedModel(wanted.name, wanted.version, pipe.receive(), wanted.device, wanted.threads)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from polylogit.errors import RowError
 from polylogit.runtime import answers
 from polylogit.runtime.question import Question
+from polylogit.runtime.row_warnings import in_row_order
 from polylogit.schema.bound import Bound
 from polylogit.schema.shapes import RawRows, joined
 from polylogit.table import Array
@@ -22,6 +23,7 @@ from polylogit_service.telemetry.prediction_line import prediction_line
 
 # Copying a larger array into a batch costs more than running it alone.
 MOST_MERGED_VALUES = 1 << 15
+BLOCK_SECONDS = 0.5  # of onnxruntime's, so that the work can be stopped between two blocks of rows
 
 # Is told of each run of a model: its inputs, probabilities and labels. By raising, it stops the work.
 Record = Callable[[ServedModel, Bound, Array, list[Any]], object]
@@ -62,18 +64,28 @@ def infer(batch: Sequence[Job], record: Record) -> Result:
     inputs = first.bound
     if inputs is None:
         inputs = answers.bind(model.predictor, first.rows if len(batch) == 1 else _merge(batch), question)
-    step = prices_of(call, model.costs, model.reply_size).block_rows
+    step = _block_rows(batch, len(inputs.numbers))
     if len(inputs.numbers) <= step:
         return _run(model, inputs, question, record)
 
     needs_probabilities = call.is_logged or any(job.writer.probability_bytes for job in batch)
-    blocks = _Blocks(needs_probabilities, call)
+    blocks = _Blocks(needs_probabilities, call, inputs.warnings)
     for start in range(0, len(inputs), step):
         try:
             blocks.add(_run(model, inputs[start : start + step], question, record))
         except RowError as error:
             raise error.at(start + error.row) from None
-    return blocks.result(inputs.warnings)
+    return blocks.result()
+
+
+def _block_rows(batch: Sequence[Job], rows: int) -> int:
+    request = batch[0].request
+    costs = request.model.costs
+    by_memory = prices_of(request.call, costs, request.model.reply_size).block_rows
+    seconds = rows * costs.session_row
+    if costs.embedding_byte:
+        seconds += costs.embedding(rows, sum(len(job.request.body) for job in batch))
+    return min(by_memory, 1 + int(rows * BLOCK_SECONDS / seconds)) if seconds > BLOCK_SECONDS else by_memory
 
 
 def _merge(batch: Sequence[Job]) -> RawRows:
@@ -84,14 +96,16 @@ def _merge(batch: Sequence[Job]) -> RawRows:
 def _run(model: ServedModel, inputs: Bound, question: Question, record: Record) -> Result:
     found = answers.answer_bound(model.predictor, inputs, question)
     labels = model.classes[found.chosen].tolist()
-    record(model, inputs, found.probabilities, labels)
-    return Result(found.probabilities, labels, inputs.warnings, found.extras(model.classes))
+    record(model, found.inputs, found.probabilities, labels)
+    return Result(found.probabilities, labels, found.inputs.warnings, found.extras(model.classes))
 
 
 class _Blocks:
     """Gathers results. Their extras are kept as JSON, which takes a tenth of the memory that objects do."""
 
-    def __init__(self, needs_probabilities: bool, call: Call) -> None:
+    def __init__(self, needs_probabilities: bool, call: Call, warnings: Sequence[RowError]) -> None:
+        """The `warnings` are those from binding all the rows. A block may add its own."""
+        self._warnings = list(warnings)
         self._needs_probabilities = needs_probabilities
         self._call = call
         self._probabilities: list[Array] = []
@@ -104,6 +118,7 @@ class _Blocks:
             self._probabilities.append(block.probabilities)
         else:
             self._probabilities.append(np.empty((len(block.labels), 0), np.float32))
+        self._warnings += [each.at(len(self._labels) + each.row) for each in block.warnings]
         self._labels += block.labels
         for key, items in block.extras.items():
             texts = [orjson.dumps(item, None, orjson.OPT_SERIALIZE_NUMPY) for item in items]
@@ -115,7 +130,8 @@ class _Blocks:
         if self._extra_bytes > self._call.limits.reply_bytes:
             raise reply_too_large(self._call)
 
-    def result(self, warnings: Sequence[RowError]) -> Result:
+    def result(self) -> Result:
+        warnings = in_row_order(self._warnings)
         return Result(np.concatenate(self._probabilities), self._labels, warnings, self._extras)
 
 

@@ -4,7 +4,8 @@ Every request starts on the loop, since a hop to a thread costs more than a smal
 and is read again, as soon as its price shows that it would hold up the others:
 
 - to the helper, if it needs much of Python's time. That holds the interpreter's lock, on any thread.
-- to the thread, if it needs much of the session's time, or must wait for a GPU or for the weights.
+- to the thread, if it needs much of the session's time, or must wait for a GPU, an encoder or the weights.
+- to the slow thread, if it would hold up even those on the thread.
 """
 
 from collections.abc import Callable
@@ -22,13 +23,17 @@ from polylogit_service.errors import TooLarge
 MOST_PYTHON_SECONDS = 0.025
 # A turn of the batcher counts this share of what its rows would cost if all their values were awkward.
 AWKWARD_SHARE = 0.15
+# And this share of a pretrained encoder's time, since only a large batch has texts of equal length.
+EMBEDDING_SHARE = 0.025
 MOST_SESSION_SECONDS = 0.010
 MOST_RUN_SECONDS = 0.002  # for a single row, since a batch that has faults is run in many parts
+MOST_THREAD_SECONDS = 0.25
 
 
 class Place(Enum):
     LOOP = auto()
     THREAD = auto()
+    SLOW_THREAD = auto()
     HELPER = auto()
 
 
@@ -50,7 +55,7 @@ def read_here(request: Admitted, here: Place, has_room: Callable[[int], bool]) -
     model = request.model
     prices = prices_of(request.call, model.costs, model.reply_size)
     if here is _LOOP and (
-        model.on_gpu
+        model.needs_thread
         or model.costs.session_run > MOST_RUN_SECONDS
         or (prices.explains and not model.has_read_weights)
     ):
@@ -87,17 +92,20 @@ def _sized_and_placed(
     by_row = count * (prices.matrix_row if type(job.rows) is ndarray else prices.row)
     by_byte = len(request.body) * prices.byte
     session = count * model.costs.session_row
+    embedding = model.costs.embedding(count, len(request.body))
     if reading + by_row + by_byte > MOST_PYTHON_SECONDS:
         raise BelongsElsewhere(_HELPER)
     if reply_bytes > LARGE_REPLY_BYTES and not has_room(reply_bytes):
         raise BelongsElsewhere(_HELPER)
+    if session + embedding > MOST_THREAD_SECONDS and here is not Place.SLOW_THREAD:
+        raise BelongsElsewhere(Place.SLOW_THREAD)
     if session > MOST_SESSION_SECONDS and here is _LOOP:
         raise BelongsElsewhere(Place.THREAD)
     awkward = count * model.costs.awkward_row
     if awkward > MOST_PYTHON_SECONDS:
         job = _bound_in_time(job)
         awkward = 0
-    return job, session + by_row + AWKWARD_SHARE * (awkward + by_byte)
+    return job, session + by_row + AWKWARD_SHARE * (awkward + by_byte) + EMBEDDING_SHARE * embedding
 
 
 def _bound_in_time(job: Job) -> Job:

@@ -16,7 +16,6 @@ _EXPLAINING_PASSES = 4
 _SLIGHT_SECONDS = 0.0001
 # Rows are answered in blocks of about this many probabilities, so that memory follows the reply's size.
 _BLOCK_PROBABILITIES = 1 << 21
-_BLOCK_SECONDS = 0.5  # or of this much of the session's time, so that the work can be stopped between two
 _LISTED_PROBABILITIES = 32  # that take as much memory as an entry of `top` or a contribution does
 
 
@@ -75,12 +74,6 @@ def prices_of(call: Call, costs: ModelCosts, size: ReplySize) -> Prices:
         row_bytes=row_bytes,
         least_probability_bytes=TEXT_PROBABILITY if call.is_logged else 0,
         slight_rows=min(int(_SLIGHT_SECONDS / worst_row), rows_in_small_reply),
-        slight_bytes=int(_SLIGHT_SECONDS / (byte + machine.buffer_byte)),
-        block_rows=_rows_in_a_block(size.classes, size.listed(question), costs.session_row),
+        slight_bytes=int(_SLIGHT_SECONDS / (byte + machine.buffer_byte + costs.embedding_byte)),
+        block_rows=1 + _BLOCK_PROBABILITIES // (size.classes + _LISTED_PROBABILITIES * size.listed(question)),
     )
-
-
-def _rows_in_a_block(classes: int, listed: int, session_row: float) -> int:
-    by_memory = _BLOCK_PROBABILITIES // (classes + _LISTED_PROBABILITIES * listed)
-    by_time = _BLOCK_SECONDS / session_row if session_row else by_memory
-    return 1 + int(min(by_memory, by_time))

@@ -15,6 +15,7 @@ from time import perf_counter, thread_time
 import numpy as np
 import orjson
 
+from polylogit.artifact.embedder import Embedder
 from polylogit.errors import RowError
 from polylogit.numerals import parse_number
 from polylogit.runtime.predictor import Predictor
@@ -22,12 +23,16 @@ from polylogit.schema.bound import Bound
 from polylogit.schema.fields import CategoryField, TextField
 from polylogit.schema.indexed import IndexedSchema
 from polylogit.schema.schema import Schema
+from polylogit.schema.shapes import RawRows
 
 # Samples are large enough that a call's fixed cost is a small part, and small enough not to hold up loading.
 _SAMPLE_CELLS = 256
 _SAMPLE_TERMS = 16_384
 _MOST_SAMPLE_ROWS = 128
 _SAMPLE_TEXT = "Où est passée ma carte, s'il vous plaît? " * 50
+_SAMPLE_QUERY = "My new card has still not arrived, so where is it?"
+_SAMPLE_QUERIES = 16
+_SPECIAL_TOKEN_BYTES = 8  # an encoder adds two tokens to a text, and a token is about four bytes
 _TRIES = 2
 
 
@@ -54,6 +59,10 @@ class ModelCosts:
     terms_row: float  # Python's, to work out something for each term of a row, as explaining does
     session_run: float  # the session's, for a run of one row
     session_row: float  # and for each row of a batch
+    embedding_byte: float  # a pretrained encoder's, for a byte of text
+
+    def embedding(self, rows: int, body_bytes: int) -> float:
+        return (rows * _SPECIAL_TOKEN_BYTES + body_bytes) * self.embedding_byte
 
 
 @cache
@@ -99,17 +108,16 @@ def machine_costs() -> MachineCosts:
 def measure_costs(predictor: Predictor) -> ModelCosts:
     """This also warms whatever a first request would otherwise wait for."""
     schema = predictor.schema
-    encode = predictor.encoder.encode
+    one = predictor.embedded(schema.bind([schema.example()]))
     writing = len(predictor.classes) * machine_costs().number
 
     records = [schema.example()] * _sample_rows(_SAMPLE_CELLS, len(schema.fields))
-    row = _seconds(lambda: encode(schema.bind(records))) / len(records)
+    row = _seconds(lambda: _encode(predictor, records, one)) / len(records)
 
-    one = schema.bind([schema.example()])
     batch = Bound.join([one] * _sample_rows(_SAMPLE_TERMS, predictor.encoder.row_terms))
     matrix_row = row
     if schema.all_numbers:
-        matrix_row = _seconds(lambda: encode(schema.bind(batch.numbers))) / len(batch)
+        matrix_row = _seconds(lambda: _encode(predictor, batch.numbers, one)) / len(batch)
 
     terms = predictor.encoder.row_terms
     if isinstance(schema, IndexedSchema):  # an index that a row leaves out is explained too
@@ -121,11 +129,25 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
         matrix_row=matrix_row + writing,
         awkward_row=_awkward_seconds(schema, len(records))
         + predictor.familiarity.can_warn * machine_costs().warning,
-        byte=_byte_seconds(predictor),
+        byte=machine_costs().buffer_byte if predictor.embedder else _byte_seconds(predictor),
         terms_row=terms * machine_costs().number,
         session_run=_session_seconds(predictor, one),
         session_row=_session_seconds(predictor, batch) / len(batch),
+        embedding_byte=_embedding_seconds(predictor.embedder) if predictor.embedder else 0,
     )
+
+
+def _encode(predictor: Predictor, rows: RawRows, one: Bound) -> None:
+    """Bind and encode them. A pretrained encoder is timed apart, so each row gets the vectors of `one`."""
+    bound = predictor.schema.bind(rows)
+    if one.embedded is not None:
+        bound.embedded = one.embedded.repeat(len(bound), axis=0)
+    predictor.encoder.encode(bound)
+
+
+def _embedding_seconds(embedder: Embedder) -> float:
+    texts = [f"{_SAMPLE_QUERY} {number}" for number in range(_SAMPLE_QUERIES)]
+    return _seconds(lambda: embedder.embed([texts])) / len("".join(texts))
 
 
 def _sample_rows(values: int, width: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from polylogit.artifact.session import CPU, Device
-from polylogit.metrics.drift import Monitor
+from polylogit.metrics.drift import monitor_of
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder
 from polylogit_service.models.costs import measure_costs
@@ -40,17 +40,16 @@ class ServedModel:
         self.key = (name, version)
         self.threads = threads if len(content) >= THREADED_BYTES else 1
         self.predictor = predictor = Predictor(content, device=device, threads=self.threads)
+        self.device = device
         self.digest = predictor.digest
-        self.on_gpu = predictor.provider != CPU
+        self.needs_thread = predictor.provider != CPU or predictor.embedder is not None
         self.schema = predictor.schema
         self.derived = Derived(predictor)
         self.classes = predictor.labels
         self.class_finder = ClassFinder(predictor.classes)
         self.classes_json = orjson.Fragment(orjson.dumps(predictor.classes))
         self.reply_size = ReplySize(predictor.classes, predictor.schema, predictor.metadata.pair_names)
-        self.drift_monitor = None
-        if predictor.metadata.drift is not None:
-            self.drift_monitor = Monitor(predictor.metadata, predictor.encoder)
+        self.drift_monitor = monitor_of(predictor.metadata, predictor.encoder)
         self.costs = measure_costs(predictor)
         self.loaded_at = datetime.now(UTC)
 

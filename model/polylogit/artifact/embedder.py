@@ -1,0 +1,71 @@
+"""A pretrained encoder at work: from texts to their vectors, in runs of about equal length."""
+
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import numpy as np
+
+from polylogit.artifact.carrying import PADDING, TOKENS, Carried
+from polylogit.artifact.sections import Pretrained
+from polylogit.artifact.session import CPU, CUDA, Device, Session
+from polylogit.artifact.tokenizer import Tokenizer
+from polylogit.table import Array
+
+# A run has a fixed cost. It takes as much padding as would cost about the same.
+MOST_PADDING = {CPU: 20, CUDA: 2_000}
+# Of one run, which bounds its memory. A CPU is no faster with more.
+MOST_TOKENS = {CPU: 1_024, CUDA: 16_384}
+
+
+class Embedder:
+    """It is safe to share between threads."""
+
+    def __init__(self, carried: Carried, encoder: Pretrained, device: Device, threads: int) -> None:
+        self.carried = carried
+        self.encoder = encoder
+        self.tokenizer = Tokenizer(carried.tokenizer, encoder)
+        self._session = Session(carried.graph, device, threads)
+        self._arguments = carried, encoder, device, threads
+        self._cell = np.dtype(
+            [("vector", np.float32, (encoder.size,)), ("is_cut", bool), ("is_unknown", bool)], align=True
+        )
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Carried, Pretrained, Device, int]]:
+        """Another process opens its own session."""
+        return type(self), self._arguments
+
+    def embed(self, columns: Sequence[Sequence[str]]) -> Array:
+        """[N, columns], as `Bound.embedded`. A text that is repeated is embedded once."""
+        distinct: dict[str, int] = {}
+        places = [[distinct.setdefault(text, len(distinct)) for text in texts] for texts in columns]
+        cells = np.zeros(len(distinct), self._cell)
+        tokens, cells["is_cut"] = self.tokenizer.split(list(distinct))
+        cells["is_unknown"] = list(map(self.tokenizer.knows_none, tokens))
+        for run in self._runs(list(map(len, tokens))):
+            [cells["vector"][run]] = self._session.outputs({TOKENS: padded([tokens[at] for at in run])})
+        return cells[np.array(places, np.intp).T.copy()]
+
+    def _runs(self, lengths: Sequence[int]) -> Iterator[list[int]]:
+        """The places of the texts to run together. Each run starts with its longest."""
+        provider = self._session.provider
+        most_tokens = MOST_TOKENS[provider] if self.encoder.batched else 0
+        run: list[int] = []
+        width = padding = 0
+        for place in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+            padding += width - lengths[place]
+            if run and (padding > MOST_PADDING[provider] or (len(run) + 1) * max(width, 1) > most_tokens):
+                yield run
+                run = []
+            if not run:
+                width, padding = lengths[place], 0
+            run.append(place)
+        if run:
+            yield run
+
+
+def padded(tokens: Sequence[Sequence[int]]) -> Array:
+    """The encoder's input for these texts."""
+    matrix = np.full((len(tokens), max(1, *map(len, tokens))), PADDING, np.int64)
+    for row, ids in zip(matrix, tokens, strict=True):
+        row[: len(ids)] = ids
+    return matrix

@@ -1,0 +1,76 @@
+"""A pretrained encoder as nodes of the standalone graph. Splitting text into tokens is left to the host."""
+
+from collections.abc import Iterator, Sequence
+
+import onnx
+from onnx import helper, version_converter
+
+from polylogit.artifact.carrying import PADDING, TOKENIZER_KEY, TOKENS, WEIGHTS_PREFIX
+from polylogit.artifact.embedder import Embedder
+from polylogit.artifact.sections import Pretrained
+from polylogit.errors import PolylogitError, first_line, listed
+from polylogit.transforms.lowering.builder import GraphBuilder
+
+
+def add_encoder(
+    model: onnx.ModelProto, embedder: Embedder, names: Sequence[str], builder: GraphBuilder, prefix: str
+) -> None:
+    """Its nodes, once for each named text. They share the served graph's weights, under `prefix`."""
+    encoder = onnx.load_from_string(embedder.carried.graph)
+    carried = dict.fromkeys(tensor.name for tensor in encoder.graph.initializer)
+    encoder = _in_opset(encoder, _opset(model))
+    _share_opsets(model, encoder)
+    added = [tensor for tensor in encoder.graph.initializer if tensor.name not in carried]
+    # What the nodes are given from outside is declared as inputs, so that it is renamed with them.
+    inputs = [onnx.ValueInfoProto(name=name) for name in [TOKENS, *carried]]
+    own = helper.make_graph(encoder.graph.node, "encoder", inputs, encoder.graph.output, added)
+    weights = [prefix + WEIGHTS_PREFIX.decode() + name for name in carried]
+    for place, name in enumerate(names):
+        copy = onnx.compose.add_prefix_graph(own, f"{builder.prefix}text_{place}/")
+        for source, port in zip([builder.inputs[name], *weights], copy.input, strict=True):
+            model.graph.node.append(helper.make_node("Identity", [source], [port.name]))
+        model.graph.node.extend(copy.node)
+        model.graph.initializer.extend(copy.initializer)
+        builder.made[name] = copy.output[0].name
+    model.metadata_props.add(key=TOKENIZER_KEY, value=embedder.carried.tokenizer.decode())
+    for rule in _left_to_the_host(embedder.encoder, names):
+        builder.lack(rule)
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    return next(int(each.version) for each in model.opset_import if not each.domain)
+
+
+def _share_opsets(model: onnx.ModelProto, encoder: onnx.ModelProto) -> None:
+    """The model takes the later version of each."""
+    versions: dict[str, int] = {}
+    for each in [*model.opset_import, *encoder.opset_import]:
+        versions[each.domain] = max(each.version, versions.get(each.domain, 0))
+    del model.opset_import[:]
+    model.opset_import.extend(map(helper.make_opsetid, versions, versions.values()))
+    model.ir_version = max(model.ir_version, encoder.ir_version)
+    model.functions.extend(encoder.functions)
+
+
+def _in_opset(model: onnx.ModelProto, least: int) -> onnx.ModelProto:
+    if _opset(model) >= least:
+        return model
+    try:
+        return version_converter.convert_version(model, least)
+    except Exception as error:  # onnx's errors share no base class
+        raise PolylogitError(f"its encoder cannot be raised to opset {least} ({first_line(error)})") from None
+
+
+def _left_to_the_host(encoder: Pretrained, names: Sequence[str]) -> Iterator[str]:
+    steps = ["strip its spaces"]
+    if encoder.prompt:
+        steps.append(f"put {encoder.prompt!r} before it")
+    if encoder.lower_case:
+        steps.append("put it in lower case")
+    yield (
+        f"The host needs the tokenizer for {listed(names)}. Its tokenizer.json is in the file's metadata, "
+        f"under {TOKENIZER_KEY}. For each text, {', '.join(steps)}, and tokenize it with no padding and at "
+        f"most {encoder.most_tokens:,} tokens. Then pad the rows on the right with {PADDING}."
+    )
+    if not encoder.batched:
+        yield "The encoder's answers depend on the rest of a batch, so score one row at a time."

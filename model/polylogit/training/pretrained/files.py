@@ -1,0 +1,80 @@
+"""Where an encoder's files are: in a folder of the user's, or in the cache of Hugging Face's client."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from polylogit.errors import PolylogitError, first_line, listed
+
+# The float32 graph, as exporters name it. Its weights may lie in files whose names start with its own.
+_USUAL_GRAPHS = ("model.onnx", "onnx/model.onnx")
+_DOWNLOADED = [
+    *(f"{graph}*" for graph in _USUAL_GRAPHS),
+    *("config.json", "tokenizer.json", "tokenizer_config.json"),
+    *("modules.json", "*Pooling/config.json", "sentence_bert_config.json"),
+    "config_sentence_transformers.json",
+]
+_HUB_NAME = re.compile(r"(?P<name>\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(?P<revision>\w[\w./-]*))?", re.ASCII)
+_EXAMPLE = "such as Xenova/all-MiniLM-L6-v2"
+
+
+class Files(NamedTuple):
+    name: str
+    revision: str | None  # of a download
+    folder: Path
+    graph: Path
+    tokenizer: Path
+
+
+def find_files(given: str) -> Files:
+    folder = Path(given).expanduser()
+    if given and folder.is_dir():
+        name, revision = folder.resolve().name, None
+    elif folder.is_file():
+        raise PolylogitError("it is a file. Give the folder that holds the ONNX file and tokenizer.json.")
+    elif named := _HUB_NAME.fullmatch(given):
+        name = named["name"]
+        folder = _download(name, named["revision"])
+        revision = folder.name
+    else:
+        raise PolylogitError(f"there is no such folder, and it is no Hugging Face name, {_EXAMPLE}.")
+    graph = _graph_in(folder)
+    for tokenizer in (folder / "tokenizer.json", graph.with_name("tokenizer.json")):
+        if tokenizer.is_file():
+            return Files(name, revision, folder, graph, tokenizer)
+    raise PolylogitError("it holds no tokenizer.json. Save its fast tokenizer beside the ONNX file.")
+
+
+def _graph_in(folder: Path) -> Path:
+    for name in _USUAL_GRAPHS:
+        if (folder / name).is_file():
+            return folder / name
+    others = sorted([*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")])
+    if not others:
+        raise PolylogitError(f"it holds no ONNX file. Choose an encoder that has a model.onnx, {_EXAMPLE}.")
+    if len(others) > 1:
+        names = listed(path.name for path in others)
+        raise PolylogitError(f"it holds several ONNX files: {names}. Name the one to use model.onnx.")
+    return others[0]
+
+
+def _download(name: str, revision: str | None) -> Path:
+    """With no network, the client gives what it has downloaded before."""
+    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    try:
+        with disable_progress_bars():
+            return Path(snapshot_download(name, revision=revision, allow_patterns=_DOWNLOADED))
+    except Exception as error:  # of the client, of its HTTP library, or of the disk
+        cause = error.__cause__ or error
+        statuses = [e.response.status_code for e in (error, cause) if isinstance(e, errors.HfHubHTTPError)]
+        if isinstance(error, errors.HFValidationError) or {401, 403, 404} & set(statuses):
+            raise PolylogitError(
+                "there is no such folder, and Hugging Face has no such model. "
+                "Check the name or, for a private one, set HF_TOKEN."
+            ) from None
+        raise PolylogitError(
+            f"there is no such folder, and it could not be downloaded ({first_line(cause)}). "
+            "Check the network, or copy the model's files here and give their folder."
+        ) from None

@@ -1,0 +1,123 @@
+"""An encoder's own graph, with the nodes around it that make it one from tokens to a text's vector.
+
+Those nodes have to run in the encoder's opset, so they use only operators that are the same in all from 11.
+"""
+
+import glob
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from polylogit.artifact.carrying import PADDING, TOKENS
+from polylogit.artifact.nodes import constants_of, take_nodes
+from polylogit.errors import PolylogitError, quoted
+from polylogit.training.pretrained.configuration import Configuration, Mode
+from polylogit.transforms.lowering.builder import GraphBuilder, Value
+
+MOST_BYTES = 1_800_000_000  # an ONNX file holds 2 GiB, and the head needs some
+_POOLED_OUTPUT = "sentence_embedding"
+_OWN = "model/"  # starts every name in the encoder's own graph
+_FAR_BELOW = 1e9  # any number of a token's vector
+
+
+def embedding_graph(path: Path, configuration: Configuration) -> tuple[bytes, list[str]]:
+    """The graph that a model file carries, and how it pools: not at all, if the encoder's own graph does."""
+    model = _load(path)
+    graph = onnx.compose.add_prefix_graph(model.graph, _OWN, inplace=True)
+    builder = GraphBuilder([], np.float32)
+    mask = builder.op("Greater", TOKENS, PADDING)
+    feeds = _feeds(builder, graph, mask)
+    before = take_nodes(builder, feeds)
+
+    output, is_pooled = _output(graph)
+    if configuration.unsupported and not is_pooled:
+        raise PolylogitError(
+            f"its configuration has {configuration.unsupported}, and its graph does not. "
+            f"Export it whole, with the output {_POOLED_OUTPUT}."
+        )
+    vectors = builder.cast(output)
+    pooling = [] if is_pooled else configuration.pooling
+    if pooling:
+        is_token = builder.op("Reshape", builder.cast(mask), [0, 1, -1])
+        vectors = builder.beside([_pool(builder, vectors, is_token, mode) for mode in pooling])
+    if configuration.unit_length:
+        vectors = builder.op("LpNormalization", vectors, axis=-1, p=2)
+
+    nodes = [*before, *graph.node, *take_nodes(builder, {"vectors": vectors})]
+    del graph.node[:], graph.input[:], graph.output[:]
+    graph.node.extend(nodes)
+    graph.initializer.extend(constants_of(builder))
+    graph.input.append(helper.make_tensor_value_info(TOKENS, TensorProto.INT64, ["N", "length"]))
+    graph.output.append(helper.make_tensor_value_info("vectors", TensorProto.FLOAT, ["N", "size"]))
+    return model.SerializeToString(), list(pooling)
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    files = list(path.parent.glob(glob.escape(path.name) + "*"))
+    if (size := sum(file.stat().st_size for file in files)) > MOST_BYTES:
+        raise PolylogitError(
+            f"it takes {size / 1e9:.1f} GB, and a model file has room for {MOST_BYTES / 1e9:g}. "
+            "Choose a smaller encoder."
+        )
+    with tempfile.TemporaryDirectory(prefix="polylogit-") as folder:
+        try:
+            for file in files:  # onnx reads no weights through a link, and a download is all links
+                shutil.copy(file, folder)
+            model = onnx.load(Path(folder, path.name))
+        except Exception as error:  # of protobuf, of onnx or of the disk
+            raise PolylogitError(f"{quoted(path.name)} is no whole ONNX model: {error}") from None
+    if not model.graph.node:
+        raise PolylogitError(f"{quoted(path.name)} is no whole ONNX model: it is empty")
+    return model
+
+
+def _feeds(builder: GraphBuilder, graph: onnx.GraphProto, mask: Value) -> dict[str, Value]:
+    """What each input of the encoder's own graph is given."""
+    ones = builder.cast(mask, np.int64)
+    makers = {
+        "input_ids": lambda: builder.op("Mul", TOKENS, ones),
+        "attention_mask": lambda: ones,
+        "token_type_ids": lambda: builder.op("Mul", ones, 0),
+        "position_ids": lambda: builder.op("CumSum", ones, 1, exclusive=1),
+    }
+    weights = {tensor.name for tensor in graph.initializer}
+    feeds = {}
+    for port in (port for port in graph.input if port.name not in weights):
+        if (name := port.name.removeprefix(_OWN)) not in makers:
+            raise PolylogitError(
+                f"its graph takes {quoted(name)}, and an encoder's takes {', '.join(makers)}."
+            )
+        dtype = helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
+        feeds[port.name] = builder.cast(makers[name](), dtype.type)
+    return feeds
+
+
+def _output(graph: onnx.GraphProto) -> tuple[Value, bool]:
+    """The one to use, and whether it has a vector for each text and not for each token."""
+    ranks = {port.name.removeprefix(_OWN): len(port.type.tensor_type.shape.dim) for port in graph.output}
+    name = _POOLED_OUTPUT if _POOLED_OUTPUT in ranks else next(iter(ranks), "")
+    if name == "logits":
+        raise PolylogitError("its graph gives logits, as a classifier's does. Choose a sentence encoder.")
+    return _OWN + name, name == _POOLED_OUTPUT or ranks.get(name) == 2
+
+
+def _pool(builder: GraphBuilder, vectors: Value, is_token: Value, mode: Mode) -> Value:
+    """[N, size], from the tokens' `vectors` [N, length, size]. `is_token` is 1 or 0, [N, 1, length]."""
+    if mode == "max":
+        penalty = builder.op(
+            "Mul", builder.op("Sub", is_token, builder.number(1)), builder.number(_FAR_BELOW)
+        )
+        by_place = builder.op("Add", builder.op("Transpose", vectors, perm=[0, 2, 1]), penalty)
+        return builder.op("Flatten", builder.op("GlobalMaxPool", by_place))
+    weights = is_token
+    if mode in ("cls", "lasttoken", "weightedmean"):
+        places = builder.op("CumSum", is_token, 2, reverse=int(mode == "lasttoken"))
+        if mode != "weightedmean":
+            places = builder.cast(builder.op("Equal", places, builder.number(1)))
+        weights = builder.op("Mul", is_token, places)
+    weights = builder.op("LpNormalization", weights, axis=-1, p=2 if mode == "mean_sqrt_len_tokens" else 1)
+    return builder.op("Flatten", builder.op("MatMul", weights, vectors))
