@@ -1,6 +1,6 @@
 """A pretrained encoder at work: from texts to their vectors, in runs of about equal length."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -34,15 +34,22 @@ class Embedder:
         """Another process opens its own session."""
         return type(self), self._arguments
 
-    def embed(self, columns: Sequence[Sequence[str]]) -> Array:
-        """[N, columns], as `Bound.embedded`. A text that is repeated is embedded once."""
+    def embed(self, columns: Sequence[Sequence[str]], on_run: Callable[[float], None] | None = None) -> Array:
+        """[N, columns], as `Bound.embedded`. A text that is repeated is embedded once.
+
+        `on_run` is told each run's share of the work.
+        """
         distinct: dict[str, int] = {}
         places = [[distinct.setdefault(text, len(distinct)) for text in texts] for texts in columns]
         cells = np.zeros(len(distinct), self._cell)
         tokens, cells["is_cut"] = self.tokenizer.split(list(distinct))
         cells["is_unknown"] = list(map(self.tokenizer.knows_none, tokens))
-        for run in self._runs(list(map(len, tokens))):
+        lengths = [max(len(ids), 1) for ids in tokens]
+        total = sum(lengths)
+        for run in self._runs(lengths):
             [cells["vector"][run]] = self._session.outputs({TOKENS: padded([tokens[at] for at in run])})
+            if on_run:
+                on_run(sum(lengths[at] for at in run) / total)
         return cells[np.array(places, np.intp).T.copy()]
 
     def _runs(self, lengths: Sequence[int]) -> Iterator[list[int]]:
@@ -53,7 +60,7 @@ class Embedder:
         width = padding = 0
         for place in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
             padding += width - lengths[place]
-            if run and (padding > MOST_PADDING[provider] or (len(run) + 1) * max(width, 1) > most_tokens):
+            if run and (padding > MOST_PADDING[provider] or (len(run) + 1) * width > most_tokens):
                 yield run
                 run = []
             if not run:

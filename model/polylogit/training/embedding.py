@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from threading import Lock
+from typing import Self
 
 import numpy as np
 
@@ -13,24 +15,45 @@ from polylogit.rows import Done, Rows
 from polylogit.table import Array, Strings, Table
 from polylogit.training.roles import Roles
 
-# A piece is a few seconds' work for a core. So every core has some, and progress shows.
-PIECE_CHARACTERS = 50_000
-_TEXT_CHARACTERS = 10  # what a text costs however short it is
+PIECE_ROWS = 16_384  # a row's vector is far larger than its text, so tables are cut up first
+# Some numbers of an encoder are always about 1e-30. As zeros they get no weight, and float32 will do.
+NEGLIGIBLE = 1e-7
 _BAR = 20
 
 
 def embed_tables(
-    tables: Rows[Table],
-    roles: Roles,
-    names: Sequence[str],
-    embedder: Embedder,
-    rows: int,
-    progress: Callable[[str], None],
+    tables: Rows[Table], roles: Roles, names: Sequence[str], embedder: Embedder, bar: "Bar"
 ) -> Rows[Table]:
-    """The `rows` rows that training sees, in new tables. `names` are the texts. This uses the tables up."""
-    pieces = tables.map(roles.counted).persist(cut=partial(_pieces, names))
-    progress(_bar(rows, Done(0)))
-    return pieces.map(partial(_embed, embedder, names)).persist(lambda done: progress(_bar(rows, done)))
+    """The rows that training sees, in new tables. `names` are the texts. This uses the tables up."""
+    pieces = tables.map(roles.counted).persist(cut=_pieces)
+    return pieces.map(partial(_embed, embedder, names, bar)).persist(bar.show_parts)
+
+
+class Bar:
+    """Shows how many of the `rows` have been embedded. Any thread may advance it."""
+
+    def __init__(self, rows: int = 1, progress: Callable[[str], None] = lambda _: None) -> None:
+        self._rows = rows
+        self._progress = progress
+        self._done = 0.0
+        self._lock = Lock()
+        self._show(0)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        """A cluster's workers get one that shows nothing, and their finished parts are counted instead."""
+        return type(self), ()
+
+    def advance(self, rows: float) -> None:
+        with self._lock:
+            self._done += rows
+            self._show(self._done / self._rows)
+
+    def show_parts(self, done: Done) -> None:
+        if done.parts:
+            self._show(done.so_far / done.parts)
+
+    def _show(self, share: float) -> None:
+        self._progress(f"embedding {self._rows:,} rows [{'#' * round(share * _BAR):.<{_BAR}}] {share:.0%}")
 
 
 def table_lengths(tables: Rows[Table]) -> dict[Key, int]:
@@ -47,14 +70,16 @@ def cut_warnings(tables: Rows[Table], names: Sequence[str], most_tokens: int, ro
     ]
 
 
-def _pieces(names: Sequence[str], table: Table) -> list[Table]:
-    sizes = sum(np.fromiter(map(len, _texts(table, name)), np.intp) + _TEXT_CHARACTERS for name in names)
-    starts = np.unique(np.cumsum(sizes) // PIECE_CHARACTERS, return_index=True)[1].tolist()
-    return list(map(table.run, starts, [*starts[1:], len(table)]))
+def _pieces(table: Table) -> list[Table]:
+    return [table.run(start, start + PIECE_ROWS) for start in range(0, len(table), PIECE_ROWS)]
 
 
-def _embed(embedder: Embedder, names: Sequence[str], table: Table) -> Table:
-    return replace(table, embedded=embedder.embed([_texts(table, name) for name in names]))
+def _embed(embedder: Embedder, names: Sequence[str], bar: Bar, table: Table) -> Table:
+    texts = [_texts(table, name) for name in names]
+    embedded = embedder.embed(texts, lambda share: bar.advance(share * len(table)))
+    vectors = embedded["vector"]
+    vectors[np.abs(vectors) < NEGLIGIBLE] = 0
+    return replace(table, embedded=embedded)
 
 
 def _texts(table: Table, name: str) -> list[str]:
@@ -71,8 +96,3 @@ def _count_cut(table: Table) -> Array:
     assert table.embedded is not None
     counts: Array = table.embedded["is_cut"].sum(axis=0)
     return counts
-
-
-def _bar(rows: int, done: Done) -> str:
-    share = done.so_far / (done.parts or rows)
-    return f"embedding [{'#' * int(share * _BAR):.<{_BAR}}] {share:.0%}: {done}"

@@ -28,7 +28,7 @@ from polylogit.table import Array, Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.description import describe_fit
 from polylogit.training.doubts import doubts
-from polylogit.training.embedding import cut_warnings, embed_tables, table_lengths
+from polylogit.training.embedding import Bar, cut_warnings, embed_tables, table_lengths
 from polylogit.training.encoding import Encoding, Labelled, for_cores
 from polylogit.training.held_out import HeldOut, count_predicted
 from polylogit.training.importance import rank_features
@@ -144,7 +144,7 @@ def embed(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], De
         return tables, model
     names = model.encoding.encoder.schema.texts
     rows = model.survey.rows
-    tables = embed_tables(tables, job.roles, names, job.embedder, rows, job.progress)
+    tables = embed_tables(tables, job.roles, names, job.embedder, Bar(rows, job.progress))
     return tables, replace(
         model,
         survey=replace(model.survey, lengths=table_lengths(tables)),
