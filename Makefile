@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-accuracy bench-drift bench-rows bench-scaling bench-serving bench-training
+.PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-accuracy bench-drift bench-encoder bench-rows bench-scaling bench-serving bench-training
 
 demo: .venv/with-runtime
 	$(BIN)/polylogit demo --port $(PORT)
@@ -57,7 +57,7 @@ lint: .venv/with-dev
 
 # Benchmarks need the machine to themselves, so they never run side by side.
 .NOTPARALLEL:
-bench: bench-accuracy bench-drift bench-protocols bench-rows bench-scaling bench-serving bench-training
+bench: bench-accuracy bench-drift bench-encoder bench-protocols bench-rows bench-scaling bench-serving bench-training
 
 # WORKLOADS='churn growth' runs only those.
 bench-accuracy: .venv/with-dev .venv/with-bench
@@ -69,6 +69,10 @@ bench-serving: .venv/with-dev .venv/with-bench
 # WORKLOADS='record file' runs only those.
 bench-rows: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m tests.benchmarks.real_rows --rounds 9 --seconds 2 $(WORKLOADS)
+
+# This downloads an encoder. WORKLOADS='text health' runs only those.
+bench-encoder: .venv/with-dev .venv/with-bench
+	$(BIN)/python -m tests.benchmarks.encoder --rounds 5 --seconds 4 $(WORKLOADS)
 
 # WORKLOADS='tall text' runs only those.
 bench-training: .venv/with-dev

@@ -6,7 +6,9 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
@@ -19,6 +21,8 @@ from tests.benchmarks.harness import Call, started
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 PEERS = Path(__file__).with_name("peers")
 SERVE = ["-m", "polylogit_service", "serve", "--port={port}"]
+MOST_HEALTH_MS = 100
+HEALTH_SECONDS = 6  # long enough to finish some of the largest requests
 
 
 class Contender(NamedTuple):
@@ -82,6 +86,19 @@ def judge(figure, target, met):
 
 def judge_ratio(figure, ratio, floor):
     return judge(f"{figure}   polylogit is {ratio:.2f}× as fast", f"at least {floor}×", ratio >= floor)
+
+
+def judge_health(name, target, connections, call):
+    """The slowest of many health checks, each on a new connection, while the server is under this load."""
+    with ThreadPoolExecutor() as threads:
+        load, slowest = threads.submit(target.load, connections, HEALTH_SECONDS, call), 0
+        while not load.done():
+            begun = time.monotonic()
+            assert target.answer(Call(None, {}, "/health/ready"))
+            slowest = max(slowest, 1000 * (time.monotonic() - begun))
+            time.sleep(0.02)
+        load.result()
+    return judge(f"  {name:18} {slowest:3.0f}", f"under {MOST_HEALTH_MS}", slowest < MOST_HEALTH_MS)
 
 
 def run_parts(description, parts):

@@ -1,17 +1,22 @@
 """The batch and model sizes at which a GPU beats the CPU, with the copies to and from it counted."""
 
 import timeit
+import warnings
 
 import numpy as np
+import pandas as pd
 
+from polylogit import train
 from polylogit.artifact.session import check_device
 from polylogit.errors import PolylogitError
 from polylogit.machine import cpu_count
 from polylogit.runtime.predictor import Predictor
 from tests.integration import models
+from tests.pretrained.encoders import MINILM
 
 SHAPES = [(64, 10), (784, 10), (768, 100), (2048, 1000), (4096, 10_000)]  # columns, classes
 BATCHES = [1, 8, 64, 512, 4096]
+QUERY = "my new card has still not arrived and I was charged twice for the transfer so where is the refund"
 
 
 def seconds(predictor, rows):
@@ -27,11 +32,26 @@ def compare(device, shapes=SHAPES):
     print("|---" * (len(BATCHES) + 2) + "|")
     for width, classes in shapes:
         content = models.numeric(width, classes).content
-        on_cpu, on_device = Predictor(content, "cpu", threads), Predictor(content, device)
         rows = np.random.default_rng(0).normal(size=(BATCHES[-1], width)).astype(np.float32)
-        ratios = [seconds(on_cpu, rows[:size]) / seconds(on_device, rows[:size]) for size in BATCHES]
-        wins = next((f"{size} rows" for i, size in enumerate(BATCHES) if min(ratios[i:]) > 1), "never")
-        print(f"| {width} × {classes} |", " | ".join(f"{ratio:.2f}" for ratio in ratios), f"| {wins} |")
+        print_ratios(f"{width} × {classes}", content, rows, device)
+
+
+def compare_encoder(device, encoder=MINILM):
+    """A further row of that table, for made-up queries of 5 to 25 words."""
+    random = np.random.default_rng(0)
+    words = QUERY.split()
+    texts = [" ".join(random.choice(words, random.integers(5, 26))) for _ in range(BATCHES[-1])]
+    training = pd.DataFrame({"text": texts[:100], "y": np.arange(100) % 10})
+    with warnings.catch_warnings(action="ignore"):  # that there is nothing to learn
+        model = train(training, "y", encoder=encoder, device=device, alpha=1e-3, folds=0)
+    print_ratios("Text, with an encoder", model.predictor.content, [[text] for text in texts], device)
+
+
+def print_ratios(name, content, rows, device):
+    on_cpu, on_device = Predictor(content, "cpu", cpu_count()), Predictor(content, device)
+    ratios = [seconds(on_cpu, rows[:size]) / seconds(on_device, rows[:size]) for size in BATCHES]
+    wins = next((f"{size} rows" for i, size in enumerate(BATCHES) if min(ratios[i:]) > 1), "never")
+    print(f"| {name} |", " | ".join(f"{ratio:.2f}" for ratio in ratios), f"| {wins} |")
 
 
 if __name__ == "__main__":
@@ -41,3 +61,4 @@ if __name__ == "__main__":
         print(f"Skipped, as it needs a GPU: {error}")
     else:
         compare("cuda")
+        compare_encoder("cuda")

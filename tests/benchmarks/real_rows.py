@@ -206,16 +206,23 @@ def compare(name, folder, options):
     if is_skipped(name, workload.data_set):
         return True
     trained = TRAINERS[workload.data_set](folder)
-    instances = records(trained.rows)
-    bodies = [
-        json.dumps({"instances": instances[start : start + workload.rows]}).encode()
-        for start in range(0, len(instances), workload.rows)
-    ]
-    call = Call(bodies[0], other_bodies=tuple(bodies[1:]))
+    return compare_trained(name, workload, trained, MOSEC_BATCHING, options)
 
+
+def call_of(rows, per_request):
+    instances = records(rows)
+    bodies = [
+        json.dumps({"instances": instances[start : start + per_request]}).encode()
+        for start in range(0, len(instances), per_request)
+    ]
+    return Call(bodies[0], other_bodies=tuple(bodies[1:]))
+
+
+def compare_trained(name, workload, trained, mosec_batching, options):
+    call = call_of(trained.rows, workload.rows)
     contenders = [Contender("polylogit", [*SERVE, trained.model], call, read_reply)]
     mosec = [PEERS / "rows_with_mosec.py", workload.data_set, trained.peer_model, "{port}"]
-    for batching in MOSEC_BATCHING:
+    for batching in mosec_batching:
         contenders.append(Contender("mosec", [*mosec, *batching], call, read_reply))
     expected = {"polylogit": trained.probabilities, "mosec": trained.peer_probabilities}
     return compare_servers(name, workload, contenders, expected, options)

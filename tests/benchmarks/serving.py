@@ -10,8 +10,6 @@ import compileall
 import io
 import json
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 from statistics import median
@@ -22,14 +20,21 @@ import numpy as np
 import polylogit
 import polylogit_service
 from polylogit.artifact.weights import read_weights
-from tests.benchmarks.comparing import PEERS, SERVE, Contender, compare_servers, judge, run_parts
+from tests.benchmarks.comparing import (
+    PEERS,
+    SERVE,
+    Contender,
+    compare_servers,
+    judge,
+    judge_health,
+    run_parts,
+)
 from tests.benchmarks.harness import Call, started
 from tests.integration.models import Known
 
 CLASSES = 10
 MOST_MEBIBYTES, MOST_GROWTH_MEBIBYTES = 130, 2
-MOST_READY_RATIO, MOST_SECONDS_FOR_200, MOST_HEALTH_MS = 1.2, 3, 100
-HEALTH_SECONDS = 6  # long enough to finish some of the largest requests
+MOST_READY_RATIO, MOST_SECONDS_FOR_200 = 1.2, 3
 
 
 class Workload(NamedTuple):
@@ -128,7 +133,7 @@ def memory(folder, _options):
 
 
 def health(folder, _options):
-    """The slowest of many health checks, each on a new connection, while the server is as busy as can be."""
+    """While the server is as busy as can be."""
     _, arguments, small, _ = contenders(WORKLOADS["small"], folder)[1][0]
     row = json.loads(small.body)["instances"][0]
     record = {f"c{place}": value for place, value in enumerate(row, 1)}
@@ -143,17 +148,8 @@ def health(folder, _options):
     print("health, slowest ms")
     verdicts = []
     for name, (connections, call) in loads.items():
-        with started(arguments, small) as target, ThreadPoolExecutor() as threads:
-            load, slowest = threads.submit(target.load, connections, HEALTH_SECONDS, call), 0
-            while not load.done():
-                begun = time.monotonic()
-                assert target.answer(Call(None, {}, "/health/ready"))
-                slowest = max(slowest, 1000 * (time.monotonic() - begun))
-                time.sleep(0.02)
-            load.result()
-        verdicts.append(
-            judge(f"  {name:18} {slowest:3.0f}", f"under {MOST_HEALTH_MS}", slowest < MOST_HEALTH_MS)
-        )
+        with started(arguments, small) as target:
+            verdicts.append(judge_health(name, target, connections, call))
     return all(verdicts)
 
 

@@ -1,4 +1,4 @@
-"""Records behind mosec, with orjson. Arguments: adult|banking77|tables MODEL PORT BATCH WAIT_MS."""
+"""Records behind mosec, with orjson. Arguments: adult|banking77|tables|encoder MODEL PORT BATCH WAIT_MS."""
 
 import os
 import pickle
@@ -61,10 +61,42 @@ class Banking(Records):
 
     def predict(self, records):
         terms = self.vectorizer.transform([record["text"] for record in records])
-        logits = terms @ self.weights + self.intercept
-        probabilities = np.exp(logits - logits.max(axis=1, keepdims=True))
-        probabilities /= probabilities.sum(axis=1, keepdims=True)
-        return self.classes[probabilities.argmax(axis=1)], probabilities
+        return classify(terms @ self.weights + self.intercept, self.classes)
+
+
+class Encoder(Records):
+    """The encoder's own ONNX file, with each batch padded to its longest text, and then a linear head."""
+
+    def __init__(self):
+        import onnxruntime
+        import tokenizers
+
+        super().__init__()
+        folder, self.weights, self.intercept, self.classes = pickle.loads(
+            Path(os.environ["MODEL"]).read_bytes()
+        )
+        tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        tokenizer.padding = tokenizers.Padding()
+        tokenizer.truncation = tokenizers.Truncation(512)
+        self.tokenizer = tokenizer.compile()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self.session = onnxruntime.InferenceSession(folder / "onnx/model.onnx", options)
+
+    def predict(self, records):
+        encodings = self.tokenizer.encode_batch([record["text"] for record in records])
+        ids = np.array([each.ids for each in encodings])
+        mask = np.array([each.attention_mask for each in encodings])
+        feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        sums = (mask[:, None].astype(np.float32) @ self.session.run(None, feed)[0])[:, 0]
+        vectors = sums / np.linalg.norm(sums, axis=1, keepdims=True)
+        return classify(vectors @ self.weights + self.intercept, self.classes)
+
+
+def classify(logits, classes):
+    probabilities = np.exp(logits - logits.max(axis=1, keepdims=True))
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    return classes[probabilities.argmax(axis=1)], probabilities
 
 
 class Churn(Records):
@@ -98,6 +130,6 @@ if __name__ == "__main__":
     data_set, os.environ["MODEL"], port, batch, wait = sys.argv[1:]
     sys.argv[1:] = ["--address=127.0.0.1", f"--port={port}", "--log-level=error"]  # mosec reads them itself
     server = Server()
-    worker = {"adult": Adult, "banking77": Banking, "tables": Churn}[data_set]
+    worker = {"adult": Adult, "banking77": Banking, "tables": Churn, "encoder": Encoder}[data_set]
     server.append_worker(worker, max_batch_size=int(batch), max_wait_time=int(wait), route="/predict")
     server.run()
