@@ -7,7 +7,8 @@ ARG PYTHON_IMAGE=python:3.11-slim
 FROM ${PYTHON_IMAGE} AS requirements
 COPY pyproject.toml /
 RUN python3 -c "import tomllib; project = tomllib.load(open('/pyproject.toml', 'rb'))['project']; \
-print(*project['dependencies'], *project['optional-dependencies']['dask'], sep='\n')" > /requirements.txt
+extras = project['optional-dependencies']; \
+print(*project['dependencies'], *extras['dask'], *extras['text'], sep='\n')" > /requirements.txt
 
 FROM ${PYTHON_IMAGE} AS dependencies
 RUN python3 -m venv /opt/polylogit

@@ -10,6 +10,7 @@ from polylogit.errors import PolylogitError
 from polylogit.runtime.predictor import Predictor
 from tests.integration import models
 from tests.integration.servers import Server
+from tests.pretrained.encoders import queries, write_encoder
 
 pytestmark = pytest.mark.gpu
 
@@ -49,6 +50,14 @@ def test_cuda_gives_the_probabilities_of_the_cpu(device, kind, tmp_path):
         batch = rows[:size].to_dict("records")
         expected = polylogit.Model(on_cpu).predict_proba(batch)
         np.testing.assert_allclose(polylogit.Model(on_gpu).predict_proba(batch), expected, rtol=0, atol=1e-5)
+
+
+def test_an_encoder_is_trained_and_run_on_the_gpu(device, tmp_path):
+    rows = queries(ROWS)
+    on_gpu = polylogit.train(rows, "topic", encoder=write_encoder(tmp_path), device=device)
+    on_cpu = polylogit.Model(Predictor(on_gpu.predictor.content))
+    assert on_gpu.predictor.provider == CUDA
+    np.testing.assert_allclose(on_gpu.predict_proba(rows), on_cpu.predict_proba(rows), rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -52,7 +52,8 @@ def wheels(*more):
     """A folder of every wheel that a build of the image needs, and of the requirements in `more`."""
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
     project = settings["project"]
-    wanted = [*project["dependencies"], *project["optional-dependencies"]["dask"]]
+    extras = project["optional-dependencies"]
+    wanted = [*project["dependencies"], *extras["dask"], *extras["text"]]
     wanted += [*settings["build-system"]["requires"], *more]
     pins = [ROOT / "constraints.txt", ROOT / "deploy/constraints-cuda.txt"]
     folder = ROOT / "build" / f"wheels-{_digest(*wanted, *(file.read_text() for file in pins))}"

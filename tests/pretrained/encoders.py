@@ -1,11 +1,16 @@
-"""A tiny encoder of random weights, as the files that a real one comes in, and its vectors by NumPy alone."""
+"""Encoders to test with: MiniLM, and a tiny one of random weights whose vectors NumPy can work out."""
 
 import json
+from functools import cache
 
 import numpy as np
 import onnx
 import pandas as pd
+import pytest
 from onnx import TensorProto, helper, numpy_helper
+
+from polylogit import PolylogitError
+from polylogit.training.pretrained.files import find_files
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
@@ -24,6 +29,15 @@ WORDS = _random.normal(size=(len(TOKENS), SIZE)).astype(np.float32)
 for _place, _words in enumerate(TOPICS.values()):
     WORDS[list(map(TOKENS.index, _words)), _place] += 3
 PLACES = _random.normal(0, 0.2, (POSITIONS, SIZE)).astype(np.float32)
+
+
+@cache
+def downloaded_minilm():
+    """Its folder. A test that cannot get it is skipped."""
+    try:
+        return find_files(MINILM).folder
+    except PolylogitError as error:
+        pytest.skip(f"needs {MINILM}: {error}")
 
 
 def token_vectors(text, limit=POSITIONS):

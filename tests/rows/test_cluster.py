@@ -20,6 +20,7 @@ from distributed import Client, LocalCluster
 from polylogit import SoftmaxRegression, train
 from polylogit.errors import DataError, PolylogitError, PolylogitWarning
 from polylogit.rows.sites import open_site
+from tests.pretrained.encoders import queries, write_encoder
 from tests.tables import bent_and_mixed
 
 pytestmark = pytest.mark.slow
@@ -95,6 +96,16 @@ def test_a_cluster_chooses_the_same_curves_and_pairs(address, tmp_path):
     assert "a × b" in held.predictor.metadata.pair_names
     assert spread.predictor.metadata.grids == held.predictor.metadata.grids
     np.testing.assert_allclose(spread.predict_proba(rows), held.predict_proba(rows), atol=1e-5)
+
+
+def test_workers_embed_texts_with_an_encoder_that_they_are_sent(address, tmp_path):
+    rows, options, shown = queries(900), {"encoder": write_encoder(tmp_path / "tiny"), "alpha": 1e-3}, []
+    for part in range(3):
+        rows[300 * part : 300 * (part + 1)].to_csv(tmp_path / f"{part}.csv", index=False)
+    spread = train(tmp_path / "*.csv", "topic", scheduler=address, progress=shown.append, **options)
+    held = train(rows, "topic", **options)
+    np.testing.assert_allclose(spread.predict_proba(rows), held.predict_proba(rows), atol=1e-4)
+    assert any(line.startswith("embedding 900 rows [") for line in shown)
 
 
 def test_a_frame_is_sent_to_the_workers(address, frame):

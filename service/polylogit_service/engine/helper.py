@@ -22,9 +22,8 @@ from polylogit_service.logs import log
 from polylogit_service.telemetry.counts import Counts
 
 IDLE_SECONDS = 300
-ABANDONED_SECONDS = (
-    5  # work for a client that has gone may go on this long, since a new process costs some too
-)
+# Work for a client that has gone may go on this long, since a new process costs some too.
+ABANDONED_SECONDS = 5
 
 
 class Helper:

@@ -1,0 +1,62 @@
+"""A real server, with a model that has a pretrained encoder."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from numpy.testing import assert_allclose
+
+from polylogit import PolylogitWarning
+from polylogit_service import Client
+from tests.integration.servers import Server, wait_until
+from tests.pretrained.encoders import queries
+
+LONG = "card " * 60
+
+
+@pytest.fixture(scope="module")
+def server(router_file):
+    with Server(router_file, env={"HF_HUB_OFFLINE": "1"}) as server:
+        yield server
+
+
+def test_requests_that_are_batched_together_get_their_own_answers_and_warnings(server, router):
+    texts = [*queries(60, seed=1)["text"], LONG, "zebra"]
+    with ThreadPoolExecutor(16) as clients:
+        replies = list(clients.map(lambda text: server.predict([{"text": text}]).json(), texts))
+    with pytest.warns(PolylogitWarning):
+        expected = router.predict_proba([[text] for text in texts])
+    assert_allclose([reply["probabilities"][0] for reply in replies], expected, atol=1e-5)
+    assert [len(reply.get("warnings", [])) for reply in replies] == [0] * 60 + [1, 1]
+
+
+def test_the_client_gives_what_the_model_does(server, router):
+    rows = queries(30, seed=2)
+    with Client(server.url) as client:
+        assert client.predict_sets(rows, coverage=0.99) == router.predict_sets(rows, coverage=0.99)
+        assert client.abstains(rows).tolist() == router.abstains(rows).tolist()
+        assert [each["feature"] for each in client.explain(rows[:1])[0]["contributions"]] == ["text"]
+        with pytest.warns(PolylogitWarning) as caught:
+            client.predict_proba([{"text": text} for text in (LONG, "zebra", LONG)])
+    cut, unknown = (str(each.message) for each in caught)
+    assert cut.endswith("its end is left out. The column has 2 such rows.")
+    assert unknown.endswith("the answer may be nonsense.")
+
+
+def test_a_large_request_keeps_the_rows_of_its_warnings(router_file, router):
+    texts = queries(100, seed=3)["text"].tolist()
+    rows = [[text] for text in texts] * 900
+    rows[7], rows[-2] = ["zebra"], [LONG]
+    with Server(router_file, max_rows=len(rows)) as server:
+        reply = server.predict(rows).json()
+        assert server.processes()[1:], "the request was not large enough for the helper process"
+    assert [each["row"] for each in reply["warnings"]] == [7, len(rows) - 2]
+    assert_allclose(reply["probabilities"][100:200], router.predict_proba(rows[100:200]), atol=1e-5)
+
+
+def test_a_change_of_topic_shows_as_drift(router_file):
+    rows = queries(1500, seed=4).query("topic == 'card'")
+    with Server(router_file) as server:
+        server.predict(json.loads(rows.to_json(orient="records"))).raise_for_status()
+        [text] = wait_until(lambda: server.http.get("/models/router/drift").json()["features"])
+    assert (text["name"], text["drifted"]) == ("text", True)
