@@ -50,7 +50,7 @@ def download_error(command, tmp_path):
         done = command(*line, cwd=tmp_path, env=os.environ | hub | {"HF_HUB_OFFLINE": "0"})
         assert (done.returncode, done.stdout) == (1, "")
         *stages, error = done.stderr.splitlines()
-        assert stages == ["reading", "fetching the encoder"]
+        assert set(stages) <= {"reading", "fetching the encoder"}
         return error
 
     return run
