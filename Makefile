@@ -72,7 +72,7 @@ bench-rows: .venv/with-dev .venv/with-bench
 
 # This downloads an encoder. WORKLOADS='text health' runs only those.
 bench-encoder: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m tests.benchmarks.encoder --rounds 5 --seconds 4 $(WORKLOADS)
+	$(BIN)/python -m tests.benchmarks.encoder --rounds 5 --seconds 6 $(WORKLOADS)
 
 # WORKLOADS='tall text' runs only those.
 bench-training: .venv/with-dev

@@ -9,15 +9,14 @@
 import pickle
 import warnings
 from functools import cache, partial
-from pathlib import Path
 from statistics import mean
 
 import numpy as np
 import pandas as pd
-from huggingface_hub import snapshot_download
 
 import polylogit
 from polylogit.artifact.weights import read_weights
+from polylogit.training.pretrained.files import find_files
 from tests.benchmarks.comparing import DATA, SERVE, judge, judge_health, run_parts
 from tests.benchmarks.harness import started
 from tests.benchmarks.real_rows import Trained, Workload, call_of, compare_trained, different, is_skipped
@@ -81,7 +80,7 @@ def served(folder):
     model.save(folder / "encoder.onnx")
     weights = read_weights(model.predictor.content)
     head = weights.matrix.astype(np.float32), weights.intercept.astype(np.float32), np.array(model.classes)
-    files = Path(snapshot_download(MINILM, allow_patterns=["tokenizer.json", "onnx/model.onnx"]))
+    files = find_files(MINILM).folder
     (folder / "encoder-peer.pickle").write_bytes(pickle.dumps((files, *head)))
     rows = different(pd.read_csv(DATA / "banking77/test.csv")[["text"]])[:SERVED_ROWS]
     probabilities = model.predict_proba(rows)

@@ -1,6 +1,7 @@
 """A text's vector is the one that its encoder's configuration defines, whatever else is in its batch."""
 
 import json
+from itertools import chain, combinations
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from onnx import TensorProto
 
+from polylogit.artifact.embedder import runs
 from polylogit.training.pretrained import open_encoder
 from tests.pretrained.encoders import (
     POSITIONS,
@@ -111,6 +113,19 @@ def test_only_a_text_past_the_limit_is_cut(tmp_path, files, limit):
 def test_any_batch_gives_each_text_its_own_vector(router, texts):
     expected = np.reshape([vector(text) for text in texts], (-1, 8))
     assert_allclose(vectors(router.predictor.embedder, texts), expected, atol=1e-6)
+
+
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=8))
+def test_no_other_runs_of_sorted_texts_cost_less(lengths):
+    def cost(groups):
+        return sum(10 + len(group) * max(group) for group in groups)
+
+    chosen = list(runs(lengths, 10, 1000))
+    assert sorted(chain(*chosen)) == list(range(len(lengths)))
+    cuts = chain(*(combinations(range(1, len(lengths)), count) for count in range(len(lengths))))
+    least = min(cost(np.split(np.sort(lengths), each)) for each in cuts)
+    assert cost(np.take(lengths, run) for run in chosen) == least
+    assert all(len(run) == 1 or cost([np.take(lengths, run)]) <= 60 for run in runs(lengths, 10, 50))
 
 
 def test_an_encoder_whose_answers_depend_on_the_batch_runs_one_text_at_a_time(tmp_path):

@@ -1,5 +1,6 @@
 """A pretrained encoder at work: from texts to their vectors, in runs of about equal length."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
@@ -11,8 +12,8 @@ from polylogit.artifact.session import CPU, CUDA, Device, Session
 from polylogit.artifact.tokenizer import Tokenizer
 from polylogit.table import Array
 
-# A run has a fixed cost. It takes as much padding as would cost about the same.
-MOST_PADDING = {CPU: 20, CUDA: 2_000}
+# A run has a fixed cost, about that of this many tokens.
+RUN_TOKENS = {CPU: 10, CUDA: 2_000}
 # Of one run, which bounds its memory. A CPU is no faster with more.
 MOST_TOKENS = {CPU: 1_024, CUDA: 16_384}
 
@@ -46,28 +47,32 @@ class Embedder:
         cells["is_unknown"] = list(map(self.tokenizer.knows_none, tokens))
         lengths = [max(len(ids), 1) for ids in tokens]
         total = sum(lengths)
-        for run in self._runs(lengths):
+        provider = self._session.provider
+        most_tokens = MOST_TOKENS[provider] if self.encoder.batched else 0
+        for run in runs(lengths, RUN_TOKENS[provider], most_tokens):
             [cells["vector"][run]] = self._session.outputs({TOKENS: padded([tokens[at] for at in run])})
             if on_run:
                 on_run(sum(lengths[at] for at in run) / total)
         return cells[np.array(places, np.intp).T.copy()]
 
-    def _runs(self, lengths: Sequence[int]) -> Iterator[list[int]]:
-        """The places of the texts to run together. Each run starts with its longest."""
-        provider = self._session.provider
-        most_tokens = MOST_TOKENS[provider] if self.encoder.batched else 0
-        run: list[int] = []
-        width = padding = 0
-        for place in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
-            padding += width - lengths[place]
-            if run and (padding > MOST_PADDING[provider] or (len(run) + 1) * width > most_tokens):
-                yield run
-                run = []
-            if not run:
-                width, padding = lengths[place], 0
-            run.append(place)
-        if run:
-            yield run
+
+def runs(lengths: Sequence[int], run_tokens: int, most_tokens: int) -> Iterator[list[int]]:
+    """The places of the texts to run together, so that padding and runs cost the least in all."""
+    order = sorted(range(len(lengths)), key=lengths.__getitem__)
+    # For the first so many of `order`: their least cost, and where their last group starts.
+    cheapest = {0: (0, 0)}
+    end = 0
+    for width, count in sorted(Counter(lengths).items()):
+        end += count
+        cheapest[end] = min(
+            (cost + run_tokens + (end - start) * width, start) for start, (cost, _) in cheapest.items()
+        )
+    while end:
+        _, start = cheapest[end]
+        group = order[start:end]
+        most_texts = max(most_tokens // lengths[group[-1]], 1)
+        yield from (group[first : first + most_texts] for first in range(0, len(group), most_texts))
+        end = start
 
 
 def padded(tokens: Sequence[Sequence[int]]) -> Array:
