@@ -129,6 +129,7 @@ class Churn(Records):
 if __name__ == "__main__":
     data_set, os.environ["MODEL"], port, batch, wait = sys.argv[1:]
     sys.argv[1:] = ["--address=127.0.0.1", f"--port={port}", "--log-level=error"]  # mosec reads them itself
+    sys.argv.append("--timeout=10000")  # as wrk's. Its own 3 s are too few for a large batch of texts
     server = Server()
     worker = {"adult": Adult, "banking77": Banking, "tables": Churn, "encoder": Encoder}[data_set]
     server.append_worker(worker, max_batch_size=int(batch), max_wait_time=int(wait), route="/predict")
