@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from tests.artifact.test_saved_models import ANSWERS, SAVED
 from tests.deploy import stand_ins
 from tests.deploy.engine import ROOT, attempt, docker, events, inspect, refusal, serving
 from tests.integration import models
@@ -27,6 +28,14 @@ def test_it_serves_a_mounted_folder_from_a_read_only_root(image, folder, model):
     with serving("--read-only", "--volume", f"{folder}:/models", image) as (_, http):
         answer = http.post("/predict", json={"instances": [ROW]}).json()
         np.testing.assert_allclose(answer["probabilities"], model.probabilities([ROW]), atol=1e-5)
+
+
+def test_it_serves_a_model_that_has_an_encoder(image, folder):
+    name = "format-4-encoder.onnx"
+    (folder / name).write_bytes((SAVED / name).read_bytes())
+    with serving("--read-only", "--volume", f"{folder}:/models", image) as (_, http):
+        answer = http.post("/predict", json={"instances": ANSWERS[name]["rows"]}).json()
+        np.testing.assert_allclose(answer["probabilities"], ANSWERS[name]["probabilities"], atol=1e-5)
 
 
 def test_every_package_in_it_is_pinned(image):
