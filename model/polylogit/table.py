@@ -155,7 +155,7 @@ class Table:
         columns = {name: values[mask] for name, values in self.columns.items()}
         return Table(columns, origin, self.readings, None if self.embedded is None else self.embedded[mask])
 
-    def run(self, start: int, stop: int) -> "Table":
+    def piece(self, start: int, stop: int) -> "Table":
         """These rows as a chunk of their own, which holds none of the others' strings."""
         rows = slice(start, stop)
         part, before = self.origin.key

@@ -1,14 +1,27 @@
 """A pretrained encoder takes milliseconds a text, and a request may hold thousands."""
 
+import os
 import time
+from contextlib import ExitStack
 
 import pytest
 
 from polylogit import train
-from tests.faults.watching import cpu_seconds, healthy
+from tests.faults.watching import cpu_seconds, healthy, needs_proc
 from tests.integration.servers import wait_until
 from tests.integration.traffic import Wire, post
 from tests.pretrained.encoders import downloaded_minilm, queries
+
+pytestmark = needs_proc
+
+
+@pytest.fixture(autouse=True)
+def two_cores():
+    """With many more, these jobs would not be long."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:2])
+    yield
+    os.sched_setaffinity(0, cores)
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +51,23 @@ def test_a_long_job_holds_up_no_other_and_ends_when_its_client_leaves(serve, rou
         wire.send(request)
         wait_until(lambda: server.metric("polylogit_queue_requests"))
         for _ in range(10):
-            assert server.predict([["my card is blocked"]]).json()["labels"] == ["card"]
+            ticket = {"text": "my card is blocked", "never read": "x" * 20_000}
+            assert server.predict([ticket]).json()["labels"] == ["card"]
         assert server.metric("polylogit_queue_requests") == 1
     wait_until(lambda: is_resting(server), seconds=15)
     assert server.metric("polylogit_predictions_total") < rows
     assert server.predict([["a refund, please"]]).json()["labels"] == ["refund"]
     assert not server.events("helper process failed")
+
+
+def test_minutes_of_waiting_work_get_a_refusal_and_short_requests_go_on(serve, router_file):
+    server = serve(router_file)
+    request = request_of(600)
+    with ExitStack() as stack:
+        for _ in range(200):
+            stack.enter_context(Wire(server)).send(request)
+        wait_until(lambda: server.metric("polylogit_requests_total", status="503") > 50)
+        assert server.predict([["my card is blocked"]]).json()["labels"] == ["card"]
+    wait_until(lambda: is_resting(server))
+    with Wire(server) as wire:
+        assert wire.ask(request).status == 200

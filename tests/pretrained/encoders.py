@@ -40,11 +40,11 @@ def downloaded_minilm():
         pytest.skip(f"needs {MINILM}: {error}")
 
 
-def token_vectors(text, limit=POSITIONS):
+def token_vectors(text, limit=POSITIONS, first_position=0):
     """One layer of attention, so that padding which is not masked would show."""
     words = [TOKENS.index(word) if word in TOKENS else UNKNOWN for word in text.split()]
     ids = [FIRST, *words[: limit - 2], LAST]
-    x = WORDS[ids].astype(np.float64) + PLACES[: len(ids)]
+    x = WORDS[ids].astype(np.float64) + PLACES[first_position:][: len(ids)]
     attention = np.exp(x @ x.T / SIZE)
     return x + attention / attention.sum(axis=1, keepdims=True) @ x
 
@@ -129,7 +129,7 @@ def write_encoder(folder, files=(), **options):
     """`files` are further JSON files, by name, and `options` are those of `graph`."""
     usual = {"tokenizer.json": tokenizer(), "config.json": {"max_position_embeddings": POSITIONS}}
     write_json(folder, usual | dict(files))
-    (folder / "onnx").mkdir()
+    (folder / "onnx").mkdir(exist_ok=True)
     onnx.save(graph(**options), folder / "onnx/model.onnx")
     return folder
 

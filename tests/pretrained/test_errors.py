@@ -12,7 +12,7 @@ import pytest
 
 from polylogit import Model, PolylogitError, train
 from tests.integration.servers import free_port
-from tests.pretrained.encoders import modules, queries, write_encoder, write_json
+from tests.pretrained.encoders import graph, modules, queries, write_encoder, write_json
 
 GRAPH = "onnx/model.onnx"
 
@@ -94,11 +94,13 @@ FAULTS = {
     "no whole ONNX model": lambda folder: (folder / GRAPH).write_text("version of a large file's pointer"),
     "it is empty": lambda folder: (folder / GRAPH).write_text(""),
     "its graph takes 'pixel_values'": renaming(b"position_ids", b"pixel_values"),
-    "a 'Dense' module": with_files({"modules.json": modules("Pooling", "Dense")}),
+    "a 'Dense' module": with_files({"modules.json": modules("Dense")}),
     "config.json cannot be read: pooling_mode": with_files(
         {"1_Pooling/config.json": {"pooling_mode": "sum"}}
     ),
-    "fails on a text of 99 tokens": with_files({"sentence_bert_config.json": {"max_seq_length": 99}}),
+    "which says how to pool, is missing": with_files({"modules.json": modules("Pooling")}),
+    "fails on a text of 512 tokens": with_files({"config.json": {}}),
+    "older than opset 11": lambda folder: onnx.save(graph(opset=10), folder / GRAPH),
 }
 
 

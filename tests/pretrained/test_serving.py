@@ -43,6 +43,14 @@ def test_the_client_gives_what_the_model_does(server, router):
     assert unknown.endswith("the answer may be nonsense.")
 
 
+def test_the_client_sends_many_texts_in_requests_that_are_soon_answered(server, router):
+    rows = queries(2000, seed=5)[["text"]]
+    before = server.metric("polylogit_requests_total")
+    with Client(server.url, model="router") as client:
+        assert_allclose(client.predict_proba(rows), router.predict_proba(rows), atol=1e-5)
+    assert server.metric("polylogit_requests_total") - before >= rows["text"].str.len().sum() // (16 << 10)
+
+
 def test_a_large_request_keeps_the_rows_of_its_warnings(router_file, router):
     texts = queries(100, seed=3)["text"].tolist()
     rows = [[text] for text in texts] * 900
@@ -52,6 +60,13 @@ def test_a_large_request_keeps_the_rows_of_its_warnings(router_file, router):
         assert server.processes()[1:], "the request was not large enough for the helper process"
     assert [each["row"] for each in reply["warnings"]] == [7, len(rows) - 2]
     assert_allclose(reply["probabilities"][100:200], router.predict_proba(rows[100:200]), atol=1e-5)
+
+
+def test_no_rows_and_a_bad_row(server):
+    assert server.predict([]).json()["labels"] == []
+    refusal = server.predict([{"text": "my card"}, {"text": {"a": 1}}])
+    assert refusal.status_code == 422
+    assert refusal.json()["error"].startswith("row 1, column 'text'")
 
 
 def test_a_change_of_topic_shows_as_drift(router_file):

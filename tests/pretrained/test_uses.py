@@ -68,7 +68,7 @@ def test_a_pickle_and_a_new_rule_keep_the_encoder(router, router_file, command, 
         assert_allclose(copy.predict_proba(rows), router.predict_proba(rows))
 
 
-def test_a_host_that_follows_the_exports_note_gets_the_same_answers(mixed, tickets, tmp_path):
+def test_a_host_that_follows_the_exports_note_gets_the_same_answers(mixed, tickets, tmp_path, capfd):
     rows = tickets[:50]
     exported = mixed.export(path := tmp_path / "exported.onnx")
     stored = {entry.key: entry.value for entry in onnx.load(path).metadata_props}
@@ -79,6 +79,7 @@ def test_a_host_that_follows_the_exports_note_gets_the_same_answers(mixed, ticke
         found = tokenizer.compile().encode_batch(rows[name].fillna("").tolist())
         feed[name] = np.array([np.where(each.attention_mask, each.ids, -1) for each in found], np.int64)
     probabilities, labels = onnxruntime.InferenceSession(path).run(None, feed)
+    assert not capfd.readouterr().err
     assert_allclose(probabilities, mixed.predict_proba(rows), atol=1e-5)
     assert labels.tolist() == mixed.predict(rows).tolist()
     assert_allclose(Model.load(path).predict_proba(rows), probabilities, atol=1e-5)

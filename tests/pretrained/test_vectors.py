@@ -5,20 +5,24 @@ from itertools import chain, combinations
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from onnx import TensorProto
 
+from polylogit import PolylogitError
 from polylogit.artifact.embedder import runs
 from polylogit.training.pretrained import open_encoder
 from tests.pretrained.encoders import (
     POSITIONS,
     TOKENS,
     downloaded_minilm,
+    graph,
     modules,
     token_vectors,
+    tokenizer,
     vector,
     write_encoder,
     write_json,
@@ -53,7 +57,7 @@ def pooling(settings, *further):
 def test_with_no_configuration_it_is_the_mean_at_unit_length_up_to_the_models_limit(tmp_path, options):
     embedder = opened(tmp_path, **options)
     assert_allclose(vectors(embedder), [vector(text) for text in TEXTS], atol=1e-6)
-    assert embedder.encoder.facts()[1:] == [
+    assert embedder.pretrained.facts()[1:] == [
         "mean pooling, unit length, up to 40 tokens: "
         "by default, as it has no sentence-transformers configuration"
     ]
@@ -63,7 +67,7 @@ def test_with_no_configuration_it_is_the_mean_at_unit_length_up_to_the_models_li
 def test_each_pooling(tmp_path, mode):
     embedder = opened(tmp_path, pooling({"pooling_mode": mode}))
     assert_allclose(vectors(embedder), [POOLINGS[mode](token_vectors(text)) for text in TEXTS], atol=1e-5)
-    assert embedder.encoder.facts()[1].endswith("as its sentence-transformers configuration says")
+    assert embedder.pretrained.facts()[1].endswith("following its sentence-transformers configuration")
 
 
 def test_several_poolings_lie_side_by_side_and_are_normalised_as_one(tmp_path):
@@ -82,6 +86,44 @@ def test_a_graph_that_pools_for_itself_is_followed(tmp_path):
     assert_allclose(vectors(embedder), [token_vectors(text)[0] for text in TEXTS], atol=1e-5)
 
 
+def test_an_output_that_is_no_sentence_embedding_is_passed_over(tmp_path):
+    model = graph(pooled=True)
+    model.graph.node[-1].output[0] = model.graph.output[1].name = "pooler_output"
+    model.graph.output.reverse()
+    onnx.save(model, write_encoder(tmp_path) / "onnx/model.onnx")
+    assert_allclose(vectors(open_encoder(str(tmp_path), "cpu")), [vector(text) for text in TEXTS], atol=1e-6)
+
+
+def test_the_folder_onnx_goes_by_the_configuration_above_it(tmp_path):
+    write_encoder(tmp_path / "tiny", pooling({"pooling_mode": "cls"}) | {"onnx/tokenizer.json": tokenizer()})
+    pretrained = open_encoder(str(tmp_path / "tiny/onnx"), "cpu").pretrained
+    assert (pretrained.name, pretrained.pooling) == ("tiny", ["cls"])
+
+
+def test_weights_may_lie_in_a_file_of_any_name(tmp_path):
+    path = write_encoder(tmp_path) / "onnx/model.onnx"
+    onnx.save(graph(), path, save_as_external_data=True, location="weights.pb", size_threshold=100)
+    assert_allclose(vectors(open_encoder(str(tmp_path), "cpu")), [vector(text) for text in TEXTS], atol=1e-6)
+    path.with_name("weights.pb").unlink()
+    with pytest.raises(PolylogitError, match=r"its weights are in 'weights\.pb', and not beside"):
+        open_encoder(str(tmp_path), "cpu")
+
+
+def test_some_kinds_of_model_count_positions_from_two(tmp_path):
+    embedder = opened(
+        tmp_path, {"config.json": {"max_position_embeddings": POSITIONS, "model_type": "mpnet"}}
+    )
+    text = "card " * 99
+    expected = token_vectors(text, POSITIONS - 2, first_position=2).mean(axis=0)
+    assert_allclose(vectors(embedder, [text])[0], expected / np.linalg.norm(expected), atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", POOLINGS)
+def test_a_text_of_no_token_at_all_is_zeros(tmp_path, mode):
+    files = pooling({"pooling_mode": mode}) | {"tokenizer.json": tokenizer() | {"post_processor": None}}
+    assert not vectors(opened(tmp_path, files), ["", "card"])[0].any()
+
+
 def test_a_prompt_and_lower_case(tmp_path):
     files = {
         "config_sentence_transformers.json": {"prompts": {"q": "query : "}, "default_prompt_name": "q"},
@@ -97,9 +139,9 @@ def test_a_prompt_and_lower_case(tmp_path):
     [
         ({}, POSITIONS),
         ({"sentence_bert_config.json": {"max_seq_length": 7}}, 7),
+        ({"sentence_bert_config.json": {"max_seq_length": 1024}}, POSITIONS),
         ({"tokenizer_config.json": {"model_max_length": 20}}, 20),
         ({"tokenizer_config.json": {"model_max_length": 1e30}}, POSITIONS),
-        ({"config.json": {"max_position_embeddings": POSITIONS, "model_type": "mpnet"}}, POSITIONS - 2),
     ],
 )
 def test_only_a_text_past_the_limit_is_cut(tmp_path, files, limit):
@@ -131,7 +173,7 @@ def test_no_other_runs_of_sorted_texts_cost_less(lengths):
 def test_an_encoder_whose_answers_depend_on_the_batch_runs_one_text_at_a_time(tmp_path):
     embedder = opened(tmp_path, masked=False)
     assert_allclose(vectors(embedder), [vector(text) for text in TEXTS], atol=1e-6)
-    assert embedder.encoder.facts()[2].startswith("one text at a time")
+    assert embedder.pretrained.facts()[2].startswith("one text at a time")
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from polylogit.errors import ModelFileError
 
 WEIGHTS_PREFIX = b"encoder/"
 TOKENIZER_KEY = "polylogit.tokenizer"  # among the `metadata_props`, which every runtime can read
-_NODES = b"encoder"
+NODES = b"encoder"
 
 
 class Carried(NamedTuple):
@@ -31,7 +31,7 @@ def with_encoder(content: bytes, encoder: Carried) -> bytes:
     model.graph.initializer.extend(inner.graph.initializer)
     del inner.graph.initializer[:]
     nodes = inner.SerializeToString()
-    model.graph.initializer.add(name=_NODES, data_type=UINT8, dims=[len(nodes)], raw_data=nodes)
+    model.graph.initializer.add(name=NODES, data_type=UINT8, dims=[len(nodes)], raw_data=nodes)
     model.metadata_props.add(key=TOKENIZER_KEY.encode(), value=encoder.tokenizer)
     whole: bytes = model.SerializeToString()
     return whole
@@ -40,7 +40,7 @@ def with_encoder(content: bytes, encoder: Carried) -> bytes:
 def take_encoder(model: Message) -> Carried:
     """This removes it from the model."""
     tensors = model.graph.initializer
-    nodes = next((tensor.raw_data for tensor in tensors if tensor.name == _NODES), None)
+    nodes = next((tensor.raw_data for tensor in tensors if tensor.name == NODES), None)
     tokenizer = stored_property(model, TOKENIZER_KEY)
     if nodes is None or tokenizer is None:
         raise ModelFileError("it lacks its encoder or its tokenizer. An optimiser may have removed them.")
@@ -48,6 +48,6 @@ def take_encoder(model: Message) -> Carried:
     inner.graph.initializer.extend(tensor for tensor in tensors if tensor.name.startswith(WEIGHTS_PREFIX))
     for tensor in inner.graph.initializer:
         tensor.name = tensor.name.removeprefix(WEIGHTS_PREFIX)
-    keep(tensors, lambda tensor: not tensor.name.startswith(_NODES))
+    keep(tensors, lambda tensor: not tensor.name.startswith(NODES))
     keep(model.metadata_props, lambda entry: entry.key != TOKENIZER_KEY.encode())
     return Carried(inner.SerializeToString(), tokenizer)

@@ -10,6 +10,7 @@ from polylogit.artifact.carrying import PADDING, TOKENS, Carried
 from polylogit.artifact.sections import Pretrained
 from polylogit.artifact.session import CPU, CUDA, Device, Session
 from polylogit.artifact.tokenizer import Tokenizer
+from polylogit.errors import PolylogitError
 from polylogit.table import Array
 
 # A run has a fixed cost, about that of this many tokens.
@@ -21,14 +22,14 @@ MOST_TOKENS = {CPU: 1_024, CUDA: 16_384}
 class Embedder:
     """It is safe to share between threads."""
 
-    def __init__(self, carried: Carried, encoder: Pretrained, device: Device, threads: int) -> None:
+    def __init__(self, carried: Carried, pretrained: Pretrained, device: Device, threads: int) -> None:
         self.carried = carried
-        self.encoder = encoder
-        self.tokenizer = Tokenizer(carried.tokenizer, encoder)
+        self.pretrained = pretrained
+        self.tokenizer = Tokenizer(carried.tokenizer, pretrained)
         self._session = Session(carried.graph, device, threads)
-        self._arguments = carried, encoder, device, threads
+        self._arguments = carried, pretrained, device, threads
         self._cell = np.dtype(
-            [("vector", np.float32, (encoder.size,)), ("is_cut", bool), ("is_unknown", bool)], align=True
+            [("vector", np.float32, (pretrained.size,)), ("is_cut", bool), ("is_unknown", bool)], align=True
         )
 
     def __reduce__(self) -> tuple[type[Self], tuple[Carried, Pretrained, Device, int]]:
@@ -48,12 +49,21 @@ class Embedder:
         lengths = [max(len(ids), 1) for ids in tokens]
         total = sum(lengths)
         provider = self._session.provider
-        most_tokens = MOST_TOKENS[provider] if self.encoder.batched else 0
+        most_tokens = MOST_TOKENS[provider] if self.pretrained.batched else 0
         for run in runs(lengths, RUN_TOKENS[provider], most_tokens):
-            [cells["vector"][run]] = self._session.outputs({TOKENS: padded([tokens[at] for at in run])})
+            cells["vector"][run] = self._vectors(padded([tokens[at] for at in run]))
             if on_run:
                 on_run(sum(lengths[at] for at in run) / total)
         return cells[np.array(places, np.intp).T.copy()]
+
+    def _vectors(self, tokens: Array) -> Array:
+        try:
+            [vectors] = self._session.outputs({TOKENS: tokens})
+        except PolylogitError as error:
+            raise PolylogitError(
+                f"the encoder {self.pretrained.name} failed on texts of {tokens.shape[1]:,} tokens: {error}"
+            ) from None
+        return vectors
 
 
 def runs(lengths: Sequence[int], run_tokens: int, most_tokens: int) -> Iterator[list[int]]:

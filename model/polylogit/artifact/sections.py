@@ -68,10 +68,10 @@ class Pretrained(_Section):
         steps += ["unit length"] * self.unit_length + [f"up to {self.most_tokens:,} tokens"]
         if self.prompt:
             steps.append(f"the prompt {quoted(self.prompt)}")
-        source = "as its" if self.configured else "by default, as it has no"
+        source = "following its" if self.configured else "by default, as it has no"
         return [
             f"{self.name}{revision}, SHA-256 {self.sha256[:12]}",
-            f"{', '.join(steps)}: {source} sentence-transformers configuration" + " says" * self.configured,
+            f"{', '.join(steps)}: {source} sentence-transformers configuration",
             *["one text at a time, which is slower: in a batch, its answers would vary"] * (not self.batched),
         ]
 

@@ -19,7 +19,7 @@ def lacks_text_extra() -> str | None:
 class Tokenizer:
     """The padding and the length limit in a tokenizer.json are left over from its training, and not used."""
 
-    def __init__(self, content: bytes, encoder: Pretrained) -> None:
+    def __init__(self, content: bytes, pretrained: Pretrained) -> None:
         if lack := lacks_text_extra():
             raise ModelFileError(f"its encoder {lack}")
         import tokenizers
@@ -29,18 +29,18 @@ class Tokenizer:
             model = orjson.loads(content)["model"]
         except Exception as error:  # the library's errors share no base class
             raise ModelFileError(f"its tokenizer cannot be read: {error}") from None
-        self._encoder = encoder
-        self._limit = tokenizers.Truncation(encoder.most_tokens)
-        self._past_limit = tokenizers.Truncation(encoder.most_tokens + 1)
+        self._pretrained = pretrained
+        self._limit = tokenizers.Truncation(pretrained.most_tokens)
+        self._past_limit = tokenizers.Truncation(pretrained.most_tokens + 1)
         self.highest_id = self._compiled.get_vocab_size() - 1
         unknown = model.get("unk_id", self._compiled.token_to_id(model.get("unk_token") or ""))
-        self._meaningless = frozenset({unknown, *self._compiled.encode(encoder.prompt, padding=None).ids})
+        self._meaningless = frozenset({unknown, *self._compiled.encode(pretrained.prompt, padding=None).ids})
 
     def split(self, texts: Sequence[str]) -> tuple[list[list[int]], list[bool]]:
         """Each text's ids, and whether it was cut short."""
         texts = list(map(self._prepared, texts))
         found = self._compiled.encode_batch(texts, padding=None, truncation=self._past_limit)
-        are_cut = [len(each) > self._encoder.most_tokens for each in found]
+        are_cut = [len(each) > self._pretrained.most_tokens for each in found]
         for place in (place for place, is_cut in enumerate(are_cut) if is_cut):
             [found[place]] = self._compiled.encode_batch([texts[place]], padding=None, truncation=self._limit)
         return [each.ids for each in found], are_cut
@@ -51,5 +51,5 @@ class Tokenizer:
 
     def _prepared(self, text: str) -> str:
         # A file's cells come without the spaces around them. Half of a surrogate pair has no UTF-8.
-        text = self._encoder.prompt + text.strip().encode(errors="replace").decode()
-        return text.lower() if self._encoder.lower_case else text
+        text = self._pretrained.prompt + text.strip().encode(errors="replace").decode()
+        return text.lower() if self._pretrained.lower_case else text

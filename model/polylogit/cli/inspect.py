@@ -106,7 +106,9 @@ def _weights(predictor: "Predictor", inspection: "Inspection") -> Iterator[str]:
         ]
         yield from ("", f"Class {label}{against}")
         yield from aligned([["", *headings, ""], *cells], range(1, len(shown) + 1))
-    if not has_tests:
+    if has_tests:
+        yield from ("", "dP/dx is the average marginal effect on the class's probability.")
+    else:
         yield from ("", "An effect is a weight times its term's standard deviation over the training rows.")
     if len(records) > MOST_PRINTED:
         yield from ("", f"These are each class's {LARGEST} largest. --out or --json gives them all.")
@@ -132,4 +134,4 @@ def _tests(model: "ModelTests | None") -> list[str]:
         ("McFadden's R²", f"{model['mcfadden_r2']:.4f}"),
         ("AIC, BIC", f"{model['aic']:.2f}, {model['bic']:.2f} ({model['parameters']} parameters)"),
     ]
-    return ["", *aligned(facts), "", "dP/dx is the average marginal effect on the class's probability."]
+    return ["", *aligned(facts)]

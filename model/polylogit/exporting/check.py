@@ -33,7 +33,7 @@ def check(graph: Graph, predictor: Predictor) -> None:
     cells = {port: _cells(port, columns[port.column], predictor) for port in graph.inputs}
     count = max(_LEAST_ROWS, *map(len, cells.values()))
     step = 1 + _BATCH_CELLS // max(sum(port.width or 1 for port in graph.inputs), len(predictor.classes))
-    if predictor.embedder and not predictor.embedder.encoder.batched:
+    if predictor.embedder and not predictor.embedder.pretrained.batched:
         step = 1
     for start in range(0, count, step):
         rows = np.arange(start, min(start + step, count))

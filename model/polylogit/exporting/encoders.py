@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import onnx
 from onnx import helper, version_converter
 
-from polylogit.artifact.carrying import PADDING, TOKENIZER_KEY, TOKENS, WEIGHTS_PREFIX
+from polylogit.artifact.carrying import NODES, PADDING, TOKENIZER_KEY, TOKENS, WEIGHTS_PREFIX
 from polylogit.artifact.embedder import Embedder
 from polylogit.artifact.sections import Pretrained
 from polylogit.errors import PolylogitError, first_line, listed
@@ -32,8 +32,10 @@ def add_encoder(
         model.graph.node.extend(copy.node)
         model.graph.initializer.extend(copy.initializer)
         builder.made[name] = copy.output[0].name
+    # Only polylogit reads this tensor. Unless a node uses it, onnxruntime advises removing it.
+    model.graph.node.append(helper.make_node("Size", [prefix + NODES.decode()], [builder.prefix + "carried"]))
     model.metadata_props.add(key=TOKENIZER_KEY, value=embedder.carried.tokenizer.decode())
-    for rule in _left_to_the_host(embedder.encoder, names):
+    for rule in _left_to_the_host(embedder.pretrained, names):
         builder.lack(rule)
 
 

@@ -71,7 +71,7 @@ def answer_bound(predictor: Predictor, inputs: Bound, question: Question) -> Ans
     if predictor.embedder:
         inputs = predictor.embedded(inputs)
         unknown_texts = predictor.familiarity.embedding_warnings(inputs)
-        cut = _cut_texts(inputs, predictor.schema, predictor.embedder.encoder.most_tokens)
+        cut = _cut_texts(inputs, predictor.schema, predictor.embedder.pretrained.most_tokens)
         inputs.warnings = in_row_order(inputs.warnings, unknown_texts, cut)
     probabilities = predictor.probabilities(inputs)
 

@@ -90,12 +90,12 @@ def short_label(name: object, most: int) -> str:
 def is_listed(predictor: Predictor) -> Array:
     """Which terms' weights tell a reader something: not those of a curve, a pair or an embedding."""
     encoder = predictor.encoder
-    linear = np.ones(len(encoder.terms), bool)
+    listed = np.ones(len(encoder.terms), bool)
     if predictor.embedder:
         for name in predictor.schema.texts:
-            linear[encoder.places[name]] = False
+            listed[encoder.places[name]] = False
     for grid, cells in encoder.grid_terms.items():
-        linear[cells] = False
+        listed[cells] = False
         if not grid.is_pair:  # its column's own weights are 0
-            linear[[at for at in encoder.places[grid.name] if at < encoder.dense_width]] = False
-    return linear
+            listed[[at for at in encoder.places[grid.name] if at < encoder.dense_width]] = False
+    return listed

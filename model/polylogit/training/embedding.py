@@ -71,7 +71,7 @@ def cut_warnings(tables: Rows[Table], names: Sequence[str], most_tokens: int, ro
 
 
 def _pieces(table: Table) -> list[Table]:
-    return [table.run(start, start + PIECE_ROWS) for start in range(0, len(table), PIECE_ROWS)]
+    return [table.piece(start, start + PIECE_ROWS) for start in range(0, len(table), PIECE_ROWS)]
 
 
 def _embed(embedder: Embedder, names: Sequence[str], bar: Bar, table: Table) -> Table:

@@ -10,6 +10,7 @@ from polylogit.schema.fields import CONSTANT
 from polylogit.schema.spelling import LevelSpellings, level_key
 from polylogit.training.roles import Roles
 from polylogit.training.survey import FEW_ROWS, MOST_LEVELS, Indices, Levels, Numbers, Survey, Terms
+from polylogit.transforms import words
 from polylogit.transforms.columns import Column
 from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.indices import Indexed
@@ -20,6 +21,7 @@ from polylogit.transforms.tf_idf import Text
 MOST_WEIGHTS = 50_000_000  # terms × classes
 MOST_VOCABULARY = 100_000
 KEPT_WORDS = 200  # of an embedded text, for examples
+COUNTED_CHARACTERS = 200  # at the start of each text, to find those words
 RARE_ROWS, RARE_SHARE = 5, 0.01  # a level below both is pooled
 PROSE_WORDS, PROSE_LEVELS = 3, 50
 SINGLES_ROWS = 1_000  # from this many rows, a term seen only once is left out of the vocabulary
@@ -38,7 +40,8 @@ class Chooser:
     intercept: bool
     penalised: bool
     bases: Mapping[str, str]  # by column, the level that has no term
-    count_terms: Callable[[list[str]], Mapping[str, Terms]]  # a further pass over the rows
+    # A further pass over the rows, given how to split a text and which columns to count.
+    count_terms: Callable[[Callable[[str], list[str]], list[str]], Mapping[str, Terms]]
     embedding_size: int | None = None  # of a pretrained encoder, which takes the place of TF-IDF
 
     def columns(self) -> list[Column]:
@@ -50,7 +53,7 @@ class Chooser:
                 f"--base needs a categorical column, and {quoted(name)} is not one. Add --categorical."
             )
         if texts := [column.name for column in columns if isinstance(column, Text)]:
-            terms = self.count_terms(texts)
+            terms = self.count_terms(_first_words if self.embedding_size else words.terms, texts)
             most = min(MOST_VOCABULARY, MOST_WEIGHTS // (2 * self.classes * len(texts)))
             columns = [self._text(c.name, terms[c.name], most) if c.name in terms else c for c in columns]
         elif self.embedding_size:
@@ -131,12 +134,11 @@ class Chooser:
         return Categorical(name=name, levels=levels, rare=sorted(pooled), indicator=indicator, base=base)
 
     def _text(self, name: str, terms: Terms, most: int) -> Column:
+        counts = terms.counts
         if self.embedding_size:
-            words = sorted((-count, term) for term, count in terms.counts.items() if " " not in term)
-            return Embedded(
-                name=name, size=self.embedding_size, words=[word for _, word in words[:KEPT_WORDS]]
-            )
-        counts, least = terms.counts, 2 if self.survey.size >= SINGLES_ROWS else 1
+            commonest = sorted(counts, key=lambda word: (-counts[word], word))[:KEPT_WORDS]
+            return Embedded(name=name, size=self.embedding_size, words=commonest)
+        least = 2 if self.survey.size >= SINGLES_ROWS else 1
         kept = sorted((term for term in counts if counts[term] >= least), key=lambda t: (-counts[t], t))[
             :most
         ]
@@ -161,6 +163,10 @@ class Chooser:
                 f"{terms:,} terms for {self.classes:,} classes are more weights than the limit of "
                 f"{MOST_WEIGHTS:,}. Leave out the widest columns with --drop, or merge classes."
             )
+
+
+def _first_words(text: str) -> list[str]:
+    return words.words(text[:COUNTED_CHARACTERS])
 
 
 def _kind_of(summary: Levels) -> str:

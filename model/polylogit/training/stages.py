@@ -104,7 +104,7 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
     reference = None if job.reference is None else classes[finder.require(job.reference, "--reference")]
 
     job.progress(f"encoding {found.rows:,} rows")
-    pretrained = job.embedder.encoder if job.embedder else None
+    pretrained = job.embedder.pretrained if job.embedder else None
     chooser = Chooser(
         roles,
         found,
@@ -112,7 +112,7 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
         intercept=job.settings.intercept,
         penalised=job.settings.alpha != 0,
         bases=job.bases,
-        count_terms=lambda names: tables.reduce(partial(count_terms, roles, names)),
+        count_terms=lambda split, names: tables.reduce(partial(count_terms, roles, split, names)),
         embedding_size=pretrained.size if pretrained else None,
     )
     settings = Settings(reference=reference, base=dict(job.bases), columns=roles.by_option())
@@ -148,7 +148,7 @@ def embed(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], De
     return tables, replace(
         model,
         survey=replace(model.survey, lengths=table_lengths(tables)),
-        warnings=cut_warnings(tables, names, job.embedder.encoder.most_tokens, rows),
+        warnings=cut_warnings(tables, names, job.embedder.pretrained.most_tokens, rows),
     )
 
 

@@ -1,6 +1,7 @@
 """What the training rows hold, column by column, as summaries that merge."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeAlias
@@ -193,7 +194,9 @@ class Terms:
         return Terms(counts)
 
 
-def count_terms(roles: Roles, names: list[str], table: Table) -> dict[str, Terms]:
+def count_terms(
+    roles: Roles, split: Callable[[str], list[str]], names: list[str], table: Table
+) -> dict[str, Terms]:
     table = roles.counted(table)
     frequencies = _frequencies(roles.weights(table), len(table))
     found = {}
@@ -202,7 +205,7 @@ def count_terms(roles: Roles, names: list[str], table: Table) -> dict[str, Terms
         assert isinstance(texts, Strings)
         counts: dict[str, float] = {}
         for text, frequency in texts.tally(frequencies).items():
-            for term in dict.fromkeys(words.terms(text)):
+            for term in dict.fromkeys(split(text)):
                 counts[term] = counts.get(term, 0) + frequency
         found[name] = Terms(counts)
     return found

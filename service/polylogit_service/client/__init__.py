@@ -24,6 +24,7 @@ __all__ = ["Client", "ServiceError"]
 _NPY = "application/x-npy"
 _SAMPLE_ROWS = 100  # from which the size of a row is estimated
 _REPLY_SHARE = 0.8  # of the server's limit that a reply is planned to take, since its size is an estimate
+_EMBEDDED_BYTES = 16 << 10  # in one request, which takes a pretrained encoder about a second
 
 Replies = list[tuple[int, httpx.Response]]  # the reply to each piece of the rows, with its first row
 
@@ -122,6 +123,8 @@ class Client(Classifier):
         step = max(1, min(limits["max_rows"], int(limits["max_body"] / row_bytes)))
         if len(rows) > 1 and "max_reply" in limits:  # an older server has no such limit
             step = min(step, self._rows_in_a_reply(model, question, is_npy=is_plain))
+        if model.get("encoder"):
+            step = min(step, 1 + int(_EMBEDDED_BYTES / row_bytes))
         start = 0
         replies: Replies = []
         while start < len(rows) or not replies:

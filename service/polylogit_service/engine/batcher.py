@@ -28,9 +28,11 @@ TURN_SECONDS = 0.005
 MOST_TURN_JOBS = 128  # which bounds what is not priced: slight requests, and the sending of each reply
 # A new connection takes this many rounds of the loop to be accepted, read and answered.
 ROUNDS_BETWEEN_FULL_TURNS = 4
+# Of an encoder's work in one queue. Texts are so small that the room would let hours of it in.
+MOST_BACKLOG_SECONDS = 30
 
 Batch = tuple[list[Ticket], list[Job]]
-Move = Callable[[Ticket, Place], None]
+Move = Callable[[Ticket, BelongsElsewhere], None]
 
 
 class Batcher(ABC):
@@ -70,7 +72,7 @@ class Batcher(ABC):
             try:
                 job, seconds = read_here(ticket.request, self.place, has_room)
             except BelongsElsewhere as elsewhere:
-                self._move(ticket, elsewhere.place)
+                self._move(ticket, elsewhere)
                 continue
             except Exception as error:
                 self._admission.settle(ticket, for_client(error))
@@ -139,6 +141,23 @@ class ThreadBatcher(Batcher):
         self._counts = counts
         self._recorder = Recorder(Counts(), drift_window)
         self._thread = ThreadPoolExecutor(1, "session")
+        self._embedding_seconds: deque[float] = deque()  # of each ticket that waits
+        self._backlog = 0.0  # their sum
+
+    def offer(self, ticket: Ticket, embedding_seconds: float) -> None:
+        """Add it, or refuse it if it would have to wait too long for the encoder."""
+        if embedding_seconds and self._backlog > MOST_BACKLOG_SECONDS:
+            self._admission.settle(ticket, self._admission.overloaded())
+            return
+        self._embedding_seconds.append(embedding_seconds)
+        self._backlog += embedding_seconds
+        self.add(ticket)
+
+    def _take(self) -> Iterable[Batch]:
+        batches = super()._take()
+        while len(self._embedding_seconds) > len(self._waiting):
+            self._backlog -= self._embedding_seconds.popleft()
+        return batches
 
     def _turn(self) -> None:
         self._task = self._loop.create_task(self._answer_on_thread())

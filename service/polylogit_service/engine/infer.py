@@ -16,7 +16,7 @@ from polylogit.schema.shapes import RawRows, joined
 from polylogit.table import Array
 from polylogit_service.engine.placement import reply_too_large
 from polylogit_service.engine.prices import prices_of
-from polylogit_service.engine.values import Call, Job, Outcome, Reply, Result
+from polylogit_service.engine.values import Admitted, Call, Job, Outcome, Reply, Result
 from polylogit_service.errors import for_client
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.prediction_line import prediction_line
@@ -64,7 +64,7 @@ def infer(batch: Sequence[Job], record: Record) -> Result:
     inputs = first.bound
     if inputs is None:
         inputs = answers.bind(model.predictor, first.rows if len(batch) == 1 else _merge(batch), question)
-    step = _block_rows(batch, len(inputs.numbers))
+    step = _block_rows(first.request, inputs)
     if len(inputs.numbers) <= step:
         return _run(model, inputs, question, record)
 
@@ -78,13 +78,11 @@ def infer(batch: Sequence[Job], record: Record) -> Result:
     return blocks.result()
 
 
-def _block_rows(batch: Sequence[Job], rows: int) -> int:
-    request = batch[0].request
+def _block_rows(request: Admitted, inputs: Bound) -> int:
+    rows = len(inputs.numbers)
     costs = request.model.costs
     by_memory = prices_of(request.call, costs, request.model.reply_size).block_rows
-    seconds = rows * costs.session_row
-    if costs.embedding_byte:
-        seconds += costs.embedding(rows, sum(len(job.request.body) for job in batch))
+    seconds = rows * costs.session_row + costs.embedding(inputs)
     return min(by_memory, 1 + int(rows * BLOCK_SECONDS / seconds)) if seconds > BLOCK_SECONDS else by_memory
 
 

@@ -14,6 +14,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 from numpy import ndarray
 
+from polylogit.schema.bound import Bound
 from polylogit_service.engine.admission import LARGE_REPLY_BYTES
 from polylogit_service.engine.binding import bind_within
 from polylogit_service.engine.prices import Prices, prices_of
@@ -43,8 +44,9 @@ _HELPER = Place.HELPER
 
 
 class BelongsElsewhere(Exception):
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, embedding_seconds: float = 0) -> None:
         self.place = place
+        self.embedding_seconds = embedding_seconds
 
 
 def read_here(request: Admitted, here: Place, has_room: Callable[[int], bool]) -> tuple[Job, float]:
@@ -55,7 +57,7 @@ def read_here(request: Admitted, here: Place, has_room: Callable[[int], bool]) -
     model = request.model
     prices = prices_of(request.call, model.costs, model.reply_size)
     if here is _LOOP and (
-        model.needs_thread
+        (model.on_gpu and not model.costs.embedding_byte)  # an encoder's work is priced first
         or model.costs.session_run > MOST_RUN_SECONDS
         or (prices.explains and not model.has_read_weights)
     ):
@@ -92,28 +94,28 @@ def _sized_and_placed(
     by_row = count * (prices.matrix_row if type(job.rows) is ndarray else prices.row)
     by_byte = len(request.body) * prices.byte
     session = count * model.costs.session_row
-    embedding = model.costs.embedding(count, len(request.body))
     if reading + by_row + by_byte > MOST_PYTHON_SECONDS:
         raise BelongsElsewhere(_HELPER)
     if reply_bytes > LARGE_REPLY_BYTES and not has_room(reply_bytes):
         raise BelongsElsewhere(_HELPER)
+    embedding = model.costs.embedding(_bound_in_time(job)) if count and model.costs.embedding_byte else 0
     if session + embedding > MOST_THREAD_SECONDS and here is not Place.SLOW_THREAD:
-        raise BelongsElsewhere(Place.SLOW_THREAD)
-    if session > MOST_SESSION_SECONDS and here is _LOOP:
-        raise BelongsElsewhere(Place.THREAD)
+        raise BelongsElsewhere(Place.SLOW_THREAD, embedding)
+    if (embedding or session > MOST_SESSION_SECONDS) and here is _LOOP:
+        raise BelongsElsewhere(Place.THREAD, embedding)
     awkward = count * model.costs.awkward_row
     if awkward > MOST_PYTHON_SECONDS:
-        job = _bound_in_time(job)
+        job = replace(job, bound=_bound_in_time(job))
         awkward = 0
     return job, session + by_row + AWKWARD_SHARE * (awkward + by_byte) + EMBEDDING_SHARE * embedding
 
 
-def _bound_in_time(job: Job) -> Job:
+def _bound_in_time(job: Job) -> Bound:
     step = 1 + int(MOST_PYTHON_SECONDS / 2 / job.request.model.costs.awkward_row)
     bound = bind_within(MOST_PYTHON_SECONDS / 2, job, step)
     if bound is None:
         raise BelongsElsewhere(_HELPER)
-    return replace(job, bound=bound)
+    return bound
 
 
 def reply_too_large(call: Call) -> TooLarge:

@@ -74,6 +74,6 @@ def prices_of(call: Call, costs: ModelCosts, size: ReplySize) -> Prices:
         row_bytes=row_bytes,
         least_probability_bytes=TEXT_PROBABILITY if call.is_logged else 0,
         slight_rows=min(int(_SLIGHT_SECONDS / worst_row), rows_in_small_reply),
-        slight_bytes=int(_SLIGHT_SECONDS / (byte + machine.buffer_byte + costs.embedding_byte)),
+        slight_bytes=0 if costs.embedding_byte else int(_SLIGHT_SECONDS / (byte + machine.buffer_byte)),
         block_rows=1 + _BLOCK_PROBABILITIES // (size.classes + _LISTED_PROBABILITIES * size.listed(question)),
     )

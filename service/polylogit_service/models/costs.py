@@ -32,7 +32,8 @@ _MOST_SAMPLE_ROWS = 128
 _SAMPLE_TEXT = "Où est passée ma carte, s'il vous plaît? " * 50
 _SAMPLE_QUERY = "My new card has still not arrived, so where is it?"
 _SAMPLE_QUERIES = 16
-_SPECIAL_TOKEN_BYTES = 8  # an encoder adds two tokens to a text, and a token is about four bytes
+_TOKEN_BYTES = 4
+_ADDED_TOKENS = 2  # with which an encoder marks a text's ends
 _TRIES = 2
 
 
@@ -60,9 +61,16 @@ class ModelCosts:
     session_run: float  # the session's, for a run of one row
     session_row: float  # and for each row of a batch
     embedding_byte: float  # a pretrained encoder's, for a byte of text
+    embedded_bytes: int  # about the most that it reads of one text
 
-    def embedding(self, rows: int, body_bytes: int) -> float:
-        return (rows * _SPECIAL_TOKEN_BYTES + body_bytes) * self.embedding_byte
+    def embedding(self, rows: Bound) -> float:
+        """The pretrained encoder's time for these rows."""
+        if not self.embedding_byte:
+            return 0
+        most = self.embedded_bytes
+        texts = {text for place in range(len(rows.ragged)) for text in rows.texts(place)}
+        read = sum(min(len(text[:most].encode(errors="replace")), most) for text in texts)
+        return (read + len(texts) * _ADDED_TOKENS * _TOKEN_BYTES) * self.embedding_byte
 
 
 @cache
@@ -108,6 +116,7 @@ def machine_costs() -> MachineCosts:
 def measure_costs(predictor: Predictor) -> ModelCosts:
     """This also warms whatever a first request would otherwise wait for."""
     schema = predictor.schema
+    embedder = predictor.embedder
     one = predictor.embedded(schema.bind([schema.example()]))
     writing = len(predictor.classes) * machine_costs().number
 
@@ -129,11 +138,12 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
         matrix_row=matrix_row + writing,
         awkward_row=_awkward_seconds(schema, len(records))
         + predictor.familiarity.can_warn * machine_costs().warning,
-        byte=machine_costs().buffer_byte if predictor.embedder else _byte_seconds(predictor),
+        byte=machine_costs().buffer_byte if embedder else _byte_seconds(predictor),
         terms_row=terms * machine_costs().number,
         session_run=_session_seconds(predictor, one),
         session_row=_session_seconds(predictor, batch) / len(batch),
-        embedding_byte=_embedding_seconds(predictor.embedder) if predictor.embedder else 0,
+        embedding_byte=_embedding_seconds(embedder) if embedder else 0,
+        embedded_bytes=embedder.pretrained.most_tokens * _TOKEN_BYTES if embedder else 0,
     )
 
 

@@ -42,7 +42,7 @@ class ServedModel:
         self.predictor = predictor = Predictor(content, device=device, threads=self.threads)
         self.device = device
         self.digest = predictor.digest
-        self.needs_thread = predictor.provider != CPU or predictor.embedder is not None
+        self.on_gpu = predictor.provider != CPU
         self.schema = predictor.schema
         self.derived = Derived(predictor)
         self.classes = predictor.labels

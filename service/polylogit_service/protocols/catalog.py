@@ -56,6 +56,7 @@ class ModelDetail(ModelSummary):
     pairs: list[str] = Field(
         description="The pairs of columns that it has terms for, as explanations name them."
     )
+    encoder: str | None = Field(description="The name of the pretrained encoder that reads its texts.")
     reading: Reading
     example: dict[str, Any] = Field(description="A valid record.")
     limits: Limits
@@ -92,6 +93,7 @@ def describe_model(replica: Replica, key: ModelKey) -> Reply:
         "costs": predictor.metadata.costs_by_class,
         "features": features_of(model.schema),
         "pairs": predictor.metadata.pair_names,
+        "encoder": predictor.metadata.pretrained and predictor.metadata.pretrained.name,
         "reading": reading_of(model.schema),
         "example": model.schema.example(),
         "limits": {

@@ -29,6 +29,7 @@ class Configuration(NamedTuple):
     pooling: list[Mode]
     unit_length: bool
     most_tokens: int
+    first_position: int
     prompt: str
     lower_case: bool
     unsupported: str | None  # a step that only the graph itself could take
@@ -74,6 +75,10 @@ def read_configuration(folder: Path) -> Configuration:
     modules = _read(_Modules, folder, "modules.json").root
     paths = {module.type.rpartition(".")[2]: module.path for module in modules}
     pooling = _read(_Pooling, folder, f"{paths.get('Pooling', '1_Pooling')}/config.json")
+    if "Pooling" in paths and not pooling.modes():
+        raise PolylogitError(
+            f"its {paths['Pooling']}/config.json, which says how to pool, is missing or empty."
+        )
     transformer = _read(_Transformer, folder, "sentence_bert_config.json")
     prompts = _read(_Prompts, folder, "config_sentence_transformers.json")
     prompt = prompts.prompts.get(prompts.default_prompt_name or "") or ""
@@ -82,22 +87,22 @@ def read_configuration(folder: Path) -> Configuration:
     ]
     if prompt and not pooling.include_prompt:
         unsupported.append("pooling that leaves out the prompt")
+    model = _read(_Limits, folder, "config.json")
+    first_position = 2 if model.model_type in _POSITIONS_FROM_TWO else 0
+    limits = [
+        (model.max_position_embeddings or 0) - first_position,
+        transformer.max_seq_length or _read(_Limits, folder, "tokenizer_config.json").model_max_length or 0,
+    ]
     return Configuration(
-        is_stated=bool(modules or pooling.modes()),
+        is_stated=bool(modules or pooling.modes() or transformer.model_fields_set or prompt),
         pooling=pooling.modes() or ["mean"],
         unit_length="Normalize" in paths or not modules,
-        most_tokens=transformer.max_seq_length or _own_limit(folder),
+        most_tokens=min((int(limit) for limit in limits if 2 < limit < _NO_LIMIT), default=USUAL_LIMIT),
+        first_position=first_position,
         prompt=prompt,
         lower_case=transformer.do_lower_case,
         unsupported=next(iter(unsupported), None),
     )
-
-
-def _own_limit(folder: Path) -> int:
-    model = _read(_Limits, folder, "config.json")
-    positions = (model.max_position_embeddings or 0) - 2 * (model.model_type in _POSITIONS_FROM_TWO)
-    limits = [positions, _read(_Limits, folder, "tokenizer_config.json").model_max_length or 0]
-    return min((int(limit) for limit in limits if 2 < limit < _NO_LIMIT), default=USUAL_LIMIT)
 
 
 def _read(section: type[Section], folder: Path, name: str) -> Section:

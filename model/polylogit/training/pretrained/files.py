@@ -29,7 +29,8 @@ class Files(NamedTuple):
 def find_files(given: str) -> Files:
     folder = Path(given).expanduser()
     if given and folder.is_dir():
-        name, revision = folder.resolve().name, None
+        folder = folder.resolve()
+        name, revision = _root_of(folder).name, None
     elif folder.is_file():
         raise PolylogitError("it is a file. Give the folder that holds the ONNX file and tokenizer.json.")
     elif named := _HUB_NAME.fullmatch(given):
@@ -39,10 +40,16 @@ def find_files(given: str) -> Files:
     else:
         raise PolylogitError(f"there is no such folder, and it is no Hugging Face name, {_EXAMPLE}.")
     graph = _graph_in(folder)
+    folder = _root_of(folder)
     for tokenizer in (folder / "tokenizer.json", graph.with_name("tokenizer.json")):
         if tokenizer.is_file():
             return Files(name, revision, folder, graph, tokenizer)
     raise PolylogitError("it holds no tokenizer.json. Save its fast tokenizer beside the ONNX file.")
+
+
+def _root_of(folder: Path) -> Path:
+    """sentence-transformers puts the graph in onnx/, and how to use it in the folder above."""
+    return folder.parent if folder.name == "onnx" and (folder.parent / "modules.json").exists() else folder
 
 
 def _graph_in(folder: Path) -> Path:

@@ -3,9 +3,6 @@
 Those nodes have to run in the encoder's opset, so they use only operators that are the same in all from 11.
 """
 
-import glob
-import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -16,21 +13,22 @@ from polylogit.artifact.carrying import PADDING, TOKENS
 from polylogit.artifact.nodes import constants_of, take_nodes
 from polylogit.errors import PolylogitError, quoted
 from polylogit.training.pretrained.configuration import Configuration, Mode
+from polylogit.training.pretrained.loading import load_graph
 from polylogit.transforms.lowering.builder import GraphBuilder, Value
 
-MOST_BYTES = 1_800_000_000  # an ONNX file holds 2 GiB, and the head needs some
 _POOLED_OUTPUT = "sentence_embedding"
+_TOKEN_OUTPUTS = ("last_hidden_state", "token_embeddings")
 _OWN = "model/"  # starts every name in the encoder's own graph
 _FAR_BELOW = 1e9  # any number of a token's vector
 
 
 def embedding_graph(path: Path, configuration: Configuration) -> tuple[bytes, list[str]]:
     """The graph that a model file carries, and how it pools: not at all, if the encoder's own graph does."""
-    model = _load(path)
+    model = load_graph(path)
     graph = onnx.compose.add_prefix_graph(model.graph, _OWN, inplace=True)
     builder = GraphBuilder([], np.float32)
     mask = builder.op("Greater", TOKENS, PADDING)
-    feeds = _feeds(builder, graph, mask)
+    feeds = _feeds(builder, graph, mask, configuration.first_position)
     before = take_nodes(builder, feeds)
 
     output, is_pooled = _output(graph)
@@ -56,33 +54,16 @@ def embedding_graph(path: Path, configuration: Configuration) -> tuple[bytes, li
     return model.SerializeToString(), list(pooling)
 
 
-def _load(path: Path) -> onnx.ModelProto:
-    files = list(path.parent.glob(glob.escape(path.name) + "*"))
-    if (size := sum(file.stat().st_size for file in files)) > MOST_BYTES:
-        raise PolylogitError(
-            f"it takes {size / 1e9:.1f} GB, and a model file has room for {MOST_BYTES / 1e9:g}. "
-            "Choose a smaller encoder."
-        )
-    with tempfile.TemporaryDirectory(prefix="polylogit-") as folder:
-        try:
-            for file in files:  # onnx reads no weights through a link, and a download is all links
-                shutil.copy(file, folder)
-            model = onnx.load(Path(folder, path.name))
-        except Exception as error:  # of protobuf, of onnx or of the disk
-            raise PolylogitError(f"{quoted(path.name)} is no whole ONNX model: {error}") from None
-    if not model.graph.node:
-        raise PolylogitError(f"{quoted(path.name)} is no whole ONNX model: it is empty")
-    return model
-
-
-def _feeds(builder: GraphBuilder, graph: onnx.GraphProto, mask: Value) -> dict[str, Value]:
+def _feeds(
+    builder: GraphBuilder, graph: onnx.GraphProto, mask: Value, first_position: int
+) -> dict[str, Value]:
     """What each input of the encoder's own graph is given."""
     ones = builder.cast(mask, np.int64)
     makers = {
         "input_ids": lambda: builder.op("Mul", TOKENS, ones),
         "attention_mask": lambda: ones,
         "token_type_ids": lambda: builder.op("Mul", ones, 0),
-        "position_ids": lambda: builder.op("CumSum", ones, 1, exclusive=1),
+        "position_ids": lambda: builder.op("Add", builder.op("CumSum", ones, 1, exclusive=1), first_position),
     }
     weights = {tensor.name for tensor in graph.initializer}
     feeds = {}
@@ -99,7 +80,8 @@ def _feeds(builder: GraphBuilder, graph: onnx.GraphProto, mask: Value) -> dict[s
 def _output(graph: onnx.GraphProto) -> tuple[Value, bool]:
     """The one to use, and whether it has a vector for each text and not for each token."""
     ranks = {port.name.removeprefix(_OWN): len(port.type.tensor_type.shape.dim) for port in graph.output}
-    name = _POOLED_OUTPUT if _POOLED_OUTPUT in ranks else next(iter(ranks), "")
+    by_token = [name for name, rank in ranks.items() if rank == 3 or name in _TOKEN_OUTPUTS]
+    name = _POOLED_OUTPUT if _POOLED_OUTPUT in ranks else next(iter([*by_token, *ranks]), "")
     if name == "logits":
         raise PolylogitError("its graph gives logits, as a classifier's does. Choose a sentence encoder.")
     return _OWN + name, name == _POOLED_OUTPUT or ranks.get(name) == 2
@@ -112,7 +94,8 @@ def _pool(builder: GraphBuilder, vectors: Value, is_token: Value, mode: Mode) ->
             "Mul", builder.op("Sub", is_token, builder.number(1)), builder.number(_FAR_BELOW)
         )
         by_place = builder.op("Add", builder.op("Transpose", vectors, perm=[0, 2, 1]), penalty)
-        return builder.op("Flatten", builder.op("GlobalMaxPool", by_place))
+        has_tokens = builder.op("GlobalMaxPool", is_token)
+        return builder.op("Flatten", builder.op("Mul", builder.op("GlobalMaxPool", by_place), has_tokens))
     weights = is_token
     if mode in ("cls", "lasttoken", "weightedmean"):
         places = builder.op("CumSum", is_token, 2, reverse=int(mode == "lasttoken"))
