@@ -57,7 +57,9 @@ lint: .venv/with-dev
 
 # Benchmarks need the machine to themselves, so they never run side by side.
 .NOTPARALLEL:
-bench: bench-accuracy bench-drift bench-encoder bench-protocols bench-rows bench-scaling bench-serving bench-training
+# A part that misses a target does not keep the others from running.
+bench:
+	$(MAKE) --keep-going bench-accuracy bench-drift bench-encoder bench-protocols bench-rows bench-scaling bench-serving bench-training
 
 # WORKLOADS='churn growth' runs only those.
 bench-accuracy: .venv/with-dev .venv/with-bench
