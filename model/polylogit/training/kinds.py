@@ -118,7 +118,7 @@ class Chooser:
         indicator = summary.present < self.survey.rows
         if len(counts) == 1 and not indicator:
             return Categorical(name=name, ignored=CONSTANT)
-        levels = sorted(counts, key=lambda level: (-counts[level], level))
+        levels = _commonest_first(counts)
         base = levels[0] if self.intercept and not self.penalised else None
         if name in self.bases:
             base = LevelSpellings(zip(levels, levels, strict=True)).get(self.bases[name])
@@ -136,12 +136,9 @@ class Chooser:
     def _text(self, name: str, terms: Terms, most: int) -> Column:
         counts = terms.counts
         if self.embedding_size:
-            commonest = sorted(counts, key=lambda word: (-counts[word], word))[:KEPT_WORDS]
-            return Embedded(name=name, size=self.embedding_size, words=commonest)
+            return Embedded(name=name, size=self.embedding_size, words=_commonest_first(counts)[:KEPT_WORDS])
         least = 2 if self.survey.size >= SINGLES_ROWS else 1
-        kept = sorted((term for term in counts if counts[term] >= least), key=lambda t: (-counts[t], t))[
-            :most
-        ]
+        kept = _commonest_first({term: count for term, count in counts.items() if count >= least})[:most]
         idf = [round(1 + math.log((1 + self.survey.size) / (1 + counts[term])), 4) for term in kept]
         return Text(
             name=name, vocabulary=kept, idf=idf, ignored=None if kept else "text with no repeated word"
@@ -165,6 +162,10 @@ class Chooser:
             )
 
 
+def _commonest_first(counts: Mapping[str, float]) -> list[str]:
+    return sorted(counts, key=lambda name: (-counts[name], name))
+
+
 def _first_words(text: str) -> list[str]:
     return words.words(text[:COUNTED_CHARACTERS])
 
@@ -178,7 +179,7 @@ def _merge_truths(counts: Mapping[str, float]) -> dict[str, float]:
     """The counts, with every spelling of true, and of false, under its commonest one."""
     merged: dict[str, float] = {}
     spelling: dict[str, str] = {}
-    for level in sorted(counts, key=lambda level: (-counts[level], level)):
+    for level in _commonest_first(counts):
         key = level_key(level)
         name = spelling.setdefault(key, level) if key in ("true", "false") else level
         merged[name] = merged.get(name, 0) + counts[level]

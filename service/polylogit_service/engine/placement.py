@@ -98,14 +98,16 @@ def _sized_and_placed(
         raise BelongsElsewhere(_HELPER)
     if reply_bytes > LARGE_REPLY_BYTES and not has_room(reply_bytes):
         raise BelongsElsewhere(_HELPER)
-    embedding = model.costs.embedding(_bound_in_time(job)) if count and model.costs.embedding_byte else 0
+    # An encoder's work is priced by the texts themselves. Only a large job keeps them, as the others merge.
+    bound = _bound_in_time(job) if count and model.costs.embedding_byte else None
+    embedding = 0 if bound is None else model.costs.embedding(bound)
     if session + embedding > MOST_THREAD_SECONDS and here is not Place.SLOW_THREAD:
         raise BelongsElsewhere(Place.SLOW_THREAD, embedding)
     if (embedding or session > MOST_SESSION_SECONDS) and here is _LOOP:
         raise BelongsElsewhere(Place.THREAD, embedding)
     awkward = count * model.costs.awkward_row
     if awkward > MOST_PYTHON_SECONDS:
-        job = replace(job, bound=_bound_in_time(job))
+        job = replace(job, bound=_bound_in_time(job) if bound is None else bound)
         awkward = 0
     return job, session + by_row + AWKWARD_SHARE * (awkward + by_byte) + EMBEDDING_SHARE * embedding
 

@@ -75,7 +75,8 @@ def read_configuration(folder: Path) -> Configuration:
     modules = _read(_Modules, folder, "modules.json").root
     paths = {module.type.rpartition(".")[2]: module.path for module in modules}
     pooling = _read(_Pooling, folder, f"{paths.get('Pooling', '1_Pooling')}/config.json")
-    if "Pooling" in paths and not pooling.modes():
+    modes = pooling.modes()
+    if "Pooling" in paths and not modes:
         raise PolylogitError(
             f"its {paths['Pooling']}/config.json, which says how to pool, is missing or empty."
         )
@@ -89,20 +90,24 @@ def read_configuration(folder: Path) -> Configuration:
         unsupported.append("pooling that leaves out the prompt")
     model = _read(_Limits, folder, "config.json")
     first_position = 2 if model.model_type in _POSITIONS_FROM_TWO else 0
-    limits = [
-        (model.max_position_embeddings or 0) - first_position,
-        transformer.max_seq_length or _read(_Limits, folder, "tokenizer_config.json").model_max_length or 0,
-    ]
+    positions = (model.max_position_embeddings or 0) - first_position
     return Configuration(
-        is_stated=bool(modules or pooling.modes() or transformer.model_fields_set or prompt),
-        pooling=pooling.modes() or ["mean"],
+        is_stated=bool(modules or modes or transformer.model_fields_set or prompt),
+        pooling=modes or ["mean"],
         unit_length="Normalize" in paths or not modules,
-        most_tokens=min((int(limit) for limit in limits if 2 < limit < _NO_LIMIT), default=USUAL_LIMIT),
+        most_tokens=_most_tokens(folder, transformer, positions),
         first_position=first_position,
         prompt=prompt,
         lower_case=transformer.do_lower_case,
         unsupported=next(iter(unsupported), None),
     )
+
+
+def _most_tokens(folder: Path, transformer: _Transformer, positions: int) -> int:
+    """The stated limit, within the positions that the model has."""
+    stated = transformer.max_seq_length or _read(_Limits, folder, "tokenizer_config.json").model_max_length
+    limits = [positions, stated or 0]
+    return min((int(limit) for limit in limits if 2 < limit < _NO_LIMIT), default=USUAL_LIMIT)
 
 
 def _read(section: type[Section], folder: Path, name: str) -> Section:

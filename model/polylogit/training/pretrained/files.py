@@ -30,20 +30,20 @@ def find_files(given: str) -> Files:
     folder = Path(given).expanduser()
     if given and folder.is_dir():
         folder = folder.resolve()
-        name, revision = _root_of(folder).name, None
+        root = _root_of(folder)
+        name, revision = root.name, None
     elif folder.is_file():
         raise PolylogitError("it is a file. Give the folder that holds the ONNX file and tokenizer.json.")
     elif named := _HUB_NAME.fullmatch(given):
         name = named["name"]
-        folder = _download(name, named["revision"])
+        root = folder = _download(name, named["revision"])
         revision = folder.name
     else:
         raise PolylogitError(f"there is no such folder, and it is no Hugging Face name, {_EXAMPLE}.")
     graph = _graph_in(folder)
-    folder = _root_of(folder)
-    for tokenizer in (folder / "tokenizer.json", graph.with_name("tokenizer.json")):
+    for tokenizer in (root / "tokenizer.json", graph.with_name("tokenizer.json")):
         if tokenizer.is_file():
-            return Files(name, revision, folder, graph, tokenizer)
+            return Files(name, revision, root, graph, tokenizer)
     raise PolylogitError("it holds no tokenizer.json. Save its fast tokenizer beside the ONNX file.")
 
 
