@@ -11,6 +11,7 @@ from polylogit.errors import PolylogitError, quoted
 Size = Annotated[ByteSize, Field(gt=0)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
+OBJECT_STORES = ("s3://", "gs://", "az://")
 SAGEMAKER_MODELS = Path("/opt/ml/model")
 # The megabytes of rows that a batch transform sends at a time: by default, and at the most.
 SAGEMAKER_USUAL_PAYLOAD = 6
@@ -23,7 +24,11 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, defer_build=True)
 
-    path: Path = Field(description="A model file, or a folder of NAME.onnx and NAME/VERSION/model.onnx.")
+    # It is text only if it is the URL of an object store.
+    path: Path | str = Field(
+        description="A model file, or a folder of NAME.onnx and NAME/VERSION/model.onnx. "
+        "Either may be in s3://, gs:// or az://."
+    )
     default_model: str | None = Field(None, description="The model behind /predict, when there are several.")
     allow_empty: bool = Field(False, description="With nothing to load, wait for a model instead of exiting.")
     poll_interval: Seconds = Field(1, description="Seconds between looks for changed files; 0 never looks.")
@@ -52,6 +57,7 @@ class Settings(BaseModel):
     read_timeout: Seconds = Field(30, gt=0, description="Seconds to send the headers, and then the body.")
 
     drift_window: Seconds = Field(3600, description="Seconds of traffic to compare with training; 0 is off.")
+    quality_window: Seconds = Field(86400, gt=0, description="Seconds of feedback and of shadowing to sum.")
     prediction_log: Path | None = Field(None, description="A JSON Lines file for every input and output.")
     access_log: bool = Field(False, description="Log one line for every request.")
     log_level: Literal["info", "warning", "error"] = Field("info", description="info, warning or error.")
@@ -65,6 +71,9 @@ class Settings(BaseModel):
         # Kubernetes sets POLYLOGIT_PORT=tcp://ADDRESS:PORT in every pod beside a Service called polylogit.
         if "://" in str(values.get("port")):
             del values["port"]
+        # Vertex AI names the place of the model, unless that was built into the image.
+        if (uri := os.environ.get("AIP_STORAGE_URI")) and not _holds_model(values.get("path")):
+            values["path"] = uri
         values |= {name: value for name, value in given.items() if value is not None}
         values = _platform_defaults(has_path="path" in values) | _batch_transform_limits() | values
         if "path" not in values:
@@ -75,6 +84,15 @@ class Settings(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             raise PolylogitError(_explain(error)) from None
+
+    @field_validator("path")
+    @classmethod
+    def _path_or_url(cls, value: Path | str) -> Path | str:
+        if "://" not in str(value):
+            return Path(value)
+        if not str(value).startswith(OBJECT_STORES):
+            raise ValueError(f"a URL must start with one of {', '.join(OBJECT_STORES)}")
+        return value
 
     @field_validator("api_key", "cors_origin", mode="before")
     @classmethod
@@ -103,6 +121,14 @@ class Settings(BaseModel):
 def variable(name: str) -> str:
     """The environment variable of a setting."""
     return f"POLYLOGIT_{name.upper()}"
+
+
+def _holds_model(given: object) -> bool:
+    """Whether POLYLOGIT_PATH names something to serve. The image sets it to a folder that may be empty."""
+    if given is None:
+        return False
+    path = Path(str(given))
+    return not path.is_dir() or any(path.glob("*.onnx")) or any(path.glob("*/*/model.onnx"))
 
 
 def _platform_defaults(has_path: bool) -> dict[str, object]:

@@ -10,6 +10,7 @@ import pytest
 from polylogit import train
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry import drift_window as watching
+from polylogit_service.telemetry import window
 from tests.integration import models
 from tests.integration.servers import Server, wait_until
 
@@ -103,9 +104,10 @@ def test_what_has_no_drift_says_why(plain, tmp_path):
 def test_heavy_traffic_is_sampled_without_bias(plain, monkeypatch):
     """Light traffic is all summarised and a burst only in part, and each must still count by its rows."""
     model = ServedModel("plain", "1", plain[0].predictor.content, "cpu", 1)
-    recent, clock = watching.Recent(), [1e9]
+    recent, clock = window.Window(watching.Seen()), [1e9]
     ticks = iter(np.arange(1e5) / 2000)
-    monkeypatch.setattr(watching, "time", lambda: clock[0])
+    for module in (watching, window):
+        monkeypatch.setattr(module, "time", lambda: clock[0])
     monkeypatch.setattr(watching, "monotonic", ticks.__next__)
     monkeypatch.setattr(watching, "thread_time", iter(range(10**6)).__next__)
     monkeypatch.setattr(watching, "MOST_CELLS", 4 * 20)

@@ -49,13 +49,13 @@ class Endpoint:
         # Callers treat a client as they do a model, and few close it. httpx would leave its sockets open.
         weakref.finalize(self, self._http.close)
 
-    def describe(self) -> dict[str, Any]:
-        """What GET /models/NAME says of the model now."""
+    def describe(self, routing: dict[str, str] | None = None) -> dict[str, Any]:
+        """What GET /models/NAME says of the model now, or of the version that the `routing` header picks."""
         path = self._model
         if not path:  # an empty batch is the way to ask which model is the default
             reply = self.send("POST", self._at("/predict"), b'{"instances":[]}')
             path = _model_path(_document(reply, "model")["model"])
-        return _document(self.send("GET", self._at(path)), "features")
+        return _document(self.send("GET", self._at(path), headers=routing), "features")
 
     def typical(self, description: dict[str, Any]) -> dict[str, Any]:
         """Typical values of the described model's columns."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from time import monotonic
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -31,6 +32,7 @@ class Ticket(Struct, eq=False):
 
     model: ServedModel
     call: Call
+    shadow: ServedModel | None = None
     body_bytes: int = 0
     reply_bytes: int = 0
     # From when the body is whole until the request is answered or abandoned.
@@ -41,7 +43,14 @@ class Ticket(Struct, eq=False):
 class Admission:
     """A ticket is `issue`d, `hold`s its body, is `fill`ed, is `settle`d or `abandon`ed, and is `release`d."""
 
-    def __init__(self, settings: Settings, counts: Counts, prediction_log: PredictionLog | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        counts: Counts,
+        prediction_log: PredictionLog | None,
+        offer_to_shadow: Callable[[ServedModel, Admitted, list[Any]], None],
+    ) -> None:
+        self._offer_to_shadow = offer_to_shadow
         self._counts = counts
         self._prediction_log = prediction_log
         self._max_body = int(settings.max_body)
@@ -50,14 +59,16 @@ class Admission:
         self._outsize_bytes = 0  # of the one reply that may be held although it is larger than that
         self._has_waited_in_vain = False  # for room, and found none since
 
-    def issue(self, model: ServedModel, call: Call, expected: int) -> Ticket:
+    def issue(
+        self, model: ServedModel, call: Call, expected: int, shadow: ServedModel | None = None
+    ) -> Ticket:
         """For a body of `expected` bytes (0: unknown)."""
         if expected > self._max_body:
             raise self.body_too_large()
         if self._counts.unlogged_bytes >= self._max_queue:
             raise Unavailable("the prediction log cannot be written fast enough; retry in a moment")
         self._counts.queued_requests += 1
-        return Ticket(model, call)
+        return Ticket(model, call, shadow)
 
     def hold(self, ticket: Ticket, size: int, expected: int = 0) -> None:
         """Count a body as `size` bytes so far, of the `expected` (0: unknown), or refuse it.
@@ -108,6 +119,7 @@ class Admission:
         respond = ticket.respond
         if respond is None:
             return
+        request = ticket.request
         ticket.request = ticket.respond = None
         counts = self._counts
         counts.body_bytes -= ticket.body_bytes
@@ -115,9 +127,11 @@ class Admission:
         if type(outcome) is Reply:
             if len(outcome.body) > LARGE_REPLY_BYTES and not self._hold_reply(ticket, len(outcome.body)):
                 outcome = Unavailable("the server has no room for a large reply; retry in a moment")
-            elif self._prediction_log:
+            elif self._prediction_log and outcome.log_line:
                 self._prediction_log.append(outcome.log_line)
         respond(outcome)
+        if ticket.shadow and request and type(outcome) is Reply:
+            self._offer_to_shadow(ticket.shadow, request, outcome.labels)
 
     def _hold_reply(self, ticket: Ticket, size: int) -> bool:
         """Count a large reply, if there is room for it."""

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from polylogit.errors import RowError
 from polylogit.runtime import answers
-from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import in_row_order
 from polylogit.schema.bound import Bound
 from polylogit.schema.shapes import RawRows, joined
@@ -25,8 +24,9 @@ from polylogit_service.telemetry.prediction_line import prediction_line
 MOST_MERGED_VALUES = 1 << 15
 BLOCK_SECONDS = 0.5  # of onnxruntime's, so that the work can be stopped between two blocks of rows
 
-# Is told of each run of a model: its inputs, probabilities and labels. By raising, it stops the work.
-Record = Callable[[ServedModel, Bound, Array, list[Any]], object]
+# Is told of each run of a model: its inputs, probabilities and labels, and whether they are to be counted.
+# By raising, it stops the work.
+Record = Callable[[ServedModel, Bound, Array, list[Any], bool], object]
 
 
 def batch_key(job: Job) -> Hashable:
@@ -60,19 +60,19 @@ def infer(batch: Sequence[Job], record: Record) -> Result:
     first = batch[0]
     model = first.request.model
     call = first.request.call
-    question = call.options.question
     inputs = first.bound
     if inputs is None:
-        inputs = answers.bind(model.predictor, first.rows if len(batch) == 1 else _merge(batch), question)
+        rows = first.rows if len(batch) == 1 else _merge(batch)
+        inputs = answers.bind(model.predictor, rows, call.options.question)
     step = _block_rows(first.request, inputs)
     if len(inputs.numbers) <= step:
-        return _run(model, inputs, question, record)
+        return _run(model, inputs, call, record)
 
     needs_probabilities = call.is_logged or any(job.writer.probability_bytes for job in batch)
     blocks = _Blocks(needs_probabilities, call, inputs.warnings)
     for start in range(0, len(inputs), step):
         try:
-            blocks.add(_run(model, inputs[start : start + step], question, record))
+            blocks.add(_run(model, inputs[start : start + step], call, record))
         except RowError as error:
             raise error.at(start + error.row) from None
     return blocks.result()
@@ -91,10 +91,10 @@ def _merge(batch: Sequence[Job]) -> RawRows:
     return np.concatenate(parts) if type(parts[0]) is np.ndarray else joined(parts)
 
 
-def _run(model: ServedModel, inputs: Bound, question: Question, record: Record) -> Result:
-    found = answers.answer_bound(model.predictor, inputs, question)
+def _run(model: ServedModel, inputs: Bound, call: Call, record: Record) -> Result:
+    found = answers.answer_bound(model.predictor, inputs, call.options.question)
     labels = model.classes[found.chosen].tolist()
-    record(model, found.inputs, found.probabilities, labels)
+    record(model, found.inputs, found.probabilities, labels, call.is_counted)
     return Result(found.probabilities, labels, found.inputs.warnings, found.extras(model.classes))
 
 
@@ -146,6 +146,8 @@ def _replies(batch: Sequence[Job], result: Result) -> list[Outcome]:
             reply = job.writer.write(job, part)
             if len(reply.body) > most_bytes:  # it was larger than the estimate
                 raise reply_too_large(call)
+            if job.request.call.is_shadowed:
+                reply = replace(reply, labels=part.labels)
             outcomes.append(_with_log_line(reply, job, part) if call.is_logged else reply)
         except Exception as error:
             outcomes.append(for_client(error))

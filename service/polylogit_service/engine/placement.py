@@ -77,6 +77,11 @@ def read_here(request: Admitted, here: Place, has_room: Callable[[int], bool]) -
     return _sized_and_placed(job, prices, reading, here, has_room)
 
 
+def read_in_child(request: Admitted) -> Job:
+    """A child process is the last place, so it takes any request."""
+    return read_here(request, _HELPER, has_room=lambda size: True)[0]
+
+
 def _sized_and_placed(
     job: Job, prices: Prices, reading: float, here: Place, has_room: Callable[[int], bool]
 ) -> tuple[Job, float]:

@@ -63,6 +63,8 @@ class Call(Struct, frozen=True, eq=False):
     options: Options
     limits: Limits
     is_logged: bool  # in the prediction log
+    is_counted: bool = True  # in the metrics and for drift, as feedback and a shadow's rows are not
+    is_shadowed: bool = False
 
 
 class Admitted(Struct, frozen=True, gc=False):
@@ -115,6 +117,7 @@ class Reply(Struct, frozen=True, gc=False):
     body: bytes
     headers: Headers  # those that describe the body, with their names in lower case
     log_line: bytes = b""  # for the prediction log, if it is on
+    labels: list[Any] = []  # for a shadow to be compared with, if there is one
 
 
 Outcome = Reply | PolylogitError

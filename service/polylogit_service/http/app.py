@@ -1,6 +1,8 @@
 """The FastAPI app. It is the whole service under any ASGI server; the express lane only adds speed."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -12,12 +14,13 @@ from starlette.routing import Route
 from polylogit.errors import PolylogitError, quoted
 from polylogit_service.codecs.json_body import json_reply
 from polylogit_service.errors import for_client
-from polylogit_service.http import drift_routes, openapi
+from polylogit_service.http import monitoring, openapi
 from polylogit_service.http.console.routes import add_pages
 from polylogit_service.http.exchange import Checking, Opening, TableEndpoint, exchange_of
 from polylogit_service.http.responses import as_response, error_reply, status_and_reply
 from polylogit_service.http.service import Service
 from polylogit_service.logs import configure_logging
+from polylogit_service.models.mirror import open_store
 from polylogit_service.protocols.routes import OWN
 from polylogit_service.settings import Settings
 from polylogit_service.telemetry.metrics import MEDIA_TYPE, Metrics
@@ -27,16 +30,26 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     """Load the models and make the app. With no settings, they come from the POLYLOGIT_* variables."""
     settings = settings or Settings.load()
     configure_logging(settings.log_level)
-    return build_app(Service(settings))
+    with ExitStack() as stack:
+        service = Service(settings, stack.enter_context(open_store(settings)))
+        return build_app(service, stack.pop_all())
 
 
-def build_app(service: Service) -> FastAPI:
+def build_app(service: Service, held: ExitStack | None = None) -> FastAPI:
+    """What is `held` is closed when the app stops."""
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with held or ExitStack():
+            async with service.running():
+                yield
+
     app = FastAPI(
         title="polylogit",
         summary="Class probabilities from softmax-regression models.",
         version=version("polylogit"),
         root_path=service.settings.root_path,
-        lifespan=lambda _: service.running(),
+        lifespan=lifespan,
         openapi_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
@@ -48,8 +61,8 @@ def build_app(service: Service) -> FastAPI:
     app.add_api_route(
         "/metrics", _metrics, summary="Prometheus metrics", tags=[OWN], response_class=PlainTextResponse
     )
-    for described in drift_routes.ROUTES:
-        app.add_route(described.path, drift_routes.drift, include_in_schema=False)
+    for described in monitoring.ROUTES:
+        app.add_route(described.path, described.endpoint, include_in_schema=False)
     app.add_route("/openapi.json", _openapi, include_in_schema=False)
     add_pages(app)
     app.add_middleware(Checking, service=service)
@@ -70,7 +83,8 @@ async def _metrics(request: Request) -> Response:
     service: Service = request.app.state.service
     service.gate.authorize(exchange_of(request).head)
     models = list(set(service.registry.models.values()))
-    metrics = Metrics(await service.shared_counts.total(), models, service.settings.drift_window)
+    rollouts = list(service.registry.rollouts.values())
+    metrics = Metrics(await service.shared_counts.total(), models, rollouts, service.settings.drift_window)
     return Response(await asyncio.to_thread(metrics.render), media_type=MEDIA_TYPE)
 
 

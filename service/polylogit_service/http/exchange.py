@@ -13,9 +13,11 @@ from polylogit.errors import PolylogitError
 from polylogit_service.engine.admission import Ticket
 from polylogit_service.engine.values import Headers, Outcome
 from polylogit_service.errors import Abandoned, TooSlow, for_client
+from polylogit_service.http.feedback import take_feedback
 from polylogit_service.http.responses import model_headers, slices, status_and_reply
 from polylogit_service.http.service import Service
-from polylogit_service.protocols.routes import InfoRoute
+from polylogit_service.models.served import ServedModel
+from polylogit_service.protocols.routes import FeedbackRoute, InfoRoute
 
 _SCOPE_KEY = "polylogit.exchange"
 # A client that stops sending a refused body for this long has seen the reply.
@@ -69,28 +71,47 @@ class Exchange:
 
     async def serve(self, send: Send) -> None:
         """Answer a request for a route of the table."""
-        service = self._service
-        route = self.head.route
         try:
-            if not isinstance(route, InfoRoute):
-                outcome = await self._predict()
-            elif route.is_slow:
-                outcome = await asyncio.to_thread(service.tell, route, self.head)
-            else:
-                outcome = service.tell(route, self.head)
-            await self.respond(outcome, send)
+            await self.respond(await self._answer(), send)
         finally:
             if self._ticket:
-                service.admission.release(self._ticket)
+                self._service.admission.release(self._ticket)
 
-    async def _predict(self) -> Outcome:
-        service = self._service
-        answered: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+    async def _answer(self) -> Outcome:
+        route = self.head.route
+        if isinstance(route, InfoRoute):
+            if route.is_slow:
+                return await asyncio.to_thread(self._service.tell, route, self.head)
+            return self._service.tell(route, self.head)
         try:
-            self._ticket = ticket = service.admit(self.head)
-            new_id = service.submit(ticket, self.head, await self._read_body(ticket), answered.set_result)
+            return await (self._take_feedback() if isinstance(route, FeedbackRoute) else self._predict())
         except PolylogitError as error:
             return for_client(error)
+
+    async def _predict(self) -> Outcome:
+        self._ticket = ticket = self._service.admit(self.head)
+        return await self._outcome(ticket, await self._read_body(ticket))
+
+    async def _take_feedback(self) -> Outcome:
+        """The request's own ticket holds the body's room, while each version gets one in turn."""
+        service = self._service
+        live = service.registry.find(self.head.model_key)
+        self._ticket = service.admit_feedback(self.head, live)
+        body = await self._read_body(self._ticket)
+
+        async def ask(model: ServedModel) -> Outcome:
+            ticket = service.admit_feedback(self.head, model)
+            try:
+                return await self._outcome(ticket, body)
+            finally:
+                service.admission.release(ticket)
+
+        return await take_feedback(service, live, ask)
+
+    async def _outcome(self, ticket: Ticket, body: bytes) -> Outcome:
+        service = self._service
+        answered: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        new_id = service.submit(ticket, self.head, body, answered.set_result)
         self._request_id = new_id or self._request_id
         # All that can come now is the news that the client has gone.
         gone = asyncio.ensure_future(self._receive())

@@ -31,6 +31,7 @@ class Head:
     length: int  # of the body; 0 if it is not declared
     coding: str  # the Content-Encoding, in lower case; empty if there is none
     request_id: str | None
+    routing_key: str | None
 
 
 class Gate:
@@ -75,6 +76,7 @@ class Gate:
             length=int(digits) if digits.isdecimal() else 0,
             coding="" if coding == "identity" else coding,
             request_id=headers.get("x-request-id"),
+            routing_key=headers.get("x-routing-key"),
         )
 
     def _find_route(self, method: str, path: str) -> tuple[Route | None, ModelKey]:

@@ -9,10 +9,10 @@ from starlette.routing import compile_path
 from polylogit_service.codecs.json_body import JsonShape
 from polylogit_service.codecs.media import JSON
 from polylogit_service.engine.options import Options
-from polylogit_service.http import drift_routes
+from polylogit_service.http import monitoring
 from polylogit_service.http.service import Service
 from polylogit_service.models.served import ServedModel
-from polylogit_service.protocols.routes import PredictRoute, Route
+from polylogit_service.protocols.routes import FeedbackRoute, PredictRoute, Route
 from polylogit_service.protocols.table import PROTOCOLS
 
 _ERRORS = {
@@ -41,10 +41,11 @@ def document(base: dict[str, Any], service: Service, model: ServedModel | None) 
     paths: dict[str, Any] = {}
     for route in service.routes:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, model, schemas)
-    for route in drift_routes.ROUTES:
+    for route in monitoring.ROUTES:
         operation = _operation(route, model, schemas)
-        unwatched = {"description": drift_routes.UNWATCHED, "content": _content(Error, (), schemas)}
-        operation["responses"]["422"] = unwatched
+        if route.why_not:
+            refusal = {"description": route.why_not, "content": _content(Error, (), schemas)}
+            operation["responses"]["422"] = refusal
         paths[route.path] = {"get": operation}
     paths |= spec["paths"]
     protocols = {path: next(iter(operations.values()))["tags"][0] for path, operations in paths.items()}
@@ -71,7 +72,8 @@ def _operation(route: Route, model: ServedModel | None, schemas: dict[str, Any])
         operation["security"] = []
     if isinstance(route, PredictRoute):
         statuses = list(_ERRORS)
-        parameters += _query_parameters()
+        if not isinstance(route, FeedbackRoute):
+            parameters += _query_parameters()
         content = _content(route.request_shape, route.consumes, schemas)
         if model:
             content[JSON]["example"] = route.example(model)

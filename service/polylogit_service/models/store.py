@@ -1,9 +1,11 @@
-"""Which model files there are on disk."""
+"""Which model files and routing files there are on disk."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
+
+ROUTING_FILE = "routing.json"
 
 # What a path raises that is simply not there: a dangling link, or a version that has no file yet.
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -21,6 +23,7 @@ class Listing:
     """What one look found. A failure says nothing of whether the files under it are still there."""
 
     files: dict[tuple[str, str], ModelFile] = field(default_factory=dict)  # by model name and version
+    routings: dict[str, Path] = field(default_factory=dict)  # by model name
     failures: dict[Path, str] = field(default_factory=dict)  # why each path could not be looked at
 
     def could_not_see(self, path: Path) -> bool:
@@ -28,23 +31,31 @@ class Listing:
 
 
 class Store:
-    """One model file, or a folder of NAME.onnx and NAME/VERSION/model.onnx. Symbolic links are followed."""
+    """One model file, or a folder of NAME.onnx, NAME/VERSION/model.onnx and NAME/routing.json.
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    Symbolic links are followed. `copy_of` is the URL that the folder mirrors, if it does.
+    """
+
+    def __init__(self, root: Path, copy_of: str | None = None) -> None:
+        self.root = root
+        self._copy_of = copy_of
         self._was_folder = False
+
+    def address(self, path: Path) -> str:
+        """Where the user put a file."""
+        return f"{self._copy_of}/{path.relative_to(self.root)}" if self._copy_of else str(path)
 
     def look(self) -> Listing:
         listing = Listing()
         try:
-            entries = _visible_entries(self._root)
+            entries = _visible_entries(self.root)
         except NotADirectoryError:
             self._was_folder = False
-            _add_file(listing, self._root.stem, "1", self._root)
+            _add_file(listing, self.root.stem, "1", self.root)
         except OSError as error:
             # A folder that vanishes has more likely been unmounted than emptied on purpose.
             if self._was_folder or not isinstance(error, FileNotFoundError):
-                listing.failures[self._root] = str(error.strerror)
+                listing.failures[self.root] = str(error.strerror)
         else:
             self._was_folder = True
             for entry in entries:
@@ -66,6 +77,8 @@ def _add_versions(listing: Listing, folder: Path) -> None:
     for entry in entries:
         if entry.name.isdecimal():
             _add_file(listing, folder.name, str(int(entry.name)), entry / "model.onnx")
+        elif entry.name == ROUTING_FILE:
+            listing.routings[_model_name(folder.name)] = entry
 
 
 def _add_file(listing: Listing, name: str, version: str, path: Path) -> None:
@@ -78,7 +91,12 @@ def _add_file(listing: Listing, name: str, version: str, path: Path) -> None:
         return
     if S_ISREG(status.st_mode):
         signature = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        listing.files[name.encode(errors="replace").decode(), version] = ModelFile(path, signature)
+        listing.files[_model_name(name), version] = ModelFile(path, signature)
+
+
+def _model_name(file_name: str) -> str:
+    """A file's name need not be valid text."""
+    return file_name.encode(errors="replace").decode()
 
 
 def _visible_entries(folder: Path) -> list[Path]:

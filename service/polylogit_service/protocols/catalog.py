@@ -1,7 +1,6 @@
 """polylogit's own API for what is being served, and for whether the server is well."""
 
 from datetime import datetime
-from itertools import groupby
 from typing import Any
 
 from pydantic import Field
@@ -11,8 +10,9 @@ from polylogit.schema.description import Feature, Reading, features_of, reading_
 from polylogit_service.codecs.json_body import JsonShape, json_reply
 from polylogit_service.engine.values import Reply
 from polylogit_service.errors import Unavailable
-from polylogit_service.models.registry import Entry
+from polylogit_service.models.registry import Registry
 from polylogit_service.models.served import ModelKey, ServedModel
+from polylogit_service.models.store import ROUTING_FILE
 from polylogit_service.protocols.routes import InfoRoute, Replica
 from polylogit_service.telemetry.drift_window import is_watched
 
@@ -21,12 +21,27 @@ class Health(JsonShape):
     status: str
 
 
+class CanaryInForce(JsonShape):
+    version: str
+    share: float
+
+
+class RoutingInForce(JsonShape):
+    live: str
+    canary: CanaryInForce | None
+    shadow: str | None
+
+
 class ModelSummary(JsonShape):
     name: str
-    version: str | None = Field(description="The highest loaded version; null if none could be loaded.")
+    version: str | None = Field(description="The live version; null if the model is not served.")
     versions: list[str] = Field(description="Every loaded version.")
     digest: str | None = Field(description="The SHA-256 of the file.")
     error: str | None = Field(description="Why a file of this model was not loaded, if one was not.")
+    routing: RoutingInForce | None = Field(description="Null if the model has no routing.json.")
+    differences: dict[str, str] = Field(
+        description="By version: how its columns or classes differ from the live one's, if they do."
+    )
 
 
 class ModelList(JsonShape):
@@ -76,9 +91,7 @@ def ready(replica: Replica, key: ModelKey) -> Reply:
 
 
 def list_models(replica: Replica, key: ModelKey) -> Reply:
-    by_name = groupby(replica.registry.entries.items(), lambda item: item[0][0])
-    summaries = [_summary(name, {key[1]: entry for key, entry in items}) for name, items in by_name]
-    return json_reply({"models": summaries})
+    return json_reply({"models": [_summary(replica.registry, name) for name in replica.registry.rollouts]})
 
 
 def describe_model(replica: Replica, key: ModelKey) -> Reply:
@@ -110,19 +123,25 @@ def describe_model(replica: Replica, key: ModelKey) -> Reply:
         "settings": predictor.metadata.settings,
         "provenance": predictor.metadata.provenance,
     }
-    return json_reply(_summary(model.name, replica.registry.versions(model.name), model) | detail)
+    return json_reply(_summary(replica.registry, model.name, model) | detail)
 
 
-def _summary(name: str, entries: dict[str, Entry], model: ServedModel | None = None) -> dict[str, Any]:
-    loaded = [entry.model for entry in entries.values() if entry.model]
-    model = model or (loaded[-1] if loaded else None)
+def _summary(registry: Registry, name: str, model: ServedModel | None = None) -> dict[str, Any]:
+    """Of the live version, unless another is given."""
+    rollout = registry.rollout(name)
+    model = model or rollout.live
+    entries = registry.versions(name)
     errors = [f"version {version}: {entry.error}" for version, entry in entries.items() if entry.error]
+    if rollout.error:
+        errors.append(f"{ROUTING_FILE}: {rollout.error}")
     return {
         "name": name,
         "version": model and model.version,
-        "versions": [each.version for each in loaded],
+        "versions": [version for version, entry in entries.items() if entry.model],
         "digest": model and model.digest,
         "error": "; ".join(errors) or None,
+        "routing": rollout.routing and rollout.described(),
+        "differences": rollout.differences,
     }
 
 

@@ -128,7 +128,7 @@ ROUTES = [
     )
     for path, summary in (
         ("/predict", "Predict with the default model"),
-        ("/models/{name}/predict", "Predict with a model's highest version"),
+        ("/models/{name}/predict", "Predict with a model's live version, or its canary"),
         ("/models/{name}/versions/{version}/predict", "Predict with one version of a model"),
     )
 ]

@@ -75,3 +75,8 @@ class PredictRoute(Route):
     request_shape: type[BaseModel]  # of a JSON body, for OpenAPI
     consumes: tuple[str, ...] = ()  # other media types of the body, for OpenAPI
     example: Callable[[ServedModel], object]  # a valid JSON body, for OpenAPI
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FeedbackRoute(PredictRoute):
+    """Its body is put to every version of the model in its path. It takes no options."""

@@ -6,12 +6,22 @@ batching, metrics, errors and OpenAPI then come with it, in the app and in the e
 
 from dataclasses import replace
 
-from polylogit_service.protocols import catalog, native, sagemaker, typical, v1, v2, v2_catalog, vertex
+from polylogit_service.protocols import (
+    catalog,
+    feedback,
+    native,
+    sagemaker,
+    typical,
+    v1,
+    v2,
+    v2_catalog,
+    vertex,
+)
 from polylogit_service.protocols.routes import OWN, Route
 
 _VERTEX = "Vertex AI"
 _MODULES = {
-    OWN: (native, catalog, typical),
+    OWN: (native, catalog, typical, feedback),
     "Open Inference Protocol: Triton and KServe V2": (v2, v2_catalog),
     "TensorFlow Serving and KServe V1": (v1,),
     "SageMaker and MLflow": (sagemaker,),

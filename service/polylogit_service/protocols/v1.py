@@ -65,7 +65,7 @@ def status(replica: Replica, key: ModelKey) -> Reply:
 
 
 ROUTES = [
-    predict_route("/v1/models/{name}:predict", "KServe V1: predict with the highest version"),
+    predict_route("/v1/models/{name}:predict", "KServe V1: predict with the live version, or its canary"),
     predict_route("/v1/models/{name}/versions/{version}:predict", "KServe V1: predict with one version"),
     InfoRoute(path="/v1/models", summary="KServe V1: list the models", answer=list_models),
     InfoRoute(path="/v1/models/{name}", summary="KServe V1: is a model loaded?", answer=status),

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from polylogit.errors import PolylogitError
 from polylogit_service.http.head import Head
 from polylogit_service.http.service import Service
-from polylogit_service.protocols.routes import InfoRoute
+from polylogit_service.protocols.routes import FeedbackRoute, InfoRoute
 from polylogit_service.server.connection import render
 
 LONGEST_HEAD = 4096
@@ -55,6 +55,8 @@ def planner(service: Service) -> Callable[[bytes], Plan | None]:
 
 def _is_plain(head: Head) -> bool:
     if head.route is None or not _FOR_THE_APP.isdisjoint(head.headers):
+        return False
+    if isinstance(head.route, FeedbackRoute):
         return False
     if isinstance(head.route, InfoRoute) and (head.route.is_slow or head.length):
         return False

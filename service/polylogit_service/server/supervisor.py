@@ -22,6 +22,8 @@ from typing import Any
 from polylogit.errors import PolylogitError
 from polylogit.machine import cpu_count, reuse_freed_memory
 from polylogit_service.logs import configure_logging, flush_log, log
+from polylogit_service.models.mirror import open_store
+from polylogit_service.models.store import Store
 from polylogit_service.server.listener import bind
 from polylogit_service.server.worker import Worker
 from polylogit_service.settings import Settings
@@ -42,6 +44,7 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
     with ExitStack() as stack:
         stack.callback(flush_log)
         sock = stack.enter_context(bind(settings))
+        store = stack.enter_context(open_store(settings))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"{'https' if settings.tls_cert else 'http'}://{host}:{sock.getsockname()[1]}"
 
@@ -51,14 +54,14 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
                 on_ready(url)
 
         if workers == 1:
-            Worker(settings, sock, announce).run()
+            Worker(settings, store, sock, announce).run()
         else:
             gc.freeze()  # or a collection would write to the pages that forked workers share
             gc.enable()
             # A container with a read-only root has no /tmp to write in, but it has this.
             memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
             with tempfile.TemporaryDirectory(prefix="polylogit-", dir=memory) as shared_folder:
-                Supervisor(settings, sock, Path(shared_folder)).run(workers, announce)
+                Supervisor(settings, store, sock, Path(shared_folder)).run(workers, announce)
 
 
 def _allow_many_connections() -> None:
@@ -69,8 +72,9 @@ def _allow_many_connections() -> None:
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, sock: socket.socket, shared_folder: Path) -> None:
+    def __init__(self, settings: Settings, store: Store, sock: socket.socket, shared_folder: Path) -> None:
         self._settings = settings
+        self._store = store
         self._socket = sock
         self._shared_folder = shared_folder
         self._workers: list[BaseProcess] = []
@@ -80,7 +84,7 @@ class Supervisor:
         for number in _STOP_SIGNALS:
             signal.signal(number, self._on_signal)
         try:
-            for report in [self._start(self._settings) for _ in range(count)]:
+            for report in [self._start() for _ in range(count)]:
                 if (problem := _outcome(report)) and not self._stopping:
                     raise PolylogitError(problem)
             if not self._stopping:
@@ -94,12 +98,12 @@ class Supervisor:
                 worker.join(max(0, deadline - time.monotonic()))
                 worker.kill()
 
-    def _start(self, settings: Settings) -> Connection:
+    def _start(self) -> Connection:
         """Start a worker. It reports on the pipe when it is ready, or why it cannot be."""
         report, reporter = _CONTEXT.Pipe(duplex=False)
         with reporter:
             worker = _CONTEXT.Process(
-                target=_work, args=(settings, self._socket, self._shared_folder, reporter)
+                target=_work, args=(self._settings, self._store, self._socket, self._shared_folder, reporter)
             )
             worker.start()
         self._workers.append(worker)
@@ -115,7 +119,7 @@ class Supervisor:
                 exit_code=worker.exitcode,
             )
             self._workers.remove(worker)
-            if problem := _outcome(self._start(self._settings)):
+            if problem := _outcome(self._start()):
                 log("worker could not start", logging.ERROR, reason=problem)
                 time.sleep(1)
 
@@ -141,13 +145,15 @@ def _outcome(report: Connection) -> str:
             return "a worker died while starting; the log above may say why"
 
 
-def _work(settings: Settings, sock: socket.socket, shared_folder: Path, reporter: Connection) -> None:
+def _work(
+    settings: Settings, store: Store, sock: socket.socket, shared_folder: Path, reporter: Connection
+) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     configure_logging(settings.log_level)
     threading.Thread(target=_drain_when_orphaned, daemon=True).start()
     try:
-        Worker(settings, sock, lambda: reporter.send(""), shared_folder).run()
+        Worker(settings, store, sock, lambda: reporter.send(""), shared_folder).run()
     except PolylogitError as error:
         flush_log()  # before the supervisor ends this process
         reporter.send(str(error))

@@ -17,6 +17,7 @@ import uvicorn
 from polylogit_service.http.app import build_app
 from polylogit_service.http.service import Service
 from polylogit_service.logs import log
+from polylogit_service.models.store import Store
 from polylogit_service.server.connection import Connection
 from polylogit_service.server.express import ExpressConnection
 from polylogit_service.server.listener import Listener
@@ -34,6 +35,7 @@ class Worker(uvicorn.Server):
     def __init__(
         self,
         settings: Settings,
+        store: Store,
         sock: socket.socket,
         on_ready: Callable[[], None],
         shared_folder: Path | None = None,
@@ -42,7 +44,7 @@ class Worker(uvicorn.Server):
         self._socket = sock
         self._on_ready = on_ready
         self._is_supervised = shared_folder is not None
-        self._service = Service(settings, shared_folder)
+        self._service = Service(settings, store, shared_folder)
         super().__init__(
             uvicorn.Config(
                 build_app(self._service),

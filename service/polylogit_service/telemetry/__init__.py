@@ -1,1 +1,1 @@
-"""What the service records of its own work: counts, metrics, the drift window and the prediction log."""
+"""What the service records of its own work: counts, metrics, drift, quality and the prediction log."""

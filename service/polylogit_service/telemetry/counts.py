@@ -8,7 +8,17 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from typing import Self
 
-from polylogit_service.telemetry.drift_window import Recent
+from polylogit_service.models.served import ServedModel
+from polylogit_service.telemetry.drift_window import Seen
+from polylogit_service.telemetry.quality import (
+    Judged,
+    Shadowed,
+    ShadowQuality,
+    VersionQuality,
+    shadow_quality,
+    version_quality,
+)
+from polylogit_service.telemetry.window import Window
 
 LATENCY_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 BATCH_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 16384)
@@ -37,7 +47,9 @@ class Traffic:
         self.classes: Counter[object] = Counter()
         self.latency = Histogram(LATENCY_SECONDS)
         self.batches = Histogram(BATCH_ROWS)
-        self.recent = Recent()
+        self.recent = Window(Seen())
+        self.judged = Window(Judged())
+        self.shadowed = Window(Shadowed())
 
     def merge(self, other: Self) -> None:
         for status, count in other.statuses.items():
@@ -46,6 +58,8 @@ class Traffic:
         self.latency.merge(other.latency)
         self.batches.merge(other.batches)
         self.recent.merge(other.recent)
+        self.judged.merge(other.judged)
+        self.shadowed.merge(other.shadowed)
 
 
 class Counts:
@@ -64,6 +78,12 @@ class Counts:
     def note_reload(self, name: str, outcome: str) -> None:
         """Called on the thread that loads models. A new counter takes the place of one that may be in use."""
         self.reloads = self.reloads + Counter([(name, outcome)])
+
+    def quality(self, model: ServedModel) -> VersionQuality:
+        return version_quality(model.version, self.traffic[model.key].judged.total(model.digest))
+
+    def shadowing(self, shadow: ServedModel) -> ShadowQuality:
+        return shadow_quality(shadow.version, self.traffic[shadow.key].shadowed.total(shadow.digest))
 
     def merge(self, other: Self, *, live: bool = True) -> None:
         """A worker that has died is not `live`: its counts stand, but it holds nothing any more."""

@@ -1,16 +1,17 @@
 """The counts in Prometheus' text format."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from polylogit_service.models.registry import Change
+from polylogit_service.models.rollout import Rollout
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts, Histogram
 from polylogit_service.telemetry.drift_window import compare, is_watched
@@ -22,6 +23,17 @@ OUTCOMES = get_args(Change)
 
 _CELL_KINDS: tuple[Literal["missing", "unseen"], ...] = ("missing", "unseen")
 
+_QUALITY = {
+    "rows": "Rows of feedback within the quality window.",
+    "accuracy": "Accuracy on those rows.",
+    "log_loss": "Log loss on those rows.",
+}
+_SHADOW = {
+    "rows": "Rows that the shadow was given within the quality window.",
+    "skipped": "Rows that it was not given, under load.",
+    "agreement": "The share of its rows on which its label was the one given.",
+}
+
 Labels = tuple[object, ...]
 
 
@@ -29,6 +41,7 @@ Labels = tuple[object, ...]
 class Metrics(Collector):
     counts: Counts
     models: list[ServedModel]
+    rollouts: list[Rollout]
     drift_window: float
 
     def render(self) -> bytes:
@@ -84,6 +97,20 @@ class Metrics(Collector):
             self.counts.log_failures,
         )
         yield from self._drift()
+        yield self._roles()
+        yield from _gauges(
+            "quality", _QUALITY, {model.key: self.counts.quality(model) for model in self.models}
+        )
+        shadows = [rollout.shadow for rollout in self.rollouts if rollout.shadow]
+        yield from _gauges("shadow", _SHADOW, {model.key: self.counts.shadowing(model) for model in shadows})
+
+    def _roles(self) -> Metric:
+        shares: dict[Labels, float] = {
+            (*model.key, role): share for rollout in self.rollouts for role, model, share in rollout.roles
+        }
+        meaning = "The share of a model's requests that a version is to answer."
+        labels = ["model", "version", "role"]
+        return _numbers(GaugeMetricFamily("polylogit_routing_share", meaning, labels=labels), shares)
 
     def _drift(self) -> Iterable[Metric]:
         reports = {
@@ -112,6 +139,15 @@ class Metrics(Collector):
                 f"polylogit_drift_{name}", meaning, labels=["model", "version", "feature"]
             )
             yield _numbers(family, values)
+
+
+def _gauges(
+    topic: str, meanings: dict[str, str], figures: dict[tuple[str, str], Mapping[str, Any]]
+) -> Iterable[Metric]:
+    """One for each figure that has a meaning. A version whose figure is None has no series."""
+    for name, meaning in meanings.items():
+        family = GaugeMetricFamily(f"polylogit_{topic}_{name}", meaning, labels=["model", "version"])
+        yield _numbers(family, {key: each[name] for key, each in figures.items() if each[name] is not None})
 
 
 def _numbers(family: CounterMetricFamily | GaugeMetricFamily, values: dict[Labels, float]) -> Metric:

@@ -19,8 +19,15 @@ class Recorder:
         self._samplers: defaultdict[tuple[str, str], Sampler] = defaultdict(lambda: Sampler(drift_window))
 
     def record(
-        self, model: ServedModel, inputs: Bound, probabilities: Array, labels: Sequence[object]
+        self,
+        model: ServedModel,
+        inputs: Bound,
+        probabilities: Array,
+        labels: Sequence[object],
+        is_counted: bool,
     ) -> None:
+        if not is_counted:
+            return
         traffic = self._counts.traffic[model.key]
         traffic.batches.observe(len(labels))
         traffic.classes.update(labels)

@@ -54,12 +54,12 @@ async def live(request: Request) -> Response:
     service: Service = request.app.state.service
     service.gate.authorize(exchange_of(request).head)
     model = service.registry.find(_asked(request))
-    traffic = (await service.shared_counts.total()).traffic[model.key]
+    counts = await service.shared_counts.total()
 
     def part() -> str:
         from polylogit_service.http.console import views
 
-        return views.live(model, traffic, service.settings.drift_window)
+        return views.live(model, service.registry, counts, service.settings)
 
     return _html(await asyncio.to_thread(part), {"content-security-policy": "sandbox"})
 

@@ -13,7 +13,9 @@ from polylogit.report.page import render
 from polylogit.runtime.typical import typical_row
 from polylogit_service.models.registry import Registry
 from polylogit_service.models.served import ModelKey, ServedModel
-from polylogit_service.telemetry.counts import Histogram, Traffic
+from polylogit_service.models.store import ROUTING_FILE
+from polylogit_service.settings import Settings
+from polylogit_service.telemetry.counts import Counts, Histogram
 from polylogit_service.telemetry.drift_window import compare
 
 PACKAGE = "polylogit_service.http.console"
@@ -38,14 +40,20 @@ def console(registry: Registry | None, asked: ModelKey, root: str, nonce: str) -
     problems += [
         f"{key[0]}, version {key[1]}, was not loaded: {e.error}" for key, e in entries.items() if e.error
     ]
+    problems += [
+        f"{name}/{ROUTING_FILE} is not in force: {rollout.error}"
+        for name, rollout in registry.rollouts.items()
+        if rollout.error
+    ]
     return render(
         PACKAGE,
         "console.html",
         root=root,
         nonce=nonce,
-        names=list(dict.fromkeys(name for (name, _), entry in entries.items() if entry.model)),
-        versions=[key[1] for key, entry in entries.items() if entry.model and model and key[0] == model.name],
-        pinned=asked[1] is not None,
+        names=[name for name, rollout in registry.rollouts.items() if rollout.live],
+        versions=[each.version for each in registry.served(model.name)] if model else [],
+        # A canary must not answer a page that describes another version.
+        pinned=asked[1] is not None or bool(model and registry.rollout(model.name).canary),
         problems=problems,
         model=model,
         **(_form(model) if model else {}),
@@ -73,7 +81,9 @@ def _form(model: ServedModel) -> dict[str, Any]:
     }
 
 
-def live(model: ServedModel, traffic: Traffic, drift_window: float) -> str:
+def live(model: ServedModel, registry: Registry, counts: Counts, settings: Settings) -> str:
+    traffic = counts.traffic[model.key]
+    drift_window = settings.drift_window
     try:
         drift, no_drift = compare(model, traffic.recent, drift_window), None
     except PolylogitError as error:
@@ -96,7 +106,23 @@ def live(model: ServedModel, traffic: Traffic, drift_window: float) -> str:
         minutes=drift_window / 60,
         least_rows=LEAST_ROWS,
         least_score=LEAST_SCORE,
+        hours=settings.quality_window / 3600,
+        **_versions(model.name, registry, counts),
     )
+
+
+def _versions(name: str, registry: Registry, counts: Counts) -> dict[str, Any]:
+    rollout = registry.rollout(name)
+    versions = [
+        {
+            **counts.quality(each),
+            "roles": [(role, share) for role, model, share in rollout.roles if model is each],
+            "requests": sum(counts.traffic[each.key].statuses.values()),
+        }
+        for each in registry.served(name)
+    ]
+    shadow = rollout.shadow and counts.shadowing(rollout.shadow)
+    return {"versions": versions, "shadow": shadow, "differences": rollout.differences}
 
 
 def _bound(latency: Histogram, share: float) -> str | None:

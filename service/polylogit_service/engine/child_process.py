@@ -1,8 +1,7 @@
-"""The helper process itself. It lasts until its worker ends it or dies.
+"""A worker's child process itself: its helper, or the one for shadows. It lasts no longer than the worker.
 
-The worker sends a `Task`, and gets it `Answered`. If the process lacks the task's model, it first sends None,
-and is sent the file's bytes. It runs on the CPU, since a second CUDA context would cost more than it saves,
-unless the model has a pretrained encoder.
+The worker sends a `ModelId` and some `Work`, and gets back the result with what was counted. If the process
+lacks the model, it first sends None, and is sent the file's bytes.
 """
 
 import gc
@@ -11,17 +10,15 @@ import pickle
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from time import sleep
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self, TypeVar
 
 from polylogit.artifact.session import Device
-from polylogit_service.engine.infer import answer
-from polylogit_service.engine.placement import Place, read_here
-from polylogit_service.engine.values import Admitted, Call, Outcome
-from polylogit_service.errors import for_client
+from polylogit_service.engine.infer import Record
 from polylogit_service.logs import configure_logging
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts
@@ -31,7 +28,8 @@ PROGRAM = f"from {__name__} import main; main()"
 MOST_MODELS = 8  # that it keeps
 ORPHAN_POLL_SECONDS = 0.5
 
-Answered = tuple[Outcome, Counts]
+Done = TypeVar("Done")
+Work = Callable[[ServedModel, Record], Done]  # which must be picklable
 
 
 class ModelId(NamedTuple):
@@ -41,21 +39,11 @@ class ModelId(NamedTuple):
     device: Device
     threads: int
 
-
-class Task(NamedTuple):
-    """An `Admitted` request, with its model only named."""
-
-    model: ModelId
-    call: Call
-    body: bytes
-    request_id: str | None
-
     @classmethod
-    def of(cls, request: Admitted) -> Self:
-        model = request.model
+    def of(cls, model: ServedModel) -> Self:
+        """A second CUDA context would cost more than it saves, unless there is a pretrained encoder."""
         device = model.device if model.predictor.embedder else "cpu"
-        model_id = ModelId(model.name, model.version, model.digest, device, model.threads)
-        return cls(model_id, request.call, request.body, request.request_id)
+        return cls(model.name, model.version, model.digest, device, model.threads)
 
 
 @dataclass(frozen=True)
@@ -78,13 +66,19 @@ def main() -> None:
     pipe = Pipe(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # whatever a library prints must not get in among the replies
     recorder = Recorder(Counts(), drift_window=float(sys.argv[1]))
+    os.nice(int(sys.argv[2]))
     # Collecting only between requests, and not while one makes millions of objects, saves most of the time.
     gc.disable()
     gc.freeze()
     with suppress(EOFError, BrokenPipeError):
         while True:
-            pipe.send((_outcome(pipe.receive(), pipe, recorder), recorder.hand_over()))
+            _do_next(pipe, recorder)
             gc.collect()
+
+
+def _do_next(pipe: Pipe, recorder: Recorder) -> None:
+    wanted, work = pipe.receive()
+    pipe.send((work(_model(wanted, pipe), recorder.record), recorder.hand_over()))
 
 
 def _exit_when_orphaned(worker: int) -> None:
@@ -92,15 +86,6 @@ def _exit_when_orphaned(worker: int) -> None:
     while os.getppid() == worker:
         sleep(ORPHAN_POLL_SECONDS)
     os._exit(0)
-
-
-def _outcome(task: Task, pipe: Pipe, recorder: Recorder) -> Outcome:
-    request = Admitted(_model(task.model, pipe), task.call, task.body, task.request_id)
-    try:
-        job, _ = read_here(request, Place.HELPER, has_room=lambda size: True)
-    except Exception as error:
-        return for_client(error)
-    return answer([job], recorder.record)[0]
 
 
 @lru_cache(maxsize=MOST_MODELS)

@@ -1,0 +1,108 @@
+"""A model's routing.json, which says what its versions are for."""
+
+import json
+from pathlib import Path
+from time import monotonic
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from polylogit.errors import alternatives, quoted
+from polylogit_service.models.store import Listing
+
+MOST_BYTES = 4096
+
+
+def _version(value: object) -> str:
+    """As `Store` names it. /models gives versions as text, so "2" is as good as 2."""
+    if not str(value).isdecimal():
+        raise ValueError("a version is a whole number")
+    return str(int(str(value)))
+
+
+Version = Annotated[str, BeforeValidator(_version)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Canary(_Part):
+    version: Version
+    share: float = Field(ge=0, le=1, strict=True)
+
+
+class Routing(_Part):
+    """With no `live`, that is the highest version which is neither the canary nor the shadow."""
+
+    live: Version | None = None
+    canary: Canary | None = None
+    shadow: Version | None = None
+
+    @property
+    def named(self) -> dict[str, str]:
+        """The versions that it names, by their roles."""
+        versions = {"live": self.live, "canary": self.canary and self.canary.version, "shadow": self.shadow}
+        return {role: version for role, version in versions.items() if version}
+
+
+# What a file says, or why it cannot be understood.
+Reading = Routing | str
+
+
+class RoutingFiles:
+    """Reads them at every look. As with models, one that is deleted or cannot be seen stands for a while."""
+
+    def __init__(self, grace: float) -> None:
+        self._grace = grace
+        self._read: dict[str, tuple[Path, Reading]] = {}
+        self._missing_since: dict[str, float] = {}
+
+    def read(self, listing: Listing) -> dict[str, Reading]:
+        """By the name of the model."""
+        now = monotonic()
+        self._missing_since = {
+            name: self._missing_since.get(name, now)
+            for name, (path, _) in self._read.items()
+            if name not in listing.routings and not listing.could_not_see(path)
+        }
+        for name, since in self._missing_since.items():
+            if now > since and now - since >= self._grace:
+                del self._read[name]
+        self._read |= {name: (path, _read(path)) for name, path in listing.routings.items()}
+        return {name: reading for name, (_, reading) in self._read.items()}
+
+
+def _read(path: Path) -> Reading:
+    try:
+        if not path.is_file() or path.stat().st_size > MOST_BYTES:
+            return f"it must be a file of at most {MOST_BYTES} bytes"
+        return Routing.model_validate(json.loads(path.read_bytes(), object_pairs_hook=_with_unique_keys))
+    except OSError as error:
+        return str(error.strerror)
+    except ValidationError as error:
+        return _explain(error)
+    except (ValueError, RecursionError) as error:
+        return f"it is not valid JSON: {error}"
+
+
+def _with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = [key for key, _ in pairs]
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"the key {quoted(max(keys, key=keys.count))} is there twice")
+    return dict(pairs)
+
+
+def _explain(error: ValidationError) -> str:
+    fault = error.errors()[-1]  # unknown keys come last, and are why another is missing
+    keys = [str(key) for key in fault["loc"]]
+    place = ".".join(keys)
+    if fault["type"] == "extra_forbidden":
+        known = (Canary if len(keys) > 1 else Routing).model_fields
+        return f"there is no key {quoted(place)}. {alternatives(keys[-1], known)}".rstrip(".")
+    if fault["type"] == "missing":
+        return f"{place} is missing"
+    if fault["type"] == "model_type":
+        example = '{"version": 2, "share": 0.1}' if keys else '{"live": 1}'
+        return f"{place or 'it'} must be an object such as {example}"
+    return f"{place} cannot be {quoted(fault['input'])}: {fault['msg'].removeprefix('Value error, ')}"

@@ -1,0 +1,98 @@
+"""Feedback: rows with their true labels. Each version answers them as a prediction, and gives its scores."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+import orjson
+from pydantic import Field, WithJsonSchema
+
+from polylogit.errors import DataError, RowError, listed, quoted
+from polylogit.metrics.scores import Scores
+from polylogit_service.codecs.json_body import JsonShape, json_reply, read_json, validate
+from polylogit_service.codecs.media import JSON, by_content_type
+from polylogit_service.engine.options import Options
+from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Reply, Result, Writer
+from polylogit_service.models.served import ServedModel
+from polylogit_service.protocols.native import PredictRequest
+from polylogit_service.protocols.routes import Codec, FeedbackRoute, Formats
+from polylogit_service.reply_size import BINARY_PROBABILITY
+
+Label = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+
+
+class FeedbackRequest(PredictRequest):
+    labels: list[Label] = Field(description="The true class of each row.")
+
+
+class FeedbackReply(JsonShape):
+    model: str
+    rows: int
+    versions: list[str] = Field(description="Those that scored the rows.")
+    refused: dict[str, str] = Field(description="Why any other version could not take them.")
+
+
+def codec(formats: Formats, options: Options) -> Codec:
+    """The reader gives the writer its labels."""
+    return by_content_type(formats.content_type, {JSON: (Reader(read, Pace.VALUES),)}), _writer([])
+
+
+def read(request: Admitted) -> Job:
+    document = read_json(request.body, request.call.limits.depth)
+    body = validate(FeedbackRequest, document.value)
+    job = document.finite(request.job(body.instances, _writer(body.labels)))
+    if len(body.labels) != job.count:
+        raise DataError(f"there are {job.count:,} instances and {len(body.labels):,} labels: give one each")
+    return job
+
+
+def _writer(labels: list[Any]) -> Writer:
+    return Writer(partial(_write_scores, labels), BINARY_PROBABILITY)
+
+
+def _write_scores(labels: list[Any], job: Job, result: Result) -> Reply:
+    """For `tally`, and not for the client. `unknown` has the first row of each label that is no class."""
+    model = job.request.model
+    places = {}
+    unknown = {}
+    texts = [_text(row, label) for row, label in enumerate(labels)]
+    for row, text in enumerate(texts):
+        if text not in places:
+            places[text] = model.class_finder.place(text)
+            if places[text] < 0:
+                unknown[text] = row
+    truth = np.array([places[text] for text in texts], int)
+    scores = Scores.of(result.probabilities, truth, rule=model.predictor.metadata.rule_given(None))
+    return json_reply({"scores": scores, "unknown": unknown})
+
+
+def _text(row: int, label: object) -> str:
+    if not isinstance(label, str | int | float):
+        raise RowError(row, None, f"its label must be a class, not {quoted(label)}")
+    return str(label)
+
+
+def tally(replies: dict[ServedModel, Reply], live: ServedModel) -> dict[ServedModel, Scores]:
+    """A label is wrong for a version that lacks it. If all lack it, it is taken for a mistake."""
+    written = {model: orjson.loads(reply.body) for model, reply in replies.items()}
+    for label, row in written[live]["unknown"].items():
+        if all(label in each["unknown"] for each in written.values()):
+            classes = listed(live.predictor.classes)
+            raise RowError(row, None, f"the label {quoted(label)} is not a class. The classes are {classes}")
+    return {model: Scores(**each["scores"]) for model, each in written.items()}
+
+
+def example(model: ServedModel) -> object:
+    return {"instances": [model.schema.example()], "labels": model.predictor.classes[:1]}
+
+
+ROUTES = [
+    FeedbackRoute(
+        path="/models/{name}/feedback",
+        summary="Score every version on rows whose labels are known",
+        codec=codec,
+        request_shape=FeedbackRequest,
+        reply_shape=FeedbackReply,
+        example=example,
+    )
+]
