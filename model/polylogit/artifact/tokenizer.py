@@ -9,9 +9,9 @@ from polylogit.artifact.sections import Pretrained
 from polylogit.errors import ModelFileError
 
 
-def lacks_text_extra() -> str | None:
-    """What to say after the name of whatever needs it, if it is not installed."""
-    if find_spec("tokenizers") and find_spec("huggingface_hub"):
+def lacks_text_extra(*modules: str) -> str | None:
+    """What to say after the name of whatever needs these modules of it, if one is not installed."""
+    if all(map(find_spec, modules)):
         return None
     return "needs the text extra. Install it with: pip install 'polylogit[text]'"
 
@@ -20,7 +20,7 @@ class Tokenizer:
     """The padding and the length limit in a tokenizer.json are left over from its training, and not used."""
 
     def __init__(self, content: bytes, pretrained: Pretrained) -> None:
-        if lack := lacks_text_extra():
+        if lack := lacks_text_extra("tokenizers"):
             raise ModelFileError(f"its encoder {lack}")
         import tokenizers
 

@@ -23,7 +23,7 @@ _MOST_BATCH_EFFECT = 1e-5
 
 
 def open_encoder(given: str, device: Device) -> Embedder:
-    if lack := lacks_text_extra():
+    if lack := lacks_text_extra("tokenizers", "huggingface_hub"):
         raise PolylogitError(f"--encoder {lack}")
     try:
         carried, encoder = _prepare(find_files(given), device)
