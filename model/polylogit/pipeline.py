@@ -67,7 +67,7 @@ def train(
     """Train on a path, a glob, a list of paths, a data frame or an array.
 
     Each keyword is the `polylogit train` option of the same name, and `reading` takes the options for
-    files, such as `encoding` and `sheet`. `progress` is told each stage in words.
+    files, such as `encoding`, `on` and `model`. `progress` is told each stage in words.
     """
     settings = FitSettings(
         alpha=None if alpha == "auto" else alpha,
@@ -83,11 +83,14 @@ def train(
     )
     if test is None and test_labels is not None:
         raise PolylogitError("--test-labels needs --test, the rows that they belong to.")
-    reading = {name: plain(value) for name, value in reading.items()}
+    reading = {name: plain(value) for name, value in reading.items() if value is not None}
     options = ReadOptions.of("train", reading, inspect.signature(train).parameters)
+    if options.on is not None and labels is None and test_labels is None:
+        raise PolylogitError("--on needs --labels, the labels to join to the rows.")
     check_device(device)
     progress("reading")
-    source = open_source(data, options, labels, hint=[] if label is None else [str(label)])
+    named_label = None if label is None else str(label)
+    source = open_source(data, options, labels, [named_label] if named_label else [], label=named_label)
     if report is not None:
         check_writable(report, inputs=[file.path for file in source.files])
     named = {"label": label, "weight": weight, "group": group, "time": time, "drop": drop}

@@ -6,8 +6,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
+from polylogit.data.chunk import Chunk
 from polylogit.data.evidence import Known, gather
-from polylogit.data.source import Chunk
 from polylogit.table import Origin
 
 CELLS = [None, "", "NA", "7", "1.5", "1.250", "2,5", "inf", "12 kg", "a", "[1 2]", "2024-03-04", "3/4/2024"]

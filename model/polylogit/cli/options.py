@@ -27,6 +27,12 @@ Data = Annotated[
     ),
 ]
 Labels = Annotated[str | None, option("", "FILE", "The labels, where they are in a second file.")]
+On = Annotated[
+    str | None, option("", "COL", "Join the labels to the rows by this column, and not by their order.")
+]
+LoggedModel = Annotated[
+    str | None, option("", "NAME", "Whose rows to read, from a prediction log of several models.", "--model")
+]
 Json = Annotated[bool, option("", "", "Print the result as JSON.", "--json")]
 Threshold = Annotated[
     float | None, option("", "T", "Of two classes, the second wins at or above this probability.")

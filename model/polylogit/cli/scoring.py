@@ -11,8 +11,10 @@ from polylogit.cli.options import (
     Device,
     Json,
     Labels,
+    LoggedModel,
     MemoryLimit,
     ModelPath,
+    On,
     Report,
     Scheduler,
     Threshold,
@@ -38,6 +40,7 @@ def predict(
     keep: Annotated[
         list[str] | None, option("", "COL", "Carry a column, such as an ID, through. Repeatable.")
     ] = None,
+    logged_model: LoggedModel = None,
     threshold: Threshold = None,
     top_k: Annotated[
         int | None, option("", "N", "Give the N likeliest classes, in place of every probability.")
@@ -87,7 +90,7 @@ def predict(
     )
     answers = Answers(predictor, question)
     with open_site(memory_limit, scheduler) as site:
-        rows = Input(predictor.schema, data, ReadOptions(**reading), site=site)
+        rows = Input(predictor.schema, data, ReadOptions(model=logged_model, **reading), site=site)
         write_tables(answers.tables(rows, keep or ()), out)
 
 
@@ -100,6 +103,8 @@ def evaluate(
         str | None, option("", "COL", "The labels' column, if not named as in training.")
     ] = None,
     labels: Labels = None,
+    on: On = None,
+    logged_model: LoggedModel = None,
     threshold: Threshold = None,
     baseline: Annotated[
         Path | None, option("", "OLD.onnx", "Compare with this model, and exit 3 if the new one is worse.")
@@ -133,7 +138,7 @@ def evaluate(
     found = assess(
         predictor,
         data,
-        ReadOptions(**reading),
+        ReadOptions(on=on, model=logged_model, **reading),
         label=label,
         labels=labels,
         threshold=threshold,

@@ -8,7 +8,9 @@ from polylogit.cli.options import (
     Data,
     Json,
     Labels,
+    LoggedModel,
     MemoryLimit,
+    On,
     Reference,
     Report,
     Scheduler,
@@ -33,6 +35,8 @@ def train(
     out: Annotated[Path, option("", "MODEL.onnx", "The model file to write.")],
     label: Annotated[str | None, option("", "COL", "The column to predict; -1 is the last.")] = None,
     labels: Labels = None,
+    on: On = None,
+    model: LoggedModel = None,
     as_json: Json = False,
     report: Report = None,
     positive: Annotated[
@@ -112,12 +116,12 @@ def train(
         raise PolylogitError(f"--report and --out are both {out}. Give each its own file.")
     options |= {"alpha": _alpha(alpha), "base": dict(map(_base, base or ())), "cost": costs_by_class(cost)}
     with output.progress() as progress:
-        model = pipeline.train(**options, progress=progress, **reading)
-    model.save(out)
+        trained = pipeline.train(**options, progress=progress, **reading)
+    trained.save(out)
     if as_json:
-        output.print_json(model.metrics)
+        output.print_json(trained.metrics)
     else:
-        output.print_lines([*summary.model_lines(model.predictor.metadata), "", _saved(model, out)])
+        output.print_lines([*summary.model_lines(trained.predictor.metadata), "", _saved(trained, out)])
 
 
 def _saved(model: "Model", out: Path) -> str:

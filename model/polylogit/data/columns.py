@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from polylogit.data import cells
+from polylogit.data.chunk import Chunk
 from polylogit.data.evidence import Evidence, Known, gather, leaves_mark_open
 from polylogit.data.objects import MIXED
 from polylogit.data.options import ReadOptions
 from polylogit.data.provisional import ProvisionalReader
 from polylogit.data.readings import decide
-from polylogit.data.source import Chunk, Source
+from polylogit.data.source import Source
 from polylogit.data.stack import stacks
 from polylogit.dates import ISO
 from polylogit.errors import DataError, quoted

@@ -55,8 +55,8 @@ class File:
             raise DataError(f"Cannot read {self.name}: {cause}.") from None
 
     @contextmanager
-    def text(self) -> Iterator[IO[str]]:
-        with self.binary() as stream, io.TextIOWrapper(stream, encoding=self.options.codec) as text:
+    def text(self, errors: str = "strict") -> Iterator[IO[str]]:
+        with self.binary() as stream, io.TextIOWrapper(stream, self.options.codec, errors) as text:
             yield text
 
     def whole_lines(self, text: IO[str], size: int) -> Iterator[str]:

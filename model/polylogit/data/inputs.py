@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data import cells
+from polylogit.data.chunk import Chunk
 from polylogit.data.columns import table_reader
 from polylogit.data.objects import MIXED
 from polylogit.data.options import ReadOptions
-from polylogit.data.source import Chunk, Source, open_source
+from polylogit.data.source import Source, open_source
 from polylogit.errors import DataError, listed
 from polylogit.keywords import warn
 from polylogit.rows import Rows, Site
@@ -37,17 +38,19 @@ class Input:
         options: ReadOptions | None = None,
         labels: Any = None,
         site: Site | None = None,
+        label: str | None = None,
     ) -> None:
         self._site = site or LocalSite()
         self._schema = schema
         self._options = options or ReadOptions()
+        hint = schema.layout or schema.names
         self.source = open_source(
-            data, self._options.inheriting(schema.stated), labels, schema.layout or schema.names
+            data, self._options.inheriting(schema.stated), labels, hint, label=label, schema=schema
         )
         self.names = _names(schema, self.source)
         """The input's columns, under the names that they had in training where it gives them none."""
-        self._locate(schema)
-        for message in [*self.source.warnings, *_index_warnings(schema, self.source)]:
+        unsent = self.source.unsent_warnings(self._locate(schema))
+        for message in [*self.source.warnings, *unsent, *_index_warnings(schema, self.source)]:
             warn(message, stacklevel=2)
 
     def column(self, given: str | int, option: str) -> str:
@@ -108,9 +111,17 @@ def _index_warnings(schema: Schema, source: Source) -> list[str]:
 
 def _names(schema: Schema, source: Source) -> list[str]:
     """Columns are matched by position where either the input or the training data had no names."""
+    if source.logged:  # whose reader has named the rows that came as lists
+        return source.names
     given = [name for name in source.names if name != source.label]
     by_position = schema.disregards(given) if source.named else given == numbered(len(given))
     names = schema.names_in_order(len(given)) if by_position else None
+    in_use = [schema.label, *(field.name for field in schema.used)]
+    if names and source.key and names[given.index(source.key)] in in_use:
+        raise DataError(
+            "Where columns are matched by position, the key of --on must stand where training had one. "
+            f"Give the columns a header with the model's names: {listed(schema.names)}."
+        )
     if names is None or source.label in names:
         return source.names
     if schema.could_hold_label(names):
@@ -119,7 +130,8 @@ def _names(schema: Schema, source: Source) -> list[str]:
             "If one is the label, remove it."
         )
         warn(message, stacklevel=2)
-    return names + source.names[len(given) :]
+    renamed = dict(zip(given, names, strict=True))
+    return [renamed.get(name, name) for name in source.names]
 
 
 def _selected(columns: Mapping[str, str], flags: Collection[str], chunk: Chunk) -> Chunk:

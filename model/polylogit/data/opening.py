@@ -19,13 +19,17 @@ from polylogit.data.formats import (
     jsonl,
     libsvm,
     parquet,
+    prediction_log,
     workbook,
 )
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError, quoted
+from polylogit.schema.schema import Schema
 
 
-def open_contents(data: Any, options: ReadOptions, hint: Sequence[str]) -> tuple[list[Content], list[File]]:
+def open_contents(
+    data: Any, options: ReadOptions, hint: Sequence[str], schema: Schema | None
+) -> tuple[list[Content], list[File]]:
     """The contents, all with the same columns, and the file of each if they are files."""
     if isinstance(data, np.ndarray):
         return [arrays.open_array(np.asarray(data))], []
@@ -38,6 +42,8 @@ def open_contents(data: Any, options: ReadOptions, hint: Sequence[str]) -> tuple
         raise DataError(f"Expected a path, a list of paths, a data frame or an array, not {quoted(data)}.")
     found = [file for path in paths for file in find_files(path, options)]
     files = [file for file in found if not _is_empty(file)] or found[:1]
+    if prediction_log.holds_log(files):
+        return prediction_log.open_files(files, schema), files
     try:
         first = _open_file(files[0], hint)
         names = [name for name in first.names if name is not None]

@@ -24,6 +24,8 @@ class ReadOptions:
     date_format: str | None = None  # a strptime pattern
     missing: Sequence[str] | None = None  # the only spellings of a missing cell, besides an empty one
     quotes: bool | None = None  # --quotes or --no-quotes
+    on: str | int | None = None  # the column that joins a second file's labels to the rows
+    model: str | None = None  # whose rows are read, from a prediction log of several
     # The delimiter of a model's training file, if that was read with --no-quotes. Files like it are too.
     unquoted: str | None = field(default=None, metadata={"is_flag": False})
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from polylogit.data.source import Chunk
+from polylogit.data.chunk import Chunk
 from polylogit.errors import DataError
 from polylogit.rows.local import LocalRows
 from polylogit.table import Reading, Table

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -13,48 +13,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data import cells, limits
+from polylogit.data.chunk import Chunk, Part
 from polylogit.data.file import File
-from polylogit.data.formats import LABEL, Block, Content
+from polylogit.data.formats import LABEL, Block, Content, Logged
 from polylogit.data.formats.lines import Lines
+from polylogit.data.joining import REQUEST_ID, Join, read_labels
 from polylogit.data.opening import open_contents
 from polylogit.data.options import ReadOptions
-from polylogit.data.stack import Stack, stacks
-from polylogit.errors import DataError
+from polylogit.data.stack import stacks
+from polylogit.errors import DataError, alternatives, listed, quoted
 from polylogit.rows import Rows, Site
+from polylogit.schema.names import find_column, find_name
+from polylogit.schema.schema import Schema
 from polylogit.table import Origin
 
 _MOST_WARNINGS = 5
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Some rows, as typed Arrow columns or trimmed text."""
-
-    columns: Mapping[str, pa.Array]
-    origin: Origin
-
-    def __len__(self) -> int:
-        return len(self.origin.places)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        text = [stack.with_cells(_own(stack.cells)) for stack in stacks(self.columns)]
-        typed = {name: _own(c) for name, c in self.columns.items() if not pa.types.is_string(c.type)}
-        return _unpickled, (list(self.columns), text, typed, self.origin)
-
-
-def _unpickled(names: list[str], text: list[Stack], typed: dict[str, pa.Array], origin: Origin) -> Chunk:
-    columns = dict(typed)
-    for stack in text:
-        columns.update(stack.columns())
-    return Chunk({name: columns[name] for name in names}, origin)
-
-
-def _own(column: pa.Array) -> pa.Array:
-    """Arrow would pickle the whole of the array that a column is a slice of."""
-    return pa.concat_arrays([column]) if column.get_total_buffer_size() > 1.1 * column.nbytes else column
-
-
-Part = Callable[[], Iterable[Chunk]]
 
 
 @dataclass(frozen=True)
@@ -72,6 +45,8 @@ class Source:
     strings: Sequence[str]  # the same for text
     index: Sequence[str]  # columns that label a data frame's rows
     warnings: Sequence[str]
+    logged: Logged | None  # if it is a prediction log
+    key: str | None = None  # the column that the labels were joined by
 
     def rows(self, site: Site) -> Rows[Chunk]:
         """The chunks, read afresh on each pass. They are the same chunks at every site."""
@@ -84,6 +59,16 @@ class Source:
         files = zip(self.files, contents, strict=True)
         sizes = [file.size / len(content.parts) for file, content in files for _ in content.parts]
         return site.rows(_parts(contents), sizes)
+
+    def unsent_warnings(self, used: Collection[str]) -> list[str]:
+        """Where some rows of a prediction log came without a column that is `used`."""
+        names = [name for name in self.logged.seldom_sent if name in used] if self.logged else []
+        if not names:
+            return []
+        return [
+            f"Some logged rows came without {listed(names)}, which counts as missing there. "
+            "A model that uses a column needs it in every request."
+        ]
 
     def digests(self, site: Site) -> dict[str, str]:
         """Each file's SHA-256, by its name as the user gave it."""
@@ -114,13 +99,22 @@ def _parts(contents: list[Content]) -> list[Part]:
     ]
 
 
-def open_source(data: Any, options: ReadOptions, labels: Any = None, hint: Sequence[str] = ()) -> Source:
+def open_source(
+    data: Any,
+    options: ReadOptions,
+    labels: Any = None,
+    hint: Sequence[str] = (),
+    *,
+    label: str | None = None,
+    schema: Schema | None = None,
+) -> Source:
     """Open a path, a folder, a glob, "-", a list of those, a data frame or an array.
 
-    `labels` is a second input of one column, with a label for each row. `hint` holds column names
-    that the caller expects, which tell a header from a first row.
+    `labels` is a second input: a label for each row or, with `options.on`, for each key. `label` is the
+    column that the user named. `hint` holds column names that the caller expects, which tell a header from a
+    first row. `schema` is that of the model that the rows are for.
     """
-    contents, files = open_contents(data, options, hint)
+    contents, files = open_contents(data, options, hint, schema)
     first = contents[0]
     names = [name for name in first.names if name is not None] + list(first.constants)
     shared = contents if files and not any(file.spooled for file in files) else []
@@ -138,8 +132,13 @@ def open_source(data: Any, options: ReadOptions, labels: Any = None, hint: Seque
         first.strings,
         first.index,
         _few([warning for content in contents for warning in content.warnings]),
+        first.logged,
     )
-    return source if labels is None else _with_labels(source, labels)
+    if labels is None:
+        return source
+    if options.on is None:
+        return _with_labels(source, labels)
+    return _with_joined_labels(source, labels, label, schema)
 
 
 def _few(warnings: list[str]) -> list[str]:
@@ -190,13 +189,21 @@ def _check_cell_sizes(chunk: Chunk) -> None:
 
 
 def _with_labels(source: Source, labels: Any) -> Source:
+    if source.logged:
+        raise DataError(
+            "The order of a prediction log is not that of the requests. Name the key that joins the labels "
+            "to it with --on: one that was sent in the records, or request_id."
+        )
     if LABEL in source.names:
         raise DataError(f"The data has a column named {LABEL!r} already. Use that, and leave out --labels.")
     if isinstance(labels, list | tuple) and not any(isinstance(item, os.PathLike) for item in labels[:1]):
         labels = np.array(labels, object)
     given = open_source(labels, ReadOptions(encoding=source.options.encoding), hint=[LABEL])
     if len(given.names) != 1:
-        raise DataError(f"The labels must be one column, with a class in each row, not {len(given.names)}.")
+        raise DataError(
+            f"The labels must be one column, with a class in each row, not {len(given.names)}. "
+            "To join them by a key, name its column with --on."
+        )
     parts: list[Part] = [partial(_labelled, source.parts, given.parts)]
     files = source.files + given.files
     return replace(source, names=[*source.names, LABEL], label=LABEL, parts=parts, files=files, contents=[])
@@ -216,3 +223,60 @@ def _labelled(parts: list[Part], label_parts: list[Part]) -> Iterator[Chunk]:
     labels += sum(map(len, pieces))
     if rows != labels:
         raise DataError(f"There are {rows:,} rows but {labels:,} labels. Check that the files are a pair.")
+
+
+def _with_joined_labels(source: Source, labels: Any, label: str | None, schema: Schema | None) -> Source:
+    key = find_column(str(source.options.on), source.names, "--on")
+    given = open_source(labels, ReadOptions(encoding=source.options.encoding), hint=[key, label or LABEL])
+    their_key, their_label = _key_and_label(given, key, label or (schema and schema.label) or LABEL)
+    by_key, warnings = read_labels(_all_chunks(given), their_key, their_label)
+
+    wanted = label or (their_label if given.named else LABEL)
+    own = source.logged.own if source.logged else ()
+    name = find_name(wanted, source.names) or wanted
+    if name == key or name in own or (schema and name in schema.names):
+        raise DataError(f"The labels' column {quoted(name)} has the name of another column. Rename it.")
+    if name in source.names:
+        warnings.append(
+            f"The rows have a column {quoted(name)} too. It is the label where --labels has none."
+        )
+    elif label and find_name(label, given.names) is None:
+        raise DataError(f"--label: there is no column {quoted(label)}. {alternatives(label, given.names)}")
+
+    compared = [each for each in source.names if each not in (*own, name)] if source.logged else []
+    join = Join(by_key, key, name, compared, by_request=key == REQUEST_ID and key in own)
+    warnings += join.survey(_all_chunks(source))
+    return replace(
+        source,
+        names=list(dict.fromkeys([*source.names, name])),
+        label=name,
+        key=key,
+        parts=[partial(_joined, join, part) for part in source.parts],
+        files=source.files + given.files,
+        contents=[],
+        warnings=[*source.warnings, *given.warnings, *warnings],
+    )
+
+
+def _key_and_label(labels: Source, key: str, label: str) -> tuple[str, str]:
+    """Which columns of the labels' input those are. Without a header, the key is the first of two."""
+    if not labels.named and len(labels.names) == 2:
+        return labels.names[0], labels.names[1]
+    found = find_name(key, labels.names)
+    if found is None:
+        raise DataError(f"--on: the labels have no column {quoted(key)}. {alternatives(key, labels.names)}")
+    others = [name for name in labels.names if name != found and name not in labels.index]
+    chosen = others[0] if len(others) == 1 else find_name(label, others)
+    if chosen is None:
+        raise DataError(
+            f"Name the labels' column with --label. Beside the key, they have {listed(others) or 'none'}."
+        )
+    return found, chosen
+
+
+def _all_chunks(source: Source) -> Iterator[Chunk]:
+    return chain.from_iterable(part() for part in source.parts)
+
+
+def _joined(join: Join, part: Part) -> Iterator[Chunk]:
+    return filter(len, map(join.labelled, part()))

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ MISSING, UNSEEN = -1, -2  # in place of a level's code
 
 _EPOCH = dt.datetime(1970, 1, 1)
 _DAY = dt.timedelta(days=1)
+_SHORT_WHOLE = re.compile("0|[1-9][0-9]{0,14}")  # which a float holds with every digit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +92,10 @@ class NumberField(Field):
 
     def parse(self, text: str) -> float | str | None:
         """Only as programs write numbers. What 1,125 means depends on the cells around it."""
+        if not self.is_read and not _SHORT_WHOLE.fullmatch(
+            text
+        ):  # an ID such as 007 is logged as it was sent
+            return text
         try:
             return text if "_" in text else float(text)
         except ValueError:

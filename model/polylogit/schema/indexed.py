@@ -64,7 +64,7 @@ class IndexedSchema(Schema):
         return as_records(columns)
 
     def locate(self, keys: Collection[Any]) -> dict[Any, Field]:
-        indices: dict[Any, Field] = {key: NumberField(name=str(key)) for key in keys if _is_index(key)}
+        indices: dict[Any, Field] = {key: NumberField(name=str(key)) for key in keys if is_index(key)}
         return indices or super().locate(keys)
 
     def absent(self, located: Mapping[Any, Field]) -> Field | None:
@@ -90,7 +90,7 @@ class IndexedSchema(Schema):
         if hasattr(rows, "tocsr"):
             return self._from_scipy(rows)
         if isinstance(rows, Mapping):
-            if indices := {key: cells for key, cells in rows.items() if _is_index(key)}:
+            if indices := {key: cells for key, cells in rows.items() if is_index(key)}:
                 return self._from_cells(as_records(indices))
             [rows], _ = self._columns(rows)
         if isinstance(rows, Sparse):
@@ -126,7 +126,7 @@ class IndexedSchema(Schema):
         if not isinstance(cell, Mapping):
             wanted = f'a record such as {{"{index}": 1.0}} or a list of {field.size} numbers'
             raise RowError(row, None, f"expected {wanted}, got {quoted(cell)}")
-        entries = [(int(key), value) for key, value in cell.items() if _is_index(key)]
+        entries = [(int(key), value) for key, value in cell.items() if is_index(key)]
         if cell and not entries:  # it would pass for a row of zeros
             raise RowError(row, None, f'expected an index such as "{index}" among {listed(cell)}')
         return entries
@@ -139,6 +139,6 @@ def _entry(value: object, row: int, index: int) -> float:
         raise RowError(row, str(index), str(error)) from None
 
 
-def _is_index(key: object) -> bool:
+def is_index(key: object) -> bool:
     text = str(key).strip()
     return text.isdecimal() and len(text) <= _LONGEST_INDEX

@@ -49,6 +49,8 @@ def assess(
     if baseline is None and (tolerance is not None or metrics):
         option = "--metric" if metrics else "--tolerance"
         raise PolylogitError(f"{option} needs --baseline, the model to compare with.")
+    if reading.on is not None and labels is None:
+        raise PolylogitError("--on needs --labels, the labels to join to the rows.")
     costs = costs_of(predictor.classes, cost) or predictor.metadata.costs
     gate = None if baseline is None else Gate(predictor, baseline, tolerance, threshold, metrics, costs)
     try:

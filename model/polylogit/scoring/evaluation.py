@@ -61,7 +61,7 @@ class LabelledRows:
         labels: Any = None,
         site: Site | None = None,
     ) -> None:
-        self.input = rows = Input(schema, data, options, labels, site)
+        self.input = rows = Input(schema, data, options, labels, site, label)
         self._label = _label_column(schema, rows) if label is None else rows.column(label, "--label")
         self._classes = ClassFinder(classes)
         self._pieces = rows.pieces([self._label], "label")

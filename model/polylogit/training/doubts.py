@@ -6,6 +6,7 @@ from itertools import islice
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.data.cells import is_figure
+from polylogit.data.source import Source
 from polylogit.dates import day_text
 from polylogit.errors import listed, quoted
 from polylogit.missing import USUAL
@@ -54,6 +55,18 @@ def doubts(survey: Survey, metadata: Metadata, chosen: Collection[str]) -> Itera
                 f"Column {quoted(column.name)} is read as numbers, but {quoted(summary.reading.padded)} "
                 "starts with a zero, as a code does. Pass --categorical, or confirm with --numeric."
             )
+
+
+def log_doubts(source: Source, columns: Iterable[Column], chosen: Collection[str]) -> Iterator[str]:
+    """Of the keys that a prediction log has in only some rows."""
+    if source.logged is None:
+        return
+    yield from source.unsent_warnings({column.name for column in columns if not column.ignored})
+    if extra := [name for name in source.logged.extra if name not in chosen and name != source.key]:
+        yield (
+            f"Keys that the served model did without are left out: {listed(extra)}. "
+            "To use one, name it with --numeric, --categorical or --text."
+        )
 
 
 def _wrong_century(column: Date, summary: Numbers) -> Iterator[str]:

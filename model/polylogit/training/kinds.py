@@ -27,6 +27,7 @@ PROSE_WORDS, PROSE_LEVELS = 3, 50
 SINGLES_ROWS = 1_000  # from this many rows, a term seen only once is left out of the vocabulary
 
 IDENTIFIER = "an identifier: nearly every row has its own value"
+KEY = "the key that the labels were joined by"
 ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|index|key|no|nr|row|rownames|rownumber|rowid)\W*$|^id[\W_])|I[dD]$"
 )
@@ -70,6 +71,10 @@ class Chooser:
             return Indexed(
                 name=name, indices=summary.used.tolist(), ignored=None if len(summary.used) else "zero"
             )
+        if self.roles.chosen.get(name) == "on" and isinstance(summary, Levels):
+            return Categorical(name=name, ignored=KEY)
+        if self.roles.chosen.get(name) == "on":
+            return Numeric(name=name, fill=0, ignored=KEY)
         if not summary.present:
             return Numeric(name=name, fill=0, ignored="empty")
         unsure = name not in self.roles.chosen and summary.present > FEW_ROWS

@@ -16,6 +16,7 @@ from polylogit.table import Array, CellType, Strings, Table
 Col: TypeAlias = str | int
 Cols: TypeAlias = Col | Sequence[Col] | None
 
+_KINDS = ("numeric", "categorical", "text")
 _READ_AS: dict[str, CellType] = {
     "label": "label",
     "weight": "number",
@@ -54,12 +55,20 @@ class Roles:
                     raise PolylogitError(
                         f"Column {quoted(name)} is given for --{chosen[name]} and --{option}. Choose one."
                     )
+        if source.key is not None and chosen.get(source.key) in _KINDS:
+            raise PolylogitError(
+                f"Column {quoted(source.key)} is given for --on and --{chosen[source.key]}. Choose one."
+            )
+        if source.key is not None and source.key not in source.index:
+            chosen.setdefault(source.key, "on")
         declared = [name for name in source.categorical if name not in source.index]
         chosen |= {name: "categorical" for name in declared if name not in chosen}
         column = {option: name for name, option in chosen.items()}
         if source.label not in (None, column["label"]):
             raise PolylogitError(f"This input has its own labels, so leave out --label {column['label']}.")
-        kinds = (None, "numeric", "categorical", "text")
+        kinds = [None, *_KINDS]
+        if source.logged and source.key in source.logged.in_lists:
+            kinds.append("on")  # it is ignored, but keeps its place, so that the same lists can be sent
         columns = [name for name in source.names if name in chosen or name not in source.index]
         features = [name for name in columns if chosen.get(name) in kinds]
         if not features:
@@ -73,7 +82,7 @@ class Roles:
     @property
     def wanted(self) -> dict[str, CellType | None]:
         """How to read each column that is used. None leaves it to the cells."""
-        named = [name for name, option in self.chosen.items() if option != "drop"]
+        named = [name for name, option in self.chosen.items() if option not in ("drop", "on")]
         options = dict.fromkeys(self.strings, "categorical") | dict(self.chosen)
         return {name: _READ_AS.get(options.get(name, "")) for name in self.features + named}
 

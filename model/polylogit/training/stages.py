@@ -27,7 +27,7 @@ from polylogit.schema.labels import ClassFinder, costs_of
 from polylogit.table import Array, Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.description import describe_fit
-from polylogit.training.doubts import doubts
+from polylogit.training.doubts import doubts, log_doubts
 from polylogit.training.embedding import Bar, cut_warnings, embed_tables, table_lengths
 from polylogit.training.encoding import Encoding, Labelled, for_cores
 from polylogit.training.held_out import HeldOut, count_predicted
@@ -172,7 +172,7 @@ def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
     size = SAMPLE_CELLS // max(encoding.encoder.row_terms, 1)
     size = min(max(size, LEAST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
     sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
-    warnings = [*job.source.warnings, *model.warnings]
+    warnings = [*job.source.warnings, *log_doubts(job.source, columns, job.roles.chosen), *model.warnings]
     warnings += doubts(model.survey, model.metadata, job.roles.chosen)
     warnings += leak_warnings(columns, encoding.encoder.schema, sample)
     baseline = take_baseline(columns, encoding, tables, sample.inputs)

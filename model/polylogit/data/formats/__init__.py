@@ -1,6 +1,6 @@
 """One module a format. Each turns its input into a `Content`: names, and parts that yield Arrow columns."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -21,6 +21,16 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Logged:
+    """What only a prediction log says of its columns."""
+
+    own: Sequence[str]  # those that are fields of its lines, and were not sent
+    in_lists: Collection[str]  # those that have a place in rows that were sent as lists
+    extra: Sequence[str]  # those that no served model can have used
+    seldom_sent: Sequence[str]  # those that some rows came without
+
+
+@dataclass(frozen=True)
 class Content:
     origin: str
     names: Sequence[str | None]  # one for each of a block's columns; None drops the column
@@ -35,6 +45,7 @@ class Content:
     index: Sequence[str] = ()  # columns that label the rows of a data frame
     constants: Mapping[str, str | None] = field(default_factory=dict)  # further columns, each of one value
     warnings: Sequence[str] = ()
+    logged: Logged | None = None
 
 
 def column_names(header: Sequence[str], origin: str) -> list[str | None]:

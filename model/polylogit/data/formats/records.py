@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from polylogit.data import limits
-from polylogit.data.formats import Block
+from polylogit.data.formats import Block, log_lines
 from polylogit.data.objects import from_python
 from polylogit.errors import DataError, listed
 
@@ -21,6 +21,8 @@ def keys_of(batches: Iterable[Records], origin: str, hint: Sequence[str]) -> lis
             union.update(record)
         count += len(records)
         limits.check_width(len(union), origin)
+    if union.keys() >= log_lines.FIELDS:
+        raise DataError(f"{origin} is a prediction log in another layout. Give it one object a line: jq -c.")
     if count == 1:
         _refuse_whole_table(union, origin, hint)
     return list(union)
