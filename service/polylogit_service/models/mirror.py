@@ -9,7 +9,7 @@ import re
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,8 +22,8 @@ from polylogit_service.settings import Settings
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
-# The keys that `Store` would look at, each with its model's name. No other is copied.
-_WANTED = re.compile(rf"([^./][^/]*)(?:\.onnx|/[0-9]+/model\.onnx|/{re.escape(ROUTING_FILE)})")
+# The keys that `Store` would look at. No other is copied.
+_WANTED = re.compile(rf"[^./][^/]*(?:\.onnx|/[0-9]+/model\.onnx|/{re.escape(ROUTING_FILE)})")
 
 Signatures = dict[str, object]  # by key. One changes whenever its object does
 
@@ -37,9 +37,9 @@ def open_store(settings: Settings) -> Iterator[Store]:
     with tempfile.TemporaryDirectory(prefix="polylogit-models-", ignore_cleanup_errors=True) as folder:
         mirror = Mirror(settings.path, Path(folder))
         mirror.update()
-        if mirror.failures and not (settings.allow_empty or mirror.has_files):
-            address, reason = next(iter(mirror.failures.items()))
-            raise PolylogitError(f"cannot read {address}: {reason}")
+        if mirror.failures and not (settings.allow_empty or mirror.copied):
+            url, reason = next(iter(mirror.failures.items()))
+            raise PolylogitError(f"cannot read {url}: {reason}")
         stop = threading.Event()
         if settings.poll_interval:
             threading.Thread(target=mirror.follow, args=(settings.poll_interval, stop), daemon=True).start()
@@ -53,18 +53,15 @@ class Mirror:
     """`url` is that of a prefix, or of one model file."""
 
     def __init__(self, url: str, folder: Path) -> None:
+        self._url = url
         self.prefix = url.rstrip("/")
         self._only_key = None
         if url.endswith(".onnx"):
             self.prefix, _, self._only_key = url.rpartition("/")
         self._objects = _connect(self.prefix)
         self._folder = folder
-        self._copied: dict[str, Signatures] = {}  # by model
-        self.failures: dict[str, str] = {}  # of the last update, by address
-
-    @property
-    def has_files(self) -> bool:
-        return bool(self._copied)
+        self.copied: Signatures = {}
+        self.failures: dict[str, str] = {}  # of the last update, by URL
 
     def follow(self, interval: float, stop: threading.Event) -> None:
         while not stop.wait(interval):
@@ -72,59 +69,63 @@ class Mirror:
 
     def update(self) -> None:
         """This never raises. What cannot be listed or copied stays as it was, until the next update."""
-        failures = {}
-        try:
+        before = self.failures
+        self.failures = {}
+        with self._noting_failure(self._url):
             listed = self._list()
-        except Exception as error:  # obstore raises some of Python's own classes too
-            listed = self._copied
-            failures[self.prefix] = first_line(error)
-        for name in listed.keys() | self._copied.keys():
-            try:
-                self._update_model(name, listed.get(name, {}))
-            except Exception as error:
-                failures[f"{self.prefix}/{name}"] = first_line(error)
-        for address in failures.keys() - self.failures.keys():
-            log("models cannot be listed", logging.ERROR, path=address, reason=failures[address])
-        for address in self.failures.keys() - failures.keys():
-            log("models listed again", path=address)
-        self.failures = failures
+            self._copy(
+                {key: signature for key, signature in listed.items() if signature != self.copied.get(key)}
+            )
+            for key in self.copied.keys() - listed.keys():
+                (self._folder / key).unlink(missing_ok=True)
+                del self.copied[key]
+        for url in self.failures.keys() - before.keys():
+            log("models cannot be listed", logging.ERROR, path=url, reason=self.failures[url])
+        for url in before.keys() - self.failures.keys():
+            log("models listed again", path=url)
 
-    def _list(self) -> dict[str, Signatures]:
+    def _list(self) -> Signatures:
         batches = [[self._objects.head(self._only_key)]] if self._only_key else self._objects.list()
-        listed: dict[str, Signatures] = {}
-        for batch in batches:
-            for found in batch:
-                key = found["path"]
-                if wanted := _WANTED.fullmatch(key):
-                    signature = (found["e_tag"], found["size"], found["last_modified"])
-                    listed.setdefault(wanted[1], {})[key] = signature
-        return listed
+        return {
+            found["path"]: (found["e_tag"], found["size"], found["last_modified"])
+            for batch in batches
+            for found in batch
+            if _WANTED.fullmatch(found["path"])
+        }
 
-    def _update_model(self, name: str, listed: Signatures) -> None:
-        """All its new files appear together, the routing first, so that no version is seen without it."""
-        copied = self._copied.get(name, {})
-        changed = [key for key in listed if listed[key] != copied.get(key)]
-        changed.sort(key=lambda key: not key.endswith(ROUTING_FILE))
-        with ExitStack() as stack:
-            drafts = [stack.enter_context(self._downloaded(key)) for key in changed]
-            for key, draft in zip(changed, drafts, strict=True):
+    def _copy(self, changed: Signatures) -> None:
+        """The new files appear together, and routing first, so that no version is seen without it."""
+        if not changed:
+            return
+        with tempfile.TemporaryDirectory(prefix=".", dir=self._folder) as hidden:
+            drafts: dict[str, Path] = {}
+            for key in sorted(changed, key=lambda key: key != _routing_key(key)):
+                routing = _routing_key(key)
+                if key == routing or routing not in changed or routing in drafts:
+                    with self._noting_failure(f"{self.prefix}/{key}"):
+                        drafts[key] = self._download(key, Path(hidden, str(len(drafts))))
+            for key, draft in drafts.items():
                 (self._folder / key).parent.mkdir(parents=True, exist_ok=True)
                 draft.replace(self._folder / key)
-        for key in copied.keys() - listed.keys():
-            (self._folder / key).unlink(missing_ok=True)
-        if listed:
-            self._copied[name] = listed
-        else:
-            del self._copied[name]
+                self.copied[key] = changed[key]
+
+    def _download(self, key: str, path: Path) -> Path:
+        with path.open("wb") as file:
+            file.writelines(self._objects.get(key).stream())
+        return path
 
     @contextmanager
-    def _downloaded(self, key: str) -> Iterator[Path]:
-        """The object as a hidden file, which is removed unless it has been moved."""
-        with tempfile.TemporaryDirectory(prefix=".", dir=self._folder) as hidden:
-            draft = Path(hidden, "draft")
-            with draft.open("wb") as file:
-                file.writelines(self._objects.get(key).stream())
-            yield draft
+    def _noting_failure(self, url: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # obstore raises some of Python's own classes too
+            self.failures[url] = first_line(error)
+
+
+def _routing_key(key: str) -> str:
+    """That of the routing file of this key's model."""
+    name = key.partition("/")[0] if "/" in key else key.removesuffix(".onnx")
+    return f"{name}/{ROUTING_FILE}"
 
 
 def _connect(url: str) -> "ObjectStore":

@@ -69,7 +69,7 @@ def _write_scores(labels: list[Any], job: Job, result: Result) -> Reply:
 def _text(row: int, label: object) -> str:
     if not isinstance(label, str | int | float):
         raise RowError(row, None, f"its label must be a class, not {quoted(label)}")
-    return str(label)
+    return str(label).encode(errors="backslashreplace").decode()  # JSON can hold half of a surrogate pair
 
 
 def tally(replies: dict[ServedModel, Reply], live: ServedModel) -> dict[ServedModel, Scores]:

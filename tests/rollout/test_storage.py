@@ -1,0 +1,116 @@
+"""Serving from an object store. test_two_replicas.py does so from a real one."""
+
+import sys
+import time
+
+import pytest
+from fastapi.testclient import TestClient
+
+from polylogit.errors import PolylogitError
+from polylogit_service import Settings, create_app
+from polylogit_service.models.mirror import Mirror, open_store
+from tests.integration import models
+from tests.integration.servers import free_port, wait_until
+from tests.rollout.providers import Providers
+
+ONE, TWO = models.numeric(seed=1), models.numeric(seed=2)
+BODY = {"instances": [[1, 2, 3, 4]]}
+
+
+@pytest.fixture
+def store(monkeypatch):
+    with Providers() as providers:
+        providers.objects["prod/m/1/model.onnx"] = ONE.content
+        for name, value in providers.env.items():
+            monkeypatch.setenv(name, value)
+        yield providers
+
+
+def files(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("url", ["s3://models/prod", "gs://models/prod/", "az://models/prod"])
+def test_each_provider_is_followed_and_the_copy_is_removed(store, url):
+    app = create_app(Settings(path=url, poll_interval=0.02))
+    with TestClient(app) as http:
+        assert http.post("/predict", json=BODY).headers["x-model-digest"] == ONE.digest
+        store.objects["prod/m/1/model.onnx"] = TWO.content
+        wait_until(lambda: http.post("/predict", json=BODY).headers["x-model-digest"] == TWO.digest)
+        copy = app.state.service.registry.versions("m")["1"].file.path
+    assert not copy.exists()
+
+
+def test_only_new_models_and_routing_are_copied(store, tmp_path):
+    others = ["prod/m/1/rows.csv", "prod/.draft.onnx", "prod/m/latest/model.onnx", "production/x.onnx"]
+    store.objects |= dict.fromkeys([*others, "prod/m/routing.json", "prod/été 1.onnx"], b"{}")
+    mirror = Mirror("s3://models/prod", tmp_path)
+    mirror.update()
+    mirror.update()
+    assert files(tmp_path) == {"m/1/model.onnx", "m/routing.json", "été 1.onnx"}
+    assert len(store.read) == 3
+    del store.objects["prod/été 1.onnx"], store.objects["prod/m/routing.json"]
+    mirror.update()
+    assert files(tmp_path) == {"m/1/model.onnx"}
+
+
+def test_no_version_is_copied_without_its_routing_and_other_models_go_on(store, tmp_path):
+    store.objects |= {"prod/m/routing.json": b"{}", "prod/other.onnx": TWO.content}
+    store.forbidden.add("prod/m/routing.json")
+    mirror = Mirror("s3://models/prod", tmp_path)
+    mirror.update()
+    assert files(tmp_path) == {"other.onnx"}
+    assert list(mirror.failures) == ["s3://models/prod/m/routing.json"]
+    store.forbidden = {"prod/m/1/model.onnx"}
+    mirror.update()
+    assert files(tmp_path) == {"other.onnx", "m/routing.json"}  # so nothing stands in a rollback's way
+    store.forbidden.clear()
+    mirror.update()
+    assert len(files(tmp_path)) == 3 and not mirror.failures
+
+
+def test_a_url_may_name_one_file(store):
+    store.objects |= {"prod/a.onnx": ONE.content, "prod/b.onnx": TWO.content}
+    with open_store(Settings(path="s3://models/prod/b.onnx", poll_interval=0)) as opened:
+        assert files(opened.root) == {"b.onnx"}
+
+
+def test_the_store_is_asked_once_for_all_workers(store, serve):
+    server = serve("s3://models/prod", workers=3, poll_interval=0.2)
+    started, before = time.monotonic(), store.listings
+    wait_until(lambda: store.listings >= before + 6)
+    assert time.monotonic() - started > 0.95
+    assert store.read == ["prod/m/1/model.onnx"]
+    assert len(server.events("model loaded")) == 3
+
+
+def test_what_cannot_be_served_is_named_by_its_url(store, monkeypatch):
+    def refusal(url):
+        with pytest.raises(PolylogitError) as raised:
+            create_app(Settings.load(path=url, poll_interval=0))
+        print(raised.value)
+        assert "made-up-secret" not in str(raised.value)
+        return str(raised.value)
+
+    store.objects["bad/m.onnx"] = b"half"
+    assert "s3://models/bad/m.onnx: " in refusal("s3://models/bad")
+    assert "s3://models/absent holds no NAME.onnx" in refusal("s3://models/absent")
+    assert "cannot read s3://models/absent.onnx" in refusal("s3://models/absent.onnx")
+    assert "one of s3://, gs://, az://" in refusal("https://127.0.0.1/m.onnx")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    assert "cannot read s3://models/prod" in refusal("s3://models/prod")
+    monkeypatch.delenv("AZURE_STORAGE_ACCOUNT_KEY")
+    monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", "sv=1&sig=made-up-secret")
+    assert "cannot read az://models/absent.onnx" in refusal("az://models/absent.onnx")
+    monkeypatch.setitem(sys.modules, "obstore.store", None)
+    assert "pip install 'polylogit[storage]'" in refusal("s3://models/prod")
+
+
+def test_vertex_ai_names_the_model_unless_the_image_holds_one(monkeypatch, tmp_path):
+    monkeypatch.setenv("AIP_STORAGE_URI", "gs://models/prod")
+    assert Settings.load().path == "gs://models/prod"
+    monkeypatch.setenv("POLYLOGIT_PATH", str(tmp_path))
+    assert Settings.load().path == "gs://models/prod"
+    assert Settings.load(path=tmp_path).path == tmp_path
+    ONE.save(tmp_path / "m/1/model.onnx")
+    assert Settings.load().path == tmp_path
