@@ -132,7 +132,7 @@ def _run(
     scored = None
     if tested is not None:
         job.progress("testing")
-        quality, _ = tested.assess(stages.build(job, metadata, profile, fit))
+        quality, _, _ = tested.assess(stages.build(job, metadata, profile, fit))
         scored = Scored("Test", tested.origin, quality)
         metadata.metrics["test"] = tested.figures(scored.quality, metadata.costs)
     qualities = [each.quality for each in (fit.held_out, scored) if each]

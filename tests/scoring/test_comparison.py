@@ -1,6 +1,7 @@
 """The release gate."""
 
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,12 @@ import pytest
 from scipy import stats
 from sklearn.datasets import load_digits
 
-from polylogit import PolylogitError, train
+from polylogit import PolylogitError, PolylogitWarning, train
+from polylogit.artifact.embedder import Embedder
 from polylogit.data.options import ReadOptions
 from polylogit.scoring.comparison import Gate
 from polylogit.scoring.evaluation import LabelledRows
+from tests.pretrained.encoders import queries, write_encoder
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +39,9 @@ def poor(digits):
 
 def compare(new, old, rows, tolerance=None):
     gate = Gate(new.predictor, old.predictor, tolerance, None)
-    return LabelledRows(new.predictor.schema, new.classes, rows, ReadOptions()).compare(gate)
+    labelled = LabelledRows(new.predictor.schema, new.classes, rows, ReadOptions())
+    with warnings.catch_warnings(action="ignore", category=PolylogitWarning):  # of the new model's rows
+        return labelled.assess(new.predictor, gate=gate)[2]
 
 
 def test_models_with_different_columns_are_paired_row_by_row(good, poor, digits):
@@ -98,3 +103,20 @@ def test_the_command_exits_3_and_still_gives_its_results(command, good, poor, di
     assert (allowed.returncode, allowed.stdout.splitlines()[-1][:6]) == (0, "Passed")
     unlabelled = command(*line, input=digits[1].drop(columns="target").to_csv(index=False))
     assert (unlabelled.returncode, "no label column" in unlabelled.stderr) == (1, True)
+
+
+def test_two_models_of_one_encoder_embed_each_text_once(tmp_path, monkeypatch):
+    encoder = write_encoder(tmp_path / "tiny")
+    new, old = (train(queries(count), "topic", encoder=encoder, alpha=0.01) for count in (300, 150))
+    rows = queries(50, seed=1)
+    alone = old.evaluate(rows)["log_loss"]
+    embedded = []
+    embed = Embedder.embed
+
+    def counting(embedder, columns):
+        embedded.extend(columns[0])
+        return embed(embedder, columns)
+
+    monkeypatch.setattr(Embedder, "embed", counting)
+    assert new.evaluate(rows, baseline=old)["comparison"]["log_loss"]["baseline"] == pytest.approx(alone)
+    assert embedded == rows["text"].tolist()

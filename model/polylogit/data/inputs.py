@@ -28,6 +28,7 @@ from polylogit.table import CellType, Strings, Table
 _EXTRA = "\0"  # starts the key of a column read as written, which the model may also read as a number
 
 Piece = tuple[Table, dict[str, Strings]]  # the fields in use, and further columns as they were written
+Reader = Callable[[Chunk], Piece]
 
 
 class Input:
@@ -56,16 +57,11 @@ class Input:
     def column(self, given: str | int, option: str) -> str:
         return find_column(given, self.names, option)
 
-    def pieces(self, extra: Sequence[str] = (), read_as: CellType = "verbatim") -> Rows[Piece]:
+    def pieces(self, extra: Sequence[str] = ()) -> Rows[Piece]:
         """The rows in chunks, read afresh on each pass, with the `extra` columns as text."""
-        return self._raw().map(self._reader(self._schema, dict.fromkeys(extra, read_as)))
+        return self.chunks().map(self.reader(self._schema, dict.fromkeys(extra, "verbatim")))
 
-    def paired(self, other: Schema, label: str) -> Rows[tuple[Piece, Table]]:
-        """Each of `pieces` with its labels, and the same rows as another model's fields."""
-        ours = self._reader(self._schema, {label: "label"})
-        return self._raw().map(partial(_pair, ours, self._reader(other, {})))
-
-    def _raw(self) -> Rows[Chunk]:
+    def chunks(self) -> Rows[Chunk]:
         return self.source.rows(self._site)
 
     def _locate(self, schema: Schema) -> dict[str, Field]:
@@ -78,7 +74,9 @@ class Input:
             raise DataError(schema.explain_absence(field, given, self.source.named))
         return {own[name]: field for name, field in located.items() if not field.ignored}
 
-    def _reader(self, schema: Schema, extra: Mapping[str, CellType]) -> Callable[[Chunk], Piece]:
+    def reader(self, schema: Schema, extra: Mapping[str, CellType] | None = None) -> Reader:
+        """What makes a piece of each of `chunks`, for this model or for another."""
+        extra = extra or {}
         fields = self._locate(schema)
         own = dict(zip(self.names, self.source.names, strict=True))
         columns = {field.name: name for name, field in fields.items()}
@@ -88,7 +86,7 @@ class Input:
         by_name = {field.name: field for field in fields.values()}
         select = partial(_selected, columns, [field.name for field in fields.values() if field.flag])
         source = replace(self.source, options=self._options.inheriting(schema.stated))
-        return partial(_piece, select, table_reader(self._raw().map(select), source, kinds, by_name))
+        return partial(_piece, select, table_reader(self.chunks().map(select), source, kinds, by_name))
 
 
 def _index_warnings(schema: Schema, source: Source) -> list[str]:
@@ -152,12 +150,6 @@ def _truths_as_digits(column: pa.Array) -> pa.Array:
 
 _TRUTH_WORDS = pa.array(list(TRUTHS))
 _TRUTH_DIGITS = pa.array(map(str, TRUTHS.values()), pa.string())
-
-
-def _pair(
-    ours: Callable[[Chunk], Piece], theirs: Callable[[Chunk], Piece], chunk: Chunk
-) -> tuple[Piece, Table]:
-    return ours(chunk), theirs(chunk)[0]
 
 
 def _piece(select: Callable[[Chunk], Chunk], read: Callable[[Chunk], Table], chunk: Chunk) -> Piece:

@@ -61,8 +61,7 @@ def assess(
         alone = drift_alone(predictor, unlabelled)
         figures = Figures(rows=alone["rows"], accuracy=None, log_loss=None, unlabelled_rows=alone["rows"])
         return Assessment(figures, alone)
-    quality, drift = rows.assess(predictor, threshold)
-    comparison = rows.compare(gate) if gate else None
+    quality, drift, comparison = rows.assess(predictor, threshold, gate)
     for message in comparison["warnings"] if comparison else ():
         warn(message, stacklevel=3)
     scored = Scored("Test", rows.origin, quality)

@@ -2,23 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypedDict
 
 import numpy as np
 
-from polylogit.data.inputs import Piece
-from polylogit.decision import Costs
+from polylogit.decision import Costs, Rule, decide
 from polylogit.errors import DataError, PolylogitError, listed, quoted
 from polylogit.metrics.quality import majority_log_loss
 from polylogit.metrics.scores import LEAST_PROBABILITY
-from polylogit.rows import Rows
+from polylogit.runtime.answers import Answer
 from polylogit.runtime.predictor import Predictor
-from polylogit.runtime.question import Question
+from polylogit.schema.bound import Bound
 from polylogit.schema.labels import ClassFinder
 from polylogit.scoring.judging import Judgement, Outcome, judge_lead, judge_loss, judge_share, verdict
 from polylogit.scoring.paired import Paired, PairedSums
-from polylogit.scoring.predictions import answer_table
 from polylogit.table import Array, Strings, Table
 
 TOLERANCE = 0.01
@@ -51,21 +48,24 @@ class Comparison(TypedDict):
     worst_classes: list[Loser]
 
 
+# How many answers changed, became right and became wrong; four counts for each class; each figure's sums.
+Counts = tuple[Array, Array, dict[str, PairedSums]]
+
+
 @dataclass(frozen=True)
 class _Side:
     """One of the two models, answering in the classes of both."""
 
-    predictor: Predictor
-    threshold: float | None
+    rule: Rule
     finder: ClassFinder
     places: Array  # of each of its classes among those of both
 
-    def answer(self, table: Table, labels: Strings) -> tuple[Array, Array, Array]:
+    def outcomes(self, probabilities: Array, labels: Strings) -> tuple[Array, Array, Array]:
         """Each row's true class (−1 if this model lacks it), its predicted class, and its loss."""
-        found = answer_table(self.predictor, table, Question(threshold=self.threshold))
         y = self.finder.places(labels)
-        stated = np.maximum(found.probabilities[np.arange(len(y)), y], LEAST_PROBABILITY)
-        return np.append(self.places, -1)[y], self.places[found.chosen], -np.log(stated, dtype=np.float64)
+        chosen = self.places[decide(probabilities, self.rule)]
+        stated = np.maximum(probabilities[np.arange(len(y)), y], LEAST_PROBABILITY)
+        return np.append(self.places, -1)[y], chosen, -np.log(stated, dtype=np.float64)
 
 
 class Gate:
@@ -88,7 +88,10 @@ class Gate:
             raise PolylogitError(
                 f"--tolerance is a share from 0 to below 1, such as 0.01 for one point, not {tolerance:g}."
             )
-        self.baseline, self._tolerance, finder = baseline, tolerance, ClassFinder(new.classes)
+        self.baseline = baseline
+        self._tolerance = tolerance
+        self._share_encoder = _have_one_encoder(new, baseline)
+        finder = ClassFinder(new.classes)
         places = np.array([finder.place(str(label)) for label in baseline.classes])
         dropped = np.flatnonzero(places < 0)
         if len(dropped) == len(places):
@@ -98,8 +101,8 @@ class Gate:
             )
         places[dropped] = len(new.classes) + np.arange(len(dropped))
         self._classes: list[int | str] = [*new.classes, *(baseline.classes[place] for place in dropped)]
-        self._new = _Side(new, threshold, finder, np.arange(len(new.classes)))
-        self._old = _Side(baseline, None, ClassFinder(baseline.classes), places)
+        self._new = _Side(new.metadata.rule_given(threshold), finder, np.arange(len(new.classes)))
+        self._old = _Side(baseline.metadata.rule, ClassFinder(baseline.classes), places)
 
         self._is_default = not metrics
         self._metrics = list(dict.fromkeys(metrics)) or ["cost" if costs else "accuracy"]
@@ -117,9 +120,9 @@ class Gate:
             )
         return ClassFinder(list(map(str, self._classes))).require(metric.removeprefix(RECALL), "--metric")
 
-    def compare(self, rows: Rows[tuple[Piece, Table]], label: str) -> Comparison:
-        """`rows` holds the new model's piece and the baseline's columns. Differences are new − baseline."""
-        counts, by_class, sums = rows.reduce(partial(self._count, label))
+    def compare(self, counted: Counts) -> Comparison:
+        """From the sum of every chunk's `count`. Differences are new − baseline."""
+        counts, by_class, sums = counted
         changed, gained, lost = counts.tolist()
         figures: dict[str, Any] = {
             name: each.as_mean() if name in _LOSSES else each.as_share() for name, each in sums.items()
@@ -163,12 +166,13 @@ class Gate:
         name = f"recall of {self._classes[self._recalls[metric]]}" if metric in self._recalls else metric
         return judge_share(name, figure, self._tolerance, rows)
 
-    def _count(self, label: str, pair: tuple[Piece, Table]) -> tuple[Array, Array, dict[str, PairedSums]]:
-        (new_table, extra), old_table = pair
-        labelled = extra[label].codes >= 0
-        labels = extra[label][labelled]
-        new_y, new, new_loss = self._new.answer(new_table.where(labelled), labels)
-        old_y, old, old_loss = self._old.answer(old_table.where(labelled), labels)
+    def count(self, answered: Answer, old_table: Table, labels: Strings) -> Counts:
+        """One chunk, from the new model's answers and the same rows as the baseline's columns."""
+        labelled = labels.codes >= 0
+        labels = labels[labelled]
+        old_probabilities = self._ask_baseline(old_table.where(labelled), answered.inputs[labelled])
+        new_y, new, new_loss = self._new.outcomes(answered.probabilities[labelled], labels)
+        old_y, old, old_loss = self._old.outcomes(old_probabilities, labels)
         y, both = np.where(new_y >= 0, new_y, old_y), (new_y >= 0) & (old_y >= 0)
         new_right, old_right = new == y, old == y
         counts = [(new != old).sum(), (new_right > old_right).sum(), (new_right < old_right).sum()]
@@ -184,6 +188,13 @@ class Gate:
             sums[name] = PairedSums.of(new_right[y == place], old_right[y == place])
         return np.array(counts), np.array(by_class), sums
 
+    def _ask_baseline(self, table: Table, new_inputs: Bound) -> Array:
+        with table.origin.locating():
+            inputs = self.baseline.schema.bind(table.columns)
+            if self._share_encoder and inputs.ragged == new_inputs.ragged:  # embedding is slow
+                inputs.embedded = new_inputs.embedded
+            return self.baseline.probabilities(inputs)
+
     def _losers(self, rows: Array, new: Array, old: Array) -> list[Loser]:
         """The classes with the largest net loss of right answers."""
         return [
@@ -197,3 +208,9 @@ class Gate:
             for place in np.argsort(new - old, kind="stable")[:MOST_LOSERS]
             if new[place] < old[place]
         ]
+
+
+def _have_one_encoder(new: Predictor, old: Predictor) -> bool:
+    if new.embedder is None or old.embedder is None:
+        return False
+    return (new.embedder.pretrained, new.embedder.carried) == (old.embedder.pretrained, old.embedder.carried)

@@ -1,13 +1,16 @@
 """How well a model does on labelled rows."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from polylogit.artifact.records import Figures
-from polylogit.data.inputs import Input, Piece
+from polylogit.data.chunk import Chunk
+from polylogit.data.inputs import Input, Piece, Reader
 from polylogit.data.options import ReadOptions
 from polylogit.decision import Costs, Rule
 from polylogit.errors import DataError, alternatives, listed, quoted
@@ -21,7 +24,7 @@ from polylogit.runtime.row_warnings import ByTopic, count_warnings, warn_of_rows
 from polylogit.schema.labels import Classes, ClassFinder
 from polylogit.schema.names import find_name
 from polylogit.schema.schema import Schema
-from polylogit.scoring.comparison import Comparison, Gate
+from polylogit.scoring.comparison import Comparison, Counts, Gate
 from polylogit.scoring.predictions import answer_table
 
 MOST_NAMED = 100  # unknown labels that are counted by name
@@ -64,8 +67,10 @@ class LabelledRows:
         self.input = rows = Input(schema, data, options, labels, site, label)
         self._label = _label_column(schema, rows) if label is None else rows.column(label, "--label")
         self._classes = ClassFinder(classes)
-        self._pieces = rows.pieces([self._label], "label")
-        self._labels = self._pieces.reduce(partial(_check, schema, self._classes, self._label))
+        self._read = rows.reader(schema, {self._label: "label"})
+        self._labels = (
+            rows.chunks().map(self._read).reduce(partial(_check, schema, self._classes, self._label))
+        )
         if self._labels is None or not (self._labels.known or self._labels.unknown):
             raise NoLabels(f"There is no row with a label in column {quoted(self._label)} to evaluate.", rows)
         if not self._labels.known:
@@ -83,13 +88,15 @@ class LabelledRows:
         return "rows of " + " and ".join(names)
 
     def assess(
-        self, predictor: Predictor, threshold: float | None = None
-    ) -> tuple[Quality, DriftReport | None]:
+        self, predictor: Predictor, threshold: float | None = None, gate: Gate | None = None
+    ) -> tuple[Quality, DriftReport | None, Comparison | None]:
         """In one pass, since predicting may take long. Drift is that of every row, labelled or not."""
         rule = predictor.metadata.rule_given(threshold)
         monitor = monitor_of(predictor.metadata, predictor.encoder)
-        score = partial(_score, predictor, monitor, self._classes, self._label, rule)
-        quality, warned, summary, count = self._pieces.reduce(score)
+        with _blaming_baseline():
+            read_old = self.input.reader(gate.baseline.schema) if gate else None
+        scorer = _Scorer(self._read, predictor, monitor, self._classes, self._label, rule, gate, read_old)
+        quality, warned, summary, count, counted = self.input.chunks().reduce(scorer)
         warn_of_rows(warned)
         if unknown := self._labels.unknown:
             rows = quality.scores.rows
@@ -98,7 +105,9 @@ class LabelledRows:
                 f"{listed(unknown)}, in {rows - self._labels.known:,} of {rows:,} rows."
             )
             warn(message, stacklevel=2)
-        return quality, monitor.compare(summary, count) if monitor else None
+        drift = monitor.compare(summary, count) if monitor else None
+        comparison = gate.compare(counted) if gate and counted else None
+        return quality, drift, comparison
 
     def figures(self, quality: Quality, costs: Costs | None) -> Figures:
         figures = quality.figures(costs)
@@ -106,11 +115,13 @@ class LabelledRows:
         figures["unknown_labels"] = dict(self._labels.unknown)
         return figures
 
-    def compare(self, gate: Gate) -> Comparison:
-        try:
-            return gate.compare(self.input.paired(gate.baseline.schema, self._label), self._label)
-        except DataError as error:  # the new model has read these rows already
-            raise DataError(f"The baseline cannot score these rows. {error}") from None
+
+@contextmanager
+def _blaming_baseline() -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"The baseline cannot score these rows. {error}") from None
 
 
 def _label_column(schema: Schema, rows: Input) -> str:
@@ -137,13 +148,31 @@ def _check(schema: Schema, classes: ClassFinder, label: str, piece: Piece) -> _L
     )
 
 
-def _score(
-    predictor: Predictor, monitor: Monitor | None, classes: ClassFinder, label: str, rule: Rule, piece: Piece
-) -> tuple[Quality, ByTopic, Summary | None, int]:
-    table, labels = piece[0], piece[1][label]
-    labelled = labels.codes >= 0
-    found = answer_table(predictor, table)
-    quality = Quality.of(found.probabilities[labelled], classes.places(labels[labelled]), None, rule)
-    warnings = (each for each in found.inputs.warnings if labelled[each.row])
-    summary = monitor.summarise(found.inputs, found.probabilities) if monitor else None
-    return quality, count_warnings(warnings, table.origin.describe), summary, len(table)
+@dataclass(frozen=True)
+class _Scorer:
+    """All that is counted of one chunk."""
+
+    read: Reader
+    predictor: Predictor
+    monitor: Monitor | None
+    classes: ClassFinder
+    label: str
+    rule: Rule
+    gate: Gate | None
+    read_old: Reader | None  # for the gate's baseline
+
+    def __call__(self, chunk: Chunk) -> tuple[Quality, ByTopic, Summary | None, int, Counts | None]:
+        table, extra = self.read(chunk)
+        labels = extra[self.label]
+        labelled = labels.codes >= 0
+        found = answer_table(self.predictor, table)
+        y = self.classes.places(labels[labelled])
+        quality = Quality.of(found.probabilities[labelled], y, None, self.rule)
+        warnings = (each for each in found.inputs.warnings if labelled[each.row])
+        summary = self.monitor.summarise(found.inputs, found.probabilities) if self.monitor else None
+        counted = None
+        if self.gate and self.read_old:
+            with _blaming_baseline():
+                old_table, _ = self.read_old(chunk)
+                counted = self.gate.count(found, old_table, labels)
+        return quality, count_warnings(warnings, table.origin.describe), summary, len(table), counted
