@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-accuracy bench-drift bench-encoder bench-rows bench-scaling bench-serving bench-training
+.PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-accuracy bench-encoder bench-overheads bench-rows bench-scaling bench-serving bench-training
 
 demo: .venv/with-runtime
 	$(BIN)/polylogit demo --port $(PORT)
@@ -59,7 +59,7 @@ lint: .venv/with-dev
 .NOTPARALLEL:
 # A part that misses a target does not keep the others from running.
 bench:
-	$(MAKE) --keep-going bench-accuracy bench-drift bench-encoder bench-protocols bench-rows bench-scaling bench-serving bench-training
+	$(MAKE) --keep-going bench-accuracy bench-encoder bench-overheads bench-protocols bench-rows bench-scaling bench-serving bench-training
 
 # WORKLOADS='churn growth' runs only those.
 bench-accuracy: .venv/with-dev .venv/with-bench
@@ -84,8 +84,9 @@ bench-training: .venv/with-dev
 bench-scaling: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m tests.benchmarks.scaling $(WORKLOADS)
 
-bench-drift: .venv/with-dev
-	$(BIN)/python -m tests.benchmarks.drift
+# WORKLOADS=shadow runs only that.
+bench-overheads: .venv/with-dev
+	$(BIN)/python -m tests.benchmarks.overheads --rounds 15 --seconds 1 $(WORKLOADS)
 
 bench-protocols: .venv/with-dev
 	$(BIN)/python -m tests.benchmarks.protocols

@@ -98,6 +98,15 @@ class Target:
     def mebibytes(self):
         return resident_mebibytes(self.process)
 
+    @contextmanager
+    def suspended(self):
+        family = [self.process, *self.process.children(recursive=True)]
+        for member in family:
+            member.suspend()
+        yield
+        for member in family:
+            member.resume()
+
     def load(self, connections, seconds, call=None, pause_ms=0):
         """wrk's `requests`, `seconds` and `median_ms`. A single failed request ends the benchmark."""
         call = call or self.call
