@@ -121,6 +121,26 @@ def test_a_wide_row_is_a_record_and_its_faults_are_shown(page, served):
         expect(page.locator("#answer .bad")).to_contain_text(problem)
 
 
+def test_versions_show_their_roles_and_quality(page, serve, rows, model, tmp_path):
+    train(rows.drop(columns=SCRIPT), LABEL).save(tmp_path / "other.onnx")
+    for version, content in enumerate([model.predictor.content, (tmp_path / "other.onnx").read_bytes()], 1):
+        (tmp_path / f"models/m/{version}").mkdir(parents=True)
+        (tmp_path / f"models/m/{version}/model.onnx").write_bytes(content)
+    (tmp_path / "models/m/routing.json").write_text(
+        '{"canary": {"version": 2, "share": 1}, "shadow": 1, "live": 1}'
+    )
+    server = serve(tmp_path / "models")
+    feedback = {"instances": rows.to_dict("records"), "labels": list(rows[LABEL])}
+    server.http.post("/models/m/feedback", json=feedback).raise_for_status()
+    page.goto(server.url)
+    accuracy = np.mean(model.predict(rows) == rows[LABEL])
+    expect(page.locator("#versions tbody tr")).to_contain_text([f"400 {accuracy:.1%}", f"({accuracy:.1%})"])
+    expect(page.locator("#versions tbody th")).to_have_text(["1 live, shadow", "2 canary"])
+    expect(page.get_by_text("Version 2 differs")).to_contain_text(SCRIPT)
+    assert run_curl(page)["version"] == "1"
+    assert fits(page)
+
+
 def test_every_kind_of_column_has_a_sample_that_predicts(page, serve, trained):
     server = serve(trained.folder)
     for name in trained.tables:

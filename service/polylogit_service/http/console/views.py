@@ -117,7 +117,6 @@ def _versions(name: str, registry: Registry, counts: Counts) -> dict[str, Any]:
         {
             **counts.quality(each),
             "roles": [(role, share) for role, model, share in rollout.roles if model is each],
-            "requests": sum(counts.traffic[each.key].statuses.values()),
         }
         for each in registry.served(name)
     ]
