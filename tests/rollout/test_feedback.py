@@ -141,6 +141,11 @@ def test_bad_feedback_is_refused_whole(varied, body, status, cause):
     assert varied.metric("polylogit_queue_requests") == 0
 
 
+def test_feedback_is_json(varied):
+    reply = varied.http.post(FEEDBACK, content="1,2,3,4,0", headers={"Content-Type": "text/csv"})
+    assert reply.json() == {"error": "the Content-Type must be application/json, not 'text/csv'"}
+
+
 def test_both_routes_need_the_key_and_a_model(varied):
     for method, ending in (("POST", "feedback"), ("GET", "quality")):
         wrong = {"Authorization": "Bearer wrong"}

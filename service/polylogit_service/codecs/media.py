@@ -36,7 +36,8 @@ def by_content_type(content_type: str, choices: Mapping[str, Choice]) -> Choice:
     media_type = JSON if given.endswith("+json") else _OTHER_NAMES.get(given, given)
     if media_type not in choices:
         *others, last = choices
-        raise Unsupported(f"the Content-Type must be {', '.join(others)} or {last}, not {quoted(given)}")
+        allowed = f"{', '.join(others)} or {last}" if others else last
+        raise Unsupported(f"the Content-Type must be {allowed}, not {quoted(given)}")
     return choices[media_type]
 
 

@@ -8,6 +8,7 @@ import asyncio
 import os
 import subprocess
 import sys
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
@@ -30,7 +31,13 @@ class Child:
         self._arguments = [str(drift_window), str(niceness)]
         self._thread = ThreadPoolExecutor(1, "child")
         self._process: subprocess.Popen[bytes] | None = None
+        self._working: asyncio.Task[None] | None = None
         self._retirement: asyncio.TimerHandle | None = None
+
+    def keep_busy(self, work_through_queue: Callable[[], Coroutine[None, None, None]]) -> None:
+        """Start the task that calls `run`, unless that is still going."""
+        if self._working is None or self._working.done():
+            self._working = asyncio.create_task(work_through_queue())
 
     async def run(self, model: ServedModel, work: Work[Done]) -> Done:
         """This raises if the process dies, most likely for want of memory. The next work gets a new one."""
@@ -48,8 +55,9 @@ class Child:
             process.kill()
 
     def close(self) -> None:
-        if self._retirement:
-            self._retirement.cancel()
+        for pending in (self._working, self._retirement):
+            if pending:
+                pending.cancel()
         self._stop()
 
     def _exchange(self, model: ServedModel, work: Work[Done]) -> tuple[Done, Counts]:

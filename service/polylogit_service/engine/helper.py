@@ -26,16 +26,12 @@ class Helper:
         self._admission = admission
         self._child = Child(counts, drift_window)
         self._waiting: deque[Ticket] = deque()
-        self._working: asyncio.Task[None] | None = None
 
     def add(self, ticket: Ticket) -> None:
         self._waiting.append(ticket)
-        if self._working is None or self._working.done():
-            self._working = asyncio.create_task(self._work_through_queue())
+        self._child.keep_busy(self._work_through_queue)
 
     def close(self) -> None:
-        if self._working:
-            self._working.cancel()
         self._child.close()
 
     async def _work_through_queue(self) -> None:

@@ -51,7 +51,6 @@ class Shadows:
         self._child = Child(counts, drift_window=0, niceness=NICENESS)
         self._waiting: deque[tuple[ServedModel, Answered, float]] = deque()  # each with its price
         self._backlog = 0.0  # the sum of those
-        self._working: asyncio.Task[None] | None = None
 
     def offer(self, shadow: ServedModel, request: Admitted, labels: list[Any]) -> None:
         """`labels` are those that the request was answered with."""
@@ -61,12 +60,9 @@ class Shadows:
             return
         self._backlog += price
         self._waiting.append((shadow, Answered(request.call, request.body, labels), price))
-        if self._working is None or self._working.done():
-            self._working = asyncio.create_task(self._work_through_queue())
+        self._child.keep_busy(self._work_through_queue)
 
     def close(self) -> None:
-        if self._working:
-            self._working.cancel()
         self._child.close()
 
     async def _work_through_queue(self) -> None:

@@ -1,58 +1,33 @@
-"""The models being served, kept in step with the files on disk."""
+"""The models being served, by every name that a request can give them."""
 
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from pathlib import Path
-from time import monotonic
-from typing import Literal
 
-from polylogit.artifact.session import check_device
 from polylogit.errors import ModelFileError, PolylogitError, quoted
-from polylogit.machine import cpu_count
 from polylogit_service.errors import NotFound, Unavailable
 from polylogit_service.logs import log
+from polylogit_service.models.loader import Change, Entries, Entry, Loader
 from polylogit_service.models.rollout import Rollout, roll_out
 from polylogit_service.models.routing import Reading, RoutingFiles
 from polylogit_service.models.served import ModelKey, ServedModel
-from polylogit_service.models.store import ROUTING_FILE, Listing, ModelFile, Store
+from polylogit_service.models.store import ROUTING_FILE, Listing, Store
 from polylogit_service.settings import Settings
-
-Change = Literal["loaded", "failed", "unloaded"]
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One version. After a bad replacement it has both the older `model` and the newer file's `error`."""
-
-    file: ModelFile
-    model: ServedModel | None
-    error: str | None = None
-    try_again: bool = False  # the error was the machine's and not the file's, so it may pass
-    missing_since: float | None = None
-
-
-Entries = dict[tuple[str, str], Entry]  # by name and version, in ascending order of both
 
 
 class Registry:
-    """`refresh` runs on a thread and replaces each public table whole, so readers need no lock.
-
-    `on_change` is told the model's name whenever a file is loaded, fails to load or is unloaded.
-    """
+    """`refresh` runs on a thread and replaces each public table whole, so readers need no lock."""
 
     def __init__(self, settings: Settings, store: Store, on_change: Callable[[str, Change], None]) -> None:
-        check_device(settings.device)
         self._settings = settings
         self._on_change = on_change
         self._store = store
         self._routing_files = RoutingFiles(settings.unload_grace)
         self._readings: dict[str, Reading] = {}
-        self._threads = max(1, cpu_count() // (settings.workers or cpu_count()))
+        self._loader = Loader(settings, store, on_change)
         self._failures: dict[Path, str] = {}  # of the last listing
         self.entries: Entries = {}
-        self._by_name: dict[str, dict[str, Entry]] = {}  # the same
         # By name, for every model that has an entry.
         self.rollouts: dict[str, Rollout] = {}
         # The served ones, by every key that a request can give. A key with no version gives the live one.
@@ -92,20 +67,14 @@ class Registry:
 
     def versions(self, name: str) -> dict[str, Entry]:
         """Every version of a model that has a file, loaded or not, in ascending order."""
-        return self._by_name.get(name, {})
+        return self.entries.get(name, {})
 
     def refresh(self) -> None:
-        """Load what is new or changed, and unload what has been gone for the grace period."""
+        """Catch up with the model files and the routing files."""
         listing = self._store.look()
         self._report_failures(listing)
-        entries = {}
-        for key in sorted(listing.files.keys() | self.entries.keys(), key=lambda key: (key[0], int(key[1]))):
-            if key in listing.files:
-                entries[key] = self._present(key, listing.files[key])
-            elif listing.could_not_see(self.entries[key].file.path):
-                entries[key] = self.entries[key]
-            elif entry := self._absent(key):
-                entries[key] = entry
+        pinned = {each.live.key for each in self.rollouts.values() if each.live and each.is_pinned}
+        entries = self._loader.follow(listing, pinned)
         readings = self._routing_files.read(listing)
         if entries != self.entries or readings != self._readings:
             self._publish(entries, readings)
@@ -116,50 +85,6 @@ class Registry:
         for path in self._failures.keys() - listing.failures.keys():
             log("models listed again", path=path)
         self._failures = listing.failures
-
-    def _present(self, key: tuple[str, str], file: ModelFile) -> Entry:
-        old = self.entries.get(key)
-        if old and old.file == file and not old.try_again:
-            return old if old.missing_since is None else replace(old, missing_since=None)
-        name, version = key
-        try:
-            model = ServedModel(name, version, file.path.read_bytes(), self._settings.device, self._threads)
-        except Exception as error:  # whatever is wrong with one file, the others are served
-            return self._failed(key, file, error)
-        self._on_change(name, "loaded")
-        log(
-            "model loaded",
-            model=name,
-            version=version,
-            digest=model.digest,
-            provider=model.predictor.provider,
-        )
-        return Entry(file, model)
-
-    def _failed(self, key: tuple[str, str], file: ModelFile, error: Exception) -> Entry:
-        name, version = key
-        old = self.entries.get(key)
-        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        if not (old and old.file == file and old.error == reason):
-            self._on_change(name, "failed")
-            address = self._store.address(file.path)
-            log("model not loaded", logging.ERROR, model=name, version=version, file=address, reason=reason)
-        older_model = old.model if old else None
-        return Entry(file, older_model, reason, try_again=isinstance(error, OSError | MemoryError))
-
-    def _absent(self, key: tuple[str, str]) -> Entry | None:
-        entry = self.entries[key]
-        if entry.missing_since is None:
-            return replace(entry, missing_since=monotonic())
-        if monotonic() - entry.missing_since < self._settings.unload_grace:
-            return entry
-        routing = self.rollouts[key[0]].routing
-        if routing and routing.live == key[1]:  # no other version may take its place
-            return replace(entry, error=f"its file is gone, but {ROUTING_FILE} keeps it live", try_again=True)
-        if entry.model:
-            self._on_change(key[0], "unloaded")
-            log("model unloaded", model=key[0], version=key[1])
-        return None
 
     def _roll_out(self, name: str, versions: dict[str, Entry], reading: Reading | None) -> Rollout:
         loaded = {version: entry.model for version, entry in versions.items() if entry.model}
@@ -176,11 +101,8 @@ class Registry:
         return now
 
     def _publish(self, entries: Entries, readings: dict[str, Reading]) -> None:
-        by_name: dict[str, dict[str, Entry]] = {}
-        for (name, version), entry in entries.items():
-            by_name.setdefault(name, {})[version] = entry
-        rollouts = {name: self._roll_out(name, by_name[name], readings.get(name)) for name in by_name}
-        loaded = [entry.model for entry in entries.values() if entry.model]
+        rollouts = {name: self._roll_out(name, entries[name], readings.get(name)) for name in entries}
+        loaded = [entry.model for versions in entries.values() for entry in versions.values() if entry.model]
         models: dict[ModelKey, ServedModel] = {each.key: each for each in loaded if rollouts[each.name].live}
         unversioned: dict[ModelKey, Rollout] = {(name, None): each for name, each in rollouts.items()}
         names = {model.name for model in loaded}
@@ -191,7 +113,6 @@ class Registry:
         self.trials = {key: each for key, each in unversioned.items() if each.canary or each.shadow}
         self.rollouts = rollouts
         self.entries = entries
-        self._by_name = by_name
         self._readings = readings
 
     def _require_models(self) -> None:
@@ -203,7 +124,8 @@ class Registry:
                 f"{self._settings.path} {problem or 'does not exist or cannot be read'}. "
                 "Give a model file or a folder of them, or pass --allow-empty to wait for one."
             )
-        faults = [f"{self._store.address(e.file.path)}: {e.error}" for e in self.entries.values() if e.error]
+        failed = [entry for versions in self.entries.values() for entry in versions.values() if entry.error]
+        faults = [f"{self._store.address(entry.file.path)}: {entry.error}" for entry in failed]
         faults += [
             f"{name}/{ROUTING_FILE}: {each.error}" for name, each in self.rollouts.items() if each.error
         ]

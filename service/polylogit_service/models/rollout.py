@@ -45,6 +45,11 @@ class Rollout:
         return canary if place < self.share else self.live
 
     @property
+    def is_pinned(self) -> bool:
+        """Whether the live version is so by name, and not for being the highest."""
+        return bool(self.routing and self.routing.live)
+
+    @property
     def roles(self) -> list[tuple[str, ServedModel, float]]:
         """Each that is filled, with its version and that one's share of the requests."""
         roles = [

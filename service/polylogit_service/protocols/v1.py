@@ -57,9 +57,9 @@ def status(replica: Replica, key: ModelKey) -> Reply:
     name = replica.registry.find(key).name
     asked = key[1]
     versions = [
-        {"version": version, "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
-        for version, entry in reversed(replica.registry.versions(name).items())
-        if entry.model and asked in (None, version)
+        {"version": each.version, "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
+        for each in reversed(replica.registry.served(name))
+        if asked in (None, each.version)
     ]
     return json_reply({"name": name, "ready": True, "model_version_status": versions})
 

@@ -5,7 +5,10 @@ from typing import Any
 
 from polylogit_service.codecs.json_body import json_reply
 from polylogit_service.engine.values import Reply
+from polylogit_service.models.loader import Entry
+from polylogit_service.models.rollout import Rollout
 from polylogit_service.models.served import ModelKey
+from polylogit_service.models.store import ROUTING_FILE
 from polylogit_service.protocols import catalog, v2_signature
 from polylogit_service.protocols.routes import InfoRoute, Replica
 
@@ -39,9 +42,7 @@ def metadata(replica: Replica, key: ModelKey) -> Reply:
     return json_reply(
         {
             "name": model.name,
-            "versions": [
-                each for each, entry in replica.registry.versions(model.name).items() if entry.model
-            ],
+            "versions": [each.version for each in replica.registry.served(model.name)],
             "platform": PLATFORM,
             "inputs": v2_signature.inputs(model),
             "outputs": v2_signature.outputs(model),
@@ -71,11 +72,17 @@ def _configured(tensor: dict[str, Any]) -> dict[str, Any]:
 def index(replica: Replica, key: ModelKey) -> Reply:
     return json_reply(
         [
-            {"name": name, "version": number}
-            | ({"state": "READY"} if entry.model else {"state": "UNAVAILABLE", "reason": entry.error or ""})
-            for (name, number), entry in replica.registry.entries.items()
+            {"name": name, "version": number} | _state(entry, replica.registry.rollout(name))
+            for name, versions in replica.registry.entries.items()
+            for number, entry in versions.items()
         ]
     )
+
+
+def _state(entry: Entry, rollout: Rollout) -> dict[str, str]:
+    if entry.model and rollout.live:
+        return {"state": "READY"}
+    return {"state": "UNAVAILABLE", "reason": entry.error or f"{ROUTING_FILE}: {rollout.error}"}
 
 
 def _route(path: str, summary: str, **fields: Any) -> InfoRoute:

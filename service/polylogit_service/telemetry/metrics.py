@@ -10,7 +10,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from polylogit_service.models.registry import Change
+from polylogit_service.models.loader import Change
 from polylogit_service.models.rollout import Rollout
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts, Histogram

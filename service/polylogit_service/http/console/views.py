@@ -29,7 +29,7 @@ def console(registry: Registry | None, asked: ModelKey, root: str, nonce: str) -
     """The whole page or, with no registry, the one that asks for the API key."""
     if registry is None:
         return render(PACKAGE, "locked.html", root=root, nonce=nonce)
-    entries, models = registry.entries, registry.models
+    models = registry.models
     first = next((each for (name, version), each in models.items() if name and not version), None)
     model, problems = models.get((None, None), first), []
     if asked[0] is not None:
@@ -37,14 +37,11 @@ def console(registry: Registry | None, asked: ModelKey, root: str, nonce: str) -
             model = registry.find(asked)
         except PolylogitError as error:
             model, problems = None, [str(error)]
-    problems += [
-        f"{key[0]}, version {key[1]}, was not loaded: {e.error}" for key, e in entries.items() if e.error
-    ]
-    problems += [
-        f"{name}/{ROUTING_FILE} is not in force: {rollout.error}"
-        for name, rollout in registry.rollouts.items()
-        if rollout.error
-    ]
+    for name, versions in registry.entries.items():
+        errors = {version: entry.error for version, entry in versions.items() if entry.error}
+        problems += [f"{name}, version {version}, was not loaded: {errors[version]}" for version in errors]
+        if fault := registry.rollout(name).error:
+            problems.append(f"{name}/{ROUTING_FILE} is not in force: {fault}")
     return render(
         PACKAGE,
         "console.html",
