@@ -55,7 +55,9 @@ class RowError(DataError):
 
     def __init__(self, row: int, column: str | None, problem: str) -> None:
         super().__init__(row, column, problem)
-        self.row, self.column, self.problem = row, column, problem
+        self.row = row
+        self.column = column
+        self.problem = problem
 
     def __str__(self) -> str:
         column = "" if self.column is None else f", column {quoted(self.column)}"

@@ -93,8 +93,12 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         fit: Fit[None] = fit_rows(rows, len(self.classes_), np.ones(dense_terms), settings, names=names)
         for message in fit.warnings:
             warnings.warn(message, PolylogitWarning if fit.converged else ConvergenceWarning, stacklevel=2)
-        self.coef_, self.intercept_, self.alpha_ = fit.weights.T, fit.intercept, fit.alpha
-        self.objective_, self.converged_, self.n_iter_ = fit.objective, fit.converged, fit.iterations
+        self.coef_ = fit.weights.T
+        self.intercept_ = fit.intercept
+        self.alpha_ = fit.alpha
+        self.objective_ = fit.objective
+        self.converged_ = fit.converged
+        self.n_iter_ = fit.iterations
         size = np.clip(SAMPLE_CELLS // self.n_features_in_, *SAMPLE_ROWS)
         self._saved = _Saved(settings, fit, sample_rows(rows, int(size)))
         return self

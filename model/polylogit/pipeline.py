@@ -22,9 +22,9 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.schema.names import find_column
 from polylogit.scoring.evaluation import LabelledRows
 from polylogit.training import stages
+from polylogit.training.fit_warnings import fit_warnings
 from polylogit.training.pretrained import open_encoder
 from polylogit.training.roles import Col, Cols, Roles
-from polylogit.training.verdicts import verdicts
 
 
 @naming_keywords()
@@ -119,7 +119,8 @@ def _run(
     design = stages.design(job, tables, provenance)
     tested = None
     if test is not None:  # checked now, so that a fault in these rows costs no fit
-        schema, classes = design.encoding.encoder.schema, design.metadata.classes
+        schema = design.encoding.encoder.schema
+        classes = design.metadata.classes
         tested = LabelledRows(schema, classes, test, job.source.options, labels=test_labels, site=site)
     tables, design = stages.embed(job, tables, design)
     design = stages.choose_terms(job, tables, design)
@@ -136,7 +137,7 @@ def _run(
         scored = Scored("Test", tested.origin, quality)
         metadata.metrics["test"] = tested.figures(scored.quality, metadata.costs)
     qualities = [each.quality for each in (fit.held_out, scored) if each]
-    metadata.metrics["warnings"] += verdicts(metadata, qualities)
+    metadata.metrics["warnings"] += fit_warnings(metadata, qualities)
     for message in metadata.metrics["warnings"]:
         warn(message, stacklevel=4)
     predictor = stages.build(job, metadata, profile, fit)

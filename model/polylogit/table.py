@@ -68,7 +68,8 @@ class Sparse:
     def __getitem__(self, mask: Array | slice) -> "Sparse":
         if isinstance(mask, slice):
             start, stop, _ = mask.indices(len(self))
-            first, last = self.indptr[start], self.indptr[stop]
+            first = self.indptr[start]
+            last = self.indptr[stop]
             return Sparse(
                 self.indptr[start : stop + 1] - first, self.indices[first:last], self.values[first:last]
             )

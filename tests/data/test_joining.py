@@ -25,6 +25,10 @@ def test_keys_match_as_text_in_any_order(read, write, small_chunks, labels):
     assert (found["x"], found["y"]) == ([1, 2, 3, 4, 5, 6], ["a", None, "b", None, "c", "c"])
 
 
+def test_keys_match_however_their_accents_are_encoded(read, write):
+    assert read("id,x\n\u00e9,1\n", labels=write("id,y\ne\u0301,a\n", "labels"), on="id")["y"] == ["a"]
+
+
 def test_labels_with_no_header_have_the_key_first(read, write):
     found = read("id,x\n1,5\n2,6\n", labels=write("2,0\n1,1\n", "labels"), on="id")
     assert found["label"] == [1, 0]

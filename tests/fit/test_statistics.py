@@ -36,7 +36,7 @@ def test_anes96_matches_statsmodels(fit, anes96, solver):
     assert ours.log_likelihood == pytest.approx(-1461.922747, abs=1e-6)
     assert ours.converged and not ours.warnings
     table = table_of(ours)
-    found, intervals = table.inference, theirs.conf_int()
+    found, intervals = table.tests, theirs.conf_int()
     assert table.classes == [1, 2, 3, 4, 5, 6]
     for mine, expected in [
         (table.estimate, theirs.params),
@@ -48,7 +48,7 @@ def test_anes96_matches_statsmodels(fit, anes96, solver):
         (found.odds_ratio, np.exp(theirs.params)),
     ]:
         np.testing.assert_allclose(mine, expected, rtol=1e-8)
-    effects, every = theirs.get_margeff(), table_of(ours, None).inference
+    effects, every = theirs.get_margeff(), table_of(ours, None).tests
     np.testing.assert_allclose(every.marginal_effect[1:], effects.margeff, rtol=1e-8)
     np.testing.assert_allclose(every.marginal_effect_std_error[1:], effects.margeff_se, rtol=1e-6)
     figures = {
@@ -71,16 +71,16 @@ def test_any_class_can_be_the_reference(fit, anes96):
     ours, theirs = fit(x, y, alpha=0, folds=0), mnlogit(x, np.where(y == 3, -1, y))
     table = table_of(ours, reference=3)
     np.testing.assert_allclose(table.estimate, theirs.params, rtol=1e-8)
-    np.testing.assert_allclose(table.inference.std_error, theirs.bse, rtol=1e-8)
+    np.testing.assert_allclose(table.tests.std_error, theirs.bse, rtol=1e-8)
     centring = np.kron(np.eye(7)[:, 1:] - 1 / 7, np.eye(6))
     errors = np.sqrt(np.diag(centring @ mnlogit(x, y).cov_params() @ centring.T)).reshape(7, 6).T
-    np.testing.assert_allclose(table_of(ours, None).inference.std_error, errors, rtol=1e-8)
+    np.testing.assert_allclose(table_of(ours, None).tests.std_error, errors, rtol=1e-8)
 
 
 def test_a_penalised_model_has_estimates_only(fit, problem):
     ours = fit(*problem(), alpha=0.1, folds=0)
     table = coefficient_table(ours.weights, ours.intercept, ours.statistics, 1)
-    assert table.inference is None and table.classes == [0, 2]
+    assert table.tests is None and table.classes == [0, 2]
     np.testing.assert_allclose(table.estimate[1:, 1], ours.weights[:, 2] - ours.weights[:, 1])
 
 
@@ -96,17 +96,15 @@ def test_weights_count_as_frequencies(fit, problem, classes, intercept, rows):
     theirs = mnlogit(x.toarray().repeat(counts, axis=0), y.repeat(counts), intercept)
     table = table_of(ours, intercept=intercept)
     np.testing.assert_allclose(table.estimate, theirs.params, rtol=1e-7)
-    np.testing.assert_allclose(table.inference.std_error, theirs.bse, rtol=1e-7)
-    assert table.inference.model["bic"] == pytest.approx(theirs.bic)
+    np.testing.assert_allclose(table.tests.std_error, theirs.bse, rtol=1e-7)
+    assert table.tests.model["bic"] == pytest.approx(theirs.bic)
 
 
 def test_units_do_not_change_the_tests(fit, problem):
     x, y = problem()
     x = x.round(2)
-    plain = table_of(fit(x, y, alpha=0, folds=0)).inference
-    moved = table_of(
-        fit(x * [100, 1e-9, 1e9, 1, 1, 1] + [1.7e9, 0, 0, 0, 0, 0], y, alpha=0, folds=0)
-    ).inference
+    plain = table_of(fit(x, y, alpha=0, folds=0)).tests
+    moved = table_of(fit(x * [100, 1e-9, 1e9, 1, 1, 1] + [1.7e9, 0, 0, 0, 0, 0], y, alpha=0, folds=0)).tests
     np.testing.assert_allclose(moved.z[1:], plain.z[1:], rtol=1e-6)
 
 
@@ -118,10 +116,10 @@ def test_collinear_terms_are_named_and_the_rest_reported(fit, problem):
     assert "collinear" in warning and "'sum' is a combination of 'a', 'b'." in warning
     table, theirs = table_of(ours), mnlogit(x, y)
     notes = [None, "collinear", "collinear", None, None, "collinear", "constant", "constant"]
-    assert table.inference.note[:, 0].tolist() == notes
-    assert np.isnan(table.inference.std_error[[1, 2, 5, 6, 7]]).all()
-    assert np.isnan(table.inference.marginal_effect[[0, 1, 2, 5, 6, 7]]).all()
-    np.testing.assert_allclose(table.inference.std_error[[0, 3, 4]], theirs.bse[[0, 3, 4]], rtol=1e-8)
+    assert table.tests.note[:, 0].tolist() == notes
+    assert np.isnan(table.tests.std_error[[1, 2, 5, 6, 7]]).all()
+    assert np.isnan(table.tests.marginal_effect[[0, 1, 2, 5, 6, 7]]).all()
+    np.testing.assert_allclose(table.tests.std_error[[0, 3, 4]], theirs.bse[[0, 3, 4]], rtol=1e-8)
     assert not ours.weights[4:].any()
     assert ours.statistics["model"]["aic"] == pytest.approx(theirs.aic)
 
@@ -137,7 +135,7 @@ def test_complete_separation_is_reported(fit):
     (warning,) = ours.warnings
     assert "separated by 'x'" in warning and "alpha" in warning
     assert not ours.converged
-    assert np.isnan(table_of(ours).inference.std_error).all()
+    assert np.isnan(table_of(ours).tests.std_error).all()
 
 
 @pytest.mark.parametrize("rows", [300, 200_000])
@@ -148,14 +146,14 @@ def test_a_separating_level_leaves_the_other_terms(fit, problem, rows):
     assert ours.converged and "separated by 'rare':" in ours.warnings[0]
     table, theirs = table_of(ours), mnlogit(x[~rare], y[~rare])
     np.testing.assert_allclose(table.estimate[:4], theirs.params, rtol=1e-7)
-    np.testing.assert_allclose(table.inference.std_error[:4], theirs.bse, rtol=1e-7)
-    assert np.isnan(table.inference.std_error[4]).all()
-    assert table.inference.note[4, 0] == "separates the classes"
+    np.testing.assert_allclose(table.tests.std_error[:4], theirs.bse, rtol=1e-7)
+    assert np.isnan(table.tests.std_error[4]).all()
+    assert table.tests.note[4, 0] == "separates the classes"
 
 
 def test_one_separated_class_leaves_the_contrast_of_the_others(fit):
     x, y = load_iris(return_X_y=True)
-    found = table_of(fit(x, y, alpha=0, folds=0), reference=1).inference
+    found = table_of(fit(x, y, alpha=0, folds=0), reference=1).tests
     assert np.isnan(found.std_error[:, 0]).all()
     np.testing.assert_allclose(found.std_error[:, [1]], mnlogit(x[y > 0], y[y > 0]).bse, rtol=1e-6)
 
@@ -183,11 +181,12 @@ def unbounded_terms(x, y, classes):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.slow
 def test_missing_errors_agree_with_linear_programming(fit, problem, seed):
     classes = 2 + seed % 3
     x, y = problem(12 + 3 * seed, 4, classes, seed)
     x[:, 2:] = x[:, 2:] > 1.7
-    found = table_of(fit(x, y, alpha=0, folds=0)).inference
+    found = table_of(fit(x, y, alpha=0, folds=0)).tests
     np.testing.assert_array_equal(np.isnan(found.std_error), unbounded_terms(x, y, classes))
 
 

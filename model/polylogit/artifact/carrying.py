@@ -25,7 +25,8 @@ TOKENS, PADDING = "tokens", -1
 
 
 def with_encoder(content: bytes, encoder: Carried) -> bytes:
-    model, inner = parse(content), parse(encoder.graph)
+    model = parse(content)
+    inner = parse(encoder.graph)
     for tensor in inner.graph.initializer:
         tensor.name = WEIGHTS_PREFIX + tensor.name
     model.graph.initializer.extend(inner.graph.initializer)

@@ -164,7 +164,8 @@ def _groups(sparse: Sparse, classes: int) -> Iterator[tuple[Array | slice, Spars
     bands = np.ceil(np.log2(np.maximum(lengths, 32)))
     for band in set(bands.tolist()):
         is_member = bands == band
-        places, members = np.flatnonzero(is_member), sparse[is_member]
+        places = np.flatnonzero(is_member)
+        members = sparse[is_member]
         step = max(1, MOST_GATHERED // (int(2**band) * classes))
         for start in range(0, len(places), step):
             yield places[start : start + step], members[start : start + step]

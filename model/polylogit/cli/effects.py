@@ -30,7 +30,8 @@ def effect_lines(importance: Sequence[Importance], effects: Sequence[Effect], ag
 
 
 def _curve(effect: Effect) -> list[str]:
-    [axis], [names] = effect.grid.axes, effect.cell_names
+    [axis] = effect.grid.axes
+    [names] = effect.cell_names
     knots = np.unique(np.linspace(0, len(axis.knots) - 1, MOST_KNOTS).round().astype(int))
     classes = effect.strongest(MOST_CLASSES)
     rows = [
@@ -42,7 +43,8 @@ def _curve(effect: Effect) -> list[str]:
 
 
 def _pair(effect: Effect) -> list[str]:
-    (down, across), [strongest] = effect.grid.columns, effect.strongest(1)
+    (down, across) = effect.grid.columns
+    [strongest] = effect.strongest(1)
     names, heading = effect.cell_names
     if not effect.grid.axes[1].knots:
         heading = [short_label(level, MOST_HEADING) for level in heading]

@@ -44,7 +44,8 @@ def _comparison_lines(comparison: Comparison | None) -> list[str]:
     for name, paired, spec in rows:
         if paired:
             change, low, high = (f"{each:+{spec}}" for each in (paired["difference"], *paired["interval"]))
-            old, new = format(paired["baseline"], spec), format(paired["new"], spec)
+            old = format(paired["baseline"], spec)
+            new = format(paired["new"], spec)
             figures.append((name, old, new, change, f"{low} to {high}"))
     changed = "Answers changed: {changed:,}, of which {gained:,} became right and {lost:,} became wrong."
     lines = ["", *aligned(figures, right=(1, 2, 3, 4)), "", changed.format_map(comparison)]
@@ -63,7 +64,8 @@ def _drift_lines(drift: DriftReport | None) -> list[str]:
         return [f"drift: not judged on fewer than {LEAST_ROWS} rows"]
     if not drift["drifted"]:
         return [f"drift: none in {drift['rows']:,} rows"]
-    features, predictions = drift["features"], drift["predictions"]
+    features = drift["features"]
+    predictions = drift["predictions"]
     moved = sorted((each for each in features if each["drifted"]), key=lambda each: -each["score"])
     cells = [
         (each["name"], f"{each['score']:.2f}", _change(each["missing"]), _change(each["unseen"]))
@@ -85,5 +87,6 @@ def _drift_lines(drift: DriftReport | None) -> list[str]:
 
 
 def _change(shares: Shares) -> str:
-    before, now = shares["training"], shares["observed"]
+    before = shares["training"]
+    now = shares["observed"]
     return f"{before:.1%} to {now:.1%}" if before or now else "-"

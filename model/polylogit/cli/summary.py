@@ -24,12 +24,15 @@ def further_scores(figures: Figures, classes: Classes, has_costs: bool) -> list[
     """What accuracy alone would hide. A file from an older release lacks some of it."""
     lines = []
     if "majority_accuracy" in figures:
-        accuracy, log_loss = figures["majority_accuracy"], figures.get("majority_log_loss")
+        accuracy = figures["majority_accuracy"]
+        log_loss = figures.get("majority_log_loss")
         lines.append(
             f"majority baseline: accuracy {_figure(accuracy, '.2%')}, log loss {_figure(log_loss, '.4f')}"
         )
     if "recall" in figures:
-        auc, precision, recall = figures.get("auc"), figures.get("precision"), figures["recall"]
+        auc = figures.get("auc")
+        precision = figures.get("precision")
+        recall = figures["recall"]
         rates = f"precision {_figure(precision, '.1%')}, recall {_figure(recall, '.1%')}"
         lines.append(f"AUC {_figure(auc, '.4f')}; of {classes[1]}: {rates}")
     if has_costs and (cost := figures.get("cost")) is not None:
@@ -43,10 +46,12 @@ def rule(metadata: Metadata) -> tuple[str, str]:
         return "Threshold", f"{metadata.classes[1]} at a probability of {metadata.threshold:g} or more"
     if costs := metadata.costs_by_class:
         named = [f"{cost:g} to miss {label}" for label, cost in costs.items() if cost != 1]
-        others = ["1 for any other"] * (len(named) < len(costs))
-        return "Costs", ", ".join(
-            [*named[:MOST_CLASSES_LISTED], *["..."] * (len(named) > MOST_CLASSES_LISTED), *others]
-        )
+        shown = named[:MOST_CLASSES_LISTED]
+        if len(named) > len(shown):
+            shown.append("...")
+        if len(named) < len(costs):
+            shown.append("1 for any other")
+        return "Costs", ", ".join(shown)
     return "Label", "the likeliest class"
 
 
@@ -59,7 +64,8 @@ def model_lines(metadata: Metadata, more: Sequence[tuple[str, str]] = ()) -> lis
 
 
 def _facts(metadata: Metadata) -> list[tuple[str, str]]:
-    classes, metrics = metadata.classes, metadata.metrics
+    classes = metadata.classes
+    metrics = metadata.metrics
     more = ", ..." * (len(classes) > MOST_CLASSES_LISTED)
     facts = [("Classes", f"{len(classes):,}: {', '.join(map(str, classes[:MOST_CLASSES_LISTED]))}{more}")]
     if metadata.rule is not None:
@@ -76,7 +82,8 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     ending = "converged" if metrics["converged"] else "DID NOT CONVERGE"
     objective = _figure(metrics["objective"], ".7g")
     facts.append(("Fit", f"{ending} in {metrics['iterations']:,} iterations, objective {objective}"))
-    held, method = metrics["validation"], metrics["validated_on"]
+    held = metrics["validation"]
+    method = metrics["validated_on"]
     facts.append(("Validation", f"{scores(held)} ({method})" if held else f"none: {method}"))
     facts += _further(held, metadata)
     if tested := metrics["test"]:

@@ -12,7 +12,7 @@ from polylogit.table import Origin
 
 
 @dataclass(frozen=True)
-class Chunk:
+class RawChunk:
     """Some rows, as typed Arrow columns or trimmed text."""
 
     columns: Mapping[str, pa.Array]
@@ -21,10 +21,10 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.origin.places)
 
-    def without(self, rows: Sequence[int]) -> "Chunk":
+    def without(self, rows: Sequence[int]) -> "RawChunk":
         kept = np.delete(np.arange(len(self)), rows)
         origin = replace(self.origin, places=np.asarray(self.origin.places)[kept])
-        return Chunk({name: column.take(kept) for name, column in self.columns.items()}, origin)
+        return RawChunk({name: column.take(kept) for name, column in self.columns.items()}, origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
         text = [stack.with_cells(_own(stack.cells)) for stack in stacks(self.columns)]
@@ -32,11 +32,11 @@ class Chunk:
         return _unpickled, (list(self.columns), text, typed, self.origin)
 
 
-def _unpickled(names: list[str], text: list[Stack], typed: dict[str, pa.Array], origin: Origin) -> Chunk:
+def _unpickled(names: list[str], text: list[Stack], typed: dict[str, pa.Array], origin: Origin) -> RawChunk:
     columns = dict(typed)
     for stack in text:
         columns.update(stack.columns())
-    return Chunk({name: columns[name] for name in names}, origin)
+    return RawChunk({name: columns[name] for name in names}, origin)
 
 
 def _own(column: pa.Array) -> pa.Array:
@@ -44,4 +44,4 @@ def _own(column: pa.Array) -> pa.Array:
     return pa.concat_arrays([column]) if column.get_total_buffer_size() > 1.1 * column.nbytes else column
 
 
-Part = Callable[[], Iterable[Chunk]]
+Part = Callable[[], Iterable[RawChunk]]

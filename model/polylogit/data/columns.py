@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from polylogit.data import cells
-from polylogit.data.chunk import Chunk
+from polylogit.data.chunk import RawChunk
 from polylogit.data.evidence import Evidence, Known, gather, leaves_mark_open
 from polylogit.data.objects import MIXED
 from polylogit.data.options import ReadOptions
@@ -29,7 +29,7 @@ _STRINGS = ("string", "label", "verbatim")
 
 
 def read_tables(
-    raw: Rows[Chunk],
+    raw: Rows[RawChunk],
     source: Source,
     wanted: Mapping[str, CellType | None],
     fields: Mapping[str, Field] | None = None,
@@ -45,11 +45,11 @@ def read_tables(
 
 
 def table_reader(
-    raw: Rows[Chunk],
+    raw: Rows[RawChunk],
     source: Source,
     wanted: Mapping[str, CellType | None],
     fields: Mapping[str, Field] | None = None,
-) -> Callable[[Chunk], Table]:
+) -> Callable[[RawChunk], Table]:
     """The function that `read_tables` applies to each chunk."""
     known = _known(wanted, source.options, fields or {})
     read = partial(_table, {name for name, kind in wanted.items() if kind is None}, known.missing)
@@ -76,7 +76,7 @@ def table_reader(
     )
 
 
-def _selected(names: Iterable[str], chunk: Chunk) -> dict[str, pa.Array]:
+def _selected(names: Iterable[str], chunk: RawChunk) -> dict[str, pa.Array]:
     return {name: chunk.columns[name] for name in names}
 
 
@@ -90,12 +90,12 @@ def _known(wanted: Mapping[str, CellType | None], options: ReadOptions, fields: 
     return Known(Missing.of(options.missing), numbers, forms)
 
 
-def _gather(names: list[str], known: Known, chunk: Chunk) -> dict[str, Evidence]:
+def _gather(names: list[str], known: Known, chunk: RawChunk) -> dict[str, Evidence]:
     return gather(_selected(names, chunk), known)
 
 
 def _table(
-    guessed: Collection[str], missing: Missing, readings: Mapping[str, Reading], chunk: Chunk
+    guessed: Collection[str], missing: Missing, readings: Mapping[str, Reading], chunk: RawChunk
 ) -> Table:
     numbers = dict(_written_numbers(readings, missing, chunk))
     columns = {
@@ -106,7 +106,7 @@ def _table(
 
 
 def _written_numbers(
-    readings: Mapping[str, Reading], missing: Missing, chunk: Chunk
+    readings: Mapping[str, Reading], missing: Missing, chunk: RawChunk
 ) -> Iterator[tuple[str, Array]]:
     """The columns of numbers as text, many at a time. One with a stray cell is left out, to be refused."""
     bare = {name: how for name, how in readings.items() if how.kind == "number" and not how.unit}
@@ -119,7 +119,7 @@ def _written_numbers(
             yield from compress(zip(stack.names, values.reshape(shape), strict=True), faultless)
 
 
-def _values(chunk: Chunk, name: str, reading: Reading, missing: Missing, guessed: bool) -> Values:
+def _values(chunk: RawChunk, name: str, reading: Reading, missing: Missing, guessed: bool) -> Values:
     column = chunk.columns[name]
     if guessed and cells.is_sparse(column.type):
         indptr = np.asarray(column.offsets)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data import cells
-from polylogit.data.chunk import Chunk
+from polylogit.data.chunk import RawChunk
 from polylogit.data.columns import table_reader
 from polylogit.data.objects import MIXED
 from polylogit.data.options import ReadOptions
@@ -28,7 +28,7 @@ from polylogit.table import CellType, Strings, Table
 _EXTRA = "\0"  # starts the key of a column read as written, which the model may also read as a number
 
 Piece = tuple[Table, dict[str, Strings]]  # the fields in use, and further columns as they were written
-Reader = Callable[[Chunk], Piece]
+Reader = Callable[[RawChunk], Piece]
 
 
 class Input:
@@ -61,7 +61,7 @@ class Input:
         """The rows in chunks, read afresh on each pass, with the `extra` columns as text."""
         return self.chunks().map(self.reader(self._schema, dict.fromkeys(extra, "verbatim")))
 
-    def chunks(self) -> Rows[Chunk]:
+    def chunks(self) -> Rows[RawChunk]:
         return self.source.rows(self._site)
 
     def _locate(self, schema: Schema) -> dict[str, Field]:
@@ -132,7 +132,7 @@ def _names(schema: Schema, source: Source) -> list[str]:
     return [renamed.get(name, name) for name in source.names]
 
 
-def _selected(columns: Mapping[str, str], flags: Collection[str], chunk: Chunk) -> Chunk:
+def _selected(columns: Mapping[str, str], flags: Collection[str], chunk: RawChunk) -> RawChunk:
     selected = {key: chunk.columns[name] for key, name in columns.items()}
     for key in flags:
         selected[key] = _truths_as_digits(selected[key])
@@ -152,7 +152,9 @@ _TRUTH_WORDS = pa.array(list(TRUTHS))
 _TRUTH_DIGITS = pa.array(map(str, TRUTHS.values()), pa.string())
 
 
-def _piece(select: Callable[[Chunk], Chunk], read: Callable[[Chunk], Table], chunk: Chunk) -> Piece:
+def _piece(
+    select: Callable[[RawChunk], RawChunk], read: Callable[[RawChunk], Table], chunk: RawChunk
+) -> Piece:
     table = read(select(chunk))
     extra: dict[str, Any] = {key[1:]: v for key, v in table.columns.items() if key.startswith(_EXTRA)}
     own = {key: values for key, values in table.columns.items() if not key.startswith(_EXTRA)}

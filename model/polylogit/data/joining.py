@@ -9,14 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data import cells
-from polylogit.data.chunk import Chunk
+from polylogit.data.chunk import RawChunk
 from polylogit.errors import DataError, listed, quoted
+from polylogit.schema.accents import normalised
 
 REQUEST_ID = "request_id"
 _EXACT_BELOW = 2**53  # past this, a float is several whole numbers
 
 
-def keys_of(chunk: Chunk, name: str) -> list[str | None]:
+def keys_of(chunk: RawChunk, name: str) -> list[str | None]:
     """Keys are compared as text, so that JSON's 7 is a CSV file's 7, and is not 007."""
     column = chunk.columns[name]
     if pa.types.is_floating(column.type):
@@ -25,14 +26,14 @@ def keys_of(chunk: Chunk, name: str) -> list[str | None]:
                 f"{chunk.origin.place(row, name)}: this key is too long for a floating-point number, and has "
                 "lost digits. Write such keys as strings."
             )
-    return _texts(column)
+    return [text and normalised("NFC", text) for text in _texts(column)]
 
 
 def _texts(column: pa.Array) -> list[str | None]:
     return [text or None for text in cells.as_text(column).to_pylist()]
 
 
-def read_labels(chunks: Iterable[Chunk], key: str, label: str) -> tuple[dict[str, str], list[str]]:
+def read_labels(chunks: Iterable[RawChunk], key: str, label: str) -> tuple[dict[str, str], list[str]]:
     """Each key's label, and warnings. A key may be listed again, but not with another label."""
     labels: dict[str, str] = {}
     classes: dict[str, str] = {}  # so that each is held once
@@ -66,7 +67,7 @@ class Join:
     _retries: dict[tuple[int, int], list[int]] = field(default_factory=dict)  # by each chunk's key
     _some_keys: list[str] = field(default_factory=list)
 
-    def survey(self, chunks: Iterable[Chunk]) -> list[str]:
+    def survey(self, chunks: Iterable[RawChunk]) -> list[str]:
         """Check the join, and give warnings about what it leaves out."""
         seen: set[tuple[str, int]] = set()
         last_place = ""
@@ -90,7 +91,7 @@ class Join:
                     seen.add((key, content))
         return list(self._warnings())
 
-    def _contents(self, chunk: Chunk, rows: list[int]) -> list[int]:
+    def _contents(self, chunk: RawChunk, rows: list[int]) -> list[int]:
         """A hash of the cells of each of these rows."""
         if not (rows and self.compared):
             return [0] * len(rows)
@@ -118,7 +119,7 @@ class Join:
                 f"{listed(shared[:3])}. In training, --group {quoted(self.key)} keeps those rows in one fold."
             )
 
-    def labelled(self, chunk: Chunk) -> Chunk:
+    def labelled(self, chunk: RawChunk) -> RawChunk:
         found = pa.array([self.labels.get(key or "") for key in keys_of(chunk, self.key)], pa.string())
         if self.label in chunk.columns:
             found = pc.coalesce(found, cells.as_text(chunk.columns[self.label]))

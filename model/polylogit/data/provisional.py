@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from polylogit.data.chunk import Chunk
+from polylogit.data.chunk import RawChunk
 from polylogit.errors import DataError
 from polylogit.rows.local import LocalRows
 from polylogit.table import Reading, Table
@@ -21,10 +21,10 @@ class ProvisionalReader:
 
     def __init__(
         self,
-        raw: LocalRows[Chunk],
-        read: Callable[[Readings, Chunk], Table],
+        raw: LocalRows[RawChunk],
+        read: Callable[[Readings, RawChunk], Table],
         assumed: Readings,
-        is_open: Callable[[Chunk], bool],
+        is_open: Callable[[RawChunk], bool],
         settle: Callable[[], Readings],
     ) -> None:
         self._raw = raw
@@ -36,7 +36,7 @@ class ProvisionalReader:
         self._relied_on = False  # whether a table has gone out under the assumed readings
         self._outcome: Readings | DataError | None = None
 
-    def __call__(self, chunk: Chunk) -> Table:
+    def __call__(self, chunk: RawChunk) -> Table:
         if self._outcome is None and not self._is_open(chunk):
             with suppress(DataError):
                 table = self._read(self._assumed, chunk)

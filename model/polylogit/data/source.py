@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data import cells, limits
-from polylogit.data.chunk import Chunk, Part
+from polylogit.data.chunk import Part, RawChunk
 from polylogit.data.file import File
 from polylogit.data.formats import LABEL, Block, Content, Logged
 from polylogit.data.formats.lines import Lines
@@ -48,7 +48,7 @@ class Source:
     logged: Logged | None  # if it is a prediction log
     key: str | None = None  # the column that the labels were joined by
 
-    def rows(self, site: Site) -> Rows[Chunk]:
+    def rows(self, site: Site) -> Rows[RawChunk]:
         """The chunks, read afresh on each pass. They are the same chunks at every site."""
         if not site.remote:
             return site.rows(self.parts)
@@ -151,7 +151,7 @@ def _few(warnings: list[str]) -> list[str]:
     ]
 
 
-def _chunks(content: Content, part: int) -> Iterator[Chunk]:
+def _chunks(content: Content, part: int) -> Iterator[RawChunk]:
     start = 0
     for block in content.parts[0]():
         for at in range(0, len(block.places), limits.CHUNK_ROWS):
@@ -160,7 +160,7 @@ def _chunks(content: Content, part: int) -> Iterator[Chunk]:
             yield chunk
 
 
-def _chunk(content: Content, block: Block, rows: slice, part: int, start: int) -> Chunk:
+def _chunk(content: Content, block: Block, rows: slice, part: int, start: int) -> RawChunk:
     named = zip(content.names, block.columns, strict=True)
     columns = {name: column for name, column in named if name is not None}
     if len(block.places) > limits.CHUNK_ROWS:
@@ -168,7 +168,7 @@ def _chunk(content: Content, block: Block, rows: slice, part: int, start: int) -
     origin = Origin(content.origin, content.unit, block.places[rows], (part, start))
     for name, value in content.constants.items():
         columns[name] = pa.repeat(pa.scalar(value, pa.string()), len(origin.places))
-    chunk = Chunk(_simplified(columns), origin)
+    chunk = RawChunk(_simplified(columns), origin)
     _check_cell_sizes(chunk)
     return chunk
 
@@ -180,7 +180,7 @@ def _simplified(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
     return {name: text[name] if name in text else cells.simplified(c) for name, c in columns.items()}
 
 
-def _check_cell_sizes(chunk: Chunk) -> None:
+def _check_cell_sizes(chunk: RawChunk) -> None:
     for name, column in chunk.columns.items():
         if column.get_total_buffer_size() > limits.MAX_CELL_BYTES and pa.types.is_string(column.type):
             row = pc.index(pc.greater(pc.binary_length(column), limits.MAX_CELL_BYTES), True).as_py()
@@ -209,14 +209,17 @@ def _with_labels(source: Source, labels: Any) -> Source:
     return replace(source, names=[*source.names, LABEL], label=LABEL, parts=parts, files=files, contents=[])
 
 
-def _labelled(parts: list[Part], label_parts: list[Part]) -> Iterator[Chunk]:
+def _labelled(parts: list[Part], label_parts: list[Part]) -> Iterator[RawChunk]:
     """The two inputs side by side, with only a chunk of each in memory."""
     pieces = (cells.as_text(*chunk.columns.values()) for part in label_parts for chunk in part())
-    waiting, rows, labels = pa.array([], pa.string()), 0, 0
+    waiting = pa.array([], pa.string())
+    rows = 0
+    labels = 0
     for chunk in chain.from_iterable(part() for part in parts):
         rows += len(chunk)
         while labels < rows and (piece := next(pieces, None)) is not None:
-            waiting, labels = pa.concat_arrays([waiting, piece]), labels + len(piece)
+            waiting = pa.concat_arrays([waiting, piece])
+            labels = labels + len(piece)
         if rows <= labels:
             yield replace(chunk, columns={**chunk.columns, LABEL: waiting[: len(chunk)]})
             waiting = waiting[len(chunk) :]
@@ -274,9 +277,9 @@ def _key_and_label(labels: Source, key: str, label: str) -> tuple[str, str]:
     return found, chosen
 
 
-def _all_chunks(source: Source) -> Iterator[Chunk]:
+def _all_chunks(source: Source) -> Iterator[RawChunk]:
     return chain.from_iterable(part() for part in source.parts)
 
 
-def _joined(join: Join, part: Part) -> Iterator[Chunk]:
+def _joined(join: Join, part: Part) -> Iterator[RawChunk]:
     return filter(len, map(join.labelled, part()))

@@ -16,7 +16,7 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.table import Array
 from polylogit.transforms.columns import Column
 from polylogit.transforms.embedding import Embedded
-from polylogit.transforms.lowering.moments import own_form
+from polylogit.transforms.lowering.dates import own_form
 from polylogit.transforms.numbers import Date
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.tf_idf import Text

@@ -23,7 +23,7 @@ def array_rows(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Rows[Chunk
     """The rows, their classes and their number of dense terms. The estimator is told X's columns."""
     if not hasattr(X, "__dask_graph__"):
         X, y = validate_data(estimator, X, y, **_CHECKS)
-        block = _Block.of(X, y, weights)
+        block = _Part.of(X, y, weights)
         return LocalRows.of(block.chunk.split(len(block.classes))), block.classes, block.chunk.dense.shape[1]
     require_dask("Fitting Dask arrays")
     from polylogit.rows.blocks import block_rows
@@ -31,27 +31,29 @@ def array_rows(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Rows[Chunk
     # An empty array or frame of X's kind, which has its columns' names.
     validate_data(estimator, X._meta, y, skip_check_array=True)
     blocks = block_rows(_dask_block, X, y=y, sample_weight=weights)
-    found, dense, widths = blocks.reduce(_Block.summary)
-    classes, estimator.n_features_in_ = np.unique(np.concatenate(found)), widths[0]
+    found, dense, widths = blocks.reduce(_Part.summary)
+    classes = np.unique(np.concatenate(found))
+    estimator.n_features_in_ = widths[0]
     split = partial(Chunk.split, classes=len(classes), cores=1)
-    return blocks.map(partial(_Block.among, classes=classes)).persist(cut=split), classes, dense[0]
+    return blocks.map(partial(_Part.among, classes=classes)).persist(cut=split), classes, dense[0]
 
 
 @dataclass(frozen=True)
-class _Block:
+class _Part:
     """Rows whose targets count only the classes that they themselves hold."""
 
     classes: Array
     chunk: Chunk
 
     @classmethod
-    def of(cls, X: Any, y: Any, weights: Any, index: int = 0) -> "_Block":
+    def of(cls, X: Any, y: Any, weights: Any, index: int = 0) -> "_Part":
         classes, targets = _targets(y)
         chunk = _as_chunk(X, targets, _row_weights(weights, X))
         return cls(classes, replace(chunk, key=(index,)))
 
     def summary(self) -> tuple[list[Array], list[int], list[int]]:
-        dense, rest = self.chunk.dense, self.chunk.sparse
+        dense = self.chunk.dense
+        rest = self.chunk.sparse
         return [self.classes], [dense.shape[1]], [(dense if rest is None else rest).shape[1]]
 
     def among(self, classes: Array) -> Chunk:
@@ -59,9 +61,9 @@ class _Block:
         return replace(self.chunk, y=np.searchsorted(classes, self.classes)[y] if y.ndim == 1 else y)
 
 
-def _dask_block(index: int, X: Any, y: Any, weights: Any) -> _Block:
+def _dask_block(index: int, X: Any, y: Any, weights: Any) -> _Part:
     X, y = check_X_y(X, y, **_CHECKS)
-    return _Block.of(X, y, weights, index)
+    return _Part.of(X, y, weights, index)
 
 
 def _targets(y: Any) -> tuple[Array, Array]:

@@ -21,12 +21,14 @@ def ascend(objective: Objective, start: Array, tolerance: float, report: Report)
     squares = (objective.spread**2 + objective.ridge)[:, None]
     reach = np.divide(1, squares, out=np.zeros_like(squares), where=objective.spread[:, None] > 0)
     lasso = 0 if objective.lasso is None else objective.lasso[:, None]
-    point, rate = objective.at(start.astype(np.float64)), 1.0
+    point = objective.at(start.astype(np.float64))
+    rate = 1.0
     history = [point.value]
     for _ in range(MOST_STEPS):
         theta = point.theta - rate * reach * point.gradient
         theta -= np.clip(theta, -rate * reach * lasso, rate * reach * lasso)
-        after, step = objective.at(theta), theta - point.theta
+        after = objective.at(theta)
+        step = theta - point.theta
         length = np.vdot(step * squares, step)
         # A rate of at most 1 / curvature is sure to lower J, which is convex.
         if not np.vdot(after.gradient - point.gradient, step) <= length / rate:

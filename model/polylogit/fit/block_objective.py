@@ -18,7 +18,7 @@ from scipy import sparse
 from polylogit.fit.blocks import Block
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.curvature import Curvature, Layout
-from polylogit.fit.model import Linear
+from polylogit.fit.linear import Linear
 from polylogit.fit.moments import Moments
 from polylogit.fit.objective import Objective, Point, add_data_term
 from polylogit.fit.problem import balanced
@@ -98,7 +98,8 @@ class BlockObjective(Objective):
 
     def curvatures(self, theta: Array) -> Array:
         """d for each entry of θ, of the loss summed over n rows. One pass."""
-        model, head = self.model(theta), 1 + self.moments.dense_terms
+        model = self.model(theta)
+        head = 1 + self.moments.dense_terms
         is_dense = np.repeat(
             [b.places.max() < head for b in self.blocks], [len(b.theta) for b in self.blocks]
         )

@@ -33,7 +33,7 @@ class Block:
     overlap: Array | float = 1.0
     """[directions, 1]: the curvature along each, as a share of what its terms' own curvatures add up to."""
     fixed: bool = False
-    """Whether `reweigh` leaves its penalty alone."""
+    """Whether `update_penalties` leaves its penalty alone."""
 
 
 def whiten(root: Array, curvature: Array, least: float = -np.inf) -> Array:
@@ -82,7 +82,7 @@ def _free_share(columns: int) -> float:
     return 1 - 1 / columns if columns > 1 else 1
 
 
-def reweigh(blocks: Sequence[Block], curvatures: Sequence[Array]) -> list[Block]:
+def update_penalties(blocks: Sequence[Block], curvatures: Sequence[Array]) -> list[Block]:
     """One step of MacKay's update, λ = freedom / ‖θ‖². A block's family counts as one further observation."""
     freedoms = np.array([freedom(block, d) for block, d in zip(blocks, curvatures, strict=True)])
     sizes = np.array([np.vdot(block.theta, block.theta) for block in blocks])

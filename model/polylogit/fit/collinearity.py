@@ -10,7 +10,7 @@ import numpy as np
 
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.curvature import gram
-from polylogit.fit.model import Linear
+from polylogit.fit.linear import Linear
 from polylogit.fit.objective import Objective
 
 # A combination of standardised terms, of length 1, with a mean square below this is 0 but for rounding.
@@ -30,7 +30,8 @@ class Basis:
 
     @classmethod
     def of(cls, objective: Objective) -> "Basis":
-        model, spread = objective.model(np.zeros(objective.shape)), objective.spread
+        model = objective.model(np.zeros(objective.shape))
+        spread = objective.spread
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
         inner = (
             objective.rows.reduce(partial(_gram, model, objective.moments.weight)) * scale * scale[:, None]
@@ -38,7 +39,10 @@ class Basis:
         # Numbers go last. Where one recodes a category, leaving it out is simpler than leaving out a level.
         number = np.zeros(len(spread), bool)
         number[1 : 1 + len(objective.scaled)] = objective.scaled
-        vectors, images, rank, dependencies = np.zeros_like(inner), np.zeros_like(inner), 0, {}
+        vectors = np.zeros_like(inner)
+        images = np.zeros_like(inner)
+        rank = 0
+        dependencies = {}
         for term in sorted(np.flatnonzero(spread).tolist(), key=lambda term: number[term]):
             v = np.zeros(len(spread))
             v[term] = 1
@@ -46,7 +50,9 @@ class Basis:
                 v -= (images[:rank] @ v) @ vectors[:rank]
             image = inner @ v
             if (square := v @ image) > LEAST_MEAN_SQUARE * (v @ v):
-                vectors[rank], images[rank], rank = v / square**0.5, image / square**0.5, rank + 1
+                vectors[rank] = v / square**0.5
+                images[rank] = image / square**0.5
+                rank = rank + 1
             else:
                 dependencies[term] = [
                     other for other in _members(v, scale, objective.centre) if other != term

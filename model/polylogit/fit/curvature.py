@@ -17,7 +17,7 @@ from typing import Any, Literal
 import numpy as np
 
 from polylogit.fit.chunk import Array, Chunk
-from polylogit.fit.model import Linear
+from polylogit.fit.linear import Linear
 from polylogit.fit.objective import Objective, Point
 
 # Rows to draw for each term of a class's block. More would save fewer passes than they cost.
@@ -42,7 +42,8 @@ class Layout:
 
     @classmethod
     def suiting(cls, objective: Objective, whole_width: int = WHOLE_WIDTH) -> "Layout":
-        terms, columns = 1 + len(objective.centre), objective.shape[1]
+        terms = 1 + len(objective.centre)
+        columns = objective.shape[1]
         width = terms * columns
         if width <= whole_width and (columns == 1 or terms == objective.shape[0]):
             return cls(
@@ -83,7 +84,9 @@ class Curvature:
 
     @classmethod
     def at(cls, objective: Objective, point: Point, layout: Layout, seed: int) -> "Curvature":
-        moments, ridge, theta = objective.moments, objective.ridge, point.theta
+        moments = objective.moments
+        ridge = objective.ridge
+        theta = point.theta
         typical = (objective.spread**2 + ridge)[1 : 1 + len(objective.centre)]
         rarity = np.divide(
             1, typical, out=np.zeros_like(typical), where=objective.spread[1 : 1 + len(typical)] > 0
@@ -158,7 +161,8 @@ class _Sums:
         return tuple(self._matrices(chunk, shares, p, variances)), self._diagonal(chunk, variances)
 
     def _matrices(self, chunk: Chunk, shares: Array, p: Array, variances: Array) -> Iterator[Array]:
-        model, layout = self.model, self.layout
+        model = self.model
+        layout = self.layout
         if not layout.terms:
             yield np.zeros((0, 0), p.dtype)
             return
@@ -174,7 +178,8 @@ class _Sums:
 
     def _leverage(self, chunk: Chunk) -> Array:
         """About ‖x̃‖² in standard units. It gets the few rows that hold a rare term into the sample."""
-        rarity, width = self.rarity.astype(self.model.theta.dtype), chunk.dense.shape[1]
+        rarity = self.rarity.astype(self.model.theta.dtype)
+        width = chunk.dense.shape[1]
         leverage = 1 + np.concatenate([squares @ rarity[:width] for _, squares in self._squares(chunk)])
         if len(rarity) > width:
             leverage += self.model.sparse(chunk).power(2) @ rarity[width:]
@@ -224,7 +229,8 @@ def gram(model: Linear, chunk: Chunk, rows: Array, factors: Array) -> Array:
     width = len(factors) * (1 + len(model.centre))
 
     def product(part: slice) -> Array:
-        x, scale = model.design(chunk[rows[part]])[:, None], factors[:, part].T[:, :, None]
+        x = model.design(chunk[rows[part]])[:, None]
+        scale = factors[:, part].T[:, :, None]
         a = np.multiply(x, scale, out=x if len(factors) == 1 else None).reshape(-1, width)
         return a.T @ a
 
@@ -234,7 +240,8 @@ def gram(model: Linear, chunk: Chunk, rows: Array, factors: Array) -> Array:
 
 def whole_hessian(model: Linear, chunk: Chunk, rows: Array, roots: Array) -> Array:
     """Every block H[k, l], from roots = √s p [K, rows]."""
-    hessian, own = -gram(model, chunk, rows, roots), np.arange(len(roots))
+    hessian = -gram(model, chunk, rows, roots)
+    own = np.arange(len(roots))
     blocks = hessian.reshape(len(roots), -1, len(roots), len(hessian) // len(roots))
     # Each row of blocks sums to 0. Taking H[k, k] from that avoids the cancellation in p − p².
     blocks[own, :, own] = 0

@@ -53,7 +53,8 @@ class QuasiNewton:
 
     def refresh(self, curvature: Curvature, keep: int) -> None:
         objective = self._objective
-        self._curvature, self._free = curvature, (objective.spread > 0)[:, None]
+        self._curvature = curvature
+        self._free = (objective.spread > 0)[:, None]
         if curvature.layout.kind == "whole" and curvature.columns > 1:
             # Shifting every class alike changes nothing, so the matrix is singular until one is held still.
             self._free = self._free.repeat(curvature.columns, axis=1)
@@ -66,7 +67,8 @@ class QuasiNewton:
         self._scale = 1.0
 
     def learn(self, before: Point, after: Point, length: float) -> None:
-        step, change = after.theta - before.theta, after.gradient - before.gradient
+        step = after.theta - before.theta
+        change = after.gradient - before.gradient
         curvature = float(np.vdot(step, change))
         if curvature > 0:
             self._pairs.append(Pair(step, change, curvature))
@@ -87,7 +89,8 @@ class QuasiNewton:
     def _solve(self, gradient: Array, pairs: Sequence[Pair]) -> Array:
         """−H⁻¹ gradient"""
         q = -gradient
-        add, flat = get_blas_funcs("axpy", [q]), q.reshape(-1)
+        add = get_blas_funcs("axpy", [q])
+        flat = q.reshape(-1)
         shares = []
         for pair in reversed(pairs):
             shares.append(np.vdot(pair.step, q) / pair.curvature)
@@ -111,12 +114,16 @@ class QuasiNewton:
         playing = ((point.theta != 0) | (np.abs(point.gradient) > lasso)).any(axis=1)
         playing[: max(1, terms)] = True
         curvature = replace(self._curvature, diagonal=self._curvature.diagonal[playing[terms:]])
-        theta, smooth, lasso = point.theta[playing], point.gradient[playing], lasso[playing]
+        theta = point.theta[playing]
+        smooth = point.gradient[playing]
+        lasso = lasso[playing]
         history = [Pair(pair.step[playing], pair.change[playing], pair.curvature) for pair in self._pairs]
         gradient = smooth + np.where(theta == 0, -np.clip(smooth, -lasso, lasso), lasso * np.sign(theta))
         orthant = np.sign(np.where(theta == 0, -gradient, theta)) * (lasso > 0)
         free = self._free[playing] & ((orthant != 0) | (lasso == 0))
-        to_zero, best, damping = np.zeros_like(theta), None, self._damping * curvature.entries
+        to_zero = np.zeros_like(theta)
+        best = None
+        damping = self._damping * curvature.entries
         for _ in range(MOST_ROUNDS):
             self.preconditioner = Preconditioner(curvature, free, self._damping)
             pairs = [pair for pair in (_restrict(pair, free, damping) for pair in history) if pair]
@@ -126,15 +133,19 @@ class QuasiNewton:
                 best = step
             if not crossing.any():
                 break
-            free, to_zero = free & ~crossing, np.where(crossing, -theta, to_zero)
+            free = free & ~crossing
+            to_zero = np.where(crossing, -theta, to_zero)
         assert best is not None
-        step, signs = np.zeros_like(point.theta), np.zeros_like(point.theta)
-        step[playing], signs[playing] = best, orthant
+        step = np.zeros_like(point.theta)
+        signs = np.zeros_like(point.theta)
+        step[playing] = best
+        signs[playing] = orthant
         return Direction(step, gradient, -float(np.vdot(gradient, best)) / 2, signs)
 
 
 def _restrict(pair: Pair, free: Array, damping: Array) -> Pair | None:
-    step, change = pair.step * free, pair.change * free
+    step = pair.step * free
+    change = pair.change * free
     if not np.vdot(step, change) > pair.curvature / 2:
         return None
     change += damping * step

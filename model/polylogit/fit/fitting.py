@@ -13,6 +13,7 @@ from polylogit.fit.ascent import ascend
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.collinearity import Basis
 from polylogit.fit.folds import plan_folds
+from polylogit.fit.linear import Linear
 from polylogit.fit.objective import Objective
 from polylogit.fit.problem import pose
 from polylogit.fit.settings import FitSettings
@@ -61,6 +62,11 @@ class Fit(Generic[H]):
     statistics: Statistics | None = None
     """With alpha 0."""
 
+    def probabilities(self, chunk: Chunk) -> Array:
+        """[n, K]"""
+        model = Linear(np.vstack([self.intercept, self.weights]), np.zeros(0), subtract=False)
+        return model.probabilities(chunk).T
+
 
 @dataclass(frozen=True)
 class _Outcome:
@@ -88,7 +94,10 @@ def fit_rows(
         objective = pose(rows, classes, np.asarray(scaled, dtype=bool), settings)
         names = names or [f"c{term}" for term in range(1, objective.shape[0])]
         _check(objective, names)
-        start, scores, held_out, path = objective.start(), None, None, {}
+        start = objective.start()
+        scores = None
+        held_out = None
+        path = {}
         folds = plan_folds(rows, classes, settings)
         if folds.used:
             validation = Validation(rows, objective, folds, report, texts)
@@ -97,7 +106,8 @@ def fit_rows(
                 objective = replace(objective, alpha=validation.for_all_rows(best.alpha))
                 path = {validation.for_all_rows(alpha): loss for alpha, loss in validation.path.items()}
             else:
-                best, path = validation.trial(objective.alpha), validation.path
+                best = validation.trial(objective.alpha)
+                path = validation.path
             scores = best.scores
             held_out = validation.score(best, scorer) if scorer else None
             if best.alpha > 0:  # without a penalty, a fold can be separated where the whole is not

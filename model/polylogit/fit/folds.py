@@ -55,7 +55,8 @@ def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings, large: in
         return Folds(f"too little data to validate: that needs two classes with {count} rows each")
     assign: Assignment
     if timed:
-        count, assign = 1, _plan_time(rows, rare)
+        count = 1
+        assign = _plan_time(rows, rare)
     elif grouped:
         assign = _plan_groups(rows, rare, count, settings.seed)
     else:
@@ -92,16 +93,20 @@ def _fold_sizes(assign: Assignment, count: int, classes: int, chunk: Chunk) -> A
 
 def _plan_classes(by_chunk: dict[Key, Array], rare: Array, count: int, seed: int) -> Assignment:
     """Stratified folds: a class's rows take their folds, in turn, from a run of shuffled decks."""
-    random, decks = np.random.default_rng(seed), 2**14 // count
+    random = np.random.default_rng(seed)
+    decks = 2**14 // count
     deck = random.permuted(np.tile(np.arange(count, dtype=np.int8), (decks, 1)), axis=1).ravel()
-    place, places = random.integers(decks, size=len(rare)) * count, {}
+    place = random.integers(decks, size=len(rare)) * count
+    places = {}
     for key in sorted(by_chunk):
-        places[key], place = place, place + by_chunk[key]
+        places[key] = place
+        place = place + by_chunk[key]
     return partial(_by_class, deck, places, rare)
 
 
 def _by_class(deck: Array, places: dict[Key, Array], rare: Array, chunk: Chunk) -> Array:
-    labels, folds = chunk.labels, np.full(len(chunk), NEVER, np.int8)
+    labels = chunk.labels
+    folds = np.full(len(chunk), NEVER, np.int8)
     dealt = np.flatnonzero((chunk.weights > 0) & ~rare[labels])
     labels = labels[dealt].astype(np.min_scalar_type(len(rare)))  # small integers sort in linear time
     sizes = np.bincount(labels, minlength=len(rare))
@@ -135,7 +140,9 @@ def _plan_groups(rows: Rows[Chunk], rare: Array, count: int, seed: int) -> Assig
     """Each group goes to one fold. A group with a row of a rare class stays in training."""
     groups, kept = rows.reduce(partial(_group_sizes, rare))
     random = np.random.default_rng(seed)
-    dealt, loads, sizes = dict.fromkeys(kept, NEVER), np.zeros(count), groups.sizes or {}
+    dealt = dict.fromkeys(kept, NEVER)
+    loads = np.zeros(count)
+    sizes = groups.sizes or {}
     shuffled = random.permutation(np.array(sorted(sizes.keys() - dealt.keys()), np.uint64)).tolist()
     for group in sorted(shuffled, key=lambda group: -sizes[group]):
         dealt[group] = int(loads.argmin())

@@ -19,7 +19,7 @@ import numpy as np
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.collinearity import Basis
 from polylogit.fit.curvature import BLOCK_CELLS, complement
-from polylogit.fit.model import Linear
+from polylogit.fit.linear import Linear
 from polylogit.fit.objective import Objective
 from polylogit.merging import merge
 
@@ -44,13 +44,15 @@ class Information:
 
     @classmethod
     def at(cls, objective: Objective, theta: Array, basis: Basis) -> "Information":
-        moments, rank = objective.moments, basis.matrix.shape[1]
+        moments = objective.moments
+        rank = basis.matrix.shape[1]
         others = np.delete(np.arange(objective.classes), moments.class_weights.argmax())
         weights = objective.coefficients(theta)[0]
         blocks = partial(_blocks, objective.model(theta), basis.matrix, moments.weight)
         full, limit = objective.rows.reduce(partial(_informations, blocks, others))
         values, vectors = np.linalg.eigh(limit)
-        finite, null = vectors[:, values > LEAST_EIGENVALUE], vectors[:, values <= LEAST_EIGENVALUE]
+        finite = vectors[:, values > LEAST_EIGENVALUE]
+        null = vectors[:, values <= LEAST_EIGENVALUE]
         values, vectors = np.linalg.eigh(finite.T @ full @ finite)
 
         def by_class(columns: Array) -> Array:
@@ -73,7 +75,8 @@ Blocks = partial[Iterator[tuple[Array, Array, Array]]]
 
 def _blocks(model: Linear, basis: Array, weight: float, chunk: Chunk) -> Iterator[tuple[Array, Array, Array]]:
     """A few rows at a time: their shares of the weight [n], p [n, K] and u [n, rank]."""
-    rows, step = np.flatnonzero(chunk.weights), BLOCK_CELLS // (len(basis) * model.classes)
+    rows = np.flatnonzero(chunk.weights)
+    step = BLOCK_CELLS // (len(basis) * model.classes)
     for start in range(0, len(rows), step):
         block = chunk[rows[start : start + step]]
         yield block.weights / weight, model.probabilities(block).T, model.design(block) @ basis

@@ -42,7 +42,8 @@ class Moments:
 
     def __add__(self, other: "Moments") -> "Moments":
         # Chan, Golub and LeVeque's update: raw sums of squares would lose a timestamp's spread.
-        share, gap = other.weight / (self.weight + other.weight), other.means - self.means
+        share = other.weight / (self.weight + other.weight)
+        gap = other.means - self.means
         return Moments(
             self.rows + other.rows,
             self.class_weights + other.class_weights,
@@ -60,7 +61,8 @@ def _chunk_moments(classes: int, chunk: Chunk) -> Moments | None:
         raise DataError("row weights must be finite, and 0 or more")
     if not weights.any():
         return None
-    parts, cells = [_dense_moments(chunk.dense, weights)], chunk.dense.size
+    parts = [_dense_moments(chunk.dense, weights)]
+    cells = chunk.dense.size
     if chunk.sparse is not None:
         parts.append(_sparse_moments(chunk, weights))
         cells += chunk.sparse.nnz
@@ -74,7 +76,8 @@ def _dense_moments(x: Array, weights: Array) -> Array:
     step = max(1, BLOCK_CELLS // max(1, x.shape[1]))
 
     def sums(start: int) -> Array:
-        block, s = x[start : start + step].astype(np.float64), weights[start : start + step]
+        block = x[start : start + step].astype(np.float64)
+        s = weights[start : start + step]
         block -= origin
         return np.stack([s @ block, s @ np.square(block, out=block)])
 
@@ -82,7 +85,8 @@ def _dense_moments(x: Array, weights: Array) -> Array:
 
 
 def _sparse_moments(chunk: Chunk, weights: Array) -> Array:
-    x, total = chunk.sparse, weights.sum()
+    x = chunk.sparse
+    total = weights.sum()
     by_term = partial(np.bincount, x.indices, minlength=x.shape[1])
     s = np.repeat(weights, np.diff(x.indptr))
     # Only a term that every row holds can be constant or far from 0, and only there is the origin moved.

@@ -1,4 +1,4 @@
-"""The objective and its gradient, in the coordinates θ of `model`.
+"""The objective and its gradient, in the coordinates θ of `linear`.
 
     J = Σᵢ sᵢ H(Yᵢ, Pᵢ) / Σ s  +  alpha (l1_ratio ‖r ⊙ W‖₁ + (1 − l1_ratio)/2 ‖r ⊙ W‖²)
     ∂(data term)/∂θ = [1, X − c]ᵀ (s ⊙ (P − Y)) / Σ s
@@ -13,7 +13,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from polylogit.fit.chunk import Array, Chunk
-from polylogit.fit.model import Linear, exponentiate, weighted_sums
+from polylogit.fit.linear import Linear, exponentiate, weighted_sums
 from polylogit.fit.moments import Moments
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
@@ -63,7 +63,8 @@ class Objective:
     @cached_property
     def spread(self) -> Array:
         """The root mean square of the column that each row of θ multiplies. Where it is 0, θ stays 0."""
-        means, deviations = self.moments.means, self.moments.deviations
+        means = self.moments.means
+        deviations = self.moments.deviations
         intercept = self.settings.intercept
         spread = np.append(float(intercept), deviations if intercept else np.hypot(means, deviations))
         spread[list(self.left_out)] = 0
@@ -80,7 +81,8 @@ class Objective:
         units = np.ones(self.shape[0])
         deviations = self.moments.deviations[: len(self.scaled)]
         standardised = self.scaled & (deviations > 0) & bool(self.settings.standardize)
-        units[0], units[1 : 1 + len(self.scaled)] = 0.0, np.where(standardised, deviations, 1.0)
+        units[0] = 0.0
+        units[1 : 1 + len(self.scaled)] = np.where(standardised, deviations, 1.0)
         return units
 
     @cached_property
@@ -129,10 +131,12 @@ class Objective:
         """
         if self.lasso is None or self.classes == 2:
             return theta
-        terms, k = np.flatnonzero(theta[1:].any(axis=1)) + 1, self.classes
+        terms = np.flatnonzero(theta[1:].any(axis=1)) + 1
+        k = self.classes
         moving = np.sort(theta[terms], axis=1)
         if self.settings.l1_ratio == 1:  # any median will do, so take one that is an entry
-            low, high = moving[:, (k - 1) // 2], moving[:, k // 2]
+            low = moving[:, (k - 1) // 2]
+            high = moving[:, k // 2]
             shift = np.where(np.abs(low) < np.abs(high), low, high)
         else:
             reach = (self.lasso[terms] / self.ridge[terms])[:, None] * np.linspace(-1, 1, k + 1)
@@ -161,9 +165,12 @@ def add_data_term(rows: Rows[Chunk], model: Linear, total_weight: float, gradien
 @np.errstate(over="ignore", invalid="ignore")  # the line search turns back from a value that is not finite
 def _data_term(model: Linear, total_weight: float, chunk: Chunk) -> tuple[float, Array, Array | None]:
     """The chunk's share of the loss, and of the gradient for the centred and the sparse terms."""
-    dtype, columns, width = model.theta.dtype, model.theta.shape[1], chunk.dense.shape[1]
+    dtype = model.theta.dtype
+    columns = model.theta.shape[1]
+    width = chunk.dense.shape[1]
     shares = chunk.weights / total_weight
-    loss, head = 0.0, np.zeros((1 + len(model.centre), columns))
+    loss = 0.0
+    head = np.zeros((1 + len(model.centre), columns))
     residuals = np.empty((0 if chunk.sparse is None else len(chunk), columns), dtype)
     for block in model.blocks(chunk):
         share = shares[block.rows]
@@ -186,10 +193,12 @@ def _residuals(z: Array, y: Array, share: Array) -> tuple[Array, Array]:
         total = exponentiate(z).sum(axis=0)
         return np.log(total) - expected, (z / total - y.T.astype(z.dtype)) * share
     # The other classes are summed apart from the row's own. In 1 − p, a well-fitted row would round to 0.
-    flat, own = z.reshape(-1), y.astype(np.intp) * len(y) + np.arange(len(y))
+    flat = z.reshape(-1)
+    own = y.astype(np.intp) * len(y) + np.arange(len(y))
     own_logit = flat[own]
     exponentiate(z)
-    own_odds, flat[own] = flat[own], 0
+    own_odds = flat[own]
+    flat[own] = 0
     others = z.sum(axis=0)
     flat[own] = -others
     z *= share / (others + own_odds)

@@ -13,7 +13,8 @@ LEAST_DAMPING = {"float32": 1e-6, "float64": 1e-14}
 class Preconditioner:
     def __init__(self, curvature: Curvature, free: Array, damping: float = 0.0) -> None:
         self._curvature = curvature
-        diagonal, terms = curvature.diagonal, curvature.layout.terms
+        diagonal = curvature.diagonal
+        terms = curvature.layout.terms
         self._inverse = free[terms:] / np.where(diagonal > 0, diagonal * (1 + damping), np.inf)
         masks = curvature.split(np.broadcast_to(free, (len(free), curvature.columns)))
         self._factors = [
@@ -25,7 +26,8 @@ class Preconditioner:
 
     def solve(self, v: Array) -> Array:
         """H⁻¹ v, in place."""
-        terms, parts = self._curvature.layout.terms, self._curvature.split(v)
+        terms = self._curvature.layout.terms
+        parts = self._curvature.split(v)
         solved = [factor.solve(part) for factor, part in zip(self._factors, parts, strict=True)]
         v[:terms] = self._curvature.join(solved)
         v[terms:] *= self._inverse
@@ -39,7 +41,8 @@ class _Cholesky:
         self._free = np.flatnonzero(free & (matrix.diagonal() > 0))
         self._scale = 1 / np.sqrt(matrix.diagonal()[self._free])
         damping = max(damping, LEAST_DAMPING[matrix.dtype.name])
-        factorise, failed = get_lapack_funcs("potrf", [matrix]), True
+        factorise = get_lapack_funcs("potrf", [matrix])
+        failed = True
         while failed and damping < 1e3:
             unit = (
                 matrix.copy()

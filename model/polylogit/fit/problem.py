@@ -22,11 +22,11 @@ def pose(rows: Rows[Chunk], classes: int, scaled: Array, settings: FitSettings) 
 
 def balanced(rows: Rows[Chunk], classes: int, settings: FitSettings) -> Rows[Chunk]:
     """The rows with the weights that the fit gives them."""
-    class_weights = balance(rows, classes, settings)
+    class_weights = balancing_factors(rows, classes, settings)
     return rows if class_weights is None else rows.map(partial(reweigh, class_weights))
 
 
-def balance(rows: Rows[Chunk], classes: int, settings: FitSettings) -> Array | None:
+def balancing_factors(rows: Rows[Chunk], classes: int, settings: FitSettings) -> Array | None:
     """A factor for each class that gives them all the same weight, and keeps the total."""
     if settings.class_weight is None:
         return None

@@ -63,7 +63,8 @@ def minimise(
     objective: Objective, start: Array, tolerance: float, report: Report, iterations: int = MOST_ITERATIONS
 ) -> Solution:
     """Descend from `start` until J is within `tolerance` of its least, relatively."""
-    layout, history = Layout.suiting(objective), list[float]()
+    layout = Layout.suiting(objective)
+    history = list[float]()
     if not start[1:].any():
         start = _rough_start(objective, layout, start)
     small = objective.moments.cells * objective.shape[1] <= SMALL
@@ -146,14 +147,21 @@ def _descend(
     objective: Objective, start: Array, stage: _Stage, history: list[float], report: Report
 ) -> tuple[Point, bool]:
     """Where the descent ended, and whether that is the optimum. Appends to `history`."""
-    theta, layout, tolerance = start.astype(stage.dtype), stage.layout, stage.tolerance
-    point, memory = objective.at(theta), QuasiNewton(objective, theta)
+    theta = start.astype(stage.dtype)
+    layout = stage.layout
+    tolerance = stage.tolerance
+    point = objective.at(theta)
+    memory = QuasiNewton(objective, theta)
     exact = tolerance <= FULL_PRECISION and layout.is_exact(objective)
-    values, refreshed, length = [point.value], 0, 1.0
+    values = [point.value]
+    refreshed = 0
+    length = 1.0
     history[-1:] = values
     while len(history) <= stage.iterations and np.isfinite(point.value):
-        # Short steps are a diagonal's own error, which only the pairs can correct.
-        iteration, failed = len(values) - 1, length < POOR_STEP if layout.covers(objective) else not length
+        iteration = len(values) - 1
+        # With a full estimate of the Hessian, a short step means that the estimate is out of date.
+        # A diagonal one gives short steps anyway, so there only a rejected step counts.
+        failed = length < POOR_STEP if layout.covers(objective) else length == 0
         stale = not stage.given and _stale(values, refreshed, objective.lasso is not None)
         if exact or failed or not iteration or stale:
             curvature = stage.given or Curvature.at(objective, point, layout, iteration)
@@ -202,7 +210,8 @@ def _settled(values: list[float], tolerance: float) -> bool:
 def _line_search(objective: Objective, point: Point, direction: Direction) -> tuple[Point | None, float]:
     """Backtrack until Armijo's condition holds, to within rounding."""
     rounding = 2 * float(np.finfo(point.theta.dtype).eps) * point.value
-    length, slope = 1.0, -2 * direction.decrease
+    length = 1.0
+    slope = -2 * direction.decrease
     for _ in range(40):
         theta = point.theta + (direction.step if length == 1 else length * direction.step)
         if direction.orthant is not None:

@@ -28,18 +28,18 @@ def describe(
     objective: Objective, point: Point, basis: Basis, names: Sequence[str]
 ) -> tuple[Statistics, list[str]]:
     """The statistics at the optimum `point`, and warnings about the terms that have none."""
-    information, (weights, intercept) = (
-        Information.at(objective, point.theta, basis),
-        objective.coefficients(point.theta),
-    )
+    information = Information.at(objective, point.theta, basis)
+    weights, intercept = objective.coefficients(point.theta)
     errors = _contrast_lengths(_uncentred(basis.matrix, objective.centre), information.root)
     separated = _separated(basis, objective.centre, information.separating)
     notes = np.full(objective.shape[0], None)
     notes[separated.any(axis=(1, 2))] = "separates the classes"
     errors[separated] = np.nan
     constant = objective.spread == 0
-    notes[constant], errors[constant] = "constant", np.nan
-    notes[basis.collinear], errors[basis.collinear] = "collinear", np.nan
+    notes[constant] = "constant"
+    errors[constant] = np.nan
+    notes[basis.collinear] = "collinear"
+    errors[basis.collinear] = np.nan
     unknown = np.where(np.isnan(errors[1:]).any(axis=(1, 2)), np.nan, 0)[:, None]
     statistics: Statistics = {
         "estimates": np.vstack([intercept, weights - weights.mean(axis=1, keepdims=True)]).tolist(),
@@ -95,11 +95,15 @@ def _separated(basis: Basis, centre: Array, separating: Array) -> Array:
 
 def _model_figures(objective: Objective, point: Point, rank: int) -> ModelTests:
     """Against the model with no terms: the classes' shares or, without an intercept, equal odds."""
-    moments, intercept = objective.moments, objective.settings.intercept
+    moments = objective.moments
+    intercept = objective.settings.intercept
     shares = moments.class_weights / moments.weight if intercept else 1 / objective.classes
-    null, fitted = float(xlogy(moments.class_weights, shares).sum()), -point.loss * moments.weight
+    null = float(xlogy(moments.class_weights, shares).sum())
+    fitted = -point.loss * moments.weight
     vectors = int(np.count_nonzero(moments.class_weights)) - 1
-    parameters, freedom, ratio = rank * vectors, (rank - intercept) * vectors, max(0.0, 2 * (fitted - null))
+    parameters = rank * vectors
+    freedom = (rank - intercept) * vectors
+    ratio = max(0.0, 2 * (fitted - null))
     return {
         "observations": moments.weight,
         "parameters": parameters,

@@ -10,9 +10,9 @@ import numpy as np
 
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.folds import Folds
-from polylogit.fit.model import Linear
+from polylogit.fit.linear import Linear
 from polylogit.fit.objective import Objective
-from polylogit.fit.problem import balance, pose, reweigh
+from polylogit.fit.problem import balancing_factors, pose, reweigh
 from polylogit.fit.solver import minimise
 from polylogit.merging import merge
 from polylogit.metrics.scores import Scores
@@ -37,7 +37,7 @@ An index is −1 where the fold's training rows lack the class. A chunk with no 
 
 
 @dataclass(frozen=True)
-class Trial:
+class AlphaTrial:
     """Every fold's fit at one alpha."""
 
     alpha: float
@@ -55,17 +55,22 @@ class Validation:
     ) -> None:
         """`texts` are the runs of sparse terms that are each scaled to unit length."""
         self._texts = texts if folds.few_rows else ()
-        self._rows, self._whole, self._folds, self._report = rows, whole, folds, report
-        self._objectives, self._class_weights = [], []
+        self._rows = rows
+        self._whole = whole
+        self._folds = folds
+        self._report = report
+        self._objectives = []
+        self._class_weights = []
         for fold in folds.used:
             training = rows.map(partial(folds.training, fold))
-            self._class_weights.append(balance(training, whole.classes, whole.settings))
+            self._class_weights.append(balancing_factors(training, whole.classes, whole.settings))
             self._objectives.append(pose(training, whole.classes, whole.scaled, whole.settings))
         self.path: dict[float, float] = {}
         """The held-out log loss of each alpha tried."""
 
-    def trial(self, alpha: float, near: Trial | None = None) -> Trial:
-        thetas, sums = [], None
+    def trial(self, alpha: float, near: AlphaTrial | None = None) -> AlphaTrial:
+        thetas = []
+        sums = None
         for index, posed in enumerate(self._objectives):
             objective = replace(posed, alpha=alpha)
             start = near.thetas[index] if near else objective.start()
@@ -78,24 +83,26 @@ class Validation:
         assert sums is not None
         plain, weighted = sums
         self.path[alpha] = weighted.log_loss
-        return Trial(alpha, plain, weighted.log_loss, thetas)
+        return AlphaTrial(alpha, plain, weighted.log_loss, thetas)
 
-    def score(self, trial: Trial, scorer: Scorer[H]) -> H:
+    def score(self, trial: AlphaTrial, scorer: Scorer[H]) -> H:
         """The scorer's results on every fold's held-out rows, merged."""
         score = partial(_labelled, scorer)
         total: H = reduce(merge, (self._held_out(i, theta, score) for i, theta in enumerate(trial.thetas)))
         return total
 
     def _held_out(self, index: int, theta: Array, score: Callable[[Array, Array, Chunk], Any]) -> Any:
-        objective, held = self._objectives[index], partial(self._folds.held_out, self._folds.used[index])
-        model, seen = objective.model(theta.astype(np.float64)), objective.moments.class_weights > 0
+        objective = self._objectives[index]
+        held = partial(self._folds.held_out, self._folds.used[index])
+        model = objective.model(theta.astype(np.float64))
+        seen = objective.moments.class_weights > 0
         rows = self._rows
         if self._texts:
             known = objective.moments.means[objective.moments.dense_terms :] > 0
             rows = rows.map(partial(_as_new_texts, self._texts, known))
         return rows.reduce(partial(_predict, held, model, seen, score))
 
-    def search(self) -> Trial:
+    def search(self) -> AlphaTrial:
         """Walk from a guess towards weaker penalties or, if the first such step is no better, stronger."""
         first = round(2 * math.log10(_guess(self._whole)))
         start = self.trial(10 ** (first / 2))
@@ -110,7 +117,7 @@ class Validation:
         weight = sum(each.moments.weight for each in self._objectives) / len(self._objectives)
         return float(f"{alpha * weight / self._whole.moments.weight:.3g}")
 
-    def _walk(self, best: Trial, first: int, direction: int) -> Trial:
+    def _walk(self, best: AlphaTrial, first: int, direction: int) -> AlphaTrial:
         margin = FEW_TEXTS_GAIN if self._texts and direction < 0 else 1e-9
         last = best
         for step in range(1, MOST_STEPS):
@@ -130,8 +137,10 @@ def _guess(objective: Objective) -> float:
     if not varying.any():
         return 1.0
     size = math.exp(np.log(objective.spread[1:][varying] / objective.units[1:][varying]).mean())
-    rows, l1_ratio = objective.moments.rows, objective.settings.l1_ratio
-    ridge, lasso = varying.sum() * size**2 / rows, 0.3 * size / math.sqrt(rows)
+    rows = objective.moments.rows
+    l1_ratio = objective.settings.l1_ratio
+    ridge = varying.sum() * size**2 / rows
+    lasso = 0.3 * size / math.sqrt(rows)
     return float(1 / ((1 - l1_ratio) / ridge + l1_ratio / lasso))
 
 

@@ -116,21 +116,23 @@ def monitor_of(metadata: Metadata, encoder: Encoder) -> Monitor | None:
 
 def _judge(p: Array, m: float, observed: Histograms, tests: int) -> tuple[list[float], list[bool]]:
     """Each histogram's score and verdict, from its shares p of m training rows."""
-    q, n = observed.shares, observed.size
+    q = observed.shares
+    n = observed.size
     if not n or m < 1:  # there is nothing to compare
         return [0.0] * len(p), [False] * len(p)
     # An empty bin counts as half a row of the smaller sample, which is all that it can resolve.
     least = max(LEAST_SHARE, 0.5 / min(m, n))
-    before, now = np.maximum(p, least), np.maximum(q, least)
+    before = np.maximum(p, least)
+    now = np.maximum(q, least)
     scores = ((now - before) * np.log(now / before)).sum(axis=1)
 
     pooled = (m * p + n * q) / (m + n)
     statistic = 2 * (m * _divergence(p, pooled) + n * _divergence(q, pooled))
-    freedom, x = np.count_nonzero(pooled, axis=1) - 1, math.log(tests / FALSE_ALARMS)
+    freedom = np.count_nonzero(pooled, axis=1) - 1
+    x = math.log(tests / FALSE_ALARMS)
     significant = statistic >= freedom + 2 * np.sqrt(freedom * x) + 2 * x
-    return scores.round(6).tolist(), (
-        significant & (scores >= LEAST_SCORE) & (round(n) >= LEAST_ROWS)
-    ).tolist()
+    drifted = significant & (scores >= LEAST_SCORE) & (round(n) >= LEAST_ROWS)
+    return scores.round(6).tolist(), drifted.tolist()
 
 
 def _divergence(shares: Array, pooled: Array) -> Array:

@@ -45,7 +45,8 @@ class Mistakes:
         return cls(distinct[kept], totals[kept], whole and len(kept) == len(distinct))
 
     def __add__(self, other: "Mistakes") -> "Mistakes":
-        cells, weights = np.append(self.cells, other.cells), np.append(self.weights, other.weights)
+        cells = np.append(self.cells, other.cells)
+        weights = np.append(self.weights, other.weights)
         return Mistakes.of(cells, weights, self.whole and other.whole)
 
 
@@ -95,15 +96,20 @@ class Quality:
     @classmethod
     def of(cls, probabilities: Array, y: Array, weight: Array | None = None, rule: Rule = None) -> "Quality":
         """From probabilities [n, K] and class indices [n], where −1 is a label that the model lacks."""
-        classes, known = probabilities.shape[1], y >= 0
+        classes = probabilities.shape[1]
+        known = y >= 0
         weight = np.ones(len(y)) if weight is None else weight.astype(np.float64, copy=False)
-        scores, top = Scores.of(probabilities, y, weight, rule), probabilities.argmax(axis=1)
+        scores = Scores.of(probabilities, y, weight, rule)
+        top = probabilities.argmax(axis=1)
         chosen = decide(probabilities, rule)
         predicted = np.bincount(chosen, weight, classes)
         # From here on, a row with an unknown label weighs nothing.
-        every, y, weight = np.arange(len(y)), np.maximum(y, 0).astype(np.intp), weight * known
+        every = np.arange(len(y))
+        y = np.maximum(y, 0).astype(np.intp)
+        weight = weight * known
         squares = np.einsum("nk,nk->n", probabilities, probabilities, dtype=np.float64)
-        wrong, binary = (chosen != y) & (weight > 0), classes == 2
+        wrong = (chosen != y) & (weight > 0)
+        binary = classes == 2
         about = 1 if binary else top
         cuts = sorted({*THRESHOLDS, as_threshold(rule)}) if binary else []
         return cls(
@@ -124,7 +130,8 @@ class Quality:
 
     def figures(self, costs: Costs | None = None) -> Figures:
         """What `--json` prints. A figure that these rows cannot give is None."""
-        own, majority = self.own, self.majority
+        own = self.own
+        majority = self.majority
         figures = Figures(
             rows=self.scores.rows,
             accuracy=_finite(own.accuracy),

@@ -54,7 +54,8 @@ def _mean_cost(quality: Quality, costs: Costs, flagged: Array) -> Array:
 
 def _precision_recall(quality: Quality, flagged: Array, threshold: float) -> Markup:
     flagged = flagged[:, flagged.any(axis=0)]
-    recall, precision = flagged[1] / quality.actual[1], flagged[1] / flagged.sum(axis=0)
+    recall = flagged[1] / quality.actual[1]
+    precision = flagged[1] / flagged.sum(axis=0)
     average = float(np.diff(recall, prepend=0) @ precision)
     used = quality.cuts[threshold]
 
@@ -77,7 +78,8 @@ def _precision_recall(quality: Quality, flagged: Array, threshold: float) -> Mar
 
 def _deciles(flagged: Array) -> list[Decile]:
     """The likeliest tenth of the rows first. Tied rows are shared out evenly."""
-    rows, total = flagged.sum(axis=0), flagged[1, -1]
+    rows = flagged.sum(axis=0)
+    total = flagged[1, -1]
     found = np.interp(np.linspace(0, rows[-1], DECILES + 1), rows, flagged[1]) / total
     lifts = np.diff(found) * DECILES
     return [

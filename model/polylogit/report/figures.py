@@ -19,13 +19,15 @@ IN_A_ROW: Any = {"ncols": 3, "borderaxespad": 0.2, "columnspacing": 1.2, "handle
 
 def reliability(quality: Quality) -> Markup:
     weight, stated, happened = quality.reliability
-    used, share = weight > 0, weight / (weight.sum() or 1)
+    used = weight > 0
+    share = weight / (weight.sum() or 1)
 
     def draw(axes: Axes) -> None:
         middles = (np.arange(len(weight)) + 0.5) / len(weight)
         bars = axes.bar(middles, share, 0.85 / len(weight), color=BLUE, alpha=0.16, label="share of the rows")
         diagonal = _unit_square(axes, "perfect")
-        given, came_true = stated[used] / weight[used], happened[used] / weight[used]
+        given = stated[used] / weight[used]
+        came_true = happened[used] / weight[used]
         axes.vlines(given, *_wilson(came_true, share[used] * quality.scores.rows), color=BLUE, alpha=0.35)
         (dots,) = axes.plot(given, came_true, "o", color=BLUE, label="this model", clip_on=False)
         axes.set(xlabel="Probability given", ylabel="How often it came true")
@@ -82,7 +84,8 @@ def convergence(history: Sequence[float]) -> Markup | None:
 def _wilson(share: Array, rows: Array) -> tuple[Array, Array]:
     """Wilson's 95% interval, which stays honest for a share of 0 or 1 and for a single row."""
     pull = 1.96**2 / rows
-    centre, reach = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    centre = share + pull / 2
+    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
 
 

@@ -29,8 +29,11 @@ def write_report(
     notes: Sequence[str] = (),
 ) -> None:
     """The first of `scored` gives the tables and charts. The others stand beside it in the summary."""
-    metadata, classes, quality = predictor.metadata, predictor.classes, scored[0].quality
-    metrics, many = metadata.metrics, len(classes) > FEW_CLASSES
+    metadata = predictor.metadata
+    classes = predictor.classes
+    quality = scored[0].quality
+    metrics = metadata.metrics
+    many = len(classes) > FEW_CLASSES
     threshold = as_threshold(metadata.rule_given(threshold))
     costs = costs or metadata.costs
     weights = class_weights(predictor)

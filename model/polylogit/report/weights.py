@@ -48,11 +48,14 @@ def class_weights(predictor: Predictor) -> list[ClassWeights]:
     if (stored := read_weights(predictor.content)) is None:
         return []
     linear = is_listed(predictor)
-    matrix, classes, terms = stored.matrix * linear[:, None], predictor.classes, predictor.encoder.terms
+    matrix = stored.matrix * linear[:, None]
+    classes = predictor.classes
+    terms = predictor.encoder.terms
     if not linear.all() and not matrix.any():
         return []
     if len(classes) == 2:
-        matrix, classes = matrix[:, 1:] - matrix[:, :1], classes[1:]
+        matrix = matrix[:, 1:] - matrix[:, :1]
+        classes = classes[1:]
     elif not predictor.metadata.settings.get("l1_ratio"):  # whose exact zeros are worth keeping
         matrix = matrix - matrix.mean(axis=1, keepdims=True)
     units, rows = term_sizes(predictor)
@@ -64,7 +67,8 @@ def class_weights(predictor: Predictor) -> list[ClassWeights]:
         columns[places] = position
     found = []
     for place in np.sort(np.argsort(-reach, kind="stable")[:MOST_CLASSES]):
-        values, effects = matrix[:, place], matrix[:, place] * units
+        values = matrix[:, place]
+        effects = matrix[:, place] * units
         largest = _largest(np.abs(effects), columns, count)
         listed = [Weight(terms[at].name, values[at], effects[at], rows[at]) for at in largest]
         found.append(ClassWeights(classes[place], listed, _picture(effects, shape) if shape else None))
@@ -78,14 +82,16 @@ def _largest(sizes: Array, columns: Array, count: int) -> Array:
     """
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     by_column = np.argsort(columns[ranked], kind="stable")
-    grouped, beyond = columns[ranked][by_column], np.empty(len(ranked), bool)
+    grouped = columns[ranked][by_column]
+    beyond = np.empty(len(ranked), bool)
     beyond[by_column] = np.arange(len(ranked)) - grouped.searchsorted(grouped) >= FEW_TERMS
     return ranked[np.sort(np.argsort(beyond, kind="stable")[:count])]
 
 
 def _picture_shape(predictor: Predictor) -> list[int] | None:
     """The shape of an image, if the model's first terms are still all its pixels."""
-    shape, schema = predictor.metadata.image_shape or [], predictor.schema
+    shape = predictor.metadata.image_shape or []
+    schema = predictor.schema
     whole = schema.all_numbers and len(schema.fields) == math.prod(shape) and not predictor.metadata.grids
     return shape if whole and len(shape) in (2, 3) else None
 

@@ -74,7 +74,9 @@ def _share(make: Callable[..., Any], *block: Any) -> Share:
 
 def _here(make: Callable[..., C], blocks: list[tuple[Any, ...]]) -> Rows[C]:
     """All blocks come from one run of the graph, since they may share steps, and so in any order."""
-    site, lock, order = LocalSite(), threading.Lock(), []
+    site = LocalSite()
+    lock = threading.Lock()
+    order = []
     stage = Stage(site.cache)
 
     def keep(index: int, *arrays: Any) -> None:

@@ -117,7 +117,9 @@ class Stage:
     """One data set's chunks, in order. Calling it gives them, so it is a part for `LocalRows`."""
 
     def __init__(self, cache: Cache) -> None:
-        self._cache, self._written, self._drained = cache, 0, False
+        self._cache = cache
+        self._written = 0
+        self._drained = False
         self._kept: deque[Kept] = deque()
 
     def __del__(self) -> None:

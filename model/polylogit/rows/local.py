@@ -76,7 +76,9 @@ class LocalRows(Rows[C]):
         steps: Sequence[Callable[[Any], Any]] = (),
         site: "LocalSite | None" = None,
     ) -> None:
-        self._parts, self._steps, self._site = parts, steps, site or LocalSite()
+        self._parts = parts
+        self._steps = steps
+        self._site = site or LocalSite()
 
     @classmethod
     def of(cls, chunks: Sequence[C]) -> "LocalRows[C]":
@@ -95,7 +97,8 @@ class LocalRows(Rows[C]):
         self, progress: Progress = silent, cut: Callable[[C], list[C]] = uncut, keep_sources: bool = False
     ) -> "LocalRows[C]":
         parts = [part.drain if isinstance(part, Stage) and not keep_sources else part for part in self._parts]
-        cache, rows = self._site.cache, 0
+        cache = self._site.cache
+        rows = 0
         stage = Stage(cache)
         for chunk in chain.from_iterable(LocalRows[list[Any]](parts, [*self._steps, cut], self._site)):
             stage.add(chunk)

@@ -77,7 +77,10 @@ class SharedRows(Rows[C]):
         steps: Sequence[Callable[[Any], Any]] = (),
         kept: bool = False,
     ) -> None:
-        self._cluster, self._shares, self._steps, self._kept = cluster, shares, steps, kept
+        self._cluster = cluster
+        self._shares = shares
+        self._steps = steps
+        self._kept = kept
 
     def reduce(self, fn: Callable[[C], R]) -> R:
         results = self._submit("sum", _reduced, self._shares, self._sent(fn))
@@ -100,7 +103,8 @@ class SharedRows(Rows[C]):
         return SharedRows(self._cluster, shares, kept=True)
 
     def __iter__(self) -> Iterator[C]:
-        steps, running = self._sent(uncut), deque[Any]()
+        steps = self._sent(uncut)
+        running = deque[Any]()
         for share in self._shares:
             running += self._submit("map", _kept, [share], steps)
             if len(running) > self._cluster.threads:

@@ -27,7 +27,8 @@ def open_site(memory_limit: int | str | None = None, scheduler: str | None = Non
         with connect(scheduler, limit) as cluster:
             yield cluster
         return
-    site, before = LocalSite(limit), peak_memory_bytes()
+    site = LocalSite(limit)
+    before = peak_memory_bytes()
     with closing(site.cache):
         yield site
     if limit is not None and (peak := peak_memory_bytes()) > max(limit, before):

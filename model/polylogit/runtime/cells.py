@@ -20,7 +20,8 @@ def cells_of(schema: Schema, inputs: Bound, names: tuple[str, ...], rows: Array)
 
 def _column(schema: Schema, inputs: Bound, name: str, rows: Array) -> list[Any]:
     """None for a missing cell, and for one that is no single value, such as a text or a vector."""
-    field, place = schema.field(name), schema.places[name]
+    field = schema.field(name)
+    place = schema.places[name]
     if isinstance(field, CategoryField) and inputs.codes is not None:
         return [_level(field, code) for code in inputs.codes[rows, place].tolist()]
     if not isinstance(field, NumberField | DateField):

@@ -19,7 +19,7 @@ CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
-class Inference:
+class WaldTests:
     """Each array is [terms, classes], like the estimates, with NaN where a figure does not exist."""
 
     std_error: Floats
@@ -45,7 +45,7 @@ class CoefficientTable:
     classes: list[int]
     """The class of each column, as its place among the model's classes."""
     estimate: Floats
-    inference: Inference | None
+    tests: WaldTests | None
 
 
 def coefficient_table(
@@ -71,14 +71,13 @@ def coefficient_table(
         terms = np.array(stored, np.float64).reshape(weights.shape)
         return np.vstack([np.full(weights.shape[1], np.nan), terms])[rows, classes]
 
-    error = np.array(statistics["std_errors"], np.float64)[
-        rows, classes, classes if reference is None else reference
-    ]
+    against = classes if reference is None else reference
+    error = np.array(statistics["std_errors"], np.float64)[rows, classes, against]
     reach = error * NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
     with np.errstate(all="ignore"):  # what is not finite is shown as a figure that does not exist
         z = estimate / error
         odds = np.exp(estimate)
-    inference = Inference(
+    tests = WaldTests(
         std_error=error,
         z=z,
         p_value=np.vectorize(math.erfc, [float])(np.abs(z) / math.sqrt(2)),
@@ -90,4 +89,4 @@ def coefficient_table(
         note=np.where(np.isnan(error), np.array(statistics["notes"], object)[rows, None], np.array(None)),
         model=statistics["model"],
     )
-    return CoefficientTable(classes, estimate, inference)
+    return CoefficientTable(classes, estimate, tests)

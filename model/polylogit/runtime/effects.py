@@ -52,7 +52,8 @@ def read_effects(predictor: Predictor, reference: int | None = None) -> list[Eff
 
     That defaults to the first of two classes, and to the average of more.
     """
-    metadata, encoder = predictor.metadata, predictor.encoder
+    metadata = predictor.metadata
+    encoder = predictor.encoder
     weights = read_weights(predictor.content) if metadata.grids and predictor.can_explain else None
     if weights is None:
         return []

@@ -97,14 +97,12 @@ class Explanations:
 
 
 def _text(cell: Any) -> str:
-    return (
-        TIMES.join(MISSING_TERM if each is None else str(each) for each in cell)
-        if type(cell) is list
-        else str(cell)
-    )
+    if type(cell) is not list:
+        return str(cell)
+    return TIMES.join(MISSING_TERM if each is None else str(each) for each in cell)
 
 
-class _Block(NamedTuple):
+class _Explained(NamedTuple):
     against: Array
     baseline: Array
     rest: Array
@@ -165,7 +163,7 @@ class Explainer:
                 cells[entry] = cell
         return cells
 
-    def _block(self, dense: Array, sparse: Sparse, label: Array, count: int, only_for: bool) -> _Block:
+    def _block(self, dense: Array, sparse: Sparse, label: Array, count: int, only_for: bool) -> _Explained:
         dense = dense.astype(np.float64)
         matrix = self._matrix
         rows = np.arange(len(dense))
@@ -192,7 +190,7 @@ class Explainer:
         listed = _largest(fixed, words, count, only_for)
         baseline = self._baseline[label] - self._baseline[against]
         rest = own - logits[rows, against] - baseline - np.bincount(listed.rows, listed.values, len(rows))
-        return _Block(against, baseline, rest.round(12) + 0.0, *listed)
+        return _Explained(against, baseline, rest.round(12) + 0.0, *listed)
 
     def _by_word(self, rows: Array, owners: Array, pulls: Array) -> Contributions:
         """Each term gives half to its first word and half to its last, which for a single word is itself."""

@@ -72,7 +72,8 @@ class _FarNumbers:
         for place, (_, own) in self._owners.items():
             bounds[:, place] = 2 * own.least - own.greatest, 2 * own.greatest - own.least
         # Where the columns are alike, two numbers do for them all, which is nearly twice as fast.
-        low, high = bounds[0].max(), bounds[1].min()
+        low = bounds[0].max()
+        high = bounds[1].min()
         are_alike = all(low <= own.least and own.greatest <= high for own in ranges.values())
         self._for_all = (low, high) if are_alike else None
         # Rows are compared in their own type, which is several times as fast.
@@ -85,7 +86,8 @@ class _FarNumbers:
         if numbers.size > FEW_NUMBERS:
             if self._for_all and self._for_all[0] <= numbers.min() and numbers.max() <= self._for_all[1]:
                 return ()
-            least, greatest = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+            least = np.fmin.reduce(numbers)
+            greatest = np.fmax.reduce(numbers)
         if not (np.count_nonzero(least < low) or np.count_nonzero(greatest > high)):
             return ()
         return list(self._described(numbers, (numbers < low) | (numbers > high)))

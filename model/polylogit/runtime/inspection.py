@@ -15,7 +15,7 @@ from polylogit.runtime.term_sizes import term_sizes
 from polylogit.schema.labels import ClassFinder, class_column
 from polylogit.table import Array, Strings, Table, Values
 
-INFERENCE = (
+TEST_FIGURES = (
     "std_error",
     "z",
     "p_value",
@@ -51,7 +51,8 @@ class Inspection:
 
     def _tabulate(self, matrix: Array, intercept: Array | None, reference: int | None) -> None:
         """One row for each class and term, with the terms in the order of their columns."""
-        classes, encoder = self._predictor.classes, self._predictor.encoder
+        classes = self._predictor.classes
+        encoder = self._predictor.encoder
         table = coefficient_table(matrix, intercept, self._predictor.metadata.statistics, reference)
         first = int(intercept is not None)
         names = ["intercept"] * first + [term.name for term in encoder.terms]
@@ -64,12 +65,12 @@ class Inspection:
             "term": Strings(names, np.tile(rows, len(table.classes))),
             "estimate": table.estimate[rows].T.ravel(),
         }
-        if table.inference is not None:
-            columns |= {name: getattr(table.inference, name)[rows].T.ravel() for name in INFERENCE}
-            notes = table.inference.note[rows].T.ravel().tolist()
+        if table.tests is not None:
+            columns |= {name: getattr(table.tests, name)[rows].T.ravel() for name in TEST_FIGURES}
+            notes = table.tests.note[rows].T.ravel().tolist()
             kinds = sorted(set(notes) - {None})
             columns["note"] = Strings(kinds, np.array([kinds.index(n) if n else -1 for n in notes]))
-            self.statistics = table.inference.model
+            self.statistics = table.tests.model
         self.coefficients = Table(columns)
 
     def records(self) -> list[dict[str, Any]]:
@@ -80,7 +81,8 @@ class Inspection:
 
     def linear_records(self) -> list[dict[str, Any]]:
         """Those that tell a reader something. A term's also has `effect` and `rows`."""
-        linear, sizes = is_listed(self._predictor), term_sizes(self._predictor)
+        linear = is_listed(self._predictor)
+        sizes = term_sizes(self._predictor)
         records = []
         for record, term in zip(self.records(), self._terms, strict=True):
             if term is None:

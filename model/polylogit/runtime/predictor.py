@@ -83,7 +83,8 @@ class Predictor:
 
     def probabilities(self, rows: Bound) -> Array:
         """float32 [N, classes]"""
-        count, step = len(rows), self._block_rows
+        count = len(rows)
+        step = self._block_rows
         if not count:
             return np.empty((0, len(self.classes)), np.float32)
         rows = self.embedded(rows)
@@ -95,7 +96,7 @@ class Predictor:
                 try:
                     probabilities[start : start + step] = self._run(rows[start : start + step])
                 except RowError as error:
-                    raise RowError(start + error.row, error.column, error.problem) from None
+                    raise error.at(start + error.row) from None
         if not in_range(probabilities):
             raise self._overflow(rows, int(np.isfinite(probabilities).all(axis=1).argmin()))
         return probabilities

@@ -17,7 +17,8 @@ class TermSizes(NamedTuple):
 
 
 def term_sizes(predictor: Predictor) -> TermSizes:
-    metadata, encoder = predictor.metadata, predictor.encoder
+    metadata = predictor.metadata
+    encoder = predictor.encoder
     count = len(encoder.terms)
     if not (predictor.can_explain and len(metadata.deviations) == encoder.dense_width):
         return TermSizes(np.ones(count), np.full(count, np.nan))
@@ -27,7 +28,8 @@ def term_sizes(predictor: Predictor) -> TermSizes:
     values = np.ones(count)  # of each term, in a row that has it
     for column in metadata.columns:
         if isinstance(column, Text) and column.has_terms and rows:
-            places, idf = encoder.places[column.name], np.array(column.idf).clip(1)
+            places = encoder.places[column.name]
+            idf = np.array(column.idf).clip(1)
             shares[places] = np.maximum((1 + rows) * np.exp(1 - idf) - 1, 1) / rows
             values[places] = idf / np.sqrt(shares[places] @ idf**2)  # in a text of the usual length
         elif isinstance(column, Indexed):

@@ -42,7 +42,8 @@ def typical_row(predictor: Predictor) -> dict[str, Any]:
 
     A file with no medians has each mean rounded within its deviation: the year 2008, and not 2008.02907.
     """
-    example, metadata = predictor.schema.example(), predictor.metadata
+    example = predictor.schema.example()
+    metadata = predictor.metadata
     for column in metadata.columns:
         if not isinstance(column, Numeric):
             continue

@@ -59,7 +59,8 @@ def costs_of(classes: Classes, named: Mapping[Any, float] | None) -> Costs | Non
         raise PolylogitError(f"--cost is a dict from a class to a number, not {quoted(named)}.")
     if not named:
         return None
-    finder, costs = ClassFinder(classes), [1.0] * len(classes)
+    finder = ClassFinder(classes)
+    costs = [1.0] * len(classes)
     for label, cost in named.items():
         if not (isinstance(cost, Real) and LEAST_COST <= float(cost) <= 1 / LEAST_COST):
             raise PolylogitError(

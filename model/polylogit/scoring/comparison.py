@@ -173,8 +173,10 @@ class Gate:
         old_probabilities = self._ask_baseline(old_table.where(labelled), answered.inputs[labelled])
         new_y, new, new_loss = self._new.outcomes(answered.probabilities[labelled], labels)
         old_y, old, old_loss = self._old.outcomes(old_probabilities, labels)
-        y, both = np.where(new_y >= 0, new_y, old_y), (new_y >= 0) & (old_y >= 0)
-        new_right, old_right = new == y, old == y
+        y = np.where(new_y >= 0, new_y, old_y)
+        both = (new_y >= 0) & (old_y >= 0)
+        new_right = new == y
+        old_right = old == y
         counts = [(new != old).sum(), (new_right > old_right).sum(), (new_right < old_right).sum()]
         by_class = [
             np.bincount(y[rows], None, len(self._classes)) for rows in (y >= 0, new_right, old_right, both)

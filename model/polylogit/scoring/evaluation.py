@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from polylogit.artifact.records import Figures
-from polylogit.data.chunk import Chunk
+from polylogit.data.chunk import RawChunk
 from polylogit.data.inputs import Input, Piece, Reader
 from polylogit.data.options import ReadOptions
 from polylogit.decision import Costs, Rule
@@ -137,7 +137,8 @@ def _label_column(schema: Schema, rows: Input) -> str:
 
 
 def _check(schema: Schema, classes: ClassFinder, label: str, piece: Piece) -> _Labels:
-    table, labels = piece[0], piece[1][label]
+    table = piece[0]
+    labels = piece[1][label]
     with table.origin.locating():
         schema.bind(table.columns)
     counts = {name: int(count) for name, count in labels.tally().items()}
@@ -161,7 +162,7 @@ class _Scorer:
     gate: Gate | None
     read_old: Reader | None  # for the gate's baseline
 
-    def __call__(self, chunk: Chunk) -> tuple[Quality, ByTopic, Summary | None, int, Counts | None]:
+    def __call__(self, chunk: RawChunk) -> tuple[Quality, ByTopic, Summary | None, int, Counts | None]:
         table, extra = self.read(chunk)
         labels = extra[self.label]
         labelled = labels.codes >= 0

@@ -27,7 +27,8 @@ def judge_share(name: str, figure: Paired, tolerance: float, rows: int) -> Judge
 
 def judge_loss(name: str, figure: Paired, tolerance: float, rows: int) -> Judgement:
     """Of log loss or cost. The tolerance is a share of the baseline's."""
-    rise, span = figure["difference"], f"from {figure['baseline']:.4f} to {figure['new']:.4f}"
+    rise = figure["difference"]
+    span = f"from {figure['baseline']:.4f} to {figure['new']:.4f}"
     if rise <= 0:
         return Judgement("passed", f"{name} fell {span}" if rise else f"{name} is unchanged")
     is_beyond = rise > tolerance * figure["baseline"]

@@ -62,5 +62,7 @@ class PairedSums:
         return self._paired(mean - reach, mean + reach)
 
     def _paired(self, *interval: float) -> Paired:
-        new, old, difference = self.new / self.rows, self.old / self.rows, (self.new - self.old) / self.rows
+        new = self.new / self.rows
+        old = self.old / self.rows
+        difference = (self.new - self.old) / self.rows
         return Paired(baseline=old, new=new, difference=difference, interval=list(interval))

@@ -40,13 +40,16 @@ class Encoding:
 
     def chunk(self, table: Table) -> Chunk:
         table = self.roles.counted(table)
-        groups, times = self.roles.groups(table), self.roles.times(table)
+        groups = self.roles.groups(table)
+        times = self.roles.times(table)
         return self.encode(self._bind(table), table.origin.key, groups, times)
 
     def outline(self, table: Table) -> Chunk:
         """The chunk with no terms, which is enough to say which fold a row is in."""
-        table, roles = self.roles.counted(table), self.roles
-        y, terms = self.classes.places(roles.labels(table)), np.empty((len(table), 0))
+        table = self.roles.counted(table)
+        roles = self.roles
+        y = self.classes.places(roles.labels(table))
+        terms = np.empty((len(table), 0))
         return Chunk(
             terms, None, y, roles.weights(table), table.origin.key, roles.groups(table), roles.times(table)
         )
@@ -107,8 +110,9 @@ def _compact(dense: Array) -> Array:
         for dtype in (np.uint8, np.int16, np.float32):
             if np.dtype(dtype).itemsize >= dense.itemsize:
                 break
-            if (dense[:16].astype(dtype) == dense[:16]).all() and (
-                (small := dense.astype(dtype)) == dense
-            ).all():
+            if not (dense[:16].astype(dtype) == dense[:16]).all():  # a quick look first
+                continue
+            small = dense.astype(dtype)
+            if (small == dense).all():
                 return small
     return dense

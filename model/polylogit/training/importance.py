@@ -41,7 +41,8 @@ def effects(groups: Iterable[Sequence[int]], rows: Chunk, weights: Array) -> lis
         if len(group) == 1 and group[0] < width:
             sizes.append(float(alone[group[0]]))
             continue
-        dense, sparse = group[group < width], group[group >= width]
+        dense = group[group < width]
+        sparse = group[group >= width]
         logits = rows.dense[:, dense] @ weights[dense]
         if by_term is not None and len(sparse):
             logits += by_term[:, sparse - width] @ weights[sparse]

@@ -3,13 +3,10 @@
 import os
 from functools import partial
 
-import numpy as np
-
 from polylogit.decision import Rule
 from polylogit.errors import PolylogitError
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit
-from polylogit.fit.model import Linear
 from polylogit.keywords import warn
 from polylogit.metrics.quality import Quality, Scored
 from polylogit.report.model import write_report
@@ -26,13 +23,13 @@ def report_training(
     test: Scored | None,
 ) -> None:
     """The test rows or else the held-out ones. Only where there are neither, the training rows."""
-    scored, notes = [test] if test else [], list(predictor.metadata.metrics["warnings"])
+    scored = [test] if test else []
+    notes = list(predictor.metadata.metrics["warnings"])
     if fit.held_out:
         origin = f"validation rows ({fit.validated_on})"
         scored.append(Scored("Validation", origin, fit.held_out.quality))
     if not scored:
-        model = Linear(np.vstack([fit.intercept, fit.weights]), np.zeros(0), subtract=False)
-        quality = chunks.reduce(partial(_quality, model, predictor.metadata.rule))
+        quality = chunks.reduce(partial(_quality, fit, predictor.metadata.rule))
         scored.append(Scored("Training", "training rows", quality))
         notes.append(
             f"No rows were held out ({fit.validated_on}), so these figures are from rows that the model was "
@@ -44,5 +41,5 @@ def report_training(
         warn(f"The model has no report: {error}", stacklevel=5)
 
 
-def _quality(model: Linear, rule: Rule, chunk: Chunk) -> Quality:
-    return Quality.of(model.probabilities(chunk).T, chunk.labels, chunk.weight, rule)
+def _quality(fit: Fit[HeldOut], rule: Rule, chunk: Chunk) -> Quality:
+    return Quality.of(fit.probabilities(chunk), chunk.labels, chunk.weight, rule)

@@ -82,7 +82,8 @@ def _edges(readings: Array, blur: float = 0) -> list[float]:
         return []
     ordered = np.sort(readings)
     values: Any = ordered.data  # a memoryview gives Python's numbers, which are quicker one by one
-    least, greatest = values[0], values[-1]
+    least = values[0]
+    greatest = values[-1]
     span = max(greatest - least, 1e-9 * abs(least)) if greatest > least else max(abs(least), 1) / 1000
     span += blur
     # Values that only rounding sets apart, as 0.3 and 0.1 + 0.2, are one. Timestamps still differ.

@@ -18,16 +18,15 @@ from polylogit.decision import check_rule
 from polylogit.errors import DataError, listed
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
-from polylogit.fit.functions import softmax
 from polylogit.fit.settings import FitSettings
 from polylogit.machine import cpu_count
 from polylogit.rows import Rows, Site
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder, costs_of
-from polylogit.table import Array, Table
+from polylogit.table import Table
 from polylogit.training.classes import choose_classes
+from polylogit.training.data_warnings import data_warnings, log_warnings
 from polylogit.training.description import describe_fit
-from polylogit.training.doubts import doubts, log_doubts
 from polylogit.training.embedding import Bar, cut_warnings, embed_tables, table_lengths
 from polylogit.training.encoding import Encoding, Labelled, for_cores
 from polylogit.training.held_out import HeldOut, count_predicted
@@ -93,7 +92,8 @@ def read(job: Job, site: Site) -> Rows[Table]:
 
 def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
     """Choose the classes, and how each column is encoded."""
-    roles, source = job.roles, job.source
+    roles = job.roles
+    source = job.source
     found = tables.reduce(partial(survey, roles))
     if found is None:
         raise DataError(f"There are no rows below the column names {listed(source.names)}.")
@@ -168,12 +168,13 @@ def choose_terms(job: Job, tables: Rows[Table], linear: Design) -> Design:
 
 
 def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
-    encoding, columns = model.encoding, model.metadata.columns
+    encoding = model.encoding
+    columns = model.metadata.columns
     size = SAMPLE_CELLS // max(encoding.encoder.row_terms, 1)
     size = min(max(size, LEAST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
     sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
-    warnings = [*job.source.warnings, *log_doubts(job.source, columns, job.roles.chosen), *model.warnings]
-    warnings += doubts(model.survey, model.metadata, job.roles.chosen)
+    warnings = [*job.source.warnings, *log_warnings(job.source, columns, job.roles.chosen), *model.warnings]
+    warnings += data_warnings(model.survey, model.metadata, job.roles.chosen)
     warnings += leak_warnings(columns, encoding.encoder.schema, sample)
     baseline = take_baseline(columns, encoding, tables, sample.inputs)
     return Profile(sample, encoding.encode(sample), baseline, warnings)
@@ -201,7 +202,9 @@ def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
 
 def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> Metadata:
     """All that the file records, but for the figures on test rows."""
-    held_out, metadata, sample = fitted.held_out, model.metadata, inputs.encoded
+    held_out = fitted.held_out
+    metadata = model.metadata
+    sample = inputs.encoded
     metrics = Metrics(
         classes=metadata.classes,
         validation=held_out.quality.figures(metadata.costs) if held_out else None,
@@ -212,7 +215,7 @@ def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> 
         unlabelled_rows=model.survey.unlabelled,
         warnings=inputs.warnings,
     )
-    probabilities = _probabilities(sample, fitted)
+    probabilities = fitted.probabilities(sample)
     notes = model.notes
     if job.settings.terms == "linear" and not job.settings.conflict_with_curves():
         notes = curves_hint(metadata, model.encoding, model.survey, inputs.sample, probabilities)
@@ -231,14 +234,6 @@ def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> 
         "importance": rank_features(encoder, sample, fitted.weights),
     }
     return describe_fit(metadata.model_copy(update=sections), job.settings, fitted, metrics)
-
-
-def _probabilities(sample: Chunk, fitted: Fit[HeldOut]) -> Array:
-    width = sample.dense.shape[1]
-    logits = sample.dense @ fitted.weights[:width] + fitted.intercept
-    if sample.sparse is not None:
-        logits += sample.sparse @ fitted.weights[width:]
-    return softmax(logits)
 
 
 def build(job: Job, metadata: Metadata, inputs: Profile, fitted: Fit[HeldOut]) -> Predictor:

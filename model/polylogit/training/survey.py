@@ -145,7 +145,8 @@ def _summary(name: str, values: Values, weights: Array | None, reading: Reading)
     if not in_range(matrix):
         _refuse_too_large(name, matrix)
     if matrix.dtype.kind == "f" and (absent := np.isnan(matrix).all(axis=1)).any():
-        matrix, weights = matrix[~absent], None if weights is None else weights[~absent]
+        matrix = matrix[~absent]
+        weights = None if weights is None else weights[~absent]
     if not len(matrix):
         zeros = np.zeros(matrix.shape[1])
         return Numbers(kind, 0, 0.0, zeros, zeros + np.inf, zeros - np.inf, True, True, reading)

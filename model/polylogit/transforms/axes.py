@@ -105,7 +105,8 @@ class NumberAxes:
         return Located(cells, np.concatenate([1 - upper, upper]))
 
     def lower(self, graph: GraphBuilder) -> list[Corner]:
-        lower, upper = [], []
+        lower = []
+        upper = []
         for place, (axis, spans) in enumerate(zip(self._axes, self._spans, strict=True)):
             given = graph.cast(graph.made[axis.column], np.float32)
             within = graph.op("Min", graph.op("Max", given, self._least[place]), self._greatest[place])

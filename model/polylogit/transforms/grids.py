@@ -124,13 +124,15 @@ class Grids:
         return Located(own, products)
 
     def lower(self, graph: GraphBuilder) -> Entries:
-        zero, one = graph.rows_of(np.zeros(1)), graph.rows_of(np.ones(1))
+        zero = graph.rows_of(np.zeros(1))
+        one = graph.rows_of(np.ones(1))
         corners = [Corner(graph.cast(zero, np.int64), graph.cast(one, np.float32))]
         corners += [corner for locator in self._locators for corner in locator.lower(graph)]
         cells = graph.beside([corner.cell for corner in corners])
         weights = graph.beside([corner.weight for corner in corners])
         sides = self._firsts, self._seconds
-        starts, strides = self._starts.T.astype(np.int64), self._strides.T.astype(np.int64)
+        starts = self._starts.T.astype(np.int64)
+        strides = self._strides.T.astype(np.int64)
         first, second = (graph.op("Gather", cells, side, axis=1) for side in sides)
         indices = graph.op("Add", graph.op("Add", graph.op("Mul", first, strides), starts), second)
         values = graph.op("Mul", *(graph.op("Gather", weights, side, axis=1) for side in sides))

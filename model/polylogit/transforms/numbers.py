@@ -13,7 +13,7 @@ from polylogit.schema.schema import Schema
 from polylogit.table import Array
 from polylogit.transforms.base import MISSING_TERM, BaseColumn, Term, Transform
 from polylogit.transforms.lowering.builder import GraphBuilder, Value
-from polylogit.transforms.lowering.moments import days_of
+from polylogit.transforms.lowering.dates import days_of
 
 _CONVERTED = {PERCENT: "50% is 0.5", CLOCK: "h:mm:ss in seconds", SHORT_CLOCK: "h:mm in seconds"}
 

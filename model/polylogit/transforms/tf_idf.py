@@ -62,7 +62,8 @@ class TfIdf:
         self.width = column.width
 
     def terms(self) -> list[Term]:
-        inputs, prefix = (self._column.name,), f"{self._column.name}="
+        inputs = (self._column.name,)
+        prefix = f"{self._column.name}="
         return [
             Term(prefix + term, inputs, tuple(prefix + word for word in term.split(" ")), is_word=True)
             for term in self._column.vocabulary

@@ -33,7 +33,8 @@ def open_file(file: File) -> Content:
     if dtype.hasobject:
         raise DataError(f"{file.name} holds pickled objects, which are unsafe to load. Save numbers or text.")
     content = _content(file.name, shape, dtype, [])
-    rows, row_bytes = range(shape[0]), math.prod(shape[1:]) * dtype.itemsize
+    rows = range(shape[0])
+    row_bytes = math.prod(shape[1:]) * dtype.itemsize
     if file.packed:  # it can only be read forwards, so one that is stored by column is read at once
         step = max(len(rows), 1) if by_column else chunk_rows(row_bytes)
         return replace(content, parts=[partial(_read, file, rows, step)])
@@ -71,7 +72,8 @@ def _header(file: File, stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dt
 def _read(file: File, rows: range, step: int) -> Iterator[Block]:
     with file.binary() as stream:
         (length, *row_shape), by_column, dtype = _header(file, stream)
-        origin, width = stream.tell(), math.prod(row_shape)
+        origin = stream.tell()
+        width = math.prod(row_shape)
 
         def cells(start: int, count: int) -> bytes:
             stream.seek(origin + start * dtype.itemsize)

@@ -64,7 +64,8 @@ def _delimiter(head: list[str], hint: Sequence[str], quotes: bool) -> str:
         with suppress(csv.Error, IndexError):  # split this way, a cell is too long or no line is split
             widths = [len(row) for row in Dialect(delimiter, quotes).reader(lines)]
             usual, count = Counter(width for width in widths if width > 1).most_common(1)[0]
-            share, marked = count / len(widths), delimiter != " "
+            share = count / len(widths)
+            marked = delimiter != " "
             if share > 0.5 or (marked and widths[0] > 1):
                 agreement[delimiter] = share + (marked and share > 0.5 and widths[0] == usual)
     return max(agreement, key=lambda delimiter: agreement[delimiter])
@@ -108,7 +109,8 @@ def _records(
             lines.append(line)
             yield line
 
-    count, at = len(lines), 0
+    count = len(lines)
+    at = 0
     reader = dialect.reader(itertools.chain(lines[:], drawn()))
     while at < count:
         try:

@@ -83,7 +83,8 @@ class Grid:
         return rows
 
     def _refuse_totals(self, block: Block) -> None:
-        first, last = block.columns[0], block.columns[0][-1]
+        first = block.columns[0]
+        last = block.columns[0][-1]
         is_total = last.as_py().strip().lower() in _TOTALS and len(first) > 2
         if is_total and pc.sum(pc.equal(first, last)).as_py() == 1:
             raise DataError(

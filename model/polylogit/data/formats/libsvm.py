@@ -44,7 +44,8 @@ def _blocks(file: File, passage: Passage) -> Iterator[Block]:
 
 def _block(file: File, rows: pa.Array, places: Array) -> Block:
     words = pc.utf8_split_whitespace(rows)
-    starts, tokens = np.asarray(words.offsets), words.values
+    starts = np.asarray(words.offsets)
+    tokens = words.values
     firsts = tokens.take(starts[:-1])
     labelled = ~np.asarray(pc.match_substring(firsts, ":"))
     is_pair = np.ones(len(tokens), bool)
@@ -67,7 +68,8 @@ def _block(file: File, rows: pa.Array, places: Array) -> Block:
     same_row = np.diff(row_of) == 0
     if (same_row & (np.diff(indices) <= 0)).any():
         order = np.lexsort((indices, row_of))
-        indices, values = indices[order], values[order]
+        indices = indices[order]
+        values = values[order]
         refuse(order[1:][same_row & (np.diff(indices) == 0)], "repeats an index")
     features = pa.MapArray.from_arrays(indptr.astype(np.int32), indices, values)
     return Block([pc.if_else(labelled, firsts, None), features], places)

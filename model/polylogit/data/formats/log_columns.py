@@ -22,7 +22,7 @@ _TO_NAME_THEM = (
 
 
 @dataclass(frozen=True)
-class Layout:
+class LogLayout:
     """The columns of one model's rows, over all its versions."""
 
     names: list[str]
@@ -32,7 +32,7 @@ class Layout:
     warnings: list[str]
 
     @classmethod
-    def of(cls, asked: Mapping[str, Asked], schema: Schema | None) -> "Layout":
+    def of(cls, asked: Mapping[str, Asked], schema: Schema | None) -> "LogLayout":
         """`schema` is that of the model that the rows are read for. In training there is none."""
         keys = Counter[str]()
         for each in asked.values():
@@ -128,7 +128,7 @@ def _indices(first: int, count: int) -> list[str]:
     return list(map(str, range(first, first + count)))
 
 
-def codes(layout: Layout, asked: Mapping[str, Asked], options: ReadOptions) -> list[str]:
+def codes(layout: LogLayout, asked: Mapping[str, Asked], options: ReadOptions) -> list[str]:
     """The columns with a string such as "007". The server takes no string for a number, so it is a code."""
     found = {
         layout.name_at(digest, place)
@@ -140,7 +140,7 @@ def codes(layout: Layout, asked: Mapping[str, Asked], options: ReadOptions) -> l
     return [name for name in layout.names if name in found]
 
 
-def flags(layout: Layout, asked: Mapping[str, Asked]) -> list[str]:
+def flags(layout: LogLayout, asked: Mapping[str, Asked]) -> list[str]:
     """The columns of both booleans and numbers, in which the server took true for 1."""
     types: dict[str | None, set[type]] = defaultdict(set)
     for digest, each in asked.items():
@@ -150,7 +150,7 @@ def flags(layout: Layout, asked: Mapping[str, Asked]) -> list[str]:
     return [name for name, kinds in present.items() if {bool} < kinds <= {bool, int, float}]
 
 
-def always_sent(layout: Layout, digest: str, asked: Asked) -> set[str]:
+def always_sent(layout: LogLayout, digest: str, asked: Asked) -> set[str]:
     """The columns that every row for one model file had. So the model used no other."""
     counts: Counter[str | None] = Counter()
     for key, count in asked.keys.items():

@@ -80,13 +80,13 @@ class LogFile:
 
 
 @dataclass(frozen=True)
-class Survey:
+class LogSurvey:
     model: str
     asked: dict[str, Asked]  # by digest
     files: list[LogFile]
 
 
-def survey(files: Sequence[File]) -> Survey:
+def survey(files: Sequence[File]) -> LogSurvey:
     """Of the model that the files' options name, or of their only one."""
     wanted = files[0].options.model
     models: set[str] = set()
@@ -109,4 +109,4 @@ def survey(files: Sequence[File]) -> Survey:
         raise DataError(f"--model: the prediction log has no model {quoted(wanted)}. It has {listed(names)}.")
     if not any(each.records or each.lists for each in asked.values()):
         raise DataError(f"The prediction log {files[0].name} has no rows yet.")
-    return Survey(wanted or names[0], dict(asked), surveyed)
+    return LogSurvey(wanted or names[0], dict(asked), surveyed)

@@ -20,14 +20,21 @@ def open_file(file: File) -> Content:
         schema = reader.schema_arrow
         metadata = reader.metadata
     least = min(max(file.size // _PARTS, CHUNK_BYTES), _MOST_PART_BYTES)
-    parts, first_row, first_group, rows, size = [], 1, 0, 0, 0
+    parts = []
+    first_row = 1
+    first_group = 0
+    rows = 0
+    size = 0
     for group in range(metadata.num_row_groups):
         rows += metadata.row_group(group).num_rows
         size += metadata.row_group(group).total_byte_size
         if rows and (size >= least or group + 1 == metadata.num_row_groups):
             step = chunk_rows(max(size / rows, 4 * len(schema)))  # encoded columns grow as they are read
             parts.append(partial(_blocks, file, range(first_group, group + 1), first_row, step))
-            first_row, first_group, rows, size = first_row + rows, group + 1, 0, 0
+            first_row = first_row + rows
+            first_group = group + 1
+            rows = 0
+            size = 0
     return arrow.content(file.name, schema, parts)
 
 

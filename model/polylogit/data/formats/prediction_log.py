@@ -11,7 +11,7 @@ import pyarrow as pa
 from polylogit.data import limits
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content, Logged, column_names, log_columns, log_lines
-from polylogit.data.formats.log_columns import Layout
+from polylogit.data.formats.log_columns import LogLayout
 from polylogit.data.formats.log_lines import Requests, Span
 from polylogit.data.formats.log_survey import Asked, LogFile, survey
 from polylogit.data.objects import from_python
@@ -38,7 +38,7 @@ def holds_log(files: Sequence[File]) -> bool:
 def open_files(files: Sequence[File], schema: Schema | None) -> list[Content]:
     """The files are opened together, since one may name the columns of another's rows."""
     found = survey(files)
-    layout = Layout.of(found.asked, schema)
+    layout = LogLayout.of(found.asked, schema)
     # A key of the records or a column of the model, such as `time`, comes before the field of that name.
     taken = set(map(folded, [*layout.names, *(schema.names if schema else ())]))
     own = [name for name in _OWN_FIELDS if name not in taken]
@@ -61,7 +61,7 @@ def open_files(files: Sequence[File], schema: Schema | None) -> list[Content]:
     ]
 
 
-def _logged(layout: Layout, asked: Mapping[str, Asked], own: list[str]) -> Logged:
+def _logged(layout: LogLayout, asked: Mapping[str, Asked], own: list[str]) -> Logged:
     in_lists = {layout.of_keys.get(key, key) for keys in layout.of_lists.values() for key in keys}
     read = {digest: each for digest, each in asked.items() if each.records or digest in layout.of_lists}
     always = [log_columns.always_sent(layout, digest, each) for digest, each in read.items()]
@@ -90,7 +90,7 @@ def _parts(reader: "_Reader", log: LogFile) -> list[partial[Iterator[Block]]]:
 @dataclass(frozen=True)
 class _Reader:
     model: str
-    layout: Layout
+    layout: LogLayout
     own: list[str]
     flags: list[str]
 

@@ -31,7 +31,8 @@ def find_files(given: str) -> Files:
     if given and folder.is_dir():
         folder = folder.resolve()
         root = _root_of(folder)
-        name, revision = root.name, None
+        name = root.name
+        revision = None
     elif folder.is_file():
         raise PolylogitError("it is a file. Give the folder that holds the ONNX file and tokenizer.json.")
     elif named := _HUB_NAME.fullmatch(given):

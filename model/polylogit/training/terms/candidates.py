@@ -39,12 +39,14 @@ class Errors(NamedTuple):
         A model that nearly separates its rows errs less on them than it expects to, which hides what a
         block would gain. So the residuals are scaled up to the variance that the model claims.
         """
-        classes, total = probabilities.shape[1], weights.sum()
+        classes = probabilities.shape[1]
+        total = weights.sum()
         columns = slice(1 if classes == 2 else 0, None)
         residuals = (probabilities - (y[:, None] == np.arange(classes)))[:, columns]
         variances = (probabilities * (1 - probabilities))[:, columns]
         scaled = (weights / total * size).astype(probabilities.dtype)[:, None]
-        claimed, found = float((variances * scaled).sum()), float((residuals**2 * scaled).sum())
+        claimed = float((variances * scaled).sum())
+        found = float((residuals**2 * scaled).sum())
         boost = math.sqrt(claimed / found) if 0 < found < claimed else 1.0
         return cls(residuals * scaled * boost, variances * scaled)
 

@@ -76,7 +76,8 @@ class TermChooser:
         large = ONE_FOLD_ROWS if self.encoding.roles.group is None else LARGE  # groups may be far fewer
         folds = plan_folds(outlines, self.classes, self.settings, large)
         sample = draw_sample(self.tables, self.encoding, folds, self.classes, self.settings.seed)
-        encoder, columns = self.encoding.encoder, self.metadata.columns
+        encoder = self.encoding.encoder
+        columns = self.metadata.columns
         cuts = cut_columns(columns, self.summaries, encoder.schema, sample.inputs)
         proposer = Proposer({column.name: column for column in columns}, encoder, cuts)
         notes = limit_notes(proposer, self.settings.terms == "auto")
@@ -103,7 +104,8 @@ class TermChooser:
 
     def _validate_and_choose(self, proposer: Proposer, sample: Sample, folds: Folds) -> Chosen | None:
         """None if there are too few rows."""
-        found, scores = None, []
+        found = None
+        scores = []
         for number, fold in enumerate(folds.used, 1):
             stage = f"fold {number} of {len(folds.used)}"
             if (found := self._search_within(proposer, sample[sample.folds != fold], stage)) is None:

@@ -68,7 +68,8 @@ class Draft:
 
     def pose(self, objective: BlockObjective) -> BlockObjective:
         """For rows whose sparse terms end with the cells of these grids."""
-        blocks, size = list(self.linear), objective.size / self.redundancy
+        blocks = list(self.linear)
+        size = objective.size / self.redundancy
         objective = replace(objective, size=size)
         if (alpha := objective.settings.alpha) is not None:
             penalty = alpha / objective.as_alpha(1)

@@ -10,7 +10,7 @@ from polylogit.fit.block_objective import BlockObjective
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, unconverged
 from polylogit.fit.folds import Folds
-from polylogit.fit.model import Linear
+from polylogit.fit.linear import Linear
 from polylogit.fit.moments import Moments
 from polylogit.fit.settings import FitSettings
 from polylogit.fit.solver import MOST_ITERATIONS, Report, Solution, unreported

@@ -52,7 +52,8 @@ def _category(column: Categorical) -> Cuts:
 
 def _number(column: Numeric | Date, summary: Numbers, values: Array) -> Cuts | None:
     """None where float32 cannot tell its values apart, as for a narrow range of large numbers."""
-    least, greatest = float(summary.least[0]), float(summary.greatest[0])
+    least = float(summary.least[0])
+    greatest = float(summary.greatest[0])
     furthest = max(-least, greatest)
     if furthest >= FURTHEST_KNOT or greatest - least < LEAST_STEPS * np.spacing(np.float32(furthest)):
         return None

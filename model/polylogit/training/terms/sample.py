@@ -65,7 +65,8 @@ def _pick(
     encoding: Encoding, folds: Folds, drawn: Sequence[Mapping[Key, Array]], table: Table
 ) -> dict[Key, list[Sample]]:
     table = encoding.roles.counted(table)
-    outline, key = encoding.outline(table), table.origin.key
+    outline = encoding.outline(table)
+    key = table.origin.key
     mask = np.zeros(len(table), bool)
     for label, rows in enumerate(drawn):
         if len(rows[key]):
@@ -73,6 +74,7 @@ def _pick(
     if not mask.any():
         return {}
     held_out = folds.assign(outline) if folds.assign else np.full(len(table), NEVER)
-    picked, outline = encoding.bind(table.where(mask)), outline[mask]
+    picked = encoding.bind(table.where(mask))
+    outline = outline[mask]
     linear = encoding.encode(picked, groups=outline.group, times=outline.time)
     return {key: [Sample(picked.inputs, linear, held_out[mask])]}

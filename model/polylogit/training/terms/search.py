@@ -38,7 +38,10 @@ class Search:
     def __init__(
         self, proposer: Proposer, trials: Trials, pairs: bool, progress: Callable[[str], None]
     ) -> None:
-        self._proposer, self._trials, self._pairs, self._progress = proposer, trials, pairs, progress
+        self._proposer = proposer
+        self._trials = trials
+        self._pairs = pairs
+        self._progress = progress
         self._rows = trials.training.inputs
 
     def run(self, start: Draft) -> Found:
@@ -59,8 +62,8 @@ class Search:
         self._progress("curves")
         found = self._proposer.candidates("curve", self._proposer.curves(), self._rows, trial.errors)
         best = _best_first(found)[:MOST_CURVES]
-        doubt = LIKELY if any(each.gain > LEAST_EVIDENCE for each in best) else UNLIKELY
-        return self._try(trial, best, doubt, updates=2)
+        allowance = LIKELY if any(each.gain > LEAST_EVIDENCE for each in best) else UNLIKELY
+        return self._try(trial, best, allowance, updates=2)
 
     def _add_details(self, trial: Trial) -> Trial:
         plain = [
@@ -102,11 +105,13 @@ class Search:
         sizes = effects(places.values(), trial.training, trial.model.theta[1:])
         return [columns[at] for at in np.sort(np.argsort(sizes, kind="stable")[-MOST_SCREENED:])]
 
-    def _try(self, trial: Trial, candidates: Sequence[Candidate], doubt: float, updates: int = 1) -> Trial:
+    def _try(
+        self, trial: Trial, candidates: Sequence[Candidate], allowance: float, updates: int = 1
+    ) -> Trial:
         if not candidates:
             return trial
         other = self._trials.fit(trial.draft.plus(candidates), updates)
-        return other if _is_better(other, trial, doubt) else trial
+        return other if _is_better(other, trial, allowance) else trial
 
     def _scale_penalties(self, trial: Trial, families: Collection[str]) -> Trial:
         """Walk towards weaker ones or, if the first such step is no better, stronger."""
@@ -160,8 +165,9 @@ def _best_first(candidates: Iterable[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda each: -each.gain)
 
 
-def _is_better(new: Trial, old: Trial, doubt: float) -> bool:
+def _is_better(new: Trial, old: Trial, allowance: float) -> bool:
+    """`allowance` is the number of standard errors that are added to the new trial's gain."""
     gains = old.losses - new.losses
     gain = new.shares @ gains
     error = np.linalg.norm(new.shares * (gains - gain))
-    return bool(gain + doubt * error > LEAST_GAIN * (old.shares @ old.losses))
+    return bool(gain + allowance * error > LEAST_GAIN * (old.shares @ old.losses))

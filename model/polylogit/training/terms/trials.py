@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from polylogit.fit.block_objective import BlockObjective
-from polylogit.fit.blocks import reweigh
+from polylogit.fit.blocks import update_penalties
 from polylogit.fit.chunk import Chunk
-from polylogit.fit.model import Linear
+from polylogit.fit.linear import Linear
 from polylogit.fit.problem import balanced
 from polylogit.fit.settings import FitSettings
 from polylogit.metrics.scores import LEAST_PROBABILITY
@@ -83,13 +83,15 @@ class Trials:
             objective = draft.pose(replace(self._blank, rows=rows))
             curvatures = objective.curvatures(objective.start())
         else:
-            training, checking, curvatures = like.training, like.checking, like.curvatures
+            training = like.training
+            checking = like.checking
+            curvatures = like.curvatures
             objective = draft.pose(replace(self._blank, rows=like.objective.rows))
         theta = objective.start()
         for step in range(updates + 1):
             if step:
                 curvatures = objective.curvatures(theta)
-                objective = objective.changed(reweigh(objective.blocks, objective.split(curvatures)))
+                objective = objective.changed(update_penalties(objective.blocks, objective.split(curvatures)))
             theta = objective.minimise(theta, curvatures, TOLERANCE, MOST_ITERATIONS).point.theta
             objective = objective.changed(objective.blocks_at(theta))
         return Trial(draft.with_blocks(objective.blocks), objective, curvatures, training, checking)

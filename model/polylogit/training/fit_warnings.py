@@ -12,7 +12,7 @@ from polylogit.metrics.quality import Quality
 LEAST_ROWS = 5  # of a class. Fewer are often all missed by chance
 
 
-def verdicts(metadata: Metadata, qualities: Sequence[Quality]) -> list[str]:
+def fit_warnings(metadata: Metadata, qualities: Sequence[Quality]) -> list[str]:
     """Of the first of the `qualities` that gives any."""
     for quality in qualities:
         if found := [*_no_better(metadata, quality), *_never_predicted(metadata, quality)]:
@@ -28,7 +28,8 @@ def verdicts(metadata: Metadata, qualities: Sequence[Quality]) -> list[str]:
 
 
 def _no_better(metadata: Metadata, quality: Quality) -> Iterator[str]:
-    own, majority = quality.own, quality.majority
+    own = quality.own
+    majority = quality.majority
     is_balanced = metadata.settings.get("class_weight")  # which gives up both figures on purpose
     if is_balanced or np.count_nonzero(quality.actual) < 2:
         return
@@ -38,16 +39,16 @@ def _no_better(metadata: Metadata, quality: Quality) -> Iterator[str]:
             f"{majority.log_loss:.4f} for the classes' shares alone. Check the label, or add rows or columns."
         )
     elif metadata.costs:
-        cost, least = quality.cost(metadata.costs), quality.least_constant_cost(metadata.costs)
+        cost = quality.cost(metadata.costs)
+        least = quality.least_constant_cost(metadata.costs)
         if cost >= least:
             yield (
                 f"{LABELS_NO_BETTER} than giving every row one answer: they cost {cost:.4f} a row, against "
                 f"{least:.4f}. Check --cost, or add rows or columns."
             )
     elif metadata.threshold is None and own.accuracy <= majority.accuracy:
-        flagging = ", and flag it with --positive" * bool(
-            len(metadata.classes) == 2 and quality.actual.argmax()
-        )
+        is_first_rarer = len(metadata.classes) == 2 and quality.actual.argmax() == 1
+        flagging = ", and flag it with --positive" if is_first_rarer else ""
         commonest = quoted(metadata.classes[quality.actual.argmax()])
         yield (
             f"{LABELS_NO_BETTER} than the majority baseline: their accuracy is {own.accuracy:.2%}, against "

@@ -25,7 +25,7 @@ FIGURES_TO_A_WORD = 4  # distinct values; codes such as playing cards or ticket 
 _FAR_DAYS = 3650
 
 
-def doubts(survey: Survey, metadata: Metadata, chosen: Collection[str]) -> Iterator[str]:
+def data_warnings(survey: Survey, metadata: Metadata, chosen: Collection[str]) -> Iterator[str]:
     """`chosen` holds the columns whose kind the user named."""
     form = metadata.stated.get("date_format")
     if survey.unlabelled:
@@ -57,7 +57,7 @@ def doubts(survey: Survey, metadata: Metadata, chosen: Collection[str]) -> Itera
             )
 
 
-def log_doubts(source: Source, columns: Iterable[Column], chosen: Collection[str]) -> Iterator[str]:
+def log_warnings(source: Source, columns: Iterable[Column], chosen: Collection[str]) -> Iterator[str]:
     """Of the keys that a prediction log has in only some rows."""
     if source.logged is None:
         return

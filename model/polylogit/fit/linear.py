@@ -24,7 +24,7 @@ TILE_PRODUCTS = 10**6
 
 
 @dataclass(frozen=True)
-class Block:
+class Slice:
     rows: slice
     tiles: Array
     """The dense values, as [tiles, rows in a tile, Dd]."""
@@ -54,7 +54,8 @@ class Linear:
 
     def cuts(self, chunk: Chunk) -> Iterator[tuple[slice, int]]:
         """Each block's rows, and the number of equal tiles in it."""
-        width, start = chunk.dense.shape[1], 0
+        width = chunk.dense.shape[1]
+        start = 0
         most = max(32, BLOCK_BYTES // (self.theta.itemsize * (width + 3 * self.classes)))
         tile = TILE_PRODUCTS // max(1, width * self.classes) // 16 * 16
         tile = tile if 16 <= tile <= most else most
@@ -63,8 +64,9 @@ class Linear:
             yield slice(start, start + count * tile), count
             start += count * tile
 
-    def blocks(self, chunk: Chunk) -> Iterator[Block]:
-        theta, width = self.theta, chunk.dense.shape[1]
+    def blocks(self, chunk: Chunk) -> Iterator[Slice]:
+        theta = self.theta
+        width = chunk.dense.shape[1]
         offset = theta[0] - self.folded(chunk) @ theta[1 : 1 + len(self.centre)]
         offset = offset.astype(theta.dtype)[:, None]
         weights = theta[1 : 1 + width]
@@ -78,7 +80,7 @@ class Linear:
                 product += from_sparse[rows]
             logits = np.zeros((self.classes, len(x)), theta.dtype)
             np.add(product.T, offset, out=logits[-len(offset) :])
-            yield Block(rows, tiles, logits)
+            yield Slice(rows, tiles, logits)
 
     def sparse(self, chunk: Chunk) -> Any:
         x = chunk.sparse
