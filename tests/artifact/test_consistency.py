@@ -26,6 +26,7 @@ from polylogit.runtime.question import Question
 from polylogit.runtime.typical import typical_row, typical_values
 from polylogit.schema.description import features_of, reading_of
 from polylogit.transforms.columns import first_terms
+from tests.cli.marks import first_quick
 
 SAVED = Path(__file__).parent / "saved"
 FILES = sorted(path.name for path in SAVED.glob("*.onnx"))
@@ -110,7 +111,7 @@ def use_in_every_way(predictor, rows):
     orjson.dumps(shown, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("name", first_quick(FILES))
 def test_an_edited_file_is_refused_or_works(name):
     rows = ANSWERS.get(name, {}).get("rows", [])
     use_in_every_way(Predictor.load(SAVED / name), rows)

@@ -15,6 +15,7 @@ from sklearn.exceptions import InconsistentVersionWarning
 
 from polylogit import Model, PolylogitWarning, SoftmaxRegression
 from tests.artifact.tables import write_table
+from tests.cli.marks import first_quick
 
 SAVED = Path(__file__).parent / "saved"
 MODELS = json.loads((SAVED / "whole-answers.json").read_text(encoding="utf-8"))
@@ -93,13 +94,14 @@ def test_a_row_alone_gets_the_same_probabilities(name):
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if "drift" in MODELS[name]])
-def test_a_file_finds_the_drift_that_it_found(command, tmp_path, name):
+@pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
+def test_a_file_finds_the_drift_that_it_found(tmp_path, name):
     table = write_table(MODELS[name]["table"], tmp_path, rows=300, seed=1, shifted=True)
-    drift = printed(command, "evaluate", SAVED / name, table)["drift"]
+    drift = Model.load(SAVED / name).evaluate(table)["drift"]
     assert drift == approximately(MODELS[name]["drift"])
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in SAVED.glob("*.onnx")))
+@pytest.mark.parametrize("name", first_quick(sorted(path.name for path in SAVED.glob("*.onnx"))))
 def test_inspect_shows_how_a_file_was_made(command, name):
     stored = json.loads(onnx.load(SAVED / name).metadata_props[0].value)
     shown = printed(command, "inspect", SAVED / name)

@@ -13,6 +13,7 @@ import pytest
 import statsmodels.api as sm
 
 from polylogit import Model, train
+from tests.cli.marks import first_quick
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +31,7 @@ def test_train_prints_its_figures_as_json_and_progress_elsewhere(trained):
     assert "reading" in trained[1].stderr
 
 
+@pytest.mark.slow
 def test_train_reads_standard_input_and_summarises_as_text(command, tmp_path):
     text = "Größe;\x1b[2Jkind\n" + "".join(f"{n % 7},5;{'ab'[n % 2]}\n" for n in range(6)) + "1,5;\n"
     done = command(
@@ -77,6 +79,7 @@ def test_evaluate_gives_the_test_figures(command, trained, penguins):
         assert figures[name] == json.loads(tested.stdout)["test"][name]
 
 
+@pytest.mark.slow
 def test_inspect_gives_statsmodels_table(command, tmp_path):
     data = sm.datasets.anes96.load_pandas()
     train(data.exog.assign(PID=data.endog), "PID", alpha=0, folds=0).save(tmp_path / "m.onnx")
@@ -96,16 +99,18 @@ def test_inspect_gives_statsmodels_table(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [
-        ("train nowhere.csv --label y --out m.onnx", "No file found at nowhere.csv"),
-        ("train {data} --label specie --out m.onnx", "no column 'specie'. The nearest is 'species'"),
-        ("train {data} --label species --out gone/m.onnx", "the folder gone does not exist"),
-        ("train {data} --label species --out {data}", "it is also an input"),
-        ("predict {model} {data}* --out {data}", "it is also an input"),
-        ("train {data} --label species --out m.onnx --alpha some", "--alpha is auto or a number"),
-        ("predict {data} {data}", "not an ONNX model"),
-        ("predict {model} {data} --out p.csv --threshold 0.5", "two classes"),
-    ],
+    first_quick(
+        [
+            ("train nowhere.csv --label y --out m.onnx", "No file found at nowhere.csv"),
+            ("train {data} --label specie --out m.onnx", "no column 'specie'. The nearest is 'species'"),
+            ("train {data} --label species --out gone/m.onnx", "the folder gone does not exist"),
+            ("train {data} --label species --out {data}", "it is also an input"),
+            ("predict {model} {data}* --out {data}", "it is also an input"),
+            ("train {data} --label species --out m.onnx --alpha some", "--alpha is auto or a number"),
+            ("predict {data} {data}", "not an ONNX model"),
+            ("predict {model} {data} --out p.csv --threshold 0.5", "two classes"),
+        ]
+    ),
 )
 def test_a_mistake_is_one_line_and_leaves_no_file(command, trained, penguins, tmp_path, line, message):
     data = tmp_path / "data.csv"
@@ -118,6 +123,7 @@ def test_a_mistake_is_one_line_and_leaves_no_file(command, trained, penguins, tm
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory as Linux reports it")
+@pytest.mark.slow
 def test_a_huge_libsvm_index_costs_no_memory(write, tmp_path):
     path = write("1 1:1\n2 50000000:1\n", "rows.svm")
     # The peak is read in the process itself, since a child's usage starts from its parent's.

@@ -114,6 +114,7 @@ def test_training_warns_of_a_model_that_only_looks_good(loans, costly):
     assert "Check the label" in shuffled.metrics["warnings"][0]
 
 
+@pytest.mark.slow
 def test_from_training_to_the_gate_by_command(command, loans, new_loans, tmp_path):
     loans.to_csv(data := tmp_path / "loans.csv", index=False)
     new_loans.to_csv(test := tmp_path / "test.csv", index=False)

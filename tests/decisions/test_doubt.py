@@ -96,6 +96,7 @@ def test_abstaining_needs_held_out_rows_and_a_share(plain, rows):
         plain.abstains(rows[:1], 10)
 
 
+@pytest.mark.slow
 def test_the_command_warns_and_abstains(command, plain, rows, tmp_path):
     plain.save(tmp_path / "m.onnx")
     pd.DataFrame(rows).to_csv(tmp_path / "rows.csv", index=False)

@@ -126,6 +126,7 @@ def test_another_trainers_model_is_not_exported(folder, tmp_path):
         Model.load(folder[0] / "theirs.onnx").export(tmp_path / "model.onnx")
 
 
+@pytest.mark.slow
 def test_pipelines_and_exported_files_are_served_by_every_protocol(folder):
     table = every_kind()[["net größe", "label", "day", "note", "y"]]
     own = train(table, "y", alpha=0.01, folds=0)

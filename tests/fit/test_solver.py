@@ -97,6 +97,7 @@ def test_large_problems_reach_it_in_float32(fit, problem, rows, columns, classes
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_classes_whose_probabilities_saturate_do_not_stall_it(fit, problem, seed):
     """Many classes of a row or two, uneven weights and little penalty make Newton's first steps wild."""
     x, y = problem(110, 160, 50, seed, density=0.1)
@@ -115,6 +116,7 @@ def test_a_wide_table_with_one_strong_factor_reaches_it(fit):
     assert objective(x, y, ours.weights, ours.intercept, 1e-4) == pytest.approx(best, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_text_with_many_classes_and_little_penalty_does_not_crawl(fit):
     random = np.random.default_rng(0)
     y = np.arange(1200) % 60

@@ -1,6 +1,6 @@
 """One value matches however it is spelled, and values that training told apart stay apart."""
 
-import json
+import warnings
 from decimal import Decimal
 
 import numpy as np
@@ -119,12 +119,12 @@ def test_only_a_number_that_was_always_0_or_1_takes_booleans():
     ],
 )
 @pytest.mark.filterwarnings("ignore:.* no label")
-def test_the_reported_cases(shared_data, trained, options, given, command, tmp_path):
+def test_the_reported_cases(shared_data, trained, options, given, tmp_path):
     cases = shared_data.with_name("cases")
     train(cases / trained, "result", **options).save(tmp_path / "m.onnx")
     model = Model.load(tmp_path / "m.onnx")
     complete = pd.read_csv(cases / given).notna().all(axis=1)
     found = model.predict_proba(cases / given)
     np.testing.assert_array_equal(found[complete], model.predict_proba(cases / trained)[complete])
-    done = command("evaluate", tmp_path / "m.onnx", cases / given, "--json")
-    assert (json.loads(done.stdout)["unknown_labels"], done.stderr) == ({}, "")
+    with warnings.catch_warnings(action="error"):
+        assert model.evaluate(cases / given)["unknown_labels"] == {}

@@ -64,6 +64,7 @@ def test_models_with_different_columns_are_paired_row_by_row(good, poor, digits)
     assert compare(poor, good, test, tolerance=-found["accuracy"]["difference"])["passed"]
 
 
+@pytest.mark.slow
 def test_retraining_noise_does_not_trip_it(good, digits):
     """On 60 rows one answer is 1.7 points, which is past the tolerance."""
     outcomes = set()

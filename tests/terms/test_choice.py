@@ -61,6 +61,7 @@ def test_held_out_rows_take_no_part_in_choosing_what_they_judge():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_shuffled_labels_validate_no_better_than_the_majority(seed):
     rows = numbers(3000, columns=20, classes=2, seed=seed)
     rows["y"] = np.random.default_rng(seed).permutation(rows["y"])
@@ -69,6 +70,7 @@ def test_shuffled_labels_validate_no_better_than_the_majority(seed):
     assert train(rows, "y", terms="auto").metrics["validation"]["log_loss"] > majority - 0.002
 
 
+@pytest.mark.slow
 def test_rows_that_repeat_within_groups_are_neither_learnt_by_heart_nor_flatter():
     rows = bent(200).assign(person=range(200))
     model = train(rows.loc[rows.index.repeat(15)], "y", terms="auto", group="person", test=bent(seed=1))
@@ -104,6 +106,7 @@ def test_rows_in_several_files_on_disk_give_the_same_model(curved, tmp_path):
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-42, 0), (1e20, 0), (1e6, 1.7e9)])
+@pytest.mark.slow
 def test_a_column_may_have_any_units(scale, shift):
     rows = bent().assign(wave=lambda frame: frame["wave"] * scale + shift)
     assert train(rows, "y", terms="auto").metrics["validation"]["log_loss"] < 0.48

@@ -1,6 +1,7 @@
 """A model with curves and pairs is explained, inspected, reported, exported and served like any other."""
 
 import json
+import locale
 
 import numpy as np
 import onnxruntime
@@ -66,6 +67,7 @@ def test_inspect_gives_the_curve_and_the_importance_that_explanations_do(curved)
         )
 
 
+@pytest.mark.slow
 def test_the_commands_show_them(command, mixed_file, tmp_path):
     shown = command("inspect", mixed_file).stdout
     for part in ("Column or pair", "Curve of wave", "2024-0", "(missing)", "Pair a × b", "note=late"):
@@ -90,7 +92,9 @@ def test_names_stay_text_in_the_charts(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["mixed", "numbers"])
-def test_the_exported_graph_gives_the_same_answers(mixed, rows, name, tmp_path):
+def test_the_exported_graph_gives_the_same_answers(mixed, rows, name, tmp_path, request):
+    before = locale.setlocale(locale.LC_ALL)  # which the reference's StringNormalizer changes
+    request.addfinalizer(lambda: locale.setlocale(locale.LC_ALL, before))
     model, rows = mixed, rows.assign(plan=["never seen", *rows["plan"][1:]])
     if name == "numbers":
         model, rows = train(bent(600).drop(columns="plan"), "y", terms="auto", folds=0), bent(60, seed=1)
@@ -101,6 +105,7 @@ def test_the_exported_graph_gives_the_same_answers(mixed, rows, name, tmp_path):
     assert Model.load(path).predictor.metadata.grids == model.predictor.metadata.grids
 
 
+@pytest.mark.slow
 def test_it_is_served_and_watched_for_drift(mixed, mixed_file, rows):
     with Server(mixed_file) as server, Client(server.url) as client:
         assert_allclose(client.predict_proba(rows), mixed.predict_proba(rows), atol=1e-6)

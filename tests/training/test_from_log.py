@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from polylogit import Model, PolylogitWarning, train
+from tests.cli.marks import first_quick
 from tests.integration import models
 from tests.integration.servers import Server
 
@@ -120,7 +121,7 @@ def test_the_commands_train_and_score_as_on_a_clean_file(logged, command, tmp_pa
     )
 
 
-@pytest.mark.parametrize("name", ["orders", "points", "sparse"])
+@pytest.mark.parametrize("name", first_quick(["orders", "points", "sparse"]))
 def test_predict_gives_the_answers_that_were_logged(logged, command, name):
     done = command(
         "predict", logged.folder / f"models/{name}.onnx", logged.log, "--model", name, "--keep", "time"

@@ -28,6 +28,7 @@ def ignored(model):
         ("myopia/myopia.csv", "MYOPIC", 0.87, ["ID"]),
     ],
 )
+@pytest.mark.slow
 def test_tables_validate(shared_data, name, label, accuracy, left_out):
     model = train(shared_data / name, label)
     assert model.metrics["validation"]["accuracy"] >= accuracy
@@ -35,6 +36,7 @@ def test_tables_validate(shared_data, name, label, accuracy, left_out):
     assert ignored(model) == left_out
 
 
+@pytest.mark.slow
 def test_adult(shared_data, write):
     data, test = shared_data / "adult/adult.data", shared_data / "adult/adult.test"
     with pytest.raises(PolylogitError, match=r"'<=50K\.', '>50K\.', and the model has '<=50K', '>50K'"):
@@ -44,6 +46,7 @@ def test_adult(shared_data, write):
     assert model.metrics["test"]["accuracy"] >= 0.85
 
 
+@pytest.mark.slow
 def test_dna(shared_data):
     model = train(shared_data / "dna/dna.scale", test=shared_data / "dna/dna.scale.t")
     assert model.metrics["test"]["accuracy"] >= 0.94
