@@ -54,6 +54,13 @@ groups:
         annotations:
           summary: "A file of {{ $labels.model }} could not be loaded. GET /models says why."
 
+      - alert: PolylogitStoreUnreadable
+        expr: max(polylogit_unreadable_paths) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica cannot read its models' folder or bucket, so it would miss a rollback. Its log says why.
+
       - alert: PolylogitReplicasDisagree
         expr: count by (model, version) (count by (model, version, digest) (polylogit_model_info)) > 1
         for: 5m

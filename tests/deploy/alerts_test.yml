@@ -65,6 +65,7 @@ tests:
       - {series: 'polylogit_reloads_total{model="new", outcome="failed"}', values: _x20 1x10}
       - {series: 'polylogit_model_info{model="m", version="1", digest="x", instance="a"}', values: 1x30}
       - {series: 'polylogit_model_info{model="m", version="1", digest="y", instance="b"}', values: 1x30}
+      - {series: 'polylogit_unreadable_paths{instance="a"}', values: 1x30}
     promql_expr_test:
       - expr: *firing
         eval_time: 25m
@@ -72,3 +73,4 @@ tests:
           - {labels: '{alertname="PolylogitModelNotLoaded", model="old"}', value: 1}
           - {labels: '{alertname="PolylogitModelNotLoaded", model="new"}', value: 1}
           - {labels: '{alertname="PolylogitReplicasDisagree", model="m"}', value: 1}
+          - {labels: '{alertname="PolylogitStoreUnreadable"}', value: 1}

@@ -82,7 +82,7 @@ def test_feedback_leaves_the_window(folder, serve):
 
 @pytest.mark.slow
 def test_a_large_compressed_body_is_scored_aside(folder, serve):
-    server = serve(folder.path)
+    server = serve(folder.path, max_queue="1MB")  # a request that is alone always fits
     body = json.dumps({"instances": ROWS.tolist() * 1000, "labels": LABELS.tolist() * 1000})
     reply = server.http.post(
         FEEDBACK, content=gzip.compress(body.encode()), headers={"Content-Encoding": "gzip"}

@@ -102,7 +102,7 @@ def test_no_new_version_goes_live_while_the_file_is_bad(folder, first):
     assert look(registry)[0] == "3"
 
 
-@pytest.mark.parametrize("routing", [b"{", {"live": 9}])
+@pytest.mark.parametrize("routing", [b"{", {"live": 9}, {"shadow": 33}])
 def test_with_no_good_file_yet_the_model_is_not_served(folder, routing):
     folder.route(routing)
     with pytest.raises(ModelFileError, match=r"m/routing\.json: "):
@@ -121,6 +121,18 @@ def test_a_broken_shadow_does_not_keep_a_new_replica_from_serving(folder):
     folder.route({"live": 1, "shadow": 3})
     folder.file(3).write_bytes(b"half")
     assert look(registry_of(folder)) == ("1", None, None, "its shadow version, 3, is not loaded")
+
+
+def test_a_worker_that_is_replaced_has_the_last_good_routing(folder, tmp_path):
+    def worker():
+        return Registry(Settings(path=folder.path), Store(folder.path), lambda *_: None, tmp_path)
+
+    folder.route(CANARY)
+    first = worker()
+    for routing in (b"{", {"live": 2, "shadow": 9}):
+        folder.route(routing)
+        assert look(worker()) == look(first)
+        assert look(first)[:2] == ("1", {"version": "2", "share": 0.1})
 
 
 def test_deleting_files(folder):
@@ -231,15 +243,15 @@ def test_a_client_gives_each_result_from_one_file_and_sends_it_once(folder, serv
     frame = pd.DataFrame(rows, columns=["c1", "c2", "c3", "c4"])
     expected = {"1": folder.known["1"].probabilities(rows), "2": canary.probabilities(rows[:, ::-1])}
 
-    def answering(client):
-        found = client.predict_proba(frame)
+    def answering(key):
+        with Client(server.url, model="m", retries=0, routing_key=key) as client:
+            found = np.array([client.predict_proba(frame), client.predict_proba(frame)])
         [version] = [version for version in expected if np.allclose(found, expected[version], atol=1e-5)]
         return version
 
-    with Client(server.url, model="m", retries=0) as client:
-        assert {answering(client) for _ in range(25)} == {"1", "2"}
-    assert server.metric("polylogit_predictions_total") == 25 * 50
-    with Client(server.url, routing_key="team a") as client:
-        assert len({answering(client) for _ in range(8)}) == 1
+    versions = [answering(key) for key in ["a", "b", "c", "d", "e", "f", None, None]]
+    assert set(versions) == {"1", "2"}
+    assert server.metric("polylogit_predictions_total") == 8 * 2 * 50
+    assert [answering(key) for key in "abcdef"] == versions[:6]
     with pytest.raises(PolylogitError, match="printable ASCII"):
         Client(server.url, routing_key="a\r\nb: c")

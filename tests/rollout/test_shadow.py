@@ -5,6 +5,7 @@ import signal
 import numpy as np
 import pytest
 
+from polylogit.transforms.numbers import Numeric
 from tests.integration import models
 from tests.integration.servers import LANES, wait_until
 from tests.integration.traffic import NPY, Wire, npy, post
@@ -56,6 +57,16 @@ def test_agreement_is_with_the_answers_given_in_any_protocol(folder, serve, lane
     assert server.metric("polylogit_shadow_agreement", version="3") == agreement
     assert server.metric("polylogit_predictions_total", version="3") == 0
     wait_until(lambda: (tmp_path / "log").read_text().count("\n") == 7)
+
+
+def test_a_class_that_is_spelt_otherwise_agrees(folder, serve):
+    columns = [Numeric(name=f"c{place}", fill=0) for place in (1, 2, 3, 4)]
+    models.known(columns, ["False", "True"]).save(folder.file(1))
+    models.known(columns, ["false", "true"]).save(folder.file(3))
+    folder.route({"live": 1, "shadow": 3})
+    server = serve(folder.path)
+    server.predict(ROWS.tolist())
+    assert shadowed(server, 40)["agreement"] == 1
 
 
 def test_rows_that_a_shadow_cannot_take_disagree(folder, serve):

@@ -27,7 +27,7 @@ def store(monkeypatch):
 
 
 def files(folder):
-    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()} - {".failures"}
 
 
 @pytest.mark.parametrize("url", ["s3://models/prod", "gs://models/prod/", "az://models/prod"])
@@ -49,6 +49,9 @@ def test_only_new_models_and_routing_are_copied(store, tmp_path):
     mirror.update()
     assert files(tmp_path) == {"m/1/model.onnx", "m/routing.json", "été 1.onnx"}
     assert len(store.read) == 3
+    (tmp_path / "m/routing.json").unlink()  # as a cleaner of temporary files would
+    mirror.update()
+    assert "m/routing.json" in files(tmp_path)
     del store.objects["prod/été 1.onnx"], store.objects["prod/m/routing.json"]
     mirror.update()
     assert files(tmp_path) == {"m/1/model.onnx"}
@@ -60,7 +63,7 @@ def test_no_version_is_copied_without_its_routing_and_other_models_go_on(store, 
     mirror = Mirror("s3://models/prod", tmp_path)
     mirror.update()
     assert files(tmp_path) == {"other.onnx"}
-    assert list(mirror.failures) == ["s3://models/prod/m/routing.json"]
+    assert list(mirror.failures) == ["m/routing.json"]
     store.forbidden = {"prod/m/1/model.onnx"}
     mirror.update()
     assert files(tmp_path) == {"other.onnx", "m/routing.json"}  # so nothing stands in a rollback's way

@@ -8,6 +8,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from polylogit.errors import PolylogitError
+from polylogit_service import Settings, create_app
 from tests.integration import models
 from tests.integration.buckets import Bucket
 from tests.integration.servers import wait_until
@@ -65,10 +67,19 @@ def test_no_request_is_lost_through_a_rollout_and_an_outage(serve, tmp_path):
             before = len(answers)
             time.sleep(OUTAGE_SECONDS)
             assert len(answers) > before and set(answers[before:]) == {"1"}
-            assert all(len(replica.events("models cannot be listed")) == 1 for replica in replicas)
+            assert [len(replica.events("models cannot be listed")) for replica in replicas] == [1, 2]
+            assert [replica.metric("polylogit_unreadable_paths") for replica in replicas] == [1, 1]
             bucket.start()
             assert route(live=2) == 1
     print(f"{len(answers):,} requests answered, and the canary had {share:.2%}")
+
+
+def test_a_refusal_of_the_store_is_quoted(monkeypatch, tmp_path):
+    with Bucket(tmp_path) as bucket:
+        for name, value in (bucket.env | {"AWS_SECRET_ACCESS_KEY": "wrong"}).items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises(PolylogitError, match=r"cannot read s3://models/prod: .*SignatureDoesNotMatch"):
+            create_app(Settings(path="s3://models/prod"))
 
 
 def test_a_worker_that_starts_during_an_outage_has_the_models(serve, tmp_path):

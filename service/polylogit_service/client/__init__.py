@@ -1,7 +1,6 @@
 """The Python client of the service."""
 
 import io
-import re
 import secrets
 from dataclasses import asdict
 from typing import Any, Self
@@ -10,7 +9,7 @@ import httpx
 import numpy as np
 import orjson
 
-from polylogit.errors import PolylogitError, RowError, quoted
+from polylogit.errors import RowError
 from polylogit.merging import merge
 from polylogit.runtime.classifier import Classifier, Part
 from polylogit.runtime.question import Question
@@ -23,7 +22,6 @@ from polylogit_service.reply_size import BINARY_PROBABILITY, ReplySize, json_pro
 
 __all__ = ["Client", "ServiceError"]
 
-_HEADER_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
 _NPY = "application/x-npy"
 _SAMPLE_ROWS = 100  # from which the size of a row is estimated
 _REPLY_SHARE = 0.8  # of the server's limit that a reply is planned to take, since its size is an estimate
@@ -37,7 +35,7 @@ class Client(Classifier):
 
     `url` is the server's, for its default model or `model`, or one version's: .../models/NAME/versions/2.
     A 503 or a broken connection is tried again `retries` times. `timeout` is in seconds, for each request.
-    While there is a canary, each call goes to one version, and all calls do if there is a `routing_key`.
+    Its `routing_key`, by default a random one, keeps all its requests on one side of a canary.
     """
 
     def __init__(
@@ -50,18 +48,22 @@ class Client(Classifier):
         retries: int = 5,
         routing_key: str | None = None,
     ) -> None:
-        if routing_key is not None and not _HEADER_VALUE.fullmatch(routing_key):
-            raise PolylogitError(f"routing_key must be printable ASCII, not {quoted(routing_key)}")
-        self._endpoint = Endpoint(url, model=model, api_key=api_key, timeout=timeout, retries=retries)
+        self._endpoint = Endpoint(
+            url,
+            model=model,
+            api_key=api_key,
+            timeout=timeout,
+            retries=retries,
+            routing_key=routing_key or secrets.token_hex(8),
+        )
         self._retries = retries
-        self._routing_key = routing_key
         self._description: dict[str, Any] | None = None
         self._sized: tuple[str, ReplySize] | None = None  # with the digest of the model that it is for
 
     @property
     def classes(self) -> list[int] | list[str]:
         """The labels, in the order of `predict_proba`'s columns."""
-        classes: list[int] | list[str] = (self._description or self._describe(self._routing()))["classes"]
+        classes: list[int] | list[str] = self._describe()["classes"]
         return classes
 
     def close(self) -> None:
@@ -73,17 +75,8 @@ class Client(Classifier):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _routing(self) -> dict[str, str]:
-        """The header that takes all the requests of one call to one version."""
-        return {"X-Routing-Key": self._routing_key or secrets.token_hex(8)}
-
-    def _describe(self, routing: dict[str, str]) -> dict[str, Any]:
-        """The last description stands until a reply shows otherwise, unless a canary may answer."""
-        description = self._description
-        if description is None or (
-            not self._routing_key and (description.get("routing") or {}).get("canary")
-        ):
-            description = self._description = self._endpoint.describe(routing)
+    def _describe(self) -> dict[str, Any]:
+        description = self._description = self._description or self._endpoint.describe()
         return description
 
     def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByTopic]:
@@ -105,14 +98,13 @@ class Client(Classifier):
         url = self._endpoint.predict_url.copy_merge_params(_query(question))
         is_read = needs_reader(given)
         sent = Outgoing([] if is_read else as_rows(given))
-        routing = self._routing()
         for attempt in range(self._retries + 2):
-            model = self._describe(routing)
+            model = self._describe()
             if is_read:
                 schema = described_schema(model["features"], model.get("reading"))
                 # A matrix suits only the file whose columns it is in the order of. Records suit any.
                 sent = read_rows(given, schema, as_matrix=attempt == 0)
-            replies = self._send(url, routing, sent.rows, model, question, part)
+            replies = self._send(url, sent.rows, model, question, part)
             digests = {each.headers.get("x-model-digest", model["digest"]) for _, each in replies}
             if digests != {model["digest"]}:
                 self._description = None
@@ -127,13 +119,7 @@ class Client(Classifier):
         raise ServiceError("the model was replaced during every attempt; name a version in the URL")
 
     def _send(
-        self,
-        url: httpx.URL,
-        routing: dict[str, str],
-        rows: Rows,
-        model: dict[str, Any],
-        question: Question,
-        part: Part,
+        self, url: httpx.URL, rows: Rows, model: dict[str, Any], question: Question, part: Part
     ) -> Replies:
         """The rows in pieces within the server's limits, as far as the first that is refused."""
         names = [feature["name"] for feature in model["features"]]
@@ -161,7 +147,7 @@ class Client(Classifier):
                 step = len(piece) // 2
                 continue
             headers = {"Content-Type": media_type, "Accept": _NPY if is_plain else "application/json"}
-            response = self._endpoint.send("POST", url, body, headers | routing)
+            response = self._endpoint.send("POST", url, body, headers)
             if response.status_code == 413 and len(piece) > 1:  # a proxy's limit may be lower
                 step = len(piece) // 2
                 continue

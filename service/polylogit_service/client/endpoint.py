@@ -27,7 +27,14 @@ class Endpoint:
     """`url` is the server's, a model's, or that of either one's /predict. Its query goes with predictions."""
 
     def __init__(
-        self, url: str, *, model: str | None, api_key: str | None, timeout: float, retries: int
+        self,
+        url: str,
+        *,
+        model: str | None,
+        api_key: str | None,
+        timeout: float,
+        retries: int,
+        routing_key: str | None = None,
     ) -> None:
         try:
             self._url = httpx.URL(url if "://" in url else f"http://{url}")
@@ -35,8 +42,9 @@ class Endpoint:
             raise PolylogitError(f"{quoted(url)} is not a URL: {error}") from None
         if self._url.scheme not in ("http", "https") or not self._url.host or (self._url.port or 0) > 65535:
             raise PolylogitError(f"expected a URL such as http://127.0.0.1:8080, not {quoted(url)}")
-        if api_key and not (api_key.isascii() and api_key.isprintable()):
-            raise PolylogitError("the API key must be printable ASCII, on one line")
+        for name, key in (("API key", api_key), ("routing key", routing_key)):
+            if key and not (key.isascii() and key.isprintable()):
+                raise PolylogitError(f"the {name} must be printable ASCII, on one line")
         path, _, query = self._url.raw_path.decode().partition("?")
         route = _ROUTE.fullmatch(path)
         assert route  # every part is optional
@@ -44,18 +52,20 @@ class Endpoint:
         self._model = (route[2] or "") if model is None else _model_path(model)
         self.predict_url = self._at(f"{self._model}/predict{query and '?'}{query}")
         self.headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
+        if routing_key:
+            self.headers["X-Routing-Key"] = routing_key.strip()
         self._retries = retries
         self._http = httpx.Client(headers=self.headers, timeout=timeout)
         # Callers treat a client as they do a model, and few close it. httpx would leave its sockets open.
         weakref.finalize(self, self._http.close)
 
-    def describe(self, routing: dict[str, str] | None = None) -> dict[str, Any]:
-        """What GET /models/NAME says of the model now, or of the version that the `routing` header picks."""
+    def describe(self) -> dict[str, Any]:
+        """What GET /models/NAME says of the model now."""
         path = self._model
         if not path:  # an empty batch is the way to ask which model is the default
             reply = self.send("POST", self._at("/predict"), b'{"instances":[]}')
             path = _model_path(_document(reply, "model")["model"])
-        return _document(self.send("GET", self._at(path), headers=routing), "features")
+        return _document(self.send("GET", self._at(path)), "features")
 
     def typical(self, description: dict[str, Any]) -> dict[str, Any]:
         """Typical values of the described model's columns."""

@@ -6,15 +6,16 @@ between them. What does not fit in the queue is skipped, and counted.
 
 import asyncio
 import logging
+import math
 from collections import defaultdict, deque
 from collections.abc import Hashable
-from functools import partial
+from functools import cache, partial
+from operator import eq
 from time import process_time
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from polylogit.errors import PolylogitError
 from polylogit_service.engine.child import Child
 from polylogit_service.engine.infer import Record, answer, batch_key
 from polylogit_service.engine.options import Options
@@ -51,6 +52,7 @@ class Shadows:
         self._child = Child(counts, drift_window=0, niceness=NICENESS)
         self._waiting: deque[tuple[ServedModel, Answered, float]] = deque()  # each with its price
         self._backlog = 0.0  # the sum of those
+        self._child_clock = math.inf  # so that the start of its process is not held against it
 
     def offer(self, shadow: ServedModel, request: Admitted, labels: list[Any]) -> None:
         """`labels` are those that the request was answered with."""
@@ -82,9 +84,11 @@ class Shadows:
         return taken
 
     async def _ask_child(self, shadow: ServedModel, requests: list[Answered]) -> float:
-        """This gives the processor time that they took."""
+        """This gives the processor time that the child has taken since its last round, loading included."""
         try:
-            shadowed, seconds = await self._child.run(shadow, partial(_compare, requests))
+            shadowed, started, ended = await self._child.run(shadow, partial(_compare, requests))
+            seconds = ended - min(started, self._child_clock)
+            self._child_clock = ended
         except Exception as error:
             log("shadow process failed", logging.ERROR, error=error)
             shadowed = Shadowed(skipped=sum(len(request.labels) for request in requests))
@@ -105,16 +109,18 @@ def _price(model: ServedModel, rows: int, size: int) -> float:
 # What follows runs in the child process.
 
 
-def _compare(requests: list[Answered], shadow: ServedModel, record: Record) -> tuple[Shadowed, float]:
+def _compare(requests: list[Answered], shadow: ServedModel, record: Record) -> tuple[Shadowed, float, float]:
+    """With the process's clock before and after."""
     started = process_time()
     calls = {call: _for_labels(call) for call in {request.call for request in requests}}
     batches: defaultdict[Hashable, list[tuple[Job, list[Any]]]] = defaultdict(list)
     for request in requests:
         try:
             job = read_in_child(Admitted(shadow, calls[request.call], request.body, None))
-        except PolylogitError:
+        except Exception:  # it counts as refused
             continue
         batches[batch_key(job)].append((replace(job, writer=_LABELS), request.labels))
+    place = cache(lambda label: shadow.class_finder.place(str(label)))  # versions may spell a class otherwise
     answered = agreed = 0
     for batch in batches.values():
         outcomes = answer([job for job, _ in batch], record)
@@ -122,9 +128,9 @@ def _compare(requests: list[Answered], shadow: ServedModel, record: Record) -> t
             # With other columns, the same CSV may have another number of rows.
             if type(outcome) is Reply and len(outcome.labels) == len(given):
                 answered += len(given)
-                agreed += sum(map(str.__eq__, map(str, outcome.labels), map(str, given)))
+                agreed += sum(map(eq, map(place, outcome.labels), map(place, given)))
     rows = sum(len(request.labels) for request in requests)
-    return Shadowed(rows, agreed, refused=rows - answered), process_time() - started
+    return Shadowed(rows, agreed, refused=rows - answered), started, process_time()
 
 
 def _for_labels(call: Call) -> Call:

@@ -82,9 +82,14 @@ def build_app(service: Service, held: ExitStack | None = None) -> FastAPI:
 async def _metrics(request: Request) -> Response:
     service: Service = request.app.state.service
     service.gate.authorize(exchange_of(request).head)
-    models = list(set(service.registry.models.values()))
-    rollouts = list(service.registry.rollouts.values())
-    metrics = Metrics(await service.shared_counts.total(), models, rollouts, service.settings.drift_window)
+    registry = service.registry
+    metrics = Metrics(
+        counts=await service.shared_counts.total(),
+        models=list(set(registry.models.values())),
+        rollouts=list(registry.rollouts.values()),
+        unreadable_paths=len(registry.failures),
+        drift_window=service.settings.drift_window,
+    )
     return Response(await asyncio.to_thread(metrics.render), media_type=MEDIA_TYPE)
 
 

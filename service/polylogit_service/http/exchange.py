@@ -93,15 +93,17 @@ class Exchange:
         return await self._outcome(ticket, await self._read_body(ticket))
 
     async def _take_feedback(self) -> Outcome:
-        """The request's own ticket holds the body's room, while each version gets one in turn."""
+        """The request's own ticket takes the body in. Each version then gets one in turn, which holds it."""
         service = self._service
         live = service.registry.find(self.head.model_key)
         self._ticket = service.admit_feedback(self.head, live)
         body = await self._read_body(self._ticket)
+        service.admission.hold(self._ticket, 0)
 
         async def ask(model: ServedModel) -> Outcome:
             ticket = service.admit_feedback(self.head, model)
             try:
+                service.admission.hold(ticket, len(body))
                 return await self._outcome(ticket, body)
             finally:
                 service.admission.release(ticket)

@@ -48,7 +48,7 @@ class Service:
         self.write_timeout = max(settings.keep_alive, settings.read_timeout)
         self._counts = counts = Counts()
         self.shared_counts = SharedCounts(counts, shared_folder)
-        self.registry = Registry(settings, store, counts.note_reload)
+        self.registry = Registry(settings, store, counts.note_reload, shared_folder)
         self.replica = Replica(settings, self.registry)
         self.routes = all_routes()
         self.gate = Gate(settings, self.routes)

@@ -4,19 +4,19 @@ One thread does so for all workers, which serve that folder as any other. So an 
 nothing for them, not even for one that starts during it.
 """
 
-import logging
+import json
 import re
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from polylogit.errors import PolylogitError, first_line
-from polylogit_service.logs import log
-from polylogit_service.models.store import ROUTING_FILE, Store
+from polylogit.errors import PolylogitError
+from polylogit.files import replacing
+from polylogit_service.models.store import FAILURES_FILE, ROUTING_FILE, Store
 from polylogit_service.settings import Settings
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # The keys that `Store` would look at. No other is copied.
 _WANTED = re.compile(rf"[^./][^/]*(?:\.onnx|/[0-9]+/model\.onnx|/{re.escape(ROUTING_FILE)})")
+
+_MOST_CHARACTERS = 600  # of a failure's cause
 
 Signatures = dict[str, object]  # by key. One changes whenever its object does
 
@@ -36,15 +38,16 @@ def open_store(settings: Settings) -> Iterator[Store]:
         return
     with tempfile.TemporaryDirectory(prefix="polylogit-models-", ignore_cleanup_errors=True) as folder:
         mirror = Mirror(settings.path, Path(folder))
+        store = Store(Path(folder), copy_of=mirror.prefix)
         mirror.update()
         if mirror.failures and not (settings.allow_empty or mirror.copied):
-            url, reason = next(iter(mirror.failures.items()))
-            raise PolylogitError(f"cannot read {url}: {reason}")
+            key, reason = next(iter(mirror.failures.items()))
+            raise PolylogitError(f"cannot read {store.address(store.root / key)}: {reason}")
         stop = threading.Event()
         if settings.poll_interval:
             threading.Thread(target=mirror.follow, args=(settings.poll_interval, stop), daemon=True).start()
         try:
-            yield Store(Path(folder), copy_of=mirror.prefix)
+            yield store
         finally:
             stop.set()
 
@@ -53,7 +56,6 @@ class Mirror:
     """`url` is that of a prefix, or of one model file."""
 
     def __init__(self, url: str, folder: Path) -> None:
-        self._url = url
         self.prefix = url.rstrip("/")
         self._only_key = None
         if url.endswith(".onnx"):
@@ -61,7 +63,7 @@ class Mirror:
         self._objects = _connect(self.prefix)
         self._folder = folder
         self.copied: Signatures = {}
-        self.failures: dict[str, str] = {}  # of the last update, by URL
+        self.failures: dict[str, str] = {}  # of the last update, as in FAILURES_FILE
 
     def follow(self, interval: float, stop: threading.Event) -> None:
         while not stop.wait(interval):
@@ -71,18 +73,19 @@ class Mirror:
         """This never raises. What cannot be listed or copied stays as it was, until the next update."""
         before = self.failures
         self.failures = {}
-        with self._noting_failure(self._url):
+        with self._noting_failure(self._only_key or ""):
             listed = self._list()
-            self._copy(
-                {key: signature for key, signature in listed.items() if signature != self.copied.get(key)}
-            )
+            self._copy({key: listed[key] for key in listed if not self._has(key, listed[key])})
             for key in self.copied.keys() - listed.keys():
                 (self._folder / key).unlink(missing_ok=True)
                 del self.copied[key]
-        for url in self.failures.keys() - before.keys():
-            log("models cannot be listed", logging.ERROR, path=url, reason=self.failures[url])
-        for url in before.keys() - self.failures.keys():
-            log("models listed again", path=url)
+        if self.failures.keys() != before.keys():  # the same fault is worded anew each time
+            with suppress(PolylogitError), replacing(self._folder / FAILURES_FILE) as draft:
+                draft.write_text(json.dumps(self.failures))
+
+    def _has(self, key: str, signature: object) -> bool:
+        """A system may clear old files out of its temporary folder."""
+        return self.copied.get(key) == signature and (self._folder / key).exists()
 
     def _list(self) -> Signatures:
         batches = [[self._objects.head(self._only_key)]] if self._only_key else self._objects.list()
@@ -102,7 +105,7 @@ class Mirror:
             for key in sorted(changed, key=lambda key: key != _routing_key(key)):
                 routing = _routing_key(key)
                 if key == routing or routing not in changed or routing in drafts:
-                    with self._noting_failure(f"{self.prefix}/{key}"):
+                    with self._noting_failure(key):
                         drafts[key] = self._download(key, Path(hidden, str(len(drafts))))
             for key, draft in drafts.items():
                 (self._folder / key).parent.mkdir(parents=True, exist_ok=True)
@@ -115,11 +118,16 @@ class Mirror:
         return path
 
     @contextmanager
-    def _noting_failure(self, url: str) -> Iterator[None]:
+    def _noting_failure(self, key: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # obstore raises some of Python's own classes too
-            self.failures[url] = first_line(error)
+            self.failures[key] = _cause(error)
+
+
+def _cause(error: Exception) -> str:
+    """On one line, with the store's own answer, and without the dump that obstore adds."""
+    return " ".join(str(error).partition("Debug source:")[0].split())[:_MOST_CHARACTERS]
 
 
 def _routing_key(key: str) -> str:
@@ -144,4 +152,4 @@ def _connect(url: str) -> "ObjectStore":
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
         )
     except Exception as error:
-        raise PolylogitError(f"cannot read {url}: {first_line(error)}") from None
+        raise PolylogitError(f"cannot read {url}: {_cause(error)}") from None

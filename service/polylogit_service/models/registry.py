@@ -8,9 +8,10 @@ from pathlib import Path
 from polylogit.errors import ModelFileError, PolylogitError, quoted
 from polylogit_service.errors import NotFound, Unavailable
 from polylogit_service.logs import log
+from polylogit_service.models.last_good import LastGood
 from polylogit_service.models.loader import Change, Entries, Entry, Loader
 from polylogit_service.models.rollout import Rollout, roll_out
-from polylogit_service.models.routing import Reading, RoutingFiles
+from polylogit_service.models.routing import RoutingFiles, RoutingOrFault
 from polylogit_service.models.served import ModelKey, ServedModel
 from polylogit_service.models.store import ROUTING_FILE, Listing, Store
 from polylogit_service.settings import Settings
@@ -19,14 +20,21 @@ from polylogit_service.settings import Settings
 class Registry:
     """`refresh` runs on a thread and replaces each public table whole, so readers need no lock."""
 
-    def __init__(self, settings: Settings, store: Store, on_change: Callable[[str, Change], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        on_change: Callable[[str, Change], None],
+        shared_folder: Path | None = None,
+    ) -> None:
         self._settings = settings
         self._on_change = on_change
         self._store = store
         self._routing_files = RoutingFiles(settings.unload_grace)
-        self._readings: dict[str, Reading] = {}
+        self._last_good = LastGood(shared_folder)
+        self._found: dict[str, RoutingOrFault] = {}
         self._loader = Loader(settings, store, on_change)
-        self._failures: dict[Path, str] = {}  # of the last listing
+        self.failures: dict[Path, str] = {}  # of the last listing
         self.entries: Entries = {}
         # By name, for every model that has an entry.
         self.rollouts: dict[str, Rollout] = {}
@@ -75,21 +83,21 @@ class Registry:
         self._report_failures(listing)
         pinned = {each.live.key for each in self.rollouts.values() if each.live and each.is_pinned}
         entries = self._loader.follow(listing, pinned)
-        readings = self._routing_files.read(listing)
-        if entries != self.entries or readings != self._readings:
-            self._publish(entries, readings)
+        found = self._routing_files.read(listing)
+        if entries != self.entries or found != self._found:
+            self._publish(entries, found)
 
     def _report_failures(self, listing: Listing) -> None:
-        for path, reason in listing.failures.items() - self._failures.items():
-            log("models cannot be listed", logging.ERROR, path=path, reason=reason)
-        for path in self._failures.keys() - listing.failures.keys():
-            log("models listed again", path=path)
-        self._failures = listing.failures
+        for path, reason in listing.failures.items() - self.failures.items():
+            log("models cannot be listed", logging.ERROR, path=self._store.address(path), reason=reason)
+        for path in self.failures.keys() - listing.failures.keys():
+            log("models listed again", path=self._store.address(path))
+        self.failures = listing.failures
 
-    def _roll_out(self, name: str, versions: dict[str, Entry], reading: Reading | None) -> Rollout:
+    def _roll_out(self, name: str, versions: dict[str, Entry], found: RoutingOrFault | None) -> Rollout:
         loaded = {version: entry.model for version, entry in versions.items() if entry.model}
         before = self.rollout(name)
-        now = roll_out(reading, loaded, before)
+        now = roll_out(found, loaded, self._last_good.by_name.get(name))
         if now.error and now.error != before.error:
             self._on_change(name, "failed")
             log("routing not loaded", logging.ERROR, model=name, reason=now.error)
@@ -100,8 +108,8 @@ class Registry:
             log(message, logging.WARNING, model=name, version=version, difference=difference)
         return now
 
-    def _publish(self, entries: Entries, readings: dict[str, Reading]) -> None:
-        rollouts = {name: self._roll_out(name, entries[name], readings.get(name)) for name in entries}
+    def _publish(self, entries: Entries, found: dict[str, RoutingOrFault]) -> None:
+        rollouts = {name: self._roll_out(name, entries[name], found.get(name)) for name in entries}
         loaded = [entry.model for versions in entries.values() for entry in versions.values() if entry.model]
         models: dict[ModelKey, ServedModel] = {each.key: each for each in loaded if rollouts[each.name].live}
         unversioned: dict[ModelKey, Rollout] = {(name, None): each for name, each in rollouts.items()}
@@ -112,8 +120,9 @@ class Registry:
         self.models = models | {key: each.live for key, each in unversioned.items() if each.live}
         self.trials = {key: each for key, each in unversioned.items() if each.canary or each.shadow}
         self.rollouts = rollouts
+        self._last_good.keep({name: each.pinned() for name, each in rollouts.items() if each.live})
         self.entries = entries
-        self._readings = readings
+        self._found = found
 
     def _require_models(self) -> None:
         default = self._settings.default_model

@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from polylogit_service.models.differences import differences
-from polylogit_service.models.routing import Reading, Routing
+from polylogit_service.models.routing import Routing, RoutingOrFault
 from polylogit_service.models.served import ServedModel
 
 Loaded = dict[str, ServedModel]  # by version, in ascending order
@@ -25,7 +25,7 @@ class Rollout:
     canary: ServedModel | None = None
     share: float = 0
     shadow: ServedModel | None = None
-    routing: Routing | None = None  # the one in force, if there is a file
+    routing: Routing | None = None  # in force, if there is a file: that one, or else the last good one
     error: str | None = None  # why the file, as it is now, is not in force
     differences: dict[str, str] = field(default_factory=dict)  # from the live version, by version
     # Of the requests with no routing key. Each worker starts somewhere else.
@@ -43,6 +43,11 @@ class Rollout:
         else:
             place = next(self._turns) * _GOLDEN_RATIO % 1
         return canary if place < self.share else self.live
+
+    def pinned(self) -> Routing:
+        """Its routing with the live version named, so that no newer one could take that place."""
+        assert self.live
+        return (self.routing or Routing()).model_copy(update={"live": self.live.version})
 
     @property
     def is_pinned(self) -> bool:
@@ -68,18 +73,21 @@ class Rollout:
         }
 
 
-def roll_out(reading: Reading | None, loaded: Loaded, before: Rollout) -> Rollout:
-    """Follow the file if it is good, and otherwise go on as `before`, with the same live version."""
-    if reading is None:
+def roll_out(found: RoutingOrFault | None, loaded: Loaded, last_good: Routing | None) -> Rollout:
+    """Follow the model's routing file if it is good, and otherwise the last that was."""
+    if found is None:
         return _following(None, loaded)
-    error = reading if isinstance(reading, str) else _lack(reading, loaded)
-    if error and before.live and before.live.version in loaded:
-        last_good = (before.routing or Routing()).model_copy(update={"live": before.live.version})
+    if last_good and last_good.live not in loaded:
+        last_good = None
+    if isinstance(found, str):
+        return _following(last_good, loaded, found) if last_good else Rollout(None, error=found)
+    error = _lack(found, loaded)
+    if error and last_good:
         return _following(last_good, loaded, error)
-    if isinstance(reading, str):
+    if error and not found.live:  # a mistyped shadow would leave the real one to be live
         return Rollout(None, error=error)
-    # A replica that starts now must not stay down only for want of a canary or a shadow.
-    return _following(reading, loaded, error)
+    # A replica that starts now does not stay down only for want of a canary or a shadow.
+    return _following(found, loaded, error)
 
 
 def _lack(routing: Routing, loaded: Loaded) -> str | None:

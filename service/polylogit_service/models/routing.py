@@ -47,7 +47,7 @@ class Routing(_Part):
 
 
 # What a file says, or why it cannot be understood.
-Reading = Routing | str
+RoutingOrFault = Routing | str
 
 
 class RoutingFiles:
@@ -55,10 +55,10 @@ class RoutingFiles:
 
     def __init__(self, grace: float) -> None:
         self._grace = grace
-        self._read: dict[str, tuple[Path, Reading]] = {}
+        self._read: dict[str, tuple[Path, RoutingOrFault]] = {}
         self._missing_since: dict[str, float] = {}
 
-    def read(self, listing: Listing) -> dict[str, Reading]:
+    def read(self, listing: Listing) -> dict[str, RoutingOrFault]:
         """By the name of the model."""
         now = monotonic()
         self._missing_since = {
@@ -70,10 +70,10 @@ class RoutingFiles:
             if now > since and now - since >= self._grace:
                 del self._read[name]
         self._read |= {name: (path, _read(path)) for name, path in listing.routings.items()}
-        return {name: reading for name, (_, reading) in self._read.items()}
+        return {name: found for name, (_, found) in self._read.items()}
 
 
-def _read(path: Path) -> Reading:
+def _read(path: Path) -> RoutingOrFault:
     try:
         if not path.is_file() or path.stat().st_size > MOST_BYTES:
             return f"it must be a file of at most {MOST_BYTES} bytes"

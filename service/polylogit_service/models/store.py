@@ -1,11 +1,15 @@
 """Which model files and routing files there are on disk."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
 
 ROUTING_FILE = "routing.json"
+# In a mirror: why each key could not be copied, as JSON. The empty key stands for them all.
+FAILURES_FILE = ".failures"
 
 # What a path raises that is simply not there: a dangling link, or a version that has no file yet.
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -43,10 +47,14 @@ class Store:
 
     def address(self, path: Path) -> str:
         """Where the user put a file."""
-        return f"{self._copy_of}/{path.relative_to(self.root)}" if self._copy_of else str(path)
+        return "/".join([self._copy_of, *path.relative_to(self.root).parts]) if self._copy_of else str(path)
 
     def look(self) -> Listing:
         listing = Listing()
+        if self._copy_of:
+            with suppress(OSError):
+                uncopied = json.loads((self.root / FAILURES_FILE).read_bytes())
+                listing.failures = {self.root / key: reason for key, reason in uncopied.items()}
         try:
             entries = _visible_entries(self.root)
         except NotADirectoryError:

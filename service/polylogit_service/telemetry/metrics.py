@@ -42,6 +42,7 @@ class Metrics(Collector):
     counts: Counts
     models: list[ServedModel]
     rollouts: list[Rollout]
+    unreadable_paths: int
     drift_window: float
 
     def render(self) -> bytes:
@@ -84,6 +85,11 @@ class Metrics(Collector):
                 "polylogit_model_info", "Loaded models.", labels=["model", "version", "digest"]
             ),
             {(*model.key, model.digest): 1 for model in self.models},
+        )
+        yield GaugeMetricFamily(
+            "polylogit_unreadable_paths",
+            "Folders, buckets or files that cannot be seen.",
+            self.unreadable_paths,
         )
         held = self.counts.body_bytes + self.counts.reply_bytes
         yield GaugeMetricFamily("polylogit_queue_bytes", "Bytes held, of bodies and of unread replies.", held)
