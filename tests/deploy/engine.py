@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import subprocess
 from contextlib import contextmanager
 from datetime import datetime
@@ -67,6 +68,16 @@ def serving(*arguments, port=8080):
             yield container, http
     finally:
         docker("rm", "--force", "--volumes", container)
+
+
+@contextmanager
+def private_network():
+    name = f"polylogit-test-{secrets.token_hex(4)}"
+    docker("network", "create", name)
+    try:
+        yield name
+    finally:
+        docker("network", "rm", name)
 
 
 def refusal(*arguments):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from http.client import HTTPConnection
 
 from tests.deploy.engine import PATIENCE
@@ -20,7 +21,12 @@ class Load:
         self._stop = threading.Event()
         self._answers = [0] * CLIENTS
         self._threads = [threading.Thread(target=self._client, args=(place,)) for place in range(CLIENTS)]
+        self._slowest = [0.0] * CLIENTS
         self.lost = []
+
+    @property
+    def slowest_seconds(self):
+        return max(self._slowest)
 
     def go_on(self, requests=25):
         """Wait until every client has had this many more answers."""
@@ -30,6 +36,7 @@ class Load:
     def _client(self, place):
         connection = HTTPConnection("127.0.0.1", self._port, timeout=PATIENCE)
         while not self._stop.wait(PAUSE_SECONDS):
+            start = time.monotonic()
             try:
                 connection.request("POST", self._path, self._body, {"Content-Type": "application/json"})
                 reply = connection.getresponse()
@@ -39,6 +46,7 @@ class Load:
             except Exception as error:
                 self.lost.append(error)
                 connection.close()
+            self._slowest[place] = max(self._slowest[place], time.monotonic() - start)
         connection.close()
 
     def __enter__(self):
@@ -56,4 +64,5 @@ class Load:
             for thread in self._threads:
                 thread.join()
         print(f"{sum(self._answers)} requests answered, {len(self.lost)} lost")
+        print(f"the slowest took {self.slowest_seconds:.2f} s")
         assert not self.lost, self.lost[:5]
