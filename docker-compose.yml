@@ -11,7 +11,7 @@ x-confined: &confined
 x-polylogit: &polylogit
   <<: *confined
   image: ${POLYLOGIT_IMAGE:-polylogit}
-  pull_policy: never  # `demo` builds it
+  pull_policy: never  # `demo` and `replica` build theirs
   init: true
 
 # The image's health check asks the server, which these containers do not run.
@@ -20,7 +20,7 @@ x-job: &job
   healthcheck: {disable: true}
 
 services:
-  # Builds the image, and trains the demo model unless it is there already or MODELS is set.
+  # Builds the full image, and trains the demo model unless it is there already or other models are named.
   demo:
     <<: *job
     build:
@@ -35,19 +35,44 @@ services:
         import os, pathlib
         from polylogit_service.cli.demo import train_digits
         model = pathlib.Path("/models/digits.onnx")
-        if not os.environ.get("MODELS") and not model.exists():
+        if not os.environ["OWN_MODELS"] and not model.exists():
             train_digits(model)
-    environment: [MODELS]
+    environment: {OWN_MODELS: "${MODELS:-}${POLYLOGIT_PATH:-}"}
     volumes: ["models:/opt/ml/model"]  # where /models leads; `docker cp` refuses a mount made through a link
     network_mode: none
     mem_limit: 1g
 
   replica:
     <<: *polylogit
+    image: ${POLYLOGIT_IMAGE:-polylogit:serve}
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      target: replica
+      args: [PYTHON_IMAGE, POLYLOGIT_IMAGE]
     depends_on:
       demo: {condition: service_completed_successfully}
     deploy: {replicas: "${REPLICAS:-2}"}
-    environment: [POLYLOGIT_API_KEY, POLYLOGIT_CORS_ORIGIN, POLYLOGIT_DEFAULT_MODEL, POLYLOGIT_ACCESS_LOG]
+    environment:
+      - POLYLOGIT_ACCESS_LOG
+      - POLYLOGIT_API_KEY
+      - POLYLOGIT_CORS_ORIGIN
+      - POLYLOGIT_DEFAULT_MODEL
+      - POLYLOGIT_QUALITY_WINDOW
+      # A bucket's URL, and what reaches it.
+      - POLYLOGIT_PATH=${POLYLOGIT_PATH:-/models}
+      - AWS_ACCESS_KEY_ID
+      - AWS_ENDPOINT_URL
+      - AWS_REGION
+      - AWS_SECRET_ACCESS_KEY
+      - AWS_SESSION_TOKEN
+      - AZURE_CLIENT_ID
+      - AZURE_CLIENT_SECRET
+      - AZURE_STORAGE_ACCOUNT_KEY
+      - AZURE_STORAGE_ACCOUNT_NAME
+      - AZURE_STORAGE_SAS_TOKEN
+      - AZURE_TENANT_ID
+      - GOOGLE_SERVICE_ACCOUNT_KEY
     volumes: ["${MODELS:-models}:/models:ro"]
     cpus: ${REPLICA_CPUS:-1}
     mem_limit: ${REPLICA_MEMORY:-1g}

@@ -33,6 +33,13 @@ def image(checkout):
     docker("rmi", "--no-prune", name)  # its layers are the next run's cache
 
 
+@pytest.fixture(scope="session")
+def serve_image(checkout):
+    name = stand_ins.build(checkout, "serve", f"polylogit-test:serve-{secrets.token_hex(4)}")
+    yield name
+    docker("rmi", "--no-prune", name)
+
+
 @pytest.fixture
 def folder(tmp_path):
     """A folder that the container's user can read."""

@@ -7,6 +7,7 @@ import tempfile
 import tomllib
 from pathlib import Path
 
+from deploy import requirements
 from tests.deploy.engine import ROOT, docker, run
 
 # Debian 12 has the Python of the default image. One stand-in plays the Python, nginx and Prometheus images.
@@ -51,10 +52,7 @@ def base_image():
 def wheels(*more):
     """A folder of every wheel that a build of the image needs, and of the requirements in `more`."""
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    project = settings["project"]
-    extras = project["optional-dependencies"]
-    wanted = [*project["dependencies"], *extras["dask"], *extras["text"]]
-    wanted += [*settings["build-system"]["requires"], *more]
+    wanted = [*requirements.full(ROOT / "pyproject.toml"), *settings["build-system"]["requires"], *more]
     pins = [ROOT / "constraints.txt", ROOT / "deploy/constraints-cuda.txt"]
     folder = ROOT / "build" / f"wheels-{_digest(*wanted, *(file.read_text() for file in pins))}"
     if not folder.exists():

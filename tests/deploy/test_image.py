@@ -38,6 +38,10 @@ def test_it_serves_a_model_that_has_an_encoder(image, folder):
         np.testing.assert_allclose(answer["probabilities"], ANSWERS[name]["probabilities"], atol=1e-5)
 
 
+def test_it_reads_object_stores(image):
+    assert "obstore" in docker("run", "--rm", "--entrypoint", "pip", image, "freeze")
+
+
 def test_every_package_in_it_is_pinned(image):
     line = ["run", "--rm", "--entrypoint", "pip", image, "freeze", "--exclude", "polylogit"]
     installed = docker(*line).splitlines()

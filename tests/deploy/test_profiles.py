@@ -3,11 +3,12 @@
 import json
 import os
 import re
+import shutil
 
 import numpy as np
 import pytest
 
-from tests.deploy.engine import PATIENCE, ROOT, client, docker
+from tests.deploy.engine import PATIENCE, ROOT, client, docker, inspect
 from tests.integration.servers import free_port, wait_until
 
 KEY = "first-key"
@@ -67,8 +68,25 @@ def test_one_variable_serves_the_users_folder_and_writes_nothing_to_it(stack, da
     assert stack.http.get("/models", headers={"authorization": "Bearer wrong"}).status_code == 401
 
 
-def test_every_dashboard_query_has_data(stack, prometheus):
+def test_an_image_of_the_users_naming_is_run_by_all_and_is_built_with_the_trainer(stack, image):
+    assert {inspect(replica)["Config"]["Image"] for replica in stack.containers("replica")} == {image}
+    stack.compose("build", "replica")
+    docker("run", "--rm", "--entrypoint", "python", image, "-c", "import sklearn")
+
+
+def try_out_a_shadow(stack, data):
+    """And send some feedback."""
+    folder = data / "models/own"
+    (folder / "2").mkdir(parents=True)
+    (folder / "routing.json").write_text('{"live": 1, "shadow": 2}')
+    shutil.copy(data / "models/own.onnx", folder / "2/model.onnx")
+    feedback = {"instances": [[0, 1, 2]], "labels": [2]}
+    stack.http.post("/models/own/feedback", json=feedback).raise_for_status()
+
+
+def test_every_dashboard_query_has_data(stack, prometheus, data):
     await_values(stack, prometheus, 'sum(up{job="polylogit"}) == 3')
+    try_out_a_shadow(stack, data)
     dashboard = json.loads((ROOT / "deploy/monitoring/dashboard.json").read_text())
     [variable] = dashboard["templating"]["list"]
     metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from sklearn.datasets import load_digits
@@ -16,15 +17,20 @@ from tests.integration.servers import wait_until
 PREDICT = "/models/digits/predict"
 DIGITS = load_digits()
 ROWS = DIGITS.data[:3].tolist()
+LARGE_ROWS = DIGITS.data.tolist() * 2  # over a megabyte
+FROZEN_SECONDS = 15  # long enough for Docker to call it unhealthy, and for many new connections
 
 
 @pytest.fixture(scope="module")
-def started(new_stack, image):
-    unbuilt = f"{image}-compose"  # so that `up` has to build it
-    with new_stack(POLYLOGIT_IMAGE=unbuilt) as stack:
+def started(new_stack, checkout, image):
+    """The stack with its default images, which `up` has to build. They are renamed, to spare your own."""
+    unbuilt = image.replace(":", "-")
+    file = checkout / "docker-compose.yml"
+    file.write_text(file.read_text().replace("POLYLOGIT_IMAGE:-polylogit", f"POLYLOGIT_IMAGE:-{unbuilt}"))
+    with new_stack(POLYLOGIT_IMAGE="") as stack:
         stack.up()
         yield stack
-    docker("rmi", "--no-prune", unbuilt)
+    docker("rmi", "--no-prune", unbuilt, f"{unbuilt}:serve")
 
 
 @pytest.fixture
@@ -47,11 +53,26 @@ def await_traffic(replicas):
         wait_until(lambda: answered(replica) > before, PATIENCE)  # noqa: B023 (called at once)
 
 
+@contextmanager
+def frozen(replica):
+    docker("pause", replica)  # its kernel still takes connections, so requests get stuck in it
+    try:
+        yield
+    finally:
+        docker("unpause", replica)
+        wait_until(lambda: inspect(replica)["State"]["Health"]["Status"] == "healthy", PATIENCE)
+
+
 def test_up_builds_trains_the_demo_and_serves_it_on_the_loopback_only(stack):
     assert stack.http.post("/predict", json={"instances": ROWS}).json()["labels"] == [0, 1, 2]
     assert len(stack.containers("replica")) == 2
     published = [line for container in stack.containers() for line in docker("port", container).splitlines()]
     assert published == [f"8080/tcp -> 127.0.0.1:{stack.env['PORT']}"]
+
+
+def test_the_replicas_have_no_trainer(stack):
+    for replica in stack.containers("replica"):
+        assert "has no trainer" in attempt("docker", "exec", replica, "polylogit", "demo").stderr
 
 
 def test_a_replica_of_one_cpu_has_one_worker_no_root_and_under_200_mib(stack):
@@ -96,6 +117,26 @@ def test_a_replica_that_crashes_comes_back_by_itself(stack):
         await_traffic([victim])
 
 
+def test_a_replica_that_freezes_under_load_delays_no_request_by_5_seconds(stack):
+    victim = stack.containers("replica")[0]
+    with Load(stack.http, PREDICT, ROWS) as load:
+        await_traffic([victim])
+        with frozen(victim):
+            time.sleep(FROZEN_SECONDS)
+            load.go_on()
+        await_traffic([victim])
+    assert 2 < load.slowest_seconds < 5
+
+
+@pytest.mark.parametrize("rows", [ROWS, LARGE_ROWS], ids=["small", "large"])
+def test_requests_that_come_while_a_replica_is_frozen_go_to_the_other(stack, rows):
+    body = json.dumps({"instances": rows})
+    expected = stack.http.post(PREDICT, content=body).json()["labels"]
+    with frozen(stack.containers("replica")[0]), ThreadPoolExecutor(16) as pool:
+        replies = list(pool.map(lambda _: stack.http.post(PREDICT, content=body, timeout=20), range(16)))
+    assert all(reply.json()["labels"] == expected for reply in replies)
+
+
 def test_large_requests_inside_a_killed_replica_are_answered_by_the_other(stack):
     body = json.dumps({"instances": DIGITS.data.tolist()})  # more than the proxy keeps in memory
     expected = stack.http.post(PREDICT, content=body).json()["labels"]
@@ -105,7 +146,7 @@ def test_large_requests_inside_a_killed_replica_are_answered_by_the_other(stack)
         try:
             replies = [pool.submit(stack.http.post, PREDICT, content=body) for _ in range(24)]
             wait_until(lambda: any(reply.done() for reply in replies), PATIENCE)
-            time.sleep(2)
+            time.sleep(1)
             assert not all(reply.done() for reply in replies)
         finally:
             docker("kill", victim)
