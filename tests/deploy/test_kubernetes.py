@@ -1,6 +1,7 @@
 """The manifests against Kubernetes' schemas and a real API server, and their containers under Docker."""
 
 import json
+import math
 import shutil
 import subprocess
 from contextlib import ExitStack
@@ -9,12 +10,18 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from polylogit_service.settings import Settings
 from tests.deploy.engine import PATIENCE, ROOT, attempt, run, serving
 from tests.integration import models
 from tests.integration.servers import free_port, wait_until
 
 MANIFESTS = ROOT / "deploy/kubernetes"
 VERSIONS = ("1.31", "1.34")
+DEPLOYMENTS = ("base", "volume", "bucket", "gpu")
+# What the pods of a one-node cluster ask for, in thousandths of a CPU: the API server, the controller
+# manager, the scheduler, etcd, two of CoreDNS and a network plugin.
+SYSTEM_MILLICPUS = 250 + 200 + 100 + 100 + 2 * 100 + 100
+DEFAULT_GRACE_SECONDS = 30
 
 
 def render(overlay):
@@ -34,7 +41,7 @@ def pod(overlay):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("overlay", ["base", "volume", "gpu"])
+@pytest.mark.parametrize("overlay", DEPLOYMENTS)
 def test_every_object_fits_the_schema(overlay, version):
     objects = render(overlay)
     assert set(objects) == {"Deployment", "Service", "HorizontalPodAutoscaler", "PodDisruptionBudget"}
@@ -85,9 +92,9 @@ def test_an_api_server_accepts_them_under_the_restricted_pod_security_standard(k
 
     run(*kubectl, "label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
     wait_until(lambda: "violates PodSecurity" in admit(pod("base") | {"hostPID": True}).stderr)
-    for overlay in ("base", "volume", "gpu"):
+    for overlay in DEPLOYMENTS:
         run(*kubectl, "apply", "--kustomize", MANIFESTS / overlay)
-    for overlay in ("base", "volume", "gpu", "kserve"):
+    for overlay in (*DEPLOYMENTS, "kserve"):
         done = admit(pod(overlay))
         assert done.returncode == 0, done.stderr
 
@@ -98,16 +105,79 @@ def test_the_gpu_overlay_asks_for_a_gpu_and_insists_on_it():
     assert {"name": "POLYLOGIT_DEVICE", "value": "cuda"} in container["env"]
 
 
-@pytest.mark.parametrize(("overlay", "mount"), [("base", "/models"), ("kserve", "/mnt/models")])
-def test_the_container_starts_as_specified_and_passes_its_probes(image, folder, overlay, mount):
+def millicpus(quantity):
+    if quantity.endswith("m"):
+        return int(quantity.removesuffix("m"))
+    return int(quantity) * 1000
+
+
+def variables(container):
+    return {variable["name"]: variable["value"] for variable in container["env"]}
+
+
+def test_a_rollout_can_go_on_with_any_number_of_pods_that_fits_a_node_of_two_cpus():
+    objects = render("base")
+    strategy = objects["Deployment"]["spec"]["strategy"]["rollingUpdate"]
+    share_unavailable = int(strategy["maxUnavailable"].removesuffix("%")) / 100
+    [container] = pod("base")["containers"]
+    room = (2000 - SYSTEM_MILLICPUS) // millicpus(container["resources"]["requests"]["cpu"])
+    least = objects["HorizontalPodAutoscaler"]["spec"]["minReplicas"]
+    assert room >= least + strategy["maxSurge"]
+    for pods in range(least, room + 1):
+        may_stop_first = math.floor(pods * share_unavailable)
+        assert pods < room or may_stop_first
+        assert pods - may_stop_first >= least
+
+
+def test_the_autoscaler_aims_at_70_percent_of_the_cpu_limit():
+    [metric] = render("base")["HorizontalPodAutoscaler"]["spec"]["metrics"]
+    [container] = pod("base")["containers"]
+    limit = millicpus(container["resources"]["limits"]["cpu"])
+    assert millicpus(metric["resource"]["target"]["averageValue"]) == 0.7 * limit
+
+
+@pytest.mark.parametrize("overlay", [*DEPLOYMENTS, "kserve"])
+def test_a_pod_has_drained_before_it_is_killed(overlay, monkeypatch):
+    spec = pod(overlay)
+    for name, value in variables(spec["containers"][0]).items():
+        monkeypatch.setenv(name, value)
+    settings = Settings.load(path="/models")
+    assert settings.drain_delay >= 10
+    grace = spec.get("terminationGracePeriodSeconds", DEFAULT_GRACE_SECONDS)
+    assert settings.drain_delay + settings.drain_timeout + 5 <= grace
+
+
+def test_the_kserve_predictor_sets_no_field_of_a_pod_that_knative_may_refuse():
+    assert set(pod("kserve")) == {"containers"}
+
+
+def test_the_bucket_overlay_needs_no_models_volume_and_can_write_its_copy():
+    spec = pod("bucket")
+    [container] = spec["containers"]
+    assert spec["volumes"] == [{"name": "scratch", "emptyDir": {}}]
+    assert container["volumeMounts"] == [{"name": "scratch", "mountPath": "/tmp"}]
+    assert {"secretRef": {"name": "polylogit-bucket", "optional": True}} in container["envFrom"]
+
+
+@pytest.mark.parametrize(
+    ("overlay", "kind", "mount"),
+    [("base", "Service", "/models"), ("kserve", "InferenceService", "/mnt/models")],
+)
+def test_the_container_passes_its_probes_and_answers_to_the_services_name(
+    serve_image, folder, overlay, kind, mount
+):
+    name = render(overlay)[kind]["metadata"]["name"]
+    models.numeric().save(folder / name / "1/model.onnx")
     [container] = pod(overlay)["containers"]
-    models.numeric().save(folder / "m.onnx")
+    assert container["image"] == "polylogit:serve"
     options = ["--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
     options += [f"--cpus={container['resources']['limits']['cpu']}", f"--volume={folder}:{mount}:ro"]
-    options += [f"--env={variable['name']}={variable['value']}" for variable in container["env"]]
-    with serving(*options, image, *container["args"], port=container["ports"][0]["containerPort"]) as (
-        _,
-        http,
-    ):
+    options += [f"--env={variable}={value}" for variable, value in variables(container).items()]
+    port = container["ports"][0]["containerPort"]
+    with serving(*options, serve_image, *container["args"], port=port) as (_, http):
         paths = [probe["httpGet"]["path"] for key, probe in container.items() if key.endswith("Probe")]
         assert {http.get(path).status_code for path in paths} == {200}
+        rows = [[1, 2, 3, 4]]
+        assert "predictions" in http.post(f"/v1/models/{name}:predict", json={"instances": rows}).json()
+        tensor = {"name": "features", "datatype": "FP32", "shape": [1, 4], "data": rows}
+        assert "outputs" in http.post(f"/v2/models/{name}/infer", json={"inputs": [tensor]}).json()

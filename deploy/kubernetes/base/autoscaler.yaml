@@ -1,3 +1,4 @@
+# It needs metrics-server. Without that it only keeps the least number of pods.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
@@ -10,4 +11,5 @@ spec:
     - type: Resource
       resource:
         name: cpu
-        target: {type: Utilization, averageUtilization: 70}
+        # 70% of a pod's limit. A target of type Utilization would be a share of its far lower request.
+        target: {type: AverageValue, averageValue: 700m}

@@ -5,7 +5,9 @@ metadata:
 spec:
   # No `replicas`: the autoscaler owns that number, and every apply would reset it.
   strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    # The share is rounded down. So of two or three pods, none stops until its replacement is ready.
+    # Of four or more, one may stop first, which makes room on a full node.
+    rollingUpdate: {maxUnavailable: 25%, maxSurge: 1}
   template:
     metadata:
       annotations:
@@ -29,7 +31,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: polylogit}
       containers:
         - name: polylogit
-          image: polylogit
+          image: polylogit:serve
           imagePullPolicy: IfNotPresent
           args: [serve]
           env:
@@ -51,7 +53,8 @@ spec:
             timeoutSeconds: 5
           resources:
             # The CPU limit sets the number of workers.
-            requests: {cpu: "1", memory: 256Mi}
+            # The request is lower, so that a rollout's extra pod fits on a node of two CPUs.
+            requests: {cpu: 250m, memory: 256Mi}
             limits: {cpu: "1", memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false

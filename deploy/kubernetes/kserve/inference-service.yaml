@@ -1,21 +1,25 @@
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
-  name: polylogit
+  # KServe calls the model by this name, so change it to your model's.
+  name: &model polylogit
 spec:
   predictor:
     minReplicas: 2
     maxReplicas: 10
-    terminationGracePeriodSeconds: 40
     containers:
       - name: kserve-container
-        image: polylogit
+        image: polylogit:serve
         imagePullPolicy: IfNotPresent
         args: [serve, /mnt/models]
         env:
           # KServe puts what this names at /mnt/models. s3:// and gs:// work too.
           - {name: STORAGE_URI, value: "pvc://polylogit-models/"}
+          # The server refuses to start unless that holds NAME.onnx or NAME/VERSION/model.onnx.
+          - {name: POLYLOGIT_DEFAULT_MODEL, value: *model}
+          # Knative allows no terminationGracePeriodSeconds, so these fit in Kubernetes' default of 30 s.
           - {name: POLYLOGIT_DRAIN_DELAY, value: "10"}
+          - {name: POLYLOGIT_DRAIN_TIMEOUT, value: "15"}
         ports:
           - {containerPort: 8080, protocol: TCP}
         readinessProbe:
