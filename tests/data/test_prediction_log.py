@@ -153,6 +153,11 @@ def test_a_request_id_labels_only_a_request_of_one_row(read, write, second):
         opened(log, write("request_id,y\nb,up\n"), on="request_id")
 
 
+def test_a_retry_may_have_an_extra_key_and_other_cells_make_another_row(read, write):
+    log = line([{"id": 1, "x": 5}, {"id": 1, "x": 5, "attempt": 2}, {"id": 1, "x": 6}])
+    assert read(log, labels=write("id,y\n1,up\n"), on="id")["x"] == [5, 6]
+
+
 def zipped(path, content):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("log", content)

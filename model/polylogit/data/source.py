@@ -246,7 +246,9 @@ def _with_joined_labels(source: Source, labels: Any, label: str | None, schema: 
     elif label and find_name(label, given.names) is None:
         raise DataError(f"--label: there is no column {quoted(label)}. {alternatives(label, given.names)}")
 
-    compared = [each for each in source.names if each not in (*own, name)] if source.logged else []
+    compared = []
+    if source.logged:  # a retry may differ in an extra key, such as the number of the attempt
+        compared = [each for each in source.names if each == key or each not in (*source.index, name)]
     join = Join(by_key, key, name, compared, by_request=key == REQUEST_ID and key in own)
     warnings += join.survey(_all_chunks(source))
     return replace(
