@@ -66,6 +66,7 @@ def test_a_bare_session_agrees_with_the_service_on_a_numeric_table(tmp_path):
         np.testing.assert_allclose(server.predict(rows.tolist()).json()["probabilities"], bare, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_demos_curl_line_gets_the_digit_that_it_names():
     line = [sys.executable, "-m", "polylogit_service", "demo", "--port", "0"]
     with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as demo:

@@ -128,6 +128,7 @@ def test_a_frame_is_not_sent_in_the_order_of_a_model_that_has_been_replaced(serv
     assert_allclose(client.predict_proba(frame), new.probabilities(frame[["b", "a"]]), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_it_sends_npy_and_waits_as_long_as_a_503_says(narrow):
     times = []
 

@@ -71,6 +71,7 @@ def assert_is_right(answer):
     ],
     ids=["too large", "no such model", "no such route", "wrong option"],
 )
+@pytest.mark.slow
 def test_urllib_gets_the_refusal_of_a_large_request(server, fields, path, size, status, words):
     """urllib says `Connection: close`, and sends the whole body before it listens."""
     headers = dict(field.split(": ") for field in fields)
@@ -92,6 +93,7 @@ def test_a_client_that_half_closes_after_an_http_1_0_request_gets_its_reply(serv
 
 
 @pytest.mark.parametrize("version", ["1.1", "1.0"])
+@pytest.mark.slow
 def test_a_client_that_half_closes_after_a_heavy_request_gets_its_reply(server, fields, version):
     count = 50_000
     request = post([[None, 2, 3, 4]] * count, fields=fields)

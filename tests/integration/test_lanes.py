@@ -153,6 +153,7 @@ def test_both_lanes_answer_count_and_log_any_requests_alike(pair):
     assert {status for _, _, status, _ in logged(pair[0])} == set(BY_STATUS)
 
 
+@pytest.mark.slow
 def test_many_pipelined_requests_are_answered_in_order(server):
     instances = [[index / 100, 0, 0, 1] for index in range(500)]
     with Wire(server) as wire:
@@ -168,6 +169,7 @@ def test_expect_100_continue(server):
         assert wire.ask(body).status == 200
 
 
+@pytest.mark.slow
 def test_an_offer_to_upgrade_is_declined_and_the_body_is_read(pair):
     offer = [KEY, "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAEAAEAA"]
     with Wire(pair[0]) as wire:

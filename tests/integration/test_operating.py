@@ -85,6 +85,7 @@ def test_metrics_count_what_happened_and_clients_make_no_labels(serve, model_fol
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+@pytest.mark.slow
 def test_tls(serve, model_folder, tmp_path):
     line = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
     line += " -addext subjectAltName=IP:127.0.0.1"

@@ -113,6 +113,7 @@ def test_ping(server):
 
 
 @pytest.mark.parametrize("route", ["/v1/endpoints/12/deployedModels/34", "/v1/models/numeric/versions/v1"])
+@pytest.mark.slow
 def test_vertex_ai_names_the_routes(serve, model_folder, lane, route):
     variables = {"AIP_HEALTH_ROUTE": route, "AIP_PREDICT_ROUTE": f"{route}:predict"}
     http = serve(model_folder / "numeric.onnx", lane, env=variables).http

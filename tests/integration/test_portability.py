@@ -11,6 +11,7 @@ MODEL = models.numeric()
 ROWS = [[1, 2, 3, 4], [0.5, -1, 0, 2]]
 
 
+@pytest.mark.slow
 def test_without_simdjson_matrices_get_the_same_answers(serve, tmp_path):
     (tmp_path / "simdjson.py").write_text("print('simdjson was asked for', flush=True)\nraise ImportError")
     server = serve(MODEL.save(tmp_path / "m.onnx"), env={"PYTHONPATH": str(tmp_path)})

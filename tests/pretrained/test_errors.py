@@ -56,11 +56,13 @@ def download_error(command, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_wrong_name(download_error):
     with empty_hub() as port:
         assert "no such folder, and Hugging Face has no such model" in download_error(port)
 
 
+@pytest.mark.slow
 def test_no_network(download_error):
     assert "Check the network, or copy the model's files here" in download_error(free_port())
 

@@ -51,6 +51,7 @@ def test_the_client_sends_many_texts_in_requests_that_are_soon_answered(server, 
     assert server.metric("polylogit_requests_total") - before >= rows["text"].str.len().sum() // (16 << 10)
 
 
+@pytest.mark.slow
 def test_a_large_request_keeps_the_rows_of_its_warnings(router_file, router):
     texts = queries(100, seed=3)["text"].tolist()
     rows = [[text] for text in texts] * 900
@@ -69,6 +70,7 @@ def test_no_rows_and_a_bad_row(server):
     assert refusal.json()["error"].startswith("row 1, column 'text'")
 
 
+@pytest.mark.slow
 def test_a_change_of_topic_shows_as_drift(router_file):
     rows = queries(1500, seed=4).query("topic == 'card'")
     with Server(router_file) as server:

@@ -23,6 +23,7 @@ def test_it_is_scikit_learns_fit_on_the_vectors(encoder):
     assert_allclose(model.predict_proba(new), expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_command_makes_one_file_that_needs_no_other(command, tmp_path):
     folder = write_encoder(tmp_path / "tiny")
     digest = hashlib.sha256((folder / "onnx/model.onnx").read_bytes()).hexdigest()

@@ -73,6 +73,7 @@ def test_a_later_version_is_compared_on_its_own_rows_and_a_new_file_starts_afres
     assert quality(server)["3"] == {"version": "3", "rows": 20, **own, **live}
 
 
+@pytest.mark.slow
 def test_feedback_leaves_the_window(folder, serve):
     server = serve(folder.path, quality_window=1.5)
     send(server)

@@ -59,6 +59,7 @@ def test_agreement_is_with_the_answers_given_in_any_protocol(folder, serve, lane
     wait_until(lambda: (tmp_path / "log").read_text().count("\n") == 7)
 
 
+@pytest.mark.slow
 def test_a_class_that_is_spelt_otherwise_agrees(folder, serve):
     columns = [Numeric(name=f"c{place}", fill=0) for place in (1, 2, 3, 4)]
     models.known(columns, ["False", "True"]).save(folder.file(1))
@@ -69,6 +70,7 @@ def test_a_class_that_is_spelt_otherwise_agrees(folder, serve):
     assert shadowed(server, 40)["agreement"] == 1
 
 
+@pytest.mark.slow
 def test_rows_that_a_shadow_cannot_take_disagree(folder, serve):
     models.mixed().save(folder.file(3))
     folder.route({"live": 1, "shadow": 3})

@@ -78,6 +78,7 @@ def test_a_url_may_name_one_file(store):
         assert files(opened.root) == {"b.onnx"}
 
 
+@pytest.mark.slow
 def test_the_store_is_asked_once_for_all_workers(store, serve):
     server = serve("s3://models/prod", workers=3, poll_interval=0.2)
     started, before = time.monotonic(), store.listings

@@ -76,6 +76,7 @@ def test_a_line_has_the_inputs_and_outputs_of_any_body(folder, tmp_path, lane):
     assert (tmp_path / "log").stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.slow
 def test_workers_and_helpers_lose_no_line_through_rotation_and_shutdown(folder, tmp_path):
     sizes = [40_000 if number == 20 else 1 + number % 7 * 100 for number in range(200)]
     with Server(folder / "numeric.onnx", workers=2, prediction_log=tmp_path / "log") as server:
@@ -91,6 +92,7 @@ def test_workers_and_helpers_lose_no_line_through_rotation_and_shutdown(folder, 
     assert sorted((line["inputs"][0][0], len(line["inputs"])) for line in logged) == list(enumerate(sizes))
 
 
+@pytest.mark.slow
 def test_a_stalled_log_refuses_predictions_and_drops_none(folder, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader, ThreadPoolExecutor(1) as pool:

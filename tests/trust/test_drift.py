@@ -134,6 +134,7 @@ def test_summaries_merge_and_do_not_depend_on_the_form_of_the_rows(everything, t
         np.testing.assert_array_equal(other.predicted.counts, whole.predicted.counts)
 
 
+@pytest.mark.slow
 def test_evaluate_needs_no_labels_for_drift(everything_file, table, command, tmp_path):
     rows = table(500, 1).assign(size=lambda rows: rows["size"] + 2)
     rows.to_parquet(tmp_path / "labelled.parquet")

@@ -28,6 +28,7 @@ def plain(tmp_path_factory):
     return model, path
 
 
+@pytest.mark.slow
 def test_adult_flags_nothing_and_then_age_alone(adult, shared_data, tmp_path):
     adult.save(tmp_path / "same.onnx")
     adult.save(tmp_path / "older.onnx")
@@ -74,6 +75,7 @@ def test_workers_and_helpers_add_up_to_what_one_process_would_say(plain):
         assert server.metric("polylogit_drift_missing_ratio", feature="c4") == 0.25
 
 
+@pytest.mark.slow
 def test_traffic_leaves_the_window_and_a_new_file_starts_afresh(plain, tmp_path):
     plain[0].save(path := tmp_path / "m.onnx")
     with Server(tmp_path, "app", drift_window=2, poll_interval=0.05) as server:
@@ -88,6 +90,7 @@ def test_traffic_leaves_the_window_and_a_new_file_starts_afresh(plain, tmp_path)
         assert rows() == 0
 
 
+@pytest.mark.slow
 def test_what_has_no_drift_says_why(plain, tmp_path):
     models.numeric().save(tmp_path / "bare.onnx")
     plain[0].save(tmp_path / "plain.onnx")
