@@ -66,10 +66,10 @@ def test_it_runs_as_sagemaker_runs_it(image, folder, model):
         assert len(answer["predictions"]) == 1
 
 
-def test_a_build_argument_makes_it_run_as_root(image, checkout, folder, model):
-    assert inspect(image)["Config"]["User"] == "10001:10001"
+def test_a_build_argument_makes_it_run_as_root(image, serve_image, checkout, folder, model):
+    assert {inspect(each)["Config"]["User"] for each in (image, serve_image)} == {"10001:10001"}
     (folder / "m.onnx").chmod(0o600)  # which the default user cannot read
-    root_image = stand_ins.build(checkout, "cpu", f"{image}-root", "--build-arg", "RUN_AS=0:0")
+    root_image = stand_ins.build(checkout, "serve", f"{image}-root", "--build-arg", "RUN_AS=0:0")
     try:
         with serving("--volume", f"{folder}:/opt/ml/model:ro", root_image, "serve") as (container, http):
             assert docker("exec", container, "id", "-u") == "0"

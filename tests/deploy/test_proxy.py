@@ -43,6 +43,8 @@ def test_a_quick_request_is_sent_once(send):
 def test_a_slow_request_is_sent_twice_and_arrives_unchanged(send):
     reply, times = send("/models/a%20b/predict", SLOW)
     assert (reply.status_code, times) == (200, 2)
+    assert reply.elapsed.total_seconds() > 2.5 + 0.2 + SLOW["seconds"]  # with a pause between the two
+    assert "www-authenticate" not in reply.headers
     received = reply.json()
     assert received["path"] == reply.request.url.raw_path.decode()
     assert received["headers"]["Authorization"] == "Bearer key"
