@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from numpy.testing import assert_allclose
 
 from tests.integration import models
