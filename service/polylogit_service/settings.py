@@ -30,6 +30,7 @@ class Settings(BaseModel):
         "Either may be in s3://, gs:// or az://."
     )
     default_model: str | None = Field(None, description="The model behind /predict, when there are several.")
+    alias: str | None = Field(None, description="One more name for that model, such as its KServe service's.")
     allow_empty: bool = Field(False, description="With nothing to load, wait for a model instead of exiting.")
     poll_interval: Seconds = Field(1, description="Seconds between looks for changed files; 0 never looks.")
     unload_grace: Seconds = Field(3, description="Seconds for which a deleted file is still served.")

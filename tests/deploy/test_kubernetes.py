@@ -167,7 +167,7 @@ def test_the_container_passes_its_probes_and_answers_to_the_services_name(
     serve_image, folder, overlay, kind, mount
 ):
     name = render(overlay)[kind]["metadata"]["name"]
-    models.numeric().save(folder / name / "1/model.onnx")
+    models.numeric().save(folder / ("model.onnx" if overlay == "kserve" else f"{name}.onnx"))
     [container] = pod(overlay)["containers"]
     assert container["image"] == "polylogit:serve"
     options = ["--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"]

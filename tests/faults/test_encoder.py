@@ -68,6 +68,8 @@ def test_minutes_of_waiting_work_get_a_refusal_and_short_requests_go_on(serve, r
             stack.enter_context(Wire(server)).send(request)
         wait_until(lambda: server.metric("polylogit_requests_total", status="503") > 50)
         assert server.predict([["my card is blocked"]]).json()["labels"] == ["card"]
-    wait_until(lambda: is_resting(server))
+    # The work of clients that have gone is no longer counted, although the one before it is still under way.
+    wait_until(lambda: server.metric("polylogit_queue_requests") == 0)
+    time.sleep(0.1)
     with Wire(server) as wire:
         assert wire.ask(request).status == 200

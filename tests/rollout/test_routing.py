@@ -135,6 +135,16 @@ def test_a_worker_that_is_replaced_has_the_last_good_routing(folder, tmp_path):
         assert look(first)[:2] == ("1", {"version": "2", "share": 0.1})
 
 
+def test_an_alias_follows_the_default_model_and_hides_no_other(folder):
+    folder.route(CANARY)
+    registry = registry_of(folder, alias="service", default_model="m")
+    assert [registry.find(("service", version)).key for version in (None, "3")] == [("m", "1"), ("m", "3")]
+    assert registry.trials["service", None] is registry.rollout("m")
+    models.mixed().save(folder.path / "service.onnx")
+    registry.refresh()
+    assert registry.find(("service", None)).name == "service"
+
+
 def test_deleting_files(folder):
     folder.route(CANARY)
     registry = registry_of(folder)

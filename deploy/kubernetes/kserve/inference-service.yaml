@@ -1,8 +1,7 @@
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
-  # KServe calls the model by this name, so change it to your model's.
-  name: &model polylogit
+  name: &name polylogit
 spec:
   predictor:
     minReplicas: 2
@@ -15,8 +14,8 @@ spec:
         env:
           # KServe puts what this names at /mnt/models. s3:// and gs:// work too.
           - {name: STORAGE_URI, value: "pvc://polylogit-models/"}
-          # The server refuses to start unless that holds NAME.onnx or NAME/VERSION/model.onnx.
-          - {name: POLYLOGIT_DEFAULT_MODEL, value: *model}
+          # KServe's graphs call the model by the service's name, whatever its file is called.
+          - {name: POLYLOGIT_ALIAS, value: *name}
           # Knative allows no terminationGracePeriodSeconds, so these fit in Kubernetes' default of 30 s.
           - {name: POLYLOGIT_DRAIN_DELAY, value: "10"}
           - {name: POLYLOGIT_DRAIN_TIMEOUT, value: "15"}

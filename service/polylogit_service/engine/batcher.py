@@ -30,6 +30,7 @@ MOST_TURN_JOBS = 128  # which bounds what is not priced: slight requests, and th
 ROUNDS_BETWEEN_FULL_TURNS = 4
 # Of an encoder's work in one queue. Texts are so small that the room would let hours of it in.
 MOST_BACKLOG_SECONDS = 30
+RECOUNT_SECONDS = 0.05  # at the least, between two walks through a full queue
 
 Batch = tuple[list[Ticket], list[Job]]
 Move = Callable[[Ticket, BelongsElsewhere], None]
@@ -143,15 +144,30 @@ class ThreadBatcher(Batcher):
         self._thread = ThreadPoolExecutor(1, "session")
         self._embedding_seconds: deque[float] = deque()  # of each ticket that waits
         self._backlog = 0.0  # their sum
+        self._next_recount = 0.0
 
     def offer(self, ticket: Ticket, embedding_seconds: float) -> None:
         """Add it, or refuse it if it would have to wait too long for the encoder."""
-        if embedding_seconds and self._backlog > MOST_BACKLOG_SECONDS:
+        if embedding_seconds and self._is_full():
             self._admission.settle(ticket, self._admission.overloaded())
             return
         self._embedding_seconds.append(embedding_seconds)
         self._backlog += embedding_seconds
         self.add(ticket)
+
+    def _is_full(self) -> bool:
+        if self._backlog > MOST_BACKLOG_SECONDS and perf_counter() > self._next_recount:
+            self._next_recount = perf_counter() + RECOUNT_SECONDS
+            self._drop_abandoned()
+        return self._backlog > MOST_BACKLOG_SECONDS
+
+    def _drop_abandoned(self) -> None:
+        """A proxy may give up on a request and send it again, which must not count as twice the work."""
+        waiting = zip(self._waiting, self._embedding_seconds, strict=True)
+        wanted = [(ticket, seconds) for ticket, seconds in waiting if ticket.request is not None]
+        self._waiting = deque(ticket for ticket, _ in wanted)
+        self._embedding_seconds = deque(seconds for _, seconds in wanted)
+        self._backlog = sum(self._embedding_seconds)
 
     def _take(self) -> Iterable[Batch]:
         batches = super()._take()

@@ -117,6 +117,9 @@ class Registry:
         default = self._settings.default_model or (names.pop() if len(names) == 1 else None)
         if default in rollouts:
             unversioned[None, None] = rollouts[default]
+            if (alias := self._settings.alias) and alias not in rollouts:
+                unversioned[alias, None] = rollouts[default]
+                models |= {(alias, each.version): each for each in models.values() if each.name == default}
         self.models = models | {key: each.live for key, each in unversioned.items() if each.live}
         self.trials = {key: each for key, each in unversioned.items() if each.canary or each.shadow}
         self.rollouts = rollouts
