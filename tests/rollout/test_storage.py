@@ -72,6 +72,16 @@ def test_no_version_is_copied_without_its_routing_and_other_models_go_on(store, 
     assert len(files(tmp_path)) == 3 and not mirror.failures
 
 
+def test_closing_in_the_middle_of_an_update_leaves_nothing(store):
+    roots = []
+    for turn in range(60):
+        with open_store(Settings(path="s3://models/prod", poll_interval=1e-4)) as opened:
+            store.objects["prod/m/1/model.onnx"] = bytes(turn)
+            time.sleep(turn / 10_000)
+        roots.append(opened.root)
+    assert not [root for root in roots if root.exists()]
+
+
 def test_a_url_may_name_one_file(store):
     store.objects |= {"prod/a.onnx": ONE.content, "prod/b.onnx": TWO.content}
     with open_store(Settings(path="s3://models/prod/b.onnx", poll_interval=0)) as opened:

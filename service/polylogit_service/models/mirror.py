@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # The keys that `Store` would look at. No other is copied.
 _WANTED = re.compile(rf"[^./][^/]*(?:\.onnx|/[0-9]+/model\.onnx|/{re.escape(ROUTING_FILE)})")
 
+_CLOSING_SECONDS = 1  # for an update that is under way. The store may hang for longer
 _MOST_CHARACTERS = 600  # of a failure's cause
 
 Signatures = dict[str, object]  # by key. One changes whenever its object does
@@ -44,12 +45,13 @@ def open_store(settings: Settings) -> Iterator[Store]:
             key, reason = next(iter(mirror.failures.items()))
             raise PolylogitError(f"cannot read {store.address(store.root / key)}: {reason}")
         stop = threading.Event()
-        if settings.poll_interval:
-            threading.Thread(target=mirror.follow, args=(settings.poll_interval, stop), daemon=True).start()
+        follower = threading.Thread(target=mirror.follow, args=(settings.poll_interval, stop), daemon=True)
+        follower.start()
         try:
             yield store
         finally:
             stop.set()
+            follower.join(_CLOSING_SECONDS)  # or it might write to the folder as that is removed
 
 
 class Mirror:
@@ -66,7 +68,7 @@ class Mirror:
         self.failures: dict[str, str] = {}  # of the last update, as in FAILURES_FILE
 
     def follow(self, interval: float, stop: threading.Event) -> None:
-        while not stop.wait(interval):
+        while interval and not stop.wait(interval):
             self.update()
 
     def update(self) -> None:
