@@ -211,11 +211,11 @@ def _with_labels(source: Source, labels: Any) -> Source:
 
 def _labelled(parts: list[Part], label_parts: list[Part]) -> Iterator[RawChunk]:
     """The two inputs side by side, with only a chunk of each in memory."""
-    pieces = (cells.as_text(*chunk.columns.values()) for part in label_parts for chunk in part())
+    pieces = (cells.as_text(*chunk.columns.values()) for chunk in _all_chunks(label_parts))
     waiting = pa.array([], pa.string())
     rows = 0
     labels = 0
-    for chunk in chain.from_iterable(part() for part in parts):
+    for chunk in _all_chunks(parts):
         rows += len(chunk)
         while labels < rows and (piece := next(pieces, None)) is not None:
             waiting = pa.concat_arrays([waiting, piece])
@@ -232,7 +232,7 @@ def _with_joined_labels(source: Source, labels: Any, label: str | None, schema: 
     key = find_column(str(source.options.on), source.names, "--on")
     given = open_source(labels, ReadOptions(encoding=source.options.encoding), hint=[key, label or LABEL])
     their_key, their_label = _key_and_label(given, key, label or (schema and schema.label) or LABEL)
-    by_key, warnings = read_labels(_all_chunks(given), their_key, their_label)
+    by_key, warnings = read_labels(_all_chunks(given.parts), their_key, their_label)
 
     wanted = label or (their_label if given.named else LABEL)
     own = source.logged.own if source.logged else ()
@@ -250,7 +250,7 @@ def _with_joined_labels(source: Source, labels: Any, label: str | None, schema: 
     if source.logged:  # a retry may differ in an extra key, such as the number of the attempt
         compared = [each for each in source.names if each == key or each not in (*source.index, name)]
     join = Join(by_key, key, name, compared, by_request=key == REQUEST_ID and key in own)
-    warnings += join.survey(_all_chunks(source))
+    warnings += join.survey(_all_chunks(source.parts))
     return replace(
         source,
         names=list(dict.fromkeys([*source.names, name])),
@@ -279,8 +279,8 @@ def _key_and_label(labels: Source, key: str, label: str) -> tuple[str, str]:
     return found, chosen
 
 
-def _all_chunks(source: Source) -> Iterator[RawChunk]:
-    return chain.from_iterable(part() for part in source.parts)
+def _all_chunks(parts: Sequence[Part]) -> Iterator[RawChunk]:
+    return chain.from_iterable(part() for part in parts)
 
 
 def _joined(join: Join, part: Part) -> Iterator[RawChunk]:

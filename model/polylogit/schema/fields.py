@@ -92,10 +92,8 @@ class NumberField(Field):
 
     def parse(self, text: str) -> float | str | None:
         """Only as programs write numbers. What 1,125 means depends on the cells around it."""
-        if not self.is_read and not _SHORT_WHOLE.fullmatch(
-            text
-        ):  # an ID such as 007 is logged as it was sent
-            return text
+        if not self.is_read and not _SHORT_WHOLE.fullmatch(text):
+            return text  # an ID such as 007 is logged as it was sent
         try:
             return text if "_" in text else float(text)
         except ValueError:

@@ -1,10 +1,11 @@
 """The routing that each model goes on with while its file is bad."""
 
-import os
 import pickle
 from contextlib import suppress
 from pathlib import Path
 
+from polylogit.errors import PolylogitError
+from polylogit.files import replacing
 from polylogit_service.models.routing import Routing
 
 
@@ -19,8 +20,6 @@ class LastGood:
 
     def keep(self, by_name: dict[str, Routing]) -> None:
         if self._file and by_name != self.by_name:
-            draft = self._file.with_suffix(f".{os.getpid()}")
-            with suppress(OSError):
+            with suppress(PolylogitError), replacing(self._file) as draft:
                 draft.write_bytes(pickle.dumps(by_name))
-                draft.replace(self._file)
         self.by_name = by_name

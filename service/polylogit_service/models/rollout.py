@@ -111,6 +111,7 @@ def _following(routing: Routing | None, loaded: Loaded, error: str | None = None
     if live is None:
         return Rollout(None, error=error)
     canary = loaded.get(plan.canary.version) if plan.canary else None
+    others = [model for model in loaded.values() if model is not live]
     return Rollout(
         live=live,
         canary=canary,
@@ -118,5 +119,5 @@ def _following(routing: Routing | None, loaded: Loaded, error: str | None = None
         shadow=loaded.get(plan.shadow) if plan.shadow else None,
         routing=routing,
         error=error,
-        differences={version: found for version in loaded if (found := differences(loaded[version], live))},
+        differences={model.version: found for model in others if (found := differences(model, live))},
     )

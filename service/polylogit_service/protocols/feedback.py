@@ -62,7 +62,7 @@ def _write_scores(labels: list[Any], job: Job, result: Result) -> Reply:
             if places[text] < 0:
                 unknown[text] = row
     truth = np.array([places[text] for text in texts], int)
-    scores = Scores.of(result.probabilities, truth, rule=model.predictor.metadata.rule_given(None))
+    scores = Scores.of(result.probabilities, truth, rule=model.predictor.metadata.rule)
     return json_reply({"scores": scores, "unknown": unknown})
 
 

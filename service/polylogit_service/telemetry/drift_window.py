@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from polylogit.errors import PolylogitError
+from polylogit.merging import merge
 from polylogit.metrics.drift import NO_SUMMARY, Monitor, Summary
 from polylogit.metrics.drift_report import DriftReport
 from polylogit.schema.bound import Bound
@@ -29,9 +30,7 @@ class Seen(Struct, frozen=True, gc=False):
     summary: Summary | None = None
 
     def __add__(self, other: "Seen") -> "Seen":
-        if self.summary and other.summary:
-            return Seen(self.rows + other.rows, self.summary + other.summary)
-        return Seen(self.rows + other.rows, self.summary or other.summary)
+        return Seen(self.rows + other.rows, merge(self.summary, other.summary))
 
 
 class Sampler:
