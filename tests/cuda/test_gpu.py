@@ -1,5 +1,8 @@
 """CUDA against the CPU. Run them with `pytest -m gpu`, after `polylogit install-cuda`."""
 
+import io
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +11,13 @@ import polylogit
 from polylogit.artifact.session import CUDA, check_device
 from polylogit.errors import PolylogitError
 from polylogit.runtime.predictor import Predictor
+from polylogit.training.pretrained import open_encoder
+from tests.artifact.test_saved_answers import MODELS, SAVED
 from tests.integration import models
 from tests.integration.servers import Server
-from tests.pretrained.encoders import queries, write_encoder
+from tests.pretrained.encoders import downloaded_minilm, queries, token_vectors, write_encoder
+from tests.pretrained.test_vectors import POOLINGS, TEXTS, pooling, vectors
+from tests.tables import bent_and_mixed
 
 pytestmark = pytest.mark.gpu
 
@@ -52,6 +59,44 @@ def test_cuda_gives_the_probabilities_of_the_cpu(device, kind, tmp_path):
         np.testing.assert_allclose(polylogit.Model(on_gpu).predict_proba(batch), expected, rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")  # some rows have unseen categories
+def test_a_released_file_gives_its_saved_answers(device, name):
+    model = polylogit.Model.load(SAVED / name, device=device)
+    saved = MODELS[name]
+    np.testing.assert_allclose(model.predict_proba(saved["rows"]), saved["probabilities"], rtol=0, atol=1e-5)
+
+
+def test_the_command_predicts_with_curves_and_pairs(device, command, tmp_path):
+    polylogit.train(bent_and_mixed(), "y", terms="auto", text="note").save(tmp_path / "m.onnx")
+    bent_and_mixed(100_000, seed=1).to_csv(tmp_path / "rows.csv", index=False)
+
+    def probabilities(where):
+        done = command("predict", tmp_path / "m.onnx", tmp_path / "rows.csv", "--device", where)
+        assert done.returncode == 0, done.stderr
+        return pd.read_csv(io.StringIO(done.stdout)).select_dtypes("number")
+
+    on_cpu = probabilities("cpu")
+    assert on_cpu.shape == (100_000, 3)
+    np.testing.assert_allclose(probabilities(device), on_cpu, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("mode", POOLINGS)
+def test_each_pooling_gives_the_vectors_of_numpy(device, mode, tmp_path):
+    embedder = open_encoder(str(write_encoder(tmp_path, pooling({"pooling_mode": mode}))), device)
+    expected = [POOLINGS[mode](token_vectors(text)) for text in TEXTS]
+    np.testing.assert_allclose(vectors(embedder), expected, rtol=0, atol=1e-5)
+
+
+def test_minilm_gives_the_vectors_of_the_cpu_in_batches(device):
+    folder = str(downloaded_minilm())
+    texts = [*queries(500)["text"], "", "refund " * 1000]
+    on_gpu = open_encoder(folder, device)
+    assert on_gpu.pretrained.batched
+    expected = vectors(open_encoder(folder, "cpu"), texts)
+    np.testing.assert_allclose(vectors(on_gpu, texts), expected, rtol=0, atol=1e-5)
+
+
 def test_an_encoder_is_trained_and_run_on_the_gpu(device, tmp_path):
     rows = queries(ROWS)
     on_gpu = polylogit.train(rows, "topic", encoder=write_encoder(tmp_path), device=device)
@@ -69,6 +114,18 @@ def test_the_server_answers_from_the_gpu(device, workers, tmp_path):
             rows = np.random.default_rng(size).normal(size=(size, 64))
             answer = server.predict(rows.tolist()).json()["probabilities"]
             np.testing.assert_allclose(answer, model.probabilities(rows), rtol=0, atol=1e-5)
+
+
+def test_the_server_gives_each_of_many_callers_its_own_answer(device, tmp_path):
+    model = polylogit.train(queries(600), "topic", encoder=write_encoder(tmp_path / "encoder"))
+    model.save(tmp_path / "m.onnx")
+    sizes = [1, 3, 40] * 100 + [20_000]
+    requests = [queries(size, seed)[["text"]].to_dict("records") for seed, size in enumerate(sizes)]
+    with Server(tmp_path / "m.onnx", device=device) as server, ThreadPoolExecutor(16) as callers:
+        replies = list(callers.map(server.predict, requests))
+    for rows, reply in zip(requests, replies, strict=True):
+        answer = reply.raise_for_status().json()["probabilities"]
+        np.testing.assert_allclose(answer, model.predict_proba(rows), rtol=0, atol=1e-5)
 
 
 def test_auto_chooses_cuda(device):
