@@ -1,14 +1,23 @@
-"""The errors that a user can cause. Each message names the cause and, where there is one, the remedy.
+"""The errors that a user can cause, and warnings. Each names the cause and, where there is one, the remedy.
 
 PolylogitError            a wrong option or an impossible request
 ├── DataError             a file or batch that cannot be used as it is
 │   └── RowError          ... because of one row
 └── ModelFileError        a model file that cannot be read or written
+PolylogitWarning          something unusual in a result that is still right
+
+A message is given in parts, so that each caller sees the options as it would write them:
+
+    DataError("Name the decimal separator with ", Option("decimal"), ".", code="ambiguous_number")
 """
 
 import difflib
 import reprlib
+import shlex
+import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 80
@@ -38,35 +47,108 @@ def alternatives(wanted: str, available: Iterable[str]) -> str:
     return f"The nearest is {quoted(near[0])}." if near else f"There are: {listed(names) or 'none'}."
 
 
-class PolylogitWarning(UserWarning):
+@dataclass(frozen=True)
+class Option:
+    """An option in a message: `Option("header", False)` is `--no-header`, and in Python `header=False`."""
+
+    keyword: str
+    value: bool | float | str | None = None
+
+    def as_flag(self) -> str:
+        name = self.keyword.replace("_", "-")
+        if self.value is False:
+            return f"--no-{name}"
+        if self.value is None or self.value is True:
+            return f"--{name}"
+        text = str(self.value)
+        is_one_word = shlex.quote(text) == text
+        return f"--{name} {text if is_one_word else quoted(text)}"
+
+    def as_keyword(self) -> str:
+        return f"{self.keyword}=" if self.value is None else f"{self.keyword}={quoted(self.value)}"
+
+
+Part: TypeAlias = str | Option
+
+
+def with_flags(parts: Iterable[Part]) -> str:
+    """A message as the commands and the service give it."""
+    return "".join(part if isinstance(part, str) else part.as_flag() for part in parts)
+
+
+def with_keywords(parts: Iterable[Part]) -> str:
+    """A message for a Python program. An option that opens it is the sentence's subject, and has no `=`."""
+    texts = [part if isinstance(part, str) else part.as_keyword() for part in parts]
+    if texts:
+        texts[0] = texts[0].removesuffix("=")
+    return "".join(texts)
+
+
+class Problem(Exception):
+    """What errors and warnings share. `code` is stable, and `row` counts from 0."""
+
+    code: str
+
+    def __init__(
+        self, *parts: Part, code: str | None = None, row: int | None = None, column: str | None = None
+    ) -> None:
+        super().__init__(with_keywords(parts))
+        self.parts = parts
+        self.code = code or self.code
+        self.row = row
+        self.column = column
+
+    def with_flags(self) -> str:
+        return with_flags(self.parts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Subclasses take other arguments, so a copy is made without calling them."""
+        return _restored, (type(self), self.args), vars(self)
+
+
+def _restored(kind: type[Problem], args: tuple[Any, ...]) -> Problem:
+    return kind.__new__(kind, *args)
+
+
+class PolylogitWarning(Problem, UserWarning):
     """Something the user should know of a result. The command line prints these as their message alone."""
 
+    code = "warning"
 
-class PolylogitError(ValueError):
+
+def warn(warning: PolylogitWarning, stacklevel: int = 2) -> None:
+    warnings.warn(warning, stacklevel=stacklevel + 1)
+
+
+class PolylogitError(Problem, ValueError):
     """Something the user can put right. The command line prints these without a traceback."""
+
+    code = "invalid_option"
 
 
 class DataError(PolylogitError):
     """A file or batch that cannot be used as it is."""
 
+    code = "invalid_data"
+
 
 class RowError(DataError):
-    """A fault in one row of a batch. Rows count from 0."""
+    """A fault in one row of a batch. `problem` is the message without the row and the column."""
 
-    def __init__(self, row: int, column: str | None, problem: str) -> None:
-        super().__init__(row, column, problem)
-        self.row = row
-        self.column = column
+    code = "invalid_value"
+    row: int
+
+    def __init__(self, row: int, column: str | None, problem: str, code: str | None = None) -> None:
+        cell = "" if column is None else f", column {quoted(column)}"
+        super().__init__(f"row {row}{cell}: {problem}", code=code, row=row, column=column)
         self.problem = problem
-
-    def __str__(self) -> str:
-        column = "" if self.column is None else f", column {quoted(self.column)}"
-        return f"row {self.row}{column}: {self.problem}"
 
     def at(self, row: int) -> "RowError":
         """The same fault, where rows are counted from another start."""
-        return RowError(row, self.column, self.problem)
+        return RowError(row, self.column, self.problem, self.code)
 
 
 class ModelFileError(PolylogitError):
     """A model file that cannot be read or written."""
+
+    code = "invalid_model"

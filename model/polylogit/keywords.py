@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from polylogit.errors import PolylogitError, PolylogitWarning, RowError
+from polylogit.errors import PolylogitError, PolylogitWarning
 
 SWITCHES = frozenset({"header", "intercept", "quotes", "standardize"})
 KEYWORDS = SWITCHES | {
@@ -75,9 +75,6 @@ def naming_keywords() -> Iterator[None]:
     """Around all that a public function does."""
     try:
         yield
-    except RowError as error:
-        error.problem = for_caller(error.problem)
-        raise
     except PolylogitError as error:
         error.args = tuple(for_caller(each) if isinstance(each, str) else each for each in error.args)
         raise

@@ -134,7 +134,7 @@ class Origin:
         try:
             yield
         except RowError as error:
-            raise DataError(self.describe(error)) from None
+            raise DataError(self.describe(error), code=error.code, column=error.column) from None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from polylogit.errors import PolylogitError, listed, quoted
 from polylogit.schema.spelling import LevelSpellings
 from polylogit.table import Array, Strings
 
-Classes = list[int] | list[str]
+Label = bool | int | float | str
+Classes = list[bool] | list[int] | list[float] | list[str]
 
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
 
