@@ -1,6 +1,6 @@
 """Dates written as text, read the same way from a file and from a request.
 
-A form is a strptime pattern: of the day, around which a time may stand, or of the whole cell.
+A date format is a strptime pattern: of the day, around which a time may stand, or of the whole cell.
 """
 
 import functools
@@ -13,8 +13,10 @@ import numpy as np
 from polylogit.table import Array
 
 ISO = "%Y-%m-%d"
+STRPTIME_FIRST_YEAR = 1969
+RIVAL_ORDERS = {"dmy": "mdy", "mdy": "dmy"}
 
-_LONGEST = 100
+_MAX_LENGTH = 100
 _SAMPLE = datetime(2031, 11, 12, 13, 14, 15, tzinfo=UTC)
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _CLOCK = re.compile(
@@ -31,16 +33,16 @@ _YEARS = range(1900, 2200)  # where there is little else to tell a date by
 datetime.strptime("2000", "%Y")  # its first use imports a module, which must not hold up a server
 
 
-def parse_date(text: str, form: str = ISO) -> datetime | None:
-    """The moment that `text` names, in UTC if it gives an offset, or None if it is no date.
+def parse_date(text: str, pattern: str = ISO, first_year: int = STRPTIME_FIRST_YEAR) -> datetime | None:
+    """The moment that `text` names, with its offset from UTC if it gives one, or None if it is no date.
 
-    ISO 8601 fits every form. If the form itself `resembles_iso`, only ISO 8601 with a T does.
+    ISO 8601 fits every pattern. If the pattern itself `resembles_iso`, only ISO 8601 with a T does.
+    A year of two digits lies in the 100 years from `first_year`.
     """
-    if len(text) > _LONGEST:
+    if len(text) > _MAX_LENGTH:
         return None
     try:
-        moment = _parse(text, form)
-        return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        return _parse(text, pattern, first_year)
     except (ValueError, OverflowError):
         return None
 
@@ -49,6 +51,10 @@ def days(moments: Array) -> Array:
     """datetime64 values as days since 1970, with NaN for NaT."""
     result: Array = (moments.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
     return result
+
+
+def year_of(days_since_1970: float) -> int:
+    return int(np.datetime64(round(days_since_1970), "D").astype("datetime64[Y]").astype(int)) + 1970
 
 
 def day_text(days_since_1970: float) -> str:
@@ -61,48 +67,54 @@ def moment_text(days_since_1970: float) -> str:
     return str(np.datetime64(round(days_since_1970 * 86_400), "s")).removesuffix("T00:00:00")
 
 
-def is_form(form: str) -> bool:
+def is_date_format(pattern: str) -> bool:
     """Whether strptime reads all that this pattern writes, and a year."""
     try:
-        written = _SAMPLE.strftime(form)
-        moment = datetime.strptime(written, form).replace(tzinfo=UTC)
-        return moment.year == _SAMPLE.year and moment.strftime(form) == written
+        written = _SAMPLE.strftime(pattern)
+        moment = datetime.strptime(written, pattern).replace(tzinfo=UTC)
+        return moment.year == _SAMPLE.year and moment.strftime(pattern) == written
     except (ValueError, re.error):
         return False
 
 
 @functools.lru_cache(maxsize=256)
-def resembles_iso(form: str) -> bool:
-    """Whether the form gives another meaning to what looks like ISO 8601, as `%Y-%d-%m` does."""
-    written = _SAMPLE.strftime(form)
+def resembles_iso(pattern: str) -> bool:
+    """Whether the pattern gives another meaning to what looks like ISO 8601, as `%Y-%d-%m` does."""
+    written = _SAMPLE.strftime(pattern)
     return bool(_ISO_DAY.match(written)) and not written.startswith(_SAMPLE.strftime(ISO))
 
 
 @functools.lru_cache(maxsize=256)
-def has_time(form: str) -> bool:
-    return _SAMPLE.strftime(form) != _SAMPLE.replace(hour=2).strftime(form)
+def has_time(pattern: str) -> bool:
+    return _SAMPLE.strftime(pattern) != _SAMPLE.replace(hour=2).strftime(pattern)
 
 
-def order_of(form: str) -> str:
+@functools.lru_cache(maxsize=256)
+def order_of(pattern: str) -> str:
     """The order of its parts, such as `dmy`, with `b` for a month's name."""
-    return "".join(re.findall("%([dmyb])", form.lower()))
+    return "".join(re.findall("%([dmyb])", pattern.lower()))
 
 
-def forms_of(text: str) -> list[str]:
-    """The forms that a cell fits, found from its own parts and what stands between them."""
-    if len(text) > _LONGEST:
+def date_formats(text: str) -> list[str]:
+    """The patterns that a cell fits, found from its own parts and what stands between them."""
+    if len(text) > _MAX_LENGTH:
         return []
-    pieces = _PART.split(_NEEDLESS.sub("", _split(text)[0]).strip())
+    return [pattern for pattern in _day_formats(_split(text)[0]) if parse_date(text, pattern)]
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _day_formats(day: str) -> list[str]:
+    pieces = _PART.split(_NEEDLESS.sub("", day).strip())
     parts = pieces[1::2]
     between = pieces[2::2]
     if pieces[0] or not all(map(_BETWEEN.fullmatch, between)) or not _may_be_date(parts, between):
         return []
-    forms = [""]
+    patterns = [""]
     for part, following in zip(parts, between, strict=True):
-        forms = [form + code + following for form in forms for code in _codes(part)]
+        patterns = [pattern + code + following for pattern in patterns for code in _codes(part)]
     orders = ("dmy", "mdy", "ymd", "ym", "my")
-    forms = [form for form in forms if order_of(form).replace("b", "m") in orders]
-    return [form for form in forms if parse_date(text, form)]
+    patterns = [pattern for pattern in patterns if order_of(pattern).replace("b", "m") in orders]
+    return [pattern for pattern in patterns if parse_date(day, pattern)]
 
 
 def _may_be_date(parts: list[str], between: list[str]) -> bool:
@@ -124,14 +136,14 @@ def _codes(part: str) -> tuple[str, ...]:
     return {1: ("%d", "%m"), 2: ("%d", "%m", "%y"), 4: ("%Y",)}.get(len(part), ())
 
 
-def _parse(text: str, form: str) -> datetime:
+def _parse(text: str, pattern: str, first_year: int) -> datetime:
     day, clock = _split(text)
     if clock and clock[0].startswith("T") and _ISO_DAY.fullmatch(day):
-        form = ISO
-    elif has_time(form):
+        pattern = ISO
+    elif has_time(pattern):
         with suppress(ValueError):
-            return _strictly(text, form)
-    return datetime.combine(_day(day, form), _time(*clock.groups()) if clock else time())
+            return _strictly(text, pattern, first_year)
+    return datetime.combine(_day(day, pattern, first_year), _time(*clock.groups()) if clock else time())
 
 
 def _split(text: str) -> tuple[str, re.Match[str] | None]:
@@ -143,23 +155,30 @@ def _split(text: str) -> tuple[str, re.Match[str] | None]:
 
 
 @functools.lru_cache(maxsize=1 << 15)  # strptime is slow, and a column holds few distinct days
-def _day(text: str, form: str) -> date:
-    if _ISO_DAY.fullmatch(text) and not resembles_iso(form):
+def _day(text: str, pattern: str, first_year: int) -> date:
+    if _ISO_DAY.fullmatch(text) and not resembles_iso(pattern):
         return date.fromisoformat(text)
     with suppress(ValueError):
-        return _strictly(text, form).date()
+        return _strictly(text, pattern, first_year).date()
     shorter = _NEEDLESS.sub("", text).strip()
     if shorter == text:
         raise ValueError(text)
-    return _day(shorter, form)
+    return _day(shorter, pattern, first_year)
 
 
-def _strictly(text: str, form: str) -> datetime:
+def _strictly(text: str, pattern: str, first_year: int) -> datetime:
+    moment = _strptime(text, pattern)
+    if "%y" not in pattern:
+        return moment
+    return moment.replace(year=first_year + (moment.year - first_year) % 100)
+
+
+def _strptime(text: str, pattern: str) -> datetime:
     """With nothing between its parts, a date needs every digit: 2023111 could be in January or November."""
     if not text.isdigit():
-        return datetime.strptime(text, form)
-    lost_zeros = len(_SAMPLE.strftime(form)) - len(text)  # one, if it was once typed as a number
-    moment = datetime.strptime("0" * lost_zeros + text, form)
+        return datetime.strptime(text, pattern)
+    lost_zeros = len(_SAMPLE.strftime(pattern)) - len(text)  # one, if it was once typed as a number
+    moment = datetime.strptime("0" * lost_zeros + text, pattern)
     if lost_zeros not in (0, 1) or moment.year not in _YEARS:
         raise ValueError(text)
     return moment

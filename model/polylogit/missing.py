@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 
 import numpy as np
 
+from polylogit.dates import parse_date
 from polylogit.numerals import PLAIN_NUMBER
 from polylogit.table import Array
 
 _EMPTY = frozenset({""})
 _NO_STRING = _EMPTY | {"?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", r"\N"}
 # The further ones can be a category's name, but among numbers, dates or vectors they mean that there is none.
-_NO_NUMBER = _NO_STRING | {".", "na", "NAN", "NaT", "None"}
+_NO_NUMBER = _NO_STRING | {".", "na", "NAN", "-nan", "-NaN", "-NAN", "+nan", "Nan", "NaT", "None"}
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,8 @@ class Missing:
     stated: tuple[str, ...] | None = None  # the user's own spellings, which replace the usual ones
     among_strings: frozenset[str] = _NO_STRING
     among_numbers: frozenset[str] = _NO_NUMBER
-    among_labels: frozenset[str] = _EMPTY
     numbers: tuple[float, ...] = ()  # such as -999, which is missing however it is written or typed
+    days: tuple[int, ...] = ()  # the same for a date such as 9999-12-31, counted from 1970
 
     @classmethod
     def of(cls, stated: Sequence[str] | None) -> "Missing":
@@ -31,7 +33,13 @@ class Missing:
             return USUAL
         words = _EMPTY.union(stated)
         numbers = tuple(float(word) for word in stated if re.fullmatch(PLAIN_NUMBER, word))
-        return cls(tuple(stated), words, words, words, numbers)
+        dates = filter(None, (parse_date(word) for word in stated if len(word) == len("9999-12-31")))
+        days = tuple((date - datetime(1970, 1, 1)).days for date in dates)
+        return cls(tuple(stated), words, words, numbers, days)
+
+    def of_labels(self) -> "Missing":
+        """NA may be a class, so a label is missing only if it is empty or as the user states."""
+        return self if self.stated is not None else replace(self, among_strings=_EMPTY)
 
     def has_number(self, text: str) -> bool:
         """Whether the text is one of `numbers`, as -999.0 is -999."""
@@ -45,6 +53,10 @@ class Missing:
         with np.errstate(over="ignore"):
             codes = np.array(self.numbers, floats.dtype)  # rounded as the values were
         return np.where(np.isin(floats, codes), np.nan, floats)
+
+    def blanked_days(self, days: Array) -> Array:
+        """Days since 1970, with NaN for every moment on one of the missing `days`."""
+        return np.where(np.isin(np.floor(days), self.days), np.nan, days) if self.days else days
 
 
 USUAL = Missing()

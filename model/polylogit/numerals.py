@@ -1,20 +1,15 @@
-"""Numbers written as text, read the same way from a file and from a request."""
+"""Numbers written as text: their digits, separators and units."""
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Collection, Mapping
-from typing import NamedTuple, TypeVar
-
-from polylogit.errors import DataError, quoted
-
-K = TypeVar("K")
+from typing import NamedTuple
 
 # The patterns in capitals with no underscore before them are read by both Python's `re` and Arrow's RE2.
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 PLAIN_NUMBER = rf"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+){_EXPONENT}"
 GAP = " \u00a0\u202f"
-_MONEY = "[$€£¥₹]"
+CURRENCY_SIGNS = "$€£¥₹"
+_MONEY = f"[{CURRENCY_SIGNS}]"
 
 
 def _number_pattern(point: str, thousands: str) -> str:
@@ -25,17 +20,26 @@ def _number_pattern(point: str, thousands: str) -> str:
     return rf"(?:[-+−]?{_MONEY}?|{_MONEY}[{GAP}]?[-+−]?){digits}(?:[{GAP}]?{_MONEY})?"
 
 
-NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
-# What is left out of a NUMBER before it is converted, by decimal mark.
-ORNAMENT = {mark: f"[^-+0-9eE{mark}]" for mark in NUMBER}
+def _proof_pattern(point: str, thousands: str) -> str:
+    not_three_digits = rf"[0-9][{point}](?:[0-9]{{1,2}}(?:[^0-9{point}]|$)|[0-9]{{4}})"
+    no_group_before = rf"(?:[0-9]{{4}}|(?:^|[^0-9])0|^-?)[{point}][0-9]"
+    after_groups = rf"[0-9][{thousands}{GAP}'’][0-9]{{3}}[{point}]|[{thousands}][0-9]{{3}}[{thousands}][0-9]"
+    return f"{not_three_digits}|{no_group_before}|{after_groups}"
+
+
+# Each of these is by decimal separator.
+NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+PROOF = {".": _proof_pattern(".", ","), ",": _proof_pattern(",", ".")}  # is in 2,5 and 0,125, not in 1,125
+_NUMBER = {separator: re.compile(pattern) for separator, pattern in NUMBER.items()}
+_ORNAMENT = {separator: re.compile(f"[^-+0-9eE{separator}]") for separator in NUMBER}
+
 _ITEMS = rf"\s*{PLAIN_NUMBER}(?:(?:\s*,\s*|\s+){PLAIN_NUMBER})*\s*"
 VECTOR = rf"\[{_ITEMS}\]|\({_ITEMS}\)|\{{{_ITEMS}\}}"
 
 PERCENT, CLOCK, SHORT_CLOCK = "%", "h:mm:ss", "h:mm"  # the units that change a number's value
-_LONGEST = 64  # characters, in a number that has more around it than a NUMBER has
-_NUMBER = {mark: re.compile(pattern) for mark, pattern in NUMBER.items()}
-_ORNAMENT = {mark: re.compile(pattern) for mark, pattern in ORNAMENT.items()}
+_MAX_LENGTH = 64  # characters, in a number that has more around it than a NUMBER has
 _ANY_NUMBER = re.compile("|".join(NUMBER.values()))
+_CURRENCY_SIGN = re.compile(_MONEY)
 _CURRENCY = re.compile(
     rf"[A-Z]{{1,3}}{_MONEY}|[₠-₿฿￥]|Rs\.?|Rp|RM|kr\.?|USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|HKD|SGD|KRW|SEK|"
     "NOK|DKK|PLN|CZK|HUF|RUB|TRY|BRL|MXN|ZAR|AED|SAR|ILS|IDR|MYR|PHP|THB|VND|NGN|KES|EGP|PKR"
@@ -46,23 +50,37 @@ _UNIT_AFTER = re.compile(rf"({_DIGITS})[{GAP}]?({_UNIT})")
 _UNIT_BEFORE = re.compile(
     rf"([-+−]?)(?:({_CURRENCY.pattern})[{GAP}]?|([^\W\d_]{{1,5}}\.?)[{GAP}])({_DIGITS})"
 )
-_TIME = re.compile(r"([0-9]{1,4}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?:\s?([AaPp])[Mm])?")
+_TIME = re.compile(
+    r"(?:(-?[0-9]{1,6}) days?,? \+?)?"  # as pandas and Python write a duration
+    r"([0-9]{1,4}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?:\s?([AaPp])[Mm])?"
+)
 _AS_EXCEL_TEXT = re.compile(r'="(.*)"')
 # Accountants write (12.00) or 12.00- for a loss. One digit and a minus is more often a grade.
 _NEGATIVE = re.compile(r"([^-−()0-9]*)\(([^-−()]+)\)([^()0-9]*)|([^-−]+[0-9])-")
 
 
 class Quantity(NamedTuple):
-    digits: str  # a NUMBER, with one decimal mark or the other
+    digits: str  # a NUMBER, with one decimal separator or the other
     unit: str = ""
     is_named: bool = False  # whether the unit is a word before the number, as a name is in `Room 12`
 
+    def values(self) -> dict[str, float]:
+        """What it comes to, by each decimal separator that it fits."""
+        values = {}
+        for separator, pattern in _NUMBER.items():
+            if pattern.fullmatch(self.digits):
+                bare = _ORNAMENT[separator].sub("", self.digits.replace("−", "-"))
+                value = float(bare.replace(separator, "."))
+                values[separator] = value / 100 if self.unit == PERCENT else value
+        return values
+
 
 def quantity(text: str) -> Quantity | None:
-    """The number in a cell, and its unit: `12`, `(12.00)`, `="12"`, `12 kg`, `USD 12`, `12%` or `1:02:03`."""
+    """The number in a cell, and its unit: `12`, `(12.00)`, `="12"`, `$12`, `12 kg`, `12%` or `1:02:03`."""
     if _ANY_NUMBER.fullmatch(text):
-        return Quantity(text)
-    if len(text) > _LONGEST:
+        sign = _CURRENCY_SIGN.search(text)
+        return Quantity(text, sign[0] if sign else "")
+    if len(text) > _MAX_LENGTH:
         return None
     if found := _AS_EXCEL_TEXT.fullmatch(text):
         return quantity(found[1].strip())
@@ -74,8 +92,8 @@ def quantity(text: str) -> Quantity | None:
     if found := _UNIT_AFTER.fullmatch(text):
         return _signed("", Quantity(found[1], found[2]))
     if found := _UNIT_BEFORE.fullmatch(text):
-        sign, currency, word, digits = found.groups()
-        return _signed(sign, Quantity(digits, currency or word, is_named=not currency))
+        minus, currency, word, digits = found.groups()
+        return _signed(minus, Quantity(digits, currency or word, is_named=not currency))
     return None
 
 
@@ -84,44 +102,28 @@ def _signed(sign: str, found: Quantity) -> Quantity | None:
     return found._replace(digits=digits) if _ANY_NUMBER.fullmatch(digits) else None
 
 
-def _seconds(hours: str, minutes: str, seconds: str | None, half: str | None) -> Quantity:
+def _seconds(days: str | None, hours: str, minutes: str, seconds: str | None, half: str | None) -> Quantity:
     hour = int(hours)
     if half:
         hour = hour % 12 + 12 * (half in "Pp")
-    total = 3600 * hour + 60 * int(minutes) + float(seconds or 0)
-    # In millionths, so that there is no decimal mark to mistake.
-    return Quantity(f"{round(total * 1e6)}e-6", CLOCK if seconds else SHORT_CLOCK)
+    total = 86_400 * int(days or 0) + 3600 * hour + 60 * int(minutes) + float(seconds or 0)
+    microseconds = round(total * 1e6)  # so that there is no decimal separator to mistake
+    return Quantity(f"{microseconds}e-6" if microseconds else "0", CLOCK if seconds else SHORT_CLOCK)
+
+
+def is_currency(unit: str) -> bool:
+    return any(unicodedata.category(each) == "Sc" for each in unit)
 
 
 def is_plain_unit(unit: str) -> bool:
     """Whether only numbers have it. Categories may have any other, as `36 months` has."""
-    return unit in (PERCENT, CLOCK) or any(unicodedata.category(each) == "Sc" for each in unit)
+    return unit in (PERCENT, CLOCK) or is_currency(unit)
 
 
 def is_same_unit(first: str, second: str) -> bool:
     """A day and days are. An m and an ms are not."""
     shorter, longer = sorted([first, second], key=len)
     return first == second or (len(shorter) > 1 and longer == shorter + "s")
-
-
-def fitting_marks(text: str, unit: str = "") -> list[str]:
-    """The decimal marks with which the text is a number, in this unit or with none."""
-    found = quantity(text)
-    if found is None or (found.unit and not is_same_unit(found.unit, unit)):
-        return []
-    return [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(found.digits)]
-
-
-def parse_number(text: str, mark: str, unit: str = "") -> float | None:
-    """The number that the text is with this decimal mark, in this unit or with none, if it is one."""
-    found = quantity(text)
-    if found is None or (found.unit and not is_same_unit(found.unit, unit)):
-        return None
-    if not _NUMBER[mark].fullmatch(found.digits):
-        return None
-    digits = _ORNAMENT[mark].sub("", found.digits.replace("−", "-"))
-    value = float(digits.replace(mark, "."))
-    return value / 100 if found.unit == PERCENT else value
 
 
 def parse_vector(text: str) -> list[float] | None:
@@ -131,42 +133,11 @@ def parse_vector(text: str) -> list[float] | None:
     return list(map(float, text[1:-1].replace(",", " ").split()))
 
 
-def commonest(counts: Counter[K]) -> list[K]:
-    """What was counted most often: several in a tie, and none if nothing was."""
-    most = max(counts.values(), default=0)
-    return [key for key, count in counts.items() if count == most > 0]
+# Only the quantities that no column is named like: 12 kg, 12%, (12) or 12-.
+_MEASURE = rf"\([0-9.,]+\)|-?[0-9][0-9.,]*(?:-|[{GAP}]?[%°].?|[{GAP}][^0-9{GAP}]{{1,5}})"
+_FIGURE = re.compile(rf"{_ANY_NUMBER.pattern}|{_MEASURE}|[0-9]+[-/.][0-9]+[-/.][0-9].*|\[[-0-9 ].*\]")
 
 
-def decimal_mark(
-    name: str,
-    marks: Counter[str],
-    unclear: Mapping[str, str],
-    *,
-    elsewhere: Collection[str],
-    delimiter: str | None,
-    trained: str,
-    seems_grouped: bool = False,
-) -> str:
-    """The decimal mark of the column `name`.
-
-    `marks` counts its numbers that fit only one mark. `unclear` has, by the sign in it, a number that fits
-    both, such as 1,125. `elsewhere` has the marks of the input's other columns, and `trained` is the model's.
-    A column `seems_grouped` if those stand beside whole numbers that are all under 1,000.
-    """
-    if own := commonest(marks):
-        return own[0]
-    if not unclear:
-        return "."
-    if len(elsewhere) == 1 and ("," in unclear or delimiter != "," or trained == ","):
-        return next(iter(elsewhere))
-    if trained == "," and "." not in unclear:
-        return ","
-    # Programs write decimal points, unless something hints at a country that does not.
-    hints_at_comma = "," in unclear or delimiter == ";" or seems_grouped
-    if trained == "." and (delimiter == "," or not hints_at_comma):
-        return "."
-    example = quoted(next(iter(unclear.values())))
-    raise DataError(
-        f"In column {quoted(name)}, {example} could have a decimal mark or a thousands separator. "
-        "Name the decimal mark with --decimal . or --decimal ,"
-    )
+def is_figure(cell: str) -> bool:
+    """Whether one cell looks like a number, a date or a vector, as a column's name seldom does."""
+    return bool(_FIGURE.fullmatch(cell if len(cell) < 100 else cell[:50] + cell[-1]))

@@ -8,8 +8,10 @@ from typing import Any, Literal
 
 from polylogit.artifact.records import DataFile, Provenance
 from polylogit.artifact.session import Device, check_device
+from polylogit.data.formats import Expected
+from polylogit.data.labelling import open_labelled
 from polylogit.data.options import ReadOptions
-from polylogit.data.source import Source, open_source
+from polylogit.data.source import Source
 from polylogit.errors import PolylogitError
 from polylogit.files import check_writable
 from polylogit.fit.settings import FitSettings, plain
@@ -90,7 +92,7 @@ def train(
     check_device(device)
     progress("reading")
     named_label = None if label is None else str(label)
-    source = open_source(data, options, labels, [named_label] if named_label else [], label=named_label)
+    source = open_labelled(data, options, labels, Expected([named_label] if named_label else []), named_label)
     if report is not None:
         check_writable(report, inputs=[file.path for file in source.files])
     named = {"label": label, "weight": weight, "group": group, "time": time, "drop": drop}
@@ -115,8 +117,8 @@ def _run(
     test_labels: Any,
     report: str | os.PathLike[str] | None,
 ) -> Predictor:
-    tables = stages.read(job, site)
-    design = stages.design(job, tables, provenance)
+    tables, formats = stages.read(job, site)
+    design = stages.design(job, tables, formats, provenance)
     tested = None
     if test is not None:  # checked now, so that a fault in these rows costs no fit
         schema = design.encoding.encoder.schema

@@ -3,31 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polylogit.errors import DataError, RowError, quoted
+from polylogit.errors import DataError, Part, RowError, quoted
 
 Array: TypeAlias = NDArray[Any]
-
-# How a file's column is read. In "verbatim" text only an empty cell is missing, and in a "label" also what
-# the user states.
-CellType: TypeAlias = Literal["number", "date", "vector", "string", "label", "verbatim"]
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How one column of a file is read."""
-
-    kind: CellType
-    decimal: str = "."
-    unit: str = ""  # what a number may have before or after it
-    needs_unit: bool = False  # whether a number without it is refused, unless it is zero
-    padded: str = ""  # a number that starts with a zero, as codes do
-    form: str = ""  # of a date
-    size: int = 0  # of a vector
 
 
 @dataclass(frozen=True)
@@ -82,7 +65,7 @@ class Sparse:
 class Strings:
     """A column of text with each distinct value held once. Row i is levels[codes[i]], or missing at -1."""
 
-    levels: list[str]
+    levels: list[Any]  # strings, but a category's typed fractions stay floats
     codes: Array
 
     def __len__(self) -> int:
@@ -106,7 +89,7 @@ class Strings:
         return {level: total for level, total in zip(self.levels, totals, strict=True) if total}
 
 
-# An array is numbers [N] of any real dtype (NaN is missing), dates [N] as datetime64 (NaT is missing),
+# An array is numbers [N] of any real dtype (NaN is missing), dates [N] as datetime64 in UTC (NaT is missing),
 # or vectors [N, size] (a row of NaN is missing).
 Values: TypeAlias = Array | Strings | Sparse
 
@@ -119,6 +102,11 @@ class Origin:
     unit: str = "row"  # what `places` count
     places: range | Array = range(0)  # each row's line or row in the file
     key: tuple[int, int] = (0, 0)  # the input's part, and how many of its rows come before this chunk
+    rows: range | Array | None = None  # each row's index among the file's rows, where that is known
+
+    def __getitem__(self, kept: Array | slice) -> "Origin":
+        rows = None if self.rows is None else _some(self.rows, kept)
+        return replace(self, places=_some(self.places, kept), rows=rows)
 
     def place(self, row: int, column: str | None = None) -> str:
         """Where a user finds this row or cell."""
@@ -128,13 +116,24 @@ class Origin:
     def describe(self, error: RowError) -> str:
         return f"{self.place(error.row, error.column)}: {error.problem}"
 
+    def row(self, row: int) -> int | None:
+        return None if self.rows is None else int(self.rows[row])
+
+    def locate(self, error: RowError, *remedy: Part) -> DataError:
+        """A faulty row by its place in the file, and not in the chunk."""
+        row = self.row(error.row)
+        return DataError(self.describe(error), *remedy, code=error.code, row=row, column=error.column)
+
     @contextmanager
     def locating(self) -> Iterator[None]:
-        """Name a faulty row by its place in the file, and not in the chunk."""
         try:
             yield
         except RowError as error:
-            raise DataError(self.describe(error), code=error.code, column=error.column) from None
+            raise self.locate(error) from None
+
+
+def _some(numbers: range | Array, kept: Array | slice) -> range | Array:
+    return numbers[kept] if isinstance(kept, slice) else np.asarray(numbers)[kept]
 
 
 @dataclass(frozen=True)
@@ -143,7 +142,6 @@ class Table:
 
     columns: Mapping[str, Values]
     origin: Origin = field(default_factory=Origin)
-    readings: Mapping[str, Reading] = field(default_factory=dict)  # by column
     embedded: Array | None = None  # as `Bound.embedded`, in training with a pretrained encoder
 
     def __len__(self) -> int:
@@ -152,20 +150,19 @@ class Table:
     def where(self, mask: Array) -> "Table":
         if mask.all():
             return self
-        origin = replace(self.origin, places=np.asarray(self.origin.places)[mask])
         columns = {name: values[mask] for name, values in self.columns.items()}
-        return Table(columns, origin, self.readings, None if self.embedded is None else self.embedded[mask])
+        return Table(columns, self.origin[mask], None if self.embedded is None else self.embedded[mask])
 
     def piece(self, start: int, stop: int) -> "Table":
         """These rows as a chunk of their own, which holds none of the others' strings."""
         rows = slice(start, stop)
         part, before = self.origin.key
-        origin = replace(self.origin, places=self.origin.places[rows], key=(part, before + start))
+        origin = replace(self.origin[rows], key=(part, before + start))
         columns = {
             name: values[rows].pruned() if isinstance(values, Strings) else values[rows]
             for name, values in self.columns.items()
         }
-        return Table(columns, origin, self.readings)
+        return Table(columns, origin)
 
 
 def shortest(values: Array) -> tuple[float, ...]:

@@ -5,9 +5,9 @@ import pickle
 import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
+from polylogit.data.evidence import Known, gather
 
 from polylogit.data.chunk import RawChunk
-from polylogit.data.evidence import Known, gather
 from polylogit.table import Origin
 
 CELLS = [None, "", "NA", "7", "1.5", "1.250", "2,5", "inf", "12 kg", "a", "[1 2]", "2024-03-04", "3/4/2024"]

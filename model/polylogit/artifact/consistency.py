@@ -15,7 +15,7 @@ from polylogit.artifact.metadata import Metadata, damaged
 from polylogit.artifact.records import Statistics
 from polylogit.artifact.sections import Coverage, Drift, Signal
 from polylogit.artifact.weights import Shape
-from polylogit.dates import ISO, is_form
+from polylogit.dates import ISO, is_date_format
 from polylogit.decision import LEAST_COST, Rule
 from polylogit.errors import listed, quoted
 from polylogit.numerals import NUMBER
@@ -181,7 +181,7 @@ def _check_axis(place: str, axis: Axis, column: Column, in_pair: bool) -> None:
 
 
 def _check_form(place: str, form: str) -> None:
-    if not is_form(form):
+    if not is_date_format(form):
         raise damaged(place, f"{quoted(form)} is no strptime pattern of a date")
 
 

@@ -10,19 +10,14 @@ from polylogit.artifact.records import Metrics, Provenance, Settings, Statistics
 from polylogit.artifact.sections import Coverage, Drift, Importance, Pretrained, Range
 from polylogit.decision import Costs, Rule, check_threshold
 from polylogit.errors import ModelFileError, quoted
+from polylogit.schema.schema import TrainingFile
 from polylogit.schema.stated import Stated
 from polylogit.transforms.columns import Column, encoder_of
 from polylogit.transforms.encoder import Encoder
 from polylogit.transforms.grids import Grid
-from polylogit.transforms.numbers import Date, Numeric
 
 KEY = "polylogit"
-FORMAT_VERSION = 4  # rises only when an older reader would predict wrongly
-_FORMS_OF_FORMAT_1 = {
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),
-    *("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"),
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
-}
+FORMAT_VERSION = 5  # rises when an older reader would predict wrongly
 _RECORDS = {"settings", "metrics", "provenance", "statistics"}
 
 
@@ -31,7 +26,7 @@ class Metadata(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     classes: list[StrictInt] | list[str] = Field(min_length=2)
     columns: list[Column] = Field(min_length=1)
     grids: list[Grid] | None = None  # curves and pairs, whose terms follow those of the columns
@@ -40,6 +35,7 @@ class Metadata(BaseModel):
     costs: Costs | None = None  # the class of the largest probability × cost wins. Never with a threshold
     label: str | None = None
     layout: list[str] = []  # every column of the training file, to read other files that have no header
+    header_rows: int | None = Field(None, ge=0)  # of the training file: 0 if its columns had no names
     stated: Stated = {}
     image_shape: list[int] | None = None
     means: list[float] = []  # the training mean of each dense term
@@ -56,7 +52,9 @@ class Metadata(BaseModel):
     importance: list[Importance] | None = None  # the largest first
 
     def encoder(self) -> Encoder:
-        return encoder_of(self.columns, self.layout, self.label, self.stated, self.grids or ())
+        training = TrainingFile(self.layout, self.label, self.header_rows, self.stated, self.classes)
+        spans = {name: (each.least, each.greatest) for name, each in (self.ranges or {}).items()}
+        return encoder_of(self.columns, training, self.grids or (), spans)
 
     @property
     def rule(self) -> Rule:
@@ -76,16 +74,6 @@ class Metadata(BaseModel):
     @property
     def pair_names(self) -> list[str]:
         return [grid.name for grid in self.grids or () if grid.is_pair]
-
-    def lowest_format(self) -> int:
-        """A file takes the oldest format that holds it, so that as many releases as possible open it."""
-        if self.pretrained:
-            return 4
-        if self.grids or self.costs:
-            return 3
-        has_units = any(isinstance(column, Numeric) and column.unit for column in self.columns)
-        forms = {column.format for column in self.columns if isinstance(column, Date)}
-        return 2 if self.stated or has_units or forms - _FORMS_OF_FORMAT_1 else 1
 
     def to_json(self) -> str:
         """What is None is left out, except within the records: there it is a figure that does not exist."""

@@ -1,6 +1,6 @@
 """Files in and out.
 
-`source` opens an input, whose `formats` yield raw Arrow chunks; `columns` types those into tables,
-reading `cells` by one set of rules whatever the format; `inputs` reads it for a model, and
+`source` opens an input, whose `formats` yield raw Arrow chunks; `columns` has fields parse those into tables,
+whatever the format. Training makes its fields from `type_counts`, and `inputs` takes a model's.
 `writer` saves predictions.
 """

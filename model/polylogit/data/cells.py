@@ -1,31 +1,30 @@
-"""How cells are read as text, numbers, dates and vectors, whatever format they came in."""
+"""Columns as Arrow holds them: their types, and any of them as text."""
 
-import re
 from contextlib import suppress
 from functools import cache
-from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data.objects import MIXED, mixed, spelled
-from polylogit.dates import ISO, has_time, parse_date, resembles_iso
-from polylogit.missing import USUAL, Missing
-from polylogit.numerals import GAP, NUMBER, ORNAMENT, PERCENT, VECTOR, parse_number
-from polylogit.table import Array, Reading, Strings
+from polylogit.table import Array
 
-ISO_START = r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*"
-# Only the quantities that no column is named like: 12 kg, 12%, (12) or 12-.
-_MEASURE = rf"\([0-9.,]+\)|-?[0-9][0-9.,]*(?:-|[{GAP}]?[%°].?|[{GAP}][^0-9{GAP}]{{1,5}})"
-_FIGURE = re.compile(rf"{NUMBER['.']}|{NUMBER[',']}|{_MEASURE}|[0-9]+[-/.][0-9]+[-/.][0-9].*|\[[-0-9 ].*\]")
-_EPOCH = np.datetime64(0, "us")
+ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9].*)?"
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_TEXTS = (pa.string(), pa.large_string(), pa.string_view())
 
 
-def is_figure(cell: str) -> bool:
-    """Whether one cell looks like a number, a date or a vector, as a column's name seldom does."""
-    return bool(_FIGURE.fullmatch(cell if len(cell) < 100 else cell[:50] + cell[-1]))
+def is_text(kind: pa.DataType) -> bool:
+    return kind in _TEXTS
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, _LISTS)
+
+
+def is_word_list(kind: pa.DataType) -> bool:
+    return is_list(kind) and is_text(kind.value_type)
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -45,7 +44,7 @@ def is_sparse(kind: pa.DataType) -> bool:
 
 
 def simplified(column: pa.Array) -> pa.Array:
-    """A column as numbers, dates, vectors or sparse rows if it is typed so, and otherwise as trimmed text."""
+    """A column in one of the types that the reader knows if it is typed so, and otherwise as trimmed text."""
     kind = column.type
     if is_number(kind) or is_date(kind) or is_vector(kind) or is_sparse(kind):
         return column.cast(pa.float32()) if pa.types.is_float16(kind) else column
@@ -58,8 +57,10 @@ def simplified(column: pa.Array) -> pa.Array:
         return mixed(text.cast(pa.float64()), text)
     if isinstance(kind, _LISTS) and pa.types.is_decimal(kind.value_type):
         return column.cast(pa.list_(pa.float64()))
-    if pa.types.is_duration(kind):
-        return pa.array(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
+    if is_word_list(kind):
+        return column.cast(pa.list_(pa.string()))
+    if pa.types.is_boolean(kind) or pa.types.is_duration(kind):
+        return column
     return trimmed(as_text(column))
 
 
@@ -110,7 +111,9 @@ def as_text(column: pa.Array) -> pa.Array:
             return column.cast(pa.string())
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64), mask=np.isnan(numbers))
         return pc.if_else(whole | np.isnan(numbers), integers.cast(pa.string()), column.cast(pa.string()))
-    if not is_date(kind):
+    if pa.types.is_duration(kind):
+        column = column.cast(pa.duration("us"), safe=False)
+    elif not is_date(kind):
         with suppress(pa.ArrowException):
             return column.cast(pa.string())
     values = typed_dates(column).tolist() if is_date(kind) else column.to_pylist()
@@ -137,21 +140,6 @@ def _word_list(words: frozenset[str]) -> pa.Array:
     return pa.array(sorted(words), pa.string())
 
 
-def strings(text: pa.Array, missing: frozenset[str], stated: Missing = USUAL) -> Strings:
-    """The text's distinct cells and each row's code. Missing cells are sought only among the first."""
-    encoded = text.dictionary_encode()
-    levels = encoded.dictionary.to_pylist()
-    codes = np.asarray(encoded.indices.fill_null(-1) if text.null_count else encoded.indices)
-    if stated.numbers:
-        missing = missing.union(filter(stated.has_number, levels))
-    if missing.isdisjoint(levels):
-        return Strings(levels, codes)
-    kept = np.array([level not in missing for level in levels])
-    renumbered = np.full(len(levels) + 1, -1, codes.dtype)  # the last is for the code -1
-    renumbered[:-1][kept] = np.arange(np.count_nonzero(kept))
-    return Strings(list(compress(levels, kept)), renumbered.take(codes))
-
-
 def matches(text: pa.Array, pattern: str) -> Array:
     return np.asarray(pc.match_substring_regex(text, f"^(?:{pattern})$").fill_null(False))
 
@@ -165,69 +153,12 @@ def plain_numbers(text: pa.Array) -> Array | None:
         return None
 
 
-def numbers(text: pa.Array, reading: Reading) -> Array:
-    """Each cell's number, or NaN if it holds none."""
-    values = _bare_numbers(text, reading.decimal)
-    is_dressed = np.isnan(values) & np.asarray(text.is_valid())
-    if reading.needs_unit or (reading.unit == PERCENT and ord(PERCENT) in text_bytes(text)):
-        values = np.where(values == 0, 0, np.nan)
-    if is_dressed.any():
-        encoded = text.filter(is_dressed).dictionary_encode()
-        found = [parse_number(cell, reading.decimal, reading.unit) for cell in encoded.dictionary.to_pylist()]
-        values = values.copy()
-        values[is_dressed] = np.array(found, np.float64)[np.asarray(encoded.indices)]
-    return values
-
-
-def _bare_numbers(text: pa.Array, decimal: str) -> Array:
-    if decimal == "." and (plain := plain_numbers(text)) is not None:
-        return plain
-    text = pc.if_else(matches(text, NUMBER[decimal]), text, None)
-    text = pc.replace_substring_regex(pc.replace_substring(text, "−", "-"), ORNAMENT[decimal], "")
-    return np.asarray(pc.replace_substring(text, decimal, ".").cast(pa.float64()))
-
-
-def dates(text: pa.Array, form: str) -> Array:
-    """Each cell's moment, or NaT if it holds none."""
-    if not resembles_iso(form) and matches(text[:64].drop_null(), ISO_START).all():
-        for zone in (None, "UTC"):  # the quick, usual case: ISO 8601 throughout, with or without offsets
-            with suppress(pa.ArrowInvalid):
-                text[:64].cast(pa.timestamp("us", zone))
-                return typed_dates(text.cast(pa.timestamp("us", zone)))
-    if has_time(form) or ord(":") not in text_bytes(text):
-        return _each_distinct(text, form)
-    # Days repeat and so do times, where whole moments do not.
+def days_and_clocks(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each cell without the time that follows its day, and that time or a null."""
     day, clock = pc.extract_regex(text, r"^(?P<day>[^:]*?),? +(?:at )?(?P<clock>[0-9]+:.*)$").flatten()
-    times = _each_distinct(pc.binary_join_element_wise("1970-01-01", clock, " "), ISO) - _EPOCH
-    is_split = ~np.isnat(times)
-    whole = _each_distinct(pc.if_else(is_split, day, text), form)
-    return np.where(is_split, whole + times, whole)
-
-
-def _each_distinct(text: pa.Array, form: str) -> Array:
-    encoded = text.dictionary_encode()
-    moments = [parse_date(cell, form) for cell in encoded.dictionary.to_pylist()]
-    return typed_dates(pa.array(moments, pa.timestamp("us")).take(encoded.indices))
+    return pc.coalesce(day, text), clock
 
 
 def typed_dates(column: pa.Array) -> Array:
     moments: Array = column.to_numpy(zero_copy_only=False).astype("datetime64[us]", copy=False)
     return moments
-
-
-def lists(column: pa.Array) -> pa.Array:
-    """Each cell's list of numbers, or a null if it holds none. As text it is in any brackets."""
-    if is_vector(column.type):
-        return column
-    text = pc.utf8_trim(pc.if_else(matches(column, VECTOR), column, None), "[](){} \t\n")
-    return pc.ascii_split_whitespace(pc.replace_substring(text, ",", " ")).cast(pa.list_(pa.float64()))
-
-
-def vectors(column: pa.Array, size: int) -> Array:
-    """Each cell's `size` numbers, or a row of NaN if it holds anything else."""
-    rows = lists(column)
-    fits = np.asarray(pc.equal(pc.list_value_length(rows), size).fill_null(False))
-    values = np.asarray(rows.filter(fits).flatten())
-    result = np.full((len(rows), size), np.nan, np.result_type(values.dtype, np.float32))
-    result[fits] = values.reshape(int(fits.sum()), size)
-    return result

@@ -1,7 +1,7 @@
 """Rows as a format gives them, before their columns are typed."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,7 @@ class RawChunk:
 
     def without(self, rows: Sequence[int]) -> "RawChunk":
         kept = np.delete(np.arange(len(self)), rows)
-        origin = replace(self.origin, places=np.asarray(self.origin.places)[kept])
-        return RawChunk({name: column.take(kept) for name, column in self.columns.items()}, origin)
+        return RawChunk({name: column.take(kept) for name, column in self.columns.items()}, self.origin[kept])
 
     def __reduce__(self) -> tuple[Any, ...]:
         text = [stack.with_cells(_own(stack.cells)) for stack in stacks(self.columns)]

@@ -1,200 +1,276 @@
-"""Raw chunks as typed tables: one pass to settle how each column is read, then a pure map."""
+"""Raw chunks as typed tables. Arrow casts what it can, and each field parses its column's other cells."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import partial, reduce
-from itertools import compress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from polylogit.data import cells
 from polylogit.data.chunk import RawChunk
-from polylogit.data.evidence import Evidence, Known, gather, leaves_mark_open
 from polylogit.data.objects import MIXED
-from polylogit.data.options import ReadOptions
-from polylogit.data.provisional import ProvisionalReader
-from polylogit.data.readings import decide
-from polylogit.data.source import Source
 from polylogit.data.stack import stacks
-from polylogit.dates import ISO
-from polylogit.errors import DataError, quoted
-from polylogit.merging import merge
-from polylogit.missing import Missing
-from polylogit.rows import Rows
-from polylogit.rows.local import LocalRows
-from polylogit.schema.fields import Field
-from polylogit.table import Array, CellType, Reading, Sparse, Table, Values
+from polylogit.dates import ISO, days, has_time, parse_date, resembles_iso
+from polylogit.errors import Option, Part, RowError
+from polylogit.numerals import PROOF
+from polylogit.schema.date_field import AMBIGUOUS_DATE, DateField
+from polylogit.schema.fields import CategoryField, Field, StringField, TextField, VectorField, is_missing_text
+from polylogit.schema.indexed import IndexedField
+from polylogit.schema.lines import parse_cells
+from polylogit.schema.number_field import AMBIGUOUS_NUMBER, NumberField, with_separators
+from polylogit.schema.numbers import CellError
+from polylogit.table import Array, Sparse, Strings, Table, Values
 
-_STRINGS = ("string", "label", "verbatim")
+_EPOCH = np.datetime64(0, "us")
 
 
-def read_tables(
-    raw: Rows[RawChunk],
-    source: Source,
-    wanted: Mapping[str, CellType | None],
-    fields: Mapping[str, Field] | None = None,
-) -> Rows[Table]:
-    """The `wanted` columns, each as the type given or, for None, as the whole input suggests.
+def read_table(fields: Mapping[str, Field], inferred: Collection[str], chunk: RawChunk) -> Table:
+    """The columns that have a field. The first fault, row by row, is a DataError.
 
-    A cell that does not fit its column's type is a DataError when its chunk is read. A model's `fields`
-    have its vectors' sizes, and date forms and decimal marks that settle what the input leaves open. With
-    them, the first pass is put off until a cell needs it, and the tables' own `readings` may be provisional.
-    An input with no rows gives no tables.
+    `inferred` has the columns whose kind was chosen from their cells, so that another kind is a remedy.
     """
-    return raw.map(table_reader(raw, source, wanted, fields))
+    numbers = {name: field for name, field in fields.items() if isinstance(field, NumberField)}
+    columns: dict[str, Values] = dict(_cast_columns(numbers, chunk))
+    if any(name not in columns and _has_text(chunk.columns[name]) for name in numbers):
+        fields = {**fields, **_with_proven_separators(numbers, chunk)}
+        columns = {}
+    faults = []
+    for name, field in fields.items():
+        try:
+            if name not in columns:
+                columns[name] = _values(field, chunk.columns[name])
+        except RowError as fault:
+            faults.append((fault, name))
+    if faults:
+        first, name = min(faults, key=lambda each: each[0].row)
+        raise chunk.origin.locate(first, *_remedy(first.code, name in inferred))
+    return Table({name: columns[name] for name in fields}, chunk.origin)
 
 
-def table_reader(
-    raw: Rows[RawChunk],
-    source: Source,
-    wanted: Mapping[str, CellType | None],
-    fields: Mapping[str, Field] | None = None,
-) -> Callable[[RawChunk], Table]:
-    """The function that `read_tables` applies to each chunk."""
-    known = _known(wanted, source.options, fields or {})
-    read = partial(_table, {name for name, kind in wanted.items() if kind is None}, known.missing)
-    unsettled = [name for name, kind in wanted.items() if kind not in _STRINGS]
-    gather_chunk = partial(_gather, unsettled, known)
-
-    def decided(found: Mapping[str, Evidence] | None) -> dict[str, Reading]:
-        evidence = dict.fromkeys(wanted, Evidence()) | dict(found or {})
-        return decide(evidence, wanted, source.options, source.delimiter, fields or {})
-
-    if not unsettled:
-        return partial(read, decided(None))
-    # A model knows its columns' kinds, so the evidence can only be needed for decimal marks and date forms.
-    for_model = fields is not None and all(wanted[name] in ("number", "date") for name in unsettled)
-    if not (for_model and isinstance(raw, LocalRows)):  # a worker cannot start a pass of its own
-        return partial(read, decided(raw.reduce(gather_chunk)))
-    unmarked = [name for name in unsettled if wanted[name] == "number" and not source.options.decimal]
-    return ProvisionalReader(
-        raw,
-        read,
-        assumed=decided(None),
-        is_open=lambda chunk: leaves_mark_open(_selected(unmarked, chunk), known.missing),
-        settle=lambda: decided(reduce(merge, map(gather_chunk, raw.serially()), None)),
-    )
+def _remedy(code: str, is_inferred: bool) -> list[Part]:
+    if code == AMBIGUOUS_NUMBER:
+        return [". Write it as a plain number, or give the command --decimal . or --decimal ,"]
+    if code == AMBIGUOUS_DATE:
+        return [". Write it as YYYY-MM-DD, or give the command --date-order or --date-format."]
+    if not code.startswith("not_a_"):
+        return ["."]
+    parts: list[Part] = [". Correct the cell or leave it empty, or give it as ", Option("missing")]
+    if code == "not_a_date":
+        parts += [", or give its ", Option("date_format")]
+    if is_inferred:
+        parts += [", or name the column with ", Option("categorical"), ", ", Option("text")]
+        parts += [" or ", Option("drop")]
+    return [*parts, "."]
 
 
-def _selected(names: Iterable[str], chunk: RawChunk) -> dict[str, pa.Array]:
-    return {name: chunk.columns[name] for name in names}
-
-
-def _known(wanted: Mapping[str, CellType | None], options: ReadOptions, fields: Mapping[str, Field]) -> Known:
-    forms: dict[str, set[str]] = {}
-    for name, kind in wanted.items():
-        trained = fields[name].format if name in fields else None
-        if kind in (None, "date"):
-            forms[name] = {form for form in (options.date_format, trained) if form and form != ISO}
-    numbers = {name for name, kind in wanted.items() if kind == "number"}
-    return Known(Missing.of(options.missing), numbers, forms)
-
-
-def _gather(names: list[str], known: Known, chunk: RawChunk) -> dict[str, Evidence]:
-    return gather(_selected(names, chunk), known)
-
-
-def _table(
-    guessed: Collection[str], missing: Missing, readings: Mapping[str, Reading], chunk: RawChunk
-) -> Table:
-    numbers = dict(_written_numbers(readings, missing, chunk))
-    columns = {
-        name: numbers[name] if name in numbers else _values(chunk, name, reading, missing, name in guessed)
-        for name, reading in readings.items()
-    }
-    return Table(columns, chunk.origin, readings)
-
-
-def _written_numbers(
-    readings: Mapping[str, Reading], missing: Missing, chunk: RawChunk
-) -> Iterator[tuple[str, Array]]:
-    """The columns of numbers as text, many at a time. One with a stray cell is left out, to be refused."""
-    bare = {name: how for name, how in readings.items() if how.kind == "number" and not how.unit}
-    for mark in ".,":
-        names = [name for name, how in bare.items() if how.decimal == mark]
-        for stack in stacks(_selected(names, chunk)):
-            values, stray = _numbers(stack.cells, Reading("number", mark), missing)
-            shape = (len(stack.names), len(chunk))
-            faultless = np.asarray(~stray.reshape(shape).any(axis=1))
-            yield from compress(zip(stack.names, values.reshape(shape), strict=True), faultless)
-
-
-def _values(chunk: RawChunk, name: str, reading: Reading, missing: Missing, guessed: bool) -> Values:
-    column = chunk.columns[name]
-    if guessed and cells.is_sparse(column.type):
+def _values(field: Field, column: pa.Array) -> Values:
+    if isinstance(field, NumberField):
+        return _numbers(field, column)
+    if isinstance(field, DateField):
+        return _dates(field, column)
+    if isinstance(field, IndexedField) and cells.is_sparse(column.type):
         indptr = np.asarray(column.offsets)
         entries = slice(indptr[0], indptr[-1])
         return Sparse(indptr - indptr[0], np.asarray(column.keys[entries]), np.asarray(column.items[entries]))
-    if reading.kind == "verbatim":
-        return cells.strings(cells.as_text(column), frozenset({""}))
-    if reading.kind in _STRINGS:
-        words = missing.among_labels if reading.kind == "label" else missing.among_strings
-        return cells.strings(cells.as_text(column), words, missing)
-    parse = {"number": _numbers, "date": _dates, "vector": _vectors}[reading.kind]
-    values, stray = parse(column, reading, missing)
-    if stray.any():
-        row = int(stray.argmax())
-        value = cells.as_text(column[row : row + 1])[0].as_py()
-        raise DataError(f"{chunk.origin.place(row, name)}: {_problem(value, reading, guessed)}")
-    return values
+    if isinstance(field, VectorField | IndexedField):
+        return _vectors(VectorField(name=field.name, size=field.size, missing=field.missing), column)
+    return _strings(field, column)
 
 
-# Each of these gives the column's values, and which of its cells are neither a value nor missing.
+def _parse_distinct(field: Field, text: pa.Array) -> tuple[list[Any], Array]:
+    """The value of each distinct cell, with None last for a null, and each row's place among those."""
+    encoded = text.dictionary_encode()
+    places = np.asarray(encoded.indices.fill_null(-1))
+    try:
+        return [*parse_cells(field, encoded.dictionary.to_pylist()), None], places
+    except RowError as error:
+        raise error.at(int(np.argmax(places == error.row))) from None
 
 
-def _numbers(column: pa.Array, reading: Reading, missing: Missing) -> tuple[Array, Array]:
+def _refuse(field: Field, column: pa.Array, is_wrong: Array) -> None:
+    """Have the field say what is wrong with the first of these typed cells."""
+    if is_wrong.any():
+        row = int(is_wrong.argmax())
+        is_date = cells.is_date(column.type)
+        try:
+            field.read(cells.typed_dates(column)[row].item() if is_date else column[row].as_py())
+        except CellError as error:
+            raise error.at(row, field.name) from None
+
+
+# Numbers
+
+
+def _has_text(column: pa.Array) -> bool:
+    return not (cells.is_number(column.type) or pa.types.is_duration(column.type))
+
+
+def _cast_columns(fields: Mapping[str, NumberField], chunk: RawChunk) -> Iterator[tuple[str, Array]]:
+    """The columns of plain numbers, many at a time."""
+    plain = {name: chunk.columns[name] for name, field in fields.items() if field.takes_plain_numbers}
+    for stack in stacks(plain):
+        values = _cast(fields[stack.names[0]], stack.cells)
+        if values is not None:
+            yield from zip(stack.names, values.reshape(len(stack.names), len(chunk)), strict=True)
+
+
+def _with_proven_separators(fields: Mapping[str, NumberField], chunk: RawChunk) -> dict[str, Field]:
+    undecided = {name: field for name, field in fields.items() if not field.stated_decimal}
+    proven: dict[str, set[str]] = {name: set() for name in undecided}
+    for stack in stacks({name: cells.written(chunk.columns[name]) for name in undecided}):
+        utf8 = cells.text_bytes(stack.cells)
+        if ord(".") not in utf8 and ord(",") not in utf8:
+            continue
+        for separator, pattern in PROOF.items():
+            proofs = stack.totals(np.asarray(pc.match_substring_regex(stack.cells, pattern).fill_null(False)))
+            for place in np.flatnonzero(proofs).tolist():
+                proven[stack.names[place]].add(separator)
+    return with_separators(undecided, proven)
+
+
+def _cast(field: NumberField, text: pa.Array) -> Array | None:
+    """The numbers, if every cell is missing or is digits around the decimal separator."""
+    utf8 = cells.text_bytes(text)
+    has_point = ord(".") in utf8
+    if field.needs_unit or (has_point and not field.takes_plain_numbers):
+        return None
+    text = cells.without(text, field.missing.among_numbers)
+    if not has_point and field.decimal_beside(",") == ",":
+        text = pc.replace_substring(text, ",", ".")
+    values = cells.plain_numbers(text)
+    if values is None or np.count_nonzero(np.isfinite(values)) + text.null_count < len(text):
+        return None
+    return field.missing.blanked(values)
+
+
+def _numbers(field: NumberField, column: pa.Array) -> Array:
     if cells.is_number(column.type):
         values = np.asarray(column)
-        return missing.blanked(values), np.isinf(values)
+        _refuse(field, column, np.isinf(values))
+        return field.missing.blanked(values)
+    if pa.types.is_duration(column.type):
+        return np.asarray(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
     if column.type == MIXED:
-        typed, is_infinite = _numbers(column.field(0), reading, missing)
-        values, stray = _numbers(cells.written(column), reading, missing)
-        return np.where(np.isnan(typed), values, typed), stray | is_infinite
-    if reading.decimal == "." and not reading.needs_unit and pa.types.is_string(column.type):
-        plain = cells.plain_numbers(column)
-        if plain is not None and np.isfinite(plain).all():  # so no cell can be a word for a missing one
-            return missing.blanked(plain), np.zeros(len(plain), bool)
-    text = _present(column, missing)
-    values = cells.numbers(text, reading)
-    return missing.blanked(values), _strays(text, values)
+        typed = _numbers(field, column.field(0))
+        return np.where(np.isnan(typed), _numbers(field, cells.written(column)), typed)
+    text = cells.as_text(column)
+    if (cast := _cast(field, text)) is not None:
+        return cast
+    parsed, places = _parse_distinct(field, text)
+    if str in map(type, parsed):  # percentages that must keep their sign
+        return np.array(parsed, object)[places]
+    return field.missing.blanked(np.array(parsed, np.float64)[places])
 
 
-def _dates(column: pa.Array, reading: Reading, missing: Missing) -> tuple[Array, Array]:
-    if cells.is_date(column.type) and not missing.stated:
-        return cells.typed_dates(column), np.zeros(0, bool)
-    text = _present(column, missing)
-    values = cells.dates(text, ISO if cells.is_date(column.type) else reading.form)
-    return values, _strays(text, values)
+# Dates
 
 
-def _vectors(column: pa.Array, reading: Reading, missing: Missing) -> tuple[Array, Array]:
-    lists = column if cells.is_vector(column.type) else _present(column, missing)
-    values = cells.vectors(lists, reading.size)
-    return values, _strays(lists, values)
+def _dates(field: DateField, column: pa.Array) -> Array:
+    """In UTC."""
+    is_missing_by_text = any(map(parse_date, field.missing.stated or ()))
+    if cells.is_date(column.type) and is_missing_by_text:
+        is_present = cells.without(cells.as_text(column), field.missing.among_numbers).is_valid()
+        column = pc.if_else(is_present, column, None)
+    if cells.is_date(column.type):
+        moments = _in_utc(field, column)
+    else:
+        moments = _written_dates(field, cells.without(cells.as_text(column), field.missing.among_numbers))
+    if field.missing.days:
+        return np.where(
+            np.isnan(field.missing.blanked_days(days(moments))), np.datetime64("NaT", "us"), moments
+        )
+    return moments
 
 
-def _present(column: pa.Array, missing: Missing) -> pa.Array:
-    return cells.without(cells.as_text(column), missing.among_numbers)
+def _in_utc(field: DateField, column: pa.Array) -> Array:
+    moments = cells.typed_dates(column)
+    if getattr(column.type, "tz", None) or field.utc_offset == 0:
+        return moments
+    if field.utc_offset is None:
+        _refuse(field, column, moments > moments.astype("datetime64[D]"))
+    return moments - np.timedelta64(field.utc_offset or 0, "m")
 
 
-def _strays(column: pa.Array, values: Array) -> Array:
-    finite = np.isfinite(values).reshape(len(values), -1)
-    stray: Array = np.asarray(column.is_valid()) & ~(finite.all(axis=1) & finite.any(axis=1))
-    return stray
+def _written_dates(field: DateField, text: pa.Array) -> Array:
+    if (
+        not any(map(resembles_iso, field.formats))
+        and cells.matches(text[:64].drop_null(), cells.ISO_DATE).all()
+    ):
+        for zone in (None, "UTC"):  # ISO 8601 throughout, without offsets or with them
+            with suppress(pa.ArrowInvalid):
+                text[:64].cast(pa.timestamp("us", zone))  # a cast that fails is slow, so try a little first
+                return _in_utc(field, text.cast(pa.timestamp("us", zone)))
+    if ord(":") in cells.text_bytes(text) and not any(map(has_time, field.formats)):
+        day, clock = cells.days_and_clocks(text)  # which repeat, where whole moments do not
+        if clock.null_count == text.null_count:
+            with suppress(RowError):  # the whole cell is parsed again, to be named
+                on_first_day = pc.binary_join_element_wise("1970-01-01", clock, " ")
+                times = _parsed_dates(replace(field, format=ISO), on_first_day) - _EPOCH
+                return np.asarray(_parsed_dates(replace(field, utc_offset=0), day) + times)
+    return _parsed_dates(field, text)
 
 
-def _problem(value: str, reading: Reading, guessed: bool) -> str:
-    unit = f" in {quoted(reading.unit)}" if reading.unit else ""
-    expected = {
-        "number": f"a finite number{unit}" + (" with a decimal comma" if reading.decimal == "," else ""),
-        "date": f"a date of the form {reading.form}",
-        "vector": f"a list of {reading.size or 'some'} finite numbers",
-    }[reading.kind]
-    remedies = ["Correct the cell or leave it empty"]
-    if not any(map(str.isdigit, value)):
-        remedies.append("give it as --missing")
-    elif reading.kind == "date":
-        remedies.append("give its --date-format")
-    if guessed:
-        remedies.append("name the column with --categorical, --text or --drop")
-    return f"{quoted(value)} is not {expected}. {', or '.join(remedies)}."
+def _parsed_dates(field: DateField, text: pa.Array) -> Array:
+    parsed, places = _parse_distinct(field, text)
+    moments = pa.array([moment and field.in_utc(moment) for moment in parsed], pa.timestamp("us"))
+    return cells.typed_dates(moments)[places]
+
+
+# Vectors and strings
+
+
+def _vectors(field: VectorField, column: pa.Array) -> Array:
+    if not cells.is_vector(column.type):
+        parsed, places = _parse_distinct(field, cells.as_text(column))
+        absent = [np.nan] * field.size
+        return np.array([vector or absent for vector in parsed], np.float64)[places]
+    is_present = np.asarray(column.is_valid())
+    _refuse(field, column, is_present & (np.asarray(pc.list_value_length(column).fill_null(0)) != field.size))
+    values = np.asarray(column.flatten())
+    vectors = np.full((len(column), field.size), np.nan, np.result_type(values.dtype, np.float32))
+    vectors[is_present] = values.reshape(np.count_nonzero(is_present), field.size)
+    return vectors
+
+
+def _strings(field: Field, column: pa.Array) -> Strings:
+    """Missing cells are sought only among the distinct ones."""
+    is_words = type(field) is TextField and cells.is_word_list(column.type)
+    text = pc.binary_join(column, " ") if is_words else cells.as_text(column)
+    encoded = text.dictionary_encode()
+    levels = encoded.dictionary.to_pylist()
+    codes = np.asarray(encoded.indices.fill_null(-1) if text.null_count else encoded.indices)
+    kept = _present(field, levels)
+    if isinstance(field, CategoryField):
+        levels = _with_typed_fractions(levels, column)
+    if all(kept):
+        return Strings(levels, codes)
+    renumbered = np.full(len(levels) + 1, -1, codes.dtype)  # the last is for the code -1
+    renumbered[:-1][kept] = np.arange(sum(kept))
+    present = [level for level, is_kept in zip(levels, kept, strict=True) if is_kept]
+    return Strings(present, renumbered.take(codes))
+
+
+def _present(field: Field, levels: Sequence[str]) -> list[bool]:
+    if isinstance(field, StringField):  # which is left to say what is missing
+        return list(map(bool, levels))
+    missing = field.missing
+    if missing.numbers:
+        return [not is_missing_text(level, missing) for level in levels]
+    words = missing.among_strings
+    return [
+        level not in words if level.isascii() else not is_missing_text(level, missing) for level in levels
+    ]
+
+
+def _with_typed_fractions(levels: list[str], column: pa.Array) -> list[Any]:
+    """The number 3.1 is the level `3.10` too, where the text 3.1 is not."""
+    if column.type == MIXED:
+        typed = set(column.field(1).filter(column.field(0).is_valid()).unique().to_pylist())
+    elif pa.types.is_floating(column.type):
+        typed = set(levels)
+    else:
+        return levels
+    return [float(level) if level in typed and "." in level else level for level in levels]

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from polylogit.data import limits, packing, unread
 from polylogit.data.options import ReadOptions
-from polylogit.errors import DataError
+from polylogit.errors import DataError, Option
 from polylogit.files import files_at
 from polylogit.rows.cache import scratch_folder
 
@@ -92,8 +92,10 @@ class File:
     def _not_text(self) -> DataError:
         unread.refuse_binary(self.name, self.start())
         return DataError(
-            f"{self.name} is not {self.options.encoding or 'UTF-8'} text. Name its encoding with --encoding: "
-            "cp1252 and utf-16 are usual on Windows."
+            f"{self.name} is not {self.options.encoding or 'UTF-8'} text. Name its encoding with ",
+            Option("encoding"),
+            ": cp1252 and utf-16 are usual on Windows.",
+            code="wrong_encoding",
         )
 
 
@@ -110,7 +112,7 @@ def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[File
     except IsADirectoryError:
         raise DataError(f"The folder {name} has no file, but for those that start with . or _") from None
     except FileNotFoundError:
-        raise DataError(f"No file found at {name}. Check the path.") from None
+        raise DataError(f"No file found at {name}. Check the path.", code="no_such_file") from None
     except OSError as error:
         raise DataError(f"Cannot read {name}: {error.strerror}.") from None
 

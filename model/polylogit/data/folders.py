@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from polylogit.data.file import File
 from polylogit.data.formats import Content
-from polylogit.errors import listed
+from polylogit.errors import PolylogitWarning, listed
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
@@ -47,22 +47,10 @@ def class_folder_advice(files: Sequence[File]) -> str:
     )
 
 
-def warnings(files: Sequence[File]) -> list[str]:
-    return [*_of_subfolders(files), *_of_delta_tables(files)]
-
-
-def _of_subfolders(files: Sequence[File]) -> list[str]:
+def subfolder_warnings(files: Sequence[File]) -> list[PolylogitWarning]:
     """A subfolder beside the data may hold an old copy of it."""
     folders = {file.path.parent for file in files}
     nested = [file.name for file in files if not folders.isdisjoint(file.path.parent.parents)]
-    return [f"Files in subfolders are read too: {listed(nested, 3)}."] if nested else []
-
-
-def _of_delta_tables(files: Sequence[File]) -> list[str]:
-    folders = {folder for file in files for folder in file.path.parents}
-    return [
-        f"{folder.name} is a Delta Lake table. Its log is not read, so rows that were changed or deleted "
-        "are read too. If it has any, export the table to Parquet."
-        for folder in sorted(folders)
-        if (folder / "_delta_log").is_dir()
-    ]
+    if not nested:
+        return []
+    return [PolylogitWarning(f"Files in subfolders are read too: {listed(nested, 3)}.", code="subfolders")]

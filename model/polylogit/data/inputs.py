@@ -1,29 +1,30 @@
-"""A file or a frame read as a schema's fields, by the reader that read the training data."""
+"""A file or a frame read as a schema's fields. What training decided holds, unless an option says otherwise."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
 
 from polylogit.data import cells
 from polylogit.data.chunk import RawChunk
-from polylogit.data.columns import table_reader
-from polylogit.data.objects import MIXED
+from polylogit.data.columns import read_table
+from polylogit.data.formats import Expected
+from polylogit.data.labelling import open_labelled
 from polylogit.data.options import ReadOptions
-from polylogit.data.source import Source, open_source
-from polylogit.errors import DataError, listed
-from polylogit.keywords import warn
+from polylogit.errors import DataError, Option, listed, warn
+from polylogit.missing import Missing
 from polylogit.rows import Rows, Site
 from polylogit.rows.local import LocalSite
-from polylogit.schema.fields import Field
+from polylogit.schema import layout
+from polylogit.schema.date_field import DateField
+from polylogit.schema.fields import Field, StringField
 from polylogit.schema.indexed import IndexedField
 from polylogit.schema.names import find_column, numbered
+from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
-from polylogit.schema.spelling import TRUTHS
-from polylogit.table import CellType, Strings, Table
+from polylogit.table import Strings, Table
 
 _EXTRA = "\0"  # starts the key of a column read as written, which the model may also read as a number
 
@@ -32,6 +33,8 @@ Reader = Callable[[RawChunk], Piece]
 
 
 class Input:
+    """With `in_order`, a row of empty cells keeps its place, so that the answers line up with the rows."""
+
     def __init__(
         self,
         schema: Schema,
@@ -40,122 +43,128 @@ class Input:
         labels: Any = None,
         site: Site | None = None,
         label: str | None = None,
+        in_order: bool = True,
     ) -> None:
         self._site = site or LocalSite()
         self._schema = schema
         self._options = options or ReadOptions()
-        hint = schema.layout or schema.names
-        self.source = open_source(
-            data, self._options.inheriting(schema.stated), labels, hint, label=label, schema=schema
+        expected = Expected(schema.training.columns or schema.names, schema, in_order)
+        self.source = open_labelled(
+            data, self._options.inheriting(schema.training.stated), labels, expected, label
         )
-        self.names = _names(schema, self.source)
+        self.names = self._names(schema)
         """The input's columns, under the names that they had in training where it gives them none."""
-        unsent = self.source.unsent_warnings(self._locate(schema))
-        for message in [*self.source.warnings, *unsent, *_index_warnings(schema, self.source)]:
-            warn(message, stacklevel=2)
+        used = self._locate(schema)
+        self.source.refuse_uncomputed(used)
+        self._refuse_shifted_indices()
+        for warning in [*self.source.warnings, *self.source.unsent_warnings(used)]:
+            warn(warning, stacklevel=2)
 
     def column(self, given: str | int, option: str) -> str:
         return find_column(given, self.names, option)
 
     def pieces(self, extra: Sequence[str] = ()) -> Rows[Piece]:
         """The rows in chunks, read afresh on each pass, with the `extra` columns as text."""
-        return self.chunks().map(self.reader(self._schema, dict.fromkeys(extra, "verbatim")))
+        return self.chunks().map(self.reader(self._schema, [StringField(name=name) for name in extra]))
 
     def chunks(self) -> Rows[RawChunk]:
         return self.source.rows(self._site)
 
+    def reader(self, schema: Schema, extra: Sequence[Field] = ()) -> Reader:
+        """What makes a piece of each of `chunks`, for this model or for another."""
+        located = self._locate(schema)
+        own = dict(zip(self.names, self.source.names, strict=True))
+        columns = {field.name: name for name, field in located.items()}
+        columns |= {_EXTRA + field.name: own[field.name] for field in extra}
+        fields = {field.name: self._as_stated(field) for field in located.values()}
+        fields |= {_EXTRA + field.name: field for field in extra}
+        return partial(_piece, columns, fields)
+
+    def _as_stated(self, field: Field) -> Field:
+        """The field for this input, with its read options."""
+        options = self._options
+        if options.missing is not None:
+            field = replace(field, missing=Missing.of(options.missing))
+        if isinstance(field, DateField):
+            return replace(field, stated_format=options.date_format, order=options.date_order)
+        if isinstance(field, NumberField) and options.decimal:
+            return replace(field, stated_decimal=options.decimal)
+        if isinstance(field, NumberField) and self.source.delimiter == ";" and not field.decimal:
+            return replace(field, separators=frozenset())  # semicolons often go with 1.234 for a thousand
+        return field
+
     def _locate(self, schema: Schema) -> dict[str, Field]:
         """The fields in use, by the source's own name for their column."""
-        names = self.names if schema is self._schema else _names(schema, self.source)
+        names = self.names if schema is self._schema else self._names(schema)
         own = dict(zip(names, self.source.names, strict=True))
         located = schema.locate(own)
         if field := schema.absent(located):
-            given = names if self.source.named else [name for name in names if name != self.source.label]
-            raise DataError(schema.explain_absence(field, given, self.source.named))
+            raise DataError(schema.explain_absence(field, names), code="absent_column", column=field.name)
+        schema.refuse_repeats(
+            {name: each for name, each in self.source.written.items() if name in own}, located
+        )
         return {own[name]: field for name, field in located.items() if not field.ignored}
 
-    def reader(self, schema: Schema, extra: Mapping[str, CellType] | None = None) -> Reader:
-        """What makes a piece of each of `chunks`, for this model or for another."""
-        extra = extra or {}
-        fields = self._locate(schema)
-        own = dict(zip(self.names, self.source.names, strict=True))
-        columns = {field.name: name for name, field in fields.items()}
-        columns |= {_EXTRA + name: own[name] for name in extra}
-        kinds: dict[str, CellType | None] = {field.name: field.cell_type for field in fields.values()}
-        kinds |= {_EXTRA + name: kind for name, kind in extra.items()}
-        by_name = {field.name: field for field in fields.values()}
-        select = partial(_selected, columns, [field.name for field in fields.values() if field.flag])
-        source = replace(self.source, options=self._options.inheriting(schema.stated))
-        return partial(_piece, select, table_reader(self.chunks().map(select), source, kinds, by_name))
+    def _names(self, schema: Schema) -> list[str]:
+        """Columns are matched by position where either the input or the training data had no names."""
+        source = self.source
+        given = [name for name in source.names if name != source.label]
+        by_position = schema.disregards(given) if source.named else given == numbered(len(given))
+        # A log's reader has named the rows that came as lists.
+        if not by_position or source.logged or isinstance(schema.fields[0], IndexedField):
+            return source.names
+        names = layout.names_by_position(schema, len(given), lambda at: self._first_cells(given[at]))
+        in_use = [schema.label, *(field.name for field in schema.used)]
+        if source.key and names[given.index(source.key)] in in_use:
+            raise DataError(
+                "Where columns are matched by position, the key of ",
+                Option("on"),
+                " must stand where training had one. "
+                f"Give the columns a header with the model's names: {listed(schema.names)}.",
+            )
+        if source.label in names:
+            raise DataError("This input has its own labels, so leave out ", Option("labels"), ".")
+        renamed = dict(zip(given, names, strict=True))
+        return [renamed.get(name, name) for name in source.names]
+
+    @cached_property
+    def _first_chunk(self) -> RawChunk | None:
+        return self.source.first_chunk()
+
+    def _first_cells(self, name: str) -> list[str]:
+        if self._first_chunk is None:
+            return []
+        column = self._first_chunk.columns[name][: layout.SAMPLE_ROWS]
+        first_cells: list[str] = cells.as_text(column).fill_null("").to_pylist()
+        return first_cells
+
+    def _refuse_shifted_indices(self) -> None:
+        """LIBSVM files count from 0 or from 1, and only where their indices lie says which."""
+        field = self._schema.fields[0]
+        if not isinstance(field, IndexedField) or self._first_chunk is None:
+            return
+        column = self._first_chunk.columns.get(field.name)
+        if column is None or not cells.is_sparse(column.type):
+            return
+        indices = np.asarray(column.keys)
+        last = field.first + field.size - 1
+
+        def outside(shifted: Any) -> int:
+            return int(np.count_nonzero((shifted < field.first) | (shifted > last)))
+
+        shift = 1 if field.first else -1
+        if outside(indices + shift) < outside(indices):
+            raise DataError(
+                f"The input's indices run from {indices.min()} to {indices.max()}, and training's from "
+                f"{field.first} to {last}. One file counts from 0 and the other from 1: save them alike, as "
+                f"scikit-learn's dump_svmlight_file does with zero_based={not field.first}.",
+                code="shifted_indices",
+            )
 
 
-def _index_warnings(schema: Schema, source: Source) -> list[str]:
-    """LIBSVM files count from 0 or from 1, and nothing in them says which."""
-    field = schema.fields[0]
-    if not isinstance(field, IndexedField):
-        return []
-    column = next((chunk.columns.get(field.name) for part in source.parts for chunk in part()), None)
-    if column is None or not cells.is_sparse(column.type) or not len(column.keys):
-        return []
-    least, greatest = (end.as_py() for end in pc.min_max(column.keys).values())
-    last = field.first + field.size - 1
-    if not (least < field.first or (least > field.first == 0 and greatest == last + 1)):
-        return []
-    return [
-        f"The input's indices run from {least} to {greatest}, and training's from {field.first} to {last}. "
-        "If one counts from 0 and the other from 1, every value is in the wrong place: save them alike."
-    ]
-
-
-def _names(schema: Schema, source: Source) -> list[str]:
-    """Columns are matched by position where either the input or the training data had no names."""
-    if source.logged:  # whose reader has named the rows that came as lists
-        return source.names
-    given = [name for name in source.names if name != source.label]
-    by_position = schema.disregards(given) if source.named else given == numbered(len(given))
-    names = schema.names_in_order(len(given)) if by_position else None
-    in_use = [schema.label, *(field.name for field in schema.used)]
-    if names and source.key and names[given.index(source.key)] in in_use:
-        raise DataError(
-            "Where columns are matched by position, the key of --on must stand where training had one. "
-            f"Give the columns a header with the model's names: {listed(schema.names)}."
-        )
-    if names is None or source.label in names:
-        return source.names
-    if schema.could_hold_label(names):
-        message = (
-            f"With no header, the columns are read as training's without the label: {listed(names)}. "
-            "If one is the label, remove it."
-        )
-        warn(message, stacklevel=2)
-    renamed = dict(zip(given, names, strict=True))
-    return [renamed.get(name, name) for name in source.names]
-
-
-def _selected(columns: Mapping[str, str], flags: Collection[str], chunk: RawChunk) -> RawChunk:
-    selected = {key: chunk.columns[name] for key, name in columns.items()}
-    for key in flags:
-        selected[key] = _truths_as_digits(selected[key])
-    return replace(chunk, columns=selected)
-
-
-def _truths_as_digits(column: pa.Array) -> pa.Array:
-    if column.type == MIXED:
-        column = cells.as_text(column)
-    if not pa.types.is_string(column.type):
-        return column
-    places = pc.index_in(pc.ascii_lower(column), value_set=_TRUTH_WORDS)
-    return column if places.null_count == len(places) else pc.coalesce(_TRUTH_DIGITS.take(places), column)
-
-
-_TRUTH_WORDS = pa.array(list(TRUTHS))
-_TRUTH_DIGITS = pa.array(map(str, TRUTHS.values()), pa.string())
-
-
-def _piece(
-    select: Callable[[RawChunk], RawChunk], read: Callable[[RawChunk], Table], chunk: RawChunk
-) -> Piece:
-    table = read(select(chunk))
+def _piece(columns: Mapping[str, str], fields: Mapping[str, Field], chunk: RawChunk) -> Piece:
+    selected = replace(chunk, columns={key: chunk.columns[name] for key, name in columns.items()})
+    table = read_table(fields, (), selected)
     extra: dict[str, Any] = {key[1:]: v for key, v in table.columns.items() if key.startswith(_EXTRA)}
     own = {key: values for key, values in table.columns.items() if not key.startswith(_EXTRA)}
     return replace(table, columns=own), extra

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from polylogit.data import cells
 from polylogit.data.chunk import RawChunk
-from polylogit.errors import DataError, listed, quoted
+from polylogit.errors import DataError, Option, PolylogitWarning, listed, quoted
 from polylogit.schema.accents import normalised
 
 REQUEST_ID = "request_id"
@@ -33,7 +33,9 @@ def _texts(column: pa.Array) -> list[str | None]:
     return [text or None for text in cells.as_text(column).to_pylist()]
 
 
-def read_labels(chunks: Iterable[RawChunk], key: str, label: str) -> tuple[dict[str, str], list[str]]:
+def read_labels(
+    chunks: Iterable[RawChunk], key: str, label: str
+) -> tuple[dict[str, str], list[PolylogitWarning]]:
     """Each key's label, and warnings. A key may be listed again, but not with another label."""
     labels: dict[str, str] = {}
     classes: dict[str, str] = {}  # so that each is held once
@@ -50,7 +52,9 @@ def read_labels(chunks: Iterable[RawChunk], key: str, label: str) -> tuple[dict[
                     f"{chunk.origin.place(row)}: the key {quoted(name)} has the label {quoted(given)}, and "
                     f"{quoted(labels[name])} further up. Keep one label for each key."
                 )
-    return labels, [f"Labels with no key are left out: {keyless:,}."] if keyless else []
+    if not keyless:
+        return labels, []
+    return labels, [PolylogitWarning(f"Labels with no key are left out: {keyless:,}.", code="unused_labels")]
 
 
 @dataclass
@@ -67,7 +71,7 @@ class Join:
     _retries: dict[tuple[int, int], list[int]] = field(default_factory=dict)  # by each chunk's key
     _some_keys: list[str] = field(default_factory=list)
 
-    def survey(self, chunks: Iterable[RawChunk]) -> list[str]:
+    def survey(self, chunks: Iterable[RawChunk]) -> list[PolylogitWarning]:
         """Check the join, and give warnings about what it leaves out."""
         seen: set[tuple[str, int]] = set()
         last_place = ""
@@ -99,7 +103,7 @@ class Join:
         texts = [cells.as_text(chunk.columns[name].take(places)).fill_null("") for name in self.compared]
         return list(map(hash, pc.binary_join_element_wise(*texts, "\0").to_pylist()))
 
-    def _warnings(self) -> Iterator[str]:
+    def _warnings(self) -> Iterator[PolylogitWarning]:
         if not self.rows_of:
             raise DataError(
                 f"No label's key is in the column {quoted(self.key)} of the rows. The labels have "
@@ -107,16 +111,23 @@ class Join:
                 "Write them alike."
             )
         if unused := [key for key in self.labels if key not in self.rows_of]:
-            yield (
+            yield PolylogitWarning(
                 f"Labels whose {quoted(self.key)} is in no row are left out: {len(unused):,} of "
-                f"{len(self.labels):,}, such as {listed(unused[:3])}."
+                f"{len(self.labels):,}, such as {listed(unused[:3])}.",
+                code="unused_labels",
             )
         if retries := sum(map(len, self._retries.values())):
-            yield f"Retries of labelled rows, with the same key and cells, are left out: {retries:,}."
+            yield PolylogitWarning(
+                f"Retries of labelled rows, with the same key and cells, are left out: {retries:,}.",
+                code="retried_rows",
+            )
         if shared := [key for key, rows in self.rows_of.items() if rows > 1]:
-            yield (
+            yield PolylogitWarning(
                 f"Keys that are in several rows give their label to each: {len(shared):,}, such as "
-                f"{listed(shared[:3])}. In training, --group {quoted(self.key)} keeps those rows in one fold."
+                f"{listed(shared[:3])}. In training, ",
+                Option("group", self.key),
+                " keeps those rows in one fold.",
+                code="shared_keys",
             )
 
     def labelled(self, chunk: RawChunk) -> RawChunk:
@@ -131,5 +142,7 @@ class Join:
 def _several_rows(place: str, key: str) -> DataError:
     return DataError(
         f"{place}: the request {quoted(key)} has a label and several rows, so it is unknown which row the "
-        "label is of. Send a key in each record, and name that with --on."
+        "label is of. Send a key in each record, and name that with ",
+        Option("on"),
+        ".",
     )

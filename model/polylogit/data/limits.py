@@ -22,11 +22,13 @@ def check_width(columns: int, origin: str) -> None:
     if columns > MAX_COLUMNS:
         raise DataError(
             f"{origin} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "Save very wide data in LIBSVM format, or as one column of lists."
+            "Save very wide data in LIBSVM format, or as one column of lists.",
+            code="too_large",
         )
 
 
 def too_long(place: str, what: str = "cell", limit: int = MAX_CELL_BYTES) -> DataError:
     return DataError(
-        f"{place}: a {what} is longer than the limit of {limit >> 20} MiB. Shorten or remove it."
+        f"{place}: a {what} is longer than the limit of {limit >> 20} MiB. Shorten or remove it.",
+        code="too_large",
     )

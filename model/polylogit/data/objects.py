@@ -37,20 +37,24 @@ def spelled(value: Any) -> str:
             return value.decode(errors="backslashreplace")
         case date():
             return value.isoformat().removesuffix("T00:00:00")
+        case timedelta():  # as pandas shows it
+            clock = (datetime.min + timedelta(0, value.seconds, value.microseconds)).time()
+            return f"{value.days} days {'+' * (value.days < 0)}{clock}"
         case list() | tuple() | dict() | np.ndarray():
             return json.dumps(value.tolist() if isinstance(value, np.ndarray) else value, default=str)
     return str(value)
 
 
 def from_python(values: Sequence[Any]) -> pa.Array:
-    """Numbers, lists of numbers, moments or durations if they all are, and otherwise text or MIXED."""
+    """Numbers, booleans, lists, moments or durations if they all are, and otherwise text or MIXED."""
     types = set(map(type, values)) - {type(None)}
     with suppress(pa.ArrowException, OverflowError):
-        if types <= {int, float} or types <= {timedelta}:
+        if types <= {int, float} or types <= {timedelta} or types <= {bool, np.bool_}:
             return pa.array(values)
         if types <= {list, tuple, np.ndarray}:
-            return pa.array(values, pa.list_(pa.float64()))
-        if types <= {date, datetime}:
+            first = next((cell[0] for cell in values if cell is not None and len(cell)), None)
+            return pa.array(values, pa.list_(pa.string() if isinstance(first, str) else pa.float64()))
+        if types <= {date, datetime} and not any(getattr(value, "tzinfo", None) for value in values):
             return pa.array(list(map(_moment, values)), pa.timestamp("us"))
     text = pa.array([spelled(value).encode(errors="replace") for value in values], pa.string())
     numeric = {kind for kind in types if issubclass(kind, Real | Decimal)} - {bool, np.timedelta64}

@@ -1,16 +1,16 @@
 """From what the user gave to the content of each file or table in it."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from polylogit.data import folders, unread
+from polylogit.data import delta, folders, unread
 from polylogit.data.file import File, find_files
 from polylogit.data.formats import (
     Content,
+    Expected,
     arrays,
     delimited,
     feather,
@@ -24,12 +24,9 @@ from polylogit.data.formats import (
 )
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError, quoted
-from polylogit.schema.schema import Schema
 
 
-def open_contents(
-    data: Any, options: ReadOptions, hint: Sequence[str], schema: Schema | None
-) -> tuple[list[Content], list[File]]:
+def open_contents(data: Any, options: ReadOptions, expected: Expected) -> tuple[list[Content], list[File]]:
     """The contents, all with the same columns, and the file of each if they are files."""
     if isinstance(data, np.ndarray):
         return [arrays.open_array(np.asarray(data))], []
@@ -40,18 +37,23 @@ def open_contents(
     paths = data if isinstance(data, list | tuple) else [data]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise DataError(f"Expected a path, a list of paths, a data frame or an array, not {quoted(data)}.")
-    found = [file for path in paths for file in find_files(path, options)]
+    found = delta.current_files([file for path in paths for file in find_files(path, options)])
     files = [file for file in found if not _is_empty(file)] or found[:1]
+    return open_files(files, expected), files
+
+
+def open_files(files: list[File], expected: Expected) -> list[Content]:
     if prediction_log.holds_log(files):
-        return prediction_log.open_files(files, schema), files
+        return prediction_log.open_files(files, expected.schema)
     try:
-        first = _open_file(files[0], hint)
+        first = _open_file(files[0], expected)
         names = [name for name in first.names if name is not None]
-        others = [_aligned(_open_file(file, names), first) for file in files[1:]]
+        like_first = replace(expected, names=names)
+        others = [_aligned(_open_file(file, like_first), first) for file in files[1:]]
     except DataError as error:
-        raise DataError(f"{error}{folders.class_folder_advice(files)}") from None
-    first = replace(first, warnings=[*first.warnings, *folders.warnings(files)])
-    return folders.with_partitions(files, [first, *others], hint), files
+        raise DataError(*error.parts, folders.class_folder_advice(files), code=error.code) from None
+    first = replace(first, warnings=[*first.warnings, *folders.subfolder_warnings(files)])
+    return folders.with_partitions(files, [first, *others], expected.names)
 
 
 def _is_empty(file: File) -> bool:
@@ -62,7 +64,7 @@ def _is_empty(file: File) -> bool:
     return len(start) < unread.START_BYTES and start.strip() in (b"", b"[]")
 
 
-def _open_file(file: File, hint: Sequence[str]) -> Content:
+def _open_file(file: File, expected: Expected) -> Content:
     """The format is told from the content, since names such as `dna.scale.t` and pipes say nothing."""
     magic = file.start()
     if magic.startswith(parquet.MAGIC):
@@ -72,20 +74,20 @@ def _open_file(file: File, hint: Sequence[str]) -> Content:
     if magic.startswith(arrays.MAGIC):
         return arrays.open_file(file)
     if magic.startswith(workbook.MAGIC):
-        return workbook.open_file(file, hint)
+        return workbook.open_file(file, expected)
     if file.options.delimiter is not None:
-        return delimited.open_file(file, file.head(), hint)
+        return delimited.open_file(file, file.head(), expected)
     with file.text() as text:
         start = text.read(unread.START_BYTES)
     unread.refuse_foreign_text(file.name, start)
     if json_array.recognises(start):
-        return json_array.open_file(file, hint)
+        return json_array.open_file(file, expected.names)
     head = file.head()
     if jsonl.recognises(head):
-        return jsonl.open_file(file, hint)
+        return jsonl.open_file(file, expected.names)
     if libsvm.recognises(head):
         return libsvm.open_file(file)
-    return delimited.open_file(file, head, hint)
+    return delimited.open_file(file, head, expected)
 
 
 def _aligned(content: Content, first: Content) -> Content:

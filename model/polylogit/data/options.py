@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from polylogit.dates import is_form
-from polylogit.errors import PolylogitError, alternatives, quoted
+from polylogit.dates import is_date_format
+from polylogit.errors import Option, PolylogitError, alternatives, quoted
 from polylogit.schema.stated import Stated
 
 
@@ -64,25 +64,28 @@ class ReadOptions:
         if self.missing is not None:
             given = [self.missing] if isinstance(self.missing, str | int | float) else self.missing
             object.__setattr__(self, "missing", tuple(dict.fromkeys(str(word).strip() for word in given)))
-        if self.date_format is not None and not is_form(str(self.date_format)):
+        if self.date_format is not None and not is_date_format(str(self.date_format)):
             raise PolylogitError(
-                f"--date-format is a strptime pattern with a year, such as %d.%m.%y or %Y%m%d, "
-                f"not {quoted(self.date_format)}."
+                Option("date_format"),
+                f" is a strptime pattern with a year, such as %d.%m.%y or %Y%m%d, "
+                f"not {quoted(self.date_format)}.",
             )
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise PolylogitError(
-                f"--encoding {quoted(self.encoding)} is not a text encoding. Try cp1252, latin-1 or utf-16."
+                Option("encoding", self.encoding), " is not a text encoding. Try cp1252, latin-1 or utf-16."
             ) from None
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise PolylogitError(f"--delimiter is one character, tab or space, not {quoted(self.delimiter)}.")
+            raise PolylogitError(
+                Option("delimiter"), f" is one character, tab or space, not {quoted(self.delimiter)}."
+            )
         if self.skip_rows is not None and self.skip_rows < 0:
-            raise PolylogitError(f"--skip-rows is 0 or more, not {self.skip_rows}.")
+            raise PolylogitError(Option("skip_rows"), f" is 0 or more, not {self.skip_rows}.")
         if self.decimal not in (None, ".", ","):
-            raise PolylogitError(f"--decimal is '.' or ',', not {quoted(self.decimal)}.")
+            raise PolylogitError(Option("decimal"), f" is '.' or ',', not {quoted(self.decimal)}.")
         if self.date_order not in (None, "dmy", "mdy"):
-            raise PolylogitError(f"--date-order is dmy or mdy, not {quoted(self.date_order)}.")
+            raise PolylogitError(Option("date_order"), f" is dmy or mdy, not {quoted(self.date_order)}.")
 
     @property
     def separator(self) -> str | None:

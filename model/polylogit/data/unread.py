@@ -42,7 +42,7 @@ _TEXT = [
     (
         r"__label__\S+ ",
         "in fastText's format",
-        "Put a tab between each label and its text, and train with --label 1",
+        "Put a tab between each label and its text, and name column 1 as the label",
     ),
     (
         r"(?i:<!doctype html|<html|<table)(?!.*\t)[\s>]",
@@ -82,4 +82,4 @@ def refuse_binary(name: str, start: bytes) -> None:
 
 
 def _refusal(name: str, kind: str, remedy: str) -> DataError:
-    return DataError(f"Cannot read {name}: it is {kind}. {remedy}.")
+    return DataError(f"Cannot read {name}: it is {kind}. {remedy}.", code="unsupported_format")

@@ -14,7 +14,8 @@ from polylogit.artifact.nodes import ML_DOMAIN, constants_of, take_nodes
 from polylogit.errors import PolylogitError, quoted
 from polylogit.exporting.encoders import add_encoder
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.fields import Field, NumberField, TextField
+from polylogit.schema.fields import Field, TextField
+from polylogit.schema.number_field import NumberField
 from polylogit.transforms.lowering.builder import OUTPUTS, GraphBuilder, Value
 
 _STRING_OPSET, _STRING_IR_VERSION = 20, 9  # the first with StringSplit

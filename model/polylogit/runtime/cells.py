@@ -4,7 +4,9 @@ from typing import Any
 
 from polylogit.dates import moment_text
 from polylogit.schema.bound import Bound
-from polylogit.schema.fields import UNSEEN, CategoryField, DateField, NumberField
+from polylogit.schema.date_field import DateField
+from polylogit.schema.fields import UNSEEN, CategoryField
+from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
 from polylogit.table import Array, shortest
 from polylogit.transforms.one_hot import RARE_TERM

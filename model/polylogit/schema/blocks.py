@@ -6,14 +6,17 @@ no loop in Python and no NumPy call for each column, and leaves every other cell
 
 import struct
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from polylogit.dates import days
 from polylogit.errors import RowError, quoted
 from polylogit.missing import Missing
-from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, DateField, Field, NumberField, VectorField
+from polylogit.numerals import PERCENT
+from polylogit.schema.date_field import DateField
+from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, Field, VectorField
+from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import (
     CellError,
     all_plain,
@@ -46,6 +49,7 @@ class Numbers:
         self._has_vectors = self._scalars < len(fields)
         self._dates = [place for place, field in enumerate(fields) if isinstance(field, DateField)]
         self._unread = [place for place, field in enumerate(fields) if not field.is_read]
+        self.percentages = {at: each for at, each in enumerate(fields) if _holds_percentages(each)}
 
     def read(self, columns: list[Any], count: int) -> tuple[Array, bool]:
         """The block, and whether it is sure to have no missing value."""
@@ -55,6 +59,8 @@ class Numbers:
             columns[place] = (0,) * count if type(columns[place]) in _LISTS else np.zeros(count, np.uint8)
         for place in self._dates:
             columns[place] = _days(self._fields[place], columns[place])
+        for place, field in self.percentages.items():
+            columns[place] = _fractions(field, columns[place])
         block = self._with_vectors(columns) if self._has_vectors else self._scalar_block(columns)
         if self._missing.numbers:
             block = np.hstack([self._missing.blanked(block[:, : self._numbers]), block[:, self._numbers :]])
@@ -89,7 +95,18 @@ class Numbers:
 
 def _days(field: Field, cells: Any) -> Cells:
     if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":
-        return days(cells)
+        return field.missing.blanked_days(days(cells))
+    return list(map(field.read, as_objects(cells)))
+
+
+def _holds_percentages(field: Field) -> TypeGuard[NumberField]:
+    return isinstance(field, NumberField) and field.unit == PERCENT and field.span is not None
+
+
+def _fractions(field: NumberField, cells: Any) -> Cells:
+    """Once they are in a block, a bare 17.5 cannot be told from 1,750%."""
+    if is_numeric(cells) and not field.lacks_percent_sign(cells).any():
+        return np.asarray(cells)
     return list(map(field.read, as_objects(cells)))
 
 
@@ -167,7 +184,7 @@ def first_fault(fields: Iterable[Field], columns: Iterable[Cells]) -> RowError:
             try:
                 field.read(cell)
             except CellError as error:
-                first = RowError(row, field.name, str(error))
+                first = error.at(row, field.name)
     assert first is not None, "a block refused cells that its fields accept"
     return first
 
@@ -193,7 +210,7 @@ def _plain_column(field: Field, cells: Any) -> Array | None:
     """[N, size], if the field takes numbers and every cell is plain."""
     if isinstance(field, VectorField):
         return _plain_vectors(field, cells)
-    if not isinstance(field, NumberField):
+    if not isinstance(field, NumberField) or field.unit == PERCENT:
         return None
     if is_numeric(cells) and cells.ndim == 1:
         return np.asarray(cells)[:, None]

@@ -2,22 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NotRequired
+from typing import Any, NotRequired, cast
 
 from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
 
+from polylogit.dates import ISO
 from polylogit.missing import Missing
-from polylogit.schema.fields import (
-    CategoryField,
-    DateField,
-    Field,
-    NumberField,
-    StringField,
-    TextField,
-    VectorField,
-)
+from polylogit.schema.date_field import DateField
+from polylogit.schema.fields import CategoryField, Field, StringField, TextField, VectorField
 from polylogit.schema.indexed import IndexedField, IndexedSchema
-from polylogit.schema.schema import Schema
+from polylogit.schema.labels import Classes
+from polylogit.schema.number_field import NumberField
+from polylogit.schema.schema import Schema, TrainingFile
 from polylogit.schema.stated import Stated
 
 _KINDS: dict[str, type[Field]] = {
@@ -35,29 +31,46 @@ class Feature(TypedDict):
 
 
 class Reading(TypedDict):
-    """How training's file was written.
+    """How training's file was written. The keys after `sizes` are left out if they are empty.
 
-    `layout` is all its columns, with the `label`. `formats` has each date's form and each decimal comma.
-    `flags` are the numbers that held only 0 and 1, and `sizes` the lengths of the vectors. `units` has
-    what numbers were written with, and `stated` the options for reading. Those two are left out if empty.
+    `layout` is all its columns, with the `label`. `formats` has each date format and decimal separator.
+    `flags` are the numbers that held only 0 and 1, and `sizes` the lengths of the vectors. `stated` has the
+    read options. The others hold, by column, the attribute of its field that `_BY_COLUMN` names.
     """
 
     layout: list[str]
     label: str | None
+    header_rows: int | None
     formats: dict[str, str]
     flags: list[str]
     sizes: dict[str, int]
     units: NotRequired[dict[str, str]]
+    grouped: NotRequired[dict[str, bool]]
+    first_years: NotRequired[dict[str, int]]
+    utc_offsets: NotRequired[dict[str, int | None]]
+    ranges: NotRequired[dict[str, tuple[float, float]]]
     stated: NotRequired[Stated]
 
 
-def schema_of(fields: Sequence[Field], layout: Sequence[str], label: str | None, stated: Stated) -> Schema:
-    if "missing" in stated:
-        missing = Missing.of(stated["missing"])
+# By key of a `Reading`, the attribute that it holds in each kind of field.
+_BY_COLUMN: dict[str, dict[type[Field], str]] = {
+    "formats": {NumberField: "decimal", DateField: "format"},
+    "sizes": {VectorField: "size", IndexedField: "size"},
+    "units": {NumberField: "unit"},
+    "grouped": {NumberField: "grouped"},
+    "first_years": {DateField: "first_year"},
+    "utc_offsets": {DateField: "utc_offset"},
+    "ranges": {NumberField: "span", DateField: "span"},
+}
+
+
+def schema_of(fields: Sequence[Field], training: TrainingFile) -> Schema:
+    if "missing" in training.stated:
+        missing = Missing.of(training.stated["missing"])
         fields = [replace(field, missing=missing) for field in fields]
     if isinstance(fields[0], IndexedField):
-        return IndexedSchema(fields[0], layout, label)
-    return Schema(fields, layout, label, stated)
+        return IndexedSchema(fields[0], training)
+    return Schema(fields, training)
 
 
 def features_of(schema: Schema) -> list[Feature]:
@@ -65,36 +78,42 @@ def features_of(schema: Schema) -> list[Feature]:
 
 
 def reading_of(schema: Schema) -> Reading:
-    reading = Reading(
-        layout=schema.layout,
-        label=schema.label,
-        formats={field.name: field.format for field in schema.used if field.format},
-        flags=[field.name for field in schema.used if field.flag],
-        sizes={field.name: field.size for field in schema.used if field.holds_list},
-    )
-    if units := {field.name: field.unit for field in schema.used if field.unit}:
-        reading["units"] = units
-    if schema.stated:
-        reading["stated"] = schema.stated
-    return reading
+    by_column: dict[str, dict[str, Any]] = {"formats": {}, "sizes": {}}
+    for field in schema.used:
+        for key, attribute in _attributes(type(field)).items():
+            value = getattr(field, attribute)
+            if key == "sizes" or value == ISO or value != getattr(type(field), attribute):
+                by_column.setdefault(key, {})[field.name] = value
+    training = schema.training
+    reading = {
+        "layout": list(training.columns),
+        "label": training.label,
+        "header_rows": training.header_rows,
+        "flags": [field.name for field in schema.used if isinstance(field, NumberField) and field.flag],
+        **by_column,
+    }
+    if training.stated:
+        reading["stated"] = training.stated
+    return cast(Reading, reading)
 
 
-def described_schema(features: Iterable[Feature], reading: Reading | None) -> Schema:
-    """It finds and reads columns, but knows no levels: it is for the server to judge the values.
-
-    An older server gives no `reading`.
-    """
-    reading = reading or Reading(layout=[], label=None, formats={}, flags=[], sizes={})
+def described_schema(features: Iterable[Feature], reading: Reading, classes: Classes) -> Schema:
+    """It finds and parses columns, but knows no levels: it is for the server to judge the values."""
+    by_column = cast(dict[str, dict[str, Any]], reading)
     flags = set(reading["flags"])
-    fields = [
-        _KINDS[each["kind"]](
-            name=each["name"],
-            ignored=each["ignored"],
-            format=reading["formats"].get(each["name"]),
-            unit=reading.get("units", {}).get(each["name"], ""),
-            flag=each["name"] in flags,
-            size=reading["sizes"].get(each["name"], 0),  # which leaves it to the input
-        )
-        for each in features
-    ]
-    return schema_of(fields, reading["layout"], reading["label"], reading.get("stated", {}))
+    fields = []
+    for feature in features:
+        name = feature["name"]
+        kind = _KINDS[feature["kind"]]
+        attributes = {"flag": True} if name in flags else {}
+        for key, attribute in _attributes(kind).items():
+            if name in by_column.get(key, ()):
+                attributes[attribute] = by_column[key][name]
+        fields.append(kind(name=name, ignored=feature["ignored"], **cast(dict[str, Any], attributes)))
+    stated = reading.get("stated", {})
+    training = TrainingFile(reading["layout"], reading["label"], reading["header_rows"], stated, classes)
+    return schema_of(fields, training)
+
+
+def _attributes(kind: type[Field]) -> dict[str, str]:
+    return {key: attributes[kind] for key, attributes in _BY_COLUMN.items() if kind in attributes}

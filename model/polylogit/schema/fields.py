@@ -1,8 +1,9 @@
-"""The kinds of value that a model takes. Each field says what one of its cells may be, and what it means."""
+"""The kinds of value that a model takes. Each field says what one of its cells may be, and what it means.
 
-import datetime as dt
+`parse` is the one parser of text cells, for files, frames and CSV bodies. `read` takes Python's values.
+"""
+
 import math
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,37 +14,30 @@ from typing import Any, ClassVar
 import numpy as np
 import orjson
 
-from polylogit.dates import ISO, parse_date
 from polylogit.errors import quoted
 from polylogit.missing import USUAL, Missing
-from polylogit.numerals import parse_number, parse_vector, quantity
+from polylogit.numerals import parse_vector
 from polylogit.schema.numbers import CellError, is_missing, number
-from polylogit.schema.spelling import TRUTHS, LevelSpellings, folded
-from polylogit.table import CellType
+from polylogit.schema.spelling import LevelSpellings, visible
 
 CONSTANT = "constant"  # one of the reasons to ignore a column
 MISSING, UNSEEN = -1, -2  # in place of a level's code
 
-_EPOCH = dt.datetime(1970, 1, 1)
-_DAY = dt.timedelta(days=1)
-_SHORT_WHOLE = re.compile("0|[1-9][0-9]{0,14}")  # which a float holds with every digit
+_SHOWN_AS_TEXT = {"Interval", "Period"}  # pandas' types, by name, since it need not be installed
 
 
 @dataclass(frozen=True, kw_only=True)
 class Field:
     kind: ClassVar[str]
-    cell_type: ClassVar[CellType | None] = None  # how a file's column is read for it
     is_numeric: ClassVar[bool] = False  # whether a tensor holds it as numbers, and not as text
     holds_list: ClassVar[bool] = False  # whether a cell is a list of `size` values
 
     name: str
     ignored: str | None = None  # why the model does not use it
     example: Any = None  # a typical value
-    format: str | None = None  # how training wrote it, for an input that leaves that open
-    unit: str = ""  # of a number: what training's had before or after them
     missing: Missing = USUAL
-    flag: bool = False  # of a number: training had only 0 and 1, so false and true stand for those
     size: int = 1  # how many values a cell holds
+    span: tuple[float, float] | None = None  # of a number or a date: training's least and greatest
 
     @property
     def is_read(self) -> bool:
@@ -55,77 +49,12 @@ class Field:
         raise NotImplementedError
 
     def parse(self, text: str) -> Any:
-        """The Python value that a CSV cell stands for. Text that is wrong is left for `read` to refuse."""
+        """The Python value that a text cell stands for. A wrong or ambiguous one is a CellError."""
         return text
 
-
-@dataclass(frozen=True, kw_only=True)
-class NumberField(Field):
-    kind = "numeric"
-    cell_type = "number"
-    is_numeric = True
-
-    required: bool = False  # whether a missing value is refused
-
-    @property
-    def is_read(self) -> bool:
-        return self.ignored in (None, CONSTANT)
-
-    def read(self, cell: Any) -> float:
-        """NaN is missing."""
-        if self.flag and isinstance(cell, bool | np.bool_):
-            return float(cell)
-        value = number(self._from_text(cell) if isinstance(cell, str) else cell)
-        if self.required and math.isnan(value):
-            raise CellError("the value is missing, and a model from another trainer cannot impute it")
-        return value
-
-    def _from_text(self, cell: str) -> float | str | None:
-        """A string is taken only as training's file had it: with its unit, or for a missing value."""
-        text = cell.strip()
-        if text in (self.missing.stated or ()):
-            return None
-        if self.unit and (found := quantity(text)) and found.unit:
-            value = parse_number(text, self.format or ".", self.unit)
-            return cell if value is None else value
-        return cell
-
-    def parse(self, text: str) -> float | str | None:
-        """Only as programs write numbers. What 1,125 means depends on the cells around it."""
-        if not self.is_read and not _SHORT_WHOLE.fullmatch(text):
-            return text  # an ID such as 007 is logged as it was sent
-        try:
-            return text if "_" in text else float(text)
-        except ValueError:
-            pass
-        if text.strip() in self.missing.among_numbers:
-            return None
-        return TRUTHS.get(folded(text), text) if self.flag else text
-
-
-@dataclass(frozen=True, kw_only=True)
-class DateField(Field):
-    kind = "date"
-    cell_type = "date"
-
-    def read(self, cell: Any) -> float:
-        """Days since 1970 in UTC, or NaN."""
-        value = cell.astype("datetime64[us]").item() if isinstance(cell, np.datetime64) else cell
-        if type(value) is int and abs(value) < 2**63 and self.format != ISO:  # as %Y%m%d is typed
-            value = str(value)
-        if isinstance(value, str):
-            if value.strip() in self.missing.among_numbers:
-                return math.nan
-            value = parse_date(value.strip(), self.format or ISO) or value
-        elif is_missing(value):
-            return math.nan
-        if isinstance(value, dt.datetime):
-            with suppress(OverflowError):
-                moment = value.astimezone(dt.UTC).replace(tzinfo=None) if value.tzinfo else value
-                return (moment - _EPOCH) / _DAY
-        elif isinstance(value, dt.date):
-            return (value - _EPOCH.date()) / _DAY
-        raise CellError(f"expected a date such as {self.example!r}, got {quoted(value)}")
+    def beside(self, cells: Sequence[str]) -> "Field":
+        """The field for a column that holds these cells, which may show how an ambiguous one is meant."""
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +62,6 @@ class VectorField(Field):
     """A list of numbers of one length, such as an embedding."""
 
     kind = "vector"
-    cell_type = "vector"
     holds_list = True
     is_numeric = True
 
@@ -142,22 +70,23 @@ class VectorField(Field):
             return [math.nan] * self.size
         if not is_list(cell) or len(cell) != self.size:
             found = f"a list of {len(cell)}" if is_list(cell) else quoted(cell)
-            raise CellError(f"expected a list of {self.size} numbers, got {found}")
+            raise CellError(f"expected a list of {self.size} numbers, got {found}", "not_a_vector")
         values: list[float] = []
         try:
             values.extend(map(number, cell))
         except CellError as error:
-            raise CellError(f"item {len(values)}: {error}") from None
+            raise CellError(f"item {len(values)}: {error}", error.code) from None
         return values
 
-    def parse(self, text: str) -> Any:
+    def parse(self, text: str) -> list[float] | None:
         text = text.strip()
         if text in self.missing.among_numbers:
             return None
         try:
-            return orjson.loads(text)
+            cell = orjson.loads(text)
         except orjson.JSONDecodeError:
-            return parse_vector(text) or text
+            cell = parse_vector(text)
+        return self.read(cell if isinstance(cell, list) else text)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,7 +94,6 @@ class CategoryField(Field):
     """A level's code is its place in `levels`. The `rare` ones share the code after those."""
 
     kind = "categorical"
-    cell_type = "string"
 
     levels: Sequence[str] = ()
     rare: Sequence[str] = ()
@@ -173,9 +101,9 @@ class CategoryField(Field):
     def read(self, cell: Any) -> int:
         """The level's code, MISSING or UNSEEN."""
         text = self.spell(cell)
-        if text.strip() in self.missing.among_strings or self.missing.has_number(text.strip()):
+        if is_missing_text(text, self.missing):
             return MISSING
-        code = self._spellings.get(text)
+        code = (self._spellings if isinstance(cell, str) else self._numbers).get(text)
         return UNSEEN if code is None else code
 
     def read_loosely(self, text: str) -> int:
@@ -192,6 +120,8 @@ class CategoryField(Field):
         value = cell.item() if isinstance(cell, np.generic) else cell
         if isinstance(value, str):
             return value
+        if type(value).__name__ in _SHOWN_AS_TEXT:
+            return str(value)
         if is_missing(value) or (type(value) in (int, float) and value in self.missing.numbers):
             return ""
         if isinstance(value, bool):
@@ -201,7 +131,7 @@ class CategoryField(Field):
             is_taken = self._spellings.takes_numbers and is_number
         if is_taken:
             return str(value).removesuffix(".0")
-        raise CellError(f"expected a string, got {quoted(value)}")
+        raise CellError(f"expected a string, got {quoted(value)}", "not_a_string")
 
     @cached_property
     def codes(self) -> dict[object, int]:
@@ -217,30 +147,37 @@ class CategoryField(Field):
         ]:
             with suppress(CellError):
                 codes[cell] = self.read(cell)
-        for truth in (False, True):  # to a dictionary, these are the keys 0 and 1
+        for boolean in (False, True):  # to a dictionary, these are the keys 0 and 1
             with suppress(CellError):
-                if self.read(truth) == self.read(int(truth)):
-                    codes[truth] = self.read(truth)
+                if self.read(boolean) == self.read(int(boolean)):
+                    codes[boolean] = self.read(boolean)
         return {cell: code for cell, code in codes.items() if code != UNSEEN}
 
     @cached_property
     def _spellings(self) -> LevelSpellings[int]:
         entries = [(level, code) for code, level in enumerate(self.levels)]
-        return LevelSpellings(entries + [(level, len(self.levels)) for level in self.rare])
+        entries += [(level, len(self.levels)) for level in self.rare]
+        return LevelSpellings(entries, by_value=False)
+
+    @cached_property
+    def _numbers(self) -> LevelSpellings[int]:
+        """A typed number has lost how it was written, so 2.5 is the level `2.50`."""
+        return LevelSpellings(self._spellings.exact.items())
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextField(Field):
     kind = "text"
-    cell_type: ClassVar[CellType] = "string"
 
     def read(self, cell: Any) -> str:
-        """A missing text is empty."""
+        """A missing text is empty, and a list of words is those words."""
         if isinstance(cell, str):
             return "" if cell.strip() in self.missing.among_strings else cell
         if is_missing(cell):
             return ""
-        raise CellError(f"expected a string, got {quoted(cell)}")
+        if is_list(cell) and all(isinstance(word, str) for word in cell):
+            return " ".join(cell)
+        raise CellError(f"expected a string, got {quoted(cell)}", "not_a_string")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -248,7 +185,6 @@ class StringField(TextField):
     """A string that another trainer's graph takes as it is."""
 
     kind = "string"
-    cell_type = "verbatim"  # which leaves it to `read` what is missing
 
     known: Sequence[str] = ()  # the graph's categories. NA may be one, and so may " a".
 
@@ -263,6 +199,11 @@ class StringField(TextField):
     def _spellings(self) -> dict[str, str]:
         """The cells of a file or a frame come without the spaces around them."""
         return {text.strip(): text for text in self.known} | {text: text for text in self.known}
+
+
+def is_missing_text(text: str, missing: Missing) -> bool:
+    text = visible(text) if len(text) < 20 else text.strip()  # folding accents is slow
+    return text in missing.among_strings or missing.has_number(text)
 
 
 def is_list(value: object) -> bool:

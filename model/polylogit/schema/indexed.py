@@ -8,9 +8,10 @@ import numpy as np
 
 from polylogit.errors import DataError, RowError, listed, quoted
 from polylogit.schema.bound import Bound
-from polylogit.schema.fields import Field, NumberField, is_list
+from polylogit.schema.fields import Field, is_list
+from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import CellError, number, too_large
-from polylogit.schema.schema import Schema
+from polylogit.schema.schema import Schema, TrainingFile
 from polylogit.schema.shapes import RawRows, as_objects, as_records
 from polylogit.table import Sparse, Values
 
@@ -30,8 +31,8 @@ class IndexedField(Field):
 class IndexedSchema(Schema):
     """Rows are records of index and value, lists written out in full, or columns that are named by index."""
 
-    def __init__(self, field: IndexedField, layout: Sequence[str] = (), label: str | None = None) -> None:
-        super().__init__([field], layout, label)
+    def __init__(self, field: IndexedField, training: TrainingFile | None = None) -> None:
+        super().__init__([field], training)
         self._field = field
         self.places = {field.name: 0}
 
@@ -73,7 +74,10 @@ class IndexedSchema(Schema):
     def names_in_order(self, count: int) -> None:
         return None
 
-    def explain_absence(self, field: Field, names: Sequence[str], named: bool) -> str:
+    def disregards(self, header: Iterable[str]) -> bool:
+        return False
+
+    def explain_absence(self, field: Field, names: Sequence[str]) -> str:
         return (
             "The model was trained on LIBSVM rows. It takes lines of index:value pairs, or columns that "
             f"are named by index, and the input has {listed(names)}."
@@ -136,7 +140,7 @@ def _entry(value: object, row: int, index: int) -> float:
     try:
         return number(value)
     except CellError as error:
-        raise RowError(row, str(index), str(error)) from None
+        raise error.at(row, str(index)) from None
 
 
 def is_index(key: object) -> bool:

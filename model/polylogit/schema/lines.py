@@ -1,139 +1,122 @@
 """Lines of text cells, as a CSV body holds them, turned into rows to bind.
 
-Their dialect is never guessed, but their columns are found and their cells are read as a file's are.
+Their dialect is never guessed, but their columns are found and their cells are parsed as a file's are.
 """
 
-from collections import Counter
-from collections.abc import Sequence
-from itertools import starmap
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from polylogit.errors import DataError, RowError, quoted
-from polylogit.numerals import commonest, decimal_mark, fitting_marks, parse_number
-from polylogit.schema.fields import Field, NumberField
-from polylogit.schema.labels import ClassFinder
+from polylogit.errors import RowError, quoted
+from polylogit.numerals import PROOF
+from polylogit.schema import layout
+from polylogit.schema.date_field import AMBIGUOUS_DATE, DateField
+from polylogit.schema.fields import Field
+from polylogit.schema.names import header_name, renamed_repeats
+from polylogit.schema.number_field import NumberField, with_separators
+from polylogit.schema.numbers import CellError
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows, wrong_width
 
 Line = list[str]
 
+_PROOF = {separator: re.compile(pattern, re.MULTILINE) for separator, pattern in PROOF.items()}
+_SHORT_WHOLE = re.compile("0|[1-9][0-9]{0,14}")  # which a float holds with every digit
 
-def read_lines(schema: Schema, lines: list[Line], classes: ClassFinder) -> RawRows:
+
+def read_lines(schema: Schema, lines: list[Line]) -> RawRows:
     if not lines:
         return []
-    if not _is_header(schema, lines[0]):
-        if names := _training_layout(schema, lines, classes):
-            return _by_name(schema, names, lines)
-        if not _is_header_of_numbers(schema, lines[0]):
-            return _by_position(schema, lines)
-    return _by_name(schema, lines[0], lines[1:])
-
-
-def _is_header(schema: Schema, line: Line) -> bool:
-    """Most of the names will do, so that a misspelt one is reported. Names such as `1` prove nothing."""
-    located = schema.locate(set(line))
-    named = sum(_is_word(cell) for cell, field in located.items() if not field.ignored)
-    return 2 * named > len(schema.used) or line == schema.names or line == schema.names_in_order(len(line))
-
-
-def _is_header_of_numbers(schema: Schema, line: Line) -> bool:
-    """Whether names such as `1` stand beside the label's name or, if every one is there, beside any word."""
-    located = schema.locate(set(line))
-    if schema.absent(located):
-        return False
-    others = [cell for cell in line if cell not in located]
-    words = [cell for cell in others if _is_word(cell) and cell.strip() not in schema.missing.among_numbers]
-    return schema.label in words or (bool(words) and len(located) >= schema.row_width)
-
-
-def _is_word(cell: str) -> bool:
-    return not fitting_marks(cell.strip())
-
-
-def _training_layout(schema: Schema, lines: list[Line], classes: ClassFinder) -> list[str] | None:
-    """The names of lines that are laid out as the training file was, where that is beyond doubt."""
-    width = len(lines[0])
-    names = schema.names_in_order(width)
-    if names is None or names == schema.names or schema.could_hold_label(names):
-        return None
-    if any(len(line) != width for line in lines):
-        return None
-    if schema.label in names:
-        place = names.index(schema.label)
-        labels = {line[place] for line in lines} - set(schema.missing.stated or ())
-        if any(classes.place(label) < 0 for label in labels):
-            return None
-    return names
-
-
-def _by_position(schema: Schema, lines: list[Line]) -> RawRows:
-    width = schema.row_width
+    first, *others = lines
+    has_header = layout.is_header(schema, first, others[0] if others else ())
+    if has_header:
+        lines = [line for line in others if line != first] if layout.may_repeat(first) else others
     for row, line in enumerate(lines):
-        if len(line) != width:
-            error = wrong_width(row, len(line), width)
-            if row:
-                raise error
-            # Most often it has semicolons or tabs, or is a title.
-            remedy = "The first line must be the model's column names or a row, with commas between them."
-            raise RowError(row, None, f"{error.problem}, in {quoted(','.join(line))}. {remedy}")
-    columns = _values(schema.fields_in_order, list(zip(*lines, strict=True)))
-    return list(zip(*columns, strict=True))
+        if len(line) != len(first):
+            raise wrong_width(row, len(line), len(first))
+    texts = list(zip(*lines, strict=True)) or [()] * len(first)
+
+    header = list(map(header_name, first))
+    if has_header and not schema.disregards(header):
+        return _by_name(schema, header, texts)
+    if has_header and not header[0]:  # a data frame's index
+        texts = texts[1:]
+    if len(texts) == schema.row_width:
+        fields = dict(zip(map(str, range(len(texts))), schema.fields_in_order, strict=True))
+        values = parse_columns(fields, dict(zip(fields, texts, strict=True)))
+        return list(zip(*values.values(), strict=True))
+    if schema.names_in_order(len(texts)) is None:
+        # Most often it has semicolons or tabs, or is a title.
+        error = wrong_width(0, len(first), schema.row_width)
+        remedy = "The first line must be the model's column names or a row, with commas between them."
+        raise RowError(0, None, f"{error.problem}, in {quoted(','.join(first))}. {remedy}", error.code)
+    names = layout.names_by_position(schema, len(texts), lambda at: texts[at][: layout.SAMPLE_ROWS])
+    return _by_name(schema, names, texts)
 
 
-def _by_name(schema: Schema, header: Line, lines: list[Line]) -> RawRows:
-    for row, line in enumerate(lines):
-        if len(line) != len(header):
-            raise RowError(row, None, f"expected {len(header)} values, as in the header, got {len(line)}")
-    counts = Counter(header)
-    located = schema.locate(counts)
-    for name in located:
-        if counts[name] > 1:
-            raise DataError(f"the header has the column {quoted(name)} twice")
-    texts = list(zip(*lines, strict=True)) or [()] * len(header)
-    columns: dict[str, Sequence[Any]] = dict(zip(header, texts, strict=True))
-    values = _values(list(located.values()), [columns[name] for name in located])
-    return columns | dict(zip(located, values, strict=True))
+def _by_name(schema: Schema, header: Line, texts: Sequence[Sequence[str]]) -> RawRows:
+    names = renamed_repeats(header)
+    columns: dict[str, Sequence[Any]] = dict(zip(names, texts, strict=True))
+    located = schema.locate(columns)
+    schema.refuse_repeats(dict(zip(names, header, strict=True)), located)
+    return columns | parse_columns(located, columns)
 
 
-def _values(fields: Sequence[Field], texts: Sequence[Sequence[str]]) -> list[list[Any]]:
-    values = [list(map(field.parse, cells)) for field, cells in zip(fields, texts, strict=True)]
-    numbers = [at for at, field in enumerate(fields) if isinstance(field, NumberField) and field.is_read]
-    # Where every number is as programs write them, the decimal mark is a point.
-    unread = ((cell.strip(), fields[at].unit) for at in numbers for cell in values[at] if type(cell) is str)
-    if any(starmap(fitting_marks, unread)):
-        marks = _decimal_marks([fields[at] for at in numbers], [texts[at] for at in numbers])
-        for at, mark in zip(numbers, marks, strict=True):
-            parsed = {cell: _number(fields[at], cell, mark) for cell in set(texts[at])}
-            values[at] = [parsed[cell] for cell in texts[at]]
+def parse_columns(fields: Mapping[str, Field], texts: Mapping[str, Sequence[str]]) -> dict[str, list[Any]]:
+    """The values of each field's column. The first fault, row by row, is a RowError."""
+    numbers = {
+        key: each for key, each in fields.items() if isinstance(each, NumberField) and not each.ignored
+    }
+    written = {key: "\n".join(texts[key]) for key in numbers}
+    could_differ = any("," in text or _PROOF[","].search(text) for text in written.values())
+    if could_differ or not all(field.takes_plain_numbers for field in numbers.values()):
+        proven = {key: {each for each in _PROOF if _PROOF[each].search(written[key])} for key in numbers}
+        fields = {**fields, **with_separators(numbers, proven)}
+    values = {}
+    faults = []
+    for key, field in fields.items():
+        try:
+            values[key] = _unused(field, texts[key]) if field.ignored else parse_cells(field, texts[key])
+        except RowError as error:
+            faults.append(error)
+    if faults:
+        raise min(faults, key=lambda fault: fault.row)
     return values
 
 
-def _decimal_marks(fields: list[Field], texts: list[Sequence[str]]) -> list[str]:
-    evidence = list(map(_evidence, fields, texts))
-    elsewhere = {mark for marks, _ in evidence for mark in commonest(marks)}
-    return [
-        decimal_mark(field.name, *found, elsewhere=elsewhere, delimiter=",", trained=field.format or ".")
-        for field, found in zip(fields, evidence, strict=True)
-    ]
+def parse_cells(field: Field, cells: Sequence[str]) -> list[Any]:
+    """The values of one column, whose other cells may settle an ambiguous one."""
+    try:
+        return _parsed(field, cells)
+    except RowError as error:
+        if error.code != AMBIGUOUS_DATE:
+            raise
+    return _parsed(field.beside(list(set(cells))), cells)
 
 
-def _evidence(field: Field, cells: Sequence[str]) -> tuple[Counter[str], dict[str, str]]:
-    """What `decimal_mark` needs to know of a column."""
-    marks: Counter[str] = Counter()
-    unclear: dict[str, str] = {}
-    for cell, count in Counter(map(str.strip, cells)).items():
-        fitting = [] if cell in field.missing.among_numbers else fitting_marks(cell, field.unit)
-        if len(fitting) == 1:
-            marks[fitting[0]] += count
-        else:
-            unclear = {mark: cell for mark in fitting if mark in cell} | unclear
-    return marks, unclear
+def _parsed(field: Field, cells: Sequence[str]) -> list[Any]:
+    values: list[Any] = []
+    try:
+        for value in map(field.parse, cells):
+            if isinstance(field, DateField) and value:
+                field.in_utc(value)
+            values.append(value)
+    except CellError as error:
+        raise error.at(len(values), field.name) from None
+    return values
 
 
-def _number(field: Field, cell: str, mark: str) -> Any:
-    """A number with the other mark stays text, to be refused by row and column."""
-    text = cell.strip()
-    if text in field.missing.among_numbers or not fitting_marks(text, field.unit):
+def _unused(field: Field, cells: Sequence[str]) -> list[Any]:
+    """Such cells may hold anything. They are only logged, so an ID such as 007 stays as it was sent."""
+    if not isinstance(field, NumberField):
+        return list(cells)
+    return [_unused_number(field, cell) for cell in cells]
+
+
+def _unused_number(field: NumberField, cell: str) -> Any:
+    if not field.is_read and not _SHORT_WHOLE.fullmatch(cell):
+        return cell
+    try:
         return field.parse(cell)
-    value = parse_number(text, mark, field.unit)
-    return cell if value is None else value
+    except CellError:
+        return None

@@ -3,13 +3,37 @@
 import re
 from collections.abc import Sequence
 
-from polylogit.errors import DataError, alternatives, quoted
+from polylogit.errors import DataError, Option, alternatives, quoted
 from polylogit.schema.spelling import Spellings
 
 
 def numbered(count: int) -> list[str]:
     """The names of columns that have none of their own."""
     return [f"c{position}" for position in range(1, count + 1)]
+
+
+def header_name(cell: str) -> str:
+    """A header's cell without spaces or single quotes around it, or NumPy's `#` before it."""
+    name = cell.strip().removeprefix("# ")
+    if len(name) > 2 and name[0] == name[-1] == "'":
+        return name[1:-1]
+    return name
+
+
+def renamed_repeats(header: Sequence[str]) -> list[str]:
+    """A name that comes again is numbered, as pandas has it: `score`, `score.1`, `score.2`."""
+    taken = set(header)
+    repeats: dict[str, int] = {}
+    names = []
+    for written in header:
+        name = written
+        while written in repeats and name in taken:
+            repeats[written] += 1
+            name = f"{written}.{repeats[written]}"
+        repeats.setdefault(written, 0)
+        taken.add(name)
+        names.append(name)
+    return names
 
 
 def find_name(wanted: str, names: Sequence[str]) -> str | None:
@@ -20,10 +44,17 @@ def find_name(wanted: str, names: Sequence[str]) -> str | None:
 def find_column(given: str | int, names: Sequence[str], option: str) -> str:
     """The column that an option means: by name or, failing that, by position from 1 (-1 is the last)."""
     text = str(given)
+    flag = Option(option.removeprefix("--"))
     if (name := find_name(text, names)) is not None:
         return name
     if not re.fullmatch(r"-?[0-9]{1,9}", text):
-        raise DataError(f"{option}: there is no column {quoted(text)}. {alternatives(text, names)}")
+        raise DataError(
+            flag, f": there is no column {quoted(text)}. {alternatives(text, names)}", code="no_such_column"
+        )
     if not 0 < abs(position := int(text)) <= len(names):
-        raise DataError(f"{option}: there is no column {position}. They count from 1 to {len(names)}.")
+        raise DataError(
+            flag,
+            f": there is no column {position}. They count from 1 to {len(names)}.",
+            code="no_such_column",
+        )
     return names[position - (position > 0)]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.errors import quoted
+from polylogit.errors import RowError, quoted
 from polylogit.schema.shapes import joined
 from polylogit.table import Array
 
@@ -23,6 +23,13 @@ _MISSING_TYPES = {"NoneType", "NAType", "NaTType"}  # by name, since pandas need
 
 class CellError(ValueError):
     """What is wrong with one cell. Whoever knows its row and column makes a RowError of it."""
+
+    def __init__(self, problem: str = "", code: str | None = None) -> None:
+        super().__init__(problem)
+        self.code = code
+
+    def at(self, row: int, column: str) -> RowError:
+        return RowError(row, column, str(self), self.code)
 
 
 def is_numeric(cells: object) -> bool:
@@ -56,12 +63,12 @@ def number(value: object) -> float:
     if is_missing(value):
         return math.nan
     if isinstance(value, bool) or not isinstance(value, Real | Decimal):
-        raise CellError(f"expected a number, got {quoted(value)}")
+        raise CellError(f"expected a number, got {quoted(value)}", "not_a_number")
     with suppress(OverflowError):
         if abs(result := float(value)) <= LARGEST:
             return result
     shown = "an integer" if isinstance(value, int) else quoted(float(value))
-    raise CellError(f"{shown} is beyond the range of float32 (±3.4e38)")
+    raise CellError(f"{shown} is beyond the range of float32 (±3.4e38)", "number_too_large")
 
 
 def all_plain(cells: Sequence[Any]) -> bool:

@@ -1,26 +1,23 @@
 """A model's fields, and how rows of any shape are matched to them."""
 
+import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from polylogit.errors import DataError, RowError, alternatives, listed, quoted
+from polylogit.errors import DataError, RowError, alternatives, quoted
 from polylogit.schema.blocks import Categories, Numbers, first_fault
 from polylogit.schema.bound import Bound, Ragged
-from polylogit.schema.fields import (
-    CategoryField,
-    DateField,
-    Field,
-    NumberField,
-    TextField,
-    VectorField,
-    is_list,
-)
+from polylogit.schema.date_field import DateField
+from polylogit.schema.fields import CategoryField, Field, TextField, VectorField, is_list
+from polylogit.schema.labels import Classes, ClassFinder
 from polylogit.schema.names import numbered
+from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import CellError, in_range
 from polylogit.schema.shapes import (
     Cells,
@@ -38,21 +35,25 @@ from polylogit.table import Array, Values
 _ABSENT = object()  # the key of a field that a record leaves out
 
 
-class Schema:
-    """`layout` has every column of the training file, and `label` is the labels' among them."""
+@dataclass(frozen=True)
+class TrainingFile:
+    """How the training file was laid out, by which later inputs are read."""
 
-    def __init__(
-        self,
-        fields: Iterable[Field],
-        layout: Sequence[str] = (),
-        label: str | None = None,
-        stated: Stated | None = None,
-    ) -> None:
+    columns: Sequence[str] = ()
+    label: str | None = None  # the labels' column among them
+    header_rows: int | None = (
+        None  # 0 if it had no names, and more than 1 with rows of units. None if unknown
+    )
+    stated: Stated = dataclasses.field(default_factory=Stated)
+    classes: Classes = dataclasses.field(default_factory=list[str])
+
+
+class Schema:
+    def __init__(self, fields: Iterable[Field], training: TrainingFile | None = None) -> None:
         self.fields = tuple(fields)
         self.missing = self.fields[0].missing
-        self.stated = stated or Stated()
-        self.layout = list(layout)
-        self.label = label
+        self.training = training or TrainingFile()
+        self.label = self.training.label
         self.names = [field.name for field in self.fields]
         self.used = [field for field in self.fields if not field.ignored]
         self.all_numbers = all(isinstance(field, NumberField) for field in self.fields)
@@ -101,7 +102,7 @@ class Schema:
 
     @property
     def sole_field(self) -> Field | None:
-        """The only field in use, whose bare value some protocols take for a row."""
+        """The only field in use, whose bare value is taken for a row."""
         return self.used[0] if len(self.used) == 1 else None
 
     @property
@@ -118,7 +119,7 @@ class Schema:
         return as_records(columns)
 
     def matrix(self, columns: Mapping[str, Values]) -> Array:
-        """The same as one matrix, for a model of `all_numbers`."""
+        """The same as one matrix, for a model of `all_numbers`. It is of objects if a cell is text."""
         return np.column_stack([np.asarray(cells) for cells in self._columns(columns)[0]])
 
     # Which of an input's columns is which field
@@ -140,28 +141,40 @@ class Schema:
 
     def names_in_order(self, count: int) -> list[str] | None:
         """The names of `count` columns that come with none: the model's, or else the training file's."""
-        unlabelled = [name for name in self.layout if name != self.label]
-        return next((names for names in (self.names, unlabelled, self.layout) if len(names) == count), None)
-
-    def could_hold_label(self, names: Sequence[str]) -> bool:
-        """Whether what `names_in_order` gave could as well have been the model's columns and a label."""
-        return len(names) == len(self.fields) + 1 and self.label not in names
+        columns = list(self.training.columns)
+        choices = [self.names, [name for name in columns if name != self.label], columns]
+        if self.sole_field:
+            choices.append([self.sole_field.name])
+        return next((names for names in choices if len(names) == count), None)
 
     def disregards(self, header: Iterable[str]) -> bool:
         """Whether an input's own names say nothing, since training had none and it does not use ours."""
-        placeholders = set(numbered(max(len(self.fields), len(self.layout))))
-        return placeholders >= set(self.names) and set(self.names).isdisjoint(map(str.casefold, header))
+        placeholders = set(numbered(max(len(self.fields), len(self.training.columns))))
+        is_unnamed = not self.training.header_rows and placeholders >= set(self.names)
+        return is_unnamed and set(self.names).isdisjoint(map(str.casefold, header))
 
-    def explain_absence(self, field: Field, names: Sequence[str], named: bool) -> str:
+    def refuse_repeats(self, written: Mapping[str, str], located: Collection[str]) -> None:
+        """`written` has each column's name before repeats were numbered. Training must have had them too."""
+        for name, repeated in written.items():
+            if name != repeated and repeated in located and name not in (*self.training.columns, *located):
+                raise DataError(
+                    f"The input has more than one column {quoted(repeated)}. Remove or rename the others.",
+                    code="repeated_column",
+                    column=repeated,
+                )
+
+    def is_class(self, label: str) -> bool:
+        return self._classes.place(label) >= 0
+
+    def explain_absence(self, field: Field, names: Sequence[str]) -> str:
         """Why a file or a frame with these columns does not do."""
-        if named:
-            others = [name for name in names if name not in self._by_name and name != self.label]
-            hint = alternatives(field.name, others or names)
-            return f"The model needs a column {quoted(field.name)}, and the input has none. {hint}"
-        return (
-            f"The input has {len(names):,} column{'s' * (len(names) != 1)} and no header. The model takes "
-            f"{len(self.fields):,}: {listed(self.names)}. Give those in order, or under their names."
-        )
+        others = [name for name in names if name not in self._by_name and name != self.label]
+        hint = alternatives(field.name, others or names)
+        return f"The model needs a column {quoted(field.name)}, and the input has none. {hint}"
+
+    @cached_property
+    def _classes(self) -> ClassFinder:
+        return ClassFinder(self.training.classes)
 
     @cached_property
     def _by_name(self) -> dict[str, Field]:
@@ -174,7 +187,7 @@ class Schema:
         if self.all_numbers and isinstance(rows, np.ndarray) and rows.dtype.kind in "iuf":
             matrix = self.missing.blanked(as_matrix(rows, len(self.fields)))
             complete = in_range(matrix)
-            if complete or self._numbers.may_hold(matrix):
+            if (complete or self._numbers.may_hold(matrix)) and not self._numbers.percentages:
                 return Bound(matrix, complete)
         columns, count = self._columns(rows)
         try:
@@ -199,6 +212,8 @@ class Schema:
         if type(rows) is not list:
             if hasattr(rows, "toarray"):  # SciPy's sparse matrices
                 return self._columns(rows.toarray())
+            if isinstance(rows, np.ndarray) and rows.ndim == 1 and self.sole_field:
+                return self._columns({self.sole_field.name: rows})
             if isinstance(rows, np.ndarray):
                 return list(as_matrix(rows, len(self.fields)).T), len(rows)
             if isinstance(rows, Mapping):
@@ -232,6 +247,8 @@ class Schema:
         return itemgetter(*(field.name if field.is_read else stand_in for field in self.fields))
 
     def _row_in_order(self, row: Any, index: int, known_keys: dict[tuple[Any, ...], list[Any]]) -> Any:
+        if self.sole_field and not isinstance(row, Mapping) and not is_list(row):
+            row = {self.sole_field.name: row}
         if isinstance(row, Mapping):
             given = tuple(row)
             if given not in known_keys:
@@ -249,6 +266,7 @@ class Schema:
         if field := self.absent(located):
             spare = [str(key) for key in given if key not in self._by_name]
             hint = f" {alternatives(field.name, spare)}" if spare else ""
-            raise RowError(row, field.name, f"it is absent (a missing value is written null).{hint}")
+            problem = f"it is absent (a missing value is written null).{hint}"
+            raise RowError(row, field.name, problem, "absent_column")
         keys = {field.name: key for key, field in located.items()}
         return [keys.get(name, _ABSENT) for name in self.names]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from datetime import UTC, datetime
 from functools import reduce
 from itertools import pairwise
 from operator import iadd
@@ -39,7 +40,8 @@ def as_objects(cells: Any) -> Sequence[Any]:
         entries = list(zip(map(str, cells.indices.tolist()), cells.values.tolist(), strict=True))
         return [dict(entries[start:stop]) for start, stop in pairwise(cells.indptr.tolist())]
     if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":
-        cells = cells.astype("datetime64[us]")  # nanoseconds would become integers
+        moments = cells.astype("datetime64[us]").tolist()  # nanoseconds would become integers
+        return [each.replace(tzinfo=UTC) if isinstance(each, datetime) else each for each in moments]
     objects: Sequence[Any] = cells.tolist() if hasattr(cells, "tolist") else cells
     return objects
 
@@ -55,6 +57,8 @@ def as_matrix(array: Array, width: int) -> Array:
     array = np.asarray(array)  # `np.matrix` has two dimensions even where a number is expected
     if array.ndim == 2 and array.shape[1] == width:
         return array
+    if array.ndim == width == 1:
+        return array[:, None]
     if array.ndim < 2 and array.shape != (0,):
         raise DataError(f"expected an array of shape (rows, {width}), got shape {array.shape}")
     found = array.size // len(array) if len(array) else width
@@ -64,7 +68,8 @@ def as_matrix(array: Array, width: int) -> Array:
 
 
 def wrong_width(row: int, found: int, width: int) -> RowError:
-    return RowError(row, None, f"expected {width} value{'s' * (width != 1)}, one per column, got {found}")
+    problem = f"expected {width} value{'s' * (width != 1)}, one per column, got {found}"
+    return RowError(row, None, problem, "wrong_width")
 
 
 def joined(lists: Iterable[Iterable[Any]]) -> list[Any]:

@@ -11,28 +11,51 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from polylogit.schema.accents import normalised
 
 V = TypeVar("V")
 Key = Callable[[str], Hashable]
 
-TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
-_TRUTH_WORDS = {"yes": "true", "no": "false"}
+BOOLEANS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+_BOOLEAN_WORDS = {"yes": "true", "no": "false"}
 # An exponent needs its sign, as programs write one. `2E3` is more often a code than a number.
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})(e[+-][0-9]{1,3})?")
+_DECIMAL_COMMA = re.compile(r"[+-]?[0-9]{1,40},([0-9]{1,2}|[0-9]{4,40})|[+-]?0,[0-9]{3}")
 _ZERO_FRACTION = re.compile(r"([+-]?[0-9]+)\.0*")
-_MOST_WRAPPING = 16  # quotes, and the spaces inside them
+# How files of formats 1 to 4 store a level that was an interval of pandas.
+_STORED_INTERVAL = re.compile(r'\{"left": ([^,]+), "right": ([^,]+)\}')
+_MAX_WRAPPING = 16  # quotes, the spaces inside them, and invisible characters
+_FLOAT32_DIGITS = 9  # which tell any two apart
+
+# Joiners shape the letters or emoji on both sides, so they are idle only at a cell's ends.
+_JOINERS = "\u200c\u200d"
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\ufeff"))
+_AS_SEEN = _INVISIBLE | dict.fromkeys(map(ord, "\u00a0\u2009\u202f"), " ")
+
+
+def visible(text: str) -> str:
+    """Without what no reader can see: surrounding spaces, zero-width characters, how accents are encoded."""
+    if not text.isascii():
+        text = normalised("NFC", text.translate(_AS_SEEN)).strip().strip(_JOINERS)
+    return text.strip().strip("\0")
 
 
 def folded(text: str) -> str:
-    """Without regard to letter case, surrounding spaces or how accents are encoded."""
-    return normalised("NFC", text.strip().casefold())
+    """As `visible`, and without regard to letter case."""
+    return visible(text.casefold())
+
+
+def _dotless(text: str) -> str:
+    """As `folded`, in Turkish too, where the capital of i is İ and that of ı is I."""
+    return folded(text).replace("i\u0307", "i").replace("ı", "i")
 
 
 def level_key(text: str) -> str:
     """As `folded`, and with one word for true and one for false."""
     key = folded(text)
-    return _TRUTH_WORDS.get(key, key)
+    return _BOOLEAN_WORDS.get(key, key)
 
 
 def _bare(text: str) -> str:
@@ -40,7 +63,11 @@ def _bare(text: str) -> str:
     text = text.strip()
     if len(text) > 2 and text[0] == text[-1] == "'":
         text = text[1:-1]
-    key = level_key(text)
+    if interval := _STORED_INTERVAL.fullmatch(text):
+        text = f"({interval[1]}, {interval[2]}]"
+    key = _dotless(level_key(text))
+    if _DECIMAL_COMMA.fullmatch(key):
+        key = key.replace(",", ".")
     whole = _ZERO_FRACTION.fullmatch(key)
     return whole[1] if whole else key
 
@@ -48,18 +75,32 @@ def _bare(text: str) -> str:
 def _value(text: str) -> Decimal | str:
     """A number by its exact value, so that `00501` is `501` and long codes keep every digit."""
     key = _bare(text)
-    return Decimal(key) if _NUMBER.fullmatch(key) else key
+    if not _NUMBER.fullmatch(key):
+        return key
+    value = Decimal(key)
+    is_long_fraction = len(value.as_tuple().digits) > _FLOAT32_DIGITS and value != value.to_integral_value()
+    if is_long_fraction and abs(value) < 2**24 and float(np.float32(key)) == float(key):
+        return Decimal(str(np.float32(key)))  # 0.10000000149011612 is float32's 0.1
+    return value
 
 
-def _value_or_truth(text: str) -> Hashable:
+def _written_value(text: str) -> Hashable:
+    """As `_value`, but the zeros that end a fraction count: version 3.10 is not 3.1."""
     value = _value(text)
-    return TRUTHS.get(value, value) if isinstance(value, str) else value
+    if isinstance(value, str) or value == value.to_integral_value():
+        return value
+    return value, value.as_tuple().exponent
+
+
+def _value_or_boolean(text: str) -> Hashable:
+    value = _value(text)
+    return BOOLEANS.get(value, value) if isinstance(value, str) else _written_value(text)
 
 
 class Spellings(Generic[V]):
     """Finds the exact spelling, or else the only entry that the first of `keys` to fit makes equal to it."""
 
-    def __init__(self, entries: Iterable[tuple[str, V]], keys: Sequence[Key] = (folded,)) -> None:
+    def __init__(self, entries: Iterable[tuple[str, V]], keys: Sequence[Key] = (folded, _dotless)) -> None:
         self.exact = dict(entries)
         self._keys = keys
 
@@ -88,20 +129,20 @@ class Spellings(Generic[V]):
 
 
 class LevelSpellings(Spellings[V]):
-    """The levels of a category, or a model's classes."""
+    """The levels of a category, or a model's classes. Unless it is `by_value`, `3.10` is not `3.1`."""
 
-    def __init__(self, entries: Iterable[tuple[str, V]]) -> None:
+    def __init__(self, entries: Iterable[tuple[str, V]], by_value: bool = True) -> None:
         entries = list(entries)
         values = {_value(text) for text, _ in entries}
         numbers = {value for value in values if isinstance(value, Decimal)}
-        truths = values & TRUTHS.keys()
+        booleans = values & BOOLEANS.keys()
         # Beside a 2, a 1 is a count or a code, and does not mean true.
-        is_flag = bool(numbers or truths) and numbers <= {0, 1}
-        self.takes_numbers = bool(numbers or truths)
-        self.takes_booleans = is_flag or bool(truths)
-        keys: list[Key] = [folded, level_key, _bare, _value]
+        is_flag = bool(numbers or booleans) and numbers <= {0, 1}
+        self.takes_numbers = bool(numbers or booleans)
+        self.takes_booleans = is_flag or bool(booleans)
+        keys: list[Key] = [visible, folded, level_key, _bare, _value if by_value else _written_value]
         if is_flag:
-            keys.append(_value_or_truth)
+            keys.append(_value_or_boolean)
         super().__init__(entries, keys)
 
     def get(self, text: str) -> V | None:
@@ -114,4 +155,4 @@ class LevelSpellings(Spellings[V]):
     def _longest(self) -> int:
         """No spelling of a level has more characters than its decomposed form, with quotes around it."""
         decomposed = (unicodedata.normalize("NFD", folded(level)) for level in self.exact)
-        return max(map(len, decomposed), default=0) + _MOST_WRAPPING
+        return max(map(len, decomposed), default=0) + _MAX_WRAPPING

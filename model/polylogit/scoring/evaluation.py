@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,15 @@ from polylogit.data.chunk import RawChunk
 from polylogit.data.inputs import Input, Piece, Reader
 from polylogit.data.options import ReadOptions
 from polylogit.decision import Costs, Rule
-from polylogit.errors import DataError, alternatives, listed, quoted
-from polylogit.keywords import warn
+from polylogit.errors import DataError, Option, Part, PolylogitWarning, alternatives, listed, quoted, warn
 from polylogit.metrics.drift import Monitor, Summary, monitor_of
 from polylogit.metrics.drift_report import DriftReport
 from polylogit.metrics.quality import Quality
+from polylogit.missing import Missing
 from polylogit.rows import Site
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.row_warnings import ByTopic, count_warnings, warn_of_rows
+from polylogit.schema.fields import TextField
 from polylogit.schema.labels import Classes, ClassFinder
 from polylogit.schema.names import find_name
 from polylogit.schema.schema import Schema
@@ -46,8 +47,10 @@ class _Labels:
 class NoLabels(DataError):
     """An input has no labels. It can still be read for what needs none."""
 
-    def __init__(self, message: str, rows: Input) -> None:
-        super().__init__(message)
+    code = "no_labels"
+
+    def __init__(self, rows: Input, *parts: Part) -> None:
+        super().__init__(*parts)
         self.input = rows
 
 
@@ -64,19 +67,23 @@ class LabelledRows:
         labels: Any = None,
         site: Site | None = None,
     ) -> None:
-        self.input = rows = Input(schema, data, options, labels, site, label)
+        self.input = rows = Input(schema, data, options, labels, site, label, in_order=False)
         self._label = _label_column(schema, rows) if label is None else rows.column(label, "--label")
         self._classes = ClassFinder(classes)
-        self._read = rows.reader(schema, {self._label: "label"})
-        self._labels = (
-            rows.chunks().map(self._read).reduce(partial(_check, schema, self._classes, self._label))
-        )
+        missing = Missing.of(rows.source.options.missing)
+        if missing.stated is None:  # NA is no label, unless it is a class
+            missing = replace(missing, among_strings=missing.among_strings.difference(map(str, classes)))
+        self._label_field = TextField(name=self._label, missing=missing)
+        read = rows.reader(schema, [self._label_field])
+        self._labels = rows.chunks().map(read).reduce(partial(_check, schema, self._classes, self._label))
         if self._labels is None or not (self._labels.known or self._labels.unknown):
-            raise NoLabels(f"There is no row with a label in column {quoted(self._label)} to evaluate.", rows)
+            raise NoLabels(rows, f"There is no row with a label in column {quoted(self._label)} to evaluate.")
         if not self._labels.known:
             raise DataError(
                 f"No label matches a class of the model. The input has {listed(self._labels.unknown)}, and "
-                f"the model has {self._classes}. Spell them alike."
+                f"the model has {self._classes}. Spell them alike.",
+                code="invalid_label",
+                column=self._label,
             )
 
     @property
@@ -95,7 +102,8 @@ class LabelledRows:
         monitor = monitor_of(predictor.metadata, predictor.encoder)
         with _blaming_baseline():
             read_old = self.input.reader(gate.baseline.schema) if gate else None
-        scorer = _Scorer(self._read, predictor, monitor, self._classes, self._label, rule, gate, read_old)
+        read = self.input.reader(predictor.schema, [self._label_field])
+        scorer = _Scorer(read, predictor, monitor, self._classes, self._label, rule, gate, read_old)
         quality, warned, summary, count, counted = self.input.chunks().reduce(scorer)
         warn_of_rows(warned)
         if unknown := self._labels.unknown:
@@ -104,7 +112,7 @@ class LabelledRows:
                 f"Labels that training never saw count as wrong, and are left out of the log loss: "
                 f"{listed(unknown)}, in {rows - self._labels.known:,} of {rows:,} rows."
             )
-            warn(message, stacklevel=2)
+            warn(PolylogitWarning(message, code="unseen_label", column=self._label), stacklevel=2)
         drift = monitor.compare(summary, count) if monitor else None
         comparison = gate.compare(counted) if gate and counted else None
         return quality, drift, comparison
@@ -121,7 +129,13 @@ def _blaming_baseline() -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        raise DataError(f"The baseline cannot score these rows. {error}") from None
+        raise DataError(
+            "The baseline cannot score these rows. ",
+            *error.parts,
+            code=error.code,
+            row=error.row,
+            column=error.column,
+        ) from None
 
 
 def _label_column(schema: Schema, rows: Input) -> str:
@@ -129,9 +143,13 @@ def _label_column(schema: Schema, rows: Input) -> str:
     name = rows.source.label or find_name(wanted, rows.names)
     if name is None:
         raise NoLabels(
-            f"The input has no label column {quoted(wanted)}. {alternatives(wanted, rows.names)} "
-            "Name it with --label, or a file of labels with --labels.",
             rows,
+            f"The input has no label column {quoted(wanted)}. {alternatives(wanted, rows.names)} "
+            "Name it with ",
+            Option("label"),
+            ", or a file of labels with ",
+            Option("labels"),
+            ".",
         )
     return name
 

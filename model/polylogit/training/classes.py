@@ -1,33 +1,61 @@
 """From the survey to the model's classes."""
 
-from polylogit.errors import DataError, quoted
+from polylogit.errors import DataError, Option, Part, quoted
+from polylogit.missing import USUAL
 from polylogit.schema.labels import Classes, ClassFinder, classes_of
-from polylogit.training.survey import FEW_ROWS, Levels, Survey
+from polylogit.schema.spelling import visible
+from polylogit.training.survey import FEW_ROWS, Levels, Survey, merged_levels
 
-MOST_CLASSES = 10_000
+MAX_CLASSES = 10_000
 
 
-def choose_classes(survey: Survey, label: str, positive: object) -> Classes:
+def choose_classes(
+    survey: Survey, label: str, label_type: type | None, positive: object, states_missing: bool
+) -> Classes:
     """In order, but for the `positive` one of two, which comes second."""
     labels = survey.columns[label]
     assert isinstance(labels, Levels)
-    column = f"The label column {quoted(label)}"
+
+    def refusal(*parts: Part, code: str = "invalid_label") -> DataError:
+        return DataError(f"The label column {quoted(label)} ", *parts, code=code, column=label)
+
     if not survey.rows:
-        raise DataError(f"{column} is empty in every row that has a weight. Check --label.")
-    if survey.rows > FEW_ROWS and labels.distinct == survey.rows:
-        raise DataError(
-            f"{column} has a different value in each of its {survey.rows:,} rows, so this is not a "
-            "classification. Name a column of classes with --label, or group the values into bands."
+        raise refusal("is empty in every row that has a weight. Check ", Option("label"), ".")
+    if label_type is list or any(cell.startswith(("['", '["')) for cell in labels.sample):
+        raise refusal(
+            f"holds lists, such as {quoted(labels.sample[0])}, and a row has one class. "
+            "Keep one in each row, or train a model for each class."
         )
-    if labels.counts is None or len(labels.counts) > MOST_CLASSES:
-        raise DataError(f"{column} has more classes than the limit of {MOST_CLASSES:,}. Check --label.")
-    classes = classes_of(labels.counts)
+    if survey.rows > FEW_ROWS and labels.distinct == survey.rows:
+        raise refusal(
+            f"has a different value in each of its {survey.rows:,} rows, so this is not a classification. "
+            "Name a column of classes with ",
+            Option("label"),
+            ", or group the values into bands.",
+        )
+    if labels.counts is None or len(labels.counts) > MAX_CLASSES:
+        raise refusal(
+            f"has more classes than the limit of {MAX_CLASSES:,}. Check ",
+            Option("label"),
+            ".",
+            code="too_large",
+        )
+    unclear = sorted(USUAL.among_strings.intersection(labels.counts))
+    if unclear and not states_missing:
+        raise refusal(
+            f"has {quoted(unclear[0])}, which may be a class or mark a row with no label. Pass ",
+            Option("missing", unclear[0]),
+            " to leave those rows out, or ",
+            Option("missing", ""),
+            " to keep it as a class.",
+            code="ambiguous_label",
+        )
+    classes = classes_of(merged_levels(labels.counts, visible), label_type)
     if len(classes) < 2:
-        raise DataError(f"{column} has only one class, {quoted(classes[0])}. A classifier needs two or more.")
+        raise refusal(f"has only one class, {quoted(classes[0])}. A classifier needs two or more.")
     if positive is None:
         return classes
     if len(classes) > 2:
-        raise DataError(
-            f"--positive needs two classes, and there are {len(classes):,}. Say which matter with --cost."
-        )
+        problem = f" needs two classes, and there are {len(classes):,}. Say which matter with "
+        raise DataError(Option("positive"), problem, Option("cost"), ".")
     return classes if ClassFinder(classes).require(positive, "--positive") else classes[::-1]

@@ -1,117 +1,128 @@
-"""What trains, but is often a fault in the data, as warnings."""
+"""What is unusual in the data, though the model is right for it, as warnings."""
 
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.data.cells import is_figure
 from polylogit.data.source import Source
-from polylogit.dates import day_text
-from polylogit.errors import listed, quoted
-from polylogit.missing import USUAL
+from polylogit.errors import Option, PolylogitWarning, listed, quoted
+from polylogit.numerals import is_figure
 from polylogit.schema.accents import normalised
-from polylogit.schema.spelling import TRUTHS, folded
+from polylogit.schema.spelling import folded
+from polylogit.training.formats import ColumnFormat
 from polylogit.training.kinds import ID_NAME
 from polylogit.training.lookalikes import unread_figure
-from polylogit.training.survey import FEW_ROWS, Levels, Numbers, Survey
+from polylogit.training.survey import FEW_ROWS, Levels, Survey
 from polylogit.transforms.columns import Column
 from polylogit.transforms.embedding import Embedded
-from polylogit.transforms.numbers import Date
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.tf_idf import Text
 
 FIGURES_TO_A_WORD = 4  # distinct values; codes such as playing cards or ticket numbers have fewer
-_FAR_DAYS = 3650
 
 
-def data_warnings(survey: Survey, metadata: Metadata, chosen: Collection[str]) -> Iterator[str]:
+def data_warnings(
+    survey: Survey, metadata: Metadata, formats: Mapping[str, ColumnFormat], chosen: Collection[str]
+) -> Iterator[PolylogitWarning]:
     """`chosen` holds the columns whose kind the user named."""
-    form = metadata.stated.get("date_format")
+    label = metadata.label
     if survey.unlabelled:
         rows = "1 row has" if survey.unlabelled == 1 else f"{survey.unlabelled:,} rows have"
-        yield f"{rows} no label, and so no part in training."
+        yield PolylogitWarning(
+            f"{rows} no label, and so no part in training.", code="unlabelled_rows", column=label
+        )
     classes = len(metadata.classes)
     if survey.rows > FEW_ROWS and 3 * classes > survey.rows:
-        yield f"The label has {classes:,} classes in {survey.rows:,} rows. Is it a measurement?"
+        message = f"The label has {classes:,} classes in {survey.rows:,} rows. Is it a measurement?"
+        yield PolylogitWarning(message, code="many_classes", column=label)
     if alike := _alike(map(str, metadata.classes), _label_key):
-        yield f"These labels are spelled almost alike, and are separate classes: {listed(alike)}."
-    if "missing" not in metadata.stated:
-        yield from _missing_labels(list(map(str, metadata.classes)))
-    if form and not any(isinstance(column, Date) and column.format == form for column in metadata.columns):
-        yield f"No column has dates that fit --date-format {quoted(form)}."
+        message = f"These labels are spelled almost alike, and are separate classes: {listed(alike)}."
+        yield PolylogitWarning(message, code="similar_values", column=label)
     for column in metadata.columns:
         if isinstance(column, Categorical) and (alike := _alike(column.levels + column.rare, folded)):
-            yield f"In column {quoted(column.name)}, these are separate categories: {listed(alike)}."
+            message = f"In column {quoted(column.name)}, these are separate categories: {listed(alike)}."
+            yield PolylogitWarning(message, code="similar_values", column=column.name)
         summary = survey.columns[column.name]
-        if column.name in chosen:
-            continue
-        if isinstance(summary, Levels) and summary.present:
-            yield from islice(_misread(column, summary), 1)
-        elif isinstance(column, Date) and isinstance(summary, Numbers) and column.format != form:
-            yield from _wrong_century(column, summary)
-        elif isinstance(summary, Numbers) and summary.reading.padded and not column.ignored:
-            yield (
-                f"Column {quoted(column.name)} is read as numbers, but {quoted(summary.reading.padded)} "
-                "starts with a zero, as a code does. Pass --categorical, or confirm with --numeric."
-            )
+        if column.name not in chosen and isinstance(summary, Levels) and summary.present:
+            yield from islice(_of_strings(column, summary, formats[column.name]), 1)
 
 
-def log_warnings(source: Source, columns: Iterable[Column], chosen: Collection[str]) -> Iterator[str]:
+def log_warnings(
+    source: Source, columns: Iterable[Column], chosen: Collection[str]
+) -> Iterator[PolylogitWarning]:
     """Of the keys that a prediction log has in only some rows."""
     if source.logged is None:
         return
     yield from source.unsent_warnings({column.name for column in columns if not column.ignored})
     if extra := [name for name in source.logged.extra if name not in chosen and name != source.key]:
-        yield (
-            f"Keys that the served model did without are left out: {listed(extra)}. "
-            "To use one, name it with --numeric, --categorical or --text."
+        yield PolylogitWarning(
+            f"Keys that the served model did without are left out: {listed(extra)}. To use one, name it with ",
+            *[Option("numeric"), ", ", Option("categorical"), " or ", Option("text"), "."],
+            code="extra_keys",
         )
 
 
-def _wrong_century(column: Date, summary: Numbers) -> Iterator[str]:
-    if "%y" in column.format and summary.greatest[0] > time.time() / 86_400 + _FAR_DAYS:
-        yield (
-            f"Column {quoted(column.name)} has years of two digits, read as far ahead as "
-            f"{day_text(summary.greatest[0])}. Write four digits, or confirm with --date-format "
-            f"{quoted(column.format)}."
-        )
-
-
-def _missing_labels(classes: list[str]) -> Iterator[str]:
-    """Among words, NA may be a class like the others."""
-    absent = [label for label in classes if label in USUAL.among_numbers]
-    others = [label for label in classes if label not in absent]
-    if absent and all(is_figure(label) or folded(label) in TRUTHS for label in others):
-        yield (
-            f"The label {quoted(absent[0])} is a class of its own. If it marks a row with no label, "
-            f"pass --missing {quoted(absent[0])}."
-        )
-
-
-def _misread(column: Column, summary: Levels) -> Iterator[str]:
-    """Strings that were probably meant as something else. The likeliest cause comes first."""
+def _of_strings(column: Column, summary: Levels, written: ColumnFormat) -> Iterator[PolylogitWarning]:
+    """Strings that could have been of more use as something else. The likeliest cause comes first."""
     name = quoted(column.name)
     values = summary.counts or ()
-    if values and all(value[0] + value[-1] in ("{}", "[]") for value in values):
-        yield (
+    fate = "read as text" if isinstance(column, Text | Embedded) else "read as categories"
+    if column.ignored:
+        fate = "left out"
+    if written.kind == "words":
+        return
+    if written.kind == "code":
+        if 5 * summary.distinct > summary.present and not ID_NAME.search(column.name):
+            yield PolylogitWarning(
+                f"Column {name} is {fate}, since cells such as {quoted(written.counts.padded or summary.sample[0])} "
+                "are codes. If they are amounts, pass ",
+                *[
+                    Option("numeric"),
+                    ", or confirm with ",
+                    Option("categorical"),
+                    " or ",
+                    Option("drop"),
+                    ".",
+                ],
+                code="codes",
+                column=column.name,
+            )
+        return
+    if values and all(map(_is_container, values)):
+        yield PolylogitWarning(
             f"Column {name} holds objects or lists, which are read as plain strings. "
-            "Give each of their fields a column of its own."
+            "Give each of their fields a column of its own.",
+            code="nested_values",
+            column=column.name,
         )
     if isinstance(column, Categorical) and not column.ignored:
         words = [value for value in values if not is_figure(value)]
         if words and len(values) - len(words) > FIGURES_TO_A_WORD * len(words):
-            yield (
+            yield PolylogitWarning(
                 f"Column {name} is read as categories, since it has {listed(words, 5)} among its numbers. "
-                "Give those as --missing to use the numbers, or confirm with --categorical."
+                "Give those as ",
+                *[Option("missing"), " to use the numbers, or confirm with ", Option("categorical"), "."],
+                code="words_among_numbers",
+                column=column.name,
             )
     if not ID_NAME.search(column.name) and (cell := unread_figure(summary.sample)):
-        fate = "read as text" if isinstance(column, Text | Embedded) else "read as categories"
-        yield (
-            f"Column {name} is {'left out' if column.ignored else fate}, though cells such as {quoted(cell)} "
-            "look like numbers or dates. Read dates with --date-format, and numbers in one unit with "
-            "--numeric, or confirm with --categorical, --text or --drop."
+        yield PolylogitWarning(
+            f"Column {name} is {fate}, though cells such as {quoted(cell)} look like numbers or dates. "
+            "Read dates with ",
+            *[
+                Option("date_format"),
+                ", and numbers in one unit with ",
+                Option("numeric"),
+                ", or confirm with ",
+            ],
+            *[Option("categorical"), ", ", Option("text"), " or ", Option("drop"), "."],
+            code="unread_column",
+            column=column.name,
         )
+
+
+def _is_container(value: str) -> bool:
+    return value[0] + value[-1] in ("{}", "[]")
 
 
 def _label_key(label: str) -> str:

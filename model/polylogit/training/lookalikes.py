@@ -4,8 +4,11 @@ import calendar
 import re
 from collections import Counter
 
+from polylogit.errors import DataError, Option, Part, quoted
 from polylogit.numerals import quantity
 from polylogit.schema.accents import normalised
+from polylogit.training.kinds import ID_NAME
+from polylogit.training.survey import Levels
 
 _FEWEST = 11  # distinct values. Fewer lose little as categories.
 _MOST = 2 / 3
@@ -19,6 +22,42 @@ _FILE_OR_HOST = re.compile(r"\.[A-Za-z][A-Za-z0-9]+$")
 _MONTH = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(calendar.month_abbr[1:])})[-/ .]+[0-9]")
 _DIAGNOSIS = re.compile(r"[A-Z][0-9]{1,2}\.[0-9]$")  # such as E11.9
 _BAND = re.compile("[0-9]{1,3}-[0-9]{1,3}")  # or a score
+_VERSION = re.compile(r"v?[0-9]{1,3}(?:\.[0-9]{1,3}){2}")
+_DAY = r"(?:[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/. ]+\w{1,9}[-/. ]+[0-9]{2,4}|\w{3,9} [0-9]{1,2}(?:,? [0-9]{4})?)"
+_TIMESTAMP = re.compile(
+    rf"(?:\w+,? )?{_DAY}[-T _,]+[0-9]{{1,2}}[:.h][0-9]{{2}}[-+0-9:., ]*(?:[A-Za-z_/]+[-+0-9: ]*){{0,2}}"
+)
+_ROWS_A_LEVEL = 5  # with fewer, categories learn little
+
+
+def refuse_unread(name: str, column: Levels) -> None:
+    """Refuse timestamps in an unknown format, or amounts in several units, where nothing would be learnt."""
+    sample = column.sample
+    if len(sample) < _FEWEST or _ROWS_A_LEVEL * column.distinct <= column.present or ID_NAME.search(name):
+        return
+    timestamps = list(filter(_TIMESTAMP.fullmatch, sample))
+    amounts = list(filter(_is_amount, sample))
+    problem: list[Part]
+    if len(timestamps) >= _MOST * len(sample):
+        problem = [f"times such as {quoted(timestamps[0])}, in no format that is known. Give their "]
+        problem += [Option("date_format"), ", or write them in ISO 8601"]
+    elif len(amounts) >= _MOST * len(sample) and (cell := unread_figure(sample)):
+        problem = [f"numbers such as {quoted(cell)}, in no one unit. Write them in one, and pass "]
+        problem += [Option("numeric")]
+    else:
+        return
+    raise DataError(
+        f"Column {quoted(name)} holds ",
+        *problem,
+        *[". Or name it with ", Option("categorical"), ", ", Option("text"), " or ", Option("drop"), "."],
+        code="unread_column",
+        column=name,
+    )
+
+
+def _is_amount(value: str) -> bool:
+    found = quantity(value)
+    return bool(found and not found.is_named and " " not in found.unit)
 
 
 def unread_figure(values: list[str]) -> str | None:
@@ -39,10 +78,9 @@ def unread_figure(values: list[str]) -> str | None:
 
 
 def _is_figure(value: str) -> bool:
-    found = quantity(value)
-    if found and not found.is_named and " " not in found.unit:
+    if _is_amount(value):
         return not re.fullmatch("[0-9]+[A-Z]", value)  # a seat, or a check letter
-    if _FILE_OR_HOST.search(value):
+    if _FILE_OR_HOST.search(value) or _VERSION.fullmatch(value):
         return False
     spare_words = len(_WORD.findall(value)) - len(_NUMBER.findall(value))
     if _MONTH.search(value):

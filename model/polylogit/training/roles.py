@@ -3,24 +3,27 @@
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from polylogit.data.source import Source
 from polylogit.dates import days
-from polylogit.errors import DataError, PolylogitError, RowError, listed, quoted
+from polylogit.errors import DataError, Option, Part, PolylogitError, RowError, listed, quoted
 from polylogit.schema.names import find_column
-from polylogit.table import Array, CellType, Strings, Table
+from polylogit.table import Array, Strings, Table
 
 Col: TypeAlias = str | int
 Cols: TypeAlias = Col | Sequence[Col] | None
+# How an option has a column read. Only an empty "verbatim" cell is missing. A "time" is a date or a number.
+Wanted: TypeAlias = Literal["number", "date", "vector", "time", "string", "label", "verbatim"]
 
 _KINDS = ("numeric", "categorical", "text")
-_READ_AS: dict[str, CellType] = {
+_READ_AS: dict[str, Wanted] = {
     "label": "label",
     "weight": "number",
     "group": "verbatim",
+    "time": "time",
     "numeric": "number",
     "categorical": "string",
     "text": "string",
@@ -44,28 +47,29 @@ class Roles:
         if options["label"] is None:
             if source.label is None:
                 raise PolylogitError(
-                    f"Name the column to predict with --label, or a file of labels with --labels. "
-                    f"The columns are: {listed(source.names)}."
+                    "Name the column to predict with ",
+                    Option("label"),
+                    ", or a file of labels with ",
+                    Option("labels"),
+                    f". The columns are: {listed(source.names)}.",
                 )
             chosen[source.label] = "label"
         for option, given in options.items():
             for each in _columns(option, given):
                 name = find_column(each, source.names, f"--{option}")
                 if chosen.setdefault(name, option) != option:
-                    raise PolylogitError(
-                        f"Column {quoted(name)} is given for --{chosen[name]} and --{option}. Choose one."
-                    )
+                    raise PolylogitError(*_given_twice(name, chosen[name], option))
         if source.key is not None and chosen.get(source.key) in _KINDS:
-            raise PolylogitError(
-                f"Column {quoted(source.key)} is given for --on and --{chosen[source.key]}. Choose one."
-            )
+            raise PolylogitError(*_given_twice(source.key, "on", chosen[source.key]))
         if source.key is not None and source.key not in source.index:
             chosen.setdefault(source.key, "on")
-        declared = [name for name in source.categorical if name not in source.index]
+        declared = [name for name in source.first.categorical if name not in source.index]
         chosen |= {name: "categorical" for name in declared if name not in chosen}
         column = {option: name for name, option in chosen.items()}
         if source.label not in (None, column["label"]):
-            raise PolylogitError(f"This input has its own labels, so leave out --label {column['label']}.")
+            raise PolylogitError(
+                "This input has its own labels, so leave out ", Option("label", column["label"]), "."
+            )
         kinds = [None, *_KINDS]
         if source.logged and source.key in source.logged.in_lists:
             kinds.append("on")  # it is ignored, but keeps its place, so that the same lists can be sent
@@ -74,13 +78,18 @@ class Roles:
         if not features:
             raise DataError(
                 f"There is no column to learn from beside {listed(chosen)}. "
-                "If the file has more columns, name what separates them with --delimiter."
+                "If the file has more columns, name what separates them with ",
+                Option("delimiter"),
+                ".",
+                code="no_features",
             )
         others = (column.get("weight"), column.get("group"), column.get("time"))
-        return cls(column["label"], *others, features, chosen, frozenset(source.strings) - chosen.keys())
+        return cls(
+            column["label"], *others, features, chosen, frozenset(source.first.strings) - chosen.keys()
+        )
 
     @property
-    def wanted(self) -> dict[str, CellType | None]:
+    def wanted(self) -> dict[str, Wanted | None]:
         """How to read each column that is used. None leaves it to the cells."""
         named = [name for name, option in self.chosen.items() if option not in ("drop", "on")]
         options = dict.fromkeys(self.strings, "categorical") | dict(self.chosen)
@@ -107,7 +116,8 @@ class Roles:
         if (weights := self.weights(table)) is None:
             return table
         with table.origin.locating():
-            for row in np.flatnonzero(~(weights >= 0))[:1].tolist():
+            if not (weights >= 0).all():
+                row = int(np.argmin(weights >= 0))
                 found = "missing" if np.isnan(weights[row]) else f"{weights[row]:g}"
                 raise RowError(row, self.weight, f"a weight must be 0 or more, and this one is {found}.")
         return table.where(weights > 0)
@@ -126,8 +136,14 @@ class Roles:
             return None
         times = table.columns[self.time]
         if not isinstance(times, np.ndarray) or times.ndim != 1:
-            raise DataError(f"--time needs a column of dates or numbers, and {quoted(self.time)} is neither.")
+            raise DataError(
+                Option("time"), f" needs a column of dates or numbers, and {quoted(self.time)} is neither."
+            )
         return days(times) if times.dtype.kind == "M" else times.astype(np.float64)
+
+
+def _given_twice(name: str, first: str, second: str) -> list[Part]:
+    return [f"Column {quoted(name)} is given for ", Option(first), " and ", Option(second), ". Choose one."]
 
 
 def _columns(option: str, given: Cols) -> Sequence[Col]:

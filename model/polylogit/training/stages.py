@@ -12,7 +12,7 @@ from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings
 from polylogit.artifact.session import Device
 from polylogit.artifact.weights import Weights
-from polylogit.data.columns import read_tables
+from polylogit.data.columns import read_table
 from polylogit.data.source import Source
 from polylogit.decision import check_rule
 from polylogit.errors import DataError, listed
@@ -25,13 +25,14 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder, costs_of
 from polylogit.table import Table
 from polylogit.training.classes import choose_classes
+from polylogit.training.columns import Chooser
 from polylogit.training.data_warnings import data_warnings, log_warnings
 from polylogit.training.description import describe_fit
 from polylogit.training.embedding import Bar, cut_warnings, embed_tables, table_lengths
 from polylogit.training.encoding import Encoding, Labelled, for_cores
+from polylogit.training.formats import ColumnFormat, choose_formats
 from polylogit.training.held_out import HeldOut, count_predicted
 from polylogit.training.importance import rank_features
-from polylogit.training.kinds import Chooser
 from polylogit.training.leaks import leak_warnings
 from polylogit.training.ranges import ranges_of
 from polylogit.training.roles import Roles
@@ -68,6 +69,7 @@ class Design:
     metadata: Metadata
     encoding: Encoding
     survey: Survey
+    formats: Mapping[str, ColumnFormat]
     chosen: Chosen | None = None  # its curves and pairs
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
@@ -83,21 +85,30 @@ class Profile:
     warnings: list[str]
 
 
-def read(job: Job, site: Site) -> Rows[Table]:
+def read(job: Job, site: Site) -> tuple[Rows[Table], dict[str, ColumnFormat]]:
+    """One pass decides how each column is written, and the next parses it."""
+    wanted = job.roles.wanted
+    job.source.refuse_uncomputed(wanted)
     raw = job.source.rows(site).persist(lambda done: job.progress(f"reading: {done}"))
-    return read_tables(raw, job.source, job.roles.wanted).persist(
-        lambda done: job.progress(f"parsing: {done}")
-    )
+    formats = choose_formats(raw, job.source, wanted)
+    fields = {name: each.field for name, each in formats.items()}
+    inferred = {name for name, kind in wanted.items() if kind is None}
+    tables = raw.map(partial(read_table, fields, inferred))
+    return tables.persist(lambda done: job.progress(f"parsing: {done}")), formats
 
 
-def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
+def design(
+    job: Job, tables: Rows[Table], formats: Mapping[str, ColumnFormat], provenance: Provenance
+) -> Design:
     """Choose the classes, and how each column is encoded."""
     roles = job.roles
     source = job.source
     found = tables.reduce(partial(survey, roles))
     if found is None:
-        raise DataError(f"There are no rows below the column names {listed(source.names)}.")
-    classes = choose_classes(found, roles.label, job.positive)
+        raise DataError(f"There are no rows below the column names {listed(source.names)}.", code="no_rows")
+    classes = choose_classes(
+        found, roles.label, source.type_of(roles.label), job.positive, source.options.missing is not None
+    )
     finder = ClassFinder(classes)
     costs = costs_of(classes, job.cost)
     check_rule(job.settings.threshold, costs, len(classes))
@@ -107,6 +118,8 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
     pretrained = job.embedder.pretrained if job.embedder else None
     chooser = Chooser(
         roles,
+        formats,
+        source.options.date_format,
         found,
         len(classes),
         intercept=job.settings.intercept,
@@ -130,12 +143,13 @@ def design(job: Job, tables: Rows[Table], provenance: Provenance) -> Design:
         costs=costs,
         label=roles.label,
         layout=[name for name in source.names if name in roles.chosen or name not in source.index],
+        header_rows=source.first.header_rows,
         stated=source.options.stated(source.delimiter),
-        image_shape=None if source.image_shape is None else list(source.image_shape),
+        image_shape=None if source.first.image_shape is None else list(source.first.image_shape),
         settings=settings,
         provenance=provenance,
     )
-    return Design(metadata, Encoding(roles, metadata.encoder(), finder), found)
+    return Design(metadata, Encoding(roles, metadata.encoder(), finder), found, formats)
 
 
 def embed(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
@@ -174,7 +188,7 @@ def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
     size = min(max(size, LEAST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
     sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
     warnings = [*job.source.warnings, *log_warnings(job.source, columns, job.roles.chosen), *model.warnings]
-    warnings += data_warnings(model.survey, model.metadata, job.roles.chosen)
+    warnings += data_warnings(model.survey, model.metadata, model.formats, job.roles.chosen)
     warnings += leak_warnings(columns, encoding.encoder.schema, sample)
     baseline = take_baseline(columns, encoding, tables, sample.inputs)
     return Profile(sample, encoding.encode(sample), baseline, warnings)

@@ -1,7 +1,7 @@
 """What the training rows hold, column by column, as summaries that merge."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeAlias
@@ -12,13 +12,14 @@ from polylogit.dates import days
 from polylogit.errors import RowError
 from polylogit.merging import merge
 from polylogit.schema.numbers import LARGEST, CellError, in_range, number
-from polylogit.table import Array, Reading, Sparse, Strings, Table, Values
+from polylogit.schema.spelling import visible
+from polylogit.table import Array, Sparse, Strings, Table, Values
 from polylogit.training.roles import Roles
 from polylogit.transforms import words
 
-MOST_LEVELS = 100_000  # distinct values that are counted one by one
+MAX_LEVELS = 100_000  # distinct values that are counted one by one
 FEW_ROWS = 20  # up to here, values that all differ say nothing about a column
-_MOST_TERMS = 2_000_000  # past this, a text column's count forgets the rarer half of its terms
+_MAX_TERMS = 2_000_000  # past this, a text column's count forgets the rarer half of its terms
 _PROBE = 256
 _SAMPLE_CHARACTERS = 100
 
@@ -35,7 +36,8 @@ class Numbers:
     greatest: Array
     serial: bool  # whether they are whole numbers, none repeated within a chunk
     binary: bool  # whether they are all 0 or 1
-    reading: Reading
+    whole: bool
+    days: Array  # of dates: the distinct ones
 
     def __add__(self, other: "Numbers") -> "Numbers":
         return Numbers(
@@ -47,7 +49,8 @@ class Numbers:
             np.maximum(self.greatest, other.greatest),
             self.serial and other.serial,
             self.binary and other.binary,
-            self.reading,
+            self.whole and other.whole,
+            np.union1d(self.days, other.days),
         )
 
 
@@ -56,7 +59,7 @@ class Levels:
     """A column of strings."""
 
     present: int
-    counts: dict[str, float] | None  # None past MOST_LEVELS
+    counts: dict[str, float] | None  # None past MAX_LEVELS
     fresh: int  # values that are not repeats within their chunk
     words: float  # summed over the rows
     sample: list[str]  # the starts of the first distinct values
@@ -73,12 +76,26 @@ class Levels:
 
     @property
     def distinct(self) -> int:
-        """How many values there are. Past MOST_LEVELS it is an upper bound."""
+        """How many values there are. Past MAX_LEVELS it is an upper bound."""
         return self.fresh if self.counts is None else len(self.counts)
 
 
+def commonest_first(counts: Mapping[str, float]) -> list[str]:
+    return sorted(counts, key=lambda name: (-counts[name], name))
+
+
+def merged_levels(counts: Mapping[str, float], key: Callable[[str], str]) -> dict[str, float]:
+    """The counts of the levels that share a key, under the commonest of their spellings with nothing hidden."""
+    spellings: dict[str, str] = {}
+    merged: dict[str, float] = {}
+    for level in sorted(commonest_first(counts), key=lambda level: visible(level) != level):
+        name = spellings.setdefault(key(level), level)
+        merged[name] = merged.get(name, 0) + counts[level]
+    return merged
+
+
 def _within_limit(counts: dict[str, float]) -> dict[str, float] | None:
-    return counts if len(counts) <= MOST_LEVELS else None
+    return counts if len(counts) <= MAX_LEVELS else None
 
 
 @dataclass(frozen=True)
@@ -118,8 +135,7 @@ def survey(roles: Roles, table: Table) -> Survey:
     weights = roles.weights(table)
     with table.origin.locating():
         columns = {
-            name: _summary(name, table.columns[name], weights, table.readings[name])
-            for name in [*roles.features, roles.label]
+            name: _summary(name, table.columns[name], weights) for name in [*roles.features, roles.label]
         }
     size = float(_frequencies(weights, len(table)).sum())
     return Survey(len(table), size, unlabelled, columns, {table.origin.key: len(table)})
@@ -130,7 +146,7 @@ def _frequencies(weights: Array | None, rows: int) -> Array:
     return np.ones(rows) if weights is None else np.maximum(weights, 1)
 
 
-def _summary(name: str, values: Values, weights: Array | None, reading: Reading) -> Summary:
+def _summary(name: str, values: Values, weights: Array | None) -> Summary:
     if isinstance(values, Sparse):
         return Indices(np.unique(values.indices[values.values != 0]))
     if isinstance(values, Strings):
@@ -144,15 +160,19 @@ def _summary(name: str, values: Values, weights: Array | None, reading: Reading)
     matrix = matrix if kind == "vector" else matrix[:, None]
     if not in_range(matrix):
         _refuse_too_large(name, matrix)
-    if matrix.dtype.kind == "f" and (absent := np.isnan(matrix).all(axis=1)).any():
+    absent = np.isnan(matrix).all(axis=1) if matrix.dtype.kind == "f" else np.zeros(0, bool)
+    if absent.any():
         matrix = matrix[~absent]
         weights = None if weights is None else weights[~absent]
+    if kind == "vector" and np.isnan(matrix).any():
+        row = int(np.flatnonzero(~absent)[np.isnan(matrix).any(axis=1).argmax()])
+        raise RowError(row, name, "to train on, a list must have all its numbers or none", "not_a_vector")
     if not len(matrix):
         zeros = np.zeros(matrix.shape[1])
-        return Numbers(kind, 0, 0.0, zeros, zeros + np.inf, zeros - np.inf, True, True, reading)
+        return Numbers(kind, 0, 0.0, zeros, zeros + np.inf, zeros - np.inf, True, True, True, zeros[:0])
     least = matrix.min(axis=0).astype(np.float64)
     greatest = matrix.max(axis=0).astype(np.float64)
-    is_number = kind == "numeric"
+    is_whole = kind == "numeric" and _is_whole(matrix[:_PROBE]) and _is_whole(matrix)
     return Numbers(
         kind,
         len(matrix),
@@ -160,9 +180,10 @@ def _summary(name: str, values: Values, weights: Array | None, reading: Reading)
         matrix.sum(axis=0, dtype=np.float64) if weights is None else weights @ matrix,
         least,
         greatest,
-        is_number and _is_serial(matrix[:_PROBE, 0]) and _is_serial(matrix[:, 0]),
-        is_number and {least[0], greatest[0]} <= {0, 1} and _is_whole(matrix),
-        reading,
+        is_whole and _are_distinct(matrix[:_PROBE, 0]) and _are_distinct(matrix[:, 0]),
+        is_whole and {least[0], greatest[0]} <= {0, 1},
+        is_whole,
+        np.unique(np.floor(matrix)) if kind == "date" else least[:0],
     )
 
 
@@ -171,15 +192,15 @@ def _refuse_too_large(name: str, matrix: Array) -> None:
         try:
             number(matrix[row, place])
         except CellError as error:
-            raise RowError(row, name, str(error)) from None
+            raise error.at(row, name) from None
 
 
 def _is_whole(values: Array) -> bool:
-    return bool((values == np.trunc(values)).all())
+    return values.dtype.kind != "f" or bool((values == np.trunc(values)).all())
 
 
-def _is_serial(values: Array) -> bool:
-    return _is_whole(values) and len(np.unique(values)) == len(values)
+def _are_distinct(values: Array) -> bool:
+    return len(np.unique(values)) == len(values)
 
 
 @dataclass(frozen=True)
@@ -190,8 +211,8 @@ class Terms:
 
     def __add__(self, other: "Terms") -> "Terms":
         counts = merge(self.counts, other.counts)
-        if len(counts) > _MOST_TERMS:
-            counts = dict(Counter(counts).most_common(_MOST_TERMS // 2))
+        if len(counts) > _MAX_TERMS:
+            counts = dict(Counter(counts).most_common(_MAX_TERMS // 2))
         return Terms(counts)
 
 

@@ -1,13 +1,14 @@
 """The kinds of column that a model file may hold, and the order of their terms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Annotated, TypeAlias
 
 from pydantic import Field
 
 from polylogit.schema.description import schema_of
-from polylogit.schema.stated import Stated
+from polylogit.schema.schema import TrainingFile
 from polylogit.transforms.base import BaseColumn, Transform
 from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.encoder import Encoder
@@ -25,16 +26,18 @@ Column: TypeAlias = Annotated[
 
 def encoder_of(
     columns: Sequence[BaseColumn],
-    layout: Sequence[str] = (),
-    label: str | None = None,
-    stated: Stated | None = None,
+    training: TrainingFile | None = None,
     grids: Sequence[Grid] = (),
+    spans: Mapping[str, tuple[float, float]] | None = None,
 ) -> Encoder:
     """The terms are the numeric columns, their indicators, other dense columns, sparse ones, and grids.
 
     So the features of a complete, all-numeric table are its raw columns.
     """
-    schema = schema_of([column.field() for column in columns], layout, label, stated or {})
+    fields = [column.field() for column in columns]
+    if spans:
+        fields = [replace(field, span=spans.get(field.name)) for field in fields]
+    schema = schema_of(fields, training or TrainingFile())
     transforms: list[Transform] = []
     for (kind, _), run in groupby(_in_order_of_terms(columns), lambda column: (type(column), column.sparse)):
         transforms += kind.transforms(list(run), schema)

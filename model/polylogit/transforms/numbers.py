@@ -5,10 +5,12 @@ from typing import Literal, Self
 
 import numpy as np
 
-from polylogit.dates import ISO, day_text
+from polylogit.dates import ISO, STRPTIME_FIRST_YEAR, day_text
 from polylogit.numerals import CLOCK, PERCENT, SHORT_CLOCK
 from polylogit.schema.bound import Bound
-from polylogit.schema.fields import DateField, Field, NumberField, VectorField
+from polylogit.schema.date_field import DateField
+from polylogit.schema.fields import Field, VectorField
+from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
 from polylogit.table import Array
 from polylogit.transforms.base import MISSING_TERM, BaseColumn, Term, Transform
@@ -53,7 +55,9 @@ class Numeric(ImputedColumn):
 
     kind: Literal["numeric"] = "numeric"
     fill: float | None = None  # None in a model from another trainer, which cannot impute
-    format: str = "."  # the training file's decimal mark, for files that leave theirs open
+    format: str = "."  # the training file's decimal separator
+    fractions: bool | None = None  # true if training had numbers that are not whole
+    grouped: bool | None = None  # beside a decimal comma: whether training wrote 1.234 for a thousand
     flag: bool | None = None  # true if training had only 0 and 1
     unit: str | None = None  # what training's numbers had before or after them
 
@@ -67,7 +71,8 @@ class Numeric(ImputedColumn):
             name=self.name,
             ignored=self.ignored,
             example=float(f"{mean:.10g}" if abs(mean) > 1e3 else f"{mean:.4g}"),
-            format=None if self.format == "." else self.format,
+            decimal=self.format if self.fractions or self.format == "," else "",
+            grouped=self.grouped,
             flag=bool(self.flag),
             unit=self.unit or "",
             required=self.fill is None,
@@ -86,14 +91,23 @@ class Date(ImputedColumn):
     kind: Literal["date"] = "date"
     fill: float = 0.0
     format: str = ISO  # how the training file wrote it; ISO 8601 is always understood
+    first_year: int | None = None  # of the hundred that years of two digits lie in
+    utc_offsets: list[int] | None = None  # in minutes: those that training's times gave
 
     @property
     def fills(self) -> list[float]:
         return [self.fill]
 
     def field(self) -> DateField:
-        example = day_text(self.fill)
-        return DateField(name=self.name, ignored=self.ignored, example=example, format=self.format)
+        offset, *other_offsets = self.utc_offsets or [0]
+        return DateField(
+            name=self.name,
+            ignored=self.ignored,
+            example=day_text(self.fill),
+            format=self.format,
+            first_year=(self.first_year or STRPTIME_FIRST_YEAR) if "%y" in self.format else None,
+            utc_offset=None if other_offsets else offset,
+        )
 
 
 class Vector(ImputedColumn):

@@ -2,7 +2,8 @@
 
 from typing import Any, Literal
 
-from polylogit.schema.fields import Field, NumberField, StringField, VectorField
+from polylogit.schema.fields import Field, StringField, VectorField
+from polylogit.schema.number_field import NumberField
 from polylogit.transforms.base import BaseColumn
 
 

@@ -58,7 +58,9 @@ def read_rows(data: Any, schema: Schema, *, as_matrix: bool) -> Outgoing:
     tables = [table for table, _ in Input(schema, data).pieces()]
     origins = [table.origin for table in tables]
     if as_matrix and schema.all_numbers and tables:
-        return Outgoing(np.concatenate([schema.matrix(table.columns) for table in tables]), origins)
+        matrix = np.concatenate([schema.matrix(table.columns) for table in tables])
+        if is_numeric(matrix):
+            return Outgoing(matrix, origins)
     return Outgoing([row for table in tables for row in schema.instances(table.columns)], origins)
 
 

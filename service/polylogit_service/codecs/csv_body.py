@@ -22,7 +22,7 @@ def read_csv(request: Admitted) -> Job:
         raise Unreadable(f"the body is not valid CSV in UTF-8: {error}") from None
     if len(lines) > limits.rows + 1:
         raise limits.too_many_rows()
-    return request.job(read_lines(model.schema, lines, model.class_finder))
+    return request.job(read_lines(model.schema, lines))
 
 
 def _lines(text: str, width: int, most: int) -> list[list[str]]:

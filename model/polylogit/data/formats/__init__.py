@@ -6,10 +6,21 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from polylogit.data.limits import check_width
-from polylogit.errors import DataError, quoted
+from polylogit.errors import PolylogitWarning
+from polylogit.schema.names import header_name, renamed_repeats
+from polylogit.schema.schema import Schema
 from polylogit.table import Array
 
 LABEL = "label"  # the label's name where the input gives it none
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the caller knows of an input before it is opened."""
+
+    names: Sequence[str] = ()  # of some columns, which tell a header from a first row
+    schema: Schema | None = None  # of the model that the rows are for
+    in_order: bool = False  # whether each row must keep its place, also if all its cells are empty
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,10 @@ class Content:
     origin: str
     names: Sequence[str | None]  # one for each of a block's columns; None drops the column
     parts: Sequence[Callable[[], Iterable[Block]]]
-    named: bool = True
+    header_rows: int = 1  # 0 if the names are not the input's own, and more with rows of units
+    header: Sequence[str] = ()  # the names as written, where some may be there twice
+    header_is_guess: bool = False  # whether nothing showed that the first row is no data
+    typed: bool = False  # whether a string is one by its type, and not for want of types
     unit: str = "row"  # what a block's places count
     delimiter: str | None = None
     label: str | None = None
@@ -44,27 +58,21 @@ class Content:
     strings: Sequence[str] = ()  # the same for text, which is then never read as numbers or dates
     index: Sequence[str] = ()  # columns that label the rows of a data frame
     constants: Mapping[str, str | None] = field(default_factory=dict)  # further columns, each of one value
-    warnings: Sequence[str] = ()
+    uncomputed: Mapping[str, str] = field(default_factory=dict)  # by column, a formula with no value
+    warnings: Sequence[PolylogitWarning] = ()
     logged: Logged | None = None
+
+    @property
+    def named(self) -> bool:
+        return self.header_rows > 0
 
 
 def column_names(header: Sequence[str], origin: str) -> list[str | None]:
     """A header's cells as names, with None for an index column that a data frame left there."""
     check_width(len(header), origin)
-    names: list[str | None] = []
-    seen: dict[str, int] = {}
-    for position, cell in enumerate(header, 1):
-        name = cell.strip()
-        if len(name) > 2 and name[0] == name[-1] == "'":
-            name = name[1:-1]
-        if name.startswith(("__index_level_", "Unnamed: 0")) or (position == 1 and not name):
-            names.append(None)
-            continue
-        name = name or f"c{position}"
-        if seen.setdefault(name, position) != position:
-            raise DataError(
-                f"Columns {seen[name]} and {position} of {origin} are both named {quoted(name)}. "
-                "Rename one, or pass --no-header if the first row is data."
-            )
-        names.append(name)
-    return names
+    written = [header_name(cell) for cell in header]
+    names = renamed_repeats([name or f"c{position}" for position, name in enumerate(written, 1)])
+    is_index = [name.startswith(("__index_level_", "Unnamed: 0")) for name in written]
+    if written and not written[0]:
+        is_index[0] = True
+    return [None if is_dropped else name for name, is_dropped in zip(names, is_index, strict=True)]

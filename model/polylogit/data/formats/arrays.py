@@ -52,7 +52,7 @@ def _content(
     width = math.prod(shape[1:])
     check_width(width, origin)
     image_shape = shape[1:] if len(shape) > 2 else None
-    return Content(origin, numbered(width), parts, named=False, image_shape=image_shape)
+    return Content(origin, numbered(width), parts, header_rows=0, typed=True, image_shape=image_shape)
 
 
 def _header(file: File, stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -112,4 +112,5 @@ def _blocks(array: Array, first: int = 0) -> Iterator[Block]:
 
 def _plain(column: Array) -> list[Any]:
     # NumPy would give a date in nanoseconds as an integer.
-    return list((column.astype("M8[us]") if column.dtype.kind == "M" else column).tolist())
+    in_microseconds = {"M": "M8[us]", "m": "m8[us]"}.get(column.dtype.kind, column.dtype)
+    return list(column.astype(in_microseconds, copy=False).tolist())

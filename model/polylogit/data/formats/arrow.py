@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data.cells import is_vector
-from polylogit.data.formats import Block, Content, column_names
+from polylogit.data.cells import is_text, is_vector
+from polylogit.data.formats import Block, Content, column_names, pandas_types
 from polylogit.data.limits import check_width, chunk_rows
 from polylogit.errors import DataError
 
@@ -33,6 +33,8 @@ def content(origin: str, schema: pa.Schema, parts: Sequence[Callable[[], Iterabl
         origin,
         names,
         parts,
+        header=schema.names,
+        typed=True,
         categorical=[name for name, holds_text in categorical.items() if not holds_text],
         strings=[name for name, holds_text in categorical.items() if holds_text],
         index=[name for name in pandas.get("index_columns", ()) if name in names],
@@ -41,12 +43,16 @@ def content(origin: str, schema: pa.Schema, parts: Sequence[Callable[[], Iterabl
 
 def _holds_text(kind: pa.DataType) -> bool:
     values = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return values in (pa.string(), pa.large_string(), pa.string_view())
+    return is_text(values)
 
 
-def blocks(origin: str, batches: Iterable[Sequence[pa.Array]], row: int = 1) -> Iterator[Block]:
+def blocks(
+    origin: str, schema: pa.Schema, batches: Iterable[Sequence[pa.Array]], row: int = 1
+) -> Iterator[Block]:
     """The batches' columns as blocks, whose rows are counted from `row`."""
-    for columns in batches:
+    fields = list(schema)
+    for batch in batches:
+        columns = list(map(pandas_types.shown, fields, batch))
         count = len(columns[0]) if columns else 0
         vectors = [place for place, column in enumerate(columns) if _is_spark_vector(column.type)]
         # A sparse vector is written out in full, so fewer of them fit in a block.

@@ -2,9 +2,10 @@
 
 import csv
 import itertools
+import re
 import statistics
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -14,12 +15,16 @@ import pyarrow.compute as pc
 
 from polylogit.data import limits
 from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, regular
+from polylogit.data.formats import Block, Content, Expected, regular
 from polylogit.data.formats.grid import Grid, Row
 from polylogit.data.formats.heading import COMMENTS, find_grid
 from polylogit.data.formats.lines import Lines, Passage
 from polylogit.data.formats.quotes import NO_QUOTES, Dialect, RowLikeness
 from polylogit.errors import DataError
+from polylogit.numerals import is_figure
+from polylogit.schema import layout
+from polylogit.schema.date_field import DateField
+from polylogit.schema.fields import CategoryField, TextField
 from polylogit.table import Array
 
 _DELIMITERS = "\t;|, "  # a tie goes to the earlier, which is the less likely to stand inside a cell
@@ -29,15 +34,15 @@ _HEAD_ROWS = 1000
 csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_BYTES))
 
 
-def open_file(file: File, head: list[str], hint: Sequence[str]) -> Content:
+def open_file(file: File, head: list[str], expected: Expected) -> Content:
     options = file.options
     skip = options.skip_rows or 0
     head = head[skip:]
-    delimiter = options.separator or _delimiter(head, hint, quotes=options.quotes is not False)
+    delimiter = options.separator or _delimiter(head, expected, quotes=options.quotes is not False)
     is_like_training = options.unquoted is not None and delimiter in (options.unquoted, _ONE_COLUMN)
     dialect = Dialect(delimiter, not is_like_training if options.quotes is None else options.quotes)
     rows = dict(itertools.islice(_records(file, head, iter(()), dialect, skip + 1, True), _HEAD_ROWS))
-    grid = find_grid(rows, file.name, "line", options, hint)
+    grid = find_grid(rows, file.name, "line", options, expected)
     size = max(limits.CHUNK_BYTES // 2, 8 * limits.MIN_CHUNK_ROWS * len(grid.names))
     # Separators at the end of every line make rows wider than the table.
     below = [row for line, row in rows.items() if line > grid.skip]
@@ -47,28 +52,69 @@ def open_file(file: File, head: list[str], hint: Sequence[str]) -> Content:
         likeness = RowLikeness.of(file.name, delimiter, width, below)
     parse = partial(_blocks, file, dialect, grid, width, likeness)
     part = Lines(file, size, parse, partial(_finish, file, dialect), skip)
-    return Content(file.name, grid.names, [part], grid.named, "line", delimiter, warnings=grid.warnings)
+    return Content(
+        file.name,
+        grid.names,
+        [part],
+        grid.header_rows,
+        grid.header,
+        grid.header_is_guess,
+        unit="line",
+        delimiter=delimiter,
+        warnings=grid.warnings,
+    )
 
 
-def _delimiter(head: list[str], hint: Sequence[str], quotes: bool) -> str:
+def _delimiter(head: list[str], expected: Expected, quotes: bool) -> str:
     """The delimiter that gives the most rows the same number of cells.
 
     Spaces stand inside many cells, so they lose to any other that splits the first row like most.
     """
     lines = [line for line in head[:_HEAD_ROWS] if line.strip()]
     lines = list(itertools.dropwhile(lambda line: line.startswith(COMMENTS), lines)) or lines
-    if not lines or lines[0].strip(' "').casefold() in map(str.casefold, hint):
+    if not lines or lines[0].strip(' "').casefold() in map(str.casefold, expected.names):
         return _ONE_COLUMN
     agreement = {_ONE_COLUMN: 0.0}
     for delimiter in _DELIMITERS:
         with suppress(csv.Error, IndexError):  # split this way, a cell is too long or no line is split
-            widths = [len(row) for row in Dialect(delimiter, quotes).reader(lines)]
+            rows = list(Dialect(delimiter, quotes).reader(lines))
+            widths = list(map(len, rows))
             usual, count = Counter(width for width in widths if width > 1).most_common(1)[0]
             share = count / len(widths)
             marked = delimiter != " "
-            if share > 0.5 or (marked and widths[0] > 1):
+            if (share > 0.5 or (marked and widths[0] > 1)) and not _is_prose(
+                lines, rows, delimiter, expected
+            ):
                 agreement[delimiter] = share + (marked and share > 0.5 and widths[0] == usual)
     return max(agreement, key=lambda delimiter: agreement[delimiter])
+
+
+def _is_prose(lines: list[str], rows: list[Row], delimiter: str, expected: Expected) -> bool:
+    """Whether each line is one cell, in which the delimiter is only punctuation."""
+    known = set(map(str.casefold, expected.names))
+    if delimiter == "\t" or any(
+        cell.strip().casefold() in known for row in rows[:10] for cell in row if expected.schema is None
+    ):
+        return False
+    is_punctuation = delimiter == " " or not any(
+        re.search(rf"{re.escape(delimiter)}[^ ]", line) for line in lines
+    )
+    widths = Counter(map(len, rows))
+    schema = expected.schema
+    if schema is None:
+        has_figures = any(map(is_figure, rows[-1]))
+        return is_punctuation and not has_figures and max(widths.values()) <= 0.9 * len(rows)
+    if schema.sole_field is None or any(layout.holds_names(schema, row) and row[1:] for row in rows[:10]):
+        return False
+    usual = max(widths, key=widths.__getitem__)
+    names = schema.names_in_order(usual) or ()
+    if schema.label in names:
+        labels = [row[names.index(schema.label)] for row in rows if len(row) == usual]
+        if layout.holds_classes(schema, labels):
+            return False
+    return isinstance(schema.sole_field, TextField | CategoryField | DateField) and (
+        is_punctuation or 1 in widths
+    )
 
 
 def _blocks(
@@ -82,7 +128,22 @@ def _blocks(
         block = grid.as_columns(rows, places)
     if likeness is not None:
         likeness.refuse_swallowed(passage, places)
-    return grid.data_rows(block)
+    if width > 1:
+        return grid.data_rows(block, passage.is_last)
+    return grid.data_rows(_without_blank_lines(block, passage), is_last=False)
+
+
+def _without_blank_lines(block: Block, passage: Passage) -> Block:
+    """In one column, only its quotes tell a row whose cell is empty from a blank line."""
+    [cells] = block.columns
+    empty = np.flatnonzero(pc.equal(pc.utf8_trim_whitespace(cells), ""))
+    if not len(empty):
+        return block
+    lines = passage.lines()
+    places = np.asarray(block.places)
+    blank = [row for row in empty.tolist() if not lines[places[row] - passage.first].strip()]
+    kept = np.delete(np.arange(len(cells)), blank)
+    return Block([cells.take(kept)], places[kept])
 
 
 def _finish(file: File, dialect: Dialect, passage: Passage) -> None:
@@ -117,7 +178,9 @@ def _records(
             row = next(reader)
         except csv.Error:
             error = limits.too_long(f"{file.name}, line {first + at}")
-            raise (DataError(f"{error} {NO_QUOTES}") if reader.line_num > at + 1 else error) from None
+            if reader.line_num > at + 1:
+                raise DataError(*error.parts, " ", *NO_QUOTES, code=error.code) from None
+            raise error from None
         if reader.line_num > at + 1 and not sample:
             _check_quotes(file, lines[at : reader.line_num], dialect, first + at)
         yield first + at, row or [""]
@@ -131,5 +194,7 @@ def _check_quotes(file: File, lines: list[str], dialect: Dialect, first: int) ->
     except csv.Error:
         raise DataError(
             f"{file.name}, line {first}: a quote opens a cell and does not close it. "
-            f'Close it, and write a quote inside a quoted cell twice (""). {NO_QUOTES}'
+            'Close it, and write a quote inside a quoted cell twice (""). ',
+            *NO_QUOTES,
+            code="unclosed_quote",
         ) from None

@@ -32,7 +32,8 @@ def _open(stream: IO[bytes]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
 
 def _blocks(file: File) -> Iterator[Block]:
     with file.binary() as stream:
-        yield from arrow.blocks(file.name, _columns(_open(stream)[1]))
+        schema, batches = _open(stream)
+        yield from arrow.blocks(file.name, schema, _columns(batches))
 
 
 def _columns(batches: Iterator[pa.RecordBatch]) -> Iterator[list[pa.Array]]:

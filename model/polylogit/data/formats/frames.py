@@ -47,7 +47,7 @@ def _from_polars(series: Any) -> pa.Array:
 def _blocks(table: pa.Table) -> Iterator[Block]:
     step = chunk_rows(table.nbytes / max(len(table), 1))
     slices = (table.slice(start, step) for start in range(0, len(table), step))
-    return arrow.blocks(_ORIGIN, (list(map(_in_one_piece, rows.columns)) for rows in slices))
+    return arrow.blocks(_ORIGIN, table.schema, (list(map(_in_one_piece, rows.columns)) for rows in slices))
 
 
 def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:

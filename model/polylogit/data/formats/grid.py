@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data.cells import is_figure
 from polylogit.data.formats import Block
-from polylogit.errors import DataError, quoted
+from polylogit.errors import DataError, Option, Part, PolylogitWarning, quoted
+from polylogit.schema.layout import may_repeat
 from polylogit.table import Array
 
 Row = list[str]
@@ -23,10 +22,13 @@ class Grid:
     origin: str
     unit: str  # "line" or "row"
     names: Sequence[str | None]
-    named: bool
+    header_rows: int
     skip: int  # the last line or row above the data
     header: Sequence[str] = ()  # as written
-    warnings: Sequence[str] = ()
+    header_is_guess: bool = False
+    warnings: Sequence[PolylogitWarning] = ()
+    keeps_empty_rows: bool = False  # whether a row of empty cells keeps its place among the others
+    quotes: bool = True  # whether quotation marks enclose cells
 
     def as_columns(self, rows: pa.ListArray, places: Array) -> Block:
         """Lists of cells as columns. A row of another width is refused, unless it is empty or above them."""
@@ -43,38 +45,52 @@ class Grid:
         wrong[long] = ~_blank(pc.binary_join(pc.list_slice(rows.take(long), width), ""))
         if wrong.any():
             row = wrong.argmax()
-            raise DataError(
-                f"{self.origin}, {self.unit} {places[row]}: expected {width} cells but found {lengths[row]}, "
-                f"starting with {quoted(cells[starts[row]].as_py())}. Correct that {self.unit}, or pass "
-                "--delimiter, --skip-rows or --no-quotes if the table's layout was misjudged."
-            )
+            raise self._wrong_width(rows[row].as_py(), places[row])
         kept = below & (lengths >= width)
         return Block([cells.take(starts[kept] + column) for column in range(width)], places[kept])
+
+    def _wrong_width(self, row: Row, place: int) -> DataError:
+        problem = (
+            f"{self.origin}, {self.unit} {place}: expected {len(self.names)} cells but found {len(row)}, "
+            f"starting with {quoted(row[0])}. "
+        )
+        cells = list(map(str.strip, row))
+        opens = any(cell.startswith("'") and not cell.endswith("'") for cell in cells)
+        if opens and any(cell.endswith("'") for cell in cells):
+            remedy = "A cell seems to stand in single quotes, which do not enclose cells. Use double quotes."
+            return DataError(problem + remedy, code="wrong_width")
+        options: list[Part] = [Option("delimiter"), " or ", Option("skip_rows")]
+        if self.quotes:
+            options = [Option("quotes", False), ", ", *options]
+        remedies = [f"Correct that {self.unit}, or pass ", *options, " if the table's layout was misjudged."]
+        return DataError(problem, *remedies, code="wrong_width")
 
     def overflows(self, block: Block) -> bool:
         """Whether anything is written to the right of the table."""
         return not all(_blank(column).all() for column in block.columns[len(self.names) :])
 
-    def data_rows(self, block: Block) -> Iterator[Block]:
-        """The block without the rows that are empty, above the data or its header again, if any are left."""
+    def data_rows(self, block: Block, is_last: bool) -> Iterator[Block]:
+        """The block without the rows that are empty, above the data or its header again, if any are left.
+
+        Spreadsheets leave empty rows below a table, so those that end the `last` block are never kept.
+        """
         columns = block.columns[: len(self.names)]
         places = np.asarray(block.places)
         kept = places > self.skip
-        kept[_empty_rows(columns, np.flatnonzero(kept))] = False
+        empty = _empty_rows(columns, np.flatnonzero(kept))
+        if not self.keeps_empty_rows:
+            kept[empty] = False
+        elif is_last:
+            kept[empty[empty + np.arange(len(empty), 0, -1) == len(kept)]] = False
         kept[self._headers(columns, np.flatnonzero(kept))] = False
         if kept.any():
             block = Block(_rows_of(columns, kept), places[kept])
             self._refuse_totals(block)
             yield block
 
-    @cached_property
-    def _header_is_distinctive(self) -> bool:
-        """Whether no row of data could match it by chance."""
-        return sum(bool(name) and not is_figure(name) for name in self.header) >= 2
-
     def _headers(self, columns: Sequence[pa.Array], rows: Array) -> Array:
         """Which of `rows` repeat the header, as in files joined end to end."""
-        if not self._header_is_distinctive:
+        if not may_repeat(self.header):
             return rows[:0]
         for column, name in zip(columns, self.header, strict=False):
             if name and len(rows):
@@ -88,7 +104,8 @@ class Grid:
         is_total = last.as_py().strip().lower() in _TOTALS and len(first) > 2
         if is_total and pc.sum(pc.equal(first, last)).as_py() == 1:
             raise DataError(
-                f"{self.origin}, {self.unit} {block.places[-1]}: this is a totals row. Remove it."
+                f"{self.origin}, {self.unit} {block.places[-1]}: this is a totals row. Remove it.",
+                code="totals_row",
             )
 
 

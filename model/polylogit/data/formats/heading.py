@@ -4,42 +4,46 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import dropwhile
 
-from polylogit.data.cells import is_figure
-from polylogit.data.formats import column_names
+from polylogit.data.formats import Expected, column_names
 from polylogit.data.formats.grid import Grid, Row
 from polylogit.data.limits import check_width
 from polylogit.data.options import ReadOptions
-from polylogit.errors import DataError, listed
+from polylogit.errors import DataError, Option, PolylogitWarning, listed
 from polylogit.missing import Missing
+from polylogit.numerals import is_figure
+from polylogit.schema import layout
 from polylogit.schema.names import numbered
 
 COMMENTS = ("#", "//")
-_MOST_FURTHER_ROWS = 3
+_MAX_FURTHER_ROWS = 3
+_MAX_TITLE_ROWS = 10
+_PROSE_WORDS = 3
 _ROUGH_NUMBER = re.compile(r"\W*[0-9.,]+\W*")  # such as <0.5 or 6+
 
 
-def find_grid(
-    head: dict[int, Row], origin: str, unit: str, options: ReadOptions, hint: Sequence[str]
-) -> Grid:
+def find_grid(head: dict[int, Row], origin: str, unit: str, options: ReadOptions, expected: Expected) -> Grid:
     """The layout of a table from its first rows, given by the number of their line or row."""
     check_width(max(map(len, head.values()), default=0), origin)
-    trimmed = {
-        at: [cell.strip() for cell in row] for at, row in head.items() if at > (options.skip_rows or 0)
-    }
+    skipped = options.skip_rows or 0
+    trimmed = {at: [cell.strip() for cell in row] for at, row in head.items() if at > skipped}
     places = [at for at, row in trimmed.items() if any(row)]
     rows = [trimmed[at] for at in places]
     if not rows:
-        raise DataError(f"{origin} is empty.")
+        raise DataError(f"{origin} is empty.", code="no_rows")
     uncommented = list(dropwhile(lambda row: row[0].startswith(COMMENTS), rows))
     width = Counter(map(len, reversed(uncommented or rows))).most_common(1)[0][0]
-    known = {name.strip().casefold() for name in hint if not is_figure(name)}
+    known = {name.strip().casefold() for name in expected.names if not is_figure(name)}
     missing = Missing.of(options.missing).among_numbers
+    schema = expected.schema
 
     def is_header(index: int) -> bool | None:
         if options.header is not None:
             return options.header
+        if schema:
+            return layout.is_header(schema, rows[index], rows[index + 1] if rows[index + 1 :] else ())
         return _names_known(rows[index], known) or _looks_like_header(rows[index], rows[index + 1 :], missing)
 
     top = 0
@@ -49,29 +53,58 @@ def find_grid(
         if unsure > top and not _names_known(rows[top], known) and is_header(unsure):
             top = unsure
         if options.header is not False:
-            top = _past_comments(rows, top, known, missing)
+            below_comments = _past_comments(rows, top, known, missing)
+            top = below_comments if is_header(below_comments) else top
     header = is_header(top)
     if header is None:
-        raise DataError(
-            f"Cannot tell whether {unit} {places[top]} of {origin} holds column names or data. "
-            "Pass --header or --no-header, with --skip-rows if notes stand above the table."
-        )
+        raise _unclear_header(f"{unit} {places[top]} of {origin}")
+    if schema and not header and options.header is None:
+        for index in range(top + 1, min(len(rows), _MAX_TITLE_ROWS)):
+            if layout.holds_names(schema, rows[index]) and not all(map(is_figure, rows[index])):
+                raise _unclear_header(f"{unit} {places[index]} of {origin}")
     # NumPy writes its header as a comment. Whoever asks for c1 or c2 expects no names.
     may_be_named = top > 0 and options.header is None and known.isdisjoint(numbered(width))
     if not header and may_be_named and (commented := _commented_names(rows[top - 1], width)):
         top -= 1
         rows[top] = commented
         header = True
+    grid = partial(Grid, origin, unit, keeps_empty_rows=expected.in_order, quotes=options.quotes is not False)
+
     if header:
-        below = [] if options.header else rows[top + 1 :]
+        # For a model, a row of units is passed over only if training's file had one.
+        may_have_more = not options.header and not (schema and schema.training.header_rows in (0, 1))
+        below = rows[top + 1 :] if may_have_more else []
         further, warnings = _further_rows(below, places[top + 1 :], f"{origin}, {unit}", missing)
-        names = _names(rows[top], rows[top + further + 1 :], origin)
-        return Grid(origin, unit, names, True, places[top + further], rows[top], warnings)
-    if any(any(map(is_figure, row)) and not row[0].startswith(COMMENTS) for row in rows[:top]):
+        data = rows[top + further + 1 :]
+        names = _names(rows[top], data, origin)
+        is_sure = (
+            options.header
+            or schema
+            or _names_known(rows[top], known)
+            or _votes(rows[top], data, missing)["word"]
+        )
+        return grid(names, 1 + further, places[top + further], rows[top], not is_sure, warnings)
+
+    titles = [row for row in rows[:top] if not row[0].startswith(COMMENTS)]
+    if any(any(map(is_figure, row)) for row in titles) or (titles and expected.in_order and width < 3):
         top = 0  # no title, but a row cut short, which is then refused by its line
-    if width > len(hint) and not any(any(row[width - 1 :]) for row in rows[top:]):
+    is_expected = schema.names_in_order(width) if schema else width <= len(expected.names)
+    if width > 1 and not is_expected and not any(any(row[width - 1 :]) for row in rows[top:]):
         width -= 1  # a separator ends every line
-    return Grid(origin, unit, numbered(width), False, places[top] - 1)
+    return grid(numbered(width), 0, places[top - 1] if top else skipped)
+
+
+def _unclear_header(place: str) -> DataError:
+    return DataError(
+        f"Cannot tell whether {place} holds column names or data. Pass ",
+        Option("header", True),
+        " or ",
+        Option("header", False),
+        ", with ",
+        Option("skip_rows"),
+        " if notes stand above the table.",
+        code="ambiguous_header",
+    )
 
 
 def _past_comments(rows: list[Row], top: int, known: set[str], missing: Collection[str]) -> int:
@@ -98,28 +131,28 @@ def _commented_names(row: Row, width: int) -> Row | None:
 
 def _further_rows(
     rows: list[Row], places: list[int], where: str, missing: Collection[str]
-) -> tuple[int, list[str]]:
+) -> tuple[int, list[PolylogitWarning]]:
     """How many rows below the header hold units or questions, and a warning for each that does or may."""
     warnings = []
     count = 0
-    for row, place in zip(rows[:_MOST_FURTHER_ROWS], places, strict=False):
+    for row, place in zip(rows[:_MAX_FURTHER_ROWS], places, strict=False):
         if _is_plainly_data(row, rows[count + 1 :]):
             break
-        below = [each for each in rows[_MOST_FURTHER_ROWS:] or rows[count + 1 :] if len(each) >= len(row)]
+        below = [each for each in rows[_MAX_FURTHER_ROWS:] or rows[count + 1 :] if len(each) >= len(row)]
         columns = zip(row, zip(*below, strict=False), strict=False)
         signs = Counter(_sign(cell, column, missing) for cell, column in columns)
         cells = listed(list(filter(None, row)), 3)
         if signs["word"] and signs["word"] + signs["new"] + signs["empty"] >= 2:
-            warnings.append(
-                f"{where} {place} is left out as a further header row: {cells}. If it is data, pass --header."
-            )
+            message = f"{where} {place} is left out as a further header row: {cells}. If it is data, pass "
+            warnings.append(PolylogitWarning(message, Option("header", True), ".", code="further_header_row"))
             count += 1
             continue
         if signs["new"] >= 2:
-            warnings.append(
+            message = (
                 f"{where} {place} is read as data, but is unlike the rows below it: {cells}. "
                 "If it is a further header row, remove it."
             )
+            warnings.append(PolylogitWarning(message, code="unusual_first_row"))
         break
     return count, warnings
 
@@ -168,7 +201,9 @@ def _names_known(row: Row, known: set[str]) -> bool:
 
 def _looks_like_header(top: Row, rows: list[Row], missing: Collection[str]) -> bool | None:
     """Whether `top` differs from the rows below as names differ from values. None if it could be either."""
-    rows = [row for row in rows if row != top and len(row) >= len(top) - 1]
+    rows = [row for row in rows if len(row) >= len(top) - 1]
+    if layout.may_repeat(top):
+        rows = [row for row in rows if row != top]
     if not rows:
         return not any(map(is_figure, top))
     votes = _votes(top, rows, missing)
@@ -177,6 +212,8 @@ def _looks_like_header(top: Row, rows: list[Row], missing: Collection[str]) -> b
         return True if not votes["seen"] else None  # a data frame's default names
     if votes["word"]:
         return not (votes["seen"] and votes["figure"] > votes["word"])
+    if len(top) == 1 and min(len(row[0].split()) for row in rows[:1] + [top]) >= _PROSE_WORDS:
+        return False  # a text, like the one below it
     if not figures:
         return votes["seen"] <= votes["new"]
     return None if votes["new"] > votes["seen"] else False
@@ -202,7 +239,6 @@ def _vote(cell: str, below: list[str]) -> str:
 
 def _names(header: Row, rows: list[Row], origin: str) -> list[str | None]:
     """A name for each column. One that has neither a name nor values is dropped."""
-    header = [header[0].removeprefix("# "), *header[1:]]
     one_short = (
         header[-1] and all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)
     )

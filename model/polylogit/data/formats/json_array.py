@@ -25,7 +25,8 @@ def recognises(start: str) -> bool:
 
 def open_file(file: File, hint: Sequence[str]) -> Content:
     keys = records.keys_of(_batches(file), file.name, hint)
-    return Content(file.name, column_names(keys, file.name), [partial(_blocks, file, keys)], unit="record")
+    parts = [partial(_blocks, file, keys)]
+    return Content(file.name, column_names(keys, file.name), parts, typed=True, unit="record")
 
 
 def _blocks(file: File, keys: list[str]) -> Iterator[Block]:

@@ -27,7 +27,7 @@ def open_file(file: File, hint: Sequence[str]) -> Content:
     batches = Lines(file, limits.CHUNK_BYTES // 2, lambda passage: [_records(file, passage)])()
     keys = records.keys_of(batches, file.name, hint)
     part = Lines(file, limits.CHUNK_BYTES // 2, partial(_blocks, file, keys))
-    return Content(file.name, column_names(keys, file.name), [part], unit="line")
+    return Content(file.name, column_names(keys, file.name), [part], typed=True, unit="line")
 
 
 def _blocks(file: File, keys: list[str], passage: Passage) -> Iterator[Block]:

@@ -31,7 +31,7 @@ def recognises(head: list[str]) -> bool:
 
 def open_file(file: File) -> Content:
     parts = [Lines(file, limits.CHUNK_BYTES // 2, partial(_blocks, file))]
-    return Content(file.name, [LABEL, "features"], parts, named=False, unit="line", label=LABEL)
+    return Content(file.name, [LABEL, "features"], parts, header_rows=0, unit="line", label=LABEL)
 
 
 def _blocks(file: File, passage: Passage) -> Iterator[Block]:

@@ -17,15 +17,19 @@ B = TypeVar("B")
 class Passage:
     """Whole lines of a text. They are held as UTF-8, which Arrow reads without a string for each line."""
 
-    def __init__(self, pieces: Iterable[str], first: int, following: Iterator[str]) -> None:
+    def __init__(self, pieces: Iterable[str], first: int, following: Iterator[str], size: int = 0) -> None:
         self.first = first
         """The number of the first line."""
         self.line_count = 0
         self._following = following
         self._pieces: list[bytes] = []
         self._bounds: Array = np.zeros(1, int)
+        characters = 0
         for piece in filter(None, pieces):
             self._add(piece)
+            characters += len(piece)
+        self.is_last = characters < size
+        """Whether the text ended before the `size` that was asked for."""
         if self._pieces and not self._pieces[-1].endswith(b"\n"):
             self._add("\n")
 
@@ -100,7 +104,7 @@ class Lines(Generic[B]):
 
     def _passages(self, text: IO[str], first: int) -> Iterator[Passage]:
         while True:
-            passage = Passage(self.file.whole_lines(text, self.size), first, self._singly(text))
+            passage = Passage(self.file.whole_lines(text, self.size), first, self._singly(text), self.size)
             if not passage.line_count:
                 return
             yield passage

@@ -48,4 +48,4 @@ def _blocks(file: File, groups: range, row: int, step: int) -> Iterator[Block]:
             stream, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit="us"
         )
         batches = reader.iter_batches(step, row_groups=list(groups), use_threads=False)
-        yield from arrow.blocks(file.name, (batch.columns for batch in batches), row)
+        yield from arrow.blocks(file.name, reader.schema_arrow, (batch.columns for batch in batches), row)

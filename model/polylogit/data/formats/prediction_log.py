@@ -15,7 +15,7 @@ from polylogit.data.formats.log_columns import LogLayout
 from polylogit.data.formats.log_lines import Requests, Span
 from polylogit.data.formats.log_survey import Asked, LogFile, survey
 from polylogit.data.objects import from_python
-from polylogit.errors import DataError, listed
+from polylogit.errors import DataError, PolylogitWarning, listed
 from polylogit.schema.schema import Schema
 from polylogit.schema.spelling import folded
 
@@ -54,7 +54,10 @@ def open_files(files: Sequence[File], schema: Schema | None) -> list[Content]:
             unit="line",
             strings=codes,
             index=[*logged.extra, *own],
-            warnings=[*(layout.warnings if each is found.files[0] else ()), *_of_torn_lines(each)],
+            warnings=[
+                *(map(PolylogitWarning, layout.warnings) if each is found.files[0] else ()),
+                *_of_torn_lines(each),
+            ],
             logged=logged,
         )
         for each in found.files
@@ -74,11 +77,11 @@ def _logged(layout: LogLayout, asked: Mapping[str, Asked], own: list[str]) -> Lo
     )
 
 
-def _of_torn_lines(log: LogFile) -> list[str]:
+def _of_torn_lines(log: LogFile) -> list[PolylogitWarning]:
     if not log.torn:
         return []
     lines = f"line {log.torn[0]} is" if len(log.torn) == 1 else f"lines {listed(log.torn, 5)} are"
-    return [f"In {log.file.name}, {lines} cut short, and left out."]
+    return [PolylogitWarning(f"In {log.file.name}, {lines} cut short, and left out.", code="torn_line")]
 
 
 def _parts(reader: "_Reader", log: LogFile) -> list[partial[Iterator[Block]]]:

@@ -11,14 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.data.cells import is_figure
 from polylogit.data.formats.grid import Row
 from polylogit.data.formats.lines import Passage
-from polylogit.errors import DataError
+from polylogit.errors import DataError, Option, Part
 from polylogit.missing import USUAL
+from polylogit.numerals import is_figure
 from polylogit.table import Array
 
-NO_QUOTES = "If quotation marks are ordinary characters in this file, pass --no-quotes."
+NO_QUOTES: list[Part] = [
+    "If quotation marks are ordinary characters in this file, pass ",
+    Option("quotes", False),
+    ".",
+]
 _SURE_LINES = 4  # so many lines that each have a row's width are no accident
 
 
@@ -95,7 +99,12 @@ class RowLikeness:
                 last = place + lines.count("\n")
                 raise DataError(
                     f"{self.origin}, line {place}: a quote opens a cell that goes on to line {last}, though "
-                    f"those lines look like whole rows. {NO_QUOTES} Otherwise pass --quotes."
+                    "those lines look like whole rows. ",
+                    *NO_QUOTES,
+                    " Otherwise pass ",
+                    Option("quotes", True),
+                    ".",
+                    code="unclosed_quote",
                 )
 
     def _are_rows(self, lines: str) -> bool:

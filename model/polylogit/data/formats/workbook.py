@@ -1,6 +1,6 @@
 """One sheet of a workbook: xlsx, xls or ods."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,11 +10,11 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from polylogit.data import packing, unread
 from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, xlsx
+from polylogit.data.formats import Block, Content, Expected, xlsx
 from polylogit.data.formats.heading import find_grid
 from polylogit.data.limits import check_width
 from polylogit.data.objects import from_python, spelled
-from polylogit.errors import DataError, listed, quoted
+from polylogit.errors import DataError, Option, listed, quoted
 
 MAGIC = (packing.ZIP, b"\xd0\xcf\x11\xe0")
 _HEAD_ROWS = 1000
@@ -23,20 +23,20 @@ _HEAD_ROWS = 1000
 class _Sheet(NamedTuple):
     cells: CalamineSheet
     origin: str
-    warnings: list[str]
+    uncomputed: list[xlsx.Cell]
 
 
-def open_file(file: File, hint: Sequence[str]) -> Content:
+def open_file(file: File, expected: Expected) -> Content:
     try:
         with file.binary() as stream:
-            sheet, origin, warnings = _chosen_sheet(CalamineWorkbook.from_filelike(stream), file)
+            sheet, origin, uncomputed = _chosen_sheet(CalamineWorkbook.from_filelike(stream), file)
     except CalamineError as error:
         raise _no_workbook(file, error) from None
     check_width(sheet.width, origin)
     values = sheet.to_python()
     places = np.arange(len(values)) + (sheet.start or (0, 0))[0] + 1
     head = [list(map(spelled, row)) for row in values[: _HEAD_ROWS + (file.options.skip_rows or 0)]]
-    grid = find_grid(dict(zip(places.tolist(), head, strict=False)), origin, "row", file.options, hint)
+    grid = find_grid(dict(zip(places.tolist(), head, strict=False)), origin, "row", file.options, expected)
     _fill_merged(sheet, values, grid.skip, len(grid.names))
     # Text serves only to find empty rows and repeated headers, and it is slow to spell every number.
     names = {cell: spelled(cell) for row in values[: max(grid.skip + 1 - places[0], 0)] for cell in row}
@@ -44,10 +44,20 @@ def open_file(file: File, hint: Sequence[str]) -> Content:
     text = grid.as_columns(pa.array(rows, pa.list_(pa.string())), places)
     blocks = [
         _typed(block, [values[row] for row in (block.places - places[0]).tolist()])
-        for block in grid.data_rows(text)
+        for block in grid.data_rows(text, is_last=True)
     ]
-    parts = [partial(iter, blocks)]
-    return Content(origin, grid.names, parts, grid.named, warnings=[*warnings, *grid.warnings])
+    name_at = dict(enumerate(grid.names, (sheet.start or (0, 0))[1] + 1))
+    formulas = {name_at.get(cell.column): cell.name for cell in reversed(uncomputed) if cell.row > grid.skip}
+    return Content(
+        origin,
+        grid.names,
+        [partial(iter, blocks)],
+        grid.header_rows,
+        grid.header,
+        grid.header_is_guess,
+        uncomputed={name: cell for name, cell in formulas.items() if name},
+        warnings=grid.warnings,
+    )
 
 
 def _no_workbook(file: File, error: CalamineError) -> DataError:
@@ -105,7 +115,12 @@ def _chosen_sheet(book: CalamineWorkbook, file: File) -> _Sheet:
     tables = [sheet for sheet in _visible(book, file, names) if sheet.cells.height > 1]
     tables = [sheet for sheet in tables if sheet.cells.width > 1] or tables  # one column is most often notes
     if len(tables) > 1:
-        raise DataError(f"{file.name} has more than one table. Choose with --sheet from {listing}.")
+        raise DataError(
+            f"{file.name} has more than one table. Choose with ",
+            Option("sheet"),
+            f" from {listing}.",
+            code="ambiguous_sheet",
+        )
     if not names:
         raise DataError(f"{file.name} has no sheet of cells.")
     return tables[0] if tables else _load(book, file, names[0])
@@ -120,5 +135,5 @@ def _visible(book: CalamineWorkbook, file: File, names: list[str]) -> Iterator[_
 def _load(book: CalamineWorkbook, file: File, name: str) -> _Sheet:
     origin = f"{file.name}, sheet {quoted(name)}"
     with file.binary() as stream:
-        warnings = xlsx.check_sheet(stream, name, origin)
-    return _Sheet(book.get_sheet_by_name(name), origin, warnings)
+        uncomputed = xlsx.check_sheet(stream, name, origin)
+    return _Sheet(book.get_sheet_by_name(name), origin, uncomputed)

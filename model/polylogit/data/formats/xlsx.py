@@ -4,7 +4,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO
+from typing import IO, NamedTuple
 from xml.etree import ElementTree
 
 from polylogit.data import limits
@@ -18,12 +18,18 @@ _MOST_CELLS_FOR_A_VALUE = 10  # in a sheet past limits.MAX_EMPTY_CELLS
 # A cell that only has a style is written <c r="A1" s="1"/>.
 _FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})([0-9]{1,8})"[^<>/]*><(?!/)')
 _FORMULA = re.compile(
-    rb' r="([A-Z]+[0-9]+)"([^<>/]*)><(?:\w+:)?f\b[^<>]*(?:/>|>[^<]*</[^<>]*>)(?:<(?:\w+:)?v>([^<]*))?'
+    rb' r="([A-Z]+)([0-9]+)"([^<>/]*)><(?:\w+:)?f\b[^<>]*(?:/>|>[^<]*</[^<>]*>)(?:<(?:\w+:)?v>([^<]*))?'
 )
 
 
-def check_sheet(stream: IO[bytes], sheet: str, origin: str) -> list[str]:
-    """Refuse a sheet that would not fit in memory, and give warnings. Other kinds of workbook have none."""
+class Cell(NamedTuple):
+    name: str  # such as B2
+    row: int  # from 1
+    column: int
+
+
+def check_sheet(stream: IO[bytes], sheet: str, origin: str) -> list[Cell]:
+    """Refuse an xlsx sheet that would not fit in memory, and give its formulas that were never computed."""
     if not zipfile.is_zipfile(stream):
         return []
     with zipfile.ZipFile(stream) as archive:
@@ -35,18 +41,13 @@ def check_sheet(stream: IO[bytes], sheet: str, origin: str) -> list[str]:
         # A program that cannot compute formulas stores 0 or nothing, and asks for them to be computed.
         is_stale = re.search(rb'fullCalcOnLoad="(?:1|true)"', archive.read(_WORKBOOK)) is not None
         extent = _Extent()
-        uncomputed: list[str] = []
+        uncomputed: list[Cell] = []
         with archive.open(path) as xml:
             for piece in _whole_cells(xml):
                 extent.add(piece)
                 uncomputed += _uncomputed(piece, is_stale)
     extent.check(origin)
-    if not uncomputed:
-        return []
-    return [
-        f"{origin} has formulas with no computed value, in {uncomputed[0]} and {len(uncomputed) - 1:,} more "
-        "cells. Open it in a spreadsheet program and save it, so that their values are read."
-    ]
+    return uncomputed
 
 
 def _path(archive: zipfile.ZipFile, sheet: str) -> str | None:
@@ -76,12 +77,12 @@ def _whole_cells(xml: IO[bytes]) -> Iterator[bytes]:
     yield rest
 
 
-def _uncomputed(piece: bytes, is_stale: bool) -> list[str]:
+def _uncomputed(piece: bytes, is_stale: bool) -> list[Cell]:
     if b"f>" not in piece and b"f " not in piece:
         return []
     return [
-        cell.decode()
-        for cell, attributes, value in _FORMULA.findall(piece)
+        Cell((column + row).decode(), int(row), _number(column))
+        for column, row, attributes, value in _FORMULA.findall(piece)
         if (not value and b't="str"' not in attributes) or (is_stale and value == b"0")
     ]
 
@@ -108,7 +109,8 @@ class _Extent:
             cells = " and ".join(dict.fromkeys(b"".join(cell).decode() for cell in (lowest, rightmost)))
             raise DataError(
                 f"{origin} reaches {cells}, which makes {area:,} cells for {self._filled:,} values. "
-                "Clear the stray cells outside the table."
+                "Clear the stray cells outside the table.",
+                code="too_large",
             )
 
 

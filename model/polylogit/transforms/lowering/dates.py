@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 
-from polylogit.dates import ISO
+from polylogit.dates import ISO, STRPTIME_FIRST_YEAR
 from polylogit.errors import quoted
-from polylogit.schema.fields import Field
+from polylogit.schema.date_field import DateField
 from polylogit.transforms.lowering import strings
 from polylogit.transforms.lowering.builder import GraphBuilder, Value
 
@@ -17,18 +17,19 @@ _MONTH_NAMES = {"b": calendar.month_abbr, "B": calendar.month_name}
 _DAYS_FROM_YEAR_0 = 719_468  # from its first of March to 1970
 
 
-def days_of(graph: GraphBuilder, field: Field) -> Value:
+def days_of(graph: GraphBuilder, field: DateField) -> Value:
     """[N] in float64, with NaN for a missing date. Any other cell that is no date fails the run."""
     cells = _stripped(graph, graph.inputs[field.name])
     unnamed = cells
     for zone in ("UTC", "GMT"):
         unnamed = graph.op("StringConcat", *strings.cut(graph, unnamed, zone))
-    days = _moments(graph, _spaced(graph, *strings.cut(graph, unnamed, "T")), ISO)
+    days = _moments(graph, _spaced(graph, *strings.cut(graph, unnamed, "T")), ISO, STRPTIME_FIRST_YEAR)
     forms = "YYYY-MM-DD"
     if form := own_form(field):
-        own = _moments(graph, unnamed, form)
+        own = _moments(graph, unnamed, form, field.first_year or STRPTIME_FIRST_YEAR)
         days = graph.op("Where", graph.op("Equal", own, own), own, days)
         forms += f" or {form}"
+    days = _in_utc(graph, cells, days, field.utc_offset)
     graph.lack(
         f"A date in {quoted(field.name)} is written {forms}, and may go on with a 24-hour time and an "
         "offset. Any other cell that is not missing fails the whole batch."
@@ -38,12 +39,26 @@ def days_of(graph: GraphBuilder, field: Field) -> Value:
     # No operator raises an error, but an index out of range does.
     faults = graph.cast(graph.op("Not", is_read), np.int64)
     zeros = graph.op("Gather", np.zeros(1), faults, name=f"a cell of {field.name} is no date")
+    for day in field.missing.days:
+        days = graph.op("Where", graph.op("Equal", graph.op("Floor", days), float(day)), np.nan, days)
     return graph.op("Where", graph.cast(is_missing, bool), np.nan, graph.op("Add", days, zeros))
 
 
-def own_form(field: Field) -> str | None:
+def _in_utc(graph: GraphBuilder, cells: Value, days: Value, utc_offset: int | None) -> Value:
+    """A time with no offset has training's. Where training had several, only a midnight may lack one."""
+    if utc_offset == 0:
+        return days
+    has_offset = strings.matches(graph, cells, ".*:[0-9]{2}.*(?:Z|UTC|GMT|[-+][0-9:]+)")
+    if utc_offset is None:
+        local = graph.op("Where", graph.op("Equal", graph.op("Floor", days), days), days, np.nan)
+    else:
+        local = graph.op("Sub", days, utc_offset / 1440)
+    return graph.op("Where", has_offset, days, local)
+
+
+def own_form(field: DateField) -> str | None:
     """Training's form, if it is not ISO 8601 and can be cut at what stands between its parts."""
-    return field.format if field.format != ISO and _PARTS_APART.fullmatch(field.format or "") else None
+    return field.format if field.format != ISO and _PARTS_APART.fullmatch(field.format) else None
 
 
 def _stripped(graph: GraphBuilder, cells: Value) -> Value:
@@ -55,11 +70,11 @@ def _spaced(graph: GraphBuilder, first: Value, second: Value) -> Value:
     return graph.op("StringConcat", strings.joined(graph, first, " "), second)
 
 
-def _moments(graph: GraphBuilder, cells: Value, form: str) -> Value:
+def _moments(graph: GraphBuilder, cells: Value, form: str, first_year: int) -> Value:
     parts: dict[str, Value] = {"d": graph.constant(1.0)}
     for code, between in re.findall("%(.)([^%]*)", form):
         text, cells = strings.cut(graph, cells, between) if between else _cut_off_clock(graph, cells)
-        parts["m" if code in _MONTH_NAMES else code.lower()] = _part(graph, text, code)
+        parts["m" if code in _MONTH_NAMES else code.lower()] = _part(graph, text, code, first_year)
     start = _first_day(graph, parts["y"], parts.get("m", graph.constant(1.0)))
     following = _first_day(graph, parts["y"], graph.op("Add", parts.get("m", 1.0), 1.0))
     day = graph.op("Add", start, graph.op("Sub", parts["d"], 1.0))
@@ -76,7 +91,7 @@ def _cut_off_clock(graph: GraphBuilder, cells: Value) -> tuple[Value, Value]:
     return part, clock
 
 
-def _part(graph: GraphBuilder, text: Value, code: str) -> Value:
+def _part(graph: GraphBuilder, text: Value, code: str, first_year: int) -> Value:
     if code in _MONTH_NAMES:
         names = list(enumerate(_MONTH_NAMES[code]))[1:]
         table = {case(name): month for month, name in names for case in (str, str.lower, str.upper)}
@@ -84,7 +99,9 @@ def _part(graph: GraphBuilder, text: Value, code: str) -> Value:
     value = _number(graph, text, _PATTERNS[code])
     if code != "y":
         return value
-    return graph.op("Add", value, graph.op("Where", graph.op("Less", value, 69.0), 2000.0, 1900.0))
+    century = float(first_year - first_year % 100)
+    is_next_century = graph.op("Less", value, float(first_year % 100))
+    return graph.op("Add", value, graph.op("Where", is_next_century, century + 100, century))
 
 
 def _number(graph: GraphBuilder, text: Value, pattern: str) -> Value:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from polylogit.schema.fields import UNSEEN, CategoryField
-from polylogit.schema.spelling import TRUTHS
+from polylogit.schema.spelling import BOOLEANS
 from polylogit.transforms.lowering import strings
 from polylogit.transforms.lowering.builder import GraphBuilder, Value
 from polylogit.transforms.lowering.strings import END
@@ -40,6 +40,7 @@ def _as_written(field: CategoryField) -> dict[str, int]:
         [f"{number:g}" for number in field.missing.numbers] + list(filter(_is_whole, levels)) + ["0", "1"]
     )
     whole = [number.removesuffix(".0") for number in numbers]
+    whole += [number.lstrip("0") or "0" for number in whole]  # 00501, once a program took it for a number
     cells = [*sorted(field.missing.among_strings), *levels, *strings.usual_cases(levels), *whole]
     cells += [f"{number}.0" for number in whole]
     return {cell + END: field.read(cell) for cell in cells}
@@ -50,5 +51,5 @@ def _is_whole(level: str) -> bool:
 
 
 def _in_any_case(field: CategoryField) -> dict[str, int]:
-    cells = [level.casefold() for level in [*field.levels, *field.rare, *TRUTHS]]
+    cells = [level.casefold() for level in [*field.levels, *field.rare, *BOOLEANS]]
     return {cell + END: field.read_loosely(cell) for cell in cells if cell.isascii()}

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from datetime import timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -14,15 +15,15 @@ import pyarrow.compute as pc
 from polylogit.data import cells
 from polylogit.data.objects import MIXED
 from polylogit.data.stack import Stack, stacks
-from polylogit.dates import ISO, forms_of, parse_date, resembles_iso
+from polylogit.dates import ISO, date_formats, has_time, parse_date, resembles_iso
 from polylogit.missing import USUAL, Missing
-from polylogit.numerals import NUMBER, quantity
+from polylogit.numerals import CLOCK, CURRENCY_SIGNS, NUMBER, VECTOR, quantity
 from polylogit.table import Array
 
 MANY = 20  # more distinct numbers than this are measurements, not the codes of categories
 _PROBE = 256  # the cells of a chunk that suggest what to try on all of it
 _SHORT_PROBE = 8  # the same, for what is slow to try
-_MOST_UNITS = 8
+_MAX_UNITS = 8
 _LONG = 50  # bytes
 _WORD_START = 100  # enough characters to tell words apart, and more than any date has
 _EARLY_DIGIT = re.compile("[^0-9]{0,24}[0-9]")  # after a weekday and a month, at the latest
@@ -31,44 +32,47 @@ _MAYBE_PLAIN = r"(?i)[-+.0-9e]+|[-+]?(?:inf|nan).*"  # every cell that Arrow cas
 
 @dataclass(frozen=True)
 class Known:
-    """What the user or a model says of the columns, before any cell is seen."""
+    """What the user says of the columns, before any cell is seen."""
 
     missing: Missing = USUAL
     numbers: Collection[str] = ()  # the columns that hold numbers
-    forms: Mapping[str, Collection[str]] = field(default_factory=dict)  # by column, forms that it may have
+    date_format: str | None = None
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TypeCounts:
     """Counts of one column's cells that are not missing."""
 
     present: int = 0
-    numbers: int = 0  # with either decimal mark, and any unit
+    numbers: int = 0  # with either decimal separator, and any unit
     units: Counter[str] = field(default_factory=Counter)  # those by their unit, for the commonest units
     bracketed: int = 0  # those in parentheses
     repeats: int = 0  # those that came before in their chunk, counted only beside words or units
-    whole: int = 0  # those with no mark, but for 0
-    long: int = 0  # those with no mark, and four digits or more
+    whole: int = 0  # those with no separator, but for 0
+    long: int = 0  # those with no separator, and four digits or more
     padded: str = ""  # one of three digits or more that starts with a zero
-    marks: Counter[str] = field(default_factory=Counter)  # numbers that fit only this decimal mark
-    unclear: Mapping[str, str] = field(default_factory=dict)  # by its mark, a number that fits both
-    iso: int = 0  # dates that fit every form
-    forms: Counter[str] = field(default_factory=Counter)  # the other dates that fit each form
-    years: frozenset[tuple[str, int]] = frozenset()  # each form with the years of two digits that it finds
-    date: str = ""  # one that is not in ISO form
+    separators: Counter[str] = field(default_factory=Counter)  # numbers that fit only this decimal separator
+    unclear: Mapping[str, str] = field(default_factory=dict)  # by its separator, a number that fits both
+    iso: int = 0  # dates that fit every pattern
+    formats: Counter[str] = field(default_factory=Counter)  # the other dates that fit each pattern
+    years: frozenset[tuple[str, int]] = frozenset()  # each pattern with the years of two digits that it finds
+    date: str = ""  # one that is not in ISO pattern
+    utc_offsets: frozenset[int] = frozenset()  # in minutes, those that a sample of the dates gives
+    word_lists: int = 0
+    sparse_rows: int = 0
     sizes: Counter[int] = field(default_factory=Counter)  # vectors of each size
     some_numbers: frozenset[object] = frozenset()  # distinct values, only enough to tell few from many
     some_words: frozenset[object] = frozenset()
 
-    def __add__(self, other: "Evidence") -> "Evidence":
+    def __add__(self, other: "TypeCounts") -> "TypeCounts":
         both = {name: _joined(getattr(self, name), getattr(other, name)) for name in _PARTS}
         both["units"] = _commonest_units(both["units"])
         both["some_numbers"] = _some(both["some_numbers"])
         both["some_words"] = _some(both["some_words"])
-        return Evidence(**both)
+        return TypeCounts(**both)
 
 
-_PARTS = [each.name for each in fields(Evidence)]
+_PARTS = [each.name for each in fields(TypeCounts)]
 
 
 def _joined(first: Any, second: Any) -> Any:
@@ -83,50 +87,57 @@ def _some(values: Collection[object]) -> frozenset[object]:
 
 
 def _commonest_units(units: Counter[str]) -> Counter[str]:
-    return units if len(units) <= _MOST_UNITS else Counter(dict(units.most_common(_MOST_UNITS)))
+    return units if len(units) <= _MAX_UNITS else Counter(dict(units.most_common(_MAX_UNITS)))
 
 
-def gather(columns: Mapping[str, pa.Array], known: Known) -> dict[str, Evidence]:
-    evidence: dict[str, Evidence] = {}
-    for stack in stacks(_written(columns)):
+def count_types(columns: Mapping[str, pa.Array], known: Known) -> dict[str, TypeCounts]:
+    found: dict[str, TypeCounts] = {}
+    for stack in stacks({name: cells.written(column) for name, column in columns.items()}):
         text = _present(stack, known.missing)
         plain = _all_plain(text)
-        plain &= ~_mark_is_open(_only(text, plain))
-        evidence.update(_from_plain_numbers(text, plain))
-        evidence.update(_from_text(text, ~plain, known))
+        plain &= ~_may_have_decimal_commas(_only(text, plain))
+        found.update(_from_plain_numbers(text, plain))
+        found.update(_from_text(text, ~plain, known))
     for name, column in columns.items():
         if column.type == MIXED:
-            evidence[name] += _from_type(column.field(0))
-        elif name not in evidence:
-            evidence[name] = _from_type(column)
+            found[name] += _from_type(column.field(0))
+        elif name not in found:
+            found[name] = _from_type(column)
         # Such as %Y%m%d, which no cell suggests, since it looks like any other number.
-        if (forms := known.forms.get(name)) and not cells.is_date(column.type):
+        if known.date_format and name not in known.numbers and not cells.is_date(column.type):
             text = cells.without(cells.as_text(column), known.missing.among_numbers)
             probe = text.drop_null()[:_PROBE].to_pylist()
-            if fitting := [form for form in forms if any(parse_date(cell, form) for cell in probe)]:
-                evidence[name] = _with_dates(evidence[name], text, fitting)
-    return {name: evidence[name] for name in columns}
+            if any(parse_date(cell, known.date_format) for cell in probe):
+                found[name] = _with_dates(found[name], text, [known.date_format])
+    return {name: found[name] for name in columns}
 
 
-def leaves_mark_open(columns: Mapping[str, pa.Array], missing: Missing) -> bool:
-    """Whether the numbers in any of these columns could as well have a decimal comma as a point."""
-    marked = (stack for stack in stacks(_written(columns)) if _has_marks(stack))
-    return any(_mark_is_open(_present(stack, missing), dressed=True).any() for stack in marked)
-
-
-def _written(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
-    return {name: cells.written(column) for name, column in columns.items()}
-
-
-def _from_type(column: pa.Array) -> Evidence:
+def _from_type(column: pa.Array) -> TypeCounts:
     present = len(column) - column.null_count
     if cells.is_number(column.type):
-        return Evidence(present, present, Counter({"": present}), some_numbers=_distinct(column))
+        return TypeCounts(present, present, Counter({"": present}), some_numbers=_distinct(column))
+    if pa.types.is_duration(column.type):
+        return TypeCounts(present, present, Counter({CLOCK: present}))
     if cells.is_date(column.type):
-        return Evidence(present, iso=present)
+        return TypeCounts(present, iso=present, utc_offsets=_typed_offsets(column))
     if cells.is_vector(column.type):
-        return Evidence(present, sizes=_sizes(column))
-    return Evidence()
+        return TypeCounts(present, sizes=_sizes(column))
+    if cells.is_word_list(column.type):
+        return TypeCounts(present, word_lists=present)
+    return TypeCounts(sparse_rows=present if cells.is_sparse(column.type) else 0)
+
+
+def _spread_sample(column: pa.Array) -> pa.Array:
+    present = column.drop_null()
+    return present[:: 1 + len(present) // _PROBE]
+
+
+def _typed_offsets(column: pa.Array) -> frozenset[int]:
+    if not getattr(column.type, "tz", None):
+        return frozenset()
+    sample = _spread_sample(column)
+    ahead = cells.typed_dates(pc.local_timestamp(sample)) - cells.typed_dates(sample)
+    return frozenset((ahead // np.timedelta64(1, "m")).tolist())
 
 
 def _distinct(column: pa.Array) -> frozenset[object]:
@@ -134,7 +145,10 @@ def _distinct(column: pa.Array) -> frozenset[object]:
 
 
 def _sizes(column: pa.Array) -> Counter[int]:
-    return Counter(size for size in pc.list_value_length(cells.lists(column)).to_pylist() if size)
+    if not cells.is_vector(column.type):
+        items = pc.utf8_trim(column.filter(cells.matches(column, VECTOR)), "[](){} \t\n")
+        column = pc.ascii_split_whitespace(pc.replace_substring(items, ",", " "))
+    return Counter(size for size in pc.list_value_length(column).to_pylist() if size)
 
 
 def _present(text: Stack, missing: Missing) -> Stack:
@@ -147,11 +161,11 @@ def _only(text: Stack, chosen: Array) -> Stack:
     return text.where(text.spread(chosen))
 
 
-def _containing(text: Stack, mark: str) -> Array:
-    return np.asarray(pc.match_substring(text.cells, mark))
+def _containing(text: Stack, separator: str) -> Array:
+    return np.asarray(pc.match_substring(text.cells, separator))
 
 
-def _has_marks(text: Stack) -> bool:
+def _has_separators(text: Stack) -> bool:
     utf8 = cells.text_bytes(text.cells)
     return ord(".") in utf8 or ord(",") in utf8
 
@@ -171,22 +185,18 @@ def _all_plain(text: Stack) -> Array:
     return plain
 
 
-def _mark_is_open(text: Stack, dressed: bool = False) -> Array:
-    """Which columns have cells with a point or a comma, of which the first all fit a decimal comma.
-
-    With `dressed`, they may have anything around them, such as a unit.
-    """
-    if not _has_marks(text):
+def _may_have_decimal_commas(text: Stack) -> Array:
+    """Which columns have cells with a point or a comma, of which the first all fit a decimal comma."""
+    if not _has_separators(text):
         return np.zeros(len(text.names), bool)
     probe = text.where(_containing(text, ".") | _containing(text, ",")).first(_PROBE)
-    around = "[^0-9.,]*" if dressed else ""
-    misfits = probe.totals(~cells.matches(probe.cells, f"{around}(?:{NUMBER[',']}){around}"))
+    misfits = probe.totals(~cells.matches(probe.cells, NUMBER[","]))
     is_open: Array = (probe.lengths > 0) & (misfits == 0)
     return is_open
 
 
 def _whole_numbers(whole: Stack) -> list[dict[str, Any]]:
-    """For each column, what its numbers with no mark tell."""
+    """For each column, what its numbers with no separator tell."""
     first, lengths = cells.first_bytes(whole.cells)
     is_long = lengths - (first < ord("0")) > 3  # a sign is no digit
     has_zero = first == ord("0")
@@ -195,22 +205,22 @@ def _whole_numbers(whole: Stack) -> list[dict[str, Any]]:
     return [{"whole": count, "long": long, "padded": "".join(cell)} for count, long, cell in counts]
 
 
-def _from_plain_numbers(text: Stack, chosen: Array) -> Iterator[tuple[str, Evidence]]:
+def _from_plain_numbers(text: Stack, chosen: Array) -> Iterator[tuple[str, TypeCounts]]:
     text = _only(text, chosen)
     present = text.lengths.tolist()
-    pointed = text.totals(_containing(text, ".")) if _has_marks(text) else np.zeros(len(present), int)
+    pointed = text.totals(_containing(text, ".")) if _has_separators(text) else np.zeros(len(present), int)
     whole = _whole_numbers(_only(text, pointed == 0))
     some = _some_distinct(text)
     for at in np.flatnonzero(chosen).tolist():
         count = present[at]
-        marks = Counter({".": int(pointed[at])})
-        evidence = Evidence(
-            count, count, Counter({"": count}), marks=marks, some_numbers=some[at], **whole[at]
+        separators = Counter({".": int(pointed[at])})
+        found = TypeCounts(
+            count, count, Counter({"": count}), separators=separators, some_numbers=some[at], **whole[at]
         )
-        yield text.names[at], evidence
+        yield text.names[at], found
 
 
-def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, Evidence]]:
+def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, TypeCounts]]:
     if not chosen.any():
         return
     levels, counts = _levels(_only(text, chosen))
@@ -227,8 +237,8 @@ def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, 
     only_point = levels.totals(counts * (point & ~comma)).tolist()
     only_comma = levels.totals(counts * (comma & ~point)).tolist()
     both = digits.where(point & comma)
-    has = {mark: _containing(both, mark) for mark in ".,"}
-    unclear = {mark: both.where(has[mark]).first(1).lists() for mark in has}
+    has = {separator: _containing(both, separator) for separator in ".,"}
+    unclear = {separator: both.where(has[separator]).first(1).lists() for separator in has}
     whole = _whole_numbers(both.where(~(has["."] | has[","])))
     some_numbers = _some_distinct(levels.where(is_number))
     words = _first_words(levels.where(~is_number))
@@ -237,24 +247,24 @@ def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, 
 
     for at in np.flatnonzero(chosen).tolist():
         maybe_vectors = any(word.startswith(("[", "(", "{")) for word in probes[at])
-        evidence = Evidence(
+        found = TypeCounts(
             present=present[at],
             numbers=numbers[at],
             units=_with_bare(units[at], numbers[at]),
             bracketed=bracketed[at],
             repeats=repeats[at],
-            marks=Counter({".": only_point[at], ",": only_comma[at]}),
-            unclear={mark: found[at][0] for mark, found in unclear.items() if found[at]},
+            separators=Counter({".": only_point[at], ",": only_comma[at]}),
+            unclear={separator: first[at][0] for separator, first in unclear.items() if first[at]},
             sizes=_sizes(text.column(at)) if maybe_vectors else Counter(),
             some_numbers=some_numbers[at],
             some_words=some_words[at],
             **whole[at],
         )
-        suggested = {word: _suggested_forms(word) for word in probes[at][:_SHORT_PROBE]}
-        if forms := {form for fitting in suggested.values() for form in fitting}:
+        suggested = {word: _suggested_formats(word) for word in probes[at][:_SHORT_PROBE]}
+        if formats := {pattern for fitting in suggested.values() for pattern in fitting}:
             example = next((word for word, fitting in suggested.items() if fitting not in ([], [ISO])), "")
-            evidence = _with_dates(replace(evidence, date=example), text.column(at), forms)
-        yield text.names[at], evidence
+            found = _with_dates(replace(found, date=example), text.column(at), formats)
+        yield text.names[at], found
 
 
 def _with_bare(units: Counter[str], numbers: int) -> Counter[str]:
@@ -281,10 +291,10 @@ def _with_digits(words: list[str]) -> list[str]:
 
 
 def _numbers_in(levels: Stack, counts: Array, known: Known) -> tuple[Stack, Array, Array, list[Counter[str]]]:
-    """The cells with each quantity as its digits, which fit each decimal mark, and each column's units."""
+    """The cells with each quantity as its digits, which fit each decimal separator, and each column's units."""
     point = cells.matches(levels.cells, NUMBER["."])
     comma = cells.matches(levels.cells, NUMBER[","])
-    units: list[Counter[str]] = [Counter() for _ in levels.names]
+    units = _currency_signs(levels.where(point | comma), counts[point | comma])
     probes = _first_words(levels.where(~(point | comma)).first(4 * _SHORT_PROBE)).lists()
     named = zip(levels.names, probes, strict=True)
     dressed = np.array([_share_a_unit(probe, name in known.numbers) for name, probe in named])
@@ -292,14 +302,26 @@ def _numbers_in(levels: Stack, counts: Array, known: Known) -> tuple[Stack, Arra
         return levels, point, comma, units
     is_tried = levels.spread(dressed) & ~(point | comma)
     owners = levels.spread(np.arange(len(units)))[is_tried].tolist()
-    found = list(map(quantity, levels.cells.filter(is_tried).to_pylist()))
-    for owner, count, each in zip(owners, counts[is_tried].tolist(), found, strict=True):
+    quantities = list(map(quantity, levels.cells.filter(is_tried).to_pylist()))
+    for owner, count, each in zip(owners, counts[is_tried].tolist(), quantities, strict=True):
         if each and each.unit:
             units[owner][each.unit] += count
-    digits = pa.array([each.digits if each else "" for each in found], pa.string())
+    digits = pa.array([each.digits if each else "" for each in quantities], pa.string())
     point[is_tried] = cells.matches(digits, NUMBER["."])
     comma[is_tried] = cells.matches(digits, NUMBER[","])
     return levels.with_cells(pc.replace_with_mask(levels.cells, is_tried, digits)), point, comma, units
+
+
+def _currency_signs(numbers: Stack, counts: Array) -> list[Counter[str]]:
+    """For each column, how many of its numbers have each sign."""
+    units: list[Counter[str]] = [Counter() for _ in numbers.names]
+    utf8 = cells.text_bytes(numbers.cells)
+    for sign in CURRENCY_SIGNS:
+        if sign.encode()[-1] in utf8:
+            totals = numbers.totals(counts * _containing(numbers, sign))
+            for place in np.flatnonzero(totals).tolist():
+                units[place][sign] = int(totals[place])
+    return units
 
 
 def _share_a_unit(words: list[str], is_numeric: bool) -> bool:
@@ -312,27 +334,47 @@ def _share_a_unit(words: list[str], is_numeric: bool) -> bool:
     return 3 * max(units.values(), default=0) > len(words)
 
 
-@lru_cache(maxsize=1 << 12)  # trying forms is slow, and many columns may share their words
-def _suggested_forms(word: str) -> list[str]:
-    """A date in ISO form fits all, and so suggests no other."""
-    return [ISO] if parse_date(word) else forms_of(word)
+@lru_cache(maxsize=1 << 12)  # trying formats is slow, and many columns may share their words
+def _suggested_formats(word: str) -> list[str]:
+    """A date in ISO pattern fits all, and so suggests no other."""
+    return [ISO] if parse_date(word) else date_formats(word)
 
 
-def _with_dates(evidence: Evidence, text: pa.Array, forms: Collection[str]) -> Evidence:
-    """The evidence, with how many of the column's cells fit each of these forms."""
-    is_iso = cells.matches(text, cells.ISO_START)
-    if any(map(resembles_iso, forms)):
+def _with_dates(found: TypeCounts, text: pa.Array, formats: Collection[str]) -> TypeCounts:
+    """The counts, with how many of the column's cells fit each of these formats."""
+    is_iso = cells.matches(text, cells.ISO_DATE)
+    if any(map(resembles_iso, formats)):
         is_iso[:] = False
-    is_iso[is_iso.copy()] = ~np.isnat(cells.dates(text.filter(is_iso), ISO))
-    counts = Counter(evidence.forms)
-    years = set(evidence.years)
+    iso_days = pc.utf8_slice_codeunits(text.filter(is_iso), 0, len("2000-01-01"))
     others = text.filter(~is_iso)
-    for form in set(forms) - set(counts):
-        moments = cells.dates(others, form)
-        moments = moments[~np.isnat(moments)]
-        counts[form] = len(moments)
-        if "%y" in form:
-            years.update(
-                (form, year) for year in np.unique(moments.astype("datetime64[Y]").view(int) + 1970).tolist()
-            )
-    return replace(evidence, iso=int(is_iso.sum()), forms=+counts, years=frozenset(years))
+    days = cells.days_and_clocks(others)[0] if ord(":") in cells.text_bytes(others) else others
+    counts = Counter(found.formats)
+    years = set(found.years)
+    for pattern in set(formats) - set(counts):
+        by_year = _dates_by_year(others if has_time(pattern) else days, pattern)
+        counts[pattern] = by_year.total()
+        if "%y" in pattern:
+            years.update((pattern, year % 100) for year in by_year)
+    return replace(
+        found,
+        iso=_dates_by_year(iso_days, ISO).total(),
+        formats=+counts,
+        years=frozenset(years),
+        utc_offsets=found.utc_offsets | _written_offsets(text, formats),
+    )
+
+
+def _dates_by_year(text: pa.Array, pattern: str) -> Counter[int]:
+    years: Counter[int] = Counter()
+    distinct, counts = text.drop_null().value_counts().flatten()
+    for cell, count in zip(distinct.to_pylist(), counts.to_pylist(), strict=True):
+        if moment := parse_date(cell, pattern):
+            years[moment.year] += count
+    return years
+
+
+def _written_offsets(text: pa.Array, formats: Collection[str]) -> frozenset[int]:
+    timed = [cell for cell in _spread_sample(text).to_pylist() if ":" in cell or any(map(has_time, formats))]
+    moments = filter(None, (parse_date(cell, pattern) for cell in timed for pattern in formats))
+    offsets = {moment.utcoffset() for moment in moments}
+    return frozenset(offset // timedelta(minutes=1) for offset in offsets if offset is not None)

@@ -1,0 +1,149 @@
+"""A column of dates: in training's format, in ISO 8601, or in a spelling with one meaning."""
+
+import datetime as dt
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from polylogit.dates import (
+    ISO,
+    RIVAL_ORDERS,
+    STRPTIME_FIRST_YEAR,
+    date_formats,
+    order_of,
+    parse_date,
+    resembles_iso,
+    year_of,
+)
+from polylogit.errors import quoted
+from polylogit.schema.fields import Field
+from polylogit.schema.numbers import CellError, is_missing
+from polylogit.schema.spelling import visible
+
+AMBIGUOUS_DATE = "ambiguous_date"
+_EPOCH = dt.datetime(1970, 1, 1)
+_DAY = dt.timedelta(days=1)
+_NUMERIC_ORDERS = frozenset({"dmy", "mdy", "ymd"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class DateField(Field):
+    kind = "date"
+
+    # How training's file was written
+    format: str = ISO
+    first_year: int | None = None  # of the hundred that its years of two digits lie in, if it had such
+    utc_offset: int | None = 0  # in minutes, of a time that gives none. None if training's times had several
+
+    # How the input at hand is written
+    stated_format: str | None = None
+    order: str | None = None  # such as "dmy", where an option or its other cells say so
+
+    def read(self, cell: Any) -> float:
+        """Days since 1970 in UTC, or NaN."""
+        moment = self._moment(cell)
+        if moment is None:
+            return math.nan
+        elapsed = self.in_utc(moment) - _EPOCH
+        return math.nan if elapsed.days in self.missing.days else elapsed / _DAY
+
+    def _moment(self, cell: Any) -> dt.datetime | None:
+        if isinstance(cell, str):
+            return self.parse(cell)
+        if isinstance(cell, np.datetime64):  # NumPy has no time zones, and holds UTC
+            cell = cell.astype("datetime64[us]").item()
+            if isinstance(cell, dt.datetime):
+                return cell.replace(tzinfo=dt.UTC)
+        if is_missing(cell):
+            return None
+        if isinstance(cell, dt.datetime):
+            return cell
+        if isinstance(cell, dt.date):
+            return dt.datetime.combine(cell, dt.time())
+        is_typed_format = type(cell) is int and abs(cell) < 2**63 and self.format != ISO  # as %Y%m%d is
+        if is_typed_format or type(cell).__name__ == "Period":
+            return self.parse(str(cell))
+        raise self._not_a_date(cell)
+
+    def in_utc(self, moment: dt.datetime) -> dt.datetime:
+        """Without its time zone."""
+        offset = moment.utcoffset()
+        if offset is None and self.utc_offset is None and moment.time() != dt.time():
+            problem = f"{moment.isoformat()} needs an offset from UTC, since training's times had several"
+            raise CellError(problem, "ambiguous_time_zone")
+        if offset is None and not self.utc_offset:
+            return moment
+        if offset is None:
+            offset = dt.timedelta(minutes=self.utc_offset or 0)
+        try:
+            return moment.replace(tzinfo=None) - offset
+        except OverflowError:
+            raise self._not_a_date(moment.isoformat()) from None
+
+    def parse(self, text: str) -> dt.datetime | None:
+        """As it is written, with an offset from UTC only if it gives one."""
+        text = visible(text)
+        if text in self.missing.among_numbers:
+            return None
+        for pattern in self.formats:
+            if moment := parse_date(text, pattern, self._first_year):
+                return moment
+        moments = {parse_date(text, pattern, self._first_year) for pattern in self._other_formats(text)}
+        if len(moments) > 1:
+            problem = f"{quoted(text)} could have its day, month and year in more than one order"
+            raise CellError(problem, AMBIGUOUS_DATE)
+        if not any(moments):
+            raise self._not_a_date(text)
+        return moments.pop()
+
+    def beside(self, cells: Sequence[str]) -> "DateField":
+        """04/23/2024 shows that 04/05/2024 has the month first, where training had no such dates."""
+        if self._order:
+            return self
+        orders = set(_NUMERIC_ORDERS)
+        for text in map(visible, cells):
+            if not parse_date(text, self.format):
+                orders &= _NUMERIC_ORDERS.intersection(map(order_of, date_formats(text))) or orders
+        return replace(self, order=orders.pop()) if len(orders) == 1 else self
+
+    @cached_property
+    def formats(self) -> list[str]:
+        """Those that are tried first. ISO 8601 fits each, unless it resembles that."""
+        if self.stated_format and resembles_iso(self.stated_format):
+            return [self.stated_format]
+        own = ISO if order_of(self.format) == RIVAL_ORDERS.get(self._order or "") else self.format
+        return [self.stated_format, own] if self.stated_format else [own]
+
+    @cached_property
+    def _order(self) -> str | None:
+        orders = (order_of(pattern) for pattern in (self.stated_format or ISO, self.format))
+        return self.order or next((order for order in orders if order in RIVAL_ORDERS), None)
+
+    def _other_formats(self, text: str) -> list[str]:
+        """A date in the rival order is refused: the input's ambiguous dates would then be misread."""
+        patterns = date_formats(text)
+        if self.first_year is None and self.span and self.span[1] - self.span[0] > 99 * 365:
+            patterns = [pattern for pattern in patterns if "%y" not in pattern]
+        by_order = {order_of(pattern): pattern for pattern in patterns}
+        has_dots = any(pattern.startswith(("%d.%m", "%m.%d")) for pattern in patterns)
+        order = self._order or ("dmy" if has_dots else "")
+        for usual in (order, "dby"):  # 21-Oct-23 has its year last
+            if usual in by_order:
+                return [by_order[usual]]
+        if RIVAL_ORDERS.get(order) in by_order:
+            first = "day" if order == "dmy" else "month"
+            raise CellError(f"expected a date with the {first} first, got {quoted(text)}", AMBIGUOUS_DATE)
+        return list(by_order.values())
+
+    @cached_property
+    def _first_year(self) -> int:
+        if self.first_year is None and self.span:
+            return year_of(sum(self.span) / 2) - 49
+        return self.first_year or STRPTIME_FIRST_YEAR
+
+    def _not_a_date(self, cell: object) -> CellError:
+        return CellError(f"expected a date in the format {self.formats[0]}, got {quoted(cell)}", "not_a_date")

@@ -1,0 +1,101 @@
+"""Which line of an input is its header, and which column is which field where it has none.
+
+Files and CSV bodies both go by these rules, so that they give a line the same answer.
+"""
+
+from collections.abc import Callable, Sequence
+
+from polylogit.errors import DataError, listed, quoted
+from polylogit.numerals import is_figure
+from polylogit.schema.date_field import DateField
+from polylogit.schema.names import header_name, renamed_repeats
+from polylogit.schema.number_field import NumberField
+from polylogit.schema.schema import Schema
+
+Line = Sequence[str]
+Sample = Callable[[int], Sequence[str]]  # the first cells of the column at a position
+
+SAMPLE_ROWS = 1000
+_SURE_WIDTH = 5  # a row of data seldom counts 0, 1, 2, … this far
+
+
+def holds_names(schema: Schema, line: Line) -> bool:
+    """Half of the model's names will do, so that a misspelt one is reported."""
+    cells = renamed_repeats(list(map(header_name, line)))
+    if cells in (schema.names, schema.names_in_order(len(cells))):
+        return True
+    located = schema.locate(set(cells))
+    words = sum(not is_figure(cell) for cell, field in located.items() if not field.ignored)
+    if 2 * words >= len(schema.used):
+        return True
+    # Names such as 2021 could be a row's values, so every one must be there, and nothing that a row has.
+    if schema.absent(located):
+        return False
+    others = [cell for cell in cells if cell and cell not in located]
+    if schema.label in others:
+        return True
+    is_row = any(is_figure(each) or each in schema.missing.among_numbers for each in others)
+    if is_row or any(map(schema.is_class, others)) or len(located) < schema.row_width:
+        return False
+    return bool(others) or all(len(name) > 2 and name in schema.record_keys for name in located)
+
+
+def is_header(schema: Schema, line: Line, following: Line) -> bool:
+    """Whether the line holds the model's names, or is plainly no row."""
+    if holds_names(schema, line):
+        return True
+    counted = list(line[1:] if line[0] == "" else line)
+    if len(counted) > 2 and counted == list(map(str, range(len(counted)))):  # a data frame's default names
+        return len(counted) >= _SURE_WIDTH or any("." in cell for cell in following)
+    names = schema.names_in_order(len(line)) or ()
+    measured = [
+        _is_word(schema, cell)
+        for cell, name in zip(line, names, strict=False)
+        if name in schema.record_keys and isinstance(schema.field(name), NumberField | DateField)
+    ]
+    # One word could as well be a faulty cell, which must be refused and not passed over.
+    return len(measured) > 1 and all(measured) and len(set(line)) == len(line)
+
+
+def _is_word(schema: Schema, cell: str) -> bool:
+    text = cell.strip()
+    is_value = text in schema.missing.among_numbers or text.casefold() in ("true", "false", "yes", "no")
+    return text[:1].isalpha() and not is_value and len(text.split()) < 3 and not _has_quantity(text)
+
+
+def _has_quantity(text: str) -> bool:
+    """As USD 12 and Oct 2023 have. A name such as x1 has no space before its digit."""
+    return " " in text and text[-1].isdigit()
+
+
+def names_by_position(schema: Schema, width: int, sample: Sample) -> list[str]:
+    """The names of columns that have none: the model's, or those of the training file."""
+    names = schema.names_in_order(width)
+    columns = f"{width:,} column{'s' * (width != 1)}"
+    refusal = (
+        f"The input has {columns} and no header. The model takes {schema.row_width:,}: "
+        f"{listed(schema.names)}. Give those in order, or under their names."
+    )
+    if names is None:
+        raise DataError(refusal, code="wrong_width")
+    if schema.label in names:
+        labels = sample(names.index(schema.label))
+        if any(labels) and not holds_classes(schema, labels):
+            cell = quoted(next(filter(None, labels)))
+            refusal += f" Where training had its label, the input has {cell}, which is no class."
+            raise DataError(refusal, code="wrong_width")
+    elif width == schema.row_width + 1 and any(holds_classes(schema, sample(at)) for at in (0, width - 1)):
+        raise DataError(f"{refusal} If one is the label, remove it.", code="wrong_width")
+    return names
+
+
+def holds_classes(schema: Schema, cells: Sequence[str]) -> bool:
+    """Whether most cells are classes, or stand for a missing one. New rows may have a few new classes."""
+    cells = [cell.strip() for cell in cells if cell.strip()]
+    fitting = [cell in schema.missing.among_strings or schema.is_class(cell) for cell in cells]
+    return 2 * sum(fitting) > len(cells)
+
+
+def may_repeat(header: Line) -> bool:
+    """Whether a later line that equals this one is the header again, as in files joined end to end."""
+    return sum(bool(name) and not is_figure(name) for name in header) >= 2

@@ -1,0 +1,200 @@
+"""A column of numbers: in training's format, as programs write them, or in a spelling with one meaning."""
+
+import datetime as dt
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from polylogit.errors import quoted
+from polylogit.numerals import (
+    CLOCK,
+    CURRENCY_SIGNS,
+    PERCENT,
+    SHORT_CLOCK,
+    Quantity,
+    is_same_unit,
+    quantity,
+)
+from polylogit.schema.fields import CONSTANT, Field
+from polylogit.schema.numbers import LARGEST, CellError, number
+from polylogit.schema.spelling import BOOLEANS, folded, visible
+from polylogit.table import Array
+
+AMBIGUOUS_NUMBER = "ambiguous_number"
+_CLOCKS = {CLOCK, SHORT_CLOCK}
+_MAX_FRACTION = 2  # a column that passes this may hold percentage points, so 17.5% could be 17.5 there
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberField(Field):
+    kind = "numeric"
+    is_numeric = True
+
+    # How training's file was written
+    decimal: str = ""  # its decimal separator, if it is known to have had one
+    grouped: bool | None = None  # beside a decimal comma: whether it wrote 1.234 for a thousand, if known
+    unit: str = ""  # what its numbers had before or after them
+    flag: bool = False  # it had only 0 and 1, so false and true stand for those
+
+    # How the input at hand is written
+    stated_decimal: str = ""  # the only decimal separator, where that has been decided
+    separators: frozenset[str] = frozenset(".,")  # the decimal separators that its other cells leave possible
+
+    needs_unit: bool = False  # whether a number without the unit is refused, unless it is zero
+    required: bool = False  # whether a missing value is refused
+
+    @property
+    def is_read(self) -> bool:
+        return self.ignored in (None, CONSTANT)
+
+    def read(self, cell: Any) -> float:
+        """NaN is missing."""
+        if isinstance(cell, str):
+            value = self._read_string(cell)
+        elif self.flag and isinstance(cell, bool | np.bool_):
+            value = float(cell)
+        elif self.unit in _CLOCKS and isinstance(cell, dt.timedelta | dt.time):
+            value = self._read_string(str(cell))
+        else:
+            value = self._unmistaken(number(cell))
+        if self.required and math.isnan(value):
+            problem = "the value is missing, and a model from another trainer cannot impute it"
+            raise CellError(problem, "missing_value")
+        return value
+
+    def _read_string(self, cell: str) -> float:
+        """Among typed values, a string is taken only with a unit, or as a stated missing value."""
+        text = visible(cell)
+        if text in (self.missing.stated or ()):
+            return math.nan
+        found = quantity(text)
+        if not (self.unit and found and found.unit):
+            raise self._not_a_number(cell)
+        return self._value(found, text)
+
+    def parse(self, text: str) -> float | str | None:
+        """A percentage that would be refused as a bare number is left as text, which `read` takes."""
+        if self.takes_plain_numbers and "_" not in text:
+            try:
+                if abs(value := float(text)) <= LARGEST:
+                    return self._unmistaken(value) if self.unit else value
+            except ValueError:
+                pass
+        text = visible(text)
+        if text in self.missing.among_numbers:
+            return None
+        if self.flag and folded(text) in BOOLEANS:
+            return BOOLEANS[folded(text)]
+        found = quantity(text)
+        if found is None:
+            raise self._not_a_number(text)
+        value = self._value(found, text)
+        if found.unit == PERCENT and self.lacks_percent_sign(value):
+            return f"{100 * value:.15e}%"
+        return self._unmistaken(value)
+
+    # Decimal separators
+
+    @cached_property
+    def takes_plain_numbers(self) -> bool:
+        return not self.needs_unit and self.decimal_beside(".") == "."
+
+    def decimal_beside(self, written: str) -> str | None:
+        """The decimal separator of a number such as 1,234, which has the `written` one and fits both.
+
+        Other cells can settle what training left open. They never change what training's format means.
+        """
+        if self.stated_decimal:
+            return self.stated_decimal
+        if len(self.separators) == 1:
+            [shown] = self.separators
+            return None if written == self.decimal != shown else shown
+        if not self.separators:
+            return None
+        if written == self.decimal:
+            return written
+        if self.decimal == ",":
+            return {True: ",", False: ".", None: None}[self.grouped]
+        reaches_thousands = self.span is None or max(map(abs, self.span)) >= 1000
+        return "." if written == "." or reaches_thousands else None
+
+    def _value(self, found: Quantity, text: str) -> float:
+        values = found.values()
+        if self.stated_decimal:
+            value = values.get(self.stated_decimal)
+        elif len(set(values.values())) == 1:
+            value = next(iter(values.values()))
+        elif separator := self.decimal_beside("," if "," in found.digits else "."):
+            value = values[separator]
+        else:
+            problem = f"{quoted(text)} could have a decimal separator or a thousands separator"
+            raise CellError(problem, AMBIGUOUS_NUMBER)
+        if value is None or not self._takes_unit(found.unit, value):
+            raise self._not_a_number(text)
+        if found.unit != self.unit and found.unit in _CLOCKS:
+            self._refuse_minutes(found.unit, value, text)
+        return number(value)
+
+    # Units
+
+    def _takes_unit(self, unit: str, value: float) -> bool:
+        if not unit:
+            return not self.needs_unit or value == 0
+        if self.unit:
+            is_clock = {unit, self.unit} <= _CLOCKS and not self.needs_unit
+            return is_same_unit(unit, self.unit) or is_clock
+        if unit == PERCENT:
+            return self.span is not None and max(map(abs, self.span)) <= _MAX_FRACTION
+        return unit in CURRENCY_SIGNS
+
+    def _refuse_minutes(self, unit: str, seconds: float, text: str) -> None:
+        """25:30 is hours and minutes, unless only minutes and seconds would fit training."""
+        if self._is_only_fit(seconds / 60 if unit == SHORT_CLOCK else seconds * 60, seconds):
+            problem = f"{quoted(text)} may be in minutes and seconds. Write it as training did: {self.unit}"
+            raise CellError(problem, "ambiguous_unit")
+
+    def lacks_percent_sign(self, values: Any) -> Any:
+        """Which numbers are far outside training's range as fractions, and would fit it as percentages."""
+        return self.unit == PERCENT and self._is_only_fit(values / 100, values)
+
+    def _is_only_fit(self, rival: Array | float, value: Array | float) -> Any:
+        """Far is outside training's range by more than its width."""
+        if self.span is None:
+            return False
+        middle = sum(self.span) / 2
+        reach = 1.5 * (self.span[1] - self.span[0])
+        return (abs(value - middle) > reach) & (abs(rival - middle) <= reach)
+
+    def _unmistaken(self, value: float) -> float:
+        if self.lacks_percent_sign(value) and value not in self.missing.numbers:
+            problem = (
+                f"a bare {value:g} is {100 * value:,g}%, far outside training's range. "
+                f"Write {value:g}% or {value / 100:g}"
+            )
+            raise CellError(problem, "ambiguous_unit")
+        return value
+
+    def _not_a_number(self, text: str) -> CellError:
+        expected = f"a number in {quoted(self.unit)}" if self.unit else "a number"
+        if self.stated_decimal == ",":
+            expected += " with a decimal comma"
+        return CellError(f"expected {expected}, got {quoted(text)}", "not_a_number")
+
+
+def with_separators(fields: Mapping[str, NumberField], proven: Mapping[str, set[str]]) -> dict[str, Field]:
+    """The fields for columns whose cells have `proven` these decimal separators.
+
+    A column with no proof of its own follows the others, unless they disagree or did so in training.
+    """
+    everywhere: Collection[str] = set().union(*proven.values())
+    if len(everywhere) > 1 or {field.decimal for field in fields.values()} >= {".", ","}:
+        everywhere = ()
+    settled: dict[str, Field] = {}
+    for key, field in fields.items():
+        own = proven.get(key) or everywhere
+        settled[key] = replace(field, separators=frozenset(own if len(own) == 1 else ())) if own else field
+    return settled

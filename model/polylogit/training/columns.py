@@ -1,0 +1,261 @@
+"""From the survey to the model's columns: which are of use, and what each one's transform needs."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from polylogit.dates import ISO, day_text
+from polylogit.errors import DataError, Option, PolylogitError, alternatives, listed, quoted
+from polylogit.schema.date_field import DateField
+from polylogit.schema.fields import CONSTANT
+from polylogit.schema.number_field import NumberField
+from polylogit.schema.spelling import LevelSpellings, level_key, visible
+from polylogit.table import Array
+from polylogit.training.formats import ColumnFormat
+from polylogit.training.kinds import ID_NAME, kind_of_strings
+from polylogit.training.lookalikes import refuse_unread
+from polylogit.training.roles import Roles
+from polylogit.training.survey import (
+    FEW_ROWS,
+    MAX_LEVELS,
+    Indices,
+    Levels,
+    Numbers,
+    Survey,
+    Terms,
+    commonest_first,
+    merged_levels,
+)
+from polylogit.transforms import words
+from polylogit.transforms.columns import Column
+from polylogit.transforms.embedding import Embedded
+from polylogit.transforms.indices import Indexed
+from polylogit.transforms.numbers import Date, Numeric, Vector
+from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.tf_idf import Text
+
+MAX_WEIGHTS = 50_000_000  # terms × classes
+MAX_VOCABULARY = 100_000
+KEPT_WORDS = 200  # of an embedded text, for examples
+COUNTED_CHARACTERS = 200  # at the start of each text, to find those words
+RARE_ROWS, RARE_SHARE = 5, 0.01  # a level below both is pooled
+SINGLES_ROWS = 1_000  # from this many rows, a term seen only once is left out of the vocabulary
+
+IDENTIFIER = "an identifier: nearly every row has its own value"
+KEY = "the key that the labels were joined by"
+PLACEHOLDER_DAYS, MAX_PLACEHOLDERS = 40 * 365, 3
+
+
+@dataclass(frozen=True)
+class Chooser:
+    roles: Roles
+    formats: Mapping[str, ColumnFormat]
+    date_format: str | None  # as stated
+    survey: Survey
+    classes: int
+    intercept: bool
+    penalised: bool
+    bases: Mapping[str, str]  # by column, the level that has no term
+    # A further pass over the rows, given how to split a text and which columns to count.
+    count_terms: Callable[[Callable[[str], list[str]], list[str]], Mapping[str, Terms]]
+    embedding_size: int | None = None  # of a pretrained encoder, which takes the place of TF-IDF
+
+    def columns(self) -> list[Column]:
+        columns = [self._column(name, spot_identifiers=True) for name in self.roles.features]
+        if all(column.ignored for column in columns):  # an identifier may yet be a measurement or a text
+            columns = [self._column(name, spot_identifiers=False) for name in self.roles.features]
+        for name in self.bases.keys() - {c.name for c in columns if isinstance(c, Categorical) and c.base}:
+            raise PolylogitError(
+                Option("base"),
+                f" needs a categorical column, and {quoted(name)} is not one. Add ",
+                Option("categorical"),
+                ".",
+                column=name,
+            )
+        if texts := [column.name for column in columns if isinstance(column, Text)]:
+            terms = self.count_terms(_first_words if self.embedding_size else words.terms, texts)
+            most = min(MAX_VOCABULARY, MAX_WEIGHTS // (2 * self.classes * len(texts)))
+            columns = [self._text(c.name, terms[c.name], most) if c.name in terms else c for c in columns]
+        elif self.embedding_size:
+            raise DataError(
+                Option("encoder"),
+                f" needs a column of text, and none of {listed(self.roles.features, 5)} is read as "
+                "one. Name it with ",
+                Option("text"),
+                ".",
+            )
+        self._check(columns)
+        return columns
+
+    def _column(self, name: str, spot_identifiers: bool) -> Column:
+        summary = self.survey.columns[name]
+        if isinstance(summary, Indices):
+            return Indexed(
+                name=name, indices=summary.used.tolist(), ignored=None if len(summary.used) else "zero"
+            )
+        if self.roles.chosen.get(name) == "on" and isinstance(summary, Levels):
+            return Categorical(name=name, ignored=KEY)
+        if self.roles.chosen.get(name) == "on":
+            return Numeric(name=name, fill=0, ignored=KEY)
+        if not summary.present:
+            return Numeric(name=name, fill=0, ignored="empty")
+        if isinstance(summary, Numbers):
+            is_unsure = name not in self.roles.chosen and summary.present > FEW_ROWS
+            return self._numbers(name, summary, is_unsure and spot_identifiers)
+        kind = self.roles.chosen.get(name)
+        if kind is None and self.formats[name].kind == "words":
+            kind = "text"
+        if kind is None:
+            kind = kind_of_strings(name, summary)
+            refuse_unread(name, summary)
+        if kind == "text" or (
+            kind == "identifier" and not spot_identifiers and summary.words > summary.present
+        ):
+            return Text(name=name)
+        if kind == "identifier":
+            return Categorical(name=name, ignored=IDENTIFIER)
+        return self._categorical(name, summary)
+
+    def _numbers(self, name: str, summary: Numbers, spot_identifiers: bool) -> Column:
+        indicator = summary.present < self.survey.rows
+        mean = (summary.total / summary.weight).clip(summary.least, summary.greatest).tolist()
+        field = self.formats[name].field
+        ignored = None
+        # Without an intercept, a column of ones is how one is asked for.
+        if not indicator and (summary.least == summary.greatest).all() and (self.intercept or not any(mean)):
+            ignored = CONSTANT
+        if isinstance(field, DateField):
+            if self.date_format is None or self.date_format not in (field.format, ISO):
+                _refuse_placeholder_dates(name, summary.days)
+            return Date(
+                name=name,
+                fill=mean[0],
+                indicator=indicator,
+                ignored=ignored,
+                format=field.format,
+                first_year=field.first_year,
+                utc_offsets=sorted(self.formats[name].counts.utc_offsets) or None,
+            )
+        if not isinstance(field, NumberField):
+            return Vector(name=name, fill=mean, indicator=indicator, ignored=ignored)
+        if spot_identifiers and summary.serial and not indicator:
+            span = summary.greatest[0] - summary.least[0] + 1
+            numbered = summary.least[0] in (0, 1) and span <= 1.1 * (summary.present + self.survey.unlabelled)
+            if span >= summary.present and (numbered or ID_NAME.search(name)):
+                ignored = IDENTIFIER
+        is_flag = summary.binary and summary.least[0] < summary.greatest[0] and not ignored
+        return Numeric(
+            name=name,
+            fill=0 if ignored else mean[0],
+            indicator=indicator,
+            ignored=ignored,
+            format=field.stated_decimal,
+            fractions=None if summary.whole else True,
+            grouped=field.grouped,
+            flag=True if is_flag else None,
+            unit=field.unit or None,
+        )
+
+    def _categorical(self, name: str, summary: Levels) -> Column:
+        if summary.counts is None:
+            raise DataError(
+                f"Column {quoted(name)} has more levels than the limit of {MAX_LEVELS:,}. Leave it out with ",
+                Option("drop"),
+                ", or read it as words with ",
+                Option("text"),
+                ".",
+                code="too_large",
+                column=name,
+            )
+        counts = merged_levels(summary.counts, _level_key)
+        indicator = summary.present < self.survey.rows
+        if len(counts) == 1 and not indicator:
+            return Categorical(name=name, ignored=CONSTANT)
+        levels = commonest_first(counts)
+        base = levels[0] if self.intercept and not self.penalised else None
+        if name in self.bases:
+            base = LevelSpellings(zip(levels, levels, strict=True)).get(self.bases[name])
+            if base is None:
+                wanted = self.bases[name]
+                raise DataError(
+                    Option("base"),
+                    f": {quoted(name)} has no level {quoted(wanted)}. {alternatives(wanted, levels)}",
+                )
+        least = min(RARE_ROWS, RARE_SHARE * self.survey.size)
+        rare = [level for level in levels[1:] if counts[level] < least and level != base]
+        pooled = set(rare if len(rare) > 1 else ())
+        levels = [level for level in levels if level not in pooled]
+        return Categorical(name=name, levels=levels, rare=sorted(pooled), indicator=indicator, base=base)
+
+    def _text(self, name: str, terms: Terms, most: int) -> Column:
+        counts = terms.counts
+        if self.embedding_size:
+            return Embedded(name=name, size=self.embedding_size, words=commonest_first(counts)[:KEPT_WORDS])
+        least = 2 if self.survey.size >= SINGLES_ROWS else 1
+        kept = commonest_first({term: count for term, count in counts.items() if count >= least})[:most]
+        idf = [round(1 + math.log((1 + self.survey.size) / (1 + counts[term])), 4) for term in kept]
+        return Text(
+            name=name, vocabulary=kept, idf=idf, ignored=None if kept else "text with no repeated word"
+        )
+
+    def _check(self, columns: list[Column]) -> None:
+        if self.date_format and not any(isinstance(each.field, DateField) for each in self.formats.values()):
+            raise DataError(
+                "No column has dates that fit ",
+                Option("date_format", self.date_format),
+                ".",
+                code="not_a_date",
+            )
+        terms = sum(column.width for column in columns)
+        if all(column.ignored for column in columns):
+            reasons = "; ".join(f"{quoted(column.name)} is {column.ignored}" for column in columns[:5])
+            raise DataError(f"No column has anything to learn from: {reasons}.", code="no_features")
+        for column in columns:
+            if isinstance(column, Indexed) and any(other.has_terms for other in columns[1:]):
+                raise DataError(
+                    f"Column {quoted(column.name)} is a map from indices to numbers, which cannot stand "
+                    "beside other columns. Leave it or the others out with ",
+                    Option("drop"),
+                    ", or save it as lists.",
+                    column=column.name,
+                )
+        if terms * self.classes > MAX_WEIGHTS:
+            raise DataError(
+                f"{terms:,} terms for {self.classes:,} classes are more weights than the limit of "
+                f"{MAX_WEIGHTS:,}. Leave out the widest columns with ",
+                Option("drop"),
+                ", or merge classes.",
+                code="too_large",
+            )
+
+
+def _first_words(text: str) -> list[str]:
+    return words.words(text[:COUNTED_CHARACTERS])
+
+
+def _level_key(level: str) -> str:
+    """Every spelling of true is one level, and so is every spelling of false."""
+    key = level_key(level)
+    return key if key in ("true", "false") else visible(level)
+
+
+def _refuse_placeholder_dates(name: str, days: Array) -> None:
+    """A few days that lie far from all the others, as 9999-12-31 does, would flatten the column's slope."""
+    middle = (len(days) - 1) // 2
+    distances = np.abs(days - days[middle])
+    is_far = distances > max(PLACEHOLDER_DAYS, 10 * np.sort(distances)[middle])
+    if 0 < np.count_nonzero(is_far) <= min(MAX_PLACEHOLDERS, len(days) // 3):
+        day = day_text(days[distances.argmax()])
+        raise DataError(
+            f"In column {quoted(name)}, {day} lies far from all the other dates. If it stands for no date, pass ",
+            *[
+                Option("missing", day),
+                ". Otherwise correct it, or confirm it with ",
+                Option("date_format", ISO),
+                ".",
+            ],
+            code="placeholder_date",
+            column=name,
+        )

@@ -1,0 +1,238 @@
+"""How each column is written, decided once from the whole input. The result is the field that parses it."""
+
+import datetime as dt
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from polylogit.data.chunk import RawChunk
+from polylogit.data.source import Source
+from polylogit.data.type_counts import Known, TypeCounts, count_types
+from polylogit.dates import ISO, STRPTIME_FIRST_YEAR, order_of
+from polylogit.errors import DataError, Option, Part, quoted
+from polylogit.missing import Missing
+from polylogit.numerals import PERCENT
+from polylogit.rows import Rows
+from polylogit.schema.date_field import AMBIGUOUS_DATE, DateField
+from polylogit.schema.fields import Field, StringField, TextField, VectorField
+from polylogit.schema.indexed import IndexedField
+from polylogit.schema.number_field import AMBIGUOUS_NUMBER, NumberField
+from polylogit.training.kinds import CellKind, is_currency_sign, kind_of_cells, unit_of
+from polylogit.training.roles import Wanted
+
+K = TypeVar("K")
+
+_STRINGS = ("string", "label", "verbatim")
+_NEAR_YEARS, _FAR_YEARS = 30, 50  # ahead of today: how far dates may lie, and how far they do not
+
+
+@dataclass(frozen=True)
+class ColumnFormat:
+    kind: CellKind
+    field: Field
+    counts: TypeCounts
+
+
+def choose_formats(
+    raw: Rows[RawChunk], source: Source, wanted: Mapping[str, Wanted | None]
+) -> dict[str, ColumnFormat]:
+    """For each `wanted` column. None leaves its kind to its cells."""
+    options = source.options
+    missing = Missing.of(options.missing)
+    counted = [name for name, kind in wanted.items() if kind not in _STRINGS]
+    known = Known(missing, {name for name, kind in wanted.items() if kind == "number"}, options.date_format)
+    counts = dict.fromkeys(wanted, TypeCounts())
+    if counted:
+        counts |= raw.reduce(partial(_count, counted, known)) or {}
+    kinds = {name: _kind(kind, counts[name], options.date_format) for name, kind in wanted.items()}
+    decider = _Decider(source, missing, counts, kinds)
+    return {
+        name: ColumnFormat(kind, decider.field(name, wanted[name]), counts[name])
+        for name, kind in kinds.items()
+    }
+
+
+def _count(names: list[str], known: Known, chunk: RawChunk) -> dict[str, TypeCounts]:
+    return count_types({name: chunk.columns[name] for name in names}, known)
+
+
+def _kind(wanted: Wanted | None, column: TypeCounts, date_format: str | None) -> CellKind:
+    match wanted:
+        case None:
+            return kind_of_cells(column, date_format)
+        case "time":
+            kind = kind_of_cells(column, date_format)
+            return "number" if kind == "code" else kind
+        case "number" | "date" | "vector":
+            return wanted
+    return "string"
+
+
+def _commonest(counts: Counter[K]) -> list[K]:
+    """What was counted most often: several in a tie, and none if nothing was."""
+    most = max(counts.values(), default=0)
+    return [key for key, count in counts.items() if count == most > 0]
+
+
+class _Decider:
+    """What one column leaves open, the input's other columns may settle."""
+
+    def __init__(
+        self,
+        source: Source,
+        missing: Missing,
+        counts: Mapping[str, TypeCounts],
+        kinds: Mapping[str, CellKind],
+    ) -> None:
+        self._options = source.options
+        self._delimiter = source.delimiter
+        self._missing = missing
+        self._counts = counts
+        self._kinds = kinds
+        self._separators: set[str] = set()
+        self._orders: set[str] = set()
+        for name, kind in kinds.items():
+            if kind == "number":
+                self._separators.update(_commonest(counts[name].separators))
+            elif kind == "date" and len(fitting := _commonest(counts[name].formats)) == 1:
+                self._orders.add(order_of(fitting[0]))
+
+    def field(self, name: str, wanted: Wanted | None) -> Field:
+        column = self._counts[name]
+        match self._kinds[name]:
+            case "number":
+                return self._number_field(name, column, is_vouched_for=wanted == "number")
+            case "date":
+                return self._date_field(name, column)
+            case "vector":
+                return VectorField(
+                    name=name, missing=self._missing, size=max(_commonest(column.sizes), default=0)
+                )
+            case "indexed":
+                return IndexedField(name=name)
+        if wanted == "verbatim":
+            return StringField(name=name)
+        return TextField(name=name, missing=self._missing.of_labels() if wanted == "label" else self._missing)
+
+    def _number_field(self, name: str, column: TypeCounts, is_vouched_for: bool) -> NumberField:
+        """950 beside 1.2k is not in the same unit, unless the user says that the column is numeric."""
+        if is_vouched_for:
+            unit = unit_of(column.units - Counter({"": column.numbers}))
+            needs_unit = unit == PERCENT
+        else:
+            unit = unit_of(column.units)
+            needs_unit = bool(unit) and not is_currency_sign(unit)
+        decimal = self._options.decimal or self._decimal(name, column)
+        return NumberField(
+            name=name,
+            missing=self._missing,
+            stated_decimal=decimal,
+            grouped="." in column.unclear if decimal == "," else None,
+            unit=unit,
+            needs_unit=needs_unit,
+        )
+
+    def _decimal(self, name: str, column: TypeCounts) -> str:
+        if own := _commonest(column.separators):
+            return own[0]
+        if not column.unclear:
+            return "."
+        has_commas = "," in column.unclear
+        if len(self._separators) == 1 and (has_commas or self._delimiter != ","):
+            return next(iter(self._separators))
+        # Programs write decimal points, unless something hints at a country that does not.
+        seems_grouped = column.whole > 0 and not column.long  # 2.480 beside whole numbers, all under 1,000
+        if self._delimiter == "," or not (has_commas or self._delimiter == ";" or seems_grouped):
+            return "."
+        example = quoted(next(iter(column.unclear.values())))
+        raise DataError(
+            f"In column {quoted(name)}, {example} could have a decimal separator or a thousands separator. "
+            "Name the decimal separator with ",
+            Option("decimal", "."),
+            " or ",
+            Option("decimal", ","),
+            code=AMBIGUOUS_NUMBER,
+            column=name,
+        )
+
+    def _date_field(self, name: str, column: TypeCounts) -> DateField:
+        stated = self._options.date_format
+        if stated and (column.formats[stated] or not column.formats):
+            pattern = stated
+        else:
+            pattern = _date_format(name, column, [{self._options.date_order or ""}, self._orders])
+        years = sorted(year for each, year in column.years if each == pattern)
+        first_year = _first_year(years) if years else None
+        if years and first_year is None and pattern != stated:
+            raise DataError(
+                f"In column {quoted(name)}, dates such as {quoted(column.date)} could lie in more than one "
+                "century. Write their years with four digits, or read them as 1969 to 2068 with ",
+                Option("date_format", pattern),
+                ".",
+                code=AMBIGUOUS_DATE,
+                column=name,
+            )
+        offset, *other_offsets = column.utc_offsets or [0]
+        return DateField(
+            name=name,
+            missing=self._missing,
+            format=pattern,
+            first_year=(first_year or STRPTIME_FIRST_YEAR) if "%y" in pattern else None,
+            utc_offset=None if other_offsets else offset,
+        )
+
+
+def _first_year(years: list[int]) -> int | None:
+    """Of the 100 years that keep these years of two digits closest together. None if that is unclear."""
+    following = [*years[1:], years[0] + 100]
+    gaps = sorted((later - year, later % 100) for year, later in zip(years, following, strict=True))
+    widest, earliest = gaps[-1]
+    if len(gaps) > 1 and widest < 1.5 * gaps[-2][0]:
+        return None
+    length = 100 - widest
+    today = dt.date.today().year
+    end = today + 1 + (earliest + length - today - 1) % 100  # of the dates, if it is still ahead
+    if end > today + _FAR_YEARS:
+        end -= 100
+    elif end > today + _NEAR_YEARS:
+        return None
+    return end - length - (widest - 1) // 2
+
+
+def _date_format(name: str, column: TypeCounts, orders: list[set[str]]) -> str:
+    """The format that fits most cells. Of several, the first of `orders` to leave one chooses."""
+    # By order, since May is both a month's whole name and its short one.
+    fitting = {order_of(pattern): pattern for pattern in sorted(_commonest(column.formats))}
+    for preferred in orders:
+        if len(chosen := [order for order in fitting if order in preferred]) == 1:
+            return fitting[chosen[0]]
+    likely = [pattern for pattern in fitting.values() if _is_likely(pattern, fitting.values(), column)]
+    if len(likely) <= 1:
+        return likely[0] if likely else ISO
+    parts: list[Part] = [f"In column {quoted(name)}, dates such as {quoted(column.date)} could have the "]
+    if set(map(order_of, likely)) == {"dmy", "mdy"}:
+        parts += ["day or the month first. Say which with ", Option("date_order", "dmy")]
+        parts += [" or ", Option("date_order", "mdy")]
+    else:
+        parts += ["year first or last. Say which with ", Option("date_format", likely[0])]
+        for pattern in likely[1:]:
+            parts += [" or ", Option("date_format", pattern)]
+    raise DataError(*parts, ".", code=AMBIGUOUS_DATE, column=name)
+
+
+def _is_likely(pattern: str, rivals: Collection[str], column: TypeCounts) -> bool:
+    """Some formats are seldom meant where another fits as well."""
+    if pattern.startswith("%m.") and any(rival.startswith("%d.") for rival in rivals):
+        return False
+    if not pattern.startswith("%y") or len(rivals) == 1:
+        return True
+    # The first part is taken for the year only if the last looks like days, and it does not itself.
+    first = {year for each, year in column.years if each == pattern}
+    last = {year for each, year in column.years if each in rivals and each != pattern}
+    return _look_like_days(last) and not _look_like_days(first)
+
+
+def _look_like_days(numbers: set[int]) -> bool:
+    return numbers == {1} or max(numbers, default=0) >= 28
