@@ -4,6 +4,7 @@ Parsing gives each part its type. This checks the rest, once, so that no later u
 it. It must pass all that any release wrote, so it asks only for what some use relies on.
 """
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -64,6 +65,8 @@ def check(metadata: Metadata, shape: Shape | None) -> None:
 
 def _check_classes(metadata: Metadata) -> None:
     _distinct("classes", metadata.classes)
+    floats = [label for label in metadata.classes if isinstance(label, float)]
+    _within("classes", floats, -sys.float_info.max, sys.float_info.max)
     if metadata.costs is not None and metadata.threshold is not None:
         raise damaged("costs", "there is a threshold too")
     _check_rule("costs", metadata.costs, len(metadata.classes))

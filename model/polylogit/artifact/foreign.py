@@ -6,7 +6,7 @@ import numpy as np
 
 from polylogit.artifact.foreign_columns import columns_of, example_feed
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.proto import DOUBLE, FLOAT, INT_ATTRIBUTE, Message
+from polylogit.artifact.proto import BOOL, DOUBLE, FLOAT, INT_ATTRIBUTE, Message
 from polylogit.artifact.session import Device, Session
 from polylogit.errors import ModelFileError, PolylogitError
 from polylogit.schema.names import numbered
@@ -76,7 +76,10 @@ def _class_names(graph: Message) -> list[Any] | None:
         lists = [(each.strings, each.ints) for each in node.attribute if each.name in _CLASS_ATTRIBUTES]
         if _picks_label(node, graph) and node.input[0] in constants:
             labels = constants[node.input[0]]  # from which the winner's is picked
-            lists.append((labels.string_data, [*labels.int32_data, *labels.int64_data]))
+            integers = [*labels.int32_data, *labels.int64_data]
+            if labels.data_type == BOOL:
+                integers = list(map(bool, integers or labels.raw_data))
+            lists.append((labels.string_data, integers))
         for strings, integers in lists:
             if names := [name.decode(errors="replace") for name in strings] or list(integers):
                 return names

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, ValidationError
 
 from polylogit.artifact.records import Metrics, Provenance, Settings, Statistics
 from polylogit.artifact.sections import Coverage, Drift, Importance, Pretrained, Range
@@ -32,7 +32,7 @@ class Metadata(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     format_version: int = 1
-    classes: list[StrictInt] | list[str] = Field(min_length=2)
+    classes: list[StrictBool] | list[StrictInt] | list[StrictFloat] | list[str] = Field(min_length=2)
     columns: list[Column] = Field(min_length=1)
     grids: list[Grid] | None = None  # curves and pairs, whose terms follow those of the columns
     pretrained: Pretrained | None = None  # the encoder of the embedded texts

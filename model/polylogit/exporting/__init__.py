@@ -25,6 +25,10 @@ def export(predictor: Predictor) -> tuple[bytes, Exported]:
         check(graph, predictor)
     except PolylogitError as error:
         raise PolylogitError(
-            f"This model cannot be exported: {error}. Nothing was saved. polylogit itself still serves it."
+            "This model cannot be exported: ",
+            *error.parts,
+            ". Nothing was saved. polylogit itself still serves it.",
+            code="not_exportable",
+            column=error.column,
         ) from None
     return graph.content, Exported(graph.inputs, graph.outputs, graph.opset, graph.lacks)

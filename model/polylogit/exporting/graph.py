@@ -21,13 +21,14 @@ _STRING_OPSET, _STRING_IR_VERSION = 20, 9  # the first with StringSplit
 _ML_OPSET = 2
 _MOST_WIDTH = 10_000_000
 _PROBABILITIES, _LABEL = OUTPUTS
+_LABEL_TYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
 
 class Port(NamedTuple):
     """An input or an output. Its shape is [N], or [N, width]."""
 
     name: str
-    dtype: str  # float32, float64, int64 or string
+    dtype: str  # float32, float64, int64, bool or string
     width: int | None = None
     column: str = ""  # the one that an input takes
 
@@ -51,7 +52,7 @@ def build(predictor: Predictor) -> Graph:
     builder = GraphBuilder(fields, np.float64 if predictor.needs_float64 else np.float32)
     prefix = f"{builder.prefix}served/"
     inputs = [_input(field, builder, predictor) for field in fields]
-    label_type = "string" if isinstance(predictor.classes[0], str) else "int64"
+    label_type = _LABEL_TYPES[type(predictor.classes[0])]
     outputs = [Port(_PROBABILITIES, "float32", len(predictor.classes)), Port(_LABEL, label_type)]
 
     model = _empty_model(inputs, outputs)

@@ -4,18 +4,29 @@ from typing import Any
 
 import numpy as np
 from onnx import TensorProto
-from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, Int64TensorType, StringTensorType
+from skl2onnx.common.data_types import (
+    BooleanTensorType,
+    DoubleTensorType,
+    FloatTensorType,
+    Int64TensorType,
+    StringTensorType,
+)
 
+from polylogit.schema.labels import Classes
 from polylogit.table import Array
 
+# By the type of the classes. scikit-learn takes no fractions as classes.
+_LABEL_TYPES = {bool: BooleanTensorType, int: Int64TensorType, str: StringTensorType}
+_LABEL_ELEMENTS = {bool: TensorProto.BOOL, int: TensorProto.INT64, str: TensorProto.STRING}
 
-def shapes(classes: list[int] | list[str], operator: Any) -> None:
+
+def shapes(classes: Classes, operator: Any) -> None:
     label, probabilities = operator.outputs
-    label.type = (StringTensorType if isinstance(classes[0], str) else Int64TensorType)([None])
+    label.type = _LABEL_TYPES[type(classes[0])]([None])
     probabilities.type = (DoubleTensorType if _is_double(operator) else FloatTensorType)([None, len(classes)])
 
 
-def convert(classes: list[int] | list[str], means: Array, scope: Any, operator: Any, container: Any) -> None:
+def convert(classes: Classes, means: Array, scope: Any, operator: Any, container: Any) -> None:
     """The rows are centred first, since weights in the users' units cancel badly in float32."""
     estimator = operator.raw_operator
     element = TensorProto.DOUBLE if _is_double(operator) else TensorProto.FLOAT
@@ -39,7 +50,7 @@ def convert(classes: list[int] | list[str], means: Array, scope: Any, operator: 
         node("Identity", logits, output=probabilities)
     else:
         node("Softmax", logits, output=probabilities, axis=1)
-    names = constant(classes, TensorProto.STRING if isinstance(classes[0], str) else TensorProto.INT64)
+    names = constant(classes, _LABEL_ELEMENTS[type(classes[0])])
     node("Gather", names, node("ArgMax", logits, axis=1, keepdims=0), output=label)
 
 

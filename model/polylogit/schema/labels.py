@@ -1,14 +1,16 @@
 """Labels as written, and the classes that they name."""
 
+import math
 import re
 from collections.abc import Collection, Mapping
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from polylogit.decision import LEAST_COST, Costs
-from polylogit.errors import PolylogitError, listed, quoted
+from polylogit.errors import Option, Part, PolylogitError, listed, quoted
 from polylogit.schema.spelling import LevelSpellings
 from polylogit.table import Array, Strings
 
@@ -16,13 +18,36 @@ Label = bool | int | float | str
 Classes = list[bool] | list[int] | list[float] | list[str]
 
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
+_FLOAT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
+_BOOLEANS = {"false": False, "true": True}
+_COST = Option("cost")
 
 
-def classes_of(labels: Collection[str]) -> Classes:
-    """Integers in numeric order if every label is a plain integer, and otherwise the text, sorted."""
-    if all(map(_INTEGER.fullmatch, labels)):
+def classes_of(labels: Collection[str], label_type: type | None = None) -> Classes:
+    """The classes that these distinct labels name, sorted. `label_type` is their type in the input, if any.
+
+    Labels with no type, or that do not fit it, are integers if all are plain ones, and otherwise text.
+    """
+    if label_type is bool and all(label in _BOOLEANS for label in labels):
+        return sorted(_BOOLEANS[label] for label in labels)
+    if label_type is float and (numbers := _numeric_classes(labels)):
+        return numbers
+    if label_type is not str and all(map(_INTEGER.fullmatch, labels)):
         return sorted(set(map(int, labels)))
     return sorted(labels)
+
+
+def _numeric_classes(labels: Collection[str]) -> list[int] | list[float] | None:
+    """Integers if all are whole, and otherwise floats. None unless each has a finite float of its own."""
+    if not all(map(_FLOAT.fullmatch, labels)):
+        return None
+    values = set(map(Decimal, labels))
+    if all(abs(value) < 2**63 and value == int(value) for value in values):
+        return sorted(map(int, values))
+    floats = set(map(float, values))
+    if len(floats) < len(values) or not all(map(math.isfinite, floats)):
+        return None
+    return sorted(floats)
 
 
 class ClassFinder:
@@ -31,12 +56,15 @@ class ClassFinder:
     def __init__(self, classes: Classes) -> None:
         self._classes = classes
         self._spellings = LevelSpellings((str(label), place) for place, label in enumerate(classes))
+        self._floats = {label: place for place, label in enumerate(classes) if isinstance(label, float)}
 
     def __len__(self) -> int:
         return len(self._classes)
 
     def place(self, label: str) -> int:
         """The label's place among the classes, or -1."""
+        if self._floats and _FLOAT.fullmatch(label.strip()):
+            return self._floats.get(float(label), -1)
         found = self._spellings.get(label)
         return -1 if found is None else found
 
@@ -44,10 +72,11 @@ class ClassFinder:
         """Each row's place among the classes: -1 where its label is unknown or missing."""
         return np.array([*map(self.place, labels.levels), -1], np.int32)[labels.codes]
 
-    def require(self, label: object, option: str) -> int:
+    def require(self, label: object, option: Part) -> int:
         """The place of the class that an option names."""
         if (place := self.place(str(label))) < 0:
-            raise PolylogitError(f"{option}: there is no class {quoted(label)}. The classes are {self}.")
+            problem = f": there is no class {quoted(label)}. The classes are {self}."
+            raise PolylogitError(option, problem, code="unknown_class")
         return place
 
     def __str__(self) -> str:
@@ -57,7 +86,7 @@ class ClassFinder:
 def costs_of(classes: Classes, named: Mapping[Any, float] | None) -> Costs | None:
     """From the costs of some classes, by name. Any other's is 1."""
     if not isinstance(named, Mapping | None):
-        raise PolylogitError(f"--cost is a dict from a class to a number, not {quoted(named)}.")
+        raise PolylogitError(_COST, f" is a dict from a class to a number, not {quoted(named)}.")
     if not named:
         return None
     finder = ClassFinder(classes)
@@ -68,14 +97,15 @@ def costs_of(classes: Classes, named: Mapping[Any, float] | None) -> Costs | Non
                 f"The cost of {quoted(label)} must be from {LEAST_COST:g} to {1 / LEAST_COST:g}, "
                 f"not {quoted(cost)}."
             )
-        costs[finder.require(label, "--cost")] = float(cost)
+        costs[finder.require(label, _COST)] = float(cost)
     if len({finder.place(str(label)) for label in named}) < len(named):
-        raise PolylogitError(f"--cost names one class twice, in {listed(named)}. Give it one number.")
+        raise PolylogitError(_COST, f" names one class twice, in {listed(named)}. Give it one number.")
     return tuple(costs)
 
 
 def class_column(classes: Classes, places: Array) -> Array | Strings:
-    """The classes at these places, as a column of integers or of text."""
-    return (
-        np.array(classes)[places] if isinstance(classes[0], int) else Strings(list(map(str, classes)), places)
-    )
+    """The classes at these places, as a column of their own type."""
+    if isinstance(classes[0], str):
+        return Strings(list(map(str, classes)), places)
+    values: Array = np.array(classes)[places]
+    return values

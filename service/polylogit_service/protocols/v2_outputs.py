@@ -23,7 +23,7 @@ class Output(JsonShape):
     name: str
     datatype: str
     shape: list[int]
-    data: list[float] | list[str]
+    data: list[float] | list[bool] | list[str]
 
 
 class InferReply(JsonShape):

@@ -10,6 +10,8 @@ from polylogit_service.codecs.tensors import Input
 from polylogit_service.models.served import ServedModel
 from polylogit_service.protocols.instances import FEATURES
 
+_LABEL_DATATYPES = {bool: "BOOL", int: "INT64", float: "FP64", str: "BYTES"}
+
 
 def inputs(model: ServedModel) -> list[dict[str, Any]]:
     """One matrix for a model of numbers, and otherwise one tensor for each column that it uses."""
@@ -25,7 +27,7 @@ def outputs(model: ServedModel) -> list[dict[str, Any]]:
 
 
 def label_datatype(model: ServedModel) -> str:
-    return "BYTES" if isinstance(model.classes[0], str) else "INT64"
+    return _LABEL_DATATYPES[type(model.classes[0])]
 
 
 def example(model: ServedModel) -> object:
