@@ -22,6 +22,7 @@ class Text(BaseColumn):
     kind: Literal["text"] = "text"
     vocabulary: list[str] = []  # the commonest first
     idf: list[float] = []
+    folds_i: bool = False  # whether İ, I, ı and i are one letter. In formats 1 to 4 they are not
 
     @property
     def sparse(self) -> bool:
@@ -33,7 +34,7 @@ class Text(BaseColumn):
 
     @cached_property
     def counter(self) -> Vocabulary:
-        return Vocabulary(self.vocabulary)
+        return Vocabulary(self.vocabulary, self.folds_i)
 
     def field(self) -> TextField:
         example = " ".join(self.common_values(20)[:6])
@@ -77,7 +78,7 @@ class TfIdf:
         return Sparse(counts.indptr, counts.indices, weights / lengths[owners])
 
     def lower(self, graph: GraphBuilder) -> Entries:
-        indices, counts = term_counts(graph, self._field, self._column.vocabulary)
+        indices, counts = term_counts(graph, self._field, self._column.vocabulary, self._column.folds_i)
         logs = graph.op("Log", graph.op("Max", graph.cast(counts, np.float64), 1.0))
         weights = graph.op("Mul", graph.op("Add", logs, 1.0), graph.op("Gather", self._idf, indices))
         weights = graph.op("Where", graph.op("Greater", counts, 0), weights, 0.0)

@@ -14,7 +14,8 @@ _UNKNOWN, _BREAK = 0, 1  # in place of a word's number
 class Vocabulary:
     """Each word gets a number, and a pair of words is one integer: first × the count of words + second."""
 
-    def __init__(self, terms: Sequence[str]) -> None:
+    def __init__(self, terms: Sequence[str], folds_i: bool = True) -> None:
+        self._folds_i = folds_i
         self._size = len(terms)
         numbers = {b"": _UNKNOWN, BREAK: _BREAK}
         # Flat lists of integers: a list for each term sets off garbage collections that stop every thread.
@@ -47,7 +48,7 @@ class Vocabulary:
 
     def count(self, texts: Sequence[str]) -> Sparse:
         """How often each term occurs in each text."""
-        words = all_words(texts)
+        words = all_words(texts, self._folds_i)
         numbers = np.fromiter(map(self._numbers.get, words, repeat(_UNKNOWN)), np.int64, len(words))
         pairs = numbers[:-1] * len(self._numbers) + numbers[1:]
         nearest = self._pairs.searchsorted(pairs)

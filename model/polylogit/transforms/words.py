@@ -1,6 +1,7 @@
 """Text as terms: its words and their adjacent pairs, in any script.
 
-Saved vocabularies depend on these rules, so a change to them needs a new kind of encoder.
+Saved vocabularies depend on these rules, so a change to them needs a marker on the stored column, as
+`folds_i` is.
 """
 
 import unicodedata
@@ -31,8 +32,12 @@ class _Spacing(dict[int, str]):
 _SPACING = _Spacing()
 
 
-def words(text: str) -> list[str]:
-    return normalised("NFKC", text).casefold().translate(_SPACING).split()
+def words(text: str, folds_i: bool = True) -> list[str]:
+    """With `folds_i`, İ, I, ı and i are one letter, since languages differ on which is whose capital."""
+    folded = normalised("NFKC", text).casefold()
+    if folds_i:
+        folded = folded.replace("ı", "i").replace("i\u0307", "i")  # İ folds to an i and a combining dot
+    return folded.translate(_SPACING).split()
 
 
 BREAK = b"\xff"  # stands between two texts. No UTF-8 holds it.
@@ -41,9 +46,9 @@ _ASCII = "".join(_SPACING[code].strip().lower() or " " for code in range(128))
 _BYTES = _ASCII.encode() + bytes(range(128, 256))
 
 
-def all_words(texts: Iterable[str]) -> list[bytes]:
+def all_words(texts: Iterable[str], folds_i: bool = True) -> list[bytes]:
     """The `words` of each text in turn, in UTF-8, with a BREAK between two texts."""
-    spaced = [(text if text.isascii() else " ".join(words(text))).encode() for text in texts]
+    spaced = [(text if text.isascii() else " ".join(words(text, folds_i))).encode() for text in texts]
     return (b" %b " % BREAK).join(spaced).translate(_BYTES).replace(b"$", b" $ ").split()
 
 

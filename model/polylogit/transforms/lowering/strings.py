@@ -7,6 +7,7 @@ from polylogit.transforms.lowering.builder import GraphBuilder, Value
 
 END = "\x01"  # marks the end of a cell, since the operators mishandle empty strings
 MOST_TRAILING_SPACES = 63
+MAX_REPLACEMENTS = 15  # in one cell. It is one below a power of two, since pieces are joined in pairs
 _OTHER_SPACES = "\n\r\t\u00a0"  # one of each is trimmed from the very end
 
 
@@ -35,6 +36,22 @@ def cut(graph: GraphBuilder, cells: Value, mark: str) -> tuple[Value, Value]:
     )
     pieces = without_spare(graph, pieces)
     return graph.op("Gather", pieces, 0, axis=1), graph.op("Gather", pieces, 1, axis=1)
+
+
+def replaced(graph: GraphBuilder, cells: Value, old: str, new: str) -> Value:
+    """Each cell with `new` for `old`, up to MAX_REPLACEMENTS times."""
+    count = MAX_REPLACEMENTS + 1
+    # The spare cell has the most pieces, so that every cell is padded to that many.
+    cells = with_spare(graph, cells, old.join("a" * count))
+    pieces, counts = graph.multiple("StringSplit", 2, cells, delimiter=old, maxsplit=MAX_REPLACEMENTS)
+    is_followed = graph.op("Less", range(1, count + 1), graph.column(counts))
+    pieces = graph.op("Where", is_followed, joined(graph, pieces, new), pieces)
+    while count > 1:
+        firsts = graph.op("Gather", pieces, range(0, count, 2), axis=1)
+        seconds = graph.op("Gather", pieces, range(1, count, 2), axis=1)
+        pieces = graph.op("StringConcat", firsts, seconds)
+        count //= 2
+    return without_spare(graph, graph.op("Gather", pieces, 0, axis=1))
 
 
 def trimmed(graph: GraphBuilder, cells: Value) -> Value:

@@ -23,13 +23,16 @@ _USUAL_MARKS = string.punctuation + "\t\n\r\u00a0\u200b\u200d\u202f\ufeff‘’�
 # Looked for only beside a vocabulary that is not all ASCII, since each mark takes time.
 _WIDER_MARKS = "\u2009\u200c\u200e\u200f\u3000؛٪۔॥、。「」『』【】《》，！？：（）→←" + "🏻🏼🏽🏾🏿"
 
+# Each keeps its case, so that a word is still in lower, upper or title case.
+_PLAIN_I = {"ı": "i", "İ": "I", "i\u0307": "i", "I\u0307": "I"}
+
 
 class _Tokens(NamedTuple):
     texts: Value
     owners: Value
 
 
-def term_counts(graph: GraphBuilder, field: Field, vocabulary: Sequence[str]) -> Entries:
+def term_counts(graph: GraphBuilder, field: Field, vocabulary: Sequence[str], folds_i: bool) -> Entries:
     """Each row's terms, and as integers how often it has them."""
     numbers = {word: at for at, word in enumerate(dict.fromkeys(" ".join(vocabulary).split(" ")), 1)}
     marks = _marks(field.name, list(numbers))
@@ -41,8 +44,8 @@ def term_counts(graph: GraphBuilder, field: Field, vocabulary: Sequence[str]) ->
     cells = graph.inputs[field.name]
     absent = "|".join(map(re.escape, sorted(field.missing.among_strings)))
     present = graph.op("Where", strings.matches(graph, cells, f" *(?:{absent}) *"), graph.constant(""), cells)
-    tokens = _words(graph, strings.with_spare(graph, present, "a a.a"), marks)
-    found = _word_numbers(graph, tokens.texts, numbers)
+    tokens = _words(graph, strings.with_spare(graph, present, "a a.a"), marks, folds_i)
+    found = _word_numbers(graph, tokens.texts, numbers, folds_i)
 
     base = len(numbers) + 1  # a pair of words is one integer, and so is a word: its pair with none
     places = {_key(term, numbers, base): place for place, term in enumerate(vocabulary)}
@@ -83,7 +86,7 @@ def _marks(column: str, known: list[str]) -> dict[str, bool]:
     return {mark: bool(words(mark)) for mark in [*_USUAL_MARKS, *wider, *symbols]}
 
 
-def _words(graph: GraphBuilder, texts: Value, marks: dict[str, bool]) -> _Tokens:
+def _words(graph: GraphBuilder, texts: Value, marks: dict[str, bool], folds_i: bool) -> _Tokens:
     """The words of the texts in order, each with its row."""
     spaced = _split(graph, _Tokens(texts, graph.count_to(graph.length(texts))), " ")
     # Most are words already, and are spared the rest.
@@ -91,14 +94,29 @@ def _words(graph: GraphBuilder, texts: Value, marks: dict[str, bool]) -> _Tokens
     is_word = strings.matches(graph, spaced.texts, "[0-9A-Za-z]*")
     whole = _where(graph, placed, is_word)
     pieces = _where(graph, placed, graph.op("Not", is_word))
+    if folds_i:
+        pieces = _with_plain_i(graph, pieces)
     for mark, is_kept in marks.items():
         pieces = _split(graph, pieces, mark, is_kept)
-    both = _Tokens(*(graph.op("Concat", *pair, axis=0) for pair in zip(whole, pieces, strict=True)))
+    both = _chained(graph, whole, pieces)
     count = graph.length(both.owners)
     keys = graph.op("Add", graph.op("Mul", both.owners, count), graph.count_to(count))
     _, order = graph.multiple("Unique", 2, keys)  # which sorts them
     rows = graph.op("Gather", spaced.owners, graph.op("Gather", both.owners, order))
     return _Tokens(graph.op("Gather", both.texts, order), rows)
+
+
+def _with_plain_i(graph: GraphBuilder, tokens: _Tokens) -> _Tokens:
+    """With i or I for every other form of the letter. The tokens that have one come last."""
+    has_other = strings.matches(graph, tokens.texts, f"(?s).*(?:{'|'.join(_PLAIN_I)}).*")
+    texts, owners = _where(graph, tokens, has_other)
+    for other, plain in _PLAIN_I.items():
+        texts = strings.replaced(graph, texts, other, plain)
+    return _chained(graph, _where(graph, tokens, graph.op("Not", has_other)), _Tokens(texts, owners))
+
+
+def _chained(graph: GraphBuilder, first: _Tokens, second: _Tokens) -> _Tokens:
+    return _Tokens(*(graph.op("Concat", *pair, axis=0) for pair in zip(first, second, strict=True)))
 
 
 def _split(graph: GraphBuilder, tokens: _Tokens, mark: str, is_kept: bool = False) -> _Tokens:
@@ -118,13 +136,12 @@ def _where(graph: GraphBuilder, tokens: _Tokens, mask: Value) -> _Tokens:
     return _Tokens(*(graph.op("Compress", each, mask) for each in tokens))
 
 
-def _word_numbers(graph: GraphBuilder, texts: Value, numbers: dict[str, int]) -> Value:
+def _word_numbers(graph: GraphBuilder, texts: Value, numbers: dict[str, int], folds_i: bool) -> Value:
     """An unknown word is 0."""
     lowered, is_ascii = strings.lower_ascii(graph, texts)
     plain = {word: number for word, number in numbers.items() if word.isascii()}
-    others = {
-        text: numbers[word] for text, word in strings.usual_cases(numbers).items() if words(text) == [word]
-    }
+    cases = strings.usual_cases(numbers)
+    others = {text: numbers[word] for text, word in cases.items() if words(text, folds_i) == [word]}
     return graph.op("Where", is_ascii, graph.lookup(lowered, plain, 0), graph.lookup(texts, others, 0))
 
 
