@@ -1,5 +1,6 @@
 """The tensors of the Open Inference Protocol: their description, and their values as JSON or as bytes."""
 
+import base64
 import math
 from typing import Annotated, Any, Literal
 
@@ -17,6 +18,8 @@ Datatype = Literal[
     "UINT8", "UINT16", "UINT32", "UINT64",
     "BOOL", "BYTES",
 ]  # fmt: skip
+# MLServer's content types that leave the values as they are. An empty one is none.
+PlainContentType = Literal["np", "pd", "str", "datetime", ""]
 Count = Annotated[StrictInt, Field(ge=0, lt=2**31)]
 
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -32,6 +35,9 @@ _JSON_TYPES: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, 
 
 class InputParameters(JsonShape):
     binary_data_size: Count | None = Field(None, description="The values follow the JSON, in so many bytes.")
+    content_type: Literal[PlainContentType, "base64"] | None = Field(
+        None, description="With `base64`, each value is decoded to UTF-8 text. The others change nothing."
+    )
 
 
 class Input(JsonShape):
@@ -43,6 +49,10 @@ class Input(JsonShape):
 
     def __str__(self) -> str:
         return f"the input {quoted(self.name)}"
+
+    @property
+    def is_base64(self) -> bool:
+        return self.parameters is not None and self.parameters.content_type == "base64"
 
 
 def read_tensors(inputs: list[Input], binary: memoryview) -> list[Array]:
@@ -60,6 +70,8 @@ def read_tensors(inputs: list[Input], binary: memoryview) -> list[Array]:
             )
         else:
             values, binary = _from_bytes(tensor, binary[:size]), binary[size:]
+        if tensor.is_base64:
+            values = _from_base64(tensor, values)
         # With no values the other dimensions say nothing, and may be more than NumPy can hold.
         arrays.append(values.reshape(tensor.shape if values.size else (tensor.shape[0], 0)))
     if len(binary):
@@ -124,6 +136,25 @@ def _strings(tensor: Input, content: memoryview, count: int) -> list[str]:
             f"{tensor} has the shape {tensor.shape}, which takes {count} elements, and it has {found}"
         )
     return strings
+
+
+def _from_base64(tensor: Input, values: Array) -> Array:
+    if tensor.datatype != "BYTES":
+        raise DataError(
+            f"{tensor} has the content_type 'base64', which needs the datatype BYTES, not {tensor.datatype}",
+            column=tensor.name,
+        )
+    texts = values.copy()
+    for place, value in enumerate(values):
+        if value is None:
+            continue
+        unwrapped = "".join(value.split())  # many encoders break their lines
+        try:
+            texts[place] = base64.b64decode(unwrapped, validate=True).decode()
+        except ValueError:
+            problem = f"the content_type is 'base64', and {quoted(value)} is not the base64 of UTF-8 text"
+            raise RowError(place // math.prod(tensor.shape[1:]), tensor.name, problem) from None
+    return texts
 
 
 def to_bytes(values: Any, datatype: str) -> bytes:

@@ -9,7 +9,7 @@ from polylogit.errors import quoted
 from polylogit_service.codecs import json_matrix
 from polylogit_service.codecs.json_body import JsonShape, read_json, validate
 from polylogit_service.codecs.media import BINARY
-from polylogit_service.codecs.tensors import DTYPES, Input, InputParameters, read_tensors
+from polylogit_service.codecs.tensors import DTYPES, Input, InputParameters, PlainContentType, read_tensors
 from polylogit_service.engine.options import Options
 from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Writer
 from polylogit_service.errors import Unreadable
@@ -36,6 +36,7 @@ class RequestedOutput(JsonShape):
 
 class InferParameters(JsonShape):
     binary_data_output: bool = False
+    content_type: PlainContentType | None = Field(None, description="`base64` belongs on each input.")
 
 
 class InferRequest(JsonShape):
@@ -131,6 +132,7 @@ def _read_json_matrix(request: Admitted) -> Job | None:
     if (
         tensor.datatype not in ("FP32", "FP64")
         or tensor.data is None
+        or tensor.is_base64
         or (tensor.parameters and tensor.parameters.binary_data_size is not None)
         or len(tensor.shape) != 2
         or not v2_signature.is_matrix_name(schema, tensor.name)
