@@ -3,8 +3,9 @@
 import os
 import warnings
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypedDict
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -12,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from polylogit.artifact.records import Statistics
 from polylogit.errors import PolylogitWarning
 from polylogit.files import replacing
 from polylogit.fit.arrays import array_rows
@@ -20,13 +22,29 @@ from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.functions import log_softmax, softmax
 from polylogit.fit.problem import reweigh
 from polylogit.fit.settings import FitSettings
-from polylogit.keywords import naming_keywords
+from polylogit.schema.labels import Classes
 
-# The rows kept for `to_onnx` to check its graph on: fewer as they get wider.
+# The rows that `fit` samples, and that `to_onnx` makes up to check its graph on: fewer as they get wider.
 SAMPLE_ROWS, SAMPLE_CELLS = (50, 1_000), 2**18
 
 
+class _Record(TypedDict):
+    """What exporting needs beyond the public attributes. It is pickled: plain data, and no rows."""
+
+    settings: dict[str, Any]
+    rows: int
+    log_likelihood: float
+    warnings: list[tuple[str, str]]  # each one's message and code
+    statistics: Statistics | None
+    means: Array  # [D]
+    deviations: Array  # [D]
+    fits_float32: Array  # [D]: whether float32 holds the column's values exactly
+    density: float  # the share of cells that are not 0
+
+
 class _Saved(NamedTuple):
+    """What a pickle of release 0.1.0 holds in place of a `_Record`."""
+
     settings: FitSettings
     fit: Fit[None]
     sample: Chunk
@@ -91,38 +109,48 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             rows = rows.map(partial(reweigh, factors))
         names = [str(name) for name in getattr(self, "feature_names_in_", [])]
         fit: Fit[None] = fit_rows(rows, len(self.classes_), np.ones(dense_terms), settings, names=names)
-        for message in fit.warnings:
-            warnings.warn(message, PolylogitWarning if fit.converged else ConvergenceWarning, stacklevel=2)
+        for warning in map(_as_warning, fit.warnings):
+            warnings.warn(warning if fit.converged else ConvergenceWarning(str(warning)), stacklevel=2)
         self.coef_ = fit.weights.T
         self.intercept_ = fit.intercept
         self.alpha_ = fit.alpha
         self.objective_ = fit.objective
         self.converged_ = fit.converged
         self.n_iter_ = fit.iterations
-        size = np.clip(SAMPLE_CELLS // self.n_features_in_, *SAMPLE_ROWS)
-        self._saved = _Saved(settings, fit, sample_rows(rows, int(size)))
+        self._record = _record_of(settings, fit, sample_rows(rows, self._sample_size()))
         return self
 
-    @naming_keywords()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if saved := state.pop("_saved", None):
+            state["_record"] = _record_of(*saved)
+        super().__setstate__(state)
+
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Save one model file, which takes X's columns as dense rows, also after a fit on sparse X."""
         # Imported late, so that fitting alone does not load onnx and onnxruntime.
-        from polylogit.artifact.export import export
+        from polylogit.artifact.export import export, made_up_rows
         from polylogit.artifact.metadata import Metadata
         from polylogit.artifact.weights import Weights
         from polylogit.schema.names import numbered
+        from polylogit.schema.numbers import LARGEST
         from polylogit.training.description import describe_fit
         from polylogit.transforms.numbers import Numeric
 
         check_is_fitted(self, "coef_")
-        settings, fit, sample = self._saved
+        record = self._record
+        settings = FitSettings(**record["settings"])
+        fit = self._restored_fit()
         names = getattr(self, "feature_names_in_", numbered(self.n_features_in_))
         model = Metadata(
             classes=_labels(self.classes_),
             columns=[Numeric(name=name, fill=mean) for name, mean in zip(names, fit.means, strict=True)],
         )
         weights = Weights(self.coef_.T, self.intercept_ if settings.intercept else None)
-        rows = sample.dense if sample.sparse is None else sample.sparse.toarray()
+        rows = made_up_rows(self._sample_size(), fit.means, fit.deviations, record["density"], weights)
+        # A graph in float32 rounds its input, which costs nothing where the real values need no rounding.
+        exact = record["fits_float32"]
+        rows[:, exact] = rows[:, exact].clip(-LARGEST, LARGEST).astype(np.float32)
         content = export(describe_fit(model, settings, fit), weights, rows)
         with replacing(path) as temporary:
             temporary.write_bytes(content)
@@ -138,7 +166,7 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def onnx_converter(self) -> Callable[..., None]:
         from polylogit.exporting import pipelines
 
-        return partial(pipelines.convert, _labels(self.classes_), self._saved.fit.means)
+        return partial(pipelines.convert, _labels(self.classes_), self._record["means"])
 
     def decision_function(self, X: Any) -> Array:
         """The logits (N, K) or, for two classes, the log-odds of the second (N,)."""
@@ -160,13 +188,67 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X = validate_data(self, X, accept_sparse="csr", reset=False)
         return np.asarray(X @ self.coef_.T + self.intercept_)
 
+    def _sample_size(self) -> int:
+        return int(np.clip(SAMPLE_CELLS // self.n_features_in_, *SAMPLE_ROWS))
+
+    def _restored_fit(self) -> Fit[None]:
+        """With all that a model file records of it."""
+        record = self._record
+        return Fit(
+            weights=self.coef_.T,
+            intercept=self.intercept_,
+            means=record["means"],
+            deviations=record["deviations"],
+            rows=record["rows"],
+            alpha=self.alpha_,
+            objective=self.objective_,
+            log_likelihood=record["log_likelihood"],
+            converged=self.converged_,
+            iterations=self.n_iter_,
+            history=(),
+            warnings=tuple(message for message, _ in record["warnings"]),
+            statistics=record["statistics"],
+        )
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
 
-def _labels(classes: Array) -> list[int] | list[str]:
-    """A model file's labels are integers or text. Fractions are not classes, so a float is an integer."""
-    numbers = all(isinstance(c, int | float) and not isinstance(c, bool) for c in classes.tolist())
-    return [int(c) for c in classes] if numbers else [str(c) for c in classes]
+def _record_of(settings: FitSettings, fit: Fit[None], sample: Chunk) -> _Record:
+    if sample.sparse is None:
+        rows, columns = sample.dense.nonzero()
+        values = sample.dense[rows, columns]
+    else:
+        columns = sample.sparse.indices
+        values = sample.sparse.data
+    with np.errstate(over="ignore"):
+        is_rounded = values.astype(np.float32) != values
+    fits_float32 = np.ones(len(fit.means), bool)
+    fits_float32[columns[is_rounded]] = False
+    return _Record(
+        settings=asdict(settings),
+        rows=fit.rows,
+        log_likelihood=fit.log_likelihood,
+        warnings=[(warning.with_flags(), warning.code) for warning in map(_as_warning, fit.warnings)],
+        statistics=fit.statistics,
+        means=fit.means,
+        deviations=fit.deviations,
+        fits_float32=fits_float32,
+        density=len(values) / (len(sample) * len(fit.means)),
+    )
+
+
+def _as_warning(warning: str | PolylogitWarning) -> PolylogitWarning:
+    """A pickle of release 0.1.0 holds a fit's warnings as strings."""
+    return PolylogitWarning(warning) if isinstance(warning, str) else warning
+
+
+def _labels(classes: Array) -> Classes:
+    """As a model file holds them. scikit-learn takes no fractions as classes, so a float is an integer."""
+    if classes.dtype == bool:
+        return [bool(label) for label in classes]
+    if all(isinstance(label, int | float) for label in classes.tolist()):
+        return [int(label) for label in classes]
+    return [str(label) for label in classes]

@@ -133,7 +133,7 @@ def test_any_runtime_reads_the_file_on_plain_rows(problem, tmp_path, density, in
 
 @pytest.mark.parametrize(
     ("labels", "classes"),
-    [([1.0, -1.0], [-1, 1]), ([True, False], ["False", "True"]), (["9", "10"], ["10", "9"])],
+    [([1.0, -1.0], [-1, 1]), ([True, False], [False, True]), (["9", "10"], ["10", "9"])],
 )
 def test_the_file_keeps_names_and_labels(saved, labels, classes):
     frame = pd.DataFrame({"mass": [1.0, 2, 3, 4], "age": [5.0, 3, 6, 2]})
