@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from polylogit.errors import PolylogitError
+from polylogit.errors import Option, PolylogitError
 from polylogit.table import Array
 
 Costs: TypeAlias = tuple[float, ...]
@@ -41,7 +41,13 @@ def as_threshold(rule: Rule) -> float:
 
 def check_rule(threshold: float | None, costs: Costs | None, classes: int) -> None:
     if threshold is not None and costs:
-        raise PolylogitError("--threshold and --cost each decide the label, so give only one of them.")
+        raise PolylogitError(
+            Option("threshold"),
+            " and ",
+            Option("cost"),
+            " each decide the label, so give only one of them.",
+            code="conflicting_options",
+        )
     check_threshold(threshold, classes)
 
 
@@ -49,6 +55,9 @@ def check_threshold(threshold: float | None, classes: int) -> None:
     if threshold is None:
         return
     if classes != 2:
-        raise PolylogitError(f"a threshold needs a model of two classes, and this one has {classes}")
+        raise PolylogitError(
+            f"a threshold needs a model of two classes, and this one has {classes}",
+            code="unsupported_by_model",
+        )
     if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
         raise PolylogitError(f"a threshold is a probability, from 0 to 1, not {threshold!r}")

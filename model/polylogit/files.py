@@ -22,7 +22,7 @@ def files_at(given: str | os.PathLike[str]) -> list[Path]:
             found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (may be absolute)
         return sorted(filter(Path.is_file, found))
     except OSError as error:
-        raise DataError(f"Cannot read {given}: {error.strerror}.") from None
+        raise DataError(f"Cannot read {given}: {error.strerror}.", code="cannot_read") from None
 
 
 def _below(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -41,13 +41,16 @@ def check_writable(path: str | os.PathLike[str], inputs: Iterable[str | Path | N
     """Refuse a destination that cannot be written or is one of the `inputs`, before any work is done."""
     target = Path(path)
     if target.is_dir():
-        raise PolylogitError(f"cannot write {target}: it is a folder. Give a file name.")
+        raise PolylogitError(f"cannot write {target}: it is a folder. Give a file name.", code="cannot_write")
     if not target.parent.is_dir():
         raise PolylogitError(
-            f"cannot write {target}: the folder {target.parent} does not exist. Create it first."
+            f"cannot write {target}: the folder {target.parent} does not exist. Create it first.",
+            code="cannot_write",
         )
     if target.is_file() and any(target.samefile(file) for each in inputs if each for file in files_at(each)):
-        raise PolylogitError(f"cannot write {target}: it is also an input. Give another name.")
+        raise PolylogitError(
+            f"cannot write {target}: it is also an input. Give another name.", code="cannot_write"
+        )
     return target
 
 
@@ -66,6 +69,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             os.fsync(file.fileno())
         temporary.replace(target)
     except OSError as error:
-        raise PolylogitError(f"cannot write {path}: {error.strerror or error}") from error
+        raise PolylogitError(
+            f"cannot write {path}: {error.strerror or error}", code="cannot_write"
+        ) from error
     finally:
         temporary.unlink(missing_ok=True)

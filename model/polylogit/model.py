@@ -15,7 +15,6 @@ from polylogit.artifact.session import Device
 from polylogit.decision import check_rule
 from polylogit.errors import PolylogitError, listed
 from polylogit.files import replacing
-from polylogit.keywords import naming_keywords
 from polylogit.machine import cpu_count
 from polylogit.runtime.answers import Answer, answer
 from polylogit.runtime.classifier import Classifier, Part
@@ -50,7 +49,6 @@ class Model(Classifier):
         return f"<polylogit.Model: {', '.join(facts)}>"
 
     @classmethod
-    @naming_keywords()
     def load(cls, path: str | os.PathLike[str], *, device: Device = "cpu") -> Self:
         return cls(Predictor.load(path, device, cpu_count()))
 
@@ -71,14 +69,14 @@ class Model(Classifier):
             temporary.write_bytes(content)
         return exported
 
-    @naming_keywords()
     def decide(self, *, threshold: float | None = None, cost: Mapping[Any, float] | None = None) -> "Model":
         """A copy that labels by this threshold or these costs. With neither, the likeliest class wins."""
         predictor = self.predictor
         if predictor.is_foreign:
             raise PolylogitError(
                 "This model is from another trainer, and its file has no place for a rule. "
-                "Give a threshold with each prediction."
+                "Give a threshold with each prediction.",
+                code="unsupported_by_model",
             )
         costs = costs_of(self.classes, cost)
         check_rule(threshold, costs, len(self.classes))
@@ -90,7 +88,6 @@ class Model(Classifier):
             decided = predictor.reopened(export(decided)[0])
         return Model(decided)
 
-    @naming_keywords()
     def evaluate(
         self,
         data: Any,
@@ -124,7 +121,6 @@ class Model(Classifier):
             tolerance=tolerance,
         ).document()
 
-    @naming_keywords()
     def coefficients(self, reference: int | str | None = None) -> list[dict[str, Any]]:
         """The `coefficients` of `polylogit inspect --json`: a record for each class and term."""
         from polylogit.runtime.inspection import Inspection  # which predicting does not need

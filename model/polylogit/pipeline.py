@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from polylogit.artifact.records import DataFile, Provenance
+from polylogit.artifact.records import DataFile, Provenance, record_warnings
 from polylogit.artifact.session import Device, check_device
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import Source, open_source
-from polylogit.errors import PolylogitError
+from polylogit.errors import Option, PolylogitError, warn
 from polylogit.files import check_writable
 from polylogit.fit.settings import FitSettings, plain
-from polylogit.keywords import naming_keywords, warn
 from polylogit.metrics.quality import Scored
 from polylogit.model import Model
 from polylogit.rows import Site
@@ -27,7 +26,6 @@ from polylogit.training.pretrained import open_encoder
 from polylogit.training.roles import Col, Cols, Roles
 
 
-@naming_keywords()
 def train(
     data: Any,
     label: Col | None = None,
@@ -82,11 +80,23 @@ def train(
         terms=terms,
     )
     if test is None and test_labels is not None:
-        raise PolylogitError("--test-labels needs --test, the rows that they belong to.")
+        raise PolylogitError(
+            Option("test_labels"),
+            " needs ",
+            Option("test"),
+            ", the rows that they belong to.",
+            code="missing_option",
+        )
     reading = {name: plain(value) for name, value in reading.items() if value is not None}
     options = ReadOptions.of("train", reading, inspect.signature(train).parameters)
     if options.on is not None and labels is None and test_labels is None:
-        raise PolylogitError("--on needs --labels, the labels to join to the rows.")
+        raise PolylogitError(
+            Option("on"),
+            " needs ",
+            Option("labels"),
+            ", the labels to join to the rows.",
+            code="missing_option",
+        )
     check_device(device)
     progress("reading")
     named_label = None if label is None else str(label)
@@ -137,9 +147,10 @@ def _run(
         scored = Scored("Test", tested.origin, quality)
         metadata.metrics["test"] = tested.figures(scored.quality, metadata.costs)
     qualities = [each.quality for each in (fit.held_out, scored) if each]
-    metadata.metrics["warnings"] += fit_warnings(metadata, qualities)
-    for message in metadata.metrics["warnings"]:
-        warn(message, stacklevel=4)
+    of_quality = fit_warnings(metadata, qualities)
+    record_warnings(metadata.metrics, of_quality)
+    for warning in (*profile.warnings, *fit.warnings, *of_quality):
+        warn(warning, stacklevel=3)
     predictor = stages.build(job, metadata, profile, fit)
     if report is not None:
         from polylogit.training.reporting import report_training  # with Matplotlib, which loads slowly

@@ -61,7 +61,9 @@ class Embedder:
             [vectors] = self._session.outputs({TOKENS: tokens})
         except PolylogitError as error:
             raise PolylogitError(
-                f"the encoder {self.pretrained.name} failed on texts of {tokens.shape[1]:,} tokens: {error}"
+                f"the encoder {self.pretrained.name} failed on texts of {tokens.shape[1]:,} tokens: ",
+                *error.parts,
+                code=error.code,
             ) from None
         return vectors
 

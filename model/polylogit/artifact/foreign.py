@@ -108,7 +108,7 @@ def _count_classes(session: Session, feed: dict[str, Array]) -> int:
     try:
         found = session.outputs(feed)[0]
     except PolylogitError as error:
-        raise ModelFileError(f"it cannot predict a batch of rows: {error}") from None
+        raise ModelFileError("it cannot predict a batch of rows: ", *error.parts) from None
     shaped = found.ndim == 2 and len(found) == _TRIED_ROWS and found.shape[1] >= 2
     if not (shaped and found.min() >= 0 and np.allclose(found.sum(axis=1), 1, atol=1e-3)):
         raise ModelFileError(

@@ -128,6 +128,8 @@ def _run(session: Session, feed: dict[str, Array], start: int, stop: int) -> Arr
         return session.outputs({name: cells[start:stop] for name, cells in feed.items()})[0]
     except PolylogitError as error:
         if stop - start == 1:
-            raise RowError(start, None, f"the model's own graph refuses it: {error}") from None
+            raise RowError(
+                start, None, f"the model's own graph refuses it: {error.with_flags()}", error.code
+            ) from None
     middle = (start + stop) // 2
     return np.concatenate([_run(session, feed, start, middle), _run(session, feed, middle, stop)])

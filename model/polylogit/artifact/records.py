@@ -4,16 +4,16 @@ A key may be absent: `to_onnx` knows less than `train` does, and another trainer
 A figure that does not exist is null.
 """
 
+from collections.abc import Iterable
 from typing import Literal, NotRequired
 
 from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
 
+from polylogit.errors import PolylogitWarning
+
 # Keys that a later release adds are kept, so that they are still shown.
 _open = with_config(ConfigDict(extra="allow"))
-
-# How the warnings begin that hold only for the rule by which training chose labels.
-LABELS_NO_BETTER, NEVER_PREDICTS = "The labels are no better", "The model never predicts"
 
 
 @_open
@@ -77,8 +77,18 @@ class Metrics(TypedDict, total=False):
     alpha_path: list[AlphaTried]
     objective_history: list[float]
     unlabelled_rows: int
-    warnings: list[str]
+    warnings: list[str]  # as the commands print them
+    warning_codes: list[str]  # of each of those
     notes: list[str]  # on curves and pairs
+
+
+def record_warnings(metrics: Metrics, warnings: Iterable[PolylogitWarning]) -> None:
+    """Add these to those that `metrics` has."""
+    messages = metrics.setdefault("warnings", [])
+    codes = metrics.setdefault("warning_codes", [])
+    for warning in warnings:
+        messages.append(warning.with_flags())
+        codes.append(warning.code)
 
 
 class DataFile(TypedDict):

@@ -19,6 +19,8 @@ from polylogit.transforms.encoder import Features
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import
 import onnxruntime as ort
 
+from polylogit.errors import Option
+
 Device: TypeAlias = Literal["cpu", "cuda", "auto"]
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 MOST_GATHERED = 1 << 22  # weights gathered by one run of a sparse graph, which bounds its memory
@@ -40,7 +42,9 @@ def check_device(device: Device) -> str:
         choice = f"the CPU, since {problem}" if problem else "CUDA"
         logging.getLogger("polylogit").warning("--device auto chose %s", choice)
     elif problem:
-        raise PolylogitError(f"--device cuda cannot be used: {problem}")
+        raise PolylogitError(
+            Option("device", "cuda"), f" cannot be used: {problem}", code="device_unavailable"
+        )
     return CPU if problem else CUDA
 
 
@@ -130,7 +134,9 @@ class Session:
         try:
             outputs: list[Array] = self._session.run(None, feed, _RUN_OPTIONS)
         except Exception as error:
-            raise PolylogitError(str(error).rpartition("Status Message: ")[2].strip()) from None
+            raise PolylogitError(
+                str(error).rpartition("Status Message: ")[2].strip(), code="graph_failed"
+            ) from None
         return outputs
 
     def _run(self, feed: dict[str, Array]) -> Array:
@@ -148,7 +154,10 @@ def _open(content: bytes, provider: str, threads: int) -> Any:
     settings = {"use_tf32": "0"} if provider == CUDA else {}  # TF32 keeps 10 bits, too few for folded scaling
     session = ort.InferenceSession(content, options, [(provider, settings)], enable_fallback=0)
     if session.get_providers()[0] != provider:  # it goes on without a provider whose libraries do not load
-        raise PolylogitError(f"{provider} did not load its libraries, which `polylogit install-cuda` adds.")
+        raise PolylogitError(
+            f"{provider} did not load its libraries, which `polylogit install-cuda` adds.",
+            code="device_unavailable",
+        )
     return session
 
 

@@ -21,7 +21,7 @@ class Tokenizer:
 
     def __init__(self, content: bytes, pretrained: Pretrained) -> None:
         if lack := lacks_text_extra("tokenizers"):
-            raise ModelFileError(f"its encoder {lack}")
+            raise ModelFileError(f"its encoder {lack}", code="missing_extra")
         import tokenizers
 
         try:

@@ -14,8 +14,7 @@ from polylogit.cli.inspect import inspect
 from polylogit.cli.install_cuda import install_cuda
 from polylogit.cli.scoring import evaluate, predict
 from polylogit.cli.train import train
-from polylogit.errors import PolylogitError
-from polylogit.keywords import naming_flags
+from polylogit.errors import PolylogitError, PolylogitWarning
 
 # New objects between two collections of garbage. With Python's default, every import or batch sets off some.
 COLLECTED_AFTER = 20_000
@@ -46,11 +45,15 @@ for _command in (train, predict, evaluate, decide, inspect, export, install_cuda
 
 def run(commands: typer.Typer) -> None:
     """Run the command line, printing a user's mistake or a warning as its message alone."""
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.formatwarning = _format_warning
     gc.set_threshold(COLLECTED_AFTER)
     atexit.register(gc.freeze)  # or Python searches every module for garbage on its way out
     try:
-        with naming_flags():
-            commands(prog_name="polylogit")
+        commands(prog_name="polylogit")
     except PolylogitError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {error.with_flags()}")
+
+
+def _format_warning(message: Warning | str, *_: object, **__: object) -> str:
+    text = message.with_flags() if isinstance(message, PolylogitWarning) else message
+    return f"warning: {text}\n"

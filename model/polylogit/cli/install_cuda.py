@@ -26,4 +26,6 @@ def _pip(*arguments: str, outcome: str = "Mend that, and run `polylogit install-
     import subprocess
 
     if subprocess.run([sys.executable, "-m", "pip", *arguments], check=False).returncode:
-        raise PolylogitError(f"`pip {arguments[0]}` failed, for the reason above. {outcome}")
+        raise PolylogitError(
+            f"`pip {arguments[0]}` failed, for the reason above. {outcome}", code="install_failed"
+        )

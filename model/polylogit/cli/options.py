@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from polylogit.errors import PolylogitError, quoted
+from polylogit.errors import Option, PolylogitError, quoted
 
 
 def option(panel: str, metavar: str, text: str, *names: str) -> Any:
@@ -84,9 +84,11 @@ def costs_by_class(given: list[str] | None) -> dict[str, float]:
         try:
             cost = float(number if label else "")
         except ValueError:
-            raise PolylogitError(f"--cost is CLASS=NUMBER, such as bad=10, not {quoted(text)}.") from None
+            raise PolylogitError(
+                Option("cost"), f" is CLASS=NUMBER, such as bad=10, not {quoted(text)}."
+            ) from None
         if costs.setdefault(label, cost) != cost:
-            raise PolylogitError(f"--cost has two numbers for {quoted(label)}. Give one.")
+            raise PolylogitError(Option("cost"), f" has two numbers for {quoted(label)}. Give one.")
     return costs
 
 

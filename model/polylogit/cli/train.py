@@ -19,7 +19,7 @@ from polylogit.cli.options import (
     option,
     reads_files,
 )
-from polylogit.errors import PolylogitError, quoted
+from polylogit.errors import Option, PolylogitError, quoted
 from polylogit.files import check_writable
 
 if TYPE_CHECKING:
@@ -113,7 +113,9 @@ def train(
     for path in filter(None, (out, report)):
         check_writable(path, inputs=[*data, *(test or ()), labels, test_labels])
     if report is not None and report.resolve() == out.resolve():
-        raise PolylogitError(f"--report and --out are both {out}. Give each its own file.")
+        raise PolylogitError(
+            f"--report and --out are both {out}. Give each its own file.", code="conflicting_options"
+        )
     options |= {"alpha": _alpha(alpha), "base": dict(map(_base, base or ())), "cost": costs_by_class(cost)}
     with output.progress() as progress:
         trained = pipeline.train(**options, progress=progress, **reading)
@@ -134,11 +136,11 @@ def _alpha(text: str) -> float | str:
     try:
         return text if text == "auto" else float(text)
     except ValueError:
-        raise PolylogitError(f"--alpha is auto or a number, not {quoted(text)}.") from None
+        raise PolylogitError(Option("alpha"), f" is auto or a number, not {quoted(text)}.") from None
 
 
 def _base(text: str) -> tuple[str, str]:
     column, equals, level = text.partition("=")
     if not equals:
-        raise PolylogitError(f"--base is COL=VALUE, such as region=north, not {quoted(text)}.")
+        raise PolylogitError(Option("base"), f" is COL=VALUE, such as region=north, not {quoted(text)}.")
     return column, level

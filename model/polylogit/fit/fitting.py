@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from polylogit.artifact.records import Statistics
-from polylogit.errors import DataError, PolylogitError, quoted
+from polylogit.errors import DataError, PolylogitError, PolylogitWarning, quoted
 from polylogit.fit.ascent import ascend
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.collinearity import Basis
@@ -58,7 +58,7 @@ class Fit(Generic[H]):
     """Which rows `validation` comes from, or why there is none."""
     held_out: H | None = None
     """The merged results of the caller's scorer on those rows, or None."""
-    warnings: tuple[str, ...]
+    warnings: tuple[PolylogitWarning, ...]
     statistics: Statistics | None = None
     """With alpha 0."""
 
@@ -71,7 +71,7 @@ class Fit(Generic[H]):
 @dataclass(frozen=True)
 class _Outcome:
     solution: Solution
-    warnings: Sequence[str] = ()
+    warnings: Sequence[PolylogitWarning] = ()
     statistics: Statistics | None = None
 
 
@@ -162,15 +162,18 @@ def _unpenalised(objective: Objective, start: Array, report: Report, names: Sequ
 
 def _too_wide(objective: Objective, start: Array, report: Report) -> _Outcome:
     outcome = _penalised(objective, start, report)
-    warnings = [
-        *outcome.warnings,
+    too_wide = PolylogitWarning(
         f"There are no standard errors, and no check for collinear terms or partial separation: the model "
         f"has {weight_count(objective):,} weights, and the limit for those is {MOST_WEIGHTS:,}.",
-    ]
+        code="no_standard_errors",
+    )
     if not _perfect(objective, outcome.solution):
-        return _Outcome(outcome.solution, warnings)
-    separated = "The classes are completely separated, so no weights are best. Train with an alpha above 0."
-    return _Outcome(replace(outcome.solution, converged=False), [separated, warnings[-1]])
+        return _Outcome(outcome.solution, [*outcome.warnings, too_wide])
+    separated = PolylogitWarning(
+        "The classes are completely separated, so no weights are best. Train with an alpha above 0.",
+        code="separated_classes",
+    )
+    return _Outcome(replace(outcome.solution, converged=False), [separated, too_wide])
 
 
 def _perfect(objective: Objective, solution: Solution) -> bool:
@@ -178,25 +181,30 @@ def _perfect(objective: Objective, solution: Solution) -> bool:
     return solution.point.loss * objective.moments.rows < PERFECT_LOSS
 
 
-def unconverged(objective: Objective, solution: Solution) -> str:
+def unconverged(objective: Objective, solution: Solution) -> PolylogitWarning:
     remedy = (
         "Use the solver auto."
         if objective.settings.solver == "gradient"
         else "A larger alpha is easier to fit."
     )
     cause = "" if objective.alpha else ", so there are no standard errors. The classes may be separated"
-    return f"The fit did not converge in {len(solution.history) - 1:,} iterations{cause}. {remedy}"
+    return PolylogitWarning(
+        f"The fit did not converge in {len(solution.history) - 1:,} iterations{cause}. {remedy}",
+        code="not_converged",
+    )
 
 
 def _check(objective: Objective, names: Sequence[str]) -> None:
     moments = objective.moments
     if np.count_nonzero(moments.class_weights) < 2:
-        raise DataError("the rows hold only one class, and a classifier needs at least two")
+        raise DataError("the rows hold only one class, and a classifier needs at least two", code="one_class")
     if objective.settings.threshold is not None and objective.classes != 2:
         raise PolylogitError(
-            f"a threshold needs two classes, and there are {objective.classes}: leave it out"
+            f"a threshold needs two classes, and there are {objective.classes}: leave it out",
+            code="unsupported_by_model",
         )
     for term in np.flatnonzero(~(np.abs(moments.means) + moments.deviations < 1e100)).tolist():
         raise DataError(
-            f"{quoted(names[term])} holds NaN, infinity or a number beyond 1e100: correct or rescale it"
+            f"{quoted(names[term])} holds NaN, infinity or a number beyond 1e100: correct or rescale it",
+            code="not_finite",
         )

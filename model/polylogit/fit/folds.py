@@ -46,7 +46,10 @@ def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings, large: in
         return Folds("validation was turned off")
     by_chunk, grouped, timed = rows.reduce(partial(_survey, classes))
     if grouped and timed:
-        raise PolylogitError("group and time each decide which rows are held out, so give only one of them")
+        raise PolylogitError(
+            "group and time each decide which rows are held out, so give only one of them",
+            code="conflicting_options",
+        )
     sizes = sum(by_chunk.values(), np.zeros(classes, np.intp))
     count = _fold_count(sizes, settings.folds or FOLDS)
     few_rows = count < (settings.folds or FOLDS) or sizes.sum() < FEW_ROWS * classes

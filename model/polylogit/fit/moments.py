@@ -29,7 +29,7 @@ class Moments:
     def of(cls, rows: Rows[Chunk], classes: int) -> "Moments":
         moments = rows.reduce(partial(_chunk_moments, classes))
         if moments is None:
-            raise DataError("there is nothing to train on: no row has a weight above zero")
+            raise DataError("there is nothing to train on: no row has a weight above zero", code="no_rows")
         return moments
 
     @property

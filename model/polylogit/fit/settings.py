@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.errors import PolylogitError, quoted
+from polylogit.errors import Option, PolylogitError, quoted
 
 SOLVERS = ("auto", "gradient")
 TERMS = ("linear", "curves", "auto")
@@ -45,21 +45,25 @@ class FitSettings:
         self._expect("terms", self.terms in TERMS, "linear, curves or auto")
         if self.terms != "linear" and (conflict := self.conflict_with_curves()):
             raise PolylogitError(
-                f"--terms {self.terms} cannot combine with {conflict}. Leave one of them out."
+                Option("terms", self.terms),
+                " cannot combine with ",
+                *conflict,
+                ". Leave one of them out.",
+                code="conflicting_options",
             )
         for name, value in vars(self).items():
             object.__setattr__(self, name, plain(value))
 
-    def conflict_with_curves(self) -> str | None:
+    def conflict_with_curves(self) -> tuple[Option, str] | None:
         """An option that rules them out, and why."""
         if self.alpha == 0:
-            return "--alpha 0, since a curve needs a penalty"
+            return Option("alpha", 0), ", since a curve needs a penalty"
         if self.l1_ratio:
-            return "--l1-ratio, since a curve's penalty is on its roughness, and is never L1"
+            return Option("l1_ratio"), ", since a curve's penalty is on its roughness, and is never L1"
         if not self.intercept:
-            return "--no-intercept, since curves are centred"
+            return Option("intercept", False), ", since curves are centred"
         if self.solver == "gradient":
-            return "--solver gradient, which fits only linear terms"
+            return Option("solver", "gradient"), ", which fits only linear terms"
         return None
 
     def _expect(self, name: str, holds: bool, expected: str) -> None:

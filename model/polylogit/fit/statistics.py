@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtrc, xlogy
 
 from polylogit.artifact.records import ModelTests, Statistics
-from polylogit.errors import listed, quoted
+from polylogit.errors import PolylogitWarning, listed, quoted
 from polylogit.fit.chunk import Array
 from polylogit.fit.collinearity import LEAST_SHARE, Basis
 from polylogit.fit.information import Information
@@ -26,7 +26,7 @@ def weight_count(objective: Objective) -> int:
 
 def describe(
     objective: Objective, point: Point, basis: Basis, names: Sequence[str]
-) -> tuple[Statistics, list[str]]:
+) -> tuple[Statistics, list[PolylogitWarning]]:
     """The statistics at the optimum `point`, and warnings about the terms that have none."""
     information = Information.at(objective, point.theta, basis)
     weights, intercept = objective.coefficients(point.theta)
@@ -54,14 +54,20 @@ def describe(
     if separated.any():
         culprits = np.flatnonzero(separated[1:].any(axis=(1, 2))) + 1
         warnings.append(
-            f"The classes are separated by {_named(culprits if len(culprits) else [0], names)}: these rule "
-            "out a class for some rows, so their weights have no finite best value and no standard errors. "
-            + SEPARATION_REMEDY
+            PolylogitWarning(
+                f"The classes are separated by {_named(culprits if len(culprits) else [0], names)}: these rule "
+                "out a class for some rows, so their weights have no finite best value and no standard errors. "
+                + SEPARATION_REMEDY,
+                code="separated_classes",
+            )
         )
     if objective.settings.class_weight:
         warnings.append(
-            "The standard errors count the balancing weights as frequencies, so they understate the "
-            "uncertainty about rare classes. For tests, train without class weights."
+            PolylogitWarning(
+                "The standard errors count the balancing weights as frequencies, so they understate the "
+                "uncertainty about rare classes. For tests, train without class weights.",
+                code="understated_errors",
+            )
         )
     return statistics, warnings
 
@@ -118,7 +124,7 @@ def _model_figures(objective: Objective, point: Point, rank: int) -> ModelTests:
     }
 
 
-def _collinearity_warning(basis: Basis, names: Sequence[str]) -> str:
+def _collinearity_warning(basis: Basis, names: Sequence[str]) -> PolylogitWarning:
     found = list(basis.dependencies.items())
     facts = [
         f"{quoted(names[term])} is a combination of {_named(rest, names)}"
@@ -126,9 +132,10 @@ def _collinearity_warning(basis: Basis, names: Sequence[str]) -> str:
     ]
     if len(found) > MOST_NAMED:
         facts.append(f"likewise {_named([term for term, _ in found[MOST_NAMED:]], names)}")
-    return (
+    return PolylogitWarning(
         f"Some terms are collinear, so they have no standard errors: {'; '.join(facts)}. "
-        "Drop one column of each set, or train with an alpha above 0."
+        "Drop one column of each set, or train with an alpha above 0.",
+        code="collinear_terms",
     )
 
 

@@ -42,6 +42,7 @@ def least_certainty(percentiles: list[float] | None, share: float) -> float:
     if percentiles is None:
         raise PolylogitError(
             "abstain needs to know how sure the model was of held-out rows, and this file does not say: "
-            "retrain with polylogit train, on enough rows to validate"
+            "retrain with polylogit train, on enough rows to validate",
+            code="unsupported_by_model",
         )
     return float(np.interp(share, _SHARES, percentiles)) if share else 0.0

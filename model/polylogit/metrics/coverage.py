@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from polylogit.artifact.sections import Coverage
-from polylogit.errors import PolylogitError
+from polylogit.errors import Option, PolylogitError
 from polylogit.metrics.effective import effective_rows, norm
 from polylogit.table import Array
 
@@ -61,7 +61,9 @@ def cutoff(section: Coverage | None, coverage: float) -> float:
     if section is None:
         raise PolylogitError(
             "prediction sets need scores from held-out rows, and this model was made without validation: "
-            "retrain with polylogit train, on enough rows to validate and without --folds 0"
+            "retrain with polylogit train, on enough rows to validate and without ",
+            Option("folds", 0),
+            code="unsupported_by_model",
         )
     rank = math.floor((section.rows + 1) * (1 - coverage) + 1e-9)
     if rank < 1:
@@ -69,7 +71,8 @@ def cutoff(section: Coverage | None, coverage: float) -> float:
         most = math.floor(1e6 * section.rows / (section.rows + 1)) / 1e6
         raise PolylogitError(
             f"a coverage of {coverage} needs {needed:,} held-out rows, and this model had {section.rows:,}: "
-            f"ask for {most:g} or less, or retrain on more rows"
+            f"ask for {most:g} or less, or retrain on more rows",
+            code="coverage_too_high",
         )
     return section.cutoffs[bisect_right(section.ranks, rank) - 1]
 

@@ -47,7 +47,7 @@ class Monitor:
 
     def __init__(self, metadata: Metadata, encoder: Encoder) -> None:
         if (section := metadata.drift) is None:
-            raise PolylogitError(NO_SUMMARY)
+            raise PolylogitError(NO_SUMMARY, code="unsupported_by_model")
         self._section = section
         self._classes: Sequence[int | str] = metadata.classes
         self._rule = metadata.rule if section.rule is None else section.rule

@@ -26,7 +26,7 @@ def block_rows(make: Callable[..., C], X: Any, **others: Any) -> Rows[C]:
     columns = [_blocks(name, array, lengths) for name, array in {"X": X, **others}.items()]
     blocks = [(index, *block) for index, block in enumerate(zip(*columns, strict=True)) if lengths[index]]
     if not blocks:
-        raise DataError("there is nothing to train on: X has no rows")
+        raise DataError("there is nothing to train on: X has no rows", code="no_rows")
     if (client := _current_client()) is None:
         return _here(make, blocks)
     shares = client.compute([dask.delayed(_share)(make, *block) for block in blocks])

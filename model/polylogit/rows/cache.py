@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from polylogit.errors import PolylogitError
+from polylogit.errors import Option, PolylogitError
 from polylogit.rows import USED_UP
 
 _ALIGNMENT = 64
@@ -142,7 +142,10 @@ class Stage:
             cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror
             raise PolylogitError(
                 f"The rows do not fit in memory, and cannot be cached in {cache.folder}: {cause}. "
-                "Free some space, set TMPDIR to a folder on a larger disk, or raise --memory-limit."
+                "Free some space, set TMPDIR to a folder on a larger disk, or raise ",
+                Option("memory_limit"),
+                ".",
+                code="cannot_write",
             ) from None
         self._written += len(self._kept[-1].place)
 

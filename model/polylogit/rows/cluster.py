@@ -14,7 +14,7 @@ import dask
 from distributed import Client, KilledWorker, LocalCluster
 from distributed.utils import silence_logging_cmgr
 
-from polylogit.errors import PolylogitError, quoted
+from polylogit.errors import Option, PolylogitError, quoted
 from polylogit.machine import cpu_count
 from polylogit.rows import C, Done, Progress, R, Site, silent
 from polylogit.rows.cache import scratch_folder
@@ -81,7 +81,8 @@ class Cluster(Site):
             if time.monotonic() > deadline:
                 raise PolylogitError(
                     f"The Dask scheduler at {self._address} has had no worker for {WORKERLESS_SECONDS} "
-                    f"seconds. Start one with: dask worker {self._address}"
+                    f"seconds. Start one with: dask worker {self._address}",
+                    code="cluster_unavailable",
                 )
             time.sleep(0.2)
         return int(threads)
@@ -95,7 +96,10 @@ class Cluster(Site):
         for worker, theirs in found.items():
             if isinstance(theirs, str | ImportError) and theirs != own:
                 has = f"polylogit {theirs}" if isinstance(theirs, str) else "no polylogit"
-                raise PolylogitError(f"The Dask worker at {worker} has {has}. Install {own} there, as here.")
+                raise PolylogitError(
+                    f"The Dask worker at {worker} has {has}. Install {own} there, as here.",
+                    code="cluster_mismatch",
+                )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -104,13 +108,15 @@ class Cluster(Site):
         except KilledWorker:
             raise PolylogitError(
                 "Several Dask workers died on the same part of the rows, most likely for lack of memory. "
-                "Give the workers more memory, or split compressed files into smaller ones."
+                "Give the workers more memory, or split compressed files into smaller ones.",
+                code="workers_died",
             ) from None
         except Exception as error:
             if isinstance(error, CancelledError) or self.client.status != "running":
                 raise PolylogitError(
                     f"The connection to the Dask scheduler at {self._address} was lost. "
-                    "Check that it is running, and try again."
+                    "Check that it is running, and try again.",
+                    code="cluster_unavailable",
                 ) from error
             raise
 
@@ -127,7 +133,10 @@ def connect(scheduler: str, memory_limit: int | None) -> Iterator[Cluster]:
         except (OSError, ValueError, TypeError):
             raise PolylogitError(
                 f"Cannot reach a Dask scheduler at {quoted(scheduler)}. Check that it is running and that "
-                "the address is like tcp://HOST:8786, or pass --scheduler local to start one here."
+                "the address is like tcp://HOST:8786, or pass ",
+                Option("scheduler", "local"),
+                " to start one here.",
+                code="cluster_unavailable",
             ) from None
         stack.callback(client.close)
         yield Cluster(client)

@@ -6,8 +6,7 @@ from importlib.util import find_spec
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from polylogit.errors import PolylogitError, quoted
-from polylogit.keywords import warn
+from polylogit.errors import Option, Part, PolylogitError, PolylogitWarning, quoted, warn
 from polylogit.machine import peak_memory_bytes
 from polylogit.rows import Site
 from polylogit.rows.local import LocalSite
@@ -21,7 +20,7 @@ def open_site(memory_limit: int | str | None = None, scheduler: str | None = Non
     """Whatever the site holds or has started is given up at the end of the block."""
     limit = None if memory_limit is None else _bytes(memory_limit)
     if scheduler is not None:
-        require_dask("--scheduler")
+        require_dask(Option("scheduler"))
         from polylogit.rows.cluster import connect
 
         with connect(scheduler, limit) as cluster:
@@ -32,18 +31,22 @@ def open_site(memory_limit: int | str | None = None, scheduler: str | None = Non
     with closing(site.cache):
         yield site
     if limit is not None and (peak := peak_memory_bytes()) > max(limit, before):
-        message = (
-            f"Memory peaked at {peak / 1e6:,.0f} MB, above --memory-limit {quoted(memory_limit)}. "
-            "The limit decides where rows are held, but the libraries, the model and a few chunks are "
-            "always in memory."
+        warning = PolylogitWarning(
+            f"Memory peaked at {peak / 1e6:,.0f} MB, above ",
+            Option("memory_limit", memory_limit),
+            ". The limit decides where rows are held, but the libraries, the model and a few chunks are "
+            "always in memory.",
+            code="over_memory_limit",
         )
-        warn(message, stacklevel=5)
+        warn(warning, stacklevel=4)
 
 
-def require_dask(purpose: str) -> None:
+def require_dask(purpose: Part) -> None:
     if find_spec("distributed") is None:
         raise PolylogitError(
-            f"{purpose} needs the dask extra. Install it with: pip install 'polylogit[dask]'"
+            purpose,
+            " needs the dask extra. Install it with: pip install 'polylogit[dask]'",
+            code="missing_extra",
         )
 
 
@@ -54,5 +57,5 @@ def _bytes(size: int | str) -> int:
     except (ValidationError, OverflowError):
         pass
     raise PolylogitError(
-        f"--memory-limit is a size with its unit, such as 500MB or 4GiB, not {quoted(size)}."
+        Option("memory_limit"), f" is a size with its unit, such as 500MB or 4GiB, not {quoted(size)}."
     )

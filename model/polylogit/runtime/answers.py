@@ -13,7 +13,7 @@ from polylogit.metrics.coverage import cutoff, label_sets
 from polylogit.runtime.explanations import Explanations
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
-from polylogit.runtime.row_warnings import CUT_SHORT, in_row_order
+from polylogit.runtime.row_warnings import in_row_order
 from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows
@@ -93,6 +93,6 @@ def answer_bound(predictor: Predictor, inputs: Bound, question: Question) -> Ans
 
 def _cut_texts(inputs: Bound, schema: Schema, most_tokens: int) -> list[RowError]:
     assert inputs.embedded is not None
-    problem = f"the text is longer than the {most_tokens:,} {CUT_SHORT}"
+    problem = f"the text is longer than the {most_tokens:,} tokens that the encoder reads"
     places = np.argwhere(inputs.embedded["is_cut"]).tolist()
-    return [RowError(row, schema.texts[place], problem) for row, place in places]
+    return [RowError(row, schema.texts[place], problem, code="text_cut") for row, place in places]

@@ -6,7 +6,6 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from polylogit.keywords import naming_keywords
 from polylogit.runtime.question import USUAL_CONTRIBUTIONS, Question
 from polylogit.runtime.row_warnings import ByTopic, warn_of_rows
 from polylogit.table import Array
@@ -75,8 +74,7 @@ class Classifier(ABC):
         return np.fromiter(chain.from_iterable(pieces), bool)
 
     def _ask(self, rows: Any, question: Question, part: Part) -> list[Any]:
-        with naming_keywords():
-            pieces, warned = self._pieces(rows, question, part)
+        pieces, warned = self._pieces(rows, question, part)
         warn_of_rows(warned, stacklevel=4)
         return pieces
 

@@ -49,7 +49,7 @@ class Familiarity:
         if rows.embedded is None:
             return ()
         return [
-            RowError(row, self._embedded[place], NO_KNOWN_WORD)
+            RowError(row, self._embedded[place], NO_KNOWN_WORD, code="no_known_word")
             for row, place in np.argwhere(rows.embedded["is_unknown"]).tolist()
             if rows.texts(place)[row] or not self._text_may_be_missing
         ]
@@ -101,7 +101,12 @@ class _FarNumbers:
             column, own = self._owners[place]
             shown = moment_text if isinstance(column, Date) else _number_text
             span = f"{shown(own.least)} to {shown(own.greatest)}"
-            yield RowError(row, column.name, f"{shown(value)} is far outside training's range, {span}")
+            yield RowError(
+                row,
+                column.name,
+                f"{shown(value)} is far outside training's range, {span}",
+                code="out_of_range",
+            )
 
 
 def _number_text(value: float) -> str:
@@ -120,7 +125,7 @@ class _UnknownWords:
         # Nearly every text has a known word, just as it is written, among its first few.
         first_words = map(str.split, texts, repeat(" "), repeat(FIRST_WORDS))
         return [
-            RowError(row, self._name, NO_KNOWN_WORD)
+            RowError(row, self._name, NO_KNOWN_WORD, code="no_known_word")
             for row in compress(count(), map(self._lacks, first_words))
             if (texts[row] or not self._may_be_missing) and self._lacks(words(texts[row]))
         ]

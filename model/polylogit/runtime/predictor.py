@@ -52,6 +52,8 @@ class Predictor:
             self._block_rows = self._rows_in_a_block()
             # One prediction proves that the graph and the metadata agree, and warms the session.
             shape = self.probabilities(self.schema.bind([self.schema.example()])).shape
+        except PolylogitError as error:
+            raise ModelFileError("it cannot predict: ", *error.parts) from None
         except Exception as error:  # a damaged file can fail anywhere in the encoder or in onnxruntime
             raise ModelFileError(f"it cannot predict: {error}") from None
         if shape != (1, len(self.classes)):
@@ -70,9 +72,13 @@ class Predictor:
         try:
             return cls(Path(path).read_bytes(), device, threads)
         except OSError as error:
-            raise ModelFileError(f"cannot read the model {path}: {error.strerror}") from None
+            raise ModelFileError(
+                f"cannot read the model {path}: {error.strerror}", code="cannot_read"
+            ) from None
         except ModelFileError as error:
-            raise ModelFileError(f"cannot load the model {path}: {error}") from None
+            raise ModelFileError(
+                f"cannot load the model {path}: ", *error.parts, code=error.code, column=error.column
+            ) from None
 
     def embedded(self, rows: Bound) -> Bound:
         """With their texts' vectors, if the model has a pretrained encoder."""
@@ -111,7 +117,8 @@ class Predictor:
         if (weights := read_weights(self.content)) is None:
             raise PolylogitError(
                 "explanations need the weights, and this model is from another trainer: "
-                "retrain with polylogit train"
+                "retrain with polylogit train",
+                code="unsupported_by_model",
             )
         return Explainer(self.metadata, self.encoder, weights)
 
@@ -128,10 +135,14 @@ class Predictor:
 
     def _overflow(self, rows: Bound, row: int) -> RowError:
         if self._raw_columns:
-            return RowError(row, None, "the model's own graph gives no probabilities for it")
+            return RowError(
+                row, None, "the model's own graph gives no probabilities for it", code="graph_failed"
+            )
         sizes = np.abs(self.encoder.encode(rows[row : row + 1]).dense[0])
         column = self.encoder.terms[sizes.argmax()].inputs[0] if sizes.size else None
-        return RowError(row, column, "the values are so large that the model's sums overflow float32")
+        return RowError(
+            row, column, "the values are so large that the model's sums overflow float32", code="overflow"
+        )
 
 
 def _open(content: bytes, device: Device, threads: int) -> tuple[Session, Embedder | None, Metadata, bool]:

@@ -146,7 +146,7 @@ class Categories:
         for row, place in zip(rows.tolist(), places.tolist(), strict=True):
             field = self._fields[place]
             level = quoted(field.spell(cells[place][row]))
-            warnings.append(RowError(row, field.name, f"the category {level} {NOT_SEEN}"))
+            warnings.append(RowError(row, field.name, f"the category {level} {NOT_SEEN}", "unseen_category"))
         return warnings
 
 

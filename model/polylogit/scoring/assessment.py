@@ -7,8 +7,7 @@ from typing import Any
 from polylogit.artifact.records import Figures
 from polylogit.data.options import ReadOptions
 from polylogit.decision import Costs
-from polylogit.errors import PolylogitError
-from polylogit.keywords import warn
+from polylogit.errors import Option, PolylogitError
 from polylogit.metrics.drift_report import DriftReport
 from polylogit.metrics.quality import Scored
 from polylogit.runtime.predictor import Predictor
@@ -47,10 +46,18 @@ def assess(
 ) -> Assessment:
     """`cost` is what a mistake is charged. It changes no answer."""
     if baseline is None and (tolerance is not None or metrics):
-        option = "--metric" if metrics else "--tolerance"
-        raise PolylogitError(f"{option} needs --baseline, the model to compare with.")
+        option = Option("metric" if metrics else "tolerance")
+        raise PolylogitError(
+            option, " needs ", Option("baseline"), ", the model to compare with.", code="missing_option"
+        )
     if reading.on is not None and labels is None:
-        raise PolylogitError("--on needs --labels, the labels to join to the rows.")
+        raise PolylogitError(
+            Option("on"),
+            " needs ",
+            Option("labels"),
+            ", the labels to join to the rows.",
+            code="missing_option",
+        )
     costs = costs_of(predictor.classes, cost) or predictor.metadata.costs
     gate = None if baseline is None else Gate(predictor, baseline, tolerance, threshold, metrics, costs)
     try:
@@ -62,7 +69,5 @@ def assess(
         figures = Figures(rows=alone["rows"], accuracy=None, log_loss=None, unlabelled_rows=alone["rows"])
         return Assessment(figures, alone)
     quality, drift, comparison = rows.assess(predictor, threshold, gate)
-    for message in comparison["warnings"] if comparison else ():
-        warn(message, stacklevel=3)
     scored = Scored("Test", rows.origin, quality)
     return Assessment(rows.figures(quality, costs), drift, scored, costs, comparison)

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from polylogit.decision import Costs, Rule, decide
-from polylogit.errors import DataError, PolylogitError, listed, quoted
+from polylogit.errors import DataError, Option, PolylogitError, PolylogitWarning, listed, quoted, warn
 from polylogit.metrics.quality import majority_log_loss
 from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.runtime.answers import Answer
@@ -33,7 +33,8 @@ class Comparison(TypedDict):
     passed: bool
     outcome: Outcome
     verdict: str
-    warnings: list[str]
+    warnings: list[str]  # as the commands print them
+    warning_codes: list[str]  # of each of those
     metrics: list[str]  # those that were judged
     tolerance: float
     baseline_digest: str
@@ -86,7 +87,8 @@ class Gate:
         tolerance = TOLERANCE if tolerance is None else tolerance
         if not 0 <= tolerance < 1:
             raise PolylogitError(
-                f"--tolerance is a share from 0 to below 1, such as 0.01 for one point, not {tolerance:g}."
+                Option("tolerance"),
+                f" is a share from 0 to below 1, such as 0.01 for one point, not {tolerance:g}.",
             )
         self.baseline = baseline
         self._tolerance = tolerance
@@ -97,7 +99,8 @@ class Gate:
         if len(dropped) == len(places):
             raise DataError(
                 f"The two models share no class. The new one has {finder}, and the baseline has "
-                f"{listed(baseline.classes)}."
+                f"{listed(baseline.classes)}.",
+                code="no_shared_class",
             )
         places[dropped] = len(new.classes) + np.arange(len(dropped))
         self._classes: list[int | str] = [*new.classes, *(baseline.classes[place] for place in dropped)]
@@ -116,7 +119,7 @@ class Gate:
     def _recalled(self, metric: str) -> int:
         if not metric.startswith(RECALL):
             raise PolylogitError(
-                f"--metric is accuracy, log_loss, cost or recall:CLASS, not {quoted(metric)}."
+                Option("metric"), f" is accuracy, log_loss, cost or recall:CLASS, not {quoted(metric)}."
             )
         return ClassFinder(list(map(str, self._classes))).require(metric.removeprefix(RECALL), "--metric")
 
@@ -133,15 +136,21 @@ class Gate:
         if lead and lead.outcome == "failed":
             judgements.append(lead)
         elif lead:
-            warnings.append(
-                f"The probabilities are worse: {lead.reason}. To judge that, give --metric 'log_loss'."
+            worse = PolylogitWarning(
+                f"The probabilities are worse: {lead.reason}. To judge that, give ",
+                Option("metric", "log_loss"),
+                ".",
+                code="probabilities_worse",
             )
+            warn(worse, stacklevel=5)
+            warnings.append(worse)
         outcome, sentence = verdict(judgements)
         return {
             "passed": outcome != "failed",
             "outcome": outcome,
             "verdict": sentence,
-            "warnings": warnings,
+            "warnings": [warning.with_flags() for warning in warnings],
+            "warning_codes": [warning.code for warning in warnings],
             "metrics": self._metrics,
             "tolerance": self._tolerance,
             "baseline_digest": self.baseline.digest,
@@ -159,7 +168,8 @@ class Gate:
     def _judge(self, metric: str, figure: Paired | None, rows: int) -> Judgement:
         if figure is None:  # a gate must never pass for want of rows
             raise PolylogitError(
-                f"{quoted(metric)} cannot be judged, since it applies to {rows} of these rows."
+                f"{quoted(metric)} cannot be judged, since it applies to {rows} of these rows.",
+                code="too_few_rows",
             )
         if metric in _LOSSES:
             return judge_loss(_LOSSES[metric], figure, self._tolerance, rows)

@@ -3,8 +3,7 @@
 from functools import partial
 
 from polylogit.data.inputs import Input, Piece
-from polylogit.errors import DataError
-from polylogit.keywords import warn
+from polylogit.errors import DataError, PolylogitWarning, warn
 from polylogit.metrics.drift import Monitor, Summary, monitor_of
 from polylogit.metrics.drift_report import DriftReport
 from polylogit.runtime.predictor import Predictor
@@ -23,10 +22,18 @@ def measure_drift(predictor: Predictor, rows: Input) -> DriftReport | None:
 def drift_alone(predictor: Predictor, unlabelled: NoLabels) -> DriftReport:
     """What can be said of an input that has no labels."""
     if (drift := measure_drift(predictor, unlabelled.input)) is None:
-        raise DataError(f"{unlabelled} To measure drift without labels, retrain with polylogit train.")
+        raise DataError(
+            *unlabelled.parts,
+            " To measure drift without labels, retrain with polylogit train.",
+            code=unlabelled.code,
+            column=unlabelled.column,
+        )
     if not drift["rows"]:
         raise unlabelled
-    warn(f"Only drift is measured. {unlabelled}", stacklevel=2)
+    warning = PolylogitWarning(
+        "Only drift is measured. ", *unlabelled.parts, code="only_drift", column=unlabelled.column
+    )
+    warn(warning, stacklevel=4)
     return drift
 
 

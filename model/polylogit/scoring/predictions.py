@@ -12,7 +12,7 @@ from polylogit.merging import merge
 from polylogit.runtime.answers import Answer, answer
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
-from polylogit.runtime.row_warnings import ByTopic, count_warnings, warn_of_rows
+from polylogit.runtime.row_warnings import ByTopic, count_warnings, counted_from, warn_of_rows
 from polylogit.schema.labels import Classes, class_column
 from polylogit.table import Strings, Table, Values
 
@@ -38,9 +38,12 @@ class Answers:
     def of(self, rows: Input, shape: Callable[[Answer, Kept], R], kept: Sequence[str] = ()) -> Iterator[R]:
         """Each chunk's answer and `kept` columns, as `shape` makes them. No rows are one empty chunk."""
         is_empty = True
-        for result, warned in rows.pieces(kept).map(partial(_work, self._predictor, self._question, shape)):
+        start = 0
+        work = partial(_work, self._predictor, self._question, shape)
+        for result, count, warned in rows.pieces(kept).map(work):
             is_empty = False
-            merge(self.warnings, warned)
+            merge(self.warnings, counted_from(start, warned))
+            start += count
             yield result
         if is_empty:
             yield shape(self._to_no_rows, dict.fromkeys(kept, Strings([], np.empty(0, np.intp))))
@@ -54,10 +57,10 @@ class Answers:
 
 def _work(
     predictor: Predictor, question: Question, shape: Callable[[Answer, Kept], R], piece: Piece
-) -> tuple[R, ByTopic]:
+) -> tuple[R, int, ByTopic]:
     table, kept = piece
     found = answer_table(predictor, table, question)
-    return shape(found, kept), count_warnings(found.inputs.warnings, table.origin.describe)
+    return shape(found, kept), len(found.chosen), count_warnings(found.inputs.warnings, table.origin.describe)
 
 
 def _table(classes: Classes, found: Answer, kept: Kept) -> Table:

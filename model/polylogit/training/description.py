@@ -3,8 +3,8 @@
 from importlib.metadata import version
 from typing import Any
 
-from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.records import Metrics, Provenance, Settings
+from polylogit.artifact.metadata import FORMAT_VERSION, Metadata
+from polylogit.artifact.records import Metrics, Provenance, Settings, record_warnings
 from polylogit.fit.fitting import Fit
 from polylogit.fit.settings import FitSettings
 
@@ -39,15 +39,16 @@ def describe_fit(
         log_likelihood=fit.log_likelihood,
         converged=fit.converged,
         iterations=fit.iterations,
-        warnings=[*more.get("warnings", ()), *fit.warnings],
     )
+    metrics = more | metrics
+    record_warnings(metrics, fit.warnings)
     known = {
-        "format_version": model.lowest_format(),
+        "format_version": FORMAT_VERSION,
         "means": fit.means[: encoder.dense_width].tolist(),
         "sparse_means": {name: fit.means[places].tolist() for name, places in encoder.centred_sparse.items()},
         "deviations": fit.deviations[: encoder.dense_width].tolist(),
         "settings": _settings(settings) | model.settings,
-        "metrics": more | metrics,
+        "metrics": metrics,
         "provenance": Provenance(polylogit=version("polylogit")) | model.provenance,
         "statistics": fit.statistics,
     }

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from polylogit.artifact.embedder import Embedder
-from polylogit.errors import quoted
+from polylogit.errors import PolylogitWarning, quoted
 from polylogit.fit.chunk import Key
 from polylogit.rows import Done, Rows
 from polylogit.table import Array, Strings, Table
@@ -60,11 +60,17 @@ def table_lengths(tables: Rows[Table]) -> dict[Key, int]:
     return tables.reduce(_length)
 
 
-def cut_warnings(tables: Rows[Table], names: Sequence[str], most_tokens: int, rows: int) -> list[str]:
+def cut_warnings(
+    tables: Rows[Table], names: Sequence[str], most_tokens: int, rows: int
+) -> list[PolylogitWarning]:
     counts = tables.reduce(_count_cut).tolist()
     return [
-        f"Column {quoted(name)} is longer than the encoder's limit of {most_tokens:,} tokens in {count:,} of "
-        f"{rows:,} rows. Only the start of those texts is read."
+        PolylogitWarning(
+            f"Column {quoted(name)} is longer than the encoder's limit of {most_tokens:,} tokens in {count:,} of "
+            f"{rows:,} rows. Only the start of those texts is read.",
+            code="text_cut",
+            column=name,
+        )
         for name, count in zip(names, counts, strict=True)
         if count
     ]

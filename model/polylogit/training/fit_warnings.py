@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.records import LABELS_NO_BETTER, NEVER_PREDICTS
-from polylogit.errors import listed, quoted
+from polylogit.errors import Option, Part, PolylogitWarning, listed, quoted
 from polylogit.metrics.quality import Quality
 
 LEAST_ROWS = 5  # of a class. Fewer are often all missed by chance
 
 
-def fit_warnings(metadata: Metadata, qualities: Sequence[Quality]) -> list[str]:
+def fit_warnings(metadata: Metadata, qualities: Sequence[Quality]) -> list[PolylogitWarning]:
     """Of the first of the `qualities` that gives any."""
     for quality in qualities:
         if found := [*_no_better(metadata, quality), *_never_predicted(metadata, quality)]:
@@ -21,47 +20,63 @@ def fit_warnings(metadata: Metadata, qualities: Sequence[Quality]) -> list[str]:
     settings = metadata.settings
     if not metadata.metrics["validation"] and settings["alpha"] == "auto" and settings["folds"] != 0:
         return [
-            "Alpha is a guess, so the probabilities may be far too sure or too unsure. There was "
-            f"{metadata.metrics['validated_on']}. Add rows, or give --alpha."
+            PolylogitWarning(
+                "Alpha is a guess, so the probabilities may be far too sure or too unsure. There was "
+                f"{metadata.metrics['validated_on']}. Add rows, or give ",
+                Option("alpha"),
+                ".",
+                code="alpha_guessed",
+            )
         ]
     return []
 
 
-def _no_better(metadata: Metadata, quality: Quality) -> Iterator[str]:
+def _no_better(metadata: Metadata, quality: Quality) -> Iterator[PolylogitWarning]:
     own = quality.own
     majority = quality.majority
     is_balanced = metadata.settings.get("class_weight")  # which gives up both figures on purpose
     if is_balanced or np.count_nonzero(quality.actual) < 2:
         return
     if own.log_loss >= majority.log_loss:
-        yield (
+        yield PolylogitWarning(
             f"The model is no better than the majority baseline: its log loss is {own.log_loss:.4f}, against "
-            f"{majority.log_loss:.4f} for the classes' shares alone. Check the label, or add rows or columns."
+            f"{majority.log_loss:.4f} for the classes' shares alone. Check the label, or add rows or columns.",
+            code="model_no_better",
         )
     elif metadata.costs:
         cost = quality.cost(metadata.costs)
         least = quality.least_constant_cost(metadata.costs)
         if cost >= least:
-            yield (
-                f"{LABELS_NO_BETTER} than giving every row one answer: they cost {cost:.4f} a row, against "
-                f"{least:.4f}. Check --cost, or add rows or columns."
+            yield PolylogitWarning(
+                f"The labels are no better than giving every row one answer: they cost {cost:.4f} a row, against "
+                f"{least:.4f}. Check ",
+                Option("cost"),
+                ", or add rows or columns.",
+                code="labels_no_better",
             )
     elif metadata.threshold is None and own.accuracy <= majority.accuracy:
+        remedy: list[Part] = ["say with ", Option("cost"), " what it costs to miss a rarer class"]
         is_first_rarer = len(metadata.classes) == 2 and quality.actual.argmax() == 1
-        flagging = ", and flag it with --positive" if is_first_rarer else ""
+        if is_first_rarer:
+            remedy += [", and flag it with ", Option("positive")]
         commonest = quoted(metadata.classes[quality.actual.argmax()])
-        yield (
-            f"{LABELS_NO_BETTER} than the majority baseline: their accuracy is {own.accuracy:.2%}, against "
-            f"{majority.accuracy:.2%} for always answering {commonest}. The probabilities do better, "
-            f"so say with --cost what it costs to miss a rarer class{flagging}."
+        yield PolylogitWarning(
+            f"The labels are no better than the majority baseline: their accuracy is {own.accuracy:.2%}, against "
+            f"{majority.accuracy:.2%} for always answering {commonest}. The probabilities do better, so ",
+            *remedy,
+            ".",
+            code="labels_no_better",
         )
 
 
-def _never_predicted(metadata: Metadata, quality: Quality) -> Iterator[str]:
+def _never_predicted(metadata: Metadata, quality: Quality) -> Iterator[PolylogitWarning]:
     rows = quality.actual / quality.scores.weight * quality.scores.rows
     places = np.flatnonzero((quality.predicted == 0) & (rows.round() >= LEAST_ROWS))
     if missed := [metadata.classes[place] for place in places]:
-        yield (
-            f"{NEVER_PREDICTS} {listed(missed)} on {quality.scores.rows:,} held-out rows. "
-            "If it matters to find such rows, say with --cost what it costs to miss one."
+        yield PolylogitWarning(
+            f"The model never predicts {listed(missed)} on {quality.scores.rows:,} held-out rows. "
+            "If it matters to find such rows, say with ",
+            Option("cost"),
+            " what it costs to miss one.",
+            code="class_never_predicted",
         )

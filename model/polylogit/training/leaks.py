@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from polylogit.errors import listed
+from polylogit.errors import Option, PolylogitWarning, listed
 from polylogit.metrics.gauges import Gauges, worth_watching
 from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
@@ -19,7 +19,7 @@ MOST_LEFT = 0.01  # the share of those errors that a column may still make
 ROWS_A_VALUE = 5  # fewer, and looking a value up is only remembering the rows
 
 
-def leak_warnings(columns: Sequence[Column], schema: Schema, sample: Labelled) -> Iterator[str]:
+def leak_warnings(columns: Sequence[Column], schema: Schema, sample: Labelled) -> Iterator[PolylogitWarning]:
     y = np.unique(sample.y, return_inverse=True)[1]
     guessing = len(y) - np.bincount(y).max()
     if guessing < LEAST_ERRORS:
@@ -27,9 +27,13 @@ def leak_warnings(columns: Sequence[Column], schema: Schema, sample: Labelled) -
     variables = _variables(columns, schema, sample.inputs)
     leaking = dict.fromkeys(name for name, x in variables if _errors(x, y) <= MOST_LEFT * guessing)
     if leaking:
-        yield (
+        yield PolylogitWarning(
             f"The label follows from one column alone: {listed(leaking)}. "
-            "If that is not known when you predict, leave it out with --drop."
+            "If that is not known when you predict, leave it out with ",
+            Option("drop"),
+            ".",
+            code="label_leak",
+            column=next(iter(leaking)),
         )
 
 

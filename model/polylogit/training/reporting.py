@@ -4,10 +4,9 @@ import os
 from functools import partial
 
 from polylogit.decision import Rule
-from polylogit.errors import PolylogitError
+from polylogit.errors import PolylogitError, PolylogitWarning, warn
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit
-from polylogit.keywords import warn
 from polylogit.metrics.quality import Quality, Scored
 from polylogit.report.model import write_report
 from polylogit.rows import Rows
@@ -38,7 +37,7 @@ def report_training(
     try:
         write_report(path, predictor, scored, notes=notes)
     except PolylogitError as error:  # which must not cost the user the model
-        warn(f"The model has no report: {error}", stacklevel=5)
+        warn(PolylogitWarning("The model has no report: ", *error.parts, code="no_report"), stacklevel=4)
 
 
 def _quality(fit: Fit[HeldOut], rule: Rule, chunk: Chunk) -> Quality:

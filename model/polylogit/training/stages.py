@@ -9,13 +9,13 @@ from polylogit.artifact.carrying import with_encoder
 from polylogit.artifact.embedder import Embedder
 from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings
+from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings, record_warnings
 from polylogit.artifact.session import Device
 from polylogit.artifact.weights import Weights
 from polylogit.data.columns import read_tables
 from polylogit.data.source import Source
 from polylogit.decision import check_rule
-from polylogit.errors import DataError, listed
+from polylogit.errors import DataError, PolylogitWarning, listed
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.settings import FitSettings
@@ -70,7 +70,7 @@ class Design:
     survey: Survey
     chosen: Chosen | None = None  # its curves and pairs
     notes: Sequence[str] = ()
-    warnings: Sequence[str] = ()
+    warnings: Sequence[PolylogitWarning] = ()
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Profile:
     sample: Labelled
     encoded: Chunk  # the same rows
     baseline: Baseline | None
-    warnings: list[str]
+    warnings: list[PolylogitWarning]
 
 
 def read(job: Job, site: Site) -> Rows[Table]:
@@ -173,8 +173,9 @@ def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
     size = SAMPLE_CELLS // max(encoding.encoder.row_terms, 1)
     size = min(max(size, LEAST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
     sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
-    warnings = [*job.source.warnings, *log_warnings(job.source, columns, job.roles.chosen), *model.warnings]
-    warnings += data_warnings(model.survey, model.metadata, job.roles.chosen)
+    found = [*job.source.warnings, *log_warnings(job.source, columns, job.roles.chosen), *model.warnings]
+    found += data_warnings(model.survey, model.metadata, job.roles.chosen)
+    warnings = [each if isinstance(each, PolylogitWarning) else PolylogitWarning(each) for each in found]  # type: ignore[arg-type]  # MERGE  # fmt: skip
     warnings += leak_warnings(columns, encoding.encoder.schema, sample)
     baseline = take_baseline(columns, encoding, tables, sample.inputs)
     return Profile(sample, encoding.encode(sample), baseline, warnings)
@@ -213,8 +214,8 @@ def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> 
         alpha_path=[AlphaTried(alpha=alpha, log_loss=loss) for alpha, loss in fitted.path],
         objective_history=list(fitted.history),
         unlabelled_rows=model.survey.unlabelled,
-        warnings=inputs.warnings,
     )
+    record_warnings(metrics, inputs.warnings)
     probabilities = fitted.probabilities(sample)
     notes = model.notes
     if job.settings.terms == "linear" and not job.settings.conflict_with_curves():

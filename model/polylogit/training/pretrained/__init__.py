@@ -1,6 +1,7 @@
 """From `--encoder NAME_OR_FOLDER` to an encoder that has been tried, and that a model file can carry."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from polylogit.artifact.embedder import Embedder, padded
 from polylogit.artifact.sections import Pretrained
 from polylogit.artifact.session import Device, Session
 from polylogit.artifact.tokenizer import Tokenizer, lacks_text_extra
-from polylogit.errors import PolylogitError, first_line
+from polylogit.errors import Option, Part, PolylogitError
 from polylogit.machine import cpu_count
 from polylogit.table import Array
 from polylogit.training.pretrained.configuration import read_configuration
@@ -24,12 +25,24 @@ _MOST_BATCH_EFFECT = 1e-5
 
 def open_encoder(given: str, device: Device) -> Embedder:
     if lack := lacks_text_extra("tokenizers", "huggingface_hub"):
-        raise PolylogitError(f"--encoder {lack}")
+        raise PolylogitError(Option("encoder"), f" {lack}", code="missing_extra")
     try:
         carried, encoder = _prepare(find_files(given), device)
     except PolylogitError as error:
-        raise PolylogitError(f"--encoder {given!r} cannot be used: {first_line(error)}") from None
+        cause = _first_line(error.parts)
+        raise PolylogitError(
+            Option("encoder", given), " cannot be used: ", *cause, code="invalid_encoder"
+        ) from None
     return Embedder(carried, encoder, device, cpu_count())
+
+
+def _first_line(parts: Iterable[Part]) -> Iterator[Part]:
+    """A message may end with another library's, which goes on for many lines."""
+    for part in parts:
+        if isinstance(part, str) and "\n" in part:
+            yield part.partition("\n")[0]
+            return
+        yield part
 
 
 def _prepare(files: Files, device: Device) -> tuple[Carried, Pretrained]:
@@ -78,5 +91,5 @@ def _run(session: Session, tokens: list[list[int]], trial: str) -> Array:
         if not np.isfinite(vectors).all():
             raise PolylogitError("numbers that are not finite")
     except PolylogitError as error:
-        raise PolylogitError(f"its graph fails on {trial}. onnxruntime gave: {error}") from None
+        raise PolylogitError(f"its graph fails on {trial}. onnxruntime gave: ", *error.parts) from None
     return vectors

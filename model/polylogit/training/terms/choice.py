@@ -11,7 +11,7 @@ from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.errors import DataError
+from polylogit.errors import DataError, Option
 from polylogit.fit.fitting import fit_rows
 from polylogit.fit.folds import FOLDS, LARGE, Folds, plan_folds
 from polylogit.fit.settings import FitSettings
@@ -68,8 +68,10 @@ class TermChooser:
         """None if the linear model is to stay. The notes, for the summary, say why."""
         if self.classes > MOST_CLASSES:
             raise DataError(
-                f"--terms {self.settings.terms} takes up to {MOST_CLASSES:,} classes, and there are "
-                f"{self.classes:,}. Leave it out, or merge classes."
+                Option("terms", self.settings.terms),
+                f" takes up to {MOST_CLASSES:,} classes, and there are "
+                f"{self.classes:,}. Leave it out, or merge classes.",
+                code="too_many_classes",
             )
         self.progress("choosing terms")
         outlines = self.tables.map(self.encoding.outline)
