@@ -8,58 +8,69 @@ from polylogit_service.logs import log
 
 
 class Refusal(PolylogitError):
-    """`status` is what HTTP answers with."""
+    """`status` is what HTTP answers with. `code` is that of the usual cause."""
 
     status: int
 
 
 class Unreadable(Refusal):
     status = 400
+    code = "unreadable_request"
 
 
 class Unauthorized(Refusal):
     status = 401
+    code = "unauthorized"
 
 
 class NotFound(Refusal):
     status = 404
+    code = "no_such_model"
 
 
 class NotAcceptable(Refusal):
     status = 406
+    code = "not_acceptable"
 
 
 class TooSlow(Refusal):
     status = 408
+    code = "request_too_slow"
 
 
 class TooLarge(Refusal):
     status = 413
+    code = "body_too_large"
 
 
 class Unsupported(Refusal):
     status = 415
+    code = "unsupported_media_type"
 
 
 class HeadTooLarge(Refusal):
     status = 431
+    code = "headers_too_large"
 
 
 class Abandoned(Refusal):
     """The client has gone, so this is only counted. The status is the one that nginx logs."""
 
     status = 499
+    code = "abandoned"
 
-    def __str__(self) -> str:
-        return "the client closed the connection"
+    def __init__(self) -> None:
+        super().__init__("the client closed the connection")
 
 
 class Failed(Refusal):
     status = 500
+    code = "internal_error"
 
 
 class Unavailable(Refusal):
     status = 503
+    code = "overloaded"
 
 
 def for_client(error: Exception) -> PolylogitError:

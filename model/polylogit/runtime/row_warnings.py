@@ -60,5 +60,10 @@ def warn_of_rows(topics: ByTopic, stacklevel: int = 3) -> None:
         warn(PolylogitWarning(message, code=code, row=each.first_row, column=column), stacklevel)
 
 
+def warning_record(warning: RowError) -> dict[str, object]:
+    """As the service's replies have it."""
+    return {"code": warning.code, "row": warning.row, "column": warning.column, "message": warning.problem}
+
+
 def in_row_order(*lists: Iterable[RowError]) -> list[RowError]:
     return sorted(chain(*lists), key=attrgetter("row"))

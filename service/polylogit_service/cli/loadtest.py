@@ -131,15 +131,23 @@ def _job(
     from polylogit_service.loadtest.rows import bodies
 
     if batch > (most := model["limits"]["max_rows"]):
-        raise PolylogitError(f"--batch is {batch:,}, and the server takes at most {most:,} rows in a request")
+        raise PolylogitError(
+            f"--batch is {batch:,}, and the server takes at most {most:,} rows in a request",
+            code="too_many_rows",
+        )
     url, prepared = endpoint.predict_url, bodies(rows, batch)
     response = endpoint.send("POST", url, prepared[0], {"Content-Type": "application/json"})
     if not response.is_success:
+        error = refusal(response)
         raise PolylogitError(
-            f"the first request was refused with {response.status_code}: {refusal(response)}"
+            f"the first request was refused with {error.status}: ",
+            *error.parts,
+            code=error.code,
+            row=error.row,
+            column=error.column,
         )
     if fault := fault_in(response.content, batch):
-        raise PolylogitError(f"the first reply is wrong: {fault}")
+        raise PolylogitError(f"the first reply is wrong: {fault}", code="invalid_reply")
     return Job(url, [prepare(url, endpoint.headers, body) for body in prepared], batch, connections)
 
 

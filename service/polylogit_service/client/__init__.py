@@ -90,7 +90,8 @@ class Client(Classifier):
             else:
                 reply = orjson.loads(response.content)
                 pieces.append(_pick(part, reply))
-                merge(warned, count_warnings(_warnings(reply, start), sent.describe))
+                found = [_warning(each, start) for each in reply.get("warnings", ())]
+                merge(warned, count_warnings(found, sent.describe))
         return pieces, warned
 
     def _exchange(self, given: Any, question: Question, part: Part) -> tuple[Outgoing, Replies]:
@@ -115,8 +116,10 @@ class Client(Classifier):
                 continue
             if last.is_success:
                 return sent, replies
-            raise ServiceError(sent.describe(refusal(last), start), last.status_code)
-        raise ServiceError("the model was replaced during every attempt; name a version in the URL")
+            raise sent.locate(refusal(last), start)
+        raise ServiceError(
+            "the model was replaced during every attempt; name a version in the URL", code="model_replaced"
+        )
 
     def _send(
         self, url: httpx.URL, rows: Rows, model: dict[str, Any], question: Question, part: Part
@@ -188,12 +191,10 @@ def _summarised(response: httpx.Response, start: int, sent: Outgoing) -> ByTopic
     """The warnings of an npy reply, which are in a header."""
     warned = {}
     for each in orjson.loads(response.headers.get("x-warnings", "[]")):
-        first = RowError(each["row"], each["column"], each["message"])
-        warned[topic_of(first)] = Warned(each["rows"], sent.describe(first, start))
+        first = _warning(each, start)
+        warned[topic_of(first)] = Warned(each["rows"], first.row, sent.describe(first))
     return warned
 
 
-def _warnings(reply: dict[str, Any], start: int) -> list[RowError]:
-    return [
-        RowError(start + each["row"], each["column"], each["message"]) for each in reply.get("warnings", ())
-    ]
+def _warning(record: dict[str, Any], start: int) -> RowError:
+    return RowError(start + record["row"], record["column"], record["message"], record["code"])

@@ -4,22 +4,34 @@ import re
 import time
 import weakref
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
 
 from polylogit.errors import PolylogitError, quoted
 
+T = TypeVar("T")
+
 LONGEST_WAIT_SECONDS = 60
 _ROUTE = re.compile(r"(.*?)(/models/[^/]+(?:/versions/[^/]+)?)?(?:/predict)?/*")
 
 
 class ServiceError(PolylogitError):
-    """The server refused a request, with `status` and its own message, or could not be reached (None)."""
+    """The server refused a request, with `status` and its own message and code, or gave no answer (None)."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
+    code = "service_error"
+
+    def __init__(
+        self,
+        message: str,
+        status: int | None = None,
+        *,
+        code: str | None = None,
+        row: int | None = None,
+        column: str | None = None,
+    ) -> None:
+        super().__init__(message, code=code, row=row, column=column)
         self.status = status
 
 
@@ -82,8 +94,10 @@ class Endpoint:
             try:
                 response = self._http.request(method, url, content=body, headers=headers)
             except httpx.RequestError as error:
-                if attempt >= self._retries or isinstance(error, httpx.TimeoutException):
-                    raise ServiceError(f"no answer from {shown(url)}: {error or repr(error)}") from error
+                timed_out = isinstance(error, httpx.TimeoutException)
+                if attempt >= self._retries or timed_out:
+                    message = f"no answer from {shown(url)}: {error or repr(error)}"
+                    raise ServiceError(message, code="timeout" if timed_out else "unreachable") from error
             else:
                 if attempt >= self._retries or response.status_code != 503:
                     return response
@@ -107,11 +121,23 @@ def shown(url: httpx.URL) -> str:
 def refusal(response: httpx.Response) -> ServiceError:
     """The server's own message or, from a proxy, what there is."""
     with suppress(ValueError, LookupError, TypeError):
-        return ServiceError(str(response.json()["error"]), response.status_code)
+        body = response.json()
+        return ServiceError(
+            str(body["error"]),
+            response.status_code,
+            code=_typed(body.get("code"), str),
+            row=_typed(body.get("row"), int),
+            column=_typed(body.get("column"), str),
+        )
     said = f"{response.status_code} {response.reason_phrase}"
     return ServiceError(
         f"{shown(response.url)} answered {said}: {quoted(response.text)}", response.status_code
     )
+
+
+def _typed(value: object, kind: type[T]) -> T | None:
+    """A proxy's own JSON may have the same keys for other things, such as its status in `code`."""
+    return value if isinstance(value, kind) else None
 
 
 def _model_path(name: str) -> str:
@@ -124,4 +150,6 @@ def _document(response: httpx.Response, key: str) -> dict[str, Any]:
     with suppress(ValueError):
         if isinstance(document := response.json(), dict) and key in document:
             return document
-    raise ServiceError(f"{shown(response.url)} does not answer as polylogit does", response.status_code)
+    raise ServiceError(
+        f"{shown(response.url)} does not answer as polylogit does", response.status_code, code="invalid_reply"
+    )

@@ -2,7 +2,6 @@
 
 import io
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -17,6 +16,7 @@ from polylogit.schema.numbers import is_missing, is_numeric
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import as_records
 from polylogit.table import Array, Origin
+from polylogit_service.client.endpoint import ServiceError
 
 Rows: TypeAlias = Array | list[Any]
 
@@ -35,9 +35,20 @@ class Outgoing:
             row -= len(origin.places)
         return f"row {row}"
 
-    def describe(self, message: object, start: int = 0) -> str:
+    def describe(self, warning: RowError) -> str:
+        return self._renamed(str(warning), warning.row, warning.row)
+
+    def locate(self, error: ServiceError, start: int) -> ServiceError:
         """The server counts rows from a piece's `start`, and the caller from the first of all."""
-        return re.sub(r"^row (\d+)", lambda found: self.place(start + int(found[1])), str(message))
+        if error.row is None:
+            return error
+        row = start + error.row
+        message = self._renamed(str(error), error.row, row)
+        return ServiceError(message, error.status, code=error.code, row=row, column=error.column)
+
+    def _renamed(self, message: str, named: int, row: int) -> str:
+        """The message, with the place of `row` where it has the number `named`."""
+        return message.replace(f"row {named}", self.place(row), 1)
 
 
 def as_rows(rows: Any) -> Rows:
@@ -98,4 +109,4 @@ def _refuse_infinity(rows: list[Any], names: list[str]) -> None:
         for name, cell in row.items() if isinstance(row, Mapping) else cells:
             for value in cell if is_list(cell) else [cell]:
                 if isinstance(value, float | np.floating | Decimal) and math.isinf(value):
-                    raise RowError(index, name, f"{value} is not a finite number")
+                    raise RowError(index, name, f"{value} is not a finite number", code="not_finite")

@@ -80,8 +80,10 @@ def nan_error(job: Job) -> PolylogitError:
     for index, row in enumerate(rows):
         for name, value in _values(row, names):
             if isinstance(value, float | np.floating) and not math.isfinite(value):
-                return RowError(index, name, f"{'NaN' if math.isnan(value) else 'Infinity'} {problem}")
-    return PolylogitError(f"a value in the body {problem}")
+                return RowError(
+                    index, name, f"{'NaN' if math.isnan(value) else 'Infinity'} {problem}", code="not_finite"
+                )
+    return DataError(f"a value in the body {problem}", code="not_finite")
 
 
 def _values(row: object, names: list[str]) -> Iterable[tuple[str, object]]:
@@ -134,7 +136,9 @@ def validate(shape: type[Body], document: Any) -> Body:
         fault = error.errors()[0]
     if not isinstance(document, dict):
         keys = ", ".join(shape.model_fields)
-        raise DataError(f"the body must be a JSON object ({keys}), not {quoted(document)}")
+        raise DataError(
+            f"the body must be a JSON object ({keys}), not {quoted(document)}", code="invalid_body"
+        )
     place = quoted(".".join(map(str, fault["loc"]))) if fault["loc"] else "the body"
     found = "" if fault["type"] == "missing" else f", got {quoted(fault['input'])}"
-    raise DataError(f"{place}: {fault['msg']}{found}")
+    raise DataError(f"{place}: {fault['msg']}{found}", code="invalid_body")

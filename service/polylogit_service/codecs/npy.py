@@ -29,12 +29,14 @@ def read_npy(request: Admitted) -> Job:
     if dtype.hasobject:
         raise Unreadable("the npy file holds pickled objects, which are never read; send an array of numbers")
     if dtype.kind not in "iuf":
-        raise DataError(f"the array must hold numbers, not {dtype.name}; send text as JSON or CSV")
+        raise DataError(
+            f"the array must hold numbers, not {dtype.name}; send text as JSON or CSV", code="invalid_body"
+        )
     expected = math.prod(shape) * dtype.itemsize
     if len(body) - start != expected or not all(0 <= size < 2**31 for size in shape):
         raise Unreadable(f"an npy array of shape {shape} takes {expected} bytes, not {len(body) - start}")
     if not 2 <= len(shape) <= 8 and shape != (0,):
-        raise DataError(f"the array must have the shape (rows, columns), not {shape}")
+        raise DataError(f"the array must have the shape (rows, columns), not {shape}", code="invalid_body")
     values = np.frombuffer(body, dtype, offset=start)
     if fortran_order and values.size:
         values = values.reshape(shape, order="F")

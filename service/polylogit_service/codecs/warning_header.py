@@ -2,11 +2,12 @@
 
 import json
 
-from polylogit.runtime.row_warnings import by_topic
+from polylogit.runtime.row_warnings import by_topic, warning_record
 from polylogit_service.engine.values import Headers, Result
 
 NAME = "x-warnings"
 MOST_BYTES = 2_000  # proxies refuse a reply whose headers pass 4 KB
+SHORT_NAME = 40  # the characters that are kept of a column's name, if the whole of it would never fit
 
 
 def warning_header(result: Result) -> Headers:
@@ -16,15 +17,16 @@ def warning_header(result: Result) -> Headers:
     entries: list[str] = []
     room = MOST_BYTES
     for first, *others in by_topic(result.warnings).values():
-        entry = {
-            "row": first.row,
-            "column": (first.column or "")[:40],
-            "message": first.problem,
-            "rows": 1 + len(others),
-        }
-        text = json.dumps(entry, separators=(",", ":")).replace("\x7f", "\\u007f")
+        entry = warning_record(first) | {"rows": 1 + len(others)}
+        text = _as_json(entry)
+        if first.column and len(text) >= MOST_BYTES:
+            text = _as_json(entry | {"column": first.column[:SHORT_NAME]})
         room -= len(text) + 1
         if room < 0:
             break
         entries.append(text)
     return ((NAME, f"[{','.join(entries)}]"),)
+
+
+def _as_json(entry: dict[str, object]) -> str:
+    return json.dumps(entry, separators=(",", ":")).replace("\x7f", "\\u007f")

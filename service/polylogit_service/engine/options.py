@@ -49,7 +49,9 @@ def parse_options(query: str) -> Options:
     # Gateways add parameters of their own, so only what looks like a misspelt option is refused.
     for name in islice((name for name in given if name not in Options.model_fields), MOST_COMPARED):
         if meant := get_close_matches(name.lower(), Options.model_fields, n=1, cutoff=0.8):
-            raise PolylogitError(f"there is no option {quoted(name)}. Did you mean {meant[0]}?")
+            raise PolylogitError(
+                f"there is no option {quoted(name)}. Did you mean {meant[0]}?", code="unknown_option"
+            )
     try:
         return Options.model_validate(given)
     except ValidationError as error:

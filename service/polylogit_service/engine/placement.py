@@ -129,6 +129,10 @@ def reply_too_large(call: Call) -> TooLarge:
     limit = f"the limit of {call.limits.reply_bytes} bytes (--max-reply)"
     if call.is_logged:
         return TooLarge(
-            f"the reply, or its line in the prediction log, would be over {limit}: split the request"
+            f"the reply, or its line in the prediction log, would be over {limit}: split the request",
+            code="reply_too_large",
         )
-    return TooLarge(f"the reply would be over {limit}: split the request, or lower explain or top_k")
+    return TooLarge(
+        f"the reply would be over {limit}: split the request, or lower explain or top_k",
+        code="reply_too_large",
+    )

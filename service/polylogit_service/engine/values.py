@@ -52,7 +52,9 @@ class Limits(Struct, frozen=True):
     reply_bytes: int
 
     def too_many_rows(self) -> TooLarge:
-        return TooLarge(f"the rows are over the limit of {self.rows}: split the request")
+        return TooLarge(
+            f"the rows are over the limit of {self.rows}: split the request", code="too_many_rows"
+        )
 
 
 class Call(Struct, frozen=True, eq=False):

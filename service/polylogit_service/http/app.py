@@ -107,6 +107,8 @@ async def _on_error(request: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
         return as_response(*status_and_reply(for_client(error)))
     message = f"{request.method} {quoted(request.scope['path'])}: {error.detail}; /docs lists the routes"
-    response = as_response(error.status_code, error_reply(error.status_code, message))
+    code = "method_not_allowed" if error.status_code == 405 else "no_such_route"
+    reply = error_reply(error.status_code, PolylogitError(message, code=code))
+    response = as_response(error.status_code, reply)
     response.headers.update(error.headers or {})
     return response

@@ -26,7 +26,7 @@ async def take_feedback(
         elif model is live or isinstance(outcome, Refusal):
             raise outcome
         else:  # it has other columns
-            refused[model.version] = str(outcome)
+            refused[model.version] = outcome.with_flags()
     scores = tally(replies, live)
     for model in scores:
         service.count_feedback(model, Judged(scores[model], scores[live]))

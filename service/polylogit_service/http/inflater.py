@@ -55,4 +55,4 @@ class Inflater:
         elif most < self._max_body:
             raise self._admission.overloaded()
         else:
-            raise TooLarge(f"decompressed, {self._admission.body_too_large()}")
+            raise TooLarge("decompressed, ", *self._admission.body_too_large().parts)

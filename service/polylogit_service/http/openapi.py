@@ -31,6 +31,9 @@ _ERRORS = {
 
 class Error(JsonShape):
     error: str = Field(description="The cause, with the row (from 0) and the column where there is one.")
+    code: str = Field(description="The kind of error, such as `too_many_rows`. It is stable.")
+    row: int | None = Field(None, description="The row at fault, from 0. Left out if there is none.")
+    column: str | None = Field(None, description="The column at fault. Left out if there is none.")
 
 
 def document(base: dict[str, Any], service: Service, model: ServedModel | None) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from polylogit_service.errors import Refusal
 
 # A large reply is written a slice at a time, as the client reads. TLS would take long over the whole of it.
 SLICE_BYTES = 1 << 20
+# An error's column may be a key of the request, which can be as long as its body.
+MAX_COLUMN_CHARACTERS = 1000
 
 _ERROR_HEADERS: dict[int, Headers] = {
     401: (("www-authenticate", "Bearer"),),
@@ -23,13 +25,22 @@ def status_and_reply(outcome: Outcome) -> tuple[int, Reply]:
     if not isinstance(outcome, PolylogitError):
         return 200, outcome
     status = outcome.status if isinstance(outcome, Refusal) else 422
-    return status, error_reply(status, str(outcome))
+    return status, error_reply(status, outcome)
 
 
-def error_reply(status: int, message: str) -> Reply:
+def error_reply(status: int, error: PolylogitError) -> Reply:
     """The reply to any failure, in every protocol."""
-    body = orjson.dumps({"error": message.encode(errors="replace").decode()})
-    return Reply(body, JSON_HEADERS + _ERROR_HEADERS.get(status, ()))
+    body: dict[str, str | int] = {"error": _encodable(error.with_flags()), "code": error.code}
+    if error.row is not None:
+        body["row"] = int(error.row)
+    if error.column is not None:
+        body["column"] = _encodable(error.column[:MAX_COLUMN_CHARACTERS])
+    return Reply(orjson.dumps(body), JSON_HEADERS + _ERROR_HEADERS.get(status, ()))
+
+
+def _encodable(text: str) -> str:
+    """A request's JSON can hold half of a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
 
 
 def as_response(status: int, reply: Reply) -> Response:

@@ -59,6 +59,6 @@ def bodies(rows: Iterator[Any], batch: int) -> list[bytes]:
         if (size := size + len(texts[-1]) + 200 // batch) > MOST_BYTES:
             break
     if not texts:
-        raise DataError("--data holds no rows")
+        raise DataError("--data holds no rows", code="no_rows")
     again = cycle(texts)
     return [b'{"instances":[%b]}' % b",".join(islice(again, batch)) for _ in range(0, len(texts), batch)]

@@ -19,6 +19,7 @@ from polylogit.artifact.embedder import Embedder
 from polylogit.errors import RowError
 from polylogit.numerals import parse_number
 from polylogit.runtime.predictor import Predictor
+from polylogit.runtime.row_warnings import warning_record
 from polylogit.schema.bound import Bound
 from polylogit.schema.fields import CategoryField, TextField
 from polylogit.schema.indexed import IndexedSchema
@@ -91,9 +92,7 @@ def machine_costs() -> MachineCosts:
 
     def write_warnings() -> bytes:
         errors = [RowError(row, "column", f"{row / 7:.7g} {_SAMPLE_TEXT[:50]}") for row in range(len(scores))]
-        return orjson.dumps(
-            [{"row": each.row, "column": each.column, "message": each.problem} for each in errors]
-        )
+        return orjson.dumps([warning_record(each) for each in errors])
 
     def read_values() -> list[float]:
         values = json.loads(digits, parse_int=lambda digit: int(digit))

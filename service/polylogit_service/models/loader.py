@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Literal
 
 from polylogit.artifact.session import check_device
+from polylogit.errors import PolylogitError
 from polylogit.machine import cpu_count
 from polylogit_service.logs import log
 from polylogit_service.models.served import ServedModel
@@ -79,7 +80,7 @@ class Loader:
     def _failed(self, key: tuple[str, str], file: ModelFile, error: Exception) -> Entry:
         name, version = key
         old = self._entries.get(key)
-        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        reason = _reason(error)
         if not (old and old.file == file and old.error == reason):
             self._on_change(name, "failed")
             address = self._store.address(file.path)
@@ -99,3 +100,9 @@ class Loader:
             self._on_change(key[0], "unloaded")
             log("model unloaded", model=key[0], version=key[1])
         return None
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, PolylogitError):
+        return error.with_flags()
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

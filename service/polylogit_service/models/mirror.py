@@ -43,7 +43,9 @@ def open_store(settings: Settings) -> Iterator[Store]:
         mirror.update()
         if mirror.failures and not (settings.allow_empty or mirror.copied):
             key, reason = next(iter(mirror.failures.items()))
-            raise PolylogitError(f"cannot read {store.address(store.root / key)}: {reason}")
+            raise PolylogitError(
+                f"cannot read {store.address(store.root / key)}: {reason}", code="cannot_read"
+            )
         stop = threading.Event()
         follower = threading.Thread(target=mirror.follow, args=(settings.poll_interval, stop), daemon=True)
         follower.start()
@@ -144,7 +146,8 @@ def _connect(url: str) -> "ObjectStore":
         from obstore.store import from_url
     except ImportError:
         raise PolylogitError(
-            f"{url} needs the storage extra. Install it with: pip install 'polylogit[storage]'"
+            f"{url} needs the storage extra. Install it with: pip install 'polylogit[storage]'",
+            code="missing_extra",
         ) from None
     try:
         return from_url(
@@ -154,4 +157,4 @@ def _connect(url: str) -> "ObjectStore":
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
         )
     except Exception as error:
-        raise PolylogitError(f"cannot read {url}: {_cause(error)}") from None
+        raise PolylogitError(f"cannot read {url}: {_cause(error)}", code="cannot_read") from None

@@ -53,16 +53,22 @@ class Registry:
         name = key[0] or self._settings.default_model
         version = key[1]
         if key[0] is None and (name or not self.models):
-            raise Unavailable("the default model is not loaded; GET /models shows what is")
+            raise Unavailable("the default model is not loaded; GET /models shows what is", code="not_ready")
         if name is None:
-            raise NotFound("there are several models: use /models/NAME/predict, or set --default-model")
+            raise NotFound(
+                "there are several models: use /models/NAME/predict, or set --default-model",
+                code="no_default_model",
+            )
         asked = f"model {quoted(name)}" + ("" if version is None else f" version {quoted(version)}")
         rollout = self.rollout(name)
         if rollout.error and not rollout.live:
-            raise NotFound(f"{asked} is not served until its {ROUTING_FILE} is good: {rollout.error}")
+            raise NotFound(
+                f"{asked} is not served until its {ROUTING_FILE} is good: {rollout.error}",
+                code="model_not_loaded",
+            )
         for found, entry in self.versions(name).items():
             if version in (None, found):
-                raise NotFound(f"{asked} could not be loaded: {entry.error}")
+                raise NotFound(f"{asked} could not be loaded: {entry.error}", code="model_not_loaded")
         raise NotFound(f"there is no {asked}; GET /models lists them")
 
     def rollout(self, name: str) -> Rollout:

@@ -85,8 +85,10 @@ def live(replica: Replica, key: ModelKey) -> Reply:
 
 
 def ready(replica: Replica, key: ModelKey) -> Reply:
+    if replica.draining:
+        raise Unavailable("the server is shutting down", code="shutting_down")
     if not replica.ready:
-        raise Unavailable("the server is shutting down" if replica.draining else "waiting for a model")
+        raise Unavailable("waiting for a model", code="not_ready")
     return json_reply({"status": "ready"})
 
 

@@ -42,7 +42,10 @@ def read(request: Admitted) -> Job:
     body = validate(FeedbackRequest, document.value)
     job = document.finite(request.job(body.instances, _writer(body.labels)))
     if len(body.labels) != job.count:
-        raise DataError(f"there are {job.count:,} instances and {len(body.labels):,} labels: give one each")
+        raise DataError(
+            f"there are {job.count:,} instances and {len(body.labels):,} labels: give one each",
+            code="invalid_body",
+        )
     return job
 
 
@@ -68,7 +71,7 @@ def _write_scores(labels: list[Any], job: Job, result: Result) -> Reply:
 
 def _text(row: int, label: object) -> str:
     if not isinstance(label, str | int | float):
-        raise RowError(row, None, f"its label must be a class, not {quoted(label)}")
+        raise RowError(row, None, f"its label must be a class, not {quoted(label)}", code="unknown_label")
     return str(label).encode(errors="backslashreplace").decode()  # JSON can hold half of a surrogate pair
 
 
@@ -78,7 +81,12 @@ def tally(replies: dict[ServedModel, Reply], live: ServedModel) -> dict[ServedMo
     for label, row in written[live]["unknown"].items():
         if all(label in each["unknown"] for each in written.values()):
             classes = listed(live.predictor.classes)
-            raise RowError(row, None, f"the label {quoted(label)} is not a class. The classes are {classes}")
+            raise RowError(
+                row,
+                None,
+                f"the label {quoted(label)} is not a class. The classes are {classes}",
+                code="unknown_label",
+            )
     return {model: Scores(**each["scores"]) for model, each in written.items()}
 
 

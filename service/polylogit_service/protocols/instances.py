@@ -30,7 +30,10 @@ def sole_key(body: JsonShape) -> str:
     keys = list(type(body).model_fields)
     given = [key for key in keys if getattr(body, key) is not None]
     if len(given) != 1:
-        raise DataError(f"the body must have exactly one of {quoted(keys)}, and it has {given or 'none'}")
+        raise DataError(
+            f"the body must have exactly one of {quoted(keys)}, and it has {given or 'none'}",
+            code="invalid_body",
+        )
     return given[0]
 
 

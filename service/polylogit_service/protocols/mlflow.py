@@ -49,7 +49,7 @@ def _from_split(frame: SplitFrame, known: list[str]) -> RawRows:
         twice = next(
             name for last, name in zip(sorted(names), sorted(names)[1:], strict=False) if name == last
         )
-        raise DataError(f"`columns` has {quoted(twice)} twice")
+        raise DataError(f"`columns` has {quoted(twice)} twice", code="invalid_body", column=twice)
     for index, row in enumerate(frame.data):
         if len(row) != len(names):
             raise RowError(index, None, f"expected {len(names)} values, as in `columns`, got {len(row)}")

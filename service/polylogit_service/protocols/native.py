@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, WithJsonSchema
 
+from polylogit.runtime.row_warnings import warning_record
 from polylogit_service.codecs import csv_body, json_matrix, json_records, npy
 from polylogit_service.codecs.json_body import JsonShape, json_reply, read_json, validate
 from polylogit_service.codecs.media import CSV, JSON, NPY, by_accept, by_content_type
@@ -31,6 +32,7 @@ class Candidate(JsonShape):
 
 
 class RowWarning(JsonShape):
+    code: str = Field(description="The kind of warning, such as `unseen_category`. It is stable.")
     row: int
     column: str | None
     message: str
@@ -108,7 +110,7 @@ def write(job: Job, result: Result) -> Reply:
 
 
 def warnings_of(result: Result) -> list[dict[str, object]]:
-    return [{"row": each.row, "column": each.column, "message": each.problem} for each in result.warnings]
+    return [warning_record(each) for each in result.warnings]
 
 
 def example(model: ServedModel) -> object:

@@ -61,7 +61,8 @@ def read_lines(request: Admitted) -> Job:
         try:
             documents.append(read_json(line, limits.depth))
         except Unreadable as error:
-            raise Unreadable(f"row {len(documents)}: {error}") from None
+            row = len(documents)
+            raise Unreadable(f"row {row}: ", *error.parts, code=error.code, row=row) from None
     job = request.job(instances.from_rows(request.model.schema, [each.value for each in documents]))
     if any(each.has_nan for each in documents):
         raise nan_error(job)

@@ -47,7 +47,8 @@ def bind(settings: Settings) -> socket.socket:
 def cannot_listen(settings: Settings, error: Exception) -> PolylogitError:
     reason = getattr(error, "strerror", error)
     return PolylogitError(
-        f"cannot listen on {settings.host}:{settings.port}: {reason}. Choose another --host or --port."
+        f"cannot listen on {settings.host}:{settings.port}: {reason}. Choose another --host or --port.",
+        code="cannot_listen",
     )
 
 
@@ -60,7 +61,8 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     except OSError as error:
         raise PolylogitError(
             f"cannot use the certificate {settings.tls_cert}: {error.strerror}. "
-            "--tls-cert and --tls-key must be PEM files that belong together, with no password."
+            "--tls-cert and --tls-key must be PEM files that belong together, with no password.",
+            code="cannot_read",
         ) from None
     return context
 

@@ -156,7 +156,7 @@ def _work(
         Worker(settings, store, sock, lambda: reporter.send(""), shared_folder).run()
     except PolylogitError as error:
         flush_log()  # before the supervisor ends this process
-        reporter.send(str(error))
+        reporter.send(error.with_flags())
     finally:
         flush_log()
 

@@ -78,8 +78,8 @@ def is_watched(model: ServedModel, window: float) -> bool:
 def compare(model: ServedModel, recent: Window[Seen], window: float) -> DriftReport:
     """The traffic within the window, against training."""
     if not window:
-        raise PolylogitError("drift is turned off: serve with a --drift-window above 0")
+        raise PolylogitError("drift is turned off: serve with a --drift-window above 0", code="drift_off")
     if model.drift_monitor is None:
-        raise PolylogitError(NO_SUMMARY)
+        raise PolylogitError(NO_SUMMARY, code="unsupported_by_model")
     total = recent.total(model.digest)
     return model.drift_monitor.compare(total.summary, total.rows)

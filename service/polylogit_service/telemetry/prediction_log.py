@@ -32,7 +32,9 @@ class PredictionLog:
         try:
             self._file = self._open()
         except OSError as error:
-            raise PolylogitError(f"--prediction-log: cannot write {path}: {error.strerror}") from None
+            raise PolylogitError(
+                f"--prediction-log: cannot write {path}: {error.strerror}", code="cannot_write"
+            ) from None
         self._waiting: deque[bytes] = deque()
         self._taken: deque[bytes] = deque()  # from `_waiting`, by the thread, and not yet written whole
         self._wake = threading.Event()

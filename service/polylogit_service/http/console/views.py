@@ -36,7 +36,7 @@ def console(registry: Registry | None, asked: ModelKey, root: str, nonce: str) -
         try:
             model = registry.find(asked)
         except PolylogitError as error:
-            model, problems = None, [str(error)]
+            model, problems = None, [error.with_flags()]
     for name, versions in registry.entries.items():
         errors = {version: entry.error for version, entry in versions.items() if entry.error}
         problems += [f"{name}, version {version}, was not loaded: {errors[version]}" for version in errors]
@@ -84,7 +84,7 @@ def live(model: ServedModel, registry: Registry, counts: Counts, settings: Setti
     try:
         drift, no_drift = compare(model, traffic.recent, drift_window), None
     except PolylogitError as error:
-        drift, no_drift = None, str(error)
+        drift, no_drift = None, error.with_flags()
     ranked = sorted(
         drift["features"] if drift else [], key=lambda each: (not each["drifted"], -each["score"])
     )
