@@ -102,7 +102,7 @@ class Client(Classifier):
         for attempt in range(self._retries + 2):
             model = self._describe()
             if is_read:
-                schema = described_schema(model["features"], model.get("reading"))
+                schema = described_schema(model["features"], model["reading"])
                 # A matrix suits only the file whose columns it is in the order of. Records suit any.
                 sent = read_rows(given, schema, as_matrix=attempt == 0)
             replies = self._send(url, sent.rows, model, question, part)
@@ -127,16 +127,13 @@ class Client(Classifier):
         """The rows in pieces within the server's limits, as far as the first that is refused."""
         names = [feature["name"] for feature in model["features"]]
         limits = model["limits"]
-        # An npy reply has no labels, and from an older server no warnings of unseen categories.
-        is_plain = part == "probabilities" and all(
-            feature["kind"] != "categorical" for feature in model["features"]
-        )
+        is_npy = part == "probabilities"  # which is all that an npy reply holds
         sample = rows[:_SAMPLE_ROWS]
         row_bytes = len(write_body(sample, names)[0]) / max(len(sample), 1)
         step = max(1, min(limits["max_rows"], int(limits["max_body"] / row_bytes)))
-        if len(rows) > 1 and "max_reply" in limits:  # an older server has no such limit
-            step = min(step, self._rows_in_a_reply(model, question, is_npy=is_plain))
-        if model.get("encoder"):
+        if len(rows) > 1:
+            step = min(step, self._rows_in_a_reply(model, question, is_npy=is_npy))
+        if model["encoder"]:
             step = min(step, 1 + int(_EMBEDDED_BYTES / row_bytes))
         start = 0
         replies: Replies = []
@@ -149,7 +146,7 @@ class Client(Classifier):
             if len(body) > limits["max_body"] and len(piece) > 1:
                 step = len(piece) // 2
                 continue
-            headers = {"Content-Type": media_type, "Accept": _NPY if is_plain else "application/json"}
+            headers = {"Content-Type": media_type, "Accept": _NPY if is_npy else "application/json"}
             response = self._endpoint.send("POST", url, body, headers)
             if response.status_code == 413 and len(piece) > 1:  # a proxy's limit may be lower
                 step = len(piece) // 2
@@ -164,10 +161,10 @@ class Client(Classifier):
         """How many fit, by the server's own estimate. A wide schema takes longer to make than a request."""
         sized = self._sized
         if sized is None or sized[0] != model["digest"]:
-            schema = described_schema(model["features"], model.get("reading"))
+            schema = described_schema(model["features"], model["reading"])
             sized = self._sized = (
                 model["digest"],
-                ReplySize(model["classes"], schema, model.get("pairs", ())),
+                ReplySize(model["classes"], schema, model["pairs"]),
             )
         probability_bytes = BINARY_PROBABILITY if is_npy else json_probability_bytes(question)
         max_reply: int = model["limits"]["max_reply"]

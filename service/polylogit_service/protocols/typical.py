@@ -17,8 +17,6 @@ class Typical(JsonShape):
         description="By column: quantiles of a number or a date; the commonest categories, or words of a "
         "text; the mean of a vector; or indices of a LIBSVM row."
     )
-    layout: list[str] = Field(description="Every column of the training file, to read one with no header.")
-    label: str | None = Field(description="The labels' column among them.")
 
 
 def typical(replica: Replica, key: ModelKey) -> Reply:
@@ -27,8 +25,7 @@ def typical(replica: Replica, key: ModelKey) -> Reply:
 
 
 def _reply(predictor: Predictor) -> Reply:
-    schema = predictor.schema
-    return json_reply({"values": typical_values(predictor), "layout": schema.layout, "label": schema.label})
+    return json_reply({"values": typical_values(predictor)})
 
 
 ROUTES = [
