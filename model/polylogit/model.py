@@ -21,7 +21,7 @@ from polylogit.runtime.classifier import Classifier, Part
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import ByTopic, count_warnings
-from polylogit.schema.labels import costs_of
+from polylogit.schema.labels import Classes, Label, costs_of
 from polylogit.schema.shapes import needs_reader
 from polylogit.transforms.grids import grid_counts
 
@@ -121,14 +121,14 @@ class Model(Classifier):
             tolerance=tolerance,
         ).document()
 
-    def coefficients(self, reference: int | str | None = None) -> list[dict[str, Any]]:
+    def coefficients(self, reference: Label | None = None) -> list[dict[str, Any]]:
         """The `coefficients` of `polylogit inspect --json`: a record for each class and term."""
         from polylogit.runtime.inspection import Inspection  # which predicting does not need
 
         return Inspection(self.predictor, reference).records()
 
     @property
-    def classes(self) -> list[int] | list[str]:
+    def classes(self) -> Classes:
         """The labels, in the order of `predict_proba`'s columns."""
         return self.predictor.classes
 

@@ -18,6 +18,7 @@ from polylogit.model import Model
 from polylogit.rows import Site
 from polylogit.rows.sites import open_site
 from polylogit.runtime.predictor import Predictor
+from polylogit.schema.labels import Label
 from polylogit.schema.names import find_column
 from polylogit.scoring.evaluation import LabelledRows
 from polylogit.training import stages
@@ -44,9 +45,9 @@ def train(
     weight: Col | None = None,
     class_weight: str | None = None,
     threshold: float | None = None,
-    positive: int | str | None = None,
+    positive: Label | None = None,
     cost: Mapping[Any, float] | None = None,
-    reference: int | str | None = None,
+    reference: Label | None = None,
     base: Mapping[str, object] | None = None,
     folds: int | None = None,
     group: Col | None = None,

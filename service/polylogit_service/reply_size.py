@@ -7,6 +7,7 @@ import orjson
 from polylogit.runtime.question import Question
 from polylogit.schema.fields import TextField
 from polylogit.schema.indexed import IndexedSchema
+from polylogit.schema.labels import Classes
 from polylogit.schema.schema import Schema
 
 # The bytes of one probability, as a float32 and as digits such as `0.0063891048,`.
@@ -29,7 +30,7 @@ def json_probability_bytes(question: Question) -> int:
 class ReplySize:
     """An estimate for the rows of one model. Sets and texts are taken to be of a usual length."""
 
-    def __init__(self, classes: Sequence[int] | Sequence[str], schema: Schema, pairs: Sequence[str]) -> None:
+    def __init__(self, classes: Classes, schema: Schema, pairs: Sequence[str]) -> None:
         self.classes = len(classes)
         self._label = len(orjson.dumps(classes)) // len(classes)
         names = [*schema.names, *pairs]

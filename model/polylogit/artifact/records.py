@@ -11,6 +11,7 @@ from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
 
 from polylogit.errors import PolylogitWarning
+from polylogit.schema.labels import Classes, Label
 
 # Keys that a later release adds are kept, so that they are still shown.
 _open = with_config(ConfigDict(extra="allow"))
@@ -30,8 +31,8 @@ class Settings(TypedDict, total=False):
     seed: int
     threshold: float | None
     terms: str  # left out for a linear model
-    positive: int | str
-    reference: int | str | None
+    positive: Label
+    reference: Label | None
     base: dict[str, str]  # by column, the level with no term
     columns: dict[str, list[str]]  # by option, the columns that it named
 
@@ -65,7 +66,7 @@ class Metrics(TypedDict, total=False):
     """The figures from training."""
 
     rows: int
-    classes: list[int] | list[str]
+    classes: Classes
     alpha: float
     objective: float | None
     log_likelihood: float | None

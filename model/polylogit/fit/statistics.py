@@ -55,9 +55,9 @@ def describe(
         culprits = np.flatnonzero(separated[1:].any(axis=(1, 2))) + 1
         warnings.append(
             PolylogitWarning(
-                f"The classes are separated by {_named(culprits if len(culprits) else [0], names)}: these rule "
-                "out a class for some rows, so their weights have no finite best value and no standard errors. "
-                + SEPARATION_REMEDY,
+                f"The classes are separated by {_named(culprits if len(culprits) else [0], names)}: "
+                "these rule out a class for some rows, so their weights have no finite best value and no "
+                f"standard errors. {SEPARATION_REMEDY}",
                 code="separated_classes",
             )
         )

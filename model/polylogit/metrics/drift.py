@@ -19,6 +19,7 @@ from polylogit.metrics.drift_report import ClassShares, DriftReport, FeatureDrif
 from polylogit.metrics.gauges import Gauges, Watched
 from polylogit.metrics.histograms import BINS, MISSING, UNSEEN, Binning, Histograms, count_classes
 from polylogit.schema.bound import Bound
+from polylogit.schema.labels import Label
 from polylogit.table import Array
 from polylogit.transforms.encoder import Encoder
 
@@ -49,7 +50,7 @@ class Monitor:
         if (section := metadata.drift) is None:
             raise PolylogitError(NO_SUMMARY, code="unsupported_by_model")
         self._section = section
-        self._classes: Sequence[int | str] = metadata.classes
+        self._classes: Sequence[Label] = metadata.classes
         self._rule = metadata.rule if section.rule is None else section.rule
         self.signals = len(section.signals)
         self._shares = np.zeros((self.signals, BINS))

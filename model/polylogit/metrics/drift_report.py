@@ -5,6 +5,8 @@ from typing import Annotated
 from pydantic import Field
 from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
 
+from polylogit.schema.labels import Label
+
 Score = Annotated[float, Field(description="The population stability index; 0 is no change.")]
 Drifted = Annotated[bool, Field(description="Whether the score is 0.1 or more, and beyond chance.")]
 
@@ -15,7 +17,7 @@ class Shares(TypedDict):
 
 
 class ClassShares(Shares):
-    label: int | str
+    label: Label
 
 
 class FeatureDrift(TypedDict):

@@ -7,12 +7,11 @@ import numpy as np
 
 from polylogit.metrics.quality import Quality
 from polylogit.metrics.scores import ratio
+from polylogit.schema.labels import Label
 
 MOST_CLASSES = 1000
 MOST_IN_MATRIX = 80
 MOST_MISTAKES = 12
-
-Label = int | str
 
 
 class Rates(NamedTuple):

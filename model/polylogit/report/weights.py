@@ -17,6 +17,7 @@ from polylogit.report.charts import SIGNED
 from polylogit.runtime.effects import is_listed
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.term_sizes import term_sizes
+from polylogit.schema.labels import Label
 from polylogit.table import Array
 
 MOST_CLASSES = 100
@@ -34,7 +35,7 @@ class Weight:
 
 @dataclass(frozen=True)
 class ClassWeights:
-    label: int | str
+    label: Label
     largest: list[Weight]
     picture: str | None  # a data: URL
 

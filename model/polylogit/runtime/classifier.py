@@ -8,6 +8,7 @@ import numpy as np
 
 from polylogit.runtime.question import USUAL_CONTRIBUTIONS, Question
 from polylogit.runtime.row_warnings import ByTopic, warn_of_rows
+from polylogit.schema.labels import Classes, Label
 from polylogit.table import Array
 
 Part: TypeAlias = Literal["probabilities", "labels", "top", "sets", "explanations", "abstained"]
@@ -22,7 +23,7 @@ class Classifier(ABC):
 
     @property
     @abstractmethod
-    def classes(self) -> list[int] | list[str]:
+    def classes(self) -> Classes:
         """The labels, in the order of `predict_proba`'s columns."""
 
     def predict_proba(self, rows: Any, *, strict: bool = False) -> Array:
@@ -53,7 +54,7 @@ class Classifier(ABC):
         rows: Any,
         explain: int = USUAL_CONTRIBUTIONS,
         *,
-        toward: int | str | None = None,
+        toward: Label | None = None,
         threshold: float | None = None,
         strict: bool = False,
     ) -> list[dict[str, Any]]:

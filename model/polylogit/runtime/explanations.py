@@ -250,7 +250,8 @@ def term_means(metadata: Metadata, encoder: Encoder) -> Array:
     """The value of each term from which its contribution is measured."""
     if not has_means(metadata, encoder):
         raise PolylogitError(
-            "explanations need the training means, and this model file has none: retrain with polylogit train",
+            "explanations need the training means, and this model file has none: "
+            "retrain with polylogit train",
             code="unsupported_by_model",
         )
     means = np.append(metadata.means, np.zeros(encoder.sparse_width))

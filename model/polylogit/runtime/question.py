@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from polylogit.errors import PolylogitError
+from polylogit.schema.labels import Label
 
 USUAL_CONTRIBUTIONS = 5
 
@@ -14,7 +15,7 @@ class Question:
     top_k: int | None = None  # list this many of the likeliest classes
     coverage: float | None = None  # give sets of labels that hold the true one this often
     explain: int | None = None  # list this many of the largest contributions
-    toward: int | str | None = None  # explain this class, and list only what speaks for it
+    toward: Label | None = None  # explain this class, and list only what speaks for it
     abstain: float | None = None  # mark unfamiliar rows, and about this share that are the least certain
     strict: bool = False  # refuse a category that training never saw
 

@@ -10,10 +10,10 @@ from polylogit.decision import Costs, Rule, decide
 from polylogit.errors import DataError, Option, PolylogitError, PolylogitWarning, listed, quoted, warn
 from polylogit.metrics.quality import majority_log_loss
 from polylogit.metrics.scores import LEAST_PROBABILITY
-from polylogit.runtime.answers import Answer
+from polylogit.runtime.answers import Answer, class_name
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.bound import Bound
-from polylogit.schema.labels import ClassFinder
+from polylogit.schema.labels import ClassFinder, Label
 from polylogit.scoring.judging import Judgement, Outcome, judge_lead, judge_loss, judge_share, verdict
 from polylogit.scoring.paired import Paired, PairedSums
 from polylogit.table import Array, Strings, Table
@@ -25,7 +25,7 @@ _LOSSES = {"log_loss": "log loss", "cost": "cost"}
 
 # `class` is no name for an attribute.
 Loser = TypedDict(
-    "Loser", {"class": int | str, "rows": int, "net_lost": int, "baseline_recall": float, "new_recall": float}
+    "Loser", {"class": Label, "rows": int, "net_lost": int, "baseline_recall": float, "new_recall": float}
 )
 
 
@@ -103,7 +103,7 @@ class Gate:
                 code="no_shared_class",
             )
         places[dropped] = len(new.classes) + np.arange(len(dropped))
-        self._classes: list[int | str] = [*new.classes, *(baseline.classes[place] for place in dropped)]
+        self._classes: list[Label] = [*new.classes, *(baseline.classes[place] for place in dropped)]
         self._new = _Side(new.metadata.rule_given(threshold), finder, np.arange(len(new.classes)))
         self._old = _Side(baseline.metadata.rule, ClassFinder(baseline.classes), places)
 
@@ -158,7 +158,9 @@ class Gate:
             "accuracy": figures["accuracy"],
             "log_loss": figures["log_loss"],
             "cost": figures["cost"] if self._shows_cost else None,
-            "recall": {str(self._classes[place]): figures[name] for name, place in self._recalls.items()},
+            "recall": {
+                class_name(self._classes[place]): figures[name] for name, place in self._recalls.items()
+            },
             "changed": changed,
             "gained": gained,
             "lost": lost,

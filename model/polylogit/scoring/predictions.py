@@ -9,7 +9,7 @@ import orjson
 
 from polylogit.data.inputs import Input, Piece
 from polylogit.merging import merge
-from polylogit.runtime.answers import Answer, answer
+from polylogit.runtime.answers import Answer, answer, class_name
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import ByTopic, count_warnings, counted_from, warn_of_rows
@@ -66,7 +66,8 @@ def _work(
 def _table(classes: Classes, found: Answer, kept: Kept) -> Table:
     columns: dict[str, Values] = {"label": class_column(classes, found.chosen)}
     if found.top is None:
-        columns |= {f"p_{name}": p for name, p in zip(classes, found.probabilities.T, strict=True)}
+        for name, probabilities in zip(map(class_name, classes), found.probabilities.T, strict=True):
+            columns[f"p_{name}"] = probabilities
     else:
         every_row = np.arange(len(found.top))
         for rank, places in enumerate(found.top.T, 1):

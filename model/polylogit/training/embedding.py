@@ -66,8 +66,8 @@ def cut_warnings(
     counts = tables.reduce(_count_cut).tolist()
     return [
         PolylogitWarning(
-            f"Column {quoted(name)} is longer than the encoder's limit of {most_tokens:,} tokens in {count:,} of "
-            f"{rows:,} rows. Only the start of those texts is read.",
+            f"Column {quoted(name)} is longer than the encoder's limit of {most_tokens:,} tokens "
+            f"in {count:,} of {rows:,} rows. Only the start of those texts is read.",
             code="text_cut",
             column=name,
         )

@@ -40,7 +40,8 @@ def _no_better(metadata: Metadata, quality: Quality) -> Iterator[PolylogitWarnin
     if own.log_loss >= majority.log_loss:
         yield PolylogitWarning(
             f"The model is no better than the majority baseline: its log loss is {own.log_loss:.4f}, against "
-            f"{majority.log_loss:.4f} for the classes' shares alone. Check the label, or add rows or columns.",
+            f"{majority.log_loss:.4f} for the classes' shares alone. "
+            "Check the label, or add rows or columns.",
             code="model_no_better",
         )
     elif metadata.costs:
@@ -48,8 +49,8 @@ def _no_better(metadata: Metadata, quality: Quality) -> Iterator[PolylogitWarnin
         least = quality.least_constant_cost(metadata.costs)
         if cost >= least:
             yield PolylogitWarning(
-                f"The labels are no better than giving every row one answer: they cost {cost:.4f} a row, against "
-                f"{least:.4f}. Check ",
+                f"The labels are no better than giving every row one answer: they cost {cost:.4f} a row, "
+                f"against {least:.4f}. Check ",
                 Option("cost"),
                 ", or add rows or columns.",
                 code="labels_no_better",
@@ -61,8 +62,9 @@ def _no_better(metadata: Metadata, quality: Quality) -> Iterator[PolylogitWarnin
             remedy += [", and flag it with ", Option("positive")]
         commonest = quoted(metadata.classes[quality.actual.argmax()])
         yield PolylogitWarning(
-            f"The labels are no better than the majority baseline: their accuracy is {own.accuracy:.2%}, against "
-            f"{majority.accuracy:.2%} for always answering {commonest}. The probabilities do better, so ",
+            f"The labels are no better than the majority baseline: their accuracy is {own.accuracy:.2%}, "
+            f"against {majority.accuracy:.2%} for always answering {commonest}. "
+            "The probabilities do better, so ",
             *remedy,
             ".",
             code="labels_no_better",

@@ -22,7 +22,7 @@ from polylogit.fit.settings import FitSettings
 from polylogit.machine import cpu_count
 from polylogit.rows import Rows, Site
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.labels import ClassFinder, costs_of
+from polylogit.schema.labels import ClassFinder, Label, costs_of
 from polylogit.table import Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.data_warnings import data_warnings, log_warnings
@@ -53,8 +53,8 @@ class Job:
     roles: Roles
     settings: FitSettings
     bases: Mapping[str, str]  # by column, the level that has no term
-    reference: int | str | None
-    positive: int | str | None
+    reference: Label | None
+    positive: Label | None
     cost: Mapping[Any, float] | None  # by class
     embedder: Embedder | None  # for the texts
     device: Device

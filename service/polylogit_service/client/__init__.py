@@ -15,6 +15,7 @@ from polylogit.runtime.classifier import Classifier, Part
 from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import ByTopic, Warned, count_warnings, topic_of
 from polylogit.schema.description import described_schema
+from polylogit.schema.labels import Classes
 from polylogit.schema.shapes import needs_reader
 from polylogit_service.client.endpoint import Endpoint, ServiceError, refusal
 from polylogit_service.client.rows import Outgoing, Rows, as_rows, read_rows, write_body
@@ -61,9 +62,9 @@ class Client(Classifier):
         self._sized: tuple[str, ReplySize] | None = None  # with the digest of the model that it is for
 
     @property
-    def classes(self) -> list[int] | list[str]:
+    def classes(self) -> Classes:
         """The labels, in the order of `predict_proba`'s columns."""
-        classes: list[int] | list[str] = self._describe()["classes"]
+        classes: Classes = self._describe()["classes"]
         return classes
 
     def close(self) -> None:
@@ -173,9 +174,10 @@ class Client(Classifier):
 
 def _query(question: Question) -> dict[str, Any]:
     """The options that were given. They override those in the client's URL."""
-    return {
-        name: value for name, value in asdict(question).items() if value is not None and value is not False
-    }
+    query = {name: value for name, value in asdict(question).items() if value is not None}
+    if not question.strict:
+        del query["strict"]
+    return query
 
 
 def _pick(part: Part, reply: dict[str, Any]) -> Any:

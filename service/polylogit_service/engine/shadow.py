@@ -9,7 +9,7 @@ import logging
 import math
 from collections import defaultdict, deque
 from collections.abc import Hashable
-from functools import cache, partial
+from functools import lru_cache, partial
 from operator import eq
 from time import process_time
 from typing import Any, NamedTuple
@@ -120,7 +120,8 @@ def _compare(requests: list[Answered], shadow: ServedModel, record: Record) -> t
         except Exception:  # it counts as refused
             continue
         batches[batch_key(job)].append((replace(job, writer=_LABELS), request.labels))
-    place = cache(lambda label: shadow.class_finder.place(str(label)))  # versions may spell a class otherwise
+    # Versions may spell a class otherwise. The cache is typed, since Python holds True, 1 and 1.0 equal.
+    place = lru_cache(maxsize=None, typed=True)(lambda label: shadow.class_finder.place(str(label)))
     answered = agreed = 0
     for batch in batches.values():
         outcomes = answer([job for job, _ in batch], record)

@@ -30,8 +30,9 @@ def _takes_other_cells(field: Field, live: Field | None) -> bool:
 
 def _of_lists(what: str, own: Sequence[object], live: Sequence[object]) -> list[str]:
     found = []
-    for verb, having, lacking in (("adds", own, set(live)), ("lacks", live, set(own))):
-        if items := [item for item in having if item not in lacking]:
+    for verb, having, lacking in (("adds", own, live), ("lacks", live, own)):
+        written = set(map(repr, lacking))  # True, 1 and 1.0 are equal in Python, but not in a reply
+        if items := [item for item in having if repr(item) not in written]:
             found.append(f"it {verb} the {what} {listed(items, _MOST_NAMED)}")
     if not found and list(own) != list(live):
         found.append(f"its {what} are in another order")

@@ -8,8 +8,9 @@ import orjson
 
 from polylogit.artifact.session import CPU, Device
 from polylogit.metrics.drift import monitor_of
+from polylogit.runtime.answers import class_name
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.labels import ClassFinder
+from polylogit.schema.labels import ClassFinder, Label
 from polylogit_service.models.costs import measure_costs
 from polylogit_service.reply_size import ReplySize
 
@@ -46,6 +47,7 @@ class ServedModel:
         self.schema = predictor.schema
         self.derived = Derived(predictor)
         self.classes = predictor.labels
+        self.class_names: dict[Label, str] = {label: class_name(label) for label in predictor.classes}
         self.class_finder = ClassFinder(predictor.classes)
         self.classes_json = orjson.Fragment(orjson.dumps(predictor.classes))
         self.reply_size = ReplySize(predictor.classes, predictor.schema, predictor.metadata.pair_names)

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from polylogit.artifact.records import Provenance, Settings
 from polylogit.schema.description import Feature, Reading, features_of, reading_of
+from polylogit.schema.labels import Classes
 from polylogit_service.codecs.json_body import JsonShape, json_reply
 from polylogit_service.engine.values import Reply
 from polylogit_service.errors import Unavailable
@@ -64,7 +65,7 @@ class Supports(JsonShape):
 class ModelDetail(ModelSummary):
     provider: str = Field(description="The onnxruntime execution provider in use.")
     loaded_at: datetime
-    classes: list[int] | list[str]
+    classes: Classes
     threshold: float | None
     costs: dict[str, float] | None = Field(description="By class: the cost of missing a row of it.")
     features: list[Feature] = Field(description="The columns, in order.")

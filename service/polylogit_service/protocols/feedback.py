@@ -9,6 +9,7 @@ from pydantic import Field, WithJsonSchema
 
 from polylogit.errors import DataError, RowError, listed, quoted
 from polylogit.metrics.scores import Scores
+from polylogit.schema.labels import Label
 from polylogit_service.codecs.json_body import JsonShape, json_reply, read_json, validate
 from polylogit_service.codecs.media import JSON, by_content_type
 from polylogit_service.engine.options import Options
@@ -18,11 +19,12 @@ from polylogit_service.protocols.native import PredictRequest
 from polylogit_service.protocols.routes import Codec, FeedbackRoute, Formats
 from polylogit_service.reply_size import BINARY_PROBABILITY
 
-Label = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+# `_text` checks each one, so that a fault names its row.
+GivenLabel = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 
 
 class FeedbackRequest(PredictRequest):
-    labels: list[Label] = Field(description="The true class of each row.")
+    labels: list[GivenLabel] = Field(description="The true class of each row.")
 
 
 class FeedbackReply(JsonShape):
@@ -70,7 +72,7 @@ def _write_scores(labels: list[Any], job: Job, result: Result) -> Reply:
 
 
 def _text(row: int, label: object) -> str:
-    if not isinstance(label, str | int | float):
+    if not isinstance(label, Label):
         raise RowError(row, None, f"its label must be a class, not {quoted(label)}", code="unknown_label")
     return str(label).encode(errors="backslashreplace").decode()  # JSON can hold half of a surrogate pair
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, WithJsonSchema
 
 from polylogit.runtime.row_warnings import warning_record
+from polylogit.schema.labels import Label
 from polylogit_service.codecs import csv_body, json_matrix, json_records, npy
 from polylogit_service.codecs.json_body import JsonShape, json_reply, read_json, validate
 from polylogit_service.codecs.media import CSV, JSON, NPY, by_accept, by_content_type
@@ -15,7 +16,6 @@ from polylogit_service.models.served import ServedModel
 from polylogit_service.protocols.routes import Codec, Formats, PredictRoute
 from polylogit_service.reply_size import json_probability_bytes
 
-Label = int | str
 # What a row must hold depends on the model, so the predictor checks that.
 Row = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "array", "items": {}}, {"type": "object"}]})]
 

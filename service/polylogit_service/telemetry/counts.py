@@ -44,7 +44,7 @@ class Traffic:
 
     def __init__(self) -> None:
         self.statuses: defaultdict[int, int] = defaultdict(int)
-        self.classes: Counter[object] = Counter()
+        self.classes: Counter[str] = Counter()  # by name, since a new file may have True where it had 1
         self.latency = Histogram(LATENCY_SECONDS)
         self.batches = Histogram(BATCH_ROWS)
         self.recent = Window(Seen())

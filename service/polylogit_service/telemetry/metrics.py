@@ -1,6 +1,5 @@
 """The counts in Prometheus' text format."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
@@ -157,11 +156,8 @@ def _gauges(
 
 
 def _numbers(family: CounterMetricFamily | GaugeMetricFamily, values: dict[Labels, float]) -> Metric:
-    series: defaultdict[tuple[str, ...], float] = defaultdict(float)
-    for labels, value in values.items():  # a replaced file may have the class "1" where it had 1
-        series[tuple(map(str, labels))] += value
-    for texts, value in series.items():
-        family.add_metric(texts, value)
+    for labels, value in values.items():
+        family.add_metric(list(map(str, labels)), value)
     return family
 
 

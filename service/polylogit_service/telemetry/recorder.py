@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from polylogit.schema.bound import Bound
+from polylogit.schema.labels import Label
 from polylogit.table import Array
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts
@@ -23,14 +24,14 @@ class Recorder:
         model: ServedModel,
         inputs: Bound,
         probabilities: Array,
-        labels: Sequence[object],
+        labels: Sequence[Label],
         is_counted: bool,
     ) -> None:
         if not is_counted:
             return
         traffic = self._counts.traffic[model.key]
         traffic.batches.observe(len(labels))
-        traffic.classes.update(labels)
+        traffic.classes.update(map(model.class_names.__getitem__, labels))
         if self._watches_drift:
             self._samplers[model.key].observe(model, inputs, probabilities, traffic.recent)
 
