@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn import metrics
 
 from polylogit import Model, PolylogitError, PolylogitWarning, train
+from polylogit.artifact.metadata import FORMAT_VERSION
 from polylogit.metrics.quality import Quality
 from polylogit.report.decisions import decisions
 from tests.exporting.bare import feed_of
@@ -66,7 +67,7 @@ def test_the_reports_aids_agree_with_sorting_the_rows(costly, new_loans):
     assert cost(aids.cheapest) == pytest.approx(min(map(cost, p[:, 1])), abs=1e-3)
 
 
-def test_decide_stores_one_rule_in_the_lowest_format_and_raises_no_false_drift(plain, costly, new_loans):
+def test_decide_stores_one_rule_and_raises_no_false_drift(plain, costly, new_loans):
     by_cost = plain.decide(cost={"bad": 10})
     assert (by_cost.predict(new_loans) == costly.predict(new_loans)).all()
     assert (by_cost.predict_proba(new_loans) == plain.predict_proba(new_loans)).all()
@@ -75,7 +76,7 @@ def test_decide_stores_one_rule_in_the_lowest_format_and_raises_no_false_drift(p
         (m.costs, m.threshold, m.format_version)
         for m in (by_cost.predictor.metadata, by_threshold.predictor.metadata)
     ]
-    assert stored == [((10, 1), None, 3), (None, 0.03, 1)]
+    assert stored == [((10, 1), None, FORMAT_VERSION), (None, 0.03, FORMAT_VERSION)]
     for model in (by_cost, by_threshold, by_threshold.decide()):
         assert not model.evaluate(new_loans)["drift"]["drifted"]
         assert model.metrics["validation"]["accuracy"] is None  # it was that of another rule

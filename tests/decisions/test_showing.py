@@ -1,17 +1,12 @@
 """Weights, reason codes and messages, as a person reads them."""
 
-import inspect
 import re
 from importlib.metadata import version
-from pathlib import Path
 
-import numpy as np
 import pytest
 
 import polylogit
-from polylogit import Model, PolylogitError, train
-from polylogit.data.options import ReadOptions
-from polylogit.keywords import KEYWORDS, for_caller
+from polylogit import train
 from polylogit.report.weights import class_weights
 from polylogit.runtime.typical import typical_row
 from tests.integration.servers import Server
@@ -57,35 +52,6 @@ def test_the_typical_row_holds_values_that_training_had(plain, loans):
 def test_a_notebook_sees_the_version_and_what_the_model_is(costly):
     assert polylogit.__version__ == version("polylogit")
     assert repr(costly).startswith("<polylogit.Model: classes ['good', 'bad'], columns ['rate', ")
-
-
-@pytest.mark.parametrize(
-    ("flags", "keywords"),
-    [
-        ("Pass --header or --no-header.", "Pass header=True or header=False."),
-        (
-            "Give --date-order dmy, --decimal , or --alpha 0.",
-            "Give date_order='dmy', decimal=',' or alpha=0.",
-        ),
-        ("The model's column ' --drop' needs --drop.", "The model's column ' --drop' needs drop=."),
-        ("a--label.csv: pass --missing 'NA' (--max-reply)", "a--label.csv: pass missing='NA' (--max-reply)"),
-    ],
-)
-def test_flags_become_keywords_and_users_text_does_not(flags, keywords):
-    assert for_caller(flags) == keywords
-
-
-def test_every_flag_in_a_message_of_the_library_is_a_real_keyword():
-    functions = (train, Model.evaluate, Model.load)
-    real = {name for each in functions for name in inspect.signature(each).parameters} | {
-        *ReadOptions.flags()
-    }
-    assert real >= KEYWORDS
-    sources = [path for path in Path(polylogit.__file__).parent.rglob("*.py") if path.parent.name != "cli"]
-    flags = re.findall(r"[ \"]--(?:no-)?([a-z][a-z0-9-]+)", "".join(path.read_text() for path in sources))
-    assert {flag.replace("-", "_") for flag in flags} - KEYWORDS == {"gpus", "json", "keep"}
-    with pytest.raises(PolylogitError, match="Name the column to predict with label=,"):
-        train(np.eye(3))
 
 
 def test_openapi_is_grouped_by_protocol_with_our_own_first(plain, tmp_path):

@@ -144,7 +144,10 @@ def test_bad_feedback_is_refused_whole(varied, body, status, cause):
 
 def test_feedback_is_json(varied):
     reply = varied.http.post(FEEDBACK, content="1,2,3,4,0", headers={"Content-Type": "text/csv"})
-    assert reply.json() == {"error": "the Content-Type must be application/json, not 'text/csv'"}
+    assert reply.json() == {
+        "error": "the Content-Type must be application/json, not 'text/csv'",
+        "code": "unsupported_media_type",
+    }
 
 
 def test_both_routes_need_the_key_and_a_model(varied):

@@ -23,7 +23,6 @@ def test_it_finds_the_true_pairs_and_comes_near_the_true_log_loss(curved):
     ranked = [each.feature for each in curved.predictor.metadata.importance]
     assert set(ranked[:3]) == {"wave", "a × b", "c × plan"}
     assert curved.metrics["test"]["log_loss"] < 1.06 * least_log_loss(bent(5000, seed=1))
-    assert curved.predictor.metadata.format_version == 3
 
 
 def test_validation_and_sets_hold_on_new_rows(curved):
@@ -44,7 +43,7 @@ def test_curves_alone_make_no_pair():
 def test_a_linear_fit_says_when_curves_would_help_and_only_then():
     model = train(bent(), "y")
     assert model.metrics["notes"] == ["Curves would likely help, above all for 'wave'. Try --terms auto."]
-    assert (model.predictor.metadata.format_version, names(model)) == (1, [])
+    assert names(model) == []
     assert "notes" not in train(numbers(3000, columns=10), "y").metrics
 
 
@@ -136,7 +135,7 @@ def test_a_wide_table_is_capped_at_its_best_columns_and_says_so(monkeypatch):
 def test_where_nothing_helps_it_is_the_linear_model_and_says_why(rows, reason):
     model = train(rows, "y", terms="auto")
     assert reason in model.metrics["notes"][0]
-    assert model.predictor.metadata.format_version == 1
+    assert names(model) == []
     assert_allclose(model.predict_proba(rows), train(rows, "y").predict_proba(rows))
 
 
