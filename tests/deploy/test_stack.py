@@ -195,6 +195,7 @@ def test_the_proxy_refuses_as_the_service_does(stack):
     unavailable = stack.http.post(PREDICT, json={"instances": ROWS})
     assert (unavailable.status_code, unavailable.headers["retry-after"]) == (503, "1")
     assert "no replica" in unavailable.json()["error"]
+    assert (too_large.json()["code"], unavailable.json()["code"]) == ("body_too_large", "no_replica")
 
 
 def test_the_stack_comes_back_with_its_models_after_down_and_up(stack):
