@@ -159,6 +159,7 @@ def test_every_code_is_documented():
             is_assigned = isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "code"
             if is_keyword or is_assigned:
                 codes.update(texts_in(node.value))
+    codes.discard("code")  # the key under which `Client` finds one
     section = (DOCS / "http.md").read_text().partition("## Codes")[2]
     assert len(codes) > 50
     assert codes - set(re.findall(r"`(\w+)`", section)) == set()

@@ -137,4 +137,5 @@ def test_a_pickled_estimator_exports_as_it_did(command, tmp_path, name):
     np.testing.assert_allclose(model.predict_proba(saved["rows"]), saved["probabilities"], atol=1e-5)
     assert model.predict(saved["rows"]).tolist() == saved["labels"]
     shown = printed(command, "inspect", file)
+    assert len(shown["metrics"].pop("warning_codes")) == len(shown["metrics"]["warnings"])
     assert {section: shown[section] for section in saved["exported"]} == approximately(saved["exported"])

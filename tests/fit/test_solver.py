@@ -176,7 +176,8 @@ def test_an_unfinished_fit_says_so(fit, problem, monkeypatch, alpha):
     monkeypatch.setattr(ascent, "MOST_STEPS", 5)
     ours = fit(*problem(), alpha=alpha, solver="gradient", folds=0)
     assert not ours.converged and ours.statistics is None
-    assert "did not converge" in ours.warnings[0]
+    assert ours.warnings[0].code == "not_converged"
+    assert "did not converge" in str(ours.warnings[0])
 
 
 def test_standardising_is_a_fit_on_standardised_columns(fit, problem):

@@ -113,7 +113,7 @@ def test_collinear_terms_are_named_and_the_rest_reported(fit, problem):
     wide = np.c_[x, x[:, 0] + 2 * x[:, 1], np.full(len(x), 7.0), np.zeros(len(x))]
     ours = fit(wide, y, alpha=0, names=["a", "b", "c", "d", "sum", "seven", "zero"])
     (warning,) = ours.warnings
-    assert "collinear" in warning and "'sum' is a combination of 'a', 'b'." in warning
+    assert warning.code == "collinear_terms" and "'sum' is a combination of 'a', 'b'." in str(warning)
     table, theirs = table_of(ours), mnlogit(x, y)
     notes = [None, "collinear", "collinear", None, None, "collinear", "constant", "constant"]
     assert table.tests.note[:, 0].tolist() == notes
@@ -133,7 +133,8 @@ def test_every_level_of_a_category_is_collinear_with_the_intercept(fit, problem)
 def test_complete_separation_is_reported(fit):
     ours = fit(np.array([[-3, -2, -0.5, 0.5, 2, 3]]).T, [0, 0, 1, 1, 2, 2], alpha=0, names=["x"])
     (warning,) = ours.warnings
-    assert "separated by 'x'" in warning and "alpha" in warning
+    assert warning.code == "separated_classes"
+    assert "separated by 'x'" in str(warning) and "alpha" in str(warning)
     assert not ours.converged
     assert np.isnan(table_of(ours).tests.std_error).all()
 
@@ -143,7 +144,7 @@ def test_a_separating_level_leaves_the_other_terms(fit, problem, rows):
     x, y = problem(rows, 3, 2)
     rare = np.arange(rows) == np.flatnonzero(y)[-1]
     ours = fit(np.c_[x, rare], y, alpha=0, folds=0, names=["a", "b", "c", "rare"])
-    assert ours.converged and "separated by 'rare':" in ours.warnings[0]
+    assert ours.converged and "separated by 'rare':" in str(ours.warnings[0])
     table, theirs = table_of(ours), mnlogit(x[~rare], y[~rare])
     np.testing.assert_allclose(table.estimate[:4], theirs.params, rtol=1e-7)
     np.testing.assert_allclose(table.tests.std_error[:4], theirs.bse, rtol=1e-7)
@@ -194,8 +195,9 @@ def test_too_many_weights_is_said(fit):
     x = sparse.random_array((60, 2000), density=0.02, rng=0, format="csr")
     ours = fit(x, np.arange(60) % 3, alpha=0, folds=0)
     assert ours.statistics is None and not ours.converged
-    assert "completely separated" in ours.warnings[0]
-    assert "4,002 weights" in ours.warnings[1] and "1,500" in ours.warnings[1]
+    assert [each.code for each in ours.warnings] == ["separated_classes", "no_standard_errors"]
+    assert "completely separated" in str(ours.warnings[0])
+    assert "4,002 weights" in str(ours.warnings[1]) and "1,500" in str(ours.warnings[1])
 
 
 def test_the_table_needs_only_numpy():

@@ -13,7 +13,7 @@ from polylogit_service import Client, ServiceError
 from tests.integration import models
 from tests.integration.proxy import proxy
 from tests.integration.servers import Server, free_port
-from tests.integration.traffic import NPY, Wire
+from tests.integration.traffic import NPY
 
 GOOD = ["Dream", 1.0]
 KEY = {"Authorization": "Bearer k"}
@@ -119,12 +119,6 @@ def test_a_refusal_has_its_code_and_only_the_place_that_it_knows(
     found = reply.json()
     assert found.pop("error")
     assert (reply.status_code, found) == (status, expected)
-
-
-def test_a_request_that_is_not_http_has_a_code(serve, model_folder):
-    with Wire(serve(model_folder)) as wire:
-        wire.send(b"hello\r\n\r\n")
-        assert json.loads(wire.read().body)["code"] == "unreadable_request"
 
 
 def test_the_service_names_flags(small):

@@ -192,5 +192,5 @@ def test_an_offer_to_upgrade_is_declined_and_the_body_is_read(pair):
 def test_what_is_not_http_gets_a_400_and_a_closed_connection(pair, request_):
     with Wire(pair[0]) as wire:
         answer = wire.ask(request_)
-        assert (answer.status, list(answer.json())) == (400, ["error"])
+        assert (answer.status, list(answer.json())) == (400, ["error", "code"])
         assert wire.read() is None

@@ -159,7 +159,7 @@ FAULTS = {
 def test_a_bad_body_gets_its_status_and_cause(server, body, headers, status, cause):
     response = server.http.post("/predict", content=body, headers=headers)
     assert response.status_code == status
-    assert list(response.json()) == ["error"]
+    assert {"error", "code"} <= response.json().keys() <= {"error", "code", "row", "column"}
     assert cause in response.json()["error"]
 
 

@@ -87,7 +87,7 @@ def test_what_cannot_be_compared_is_refused(good, poor, digits):
     with pytest.raises(PolylogitError, match="share no class"):
         compare(good, fitted(digits[0].assign(target=digits[0].target + 10)), digits[1])
     for tolerance in (-0.1, 1, float("nan")):
-        with pytest.raises(PolylogitError, match="--tolerance is a share"):
+        with pytest.raises(PolylogitError, match=r"^tolerance is a share"):
             compare(good, good, digits[1], tolerance)
 
 

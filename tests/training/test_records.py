@@ -46,6 +46,7 @@ def test_the_estimator_records_the_same_fit_as_train_does(tmp_path):
     SoftmaxRegression(np.float64(0.01)).fit(frame.drop(columns="y"), frame.y).to_onnx(tmp_path / "m.onnx")
     exported = Model.load(tmp_path / "m.onnx").predictor.metadata
     assert exported.settings.items() <= trained.settings.items()
-    assert exported.metrics.pop("warnings") == trained.metrics["warnings"]
+    for name in ("warnings", "warning_codes"):
+        assert exported.metrics.pop(name) == trained.metrics[name]
     assert exported.metrics == pytest.approx({name: trained.metrics[name] for name in exported.metrics})
     assert exported.deviations == pytest.approx(trained.deviations)
