@@ -6,9 +6,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from polylogit.keywords import naming_keywords
 from polylogit.runtime.question import USUAL_CONTRIBUTIONS, Question
 from polylogit.runtime.row_warnings import ByTopic, warn_of_rows
+from polylogit.schema.labels import Classes, Label
 from polylogit.table import Array
 
 Part: TypeAlias = Literal["probabilities", "labels", "top", "sets", "explanations", "abstained"]
@@ -23,7 +23,7 @@ class Classifier(ABC):
 
     @property
     @abstractmethod
-    def classes(self) -> list[int] | list[str]:
+    def classes(self) -> Classes:
         """The labels, in the order of `predict_proba`'s columns."""
 
     def predict_proba(self, rows: Any, *, strict: bool = False) -> Array:
@@ -54,7 +54,7 @@ class Classifier(ABC):
         rows: Any,
         explain: int = USUAL_CONTRIBUTIONS,
         *,
-        toward: int | str | None = None,
+        toward: Label | None = None,
         threshold: float | None = None,
         strict: bool = False,
     ) -> list[dict[str, Any]]:
@@ -75,8 +75,7 @@ class Classifier(ABC):
         return np.fromiter(chain.from_iterable(pieces), bool)
 
     def _ask(self, rows: Any, question: Question, part: Part) -> list[Any]:
-        with naming_keywords():
-            pieces, warned = self._pieces(rows, question, part)
+        pieces, warned = self._pieces(rows, question, part)
         warn_of_rows(warned, stacklevel=4)
         return pieces
 

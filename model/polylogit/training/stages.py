@@ -9,20 +9,20 @@ from polylogit.artifact.carrying import with_encoder
 from polylogit.artifact.embedder import Embedder
 from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings
+from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings, record_warnings
 from polylogit.artifact.session import Device
 from polylogit.artifact.weights import Weights
 from polylogit.data.columns import read_table
 from polylogit.data.source import Source
 from polylogit.decision import check_rule
-from polylogit.errors import DataError, listed
+from polylogit.errors import DataError, PolylogitWarning, listed
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.settings import FitSettings
 from polylogit.machine import cpu_count
 from polylogit.rows import Rows, Site
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.labels import ClassFinder, costs_of
+from polylogit.schema.labels import ClassFinder, Label, costs_of
 from polylogit.table import Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.columns import Chooser
@@ -54,8 +54,8 @@ class Job:
     roles: Roles
     settings: FitSettings
     bases: Mapping[str, str]  # by column, the level that has no term
-    reference: int | str | None
-    positive: int | str | None
+    reference: Label | None
+    positive: Label | None
     cost: Mapping[Any, float] | None  # by class
     embedder: Embedder | None  # for the texts
     device: Device
@@ -72,7 +72,7 @@ class Design:
     formats: Mapping[str, ColumnFormat]
     chosen: Chosen | None = None  # its curves and pairs
     notes: Sequence[str] = ()
-    warnings: Sequence[str] = ()
+    warnings: Sequence[PolylogitWarning] = ()
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Profile:
     sample: Labelled
     encoded: Chunk  # the same rows
     baseline: Baseline | None
-    warnings: list[str]
+    warnings: list[PolylogitWarning]
 
 
 def read(job: Job, site: Site) -> tuple[Rows[Table], dict[str, ColumnFormat]]:
@@ -227,8 +227,8 @@ def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> 
         alpha_path=[AlphaTried(alpha=alpha, log_loss=loss) for alpha, loss in fitted.path],
         objective_history=list(fitted.history),
         unlabelled_rows=model.survey.unlabelled,
-        warnings=inputs.warnings,
     )
+    record_warnings(metrics, inputs.warnings)
     probabilities = fitted.probabilities(sample)
     notes = model.notes
     if job.settings.terms == "linear" and not job.settings.conflict_with_curves():

@@ -15,6 +15,7 @@ from polylogit.runtime.classifier import Classifier, Part
 from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import ByTopic, Warned, count_warnings, topic_of
 from polylogit.schema.description import described_schema
+from polylogit.schema.labels import Classes
 from polylogit.schema.shapes import needs_reader
 from polylogit_service.client.endpoint import Endpoint, ServiceError, refusal
 from polylogit_service.client.rows import Outgoing, Rows, as_rows, read_rows, write_body
@@ -61,9 +62,9 @@ class Client(Classifier):
         self._sized: tuple[str, ReplySize] | None = None  # with the digest of the model that it is for
 
     @property
-    def classes(self) -> list[int] | list[str]:
+    def classes(self) -> Classes:
         """The labels, in the order of `predict_proba`'s columns."""
-        classes: list[int] | list[str] = self._describe()["classes"]
+        classes: Classes = self._describe()["classes"]
         return classes
 
     def close(self) -> None:
@@ -90,7 +91,8 @@ class Client(Classifier):
             else:
                 reply = orjson.loads(response.content)
                 pieces.append(_pick(part, reply))
-                merge(warned, count_warnings(_warnings(reply, start), sent.describe))
+                found = [_warning(each, start) for each in reply.get("warnings", ())]
+                merge(warned, count_warnings(found, sent.describe))
         return pieces, warned
 
     def _exchange(self, given: Any, question: Question, part: Part) -> tuple[Outgoing, Replies]:
@@ -101,7 +103,7 @@ class Client(Classifier):
         for attempt in range(self._retries + 2):
             model = self._describe()
             if is_read:
-                schema = described_schema(model["features"], model.get("reading"))
+                schema = described_schema(model["features"], model["reading"])
                 # A matrix suits only the file whose columns it is in the order of. Records suit any.
                 sent = read_rows(given, schema, as_matrix=attempt == 0)
             replies = self._send(url, sent.rows, model, question, part)
@@ -115,8 +117,10 @@ class Client(Classifier):
                 continue
             if last.is_success:
                 return sent, replies
-            raise ServiceError(sent.describe(refusal(last), start), last.status_code)
-        raise ServiceError("the model was replaced during every attempt; name a version in the URL")
+            raise sent.locate(refusal(last), start)
+        raise ServiceError(
+            "the model was replaced during every attempt; name a version in the URL", code="model_replaced"
+        )
 
     def _send(
         self, url: httpx.URL, rows: Rows, model: dict[str, Any], question: Question, part: Part
@@ -124,16 +128,13 @@ class Client(Classifier):
         """The rows in pieces within the server's limits, as far as the first that is refused."""
         names = [feature["name"] for feature in model["features"]]
         limits = model["limits"]
-        # An npy reply has no labels, and from an older server no warnings of unseen categories.
-        is_plain = part == "probabilities" and all(
-            feature["kind"] != "categorical" for feature in model["features"]
-        )
+        is_npy = part == "probabilities"  # which is all that an npy reply holds
         sample = rows[:_SAMPLE_ROWS]
         row_bytes = len(write_body(sample, names)[0]) / max(len(sample), 1)
         step = max(1, min(limits["max_rows"], int(limits["max_body"] / row_bytes)))
-        if len(rows) > 1 and "max_reply" in limits:  # an older server has no such limit
-            step = min(step, self._rows_in_a_reply(model, question, is_npy=is_plain))
-        if model.get("encoder"):
+        if len(rows) > 1:
+            step = min(step, self._rows_in_a_reply(model, question, is_npy=is_npy))
+        if model["encoder"]:
             step = min(step, 1 + int(_EMBEDDED_BYTES / row_bytes))
         start = 0
         replies: Replies = []
@@ -146,7 +147,7 @@ class Client(Classifier):
             if len(body) > limits["max_body"] and len(piece) > 1:
                 step = len(piece) // 2
                 continue
-            headers = {"Content-Type": media_type, "Accept": _NPY if is_plain else "application/json"}
+            headers = {"Content-Type": media_type, "Accept": _NPY if is_npy else "application/json"}
             response = self._endpoint.send("POST", url, body, headers)
             if response.status_code == 413 and len(piece) > 1:  # a proxy's limit may be lower
                 step = len(piece) // 2
@@ -161,10 +162,10 @@ class Client(Classifier):
         """How many fit, by the server's own estimate. A wide schema takes longer to make than a request."""
         sized = self._sized
         if sized is None or sized[0] != model["digest"]:
-            schema = described_schema(model["features"], model.get("reading"))
+            schema = described_schema(model["features"], model["reading"])
             sized = self._sized = (
                 model["digest"],
-                ReplySize(model["classes"], schema, model.get("pairs", ())),
+                ReplySize(model["classes"], schema, model["pairs"]),
             )
         probability_bytes = BINARY_PROBABILITY if is_npy else json_probability_bytes(question)
         max_reply: int = model["limits"]["max_reply"]
@@ -173,9 +174,10 @@ class Client(Classifier):
 
 def _query(question: Question) -> dict[str, Any]:
     """The options that were given. They override those in the client's URL."""
-    return {
-        name: value for name, value in asdict(question).items() if value is not None and value is not False
-    }
+    query = {name: value for name, value in asdict(question).items() if value is not None}
+    if not question.strict:
+        del query["strict"]
+    return query
 
 
 def _pick(part: Part, reply: dict[str, Any]) -> Any:
@@ -188,12 +190,10 @@ def _summarised(response: httpx.Response, start: int, sent: Outgoing) -> ByTopic
     """The warnings of an npy reply, which are in a header."""
     warned = {}
     for each in orjson.loads(response.headers.get("x-warnings", "[]")):
-        first = RowError(each["row"], each["column"], each["message"])
-        warned[topic_of(first)] = Warned(each["rows"], sent.describe(first, start))
+        first = _warning(each, start)
+        warned[topic_of(first)] = Warned(each["rows"], first.row, sent.describe(first))
     return warned
 
 
-def _warnings(reply: dict[str, Any], start: int) -> list[RowError]:
-    return [
-        RowError(start + each["row"], each["column"], each["message"]) for each in reply.get("warnings", ())
-    ]
+def _warning(record: dict[str, Any], start: int) -> RowError:
+    return RowError(start + record["row"], record["column"], record["message"], record["code"])

@@ -9,6 +9,7 @@ from pydantic import Field, WithJsonSchema
 
 from polylogit.errors import DataError, RowError, listed, quoted
 from polylogit.metrics.scores import Scores
+from polylogit.schema.labels import Label
 from polylogit_service.codecs.json_body import JsonShape, json_reply, read_json, validate
 from polylogit_service.codecs.media import JSON, by_content_type
 from polylogit_service.engine.options import Options
@@ -18,11 +19,12 @@ from polylogit_service.protocols.native import PredictRequest
 from polylogit_service.protocols.routes import Codec, FeedbackRoute, Formats
 from polylogit_service.reply_size import BINARY_PROBABILITY
 
-Label = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+# `_text` checks each one, so that a fault names its row.
+GivenLabel = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 
 
 class FeedbackRequest(PredictRequest):
-    labels: list[Label] = Field(description="The true class of each row.")
+    labels: list[GivenLabel] = Field(description="The true class of each row.")
 
 
 class FeedbackReply(JsonShape):
@@ -42,7 +44,10 @@ def read(request: Admitted) -> Job:
     body = validate(FeedbackRequest, document.value)
     job = document.finite(request.job(body.instances, _writer(body.labels)))
     if len(body.labels) != job.count:
-        raise DataError(f"there are {job.count:,} instances and {len(body.labels):,} labels: give one each")
+        raise DataError(
+            f"there are {job.count:,} instances and {len(body.labels):,} labels: give one each",
+            code="invalid_body",
+        )
     return job
 
 
@@ -67,8 +72,8 @@ def _write_scores(labels: list[Any], job: Job, result: Result) -> Reply:
 
 
 def _text(row: int, label: object) -> str:
-    if not isinstance(label, str | int | float):
-        raise RowError(row, None, f"its label must be a class, not {quoted(label)}")
+    if not isinstance(label, Label):
+        raise RowError(row, None, f"its label must be a class, not {quoted(label)}", code="unknown_label")
     return str(label).encode(errors="backslashreplace").decode()  # JSON can hold half of a surrogate pair
 
 
@@ -78,7 +83,12 @@ def tally(replies: dict[ServedModel, Reply], live: ServedModel) -> dict[ServedMo
     for label, row in written[live]["unknown"].items():
         if all(label in each["unknown"] for each in written.values()):
             classes = listed(live.predictor.classes)
-            raise RowError(row, None, f"the label {quoted(label)} is not a class. The classes are {classes}")
+            raise RowError(
+                row,
+                None,
+                f"the label {quoted(label)} is not a class. The classes are {classes}",
+                code="unknown_label",
+            )
     return {model: Scores(**each["scores"]) for model, each in written.items()}
 
 
