@@ -71,6 +71,15 @@ class Option:
 Part: TypeAlias = str | Option
 
 
+def any_of(*keywords: str) -> list[Part]:
+    """The parts of "a, b or c", for these options."""
+    *others, last = map(Option, keywords)
+    parts: list[Part] = []
+    for option in others:
+        parts += [option, ", "]
+    return [*parts[:-1], " or ", last]
+
+
 def with_flags(parts: Iterable[Part]) -> str:
     """A message as the commands and the service give it."""
     return "".join(part if isinstance(part, str) else part.as_flag() for part in parts)

@@ -109,7 +109,7 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             rows = rows.map(partial(reweigh, factors))
         names = [str(name) for name in getattr(self, "feature_names_in_", [])]
         fit: Fit[None] = fit_rows(rows, len(self.classes_), np.ones(dense_terms), settings, names=names)
-        for warning in map(_as_warning, fit.warnings):
+        for warning in fit.warnings:
             warnings.warn(warning if fit.converged else ConvergenceWarning(str(warning)), stacklevel=2)
         self.coef_ = fit.weights.T
         self.intercept_ = fit.intercept
@@ -206,7 +206,7 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             converged=self.converged_,
             iterations=self.n_iter_,
             history=(),
-            warnings=tuple(message for message, _ in record["warnings"]),
+            warnings=tuple(PolylogitWarning(message, code=code) for message, code in record["warnings"]),
             statistics=record["statistics"],
         )
 

@@ -108,7 +108,9 @@ def train(
         check_writable(report, inputs=[file.path for file in source.files])
     named = {"label": label, "weight": weight, "group": group, "time": time, "drop": drop}
     roles = Roles.of(source, named | {"numeric": numeric, "categorical": categorical, "text": text})
-    bases = {find_column(name, source.names, "--base"): str(level) for name, level in (base or {}).items()}
+    bases = {
+        find_column(name, source.names, Option("base")): str(level) for name, level in (base or {}).items()
+    }
     embedder = None
     if encoder is not None:
         progress("fetching the encoder")

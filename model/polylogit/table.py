@@ -102,7 +102,7 @@ class Origin:
     unit: str = "row"  # what `places` count
     places: range | Array = range(0)  # each row's line or row in the file
     key: tuple[int, int] = (0, 0)  # the input's part, and how many of its rows come before this chunk
-    rows: range | Array | None = None  # each row's index among the file's rows, where that is known
+    rows: range | Array | None = None  # each row's index among the input's rows, where that is known
 
     def __getitem__(self, kept: Array | slice) -> "Origin":
         rows = None if self.rows is None else _some(self.rows, kept)

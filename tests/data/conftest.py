@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
-from polylogit.data.columns import read_tables
+from polylogit.data.columns import read_table
+from polylogit.data.formats import Expected
+from polylogit.data.labelling import open_labelled
 from polylogit.data.options import ReadOptions
-from polylogit.data.source import open_source
 from polylogit.rows.local import LocalRows
-from polylogit.schema.fields import Field
 from polylogit.table import Sparse, Strings
+from polylogit.training.formats import choose_formats
 
 
 def plain(values):
@@ -20,20 +21,27 @@ def plain(values):
     return [None if absent else value for value, absent in zip(values.tolist(), missing, strict=True)]
 
 
+def read_tables(source, wanted):
+    """As training reads them."""
+    raw = LocalRows(source.parts)
+    fields = {name: each.field for name, each in choose_formats(raw, source, wanted).items()}
+    inferred = {name for name, kind in wanted.items() if kind is None}
+    return [read_table(fields, inferred, chunk) for chunk in raw]
+
+
 @pytest.fixture(scope="session")
 def read(tmp_path_factory):
     """Read an input to lists by column. Bytes, and text of several lines, are a file's content."""
     path = tmp_path_factory.mktemp("read") / "input"
 
-    def run(data, types=None, *, labels=None, hint=(), formats=None, **options):
+    def run(data, types=None, *, labels=None, hint=(), **options):
         if isinstance(data, bytes) or (isinstance(data, str) and "\n" in data):
             path.write_bytes(data.encode() if isinstance(data, str) else data)
             data = path
-        source = open_source(data, ReadOptions(**options), labels, hint)
+        source = open_labelled(data, ReadOptions(**options), labels, Expected(hint))
         wanted = dict.fromkeys(source.names) | (types or {})
         columns = {name: [] for name in wanted}
-        fields = formats and {name: Field(name=name, format=form) for name, form in formats.items()}
-        for table in read_tables(LocalRows(source.parts), source, wanted, fields):
+        for table in read_tables(source, wanted):
             for name, values in table.columns.items():
                 columns[name] += plain(values)
         return columns

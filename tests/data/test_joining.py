@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from polylogit import PolylogitWarning, train
+from polylogit.data.formats import Expected
+from polylogit.data.labelling import open_labelled
 from polylogit.data.options import ReadOptions
-from polylogit.data.source import open_source
 from polylogit.errors import DataError, PolylogitError
 
 ROWS = "id,x\n7,1\n007,2\nNA,3\n,4\n8,5\n8,6\n"
@@ -35,7 +36,9 @@ def test_labels_with_no_header_have_the_key_first(read, write):
 
 
 def test_what_is_left_out_is_said(write):
-    source = open_source(write(ROWS), ReadOptions(on="id"), write("id,y\n8,c\n,a\n9,b\n", "labels"))
+    source = open_labelled(
+        write(ROWS), ReadOptions(on="id"), write("id,y\n8,c\n,a\n9,b\n", "labels"), Expected()
+    )
     assert source.warnings == [
         "Labels with no key are left out: 1.",
         "Labels whose 'id' is in no row are left out: 1 of 2, such as '9'.",
@@ -61,7 +64,7 @@ def test_a_late_label_comes_before_the_rows_own(read, write):
 )
 def test_a_doubtful_join_is_refused(write, labels, message):
     with pytest.raises(DataError, match=message):
-        open_source(write(ROWS), ReadOptions(on="id"), write(labels, "labels"))
+        open_labelled(write(ROWS), ReadOptions(on="id"), write(labels, "labels"), Expected())
 
 
 @pytest.fixture(scope="module")

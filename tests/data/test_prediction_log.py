@@ -11,8 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from polylogit import Model, PolylogitWarning, train
+from polylogit.data.formats import Expected
+from polylogit.data.labelling import open_labelled
 from polylogit.data.options import ReadOptions
-from polylogit.data.source import open_source
 from polylogit.errors import DataError
 from tests.integration import models
 
@@ -26,7 +27,7 @@ def line(inputs, request_id="r", model="m", digest="1", **more):
 
 
 def opened(path, labels=None, **options):
-    return open_source(path, ReadOptions(**options), labels)
+    return open_labelled(path, ReadOptions(**options), labels, Expected())
 
 
 def test_a_released_log_opens(read):

@@ -1,6 +1,7 @@
 import hashlib
 import io
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from polylogit.data.columns import read_tables
+from polylogit.data.columns import read_table
+from polylogit.data.formats import Expected
+from polylogit.data.labelling import open_labelled
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.errors import DataError
 from polylogit.rows.local import LocalRows, LocalSite
+from polylogit.schema.fields import StringField
+from polylogit.schema.number_field import NumberField
+from tests.data.conftest import read_tables
 
 
 def test_files_are_joined_by_name_or_position(read, tmp_path):
@@ -51,7 +57,7 @@ def test_a_large_parquet_file_is_parts_of_bounded_chunks_that_keep_their_type(tm
     x = np.arange(200_000, dtype=np.float32)
     pq.write_table(pa.table({"x": x}), tmp_path / "big", row_group_size=100_000)
     source = open_source(tmp_path / "big", ReadOptions())
-    tables = list(read_tables(LocalRows(source.parts), source, {"x": None}))
+    tables = read_tables(source, {"x": None})
     assert [table.origin.key for table in tables] == [(0, 0), (0, 65_536), (1, 0), (1, 65_536)]
     np.testing.assert_array_equal(np.concatenate([table.columns["x"] for table in tables]), x, strict=True)
 
@@ -59,8 +65,9 @@ def test_a_large_parquet_file_is_parts_of_bounded_chunks_that_keep_their_type(tm
 @pytest.mark.parametrize("writer", ["to_csv", "to_parquet", "to_excel"])
 def test_parts_and_steps_can_be_sent_to_a_worker(tmp_path, writer):
     getattr(pd.DataFrame({"x": [1.5, 2], "y": ["a", "b"]}), writer)(path := tmp_path / "rows.xlsx")
-    source = open_source(path, ReadOptions(), labels=np.array(["p", "q"]))
-    rows = read_tables(LocalRows(source.parts), source, {"x": None, "label": "verbatim"})
+    source = open_labelled(path, ReadOptions(), np.array(["p", "q"]), Expected())
+    fields = {"x": NumberField(name="x"), "label": StringField(name="label")}
+    rows = LocalRows(source.parts).map(partial(read_table, fields, ()))
     (table,) = pickle.loads(pickle.dumps(rows))
     assert (table.columns["x"].tolist(), table.columns["label"].tolist()) == ([1.5, 2], ["p", "q"])
 

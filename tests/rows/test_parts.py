@@ -10,6 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from polylogit.data.formats import Expected
+from polylogit.data.labelling import open_labelled
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.errors import DataError
@@ -75,7 +77,9 @@ def test_an_array_and_its_labels_are_read_a_piece_at_a_time(tmp_path, order):
     alone = open_source(tmp_path / "x.npy", ReadOptions())
     assert listed(alone.rows(site := Backwards())) == listed(alone.rows(LocalSite()))
     assert site.parts == 25
-    chunks = open_source(tmp_path / "x.npy", ReadOptions(), tmp_path / "y.txt").rows(Backwards())
+    chunks = open_labelled(tmp_path / "x.npy", ReadOptions(), tmp_path / "y.txt", Expected()).rows(
+        Backwards()
+    )
     rows = [row for _, columns in listed(chunks) for row in zip(*columns, strict=True)]
     assert rows == [(*values.ravel(), label) for values, label in zip(array, labels, strict=True)]
 

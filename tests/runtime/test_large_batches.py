@@ -7,7 +7,8 @@ from scipy.special import softmax
 from polylogit.artifact.session import Session
 from polylogit.errors import RowError
 from polylogit.runtime.predictor import BLOCK_CELLS, FOREIGN_BLOCK_ROWS, Predictor
-from polylogit.schema.fields import NumberField, VectorField
+from polylogit.schema.fields import VectorField
+from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
 from tests.integration import models
 

@@ -5,19 +5,23 @@ import csv
 import pytest
 
 from polylogit import PolylogitError
-from polylogit.schema.fields import CategoryField, NumberField, VectorField
+from polylogit.schema.fields import CategoryField, VectorField
 from polylogit.schema.indexed import IndexedField, IndexedSchema
-from polylogit.schema.labels import ClassFinder
 from polylogit.schema.lines import read_lines
-from polylogit.schema.schema import Schema
+from polylogit.schema.number_field import NumberField
+from polylogit.schema.schema import Schema, TrainingFile
 
 
 def bound(schema, text):
-    return schema.bind(read_lines(schema, list(csv.reader(text.splitlines())), ClassFinder(["a", "b"])))
+    return schema.bind(read_lines(schema, list(csv.reader(text.splitlines()))))
+
+
+def trained(columns, label):
+    return TrainingFile(list(columns), label, classes=["a", "b"])
 
 
 def numbers(names, layout=(), label=None, **options):
-    return Schema([NumberField(name=name, **options) for name in names], layout, label)
+    return Schema([NumberField(name=name, **options) for name in names], trained(layout, label))
 
 
 @pytest.mark.parametrize(
@@ -36,7 +40,7 @@ def test_a_row_that_holds_the_names_by_chance_is_a_row():
 
 def test_lines_may_be_laid_out_as_the_training_file_was():
     fields = [NumberField(name="c1"), CategoryField(name="c2", levels=["x", "y"])]
-    found = bound(Schema(fields, ["c1", "c2", "c3"], "c3"), "1, y, a\n2, x, b")
+    found = bound(Schema(fields, trained(["c1", "c2", "c3"], "c3")), "1, y, a\n2, x, b")
     assert (found.numbers.tolist(), found.codes.tolist()) == ([[1], [2]], [[1], [0]])
 
 
@@ -50,7 +54,7 @@ def test_one_value_too_many_is_refused_unless_it_is_plainly_the_label(layout, te
 
 
 @pytest.mark.parametrize(
-    ("trained", "text", "expected"),
+    ("decimal", "text", "expected"),
     [
         (",", '"1,125",2', [1.125, 2]),
         (None, '"1,125",2', [1125, 2]),
@@ -60,8 +64,8 @@ def test_one_value_too_many_is_refused_unless_it_is_plainly_the_label(layout, te
         (None, '"$1,200.50",−3', [1200.5, -3]),
     ],
 )
-def test_a_decimal_mark_is_settled_as_in_a_file(trained, text, expected):
-    assert bound(numbers("xy", format=trained), text).numbers.tolist() == [expected]
+def test_a_decimal_mark_is_settled_as_in_a_file(decimal, text, expected):
+    assert bound(numbers("xy", decimal=decimal or "", grouped=False), text).numbers.tolist() == [expected]
 
 
 def test_a_number_with_the_other_mark_is_refused():
@@ -77,7 +81,7 @@ def test_a_vector_as_json_or_as_numpy_prints_it(text):
 @pytest.mark.parametrize("text", ["0,5,0", "label,3,2\na,0,5"])
 def test_libsvm_rows_in_full_or_by_index(text):
     field = IndexedField(name="features", size=3, example={"1": 1.0})
-    row = bound(IndexedSchema(field, ["label", "features"], "label"), text).sparse(0)
+    row = bound(IndexedSchema(field, trained(["label", "features"], "label")), text).sparse(0)
     assert row.indices[row.values != 0].tolist() == [2]
 
 
@@ -85,4 +89,4 @@ def test_libsvm_rows_in_full_or_by_index(text):
 def test_a_libsvm_row_of_the_wrong_width_is_not_taken_for_a_header(line):
     field = IndexedField(name="features", size=3, example={"1": 1.0})
     with pytest.raises(PolylogitError, match="row 0: expected 3 values"):
-        bound(IndexedSchema(field, ["label", "features"], "label"), f"{line}\n{line}")
+        bound(IndexedSchema(field, trained(["label", "features"], "label")), f"{line}\n{line}")

@@ -137,7 +137,7 @@ def test_arrays_are_joined_by_request_and_keep_the_models_names(logged):
     labels = pd.DataFrame({"request_id": [f"r{n}" for n in range(60)], "side": logged.points["side"]})
     new = train(logged.log, labels=labels[::-1], on="request_id", model="points", alpha=0.1)
     served = Model.load(logged.folder / "models/points.onnx")
-    assert new.predictor.schema.layout == ["up", "across", "side"]
+    assert new.predictor.metadata.layout == ["up", "across", "side"]
     assert weights(new) == pytest.approx(weights(served))
     found = served.evaluate(logged.log, labels=labels, on="request_id", model="points")
     assert found == served.evaluate(logged.points)

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from polylogit import PolylogitError, PolylogitWarning, train
-from polylogit.keywords import for_caller
-from polylogit.training import classes, kinds, survey
+from polylogit.training import classes, survey
+from polylogit.training import columns as chooser
 from tests.tables import customers, numbers
 
 QUICK = {"alpha": 0.01, "folds": 0}
@@ -19,7 +19,7 @@ def columns(frame, label="y", **options):
 def test_every_kind_is_found_and_ignored_columns_keep_their_place():
     found = columns(customers(), "tier")
     assert {name: column.ignored or column.kind for name, column in found.items()} == {
-        "id": kinds.IDENTIFIER,
+        "id": chooser.IDENTIFIER,
         "age": "numeric",
         "city": "categorical",
         "member": "categorical",
@@ -161,7 +161,7 @@ def test_doubtful_data_is_warned_of(change, message):
     with pytest.warns(PolylogitWarning) as caught:
         model = train(change(numbers()), "y", **QUICK)
     assert pd.Series([str(each.message) for each in caught]).str.contains(message).any()
-    assert list(map(for_caller, model.metrics["warnings"])) == [str(each.message) for each in caught]
+    assert model.metrics["warnings"] == [each.message.with_flags() for each in caught]
 
 
 def test_rows_sorted_by_label_are_no_leak():
@@ -205,9 +205,9 @@ def test_what_cannot_train_is_refused_with_the_cause(change, options, message):
 @pytest.mark.parametrize(
     ("module", "limit", "message"),
     [
-        (classes, "MOST_CLASSES", "more classes than the limit"),
-        (survey, "MOST_LEVELS", "'shop' has more levels than the limit"),
-        (kinds, "MOST_WEIGHTS", "more weights than the limit"),
+        (classes, "MAX_CLASSES", "more classes than the limit"),
+        (survey, "MAX_LEVELS", "'shop' has more levels than the limit"),
+        (chooser, "MAX_WEIGHTS", "more weights than the limit"),
     ],
 )
 def test_limits(monkeypatch, module, limit, message):

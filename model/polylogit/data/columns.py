@@ -14,7 +14,7 @@ from polylogit.data.chunk import RawChunk
 from polylogit.data.objects import MIXED
 from polylogit.data.stack import stacks
 from polylogit.dates import ISO, days, has_time, parse_date, resembles_iso
-from polylogit.errors import Option, Part, RowError
+from polylogit.errors import Option, Part, RowError, any_of
 from polylogit.numerals import PROOF
 from polylogit.schema.date_field import AMBIGUOUS_DATE, DateField
 from polylogit.schema.fields import CategoryField, Field, StringField, TextField, VectorField, is_missing_text
@@ -61,8 +61,7 @@ def _remedy(code: str, is_inferred: bool) -> list[Part]:
     if code == "not_a_date":
         parts += [", or give its ", Option("date_format")]
     if is_inferred:
-        parts += [", or name the column with ", Option("categorical"), ", ", Option("text")]
-        parts += [" or ", Option("drop")]
+        parts += [", or name the column with ", *any_of("categorical", "text", "drop")]
     return [*parts, "."]
 
 

@@ -1,4 +1,4 @@
-"""A file or a frame read as a schema's fields. What training decided holds, unless an option says otherwise."""
+"""A file or a frame read as a schema's fields. Training's formats hold, unless an option says otherwise."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from polylogit.data.columns import read_table
 from polylogit.data.formats import Expected
 from polylogit.data.labelling import open_labelled
 from polylogit.data.options import ReadOptions
-from polylogit.errors import DataError, Option, listed, warn
+from polylogit.errors import DataError, Option, Part, listed, warn
 from polylogit.missing import Missing
 from polylogit.rows import Rows, Site
 from polylogit.rows.local import LocalSite
@@ -60,7 +60,7 @@ class Input:
         for warning in [*self.source.warnings, *self.source.unsent_warnings(used)]:
             warn(warning, stacklevel=2)
 
-    def column(self, given: str | int, option: str) -> str:
+    def column(self, given: str | int, option: Part) -> str:
         return find_column(given, self.names, option)
 
     def pieces(self, extra: Sequence[str] = ()) -> Rows[Piece]:

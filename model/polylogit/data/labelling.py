@@ -109,7 +109,7 @@ def _side_by_side(parts: list[Part], label_parts: list[Part]) -> Iterator[RawChu
 
 
 def _by_key(source: Source, labels: Any, label: str | None, schema: Schema | None) -> Source:
-    key = find_column(str(source.options.on), source.names, "--on")
+    key = find_column(str(source.options.on), source.names, Option("on"))
     given = open_source(
         labels, ReadOptions(encoding=source.options.encoding), Expected([key, label or LABEL])
     )

@@ -94,8 +94,8 @@ class Source:
             for name, cell in content.uncomputed.items():
                 if name in used:
                     raise DataError(
-                        f"{content.origin} has formulas with no computed value in column {quoted(name)}, from "
-                        f"{cell} on. Open it in a spreadsheet program and save it, or train with ",
+                        f"{content.origin} has formulas with no computed value in column {quoted(name)}, "
+                        f"from {cell} on. Open it in a spreadsheet program and save it, or train with ",
                         Option("drop", name),
                         ".",
                         code="uncomputed_formula",
@@ -150,8 +150,8 @@ def _divided(opened: tuple[File, Content]) -> Content:
 def _parts(contents: list[Content]) -> list[Part]:
     parts: list[Part] = []
     for content in contents:
-        for position, part in enumerate(content.parts):
-            parts.append(partial(_chunks, replace(content, parts=[part]), len(parts), position == 0))
+        for part in content.parts:
+            parts.append(partial(_chunks, replace(content, parts=[part]), len(parts), content is contents[0]))
     return parts
 
 
@@ -171,14 +171,14 @@ def _source(contents: list[Content], files: list[File], options: ReadOptions) ->
     return Source(names, _parts(contents), options, files, first, shared, warnings, first.label)
 
 
-def _chunks(content: Content, part: int, starts_file: bool) -> Iterator[RawChunk]:
+def _chunks(content: Content, part: int, is_first_file: bool) -> Iterator[RawChunk]:
     start = 0
     for block in content.parts[0]():
         for at in range(0, len(block.places), limits.CHUNK_ROWS):
             chunk = _chunk(content, block, slice(at, at + limits.CHUNK_ROWS), part, start)
             places = chunk.origin.places
-            rows = range(start, start + len(chunk)) if starts_file else None
-            if isinstance(places, range):  # which counts rows from 1, where an array may count lines
+            rows = range(start, start + len(chunk)) if part == 0 else None
+            if is_first_file and isinstance(places, range):  # which counts rows from 1, and not lines
                 rows = range(places.start - 1, places.stop - 1)
             start += len(chunk)
             yield replace(chunk, origin=replace(chunk.origin, rows=rows))

@@ -291,7 +291,7 @@ def _with_digits(words: list[str]) -> list[str]:
 
 
 def _numbers_in(levels: Stack, counts: Array, known: Known) -> tuple[Stack, Array, Array, list[Counter[str]]]:
-    """The cells with each quantity as its digits, which fit each decimal separator, and each column's units."""
+    """The cells with each quantity as its digits, which fit each separator, and each column's units."""
     point = cells.matches(levels.cells, NUMBER["."])
     comma = cells.matches(levels.cells, NUMBER[","])
     units = _currency_signs(levels.where(point | comma), counts[point | comma])

@@ -15,7 +15,6 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import in_row_order
 from polylogit.schema.bound import Bound
-from polylogit.schema.labels import Label
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows
 from polylogit.table import Array
@@ -49,13 +48,6 @@ class Answer:
         if self.abstained is not None:
             extras["abstained"] = self.abstained.tolist()
         return extras
-
-
-def class_name(label: Label) -> str:
-    """A class where only text will do, as in a column's name. A boolean is spelled as in JSON and CSV."""
-    if isinstance(label, bool):
-        return "true" if label else "false"
-    return str(label)
 
 
 def answer(predictor: Predictor, rows: RawRows, question: Question) -> Answer:

@@ -117,6 +117,7 @@ class _UnknownWords:
     def __init__(self, column: Text, schema: Schema) -> None:
         self._name = column.name
         self._place = schema.places[column.name]
+        self._folds_i = column.folds_i
         self._lacks = frozenset(term for term in column.vocabulary if " " not in term).isdisjoint
         self._may_be_missing = len(schema.used) > 1
 
@@ -127,5 +128,5 @@ class _UnknownWords:
         return [
             RowError(row, self._name, NO_KNOWN_WORD, code="no_known_word")
             for row in compress(count(), map(self._lacks, first_words))
-            if (texts[row] or not self._may_be_missing) and self._lacks(words(texts[row]))
+            if (texts[row] or not self._may_be_missing) and self._lacks(words(texts[row], self._folds_i))
         ]

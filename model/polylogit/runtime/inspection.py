@@ -8,6 +8,7 @@ import numpy as np
 
 from polylogit.artifact.records import ModelTests
 from polylogit.artifact.weights import read_weights
+from polylogit.errors import Option
 from polylogit.runtime.coefficients import coefficient_table
 from polylogit.runtime.effects import is_listed, read_effects
 from polylogit.runtime.predictor import Predictor
@@ -40,7 +41,11 @@ class Inspection:
             reference = metadata.settings.get("reference")
         if reference is None and metadata.statistics is not None:
             reference = metadata.classes[0]
-        place = None if reference is None else ClassFinder(metadata.classes).require(reference, "--reference")
+        place = (
+            None
+            if reference is None
+            else ClassFinder(metadata.classes).require(reference, Option("reference"))
+        )
         self.reference = None if place is None else metadata.classes[place]
         self.effects = read_effects(predictor, place)
         self.coefficients = Table({})

@@ -28,8 +28,6 @@ from polylogit.schema.numbers import (
 from polylogit.schema.shapes import Cells, as_objects, joined
 from polylogit.table import Array, Strings
 
-NOT_SEEN = "was not seen in training"
-
 _LISTS = frozenset({list, tuple})
 _CODE = np.dtype(np.intp)
 _as_bytes = struct.Struct("n").pack  # of a _CODE
@@ -163,7 +161,9 @@ class Categories:
         for row, place in zip(rows.tolist(), places.tolist(), strict=True):
             field = self._fields[place]
             level = quoted(field.spell(cells[place][row]))
-            warnings.append(RowError(row, field.name, f"the category {level} {NOT_SEEN}", "unseen_category"))
+            warnings.append(
+                RowError(row, field.name, f"the category {level} was not seen in training", "unseen_category")
+            )
         return warnings
 
 

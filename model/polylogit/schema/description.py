@@ -85,7 +85,7 @@ def reading_of(schema: Schema) -> Reading:
             if key == "sizes" or value == ISO or value != getattr(type(field), attribute):
                 by_column.setdefault(key, {})[field.name] = value
     training = schema.training
-    reading = {
+    reading: dict[str, Any] = {
         "layout": list(training.columns),
         "label": training.label,
         "header_rows": training.header_rows,

@@ -50,6 +50,13 @@ def _numeric_classes(labels: Collection[str]) -> list[int] | list[float] | None:
     return sorted(floats)
 
 
+def class_name(label: Label) -> str:
+    """A class where only text will do, as in a column's name. A boolean is spelled as in JSON and CSV."""
+    if isinstance(label, bool):
+        return "true" if label else "false"
+    return str(label)
+
+
 class ClassFinder:
     """Finds a label's class as written, or else the only one that it is another spelling of."""
 

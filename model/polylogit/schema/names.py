@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from polylogit.errors import DataError, Option, alternatives, quoted
+from polylogit.errors import DataError, Part, alternatives, quoted
 from polylogit.schema.spelling import Spellings
 
 
@@ -41,19 +41,18 @@ def find_name(wanted: str, names: Sequence[str]) -> str | None:
     return Spellings(zip(names, names, strict=True)).get(wanted)
 
 
-def find_column(given: str | int, names: Sequence[str], option: str) -> str:
+def find_column(given: str | int, names: Sequence[str], option: Part) -> str:
     """The column that an option means: by name or, failing that, by position from 1 (-1 is the last)."""
     text = str(given)
-    flag = Option(option.removeprefix("--"))
     if (name := find_name(text, names)) is not None:
         return name
     if not re.fullmatch(r"-?[0-9]{1,9}", text):
         raise DataError(
-            flag, f": there is no column {quoted(text)}. {alternatives(text, names)}", code="no_such_column"
+            option, f": there is no column {quoted(text)}. {alternatives(text, names)}", code="no_such_column"
         )
     if not 0 < abs(position := int(text)) <= len(names):
         raise DataError(
-            flag,
+            option,
             f": there is no column {position}. They count from 1 to {len(names)}.",
             code="no_such_column",
         )

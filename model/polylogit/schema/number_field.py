@@ -22,7 +22,6 @@ from polylogit.numerals import (
 from polylogit.schema.fields import CONSTANT, Field
 from polylogit.schema.numbers import LARGEST, CellError, number
 from polylogit.schema.spelling import BOOLEANS, folded, visible
-from polylogit.table import Array
 
 AMBIGUOUS_NUMBER = "ambiguous_number"
 _CLOCKS = {CLOCK, SHORT_CLOCK}
@@ -161,7 +160,7 @@ class NumberField(Field):
         """Which numbers are far outside training's range as fractions, and would fit it as percentages."""
         return self.unit == PERCENT and self._is_only_fit(values / 100, values)
 
-    def _is_only_fit(self, rival: Array | float, value: Array | float) -> Any:
+    def _is_only_fit(self, rival: Any, value: Any) -> Any:
         """Far is outside training's range by more than its width."""
         if self.span is None:
             return False

@@ -10,10 +10,10 @@ from polylogit.decision import Costs, Rule, decide
 from polylogit.errors import DataError, Option, PolylogitError, PolylogitWarning, listed, quoted, warn
 from polylogit.metrics.quality import majority_log_loss
 from polylogit.metrics.scores import LEAST_PROBABILITY
-from polylogit.runtime.answers import Answer, class_name
+from polylogit.runtime.answers import Answer
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.bound import Bound
-from polylogit.schema.labels import ClassFinder, Label
+from polylogit.schema.labels import ClassFinder, Label, class_name
 from polylogit.scoring.judging import Judgement, Outcome, judge_lead, judge_loss, judge_share, verdict
 from polylogit.scoring.paired import Paired, PairedSums
 from polylogit.table import Array, Strings, Table
@@ -121,7 +121,9 @@ class Gate:
             raise PolylogitError(
                 Option("metric"), f" is accuracy, log_loss, cost or recall:CLASS, not {quoted(metric)}."
             )
-        return ClassFinder(list(map(str, self._classes))).require(metric.removeprefix(RECALL), "--metric")
+        return ClassFinder(list(map(str, self._classes))).require(
+            metric.removeprefix(RECALL), Option("metric")
+        )
 
     def compare(self, counted: Counts) -> Comparison:
         """From the sum of every chunk's `count`. Differences are new − baseline."""

@@ -14,13 +14,14 @@ from polylogit.data.inputs import Input, Piece, Reader
 from polylogit.data.options import ReadOptions
 from polylogit.decision import Costs, Rule
 from polylogit.errors import DataError, Option, Part, PolylogitWarning, alternatives, listed, quoted, warn
+from polylogit.merging import merge
 from polylogit.metrics.drift import Monitor, Summary, monitor_of
 from polylogit.metrics.drift_report import DriftReport
 from polylogit.metrics.quality import Quality
 from polylogit.missing import Missing
 from polylogit.rows import Site
 from polylogit.runtime.predictor import Predictor
-from polylogit.runtime.row_warnings import ByTopic, count_warnings, warn_of_rows
+from polylogit.runtime.row_warnings import ByTopic, count_warnings, counted_from, warn_of_rows
 from polylogit.schema.fields import TextField
 from polylogit.schema.labels import Classes, ClassFinder
 from polylogit.schema.names import find_name
@@ -42,6 +43,17 @@ class _Labels:
     def __add__(self, other: "_Labels") -> "_Labels":
         unknown = Counter(dict((self.unknown + other.unknown).most_common(MOST_NAMED)))
         return _Labels(self.known + other.known, self.unlabelled + other.unlabelled, unknown)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """How many rows some chunks have, and the warnings of those rows."""
+
+    count: int
+    warnings: ByTopic
+
+    def __add__(self, later: "_Rows") -> "_Rows":
+        return _Rows(self.count + later.count, merge(self.warnings, counted_from(self.count, later.warnings)))
 
 
 class NoLabels(DataError):
@@ -68,7 +80,7 @@ class LabelledRows:
         site: Site | None = None,
     ) -> None:
         self.input = rows = Input(schema, data, options, labels, site, label, in_order=False)
-        self._label = _label_column(schema, rows) if label is None else rows.column(label, "--label")
+        self._label = _label_column(schema, rows) if label is None else rows.column(label, Option("label"))
         self._classes = ClassFinder(classes)
         missing = Missing.of(rows.source.options.missing)
         if missing.stated is None:  # NA is no label, unless it is a class
@@ -104,8 +116,8 @@ class LabelledRows:
             read_old = self.input.reader(gate.baseline.schema) if gate else None
         read = self.input.reader(predictor.schema, [self._label_field])
         scorer = _Scorer(read, predictor, monitor, self._classes, self._label, rule, gate, read_old)
-        quality, warned, summary, count, counted = self.input.chunks().reduce(scorer)
-        warn_of_rows(warned)
+        quality, seen, summary, counted = self.input.chunks().reduce(scorer)
+        warn_of_rows(seen.warnings)
         if unknown := self._labels.unknown:
             rows = quality.scores.rows
             message = (
@@ -113,7 +125,7 @@ class LabelledRows:
                 f"{listed(unknown)}, in {rows - self._labels.known:,} of {rows:,} rows."
             )
             warn(PolylogitWarning(message, code="unseen_label", column=self._label), stacklevel=2)
-        drift = monitor.compare(summary, count) if monitor else None
+        drift = monitor.compare(summary, seen.count) if monitor else None
         comparison = gate.compare(counted) if gate and counted else None
         return quality, drift, comparison
 
@@ -180,7 +192,7 @@ class _Scorer:
     gate: Gate | None
     read_old: Reader | None  # for the gate's baseline
 
-    def __call__(self, chunk: RawChunk) -> tuple[Quality, ByTopic, Summary | None, int, Counts | None]:
+    def __call__(self, chunk: RawChunk) -> tuple[Quality, _Rows, Summary | None, Counts | None]:
         table, extra = self.read(chunk)
         labels = extra[self.label]
         labelled = labels.codes >= 0
@@ -194,4 +206,4 @@ class _Scorer:
             with _blaming_baseline():
                 old_table, _ = self.read_old(chunk)
                 counted = self.gate.count(found, old_table, labels)
-        return quality, count_warnings(warnings, table.origin.describe), summary, len(table), counted
+        return quality, _Rows(len(table), count_warnings(warnings, table.origin.describe)), summary, counted

@@ -9,11 +9,11 @@ import orjson
 
 from polylogit.data.inputs import Input, Piece
 from polylogit.merging import merge
-from polylogit.runtime.answers import Answer, answer, class_name
+from polylogit.runtime.answers import Answer, answer
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import ByTopic, count_warnings, counted_from, warn_of_rows
-from polylogit.schema.labels import Classes, class_column
+from polylogit.schema.labels import Classes, class_column, class_name
 from polylogit.table import Strings, Table, Values
 
 R = TypeVar("R")

@@ -38,7 +38,7 @@ def choose_classes(
             f"has more classes than the limit of {MAX_CLASSES:,}. Check ",
             Option("label"),
             ".",
-            code="too_large",
+            code="too_many_classes",
         )
     unclear = sorted(USUAL.among_strings.intersection(labels.counts))
     if unclear and not states_missing:
@@ -52,10 +52,12 @@ def choose_classes(
         )
     classes = classes_of(merged_levels(labels.counts, visible), label_type)
     if len(classes) < 2:
-        raise refusal(f"has only one class, {quoted(classes[0])}. A classifier needs two or more.")
+        raise refusal(
+            f"has only one class, {quoted(classes[0])}. A classifier needs two or more.", code="one_class"
+        )
     if positive is None:
         return classes
     if len(classes) > 2:
         problem = f" needs two classes, and there are {len(classes):,}. Say which matter with "
         raise DataError(Option("positive"), problem, Option("cost"), ".")
-    return classes if ClassFinder(classes).require(positive, "--positive") else classes[::-1]
+    return classes if ClassFinder(classes).require(positive, Option("positive")) else classes[::-1]

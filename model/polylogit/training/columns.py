@@ -197,7 +197,11 @@ class Chooser:
         kept = commonest_first({term: count for term, count in counts.items() if count >= least})[:most]
         idf = [round(1 + math.log((1 + self.survey.size) / (1 + counts[term])), 4) for term in kept]
         return Text(
-            name=name, vocabulary=kept, idf=idf, ignored=None if kept else "text with no repeated word"
+            name=name,
+            vocabulary=kept,
+            idf=idf,
+            folds_i=True,
+            ignored=None if kept else "text with no repeated word",
         )
 
     def _check(self, columns: list[Column]) -> None:
@@ -232,7 +236,7 @@ class Chooser:
 
 
 def _first_words(text: str) -> list[str]:
-    return words.words(text[:COUNTED_CHARACTERS])
+    return words.words(text[:COUNTED_CHARACTERS], folds_i=False)
 
 
 def _level_key(level: str) -> str:
@@ -249,13 +253,12 @@ def _refuse_placeholder_dates(name: str, days: Array) -> None:
     if 0 < np.count_nonzero(is_far) <= min(MAX_PLACEHOLDERS, len(days) // 3):
         day = day_text(days[distances.argmax()])
         raise DataError(
-            f"In column {quoted(name)}, {day} lies far from all the other dates. If it stands for no date, pass ",
-            *[
-                Option("missing", day),
-                ". Otherwise correct it, or confirm it with ",
-                Option("date_format", ISO),
-                ".",
-            ],
+            f"In column {quoted(name)}, {day} lies far from all the other dates. "
+            "If it stands for no date, pass ",
+            Option("missing", day),
+            ". Otherwise correct it, or confirm it with ",
+            Option("date_format", ISO),
+            ".",
             code="placeholder_date",
             column=name,
         )

@@ -5,7 +5,7 @@ from itertools import islice
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.data.source import Source
-from polylogit.errors import Option, PolylogitWarning, listed, quoted
+from polylogit.errors import Option, PolylogitWarning, any_of, listed, quoted
 from polylogit.numerals import is_figure
 from polylogit.schema.accents import normalised
 from polylogit.schema.spelling import folded
@@ -56,8 +56,10 @@ def log_warnings(
     yield from source.unsent_warnings({column.name for column in columns if not column.ignored})
     if extra := [name for name in source.logged.extra if name not in chosen and name != source.key]:
         yield PolylogitWarning(
-            f"Keys that the served model did without are left out: {listed(extra)}. To use one, name it with ",
-            *[Option("numeric"), ", ", Option("categorical"), " or ", Option("text"), "."],
+            f"Keys that the served model did without are left out: {listed(extra)}. "
+            "To use one, name it with ",
+            *any_of("numeric", "categorical", "text"),
+            ".",
             code="extra_keys",
         )
 
@@ -72,18 +74,14 @@ def _of_strings(column: Column, summary: Levels, written: ColumnFormat) -> Itera
     if written.kind == "words":
         return
     if written.kind == "code":
+        code = quoted(written.counts.padded or summary.sample[0])
         if 5 * summary.distinct > summary.present and not ID_NAME.search(column.name):
             yield PolylogitWarning(
-                f"Column {name} is {fate}, since cells such as {quoted(written.counts.padded or summary.sample[0])} "
-                "are codes. If they are amounts, pass ",
-                *[
-                    Option("numeric"),
-                    ", or confirm with ",
-                    Option("categorical"),
-                    " or ",
-                    Option("drop"),
-                    ".",
-                ],
+                f"Column {name} is {fate}, since cells such as {code} are codes. If they are amounts, pass ",
+                Option("numeric"),
+                ", or confirm with ",
+                *any_of("categorical", "drop"),
+                ".",
                 code="codes",
                 column=column.name,
             )
@@ -101,7 +99,10 @@ def _of_strings(column: Column, summary: Levels, written: ColumnFormat) -> Itera
             yield PolylogitWarning(
                 f"Column {name} is read as categories, since it has {listed(words, 5)} among its numbers. "
                 "Give those as ",
-                *[Option("missing"), " to use the numbers, or confirm with ", Option("categorical"), "."],
+                Option("missing"),
+                " to use the numbers, or confirm with ",
+                Option("categorical"),
+                ".",
                 code="words_among_numbers",
                 column=column.name,
             )
@@ -109,13 +110,12 @@ def _of_strings(column: Column, summary: Levels, written: ColumnFormat) -> Itera
         yield PolylogitWarning(
             f"Column {name} is {fate}, though cells such as {quoted(cell)} look like numbers or dates. "
             "Read dates with ",
-            *[
-                Option("date_format"),
-                ", and numbers in one unit with ",
-                Option("numeric"),
-                ", or confirm with ",
-            ],
-            *[Option("categorical"), ", ", Option("text"), " or ", Option("drop"), "."],
+            Option("date_format"),
+            ", and numbers in one unit with ",
+            Option("numeric"),
+            ", or confirm with ",
+            *any_of("categorical", "text", "drop"),
+            ".",
             code="unread_column",
             column=column.name,
         )

@@ -1,4 +1,4 @@
-"""Each column's kind. Its type counts tell numbers, dates and vectors, and its strings' statistics the rest."""
+"""Each column's kind. Type counts tell numbers, dates and vectors, and column statistics the rest."""
 
 import re
 from collections import Counter

@@ -4,7 +4,7 @@ import calendar
 import re
 from collections import Counter
 
-from polylogit.errors import DataError, Option, Part, quoted
+from polylogit.errors import DataError, Option, Part, any_of, quoted
 from polylogit.numerals import quantity
 from polylogit.schema.accents import normalised
 from polylogit.training.kinds import ID_NAME
@@ -23,7 +23,8 @@ _MONTH = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(calendar.month_abbr[1:])})[-/ 
 _DIAGNOSIS = re.compile(r"[A-Z][0-9]{1,2}\.[0-9]$")  # such as E11.9
 _BAND = re.compile("[0-9]{1,3}-[0-9]{1,3}")  # or a score
 _VERSION = re.compile(r"v?[0-9]{1,3}(?:\.[0-9]{1,3}){2}")
-_DAY = r"(?:[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/. ]+\w{1,9}[-/. ]+[0-9]{2,4}|\w{3,9} [0-9]{1,2}(?:,? [0-9]{4})?)"
+_NUMERIC_DAY = r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/. ]+\w{1,9}[-/. ]+[0-9]{2,4}"
+_DAY = rf"(?:{_NUMERIC_DAY}|\w{{3,9}} [0-9]{{1,2}}(?:,? [0-9]{{4}})?)"
 _TIMESTAMP = re.compile(
     rf"(?:\w+,? )?{_DAY}[-T _,]+[0-9]{{1,2}}[:.h][0-9]{{2}}[-+0-9:., ]*(?:[A-Za-z_/]+[-+0-9: ]*){{0,2}}"
 )
@@ -49,7 +50,9 @@ def refuse_unread(name: str, column: Levels) -> None:
     raise DataError(
         f"Column {quoted(name)} holds ",
         *problem,
-        *[". Or name it with ", Option("categorical"), ", ", Option("text"), " or ", Option("drop"), "."],
+        ". Or name it with ",
+        *any_of("categorical", "text", "drop"),
+        ".",
         code="unread_column",
         column=name,
     )

@@ -56,7 +56,7 @@ class Roles:
             chosen[source.label] = "label"
         for option, given in options.items():
             for each in _columns(option, given):
-                name = find_column(each, source.names, f"--{option}")
+                name = find_column(each, source.names, Option(option))
                 if chosen.setdefault(name, option) != option:
                     raise PolylogitError(*_given_twice(name, chosen[name], option))
         if source.key is not None and chosen.get(source.key) in _KINDS:

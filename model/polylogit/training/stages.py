@@ -15,7 +15,7 @@ from polylogit.artifact.weights import Weights
 from polylogit.data.columns import read_table
 from polylogit.data.source import Source
 from polylogit.decision import check_rule
-from polylogit.errors import DataError, PolylogitWarning, listed
+from polylogit.errors import DataError, Option, PolylogitWarning, listed
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.settings import FitSettings
@@ -112,7 +112,7 @@ def design(
     finder = ClassFinder(classes)
     costs = costs_of(classes, job.cost)
     check_rule(job.settings.threshold, costs, len(classes))
-    reference = None if job.reference is None else classes[finder.require(job.reference, "--reference")]
+    reference = None if job.reference is None else classes[finder.require(job.reference, Option("reference"))]
 
     job.progress(f"encoding {found.rows:,} rows")
     pretrained = job.embedder.pretrained if job.embedder else None

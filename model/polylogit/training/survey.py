@@ -85,7 +85,7 @@ def commonest_first(counts: Mapping[str, float]) -> list[str]:
 
 
 def merged_levels(counts: Mapping[str, float], key: Callable[[str], str]) -> dict[str, float]:
-    """The counts of the levels that share a key, under the commonest of their spellings with nothing hidden."""
+    """The counts of the levels that share a key, under their commonest spelling with nothing hidden."""
     spellings: dict[str, str] = {}
     merged: dict[str, float] = {}
     for level in sorted(commonest_first(counts), key=lambda level: visible(level) != level):

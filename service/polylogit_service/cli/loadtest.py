@@ -116,7 +116,7 @@ def _rows(
     from polylogit.data.options import ReadOptions
     from polylogit.schema.description import described_schema
 
-    schema = described_schema(model["features"], model["reading"])
+    schema = described_schema(model["features"], model["reading"], model["classes"])
     pieces = Input(schema, data, ReadOptions(**reading)).pieces()
     return rows.from_tables(schema, (table for table, _ in pieces))
 

@@ -103,7 +103,7 @@ class Client(Classifier):
         for attempt in range(self._retries + 2):
             model = self._describe()
             if is_read:
-                schema = described_schema(model["features"], model["reading"])
+                schema = described_schema(model["features"], model["reading"], model["classes"])
                 # A matrix suits only the file whose columns it is in the order of. Records suit any.
                 sent = read_rows(given, schema, as_matrix=attempt == 0)
             replies = self._send(url, sent.rows, model, question, part)
@@ -162,7 +162,7 @@ class Client(Classifier):
         """How many fit, by the server's own estimate. A wide schema takes longer to make than a request."""
         sized = self._sized
         if sized is None or sized[0] != model["digest"]:
-            schema = described_schema(model["features"], model["reading"])
+            schema = described_schema(model["features"], model["reading"], model["classes"])
             sized = self._sized = (
                 model["digest"],
                 ReplySize(model["classes"], schema, model["pairs"]),

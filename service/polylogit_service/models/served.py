@@ -8,9 +8,8 @@ import orjson
 
 from polylogit.artifact.session import CPU, Device
 from polylogit.metrics.drift import monitor_of
-from polylogit.runtime.answers import class_name
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.labels import ClassFinder, Label
+from polylogit.schema.labels import ClassFinder, Label, class_name
 from polylogit_service.models.costs import measure_costs
 from polylogit_service.reply_size import ReplySize
 

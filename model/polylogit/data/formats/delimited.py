@@ -108,7 +108,7 @@ def _is_prose(lines: list[str], rows: list[Row], delimiter: str, expected: Expec
         return False
     usual = max(widths, key=widths.__getitem__)
     names = schema.names_in_order(usual) or ()
-    if schema.label in names:
+    if schema.label is not None and schema.label in names:
         labels = [row[names.index(schema.label)] for row in rows if len(row) == usual]
         if layout.holds_classes(schema, labels):
             return False

@@ -212,7 +212,7 @@ def _looks_like_header(top: Row, rows: list[Row], missing: Collection[str]) -> b
         return True if not votes["seen"] else None  # a data frame's default names
     if votes["word"]:
         return not (votes["seen"] and votes["figure"] > votes["word"])
-    if len(top) == 1 and min(len(row[0].split()) for row in rows[:1] + [top]) >= _PROSE_WORDS:
+    if len(top) == 1 and min(len(row[0].split()) for row in (top, rows[0])) >= _PROSE_WORDS:
         return False  # a text, like the one below it
     if not figures:
         return votes["seen"] <= votes["new"]
