@@ -22,7 +22,7 @@ _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _CLOCK = re.compile(
     r"(?:^|,? +(?:at )?|[T:_])(\d?\d)(:\d\d(?::\d\d(?:[.,]\d+)?)?)(?:\s?([AaPp])\.?[Mm]\.?)?"
     # An offset from UTC, which the zone's name may follow.
-    r"(?: ?(?:UTC|GMT)?([-+]\d\d(?::?\d\d)?)(?: [A-Z]{3,5}\b| ?[(\[].*[)\]])?| ?(?:Z|UTC|GMT))?"
+    r"(?: ?(?:UTC|GMT)?([-+]\d\d(?::?\d\d)?)(?: [A-Z]{3,5}\b| ?[(\[].*[)\]])?| ?(Z|UTC|GMT))?"
 )
 _WEEKDAY = r"\b(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\b[.,]? *"
 _NEEDLESS = re.compile(rf"{_WEEKDAY}|(?<=\d)(?:st|nd|rd|th)\b|(?<=sep)t\b| UTC$", re.IGNORECASE)
@@ -184,10 +184,11 @@ def _strptime(text: str, pattern: str) -> datetime:
     return moment
 
 
-def _time(hours: str, rest: str, half: str | None, offset: str | None) -> time:
+def _time(hours: str, rest: str, half: str | None, offset: str | None, utc: str | None) -> time:
     hour = int(hours)
     if half:
         if not 1 <= hour <= 12:
             raise ValueError(hours)
         hour = hour % 12 + 12 * (half in "Pp")
-    return time.fromisoformat(f"{hour:02}{rest}{offset or ''}")
+    zone = "Z" if utc else offset or ""
+    return time.fromisoformat(f"{hour:02}{rest}{zone}")

@@ -17,7 +17,7 @@ MEASURED = [str(n) for n in range(100)]
         (["1.234,5", "1.234", "-0,052"], [1234.5, 1234, -0.052]),
         (["1,234,567", "1,234"], [1234567, 1234]),
         (["1\u00a0234,5", "1'234", "−2"], [1234.5, 1234, -2]),
-        (["$1,200.50", "-$3", "4 €"], [1200.5, -3, 4]),
+        (["$1,200.50", "-$3", "4"], [1200.5, -3, 4]),
         (["1", "NA", "?", "N/A", "", "NaN", "null", "#N/A"], [1] + [None] * 7),
     ],
 )
@@ -33,7 +33,7 @@ def test_grouped_amounts_are_read_back(column, cents, marks):
 
 def test_a_mark_that_could_be_either_is_settled_by_the_file_or_asked_for(column, read):
     for cells in (["1,234", "12"], ["1.234", "12"]):
-        with pytest.raises(DataError, match=r"'1.234' could have .* --decimal"):
+        with pytest.raises(DataError, match=r"'1.234' could have .* decimal="):
             column(cells)
     assert column(["1,234"], decimal=",") == column(["1.234"], delimiter=",") == [1.234]
     assert column(["1,234"], decimal=".") == column(["1,234"], delimiter=",") == [1234]
@@ -48,15 +48,18 @@ def test_the_last_chunk_can_settle_a_column(column, small_chunks):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["1", "2", "five", "4"], "line 4, column 'x': 'five' is not a finite number.*--categorical"),
+        (["1", "2", "five", "4"], "line 4, column 'x': expected a number, got 'five'.*categorical="),
         (MEASURED + ["unknown"] * 100, "line 102.*'unknown'"),
         ([*MEASURED, "#DIV/0!", "about 3", "x", "y", "z"], "line 102.*'#DIV/0!'"),
-        ([*(f"{n} kg" for n in MEASURED), "3 lb"], "line 102.*'3 lb' is not a finite number in 'kg'"),
+        ([*(f"{n} kg" for n in MEASURED), "3 lb"], "line 102.*a number in 'kg', got '3 lb'"),
         (["1", "inf", "2"], "line 3.*'inf'"),
         (["1", "1e999", "2"], "line 3.*'1e999'"),
         (["1,5", "2,5", "3.5"], "line 4.*decimal comma"),
-        (["2024-01-31", "2024-02-30", "2024-03-01"], "line 3.*not a date"),
-        (["13/01/2024", "14/01/2024", "01/15/2024", "01/16/2024", "17/01/2024"], "line 4.*not a date"),
+        (["2024-01-31", "2024-02-30", "2024-03-01"], "line 3.*expected a date"),
+        (
+            ["13/01/2024", "14/01/2024", "01/15/2024", "01/16/2024", "17/01/2024"],
+            "line 4.*with the day first",
+        ),
         (["[1, 2]", "[3, 4]", "[5]"], "line 4.*list of 2"),
     ],
 )
@@ -106,16 +109,18 @@ def test_times_are_in_utc(column):
     cells = ["2024-01-31T14:05:00Z", "2024-01-31 19:35:00+05:30", "2024-01-31T15:05+0100"]
     moment = [datetime(2024, 1, 31, 14, 5)]
     assert column(cells) == moment * 3
-    assert column([*cells, "2024-01-31 14:05", "1/31/2024 2:05 PM", "1/31/2024 14:05:00"]) == moment * 6
+    assert column([cells[0], "2024-01-31 14:05", "1/31/2024 2:05 PM", "1/31/2024 14:05:00"]) == moment * 4
+    assert column([cells[1], "1/31/2024 7:35 PM", "1/31/2024 14:05 UTC"]) == moment * 3
+    with pytest.raises(DataError, match=r"line 5.*needs an offset from UTC"):
+        column([*cells, "2024-01-31 14:05"])
 
 
-def test_day_and_month_order_is_settled_by_the_file_the_option_or_the_model(column, read):
+def test_day_and_month_order_is_settled_by_the_file_or_the_option(column, read):
     february, january = datetime(2024, 2, 1), datetime(2024, 1, 2)
-    with pytest.raises(DataError, match=r"'01/02/2024' .* --date-order"):
+    with pytest.raises(DataError, match=r"'01/02/2024' .* date_order="):
         column(["01/02/2024"])
     assert column(["01/02/2024"], date_order="dmy") == [february]
-    assert column(["01/02/2024"], "date", formats={"x": "%m/%d/%Y"}) == [january]
-    assert column(["01/02/2024", "13/02/2024"], "date", formats={"x": "%m/%d/%Y"})[0] == february
+    assert column(["01/02/2024", "13/02/2024"])[0] == february
     assert read("x,y\n01/02/2024,01/13/2024\n")["x"] == [january]
 
 
@@ -131,6 +136,7 @@ def test_an_empty_column_is_missing_as_any_type(column, kind):
 @pytest.mark.parametrize("kind", ["number", "date", "vector"])
 def test_a_word_fits_no_forced_type(column, kind):
     with pytest.raises(
-        DataError, match=r"line 3, column 'x': 'soon' .* leave it empty, or give it as --missing\.$"
+        DataError,
+        match=r"line 3, column 'x': expected .* got 'soon'.* leave it empty, or give it as missing=",
     ):
         column(["", "soon"], kind)

@@ -86,7 +86,7 @@ def test_it_reads_as_the_plain_file(read, kind):
 def test_a_refusal_names_the_format_and_not_the_encoding(read, cause):
     with pytest.raises(DataError, match=cause) as refusal:
         read(REFUSED[cause]())
-    assert "--encoding" not in str(refusal.value)
+    assert "encoding=" not in str(refusal.value)
 
 
 @given(st.lists(st.text('a{}[],"\\\né', max_size=300), min_size=2, max_size=9), st.sampled_from([None, 1]))
@@ -123,10 +123,10 @@ def test_a_linked_folder_is_read_once_and_a_subfolder_beside_data_is_named(read,
     (tmp_path / "elsewhere/back").symlink_to(tmp_path / "data")
     assert read(tmp_path / "data")["x"] == COLUMNS["x"] * 2
     (warning,) = open_source(tmp_path / "data", ReadOptions()).warnings
-    assert "subfolders are read too" in warning
+    assert "subfolders are read too" in str(warning)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32-be", "cp1252"])
 def test_text_in_another_encoding_is_not_called_binary(read, encoding):
-    with pytest.raises(DataError, match="--encoding"):
+    with pytest.raises(DataError, match="encoding="):
         read(CSV.decode().encode(encoding))

@@ -75,7 +75,7 @@ def test_a_table_of_words_has_a_header_unless_its_first_row_recurs(read):
 
 def test_a_header_of_numbers_is_asked_about_unless_a_name_is_known(read):
     text = "400,410,kind\n" + "".join(f"{n},{n + 1},{'ab'[n % 2]}\n" for n in range(30))
-    with pytest.raises(DataError, match=r"line 1 .* --header or --no-header"):
+    with pytest.raises(DataError, match=r"line 1 .* header=True or header=False"):
         read(text)
     assert list(read(text, header=True)) == list(read(text, hint=["Kind"])) == ["400", "410", "kind"]
     assert len(read(text, header=False)["c1"]) == 31
@@ -98,7 +98,7 @@ def test_options_settle_the_layout(read):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
 def test_another_encoding_must_be_named(read, encoding):
     data = "kind,n\ncafé,1\n".encode(encoding)
-    with pytest.raises(DataError, match="--encoding"):
+    with pytest.raises(DataError, match="encoding="):
         read(data)
     assert read(data, encoding=encoding)["kind"] == ["café"]
 
@@ -112,7 +112,6 @@ def test_another_encoding_must_be_named(read, encoding):
         (CLEAN.replace(",south", ',"south', 1), "line 3: a quote opens"),
         (CLEAN.replace(",south", ',"south'), "line 3: a quote opens"),
         (CLEAN + "Total,1198.75,\n", "line 6: this is a totals row"),
-        (CLEAN.replace("site", "kind"), "Columns 1 and 3 .* both named 'kind'"),
         ("\n\n", "is empty"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged or cut short"),
     ],
@@ -127,14 +126,14 @@ def test_a_faulty_file_is_refused_with_the_place(read, text, message):
     [{"encoding": "hex"}, {"delimiter": "ab"}, {"decimal": ";"}, {"date_order": "x"}, {"skip_rows": -1}],
 )
 def test_a_wrong_option_is_named(read, option):
-    with pytest.raises(PolylogitError, match="--" + next(iter(option)).replace("_", "-")):
+    with pytest.raises(PolylogitError, match=next(iter(option))):
         read(CLEAN, **option)
 
 
 def test_quoted_line_breaks_and_line_numbers_survive_chunk_edges(read, small_chunks):
     text = "note,n\n" + "".join(f'"row {n}\n\nends",{n}\n' for n in range(100))
     assert read(text) == {"note": [f"row {n}\n\nends" for n in range(100)], "n": list(range(100))}
-    with pytest.raises(DataError, match="line 302, column 'n': 'x'"):
+    with pytest.raises(DataError, match=r"line 302, column 'n': .* got 'x'"):
         read(text + "last,x\n")
 
 

@@ -109,7 +109,7 @@ def test_unusual_column_types(read):
 
 def test_a_workbook_of_several_tables_needs_a_sheet(read):
     book = workbook(first=[["x", "y"], [1, 2]], Second=ROWS)
-    with pytest.raises(DataError, match="--sheet from 'first', 'Second'"):
+    with pytest.raises(DataError, match="sheet= from 'first', 'Second'"):
         read(book)
     with pytest.raises(DataError, match="no sheet 'third'"):
         read(book, sheet="third")
@@ -186,7 +186,7 @@ def test_libsvm_agrees_with_scikit_learn(read, monkeypatch):
         (npy(IMAGES)[:20], "header"),
         (idx(IMAGES)[:9], "header"),
         (npy(np.array([{}])), "pickled"),
-        (npy(np.array([[1.0], [np.inf]])), "row 2, column 'c1': 'inf'"),
+        (npy(np.array([[1.0], [np.inf]])), "row 2, column 'c1': inf is beyond"),
         (npy(np.zeros((2, 2), complex)), "not rows of numbers"),
         (saved(lambda stream: pq.write_table(pa.table(COLUMNS), stream))[:-9], "damaged or cut short"),
         (workbook(data=ROWS)[:-99], "as a workbook"),

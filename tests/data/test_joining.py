@@ -39,11 +39,11 @@ def test_what_is_left_out_is_said(write):
     source = open_labelled(
         write(ROWS), ReadOptions(on="id"), write("id,y\n8,c\n,a\n9,b\n", "labels"), Expected()
     )
-    assert source.warnings == [
+    assert list(map(str, source.warnings)) == [
         "Labels with no key are left out: 1.",
         "Labels whose 'id' is in no row are left out: 1 of 2, such as '9'.",
         "Keys that are in several rows give their label to each: 1, such as '8'. "
-        "In training, --group 'id' keeps those rows in one fold.",
+        "In training, group='id' keeps those rows in one fold.",
     ]
 
 
@@ -58,7 +58,7 @@ def test_a_late_label_comes_before_the_rows_own(read, write):
         ("id,y\n7,a\n8,a\n7,b\n", "line 4: the key '7' has the label 'b', and 'a' further up"),
         ("id,y\n07,a\n", "The labels have '07', and the rows have '7', '007', 'NA'"),
         ("key,y\n7,a\n", "the labels have no column 'id'"),
-        ("id,y,when\n7,a,today\n", "Name the labels' column with --label"),
+        ("id,y,when\n7,a,today\n", "Name the labels' column with label="),
         ('{"id": 1.2345678901234567e18, "y": 1}\n{"id": 1, "y": 1}\n', "line 1, column 'id'.* lost digits"),
     ],
 )
@@ -106,4 +106,4 @@ def test_options_that_do_not_fit_a_join_are_refused(frame):
     with pytest.raises(DataError, match="has the name of another column"):
         model.evaluate(frame, labels=labels.rename(columns={"y": "x"}), on="order")
     with pytest.raises(DataError, match="the key of on= must stand where training had one"):
-        model.evaluate(frame[["order", "x"]].to_numpy(), labels=labels.to_numpy(), on=1)
+        model.evaluate(frame[["order"]].to_numpy(), labels=labels.to_numpy(), on=1)

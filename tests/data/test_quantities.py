@@ -58,7 +58,7 @@ def test_what_is_not_plainly_one_quantity_stays_text(column, cells):
 
 def test_a_bare_number_among_units_is_refused_unless_the_user_vouches_for_it(column):
     cells = [f"{amount}k" for amount in AMOUNTS] + ["950"]
-    with pytest.raises(DataError, match=r"line 31.*'950' is not a finite number in 'k'"):
+    with pytest.raises(DataError, match=r"line 31.*a number in 'k', got '950'"):
         column(cells)
     assert column(cells, "number") == [*AMOUNTS, 950]
     assert column(["Room 1", "Room 2"], "number") == [1, 2]
@@ -71,7 +71,7 @@ def test_a_unit_may_be_singular(column):
 
 
 def test_a_point_beside_small_whole_numbers_could_group_thousands(column):
-    with pytest.raises(DataError, match=r"'2.480' .* --decimal"):
+    with pytest.raises(DataError, match=r"'2.480' .* decimal="):
         column(["2.480", "-912", "7"], delimiter="\t")
     assert column(["2.480", "7"], delimiter="|", decimal=",") == [2480, 7]
     for cells in (["2.480", "1.100"], ["2.480", "1500"], ["2.480", "0"], ["2.480", "7", "0.125"]):
@@ -118,7 +118,7 @@ def test_an_offset_is_taken_off_wherever_it_stands(column, moments, quarters, fo
 
 def test_a_short_year_that_seems_to_come_first_is_asked_about(column):
     cells = [day.strftime("%y/%m/%d") for day in DAYS]
-    with pytest.raises(DataError, match=r"year first or last.*--date-format '%y/%m/%d'"):
+    with pytest.raises(DataError, match=r"year first or last.*date_format='%y/%m/%d'"):
         column(cells)
     assert column(cells, date_format="%y/%m/%d") == DAYS
     months = [datetime(year, 6, 1) for year in range(2001, 2023)]
@@ -134,5 +134,5 @@ def test_a_stated_form_overrules_every_guess(read, form):
 
 @pytest.mark.parametrize("form", ["dd/mm/yyyy", "%d.%m.", "%Y %Y", "%Q", "%Y-W%W"])
 def test_a_pattern_that_reads_no_date_is_refused(read, form):
-    with pytest.raises(PolylogitError, match="--date-format is a strptime pattern"):
+    with pytest.raises(PolylogitError, match="date_format is a strptime pattern"):
         read("x\n1\n", date_format=form)

@@ -24,7 +24,7 @@ def test_quotes_that_swallow_whole_rows_are_refused_by_line(read, request, delim
     texts[4] = '"Never again'
     texts[last] = 'a nail of 2"'
     text = table(texts, delimiter)
-    with pytest.raises(DataError, match=rf"line 6: .* line {last + 2}, .*--no-quotes"):
+    with pytest.raises(DataError, match=rf"line 6: .* line {last + 2}, .*quotes=False"):
         read(text)
     assert read(text, quotes=False)["t"] == texts
     assert len(read(text, quotes=True)["t"]) == 30 - (last - 4)
@@ -32,7 +32,7 @@ def test_quotes_that_swallow_whole_rows_are_refused_by_line(read, request, delim
 
 def test_an_unclosed_quote_names_the_option(read):
     texts = ['"Hi" she said', '"Never', *TEXTS[2:]]
-    with pytest.raises(DataError, match=r"line 3: .*--no-quotes"):
+    with pytest.raises(DataError, match=r"line 3: .*quotes=False"):
         read(table(texts, "\t"))
     assert read(table(texts, "\t"), quotes=False)["t"] == texts
 
@@ -56,13 +56,13 @@ def test_further_header_rows_are_left_out_by_line(read, write, further):
     assert read(text) == read("t,v,y\n" + BODY)
     warnings = open_source(write(text), ReadOptions()).warnings
     assert len(warnings) == len(further)
-    assert "line 2 is left out as a further header row" in warnings[0]
+    assert "line 2 is left out as a further header row" in str(warnings[0])
 
 
 def test_a_row_of_questions_above_categories_is_named_and_kept(write):
     text = "q1,q2\nDo you agree?,And now?\n" + "yes,no\nno,yes\n" * 20
     (warning,) = open_source(write(text), ReadOptions()).warnings
-    assert "line 2 is read as data" in warning
+    assert "line 2 is read as data" in str(warning)
 
 
 @pytest.mark.parametrize("first", ["unknown,2.5,a", "unknown,unknown,a"])
@@ -105,7 +105,7 @@ def test_quotes_may_swallow_a_whole_class_or_a_line_of_another_width(read, delim
     rows[8][1] = '"Never'
     rows[15][1] = f"one{delimiter}two"
     rows[22][1] = 'a nail of 2"'
-    with pytest.raises(DataError, match=r"line 10: .* line 24, .*--no-quotes"):
+    with pytest.raises(DataError, match=r"line 10: .* line 24, .*quotes=False"):
         read("".join(delimiter.join(row) + "\n" for row in [["y", "t"], *rows]))
 
 

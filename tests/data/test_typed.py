@@ -15,8 +15,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from polylogit import train
-from polylogit.data.options import ReadOptions
-from polylogit.data.source import open_source
 from polylogit.errors import DataError
 
 
@@ -100,10 +98,12 @@ def test_merged_cells_hold_their_value_throughout(read, tmp_path):
     assert read(path) == {"site": ["a", "a", "b"], "x": [1, 3, 4], "z": [2, None, 5]}
 
 
-def test_a_formula_that_was_never_computed_gets_a_warning(tmp_path):
-    path = sheet(tmp_path / "a.xlsx", [["x", "twice"], [1, "=A2*2"], [2, "=A3*2"]])
-    (warning,) = open_source(path, ReadOptions()).warnings
-    assert "formulas with no computed value, in B2 and 1 more" in warning
+def test_a_formula_that_was_never_computed_is_refused_where_it_is_used(tmp_path):
+    rows = [[row % 7, f"=A{row}*2", "ab"[row % 2]] for row in range(2, 20)]
+    path = sheet(tmp_path / "a.xlsx", [["x", "twice", "y"], *rows])
+    with pytest.raises(DataError, match=r"no computed value in column 'twice', from B2 on.*drop='twice'"):
+        train(path, "y")
+    assert len(train(path, "y", drop="twice", folds=0).predict(path)) == len(rows)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")

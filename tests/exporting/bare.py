@@ -1,6 +1,7 @@
 """Tables to export, and their columns as a bare runtime takes them."""
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 
 WORDS = ["late", "refund", "card", "Größe", "café", "$", "5", "the", "οδός", "don't", "😀"]
@@ -15,6 +16,14 @@ def feed_of(exported, frame):
         return np.array([missing if cell is None else cell for cell in column], port.dtype)
 
     return {port.name: cells(port) for port in exported.inputs}
+
+
+def bare_probabilities(path, columns):
+    """Of an exported graph in onnxruntime alone. The columns are lists of strings, or of numbers."""
+    session = onnxruntime.InferenceSession(path)
+    types = {"tensor(string)": object, "tensor(float)": np.float32, "tensor(double)": np.float64}
+    feed = {port.name: np.array(columns[port.name], types[port.type]) for port in session.get_inputs()}
+    return session.run(["probabilities"], feed)[0]
 
 
 def every_kind(count=400):

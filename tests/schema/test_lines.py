@@ -46,11 +46,12 @@ def test_lines_may_be_laid_out_as_the_training_file_was():
 
 @pytest.mark.parametrize(
     ("layout", "text"),
-    [("xyk", "1,2,3"), ("xyk", "1,2,a\n1,2,3"), ("xyk", "1,2,a\n1,2"), ("ixyk", "1,2,3")],
+    [("xyk", "1,2,3"), ("xyk", "1,2,a\n1,2,3"), ("xyk", "1,2,a\n1,2"), ("ixyk", "1,2,a")],
 )
 def test_one_value_too_many_is_refused_unless_it_is_plainly_the_label(layout, text):
-    with pytest.raises(PolylogitError, match="row 0: expected 2 values, one per column, got 3"):
+    with pytest.raises(PolylogitError, match=r"3 columns|expected 3 values") as caught:
         bound(numbers("xy", layout, "k"), text)
+    assert caught.value.code == "wrong_width"
 
 
 @pytest.mark.parametrize(
@@ -68,9 +69,10 @@ def test_a_decimal_mark_is_settled_as_in_a_file(decimal, text, expected):
     assert bound(numbers("xy", decimal=decimal or "", grouped=False), text).numbers.tolist() == [expected]
 
 
-def test_a_number_with_the_other_mark_is_refused():
-    with pytest.raises(PolylogitError, match=r"row 2, column 'x': expected a number, got '3\.5'"):
-        bound(numbers("x"), '"1,5"\n"2,5"\n3.5')
+def test_beside_both_separators_only_a_number_with_one_meaning_is_read():
+    assert bound(numbers("x"), '"1,5"\n3.5').numbers.tolist() == [[1.5], [3.5]]
+    with pytest.raises(PolylogitError, match=r"row 2, column 'x': '1.250' could have a decimal separator"):
+        bound(numbers("x"), '"1,5"\n3.5\n1.250')
 
 
 @pytest.mark.parametrize("text", ['"[1, -2.5]"', "[1.  -2.5]", "[ 1e0 -2.5 ]"])

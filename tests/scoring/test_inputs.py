@@ -66,15 +66,19 @@ def test_a_decimal_mark_that_one_row_cannot_settle_is_read_as_in_training(write,
     expected = model.predict_proba([[1.906, 2]])
     np.testing.assert_array_equal(predicted("1,906", "2"), expected)
     np.testing.assert_array_equal(predicted("1.906", "2.0"), expected)
-    with pytest.raises(PolylogitError, match="decimal="):
+    if delimiter != ";":
+        np.testing.assert_array_equal(predicted("1.906", "2"), expected)
+        return
+    with pytest.raises(PolylogitError, match="--decimal"):
         predicted("1.906", "2")
 
 
-def test_with_no_header_a_width_that_could_hold_the_label_is_explained(write):
+def test_with_no_header_a_width_that_could_hold_the_label_is_told_by_its_cells(write):
     frame = numbers()
     model = train(frame, "y", drop="x0", folds=0)
-    with pytest.warns(PolylogitWarning, match="without the label: 'x0', 'x1', 'x2'"):
-        found = model.predict_proba(write(frame.drop(columns="y").to_csv(header=False, index=False)))
+    with pytest.raises(PolylogitError, match="If one is the label, remove it"):
+        model.predict_proba(write(frame.drop(columns="x0").to_csv(header=False, index=False)))
+    found = model.predict_proba(write(frame.drop(columns="y").to_csv(header=False, index=False)))
     np.testing.assert_allclose(found, model.predict_proba(frame), atol=1e-6)
 
 
@@ -91,10 +95,10 @@ def test_a_model_of_an_array_takes_columns_by_position():
         ("agee,city,joined\n1,Paris,2020-01-01\n", "needs a column 'age'.*nearest is 'agee'"),
         (
             "age,city,joined\n1,Paris,2020-01-01\n\nold,Paris,2020-01-01\n",
-            "line 4, column 'age': 'old' is not",
+            "line 4, column 'age': expected a number, got 'old'",
         ),
         ("age,city,joined\n1e39,Paris,2020-01-01\n", "line 2, column 'age'.*float32"),
-        ("1,2\n3,4\n", "2 columns and no header. The model takes 4"),
+        ("1,2\n3,4\n", "2 columns, and no header .* The model takes 4"),
     ],
 )
 def test_a_fault_is_named_by_its_place_in_the_file(model, write, text, message):

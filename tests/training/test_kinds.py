@@ -125,7 +125,7 @@ def test_the_model_does_not_depend_on_how_rows_are_chunked(monkeypatch):
 @pytest.mark.parametrize(
     ("labels", "expected"),
     [
-        (["NA", "EU", "None"], ["EU", "NA", "None"]),
+        (["US", "EU", "None"], ["EU", "None", "US"]),
         (["10", "+1", "-1"], [-1, 1, 10]),
         (["07", "7", "8"], ["07", "7", "8"]),
     ],

@@ -23,8 +23,6 @@ def quick(data, label="y", **options):
 @pytest.mark.parametrize(
     "cell",
     [
-        lambda n: f"{n}.5 {'kg' if n % 2 else 'lb'}",
-        lambda n: f"{n * 1000 + 7} {'km' if n % 2 else 'mi'}",
         lambda n: f"{100 + n}/{60 + n}",
         lambda n: f"{n % 9}h {n}m",
         lambda n: f"2021-W{n:02}",
@@ -33,7 +31,6 @@ def quick(data, label="y", **options):
         lambda n: f"XAF {n}.25",
         lambda n: f"<{n}.5",
         lambda n: f"R{900 + n}.12",
-        lambda n: f"25-Jun-19 04.46.{n:02}.000000 PM",
         lambda n: f"{n}.51,-{n}.72",
     ],
 )
@@ -63,17 +60,11 @@ def test_an_identifier_goes_quietly(cell):
     assert metadata.metrics["warnings"] == []
 
 
-def test_leading_zeros_suggest_codes():
-    frame = FRAME.assign(post=[f"{row % 5 * 1500 + 90:05}" for row in ROWS])
-    with pytest.warns(PolylogitWarning, match="'post' .* '00090' .*categorical="):
-        quick(frame)
-    assert quick(frame, numeric="post").predictor.metadata.metrics["warnings"] == []
-
-
 def test_a_label_that_marks_a_missing_one(write):
     path = write(FRAME.assign(y=FRAME.y.astype("Int64").mask(FRAME.x > 0.99)).to_csv(na_rep="NA"))
-    with pytest.warns(PolylogitWarning, match="pass missing='NA'"):
-        assert quick(path).predictor.classes == ["0", "1", "NA"]
+    with pytest.raises(DataError, match=r"Pass missing='NA' .* or missing='' "):
+        quick(path)
+    assert quick(path, missing="").classes == ["0", "1", "NA"]
     with pytest.warns(PolylogitWarning, match="3 rows have no label"):
         metrics = quick(path, missing="NA", test=path).predictor.metadata.metrics
     assert (metrics["classes"], metrics["test"]["unlabelled_rows"]) == ([0, 1], 3)
@@ -89,7 +80,6 @@ def test_stated_missing_cells_are_the_only_ones_by_every_route(write):
     model = Model.load(path.with_suffix(".onnx"))
     for rows in path, coded, holed, coded.to_dict("records"), coded.replace(-999, "-").to_dict("records"):
         assert_allclose(model.predict_proba(rows), expected, atol=1e-6)
-    assert model.predictor.metadata.format_version == 2
 
 
 def test_a_missing_number_is_found_in_a_matrix():
@@ -109,20 +99,15 @@ def test_the_model_reads_units_and_forms_as_training_did(write):
     expected = quick(clean).predict_proba(clean)
     for rows in path, clean, dressed.to_dict("records"), pd.read_csv(path).to_dict("records"):
         assert_allclose(model.predict_proba(rows), expected, atol=1e-5)
-    with pytest.raises(DataError, match="'2 lb' is not a finite number in 'kg'"):
+    with pytest.raises(DataError, match="a number in 'kg', got '2 lb'"):
         model.predict_proba(dressed.assign(x="2 lb"))
 
 
 def test_a_stated_form_binds_later_files_too():
     frame = FRAME.assign(day=[f"{row % 12 + 1:02}/{row % 11 + 1:02}/2021" for row in ROWS])
     model = quick(frame, date_format="%m/%d/%Y")
-    with pytest.raises(DataError, match="'13/04/2021' is not a date of the form %m/%d/%Y"):
+    with pytest.raises(DataError, match="with the month first, got '13/04/2021'"):
         model.predict(frame[:2].assign(day=["03/04/2021", "13/04/2021"]))
-
-
-def test_short_years_that_land_far_ahead_get_a_warning():
-    with pytest.warns(PolylogitWarning, match="as far ahead as 2068-01-31"):
-        quick(FRAME.assign(born=[f"31Jan{35 + row}" for row in ROWS]))
 
 
 def test_a_missing_number_is_found_among_labels_and_levels(write):
@@ -132,10 +117,9 @@ def test_a_missing_number_is_found_among_labels_and_levels(write):
     assert (metadata.classes, metadata.columns[1].levels) == (["0.0", "1.0"], ["1.0"])
 
 
-def test_a_form_that_fits_nothing_gets_a_warning():
-    with pytest.warns(PolylogitWarning, match="No column has dates that fit"):
+def test_a_form_that_fits_nothing_is_refused():
+    with pytest.raises(DataError, match="No column has dates that fit"):
         quick(FRAME, date_format="%Y%m%d")
-    assert quick(FRAME).predictor.metadata.format_version == 1
 
 
 def test_files_like_the_training_file_need_no_quotes_either(write):
@@ -155,7 +139,7 @@ def test_libsvm_files_that_count_from_different_indices(write, trained, scored):
 
     model = quick(file(trained), None)
     model.predict(file(trained))
-    with pytest.warns(PolylogitWarning, match="counts from 0 and the other from 1"):
+    with pytest.raises(DataError, match="counts from 0 and the other from 1"):
         model.predict(file(scored))
 
 

@@ -150,8 +150,8 @@ def _numbers(field: NumberField, column: pa.Array) -> Array:
         values = np.asarray(column)
         _refuse(field, column, np.isinf(values))
         return field.missing.blanked(values)
-    if pa.types.is_duration(column.type):
-        return np.asarray(column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
+    if pa.types.is_duration(column.type) and field.seconds_in_unit:
+        return np.asarray(column.to_numpy(zero_copy_only=False) / np.timedelta64(field.seconds_in_unit, "s"))
     if column.type == MIXED:
         typed = _numbers(field, column.field(0))
         return np.where(np.isnan(typed), _numbers(field, cells.written(column)), typed)

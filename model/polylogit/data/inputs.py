@@ -89,8 +89,8 @@ class Input:
             return replace(field, stated_format=options.date_format, order=options.date_order)
         if isinstance(field, NumberField) and options.decimal:
             return replace(field, stated_decimal=options.decimal)
-        if isinstance(field, NumberField) and self.source.delimiter == ";" and not field.decimal:
-            return replace(field, separators=frozenset())  # semicolons often go with 1.234 for a thousand
+        if isinstance(field, NumberField) and self.source.delimiter == ";":
+            return field.among_semicolons()
         return field
 
     def _locate(self, schema: Schema) -> dict[str, Field]:

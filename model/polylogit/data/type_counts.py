@@ -351,7 +351,9 @@ def _with_dates(found: TypeCounts, text: pa.Array, formats: Collection[str]) -> 
     counts = Counter(found.formats)
     years = set(found.years)
     for pattern in set(formats) - set(counts):
-        by_year = _dates_by_year(others if has_time(pattern) else days, pattern)
+        # Days repeat, where whole moments do not. But a year may follow the time.
+        by_year = Counter[int]() if has_time(pattern) else _dates_by_year(days, pattern)
+        by_year = by_year or _dates_by_year(others, pattern)
         counts[pattern] = by_year.total()
         if "%y" in pattern:
             years.update((pattern, year % 100) for year in by_year)

@@ -22,7 +22,8 @@ _SURE_WIDTH = 5  # a row of data seldom counts 0, 1, 2, … this far
 def holds_names(schema: Schema, line: Line) -> bool:
     """Half of the model's names will do, so that a misspelt one is reported."""
     cells = renamed_repeats(list(map(header_name, line)))
-    if cells in (schema.names, schema.names_in_order(len(cells))):
+    unindexed = cells if cells[0] else cells[1:]
+    if unindexed in (schema.names, schema.names_in_order(len(unindexed))):
         return True
     located = schema.locate(set(cells))
     words = sum(not is_figure(cell) for cell, field in located.items() if not field.ignored)
@@ -73,15 +74,15 @@ def names_by_position(schema: Schema, width: int, sample: Sample) -> list[str]:
     names = schema.names_in_order(width)
     columns = f"{width:,} column{'s' * (width != 1)}"
     refusal = (
-        f"The input has {columns} and no header. The model takes {schema.row_width:,}: "
-        f"{listed(schema.names)}. Give those in order, or under their names."
+        f"The input has {columns}, and no header with the model's names. The model takes "
+        f"{schema.row_width:,}: {listed(schema.names)}. Give those in order, or under their names."
     )
     if names is None:
         raise DataError(refusal, code="wrong_width")
     if schema.label in names:
         labels = sample(names.index(schema.label))
         if any(labels) and not holds_classes(schema, labels):
-            cell = quoted(next(filter(None, labels)))
+            cell = quoted(next(each for each in labels if each and not schema.is_class(each)))
             refusal += f" Where training had its label, the input has {cell}, which is no class."
             raise DataError(refusal, code="wrong_width")
     elif width == schema.row_width + 1 and any(holds_classes(schema, sample(at)) for at in (0, width - 1)):
@@ -90,9 +91,11 @@ def names_by_position(schema: Schema, width: int, sample: Sample) -> list[str]:
 
 
 def holds_classes(schema: Schema, cells: Sequence[str]) -> bool:
-    """Whether most cells are classes, or stand for a missing one. New rows may have a few new classes."""
+    """Whether most cells are classes, perhaps with a full stop, or stand for a missing one."""
     cells = [cell.strip() for cell in cells if cell.strip()]
-    fitting = [cell in schema.missing.among_strings or schema.is_class(cell) for cell in cells]
+    fitting = [
+        cell in schema.missing.among_strings or schema.is_class(cell.removesuffix(".")) for cell in cells
+    ]
     return 2 * sum(fitting) > len(cells)
 
 

@@ -31,6 +31,11 @@ def read_lines(schema: Schema, lines: list[Line]) -> RawRows:
     has_header = layout.is_header(schema, first, others[0] if others else ())
     if has_header:
         lines = [line for line in others if line != first] if layout.may_repeat(first) else others
+    elif len(first) != schema.row_width and schema.names_in_order(len(first)) is None:
+        # Most often it has semicolons or tabs, or is a title.
+        error = wrong_width(0, len(first), schema.row_width)
+        remedy = "The first line must be the model's column names or a row, with commas between them."
+        raise RowError(0, None, f"{error.problem}, in {quoted(','.join(first))}. {remedy}", error.code)
     for row, line in enumerate(lines):
         if len(line) != len(first):
             raise wrong_width(row, len(line), len(first))
@@ -45,11 +50,6 @@ def read_lines(schema: Schema, lines: list[Line]) -> RawRows:
         fields = dict(zip(map(str, range(len(texts))), schema.fields_in_order, strict=True))
         values = parse_columns(fields, dict(zip(fields, texts, strict=True)))
         return list(zip(*values.values(), strict=True))
-    if schema.names_in_order(len(texts)) is None:
-        # Most often it has semicolons or tabs, or is a title.
-        error = wrong_width(0, len(first), schema.row_width)
-        remedy = "The first line must be the model's column names or a row, with commas between them."
-        raise RowError(0, None, f"{error.problem}, in {quoted(','.join(first))}. {remedy}", error.code)
     names = layout.names_by_position(schema, len(texts), lambda at: texts[at][: layout.SAMPLE_ROWS])
     return _by_name(schema, names, texts)
 

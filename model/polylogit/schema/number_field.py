@@ -20,11 +20,12 @@ from polylogit.numerals import (
     quantity,
 )
 from polylogit.schema.fields import CONSTANT, Field
-from polylogit.schema.numbers import LARGEST, CellError, number
+from polylogit.schema.numbers import LARGEST, CellError, number, too_large_error
 from polylogit.schema.spelling import BOOLEANS, folded, visible
 
 AMBIGUOUS_NUMBER = "ambiguous_number"
 _CLOCKS = {CLOCK, SHORT_CLOCK}
+_DAYS, _SECONDS_A_DAY = "days", 86_400
 _MAX_FRACTION = 2  # a column that passes this may hold percentage points, so 17.5% could be 17.5 there
 
 
@@ -56,7 +57,9 @@ class NumberField(Field):
             value = self._read_string(cell)
         elif self.flag and isinstance(cell, bool | np.bool_):
             value = float(cell)
-        elif self.unit in _CLOCKS and isinstance(cell, dt.timedelta | dt.time):
+        elif isinstance(cell, dt.timedelta) and self.seconds_in_unit:
+            value = cell.total_seconds() / self.seconds_in_unit
+        elif isinstance(cell, dt.time):
             value = self._read_string(str(cell))
         else:
             value = self._unmistaken(number(cell))
@@ -121,6 +124,12 @@ class NumberField(Field):
         reaches_thousands = self.span is None or max(map(abs, self.span)) >= 1000
         return "." if written == "." or reaches_thousands else None
 
+    def among_semicolons(self) -> "NumberField":
+        """Such files often write 1.234 for a thousand, so that is no plain number unless training had it."""
+        if not self.decimal:
+            return replace(self, separators=frozenset())
+        return replace(self, grouped=self.grouped or None)
+
     def _value(self, found: Quantity, text: str) -> float:
         values = found.values()
         if self.stated_decimal:
@@ -132,13 +141,24 @@ class NumberField(Field):
         else:
             problem = f"{quoted(text)} could have a decimal separator or a thousands separator"
             raise CellError(problem, AMBIGUOUS_NUMBER)
+        if value is not None and self.unit == CLOCK and is_same_unit(found.unit, _DAYS):
+            return value * _SECONDS_A_DAY  # as pandas writes durations that are all whole days
         if value is None or not self._takes_unit(found.unit, value):
             raise self._not_a_number(text)
         if found.unit != self.unit and found.unit in _CLOCKS:
             self._refuse_minutes(found.unit, value, text)
-        return number(value)
+        if abs(value) > LARGEST:
+            raise too_large_error(quoted(text))
+        return value
 
     # Units
+
+    @property
+    def seconds_in_unit(self) -> int | None:
+        """What a typed duration is divided by. None if training's unit is of something else."""
+        if is_same_unit(self.unit, _DAYS):
+            return _SECONDS_A_DAY
+        return 1 if self.unit in ("", *_CLOCKS) else None
 
     def _takes_unit(self, unit: str, value: float) -> bool:
         if not unit:

@@ -68,7 +68,11 @@ def number(value: object) -> float:
         if abs(result := float(value)) <= LARGEST:
             return result
     shown = "an integer" if isinstance(value, int) else quoted(float(value))
-    raise CellError(f"{shown} is beyond the range of float32 (±3.4e38)", "number_too_large")
+    raise too_large_error(shown)
+
+
+def too_large_error(shown: str) -> CellError:
+    return CellError(f"{shown} is beyond the range of float32 (±3.4e38)", "number_too_large")
 
 
 def all_plain(cells: Sequence[Any]) -> bool:

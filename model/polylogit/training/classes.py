@@ -22,10 +22,7 @@ def choose_classes(
     if not survey.rows:
         raise refusal("is empty in every row that has a weight. Check ", Option("label"), ".")
     if label_type is list or any(cell.startswith(("['", '["')) for cell in labels.sample):
-        raise refusal(
-            f"holds lists, such as {quoted(labels.sample[0])}, and a row has one class. "
-            "Keep one in each row, or train a model for each class."
-        )
+        raise refusal("holds lists, and a row has one class. Keep one, or train a model for each class.")
     if survey.rows > FEW_ROWS and labels.distinct == survey.rows:
         raise refusal(
             f"has a different value in each of its {survey.rows:,} rows, so this is not a classification. "

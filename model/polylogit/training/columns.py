@@ -127,7 +127,7 @@ class Chooser:
         if not indicator and (summary.least == summary.greatest).all() and (self.intercept or not any(mean)):
             ignored = CONSTANT
         if isinstance(field, DateField):
-            if self.date_format is None or self.date_format not in (field.format, ISO):
+            if self.date_format != ISO:
                 _refuse_placeholder_dates(name, summary.days)
             return Date(
                 name=name,

@@ -16,6 +16,7 @@ StringKind: TypeAlias = Literal["text", "categorical", "identifier"]
 ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|index|key|no|nr|row|rownames|rownumber|rowid)\W*$|^id[\W_])|I[dD]$"
 )
+VERSION = re.compile(r"v?[0-9]{1,3}(?:\.[0-9]{1,3}){2}")
 PROSE_WORDS, PROSE_LEVELS = 3, 50
 _FEW_WORDS = 3  # this many distinct words among measurements are notes, however often they appear
 _STEPS = 10  # up to here, whole numbers with a unit are categories, such as 36 months and 60 months
@@ -110,7 +111,7 @@ def kind_of_strings(name: str, column: Levels) -> StringKind:
     is_varied = column.distinct > min(PROSE_LEVELS, column.present / 2)
     if is_varied and column.words >= PROSE_WORDS * column.present:
         return "text"
-    if column.present <= FEW_ROWS:
+    if column.present <= FEW_ROWS or all(map(VERSION.fullmatch, column.sample)):
         return "categorical"
     if column.distinct > column.present / 2 and not ID_NAME.search(name) and _share_words(column.sample):
         return "text"

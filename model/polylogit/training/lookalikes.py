@@ -7,7 +7,7 @@ from collections import Counter
 from polylogit.errors import DataError, Option, Part, any_of, quoted
 from polylogit.numerals import quantity
 from polylogit.schema.accents import normalised
-from polylogit.training.kinds import ID_NAME
+from polylogit.training.kinds import ID_NAME, VERSION
 from polylogit.training.survey import Levels
 
 _FEWEST = 11  # distinct values. Fewer lose little as categories.
@@ -22,7 +22,6 @@ _FILE_OR_HOST = re.compile(r"\.[A-Za-z][A-Za-z0-9]+$")
 _MONTH = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(calendar.month_abbr[1:])})[-/ .]+[0-9]")
 _DIAGNOSIS = re.compile(r"[A-Z][0-9]{1,2}\.[0-9]$")  # such as E11.9
 _BAND = re.compile("[0-9]{1,3}-[0-9]{1,3}")  # or a score
-_VERSION = re.compile(r"v?[0-9]{1,3}(?:\.[0-9]{1,3}){2}")
 _NUMERIC_DAY = r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/. ]+\w{1,9}[-/. ]+[0-9]{2,4}"
 _DAY = rf"(?:{_NUMERIC_DAY}|\w{{3,9}} [0-9]{{1,2}}(?:,? [0-9]{{4}})?)"
 _TIMESTAMP = re.compile(
@@ -38,11 +37,12 @@ def refuse_unread(name: str, column: Levels) -> None:
         return
     timestamps = list(filter(_TIMESTAMP.fullmatch, sample))
     amounts = list(filter(_is_amount, sample))
+    are_codes = all(map(str.isdigit, amounts))
     problem: list[Part]
     if len(timestamps) >= _MOST * len(sample):
         problem = [f"times such as {quoted(timestamps[0])}, in no format that is known. Give their "]
         problem += [Option("date_format"), ", or write them in ISO 8601"]
-    elif len(amounts) >= _MOST * len(sample) and (cell := unread_figure(sample)):
+    elif len(amounts) >= _MOST * len(sample) and not are_codes and (cell := unread_figure(sample)):
         problem = [f"numbers such as {quoted(cell)}, in no one unit. Write them in one, and pass "]
         problem += [Option("numeric")]
     else:
@@ -83,7 +83,7 @@ def unread_figure(values: list[str]) -> str | None:
 def _is_figure(value: str) -> bool:
     if _is_amount(value):
         return not re.fullmatch("[0-9]+[A-Z]", value)  # a seat, or a check letter
-    if _FILE_OR_HOST.search(value) or _VERSION.fullmatch(value):
+    if _FILE_OR_HOST.search(value) or VERSION.fullmatch(value):
         return False
     spare_words = len(_WORD.findall(value)) - len(_NUMBER.findall(value))
     if _MONTH.search(value):

@@ -17,12 +17,12 @@ import orjson
 
 from polylogit.artifact.embedder import Embedder
 from polylogit.errors import RowError
+from polylogit.numerals import quantity
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.row_warnings import warning_record
 from polylogit.schema.bound import Bound
 from polylogit.schema.fields import CategoryField, TextField
 from polylogit.schema.indexed import IndexedSchema
-from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows
 
@@ -98,8 +98,9 @@ def machine_costs() -> MachineCosts:
         values = json.loads(digits, parse_int=lambda digit: int(digit))
         return [float(value) for value in values if isinstance(value, float | int)]
 
-    def read_cells() -> list[float | str | None]:
-        return list(map(NumberField(name="", stated_decimal=",").parse, cells.split(",")))
+    def read_cells() -> list[dict[str, float]]:
+        """At the pace of numbers that are not plain."""
+        return [found.values() for found in map(quantity, cells.split(",")) if found]
 
     return MachineCosts(
         buffer_byte=_seconds(lambda: orjson.loads(decimals)) / len(decimals),

@@ -25,11 +25,13 @@ from polylogit.numerals import is_figure
 from polylogit.schema import layout
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CategoryField, TextField
+from polylogit.schema.names import header_name
 from polylogit.table import Array
 
 _DELIMITERS = "\t;|, "  # a tie goes to the earlier, which is the less likely to stand inside a cell
 _ONE_COLUMN = "\x1f"
 _HEAD_ROWS = 1000
+_TITLE_ROWS = 10
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_BYTES))
 
@@ -91,30 +93,30 @@ def _delimiter(head: list[str], expected: Expected, quotes: bool) -> str:
 
 def _is_prose(lines: list[str], rows: list[Row], delimiter: str, expected: Expected) -> bool:
     """Whether each line is one cell, in which the delimiter is only punctuation."""
-    known = set(map(str.casefold, expected.names))
-    if delimiter == "\t" or any(
-        cell.strip().casefold() in known for row in rows[:10] for cell in row if expected.schema is None
+    schema = expected.schema
+    if delimiter == "\t" or (
+        schema and not isinstance(schema.sole_field, TextField | CategoryField | DateField)
     ):
         return False
-    is_punctuation = delimiter == " " or not any(
-        re.search(rf"{re.escape(delimiter)}[^ ]", line) for line in lines
-    )
+    unspaced = re.compile(rf"{re.escape(delimiter)}[^ ]")
+    is_punctuation = delimiter == " " or not any(map(unspaced.search, lines))
     widths = Counter(map(len, rows))
-    schema = expected.schema
+    usual, count = widths.most_common(1)[0]
+    top = [list(map(header_name, row)) for row in rows[:_TITLE_ROWS] if len(row) == usual > 1]
     if schema is None:
+        has_names = any(set(row) & set(expected.names) for row in top)
         has_figures = any(map(is_figure, rows[-1]))
-        return is_punctuation and not has_figures and max(widths.values()) <= 0.9 * len(rows)
-    if schema.sole_field is None or any(layout.holds_names(schema, row) and row[1:] for row in rows[:10]):
+        return is_punctuation and count <= 0.9 * len(rows) and not (has_names or has_figures)
+
+    # A text may well have its column's name among its words.
+    names = schema.names_in_order(usual) or []
+    if any(row == names or (delimiter != " " and layout.holds_names(schema, row)) for row in top):
         return False
-    usual = max(widths, key=widths.__getitem__)
-    names = schema.names_in_order(usual) or ()
     if schema.label is not None and schema.label in names:
         labels = [row[names.index(schema.label)] for row in rows if len(row) == usual]
         if layout.holds_classes(schema, labels):
             return False
-    return isinstance(schema.sole_field, TextField | CategoryField | DateField) and (
-        is_punctuation or 1 in widths
-    )
+    return is_punctuation or 1 in widths
 
 
 def _blocks(

@@ -10,7 +10,7 @@ import pyarrow as pa
 from polylogit.errors import DataError, quoted
 
 _EPOCH = datetime(1970, 1, 1)
-_WEEKDAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"]
+_WEEKDAYS = ["FRI", "SAT", "SUN", "MON", "TUE", "WED", "THU"]
 _WITHIN_A_DAY = {"h": 3600, "H": 3600, "min": 60, "T": 60, "s": 1, "S": 1}  # in seconds
 
 Show = Callable[[Any], str]
@@ -46,8 +46,7 @@ def _period(column: str, frequency: str) -> Show:
     if unit == "M":
         return lambda count: f"{1970 + count // 12}-{count % 12 + 1:02}"
     if unit == "W":
-        first_end = date(1969, 12, 22) + timedelta(_WEEKDAYS.index(anchor))
-        first_end += timedelta(weeks=_WEEKDAYS.index(anchor) < 3)
+        first_end = date(1969, 12, 26) + timedelta(_WEEKDAYS.index(anchor))
         return lambda count: _week(first_end + timedelta(weeks=count))
     if unit == "D":
         return lambda count: str(_EPOCH.date() + timedelta(count))
