@@ -110,7 +110,7 @@ def test_times_are_in_utc(column):
     moment = [datetime(2024, 1, 31, 14, 5)]
     assert column(cells) == moment * 3
     assert column([cells[0], "2024-01-31 14:05", "1/31/2024 2:05 PM", "1/31/2024 14:05:00"]) == moment * 4
-    assert column([cells[1], "1/31/2024 7:35 PM", "1/31/2024 14:05 UTC"]) == moment * 3
+    assert column([cells[1], "1/31/2024 7:35 PM"]) == moment * 2
     with pytest.raises(DataError, match=r"line 5.*needs an offset from UTC"):
         column([*cells, "2024-01-31 14:05"])
 

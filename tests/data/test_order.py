@@ -34,7 +34,7 @@ def text_model(request, tmp_path_factory):
     "texts",
     [
         ["prize"],
-        ["text me now", "see you then"],
+        ["text me at", "see you then"],
         ["win", "lunch", "prize"],
         ["win prize", "see lunch", "a prize"],
         ["win, a prize", "see you, at lunch"],

@@ -145,7 +145,7 @@ FAULTS = {
     "csv quote": ('1,2,3,"4', CSV, 400, "CSV"),
     "csv semicolons": ("c1;c2;c3;c4\n1;2;3;4", CSV, 422, "with commas"),
     "csv long row": ("1,2,3,4\n1,2,3,4,5", CSV, 422, "row 1: expected 4 values"),
-    "csv column twice": ("c1,c2,c3,c4,c2\n1,2,3,4,5", CSV, 422, "'c2' twice"),
+    "csv column twice": ("c1,c2,c3,c4,c2\n1,2,3,4,5", CSV, 422, "more than one column 'c2'"),
     "csv rows are not read past the limit": ("1,2,3,4\n" * 100_002 + '"', CSV, 413, "100000"),
     "csv ragged": ("c1,c2,c3,c4\n1,2,3", CSV, 422, "row 0"),
     "npy infinity": (npy(np.array([[1, 2, np.inf, 4]])), NPY, 422, "row 0, column 'c3'"),

@@ -81,8 +81,9 @@ def names_by_position(schema: Schema, width: int, sample: Sample) -> list[str]:
         raise DataError(refusal, code="wrong_width")
     if schema.label in names:
         labels = sample(names.index(schema.label))
-        if any(labels) and not holds_classes(schema, labels):
-            cell = quoted(next(each for each in labels if each and not schema.is_class(each)))
+        strays = [cell for cell in labels if not _is_label(schema, cell)]
+        if strays and not holds_classes(schema, labels):
+            cell = quoted(strays[0])
             refusal += f" Where training had its label, the input has {cell}, which is no class."
             raise DataError(refusal, code="wrong_width")
     elif width == schema.row_width + 1 and any(holds_classes(schema, sample(at)) for at in (0, width - 1)):
@@ -91,12 +92,16 @@ def names_by_position(schema: Schema, width: int, sample: Sample) -> list[str]:
 
 
 def holds_classes(schema: Schema, cells: Sequence[str]) -> bool:
-    """Whether most cells are classes, perhaps with a full stop, or stand for a missing one."""
-    cells = [cell.strip() for cell in cells if cell.strip()]
-    fitting = [
-        cell in schema.missing.among_strings or schema.is_class(cell.removesuffix(".")) for cell in cells
-    ]
-    return 2 * sum(fitting) > len(cells)
+    """Whether most cells that are not empty are labels. New rows may have a few new classes."""
+    labels = [_is_label(schema, cell) for cell in cells if cell.strip()]
+    return 2 * sum(labels) > len(labels)
+
+
+def _is_label(schema: Schema, cell: str) -> bool:
+    """Some files end every line with a full stop."""
+    text = cell.strip()
+    spellings = (text, text.removesuffix("."), text + ".")
+    return text in schema.missing.among_strings or any(map(schema.is_class, spellings))
 
 
 def may_repeat(header: Line) -> bool:
