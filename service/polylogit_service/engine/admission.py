@@ -128,7 +128,7 @@ class Admission:
             if len(outcome.body) > LARGE_REPLY_BYTES and not self._hold_reply(ticket, len(outcome.body)):
                 outcome = Unavailable("the server has no room for a large reply; retry in a moment")
             elif self._prediction_log and outcome.log_line:
-                self._prediction_log.append(outcome.log_line)
+                self._prediction_log.append(outcome.log_line, ticket.model)
         respond(outcome)
         if ticket.shadow and request and type(outcome) is Reply:
             self._offer_to_shadow(ticket.shadow, request, outcome.labels)

@@ -2,6 +2,8 @@
 
 No line is dropped to keep up. Lines wait while the disk is slow or failing, and once too many wait, new
 predictions are refused. Those still unwritten at shutdown are counted in the server's log.
+
+A worker's first line of each model in each file carries the model's schema, so any file can be read alone.
 """
 
 import asyncio
@@ -13,14 +15,27 @@ from contextlib import suppress
 from pathlib import Path
 from time import sleep
 
+from msgspec import Struct
+
 from polylogit.errors import PolylogitError
 from polylogit_service.logs import log
+from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts
+from polylogit_service.telemetry.prediction_line import schema_ending
 
 GATHER_SECONDS = 0.01
 RETRY_SECONDS = 1
 CLOSING_SECONDS = 5
-MOST_LINES_A_WRITE = 1024  # which is all that `writev` takes
+MAX_LINES_PER_WRITE = 1024  # which is all that `writev` takes
+SCHEMA_SPACING = 100  # a schema is written again after this many times its size in its model's lines
+
+ModelId = tuple[str, str]  # its name and digest
+
+
+class Entry(Struct, frozen=True, gc=False):
+    line: bytes
+    model: ModelId
+    schema_ending: bytes
 
 
 class PredictionLog:
@@ -35,8 +50,10 @@ class PredictionLog:
             raise PolylogitError(
                 f"--prediction-log: cannot write {path}: {error.strerror}", code="cannot_write"
             ) from None
-        self._waiting: deque[bytes] = deque()
-        self._taken: deque[bytes] = deque()  # from `_waiting`, by the thread, and not yet written whole
+        self._waiting: deque[Entry] = deque()
+        self._taken: deque[Entry] = deque()  # from `_waiting`, by the thread, and not yet written whole
+        self._schema_due: dict[ModelId, int] = {}  # in how many more bytes of that model's lines
+        self._min_size = 0  # of the file, unless it has been truncated
         self._wake = threading.Event()
         self._closing = False
         self._thread = threading.Thread(target=self._run, name="prediction-log", daemon=True)
@@ -52,9 +69,9 @@ class PredictionLog:
         if lost := len(self._waiting) + len(self._taken):
             log("prediction log lines lost at shutdown", logging.ERROR, lines=lost, file=self._path)
 
-    def append(self, line: bytes) -> None:
+    def append(self, line: bytes, model: ServedModel) -> None:
         self._counts.unlogged_bytes += len(line)
-        self._waiting.append(line)
+        self._waiting.append(Entry(line, (model.name, model.digest), model.derived[schema_ending]))
         if not self._wake.is_set():
             self._wake.set()
 
@@ -64,9 +81,9 @@ class PredictionLog:
                 self._wake.wait()
                 sleep(GATHER_SECONDS)  # waking for every line would take the interpreter from the loop
                 self._wake.clear()
-            while self._waiting and len(self._taken) < MOST_LINES_A_WRITE:
+            while self._waiting and len(self._taken) < MAX_LINES_PER_WRITE:
                 self._taken.append(self._waiting.popleft())
-            size = sum(map(len, self._taken))
+            size = sum(len(entry.line) for entry in self._taken)
             self._write_until_done()
             self._loop.call_soon_threadsafe(self._written, size)
         os.close(self._file)
@@ -84,6 +101,7 @@ class PredictionLog:
                     reason = error.strerror
                     log("prediction log cannot be written", logging.ERROR, file=self._path, reason=reason)
                 failing = True
+                self._schema_due.clear()  # a line that was to carry one may not have been written
                 self._counts.log_failures += 1
                 sleep(RETRY_SECONDS)
         if failing:
@@ -95,29 +113,43 @@ class PredictionLog:
         if not (self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._file))):
             rotated = self._file
             self._file = self._open()
+            self._schema_due.clear()
             os.close(rotated)
         fcntl.flock(self._file, fcntl.LOCK_EX)
         try:
-            self._end_torn_line()
-            self._write_whole_lines()
+            size = os.fstat(self._file).st_size
+            if size < self._min_size:  # as after logrotate's copytruncate
+                self._schema_due.clear()
+            self._end_torn_line(size)
+            lines = deque(map(self._with_schema_if_due, self._taken))
+            self._min_size = size + sum(map(len, lines)) if self._path.is_file() else 0
+            self._write_whole_lines(lines)
         finally:
             fcntl.flock(self._file, fcntl.LOCK_UN)
 
-    def _end_torn_line(self) -> None:
+    def _with_schema_if_due(self, entry: Entry) -> bytes:
+        due = self._schema_due.get(entry.model, 0)
+        if due > 0:
+            self._schema_due[entry.model] = due - len(entry.line)
+            return entry.line
+        self._schema_due[entry.model] = SCHEMA_SPACING * len(entry.schema_ending)
+        return entry.line.removesuffix(b"}\n") + entry.schema_ending
+
+    def _end_torn_line(self, size: int) -> None:
         """A process that was killed as it wrote leaves part of a line, which must not spoil the next."""
-        size = os.fstat(self._file).st_size
         if size and self._path.is_file() and os.pread(self._file, 1, size - 1) != b"\n":
             os.write(self._file, b"\n")
 
-    def _write_whole_lines(self) -> None:
+    def _write_whole_lines(self, lines: deque[bytes]) -> None:
         """If the disk fills up within a line, that line is taken back, to be written whole later."""
         begun = 0  # bytes of the first line that are in the file
         try:
-            while self._taken:
-                first, *others = self._taken
+            while lines:
+                first, *others = lines
                 begun += os.writev(self._file, [memoryview(first)[begun:], *others])
-                while self._taken and begun >= len(self._taken[0]):
-                    begun -= len(self._taken.popleft())
+                while lines and begun >= len(lines[0]):
+                    begun -= len(lines.popleft())
+                    self._taken.popleft()
         except OSError:
             if begun:
                 with suppress(OSError):  # a pipe cannot give anything back
