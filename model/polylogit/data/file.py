@@ -1,6 +1,7 @@
 """Input files: finding them, and opening them as bytes or text."""
 
 import atexit
+import hashlib
 import io
 import os
 import shutil
@@ -32,27 +33,44 @@ class File:
 
     @property
     def size(self) -> int:
-        return self.path.stat().st_size
+        with self._stored() as stream:
+            return os.fstat(stream.fileno()).st_size
 
     @property
     def packed(self) -> bool:
         """Whether it is compressed, so that it can be read only from its start."""
-        with self.path.open("rb") as stream:
+        with self._stored() as stream:
             return stream.read(8).startswith(packing.MAGIC)
+
+    def digest(self) -> str:
+        """Its SHA-256."""
+        with self._stored() as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+    @contextmanager
+    def _stored(self) -> Iterator[io.BufferedReader]:
+        """Its bytes as they lie on the disk, from which it may have gone since it was found."""
+        try:
+            with self.path.open("rb") as stream:
+                yield stream
+        except FileNotFoundError:
+            message = f"{self.name} was renamed or deleted while it was read. Read a copy of it."
+            raise DataError(message, code="file_changed") from None
+        except OSError as error:
+            raise self._unreadable(error) from None
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
         """The file's bytes, unpacked. Whatever fails while they are read becomes a DataError."""
         try:
-            with ExitStack() as stack:
-                yield packing.unpacked(stack.enter_context(self.path.open("rb")), stack)
+            with self._stored() as stream, ExitStack() as stack:
+                yield packing.unpacked(stream, stack)
         except UnicodeError:
             raise self._not_text() from None
         except pa.ArrowNotImplementedError as error:
             raise DataError(f"Cannot read {self.name}: {error}. Save that column as another type.") from None
-        except (OSError, pa.ArrowException, *packing.ERRORS) as error:
-            cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
-            raise DataError(f"Cannot read {self.name}: {cause}.") from None
+        except (pa.ArrowException, *packing.ERRORS) as error:
+            raise self._unreadable(error) from None
 
     @contextmanager
     def text(self, errors: str = "strict") -> Iterator[IO[str]]:
@@ -88,6 +106,10 @@ class File:
         """Enough of the first bytes to tell the file's format."""
         with self.binary() as stream:
             return stream.read(unread.START_BYTES)
+
+    def _unreadable(self, error: Exception) -> DataError:
+        cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+        return DataError(f"Cannot read {self.name}: {cause}.", code="cannot_read")
 
     def _not_text(self) -> DataError:
         unread.refuse_binary(self.name, self.start())

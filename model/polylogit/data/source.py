@@ -1,6 +1,5 @@
 """An input of any format, opened: its column names, and parts that yield raw chunks."""
 
-import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,6 +20,8 @@ from polylogit.data.stack import stacks
 from polylogit.errors import DataError, Option, PolylogitWarning, listed, quoted
 from polylogit.rows import Rows, Site
 from polylogit.schema.names import header_name
+from polylogit.schema.schema import Schema
+from polylogit.schema.stated import Stated
 from polylogit.table import Origin
 
 _MAX_WARNINGS = 5
@@ -54,6 +55,17 @@ class Source:
     @property
     def logged(self) -> Logged | None:
         return self.first.logged
+
+    @property
+    def served(self) -> Schema | None:
+        """The schema of the model that answered these rows, if they are a prediction log's that has it."""
+        return self.logged.schema if self.logged else None
+
+    @property
+    def stated(self) -> Stated:
+        """The read options that a model keeps, if it is trained on this input."""
+        own = self.options.stated(self.delimiter)
+        return self.served.training.stated | own if self.served else own
 
     @property
     def written(self) -> dict[str, str]:
@@ -127,13 +139,8 @@ class Source:
 
     def digests(self, site: Site) -> dict[str, str]:
         """Each file's SHA-256, by its name as the user gave it."""
-        digests = site.each(_digest, self.files) if self.contents else map(_digest, self.files)
+        digests = site.each(File.digest, self.files) if self.contents else map(File.digest, self.files)
         return {file.name: digest for file, digest in zip(self.files, digests, strict=True)}
-
-
-def _digest(file: File) -> str:
-    with file.path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _divided(opened: tuple[File, Content]) -> Content:
@@ -168,6 +175,8 @@ def _source(contents: list[Content], files: list[File], options: ReadOptions) ->
     warnings = [warning for content in contents for warning in content.warnings]
     if (more := len(warnings) - _MAX_WARNINGS) > 0:  # every file of a large folder may have the same fault
         warnings[_MAX_WARNINGS:] = [PolylogitWarning(f"The other files have {more:,} more warnings.")]
+    if first.logged and first.logged.schema and options.missing is None:
+        options = replace(options, missing=first.logged.schema.missing.stated)
     return Source(names, _parts(contents), options, files, first, shared, warnings, first.label)
 
 
@@ -193,7 +202,8 @@ def _chunk(content: Content, block: Block, rows: slice, part: int, start: int) -
     for name, value in content.constants.items():
         columns[name] = pa.repeat(pa.scalar(value, pa.string()), len(origin.places))
     chunk = RawChunk(_simplified(columns), origin)
-    _check_cell_sizes(chunk)
+    if not content.logged:  # whose cells the server has taken, within a limit of its own
+        _check_cell_sizes(chunk)
     return chunk
 
 

@@ -3,14 +3,15 @@
 import datetime as dt
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
 from polylogit.data.chunk import RawChunk
+from polylogit.data.options import ReadOptions
 from polylogit.data.source import Source
 from polylogit.data.type_counts import Known, TypeCounts, count_types
-from polylogit.dates import ISO, STRPTIME_FIRST_YEAR, order_of
+from polylogit.dates import ISO, RIVAL_ORDERS, STRPTIME_FIRST_YEAR, order_of
 from polylogit.errors import DataError, Option, Part, quoted
 from polylogit.missing import Missing
 from polylogit.numerals import PERCENT
@@ -26,6 +27,7 @@ K = TypeVar("K")
 
 _STRINGS = ("string", "label", "verbatim")
 _NEAR_YEARS, _FAR_YEARS = 30, 50  # ahead of today: how far dates may lie, and how far they do not
+_SEVERAL_OFFSETS = frozenset({0, 60})  # any two tell a model to refuse a time that has none
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,44 @@ def choose_formats(
     """For each `wanted` column. None leaves its kind to its cells."""
     options = source.options
     missing = Missing.of(options.missing)
+    inherited = {}
+    for served in source.served.used if source.served else ():
+        found = _inherited(replace(served, missing=missing), options)
+        if found and wanted.get(served.name) == found.kind:
+            inherited[served.name] = found
+    undecided = {name: kind for name, kind in wanted.items() if name not in inherited}
+    formats = inherited | _from_cells(raw, source, undecided, missing)
+    return {name: formats[name] for name in wanted}
+
+
+def _inherited(served: Field, options: ReadOptions) -> ColumnFormat | None:
+    """A logged column is written as the served model took it, unless an option says otherwise.
+
+    The log's reader gives its values, so the format only says which requests the new model takes.
+    """
+    if isinstance(served, NumberField):
+        decimal = options.decimal or served.decimal or "."
+        return ColumnFormat("number", replace(served, stated_decimal=decimal, span=None), TypeCounts())
+    if isinstance(served, DateField):
+        pattern = options.date_format or _in_order(served.format, options.date_order)
+        offsets = _SEVERAL_OFFSETS if served.utc_offset is None else frozenset({served.utc_offset} - {0})
+        return ColumnFormat("date", replace(served, format=pattern), TypeCounts(utc_offsets=offsets))
+    if isinstance(served, VectorField):
+        return ColumnFormat("vector", served, TypeCounts())
+    return None
+
+
+def _in_order(pattern: str, order: str | None) -> str:
+    """The date format, with its day and month exchanged if they stand in the rival order."""
+    if order is None or order_of(pattern) != RIVAL_ORDERS[order]:
+        return pattern
+    return "%m".join(part.replace("%m", "%d") for part in pattern.split("%d"))
+
+
+def _from_cells(
+    raw: Rows[RawChunk], source: Source, wanted: Mapping[str, Wanted | None], missing: Missing
+) -> dict[str, ColumnFormat]:
+    options = source.options
     counted = [name for name, kind in wanted.items() if kind not in _STRINGS]
     known = Known(missing, {name for name, kind in wanted.items() if kind == "number"}, options.date_format)
     counts = dict.fromkeys(wanted, TypeCounts())

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from polylogit.data.source import Source
 from polylogit.dates import days
 from polylogit.errors import DataError, Option, Part, PolylogitError, RowError, listed, quoted
+from polylogit.schema.fields import Field
 from polylogit.schema.names import find_column
 from polylogit.table import Array, Strings, Table
 
@@ -27,6 +28,10 @@ _READ_AS: dict[str, Wanted] = {
     "numeric": "number",
     "categorical": "string",
     "text": "string",
+    # Kinds that only a served model's schema gives
+    "date": "date",
+    "vector": "vector",
+    "string": "string",
 }
 
 
@@ -37,8 +42,11 @@ class Roles:
     group: str | None
     time: str | None
     features: list[str]  # the model's columns, in order
-    chosen: Mapping[str, str]  # by column, the option that named it
+    layout: list[str]  # the columns of a row that has its label and no header
+    chosen: Mapping[str, str]  # by column, the option that named it, or else its kind in the served model
     strings: Collection[str] = ()  # columns that the input declares to hold no numbers or dates
+    # From a prediction log: the served model's fields, but for those that an option gives another use.
+    inherited: Mapping[str, Field] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: Source, options: Mapping[str, Cols]) -> "Roles":
@@ -63,8 +71,12 @@ class Roles:
             raise PolylogitError(*_given_twice(source.key, "on", chosen[source.key]))
         if source.key is not None and source.key not in source.index:
             chosen.setdefault(source.key, "on")
-        declared = [name for name in source.first.categorical if name not in source.index]
-        chosen |= {name: "categorical" for name in declared if name not in chosen}
+        declared = dict.fromkeys(source.first.categorical, "categorical")
+        if source.logged:
+            declared |= dict.fromkeys(source.logged.numeric, "numeric")
+        for name, kind in declared.items():
+            if name not in source.index:
+                chosen.setdefault(name, kind)
         column = {option: name for name, option in chosen.items()}
         if source.label not in (None, column["label"]):
             raise PolylogitError(
@@ -83,9 +95,19 @@ class Roles:
                 ".",
                 code="no_features",
             )
-        others = (column.get("weight"), column.get("group"), column.get("time"))
+        inherited = _inherited(source, chosen)
+        for name, served in inherited.items():
+            chosen.setdefault(name, served.kind)
         return cls(
-            column["label"], *others, features, chosen, frozenset(source.first.strings) - chosen.keys()
+            label=column["label"],
+            weight=column.get("weight"),
+            group=column.get("group"),
+            time=column.get("time"),
+            features=features,
+            layout=_served_layout(source, features, column["label"]) or columns,
+            chosen=chosen,
+            strings=frozenset(source.first.strings) - chosen.keys(),
+            inherited=inherited,
         )
 
     @property
@@ -93,13 +115,23 @@ class Roles:
         """How to read each column that is used. None leaves it to the cells."""
         named = [name for name, option in self.chosen.items() if option not in ("drop", "on")]
         options = dict.fromkeys(self.strings, "categorical") | dict(self.chosen)
-        return {name: _READ_AS.get(options.get(name, "")) for name in self.features + named}
+        wanted = {name: _READ_AS.get(options.get(name, "")) for name in self.features + named}
+        for name in filter(self.keeps_only_its_place, self.inherited):
+            wanted[name] = "verbatim"
+        return wanted
+
+    def keeps_only_its_place(self, name: str) -> bool:
+        """Whether a served model's column is ignored or is the key, so its cells may hold anything."""
+        if name not in self.inherited:
+            return False
+        return bool(self.inherited[name].ignored) or self.chosen[name] == "on"
 
     def by_option(self) -> dict[str, list[str]]:
         """The columns that each option named."""
         columns: dict[str, list[str]] = {}
         for name, option in self.chosen.items():
-            columns.setdefault(option, []).append(name)
+            if option == "on" or name not in self.inherited:
+                columns.setdefault(option, []).append(name)
         return columns
 
     def labels(self, table: Table) -> Strings:
@@ -140,6 +172,24 @@ class Roles:
                 Option("time"), f" needs a column of dates or numbers, and {quoted(self.time)} is neither."
             )
         return days(times) if times.dtype.kind == "M" else times.astype(np.float64)
+
+
+def _inherited(source: Source, chosen: Mapping[str, str]) -> dict[str, Field]:
+    inherited = {}
+    for served in source.served.fields if source.served else ():
+        option = chosen.get(served.name)
+        if option in (None, "on") or (option == served.kind and not served.ignored):
+            inherited[served.name] = served
+    return inherited
+
+
+def _served_layout(source: Source, features: list[str], label: str) -> list[str]:
+    """That of the served model's training file, if the new model has the same columns."""
+    served = source.served
+    if served is None or served.names != features or served.label not in served.training.columns:
+        return []
+    layout = [label if name == served.label else name for name in served.training.columns]
+    return layout if layout.count(label) == 1 else []
 
 
 def _given_twice(name: str, first: str, second: str) -> list[Part]:

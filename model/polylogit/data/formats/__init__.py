@@ -35,10 +35,12 @@ class Block:
 class Logged:
     """What only a prediction log says of its columns."""
 
+    schema: Schema | None  # of the newest version whose schema it holds
     own: Sequence[str]  # those that are fields of its lines, and were not sent
     in_lists: Collection[str]  # those that have a place in rows that were sent as lists
-    extra: Sequence[str]  # those that no served model can have used
+    extra: Sequence[str]  # those that the served model did not have
     seldom_sent: Sequence[str]  # those that some rows came without
+    numeric: Sequence[str]  # without a schema: those of numbers, of which some were sent with a unit
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,35 @@
-"""The server's prediction log as a table, with a row for each row that was asked."""
+"""The server's prediction log as a table, with one row per prediction.
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+Each cell is read by the logged schema of the version that answered it. The newest schema gives the columns.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from itertools import chain, filterfalse
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from polylogit.data import limits
 from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, Logged, column_names, log_columns, log_lines
+from polylogit.data.formats import Block, Content, Logged, log_cells, log_guesses, log_lines
 from polylogit.data.formats.log_columns import LogLayout
-from polylogit.data.formats.log_lines import Requests, Span
-from polylogit.data.formats.log_survey import Asked, LogFile, survey
-from polylogit.data.objects import from_python
-from polylogit.errors import DataError, PolylogitWarning, listed
+from polylogit.data.formats.log_lines import Request, Span
+from polylogit.data.formats.log_statistics import LogFile, LoggedRowStats, gather_statistics
+from polylogit.errors import DataError, PolylogitWarning, RowError, listed
+from polylogit.schema.fields import Field
+from polylogit.schema.indexed import IndexedField, is_index
+from polylogit.schema.names import find_name
+from polylogit.schema.numbers import CellError
 from polylogit.schema.schema import Schema
 from polylogit.schema.spelling import folded
+from polylogit.table import Origin
 
 # The fields of a line that an option may name as a column, as in `--on request_id`. They are no features.
 _OWN_FIELDS = ("request_id", "time")
-_SPARSE = pa.map_(pa.int64(), pa.float64())
+_FRAME_INDEX = ("__index_level_", "Unnamed: 0")
 
 
 def holds_log(files: Sequence[File]) -> bool:
@@ -31,106 +39,268 @@ def holds_log(files: Sequence[File]) -> bool:
         return False
     for file in others:
         if not log_lines.is_only_begun(file):
-            raise DataError(f"{file.name} is no prediction log, unlike the other files. Leave it out.")
+            message = f"{file.name} is no prediction log, unlike the other files. Leave it out."
+            raise DataError(message, code="invalid_log")
     return True
 
 
-def open_files(files: Sequence[File], schema: Schema | None) -> list[Content]:
-    """The files are opened together, since one may name the columns of another's rows."""
-    found = survey(files)
-    layout = LogLayout.of(found.asked, schema)
-    # A key of the records or a column of the model, such as `time`, comes before the field of that name.
-    taken = set(map(folded, [*layout.names, *(schema.names if schema else ())]))
-    own = [name for name in _OWN_FIELDS if name not in taken]
-    names = column_names([*layout.names, *own], files[0].name)
-    reader = _Reader(found.model, layout, own, log_columns.flags(layout, found.asked))
-    logged = _logged(layout, found.asked, own)
-    codes = log_columns.codes(layout, found.asked, files[0].options)
+def open_files(files: Sequence[File], model: Schema | None) -> list[Content]:
+    """The files are opened together, since one may hold the schema of another's rows."""
+    options = files[0].options
+    found = gather_statistics(files)
+    layout = LogLayout(found.versions, model)
+    limits.check_width(len(layout.names), files[0].name)
+    schemaless = [digest for digest, each in found.versions.items() if not each.schema]
+    guessed = log_guesses.guess_kinds(
+        [(found.versions[digest], layout.names_by_place(digest)) for digest in schemaless], options
+    )
+    names, logged = _columns(layout, found.versions, guessed)
+    key = find_name(str(options.on), names) if options.on is not None else None
+    reader = _Reader(found.model, layout, names, logged.own, guessed.flags, key)
+    warnings = [
+        *layout.warnings,
+        *reader.misfit_warnings(found.files),
+        *reader.index_warnings(found.versions),
+    ]
     return [
         Content(
-            each.file.name,
+            log.file.name,
             names,
-            _parts(reader, each),
+            [partial(reader.blocks, log.file, spans) for spans in _parts(log)],
+            header_rows=_header_rows(layout.served),
             unit="line",
-            strings=codes,
-            index=[*logged.extra, *own],
-            warnings=[
-                *(map(PolylogitWarning, layout.warnings) if each is found.files[0] else ()),
-                *_of_torn_lines(each),
-            ],
+            strings=[name for name in guessed.codes if name not in reader.fields],
+            index=[*logged.extra, *logged.own],
+            warnings=[*(warnings if log is found.files[0] else ()), *_torn_line_warnings(log)],
             logged=logged,
         )
-        for each in found.files
+        for log in found.files
     ]
 
 
-def _logged(layout: LogLayout, asked: Mapping[str, Asked], own: list[str]) -> Logged:
-    in_lists = {layout.of_keys.get(key, key) for keys in layout.of_lists.values() for key in keys}
-    read = {digest: each for digest, each in asked.items() if each.records or digest in layout.of_lists}
-    always = [log_columns.always_sent(layout, digest, each) for digest, each in read.items()]
-    maybe_used = {layout.sparse} if layout.sparse else in_lists.union(*always)
-    return Logged(
+def _columns(
+    layout: LogLayout, versions: Mapping[str, LoggedRowStats], guessed: log_guesses.GuessedKinds
+) -> tuple[list[str], Logged]:
+    """The names of the table's columns, and what each is."""
+    sent: Counter[str | None] = Counter()
+    total = 0
+    in_lists = set[str | None]()
+    in_every_row = set[str | None]()  # of some version
+    for digest, stats in versions.items():
+        counts, rows = layout.row_counts(digest, stats)
+        sent.update(counts)
+        total += rows
+        in_lists.update(map(layout.name_of, layout.versions[digest].list_keys or ()))
+        in_every_row.update(name for name in layout.names if counts[name] >= rows > 0)
+    features: set[str | None]
+    if layout.sparse:
+        features = {layout.sparse}
+    elif layout.served:
+        features = in_lists = set(map(layout.name_of, layout.served.names))
+    else:
+        features = in_lists | {name for name in in_every_row if not str(name).startswith(_FRAME_INDEX)}
+
+    # A feature such as `time`, or a key that most rows have, comes before the line's field of that name.
+    taken = [name for name in layout.names if name in features or 2 * sent[name] > total]
+    taken += layout.model.names if layout.model else []
+    own = [name for name in _OWN_FIELDS if name not in map(folded, taken)]
+    names = [name for name in layout.names if folded(name) not in own]
+    logged = Logged(
+        schema=layout.served,
         own=own,
-        in_lists=in_lists,
-        extra=[name for name in layout.names if name not in maybe_used],
-        seldom_sent=[name for name in layout.names if not all(name in each for each in always)],
+        in_lists=[name for name in names if name in in_lists],
+        extra=[name for name in names if name not in features],
+        seldom_sent=[name for name in names if sent[name] < total],
+        numeric=[] if layout.served else guessed.amounts,
     )
+    return [*names, *own], logged
 
 
-def _of_torn_lines(log: LogFile) -> list[PolylogitWarning]:
+def _header_rows(served: Schema | None) -> int:
+    """As in the served model's training file, so that a new model takes the same headers."""
+    if served is None:
+        return 1
+    if served.training.header_rows is None:
+        return 0 if served.disregards([]) else 1
+    return served.training.header_rows
+
+
+def _parts(log: LogFile) -> list[list[Span]]:
+    """A compressed file can be read only from its start."""
+    if log.spans and log.file.packed:
+        return [log.spans]
+    return [[span] for span in log.spans]
+
+
+def _torn_line_warnings(log: LogFile) -> list[PolylogitWarning]:
     if not log.torn:
         return []
     lines = f"line {log.torn[0]} is" if len(log.torn) == 1 else f"lines {listed(log.torn, 5)} are"
     return [PolylogitWarning(f"In {log.file.name}, {lines} cut short, and left out.", code="torn_line")]
 
 
-def _parts(reader: "_Reader", log: LogFile) -> list[partial[Iterator[Block]]]:
-    """A compressed file can be read only from its start."""
-    groups = [log.spans] if log.file.packed and log.spans else [[span] for span in log.spans]
-    return [partial(reader.blocks, log.file, spans, frozenset(log.torn)) for spans in groups]
+class _Row(NamedTuple):
+    line: int
+    request: Request
+    record: dict[str, Any]
 
 
-@dataclass(frozen=True)
 class _Reader:
-    model: str
-    layout: LogLayout
-    own: list[str]
-    flags: list[str]
+    def __init__(
+        self,
+        model: str,
+        layout: LogLayout,
+        names: list[str],
+        own: Sequence[str],
+        flags: Collection[str],
+        key: str | None,
+    ) -> None:
+        """`key` is the column that labels are joined by. As a number, it could lose digits."""
+        self._model = model
+        self._layout = layout
+        self._names = names
+        self._own = own
+        self._flags = flags
+        self._of_model = self._used_fields(layout.model)
+        self._of_versions = {
+            digest: self._used_fields(each.schema) for digest, each in layout.versions.items()
+        }
+        self.fields = {
+            name: field
+            for name, field in self._used_fields(layout.served).items()
+            if name != key and _is_alike(field, self._of_model.get(name, field))
+        }
+        """Of the columns that are given as values. The others are given as they were sent."""
 
-    def blocks(self, file: File, spans: list[Span], torn: frozenset[int]) -> Iterator[Block]:
-        names = [*self.layout.names, *self.own]
-        step = limits.chunk_rows(8 * len(names))
-        for requests in log_lines.read(file, spans, torn):
-            places, records = self._records(requests)
-            for at in range(0, len(records), step):
-                some = records[at : at + step]
-                columns = [self._column(name, [record.get(name) for record in some]) for name in names]
-                yield Block(columns, np.array(places[at : at + step]))
+    def _used_fields(self, schema: Schema | None) -> dict[str, Field]:
+        if schema is None or self._layout.sparse or isinstance(schema.fields[0], IndexedField):
+            return {}
+        return {name: field for field in schema.used if (name := self._layout.name_of(field.name))}
 
-    def _records(self, requests: Requests) -> tuple[list[int], list[dict[str, Any]]]:
-        """The model's rows, and the line of each."""
-        places = []
-        records = []
-        for at, request in requests.items():
-            if request is None or request.model != self.model:
-                continue
-            own = {name: getattr(request, name) for name in self.own}
-            for row in request.inputs:
-                if (record := self.layout.record(request.digest, row)) is not None:
-                    record.update(own)
-                    records.append(record)
-                    places.append(at)
-        return places, records
+    def blocks(self, file: File, spans: list[Span], misfits: Counter[str] | None = None) -> Iterator[Block]:
+        """`misfits` counts, by column, the cells of other versions that the newest would refuse."""
+        step = limits.chunk_rows(8 * len(self._names))
+        for requests in log_lines.read(file, spans):
+            rows = list(self._rows(requests))
+            for start in range(0, len(rows), step):
+                some = rows[start : start + step]
+                lines = np.array([row.line for row in some])
+                with Origin(file.name, "line", lines).locating():
+                    columns = self._arrays(some, Counter() if misfits is None else misfits)
+                yield Block(columns, lines)
 
-    def _column(self, name: str, cells: list[Any]) -> pa.Array:
-        if name == self.layout.sparse:
-            return pa.array(cells, _SPARSE)
-        if name in self.flags:
-            cells = [int(cell) if isinstance(cell, bool) else cell for cell in cells]
-        if list in map(type, cells):  # a tensor's missing vector is logged as a list of nulls
-            cells = [None if _is_all_null(cell) else cell for cell in cells]
-        return from_python(cells)
+    def _rows(self, requests: log_lines.Requests) -> Iterator[_Row]:
+        for line, request in requests.items():
+            if request is not None and request.model == self._model:
+                for record in map(self._layout.versions[request.digest].record, request.inputs):
+                    if record is not None:
+                        yield _Row(line, request, record)
+
+    def _arrays(self, rows: list[_Row], misfits: Counter[str]) -> list[pa.Array]:
+        cells = self._cells(rows)
+        of_digests = defaultdict(list)
+        for at, row in enumerate(rows):
+            of_digests[row.request.digest].append(at)
+        columns = []
+        for name in self._names:
+            if name in self._own:
+                column = pa.array([getattr(row.request, name) for row in rows], pa.string())
+            elif name == self._layout.sparse:
+                column = log_cells.sparse_column([row.record for row in rows], self._known_indices())
+            elif name in self.fields:
+                values = self._values(name, cells[name], of_digests, misfits)
+                column = log_cells.typed_column(self.fields[name], values, self._of_model.get(name))
+            elif name in cells:
+                column = log_cells.column_as_sent(cells[name], name in self._flags)
+            else:
+                column = pa.nulls(len(rows), pa.string())
+            columns.append(column)
+        return columns
+
+    def _cells(self, rows: list[_Row]) -> dict[str | None, list[Any]]:
+        """By column. Most records have the same keys, whose columns are then sought only once."""
+        cells: dict[str | None, list[Any]] = defaultdict(lambda: [None] * len(rows))
+        columns: dict[tuple[str, tuple[str, ...]], list[tuple[str, list[Any]]]] = {}
+        for at, (_, request, record) in enumerate(rows):
+            keys = tuple(filterfalse(is_index, record) if self._layout.sparse else record)
+            shape = (request.digest, keys)
+            if shape not in columns:
+                names = self._layout.names_of(*shape)
+                columns[shape] = [(key, cells[name]) for key, name in zip(keys, names, strict=True) if name]
+            for key, column in columns[shape]:
+                column[at] = record[key]
+        return cells
+
+    def _values(
+        self, name: str, cells: list[Any], of_digests: Mapping[str, list[int]], misfits: Counter[str]
+    ) -> list[Any]:
+        values: list[Any] = [None] * len(cells)
+        for digest, rows in of_digests.items():
+            sent = [cells[at] for at in rows]
+            if field := self._own_field(digest, name):
+                try:
+                    read = log_cells.values_of(field, sent)
+                except RowError as error:
+                    raise error.at(rows[error.row]) from None
+            else:
+                read = [_fitted(self.fields[name], cell, misfits) for cell in sent]
+            for at, value in zip(rows, read, strict=True):
+                values[at] = value
+        return values
+
+    def _own_field(self, digest: str, name: str) -> Field | None:
+        """The field by which this version read a column, unless the newest reads another kind there."""
+        field = self._of_versions[digest].get(name)
+        return field if field and _is_alike(field, self.fields[name]) else None
+
+    def _known_indices(self) -> range | None:
+        """Of LIBSVM rows. Any other index was an extra key to the server."""
+        if self._layout.served is None:
+            return None
+        fields = [schema.fields[0] for schema in (self._layout.served, self._layout.model) if schema]
+        indexed = [field for field in fields if isinstance(field, IndexedField)]
+        return range(min(each.first for each in indexed), max(each.first + each.size for each in indexed))
+
+    def index_warnings(self, versions: Mapping[str, LoggedRowStats]) -> list[PolylogitWarning]:
+        known = self._known_indices() if self._layout.sparse else None
+        if known is None or self._layout.model:
+            return []
+        sent = map(int, filter(is_index, chain.from_iterable(each.keys for each in versions.values())))
+        unknown = sorted({index for index in sent if index not in known})
+        if not unknown:
+            return []
+        message = (
+            f"Indices outside the served model's {known[0]} to {known[-1]} are left out: {listed(unknown)}."
+        )
+        return [PolylogitWarning(message, code="extra_keys")]
+
+    def misfit_warnings(self, files: Sequence[LogFile]) -> list[PolylogitWarning]:
+        """This takes a pass of its own, where some version read a column otherwise than the newest."""
+        if all(self._own_field(digest, name) for digest in self._of_versions for name in self.fields):
+            return []
+        misfits: Counter[str] = Counter()
+        for log in files:
+            for spans in _parts(log):
+                for _ in self.blocks(log.file, spans, misfits):
+                    pass
+        if not misfits:
+            return []
+        message = (
+            f"Other versions took cells in {listed(misfits)} that the newest would refuse. "
+            f"They count as missing: {misfits.total():,}."
+        )
+        return [PolylogitWarning(message, code="changed_columns", column=next(iter(misfits)))]
 
 
-def _is_all_null(cell: Any) -> bool:
-    return isinstance(cell, list) and cell.count(None) == len(cell)
+def _is_alike(first: Field, second: Field) -> bool:
+    return (first.kind, first.size) == (second.kind, second.size)
+
+
+def _fitted(field: Field, cell: Any, misfits: Counter[str]) -> Any:
+    """The value of a cell that was sent to another version, to which "7" may have been a category."""
+    try:
+        is_number_as_text = isinstance(cell, str) and field.is_numeric
+        return log_cells.value_of(field, field.parse(cell) if is_number_as_text else cell)
+    except CellError:
+        misfits[field.name] += 1
+        return None

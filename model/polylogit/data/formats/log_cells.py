@@ -1,0 +1,123 @@
+"""Logged cells as the values that the server took them for, and those values as Arrow columns."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from polylogit.data.cells import as_text
+from polylogit.data.objects import from_python, mixed
+from polylogit.numerals import PERCENT
+from polylogit.schema.date_field import DateField
+from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, Field, VectorField
+from polylogit.schema.indexed import is_index
+from polylogit.schema.number_field import NumberField
+from polylogit.schema.numbers import CellError, all_plain
+from polylogit.table import Array
+
+_SPARSE = pa.map_(pa.int64(), pa.float64())
+_EXACT_BELOW = 2**53  # past this, a float is several whole numbers
+
+
+def value_of(field: Field, cell: Any) -> Any:
+    """A number, a moment in UTC, a list of numbers, a level or a text. None is missing."""
+    if cell is None:
+        return None
+    if isinstance(field, CategoryField):
+        code = field.read(cell)
+        if code == MISSING:
+            return None
+        return field.spell(cell) if code == UNSEEN else field.levels[code]
+    if isinstance(field, DateField):
+        is_missing = math.isnan(field.read(cell))
+        moment = None if is_missing else field.parse(str(cell))  # days, as a float, lose microseconds
+        return moment and field.in_utc(moment)
+    value = field.read(cell)
+    if isinstance(field, NumberField) and value in field.missing.numbers:
+        return None
+    return value
+
+
+def values_of(field: Field, cells: list[Any]) -> list[Any]:
+    """The same for a column of cells that this field has taken. Any other is a RowError."""
+    if isinstance(field, NumberField) and not field.missing.numbers and all_plain(cells):
+        return cells
+    known: dict[str, Any] = {}
+    values: list[Any] = []
+    try:
+        for cell in cells:
+            if type(cell) is not str:
+                values.append(value_of(field, cell))
+                continue
+            if cell not in known:
+                known[cell] = value_of(field, cell)
+            values.append(known[cell])
+    except CellError as error:
+        raise error.at(len(values), field.name) from None
+    return values
+
+
+def typed_column(field: Field, values: list[Any], reader: Field | None) -> pa.Array:
+    """`reader` is the column's field in the model that the rows are read for. In training there is none."""
+    if isinstance(field, NumberField):
+        numbers = np.array(values, np.float64)
+        if isinstance(reader, NumberField) and reader.unit == PERCENT:
+            return _with_percent_signs(numbers, [field, reader])
+        return pa.array(numbers, from_pandas=True)
+    if isinstance(field, DateField):
+        return pa.array(values, pa.timestamp("us", "UTC"))
+    if isinstance(field, VectorField):
+        vectors = [_vector(value, None if reader else field.example) for value in values]
+        return pa.array(vectors, pa.list_(pa.float64()))
+    return pa.array(values, pa.string())
+
+
+def _with_percent_signs(numbers: Array, fields: Sequence[NumberField]) -> pa.Array:
+    """1750% keeps its sign, where the model would refuse a bare 17.5."""
+    needs_sign = np.zeros(len(numbers), bool)
+    for field in fields:
+        needs_sign |= field.lacks_percent_sign(numbers)
+    if not needs_sign.any():
+        return pa.array(numbers, from_pandas=True)
+    pairs = zip(numbers.tolist(), needs_sign, strict=True)
+    return from_python([f"{100 * number:.15e}%" if is_far else number for number, is_far in pairs])
+
+
+def _vector(numbers: list[float] | None, means: list[float] | None) -> list[float] | None:
+    """Training takes no list with gaps, so there the `means` fill them, as they did in the server."""
+    if numbers is None or all(map(math.isnan, numbers)):
+        return None
+    if means is None or not any(map(math.isnan, numbers)):
+        return numbers
+    return [mean if math.isnan(number) else number for number, mean in zip(numbers, means, strict=True)]
+
+
+def column_as_sent(cells: list[Any], is_flag: bool) -> pa.Array:
+    """Cells that no field has read, which may hold anything."""
+    if is_flag:
+        cells = [int(cell) if isinstance(cell, bool) else cell for cell in cells]
+    if list in map(type, cells):  # a tensor's missing vector is logged as a list of nulls
+        cells = [None if _is_all_null(cell) else cell for cell in cells]
+    column = from_python(cells)
+    if pa.types.is_floating(column.type) and (np.abs(np.asarray(column)) >= _EXACT_BELOW).any():
+        return mixed(column, as_text(column))  # as a key it matches no label, and stops no join
+    return column
+
+
+def _is_all_null(cell: Any) -> bool:
+    return isinstance(cell, list) and cell.count(None) == len(cell)
+
+
+def sparse_column(records: Sequence[Mapping[str, Any]], known: range | None) -> pa.Array:
+    """The entries of LIBSVM rows, without the indices that are not `known`. Those of one index add up."""
+    rows = []
+    for record in records:
+        entries: dict[int, float] = {}
+        for key, value in record.items():
+            is_entry = type(value) in (int, float) and value and is_index(key)
+            if is_entry and (known is None or int(key) in known):
+                entries[int(key)] = entries.get(int(key), 0.0) + value
+        rows.append(sorted(entries.items()))
+    return pa.array(rows, _SPARSE)
