@@ -9,7 +9,8 @@ import numpy as np
 from polylogit.dates import ISO, day_text
 from polylogit.errors import DataError, Option, PolylogitError, alternatives, listed, quoted
 from polylogit.schema.date_field import DateField
-from polylogit.schema.fields import CONSTANT
+from polylogit.schema.fields import CONSTANT, CategoryField, Field, TextField, VectorField
+from polylogit.schema.indexed import IndexedField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.spelling import LevelSpellings, level_key, visible
 from polylogit.table import Array
@@ -45,6 +46,7 @@ SINGLES_ROWS = 1_000  # from this many rows, a term seen only once is left out o
 
 IDENTIFIER = "an identifier: nearly every row has its own value"
 KEY = "the key that the labels were joined by"
+WAS_CONSTANT = "constant when the served model was trained"
 PLACEHOLDER_DAYS, MAX_PLACEHOLDERS = 40 * 365, 3
 
 
@@ -91,10 +93,14 @@ class Chooser:
 
     def _column(self, name: str, spot_identifiers: bool) -> Column:
         summary = self.survey.columns[name]
+        served = self.roles.inherited.get(name)
+        if served and self.roles.keeps_only_its_place(name):
+            # A constant number is still checked, by a unit and a flag that the log does not hold.
+            return _ignored(served, WAS_CONSTANT if served.ignored == CONSTANT else served.ignored or KEY)
         if isinstance(summary, Indices):
-            return Indexed(
-                name=name, indices=summary.used.tolist(), ignored=None if len(summary.used) else "zero"
-            )
+            return _indexed(name, summary, served)
+        if served and not summary.present:
+            return _ignored(served, "empty")
         if self.roles.chosen.get(name) == "on" and isinstance(summary, Levels):
             return Categorical(name=name, ignored=KEY)
         if self.roles.chosen.get(name) == "on":
@@ -107,6 +113,8 @@ class Chooser:
         kind = self.roles.chosen.get(name)
         if kind is None and self.formats[name].kind == "words":
             kind = "text"
+        if kind == "string":  # another trainer's graph does not say whether it is a category or a text
+            kind = "text" if kind_of_strings(name, summary) == "text" else "categorical"
         if kind is None:
             kind = kind_of_strings(name, summary)
             refuse_unread(name, summary)
@@ -127,7 +135,7 @@ class Chooser:
         if not indicator and (summary.least == summary.greatest).all() and (self.intercept or not any(mean)):
             ignored = CONSTANT
         if isinstance(field, DateField):
-            if self.date_format != ISO:
+            if self.date_format != ISO and name not in self.roles.inherited:
                 _refuse_placeholder_dates(name, summary.days)
             return Date(
                 name=name,
@@ -152,9 +160,9 @@ class Chooser:
             indicator=indicator,
             ignored=ignored,
             format=field.stated_decimal,
-            fractions=None if summary.whole else True,
+            fractions=True if field.decimal or not summary.whole else None,
             grouped=field.grouped,
-            flag=True if is_flag else None,
+            flag=True if is_flag or field.flag else None,
             unit=field.unit or None,
         )
 
@@ -233,6 +241,31 @@ class Chooser:
                 ", or merge classes.",
                 code="too_large",
             )
+
+
+def _ignored(served: Field, reason: str) -> Column:
+    """A column of the served model's kind, which keeps its place in a row."""
+    name = served.name
+    if isinstance(served, CategoryField):
+        return Categorical(name=name, ignored=reason)
+    if isinstance(served, TextField):
+        return Text(name=name, ignored=reason)
+    if isinstance(served, DateField):
+        return Date(name=name, ignored=reason)
+    if isinstance(served, VectorField):
+        return Vector(name=name, fill=[0.0] * served.size, ignored=reason)
+    return Numeric(name=name, fill=0, ignored=reason)
+
+
+def _indexed(name: str, summary: Indices, served: Field | None) -> Indexed:
+    indices = set(summary.used.tolist())
+    if not indices:
+        return Indexed(name=name, ignored="zero")
+    if isinstance(served, IndexedField):  # so that a row that is written out in full keeps its length
+        indices.add(served.first + served.size - 1)
+        if served.first < 1:
+            indices.add(served.first)
+    return Indexed(name=name, indices=sorted(indices))
 
 
 def _first_words(text: str) -> list[str]:
