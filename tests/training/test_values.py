@@ -205,6 +205,22 @@ def test_what_cannot_be_seen_makes_no_class_and_no_level(hidden):
     assert_allclose(model.predict_proba(marked), quick(clean).predict_proba(clean), atol=1e-6)
 
 
+@pytest.mark.parametrize("other", ["ODD", "Odd.", "odd;", "ｏｄｄ"])
+def test_labels_that_are_spelled_almost_alike_are_one_class(other):
+    rows = table(0).assign(y=np.where((Y == "odd") & (GROUP == 1) & (X > 1), other, Y))
+    with pytest.warns(PolylogitWarning, match="count as one class.*categorical='y' keeps them apart"):
+        model = quick(rows)
+    assert_allclose(model.predict_proba(rows), quick(table(0)).predict_proba(rows), atol=1e-6)
+    assert model.evaluate(rows)["unknown_labels"] == {}
+    assert quick(rows, categorical="y").classes == sorted(["even", "odd", other])
+
+
+@pytest.mark.parametrize("classes", [["A", "a"], ["CO", "Co"], ["None", "none"]])
+def test_case_tells_short_codes_apart(classes):
+    with pytest.warns(PolylogitWarning, match="separate classes"):
+        assert quick(table(0).assign(y=classes * (ROWS // 2))).classes == classes
+
+
 def commit(folder, version, *actions):
     (folder / "_delta_log").mkdir(exist_ok=True)
     (folder / "_delta_log" / f"{version:020}.json").write_text("\n".join(map(json.dumps, actions)))

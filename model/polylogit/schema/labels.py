@@ -11,13 +11,16 @@ import numpy as np
 
 from polylogit.decision import LEAST_COST, Costs
 from polylogit.errors import Option, Part, PolylogitError, listed, quoted
-from polylogit.schema.spelling import LevelSpellings
+from polylogit.missing import USUAL
+from polylogit.schema.accents import normalised
+from polylogit.schema.spelling import BOOLEANS, LevelSpellings, Spellings, folded, visible
 from polylogit.table import Array, Strings
 
 Label = bool | int | float | str
 Classes = list[bool] | list[int] | list[float] | list[str]
 
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
+_MAX_KEY_LENGTH = 200
 _FLOAT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 _BOOLEANS = {"false": False, "true": True}
 _COST = Option("cost")
@@ -57,12 +60,23 @@ def class_name(label: Label) -> str:
     return str(label)
 
 
+def label_key(label: str) -> str:
+    """What `Spam`, `spam` and `spam.` share. Case tells short codes apart, as `a` and `A`, and `None` too."""
+    text = visible(label)
+    if len(text) > _MAX_KEY_LENGTH or text in USUAL.among_numbers:
+        return f" {text}"
+    text = normalised("NFKC", text).rstrip(".,;") or text
+    is_word = len(text) > 2 or text.casefold() in BOOLEANS
+    return folded(text) if is_word else text
+
+
 class ClassFinder:
     """Finds a label's class as written, or else the only one that it is another spelling of."""
 
     def __init__(self, classes: Classes) -> None:
         self._classes = classes
         self._spellings = LevelSpellings((str(label), place) for place, label in enumerate(classes))
+        self._by_key = Spellings(self._spellings.exact.items(), [label_key])
         self._floats = {label: place for place, label in enumerate(classes) if isinstance(label, float)}
 
     def __len__(self) -> int:
@@ -73,6 +87,8 @@ class ClassFinder:
         if self._floats and _FLOAT.fullmatch(label.strip()):
             return self._floats.get(float(label), -1)
         found = self._spellings.get(label)
+        if found is None:
+            found = self._by_key.get_loosely(label)
         return -1 if found is None else found
 
     def places(self, labels: Strings) -> Array:

@@ -98,10 +98,7 @@ def holds_classes(schema: Schema, cells: Sequence[str]) -> bool:
 
 
 def _is_label(schema: Schema, cell: str) -> bool:
-    """Some files end every line with a full stop."""
-    text = cell.strip()
-    spellings = (text, text.removesuffix("."), text + ".")
-    return text in schema.missing.among_strings or any(map(schema.is_class, spellings))
+    return cell.strip() in schema.missing.among_strings or schema.is_class(cell)
 
 
 def may_repeat(header: Line) -> bool:

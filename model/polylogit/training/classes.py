@@ -1,18 +1,20 @@
 """From the survey to the model's classes."""
 
+from polylogit.data.source import Source
 from polylogit.errors import DataError, Option, Part, quoted
 from polylogit.missing import USUAL
-from polylogit.schema.labels import Classes, ClassFinder, classes_of
+from polylogit.schema.labels import Classes, ClassFinder, classes_of, label_key
 from polylogit.schema.spelling import visible
+from polylogit.training.roles import Roles
 from polylogit.training.survey import FEW_ROWS, Levels, Survey, merged_levels
 
 MAX_CLASSES = 10_000
 
 
-def choose_classes(
-    survey: Survey, label: str, label_type: type | None, positive: object, states_missing: bool
-) -> Classes:
+def choose_classes(survey: Survey, source: Source, roles: Roles, positive: object) -> Classes:
     """In order, but for the `positive` one of two, which comes second."""
+    label = roles.label
+    label_type = source.type_of(label)
     labels = survey.columns[label]
     assert isinstance(labels, Levels)
 
@@ -38,7 +40,7 @@ def choose_classes(
             code="too_many_classes",
         )
     unclear = sorted(USUAL.among_strings.intersection(labels.counts))
-    if unclear and not states_missing:
+    if unclear and source.options.missing is None:
         raise refusal(
             f"has {quoted(unclear[0])}, which may be a class or mark a row with no label. Pass ",
             Option("missing", unclear[0]),
@@ -47,7 +49,9 @@ def choose_classes(
             " to keep it as a class.",
             code="ambiguous_label",
         )
-    classes = classes_of(merged_levels(labels.counts, visible), label_type)
+    classes = classes_of(
+        merged_levels(labels.counts, visible if roles.labels_as_written else label_key), label_type
+    )
     if len(classes) < 2:
         raise refusal(
             f"has only one class, {quoted(classes[0])}. A classifier needs two or more.", code="one_class"

@@ -4,9 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
-from polylogit.dates import ISO, day_text
+from polylogit.dates import ISO
 from polylogit.errors import DataError, Option, PolylogitError, alternatives, listed, quoted
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CONSTANT, CategoryField, Field, TextField, VectorField
@@ -16,7 +14,7 @@ from polylogit.schema.spelling import LevelSpellings, level_key, visible
 from polylogit.table import Array
 from polylogit.training.formats import ColumnFormat
 from polylogit.training.kinds import ID_NAME, kind_of_strings
-from polylogit.training.lookalikes import refuse_unread
+from polylogit.training.lookalikes import placeholder_date, refuse_unread
 from polylogit.training.roles import Roles
 from polylogit.training.survey import (
     FEW_ROWS,
@@ -47,7 +45,6 @@ SINGLES_ROWS = 1_000  # from this many rows, a term seen only once is left out o
 IDENTIFIER = "an identifier: nearly every row has its own value"
 KEY = "the key that the labels were joined by"
 WAS_CONSTANT = "constant when the served model was trained"
-PLACEHOLDER_DAYS, MAX_PLACEHOLDERS = 40 * 365, 3
 
 
 @dataclass(frozen=True)
@@ -279,12 +276,7 @@ def _level_key(level: str) -> str:
 
 
 def _refuse_placeholder_dates(name: str, days: Array) -> None:
-    """A few days that lie far from all the others, as 9999-12-31 does, would flatten the column's slope."""
-    middle = (len(days) - 1) // 2
-    distances = np.abs(days - days[middle])
-    is_far = distances > max(PLACEHOLDER_DAYS, 10 * np.sort(distances)[middle])
-    if 0 < np.count_nonzero(is_far) <= min(MAX_PLACEHOLDERS, len(days) // 3):
-        day = day_text(days[distances.argmax()])
+    if day := placeholder_date(days):
         raise DataError(
             f"In column {quoted(name)}, {day} lies far from all the other dates. "
             "If it stands for no date, pass ",

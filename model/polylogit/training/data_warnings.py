@@ -5,14 +5,16 @@ from itertools import islice
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.data.source import Source
-from polylogit.errors import Option, PolylogitWarning, any_of, listed, quoted
+from polylogit.errors import Option, Part, PolylogitWarning, any_of, listed, quoted
 from polylogit.numerals import is_figure
 from polylogit.schema.accents import normalised
-from polylogit.schema.spelling import folded
+from polylogit.schema.labels import label_key
+from polylogit.schema.spelling import folded, visible
 from polylogit.training.formats import ColumnFormat
 from polylogit.training.kinds import ID_NAME
-from polylogit.training.lookalikes import unread_figure
-from polylogit.training.survey import FEW_ROWS, Levels, Survey
+from polylogit.training.lookalikes import placeholder_date, unread_figure
+from polylogit.training.roles import Roles
+from polylogit.training.survey import FEW_ROWS, Levels, Numbers, Survey
 from polylogit.transforms.columns import Column
 from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.one_hot import Categorical
@@ -22,10 +24,9 @@ FIGURES_TO_A_WORD = 4  # distinct values; codes such as playing cards or ticket 
 
 
 def data_warnings(
-    survey: Survey, metadata: Metadata, formats: Mapping[str, ColumnFormat], chosen: Collection[str]
+    survey: Survey, metadata: Metadata, formats: Mapping[str, ColumnFormat], roles: Roles
 ) -> Iterator[PolylogitWarning]:
-    """`chosen` holds the columns whose kind the user named."""
-    label = metadata.label
+    label = roles.label
     if survey.unlabelled:
         rows = "1 row has" if survey.unlabelled == 1 else f"{survey.unlabelled:,} rows have"
         yield PolylogitWarning(
@@ -35,16 +36,36 @@ def data_warnings(
     if survey.rows > FEW_ROWS and 3 * classes > survey.rows:
         message = f"The label has {classes:,} classes in {survey.rows:,} rows. Is it a measurement?"
         yield PolylogitWarning(message, code="many_classes", column=label)
-    if alike := _alike(map(str, metadata.classes), _label_key):
-        message = f"These labels are spelled almost alike, and are separate classes: {listed(alike)}."
-        yield PolylogitWarning(message, code="similar_values", column=label)
+    if not roles.labels_as_written:
+        yield from _of_labels(roles.label, survey, metadata)
     for column in metadata.columns:
         if isinstance(column, Categorical) and (alike := _alike(column.levels + column.rare, folded)):
             message = f"In column {quoted(column.name)}, these are separate categories: {listed(alike)}."
             yield PolylogitWarning(message, code="similar_values", column=column.name)
         summary = survey.columns[column.name]
-        if column.name not in chosen and isinstance(summary, Levels) and summary.present:
+        if isinstance(summary, Numbers) and column.name in roles.inherited and len(summary.days):
+            yield from _of_logged_dates(column.name, summary)
+        if column.name not in roles.chosen and isinstance(summary, Levels) and summary.present:
             yield from islice(_of_strings(column, summary, formats[column.name]), 1)
+
+
+def _of_labels(label: str, survey: Survey, metadata: Metadata) -> Iterator[PolylogitWarning]:
+    labels = survey.columns[label]
+    assert isinstance(labels, Levels)
+    if merged := _alike(sorted(set(map(visible, labels.counts or ()))), label_key):
+        message = f"These labels are spelled almost alike, and count as one class: {listed(merged)}. "
+        remedy: list[Part] = [Option("categorical", label), " keeps them apart."]
+        yield PolylogitWarning(message, *remedy, code="merged_labels", column=label)
+    if alike := _alike(map(str, metadata.classes), _label_key):
+        message = f"These labels are spelled almost alike, and are separate classes: {listed(alike)}."
+        yield PolylogitWarning(message, code="similar_values", column=label)
+
+
+def _of_logged_dates(name: str, summary: Numbers) -> Iterator[PolylogitWarning]:
+    """No request that was answered may stop training, so this is no refusal."""
+    if day := placeholder_date(summary.days):
+        message = f"In column {quoted(name)}, {day} lies far from all the other dates. If it is none, pass "
+        yield PolylogitWarning(message, Option("missing", day), ".", code="placeholder_date", column=name)
 
 
 def log_warnings(

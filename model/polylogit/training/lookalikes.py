@@ -1,12 +1,16 @@
-"""Strings that look like numbers or dates, as against identifiers and words."""
+"""Cells that are not what they seem: numbers and dates among strings, and placeholders among dates."""
 
 import calendar
 import re
 from collections import Counter
 
+import numpy as np
+
+from polylogit.dates import day_text
 from polylogit.errors import DataError, Option, Part, any_of, quoted
 from polylogit.numerals import quantity
 from polylogit.schema.accents import normalised
+from polylogit.table import Array
 from polylogit.training.kinds import ID_NAME, VERSION
 from polylogit.training.survey import Levels
 
@@ -27,6 +31,7 @@ _DAY = rf"(?:{_NUMERIC_DAY}|\w{{3,9}} [0-9]{{1,2}}(?:,? [0-9]{{4}})?)"
 _TIMESTAMP = re.compile(
     rf"(?:\w+,? )?{_DAY}[-T _,]+[0-9]{{1,2}}[:.h][0-9]{{2}}[-+0-9:., ]*(?:[A-Za-z_/]+[-+0-9: ]*){{0,2}}"
 )
+_PLACEHOLDER_DAYS, _MAX_PLACEHOLDERS = 40 * 365, 3
 _ROWS_A_LEVEL = 5  # with fewer, categories learn little
 
 
@@ -56,6 +61,19 @@ def refuse_unread(name: str, column: Levels) -> None:
         code="unread_column",
         column=name,
     )
+
+
+def placeholder_date(days: Array) -> str | None:
+    """One of a few distinct days that lie far from all the others, as 9999-12-31 does.
+
+    It would flatten the column's slope.
+    """
+    middle = (len(days) - 1) // 2
+    distances = np.abs(days - days[middle])
+    is_far = distances > max(_PLACEHOLDER_DAYS, 10 * np.sort(distances)[middle])
+    if 0 < np.count_nonzero(is_far) <= min(_MAX_PLACEHOLDERS, len(days) // 3):
+        return day_text(days[distances.argmax()])
+    return None
 
 
 def _is_amount(value: str) -> bool:

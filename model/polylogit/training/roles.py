@@ -47,11 +47,13 @@ class Roles:
     strings: Collection[str] = ()  # columns that the input declares to hold no numbers or dates
     # From a prediction log: the served model's fields, but for those that an option gives another use.
     inherited: Mapping[str, Field] = field(default_factory=dict)
+    labels_as_written: bool = False  # whether labels that are spelled almost alike stay apart
 
     @classmethod
     def of(cls, source: Source, options: Mapping[str, Cols]) -> "Roles":
         """`options` holds the columns given for label, weight, group, time, drop and each kind."""
         chosen: dict[str, str] = {}
+        labels_as_written = False
         if options["label"] is None:
             if source.label is None:
                 raise PolylogitError(
@@ -65,7 +67,9 @@ class Roles:
         for option, given in options.items():
             for each in _columns(option, given):
                 name = find_column(each, source.names, Option(option))
-                if chosen.setdefault(name, option) != option:
+                if option == "categorical" and chosen.get(name) == "label":
+                    labels_as_written = True
+                elif chosen.setdefault(name, option) != option:
                     raise PolylogitError(*_given_twice(name, chosen[name], option))
         if source.key is not None and chosen.get(source.key) in _KINDS:
             raise PolylogitError(*_given_twice(source.key, "on", chosen[source.key]))
@@ -108,6 +112,7 @@ class Roles:
             chosen=chosen,
             strings=frozenset(source.first.strings) - chosen.keys(),
             inherited=inherited,
+            labels_as_written=labels_as_written,
         )
 
     @property

@@ -106,9 +106,7 @@ def design(
     found = tables.reduce(partial(survey, roles))
     if found is None:
         raise DataError(f"There are no rows below the column names {listed(source.names)}.", code="no_rows")
-    classes = choose_classes(
-        found, roles.label, source.type_of(roles.label), job.positive, source.options.missing is not None
-    )
+    classes = choose_classes(found, source, roles, job.positive)
     finder = ClassFinder(classes)
     costs = costs_of(classes, job.cost)
     check_rule(job.settings.threshold, costs, len(classes))
@@ -188,7 +186,7 @@ def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
     size = min(max(size, LEAST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
     sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
     warnings = [*job.source.warnings, *log_warnings(job.source, columns, job.roles.chosen), *model.warnings]
-    warnings += data_warnings(model.survey, model.metadata, model.formats, job.roles.chosen)
+    warnings += data_warnings(model.survey, model.metadata, model.formats, job.roles)
     warnings += leak_warnings(columns, encoding.encoder.schema, sample)
     baseline = take_baseline(columns, encoding, tables, sample.inputs)
     return Profile(sample, encoding.encode(sample), baseline, warnings)
