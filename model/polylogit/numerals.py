@@ -111,13 +111,13 @@ def _seconds(days: str | None, hours: str, minutes: str, seconds: str | None, ha
     return Quantity(f"{microseconds}e-6" if microseconds else "0", CLOCK if seconds else SHORT_CLOCK)
 
 
-def is_currency(unit: str) -> bool:
-    return any(unicodedata.category(each) == "Sc" for each in unit)
+def is_currency_sign(unit: str) -> bool:
+    return len(unit) == 1 and unit in CURRENCY_SIGNS
 
 
 def is_plain_unit(unit: str) -> bool:
     """Whether only numbers have it. Categories may have any other, as `36 months` has."""
-    return unit in (PERCENT, CLOCK) or is_currency(unit)
+    return unit in (PERCENT, CLOCK) or any(unicodedata.category(each) == "Sc" for each in unit)
 
 
 def is_same_unit(first: str, second: str) -> bool:

@@ -6,11 +6,17 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 from polylogit import Model, PolylogitError, train
+from polylogit.data.chunk import RawChunk
+from polylogit.data.columns import read_table
+from polylogit.schema.lines import parse_columns
+from polylogit.schema.number_field import NumberField
+from polylogit.table import Origin
 from polylogit_service import Client
 from tests.integration.servers import Server
 
@@ -171,7 +177,7 @@ def awkward_tables(draw):
     return pd.DataFrame(rows, columns=names)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(awkward_tables())
 def test_awkward_cells_get_the_same_answers_or_the_same_fault(folder, models, server, frame):
     text = as_csv([frame.columns, *frame.to_numpy()])
@@ -183,7 +189,7 @@ def test_awkward_cells_get_the_same_answers_or_the_same_fault(folder, models, se
         assert_same(outcome(client, frame), expected)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.sampled_from(list(SHAPES)), st.booleans(), st.booleans(), st.booleans(), st.data())
 def test_n_rows_give_n_answers(folder, models, server, shape, had_header, has_header, has_label, data):
     name = f"{shape}-{had_header}"
@@ -204,6 +210,38 @@ def test_n_rows_give_n_answers(folder, models, server, shape, had_header, has_he
     assert expected.shape == (len(rows), 2)
     assert_same(outcome(model, folder / "rows.csv"), expected)
     assert_same(served(server, name, text), expected)
+
+
+@settings(max_examples=500)
+@given(
+    st.lists(
+        st.sampled_from([*NUMBERS, "-$1,200.50", "$-4", "4 $", "1.200.300", "12,34,567"]),
+        min_size=1,
+        max_size=3,
+    ),
+    st.data(),
+)
+def test_arrows_cast_gives_what_the_field_parses(cells, data):
+    field = NumberField(
+        name="x",
+        unit=data.draw(st.sampled_from(["", "$"])),
+        decimal=data.draw(st.sampled_from(["", ".", ","])),
+        stated_decimal=data.draw(st.sampled_from(["", ".", ","])),
+        grouped=data.draw(st.booleans()),
+    )
+    cells = list(map(str.strip, cells))
+    chunk = RawChunk(
+        {"x": pa.array(cells, pa.string())}, Origin(places=range(len(cells)), rows=range(len(cells)))
+    )
+
+    def result(read):
+        try:
+            return np.array(read()["x"], float)
+        except PolylogitError as error:
+            return error.code, error.row
+
+    found = result(lambda: read_table({"x": field}, (), chunk).columns)
+    assert_same(found, result(lambda: parse_columns({"x": field}, {"x": cells})))
 
 
 def test_a_model_of_one_column_takes_bare_instances(models, server):

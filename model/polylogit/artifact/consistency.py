@@ -118,6 +118,8 @@ def _check_column(place: str, column: Column) -> None:
         case Date():
             _within(f"{place}.fill", [column.fill], -MOST_DAYS, MOST_DAYS)
             _check_form(f"{place}.format", column.format)
+            _within(f"{place}.first_year", [column.first_year or 1], 1, 9900)
+            _within(f"{place}.utc_offsets", column.utc_offsets or [0], -1439, 1439)
         case Vector():
             _not_empty(f"{place}.fill", column.fill)
             _within(f"{place}.fill", column.fill, -LARGEST, LARGEST)

@@ -15,13 +15,13 @@ from polylogit.data.objects import MIXED
 from polylogit.data.stack import stacks
 from polylogit.dates import ISO, days, has_time, parse_date, resembles_iso
 from polylogit.errors import Option, Part, RowError, any_of
-from polylogit.numerals import PROOF
+from polylogit.numerals import PROOF, is_currency_sign
 from polylogit.schema.date_field import AMBIGUOUS_DATE, DateField
 from polylogit.schema.fields import CategoryField, Field, StringField, TextField, VectorField, is_missing_text
 from polylogit.schema.indexed import IndexedField
 from polylogit.schema.lines import parse_cells
 from polylogit.schema.number_field import AMBIGUOUS_NUMBER, NumberField, with_separators
-from polylogit.schema.numbers import CellError
+from polylogit.schema.numbers import LARGEST, CellError, in_range
 from polylogit.table import Array, Sparse, Strings, Table, Values
 
 _EPOCH = np.datetime64(0, "us")
@@ -109,8 +109,8 @@ def _has_text(column: pa.Array) -> bool:
 
 def _cast_columns(fields: Mapping[str, NumberField], chunk: RawChunk) -> Iterator[tuple[str, Array]]:
     """The columns of plain numbers, many at a time."""
-    plain = {name: chunk.columns[name] for name, field in fields.items() if field.takes_plain_numbers}
-    for stack in stacks(plain):
+    names = [name for name, field in fields.items() if field.takes_plain_numbers and not field.unit]
+    for stack in stacks({name: chunk.columns[name] for name in names}):
         values = _cast(fields[stack.names[0]], stack.cells)
         if values is not None:
             yield from zip(stack.names, values.reshape(len(stack.names), len(chunk)), strict=True)
@@ -131,18 +131,36 @@ def _with_proven_separators(fields: Mapping[str, NumberField], chunk: RawChunk) 
 
 
 def _cast(field: NumberField, text: pa.Array) -> Array | None:
-    """The numbers, if every cell is missing or is digits around the decimal separator."""
-    utf8 = cells.text_bytes(text)
-    has_point = ord(".") in utf8
-    if field.needs_unit or (has_point and not field.takes_plain_numbers):
-        return None
+    """The numbers, if every cell is missing or is a plain number."""
     text = cells.without(text, field.missing.among_numbers)
-    if not has_point and field.decimal_beside(",") == ",":
-        text = pc.replace_substring(text, ",", ".")
     values = cells.plain_numbers(text)
-    if values is None or np.count_nonzero(np.isfinite(values)) + text.null_count < len(text):
+    if values is None or np.any(field.lacks_percent_sign(values)):
+        return None
+    if not in_range(values) and np.count_nonzero(np.abs(values) <= LARGEST) + text.null_count < len(text):
         return None
     return field.missing.blanked(values)
+
+
+def _as_plain(field: NumberField, text: pa.Array) -> pa.Array | None:
+    """The cells as plain numbers, if they have only the field's own separators and currency sign."""
+    if field.needs_unit:
+        return None
+    utf8 = cells.text_bytes(text)
+    sign = field.unit if is_currency_sign(field.unit) else ""
+    if not sign and ord(",") not in utf8 and (field.takes_plain_numbers or ord(".") not in utf8):
+        return text
+    decimal = field.decimal_beside(",")
+    if decimal is None or (ord(".") in utf8 and field.decimal_beside(".") != decimal):
+        return None
+    thousands = "." if decimal == "," else ","
+    digits = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}][0-9]{{3}})+)(?:[{decimal}][0-9]+)?"
+    pattern = rf"-?(?:[{sign}]?{digits}|{digits} [{sign}])" if sign else rf"-?{digits}"
+    text = cells.without(text, field.missing.among_numbers)
+    if not cells.matches(text.drop_null(), pattern).all():
+        return None
+    for ornament in filter(None, (thousands, sign, sign and " ")):
+        text = pc.replace_substring(text, ornament, "")
+    return pc.replace_substring(text, decimal, ".")
 
 
 def _numbers(field: NumberField, column: pa.Array) -> Array:
@@ -156,7 +174,8 @@ def _numbers(field: NumberField, column: pa.Array) -> Array:
         typed = _numbers(field, column.field(0))
         return np.where(np.isnan(typed), _numbers(field, cells.written(column)), typed)
     text = cells.as_text(column)
-    if (cast := _cast(field, text)) is not None:
+    plain = _as_plain(field, text)
+    if plain is not None and (cast := _cast(field, plain)) is not None:
         return cast
     parsed, places = _parse_distinct(field, text)
     if str in map(type, parsed):  # percentages that must keep their sign

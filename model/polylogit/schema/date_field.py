@@ -89,6 +89,12 @@ class DateField(Field):
         text = visible(text)
         if text in self.missing.among_numbers:
             return None
+        moment = self._parse(text)
+        if self.utc_offset != 0 or moment.tzinfo:
+            self.in_utc(moment)  # which refuses it, if it has no place in UTC
+        return moment
+
+    def _parse(self, text: str) -> dt.datetime:
         for pattern in self.formats:
             if moment := parse_date(text, pattern, self._first_year):
                 return moment
@@ -96,9 +102,9 @@ class DateField(Field):
         if len(moments) > 1:
             problem = f"{quoted(text)} could have its day, month and year in more than one order"
             raise CellError(problem, AMBIGUOUS_DATE)
-        if not any(moments):
+        if (moment := next(iter(moments), None)) is None:
             raise self._not_a_date(text)
-        return moments.pop()
+        return moment
 
     def beside(self, cells: Sequence[str]) -> "DateField":
         """04/23/2024 shows that 04/05/2024 has the month first, where training had no such dates."""

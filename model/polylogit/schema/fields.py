@@ -17,7 +17,7 @@ import orjson
 from polylogit.errors import quoted
 from polylogit.missing import USUAL, Missing
 from polylogit.numerals import parse_vector
-from polylogit.schema.numbers import CellError, is_missing, number
+from polylogit.schema.numbers import CellError, all_plain, is_missing, number
 from polylogit.schema.spelling import LevelSpellings, visible
 
 CONSTANT = "constant"  # one of the reasons to ignore a column
@@ -86,7 +86,9 @@ class VectorField(Field):
             cell = orjson.loads(text)
         except orjson.JSONDecodeError:
             cell = parse_vector(text)
-        return self.read(cell if isinstance(cell, list) else text)
+        if not isinstance(cell, list):
+            return self.read(text)
+        return cell if len(cell) == self.size and all_plain(cell) else self.read(cell)
 
 
 @dataclass(frozen=True, kw_only=True)

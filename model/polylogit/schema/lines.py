@@ -10,7 +10,7 @@ from typing import Any
 from polylogit.errors import RowError, quoted
 from polylogit.numerals import PROOF
 from polylogit.schema import layout
-from polylogit.schema.date_field import AMBIGUOUS_DATE, DateField
+from polylogit.schema.date_field import AMBIGUOUS_DATE
 from polylogit.schema.fields import Field
 from polylogit.schema.names import header_name, renamed_repeats
 from polylogit.schema.number_field import NumberField, with_separators
@@ -21,6 +21,7 @@ from polylogit.schema.shapes import RawRows, wrong_width
 Line = list[str]
 
 _PROOF = {separator: re.compile(pattern, re.MULTILINE) for separator, pattern in PROOF.items()}
+_POINTS_AS_GROUPS = re.compile(r"\.[0-9]{3}\.")
 _SHORT_WHOLE = re.compile("0|[1-9][0-9]{0,14}")  # which a float holds with every digit
 
 
@@ -67,10 +68,8 @@ def parse_columns(fields: Mapping[str, Field], texts: Mapping[str, Sequence[str]
     numbers = {
         key: each for key, each in fields.items() if isinstance(each, NumberField) and not each.ignored
     }
-    written = {key: "\n".join(texts[key]) for key in numbers}
-    could_differ = any("," in text or _PROOF[","].search(text) for text in written.values())
-    if could_differ or not all(field.takes_plain_numbers for field in numbers.values()):
-        proven = {key: {each for each in _PROOF if _PROOF[each].search(written[key])} for key in numbers}
+    if _may_have_decimal_commas(numbers, texts):
+        proven = {key: _proven_separators("\n".join(texts[key])) for key in numbers}
         fields = {**fields, **with_separators(numbers, proven)}
     values = {}
     faults = []
@@ -82,6 +81,20 @@ def parse_columns(fields: Mapping[str, Field], texts: Mapping[str, Sequence[str]
     if faults:
         raise min(faults, key=lambda fault: fault.row)
     return values
+
+
+def _may_have_decimal_commas(fields: Mapping[str, NumberField], texts: Mapping[str, Sequence[str]]) -> bool:
+    """This is quick to rule out."""
+    written = "\n".join(["\n".join(texts[key]) for key in fields])
+    if "," in written or _POINTS_AS_GROUPS.search(written):
+        return True
+    return not all(field.takes_plain_numbers for field in fields.values())
+
+
+def _proven_separators(cells: str) -> set[str]:
+    if "." not in cells and "," not in cells:
+        return set()
+    return {separator for separator, proof in _PROOF.items() if proof.search(cells)}
 
 
 def parse_cells(field: Field, cells: Sequence[str]) -> list[Any]:
@@ -97,10 +110,7 @@ def parse_cells(field: Field, cells: Sequence[str]) -> list[Any]:
 def _parsed(field: Field, cells: Sequence[str]) -> list[Any]:
     values: list[Any] = []
     try:
-        for value in map(field.parse, cells):
-            if isinstance(field, DateField) and value:
-                field.in_utc(value)
-            values.append(value)
+        values.extend(map(field.parse, cells))
     except CellError as error:
         raise error.at(len(values), field.name) from None
     return values

@@ -12,10 +12,10 @@ import numpy as np
 from polylogit.errors import quoted
 from polylogit.numerals import (
     CLOCK,
-    CURRENCY_SIGNS,
     PERCENT,
     SHORT_CLOCK,
     Quantity,
+    is_currency_sign,
     is_same_unit,
     quantity,
 )
@@ -168,7 +168,7 @@ class NumberField(Field):
             return is_same_unit(unit, self.unit) or is_clock
         if unit == PERCENT:
             return self.span is not None and max(map(abs, self.span)) <= _MAX_FRACTION
-        return unit in CURRENCY_SIGNS
+        return is_currency_sign(unit)
 
     def _refuse_minutes(self, unit: str, seconds: float, text: str) -> None:
         """25:30 is hours and minutes, unless only minutes and seconds would fit training."""

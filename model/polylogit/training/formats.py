@@ -14,13 +14,13 @@ from polylogit.data.type_counts import Known, TypeCounts, count_types
 from polylogit.dates import ISO, RIVAL_ORDERS, STRPTIME_FIRST_YEAR, order_of
 from polylogit.errors import DataError, Option, Part, quoted
 from polylogit.missing import Missing
-from polylogit.numerals import PERCENT
+from polylogit.numerals import PERCENT, is_currency_sign
 from polylogit.rows import Rows
 from polylogit.schema.date_field import AMBIGUOUS_DATE, DateField
 from polylogit.schema.fields import Field, StringField, TextField, VectorField
 from polylogit.schema.indexed import IndexedField
 from polylogit.schema.number_field import AMBIGUOUS_NUMBER, NumberField
-from polylogit.training.kinds import CellKind, is_currency_sign, kind_of_cells, unit_of
+from polylogit.training.kinds import CellKind, kind_of_cells, unit_of
 from polylogit.training.roles import Wanted
 
 K = TypeVar("K")

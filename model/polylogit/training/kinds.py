@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from polylogit.data.type_counts import MANY, TypeCounts
 from polylogit.dates import order_of
-from polylogit.numerals import CURRENCY_SIGNS, is_plain_unit, is_same_unit
+from polylogit.numerals import is_currency_sign, is_plain_unit, is_same_unit
 from polylogit.training.survey import FEW_ROWS, Levels
 from polylogit.transforms import words
 
@@ -47,10 +47,6 @@ def unit_of(units: Counter[str]) -> str:
     if ranked[:1] == [""]:
         return next((unit for unit in ranked if is_currency_sign(unit)), "")
     return ranked[0] if ranked else ""
-
-
-def is_currency_sign(unit: str) -> bool:
-    return len(unit) == 1 and unit in CURRENCY_SIGNS
 
 
 def _nearly_all(count: int, total: int, one_in: int) -> bool:
