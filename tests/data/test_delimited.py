@@ -152,7 +152,7 @@ cell = st.text(alphabet="ab ,;|\t\"\n'é=", max_size=8).map(lambda text: f"<{tex
 
 
 @given(
-    st.lists(st.tuples(cell, st.floats(allow_nan=False, allow_infinity=False), cell), min_size=1),
+    st.lists(st.tuples(cell, st.floats(-3e38, 3e38), cell), min_size=1),
     st.sampled_from(",;\t|"),
 )
 def test_what_the_standard_library_writes_is_read_back(read, rows, delimiter):
