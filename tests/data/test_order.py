@@ -103,6 +103,34 @@ def test_a_header_is_passed_over_where_training_had_none(write):
     )
 
 
+@pytest.mark.parametrize("had_header", [True, False])
+def test_other_names_above_categories_are_asked_about(write, had_header):
+    levels = pd.DataFrame(np.where(SIZES > 0, ["red", "round"], ["blue", "square"]), columns=["hue", "shape"])
+    model = quick(write(levels.assign(y=LABELS).to_csv(index=False, header=had_header)), 3)
+    with pytest.raises(DataError) as caught:
+        model.predict(write(levels.set_axis(["colour", "form"], axis=1).to_csv(index=False)))
+    assert caught.value.code == "ambiguous_header"
+
+
+def test_a_frames_default_names_are_a_header_where_no_row_could_be_so(write):
+    counts = RANDOM.integers(5, 50, size=(60, 3))
+    model = quick(counts, labels=LABELS)
+    assert len(model.predict(write(pd.DataFrame(counts).to_csv(index=False)))) == len(counts)
+
+
+def test_lengths_make_no_label_of_a_header(write):
+    for header, blank in (("Outcome", []), ("outcome", [""])):
+        labels = write(lines([header, *LABELS[:30], *blank, *LABELS[31:]]), "labels.txt")
+        with pytest.raises(DataError, match="60 rows but 59 labels"):
+            quick(SIZES, labels=labels)
+    assert quick(SIZES, labels=write(pd.Series(LABELS).to_csv(index=False))).classes == ["ham", "spam"]
+
+
+def test_lone_numbers_with_decimal_commas_are_one_column(write):
+    model = quick(write(TABLE[["a", "y"]].to_csv(index=False, sep=";", decimal=",")), "y")
+    assert_allclose(model.predict_proba(write("1,565\n-0,5\n")), model.predict_proba([1.565, -0.5]))
+
+
 def test_a_header_below_notes_of_its_width_is_asked_about(write):
     model = quick(pd.DataFrame({"text": TEXTS, "y": LABELS}), "y")
     with pytest.raises(DataError, match=r"line 2 .*skip_rows="):
@@ -120,7 +148,7 @@ def test_a_row_of_units_is_passed_over_only_if_training_had_one(write):
 @pytest.mark.parametrize("names", [["a"], ["a", "b"]])
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx"])
 def test_a_row_of_empty_cells_keeps_its_place(tmp_path, names, suffix):
-    rows = TABLE[names].mask(TABLE.index.to_series().isin([0, 7, 8]))
+    rows = TABLE[names].mask(TABLE.index.to_series().isin([0, 7, 8] if suffix == "xlsx" else [0, 7, 8, 59]))
     path = tmp_path / f"rows.{suffix}"
     if suffix == "xlsx":
         rows.to_excel(path, index=False)

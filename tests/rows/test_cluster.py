@@ -118,7 +118,7 @@ def test_workers_divide_one_csv_and_name_a_bad_line(address, frame, tmp_path, mo
     frame = frame.astype({"b": object})
     frame.loc[9000, "b"] = "oops"
     frame.to_csv(tmp_path / "rows.csv", index=False)
-    with pytest.raises(DataError, match=r"rows.csv, line 18002, column 'b': 'oops' is not"):
+    with pytest.raises(DataError, match=r"rows.csv, line 18002, column 'b': expected a number, got 'oops'"):
         train(tmp_path / "rows.csv", "y", drop="note", scheduler=address)
 
 

@@ -139,6 +139,12 @@ def test_a_placeholder_date_is_refused_until_it_is_named(placeholder, is_typed):
         assert_allclose(model.predict_proba(rows), quick(holed).predict_proba(holed), atol=1e-5)
 
 
+def test_the_year_9999_cannot_be_confirmed():
+    written = DAYS.dt.strftime("%Y-%m-%d")
+    assert quick(written.mask(DAYS.index < 1, "1950-06-01"), date_format="%Y-%m-%d").metrics["rows"] == ROWS
+    refused("placeholder_date", quick, written.mask(DAYS.index < 6, "9999-12-31"), date_format="%Y-%m-%d")
+
+
 def test_a_long_tail_of_old_dates_is_no_placeholder():
     cells = DAYS.mask(DAYS.index < 10, DAYS - pd.to_timedelta(SHARE * 90_000, "D").floor("D"))
     assert quick(cells).predictor.metadata.columns[0].kind == "date"
@@ -167,7 +173,16 @@ def test_a_time_needs_its_offset_where_training_had_several():
 
 @pytest.mark.parametrize(
     "pattern",
-    ["%Y-%m-%d %H:%M:%S PST", "%Y-%m-%d-%H.%M.%S.%f", "%d-%b-%y %I.%M.%S %p", "%a %b %d %H:%M:%S CET %Y"],
+    [
+        "%Y-%m-%d %H:%M:%S PST",
+        "%Y-%m-%d_%H-%M-%S",
+        "%Y%m%dT%H%M%SZ",
+        "%Y:%m:%d %H:%M:%S",
+        "%B %d, %Y at %I:%M:%S %p EST",
+        "%Y-%m-%d-%H.%M.%S.%f",
+        "%d-%b-%y %I.%M.%S %p",
+        "%a %b %d %H:%M:%S CET %Y",
+    ],
 )
 def test_times_in_an_unknown_format_are_refused_until_it_is_given(pattern):
     written = MOMENTS.dt.strftime(pattern)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from polylogit import PolylogitError, SoftmaxRegression, train
+from polylogit import SoftmaxRegression, train
 
 
 def coverage(model, rows, labels):
@@ -37,11 +37,9 @@ def test_tables_validate(shared_data, name, label, accuracy, left_out):
 
 
 @pytest.mark.slow
-def test_adult(shared_data, write):
+def test_adult(shared_data):
     data, test = shared_data / "adult/adult.data", shared_data / "adult/adult.test"
-    with pytest.raises(PolylogitError, match=r"'<=50K\.', '>50K\.', and the model has '<=50K', '>50K'"):
-        train(data, -1, test=test)
-    model = train(data, -1, test=write(test.read_text().replace("K.", "K")))
+    model = train(data, -1, test=test)
     assert model.metrics["test"]["rows"] == 16_281
     assert model.metrics["test"]["accuracy"] >= 0.85
 

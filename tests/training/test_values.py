@@ -40,6 +40,7 @@ def chosen(*levels):
     "cells",
     [
         chosen("00120", "10500", "20100", "30000"),
+        chosen("001", "0044", "00353", "49"),
         chosen("2.9.12", "2.10.10", "3.1.11", "3.12.15"),
         [f"{row % 4 + 1}.{row // 10 + 1}.{10 + row % 10}" for row in range(ROWS)],
         chosen(*range(2**60, 2**60 + 4)),
@@ -60,11 +61,27 @@ def test_codes_match_without_their_zeros_in_an_exported_graph(tmp_path):
     assert_allclose(found, model.predict_proba(rows), atol=1e-5)
 
 
-def test_padded_amounts_are_told_of():
+def test_padded_digits_that_mostly_differ_are_asked_about():
     amounts = [f"{round(500 + 100 * x):06}" for x in X]
-    with pytest.warns(PolylogitWarning, match="are codes. If they are amounts, pass numeric="):
+    with pytest.raises(DataError, match=r"amounts or codes. Say which with numeric=, categorical= or drop="):
         column(amounts)
     assert column(amounts, numeric="v").kind == "numeric"
+    assert column([f"{row:05}" for row in range(ROWS)]).ignored
+    assert column(["012", *(str(7 * row % 2000) for row in range(1, ROWS))]).kind == "numeric"
+
+
+def test_months_with_dots_are_no_versions():
+    assert column([f"1.{row % 12 + 1}.{20 + row // 40}" for row in range(ROWS)]).kind == "date"
+
+
+def test_libsvm_indices_that_are_one_off_are_refused_away_from_the_ends(write):
+    def file(first):
+        rows = [f"{y} {first + 5}:{x} {first + 9}:{x * x}\n" for x, y in zip(X, Y, strict=True)]
+        return write("".join(rows), f"{first}.svm")
+
+    with pytest.raises(DataError) as caught:
+        quick(file(1), None).predict(file(0))
+    assert caught.value.code == "shifted_indices"
 
 
 def test_a_clock_at_midnight_is_no_code():
@@ -188,7 +205,10 @@ def test_a_label_that_may_be_missing_is_asked_about(cell):
     assert quick(table(0)).evaluate(rows)["unlabelled_rows"] == ROWS / 4
 
 
-@pytest.mark.parametrize("labels", [[["a"], ["a", "b"]], [[0, 1], [1, 0]], ["['a']", "['a', 'b']"]])
+@pytest.mark.parametrize(
+    "labels",
+    [[["a"], ["a", "b"]], [[0, 1], [1, 0]], ["['a']", "['a', 'b']"], ["[1]", "[1, 2]"], [{"a"}, {"b"}]],
+)
 def test_lists_are_no_labels(labels):
     with pytest.raises(DataError, match="holds lists, and a row has one class"):
         quick(table(0).assign(y=labels * (ROWS // 2)))

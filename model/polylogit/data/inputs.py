@@ -26,6 +26,7 @@ from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
 from polylogit.table import Strings, Table
 
+_MIN_UNSEEN_INDICES = 10  # fewer may lie beside training's by chance
 _EXTRA = "\0"  # starts the key of a column read as written, which the model may also read as a number
 
 Piece = tuple[Table, dict[str, Strings]]  # the fields in use, and further columns as they were written
@@ -149,15 +150,18 @@ class Input:
         indices = np.asarray(column.keys)
         last = field.first + field.size - 1
 
-        def outside(shifted: Any) -> int:
-            return int(np.count_nonzero((shifted < field.first) | (shifted > last)))
+        def outside(shift: int) -> int:
+            return int(np.count_nonzero((indices + shift < field.first) | (indices + shift > last)))
 
-        shift = 1 if field.first else -1
-        if outside(indices + shift) < outside(indices):
+        def unseen(shift: int) -> int:
+            return int(np.count_nonzero(~np.isin(indices + shift, field.used)))
+
+        is_past_an_end = outside(1 if field.first else -1) < outside(0)
+        if is_past_an_end or unseen(0) >= max(_MIN_UNSEEN_INDICES, 4 * min(unseen(1), unseen(-1)) + 1):
             raise DataError(
                 f"The input's indices run from {indices.min()} to {indices.max()}, and training's from "
                 f"{field.first} to {last}. One file counts from 0 and the other from 1: save them alike, as "
-                f"scikit-learn's dump_svmlight_file does with zero_based={not field.first}.",
+                "scikit-learn's dump_svmlight_file does with its zero_based.",
                 code="shifted_indices",
             )
 

@@ -60,12 +60,13 @@ def _in_order(data: Any, options: ReadOptions, labels: Any, expected: Expected) 
         )
 
     # Where nothing shows whether a first line is a header, the two inputs' lengths do.
-    labels_may_start_sooner = given.first.header_is_guess and given.names[0].casefold() not in _USUAL_NAMES
-    if labels_may_start_sooner or source.first.header_is_guess:
+    may_be_label = _header_may_be_cell(given) and given.names[0].casefold() not in _USUAL_NAMES
+    may_be_row = _header_may_be_cell(source)
+    if may_be_label or may_be_row:
         spare_rows = _count_rows(source) - _count_rows(given)
-        if spare_rows == 1 and given.first.header_is_guess:
+        if spare_rows == 1 and may_be_label:
             given = given.without_header(expected_labels)
-        elif spare_rows == -1 and source.first.header_is_guess:
+        elif spare_rows == -1 and may_be_row and given.first.header_rows == 0:
             source = source.without_header(expected)
     return replace(
         source,
@@ -76,6 +77,16 @@ def _in_order(data: Any, options: ReadOptions, labels: Any, expected: Expected) 
         files=source.files + given.files,
         contents=[],
     )
+
+
+def _header_may_be_cell(source: Source) -> bool:
+    """Whether one column's header is written as its cells are. A blank line could explain a lost row too."""
+    if len(source.names) > 1 or not source.first.header_is_guess or not (chunk := source.first_chunk()):
+        return False
+    [name] = source.names
+    first_cells = cells.as_text(chunk.columns[name][:100]).drop_null().to_pylist()
+    is_alike = any(cell[:1].isupper() == name[0].isupper() for cell in first_cells)
+    return is_alike and bool((np.diff(chunk.origin.places) == 1).all())
 
 
 def _count_rows(source: Source) -> int:
@@ -103,7 +114,7 @@ def _side_by_side(parts: list[Part], label_parts: list[Part]) -> Iterator[RawChu
             Option("header", True),
             " and ",
             Option("header", False),
-            " say whether the rows' first line holds names.",
+            " say whether the rows' first line holds names. Above the labels, a line `label` is a header.",
             code="label_count",
         )
 

@@ -26,6 +26,7 @@ class IndexedField(Field):
     is_numeric = True
 
     first: int = 1
+    used: Sequence[int] = ()  # the indices that training had, where they are known
 
 
 class IndexedSchema(Schema):

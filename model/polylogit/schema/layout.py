@@ -3,11 +3,12 @@
 Files and CSV bodies both go by these rules, so that they give a line the same answer.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from polylogit.errors import DataError, listed, quoted
 from polylogit.numerals import is_figure
 from polylogit.schema.date_field import DateField
+from polylogit.schema.fields import UNSEEN, CategoryField, Field
 from polylogit.schema.names import header_name, renamed_repeats
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
@@ -16,6 +17,7 @@ Line = Sequence[str]
 Sample = Callable[[int], Sequence[str]]  # the first cells of the column at a position
 
 SAMPLE_ROWS = 1000
+_LEVEL_ROWS = 100
 _SURE_WIDTH = 5  # a row of data seldom counts 0, 1, 2, … this far
 
 
@@ -33,29 +35,54 @@ def holds_names(schema: Schema, line: Line) -> bool:
     if schema.absent(located):
         return False
     others = [cell for cell in cells if cell and cell not in located]
-    if schema.label in others:
+    are_ours = all(name in schema.record_keys for name in located)  # and not LIBSVM's indices
+    if schema.label in others or (are_ours and min(map(len, located)) > 2):
         return True
     is_row = any(is_figure(each) or each in schema.missing.among_numbers for each in others)
     if is_row or any(map(schema.is_class, others)) or len(located) < schema.row_width:
         return False
-    return bool(others) or all(len(name) > 2 and name in schema.record_keys for name in located)
+    return bool(others) or are_ours
 
 
-def is_header(schema: Schema, line: Line, following: Line) -> bool:
-    """Whether the line holds the model's names, or is plainly no row."""
+def is_header(schema: Schema, line: Line, following: Sequence[Line]) -> bool | None:
+    """Whether the line holds the model's names, or is plainly no row. None if it could be either."""
     if holds_names(schema, line):
         return True
-    counted = list(line[1:] if line[0] == "" else line)
-    if len(counted) > 2 and counted == list(map(str, range(len(counted)))):  # a data frame's default names
-        return len(counted) >= _SURE_WIDTH or any("." in cell for cell in following)
     names = schema.names_in_order(len(line)) or ()
-    measured = [
-        _is_word(schema, cell)
-        for cell, name in zip(line, names, strict=False)
-        if name in schema.record_keys and isinstance(schema.field(name), NumberField | DateField)
-    ]
-    # One word could as well be a faulty cell, which must be refused and not passed over.
-    return len(measured) > 1 and all(measured) and len(set(line)) == len(line)
+    used = {field.name: field for field in schema.used}
+    fields = {place: used[name] for place, name in enumerate(names) if name in used}
+    counted = list(line[1:] if line[0] == "" else line)
+    if len(counted) > 2 and following and counted == list(map(str, range(len(counted)))):
+        return line[0] == "" or _are_default_names(len(counted), fields, following[0])
+    if len(set(line)) < len(line):
+        return False
+
+    # One odd cell could as well be a faulty one, which must be refused and not passed over.
+    words = []
+    new_levels = []
+    for place, field in fields.items():
+        if isinstance(field, NumberField | DateField):
+            words.append(_is_word(schema, line[place]))
+        elif isinstance(field, CategoryField):
+            below = [row[place].strip() for row in following[:_LEVEL_ROWS] if len(row) == len(line)]
+            new_levels.append(_is_new_level(field, line[place].strip(), below))
+    if words:
+        return all(words) and len(words) + sum(new_levels) > 1
+    return None if len(new_levels) > 1 and all(new_levels) else False
+
+
+def _are_default_names(count: int, fields: Mapping[int, Field], following: Line) -> bool | None:
+    """Whether 0, 1, 2, … are the names that a data frame gives its columns, and no row."""
+    spans = [(place, field.span) for place, field in fields.items() if field.span]
+    is_foreign = any(not least <= place <= greatest for place, (least, greatest) in spans)
+    if count >= _SURE_WIDTH or is_foreign:
+        return True
+    return None if any("." in cell for cell in following) else False
+
+
+def _is_new_level(field: CategoryField, cell: str, below: list[str]) -> bool:
+    """Whether it is unseen in training and in the rows below, where a few values come again and again."""
+    return field.read(cell) == UNSEEN and cell not in below and 0 < 2 * len(set(below)) <= len(below)
 
 
 def _is_word(schema: Schema, cell: str) -> bool:

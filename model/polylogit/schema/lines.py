@@ -29,7 +29,10 @@ def read_lines(schema: Schema, lines: list[Line]) -> RawRows:
     if not lines:
         return []
     first, *others = lines
-    has_header = layout.is_header(schema, first, others[0] if others else ())
+    has_header = layout.is_header(schema, first, others)
+    if has_header is None:
+        problem = f"{quoted(','.join(first))} may be a header or a row. Start with the model's column names"
+        raise RowError(0, None, problem, "ambiguous_header")
     if has_header:
         lines = [line for line in others if line != first] if layout.may_repeat(first) else others
     elif len(first) != schema.row_width and schema.names_in_order(len(first)) is None:

@@ -24,7 +24,7 @@ _BOOLEAN_WORDS = {"yes": "true", "no": "false"}
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})(e[+-][0-9]{1,3})?")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]{1,40},([0-9]{1,2}|[0-9]{4,40})|[+-]?0,[0-9]{3}")
 _ZERO_FRACTION = re.compile(r"([+-]?[0-9]+)\.0*")
-# How files of formats 1 to 4 store a level that was an interval of pandas.
+# How files of formats 1 to 4 store a level that was an interval of pandas, without its brackets.
 _STORED_INTERVAL = re.compile(r'\{"left": ([^,]+), "right": ([^,]+)\}')
 _MAX_WRAPPING = 16  # quotes, the spaces inside them, and invisible characters
 _FLOAT32_DIGITS = 9  # which tell any two apart
@@ -63,8 +63,6 @@ def _bare(text: str) -> str:
     text = text.strip()
     if len(text) > 2 and text[0] == text[-1] == "'":
         text = text[1:-1]
-    if interval := _STORED_INTERVAL.fullmatch(text):
-        text = f"({interval[1]}, {interval[2]}]"
     key = _dotless(level_key(text))
     if _DECIMAL_COMMA.fullmatch(key):
         key = key.replace(",", ".")
@@ -133,6 +131,9 @@ class LevelSpellings(Spellings[V]):
 
     def __init__(self, entries: Iterable[tuple[str, V]], by_value: bool = True) -> None:
         entries = list(entries)
+        for text, entry in entries[:]:
+            if ends := _STORED_INTERVAL.fullmatch(text):
+                entries += [(f"{left}{ends[1]}, {ends[2]}{right}", entry) for left in "([" for right in ")]"]
         values = {_value(text) for text, _ in entries}
         numbers = {value for value in values if isinstance(value, Decimal)}
         booleans = values & BOOLEANS.keys()

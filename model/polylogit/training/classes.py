@@ -23,7 +23,7 @@ def choose_classes(survey: Survey, source: Source, roles: Roles, positive: objec
 
     if not survey.rows:
         raise refusal("is empty in every row that has a weight. Check ", Option("label"), ".")
-    if label_type is list or any(cell.startswith(("['", '["')) for cell in labels.sample):
+    if label_type is list or _are_lists(labels.sample):
         raise refusal("holds lists, and a row has one class. Keep one, or train a model for each class.")
     if survey.rows > FEW_ROWS and labels.distinct == survey.rows:
         raise refusal(
@@ -62,3 +62,11 @@ def choose_classes(survey: Survey, source: Source, roles: Roles, positive: objec
         problem = f" needs two classes, and there are {len(classes):,}. Say which matter with "
         raise DataError(Option("positive"), problem, Option("cost"), ".")
     return classes if ClassFinder(classes).require(positive, Option("positive")) else classes[::-1]
+
+
+def _are_lists(labels: list[str]) -> bool:
+    """As Python prints lists and sets. Closed intervals, such as `[0, 20]`, all have two items."""
+    if not all(label[0] + label[-1] in ("[]", "{}") for label in labels):
+        return False
+    has_strings = any(label[1] in "'\"" for label in labels)
+    return has_strings or len({label.count(",") for label in labels}) > 1

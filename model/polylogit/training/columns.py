@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from polylogit.dates import ISO
-from polylogit.errors import DataError, Option, PolylogitError, alternatives, listed, quoted
+from polylogit.errors import DataError, Option, Part, PolylogitError, alternatives, listed, quoted
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CONSTANT, CategoryField, Field, TextField, VectorField
 from polylogit.schema.indexed import IndexedField
@@ -14,7 +14,7 @@ from polylogit.schema.spelling import LevelSpellings, level_key, visible
 from polylogit.table import Array
 from polylogit.training.formats import ColumnFormat
 from polylogit.training.kinds import ID_NAME, kind_of_strings
-from polylogit.training.lookalikes import placeholder_date, refuse_unread
+from polylogit.training.lookalikes import placeholder_date, refuse_unclear_codes, refuse_unread
 from polylogit.training.roles import Roles
 from polylogit.training.survey import (
     FEW_ROWS,
@@ -114,7 +114,8 @@ class Chooser:
             kind = "text" if kind_of_strings(name, summary) == "text" else "categorical"
         if kind is None:
             kind = kind_of_strings(name, summary)
-            refuse_unread(name, summary)
+            refuse = refuse_unclear_codes if self.formats[name].kind == "code" else refuse_unread
+            refuse(name, summary)
         if kind == "text" or (
             kind == "identifier" and not spot_identifiers and summary.words > summary.present
         ):
@@ -132,8 +133,8 @@ class Chooser:
         if not indicator and (summary.least == summary.greatest).all() and (self.intercept or not any(mean)):
             ignored = CONSTANT
         if isinstance(field, DateField):
-            if self.date_format != ISO and name not in self.roles.inherited:
-                _refuse_placeholder_dates(name, summary.days)
+            if name not in self.roles.inherited:
+                _refuse_placeholder_dates(name, summary.days, is_confirmed=self.date_format == ISO)
             return Date(
                 name=name,
                 fill=mean[0],
@@ -275,15 +276,14 @@ def _level_key(level: str) -> str:
     return key if key in ("true", "false") else visible(level)
 
 
-def _refuse_placeholder_dates(name: str, days: Array) -> None:
-    if day := placeholder_date(days):
+def _refuse_placeholder_dates(name: str, days: Array, is_confirmed: bool) -> None:
+    if day := placeholder_date(days, is_confirmed):
+        confirmation: list[Part] = [". If it is real, confirm it with ", Option("date_format", ISO), "."]
         raise DataError(
             f"In column {quoted(name)}, {day} lies far from all the other dates. "
             "If it stands for no date, pass ",
             Option("missing", day),
-            ". Otherwise correct it, or confirm it with ",
-            Option("date_format", ISO),
-            ".",
+            *(confirmation if placeholder_date(days, is_confirmed=True) is None else ["."]),
             code="placeholder_date",
             column=name,
         )

@@ -92,20 +92,7 @@ def _of_strings(column: Column, summary: Levels, written: ColumnFormat) -> Itera
     fate = "read as text" if isinstance(column, Text | Embedded) else "read as categories"
     if column.ignored:
         fate = "left out"
-    if written.kind == "words":
-        return
-    if written.kind == "code":
-        code = quoted(written.counts.padded or summary.sample[0])
-        if 5 * summary.distinct > summary.present and not ID_NAME.search(column.name):
-            yield PolylogitWarning(
-                f"Column {name} is {fate}, since cells such as {code} are codes. If they are amounts, pass ",
-                Option("numeric"),
-                ", or confirm with ",
-                *any_of("categorical", "drop"),
-                ".",
-                code="codes",
-                column=column.name,
-            )
+    if written.kind in ("words", "code"):
         return
     if values and all(map(_is_container, values)):
         yield PolylogitWarning(

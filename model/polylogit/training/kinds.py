@@ -21,8 +21,8 @@ PROSE_WORDS, PROSE_LEVELS = 3, 50
 _FEW_WORDS = 3  # this many distinct words among measurements are notes, however often they appear
 _STEPS = 10  # up to here, whole numbers with a unit are categories, such as 36 months and 60 months
 _EXACT_DIGITS = 15  # which a float holds
-_DOTTED = re.compile(r"([0-9]{1,2})\.[0-9]{1,2}\.[0-9]{2}")
-_SEPARATED = re.compile(r"[\s|;,+]+")
+_DOTTED = re.compile(r"([0-9]{1,2})\.([0-9]{1,2})\.([0-9]{2})")
+_SEPARATED = re.compile(r"[\s|;,+*#]+")
 
 
 def kind_of_cells(column: TypeCounts, date_format: str | None) -> CellKind:
@@ -75,12 +75,14 @@ def _holds_numbers(column: TypeCounts) -> bool:
 
 
 def _holds_codes(column: TypeCounts) -> bool:
-    """Digits with a zero before them, as in 00501, or a few values with more digits than a number keeps."""
+    """Digits with zeros before them, as in 00501, or a few values with more digits than a number keeps."""
     some = [str(number).removeprefix('="').removesuffix('"') for number in column.some_numbers]
     if column.separators.total() or column.unclear or not all(map(str.isdigit, some)):
         return False
     are_long = 0 < len(some) <= MANY < column.present and min(map(len, some)) > _EXACT_DIGITS
-    return bool(column.padded) or are_long
+    have_one_width = 10 * sum(len(digits) == len(column.padded) for digits in some) >= 9 * len(some) > 0
+    many_are_padded = 5 * sum(digits.startswith("0") and len(digits) > 2 for digits in some) > len(some)
+    return have_one_width or many_are_padded or are_long
 
 
 def _has_mixed_orders(column: TypeCounts) -> bool:
@@ -95,12 +97,13 @@ def _has_mixed_orders(column: TypeCounts) -> bool:
 
 def _holds_versions(column: TypeCounts) -> bool:
     """3.10.10 fits a date. Dates differ in their days, and most often have a zero before some part."""
-    parts = [_DOTTED.fullmatch(str(word)) for word in column.some_words]
-    days = {int(found[1]) for found in parts if found}
-    if not days:
+    dotted = [found.groups() for word in column.some_words if (found := _DOTTED.fullmatch(str(word)))]
+    if not dotted:
         return False
-    is_padded = any(re.search(r"(?:^|\.)0[0-9]\.", str(word)) for word in column.some_words)
-    return not is_padded and len(days) < 8 and max(days) < 25
+    days, months, years = map(set, zip(*dotted, strict=True))
+    are_monthly = days == {"1"} and len(months) >= 8 >= len(years)
+    is_padded = any(part.startswith("0") and part != "0" for part in days | months)
+    return not (is_padded or are_monthly) and len(days) < 8 and max(map(int, days)) < 25
 
 
 def kind_of_strings(name: str, column: Levels) -> StringKind:

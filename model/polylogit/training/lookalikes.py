@@ -12,7 +12,7 @@ from polylogit.numerals import quantity
 from polylogit.schema.accents import normalised
 from polylogit.table import Array
 from polylogit.training.kinds import ID_NAME, VERSION
-from polylogit.training.survey import Levels
+from polylogit.training.survey import FEW_ROWS, Levels
 
 _FEWEST = 11  # distinct values. Fewer lose little as categories.
 _MOST = 2 / 3
@@ -26,11 +26,15 @@ _FILE_OR_HOST = re.compile(r"\.[A-Za-z][A-Za-z0-9]+$")
 _MONTH = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(calendar.month_abbr[1:])})[-/ .]+[0-9]")
 _DIAGNOSIS = re.compile(r"[A-Z][0-9]{1,2}\.[0-9]$")  # such as E11.9
 _BAND = re.compile("[0-9]{1,3}-[0-9]{1,3}")  # or a score
-_NUMERIC_DAY = r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/. ]+\w{1,9}[-/. ]+[0-9]{2,4}"
-_DAY = rf"(?:{_NUMERIC_DAY}|\w{{3,9}} [0-9]{{1,2}}(?:,? [0-9]{{4}})?)"
+_YEAR_FIRST = r"(?:19|20)[0-9]{2}[-/.:]?[01]?[0-9][-/.:]?[0-3]?[0-9]"
+_YEAR_LAST = r"[0-9]{1,2}[-/. ]+\w{1,9}[-/. ]+[0-9]{2,4}|\w{3,9} [0-9]{1,2}(?:,? [0-9]{4})?"
+_CLOCK = r"(?:[0-9]{1,2}[-:.h][0-9]{2}|[0-2][0-9][0-5][0-9][0-5][0-9])[-+0-9:., ]*"
 _TIMESTAMP = re.compile(
-    rf"(?:\w+,? )?{_DAY}[-T _,]+[0-9]{{1,2}}[:.h][0-9]{{2}}[-+0-9:., ]*(?:[A-Za-z_/]+[-+0-9: ]*){{0,2}}"
+    rf"(?:\w+,? )?(?:{_YEAR_FIRST}|{_YEAR_LAST})(?:[-T _,]+| at ){_CLOCK}"
+    r"(?:[A-Za-z_/\[\]]++[-+0-9: ]*){0,2}"  # such as PM and a time zone
 )
+_CODE_NAME = re.compile(r"(?i)zip|post|plz|code|fips|phone|sku")
+_FIRST_DAY, _LAST_DAY = -719_000, 2_500_000  # the years 1 and 9999 lie beyond these
 _PLACEHOLDER_DAYS, _MAX_PLACEHOLDERS = 40 * 365, 3
 _ROWS_A_LEVEL = 5  # with fewer, categories learn little
 
@@ -42,12 +46,11 @@ def refuse_unread(name: str, column: Levels) -> None:
         return
     timestamps = list(filter(_TIMESTAMP.fullmatch, sample))
     amounts = list(filter(_is_amount, sample))
-    are_codes = all(map(str.isdigit, amounts))
     problem: list[Part]
     if len(timestamps) >= _MOST * len(sample):
         problem = [f"times such as {quoted(timestamps[0])}, in no format that is known. Give their "]
         problem += [Option("date_format"), ", or write them in ISO 8601"]
-    elif len(amounts) >= _MOST * len(sample) and not are_codes and (cell := unread_figure(sample)):
+    elif len(amounts) >= _MOST * len(sample) and (cell := unread_figure(sample)):
         problem = [f"numbers such as {quoted(cell)}, in no one unit. Write them in one, and pass "]
         problem += [Option("numeric")]
     else:
@@ -63,11 +66,34 @@ def refuse_unread(name: str, column: Levels) -> None:
     )
 
 
-def placeholder_date(days: Array) -> str | None:
+def refuse_unclear_codes(name: str, column: Levels) -> None:
+    """Padded digits that mostly differ are lost as categories, and may be amounts of a fixed width."""
+    if 2 * column.distinct <= column.present or ID_NAME.search(name) or _CODE_NAME.search(name):
+        return
+    numbers = [int(cell) for cell in column.sample if cell.isdecimal()]
+    if column.present <= FEW_ROWS or not numbers:
+        return
+    counts_up = column.distinct == column.present and max(numbers) - min(numbers) <= 1.1 * column.present
+    if not counts_up:
+        raise DataError(
+            f"Column {quoted(name)} holds digits such as {quoted(min(column.sample))}, which may be amounts "
+            "or codes. Say which with ",
+            *any_of("numeric", "categorical", "drop"),
+            ".",
+            code="unread_column",
+            column=name,
+        )
+
+
+def placeholder_date(days: Array, is_confirmed: bool = False) -> str | None:
     """One of a few distinct days that lie far from all the others, as 9999-12-31 does.
 
-    It would flatten the column's slope.
+    It would flatten the column's slope. Once the dates are confirmed, only the years 1 and 9999 are such.
     """
+    if len(days) > 1 and not _FIRST_DAY < days[0] <= days[-1] < _LAST_DAY:
+        return day_text(days[0] if days[0] <= _FIRST_DAY else days[-1])
+    if is_confirmed:
+        return None
     middle = (len(days) - 1) // 2
     distances = np.abs(days - days[middle])
     is_far = distances > max(_PLACEHOLDER_DAYS, 10 * np.sort(distances)[middle])

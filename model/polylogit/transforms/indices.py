@@ -30,7 +30,9 @@ class Indexed(BaseColumn):
     def field(self) -> IndexedField:
         first = min(self.indices[0], 1)
         example = {str(index): 1.0 for index in self.indices[:3]}
-        return IndexedField(name=self.name, example=example, first=first, size=self.indices[-1] + 1 - first)
+        return IndexedField(
+            name=self.name, example=example, first=first, used=self.indices, size=self.indices[-1] + 1 - first
+        )
 
     @classmethod
     def transforms(cls, columns: Sequence[Self], schema: Schema) -> list["Indices"]:

@@ -26,6 +26,7 @@ from polylogit.schema import layout
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CategoryField, TextField
 from polylogit.schema.names import header_name
+from polylogit.schema.number_field import NumberField
 from polylogit.table import Array
 
 _DELIMITERS = "\t;|, "  # a tie goes to the earlier, which is the less likely to stand inside a cell
@@ -94,6 +95,8 @@ def _delimiter(head: list[str], expected: Expected, quotes: bool) -> str:
 def _is_prose(lines: list[str], rows: list[Row], delimiter: str, expected: Expected) -> bool:
     """Whether each line is one cell, in which the delimiter is only punctuation."""
     schema = expected.schema
+    if schema and isinstance(schema.sole_field, NumberField):
+        return delimiter == schema.sole_field.decimal and all(is_figure(line.strip()) for line in lines)
     if delimiter == "\t" or (
         schema and not isinstance(schema.sole_field, TextField | CategoryField | DateField)
     ):

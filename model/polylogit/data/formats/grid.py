@@ -72,7 +72,7 @@ class Grid:
     def data_rows(self, block: Block, is_last: bool) -> Iterator[Block]:
         """The block without the rows that are empty, above the data or its header again, if any are left.
 
-        Spreadsheets leave empty rows below a table, so those that end the `last` block are never kept.
+        Spreadsheets leave runs of empty rows below a table, so a run that ends the last block is left out.
         """
         columns = block.columns[: len(self.names)]
         places = np.asarray(block.places)
@@ -81,7 +81,8 @@ class Grid:
         if not self.keeps_empty_rows:
             kept[empty] = False
         elif is_last:
-            kept[empty[empty + np.arange(len(empty), 0, -1) == len(kept)]] = False
+            trailing = empty[empty + np.arange(len(empty), 0, -1) == len(kept)]
+            kept[trailing] = len(trailing) == 1
         kept[self._headers(columns, np.flatnonzero(kept))] = False
         if kept.any():
             block = Block(_rows_of(columns, kept), places[kept])

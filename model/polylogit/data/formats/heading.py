@@ -43,7 +43,7 @@ def find_grid(head: dict[int, Row], origin: str, unit: str, options: ReadOptions
         if options.header is not None:
             return options.header
         if schema:
-            return layout.is_header(schema, rows[index], rows[index + 1] if rows[index + 1 :] else ())
+            return layout.is_header(schema, rows[index], rows[index + 1 :])
         return _names_known(rows[index], known) or _looks_like_header(rows[index], rows[index + 1 :], missing)
 
     top = 0
@@ -212,6 +212,8 @@ def _looks_like_header(top: Row, rows: list[Row], missing: Collection[str]) -> b
         return True if not votes["seen"] else None  # a data frame's default names
     if votes["word"]:
         return not (votes["seen"] and votes["figure"] > votes["word"])
+    if top == ["0"] and not any(is_figure(row[0]) for row in rows):
+        return True  # pandas' name for a series that has none
     if len(top) == 1 and min(len(row[0].split()) for row in (top, rows[0])) >= _PROSE_WORDS:
         return False  # a text, like the one below it
     if not figures:

@@ -1,6 +1,9 @@
 """Categories' cells as the terms of their levels."""
 
+import re
 from collections.abc import Sequence
+
+import numpy as np
 
 from polylogit.schema.fields import UNSEEN, CategoryField
 from polylogit.schema.spelling import BOOLEANS
@@ -9,6 +12,7 @@ from polylogit.transforms.lowering.builder import GraphBuilder, Value
 from polylogit.transforms.lowering.strings import END
 
 _NOT_FOUND = UNSEEN - 1
+_FRACTION = re.compile(r"-?[0-9]{1,7}\.[0-9]+")
 
 
 def level_codes(graph: GraphBuilder, fields: Sequence[CategoryField]) -> list[Value]:
@@ -43,6 +47,7 @@ def _as_written(field: CategoryField) -> dict[str, int]:
     whole += [number.lstrip("0") or "0" for number in whole]  # 00501, once a program took it for a number
     cells = [*sorted(field.missing.among_strings), *levels, *strings.usual_cases(levels), *whole]
     cells += [f"{number}.0" for number in whole]
+    cells += [repr(float(np.float32(level))) for level in levels if _FRACTION.fullmatch(level)]
     return {cell + END: field.read(cell) for cell in cells}
 
 
