@@ -92,14 +92,7 @@ def train(
         )
     reading = {name: plain(value) for name, value in reading.items() if value is not None}
     options = ReadOptions.of("train", reading, inspect.signature(train).parameters)
-    if options.on is not None and labels is None and test_labels is None:
-        raise PolylogitError(
-            Option("on"),
-            " needs ",
-            Option("labels"),
-            ", the labels to join to the rows.",
-            code="missing_option",
-        )
+    options.check_join(has_labels=labels is not None or test_labels is not None)
     check_device(device)
     progress("reading")
     named_label = None if label is None else str(label)

@@ -80,12 +80,13 @@ def text_bytes(text: pa.Array) -> Array:
     return np.frombuffer(data, np.uint8)[bounds[0] : bounds[-1]]
 
 
-def first_bytes(text: pa.Array) -> tuple[Array, Array]:
-    """The first byte of each cell, which is any byte for an empty one, and how many bytes each has."""
+def edge_bytes(text: pa.Array, last: bool = False) -> tuple[Array, Array]:
+    """The first or last byte of each cell (any byte for an empty one), and how many bytes each has."""
     if not len(text_bytes(text)):
         return np.zeros(len(text), np.uint8), np.zeros(len(text), np.int32)
     bounds = np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
-    return np.frombuffer(text.buffers()[2], np.uint8).take(bounds[:-1], mode="clip"), np.diff(bounds)
+    places = bounds[1:] - 1 if last else bounds[:-1]
+    return np.frombuffer(text.buffers()[2], np.uint8).take(places, mode="clip"), np.diff(bounds)
 
 
 def written(column: pa.Array) -> pa.Array:
@@ -122,17 +123,17 @@ def as_text(column: pa.Array) -> pa.Array:
 
 def without(text: pa.Array, missing: frozenset[str]) -> pa.Array:
     """The text with a null in place of each of the `missing` words."""
-    first, lengths = first_bytes(text)
-    if lengths.all() and not _starts(missing).take(first).any():  # far quicker than looking each cell up
+    last, lengths = edge_bytes(text, last=True)
+    if lengths.all() and not _endings(missing).take(last).any():  # far quicker than looking each cell up
         return text
     absent = pc.is_in(text, _word_list(missing))
     return pc.if_else(absent, None, text) if absent.true_count else text
 
 
 @cache
-def _starts(words: frozenset[str]) -> Array:
-    """For each byte, whether one of the words starts with it."""
-    return np.isin(np.arange(256), [word.encode()[0] for word in words if word])
+def _endings(words: frozenset[str]) -> Array:
+    """For each byte, whether one of the words ends with it."""
+    return np.isin(np.arange(256), [word.encode()[-1] for word in words if word])
 
 
 @cache

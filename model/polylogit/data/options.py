@@ -55,6 +55,11 @@ class ReadOptions:
             stated["unquoted"] = delimiter
         return stated
 
+    def check_join(self, has_labels: bool) -> None:
+        if self.on is not None and not has_labels:
+            problem = ", the labels to join to the rows."
+            raise PolylogitError(Option("on"), " needs ", Option("labels"), problem, code="missing_option")
+
     def inheriting(self, stated: Stated) -> "ReadOptions":
         """What these options leave unsaid is as a model has it."""
         unsaid: dict[str, Any] = {name: kept for name, kept in stated.items() if getattr(self, name) is None}

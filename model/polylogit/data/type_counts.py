@@ -197,7 +197,7 @@ def _may_have_decimal_commas(text: Stack) -> Array:
 
 def _whole_numbers(whole: Stack) -> list[dict[str, Any]]:
     """For each column, what its numbers with no separator tell."""
-    first, lengths = cells.first_bytes(whole.cells)
+    first, lengths = cells.edge_bytes(whole.cells)
     is_long = lengths - (first < ord("0")) > 3  # a sign is no digit
     has_zero = first == ord("0")
     padded = whole.where(has_zero & (lengths > 2)).first(1).lists()
@@ -230,9 +230,7 @@ def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, 
     # Each of these lists has an item for every column.
     present = text.lengths.tolist()
     numbers = levels.totals(counts * is_number).tolist()
-    bracketed = levels.totals(
-        counts * (is_number & (cells.first_bytes(levels.cells)[0] == ord("(")))
-    ).tolist()
+    bracketed = levels.totals(counts * (is_number & (cells.edge_bytes(levels.cells)[0] == ord("(")))).tolist()
     repeats = levels.totals((counts - 1) * is_number).tolist()
     only_point = levels.totals(counts * (point & ~comma)).tolist()
     only_comma = levels.totals(counts * (comma & ~point)).tolist()

@@ -50,14 +50,7 @@ def assess(
         raise PolylogitError(
             option, " needs ", Option("baseline"), ", the model to compare with.", code="missing_option"
         )
-    if reading.on is not None and labels is None:
-        raise PolylogitError(
-            Option("on"),
-            " needs ",
-            Option("labels"),
-            ", the labels to join to the rows.",
-            code="missing_option",
-        )
+    reading.check_join(has_labels=labels is not None)
     costs = costs_of(predictor.classes, cost) or predictor.metadata.costs
     gate = None if baseline is None else Gate(predictor, baseline, tolerance, threshold, metrics, costs)
     try:
