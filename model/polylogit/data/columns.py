@@ -132,8 +132,11 @@ def _with_proven_separators(fields: Mapping[str, NumberField], chunk: RawChunk) 
 
 def _cast(field: NumberField, text: pa.Array) -> Array | None:
     """The numbers, if every cell is missing or is a plain number."""
-    text = cells.without(text, field.missing.among_numbers)
-    values = cells.plain_numbers(text)
+    has_letters = cells.text_bytes(text).max(initial=0) > ord("9")
+    values = None if has_letters else cells.plain_numbers(text)
+    if values is None:
+        text = cells.without(text, field.missing.among_numbers)
+        values = cells.plain_numbers(text)
     if values is None or np.any(field.lacks_percent_sign(values)):
         return None
     if not in_range(values) and np.count_nonzero(np.abs(values) <= LARGEST) + text.null_count < len(text):
