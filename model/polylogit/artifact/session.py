@@ -12,14 +12,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from polylogit.artifact.proto import FLOAT, ModelMessage
-from polylogit.errors import ModelFileError, PolylogitError
+from polylogit.errors import ModelFileError, Option, PolylogitError
 from polylogit.table import Array, Sparse
 from polylogit.transforms.encoder import Features
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import
 import onnxruntime as ort
-
-from polylogit.errors import Option
 
 Device: TypeAlias = Literal["cpu", "cuda", "auto"]
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"

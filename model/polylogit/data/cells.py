@@ -12,6 +12,7 @@ from polylogit.table import Array
 
 ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9].*)?"
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+EXACT_BELOW = 2**53  # past this, a float is several whole numbers
 _TEXTS = (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -36,7 +37,7 @@ def is_date(kind: pa.DataType) -> bool:
 
 
 def is_vector(kind: pa.DataType) -> bool:
-    return isinstance(kind, _LISTS) and is_number(kind.value_type)
+    return is_list(kind) and is_number(kind.value_type)
 
 
 def is_sparse(kind: pa.DataType) -> bool:
@@ -55,7 +56,7 @@ def simplified(column: pa.Array) -> pa.Array:
     if pa.types.is_decimal(kind):  # whose digits a category or a label keeps
         text = pc.replace_substring_regex(column.cast(pa.string()), r"^(0)E-[0-9]+$|\.0+$", r"\1")
         return mixed(text.cast(pa.float64()), text)
-    if isinstance(kind, _LISTS) and pa.types.is_decimal(kind.value_type):
+    if is_list(kind) and pa.types.is_decimal(kind.value_type):
         return column.cast(pa.list_(pa.float64()))
     if is_word_list(kind):
         return column.cast(pa.list_(pa.string()))

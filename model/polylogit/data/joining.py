@@ -14,14 +14,13 @@ from polylogit.errors import DataError, Option, PolylogitWarning, listed, quoted
 from polylogit.schema.accents import normalised
 
 REQUEST_ID = "request_id"
-_EXACT_BELOW = 2**53  # past this, a float is several whole numbers
 
 
 def keys_of(chunk: RawChunk, name: str) -> list[str | None]:
     """Keys are compared as text, so that JSON's 7 is a CSV file's 7, and is not 007."""
     column = chunk.columns[name]
     if pa.types.is_floating(column.type):
-        for row in np.flatnonzero(np.abs(np.asarray(column)) >= _EXACT_BELOW)[:1].tolist():
+        for row in np.flatnonzero(np.abs(np.asarray(column)) >= cells.EXACT_BELOW)[:1].tolist():
             raise DataError(
                 f"{chunk.origin.place(row, name)}: this key is too long for a floating-point number, and has "
                 "lost digits. Write such keys as strings."

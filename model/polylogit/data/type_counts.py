@@ -56,7 +56,7 @@ class TypeCounts:
     iso: int = 0  # dates that fit every pattern
     formats: Counter[str] = field(default_factory=Counter)  # the other dates that fit each pattern
     years: frozenset[tuple[str, int]] = frozenset()  # each pattern with the years of two digits that it finds
-    date: str = ""  # one that is not in ISO pattern
+    date: str = ""  # one that is not in ISO form
     utc_offsets: frozenset[int] = frozenset()  # in minutes, those that a sample of the dates gives
     word_lists: int = 0
     sparse_rows: int = 0
@@ -334,7 +334,7 @@ def _share_a_unit(words: list[str], is_numeric: bool) -> bool:
 
 @lru_cache(maxsize=1 << 12)  # trying formats is slow, and many columns may share their words
 def _suggested_formats(word: str) -> list[str]:
-    """A date in ISO pattern fits all, and so suggests no other."""
+    """A date in ISO form fits all, and so suggests no other."""
     return [ISO] if parse_date(word) else date_formats(word)
 
 

@@ -12,6 +12,7 @@ from polylogit.schema.fields import UNSEEN, CategoryField, Field
 from polylogit.schema.names import header_name, renamed_repeats
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
+from polylogit.schema.spelling import BOOLEANS
 
 Line = Sequence[str]
 Sample = Callable[[int], Sequence[str]]  # the first cells of the column at a position
@@ -87,7 +88,7 @@ def _is_new_level(field: CategoryField, cell: str, below: list[str]) -> bool:
 
 def _is_word(schema: Schema, cell: str) -> bool:
     text = cell.strip()
-    is_value = text in schema.missing.among_numbers or text.casefold() in ("true", "false", "yes", "no")
+    is_value = text in schema.missing.among_numbers or text.casefold() in BOOLEANS
     return text[:1].isalpha() and not is_value and len(text.split()) < 3 and not _has_quantity(text)
 
 

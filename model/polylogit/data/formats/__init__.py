@@ -12,6 +12,7 @@ from polylogit.schema.schema import Schema
 from polylogit.table import Array
 
 LABEL = "label"  # the label's name where the input gives it none
+FRAME_INDEX = ("__index_level_", "Unnamed: 0")  # how the name of a saved frame's index starts
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def column_names(header: Sequence[str], origin: str) -> list[str | None]:
     check_width(len(header), origin)
     written = [header_name(cell) for cell in header]
     names = renamed_repeats([name or f"c{position}" for position, name in enumerate(written, 1)])
-    is_index = [name.startswith(("__index_level_", "Unnamed: 0")) for name in written]
+    is_index = [name.startswith(FRAME_INDEX) for name in written]
     if written and not written[0]:
         is_index[0] = True
     return [None if is_dropped else name for name, is_dropped in zip(names, is_index, strict=True)]

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 from polylogit.data import limits
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content, Expected, regular
-from polylogit.data.formats.grid import Grid, Row
-from polylogit.data.formats.heading import COMMENTS, find_grid
+from polylogit.data.formats.grid import Grid, Row, is_blank
+from polylogit.data.formats.heading import COMMENTS, MAX_TITLE_ROWS, find_grid
 from polylogit.data.formats.lines import Lines, Passage
 from polylogit.data.formats.quotes import NO_QUOTES, Dialect, RowLikeness
 from polylogit.errors import DataError
@@ -32,7 +32,6 @@ from polylogit.table import Array
 _DELIMITERS = "\t;|, "  # a tie goes to the earlier, which is the less likely to stand inside a cell
 _ONE_COLUMN = "\x1f"
 _HEAD_ROWS = 1000
-_TITLE_ROWS = 10
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_BYTES))
 
@@ -105,7 +104,7 @@ def _is_prose(lines: list[str], rows: list[Row], delimiter: str, expected: Expec
     is_punctuation = delimiter == " " or not any(map(unspaced.search, lines))
     widths = Counter(map(len, rows))
     usual, count = widths.most_common(1)[0]
-    top = [list(map(header_name, row)) for row in rows[:_TITLE_ROWS] if len(row) == usual > 1]
+    top = [list(map(header_name, row)) for row in rows[:MAX_TITLE_ROWS] if len(row) == usual > 1]
     if schema is None:
         has_names = any(set(row) & set(expected.names) for row in top)
         has_figures = any(map(is_figure, rows[-1]))
@@ -141,7 +140,7 @@ def _blocks(
 def _without_blank_lines(block: Block, passage: Passage) -> Block:
     """In one column, only its quotes tell a row whose cell is empty from a blank line."""
     [cells] = block.columns
-    empty = np.flatnonzero(pc.equal(pc.utf8_trim_whitespace(cells), ""))
+    empty = np.flatnonzero(is_blank(cells))
     if not len(empty):
         return block
     lines = passage.lines()

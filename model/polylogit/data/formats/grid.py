@@ -41,8 +41,8 @@ class Grid:
         short = np.flatnonzero(below & (lengths < width))
         long = np.flatnonzero(below & (lengths > width))
         wrong = np.zeros(len(rows), bool)
-        wrong[short] = ~_blank(pc.binary_join(rows.take(short), ""))
-        wrong[long] = ~_blank(pc.binary_join(pc.list_slice(rows.take(long), width), ""))
+        wrong[short] = ~is_blank(pc.binary_join(rows.take(short), ""))
+        wrong[long] = ~is_blank(pc.binary_join(pc.list_slice(rows.take(long), width), ""))
         if wrong.any():
             row = wrong.argmax()
             raise self._wrong_width(rows[row].as_py(), places[row])
@@ -67,7 +67,7 @@ class Grid:
 
     def overflows(self, block: Block) -> bool:
         """Whether anything is written to the right of the table."""
-        return not all(_blank(column).all() for column in block.columns[len(self.names) :])
+        return not all(is_blank(column).all() for column in block.columns[len(self.names) :])
 
     def data_rows(self, block: Block, is_last: bool) -> Iterator[Block]:
         """The block without the rows that are empty, above the data or its header again, if any are left.
@@ -114,7 +114,7 @@ def _empty_rows(columns: Sequence[pa.Array], rows: Array) -> Array:
     """Which of `rows` are blank in every column."""
     for column in columns:
         if len(rows):
-            rows = rows[_blank(_cells_at(column, rows))]
+            rows = rows[is_blank(_cells_at(column, rows))]
     return rows
 
 
@@ -130,5 +130,5 @@ def _rows_of(columns: Sequence[pa.Array], kept: Array) -> list[pa.Array]:
     return [column.filter(mask) for column in columns]
 
 
-def _blank(cells: pa.Array) -> Array:
+def is_blank(cells: pa.Array) -> Array:
     return np.asarray(pc.equal(pc.utf8_trim_whitespace(cells), ""))

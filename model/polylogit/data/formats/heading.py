@@ -19,7 +19,7 @@ from polylogit.schema.names import numbered
 
 COMMENTS = ("#", "//")
 _MAX_FURTHER_ROWS = 3
-_MAX_TITLE_ROWS = 10
+MAX_TITLE_ROWS = 10
 _PROSE_WORDS = 3
 _ROUGH_NUMBER = re.compile(r"\W*[0-9.,]+\W*")  # such as <0.5 or 6+
 
@@ -59,7 +59,7 @@ def find_grid(head: dict[int, Row], origin: str, unit: str, options: ReadOptions
     if header is None:
         raise _unclear_header(f"{unit} {places[top]} of {origin}")
     if schema and not header and options.header is None:
-        for index in range(top + 1, min(len(rows), _MAX_TITLE_ROWS)):
+        for index in range(top + 1, min(len(rows), MAX_TITLE_ROWS)):
             if layout.holds_names(schema, rows[index]) and not all(map(is_figure, rows[index])):
                 raise _unclear_header(f"{unit} {places[index]} of {origin}")
     # NumPy writes its header as a comment. Whoever asks for c1 or c2 expects no names.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from polylogit.data.cells import as_text
+from polylogit.data.cells import EXACT_BELOW, as_text
 from polylogit.data.objects import from_python, mixed
 from polylogit.numerals import PERCENT
 from polylogit.schema.date_field import DateField
@@ -18,7 +18,6 @@ from polylogit.schema.numbers import CellError, all_plain
 from polylogit.table import Array
 
 _SPARSE = pa.map_(pa.int64(), pa.float64())
-_EXACT_BELOW = 2**53  # past this, a float is several whole numbers
 
 
 def value_of(field: Field, cell: Any) -> Any:
@@ -101,7 +100,7 @@ def column_as_sent(cells: list[Any], is_flag: bool) -> pa.Array:
     if list in map(type, cells):  # a tensor's missing vector is logged as a list of nulls
         cells = [None if _is_all_null(cell) else cell for cell in cells]
     column = from_python(cells)
-    if pa.types.is_floating(column.type) and (np.abs(np.asarray(column)) >= _EXACT_BELOW).any():
+    if pa.types.is_floating(column.type) and (np.abs(np.asarray(column)) >= EXACT_BELOW).any():
         return mixed(column, as_text(column))  # as a key it matches no label, and stops no join
     return column
 

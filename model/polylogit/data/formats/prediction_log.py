@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from polylogit.data import limits
 from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, Logged, log_cells, log_guesses, log_lines
+from polylogit.data.formats import FRAME_INDEX, Block, Content, Logged, log_cells, log_guesses, log_lines
 from polylogit.data.formats.log_columns import LogLayout
 from polylogit.data.formats.log_lines import Request, Span
 from polylogit.data.formats.log_statistics import LogFile, LoggedRowStats, gather_statistics
@@ -29,7 +29,6 @@ from polylogit.table import Origin
 
 # The fields of a line that an option may name as a column, as in `--on request_id`. They are no features.
 _OWN_FIELDS = ("request_id", "time")
-_FRAME_INDEX = ("__index_level_", "Unnamed: 0")
 
 
 def holds_log(files: Sequence[File]) -> bool:
@@ -98,7 +97,7 @@ def _columns(
     elif layout.served:
         features = in_lists = set(map(layout.name_of, layout.served.names))
     else:
-        features = in_lists | {name for name in in_every_row if not str(name).startswith(_FRAME_INDEX)}
+        features = in_lists | {name for name in in_every_row if not str(name).startswith(FRAME_INDEX)}
 
     # A feature such as `time`, or a key that most rows have, comes before the line's field of that name.
     taken = [name for name in layout.names if name in features or 2 * sent[name] > total]
