@@ -1,6 +1,5 @@
 """From the survey to the model's columns: which are of use, and what each one's transform needs."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -27,9 +26,9 @@ from polylogit.training.survey import (
     commonest_first,
     merged_levels,
 )
+from polylogit.training.vocabulary import text_column
 from polylogit.transforms import words
 from polylogit.transforms.columns import Column
-from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numbers import Date, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
@@ -37,10 +36,8 @@ from polylogit.transforms.tf_idf import Text
 
 MAX_WEIGHTS = 50_000_000  # terms × classes
 MAX_VOCABULARY = 100_000
-KEPT_WORDS = 200  # of an embedded text, for examples
-COUNTED_CHARACTERS = 200  # at the start of each text, to find those words
+COUNTED_CHARACTERS = 200  # at the start of each text, to find the example words of an embedded text
 RARE_ROWS, RARE_SHARE = 5, 0.01  # a level below both is pooled
-SINGLES_ROWS = 1_000  # from this many rows, a term seen only once is left out of the vocabulary
 
 IDENTIFIER = "an identifier: nearly every row has its own value"
 KEY = "the key that the labels were joined by"
@@ -76,7 +73,9 @@ class Chooser:
         if texts := [column.name for column in columns if isinstance(column, Text)]:
             terms = self.count_terms(_first_words if self.embedding_size else words.terms, texts)
             most = min(MAX_VOCABULARY, MAX_WEIGHTS // (2 * self.classes * len(texts)))
-            columns = [self._text(c.name, terms[c.name], most) if c.name in terms else c for c in columns]
+            size = self.survey.size
+            made = {name: text_column(name, terms[name], size, most, self.embedding_size) for name in texts}
+            columns = [made.get(column.name, column) for column in columns]
         elif self.embedding_size:
             raise DataError(
                 Option("encoder"),
@@ -194,21 +193,6 @@ class Chooser:
         pooled = set(rare if len(rare) > 1 else ())
         levels = [level for level in levels if level not in pooled]
         return Categorical(name=name, levels=levels, rare=sorted(pooled), indicator=indicator, base=base)
-
-    def _text(self, name: str, terms: Terms, most: int) -> Column:
-        counts = terms.counts
-        if self.embedding_size:
-            return Embedded(name=name, size=self.embedding_size, words=commonest_first(counts)[:KEPT_WORDS])
-        least = 2 if self.survey.size >= SINGLES_ROWS else 1
-        kept = commonest_first({term: count for term, count in counts.items() if count >= least})[:most]
-        idf = [round(1 + math.log((1 + self.survey.size) / (1 + counts[term])), 4) for term in kept]
-        return Text(
-            name=name,
-            vocabulary=kept,
-            idf=idf,
-            folds_i=True,
-            ignored=None if kept else "text with no repeated word",
-        )
 
     def _check(self, columns: list[Column]) -> None:
         if self.date_format and not any(isinstance(each.field, DateField) for each in self.formats.values()):
