@@ -23,6 +23,7 @@ from polylogit.fit.functions import log_softmax, softmax
 from polylogit.fit.problem import reweigh
 from polylogit.fit.settings import FitSettings
 from polylogit.schema.labels import Classes
+from polylogit.training.copies import with_copies_grouped
 
 # The rows that `fit` samples, and that `to_onnx` makes up to check its graph on: fewer as they get wider.
 SAMPLE_ROWS, SAMPLE_CELLS = (50, 1_000), 2**18
@@ -104,6 +105,8 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             folds=None if self.alpha in ("auto", None) else 0,
         )
         rows, self.classes_, dense_terms = array_rows(self, X, y, sample_weight)
+        if settings.alpha is None:
+            rows = with_copies_grouped(rows)
         if isinstance(self.class_weight, dict):
             factors = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
             rows = rows.map(partial(reweigh, factors))

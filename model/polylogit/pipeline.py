@@ -36,7 +36,7 @@ def train(
     labels: Any = None,
     test: Any = None,
     test_labels: Any = None,
-    terms: Literal["linear", "curves", "auto"] = "linear",
+    terms: Literal["linear", "curves", "auto"] | None = None,
     encoder: str | os.PathLike[str] | None = None,
     device: Device = "cpu",
     alpha: float | Literal["auto"] = "auto",
@@ -80,7 +80,7 @@ def train(
         folds=folds,
         seed=seed,
         threshold=threshold,
-        terms=terms,
+        terms="linear" if terms is None else terms,
     )
     if test is None and test_labels is not None:
         raise PolylogitError(
@@ -108,7 +108,19 @@ def train(
     if encoder is not None:
         progress("fetching the encoder")
         embedder = open_encoder(os.fspath(encoder), device)
-    job = stages.Job(source, roles, settings, bases, reference, positive, cost, embedder, device, progress)
+    job = stages.Job(
+        source=source,
+        roles=roles,
+        settings=settings,
+        has_default_terms=terms is None,
+        bases=bases,
+        reference=reference,
+        positive=positive,
+        cost=cost,
+        embedder=embedder,
+        device=device,
+        progress=progress,
+    )
     with open_site(memory_limit, scheduler) as site:
         reading.pop("missing", None)  # which the model keeps as a part of its own
         provenance = Provenance(data=_digests(source, site), reading=reading)
@@ -124,6 +136,7 @@ def _run(
     report: str | os.PathLike[str] | None,
 ) -> Predictor:
     tables, formats = stages.read(job, site)
+    job = stages.settle(job, tables, formats)
     design = stages.design(job, tables, formats, provenance)
     tested = None
     if test is not None:  # checked now, so that a fault in these rows costs no fit
@@ -135,9 +148,10 @@ def _run(
     profile = stages.profile(job, tables, design)
     chunks = stages.encode(job, tables, design)
     fit = stages.fit(job, chunks, design)
+    latest = stages.score_latest(job, chunks, design, fit)
 
     job.progress("exporting")
-    metadata = stages.describe(job, design, profile, fit)
+    metadata = stages.describe(job, design, profile, fit, latest)
     scored = None
     if tested is not None:
         job.progress("testing")
@@ -145,7 +159,7 @@ def _run(
         scored = Scored("Test", tested.origin, quality)
         metadata.metrics["test"] = tested.figures(scored.quality, metadata.costs)
     qualities = [each.quality for each in (fit.held_out, scored) if each]
-    of_quality = fit_warnings(metadata, qualities)
+    of_quality = fit_warnings(metadata, qualities, latest)
     record_warnings(metadata.metrics, of_quality)
     for warning in (*profile.warnings, *fit.warnings, *of_quality):
         warn(warning, stacklevel=3)
@@ -154,7 +168,7 @@ def _run(
         from polylogit.training.reporting import report_training  # with Matplotlib, which loads slowly
 
         job.progress("writing the report")
-        report_training(report, predictor, fit, chunks, scored)
+        report_training(report, predictor, fit, chunks, scored, latest)
     return predictor
 
 

@@ -6,7 +6,7 @@ it. It must pass all that any release wrote, so it asks only for what some use r
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, assert_never
 
@@ -28,6 +28,7 @@ from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numbers import Date, ImputedColumn, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.quantities import VALUE_NAMES
 from polylogit.transforms.raw import Raw
 from polylogit.transforms.tf_idf import Text
 
@@ -118,6 +119,8 @@ def _check_column(place: str, column: Column) -> None:
         case Date():
             _within(f"{place}.fill", [column.fill], -MOST_DAYS, MOST_DAYS)
             _check_form(f"{place}.format", column.format)
+            _within(f"{place}.limits", column.limits or [0], -MOST_DAYS, MOST_DAYS)
+            _ascending(f"{place}.limits", column.limits or [])
             _within(f"{place}.first_year", [column.first_year or 1], 1, 9900)
             _within(f"{place}.utc_offsets", column.utc_offsets or [0], -1439, 1439)
         case Vector():
@@ -162,14 +165,26 @@ def _check_grids(metadata: Metadata) -> None:
     grids = metadata.grids or []
     if grids or metadata.ranges:  # which find their columns by name
         _distinct("columns", [column.name for column in metadata.columns])
-    _distinct("grids", [grid.columns for grid in grids])
+    _distinct("grids", [grid.title for grid in grids])
     columns = {column.name: column for column in metadata.columns if not column.ignored}
     for position, grid in enumerate(grids):
-        _distinct(f"grids.{position}.axes", grid.columns)
+        _distinct(f"grids.{position}.axes", [axis.quantity.name for axis in grid.axes])
+        if len(grid.columns) > 2:
+            raise damaged(f"grids.{position}.axes", "expected at most two columns")
         for side, axis in enumerate(grid.axes):
             place = f"grids.{position}.axes.{side}"
             _among(f"{place}.column", axis.column, columns)
             _check_axis(place, axis, columns[axis.column], grid.is_pair)
+            if axis.quantity.is_derived:
+                _check_derived(place, axis, columns)
+
+
+def _check_derived(place: str, axis: Axis, columns: Mapping[str, Column]) -> None:
+    are_dates = all(isinstance(columns.get(name), Date) for name in axis.quantity.columns)
+    if not (are_dates and axis.missing) or (axis.part and axis.since is not None):
+        raise damaged(place, "expected a part of a date or the days between two, with a missing cell")
+    if axis.part in VALUE_NAMES:
+        _within(f"{place}.knots", axis.knots, 0, len(VALUE_NAMES[axis.part]) - 1)
 
 
 def _check_axis(place: str, axis: Axis, column: Column, in_pair: bool) -> None:

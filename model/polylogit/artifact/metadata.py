@@ -17,7 +17,7 @@ from polylogit.transforms.encoder import Encoder
 from polylogit.transforms.grids import Grid
 
 KEY = "polylogit"
-FORMAT_VERSION = 5  # rises when an older reader would predict wrongly
+FORMAT_VERSION = 6  # rises when an older reader would predict wrongly
 _RECORDS = {"settings", "metrics", "provenance", "statistics"}
 
 
@@ -73,7 +73,8 @@ class Metadata(BaseModel):
 
     @property
     def pair_names(self) -> list[str]:
-        return [grid.name for grid in self.grids or () if grid.is_pair]
+        """The features of two columns that an explanation may name."""
+        return list(dict.fromkeys(grid.name for grid in self.grids or () if len(grid.columns) == 2))
 
     def to_json(self) -> str:
         """What is None is left out, except within the records: there it is a figure that does not exist."""

@@ -74,13 +74,15 @@ class Metrics(TypedDict, total=False):
     iterations: int
     validation: Figures | None
     validated_on: str
+    latest: Figures  # where rows have a time and `validation` holds them out at random
+    time_column: str  # that ordered the rows for either
     test: Figures | None
     alpha_path: list[AlphaTried]
     objective_history: list[float]
     unlabelled_rows: int
     warnings: list[str]  # as the commands print them
     warning_codes: list[str]  # of each of those
-    notes: list[str]  # on curves and pairs
+    notes: list[str]  # on the terms and the time
 
 
 def record_warnings(metrics: Metrics, warnings: Iterable[PolylogitWarning]) -> None:

@@ -20,7 +20,7 @@ def effect_lines(importance: Sequence[Importance], effects: Sequence[Effect], ag
     yield f"Each table below has what is added to a class's log-odds against {against}."
     curves, pairs = most_important(effects)
     for effect in curves:
-        yield from ("", f"Curve of {effect.grid.name}", *_curve(effect))
+        yield from ("", f"Curve of {effect.grid.title}", *_curve(effect))
     for effect in pairs:
         yield from _pair(effect)
     yield from (
@@ -43,13 +43,13 @@ def _curve(effect: Effect) -> list[str]:
 
 
 def _pair(effect: Effect) -> list[str]:
-    (down, across) = effect.grid.columns
+    down, across = (axis.quantity.name for axis in effect.grid.axes)
     [strongest] = effect.strongest(1)
     names, heading = effect.cell_names
     if not effect.grid.axes[1].knots:
         heading = [short_label(level, MOST_HEADING) for level in heading]
     rows = [[name, *map(_signed, row)] for name, row in zip(names, effect.values[strongest], strict=True)]
-    title = f"Pair {effect.grid.name}, for class {effect.classes[strongest]}: {down} down, {across} across"
+    title = f"Pair {effect.grid.title}, for class {effect.classes[strongest]}: {down} down, {across} across"
     return ["", title, *aligned([["", *heading], *rows], range(len(heading) + 1))]
 
 

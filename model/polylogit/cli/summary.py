@@ -86,6 +86,9 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     method = metrics["validated_on"]
     facts.append(("Validation", f"{scores(held)} ({method})" if held else f"none: {method}"))
     facts += _further(held, metadata)
+    if latest := metrics.get("latest"):
+        method = f"the latest fifth by {metrics.get('time_column')}, when fitted to the rows before"
+        facts += [("Latest", f"{scores(latest)} ({method})"), *_further(latest, metadata)]
     if tested := metrics["test"]:
         facts += [("Test", scores(tested)), *_further(tested, metadata)]
     return facts + [("Note", note) for note in metrics.get("notes", ())]

@@ -56,11 +56,13 @@ def train(
         list[str] | None, option(_COLUMNS, "COL=VALUE", "The level to compare the others with. Repeatable.")
     ] = None,
     terms: Annotated[
-        Literal["linear", "curves", "auto"],
+        Literal["linear", "curves", "auto"] | None,
         option(
-            _FIT, "linear|curves|auto", "curves bends each number's effect, and auto adds pairs of columns."
+            _FIT,
+            "linear|curves|auto",
+            "curves bends each number's effect. auto, the default for a table, adds pairs and subwords.",
         ),
-    ] = "linear",
+    ] = None,
     encoder: Annotated[
         str | None,
         option(

@@ -40,6 +40,8 @@ class Chunk:
     group: Array | None = None
     """A uint64 hash of each row's group."""
     time: Array | None = None
+    copies: bool = False
+    """Whether the groups are the copies of a row, and not the user's."""
 
     def __len__(self) -> int:
         return len(self.y)

@@ -37,6 +37,9 @@ class Folds:
         assert self.assign is not None
         return np.asarray(self.assign(chunk) == fold)
 
+    def held_out_rows(self, fold: int, chunk: Chunk) -> Chunk:
+        return chunk[np.flatnonzero(self.held_out(fold, chunk))]
+
     def training(self, fold: int, chunk: Chunk) -> Chunk:
         return replace(chunk, weight=chunk.weights * ~self.held_out(fold, chunk))
 
@@ -44,8 +47,8 @@ class Folds:
 def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings, large: int = LARGE) -> Folds:
     if settings.folds == 0:
         return Folds("validation was turned off")
-    by_chunk, grouped, timed = rows.reduce(partial(_survey, classes))
-    if grouped and timed:
+    by_chunk, grouped, timed, copies = rows.reduce(partial(_survey, classes))
+    if grouped and timed and not copies:
         raise PolylogitError(
             "group and time each decide which rows are held out, so give only one of them",
             code="conflicting_options",
@@ -57,22 +60,30 @@ def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings, large: in
     if np.count_nonzero(~rare) < 2:
         return Folds(f"too little data to validate: that needs two classes with {count} rows each")
     assign: Assignment
+    has_few_groups = False
     if timed:
         count = 1
         assign = _plan_time(rows, rare)
     elif grouped:
-        assign = _plan_groups(rows, rare, count, settings.seed)
+        assign, has_few_groups = _plan_groups(rows, rare, count, settings.seed)
     else:
         assign = _plan_classes(by_chunk, rare, count, settings.seed)
     held = rows.reduce(partial(_fold_sizes, assign, count, classes))
+    in_one_fold = (held == sizes).any(axis=0) & ~rare
+    if copies and not timed and in_one_fold.any():  # such a class is a few rows that repeat by nature
+        by_class = _plan_classes(by_chunk, rare, count, settings.seed)
+        assign = partial(_by_either, in_one_fold, by_class, assign)
+        held = rows.reduce(partial(_fold_sizes, assign, count, classes))
     used = [fold for fold in range(count) if held[fold].any() and np.count_nonzero(sizes - held[fold]) > 1]
     if not used:
         kind = "times" if timed else "groups"
         return Folds(f"too few distinct {kind} to validate: no split leaves two classes to train on")
-    whole = ", with each group kept whole" if grouped else ""
     if timed:
         return Folds("the latest fifth of the rows", (0,), assign)
-    if settings.folds is None and sizes.sum() >= large:
+    whole = ""
+    if grouped:
+        whole = ", with the copies of a row kept together" if copies else ", with each group kept whole"
+    if settings.folds is None and sizes.sum() >= (LARGE if has_few_groups else large):
         return Folds(f"a held-out fifth of the rows{whole}", (used[0],), assign)
     return Folds(f"{len(used)}-fold cross-validation{whole}", tuple(used), assign, few_rows)
 
@@ -83,9 +94,9 @@ def _fold_count(sizes: Array, most: int) -> int:
     return next((count for count in possible if 2 * sizes[sizes >= count].sum() >= sizes.sum()), possible[0])
 
 
-def _survey(classes: int, chunk: Chunk) -> tuple[dict[Key, Array], bool, bool]:
+def _survey(classes: int, chunk: Chunk) -> tuple[dict[Key, Array], bool, bool, bool]:
     sizes = np.bincount(chunk.labels[chunk.weights > 0], minlength=classes)
-    return {chunk.key: sizes}, chunk.group is not None, chunk.time is not None
+    return {chunk.key: sizes}, chunk.group is not None, chunk.time is not None, chunk.copies
 
 
 def _fold_sizes(assign: Assignment, count: int, classes: int, chunk: Chunk) -> Array:
@@ -118,6 +129,10 @@ def _by_class(deck: Array, places: dict[Key, Array], rare: Array, chunk: Chunk) 
     return folds
 
 
+def _by_either(classes: Array, theirs: Assignment, others: Assignment, chunk: Chunk) -> Array:
+    return np.where(classes[chunk.labels], theirs(chunk), others(chunk))
+
+
 @dataclass(frozen=True)
 class _GroupSizes:
     """The rows in each group, until there are too many groups to keep."""
@@ -139,8 +154,8 @@ def _group_sizes(rare: Array, chunk: Chunk) -> tuple[_GroupSizes, list[int]]:
     return _GroupSizes(few), chunk.group[counted & rare[chunk.labels]].tolist()
 
 
-def _plan_groups(rows: Rows[Chunk], rare: Array, count: int, seed: int) -> Assignment:
-    """Each group goes to one fold. A group with a row of a rare class stays in training."""
+def _plan_groups(rows: Rows[Chunk], rare: Array, count: int, seed: int) -> tuple[Assignment, bool]:
+    """Each group goes to one fold, or stays in training if it has a rare class. Also whether they are few."""
     groups, kept = rows.reduce(partial(_group_sizes, rare))
     random = np.random.default_rng(seed)
     dealt = dict.fromkeys(kept, NEVER)
@@ -152,7 +167,8 @@ def _plan_groups(rows: Rows[Chunk], rare: Array, count: int, seed: int) -> Assig
         loads[dealt[group]] += sizes[group]
     known = np.array(sorted(dealt), np.uint64)
     folds = np.array([dealt[group] for group in known.tolist()], np.intp)
-    return partial(_by_group, known, folds, random.integers(2**64, dtype=np.uint64) | np.uint64(1), count)
+    multiplier = random.integers(2**64, dtype=np.uint64) | np.uint64(1)
+    return partial(_by_group, known, folds, multiplier, count), groups.sizes is not None
 
 
 def _by_group(known: Array, known_folds: Array, multiplier: np.uint64, count: int, chunk: Chunk) -> Array:

@@ -54,6 +54,12 @@ class FitSettings:
         for name, value in vars(self).items():
             object.__setattr__(self, name, plain(value))
 
+    @property
+    def is_classical(self) -> bool:
+        """Whether they ask for the plain softmax regression, by any option that only makes sense of it."""
+        is_fixed = self.alpha is not None or self.folds == 0 or not self.standardize
+        return is_fixed or self.conflict_with_curves() is not None
+
     def conflict_with_curves(self) -> tuple[Option, str] | None:
         """An option that rules them out, and why."""
         if self.alpha == 0:

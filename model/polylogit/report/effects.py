@@ -10,6 +10,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from polylogit.report.charts import MUTED, RULE, SIGNED, chart
 from polylogit.runtime.effects import Effect, short_label
 from polylogit.table import Array
+from polylogit.transforms.quantities import VALUE_NAMES
 
 MOST_LINES = 5  # one for each colour
 BARS = 30
@@ -38,6 +39,8 @@ def curve(effect: Effect) -> Markup:
             days = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
             axes.xaxis.set_major_locator(days)
             axes.xaxis.set_major_formatter(ConciseDateFormatter(days))  # type: ignore[no-untyped-call]
+        elif axis.part in VALUE_NAMES:
+            axes.set_xticks(knots, effect.cell_names[0][: len(knots)], fontsize=8)
         else:
             axes.locator_params("x", nbins=5)
         if len(effect.classes) > 1:
@@ -45,7 +48,7 @@ def curve(effect: Effect) -> Markup:
             columns = len(labels) if sum(map(len, labels)) < 25 else 3
             axes.legend(lines, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **_TIGHT)
 
-    return chart(draw, f"The curve of {effect.grid.name}", (4.4, 2.9))
+    return chart(draw, f"The curve of {effect.grid.title}", (4.4, 2.9))
 
 
 def _span(knots: Array, shares: Array) -> tuple[float, float]:
@@ -80,8 +83,8 @@ def heat_map(effect: Effect) -> Markup:
         axes.set_xticks(np.arange(len(across)) + 0.5, across, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(np.arange(len(up)) + 0.5, up)
         axes.tick_params(labelsize=8, length=0)
-        axes.set_xlabel(short_label(effect.grid.columns[0], 40))
-        axes.set_ylabel(short_label(effect.grid.columns[1], 32))
+        axes.set_xlabel(short_label(effect.grid.axes[0].quantity.name, 40))
+        axes.set_ylabel(short_label(effect.grid.axes[1].quantity.name, 32))
         axes.grid(False)
 
-    return chart(draw, f"A heat map of {effect.grid.name}", (4.4, 3.6))
+    return chart(draw, f"A heat map of {effect.grid.title}", (4.4, 3.6))

@@ -40,6 +40,7 @@ class Effect:
         return {
             "feature": self.grid.name,
             "columns": list(self.grid.columns),
+            "axes": [axis.quantity.name for axis in self.grid.axes],
             "cells": self.cell_names,
             "shares": self.shares.tolist(),
             "classes": self.classes,
@@ -63,11 +64,11 @@ def read_effects(predictor: Predictor, reference: int | None = None) -> list[Eff
     matrix = weights.matrix.T
     matrix = matrix[shown] - (matrix.mean(axis=0) if reference is None else matrix[reference])
     means = term_means(metadata, encoder)
-    dates = {column.name for column in metadata.columns if isinstance(column, Date)}
+    columns = {column.name: column for column in metadata.columns}
     effects = []
     for grid, cells in encoder.grid_terms.items():
         values = matrix[:, cells] - (matrix[:, cells] @ means[cells])[:, None]
-        is_date = [name in dates for name in grid.columns]
+        is_date = [axis.holds_dates(columns) for axis in grid.axes]
         classes = [metadata.classes[place] for place in shown]
         effects.append(
             Effect(grid, is_date, classes, values.reshape(-1, *grid.shape), means[cells].reshape(grid.shape))
@@ -95,8 +96,11 @@ def is_listed(predictor: Predictor) -> Array:
     if predictor.embedder:
         for name in predictor.schema.texts:
             listed[encoder.places[name]] = False
+    for column in predictor.metadata.columns:
+        if isinstance(column, Date) and column.has_terms and not column.has_trend:
+            listed[encoder.places[column.name][0]] = False
     for grid, cells in encoder.grid_terms.items():
         listed[cells] = False
-        if not grid.is_pair:  # its column's own weights are 0
+        if grid.replaces_slope:
             listed[[at for at in encoder.places[grid.name] if at < encoder.dense_width]] = False
     return listed

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from polylogit.rows import Rows
 from polylogit.schema.bound import Bound
 from polylogit.schema.labels import ClassFinder
 from polylogit.table import Array, Sparse, Table
+from polylogit.training.copies import Repeats, row_hashes
 from polylogit.training.roles import Roles
 from polylogit.transforms.encoder import Encoder
 
@@ -33,6 +34,7 @@ class Encoding:
     roles: Roles
     encoder: Encoder
     classes: ClassFinder
+    has_copies: bool = False  # if so, the copies of a row are a group
 
     def bind(self, table: Table) -> Labelled:
         """The rows that training sees."""
@@ -40,26 +42,38 @@ class Encoding:
 
     def chunk(self, table: Table) -> Chunk:
         table = self.roles.counted(table)
-        groups = self.roles.groups(table)
-        times = self.roles.times(table)
-        return self.encode(self._bind(table), table.origin.key, groups, times)
+        rows = self._bind(table)
+        return self.encode(rows, self._outline(table, rows.inputs))
 
     def outline(self, table: Table) -> Chunk:
         """The chunk with no terms, which is enough to say which fold a row is in."""
         table = self.roles.counted(table)
+        return self._outline(table, self._bind(table).inputs if self.has_copies else None)
+
+    def _outline(self, table: Table, inputs: Bound | None) -> Chunk:
         roles = self.roles
-        y = self.classes.places(roles.labels(table))
-        terms = np.empty((len(table), 0))
         return Chunk(
-            terms, None, y, roles.weights(table), table.origin.key, roles.groups(table), roles.times(table)
+            dense=np.empty((len(table), 0)),
+            sparse=None,
+            y=self.classes.places(roles.labels(table)),
+            weight=roles.weights(table),
+            key=table.origin.key,
+            group=row_hashes(inputs) if self.has_copies and inputs is not None else roles.groups(table),
+            time=roles.times(table),
+            copies=self.has_copies,
         )
 
-    def encode(
-        self, rows: Labelled, key: Key = (0, 0), groups: Array | None = None, times: Array | None = None
-    ) -> Chunk:
+    def encode(self, rows: Labelled, outline: Chunk | None = None) -> Chunk:
+        """`outline` is that of the same rows."""
         dense, entries = self.encoder.encode(rows.inputs)
         matrix = None if entries is None else as_matrix(entries, self.encoder.sparse_width)
-        return Chunk(_compact(dense), matrix, rows.y, rows.weight, key, groups, times)
+        if outline is None:
+            return Chunk(_compact(dense), matrix, rows.y, rows.weight)
+        return replace(outline, dense=_compact(dense), sparse=matrix)
+
+    def repeats(self, table: Table) -> Repeats | None:
+        rows = self.bind(table)
+        return Repeats.of(rows.inputs, rows.y)
 
     def sample(self, tables: Rows[Table], lengths: Mapping[Key, int], size: int, seed: int) -> Labelled:
         """Up to `size` rows drawn at random, in order. `lengths` has each table's rows that training sees."""

@@ -7,14 +7,17 @@ import numpy as np
 from polylogit.artifact.metadata import Metadata
 from polylogit.errors import Option, Part, PolylogitWarning, listed, quoted
 from polylogit.metrics.quality import Quality
+from polylogit.training.latest import SHARES_MOVE, Latest, moved_share
 
 LEAST_ROWS = 5  # of a class. Fewer are often all missed by chance
 
 
-def fit_warnings(metadata: Metadata, qualities: Sequence[Quality]) -> list[PolylogitWarning]:
+def fit_warnings(
+    metadata: Metadata, qualities: Sequence[Quality], latest: Latest | None
+) -> list[PolylogitWarning]:
     """Of the first of the `qualities` that gives any."""
     for quality in qualities:
-        if found := [*_no_better(metadata, quality), *_never_predicted(metadata, quality)]:
+        if found := [*_no_better(metadata, quality, latest), *_never_predicted(metadata, quality)]:
             return found
     # With no validation there is no search for alpha, unless the user chose so.
     settings = metadata.settings
@@ -31,17 +34,19 @@ def fit_warnings(metadata: Metadata, qualities: Sequence[Quality]) -> list[Polyl
     return []
 
 
-def _no_better(metadata: Metadata, quality: Quality) -> Iterator[PolylogitWarning]:
+def _no_better(metadata: Metadata, quality: Quality, latest: Latest | None) -> Iterator[PolylogitWarning]:
     own = quality.own
     majority = quality.majority
     is_balanced = metadata.settings.get("class_weight")  # which gives up both figures on purpose
     if is_balanced or np.count_nonzero(quality.actual) < 2:
         return
     if own.log_loss >= majority.log_loss:
+        advice = "Check the label, or add rows or columns."
+        if latest and (moved := moved_share(metadata.classes, latest.earlier, quality)):
+            advice = f"{SHARES_MOVE}: {moved}. Train on recent rows, and do so often."
         yield PolylogitWarning(
             f"The model is no better than the majority baseline: its log loss is {own.log_loss:.4f}, against "
-            f"{majority.log_loss:.4f} for the classes' shares alone. "
-            "Check the label, or add rows or columns.",
+            f"{majority.log_loss:.4f} for the classes' shares alone. {advice}",
             code="model_no_better",
         )
     elif metadata.costs:

@@ -12,6 +12,7 @@ from polylogit.report.model import write_report
 from polylogit.rows import Rows
 from polylogit.runtime.predictor import Predictor
 from polylogit.training.held_out import HeldOut
+from polylogit.training.latest import Latest
 
 
 def report_training(
@@ -20,13 +21,16 @@ def report_training(
     fit: Fit[HeldOut],
     chunks: Rows[Chunk],
     test: Scored | None,
+    latest: Latest | None,
 ) -> None:
     """The test rows or else the held-out ones. Only where there are neither, the training rows."""
     scored = [test] if test else []
     notes = list(predictor.metadata.metrics["warnings"])
     if fit.held_out:
-        origin = f"validation rows ({fit.validated_on})"
+        origin = f"validation rows ({predictor.metadata.metrics['validated_on']})"
         scored.append(Scored("Validation", origin, fit.held_out.quality))
+    if latest and "latest" in predictor.metadata.metrics:
+        scored.append(Scored("Latest", f"rows ({latest.description})", latest.quality))
     if not scored:
         quality = chunks.reduce(partial(_quality, fit, predictor.metadata.rule))
         scored.append(Scored("Training", "training rows", quality))

@@ -1,9 +1,11 @@
-"""The stages of training, in order: read, design, embed, choose terms, profile, encode, fit, describe."""
+"""The stages of training, in order: read, design, embed, choose terms, profile, encode, fit and describe."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from polylogit.artifact.carrying import with_encoder
 from polylogit.artifact.embedder import Embedder
@@ -18,7 +20,10 @@ from polylogit.decision import check_rule
 from polylogit.errors import DataError, Option, PolylogitWarning, listed
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
+from polylogit.fit.folds import plan_folds
+from polylogit.fit.problem import pose
 from polylogit.fit.settings import FitSettings
+from polylogit.fit.validation import Validation
 from polylogit.machine import cpu_count
 from polylogit.rows import Rows, Site
 from polylogit.runtime.predictor import Predictor
@@ -27,20 +32,23 @@ from polylogit.table import Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.columns import Chooser
 from polylogit.training.data_warnings import data_warnings, log_warnings
+from polylogit.training.defaults import default_terms, place_time
 from polylogit.training.description import describe_fit
 from polylogit.training.embedding import Bar, cut_warnings, embed_tables, table_lengths
 from polylogit.training.encoding import Encoding, Labelled, for_cores
 from polylogit.training.formats import ColumnFormat, choose_formats
 from polylogit.training.held_out import HeldOut, count_predicted
 from polylogit.training.importance import rank_features
+from polylogit.training.latest import SHARES_MOVE, Latest, moved_share, time_column
 from polylogit.training.leaks import leak_warnings
 from polylogit.training.ranges import ranges_of
 from polylogit.training.roles import Roles
 from polylogit.training.signals import Baseline, take_baseline
 from polylogit.training.survey import Survey, count_terms, survey
-from polylogit.training.terms.choice import Chosen, TermChooser
-from polylogit.training.terms.fitting import fit_draft
+from polylogit.training.terms.choice import MAX_CLASSES, Chosen, TermChooser
+from polylogit.training.terms.fitting import fit_draft, score_draft
 from polylogit.training.terms.hint import curves_hint
+from polylogit.training.trends import limit_dates
 
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
 LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
@@ -53,6 +61,7 @@ class Job:
     source: Source
     roles: Roles
     settings: FitSettings
+    has_default_terms: bool  # if so, `settle` chooses them
     bases: Mapping[str, str]  # by column, the level that has no term
     reference: Label | None
     positive: Label | None
@@ -60,6 +69,7 @@ class Job:
     embedder: Embedder | None  # for the texts
     device: Device
     progress: Callable[[str], None]
+    notes: Sequence[str] = ()  # for the summary
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,16 @@ class Design:
     chosen: Chosen | None = None  # its curves and pairs
     notes: Sequence[str] = ()
     warnings: Sequence[PolylogitWarning] = ()
+
+    @property
+    def time(self) -> str | None:
+        """The column that orders the rows."""
+        return self.encoding.roles.time or time_column(self.metadata.columns)
+
+    def changed(self, **parts: Any) -> "Design":
+        """With other columns or grids, and the encoder for them."""
+        metadata = self.metadata.model_copy(update=parts)
+        return replace(self, metadata=metadata, encoding=replace(self.encoding, encoder=metadata.encoder()))
 
 
 @dataclass(frozen=True)
@@ -95,6 +115,16 @@ def read(job: Job, site: Site) -> tuple[Rows[Table], dict[str, ColumnFormat]]:
     inferred = {name for name, kind in wanted.items() if kind is None}
     tables = raw.map(partial(read_table, fields, inferred))
     return tables.persist(lambda done: job.progress(f"parsing: {done}")), formats
+
+
+def settle(job: Job, tables: Rows[Table], formats: Mapping[str, ColumnFormat]) -> Job:
+    """The job, with what its options leave to the rows."""
+    terms = job.settings.terms
+    notes: list[str] = []
+    if job.has_default_terms:
+        terms, notes = default_terms(job.source, job.roles, job.settings, bool(job.bases), tables)
+    roles, time_notes = place_time(job.source, job.roles, formats, terms)
+    return replace(job, roles=roles, settings=replace(job.settings, terms=terms), notes=notes + time_notes)
 
 
 def design(
@@ -147,7 +177,12 @@ def design(
         settings=settings,
         provenance=provenance,
     )
-    return Design(metadata, Encoding(roles, metadata.encoder(), finder), found, formats)
+    encoding = Encoding(roles, metadata.encoder(), finder)
+    # The user's own groups already hold the copies of a row.
+    repeats = tables.reduce(encoding.repeats) if roles.group is None else None
+    if repeats and repeats.are_copies():
+        encoding = replace(encoding, has_copies=True)
+    return Design(metadata, encoding, found, formats)
 
 
 def embed(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
@@ -168,15 +203,16 @@ def choose_terms(job: Job, tables: Rows[Table], linear: Design) -> Design:
     """Add the curves and pairs that were asked for, if any help."""
     if job.settings.terms == "linear":
         return linear
+    linear = linear.changed(
+        columns=limit_dates(linear.metadata.columns, linear.survey, linear.encoding, tables)
+    )
     chooser = TermChooser(
         tables, linear.metadata, linear.encoding, linear.survey.columns, job.settings, job.progress
     )
     chosen, notes = chooser.choose()
     if chosen is None:
         return replace(linear, notes=notes)
-    metadata = linear.metadata.model_copy(update={"grids": list(chosen.draft.grids)})
-    encoding = replace(linear.encoding, encoder=metadata.encoder())
-    return replace(linear, metadata=metadata, encoding=encoding, chosen=chosen, notes=notes)
+    return replace(linear.changed(grids=list(chosen.draft.grids)), chosen=chosen, notes=notes)
 
 
 def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
@@ -195,13 +231,12 @@ def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
 def encode(job: Job, tables: Rows[Table], model: Design) -> Rows[Chunk]:
     """This uses the tables up."""
     cut = partial(for_cores, cpu_count(), model.survey.rows, len(model.metadata.classes))
-    return tables.map(model.encoding.chunk).persist(lambda done: job.progress(f"encoding: {done}"), cut)
+    timed = replace(model.encoding, roles=replace(job.roles, time=model.time))
+    return tables.map(timed.chunk).persist(lambda done: job.progress(f"encoding: {done}"), cut)
 
 
 def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
-    def report(stage: str, iteration: int, objective: float) -> None:
-        job.progress(f"{stage}: iteration {iteration}, J = {objective:.6f}")
-
+    report = partial(_report, job)
     if chosen := model.chosen:
         fitted = fit_draft(chunks, model.metadata, chosen.draft, job.settings, partial(report, "fitting"))
         return replace(fitted, held_out=chosen.held_out, validated_on=chosen.validated_on)
@@ -209,10 +244,47 @@ def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
     names = [term.name for term in encoder.terms]
     scorer = partial(HeldOut.of, model.metadata.rule)
     classes = len(model.metadata.classes)
+    if model.time != job.roles.time:  # only the user's own choice decides the folds
+        chunks = chunks.map(partial(replace, time=None))
     return fit_rows(chunks, classes, encoder.scaled, job.settings, report, names, scorer, encoder.texts)
 
 
-def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> Metadata:
+def _report(job: Job, stage: str, iteration: int, objective: float) -> None:
+    job.progress(f"{stage}: iteration {iteration}, J = {objective:.6f}")
+
+
+def score_latest(job: Job, chunks: Rows[Chunk], model: Design, fitted: Fit[HeldOut]) -> Latest | None:
+    """With the terms and penalties that were chosen. With `--time`, validation has done this."""
+    held_out = fitted.held_out
+    if model.time is None or held_out is None:
+        return None
+    if job.roles.time is None:
+        job.progress("validating on the latest rows")
+        held_out = _validate_by_time(job, chunks.map(partial(replace, group=None)), model, fitted.alpha)
+    if held_out is None:
+        return None
+    totals = chunks.reduce(partial(Chunk.class_weights, classes=len(model.metadata.classes)))
+    return Latest(model.time, held_out.quality, np.maximum(totals - held_out.quality.actual, 0))
+
+
+def _validate_by_time(job: Job, chunks: Rows[Chunk], model: Design, alpha: float) -> HeldOut | None:
+    metadata = model.metadata
+    folds = plan_folds(chunks, len(metadata.classes), job.settings)
+    if not folds.used:
+        return None
+    if model.chosen:
+        [fold] = folds.used
+        earlier = chunks.map(partial(folds.training, fold))
+        later = chunks.map(partial(folds.held_out_rows, fold))
+        return score_draft(earlier, later, model.chosen.draft, job.settings, metadata)
+    whole = pose(chunks, len(metadata.classes), model.encoding.encoder.scaled, job.settings)
+    validation = Validation(chunks, whole, folds, partial(_report, job))
+    return validation.score(validation.trial(alpha), partial(HeldOut.of, metadata.rule))
+
+
+def describe(
+    job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut], latest: Latest | None
+) -> Metadata:
     """All that the file records, but for the figures on test rows."""
     held_out = fitted.held_out
     metadata = model.metadata
@@ -228,11 +300,20 @@ def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> 
     )
     record_warnings(metrics, inputs.warnings)
     probabilities = fitted.probabilities(sample)
-    notes = model.notes
-    if job.settings.terms == "linear" and not job.settings.conflict_with_curves():
-        notes = curves_hint(metadata, model.encoding, model.survey, inputs.sample, probabilities)
+    notes = [*job.notes, *model.notes]
+    can_have_curves = not job.settings.conflict_with_curves() and len(metadata.classes) <= MAX_CLASSES
+    if job.settings.terms == "linear" and can_have_curves:
+        notes += curves_hint(metadata, model.encoding, model.survey, inputs.sample, probabilities)
+    if latest:
+        metrics["time_column"] = latest.column
+        if job.roles.time:
+            metrics["validated_on"] = latest.description
+        else:
+            metrics["latest"] = latest.quality.figures(metadata.costs)
+        if moved := moved_share(metadata.classes, latest.earlier, latest.quality):
+            notes.append(f"{SHARES_MOVE}: {moved} in the latest fifth. New rows may differ as much.")
     if notes:
-        metrics["notes"] = list(notes)
+        metrics["notes"] = notes
     # A model answers its own training rows more as they are labelled than it does new ones.
     predicted = (
         held_out.predicted if held_out else count_predicted(metadata.rule, probabilities, sample.weights)

@@ -5,8 +5,8 @@ so that it has the same place in training, in any request and in an exported gra
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -18,8 +18,9 @@ from polylogit.schema.schema import Schema
 from polylogit.table import Array
 from polylogit.transforms.base import MISSING_TERM
 from polylogit.transforms.lowering.builder import GraphBuilder, Value
-from polylogit.transforms.numbers import Date, Numeric
+from polylogit.transforms.numbers import Date
 from polylogit.transforms.one_hot import ByCode, Categorical
+from polylogit.transforms.quantities import VALUE_NAMES, CalendarPart, Measure, Quantity
 
 OTHER_TERM = "(other)"
 FURTHEST_KNOT = 1e30  # so that the distance between two is finite in float32
@@ -32,6 +33,8 @@ class Axis(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     column: str
+    part: CalendarPart | None = None  # of a date
+    since: str | None = None  # another date, from which the days are counted
     knots: tuple[float, ...] = ()  # of a number or a date, ascending. A value past an end counts as that end
     levels: tuple[str, ...] = ()  # of a category
     other: bool = False  # whether its further levels share a cell
@@ -41,8 +44,18 @@ class Axis(BaseModel):
     def width(self) -> int:
         return len(self.knots) + len(self.levels) + self.other + self.missing
 
+    @property
+    def quantity(self) -> Quantity:
+        return Quantity(self.column, self.part, self.since)
+
+    def holds_dates(self, columns: Mapping[str, Any]) -> bool:
+        return isinstance(columns[self.column], Date) and not self.quantity.is_derived
+
     def cell_names(self, is_date: bool) -> list[str]:
-        knots = _date_names(self.knots) if is_date else _number_names(self.knots)
+        if self.part in VALUE_NAMES:
+            knots = [VALUE_NAMES[self.part][int(knot)] for knot in self.knots]
+        else:
+            knots = _date_names(self.knots) if is_date else _number_names(self.knots)
         return [*knots, *self.levels, *[OTHER_TERM] * self.other, *[MISSING_TERM] * self.missing]
 
 
@@ -75,13 +88,18 @@ class Corner(NamedTuple):
 class NumberAxes:
     """Locates numbers on several axes at once. The corners are all the lower knots, then all the upper."""
 
-    def __init__(self, axes: Sequence[Axis], columns: Sequence[Numeric | Date], schema: Schema) -> None:
+    def __init__(self, axes: Sequence[Axis], columns: Mapping[str, Any], schema: Schema) -> None:
         self._axes = axes
+        by_quantity: dict[Quantity, list[int]] = {}
+        for place, axis in enumerate(axes):
+            by_quantity.setdefault(axis.quantity, []).append(place)
+        self._measures = {each: Measure(each, columns, schema) for each in by_quantity}
+        self._derived = [(self._measures[each], own) for each, own in by_quantity.items() if each.is_derived]
         self.owners = [*axes, *axes]
         self._places = np.array([schema.places[axis.column] for axis in axes])
         self._least = np.array([[axis.knots[0]] for axis in axes], np.float32)
         self._greatest = np.array([[axis.knots[-1]] for axis in axes], np.float32)
-        fills = np.array([column.fills for column in columns]).clip(self._least, self._greatest)
+        fills = np.array([columns[axis.column].fills for axis in axes]).clip(self._least, self._greatest)
         self._stand_ins = np.where([[axis.missing] for axis in axes], _BEYOND, fills).astype(np.float32)
         self._spans = [_Spans.of(axis) for axis in axes]
         self._all = _Spans(*(np.concatenate(parts, axis=-1) for parts in zip(*self._spans, strict=True)))
@@ -94,6 +112,8 @@ class NumberAxes:
 
     def locate(self, rows: Bound) -> Located:
         values = rows.numbers.T[self._places].astype(np.float32, copy=False)
+        for measure, places in self._derived:
+            values[places] = measure(rows)
         values = np.minimum(np.maximum(values, self._least), self._greatest)
         if not rows.complete:
             values = np.where(np.isnan(values), self._stand_ins, values)
@@ -108,7 +128,7 @@ class NumberAxes:
         lower = []
         upper = []
         for place, (axis, spans) in enumerate(zip(self._axes, self._spans, strict=True)):
-            given = graph.cast(graph.made[axis.column], np.float32)
+            given = graph.cast(self._measures[axis.quantity].lower(graph), np.float32)
             within = graph.op("Min", graph.op("Max", given, self._least[place]), self._greatest[place])
             values = graph.op("Where", graph.op("Equal", given, given), within, self._stand_ins[place])
             passed = graph.cast(graph.op("GreaterOrEqual", values, spans.starts), np.int64)
@@ -142,9 +162,9 @@ class _Spans(NamedTuple):
 class CategoryAxes:
     """Locates categories on several axes at once. A level that training never saw has the weight 0."""
 
-    def __init__(self, axes: Sequence[Axis], columns: Sequence[Categorical], schema: Schema) -> None:
+    def __init__(self, axes: Sequence[Axis], columns: Mapping[str, Any], schema: Schema) -> None:
         self.owners = list(axes)
-        self._tables = [_cells_by_code(axis, column) for axis, column in zip(axes, columns, strict=True)]
+        self._tables = [_cells_by_code(axis, columns[axis.column]) for axis in axes]
         self._cells_of = ByCode([schema.places[axis.column] for axis in axes], self._tables)
 
     def locate(self, rows: Bound) -> Located:

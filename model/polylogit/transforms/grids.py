@@ -19,7 +19,6 @@ from polylogit.table import Sparse
 from polylogit.transforms.axes import Axis, CategoryAxes, Corner, Located, NumberAxes
 from polylogit.transforms.base import BaseColumn, Term
 from polylogit.transforms.lowering.builder import Entries, GraphBuilder
-from polylogit.transforms.numbers import Date
 
 TIMES = " × "
 
@@ -33,12 +32,21 @@ class Grid(BaseModel):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(axis.column for axis in self.axes)
+        return tuple(dict.fromkeys(column for axis in self.axes for column in axis.quantity.columns))
 
     @property
     def name(self) -> str:
         """What an explanation credits it to. So a curve counts with its column."""
         return TIMES.join(self.columns)
+
+    @property
+    def title(self) -> str:
+        return TIMES.join(axis.quantity.name for axis in self.axes)
+
+    @property
+    def replaces_slope(self) -> bool:
+        """Whether it is the curve of a column's own value, whose linear weight is then 0."""
+        return not self.is_pair and not self.axes[0].quantity.is_derived
 
     @property
     def is_pair(self) -> bool:
@@ -78,7 +86,7 @@ class Grids:
             CategoryAxes: [axis for axis in axes if not axis.knots],
         }
         self._locators: list[NumberAxes | CategoryAxes] = [
-            kind(own, [columns[axis.column] for axis in own], schema) for kind, own in kinds.items() if own
+            kind(own, columns, schema) for kind, own in kinds.items() if own
         ]
         # Corner 0 is the second side of every curve: always in cell 0, with the weight 1.
         corners: dict[Axis, list[int]] = {axis: [] for axis in axes}
@@ -103,8 +111,8 @@ class Grids:
         ]
 
     def _cell_names(self, axis: Axis) -> list[str]:
-        names = axis.cell_names(isinstance(self._columns[axis.column], Date))
-        return [f"{axis.column}={name}" for name in names]
+        names = axis.cell_names(axis.holds_dates(self._columns))
+        return [f"{axis.quantity.name}={name}" for name in names]
 
     def apply(self, rows: Bound) -> Sparse:
         cells, weights = self.entries(rows)

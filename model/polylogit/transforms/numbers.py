@@ -17,6 +17,7 @@ from polylogit.transforms.base import MISSING_TERM, BaseColumn, Term, Transform
 from polylogit.transforms.lowering.builder import GraphBuilder, Value
 from polylogit.transforms.lowering.dates import days_of
 
+NO_TREND = (0.0, 0.0)  # as a date's limits, which keep its own term at 0
 _CONVERTED = {PERCENT: "50% is 0.5", CLOCK: "h:mm:ss in seconds", SHORT_CLOCK: "h:mm in seconds"}
 
 
@@ -31,6 +32,10 @@ class ImputedColumn(BaseColumn):
     @property
     def value_names(self) -> list[str]:
         return [self.name]
+
+    @property
+    def term_limits(self) -> tuple[float, float] | None:
+        return None
 
     @property
     def width(self) -> int:
@@ -93,10 +98,22 @@ class Date(ImputedColumn):
     format: str = ISO  # how the training file wrote it; ISO 8601 is always understood
     first_year: int | None = None  # of the hundred that years of two digits lie in
     utc_offsets: list[int] | None = None  # in minutes: those that training's times gave
+    limits: tuple[float, float] | None = None  # of its own term, which stays level past them
 
     @property
     def fills(self) -> list[float]:
         return [self.fill]
+
+    @property
+    def term_limits(self) -> tuple[float, float] | None:
+        return self.limits
+
+    @property
+    def has_trend(self) -> bool:
+        return self.limits != NO_TREND
+
+    def notes(self) -> list[str]:
+        return super().notes() if self.has_trend else ["no trend", *super().notes()]
 
     def field(self) -> DateField:
         offset, *other_offsets = self.utc_offsets or [0]
@@ -142,6 +159,7 @@ class Imputed:
         start = schema.places[columns[0].name]
         self._span = slice(start, start + self.width)
         self._schema = schema
+        self._limits = columns[0].term_limits  # only a date has any, and it stands alone
 
     def terms(self) -> list[Term]:
         return [
@@ -154,15 +172,19 @@ class Imputed:
         values = rows.numbers
         if values.shape[1] > self.width:
             values = values[:, self._span]
-        if rows.complete:
-            return values
-        # A fill is rounded no further than the column's own values are.
-        fills = self._fills.astype(np.promote_types(values.dtype, np.float32))
-        return np.where(np.isnan(values), fills, values)
+        if not rows.complete:
+            # A fill is rounded no further than the column's own values are.
+            fills = self._fills.astype(np.promote_types(values.dtype, np.float32))
+            values = np.where(np.isnan(values), fills, values)
+        return values.clip(*self._limits) if self._limits else values
 
     def lower(self, graph: GraphBuilder) -> Value:
         values = graph.beside([_lowered(graph, self._schema.field(column.name)) for column in self._columns])
-        return graph.op("Where", graph.op("Equal", values, values), values, graph.number(self._fills))
+        values = graph.op("Where", graph.op("Equal", values, values), values, graph.number(self._fills))
+        if not self._limits:
+            return values
+        least, greatest = map(graph.number, self._limits)
+        return graph.op("Min", graph.op("Max", values, least), greatest)
 
 
 class Indicators:
@@ -197,10 +219,12 @@ def _lowered(graph: GraphBuilder, field: Field) -> Value:
         return graph.rows_of(np.zeros(field.size))
     if field.holds_list:
         return graph.inputs[field.name]
+    is_date = isinstance(field, DateField)
     if field.name not in graph.made:
-        values = graph.cast(days_of(graph, field)) if isinstance(field, DateField) else _blanked(graph, field)
+        values = days_of(graph, field) if isinstance(field, DateField) else _blanked(graph, field)
         graph.made[field.name] = graph.column(values)
-    return graph.made[field.name]
+    # A date is kept in float64, from which its hour is read.
+    return graph.cast(graph.made[field.name]) if is_date else graph.made[field.name]
 
 
 def _blanked(graph: GraphBuilder, field: Field) -> Value:

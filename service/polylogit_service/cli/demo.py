@@ -46,5 +46,5 @@ def train_digits(out: Path) -> tuple[list[int], int]:
     table = out.with_suffix(".csv")
     header = ",".join([*digits.feature_names, "digit"])
     np.savetxt(table, np.column_stack([digits.data, digits.target]), "%d", ",", header=header, comments="")
-    polylogit.train(table, label="digit").save(out)
+    polylogit.train(table, label="digit", terms="linear").save(out)
     return digits.data[3].astype(int).tolist(), int(digits.target[3])

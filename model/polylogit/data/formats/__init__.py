@@ -56,6 +56,7 @@ class Content:
     unit: str = "row"  # what a block's places count
     delimiter: str | None = None
     label: str | None = None
+    is_table: bool = True  # false for a matrix of features, such as an array
     image_shape: tuple[int, ...] | None = None
     categorical: Sequence[str] = ()  # columns of numbers that the input declares to be categories
     strings: Sequence[str] = ()  # the same for text, which is then never read as numbers or dates

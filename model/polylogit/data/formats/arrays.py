@@ -52,7 +52,8 @@ def _content(
     width = math.prod(shape[1:])
     check_width(width, origin)
     image_shape = shape[1:] if len(shape) > 2 else None
-    return Content(origin, numbered(width), parts, header_rows=0, typed=True, image_shape=image_shape)
+    names = numbered(width)
+    return Content(origin, names, parts, header_rows=0, typed=True, is_table=False, image_shape=image_shape)
 
 
 def _header(file: File, stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

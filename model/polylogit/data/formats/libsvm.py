@@ -31,7 +31,8 @@ def recognises(head: list[str]) -> bool:
 
 def open_file(file: File) -> Content:
     parts = [Lines(file, limits.CHUNK_BYTES // 2, partial(_blocks, file))]
-    return Content(file.name, [LABEL, "features"], parts, header_rows=0, unit="line", label=LABEL)
+    names = [LABEL, "features"]
+    return Content(file.name, names, parts, header_rows=0, unit="line", label=LABEL, is_table=False)
 
 
 def _blocks(file: File, passage: Passage) -> Iterator[Block]:

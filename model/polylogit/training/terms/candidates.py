@@ -15,9 +15,11 @@ from polylogit.table import Array
 from polylogit.training.encoding import as_matrix
 from polylogit.training.terms import priors
 from polylogit.training.terms.knots import Cuts
+from polylogit.transforms.axes import Axis
 from polylogit.transforms.columns import Column
 from polylogit.transforms.encoder import Encoder
 from polylogit.transforms.grids import Grid, Grids
+from polylogit.transforms.quantities import Quantity
 
 KERNELS = {"curve": priors.curve, "detail": priors.detail, "pair": priors.pair}
 # A direction is kept if it has these shares of its block's largest curvature and, in a pair, prior variance.
@@ -61,13 +63,13 @@ class Candidate(NamedTuple):
 class Proposer:
     columns: Mapping[str, Column]
     encoder: Encoder  # of the linear terms
-    cuts: Mapping[str, Cuts]
+    cuts: Mapping[Quantity, Cuts]
 
     def curves(self) -> list[Grid]:
         return [Grid(axes=(each.curve,)) for each in self.cuts.values() if each.curve]
 
-    def pair(self, first: str, second: str) -> Grid:
-        return Grid(axes=(self.cuts[first].pair, self.cuts[second].pair))
+    def pair_axes(self) -> list[Axis]:
+        return [each.pair for each in self.cuts.values() if each.pair]
 
     def cells(self, grids: Sequence[Grid], rows: Bound) -> Any:
         """The grids' terms, as a SciPy CSR matrix."""
@@ -102,7 +104,7 @@ class Proposer:
 
     def directions(self, family: str, grid: Grid, gram: Array) -> Array:
         """T, for cells of this curvature. A curve has no constant in it, and a pair only its interaction."""
-        roots = [priors.root(axis, self.cuts[axis.column].spikes, KERNELS[family]) for axis in grid.axes]
+        roots = [priors.root(axis, self.cuts[axis.quantity].spikes, KERNELS[family]) for axis in grid.axes]
         if grid.is_pair:
             first, second = np.indices(grid.shape).reshape(2, -1)
             root = (roots[0][first, :, None] * roots[1][second, None, :]).reshape(grid.width, -1)

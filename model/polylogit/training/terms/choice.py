@@ -10,21 +10,25 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
+import numpy as np
+
 from polylogit.artifact.metadata import Metadata
 from polylogit.errors import DataError, Option
+from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import fit_rows
-from polylogit.fit.folds import FOLDS, LARGE, Folds, plan_folds
+from polylogit.fit.folds import FOLDS, Folds, plan_folds
 from polylogit.fit.settings import FitSettings
+from polylogit.machine import cpu_count
 from polylogit.merging import merge
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows, one_blas_thread
 from polylogit.table import Array, Table
-from polylogit.training.encoding import Encoding
+from polylogit.training.encoding import Encoding, for_cores
 from polylogit.training.held_out import HeldOut
 from polylogit.training.survey import Summary
 from polylogit.training.terms.candidates import Proposer
 from polylogit.training.terms.drafts import Draft, linear_draft, term_scales
-from polylogit.training.terms.fitting import score_fold
+from polylogit.training.terms.fitting import score_draft
 from polylogit.training.terms.knots import cut_columns
 from polylogit.training.terms.sample import Sample, draw_sample
 from polylogit.training.terms.search import LEAST_GAIN, Found, Search, limit_notes
@@ -32,7 +36,7 @@ from polylogit.training.terms.trials import Trials
 
 # From this many rows one fifth is held out, and not each in turn, since every fold costs a search.
 ONE_FOLD_ROWS = 2_500
-MOST_CLASSES = 1_000  # with the most curves and pairs, that is near the limit on weights
+MAX_CLASSES = 1_000  # with the most curves and pairs, that is near the limit on weights
 NO_CURVE = (
     "The model is linear, since no column can have a curve. That takes a number or a date of over two "
     "values, and not a vector or a LIBSVM row."
@@ -66,17 +70,16 @@ class TermChooser:
 
     def choose(self) -> tuple[Chosen | None, list[str]]:
         """None if the linear model is to stay. The notes, for the summary, say why."""
-        if self.classes > MOST_CLASSES:
+        if self.classes > MAX_CLASSES:
             raise DataError(
                 Option("terms", self.settings.terms),
-                f" takes up to {MOST_CLASSES:,} classes, and there are "
+                f" takes up to {MAX_CLASSES:,} classes, and there are "
                 f"{self.classes:,}. Leave it out, or merge classes.",
                 code="too_many_classes",
             )
         self.progress("choosing terms")
         outlines = self.tables.map(self.encoding.outline)
-        large = ONE_FOLD_ROWS if self.encoding.roles.group is None else LARGE  # groups may be far fewer
-        folds = plan_folds(outlines, self.classes, self.settings, large)
+        folds = plan_folds(outlines, self.classes, self.settings, ONE_FOLD_ROWS)
         sample = draw_sample(self.tables, self.encoding, folds, self.classes, self.settings.seed)
         encoder = self.encoding.encoder
         columns = self.metadata.columns
@@ -95,7 +98,7 @@ class TermChooser:
 
     def _linear_is_better(self, chosen: Chosen, sample: Sample) -> bool:
         """On a small table each step was checked on very few rows, so the whole is checked on them all."""
-        if chosen.held_out is None or len(sample) >= ONE_FOLD_ROWS:
+        if chosen.held_out is None or _distinct_groups(sample) >= ONE_FOLD_ROWS:
             return False
         rows = LocalRows.of([sample.linear])
         linear = fit_rows(rows, self.classes, self.encoding.encoder.scaled, self.settings).validation
@@ -112,17 +115,23 @@ class TermChooser:
             stage = f"fold {number} of {len(folds.used)}"
             if (found := self._search_within(proposer, sample[sample.folds != fold], stage)) is None:
                 return None
-            metadata = self.metadata.model_copy(update={"grids": list(found.scaled.grids)})
-            encoding = replace(self.encoding, encoder=metadata.encoder())
             self.progress(f"validating, {stage}")
-            scores.append(
-                score_fold(self.tables, encoding, folds, fold, found.scaled, self.settings, metadata.rule)
-            )
+            scores.append(self._score(folds, fold, found.scaled))
         if found is None:
             found = self._search_within(proposer, sample, "all rows")
         elif (is_held_out := sample.folds == folds.used[-1]).any():
             found = self._search(proposer, sample[~is_held_out], sample[is_held_out], found.draft, "all rows")
         return found and Chosen(found.scaled, reduce(merge, scores, None), folds.description)
+
+    def _score(self, folds: Folds, fold: int, draft: Draft) -> HeldOut:
+        """On all the rows of the fold, and not only the sample's."""
+        metadata = self.metadata.model_copy(update={"grids": list(draft.grids)})
+        encoding = replace(self.encoding, encoder=metadata.encoder())
+        cut = partial(for_cores, cpu_count(), self.tables.reduce(len), self.classes)
+        training = self.tables.map(partial(_part, encoding, folds, fold, False))
+        held_out = self.tables.map(partial(_part, encoding, folds, fold, True))
+        training = training.persist(cut=cut, keep_sources=True)
+        return score_draft(training, held_out, draft, self.settings, metadata)
 
     def _search_within(self, proposer: Proposer, rows: Sample, stage: str) -> Found | None:
         """With some of the rows set aside as a fold is: by class, by group or by time."""
@@ -130,7 +139,9 @@ class TermChooser:
         inner = plan_folds(LocalRows.of([rows.linear]), self.classes, settings)
         if not inner.used:  # as where the rows are all of one group or time
             inner = plan_folds(
-                LocalRows.of([replace(rows.linear, group=None, time=None)]), self.classes, settings
+                LocalRows.of([replace(rows.linear, group=None, time=None, copies=False)]),
+                self.classes,
+                settings,
             )
         if not inner.used:
             return None
@@ -147,3 +158,13 @@ class TermChooser:
 
     def _report(self, stage: str, step: str) -> None:
         self.progress(f"choosing terms, {stage}: {step}")
+
+
+def _part(encoding: Encoding, folds: Folds, fold: int, held_out: bool, table: Table) -> Chunk:
+    table = encoding.roles.counted(table)
+    return encoding.chunk(table.where(folds.held_out(fold, encoding.outline(table)) == held_out))
+
+
+def _distinct_groups(sample: Sample) -> int:
+    groups = sample.linear.group
+    return len(sample) if groups is None else len(np.unique(groups))

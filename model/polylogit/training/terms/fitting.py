@@ -9,16 +9,13 @@ from polylogit.decision import Rule
 from polylogit.fit.block_objective import BlockObjective
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, unconverged
-from polylogit.fit.folds import Folds
 from polylogit.fit.linear import Linear
 from polylogit.fit.moments import Moments
 from polylogit.fit.settings import FitSettings
 from polylogit.fit.solver import MOST_ITERATIONS, Report, Solution, unreported
-from polylogit.machine import cpu_count
 from polylogit.rows import Rows
 from polylogit.rows.local import one_blas_thread
-from polylogit.table import Array, Table
-from polylogit.training.encoding import Encoding, for_cores
+from polylogit.table import Array
 from polylogit.training.held_out import HeldOut
 from polylogit.training.terms.drafts import Draft
 from polylogit.transforms.numbers import ImputedColumn
@@ -27,29 +24,15 @@ from polylogit.transforms.numbers import ImputedColumn
 TOLERANCE = 1e-3
 
 
-def score_fold(
-    tables: Rows[Table],
-    encoding: Encoding,
-    folds: Folds,
-    fold: int,
-    draft: Draft,
-    settings: FitSettings,
-    rule: Rule,
-) -> HeldOut | None:
-    """Fit the fold's training rows, and score those that it holds out."""
-    classes = len(encoding.classes)
-    rows = tables.reduce(len)
-    training = tables.map(partial(_part, encoding, folds, fold, False))
-    chunks = training.persist(cut=partial(for_cores, cpu_count(), rows, classes), keep_sources=True)
-    objective, solution = _fit(chunks, classes, draft, settings, None, unreported)
+def score_draft(
+    training: Rows[Chunk], held_out: Rows[Chunk], draft: Draft, settings: FitSettings, metadata: Metadata
+) -> HeldOut:
+    """Fit it to the `training` rows, and score it on the others."""
+    objective, solution = _fit(training, len(metadata.classes), draft, settings, None, unreported)
     model = objective.model(solution.point.theta.astype(np.float64))
-    score = partial(_score, model, objective.moments.class_weights > 0, rule)
-    return tables.map(partial(_part, encoding, folds, fold, True)).reduce(score)
-
-
-def _part(encoding: Encoding, folds: Folds, fold: int, held_out: bool, table: Table) -> Chunk:
-    table = encoding.roles.counted(table)
-    return encoding.chunk(table.where(folds.held_out(fold, encoding.outline(table)) == held_out))
+    scores = held_out.reduce(partial(_score, model, objective.moments.class_weights > 0, metadata.rule))
+    assert scores is not None
+    return scores
 
 
 def _score(model: Linear, seen: Array, rule: Rule, chunk: Chunk) -> HeldOut | None:
@@ -106,7 +89,7 @@ def _move_slopes_into_curves(weights: Array, intercept: Array, metadata: Metadat
     encoder = metadata.encoder()
     fills = {column.name: column.fills for column in metadata.columns if isinstance(column, ImputedColumn)}
     for grid, start in draft.starts().items():
-        if grid.is_pair:
+        if not grid.replaces_slope:
             continue
         [axis] = grid.axes
         [fill] = np.array(fills[axis.column])

@@ -29,7 +29,7 @@ def curves_hint(
     errors = Errors.of(probabilities, rows.y, rows.weights, size)
     with one_blas_thread():
         found = proposer.candidates("curve", proposer.curves(), rows.inputs, errors)
-        clear = {each.grid.name: each.gain for each in found if each.gain > LEAST_EVIDENCE}
+        clear = {each.grid.title: each.gain for each in found if each.gain > LEAST_EVIDENCE}
     loss = Scores.of(probabilities, rows.y, rows.weight).log_loss * size
     if not clear or sum(clear.values()) < LEAST_SHARE * loss:
         return []

@@ -1,7 +1,8 @@
-"""Where each column is cut into cells. No label is looked at."""
+"""What can have a curve or be in a pair, and where each is cut into cells. No label is looked at."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -13,35 +14,56 @@ from polylogit.transforms.axes import FURTHEST_KNOT, Axis
 from polylogit.transforms.columns import Column
 from polylogit.transforms.numbers import Date, Numeric
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.quantities import VALUE_NAMES, CalendarPart, Measure, Quantity
 
-LEAST_CURVE_KNOTS, MOST_CURVE_KNOTS, ROWS_A_KNOT = 16, 128, 100
+MIN_CURVE_KNOTS, MAX_CURVE_KNOTS, ROWS_A_KNOT = 16, 128, 100
 PAIR_KNOTS = 12
 PAIR_LEVELS = 15
 SPIKE = 0.1  # a value that this share of the rows have is a knot, and may differ from its neighbours
-LEAST_STEPS = 1_000  # of float32, between a column's least and greatest value
+MIN_STEPS = 1_000  # of float32, between a column's least and greatest value
+# A trend has about a knot a year, so that it cannot learn single days.
+MIN_TREND_KNOTS, MAX_TREND_KNOTS = 6, 32
+# Over a shorter time, a part of the calendar only tells the dates apart.
+MIN_DAYS: dict[CalendarPart, float] = {"hour": 2, "weekday": 14, "month": 366}
+MAX_COMPARED_DATES = 6  # of which each two have the days between them
 
 
 @dataclass(frozen=True)
 class Cuts:
-    """One column's axes."""
+    """One quantity's axes."""
 
     curve: Axis | None  # a category has none, nor has a number of two values
-    pair: Axis
+    pair: Axis | None
     spikes: tuple[float, ...] = ()
+    has_detail: bool = True  # whether single values may stand out in its curve
 
 
 def cut_columns(
     columns: Sequence[Column], summaries: Mapping[str, Summary], schema: Schema, rows: Bound
-) -> dict[str, Cuts]:
-    """Of those that can have a curve or be in a pair."""
-    cuts: dict[str, Cuts | None] = {}
-    for column in columns:
-        summary = summaries[column.name]
-        if isinstance(column, Categorical) and not column.ignored:
-            cuts[column.name] = _category(column)
-        elif isinstance(column, Numeric | Date) and isinstance(summary, Numbers) and not column.ignored:
-            cuts[column.name] = _number(column, summary, rows.numbers[:, schema.places[column.name]])
-    return {name: each for name, each in cuts.items() if each}
+) -> dict[Quantity, Cuts]:
+    by_name = {column.name: column for column in columns if not column.ignored}
+    cuts: dict[Quantity, Cuts | None] = {}
+    for name, column in by_name.items():
+        summary = summaries[name]
+        if isinstance(column, Categorical):
+            cuts[Quantity(name)] = _category(column)
+        elif isinstance(column, Numeric | Date) and isinstance(summary, Numbers):
+            cuts[Quantity(name)] = _number(column, summary, rows.numbers[:, schema.places[name]])
+        if isinstance(column, Date) and isinstance(summary, Numbers):
+            for quantity in _calendar_parts(name, summary):
+                cuts[quantity] = _derived(quantity, Measure(quantity, by_name, schema)(rows))
+    dates = [name for name, column in by_name.items() if isinstance(column, Date)]
+    for since, name in combinations(dates[:MAX_COMPARED_DATES], 2):
+        quantity = Quantity(name, since=since)
+        cuts[quantity] = _derived(quantity, Measure(quantity, by_name, schema)(rows))
+    return {quantity: each for quantity, each in cuts.items() if each}
+
+
+def can_pair(first: Quantity, second: Quantity, columns: Mapping[str, Column]) -> bool:
+    """Two quantities of dates would pick out single days, but for the hours of a week."""
+    if first.column == second.column:
+        return (first.part, second.part) == ("hour", "weekday")
+    return not (isinstance(columns[first.column], Date) and isinstance(columns[second.column], Date))
 
 
 def _category(column: Categorical) -> Cuts:
@@ -55,26 +77,61 @@ def _number(column: Numeric | Date, summary: Numbers, values: Array) -> Cuts | N
     least = float(summary.least[0])
     greatest = float(summary.greatest[0])
     furthest = max(-least, greatest)
-    if furthest >= FURTHEST_KNOT or greatest - least < LEAST_STEPS * np.spacing(np.float32(furthest)):
+    if furthest >= FURTHEST_KNOT or greatest - least < MIN_STEPS * np.spacing(np.float32(furthest)):
+        return None
+    if isinstance(column, Date) and not column.has_trend:
         return None
     # The ends are those of all the rows, so that the knots span whatever the model is fitted to.
-    present = np.append(values[~np.isnan(values)], [least, greatest]).astype(np.float32)
-    distinct, counts = np.unique(present, return_counts=True)
-    is_spike = counts >= SPIKE * len(values)
-
-    def axis(most: int) -> Axis:
-        knots = shortest(distinct[_knot_places(counts, is_spike, most)])
-        return Axis(column=column.name, knots=knots, missing=column.indicator)
-
-    most = min(max(len(values) // ROWS_A_KNOT, LEAST_CURVE_KNOTS), MOST_CURVE_KNOTS)
-    return Cuts(axis(most) if len(distinct) > 2 else None, axis(PAIR_KNOTS), shortest(distinct[is_spike]))
+    found = _Values(np.append(values, [least, greatest]))
+    axis = Axis(column=column.name, missing=column.indicator)
+    if isinstance(column, Numeric):
+        curve = found.cut(axis, _curve_knots(len(values))) if len(found.distinct) > 2 else None
+        return Cuts(curve, found.cut(axis, PAIR_KNOTS), found.spikes)
+    years = int(np.clip((greatest - least) / 365, MIN_TREND_KNOTS, MAX_TREND_KNOTS))
+    curve = found.cut(axis, years) if len(found.distinct) > 2 else None
+    return Cuts(curve, found.cut(axis, min(years, PAIR_KNOTS)), has_detail=False)
 
 
-def _knot_places(counts: Array, is_spike: Array, most: int) -> Array:
-    """Among the distinct values: all of them, or else the ends, the spikes, and quantiles of the rest."""
-    if len(counts) <= most:
-        return np.arange(len(counts))
-    rest = np.flatnonzero(~is_spike)
-    below = counts[rest].cumsum()
-    quantiles = rest[below.searchsorted(np.linspace(1, below[-1], max(2, most - is_spike.sum())))]
-    return np.unique([0, *quantiles, *np.flatnonzero(is_spike), len(counts) - 1])
+def _calendar_parts(name: str, summary: Numbers) -> Iterator[Quantity]:
+    for part, min_days in MIN_DAYS.items():
+        if summary.greatest[0] - summary.least[0] >= min_days:
+            yield Quantity(name, part)
+
+
+def _derived(quantity: Quantity, values: Array) -> Cuts | None:
+    """No date stands in for a missing one, whose hour would be arbitrary: it always has a cell."""
+    found = _Values(values.round() if quantity.part else values)
+    if len(found.distinct) < 2:
+        return None
+    axis = Axis(column=quantity.column, part=quantity.part, since=quantity.since, missing=True)
+    if quantity.part in VALUE_NAMES:  # each may differ from its neighbours
+        axis = found.cut(axis, len(found.distinct))
+        return Cuts(axis, axis, axis.knots, has_detail=False)
+    curve = found.cut(axis, _curve_knots(len(values)))
+    # A pair is of two columns, and the days between two dates are that already.
+    return Cuts(curve, found.cut(axis, PAIR_KNOTS) if quantity.part else None, found.spikes)
+
+
+def _curve_knots(rows: int) -> int:
+    return min(max(rows // ROWS_A_KNOT, MIN_CURVE_KNOTS), MAX_CURVE_KNOTS)
+
+
+class _Values:
+    """The distinct ones, in float32."""
+
+    def __init__(self, values: Array) -> None:
+        present = values[~np.isnan(values)].astype(np.float32)
+        self.distinct, self._counts = np.unique(present, return_counts=True)
+        self._is_spike = self._counts >= SPIKE * len(values)
+        self.spikes = shortest(self.distinct[self._is_spike])
+
+    def cut(self, axis: Axis, max_knots: int) -> Axis:
+        """With all the values as knots, or else the ends, the spikes, and quantiles of the rest."""
+        places = np.arange(len(self.distinct))
+        if len(places) > max_knots and not self._is_spike.all():
+            rest = places[~self._is_spike]
+            below = self._counts[rest].cumsum()
+            count = max(2, max_knots - len(self.spikes))
+            quantiles = rest[below.searchsorted(np.linspace(1, below[-1], count))]
+            places = np.unique([0, *quantiles, *places[self._is_spike], places[-1]])
+        return axis.model_copy(update={"knots": shortest(self.distinct[places])})

@@ -75,6 +75,5 @@ def _pick(
         return {}
     held_out = folds.assign(outline) if folds.assign else np.full(len(table), NEVER)
     picked = encoding.bind(table.where(mask))
-    outline = outline[mask]
-    linear = encoding.encode(picked, groups=outline.group, times=outline.time)
+    linear = encoding.encode(picked, outline[mask])
     return {key: [Sample(picked.inputs, linear, held_out[mask])]}

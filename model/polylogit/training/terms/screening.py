@@ -4,7 +4,7 @@ Each column is summed up by a few smooth functions of it that are uncorrelated. 
 functions are then nearly uncorrelated too, so that each product can be judged alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,30 +12,32 @@ from polylogit.fit.blocks import gains
 from polylogit.schema.bound import Bound
 from polylogit.table import Array
 from polylogit.training.terms.candidates import Errors, Proposer
+from polylogit.training.terms.knots import can_pair
+from polylogit.transforms.axes import Axis
 from polylogit.transforms.grids import Grid
 
 FUNCTIONS = 4  # of a number. A category has one for each level
 
 
 class Screen:
-    def __init__(self, proposer: Proposer, columns: Sequence[str], rows: Bound, errors: Errors) -> None:
+    def __init__(self, proposer: Proposer, axes: Sequence[Axis], rows: Bound, errors: Errors) -> None:
         self._proposer = proposer
         spread = errors.variances.mean(axis=1)
         functions = {}
-        for name in columns:
-            grid = Grid(axes=(proposer.cuts[name].pair,))
+        for axis in axes:
+            grid = Grid(axes=(axis,))
             cells = proposer.cells([grid], rows).toarray()
             t = proposer.directions("pair", grid, _products(cells, spread))
             if t.size:
-                functions[name] = cells @ t[:, : FUNCTIONS if grid.axes[0].knots else None].astype(np.float32)
-        self._columns = list(functions)
+                functions[axis] = cells @ t[:, : FUNCTIONS if axis.knots else None].astype(np.float32)
+        self._axes = list(functions)
         self._starts = np.cumsum([0, *(each.shape[1] for each in functions.values())])[:-1]
         self._functions = np.hstack([np.empty((len(rows), 0), np.float32), *functions.values()])
 
-    def ranked(self, errors: Errors) -> list[tuple[str, str]]:
+    def ranked(self, errors: Errors) -> Iterator[Grid]:
         """Every pair, the most promising first."""
-        if len(self._columns) < 2:
-            return []
+        if len(self._axes) < 2:
+            return
         squares = np.square(self._functions)
         by_product = sum(
             gains(_products(self._functions, residuals)[..., None], _products(squares, variances)[..., None])
@@ -44,7 +46,11 @@ class Screen:
         by_pair = np.add.reduceat(np.add.reduceat(by_product, self._starts, 1), self._starts, 2).max(axis=0)
         firsts, seconds = np.triu_indices(len(by_pair), 1)
         order = np.argsort(-by_pair[firsts, seconds], kind="stable")
-        return [(self._columns[firsts[at]], self._columns[seconds[at]]) for at in order]
+        for at in order:
+            first = self._axes[firsts[at]]
+            second = self._axes[seconds[at]]
+            if can_pair(first.quantity, second.quantity, self._proposer.columns):
+                yield Grid(axes=(first, second))
 
 
 def _products(functions: Array, weights: Array) -> Array:

@@ -1,6 +1,7 @@
 """The choice of curves and pairs, step by step. A step is kept only if the rows set aside bear it out."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from polylogit.training.terms.candidates import Candidate, Proposer
 from polylogit.training.terms.drafts import Draft
 from polylogit.training.terms.screening import Screen
 from polylogit.training.terms.trials import Trial, Trials
+from polylogit.transforms.axes import Axis
 from polylogit.transforms.numbers import Date, Numeric
+from polylogit.transforms.quantities import Quantity
 
 MOST_CURVES = 128
 MOST_SCREENED = 64  # columns, of which every pair is scored
@@ -71,21 +74,22 @@ class Search:
             for grid, blocks in trial.draft.grids.items()
             if not grid.is_pair and len(blocks) == 1 and grid.width >= LEAST_DETAIL_KNOTS
         ]
+        plain = [grid for grid in plain if self._proposer.cuts[grid.axes[0].quantity].has_detail]
         found = self._proposer.candidates("detail", plain, self._rows, trial.errors)
         return self._try(trial, [each for each in found if each.gain > LEAST_EVIDENCE], LIKELY)
 
     def _add_pairs(self, trial: Trial) -> Trial:
-        screen = Screen(self._proposer, self._columns_to_screen(trial), self._rows, trial.errors)
+        screen = Screen(self._proposer, self._axes_to_screen(trial), self._rows, trial.errors)
         while (better := self._add_round(trial, screen)) is not trial:
             trial = better
         return trial
 
     def _add_round(self, trial: Trial, screen: Screen) -> Trial:
-        known = {grid.columns for grid in trial.draft.grids if grid.is_pair}
+        known = {grid for grid in trial.draft.grids if grid.is_pair}
         size = min(FIRST_ROUND + len(known), LARGEST_ROUND, MOST_PAIRS - len(known))
         self._progress(f"pairs, {len(known)} so far")
-        ranked = [pair for pair in screen.ranked(trial.errors) if pair not in known]
-        shortlist = [self._proposer.pair(*pair) for pair in ranked[: size + size // 2]]
+        ranked = (pair for pair in screen.ranked(trial.errors) if pair not in known)
+        shortlist = list(islice(ranked, size + size // 2))
         candidates = self._proposer.candidates("pair", shortlist, self._rows, trial.errors)
         likely, missed = _sift(candidates)
         better = self._try(trial, _best_first(likely)[:size], LIKELY)
@@ -94,16 +98,17 @@ class Search:
         # Where some pairs have helped, many weak ones may help together.
         return self._try(trial, _best_first([*likely, *missed, *candidates])[:size], UNLIKELY)
 
-    def _columns_to_screen(self, trial: Trial) -> list[str]:
-        """Of too many, those that move the answers most."""
-        columns = list(self._proposer.cuts)
-        if len(columns) <= MOST_SCREENED:
-            return columns
-        places = {name: list(self._proposer.encoder.places[name]) for name in columns}
+    def _axes_to_screen(self, trial: Trial) -> list[Axis]:
+        """Of too many, those of the columns that move the answers most."""
+        axes = self._proposer.pair_axes()
+        if len(axes) <= MOST_SCREENED:
+            return axes
+        places = {name: list(own) for name, own in self._proposer.encoder.places.items()}
         for grid, start in trial.draft.starts().items():
-            places[grid.columns[0]] += [] if grid.is_pair else range(start, start + grid.width)
-        sizes = effects(places.values(), trial.training, trial.model.theta[1:])
-        return [columns[at] for at in np.sort(np.argsort(sizes, kind="stable")[-MOST_SCREENED:])]
+            if not grid.is_pair:
+                places[grid.columns[0]] += range(start, start + grid.width)
+        sizes = effects([places[axis.column] for axis in axes], trial.training, trial.model.theta[1:])
+        return [axes[at] for at in np.sort(np.argsort(sizes, kind="stable")[-MOST_SCREENED:])]
 
     def _try(
         self, trial: Trial, candidates: Sequence[Candidate], allowance: float, updates: int = 1
@@ -134,16 +139,18 @@ def limit_notes(proposer: Proposer, pairs: bool) -> list[str]:
     """What a search leaves out, for the summary."""
     notes = []
     numbers = [
-        each for each in proposer.columns.values() if isinstance(each, Numeric | Date) and not each.ignored
+        each
+        for each in proposer.columns.values()
+        if not each.ignored and (isinstance(each, Numeric) or (isinstance(each, Date) and each.has_trend))
     ]
-    if uncut := [each.name for each in numbers if each.name not in proposer.cuts]:
+    if uncut := [each.name for each in numbers if Quantity(each.name) not in proposer.cuts]:
         notes.append(
             f"These stay linear, since float32 can hardly tell their values apart: {listed(uncut)}. "
             "If they vary, subtract a value from within their range."
         )
     if (count := len(proposer.curves())) > MOST_CURVES:
         notes.append(f"Curves were capped at the {MOST_CURVES} most promising of {count:,} columns.")
-    if pairs and (count := len(proposer.cuts)) > MOST_SCREENED:
+    if pairs and (count := len(proposer.pair_axes())) > MOST_SCREENED:
         notes.append(
             f"Screening for pairs was capped at the {MOST_SCREENED} most important of {count:,} columns."
         )

@@ -1,0 +1,158 @@
+"""Whether rows were copied, as by a join or by oversampling. A held-out copy of a training row flatters.
+
+The rows of a table of a few categories repeat by nature, and so will new ones, so those are no copies. A row
+that its columns' own frequencies would give λ times among all the rows, and that is there, is expected
+λ / (1 − e^−λ) times. Copies repeat far more often than that, and their label repeats with them.
+"""
+
+import zlib
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from polylogit.fit.chunk import Chunk
+from polylogit.rows import Rows
+from polylogit.schema.bound import Bound, Ragged
+from polylogit.table import Array, Sparse
+
+SAMPLE_SIZE = 2_000  # distinct rows
+MIN_DISTINCT = 50  # fewer are the levels of one category, however many columns describe it
+MIN_SHARE = 0.01  # of the rows. Fewer copies move no figure
+MIN_DEVIATIONS = 3
+MAX_MIXED = 0.25  # repeated rows with several labels, as a share of those that random labels would give
+
+
+def row_hashes(rows: Bound) -> Array:
+    """A uint64 for each row, the same in every process."""
+    return _hash_rows(_hash_cells(rows))
+
+
+def with_copies_grouped(rows: Rows[Chunk]) -> Rows[Chunk]:
+    """For rows that come as terms, with no columns behind them."""
+    repeats = rows.reduce(_repeats_of_terms)
+    return rows.map(_grouped_by_terms).persist() if repeats and repeats.are_copies() else rows
+
+
+def _repeats_of_terms(chunk: Chunk) -> "Repeats | None":
+    return Repeats.of(_as_bound(chunk), chunk.labels)
+
+
+def _grouped_by_terms(chunk: Chunk) -> Chunk:
+    return replace(chunk, group=row_hashes(_as_bound(chunk)), copies=True)
+
+
+def _as_bound(chunk: Chunk) -> Bound:
+    matrix = chunk.sparse
+    ragged = [] if matrix is None else [Sparse(matrix.indptr, matrix.indices, matrix.data)]
+    return Bound(chunk.dense, complete=False, ragged=ragged)
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """The distinct rows of the lowest hashes: a random sample that does not depend on the chunks."""
+
+    hashes: Array
+    cells: Array  # [distinct rows, columns], hashed
+    counts: Array
+    min_labels: Array
+    max_labels: Array
+    rows: int  # in all
+    ragged: int  # the last columns, which are texts or sparse rows
+
+    @classmethod
+    def of(cls, rows: Bound, labels: Array) -> "Repeats | None":
+        if not len(rows):
+            return None
+        cells = _hash_cells(rows)
+        once = np.ones(len(rows), np.int64)
+        return cls(_hash_rows(cells), cells, once, labels, labels, len(rows), len(rows.ragged))._sampled()
+
+    def __add__(self, other: "Repeats") -> "Repeats":
+        return Repeats(
+            np.concatenate([self.hashes, other.hashes]),
+            np.concatenate([self.cells, other.cells]),
+            np.concatenate([self.counts, other.counts]),
+            np.concatenate([self.min_labels, other.min_labels]),
+            np.concatenate([self.max_labels, other.max_labels]),
+            self.rows + other.rows,
+            self.ragged,
+        )._sampled()
+
+    def _sampled(self) -> "Repeats":
+        order = self.hashes.argsort()
+        ordered = self.hashes[order]
+        starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+        if len(starts) > SAMPLE_SIZE:
+            order = order[: starts[SAMPLE_SIZE]]
+            starts = starts[:SAMPLE_SIZE]
+        return Repeats(
+            ordered[starts],
+            self.cells[order[starts]],
+            np.add.reduceat(self.counts[order], starts),
+            np.minimum.reduceat(self.min_labels[order], starts),
+            np.maximum.reduceat(self.max_labels[order], starts),
+            self.rows,
+            self.ragged,
+        )
+
+    def are_copies(self) -> bool:
+        min_excess = MIN_SHARE * self.counts.sum()
+        if len(self.counts) < MIN_DISTINCT or (self.counts - 1).sum() < min_excess:
+            return False
+        rates = self._rates()
+        is_rare = rates < 1
+        expected = rates[is_rare] / -np.expm1(-rates[is_rare])
+        excess = (self.counts[is_rare] - expected).sum()
+        chance = np.sqrt(np.abs(expected - 1).sum())
+        if excess < min_excess + MIN_DEVIATIONS * chance:
+            return False
+        return self._share_labels(is_rare & (self.counts > 1))
+
+    def _rates(self) -> Array:
+        """λ of each distinct row. A text or a sparse row is many values, so it counts as two columns."""
+        shares: Array = np.empty(self.cells.shape)
+        for place, column in enumerate(self.cells.T):
+            _, values = np.unique(column, return_inverse=True)
+            shares[:, place] = np.bincount(values, self.counts)[values] / self.counts.sum()
+        shares[:, shares.shape[1] - self.ragged :] **= 2
+        return np.asarray(self.rows * np.maximum(shares.prod(axis=1), 1e-300))
+
+    def _share_labels(self, chosen: Array) -> bool:
+        """Columns that follow from each other, such as a city and its state, repeat with any label."""
+        classes = np.bincount(self.min_labels, self.counts) / self.counts.sum()
+        mixed_by_chance = 1 - (classes[:, None] ** self.counts[chosen]).sum(axis=0)
+        mixed = self.min_labels[chosen] != self.max_labels[chosen]
+        return bool(mixed.sum() < MAX_MIXED * mixed_by_chance.sum())
+
+
+def _hash_cells(rows: Bound) -> Array:
+    """[N, columns] in uint32."""
+    blocks = [_bits(rows.numbers)]
+    if rows.codes is not None:
+        blocks.append(rows.codes.astype(np.uint32))
+    blocks += [_hash_ragged(column)[:, None] for column in rows.ragged]
+    return np.hstack(blocks) if len(blocks) > 1 else blocks[0]
+
+
+def _hash_ragged(column: Ragged) -> Array:
+    if not isinstance(column, Sparse):
+        return np.array([zlib.crc32(text.encode()) for text in column], np.uint32)
+    entries = _hash_rows(np.column_stack([column.indices.astype(np.uint32), _bits(column.values)]))
+    entries *= entries >> np.uint64(32)  # so that a sum tells which value has which index
+    totals = np.append(np.uint64(0), entries.cumsum())
+    return (np.diff(totals[column.indptr]) >> np.uint64(32)).astype(np.uint32)
+
+
+@np.errstate(over="ignore")
+def _bits(numbers: Array) -> Array:
+    return numbers.astype(np.float32).view(np.uint32)
+
+
+def _hash_rows(cells: Array) -> Array:
+    return np.asarray(np.einsum("rc,c->r", cells, _multipliers(cells.shape[1])))
+
+
+@cache
+def _multipliers(count: int) -> Array:
+    return np.random.default_rng(0).integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
