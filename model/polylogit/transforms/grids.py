@@ -104,15 +104,18 @@ class Grids:
         self._starts, self._strides = table[2:, :, None].astype(np.int32)
 
     def terms(self) -> list[Term]:
-        return [
-            Term(TIMES.join(cells), grid.columns, (grid.name,))
-            for grid in self._grids
-            for cells in product(*map(self._cell_names, grid.axes))
-        ]
+        terms = []
+        for grid in self._grids:
+            inputs = grid.columns
+            features = (grid.name,)
+            names = map(TIMES.join, product(*map(self._cell_names, grid.axes)))
+            terms += [Term(name, inputs, features) for name in names]
+        return terms
 
     def _cell_names(self, axis: Axis) -> list[str]:
         names = axis.cell_names(axis.holds_dates(self._columns))
-        return [f"{axis.quantity.name}={name}" for name in names]
+        quantity = axis.quantity.name
+        return [f"{quantity}={name}" for name in names]
 
     def apply(self, rows: Bound) -> Sparse:
         cells, weights = self.entries(rows)

@@ -1,31 +1,29 @@
 """Blocks that a model might gain, each with what it promises by the model's present errors."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import accumulate, combinations_with_replacement, pairwise
-from typing import Any, NamedTuple
+from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from polylogit.fit.blocks import PENALTIES, Block, as_basis, gains, whiten, without_margins
-from polylogit.schema.bound import Bound
 from polylogit.table import Array
-from polylogit.training.encoding import as_matrix
 from polylogit.training.terms import priors
+from polylogit.training.terms.cells import Cells
 from polylogit.training.terms.knots import Cuts
 from polylogit.transforms.axes import Axis
 from polylogit.transforms.columns import Column
 from polylogit.transforms.encoder import Encoder
-from polylogit.transforms.grids import Grid, Grids
+from polylogit.transforms.grids import Grid
 from polylogit.transforms.quantities import Quantity
 
 KERNELS = {"curve": priors.curve, "detail": priors.detail, "pair": priors.pair}
 # A direction is kept if it has these shares of its block's largest curvature and, in a pair, prior variance.
 LEAST_CURVATURE, LEAST_VARIANCE = 1e-4, 1e-3
 MOST_FIRST_PENALTY = 30
-GRIDS_AT_ONCE = 8
 
 
 class Errors(NamedTuple):
@@ -71,25 +69,16 @@ class Proposer:
     def pair_axes(self) -> list[Axis]:
         return [each.pair for each in self.cuts.values() if each.pair]
 
-    def cells(self, grids: Sequence[Grid], rows: Bound) -> Any:
-        """The grids' terms, as a SciPy CSR matrix."""
-        transform = Grids(grids, self.columns, self.encoder.schema)
-        return as_matrix(transform.apply(rows), transform.width)
-
     def candidates(
-        self, family: str, grids: Sequence[Grid], rows: Bound, errors: Errors
+        self, family: str, grids: Iterable[Grid], rows: Cells, errors: Errors
     ) -> Iterator[Candidate]:
         """Each is worked out when it is asked for. A grid on which the rows do not vary gives none."""
         both = np.hstack(errors).astype(np.float32)
         spread = errors.variances.mean(axis=1)
-        for start in range(0, len(grids), GRIDS_AT_ONCE):
-            some = grids[start : start + GRIDS_AT_ONCE]
-            cells, weights = Grids(some, self.columns, self.encoder.schema).entries(rows)
-            bounds = pairwise(accumulate((grid.corners for grid in some), initial=0))
-            for grid, (first, last) in zip(some, bounds, strict=True):
-                sums = _Sums.of(grid.width, cells[first:last], weights[first:last], both, spread)
-                if candidate := self._candidate(family, grid, sums):
-                    yield candidate
+        for grid in grids:
+            sums = _Sums.of(grid.width, *rows.entries(grid), both, spread)
+            if candidate := self._candidate(family, grid, sums):
+                yield candidate
 
     def _candidate(self, family: str, grid: Grid, sums: "_Sums") -> Candidate | None:
         t = self.directions(family, grid, sums.gram)

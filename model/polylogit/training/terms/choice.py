@@ -27,6 +27,7 @@ from polylogit.training.encoding import Encoding, for_cores
 from polylogit.training.held_out import HeldOut
 from polylogit.training.survey import Summary
 from polylogit.training.terms.candidates import Proposer
+from polylogit.training.terms.cells import Cells
 from polylogit.training.terms.drafts import Draft, linear_draft, term_scales
 from polylogit.training.terms.fitting import score_draft
 from polylogit.training.terms.knots import cut_columns
@@ -80,14 +81,15 @@ class TermChooser:
         self.progress("choosing terms")
         outlines = self.tables.map(self.encoding.outline)
         folds = plan_folds(outlines, self.classes, self.settings, ONE_FOLD_ROWS)
-        sample = draw_sample(self.tables, self.encoding, folds, self.classes, self.settings.seed)
+        drawn = draw_sample(self.tables, self.encoding, folds, self.classes, self.settings.seed)
         encoder = self.encoding.encoder
         columns = self.metadata.columns
-        cuts = cut_columns(columns, self.summaries, encoder.schema, sample.inputs)
+        cuts = cut_columns(columns, self.summaries, encoder.schema, drawn.inputs)
         proposer = Proposer({column.name: column for column in columns}, encoder, cuts)
         notes = limit_notes(proposer, self.settings.terms == "auto")
         if not proposer.curves() and (self.settings.terms == "curves" or len(cuts) < 2):
             return None, [*notes, NO_CURVE]
+        sample = Sample(Cells.of(proposer.columns, encoder.schema, drawn.inputs), drawn.linear, drawn.folds)
         with one_blas_thread():
             chosen = self._validate_and_choose(proposer, sample, folds)
         if chosen is None:
@@ -152,7 +154,7 @@ class TermChooser:
     def _search(
         self, proposer: Proposer, training: Sample, checking: Sample, start: Draft, stage: str
     ) -> Found:
-        trials = Trials(proposer, training, checking, self.classes, self.settings)
+        trials = Trials(training, checking, self.classes, self.settings)
         report = partial(self._report, stage)
         return Search(proposer, trials, self.settings.terms == "auto", report).run(start)
 

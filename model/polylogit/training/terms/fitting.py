@@ -86,14 +86,14 @@ def _move_slopes_into_curves(weights: Array, intercept: Array, metadata: Metadat
 
     No training row's logits change, since a straight line is exact between any knots. It works in place.
     """
-    encoder = metadata.encoder()
+    encoder = metadata.model_copy(update={"grids": None}).encoder()  # which names far fewer terms
     fills = {column.name: column.fills for column in metadata.columns if isinstance(column, ImputedColumn)}
     for grid, start in draft.starts().items():
         if not grid.replaces_slope:
             continue
         [axis] = grid.axes
         [fill] = np.array(fills[axis.column])
-        value, *indicator = (at for at in encoder.places[axis.column] if at < encoder.dense_width)
+        value, *indicator = encoder.places[axis.column]
         cells = weights[start : start + grid.width]
         cells[: len(axis.knots)] += np.outer(np.array(axis.knots, np.float32) - fill, weights[value])
         cells[len(axis.knots) :] += weights[indicator]

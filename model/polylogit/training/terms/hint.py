@@ -9,6 +9,7 @@ from polylogit.table import Array
 from polylogit.training.encoding import Encoding, Labelled
 from polylogit.training.survey import Survey
 from polylogit.training.terms.candidates import Errors, Proposer
+from polylogit.training.terms.cells import Cells
 from polylogit.training.terms.knots import cut_columns
 from polylogit.transforms.numbers import Date, Numeric
 
@@ -28,7 +29,8 @@ def curves_hint(
     size = effective_rows(rows.weights.sum(), norm(rows.weights))
     errors = Errors.of(probabilities, rows.y, rows.weights, size)
     with one_blas_thread():
-        found = proposer.candidates("curve", proposer.curves(), rows.inputs, errors)
+        cells = Cells.of(proposer.columns, encoding.encoder.schema, rows.inputs)
+        found = proposer.candidates("curve", proposer.curves(), cells, errors)
         clear = {each.grid.title: each.gain for each in found if each.gain > LEAST_EVIDENCE}
     loss = Scores.of(probabilities, rows.y, rows.weight).log_loss * size
     if not clear or sum(clear.values()) < LEAST_SHARE * loss:

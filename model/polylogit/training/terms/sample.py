@@ -7,6 +7,7 @@ all its rows, and what is learnt from the sample holds for the whole.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +17,14 @@ from polylogit.rows import Rows
 from polylogit.schema.bound import Bound
 from polylogit.table import Array, Table
 from polylogit.training.encoding import Encoding
+from polylogit.training.terms.cells import Cells
 
 MOST_ROWS, LEAST_ROWS, MOST_CELLS = 50_000, 5_000, 2**23  # fewer rows as they get wider
 
 
 @dataclass(frozen=True)
 class Sample:
-    inputs: Bound
+    cells: Cells
     linear: Chunk  # their linear terms
     folds: Array  # the fold that holds each row out
 
@@ -30,10 +32,16 @@ class Sample:
         return len(self.folds)
 
     def __getitem__(self, mask: Array) -> "Sample":
-        return Sample(self.inputs[mask], self.linear[mask], self.folds[mask])
+        return Sample(self.cells[mask], self.linear[mask], self.folds[mask])
 
 
-def draw_sample(tables: Rows[Table], encoding: Encoding, folds: Folds, classes: int, seed: int) -> Sample:
+class Drawn(NamedTuple):
+    inputs: Bound
+    linear: Chunk
+    folds: Array
+
+
+def draw_sample(tables: Rows[Table], encoding: Encoding, folds: Folds, classes: int, seed: int) -> Drawn:
     counts = tables.reduce(partial(_class_counts, encoding, classes))
     size = min(max(MOST_CELLS // (encoding.encoder.dense_width + classes), LEAST_ROWS), MOST_ROWS)
     quota = _quota(sum(counts.values(), np.zeros(classes, np.intp)), size)
@@ -43,7 +51,7 @@ def draw_sample(tables: Rows[Table], encoding: Encoding, folds: Folds, classes: 
     ]
     by_key = tables.reduce(partial(_pick, encoding, folds, drawn))
     parts = [part for _, [part] in sorted(by_key.items())]
-    return Sample(
+    return Drawn(
         Bound.join([part.inputs for part in parts]),
         Chunk.join([part.linear for part in parts]),
         np.concatenate([part.folds for part in parts]),
@@ -63,7 +71,7 @@ def _quota(counts: Array, size: int) -> int:
 
 def _pick(
     encoding: Encoding, folds: Folds, drawn: Sequence[Mapping[Key, Array]], table: Table
-) -> dict[Key, list[Sample]]:
+) -> dict[Key, list[Drawn]]:
     table = encoding.roles.counted(table)
     outline = encoding.outline(table)
     key = table.origin.key
@@ -76,4 +84,4 @@ def _pick(
     held_out = folds.assign(outline) if folds.assign else np.full(len(table), NEVER)
     picked = encoding.bind(table.where(mask))
     linear = encoding.encode(picked, outline[mask])
-    return {key: [Sample(picked.inputs, linear, held_out[mask])]}
+    return {key: [Drawn(picked.inputs, linear, held_out[mask])]}

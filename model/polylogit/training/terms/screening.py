@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from polylogit.fit.blocks import gains
-from polylogit.schema.bound import Bound
 from polylogit.table import Array
 from polylogit.training.terms.candidates import Errors, Proposer
+from polylogit.training.terms.cells import Cells
 from polylogit.training.terms.knots import can_pair
 from polylogit.transforms.axes import Axis
 from polylogit.transforms.grids import Grid
@@ -20,19 +20,19 @@ FUNCTIONS = 4  # of a number. A category has one for each level
 
 
 class Screen:
-    def __init__(self, proposer: Proposer, axes: Sequence[Axis], rows: Bound, errors: Errors) -> None:
+    def __init__(self, proposer: Proposer, axes: Sequence[Axis], rows: Cells, errors: Errors) -> None:
         self._proposer = proposer
         spread = errors.variances.mean(axis=1)
         functions = {}
         for axis in axes:
             grid = Grid(axes=(axis,))
-            cells = proposer.cells([grid], rows).toarray()
+            cells = rows.matrix([grid]).toarray()
             t = proposer.directions("pair", grid, _products(cells, spread))
             if t.size:
                 functions[axis] = cells @ t[:, : FUNCTIONS if axis.knots else None].astype(np.float32)
         self._axes = list(functions)
         self._starts = np.cumsum([0, *(each.shape[1] for each in functions.values())])[:-1]
-        self._functions = np.hstack([np.empty((len(rows), 0), np.float32), *functions.values()])
+        self._functions = np.hstack([np.empty((len(spread), 0), np.float32), *functions.values()])
 
     def ranked(self, errors: Errors) -> Iterator[Grid]:
         """Every pair, the most promising first."""

@@ -45,7 +45,7 @@ class Search:
         self._trials = trials
         self._pairs = pairs
         self._progress = progress
-        self._rows = trials.training.inputs
+        self._rows = trials.training.cells
 
     def run(self, start: Draft) -> Found:
         trial = self._trials.fit(start, updates=1)

@@ -15,7 +15,7 @@ from polylogit.fit.settings import FitSettings
 from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.rows.local import LocalRows
 from polylogit.table import Array
-from polylogit.training.terms.candidates import Errors, Proposer
+from polylogit.training.terms.candidates import Errors
 from polylogit.training.terms.drafts import Draft
 from polylogit.training.terms.sample import Sample
 from polylogit.transforms.grids import Grid
@@ -65,10 +65,7 @@ class Trial:
 
 
 class Trials:
-    def __init__(
-        self, proposer: Proposer, training: Sample, checking: Sample, classes: int, settings: FitSettings
-    ) -> None:
-        self._proposer = proposer
+    def __init__(self, training: Sample, checking: Sample, classes: int, settings: FitSettings) -> None:
         self.training = _balanced(training, classes, settings)
         self._checking = _balanced(checking, classes, settings)
         rows = LocalRows.of([self.training.linear])
@@ -99,7 +96,7 @@ class Trials:
     def _encode(self, sample: Sample, grids: list[Grid]) -> Chunk:
         parts = [] if sample.linear.sparse is None else [sample.linear.sparse.astype(np.float32)]
         if grids:
-            parts.append(self._proposer.cells(grids, sample.inputs))
+            parts.append(sample.cells.matrix(grids))
         matrix = sparse.hstack(parts, format="csr") if len(parts) > 1 else next(iter(parts), None)
         return replace(sample.linear, sparse=matrix)
 
