@@ -41,10 +41,10 @@ def test_curves_alone_make_no_pair():
 
 
 def test_a_linear_fit_says_when_curves_would_help_and_only_then():
-    model = train(bent(), "y")
+    model = train(bent(), "y", terms="linear")
     assert model.metrics["notes"] == ["Curves would likely help, above all for 'wave'. Try --terms auto."]
     assert names(model) == []
-    assert "notes" not in train(numbers(3000, columns=10), "y").metrics
+    assert "notes" not in train(numbers(3000, columns=10), "y", terms="linear").metrics
 
 
 def test_held_out_rows_take_no_part_in_choosing_what_they_judge():
@@ -55,7 +55,7 @@ def test_held_out_rows_take_no_part_in_choosing_what_they_judge():
         rows["when"] < 2400, rows["wave"] ** 2 > random.exponential(size=3000), rows["a"] * rows["b"] > 0
     )
     model = train(rows, "y", terms="auto", time="when")
-    assert model.metrics["validated_on"] == "the latest fifth of the rows"
+    assert model.metrics["validated_on"] == "the latest fifth of the rows, by 'when'"
     assert model.metrics["validation"]["log_loss"] > np.log(2)
 
 
@@ -112,8 +112,8 @@ def test_a_column_may_have_any_units(scale, shift):
 
 
 def test_a_wide_table_is_capped_at_its_best_columns_and_says_so(monkeypatch):
-    monkeypatch.setattr(search, "MOST_CURVES", 4)
-    monkeypatch.setattr(search, "MOST_SCREENED", 3)
+    monkeypatch.setattr(search, "MAX_CURVES", 4)
+    monkeypatch.setattr(search, "MAX_SCREENED", 3)
     rows = numbers(3000, columns=10)
     log_odds = rows["x7"] ** 2 + rows["x8"] + rows["x9"] + 2 * rows["x8"] * rows["x9"]
     model = train(rows.assign(y=log_odds > np.random.default_rng(0).logistic(size=3000)), "y", terms="auto")
@@ -136,7 +136,7 @@ def test_where_nothing_helps_it_is_the_linear_model_and_says_why(rows, reason):
     model = train(rows, "y", terms="auto")
     assert reason in model.metrics["notes"][0]
     assert names(model) == []
-    assert_allclose(model.predict_proba(rows), train(rows, "y").predict_proba(rows))
+    assert_allclose(model.predict_proba(rows), train(rows, "y", terms="linear").predict_proba(rows))
 
 
 def test_a_column_too_narrow_for_float32_is_named():

@@ -220,7 +220,7 @@ def test_limits(monkeypatch, module, limit, message):
 def test_groups_and_time_decide_the_validation_and_are_no_features():
     frame = numbers(200).assign(patient=np.arange(200) // 4, seen=pd.date_range("2024-01-01", periods=200))
     grouped = train(frame, "y", group="patient", drop="seen")
-    timed = train(frame, "y", time="seen", drop="patient")
+    timed = train(frame, "y", time="seen", drop="patient", terms="linear")
     assert "group" in grouped.metrics["validated_on"]
     assert timed.metrics["validation"]["rows"] == 40
     assert grouped.predictor.schema.names == timed.predictor.schema.names == ["x0", "x1", "x2"]

@@ -22,7 +22,13 @@ class Done(NamedTuple):
 
 
 Progress = Callable[[Done], None]
+BAR_WIDTH = 20
 USED_UP = "These rows were used up when later ones were persisted. Make every pass over them before that."
+
+
+def progress_bar(share: float) -> str:
+    """How far some work has come, from 0 to 1."""
+    return f"[{'#' * round(share * BAR_WIDTH):.<{BAR_WIDTH}}] {share:.0%}"
 
 
 def silent(_: Done) -> None:

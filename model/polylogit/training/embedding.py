@@ -11,14 +11,13 @@ import numpy as np
 from polylogit.artifact.embedder import Embedder
 from polylogit.errors import PolylogitWarning, quoted
 from polylogit.fit.chunk import Key
-from polylogit.rows import Done, Rows
+from polylogit.rows import Done, Rows, progress_bar
 from polylogit.table import Array, Strings, Table
 from polylogit.training.roles import Roles
 
 PIECE_ROWS = 16_384  # a row's vector is far larger than its text, so tables are cut up first
 # Some numbers of an encoder are always about 1e-30. As zeros they get no weight, and float32 will do.
 NEGLIGIBLE = 1e-7
-_BAR = 20
 
 
 def embed_tables(
@@ -53,7 +52,7 @@ class Bar:
             self._show(done.so_far / done.parts)
 
     def _show(self, share: float) -> None:
-        self._progress(f"embedding {self._rows:,} rows [{'#' * round(share * _BAR):.<{_BAR}}] {share:.0%}")
+        self._progress(f"embedding {self._rows:,} rows {progress_bar(share)}")
 
 
 def table_lengths(tables: Rows[Table]) -> dict[Key, int]:

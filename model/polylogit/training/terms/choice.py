@@ -20,7 +20,7 @@ from polylogit.fit.folds import FOLDS, Folds, plan_folds
 from polylogit.fit.settings import FitSettings
 from polylogit.machine import cpu_count
 from polylogit.merging import merge
-from polylogit.rows import Rows
+from polylogit.rows import Rows, progress_bar
 from polylogit.rows.local import LocalRows, one_blas_thread
 from polylogit.table import Array, Table
 from polylogit.training.encoding import Encoding, for_cores
@@ -32,7 +32,7 @@ from polylogit.training.terms.drafts import Draft, linear_draft, term_scales
 from polylogit.training.terms.fitting import score_draft
 from polylogit.training.terms.knots import cut_columns
 from polylogit.training.terms.sample import Sample, draw_sample
-from polylogit.training.terms.search import LEAST_GAIN, Found, Search, limit_notes
+from polylogit.training.terms.search import MIN_GAIN, Found, Report, Search, limit_notes
 from polylogit.training.terms.trials import Trials
 
 # From this many rows one fifth is held out, and not each in turn, since every fold costs a search.
@@ -78,7 +78,7 @@ class TermChooser:
                 f"{self.classes:,}. Leave it out, or merge classes.",
                 code="too_many_classes",
             )
-        self.progress("choosing terms")
+        self._report(0, 1, 0, "drawing rows")
         outlines = self.tables.map(self.encoding.outline)
         folds = plan_folds(outlines, self.classes, self.settings, ONE_FOLD_ROWS)
         drawn = draw_sample(self.tables, self.encoding, folds, self.classes, self.settings.seed)
@@ -105,24 +105,26 @@ class TermChooser:
         rows = LocalRows.of([sample.linear])
         linear = fit_rows(rows, self.classes, self.encoding.encoder.scaled, self.settings).validation
         return (
-            linear is not None
-            and linear.log_loss * (1 - LEAST_GAIN) < chosen.held_out.quality.scores.log_loss
+            linear is not None and linear.log_loss * (1 - MIN_GAIN) < chosen.held_out.quality.scores.log_loss
         )
 
     def _validate_and_choose(self, proposer: Proposer, sample: Sample, folds: Folds) -> Chosen | None:
         """None if there are too few rows."""
         found = None
         scores = []
-        for number, fold in enumerate(folds.used, 1):
-            stage = f"fold {number} of {len(folds.used)}"
-            if (found := self._search_within(proposer, sample[sample.folds != fold], stage)) is None:
+        searches = len(folds.used) + 1
+        for done, fold in enumerate(folds.used):
+            report = partial(self._report, done, searches)
+            if (found := self._search_within(proposer, sample[sample.folds != fold], report)) is None:
                 return None
-            self.progress(f"validating, {stage}")
+            report(0.95, "validating")
             scores.append(self._score(folds, fold, found.scaled))
+        report = partial(self._report, searches - 1, searches)
         if found is None:
-            found = self._search_within(proposer, sample, "all rows")
+            found = self._search_within(proposer, sample, report)
         elif (is_held_out := sample.folds == folds.used[-1]).any():
-            found = self._search(proposer, sample[~is_held_out], sample[is_held_out], found.draft, "all rows")
+            found = self._search(proposer, sample[~is_held_out], sample[is_held_out], found.draft, report)
+        report(1, "done")
         return found and Chosen(found.scaled, reduce(merge, scores, None), folds.description)
 
     def _score(self, folds: Folds, fold: int, draft: Draft) -> HeldOut:
@@ -135,7 +137,7 @@ class TermChooser:
         training = training.persist(cut=cut, keep_sources=True)
         return score_draft(training, held_out, draft, self.settings, metadata)
 
-    def _search_within(self, proposer: Proposer, rows: Sample, stage: str) -> Found | None:
+    def _search_within(self, proposer: Proposer, rows: Sample, report: Report) -> Found | None:
         """With some of the rows set aside as a fold is: by class, by group or by time."""
         settings = replace(self.settings, folds=FOLDS)
         inner = plan_folds(LocalRows.of([rows.linear]), self.classes, settings)
@@ -149,17 +151,16 @@ class TermChooser:
             return None
         aside = inner.held_out(inner.used[0], rows.linear)
         start = linear_draft(self.encoding.encoder, self._scales, rows.linear, self.classes, self.settings)
-        return self._search(proposer, rows[~aside], rows[aside], start, stage)
+        return self._search(proposer, rows[~aside], rows[aside], start, report)
 
     def _search(
-        self, proposer: Proposer, training: Sample, checking: Sample, start: Draft, stage: str
+        self, proposer: Proposer, training: Sample, checking: Sample, start: Draft, report: Report
     ) -> Found:
         trials = Trials(training, checking, self.classes, self.settings)
-        report = partial(self._report, stage)
         return Search(proposer, trials, self.settings.terms == "auto", report).run(start)
 
-    def _report(self, stage: str, step: str) -> None:
-        self.progress(f"choosing terms, {stage}: {step}")
+    def _report(self, done: int, searches: int, share: float, step: str) -> None:
+        self.progress(f"choosing terms {progress_bar((done + share) / searches)}, {step}")
 
 
 def _part(encoding: Encoding, folds: Folds, fold: int, held_out: bool, table: Table) -> Chunk:

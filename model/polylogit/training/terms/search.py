@@ -16,18 +16,22 @@ from polylogit.transforms.axes import Axis
 from polylogit.transforms.numbers import Date, Numeric
 from polylogit.transforms.quantities import Quantity
 
-MOST_CURVES = 128
-MOST_SCREENED = 64  # columns, of which every pair is scored
-MOST_PAIRS = 128
+MAX_CURVES = 128
+MAX_SCREENED = 64  # columns, of which every pair is scored
+MAX_PAIRS = 128
 FIRST_ROUND, LARGEST_ROUND = 8, 32  # of pairs
-MOST_MISSES = 8  # pairs that prove unlikely on a close look, before a round looks no further down the ranking
-LEAST_DETAIL_KNOTS = 9
-LEAST_EVIDENCE = 2  # the gain at which a block is likely to be real
-LEAST_GAIN = 0.002  # as a share of the log loss on the rows set aside
+MAX_MISSES = 8  # pairs that prove unlikely on a close look, before a round looks no further down the ranking
+MIN_DETAIL_KNOTS = 4
+MIN_EVIDENCE = 2  # the gain at which a block is likely to be real
+MIN_GAIN = 0.002  # as a share of the log loss on the rows set aside
 # Those rows may be few. So a step that the evidence speaks for gets the benefit of half a standard error, and
 # any other must gain that much more.
 LIKELY, UNLIKELY = 0.5, -0.5
-SCALING, MOST_SCALINGS = 3, 5
+SCALING, MAX_SCALINGS = 3, 5
+
+
+Report = Callable[[float, str], None]
+"""Told roughly what share of a search is done, and its next step."""
 
 
 class Found(NamedTuple):
@@ -38,9 +42,7 @@ class Found(NamedTuple):
 
 
 class Search:
-    def __init__(
-        self, proposer: Proposer, trials: Trials, pairs: bool, progress: Callable[[str], None]
-    ) -> None:
+    def __init__(self, proposer: Proposer, trials: Trials, pairs: bool, progress: Report) -> None:
         self._proposer = proposer
         self._trials = trials
         self._pairs = pairs
@@ -48,6 +50,7 @@ class Search:
         self._rows = trials.training.cells
 
     def run(self, start: Draft) -> Found:
+        self._progress(0, "linear terms")
         trial = self._trials.fit(start, updates=1)
         # Words overlap too much for the evidence to be told from each one's own curvature.
         trial = self._scale_penalties(trial, {"words"})
@@ -56,27 +59,28 @@ class Search:
             trial = self._add_pairs(trial)
         # The evidence asks for too much penalty where classes are nearly separable, and for too little where
         # rows come in groups.
+        self._progress(0.85, "penalties")
         families = {block.family for block in trial.draft.blocks}
         return Found(trial.draft, self._scale_penalties(trial, families).draft)
 
     def _add_curves(self, trial: Trial) -> Trial:
         if any(not grid.is_pair for grid in trial.draft.grids):
             return trial
-        self._progress("curves")
+        self._progress(0.1, "curves")
         found = self._proposer.candidates("curve", self._proposer.curves(), self._rows, trial.errors)
-        best = _best_first(found)[:MOST_CURVES]
-        allowance = LIKELY if any(each.gain > LEAST_EVIDENCE for each in best) else UNLIKELY
+        best = _best_first(found)[:MAX_CURVES]
+        allowance = LIKELY if any(each.gain > MIN_EVIDENCE for each in best) else UNLIKELY
         return self._try(trial, best, allowance, updates=2)
 
     def _add_details(self, trial: Trial) -> Trial:
         plain = [
             grid
             for grid, blocks in trial.draft.grids.items()
-            if not grid.is_pair and len(blocks) == 1 and grid.width >= LEAST_DETAIL_KNOTS
+            if not grid.is_pair and len(blocks) == 1 and grid.width >= MIN_DETAIL_KNOTS
         ]
         plain = [grid for grid in plain if self._proposer.cuts[grid.axes[0].quantity].has_detail]
         found = self._proposer.candidates("detail", plain, self._rows, trial.errors)
-        return self._try(trial, [each for each in found if each.gain > LEAST_EVIDENCE], LIKELY)
+        return self._try(trial, [each for each in found if each.gain > MIN_EVIDENCE], LIKELY)
 
     def _add_pairs(self, trial: Trial) -> Trial:
         screen = Screen(self._proposer, self._axes_to_screen(trial), self._rows, trial.errors)
@@ -86,8 +90,8 @@ class Search:
 
     def _add_round(self, trial: Trial, screen: Screen) -> Trial:
         known = {grid for grid in trial.draft.grids if grid.is_pair}
-        size = min(FIRST_ROUND + len(known), LARGEST_ROUND, MOST_PAIRS - len(known))
-        self._progress(f"pairs, {len(known)} so far")
+        size = min(FIRST_ROUND + len(known), LARGEST_ROUND, MAX_PAIRS - len(known))
+        self._progress(0.3 + 0.5 * len(known) / (len(known) + size), f"pairs, {len(known)} so far")
         ranked = (pair for pair in screen.ranked(trial.errors) if pair not in known)
         shortlist = list(islice(ranked, size + size // 2))
         candidates = self._proposer.candidates("pair", shortlist, self._rows, trial.errors)
@@ -101,14 +105,14 @@ class Search:
     def _axes_to_screen(self, trial: Trial) -> list[Axis]:
         """Of too many, those of the columns that move the answers most."""
         axes = self._proposer.pair_axes()
-        if len(axes) <= MOST_SCREENED:
+        if len(axes) <= MAX_SCREENED:
             return axes
         places = {name: list(own) for name, own in self._proposer.encoder.places.items()}
         for grid, start in trial.draft.starts().items():
             if not grid.is_pair:
                 places[grid.columns[0]] += range(start, start + grid.width)
         sizes = effects([places[axis.column] for axis in axes], trial.training, trial.model.theta[1:])
-        return [axes[at] for at in np.sort(np.argsort(sizes, kind="stable")[-MOST_SCREENED:])]
+        return [axes[at] for at in np.sort(np.argsort(sizes, kind="stable")[-MAX_SCREENED:])]
 
     def _try(
         self, trial: Trial, candidates: Sequence[Candidate], allowance: float, updates: int = 1
@@ -122,12 +126,11 @@ class Search:
         """Walk towards weaker ones or, if the first such step is no better, stronger."""
         if not any(block.family in families for block in trial.draft.blocks):
             return trial
-        self._progress("penalties")
         weaker = self._walk(trial, families, 1 / SCALING)
         return self._walk(trial, families, SCALING) if weaker is trial else weaker
 
     def _walk(self, best: Trial, families: Collection[str], factor: float) -> Trial:
-        for _ in range(MOST_SCALINGS):
+        for _ in range(MAX_SCALINGS):
             other = self._trials.fit(best.draft.scaled(families, factor), updates=0, like=best)
             if not _is_better(other, best, UNLIKELY):
                 break
@@ -148,11 +151,11 @@ def limit_notes(proposer: Proposer, pairs: bool) -> list[str]:
             f"These stay linear, since float32 can hardly tell their values apart: {listed(uncut)}. "
             "If they vary, subtract a value from within their range."
         )
-    if (count := len(proposer.curves())) > MOST_CURVES:
-        notes.append(f"Curves were capped at the {MOST_CURVES} most promising of {count:,} columns.")
-    if pairs and (count := len(proposer.pair_axes())) > MOST_SCREENED:
+    if (count := len(proposer.curves())) > MAX_CURVES:
+        notes.append(f"Curves were capped at the {MAX_CURVES} most promising of {count:,} columns.")
+    if pairs and (count := len(proposer.pair_axes())) > MAX_SCREENED:
         notes.append(
-            f"Screening for pairs was capped at the {MOST_SCREENED} most important of {count:,} columns."
+            f"Screening for pairs was capped at the {MAX_SCREENED} most important of {count:,} columns."
         )
     return notes
 
@@ -162,8 +165,8 @@ def _sift(candidates: Iterable[Candidate]) -> tuple[list[Candidate], list[Candid
     likely: list[Candidate] = []
     missed: list[Candidate] = []
     for each in candidates:
-        (likely if each.gain > LEAST_EVIDENCE else missed).append(each)
-        if len(missed) == MOST_MISSES:
+        (likely if each.gain > MIN_EVIDENCE else missed).append(each)
+        if len(missed) == MAX_MISSES:
             break
     return likely, missed
 
@@ -177,4 +180,4 @@ def _is_better(new: Trial, old: Trial, allowance: float) -> bool:
     gains = old.losses - new.losses
     gain = new.shares @ gains
     error = np.linalg.norm(new.shares * (gains - gain))
-    return bool(gain + allowance * error > LEAST_GAIN * (old.shares @ old.losses))
+    return bool(gain + allowance * error > MIN_GAIN * (old.shares @ old.losses))

@@ -1,0 +1,141 @@
+"""Rows that were copied fall in one fold, and rows that repeat by nature are dealt as any others."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from polylogit import SoftmaxRegression, train
+from polylogit.fit.chunk import Chunk
+from polylogit.fit.folds import plan_folds
+from polylogit.fit.settings import FitSettings
+from polylogit.rows.local import LocalRows
+from polylogit.schema.bound import Bound
+from polylogit.training.copies import Repeats, row_hashes
+from tests.tables import numbers
+
+TOGETHER = "with the copies of a row kept together"
+
+
+def noise(rows=100, columns=60, seed=0):
+    """A label that cannot be predicted, and enough columns to learn it by heart."""
+    frame = numbers(rows, columns, seed=seed)
+    return frame.assign(y=np.random.default_rng([seed, 1]).integers(2, size=rows))
+
+
+def categories(rows, levels, seed=0):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame({f"c{at}": random.integers(count, size=rows) for at, count in enumerate(levels)})
+    log_odds = sum(random.normal(size=count)[frame[f"c{at}"]] for at, count in enumerate(levels))
+    return frame.map("level {}".format).assign(y=log_odds > random.logistic(size=rows))
+
+
+def oversampled(rows):
+    return pd.concat([rows, rows[rows["y"] == 1].sample(100, replace=True, random_state=0)])
+
+
+def joined(rows):
+    """Each copy has a number of its own."""
+    return rows.loc[rows.index.repeat(3)].assign(id=range(3 * len(rows)))
+
+
+@pytest.mark.parametrize("copied", [lambda rows: pd.concat([rows] * 4), oversampled, joined])
+def test_copies_do_not_flatter(copied):
+    metrics = train(copied(noise()), "y", terms="linear").metrics
+    assert TOGETHER in metrics["validated_on"]
+    assert metrics["validation"]["log_loss"] > 0.9 * metrics["validation"]["majority_log_loss"]
+
+
+def test_copies_do_not_mislead_the_search():
+    model = train(pd.concat([noise(150, 6)] * 4), "y", test=noise(2000, 6, seed=1))
+    assert model.metrics["validation"]["log_loss"] > 0.66
+    assert model.metrics["test"]["log_loss"] < 0.72
+
+
+def test_copied_texts_do_not_flatter():
+    random = np.random.default_rng(0)
+    texts = [" ".join(f"word{word}" for word in random.integers(300, size=6)) for _ in range(150)]
+    rows = pd.DataFrame({"text": texts, "y": random.integers(2, size=150)})
+    assert train(pd.concat([rows] * 2), "y", terms="linear").metrics["validation"]["accuracy"] < 0.65
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_estimator_is_no_surer_for_copies(form):
+    rows = pd.concat([noise()] * 4)
+    model = SoftmaxRegression(alpha="auto").fit(form(rows.drop(columns="y").to_numpy()), rows["y"])
+    new = noise(500, seed=1)
+    probabilities = model.predict_proba(form(new.drop(columns="y").to_numpy()))
+    assert -np.log(probabilities[np.arange(500), new["y"]]).mean() < 0.75
+
+
+def with_states(rows):
+    """Columns that follow from the first, so that rows repeat far more than their frequencies explain."""
+    city = rows["c0"].str.removeprefix("level ").astype(int)
+    return rows.assign(state=(city % 40).map("s{}".format), people=city * 1000, height=city * 7 % 101)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        categories(2000, [3, 2, 4]),
+        categories(1000, [6, 5, 4, 4, 3]),
+        with_states(categories(1000, [100])),
+        with_states(categories(300, [30])).assign(y=lambda rows: rows["height"] > 50),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The label follows from one column")
+def test_rows_that_repeat_by_nature_are_not_grouped(rows):
+    assert train(rows, "y", terms="linear").metrics["validated_on"] == "5-fold cross-validation"
+
+
+def test_a_class_of_one_repeated_row_stays_in_every_training_fold():
+    groups = np.append(np.arange(100).repeat(3), [100] * 30).astype(np.uint64)
+    labels = np.append(groups[:300] % 2, [2] * 30).astype(int)
+    chunk = Chunk(np.empty((330, 0)), None, labels, group=groups, copies=True)
+    folds = plan_folds(LocalRows.of([chunk]), 3, FitSettings()).assign(chunk)
+    assert (folds[:300].reshape(100, 3) == folds[:300:3, None]).all()
+    assert np.bincount(folds[300:]).tolist() == [6] * 5
+
+
+def test_copies_still_count_in_the_fit():
+    rows = numbers(150, classes=2)
+    copied = train(pd.concat([rows, rows[:75]]), "y", alpha=0)
+    weighted = train(rows.assign(w=[2] * 75 + [1] * 75), "y", alpha=0, weight="w")
+    assert TOGETHER in copied.metrics["validated_on"]
+    for key in ("estimate", "std_error"):
+        assert_allclose(*([each[key] for each in model.coefficients()] for model in (copied, weighted)), 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Memory peaked")
+def test_copies_in_other_files_are_found_from_disk(tmp_path):
+    rows = noise(100, 10).round(3)
+    for part in range(3):
+        rows.to_csv(tmp_path / f"{part}.csv", index=False)
+    from_disk = train(tmp_path, "y", terms="linear", memory_limit="300MB").metrics
+    assert TOGETHER in from_disk["validated_on"]
+    from_memory = train(pd.concat([rows] * 3), "y", terms="linear").metrics
+    assert from_disk["validation"] == pytest.approx(from_memory["validation"], rel=1e-4)
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2), st.text("ab", max_size=2)), min_size=2))
+def test_rows_share_a_hash_only_if_they_are_equal_however_they_are_cut(cells):
+    values, codes, texts = zip(*cells, strict=True)
+    rows = Bound(np.array(values, float)[:, None], True, np.array(codes)[:, None], [list(texts)])
+    hashes = row_hashes(rows).tolist()
+    assert len(set(hashes)) == len(set(cells)) == len(set(zip(hashes, cells, strict=True)))
+    labels = np.zeros(len(rows), int)
+    halves = Repeats.of(rows[:1], labels[:1]) + Repeats.of(rows[1:], labels[1:])
+    assert halves.counts.tolist() == [hashes.count(each) for each in sorted(set(hashes))]
+
+
+@pytest.mark.slow
+def test_attrition_four_times_over(shared_data):
+    rows = pd.read_csv(shared_data / "tables/attrition-train.csv.gz")
+    test = shared_data / "tables/attrition-test.csv.gz"
+    plain = train(rows, "Attrition", test=test).metrics
+    copied = train(pd.concat([rows] * 4), "Attrition", test=test).metrics
+    assert copied["test"]["log_loss"] <= 1.05 * plain["test"]["log_loss"]
+    assert copied["validation"]["log_loss"] >= 0.9 * copied["test"]["log_loss"]
