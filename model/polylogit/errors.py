@@ -68,6 +68,10 @@ class Option:
         return f"{self.keyword}=" if self.value is None else f"{self.keyword}={quoted(self.value)}"
 
 
+class Excerpt(str):
+    """A part of a warning that quotes single rows. It is shown, but left out of the model file."""
+
+
 Part: TypeAlias = str | Option
 
 

@@ -10,7 +10,7 @@ from typing import Literal, NotRequired
 from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
 
-from polylogit.errors import PolylogitWarning
+from polylogit.errors import Excerpt, PolylogitWarning, with_flags
 from polylogit.schema.labels import Classes, Label
 
 # Keys that a later release adds are kept, so that they are still shown.
@@ -78,7 +78,7 @@ class Metrics(TypedDict, total=False):
     alpha_path: list[AlphaTried]
     objective_history: list[float]
     unlabelled_rows: int
-    warnings: list[str]  # as the commands print them
+    warnings: list[str]  # as the commands print them, but for single rows' cells
     warning_codes: list[str]  # of each of those
     notes: list[str]  # on curves and pairs
 
@@ -88,7 +88,9 @@ def record_warnings(metrics: Metrics, warnings: Iterable[PolylogitWarning]) -> N
     messages = metrics.setdefault("warnings", [])
     codes = metrics.setdefault("warning_codes", [])
     for warning in warnings:
-        messages.append(warning.with_flags())
+        messages.append(
+            with_flags("[cells]" if isinstance(part, Excerpt) else part for part in warning.parts)
+        )
         codes.append(warning.code)
 
 

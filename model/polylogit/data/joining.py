@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from polylogit.data import cells
 from polylogit.data.chunk import RawChunk
-from polylogit.errors import DataError, Option, PolylogitWarning, listed, quoted
+from polylogit.errors import DataError, Excerpt, Option, PolylogitWarning, listed, quoted
 from polylogit.schema.accents import normalised
 
 REQUEST_ID = "request_id"
@@ -112,7 +112,9 @@ class Join:
         if unused := [key for key in self.labels if key not in self.rows_of]:
             yield PolylogitWarning(
                 f"Labels whose {quoted(self.key)} is in no row are left out: {len(unused):,} of "
-                f"{len(self.labels):,}, such as {listed(unused[:3])}.",
+                f"{len(self.labels):,}, such as ",
+                Excerpt(listed(unused[:3])),
+                ".",
                 code="unused_labels",
             )
         if retries := sum(map(len, self._retries.values())):
@@ -122,8 +124,9 @@ class Join:
             )
         if shared := [key for key, rows in self.rows_of.items() if rows > 1]:
             yield PolylogitWarning(
-                f"Keys that are in several rows give their label to each: {len(shared):,}, such as "
-                f"{listed(shared[:3])}. In training, ",
+                f"Keys that are in several rows give their label to each: {len(shared):,}, such as ",
+                Excerpt(listed(shared[:3])),
+                ". In training, ",
                 Option("group", self.key),
                 " keeps those rows in one fold.",
                 code="shared_keys",

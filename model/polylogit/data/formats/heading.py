@@ -11,7 +11,7 @@ from polylogit.data.formats import Expected, column_names
 from polylogit.data.formats.grid import Grid, Row
 from polylogit.data.limits import check_width
 from polylogit.data.options import ReadOptions
-from polylogit.errors import DataError, Option, PolylogitWarning, listed
+from polylogit.errors import DataError, Excerpt, Option, PolylogitWarning, listed
 from polylogit.missing import Missing
 from polylogit.numerals import is_figure
 from polylogit.schema import layout
@@ -141,18 +141,17 @@ def _further_rows(
         below = [each for each in rows[_MAX_FURTHER_ROWS:] or rows[count + 1 :] if len(each) >= len(row)]
         columns = zip(row, zip(*below, strict=False), strict=False)
         signs = Counter(_sign(cell, column, missing) for cell, column in columns)
-        cells = listed(list(filter(None, row)), 3)
+        cells = Excerpt(listed(list(filter(None, row)), 3))
         if signs["word"] and signs["word"] + signs["new"] + signs["empty"] >= 2:
-            message = f"{where} {place} is left out as a further header row: {cells}. If it is data, pass "
-            warnings.append(PolylogitWarning(message, Option("header", True), ".", code="further_header_row"))
+            message = f"{where} {place} is left out as a further header row: "
+            remedy = ". If it is data, pass ", Option("header", True), "."
+            warnings.append(PolylogitWarning(message, cells, *remedy, code="further_header_row"))
             count += 1
             continue
         if signs["new"] >= 2:
-            message = (
-                f"{where} {place} is read as data, but is unlike the rows below it: {cells}. "
-                "If it is a further header row, remove it."
-            )
-            warnings.append(PolylogitWarning(message, code="unusual_first_row"))
+            message = f"{where} {place} is read as data, but is unlike the rows below it: "
+            advice = ". If it is a further header row, remove it."
+            warnings.append(PolylogitWarning(message, cells, advice, code="unusual_first_row"))
         break
     return count, warnings
 
