@@ -44,10 +44,12 @@ def cut_columns(
     return {name: each for name, each in cuts.items() if each}
 
 
-def _category(column: Categorical) -> Cuts:
+def _category(column: Categorical) -> Cuts | None:
+    """None for one with a single cell, whose other levels were each in one row."""
     levels = tuple(column.levels[:PAIR_LEVELS])
     other = len(column.levels) + len(column.rare) > len(levels)
-    return Cuts(None, Axis(column=column.name, levels=levels, other=other, missing=column.indicator))
+    axis = Axis(column=column.name, levels=levels, other=other, missing=column.indicator)
+    return Cuts(None, axis) if axis.width > 1 else None
 
 
 def _number(column: Numeric | Date, summary: Numbers, values: Array) -> Cuts | None:
