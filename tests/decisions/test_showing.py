@@ -27,14 +27,14 @@ def test_inspect_prints_one_sorted_table_of_whole_log_odds(command, costly, loan
     assert [row[3] for row in table if row[0] == "grade=C"] == [f"{(loans['grade'] == 'C').sum():,}"]
 
 
-def test_a_level_of_one_row_ranks_below_common_ones(loans):
+def test_a_level_of_two_rows_ranks_below_common_ones(loans):
     rows = loans.copy()
-    rows.loc[rows[rows["status"] == "bad"].index[0], "grade"] = "Z"
+    rows.loc[rows[rows["status"] == "bad"].index[:2], "grade"] = "Z"
     [good] = class_weights(train(rows, "status", alpha=1e-4).predictor)
     weights = {each.term: each for each in good.largest}
     assert abs(weights["grade=Z"].value) > abs(weights["grade=C"].value)
     assert list(weights).index("grade=Z") > list(weights).index("grade=C")
-    assert weights["grade=Z"].rows == 1
+    assert weights["grade=Z"].rows == 2
 
 
 def test_a_contribution_has_its_cell(plain):

@@ -42,7 +42,7 @@ def chosen(*levels):
         chosen("00120", "10500", "20100", "30000"),
         chosen("001", "0044", "00353", "49"),
         chosen("2.9.12", "2.10.10", "3.1.11", "3.12.15"),
-        [f"{row % 4 + 1}.{row // 10 + 1}.{10 + row % 10}" for row in range(ROWS)],
+        [f"{row % 4 + 1}.{row // 10 + 1}.{10 + row % 10}" for row in range(ROWS // 2)] * 2,
         chosen(*range(2**60, 2**60 + 4)),
         chosen(*map(str, range(10**19, 10**19 + 4))),
     ],

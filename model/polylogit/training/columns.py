@@ -12,9 +12,10 @@ from polylogit.schema.number_field import NumberField
 from polylogit.schema.spelling import LevelSpellings, level_key, visible
 from polylogit.table import Array
 from polylogit.training.formats import ColumnFormat
-from polylogit.training.kinds import ID_NAME, kind_of_strings
+from polylogit.training.kinds import kind_of_strings
 from polylogit.training.lookalikes import placeholder_date, refuse_unclear_codes, refuse_unread
 from polylogit.training.roles import Roles
+from polylogit.training.serials import is_serial
 from polylogit.training.survey import (
     FEW_ROWS,
     MAX_LEVELS,
@@ -39,6 +40,8 @@ MAX_VOCABULARY = 100_000
 COUNTED_CHARACTERS = 200  # at the start of each text, to find the example words of an embedded text
 RARE_ROWS, RARE_SHARE = 5, 0.01  # a level below both is pooled
 
+ONE_ROW_LEVELS = "made of levels that are each in one row"
+ONLY_BASE = "constant, but for levels that are each in one row"
 IDENTIFIER = "an identifier: nearly every row has its own value"
 KEY = "the key that the labels were joined by"
 WAS_CONSTANT = "constant when the served model was trained"
@@ -145,11 +148,10 @@ class Chooser:
             )
         if not isinstance(field, NumberField):
             return Vector(name=name, fill=mean, indicator=indicator, ignored=ignored)
-        if spot_identifiers and summary.serial and not indicator:
-            span = summary.greatest[0] - summary.least[0] + 1
-            numbered = summary.least[0] in (0, 1) and span <= 1.1 * (summary.present + self.survey.unlabelled)
-            if span >= summary.present and (numbered or ID_NAME.search(name)):
-                ignored = IDENTIFIER
+        may_be_serial = spot_identifiers and not (ignored or field.unit)
+        if may_be_serial and is_serial(name, summary, self.survey.rows, self.survey.unlabelled):
+            ignored = IDENTIFIER
+            indicator = False
         is_flag = summary.binary and summary.least[0] < summary.greatest[0] and not ignored
         return Numeric(
             name=name,
@@ -164,7 +166,7 @@ class Chooser:
         )
 
     def _categorical(self, name: str, summary: Levels) -> Column:
-        if summary.counts is None:
+        if summary.counts is None or summary.rows is None:
             raise DataError(
                 f"Column {quoted(name)} has more levels than the limit of {MAX_LEVELS:,}. Leave it out with ",
                 Option("drop"),
@@ -178,21 +180,40 @@ class Chooser:
         indicator = summary.present < self.survey.rows
         if len(counts) == 1 and not indicator:
             return Categorical(name=name, ignored=CONSTANT)
-        levels = commonest_first(counts)
-        base = levels[0] if self.intercept and not self.penalised else None
-        if name in self.bases:
-            base = LevelSpellings(zip(levels, levels, strict=True)).get(self.bases[name])
-            if base is None:
-                wanted = self.bases[name]
-                raise DataError(
-                    Option("base"),
-                    f": {quoted(name)} has no level {quoted(wanted)}. {alternatives(wanted, levels)}",
-                )
-        least = min(RARE_ROWS, RARE_SHARE * self.survey.size)
-        rare = [level for level in levels[1:] if counts[level] < least and level != base]
-        pooled = set(rare if len(rare) > 1 else ())
-        levels = [level for level in levels if level not in pooled]
-        return Categorical(name=name, levels=levels, rare=sorted(pooled), indicator=indicator, base=base)
+        singles = _one_row_levels(summary.rows)
+        levels = [level for level in commonest_first(counts) if level not in singles]
+        base = self._base(name, levels, singles)
+        if not levels:
+            return Categorical(name=name, ignored=ONE_ROW_LEVELS)
+        if levels == [base] and not indicator:  # an unseen level has no term either
+            return Categorical(name=name, ignored=ONLY_BASE, levels=levels, base=base)
+        min_count = min(RARE_ROWS, RARE_SHARE * self.survey.size)
+        rare = {level for level, count in counts.items() if count < min_count} - {levels[0], base}
+        pooled = rare - singles if len(rare) > 1 else set()
+        return Categorical(
+            name=name,
+            levels=[level for level in levels if level not in pooled],
+            rare=sorted(pooled),
+            left_out=len(singles) or None,
+            indicator=indicator,
+            base=base,
+        )
+
+    def _base(self, name: str, levels: list[str], singles: set[str]) -> str | None:
+        if name not in self.bases:
+            return levels[0] if levels and self.intercept and not self.penalised else None
+        wanted = self.bases[name]
+        base = LevelSpellings((level, level) for level in [*levels, *singles]).get(wanted)
+        if base is None:
+            problem = f"{quoted(name)} has no level {quoted(wanted)}. {alternatives(wanted, levels)}"
+        elif base in singles:
+            problem = (
+                f"only one row of {quoted(name)} has {quoted(base)}, and a model keeps no such level. "
+                "Name a commoner one."
+            )
+        else:
+            return base
+        raise DataError(Option("base"), f": {problem}")
 
     def _check(self, columns: list[Column]) -> None:
         if self.date_format and not any(isinstance(each.field, DateField) for each in self.formats.values()):
@@ -252,6 +273,11 @@ def _indexed(name: str, summary: Indices, served: Field | None) -> Indexed:
 
 def _first_words(text: str) -> list[str]:
     return words.words(text[:COUNTED_CHARACTERS], folds_i=False)
+
+
+def _one_row_levels(rows: Mapping[str, float]) -> set[str]:
+    """Such a level may be a person's name or address. It is not stored, and so is trained as unseen."""
+    return {level for level, count in merged_levels(rows, _level_key).items() if count == 1}
 
 
 def _level_key(level: str) -> str:

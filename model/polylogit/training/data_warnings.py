@@ -5,7 +5,7 @@ from itertools import islice
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.data.source import Source
-from polylogit.errors import Option, Part, PolylogitWarning, any_of, listed, quoted
+from polylogit.errors import Excerpt, Option, Part, PolylogitWarning, any_of, listed, quoted
 from polylogit.numerals import is_figure
 from polylogit.schema.accents import normalised
 from polylogit.schema.labels import label_key
@@ -20,6 +20,7 @@ from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.tf_idf import Text
 
+MAX_QUOTED = 5
 FIGURES_TO_A_WORD = 4  # distinct values; codes such as playing cards or ticket numbers have fewer
 
 
@@ -105,8 +106,9 @@ def _of_strings(column: Column, summary: Levels, written: ColumnFormat) -> Itera
         words = [value for value in values if not is_figure(value)]
         if words and len(values) - len(words) > FIGURES_TO_A_WORD * len(words):
             yield PolylogitWarning(
-                f"Column {name} is read as categories, since it has {listed(words, 5)} among its numbers. "
-                "Give those as ",
+                f"Column {name} is read as categories, since it has ",
+                _quoting(words, summary),
+                " among its numbers. Give those as ",
                 Option("missing"),
                 " to use the numbers, or confirm with ",
                 Option("categorical"),
@@ -116,8 +118,9 @@ def _of_strings(column: Column, summary: Levels, written: ColumnFormat) -> Itera
             )
     if not ID_NAME.search(column.name) and (cell := unread_figure(summary.sample)):
         yield PolylogitWarning(
-            f"Column {name} is {fate}, though cells such as {quoted(cell)} look like numbers or dates. "
-            "Read dates with ",
+            f"Column {name} is {fate}, though cells such as ",
+            _quoting([cell], summary),
+            " look like numbers or dates. Read dates with ",
             Option("date_format"),
             ", and numbers in one unit with ",
             Option("numeric"),
@@ -127,6 +130,13 @@ def _of_strings(column: Column, summary: Levels, written: ColumnFormat) -> Itera
             code="unread_column",
             column=column.name,
         )
+
+
+def _quoting(values: list[str], summary: Levels) -> str:
+    text = listed(values, MAX_QUOTED)
+    rows = summary.rows or {}
+    are_repeated = all(rows.get(value, 1) > 1 for value in values[:MAX_QUOTED])
+    return text if are_repeated else Excerpt(text)
 
 
 def _is_container(value: str) -> bool:

@@ -1,5 +1,6 @@
 """What the training rows hold, column by column, as summaries that merge."""
 
+import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -20,8 +21,36 @@ from polylogit.transforms import words
 MAX_LEVELS = 100_000  # distinct values that are counted one by one
 FEW_ROWS = 20  # up to here, values that all differ say nothing about a column
 _MAX_TERMS = 2_000_000  # past this, a text column's count forgets the rarer half of its terms
+MIN_LONG_NUMBER = 10_000
+_LONG_SAMPLE_ROWS = 5_000
 _PROBE = 256
 _SAMPLE_CHARACTERS = 100
+
+
+@dataclass(frozen=True)
+class LongNumbers:
+    """A sample of a column of long whole numbers, by which to tell whether they are serial numbers.
+
+    It is the rows whose values have the least hashes, so it has a value's repeats too, whatever the chunks.
+    """
+
+    values: Array
+    labels: Array  # a hash of each one's
+    falls: int  # how many of all the rows have less than the row before them in their chunk
+
+    @classmethod
+    def of(cls, values: Array, labels: Array, falls: int) -> "LongNumbers":
+        hashes = values.view(np.uint64)
+        for _ in range(2):
+            hashes = (hashes ^ (hashes >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        size = min(len(values), _LONG_SAMPLE_ROWS)
+        least = np.flatnonzero(hashes <= np.partition(hashes, size - 1)[size - 1])
+        kept = least[np.lexsort((labels[least], hashes[least]))[:size]]
+        return cls(values[kept], labels[kept], falls)
+
+    def __add__(self, other: "LongNumbers") -> "LongNumbers":
+        values = np.append(self.values, other.values)
+        return LongNumbers.of(values, np.append(self.labels, other.labels), self.falls + other.falls)
 
 
 @dataclass(frozen=True)
@@ -38,6 +67,7 @@ class Numbers:
     binary: bool  # whether they are all 0 or 1
     whole: bool
     days: Array  # of dates: the distinct ones
+    sample: LongNumbers | None = None  # of the chunks whose numbers are all long and whole
 
     def __add__(self, other: "Numbers") -> "Numbers":
         return Numbers(
@@ -51,7 +81,13 @@ class Numbers:
             self.binary and other.binary,
             self.whole and other.whole,
             np.union1d(self.days, other.days),
+            merge(self.sample, other.sample),
         )
+
+    @property
+    def long(self) -> LongNumbers | None:
+        """None unless every number is long and whole."""
+        return self.sample if self.whole and self.least[0] >= MIN_LONG_NUMBER else None
 
 
 @dataclass(frozen=True)
@@ -59,16 +95,17 @@ class Levels:
     """A column of strings."""
 
     present: int
-    counts: dict[str, float] | None  # None past MAX_LEVELS
+    counts: dict[str, float] | None  # by frequency. None past MAX_LEVELS
+    rows: dict[str, float] | None  # the same, where a row of any weight is one
     fresh: int  # values that are not repeats within their chunk
     words: float  # summed over the rows
     sample: list[str]  # the starts of the first distinct values
 
     def __add__(self, other: "Levels") -> "Levels":
-        counts = None if None in (self.counts, other.counts) else merge(self.counts, other.counts)
         return Levels(
             self.present + other.present,
-            counts and _within_limit(counts),
+            _merged_within_limit(self.counts, other.counts),
+            _merged_within_limit(self.rows, other.rows),
             self.fresh + other.fresh,
             self.words + other.words,
             list(dict.fromkeys(self.sample + other.sample))[:_PROBE],
@@ -96,6 +133,12 @@ def merged_levels(counts: Mapping[str, float], key: Callable[[str], str]) -> dic
 
 def _within_limit(counts: dict[str, float]) -> dict[str, float] | None:
     return counts if len(counts) <= MAX_LEVELS else None
+
+
+def _merged_within_limit(
+    left: dict[str, float] | None, right: dict[str, float] | None
+) -> dict[str, float] | None:
+    return None if left is None or right is None else _within_limit(merge(left, right))
 
 
 @dataclass(frozen=True)
@@ -133,12 +176,19 @@ def survey(roles: Roles, table: Table) -> Survey:
     unlabelled = int((roles.labels(table).codes < 0).sum())
     table = roles.counted(table)
     weights = roles.weights(table)
+    labels = _hashes(roles.labels(table))
     with table.origin.locating():
         columns = {
-            name: _summary(name, table.columns[name], weights) for name in [*roles.features, roles.label]
+            name: _summary(name, table.columns[name], weights, labels)
+            for name in [*roles.features, roles.label]
         }
     size = float(_frequencies(weights, len(table)).sum())
     return Survey(len(table), size, unlabelled, columns, {table.origin.key: len(table)})
+
+
+def _hashes(labels: Strings) -> Array:
+    """The same in every chunk and process."""
+    return np.array([zlib.crc32(ascii(level).encode()) for level in labels.levels], np.uint32)[labels.codes]
 
 
 def _frequencies(weights: Array | None, rows: int) -> Array:
@@ -146,15 +196,16 @@ def _frequencies(weights: Array | None, rows: int) -> Array:
     return np.ones(rows) if weights is None else np.maximum(weights, 1)
 
 
-def _summary(name: str, values: Values, weights: Array | None) -> Summary:
+def _summary(name: str, values: Values, weights: Array | None, labels: Array) -> Summary:
     if isinstance(values, Sparse):
         return Indices(np.unique(values.indices[values.values != 0]))
     if isinstance(values, Strings):
         plain = values.tally()
-        counts = plain if weights is None else values.tally(_frequencies(weights, len(values)))
+        counts = dict(plain) if weights is None else values.tally(_frequencies(weights, len(values)))
         length = sum(count * words.length_in_words(level) for level, count in plain.items())
         sample = [level[:_SAMPLE_CHARACTERS] for level in islice(plain, _PROBE)]
-        return Levels(int(sum(plain.values())), _within_limit(counts), len(counts), length, sample)
+        present = int(sum(plain.values()))
+        return Levels(present, _within_limit(counts), _within_limit(plain), len(counts), length, sample)
     kind = "date" if values.dtype.kind == "M" else "vector" if values.ndim == 2 else "numeric"
     matrix = days(values) if kind == "date" else values
     matrix = matrix if kind == "vector" else matrix[:, None]
@@ -163,6 +214,7 @@ def _summary(name: str, values: Values, weights: Array | None) -> Summary:
     absent = np.isnan(matrix).all(axis=1) if matrix.dtype.kind == "f" else np.zeros(0, bool)
     if absent.any():
         matrix = matrix[~absent]
+        labels = labels[~absent]
         weights = None if weights is None else weights[~absent]
     if kind == "vector" and np.isnan(matrix).any():
         row = int(np.flatnonzero(~absent)[np.isnan(matrix).any(axis=1).argmax()])
@@ -184,7 +236,13 @@ def _summary(name: str, values: Values, weights: Array | None) -> Summary:
         is_whole and {least[0], greatest[0]} <= {0, 1},
         is_whole,
         np.unique(np.floor(matrix)) if kind == "date" else least[:0],
+        _long_numbers(matrix[:, 0], labels) if is_whole and least[0] >= MIN_LONG_NUMBER else None,
     )
+
+
+def _long_numbers(values: Array, labels: Array) -> LongNumbers:
+    falls = int(np.count_nonzero(values[1:] < values[:-1]))
+    return LongNumbers.of(values.astype(np.float64), labels, falls)
 
 
 def _refuse_too_large(name: str, matrix: Array) -> None:

@@ -24,6 +24,7 @@ class Categorical(BaseColumn):
     kind: Literal["categorical"] = "categorical"
     levels: list[str] = []  # the commonest first, which also stands in for a missing value
     rare: list[str] = []  # levels that share one term
+    left_out: int | None = None  # how many further levels only one training row had. They count as unseen
     indicator: bool = False  # whether missing values have a term of their own
     base: str | None = None  # the level with no term, in a model without a penalty
 
@@ -54,7 +55,7 @@ class Categorical(BaseColumn):
         return [NO_TERM, missing, *terms]
 
     def field(self) -> CategoryField:
-        example = next(iter(self.levels or self.rare), None)
+        example = next(iter(self.levels), None)
         return CategoryField(
             name=self.name, ignored=self.ignored, example=example, levels=self.levels, rare=self.rare
         )
@@ -64,9 +65,11 @@ class Categorical(BaseColumn):
         return [OneHot(columns, schema)]
 
     def notes(self) -> list[str]:
-        notes = [f"{len(self.levels) + len(self.rare):,} levels"]
+        notes = [f"{len(self.levels) + len(self.rare) + (self.left_out or 0):,} levels"]
         if self.rare:
             notes.append(f"{len(self.rare):,} rare ones pooled")
+        if self.left_out:
+            notes.append(f"{self.left_out:,} of one row left out")
         if self.base is not None:
             notes.append(f"base {self.base}")
         if self.indicator:
@@ -74,7 +77,8 @@ class Categorical(BaseColumn):
         return notes
 
     def common_values(self, most: int) -> list[str]:
-        return (self.levels + self.rare)[:most]
+        """No pooled level, since so few rows have one that it may tell who they are."""
+        return self.levels[:most]
 
 
 class ByCode:
