@@ -80,6 +80,25 @@ def test_a_missing_text_beside_other_columns_is_familiar():
     assert not train(frame, "tier").abstains(frame.assign(note=None), share=0).any()
 
 
+def test_unknown_words_make_a_row_unfamiliar_only_in_most_of_what_it_has():
+    frame = customers(400)[["note", "tier"]].assign(title=["the first day", "one more night"] * 200)
+    model = train(frame, "tier", text="title", terms="linear")
+    known = "premium lounge"
+    rows = [[known, "zzz"], [None, "the first day"], ["zzz", "the first day"], [None, "zzz"], ["qq", "zzz"]]
+    with pytest.warns(PolylogitWarning) as caught:
+        assert model.abstains(rows, share=0).tolist() == [False, False, True, True, True]
+    assert [(each.message.column, each.message.row) for each in caught] == [("note", 2), ("title", 3)]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
+def test_a_painting_is_familiar_with_a_new_title_but_not_with_a_new_medium_too(shared_data):
+    rows = pd.read_csv(shared_data / "tate/tate.csv").dropna()
+    model = train(rows, "artist", terms="linear", alpha=1e-3, folds=2)
+    assert model.abstains(rows.assign(title="zzz"), share=0).mean() < 0.01  # one medium is in no other row
+    assert model.abstains(rows.assign(title="zzz", medium="qqq"), share=0).all()
+
+
 @pytest.mark.parametrize("share", [0.05, 0.3])
 def test_it_abstains_from_that_share_of_new_rows_and_they_are_the_least_certain(plain, new_loans, share):
     abstained, certainty = plain.abstains(new_loans, share), plain.predict_proba(new_loans).max(axis=1)

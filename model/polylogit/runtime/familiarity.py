@@ -25,34 +25,62 @@ NO_KNOWN_WORD = "the text has no word that the model knows"
 
 class Familiarity:
     def __init__(self, metadata: Metadata, schema: Schema) -> None:
-        self._checks: list[_FarNumbers | _UnknownWords] = []
-        if metadata.ranges:
-            self._checks.append(_FarNumbers(metadata.columns, metadata.ranges, schema))
+        self._numbers = _FarNumbers(metadata.columns, metadata.ranges, schema) if metadata.ranges else None
         texts = [column for column in metadata.columns if isinstance(column, Text) and not column.ignored]
-        self._checks += [_UnknownWords(column, schema) for column in texts]
+        self._texts = [_UnknownWords(column, schema) for column in texts]
         self._embedded = schema.texts if metadata.pretrained else []
         self._text_may_be_missing = len(schema.used) > 1
+        self._text_places = {name: schema.places[name] for name in schema.texts}
+        self._importance = _importance(metadata, schema)
+        self._total_importance = sum(self._importance.values())
 
     @property
     def can_warn(self) -> bool:
-        return bool(self._checks or self._embedded)
+        return bool(self._numbers or self._texts or self._embedded)
 
     def warnings(self, rows: Bound) -> Sequence[RowError]:
         """A row has at most one for its numbers, and one for each text."""
-        found: list[RowError] = []
-        for check in self._checks:
-            found += check.warnings(rows)
-        return found
+        far = self._numbers.warnings(rows) if self._numbers else ()
+        unknown: list[RowError] = []
+        for check in self._texts:
+            unknown += check.warnings(rows)
+        return [*far, *self._major(unknown, rows)] if unknown else far
 
     def embedding_warnings(self, rows: Bound) -> Sequence[RowError]:
         """Those that show only once a pretrained encoder has seen the texts."""
         if rows.embedded is None:
             return ()
-        return [
+        unknown = [
             RowError(row, self._embedded[place], NO_KNOWN_WORD, code="no_known_word")
             for row, place in np.argwhere(rows.embedded["is_unknown"]).tolist()
             if rows.texts(place)[row] or not self._text_may_be_missing
         ]
+        return self._major(unknown, rows)
+
+    def _major(self, unknown: list[RowError], rows: Bound) -> list[RowError]:
+        """Those of the rows where one unknown text is half of the importance, or two are a third, and so on.
+
+        Such a text is only a loss of evidence, so the other columns may still carry the answer.
+        """
+        lost: dict[int, list[float]] = {}
+        for warning in unknown:
+            lost.setdefault(warning.row, []).append(self._importance[str(warning.column)])
+        texts = [(self._importance[name], rows.texts(place)) for name, place in self._text_places.items()]
+        unfamiliar = set()
+        for row, importances in lost.items():
+            empty = sum(each for each, cells in texts if not cells[row])
+            if sum(importances) >= (self._total_importance - empty) / (len(importances) + 1):
+                unfamiliar.add(row)
+        return [warning for warning in unknown if warning.row in unfamiliar]
+
+
+def _importance(metadata: Metadata, schema: Schema) -> dict[str, float]:
+    """By column, with half of each of its pairs'. In a file that does not say, the columns are equal."""
+    importance = {field.name: 0.0 if metadata.importance else 1.0 for field in schema.used}
+    for each in metadata.importance or ():
+        for name in importance.keys() & each.columns:
+            importance[name] += each.importance / len(each.columns)
+    return importance
 
 
 class _FarNumbers:
