@@ -9,7 +9,7 @@ import pytest
 import tokenizers
 from numpy.testing import assert_allclose
 
-from polylogit import Model, PolylogitWarning
+from polylogit import Model, PolylogitWarning, train
 from tests.exporting.bare import feed_of
 from tests.pretrained.encoders import queries
 
@@ -24,7 +24,8 @@ def test_an_explanation_has_one_part_for_each_text(mixed, tickets):
         assert total == pytest.approx(np.log(label / against), abs=1e-4)
 
 
-def test_sets_and_abstaining_hold_on_new_rows(router):
+def test_sets_and_abstaining_hold_on_new_rows(encoder):
+    router = train(queries(1800), "topic", encoder=encoder, terms="linear")  # 600 rows for each cut-off
     rows = queries(2000, seed=5)
     sets = router.predict_sets(rows, coverage=0.97)
     assert np.mean([topic in each for topic, each in zip(rows["topic"], sets, strict=True)]) == pytest.approx(

@@ -13,8 +13,8 @@ class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Coverage(_Section):
-    """Quantiles of the probability that held-out rows gave their true class."""
+class Quantiles(_Section):
+    """Of the probability that held-out rows gave their true class."""
 
     rows: int
     ranks: list[int]  # ascending from 1
@@ -25,6 +25,18 @@ class Coverage(_Section):
         if self.ranks[:1] != [1] or len(self.ranks) != len(self.cutoffs):
             raise ValueError("expected a cut-off for each rank, from rank 1")
         return self
+
+
+class ClassGroup(Quantiles):
+    """Of the rows of one class, or of all the classes that have too few rows each."""
+
+    classes: list[int]  # by their places
+
+
+class Coverage(Quantiles):
+    """Of all the held-out rows. These hold for a class that is in no group."""
+
+    groups: list[ClassGroup] | None = None
 
 
 class Importance(_Section):

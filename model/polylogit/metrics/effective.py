@@ -14,6 +14,12 @@ def norm(weights: Array) -> float:
     return largest and largest * float(np.linalg.norm(weights.astype(np.float64) / largest))
 
 
+def norms(weights: Array, groups: Array, count: int) -> Array:
+    """The `norm` of each of `count` groups of the rows."""
+    largest = float(weights.max(initial=0)) or 1.0
+    return largest * np.sqrt(np.bincount(groups, np.square(weights.astype(np.float64) / largest), count))
+
+
 def effective_rows(total: float, norm: float) -> float:
     """It is rounded, so that rows of equal weight give their number exactly."""
     return round(float(total / norm) ** 2, 6) if norm else 0.0

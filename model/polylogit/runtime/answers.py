@@ -9,7 +9,7 @@ import numpy as np
 from polylogit.decision import decide
 from polylogit.errors import RowError
 from polylogit.metrics.certainty import least_certainty
-from polylogit.metrics.coverage import cutoff, label_sets
+from polylogit.metrics.coverage import label_sets
 from polylogit.runtime.explanations import Explanations
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
@@ -79,8 +79,8 @@ def answer_bound(predictor: Predictor, inputs: Bound, question: Question) -> Ans
     if question.top_k is not None:
         found.top = np.argsort(-probabilities, axis=1, kind="stable")[:, : question.top_k]
     if question.coverage is not None:
-        least = cutoff(metadata.coverage, question.coverage)
-        found.sets = label_sets(metadata.classes, probabilities, found.chosen, least)
+        cutoffs = predictor.set_cutoffs(float(question.coverage))
+        found.sets = label_sets(metadata.classes, probabilities, found.chosen, cutoffs)
     if question.explain is not None or question.toward is not None:
         explainer = predictor.explainer
         found.explanations = explainer.explain(inputs, found.chosen, question.contributions, question.toward)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +20,7 @@ from polylogit.artifact.served import open_model
 from polylogit.artifact.session import Device, Session
 from polylogit.artifact.weights import read_weights, stored_shape
 from polylogit.errors import ModelFileError, PolylogitError, RowError
+from polylogit.metrics.coverage import class_cutoffs
 from polylogit.runtime.explanations import Explainer, has_means
 from polylogit.runtime.familiarity import Familiarity
 from polylogit.schema.bound import Bound
@@ -41,6 +42,7 @@ class Predictor:
         self.provider = self._session.provider
         self.classes = self.metadata.classes
         self.labels = np.array(self.classes, object)
+        self.set_cutoffs = lru_cache(16)(partial(class_cutoffs, self.metadata.coverage, len(self.classes)))
         self._raw_columns = [column for column in self.metadata.columns if isinstance(column, Raw)]
         has_integers = any(column.dtype.startswith("int") for column in self._raw_columns)
         self.needs_float64 = self._session.dtype is np.float64 or has_integers

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from polylogit.errors import PolylogitError
-from polylogit.metrics.coverage import cutoff
+from polylogit.metrics.coverage import USUAL_COVERAGE, has_usual_sets
 from polylogit.metrics.drift import LEAST_ROWS, LEAST_SCORE
 from polylogit.report.page import render
 from polylogit.runtime.typical import typical_row
@@ -22,7 +22,7 @@ PACKAGE = "polylogit_service.http.console"
 MOST_FIELDS = 40  # a wider row is edited as one JSON record
 MOST_CHOICES = 300  # a column with more categories is typed in
 MOST_LISTED = 10  # of columns and of classes
-EXPLAINED, COVERAGE = 8, 0.9
+EXPLAINED = 8
 
 
 def console(registry: Registry | None, asked: ModelKey, root: str, nonce: str) -> str:
@@ -62,12 +62,8 @@ def _form(model: ServedModel) -> dict[str, Any]:
     columns = model.schema.used
     example = typical_row(predictor)
     options: dict[str, float] = {"explain": EXPLAINED} if predictor.can_explain else {}
-    try:
-        cutoff(metadata.coverage, COVERAGE)
-    except PolylogitError:  # too few rows were held out, so the console shows no set
-        pass
-    else:
-        options["coverage"] = COVERAGE
+    if has_usual_sets(metadata.coverage):
+        options["coverage"] = USUAL_COVERAGE
     as_record = len(columns) > MOST_FIELDS or not model.schema.record_keys
     return {
         "columns": columns,
