@@ -14,7 +14,7 @@ import numpy as np
 
 from polylogit.artifact.metadata import Metadata, damaged
 from polylogit.artifact.records import Statistics
-from polylogit.artifact.sections import Coverage, Drift, Signal
+from polylogit.artifact.sections import Coverage, Drift, Quantiles, Signal
 from polylogit.artifact.weights import Shape
 from polylogit.dates import ISO, is_date_format
 from polylogit.decision import LEAST_COST, Rule
@@ -54,7 +54,7 @@ def check(metadata: Metadata, shape: Shape | None) -> None:
     if metadata.statistics is not None:
         _check_statistics(metadata.statistics, expected)
     if metadata.coverage is not None:
-        _check_coverage(metadata.coverage)
+        _check_coverage(metadata.coverage, len(metadata.classes))
     if metadata.certainty is not None:
         _count("certainty", metadata.certainty, 101)
         _within("certainty", metadata.certainty, 0, 1)
@@ -261,12 +261,19 @@ def _check_statistics(statistics: Statistics, shape: Shape) -> None:
     _nested("statistics.marginal_effect_errors", statistics["marginal_effect_errors"], terms, classes)
 
 
-def _check_coverage(coverage: Coverage) -> None:
-    _within("coverage.rows", [coverage.rows], 1, HUGE)
-    _within("coverage.ranks", coverage.ranks, 1, coverage.rows)
-    _ascending("coverage.ranks", coverage.ranks)
-    _within("coverage.cutoffs", coverage.cutoffs, 0, 1)
-    _ascending("coverage.cutoffs", coverage.cutoffs)
+def _check_coverage(coverage: Coverage, classes: int) -> None:
+    _check_quantiles("coverage", coverage)
+    for position, group in enumerate(coverage.groups or ()):
+        _check_quantiles(f"coverage.groups.{position}", group)
+        _within(f"coverage.groups.{position}.classes", group.classes, 0, classes - 1)
+
+
+def _check_quantiles(place: str, quantiles: Quantiles) -> None:
+    _within(f"{place}.rows", [quantiles.rows], 1, HUGE)
+    _within(f"{place}.ranks", quantiles.ranks, 1, quantiles.rows)
+    _ascending(f"{place}.ranks", quantiles.ranks)
+    _within(f"{place}.cutoffs", quantiles.cutoffs, 0, 1)
+    _ascending(f"{place}.cutoffs", quantiles.cutoffs)
 
 
 def _check_drift(drift: Drift, metadata: Metadata) -> None:
