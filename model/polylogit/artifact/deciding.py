@@ -69,7 +69,7 @@ def _migrated_code(message: str) -> str:
 
 def _of_probabilities(figures: Figures) -> Figures:
     figures = figures.copy()
-    for name in ("accuracy", "precision", "recall", "cost"):
+    for name in ("accuracy", "precision", "recall", "first_precision", "first_recall", "cost", "sets"):
         if name in figures:
             figures[name] = None
     return figures

@@ -38,6 +38,16 @@ class Settings(TypedDict, total=False):
 
 
 @_open
+class SetFigures(TypedDict):
+    """How the prediction sets of one `coverage` did."""
+
+    coverage: float
+    covered: float  # the share of the rows whose set holds their label
+    mean_size: float
+    covered_by_class: dict[str, float]  # of the classes that have rows
+
+
+@_open
 class Figures(TypedDict):
     """How well a model did on some rows."""
 
@@ -52,6 +62,10 @@ class Figures(TypedDict):
     auc: NotRequired[float | None]  # with two classes
     precision: NotRequired[float | None]  # of the second of two
     recall: NotRequired[float | None]
+    first_precision: NotRequired[float | None]  # of the first of two
+    first_recall: NotRequired[float | None]
+    first_share: NotRequired[float | None]  # of the rows
+    sets: NotRequired[SetFigures | None]  # of rows that had no part in the cut-offs
     unlabelled_rows: NotRequired[int]
     unknown_labels: NotRequired[dict[str, int]]
 

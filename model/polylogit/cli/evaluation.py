@@ -1,26 +1,26 @@
 """What `evaluate` prints: the figures, drift, and the comparison with a baseline."""
 
+from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import Figures
 from polylogit.cli.output import aligned, print_json, print_lines
 from polylogit.cli.summary import further_scores, scores
 from polylogit.metrics.drift import LEAST_ROWS
 from polylogit.metrics.drift_report import DriftReport, Shares
-from polylogit.schema.labels import Classes
 from polylogit.scoring.assessment import Assessment
 from polylogit.scoring.comparison import Comparison
 
 MOST_LISTED = 20
 
 
-def print_evaluation(found: Assessment, classes: Classes, as_json: bool) -> None:
+def print_evaluation(found: Assessment, metadata: Metadata, as_json: bool) -> None:
     if as_json:
         print_json(found.document())
     else:
-        figures = _figure_lines(found.figures, classes, has_costs=bool(found.costs))
+        figures = _figure_lines(found.figures, metadata, has_costs=bool(found.costs))
         print_lines([*figures, *_drift_lines(found.drift), *_comparison_lines(found.comparison)])
 
 
-def _figure_lines(figures: Figures, classes: Classes, has_costs: bool) -> list[str]:
+def _figure_lines(figures: Figures, metadata: Metadata, has_costs: bool) -> list[str]:
     if figures["accuracy"] is None:
         return []
     others = {
@@ -28,7 +28,7 @@ def _figure_lines(figures: Figures, classes: Classes, has_costs: bool) -> list[s
         "calibration error": figures.get("calibration_error"),
     }
     more = [f"{name} {value:.4f}" for name, value in others.items() if value is not None]
-    return [scores(figures), *further_scores(figures, classes, has_costs), ", ".join(more)]
+    return [scores(figures), *further_scores(figures, metadata, has_costs), ", ".join(more)]
 
 
 def _comparison_lines(comparison: Comparison | None) -> list[str]:

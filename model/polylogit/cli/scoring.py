@@ -148,7 +148,7 @@ def evaluate(
         tolerance=tolerance,
         needs_labels=report is not None,
     )
-    print_evaluation(found, predictor.classes, as_json)
+    print_evaluation(found, predictor.metadata, as_json)
     if report is not None and found.scored:
         from polylogit.report.model import write_report
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.records import Figures
+from polylogit.artifact.records import Figures, SetFigures
 from polylogit.cli.output import aligned
-from polylogit.schema.labels import Classes
+from polylogit.metrics.quality import positive_place
 from polylogit.transforms.columns import Column
 from polylogit.transforms.grids import grid_counts
 
@@ -20,7 +20,7 @@ def scores(figures: Figures) -> str:
     return f"accuracy {accuracy}, log loss {log_loss}, on {figures['rows']:,} rows"
 
 
-def further_scores(figures: Figures, classes: Classes, has_costs: bool) -> list[str]:
+def further_scores(figures: Figures, metadata: Metadata, has_costs: bool) -> list[str]:
     """What accuracy alone would hide. A file from an older release lacks some of it."""
     lines = []
     if "majority_accuracy" in figures:
@@ -31,13 +31,27 @@ def further_scores(figures: Figures, classes: Classes, has_costs: bool) -> list[
         )
     if "recall" in figures:
         auc = figures.get("auc")
-        precision = figures.get("precision")
-        recall = figures["recall"]
+        place = positive_place(metadata, figures)
+        precision = figures.get("precision") if place else figures.get("first_precision")
+        recall = figures["recall"] if place else figures.get("first_recall")
         rates = f"precision {_figure(precision, '.1%')}, recall {_figure(recall, '.1%')}"
-        lines.append(f"AUC {_figure(auc, '.4f')}; of {classes[1]}: {rates}")
+        lines.append(f"AUC {_figure(auc, '.4f')}; of {metadata.classes[place]}: {rates}")
     if has_costs and (cost := figures.get("cost")) is not None:
         lines.append(f"cost {cost:.4f} a row")
+    if sets := figures.get("sets"):
+        lines.append(_sets(sets))
     return lines
+
+
+def _sets(sets: SetFigures) -> str:
+    line = (
+        f"{sets['coverage']:.0%} sets: {sets['mean_size']:.2f} labels a row, "
+        f"with the truth for {sets['covered']:.1%} of rows"
+    )
+    if by_class := sets["covered_by_class"]:
+        worst = min(by_class, key=by_class.__getitem__)
+        line += f"; least for {worst}, {by_class[worst]:.1%}"
+    return line
 
 
 def rule(metadata: Metadata) -> tuple[str, str]:
@@ -92,7 +106,7 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
 
 
 def _further(figures: Figures | None, metadata: Metadata) -> list[tuple[str, str]]:
-    lines = further_scores(figures, metadata.classes, bool(metadata.costs)) if figures else []
+    lines = further_scores(figures, metadata, bool(metadata.costs)) if figures else []
     return [("", line) for line in lines]
 
 

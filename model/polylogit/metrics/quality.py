@@ -11,15 +11,19 @@ not know counts as a wrong answer, and is left out of all that is computed from 
 """
 
 import math
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from polylogit.artifact.records import Figures
+from polylogit.artifact.metadata import Metadata
+from polylogit.artifact.records import Figures, SetFigures
 from polylogit.decision import Costs, Rule, as_threshold, decide
 from polylogit.merging import merge
+from polylogit.metrics.coverage import USUAL_COVERAGE, SetCounts, in_sets
 from polylogit.metrics.scores import LEAST_PROBABILITY, Scores, ratio
+from polylogit.schema.labels import Label, class_name
 from polylogit.table import Array
 
 CALIBRATION_BINS = 15
@@ -92,10 +96,21 @@ class Quality:
     ranks: Ranks | None
     cuts: dict[float, Array]
     """For two classes, by threshold, [2]: each class's weight at or above it."""
+    sets: SetCounts | None
 
     @classmethod
-    def of(cls, probabilities: Array, y: Array, weight: Array | None = None, rule: Rule = None) -> "Quality":
-        """From probabilities [n, K] and class indices [n], where −1 is a label that the model lacks."""
+    def of(
+        cls,
+        probabilities: Array,
+        y: Array,
+        weight: Array | None = None,
+        rule: Rule = None,
+        cutoffs: Array | None = None,
+    ) -> "Quality":
+        """From probabilities [n, K] and class indices [n], where −1 is a label that the model lacks.
+
+        Given the `cutoffs` for USUAL_COVERAGE, it counts the prediction sets too.
+        """
         classes = probabilities.shape[1]
         known = y >= 0
         weight = np.ones(len(y)) if weight is None else weight.astype(np.float64, copy=False)
@@ -103,6 +118,7 @@ class Quality:
         top = probabilities.argmax(axis=1)
         chosen = decide(probabilities, rule)
         predicted = np.bincount(chosen, weight, classes)
+        sets = None if cutoffs is None else SetCounts.of(in_sets(probabilities, chosen, cutoffs), y, weight)
         # From here on, a row with an unknown label weighs nothing.
         every = np.arange(len(y))
         y = np.maximum(y, 0).astype(np.intp)
@@ -122,6 +138,7 @@ class Quality:
             reliability=_reliability(probabilities[every, about], y == about, weight),
             ranks=_ranks(probabilities, y, weight) if binary else None,
             cuts={cut: np.bincount(y, weight * (probabilities[:, 1] >= cut), 2) for cut in cuts},
+            sets=sets,
         )
 
     def __add__(self, other: "Quality") -> "Quality":
@@ -146,7 +163,35 @@ class Quality:
             figures["auc"] = _finite(self.auc)
             figures["precision"] = _finite(ratio(self.correct[1], self.predicted[1]))
             figures["recall"] = _finite(ratio(self.correct[1], self.actual[1]))
+            figures["first_precision"] = _finite(ratio(self.correct[0], self.predicted[0]))
+            figures["first_recall"] = _finite(ratio(self.correct[0], self.actual[0]))
+            figures["first_share"] = _finite(ratio(self.actual[0], self.actual.sum()))
         return figures
+
+    def set_figures(self, classes: Sequence[Label]) -> SetFigures | None:
+        if self.sets is None:
+            return None
+        by_class = zip(classes, self.sets.covered, self.actual, strict=True)
+        return SetFigures(
+            coverage=USUAL_COVERAGE,
+            covered=ratio(self.sets.covered.sum(), self.scores.weight),
+            mean_size=ratio(self.sets.size, self.scores.weight),
+            covered_by_class={class_name(label): ratio(hit, rows) for label, hit, rows in by_class if rows},
+        )
+
+    def flagging(self, place: int) -> "Quality":
+        """For the curves and cuts of two classes, with the one at this place as the second.
+
+        The cuts keep their thresholds, so a row is flagged as the first class when it is below one.
+        """
+        if place == 1 or self.ranks is None:
+            return self
+        return replace(
+            self,
+            actual=self.actual[::-1],
+            ranks=Ranks(self.ranks.width, -1 - self.ranks.steps[::-1], self.ranks.weights[::-1, ::-1]),
+            cuts={cut: (self.actual - above).clip(0)[::-1] for cut, above in self.cuts.items()},
+        )
 
     def cost(self, costs: Costs | None) -> float:
         """The mean for a row. Missing a label that the model lacks costs 1, as any class does by default."""
@@ -206,6 +251,18 @@ class Scored(NamedTuple):
     name: str  # such as "Test"
     origin: str  # which rows they are, in words that follow their number
     quality: Quality
+
+
+def positive_place(metadata: Metadata, figures: Figures) -> int:
+    """Of two classes, the one whose precision and recall are shown: `--positive`, or else the rarer.
+
+    That is the rarer in validation, so that it is the same for any rows. Without one, `figures` say.
+    """
+    if "positive" in metadata.settings or "first_share" not in figures:  # which an older file lacks
+        return 1
+    validation = metadata.metrics.get("validation") or figures
+    share = validation.get("first_share", figures["first_share"])
+    return 0 if share is not None and share < 0.5 else 1
 
 
 def majority_log_loss(weights: Array) -> float:

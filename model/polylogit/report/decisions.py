@@ -1,4 +1,4 @@
-"""The report's aids to choosing a threshold, where the second of two classes is the one to flag."""
+"""The report's aids to choosing a threshold on the probability of the second of two classes."""
 
 from typing import NamedTuple
 
@@ -16,9 +16,9 @@ DECILES = 10
 
 
 class Decile(NamedTuple):
-    rate: float  # the share of its rows that are of the second class
+    rate: float  # the share of its rows that are of the class to flag
     lift: float  # that, over the share of all rows
-    found: float  # the share of the second class that it and those before it hold
+    found: float  # the share of that class which it and those before it hold
 
 
 class Decisions(NamedTuple):
@@ -28,22 +28,27 @@ class Decisions(NamedTuple):
     cheapest: float  # the threshold of the least cost on these rows
 
 
-def decisions(quality: Quality, threshold: float, costs: Costs | None) -> Decisions | None:
-    """None unless the rows hold both of two classes."""
-    rates = quality.roc()
-    if rates is None or quality.ranks is None:
+def decisions(quality: Quality, threshold: float, costs: Costs | None, positive: int = 1) -> Decisions | None:
+    """`positive` is the place of the class to flag. None unless the rows hold both of two classes."""
+    if quality.ranks is None or not quality.actual.all():
         return None
-    flagged = rates * quality.actual[:, None]  # of each class, as the threshold falls from above every row
     log_odds = quality.ranks.steps[::-1] * quality.ranks.width
     thresholds = np.append(1, 1 / (1 + np.exp(-log_odds)))
-    charged = _mean_cost(quality, costs or (1, 1), flagged)
+    charged = _mean_cost(quality, costs or (1, 1), _flagged(quality))
     in_use = float(_mean_cost(quality, costs or (1, 1), quality.cuts[threshold]))
+    flagging = quality.flagging(positive)
+    flagged = _flagged(flagging)
     return Decisions(
-        _precision_recall(quality, flagged[:, 1:], threshold),
+        _precision_recall(flagging, flagged[:, 1:], threshold),
         _deciles(flagged),
         _cost(thresholds, charged, threshold, in_use),
         float(thresholds[charged.argmin()]),
     )
+
+
+def _flagged(quality: Quality) -> Array:
+    """[2, points]: the weight of each class that is flagged, from no row to all."""
+    return np.asarray(quality.actual[:, None] * quality.roc())
 
 
 def _mean_cost(quality: Quality, costs: Costs, flagged: Array) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from polylogit.decision import Costs, as_threshold
-from polylogit.metrics.quality import Scored
+from polylogit.metrics.quality import Scored, positive_place
 from polylogit.report import effects, figures, tables
 from polylogit.report.decisions import decisions
 from polylogit.report.page import render, write_page
@@ -36,6 +36,8 @@ def write_report(
     many = len(classes) > FEW_CLASSES
     threshold = as_threshold(metadata.rule_given(threshold))
     costs = costs or metadata.costs
+    positive = positive_place(metadata, quality.figures())
+    flagging = quality.flagging(positive)
     weights = class_weights(predictor)
     curves, pairs = most_important(read_effects(predictor))
     html = render(
@@ -51,13 +53,15 @@ def write_report(
         comparison=comparison,
         many=many,
         class_rows=tables.per_class(quality, classes, worst_first=many),
+        sets=quality.set_figures(classes),
         matrix=tables.confusion(quality, classes),
         mistakes=tables.mistakes(quality, classes),
         threshold=threshold,
-        thresholds=tables.thresholds(quality),
-        roc=figures.roc(quality, threshold),
+        positive=classes[positive],
+        thresholds=tables.thresholds(flagging),
+        roc=figures.roc(flagging, threshold),
         costs=costs,
-        decisions=decisions(quality, threshold, costs),
+        decisions=decisions(quality, threshold, costs, positive),
         reliability=figures.reliability(quality),
         alpha_path=figures.alpha_path(metrics.get("alpha_path", ()), metrics.get("alpha", 0)),
         convergence=figures.convergence(metrics.get("objective_history", ())),

@@ -30,6 +30,7 @@ class ClassRow(NamedTuple):
     label: Label
     rows: float
     rates: Rates
+    covered: float  # the share of its rows whose prediction set holds it
 
 
 class MatrixRow(NamedTuple):
@@ -54,8 +55,12 @@ class Cut(NamedTuple):
 
 
 def per_class(quality: Quality, classes: Sequence[Label], worst_first: bool) -> list[ClassRow]:
-    sums = zip(classes, quality.correct, quality.predicted, quality.actual, strict=True)
-    rows = [ClassRow(label, actual, Rates.of(right, given, actual)) for label, right, given, actual in sums]
+    covered = quality.sets.covered if quality.sets else np.full(len(classes), np.nan)
+    sums = zip(classes, quality.correct, quality.predicted, quality.actual, covered, strict=True)
+    rows = [
+        ClassRow(label, actual, Rates.of(right, given, actual), ratio(in_set, actual))
+        for label, right, given, actual, in_set in sums
+    ]
     if worst_first:
         rows.sort(key=lambda row: (not row.rows, row.rates.f1 if row.rows else 0, -row.rows))
     return rows[:MOST_CLASSES]

@@ -15,6 +15,7 @@ from polylogit.data.options import ReadOptions
 from polylogit.decision import Costs, Rule
 from polylogit.errors import DataError, Option, Part, PolylogitWarning, alternatives, listed, quoted, warn
 from polylogit.merging import merge
+from polylogit.metrics.coverage import USUAL_COVERAGE, has_usual_sets
 from polylogit.metrics.drift import Monitor, Summary, monitor_of
 from polylogit.metrics.drift_report import DriftReport
 from polylogit.metrics.quality import Quality
@@ -81,6 +82,7 @@ class LabelledRows:
     ) -> None:
         self.input = rows = Input(schema, data, options, labels, site, label, in_order=False)
         self._label = _label_column(schema, rows) if label is None else rows.column(label, Option("label"))
+        self._class_labels = classes
         self._classes = ClassFinder(classes)
         missing = Missing.of(rows.source.options.missing)
         if missing.stated is None:  # NA is no label, unless it is a class
@@ -131,6 +133,7 @@ class LabelledRows:
 
     def figures(self, quality: Quality, costs: Costs | None) -> Figures:
         figures = quality.figures(costs)
+        figures["sets"] = quality.set_figures(self._class_labels)
         figures["unlabelled_rows"] = self._labels.unlabelled
         figures["unknown_labels"] = dict(self._labels.unknown)
         return figures
@@ -198,7 +201,9 @@ class _Scorer:
         labelled = labels.codes >= 0
         found = answer_table(self.predictor, table)
         y = self.classes.places(labels[labelled])
-        quality = Quality.of(found.probabilities[labelled], y, None, self.rule)
+        has_sets = has_usual_sets(self.predictor.metadata.coverage)
+        cutoffs = self.predictor.set_cutoffs(USUAL_COVERAGE) if has_sets else None
+        quality = Quality.of(found.probabilities[labelled], y, None, self.rule, cutoffs)
         warnings = (each for each in found.inputs.warnings if labelled[each.row])
         summary = self.monitor.summarise(found.inputs, found.probabilities) if self.monitor else None
         counted = None
