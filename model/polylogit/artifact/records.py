@@ -10,7 +10,7 @@ from typing import Literal, NotRequired
 from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
 
-from polylogit.errors import PolylogitWarning
+from polylogit.errors import Excerpt, PolylogitWarning, with_flags
 from polylogit.schema.labels import Classes, Label
 
 # Keys that a later release adds are kept, so that they are still shown.
@@ -38,6 +38,16 @@ class Settings(TypedDict, total=False):
 
 
 @_open
+class SetFigures(TypedDict):
+    """How the prediction sets of one `coverage` did."""
+
+    coverage: float
+    covered: float  # the share of the rows whose set holds their label
+    mean_size: float
+    covered_by_class: dict[str, float]  # of the classes that have rows
+
+
+@_open
 class Figures(TypedDict):
     """How well a model did on some rows."""
 
@@ -52,6 +62,10 @@ class Figures(TypedDict):
     auc: NotRequired[float | None]  # with two classes
     precision: NotRequired[float | None]  # of the second of two
     recall: NotRequired[float | None]
+    first_precision: NotRequired[float | None]  # of the first of two
+    first_recall: NotRequired[float | None]
+    first_share: NotRequired[float | None]  # of the rows
+    sets: NotRequired[SetFigures | None]  # of rows that had no part in the cut-offs
     unlabelled_rows: NotRequired[int]
     unknown_labels: NotRequired[dict[str, int]]
 
@@ -80,7 +94,7 @@ class Metrics(TypedDict, total=False):
     alpha_path: list[AlphaTried]
     objective_history: list[float]
     unlabelled_rows: int
-    warnings: list[str]  # as the commands print them
+    warnings: list[str]  # as the commands print them, but for single rows' cells
     warning_codes: list[str]  # of each of those
     notes: list[str]  # on the terms and the time
 
@@ -90,7 +104,9 @@ def record_warnings(metrics: Metrics, warnings: Iterable[PolylogitWarning]) -> N
     messages = metrics.setdefault("warnings", [])
     codes = metrics.setdefault("warning_codes", [])
     for warning in warnings:
-        messages.append(warning.with_flags())
+        messages.append(
+            with_flags("[cells]" if isinstance(part, Excerpt) else part for part in warning.parts)
+        )
         codes.append(warning.code)
 
 

@@ -66,10 +66,12 @@ def can_pair(first: Quantity, second: Quantity, columns: Mapping[str, Column]) -
     return not (isinstance(columns[first.column], Date) and isinstance(columns[second.column], Date))
 
 
-def _category(column: Categorical) -> Cuts:
+def _category(column: Categorical) -> Cuts | None:
+    """None for one with a single cell, whose other levels were each in one row."""
     levels = tuple(column.levels[:PAIR_LEVELS])
     other = len(column.levels) + len(column.rare) > len(levels)
-    return Cuts(None, Axis(column=column.name, levels=levels, other=other, missing=column.indicator))
+    axis = Axis(column=column.name, levels=levels, other=other, missing=column.indicator)
+    return Cuts(None, axis) if axis.width > 1 else None
 
 
 def _number(column: Numeric | Date, summary: Numbers, values: Array) -> Cuts | None:
