@@ -128,7 +128,7 @@ def test_a_wide_table_is_capped_at_its_best_columns_and_says_so(monkeypatch):
     ("rows", "reason"),
     [
         (bent(300)[["plan", "y"]], "no column can have a curve"),
-        (bent(5), "too few rows"),
+        (bent(5).drop(columns="plan"), "too few rows"),
         (numbers(300), "no further term did better"),
     ],
 )

@@ -67,6 +67,17 @@ def test_calendar_terms_are_explained_exactly_as_their_column(weekly):
         assert total == pytest.approx(np.log(p.max() / p.min()), abs=1e-4)
 
 
+def test_later_rows_are_no_drift_but_other_hours_are(weekly):
+    def has_drifted(rows):
+        return {each["name"]: each["drifted"] for each in weekly.evaluate(rows)["drift"]["features"]}["at"]
+
+    later = events(evenings_and_sundays, (400, 410), seed=1)[0]
+    assert not has_drifted(later)
+    assert not has_drifted(events(evenings_and_sundays, (400.5, 400.54), seed=1)[0])  # the last hour's
+    assert has_drifted(later.assign(at=later["at"].dt.floor("D")))
+    assert has_drifted(later.assign(at=later["at"].mask(later["x"] > 0)))
+
+
 def test_stormy_days_are_not_learnt_by_heart():
     storms = 1.5 * np.random.default_rng(5).normal(size=400)
     storms[48:50] = 4  # the last days of training
@@ -114,6 +125,9 @@ def test_the_days_between_two_dates_hold_on_later_rows():
     later = deliveries((900, 1000), 1)
     assert "days from at to due" in titles(model)
     assert model.evaluate(later)["accuracy"] > 0.85
+    assert not any(each["drifted"] for each in model.evaluate(later)["drift"]["features"])
+    delayed = model.evaluate(later.assign(due=later["due"] + pd.Timedelta(days=7)))
+    assert [each["name"] for each in delayed["drift"]["features"] if each["drifted"]] == ["due"]
     assert model.explain(later[:1], 1)[0]["contributions"][0]["feature"] == "at × due"
 
 

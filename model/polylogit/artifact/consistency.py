@@ -6,7 +6,7 @@ it. It must pass all that any release wrote, so it asks only for what some use r
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, assert_never
 
@@ -28,7 +28,7 @@ from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numbers import Date, ImputedColumn, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
-from polylogit.transforms.quantities import VALUE_NAMES
+from polylogit.transforms.quantities import VALUE_NAMES, Quantity
 from polylogit.transforms.raw import Raw
 from polylogit.transforms.tf_idf import Text
 
@@ -176,15 +176,15 @@ def _check_grids(metadata: Metadata) -> None:
             _among(f"{place}.column", axis.column, columns)
             _check_axis(place, axis, columns[axis.column], grid.is_pair)
             if axis.quantity.is_derived:
-                _check_derived(place, axis, columns)
+                _check_derived(place, axis.quantity, metadata.columns)
+            if axis.part in VALUE_NAMES:
+                _within(f"{place}.knots", axis.knots, 0, len(VALUE_NAMES[axis.part]) - 1)
 
 
-def _check_derived(place: str, axis: Axis, columns: Mapping[str, Column]) -> None:
-    are_dates = all(isinstance(columns.get(name), Date) for name in axis.quantity.columns)
-    if not (are_dates and axis.missing) or (axis.part and axis.since is not None):
-        raise damaged(place, "expected a part of a date or the days between two, with a missing cell")
-    if axis.part in VALUE_NAMES:
-        _within(f"{place}.knots", axis.knots, 0, len(VALUE_NAMES[axis.part]) - 1)
+def _check_derived(place: str, quantity: Quantity, columns: Sequence[Column]) -> None:
+    dates = {column.name for column in columns if isinstance(column, Date) and not column.ignored}
+    if not dates.issuperset(quantity.columns) or (quantity.part and quantity.since is not None):
+        raise damaged(place, "expected a part of a date, or the days between two")
 
 
 def _check_axis(place: str, axis: Axis, column: Column, in_pair: bool) -> None:
@@ -308,7 +308,9 @@ def _check_drift(drift: Drift, metadata: Metadata) -> None:
         if column.ignored:
             raise damaged(f"{place}.column", f"{quoted(column.name)} is ignored")
         _check_signal(place, signal, column, firsts[column.name])
-    _distinct("drift.signals", [signal.first for signal in drift.signals])
+        if signal.part or signal.since is not None:
+            _check_derived(place, Quantity(column.name, signal.part, signal.since), metadata.columns)
+    _distinct("drift.signals", [(signal.first, signal.part, signal.since) for signal in drift.signals])
 
 
 def _check_signal(place: str, signal: Signal, column: Column, first_term: int) -> None:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from polylogit.decision import Rule
 from polylogit.errors import quoted
 from polylogit.transforms.grids import TIMES
+from polylogit.transforms.quantities import CalendarPart
 
 
 class _Section(BaseModel):
@@ -95,11 +96,14 @@ class Signal(_Section):
     """One number in each row that is watched for drift, with its histogram in training.
 
     It is the input behind the term `first`: a number, or whether a word is there. For a category, which has
-    `terms` terms, it is the rank of the row's term among them: from 1, and 0 for the base level.
+    `terms` terms, it is the rank of the row's term among them: from 1, and 0 for the base level. For a date,
+    it may instead be a `part` of it, or the days `since` another.
     """
 
     column: int
     first: int
+    part: CalendarPart | None = None
+    since: str | None = None
     terms: int = 1
     edges: list[float] = Field(max_length=MOST_EDGES)
     shares: list[float] = []  # of the rows: missing, unseen, then each bin

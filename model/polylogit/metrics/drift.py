@@ -8,7 +8,7 @@ P(χ² ≥ d + 2√(dx) + 2x) ≤ e⁻ˣ. Taking e⁻ˣ = FALSE_ALARMS / histogr
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,16 +17,19 @@ from polylogit.decision import decide
 from polylogit.errors import PolylogitError
 from polylogit.metrics.drift_report import ClassShares, DriftReport, FeatureDrift, PredictionDrift, Shares
 from polylogit.metrics.gauges import Gauges, Watched
-from polylogit.metrics.histograms import BINS, MISSING, UNSEEN, Binning, Histograms, count_classes
+from polylogit.metrics.histograms import BINS, FIRST_BIN, MISSING, UNSEEN, Binning, Histograms, count_classes
 from polylogit.schema.bound import Bound
 from polylogit.schema.labels import Label
 from polylogit.table import Array
 from polylogit.transforms.encoder import Encoder
+from polylogit.transforms.numbers import Date
+from polylogit.transforms.quantities import Quantity
 
 LEAST_SCORE = 0.1  # the customary line between no shift and a moderate one
 LEAST_ROWS = 100
 FALSE_ALARMS = 1e-3
 LEAST_SHARE = 1e-4
+MIN_WEEKDAYS = 3  # rows on fewer may all be of the last few hours
 NO_SUMMARY = (
     "drift needs a summary of the training rows, and this model file has none: retrain with polylogit train"
 )
@@ -55,10 +58,19 @@ class Monitor:
         self.signals = len(section.signals)
         self._shares = np.zeros((self.signals, BINS))
         self._features: dict[str, list[int]] = {}  # a text or a vector has many signals
+        self._passing: list[int] = []  # the signals that move on with time, such as a date with no trend
+        self._hours: list[tuple[int, int]] = []  # the signal of each, and that of its weekday
+        places = {(signal.column, signal.part): place for place, signal in enumerate(section.signals)}
         watched = []
         for place, signal in enumerate(section.signals):
             column = metadata.columns[signal.column]
-            watched.append(Watched(column, signal.first - encoder.places[column.name][0]))
+            quantity = Quantity(column.name, signal.part, signal.since)
+            derived = quantity if quantity.is_derived else None
+            watched.append(Watched(column, signal.first - encoder.places[column.name][0], derived))
+            if signal.part == "hour":
+                self._hours.append((place, places.get((signal.column, "weekday"), place)))
+            elif signal.part or (isinstance(column, Date) and not column.has_trend and not derived):
+                self._passing.append(place)
             self._shares[place, : len(signal.shares)] = signal.shares
             term = encoder.terms[signal.first]
             self._features.setdefault(column.name if term.is_word else term.features[0], []).append(place)
@@ -86,7 +98,13 @@ class Monitor:
         )
 
     def _compare_features(self, observed: Histograms) -> list[FeatureDrift]:
-        scores, drifted = _judge(self._shares, self._section.rows, observed, self.signals + 1)
+        unjudged = list(self._passing)
+        for hour, weekday in self._hours:
+            if np.count_nonzero(observed.shares[weekday, FIRST_BIN:]) < MIN_WEEKDAYS:
+                unjudged.append(hour)
+        expected = _only_presence(self._shares, unjudged)
+        found = replace(observed, counts=_only_presence(observed.counts, unjudged))
+        scores, drifted = _judge(expected, self._section.rows, found, self.signals + 1)
         before = self._shares.round(6).tolist()
         now = observed.shares.round(6).tolist()
         return [
@@ -113,6 +131,14 @@ class Monitor:
 def monitor_of(metadata: Metadata, encoder: Encoder) -> Monitor | None:
     """None for a model file with no summary of its training."""
     return None if metadata.drift is None else Monitor(metadata, encoder)
+
+
+def _only_presence(histograms: Array, places: list[int]) -> Array:
+    """With all the values of these histograms in one bin, so that only their missing cells count."""
+    merged = histograms.copy()
+    merged[places, FIRST_BIN] = histograms[places, FIRST_BIN:].sum(axis=1)
+    merged[places, FIRST_BIN + 1 :] = 0
+    return merged
 
 
 def _judge(p: Array, m: float, observed: Histograms, tests: int) -> tuple[list[float], list[bool]]:

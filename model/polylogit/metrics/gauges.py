@@ -15,9 +15,11 @@ from polylogit.schema.schema import Schema
 from polylogit.table import Array, Sparse
 from polylogit.transforms.columns import Column
 from polylogit.transforms.embedding import Embedded
+from polylogit.transforms.grids import Grid
 from polylogit.transforms.indices import Indexed, Indices
 from polylogit.transforms.numbers import ImputedColumn
 from polylogit.transforms.one_hot import ByCode, Categorical
+from polylogit.transforms.quantities import Measure, Quantity
 from polylogit.transforms.tf_idf import Text
 
 UNSEEN_READING = -np.inf
@@ -29,6 +31,7 @@ MOST_EMBEDDED = 128  # a change of topic moves nearly every number of an embeddi
 class Watched(NamedTuple):
     column: Column
     part: int
+    derived: Quantity | None = None  # what is read of a date, in place of its value
 
 
 class Gauge(Protocol):
@@ -54,6 +57,14 @@ class _Numbers:
 
     def read(self, rows: Bound) -> Array:
         return rows.numbers[:, self._places]
+
+
+class _Derived:
+    def __init__(self, watched: Sequence[Watched], schema: Schema) -> None:
+        self._measures = [Measure(derived, column, schema) for column, _, derived in watched if derived]
+
+    def read(self, rows: Bound) -> Array:
+        return np.column_stack([measure(rows) for measure in self._measures])
 
 
 class _Ranks:
@@ -157,21 +168,37 @@ _GAUGES: dict[str, type[Gauge]] = {
 }
 
 
-def worth_watching(columns: Sequence[Column], schema: Schema, sample: Bound) -> list[Watched]:
-    used = [column for column in columns if not column.ignored]
-    return [Watched(each, part) for each in used for part in _GAUGES[each.kind].parts(each, schema, sample)]
+def worth_watching(
+    columns: Sequence[Column], grids: Sequence[Grid], schema: Schema, sample: Bound
+) -> list[Watched]:
+    """With an hour comes its weekday, which tells whether the rows span whole days."""
+    used = {column.name: column for column in columns if not column.ignored}
+    watched = [
+        Watched(column, part)
+        for column in used.values()
+        for part in _GAUGES[column.kind].parts(column, schema, sample)
+    ]
+    for quantity in dict.fromkeys(axis.quantity for grid in grids for axis in grid.axes):
+        if quantity.since is not None or quantity.part == "hour":
+            watched.append(Watched(used[quantity.column], 0, quantity))
+        if quantity.part == "hour":
+            watched.append(Watched(used[quantity.column], 0, Quantity(quantity.column, "weekday")))
+    return watched
 
 
 class Gauges:
     def __init__(self, watched: Sequence[Watched], schema: Schema) -> None:
         self.count = len(watched)
-        by_kind = defaultdict(list)
+        by_kind: dict[type[Gauge], list[int]] = defaultdict(list)
+        derived: list[int] = []
         for place, each in enumerate(watched):
-            by_kind[_GAUGES[each.column.kind]].append(place)
-        self._gauges = [
-            (gauge([watched[place] for place in places], schema), np.array(places))
+            (derived if each.derived else by_kind[_GAUGES[each.column.kind]]).append(place)
+        self._gauges: list[tuple[Gauge | _Derived, Array]] = [
+            (gauge([watched[place][:2] for place in places], schema), np.array(places))
             for gauge, places in by_kind.items()
         ]
+        if derived:
+            self._gauges.append((_Derived([watched[place] for place in derived], schema), np.array(derived)))
 
     def read(self, rows: Bound) -> Array:
         """[N, watched]"""

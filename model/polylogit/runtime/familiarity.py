@@ -93,6 +93,9 @@ class _FarNumbers:
             if isinstance(column, ImputedColumn) and column.name in schema.places
             for place, name in enumerate(column.value_names, schema.places[column.name])
         }
+        # A date with no trend is read alike in any year.
+        timeless = {column.name for column in columns if isinstance(column, Date) and not column.has_trend}
+        ranges = {name: own for name, own in ranges.items() if name not in timeless}
         bounds = np.array([[-np.inf], [np.inf]]).repeat(len(values), axis=1)
         self._owners = {
             place: (column, ranges[name]) for place, (column, name) in values.items() if name in ranges

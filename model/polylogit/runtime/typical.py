@@ -19,7 +19,8 @@ _QUANTILES = np.linspace(0.05, 0.95, 10)
 def typical_values(predictor: Predictor) -> dict[str, list[Any]]:
     """By column: quantiles of a number or a date, or else its common values."""
     metadata = predictor.metadata
-    signals = {signal.column: signal for signal in metadata.drift.signals} if metadata.drift else {}
+    watched = metadata.drift.signals if metadata.drift else []
+    signals = {each.column: each for each in watched if not each.part and each.since is None}
     return {column.name: _values(column, signals.get(at)) for at, column in enumerate(metadata.columns)}
 
 

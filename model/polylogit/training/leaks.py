@@ -40,8 +40,8 @@ def leak_warnings(columns: Sequence[Column], schema: Schema, sample: Labelled) -
 def _variables(columns: Sequence[Column], schema: Schema, rows: Bound) -> Iterator[tuple[str, Array]]:
     """Each number and category of the rows, and whether it is missing, with its column's name."""
     checked = [column for column in columns if isinstance(column, ImputedColumn | Categorical)]
-    watched = worth_watching(checked, schema, rows)
-    for (column, _), x in zip(watched, Gauges(watched, schema).read(rows).T, strict=True):
+    watched = worth_watching(checked, (), schema, rows)
+    for (column, *_), x in zip(watched, Gauges(watched, schema).read(rows).T, strict=True):
         missing = np.isnan(x)
         if missing.all():
             continue

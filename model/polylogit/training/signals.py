@@ -2,13 +2,13 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.sections import MOST_EDGES, Drift, Signal
 from polylogit.metrics.gauges import Gauges, worth_watching
 from polylogit.metrics.histograms import FIRST_BIN, Binning, Histograms
@@ -37,26 +37,30 @@ class Baseline:
 
 
 def take_baseline(
-    columns: Sequence[Column], encoding: Encoding, tables: Rows[Table], sample: Bound
+    metadata: Metadata, encoding: Encoding, tables: Rows[Table], sample: Bound
 ) -> Baseline | None:
     """Every row, counted into bins that share the sample about equally."""
     encoder = encoding.encoder
-    watched = worth_watching(columns, encoder.schema, sample)
+    columns = metadata.columns
+    watched = worth_watching(columns, metadata.grids or (), encoder.schema, sample)
     if not watched:
         return None
     gauges = Gauges(watched, encoder.schema)
     edges = [_edges_of(each.column, own) for each, own in zip(watched, gauges.read(sample).T, strict=True)]
     counted = tables.reduce(partial(_count, encoding, Binning(gauges, edges)))
     positions = {column.name: position for position, column in enumerate(columns)}
+    all_shares = counted.shares.round(6).tolist()
     signals = [
         Signal(
             column=positions[column.name],
             first=encoder.places[column.name][part],
+            part=derived.part if derived else None,
+            since=derived.since if derived else None,
             terms=column.width if isinstance(column, Categorical) else 1,
             edges=cuts,
             shares=shares[: FIRST_BIN + len(cuts) + 1],
         )
-        for (column, part), cuts, shares in zip(watched, edges, counted.shares.round(6).tolist(), strict=True)
+        for (column, part, derived), cuts, shares in zip(watched, edges, all_shares, strict=True)
     ]
     return Baseline(round(counted.size, 3), signals)
 

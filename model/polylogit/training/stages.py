@@ -224,7 +224,7 @@ def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
     warnings = [*job.source.warnings, *log_warnings(job.source, columns, job.roles.chosen), *model.warnings]
     warnings += data_warnings(model.survey, model.metadata, model.formats, job.roles)
     warnings += leak_warnings(columns, encoding.encoder.schema, sample)
-    baseline = take_baseline(columns, encoding, tables, sample.inputs)
+    baseline = take_baseline(model.metadata, encoding, tables, sample.inputs)
     return Profile(sample, encoding.encode(sample), baseline, warnings)
 
 

@@ -93,7 +93,7 @@ class NumberAxes:
         by_quantity: dict[Quantity, list[int]] = {}
         for place, axis in enumerate(axes):
             by_quantity.setdefault(axis.quantity, []).append(place)
-        self._measures = {each: Measure(each, columns, schema) for each in by_quantity}
+        self._measures = {each: Measure(each, columns[each.column], schema) for each in by_quantity}
         self._derived = [(self._measures[each], own) for each, own in by_quantity.items() if each.is_derived]
         self.owners = [*axes, *axes]
         self._places = np.array([schema.places[axis.column] for axis in axes])

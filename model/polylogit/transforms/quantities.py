@@ -1,6 +1,5 @@
 """What an axis measures: a column's own value, a part of the calendar, or the days between two dates."""
 
-from collections.abc import Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -51,10 +50,9 @@ class Quantity(NamedTuple):
 class Measure:
     """A quantity's values, with NaN for a missing one. The calendar is that of training's time zone."""
 
-    def __init__(self, quantity: Quantity, columns: Mapping[str, BaseColumn], schema: Schema) -> None:
+    def __init__(self, quantity: Quantity, column: BaseColumn, schema: Schema) -> None:
         self._quantity = quantity
         self._places = schema.places
-        column = columns[quantity.column]
         # Of several offsets, the greatest keeps every local midnight in its own day.
         self._offset = 60.0 * max(column.utc_offsets or [0]) if isinstance(column, Date) else 0.0
 

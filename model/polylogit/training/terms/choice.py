@@ -31,6 +31,7 @@ from polylogit.training.terms.cells import Cells
 from polylogit.training.terms.drafts import Draft, linear_draft, term_scales
 from polylogit.training.terms.fitting import score_draft
 from polylogit.training.terms.knots import cut_columns
+from polylogit.training.terms.recurrence import recurs
 from polylogit.training.terms.sample import Sample, draw_sample
 from polylogit.training.terms.search import MIN_GAIN, Found, Report, Search, limit_notes
 from polylogit.training.terms.trials import Trials
@@ -85,7 +86,11 @@ class TermChooser:
         encoder = self.encoding.encoder
         columns = self.metadata.columns
         cuts = cut_columns(columns, self.summaries, encoder.schema, drawn.inputs)
-        proposer = Proposer({column.name: column for column in columns}, encoder, cuts)
+        by_name = {column.name: column for column in columns}
+        for quantity in list(cuts):
+            if not recurs(quantity, by_name[quantity.column], encoder.schema, drawn.inputs, drawn.linear):
+                del cuts[quantity]
+        proposer = Proposer(by_name, encoder, cuts)
         notes = limit_notes(proposer, self.settings.terms == "auto")
         if not proposer.curves() and (self.settings.terms == "curves" or len(cuts) < 2):
             return None, [*notes, NO_CURVE]

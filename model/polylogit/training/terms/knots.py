@@ -51,11 +51,11 @@ def cut_columns(
             cuts[Quantity(name)] = _number(column, summary, rows.numbers[:, schema.places[name]])
         if isinstance(column, Date) and isinstance(summary, Numbers):
             for quantity in _calendar_parts(name, summary):
-                cuts[quantity] = _derived(quantity, Measure(quantity, by_name, schema)(rows))
+                cuts[quantity] = _derived(quantity, Measure(quantity, column, schema)(rows))
     dates = [name for name, column in by_name.items() if isinstance(column, Date)]
     for since, name in combinations(dates[:MAX_COMPARED_DATES], 2):
         quantity = Quantity(name, since=since)
-        cuts[quantity] = _derived(quantity, Measure(quantity, by_name, schema)(rows))
+        cuts[quantity] = _derived(quantity, Measure(quantity, by_name[name], schema)(rows))
     return {quantity: each for quantity, each in cuts.items() if each}
 
 
