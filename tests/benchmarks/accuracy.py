@@ -1,4 +1,4 @@
-"""`--terms auto` beside the linear model and LightGBM, on public tables: log loss, accuracy and CPU time.
+"""The default model beside the linear model and LightGBM, on public tables: log loss, accuracy and CPU time.
 
     python -m tests.benchmarks.accuracy [adult churn ... growth]
 
@@ -40,7 +40,7 @@ LABELS = {
     "wine": "quality",
 }
 LEAST_ACCURACY = {"adult": 0.87, "churn": 0.945, "letter": 0.95}
-MOST_LOSS_RATIO, MOST_WORSE_THAN_LINEAR, MOST_CPU_RATIO = 1.02, 1.02, 3
+MOST_LOSS_RATIO, MOST_WORSE_THAN_LINEAR, MOST_CPU_RATIO = 1.01, 1.02, 2
 COVERAGE, MOST_COVERAGE_GAP = 0.9, 0.025
 REGULARISED = {
     "num_leaves": 15,
@@ -104,12 +104,12 @@ def measure(name):
     train = partial(polylogit.train, DATA / f"tables/{name}-train.csv.gz", LABELS[name])
     test = DATA / f"tables/{name}-test.csv.gz"
     rows, labels = read_table(name, "test")
-    model, seconds = timed(partial(train, terms="auto"))
+    model, seconds = timed(train)
     default, peer_seconds = timed(partial(boost, name))
     tuned = min(default, boost(name, **REGULARISED), key=lambda each: each[1])
     sets = model.predict_sets(test, coverage=COVERAGE)
     return Row(
-        linear=log_loss(labels, train().predict_proba(test)),
+        linear=log_loss(labels, train(terms="linear").predict_proba(test)),
         auto=log_loss(labels, model.predict_proba(test)),
         default=log_loss(labels, default[0].predict_proba(rows)),
         tuned=log_loss(labels, tuned[0].predict_proba(rows)),
@@ -165,7 +165,7 @@ def verdicts(rows):
 def growth():
     before = None
     for rows in GROWTH_ROWS:
-        _, seconds = timed(partial(polylogit.train, bent(rows), "y", terms="auto"))
+        _, seconds = timed(partial(polylogit.train, bent(rows), "y"))
         if before:
             figure = f"{rows:,} rows take {seconds:.1f} s, {seconds / before:.1f} times a tenth of them"
             yield judge(figure, "at most 10", seconds <= 10 * before)
@@ -180,7 +180,7 @@ if __name__ == "__main__":
         parser.error(f"there is no {unknown.pop()}; choose from {', '.join(LABELS)} and growth")
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     warnings.simplefilter("ignore")
-    polylogit.train(bent(500), "y", terms="auto")  # so that no time includes an import
+    polylogit.train(bent(500), "y")  # so that no time includes an import
     tables = [part for part in parts if part in LABELS]
     met = compare_tables(tables) if tables else []
     met += growth() if "growth" in parts else []

@@ -122,7 +122,7 @@ def adult(folder):
 
     with_header = folder / "adult.csv"
     with_header.write_text(ADULT_HEADER + "\n" + (DATA / "adult/adult.data").read_text())
-    model = polylogit.train(with_header, "income")
+    model = polylogit.train(with_header, "income", terms="linear")
     model.save(folder / "adult.onnx")
 
     training = read_adult("adult.data")
@@ -154,7 +154,7 @@ def adult(folder):
 def banking77(folder):
     rows = different(pd.read_csv(DATA / "banking77/test.csv")[["text"]])
 
-    model = polylogit.train(DATA / "banking77/train.csv", "category")
+    model = polylogit.train(DATA / "banking77/train.csv", "category", terms="linear")
     model.save(folder / "banking77.onnx")
 
     training = pd.read_csv(DATA / "banking77/train.csv")
@@ -174,7 +174,7 @@ def banking77(folder):
 
 def churn(folder):
     rows, _ = read_table("churn", "test")
-    model = polylogit.train(DATA / "tables/churn-train.csv.gz", "churn", terms="auto")
+    model = polylogit.train(DATA / "tables/churn-train.csv.gz", "churn")
     model.save(folder / "churn.onnx")
     peer, _ = boost("churn")
     peer.booster_.save_model(folder / "churn-peer.txt")
@@ -321,7 +321,15 @@ def wide_file(folder, _options):
 
     print(f"wide-file, CPU seconds to train on {WIDE_ROWS} rows of {WIDE_COLUMNS:,} columns", flush=True)
     target = f"under {MOST_WIDE_CPU_SECONDS}"
-    line = [*COMMAND, "train", folder / "wide.csv", "--label=y", "--out", folder / "wide.onnx"]
+    line = [
+        *COMMAND,
+        "train",
+        folder / "wide.csv",
+        "--label=y",
+        "--terms=linear",
+        "--out",
+        folder / "wide.onnx",
+    ]
     before = children_cpu_seconds()
     try:
         run(line, WIDE_TIMEOUT_SECONDS)

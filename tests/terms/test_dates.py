@@ -131,6 +131,11 @@ def test_the_days_between_two_dates_hold_on_later_rows():
     assert model.explain(later[:1], 1)[0]["contributions"][0]["feature"] == "at × due"
 
 
+def test_a_column_may_be_named_like_a_calendar_term():
+    rows = events(evenings_and_sundays)[0].rename(columns={"x": "hour of at"})
+    assert titles(train(rows, "y")).count("hour of at") == 2
+
+
 def test_a_month_needs_over_a_year_of_rows(weekly):
     def december(times, _):
         return 3 * (times.dt.month == 12) - 1

@@ -133,6 +133,13 @@ def test_predict_gives_the_answers_that_were_logged(logged, command, name):
     np.testing.assert_allclose(found.iloc[:, 2:], expected, atol=1e-6)
 
 
+def test_the_logs_own_time_orders_the_rows_and_is_no_feature(logged):
+    labels = pd.DataFrame({"request_id": [f"r{n}" for n in range(60)], "side": logged.points["side"]})
+    new = train(logged.log, labels=labels, on="request_id", model="points", time="time")
+    assert new.predictor.schema.names == ["up", "across"]
+    assert "takes the same requests" in new.metrics["notes"][0]
+
+
 def test_arrays_are_joined_by_request_and_keep_the_models_names(logged):
     labels = pd.DataFrame({"request_id": [f"r{n}" for n in range(60)], "side": logged.points["side"]})
     new = train(logged.log, labels=labels[::-1], on="request_id", model="points", alpha=0.1)

@@ -165,10 +165,10 @@ def _check_grids(metadata: Metadata) -> None:
     grids = metadata.grids or []
     if grids or metadata.ranges:  # which find their columns by name
         _distinct("columns", [column.name for column in metadata.columns])
-    _distinct("grids", [grid.title for grid in grids])
+    _distinct("grids", [tuple(axis.quantity for axis in grid.axes) for grid in grids])
     columns = {column.name: column for column in metadata.columns if not column.ignored}
     for position, grid in enumerate(grids):
-        _distinct(f"grids.{position}.axes", [axis.quantity.name for axis in grid.axes])
+        _distinct(f"grids.{position}.axes", [axis.quantity for axis in grid.axes])
         if len(grid.columns) > 2:
             raise damaged(f"grids.{position}.axes", "expected at most two columns")
         for side, axis in enumerate(grid.axes):

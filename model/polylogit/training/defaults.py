@@ -40,6 +40,8 @@ def place_time(
         return roles, [f"{time} only orders the rows. It holds no dates, so it is not in the model."]
     if terms == "linear":
         return roles, [f"{time} only orders the rows. It is not in a linear model."]
+    if source.logged and roles.time in (*source.logged.own, *source.logged.extra):
+        return roles, [f"{time} only orders the rows, so that the model takes the same requests."]
     features = {*roles.features, roles.time}
     roles = replace(roles, features=[name for name in source.names if name in features])
     return roles, [f"{time} is in the model by its calendar terms alone, such as the weekday."]

@@ -52,6 +52,7 @@ from polylogit.training.trends import limit_dates
 
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
 LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
+MIN_ROWS_FOR_LATEST = 100  # a fifth of fewer gives no figure worth showing
 
 
 @dataclass(frozen=True)
@@ -259,6 +260,8 @@ def score_latest(job: Job, chunks: Rows[Chunk], model: Design, fitted: Fit[HeldO
     if model.time is None or held_out is None:
         return None
     if job.roles.time is None:
+        if fitted.rows < MIN_ROWS_FOR_LATEST:
+            return None
         job.progress("validating on the latest rows")
         held_out = _validate_by_time(job, chunks.map(partial(replace, group=None)), model, fitted.alpha)
     if held_out is None:
