@@ -321,15 +321,7 @@ def wide_file(folder, _options):
 
     print(f"wide-file, CPU seconds to train on {WIDE_ROWS} rows of {WIDE_COLUMNS:,} columns", flush=True)
     target = f"under {MOST_WIDE_CPU_SECONDS}"
-    line = [
-        *COMMAND,
-        "train",
-        folder / "wide.csv",
-        "--label=y",
-        "--terms=linear",
-        "--out",
-        folder / "wide.onnx",
-    ]
+    line = [*COMMAND, "train", folder / "wide.csv", "--label=y", "--out", folder / "wide.onnx"]
     before = children_cpu_seconds()
     try:
         run(line, WIDE_TIMEOUT_SECONDS)

@@ -129,6 +129,7 @@ def test_a_wide_table_is_capped_at_its_best_columns_and_says_so(monkeypatch):
     [
         (bent(300)[["plan", "y"]], "no column can have a curve"),
         (bent(5).drop(columns="plan"), "too few rows"),
+        (numbers(40, columns=130), "more columns than rows"),
         (numbers(300), "no further term did better"),
     ],
 )

@@ -207,9 +207,7 @@ def choose_terms(job: Job, tables: Rows[Table], linear: Design) -> Design:
     linear = linear.changed(
         columns=limit_dates(linear.metadata.columns, linear.survey, linear.encoding, tables)
     )
-    chooser = TermChooser(
-        tables, linear.metadata, linear.encoding, linear.survey.columns, job.settings, job.progress
-    )
+    chooser = TermChooser(tables, linear.metadata, linear.encoding, linear.survey, job.settings, job.progress)
     chosen, notes = chooser.choose()
     if chosen is None:
         return replace(linear, notes=notes)

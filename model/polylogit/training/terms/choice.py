@@ -5,7 +5,7 @@ on. So the rows that it holds out have no part in any choice, and its figures do
 have been taken does the search go on, with the last fold's held-out rows to check on, for the final model.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from polylogit.rows.local import LocalRows, one_blas_thread
 from polylogit.table import Array, Table
 from polylogit.training.encoding import Encoding, for_cores
 from polylogit.training.held_out import HeldOut
-from polylogit.training.survey import Summary
+from polylogit.training.survey import Survey
 from polylogit.training.terms.candidates import Proposer
 from polylogit.training.terms.cells import Cells
 from polylogit.training.terms.drafts import Draft, linear_draft, term_scales
@@ -33,7 +33,7 @@ from polylogit.training.terms.fitting import score_draft
 from polylogit.training.terms.knots import cut_columns
 from polylogit.training.terms.recurrence import recurs
 from polylogit.training.terms.sample import Sample, draw_sample
-from polylogit.training.terms.search import MIN_GAIN, Found, Report, Search, limit_notes
+from polylogit.training.terms.search import MAX_CURVES, MIN_GAIN, Found, Report, Search, limit_notes
 from polylogit.training.terms.trials import Trials
 
 # From this many rows one fifth is held out, and not each in turn, since every fold costs a search.
@@ -56,7 +56,7 @@ class TermChooser:
     tables: Rows[Table]
     metadata: Metadata  # of the linear model
     encoding: Encoding
-    summaries: Mapping[str, Summary]
+    survey: Survey
     settings: FitSettings
     progress: Callable[[str], None]
 
@@ -79,13 +79,15 @@ class TermChooser:
                 f"{self.classes:,}. Leave it out, or merge classes.",
                 code="too_many_classes",
             )
+        if len(self.encoding.encoder.schema.used) > max(self.survey.rows, MAX_CURVES):
+            return None, ["The model is linear, since the table has more columns than rows."]
         self._report(0, 1, 0, "drawing rows")
         outlines = self.tables.map(self.encoding.outline)
         folds = plan_folds(outlines, self.classes, self.settings, ONE_FOLD_ROWS)
         drawn = draw_sample(self.tables, self.encoding, folds, self.classes, self.settings.seed)
         encoder = self.encoding.encoder
         columns = self.metadata.columns
-        cuts = cut_columns(columns, self.summaries, encoder.schema, drawn.inputs)
+        cuts = cut_columns(columns, self.survey.columns, encoder.schema, drawn.inputs)
         by_name = {column.name: column for column in columns}
         for quantity in list(cuts):
             if not recurs(quantity, by_name[quantity.column], encoder.schema, drawn.inputs, drawn.linear):
