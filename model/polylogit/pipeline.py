@@ -143,6 +143,7 @@ def _run(
         schema = design.encoding.encoder.schema
         classes = design.metadata.classes
         tested = LabelledRows(schema, classes, test, job.source.options, labels=test_labels, site=site)
+    tables, design = stages.cut_up(job, tables, design)
     tables, design = stages.embed(job, tables, design)
     design = stages.choose_terms(job, tables, design)
     profile = stages.profile(job, tables, design)

@@ -77,7 +77,7 @@ def test_rows_on_disk_and_in_pieces_give_the_same_model(encoder, tickets, tmp_pa
     expected = train(tickets, "topic", encoder=encoder, alpha=0.001).predict_proba(tickets)
     for start in range(0, len(tickets), 300):
         tickets[start : start + 300].to_parquet(tmp_path / f"{start}.parquet", index=False)
-    monkeypatch.setattr("polylogit.training.embedding.PIECE_ROWS", 128)
+    monkeypatch.setattr("polylogit.training.stages.PIECE_ROWS", 128)
     model = train(tmp_path, "topic", encoder=encoder, alpha=0.001, memory_limit="1MB")
     assert_allclose(model.predict_proba(tickets), expected, atol=1e-4)
 

@@ -34,8 +34,8 @@ def open_site(memory_limit: int | str | None = None, scheduler: str | None = Non
         warning = PolylogitWarning(
             f"Memory peaked at {peak / 1e6:,.0f} MB, above ",
             Option("memory_limit", memory_limit),
-            ". The limit decides where rows are held, but the libraries, the model and a few chunks are "
-            "always in memory.",
+            ". The limit decides where rows are held, but the libraries, the model, a few chunks and "
+            "any sample that terms are chosen on are always in memory.",
             code="over_memory_limit",
         )
         warn(warning, stacklevel=4)

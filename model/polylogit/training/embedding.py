@@ -10,22 +10,16 @@ import numpy as np
 
 from polylogit.artifact.embedder import Embedder
 from polylogit.errors import PolylogitWarning, quoted
-from polylogit.fit.chunk import Key
 from polylogit.rows import Done, Rows, progress_bar
 from polylogit.table import Array, Strings, Table
-from polylogit.training.roles import Roles
 
-PIECE_ROWS = 16_384  # a row's vector is far larger than its text, so tables are cut up first
 # Some numbers of an encoder are always about 1e-30. As zeros they get no weight, and float32 will do.
 NEGLIGIBLE = 1e-7
 
 
-def embed_tables(
-    tables: Rows[Table], roles: Roles, names: Sequence[str], embedder: Embedder, bar: "Bar"
-) -> Rows[Table]:
-    """The rows that training sees, in new tables. `names` are the texts. This uses the tables up."""
-    pieces = tables.map(roles.counted).persist(cut=_pieces)
-    return pieces.map(partial(_embed, embedder, names, bar)).persist(bar.show_parts)
+def embed_tables(tables: Rows[Table], names: Sequence[str], embedder: Embedder, bar: "Bar") -> Rows[Table]:
+    """`names` are the texts. This uses the tables up."""
+    return tables.map(partial(_embed, embedder, names, bar)).persist(bar.show_parts)
 
 
 class Bar:
@@ -55,10 +49,6 @@ class Bar:
         self._progress(f"embedding {self._rows:,} rows {progress_bar(share)}")
 
 
-def table_lengths(tables: Rows[Table]) -> dict[Key, int]:
-    return tables.reduce(_length)
-
-
 def cut_warnings(
     tables: Rows[Table], names: Sequence[str], most_tokens: int, rows: int
 ) -> list[PolylogitWarning]:
@@ -75,10 +65,6 @@ def cut_warnings(
     ]
 
 
-def _pieces(table: Table) -> list[Table]:
-    return [table.piece(start, start + PIECE_ROWS) for start in range(0, len(table), PIECE_ROWS)]
-
-
 def _embed(embedder: Embedder, names: Sequence[str], bar: Bar, table: Table) -> Table:
     texts = [_texts(table, name) for name in names]
     embedded = embedder.embed(texts, lambda share: bar.advance(share * len(table)))
@@ -91,10 +77,6 @@ def _texts(table: Table, name: str) -> list[str]:
     cells = table.columns[name]
     assert isinstance(cells, Strings)
     return [text or "" for text in cells.tolist()]
-
-
-def _length(table: Table) -> dict[Key, int]:
-    return {table.origin.key: len(table)}
 
 
 def _count_cut(table: Table) -> Array:

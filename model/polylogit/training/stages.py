@@ -18,7 +18,7 @@ from polylogit.data.columns import read_table
 from polylogit.data.source import Source
 from polylogit.decision import check_rule
 from polylogit.errors import DataError, Option, PolylogitWarning, listed
-from polylogit.fit.chunk import Chunk
+from polylogit.fit.chunk import Chunk, Key
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.folds import plan_folds
 from polylogit.fit.problem import pose
@@ -34,7 +34,7 @@ from polylogit.training.columns import Chooser
 from polylogit.training.data_warnings import data_warnings, log_warnings
 from polylogit.training.defaults import default_terms, place_time
 from polylogit.training.description import describe_fit
-from polylogit.training.embedding import Bar, cut_warnings, embed_tables, table_lengths
+from polylogit.training.embedding import Bar, cut_warnings, embed_tables
 from polylogit.training.encoding import Encoding, Labelled, for_cores
 from polylogit.training.formats import ColumnFormat, choose_formats
 from polylogit.training.held_out import HeldOut, count_predicted
@@ -52,6 +52,7 @@ from polylogit.training.trends import limit_dates
 
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
 LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
+PIECE_ROWS = 16_384
 MIN_ROWS_FOR_LATEST = 100  # a fifth of fewer gives no figure worth showing
 
 
@@ -186,18 +187,34 @@ def design(
     return Design(metadata, encoding, found, formats)
 
 
+def cut_up(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
+    """A row's curves and pairs, or its text's vector, are far larger than its cells. So a chunk needs fewer.
+
+    Where it gives new tables, of the rows that training sees, it uses the old ones up.
+    """
+    if job.settings.terms == "linear" and job.embedder is None:
+        return tables, model
+    tables = tables.map(job.roles.counted).persist(cut=_pieces)
+    return tables, replace(model, survey=replace(model.survey, lengths=tables.reduce(_length)))
+
+
+def _pieces(table: Table) -> list[Table]:
+    return [table.piece(start, start + PIECE_ROWS) for start in range(0, len(table), PIECE_ROWS)]
+
+
+def _length(table: Table) -> dict[Key, int]:
+    return {table.origin.key: len(table)}
+
+
 def embed(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
     """With a pretrained encoder, this gives new tables and uses the old ones up."""
     if job.embedder is None:
         return tables, model
     names = model.encoding.encoder.schema.texts
     rows = model.survey.rows
-    tables = embed_tables(tables, job.roles, names, job.embedder, Bar(rows, job.progress))
-    return tables, replace(
-        model,
-        survey=replace(model.survey, lengths=table_lengths(tables)),
-        warnings=cut_warnings(tables, names, job.embedder.pretrained.most_tokens, rows),
-    )
+    tables = embed_tables(tables, names, job.embedder, Bar(rows, job.progress))
+    warnings = cut_warnings(tables, names, job.embedder.pretrained.most_tokens, rows)
+    return tables, replace(model, warnings=warnings)
 
 
 def choose_terms(job: Job, tables: Rows[Table], linear: Design) -> Design:

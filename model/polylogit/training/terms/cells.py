@@ -7,15 +7,16 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
-from polylogit.table import Array, Sparse
-from polylogit.training.encoding import as_matrix
+from polylogit.table import Array
 from polylogit.transforms.axes import Axis, Located
 from polylogit.transforms.columns import Column
 from polylogit.transforms.grids import Grid, Grids
 
+BLOCK_ROWS = 4_096  # of a matrix, which stay in the cache while they are filled
 MAX_AXES = 200  # that are kept, which is enough for all that a model may have
 
 
@@ -28,8 +29,8 @@ class Cells:
     def of(cls, columns: Mapping[str, Column], schema: Schema, sample: Bound) -> "Cells":
         return cls(lru_cache(MAX_AXES)(partial(_locate, columns, schema, sample)), np.arange(len(sample)))
 
-    def __getitem__(self, mask: Array) -> "Cells":
-        return Cells(self.locate, self.rows[mask])
+    def __getitem__(self, chosen: Array | slice) -> "Cells":
+        return Cells(self.locate, self.rows[chosen])
 
     def entries(self, grid: Grid) -> Located:
         """As `Grids.entries` gives them."""
@@ -44,11 +45,19 @@ class Cells:
     def matrix(self, grids: Sequence[Grid]) -> Any:
         """The grids' terms, as a SciPy CSR matrix."""
         *starts, width = accumulate((grid.width for grid in grids), initial=0)
-        entries = [self.entries(grid) for grid in grids]
-        cells = np.concatenate([each.cells + start for each, start in zip(entries, starts, strict=True)])
-        weights = np.concatenate([each.weights for each in entries])
-        row_starts = np.arange(0, cells.size + 1, len(cells))
-        return as_matrix(Sparse(row_starts, cells.T.ravel(), weights.T.ravel()), width)
+        *firsts, corners = accumulate((grid.corners for grid in grids), initial=0)
+        cells = np.empty((len(self.rows), corners), np.int32)
+        weights = np.empty(cells.shape, np.float32)
+        for block in range(0, len(self.rows), BLOCK_ROWS):
+            rows = slice(block, block + BLOCK_ROWS)
+            for grid, start, first in zip(grids, starts, firsts, strict=True):
+                own = self[rows].entries(grid)
+                cells[rows, first : first + grid.corners] = (own.cells + start).T
+                weights[rows, first : first + grid.corners] = own.weights.T
+        row_starts = np.arange(0, cells.size + 1, corners, dtype=np.int32)
+        matrix = sparse.csr_array((weights.ravel(), cells.ravel(), row_starts), (len(cells), width))
+        matrix.eliminate_zeros()  # which a row on a knot has for the next knot
+        return matrix
 
     def _on(self, axis: Axis) -> Located:
         cells, weights = self.locate(axis)
