@@ -22,11 +22,10 @@ from polylogit.training.survey import (
     Levels,
     Numbers,
     Survey,
-    Terms,
     commonest_first,
     merged_levels,
 )
-from polylogit.training.vocabulary import text_column
+from polylogit.training.vocabulary import Terms, text_column
 from polylogit.transforms import words
 from polylogit.transforms.columns import Column
 from polylogit.transforms.indices import Indexed

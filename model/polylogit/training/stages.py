@@ -37,10 +37,11 @@ from polylogit.training.leaks import leak_warnings
 from polylogit.training.ranges import ranges_of
 from polylogit.training.roles import Roles
 from polylogit.training.signals import Baseline, take_baseline
-from polylogit.training.survey import Survey, count_terms, survey
+from polylogit.training.survey import Survey, survey
 from polylogit.training.terms.choice import Chosen, TermChooser
 from polylogit.training.terms.fitting import fit_draft
 from polylogit.training.terms.hint import curves_hint
+from polylogit.training.vocabulary import count_terms
 
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
 LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000

@@ -1,6 +1,5 @@
 """What the training rows hold, column by column, as summaries that merge."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -19,7 +18,6 @@ from polylogit.transforms import words
 
 MAX_LEVELS = 100_000  # distinct values that are counted one by one
 FEW_ROWS = 20  # up to here, values that all differ say nothing about a column
-_MAX_TERMS = 2_000_000  # past this, a text column's count forgets the rarer half of its terms
 _PROBE = 256
 _SAMPLE_CHARACTERS = 100
 
@@ -137,11 +135,11 @@ def survey(roles: Roles, table: Table) -> Survey:
         columns = {
             name: _summary(name, table.columns[name], weights) for name in [*roles.features, roles.label]
         }
-    size = float(_frequencies(weights, len(table)).sum())
+    size = float(row_frequencies(weights, len(table)).sum())
     return Survey(len(table), size, unlabelled, columns, {table.origin.key: len(table)})
 
 
-def _frequencies(weights: Array | None, rows: int) -> Array:
+def row_frequencies(weights: Array | None, rows: int) -> Array:
     """A weight of 3 is three rows. A row of less than 1 is still a sighting of its values."""
     return np.ones(rows) if weights is None else np.maximum(weights, 1)
 
@@ -151,7 +149,7 @@ def _summary(name: str, values: Values, weights: Array | None) -> Summary:
         return Indices(np.unique(values.indices[values.values != 0]))
     if isinstance(values, Strings):
         plain = values.tally()
-        counts = plain if weights is None else values.tally(_frequencies(weights, len(values)))
+        counts = plain if weights is None else values.tally(row_frequencies(weights, len(values)))
         length = sum(count * words.length_in_words(level) for level, count in plain.items())
         sample = [level[:_SAMPLE_CHARACTERS] for level in islice(plain, _PROBE)]
         return Levels(int(sum(plain.values())), _within_limit(counts), len(counts), length, sample)
@@ -201,33 +199,3 @@ def _is_whole(values: Array) -> bool:
 
 def _are_distinct(values: Array) -> bool:
     return len(np.unique(values)) == len(values)
-
-
-@dataclass(frozen=True)
-class Terms:
-    """In how many rows each term of a text column occurs."""
-
-    counts: dict[str, float]
-
-    def __add__(self, other: "Terms") -> "Terms":
-        counts = merge(self.counts, other.counts)
-        if len(counts) > _MAX_TERMS:
-            counts = dict(Counter(counts).most_common(_MAX_TERMS // 2))
-        return Terms(counts)
-
-
-def count_terms(
-    roles: Roles, split: Callable[[str], list[str]], names: list[str], table: Table
-) -> dict[str, Terms]:
-    table = roles.counted(table)
-    frequencies = _frequencies(roles.weights(table), len(table))
-    found = {}
-    for name in names:
-        texts = table.columns[name]
-        assert isinstance(texts, Strings)
-        counts: dict[str, float] = {}
-        for text, frequency in texts.tally(frequencies).items():
-            for term in dict.fromkeys(split(text)):
-                counts[term] = counts.get(term, 0) + frequency
-        found[name] = Terms(counts)
-    return found
