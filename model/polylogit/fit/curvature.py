@@ -6,9 +6,12 @@ The data term's Hessian has a block for each pair of classes, with x̃ = [1, x �
 
 The centred terms get all of it, the blocks H[k, k], or the mean of those. The other terms get its diagonal.
 Rows are sampled in proportion to their curvature, so those that the model is sure of cost nothing.
+
+Sparse terms cannot be centred in the rows, so each overlaps the intercept. Their diagonal is therefore taken
+about each class's own `means`, which weigh the rows by their curvature.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from operator import iadd
@@ -19,6 +22,7 @@ import numpy as np
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.linear import Linear
 from polylogit.fit.objective import Objective, Point
+from polylogit.fit.texts import Tie
 
 # Rows to draw for each term of a class's block. More would save fewer passes than they cost.
 SAMPLE = 4
@@ -30,6 +34,7 @@ MOST_CELLS = 2**24
 BLOCK_CELLS = 2**21
 # The whole Hessian is taken from every row when that needs no more multiplications than this.
 CHEAP = 2e8
+MIN_CENTRED_SHARE = 1e-4  # of a term's curvature. Less is lost in float32's rounding
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,10 @@ class Curvature:
     """A whole matrix is ordered by class, then by term."""
     diagonal: Array
     """[terms without a matrix, C]"""
+    means: Array | None = None
+    """[the last terms, C], about which their diagonal is taken."""
+    ties: Sequence[tuple[Tie, float]] = ()
+    """Each with its terms' ridge. The diagonal leaves out what a tie adds."""
 
     @classmethod
     def at(cls, objective: Objective, point: Point, layout: Layout, seed: int) -> "Curvature":
@@ -91,8 +100,11 @@ class Curvature:
         rarity = np.divide(
             1, typical, out=np.zeros_like(typical), where=objective.spread[1 : 1 + len(typical)] > 0
         )
-        sums = _Sums(objective.model(theta), layout, moments.weight, moments.rows, rarity, seed)
-        matrices, diagonal = objective.rows.reduce(sums)
+        # An L1 term keeps most entries at 0, where they overlap nothing.
+        centres = objective.settings.intercept and objective.lasso is None
+        sums = _Sums(objective.model(theta), layout, moments.weight, moments.rows, rarity, seed, centres)
+        matrices, diagonal, overlap = objective.rows.reduce(sums)
+        means = None if overlap is None else _centre(diagonal, *overlap)
         for matrix in matrices:
             if layout.kind == "whole":
                 matrix += np.kron(_ridge_coupling(objective), np.diag(ridge[: layout.terms]))
@@ -101,7 +113,9 @@ class Curvature:
         diagonal += ridge[layout.terms :, None]
         # Where a class's probabilities have saturated, Newton's step would be astronomical.
         floor = np.abs(point.gradient) * (objective.spread[:, None] / LONGEST_STEP).astype(theta.dtype)
-        curvature = cls(layout, theta.shape[1], matrices, np.maximum(diagonal, floor[layout.terms :]))
+        ties = [(tie, float(ridge[tie.grams.start])) for tie in objective.ties]
+        np.maximum(diagonal, floor[layout.terms :], out=diagonal)
+        curvature = cls(layout, theta.shape[1], matrices, diagonal, means, ties)
         for matrix, least in zip(matrices, curvature.split(floor), strict=True):
             np.fill_diagonal(
                 matrix, np.maximum(matrix.diagonal(), least if least.ndim == 1 else least.max(axis=1))
@@ -134,6 +148,14 @@ class Curvature:
         return np.concatenate(parts).reshape(self.columns, -1).T
 
 
+def _centre(diagonal: Array, intercept: Array, overlap: Array) -> Array:
+    """The last terms' means, from H[0, 0] and H[term, 0]. Their diagonal is taken about those, in place."""
+    means: Array = overlap / np.where(intercept > 0, intercept, np.inf)
+    own = diagonal[-len(means) :]
+    np.maximum(own - overlap * means, MIN_CENTRED_SHARE * own, out=own)
+    return means
+
+
 def _ridge_coupling(objective: Objective) -> Array:
     """Where θ's rows are kept summing to 0, the L2 term too can be made blind to a shift of every class."""
     columns = objective.shape[1]
@@ -142,7 +164,7 @@ def _ridge_coupling(objective: Objective) -> Array:
 
 @dataclass(frozen=True)
 class _Sums:
-    """A chunk's share of the matrices and of the diagonal."""
+    """A chunk's share of the matrices, the diagonal, and the sparse terms' overlap with the intercept."""
 
     model: Linear
     layout: Layout
@@ -151,6 +173,7 @@ class _Sums:
     rarity: Array
     """1 / the mean square of each centred term."""
     seed: int
+    centres: bool
 
     def __call__(self, chunk: Chunk) -> Any:
         shares = (chunk.weights / self.total_weight).astype(self.model.theta.dtype)
@@ -158,7 +181,10 @@ class _Sums:
             return None
         p = self.model.probabilities(chunk)
         variances = (p * complement(p) * shares)[-self.model.theta.shape[1] :]
-        return tuple(self._matrices(chunk, shares, p, variances)), self._diagonal(chunk, variances)
+        overlap = None
+        if self.centres and chunk.sparse is not None and self.layout.terms < len(self.model.theta):
+            overlap = variances.sum(axis=1), self.model.sparse(chunk).T @ variances.T
+        return tuple(self._matrices(chunk, shares, p, variances)), self._diagonal(chunk, variances), overlap
 
     def _matrices(self, chunk: Chunk, shares: Array, p: Array, variances: Array) -> Iterator[Array]:
         model = self.model

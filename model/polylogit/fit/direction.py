@@ -54,7 +54,7 @@ class QuasiNewton:
     def refresh(self, curvature: Curvature, keep: int) -> None:
         objective = self._objective
         self._curvature = curvature
-        self._free = (objective.spread > 0)[:, None]
+        self._free = objective.free[:, None]
         if curvature.layout.kind == "whole" and curvature.columns > 1:
             # Shifting every class alike changes nothing, so the matrix is singular until one is held still.
             self._free = self._free.repeat(curvature.columns, axis=1)

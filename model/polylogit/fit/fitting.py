@@ -19,6 +19,7 @@ from polylogit.fit.problem import pose
 from polylogit.fit.settings import FitSettings
 from polylogit.fit.solver import TOLERANCE, Report, Solution, maximise_likelihood, minimise
 from polylogit.fit.statistics import MOST_WEIGHTS, describe, weight_count
+from polylogit.fit.texts import TextTerms
 from polylogit.fit.validation import Scorer, Validation
 from polylogit.metrics.scores import Scores
 from polylogit.rows import Rows
@@ -83,15 +84,12 @@ def fit_rows(
     progress: Progress | None = None,
     names: Sequence[str] | None = None,
     scorer: Scorer[H] | None = None,
-    texts: Sequence[slice] = (),
+    texts: Sequence[TextTerms] = (),
 ) -> Fit[H]:
-    """Fit `classes` classes. `scaled` marks the dense terms to standardise, and `names` names every term.
-
-    `texts` are the runs of sparse terms that are each a text's.
-    """
+    """Fit `classes` classes. `scaled` marks the dense terms to standardise, and `names` names every term."""
     report = progress or (lambda *_: None)
     with one_blas_thread():
-        objective = pose(rows, classes, np.asarray(scaled, dtype=bool), settings)
+        objective = pose(rows, classes, np.asarray(scaled, dtype=bool), settings, texts)
         names = names or [f"c{term}" for term in range(1, objective.shape[0])]
         _check(objective, names)
         start = objective.start()
@@ -100,7 +98,7 @@ def fit_rows(
         path = {}
         folds = plan_folds(rows, classes, settings)
         if folds.used:
-            validation = Validation(rows, objective, folds, report, texts)
+            validation = Validation(rows, objective, folds, report)
             if settings.alpha is None:
                 best = validation.search()
                 objective = replace(objective, alpha=validation.for_all_rows(best.alpha))
@@ -111,7 +109,7 @@ def fit_rows(
             scores = best.scores
             held_out = validation.score(best, scorer) if scorer else None
             if best.alpha > 0:  # without a penalty, a fold can be separated where the whole is not
-                start = best.thetas[0] * (objective.spread > 0)[:, None]
+                start = best.thetas[0] * objective.free[:, None]
         fit = _penalised if objective.alpha else partial(_unpenalised, names=names)
         outcome = fit(objective, start, partial(report, "fitting"))
     solution = outcome.solution

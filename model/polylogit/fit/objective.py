@@ -4,9 +4,11 @@
     ∂(data term)/∂θ = [1, X − c]ᵀ (s ⊙ (P − Y)) / Σ s
 
 r is a term's deviation where it is standardised, and otherwise 1. Standardising is thus part of the
-penalty: the rows are never rescaled or copied, and W is always in the user's units.
+penalty: the rows are never rescaled or copied, and W is always in the user's units. A word that has
+grams is penalised for its own part alone, as `texts` says.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -16,10 +18,13 @@ from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.linear import Linear, exponentiate, weighted_sums
 from polylogit.fit.moments import Moments
 from polylogit.fit.settings import FitSettings
+from polylogit.fit.texts import TextTerms, Tie
 from polylogit.rows import Rows
 
 # Up to this many terms, sparse ones are centred and given a full Hessian, like the dense.
 FEW_TERMS = 1500
+# Its factors take terms³ multiplications, which a penalised fit wins back only if a pass reads many values.
+CUBED_TERMS_PER_CELL, ALWAYS_WORTH_TERMS = 1_000, 200
 # A term whose mean is more than this many deviations from 0 is centred before it is multiplied.
 FAR = 30
 
@@ -45,6 +50,7 @@ class Objective:
     alpha: float
     left_out: tuple[int, ...] = ()
     """Rows of θ that stay 0, since their terms are combinations of others."""
+    texts: Sequence[TextTerms] = ()
 
     @property
     def classes(self) -> int:
@@ -57,18 +63,37 @@ class Objective:
     @cached_property
     def centre(self) -> Array:
         means = self.moments.means
-        centred = means if len(means) <= FEW_TERMS else means[: self.moments.dense_terms]
+        centred = means if self._centres_sparse_terms else means[: self.moments.dense_terms]
         return centred * self.settings.intercept
+
+    @property
+    def _centres_sparse_terms(self) -> bool:
+        terms = len(self.moments.means)
+        is_worth_it = terms <= ALWAYS_WORTH_TERMS or terms**3 <= CUBED_TERMS_PER_CELL * self.moments.cells
+        return terms <= FEW_TERMS and not self.ties and (is_worth_it or self.settings.alpha == 0)
+
+    @cached_property
+    def ties(self) -> list[Tie]:
+        return [text.tie(1 + self.moments.dense_terms) for text in self.texts if text.grams.nnz]
 
     @cached_property
     def spread(self) -> Array:
-        """The root mean square of the column that each row of θ multiplies. Where it is 0, θ stays 0."""
+        """The root mean square of the column that each row of θ multiplies."""
         means = self.moments.means
         deviations = self.moments.deviations
         intercept = self.settings.intercept
         spread = np.append(float(intercept), deviations if intercept else np.hypot(means, deviations))
         spread[list(self.left_out)] = 0
         return spread
+
+    @cached_property
+    def free(self) -> Array:
+        """The rows of θ that may leave 0: those whose columns vary, or that are tied to others."""
+        free = self.spread > 0
+        for tie in self.ties:
+            free[tie.words] = True
+            free[tie.grams] = True
+        return free
 
     @cached_property
     def far(self) -> bool:
@@ -115,12 +140,17 @@ class Objective:
 
     def at(self, theta: Array) -> Point:
         """One pass over the rows, in θ's dtype."""
-        gradient = theta * self.ridge.astype(theta.dtype)[:, None]
+        ridge = self.ridge.astype(theta.dtype)[:, None]
+        gradient = theta * ridge
+        for tie in self.ties:
+            pull = (theta[tie.words] - tie.matrix @ theta[tie.grams]) * ridge[tie.words]
+            gradient[tie.words] = pull
+            gradient[tie.grams] -= tie.transposed @ pull
         penalty = np.einsum("tc,tc->t", gradient, theta).sum(dtype=np.float64) / 2
         if self.lasso is not None:
             penalty += self.lasso @ np.abs(theta).sum(axis=1)
         loss = add_data_term(self.rows, self.model(theta), self.moments.weight, gradient)
-        gradient[self.spread == 0] = 0
+        gradient[~self.free] = 0
         return Point(theta, float(loss + penalty), loss, gradient)
 
     def best_shift(self, theta: Array) -> Array:

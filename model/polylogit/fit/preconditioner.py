@@ -1,4 +1,8 @@
-"""Solves with an estimate of the Hessian, for the entries of θ that are free to move."""
+"""Solves with an estimate of the Hessian, for the entries of θ that are free to move.
+
+Two steps of block elimination stand around the matrices and the diagonal: of the intercept from the sparse
+terms, and of the words from their grams. On texts each saves a third of the iterations or more.
+"""
 
 import numpy as np
 from scipy.linalg import cho_solve, get_blas_funcs, get_lapack_funcs
@@ -15,6 +19,15 @@ class Preconditioner:
         self._curvature = curvature
         diagonal = curvature.diagonal
         terms = curvature.layout.terms
+        self._ties = []
+        if curvature.ties:
+            diagonal = diagonal.copy()
+        for tie, ridge in curvature.ties:
+            # How far a word follows its grams: wholly where no row holds it back.
+            following = ridge / diagonal[tie.words - terms]
+            grams = slice(tie.grams.start - terms, tie.grams.stop - terms)
+            diagonal[grams] += tie.transposed.power(2) @ (ridge * (1 - following))
+            self._ties.append((tie, following))
         self._inverse = free[terms:] / np.where(diagonal > 0, diagonal * (1 + damping), np.inf)
         masks = curvature.split(np.broadcast_to(free, (len(free), curvature.columns)))
         self._factors = [
@@ -27,10 +40,21 @@ class Preconditioner:
     def solve(self, v: Array) -> Array:
         """H⁻¹ v, in place."""
         terms = self._curvature.layout.terms
+        means = self._curvature.means
+        if means is not None:
+            v[-len(means) :] -= means * v[0]
+        for tie, following in self._ties:
+            v[tie.grams] += tie.transposed @ (following * v[tie.words])
+
         parts = self._curvature.split(v)
         solved = [factor.solve(part) for factor, part in zip(self._factors, parts, strict=True)]
         v[:terms] = self._curvature.join(solved)
         v[terms:] *= self._inverse
+
+        for tie, following in self._ties:
+            v[tie.words] += following * (tie.matrix @ v[tie.grams])
+        if means is not None:
+            v[0] -= np.einsum("tc,tc->c", means, v[-len(means) :])
         return v
 
 

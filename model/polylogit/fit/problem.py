@@ -1,5 +1,6 @@
 """From rows and settings to the objective that they define."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,15 +10,18 @@ from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.moments import Moments
 from polylogit.fit.objective import Objective
 from polylogit.fit.settings import FitSettings
+from polylogit.fit.texts import TextTerms
 from polylogit.rows import Rows
 
 
-def pose(rows: Rows[Chunk], classes: int, scaled: Array, settings: FitSettings) -> Objective:
+def pose(
+    rows: Rows[Chunk], classes: int, scaled: Array, settings: FitSettings, texts: Sequence[TextTerms] = ()
+) -> Objective:
     """The objective at the settings' alpha or, where that is left to choose, at 1 / Σs."""
     rows = balanced(rows, classes, settings)
     moments = Moments.of(rows, classes)
     alpha = 1 / moments.weight if settings.alpha is None else float(settings.alpha)
-    return Objective(rows, moments, scaled, settings, alpha)
+    return Objective(rows, moments, scaled, settings, alpha, texts=texts)
 
 
 def balanced(rows: Rows[Chunk], classes: int, settings: FitSettings) -> Rows[Chunk]:

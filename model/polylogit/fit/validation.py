@@ -1,7 +1,7 @@
 """Scores on held-out rows, and the choice of alpha by them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from polylogit.fit.linear import Linear
 from polylogit.fit.objective import Objective
 from polylogit.fit.problem import balancing_factors, pose, reweigh
 from polylogit.fit.solver import minimise
+from polylogit.fit.texts import NewTexts
 from polylogit.merging import merge
 from polylogit.metrics.scores import Scores
 from polylogit.rows import Rows
@@ -50,21 +51,19 @@ class AlphaTrial:
 class Validation:
     """Each fold is posed from its own training rows alone: their class weights, means and deviations."""
 
-    def __init__(
-        self, rows: Rows[Chunk], whole: Objective, folds: Folds, report: Report, texts: Sequence[slice] = ()
-    ) -> None:
-        """`texts` are the runs of sparse terms that are each scaled to unit length."""
-        self._texts = texts if folds.few_rows else ()
+    def __init__(self, rows: Rows[Chunk], whole: Objective, folds: Folds, report: Report) -> None:
         self._rows = rows
         self._whole = whole
         self._folds = folds
         self._report = report
         self._objectives = []
         self._class_weights = []
+        self._new_texts = []
         for fold in folds.used:
             training = rows.map(partial(folds.training, fold))
             self._class_weights.append(balancing_factors(training, whole.classes, whole.settings))
-            self._objectives.append(pose(training, whole.classes, whole.scaled, whole.settings))
+            self._objectives.append(pose(training, whole.classes, whole.scaled, whole.settings, whole.texts))
+            self._new_texts.append(NewTexts.of(whole.texts, training))
         self.path: dict[float, float] = {}
         """The held-out log loss of each alpha tried."""
 
@@ -96,11 +95,7 @@ class Validation:
         held = partial(self._folds.held_out, self._folds.used[index])
         model = objective.model(theta.astype(np.float64))
         seen = objective.moments.class_weights > 0
-        rows = self._rows
-        if self._texts:
-            known = objective.moments.means[objective.moments.dense_terms :] > 0
-            rows = rows.map(partial(_as_new_texts, self._texts, known))
-        return rows.reduce(partial(_predict, held, model, seen, score))
+        return self._rows.reduce(partial(_predict, held, self._new_texts[index], model, seen, score))
 
     def search(self) -> AlphaTrial:
         """Walk from a guess towards weaker penalties or, if the first such step is no better, stronger."""
@@ -118,7 +113,8 @@ class Validation:
         return float(f"{alpha * weight / self._whole.moments.weight:.3g}")
 
     def _walk(self, best: AlphaTrial, first: int, direction: int) -> AlphaTrial:
-        margin = FEW_TEXTS_GAIN if self._texts and direction < 0 else 1e-9
+        few_texts = self._whole.texts and self._folds.few_rows
+        margin = FEW_TEXTS_GAIN if few_texts and direction < 0 else 1e-9
         last = best
         for step in range(1, MOST_STEPS):
             last = self.trial(10 ** ((first + direction * step) / 2), last)
@@ -144,23 +140,9 @@ def _guess(objective: Objective) -> float:
     return float(1 / ((1 - l1_ratio) / ridge + l1_ratio / lasso))
 
 
-def _as_new_texts(texts: Sequence[slice], known: Array, chunk: Chunk) -> Chunk:
-    """The texts at unit length over the `known` terms alone, as a model that has no others would get them.
-
-    With few rows, most of a held-out text's terms are its own. Its logits would be too small, and the search
-    would make up for that with an alpha that leaves the model far too sure of new rows.
-    """
-    x = chunk.sparse.copy()
-    owners = np.arange(len(chunk)).repeat(np.diff(x.indptr))
-    for text in texts:
-        entries = (x.indices >= text.start) & (x.indices < text.stop) & known[x.indices]
-        lengths = np.sqrt(np.bincount(owners[entries], x.data[entries] ** 2))
-        x.data[entries] /= lengths[owners[entries]]
-    return replace(chunk, sparse=x)
-
-
 def _predict(
     held_out: Callable[[Chunk], Array],
+    as_new: NewTexts,
     model: Linear,
     seen: Array,
     score: Callable[[Array, Array, Chunk], Any],
@@ -171,7 +153,7 @@ def _predict(
     if not len(chunk):
         return None
     labels = chunk.labels.astype(np.intp)
-    return score(model.probabilities(chunk).T, np.where(seen[labels], labels, -1), chunk)
+    return score(model.probabilities(as_new(chunk)).T, np.where(seen[labels], labels, -1), chunk)
 
 
 def _scores(

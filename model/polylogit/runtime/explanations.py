@@ -4,7 +4,7 @@
 
 The first part is the baseline, and a feature's contribution is the sum over its own terms. A feature is a
 column with its curve, a pair of columns, a LIBSVM index or a word. Words have m = 0, the empty text, and
-two in a row share their term equally.
+two in a row share their term equally. An unknown word is credited with its grams.
 """
 
 from dataclasses import dataclass
@@ -111,6 +111,15 @@ class _Explained(NamedTuple):
     values: Array
 
 
+class _WordEntries(NamedTuple):
+    """In row `rows[i]`, the word `features[i]` is credited with `values[i]` of the term `terms[i]`."""
+
+    rows: Array
+    features: Array
+    terms: Array
+    values: Array
+
+
 class Explainer:
     def __init__(self, metadata: Metadata, encoder: Encoder, weights: Weights) -> None:
         self._classes = metadata.classes
@@ -120,10 +129,15 @@ class Explainer:
         self._matrix = weights.matrix
         self._names, self._owners, self.width = _features(encoder)
         """`width` features are in every row, and come first in `_names`. The others are words."""
+        self._by_grams = [(start, text) for start, text in encoder.texts if text.column.subwords]
+        self._word_places = {name: place for place, name in enumerate(self._names) if place >= self.width}
+        # A row may have unknown words too.
+        self._max_listed = len(self._names) + sum(len(text.column.grams) for _, text in self._by_grams)
         means = term_means(metadata, encoder)
         self._intercept = 0 if weights.intercept is None else weights.intercept
         self._baseline = means @ self._matrix + self._intercept
         fixed = (self._owners[0] >= 0) & (self._owners[0] < self.width)
+        self._is_fixed = fixed
         self._centres = np.zeros((self.width, len(self._classes)))  # each feature's logits at its mean
         np.add.at(self._centres, self._owners[0, fixed], means[fixed, None] * self._matrix[fixed])
         self._inputs = {int(self._owners[0, at]): encoder.terms[at].inputs for at in np.flatnonzero(fixed)}
@@ -135,21 +149,47 @@ class Explainer:
         """Each row's `count` largest contributions to its `chosen` class, or those in favour of `toward`."""
         if toward is not None:
             chosen = np.full(len(chosen), self._finder.require(toward, "toward"))
-        count = min(count, len(self._names))
+        count = min(count, self._max_listed)
         dense, sparse = self._encoder.encode(rows)
         if sparse is None:
             sparse = Sparse(np.zeros(len(rows) + 1, np.intp), np.empty(0, np.intp), np.empty(0))
         entries = len(sparse.values) // max(len(rows), 1)
         step = 1 + BLOCK_CELLS // (self._dense_width + self.width + (1 + entries) * len(self._classes))
         blocks = []
+        new_words: dict[str, int] = {}
         for start in range(0, max(len(rows), 1), step):
             part = slice(start, start + step)
-            block = self._block(dense[part], sparse[part], chosen[part], count, only_for=toward is not None)
+            words = self._word_entries(rows[part], sparse[part], new_words)
+            block = self._block(dense[part], sparse[part], words, chosen[part], count, toward is not None)
             blocks.append(block._replace(rows=block.rows + start))
         against, baseline, rest, *listed = map(np.concatenate, zip(*blocks, strict=True))
         found = Contributions(*listed)
         cells = self._cells(rows, found)
-        return Explanations(self._classes, self._names, count, chosen, against, baseline, rest, found, cells)
+        names = [*self._names, *new_words] if new_words else self._names
+        return Explanations(self._classes, names, count, chosen, against, baseline, rest, found, cells)
+
+    def _word_entries(self, rows: Bound, sparse: Sparse, new_words: dict[str, int]) -> _WordEntries:
+        """Unknown words are added to `new_words`, each with its place among the features."""
+        terms = sparse.indices + self._dense_width
+        is_word = self._owners[0, terms] >= self.width
+        terms = terms[is_word]
+        halves = sparse.values[is_word] / 2
+        # Each term gives half to its first word and half to its last, which for a single word is itself.
+        parts = [(sparse.rows[is_word], owners[terms], terms, halves) for owners in self._owners]
+        for start, text in self._by_grams:
+            _, unknown = text.read(rows)
+            if unknown is not None:
+                features = np.array(
+                    [self._place(text.feature(word.decode()), new_words) for word in unknown.words]
+                )
+                texts, words, grams, values = unknown.entries()
+                parts.append((texts, features[words], self._dense_width + start + grams, values))
+        return _WordEntries(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _place(self, word: str, new_words: dict[str, int]) -> int:
+        if word in self._word_places:  # as half of a pair, where the vocabulary was cut short
+            return self._word_places[word]
+        return new_words.setdefault(word, len(self._names) + len(new_words))
 
     def _cells(self, rows: Bound, listed: Contributions) -> list[Any]:
         cells: list[Any] = [None] * len(listed.rows)
@@ -163,7 +203,9 @@ class Explainer:
                 cells[entry] = cell
         return cells
 
-    def _block(self, dense: Array, sparse: Sparse, label: Array, count: int, only_for: bool) -> _Explained:
+    def _block(
+        self, dense: Array, sparse: Sparse, words: _WordEntries, label: Array, count: int, only_for: bool
+    ) -> _Explained:
         dense = dense.astype(np.float64)
         matrix = self._matrix
         rows = np.arange(len(dense))
@@ -182,20 +224,20 @@ class Explainer:
             products = dense[:, self._dense] * (by_class[label] - by_class[against])
             fixed[:, self._dense_owners] += np.add.reduceat(products, self._dense_starts, axis=1)
         pulls = sparse.values * (matrix[terms, label[entry_rows]] - matrix[terms, against[entry_rows]])
-        owners = self._owners[:, terms]
-        is_word = owners[0] >= self.width
-        np.add.at(fixed, (entry_rows[~is_word], owners[0, ~is_word]), pulls[~is_word])
-        words = self._by_word(entry_rows[is_word], owners[:, is_word], pulls[is_word])
+        is_fixed = self._is_fixed[terms]
+        np.add.at(fixed, (entry_rows[is_fixed], self._owners[0, terms[is_fixed]]), pulls[is_fixed])
 
-        listed = _largest(fixed, words, count, only_for)
+        listed = _largest(fixed, self._by_word(words, label, against), count, only_for)
         baseline = self._baseline[label] - self._baseline[against]
         rest = own - logits[rows, against] - baseline - np.bincount(listed.rows, listed.values, len(rows))
         return _Explained(against, baseline, rest.round(12) + 0.0, *listed)
 
-    def _by_word(self, rows: Array, owners: Array, pulls: Array) -> Contributions:
-        """Each term gives half to its first word and half to its last, which for a single word is itself."""
-        keys, places = np.unique((rows * len(self._names) + owners).ravel(), return_inverse=True)
-        return Contributions(*np.divmod(keys, len(self._names)), np.bincount(places, np.tile(pulls / 2, 2)))
+    def _by_word(self, words: _WordEntries, label: Array, against: Array) -> Contributions:
+        rows, features, terms, values = words
+        pulls = values * (self._matrix[terms, label[rows]] - self._matrix[terms, against[rows]])
+        size = features.max(initial=0) + 1
+        keys, places = np.unique(rows * size + features, return_inverse=True)
+        return Contributions(*np.divmod(keys, size), np.bincount(places, pulls))
 
 
 def _largest(fixed: Array, words: Contributions, count: int, only_for: bool) -> Contributions:
@@ -220,7 +262,7 @@ def _ranks(rows: Array) -> Array:
 
 
 def _features(encoder: Encoder) -> tuple[list[str], Array, int]:
-    """The features' names, each term's two owners among them (−1 if ignored), and how many are not words."""
+    """The features' names, each term's two owners among them (−1 for none), and how many are not words."""
     terms = encoder.terms
     owners = np.full((2, len(terms)), -1)
     names: list[str] = []
@@ -236,7 +278,7 @@ def _features(encoder: Encoder) -> tuple[list[str], Array, int]:
         name_features([place for place in places if terms[place].features and not terms[place].is_word])
     width = len(names)
     for places in encoder.places.values():
-        name_features([place for place in places if terms[place].is_word])
+        name_features([place for place in places if terms[place].features and terms[place].is_word])
     return names, owners, width
 
 

@@ -28,7 +28,8 @@ def term_sizes(predictor: Predictor) -> TermSizes:
     values = np.ones(count)  # of each term, in a row that has it
     for column in metadata.columns:
         if isinstance(column, Text) and column.has_terms and rows:
-            places = encoder.places[column.name]
+            places = encoder.places[column.name][: len(column.vocabulary)]
+            shares[encoder.places[column.name]] = np.nan  # which its grams keep
             idf = np.array(column.idf).clip(1)
             shares[places] = np.maximum((1 + rows) * np.exp(1 - idf) - 1, 1) / rows
             values[places] = idf / np.sqrt(shares[places] @ idf**2)  # in a text of the usual length

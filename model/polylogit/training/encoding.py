@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from polylogit.fit.chunk import Chunk, Key, draw_rows
+from polylogit.fit.texts import TextTerms
 from polylogit.rows import Rows
 from polylogit.schema.bound import Bound
 from polylogit.schema.labels import ClassFinder
@@ -97,6 +98,14 @@ def as_matrix(entries: Sparse, width: int) -> Any:
     if has_zeros:
         matrix.eliminate_zeros()
     return matrix
+
+
+def text_terms(encoder: Encoder) -> list[TextTerms]:
+    """Its texts, as a fit takes them."""
+    return [
+        TextTerms(start, as_matrix(text.word_grams(), text.width)[:, len(text.column.vocabulary) :])
+        for start, text in encoder.texts
+    ]
 
 
 def for_cores(cores: int, rows: int, classes: int, chunk: Chunk) -> list[Chunk]:

@@ -1,64 +1,130 @@
-"""Which words and pairs of a text column a model keeps."""
+"""Which words, pairs and grams of a text column a model keeps. None is of one training row alone."""
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
+import numpy as np
+from scipy import sparse
+
+from polylogit.fit.texts import MIN_ROWS
 from polylogit.merging import merge
-from polylogit.table import Strings, Table
+from polylogit.table import Array, Strings, Table
 from polylogit.training.roles import Roles
 from polylogit.training.survey import commonest_first, row_frequencies
 from polylogit.transforms.columns import Column
 from polylogit.transforms.embedding import Embedded
+from polylogit.transforms.subwords import Subwords, grams
 from polylogit.transforms.tf_idf import Text
 
 KEPT_WORDS = 200  # of an embedded text, for examples
-SINGLES_ROWS = 1_000  # from this many rows, a term seen only once is left out of the vocabulary
-_MAX_TERMS = 2_000_000  # past this, a text column's count forgets the rarer half of its terms
+_MAX_TERMS = 2_000_000  # past this, a count forgets the rarer half of its terms
+NO_SHARED_WORD = "text with no word that two rows share"
+
+
+@dataclass(frozen=True)
+class Counts:
+    """In how many rows each term occurs."""
+
+    rows: dict[str, float]
+    weighted: dict[str, float] | None  # the same with a weight of 3 as three rows, where rows have weights
+
+    def __add__(self, other: "Counts") -> "Counts":
+        rows = merge(self.rows, other.rows)
+        weighted = merge(self.weighted, other.weighted)
+        if len(rows) > _MAX_TERMS:
+            rows = dict(Counter(rows).most_common(_MAX_TERMS // 2))
+            if weighted is not None:
+                weighted = {term: weighted[term] for term in rows}
+        return Counts(rows, weighted)
+
+    @property
+    def frequencies(self) -> Mapping[str, float]:
+        return self.rows if self.weighted is None else self.weighted
+
+    def shared(self) -> list[str]:
+        """The terms that are not one row's own, the commonest first."""
+        frequencies = self.frequencies
+        return commonest_first({term: frequencies[term] for term, n in self.rows.items() if n >= MIN_ROWS})
+
+    def idf(self, terms: Iterable[str], rows: float) -> list[float]:
+        frequencies = self.frequencies
+        return [_idf(frequencies[term], rows) for term in terms]
 
 
 @dataclass(frozen=True)
 class Terms:
-    """In how many rows each term of a text column occurs."""
+    """Of a text column."""
 
-    counts: dict[str, float]
+    words: Counts  # and pairs
+    grams: Counts | None
 
     def __add__(self, other: "Terms") -> "Terms":
-        counts = merge(self.counts, other.counts)
-        if len(counts) > _MAX_TERMS:
-            counts = dict(Counter(counts).most_common(_MAX_TERMS // 2))
-        return Terms(counts)
+        return Terms(self.words + other.words, merge(self.grams, other.grams))
 
 
 def count_terms(
-    roles: Roles, split: Callable[[str], list[str]], names: list[str], table: Table
+    roles: Roles, subwords: bool, split: Callable[[str], list[str]], names: list[str], table: Table
 ) -> dict[str, Terms]:
     table = roles.counted(table)
-    frequencies = row_frequencies(roles.weights(table), len(table))
+    weights = roles.weights(table)
     found = {}
     for name in names:
         texts = table.columns[name]
         assert isinstance(texts, Strings)
-        counts: dict[str, float] = {}
-        for text, frequency in texts.tally(frequencies).items():
-            for term in dict.fromkeys(split(text)):
-                counts[term] = counts.get(term, 0) + frequency
-        found[name] = Terms(counts)
+        found[name] = count_texts(texts, weights, split, subwords)
     return found
 
 
+def count_texts(
+    texts: Strings, weights: Array | None, split: Callable[[str], list[str]], subwords: bool
+) -> Terms:
+    rows = texts.tally()
+    tallies = [rows]
+    if weights is not None:
+        tallies.append(texts.tally(row_frequencies(weights, len(texts))))
+    sizes = np.array([list(tally.values()) for tally in tallies], np.float64)
+    terms, text_terms = _incidence(map(split, rows))
+    if not subwords:
+        return Terms(_counts(terms, text_terms, sizes), None)
+    parts, term_parts = _incidence([] if " " in term else grams(term) for term in terms)
+    return Terms(_counts(terms, text_terms, sizes), _counts(parts, text_terms @ term_parts, sizes))
+
+
+def _incidence(lists: Iterable[list[str]]) -> tuple[list[str], Any]:
+    """The distinct items, and which of them each list has: a SciPy CSR matrix of booleans."""
+    places: dict[str, int] = {}
+    rows = [[places.setdefault(item, len(places)) for item in dict.fromkeys(items)] for items in lists]
+    starts = np.cumsum([0, *map(len, rows)])
+    indices = np.fromiter(chain.from_iterable(rows), np.int64, starts[-1])
+    matrix = sparse.csr_array((np.ones(len(indices), bool), indices, starts), (len(rows), len(places)))
+    return list(places), matrix
+
+
+def _counts(terms: list[str], incidence: Any, sizes: Array) -> Counts:
+    """`sizes` has each text's rows and, with weights, its weighted rows."""
+    rows, *weighted = (dict(zip(terms, each, strict=True)) for each in (sizes @ incidence).tolist())
+    return Counts(rows, weighted[0] if weighted else None)
+
+
 def text_column(name: str, terms: Terms, rows: float, max_terms: int, embedding_size: int | None) -> Column:
-    counts = terms.counts
+    words = terms.words.shared()
     if embedding_size:
-        return Embedded(name=name, size=embedding_size, words=commonest_first(counts)[:KEPT_WORDS])
-    least = 2 if rows >= SINGLES_ROWS else 1
-    kept = commonest_first({term: count for term, count in counts.items() if count >= least})[:max_terms]
-    idf = [round(1 + math.log((1 + rows) / (1 + counts[term])), 4) for term in kept]
+        return Embedded(name=name, size=embedding_size, words=words[:KEPT_WORDS])
+    if not words:
+        return Text(name=name, folds_i=True, ignored=NO_SHARED_WORD)
+    subwords = None
+    if terms.grams and (kept := terms.grams.shared()[: max_terms // 2]):
+        subwords = Subwords(grams=kept, idf=terms.grams.idf(kept, rows), unknown_idf=_idf(1, rows))
+        max_terms -= len(kept)
+    words = words[:max_terms]
     return Text(
-        name=name,
-        vocabulary=kept,
-        idf=idf,
-        folds_i=True,
-        ignored=None if kept else "text with no repeated word",
+        name=name, vocabulary=words, idf=terms.words.idf(words, rows), folds_i=True, subwords=subwords
     )
+
+
+def _idf(count: float, rows: float) -> float:
+    return round(1 + math.log((1 + rows) / (1 + count)), 4)

@@ -20,6 +20,7 @@ class Term(NamedTuple):
     name: str
     inputs: tuple[str, ...]  # the fields that it is computed from
     # What an explanation credits it to: one feature, the two words of a pair, or none if it is ignored.
+    # A gram has none either: it is credited to the unknown word that it is a part of.
     features: tuple[str, ...]
     scaled: bool = False  # whether standardising applies to it
     is_word: bool = False  # if so, it is explained only where it occurs, and against its absence

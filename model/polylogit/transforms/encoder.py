@@ -13,6 +13,7 @@ from polylogit.table import Array, Sparse
 from polylogit.transforms.base import Term, Transform
 from polylogit.transforms.grids import Grid
 from polylogit.transforms.lowering.builder import Entries, GraphBuilder, Value
+from polylogit.transforms.tf_idf import TfIdf
 
 
 class Features(NamedTuple):
@@ -48,14 +49,10 @@ class Encoder:
         return np.array([term.scaled for term in self.terms[: self.dense_width]], bool)
 
     @property
-    def texts(self) -> list[slice]:
-        """Where each text's words lie among the sparse terms."""
-        runs = zip(self._sparse, self._sparse_starts, strict=True)
-        return [
-            slice(start, start + each.width)
-            for each, start in runs
-            if self.terms[self.dense_width + start].is_word
-        ]
+    def texts(self) -> list[tuple[int, TfIdf]]:
+        """Each text's transform, after the place of its first term among the sparse ones."""
+        runs = zip(self._sparse_starts, self._sparse, strict=True)
+        return [(start, each) for start, each in runs if isinstance(each, TfIdf)]
 
     @cached_property
     def places(self) -> dict[str, list[int]]:

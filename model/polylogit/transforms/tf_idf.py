@@ -1,19 +1,25 @@
-"""Text as the TF-IDF of its words and word pairs: (1 + ln count) · idf, scaled to unit length."""
+"""Text as the TF-IDF of its words and word pairs: (1 + ln count) · idf, scaled to unit length.
+
+With `subwords`, an unknown word that has a known gram counts too, and gives its value to its grams' terms.
+Those follow the vocabulary's.
+"""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Literal, Self
+from functools import cached_property, partial
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from polylogit.schema.bound import Bound
 from polylogit.schema.fields import TextField
 from polylogit.schema.schema import Schema
-from polylogit.table import Sparse
+from polylogit.table import Array, Sparse
 from polylogit.transforms.base import BaseColumn, Term
 from polylogit.transforms.lowering.builder import Entries, GraphBuilder
 from polylogit.transforms.lowering.tokens import term_counts
+from polylogit.transforms.subwords import GramReader, Subwords
 from polylogit.transforms.vocabulary import Vocabulary
+from polylogit.transforms.words import all_words
 
 _TINY = 1e-300  # in place of the length of a text with no terms
 
@@ -23,6 +29,7 @@ class Text(BaseColumn):
     vocabulary: list[str] = []  # the commonest first
     idf: list[float] = []
     folds_i: bool = False  # whether İ, I, ı and i are one letter. In formats 1 to 4 they are not
+    subwords: Subwords | None = None
 
     @property
     def sparse(self) -> bool:
@@ -30,11 +37,15 @@ class Text(BaseColumn):
 
     @property
     def width(self) -> int:
-        return len(self.vocabulary)
+        return len(self.vocabulary) + len(self.grams)
+
+    @property
+    def grams(self) -> list[str]:
+        return self.subwords.grams if self.subwords else []
 
     @cached_property
     def counter(self) -> Vocabulary:
-        return Vocabulary(self.vocabulary, self.folds_i)
+        return Vocabulary(self.vocabulary, partial(all_words, folds_i=self.folds_i))
 
     def field(self) -> TextField:
         example = " ".join(self.common_values(20)[:6])
@@ -45,42 +56,115 @@ class Text(BaseColumn):
         return [TfIdf(column, schema) for column in columns]
 
     def notes(self) -> list[str]:
-        return [f"{len(self.vocabulary):,} words and pairs"]
+        notes = [f"{len(self.vocabulary):,} words and pairs"]
+        if self.grams:
+            notes.append(f"{len(self.grams):,} subwords")
+        return notes
 
     def common_values(self, most: int) -> list[str]:
         return [term for term in self.vocabulary[: 5 * most] if " " not in term][:most]
+
+
+class UnknownWords(NamedTuple):
+    """Those of some texts that are read by their grams."""
+
+    words: list[bytes]
+    values: Sparse  # [texts, words]
+    grams: Sparse  # [words, the column's terms]
+
+    def entries(self) -> tuple[Array, Array, Array, Array]:
+        """For each gram of each word in each text: the text, the word, the term and its value."""
+        words = self.values.indices
+        sizes = self.grams.lengths[words]
+        places = np.arange(sizes.sum()) + (self.grams.indptr[words] - sizes.cumsum() + sizes).repeat(sizes)
+        values = self.values.values.repeat(sizes) * self.grams.values[places]
+        return self.values.rows.repeat(sizes), words.repeat(sizes), self.grams.indices[places], values
 
 
 class TfIdf:
     sparse = True
 
     def __init__(self, column: Text, schema: Schema) -> None:
-        self._column = column
+        self.column = column
+        self.width = column.width
         self._place = schema.places[column.name]
         self._field = schema.field(column.name)
         self._counter = column.counter
+        self._known = len(column.vocabulary)
         self._idf = np.array(column.idf)
-        self.width = column.width
+        self._gram_reader = None
+        if column.subwords:
+            self._gram_reader = GramReader(column.subwords)
+            self._idf = np.append(self._idf, column.subwords.unknown_idf)
 
     def terms(self) -> list[Term]:
-        inputs = (self._column.name,)
-        prefix = f"{self._column.name}="
-        return [
-            Term(prefix + term, inputs, tuple(prefix + word for word in term.split(" ")), is_word=True)
-            for term in self._column.vocabulary
+        name = self.column.name
+        inputs = (name,)
+        words = [
+            Term(f"{name}={term}", inputs, tuple(map(self.feature, term.split(" "))), is_word=True)
+            for term in self.column.vocabulary
         ]
+        return words + [Term(f"{name}~{gram}", inputs, (), is_word=True) for gram in self.column.grams]
+
+    def feature(self, word: str) -> str:
+        """What explanations call it."""
+        return f"{self.column.name}={word}"
+
+    def word_grams(self) -> Sparse:
+        """[the vocabulary, the column's terms]: what training folds into each word. A pair has no grams."""
+        return self._grams_of([b"" if " " in term else term.encode() for term in self.column.vocabulary])
 
     def apply(self, rows: Bound) -> Sparse:
-        counts = self._counter.count(rows.texts(self._place))
-        weights = (1 + np.log(counts.values)) * self._idf[counts.indices]
+        known, unknown = self.read(rows)
+        if unknown is None:
+            return known
+        texts, _, terms, values = unknown.entries()
+        # Two words of a text may share a gram.
+        keys = np.append(known.rows * self.width + known.indices, texts * self.width + terms)
+        keys, places = np.unique(keys, return_inverse=True)
+        sums = np.bincount(places, np.append(known.values, values))
+        return Sparse.of(len(rows), *np.divmod(keys, self.width), sums)
+
+    def read(self, rows: Bound) -> tuple[Sparse, UnknownWords | None]:
+        """The vocabulary's terms, and any words that are read by their grams."""
+        texts = rows.texts(self._place)
+        if self._gram_reader is None:
+            return self._weighted(self._counter.count(texts)), None
+        counts, words = self._counter.count_all(texts)
+        if not words:
+            return self._weighted(counts), None
+        grams = self._grams_of(words)
+        is_read = np.append(True, grams.lengths > 0)[np.maximum(counts.indices + 1 - self._known, 0)]
+        weighted = self._weighted(_entries(counts, is_read))
+        is_known = weighted.indices < self._known
+        known = _entries(weighted, is_known)
+        if is_known.all():
+            return known, None
+        return known, UnknownWords(words, _entries(weighted, ~is_known, -self._known), grams)
+
+    def _grams_of(self, words: Sequence[bytes]) -> Sparse:
+        if self._gram_reader is None:
+            return Sparse.of(len(words), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+        grams = self._gram_reader.read(words)
+        return Sparse(grams.indptr, grams.indices + self._known, grams.values)
+
+    def _weighted(self, counts: Sparse) -> Sparse:
+        """Every unknown word takes the last idf."""
+        weights = (1 + np.log(counts.values)) * self._idf.take(counts.indices, mode="clip")
         owners = counts.rows
         lengths = np.sqrt(np.bincount(owners, weights * weights))
         return Sparse(counts.indptr, counts.indices, weights / lengths[owners])
 
     def lower(self, graph: GraphBuilder) -> Entries:
-        indices, counts = term_counts(graph, self._field, self._column.vocabulary, self._column.folds_i)
+        indices, counts = term_counts(graph, self._field, self.column.vocabulary, self.column.folds_i)
         logs = graph.op("Log", graph.op("Max", graph.cast(counts, np.float64), 1.0))
         weights = graph.op("Mul", graph.op("Add", logs, 1.0), graph.op("Gather", self._idf, indices))
         weights = graph.op("Where", graph.op("Greater", counts, 0), weights, 0.0)
         lengths = graph.op("Sqrt", graph.op("ReduceSum", graph.op("Mul", weights, weights), [1]))
         return Entries(indices, graph.cast(graph.op("Div", weights, graph.op("Max", lengths, _TINY))))
+
+
+def _entries(matrix: Sparse, mask: Array, shift: int = 0) -> Sparse:
+    """With only those in the mask, and their indices shifted."""
+    starts = mask.nonzero()[0].searchsorted(matrix.indptr)
+    return Sparse(starts, matrix.indices[mask] + shift, matrix.values[mask])

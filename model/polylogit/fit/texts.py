@@ -1,0 +1,112 @@
+"""A text's terms in a fit: the prior that ties words to their grams, and how a fold reads held-out texts.
+
+With G the words' grams, a word's weights are its own part plus its grams', and the penalty is on the parts:
+
+    W_word = own + G W_gram        ‖own‖² + ‖W_gram‖²
+
+So a row needs only one term for a known word, in training as in serving.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from polylogit.fit.chunk import Array, Chunk
+from polylogit.rows import Rows
+
+MIN_ROWS = 2  # that have a term, for a model to keep it
+MIN_SQUARED_LENGTH = 1e-6  # what rounding leaves of a text that has lost every term is less
+
+
+@dataclass(frozen=True, eq=False)
+class TextTerms:
+    """A run of the sparse terms: words and pairs, and then grams. A row has unit length over its words."""
+
+    start: int
+    grams: Any
+    """G, as a SciPy CSR matrix [words and pairs, grams]. Without subwords it has no columns."""
+
+    @property
+    def words(self) -> slice:
+        return slice(self.start, self.start + self.grams.shape[0])
+
+    @property
+    def parts(self) -> slice:
+        return slice(self.words.stop, self.words.stop + self.grams.shape[1])
+
+    def basis(self) -> Any:
+        """Tᵀ of a `Block` whose θ is the own parts, and then the grams' weights."""
+        words, grams = map(sparse.eye_array, self.grams.shape)
+        return sparse.block_array([[words, None], [self.grams.T, grams]], format="csr")
+
+    def tie(self, first: int) -> "Tie":
+        """For a θ whose sparse terms begin at the row `first`."""
+        words = np.flatnonzero(np.diff(self.grams.indptr))
+        grams = slice(first + self.parts.start, first + self.parts.stop)
+        return Tie(first + self.start + words, grams, self.grams[words].astype(np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class Tie:
+    """The rows of θ of the words that have grams, those of the grams, and G between the two."""
+
+    words: Array
+    grams: slice
+    matrix: Any
+
+    @cached_property
+    def transposed(self) -> Any:
+        return self.matrix.T.tocsr()
+
+
+@dataclass(frozen=True, eq=False)
+class NewTexts:
+    """Reads held-out texts as a model would whose vocabulary came from the training rows alone.
+
+    Otherwise they would keep each term that they share with just one training row, which no new row does.
+    """
+
+    texts: Sequence[TextTerms]
+    is_lost: Array
+    """By sparse term: whether that model would not read it at all."""
+    reading: Any
+    """[sparse terms, sparse terms]: what each would be read as: itself, its grams or nothing."""
+
+    @classmethod
+    def of(cls, texts: Sequence[TextTerms], training: Rows[Chunk]) -> "NewTexts":
+        if not texts:
+            return cls(texts, np.zeros(0, bool), None)
+        counts = training.reduce(_rows_with_each_term)
+        is_known = np.ones(len(counts), bool)
+        by_grams = sparse.csr_array((len(counts), len(counts)))
+        for text in texts:
+            is_known[text.words] = counts[text.words] >= MIN_ROWS
+            is_known[text.parts] = counts[text.parts] + counts[text.words] @ text.grams.sign() >= MIN_ROWS
+            grams = text.grams.tocoo()
+            kept = ~is_known[text.words][grams.row] & is_known[text.parts][grams.col]
+            places = text.words.start + grams.row[kept], text.parts.start + grams.col[kept]
+            by_grams += sparse.csr_array((grams.data[kept], places), by_grams.shape)
+        is_lost = ~is_known & (np.diff(by_grams.indptr) == 0)
+        return cls(texts, is_lost, by_grams + sparse.diags_array(is_known.astype(np.float64)))
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        if not self.texts:
+            return chunk
+        x = chunk.sparse.astype(np.float64)
+        owners = np.arange(len(chunk)).repeat(np.diff(x.indptr))
+        for text in self.texts:
+            entries = (x.indices >= text.start) & (x.indices < text.parts.stop)
+            lost = entries & (x.indices < text.words.stop) & self.is_lost[x.indices]
+            squares = 1 - np.bincount(owners[lost], x.data[lost] ** 2, len(chunk))
+            x.data[entries] /= np.sqrt(np.maximum(squares, MIN_SQUARED_LENGTH))[owners[entries]]
+        return replace(chunk, sparse=x @ self.reading)
+
+
+def _rows_with_each_term(chunk: Chunk) -> Array:
+    x = chunk.sparse
+    is_counted = np.repeat(chunk.weights > 0, np.diff(x.indptr))
+    return np.bincount(x.indices[is_counted], minlength=x.shape[1])
