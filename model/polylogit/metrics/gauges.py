@@ -85,7 +85,7 @@ class _Words:
 
     @staticmethod
     def parts(column: Text, schema: Schema, sample: Bound) -> range:
-        return range(min(MOST_WORDS, column.width))
+        return range(min(MOST_WORDS, len(column.vocabulary)))
 
     def read(self, rows: Bound) -> Array:
         readings = np.zeros((len(rows), self._count))

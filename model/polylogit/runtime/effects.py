@@ -89,12 +89,14 @@ def short_label(name: object, most: int) -> str:
 
 
 def is_listed(predictor: Predictor) -> Array:
-    """Which terms' weights tell a reader something: not those of a curve, a pair or an embedding."""
+    """Which terms' weights tell a reader something: not those of a curve, a pair, an embedding or a gram."""
     encoder = predictor.encoder
     listed = np.ones(len(encoder.terms), bool)
     if predictor.embedder:
         for name in predictor.schema.texts:
             listed[encoder.places[name]] = False
+    for _, text in encoder.texts:
+        listed[encoder.places[text.column.name][len(text.column.vocabulary) :]] = False
     for grid, cells in encoder.grid_terms.items():
         listed[cells] = False
         if not grid.is_pair:  # its column's own weights are 0

@@ -29,7 +29,7 @@ from polylogit.training.columns import Chooser
 from polylogit.training.data_warnings import data_warnings, log_warnings
 from polylogit.training.description import describe_fit
 from polylogit.training.embedding import Bar, cut_warnings, embed_tables, table_lengths
-from polylogit.training.encoding import Encoding, Labelled, for_cores
+from polylogit.training.encoding import Encoding, Labelled, for_cores, text_terms
 from polylogit.training.formats import ColumnFormat, choose_formats
 from polylogit.training.held_out import HeldOut, count_predicted
 from polylogit.training.importance import rank_features
@@ -115,6 +115,7 @@ def design(
 
     job.progress(f"encoding {found.rows:,} rows")
     pretrained = job.embedder.pretrained if job.embedder else None
+    subwords = job.settings.terms == "auto" and not pretrained
     chooser = Chooser(
         roles,
         formats,
@@ -124,7 +125,7 @@ def design(
         intercept=job.settings.intercept,
         penalised=job.settings.alpha != 0,
         bases=job.bases,
-        count_terms=lambda split, names: tables.reduce(partial(count_terms, roles, split, names)),
+        count_terms=lambda split, names: tables.reduce(partial(count_terms, roles, subwords, split, names)),
         embedding_size=pretrained.size if pretrained else None,
     )
     settings = Settings(reference=reference, base=dict(job.bases), columns=roles.by_option())
@@ -210,7 +211,7 @@ def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
     names = [term.name for term in encoder.terms]
     scorer = partial(HeldOut.of, model.metadata.rule)
     classes = len(model.metadata.classes)
-    return fit_rows(chunks, classes, encoder.scaled, job.settings, report, names, scorer, encoder.texts)
+    return fit_rows(chunks, classes, encoder.scaled, job.settings, report, names, scorer, text_terms(encoder))
 
 
 def describe(job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut]) -> Metadata:

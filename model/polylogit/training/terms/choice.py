@@ -19,7 +19,7 @@ from polylogit.merging import merge
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows, one_blas_thread
 from polylogit.table import Array, Table
-from polylogit.training.encoding import Encoding
+from polylogit.training.encoding import Encoding, text_terms
 from polylogit.training.held_out import HeldOut
 from polylogit.training.survey import Summary
 from polylogit.training.terms.candidates import Proposer
@@ -84,7 +84,7 @@ class TermChooser:
         proposer = Proposer({column.name: column for column in columns}, encoder, cuts)
         notes = limit_notes(proposer, self.settings.terms == "auto")
         if not proposer.curves() and (self.settings.terms == "curves" or len(cuts) < 2):
-            return None, [*notes, NO_CURVE]
+            return None, notes if encoder.schema.texts and not cuts else [*notes, NO_CURVE]
         with one_blas_thread():
             chosen = self._validate_and_choose(proposer, sample, folds)
         if chosen is None:
@@ -98,7 +98,10 @@ class TermChooser:
         if chosen.held_out is None or len(sample) >= ONE_FOLD_ROWS:
             return False
         rows = LocalRows.of([sample.linear])
-        linear = fit_rows(rows, self.classes, self.encoding.encoder.scaled, self.settings).validation
+        encoder = self.encoding.encoder
+        linear = fit_rows(
+            rows, self.classes, encoder.scaled, self.settings, texts=text_terms(encoder)
+        ).validation
         return (
             linear is not None
             and linear.log_loss * (1 - LEAST_GAIN) < chosen.held_out.quality.scores.log_loss

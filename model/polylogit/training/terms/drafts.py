@@ -17,6 +17,7 @@ from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows
 from polylogit.table import Array
+from polylogit.training.encoding import text_terms
 from polylogit.training.terms.candidates import Candidate
 from polylogit.transforms.encoder import Encoder
 from polylogit.transforms.grids import Grid
@@ -94,8 +95,11 @@ def linear_draft(encoder: Encoder, scales: Array, rows: Chunk, classes: int, set
     linear = pose(LocalRows.of([rows]), classes, encoder.scaled, settings)
     start = linear.start()
     blocks = [Block("intercept", np.zeros(1, np.intp), as_basis(np.ones((1, 1))), 0, start[:1], fixed=True)]
+    texts = {encoder.dense_width + text.start: text for text in text_terms(encoder)}
     for family, places in _groups(encoder):
-        basis = _basis(places, scales[places], linear, rows)
+        basis = (
+            texts[places[0]].basis() if family == "words" else _basis(places, scales[places], linear, rows)
+        )
         theta = start[1 + places]
         blocks.append(Block(family, 1 + places, basis, FIRST_PENALTY, theta, fixed=family == "words"))
     return Draft(blocks, len(encoder.terms), _redundancy(rows, classes))

@@ -14,11 +14,12 @@ from polylogit.fit.linear import Linear
 from polylogit.fit.moments import Moments
 from polylogit.fit.settings import FitSettings
 from polylogit.fit.solver import MOST_ITERATIONS, Report, Solution, unreported
+from polylogit.fit.texts import NewTexts
 from polylogit.machine import cpu_count
 from polylogit.rows import Rows
 from polylogit.rows.local import one_blas_thread
 from polylogit.table import Array, Table
-from polylogit.training.encoding import Encoding, for_cores
+from polylogit.training.encoding import Encoding, for_cores, text_terms
 from polylogit.training.held_out import HeldOut
 from polylogit.training.terms.drafts import Draft
 from polylogit.transforms.numbers import ImputedColumn
@@ -44,7 +45,8 @@ def score_fold(
     objective, solution = _fit(chunks, classes, draft, settings, None, unreported)
     model = objective.model(solution.point.theta.astype(np.float64))
     score = partial(_score, model, objective.moments.class_weights > 0, rule)
-    return tables.map(partial(_part, encoding, folds, fold, True)).reduce(score)
+    as_new = NewTexts.of(text_terms(encoding.encoder), chunks)
+    return tables.map(partial(_part, encoding, folds, fold, True)).map(as_new).reduce(score)
 
 
 def _part(encoding: Encoding, folds: Folds, fold: int, held_out: bool, table: Table) -> Chunk:
