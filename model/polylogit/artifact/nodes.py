@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 import onnx
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
-from polylogit.transforms.lowering.builder import GraphBuilder, Node, Value
+from polylogit.transforms.lowering.builder import Body, GraphBuilder, Node, Value
 
 ML_DOMAIN = "ai.onnx.ml"  # of LabelEncoder
 
@@ -26,5 +26,16 @@ def _node(node: Node) -> onnx.NodeProto:
     attributes = dict(node.attributes)
     if node.op == "Cast":
         attributes["to"] = helper.np_dtype_to_tensor_dtype(attributes["to"])
+    if node.op == "Loop":
+        attributes["body"] = _graph(attributes["body"])
     domain = ML_DOMAIN if node.op == "LabelEncoder" else ""
     return helper.make_node(node.op, node.inputs, node.outputs, domain=domain, **attributes)
+
+
+def _graph(body: Body) -> onnx.GraphProto:
+    types = [(TensorProto.INT64, []), (TensorProto.BOOL, []), (TensorProto.STRING, [None])]
+    inputs = [helper.make_tensor_value_info(name, *own) for name, own in zip(body.inputs, types, strict=True)]
+    outputs = [
+        helper.make_tensor_value_info(name, *own) for name, own in zip(body.outputs, types[1:], strict=True)
+    ]
+    return helper.make_graph(list(map(_node, body.nodes)), "loop", inputs, outputs)

@@ -1,6 +1,6 @@
 """A graph under construction. It is plain data, so that loading a model never imports the onnx package."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +28,14 @@ class Node(NamedTuple):
     attributes: dict[str, Any]
 
 
+class Body(NamedTuple):
+    """Of a Loop over a list of strings."""
+
+    nodes: list[Node]
+    inputs: tuple[Value, Value, Value]  # the round's number, whether to go on, and the strings
+    outputs: tuple[Value, Value]  # the last two again
+
+
 class GraphBuilder:
     """`fields` are the graph's inputs. Numbers come in as `dtype`, and terms go out as it."""
 
@@ -53,6 +61,22 @@ class GraphBuilder:
         outputs = [f"{self.prefix}{op}_{len(self.nodes)}_{at}" for at in range(count)]
         self.nodes.append(Node(op, inputs, outputs, attributes))
         return outputs
+
+    def repeat(
+        self, step: Callable[[Value], Value], strings: Value, goes_on: Callable[[Value], Value]
+    ) -> Value:
+        """`step` applied to a list of strings for as long as it `goes_on`."""
+        starts = goes_on(strings)
+        outer_nodes = self.nodes
+        outer_prefix = self.prefix
+        self.nodes = []
+        self.prefix += f"loop_{len(outer_nodes)}/"
+        inputs = self.prefix + "round", self.prefix + "goes_on", self.prefix + "strings"
+        after = step(inputs[-1])
+        body = Body(self.nodes, inputs, (goes_on(after), after))
+        self.nodes = outer_nodes
+        self.prefix = outer_prefix
+        return self.op("Loop", "", starts, strings, body=body)
 
     def constant(self, value: Any) -> Value:
         array = np.asarray(value)
