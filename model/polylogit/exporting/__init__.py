@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from polylogit.errors import PolylogitError
 from polylogit.exporting.check import check
 from polylogit.exporting.graph import Port, build
+from polylogit.exporting.texts import left_out, with_graph_texts
 from polylogit.runtime.predictor import Predictor
 
 
@@ -21,8 +22,9 @@ class Exported:
 def export(predictor: Predictor) -> tuple[bytes, Exported]:
     """The file's content, checked against the model."""
     try:
-        graph = build(predictor)
-        check(graph, predictor)
+        held = with_graph_texts(predictor)
+        graph = build(held)
+        check(graph, held)
     except PolylogitError as error:
         raise PolylogitError(
             "This model cannot be exported: ",
@@ -31,4 +33,6 @@ def export(predictor: Predictor) -> tuple[bytes, Exported]:
             code="not_exportable",
             column=error.column,
         ) from None
-    return graph.content, Exported(graph.inputs, graph.outputs, graph.opset, graph.lacks)
+    return graph.content, Exported(
+        graph.inputs, graph.outputs, graph.opset, [*graph.lacks, *left_out(predictor)]
+    )

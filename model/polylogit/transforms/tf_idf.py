@@ -16,6 +16,7 @@ from polylogit.schema.schema import Schema
 from polylogit.table import Array, Sparse
 from polylogit.transforms.base import BaseColumn, Term
 from polylogit.transforms.lowering.builder import Entries, GraphBuilder
+from polylogit.transforms.lowering.graph_words import GraphWords, choose_marks
 from polylogit.transforms.lowering.tokens import term_counts
 from polylogit.transforms.subwords import GramReader, Subwords
 from polylogit.transforms.vocabulary import Vocabulary
@@ -30,6 +31,7 @@ class Text(BaseColumn):
     idf: list[float] = []
     folds_i: bool = False  # whether İ, I, ı and i are one letter. In formats 1 to 4 they are not
     subwords: Subwords | None = None
+    graph_marks: str | None = None  # in an exported file, the characters at which its graph splits
 
     @property
     def sparse(self) -> bool:
@@ -45,7 +47,19 @@ class Text(BaseColumn):
 
     @cached_property
     def counter(self) -> Vocabulary:
-        return Vocabulary(self.vocabulary, partial(all_words, folds_i=self.folds_i))
+        if self.graph_marks is None:
+            return Vocabulary(self.vocabulary, partial(all_words, folds_i=self.folds_i))
+        return Vocabulary(self.vocabulary, self.graph_words.all_words)
+
+    @cached_property
+    def graph_words(self) -> GraphWords:
+        assert self.graph_marks is not None
+        return GraphWords(self.vocabulary, self.graph_marks, self.folds_i)
+
+    def for_graph(self) -> "Text":
+        """As an exported file holds it. No graph can read a word by its parts."""
+        marks = choose_marks(self.name, self.vocabulary)
+        return Text.model_validate(self.model_dump() | {"subwords": None, "graph_marks": marks})
 
     def field(self) -> TextField:
         example = " ".join(self.common_values(20)[:6])
@@ -156,7 +170,8 @@ class TfIdf:
         return Sparse(counts.indptr, counts.indices, weights / lengths[owners])
 
     def lower(self, graph: GraphBuilder) -> Entries:
-        indices, counts = term_counts(graph, self._field, self.column.vocabulary, self.column.folds_i)
+        """Of a column that is `for_graph`."""
+        indices, counts = term_counts(graph, self._field, self.column.vocabulary, self.column.graph_words)
         logs = graph.op("Log", graph.op("Max", graph.cast(counts, np.float64), 1.0))
         weights = graph.op("Mul", graph.op("Add", logs, 1.0), graph.op("Gather", self._idf, indices))
         weights = graph.op("Where", graph.op("Greater", counts, 0), weights, 0.0)

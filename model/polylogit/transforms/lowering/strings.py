@@ -7,7 +7,7 @@ from polylogit.transforms.lowering.builder import GraphBuilder, Value
 
 END = "\x01"  # marks the end of a cell, since the operators mishandle empty strings
 MOST_TRAILING_SPACES = 63
-MAX_REPLACEMENTS = 15  # in one cell. It is one below a power of two, since pieces are joined in pairs
+LAST = 2**63 - 1  # as the end of a slice
 _OTHER_SPACES = "\n\r\t\u00a0"  # one of each is trimmed from the very end
 
 
@@ -38,20 +38,26 @@ def cut(graph: GraphBuilder, cells: Value, mark: str) -> tuple[Value, Value]:
     return graph.op("Gather", pieces, 0, axis=1), graph.op("Gather", pieces, 1, axis=1)
 
 
-def replaced(graph: GraphBuilder, cells: Value, old: str, new: str) -> Value:
-    """Each cell with `new` for `old`, up to MAX_REPLACEMENTS times."""
-    count = MAX_REPLACEMENTS + 1
-    # The spare cell has the most pieces, so that every cell is padded to that many.
-    cells = with_spare(graph, cells, old.join("a" * count))
-    pieces, counts = graph.multiple("StringSplit", 2, cells, delimiter=old, maxsplit=MAX_REPLACEMENTS)
-    is_followed = graph.op("Less", range(1, count + 1), graph.column(counts))
-    pieces = graph.op("Where", is_followed, joined(graph, pieces, new), pieces)
-    while count > 1:
-        firsts = graph.op("Gather", pieces, range(0, count, 2), axis=1)
-        seconds = graph.op("Gather", pieces, range(1, count, 2), axis=1)
-        pieces = graph.op("StringConcat", firsts, seconds)
-        count //= 2
-    return without_spare(graph, graph.op("Gather", pieces, 0, axis=1))
+def split(graph: GraphBuilder, cell: Value, mark: str) -> Value:
+    """One string [1] as its pieces [P]."""
+    pieces, _ = graph.multiple("StringSplit", 2, cell, delimiter=mark)
+    return graph.op("Reshape", pieces, [-1])
+
+
+def join(graph: GraphBuilder, pieces: Value, separator: str) -> Value:
+    """Pieces [P] as one string [1]. No operator does so, but joining neighbours takes only log P rounds."""
+
+    def are_several(pieces: Value) -> Value:
+        return graph.op("Greater", graph.op("Size", pieces), 1)
+
+    def in_pairs(pieces: Value) -> Value:
+        firsts = graph.op("Slice", pieces, [0], [-1], [0], [2])
+        seconds = graph.op("Slice", pieces, [1], [LAST], [0], [2])
+        odd = graph.op("Slice", pieces, graph.op("Mul", graph.op("Shape", seconds), 2), [LAST])
+        pairs = graph.op("StringConcat", joined(graph, firsts, separator), seconds)
+        return graph.op("Concat", pairs, odd, axis=0)
+
+    return graph.repeat(in_pairs, pieces, are_several)
 
 
 def trimmed(graph: GraphBuilder, cells: Value) -> Value:
