@@ -177,13 +177,10 @@ class Explainer:
         # Each term gives half to its first word and half to its last, which for a single word is itself.
         parts = [(sparse.rows[is_word], owners[terms], terms, halves) for owners in self._owners]
         for start, text in self._by_grams:
-            _, unknown = text.read(rows)
-            if unknown is not None:
-                features = np.array(
-                    [self._place(text.feature(word.decode()), new_words) for word in unknown.words]
-                )
-                texts, words, grams, values = unknown.entries()
-                parts.append((texts, features[words], self._dense_width + start + grams, values))
+            unknown, grams = text.unknown_words(rows)
+            names = [text.feature(word.decode()) for word in unknown]
+            features = np.array([self._place(name, new_words) for name in names], np.intp)[grams.words]
+            parts.append((grams.rows, features, self._dense_width + start + grams.terms, grams.values))
         return _WordEntries(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _place(self, word: str, new_words: dict[str, int]) -> int:

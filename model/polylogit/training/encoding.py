@@ -103,7 +103,7 @@ def as_matrix(entries: Sparse, width: int) -> Any:
 def text_terms(encoder: Encoder) -> list[TextTerms]:
     """Its texts, as a fit takes them."""
     return [
-        TextTerms(start, as_matrix(text.word_grams(), text.width)[:, len(text.column.vocabulary) :])
+        TextTerms(start, as_matrix(text.word_grams(), len(text.column.grams)))
         for start, text in encoder.texts
     ]
 

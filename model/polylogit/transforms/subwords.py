@@ -7,9 +7,10 @@ grams only the words that its vocabulary lacks.
 Saved models depend on these rules, so a change to them needs a marker on `Subwords`.
 """
 
-from array import array
+import math
+import struct
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import accumulate
 from typing import Annotated, Self
 
 import numpy as np
@@ -21,6 +22,9 @@ from polylogit.table import Sparse
 LENGTH = 2.0  # of a word's grams together, where the word's own term has 1
 MAX_CHARACTERS = 32  # a longer word is a code or a hash, and has no grams
 MAX_CACHED_WORDS = 2**14
+
+_ENTRY = struct.Struct("=id")  # a gram's place and value, as they are cached
+_ENTRIES = np.dtype([("place", "i4"), ("value", "f8")])
 
 Idf = Annotated[float, Field(ge=1, le=LARGEST)]
 
@@ -55,28 +59,26 @@ class GramReader:
 
     def __init__(self, subwords: Subwords) -> None:
         self._places = {gram: place for place, gram in enumerate(subwords.grams)}
-        self._idf = np.array(subwords.idf)
+        self._idf = subwords.idf
         # A dict, since encoders are pickled and `lru_cache` cannot be.
         self._cache: dict[bytes, bytes] = {}
 
     def read(self, words: Sequence[bytes]) -> Sparse:
         """[words, grams], of words in UTF-8."""
-        packed = [self._cache.get(word) or self._look_up(word) for word in words]
-        places = np.frombuffer(b"".join(packed), np.intc)
-        sizes = np.fromiter(map(len, packed), np.int64, len(packed)) // places.itemsize
-        is_known = places >= 0
-        owners = np.arange(len(words)).repeat(sizes)[is_known]
-        places = places[is_known]
-        idf = self._idf[places]
-        shares = np.bincount(owners)[owners] / sizes[owners]
-        squares = np.bincount(owners, idf * idf)[owners]
-        return Sparse.of(len(words), owners, places, LENGTH * idf * np.sqrt(shares / squares))
+        packed = [self._cache.get(word) or self._read_word(word) for word in words]
+        entries = np.frombuffer(b"".join(packed), _ENTRIES)
+        starts = np.fromiter(accumulate(map(len, packed), initial=0), np.int64) // _ENTRY.size
+        return Sparse(starts, entries["place"].astype(np.int64), entries["value"].copy())
 
-    def _look_up(self, word: bytes) -> bytes:
-        """The place of each of its grams, or -1, as C's ints."""
-        packed = array("i", map(self._places.get, grams(word.decode()), repeat(-1))).tobytes()
-        if packed:
-            if len(self._cache) >= MAX_CACHED_WORDS:
-                self._cache.clear()
-            self._cache[word] = packed
+    def _read_word(self, word: bytes) -> bytes:
+        every = grams(word.decode())
+        places = [self._places[gram] for gram in every if gram in self._places]
+        if not places:
+            return b""
+        idf = [self._idf[place] for place in places]
+        scale = LENGTH * math.sqrt(len(places) / len(every)) / math.hypot(*idf)
+        packed = b"".join(map(_ENTRY.pack, places, [each * scale for each in idf]))
+        if len(self._cache) >= MAX_CACHED_WORDS:
+            self._cache.clear()
+        self._cache[word] = packed
         return packed

@@ -79,20 +79,13 @@ class Text(BaseColumn):
         return [term for term in self.vocabulary[: 5 * most] if " " not in term][:most]
 
 
-class UnknownWords(NamedTuple):
-    """Those of some texts that are read by their grams."""
+class GramEntries(NamedTuple):
+    """In row `rows[i]`, the unknown word `words[i]` gives the term `terms[i]` the value `values[i]`."""
 
-    words: list[bytes]
-    values: Sparse  # [texts, words]
-    grams: Sparse  # [words, the column's terms]
-
-    def entries(self) -> tuple[Array, Array, Array, Array]:
-        """For each gram of each word in each text: the text, the word, the term and its value."""
-        words = self.values.indices
-        sizes = self.grams.lengths[words]
-        places = np.arange(sizes.sum()) + (self.grams.indptr[words] - sizes.cumsum() + sizes).repeat(sizes)
-        values = self.values.values.repeat(sizes) * self.grams.values[places]
-        return self.values.rows.repeat(sizes), words.repeat(sizes), self.grams.indices[places], values
+    rows: Array
+    words: Array
+    terms: Array
+    values: Array
 
 
 class TfIdf:
@@ -125,48 +118,53 @@ class TfIdf:
         return f"{self.column.name}={word}"
 
     def word_grams(self) -> Sparse:
-        """[the vocabulary, the column's terms]: what training folds into each word. A pair has no grams."""
-        return self._grams_of([b"" if " " in term else term.encode() for term in self.column.vocabulary])
+        """[the vocabulary, the grams]: what training folds into each word. A pair has none."""
+        vocabulary = self.column.vocabulary
+        if self._gram_reader is None:
+            return Sparse(np.zeros(len(vocabulary) + 1, np.int64), np.empty(0, np.int64), np.empty(0))
+        return self._gram_reader.read([b"" if " " in term else term.encode() for term in vocabulary])
 
     def apply(self, rows: Bound) -> Sparse:
-        known, unknown = self.read(rows)
-        if unknown is None:
-            return known
-        texts, _, terms, values = unknown.entries()
-        # Two words of a text may share a gram.
-        keys = np.append(known.rows * self.width + known.indices, texts * self.width + terms)
-        keys, places = np.unique(keys, return_inverse=True)
-        sums = np.bincount(places, np.append(known.values, values))
-        return Sparse.of(len(rows), *np.divmod(keys, self.width), sums)
-
-    def read(self, rows: Bound) -> tuple[Sparse, UnknownWords | None]:
-        """The vocabulary's terms, and any words that are read by their grams."""
         texts = rows.texts(self._place)
         if self._gram_reader is None:
-            return self._weighted(self._counter.count(texts)), None
-        counts, words = self._counter.count_all(texts)
-        if not words:
-            return self._weighted(counts), None
-        grams = self._grams_of(words)
-        is_read = np.append(True, grams.lengths > 0)[np.maximum(counts.indices + 1 - self._known, 0)]
-        weighted = self._weighted(_entries(counts, is_read))
-        is_known = weighted.indices < self._known
-        known = _entries(weighted, is_known)
-        if is_known.all():
-            return known, None
-        return known, UnknownWords(words, _entries(weighted, ~is_known, -self._known), grams)
+            return self._weighted(self._counter.count(texts))
+        counts, unknown = self._counter.count_all(texts)
+        if not unknown:
+            return self._weighted(counts)
+        weighted, grams = self._with_grams(counts, unknown)
+        is_known = counts.indices < self._known
+        keys = (counts.rows * self.width + counts.indices)[is_known]
+        keys = np.concatenate([keys, grams.rows * self.width + grams.terms])
+        values = np.concatenate([weighted.values[is_known], grams.values])
+        keys, places = np.unique(keys, return_inverse=True)  # two words of a text may share a gram
+        return Sparse.of(len(texts), *np.divmod(keys, self.width), np.bincount(places, values))
 
-    def _grams_of(self, words: Sequence[bytes]) -> Sparse:
-        if self._gram_reader is None:
-            return Sparse.of(len(words), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
-        grams = self._gram_reader.read(words)
-        return Sparse(grams.indptr, grams.indices + self._known, grams.values)
+    def unknown_words(self, rows: Bound) -> tuple[list[bytes], GramEntries]:
+        """Of a column with subwords: those in the rows, and what each adds to `apply`."""
+        counts, unknown = self._counter.count_all(rows.texts(self._place))
+        return unknown, self._with_grams(counts, unknown)[1]
 
-    def _weighted(self, counts: Sparse) -> Sparse:
-        """Every unknown word takes the last idf."""
+    def _with_grams(self, counts: Sparse, unknown: list[bytes]) -> tuple[Sparse, GramEntries]:
+        assert self._gram_reader is not None
+        grams = self._gram_reader.read(unknown)
+        entries = (counts.indices >= self._known).nonzero()[0]
+        words = counts.indices[entries] - self._known
+        sizes = grams.lengths[words]
+        weighted = self._weighted(counts, left_out=entries[sizes == 0])
+
+        places = np.arange(sizes.sum()) + (grams.indptr[words + 1] - sizes.cumsum()).repeat(sizes)
+        entries = entries.repeat(sizes)
+        values = weighted.values[entries] * grams.values[places]
+        terms = self._known + grams.indices[places]
+        return weighted, GramEntries(counts.rows[entries], words.repeat(sizes), terms, values)
+
+    def _weighted(self, counts: Sparse, left_out: Array | None = None) -> Sparse:
+        """Every unknown word takes the last idf, but for the entries that are `left_out`."""
         weights = (1 + np.log(counts.values)) * self._idf.take(counts.indices, mode="clip")
+        if left_out is not None:
+            weights[left_out] = 0
         owners = counts.rows
-        lengths = np.sqrt(np.bincount(owners, weights * weights))
+        lengths = np.maximum(np.sqrt(np.bincount(owners, weights * weights)), _TINY)
         return Sparse(counts.indptr, counts.indices, weights / lengths[owners])
 
     def lower(self, graph: GraphBuilder) -> Entries:
@@ -177,9 +175,3 @@ class TfIdf:
         weights = graph.op("Where", graph.op("Greater", counts, 0), weights, 0.0)
         lengths = graph.op("Sqrt", graph.op("ReduceSum", graph.op("Mul", weights, weights), [1]))
         return Entries(indices, graph.cast(graph.op("Div", weights, graph.op("Max", lengths, _TINY))))
-
-
-def _entries(matrix: Sparse, mask: Array, shift: int = 0) -> Sparse:
-    """With only those in the mask, and their indices shifted."""
-    starts = mask.nonzero()[0].searchsorted(matrix.indptr)
-    return Sparse(starts, matrix.indices[mask] + shift, matrix.values[mask])
