@@ -11,7 +11,7 @@ Sparse terms cannot be centred in the rows, so each overlaps the intercept. Thei
 about each class's own `means`, which weigh the rows by their curvature.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from operator import iadd
@@ -22,7 +22,6 @@ import numpy as np
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.linear import Linear
 from polylogit.fit.objective import Objective, Point
-from polylogit.fit.texts import Tie
 
 # Rows to draw for each term of a class's block. More would save fewer passes than they cost.
 SAMPLE = 4
@@ -88,8 +87,6 @@ class Curvature:
     """[terms without a matrix, C]"""
     means: Array | None = None
     """[the last terms, C], about which their diagonal is taken."""
-    ties: Sequence[tuple[Tie, float]] = ()
-    """Each with its terms' ridge. The diagonal leaves out what a tie adds."""
 
     @classmethod
     def at(cls, objective: Objective, point: Point, layout: Layout, seed: int) -> "Curvature":
@@ -113,9 +110,8 @@ class Curvature:
         diagonal += ridge[layout.terms :, None]
         # Where a class's probabilities have saturated, Newton's step would be astronomical.
         floor = np.abs(point.gradient) * (objective.spread[:, None] / LONGEST_STEP).astype(theta.dtype)
-        ties = [(tie, float(ridge[tie.grams.start])) for tie in objective.ties]
         np.maximum(diagonal, floor[layout.terms :], out=diagonal)
-        curvature = cls(layout, theta.shape[1], matrices, diagonal, means, ties)
+        curvature = cls(layout, theta.shape[1], matrices, diagonal, means)
         for matrix, least in zip(matrices, curvature.split(floor), strict=True):
             np.fill_diagonal(
                 matrix, np.maximum(matrix.diagonal(), least if least.ndim == 1 else least.max(axis=1))

@@ -17,7 +17,8 @@ from polylogit.fit.objective import Objective, Point
 from polylogit.fit.preconditioner import Preconditioner
 
 MEMORY_BYTES = 2**26
-MOST_PAIRS = 30
+MIN_PAIRS, MAX_PAIRS = 3, 30
+ROW_CELLS = 10  # a row's softmax costs a pass about as much as this many of its values
 MOST_ROUNDS = 8
 
 
@@ -46,7 +47,10 @@ class QuasiNewton:
 
     def __init__(self, objective: Objective, theta: Array) -> None:
         self._objective = objective
-        size = int(np.clip(MEMORY_BYTES // (2 * theta.nbytes), 3, MOST_PAIRS))
+        # A pair costs a few sweeps of θ on every step. With more terms than rows that soon outweighs a pass.
+        moments = objective.moments
+        worthwhile = (moments.cells + ROW_CELLS * moments.rows) // (2 * len(theta))
+        size = int(np.clip(min(worthwhile, MEMORY_BYTES // (2 * theta.nbytes)), MIN_PAIRS, MAX_PAIRS))
         self._pairs: deque[Pair] = deque(maxlen=size)
         self._damping = 0.0 if objective.lasso is None else 1e-2
         self._scale = 1.0
@@ -60,8 +64,9 @@ class QuasiNewton:
             self._free = self._free.repeat(curvature.columns, axis=1)
             held = curvature.layout.terms if objective.zero_sum else 1
             self._free[:held, objective.moments.class_weights.argmax()] = False
+        ties = [(tie, float(objective.ridge[tie.grams.start])) for tie in objective.ties]
         # An L1 term changes which entries are free on every step, so it starts with none.
-        self.preconditioner = Preconditioner(curvature, self._free & (objective.lasso is None))
+        self.preconditioner = Preconditioner(curvature, self._free & (objective.lasso is None), ties=ties)
         while len(self._pairs) > keep:
             self._pairs.popleft()
         self._scale = 1.0

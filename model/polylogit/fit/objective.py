@@ -70,11 +70,12 @@ class Objective:
     def _centres_sparse_terms(self) -> bool:
         terms = len(self.moments.means)
         is_worth_it = terms <= ALWAYS_WORTH_TERMS or terms**3 <= CUBED_TERMS_PER_CELL * self.moments.cells
-        return terms <= FEW_TERMS and not self.ties and (is_worth_it or self.settings.alpha == 0)
+        has_grams = any(text.grams.nnz for text in self.texts)
+        return terms <= FEW_TERMS and not has_grams and (is_worth_it or self.settings.alpha == 0)
 
     @cached_property
     def ties(self) -> list[Tie]:
-        return [text.tie(1 + self.moments.dense_terms) for text in self.texts if text.grams.nnz]
+        return [text.tie(1 + self.moments.dense_terms + text.start) for text in self.texts if text.grams.nnz]
 
     @cached_property
     def spread(self) -> Array:
@@ -138,14 +139,19 @@ class Objective:
     def model(self, theta: Array) -> Linear:
         return Linear(theta, self.centre, self.far)
 
+    def pull(self, theta: Array) -> Array:
+        """The L2 term's gradient, in θ's dtype. The term itself is θ · pull / 2."""
+        ridge = self.ridge.astype(theta.dtype)[:, None]
+        pull: Array = theta * ridge
+        for tie in self.ties:
+            on_words = (theta[tie.words] - tie.matrix @ theta[tie.grams]) * ridge[tie.words]
+            pull[tie.words] = on_words
+            pull[tie.grams] -= tie.transposed @ on_words
+        return pull
+
     def at(self, theta: Array) -> Point:
         """One pass over the rows, in θ's dtype."""
-        ridge = self.ridge.astype(theta.dtype)[:, None]
-        gradient = theta * ridge
-        for tie in self.ties:
-            pull = (theta[tie.words] - tie.matrix @ theta[tie.grams]) * ridge[tie.words]
-            gradient[tie.words] = pull
-            gradient[tie.grams] -= tie.transposed @ pull
+        gradient = self.pull(theta)
         penalty = np.einsum("tc,tc->t", gradient, theta).sum(dtype=np.float64) / 2
         if self.lasso is not None:
             penalty += self.lasso @ np.abs(theta).sum(axis=1)

@@ -4,25 +4,31 @@ Two steps of block elimination stand around the matrices and the diagonal: of th
 terms, and of the words from their grams. On texts each saves a third of the iterations or more.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.linalg import cho_solve, get_blas_funcs, get_lapack_funcs
 
 from polylogit.fit.chunk import Array
 from polylogit.fit.curvature import Curvature
+from polylogit.fit.texts import Tie
 
 # Added to a unit diagonal, so that collinear terms leave it positive definite.
 LEAST_DAMPING = {"float32": 1e-6, "float64": 1e-14}
 
 
 class Preconditioner:
-    def __init__(self, curvature: Curvature, free: Array, damping: float = 0.0) -> None:
+    def __init__(
+        self, curvature: Curvature, free: Array, damping: float = 0.0, ties: Sequence[tuple[Tie, float]] = ()
+    ) -> None:
+        """Each of the `ties` comes with its terms' ridge. The curvature leaves out what they add."""
         self._curvature = curvature
         diagonal = curvature.diagonal
         terms = curvature.layout.terms
         self._ties = []
-        if curvature.ties:
+        if ties:
             diagonal = diagonal.copy()
-        for tie, ridge in curvature.ties:
+        for tie, ridge in ties:
             # How far a word follows its grams: wholly where no row holds it back.
             following = ridge / diagonal[tie.words - terms]
             grams = slice(tie.grams.start - terms, tie.grams.stop - terms)

@@ -38,16 +38,13 @@ class TextTerms:
     def parts(self) -> slice:
         return slice(self.words.stop, self.words.stop + self.grams.shape[1])
 
-    def basis(self) -> Any:
-        """Tᵀ of a `Block` whose θ is the own parts, and then the grams' weights."""
-        words, grams = map(sparse.eye_array, self.grams.shape)
-        return sparse.block_array([[words, None], [self.grams.T, grams]], format="csr")
-
     def tie(self, first: int) -> "Tie":
-        """For a θ whose sparse terms begin at the row `first`."""
+        """For a θ in which its terms begin at the row `first`."""
         words = np.flatnonzero(np.diff(self.grams.indptr))
-        grams = slice(first + self.parts.start, first + self.parts.stop)
-        return Tie(first + self.start + words, grams, self.grams[words].astype(np.float32))
+        count, grams = self.grams.shape
+        return Tie(
+            first + words, slice(first + count, first + count + grams), self.grams[words].astype(np.float32)
+        )
 
 
 @dataclass(frozen=True, eq=False)
