@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from polylogit.fit.objective import Objective, Point, add_data_term
 from polylogit.fit.problem import balanced
 from polylogit.fit.settings import FitSettings
 from polylogit.fit.solver import Report, Solution, descend, unreported
+from polylogit.fit.texts import Tie
 from polylogit.metrics.effective import effective_rows, norm
 from polylogit.rows import Rows
 
@@ -63,6 +65,12 @@ class BlockObjective(Objective):
         return np.asarray(penalties / self.size)
 
     @cached_property
+    def ties(self) -> list[Tie]:
+        firsts = accumulate((len(block.theta) for block in self.blocks), initial=0)
+        texts = zip((block.text for block in self.blocks), firsts, strict=False)
+        return [text.tie(first) for text, first in texts if text and text.grams.nnz]
+
+    @cached_property
     def basis(self) -> Any:
         """Tᵀ of all the blocks, as one CSR matrix [directions, 1 + D]."""
         values = np.concatenate([block.basis.data for block in self.blocks])
@@ -89,7 +97,7 @@ class BlockObjective(Objective):
     def at(self, theta: Array) -> Point:
         slopes = np.zeros((self.basis.shape[1], theta.shape[1]))
         loss = add_data_term(self.rows, self.model(theta), self.moments.weight, slopes)
-        pull = theta * self.ridge[:, None]
+        pull = self.pull(theta)
         gradient = (self.basis @ slopes + pull).astype(theta.dtype, copy=False)
         return Point(theta, loss + float(np.vdot(pull, theta)) / 2, loss, gradient)
 

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from polylogit.fit.chunk import Array
+from polylogit.fit.texts import TextTerms
 
 PENALTIES = np.logspace(-2, 4.5, 14)  # those that `gains` tries
 NO_CURVATURE = 1e-6  # what is left of a constant by rounding is less
@@ -34,6 +35,8 @@ class Block:
     """[directions, 1]: the curvature along each, as a share of what its terms' own curvatures add up to."""
     fixed: bool = False
     """Whether `update_penalties` leaves its penalty alone."""
+    text: TextTerms | None = None
+    """Of a text's block, whose penalty ties its words to their grams. Its T is the identity."""
 
 
 def whiten(root: Array, curvature: Array, least: float = -np.inf) -> Array:

@@ -97,11 +97,10 @@ def linear_draft(encoder: Encoder, scales: Array, rows: Chunk, classes: int, set
     blocks = [Block("intercept", np.zeros(1, np.intp), as_basis(np.ones((1, 1))), 0, start[:1], fixed=True)]
     texts = {encoder.dense_width + text.start: text for text in text_terms(encoder)}
     for family, places in _groups(encoder):
-        basis = (
-            texts[places[0]].basis() if family == "words" else _basis(places, scales[places], linear, rows)
-        )
+        basis = _basis(places, scales[places], linear, rows)
         theta = start[1 + places]
-        blocks.append(Block(family, 1 + places, basis, FIRST_PENALTY, theta, fixed=family == "words"))
+        text = texts.get(places[0])
+        blocks.append(Block(family, 1 + places, basis, FIRST_PENALTY, theta, fixed=bool(text), text=text))
     return Draft(blocks, len(encoder.terms), _redundancy(rows, classes))
 
 
