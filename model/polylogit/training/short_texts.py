@@ -1,0 +1,192 @@
+"""Which columns of short strings, such as job titles or payees, are better read as text than as categories.
+
+Linear models with and without the change are validated on a sample of the rows. The figures that training
+reports later must not be flattered by the choice. So where one fold is held out, its rows are not in the
+sample. Where every fold is, the change must win without each one's rows in turn.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from polylogit.artifact.metadata import Metadata
+from polylogit.errors import quoted
+from polylogit.fit.chunk import Chunk, Key, draw_rows
+from polylogit.fit.folds import LARGE, Folds, plan_folds
+from polylogit.fit.problem import pose
+from polylogit.fit.settings import FitSettings
+from polylogit.fit.validation import Validation
+from polylogit.metrics.scores import LEAST_PROBABILITY
+from polylogit.rows import Rows
+from polylogit.rows.local import LocalRows, one_blas_thread
+from polylogit.table import Array, Table
+from polylogit.training.columns import IDENTIFIER, MAX_VOCABULARY, MAX_WEIGHTS
+from polylogit.training.encoding import Encoding, text_terms
+from polylogit.training.kinds import ID_NAME
+from polylogit.training.survey import Levels, Survey
+from polylogit.training.vocabulary import count_terms, text_column
+from polylogit.transforms import words
+from polylogit.transforms.columns import Column
+from polylogit.transforms.one_hot import Categorical
+
+MIN_LEVELS = 20
+# Words help only with levels that have too few rows of their own, so those must hold a share of the rows.
+FEW_ROWS, MIN_FEW_SHARE = 20, 0.05
+MIN_SHARING = 0.25  # the share of the values that have a word in common with another
+MIN_IDENTIFIER_WORDS = 1.5  # a value. A file's name or a URL has one, and may well spell out the label
+MAX_COLUMNS = 8  # each costs a validation
+MAX_SAMPLE_CELLS = 2**22
+MIN_GAIN = 0.002  # as a share of the log loss
+
+_LETTERS = re.compile(r"[a-z]{3,}|[^\W\d_a-z][^\W\d_]*")
+
+
+class _Losses(NamedTuple):
+    """Of the rows that one fold holds out."""
+
+    values: Array
+    weights: Array
+
+
+@dataclass(frozen=True)
+class TextChooser:
+    tables: Rows[Table]
+    metadata: Metadata
+    encoding: Encoding
+    survey: Survey
+    settings: FitSettings
+    progress: Callable[[str], None]
+
+    @property
+    def classes(self) -> int:
+        return len(self.metadata.classes)
+
+    def choose(self) -> list[Column]:
+        """The model's columns, with a text in place of each that does better as one."""
+        columns = self.metadata.columns
+        names = self._candidates()
+        sample = self._sample() if names else []
+        if not sample:
+            return columns
+        outline = Chunk.join([self.encoding.outline(table) for table in sample])
+        folds = plan_folds(LocalRows.of([outline]), self.classes, self.settings)
+        if not folds.used:
+            return columns
+        losses = None
+        for text in self._as_texts(names):
+            self.progress(f"trying {quoted(text.name)} as text")
+            losses = losses or self._validate(columns, sample, outline, folds)
+            changed = [text if column.name == text.name else column for column in columns]
+            changed_losses = self._validate(changed, sample, outline, folds)
+            if _is_better(changed_losses, losses):
+                columns = changed
+                losses = changed_losses
+        return columns
+
+    def _candidates(self) -> list[str]:
+        """Those of the most levels first."""
+        levels = {}
+        for column in self.metadata.columns:
+            summary = self.survey.columns[column.name]
+            if column.name in self.encoding.roles.chosen or not isinstance(summary, Levels):
+                continue
+            if isinstance(column, Categorical) and _may_be_text(column, summary):
+                levels[column.name] = summary.distinct
+        return sorted(levels, key=lambda name: -levels[name])[:MAX_COLUMNS]
+
+    def _as_texts(self, names: list[str]) -> list[Column]:
+        found = self.tables.reduce(partial(count_terms, self.encoding.roles, True, words.terms, names))
+        spare = MAX_WEIGHTS // self.classes - sum(column.width for column in self.metadata.columns)
+        max_terms = min(MAX_VOCABULARY, spare // (2 * len(names)))
+        texts = [text_column(name, found[name], self.survey.size, max_terms, None) for name in names]
+        return [text for text in texts if text.width]
+
+    def _sample(self) -> list[Table]:
+        """Empty where there is no validation."""
+        folds = plan_folds(self.tables.map(self.encoding.outline), self.classes, self.settings)
+        if not folds.used:
+            return []
+        tables = self.tables.map(partial(_open_rows, self.encoding, folds))
+        size = min(LARGE, MAX_SAMPLE_CELLS // (1 + self.encoding.encoder.row_terms))
+        drawn = draw_rows(tables.reduce(_length), size, self.settings.seed)
+        return sorted(tables.reduce(partial(_pick, drawn)), key=lambda table: table.origin.key)
+
+    def _validate(
+        self, columns: Sequence[Column], sample: Sequence[Table], outline: Chunk, folds: Folds
+    ) -> list[_Losses]:
+        encoder = self.metadata.model_copy(update={"columns": columns}).encoder()
+        encoded = Chunk.join([replace(self.encoding, encoder=encoder).chunk(table) for table in sample])
+        rows = LocalRows.of([replace(outline, dense=encoded.dense, sparse=encoded.sparse)])
+        with one_blas_thread():
+            objective = pose(rows, self.classes, encoder.scaled, self.settings, text_terms(encoder))
+            validation = Validation(rows, objective, folds, lambda *_: None)
+            best = validation.search() if self.settings.alpha is None else validation.trial(objective.alpha)
+            return validation.score(best, _losses)
+
+
+def _may_be_text(column: Categorical, summary: Levels) -> bool:
+    if column.base is not None or summary.distinct < MIN_LEVELS:
+        return False
+    if column.ignored == IDENTIFIER:
+        has_words = summary.words >= MIN_IDENTIFIER_WORDS * summary.present
+        return has_words and not ID_NAME.search(column.name) and _share_words(summary.sample)
+    if column.ignored or summary.counts is None:
+        return False
+    counts = summary.counts.values()
+    in_few = sum(count for count in counts if count < FEW_ROWS)
+    return in_few >= MIN_FEW_SHARE * sum(counts) and _share_words(summary.sample)
+
+
+def _share_words(values: Sequence[str]) -> bool:
+    """A word is a run of letters here. One that every value has tells nothing, and nor do those of a hash."""
+    rows = []
+    for value in values:
+        runs = _LETTERS.findall(" ".join(words.words(value)))
+        rows.append(set(runs) if 3 * sum(map(len, runs)) > len(value) else set())
+    counts = Counter(word for row in rows for word in row)
+    shared = {word for word, count in counts.items() if 1 < count < len(rows)}
+    return sum(not shared.isdisjoint(row) for row in rows) >= MIN_SHARING * len(rows)
+
+
+def _open_rows(encoding: Encoding, folds: Folds, table: Table) -> Table:
+    """Those that may have a part in the choice."""
+    table = encoding.roles.counted(table)
+    if len(folds.used) > 1:
+        return table
+    return table.where(~folds.held_out(folds.used[0], encoding.outline(table)))
+
+
+def _length(table: Table) -> dict[Key, int]:
+    return {table.origin.key: len(table)}
+
+
+def _pick(drawn: Mapping[Key, Array], table: Table) -> list[Table]:
+    places = drawn[table.origin.key]
+    mask = np.zeros(len(table), bool)
+    mask[places] = True
+    return [table.where(mask).piece(0, len(places))] if len(places) else []
+
+
+def _losses(probabilities: Array, labels: Array, weights: Array) -> list[_Losses]:
+    own = np.where(labels < 0, 0, probabilities[np.arange(len(labels)), labels])
+    return [_Losses(-np.log(np.maximum(own, LEAST_PROBABILITY)), weights)]
+
+
+def _is_better(new: Sequence[_Losses], old: Sequence[_Losses]) -> bool:
+    """By over a standard error, whichever fold's rows are left out."""
+    folds = np.repeat(np.arange(len(old)), [len(fold.values) for fold in old])
+    losses, weights = map(np.concatenate, zip(*old, strict=True))
+    gains = losses - np.concatenate([fold.values for fold in new])
+    for left_out in range(len(old)):
+        shares = weights * (folds != left_out) if len(old) > 1 else weights
+        shares = shares / shares.sum()
+        gain = shares @ gains
+        error = np.linalg.norm(shares * (gains - gain))
+        if gain - error <= MIN_GAIN * (shares @ losses):
+            return False
+    return True
