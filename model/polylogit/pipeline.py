@@ -125,6 +125,7 @@ def _run(
 ) -> Predictor:
     tables, formats = stages.read(job, site)
     design = stages.design(job, tables, formats, provenance)
+    design = stages.choose_texts(job, tables, design)
     tested = None
     if test is not None:  # checked now, so that a fault in these rows costs no fit
         schema = design.encoding.encoder.schema

@@ -36,6 +36,7 @@ from polylogit.training.importance import rank_features
 from polylogit.training.leaks import leak_warnings
 from polylogit.training.ranges import ranges_of
 from polylogit.training.roles import Roles
+from polylogit.training.short_texts import TextChooser
 from polylogit.training.signals import Baseline, take_baseline
 from polylogit.training.survey import Survey, survey
 from polylogit.training.terms.choice import Chosen, TermChooser
@@ -150,6 +151,18 @@ def design(
         provenance=provenance,
     )
     return Design(metadata, Encoding(roles, metadata.encoder(), finder), found, formats)
+
+
+def choose_texts(job: Job, tables: Rows[Table], model: Design) -> Design:
+    """Read short strings of many levels as text, where that does better. An encoder would embed them."""
+    if job.settings.terms != "auto" or job.embedder:
+        return model
+    chooser = TextChooser(tables, model.metadata, model.encoding, model.survey, job.settings, job.progress)
+    columns = chooser.choose()
+    if columns is model.metadata.columns:
+        return model
+    metadata = model.metadata.model_copy(update={"columns": columns})
+    return replace(model, metadata=metadata, encoding=replace(model.encoding, encoder=metadata.encoder()))
 
 
 def embed(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
