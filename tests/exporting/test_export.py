@@ -212,6 +212,7 @@ def public_tables(shared_data, penguins):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
 def test_public_tables(shared_data, penguins, agree):
     for data, label, test in public_tables(shared_data, penguins):
         agree(train(data, label, alpha=1e-4, folds=0), test)
@@ -227,6 +228,7 @@ print(json.dumps([each.tolist() for each in answers]))
 
 @pytest.mark.skipif("OLD_RUNTIME_PYTHON" not in os.environ, reason="run by `make test-old-runtime`")
 @pytest.mark.parametrize("public", [False, True])
+@pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
 def test_an_old_onnxruntime(request, model, penguins, tmp_path, public):
     cases = [(model, TABLE)]
     if public:

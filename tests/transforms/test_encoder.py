@@ -117,7 +117,8 @@ def test_text_is_scikit_learns_tf_idf():
     frame = customers()
     column = train(frame[["note", "tier"]], "tier", alpha=0.1, folds=0).predictor.metadata.columns[0]
     assert isinstance(column, Text)
-    peer = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+").fit(frame.note)
+    peer = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+", min_df=2)
+    peer.fit(frame.note)
     assert set(column.vocabulary) == set(peer.vocabulary_)
     text = "Cheap cheap trip, number 7 and unknown words"
     entries = encode(encoder_of([column]), [[text]]).sparse

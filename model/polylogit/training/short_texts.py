@@ -74,6 +74,7 @@ class TextChooser:
         if not sample:
             return columns
         outline = Chunk.join([self.encoding.outline(table) for table in sample])
+        outline = replace(outline, time=None)  # the latest rows alone would often be too few to tell
         folds = plan_folds(LocalRows.of([outline]), self.classes, self.settings)
         if not folds.used:
             return columns
