@@ -31,7 +31,7 @@ def original():
 @pytest.fixture(scope="module")
 def path(original, tmp_path_factory):
     path = tmp_path_factory.mktemp("texts") / "model.onnx"
-    assert "An unknown word in 'text', such as a misspelt one, is left out" in "".join(
+    assert "An unknown word in 'text', 'subject', such as a misspelt one, is left out" in "".join(
         original.export(path).lacks
     )
     return path

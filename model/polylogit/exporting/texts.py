@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 from polylogit.artifact.metadata import FORMAT_VERSION, KEY
 from polylogit.artifact.sections import Drift
 from polylogit.artifact.served import open_model
-from polylogit.errors import quoted
+from polylogit.errors import listed
 from polylogit.runtime.predictor import Predictor
 from polylogit.table import Array
 
@@ -39,12 +39,13 @@ def with_graph_texts(predictor: Predictor) -> Predictor:
 
 def left_out(predictor: Predictor) -> list[str]:
     """What `with_graph_texts` takes from the model, for its user."""
+    names = [text.column.name for _, text in predictor.encoder.texts if text.column.subwords]
+    if not names:
+        return []
     return [
-        f"An unknown word in {quoted(text.column.name)}, such as a misspelt one, is left out, also by "
-        f"polylogit. The original model reads it by its {len(text.column.grams):,} subwords, and the "
-        "validation figures are the original's. `polylogit evaluate` gives this file's."
-        for _, text in predictor.encoder.texts
-        if text.column.subwords
+        f"An unknown word in {listed(names)}, such as a misspelt one, is left out, also by polylogit. The "
+        "original model reads it by its subwords, and the validation figures are the original's. "
+        "`polylogit evaluate` gives this file's."
     ]
 
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from polylogit.errors import quoted
 from polylogit.schema.fields import Field
 from polylogit.transforms.lowering import strings
 from polylogit.transforms.lowering.builder import Entries, GraphBuilder, Value
@@ -21,10 +20,9 @@ _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # all that `str
 def term_counts(graph: GraphBuilder, field: Field, vocabulary: Sequence[str], rules: GraphWords) -> Entries:
     """Each row's terms, and as integers how often it has them."""
     graph.lack(
-        f"Text in {quoted(field.name)} is split only at usual punctuation and at the vocabulary's own "
-        "symbols, so a word that touches an unseen emoji is left out. So is one with a ligature or a "
-        "full-width letter, and one that is not ASCII unless it is in lower, upper or title case. "
-        "polylogit reads this file's text in the same way."
+        "Text is split only at usual punctuation and at the vocabulary's own symbols, so a word that touches "
+        "an unseen emoji is left out. So is one with a ligature or a full-width letter, and one that is not "
+        "ASCII unless it is in lower, upper or title case. polylogit reads this file's text in the same way."
     )
     cells = graph.inputs[field.name]
     absent = "|".join(map(re.escape, sorted(field.missing.among_strings)))
