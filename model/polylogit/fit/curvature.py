@@ -7,7 +7,7 @@ The data term's Hessian has a block for each pair of classes, with x̃ = [1, x �
 The centred terms get all of it, the blocks H[k, k], or the mean of those. The other terms get its diagonal.
 Rows are sampled in proportion to their curvature, so those that the model is sure of cost nothing.
 
-Sparse terms cannot be centred in the rows, so each overlaps the intercept. Their diagonal is therefore taken
+A sparse term that has no matrix still overlaps the intercept. The diagonal of such terms is therefore taken
 about each class's own `means`, which weigh the rows by their curvature.
 """
 
@@ -30,6 +30,8 @@ WHOLE_WIDTH, MOST_WHOLE_WIDTH = 700, 2_500
 # No one weight's Newton step may move the logits by more than this, in root mean square.
 LONGEST_STEP = 10
 MOST_CELLS = 2**24
+# A matrix takes terms³ multiplications. For sparse terms a fit seldom wins that back, unless passes are long.
+CUBES_PER_CELL, ALWAYS_WORTH_TERMS = 1_000, 200
 BLOCK_CELLS = 2**21
 # The whole Hessian is taken from every row when that needs no more multiplications than this.
 CHEAP = 2e8
@@ -45,8 +47,15 @@ class Layout:
     """The rows to draw for each matrix."""
 
     @classmethod
-    def suiting(cls, objective: Objective, whole_width: int = WHOLE_WIDTH) -> "Layout":
+    def suiting(cls, objective: Objective, last_resort: bool = False) -> "Layout":
         terms = 1 + len(objective.centre)
+        if (
+            not last_resort
+            and terms > ALWAYS_WORTH_TERMS
+            and terms**3 > CUBES_PER_CELL * objective.moments.cells
+        ):
+            terms = 1 + objective.moments.dense_terms
+        whole_width = MOST_WHOLE_WIDTH if last_resort else WHOLE_WIDTH
         columns = objective.shape[1]
         width = terms * columns
         if width <= whole_width and (columns == 1 or terms == objective.shape[0]):
@@ -86,22 +95,28 @@ class Curvature:
     diagonal: Array
     """[terms without a matrix, C]"""
     means: Array | None = None
-    """[the last terms, C], about which their diagonal is taken."""
+    """[the last terms, C], less θ's own centre. Their diagonal is taken about these."""
 
     @classmethod
     def at(cls, objective: Objective, point: Point, layout: Layout, seed: int) -> "Curvature":
         moments = objective.moments
         ridge = objective.ridge
         theta = point.theta
-        typical = (objective.spread**2 + ridge)[1 : 1 + len(objective.centre)]
+        centred = max(layout.terms - 1, moments.dense_terms)
+        model = objective.model(theta).centred_only(centred)
+        typical = (objective.spread**2 + ridge)[1 : 1 + centred]
         rarity = np.divide(
             1, typical, out=np.zeros_like(typical), where=objective.spread[1 : 1 + len(typical)] > 0
         )
         # An L1 term keeps most entries at 0, where they overlap nothing.
         centres = objective.settings.intercept and objective.lasso is None
-        sums = _Sums(objective.model(theta), layout, moments.weight, moments.rows, rarity, seed, centres)
+        sums = _Sums(model, layout, moments.weight, moments.rows, rarity, seed, centres)
         matrices, diagonal, overlap = objective.rows.reduce(sums)
-        means = None if overlap is None else _centre(diagonal, *overlap)
+        means = None
+        if overlap is not None:
+            means = _centre(diagonal, *overlap)
+            if len(objective.centre) > centred:
+                means -= objective.centre[centred:, None]
         for matrix in matrices:
             if layout.kind == "whole":
                 matrix += np.kron(_ridge_coupling(objective), np.diag(ridge[: layout.terms]))

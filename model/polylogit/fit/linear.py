@@ -52,6 +52,14 @@ class Linear:
             centre[: chunk.dense.shape[1]] = 0
         return centre
 
+    def centred_only(self, terms: int) -> "Linear":
+        """The same logits, with only this many leading terms centred."""
+        if terms == len(self.centre):
+            return self
+        theta = self.theta.copy()
+        theta[0] -= self.centre[terms:] @ theta[1 + terms : 1 + len(self.centre)]
+        return Linear(theta, self.centre[:terms], self.subtract)
+
     def cuts(self, chunk: Chunk) -> Iterator[tuple[slice, int]]:
         """Each block's rows, and the number of equal tiles in it."""
         width = chunk.dense.shape[1]

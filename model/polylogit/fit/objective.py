@@ -21,10 +21,8 @@ from polylogit.fit.settings import FitSettings
 from polylogit.fit.texts import TextTerms, Tie
 from polylogit.rows import Rows
 
-# Up to this many terms, sparse ones are centred and given a full Hessian, like the dense.
+# Up to this many terms, sparse ones are centred and can have a full Hessian, like the dense.
 FEW_TERMS = 1500
-# Its factors take terms³ multiplications, which a penalised fit wins back only if a pass reads many values.
-CUBED_TERMS_PER_CELL, ALWAYS_WORTH_TERMS = 1_000, 200
 # A term whose mean is more than this many deviations from 0 is centred before it is multiplied.
 FAR = 30
 
@@ -63,15 +61,9 @@ class Objective:
     @cached_property
     def centre(self) -> Array:
         means = self.moments.means
-        centred = means if self._centres_sparse_terms else means[: self.moments.dense_terms]
+        has_grams = any(text.grams.nnz for text in self.texts)  # whose ties work on the diagonal
+        centred = means if len(means) <= FEW_TERMS and not has_grams else means[: self.moments.dense_terms]
         return centred * self.settings.intercept
-
-    @property
-    def _centres_sparse_terms(self) -> bool:
-        terms = len(self.moments.means)
-        is_worth_it = terms <= ALWAYS_WORTH_TERMS or terms**3 <= CUBED_TERMS_PER_CELL * self.moments.cells
-        has_grams = any(text.grams.nnz for text in self.texts)
-        return terms <= FEW_TERMS and not has_grams and (is_worth_it or self.settings.alpha == 0)
 
     @cached_property
     def ties(self) -> list[Tie]:

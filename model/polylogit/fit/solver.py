@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from polylogit.fit.chunk import Array, sample_rows
-from polylogit.fit.curvature import MOST_WHOLE_WIDTH, Curvature, Layout
+from polylogit.fit.curvature import Curvature, Layout
 from polylogit.fit.direction import Direction, QuasiNewton
 from polylogit.fit.objective import Objective, Point
 from polylogit.rows.local import LocalRows
@@ -73,7 +73,7 @@ def minimise(
     elif tolerance <= TOLERANCE and (objective.lasso is not None or not layout.covers(objective)):
         tolerance /= 10  # damped steps and diagonals promise less than is left
     # Few descents drag on, and those are worth the whole Hessian.
-    richest = Layout.suiting(objective, MOST_WHOLE_WIDTH)
+    richest = Layout.suiting(objective, last_resort=True)
     patience = iterations if richest == layout else min(iterations, PATIENCE)
     stages = [
         _Stage(np.float64, layout, tolerance, patience),
