@@ -86,7 +86,8 @@ def test_a_word_of_two_rows_does_not_flatter_validation(option, has_number):
     """A new row's word would have had one row in training, and so be unknown. Only the number tells."""
     random = np.random.default_rng(0)
     names = [chr(0x4E00 + number) for number in range(100)]  # which have no grams
-    frame = pd.DataFrame({"text": [f"from {name}" for name in names] * 2, "y": [0, 1] * 100})
+    texts = [f"from {name} {chr(0x5E00 + row)}" for row, name in enumerate(names * 2)]  # no two are copies
+    frame = pd.DataFrame({"text": texts, "y": [0, 1] * 100})
     if has_number:
         frame["x"] = random.normal(size=200) + frame.y * random.choice([-2.5, 2.5], 200)
     model = train(frame, "y", text="text", terms=option)
