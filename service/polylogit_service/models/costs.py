@@ -6,10 +6,11 @@ not. Bytes are timed on samples of a slow kind. Rows are timed on usual values, 
 
 import json
 import math
+import random
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from time import perf_counter, thread_time
 
 import numpy as np
@@ -180,10 +181,21 @@ def _byte_seconds(predictor: Predictor) -> float:
         return machine_costs().values_byte
     texts = [field.name for field in schema.used if isinstance(field, TextField)]
     for name in texts:
-        records = [schema.example() | {name: _SAMPLE_TEXT}]
         with suppress(RowError):  # another trainer's graph may take only its own categories there
-            return _seconds(partial(_score, predictor, records)) / len(_SAMPLE_TEXT)
+            samples = [_SAMPLE_TEXT] * _TRIES, _new_words()
+            return max(_text_seconds(predictor, name, each) for each in samples) / len(_SAMPLE_TEXT)
     return 0
+
+
+def _new_words() -> list[str]:
+    """A text for each try, of words that are read by their subwords and are in no cache."""
+    draw = random.Random(0)
+    return ["".join(draw.choices("etaoinshrdlu  ", k=len(_SAMPLE_TEXT))) for _ in range(_TRIES)]
+
+
+def _text_seconds(predictor: Predictor, column: str, texts: list[str]) -> float:
+    records = iter([[predictor.schema.example() | {column: text}] for text in texts])
+    return _seconds(lambda: _score(predictor, next(records)))
 
 
 def _score(predictor: Predictor, records: list[dict[str, object]]) -> None:
