@@ -90,7 +90,7 @@ def short_label(name: object, most: int) -> str:
 
 
 def is_listed(predictor: Predictor) -> Array:
-    """Which terms' weights tell a reader something: not those of a curve, a pair or an embedding."""
+    """Which terms' weights tell a reader something: not those of a curve, a pair, an embedding or a gram."""
     encoder = predictor.encoder
     listed = np.ones(len(encoder.terms), bool)
     if predictor.embedder:
@@ -99,6 +99,8 @@ def is_listed(predictor: Predictor) -> Array:
     for column in predictor.metadata.columns:
         if isinstance(column, Date) and column.has_terms and not column.has_trend:
             listed[encoder.places[column.name][0]] = False
+    for _, text in encoder.texts:
+        listed[encoder.places[text.column.name][len(text.column.vocabulary) :]] = False
     for grid, cells in encoder.grid_terms.items():
         listed[cells] = False
         if grid.replaces_slope:

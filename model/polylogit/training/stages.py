@@ -35,7 +35,7 @@ from polylogit.training.data_warnings import data_warnings, log_warnings
 from polylogit.training.defaults import default_terms, place_time
 from polylogit.training.description import describe_fit
 from polylogit.training.embedding import Bar, cut_warnings, embed_tables
-from polylogit.training.encoding import Encoding, Labelled, for_cores
+from polylogit.training.encoding import Encoding, Labelled, for_cores, text_terms
 from polylogit.training.formats import ColumnFormat, choose_formats
 from polylogit.training.held_out import HeldOut, count_predicted
 from polylogit.training.importance import rank_features
@@ -43,12 +43,14 @@ from polylogit.training.latest import SHARES_MOVE, Latest, moved_share, time_col
 from polylogit.training.leaks import leak_warnings
 from polylogit.training.ranges import ranges_of
 from polylogit.training.roles import Roles
+from polylogit.training.short_texts import TextChooser
 from polylogit.training.signals import Baseline, take_baseline
-from polylogit.training.survey import Survey, count_terms, survey
+from polylogit.training.survey import Survey, survey
 from polylogit.training.terms.choice import MAX_CLASSES, Chosen, TermChooser
 from polylogit.training.terms.fitting import fit_draft, score_draft
 from polylogit.training.terms.hint import curves_hint
 from polylogit.training.trends import limit_dates
+from polylogit.training.vocabulary import count_terms
 
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
 LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
@@ -146,6 +148,7 @@ def design(
 
     job.progress(f"encoding {found.rows:,} rows")
     pretrained = job.embedder.pretrained if job.embedder else None
+    subwords = job.settings.terms == "auto" and not pretrained
     chooser = Chooser(
         roles,
         formats,
@@ -155,7 +158,7 @@ def design(
         intercept=job.settings.intercept,
         penalised=job.settings.alpha != 0,
         bases=job.bases,
-        count_terms=lambda split, names: tables.reduce(partial(count_terms, roles, split, names)),
+        count_terms=lambda split, names: tables.reduce(partial(count_terms, roles, subwords, split, names)),
         embedding_size=pretrained.size if pretrained else None,
     )
     settings = Settings(reference=reference, base=dict(job.bases), columns=roles.by_option())
@@ -204,6 +207,15 @@ def _pieces(table: Table) -> list[Table]:
 
 def _length(table: Table) -> dict[Key, int]:
     return {table.origin.key: len(table)}
+
+
+def choose_texts(job: Job, tables: Rows[Table], model: Design) -> Design:
+    """Read short strings of many levels as text, where that does better. An encoder would embed them."""
+    if job.settings.terms != "auto" or job.embedder:
+        return model
+    chooser = TextChooser(tables, model.metadata, model.encoding, model.survey, job.settings, job.progress)
+    columns = chooser.choose()
+    return model if columns is model.metadata.columns else model.changed(columns=columns)
 
 
 def embed(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
@@ -262,7 +274,7 @@ def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
     classes = len(model.metadata.classes)
     if model.time != job.roles.time:  # only the user's own choice decides the folds
         chunks = chunks.map(partial(replace, time=None))
-    return fit_rows(chunks, classes, encoder.scaled, job.settings, report, names, scorer, encoder.texts)
+    return fit_rows(chunks, classes, encoder.scaled, job.settings, report, names, scorer, text_terms(encoder))
 
 
 def _report(job: Job, stage: str, iteration: int, objective: float) -> None:
@@ -295,7 +307,8 @@ def _validate_by_time(job: Job, chunks: Rows[Chunk], model: Design, alpha: float
         earlier = chunks.map(partial(folds.training, fold))
         later = chunks.map(partial(folds.held_out_rows, fold))
         return score_draft(earlier, later, model.chosen.draft, job.settings, metadata)
-    whole = pose(chunks, len(metadata.classes), model.encoding.encoder.scaled, job.settings)
+    encoder = model.encoding.encoder
+    whole = pose(chunks, len(metadata.classes), encoder.scaled, job.settings, text_terms(encoder))
     validation = Validation(chunks, whole, folds, partial(_report, job))
     return validation.score(validation.trial(alpha), partial(HeldOut.of, metadata.rule))
 

@@ -1,7 +1,6 @@
 """What the training rows hold, column by column, as summaries that merge."""
 
 import zlib
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -20,7 +19,6 @@ from polylogit.transforms import words
 
 MAX_LEVELS = 100_000  # distinct values that are counted one by one
 FEW_ROWS = 20  # up to here, values that all differ say nothing about a column
-_MAX_TERMS = 2_000_000  # past this, a text column's count forgets the rarer half of its terms
 MIN_LONG_NUMBER = 10_000
 _LONG_SAMPLE_ROWS = 5_000
 _PROBE = 256
@@ -182,7 +180,7 @@ def survey(roles: Roles, table: Table) -> Survey:
             name: _summary(name, table.columns[name], weights, labels)
             for name in [*roles.features, roles.label]
         }
-    size = float(_frequencies(weights, len(table)).sum())
+    size = float(row_frequencies(weights, len(table)).sum())
     return Survey(len(table), size, unlabelled, columns, {table.origin.key: len(table)})
 
 
@@ -191,7 +189,7 @@ def _hashes(labels: Strings) -> Array:
     return np.array([zlib.crc32(ascii(level).encode()) for level in labels.levels], np.uint32)[labels.codes]
 
 
-def _frequencies(weights: Array | None, rows: int) -> Array:
+def row_frequencies(weights: Array | None, rows: int) -> Array:
     """A weight of 3 is three rows. A row of less than 1 is still a sighting of its values."""
     return np.ones(rows) if weights is None else np.maximum(weights, 1)
 
@@ -201,7 +199,7 @@ def _summary(name: str, values: Values, weights: Array | None, labels: Array) ->
         return Indices(np.unique(values.indices[values.values != 0]))
     if isinstance(values, Strings):
         plain = values.tally()
-        counts = dict(plain) if weights is None else values.tally(_frequencies(weights, len(values)))
+        counts = dict(plain) if weights is None else values.tally(row_frequencies(weights, len(values)))
         length = sum(count * words.length_in_words(level) for level, count in plain.items())
         sample = [level[:_SAMPLE_CHARACTERS] for level in islice(plain, _PROBE)]
         present = int(sum(plain.values()))
@@ -259,33 +257,3 @@ def _is_whole(values: Array) -> bool:
 
 def _are_distinct(values: Array) -> bool:
     return len(np.unique(values)) == len(values)
-
-
-@dataclass(frozen=True)
-class Terms:
-    """In how many rows each term of a text column occurs."""
-
-    counts: dict[str, float]
-
-    def __add__(self, other: "Terms") -> "Terms":
-        counts = merge(self.counts, other.counts)
-        if len(counts) > _MAX_TERMS:
-            counts = dict(Counter(counts).most_common(_MAX_TERMS // 2))
-        return Terms(counts)
-
-
-def count_terms(
-    roles: Roles, split: Callable[[str], list[str]], names: list[str], table: Table
-) -> dict[str, Terms]:
-    table = roles.counted(table)
-    frequencies = _frequencies(roles.weights(table), len(table))
-    found = {}
-    for name in names:
-        texts = table.columns[name]
-        assert isinstance(texts, Strings)
-        counts: dict[str, float] = {}
-        for text, frequency in texts.tally(frequencies).items():
-            for term in dict.fromkeys(split(text)):
-                counts[term] = counts.get(term, 0) + frequency
-        found[name] = Terms(counts)
-    return found

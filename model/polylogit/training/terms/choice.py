@@ -23,7 +23,7 @@ from polylogit.merging import merge
 from polylogit.rows import Rows, progress_bar
 from polylogit.rows.local import LocalRows, one_blas_thread
 from polylogit.table import Array, Table
-from polylogit.training.encoding import Encoding, for_cores
+from polylogit.training.encoding import Encoding, for_cores, text_terms
 from polylogit.training.held_out import HeldOut
 from polylogit.training.survey import Survey
 from polylogit.training.terms.candidates import Proposer
@@ -95,7 +95,7 @@ class TermChooser:
         proposer = Proposer(by_name, encoder, cuts)
         notes = limit_notes(proposer, self.settings.terms == "auto")
         if not proposer.curves() and (self.settings.terms == "curves" or len(cuts) < 2):
-            return None, [*notes, NO_CURVE]
+            return None, notes if encoder.schema.texts and not cuts else [*notes, NO_CURVE]
         sample = Sample(Cells.of(proposer.columns, encoder.schema, drawn.inputs), drawn.linear, drawn.folds)
         with one_blas_thread():
             chosen = self._validate_and_choose(proposer, sample, folds)
@@ -110,7 +110,10 @@ class TermChooser:
         if chosen.held_out is None or _distinct_groups(sample) >= ONE_FOLD_ROWS:
             return False
         rows = LocalRows.of([sample.linear])
-        linear = fit_rows(rows, self.classes, self.encoding.encoder.scaled, self.settings).validation
+        encoder = self.encoding.encoder
+        linear = fit_rows(
+            rows, self.classes, encoder.scaled, self.settings, texts=text_terms(encoder)
+        ).validation
         return (
             linear is not None and linear.log_loss * (1 - MIN_GAIN) < chosen.held_out.quality.scores.log_loss
         )

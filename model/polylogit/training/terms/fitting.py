@@ -13,6 +13,7 @@ from polylogit.fit.linear import Linear
 from polylogit.fit.moments import Moments
 from polylogit.fit.settings import FitSettings
 from polylogit.fit.solver import MOST_ITERATIONS, Report, Solution, unreported
+from polylogit.fit.texts import NewTexts
 from polylogit.rows import Rows
 from polylogit.rows.local import one_blas_thread
 from polylogit.table import Array
@@ -30,7 +31,10 @@ def score_draft(
     """Fit it to the `training` rows, and score it on the others."""
     objective, solution = _fit(training, len(metadata.classes), draft, settings, None, unreported)
     model = objective.model(solution.point.theta.astype(np.float64))
-    scores = held_out.reduce(partial(_score, model, objective.moments.class_weights > 0, metadata.rule))
+    as_new = NewTexts.of([block.text for block in draft.linear if block.text], training)
+    scores = held_out.map(as_new).reduce(
+        partial(_score, model, objective.moments.class_weights > 0, metadata.rule)
+    )
     assert scores is not None
     return scores
 
