@@ -38,6 +38,11 @@ class TooSlow(Refusal):
     code = "request_too_slow"
 
 
+class Conflict(Refusal):
+    status = 409
+    code = "ambiguous_order"
+
+
 class TooLarge(Refusal):
     status = 413
     code = "body_too_large"

@@ -1,8 +1,10 @@
 """A real object store: MinIO, on 127.0.0.1. `micromamba install -c conda-forge minio-server` gives it."""
 
+import hashlib
 import os
 import shutil
 import subprocess
+from urllib.parse import quote
 
 import httpx
 import pytest
@@ -44,6 +46,15 @@ class Bucket:
         )
         wait_until(lambda: is_listening(self.port), 60)
         wait_until(lambda: httpx.get(f"{self.endpoint}/minio/health/cluster", trust_env=False).is_success, 60)
+
+    def put_any_key(self, key):
+        """An empty object, under a key that obstore refuses."""
+        if not shutil.which("curl"):
+            pytest.skip("needs curl")
+        signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{KEY}:{SECRET}"]
+        signed += ["--header", f"x-amz-content-sha256: {hashlib.sha256().hexdigest()}"]
+        request = ["--request", "PUT", "--data", "", f"{self.endpoint}/models/{quote(key)}"]
+        subprocess.run(["curl", "--silent", "--fail", "--noproxy", "*", *signed, *request], check=True)
 
     def stop(self):
         self.process.kill()

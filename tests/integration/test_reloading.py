@@ -22,7 +22,7 @@ def digest(server, path="/predict"):
 
 @pytest.mark.parametrize(("lane", "workers"), [("express", 2), ("app", 1)])
 def test_50_swaps_under_load_fail_no_request_and_mix_no_versions(serve, tmp_path, lane, workers):
-    versions = [models.numeric(classes=2 + seed % 3, seed=seed) for seed in range(51)]
+    versions = [models.numeric(seed=seed) for seed in range(51)]
     by_digest = {model.digest: model for model in versions}
     named, seen = {versions[0].digest: "1"}, set()
     file = versions[0].save(tmp_path / "m" / "1" / "model.onnx")

@@ -52,11 +52,14 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _listing(self, query):
-        found = [
-            (escape(key), len(content), _tag(content))
-            for key, content in sorted(self.server.objects.items())
-            if key.startswith(query.get("prefix", [""])[0])
-        ]
+        prefix, after = (query.get(name, [""])[0] for name in ("prefix", "start-after"))
+        keys = [key for key in sorted(self.server.objects) if key.startswith(prefix) and key > after]
+        folders = set()
+        if "delimiter" in query:
+            deeper = [key for key in keys if "/" in key[len(prefix) :]]
+            folders = {key[: key.index("/", len(prefix)) + 1] for key in deeper}
+            keys = [key for key in keys if key not in deeper]
+        found = [(_xml(key), len(self.server.objects[key]), _tag(self.server.objects[key])) for key in keys]
         if "restype" in query:
             blobs = "".join(
                 f"<Blob><Name>{key}</Name><Properties><Last-Modified>{DATE}</Last-Modified><Etag>{tag}</Etag>"
@@ -69,6 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
             "<LastModified>2026-01-05T00:00:00Z</LastModified></Contents>"
             for key, size, tag in found
         )
+        for folder in sorted(folders):
+            contents += f"<CommonPrefixes><Prefix>{_xml(folder)}</Prefix></CommonPrefixes>"
         return f"<ListBucketResult>{contents}</ListBucketResult>"
 
     def _reply(self, status, body):
@@ -81,6 +86,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def _xml(text):
+    return escape(text, {"\r": "&#13;"})
 
 
 def _tag(content):

@@ -75,7 +75,7 @@ def test_a_bad_file_leaves_the_last_good_one_in_force_and_says_why(folder):
         ({"canary": {"version": 2, "share": True}}, "canary.share cannot be True"),
         *(({"live": value}, "a version is a whole number") for value in (True, 1.5, -1, "latest", [1])),
         ({"live": 9}, "its live version, 9, is not loaded"),
-        ({"live": 2, "shadow": 9}, "its shadow version, 9, is not loaded"),
+        ({"shadow": 9}, "its shadow version, 9, is not loaded"),
     ]:
         folder.route(routing)
         *in_force, error = look(registry)
@@ -129,7 +129,7 @@ def test_a_worker_that_is_replaced_has_the_last_good_routing(folder, tmp_path):
 
     folder.route(CANARY)
     first = worker()
-    for routing in (b"{", {"live": 2, "shadow": 9}):
+    for routing in (b"{", {"shadow": 9}):
         folder.route(routing)
         assert look(worker()) == look(first)
         assert look(first)[:2] == ("1", {"version": "2", "share": 0.1})

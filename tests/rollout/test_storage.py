@@ -1,5 +1,6 @@
 """Serving from an object store. test_two_replicas.py does so from a real one."""
 
+import os
 import sys
 import time
 
@@ -10,6 +11,7 @@ from polylogit.errors import PolylogitError
 from polylogit_service import Settings, create_app
 from polylogit_service.models.mirror import Mirror, open_store
 from tests.integration import models
+from tests.integration.buckets import Bucket
 from tests.integration.servers import free_port, wait_until
 from tests.rollout.providers import Providers
 
@@ -128,3 +130,89 @@ def test_vertex_ai_names_the_model_unless_the_image_holds_one(monkeypatch, tmp_p
     assert Settings.load(path=tmp_path).path == tmp_path
     ONE.save(tmp_path / "m/1/model.onnx")
     assert Settings.load().path == tmp_path
+
+
+@pytest.mark.parametrize(
+    ("bad_keys", "unlisted"),
+    [
+        (["logs/today//rows.csv", "m/1/Icon\r", "m/notes/../x"], []),
+        (["Icon\r"], ["*"]),
+        (["/rows.csv"], ["*"]),
+        (["m/Icon\r"], ["m/*"]),
+        (["m//rows.csv"], ["m/*"]),
+        (["Icon\r", "m/Icon\r", "m/1/Icon\r"], ["*", "m/*"]),
+    ],
+)
+def test_a_key_that_cannot_be_listed_hides_no_model_and_no_rollback(store, tmp_path, bad_keys, unlisted):
+    wanted = {"m/3/model.onnx": b"3", "m/2026/model.onnx": b"4", "m/routing.json": b'{"live": 2026}'}
+    store.objects |= {f"prod/{key}": b"" for key in bad_keys} | {"prod/other.onnx": b"5"}
+    store.objects |= {f"prod/{key}": content for key, content in wanted.items()}
+    mirror = Mirror("s3://models/prod", tmp_path)
+    mirror.update()
+    assert files(tmp_path) == {"m/1/model.onnx", "other.onnx", *wanted}
+    assert sorted(mirror.failures) == unlisted
+    store.objects |= {"prod/m/routing.json": b'{"live": 1}', "prod/m/2027/model.onnx": b"6"}
+    del store.objects["prod/m/3/model.onnx"]
+    mirror.update()
+    assert (tmp_path / "m/routing.json").read_bytes() == b'{"live": 1}'
+    assert {"m/2026/model.onnx", "m/2027/model.onnx", "m/3/model.onnx"} - files(tmp_path) == {
+        "m/3/model.onnx"
+    }
+
+
+def test_models_shows_a_listing_that_fails(store):
+    with TestClient(create_app(Settings(path="s3://models/prod", poll_interval=0.02))) as http:
+        store.objects["prod/m/Icon\r"] = b""
+        error = wait_until(lambda: http.get("/models/m").json()["error"])
+        assert error.startswith("s3://models/prod/m/*: the key 'm/Icon\\r' cannot be listed")
+
+
+@pytest.mark.slow
+def test_a_real_store_with_a_bad_key_starts_a_replica_and_takes_a_rollback(serve, command, tmp_path):
+    with Bucket(tmp_path) as bucket:
+        bucket.put("prod/m/1/model.onnx", ONE.content)
+        bucket.put("prod/m/2/model.onnx", TWO.content)
+        for key in ("prod/Icon\r", "prod/m/Icon\r"):
+            bucket.put_any_key(key)
+        server = serve("s3://models/prod", env=bucket.env, poll_interval=0.1)
+        assert server.predict(BODY["instances"]).json()["version"] == "2"
+        done = command("route", "s3://models/prod/m", "--live", 1, env=os.environ | bucket.env)
+        assert done.returncode == 0, done.stderr
+        wait_until(lambda: server.predict(BODY["instances"]).json()["version"] == "1")
+        assert command("route", "s3://models/prod/m/", env=os.environ | bucket.env).stdout == '{"live": 1}\n'
+
+
+@pytest.mark.slow
+def test_in_a_bucket_route_accepts_a_file_that_was_replaced_in_place(serve, command, tmp_path):
+    wider = models.numeric(classes=4)
+    with Bucket(tmp_path) as bucket:
+        bucket.put("m/routing.json", b'{"live": 1}\n')
+        bucket.put("m/1/model.onnx", ONE.content)
+        server = serve("s3://models", env=bucket.env, poll_interval=0.1)
+        bucket.put("m/1/model.onnx", wider.content)
+        assert "held back" in wait_until(lambda: server.http.get("/models/m").json()["error"])
+        assert command("route", "s3://models/m", "--live", 1, env=os.environ | bucket.env).returncode == 0
+        wait_until(lambda: server.http.get("/models/m").json()["digest"] == wider.digest)
+
+
+@pytest.mark.slow
+def test_a_killed_server_leaves_no_copy_past_the_next_start(store, serve, tmp_path):
+    def start():
+        return serve("s3://models/prod", env={"TMPDIR": str(tmp_path)})
+
+    killed = start()
+    [left] = tmp_path.glob("polylogit-*")
+    running = start()
+    assert files(left) == {"m/1/model.onnx"}, "the copy of a running server was removed"
+    killed.process.kill()
+    killed.process.wait()
+    running.close()
+    start().close()
+    assert not list(tmp_path.glob("polylogit-*"))
+
+
+def test_the_providers_variable_can_forbid_plain_http(store, monkeypatch):
+    monkeypatch.setenv("AWS_ALLOW_HTTP", "false")
+    with pytest.raises(PolylogitError, match="cannot read s3://models/prod"):
+        create_app(Settings(path="s3://models/prod"))
+    assert store.listings == 0

@@ -100,13 +100,15 @@ class Client(Classifier):
         url = self._endpoint.predict_url.copy_merge_params(_query(question))
         is_read = needs_reader(given)
         sent = Outgoing([] if is_read else as_rows(given))
+        by_name = False  # whether the server has refused to rely on the order of columns or classes
         for attempt in range(self._retries + 2):
             model = self._describe()
             if is_read:
                 schema = described_schema(model["features"], model["reading"], model["classes"])
                 # A matrix suits only the file whose columns it is in the order of. Records suit any.
                 sent = read_rows(given, schema, as_matrix=attempt == 0)
-            replies = self._send(url, sent.rows, model, question, part)
+            is_npy = part == "probabilities" and not by_name  # which is all that an npy reply holds
+            replies = self._send(url, sent.rows, model, question, is_npy)
             digests = {each.headers.get("x-model-digest", model["digest"]) for _, each in replies}
             if digests != {model["digest"]}:
                 self._description = None
@@ -117,18 +119,20 @@ class Client(Classifier):
                 continue
             if last.is_success:
                 return sent, replies
+            if last.status_code == 409 and not by_name:
+                by_name = True
+                continue
             raise sent.locate(refusal(last), start)
         raise ServiceError(
             "the model was replaced during every attempt; name a version in the URL", code="model_replaced"
         )
 
     def _send(
-        self, url: httpx.URL, rows: Rows, model: dict[str, Any], question: Question, part: Part
+        self, url: httpx.URL, rows: Rows, model: dict[str, Any], question: Question, is_npy: bool
     ) -> Replies:
         """The rows in pieces within the server's limits, as far as the first that is refused."""
         names = [feature["name"] for feature in model["features"]]
         limits = model["limits"]
-        is_npy = part == "probabilities"  # which is all that an npy reply holds
         sample = rows[:_SAMPLE_ROWS]
         row_bytes = len(write_body(sample, names)[0]) / max(len(sample), 1)
         step = max(1, min(limits["max_rows"], int(limits["max_body"] / row_bytes)))

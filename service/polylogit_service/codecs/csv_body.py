@@ -4,6 +4,7 @@ import csv
 import io
 from itertools import chain, islice
 
+from polylogit.schema.layout import holds_names
 from polylogit.schema.lines import read_lines
 from polylogit_service.codecs.json_body import UTF_8
 from polylogit_service.engine.values import Admitted, Job, Pace, Reader
@@ -22,6 +23,8 @@ def read_csv(request: Admitted) -> Job:
         raise Unreadable(f"the body is not valid CSV in UTF-8: {error}") from None
     if len(lines) > limits.rows + 1:
         raise limits.too_many_rows()
+    if request.call.ambiguity and lines and not holds_names(model.schema, lines[0]):
+        request.call.ambiguity.check_columns()
     return request.job(read_lines(model.schema, lines))
 
 

@@ -34,7 +34,7 @@ class RecordDecoders:
 
 
 def read_records(request: Admitted) -> Job | None:
-    if request.call.is_logged:  # the prediction log keeps each record as it was sent
+    if request.call.is_logged or request.call.ambiguity:  # each needs the records as they were sent
         return None
     decoders: RecordDecoders | None = request.model.derived[_decoders_for]
     if decoders is None:

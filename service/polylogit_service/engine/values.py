@@ -11,10 +11,12 @@ from msgspec import Struct
 
 from polylogit.errors import PolylogitError, RowError
 from polylogit.schema.bound import Bound
+from polylogit.schema.fields import is_list
 from polylogit.schema.shapes import RawRows
 from polylogit.table import Array
 from polylogit_service.engine.options import Options
 from polylogit_service.errors import TooLarge
+from polylogit_service.models.differences import Ambiguity
 from polylogit_service.models.served import ServedModel
 
 Headers = tuple[tuple[str, str], ...]
@@ -44,6 +46,7 @@ class Reader(Struct, frozen=True):
 class Writer(Struct, frozen=True):
     write: Callable[["Job", "Result"], "Reply"]
     probability_bytes: int  # that each probability takes in the reply; 0 if it has none
+    names_classes: bool = False  # so that the order of those probabilities does not matter
 
 
 class Limits(Struct, frozen=True):
@@ -67,6 +70,7 @@ class Call(Struct, frozen=True, eq=False):
     is_logged: bool  # in the prediction log
     is_counted: bool = True  # in the metrics and for drift, as feedback and a shadow's rows are not
     is_shadowed: bool = False
+    ambiguity: Ambiguity | None = None
 
 
 class Admitted(Struct, frozen=True, gc=False):
@@ -83,7 +87,13 @@ class Admitted(Struct, frozen=True, gc=False):
         count = max(map(len, rows.values()), default=0) if type(rows) is dict else len(rows)
         if count > call.limits.rows:
             raise call.limits.too_many_rows()
-        return Job(self, rows, count, writer or call.writer)
+        writer = writer or call.writer
+        if call.ambiguity and count:
+            if type(rows) is not dict and any(map(is_list, rows)):
+                call.ambiguity.check_columns()
+            if writer.probability_bytes and not writer.names_classes:
+                call.ambiguity.check_classes()
+        return Job(self, rows, count, writer)
 
 
 class Job(Struct, frozen=True, gc=False):

@@ -86,7 +86,7 @@ async def _metrics(request: Request) -> Response:
     metrics = Metrics(
         counts=await service.shared_counts.total(),
         models=list(set(registry.models.values())),
-        rollouts=list(registry.rollouts.values()),
+        rollouts=registry.rollouts,
         unreadable_paths=len(registry.failures),
         drift_window=service.settings.drift_window,
     )

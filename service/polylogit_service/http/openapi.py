@@ -21,6 +21,7 @@ _ERRORS = {
     404: "There is no such model or version.",
     406: "The Accept header rules out every type of the reply.",
     408: "The request arrived too slowly.",
+    409: "The request relies on an order of columns or classes in which the versions differ.",
     413: "The body has too many bytes or rows, or its reply would be too large.",
     415: "The Content-Type or Content-Encoding is not supported.",
     422: "The body or an option can be read, but is wrong.",

@@ -27,6 +27,7 @@ from polylogit_service.errors import TooSlow, for_client
 from polylogit_service.http.head import Gate, Head
 from polylogit_service.http.inflater import Inflater
 from polylogit_service.logs import log
+from polylogit_service.models.differences import Ambiguity
 from polylogit_service.models.registry import Registry
 from polylogit_service.models.served import ServedModel
 from polylogit_service.models.store import Store
@@ -101,17 +102,26 @@ class Service:
         if trial := self.registry.trials.get(head.model_key):
             model = trial.pick(head.routing_key)
             shadow = trial.shadow
+            ambiguity = trial.ambiguity
         else:
             model = self.registry.find(head.model_key)
-            shadow = None
-        call = self._call(head.route, head.formats, head.query, head.coding, shadow is not None)
+            shadow = ambiguity = None
+        call = self._call(head.route, head.formats, head.query, head.coding, shadow is not None, ambiguity)
         return self.admission.issue(model, call, head.length, shadow)
 
     def admit_feedback(self, head: Head, model: ServedModel) -> Ticket:
-        return self.admission.issue(model, self._call(head.route, head.formats, "", head.coding), head.length)
+        ambiguity = self.registry.rollout(model.name).ambiguity
+        call = self._call(head.route, head.formats, "", head.coding, False, ambiguity)
+        return self.admission.issue(model, call, head.length)
 
     def _make_call(
-        self, route: PredictRoute, formats: Formats, query: str, coding: str, is_shadowed: bool = False
+        self,
+        route: PredictRoute,
+        formats: Formats,
+        query: str,
+        coding: str,
+        is_shadowed: bool,
+        ambiguity: Ambiguity | None,
     ) -> Call:
         settings = self.settings
         is_counted = not isinstance(route, FeedbackRoute)
@@ -121,7 +131,7 @@ class Service:
         readers, writer = route.codec(formats, options)
         limits = Limits(settings.max_rows, settings.max_depth, int(settings.max_reply))
         is_logged = is_counted and self._prediction_log is not None
-        return Call(readers, writer, options, limits, is_logged, is_counted, is_shadowed)
+        return Call(readers, writer, options, limits, is_logged, is_counted, is_shadowed, ambiguity)
 
     def submit(
         self, ticket: Ticket, head: Head, body: bytes, respond: Callable[[Outcome], None]

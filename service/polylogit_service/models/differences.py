@@ -1,12 +1,54 @@
 """How a version differs from the live one, in what callers send and get."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from polylogit.errors import listed
 from polylogit.schema.fields import Field
+from polylogit_service.errors import Conflict
 from polylogit_service.models.served import ServedModel
 
 _MOST_NAMED = 5
+
+
+class Ambiguity(NamedTuple):
+    """Nothing says whether callers expect the order of the live version, or that of an older one."""
+
+    live: str
+    columns: str | None  # an older version that has the same columns in another order
+    classes: str | None  # and one that has the same classes so
+
+    def describe(self) -> str:
+        reordered = {"columns": self.columns, "classes": self.classes}
+        older = " and ".join(f"the {what} of version {each}" for what, each in reordered.items() if each)
+        return (
+            f"version {self.live} has {older} in another order, so a request that relies on that order is "
+            "refused until `polylogit route` names the live version"
+        )
+
+    def check_columns(self) -> None:
+        """For rows whose values have no names."""
+        if self.columns:
+            raise Conflict(f"{self.describe()}. Meanwhile, name the columns or a version")
+
+    def check_classes(self) -> None:
+        """For a reply whose probabilities have no names."""
+        if self.classes:
+            raise Conflict(f"{self.describe()}. Meanwhile, ask /predict for JSON, or name a version")
+
+
+def ambiguity(live: ServedModel, older: Iterable[ServedModel]) -> Ambiguity | None:
+    columns = classes = None
+    for model in older:
+        if _is_reordered(model.schema.names, live.schema.names):
+            columns = model.version
+        if _is_reordered(model.predictor.classes, live.predictor.classes):
+            classes = model.version
+    return Ambiguity(live.version, columns, classes) if columns or classes else None
+
+
+def _is_reordered(own: Sequence[object], live: Sequence[object]) -> bool:
+    return list(own) != list(live) and set(map(repr, own)) == set(map(repr, live))
 
 
 def differences(model: ServedModel, live: ServedModel) -> str:
@@ -34,6 +76,6 @@ def _of_lists(what: str, own: Sequence[object], live: Sequence[object]) -> list[
         written = set(map(repr, lacking))  # True, 1 and 1.0 are equal in Python, but not in a reply
         if items := [item for item in having if repr(item) not in written]:
             found.append(f"it {verb} the {what} {listed(items, _MOST_NAMED)}")
-    if not found and list(own) != list(live):
+    if _is_reordered(own, live):
         found.append(f"its {what} are in another order")
     return found

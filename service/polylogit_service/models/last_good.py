@@ -1,25 +1,60 @@
-"""The routing that each model goes on with while its file is bad."""
+"""What a server has in service, which a new worker takes over whatever has since become of the files."""
 
+import logging
 import pickle
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from polylogit.errors import PolylogitError
 from polylogit.files import replacing
+from polylogit_service.logs import log
 from polylogit_service.models.routing import Routing
+from polylogit_service.models.store import ModelFile
+
+COPIES = "copies"  # within the shared folder: each loaded file, by its digest
+
+
+@dataclass(frozen=True)
+class InService:
+    routings: dict[str, Routing] = field(default_factory=dict)  # by model name. Each names its live version
+    ambiguous: frozenset[str] = frozenset()  # the models that have an `Ambiguity`
+    files: dict[tuple[str, str], tuple[ModelFile, str]] = field(default_factory=dict)  # with their digests
+    has_been_ready: bool = False
+
+    @property
+    def digests(self) -> set[str]:
+        return {digest for _, digest in self.files.values()}
 
 
 class LastGood:
-    """It is also kept in the workers' `shared_folder`, so that a new worker goes on as the others do."""
+    """It is kept in the workers' `shared_folder`. A lone worker has none, and is never replaced."""
 
     def __init__(self, shared_folder: Path | None) -> None:
-        self._file = shared_folder and shared_folder / "routings"
-        self.by_name: dict[str, Routing] = {}
-        if self._file and self._file.exists():
-            self.by_name = pickle.loads(self._file.read_bytes())
+        self._folder = shared_folder
+        self.state = InService()
+        if shared_folder:
+            (shared_folder / COPIES).mkdir(exist_ok=True)
+            with suppress(FileNotFoundError):
+                self.state = pickle.loads((shared_folder / "state").read_bytes())
 
-    def keep(self, by_name: dict[str, Routing]) -> None:
-        if self._file and by_name != self.by_name:
-            with suppress(PolylogitError), replacing(self._file) as draft:
-                draft.write_bytes(pickle.dumps(by_name))
-        self.by_name = by_name
+    def keep(self, state: InService) -> None:
+        if self._folder and state != self.state:
+            with suppress(PolylogitError), replacing(self._folder / "state") as draft:
+                draft.write_bytes(pickle.dumps(state))
+            for digest in self.state.digests - state.digests:
+                (self._folder / COPIES / digest).unlink(missing_ok=True)
+        self.state = state
+
+    def keep_copy(self, digest: str, content: bytes) -> None:
+        if self._folder is None or (self._folder / COPIES / digest).exists():
+            return
+        try:
+            with replacing(self._folder / COPIES / digest) as draft:
+                draft.write_bytes(content)
+        except PolylogitError as error:
+            log("model not copied for later workers", logging.WARNING, digest=digest, reason=str(error))
+
+    def read_copy(self, digest: str) -> bytes:
+        assert self._folder
+        return (self._folder / COPIES / digest).read_bytes()

@@ -1,20 +1,25 @@
 """Loading the files that are new or changed, and unloading those that have gone."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from time import monotonic
 from typing import Literal
 
 from polylogit.artifact.session import check_device
-from polylogit.errors import PolylogitError
+from polylogit.errors import ModelFileError, PolylogitError
 from polylogit.machine import cpu_count
 from polylogit_service.logs import log
+from polylogit_service.models.differences import differences
+from polylogit_service.models.last_good import LastGood
+from polylogit_service.models.rollout import Loaded, Rollout
 from polylogit_service.models.served import ServedModel
 from polylogit_service.models.store import ROUTING_FILE, Listing, ModelFile, Store
 from polylogit_service.settings import Settings
 
 Change = Literal["loaded", "failed", "unloaded"]
+Key = tuple[str, str]  # a model's name and a version
 
 
 @dataclass(frozen=True)
@@ -25,48 +30,81 @@ class Entry:
     model: ServedModel | None
     error: str | None = None
     try_again: bool = False  # the error was the machine's and not the file's, so it may pass
+    is_held: bool = False  # the error is only that the file differs from the live one
     missing_since: float | None = None
 
 
 Entries = dict[str, dict[str, Entry]]  # by name and then by version, in ascending order of both
 
 
+def loaded_of(versions: Mapping[str, Entry]) -> Loaded:
+    return {version: entry.model for version, entry in versions.items() if entry.model}
+
+
 class Loader:
     """`on_change` is told the model's name whenever a file is loaded, fails to load or is unloaded."""
 
-    def __init__(self, settings: Settings, store: Store, on_change: Callable[[str, Change], None]) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, last_good: LastGood, on_change: Callable[[str, Change], None]
+    ) -> None:
         check_device(settings.device)
         self._settings = settings
         self._store = store
+        self._last_good = last_good
         self._on_change = on_change
         self._threads = max(1, cpu_count() // (settings.workers or cpu_count()))
-        self._entries: dict[tuple[str, str], Entry] = {}
+        self._entries: dict[Key, Entry] = {}
+        self._take_over()
 
-    def follow(self, listing: Listing, pinned: Collection[tuple[str, str]]) -> Entries:
-        """A `pinned` version stays when its file goes, since no other may take its place."""
-        entries = {}
-        for key in sorted(listing.files.keys() | self._entries.keys(), key=lambda key: (key[0], int(key[1]))):
-            if key in listing.files:
-                entries[key] = self._present(key, listing.files[key])
-            elif listing.could_not_see(self._entries[key].file.path):
+    def _take_over(self) -> None:
+        """Start with what the other workers serve. The first look then changes it as it would for them."""
+        for key, (file, digest) in self._last_good.state.files.items():
+            try:
+                model = self._load(key, self._last_good.read_copy(digest))
+            except FileNotFoundError:
+                continue
+            except Exception as error:
+                raise ModelFileError(f"{self._store.address(file.path)}: {_reason(error)}") from None
+            self._entries[key] = Entry(file, model, try_again=True)
+
+    def follow(
+        self, listing: Listing, guarded: Mapping[Key, Key], rollouts: Mapping[str, Rollout]
+    ) -> Entries:
+        """A `guarded` version takes no new file that differs from the version which it is mapped to."""
+        entries = {
+            key: self._present(key, file, guarded.get(key)) for key, file in sorted(listing.files.items())
+        }
+        present = _by_name(entries)
+        for key in sorted(self._entries.keys() - listing.files.keys()):
+            name = key[0]
+            if listing.could_not_see(self._entries[key].file.path):
                 entries[key] = self._entries[key]
-            elif entry := self._absent(key, is_pinned=key in pinned):
+            elif entry := self._absent(key, rollouts.get(name), loaded_of(present.get(name, {}))):
                 entries[key] = entry
         self._entries = entries
-        by_name: Entries = {}
-        for (name, version), entry in entries.items():
-            by_name.setdefault(name, {})[version] = entry
-        return by_name
+        return _by_name(entries)
 
-    def _present(self, key: tuple[str, str], file: ModelFile) -> Entry:
+    def _present(self, key: Key, file: ModelFile, live_key: Key | None) -> Entry:
         old = self._entries.get(key)
-        if old and old.file == file and not old.try_again:
+        is_released = old and old.is_held and live_key is None
+        if old and old.file == file and not (old.try_again or is_released):
             return old if old.missing_since is None else replace(old, missing_since=None)
-        name, version = key
         try:
-            model = ServedModel(name, version, file.path.read_bytes(), self._settings.device, self._threads)
+            content = file.path.read_bytes()
+            model = self._load(key, content)
         except Exception as error:  # whatever is wrong with one file, the others are served
-            return self._failed(key, file, error)
+            failed = self._failed(key, file, _reason(error))
+            return replace(failed, try_again=isinstance(error, OSError | MemoryError))
+        live = self._entries.get(live_key) if live_key else None
+        is_replacement = old and old.model and old.model is not model
+        if is_replacement and live and live.model and (difference := differences(model, live.model)):
+            reason = (
+                f"its new file is held back, since {difference}. A restart accepts it, "
+                "and so does `polylogit route` where a folder is served"
+            )
+            return replace(self._failed(key, file, reason), is_held=True)
+        self._last_good.keep_copy(model.digest, content)
+        name, version = key
         self._on_change(name, "loaded")
         log(
             "model loaded",
@@ -77,29 +115,46 @@ class Loader:
         )
         return Entry(file, model)
 
-    def _failed(self, key: tuple[str, str], file: ModelFile, error: Exception) -> Entry:
+    def _load(self, key: Key, content: bytes) -> ServedModel:
+        old = self._entries.get(key)
+        if old and old.model and old.model.digest == sha256(content).hexdigest():
+            return old.model
+        return ServedModel(*key, content, self._settings.device, self._threads)
+
+    def _failed(self, key: Key, file: ModelFile, reason: str) -> Entry:
         name, version = key
         old = self._entries.get(key)
-        reason = _reason(error)
         if not (old and old.file == file and old.error == reason):
             self._on_change(name, "failed")
             address = self._store.address(file.path)
             log("model not loaded", logging.ERROR, model=name, version=version, file=address, reason=reason)
-        older_model = old.model if old else None
-        return Entry(file, older_model, reason, try_again=isinstance(error, OSError | MemoryError))
+        return Entry(file, old.model if old else None, reason)
 
-    def _absent(self, key: tuple[str, str], is_pinned: bool) -> Entry | None:
+    def _absent(self, key: Key, rollout: Rollout | None, remaining: Loaded) -> Entry | None:
         entry = self._entries[key]
         if entry.missing_since is None:
             return replace(entry, missing_since=monotonic())
         if monotonic() - entry.missing_since < self._settings.unload_grace:
             return entry
-        if is_pinned:
-            return replace(entry, error=f"its file is gone, but {ROUTING_FILE} keeps it live", try_again=True)
+        if rollout and rollout.outlives_file(key[1], remaining):
+            if rollout.routing and rollout.routing.live:
+                error = f"its file is gone, but {ROUTING_FILE} keeps it live"
+            else:
+                error = (
+                    "its file is gone, but the others differ, so it is live until `polylogit route` names one"
+                )
+            return replace(entry, error=error, try_again=True)
         if entry.model:
             self._on_change(key[0], "unloaded")
             log("model unloaded", model=key[0], version=key[1])
         return None
+
+
+def _by_name(entries: Mapping[Key, Entry]) -> Entries:
+    by_name: Entries = {}
+    for name, version in sorted(entries, key=lambda key: (key[0], int(key[1]))):
+        by_name.setdefault(name, {})[version] = entries[name, version]
+    return by_name
 
 
 def _reason(error: Exception) -> str:

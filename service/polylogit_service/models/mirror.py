@@ -5,30 +5,26 @@ nothing for them, not even for one that starts during it.
 """
 
 import json
-import re
+import os
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from polylogit.errors import PolylogitError
 from polylogit.files import replacing
+from polylogit_service.models.bucket import Bucket, cause
 from polylogit_service.models.store import FAILURES_FILE, ROUTING_FILE, Store
 from polylogit_service.settings import Settings
 
 if TYPE_CHECKING:
-    from obstore.store import ObjectStore
-
-# The keys that `Store` would look at. No other is copied.
-_WANTED = re.compile(rf"[^./][^/]*(?:\.onnx|/[0-9]+/model\.onnx|/{re.escape(ROUTING_FILE)})")
+    from obstore import ObjectMeta
 
 _CLOSING_SECONDS = 1  # for an update that is under way. The store may hang for longer
-_MOST_CHARACTERS = 600  # of a failure's cause
 
-Signatures = dict[str, object]  # by key. One changes whenever its object does
+Objects = dict[str, "ObjectMeta"]  # by key
 
 
 @contextmanager
@@ -37,9 +33,11 @@ def open_store(settings: Settings) -> Iterator[Store]:
     if isinstance(settings.path, Path):
         yield Store(settings.path)
         return
-    with tempfile.TemporaryDirectory(prefix="polylogit-models-", ignore_cleanup_errors=True) as folder:
-        mirror = Mirror(settings.path, Path(folder))
-        store = Store(Path(folder), copy_of=mirror.prefix)
+    from polylogit_service.scratch import scratch_folder  # which needs Unix, as a folder on disk does not
+
+    with scratch_folder() as folder:
+        mirror = Mirror(settings.path, folder)
+        store = Store(folder, copy_of=mirror.prefix)
         mirror.update()
         if mirror.failures and not (settings.allow_empty or mirror.copied):
             key, reason = next(iter(mirror.failures.items()))
@@ -64,9 +62,9 @@ class Mirror:
         self._only_key = None
         if url.endswith(".onnx"):
             self.prefix, _, self._only_key = url.rpartition("/")
-        self._objects = _connect(self.prefix)
+        self._bucket = Bucket(self.prefix)
         self._folder = folder
-        self.copied: Signatures = {}
+        self.copied: dict[str, object] = {}  # by key, the `_signature` of what was copied
         self.failures: dict[str, str] = {}  # of the last update, as in FAILURES_FILE
 
     def follow(self, interval: float, stop: threading.Event) -> None:
@@ -87,20 +85,18 @@ class Mirror:
             with suppress(PolylogitError), replacing(self._folder / FAILURES_FILE) as draft:
                 draft.write_text(json.dumps(self.failures))
 
-    def _has(self, key: str, signature: object) -> bool:
+    def _has(self, key: str, found: "ObjectMeta") -> bool:
         """A system may clear old files out of its temporary folder."""
-        return self.copied.get(key) == signature and (self._folder / key).exists()
+        return self.copied.get(key) == _signature(found) and (self._folder / key).exists()
 
-    def _list(self) -> Signatures:
-        batches = [[self._objects.head(self._only_key)]] if self._only_key else self._objects.list()
-        return {
-            found["path"]: (found["e_tag"], found["size"], found["last_modified"])
-            for batch in batches
-            for found in batch
-            if _WANTED.fullmatch(found["path"])
-        }
+    def _list(self) -> Objects:
+        if self._only_key:
+            return {self._only_key: self._bucket.objects.head(self._only_key)}
+        listing = self._bucket.list(self.copied)
+        self.failures |= listing.failures
+        return listing.objects
 
-    def _copy(self, changed: Signatures) -> None:
+    def _copy(self, changed: Objects) -> None:
         """The new files appear together, and routing first, so that no version is seen without it."""
         if not changed:
             return
@@ -113,12 +109,14 @@ class Mirror:
                         drafts[key] = self._download(key, Path(hidden, str(len(drafts))))
             for key, draft in drafts.items():
                 (self._folder / key).parent.mkdir(parents=True, exist_ok=True)
+                written = changed[key]["last_modified"].timestamp()
+                os.utime(draft, (written, written))
                 draft.replace(self._folder / key)
-                self.copied[key] = changed[key]
+                self.copied[key] = _signature(changed[key])
 
     def _download(self, key: str, path: Path) -> Path:
         with path.open("wb") as file:
-            file.writelines(self._objects.get(key).stream())
+            file.writelines(self._bucket.objects.get(key).stream())
         return path
 
     @contextmanager
@@ -126,35 +124,15 @@ class Mirror:
         try:
             yield
         except Exception as error:  # obstore raises some of Python's own classes too
-            self.failures[key] = _cause(error)
+            self.failures[key] = cause(error)
 
 
-def _cause(error: Exception) -> str:
-    """On one line, with the store's own answer, and without the dump that obstore adds."""
-    return " ".join(str(error).partition("Debug source:")[0].split())[:_MOST_CHARACTERS]
+def _signature(found: "ObjectMeta") -> object:
+    """It changes whenever the object does."""
+    return found["e_tag"], found["size"], found["last_modified"]
 
 
 def _routing_key(key: str) -> str:
     """That of the routing file of this key's model."""
     name = key.partition("/")[0] if "/" in key else key.removesuffix(".onnx")
     return f"{name}/{ROUTING_FILE}"
-
-
-def _connect(url: str) -> "ObjectStore":
-    """The endpoint, the region and the keys come from each provider's usual variables."""
-    try:
-        from obstore.store import from_url
-    except ImportError:
-        raise PolylogitError(
-            f"{url} needs the storage extra. Install it with: pip install 'polylogit[storage]'",
-            code="missing_extra",
-        ) from None
-    try:
-        return from_url(
-            url,
-            # A large file may take long, so it is silence that is limited.
-            client_options={"allow_http": True, "timeout": "1h", "read_timeout": "10s"},
-            retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
-        )
-    except Exception as error:
-        raise PolylogitError(f"cannot read {url}: {_cause(error)}", code="cannot_read") from None

@@ -8,12 +8,12 @@ from pathlib import Path
 from polylogit.errors import ModelFileError, PolylogitError, quoted
 from polylogit_service.errors import NotFound, Unavailable
 from polylogit_service.logs import log
-from polylogit_service.models.last_good import LastGood
-from polylogit_service.models.loader import Change, Entries, Entry, Loader
-from polylogit_service.models.rollout import Rollout, roll_out
-from polylogit_service.models.routing import RoutingFiles, RoutingOrFault
+from polylogit_service.models.last_good import InService, LastGood
+from polylogit_service.models.loader import Change, Entries, Entry, Key, Loader, loaded_of
+from polylogit_service.models.rollout import Before, Rollout, roll_out
+from polylogit_service.models.routing import Routing, RoutingFiles, RoutingOrFault
 from polylogit_service.models.served import ModelKey, ServedModel
-from polylogit_service.models.store import ROUTING_FILE, Listing, Store
+from polylogit_service.models.store import ROUTING_FILE, UNLISTED, Listing, Store
 from polylogit_service.settings import Settings
 
 
@@ -33,15 +33,16 @@ class Registry:
         self._routing_files = RoutingFiles(settings.unload_grace)
         self._last_good = LastGood(shared_folder)
         self._found: dict[str, RoutingOrFault] = {}
-        self._loader = Loader(settings, store, on_change)
+        self._loader = Loader(settings, store, self._last_good, on_change)
         self.failures: dict[Path, str] = {}  # of the last listing
         self.entries: Entries = {}
         # By name, for every model that has an entry.
         self.rollouts: dict[str, Rollout] = {}
         # The served ones, by every key that a request can give. A key with no version gives the live one.
         self.models: dict[ModelKey, ServedModel] = {}
-        # Those rollouts that have a canary or a shadow, by every key that names no version.
+        # Those rollouts that have a canary, a shadow or an ambiguity, by every key that names no version.
         self.trials: dict[ModelKey, Rollout] = {}
+        self.unready: str | None = "waiting for a model"  # why the replica should get no traffic yet
         self.refresh()
         if not settings.allow_empty:
             self._require_models()
@@ -83,15 +84,41 @@ class Registry:
         """Every version of a model that has a file, loaded or not, in ascending order."""
         return self.entries.get(name, {})
 
+    def obstacles(self, name: str) -> list[str]:
+        """What keeps a model from following its files, beside a fault in one of them."""
+        rollout = self.rollout(name)
+        faults = [f"version {version}: {reason}" for version, reason in rollout.held.items()]
+        if rollout.ambiguity:
+            faults.append(rollout.ambiguity.describe())
+        for path, reason in self.failures.items():
+            top = path.relative_to(self._store.root).parts[:1]
+            if not top or top[0] in (name, f"{name}.onnx", UNLISTED):
+                faults.append(f"{self._store.address(path)}: {reason}")
+        return faults
+
     def refresh(self) -> None:
         """Catch up with the model files and the routing files."""
         listing = self._store.look()
         self._report_failures(listing)
-        pinned = {each.live.key for each in self.rollouts.values() if each.live and each.is_pinned}
-        entries = self._loader.follow(listing, pinned)
         found = self._routing_files.read(listing)
+        entries = self._loader.follow(listing, self._guarded(listing, found), self.rollouts)
         if entries != self.entries or found != self._found:
             self._publish(entries, found)
+
+    def _guarded(self, listing: Listing, found: dict[str, RoutingOrFault]) -> dict[Key, Key]:
+        """The versions that answer callers, each with its model's live one.
+
+        One is left out if a routing has named it since its file was written.
+        """
+        guarded = {}
+        for name, in_force in self._last_good.state.routings.items():
+            routing = found.get(name)
+            named = routing.answering if isinstance(routing, Routing) else []
+            for version in in_force.answering:
+                file = listing.files.get((name, version))
+                if not (file and version in named and listing.routed_ns.get(name, 0) > file.written_ns):
+                    guarded[name, version] = (name, in_force.answering[0])
+        return guarded
 
     def _report_failures(self, listing: Listing) -> None:
         for path, reason in listing.failures.items() - self.failures.items():
@@ -101,18 +128,34 @@ class Registry:
         self.failures = listing.failures
 
     def _roll_out(self, name: str, versions: dict[str, Entry], found: RoutingOrFault | None) -> Rollout:
-        loaded = {version: entry.model for version, entry in versions.items() if entry.model}
-        before = self.rollout(name)
-        now = roll_out(found, loaded, self._last_good.by_name.get(name))
+        loaded = loaded_of(versions)
+        state = self._last_good.state
+        before = Before()
+        if routing := state.routings.get(name):
+            live = loaded.get(routing.answering[0]) or self.rollout(name).live
+            before = Before(routing, live, is_settled=name not in state.ambiguous)
+        now = roll_out(found, loaded, before)
+        self._report_rollout(name, self.rollout(name), now)
+        return now
+
+    def _report_rollout(self, name: str, before: Rollout, now: Rollout) -> None:
         if now.error and now.error != before.error:
             self._on_change(name, "failed")
             log("routing not loaded", logging.ERROR, model=name, reason=now.error)
-        elif not now.error and (before.error or now.routing != before.routing):
+        if now.error:
+            has_changed = now.described() != before.described()
+        else:
+            has_changed = bool(before.error) or now.routing != before.routing
+        if has_changed:
             log("routing changed", model=name, **now.described())
         for version, difference in now.differences.items() - before.differences.items():
             message = "version differs from the live one"
             log(message, logging.WARNING, model=name, version=version, difference=difference)
-        return now
+        for version, reason in now.held.items() - before.held.items():
+            self._on_change(name, "failed")
+            log("version held back", logging.ERROR, model=name, version=version, reason=reason)
+        if now.ambiguity and now.ambiguity != before.ambiguity:
+            log("order is ambiguous", logging.ERROR, model=name, reason=now.ambiguity.describe())
 
     def _publish(self, entries: Entries, found: dict[str, RoutingOrFault]) -> None:
         rollouts = {name: self._roll_out(name, entries[name], found.get(name)) for name in entries}
@@ -127,11 +170,33 @@ class Registry:
                 unversioned[alias, None] = rollouts[default]
                 models |= {(alias, each.version): each for each in models.values() if each.name == default}
         self.models = models | {key: each.live for key, each in unversioned.items() if each.live}
-        self.trials = {key: each for key, each in unversioned.items() if each.canary or each.shadow}
+        self.trials = {
+            key: each for key, each in unversioned.items() if each.canary or each.shadow or each.ambiguity
+        }
         self.rollouts = rollouts
-        self._last_good.keep({name: each.pinned() for name, each in rollouts.items() if each.live})
         self.entries = entries
         self._found = found
+        self.unready = self._why_unready()
+        self._last_good.keep(self._in_service())
+
+    def _why_unready(self) -> str | None:
+        """A replica that has been ready stays so, or one bad routing would take all replicas out at once."""
+        if not self.models or (self._settings.default_model and (None, None) not in self.models):
+            return "waiting for a model"
+        if not self._last_good.state.has_been_ready:
+            for name, rollout in self.rollouts.items():
+                if rollout.live is None and loaded_of(self.entries[name]):
+                    return f"a model is not served until its {ROUTING_FILE} is good; GET /models says which"
+        return None
+
+    def _in_service(self) -> InService:
+        entries = [entry for versions in self.entries.values() for entry in versions.values()]
+        return InService(
+            routings={name: each.pinned() for name, each in self.rollouts.items() if each.live},
+            ambiguous=frozenset(name for name, each in self.rollouts.items() if each.ambiguity),
+            files={entry.model.key: (entry.file, entry.model.digest) for entry in entries if entry.model},
+            has_been_ready=self._last_good.state.has_been_ready or self.unready is None,
+        )
 
     def _require_models(self) -> None:
         default = self._settings.default_model

@@ -2,16 +2,18 @@
 
 import math
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from itertools import count
 from typing import Any
 
-from polylogit_service.models.differences import differences
+from polylogit_service.models.differences import Ambiguity, ambiguity, differences
 from polylogit_service.models.routing import Routing, RoutingOrFault
 from polylogit_service.models.served import ServedModel
 
 Loaded = dict[str, ServedModel]  # by version, in ascending order
+
+_HELD = "it is held back until `polylogit route` names it, since {}"
 
 # Its multiples fall evenly between whole numbers, in no cycle. So a share is met within a few requests.
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
@@ -19,7 +21,7 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 @dataclass(frozen=True)
 class Rollout:
-    """A model with no routing file has one too, in which the highest version is live."""
+    """A model with no routing file has one too, in which the highest version is live unless held back."""
 
     live: ServedModel | None  # None: the model is not served
     canary: ServedModel | None = None
@@ -28,6 +30,8 @@ class Rollout:
     routing: Routing | None = None  # in force, if there is a file: that one, or else the last good one
     error: str | None = None  # why the file, as it is now, is not in force
     differences: dict[str, str] = field(default_factory=dict)  # from the live version, by version
+    held: dict[str, str] = field(default_factory=dict)  # why each higher version is not live
+    ambiguity: Ambiguity | None = None
     # Of the requests with no routing key. Each worker starts somewhere else.
     _turns: "count[int]" = field(default_factory=lambda: count(random.randrange(1 << 20)), compare=False)
 
@@ -49,10 +53,14 @@ class Rollout:
         assert self.live
         return (self.routing or Routing()).model_copy(update={"live": self.live.version})
 
-    @property
-    def is_pinned(self) -> bool:
-        """Whether the live version is so by name, and not for being the highest."""
-        return bool(self.routing and self.routing.live)
+    def outlives_file(self, version: str, remaining: Loaded) -> bool:
+        """Whether that version is live, and none of those that still have files may take its place."""
+        if self.live is None or self.live.version != version:
+            return False
+        routing = self.routing or Routing()
+        if routing.live:
+            return True
+        return bool(_candidates(routing, remaining)) and _live(routing, remaining, self.live) is None
 
     @property
     def roles(self) -> list[tuple[str, ServedModel, float]]:
@@ -73,45 +81,74 @@ class Rollout:
         }
 
 
-def roll_out(found: RoutingOrFault | None, loaded: Loaded, last_good: Routing | None) -> Rollout:
+@dataclass(frozen=True)
+class Before:
+    """What was in force for a model. One that has not been served yet has none of it."""
+
+    routing: Routing | None = None  # with the live version named
+    live: ServedModel | None = None
+    is_settled: bool = False  # whether callers can be taken to expect that version's order
+
+
+def roll_out(found: RoutingOrFault | None, loaded: Loaded, before: Before) -> Rollout:
     """Follow the model's routing file if it is good, and otherwise the last that was."""
+    rollout = _in_force(found, loaded, before)
+    live = rollout.live
+    routing = found if isinstance(found, Routing) else Routing()
+    if live is None or before.is_settled or routing.live == live.version:
+        return rollout
+    older = [model for model in _candidates(routing, loaded) if int(model.version) < int(live.version)]
+    return replace(rollout, ambiguity=ambiguity(live, older))
+
+
+def _in_force(found: RoutingOrFault | None, loaded: Loaded, before: Before) -> Rollout:
     if found is None:
-        return _following(None, loaded)
-    if last_good and last_good.live not in loaded:
-        last_good = None
-    if isinstance(found, str):
-        return _following(last_good, loaded, found) if last_good else Rollout(None, error=found)
-    error = _lack(found, loaded)
-    if error and last_good:
-        return _following(last_good, loaded, error)
-    if error and not found.live:  # a mistyped shadow would leave the real one to be live
-        return Rollout(None, error=error)
-    # A replica that starts now does not stay down only for want of a canary or a shadow.
-    return _following(found, loaded, error)
+        return _following(None, loaded, before.live)
+    error = found if isinstance(found, str) else _lack(found, loaded, before.live)
+    # A rollback must not wait for a canary or a shadow. But with no `live`, a mistyped shadow would leave the
+    # real one to be live.
+    if isinstance(found, Routing) and (error is None or found.live in loaded):
+        return _following(found, loaded, before.live, error)
+    if before.routing:
+        return _following(before.routing, loaded, before.live, error)
+    return Rollout(None, error=error)
 
 
-def _lack(routing: Routing, loaded: Loaded) -> str | None:
+def _lack(routing: Routing, loaded: Loaded, was_live: ServedModel | None) -> str | None:
     for role, version in routing.named.items():
         if version not in loaded:
             return f"its {role} version, {version}, is not loaded"
-    return None if _live(routing, loaded) else "no version is left to be live"
+    return None if _live(routing, loaded, was_live) else "no version is left to be live"
 
 
-def _live(routing: Routing, loaded: Loaded) -> ServedModel | None:
+def _candidates(routing: Routing, loaded: Loaded) -> list[ServedModel]:
+    """The versions that have no role by name, in ascending order."""
+    return [model for version, model in loaded.items() if version not in routing.named.values()]
+
+
+def _live(routing: Routing, loaded: Loaded, was_live: ServedModel | None) -> ServedModel | None:
+    """The one that is named, or else the highest that the callers of the last live one can call."""
     if routing.live:
         return loaded.get(routing.live)
-    on_trial = routing.named.values()
-    return next((loaded[version] for version in reversed(loaded) if version not in on_trial), None)
+    for model in reversed(_candidates(routing, loaded)):
+        if was_live is None or not differences(model, was_live):
+            return model
+    return None
 
 
-def _following(routing: Routing | None, loaded: Loaded, error: str | None = None) -> Rollout:
+def _following(
+    routing: Routing | None, loaded: Loaded, was_live: ServedModel | None, error: str | None = None
+) -> Rollout:
     """Without whatever it names that is not loaded."""
     plan = routing or Routing()
-    live = _live(plan, loaded)
+    live = _live(plan, loaded, was_live)
     if live is None:
         return Rollout(None, error=error)
     canary = loaded.get(plan.canary.version) if plan.canary else None
     others = [model for model in loaded.values() if model is not live]
+    different = {model.version: found for model in others if (found := differences(model, live))}
+    unnamed = [] if plan.live else [model.version for model in _candidates(plan, loaded)]
+    higher = [version for version in unnamed if int(version) > int(live.version)]
     return Rollout(
         live=live,
         canary=canary,
@@ -119,5 +156,6 @@ def _following(routing: Routing | None, loaded: Loaded, error: str | None = None
         shadow=loaded.get(plan.shadow) if plan.shadow else None,
         routing=routing,
         error=error,
-        differences={model.version: found for model in others if (found := differences(model, live))},
+        differences=different,
+        held={version: _HELD.format(different[version]) for version in higher if version in different},
     )

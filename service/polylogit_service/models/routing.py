@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from polylogit.errors import alternatives, quoted
 from polylogit_service.models.store import Listing
 
-MOST_BYTES = 4096
+MAX_BYTES = 4096
 
 
 def _version(value: object) -> str:
@@ -45,6 +45,18 @@ class Routing(_Part):
         versions = {"live": self.live, "canary": self.canary and self.canary.version, "shadow": self.shadow}
         return {role: version for role, version in versions.items() if version}
 
+    @property
+    def answering(self) -> list[str]:
+        """The versions that it names to answer callers, with the live one first."""
+        return [version for role, version in self.named.items() if role != "shadow"]
+
+    def document(self) -> dict[str, object]:
+        """As a person would write it."""
+        document: dict[str, object] = {role: int(version) for role, version in self.named.items()}
+        if self.canary:
+            document["canary"] = {"version": int(self.canary.version), "share": self.canary.share}
+        return document
+
 
 # What a file says, or why it cannot be understood.
 RoutingOrFault = Routing | str
@@ -75,15 +87,26 @@ class RoutingFiles:
 
 def _read(path: Path) -> RoutingOrFault:
     try:
-        if not path.is_file() or path.stat().st_size > MOST_BYTES:
-            return f"it must be a file of at most {MOST_BYTES} bytes"
-        return Routing.model_validate(json.loads(path.read_bytes(), object_pairs_hook=_with_unique_keys))
+        if not path.is_file() or path.stat().st_size > MAX_BYTES:
+            return f"it must be a file of at most {MAX_BYTES} bytes"
+        return parse_routing(path.read_bytes())
     except OSError as error:
         return str(error.strerror)
-    except ValidationError as error:
-        return _explain(error)
+
+
+def parse_routing(content: bytes) -> RoutingOrFault:
+    try:
+        document = json.loads(content, object_pairs_hook=_with_unique_keys)
     except (ValueError, RecursionError) as error:
         return f"it is not valid JSON: {error}"
+    return routing_of(document)
+
+
+def routing_of(document: object) -> RoutingOrFault:
+    try:
+        return Routing.model_validate(document)
+    except ValidationError as error:
+        return _explain(error)
 
 
 def _with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

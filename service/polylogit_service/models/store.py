@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
+from os import stat_result
 from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 ROUTING_FILE = "routing.json"
 # In a mirror: why each key could not be copied, as JSON. The empty key stands for them all.
 FAILURES_FILE = ".failures"
+UNLISTED = "*"  # as the last part of such a key: whatever a listing of that folder may have missed
 
 # What a path raises that is simply not there: a dangling link, or a version that has no file yet.
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -20,6 +22,7 @@ class ModelFile(NamedTuple):
 
     path: Path
     signature: tuple[int, ...]
+    written_ns: int
 
 
 @dataclass
@@ -28,6 +31,7 @@ class Listing:
 
     files: dict[tuple[str, str], ModelFile] = field(default_factory=dict)  # by model name and version
     routings: dict[str, Path] = field(default_factory=dict)  # by model name
+    routed_ns: dict[str, int] = field(default_factory=dict)  # when each of those was written
     failures: dict[Path, str] = field(default_factory=dict)  # why each path could not be looked at
 
     def could_not_see(self, path: Path) -> bool:
@@ -59,7 +63,7 @@ class Store:
             entries = _visible_entries(self.root)
         except NotADirectoryError:
             self._was_folder = False
-            _add_file(listing, self.root.stem, "1", self.root)
+            self._add_file(listing, self.root.stem, "1", self.root)
         except OSError as error:
             # A folder that vanishes has more likely been unmounted than emptied on purpose.
             if self._was_folder or not isinstance(error, FileNotFoundError):
@@ -68,38 +72,42 @@ class Store:
             self._was_folder = True
             for entry in entries:
                 if entry.suffix == ".onnx":
-                    _add_file(listing, entry.stem, "1", entry)
+                    self._add_file(listing, entry.stem, "1", entry)
                 else:
-                    _add_versions(listing, entry)
+                    self._add_versions(listing, entry)
         return listing
 
+    def _add_versions(self, listing: Listing, folder: Path) -> None:
+        try:
+            entries = _visible_entries(folder)
+        except _ABSENT:
+            return
+        except OSError as error:
+            listing.failures[folder] = str(error.strerror)
+            return
+        for entry in entries:
+            if entry.name.isdecimal():
+                self._add_file(listing, folder.name, str(int(entry.name)), entry / "model.onnx")
+            elif entry.name == ROUTING_FILE:
+                listing.routings[_model_name(folder.name)] = entry
+                with suppress(OSError):  # reading it will tell why
+                    listing.routed_ns[_model_name(folder.name)] = self._written_ns(entry.stat())
 
-def _add_versions(listing: Listing, folder: Path) -> None:
-    try:
-        entries = _visible_entries(folder)
-    except _ABSENT:
-        return
-    except OSError as error:
-        listing.failures[folder] = str(error.strerror)
-        return
-    for entry in entries:
-        if entry.name.isdecimal():
-            _add_file(listing, folder.name, str(int(entry.name)), entry / "model.onnx")
-        elif entry.name == ROUTING_FILE:
-            listing.routings[_model_name(folder.name)] = entry
+    def _add_file(self, listing: Listing, name: str, version: str, path: Path) -> None:
+        try:
+            status = path.stat()
+        except _ABSENT:
+            return
+        except OSError as error:
+            listing.failures[path] = str(error.strerror)
+            return
+        if S_ISREG(status.st_mode):
+            signature = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            listing.files[_model_name(name), version] = ModelFile(path, signature, self._written_ns(status))
 
-
-def _add_file(listing: Listing, name: str, version: str, path: Path) -> None:
-    try:
-        status = path.stat()
-    except _ABSENT:
-        return
-    except OSError as error:
-        listing.failures[path] = str(error.strerror)
-        return
-    if S_ISREG(status.st_mode):
-        signature = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        listing.files[_model_name(name), version] = ModelFile(path, signature)
+    def _written_ns(self, status: stat_result) -> int:
+        """`mv` and `rsync` bring an old mtime along. A mirror's files have their objects' times there."""
+        return status.st_mtime_ns if self._copy_of else status.st_ctime_ns
 
 
 def _model_name(file_name: str) -> str:

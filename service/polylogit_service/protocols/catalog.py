@@ -38,7 +38,7 @@ class ModelSummary(JsonShape):
     version: str | None = Field(description="The live version; null if the model is not served.")
     versions: list[str] = Field(description="Every loaded version.")
     digest: str | None = Field(description="The SHA-256 of the file.")
-    error: str | None = Field(description="Why a file of this model was not loaded, if one was not.")
+    error: str | None = Field(description="Why the model is not served as its files say, if it is not.")
     routing: RoutingInForce | None = Field(description="Null if the model has no routing.json.")
     differences: dict[str, str] = Field(
         description="By version: how its columns or classes differ from the live one's, if they do."
@@ -88,8 +88,8 @@ def live(replica: Replica, key: ModelKey) -> Reply:
 def ready(replica: Replica, key: ModelKey) -> Reply:
     if replica.draining:
         raise Unavailable("the server is shutting down", code="shutting_down")
-    if not replica.ready:
-        raise Unavailable("waiting for a model", code="not_ready")
+    if reason := replica.registry.unready:
+        raise Unavailable(reason, code="not_ready")
     return json_reply({"status": "ready"})
 
 
@@ -137,6 +137,7 @@ def _summary(registry: Registry, name: str, model: ServedModel | None = None) ->
     errors = [f"version {version}: {entry.error}" for version, entry in entries.items() if entry.error]
     if rollout.error:
         errors.append(f"{ROUTING_FILE}: {rollout.error}")
+    errors += registry.obstacles(name)
     return {
         "name": name,
         "version": model and model.version,

@@ -52,7 +52,7 @@ def read(request: Admitted) -> Job:
 
 
 def _writer(labels: list[Any]) -> Writer:
-    return Writer(partial(_write_scores, labels), BINARY_PROBABILITY)
+    return Writer(partial(_write_scores, labels), BINARY_PROBABILITY, names_classes=True)
 
 
 def _write_scores(labels: list[Any], job: Job, result: Result) -> Reply:

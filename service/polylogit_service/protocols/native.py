@@ -75,7 +75,7 @@ def codec(formats: Formats, options: Options) -> Codec:
     readers = by_content_type(formats.content_type, _READERS)
     if by_accept(formats.accept, (JSON, NPY), favourite=NPY) == NPY:
         return readers, npy.WRITER
-    return readers, Writer(write, json_probability_bytes(options.question))
+    return readers, Writer(write, json_probability_bytes(options.question), names_classes=True)
 
 
 def json_readers(general: Callable[[Admitted], Job]) -> tuple[Reader, ...]:

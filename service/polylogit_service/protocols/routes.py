@@ -26,10 +26,7 @@ class Replica:
 
     @property
     def ready(self) -> bool:
-        if self.draining:
-            return False
-        models = self.registry.models
-        return (None, None) in models if self.settings.default_model else bool(models)
+        return not (self.draining or self.registry.unready)
 
 
 class Formats(NamedTuple):

@@ -8,7 +8,6 @@ import resource
 import signal
 import socket
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -22,8 +21,10 @@ from typing import Any
 from polylogit.errors import PolylogitError
 from polylogit.machine import cpu_count, reuse_freed_memory
 from polylogit_service.logs import configure_logging, flush_log, log
+from polylogit_service.models.last_good import COPIES
 from polylogit_service.models.mirror import open_store
 from polylogit_service.models.store import Store
+from polylogit_service.scratch import scratch_folder
 from polylogit_service.server.listener import bind
 from polylogit_service.server.worker import Worker
 from polylogit_service.settings import Settings
@@ -58,10 +59,16 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
         else:
             gc.freeze()  # or a collection would write to the pages that forked workers share
             gc.enable()
-            # A container with a read-only root has no /tmp to write in, but it has this.
-            memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-            with tempfile.TemporaryDirectory(prefix="polylogit-", dir=memory) as shared_folder:
-                Supervisor(settings, store, sock, Path(shared_folder)).run(workers, announce)
+            Supervisor(settings, store, sock, _shared_folder(stack)).run(workers, announce)
+
+
+def _shared_folder(stack: ExitStack) -> Path:
+    """In memory, since a read-only container has no /tmp. Copies of models go to disk if there is one."""
+    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    folder = stack.enter_context(scratch_folder(memory))
+    with suppress(OSError):
+        (folder / COPIES).symlink_to(stack.enter_context(scratch_folder()))
+    return folder
 
 
 def _allow_many_connections() -> None:

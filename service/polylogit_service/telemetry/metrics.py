@@ -40,7 +40,7 @@ Labels = tuple[object, ...]
 class Metrics(Collector):
     counts: Counts
     models: list[ServedModel]
-    rollouts: list[Rollout]
+    rollouts: dict[str, Rollout]  # by model name
     unreadable_paths: int
     drift_window: float
 
@@ -103,15 +103,25 @@ class Metrics(Collector):
         )
         yield from self._drift()
         yield self._roles()
+        yield _numbers(
+            GaugeMetricFamily(
+                "polylogit_routing_in_force",
+                "0 while routing.json is not followed in full.",
+                labels=["model"],
+            ),
+            {(name,): rollout.error is None for name, rollout in self.rollouts.items()},
+        )
         yield from _gauges(
             "quality", _QUALITY, {model.key: self.counts.quality(model) for model in self.models}
         )
-        shadows = [rollout.shadow for rollout in self.rollouts if rollout.shadow]
+        shadows = [rollout.shadow for rollout in self.rollouts.values() if rollout.shadow]
         yield from _gauges("shadow", _SHADOW, {model.key: self.counts.shadowing(model) for model in shadows})
 
     def _roles(self) -> Metric:
         shares: dict[Labels, float] = {
-            (*model.key, role): share for rollout in self.rollouts for role, model, share in rollout.roles
+            (*model.key, role): share
+            for rollout in self.rollouts.values()
+            for role, model, share in rollout.roles
         }
         meaning = "The share of a model's requests that a version is to answer."
         labels = ["model", "version", "role"]

@@ -42,6 +42,7 @@ def console(registry: Registry | None, asked: ModelKey, root: str, nonce: str) -
         problems += [f"{name}, version {version}, was not loaded: {errors[version]}" for version in errors]
         if fault := registry.rollout(name).error:
             problems.append(f"{name}/{ROUTING_FILE} is not in force: {fault}")
+        problems += [f"{name}: {obstacle}" for obstacle in registry.obstacles(name)]
     return render(
         PACKAGE,
         "console.html",

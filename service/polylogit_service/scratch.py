@@ -1,0 +1,46 @@
+"""Temporary folders that do not pile up when a server is killed."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_PREFIX = "polylogit-scratch-"
+
+
+@contextmanager
+def scratch_folder(parent: str | None = None) -> Iterator[Path]:
+    """A private folder, locked for as long as this process or a fork of it lives.
+
+    Any beside it that is not locked was left by a killed server, and is removed.
+    """
+    draft = Path(tempfile.mkdtemp(prefix=".", dir=parent))
+    with _opened(draft) as descriptor:
+        with suppress(OSError):  # where there are no locks, no folder is taken for abandoned either
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        folder = draft.rename(draft.with_name(_PREFIX + draft.name[1:]))
+        try:
+            _remove_abandoned(folder.parent)
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with suppress(OSError), _opened(folder) as descriptor:
+            if os.fstat(descriptor).st_uid == os.getuid():
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
