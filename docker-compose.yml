@@ -62,10 +62,12 @@ services:
       # A bucket's URL, and what reaches it.
       - POLYLOGIT_PATH=${POLYLOGIT_PATH:-/models}
       - AWS_ACCESS_KEY_ID
+      - AWS_ALLOW_HTTP
       - AWS_ENDPOINT_URL
       - AWS_REGION
       - AWS_SECRET_ACCESS_KEY
       - AWS_SESSION_TOKEN
+      - AZURE_ALLOW_HTTP
       - AZURE_CLIENT_ID
       - AZURE_CLIENT_SECRET
       - AZURE_STORAGE_ACCOUNT_KEY
@@ -152,12 +154,13 @@ services:
     mem_limit: 512m
 
   # `docker compose run --rm trainer train FILE ... --out /models/NAME.onnx`
+  # Its data is not this folder, since .env lies here and may hold a bucket's keys.
   trainer:
     <<: *job
     profiles: [trainer]
     command: [--help]
     user: ${TRAINER_USER:-10001:10001}
-    volumes: ["${DATA:-.}:/data:ro", "${MODELS:-models}:/models"]
+    volumes: ["${DATA:-./data}:/data:ro", "${MODELS:-models}:/models"]
 
   # Whoever reaches a Dask scheduler can run code on its workers, so no port is published.
   dask-scheduler:
@@ -176,7 +179,7 @@ services:
     depends_on:
       dask-scheduler: {condition: service_healthy}
     deploy: {replicas: "${WORKERS:-2}"}
-    volumes: ["${DATA:-.}:/data:ro"]
+    volumes: ["${DATA:-./data}:/data:ro"]
     cpus: ${WORKER_CPUS:-1}
     mem_limit: ${WORKER_MEMORY:-2g}
 

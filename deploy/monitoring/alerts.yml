@@ -54,6 +54,20 @@ groups:
         annotations:
           summary: "A file of {{ $labels.model }} could not be loaded. GET /models says why."
 
+      - alert: PolylogitRoutingNotInForce
+        expr: min by (model) (polylogit_routing_in_force) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica does not follow the routing.json of {{ $labels.model }}. GET /models says why."
+
+      - alert: PolylogitLiveVersionsDiffer
+        expr: count by (model) (count by (model, version) (polylogit_routing_share{role="live"})) > 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The replicas have different versions of {{ $labels.model }} live. `polylogit route` names one."
+
       - alert: PolylogitStoreUnreadable
         expr: max(polylogit_unreadable_paths) > 0
         for: 5m

@@ -23,6 +23,11 @@ class Unauthorized(Refusal):
     code = "unauthorized"
 
 
+class Forbidden(Refusal):
+    status = 403
+    code = "host_not_allowed"
+
+
 class NotFound(Refusal):
     status = 404
     code = "no_such_model"

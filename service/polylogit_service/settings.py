@@ -45,6 +45,9 @@ class Settings(BaseModel):
     drain_timeout: Seconds = Field(20, description="Seconds that accepted requests then have to finish.")
 
     api_key: tuple[str, ...] = Field((), repr=False, description="A Bearer key that clients must send.")
+    allow_host: tuple[str, ...] = Field(
+        (), description="A further Host that a keyless server on loopback answers, or *."
+    )
     cors_origin: tuple[str, ...] = Field((), description="An origin whose pages may call the service, or *.")
     tls_cert: Path | None = Field(None, description="A PEM certificate chain, to serve HTTPS.")
     tls_key: Path | None = Field(None, description="Its private key, unless that is in the same file.")
@@ -69,6 +72,8 @@ class Settings(BaseModel):
         values: dict[str, object] = {
             name: value for name in cls.model_fields if (value := os.environ.get(variable(name)))
         }
+        if os.environ.get(variable("api_key")) == "":  # most likely a secret that was not filled in
+            values["api_key"] = ""
         # Kubernetes sets POLYLOGIT_PORT=tcp://ADDRESS:PORT in every pod beside a Service called polylogit.
         if "://" in str(values.get("port")):
             del values["port"]
@@ -95,7 +100,7 @@ class Settings(BaseModel):
             raise ValueError(f"a URL must start with one of {', '.join(OBJECT_STORES)}")
         return value
 
-    @field_validator("api_key", "cors_origin", mode="before")
+    @field_validator("api_key", "allow_host", "cors_origin", mode="before")
     @classmethod
     def _split_at_commas(cls, value: str | list[str]) -> list[str]:
         items = [

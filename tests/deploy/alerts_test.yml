@@ -17,6 +17,10 @@ tests:
       - {series: 'polylogit_model_info{model="m", version="1", digest="x", instance="a"}', values: 1x30}
       - {series: 'polylogit_model_info{model="m", version="1", digest="x", instance="b"}', values: 1x30}
       - {series: 'polylogit_drift_drifted{model="m", feature="f"}', values: 0x30}
+      - {series: 'polylogit_routing_in_force{model="m", instance="a"}', values: 1x30}
+      - {series: 'polylogit_routing_share{model="m", version="1", role="live", instance="a"}', values: 1x30}
+      - {series: 'polylogit_routing_share{model="m", version="1", role="live", instance="b"}', values: 1x30}
+      - {series: 'polylogit_routing_share{model="m", version="2", role="shadow", instance="b"}', values: 0x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
@@ -74,3 +78,19 @@ tests:
           - {labels: '{alertname="PolylogitModelNotLoaded", model="new"}', value: 1}
           - {labels: '{alertname="PolylogitReplicasDisagree", model="m"}', value: 1}
           - {labels: '{alertname="PolylogitStoreUnreadable"}', value: 1}
+
+  - name: a routing that has been out of force for hours
+    interval: 1m
+    input_series:
+      - {series: 'up{job="polylogit", instance="a"}', values: 1x180}
+      - {series: 'up{job="polylogit", instance="b"}', values: 1x180}
+      - {series: 'polylogit_routing_in_force{model="m", instance="a"}', values: 1x180}
+      - {series: 'polylogit_routing_in_force{model="m", instance="b"}', values: 0x180}
+      - {series: 'polylogit_routing_share{model="m", version="1", role="live", instance="a"}', values: 1x180}
+      - {series: 'polylogit_routing_share{model="m", version="2", role="live", instance="b"}', values: 1x180}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3h
+        exp_samples:
+          - {labels: '{alertname="PolylogitRoutingNotInForce", model="m"}', value: 1}
+          - {labels: '{alertname="PolylogitLiveVersionsDiffer", model="m"}', value: 1}

@@ -2,6 +2,10 @@ apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
   name: &name polylogit
+  # KServe would otherwise publish every route, the console and feedback among them, with no key.
+  labels:
+    networking.kserve.io/visibility: cluster-local
+    networking.knative.dev/visibility: cluster-local
 spec:
   predictor:
     minReplicas: 2

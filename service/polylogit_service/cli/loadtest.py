@@ -10,7 +10,7 @@ import typer
 
 from polylogit.cli.options import Json, option, reads_files
 from polylogit.errors import PolylogitError
-from polylogit.files import check_writable
+from polylogit.files import REPORT_FILE, check_writable
 from polylogit.machine import cpu_count
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def loadtest(
     if not 0 <= max_errors <= 1:
         raise PolylogitError(f"--max-errors is a share, from 0 to 1, not {max_errors:g}")
     if report is not None:
-        check_writable(report, inputs=data or ())
+        check_writable(report, inputs=data or (), kind=REPORT_FILE)
     # The variable is also the server's, where it may list several keys.
     key = api_key and api_key.partition(",")[0]
     with closing(Endpoint(url, model=None, api_key=key, timeout=max(timeout, 5), retries=3)) as endpoint:

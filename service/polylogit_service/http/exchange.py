@@ -13,6 +13,7 @@ from polylogit.errors import PolylogitError
 from polylogit_service.engine.admission import Ticket
 from polylogit_service.engine.values import Headers, Outcome
 from polylogit_service.errors import Abandoned, TooSlow, for_client
+from polylogit_service.http.browsers import is_local
 from polylogit_service.http.feedback import take_feedback
 from polylogit_service.http.responses import model_headers, slices, status_and_reply
 from polylogit_service.http.service import Service
@@ -195,11 +196,17 @@ class Checking:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if exchange := scope.get(_SCOPE_KEY):
             try:
-                self._service.gate.check(exchange.head)
+                self._service.gate.check(exchange.head, on_loopback=self._is_on_loopback(scope))
             except PolylogitError as error:
                 await exchange.respond(error, send)
                 return
         await self._app(scope, receive, send)
+
+    def _is_on_loopback(self, scope: Scope) -> bool:
+        if self._service.on_loopback is not None:
+            return self._service.on_loopback
+        address = scope.get("server")
+        return bool(address and is_local(address[0]) and is_local(self._service.settings.host))
 
 
 class TableEndpoint:

@@ -9,6 +9,7 @@ from hashlib import sha256
 from starlette.routing import compile_path
 
 from polylogit_service.errors import HeadTooLarge, Unauthorized, Unreadable
+from polylogit_service.http.browsers import BrowserGuard
 from polylogit_service.models.served import ModelKey
 from polylogit_service.protocols.routes import JSON_LENGTH, Formats, Route
 from polylogit_service.settings import Settings
@@ -40,6 +41,7 @@ class Gate:
     def __init__(self, settings: Settings, routes: Sequence[Route]) -> None:
         self._max_headers = settings.max_headers
         self._keys = [sha256(key.encode()).digest() for key in settings.api_key]
+        self._browsers = BrowserGuard(settings)
         self._patterns = [(route, compile_path(route.path)[0]) for route in routes]
         self._match = lru_cache(maxsize=256)(self._find_route)
 
@@ -86,7 +88,7 @@ class Gate:
                 return route, (named.get("name"), named.get("version"))
         return None, (None, None)
 
-    def check(self, head: Head) -> None:
+    def check(self, head: Head, *, on_loopback: bool) -> None:
         """The routes that are not in the table ask for the API key themselves."""
         headers = head.headers
         size = len(head.path + head.query + "".join(headers) + "".join(headers.values()))
@@ -94,6 +96,11 @@ class Gate:
             raise self.too_large()
         if ", " in headers.get("host", "") or ("host" not in headers and head.http_version == "1.1"):
             raise Unreadable("an HTTP/1.1 request must have exactly one Host header")
+        if not self._keys:
+            if on_loopback and "host" in headers:
+                self._browsers.check_host(headers["host"])
+            if head.method == "POST":
+                self._browsers.check_origin(headers)
         if head.route and not head.route.public:
             self.authorize(head)
 

@@ -18,6 +18,7 @@ from polylogit_service.protocols.table import PROTOCOLS
 _ERRORS = {
     400: "The body cannot be read.",
     401: "The API key is missing or wrong.",
+    403: "The server has no API key, and the Host or the Origin is another site's.",
     404: "There is no such model or version.",
     406: "The Accept header rules out every type of the reply.",
     408: "The request arrived too slowly.",

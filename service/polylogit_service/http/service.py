@@ -1,7 +1,7 @@
 """The service apart from any transport. The app and the express lane take a prediction through it alike:
 
 head = service.gate.read(...)                  find the route
-service.gate.check(head)                       headers and API key
+service.gate.check(head, ...)                  headers and API key
 ticket = service.admit(head)                   model, options and formats
 service.admission.hold(ticket, size, ...)      as the body arrives
 service.submit(ticket, head, body, respond)    `respond` gets the outcome
@@ -52,6 +52,8 @@ class Service:
         self.registry = Registry(settings, store, counts.note_reload, shared_folder)
         self.replica = Replica(settings, self.registry)
         self.routes = all_routes()
+        # Whether it listens there, where `serve` has the socket. Under another server, each connection tells.
+        self.on_loopback: bool | None = None
         self.gate = Gate(settings, self.routes)
         self._prediction_log = None
         if settings.prediction_log:

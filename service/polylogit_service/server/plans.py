@@ -42,7 +42,7 @@ def planner(service: Service) -> Callable[[bytes], Plan | None]:
         if not _is_plain(head) or connection not in ("keep-alive", "close"):
             return None
         try:
-            service.gate.check(head)
+            service.gate.check(head, on_loopback=bool(service.on_loopback))
         except PolylogitError:
             return None
         echo = b"" if head.request_id is None else render((("x-request-id", head.request_id),))

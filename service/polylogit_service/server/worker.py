@@ -15,6 +15,7 @@ from typing import cast
 import uvicorn
 
 from polylogit_service.http.app import build_app
+from polylogit_service.http.browsers import is_local
 from polylogit_service.http.service import Service
 from polylogit_service.logs import log
 from polylogit_service.models.store import Store
@@ -45,6 +46,7 @@ class Worker(uvicorn.Server):
         self._on_ready = on_ready
         self._is_supervised = shared_folder is not None
         self._service = Service(settings, store, shared_folder)
+        self._service.on_loopback = is_local(sock.getsockname()[0])
         super().__init__(
             uvicorn.Config(
                 build_app(self._service),
