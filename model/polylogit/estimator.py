@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from polylogit.artifact.records import Statistics
 from polylogit.errors import PolylogitWarning
-from polylogit.files import replacing
+from polylogit.files import MODEL_FILE, replacing
 from polylogit.fit.arrays import array_rows
 from polylogit.fit.chunk import Array, Chunk, sample_rows
 from polylogit.fit.fitting import Fit, fit_rows
@@ -152,7 +152,7 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         exact = record["fits_float32"]
         rows[:, exact] = rows[:, exact].clip(-LARGEST, LARGEST).astype(np.float32)
         content = export(describe_fit(model, settings, fit), weights, rows)
-        with replacing(path) as temporary:
+        with replacing(path, MODEL_FILE) as temporary:
             temporary.write_bytes(content)
 
     # skl2onnx looks for these names. `alias` lets it take the options of its own linear classifiers.

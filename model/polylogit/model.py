@@ -14,7 +14,7 @@ from polylogit.artifact.served import is_exported
 from polylogit.artifact.session import Device
 from polylogit.decision import check_rule
 from polylogit.errors import PolylogitError, listed
-from polylogit.files import replacing
+from polylogit.files import MODEL_FILE, replacing
 from polylogit.machine import cpu_count
 from polylogit.runtime.answers import Answer, answer
 from polylogit.runtime.classifier import Classifier, Part
@@ -54,7 +54,7 @@ class Model(Classifier):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the one `.onnx` file. A failure leaves what was at `path` as it was."""
-        with replacing(path) as temporary:
+        with replacing(path, MODEL_FILE) as temporary:
             temporary.write_bytes(self.predictor.content)
 
     def export(self, path: str | os.PathLike[str]) -> "Exported":
@@ -65,7 +65,7 @@ class Model(Classifier):
         from polylogit.exporting import export  # with the onnx package, which loads slowly
 
         content, exported = export(self.predictor)
-        with replacing(path) as temporary:
+        with replacing(path, MODEL_FILE) as temporary:
             temporary.write_bytes(content)
         return exported
 

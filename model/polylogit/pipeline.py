@@ -13,7 +13,7 @@ from polylogit.data.labelling import open_labelled
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import Source
 from polylogit.errors import Option, PolylogitError, warn
-from polylogit.files import check_writable
+from polylogit.files import REPORT_FILE, check_writable
 from polylogit.fit.settings import FitSettings, plain
 from polylogit.metrics.quality import Scored
 from polylogit.model import Model
@@ -98,7 +98,7 @@ def train(
     named_label = None if label is None else str(label)
     source = open_labelled(data, options, labels, Expected([named_label] if named_label else []), named_label)
     if report is not None:
-        check_writable(report, inputs=[file.path for file in source.files])
+        check_writable(report, inputs=[file.path for file in source.files], kind=REPORT_FILE)
     named = {"label": label, "weight": weight, "group": group, "time": time, "drop": drop}
     roles = Roles.of(source, named | {"numeric": numeric, "categorical": categorical, "text": text})
     bases = {

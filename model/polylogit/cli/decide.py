@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from polylogit.cli.options import Cost, ModelPath, Threshold, costs_by_class, option
-from polylogit.files import check_writable
+from polylogit.files import MODEL_FILE, check_writable
 
 
 def decide(
@@ -18,7 +18,7 @@ def decide(
     from polylogit.cli import output, summary
     from polylogit.model import Model
 
-    check_writable(out, inputs=[model])
+    check_writable(out, inputs=[model], kind=MODEL_FILE)
     decided = Model.load(model).decide(threshold=threshold, cost=costs_by_class(cost))
     decided.save(out)
     output.print_lines([*output.aligned([summary.rule(decided.predictor.metadata)]), "", f"Saved {out}"])

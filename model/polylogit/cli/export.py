@@ -5,7 +5,7 @@ from textwrap import wrap
 from typing import Annotated
 
 from polylogit.cli.options import ModelPath, option
-from polylogit.files import check_writable
+from polylogit.files import MODEL_FILE, check_writable
 
 _LINE = 100
 
@@ -17,7 +17,7 @@ def export(
     from polylogit.cli import output
     from polylogit.model import Model
 
-    check_writable(out, inputs=[model])
+    check_writable(out, inputs=[model], kind=MODEL_FILE)
     loaded = Model.load(model)
     exported = loaded.export(out)
     notes = {column.name: column.unit_note() for column in loaded.predictor.metadata.columns}

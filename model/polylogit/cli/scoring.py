@@ -22,7 +22,7 @@ from polylogit.cli.options import (
     option,
     reads_files,
 )
-from polylogit.files import check_writable
+from polylogit.files import REPORT_FILE, check_writable
 from polylogit.machine import start_no_blas_threads
 
 GATE_FAILED = 3  # apart from 1 and 2, which are mistakes in the input and on the command line
@@ -133,7 +133,7 @@ def evaluate(
     from polylogit.scoring.assessment import assess
 
     if report is not None:
-        check_writable(report, inputs=[model, baseline, labels, *data])
+        check_writable(report, inputs=[model, baseline, labels, *data], kind=REPORT_FILE)
     predictor = Predictor.load(model)
     found = assess(
         predictor,

@@ -20,7 +20,7 @@ from polylogit.cli.options import (
     reads_files,
 )
 from polylogit.errors import Option, PolylogitError, quoted
-from polylogit.files import check_writable
+from polylogit.files import MODEL_FILE, REPORT_FILE, check_writable
 
 if TYPE_CHECKING:
     from polylogit.model import Model
@@ -110,8 +110,9 @@ def train(
     from polylogit import pipeline
     from polylogit.cli import output, summary
 
-    for path in filter(None, (out, report)):
-        check_writable(path, inputs=[*data, *(test or ()), labels, test_labels])
+    for path, kind in ((out, MODEL_FILE), (report, REPORT_FILE)):
+        if path is not None:
+            check_writable(path, inputs=[*data, *(test or ()), labels, test_labels], kind=kind)
     if report is not None and report.resolve() == out.resolve():
         raise PolylogitError(
             f"--report and --out are both {out}. Give each its own file.", code="conflicting_options"

@@ -7,7 +7,7 @@ from functools import cache
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from polylogit.files import replacing
+from polylogit.files import REPORT_FILE, replacing
 
 ABSENT = "–"
 
@@ -44,5 +44,5 @@ def render(package: str, template: str, /, **context: object) -> str:
 
 
 def write_page(path: str | os.PathLike[str], html: str) -> None:
-    with replacing(path) as temporary:
+    with replacing(path, REPORT_FILE) as temporary:
         temporary.write_text(html, "utf-8", errors="replace")  # a file's name may not be Unicode
