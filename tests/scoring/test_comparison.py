@@ -106,6 +106,21 @@ def test_the_command_exits_3_and_still_gives_its_results(command, good, poor, di
     assert (unlabelled.returncode, "no label column" in unlabelled.stderr) == (1, True)
 
 
+@pytest.mark.filterwarnings("ignore:The label follows")
+def test_a_loss_that_chance_could_explain_does_not_pass(command, tmp_path):
+    """The new model is 7 points worse on 100 rows: it loses 18 answers and gains 11."""
+    for name in ("old", "new"):
+        other = "new" if name == "old" else "old"
+        rows = pd.DataFrame({name: [-1.0, 1.0] * 15 + [0.5, -0.5] * 5, other: 0.0, "y": [0, 1] * 20})
+        train(rows, "y", terms="linear", alpha=1, drop=[other]).save(tmp_path / f"{name}.onnx")
+    test = pd.DataFrame({"old": [1] * 89 + [-1] * 11, "new": [-1] * 18 + [1] * 82, "y": 1})
+    line = ["evaluate", tmp_path / "new.onnx", "-", "--baseline", tmp_path / "old.onnx", "--json"]
+    done = command(*line, input=test.to_csv(index=False))
+    found = json.loads(done.stdout)["comparison"]
+    assert found["accuracy"]["difference"] == pytest.approx(-0.07)
+    assert (done.returncode, found["outcome"], found["passed"]) == (4, "unproven", False)
+
+
 def test_two_models_of_one_encoder_embed_each_text_once(tmp_path, monkeypatch):
     encoder = write_encoder(tmp_path / "tiny")
     new, old = (train(queries(count), "topic", encoder=encoder, alpha=0.01) for count in (300, 150))

@@ -25,7 +25,8 @@ from polylogit.cli.options import (
 from polylogit.files import REPORT_FILE, check_writable
 from polylogit.machine import start_no_blas_threads
 
-GATE_FAILED = 3  # apart from 1 and 2, which are mistakes in the input and on the command line
+# 1 and 2 are mistakes in the input and on the command line.
+GATE_EXIT_CODES = {"passed": 0, "failed": 3, "unproven": 4}
 
 
 @reads_files
@@ -107,7 +108,10 @@ def evaluate(
     logged_model: LoggedModel = None,
     threshold: Threshold = None,
     baseline: Annotated[
-        Path | None, option("", "OLD.onnx", "Compare with this model, and exit 3 if the new one is worse.")
+        Path | None,
+        option(
+            "", "OLD.onnx", "Compare with this model. Exit 3 if the new one is worse, and 4 if it may be."
+        ),
     ] = None,
     metric: Annotated[
         list[str] | None,
@@ -161,5 +165,5 @@ def evaluate(
             costs=found.costs,
             comparison=found.comparison,
         )
-    if found.comparison and not found.comparison["passed"]:
-        raise typer.Exit(GATE_FAILED)
+    if found.comparison:
+        raise typer.Exit(GATE_EXIT_CODES[found.comparison["outcome"]])

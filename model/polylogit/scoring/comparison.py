@@ -148,7 +148,7 @@ class Gate:
             warnings.append(worse)
         outcome, sentence = verdict(judgements)
         return {
-            "passed": outcome != "failed",
+            "passed": outcome == "passed",
             "outcome": outcome,
             "verdict": sentence,
             "warnings": [warning.with_flags() for warning in warnings],

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from polylogit.scoring.paired import Paired
 
 Outcome = Literal["passed", "unproven", "failed"]
-_OPENINGS: dict[Outcome, str] = {"failed": "Failed", "unproven": "Passed, unproven", "passed": "Passed"}
+_OPENINGS: dict[Outcome, str] = {"failed": "Failed", "unproven": "Unproven", "passed": "Passed"}
 
 
 class Judgement(NamedTuple):
