@@ -4,6 +4,7 @@ PolylogitError            a wrong option or an impossible request
 ├── DataError             a file or batch that cannot be used as it is
 │   └── RowError          ... because of one row
 └── ModelFileError        a model file that cannot be read or written
+DeviceError               a fault of the GPU, which is neither the rows' nor the model file's
 PolylogitWarning          something unusual in a result that is still right
 
 A message is given in parts, so that each caller sees the options as it would write them:
@@ -161,3 +162,9 @@ class ModelFileError(PolylogitError):
     """A model file that cannot be read or written."""
 
     code = "invalid_model"
+
+
+class DeviceError(Problem, RuntimeError):
+    """The GPU is full or has failed. It is no `PolylogitError`, so that nothing blames a row or a file."""
+
+    code = "device_unavailable"

@@ -14,7 +14,7 @@ from polylogit.cli.inspect import inspect
 from polylogit.cli.install_cuda import install_cuda
 from polylogit.cli.scoring import evaluate, predict
 from polylogit.cli.train import train
-from polylogit.errors import PolylogitError, PolylogitWarning
+from polylogit.errors import DeviceError, PolylogitError, PolylogitWarning
 
 # New objects between two collections of garbage. With Python's default, every import or batch sets off some.
 COLLECTED_AFTER = 20_000
@@ -50,7 +50,7 @@ def run(commands: typer.Typer) -> None:
     atexit.register(gc.freeze)  # or Python searches every module for garbage on its way out
     try:
         commands(prog_name="polylogit")
-    except PolylogitError as error:
+    except (PolylogitError, DeviceError) as error:
         sys.exit(f"error: {error.with_flags()}")
 
 

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from polylogit.artifact import consistency
-from polylogit.artifact.carrying import take_encoder
+from polylogit.artifact.carrying import Carried, take_encoder
 from polylogit.artifact.embedder import Embedder
 from polylogit.artifact.foreign import adopt
 from polylogit.artifact.foreign_columns import run_columns
@@ -19,7 +19,7 @@ from polylogit.artifact.proto import stored_property
 from polylogit.artifact.served import open_model
 from polylogit.artifact.session import Device, Session
 from polylogit.artifact.weights import read_weights, stored_shape
-from polylogit.errors import ModelFileError, PolylogitError, RowError
+from polylogit.errors import DeviceError, ModelFileError, PolylogitError, RowError
 from polylogit.runtime.explanations import Explainer, has_means
 from polylogit.runtime.familiarity import Familiarity
 from polylogit.schema.bound import Bound
@@ -32,19 +32,26 @@ FOREIGN_BLOCK_ROWS = 1024  # another trainer's graph may have layers far wider t
 
 
 class Predictor:
-    """A loaded model file. It is checked when made, and safe to share between threads."""
+    """A loaded model file. It is checked when made, and safe to share between threads.
 
-    def __init__(self, content: bytes, device: Device = "cpu", threads: int = 1) -> None:
+    `carried` is the pretrained encoder, if that has been split from the `content`.
+    """
+
+    def __init__(
+        self, content: bytes, device: Device = "cpu", threads: int = 1, carried: Carried | None = None
+    ) -> None:
         self.content = content
         self.digest = hashlib.sha256(content).hexdigest()
-        self._session, self.embedder, self.metadata, self.is_foreign = _open(content, device, threads)
+        self._session, self.embedder, self.metadata, self.is_foreign = _open(
+            content, device, threads, carried
+        )
         self.provider = self._session.provider
         self.classes = self.metadata.classes
         self.labels = np.array(self.classes, object)
         self._raw_columns = [column for column in self.metadata.columns if isinstance(column, Raw)]
         has_integers = any(column.dtype.startswith("int") for column in self._raw_columns)
         self.needs_float64 = self._session.dtype is np.float64 or has_integers
-        self._arguments = content, device, threads
+        self._arguments = content, device, threads, carried
         try:
             self.encoder = self.metadata.encoder()
             self.schema = self.encoder.schema
@@ -54,12 +61,14 @@ class Predictor:
             shape = self.probabilities(self.schema.bind([self.schema.example()])).shape
         except PolylogitError as error:
             raise ModelFileError("it cannot predict: ", *error.parts) from None
+        except DeviceError:
+            raise
         except Exception as error:  # a damaged file can fail anywhere in the encoder or in onnxruntime
             raise ModelFileError(f"it cannot predict: {error}") from None
         if shape != (1, len(self.classes)):
             raise ModelFileError(f"it names {len(self.classes)} classes, and its output has shape {shape}")
 
-    def __reduce__(self) -> tuple[type[Self], tuple[bytes, Device, int]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes, Device, int, Carried | None]]:
         """Another process opens its own session."""
         return type(self), self._arguments
 
@@ -145,7 +154,9 @@ class Predictor:
         )
 
 
-def _open(content: bytes, device: Device, threads: int) -> tuple[Session, Embedder | None, Metadata, bool]:
+def _open(
+    content: bytes, device: Device, threads: int, carried: Carried | None
+) -> tuple[Session, Embedder | None, Metadata, bool]:
     """The session, the pretrained encoder, the metadata, and whether the model is from another trainer."""
     model, content = open_model(content)
     description = stored_property(model, KEY)
@@ -156,7 +167,7 @@ def _open(content: bytes, device: Device, threads: int) -> tuple[Session, Embedd
     consistency.check(metadata, stored_shape(model))
     embedder = None
     if metadata.pretrained:
-        embedder = Embedder(take_encoder(model), metadata.pretrained, device, threads)
+        embedder = Embedder(carried or take_encoder(model), metadata.pretrained, device, threads)
         content = model.SerializeToString()
     del model  # a copy of the weights, of which the session makes more
     return Session(content, device, threads), embedder, metadata, False
