@@ -118,6 +118,30 @@ def test_a_date_that_the_graph_cannot_read_fails_and_is_never_imputed(bare, cell
         bare("_at", ["2023-01-01", cell])
 
 
+def test_a_bad_date_fails_also_where_an_index_out_of_range_does_not(tmp_path):
+    """CUDA's Gather lets one pass. Here each index is clipped to that end."""
+    days = pd.date_range("2020-01-01", periods=200)
+    rows = pd.DataFrame({"day": days.strftime("%Y-%m-%d"), "y": np.arange(200) % 3 == 0})
+    train(rows, "y", terms="linear", alpha=1).export(tmp_path / "m.onnx")
+    model = onnx.load(tmp_path / "m.onnx")
+    sizes = {each.name: each.dims[0] for each in model.graph.initializer if len(each.dims) == 1}
+    nodes = []
+    for node in model.graph.node:
+        if node.op_type == "Gather" and node.input[0] in sizes:
+            last, clipped = (f"{node.output[0]} {name}" for name in ("last", "clipped"))
+            nodes.append(onnx.helper.make_node("Constant", [], [last], value_int=sizes[node.input[0]] - 1))
+            nodes.append(onnx.helper.make_node("Min", [node.input[1], last], [clipped]))
+            node.input[1] = clipped
+        nodes.append(node)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    for good in ([], ["2020-02-02", ""]):
+        assert len(session.run(None, {"day": np.array(good, object)})[0]) == len(good)
+    with pytest.raises(Exception, match="a cell of day is no date"):
+        session.run(None, {"day": np.array(["2020-02-02", "soon"], object)})
+
+
 def test_far_dates_and_months_by_name(agree):
     days = pd.Series(pd.date_range("1899-12-25", "2101-03-05", periods=300).normalize())
     frame = pd.DataFrame(

@@ -124,6 +124,12 @@ def test_a_text_of_no_token_at_all_is_zeros(tmp_path, mode):
     assert not vectors(opened(tmp_path, files), ["", "card"])[0].any()
 
 
+@pytest.mark.parametrize("kept", [3, 100])
+def test_truncate_dim_keeps_the_first_numbers_after_every_other_step(tmp_path, kept):
+    embedder = opened(tmp_path, {"config_sentence_transformers.json": {"truncate_dim": kept}})
+    assert_allclose(vectors(embedder), [vector(text)[:kept] for text in TEXTS], atol=1e-6)
+
+
 def test_a_prompt_and_lower_case(tmp_path):
     files = {
         "config_sentence_transformers.json": {"prompts": {"q": "query : "}, "default_prompt_name": "q"},

@@ -28,6 +28,7 @@ class Configuration(NamedTuple):
     is_stated: bool  # whether there is one, or these are the defaults
     pooling: list[Mode]
     unit_length: bool
+    truncate_dim: int | None  # how many of a vector's numbers are kept, after every other step
     most_tokens: int
     first_position: int
     prompt: str
@@ -60,9 +61,10 @@ class _Transformer(BaseModel):
     do_lower_case: bool = False
 
 
-class _Prompts(BaseModel):
+class _Usage(BaseModel):
     prompts: dict[str, str | None] = {}
     default_prompt_name: str | None = None
+    truncate_dim: int | None = Field(None, gt=0, lt=_NO_LIMIT)
 
 
 class _Limits(BaseModel):
@@ -81,8 +83,8 @@ def read_configuration(folder: Path) -> Configuration:
             f"its {paths['Pooling']}/config.json, which says how to pool, is missing or empty."
         )
     transformer = _read(_Transformer, folder, "sentence_bert_config.json")
-    prompts = _read(_Prompts, folder, "config_sentence_transformers.json")
-    prompt = prompts.prompts.get(prompts.default_prompt_name or "") or ""
+    usage = _read(_Usage, folder, "config_sentence_transformers.json")
+    prompt = usage.prompts.get(usage.default_prompt_name or "") or ""
     unsupported = [
         f"a {quoted(kind)} module" for kind in paths if kind not in ("Transformer", "Pooling", "Normalize")
     ]
@@ -92,9 +94,10 @@ def read_configuration(folder: Path) -> Configuration:
     first_position = 2 if model.model_type in _POSITIONS_FROM_TWO else 0
     positions = (model.max_position_embeddings or 0) - first_position
     return Configuration(
-        is_stated=bool(modules or modes or transformer.model_fields_set or prompt),
+        is_stated=bool(modules or modes or transformer.model_fields_set or prompt or usage.truncate_dim),
         pooling=modes or ["mean"],
         unit_length="Normalize" in paths or not modules,
+        truncate_dim=usage.truncate_dim,
         most_tokens=_most_tokens(folder, transformer, positions),
         first_position=first_position,
         prompt=prompt,

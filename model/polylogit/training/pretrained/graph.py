@@ -44,6 +44,8 @@ def embedding_graph(path: Path, configuration: Configuration) -> tuple[bytes, li
         vectors = builder.beside([_pool(builder, vectors, is_token, mode) for mode in pooling])
     if configuration.unit_length:
         vectors = builder.op("LpNormalization", vectors, axis=-1, p=2)
+    if configuration.truncate_dim:
+        vectors = builder.op("Slice", vectors, [0], [configuration.truncate_dim], [1])
 
     nodes = [*before, *graph.node, *take_nodes(builder, {"vectors": vectors})]
     del graph.node[:], graph.input[:], graph.output[:]

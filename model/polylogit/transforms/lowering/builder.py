@@ -87,6 +87,15 @@ class GraphBuilder:
     def count_to(self, stop: Value) -> Value:
         return self.op("Range", 0, stop, 1)
 
+    def zero_unless(self, is_fault: Value, reason: str) -> Value:
+        """A zero in float64, [1]. If any of `is_fault` [N] is true, the run fails with the `reason`.
+
+        No operator is meant to fail. But every provider refuses a shape that does not fit, whereas CUDA lets
+        an index out of range pass.
+        """
+        size = self.op("ReduceSum", self.op("Concat", [1], self.cast(is_fault, np.int64), axis=0))
+        return self.op("Reshape", np.zeros(1), size, name=reason)
+
     def column(self, vector: Value) -> Value:
         """[N] as [N, 1]."""
         return self.op("Unsqueeze", vector, [1])

@@ -36,12 +36,10 @@ def days_of(graph: GraphBuilder, field: DateField) -> Value:
     )
     is_missing = graph.lookup(cells, dict.fromkeys(sorted(field.missing.among_numbers), 1), 0)
     is_read = graph.op("Or", graph.op("Equal", days, days), graph.cast(is_missing, bool))
-    # No operator raises an error, but an index out of range does.
-    faults = graph.cast(graph.op("Not", is_read), np.int64)
-    zeros = graph.op("Gather", np.zeros(1), faults, name=f"a cell of {field.name} is no date")
+    zero = graph.zero_unless(graph.op("Not", is_read), f"a cell of {field.name} is no date")
     for day in field.missing.days:
         days = graph.op("Where", graph.op("Equal", graph.op("Floor", days), float(day)), np.nan, days)
-    return graph.op("Where", graph.cast(is_missing, bool), np.nan, graph.op("Add", days, zeros))
+    return graph.op("Where", graph.cast(is_missing, bool), np.nan, graph.op("Add", days, zero))
 
 
 def _in_utc(graph: GraphBuilder, cells: Value, days: Value, utc_offset: int | None) -> Value:
