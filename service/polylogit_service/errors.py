@@ -3,7 +3,7 @@
 import logging
 from copy import copy
 
-from polylogit.errors import PolylogitError
+from polylogit.errors import DeviceError, PolylogitError
 from polylogit_service.logs import log
 
 
@@ -87,5 +87,8 @@ def for_client(error: Exception) -> PolylogitError:
     """The error as a client may see it. One that the request did not cause is logged, and not shown."""
     if isinstance(error, PolylogitError):
         return copy(error)  # without its traceback, whose frames hold the request's body
+    if isinstance(error, DeviceError):
+        log("request failed on the GPU", logging.ERROR, reason=str(error))
+        return Unavailable(f"{error}; retry in a moment", code=error.code)
     log("request failed", logging.ERROR, error=error)
     return Failed("the server failed on this request; its log has the cause")

@@ -38,7 +38,9 @@ class Settings(BaseModel):
 
     host: str = Field("127.0.0.1", description="The address to listen on; 0.0.0.0 is every interface.")
     port: int = Field(8080, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
-    workers: int | None = Field(None, ge=1, description="Worker processes; by default one per usable core.")
+    workers: int | None = Field(
+        None, ge=1, description="Worker processes; by default one per usable core, or one for a GPU."
+    )
     root_path: str = Field("", description="A proxy's path prefix. Routes answer with and without it.")
     keep_alive: Seconds = Field(90, description="Seconds for which an idle connection stays open.")
     drain_delay: Seconds = Field(0, description="Seconds to go on serving after SIGTERM, with readiness off.")

@@ -118,12 +118,14 @@ def test_errors_and_warnings_are_the_servers_and_count_from_the_callers_first_ro
 
 
 def test_a_frame_is_not_sent_in_the_order_of_a_model_that_has_been_replaced(serve, tmp_path):
-    frame, file = FRAME[["c1", "c2"]].set_axis(["a", "b"], axis=1), tmp_path / "model.onnx"
+    frame, file = FRAME[["c1", "c2"]].set_axis(["a", "b"], axis=1), tmp_path / "m/1/model.onnx"
     old, new = (models.known([Numeric(name=n, fill=0) for n in order], [0, 1]) for order in ("ab", "ba"))
-    server = serve(old.save(file), poll_interval=0.05)
+    old.save(file)
+    server = serve(tmp_path, poll_interval=0.05)
     client = Client(server.url)
     assert_allclose(client.predict_proba(frame), old.probabilities(frame), atol=1e-6)
-    new.save(file)
+    new.save(tmp_path / "m/2/model.onnx")
+    (tmp_path / "m/routing.json").write_text('{"live": 2}')
     wait_until(lambda: server.predict([]).headers["x-model-digest"] == new.digest)
     assert_allclose(client.predict_proba(frame), new.probabilities(frame[["b", "a"]]), atol=1e-6)
 

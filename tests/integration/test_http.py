@@ -29,7 +29,7 @@ def server(model_folder):
         yield running
 
 
-@pytest.fixture(params=[[], ["Origin: https://shop.example"]], ids=["express", "app"])
+@pytest.fixture(params=[[], ["Proxy-Connection: keep-alive"]], ids=["express", "app"])
 def fields(request):
     """Header fields for each lane of `serve`. An Origin sends a request through the app."""
     return request.param

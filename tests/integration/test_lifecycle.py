@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 ROW = [1, 2, 3, 4]
 # An Origin header sends a request through the app, even under `serve`.
-BOTH_LANES = [[], ["Origin: https://shop.example"]]
+BOTH_LANES = [[], ["Proxy-Connection: keep-alive"]]
 
 
 @pytest.fixture

@@ -1,15 +1,17 @@
 """A real server, with a model that has a pretrained encoder."""
 
+import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from numpy.testing import assert_allclose
 
-from polylogit import PolylogitWarning
+from polylogit import PolylogitWarning, train
 from polylogit_service import Client
+from polylogit_service.models.served import ServedModel
 from tests.integration.servers import Server, wait_until
-from tests.pretrained.encoders import queries
+from tests.pretrained.encoders import WORDS, queries, write_encoder
 
 LONG = "card " * 60
 
@@ -77,3 +79,19 @@ def test_a_change_of_topic_shows_as_drift(router_file):
         server.predict(json.loads(rows.to_json(orient="records"))).raise_for_status()
         [text] = wait_until(lambda: server.http.get("/models/router/drift").json()["features"])
     assert (text["name"], text["drifted"]) == ("text", True)
+
+
+def test_versions_share_an_encoder_only_if_it_is_the_same(router, mixed, tmp_path):
+    other = write_encoder(tmp_path / "tiny", masked=False)
+    third = train(queries(60), "topic", encoder=other, text="text", terms="linear")
+    router.export(exported := tmp_path / "exported.onnx")
+    files = [
+        router.predictor.content,
+        mixed.predictor.content,
+        exported.read_bytes(),
+        third.predictor.content,
+    ]
+    served = [ServedModel("m", "1", file, "cpu", 1) for file in files]
+    assert [each.content.encoder is served[0].content.encoder for each in served] == [True, True, True, False]
+    assert [each.digest for each in served] == [hashlib.sha256(file).hexdigest() for file in files]
+    assert not any(WORDS.tobytes() in each.predictor.content for each in served)

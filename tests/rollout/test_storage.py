@@ -170,16 +170,16 @@ def test_models_shows_a_listing_that_fails(store):
 @pytest.mark.slow
 def test_a_real_store_with_a_bad_key_starts_a_replica_and_takes_a_rollback(serve, command, tmp_path):
     with Bucket(tmp_path) as bucket:
-        bucket.put("prod/m/1/model.onnx", ONE.content)
+        bucket.put("prod/m/2025/model.onnx", ONE.content)
         bucket.put("prod/m/2/model.onnx", TWO.content)
         for key in ("prod/Icon\r", "prod/m/Icon\r"):
             bucket.put_any_key(key)
         server = serve("s3://models/prod", env=bucket.env, poll_interval=0.1)
         assert server.predict(BODY["instances"]).json()["version"] == "2"
-        done = command("route", "s3://models/prod/m", "--live", 1, env=os.environ | bucket.env)
+        done = command("route", "s3://models/prod/m", "--live", 2025, env=os.environ | bucket.env)
         assert done.returncode == 0, done.stderr
-        wait_until(lambda: server.predict(BODY["instances"]).json()["version"] == "1")
-        assert command("route", "s3://models/prod/m/", env=os.environ | bucket.env).stdout == '{"live": 1}\n'
+        wait_until(lambda: server.predict(BODY["instances"]).json()["version"] == "2025")
+        assert command("route", "s3://models/prod/m/", env=os.environ | bucket.env).stdout == done.stdout
 
 
 @pytest.mark.slow

@@ -4,9 +4,13 @@ The encoder keeps its own opset, so its nodes cannot join that graph. They are s
 tensor. Its weights are tensors of their own, so that an exported graph can use them where they lie.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from hashlib import sha256
+from weakref import WeakValueDictionary
 
+from polylogit.artifact.metadata import KEY
 from polylogit.artifact.proto import UINT8, Message, keep, parse, stored_property
+from polylogit.artifact.served import open_model
 from polylogit.errors import ModelFileError
 
 WEIGHTS_PREFIX = b"encoder/"
@@ -14,7 +18,8 @@ TOKENIZER_KEY = "polylogit.tokenizer"  # among the `metadata_props`, which every
 NODES = b"encoder"
 
 
-class Carried(NamedTuple):
+@dataclass(frozen=True)
+class Carried:
     graph: bytes
     """An ONNX model from TOKENS, int64 [N, length] with PADDING on the right, to float32 [N, size]."""
     tokenizer: bytes
@@ -22,6 +27,9 @@ class Carried(NamedTuple):
 
 
 TOKENS, PADDING = "tokens", -1
+
+# Those in use, by a hash of their parts. Versions of a model mostly carry the same one.
+_TAKEN: WeakValueDictionary[bytes, Carried] = WeakValueDictionary()
 
 
 def with_encoder(content: bytes, encoder: Carried) -> bytes:
@@ -45,10 +53,40 @@ def take_encoder(model: Message) -> Carried:
     tokenizer = stored_property(model, TOKENIZER_KEY)
     if nodes is None or tokenizer is None:
         raise ModelFileError("it lacks its encoder or its tokenizer. An optimiser may have removed them.")
-    inner = parse(nodes)
-    inner.graph.initializer.extend(tensor for tensor in tensors if tensor.name.startswith(WEIGHTS_PREFIX))
-    for tensor in inner.graph.initializer:
-        tensor.name = tensor.name.removeprefix(WEIGHTS_PREFIX)
+    weights = [tensor for tensor in tensors if tensor.name.startswith(WEIGHTS_PREFIX)]
+    digest = sha256(sha256(nodes).digest() + sha256(tokenizer).digest())
+    for tensor in weights:
+        digest.update(_digest_of(tensor))
+    carried = _TAKEN.get(digest.digest())
+    if carried is None:
+        carried = _TAKEN[digest.digest()] = Carried(_graph_of(nodes, weights), tokenizer)
     keep(tensors, lambda tensor: not tensor.name.startswith(NODES))
     keep(model.metadata_props, lambda entry: entry.key != TOKENIZER_KEY.encode())
-    return Carried(inner.SerializeToString(), tokenizer)
+    return carried
+
+
+def split_encoder(content: bytes) -> tuple[bytes, Carried | None]:
+    """A model file without its encoder, and that encoder if it has one."""
+    model = open_model(content).model
+    if not any(tensor.name == NODES for tensor in model.graph.initializer) or not stored_property(model, KEY):
+        return content, None
+    carried = take_encoder(model)
+    return model.SerializeToString(), carried
+
+
+def _digest_of(tensor: Message) -> bytes:
+    """Serialising a large tensor would take several times its size in memory."""
+    if not tensor.HasField("raw_data"):
+        return sha256(tensor.SerializeToString()).digest()
+    digest = sha256(repr((tensor.name, tensor.data_type, list(tensor.dims))).encode())
+    digest.update(tensor.raw_data)
+    return digest.digest()
+
+
+def _graph_of(nodes: bytes, weights: list[Message]) -> bytes:
+    inner = parse(nodes)
+    inner.graph.initializer.extend(weights)
+    for tensor in inner.graph.initializer:
+        tensor.name = tensor.name.removeprefix(WEIGHTS_PREFIX)
+    graph: bytes = inner.SerializeToString()
+    return graph

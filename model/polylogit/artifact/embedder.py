@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -19,15 +20,26 @@ RUN_TOKENS = {CPU: 10, CUDA: 2_000}
 MOST_TOKENS = {CPU: 1_024, CUDA: 16_384}
 
 
+class _OpenEncoder:
+    def __init__(self, carried: Carried, device: Device, threads: int) -> None:
+        self.carried = carried
+        self.session = Session(carried.graph, device, threads)
+
+
+_IN_USE: WeakValueDictionary[tuple[Carried, Device, int], _OpenEncoder] = WeakValueDictionary()
+
+
 class Embedder:
-    """It is safe to share between threads."""
+    """It is safe to share between threads. Those of one encoder share its bytes and its session."""
 
     def __init__(self, carried: Carried, pretrained: Pretrained, device: Device, threads: int) -> None:
-        self.carried = carried
+        key = carried, device, threads
+        self._encoder = _IN_USE.get(key) or _IN_USE.setdefault(key, _OpenEncoder(*key))
+        self.carried = self._encoder.carried
         self.pretrained = pretrained
         self.tokenizer = Tokenizer(carried.tokenizer, pretrained)
-        self._session = Session(carried.graph, device, threads)
-        self._arguments = carried, pretrained, device, threads
+        self._session = self._encoder.session
+        self._arguments = self.carried, pretrained, device, threads
         self._cell = np.dtype(
             [("vector", np.float32, (pretrained.size,)), ("is_cut", bool), ("is_unknown", bool)], align=True
         )

@@ -4,6 +4,8 @@ import ctypes
 import io
 import logging
 import os
+import re
+import threading
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from functools import cache
@@ -12,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from polylogit.artifact.proto import FLOAT, ModelMessage
-from polylogit.errors import ModelFileError, Option, PolylogitError
+from polylogit.errors import DeviceError, ModelFileError, Option, PolylogitError
 from polylogit.table import Array, Sparse
 from polylogit.transforms.encoder import Features
 
@@ -26,6 +28,19 @@ FEW_GATHERED = 1 << 17  # up to here, padding every row to the longest costs les
 DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 LEAST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version, from NVIDIA's compatibility guide
 _RUN_OPTIONS = ort.RunOptions()  # the defaults, which onnxruntime would otherwise make for every run
+
+# How onnxruntime words a fault of the GPU. It has no classes for them.
+_GPU_IS_FULL = re.compile(r"out of memory|_ALLOC_FAILED|Failed to allocate memory|Available memory of \d+")
+_GPU_FAULT = re.compile(r"(?:CUDA|CUBLAS|CUDNN\w*) (?:failure|error)")
+# Those after which cuda.h says that the process must end, by number and by name.
+_CONTEXT_IS_LOST = re.compile(
+    r"CUDA failure (?:214|220|226|700|702|709|710|71[4-9]|999)\b"
+    r"|cudaError(?:Illegal|LaunchFailure|LaunchTimeout|Assert|ECCUncorrectable|NvlinkUncorrectable|Contained"
+    r"|ContextIsDestroyed|HardwareStack|Misaligned|InvalidAddressSpace|InvalidPc|Unknown)"
+)
+
+gpu_lost = threading.Event()
+"""Set once CUDA has failed in a way that lasts until this process ends."""
 
 
 @cache
@@ -46,14 +61,26 @@ def check_device(device: Device) -> str:
     return CPU if problem else CUDA
 
 
-def _missing_for_cuda() -> str | None:
-    """What can be found missing before gigabytes of libraries are loaded."""
+def may_use_cuda(device: Device) -> bool:
+    """As far as can be told without starting CUDA, after which a process cannot fork."""
+    return device == "cuda" or (device == "auto" and not isinstance(_driver(), str))
+
+
+def _driver() -> ctypes.CDLL | str:
+    """NVIDIA's, or else what is missing."""
     if CUDA not in ort.get_available_providers():
         return "this onnxruntime has no CUDA provider. `polylogit install-cuda` swaps in onnxruntime-gpu."
     try:
-        driver = ctypes.CDLL(DRIVER)
+        return ctypes.CDLL(DRIVER)
     except OSError:
         return f"there is no NVIDIA driver ({DRIVER}). It needs an NVIDIA GPU, and a container --gpus all."
+
+
+def _missing_for_cuda() -> str | None:
+    """What can be found missing before gigabytes of libraries are loaded."""
+    driver = _driver()
+    if isinstance(driver, str):
+        return driver
     if status := driver.cuInit(0):
         return f"the NVIDIA driver has no usable GPU (CUDA error {status}). See nvidia-smi."
     return _outdated(driver)
@@ -111,6 +138,7 @@ class Session:
             self._output_shape = output.shape
             self._dense_input = inputs[0].name if inputs else ""
         except Exception as error:  # onnxruntime's errors share no base class
+            self._blame_gpu(error)
             raise ModelFileError(f"onnxruntime cannot load it: {error}") from None
         self.dtype = np.float64 if any(x.type == "tensor(double)" for x in inputs) else np.float32
 
@@ -132,14 +160,33 @@ class Session:
         try:
             outputs: list[Array] = self._session.run(None, feed, _RUN_OPTIONS)
         except Exception as error:
+            self._blame_gpu(error)
             raise PolylogitError(
                 str(error).rpartition("Status Message: ")[2].strip(), code="graph_failed"
             ) from None
         return outputs
 
     def _run(self, feed: dict[str, Array]) -> Array:
-        probabilities: Array = self._session.run(self._wanted, feed, _RUN_OPTIONS)[0]
+        try:
+            probabilities: Array = self._session.run(self._wanted, feed, _RUN_OPTIONS)[0]
+        except Exception as error:
+            self._blame_gpu(error)
+            raise
         return probabilities
+
+    def _blame_gpu(self, error: Exception) -> None:
+        """Raise `DeviceError` if the fault is the GPU's."""
+        if self.provider != CUDA:
+            return
+        text = str(error)
+        if _CONTEXT_IS_LOST.search(text):
+            gpu_lost.set()
+        if not gpu_lost.is_set() and _GPU_IS_FULL.search(text):
+            raise DeviceError("the GPU is out of memory") from None
+        fault = _GPU_FAULT.search(text)
+        if fault or gpu_lost.is_set():
+            cause = text[fault.start() if fault else 0 :].partition(" ; ")[0]  # the host's name follows
+            raise DeviceError(f"the GPU failed: {cause}") from None
 
 
 def _open(content: bytes, provider: str, threads: int) -> Any:

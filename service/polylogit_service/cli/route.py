@@ -28,13 +28,13 @@ def route(
     from polylogit_service.models.model_folder import open_model_folder
     from polylogit_service.models.routing import routing_of
 
-    folder = open_model_folder(model)
-    if live is None and canary is None and shadow is None:
-        print(json.dumps(folder.read_routing().document()))
-        return
     routing = routing_of({"live": live, "canary": _canary(canary), "shadow": shadow})
     if isinstance(routing, str):
         raise PolylogitError(f"--{routing}.")
+    folder = open_model_folder(model, routing.named.values())
+    if not routing.named:
+        print(json.dumps(folder.read_routing().document()))
+        return
     for note in folder.check(routing):
         typer.echo(note, err=True)
     text = json.dumps(routing.document())

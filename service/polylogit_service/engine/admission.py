@@ -1,7 +1,8 @@
 """The room that requests take in a worker, from the first byte of a body to the last byte of its reply."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import takewhile
 from time import monotonic
 from typing import Any
 
@@ -22,6 +23,8 @@ REPLIES_SHARE = 0.75
 # How long large replies wait for room before they are refused, and how often they look.
 ROOM_PATIENCE_SECONDS = 3
 ROOM_POLL_SECONDS = 0.005
+# For a request's turn, in any queue. Texts are so small that the room would let in hours of work.
+MAX_WAIT_SECONDS = 30
 
 
 class Ticket(Struct, eq=False):
@@ -38,6 +41,7 @@ class Ticket(Struct, eq=False):
     # From when the body is whole until the request is answered or abandoned.
     request: Admitted | None = None
     respond: Callable[[Outcome], None] | None = None
+    deadline: float = 0  # for its turn to come, on the monotonic clock
 
 
 class Admission:
@@ -107,6 +111,7 @@ class Admission:
     ) -> None:
         ticket.request = Admitted(ticket.model, ticket.call, body, request_id)
         ticket.respond = respond
+        ticket.deadline = monotonic() + MAX_WAIT_SECONDS
 
     def replace_body(self, ticket: Ticket, body: bytes) -> None:
         """With what it has been decompressed to."""
@@ -147,6 +152,11 @@ class Admission:
     def abandon(self, ticket: Ticket) -> None:
         """Its client has gone. Unless it has been settled, its body is let go and no more work is begun."""
         self.settle(ticket, Abandoned())
+
+    def refuse_overdue(self, queue: Iterable[Ticket]) -> None:
+        now = monotonic()
+        for ticket in list(takewhile(lambda ticket: ticket.deadline < now, queue)):
+            self.settle(ticket, self.overloaded())
 
     def release(self, ticket: Ticket) -> None:
         """Its reply has been sent, or never will be."""

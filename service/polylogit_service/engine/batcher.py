@@ -15,7 +15,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from polylogit_service.engine.admission import Admission, Ticket
+from polylogit_service.engine.admission import MAX_WAIT_SECONDS, Admission, Ticket
 from polylogit_service.engine.infer import answer, batch_key
 from polylogit_service.engine.placement import BelongsElsewhere, Place, read_here
 from polylogit_service.engine.values import Job, Outcome
@@ -28,8 +28,6 @@ TURN_SECONDS = 0.005
 MOST_TURN_JOBS = 128  # which bounds what is not priced: slight requests, and the sending of each reply
 # A new connection takes this many rounds of the loop to be accepted, read and answered.
 ROUNDS_BETWEEN_FULL_TURNS = 4
-# Of an encoder's work in one queue. Texts are so small that the room would let hours of it in.
-MOST_BACKLOG_SECONDS = 30
 RECOUNT_SECONDS = 0.05  # at the least, between two walks through a full queue
 
 Batch = tuple[list[Ticket], list[Job]]
@@ -53,6 +51,9 @@ class Batcher(ABC):
             self._has_turn = True
             self._loop = asyncio.get_running_loop()
             self._loop.call_soon(self._turn)
+
+    def refuse_overdue(self) -> None:
+        self._admission.refuse_overdue(self._waiting)
 
     @abstractmethod
     def _turn(self) -> None:
@@ -132,7 +133,7 @@ class LoopBatcher(Batcher):
 
 
 class ThreadBatcher(Batcher):
-    """The loop goes on receiving while the thread works, which is what makes the next batch."""
+    """One model's. The loop goes on receiving while the thread works, which is what makes the next batch."""
 
     def __init__(
         self, place: Place, admission: Admission, move: Move, counts: Counts, drift_window: float
@@ -142,37 +143,37 @@ class ThreadBatcher(Batcher):
         self._counts = counts
         self._recorder = Recorder(Counts(), drift_window)
         self._thread = ThreadPoolExecutor(1, "session")
-        self._embedding_seconds: deque[float] = deque()  # of each ticket that waits
+        self._seconds: deque[float] = deque()  # of each ticket that waits
         self._backlog = 0.0  # their sum
         self._next_recount = 0.0
 
-    def offer(self, ticket: Ticket, embedding_seconds: float) -> None:
-        """Add it, or refuse it if it would have to wait too long for the encoder."""
-        if embedding_seconds and self._is_full():
+    def offer(self, ticket: Ticket, seconds: float) -> None:
+        """Add it, or refuse it if it is already clear that it would have to wait too long."""
+        if self._is_full():
             self._admission.settle(ticket, self._admission.overloaded())
             return
-        self._embedding_seconds.append(embedding_seconds)
-        self._backlog += embedding_seconds
+        self._seconds.append(seconds)
+        self._backlog += seconds
         self.add(ticket)
 
     def _is_full(self) -> bool:
-        if self._backlog > MOST_BACKLOG_SECONDS and perf_counter() > self._next_recount:
+        if self._backlog > MAX_WAIT_SECONDS and perf_counter() > self._next_recount:
             self._next_recount = perf_counter() + RECOUNT_SECONDS
             self._drop_abandoned()
-        return self._backlog > MOST_BACKLOG_SECONDS
+        return self._backlog > MAX_WAIT_SECONDS
 
     def _drop_abandoned(self) -> None:
         """A proxy may give up on a request and send it again, which must not count as twice the work."""
-        waiting = zip(self._waiting, self._embedding_seconds, strict=True)
+        waiting = zip(self._waiting, self._seconds, strict=True)
         wanted = [(ticket, seconds) for ticket, seconds in waiting if ticket.request is not None]
         self._waiting = deque(ticket for ticket, _ in wanted)
-        self._embedding_seconds = deque(seconds for _, seconds in wanted)
-        self._backlog = sum(self._embedding_seconds)
+        self._seconds = deque(seconds for _, seconds in wanted)
+        self._backlog = sum(self._seconds)
 
     def _take(self) -> Iterable[Batch]:
         batches = super()._take()
-        while len(self._embedding_seconds) > len(self._waiting):
-            self._backlog -= self._embedding_seconds.popleft()
+        while len(self._seconds) > len(self._waiting):
+            self._backlog -= self._seconds.popleft()
         return batches
 
     def _turn(self) -> None:

@@ -8,7 +8,7 @@ import asyncio
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
@@ -31,13 +31,8 @@ class Child:
         self._arguments = [str(drift_window), str(niceness)]
         self._thread = ThreadPoolExecutor(1, "child")
         self._process: subprocess.Popen[bytes] | None = None
-        self._working: asyncio.Task[None] | None = None
+        self._sent: frozenset[ModelId] = frozenset()  # to the process that is running
         self._retirement: asyncio.TimerHandle | None = None
-
-    def keep_busy(self, work_through_queue: Callable[[], Coroutine[None, None, None]]) -> None:
-        """Start the task that calls `run`, unless that is still going."""
-        if self._working is None or self._working.done():
-            self._working = asyncio.create_task(work_through_queue())
 
     async def run(self, model: ServedModel, work: Work[Done]) -> Done:
         """This raises if the process dies, most likely for want of memory. The next work gets a new one."""
@@ -49,15 +44,23 @@ class Child:
         self._retirement = loop.call_later(IDLE_SECONDS, self._thread.submit, self._stop)
         return done
 
+    def has(self, model: ServedModel) -> bool:
+        return ModelId.of(model) in self._sent
+
+    def keep_only(self, models: Collection[ServedModel]) -> None:
+        """If the process has any other, end it after the work in hand, which gives all its memory back."""
+        if self._sent and not self._sent <= set(map(ModelId.of, models)):
+            self._sent = frozenset()
+            self._thread.submit(self._stop)
+
     def interrupt(self) -> None:
         """End the work in hand, so that `run` raises."""
         if process := self._process:
             process.kill()
 
     def close(self) -> None:
-        for pending in (self._working, self._retirement):
-            if pending:
-                pending.cancel()
+        if self._retirement:
+            self._retirement.cancel()
         self._stop()
 
     def _exchange(self, model: ServedModel, work: Work[Done]) -> tuple[Done, Counts]:
@@ -66,7 +69,8 @@ class Child:
             pipe.send((ModelId.of(model), work))
             answered: tuple[Done, Counts] | None = pipe.receive()
             if answered is None:  # it does not have the model yet
-                pipe.send(model.predictor.content)
+                pipe.send(model.content)
+                self._sent |= {ModelId.of(model)}
                 answered = pipe.receive()
         except Exception:
             self._stop()
@@ -91,6 +95,7 @@ class Child:
     def _stop(self) -> None:
         process = self._process
         self._process = None
+        self._sent = frozenset()
         if process:
             with suppress(OSError), process:
                 process.kill()

@@ -1,7 +1,7 @@
 """A worker's child process itself: its helper, or the one for shadows. It lasts no longer than the worker.
 
 The worker sends a `ModelId` and some `Work`, and gets back the result with what was counted. If the process
-lacks the model, it first sends None, and is sent the file's bytes.
+lacks the model, it first sends None, and is sent its content.
 """
 
 import gc
@@ -17,7 +17,7 @@ from functools import lru_cache
 from time import sleep
 from typing import IO, Any, NamedTuple, Self, TypeVar
 
-from polylogit.artifact.session import Device
+from polylogit.artifact.session import Device, gpu_lost
 from polylogit_service.engine.infer import Record
 from polylogit_service.logs import configure_logging
 from polylogit_service.models.served import ServedModel
@@ -71,7 +71,7 @@ def main() -> None:
     gc.disable()
     gc.freeze()
     with suppress(EOFError, BrokenPipeError):
-        while True:
+        while not gpu_lost.is_set():
             _do_next(pipe, recorder)
             gc.collect()
 

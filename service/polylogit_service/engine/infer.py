@@ -82,7 +82,9 @@ def _block_rows(request: Admitted, inputs: Bound) -> int:
     rows = len(inputs.numbers)
     costs = request.model.costs
     by_memory = prices_of(request.call, costs, request.model.reply_size).block_rows
-    seconds = rows * costs.session_row + costs.embedding(inputs)
+    seconds = rows * costs.session_row
+    if costs.encoder and rows > 1:
+        seconds += request.model.embedding_seconds(inputs)
     return min(by_memory, 1 + int(rows * BLOCK_SECONDS / seconds)) if seconds > BLOCK_SECONDS else by_memory
 
 

@@ -44,9 +44,9 @@ _HELPER = Place.HELPER
 
 
 class BelongsElsewhere(Exception):
-    def __init__(self, place: Place, embedding_seconds: float = 0) -> None:
+    def __init__(self, place: Place, seconds: float = 0) -> None:
         self.place = place
-        self.embedding_seconds = embedding_seconds
+        self.seconds = seconds  # of onnxruntime's, where that is known
 
 
 def read_here(request: Admitted, here: Place, has_room: Callable[[int], bool]) -> tuple[Job, float]:
@@ -57,7 +57,7 @@ def read_here(request: Admitted, here: Place, has_room: Callable[[int], bool]) -
     model = request.model
     prices = prices_of(request.call, model.costs, model.reply_size)
     if here is _LOOP and (
-        (model.on_gpu and not model.costs.embedding_byte)  # an encoder's work is priced first
+        (model.on_gpu and not model.costs.encoder)  # an encoder's work is priced first
         or model.costs.session_run > MOST_RUN_SECONDS
         or (prices.explains and not model.has_read_weights)
     ):
@@ -104,12 +104,12 @@ def _sized_and_placed(
     if reply_bytes > LARGE_REPLY_BYTES and not has_room(reply_bytes):
         raise BelongsElsewhere(_HELPER)
     # An encoder's work is priced by the texts themselves. Only a large job keeps them, as the others merge.
-    bound = _bound_in_time(job) if count and model.costs.embedding_byte else None
-    embedding = 0 if bound is None else model.costs.embedding(bound)
+    bound = _bound_in_time(job) if count and model.costs.encoder else None
+    embedding = 0 if bound is None else model.embedding_seconds(bound)
     if session + embedding > MOST_THREAD_SECONDS and here is not Place.SLOW_THREAD:
-        raise BelongsElsewhere(Place.SLOW_THREAD, embedding)
+        raise BelongsElsewhere(Place.SLOW_THREAD, session + embedding)
     if (embedding or session > MOST_SESSION_SECONDS) and here is _LOOP:
-        raise BelongsElsewhere(Place.THREAD, embedding)
+        raise BelongsElsewhere(Place.THREAD, session + embedding)
     awkward = count * model.costs.awkward_row
     if awkward > MOST_PYTHON_SECONDS:
         job = replace(job, bound=_bound_in_time(job) if bound is None else bound)

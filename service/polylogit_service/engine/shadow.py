@@ -8,7 +8,7 @@ import asyncio
 import logging
 import math
 from collections import defaultdict, deque
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from functools import lru_cache, partial
 from operator import eq
 from time import process_time
@@ -51,6 +51,7 @@ class Shadows:
         self._window = window
         self._child = Child(counts, drift_window=0, niceness=NICENESS)
         self._waiting: deque[tuple[ServedModel, Answered, float]] = deque()  # each with its price
+        self._working: asyncio.Task[None] | None = None
         self._backlog = 0.0  # the sum of those
         self._child_clock = math.inf  # so that the start of its process is not held against it
 
@@ -62,9 +63,15 @@ class Shadows:
             return
         self._backlog += price
         self._waiting.append((shadow, Answered(request.call, request.body, labels), price))
-        self._child.keep_busy(self._work_through_queue)
+        if self._working is None or self._working.done():
+            self._working = asyncio.create_task(self._work_through_queue())
+
+    def keep_only(self, shadows: Collection[ServedModel]) -> None:
+        self._child.keep_only(shadows)
 
     def close(self) -> None:
+        if self._working:
+            self._working.cancel()
         self._child.close()
 
     async def _work_through_queue(self) -> None:

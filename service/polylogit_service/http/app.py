@@ -83,8 +83,10 @@ async def _metrics(request: Request) -> Response:
     service: Service = request.app.state.service
     service.gate.authorize(exchange_of(request).head)
     registry = service.registry
+    counts = await service.shared_counts.total()
+    counts.keep_only(registry.loaded)  # a worker that has died forgets nothing by itself
     metrics = Metrics(
-        counts=await service.shared_counts.total(),
+        counts=counts,
         models=list(set(registry.models.values())),
         rollouts=registry.rollouts,
         unreadable_paths=len(registry.failures),

@@ -39,6 +39,8 @@ from polylogit_service.telemetry.prediction_log import PredictionLog
 from polylogit_service.telemetry.quality import Judged
 from polylogit_service.telemetry.shared_counts import SharedCounts
 
+TIDY_SECONDS = 0.5
+
 
 class Service:
     """Making one loads the models. `shared_folder` is where the workers of one server meet."""
@@ -70,11 +72,12 @@ class Service:
         await self.shared_counts.open()
         if self._prediction_log:
             self._prediction_log.start()
-        watcher = asyncio.create_task(self._watch_files())
+        tasks = [asyncio.create_task(self._watch_files()), asyncio.create_task(self._tidy())]
         try:
             yield
         finally:
-            watcher.cancel()
+            for task in tasks:
+                task.cancel()
             self.shared_counts.close()
             self._executors.close()
             self._shadows.close()
@@ -88,6 +91,16 @@ class Service:
                 await asyncio.to_thread(self.registry.refresh)
             except Exception as error:  # no thread could be started, say
                 log("models could not be looked at", logging.ERROR, error=error)
+
+    async def _tidy(self) -> None:
+        """Refuse the requests that have waited too long, and let go of retired versions."""
+        while True:
+            await asyncio.sleep(TIDY_SECONDS)
+            self._executors.refuse_overdue()
+            models = self.registry.loaded
+            self._executors.keep_only(models)
+            self._shadows.keep_only([each.shadow for each in self.registry.trials.values() if each.shadow])
+            self._counts.keep_only(models)
 
     def tell(self, route: InfoRoute, head: Head) -> Outcome:
         """A model is told of in the version that would answer the head's routing key."""

@@ -6,6 +6,7 @@ not. Bytes are timed on samples of a slow kind. Rows are timed on usual values, 
 
 import json
 import math
+import random
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,8 +34,10 @@ _MOST_SAMPLE_ROWS = 128
 _SAMPLE_TEXT = "Où est passée ma carte, s'il vous plaît? " * 50
 _SAMPLE_QUERY = "My new card has still not arrived, so where is it?"
 _SAMPLE_QUERIES = 16
-_TOKEN_BYTES = 4
-_ADDED_TOKENS = 2  # with which an encoder marks a text's ends
+_SAMPLE_WORDS = 256  # of a long text
+_PRICED_TEXTS = 16  # of a request, which are tokenised to price them all
+_TOKEN_BYTES = 4  # in usual text
+_MAX_TOKEN_CHARACTERS = 8  # on average, so that no more of a text need be tokenised
 _TRIES = 2
 
 
@@ -51,6 +54,18 @@ class MachineCosts:
     warning: float  # to make and write one of a row
 
 
+@dataclass(frozen=True, slots=True)
+class EncoderCosts:
+    """A pretrained encoder's. A token costs more in a long text, since it attends to all the others."""
+
+    short_token: float
+    long_token: float  # in a text of `long_tokens`
+    long_tokens: int
+
+    def text(self, tokens: int) -> float:
+        return tokens * (self.short_token + (self.long_token - self.short_token) * tokens / self.long_tokens)
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class ModelCosts:
     all_numbers: bool  # which the quickest readers need
@@ -61,17 +76,12 @@ class ModelCosts:
     terms_row: float  # Python's, to work out something for each term of a row, as explaining does
     session_run: float  # the session's, for a run of one row
     session_row: float  # and for each row of a batch
-    embedding_byte: float  # a pretrained encoder's, for a byte of text
-    embedded_bytes: int  # about the most that it reads of one text
+    encoder: EncoderCosts | None
 
-    def embedding(self, rows: Bound) -> float:
-        """The pretrained encoder's time for these rows."""
-        if not self.embedding_byte:
-            return 0
-        most = self.embedded_bytes
-        texts = {text for place in range(len(rows.ragged)) for text in rows.texts(place)}
-        read = sum(min(len(text[:most].encode(errors="replace")), most) for text in texts)
-        return (read + len(texts) * _ADDED_TOKENS * _TOKEN_BYTES) * self.embedding_byte
+    @property
+    def embedding_byte(self) -> float:
+        """The pretrained encoder's time for a byte of usual text."""
+        return self.encoder.short_token / _TOKEN_BYTES if self.encoder else 0
 
 
 @cache
@@ -142,8 +152,7 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
         terms_row=terms * machine_costs().number,
         session_run=_session_seconds(predictor, one),
         session_row=_session_seconds(predictor, batch) / len(batch),
-        embedding_byte=_embedding_seconds(embedder) if embedder else 0,
-        embedded_bytes=embedder.pretrained.most_tokens * _TOKEN_BYTES if embedder else 0,
+        encoder=_encoder_costs(embedder) if embedder else None,
     )
 
 
@@ -155,9 +164,30 @@ def _encode(predictor: Predictor, rows: RawRows, one: Bound) -> None:
     predictor.encoder.encode(bound)
 
 
-def _embedding_seconds(embedder: Embedder) -> float:
-    texts = [f"{_SAMPLE_QUERY} {number}" for number in range(_SAMPLE_QUERIES)]
-    return _seconds(lambda: embedder.embed([texts])) / len("".join(texts))
+def _encoder_costs(embedder: Embedder) -> EncoderCosts:
+    def token_seconds(texts: list[str]) -> tuple[float, int]:
+        tokens = sum(map(len, embedder.tokenizer.split(texts)[0])) or 1
+        return _seconds(lambda: embedder.embed([texts])) / tokens, tokens
+
+    short, _ = token_seconds([f"{_SAMPLE_QUERY} {number}" for number in range(_SAMPLE_QUERIES)])
+    long, long_tokens = token_seconds(["card " * _SAMPLE_WORDS])
+    return EncoderCosts(short, max(short, long), long_tokens)
+
+
+def embedding_seconds(embedder: Embedder | None, costs: EncoderCosts | None, rows: Bound) -> float:
+    """The encoder's time for these rows. A character may be a whole token, so a sample is tokenised."""
+    if embedder is None or costs is None:
+        return 0
+    read = embedder.pretrained.most_tokens * _MAX_TOKEN_CHARACTERS
+    texts = list({text[:read] for place in range(len(rows.ragged)) for text in rows.texts(place)})
+    sample = random.sample(texts, min(len(texts), _PRICED_TEXTS))
+    tokens, _ = embedder.tokenizer.split(sample)
+    seconds = sum(costs.text(len(ids)) for ids in tokens)
+    return seconds * _size(texts) / _size(sample) if sample else 0
+
+
+def _size(texts: list[str]) -> int:
+    return sum(map(len, texts)) + len(texts) * _TOKEN_BYTES  # an empty text has tokens too
 
 
 def _sample_rows(values: int, width: int) -> int:

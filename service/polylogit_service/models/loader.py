@@ -7,8 +7,8 @@ from hashlib import sha256
 from time import monotonic
 from typing import Literal
 
-from polylogit.artifact.session import check_device
-from polylogit.errors import ModelFileError, PolylogitError
+from polylogit.artifact.session import check_device, may_use_cuda
+from polylogit.errors import DeviceError, ModelFileError, PolylogitError
 from polylogit.machine import cpu_count
 from polylogit_service.logs import log
 from polylogit_service.models.differences import differences
@@ -37,6 +37,11 @@ class Entry:
 Entries = dict[str, dict[str, Entry]]  # by name and then by version, in ascending order of both
 
 
+def worker_count(settings: Settings) -> int:
+    """Every worker would open a CUDA context of its own, and hold its own models on the GPU."""
+    return settings.workers or (1 if may_use_cuda(settings.device) else cpu_count())
+
+
 def loaded_of(versions: Mapping[str, Entry]) -> Loaded:
     return {version: entry.model for version, entry in versions.items() if entry.model}
 
@@ -52,7 +57,7 @@ class Loader:
         self._store = store
         self._last_good = last_good
         self._on_change = on_change
-        self._threads = max(1, cpu_count() // (settings.workers or cpu_count()))
+        self._threads = max(1, cpu_count() // worker_count(settings))
         self._entries: dict[Key, Entry] = {}
         self._take_over()
 
@@ -94,7 +99,7 @@ class Loader:
             model = self._load(key, content)
         except Exception as error:  # whatever is wrong with one file, the others are served
             failed = self._failed(key, file, _reason(error))
-            return replace(failed, try_again=isinstance(error, OSError | MemoryError))
+            return replace(failed, try_again=isinstance(error, OSError | MemoryError | DeviceError))
         live = self._entries.get(live_key) if live_key else None
         is_replacement = old and old.model and old.model is not model
         if is_replacement and live and live.model and (difference := differences(model, live.model)):

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,8 +16,11 @@ from polylogit_service.models.store import ROUTING_FILE, Store
 from polylogit_service.settings import OBJECT_STORES
 
 
-def open_model_folder(address: str) -> "ModelFolder":
-    """NAME.onnx stands for the folder NAME beside it, which is where its routing lies."""
+def open_model_folder(address: str, versions: Iterable[str]) -> "ModelFolder":
+    """NAME.onnx stands for the folder NAME beside it, which is where its routing lies.
+
+    The `versions` are looked for even in a folder of a bucket that cannot be listed.
+    """
     address = address.rstrip("/").removesuffix(".onnx")
     if "://" not in address:
         return LocalFolder(address)
@@ -26,7 +29,7 @@ def open_model_folder(address: str) -> "ModelFolder":
             f"{quoted(address)} is not a model's URL, such as s3://BUCKET/PREFIX/NAME. "
             f"It must start with one of {', '.join(OBJECT_STORES)}"
         )
-    return BucketFolder(address)
+    return BucketFolder(address, versions)
 
 
 class ModelFolder(ABC):
@@ -118,12 +121,13 @@ class LocalFolder(ModelFolder):
 
 
 class BucketFolder(ModelFolder):
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, versions: Iterable[str]) -> None:
         prefix, _, name = address.rpartition("/")
         self._bucket = Bucket(prefix)
         routing_key = f"{name}/{ROUTING_FILE}"
+        known_keys = [routing_key, f"{name}.onnx", *(f"{name}/{version}/model.onnx" for version in versions)]
         with _failing_as("read", address):
-            keys = self._bucket.list([routing_key, f"{name}.onnx"]).objects
+            keys = self._bucket.list(known_keys).objects
         files = {}
         for key in keys:
             if key == f"{name}.onnx":

@@ -36,6 +36,7 @@ class Registry:
         self._loader = Loader(settings, store, self._last_good, on_change)
         self.failures: dict[Path, str] = {}  # of the last listing
         self.entries: Entries = {}
+        self.loaded: list[ServedModel] = []
         # By name, for every model that has an entry.
         self.rollouts: dict[str, Rollout] = {}
         # The served ones, by every key that a request can give. A key with no version gives the live one.
@@ -169,6 +170,7 @@ class Registry:
             if (alias := self._settings.alias) and alias not in rollouts:
                 unversioned[alias, None] = rollouts[default]
                 models |= {(alias, each.version): each for each in models.values() if each.name == default}
+        self.loaded = loaded
         self.models = models | {key: each.live for key, each in unversioned.items() if each.live}
         self.trials = {
             key: each for key, each in unversioned.items() if each.canary or each.shadow or each.ambiguity

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from hashlib import sha256
+from typing import Any, NamedTuple, Self
 
 import orjson
 
+from polylogit.artifact.carrying import Carried, split_encoder
 from polylogit.artifact.session import CPU, Device
 from polylogit.metrics.drift import monitor_of
 from polylogit.runtime.predictor import Predictor
+from polylogit.schema.bound import Bound
 from polylogit.schema.labels import ClassFinder, Label, class_name
-from polylogit_service.models.costs import measure_costs
+from polylogit_service.models.costs import embedding_seconds, measure_costs
 from polylogit_service.reply_size import ReplySize
 
 # A name and a version. In a request, None stands for the default.
@@ -31,17 +34,34 @@ class Derived(dict[Callable[[Predictor], Any], Any]):
         return made
 
 
+class ModelContent(NamedTuple):
+    """A model file, with any pretrained encoder apart, so that versions can share that."""
+
+    digest: str  # of the whole file
+    model: bytes
+    encoder: Carried | None
+
+    @classmethod
+    def of(cls, file: bytes) -> Self:
+        return cls(sha256(file).hexdigest(), *split_encoder(file))
+
+
 class ServedModel:
     """Loaded, checked and warmed, and never changed: a new file makes a new one."""
 
-    def __init__(self, name: str, version: str, content: bytes, device: Device, threads: int) -> None:
+    def __init__(
+        self, name: str, version: str, content: bytes | ModelContent, device: Device, threads: int
+    ) -> None:
         self.name = name
         self.version = version
         self.key = (name, version)
-        self.threads = threads if len(content) >= THREADED_BYTES else 1
-        self.predictor = predictor = Predictor(content, device=device, threads=self.threads)
+        self.digest, self._model, encoder = (
+            ModelContent.of(content) if isinstance(content, bytes) else content
+        )
+        size = len(self._model) + (len(encoder.graph) if encoder else 0)
+        self.threads = threads if size >= THREADED_BYTES else 1
+        self.predictor = predictor = Predictor(self._model, device, self.threads, encoder)
         self.device = device
-        self.digest = predictor.digest
         self.on_gpu = predictor.provider != CPU
         self.schema = predictor.schema
         self.derived = Derived(predictor)
@@ -53,6 +73,14 @@ class ServedModel:
         self.drift_monitor = monitor_of(predictor.metadata, predictor.encoder)
         self.costs = measure_costs(predictor)
         self.loaded_at = datetime.now(UTC)
+
+    def embedding_seconds(self, rows: Bound) -> float:
+        return embedding_seconds(self.predictor.embedder, self.costs.encoder, rows)
+
+    @property
+    def content(self) -> ModelContent:
+        embedder = self.predictor.embedder
+        return ModelContent(self.digest, self._model, embedder.carried if embedder else None)
 
     @property
     def has_read_weights(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from polylogit.artifact.records import Provenance, Settings
+from polylogit.artifact.session import gpu_lost
 from polylogit.schema.description import Feature, Reading, features_of, reading_of
 from polylogit.schema.labels import Classes
 from polylogit_service.codecs.json_body import JsonShape, json_reply
@@ -82,10 +83,15 @@ class ModelDetail(ModelSummary):
 
 
 def live(replica: Replica, key: ModelKey) -> Reply:
+    if gpu_lost.is_set():
+        raise Unavailable(
+            "the GPU has failed, and this process cannot use it again", code="device_unavailable"
+        )
     return json_reply({"status": "live"})
 
 
 def ready(replica: Replica, key: ModelKey) -> Reply:
+    live(replica, key)
     if replica.draining:
         raise Unavailable("the server is shutting down", code="shutting_down")
     if reason := replica.registry.unready:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from polylogit.artifact.session import gpu_lost
 from polylogit_service.engine.options import Options
 from polylogit_service.engine.values import Reader, Reply, Writer
 from polylogit_service.models.registry import Registry
@@ -26,7 +27,7 @@ class Replica:
 
     @property
     def ready(self) -> bool:
-        return not (self.draining or self.registry.unready)
+        return not (self.draining or gpu_lost.is_set() or self.registry.unready)
 
 
 class Formats(NamedTuple):

@@ -5,7 +5,6 @@ from io import BytesIO
 
 import orjson
 
-from polylogit.machine import cpu_count
 from polylogit_service.codecs import csv_body, npy
 from polylogit_service.codecs.json_body import Document, JsonShape, json_reply, nan_error, read_json
 from polylogit_service.codecs.media import (
@@ -22,6 +21,7 @@ from polylogit_service.codecs.warning_header import warning_header
 from polylogit_service.engine.options import Options
 from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Reply, Result, Writer
 from polylogit_service.errors import Unreadable
+from polylogit_service.models.loader import worker_count
 from polylogit_service.models.served import ModelKey
 from polylogit_service.protocols import catalog, instances, mlflow, native
 from polylogit_service.protocols.routes import Codec, Formats, InfoRoute, PredictRoute, Replica
@@ -97,7 +97,7 @@ def execution_parameters(replica: Replica, key: ModelKey) -> Reply:
     fitting = min(settings.max_body, settings.max_rows * SHORTEST_ROW_BYTES) >> 20
     megabytes = min(max(1, fitting), SAGEMAKER_LARGEST_PAYLOAD)
     # SageMaker's limit is on all the requests that are under way, together.
-    concurrent = min(settings.workers or cpu_count(), SAGEMAKER_LARGEST_PAYLOAD // megabytes)
+    concurrent = min(worker_count(settings), SAGEMAKER_LARGEST_PAYLOAD // megabytes)
     return json_reply(
         {"MaxConcurrentTransforms": concurrent, "BatchStrategy": "MULTI_RECORD", "MaxPayloadInMB": megabytes}
     )

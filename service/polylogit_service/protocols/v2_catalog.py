@@ -25,6 +25,7 @@ _EXTENSIONS = ["binary_tensor_data", "model_configuration"]
 
 def live(replica: Replica, key: ModelKey) -> Reply:
     """Both keys, here and in `ready`, since the specification and KServe's client disagree on which."""
+    catalog.live(replica, key)
     return json_reply({"live": True, "ready": replica.ready})
 
 

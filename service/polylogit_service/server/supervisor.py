@@ -19,9 +19,10 @@ from types import FrameType
 from typing import Any
 
 from polylogit.errors import PolylogitError
-from polylogit.machine import cpu_count, reuse_freed_memory
+from polylogit.machine import reuse_freed_memory
 from polylogit_service.logs import configure_logging, flush_log, log
 from polylogit_service.models.last_good import COPIES
+from polylogit_service.models.loader import worker_count
 from polylogit_service.models.mirror import open_store
 from polylogit_service.models.store import Store
 from polylogit_service.scratch import scratch_folder
@@ -41,7 +42,7 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
     _allow_many_connections()
     # Faulting a large body's memory in again takes several times as long as predicting does.
     reuse_freed_memory(16 << 20)
-    workers = settings.workers or cpu_count()
+    workers = worker_count(settings)
     with ExitStack() as stack:
         stack.callback(flush_log)
         sock = stack.enter_context(bind(settings))

@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import cast
 
 import uvicorn
 
+from polylogit.artifact.session import gpu_lost
 from polylogit_service.http.app import build_app
 from polylogit_service.http.browsers import is_local
 from polylogit_service.http.service import Service
@@ -62,6 +64,11 @@ class Worker(uvicorn.Server):
             )
         )
 
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        super().run()
+        if gpu_lost.is_set():
+            sys.exit(1)
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets=[])
         await self.on_tick(0)  # sets the Date header
@@ -89,6 +96,9 @@ class Worker(uvicorn.Server):
         self.should_exit = self._service.replica.draining = True
 
     async def on_tick(self, counter: int) -> bool:
+        if gpu_lost.is_set():
+            log("the GPU has failed, so this worker ends", logging.ERROR)
+            self.should_exit = True
         if counter % 5 == 0:
             self._sweep(self._settings.keep_alive)
         return await super().on_tick(counter)
@@ -96,10 +106,11 @@ class Worker(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         settings = self._settings
         state = self.server_state
-        log("draining", delay_seconds=settings.drain_delay)
-        if settings.drain_delay:
+        delay = 0 if gpu_lost.is_set() else settings.drain_delay  # there is nothing to go on serving with
+        log("draining", delay_seconds=delay)
+        if delay:
             self._retire_connections()
-            await self._serve_on(settings.drain_delay, settings.keep_alive, lambda: True)
+            await self._serve_on(delay, settings.keep_alive, lambda: True)
         self._listener.close()
         self._retire_connections()
         await self._serve_on(

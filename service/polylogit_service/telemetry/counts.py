@@ -6,6 +6,7 @@ as much as the prediction. `metrics` turns them into Prometheus' format when it 
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Self
 
 from polylogit_service.models.served import ServedModel
@@ -78,6 +79,11 @@ class Counts:
     def note_reload(self, name: str, outcome: str) -> None:
         """Called on the thread that loads models. A new counter takes the place of one that may be in use."""
         self.reloads = self.reloads + Counter([(name, outcome)])
+
+    def keep_only(self, models: Iterable[ServedModel]) -> None:
+        """Forget the traffic of the versions that have been retired."""
+        for key in self.traffic.keys() - {model.key for model in models} - {("", "")}:
+            del self.traffic[key]
 
     def quality(self, model: ServedModel) -> VersionQuality:
         return version_quality(model.version, self.traffic[model.key].judged.total(model.digest))
