@@ -85,7 +85,10 @@ def test_traffic_leaves_the_window_and_a_new_file_starts_afresh(plain, tmp_path)
         wait_until(lambda: rows() == 0)
         assert time.time() - sent >= 2
         server.predict([[9, 9, 9, 9]] * 200)
-        train(np.eye(3), labels=[0, 1, 1]).save(path)
+        train(np.eye(3), labels=[0, 1, 1], terms="linear").save(path)
+        wait_until(lambda: server.http.get("/models/m").json()["error"])  # it has other columns
+        (tmp_path / "m").mkdir()
+        (tmp_path / "m/routing.json").write_text('{"live": 1}')
         wait_until(lambda: len(server.http.get("/models/m").json()["features"]) == 3)
         assert rows() == 0
 

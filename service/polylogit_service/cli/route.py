@@ -30,7 +30,7 @@ def route(
 
     routing = routing_of({"live": live, "canary": _canary(canary), "shadow": shadow})
     if isinstance(routing, str):
-        raise PolylogitError(f"--{routing}.")
+        raise PolylogitError(f"--{routing.replace('canary.', 'canary: the ', 1)}.")
     folder = open_model_folder(model, routing.named.values())
     if not routing.named:
         print(json.dumps(folder.read_routing().document()))

@@ -55,7 +55,7 @@ class ModelFolder(ABC):
 
     def read_routing(self) -> Routing:
         """With no file, it names nothing."""
-        with _failing_as("read", f"{self._address}/{ROUTING_FILE}"):
+        with _failing_as("cannot_read", f"{self._address}/{ROUTING_FILE}"):
             try:
                 routing = parse_routing(self._read(self._routing_file))
             except FileNotFoundError:
@@ -93,7 +93,7 @@ class ModelFolder(ABC):
                 f"{self._address} has no version {version}. It has {listed(map(int, self._files))}.",
                 code="no_such_file",
             )
-        with _failing_as("read", f"version {version} of {self._address}"):
+        with _failing_as("cannot_read", f"version {version} of {self._address}"):
             content = self._read(self._files[version])
         try:
             return ServedModel(self._name, version, content, "cpu", threads=1)
@@ -114,7 +114,7 @@ class LocalFolder(ModelFolder):
         return Path(file).read_bytes()
 
     def write_routing(self, content: bytes) -> None:
-        with _failing_as("write", self._address):
+        with _failing_as("cannot_write", self._address):
             Path(self._routing_file).parent.mkdir(exist_ok=True)
         with replacing(self._routing_file) as draft:
             draft.write_bytes(content)
@@ -126,7 +126,7 @@ class BucketFolder(ModelFolder):
         self._bucket = Bucket(prefix)
         routing_key = f"{name}/{ROUTING_FILE}"
         known_keys = [routing_key, f"{name}.onnx", *(f"{name}/{version}/model.onnx" for version in versions)]
-        with _failing_as("read", address):
+        with _failing_as("cannot_read", address):
             keys = self._bucket.list(known_keys).objects
         files = {}
         for key in keys:
@@ -140,14 +140,13 @@ class BucketFolder(ModelFolder):
         return bytes(self._bucket.objects.get(file).bytes())
 
     def write_routing(self, content: bytes) -> None:
-        with _failing_as("write", f"{self._address}/{ROUTING_FILE}"):
+        with _failing_as("cannot_write", f"{self._address}/{ROUTING_FILE}"):
             self._bucket.objects.put(self._routing_file, content)
 
 
 @contextmanager
-def _failing_as(verb: str, what: str) -> Iterator[None]:
+def _failing_as(code: str, what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # obstore's errors share no base class with Python's
-        code = "cannot_read" if verb == "read" else "cannot_write"
-        raise PolylogitError(f"cannot {verb} {what}: {cause(error)}", code=code) from None
+        raise PolylogitError(f"{code.replace('_', ' ')} {what}: {cause(error)}", code=code) from None
