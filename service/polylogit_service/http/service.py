@@ -1,7 +1,7 @@
 """The service apart from any transport. The app and the express lane take a prediction through it alike:
 
 head = service.gate.read(...)                  find the route
-service.gate.check(head)                       headers and API key
+service.gate.check(head, ...)                  headers and API key
 ticket = service.admit(head)                   model, options and formats
 service.admission.hold(ticket, size, ...)      as the body arrives
 service.submit(ticket, head, body, respond)    `respond` gets the outcome
@@ -27,6 +27,7 @@ from polylogit_service.errors import TooSlow, for_client
 from polylogit_service.http.head import Gate, Head
 from polylogit_service.http.inflater import Inflater
 from polylogit_service.logs import log
+from polylogit_service.models.differences import Ambiguity
 from polylogit_service.models.registry import Registry
 from polylogit_service.models.served import ServedModel
 from polylogit_service.models.store import Store
@@ -37,6 +38,8 @@ from polylogit_service.telemetry.counts import Counts
 from polylogit_service.telemetry.prediction_log import PredictionLog
 from polylogit_service.telemetry.quality import Judged
 from polylogit_service.telemetry.shared_counts import SharedCounts
+
+TIDY_SECONDS = 0.5
 
 
 class Service:
@@ -51,6 +54,8 @@ class Service:
         self.registry = Registry(settings, store, counts.note_reload, shared_folder)
         self.replica = Replica(settings, self.registry)
         self.routes = all_routes()
+        # Whether it listens there, where `serve` has the socket. Under another server, each connection tells.
+        self.on_loopback: bool | None = None
         self.gate = Gate(settings, self.routes)
         self._prediction_log = None
         if settings.prediction_log:
@@ -67,11 +72,12 @@ class Service:
         await self.shared_counts.open()
         if self._prediction_log:
             self._prediction_log.start()
-        watcher = asyncio.create_task(self._watch_files())
+        tasks = [asyncio.create_task(self._watch_files()), asyncio.create_task(self._tidy())]
         try:
             yield
         finally:
-            watcher.cancel()
+            for task in tasks:
+                task.cancel()
             self.shared_counts.close()
             self._executors.close()
             self._shadows.close()
@@ -85,6 +91,16 @@ class Service:
                 await asyncio.to_thread(self.registry.refresh)
             except Exception as error:  # no thread could be started, say
                 log("models could not be looked at", logging.ERROR, error=error)
+
+    async def _tidy(self) -> None:
+        """Refuse the requests that have waited too long, and let go of retired versions."""
+        while True:
+            await asyncio.sleep(TIDY_SECONDS)
+            self._executors.refuse_overdue()
+            models = self.registry.loaded
+            self._executors.keep_only(models)
+            self._shadows.keep_only([each.shadow for each in self.registry.trials.values() if each.shadow])
+            self._counts.keep_only(models)
 
     def tell(self, route: InfoRoute, head: Head) -> Outcome:
         """A model is told of in the version that would answer the head's routing key."""
@@ -101,17 +117,26 @@ class Service:
         if trial := self.registry.trials.get(head.model_key):
             model = trial.pick(head.routing_key)
             shadow = trial.shadow
+            ambiguity = trial.ambiguity
         else:
             model = self.registry.find(head.model_key)
-            shadow = None
-        call = self._call(head.route, head.formats, head.query, head.coding, shadow is not None)
+            shadow = ambiguity = None
+        call = self._call(head.route, head.formats, head.query, head.coding, shadow is not None, ambiguity)
         return self.admission.issue(model, call, head.length, shadow)
 
     def admit_feedback(self, head: Head, model: ServedModel) -> Ticket:
-        return self.admission.issue(model, self._call(head.route, head.formats, "", head.coding), head.length)
+        ambiguity = self.registry.rollout(model.name).ambiguity
+        call = self._call(head.route, head.formats, "", head.coding, False, ambiguity)
+        return self.admission.issue(model, call, head.length)
 
     def _make_call(
-        self, route: PredictRoute, formats: Formats, query: str, coding: str, is_shadowed: bool = False
+        self,
+        route: PredictRoute,
+        formats: Formats,
+        query: str,
+        coding: str,
+        is_shadowed: bool,
+        ambiguity: Ambiguity | None,
     ) -> Call:
         settings = self.settings
         is_counted = not isinstance(route, FeedbackRoute)
@@ -121,7 +146,7 @@ class Service:
         readers, writer = route.codec(formats, options)
         limits = Limits(settings.max_rows, settings.max_depth, int(settings.max_reply))
         is_logged = is_counted and self._prediction_log is not None
-        return Call(readers, writer, options, limits, is_logged, is_counted, is_shadowed)
+        return Call(readers, writer, options, limits, is_logged, is_counted, is_shadowed, ambiguity)
 
     def submit(
         self, ticket: Ticket, head: Head, body: bytes, respond: Callable[[Outcome], None]

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from polylogit.artifact.records import Provenance, Settings
+from polylogit.artifact.session import gpu_lost
 from polylogit.schema.description import Feature, Reading, features_of, reading_of
 from polylogit.schema.labels import Classes
 from polylogit_service.codecs.json_body import JsonShape, json_reply
@@ -38,7 +39,7 @@ class ModelSummary(JsonShape):
     version: str | None = Field(description="The live version; null if the model is not served.")
     versions: list[str] = Field(description="Every loaded version.")
     digest: str | None = Field(description="The SHA-256 of the file.")
-    error: str | None = Field(description="Why a file of this model was not loaded, if one was not.")
+    error: str | None = Field(description="Why the model is not served as its files say, if it is not.")
     routing: RoutingInForce | None = Field(description="Null if the model has no routing.json.")
     differences: dict[str, str] = Field(
         description="By version: how its columns or classes differ from the live one's, if they do."
@@ -82,14 +83,19 @@ class ModelDetail(ModelSummary):
 
 
 def live(replica: Replica, key: ModelKey) -> Reply:
+    if gpu_lost.is_set():
+        raise Unavailable(
+            "the GPU has failed, and this process cannot use it again", code="device_unavailable"
+        )
     return json_reply({"status": "live"})
 
 
 def ready(replica: Replica, key: ModelKey) -> Reply:
+    live(replica, key)
     if replica.draining:
         raise Unavailable("the server is shutting down", code="shutting_down")
-    if not replica.ready:
-        raise Unavailable("waiting for a model", code="not_ready")
+    if reason := replica.registry.unready:
+        raise Unavailable(reason, code="not_ready")
     return json_reply({"status": "ready"})
 
 
@@ -137,6 +143,7 @@ def _summary(registry: Registry, name: str, model: ServedModel | None = None) ->
     errors = [f"version {version}: {entry.error}" for version, entry in entries.items() if entry.error]
     if rollout.error:
         errors.append(f"{ROUTING_FILE}: {rollout.error}")
+    errors += registry.obstacles(name)
     return {
         "name": name,
         "version": model and model.version,

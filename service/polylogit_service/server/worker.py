@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,9 @@ from typing import cast
 
 import uvicorn
 
+from polylogit.artifact.session import gpu_lost
 from polylogit_service.http.app import build_app
+from polylogit_service.http.browsers import is_local
 from polylogit_service.http.service import Service
 from polylogit_service.logs import log
 from polylogit_service.models.store import Store
@@ -45,6 +48,7 @@ class Worker(uvicorn.Server):
         self._on_ready = on_ready
         self._is_supervised = shared_folder is not None
         self._service = Service(settings, store, shared_folder)
+        self._service.on_loopback = is_local(sock.getsockname()[0])
         super().__init__(
             uvicorn.Config(
                 build_app(self._service),
@@ -59,6 +63,11 @@ class Worker(uvicorn.Server):
                 timeout_graceful_shutdown=1,
             )
         )
+
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        super().run()
+        if gpu_lost.is_set():
+            sys.exit(1)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets=[])
@@ -87,6 +96,9 @@ class Worker(uvicorn.Server):
         self.should_exit = self._service.replica.draining = True
 
     async def on_tick(self, counter: int) -> bool:
+        if gpu_lost.is_set():
+            log("the GPU has failed, so this worker ends", logging.ERROR)
+            self.should_exit = True
         if counter % 5 == 0:
             self._sweep(self._settings.keep_alive)
         return await super().on_tick(counter)
@@ -94,10 +106,11 @@ class Worker(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         settings = self._settings
         state = self.server_state
-        log("draining", delay_seconds=settings.drain_delay)
-        if settings.drain_delay:
+        delay = 0 if gpu_lost.is_set() else settings.drain_delay  # there is nothing to go on serving with
+        log("draining", delay_seconds=delay)
+        if delay:
             self._retire_connections()
-            await self._serve_on(settings.drain_delay, settings.keep_alive, lambda: True)
+            await self._serve_on(delay, settings.keep_alive, lambda: True)
         self._listener.close()
         self._retire_connections()
         await self._serve_on(
