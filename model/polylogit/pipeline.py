@@ -25,6 +25,8 @@ from polylogit.schema.names import find_column
 from polylogit.scoring.evaluation import LabelledRows
 from polylogit.training import stages
 from polylogit.training.fit_warnings import fit_warnings
+from polylogit.training.job import Job
+from polylogit.training.latest import score_latest
 from polylogit.training.pretrained import open_encoder
 from polylogit.training.roles import Col, Cols, Roles
 
@@ -108,7 +110,7 @@ def train(
     if encoder is not None:
         progress("fetching the encoder")
         embedder = open_encoder(os.fspath(encoder), device)
-    job = stages.Job(
+    job = Job(
         source=source,
         roles=roles,
         settings=settings,
@@ -128,7 +130,7 @@ def train(
 
 
 def _run(
-    job: stages.Job,
+    job: Job,
     site: Site,
     provenance: Provenance,
     test: Any,
@@ -150,7 +152,7 @@ def _run(
     profile = stages.profile(job, tables, design)
     chunks = stages.encode(job, tables, design)
     fit = stages.fit(job, chunks, design)
-    latest = stages.score_latest(job, chunks, design, fit)
+    latest = score_latest(job, chunks, design, fit)
 
     job.progress("exporting")
     metadata = stages.describe(job, design, profile, fit, latest)

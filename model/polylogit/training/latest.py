@@ -3,21 +3,28 @@
 Rows that are held out at random share their days with training rows, and new rows will not.
 """
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from polylogit.errors import quoted
+from polylogit.fit.chunk import Chunk
+from polylogit.fit.fitting import Fit
+from polylogit.fit.folds import plan_folds
+from polylogit.fit.problem import pose
+from polylogit.fit.validation import Validation
 from polylogit.metrics.quality import Quality
+from polylogit.rows import Rows
 from polylogit.schema.labels import Classes
 from polylogit.table import Array
-from polylogit.transforms.columns import Column
-from polylogit.transforms.numbers import Date
+from polylogit.training.encoding import text_terms
+from polylogit.training.held_out import HeldOut
+from polylogit.training.job import Design, Job
+from polylogit.training.terms.fitting import score_draft
 
 SHARES_MOVE = "The classes' shares move over time"
-_BIRTH = re.compile(r"birth|born|(?<![a-z])dob(?![a-z])", re.IGNORECASE)
+MIN_ROWS = 100  # a fifth of fewer gives no figure worth showing
 # A class's share has moved if it changed by this much of itself, and by this many standard errors.
 MIN_CHANGE, MIN_ERRORS = 0.2, 4
 
@@ -33,11 +40,36 @@ class Latest:
         return f"the latest fifth of the rows, by {quoted(self.column)}"
 
 
-def time_column(columns: Sequence[Column]) -> str | None:
-    """The date that best tells when a row arose: one that every row has, and of several the latest."""
-    dates = [column for column in columns if isinstance(column, Date) and not column.ignored]
-    events = [date for date in dates if not _BIRTH.search(date.name)]
-    return max(events, key=lambda date: (not date.indicator, date.fill)).name if events else None
+def score_latest(job: Job, chunks: Rows[Chunk], model: Design, fitted: Fit[HeldOut]) -> Latest | None:
+    """With the terms and penalties that were chosen. With `--time`, validation has done this."""
+    held_out = fitted.held_out
+    if model.time is None or held_out is None:
+        return None
+    if job.roles.time is None:
+        if fitted.rows < MIN_ROWS:
+            return None
+        job.progress("validating on the latest rows")
+        held_out = _validate_by_time(job, chunks.map(partial(replace, group=None)), model, fitted.alpha)
+    if held_out is None:
+        return None
+    totals = chunks.reduce(partial(Chunk.class_weights, classes=len(model.metadata.classes)))
+    return Latest(model.time, held_out.quality, np.maximum(totals - held_out.quality.actual, 0))
+
+
+def _validate_by_time(job: Job, chunks: Rows[Chunk], model: Design, alpha: float) -> HeldOut | None:
+    metadata = model.metadata
+    folds = plan_folds(chunks, len(metadata.classes), job.settings)
+    if not folds.used:
+        return None
+    if model.chosen:
+        [fold] = folds.used
+        earlier = chunks.map(partial(folds.training, fold))
+        later = chunks.map(partial(folds.held_out_rows, fold))
+        return score_draft(earlier, later, model.chosen.draft, job.settings, metadata)
+    encoder = model.encoding.encoder
+    whole = pose(chunks, len(metadata.classes), encoder.scaled, job.settings, text_terms(encoder))
+    validation = Validation(chunks, whole, folds, job.report)
+    return validation.score(validation.trial(alpha), partial(HeldOut.of, metadata.rule))
 
 
 def moved_share(classes: Classes, earlier: Array, later: Quality) -> str | None:

@@ -1,33 +1,23 @@
 """The stages of training, in order: read, design, embed, choose terms, profile, encode, fit and describe."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from polylogit.artifact.carrying import with_encoder
-from polylogit.artifact.embedder import Embedder
 from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings, record_warnings
-from polylogit.artifact.session import Device
 from polylogit.artifact.weights import Weights
 from polylogit.data.columns import read_table
-from polylogit.data.source import Source
 from polylogit.decision import check_rule
 from polylogit.errors import DataError, Option, PolylogitWarning, listed
 from polylogit.fit.chunk import Chunk, Key
 from polylogit.fit.fitting import Fit, fit_rows
-from polylogit.fit.folds import plan_folds
-from polylogit.fit.problem import pose
-from polylogit.fit.settings import FitSettings
-from polylogit.fit.validation import Validation
 from polylogit.machine import cpu_count
 from polylogit.rows import Rows, Site
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.labels import ClassFinder, Label, costs_of
+from polylogit.schema.labels import ClassFinder, costs_of
 from polylogit.table import Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.columns import Chooser
@@ -39,15 +29,15 @@ from polylogit.training.encoding import Encoding, Labelled, for_cores, text_term
 from polylogit.training.formats import ColumnFormat, choose_formats
 from polylogit.training.held_out import HeldOut, count_predicted
 from polylogit.training.importance import rank_features
-from polylogit.training.latest import SHARES_MOVE, Latest, moved_share, time_column
+from polylogit.training.job import Design, Job
+from polylogit.training.latest import SHARES_MOVE, Latest, moved_share
 from polylogit.training.leaks import leak_warnings
 from polylogit.training.ranges import ranges_of
-from polylogit.training.roles import Roles
 from polylogit.training.short_texts import TextChooser
 from polylogit.training.signals import Baseline, take_baseline
-from polylogit.training.survey import Survey, survey
-from polylogit.training.terms.choice import MAX_CLASSES, Chosen, TermChooser
-from polylogit.training.terms.fitting import fit_draft, score_draft
+from polylogit.training.survey import survey
+from polylogit.training.terms.choice import MAX_CLASSES, TermChooser
+from polylogit.training.terms.fitting import fit_draft
 from polylogit.training.terms.hint import curves_hint
 from polylogit.training.trends import limit_dates
 from polylogit.training.vocabulary import count_terms
@@ -55,48 +45,6 @@ from polylogit.training.vocabulary import count_terms
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
 LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
 PIECE_ROWS = 16_384
-MIN_ROWS_FOR_LATEST = 100  # a fifth of fewer gives no figure worth showing
-
-
-@dataclass(frozen=True)
-class Job:
-    """What the user asked for."""
-
-    source: Source
-    roles: Roles
-    settings: FitSettings
-    has_default_terms: bool  # if so, `settle` chooses them
-    bases: Mapping[str, str]  # by column, the level that has no term
-    reference: Label | None
-    positive: Label | None
-    cost: Mapping[Any, float] | None  # by class
-    embedder: Embedder | None  # for the texts
-    device: Device
-    progress: Callable[[str], None]
-    notes: Sequence[str] = ()  # for the summary
-
-
-@dataclass(frozen=True)
-class Design:
-    """A model that lacks only its weights."""
-
-    metadata: Metadata
-    encoding: Encoding
-    survey: Survey
-    formats: Mapping[str, ColumnFormat]
-    chosen: Chosen | None = None  # its curves and pairs
-    notes: Sequence[str] = ()
-    warnings: Sequence[PolylogitWarning] = ()
-
-    @property
-    def time(self) -> str | None:
-        """The column that orders the rows."""
-        return self.encoding.roles.time or time_column(self.metadata.columns)
-
-    def changed(self, **parts: Any) -> "Design":
-        """With other columns or grids, and the encoder for them."""
-        metadata = self.metadata.model_copy(update=parts)
-        return replace(self, metadata=metadata, encoding=replace(self.encoding, encoder=metadata.encoder()))
 
 
 @dataclass(frozen=True)
@@ -264,9 +212,8 @@ def encode(job: Job, tables: Rows[Table], model: Design) -> Rows[Chunk]:
 
 
 def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
-    report = partial(_report, job)
     if chosen := model.chosen:
-        fitted = fit_draft(chunks, model.metadata, chosen.draft, job.settings, partial(report, "fitting"))
+        fitted = fit_draft(chunks, model.metadata, chosen.draft, job.settings, partial(job.report, "fitting"))
         return replace(fitted, held_out=chosen.held_out, validated_on=chosen.validated_on)
     encoder = model.encoding.encoder
     names = [term.name for term in encoder.terms]
@@ -274,43 +221,9 @@ def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
     classes = len(model.metadata.classes)
     if model.time != job.roles.time:  # only the user's own choice decides the folds
         chunks = chunks.map(partial(replace, time=None))
-    return fit_rows(chunks, classes, encoder.scaled, job.settings, report, names, scorer, text_terms(encoder))
-
-
-def _report(job: Job, stage: str, iteration: int, objective: float) -> None:
-    job.progress(f"{stage}: iteration {iteration}, J = {objective:.6f}")
-
-
-def score_latest(job: Job, chunks: Rows[Chunk], model: Design, fitted: Fit[HeldOut]) -> Latest | None:
-    """With the terms and penalties that were chosen. With `--time`, validation has done this."""
-    held_out = fitted.held_out
-    if model.time is None or held_out is None:
-        return None
-    if job.roles.time is None:
-        if fitted.rows < MIN_ROWS_FOR_LATEST:
-            return None
-        job.progress("validating on the latest rows")
-        held_out = _validate_by_time(job, chunks.map(partial(replace, group=None)), model, fitted.alpha)
-    if held_out is None:
-        return None
-    totals = chunks.reduce(partial(Chunk.class_weights, classes=len(model.metadata.classes)))
-    return Latest(model.time, held_out.quality, np.maximum(totals - held_out.quality.actual, 0))
-
-
-def _validate_by_time(job: Job, chunks: Rows[Chunk], model: Design, alpha: float) -> HeldOut | None:
-    metadata = model.metadata
-    folds = plan_folds(chunks, len(metadata.classes), job.settings)
-    if not folds.used:
-        return None
-    if model.chosen:
-        [fold] = folds.used
-        earlier = chunks.map(partial(folds.training, fold))
-        later = chunks.map(partial(folds.held_out_rows, fold))
-        return score_draft(earlier, later, model.chosen.draft, job.settings, metadata)
-    encoder = model.encoding.encoder
-    whole = pose(chunks, len(metadata.classes), encoder.scaled, job.settings, text_terms(encoder))
-    validation = Validation(chunks, whole, folds, partial(_report, job))
-    return validation.score(validation.trial(alpha), partial(HeldOut.of, metadata.rule))
+    return fit_rows(
+        chunks, classes, encoder.scaled, job.settings, job.report, names, scorer, text_terms(encoder)
+    )
 
 
 def describe(

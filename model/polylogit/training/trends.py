@@ -1,10 +1,12 @@
-"""Which dates have a trend. New rows come after the training rows, where a trend can only stay level.
+"""Which date orders the rows, and which dates have a trend.
 
-So a date has one only if that would have helped: at each tenth of the rows by that date, the classes' shares
-in the fifth before must foretell the later rows better than their shares in all the earlier rows do. A date
-that spans decades, as one of birth does, always has a trend, since new rows fall within its range.
+New rows come after the training rows, where a trend can only stay level. So a date has one only if that would
+have helped: at each tenth of the rows by that date, the classes' shares in the fifth before must foretell the
+later rows better than their shares in all the earlier rows do. A date that spans decades, as one of birth
+does, always has a trend, since new rows fall within its range.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,6 +26,14 @@ DECADES_DAYS = 20 * 365
 SAMPLE_ROWS = 100_000
 PERIODS, RECENT_PERIODS = 10, 2
 MAX_ERROR_RATIO = 0.75  # of the recent shares' squared error to that of all the earlier ones
+_BIRTH = re.compile(r"birth|born|(?<![a-z])dob(?![a-z])", re.IGNORECASE)
+
+
+def time_column(columns: Sequence[Column]) -> str | None:
+    """The date that best tells when a row arose: one that every row has, and of several the latest."""
+    dates = [column for column in columns if isinstance(column, Date) and not column.ignored]
+    events = [date for date in dates if not _BIRTH.search(date.name)]
+    return max(events, key=lambda date: (not date.indicator, date.fill)).name if events else None
 
 
 def limit_dates(

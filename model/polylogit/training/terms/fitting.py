@@ -32,9 +32,8 @@ def score_draft(
     objective, solution = _fit(training, len(metadata.classes), draft, settings, None, unreported)
     model = objective.model(solution.point.theta.astype(np.float64))
     as_new = NewTexts.of([block.text for block in draft.linear if block.text], training)
-    scores = held_out.map(as_new).reduce(
-        partial(_score, model, objective.moments.class_weights > 0, metadata.rule)
-    )
+    held_out = held_out.map(as_new)
+    scores = held_out.reduce(partial(_score, model, objective.moments.class_weights > 0, metadata.rule))
     assert scores is not None
     return scores
 
