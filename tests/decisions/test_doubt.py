@@ -68,6 +68,7 @@ def test_each_place_of_a_vector_has_its_own_range_and_a_time_is_shown():
             {"v": (rows[["x0", "x1"]] * [1, 1e4]).to_numpy().tolist(), "at": moments, "y": rows["y"]}
         ),
         "y",
+        terms="linear",
     )
     with pytest.warns(PolylogitWarning) as caught:
         model.predict([[[5000, 0], "2024-03-01T09:10"], [[0, 5000], "2024-03-01T11:50"]])

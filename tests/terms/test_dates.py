@@ -54,6 +54,8 @@ def test_the_hour_and_the_weekday_hold_years_later_with_no_warning(weekly):
     assert "at" not in titles(weekly)
     assert log_loss(weekly, rows) < 1.04 * least
     assert weekly.abstains(rows, share=0.1).mean() < 0.15
+    with pytest.warns(PolylogitWarning, match="far outside"):
+        weekly.predict([{"at": "1970-01-01", "x": 0}])
 
 
 def test_calendar_terms_are_explained_exactly_as_their_column(weekly):

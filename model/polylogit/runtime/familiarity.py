@@ -20,6 +20,8 @@ from polylogit.transforms.words import words
 
 FEW_NUMBERS = 4096  # above this many, it is quicker to look at each column's extremes first
 FIRST_WORDS = 3
+# In days. A date with no trend is read alike in any year, but one so far off is likely a placeholder.
+NO_TREND_MARGIN = 20 * 365
 NO_KNOWN_WORD = "the text has no word that the model knows"
 
 
@@ -93,15 +95,15 @@ class _FarNumbers:
             if isinstance(column, ImputedColumn) and column.name in schema.places
             for place, name in enumerate(column.value_names, schema.places[column.name])
         }
-        # A date with no trend is read alike in any year.
-        timeless = {column.name for column in columns if isinstance(column, Date) and not column.has_trend}
-        ranges = {name: own for name, own in ranges.items() if name not in timeless}
         bounds = np.array([[-np.inf], [np.inf]]).repeat(len(values), axis=1)
         self._owners = {
             place: (column, ranges[name]) for place, (column, name) in values.items() if name in ranges
         }
-        for place, (_, own) in self._owners.items():
-            bounds[:, place] = 2 * own.least - own.greatest, 2 * own.greatest - own.least
+        for place, (column, own) in self._owners.items():
+            margin = own.greatest - own.least
+            if isinstance(column, Date) and not column.has_trend:
+                margin = max(margin, NO_TREND_MARGIN)
+            bounds[:, place] = own.least - margin, own.greatest + margin
         # Where the columns are alike, two numbers do for them all, which is nearly twice as fast.
         low = bounds[0].max()
         high = bounds[1].min()
