@@ -42,6 +42,7 @@ LABELS = {
 LEAST_ACCURACY = {"adult": 0.87, "churn": 0.945, "letter": 0.95}
 MOST_LOSS_RATIO, MOST_WORSE_THAN_LINEAR, MOST_CPU_RATIO = 1.01, 1.02, 2
 COVERAGE, MOST_COVERAGE_GAP = 0.9, 0.025
+LEAST_CLASS_COVERAGE, CLASS_ROWS = 0.83, 100  # of a class with that many test rows
 REGULARISED = {
     "num_leaves": 15,
     "colsample_bytree": 0.5,
@@ -62,6 +63,7 @@ class Row(NamedTuple):
     tuned: float
     accuracy: float
     coverage: float
+    class_coverage: float
     pairs: int
     seconds: float
     peer_seconds: float
@@ -108,13 +110,16 @@ def measure(name):
     default, peer_seconds = timed(partial(boost, name))
     tuned = min(default, boost(name, **REGULARISED), key=lambda each: each[1])
     sets = model.predict_sets(test, coverage=COVERAGE)
+    covered = pd.Series([label in each for label, each in zip(labels, sets, strict=True)])
+    by_class = covered.groupby(labels).agg(["mean", "size"])
     return Row(
         linear=log_loss(labels, train(terms="linear").predict_proba(test)),
         auto=log_loss(labels, model.predict_proba(test)),
         default=log_loss(labels, default[0].predict_proba(rows)),
         tuned=log_loss(labels, tuned[0].predict_proba(rows)),
         accuracy=np.mean(model.predict(test) == labels),
-        coverage=np.mean([label in each for label, each in zip(labels, sets, strict=True)]),
+        coverage=covered.mean(),
+        class_coverage=by_class["mean"][by_class["size"] >= CLASS_ROWS].min(),
         pairs=len(model.predictor.metadata.pair_names),
         seconds=seconds,
         peer_seconds=peer_seconds,
@@ -152,10 +157,11 @@ def verdicts(rows):
     for name in LEAST_ACCURACY.keys() & rows.keys():
         accuracy, least = rows[name].accuracy, LEAST_ACCURACY[name]
         yield judge(f"Accuracy on {name}: {accuracy:.1%}", f"at least {least:.1%}", accuracy >= least)
-    # A set always holds the predicted label, so it cannot cover less than the accuracy.
-    gap = max(abs(row.coverage - max(COVERAGE, row.accuracy)) for row in every)
-    figure = f"90% sets, furthest from 90% or from a higher accuracy: {gap:.1%}"
-    yield judge(figure, f"at most {MOST_COVERAGE_GAP:.1%}", gap <= MOST_COVERAGE_GAP)
+    # Each class has its own cut-off, and a set always holds the predicted label, so many cover more.
+    least, floor = min(row.coverage for row in every), COVERAGE - MOST_COVERAGE_GAP
+    yield judge(f"90% sets, on the least covered table: {least:.1%}", f"at least {floor:.1%}", least >= floor)
+    least, floor = min(row.class_coverage for row in every), LEAST_CLASS_COVERAGE
+    yield judge(f"90% sets, on the least covered class: {least:.1%}", f"at least {floor:.0%}", least >= floor)
     cpu = median(row.seconds / row.peer_seconds for row in every)
     yield judge(
         f"CPU over LightGBM's, the median: {cpu:.1f}", f"at most {MOST_CPU_RATIO}", cpu <= MOST_CPU_RATIO

@@ -174,9 +174,10 @@ def _plan_groups(rows: Rows[Chunk], rare: Array, count: int, seed: int) -> tuple
 def _by_group(known: Array, known_folds: Array, multiplier: np.uint64, count: int, chunk: Chunk) -> Array:
     assert chunk.group is not None
     folds = ((chunk.group * multiplier) >> np.uint64(32)).astype(np.intp) % count
-    listed = np.isin(chunk.group, known)
-    folds[listed] = known_folds[np.searchsorted(known, chunk.group[listed])]
-    return folds
+    if not len(known):
+        return folds
+    places = known.searchsorted(chunk.group).clip(max=len(known) - 1)
+    return np.where(known[places] == chunk.group, known_folds[places], folds)
 
 
 def _plan_time(rows: Rows[Chunk], rare: Array) -> Assignment:

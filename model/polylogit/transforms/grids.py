@@ -7,6 +7,7 @@ most two terms of a curve and four of a pair, and they sum to 1.
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate, product
 from typing import Any
 
@@ -52,15 +53,15 @@ class Grid(BaseModel):
     def is_pair(self) -> bool:
         return len(self.axes) == 2
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.width for axis in self.axes)
 
-    @property
+    @cached_property
     def width(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def corners(self) -> int:
         """How many of its cells `Grids` gives for a row."""
         return math.prod(2 if axis.knots else 1 for axis in self.axes)

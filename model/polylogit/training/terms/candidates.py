@@ -22,8 +22,8 @@ from polylogit.transforms.quantities import Quantity
 
 KERNELS = {"curve": priors.curve, "detail": priors.detail, "pair": priors.pair}
 # A direction is kept if it has these shares of its block's largest curvature and, in a pair, prior variance.
-LEAST_CURVATURE, LEAST_VARIANCE = 1e-4, 1e-3
-MOST_FIRST_PENALTY = 30
+MIN_CURVATURE, MIN_VARIANCE = 1e-4, 4e-3
+MAX_FIRST_PENALTY = 30
 
 
 class Errors(NamedTuple):
@@ -87,7 +87,7 @@ class Proposer:
         rough = np.square(t.T) @ sums.curvature
         overlap = ((sums.gram @ t) * t).sum(axis=0)[:, None] / rough.mean(axis=1, keepdims=True)
         by_penalty = gains(t.T @ sums.gradient, rough * overlap).sum(axis=1)
-        penalty = min(float(PENALTIES[by_penalty.argmax()]), MOST_FIRST_PENALTY)
+        penalty = min(float(PENALTIES[by_penalty.argmax()]), MAX_FIRST_PENALTY)
         block = Block(family, np.arange(grid.width), as_basis(t), penalty, np.zeros(rough.shape), overlap)
         return Candidate(grid, block, float(by_penalty.max()))
 
@@ -98,12 +98,12 @@ class Proposer:
             first, second = np.indices(grid.shape).reshape(2, -1)
             root = (roots[0][first, :, None] * roots[1][second, None, :]).reshape(grid.width, -1)
             variances = np.square(root).sum(axis=0)
-            root = root[:, variances > LEAST_VARIANCE * variances.max()]
+            root = root[:, variances > MIN_VARIANCE * variances.max()]
             margins = np.hstack([np.eye(grid.shape[0])[first], np.eye(grid.shape[1])[second]])
             root = without_margins(root, margins, gram, slack=1)
         else:
             root = without_margins(roots[0], np.ones((grid.width, 1)), gram, slack=1e-9)
-        return whiten(root, root.T @ gram @ root, LEAST_CURVATURE)
+        return whiten(root, root.T @ gram @ root, MIN_CURVATURE)
 
 
 class _Sums(NamedTuple):

@@ -45,15 +45,15 @@ class Cells:
     def matrix(self, grids: Sequence[Grid]) -> Any:
         """The grids' terms, as a SciPy CSR matrix."""
         *starts, width = accumulate((grid.width for grid in grids), initial=0)
-        *firsts, corners = accumulate((grid.corners for grid in grids), initial=0)
+        corners = sum(grid.corners for grid in grids)
         cells = np.empty((len(self.rows), corners), np.int32)
         weights = np.empty(cells.shape, np.float32)
         for block in range(0, len(self.rows), BLOCK_ROWS):
             rows = slice(block, block + BLOCK_ROWS)
-            for grid, start, first in zip(grids, starts, firsts, strict=True):
-                own = self[rows].entries(grid)
-                cells[rows, first : first + grid.corners] = (own.cells + start).T
-                weights[rows, first : first + grid.corners] = own.weights.T
+            entries = list(map(self[rows].entries, grids))
+            shifted = [each.cells + start for each, start in zip(entries, starts, strict=True)]
+            cells[rows] = np.concatenate(shifted).T
+            weights[rows] = np.concatenate([each.weights for each in entries]).T
         row_starts = np.arange(0, cells.size + 1, corners, dtype=np.int32)
         matrix = sparse.csr_array((weights.ravel(), cells.ravel(), row_starts), (len(cells), width))
         matrix.eliminate_zeros()  # which a row on a knot has for the next knot

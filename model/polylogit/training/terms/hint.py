@@ -13,9 +13,9 @@ from polylogit.training.terms.cells import Cells
 from polylogit.training.terms.knots import cut_columns
 from polylogit.transforms.numbers import Date, Numeric
 
-MOST_COLUMNS = 64  # of more, an even selection is looked at
-LEAST_EVIDENCE = 8  # which noise does not reach in any of that many columns
-LEAST_SHARE = 0.02  # of the log loss
+MAX_COLUMNS = 64  # of more, an even selection is looked at
+MIN_EVIDENCE = 8  # which noise does not reach in any of that many columns
+MIN_SHARE = 0.02  # of the log loss
 
 
 def curves_hint(
@@ -23,7 +23,7 @@ def curves_hint(
 ) -> list[str]:
     """A note for the summary, or none."""
     columns = [each for each in metadata.columns if isinstance(each, Numeric | Date) and not each.ignored]
-    columns = columns[:: 1 + (len(columns) - 1) // MOST_COLUMNS or 1]
+    columns = columns[:: 1 + (len(columns) - 1) // MAX_COLUMNS or 1]
     cuts = cut_columns(columns, survey.columns, encoding.encoder.schema, rows.inputs)
     proposer = Proposer({column.name: column for column in columns}, encoding.encoder, cuts)
     size = effective_rows(rows.weights.sum(), norm(rows.weights))
@@ -31,9 +31,9 @@ def curves_hint(
     with one_blas_thread():
         cells = Cells.of(proposer.columns, encoding.encoder.schema, rows.inputs)
         found = proposer.candidates("curve", proposer.curves(), cells, errors)
-        clear = {each.grid.title: each.gain for each in found if each.gain > LEAST_EVIDENCE}
+        clear = {each.grid.title: each.gain for each in found if each.gain > MIN_EVIDENCE}
     loss = Scores.of(probabilities, rows.y, rows.weight).log_loss * size
-    if not clear or sum(clear.values()) < LEAST_SHARE * loss:
+    if not clear or sum(clear.values()) < MIN_SHARE * loss:
         return []
     best = max(clear, key=clear.__getitem__)
     return [f"Curves would likely help, above all for {quoted(best)}. Try --terms auto."]

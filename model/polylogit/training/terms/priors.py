@@ -15,7 +15,7 @@ Kernel = Callable[[Array], Array]
 """How alike two knots' weights are, from their distance as a share of all the knots."""
 
 SPIKE_VARIANCE = 0.25
-LEAST_VARIANCE = 1e-4  # of a direction that is kept, as a share of the largest
+MIN_VARIANCE = 1e-4  # of a direction that is kept, as a share of the largest
 
 
 def _matern(distance: Array, reach: float) -> Array:
@@ -50,5 +50,5 @@ def _root(cells: int, knots: int, spikes: tuple[int, ...], kernel: Kernel) -> Ar
     covariance[spikes, spikes] += SPIKE_VARIANCE
     centring = np.eye(cells) - 1 / cells
     variances, directions = np.linalg.eigh(centring @ covariance @ centring)
-    kept = variances > LEAST_VARIANCE * variances[-1]
+    kept = variances > MIN_VARIANCE * variances[-1]
     return np.asarray(directions[:, kept] * np.sqrt(variances[kept]))

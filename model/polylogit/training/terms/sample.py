@@ -19,7 +19,7 @@ from polylogit.table import Array, Table
 from polylogit.training.encoding import Encoding
 from polylogit.training.terms.cells import Cells
 
-MOST_ROWS, LEAST_ROWS, MOST_CELLS = 50_000, 5_000, 2**23  # fewer rows as they get wider
+MAX_ROWS, MIN_ROWS, MAX_CELLS = 50_000, 5_000, 2**23  # fewer rows as they get wider
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Drawn(NamedTuple):
 
 def draw_sample(tables: Rows[Table], encoding: Encoding, folds: Folds, classes: int, seed: int) -> Drawn:
     counts = tables.reduce(partial(_class_counts, encoding, classes))
-    size = min(max(MOST_CELLS // (encoding.encoder.dense_width + classes), LEAST_ROWS), MOST_ROWS)
+    size = min(max(MAX_CELLS // (encoding.encoder.dense_width + classes), MIN_ROWS), MAX_ROWS)
     quota = _quota(sum(counts.values(), np.zeros(classes, np.intp)), size)
     drawn = [
         draw_rows({key: own[label] for key, own in counts.items()}, quota, seed + label)

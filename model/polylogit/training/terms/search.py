@@ -24,6 +24,7 @@ MAX_MISSES = 8  # pairs that prove unlikely on a close look, before a round look
 MIN_DETAIL_KNOTS = 4
 MIN_EVIDENCE = 2  # the gain at which a block is likely to be real
 MIN_GAIN = 0.002  # as a share of the log loss on the rows set aside
+MIN_ROUND_GAIN = 0.005  # likewise, for another round of pairs, which would cost more and gain less
 # Those rows may be few. So a step that the evidence speaks for gets the benefit of half a standard error, and
 # any other must gain that much more.
 LIKELY, UNLIKELY = 0.5, -0.5
@@ -84,9 +85,11 @@ class Search:
 
     def _add_pairs(self, trial: Trial) -> Trial:
         screen = Screen(self._proposer, self._axes_to_screen(trial), self._rows, trial.errors)
-        while (better := self._add_round(trial, screen)) is not trial:
+        while True:
+            better = self._add_round(trial, screen)
+            if better is trial or better.loss > (1 - MIN_ROUND_GAIN) * trial.loss:
+                return better
             trial = better
-        return trial
 
     def _add_round(self, trial: Trial, screen: Screen) -> Trial:
         known = {grid for grid in trial.draft.grids if grid.is_pair}
@@ -180,4 +183,4 @@ def _is_better(new: Trial, old: Trial, allowance: float) -> bool:
     gains = old.losses - new.losses
     gain = new.shares @ gains
     error = np.linalg.norm(new.shares * (gains - gain))
-    return bool(gain + allowance * error > MIN_GAIN * (old.shares @ old.losses))
+    return bool(gain + allowance * error > MIN_GAIN * old.loss)

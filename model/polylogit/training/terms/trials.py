@@ -21,9 +21,10 @@ from polylogit.training.terms.sample import Sample
 from polylogit.transforms.grids import Grid
 
 # A trial only has to rank drafts, and the next one goes on from where it stops.
-TOLERANCE, MOST_ITERATIONS = 3e-3, 40
+TOLERANCE, MAX_ITERATIONS = 3e-3, 40
 # The rows are shared among threads in the same pieces on any machine, so that sums are rounded alike.
-MOST_PIECES = 4
+MAX_PIECES = 4
+MIN_MOVE = 0.05  # of the objective. After a smaller one, the curvatures are about what they were
 UNSEEN_ERRORS = 0.5  # taken to be among the rows that a trial is checked on
 
 
@@ -53,6 +54,10 @@ class Trial:
         return np.asarray(own + losses.min(axis=0) * (UNSEEN_ERRORS / len(rows)))
 
     @property
+    def loss(self) -> float:
+        return float(self.shares @ self.losses)
+
+    @property
     def shares(self) -> Array:
         """Of those rows' weight."""
         return np.asarray(self.checking.weights / self.checking.weights.sum())
@@ -76,7 +81,7 @@ class Trials:
         if like is None:
             training = self._encode(self.training, list(draft.grids))
             checking = self._encode(self._checking, list(draft.grids))
-            rows = LocalRows.of(training.split(self._blank.classes, MOST_PIECES))
+            rows = LocalRows.of(training.split(self._blank.classes, MAX_PIECES))
             objective = draft.pose(replace(self._blank, rows=rows))
             curvatures = objective.curvatures(objective.start())
         else:
@@ -85,11 +90,15 @@ class Trials:
             curvatures = like.curvatures
             objective = draft.pose(replace(self._blank, rows=like.objective.rows))
         theta = objective.start()
+        has_moved = False
         for step in range(updates + 1):
-            if step:
+            if has_moved:
                 curvatures = objective.curvatures(theta)
+            if step:
                 objective = objective.changed(update_penalties(objective.blocks, objective.split(curvatures)))
-            theta = objective.minimise(theta, curvatures, TOLERANCE, MOST_ITERATIONS).point.theta
+            solution = objective.minimise(theta, curvatures, TOLERANCE, MAX_ITERATIONS)
+            theta = solution.point.theta
+            has_moved = solution.history[-1] < (1 - MIN_MOVE) * solution.history[0]
             objective = objective.changed(objective.blocks_at(theta))
         return Trial(draft.with_blocks(objective.blocks), objective, curvatures, training, checking)
 
