@@ -38,6 +38,8 @@ from polylogit.training.terms.trials import Trials
 
 # From this many rows one fifth is held out, and not each in turn, since every fold costs a search.
 ONE_FOLD_ROWS = 2_500
+# Over the linear model's log loss, summed over a small table's rows. Chance often gives less.
+MIN_TOTAL_GAIN = 4
 MAX_CLASSES = 1_000  # with the most curves and pairs, that is near the limit on weights
 NO_CURVE = (
     "The model is linear, since no column can have a curve. That takes a number or a date of over two "
@@ -107,16 +109,16 @@ class TermChooser:
 
     def _linear_is_better(self, chosen: Chosen, sample: Sample) -> bool:
         """On a small table each step was checked on very few rows, so the whole is checked on them all."""
-        if chosen.held_out is None or _distinct_groups(sample) >= ONE_FOLD_ROWS:
+        size = _distinct_groups(sample)
+        if chosen.held_out is None or size >= ONE_FOLD_ROWS:
             return False
         rows = LocalRows.of([sample.linear])
         encoder = self.encoding.encoder
-        linear = fit_rows(
-            rows, self.classes, encoder.scaled, self.settings, texts=text_terms(encoder)
-        ).validation
-        return (
-            linear is not None and linear.log_loss * (1 - MIN_GAIN) < chosen.held_out.quality.scores.log_loss
-        )
+        linear = fit_rows(rows, self.classes, encoder.scaled, self.settings, texts=text_terms(encoder))
+        if linear.validation is None:
+            return False
+        gain = linear.validation.log_loss - chosen.held_out.quality.scores.log_loss
+        return gain < max(MIN_GAIN * linear.validation.log_loss, MIN_TOTAL_GAIN / size)
 
     def _validate_and_choose(self, proposer: Proposer, sample: Sample, folds: Folds) -> Chosen | None:
         """None if there are too few rows."""
