@@ -52,10 +52,10 @@ def bent(rows=3000, seed=0):
 
 
 def bent_and_mixed(rows=3000, seed=0):
-    """`bent`, where the wave is a date and some cells are missing, with a text and a third class."""
+    """`bent`, where the wave is a date of birth and some cells are missing, with a text and a third class."""
     frame, random = bent(rows, seed), np.random.default_rng([seed, 1])
     is_third = random.random(rows) < np.where(frame["noise"].abs() > 1.3, 0.8, 0.03)
-    days = pd.Timestamp("2024-01-01") + pd.to_timedelta((200 * frame["wave"]).round(), "D")
+    days = pd.Timestamp("1990-01-01") + pd.to_timedelta((2000 * frame["wave"]).round(), "D")
     return frame.rename(columns={"noise": "far"}).assign(
         wave=days.dt.strftime("%Y-%m-%d"),
         a=frame["a"].mask(random.random(rows) < 0.05),

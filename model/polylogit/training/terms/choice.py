@@ -15,7 +15,7 @@ import numpy as np
 from polylogit.artifact.metadata import Metadata
 from polylogit.errors import DataError, Option
 from polylogit.fit.chunk import Chunk
-from polylogit.fit.fitting import fit_rows
+from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.folds import FOLDS, Folds, plan_folds
 from polylogit.fit.settings import FitSettings
 from polylogit.machine import cpu_count
@@ -114,7 +114,8 @@ class TermChooser:
             return False
         rows = LocalRows.of([sample.linear])
         encoder = self.encoding.encoder
-        linear = fit_rows(rows, self.classes, encoder.scaled, self.settings, texts=text_terms(encoder))
+        texts = text_terms(encoder)
+        linear: Fit[None] = fit_rows(rows, self.classes, encoder.scaled, self.settings, texts=texts)
         if linear.validation is None:
             return False
         gain = linear.validation.log_loss - chosen.held_out.quality.scores.log_loss
