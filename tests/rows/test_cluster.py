@@ -98,6 +98,17 @@ def test_a_cluster_chooses_the_same_curves_and_pairs(address, tmp_path):
     np.testing.assert_allclose(spread.predict_proba(rows), held.predict_proba(rows), atol=1e-5)
 
 
+def test_a_cluster_finds_copies_in_other_files_and_scores_the_latest_rows(address, tmp_path):
+    rows = bent_and_mixed(300).drop(columns="note")
+    for part in range(3):
+        rows.to_csv(tmp_path / f"{part}.csv", index=False)
+    spread = train(tmp_path, "y", scheduler=address).metrics
+    held = train(pd.concat([rows] * 3), "y").metrics
+    assert "copies of a row" in spread["validated_on"]
+    for scores in ("validation", "latest"):
+        assert spread[scores]["log_loss"] == pytest.approx(held[scores]["log_loss"], rel=1e-3)
+
+
 def test_workers_embed_texts_with_an_encoder_that_they_are_sent(address, tmp_path):
     rows, options, shown = queries(900), {"encoder": write_encoder(tmp_path / "tiny"), "alpha": 1e-3}, []
     for part in range(3):
