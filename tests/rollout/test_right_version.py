@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from polylogit import train
 from polylogit.transforms.numbers import Numeric
 from polylogit_service import Client, Settings
 from polylogit_service.models.registry import Registry
@@ -60,6 +61,57 @@ def test_a_new_version_that_differs_is_held_back_until_it_is_named(folder, chang
     assert registry.rollout("m").ambiguity is None
     folder.route({"live": 5})
     assert (look(registry)[0], registry.obstacles("m")) == ("5", [])
+
+
+WORDS = ["card", "lost", "late", "refund", "fee", "pin", "bank", "stolen"]
+DAYS = pd.date_range("2024-01-01", periods=60)
+CELLS = {
+    "empty": [""],
+    "constant": ["a"],
+    "levels": ["card", "fee"],
+    "more levels": WORDS,
+    "text": [" ".join(np.random.default_rng(row).choice(WORDS, 5)) for row in range(60)],
+    "numbers": ["12345", "23456"],
+    "padded numbers": ["12345", "23456", "01234"],
+    "percentages": ["5%", "50%"],
+    "decimal points": ["1.5", "2.25"],
+    "decimal commas": ["1,5", "2,25"],
+    "ISO dates": DAYS.strftime("%Y-%m-%d"),
+    "day first": DAYS.strftime("%d/%m/%Y"),
+    "month first": DAYS.strftime("%m/%d/%Y"),
+}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "goes_live"),
+    [
+        ("empty", "numbers", True),
+        ("constant", "levels", True),
+        ("levels", "constant", True),
+        ("levels", "more levels", True),
+        ("levels", "text", True),
+        ("text", "levels", True),
+        ("numbers", "padded numbers", True),
+        ("ISO dates", "day first", True),
+        ("numbers", "levels", False),
+        ("levels", "numbers", False),
+        ("percentages", "numbers", False),
+        ("decimal points", "decimal commas", False),
+        ("day first", "month first", False),
+    ],
+)
+def test_a_retrain_goes_live_if_requests_mean_the_same(folder, tmp_path, before, after, goes_live):
+    def retrain(version, cells):
+        x, noise = np.random.default_rng(0).normal(size=(2, 60))
+        rows = pd.DataFrame({"x": x, "c": np.resize(cells, 60), "y": x > noise})
+        rows.to_csv(tmp_path / "rows.csv", index=False)
+        folder.file(version).parent.mkdir()
+        train(tmp_path / "rows.csv", label="y", folds=0).save(folder.file(version))
+
+    retrain(4, CELLS[before])
+    registry = registry_of(folder)
+    retrain(5, CELLS[after])
+    assert look(registry)[0] == ("5" if goes_live else "4")
 
 
 def test_deleting_the_old_versions_lets_none_in_that_differs(folder):

@@ -3,12 +3,17 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from polylogit.dates import RIVAL_ORDERS, order_of
 from polylogit.errors import listed
-from polylogit.schema.fields import Field
+from polylogit.numerals import is_same_unit
+from polylogit.schema.date_field import DateField
+from polylogit.schema.fields import CategoryField, Field, TextField
+from polylogit.schema.number_field import NumberField
+from polylogit.schema.numbers import CellError
 from polylogit_service.errors import Conflict
 from polylogit_service.models.served import ServedModel
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 class Ambiguity(NamedTuple):
@@ -54,20 +59,40 @@ def _is_reordered(own: Sequence[object], live: Sequence[object]) -> bool:
 def differences(model: ServedModel, live: ServedModel) -> str:
     """In words, or empty if a caller of one can call the other."""
     live_fields = {field.name: field for field in live.schema.fields}
-    changed = [
-        field.name for field in model.schema.used if _takes_other_cells(field, live_fields.get(field.name))
-    ]
+    shared = [field for field in model.schema.fields if field.name in live_fields]
+    changed = [field.name for field in shared if not _reads_alike(field, live_fields[field.name])]
     found = _of_lists("columns", model.schema.names, live.schema.names)
     if changed:
-        found.append(f"it takes another kind of value in {listed(changed, _MOST_NAMED)}")
+        found.append(f"it takes another kind of value in {listed(changed, _MAX_NAMED)}")
     return "; ".join(found + _of_lists("classes", model.predictor.classes, live.predictor.classes))
 
 
-def _takes_other_cells(field: Field, live: Field | None) -> bool:
-    """A record for the live version may leave out a column which that one ignores."""
-    if live is None:
+def _reads_alike(field: Field, live: Field) -> bool:
+    """Whether the cells that callers send to the live version are taken, and mean the same.
+
+    Training chooses a column's kind from its rows, so a retrain may well choose another.
+    """
+    if live.ignored or not field.is_read:
+        return True
+    if isinstance(live, CategoryField | TextField):
+        return isinstance(field, CategoryField | TextField)
+    if isinstance(live, NumberField) and isinstance(field, CategoryField):
+        return _takes_numbers(field)  # as postcodes are, once one has a leading zero
+    if isinstance(live, NumberField) and isinstance(field, NumberField):
+        keeps_unit = not live.unit or is_same_unit(field.unit, live.unit)
+        return keeps_unit and {field.decimal, live.decimal} != {".", ","}
+    if isinstance(live, DateField) and isinstance(field, DateField):
+        order = order_of(live.format)
+        return order not in RIVAL_ORDERS or order == order_of(field.format)
+    return (field.kind, field.size) == (live.kind, live.size)
+
+
+def _takes_numbers(field: CategoryField) -> bool:
+    try:
+        field.read(1)
+    except CellError:
         return False
-    return bool(live.ignored) or (field.kind, field.size) != (live.kind, live.size)
+    return True
 
 
 def _of_lists(what: str, own: Sequence[object], live: Sequence[object]) -> list[str]:
@@ -75,7 +100,7 @@ def _of_lists(what: str, own: Sequence[object], live: Sequence[object]) -> list[
     for verb, having, lacking in (("adds", own, live), ("lacks", live, own)):
         written = set(map(repr, lacking))  # True, 1 and 1.0 are equal in Python, but not in a reply
         if items := [item for item in having if repr(item) not in written]:
-            found.append(f"it {verb} the {what} {listed(items, _MOST_NAMED)}")
+            found.append(f"it {verb} the {what} {listed(items, _MAX_NAMED)}")
     if _is_reordered(own, live):
         found.append(f"its {what} are in another order")
     return found
