@@ -189,6 +189,30 @@ def test_a_new_worker_serves_what_the_others_do(folder, tmp_path, mishap, routin
     assert second.rollout("m").ambiguity is None
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda folder: model_of().save(folder.file(4)),
+        lambda folder: model_of().save(folder.file(3)),
+        lambda folder: folder.route({"live": 2}),
+    ],
+    ids=["a new version", "a new file", "a new routing"],
+)
+def test_where_no_worker_looks_again_a_new_one_does_not_either(folder, tmp_path, change):
+    def worker():
+        settings = Settings(path=folder.path, poll_interval=0)
+        return Registry(settings, Store(folder.path), lambda *_: None, tmp_path)
+
+    folder.file(1).write_bytes(b"half")
+    folder.route({"shadow": 2})
+    first = worker()
+    change(folder)
+    second = worker()
+    assert second.find(("m", None)).digest == folder.known["3"].digest
+    assert second.rollout("m").described() == first.rollout("m").described()
+    assert second.versions("m")["1"].error == first.versions("m")["1"].error
+
+
 def test_only_loaded_files_are_kept_for_later_workers(folder, tmp_path):
     registry = Registry(Settings(path=folder.path), Store(folder.path), lambda *_: None, tmp_path)
     model_of().save(folder.file(3))

@@ -5,26 +5,34 @@ import pickle
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from polylogit.errors import PolylogitError
 from polylogit.files import replacing
 from polylogit_service.logs import log
-from polylogit_service.models.routing import Routing
+from polylogit_service.models.routing import Routing, RoutingOrFault
 from polylogit_service.models.store import ModelFile
 
 COPIES = "copies"  # within the shared folder: each loaded file, by its digest
+
+
+class KeptVersion(NamedTuple):
+    file: ModelFile
+    digest: str | None  # of what is loaded, if anything is
+    error: str | None
 
 
 @dataclass(frozen=True)
 class InService:
     routings: dict[str, Routing] = field(default_factory=dict)  # by model name. Each names its live version
     ambiguous: frozenset[str] = frozenset()  # the models that have an `Ambiguity`
-    files: dict[tuple[str, str], tuple[ModelFile, str]] = field(default_factory=dict)  # with their digests
+    routing_files: dict[str, RoutingOrFault] = field(default_factory=dict)  # as they were last read
+    versions: dict[tuple[str, str], KeptVersion] = field(default_factory=dict)
     has_been_ready: bool = False
 
     @property
     def digests(self) -> set[str]:
-        return {digest for _, digest in self.files.values()}
+        return {kept.digest for kept in self.versions.values() if kept.digest}
 
 
 class LastGood:

@@ -59,18 +59,24 @@ class Loader:
         self._on_change = on_change
         self._threads = max(1, cpu_count() // worker_count(settings))
         self._entries: dict[Key, Entry] = {}
-        self._take_over()
 
-    def _take_over(self) -> None:
-        """Start with what the other workers serve. The first look then changes it as it would for them."""
-        for key, (file, digest) in self._last_good.state.files.items():
+    def take_over(self) -> Entries | None:
+        """Start with what the other workers serve. The first look then changes it as it would for them.
+
+        This gives None if there was nothing to take over, or if a copy has gone.
+        """
+        kept = self._last_good.state.versions
+        for key, (file, digest, fault) in kept.items():
             try:
-                model = self._load(key, self._last_good.read_copy(digest))
+                model = self._load(key, self._last_good.read_copy(digest)) if digest else None
             except FileNotFoundError:
                 continue
             except Exception as error:
                 raise ModelFileError(f"{self._store.address(file.path)}: {_reason(error)}") from None
-            self._entries[key] = Entry(file, model, try_again=True)
+            self._entries[key] = Entry(file, model, fault, try_again=True)
+        if kept and kept.keys() == self._entries.keys():
+            return _by_name(self._entries)
+        return None
 
     def follow(
         self, listing: Listing, guarded: Mapping[Key, Key], rollouts: Mapping[str, Rollout]

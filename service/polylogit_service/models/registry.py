@@ -8,7 +8,7 @@ from pathlib import Path
 from polylogit.errors import ModelFileError, PolylogitError, quoted
 from polylogit_service.errors import NotFound, Unavailable
 from polylogit_service.logs import log
-from polylogit_service.models.last_good import InService, LastGood
+from polylogit_service.models.last_good import InService, KeptVersion, LastGood
 from polylogit_service.models.loader import Change, Entries, Entry, Key, Loader, loaded_of
 from polylogit_service.models.rollout import Before, Rollout, roll_out
 from polylogit_service.models.routing import Routing, RoutingFiles, RoutingOrFault
@@ -44,7 +44,11 @@ class Registry:
         # Those rollouts that have a canary, a shadow or an ambiguity, by every key that names no version.
         self.trials: dict[ModelKey, Rollout] = {}
         self.unready: str | None = "waiting for a model"  # why the replica should get no traffic yet
-        self.refresh()
+        taken_over = self._loader.take_over()
+        if taken_over and not settings.poll_interval:  # the other workers never look again
+            self._publish(taken_over, self._last_good.state.routing_files)
+        else:
+            self.refresh()
         if not settings.allow_empty:
             self._require_models()
 
@@ -192,11 +196,16 @@ class Registry:
         return None
 
     def _in_service(self) -> InService:
-        entries = [entry for versions in self.entries.values() for entry in versions.values()]
+        kept = {
+            (name, version): KeptVersion(entry.file, entry.model.digest if entry.model else None, entry.error)
+            for name, versions in self.entries.items()
+            for version, entry in versions.items()
+        }
         return InService(
             routings={name: each.pinned() for name, each in self.rollouts.items() if each.live},
             ambiguous=frozenset(name for name, each in self.rollouts.items() if each.ambiguity),
-            files={entry.model.key: (entry.file, entry.model.digest) for entry in entries if entry.model},
+            routing_files=self._found,
+            versions=kept,
             has_been_ready=self._last_good.state.has_been_ready or self.unready is None,
         )
 
