@@ -27,14 +27,15 @@ def test_a_glob_after_out_costs_no_data_file(command, write):
     assert "is not an ONNX model" in done.stderr
 
 
-def test_each_replaces_only_its_own_kind_or_an_empty_file(model, write, tmp_path):
+@pytest.mark.parametrize("name", ["target", "target.onnx", "target.html"])
+def test_each_replaces_only_its_own_kind_or_an_empty_file(model, tmp_path, name):
     content = model.predictor.content
     for save, own, other in [
         (model.save, content[:100], PAGE.encode()),
         (model.export, content, PAGE.encode()),
         (lambda path: write_page(path, PAGE), PAGE.encode(), content),
     ]:
-        target = tmp_path / "target"
+        target = tmp_path / name
         for old in (ROWS.encode(), b"PAR1\x15\x04", other):
             target.write_bytes(old)
             with pytest.raises(PolylogitError, match="would replace a file which is not"):
@@ -46,9 +47,7 @@ def test_each_replaces_only_its_own_kind_or_an_empty_file(model, write, tmp_path
             assert len(target.read_bytes()) >= max(len(old), 1)
 
 
-def test_a_damaged_model_and_a_stored_one_of_any_name_may_be_replaced(model, write, tmp_path):
-    model.save(damaged := write("Access denied", "damaged.onnx"))
-    assert damaged.read_bytes() == model.predictor.content
+def test_a_stored_model_of_any_name_may_be_replaced(tmp_path):
     for file in Path(__file__).parent.rglob("*.onnx"):
         (tmp_path / "model.bin").write_bytes(file.read_bytes())
         check_writable(tmp_path / "model.bin", kind=MODEL_FILE)

@@ -14,18 +14,15 @@ from polylogit.errors import DataError, PolylogitError
 
 
 class FileKind(NamedTuple):
-    """Known by its suffix or by how it starts, so that a damaged file is still of its kind."""
+    """Known by how it starts, whatever its name, so that a file that was cut short is still of its kind."""
 
     name: str
-    suffix: str
     start: re.Pattern[bytes]
 
 
 # ONNX's first field is its version, a small number. The tag of another of its fields follows.
-MODEL_FILE = FileKind("an ONNX model", ".onnx", re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]"))
-REPORT_FILE = FileKind(
-    "an HTML page", ".html", re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype )?html", re.IGNORECASE)
-)
+MODEL_FILE = FileKind("an ONNX model", re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]"))
+REPORT_FILE = FileKind("an HTML page", re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype )?html", re.IGNORECASE))
 _START_BYTES = 256
 
 
@@ -72,7 +69,7 @@ def check_writable(
         raise PolylogitError(
             f"cannot write {target}: it is also an input. Give another name.", code="cannot_write"
         )
-    if kind and target.is_file() and target.resolve().suffix.lower() != kind.suffix:
+    if kind and target.is_file():
         _check_kind(target, kind)
     return target
 

@@ -124,8 +124,9 @@ def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch):
     def full(_):
         raise OSError(28, "No space left on device")
 
-    (tmp_path / "m.onnx").write_text("old")
+    old = model.predictor.content[:100]
+    (tmp_path / "m.onnx").write_bytes(old)
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(PolylogitError, match="No space left"):
         model.save(tmp_path / "m.onnx")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [old]
