@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from polylogit import train
+from polylogit import Model, train
 from polylogit.transforms.numbers import Numeric
-from polylogit_service import Client, Settings
+from polylogit.transforms.one_hot import Categorical
+from polylogit_service import Client, ServiceError, Settings
 from polylogit_service.models.registry import Registry
 from polylogit_service.models.store import Store
 from tests.integration import models
@@ -285,6 +286,22 @@ def test_a_server_that_starts_on_two_orders_refuses_only_what_relies_on_one(fold
     assert command("route", folder.path / "m", "--live", 4).returncode == 0
     wait_until(lambda: server.http.get("/models/m").json()["error"] is None)
     assert {reply.status_code for _, reply in requests_of(server)} == {200}
+
+
+def test_a_client_names_no_columns_that_its_file_did_not(tmp_path, serve, write):
+    numbers = [Numeric(name=name, fill=0.5) for name in ("a", "b")]
+    island = Categorical(name="island", levels=["Biscoe", "Dream"])
+    for name, others in (("numbers", []), ("mixed", [island])):
+        models.known(numbers + others, [0, 1]).save(tmp_path / f"models/{name}/1/model.onnx")
+        models.known(numbers[::-1] + others, [0, 1]).save(tmp_path / f"models/{name}/2/model.onnx")
+    server = serve(tmp_path / "models")
+    for name, line in (("numbers", "65,35\n"), ("mixed", "65,35,Dream\n")):
+        with Client(f"{server.url}/models/{name}") as client, pytest.raises(ServiceError) as raised:
+            client.predict(write(line))
+        assert raised.value.code == "ambiguous_order"
+        with Client(f"{server.url}/models/{name}/versions/1") as client:
+            expected = Model.load(tmp_path / f"models/{name}/1/model.onnx").predict_proba(write(line))
+            assert_allclose(client.predict_proba(write(line)), expected, atol=1e-6)
 
 
 def test_an_ambiguity_outlasts_a_bad_routing_and_a_worker(folder, tmp_path):

@@ -63,16 +63,20 @@ def as_rows(rows: Any) -> Rows:
 
 
 def read_rows(data: Any, schema: Schema, *, as_matrix: bool) -> Outgoing:
-    """A path or a data frame, read as `Model` reads it: as records or, with `as_matrix`, perhaps a matrix."""
+    """A path or a data frame, read as `Model` reads it: as rows or, with `as_matrix`, perhaps a matrix."""
     from polylogit.data.inputs import Input  # with Arrow, which arrays and records do not need
 
-    tables = [table for table, _ in Input(schema, data).pieces()]
+    given = Input(schema, data)
+    tables = [table for table, _ in given.pieces()]
     origins = [table.origin for table in tables]
     if as_matrix and schema.all_numbers and tables:
         matrix = np.concatenate([schema.matrix(table.columns) for table in tables])
         if is_numeric(matrix):
             return Outgoing(matrix, origins)
-    return Outgoing([row for table in tables for row in schema.instances(table.columns)], origins)
+    rows = [row for table in tables for row in schema.instances(table.columns)]
+    if given.names != given.source.names:  # matched by position, which the server may have to refuse
+        rows = [[row.get(name) for name in schema.names] for row in rows]
+    return Outgoing(rows, origins)
 
 
 def write_body(rows: Rows, names: list[str]) -> tuple[bytes, str]:
