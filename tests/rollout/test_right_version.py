@@ -388,6 +388,7 @@ def test_route_writes_nothing_that_a_server_could_not_follow(folder, route):
         assert cause in route(*args)
     assert json.loads(route()) == CANARY
     assert "Give one model's folder" in route("--live", 1, model=folder.path)
+    assert "is one version's file" in route("--live", 1, model=folder.file(1))
     assert "is not a model's URL" in route(model="s3://models")
     folder.route({"lve": 1})
     assert "no key 'lve'" in route()

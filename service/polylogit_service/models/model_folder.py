@@ -1,6 +1,7 @@
 """One model's files, on disk or in a bucket, as `polylogit route` reads and writes them."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,11 @@ def open_model_folder(address: str, versions: Iterable[str]) -> "ModelFolder":
 
     The `versions` are looked for even in a folder of a bucket that cannot be listed.
     """
+    if re.search(r"(?:^|/)[0-9]+/model\.onnx$", address):  # which would pass for a model called `model`
+        raise PolylogitError(
+            f"{address} is one version's file. Give its model's folder, such as models/churn.",
+            code="no_such_file",
+        )
     address = address.rstrip("/").removesuffix(".onnx")
     if "://" not in address:
         return LocalFolder(address)
