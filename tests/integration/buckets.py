@@ -33,7 +33,7 @@ class Bucket:
         }
         config = {"endpoint": self.endpoint, "access_key_id": KEY, "secret_access_key": SECRET}
         objects = S3Store("models", config=config, client_options={"allow_http": True})
-        self.put, self.delete = objects.put, objects.delete
+        self.put, self.head, self.delete = objects.put, objects.head, objects.delete
         (folder / "data/models").mkdir(parents=True)
         self.start()
 

@@ -9,6 +9,7 @@ from fastapi.testclient import TestClient
 
 from polylogit.errors import PolylogitError
 from polylogit_service import Settings, create_app
+from polylogit_service.cli.route import route
 from polylogit_service.models.mirror import Mirror, open_store
 from tests.integration import models
 from tests.integration.buckets import Bucket
@@ -193,6 +194,18 @@ def test_in_a_bucket_route_accepts_a_file_that_was_replaced_in_place(serve, comm
         assert "held back" in wait_until(lambda: server.http.get("/models/m").json()["error"])
         assert command("route", "s3://models/m", "--live", 1, env=os.environ | bucket.env).returncode == 0
         wait_until(lambda: server.http.get("/models/m").json()["digest"] == wider.digest)
+
+
+@pytest.mark.slow
+def test_a_routing_is_later_than_its_files_where_times_are_whole_seconds(tmp_path, monkeypatch):
+    with Bucket(tmp_path) as bucket:
+        for name, value in bucket.env.items():
+            monkeypatch.setenv(name, value)
+        for _ in range(2):
+            bucket.put("m/1/model.onnx", ONE.content)
+            route("s3://models/m", live="1")
+            routing, file = bucket.head("m/routing.json"), bucket.head("m/1/model.onnx")
+            assert routing["last_modified"] > file["last_modified"]
 
 
 @pytest.mark.slow

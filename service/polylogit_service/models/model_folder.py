@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from time import monotonic, sleep
 
 from polylogit.errors import ModelFileError, PolylogitError, listed, quoted
 from polylogit.files import replacing
@@ -15,6 +16,8 @@ from polylogit_service.models.routing import Routing, parse_routing
 from polylogit_service.models.served import ServedModel
 from polylogit_service.models.store import ROUTING_FILE, Store
 from polylogit_service.settings import OBJECT_STORES
+
+_CLOCK_STEP_SECONDS = 1  # of the times that S3 and Azure give their objects
 
 
 def open_model_folder(address: str, versions: Iterable[str]) -> "ModelFolder":
@@ -134,6 +137,7 @@ class BucketFolder(ModelFolder):
         known_keys = [routing_key, f"{name}.onnx", *(f"{name}/{version}/model.onnx" for version in versions)]
         with _failing_as("cannot_read", address):
             keys = self._bucket.list(known_keys).objects
+        self._listed_at = monotonic()
         files = {}
         for key in keys:
             if key == f"{name}.onnx":
@@ -146,6 +150,8 @@ class BucketFolder(ModelFolder):
         return bytes(self._bucket.objects.get(file).bytes())
 
     def write_routing(self, content: bytes) -> None:
+        # A server accepts a file that was replaced in place only by a routing with a later time.
+        sleep(max(0, self._listed_at + _CLOCK_STEP_SECONDS - monotonic()))
         with _failing_as("cannot_write", f"{self._address}/{ROUTING_FILE}"):
             self._bucket.objects.put(self._routing_file, content)
 
