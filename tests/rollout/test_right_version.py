@@ -190,6 +190,18 @@ def test_a_new_worker_serves_what_the_others_do(folder, tmp_path, mishap, routin
     assert second.rollout("m").ambiguity is None
 
 
+@pytest.mark.parametrize(("gone", "grace"), [("", 0), ("m/routing.json", 60)], ids=["the folder", "routing"])
+def test_a_new_worker_keeps_the_routing_that_the_others_no_longer_see(folder, tmp_path, gone, grace):
+    def worker():
+        settings = Settings(path=folder.path, unload_grace=grace)
+        return Registry(settings, Store(folder.path), lambda *_: None, tmp_path)
+
+    folder.route({"live": 1})
+    first = worker()
+    (folder.path / gone).rename(tmp_path / "elsewhere")
+    assert live_digest(first) == live_digest(worker()) == folder.known["1"].digest
+
+
 @pytest.mark.parametrize(
     "change",
     [

@@ -29,6 +29,7 @@ class InService:
     routing_files: dict[str, RoutingOrFault] = field(default_factory=dict)  # as they were last read
     versions: dict[tuple[str, str], KeptVersion] = field(default_factory=dict)
     has_been_ready: bool = False
+    was_folder: bool = False  # as `Store` has it
 
     @property
     def digests(self) -> set[str]:

@@ -30,8 +30,10 @@ class Registry:
         self._settings = settings
         self._on_change = on_change
         self._store = store
-        self._routing_files = RoutingFiles(settings.unload_grace)
         self._last_good = LastGood(shared_folder)
+        inherited = self._last_good.state
+        store.was_folder = inherited.was_folder
+        self._routing_files = RoutingFiles(settings.unload_grace, store.root, inherited.routing_files)
         self._found: dict[str, RoutingOrFault] = {}
         self._loader = Loader(settings, store, self._last_good, on_change)
         self.failures: dict[Path, str] = {}  # of the last listing
@@ -46,7 +48,7 @@ class Registry:
         self.unready: str | None = "waiting for a model"  # why the replica should get no traffic yet
         taken_over = self._loader.take_over()
         if taken_over and not settings.poll_interval:  # the other workers never look again
-            self._publish(taken_over, self._last_good.state.routing_files)
+            self._publish(taken_over, inherited.routing_files)
         else:
             self.refresh()
         if not settings.allow_empty:
@@ -207,6 +209,7 @@ class Registry:
             routing_files=self._found,
             versions=kept,
             has_been_ready=self._last_good.state.has_been_ready or self.unready is None,
+            was_folder=self._store.was_folder,
         )
 
     def _require_models(self) -> None:

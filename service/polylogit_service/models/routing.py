@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from polylogit.errors import alternatives, quoted
-from polylogit_service.models.store import Listing
+from polylogit_service.models.store import ROUTING_FILE, Listing
 
 MAX_BYTES = 4096
 
@@ -65,9 +65,10 @@ RoutingOrFault = Routing | str
 class RoutingFiles:
     """Reads them at every look. As with models, one that is deleted or cannot be seen stands for a while."""
 
-    def __init__(self, grace: float) -> None:
+    def __init__(self, grace: float, root: Path, last_read: dict[str, RoutingOrFault]) -> None:
+        """`last_read` is by the other workers, if this one replaces one of them."""
         self._grace = grace
-        self._read: dict[str, tuple[Path, RoutingOrFault]] = {}
+        self._read = {name: (root / name / ROUTING_FILE, found) for name, found in last_read.items()}
         self._missing_since: dict[str, float] = {}
 
     def read(self, listing: Listing) -> dict[str, RoutingOrFault]:

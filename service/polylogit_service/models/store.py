@@ -47,7 +47,7 @@ class Store:
     def __init__(self, root: Path, copy_of: str | None = None) -> None:
         self.root = root
         self._copy_of = copy_of
-        self._was_folder = False
+        self.was_folder = False  # when it was last seen
 
     def address(self, path: Path) -> str:
         """Where the user put a file."""
@@ -62,14 +62,14 @@ class Store:
         try:
             entries = _visible_entries(self.root)
         except NotADirectoryError:
-            self._was_folder = False
+            self.was_folder = False
             self._add_file(listing, self.root.stem, "1", self.root)
         except OSError as error:
             # A folder that vanishes has more likely been unmounted than emptied on purpose.
-            if self._was_folder or not isinstance(error, FileNotFoundError):
+            if self.was_folder or not isinstance(error, FileNotFoundError):
                 listing.failures[self.root] = str(error.strerror)
         else:
-            self._was_folder = True
+            self.was_folder = True
             for entry in entries:
                 if entry.suffix == ".onnx":
                     self._add_file(listing, entry.stem, "1", entry)
