@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from polylogit import Model, train
 from polylogit.transforms.numbers import Numeric
-from polylogit_service import Client, Settings
+from polylogit.transforms.one_hot import Categorical
+from polylogit_service import Client, ServiceError, Settings
 from polylogit_service.models.registry import Registry
 from polylogit_service.models.store import Store
 from tests.integration import models
@@ -60,6 +62,57 @@ def test_a_new_version_that_differs_is_held_back_until_it_is_named(folder, chang
     assert registry.rollout("m").ambiguity is None
     folder.route({"live": 5})
     assert (look(registry)[0], registry.obstacles("m")) == ("5", [])
+
+
+WORDS = ["card", "lost", "late", "refund", "fee", "pin", "bank", "stolen"]
+DAYS = pd.date_range("2024-01-01", periods=60)
+CELLS = {
+    "empty": [""],
+    "constant": ["a"],
+    "levels": ["card", "fee"],
+    "more levels": WORDS,
+    "text": [" ".join(np.random.default_rng(row).choice(WORDS, 5)) for row in range(60)],
+    "numbers": ["12345", "23456"],
+    "padded numbers": ["12345", "23456", "01234"],
+    "percentages": ["5%", "50%"],
+    "decimal points": ["1.5", "2.25"],
+    "decimal commas": ["1,5", "2,25"],
+    "ISO dates": DAYS.strftime("%Y-%m-%d"),
+    "day first": DAYS.strftime("%d/%m/%Y"),
+    "month first": DAYS.strftime("%m/%d/%Y"),
+}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "goes_live"),
+    [
+        ("empty", "numbers", True),
+        ("constant", "levels", True),
+        ("levels", "constant", True),
+        ("levels", "more levels", True),
+        ("levels", "text", True),
+        ("text", "levels", True),
+        ("numbers", "padded numbers", True),
+        ("ISO dates", "day first", True),
+        ("numbers", "levels", False),
+        ("levels", "numbers", False),
+        ("percentages", "numbers", False),
+        ("decimal points", "decimal commas", False),
+        ("day first", "month first", False),
+    ],
+)
+def test_a_retrain_goes_live_if_requests_mean_the_same(folder, tmp_path, before, after, goes_live):
+    def retrain(version, cells):
+        x, noise = np.random.default_rng(0).normal(size=(2, 60))
+        rows = pd.DataFrame({"x": x, "c": np.resize(cells, 60), "y": x > noise})
+        rows.to_csv(tmp_path / "rows.csv", index=False)
+        folder.file(version).parent.mkdir()
+        train(tmp_path / "rows.csv", label="y", folds=0).save(folder.file(version))
+
+    retrain(4, CELLS[before])
+    registry = registry_of(folder)
+    retrain(5, CELLS[after])
+    assert look(registry)[0] == ("5" if goes_live else "4")
 
 
 def test_deleting_the_old_versions_lets_none_in_that_differs(folder):
@@ -137,6 +190,42 @@ def test_a_new_worker_serves_what_the_others_do(folder, tmp_path, mishap, routin
     assert second.rollout("m").ambiguity is None
 
 
+@pytest.mark.parametrize(("gone", "grace"), [("", 0), ("m/routing.json", 60)], ids=["the folder", "routing"])
+def test_a_new_worker_keeps_the_routing_that_the_others_no_longer_see(folder, tmp_path, gone, grace):
+    def worker():
+        settings = Settings(path=folder.path, unload_grace=grace)
+        return Registry(settings, Store(folder.path), lambda *_: None, tmp_path)
+
+    folder.route({"live": 1})
+    first = worker()
+    (folder.path / gone).rename(tmp_path / "elsewhere")
+    assert live_digest(first) == live_digest(worker()) == folder.known["1"].digest
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda folder: model_of().save(folder.file(4)),
+        lambda folder: model_of().save(folder.file(3)),
+        lambda folder: folder.route({"live": 2}),
+    ],
+    ids=["a new version", "a new file", "a new routing"],
+)
+def test_where_no_worker_looks_again_a_new_one_does_not_either(folder, tmp_path, change):
+    def worker():
+        settings = Settings(path=folder.path, poll_interval=0)
+        return Registry(settings, Store(folder.path), lambda *_: None, tmp_path)
+
+    folder.file(1).write_bytes(b"half")
+    folder.route({"shadow": 2})
+    first = worker()
+    change(folder)
+    second = worker()
+    assert second.find(("m", None)).digest == folder.known["3"].digest
+    assert second.rollout("m").described() == first.rollout("m").described()
+    assert second.versions("m")["1"].error == first.versions("m")["1"].error
+
+
 def test_only_loaded_files_are_kept_for_later_workers(folder, tmp_path):
     registry = Registry(Settings(path=folder.path), Store(folder.path), lambda *_: None, tmp_path)
     model_of().save(folder.file(3))
@@ -209,6 +298,22 @@ def test_a_server_that_starts_on_two_orders_refuses_only_what_relies_on_one(fold
     assert command("route", folder.path / "m", "--live", 4).returncode == 0
     wait_until(lambda: server.http.get("/models/m").json()["error"] is None)
     assert {reply.status_code for _, reply in requests_of(server)} == {200}
+
+
+def test_a_client_names_no_columns_that_its_file_did_not(tmp_path, serve, write):
+    numbers = [Numeric(name=name, fill=0.5) for name in ("a", "b")]
+    island = Categorical(name="island", levels=["Biscoe", "Dream"])
+    for name, others in (("numbers", []), ("mixed", [island])):
+        models.known(numbers + others, [0, 1]).save(tmp_path / f"models/{name}/1/model.onnx")
+        models.known(numbers[::-1] + others, [0, 1]).save(tmp_path / f"models/{name}/2/model.onnx")
+    server = serve(tmp_path / "models")
+    for name, line in (("numbers", "65,35\n"), ("mixed", "65,35,Dream\n")):
+        with Client(f"{server.url}/models/{name}") as client, pytest.raises(ServiceError) as raised:
+            client.predict(write(line))
+        assert raised.value.code == "ambiguous_order"
+        with Client(f"{server.url}/models/{name}/versions/1") as client:
+            expected = Model.load(tmp_path / f"models/{name}/1/model.onnx").predict_proba(write(line))
+            assert_allclose(client.predict_proba(write(line)), expected, atol=1e-6)
 
 
 def test_an_ambiguity_outlasts_a_bad_routing_and_a_worker(folder, tmp_path):
@@ -295,6 +400,7 @@ def test_route_writes_nothing_that_a_server_could_not_follow(folder, route):
         assert cause in route(*args)
     assert json.loads(route()) == CANARY
     assert "Give one model's folder" in route("--live", 1, model=folder.path)
+    assert "is one version's file" in route("--live", 1, model=folder.file(1))
     assert "is not a model's URL" in route(model="s3://models")
     folder.route({"lve": 1})
     assert "no key 'lve'" in route()

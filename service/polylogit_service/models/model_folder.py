@@ -1,10 +1,12 @@
 """One model's files, on disk or in a bucket, as `polylogit route` reads and writes them."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from time import monotonic, sleep
 
 from polylogit.errors import ModelFileError, PolylogitError, listed, quoted
 from polylogit.files import replacing
@@ -15,12 +17,19 @@ from polylogit_service.models.served import ServedModel
 from polylogit_service.models.store import ROUTING_FILE, Store
 from polylogit_service.settings import OBJECT_STORES
 
+_CLOCK_STEP_SECONDS = 1  # of the times that S3 and Azure give their objects
+
 
 def open_model_folder(address: str, versions: Iterable[str]) -> "ModelFolder":
     """NAME.onnx stands for the folder NAME beside it, which is where its routing lies.
 
     The `versions` are looked for even in a folder of a bucket that cannot be listed.
     """
+    if re.search(r"(?:^|/)[0-9]+/model\.onnx$", address):  # which would pass for a model called `model`
+        raise PolylogitError(
+            f"{address} is one version's file. Give its model's folder, such as models/churn.",
+            code="no_such_file",
+        )
     address = address.rstrip("/").removesuffix(".onnx")
     if "://" not in address:
         return LocalFolder(address)
@@ -128,6 +137,7 @@ class BucketFolder(ModelFolder):
         known_keys = [routing_key, f"{name}.onnx", *(f"{name}/{version}/model.onnx" for version in versions)]
         with _failing_as("cannot_read", address):
             keys = self._bucket.list(known_keys).objects
+        self._listed_at = monotonic()
         files = {}
         for key in keys:
             if key == f"{name}.onnx":
@@ -140,6 +150,8 @@ class BucketFolder(ModelFolder):
         return bytes(self._bucket.objects.get(file).bytes())
 
     def write_routing(self, content: bytes) -> None:
+        # A server accepts a file that was replaced in place only by a routing with a later time.
+        sleep(max(0, self._listed_at + _CLOCK_STEP_SECONDS - monotonic()))
         with _failing_as("cannot_write", f"{self._address}/{ROUTING_FILE}"):
             self._bucket.objects.put(self._routing_file, content)
 
