@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from polylogit import Model, PolylogitError
+from polylogit import Model, PolylogitError, train
 from polylogit.files import MODEL_FILE, check_writable, replacing
 from polylogit.report.page import write_page
 from tests.integration import models
@@ -66,3 +66,16 @@ def test_a_replaced_file_keeps_its_permissions(write, mode):
     after = target.stat()
     assert (after.st_mode, after.st_uid, after.st_gid) == (before.st_mode, before.st_uid, before.st_gid)
     assert target.read_text() == "new"
+
+
+@pytest.mark.filterwarnings("ignore:The label follows")
+def test_predictions_replace_earlier_ones_but_no_data_file(command, write, tmp_path):
+    first, second = write(ROWS, "a.csv"), write(ROWS, "b.csv")
+    model = tmp_path / "m.onnx"
+    train(first, "y", terms="linear").save(model)
+    done = command("predict", model, "--out", first, second)
+    assert (done.returncode, first.read_text()) == (1, ROWS)
+    assert "the input's own columns" in done.stderr
+    out = write("label,p_a,p_b\na,1,0\n", "out.csv")
+    assert command("predict", model, "--out", out, second).returncode == 0
+    assert len(out.read_text().splitlines()) == 41

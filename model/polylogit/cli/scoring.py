@@ -92,6 +92,8 @@ def predict(
     answers = Answers(predictor, question)
     with open_site(memory_limit, scheduler) as site:
         rows = Input(predictor.schema, data, ReadOptions(model=logged_model, **reading), site=site)
+        if out is not None:
+            rows.refuse_replacing_data(out)
         write_tables(answers.tables(rows, keep or ()), out)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from polylogit.data.columns import read_table
 from polylogit.data.formats import Expected
 from polylogit.data.labelling import open_labelled
 from polylogit.data.options import ReadOptions
-from polylogit.errors import DataError, Option, Part, listed, warn
+from polylogit.data.source import open_source
+from polylogit.errors import DataError, Option, Part, PolylogitError, listed, warn
 from polylogit.missing import Missing
 from polylogit.rows import Rows, Site
 from polylogit.rows.local import LocalSite
@@ -60,6 +62,21 @@ class Input:
         self._refuse_shifted_indices()
         for warning in [*self.source.warnings, *self.source.unsent_warnings(used)]:
             warn(warning, stacklevel=2)
+
+    def refuse_replacing_data(self, out: Path) -> None:
+        """`--out *.csv` names the first data file as the output. It has the columns of the others."""
+        if not out.is_file():
+            return
+        try:
+            names = open_source(out, ReadOptions()).names
+        except PolylogitError:
+            return
+        if names == self.source.names:
+            raise PolylogitError(
+                f"cannot write {out}: that would replace a file with the input's own columns. "
+                "Give another name, or delete it first.",
+                code="cannot_write",
+            )
 
     def column(self, given: str | int, option: Part) -> str:
         return find_column(given, self.names, option)
