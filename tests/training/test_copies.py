@@ -91,6 +91,15 @@ def test_rows_that_repeat_by_nature_are_not_grouped(rows):
     assert train(rows, "y", terms="linear").metrics["validated_on"] == "5-fold cross-validation"
 
 
+def test_a_series_of_like_rows_among_others_is_not_grouped():
+    random = np.random.default_rng(0)
+    titles = [" ".join(f"word{word}" for word in random.integers(300, size=4)) for _ in range(200)]
+    others = pd.DataFrame({"title": titles, "year": random.integers(4, size=200), "y": [0, 1] * 100})
+    series = pd.DataFrame({"title": "with no title", "year": np.arange(4).repeat(50)})
+    rows = pd.concat([others, others[:10], series.assign(y=series["year"] % 2)])
+    assert train(rows, "y", terms="linear").metrics["validated_on"] == "5-fold cross-validation"
+
+
 def test_a_class_of_one_repeated_row_stays_in_every_training_fold():
     groups = np.append(np.arange(100).repeat(3), [100] * 30).astype(np.uint64)
     labels = np.append(groups[:300] % 2, [2] * 30).astype(int)
@@ -139,3 +148,11 @@ def test_attrition_four_times_over(shared_data):
     copied = train(pd.concat([rows] * 4), "Attrition", test=test).metrics
     assert copied["test"]["log_loss"] <= 1.05 * plain["test"]["log_loss"]
     assert copied["validation"]["log_loss"] >= 0.9 * copied["test"]["log_loss"]
+
+
+@pytest.mark.slow
+def test_tates_series_of_prints_validate_as_they_test(shared_data):
+    rows = pd.read_csv(shared_data / "tate/tate.csv").sample(frac=1, random_state=0)
+    metrics = train(rows[:800], "artist", test=rows[800:]).metrics
+    assert metrics["test"]["log_loss"] < 0.25
+    assert metrics["validation"]["accuracy"] == pytest.approx(metrics["test"]["accuracy"], abs=0.05)

@@ -20,6 +20,7 @@ SAMPLE_SIZE = 2_000  # distinct rows
 MIN_DISTINCT = 50  # fewer are the levels of one category, however many columns describe it
 MIN_SHARE = 0.01  # of the rows. Fewer copies move no figure
 MIN_DEVIATIONS = 3
+MIN_UNEXPLAINED = 0.4  # of all the repeats. Where most are by nature, so are the rest
 MAX_MIXED = 0.25  # repeated rows with several labels, as a share of those that random labels would give
 
 
@@ -97,8 +98,9 @@ class Repeats:
         )
 
     def are_copies(self) -> bool:
-        min_excess = MIN_SHARE * self.counts.sum()
-        if len(self.counts) < MIN_DISTINCT or (self.counts - 1).sum() < min_excess:
+        repeats = (self.counts - 1).sum()
+        min_excess = max(MIN_SHARE * self.counts.sum(), MIN_UNEXPLAINED * repeats)
+        if len(self.counts) < MIN_DISTINCT or repeats < min_excess:
             return False
         rates = self._rates()
         is_rare = rates < 1
@@ -110,12 +112,13 @@ class Repeats:
         return self._share_labels(is_rare & (self.counts > 1))
 
     def _rates(self) -> Array:
-        """λ of each distinct row. A text or a sparse row is many values, so it counts as two columns."""
+        """λ of each distinct row. A text or a sparse row of its own is many values, and counts as two."""
         shares: Array = np.empty(self.cells.shape)
         for place, column in enumerate(self.cells.T):
-            _, values = np.unique(column, return_inverse=True)
+            _, values, holders = np.unique(column, return_inverse=True, return_counts=True)
             shares[:, place] = np.bincount(values, self.counts)[values] / self.counts.sum()
-        shares[:, shares.shape[1] - self.ragged :] **= 2
+            if place >= shares.shape[1] - self.ragged:
+                shares[holders[values] == 1, place] **= 2
         return np.asarray(self.rows * np.maximum(shares.prod(axis=1), 1e-300))
 
     def _share_labels(self, chosen: Array) -> bool:
