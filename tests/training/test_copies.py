@@ -14,7 +14,7 @@ from polylogit.fit.folds import plan_folds
 from polylogit.fit.settings import FitSettings
 from polylogit.rows.local import LocalRows
 from polylogit.schema.bound import Bound
-from polylogit.training.copies import Repeats, row_hashes
+from polylogit.training.copies import Repeats, first_copies, row_hashes
 from tests.tables import numbers
 
 TOGETHER = "with the copies of a row kept together"
@@ -39,7 +39,7 @@ def oversampled(rows):
 
 def joined(rows):
     """Each copy has a number of its own."""
-    return rows.loc[rows.index.repeat(3)].assign(id=range(3 * len(rows)))
+    return rows.loc[rows.index.repeat(3)].assign(line=range(3 * len(rows)))
 
 
 @pytest.mark.parametrize("copied", [lambda rows: pd.concat([rows] * 4), oversampled, joined])
@@ -69,6 +69,44 @@ def test_the_estimator_is_no_surer_for_copies(form):
     new = noise(500, seed=1)
     probabilities = model.predict_proba(form(new.drop(columns="y").to_numpy()))
     assert -np.log(probabilities[np.arange(500), new["y"]]).mean() < 0.75
+
+
+def people():
+    own = [f"secret{at}" for at in range(100)]
+    return noise(100, 3).assign(
+        number=range(100),
+        email=[f"{name}@example.org" for name in own[:60]] + ["desk", "shop"] * 20,
+        note=[f"call {name} {day}" for name, day in zip(own, ["today", "later"] * 50, strict=True)],
+    )
+
+
+@pytest.mark.parametrize("copied", [lambda rows: pd.concat([rows] * 2), oversampled, joined])
+def test_a_copied_row_keeps_its_values_to_itself(copied, monkeypatch):
+    monkeypatch.setattr("polylogit.data.limits.CHUNK_ROWS", 70)
+    rows = people()
+    model = train(copied(rows), "y", terms="linear", categorical="email")
+    assert b"secret" not in model.predictor.content
+    assert [field.name for field in model.predictor.schema.used] == [*rows.columns[:3], "email", "note"]
+
+
+@pytest.mark.filterwarnings("ignore:The label follows from one column")
+def test_a_shop_that_is_always_in_its_town_keeps_its_level():
+    shop = np.random.default_rng(0).integers(100, size=1000)
+    rows = pd.DataFrame({"shop": shop, "town": shop % 31, "kind": shop % 17}).map("n{}".format)
+    rows["y"] = shop % 2
+    assert (train(rows, "y", terms="linear", alpha=1e-3).predict(rows) == rows["y"]).mean() > 0.98
+
+
+@pytest.mark.parametrize("rows_a_pass", [7, 1000])
+def test_each_first_copy_is_found_in_any_number_of_passes(rows_a_pass, monkeypatch):
+    monkeypatch.setattr("polylogit.training.copies.ROWS_A_PASS", rows_a_pass)
+    random = np.random.default_rng(0)
+    groups = random.choice(random.integers(2**64, size=30, dtype=np.uint64), 100)
+    parts = np.split(groups, [13, 13, 60])
+    chunks = [Chunk(np.empty((len(own), 0)), None, own, key=(at,), group=own) for at, own in enumerate(parts)]
+    firsts = first_copies(LocalRows.of(chunks), 100)
+    found = np.concatenate([np.unpackbits(firsts[chunk.key], count=len(chunk)) for chunk in chunks])
+    assert found.tolist() == (~pd.Series(groups).duplicated()).tolist()
 
 
 def with_states(rows):

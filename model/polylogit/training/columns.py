@@ -1,6 +1,6 @@
 """From the survey to the model's columns: which are of use, and what each one's transform needs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from polylogit.dates import ISO
@@ -11,6 +11,7 @@ from polylogit.schema.indexed import IndexedField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.spelling import LevelSpellings, level_key, visible
 from polylogit.table import Array
+from polylogit.training.distinct import Distinct
 from polylogit.training.formats import ColumnFormat
 from polylogit.training.kinds import kind_of_strings
 from polylogit.training.lookalikes import placeholder_date, refuse_unclear_codes, refuse_unread
@@ -26,7 +27,7 @@ from polylogit.training.survey import (
     commonest_first,
     merged_levels,
 )
-from polylogit.training.vocabulary import Terms, text_column
+from polylogit.training.vocabulary import text_column
 from polylogit.transforms import words
 from polylogit.transforms.columns import Column
 from polylogit.transforms.indices import Indexed
@@ -52,12 +53,12 @@ class Chooser:
     formats: Mapping[str, ColumnFormat]
     date_format: str | None  # as stated
     survey: Survey
+    distinct: Distinct
     classes: int
     intercept: bool
     penalised: bool
     bases: Mapping[str, str]  # by column, the level that has no term
-    # A further pass over the rows, given how to split a text and which columns to count.
-    count_terms: Callable[[Callable[[str], list[str]], list[str]], Mapping[str, Terms]]
+    subwords: bool
     embedding_size: int | None = None  # of a pretrained encoder, which takes the place of TF-IDF
 
     def columns(self) -> list[Column]:
@@ -73,7 +74,8 @@ class Chooser:
                 column=name,
             )
         if texts := [column.name for column in columns if isinstance(column, Text)]:
-            terms = self.count_terms(_first_words if self.embedding_size else words.terms, texts)
+            split = _first_words if self.embedding_size else words.terms
+            terms = self.distinct.count_terms(self.subwords, split, texts)
             most = min(MAX_VOCABULARY, MAX_WEIGHTS // (2 * self.classes * len(texts)))
             size = self.survey.size
             made = {name: text_column(name, terms[name], size, most, self.embedding_size) for name in texts}
@@ -106,15 +108,16 @@ class Chooser:
         if not summary.present:
             return Numeric(name=name, fill=0, ignored="empty")
         if isinstance(summary, Numbers):
-            is_unsure = name not in self.roles.chosen and summary.present > FEW_ROWS
-            return self._numbers(name, summary, is_unsure and spot_identifiers)
+            return self._numbers(name, summary, spot_identifiers and self._is_serial(name))
+        distinct = self.distinct.survey.columns[name]
+        assert isinstance(distinct, Levels)
         kind = self.roles.chosen.get(name)
         if kind is None and self.formats[name].kind == "words":
             kind = "text"
         if kind == "string":  # another trainer's graph does not say whether it is a category or a text
-            kind = "text" if kind_of_strings(name, summary) == "text" else "categorical"
+            kind = "text" if kind_of_strings(name, distinct) == "text" else "categorical"
         if kind is None:
-            kind = kind_of_strings(name, summary)
+            kind = kind_of_strings(name, distinct)
             refuse = refuse_unclear_codes if self.formats[name].kind == "code" else refuse_unread
             refuse(name, summary)
         if kind == "text" or (
@@ -123,9 +126,22 @@ class Chooser:
             return Text(name=name)
         if kind == "identifier":
             return Categorical(name=name, ignored=IDENTIFIER)
-        return self._categorical(name, summary)
+        return self._categorical(name, summary, distinct)
 
-    def _numbers(self, name: str, summary: Numbers, spot_identifiers: bool) -> Column:
+    def _is_serial(self, name: str) -> bool:
+        """A row's copies may share its number, or have one each."""
+        if name in self.roles.chosen:
+            return False
+        for found in (self.survey, self.distinct.survey):
+            summary = found.columns[name]
+            assert isinstance(summary, Numbers)
+            if summary.kind != "numeric" or summary.present <= FEW_ROWS:
+                return False
+            if is_serial(name, summary, found.rows, self.survey.unlabelled):
+                return True
+        return False
+
+    def _numbers(self, name: str, summary: Numbers, is_identifier: bool) -> Column:
         indicator = summary.present < self.survey.rows
         mean = (summary.total / summary.weight).clip(summary.least, summary.greatest).tolist()
         field = self.formats[name].field
@@ -147,8 +163,7 @@ class Chooser:
             )
         if not isinstance(field, NumberField):
             return Vector(name=name, fill=mean, indicator=indicator, ignored=ignored)
-        may_be_serial = spot_identifiers and not (ignored or field.unit)
-        if may_be_serial and is_serial(name, summary, self.survey.rows, self.survey.unlabelled):
+        if is_identifier and not (ignored or field.unit):
             ignored = IDENTIFIER
             indicator = False
         is_flag = summary.binary and summary.least[0] < summary.greatest[0] and not ignored
@@ -164,8 +179,8 @@ class Chooser:
             unit=field.unit or None,
         )
 
-    def _categorical(self, name: str, summary: Levels) -> Column:
-        if summary.counts is None or summary.rows is None:
+    def _categorical(self, name: str, summary: Levels, distinct: Levels) -> Column:
+        if summary.counts is None or distinct.rows is None:
             raise DataError(
                 f"Column {quoted(name)} has more levels than the limit of {MAX_LEVELS:,}. Leave it out with ",
                 Option("drop"),
@@ -179,7 +194,7 @@ class Chooser:
         indicator = summary.present < self.survey.rows
         if len(counts) == 1 and not indicator:
             return Categorical(name=name, ignored=CONSTANT)
-        singles = _one_row_levels(summary.rows)
+        singles = _one_row_levels(counts, distinct.rows)
         levels = [level for level in commonest_first(counts) if level not in singles]
         base = self._base(name, levels, singles)
         if not levels:
@@ -274,9 +289,10 @@ def _first_words(text: str) -> list[str]:
     return words.words(text[:COUNTED_CHARACTERS], folds_i=False)
 
 
-def _one_row_levels(rows: Mapping[str, float]) -> set[str]:
+def _one_row_levels(levels: Iterable[str], rows: Mapping[str, float]) -> set[str]:
     """Such a level may be a person's name or address. It is not stored, and so is trained as unseen."""
-    return {level for level, count in merged_levels(rows, _level_key).items() if count == 1}
+    shared = {_level_key(level) for level, count in merged_levels(rows, _level_key).items() if count > 1}
+    return {level for level in levels if _level_key(level) not in shared}
 
 
 def _level_key(level: str) -> str:

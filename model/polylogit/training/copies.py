@@ -5,13 +5,14 @@ that its columns' own frequencies would give λ times among all the rows, and th
 λ / (1 − e^−λ) times. Copies repeat far more often than that, and their label repeats with them.
 """
 
+import math
 import zlib
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
-from polylogit.fit.chunk import Chunk
+from polylogit.fit.chunk import Chunk, Key
 from polylogit.rows import Rows
 from polylogit.schema.bound import Bound, Ragged
 from polylogit.table import Array, Sparse
@@ -21,6 +22,9 @@ MIN_DISTINCT = 50  # fewer are the levels of one category, however many columns 
 MIN_SHARE = 0.01  # of the rows. Fewer copies move no figure
 MIN_DEVIATIONS = 3
 MIN_UNEXPLAINED = 0.4  # of all the repeats. Where most are by nature, so are the rest
+MAX_SURE_RATE = 1e-4  # a λ that columns which follow from each other can hardly explain
+MAX_SURE_COPIES = 4  # where nature repeats rows so seldom, it leaves some of them single
+ROWS_A_PASS = 2**20  # whose hashes are held at once
 MAX_MIXED = 0.25  # repeated rows with several labels, as a share of those that random labels would give
 
 
@@ -33,6 +37,30 @@ def with_copies_grouped(rows: Rows[Chunk]) -> Rows[Chunk]:
     """For rows that come as terms, with no columns behind them."""
     repeats = rows.reduce(_repeats_of_terms)
     return rows.map(_grouped_by_terms).persist() if repeats and repeats.are_copies() else rows
+
+
+def first_copies(rows: Rows[Chunk], count: int) -> dict[Key, Array]:
+    """For each chunk, which of its rows are the first of their group, as packed bits. There are `count`."""
+    firsts: dict[Key, Array] = {}
+    passes = math.ceil(count / ROWS_A_PASS)
+    for turn in range(passes):
+        found = sorted(rows.reduce(partial(_groups_of_pass, passes, turn)).items())
+        groups = [own for _, (own, _) in found]
+        is_first = np.zeros(sum(map(len, groups)), bool)
+        is_first[np.unique(np.concatenate(groups), return_index=True)[1]] = True
+        shares = np.split(is_first, np.cumsum(list(map(len, groups)))[:-1])
+        for (key, (_, packed)), share in zip(found, shares, strict=True):
+            bits = np.unpackbits(packed)
+            bits[bits == 1] = share
+            firsts[key] = firsts.get(key, 0) | np.packbits(bits)
+    return firsts
+
+
+def _groups_of_pass(passes: int, turn: int, chunk: Chunk) -> dict[Key, tuple[Array, Array]]:
+    """The groups of the rows whose turn it is, and those rows as packed bits."""
+    assert chunk.group is not None
+    has_turn = (chunk.group >> np.uint64(32)) % passes == turn
+    return {chunk.key: (chunk.group[has_turn], np.packbits(has_turn))}
 
 
 def _repeats_of_terms(chunk: Chunk) -> "Repeats | None":
@@ -110,6 +138,12 @@ class Repeats:
         if excess < min_excess + MIN_DEVIATIONS * chance:
             return False
         return self._share_labels(is_rare & (self.counts > 1))
+
+    def are_surely_copies(self) -> bool:
+        """A few columns, such as a shop and its town, may pass for copies and yet repeat by nature."""
+        if self.counts.min() > 1 and np.median(self.counts) <= MAX_SURE_COPIES:
+            return True
+        return bool(np.median(self._rates()[self.counts > 1]) < MAX_SURE_RATE)
 
     def _rates(self) -> Array:
         """λ of each distinct row. A text or a sparse row of its own is many values, and counts as two."""

@@ -11,6 +11,7 @@ from polylogit.data.source import Source
 from polylogit.errors import PolylogitWarning
 from polylogit.fit.settings import FitSettings
 from polylogit.schema.labels import Label
+from polylogit.training.distinct import Distinct
 from polylogit.training.encoding import Encoding
 from polylogit.training.formats import ColumnFormat
 from polylogit.training.roles import Roles
@@ -47,6 +48,7 @@ class Design:
     metadata: Metadata
     encoding: Encoding
     survey: Survey
+    distinct: Distinct  # until the tables are cut up
     formats: Mapping[str, ColumnFormat]
     chosen: Chosen | None = None  # its curves and pairs
     notes: Sequence[str] = ()

@@ -26,10 +26,11 @@ from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows, one_blas_thread
 from polylogit.table import Array, Table
 from polylogit.training.columns import IDENTIFIER, MAX_VOCABULARY, MAX_WEIGHTS
+from polylogit.training.distinct import Distinct
 from polylogit.training.encoding import Encoding, text_terms
 from polylogit.training.kinds import ID_NAME
 from polylogit.training.survey import Levels, Survey
-from polylogit.training.vocabulary import count_terms, text_column
+from polylogit.training.vocabulary import text_column
 from polylogit.transforms import words
 from polylogit.transforms.columns import Column
 from polylogit.transforms.one_hot import Categorical
@@ -59,6 +60,7 @@ class TextChooser:
     metadata: Metadata
     encoding: Encoding
     survey: Survey
+    distinct: Distinct
     settings: FitSettings
     progress: Callable[[str], None]
 
@@ -93,7 +95,7 @@ class TextChooser:
         """Those of the most levels first."""
         levels = {}
         for column in self.metadata.columns:
-            summary = self.survey.columns[column.name]
+            summary = self.distinct.survey.columns[column.name]
             if column.name in self.encoding.roles.chosen or not isinstance(summary, Levels):
                 continue
             if isinstance(column, Categorical) and _may_be_text(column, summary):
@@ -101,7 +103,7 @@ class TextChooser:
         return sorted(levels, key=lambda name: -levels[name])[:MAX_COLUMNS]
 
     def _as_texts(self, names: list[str]) -> list[Column]:
-        found = self.tables.reduce(partial(count_terms, self.encoding.roles, True, words.terms, names))
+        found = self.distinct.count_terms(True, words.terms, names)
         spare = MAX_WEIGHTS // self.classes - sum(column.width for column in self.metadata.columns)
         max_terms = min(MAX_VOCABULARY, spare // (2 * len(names)))
         texts = [text_column(name, found[name], self.survey.size, max_terms, None) for name in names]

@@ -24,6 +24,7 @@ from polylogit.training.columns import Chooser
 from polylogit.training.data_warnings import data_warnings, log_warnings
 from polylogit.training.defaults import default_terms, place_time
 from polylogit.training.description import describe_fit
+from polylogit.training.distinct import Distinct
 from polylogit.training.embedding import Bar, cut_warnings, embed_tables
 from polylogit.training.encoding import Encoding, Labelled, for_cores, text_terms
 from polylogit.training.formats import ColumnFormat, choose_formats
@@ -40,7 +41,6 @@ from polylogit.training.terms.choice import MAX_CLASSES, TermChooser
 from polylogit.training.terms.fitting import fit_draft
 from polylogit.training.terms.hint import curves_hint
 from polylogit.training.trends import limit_dates
-from polylogit.training.vocabulary import count_terms
 
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
 LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
@@ -96,17 +96,18 @@ def design(
 
     job.progress(f"encoding {found.rows:,} rows")
     pretrained = job.embedder.pretrained if job.embedder else None
-    subwords = job.settings.terms == "auto" and not pretrained
+    distinct = Distinct(roles, found, tables)
     chooser = Chooser(
         roles,
         formats,
         source.options.date_format,
         found,
+        distinct,
         len(classes),
         intercept=job.settings.intercept,
         penalised=job.settings.alpha != 0,
         bases=job.bases,
-        count_terms=lambda split, names: tables.reduce(partial(count_terms, roles, subwords, split, names)),
+        subwords=job.settings.terms == "auto" and not pretrained,
         embedding_size=pretrained.size if pretrained else None,
     )
     settings = Settings(reference=reference, base=dict(job.bases), columns=roles.by_option())
@@ -131,11 +132,22 @@ def design(
         provenance=provenance,
     )
     encoding = Encoding(roles, metadata.encoder(), finder)
-    # The user's own groups already hold the copies of a row.
-    repeats = tables.reduce(encoding.repeats) if roles.group is None else None
-    if repeats and repeats.are_copies():
-        encoding = replace(encoding, has_copies=True)
-    return Design(metadata, encoding, found, formats)
+    model = Design(metadata, encoding, found, distinct, formats)
+    return _with_copies(tables, model, chooser)
+
+
+def _with_copies(tables: Rows[Table], model: Design, chooser: Chooser) -> Design:
+    """If rows were copied, a row's copies are a group, and are one row in the choice of columns."""
+    repeats = tables.reduce(model.encoding.repeats)
+    if not repeats or not repeats.are_copies():
+        return model
+    grouped = replace(model.encoding, has_copies=True)
+    if chooser.roles.group is None:  # the user's own groups already hold the copies of a row
+        model = replace(model, encoding=grouped)
+    if not chooser.penalised or not repeats.are_surely_copies():
+        return model
+    distinct = Distinct.without_copies(tables, grouped, model.survey)
+    return replace(model, distinct=distinct).changed(columns=replace(chooser, distinct=distinct).columns())
 
 
 def cut_up(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
@@ -161,7 +173,9 @@ def choose_texts(job: Job, tables: Rows[Table], model: Design) -> Design:
     """Read short strings of many levels as text, where that does better. An encoder would embed them."""
     if job.settings.terms != "auto" or job.embedder:
         return model
-    chooser = TextChooser(tables, model.metadata, model.encoding, model.survey, job.settings, job.progress)
+    chooser = TextChooser(
+        tables, model.metadata, model.encoding, model.survey, model.distinct, job.settings, job.progress
+    )
     columns = chooser.choose()
     return model if columns is model.metadata.columns else model.changed(columns=columns)
 

@@ -45,6 +45,11 @@ class Counts:
     def frequencies(self) -> Mapping[str, float]:
         return self.rows if self.weighted is None else self.weighted
 
+    def with_rows_of(self, distinct: "Counts") -> "Counts":
+        """The copies of a row count as its weight does."""
+        frequencies = self.frequencies
+        return Counts(distinct.rows, {term: frequencies.get(term, n) for term, n in distinct.rows.items()})
+
     def shared(self) -> list[str]:
         """The terms that are not one row's own, the commonest first."""
         frequencies = self.frequencies
@@ -64,6 +69,10 @@ class Terms:
 
     def __add__(self, other: "Terms") -> "Terms":
         return Terms(self.words + other.words, merge(self.grams, other.grams))
+
+    def with_rows_of(self, distinct: "Terms") -> "Terms":
+        grams = self.grams and distinct.grams and self.grams.with_rows_of(distinct.grams)
+        return Terms(self.words.with_rows_of(distinct.words), grams)
 
 
 def count_terms(
