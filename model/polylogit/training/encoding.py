@@ -84,13 +84,9 @@ class Encoding:
         return Labelled(Bound.join(inputs), np.concatenate(y), weight)
 
     def _pick(self, drawn: Mapping[Key, Array], table: Table) -> dict[Key, list[Labelled]]:
-        key = table.origin.key
-        if not len(drawn[key]):
+        if not len(drawn[table.origin.key]):
             return {}
-        table = self.roles.counted(table)
-        mask = np.zeros(len(table), bool)
-        mask[drawn[key]] = True
-        return {key: [self._bind(table.where(mask))]}
+        return {table.origin.key: [self._bind(drawn_rows(drawn, self.roles.counted(table)))]}
 
     def _bind(self, table: Table) -> Labelled:
         schema = self.encoder.schema
@@ -100,6 +96,17 @@ class Encoding:
             inputs = schema.bind(columns)
         inputs.embedded = table.embedded
         return Labelled(inputs, self.classes.places(self.roles.labels(table)), self.roles.weights(table))
+
+
+def length_by_key(table: Table) -> dict[Key, int]:
+    return {table.origin.key: len(table)}
+
+
+def drawn_rows(drawn: Mapping[Key, Array], table: Table) -> Table:
+    """`drawn` is as `draw_rows` gives it."""
+    mask = np.zeros(len(table), bool)
+    mask[drawn[table.origin.key]] = True
+    return table.where(mask)
 
 
 def as_matrix(entries: Sparse, width: int) -> Any:

@@ -27,7 +27,7 @@ from polylogit.rows.local import LocalRows, one_blas_thread
 from polylogit.table import Array, Table
 from polylogit.training.columns import IDENTIFIER, MAX_VOCABULARY, MAX_WEIGHTS
 from polylogit.training.distinct import Distinct
-from polylogit.training.encoding import Encoding, text_terms
+from polylogit.training.encoding import Encoding, drawn_rows, length_by_key, text_terms
 from polylogit.training.kinds import ID_NAME
 from polylogit.training.survey import Levels, Survey
 from polylogit.training.vocabulary import text_column
@@ -116,8 +116,8 @@ class TextChooser:
             return []
         tables = self.tables.map(partial(_open_rows, self.encoding, folds))
         size = min(LARGE, MAX_SAMPLE_CELLS // (1 + self.encoding.encoder.row_terms))
-        drawn = draw_rows(tables.reduce(_length), size, self.settings.seed)
-        return sorted(tables.reduce(partial(_pick, drawn)), key=lambda table: table.origin.key)
+        drawn = draw_rows(tables.reduce(length_by_key), size, self.settings.seed)
+        return sorted(tables.reduce(partial(_sampled, drawn)), key=lambda table: table.origin.key)
 
     def _validate(
         self, columns: Sequence[Column], sample: Sequence[Table], outline: Chunk, folds: Folds
@@ -137,15 +137,15 @@ def _may_be_text(column: Categorical, summary: Levels) -> bool:
         return False
     if column.ignored == IDENTIFIER:
         has_words = summary.words >= MIN_IDENTIFIER_WORDS * summary.present
-        return has_words and not ID_NAME.search(column.name) and _share_words(summary.sample)
+        return has_words and not ID_NAME.search(column.name) and _enough_share_letters(summary.sample)
     if column.ignored or summary.counts is None:
         return False
     counts = summary.counts.values()
     in_few = sum(count for count in counts if count < FEW_ROWS)
-    return in_few >= MIN_FEW_SHARE * sum(counts) and _share_words(summary.sample)
+    return in_few >= MIN_FEW_SHARE * sum(counts) and _enough_share_letters(summary.sample)
 
 
-def _share_words(values: Sequence[str]) -> bool:
+def _enough_share_letters(values: Sequence[str]) -> bool:
     """A word is a run of letters here. One that every value has tells nothing, and nor do those of a hash."""
     rows = []
     for value in values:
@@ -164,15 +164,9 @@ def _open_rows(encoding: Encoding, folds: Folds, table: Table) -> Table:
     return table.where(~folds.held_out(folds.used[0], encoding.outline(table)))
 
 
-def _length(table: Table) -> dict[Key, int]:
-    return {table.origin.key: len(table)}
-
-
-def _pick(drawn: Mapping[Key, Array], table: Table) -> list[Table]:
-    places = drawn[table.origin.key]
-    mask = np.zeros(len(table), bool)
-    mask[places] = True
-    return [table.where(mask).piece(0, len(places))] if len(places) else []
+def _sampled(drawn: Mapping[Key, Array], table: Table) -> list[Table]:
+    rows = drawn_rows(drawn, table)
+    return [rows.piece(0, len(rows))] if len(rows) else []
 
 
 def _losses(probabilities: Array, labels: Array, weights: Array) -> list[_Losses]:

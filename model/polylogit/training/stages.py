@@ -12,7 +12,7 @@ from polylogit.artifact.weights import Weights
 from polylogit.data.columns import read_table
 from polylogit.decision import check_rule
 from polylogit.errors import DataError, Option, PolylogitWarning, listed
-from polylogit.fit.chunk import Chunk, Key
+from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.machine import cpu_count
 from polylogit.rows import Rows, Site
@@ -26,7 +26,7 @@ from polylogit.training.defaults import default_terms, place_time
 from polylogit.training.description import describe_fit
 from polylogit.training.distinct import Distinct
 from polylogit.training.embedding import Bar, cut_warnings, embed_tables
-from polylogit.training.encoding import Encoding, Labelled, for_cores, text_terms
+from polylogit.training.encoding import Encoding, Labelled, for_cores, length_by_key, text_terms
 from polylogit.training.formats import ColumnFormat, choose_formats
 from polylogit.training.held_out import HeldOut, count_predicted
 from polylogit.training.importance import rank_features
@@ -158,15 +158,11 @@ def cut_up(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], D
     if job.settings.terms == "linear" and job.embedder is None:
         return tables, model
     tables = tables.map(job.roles.counted).persist(cut=_pieces)
-    return tables, replace(model, survey=replace(model.survey, lengths=tables.reduce(_length)))
+    return tables, replace(model, survey=replace(model.survey, lengths=tables.reduce(length_by_key)))
 
 
 def _pieces(table: Table) -> list[Table]:
     return [table.piece(start, start + PIECE_ROWS) for start in range(0, len(table), PIECE_ROWS)]
-
-
-def _length(table: Table) -> dict[Key, int]:
-    return {table.origin.key: len(table)}
 
 
 def choose_texts(job: Job, tables: Rows[Table], model: Design) -> Design:
