@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from polylogit import train
+from tests.tables import numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 RANKS = ["junior", "trainee", "deputy", "acting", "senior", "chief", "head", "lead"]
@@ -64,3 +65,13 @@ def test_file_names_that_spell_out_the_label_stay_identifiers():
     frame = pd.DataFrame({"file": [f"{label}_{at}.jpg" for at, label in enumerate(labels)], "y": labels})
     model = train(frame.assign(flag=np.arange(100) % 3 == 0), "y", terms="auto")
     assert model.predictor.metadata.columns[0].ignored
+
+
+@pytest.mark.parametrize("tells_label", [False, True])
+def test_texts_beside_numbers_keep_their_subwords_unless_they_tell_little(tells_label):
+    rows = numbers(300, classes=2)
+    random = np.random.default_rng(1)
+    ranks = random.integers(4, size=300) + 4 * (rows["y"] if tells_label else random.integers(2, size=300))
+    names = ["".join(random.choice(list("abcdef"), 6)) for _ in range(300)]
+    rows["name"] = [f"{name} the {RANKS[rank]}" for name, rank in zip(names, ranks, strict=True)]
+    assert bool(train(rows, "y").predictor.metadata.columns[-1].grams) == tells_label

@@ -1,4 +1,5 @@
-"""Which columns of short strings, such as job titles or payees, are better read as text than as categories.
+"""Which columns of short strings, such as job titles or payees, are better read as text than as categories,
+and whether texts that add little to the other columns are better without subwords.
 
 Linear models with and without the change are validated on a sample of the rows. The figures that training
 reports later must not be flattered by the choice. So where one fold is held out, its rows are not in the
@@ -34,6 +35,7 @@ from polylogit.training.vocabulary import text_column
 from polylogit.transforms import words
 from polylogit.transforms.columns import Column
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.tf_idf import Text
 
 MIN_LEVELS = 20
 # Words help only with levels that have too few rows of their own, so those must hold a share of the rows.
@@ -43,6 +45,7 @@ MIN_IDENTIFIER_WORDS = 1.5  # a value. A file's name or a URL has one, and may w
 MAX_COLUMNS = 8  # each costs a validation
 MAX_SAMPLE_CELLS = 2**22
 MIN_GAIN = 0.002  # as a share of the log loss
+MIN_MAJOR_GAIN = 0.1  # of texts' words. Such texts keep their subwords, which also read misspelt words
 
 _LETTERS = re.compile(r"[a-z]{3,}|[^\W\d_a-z][^\W\d_]*")
 
@@ -72,7 +75,9 @@ class TextChooser:
         """The model's columns, with a text in place of each that does better as one."""
         columns = self.metadata.columns
         names = self._candidates()
-        sample = self._sample() if names else []
+        used = [column for column in columns if not column.ignored]
+        is_mixed = any(map(_has_subwords, used)) and not all(isinstance(column, Text) for column in used)
+        sample = self._sample() if names or is_mixed else []
         if not sample:
             return columns
         outline = Chunk.join([self.encoding.outline(table) for table in sample])
@@ -80,12 +85,16 @@ class TextChooser:
         folds = plan_folds(LocalRows.of([outline]), self.classes, self.settings)
         if not folds.used:
             return columns
+        validate = partial(self._validate, sample, outline, folds)
         losses = None
+        if is_mixed:
+            self.progress("trying subwords")
+            columns, losses = _choose_subwords(columns, validate)
         for text in self._as_texts(names):
             self.progress(f"trying {quoted(text.name)} as text")
-            losses = losses or self._validate(columns, sample, outline, folds)
+            losses = losses or validate(columns)
             changed = [text if column.name == text.name else column for column in columns]
-            changed_losses = self._validate(changed, sample, outline, folds)
+            changed_losses = validate(changed)
             if _is_better(changed_losses, losses):
                 columns = changed
                 losses = changed_losses
@@ -103,6 +112,8 @@ class TextChooser:
         return sorted(levels, key=lambda name: -levels[name])[:MAX_COLUMNS]
 
     def _as_texts(self, names: list[str]) -> list[Column]:
+        if not names:
+            return []
         found = self.distinct.count_terms(True, words.terms, names)
         spare = MAX_WEIGHTS // self.classes - sum(column.width for column in self.metadata.columns)
         max_terms = min(MAX_VOCABULARY, spare // (2 * len(names)))
@@ -120,7 +131,7 @@ class TextChooser:
         return sorted(tables.reduce(partial(_sampled, drawn)), key=lambda table: table.origin.key)
 
     def _validate(
-        self, columns: Sequence[Column], sample: Sequence[Table], outline: Chunk, folds: Folds
+        self, sample: Sequence[Table], outline: Chunk, folds: Folds, columns: Sequence[Column]
     ) -> list[_Losses]:
         encoder = self.metadata.model_copy(update={"columns": columns}).encoder()
         encoded = Chunk.join([replace(self.encoding, encoder=encoder).chunk(table) for table in sample])
@@ -130,6 +141,26 @@ class TextChooser:
             validation = Validation(rows, objective, folds, lambda *_: None)
             best = validation.search() if self.settings.alpha is None else validation.trial(objective.alpha)
             return validation.score(best, _losses)
+
+
+def _has_subwords(column: Column) -> bool:
+    return isinstance(column, Text) and column.subwords is not None
+
+
+def _choose_subwords(
+    columns: list[Column], validate: Callable[[Sequence[Column]], list[_Losses]]
+) -> tuple[list[Column], list[_Losses] | None]:
+    """The columns, and their losses if those were taken.
+
+    Subwords that tell nothing call for a stronger penalty, which the other columns then share.
+    """
+    plain = [each.model_copy(update={"subwords": None}) if _has_subwords(each) else each for each in columns]
+    plain_losses = validate(plain)
+    without_texts = validate([column for column in columns if not isinstance(column, Text)])
+    if _mean(plain_losses) < (1 - MIN_MAJOR_GAIN) * _mean(without_texts):
+        return columns, None
+    losses = validate(columns)
+    return (columns, losses) if _is_better(losses, plain_losses) else (plain, plain_losses)
 
 
 def _may_be_text(column: Categorical, summary: Levels) -> bool:
@@ -172,6 +203,11 @@ def _sampled(drawn: Mapping[Key, Array], table: Table) -> list[Table]:
 def _losses(probabilities: Array, labels: Array, weights: Array) -> list[_Losses]:
     own = np.where(labels < 0, 0, probabilities[np.arange(len(labels)), labels])
     return [_Losses(-np.log(np.maximum(own, LEAST_PROBABILITY)), weights)]
+
+
+def _mean(folds: Sequence[_Losses]) -> float:
+    losses, weights = map(np.concatenate, zip(*folds, strict=True))
+    return float(np.average(losses, weights=weights))
 
 
 def _is_better(new: Sequence[_Losses], old: Sequence[_Losses]) -> bool:
