@@ -114,6 +114,20 @@ def test_a_date_of_birth_keeps_its_trend_and_orders_no_rows():
     assert "latest" not in model.metrics
 
 
+def test_a_date_of_birth_within_a_few_years_keeps_its_trend():
+    rows = events(lambda _, days: 3 * (days % 1000 > 500) - 1.5, (0, 3000))[0].rename(columns={"at": "born"})
+    assert "born" in titles(train(rows, "y"))
+
+
+def test_a_trend_that_another_column_hides_is_kept():
+    rows = events(lambda *_: 0)[0]
+    rows["x"] += (rows["at"] - START).dt.days / 50
+    model = train(rows[:2000], "y")
+    assert log_loss(model, rows[2000:]) < 1.02 * log_loss(
+        train(rows[:2000], "y", terms="linear"), rows[2000:]
+    )
+
+
 def deliveries(days, seed):
     rows = events(lambda *_: 0, days, seed=seed)[0]
     random = np.random.default_rng([seed, 1])

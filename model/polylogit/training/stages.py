@@ -191,9 +191,7 @@ def choose_terms(job: Job, tables: Rows[Table], linear: Design) -> Design:
     """Add the curves and pairs that were asked for, if any help."""
     if job.settings.terms == "linear":
         return linear
-    linear = linear.changed(
-        columns=limit_dates(linear.metadata.columns, linear.survey, linear.encoding, tables)
-    )
+    linear = linear.changed(columns=limit_dates(linear.metadata, linear.survey, linear.encoding, tables))
     chooser = TermChooser(tables, linear.metadata, linear.encoding, linear.survey, job.settings, job.progress)
     chosen, notes = chooser.choose()
     if chosen is None:

@@ -2,28 +2,31 @@
 
 New rows come after the training rows, where a trend can only stay level. So a date has one only if that would
 have helped: at each tenth of the rows by that date, the classes' shares in the fifth before must foretell the
-later rows better than their shares in all the earlier rows do. A date that spans decades, as one of birth
-does, always has a trend, since new rows fall within its range.
+later rows better than their shares in all the earlier rows do. The same may hold of what the other columns
+leave unexplained, as where a price rises with the date. A date of birth, and any that spans decades, always
+has a trend, since new rows fall within its range.
 """
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from polylogit.dates import days
-from polylogit.fit.chunk import Chunk, sample_rows
+from polylogit.artifact.metadata import Metadata
+from polylogit.fit.fitting import fit_rows
+from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
+from polylogit.rows.local import LocalRows
 from polylogit.table import Array, Table
-from polylogit.training.encoding import Encoding
+from polylogit.training.encoding import Encoding, Labelled
 from polylogit.training.survey import Numbers, Survey
 from polylogit.transforms.columns import Column
 from polylogit.transforms.numbers import NO_TREND, Date
 
 DECADES_DAYS = 20 * 365
-SAMPLE_ROWS = 100_000
+MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS, SAMPLE_CELLS = 1_000, 100_000, 2**22
 PERIODS, RECENT_PERIODS = 10, 2
 MAX_ERROR_RATIO = 0.75  # of the recent shares' squared error to that of all the earlier ones
 _BIRTH = re.compile(r"birth|born|(?<![a-z])dob(?![a-z])", re.IGNORECASE)
@@ -36,53 +39,75 @@ def time_column(columns: Sequence[Column]) -> str | None:
     return max(events, key=lambda date: (not date.indicator, date.fill)).name if events else None
 
 
-def limit_dates(
-    columns: Sequence[Column], survey: Survey, encoding: Encoding, tables: Rows[Table]
-) -> list[Column]:
+def limit_dates(metadata: Metadata, survey: Survey, encoding: Encoding, tables: Rows[Table]) -> list[Column]:
     """The columns, with each date's term level past training's range, or else with no trend at all."""
-    dates = [column for column in columns if isinstance(column, Date) and not column.ignored]
+    dates = [column for column in metadata.columns if isinstance(column, Date) and not column.ignored]
     if not dates:
-        return list(columns)
-    sample = sample_rows(tables.map(partial(_dates, encoding, [date.name for date in dates])), SAMPLE_ROWS)
+        return metadata.columns
+    size = SAMPLE_CELLS // (encoding.encoder.row_terms + len(metadata.classes))
+    size = min(max(size, MIN_SAMPLE_ROWS), MAX_SAMPLE_ROWS)
+    sample = _Sample(metadata, encoding, encoding.sample(tables, survey.lengths, size, 0))
     limited = {}
-    for date, times in zip(dates, sample.dense.T, strict=True):
+    for date in dates:
         summary = survey.columns[date.name]
         assert isinstance(summary, Numbers)
         limits = float(summary.least[0]), float(summary.greatest[0])
-        has_trend = limits[1] - limits[0] >= DECADES_DAYS or _lasts(times, sample, len(encoding.classes))
-        if date.name == encoding.roles.time or not has_trend:
+        times = sample.rows.inputs.numbers[:, encoding.encoder.schema.places[date.name]]
+        is_like_birth = limits[1] - limits[0] >= DECADES_DAYS or _BIRTH.search(date.name)
+        if date.name == encoding.roles.time or not (is_like_birth or sample.has_trend(times)):
             limits = NO_TREND
         limited[date.name] = date.model_copy(update={"limits": limits})
-    return [limited.get(column.name, column) for column in columns]
+    return [limited.get(column.name, column) for column in metadata.columns]
 
 
-def _dates(encoding: Encoding, names: Sequence[str], table: Table) -> Chunk:
-    table = encoding.roles.counted(table)
-    times = np.column_stack([days(np.asarray(table.columns[name])) for name in names])
-    return replace(encoding.outline(table), dense=times)
+@dataclass(frozen=True)
+class _Sample:
+    metadata: Metadata
+    encoding: Encoding
+    rows: Labelled
+
+    def has_trend(self, times: Array) -> bool:
+        if len(np.unique(self.rows.y)) < 2:  # the others are too rare to be drawn
+            return False
+        weights = self.rows.weights
+        return _lasts(times, self._classes, weights) or _lasts(times, self._residuals, weights)
+
+    @cached_property
+    def _classes(self) -> Array:
+        """[rows, classes], one-hot."""
+        return np.asarray(self.rows.y[:, None] == np.arange(len(self.metadata.classes)))
+
+    @cached_property
+    def _residuals(self) -> Array:
+        """Of a linear model in which no date has a trend."""
+        columns = [
+            column.model_copy(update={"limits": NO_TREND}) if isinstance(column, Date) else column
+            for column in self.metadata.columns
+        ]
+        encoder = self.metadata.model_copy(update={"columns": columns}).encoder()
+        chunk = replace(self.encoding, encoder=encoder).encode(self.rows)
+        settings = FitSettings(folds=0)
+        fit = fit_rows(LocalRows.of([chunk]), len(self.metadata.classes), encoder.scaled, settings)
+        return self._classes - fit.probabilities(chunk)
 
 
-def _lasts(times: Array, rows: Chunk, classes: int) -> bool:
-    """Whether the recent shares of the classes foretell the later ones."""
-    totals = _class_weights_by_period(times, rows, classes)
-    recent_error = overall_error = 0.0
-    for now in range(2, len(totals)):
-        later = _shares(totals[now:])
-        recent = min(RECENT_PERIODS, now - 1)
-        recent_error += np.square(_shares(totals[now - recent : now]) - later).sum()
-        overall_error += np.square(_shares(totals[:now]) - later).sum()
-    return bool(recent_error < MAX_ERROR_RATIO * overall_error)
-
-
-def _class_weights_by_period(times: Array, rows: Chunk, classes: int) -> Array:
-    """[periods, classes]. The rows of one time stay together, so there may be fewer periods."""
+def _lasts(times: Array, values: Array, weights: Array) -> bool:
+    """Whether the recent means of the values, which are by row and class, foretell the later ones."""
     present = ~np.isnan(times)
     ranks = np.sort(times[present]).searchsorted(times[present])
+    # The rows of one time stay together, so there may be fewer periods.
     periods, places = np.unique(ranks * PERIODS // max(len(ranks), 1), return_inverse=True)
-    totals = np.zeros((len(periods), classes))
-    np.add.at(totals, (places, rows.y[present]), rows.weights[present])
-    return totals
+    by_period = (places == np.arange(len(periods))[:, None]) * weights[present]
+    totals = by_period @ values[present]
+    sizes = by_period.sum(axis=1)
 
+    def mean(start: int, stop: int) -> Array:
+        return np.asarray(totals[start:stop].sum(axis=0) / sizes[start:stop].sum())
 
-def _shares(totals: Array) -> Array:
-    return np.asarray(totals.sum(axis=0) / totals.sum())
+    recent_error = overall_error = 0.0
+    for now in range(2, len(periods)):
+        later = mean(now, len(periods))
+        recent = min(RECENT_PERIODS, now - 1)
+        recent_error += np.square(mean(now - recent, now) - later).sum()
+        overall_error += np.square(mean(0, now) - later).sum()
+    return bool(recent_error < MAX_ERROR_RATIO * overall_error)
