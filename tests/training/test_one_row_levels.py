@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from polylogit import Model, PolylogitError, PolylogitWarning, train
+from polylogit.schema.fields import CategoryField
 from polylogit.training.columns import ONE_ROW_LEVELS, ONLY_BASE
 from polylogit_service import Client
 from tests.integration.servers import Server
@@ -142,3 +143,11 @@ def test_the_service_shows_no_pooled_level_and_still_answers_it(frame, command, 
     retrained = train(log, labels=frame[["y"]].assign(key=frame.index), on="key", **QUICK)
     assert column_of(retrained, "email").rare == ["pooled1", "pooled2"]
     assert SECRET.encode() not in retrained.predictor.content
+
+
+def test_the_search_does_not_read_each_of_them_on_every_pass(frame, monkeypatch):
+    cells = []
+    read = CategoryField.read
+    monkeypatch.setattr(CategoryField, "read", lambda field, cell: cells.append(cell) or read(field, cell))
+    train(frame, "y", folds=2)
+    assert 0 < cells.count(singles(36)[-1]) <= 3

@@ -140,8 +140,8 @@ class Categories:
             {cell: _as_bytes(code) for cell, code in field.codes.items()}.__getitem__ for field in fields
         ]
 
-    def read(self, columns: list[Any], count: int) -> tuple[Array, list[RowError]]:
-        """The block, and a warning for each level that training never saw."""
+    def read(self, columns: list[Any], count: int, warns: bool) -> tuple[Array, list[RowError]]:
+        """The block and, if it `warns`, a warning for each level that training never saw."""
         try:
             if set(map(type, columns)) <= _LISTS:
                 content = b"".join(joined(map(map, self._lookups, columns)))
@@ -152,7 +152,7 @@ class Categories:
             block = np.array(list(map(_codes, self._fields, columns)), _CODE).T
         except TypeError:  # a list or a record, which cannot be looked up
             raise CellError from None
-        return block, self._warnings(block, columns) if UNSEEN in block else []
+        return block, self._warnings(block, columns) if warns and UNSEEN in block else []
 
     def _warnings(self, block: Array, columns: list[Any]) -> list[RowError]:
         rows, places = np.nonzero(block == UNSEEN)

@@ -84,7 +84,7 @@ class IndexedSchema(Schema):
             f"are named by index, and the input has {listed(names)}."
         )
 
-    def bind(self, rows: RawRows) -> Bound:
+    def bind(self, rows: RawRows, warns: bool = True) -> Bound:
         entries = self._sparse(rows)
         if (is_wrong := too_large(entries.values)).any():
             at = is_wrong.argmax()

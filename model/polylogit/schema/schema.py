@@ -182,8 +182,8 @@ class Schema:
 
     # Binding
 
-    def bind(self, rows: RawRows) -> Bound:
-        """The rows, checked. The first fault, row by row, is a RowError."""
+    def bind(self, rows: RawRows, warns: bool = True) -> Bound:
+        """The rows, checked. The first fault, row by row, is a RowError. Training has no use for warnings."""
         if self.all_numbers and isinstance(rows, np.ndarray) and rows.dtype.kind in "iuf":
             matrix = self.missing.blanked(as_matrix(rows, len(self.fields)))
             complete = in_range(matrix)
@@ -191,15 +191,17 @@ class Schema:
                 return Bound(matrix, complete)
         columns, count = self._columns(rows)
         try:
-            return self._read(columns, count)
+            return self._read(columns, count, warns)
         except CellError:
             raise first_fault(self.fields, columns) from None
 
-    def _read(self, columns: Sequence[Cells], count: int) -> Bound:
+    def _read(self, columns: Sequence[Cells], count: int, warns: bool) -> Bound:
         column_at = columns.__getitem__
         bound = Bound(*self._numbers.read(list(map(column_at, self._in_numbers)), count))
         if self._in_codes:
-            bound.codes, bound.warnings = self._categories.read(list(map(column_at, self._in_codes)), count)
+            bound.codes, bound.warnings = self._categories.read(
+                list(map(column_at, self._in_codes)), count, warns
+            )
         if self._in_ragged:
             bound.ragged = [self._texts(at, columns[at]) for at in self._in_ragged]
         return bound

@@ -13,8 +13,9 @@ from polylogit.fit.chunk import Chunk, Key, draw_rows
 from polylogit.fit.texts import TextTerms
 from polylogit.rows import Rows
 from polylogit.schema.bound import Bound
+from polylogit.schema.fields import MISSING, UNSEEN, CategoryField
 from polylogit.schema.labels import ClassFinder
-from polylogit.table import Array, Sparse, Table
+from polylogit.table import Array, Sparse, Strings, Table
 from polylogit.training.copies import Repeats, row_hashes
 from polylogit.training.roles import Roles
 from polylogit.transforms.encoder import Encoder
@@ -72,6 +73,17 @@ class Encoding:
             return Chunk(_compact(dense), matrix, rows.y, rows.weight)
         return replace(outline, dense=_compact(dense), sparse=matrix)
 
+    def with_one_unseen_level(self, table: Table) -> Table:
+        """Each column's unseen levels as one of them, since it is slow to find that a level is unseen."""
+        columns = dict(table.columns)
+        for field in self.encoder.schema.used:
+            cells = columns[field.name]
+            if isinstance(field, CategoryField) and isinstance(cells, Strings):
+                is_unseen = np.array([*map(field.read, cells.levels), MISSING]) == UNSEEN
+                codes = np.where(is_unseen[cells.codes], is_unseen.argmax(), cells.codes)
+                columns[field.name] = Strings(cells.levels, codes.astype(cells.codes.dtype))
+        return replace(table, columns=columns)
+
     def repeats(self, table: Table) -> Repeats | None:
         rows = self.bind(table)
         return Repeats.of(rows.inputs, rows.y)
@@ -93,7 +105,7 @@ class Encoding:
         # An ignored column is left out, so that it is all zeros and its weights stay exactly zero.
         columns = {field.name: table.columns[field.name] for field in schema.used}
         with table.origin.locating():
-            inputs = schema.bind(columns)
+            inputs = schema.bind(columns, warns=False)
         inputs.embedded = table.embedded
         return Labelled(inputs, self.classes.places(self.roles.labels(table)), self.roles.weights(table))
 

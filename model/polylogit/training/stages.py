@@ -157,7 +157,7 @@ def cut_up(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], D
     """
     if job.settings.terms == "linear" and job.embedder is None:
         return tables, model
-    tables = tables.map(job.roles.counted).persist(cut=_pieces)
+    tables = tables.map(job.roles.counted).map(model.encoding.with_one_unseen_level).persist(cut=_pieces)
     return tables, replace(model, survey=replace(model.survey, lengths=tables.reduce(length_by_key)))
 
 
