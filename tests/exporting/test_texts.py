@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from polylogit import Model, train
+from polylogit import Model, PolylogitWarning, train
 from tests.text.tickets import tickets
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
@@ -97,3 +98,11 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
 @pytest.mark.skipif(sys.platform != "linux", reason="the peak is in kilobytes only on Linux")
 def test_a_long_text_takes_little_memory(path):
     assert int(subprocess.check_output([sys.executable, "-c", LONG_TEXT, path])) < 50_000
+
+
+def test_a_text_is_unfamiliar_if_the_graph_reads_no_word_of_it(original, exported):
+    rows = rows_of(["refund😀"])
+    with pytest.warns(PolylogitWarning, match="no word that the model knows"):
+        exported.predict_proba(rows)
+    with warnings.catch_warnings(action="error"):
+        original.predict_proba(rows)

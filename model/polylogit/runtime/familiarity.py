@@ -16,7 +16,6 @@ from polylogit.table import Array
 from polylogit.transforms.columns import Column
 from polylogit.transforms.numbers import Date, ImputedColumn
 from polylogit.transforms.tf_idf import Text
-from polylogit.transforms.words import words
 
 FEW_NUMBERS = 4096  # above this many, it is quicker to look at each column's extremes first
 FIRST_WORDS = 3
@@ -150,7 +149,7 @@ class _UnknownWords:
     def __init__(self, column: Text, schema: Schema) -> None:
         self._name = column.name
         self._place = schema.places[column.name]
-        self._folds_i = column.folds_i
+        self._words = column.words
         self._lacks = frozenset(term for term in column.vocabulary if " " not in term).isdisjoint
         self._may_be_missing = len(schema.used) > 1
 
@@ -161,5 +160,5 @@ class _UnknownWords:
         return [
             RowError(row, self._name, NO_KNOWN_WORD, code="no_known_word")
             for row in compress(count(), map(self._lacks, first_words))
-            if (texts[row] or not self._may_be_missing) and self._lacks(words(texts[row], self._folds_i))
+            if (texts[row] or not self._may_be_missing) and self._lacks(self._words(texts[row]))
         ]

@@ -20,7 +20,7 @@ from polylogit.transforms.lowering.graph_words import GraphWords, choose_marks
 from polylogit.transforms.lowering.tokens import term_counts
 from polylogit.transforms.subwords import GramReader, Subwords
 from polylogit.transforms.vocabulary import Vocabulary
-from polylogit.transforms.words import all_words
+from polylogit.transforms.words import all_words, words
 
 _TINY = 1e-300  # in place of the length of a text with no terms
 
@@ -55,6 +55,11 @@ class Text(BaseColumn):
     def graph_words(self) -> GraphWords:
         assert self.graph_marks is not None
         return GraphWords(self.vocabulary, self.graph_marks, self.folds_i)
+
+    def words(self, text: str) -> list[str]:
+        if self.graph_marks is None:
+            return words(text, self.folds_i)
+        return [word.decode() for word in self.graph_words.all_words([text])]
 
     def for_graph(self) -> "Text":
         """As an exported file holds it. No graph can read a word by its parts."""
