@@ -45,7 +45,7 @@ MIN_IDENTIFIER_WORDS = 1.5  # a value. A file's name or a URL has one, and may w
 MAX_COLUMNS = 8  # each costs a validation
 MAX_SAMPLE_CELLS = 2**22
 MIN_GAIN = 0.002  # as a share of the log loss
-MIN_MAJOR_GAIN = 0.1  # of texts' words. Such texts keep their subwords, which also read misspelt words
+MIN_MAJOR_GAIN = 0.05  # of texts' words. Such texts keep their subwords, which also read misspelt words
 
 _LETTERS = re.compile(r"[a-z]{3,}|[^\W\d_a-z][^\W\d_]*")
 
@@ -160,7 +160,7 @@ def _choose_subwords(
     if _mean(plain_losses) < (1 - MIN_MAJOR_GAIN) * _mean(without_texts):
         return columns, None
     losses = validate(columns)
-    return (columns, losses) if _is_better(losses, plain_losses) else (plain, plain_losses)
+    return (columns, losses) if _mean(losses) < _mean(plain_losses) else (plain, plain_losses)
 
 
 def _may_be_text(column: Categorical, summary: Levels) -> bool:
