@@ -42,7 +42,7 @@ def joined(rows):
     return rows.loc[rows.index.repeat(3)].assign(line=range(3 * len(rows)))
 
 
-@pytest.mark.parametrize("copied", [lambda rows: pd.concat([rows] * 4), oversampled, joined])
+@pytest.mark.parametrize("copied", [lambda rows: pd.concat([rows] * 5), oversampled, joined])
 def test_copies_do_not_flatter(copied):
     metrics = train(copied(noise()), "y", terms="linear").metrics
     assert TOGETHER in metrics["validated_on"]
@@ -53,6 +53,27 @@ def test_copies_do_not_mislead_the_search():
     model = train(pd.concat([noise(150, 6)] * 4), "y", test=noise(2000, 6, seed=1))
     assert model.metrics["validation"]["log_loss"] > 0.66
     assert model.metrics["test"]["log_loss"] < 0.72
+
+
+def orders(seed, follows_customer=True):
+    """Each of 200 customers' numbers, on five orders in no order."""
+    random = np.random.default_rng(seed)
+    rows = pd.concat([noise(200, 5, seed)] * 5).sample(frac=1, random_state=seed)
+    rows = rows.assign(amount=random.exponential(size=1000), items=random.integers(3, size=1000))
+    return (
+        rows if follows_customer else rows.assign(y=rows["amount"] + rows["x0"] > random.logistic(size=1000))
+    )
+
+
+def test_a_customers_label_is_not_learnt_by_heart_from_their_orders():
+    metrics = train(orders(0), "y", test=orders(1)).metrics
+    assert metrics["validation"]["log_loss"] > 0.66
+    assert metrics["test"]["log_loss"] < 0.72
+    assert "as after a join" in metrics["notes"][0]
+
+
+def test_orders_with_labels_of_their_own_are_not_grouped():
+    assert TOGETHER not in train(orders(0, follows_customer=False), "y").metrics["validated_on"]
 
 
 def test_copied_texts_do_not_flatter():

@@ -37,6 +37,7 @@ class Encoding:
     encoder: Encoder
     classes: ClassFinder
     has_copies: bool = False  # if so, the copies of a row are a group
+    joined: tuple[str, ...] = ()  # if any, rows are copies where these columns alone are equal
 
     def bind(self, table: Table) -> Labelled:
         """The rows that training sees."""
@@ -54,13 +55,16 @@ class Encoding:
 
     def _outline(self, table: Table, inputs: Bound | None) -> Chunk:
         roles = self.roles
+        groups = roles.groups(table)
+        if self.has_copies and inputs is not None:
+            groups = row_hashes(self._compared(inputs))
         return Chunk(
             dense=np.empty((len(table), 0)),
             sparse=None,
             y=self.classes.places(roles.labels(table)),
             weight=roles.weights(table),
             key=table.origin.key,
-            group=row_hashes(inputs) if self.has_copies and inputs is not None else roles.groups(table),
+            group=groups,
             time=roles.times(table),
             copies=self.has_copies,
         )
@@ -86,7 +90,21 @@ class Encoding:
 
     def repeats(self, table: Table) -> Repeats | None:
         rows = self.bind(table)
-        return Repeats.of(rows.inputs, rows.y)
+        return Repeats.of(self._compared(rows.inputs), rows.y)
+
+    def one_of_each(self, rows: Labelled) -> Labelled:
+        """The rows without their further copies."""
+        if not self.has_copies:
+            return rows
+        kept = np.zeros(len(rows.y), bool)
+        kept[np.unique(row_hashes(self._compared(rows.inputs)), return_index=True)[1]] = True
+        return Labelled(rows.inputs[kept], rows.y[kept], None if rows.weight is None else rows.weight[kept])
+
+    def _compared(self, inputs: Bound) -> Bound:
+        if not self.joined:
+            return inputs
+        places = [self.encoder.schema.places[name] for name in self.joined]
+        return Bound(inputs.numbers[:, places], complete=False)
 
     def sample(self, tables: Rows[Table], lengths: Mapping[Key, int], size: int, seed: int) -> Labelled:
         """Up to `size` rows drawn at random, in order. `lengths` has each table's rows that training sees."""

@@ -21,6 +21,7 @@ from polylogit.schema.labels import ClassFinder, costs_of
 from polylogit.table import Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.columns import Chooser
+from polylogit.training.copies import Repeats
 from polylogit.training.data_warnings import data_warnings, log_warnings
 from polylogit.training.defaults import default_terms, place_time
 from polylogit.training.description import describe_fit
@@ -31,6 +32,7 @@ from polylogit.training.formats import ColumnFormat, choose_formats
 from polylogit.training.held_out import HeldOut, count_predicted
 from polylogit.training.importance import rank_features
 from polylogit.training.job import Design, Job
+from polylogit.training.joins import joined_columns
 from polylogit.training.latest import SHARES_MOVE, Latest, moved_share
 from polylogit.training.leaks import leak_warnings
 from polylogit.training.ranges import ranges_of
@@ -133,13 +135,17 @@ def design(
     )
     encoding = Encoding(roles, metadata.encoder(), finder)
     model = Design(metadata, encoding, found, distinct, formats)
-    return _with_copies(tables, model, chooser)
+    repeats = tables.reduce(encoding.repeats)
+    assert repeats is not None
+    model = _with_copies(tables, model, chooser, repeats)
+    if job.settings.terms == "linear" or roles.group is not None:
+        return model
+    return _with_joins(tables, model, repeats)
 
 
-def _with_copies(tables: Rows[Table], model: Design, chooser: Chooser) -> Design:
+def _with_copies(tables: Rows[Table], model: Design, chooser: Chooser, repeats: Repeats) -> Design:
     """If rows were copied, a row's copies are a group, and are one row in the choice of columns."""
-    repeats = tables.reduce(model.encoding.repeats)
-    if not repeats or not repeats.are_copies():
+    if not repeats.are_copies():
         return model
     grouped = replace(model.encoding, has_copies=True)
     if chooser.roles.group is None:  # the user's own groups already hold the copies of a row
@@ -148,6 +154,17 @@ def _with_copies(tables: Rows[Table], model: Design, chooser: Chooser) -> Design
         return model
     distinct = Distinct.without_copies(tables, grouped, model.survey)
     return replace(model, distinct=distinct).changed(columns=replace(chooser, distinct=distinct).columns())
+
+
+def _with_joins(tables: Rows[Table], model: Design, repeats: Repeats) -> Design:
+    joined = joined_columns(model.encoding, tables, model.survey, repeats)
+    if not joined:
+        return model
+    note = (
+        f"Rows with the same {listed(joined, 4)} share their label, as after a join. They count as copies, "
+        "so that the figures hold for new ones."
+    )
+    return replace(model, encoding=replace(model.encoding, has_copies=True, joined=joined), notes=[note])
 
 
 def cut_up(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
@@ -194,6 +211,7 @@ def choose_terms(job: Job, tables: Rows[Table], linear: Design) -> Design:
     linear = linear.changed(columns=limit_dates(linear.metadata, linear.survey, linear.encoding, tables))
     chooser = TermChooser(tables, linear.metadata, linear.encoding, linear.survey, job.settings, job.progress)
     chosen, notes = chooser.choose()
+    notes = [*linear.notes, *notes]
     if chosen is None:
         return replace(linear, notes=notes)
     return replace(linear.changed(grids=list(chosen.draft.grids)), chosen=chosen, notes=notes)
@@ -207,7 +225,7 @@ def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
     sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
     warnings = [*job.source.warnings, *log_warnings(job.source, columns, job.roles.chosen), *model.warnings]
     warnings += data_warnings(model.survey, model.metadata, model.formats, job.roles)
-    warnings += leak_warnings(columns, encoding.encoder.schema, sample)
+    warnings += leak_warnings(columns, encoding.encoder.schema, encoding.one_of_each(sample))
     baseline = take_baseline(model.metadata, encoding, tables, sample.inputs)
     return Profile(sample, encoding.encode(sample), baseline, warnings)
 
