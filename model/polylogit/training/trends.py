@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.fit.fitting import fit_rows
+from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows
@@ -87,7 +87,7 @@ class _Sample:
         encoder = self.metadata.model_copy(update={"columns": columns}).encoder()
         chunk = replace(self.encoding, encoder=encoder).encode(self.rows)
         settings = FitSettings(folds=0)
-        fit = fit_rows(LocalRows.of([chunk]), len(self.metadata.classes), encoder.scaled, settings)
+        fit: Fit[None] = fit_rows(LocalRows.of([chunk]), len(self.metadata.classes), encoder.scaled, settings)
         return self._classes - fit.probabilities(chunk)
 
 
