@@ -14,7 +14,7 @@ from polylogit.fit.folds import plan_folds
 from polylogit.fit.settings import FitSettings
 from polylogit.rows.local import LocalRows
 from polylogit.schema.bound import Bound
-from polylogit.training.copies import Repeats, row_hashes
+from polylogit.training.copies import Repeats, first_copies, row_hashes
 from tests.tables import numbers
 
 TOGETHER = "with the copies of a row kept together"
@@ -39,10 +39,10 @@ def oversampled(rows):
 
 def joined(rows):
     """Each copy has a number of its own."""
-    return rows.loc[rows.index.repeat(3)].assign(id=range(3 * len(rows)))
+    return rows.loc[rows.index.repeat(3)].assign(line=range(3 * len(rows)))
 
 
-@pytest.mark.parametrize("copied", [lambda rows: pd.concat([rows] * 4), oversampled, joined])
+@pytest.mark.parametrize("copied", [lambda rows: pd.concat([rows] * 5), oversampled, joined])
 def test_copies_do_not_flatter(copied):
     metrics = train(copied(noise()), "y", terms="linear").metrics
     assert TOGETHER in metrics["validated_on"]
@@ -53,6 +53,27 @@ def test_copies_do_not_mislead_the_search():
     model = train(pd.concat([noise(150, 6)] * 4), "y", test=noise(2000, 6, seed=1))
     assert model.metrics["validation"]["log_loss"] > 0.66
     assert model.metrics["test"]["log_loss"] < 0.72
+
+
+def orders(seed, follows_customer=True):
+    """Each of 200 customers' numbers, on five orders in no order."""
+    random = np.random.default_rng(seed)
+    rows = pd.concat([noise(200, 5, seed)] * 5).sample(frac=1, random_state=seed)
+    rows = rows.assign(amount=random.exponential(size=1000), items=random.integers(3, size=1000))
+    return (
+        rows if follows_customer else rows.assign(y=rows["amount"] + rows["x0"] > random.logistic(size=1000))
+    )
+
+
+def test_a_customers_label_is_not_learnt_by_heart_from_their_orders():
+    metrics = train(orders(0), "y", test=orders(1)).metrics
+    assert metrics["validation"]["log_loss"] > 0.66
+    assert metrics["test"]["log_loss"] < 0.72
+    assert "as after a join" in metrics["notes"][0]
+
+
+def test_orders_with_labels_of_their_own_are_not_grouped():
+    assert TOGETHER not in train(orders(0, follows_customer=False), "y").metrics["validated_on"]
 
 
 def test_copied_texts_do_not_flatter():
@@ -69,6 +90,44 @@ def test_the_estimator_is_no_surer_for_copies(form):
     new = noise(500, seed=1)
     probabilities = model.predict_proba(form(new.drop(columns="y").to_numpy()))
     assert -np.log(probabilities[np.arange(500), new["y"]]).mean() < 0.75
+
+
+def people():
+    own = [f"secret{at}" for at in range(100)]
+    return noise(100, 3).assign(
+        number=range(100),
+        email=[f"{name}@example.org" for name in own[:60]] + ["desk", "shop"] * 20,
+        note=[f"call {name} {day}" for name, day in zip(own, ["today", "later"] * 50, strict=True)],
+    )
+
+
+@pytest.mark.parametrize("copied", [lambda rows: pd.concat([rows] * 2), oversampled, joined])
+def test_a_copied_row_keeps_its_values_to_itself(copied, monkeypatch):
+    monkeypatch.setattr("polylogit.data.limits.CHUNK_ROWS", 70)
+    rows = people()
+    model = train(copied(rows), "y", terms="linear", categorical="email")
+    assert b"secret" not in model.predictor.content
+    assert [field.name for field in model.predictor.schema.used] == [*rows.columns[:3], "email", "note"]
+
+
+@pytest.mark.filterwarnings("ignore:The label follows from one column")
+def test_a_shop_that_is_always_in_its_town_keeps_its_level():
+    shop = np.random.default_rng(0).integers(100, size=1000)
+    rows = pd.DataFrame({"shop": shop, "town": shop % 31, "kind": shop % 17}).map("n{}".format)
+    rows["y"] = shop % 2
+    assert (train(rows, "y", terms="linear", alpha=1e-3).predict(rows) == rows["y"]).mean() > 0.98
+
+
+@pytest.mark.parametrize("rows_a_pass", [7, 1000])
+def test_each_first_copy_is_found_in_any_number_of_passes(rows_a_pass, monkeypatch):
+    monkeypatch.setattr("polylogit.training.copies.ROWS_A_PASS", rows_a_pass)
+    random = np.random.default_rng(0)
+    groups = random.choice(random.integers(2**64, size=30, dtype=np.uint64), 100)
+    parts = np.split(groups, [13, 13, 60])
+    chunks = [Chunk(np.empty((len(own), 0)), None, own, key=(at,), group=own) for at, own in enumerate(parts)]
+    firsts = first_copies(LocalRows.of(chunks), 100)
+    found = np.concatenate([np.unpackbits(firsts[chunk.key], count=len(chunk)) for chunk in chunks])
+    assert found.tolist() == (~pd.Series(groups).duplicated()).tolist()
 
 
 def with_states(rows):
@@ -88,6 +147,15 @@ def with_states(rows):
 )
 @pytest.mark.filterwarnings("ignore:The label follows from one column")
 def test_rows_that_repeat_by_nature_are_not_grouped(rows):
+    assert train(rows, "y", terms="linear").metrics["validated_on"] == "5-fold cross-validation"
+
+
+def test_a_series_of_like_rows_among_others_is_not_grouped():
+    random = np.random.default_rng(0)
+    titles = [" ".join(f"word{word}" for word in random.integers(300, size=4)) for _ in range(200)]
+    others = pd.DataFrame({"title": titles, "year": random.integers(4, size=200), "y": [0, 1] * 100})
+    series = pd.DataFrame({"title": "with no title", "year": np.arange(4).repeat(50)})
+    rows = pd.concat([others, others[:10], series.assign(y=series["year"] % 2)])
     assert train(rows, "y", terms="linear").metrics["validated_on"] == "5-fold cross-validation"
 
 
@@ -139,3 +207,11 @@ def test_attrition_four_times_over(shared_data):
     copied = train(pd.concat([rows] * 4), "Attrition", test=test).metrics
     assert copied["test"]["log_loss"] <= 1.05 * plain["test"]["log_loss"]
     assert copied["validation"]["log_loss"] >= 0.9 * copied["test"]["log_loss"]
+
+
+@pytest.mark.slow
+def test_tates_series_of_prints_validate_as_they_test(shared_data):
+    rows = pd.read_csv(shared_data / "tate/tate.csv").sample(frac=1, random_state=0)
+    metrics = train(rows[:800], "artist", test=rows[800:]).metrics
+    assert metrics["test"]["log_loss"] < 0.25
+    assert metrics["validation"]["accuracy"] == pytest.approx(metrics["test"]["accuracy"], abs=0.05)

@@ -13,8 +13,9 @@ from polylogit.fit.chunk import Chunk, Key, draw_rows
 from polylogit.fit.texts import TextTerms
 from polylogit.rows import Rows
 from polylogit.schema.bound import Bound
+from polylogit.schema.fields import MISSING, UNSEEN, CategoryField
 from polylogit.schema.labels import ClassFinder
-from polylogit.table import Array, Sparse, Table
+from polylogit.table import Array, Sparse, Strings, Table
 from polylogit.training.copies import Repeats, row_hashes
 from polylogit.training.roles import Roles
 from polylogit.transforms.encoder import Encoder
@@ -36,6 +37,7 @@ class Encoding:
     encoder: Encoder
     classes: ClassFinder
     has_copies: bool = False  # if so, the copies of a row are a group
+    joined: tuple[str, ...] = ()  # if any, rows are copies where these columns alone are equal
 
     def bind(self, table: Table) -> Labelled:
         """The rows that training sees."""
@@ -53,13 +55,16 @@ class Encoding:
 
     def _outline(self, table: Table, inputs: Bound | None) -> Chunk:
         roles = self.roles
+        groups = roles.groups(table)
+        if self.has_copies and inputs is not None:
+            groups = row_hashes(self._compared(inputs))
         return Chunk(
             dense=np.empty((len(table), 0)),
             sparse=None,
             y=self.classes.places(roles.labels(table)),
             weight=roles.weights(table),
             key=table.origin.key,
-            group=row_hashes(inputs) if self.has_copies and inputs is not None else roles.groups(table),
+            group=groups,
             time=roles.times(table),
             copies=self.has_copies,
         )
@@ -72,9 +77,34 @@ class Encoding:
             return Chunk(_compact(dense), matrix, rows.y, rows.weight)
         return replace(outline, dense=_compact(dense), sparse=matrix)
 
+    def with_one_unseen_level(self, table: Table) -> Table:
+        """Each column's unseen levels as one of them, since it is slow to find that a level is unseen."""
+        columns = dict(table.columns)
+        for field in self.encoder.schema.used:
+            cells = columns[field.name]
+            if isinstance(field, CategoryField) and isinstance(cells, Strings):
+                is_unseen = np.array([*map(field.read, cells.levels), MISSING]) == UNSEEN
+                codes = np.where(is_unseen[cells.codes], is_unseen.argmax(), cells.codes)
+                columns[field.name] = Strings(cells.levels, codes.astype(cells.codes.dtype))
+        return replace(table, columns=columns)
+
     def repeats(self, table: Table) -> Repeats | None:
         rows = self.bind(table)
-        return Repeats.of(rows.inputs, rows.y)
+        return Repeats.of(self._compared(rows.inputs), rows.y)
+
+    def one_of_each(self, rows: Labelled) -> Labelled:
+        """The rows without their further copies."""
+        if not self.has_copies:
+            return rows
+        kept = np.zeros(len(rows.y), bool)
+        kept[np.unique(row_hashes(self._compared(rows.inputs)), return_index=True)[1]] = True
+        return Labelled(rows.inputs[kept], rows.y[kept], None if rows.weight is None else rows.weight[kept])
+
+    def _compared(self, inputs: Bound) -> Bound:
+        if not self.joined:
+            return inputs
+        places = [self.encoder.schema.places[name] for name in self.joined]
+        return Bound(inputs.numbers[:, places], complete=False)
 
     def sample(self, tables: Rows[Table], lengths: Mapping[Key, int], size: int, seed: int) -> Labelled:
         """Up to `size` rows drawn at random, in order. `lengths` has each table's rows that training sees."""
@@ -84,22 +114,29 @@ class Encoding:
         return Labelled(Bound.join(inputs), np.concatenate(y), weight)
 
     def _pick(self, drawn: Mapping[Key, Array], table: Table) -> dict[Key, list[Labelled]]:
-        key = table.origin.key
-        if not len(drawn[key]):
+        if not len(drawn[table.origin.key]):
             return {}
-        table = self.roles.counted(table)
-        mask = np.zeros(len(table), bool)
-        mask[drawn[key]] = True
-        return {key: [self._bind(table.where(mask))]}
+        return {table.origin.key: [self._bind(drawn_rows(drawn, self.roles.counted(table)))]}
 
     def _bind(self, table: Table) -> Labelled:
         schema = self.encoder.schema
         # An ignored column is left out, so that it is all zeros and its weights stay exactly zero.
         columns = {field.name: table.columns[field.name] for field in schema.used}
         with table.origin.locating():
-            inputs = schema.bind(columns)
+            inputs = schema.bind(columns, warns=False)
         inputs.embedded = table.embedded
         return Labelled(inputs, self.classes.places(self.roles.labels(table)), self.roles.weights(table))
+
+
+def length_by_key(table: Table) -> dict[Key, int]:
+    return {table.origin.key: len(table)}
+
+
+def drawn_rows(drawn: Mapping[Key, Array], table: Table) -> Table:
+    """`drawn` is as `draw_rows` gives it."""
+    mask = np.zeros(len(table), bool)
+    mask[drawn[table.origin.key]] = True
+    return table.where(mask)
 
 
 def as_matrix(entries: Sparse, width: int) -> Any:

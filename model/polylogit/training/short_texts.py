@@ -1,4 +1,5 @@
-"""Which columns of short strings, such as job titles or payees, are better read as text than as categories.
+"""Which columns of short strings, such as job titles or payees, are better read as text than as categories,
+and whether texts that add little to the other columns are better without subwords.
 
 Linear models with and without the change are validated on a sample of the rows. The figures that training
 reports later must not be flattered by the choice. So where one fold is held out, its rows are not in the
@@ -26,13 +27,15 @@ from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows, one_blas_thread
 from polylogit.table import Array, Table
 from polylogit.training.columns import IDENTIFIER, MAX_VOCABULARY, MAX_WEIGHTS
-from polylogit.training.encoding import Encoding, text_terms
+from polylogit.training.distinct import Distinct
+from polylogit.training.encoding import Encoding, drawn_rows, length_by_key, text_terms
 from polylogit.training.kinds import ID_NAME
 from polylogit.training.survey import Levels, Survey
-from polylogit.training.vocabulary import count_terms, text_column
+from polylogit.training.vocabulary import text_column
 from polylogit.transforms import words
 from polylogit.transforms.columns import Column
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.tf_idf import Text
 
 MIN_LEVELS = 20
 # Words help only with levels that have too few rows of their own, so those must hold a share of the rows.
@@ -42,6 +45,7 @@ MIN_IDENTIFIER_WORDS = 1.5  # a value. A file's name or a URL has one, and may w
 MAX_COLUMNS = 8  # each costs a validation
 MAX_SAMPLE_CELLS = 2**22
 MIN_GAIN = 0.002  # as a share of the log loss
+MIN_MAJOR_GAIN = 0.05  # of texts' words. Such texts keep their subwords, which also read misspelt words
 
 _LETTERS = re.compile(r"[a-z]{3,}|[^\W\d_a-z][^\W\d_]*")
 
@@ -59,6 +63,7 @@ class TextChooser:
     metadata: Metadata
     encoding: Encoding
     survey: Survey
+    distinct: Distinct
     settings: FitSettings
     progress: Callable[[str], None]
 
@@ -70,7 +75,9 @@ class TextChooser:
         """The model's columns, with a text in place of each that does better as one."""
         columns = self.metadata.columns
         names = self._candidates()
-        sample = self._sample() if names else []
+        used = [column for column in columns if not column.ignored]
+        is_mixed = any(map(_has_subwords, used)) and not all(isinstance(column, Text) for column in used)
+        sample = self._sample() if names or is_mixed else []
         if not sample:
             return columns
         outline = Chunk.join([self.encoding.outline(table) for table in sample])
@@ -78,12 +85,16 @@ class TextChooser:
         folds = plan_folds(LocalRows.of([outline]), self.classes, self.settings)
         if not folds.used:
             return columns
+        validate = partial(self._validate, sample, outline, folds)
         losses = None
+        if is_mixed:
+            self.progress("trying subwords")
+            columns, losses = _choose_subwords(columns, validate)
         for text in self._as_texts(names):
             self.progress(f"trying {quoted(text.name)} as text")
-            losses = losses or self._validate(columns, sample, outline, folds)
+            losses = losses or validate(columns)
             changed = [text if column.name == text.name else column for column in columns]
-            changed_losses = self._validate(changed, sample, outline, folds)
+            changed_losses = validate(changed)
             if _is_better(changed_losses, losses):
                 columns = changed
                 losses = changed_losses
@@ -93,7 +104,7 @@ class TextChooser:
         """Those of the most levels first."""
         levels = {}
         for column in self.metadata.columns:
-            summary = self.survey.columns[column.name]
+            summary = self.distinct.survey.columns[column.name]
             if column.name in self.encoding.roles.chosen or not isinstance(summary, Levels):
                 continue
             if isinstance(column, Categorical) and _may_be_text(column, summary):
@@ -101,7 +112,9 @@ class TextChooser:
         return sorted(levels, key=lambda name: -levels[name])[:MAX_COLUMNS]
 
     def _as_texts(self, names: list[str]) -> list[Column]:
-        found = self.tables.reduce(partial(count_terms, self.encoding.roles, True, words.terms, names))
+        if not names:
+            return []
+        found = self.distinct.count_terms(True, words.terms, names)
         spare = MAX_WEIGHTS // self.classes - sum(column.width for column in self.metadata.columns)
         max_terms = min(MAX_VOCABULARY, spare // (2 * len(names)))
         texts = [text_column(name, found[name], self.survey.size, max_terms, None) for name in names]
@@ -114,11 +127,11 @@ class TextChooser:
             return []
         tables = self.tables.map(partial(_open_rows, self.encoding, folds))
         size = min(LARGE, MAX_SAMPLE_CELLS // (1 + self.encoding.encoder.row_terms))
-        drawn = draw_rows(tables.reduce(_length), size, self.settings.seed)
-        return sorted(tables.reduce(partial(_pick, drawn)), key=lambda table: table.origin.key)
+        drawn = draw_rows(tables.reduce(length_by_key), size, self.settings.seed)
+        return sorted(tables.reduce(partial(_sampled, drawn)), key=lambda table: table.origin.key)
 
     def _validate(
-        self, columns: Sequence[Column], sample: Sequence[Table], outline: Chunk, folds: Folds
+        self, sample: Sequence[Table], outline: Chunk, folds: Folds, columns: Sequence[Column]
     ) -> list[_Losses]:
         encoder = self.metadata.model_copy(update={"columns": columns}).encoder()
         encoded = Chunk.join([replace(self.encoding, encoder=encoder).chunk(table) for table in sample])
@@ -130,20 +143,40 @@ class TextChooser:
             return validation.score(best, _losses)
 
 
+def _has_subwords(column: Column) -> bool:
+    return isinstance(column, Text) and column.subwords is not None
+
+
+def _choose_subwords(
+    columns: list[Column], validate: Callable[[Sequence[Column]], list[_Losses]]
+) -> tuple[list[Column], list[_Losses] | None]:
+    """The columns, and their losses if those were taken.
+
+    Subwords that tell nothing call for a stronger penalty, which the other columns then share.
+    """
+    plain = [each.model_copy(update={"subwords": None}) if _has_subwords(each) else each for each in columns]
+    plain_losses = validate(plain)
+    without_texts = validate([column for column in columns if not isinstance(column, Text)])
+    if _mean(plain_losses) < (1 - MIN_MAJOR_GAIN) * _mean(without_texts):
+        return columns, None
+    losses = validate(columns)
+    return (columns, losses) if _mean(losses) < _mean(plain_losses) else (plain, plain_losses)
+
+
 def _may_be_text(column: Categorical, summary: Levels) -> bool:
     if column.base is not None or summary.distinct < MIN_LEVELS:
         return False
     if column.ignored == IDENTIFIER:
         has_words = summary.words >= MIN_IDENTIFIER_WORDS * summary.present
-        return has_words and not ID_NAME.search(column.name) and _share_words(summary.sample)
+        return has_words and not ID_NAME.search(column.name) and _enough_share_letters(summary.sample)
     if column.ignored or summary.counts is None:
         return False
     counts = summary.counts.values()
     in_few = sum(count for count in counts if count < FEW_ROWS)
-    return in_few >= MIN_FEW_SHARE * sum(counts) and _share_words(summary.sample)
+    return in_few >= MIN_FEW_SHARE * sum(counts) and _enough_share_letters(summary.sample)
 
 
-def _share_words(values: Sequence[str]) -> bool:
+def _enough_share_letters(values: Sequence[str]) -> bool:
     """A word is a run of letters here. One that every value has tells nothing, and nor do those of a hash."""
     rows = []
     for value in values:
@@ -162,20 +195,19 @@ def _open_rows(encoding: Encoding, folds: Folds, table: Table) -> Table:
     return table.where(~folds.held_out(folds.used[0], encoding.outline(table)))
 
 
-def _length(table: Table) -> dict[Key, int]:
-    return {table.origin.key: len(table)}
-
-
-def _pick(drawn: Mapping[Key, Array], table: Table) -> list[Table]:
-    places = drawn[table.origin.key]
-    mask = np.zeros(len(table), bool)
-    mask[places] = True
-    return [table.where(mask).piece(0, len(places))] if len(places) else []
+def _sampled(drawn: Mapping[Key, Array], table: Table) -> list[Table]:
+    rows = drawn_rows(drawn, table)
+    return [rows.piece(0, len(rows))] if len(rows) else []
 
 
 def _losses(probabilities: Array, labels: Array, weights: Array) -> list[_Losses]:
     own = np.where(labels < 0, 0, probabilities[np.arange(len(labels)), labels])
     return [_Losses(-np.log(np.maximum(own, LEAST_PROBABILITY)), weights)]
+
+
+def _mean(folds: Sequence[_Losses]) -> float:
+    losses, weights = map(np.concatenate, zip(*folds, strict=True))
+    return float(np.average(losses, weights=weights))
 
 
 def _is_better(new: Sequence[_Losses], old: Sequence[_Losses]) -> bool:

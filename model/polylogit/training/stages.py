@@ -12,7 +12,7 @@ from polylogit.artifact.weights import Weights
 from polylogit.data.columns import read_table
 from polylogit.decision import check_rule
 from polylogit.errors import DataError, Option, PolylogitWarning, listed
-from polylogit.fit.chunk import Chunk, Key
+from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.machine import cpu_count
 from polylogit.rows import Rows, Site
@@ -21,15 +21,18 @@ from polylogit.schema.labels import ClassFinder, costs_of
 from polylogit.table import Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.columns import Chooser
+from polylogit.training.copies import Repeats
 from polylogit.training.data_warnings import data_warnings, log_warnings
 from polylogit.training.defaults import default_terms, place_time
 from polylogit.training.description import describe_fit
+from polylogit.training.distinct import Distinct
 from polylogit.training.embedding import Bar, cut_warnings, embed_tables
-from polylogit.training.encoding import Encoding, Labelled, for_cores, text_terms
+from polylogit.training.encoding import Encoding, Labelled, for_cores, length_by_key, text_terms
 from polylogit.training.formats import ColumnFormat, choose_formats
 from polylogit.training.held_out import HeldOut, count_predicted
 from polylogit.training.importance import rank_features
 from polylogit.training.job import Design, Job
+from polylogit.training.joins import joined_columns
 from polylogit.training.latest import SHARES_MOVE, Latest, moved_share
 from polylogit.training.leaks import leak_warnings
 from polylogit.training.ranges import ranges_of
@@ -40,7 +43,6 @@ from polylogit.training.terms.choice import MAX_CLASSES, TermChooser
 from polylogit.training.terms.fitting import fit_draft
 from polylogit.training.terms.hint import curves_hint
 from polylogit.training.trends import limit_dates
-from polylogit.training.vocabulary import count_terms
 
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
 LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
@@ -96,17 +98,18 @@ def design(
 
     job.progress(f"encoding {found.rows:,} rows")
     pretrained = job.embedder.pretrained if job.embedder else None
-    subwords = job.settings.terms == "auto" and not pretrained
+    distinct = Distinct(roles, found, tables)
     chooser = Chooser(
         roles,
         formats,
         source.options.date_format,
         found,
+        distinct,
         len(classes),
         intercept=job.settings.intercept,
         penalised=job.settings.alpha != 0,
         bases=job.bases,
-        count_terms=lambda split, names: tables.reduce(partial(count_terms, roles, subwords, split, names)),
+        subwords=job.settings.terms == "auto" and not pretrained,
         embedding_size=pretrained.size if pretrained else None,
     )
     settings = Settings(reference=reference, base=dict(job.bases), columns=roles.by_option())
@@ -131,11 +134,37 @@ def design(
         provenance=provenance,
     )
     encoding = Encoding(roles, metadata.encoder(), finder)
-    # The user's own groups already hold the copies of a row.
-    repeats = tables.reduce(encoding.repeats) if roles.group is None else None
-    if repeats and repeats.are_copies():
-        encoding = replace(encoding, has_copies=True)
-    return Design(metadata, encoding, found, formats)
+    model = Design(metadata, encoding, found, distinct, formats)
+    repeats = tables.reduce(encoding.repeats)
+    assert repeats is not None
+    model = _with_copies(tables, model, chooser, repeats)
+    if job.settings.terms == "linear" or roles.group is not None:
+        return model
+    return _with_joins(tables, model, repeats)
+
+
+def _with_copies(tables: Rows[Table], model: Design, chooser: Chooser, repeats: Repeats) -> Design:
+    """If rows were copied, a row's copies are a group, and are one row in the choice of columns."""
+    if not repeats.are_copies():
+        return model
+    grouped = replace(model.encoding, has_copies=True)
+    if chooser.roles.group is None:  # the user's own groups already hold the copies of a row
+        model = replace(model, encoding=grouped)
+    if not chooser.penalised or not repeats.are_surely_copies():
+        return model
+    distinct = Distinct.without_copies(tables, grouped, model.survey)
+    return replace(model, distinct=distinct).changed(columns=replace(chooser, distinct=distinct).columns())
+
+
+def _with_joins(tables: Rows[Table], model: Design, repeats: Repeats) -> Design:
+    joined = joined_columns(model.encoding, tables, model.survey, repeats)
+    if not joined:
+        return model
+    note = (
+        f"Rows with the same {listed(joined, 4)} share their label, as after a join. They count as copies, "
+        "so that the figures hold for new ones."
+    )
+    return replace(model, encoding=replace(model.encoding, has_copies=True, joined=joined), notes=[note])
 
 
 def cut_up(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
@@ -145,23 +174,21 @@ def cut_up(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], D
     """
     if job.settings.terms == "linear" and job.embedder is None:
         return tables, model
-    tables = tables.map(job.roles.counted).persist(cut=_pieces)
-    return tables, replace(model, survey=replace(model.survey, lengths=tables.reduce(_length)))
+    tables = tables.map(job.roles.counted).map(model.encoding.with_one_unseen_level).persist(cut=_pieces)
+    return tables, replace(model, survey=replace(model.survey, lengths=tables.reduce(length_by_key)))
 
 
 def _pieces(table: Table) -> list[Table]:
     return [table.piece(start, start + PIECE_ROWS) for start in range(0, len(table), PIECE_ROWS)]
 
 
-def _length(table: Table) -> dict[Key, int]:
-    return {table.origin.key: len(table)}
-
-
 def choose_texts(job: Job, tables: Rows[Table], model: Design) -> Design:
     """Read short strings of many levels as text, where that does better. An encoder would embed them."""
     if job.settings.terms != "auto" or job.embedder:
         return model
-    chooser = TextChooser(tables, model.metadata, model.encoding, model.survey, job.settings, job.progress)
+    chooser = TextChooser(
+        tables, model.metadata, model.encoding, model.survey, model.distinct, job.settings, job.progress
+    )
     columns = chooser.choose()
     return model if columns is model.metadata.columns else model.changed(columns=columns)
 
@@ -181,11 +208,10 @@ def choose_terms(job: Job, tables: Rows[Table], linear: Design) -> Design:
     """Add the curves and pairs that were asked for, if any help."""
     if job.settings.terms == "linear":
         return linear
-    linear = linear.changed(
-        columns=limit_dates(linear.metadata.columns, linear.survey, linear.encoding, tables)
-    )
+    linear = linear.changed(columns=limit_dates(linear.metadata, linear.survey, linear.encoding, tables))
     chooser = TermChooser(tables, linear.metadata, linear.encoding, linear.survey, job.settings, job.progress)
     chosen, notes = chooser.choose()
+    notes = [*linear.notes, *notes]
     if chosen is None:
         return replace(linear, notes=notes)
     return replace(linear.changed(grids=list(chosen.draft.grids)), chosen=chosen, notes=notes)
@@ -199,7 +225,7 @@ def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
     sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
     warnings = [*job.source.warnings, *log_warnings(job.source, columns, job.roles.chosen), *model.warnings]
     warnings += data_warnings(model.survey, model.metadata, model.formats, job.roles)
-    warnings += leak_warnings(columns, encoding.encoder.schema, sample)
+    warnings += leak_warnings(columns, encoding.encoder.schema, encoding.one_of_each(sample))
     baseline = take_baseline(model.metadata, encoding, tables, sample.inputs)
     return Profile(sample, encoding.encode(sample), baseline, warnings)
 
