@@ -81,6 +81,7 @@ def test_copied_texts_do_not_flatter():
     texts = [" ".join(f"word{word}" for word in random.integers(300, size=6)) for _ in range(150)]
     rows = pd.DataFrame({"text": texts, "y": random.integers(2, size=150)})
     assert train(pd.concat([rows] * 2), "y", terms="linear").metrics["validation"]["accuracy"] < 0.65
+    assert TOGETHER in train(oversampled(rows), "y", terms="linear").metrics["validated_on"]
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -157,6 +158,16 @@ def test_a_series_of_like_rows_among_others_is_not_grouped():
     series = pd.DataFrame({"title": "with no title", "year": np.arange(4).repeat(50)})
     rows = pd.concat([others, others[:10], series.assign(y=series["year"] % 2)])
     assert train(rows, "y", terms="linear").metrics["validated_on"] == "5-fold cross-validation"
+
+
+@pytest.mark.parametrize("name", ["p{}", "shop number{} limited"])
+@pytest.mark.filterwarnings("ignore:The label follows from one column")
+def test_payees_that_repeat_with_their_town_are_still_learnt(name):
+    random = np.random.default_rng(0)
+    payees = random.integers(150, size=1500)
+    rows = pd.DataFrame({"payee": map(name.format, payees), "town": [f"t{each % 41}" for each in payees]})
+    metrics = train(rows.assign(y=random.integers(4, size=150)[payees]), "y", terms="linear").metrics
+    assert metrics["validation"]["accuracy"] > 0.95
 
 
 def test_a_class_of_one_repeated_row_stays_in_every_training_fold():

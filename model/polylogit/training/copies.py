@@ -24,6 +24,9 @@ MIN_DEVIATIONS = 3
 MIN_UNEXPLAINED = 0.4  # of all the repeats. Where most are by nature, so are the rest
 MAX_SURE_RATE = 1e-4  # a λ that columns which follow from each other can hardly explain
 MAX_SURE_COPIES = 4  # where nature repeats rows so seldom, it leaves some of them single
+# A class that was not oversampled has this share of the distinct rows, and this share of its own repeat.
+MIN_SPARED_SHARE, MAX_SPARED_REPEATS = 0.25, 0.05
+MIN_NAMES = 20  # levels or texts of one column, which may then name what a row is about
 ROWS_A_PASS = 2**20  # whose hashes are held at once
 MAX_MIXED = 0.25  # repeated rows with several labels, as a share of those that random labels would give
 
@@ -87,6 +90,7 @@ class Repeats:
     min_labels: Array
     max_labels: Array
     rows: int  # in all
+    numbers: int  # the first columns. Categories follow them
     ragged: int  # the last columns, which are texts or sparse rows
 
     @classmethod
@@ -95,7 +99,8 @@ class Repeats:
             return None
         cells = _hash_cells(rows)
         once = np.ones(len(rows), np.int64)
-        return cls(_hash_rows(cells), cells, once, labels, labels, len(rows), len(rows.ragged))._sampled()
+        widths = rows.numbers.shape[1], len(rows.ragged)
+        return cls(_hash_rows(cells), cells, once, labels, labels, len(rows), *widths)._sampled()
 
     def __add__(self, other: "Repeats") -> "Repeats":
         return Repeats(
@@ -105,6 +110,7 @@ class Repeats:
             np.concatenate([self.min_labels, other.min_labels]),
             np.concatenate([self.max_labels, other.max_labels]),
             self.rows + other.rows,
+            self.numbers,
             self.ragged,
         )._sampled()
 
@@ -122,6 +128,7 @@ class Repeats:
             np.minimum.reduceat(self.min_labels[order], starts),
             np.maximum.reduceat(self.max_labels[order], starts),
             self.rows,
+            self.numbers,
             self.ragged,
         )
 
@@ -137,13 +144,26 @@ class Repeats:
         chance = np.sqrt(np.abs(expected - 1).sum())
         if excess < min_excess + MIN_DEVIATIONS * chance:
             return False
-        return self._share_labels(is_rare & (self.counts > 1))
+        if not self._share_labels(is_rare & (self.counts > 1)):
+            return False
+        # A payee's rows repeat with its town and its label, and holding them out together would unlearn it.
+        has_names = any(len(np.unique(column)) >= MIN_NAMES for column in self.cells.T[self.numbers :])
+        return not has_names or self.are_surely_copies()
 
     def are_surely_copies(self) -> bool:
         """A few columns, such as a shop and its town, may pass for copies and yet repeat by nature."""
+        if np.gcd.reduce(self.counts) > 1 or self._spares_a_class():
+            return True
         if self.counts.min() > 1 and np.median(self.counts) <= MAX_SURE_COPIES:
             return True
         return bool(np.median(self._rates()[self.counts > 1]) < MAX_SURE_RATE)
+
+    def _spares_a_class(self) -> bool:
+        """Oversampling leaves a large class as it was."""
+        sizes = np.bincount(self.min_labels)
+        repeated = np.bincount(self.min_labels, self.counts > 1)
+        is_spared = (sizes >= MIN_SPARED_SHARE * sizes.sum()) & (repeated < MAX_SPARED_REPEATS * sizes)
+        return bool(is_spared.any() and repeated.sum() >= MIN_NAMES)
 
     def _rates(self) -> Array:
         """λ of each distinct row. A text or a sparse row of its own is many values, and counts as two."""
