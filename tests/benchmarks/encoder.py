@@ -63,15 +63,19 @@ def scope(_folder, _options):
     if is_skipped("scope", "clinc150"):
         return True
 
-    def abstained(encoder):
-        model = polylogit.train(DATA / "clinc150/train.csv", "intent", encoder=encoder)
+    def abstained(**options):
+        model = polylogit.train(DATA / "clinc150/train.csv", "intent", **options)
         return [model.abstains(DATA / "clinc150" / name).mean() for name in ("test.csv", "out-of-scope.csv")]
 
     print("scope: the share that abstain=0.1 marks, of the queries in scope and of those out of it")
-    inside, by_words = abstained(None)
-    print(f"  TF-IDF  {inside:.1%}  {by_words:.1%}", flush=True)
-    inside, outside = abstained(MINILM)
-    return judge(f"  encoder {inside:.1%}  {outside:.1%}", "more out of scope", outside > by_words)
+    inside, by_words = abstained(terms="linear")
+    print(f"  linear  {inside:.1%}  {by_words:.1%}", flush=True)
+    inside, by_subwords = abstained()
+    print(f"  TF-IDF  {inside:.1%}  {by_subwords:.1%}", flush=True)
+    inside, outside = abstained(encoder=MINILM)
+    return judge(
+        f"  encoder {inside:.1%}  {outside:.1%}", "more out of scope than linear", outside > by_words
+    )
 
 
 @cache

@@ -41,7 +41,7 @@ def test_adult(shared_data):
     data, test = shared_data / "adult/adult.data", shared_data / "adult/adult.test"
     model = train(data, -1, test=test)
     assert model.metrics["test"]["rows"] == 16_281
-    assert model.metrics["test"]["accuracy"] >= 0.85
+    assert model.metrics["test"]["accuracy"] >= 0.87
 
 
 @pytest.mark.slow
@@ -53,7 +53,7 @@ def test_dna(shared_data):
 @pytest.mark.slow
 def test_banking77(shared_data):
     model = train(shared_data / "banking77/train.csv", "category", test=shared_data / "banking77/test.csv")
-    assert model.metrics["test"]["accuracy"] >= 0.88
+    assert model.metrics["test"]["accuracy"] >= 0.91
     assert model.predict([{"text": "My new card has still not arrived"}]).tolist() == ["card_arrival"]
     rows = pd.read_csv(shared_data / "banking77/test.csv")
     assert 0.88 <= coverage(model, rows, rows["category"]) <= 0.95

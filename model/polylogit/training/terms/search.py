@@ -24,7 +24,7 @@ MAX_MISSES = 8  # pairs that prove unlikely on a close look, before a round look
 MIN_DETAIL_KNOTS = 4
 MIN_EVIDENCE = 2  # the gain at which a block is likely to be real
 MIN_GAIN = 0.002  # as a share of the log loss on the rows set aside
-MIN_ROUND_GAIN = 0.005  # likewise, for another round of pairs, which would cost more and gain less
+MIN_ROUND_GAIN = 0.01  # likewise, for another round of pairs, which would cost more and gain less
 # Those rows may be few. So a step that the evidence speaks for gets the benefit of half a standard error, and
 # any other must gain that much more.
 LIKELY, UNLIKELY = 0.5, -0.5
