@@ -109,8 +109,7 @@ class TermChooser:
 
     def _linear_is_better(self, chosen: Chosen, sample: Sample) -> bool:
         """On a small table each step was checked on very few rows, so the whole is checked on them all."""
-        size = _distinct_groups(sample)
-        if chosen.held_out is None or size >= ONE_FOLD_ROWS:
+        if chosen.held_out is None or _distinct_groups(sample) >= ONE_FOLD_ROWS:
             return False
         rows = LocalRows.of([sample.linear])
         encoder = self.encoding.encoder
@@ -119,6 +118,7 @@ class TermChooser:
         if linear.validation is None:
             return False
         gain = linear.validation.log_loss - chosen.held_out.quality.scores.log_loss
+        size = len(sample) / chosen.draft.redundancy
         return gain < max(MIN_GAIN * linear.validation.log_loss, MIN_TOTAL_GAIN / size)
 
     def _validate_and_choose(self, proposer: Proposer, sample: Sample, folds: Folds) -> Chosen | None:
