@@ -38,7 +38,7 @@ class Folds:
         return np.asarray(self.assign(chunk) == fold)
 
     def held_out_rows(self, fold: int, chunk: Chunk) -> Chunk:
-        return chunk[np.flatnonzero(self.held_out(fold, chunk))]
+        return chunk[np.flatnonzero(self.held_out(fold, chunk) & (chunk.weights > 0))]
 
     def training(self, fold: int, chunk: Chunk) -> Chunk:
         return replace(chunk, weight=chunk.weights * ~self.held_out(fold, chunk))

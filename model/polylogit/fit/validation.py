@@ -92,7 +92,7 @@ class Validation:
 
     def _held_out(self, index: int, theta: Array, score: Callable[[Array, Array, Chunk], Any]) -> Any:
         objective = self._objectives[index]
-        held = partial(self._folds.held_out, self._folds.used[index])
+        held = partial(self._folds.held_out_rows, self._folds.used[index])
         model = objective.model(theta.astype(np.float64))
         seen = objective.moments.class_weights > 0
         return self._rows.reduce(partial(_predict, held, self._new_texts[index], model, seen, score))
@@ -141,7 +141,7 @@ def _guess(objective: Objective) -> float:
 
 
 def _predict(
-    held_out: Callable[[Chunk], Array],
+    held_out: Callable[[Chunk], Chunk],
     as_new: NewTexts,
     model: Linear,
     seen: Array,
@@ -149,7 +149,7 @@ def _predict(
     chunk: Chunk,
 ) -> Any:
     """The one place where held-out rows are predicted."""
-    chunk = chunk[np.flatnonzero(held_out(chunk) & (chunk.weights > 0))]
+    chunk = held_out(chunk)
     if not len(chunk):
         return None
     labels = chunk.labels.astype(np.intp)

@@ -23,3 +23,9 @@ def norms(weights: Array, groups: Array, count: int) -> Array:
 def effective_rows(total: float, norm: float) -> float:
     """It is rounded, so that rows of equal weight give their number exactly."""
     return round(float(total / norm) ** 2, 6) if norm else 0.0
+
+
+def mean_and_error(values: Array, shares: Array) -> tuple[float, float]:
+    """The mean of the rows' values, by `shares` that sum to 1, and its standard error."""
+    mean = shares @ values
+    return float(mean), float(np.linalg.norm(shares * (values - mean)))

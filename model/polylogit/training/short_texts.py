@@ -22,6 +22,7 @@ from polylogit.fit.folds import LARGE, Folds, plan_folds
 from polylogit.fit.problem import pose
 from polylogit.fit.settings import FitSettings
 from polylogit.fit.validation import Validation
+from polylogit.metrics.effective import mean_and_error
 from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows, one_blas_thread
@@ -218,8 +219,7 @@ def _is_better(new: Sequence[_Losses], old: Sequence[_Losses]) -> bool:
     for left_out in range(len(old)):
         shares = weights * (folds != left_out) if len(old) > 1 else weights
         shares = shares / shares.sum()
-        gain = shares @ gains
-        error = np.linalg.norm(shares * (gains - gain))
+        gain, error = mean_and_error(gains, shares)
         if gain - error <= MIN_GAIN * (shares @ losses):
             return False
     return True

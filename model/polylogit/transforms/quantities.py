@@ -9,6 +9,7 @@ from polylogit.schema.schema import Schema
 from polylogit.table import Array
 from polylogit.transforms.base import BaseColumn
 from polylogit.transforms.lowering.builder import GraphBuilder, Value
+from polylogit.transforms.lowering.dates import month_of, quotient, remainder
 from polylogit.transforms.numbers import Date
 
 CalendarPart: TypeAlias = Literal["hour", "weekday", "month"]
@@ -21,8 +22,6 @@ VALUE_NAMES: dict[CalendarPart | None, list[str]] = {
 
 _HOUR, _DAY = 3_600.0, 86_400.0  # in seconds
 _THURSDAY = 3.0  # the weekday on which 1970 began
-_ERA_DAYS = 146_097.0  # of 400 years, after which the calendar repeats
-_DAYS_FROM_YEAR_0 = 719_468.0  # from its first of March to 1970
 
 
 class Quantity(NamedTuple):
@@ -84,29 +83,8 @@ class Measure:
             return values
         seconds = graph.op("Add", graph.op("Round", graph.op("Mul", values, _DAY)), self._offset)
         if part == "hour":
-            return graph.op("Div", _remainder(graph, seconds, _DAY), _HOUR)
-        days = _quotient(graph, seconds, _DAY)
+            return graph.op("Div", remainder(graph, seconds, _DAY), _HOUR)
+        days = quotient(graph, seconds, _DAY)
         if part == "weekday":
-            return _remainder(graph, graph.op("Add", days, _THURSDAY), 7.0)
-        return _month(graph, days)
-
-
-def _month(graph: GraphBuilder, days: Value) -> Value:
-    """By Hinnant's civil_from_days. Years are counted from March, so that a leap day comes last."""
-    day = _remainder(graph, graph.op("Add", days, _DAYS_FROM_YEAR_0), _ERA_DAYS)
-    leap_days = graph.op("Sub", _quotient(graph, day, 1_460.0), _quotient(graph, day, 36_524.0))
-    leap_days = graph.op("Add", leap_days, _quotient(graph, day, _ERA_DAYS - 1))
-    year = _quotient(graph, graph.op("Sub", day, leap_days), 365.0)
-    first_day = graph.op("Sub", _quotient(graph, year, 4.0), _quotient(graph, year, 100.0))
-    first_day = graph.op("Add", first_day, graph.op("Mul", year, 365.0))
-    day_of_year = graph.op("Sub", day, first_day)
-    from_march = _quotient(graph, graph.op("Add", graph.op("Mul", day_of_year, 5.0), 2.0), 153.0)
-    return _remainder(graph, graph.op("Add", from_march, 2.0), 12.0)
-
-
-def _quotient(graph: GraphBuilder, value: Value, divisor: float) -> Value:
-    return graph.op("Floor", graph.op("Div", value, divisor))
-
-
-def _remainder(graph: GraphBuilder, value: Value, divisor: float) -> Value:
-    return graph.op("Sub", value, graph.op("Mul", _quotient(graph, value, divisor), divisor))
+            return remainder(graph, graph.op("Add", days, _THURSDAY), 7.0)
+        return month_of(graph, days)

@@ -144,7 +144,7 @@ class TermChooser:
         """On all the rows of the fold, and not only the sample's."""
         metadata = self.metadata.model_copy(update={"grids": list(draft.grids)})
         encoding = replace(self.encoding, encoder=metadata.encoder())
-        cut = partial(for_cores, cpu_count(), self.tables.reduce(len), self.classes)
+        cut = partial(for_cores, cpu_count(), self.survey.rows, self.classes)
         training = self.tables.map(partial(_part, encoding, folds, fold, False))
         held_out = self.tables.map(partial(_part, encoding, folds, fold, True))
         training = training.persist(cut=cut, keep_sources=True)

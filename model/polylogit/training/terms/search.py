@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polylogit.errors import listed
+from polylogit.metrics.effective import mean_and_error
 from polylogit.training.importance import effects
 from polylogit.training.terms.candidates import Candidate, Proposer
 from polylogit.training.terms.drafts import Draft
@@ -180,7 +181,5 @@ def _best_first(candidates: Iterable[Candidate]) -> list[Candidate]:
 
 def _is_better(new: Trial, old: Trial, allowance: float) -> bool:
     """`allowance` is the number of standard errors that are added to the new trial's gain."""
-    gains = old.losses - new.losses
-    gain = new.shares @ gains
-    error = np.linalg.norm(new.shares * (gains - gain))
+    gain, error = mean_and_error(old.losses - new.losses, new.shares)
     return bool(gain + allowance * error > MIN_GAIN * old.loss)

@@ -1,4 +1,4 @@
-"""Dates, from strings to days since 1970. A part that cannot be read is NaN, which spoils the whole."""
+"""Dates, from strings to days since 1970 and on to months. An unread part is NaN, which spoils the whole."""
 
 import calendar
 import re
@@ -15,6 +15,7 @@ _PARTS_APART = re.compile(r"(?:%[YymdbB][^%]+)+%[YymdbB][^%]*")
 _PATTERNS = {"Y": "[0-9]{4}", "y": "[0-9]{2}", "m": "0?[1-9]|1[0-2]", "d": "0?[1-9]|[12][0-9]|3[01]"}
 _MONTH_NAMES = {"b": calendar.month_abbr, "B": calendar.month_name}
 _DAYS_FROM_YEAR_0 = 719_468  # from its first of March to 1970
+_ERA_DAYS = 146_097.0  # of 400 years, after which the calendar repeats
 
 
 def days_of(graph: GraphBuilder, field: DateField) -> Value:
@@ -111,19 +112,38 @@ def _number(graph: GraphBuilder, text: Value, pattern: str) -> Value:
 
 def _first_day(graph: GraphBuilder, year: Value, month: Value) -> Value:
     """Of a month from 1 to 13. Years are counted from March, so that a leap day comes last."""
-
-    def quotient(value: Value, divisor: float) -> Value:
-        return graph.op("Floor", graph.op("Div", value, divisor))
-
     is_early = graph.cast(graph.op("Less", month, 3.0), np.float64)
     year = graph.op("Sub", year, is_early)
     month = graph.op("Add", graph.op("Sub", month, 3.0), graph.op("Mul", is_early, 12.0))
     leap_days = graph.op(
-        "Sub", graph.op("Add", quotient(year, 4.0), quotient(year, 400.0)), quotient(year, 100.0)
+        "Sub",
+        graph.op("Add", quotient(graph, year, 4.0), quotient(graph, year, 400.0)),
+        quotient(graph, year, 100.0),
     )
-    within_year = quotient(graph.op("Add", graph.op("Mul", month, 153.0), 2.0), 5.0)
+    within_year = quotient(graph, graph.op("Add", graph.op("Mul", month, 153.0), 2.0), 5.0)
     days = graph.op("Add", graph.op("Add", graph.op("Mul", year, 365.0), leap_days), within_year)
     return graph.op("Sub", days, float(_DAYS_FROM_YEAR_0))
+
+
+def month_of(graph: GraphBuilder, days: Value) -> Value:
+    """From 0, by Hinnant's civil_from_days."""
+    day = remainder(graph, graph.op("Add", days, float(_DAYS_FROM_YEAR_0)), _ERA_DAYS)
+    leap_days = graph.op("Sub", quotient(graph, day, 1_460.0), quotient(graph, day, 36_524.0))
+    leap_days = graph.op("Add", leap_days, quotient(graph, day, _ERA_DAYS - 1))
+    year = quotient(graph, graph.op("Sub", day, leap_days), 365.0)
+    first_day = graph.op("Sub", quotient(graph, year, 4.0), quotient(graph, year, 100.0))
+    first_day = graph.op("Add", first_day, graph.op("Mul", year, 365.0))
+    day_of_year = graph.op("Sub", day, first_day)
+    from_march = quotient(graph, graph.op("Add", graph.op("Mul", day_of_year, 5.0), 2.0), 153.0)
+    return remainder(graph, graph.op("Add", from_march, 2.0), 12.0)
+
+
+def quotient(graph: GraphBuilder, value: Value, divisor: float) -> Value:
+    return graph.op("Floor", graph.op("Div", value, divisor))
+
+
+def remainder(graph: GraphBuilder, value: Value, divisor: float) -> Value:
+    return graph.op("Sub", value, graph.op("Mul", quotient(graph, value, divisor), divisor))
 
 
 def _seconds(graph: GraphBuilder, clock: Value) -> Value:
