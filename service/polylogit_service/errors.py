@@ -58,7 +58,7 @@ class Unsupported(Refusal):
     code = "unsupported_media_type"
 
 
-class HeadTooLarge(Refusal):
+class HeadersTooLarge(Refusal):
     status = 431
     code = "headers_too_large"
 

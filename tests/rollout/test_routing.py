@@ -190,7 +190,7 @@ def versions():
 def test_shares_are_met_and_a_key_stays_with_a_growing_canary(versions, one, other):
     live, canary = versions
     small, large = (Rollout(live, canary, share) for share in sorted([one, other]))
-    keys = [f"user-{number}" for number in range(5000)]
+    keys = [f"user-{number}".encode() for number in range(5000)]
     in_small, in_large = ({key for key in keys if each.pick(key) is canary} for each in (small, large))
     assert in_small <= in_large
     assert len(in_large) / len(keys) == pytest.approx(large.share, abs=0.02)

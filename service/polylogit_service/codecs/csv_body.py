@@ -6,26 +6,27 @@ from itertools import chain, islice
 
 from polylogit.schema.layout import holds_names
 from polylogit.schema.lines import read_lines
+from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs.json_body import UTF_8
-from polylogit_service.engine.values import Admitted, Job, Pace, Reader
+from polylogit_service.engine.request import ParserSpeed, Reader, Request
 from polylogit_service.errors import Unreadable
 
 csv.field_size_limit(2**31 - 1)  # the limit on a body is the only one on a cell
 
 
-def read_csv(request: Admitted) -> Job:
+def read_csv(request: Request) -> RawRows:
     """The first line is a header only if it holds the model's column names."""
     model = request.model
-    limits = request.call.limits
+    limits = request.options.limits
     try:
         lines = _lines(request.body.decode(UTF_8), model.schema.row_width, limits.rows + 2)
     except (UnicodeDecodeError, csv.Error) as error:
         raise Unreadable(f"the body is not valid CSV in UTF-8: {error}") from None
     if len(lines) > limits.rows + 1:
         raise limits.too_many_rows()
-    if request.call.ambiguity and lines and not holds_names(model.schema, lines[0]):
-        request.call.ambiguity.check_columns()
-    return request.job(read_lines(model.schema, lines))
+    if request.options.ambiguity and lines and not holds_names(model.schema, lines[0]):
+        request.options.ambiguity.check_columns()
+    return read_lines(model.schema, lines)
 
 
 def _lines(text: str, width: int, most: int) -> list[list[str]]:
@@ -38,4 +39,4 @@ def _lines(text: str, width: int, most: int) -> list[list[str]]:
     return list(islice((line for line in filter(None, lines) if line[1:] or not line[0].isspace()), most))
 
 
-READER = Reader(read_csv, Pace.CELLS)
+READER = Reader(read_csv, ParserSpeed.CELLS)

@@ -4,15 +4,20 @@ import codecs
 import json
 import math
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from polylogit.errors import DataError, PolylogitError, RowError, quoted
+from polylogit.schema.schema import Schema
+from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs.media import JSON, typed
-from polylogit_service.engine.values import Job, Reply
+from polylogit_service.engine.request import Reply
+from polylogit_service.engine.result import to_json
 from polylogit_service.errors import Unreadable
 
 JSON_HEADERS = typed(JSON)
@@ -30,20 +35,38 @@ class JsonShape(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
+class _Instances(msgspec.Struct):
+    instances: msgspec.Raw
+
+
+_decode_instances = msgspec.json.Decoder(_Instances).decode
+
+
 class Document(NamedTuple):
     value: Any
     has_nan: bool  # whether it holds NaN or Infinity, which JSON does not allow
 
-    def finite(self, job: Job) -> Job:
-        """The job that was made of this document, unless it must be refused for NaN or Infinity."""
+    def finite(self, schema: Schema, rows: RawRows) -> RawRows:
+        """The rows that were found in this document, unless it must be refused for NaN or Infinity."""
         if self.has_nan:
-            raise nan_error(job)
-        return job
+            raise nan_error(schema, rows)
+        return rows
 
 
 def json_reply(document: object) -> Reply:
     """`document` may hold C-contiguous NumPy arrays."""
-    return Reply(orjson.dumps(document, None, orjson.OPT_SERIALIZE_NUMPY), JSON_HEADERS)
+    return Reply(to_json(document), JSON_HEADERS)
+
+
+def json_replies(*parts: bytes | list[bytes]) -> list[Reply]:
+    """One for each request of a batch, joined from text that all share and lists of each one's own."""
+    columns = [repeat(part) if type(part) is bytes else part for part in parts]
+    return list(map(Reply, map(b"".join, zip(*columns, strict=False)), repeat(JSON_HEADERS)))
+
+
+def instances_json(body: bytes) -> bytes:
+    """The text of the rows in `{"instances": ROWS}`, which is known to be valid."""
+    return bytes(_decode_instances(body).instances)
 
 
 def read_json(text: bytes, max_depth: int) -> Document:
@@ -69,11 +92,10 @@ def read_json(text: bytes, max_depth: int) -> Document:
     return Document(value, has_nan=bool(literals))
 
 
-def nan_error(job: Job) -> PolylogitError:
+def nan_error(schema: Schema, rows: Any) -> PolylogitError:
     """Among rows NaN would pass for a missing value, but in JSON it is nearly always the sender's bug."""
     problem = "is not a finite number; send null for a missing value"
-    rows: Any = job.rows
-    names = job.request.model.schema.names
+    names = schema.names
     if isinstance(rows, Mapping):
         names = list(rows)
         rows = zip(*rows.values(), strict=False)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from polylogit.table import Array
-from polylogit_service.engine.values import Admitted, Job, Pace, Reader
+from polylogit_service.codecs.json_body import instances_json
+from polylogit_service.engine.request import ParserSpeed, Reader, Request
 
 # The parser keeps its buffers, and so raises RuntimeError while any part of its last document is alive:
 # keep such parts in the locals of a function that returns, and never raises. Only one thread may use it.
@@ -25,28 +26,33 @@ with suppress(ImportError):  # it has no wheel for some versions of Python
 _NOT_PLAIN = (ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 _FLOAT64 = np.dtype(np.float64)
 _SHORT_BYTES = 8192
+_MAX_LEADING_BYTES = 8  # of white space. A later brace opens a record, which is not worth parsing here
+_U = ord("u")
+# Far beyond what any column takes. The spaces keep it apart from a digit or a sign beside it.
+_NULL = 1e99
+_NULL_TEXT = b" 1e99 "
 
 
-def read_instances(request: Admitted) -> Job | None:
+def read_instances(request: Request) -> Array | None:
     """A body that is just `{"instances": MATRIX}`."""
-    matrix = _instances(request.body)
-    return None if matrix is None else request.job(matrix)
-
-
-def _instances(body: bytes) -> Array | None:
-    if _parse is None:
+    body = request.body
+    if _parse is None or body.rfind(b"{") > _MAX_LEADING_BYTES:
         return None
+    text, nulls = _without_nulls(body)
     try:
-        document = _parse(body)
+        document = _parse(text)
         rows = document["instances"]
         values = rows.as_buffer(of_type="d")
         count = len(rows)
         width = values.size // 8 // (count or 1)
-        if len(document) != 1 or not width or not _is_matrix(rows, body, count, width):
+        if len(document) != 1 or not width or not _is_matrix(rows, text, count, width):
             return None
     except _NOT_PLAIN:
         return None
-    return np.ndarray((count, width), _FLOAT64, values)
+    if request.options.is_logged:
+        request.rows_json = instances_json(body)
+    matrix = np.ndarray((count, width), _FLOAT64, values)
+    return _with_nulls(matrix, nulls) if nulls else matrix
 
 
 def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
@@ -54,6 +60,7 @@ def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
     if _parse is None:
         return None
     count, width = shape
+    text, nulls = _without_nulls(text)
     try:
         rows = _parse(text)
         values = rows.as_buffer(of_type="d")
@@ -63,7 +70,25 @@ def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
         return None
     if not 0 < values.size == 8 * count * width:
         return None
-    return np.ndarray(shape, _FLOAT64, values)
+    matrix = np.ndarray(shape, _FLOAT64, values)
+    return _with_nulls(matrix, nulls) if nulls else matrix
+
+
+def _without_nulls(text: bytes) -> tuple[bytes, int]:
+    """With a number in place of each null, which a buffer cannot hold, and how many there were."""
+    if _U not in text:  # far quicker than looking for the whole word
+        return text, 0
+    parts = text.split(b"null")
+    return _NULL_TEXT.join(parts), len(parts) - 1
+
+
+def _with_nulls(matrix: Array, nulls: int) -> Array | None:
+    """With NaN for each null, unless the number that stood for those was also sent."""
+    is_null = matrix == _NULL
+    if np.count_nonzero(is_null) != nulls:
+        return None
+    matrix[is_null] = np.nan
+    return matrix
 
 
 def _is_matrix(rows: Any, text: bytes, count: int, width: int) -> bool:
@@ -83,4 +108,4 @@ def _has_lists(text: bytes, count: int) -> bool:
     return text.find(b"[", after) < 0
 
 
-READER = Reader(read_instances, Pace.BUFFER, needs_all_numbers=True)
+READER = Reader(read_instances, ParserSpeed.BUFFER, needs_all_numbers=True)

@@ -13,8 +13,9 @@ from msgspec.structs import astuple
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.fields import CategoryField, Field
 from polylogit.schema.schema import Schema
-from polylogit_service.codecs.json_body import check_depth
-from polylogit_service.engine.values import Admitted, Job, Pace, Reader
+from polylogit.schema.shapes import RawRows
+from polylogit_service.codecs.json_body import check_depth, instances_json
+from polylogit_service.engine.request import ParserSpeed, Reader, Request
 
 # msgspec looks for a key that is out of order among all the others, which is slow for a wide model.
 MOST_FIELDS = 128
@@ -33,8 +34,8 @@ class RecordDecoders:
         """Takes any text too, and skips other keys."""
 
 
-def read_records(request: Admitted) -> Job | None:
-    if request.call.is_logged or request.call.ambiguity:  # each needs the records as they were sent
+def read_records(request: Request) -> RawRows | None:
+    if request.options.ambiguity:  # which must tell records from lists
         return None
     decoders: RecordDecoders | None = request.model.derived[_decoders_for]
     if decoders is None:
@@ -43,10 +44,12 @@ def read_records(request: Admitted) -> Job | None:
         records = decoders.usual(request.body).instances
     except ValueError:
         records = _unusual_records(request, decoders)
-    return None if records is None else request.job([*map(astuple, records)])
+    if records is not None and request.options.is_logged:
+        request.rows_json = instances_json(request.body)
+    return None if records is None else [*map(astuple, records)]
 
 
-def _unusual_records(request: Admitted, decoders: RecordDecoders) -> list[Any] | None:
+def _unusual_records(request: Request, decoders: RecordDecoders) -> list[Any] | None:
     body = request.body
     try:
         records: list[Any] = decoders.lenient(body).instances
@@ -54,7 +57,7 @@ def _unusual_records(request: Admitted, decoders: RecordDecoders) -> list[Any] |
             body.decode()  # msgspec does not check the values that it skips
     except (ValueError, RecursionError):
         return None
-    check_depth(body, request.call.limits.depth, max(1, len(records)))
+    check_depth(body, request.options.limits.depth, max(1, len(records)))
     return records
 
 
@@ -101,4 +104,4 @@ def _decoder(
     return msgspec.json.Decoder(body).decode
 
 
-READER = Reader(read_records, Pace.OBJECTS)
+READER = Reader(read_records, ParserSpeed.OBJECTS)

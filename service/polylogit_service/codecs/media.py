@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from polylogit.errors import quoted
-from polylogit_service.engine.values import Headers
+from polylogit_service.engine.request import Headers
 from polylogit_service.errors import NotAcceptable, Unsupported
 
 JSON = "application/json"

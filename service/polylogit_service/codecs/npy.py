@@ -2,23 +2,25 @@
 
 import io
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
 
 from polylogit.errors import DataError
+from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs.media import NPY, typed
 from polylogit_service.codecs.warning_header import warning_header
-from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Reply, Result, Writer
+from polylogit_service.engine.request import ParserSpeed, Reader, Reply, Request, Writer, one_by_one
+from polylogit_service.engine.result import Result
 from polylogit_service.errors import Unreadable
 from polylogit_service.reply_size import BINARY_PROBABILITY
 
 _HEADERS = typed(NPY)
 
 
-def read_npy(request: Admitted) -> Job:
+def read_npy(request: Request) -> RawRows:
     """The array as [rows, values], without a copy. Images, [rows, height, width], are flattened."""
     body = request.body
     if not body.startswith(npy.MAGIC_PREFIX):
@@ -40,7 +42,7 @@ def read_npy(request: Admitted) -> Job:
     values = np.frombuffer(body, dtype, offset=start)
     if fortran_order and values.size:
         values = values.reshape(shape, order="F")
-    return request.job(values.reshape(shape[0], values.size // max(shape[0], 1)))
+    return values.reshape(shape[0], values.size // max(shape[0], 1))
 
 
 @lru_cache(maxsize=256)
@@ -55,7 +57,7 @@ def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return tuple(map(int, shape)), fortran_order, dtype
 
 
-def write_npy(job: Job, result: Result) -> Reply:
+def write_npy(result: Result) -> Reply:
     array = result.probabilities
     return Reply(
         _npy_header_for(array.shape, array.dtype.str) + array.tobytes(), _HEADERS + warning_header(result)
@@ -69,5 +71,5 @@ def _npy_header_for(shape: tuple[int, ...], dtype: str) -> bytes:
     return stream.getvalue()
 
 
-READER = Reader(read_npy, Pace.BUFFER)
-WRITER = Writer(write_npy, BINARY_PROBABILITY)
+READER = Reader(read_npy, ParserSpeed.BINARY)
+WRITER = Writer(partial(one_by_one, write_npy), BINARY_PROBABILITY)

@@ -3,7 +3,8 @@
 import json
 
 from polylogit.runtime.row_warnings import by_topic, warning_record
-from polylogit_service.engine.values import Headers, Result
+from polylogit_service.engine.request import Headers
+from polylogit_service.engine.result import Result
 
 NAME = "x-warnings"
 MOST_BYTES = 2_000  # proxies refuse a reply whose headers pass 4 KB

@@ -1,84 +1,59 @@
-"""The room that requests take in a worker, from the first byte of a body to the last byte of its reply."""
+"""A worker's buffer budget, which counts a request from its body's first byte to its reply's last."""
 
 import asyncio
-from collections.abc import Callable, Iterable
-from itertools import takewhile
+from collections.abc import Iterable, Sequence
 from time import monotonic
-from typing import Any
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from polylogit_service.engine.values import Admitted, Call, Outcome, Reply
+from polylogit.errors import PolylogitError
+from polylogit_service.engine.request import Outcome, Reply, Request, RequestOptions
+from polylogit_service.engine.shadow import Shadows
 from polylogit_service.errors import Abandoned, TooLarge, Unavailable
 from polylogit_service.models.served import ServedModel
 from polylogit_service.settings import Settings
 from polylogit_service.telemetry.counts import Counts
 from polylogit_service.telemetry.prediction_log import PredictionLog
 
-# A smaller reply fits in its connection's own buffers, and takes no room.
+# A smaller reply fits in its connection's own buffers, and is not counted.
 LARGE_REPLY_BYTES = 64 << 10
-# Of the room, what unread replies may take. The rest is for bodies, so that small requests always go on.
+# Of the budget, what unread replies may take. The rest is for bodies, so that small requests always go on.
 REPLIES_SHARE = 0.75
-# How long large replies wait for room before they are refused, and how often they look.
-ROOM_PATIENCE_SECONDS = 3
-ROOM_POLL_SECONDS = 0.005
-# For a request's turn, in any queue. Texts are so small that the room would let in hours of work.
+# How long large replies wait for space before they are refused, and how often they look.
+SPACE_PATIENCE_SECONDS = 3
+SPACE_POLL_SECONDS = 0.005
+# For a request's batch to start, in any queue. Texts are so small that the budget would let in hours of work.
 MAX_WAIT_SECONDS = 30
 
 
-class Ticket(Struct, eq=False):
-    """A request's place in the worker. It is the one thing that changes on the way, and only in this file.
-
-    Queues hold tickets, and pass over one whose `request` is None.
-    """
-
-    model: ServedModel
-    call: Call
-    shadow: ServedModel | None = None
-    body_bytes: int = 0
-    reply_bytes: int = 0
-    # From when the body is whole until the request is answered or abandoned.
-    request: Admitted | None = None
-    respond: Callable[[Outcome], None] | None = None
-    deadline: float = 0  # for its turn to come, on the monotonic clock
-
-
 class Admission:
-    """A ticket is `issue`d, `hold`s its body, is `fill`ed, is `settle`d or `abandon`ed, and is `release`d."""
+    """A request is `admit`ted, `hold`s its body, is `settle`d exactly once, and is `release`d."""
 
     def __init__(
-        self,
-        settings: Settings,
-        counts: Counts,
-        prediction_log: PredictionLog | None,
-        offer_to_shadow: Callable[[ServedModel, Admitted, list[Any]], None],
+        self, settings: Settings, counts: Counts, prediction_log: PredictionLog | None, shadows: Shadows
     ) -> None:
-        self._offer_to_shadow = offer_to_shadow
         self._counts = counts
         self._prediction_log = prediction_log
+        self._shadows = shadows
         self._max_body = int(settings.max_body)
         self._max_queue = int(settings.max_queue)
         self._max_replies = int(REPLIES_SHARE * self._max_queue)
         self._outsize_bytes = 0  # of the one reply that may be held although it is larger than that
-        self._has_waited_in_vain = False  # for room, and found none since
+        self._has_waited_in_vain = False  # for space, and found none since
 
-    def issue(
-        self, model: ServedModel, call: Call, expected: int, shadow: ServedModel | None = None
-    ) -> Ticket:
+    def admit(self, model: ServedModel, options: RequestOptions, expected: int) -> Request:
         """For a body of `expected` bytes (0: unknown)."""
+        counts = self._counts
         if expected > self._max_body:
             raise self.body_too_large()
-        if self._counts.unlogged_bytes >= self._max_queue:
+        if counts.unlogged_bytes >= self._max_queue:
             raise Unavailable("the prediction log cannot be written fast enough; retry in a moment")
-        self._counts.queued_requests += 1
-        return Ticket(model, call, shadow)
+        counts.queued_requests += 1
+        return Request(model, options, options.writer)
 
-    def hold(self, ticket: Ticket, size: int, expected: int = 0) -> None:
+    def hold(self, request: Request, size: int, expected: int = 0) -> None:
         """Count a body as `size` bytes so far, of the `expected` (0: unknown), or refuse it.
 
-        Room is taken only as bytes arrive, so that clients who announce large bodies and send nothing shut
-        nobody out.
+        Bytes are counted only as they arrive, so that clients who announce large bodies and send nothing
+        shut nobody out.
         """
         if size > self._max_body:
             raise self.body_too_large()
@@ -86,15 +61,15 @@ class Admission:
         wanted = expected or size
         # Only to save time: while everything fits, so does this body.
         is_tight = counts.body_bytes + counts.reply_bytes + wanted > self._max_queue
-        if is_tight and wanted > self.room_for(ticket):
+        if is_tight and wanted > self.space_for(request):
             raise self.overloaded()
-        counts.body_bytes += size - ticket.body_bytes
-        ticket.body_bytes = size
+        counts.body_bytes += size - request.body_bytes
+        request.body_bytes = size
 
-    def room_for(self, ticket: Ticket) -> int:
+    def space_for(self, request: Request) -> int:
         """The most bytes that its body could have now. A request that is alone always fits."""
         counts = self._counts
-        others = counts.body_bytes - ticket.body_bytes
+        others = counts.body_bytes - request.body_bytes
         if counts.reply_bytes:
             others += min(counts.reply_bytes, self._max_replies)
         return self._max_queue - others if others else self._max_body
@@ -106,73 +81,72 @@ class Admission:
     def overloaded() -> Unavailable:
         return Unavailable("the server is overloaded; retry in a moment")
 
-    def fill(
-        self, ticket: Ticket, body: bytes, request_id: str | None, respond: Callable[[Outcome], None]
-    ) -> None:
-        ticket.request = Admitted(ticket.model, ticket.call, body, request_id)
-        ticket.respond = respond
-        ticket.deadline = monotonic() + MAX_WAIT_SECONDS
-
-    def replace_body(self, ticket: Ticket, body: bytes) -> None:
-        """With what it has been decompressed to."""
-        if ticket.request is not None:
-            self.hold(ticket, len(body))
-            ticket.request = replace(ticket.request, body=body)
-
-    def settle(self, ticket: Ticket, outcome: Outcome) -> None:
-        """Respond, unless that has been done. A large reply takes the body's place in the count."""
-        respond = ticket.respond
-        if respond is None:
-            return
-        request = ticket.request
-        ticket.request = ticket.respond = None
+    def settle(self, requests: Sequence[Request], outcomes: Sequence[Outcome]) -> None:
+        """Respond to those requests of a batch that still wait. Then log their replies, and shadow them."""
         counts = self._counts
-        counts.body_bytes -= ticket.body_bytes
-        ticket.body_bytes = 0
-        if type(outcome) is Reply:
-            if len(outcome.body) > LARGE_REPLY_BYTES and not self._hold_reply(ticket, len(outcome.body)):
-                outcome = Unavailable("the server has no room for a large reply; retry in a moment")
-            elif self._prediction_log and outcome.log_line:
-                self._prediction_log.append(outcome.log_line, ticket.model)
-        respond(outcome)
-        if ticket.shadow and request and type(outcome) is Reply:
-            self._offer_to_shadow(ticket.shadow, request, outcome.labels)
+        model = requests[0].model
+        options = requests[0].options
+        is_kept = options.is_logged or options.is_shadowed
+        sent: list[tuple[bytes, Reply]] = []
+        for request, outcome in zip(requests, outcomes, strict=True):
+            respond = request.respond
+            if respond is None:
+                continue
+            if type(outcome) is Reply:
+                if len(outcome.body) > LARGE_REPLY_BYTES and not self._hold_reply(request, len(outcome.body)):
+                    outcome = Unavailable("the server has no room for a large reply; retry in a moment")
+                elif is_kept:
+                    sent.append((request.body, outcome))
+            counts.body_bytes -= request.body_bytes
+            request.body_bytes = 0
+            request.body = b""
+            request.respond = request.rows = request.rows_json = None
+            respond(outcome)
+        if sent and self._prediction_log and options.is_logged:
+            self._prediction_log.append([reply.log_line for _, reply in sent], model)
+        if sent and options.is_shadowed:
+            self._shadows.offer(model.name, options, [(body, reply.labels) for body, reply in sent])
 
-    def _hold_reply(self, ticket: Ticket, size: int) -> bool:
-        """Count a large reply, if there is room for it."""
-        if not self.has_room_for_reply(size):
+    def refuse(self, request: Request, error: PolylogitError) -> None:
+        self.settle([request], [error])
+
+    def abandon(self, request: Request) -> None:
+        """Its client has gone. Unless it has been settled, its body is let go and no more work is begun."""
+        self.refuse(request, Abandoned())
+
+    def refuse_overdue(self, requests: Iterable[Request]) -> None:
+        now = monotonic()
+        for request in [each for each in requests if each.respond and each.deadline < now]:
+            self.refuse(request, self.overloaded())
+
+    def release(self, request: Request) -> None:
+        """Its reply has been sent, or never will be."""
+        counts = self._counts
+        counts.body_bytes -= request.body_bytes
+        counts.queued_requests -= 1
+        if request.reply_bytes:
+            counts.reply_bytes -= request.reply_bytes
+            if request.reply_bytes > self._max_replies:
+                self._outsize_bytes = 0
+
+    def _hold_reply(self, request: Request, size: int) -> bool:
+        """Count a large reply, if there is space for it."""
+        if not self.has_space_for_reply(size):
             return False
         self._has_waited_in_vain = False
-        ticket.reply_bytes = size
+        request.reply_bytes = size
         self._counts.reply_bytes += size
         if size > self._max_replies:
             self._outsize_bytes = size
         return True
 
-    def abandon(self, ticket: Ticket) -> None:
-        """Its client has gone. Unless it has been settled, its body is let go and no more work is begun."""
-        self.settle(ticket, Abandoned())
-
-    def refuse_overdue(self, queue: Iterable[Ticket]) -> None:
-        now = monotonic()
-        for ticket in list(takewhile(lambda ticket: ticket.deadline < now, queue)):
-            self.settle(ticket, self.overloaded())
-
-    def release(self, ticket: Ticket) -> None:
-        """Its reply has been sent, or never will be."""
-        counts = self._counts
-        counts.body_bytes -= ticket.body_bytes
-        counts.queued_requests -= 1
-        if ticket.reply_bytes:
-            counts.reply_bytes -= ticket.reply_bytes
-            if ticket.reply_bytes > self._max_replies:
-                self._outsize_bytes = 0
-
-    def has_room_for_reply(self, size: int) -> bool:
-        """For a large one, and for its line of the prediction log.
+    def has_space_for_reply(self, size: int) -> bool:
+        """And for its line of the prediction log.
 
         A reply larger than the replies' whole share is held apart, so that its one reader shuts nobody out.
         """
+        if size <= LARGE_REPLY_BYTES:
+            return True
         counts = self._counts
         if counts.unlogged_bytes >= self._max_queue:
             return False
@@ -180,11 +154,11 @@ class Admission:
             return not self._outsize_bytes
         return counts.reply_bytes - self._outsize_bytes < self._max_replies
 
-    async def wait_for_room(self, size: int) -> None:
-        """For a while. After one wait in vain, the replies that follow do not wait until one finds room."""
+    async def wait_for_space(self, size: int) -> None:
+        """For a while. After one wait in vain, the replies that follow do not wait until one finds space."""
         if size <= LARGE_REPLY_BYTES:
             return
-        deadline = monotonic() + (0 if self._has_waited_in_vain else ROOM_PATIENCE_SECONDS)
-        while not self.has_room_for_reply(size) and monotonic() < deadline:
-            await asyncio.sleep(ROOM_POLL_SECONDS)
-        self._has_waited_in_vain = not self.has_room_for_reply(size)
+        deadline = monotonic() + (0 if self._has_waited_in_vain else SPACE_PATIENCE_SECONDS)
+        while not self.has_space_for_reply(size) and monotonic() < deadline:
+            await asyncio.sleep(SPACE_POLL_SECONDS)
+        self._has_waited_in_vain = not self.has_space_for_reply(size)

@@ -1,4 +1,4 @@
-"""A worker's child process itself: its helper, or the one for shadows. It lasts no longer than the worker.
+"""A worker's child process itself, for heavy requests or for shadows. It lasts no longer than the worker.
 
 The worker sends a `ModelId` and some `Work`, and gets back the result with what was counted. If the process
 lacks the model, it first sends None, and is sent its content.
@@ -18,14 +18,14 @@ from time import sleep
 from typing import IO, Any, NamedTuple, Self, TypeVar
 
 from polylogit.artifact.session import Device, gpu_lost
-from polylogit_service.engine.infer import Record
+from polylogit_service.engine.batch import Record
 from polylogit_service.logs import configure_logging
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts
 from polylogit_service.telemetry.recorder import Recorder
 
 PROGRAM = f"from {__name__} import main; main()"
-MOST_MODELS = 8  # that it keeps
+MAX_MODELS = 8  # that it keeps
 ORPHAN_POLL_SECONDS = 0.5
 
 Done = TypeVar("Done")
@@ -88,7 +88,7 @@ def _exit_when_orphaned(worker: int) -> None:
     os._exit(0)
 
 
-@lru_cache(maxsize=MOST_MODELS)
+@lru_cache(maxsize=MAX_MODELS)
 def _model(wanted: ModelId, pipe: Pipe) -> ServedModel:
     """Only one that is not kept yet is asked of the worker."""
     pipe.send(None)

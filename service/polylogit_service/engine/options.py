@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from polylogit.errors import PolylogitError, quoted
 from polylogit.runtime.question import Question
 
-MOST_COMPARED = 20  # unknown names in one query, which bounds the time that a long one takes
+MAX_COMPARED = 20  # unknown names in one query, which bounds the time that a long one takes
 
 
 class Options(BaseModel):
@@ -41,13 +41,16 @@ class Options(BaseModel):
     def question(self) -> Question:
         return Question(**self.model_dump())
 
+    @cached_property
+    def given(self) -> dict[str, object]:
+        return self.model_dump(exclude_defaults=True)
+
 
 @lru_cache(maxsize=256)
 def parse_options(query: str) -> Options:
-    """Equal queries give the same object, by which the batcher knows what it may merge."""
     given = dict(parse_qsl(query, keep_blank_values=True))
     # Gateways add parameters of their own, so only what looks like a misspelt option is refused.
-    for name in islice((name for name in given if name not in Options.model_fields), MOST_COMPARED):
+    for name in islice((name for name in given if name not in Options.model_fields), MAX_COMPARED):
         if meant := get_close_matches(name.lower(), Options.model_fields, n=1, cutoff=0.8):
             raise PolylogitError(
                 f"there is no option {quoted(name)}. Did you mean {meant[0]}?", code="unknown_option"

@@ -8,20 +8,19 @@ import asyncio
 import logging
 import math
 from collections import defaultdict, deque
-from collections.abc import Collection, Hashable
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from operator import eq
 from time import process_time
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
+from polylogit_service.engine.batch import Record, answer_bodies
 from polylogit_service.engine.child import Child
-from polylogit_service.engine.infer import Record, answer, batch_key
 from polylogit_service.engine.options import Options
-from polylogit_service.engine.placement import read_in_child
-from polylogit_service.engine.values import Admitted, Call, Job, Reply, Result, Writer
+from polylogit_service.engine.request import Reply, RequestOptions, Writer
+from polylogit_service.engine.result import Result
 from polylogit_service.logs import log
+from polylogit_service.models.registry import Registry
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts
 from polylogit_service.telemetry.quality import Shadowed
@@ -29,45 +28,53 @@ from polylogit_service.telemetry.quality import Shadowed
 # Of one core. A low priority is not enough, since a container's CPU quota takes no account of it.
 SHARE = 0.1
 NICENESS = 10
-# These two are of work, as `_price` foresees it.
-MOST_BACKLOG_SECONDS = 1
+# These two are of work, as `_estimate` foresees it.
+MAX_BACKLOG_SECONDS = 1
 ROUND_SECONDS = 0.02
-# A byte's price is high enough to keep the queue under 10 MB.
-REQUEST_SECONDS, BYTE_SECONDS = 1e-5, 1e-7
+# A byte's cost is high enough to keep the queue under 10 MB.
+REQUEST_SECONDS = 1e-5
+BYTE_SECONDS = 1e-7
 GATHER_SECONDS = 0.02
 
+Answered = list[tuple[bytes, Sequence[Any]]]  # bodies, each with the labels that it was answered with
 
-class Answered(NamedTuple):
-    call: Call
-    body: bytes
-    labels: list[Any]
+
+class Waiting(NamedTuple):
+    shadow: ServedModel
+    options: RequestOptions
+    requests: Answered
+    seconds: float
 
 
 class Shadows:
     """One queue for the shadows of all models."""
 
-    def __init__(self, counts: Counts, window: float) -> None:
+    def __init__(self, registry: Registry, counts: Counts, window: float) -> None:
+        self._registry = registry
         self._counts = counts
         self._window = window
         self._child = Child(counts, drift_window=0, niceness=NICENESS)
-        self._waiting: deque[tuple[ServedModel, Answered, float]] = deque()  # each with its price
+        self._waiting: deque[Waiting] = deque()
         self._working: asyncio.Task[None] | None = None
-        self._backlog = 0.0  # the sum of those
+        self._backlog = 0.0  # the seconds of what waits
         self._child_clock = math.inf  # so that the start of its process is not held against it
 
-    def offer(self, shadow: ServedModel, request: Admitted, labels: list[Any]) -> None:
-        """`labels` are those that the request was answered with."""
-        price = _price(shadow, len(labels), len(request.body))
-        if self._backlog + price > MOST_BACKLOG_SECONDS:
-            self._count(shadow, Shadowed(skipped=len(labels)))
+    def offer(self, name: str, options: RequestOptions, requests: Answered) -> None:
+        """Take a batch that the model of this name has answered."""
+        shadow = self._registry.rollout(name).shadow
+        if shadow is None:
             return
-        self._backlog += price
-        self._waiting.append((shadow, Answered(request.call, request.body, labels), price))
+        seconds = _estimate(shadow, requests)
+        if self._backlog + seconds > MAX_BACKLOG_SECONDS:
+            self._count(shadow, Shadowed(skipped=_rows(requests)))
+            return
+        self._backlog += seconds
+        self._waiting.append(Waiting(shadow, options, requests, seconds))
         if self._working is None or self._working.done():
             self._working = asyncio.create_task(self._work_through_queue())
 
-    def keep_only(self, shadows: Collection[ServedModel]) -> None:
-        self._child.keep_only(shadows)
+    def let_go_of_retired(self) -> None:
+        self._child.keep_only([each.shadow for each in self._registry.trials.values() if each.shadow])
 
     def close(self) -> None:
         if self._working:
@@ -77,29 +84,30 @@ class Shadows:
     async def _work_through_queue(self) -> None:
         while self._waiting:
             await asyncio.sleep(GATHER_SECONDS)
-            for shadow, requests in self._take_round().items():
-                seconds = await self._ask_child(shadow, requests)
+            for (shadow, options), requests in self._take_round().items():
+                self.let_go_of_retired()  # or the new shadow would be loaded, only to be ended with them
+                seconds = await self._ask_child(shadow, options, requests)
                 await asyncio.sleep(seconds / SHARE - seconds)
 
-    def _take_round(self) -> dict[ServedModel, list[Answered]]:
-        taken = defaultdict(list)
+    def _take_round(self) -> dict[tuple[ServedModel, RequestOptions], Answered]:
+        taken: dict[tuple[ServedModel, RequestOptions], Answered] = defaultdict(list)
         left = self._backlog - ROUND_SECONDS
         while self._waiting and self._backlog > left:
-            shadow, request, price = self._waiting.popleft()
-            self._backlog -= price
-            taken[shadow].append(request)
+            shadow, options, requests, seconds = self._waiting.popleft()
+            self._backlog -= seconds
+            taken[shadow, options] += requests
         return taken
 
-    async def _ask_child(self, shadow: ServedModel, requests: list[Answered]) -> float:
+    async def _ask_child(self, shadow: ServedModel, options: RequestOptions, requests: Answered) -> float:
         """This gives the processor time that the child has taken since its last round, loading included."""
         try:
-            shadowed, started, ended = await self._child.run(shadow, partial(_compare, requests))
+            shadowed, started, ended = await self._child.run(shadow, partial(_compare, options, requests))
             seconds = ended - min(started, self._child_clock)
             self._child_clock = ended
         except Exception as error:
             log("shadow process failed", logging.ERROR, error=error)
-            shadowed = Shadowed(skipped=sum(len(request.labels) for request in requests))
-            seconds = MOST_BACKLOG_SECONDS  # about what a new process costs
+            shadowed = Shadowed(skipped=_rows(requests))
+            seconds = MAX_BACKLOG_SECONDS  # about what a new process costs
         self._count(shadow, shadowed)
         return seconds
 
@@ -107,48 +115,43 @@ class Shadows:
         self._counts.traffic[shadow.key].shadowed.add(shadow.digest, shadowed, self._window)
 
 
-def _price(model: ServedModel, rows: int, size: int) -> float:
+def _rows(requests: Answered) -> int:
+    return sum([len(labels) for _, labels in requests])
+
+
+def _estimate(model: ServedModel, requests: Answered) -> float:
     costs = model.costs
-    byte = BYTE_SECONDS + costs.byte + costs.embedding_byte
-    return REQUEST_SECONDS + rows * (costs.matrix_row + costs.session_row) + size * byte
+    size = sum([len(body) for body, _ in requests])
+    by_byte = size * (BYTE_SECONDS + costs.embedding_byte)
+    return len(requests) * REQUEST_SECONDS + _rows(requests) * costs.row_seconds + by_byte
 
 
 # What follows runs in the child process.
 
 
-def _compare(requests: list[Answered], shadow: ServedModel, record: Record) -> tuple[Shadowed, float, float]:
+def _compare(
+    options: RequestOptions, requests: Answered, shadow: ServedModel, record: Record
+) -> tuple[Shadowed, float, float]:
     """With the process's clock before and after."""
     started = process_time()
-    calls = {call: _for_labels(call) for call in {request.call for request in requests}}
-    batches: defaultdict[Hashable, list[tuple[Job, list[Any]]]] = defaultdict(list)
-    for request in requests:
-        try:
-            job = read_in_child(Admitted(shadow, calls[request.call], request.body, None))
-        except Exception:  # it counts as refused
-            continue
-        batches[batch_key(job)].append((replace(job, writer=_LABELS), request.labels))
+    outcomes = answer_bodies(_for_labels(options), [(body, None) for body, _ in requests], shadow, record)
     # Versions may spell a class otherwise. The cache is typed, since Python holds True, 1 and 1.0 equal.
     place = lru_cache(maxsize=None, typed=True)(lambda label: shadow.class_finder.place(str(label)))
     answered = agreed = 0
-    for batch in batches.values():
-        outcomes = answer([job for job, _ in batch], record)
-        for outcome, (_, given) in zip(outcomes, batch, strict=True):
-            # With other columns, the same CSV may have another number of rows.
-            if type(outcome) is Reply and len(outcome.labels) == len(given):
-                answered += len(given)
-                agreed += sum(map(eq, map(place, outcome.labels), map(place, given)))
-    rows = sum(len(request.labels) for request in requests)
+    for outcome, (_, given) in zip(outcomes, requests, strict=True):
+        # With other columns, the same CSV may have another number of rows.
+        if type(outcome) is Reply and len(outcome.labels) == len(given):
+            answered += len(given)
+            agreed += sum(map(eq, map(place, outcome.labels), map(place, given)))
+    rows = _rows(requests)
     return Shadowed(rows, agreed, refused=rows - answered), started, process_time()
 
 
-def _for_labels(call: Call) -> Call:
-    """Without the options that change no label, and that a shadow's file might not support."""
-    options = Options(threshold=call.options.threshold, strict=call.options.strict)
-    return Call(call.readers, _LABELS, options, call.limits, is_logged=False, is_counted=False)
+def _for_labels(options: RequestOptions) -> RequestOptions:
+    """Without the query options that change no label, and that a shadow's file might not support."""
+    query = Options(threshold=options.query.threshold, strict=options.query.strict)
+    return RequestOptions(options.readers, Writer(_write_nothing, 0), query, options.limits, is_shadowed=True)
 
 
-def _write_labels(job: Job, result: Result) -> Reply:
-    return Reply(b"", (), labels=result.labels)
-
-
-_LABELS = Writer(_write_labels, probability_bytes=0)
+def _write_nothing(result: Result) -> list[Reply]:
+    return [Reply(b"", ()) for _ in result.counts]

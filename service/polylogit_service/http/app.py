@@ -1,4 +1,4 @@
-"""The FastAPI app. It is the whole service under any ASGI server; the express lane only adds speed."""
+"""The FastAPI app. It is the whole service under any ASGI server; the fast path only adds speed."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -81,7 +81,7 @@ def build_app(service: Service, held: ExitStack | None = None) -> FastAPI:
 
 async def _metrics(request: Request) -> Response:
     service: Service = request.app.state.service
-    service.gate.authorize(exchange_of(request).head)
+    service.validator.authorize(exchange_of(request).headers)
     registry = service.registry
     counts = await service.shared_counts.total()
     counts.keep_only(registry.loaded)  # a worker that has died forgets nothing by itself
@@ -98,7 +98,7 @@ async def _metrics(request: Request) -> Response:
 def _openapi(request: Request) -> Response:
     """Open to all, so that a browser can show it. The examples tell of a model, so they need the key."""
     service: Service = request.app.state.service
-    models = service.registry.models if service.gate.is_authorized(exchange_of(request).head) else {}
+    models = service.registry.models if service.validator.is_authorized(exchange_of(request).headers) else {}
     model = models.get((None, None)) or next(iter(models.values()), None)
     document = openapi.document(request.app.openapi(), service, model)
     document["servers"] = [{"url": request.scope.get("root_path") or "/"}]

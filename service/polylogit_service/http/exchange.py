@@ -2,21 +2,21 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from io import BytesIO
 from itertools import chain
 from time import monotonic
 
-from starlette.requests import Request
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from polylogit.errors import PolylogitError
-from polylogit_service.engine.admission import Ticket
-from polylogit_service.engine.values import Headers, Outcome
+from polylogit_service.engine.request import Headers, Outcome, Request
 from polylogit_service.errors import Abandoned, TooSlow, for_client
 from polylogit_service.http.browsers import is_local
 from polylogit_service.http.feedback import take_feedback
 from polylogit_service.http.responses import model_headers, slices, status_and_reply
-from polylogit_service.http.service import Service
+from polylogit_service.http.service import Service, log_access
 from polylogit_service.models.served import ServedModel
 from polylogit_service.protocols.routes import FeedbackRoute, InfoRoute
 
@@ -34,7 +34,7 @@ class Exchange:
         self._send = send
         self._client = scope.get("client")
         self._started = monotonic()
-        self.head = service.gate.read(
+        self.headers = service.validator.read(
             scope["method"],
             scope["path"],
             scope["query_string"].decode("latin-1"),
@@ -42,17 +42,20 @@ class Exchange:
             version=scope.get("http_version", "1.1"),
             root=scope.get("root_path", ""),
         )
-        self._request_id = self.head.request_id
-        self._ticket: Ticket | None = None
-        self._more_body = self.head.length > 0 or "transfer-encoding" in self.head.headers
+        self._target = self.headers.target
+        self._request_id = self.headers.request_id
+        self._request: Request | None = None
+        self._more_body = self.headers.length > 0 or "transfer-encoding" in self.headers.fields
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             if self._request_id is not None:
-                echo = (b"x-request-id", self._request_id.encode("latin-1"))
+                echo = (b"x-request-id", self._request_id)
                 message["headers"] = [*message["headers"], echo]
             seconds = monotonic() - self._started
-            self._service.count(self.head, self._ticket, message["status"], seconds, self._client)
+            self._service.count(self._target, self._request, message["status"], seconds)
+            if self._service.settings.access_log:
+                log_access(self._target, message["status"], seconds, self._client, self._request_id)
         elif self._more_body and not message.get("more_body") and self._will_close():
             await self._send({**message, "more_body": True})
             await self._skip_body()
@@ -60,7 +63,9 @@ class Exchange:
         await self._send(message)
 
     def _will_close(self) -> bool:
-        return self.head.http_version == "1.0" or "close" in self.head.headers.get("connection", "").lower()
+        return (
+            self.headers.http_version == "1.0" or "close" in self.headers.fields.get("connection", "").lower()
+        )
 
     async def _skip_body(self) -> None:
         """Closing a connection with some of the body unread resets it, and the client loses the reply."""
@@ -75,59 +80,60 @@ class Exchange:
         try:
             await self.respond(await self._answer(), send)
         finally:
-            if self._ticket:
-                self._service.admission.release(self._ticket)
+            if self._request:
+                self._service.admission.release(self._request)
 
     async def _answer(self) -> Outcome:
-        route = self.head.route
+        route = self._target.route
         if isinstance(route, InfoRoute):
-            if route.is_slow:
-                return await asyncio.to_thread(self._service.tell, route, self.head)
-            return self._service.tell(route, self.head)
+            tell = partial(self._service.tell, route, self._target.model_key, self.headers.routing_key)
+            return await asyncio.to_thread(tell) if route.is_slow else tell()
         try:
             return await (self._take_feedback() if isinstance(route, FeedbackRoute) else self._predict())
         except PolylogitError as error:
             return for_client(error)
 
     async def _predict(self) -> Outcome:
-        self._ticket = ticket = self._service.admit(self.head)
-        return await self._outcome(ticket, await self._read_body(ticket))
+        self._request = request = self._service.admit(
+            self._target, self.headers.length, self.headers.routing_key
+        )
+        return await self._outcome(request, await self._read_body(request))
 
     async def _take_feedback(self) -> Outcome:
-        """The request's own ticket takes the body in. Each version then gets one in turn, which holds it."""
+        """One request takes the body in. Each version then gets one of its own in turn, which holds it."""
         service = self._service
-        live = service.registry.find(self.head.model_key)
-        self._ticket = service.admit_feedback(self.head, live)
-        body = await self._read_body(self._ticket)
-        service.admission.hold(self._ticket, 0)
+        live = service.registry.find(self._target.model_key)
+        self._request = service.admit_feedback(self._target, self.headers.length, live)
+        body = await self._read_body(self._request)
+        service.admission.hold(self._request, 0)
 
         async def ask(model: ServedModel) -> Outcome:
-            ticket = service.admit_feedback(self.head, model)
+            request = service.admit_feedback(self._target, self.headers.length, model)
             try:
-                service.admission.hold(ticket, len(body))
-                return await self._outcome(ticket, body)
+                service.admission.hold(request, len(body))
+                return await self._outcome(request, body)
             finally:
-                service.admission.release(ticket)
+                service.admission.release(request)
 
         return await take_feedback(service, live, ask)
 
-    async def _outcome(self, ticket: Ticket, body: bytes) -> Outcome:
+    async def _outcome(self, request: Request, body: bytes) -> Outcome:
         service = self._service
         answered: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        new_id = service.submit(ticket, self.head, body, answered.set_result)
-        self._request_id = new_id or self._request_id
+        service.submit(request, self._target, body, self._request_id, answered.set_result)
+        self._request_id = request.id
         # All that can come now is the news that the client has gone.
         gone = asyncio.ensure_future(self._receive())
         try:
             await asyncio.wait((answered, gone), return_when=asyncio.FIRST_COMPLETED)
         finally:
             gone.cancel()
-            service.admission.abandon(ticket)
+            service.admission.abandon(request)
         return answered.result()
 
-    async def _read_body(self, ticket: Ticket) -> bytes:
+    async def _read_body(self, request: Request) -> bytes:
         service = self._service
-        service.admission.hold(ticket, 0, self.head.length)
+        service.admission.hold(request, 0, self.headers.length)
         body = BytesIO()
         try:
             async with asyncio.timeout(service.settings.read_timeout):
@@ -137,7 +143,7 @@ class Exchange:
                     if message["type"] == "http.disconnect":
                         raise Abandoned
                     chunk = message.get("body", b"")
-                    service.admission.hold(ticket, body.tell() + len(chunk), self.head.length)
+                    service.admission.hold(request, body.tell() + len(chunk), self.headers.length)
                     body.write(chunk)
                     if not self._more_body:
                         return body.getvalue()
@@ -149,13 +155,13 @@ class Exchange:
         """This returns once the reply has been handed over, or the client has stopped reading it."""
         status, reply = status_and_reply(outcome)
         headers: Headers = (*reply.headers, ("content-length", str(len(reply.body))))
-        if self._ticket:
-            headers += model_headers(self._ticket.model.version, self._ticket.model.digest)
+        if self._request:
+            headers += model_headers(self._request.model.version, self._request.model.digest)
         if status == TooSlow.status:
             headers += (("connection", "close"),)
         fields = [(name.encode(), value.encode()) for name, value in headers]
         await send({"type": "http.response.start", "status": status, "headers": fields})
-        if not (self._ticket and self._ticket.reply_bytes):
+        if not (self._request and self._request.reply_bytes):
             await send({"type": "http.response.body", "body": reply.body})
             return
         with suppress(TimeoutError):
@@ -165,7 +171,7 @@ class Exchange:
                 await asyncio.sleep(0)
 
 
-def exchange_of(request: Request) -> Exchange:
+def exchange_of(request: HTTPConnection) -> Exchange:
     exchange: Exchange = request.scope[_SCOPE_KEY]
     return exchange
 
@@ -187,7 +193,7 @@ class Opening:
 
 
 class Checking:
-    """Middleware that refuses a bad head. It comes after CORS, so that a page can read the refusal."""
+    """Middleware that refuses bad headers. It comes after CORS, so that a page can read the refusal."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
@@ -196,7 +202,7 @@ class Checking:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if exchange := scope.get(_SCOPE_KEY):
             try:
-                self._service.gate.check(exchange.head, on_loopback=self._is_on_loopback(scope))
+                self._service.validator.check(exchange.headers, on_loopback=self._is_on_loopback(scope))
             except PolylogitError as error:
                 await exchange.respond(error, send)
                 return

@@ -51,7 +51,7 @@ class MonitoringRoute(Route):
 
     async def endpoint(self, request: Request) -> Response:
         service: Service = request.app.state.service
-        service.gate.authorize(exchange_of(request).head)
+        service.validator.authorize(exchange_of(request).headers)
         model = service.registry.find((request.path_params["name"], request.path_params.get("version")))
         counts = await service.shared_counts.total()
         return as_response(200, json_reply(await asyncio.to_thread(self.report, service, model, counts)))

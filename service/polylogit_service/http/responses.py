@@ -1,4 +1,4 @@
-"""What HTTP adds to an outcome: a status and headers. Both lanes send these."""
+"""What HTTP adds to an outcome: a status and headers. The app and the fast path both send these."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from polylogit.errors import PolylogitError
 from polylogit_service.codecs.json_body import JSON_HEADERS
-from polylogit_service.engine.values import Headers, Outcome, Reply
+from polylogit_service.engine.request import Headers, Outcome, Reply
 from polylogit_service.errors import Refusal
 
 # A large reply is written a slice at a time, as the client reads. TLS would take long over the whole of it.

@@ -35,14 +35,14 @@ class Rollout:
     # Of the requests with no routing key. Each worker starts somewhere else.
     _turns: "count[int]" = field(default_factory=lambda: count(random.randrange(1 << 20)), compare=False)
 
-    def pick(self, routing_key: str | None) -> ServedModel:
+    def pick(self, routing_key: bytes | None) -> ServedModel:
         """Every replica picks alike for a key, and a key stays with a canary as its share grows."""
         assert self.live
         canary = self.canary
         if canary is None:
             return self.live
         if routing_key:
-            text = f"{canary.name}/{canary.version}/{routing_key}"
+            text = f"{canary.name}/{canary.version}/{routing_key.decode('latin-1')}"
             place = int.from_bytes(blake2b(text.encode(), digest_size=4).digest()) / (1 << 32)
         else:
             place = next(self._turns) * _GOLDEN_RATIO % 1

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import orjson
 
 from polylogit.artifact.carrying import Carried, split_encoder
@@ -12,8 +13,8 @@ from polylogit.artifact.session import CPU, Device
 from polylogit.metrics.drift import monitor_of
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.bound import Bound
-from polylogit.schema.labels import ClassFinder, Label, class_name
-from polylogit_service.models.costs import embedding_seconds, measure_costs
+from polylogit.schema.labels import ClassFinder, class_name
+from polylogit_service.models.timing import embedding_seconds, measure_costs
 from polylogit_service.reply_size import ReplySize
 
 # A name and a version. In a request, None stands for the default.
@@ -66,9 +67,9 @@ class ServedModel:
         self.schema = predictor.schema
         self.derived = Derived(predictor)
         self.classes = predictor.labels
-        self.class_names: dict[Label, str] = {label: class_name(label) for label in predictor.classes}
+        self.class_names = np.array(list(map(class_name, predictor.classes)), object)
         self.class_finder = ClassFinder(predictor.classes)
-        self.classes_json = orjson.Fragment(orjson.dumps(predictor.classes))
+        self.listed_labels_json = [orjson.dumps([label]) for label in predictor.classes]
         self.reply_size = ReplySize(predictor.classes, predictor.schema, predictor.metadata.pair_names)
         self.drift_monitor = monitor_of(predictor.metadata, predictor.encoder)
         self.costs = measure_costs(predictor)

@@ -10,7 +10,7 @@ from polylogit.artifact.session import gpu_lost
 from polylogit.schema.description import Feature, Reading, features_of, reading_of
 from polylogit.schema.labels import Classes
 from polylogit_service.codecs.json_body import JsonShape, json_reply
-from polylogit_service.engine.values import Reply
+from polylogit_service.engine.request import Reply
 from polylogit_service.errors import Unavailable
 from polylogit_service.models.registry import Registry
 from polylogit_service.models.served import ModelKey, ServedModel

@@ -4,16 +4,17 @@ from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
-import orjson
 from pydantic import Field, WithJsonSchema
 
 from polylogit.errors import DataError, RowError, listed, quoted
 from polylogit.metrics.scores import Scores
 from polylogit.schema.labels import Label
-from polylogit_service.codecs.json_body import JsonShape, json_reply, read_json, validate
+from polylogit.schema.shapes import RawRows
+from polylogit_service.codecs.json_body import JsonShape, read_json, validate
 from polylogit_service.codecs.media import JSON, by_content_type
 from polylogit_service.engine.options import Options
-from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Reply, Result, Writer
+from polylogit_service.engine.request import ParserSpeed, Reader, Reply, Request, Writer
+from polylogit_service.engine.result import Result
 from polylogit_service.models.served import ServedModel
 from polylogit_service.protocols.native import PredictRequest
 from polylogit_service.protocols.routes import Codec, FeedbackRoute, Formats
@@ -34,30 +35,38 @@ class FeedbackReply(JsonShape):
     refused: dict[str, str] = Field(description="Why any other version could not take them.")
 
 
+class Scored(Reply, kw_only=True):
+    """One version's answer, which is counted and never sent."""
+
+    scores: Scores
+    unknown: dict[str, int]  # the first row of each label that is none of its classes
+
+
 def codec(formats: Formats, options: Options) -> Codec:
     """The reader gives the writer its labels."""
-    return by_content_type(formats.content_type, {JSON: (Reader(read, Pace.VALUES),)}), _writer([])
+    return by_content_type(formats.content_type, {JSON: (Reader(read, ParserSpeed.VALUES),)}), _writer([])
 
 
-def read(request: Admitted) -> Job:
-    document = read_json(request.body, request.call.limits.depth)
+def read(request: Request) -> RawRows:
+    document = read_json(request.body, request.options.limits.depth)
     body = validate(FeedbackRequest, document.value)
-    job = document.finite(request.job(body.instances, _writer(body.labels)))
-    if len(body.labels) != job.count:
+    rows = document.finite(request.model.schema, body.instances)
+    if len(body.labels) != len(rows):
         raise DataError(
-            f"there are {job.count:,} instances and {len(body.labels):,} labels: give one each",
+            f"there are {len(rows):,} instances and {len(body.labels):,} labels: give one each",
             code="invalid_body",
         )
-    return job
+    request.writer = _writer(body.labels)
+    return rows
 
 
 def _writer(labels: list[Any]) -> Writer:
-    return Writer(partial(_write_scores, labels), BINARY_PROBABILITY, names_classes=True)
+    """No two requests share one, so each result is that of one request."""
+    return Writer(partial(_score, labels), BINARY_PROBABILITY, names_classes=True)
 
 
-def _write_scores(labels: list[Any], job: Job, result: Result) -> Reply:
-    """For `tally`, and not for the client. `unknown` has the first row of each label that is no class."""
-    model = job.request.model
+def _score(labels: list[Any], result: Result) -> list[Reply]:
+    model = result.model
     places = {}
     unknown = {}
     texts = [_text(row, label) for row, label in enumerate(labels)]
@@ -68,7 +77,7 @@ def _write_scores(labels: list[Any], job: Job, result: Result) -> Reply:
                 unknown[text] = row
     truth = np.array([places[text] for text in texts], int)
     scores = Scores.of(result.probabilities, truth, rule=model.predictor.metadata.rule)
-    return json_reply({"scores": scores, "unknown": unknown})
+    return [Scored(b"", (), scores=scores, unknown=unknown)]
 
 
 def _text(row: int, label: object) -> str:
@@ -77,11 +86,10 @@ def _text(row: int, label: object) -> str:
     return str(label).encode(errors="backslashreplace").decode()  # JSON can hold half of a surrogate pair
 
 
-def tally(replies: dict[ServedModel, Reply], live: ServedModel) -> dict[ServedModel, Scores]:
+def check_labels(scored: dict[ServedModel, Scored], live: ServedModel) -> None:
     """A label is wrong for a version that lacks it. If all lack it, it is taken for a mistake."""
-    written = {model: orjson.loads(reply.body) for model, reply in replies.items()}
-    for label, row in written[live]["unknown"].items():
-        if all(label in each["unknown"] for each in written.values()):
+    for label, row in scored[live].unknown.items():
+        if all(label in each.unknown for each in scored.values()):
             classes = listed(live.predictor.classes)
             raise RowError(
                 row,
@@ -89,7 +97,6 @@ def tally(replies: dict[ServedModel, Reply], live: ServedModel) -> dict[ServedMo
                 f"the label {quoted(label)} is not a class. The classes are {classes}",
                 code="unknown_label",
             )
-    return {model: Scores(**each["scores"]) for model, each in written.items()}
 
 
 def example(model: ServedModel) -> object:

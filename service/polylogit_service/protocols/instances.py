@@ -10,9 +10,10 @@ from polylogit.errors import DataError, RowError, quoted
 from polylogit.schema.fields import Field as InputField
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows, joined
-from polylogit_service.codecs.json_body import JsonShape, json_reply
-from polylogit_service.engine.values import Job, Reply, Result, Writer
-from polylogit_service.protocols.native import RowWarning, warnings_of
+from polylogit_service.codecs.json_body import JsonShape, json_replies
+from polylogit_service.engine.request import Reply, Writer
+from polylogit_service.engine.result import Result
+from polylogit_service.protocols.native import RowWarning, additions
 from polylogit_service.reply_size import TEXT_PROBABILITY
 
 FEATURES = "features"
@@ -110,16 +111,9 @@ def _plain_cell(field: InputField, cell: Any) -> Any:
     return cell if is_vector_of_one else cell[0]
 
 
-def additions(result: Result) -> dict[str, Any]:
-    """What /predict would say beside the probabilities and labels."""
-    if result.warnings:
-        return {**result.extras, "warnings": warnings_of(result)}
-    return result.extras
+def _write(opening: bytes, result: Result) -> list[Reply]:
+    return json_replies(opening, result.probabilities_json, result.additions_json(additions), b"}")
 
 
-def _write(key: str, job: Job, result: Result) -> Reply:
-    return json_reply({key: result.probabilities, **additions(result)})
-
-
-PREDICTIONS = Writer(partial(_write, "predictions"), TEXT_PROBABILITY)
-OUTPUTS = Writer(partial(_write, "outputs"), TEXT_PROBABILITY)
+PREDICTIONS = Writer(partial(_write, b'{"predictions":'), TEXT_PROBABILITY)
+OUTPUTS = Writer(partial(_write, b'{"outputs":'), TEXT_PROBABILITY)

@@ -5,9 +5,9 @@ from typing import Any
 from pydantic import Field, StrictInt
 
 from polylogit.errors import DataError, RowError, quoted
+from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs.json_body import Document, JsonShape, validate
-from polylogit_service.engine.values import Admitted, Job
 from polylogit_service.protocols import instances
 
 
@@ -27,16 +27,15 @@ class InvocationsRequest(JsonShape):
     )
 
 
-def read_body(request: Admitted, document: Document) -> Job:
-    schema = request.model.schema
+def read_body(schema: Schema, document: Document) -> RawRows:
     body = validate(InvocationsRequest, document.value)
     key = instances.sole_key(body)
     if not key.startswith("dataframe"):
-        return document.finite(request.job(instances.from_inputs(schema, getattr(body, key))))
+        return document.finite(schema, instances.from_inputs(schema, getattr(body, key)))
     # NaN is let through: `json.dumps(frame.to_dict(...))` makes these bodies, and writes a missing value so.
     if body.dataframe_split:
-        return request.job(_from_split(body.dataframe_split, schema.names))
-    return request.job(body.dataframe_records or [])
+        return _from_split(body.dataframe_split, schema.names)
+    return body.dataframe_records or []
 
 
 def _from_split(frame: SplitFrame, known: list[str]) -> RawRows:

@@ -1,17 +1,22 @@
 """polylogit's own prediction API: JSON, CSV or npy in, and JSON or npy out."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated, Any
 
+import orjson
 from pydantic import Field, WithJsonSchema
 
+from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.row_warnings import warning_record
 from polylogit.schema.labels import Label
+from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs import csv_body, json_matrix, json_records, npy
-from polylogit_service.codecs.json_body import JsonShape, json_reply, read_json, validate
+from polylogit_service.codecs.json_body import JsonShape, json_replies, read_json, validate
 from polylogit_service.codecs.media import CSV, JSON, NPY, by_accept, by_content_type
 from polylogit_service.engine.options import Options
-from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Reply, Result, Writer
+from polylogit_service.engine.request import ParserSpeed, Reader, Reply, Request, Writer
+from polylogit_service.engine.result import Result
 from polylogit_service.models.served import ServedModel
 from polylogit_service.protocols.routes import Codec, Formats, PredictRoute
 from polylogit_service.reply_size import json_probability_bytes
@@ -78,39 +83,45 @@ def codec(formats: Formats, options: Options) -> Codec:
     return readers, Writer(write, json_probability_bytes(options.question), names_classes=True)
 
 
-def json_readers(general: Callable[[Admitted], Job]) -> tuple[Reader, ...]:
+def json_readers(general: Callable[[Request], RawRows]) -> tuple[Reader, ...]:
     """The fast readers of `{"instances": ROWS}`, and then a protocol's own for whatever they leave."""
-    return json_matrix.READER, json_records.READER, Reader(general, Pace.VALUES)
+    return json_matrix.READER, json_records.READER, Reader(general, ParserSpeed.VALUES)
 
 
-def read(request: Admitted) -> Job:
-    document = read_json(request.body, request.call.limits.depth)
-    return document.finite(request.job(validate(PredictRequest, document.value).instances))
+def read(request: Request) -> RawRows:
+    document = read_json(request.body, request.options.limits.depth)
+    return document.finite(request.model.schema, validate(PredictRequest, document.value).instances)
 
 
 _READERS = {JSON: json_readers(read), CSV: (csv_body.READER,), NPY: (npy.READER,)}
 
 
-def write(job: Job, result: Result) -> Reply:
-    model = job.request.model
-    reply = {
-        "model": model.name,
-        "version": model.version,
-        "classes": model.classes_json,
-        "labels": result.labels,
-        "probabilities": result.probabilities,
-    }
-    if result.extras:
-        reply |= result.extras
-        if "top" in reply:
-            del reply["classes"], reply["probabilities"]
+def write(result: Result) -> list[Reply]:
+    model = result.model
+    opening = _opening(model.name, model.version)
+    added = result.additions_json(additions)
+    if "top" in result.extras:
+        return json_replies(opening + b',"labels":', result.labels_json, added, b"}")
+    opening += b',"classes":%b,"labels":' % model.derived[_classes_json]
+    return json_replies(
+        opening, result.labels_json, b',"probabilities":', result.probabilities_json, added, b"}"
+    )
+
+
+@lru_cache(maxsize=1024)
+def _opening(name: str, version: str) -> bytes:
+    return orjson.dumps({"model": name, "version": version}).removesuffix(b"}")
+
+
+def _classes_json(predictor: Predictor) -> bytes:
+    return orjson.dumps(predictor.classes)
+
+
+def additions(result: Result) -> dict[str, Any]:
+    """What one request's reply has beside the probabilities and labels."""
     if result.warnings:
-        reply["warnings"] = warnings_of(result)
-    return json_reply(reply)
-
-
-def warnings_of(result: Result) -> list[dict[str, object]]:
-    return [warning_record(each) for each in result.warnings]
+        return {**result.extras, "warnings": list(map(warning_record, result.warnings))}
+    return result.extras
 
 
 def example(model: ServedModel) -> object:

@@ -1,4 +1,4 @@
-"""How a protocol declares its routes. The app and the express lane both serve these declarations."""
+"""How a protocol declares its routes. The app and the fast path both serve these declarations."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from polylogit.artifact.session import gpu_lost
 from polylogit_service.engine.options import Options
-from polylogit_service.engine.values import Reader, Reply, Writer
+from polylogit_service.engine.request import Reader, Reply, Writer
 from polylogit_service.models.registry import Registry
 from polylogit_service.models.served import ModelKey, ServedModel
 from polylogit_service.settings import Settings

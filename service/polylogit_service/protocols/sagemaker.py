@@ -3,8 +3,7 @@
 from functools import partial
 from io import BytesIO
 
-import orjson
-
+from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs import csv_body, npy
 from polylogit_service.codecs.json_body import Document, JsonShape, json_reply, nan_error, read_json
 from polylogit_service.codecs.media import (
@@ -19,7 +18,8 @@ from polylogit_service.codecs.media import (
 )
 from polylogit_service.codecs.warning_header import warning_header
 from polylogit_service.engine.options import Options
-from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Reply, Result, Writer
+from polylogit_service.engine.request import ParserSpeed, Reader, Reply, Request, Writer, one_by_one
+from polylogit_service.engine.result import Result, to_json
 from polylogit_service.errors import Unreadable
 from polylogit_service.models.loader import worker_count
 from polylogit_service.models.served import ModelKey
@@ -40,20 +40,20 @@ def codec(formats: Formats, options: Options) -> Codec:
     return readers, _WRITERS[by_accept(formats.accept, list(_WRITERS))]
 
 
-def read(request: Admitted) -> Job:
-    document = read_json(request.body, request.call.limits.depth)
+def read(request: Request) -> RawRows:
+    document = read_json(request.body, request.options.limits.depth)
     rows = document.value
-    if not isinstance(rows, list):
-        return mlflow.read_body(request, document)
-    # SageMaker's JSONSerializer sends an array as it is: the rows, or the values of one row.
     schema = request.model.schema
+    if not isinstance(rows, list):
+        return mlflow.read_body(schema, document)
+    # SageMaker's JSONSerializer sends an array as it is: the rows, or the values of one row.
     if len(schema.used) > 1 and rows and not isinstance(rows[0], list | dict):
         rows = [rows]
-    return document.finite(request.job(instances.from_rows(schema, rows)))
+    return document.finite(schema, instances.from_rows(schema, rows))
 
 
-def read_lines(request: Admitted) -> Job:
-    limits = request.call.limits
+def read_lines(request: Request) -> RawRows:
+    limits = request.options.limits
     documents: list[Document] = []
     for line in filter(bytes.strip, BytesIO(request.body)):
         if len(documents) == limits.rows:
@@ -63,15 +63,16 @@ def read_lines(request: Admitted) -> Job:
         except Unreadable as error:
             row = len(documents)
             raise Unreadable(f"row {row}: ", *error.parts, code=error.code, row=row) from None
-    job = request.job(instances.from_rows(request.model.schema, [each.value for each in documents]))
+    schema = request.model.schema
+    rows = instances.from_rows(schema, [each.value for each in documents])
     if any(each.has_nan for each in documents):
-        raise nan_error(job)
-    return job
+        raise nan_error(schema, rows)
+    return rows
 
 
-def write_lines(media_type: str, job: Job, result: Result) -> Reply:
+def write_lines(media_type: str, result: Result) -> Reply:
     """A row's probabilities on each line: as a JSON list or, without the brackets, as CSV."""
-    rows = orjson.dumps(result.probabilities, None, orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+    rows = to_json(result.probabilities)[1:-1]
     lines = rows and rows.replace(b"],", b"]\n") + b"\n"
     if media_type == CSV:
         lines = lines.translate(None, b"[]")
@@ -80,13 +81,16 @@ def write_lines(media_type: str, job: Job, result: Result) -> Reply:
 
 _READERS = {
     JSON: native.json_readers(read),
-    JSON_LINES: (Reader(read_lines, Pace.CELLS),),
+    JSON_LINES: (Reader(read_lines, ParserSpeed.CELLS),),
     CSV: (csv_body.READER,),
     NPY: (npy.READER,),
 }
 _WRITERS = {
     JSON: instances.PREDICTIONS,
-    **{name: Writer(partial(write_lines, name), TEXT_PROBABILITY) for name in (CSV, *JSON_LINES_NAMES)},
+    **{
+        name: Writer(partial(one_by_one, partial(write_lines, name)), TEXT_PROBABILITY)
+        for name in (CSV, *JSON_LINES_NAMES)
+    },
     NPY: npy.WRITER,
 }
 

@@ -1,7 +1,7 @@
 """The one table of routes.
 
 To add a protocol, write a module like `native` and list it here. Keys, limits, decompression, options,
-batching, metrics, errors and OpenAPI then come with it, in the app and in the express lane.
+batching, metrics, errors and OpenAPI then come with it, in the app and in the fast path.
 """
 
 from dataclasses import replace

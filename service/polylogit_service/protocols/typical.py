@@ -7,7 +7,7 @@ from pydantic import Field
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.typical import typical_values
 from polylogit_service.codecs.json_body import JsonShape, json_reply
-from polylogit_service.engine.values import Reply
+from polylogit_service.engine.request import Reply
 from polylogit_service.models.served import ModelKey
 from polylogit_service.protocols.routes import InfoRoute, Replica
 

@@ -4,10 +4,11 @@ from typing import Any
 
 from pydantic import Field
 
+from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs.json_body import JsonShape, json_reply, read_json, validate
 from polylogit_service.codecs.media import JSON, by_accept
 from polylogit_service.engine.options import Options
-from polylogit_service.engine.values import Admitted, Job, Reply
+from polylogit_service.engine.request import Reply, Request
 from polylogit_service.models.served import ModelKey
 from polylogit_service.protocols import instances, native
 from polylogit_service.protocols.routes import Codec, Formats, InfoRoute, PredictRoute, Replica
@@ -28,13 +29,14 @@ def codec(formats: Formats, options: Options) -> Codec:
     return native.json_readers(read), instances.PREDICTIONS
 
 
-def read(request: Admitted) -> Job:
-    document = read_json(request.body, request.call.limits.depth)
+def read(request: Request) -> RawRows:
+    document = read_json(request.body, request.options.limits.depth)
     body = validate(V1Request, document.value)
     key = instances.sole_key(body)
-    rows = instances.from_inputs(request.model.schema, getattr(body, key))
-    writer = instances.OUTPUTS if key == "inputs" else instances.PREDICTIONS
-    return document.finite(request.job(rows, writer))
+    if key == "inputs":
+        request.writer = instances.OUTPUTS
+    schema = request.model.schema
+    return document.finite(schema, instances.from_inputs(schema, getattr(body, key)))
 
 
 def predict_route(path: str, summary: str) -> PredictRoute:

@@ -6,12 +6,13 @@ from typing import Literal
 from pydantic import Field, ValidationError
 
 from polylogit.errors import quoted
+from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs import json_matrix
 from polylogit_service.codecs.json_body import JsonShape, read_json, validate
 from polylogit_service.codecs.media import BINARY
 from polylogit_service.codecs.tensors import DTYPES, Input, InputParameters, PlainContentType, read_tensors
 from polylogit_service.engine.options import Options
-from polylogit_service.engine.values import Admitted, Job, Pace, Reader, Writer
+from polylogit_service.engine.request import ParserSpeed, Reader, Request, Writer
 from polylogit_service.errors import Unreadable
 from polylogit_service.protocols import v2_outputs, v2_signature
 from polylogit_service.protocols.routes import Codec, Formats, PredictRoute
@@ -54,25 +55,25 @@ class InferRequest(JsonShape):
 
 
 def codec(formats: Formats, options: Options) -> Codec:
-    """The body says which outputs are wanted and in what form, so each reader names the job's writer."""
+    """The body says which outputs are wanted and in what form, so each reader sets the request's writer."""
     given = formats.json_length
     if given is None:
-        matrix = Reader(_read_json_matrix, Pace.BUFFER, needs_all_numbers=True)
-        readers = (matrix, Reader(partial(_read, None), Pace.VALUES))
+        matrix = Reader(_read_json_matrix, ParserSpeed.BUFFER, needs_all_numbers=True)
+        readers = (matrix, Reader(partial(_read, None), ParserSpeed.VALUES))
         return readers, v2_outputs.IN_JSON
     if not (given.isdecimal() and len(given) < 12):
         raise Unreadable(f"Inference-Header-Content-Length must be a number of bytes, not {quoted(given)}")
     length = int(given)
     if length == 0:
-        return (Reader(_read_raw_tensor, Pace.BUFFER),), v2_outputs.IN_JSON
+        return (Reader(_read_raw_tensor, ParserSpeed.BINARY),), v2_outputs.IN_JSON
     readers = (
-        Reader(partial(_read_numbers, length), Pace.BUFFER),
-        Reader(partial(_read, length), Pace.VALUES),
+        Reader(partial(_read_numbers, length), ParserSpeed.BINARY),
+        Reader(partial(_read, length), ParserSpeed.VALUES),
     )
     return readers, v2_outputs.IN_JSON
 
 
-def _read(json_length: int | None, request: Admitted) -> Job:
+def _read(json_length: int | None, request: Request) -> RawRows:
     """The general reader. Whatever follows the JSON is binary tensors."""
     body = request.body
     if json_length is not None and json_length > len(body):
@@ -81,23 +82,24 @@ def _read(json_length: int | None, request: Admitted) -> Job:
             f"and it has {len(body)} bytes"
         )
     text = body[:json_length]
-    document = read_json(text, request.call.limits.depth)
+    document = read_json(text, request.options.limits.depth)
     asked = validate(InferRequest, document.value)
-    return document.finite(_job(request, asked, memoryview(body)[len(text) :]))
+    return document.finite(request.model.schema, _rows(request, asked, memoryview(body)[len(text) :]))
 
 
-def _job(request: Admitted, asked: InferRequest, binary: memoryview) -> Job:
+def _rows(request: Request, asked: InferRequest, binary: memoryview) -> RawRows:
     arrays = read_tensors(asked.inputs, binary)
-    return request.job(v2_signature.as_rows(request.model.schema, asked.inputs, arrays), asked.writer)
+    request.writer = asked.writer
+    return v2_signature.as_rows(request.model.schema, asked.inputs, arrays)
 
 
-def _read_numbers(json_length: int, request: Admitted) -> Job | None:
+def _read_numbers(json_length: int, request: Request) -> RawRows | None:
     """The fast way, for binary tensors with no text among them."""
     body = request.body
     asked = _plain(body[:json_length]) if json_length <= len(body) else None
     if asked is None or any(tensor.datatype == "BYTES" for tensor in asked.inputs):
         return None
-    return _job(request, asked, memoryview(body)[json_length:])
+    return _rows(request, asked, memoryview(body)[json_length:])
 
 
 def _plain(text: bytes) -> InferRequest | None:
@@ -114,7 +116,7 @@ def _remembered(text: bytes) -> InferRequest | None:
     return None if any(tensor.data for tensor in asked.inputs) else asked
 
 
-def _read_json_matrix(request: Admitted) -> Job | None:
+def _read_json_matrix(request: Request) -> RawRows | None:
     """The fast way, for one matrix of floats: cut its numbers out, and read them straight into a buffer."""
     body = request.body
     schema = request.model.schema
@@ -138,11 +140,11 @@ def _read_json_matrix(request: Admitted) -> Job | None:
         or not v2_signature.is_matrix_name(schema, tensor.name)
     ):
         return None
-    matrix = json_matrix.read_numbers(body[start:stop], tensor.shape)
-    return None if matrix is None else request.job(matrix, asked.writer)
+    request.writer = asked.writer
+    return json_matrix.read_numbers(body[start:stop], tensor.shape)
 
 
-def _read_raw_tensor(request: Admitted) -> Job:
+def _read_raw_tensor(request: Request) -> RawRows:
     """A body with no JSON is the model's only input, as its metadata describes it."""
     described = v2_signature.inputs(request.model)
     if len(described) > 1 or described[0]["datatype"] == "BYTES":
@@ -155,7 +157,7 @@ def _read_raw_tensor(request: Admitted) -> Job:
     parameters = InputParameters(binary_data_size=size)
     tensor = Input(name=name, datatype=datatype, shape=[size // row_bytes, width], parameters=parameters)
     asked = InferRequest(inputs=[tensor], parameters=InferParameters(binary_data_output=True))
-    return _job(request, asked, memoryview(request.body))
+    return _rows(request, asked, memoryview(request.body))
 
 
 ROUTES = [

@@ -4,7 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 from polylogit_service.codecs.json_body import json_reply
-from polylogit_service.engine.values import Reply
+from polylogit_service.engine.request import Reply
 from polylogit_service.models.loader import Entry
 from polylogit_service.models.rollout import Rollout
 from polylogit_service.models.served import ModelKey

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import orjson
 from pydantic import Field
 
 from polylogit_service.codecs.json_body import JsonShape, json_reply
 from polylogit_service.codecs.media import BINARY, typed
 from polylogit_service.codecs.tensors import to_bytes
-from polylogit_service.engine.values import Job, Reply, Result, Writer
-from polylogit_service.protocols.instances import additions
+from polylogit_service.engine.request import Reply, Writer, one_by_one
+from polylogit_service.engine.result import Result, to_json
+from polylogit_service.protocols.native import additions
 from polylogit_service.protocols.routes import JSON_LENGTH
 from polylogit_service.protocols.v2_signature import label_datatype
 from polylogit_service.reply_size import BINARY_PROBABILITY, TEXT_PROBABILITY
@@ -43,11 +43,11 @@ def writer(echoed_id: str | None, wanted: Sequence[Wanted]) -> Writer:
     sizes = [
         BINARY_PROBABILITY if each.in_binary else TEXT_PROBABILITY for each in wanted if each.name != "label"
     ]
-    return Writer(partial(_write, echoed_id, wanted), sum(sizes))
+    return Writer(partial(one_by_one, partial(_write, echoed_id, wanted)), sum(sizes))
 
 
-def _write(echoed_id: str | None, wanted: Sequence[Wanted], job: Job, result: Result) -> Reply:
-    model = job.request.model
+def _write(echoed_id: str | None, wanted: Sequence[Wanted], result: Result) -> Reply:
+    model = result.model
     outputs = []
     binary = []
     for name, in_binary in wanted:
@@ -55,7 +55,7 @@ def _write(echoed_id: str | None, wanted: Sequence[Wanted], job: Job, result: Re
         output: dict[str, Any]
         if name == "label":
             values = result.labels
-            output = {"name": name, "datatype": label_datatype(model), "shape": (job.count,)}
+            output = {"name": name, "datatype": label_datatype(model), "shape": (len(values),)}
         else:
             values = result.probabilities.ravel()
             output = {"name": name, "datatype": "FP32", "shape": result.probabilities.shape}
@@ -70,10 +70,7 @@ def _write(echoed_id: str | None, wanted: Sequence[Wanted], job: Job, result: Re
     if echoed_id is not None:
         document["id"] = echoed_id
     if result.warnings or result.extras:  # the protocol's parameters hold no lists or objects
-        document["parameters"] = {
-            key: orjson.dumps(value, None, orjson.OPT_SERIALIZE_NUMPY).decode()
-            for key, value in additions(result).items()
-        }
+        document["parameters"] = {key: to_json(value).decode() for key, value in additions(result).items()}
     reply = json_reply(document)
     if not binary:
         return reply

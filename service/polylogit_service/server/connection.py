@@ -9,7 +9,7 @@ import httptools
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
-from polylogit_service.engine.values import Headers
+from polylogit_service.engine.request import Headers
 from polylogit_service.errors import Refusal, Unreadable
 from polylogit_service.http.responses import status_and_reply
 from polylogit_service.http.service import Service
@@ -82,7 +82,7 @@ class Connection(HttpToolsProtocol):
             data = self._parse(data)
         # The service measures headers that end. This stops those that do not, and trailers.
         if self._unparsed > 2 * self.service.settings.max_headers:
-            self.hang_up(self.service.gate.too_large())
+            self.hang_up(self.service.validator.too_large())
 
     def eof_received(self) -> bool:  # type: ignore[override]
         """A client may end its input and still wait for its replies. True keeps the connection open."""
@@ -196,7 +196,7 @@ class Connection(HttpToolsProtocol):
         self.hanging_up = True
         self._last_word = refusal
         broken = self.cycle
-        if self.receiving and broken is not None and broken.scope is self.scope:  # its head was whole
+        if self.receiving and broken is not None and broken.scope is self.scope:  # its headers were whole
             if broken is not self._active:
                 self.pipeline.popleft()
             elif broken.response_started:

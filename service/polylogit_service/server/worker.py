@@ -22,9 +22,9 @@ from polylogit_service.http.service import Service
 from polylogit_service.logs import log
 from polylogit_service.models.store import Store
 from polylogit_service.server.connection import Connection
-from polylogit_service.server.express import ExpressConnection
+from polylogit_service.server.fast_path import FastConnection
+from polylogit_service.server.header_patterns import HeaderParser
 from polylogit_service.server.listener import Listener
-from polylogit_service.server.plans import planner
 from polylogit_service.settings import Settings
 
 # Closing a connection that is in use would race with its next request. While draining, each gets this
@@ -73,9 +73,9 @@ class Worker(uvicorn.Server):
         await super().startup(sockets=[])
         await self.on_tick(0)  # sets the Date header
         connect = partial(
-            ExpressConnection,
+            FastConnection,
             self._service,
-            planner(self._service),
+            HeaderParser(self._service),
             config=self.config,
             server_state=self.server_state,
             app_state=self.lifespan.state,
@@ -122,7 +122,7 @@ class Worker(uvicorn.Server):
             log("connections cut at the drain timeout", logging.WARNING, connections=len(state.connections))
         for connection in self._connections():
             connection.outlet.abort()
-        self.force_exit = False  # or uvicorn would skip closing the helper and the prediction log
+        self.force_exit = False  # or uvicorn would skip closing the subprocesses and the prediction log
         await super().shutdown()
         log("stopped")
 

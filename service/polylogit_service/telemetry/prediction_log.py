@@ -15,27 +15,36 @@ from contextlib import suppress
 from pathlib import Path
 from time import sleep
 
+import orjson
 from msgspec import Struct
 
 from polylogit.errors import PolylogitError
+from polylogit.runtime.predictor import Predictor
+from polylogit.schema.logged import logged_schema
 from polylogit_service.logs import log
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts
-from polylogit_service.telemetry.prediction_line import schema_ending
 
 GATHER_SECONDS = 0.01
 RETRY_SECONDS = 1
 CLOSING_SECONDS = 5
-MAX_LINES_PER_WRITE = 1024  # which is all that `writev` takes
+MAX_ENTRIES_PER_WRITE = 1024  # which is all that `writev` takes
 SCHEMA_SPACING = 100  # a schema is written again after this many times its size in its model's lines
 
 ModelId = tuple[str, str]  # its name and digest
 
 
 class Entry(Struct, frozen=True, gc=False):
-    line: bytes
+    """The lines of one batch, which are written together or not at all."""
+
+    lines: bytes
     model: ModelId
     schema_ending: bytes
+
+
+def _schema_ending(predictor: Predictor) -> bytes:
+    """What takes the place of a line's closing brace and line feed, to give it the model's schema."""
+    return b',"schema":%b}\n' % orjson.dumps(logged_schema(predictor.schema))
 
 
 class PredictionLog:
@@ -66,12 +75,13 @@ class PredictionLog:
         self._closing = True
         self._wake.set()
         await asyncio.to_thread(self._thread.join, CLOSING_SECONDS)
-        if lost := len(self._waiting) + len(self._taken):
+        if lost := sum(entry.lines.count(b"\n") for entry in [*self._taken.copy(), *self._waiting.copy()]):
             log("prediction log lines lost at shutdown", logging.ERROR, lines=lost, file=self._path)
 
-    def append(self, line: bytes, model: ServedModel) -> None:
-        self._counts.unlogged_bytes += len(line)
-        self._waiting.append(Entry(line, (model.name, model.digest), model.derived[schema_ending]))
+    def append(self, lines: list[bytes], model: ServedModel) -> None:
+        entry = Entry(b"".join(lines), (model.name, model.digest), model.derived[_schema_ending])
+        self._counts.unlogged_bytes += len(entry.lines)
+        self._waiting.append(entry)
         if not self._wake.is_set():
             self._wake.set()
 
@@ -81,9 +91,9 @@ class PredictionLog:
                 self._wake.wait()
                 sleep(GATHER_SECONDS)  # waking for every line would take the interpreter from the loop
                 self._wake.clear()
-            while self._waiting and len(self._taken) < MAX_LINES_PER_WRITE:
+            while self._waiting and len(self._taken) < MAX_ENTRIES_PER_WRITE:
                 self._taken.append(self._waiting.popleft())
-            size = sum(len(entry.line) for entry in self._taken)
+            size = sum(len(entry.lines) for entry in self._taken)
             self._write_until_done()
             self._loop.call_soon_threadsafe(self._written, size)
         os.close(self._file)
@@ -121,34 +131,34 @@ class PredictionLog:
             if size < self._min_size:  # as after logrotate's copytruncate
                 self._schema_due.clear()
             self._end_torn_line(size)
-            lines = deque(map(self._with_schema_if_due, self._taken))
-            self._min_size = size + sum(map(len, lines)) if self._path.is_file() else 0
-            self._write_whole_lines(lines)
+            texts = deque(map(self._with_schema_if_due, self._taken))
+            self._min_size = size + sum(map(len, texts)) if self._path.is_file() else 0
+            self._write_whole_entries(texts)
         finally:
             fcntl.flock(self._file, fcntl.LOCK_UN)
 
     def _with_schema_if_due(self, entry: Entry) -> bytes:
         due = self._schema_due.get(entry.model, 0)
         if due > 0:
-            self._schema_due[entry.model] = due - len(entry.line)
-            return entry.line
+            self._schema_due[entry.model] = due - len(entry.lines)
+            return entry.lines
         self._schema_due[entry.model] = SCHEMA_SPACING * len(entry.schema_ending)
-        return entry.line.removesuffix(b"}\n") + entry.schema_ending
+        return entry.lines.replace(b"}\n", entry.schema_ending, 1)
 
     def _end_torn_line(self, size: int) -> None:
         """A process that was killed as it wrote leaves part of a line, which must not spoil the next."""
         if size and self._path.is_file() and os.pread(self._file, 1, size - 1) != b"\n":
             os.write(self._file, b"\n")
 
-    def _write_whole_lines(self, lines: deque[bytes]) -> None:
-        """If the disk fills up within a line, that line is taken back, to be written whole later."""
-        begun = 0  # bytes of the first line that are in the file
+    def _write_whole_entries(self, texts: deque[bytes]) -> None:
+        """If the disk fills up within an entry, that entry is taken back, to be written whole later."""
+        begun = 0  # bytes of the first that are in the file
         try:
-            while lines:
-                first, *others = lines
+            while texts:
+                first, *others = texts
                 begun += os.writev(self._file, [memoryview(first)[begun:], *others])
-                while lines and begun >= len(lines[0]):
-                    begun -= len(lines.popleft())
+                while texts and begun >= len(texts[0]):
+                    begun -= len(texts.popleft())
                     self._taken.popleft()
         except OSError:
             if begun:

@@ -1,11 +1,8 @@
 """Counting the batches that a model has answered."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 
-from polylogit.schema.bound import Bound
-from polylogit.schema.labels import Label
-from polylogit.table import Array
+from polylogit.runtime.answers import Answer
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts
 from polylogit_service.telemetry.drift_window import Sampler
@@ -19,21 +16,14 @@ class Recorder:
         self._watches_drift = drift_window > 0
         self._samplers: defaultdict[tuple[str, str], Sampler] = defaultdict(lambda: Sampler(drift_window))
 
-    def record(
-        self,
-        model: ServedModel,
-        inputs: Bound,
-        probabilities: Array,
-        labels: Sequence[Label],
-        is_counted: bool,
-    ) -> None:
+    def record(self, model: ServedModel, found: Answer, is_counted: bool) -> None:
         if not is_counted:
             return
         traffic = self._counts.traffic[model.key]
-        traffic.batches.observe(len(labels))
-        traffic.classes.update(map(model.class_names.__getitem__, labels))
+        traffic.batches.observe(len(found.chosen))
+        traffic.classes.update(model.class_names[found.chosen].tolist())
         if self._watches_drift:
-            self._samplers[model.key].observe(model, inputs, probabilities, traffic.recent)
+            self._samplers[model.key].observe(model, found.inputs, found.probabilities, traffic.recent)
 
     def hand_over(self) -> Counts:
         """What has been counted since the last time."""

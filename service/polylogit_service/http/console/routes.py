@@ -27,13 +27,13 @@ def add_pages(app: FastAPI) -> None:
 async def console(request: Request) -> Response:
     """Open to all, as a browser sends no key by itself. Without one it only asks for the key."""
     service: Service = request.app.state.service
-    head = exchange_of(request).head
+    headers = exchange_of(request).headers
     # KServe V1 asks here whether the server is alive.
-    if by_accept(head.formats.accept, (HTML, JSON)) == JSON:
+    if by_accept(headers.target.formats.accept, (HTML, JSON)) == JSON:
         response = as_response(200, json_reply({"status": "alive"}))
         response.headers["vary"] = "Accept"
         return response
-    allowed = service.gate.is_authorized(head)
+    allowed = service.validator.is_authorized(headers)
     nonce = secrets.token_urlsafe()
 
     def page() -> str:
@@ -52,7 +52,7 @@ async def console(request: Request) -> Response:
 async def live(request: Request) -> Response:
     """The part of the console that it fetches anew every few seconds."""
     service: Service = request.app.state.service
-    service.gate.authorize(exchange_of(request).head)
+    service.validator.authorize(exchange_of(request).headers)
     model = service.registry.find(_asked(request))
     counts = await service.shared_counts.total()
 

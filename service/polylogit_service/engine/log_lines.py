@@ -1,4 +1,4 @@
-"""One answered request as a line of the prediction log."""
+"""The answered requests of a batch, as lines of the prediction log."""
 
 import json
 import math
@@ -12,11 +12,11 @@ import orjson
 
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.indexed import IndexedField
-from polylogit.schema.logged import logged_schema
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows, as_objects, as_records
 from polylogit.table import Array
-from polylogit_service.models.served import ServedModel
+from polylogit_service.engine.request import Request
+from polylogit_service.engine.result import Result, to_json
 
 # Longer names than these would swell every line, so they are written only now and then.
 MAX_NAME_BYTES = 1024
@@ -26,41 +26,61 @@ _MAX_FLOAT32 = b"3.4028235e"  # as it is spelled. Read as a float64 it is beyond
 Instances = Array | Sequence[Any]
 
 
-def prediction_line(
-    model: ServedModel,
-    request_id: str | None,
-    options: Mapping[str, object],
-    rows: RawRows,
-    outputs: Mapping[str, object],
-) -> bytes:
-    inputs = _instances(model.schema, rows)
-    line = {
-        "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        "request_id": request_id,
+def log_lines(requests: list[Request], result: Result) -> list[bytes]:
+    """Each is put together from what the request sent and what its reply has, as they were written."""
+    model = result.model
+    opening = b'{"time":"%b","request_id":' % datetime.now(UTC).isoformat(timespec="milliseconds").encode()
+    shared = {
         "model": model.name,
         "version": model.version,
         "digest": model.digest,
-        "options": options,
-        **(model.derived[_ListOrder].fields() if _has_lists(inputs) else {}),
-        "inputs": inputs,
-        "outputs": outputs,
+        "options": requests[0].options.query.given,
     }
-    text = _dumps(line)
-    if isinstance(inputs, np.ndarray) and _MAX_FLOAT32 in text:
-        return _dumps(line | {"inputs": inputs.astype(np.float64)})
-    return text
+    middle = b",%b" % orjson.dumps(shared)[1:-1]
+    outputs = zip(result.labels_json, result.probabilities_json, result.additions_json(_extras), strict=True)
+    lines = []
+    for request, (labels, probabilities, extras) in zip(requests, outputs, strict=True):
+        request_id = orjson.dumps(None if request.id is None else request.id.decode("latin-1"))
+        order, inputs = _inputs(request)
+        lines.append(
+            b"".join(
+                (
+                    *(opening, request_id, middle, order, b',"inputs":', inputs),
+                    *(b',"outputs":{"labels":', labels, b',"probabilities":', probabilities, extras, b"}}\n"),
+                )
+            )
+        )
+    return lines
 
 
-def _dumps(line: dict[str, Any]) -> bytes:
+def _extras(result: Result) -> dict[str, Any]:
+    return result.extras
+
+
+def _inputs(request: Request) -> tuple[bytes, bytes]:
+    """The member that names the values of lists, if one is needed, and the rows."""
+    model = request.model
+    rows = request.rows
+    assert rows is not None
+    text = request.rows_json
+    if text is None:
+        rows = _instances(model.schema, rows)
+        has_lists = _has_lists(rows)
+        text = _dumps(rows)
+    else:
+        has_lists = type(rows) is np.ndarray
+        text = text.replace(b"\n", b"").replace(b"\r", b"")  # in JSON these can only be white space
+    return model.derived[_ListOrder].member() if has_lists else b"", text
+
+
+def _dumps(rows: Instances) -> bytes:
     try:
-        return orjson.dumps(line, _as_list, orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
+        text = orjson.dumps(rows, _as_list, orjson.OPT_SERIALIZE_NUMPY)
     except orjson.JSONEncodeError:  # an integer past 64 bits, or half of a surrogate pair
-        return json.dumps(_plain(line), separators=(",", ":")).encode() + b"\n"
-
-
-def schema_ending(predictor: Predictor) -> bytes:
-    """What takes the place of a line's closing brace and line feed, to give it the model's schema."""
-    return b',"schema":%b}\n' % orjson.dumps(logged_schema(predictor.schema))
+        return json.dumps(_plain(rows), separators=(",", ":")).encode()
+    if isinstance(rows, np.ndarray) and _MAX_FLOAT32 in text:
+        return to_json(rows.astype(np.float64))
+    return text
 
 
 def _has_lists(rows: Instances) -> bool:
@@ -72,23 +92,22 @@ class _ListOrder:
 
     def __init__(self, predictor: Predictor) -> None:
         field = predictor.schema.fields[0]
-        self._fields: dict[str, object]
-        self._seconds = 0.0  # from one line that has the fields to the next
+        self._seconds = 0.0  # from one line that has the member to the next
         self._due = -math.inf
         if isinstance(field, IndexedField):
-            self._fields = {"first_index": field.first}
+            self._member = b',"first_index":%d' % field.first
             return
-        names = json.dumps(predictor.schema.names, separators=(",", ":"))
-        self._fields = {"columns": orjson.Fragment(names)}
+        names = json.dumps(predictor.schema.names, separators=(",", ":")).encode()
+        self._member = b',"columns":%b' % names
         if len(names) > MAX_NAME_BYTES:
             self._seconds = LONG_NAMES_SECONDS
 
-    def fields(self) -> dict[str, object]:
+    def member(self) -> bytes:
         now = monotonic()
         if now < self._due:
-            return {}
+            return b""
         self._due = now + self._seconds
-        return self._fields
+        return self._member
 
 
 def _instances(schema: Schema, rows: RawRows) -> Instances:
@@ -127,6 +146,4 @@ def _plain(value: Any) -> Any:
             return None
         case datetime():
             return value.isoformat()
-        case orjson.Fragment():
-            return orjson.loads(orjson.dumps(value))
     return value

@@ -1,4 +1,4 @@
-"""The queues of the helper processes, which answer the requests that need much of Python's time."""
+"""The subprocesses that answer requests which need much of Python's time, and their queues."""
 
 import asyncio
 import logging
@@ -7,12 +7,11 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from polylogit_service.engine.admission import Admission, Ticket
+from polylogit_service.engine.admission import Admission
+from polylogit_service.engine.batch import answer_bodies
 from polylogit_service.engine.child import Child
-from polylogit_service.engine.infer import Record, answer
-from polylogit_service.engine.placement import read_in_child
-from polylogit_service.engine.values import Admitted, Call, Outcome, Reply
-from polylogit_service.errors import Unavailable, for_client
+from polylogit_service.engine.request import Outcome, Reply, Request
+from polylogit_service.errors import Unavailable
 from polylogit_service.logs import log
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts
@@ -22,10 +21,10 @@ ABANDONED_SECONDS = 5
 MAX_PROCESSES = 2
 
 
-class Helpers:
+class SubprocessPool:
     """A model has at most one request in a process, so the second starts only when two models need one.
 
-    Models take turns. A process takes no further request until its last reply has room.
+    Models take turns. A process takes no further request until its last reply has space.
     """
 
     def __init__(self, admission: Admission, counts: Counts, drift_window: float) -> None:
@@ -34,15 +33,16 @@ class Helpers:
         self._busy: set[Child] = set()
         self._turns = asyncio.Semaphore(MAX_PROCESSES)
         # By the name of each model that has work.
-        self._waiting: dict[str, deque[Ticket]] = {}
+        self._waiting: dict[str, deque[Request]] = {}
         self._working: dict[str, asyncio.Task[None]] = {}
 
-    def add(self, ticket: Ticket) -> None:
-        name = ticket.model.name
+    def add(self, request: Request) -> None:
+        request.rows = request.rows_json = None  # which the budget does not count
+        name = request.model.name
         if name not in self._waiting:
             self._waiting[name] = deque()
             self._working[name] = asyncio.create_task(self._work_through_queue(name))
-        self._waiting[name].append(ticket)
+        self._waiting[name].append(request)
 
     def refuse_overdue(self) -> None:
         for waiting in self._waiting.values():
@@ -63,9 +63,9 @@ class Helpers:
         try:
             while waiting:
                 async with self._turns:
-                    ticket = waiting.popleft()
-                    with self._child_for(ticket.model) as child:
-                        await self._answer(ticket, child)
+                    request = waiting.popleft()
+                    with self._child_for(request.model) as child:
+                        await self._answer(request, child)
         finally:
             del self._waiting[name], self._working[name]
 
@@ -80,36 +80,27 @@ class Helpers:
         finally:
             self._busy.remove(child)
 
-    async def _answer(self, ticket: Ticket, child: Child) -> None:
-        if ticket.request is None:
+    async def _answer(self, request: Request, child: Child) -> None:
+        if request.respond is None:
             return
-        answering = asyncio.create_task(self._ask_child(child, ticket, ticket.request))
+        answering = asyncio.create_task(self._ask_child(child, request))
         try:
             while not answering.done():
                 await asyncio.wait([answering], timeout=ABANDONED_SECONDS)
-                if ticket.request is None and not answering.done():
+                if request.respond is None and not answering.done():
                     child.interrupt()
         finally:
             answering.cancel()  # if the worker is stopping
         outcome = answering.result()
         if type(outcome) is Reply:
-            await self._admission.wait_for_room(len(outcome.body))
-        self._admission.settle(ticket, outcome)
+            await self._admission.wait_for_space(len(outcome.body))
+        self._admission.settle([request], [outcome])
 
-    async def _ask_child(self, child: Child, ticket: Ticket, request: Admitted) -> Outcome:
-        work = partial(_outcome, request.call, request.body, request.request_id)
+    async def _ask_child(self, child: Child, request: Request) -> Outcome:
+        work = partial(answer_bodies, request.options, [(request.body, request.id)])
         try:
-            return await child.run(request.model, work)
+            return (await child.run(request.model, work))[0]
         except Exception as error:
-            if ticket.request is not None:
+            if request.respond is not None:
                 log("helper process failed", logging.ERROR, error=error)
             return Unavailable("the request could not be finished; retry, or split it")
-
-
-def _outcome(call: Call, body: bytes, request_id: str | None, model: ServedModel, record: Record) -> Outcome:
-    """This runs in the helper process."""
-    try:
-        job = read_in_child(Admitted(model, call, body, request_id))
-    except Exception as error:
-        return for_client(error)
-    return answer([job], record)[0]

@@ -1,13 +1,12 @@
-"""The express lane: plain requests for the table's routes, served with no task, future or ASGI message.
+"""The fast path: plain requests for the table's routes, served with no task, future or ASGI message.
 
-It takes a request only when the connection is idle and the packet starts with a whole head that is
-plainly valid and passes the service's check. Anything else, byte for byte, goes to uvicorn and the app. So
+It takes a request only when the connection is idle and the packet starts with whole headers that are
+plainly valid and pass the service's check. Anything else, byte for byte, goes to uvicorn and the app. So
 it holds no rule of its own, and calls the same `Service` methods as the app does.
 """
 
 import asyncio
 import math
-from collections.abc import Callable
 from functools import lru_cache
 from io import BytesIO
 from itertools import islice
@@ -17,14 +16,14 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from polylogit.errors import PolylogitError
-from polylogit_service.engine.admission import Ticket
-from polylogit_service.engine.values import Headers, Outcome, Reply
+from polylogit_service.engine.request import Headers, Outcome, Reply, Request
 from polylogit_service.errors import Abandoned, TooSlow
+from polylogit_service.http.headers import Target
 from polylogit_service.http.responses import SLICE_BYTES, model_headers, slices, status_and_reply
-from polylogit_service.http.service import Service
+from polylogit_service.http.service import Service, log_access
 from polylogit_service.protocols.routes import InfoRoute
 from polylogit_service.server.connection import Connection, cut_short, render
-from polylogit_service.server.plans import LONGEST_HEAD, Plan
+from polylogit_service.server.header_patterns import HeaderParser
 
 # uvloop reads up to 8 MiB from a socket in one round. Past this, a body gets one read a round, so that a few
 # large uploads do not hold up everyone else.
@@ -32,29 +31,32 @@ UNPACED_BYTES = 2 << 20
 
 
 @lru_cache(maxsize=1024)
-def _preamble(status: int, headers: Headers, length: int, version: str = "", digest: str = "") -> bytes:
-    """All but the date, and the headers that belong to one request."""
+def _preamble(status: int, headers: Headers, version: str = "", digest: str = "") -> bytes:
+    """All but the headers that belong to one request."""
     if digest:
         headers += model_headers(version, digest)
-    return b"%b%bcontent-length: %d\r\n" % (STATUS_LINE[status], render(headers), length)
+    return STATUS_LINE[status] + render(headers)
 
 
-class ExpressConnection(Connection):
-    """The lane is idle while it has no `_ticket`. With one, it is receiving the body (`_partial`), sending a
+class FastConnection(Connection):
+    """It is idle while it has no `_request`. With one, it is receiving the body (`_partial`), sending a
     large reply (`_sending`), or else waiting for the outcome. With none, it may still be dropping the
     `_missing` bytes of a body that it has refused.
     """
 
-    def __init__(
-        self, service: Service, plan: Callable[[bytes], Plan | None], **uvicorn_arguments: Any
-    ) -> None:
+    def __init__(self, service: Service, parser: HeaderParser, **uvicorn_arguments: Any) -> None:
         super().__init__(service, **uvicorn_arguments)
-        self._plan_for = plan
+        self._read_headers = parser.read
         self._admission = service.admission
-        # Of the request in the lane.
-        self._plan: Plan
-        self._ticket: Ticket | None = None  # until its reply has been sent
-        self._new_id: str | None = None
+        self._logs_access = service.settings.access_log
+        # As the app's CORS middleware adds to every reply.
+        self._vary = b"vary: Origin\r\n" if service.settings.cors_origin else b""
+        # Of the request in hand.
+        self._target: Target
+        self._closes = False
+        self._length = 0
+        self._request_id: bytes | None = None
+        self._request: Request | None = None  # until its reply has been sent
         self._partial: BytesIO | None = None  # its body, while some is missing
         self._missing = 0  # bytes of its body still to come, even if it has been refused
         self._sending: asyncio.Task[None] | None = None  # its reply, if that takes a while
@@ -62,11 +64,11 @@ class ExpressConnection(Connection):
 
     @property
     def answering(self) -> bool:
-        return self._ticket is not None or super().answering
+        return self._request is not None or super().answering
 
     @property
     def response_has_begun(self) -> bool:
-        return super().response_has_begun if self._ticket is None else self._sending is not None
+        return super().response_has_begun if self._request is None else self._sending is not None
 
     def is_receiving(self) -> bool:
         return self.receiving or self._missing > 0
@@ -74,33 +76,37 @@ class ExpressConnection(Connection):
     def data_received(self, data: bytes) -> None:
         if self.hanging_up or self.outlet.lingers:
             return super().data_received(data)
-        if self._missing or self._ticket is not None:
+        if self._missing or self._request is not None:
             return self._continue(data)
         if self.receiving or self.flow.write_paused or (self.cycle is not None and self.answering):
             return super().data_received(data)
-        start = data.find(b"\r\n\r\n", 0, LONGEST_HEAD) + 4
-        plan = self._plan_for(data[:start])
-        if plan is None or len(data) - start > plan.head.length:
+        parsed = self._read_headers(data)
+        if parsed is None:
+            return super().data_received(data)
+        target, self._closes, start, length, request_id, routing_key = parsed
+        body = data[start:]
+        missing = length - len(body)
+        if missing < 0:
             return super().data_received(data)
 
         service = self.service
-        head = plan.head
-        self._plan = plan
+        self._target = target
+        self._request_id = request_id
         self.since = monotonic()
-        if type(head.route) is InfoRoute:
-            return self._respond(service.tell(head.route, head))
-        body = data[start:]
-        self._missing = head.length - len(body)
+        if type(target.route) is InfoRoute:
+            return self._respond(service.tell(target.route, target.model_key, routing_key))
+        self._missing = missing
         try:
-            self._ticket = ticket = service.admit(head)
-            self._admission.hold(ticket, len(body), head.length)
+            self._request = request = service.admit(target, length, routing_key)
+            self._admission.hold(request, length - missing, length)
         except PolylogitError as error:
             return self._refuse(error)
-        if self._missing:
+        if missing:
+            self._length = length
             self._partial = BytesIO()
             self._partial.write(body)
         else:
-            self._new_id = service.submit(ticket, head, body, self._respond)
+            service.submit(request, target, body, request_id, self._respond)
         return None
 
     def _continue(self, data: bytes) -> None:
@@ -108,26 +114,25 @@ class ExpressConnection(Connection):
         piece = data[: self._missing]
         following = data[self._missing :]
         self._missing -= len(piece)
-        if self._ticket is not None and self._partial is not None:
-            self._add_to_body(self._ticket, self._partial, piece)
-        if following and self._ticket is None:
+        if self._request is not None and self._partial is not None:
+            self._add_to_body(self._request, self._partial, piece)
+        if following and self._request is None:
             self.data_received(following)
         elif following:
             self._pipelined += following
             self.flow.pause_reading()
 
-    def _add_to_body(self, ticket: Ticket, body: BytesIO, piece: bytes) -> None:
-        head = self._plan.head
+    def _add_to_body(self, request: Request, body: BytesIO, piece: bytes) -> None:
         try:
-            self._admission.hold(ticket, head.length - self._missing, head.length)
+            self._admission.hold(request, self._length - self._missing, self._length)
         except PolylogitError as error:
             self._refuse(error)
             return
         body.write(piece)
         if not self._missing:
             self._partial = None
-            self._new_id = self.service.submit(ticket, head, body.getvalue(), self._respond)
-        elif ticket.body_bytes > UNPACED_BYTES:
+            self.service.submit(request, self._target, body.getvalue(), self._request_id, self._respond)
+        elif request.body_bytes > UNPACED_BYTES:
             self.flow.pause_reading()
             self.loop.call_soon(self.flow.resume_reading)
 
@@ -142,34 +147,39 @@ class ExpressConnection(Connection):
             reply = outcome
         else:
             status, reply = status_and_reply(outcome)
-        plan = self._plan
-        ticket = self._ticket
+        request = self._request
+        request_id = self._request_id
         body = first = reply.body
-        date = self.server_state.default_headers[0][1]
-        if ticket is None:
-            preamble = _preamble(status, reply.headers, len(body))
-            is_large = False
+        is_large = False
+        if request is None:
+            preamble = _preamble(status, reply.headers)
         else:
-            model = ticket.model
-            preamble = _preamble(status, reply.headers, len(body), model.version, model.digest)
-            if is_large := ticket.reply_bytes > 0:
+            preamble = _preamble(status, reply.headers, request.model.version, request.model.digest)
+            request_id = request.id or request_id
+            if request.reply_bytes:
+                is_large = True
                 first = body[:SLICE_BYTES]
-        if self._new_id:
-            preamble += render((("x-request-id", self._new_id),))
-            self._new_id = None
+        own = self._vary
+        if request_id is not None:
+            own = b"x-request-id: %b\r\n%b" % (request_id, own)
         # uvicorn sets `deadline` when the server starts to drain.
-        closes = plan.closes or self.deadline != math.inf or status == TooSlow.status
+        closes = self._closes or self.deadline != math.inf or status == TooSlow.status
         if closes:
-            preamble += b"connection: close\r\n"
-        self.outlet.write(b"".join((preamble, plan.echo, b"date: ", date, b"\r\n\r\n", first)))
+            own += b"connection: close\r\n"
+        date = self.server_state.default_headers[0][1]
+        self.outlet.write(
+            b"%bcontent-length: %d\r\n%bdate: %b\r\n\r\n%b" % (preamble, len(body), own, date, first)
+        )
 
         now = monotonic()
-        self.service.count(plan.head, ticket, status, now - self.since, self.client)
+        self.service.count(self._target, request, status, now - self.since)
+        if self._logs_access:
+            log_access(self._target, status, now - self.since, self.client, request_id)
         self.since = now
         if is_large and (len(first) < len(body) or self.flow.write_paused):
             self._sending = self.loop.create_task(self._send_the_rest(body, closes))
         else:
-            self._leave_lane(closes)
+            self._finish(closes)
 
     async def _send_the_rest(self, body: bytes, closes: bool) -> None:
         """`sweep` cuts off a client that stops reading."""
@@ -179,12 +189,12 @@ class ExpressConnection(Connection):
             await asyncio.sleep(0)
         await self.flow.drain()
         self._sending = None
-        self._leave_lane(closes)
+        self._finish(closes)
 
-    def _leave_lane(self, closes: bool) -> None:
-        if self._ticket is not None:
-            self._admission.release(self._ticket)
-            self._ticket = None
+    def _finish(self, closes: bool) -> None:
+        if self._request is not None:
+            self._admission.release(self._request)
+            self._request = None
         if closes:
             self.outlet.close()
         elif self._pipelined and not self.outlet.is_closing():
@@ -204,12 +214,12 @@ class ExpressConnection(Connection):
         if self._partial is not None:
             if now - self.since > self.service.settings.read_timeout:
                 self._refuse(self.service.too_slow())
-        elif self._ticket is None or self._sending is not None:
+        elif self._request is None or self._sending is not None:
             super().sweep(now, keep_alive)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         if self._partial is not None:
             self._refuse(Abandoned())
-        elif self._ticket is not None:
-            self._admission.abandon(self._ticket)
+        elif self._request is not None:
+            self._admission.abandon(self._request)

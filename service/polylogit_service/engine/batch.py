@@ -1,0 +1,247 @@
+"""The batch, which is the unit of work: read its bodies, run the model once, and write the replies.
+
+Nothing here knows where it runs, which may be on the event loop, on a thread or in a subprocess.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from msgspec import Struct
+
+from polylogit.errors import PolylogitError, RowError
+from polylogit.runtime import answers
+from polylogit.runtime.answers import Answer
+from polylogit.runtime.row_warnings import in_row_order
+from polylogit.schema.bound import Bound
+from polylogit.schema.fields import is_list
+from polylogit.schema.shapes import RawRows, joined
+from polylogit.table import Array
+from polylogit_service.engine.costs import cost_estimate
+from polylogit_service.engine.log_lines import log_lines
+from polylogit_service.engine.request import Outcome, Reader, Request, RequestOptions, Writer
+from polylogit_service.engine.result import Result, to_json
+from polylogit_service.errors import for_client
+from polylogit_service.models.served import ServedModel
+
+# Is told of each run of the model, and whether that is to be counted. By raising, it stops the work.
+Record = Callable[[ServedModel, Answer, bool], object]
+
+_writer_of = attrgetter("writer")
+
+
+class Parsed(NamedTuple):
+    """What came of reading the bodies of a batch."""
+
+    batches: list["Batch"]  # in each of which the rows can be joined
+    refused: list[tuple[Request, PolylogitError]]
+    unread: list[Request]  # which every reader left to the next
+
+
+class Batch(Struct, eq=False):
+    """Requests for one model, with the same options."""
+
+    model: ServedModel
+    options: RequestOptions
+    requests: list[Request]
+    form: Hashable = None  # of their rows, once they have been read. Rows of one form can be joined
+    spare_bytes: int = 0  # while it is open on the loop
+    seconds: float = 0  # that it will take, while it waits for a thread
+
+    @property
+    def is_matrix(self) -> bool:
+        return type(self.requests[0].rows) is np.ndarray
+
+    def drop_settled(self) -> bool:
+        """Leave out the requests that were abandoned or refused as they waited, and tell if any remain."""
+        self.requests = [request for request in self.requests if request.respond is not None]
+        return bool(self.requests)
+
+    def of(self, requests: list[Request]) -> "Batch":
+        return Batch(self.model, self.options, requests, self.form)
+
+    def halves(self) -> tuple["Batch", "Batch"]:
+        half = len(self.requests) // 2
+        return self.of(self.requests[:half]), self.of(self.requests[half:])
+
+    def read(self, readers: Iterable[Reader]) -> Parsed:
+        """Give each request its `rows`, from the first of the readers that takes its body."""
+        reads = [reader.read for reader in readers]
+        options = self.options
+        max_rows = options.limits.rows
+        by_form: defaultdict[Hashable, list[Request]] = defaultdict(list)
+        refused = []
+        unread = []
+        for request in self.requests:
+            try:
+                for read in reads:
+                    rows = read(request)
+                    if rows is not None:
+                        break
+                else:
+                    unread.append(request)
+                    continue
+                form, count = (list, len(rows)) if type(rows) is list else _form_and_count(rows)
+                if count > max_rows:
+                    raise options.limits.too_many_rows()
+                if options.ambiguity and count:
+                    _check_order(request, rows)
+            except Exception as error:
+                refused.append((request, for_client(error)))
+                continue
+            request.rows = rows
+            request.count = count
+            by_form[form].append(request)
+        batches = [Batch(self.model, options, requests, form) for form, requests in by_form.items()]
+        return Parsed(batches, refused, unread)
+
+    def bind(self) -> Bound:
+        parts: list[Any] = [request.rows for request in self.requests]
+        rows: RawRows
+        if len(parts) == 1:
+            rows = parts[0]
+        elif self.form is list:
+            rows = joined(parts)
+        else:
+            rows = np.concatenate(parts)
+        return answers.bind(self.model.predictor, rows, self.options.query.question)
+
+    def answer(self, record: Record) -> list[Outcome]:
+        """The outcome of each request of a batch that has been read. This never raises."""
+        try:
+            return self._write(self._infer(record))
+        except Exception as error:
+            if len(self.requests) == 1:
+                return [for_client(error)]
+        # Halving finds the requests at fault in a few runs. Each error then counts rows from its own start.
+        first, second = self.halves()
+        return first.answer(record) + second.answer(record)
+
+    def _infer(self, record: Record) -> Result:
+        model = self.model
+        counts = [request.count for request in self.requests]
+        estimate = cost_estimate(model, self.options)
+        if estimate.reply_bytes(self.requests[0].writer, sum(counts)) > self.options.limits.reply_bytes:
+            raise self.options.reply_too_large()
+        inputs = self.bind()
+        step = estimate.block_rows(model, inputs)
+        if len(inputs) <= step:
+            found = self._run(inputs, record)
+            extras = found.extras(model.classes)
+            return Result(model, counts, found.probabilities, found.chosen, found.inputs.warnings, extras)
+
+        blocks = _Blocks(self, inputs)
+        for start in range(0, len(inputs), step):
+            try:
+                blocks.add(start, self._run(inputs[start : start + step], record))
+            except RowError as error:
+                raise error.at(start + error.row) from None
+        return blocks.result(counts)
+
+    def _run(self, inputs: Bound, record: Record) -> Answer:
+        found = answers.answer_bound(self.model.predictor, inputs, self.options.query.question)
+        record(self.model, found, self.options.is_counted)
+        return found
+
+    def _write(self, result: Result) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        for writer, run in groupby(self.requests, _writer_of):
+            requests = list(run)
+            first = len(outcomes)
+            outcomes += self._write_with(writer, requests, result.of_requests(first, first + len(requests)))
+        return outcomes
+
+    def _write_with(self, writer: Writer, requests: list[Request], result: Result) -> list[Outcome]:
+        options = self.options
+        try:
+            replies = writer.write(result)
+            if max([len(reply.body) for reply in replies]) > options.limits.reply_bytes:
+                raise options.reply_too_large()  # it was larger than the estimate
+            if options.is_logged:
+                for reply, line in zip(replies, log_lines(requests, result), strict=True):
+                    reply.log_line = line
+            if options.is_shadowed:
+                for reply, labels in zip(replies, result.labels_by_request(), strict=True):
+                    reply.labels = labels
+            return list(replies)
+        except Exception as error:
+            if len(requests) == 1:
+                return [for_client(error)]
+        alone = zip(requests, result.parts(), strict=True)
+        return joined(self._write_with(writer, [request], part) for request, part in alone)
+
+
+def answer_bodies(
+    options: RequestOptions,
+    bodies: list[tuple[bytes, bytes | None]],
+    model: ServedModel,
+    record: Record,
+) -> list[Outcome]:
+    """Read and answer bodies, each with its request's ID, whatever they cost. This is for a subprocess."""
+    requests = [Request(model, options, options.writer, *each) for each in bodies]
+    estimate = cost_estimate(model, options)
+    parsed = Batch(model, options, requests).read(estimate.readers)
+    outcomes: dict[Request, Outcome] = dict(parsed.refused)
+    for batch in parsed.batches:
+        outcomes.update(zip(batch.requests, batch.answer(record), strict=True))
+    return [outcomes[request] for request in requests]
+
+
+def _form_and_count(rows: Any) -> tuple[Hashable, int]:
+    """Arrays are joined with those of their width and type. Columns by name are joined with nothing."""
+    if type(rows) is np.ndarray:
+        return (rows.shape[1], rows.dtype), len(rows)
+    return object(), max(map(len, rows.values()), default=0)
+
+
+def _check_order(request: Request, rows: RawRows) -> None:
+    """Refuse a request that relies on the order of the columns or classes, where that is ambiguous."""
+    ambiguity = request.options.ambiguity
+    assert ambiguity is not None
+    if type(rows) is not dict and any(map(is_list, rows)):
+        ambiguity.check_columns()
+    if request.writer.probability_bytes and not request.writer.names_classes:
+        ambiguity.check_classes()
+
+
+class _Blocks:
+    """Gathers the answers to blocks of rows. Extras are kept as JSON, in a tenth of the memory of objects."""
+
+    def __init__(self, batch: Batch, inputs: Bound) -> None:
+        self._batch = batch
+        self._needs_probabilities = batch.options.is_logged or any(
+            request.writer.probability_bytes for request in batch.requests
+        )
+        self._probabilities: list[Array] = []
+        self._chosen: list[Array] = []
+        self._warnings = list(inputs.warnings)  # from binding all the rows. A block may add its own
+        self._extras: dict[str, list[Any]] = {}
+        self._extra_bytes = 0
+
+    def add(self, start: int, block: Answer) -> None:
+        if self._needs_probabilities:
+            self._probabilities.append(block.probabilities)
+        else:
+            self._probabilities.append(np.empty((len(block.chosen), 0), np.float32))
+        self._chosen.append(block.chosen)
+        self._warnings += [each.at(start + each.row) for each in block.inputs.warnings]
+        for key, items in block.extras(self._batch.model.classes).items():
+            texts = list(map(to_json, items))
+            self._extra_bytes += sum(map(len, texts))
+            # Copied, since orjson leaves each text in a buffer of at least a kilobyte.
+            self._extras.setdefault(key, []).extend(
+                orjson.Fragment(memoryview(text).tobytes()) for text in texts
+            )
+        options = self._batch.options
+        if self._extra_bytes > options.limits.reply_bytes:
+            raise options.reply_too_large()
+
+    def result(self, counts: list[int]) -> Result:
+        probabilities = np.concatenate(self._probabilities)
+        chosen = np.concatenate(self._chosen)
+        warnings = in_row_order(self._warnings)
+        return Result(self._batch.model, counts, probabilities, chosen, warnings, self._extras)

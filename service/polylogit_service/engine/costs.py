@@ -1,0 +1,160 @@
+"""What requests will cost, and so where they are answered: on the event loop, a thread or a subprocess.
+
+The loop is the first choice, since a hop to a thread costs more than a small model does. Work that would
+hold up other requests goes:
+
+- to a subprocess, if it needs much of Python's time. That holds the interpreter's lock, on any thread.
+- to the model's thread, if it needs much of the model's time, or must wait for a GPU, an encoder or the
+  weights. So do rows that would need much of Python's time only if all their cells were unusual.
+- to the model's slow thread, if it would hold up even those on the first.
+
+Python's time is estimated from the constants here, so the choice is the same on every machine. Only the
+model's own time is measured, in `models/timing.py`.
+"""
+
+from enum import Enum, auto
+from functools import lru_cache
+
+import numpy as np
+
+from polylogit.schema.bound import Bound
+from polylogit_service.engine.request import ParserSpeed, Reader, RequestOptions, Writer
+from polylogit_service.models.served import ServedModel
+from polylogit_service.models.timing import ModelCosts
+from polylogit_service.reply_size import TEXT_PROBABILITY, ReplySize
+
+MAX_PYTHON_SECONDS = 0.025
+MAX_LOOP_MODEL_SECONDS = 0.010
+MAX_LOOP_RUN_SECONDS = 0.002  # for a single row, since a batch that has faults is run in many parts
+MAX_THREAD_SECONDS = 0.25
+# Copying more than this into a batch costs more than running it alone.
+MAX_BATCH_BYTES = 256 << 10
+# A body that takes longer than this to parse is first judged by its commas, so that it is parsed only once.
+MAX_TRIAL_SECONDS = 0.001
+# Rows are answered in blocks, so that memory follows the reply's size and the work can be stopped.
+BLOCK_PROBABILITIES = 1 << 21
+BLOCK_SECONDS = 0.5
+LISTED_PROBABILITIES = 32  # that take as much memory as an entry of `top` or a contribution does
+
+# Python's time, in seconds.
+ROW = 0.1e-6
+CELL = 0.1e-6  # to bind one, unless it came in a matrix
+PARSED_CELL = 1e-6  # to bind a number that came as text, such as "17.5%"
+WARNING = 5e-6  # to bind a cell that is unseen or unfamiliar, and to write of it
+NUMBER = 0.02e-6  # to write one as text
+LISTED = 0.2e-6  # to make and write a small object, such as an entry of `top`
+TEXT_BYTE = 0.15e-6  # to find its terms
+TEXT_BYTE_BY_CLASS = 0.5e-9  # to sum their weights
+EXPLAINING_PASSES = 4  # over a row's terms, for each that predicting makes
+
+
+class Executor(Enum):
+    LOOP = auto()
+    THREAD = auto()
+    SLOW_THREAD = auto()
+    SUBPROCESS = auto()
+
+
+class CostEstimate:
+    """For one model and one set of options. It holds no model, so a cache of these keeps none loaded."""
+
+    def __init__(self, model: ModelCosts, size: ReplySize, options: RequestOptions) -> None:
+        self._model = model
+        self._size = size
+        self.readers = [each for each in options.readers if model.all_numbers or not each.needs_all_numbers]
+        slowest = max(reader.speed for reader in self.readers)
+        self.batch_bytes = min(int(MAX_PYTHON_SECONDS / slowest), MAX_BATCH_BYTES)
+        """How much may be read as one batch, which any of the readers can do on the loop."""
+
+        question = options.query.question
+        every_class = size.classes * NUMBER
+        byte = TEXT_BYTE + size.classes * TEXT_BYTE_BY_CLASS if model.has_ragged_cells else 0
+        added = size.listed(question) * LISTED
+        if question.top_k is not None:
+            added += every_class
+        if question.coverage is not None:
+            added += every_class + LISTED
+        if question.abstain is not None:
+            added += every_class
+        if question.contributions:
+            byte *= EXPLAINING_PASSES
+            added += EXPLAINING_PASSES * (model.row_seconds + LISTED) + model.explained_terms * NUMBER
+        if options.is_logged:
+            byte += ParserSpeed.BUFFER
+            added = 2 * added + every_class + model.cells * NUMBER
+        self._byte = byte
+        self._matrix_row = ROW + every_class + added
+        self._explains = question.contributions > 0
+        self._row_bytes = size.row_bytes(question, probability_bytes=0)
+        self._logged_probability_bytes = TEXT_PROBABILITY if options.is_logged else 0
+        listed = LISTED_PROBABILITIES * size.listed(question)
+        self._block_rows = 1 + BLOCK_PROBABILITIES // (size.classes + listed)
+
+    def readers_on_loop(self, body: bytes) -> list[Reader]:
+        """Those that may try a large body there. None, if its rows would go on to a subprocess."""
+        size = len(body)
+        readers = [reader for reader in self.readers if size * reader.speed <= MAX_PYTHON_SECONDS]
+        if (
+            not readers
+            or readers[0].speed is ParserSpeed.BINARY
+            or size * readers[0].speed < MAX_TRIAL_SECONDS
+        ):
+            return readers
+        commas = np.count_nonzero(np.frombuffer(body, np.uint8) == ord(","))
+        rows = int(commas) // self._model.cells
+        is_matrix = readers[0].needs_all_numbers and body.find(b"{") == body.rfind(b"{")
+        return [] if self._needs_subprocess(rows, size, is_matrix) else readers
+
+    def reply_bytes(self, writer: Writer, rows: int) -> int:
+        probability_bytes = max(writer.probability_bytes, self._logged_probability_bytes)
+        return rows * (self._row_bytes + probability_bytes * self._size.classes)
+
+    def block_rows(self, model: ServedModel, inputs: Bound) -> int:
+        """How many rows to run at a time."""
+        rows = len(inputs)
+        seconds = rows * self._model.row_seconds
+        if self._model.encoder and rows > 1:
+            seconds += model.embedding_seconds(inputs)
+        if seconds <= BLOCK_SECONDS:
+            return self._block_rows
+        return min(self._block_rows, 1 + int(rows * BLOCK_SECONDS / seconds))
+
+    def executor(self, model: ServedModel, rows: int, size: int, is_matrix: bool) -> tuple[Executor, float]:
+        """For rows that were read from `size` bytes, with the seconds that they may keep a thread busy."""
+        if self._needs_subprocess(rows, size, is_matrix):
+            return Executor.SUBPROCESS, 0
+        seconds = rows * self._model.row_seconds
+        worst = rows * self._worst_row(is_matrix)
+        if (
+            seconds > MAX_LOOP_MODEL_SECONDS
+            or worst > MAX_PYTHON_SECONDS
+            or self._model.run_seconds > MAX_LOOP_RUN_SECONDS
+            or self._model.encoder
+            or model.on_gpu
+            or (self._explains and not model.has_read_weights)
+        ):
+            return Executor.THREAD, seconds + worst + self._python_seconds(rows, size, is_matrix)
+        return Executor.LOOP, 0
+
+    def _needs_subprocess(self, rows: int, size: int, is_matrix: bool) -> bool:
+        # An encoder's rows are bound on the loop, to see how long their texts are.
+        limit = MAX_PYTHON_SECONDS if self._model.encoder else MAX_THREAD_SECONDS
+        if rows * self._worst_row(is_matrix) > limit:
+            return True
+        return self._python_seconds(rows, size, is_matrix) > MAX_PYTHON_SECONDS
+
+    def _python_seconds(self, rows: int, size: int, is_matrix: bool) -> float:
+        row = self._matrix_row if is_matrix else self._matrix_row + self._model.cells * CELL
+        return rows * row + size * self._byte
+
+    def _worst_row(self, is_matrix: bool) -> float:
+        """No estimate can tell how many of a request's cells are unusual."""
+        warnings = self._model.max_warnings * WARNING
+        return warnings if is_matrix else warnings + self._model.cells * PARSED_CELL
+
+
+_cached_estimate = lru_cache(maxsize=1024)(CostEstimate)
+
+
+def cost_estimate(model: ServedModel, options: RequestOptions) -> CostEstimate:
+    return _cached_estimate(model.costs, model.reply_size, options)

@@ -1,0 +1,120 @@
+"""A request, the options that it shares with those that ask alike, and its reply.
+
+They are msgspec's structs, which are several times as quick to make as dataclasses.
+"""
+
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import Any
+
+from msgspec import Struct
+
+from polylogit.errors import PolylogitError
+from polylogit.schema.shapes import RawRows
+from polylogit_service.engine.options import Options
+from polylogit_service.engine.result import Result
+from polylogit_service.errors import TooLarge
+from polylogit_service.models.differences import Ambiguity
+from polylogit_service.models.served import ServedModel
+
+Headers = tuple[tuple[str, str], ...]
+
+
+class Reply(Struct, gc=False):
+    body: bytes
+    headers: Headers  # those that describe the body, with their names in lower case
+    log_line: bytes = b""  # for the prediction log, if it is on
+    labels: Sequence[Any] = ()  # for a shadow to be compared with, if there is one
+
+
+Outcome = Reply | PolylogitError
+
+
+class ParserSpeed(float, Enum):
+    """The seconds that a reader takes for a byte, of the slowest body that it accepts."""
+
+    BINARY = 1e-9  # the body is the array
+    BUFFER = 4e-9  # compiled code parses text into one array
+    OBJECTS = 15e-9  # compiled code parses text into Python's objects
+    VALUES = 150e-9  # Python looks at each value
+    CELLS = 600e-9  # Python also parses each value
+
+
+class Reader(Struct, frozen=True):
+    """`read` gives a body's rows, or None to leave it to the next reader. It raises to refuse the body.
+
+    It may run in a subprocess, as a writer may. So it can be pickled, and uses only its argument.
+    """
+
+    read: Callable[["Request"], RawRows | None]
+    speed: ParserSpeed
+    # Only numbers go through a matrix, since a category's code must keep every digit.
+    needs_all_numbers: bool = False
+
+
+class Writer(Struct, frozen=True):
+    """`write` gives a reply for each request of a result."""
+
+    write: Callable[[Result], list[Reply]]
+    probability_bytes: int  # that each probability takes in the reply; 0 if it has none
+    names_classes: bool = False  # so that the order of those probabilities does not matter
+
+
+def one_by_one(write: Callable[[Result], Reply], result: Result) -> list[Reply]:
+    """For a format in which nothing is gained by writing a batch's replies together."""
+    return list(map(write, result.parts()))
+
+
+class Limits(Struct, frozen=True):
+    rows: int
+    depth: int  # of JSON
+    reply_bytes: int
+
+    def too_many_rows(self) -> TooLarge:
+        return TooLarge(
+            f"the rows are over the limit of {self.rows}: split the request", code="too_many_rows"
+        )
+
+
+class RequestOptions(Struct, frozen=True, eq=False):
+    """All that a request asks for but its model and its rows. Those that share one can share a batch."""
+
+    readers: tuple[Reader, ...]  # tried in order. The last never gives None
+    writer: Writer
+    query: Options
+    limits: Limits
+    is_logged: bool = False  # in the prediction log
+    is_counted: bool = False  # in the metrics and for drift, as feedback and a shadow's rows are not
+    is_shadowed: bool = False
+    ambiguity: Ambiguity | None = None
+
+    def reply_too_large(self) -> TooLarge:
+        limit = f"the limit of {self.limits.reply_bytes} bytes (--max-reply)"
+        if self.is_logged:
+            problem = (
+                f"the reply, or its line in the prediction log, would be over {limit}: split the request"
+            )
+        else:
+            problem = f"the reply would be over {limit}: split the request, or lower explain or top_k"
+        return TooLarge(problem, code="reply_too_large")
+
+
+class Request(Struct, eq=False, gc=False):
+    """One prediction, from its headers until its reply has been sent."""
+
+    model: ServedModel  # which answers it, whatever is swapped in meanwhile
+    options: RequestOptions
+    writer: Writer  # the options' own, unless a reader finds that the body says how to reply
+    body: bytes = b""
+    id: bytes | None = None
+
+    # Once its batch has been read. The rows are an array only if that is a matrix of numbers.
+    rows: RawRows | None = None
+    count: int = 0
+    rows_json: bytes | None = None  # for the prediction log, where the body has them as it writes them
+
+    # What `Admission` keeps. `respond` is set from when the body is whole until the request is settled.
+    respond: Callable[[Outcome], None] | None = None
+    deadline: float = 0  # for its batch to start, on the monotonic clock
+    body_bytes: int = 0
+    reply_bytes: int = 0

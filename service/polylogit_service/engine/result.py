@@ -1,0 +1,116 @@
+"""A model's answer to the rows of a batch, and each request's share of it as JSON."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from operator import attrgetter
+from typing import Any
+
+import orjson
+
+from polylogit.errors import RowError
+from polylogit.table import Array
+from polylogit_service.models.served import ServedModel
+
+_row_of = attrgetter("row")
+
+
+def to_json(value: object) -> bytes:
+    """`value` may hold C-contiguous NumPy arrays."""
+    return orjson.dumps(value, None, orjson.OPT_SERIALIZE_NUMPY)
+
+
+class Result:
+    """Request i has the next `counts[i]` of the N rows."""
+
+    def __init__(
+        self,
+        model: ServedModel,
+        counts: list[int],
+        probabilities: Array,
+        chosen: Array,
+        warnings: Sequence[RowError],
+        extras: dict[str, list[Any]],
+    ) -> None:
+        self.model = model
+        self.counts = counts
+        self.probabilities = probabilities
+        """float32 [N, classes], or [N, 0] if nothing needs them"""
+        self.chosen = chosen
+        """[N], each row's class by its place"""
+        self.warnings = warnings
+        """In the order of their rows."""
+        self.extras = extras
+        """What the query options added, by its key in the reply, with an item for each row."""
+
+    @property
+    def labels(self) -> list[Any]:
+        labels: list[Any] = self.model.classes[self.chosen].tolist()
+        return labels
+
+    def labels_by_request(self) -> list[list[Any]]:
+        labels = self.labels
+        return [labels[start:end] for start, end in pairwise(self.starts)]
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Each request's first row, and then N."""
+        return list(accumulate(self.counts, initial=0))
+
+    def of_requests(self, first: int, stop: int) -> "Result":
+        """The answer to some of the requests, as if they had been asked alone."""
+        if stop - first == len(self.counts):
+            return self
+        start = self.starts[first]
+        end = self.starts[stop]
+        warnings = self.warnings
+        if warnings:
+            own = warnings[
+                bisect_left(warnings, start, key=_row_of) : bisect_left(warnings, end, key=_row_of)
+            ]
+            warnings = [each.at(each.row - start) for each in own]
+        extras = self.extras
+        if extras:
+            extras = {key: items[start:end] for key, items in extras.items()}
+        counts = self.counts[first:stop]
+        return Result(
+            self.model, counts, self.probabilities[start:end], self.chosen[start:end], warnings, extras
+        )
+
+    def parts(self) -> list["Result"]:
+        """One for each request."""
+        return [self.of_requests(place, place + 1) for place in range(len(self.counts))]
+
+    @cached_property
+    def probabilities_json(self) -> list[bytes]:
+        """Each request's list of lists."""
+        if self._has_single_rows():
+            # One call formats them all. The line feeds are put in only to split at.
+            return to_json(self.probabilities).replace(b"],", b"]]\n[").split(b"\n")
+        return [to_json(self.probabilities[start:end]) for start, end in pairwise(self.starts)]
+
+    @cached_property
+    def labels_json(self) -> list[bytes]:
+        """Each request's list."""
+        if self._has_single_rows():
+            listed = self.model.listed_labels_json
+            return [listed[place] for place in self.chosen.tolist()]
+        return list(map(to_json, self.labels_by_request()))
+
+    def additions_json(self, additions: Callable[["Result"], dict[str, Any]]) -> list[bytes]:
+        """For each request, further members of a JSON object, each after a comma.
+
+        Only a request that has extras or warnings can have any, so `additions` is asked of those alone.
+        """
+        members = [b""] * len(self.counts)
+        places: Iterable[int] = range(len(members))
+        if not self.extras:
+            places = {bisect_right(self.starts, each.row) - 1 for each in self.warnings}
+        for place in places:
+            if added := additions(self.of_requests(place, place + 1)):
+                members[place] = b"," + memoryview(to_json(added))[1:-1]
+        return members
+
+    def _has_single_rows(self) -> bool:
+        return self.counts.count(1) == len(self.counts)

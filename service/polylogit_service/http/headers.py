@@ -1,0 +1,142 @@
+"""What comes before a request's body: its route, and whether it may be served at all."""
+
+import hmac
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import sha256
+
+from starlette.routing import compile_path
+
+from polylogit_service.errors import HeadersTooLarge, Unauthorized, Unreadable
+from polylogit_service.http.browsers import BrowserGuard
+from polylogit_service.models.served import ModelKey
+from polylogit_service.protocols.routes import JSON_LENGTH, Formats, Route
+from polylogit_service.settings import Settings
+
+CONTENT_LENGTH = "content-length"
+REQUEST_ID = "x-request-id"
+ROUTING_KEY = "x-routing-key"
+# The service sees the values of no others, which is why the fast path can pass over them.
+READ_FIELDS = frozenset(
+    {CONTENT_LENGTH, REQUEST_ID, ROUTING_KEY, JSON_LENGTH}
+    | {"accept", "content-encoding", "content-type"}
+    | {"authorization", "host", "origin", "sec-fetch-site"}
+    | {"connection", "transfer-encoding"}
+)
+
+_MAX_DIGITS = 18  # a longer Content-Length is past any limit
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Target:
+    """What a request asks for, and in which formats. Requests that ask alike may share one."""
+
+    method: str
+    path: str
+    query: str
+    route: Route | None  # in the table
+    model_key: ModelKey
+    formats: Formats
+    coding: str  # the Content-Encoding, in lower case; empty if there is none
+
+
+@dataclass(frozen=True, slots=True)
+class RequestHeaders:
+    target: Target
+    http_version: str
+    fields: dict[str, str]  # those among the READ_FIELDS
+    size: int  # of the URL and all the fields
+    length: int  # of the body; 0 if it is not declared
+    request_id: bytes | None
+    routing_key: bytes | None
+
+
+class HeaderValidator:
+    """Reads headers, and refuses what they alone show to be wrong. The outcome is the same every time."""
+
+    def __init__(self, settings: Settings, routes: Sequence[Route]) -> None:
+        self._max_headers = settings.max_headers
+        self._keys = [sha256(key.encode()).digest() for key in settings.api_key]
+        self._browsers = BrowserGuard(settings)
+        self._patterns = [(route, compile_path(route.path)[0]) for route in routes]
+        self._match = lru_cache(maxsize=256)(self._find_route)
+        self._target = lru_cache(maxsize=256)(Target)
+
+    def read(
+        self,
+        method: str,
+        path: str,
+        query: str,
+        lines: Iterable[tuple[str, str]],
+        *,
+        version: str,
+        root: str,
+    ) -> RequestHeaders:
+        """`path` is percent-decoded, and may start with the prefix `root`. Field names are in lower case."""
+        if path.startswith(f"{root}/"):
+            path = path.removeprefix(root)
+        size = len(path) + len(query)
+        fields: dict[str, str] = {}
+        for name, value in lines:
+            size += len(name) + len(value) + len(": \r\n")
+            if name in READ_FIELDS:
+                fields[name] = f"{fields[name]}, {value}" if name in fields else value
+
+        route, model_key = self._match("GET" if method == "HEAD" else method, path)
+        formats = Formats(fields.get("content-type", ""), fields.get("accept", ""), fields.get(JSON_LENGTH))
+        coding = fields.get("content-encoding", "").lower()
+        if coding == "identity":
+            coding = ""
+        digits = fields.get(CONTENT_LENGTH, "").lstrip("0")[:_MAX_DIGITS]
+        return RequestHeaders(
+            target=self._target(method, path, query, route, model_key, formats, coding),
+            http_version=version,
+            fields=fields,
+            size=size,
+            length=int(digits) if digits.isdecimal() else 0,
+            request_id=_as_sent(fields.get(REQUEST_ID)),
+            routing_key=_as_sent(fields.get(ROUTING_KEY)),
+        )
+
+    def _find_route(self, method: str, path: str) -> tuple[Route | None, ModelKey]:
+        for route, pattern in self._patterns:
+            if route.method == method and (match := pattern.match(path)):
+                named = match.groupdict()
+                return route, (named.get("name"), named.get("version"))
+        return None, (None, None)
+
+    def check(self, headers: RequestHeaders, *, on_loopback: bool) -> None:
+        """The routes that are not in the table ask for the API key themselves."""
+        fields = headers.fields
+        target = headers.target
+        if headers.size > self._max_headers:
+            raise self.too_large()
+        if ", " in fields.get("host", "") or ("host" not in fields and headers.http_version == "1.1"):
+            raise Unreadable("an HTTP/1.1 request must have exactly one Host header")
+        if not self._keys:
+            if on_loopback and "host" in fields:
+                self._browsers.check_host(fields["host"])
+            if target.method == "POST":
+                self._browsers.check_origin(fields)
+        if target.route and not target.route.public:
+            self.authorize(headers)
+
+    def too_large(self) -> HeadersTooLarge:
+        return HeadersTooLarge(f"the URL and headers are over the limit of {self._max_headers} bytes")
+
+    def is_authorized(self, headers: RequestHeaders) -> bool:
+        if not self._keys:
+            return True
+        scheme, _, token = headers.fields.get("authorization", "").partition(" ")
+        # Digests have one length, and every key is compared, so the time taken tells nothing of any key.
+        digest = sha256(token.strip().encode("latin-1")).digest()
+        return sum(hmac.compare_digest(digest, key) for key in self._keys) > 0 and scheme.lower() == "bearer"
+
+    def authorize(self, headers: RequestHeaders) -> None:
+        if not self.is_authorized(headers):
+            raise Unauthorized("the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
+
+
+def _as_sent(value: str | None) -> bytes | None:
+    return None if value is None else value.encode("latin-1")

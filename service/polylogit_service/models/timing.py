@@ -1,0 +1,121 @@
+"""What a model takes to run on this machine, in seconds, measured as it is loaded.
+
+No formula could tell: another trainer's graph, or a pretrained encoder, may be of any size.
+"""
+
+import math
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter, thread_time
+
+from polylogit.artifact.embedder import Embedder
+from polylogit.runtime.predictor import Predictor
+from polylogit.schema.bound import Bound
+from polylogit.schema.date_field import DateField
+from polylogit.schema.fields import CategoryField
+from polylogit.schema.indexed import IndexedSchema
+
+# Samples are large enough that a call's fixed cost is a small part, and small enough not to hold up loading.
+_SAMPLE_TERMS = 16_384
+_MAX_SAMPLE_ROWS = 128
+_SAMPLE_QUERY = "My new card has still not arrived, so where is it?"
+_SAMPLE_QUERIES = 16
+_SAMPLE_WORDS = 256  # of a long text
+_TOKENISED_TEXTS = 16  # of a batch, which stand for them all
+_TOKEN_BYTES = 4  # in usual text
+_MAX_TOKEN_CHARACTERS = 8  # on average, so that no more of a text need be tokenised
+_TRIES = 2
+
+
+@dataclass(frozen=True, slots=True)
+class EncoderCosts:
+    """A pretrained encoder's. A token costs more in a long text, since it attends to all the others."""
+
+    short_token: float
+    long_token: float  # in a text of `long_tokens`
+    long_tokens: int
+
+    def text(self, tokens: int) -> float:
+        return tokens * (self.short_token + (self.long_token - self.short_token) * tokens / self.long_tokens)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ModelCosts:
+    """With the sizes from which Python's time for a row is estimated."""
+
+    all_numbers: bool  # which the quickest readers need
+    cells: int  # of a row
+    max_warnings: int  # of a row, or cells as slow to bind
+    has_ragged_cells: bool  # whose terms grow with their length
+    explained_terms: int  # of a row
+    run_seconds: float  # to encode and run one row
+    row_seconds: float  # and each row of a batch
+    encoder: EncoderCosts | None
+
+    @property
+    def embedding_byte(self) -> float:
+        """The pretrained encoder's time for a byte of usual text."""
+        return self.encoder.short_token / _TOKEN_BYTES if self.encoder else 0
+
+
+def measure_costs(predictor: Predictor) -> ModelCosts:
+    """This also warms whatever a first request would otherwise wait for."""
+    schema = predictor.schema
+    encoder = predictor.encoder
+    embedder = predictor.embedder
+    is_indexed = isinstance(schema, IndexedSchema)
+    one = predictor.embedded(schema.bind([schema.example()]))
+    batch = Bound.join([one] * min(1 + _SAMPLE_TERMS // max(encoder.row_terms, 1), _MAX_SAMPLE_ROWS))
+    slow_fields = [field for field in schema.used if isinstance(field, CategoryField | DateField)]
+    return ModelCosts(
+        all_numbers=schema.all_numbers,
+        cells=1 if is_indexed else sum(field.size for field in schema.fields),
+        max_warnings=len(slow_fields) + predictor.familiarity.can_warn,
+        has_ragged_cells=is_indexed or bool(schema.texts and not embedder),
+        # An index that a row leaves out is explained too.
+        explained_terms=encoder.row_terms + (encoder.sparse_width if is_indexed else 0),
+        run_seconds=_seconds(lambda: predictor.probabilities(one)),
+        row_seconds=_seconds(lambda: predictor.probabilities(batch)) / len(batch),
+        encoder=_encoder_costs(embedder) if embedder else None,
+    )
+
+
+def _encoder_costs(embedder: Embedder) -> EncoderCosts:
+    def token_seconds(texts: list[str]) -> tuple[float, int]:
+        tokens = sum(map(len, embedder.tokenizer.split(texts)[0])) or 1
+        return _seconds(lambda: embedder.embed([texts])) / tokens, tokens
+
+    short, _ = token_seconds([f"{_SAMPLE_QUERY} {number}" for number in range(_SAMPLE_QUERIES)])
+    long, long_tokens = token_seconds(["card " * _SAMPLE_WORDS])
+    return EncoderCosts(short, max(short, long), long_tokens)
+
+
+def embedding_seconds(embedder: Embedder | None, costs: EncoderCosts | None, rows: Bound) -> float:
+    """The encoder's time for these rows. A character may be a whole token, so a sample is tokenised."""
+    if embedder is None or costs is None:
+        return 0
+    read = embedder.pretrained.most_tokens * _MAX_TOKEN_CHARACTERS
+    texts = list({text[:read] for place in range(len(rows.ragged)) for text in rows.texts(place)})
+    sample = random.sample(texts, min(len(texts), _TOKENISED_TEXTS))
+    tokens, _ = embedder.tokenizer.split(sample)
+    seconds = sum(costs.text(len(ids)) for ids in tokens)
+    return seconds * _size(texts) / _size(sample) if sample else 0
+
+
+def _size(texts: list[str]) -> int:
+    return sum(map(len, texts)) + len(texts) * _TOKEN_BYTES  # an empty text has tokens too
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    """The least of a few tries, by the thread's own clock, since a model may be loaded on a busy server."""
+    least = math.inf
+    for _ in range(_TRIES):
+        started = perf_counter()
+        worked = thread_time()
+        work()
+        worked = thread_time() - worked
+        elapsed = perf_counter() - started
+        # In some sandboxes the thread's clock moves in steps of 10 ms.
+        least = min(least, elapsed, worked or elapsed)
+    return least
