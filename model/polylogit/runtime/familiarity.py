@@ -108,6 +108,7 @@ class _FarNumbers:
         high = bounds[1].min()
         are_alike = all(low <= own.least and own.greatest <= high for own in ranges.values())
         self._for_all = (low, high) if are_alike else None
+        bounds = bounds[:, None]  # the shape of a lone row, which then needs no broadcasting
         # Rows are compared in their own type, which is several times as fast.
         self._bounds = {8: tuple(bounds), 4: tuple(bounds.clip(-LARGEST, LARGEST).astype(np.float32))}
 

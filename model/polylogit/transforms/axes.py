@@ -5,7 +5,7 @@ so that it has the same place in training, in any request and in an exported gra
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +21,11 @@ from polylogit.transforms.lowering.builder import GraphBuilder, Value
 from polylogit.transforms.numbers import Date
 from polylogit.transforms.one_hot import ByCode, Categorical
 from polylogit.transforms.quantities import VALUE_NAMES, CalendarPart, Measure, Quantity
+from polylogit.transforms.span_search import UNCHECKED, SpanSearch
 
 OTHER_TERM = "(other)"
 FURTHEST_KNOT = 1e30  # so that the distance between two is finite in float32
-_BEYOND = float(np.finfo(np.float32).max)  # where a missing number is put, past every knot
+_ONE = np.ones((), np.float32)  # which NumPy need not convert at every call
 
 
 class Axis(BaseModel):
@@ -85,44 +86,90 @@ class Corner(NamedTuple):
     weight: Value
 
 
-class NumberAxes:
+class Axes:
+    """Locates rows on any axes at once.
+
+    Corner 0 is always in cell 0, with the weight 1. As a second side, it makes a curve a pair like any other.
+    """
+
+    def __init__(self, axes: Iterable[Axis], columns: Mapping[str, Any], schema: Schema) -> None:
+        self.corners: dict[Axis, list[int]] = {axis: [] for axis in axes}
+        kinds: dict[Any, list[Axis]] = {
+            _NumberAxes: [axis for axis in self.corners if axis.knots],
+            _CategoryAxes: [axis for axis in self.corners if not axis.knots],
+        }
+        locators = [kind(own, columns, schema) for kind, own in kinds.items() if own]
+        self._locators: list[tuple[_NumberAxes | _CategoryAxes, slice]] = []
+        self._count = 1
+        for locator in locators:
+            first = self._count
+            for corner, axis in enumerate(locator.owners, first):
+                self.corners[axis].append(corner)
+            self._count += len(locator.owners)
+            self._locators.append((locator, slice(first, self._count)))
+
+    def locate(self, rows: Bound) -> Located:
+        shape = self._count, len(rows)
+        cells = np.zeros(shape, np.int32)
+        weights = np.empty(shape, np.float32)
+        weights[0] = _ONE
+        for locator, own in self._locators:
+            locator.fill(rows, cells[own], weights[own])
+        return Located(cells, weights)
+
+    def lower(self, graph: GraphBuilder) -> list[Corner]:
+        zero = graph.rows_of(np.zeros(1))
+        one = graph.rows_of(np.ones(1))
+        corners = [Corner(graph.cast(zero, np.int64), graph.cast(one, np.float32))]
+        for locator, _ in self._locators:
+            corners += locator.lower(graph)
+        return corners
+
+
+class _NumberAxes:
     """Locates numbers on several axes at once. The corners are all the lower knots, then all the upper."""
 
     def __init__(self, axes: Sequence[Axis], columns: Mapping[str, Any], schema: Schema) -> None:
-        self._axes = axes
-        by_quantity: dict[Quantity, list[int]] = {}
-        for place, axis in enumerate(axes):
-            by_quantity.setdefault(axis.quantity, []).append(place)
+        by_quantity: dict[Quantity, list[Axis]] = {}
+        for axis in axes:
+            by_quantity.setdefault(axis.quantity, []).append(axis)
         self._measures = {each: Measure(each, columns[each.column], schema) for each in by_quantity}
-        self._derived = [(self._measures[each], own) for each, own in by_quantity.items() if each.is_derived]
+        self._axes: list[Axis] = []
+        self._derived: list[tuple[Measure, slice]] = []
+        for quantity, own in by_quantity.items():
+            first = len(self._axes)
+            self._axes += own
+            if quantity.is_derived:
+                self._derived.append((self._measures[quantity], slice(first, len(self._axes))))
+        axes = self._axes
         self.owners = [*axes, *axes]
         self._places = np.array([schema.places[axis.column] for axis in axes])
         self._least = np.array([[axis.knots[0]] for axis in axes], np.float32)
         self._greatest = np.array([[axis.knots[-1]] for axis in axes], np.float32)
-        fills = np.array([columns[axis.column].fills for axis in axes]).clip(self._least, self._greatest)
-        self._stand_ins = np.where([[axis.missing] for axis in axes], _BEYOND, fills).astype(np.float32)
         self._spans = [_Spans.of(axis) for axis in axes]
-        self._all = _Spans(*(np.concatenate(parts, axis=-1) for parts in zip(*self._spans, strict=True)))
-        self._cells = self._all.cells.astype(np.int32)
-        # Complex numbers sort by their real part first, so one search serves every axis.
-        self._numbers = np.arange(len(axes), dtype=np.complex64)[:, None]
-        keys = self._numbers.repeat([len(spans.starts) for spans in self._spans])
-        keys.imag = self._all.starts
-        self._keys = keys[1:]
+        fills = np.array([columns[axis.column].fills for axis in axes]).clip(self._least, self._greatest)
+        beyond = [spans.starts[-1:] for spans in self._spans]
+        self._stand_ins = np.where([[axis.missing] for axis in axes], beyond, fills).astype(np.float32)
+        self._search = SpanSearch([spans.starts for spans in self._spans], self._greatest[:, 0])
+        self._starts = np.concatenate([spans.starts for spans in self._spans])
+        self._lengths = np.concatenate([spans.lengths for spans in self._spans])
+        cells = np.concatenate([spans.cells for spans in self._spans], axis=1, dtype=np.int32)
+        self._lower_cells, self._upper_cells = cells
 
-    def locate(self, rows: Bound) -> Located:
+    def fill(self, rows: Bound, cells: Array, weights: Array) -> None:
         values = rows.numbers.T[self._places].astype(np.float32, copy=False)
         for measure, places in self._derived:
             values[places] = measure(rows)
         values = np.minimum(np.maximum(values, self._least), self._greatest)
         if not rows.complete:
-            values = np.where(np.isnan(values), self._stand_ins, values)
-        keys = self._numbers.repeat(len(rows), axis=1)
-        keys.imag = values
-        at = self._keys.searchsorted(keys, "right")
-        upper = (values - self._all.starts[at]) / self._all.lengths[at]
-        cells = self._cells.take(at, axis=1).reshape(len(self.owners), len(rows))
-        return Located(cells, np.concatenate([1 - upper, upper]))
+            np.copyto(values, self._stand_ins, where=np.isnan(values))
+        spans = self._search(values)
+        count = len(values)
+        self._lower_cells.take(spans, out=cells[:count], mode=UNCHECKED)
+        self._upper_cells.take(spans, out=cells[count:], mode=UNCHECKED)
+        distances = values - self._starts.take(spans, mode=UNCHECKED)
+        shares = np.divide(distances, self._lengths.take(spans, mode=UNCHECKED), weights[count:])
+        np.subtract(_ONE, shares, weights[:count])
 
     def lower(self, graph: GraphBuilder) -> list[Corner]:
         lower = []
@@ -135,14 +182,14 @@ class NumberAxes:
             at = graph.op("Sub", graph.op("ReduceSum", passed, [1]), 1)
             offset = graph.op("Sub", values, graph.op("Gather", spans.starts, at))
             share = graph.op("Div", offset, graph.op("Gather", spans.lengths, at))
-            rest = graph.op("Sub", np.ones((), np.float32), share)
+            rest = graph.op("Sub", _ONE, share)
             lower.append(Corner(graph.op("Gather", spans.cells[0], at), rest))
             upper.append(Corner(graph.op("Gather", spans.cells[1], at), share))
         return lower + upper
 
 
 class _Spans(NamedTuple):
-    """The stretches between an axis's knots. A missing value has one of its own, at _BEYOND."""
+    """The stretches between an axis's knots. A missing value has one of its own, a little past the last."""
 
     starts: Array
     lengths: Array
@@ -152,24 +199,28 @@ class _Spans(NamedTuple):
     def of(cls, axis: Axis) -> "_Spans":
         knots = np.array(axis.knots, np.float32)
         count = len(knots) - 1 + axis.missing
-        starts = np.append(knots[:-1], np.float32(_BEYOND))
+        beyond = np.nextafter(knots[-1] + (knots[-1] - knots[-2]), np.float32(np.inf))
+        starts = np.append(knots[:-1], beyond)
         lengths = np.append(np.diff(knots), np.float32(1))
         cells = np.arange(len(knots)) + np.array([[0], [1]])
         cells[:, -1] = len(knots)
         return cls(starts[:count], lengths[:count], cells[:, :count])
 
 
-class CategoryAxes:
+class _CategoryAxes:
     """Locates categories on several axes at once. A level that training never saw has the weight 0."""
 
     def __init__(self, axes: Sequence[Axis], columns: Mapping[str, Any], schema: Schema) -> None:
         self.owners = list(axes)
         self._tables = [_cells_by_code(axis, columns[axis.column]) for axis in axes]
         self._cells_of = ByCode([schema.places[axis.column] for axis in axes], self._tables)
+        self._cells = self._cells_of.entries.clip(0).astype(np.int32)
+        self._weights = (self._cells_of.entries >= 0).astype(np.float32)
 
-    def locate(self, rows: Bound) -> Located:
-        cells = self._cells_of(rows).T
-        return Located(np.maximum(cells, 0, dtype=np.int32), (cells >= 0).astype(np.float32))
+    def fill(self, rows: Bound, cells: Array, weights: Array) -> None:
+        at = self._cells_of.positions(rows)
+        self._cells.take(at, out=cells, mode=UNCHECKED)
+        self._weights.take(at, out=weights, mode=UNCHECKED)
 
     def lower(self, graph: GraphBuilder) -> list[Corner]:
         corners = []

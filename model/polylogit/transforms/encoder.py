@@ -1,7 +1,7 @@
 """The one encoder behind training, `predict`, `evaluate` and the service."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -105,9 +105,12 @@ class Encoder:
         if len(blocks) == 1:
             sole: Sparse = blocks[0]
             return sole
-        owners = np.concatenate([block.rows for block in blocks])
         starts = zip(blocks, self._sparse_starts, strict=True)
         indices = np.concatenate([block.indices + start for block, start in starts])
         values = np.concatenate([block.values for block in blocks])
-        order = np.argsort(owners, kind="stable")
-        return Sparse.of(len(rows), owners[order], indices[order], values[order])
+        indptr = reduce(np.add, [block.indptr for block in blocks])
+        if len(rows) == 1:  # whose entries are in order already
+            return Sparse(indptr, indices, values)
+        owners = np.concatenate([block.rows for block in blocks])
+        order = owners.argsort(kind="stable")
+        return Sparse(indptr, indices.take(order), values.take(order))

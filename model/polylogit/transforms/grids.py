@@ -9,15 +9,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, product
-from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
-from polylogit.table import Sparse
-from polylogit.transforms.axes import Axis, CategoryAxes, Corner, Located, NumberAxes
+from polylogit.table import Array, Sparse
+from polylogit.transforms.axes import Axes, Axis
 from polylogit.transforms.base import BaseColumn, Term
 from polylogit.transforms.lowering.builder import Entries, GraphBuilder
 
@@ -81,18 +80,8 @@ class Grids:
     def __init__(self, grids: Sequence[Grid], columns: Mapping[str, BaseColumn], schema: Schema) -> None:
         self._grids = grids
         self._columns = columns
-        axes = dict.fromkeys(axis for grid in grids for axis in grid.axes)
-        kinds: dict[Any, list[Axis]] = {
-            NumberAxes: [axis for axis in axes if axis.knots],
-            CategoryAxes: [axis for axis in axes if not axis.knots],
-        }
-        self._locators: list[NumberAxes | CategoryAxes] = [
-            kind(own, columns, schema) for kind, own in kinds.items() if own
-        ]
-        # Corner 0 is the second side of every curve: always in cell 0, with the weight 1.
-        corners: dict[Axis, list[int]] = {axis: [] for axis in axes}
-        for corner, axis in enumerate((axis for each in self._locators for axis in each.owners), 1):
-            corners[axis].append(corner)
+        self._axes = Axes((axis for grid in grids for axis in grid.axes), columns, schema)
+        corners = self._axes.corners
         *starts, self.width = accumulate((grid.width for grid in grids), initial=0)
         entries = [
             (first, second, start, grid.width // grid.shape[0])
@@ -119,27 +108,18 @@ class Grids:
         return [f"{quantity}={name}" for name in names]
 
     def apply(self, rows: Bound) -> Sparse:
-        cells, weights = self.entries(rows)
-        starts = np.arange(0, cells.size + 1, len(cells))
-        return Sparse(starts, (cells + self._starts).T.ravel(), weights.T.ravel())
-
-    def entries(self, rows: Bound) -> Located:
-        """Each grid's corners in turn. A cell is counted from its own grid's first."""
-        located = [locator.locate(rows) for locator in self._locators]
-        cells = np.concatenate([np.zeros((1, len(rows)), np.int32), *(each.cells for each in located)])
-        weights = np.concatenate([np.ones((1, len(rows)), np.float32), *(each.weights for each in located)])
-        own = cells.take(self._firsts, axis=0)
-        own *= self._strides
-        own += cells.take(self._seconds, axis=0)
-        products = weights.take(self._firsts, axis=0)
-        products *= weights.take(self._seconds, axis=0)
-        return Located(own, products)
+        cells, weights = self._axes.locate(rows)
+        within_grid = cells.take(self._firsts, axis=0)
+        within_grid *= self._strides
+        within_grid += cells.take(self._seconds, axis=0)
+        indices = _row_by_row(np.add, within_grid, self._starts)
+        first_weights = weights.take(self._firsts, axis=0)
+        second_weights = weights.take(self._seconds, axis=0)
+        values = _row_by_row(np.multiply, first_weights, second_weights)
+        return Sparse(np.arange(0, len(values) + 1, len(self._firsts)), indices, values)
 
     def lower(self, graph: GraphBuilder) -> Entries:
-        zero = graph.rows_of(np.zeros(1))
-        one = graph.rows_of(np.ones(1))
-        corners = [Corner(graph.cast(zero, np.int64), graph.cast(one, np.float32))]
-        corners += [corner for locator in self._locators for corner in locator.lower(graph)]
+        corners = self._axes.lower(graph)
         cells = graph.beside([corner.cell for corner in corners])
         weights = graph.beside([corner.weight for corner in corners])
         sides = self._firsts, self._seconds
@@ -149,3 +129,12 @@ class Grids:
         indices = graph.op("Add", graph.op("Add", graph.op("Mul", first, strides), starts), second)
         values = graph.op("Mul", *(graph.op("Gather", weights, side, axis=1) for side in sides))
         return Entries(indices, graph.cast(values))
+
+
+def _row_by_row(operation: np.ufunc, first: Array, second: Array) -> Array:
+    """The result for [entries, N], flattened with each row's entries together."""
+    entries, count = first.shape
+    # An odd stride, since at 256 the entries evict each other from the cache while they are transposed.
+    result = np.empty((entries, count | 1), first.dtype)[:, :count]
+    operation(first, second, result)
+    return result.T.ravel()

@@ -16,7 +16,7 @@ from polylogit.transforms.lowering.builder import Entries, GraphBuilder, Value
 from polylogit.transforms.lowering.levels import level_codes
 
 RARE_TERM = "(rare)"
-MOST_DENSE_LEVELS = 128  # past this a categorical column is gathered, so that a row costs one weight
+MAX_DENSE_LEVELS = 128  # past this a categorical column is gathered, so that a row costs one weight
 NO_TERM = -1
 
 
@@ -30,7 +30,7 @@ class Categorical(BaseColumn):
 
     @property
     def sparse(self) -> bool:
-        return len(self.levels) > MOST_DENSE_LEVELS
+        return len(self.levels) > MAX_DENSE_LEVELS
 
     @property
     def width(self) -> int:
@@ -88,16 +88,20 @@ class ByCode:
         """`places` are among the bound codes. A table has an entry for each code from UNSEEN up."""
         is_run = list(places) == list(range(places[0], places[-1] + 1))
         self._places = slice(places[0], places[-1] + 1) if is_run else np.array(places)
-        self._entries = np.concatenate(tables)
+        self.entries = np.concatenate(tables)
         starts = np.cumsum([0, *map(len, tables[:-1])])
         self._zeros = starts[:, None] - UNSEEN  # where each table has the code 0
 
     def __call__(self, rows: Bound) -> Array:
         """[N, categories]"""
-        assert rows.codes is not None
-        by_category = rows.codes.T  # as they lie in memory
-        entries: Array = self._entries.take(by_category[self._places] + self._zeros)
+        entries: Array = self.entries.take(self.positions(rows))
         return entries.T
+
+    def positions(self, rows: Bound) -> Array:
+        """[categories, N], among the `entries`."""
+        assert rows.codes is not None
+        positions: Array = rows.codes.T[self._places] + self._zeros
+        return positions
 
 
 class OneHot:
@@ -125,12 +129,14 @@ class OneHot:
     def apply(self, rows: Bound) -> Array | Sparse:
         terms = self._terms_of(rows)
         if self.sparse:
-            kept = terms < self.width
-            indices = terms[kept]
-            return Sparse(np.append(0, kept.sum(axis=1).cumsum()), indices, np.ones(len(indices)))
+            has_term = terms < self.width
+            indices = terms[has_term]
+            starts = np.zeros(len(terms) + 1, np.intp)
+            np.add.accumulate(np.add.reduce(has_term, axis=1), out=starts[1:])
+            return Sparse(starts, indices, np.ones(len(indices)))
         stride = self.width + 1
         cells = np.zeros((len(terms), stride), np.uint8)
-        cells.put(terms.T + np.arange(0, cells.size, stride), 1)
+        cells.ravel()[terms.T + np.arange(0, cells.size, stride)] = 1
         return cells[:, :-1]
 
     def lower(self, graph: GraphBuilder) -> Value | Entries:

@@ -12,9 +12,9 @@ from scipy import sparse
 from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
 from polylogit.table import Array
-from polylogit.transforms.axes import Axis, Located
+from polylogit.transforms.axes import Axes, Axis, Located
 from polylogit.transforms.columns import Column
-from polylogit.transforms.grids import Grid, Grids
+from polylogit.transforms.grids import Grid
 
 BLOCK_ROWS = 4_096  # of a matrix, which stay in the cache while they are filled
 MAX_AXES = 200  # that are kept, which is enough for all that a model may have
@@ -33,7 +33,7 @@ class Cells:
         return Cells(self.locate, self.rows[chosen])
 
     def entries(self, grid: Grid) -> Located:
-        """As `Grids.entries` gives them."""
+        """The grid's corners, in the order of `Grids`. A cell is counted from the grid's first."""
         first, *others = (self._on(axis) for axis in grid.axes)
         if not others:
             return first
@@ -65,4 +65,7 @@ class Cells:
 
 
 def _locate(columns: Mapping[str, Column], schema: Schema, rows: Bound, axis: Axis) -> Located:
-    return Grids([Grid(axes=(axis,))], columns, schema).entries(rows)
+    axes = Axes([axis], columns, schema)
+    cells, weights = axes.locate(rows)
+    own = axes.corners[axis]
+    return Located(cells[own], weights[own])
