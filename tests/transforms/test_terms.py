@@ -1,11 +1,14 @@
 """Terms that are found for a whole batch at once, against their plain definitions."""
 
+import math
+import random
 from collections import Counter
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.weights import Weights
@@ -16,6 +19,9 @@ from polylogit.transforms.columns import encoder_of
 from polylogit.transforms.encoder import Encoder
 from polylogit.transforms.numbers import Imputed, Numeric
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.perfect_hash import PerfectHash
+from polylogit.transforms.subwords import Subwords, grams
+from polylogit.transforms.tf_idf import Text
 from polylogit.transforms.vocabulary import Vocabulary
 
 TEXTS = st.lists(
@@ -38,7 +44,68 @@ def test_a_batch_of_texts_has_the_terms_that_each_has_alone(known, texts):
 def test_every_ascii_character_splits_words_as_it_does_alone():
     texts = [f"a{chr(code)}B" for code in range(128)]
     expected = [word.encode() for text in texts for word in words.words(text)]
-    assert [word for word in words.all_words(texts) if word != words.BREAK] == expected
+    assert [word for word in words.spaced_words(texts).split() if word != words.BREAK] == expected
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 7, 1000, 50_000])
+@pytest.mark.parametrize("step", [1, 1001, 2**16, -(3**20)])
+def test_a_perfect_hash_answers_as_a_dict(count, step):
+    generator = np.random.default_rng(count)
+    keys = step * generator.integers(1, 2 * count + 2, count)
+    table = dict(zip(keys[::-1].tolist(), reversed(range(count)), strict=True))
+    asked = np.concatenate([keys, keys + 1, -keys, [0, 2**63 - 1, -(2**63)]])
+    found = PerfectHash(keys, np.arange(count), -1).get(asked)
+    assert found.tolist() == [table.get(key, -1) for key in asked.tolist()]
+
+
+def test_a_word_is_not_taken_for_one_that_starts_alike():
+    spellings = [letter * length for letter in "aя" for length in range(1, 20)]
+    for vocabulary in (spellings[::2], spellings[1::2], ["\0" * 8, "a\0", "aa"]):
+        counts = Vocabulary(vocabulary).count(spellings)
+        assert [vocabulary[term] for term in counts.indices] == [spellings[row] for row in counts.rows]
+        assert len(counts.indices) == len(set(vocabulary) & set(spellings))
+
+
+def plain_tf_idf(column, text):
+    """{term: value}, as the documentation defines it."""
+    places = {term: place for place, term in enumerate(column.vocabulary)}
+    gram_places = {gram: place for place, gram in enumerate(column.grams)}
+    values = Counter()
+    squares = 0
+    for term, count in Counter(words.terms(text)).items():
+        known = [gram_places[gram] for gram in grams(term) if gram in gram_places]
+        if term in places:
+            weight = values[places[term]] = (1 + math.log(count)) * column.idf[places[term]]
+        elif known and " " not in term:
+            weight = (1 + math.log(count)) * column.subwords.unknown_idf
+            idf = np.array(column.subwords.idf)[known]
+            scale = 2 * math.sqrt(len(known) / len(grams(term))) / np.linalg.norm(idf)
+            values.update(dict(zip(np.add(known, len(places)), weight * scale * idf, strict=True)))
+        else:
+            continue
+        squares += weight**2
+    return {term: value / math.sqrt(squares) for term, value in values.items()}
+
+
+@pytest.mark.parametrize("count", [0, 1, 24, 300])
+def test_any_number_of_texts_have_the_plain_tf_idf(count):
+    draw = random.Random(count)
+    spellings = ["".join(draw.choices("abcé", k=draw.randint(1, 11))) for _ in range(60)] + ["zzz", "$"]
+    texts = [" ".join(draw.choices(spellings, k=draw.choice([0, 1, 5, 12, 200]))) for _ in range(count)]
+    terms = sorted(set(words.terms(" ".join(draw.choices(spellings[:40], k=500)))))
+    vocabulary = draw.sample(terms, 300)  # so that some words are known only in pairs
+    parts = sorted({gram for word in spellings[:20] for gram in grams(word)})
+    subwords = Subwords(grams=parts, idf=[draw.uniform(1, 5) for _ in parts], unknown_idf=6)
+    idf = [draw.uniform(1, 5) for _ in vocabulary]
+    column = Text(name="text", vocabulary=vocabulary, idf=idf, subwords=subwords)
+    encoder = encoder_of([column])
+    sparse = encoder.encode(encoder.schema.bind({"text": texts})).sparse
+    assert len(sparse) == count
+    for row, text in enumerate(texts):
+        found = sparse[row : row + 1]
+        expected = plain_tf_idf(column, text)
+        assert found.indices.tolist() == sorted(expected)
+        assert_allclose(found.values, [expected[term] for term in found.indices], rtol=1e-12)
 
 
 def test_a_matrix_of_numbers_reaches_the_graph_without_a_copy():

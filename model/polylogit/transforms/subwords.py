@@ -60,12 +60,14 @@ class GramReader:
     def __init__(self, subwords: Subwords) -> None:
         self._places = {gram: place for place, gram in enumerate(subwords.grams)}
         self._idf = subwords.idf
+        self.unknown_idf = subwords.unknown_idf
         # A dict, since encoders are pickled and `lru_cache` cannot be.
         self._cache: dict[bytes, bytes] = {}
 
     def read(self, words: Sequence[bytes]) -> Sparse:
         """[words, grams], of words in UTF-8."""
-        packed = [self._cache.get(word) or self._read_word(word) for word in words]
+        distinct = {word: self._cache.get(word) or self._read_word(word) for word in set(words)}
+        packed = list(map(distinct.__getitem__, words))
         entries = np.frombuffer(b"".join(packed), _ENTRIES)
         starts = np.fromiter(accumulate(map(len, packed), initial=0), np.int64) // _ENTRY.size
         return Sparse(starts, entries["place"].astype(np.int64), entries["value"].copy())

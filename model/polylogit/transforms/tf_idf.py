@@ -4,6 +4,7 @@ With `subwords`, an unknown word that has a known gram counts too, and gives its
 Those follow the vocabulary's.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Literal, NamedTuple, Self
@@ -19,8 +20,8 @@ from polylogit.transforms.lowering.builder import Entries, GraphBuilder
 from polylogit.transforms.lowering.graph_words import GraphWords, choose_marks
 from polylogit.transforms.lowering.tokens import term_counts
 from polylogit.transforms.subwords import GramReader, Subwords
-from polylogit.transforms.vocabulary import Vocabulary
-from polylogit.transforms.words import all_words, words
+from polylogit.transforms.vocabulary import ROW_BITS, Tally, Vocabulary
+from polylogit.transforms.words import spaced_words, words
 
 _TINY = 1e-300  # in place of the length of a text with no terms
 
@@ -48,8 +49,8 @@ class Text(BaseColumn):
     @cached_property
     def counter(self) -> Vocabulary:
         if self.graph_marks is None:
-            return Vocabulary(self.vocabulary, partial(all_words, folds_i=self.folds_i))
-        return Vocabulary(self.vocabulary, self.graph_words.all_words)
+            return Vocabulary(self.vocabulary, partial(spaced_words, folds_i=self.folds_i))
+        return Vocabulary(self.vocabulary, partial(_spaced_as_graph, self.graph_words))
 
     @cached_property
     def graph_words(self) -> GraphWords:
@@ -84,6 +85,20 @@ class Text(BaseColumn):
         return [term for term in self.vocabulary[: 5 * most] if " " not in term][:most]
 
 
+def _spaced_as_graph(graph_words: GraphWords, texts: Sequence[str]) -> bytes:
+    """An unknown word that is empty must still stand between its neighbours."""
+    return b" ".join([word or b"?" for word in graph_words.all_words(texts)])
+
+
+class UnknownWords(NamedTuple):
+    """Row `rows[i]` has the word `words[i]`, with the weight `weights[i]` and the grams `grams[i]`."""
+
+    rows: Array
+    words: list[bytes]
+    weights: Array
+    grams: Sparse
+
+
 class GramEntries(NamedTuple):
     """In row `rows[i]`, the unknown word `words[i]` gives the term `terms[i]` the value `values[i]`."""
 
@@ -103,11 +118,9 @@ class TfIdf:
         self._field = schema.field(column.name)
         self._counter = column.counter
         self._known = len(column.vocabulary)
-        self._idf = np.array(column.idf)
-        self._gram_reader = None
-        if column.subwords:
-            self._gram_reader = GramReader(column.subwords)
-            self._idf = np.append(self._idf, column.subwords.unknown_idf)
+        # A gram's term has no idf: its value comes from its words.
+        self._idf = np.append(column.idf, np.zeros(len(column.grams)))
+        self._gram_reader = GramReader(column.subwords) if column.subwords else None
 
     def terms(self) -> list[Term]:
         name = self.column.name
@@ -131,46 +144,49 @@ class TfIdf:
 
     def apply(self, rows: Bound) -> Sparse:
         texts = rows.texts(self._place)
-        if self._gram_reader is None:
-            return self._weighted(self._counter.count(texts))
-        counts, unknown = self._counter.count_all(texts)
-        if not unknown:
-            return self._weighted(counts)
-        weighted, grams = self._with_grams(counts, unknown)
-        is_known = counts.indices < self._known
-        keys = (counts.rows * self.width + counts.indices)[is_known]
-        keys = np.concatenate([keys, grams.rows * self.width + grams.terms])
-        values = np.concatenate([weighted.values[is_known], grams.values])
-        keys, places = np.unique(keys, return_inverse=True)  # two words of a text may share a gram
-        return Sparse.of(len(texts), *np.divmod(keys, self.width), np.bincount(places, values))
+        found = self._counter.find(texts)
+        if self._gram_reader and (counts := found.unknown_words()):
+            unknown = self._read_unknown(counts)
+            sizes = unknown.grams.lengths
+            gram_keys = ((unknown.rows << ROW_BITS) + self._known).repeat(sizes) + unknown.grams.indices
+            tally = found.tally(gram_keys)
+            weights, lengths = self._weigh(len(texts), tally, unknown)
+            gram_weights = unknown.weights.repeat(sizes) * unknown.grams.values
+            np.add.at(weights, tally.keys.searchsorted(gram_keys), gram_weights)  # words may share a gram
+        else:
+            tally = found.tally()
+            weights, lengths = self._weigh(len(texts), tally)
+        weights /= lengths[tally.rows]
+        return Sparse.of(len(texts), tally.rows, tally.terms, weights)
 
     def unknown_words(self, rows: Bound) -> tuple[list[bytes], GramEntries]:
-        """Of a column with subwords: those in the rows, and what each adds to `apply`."""
-        counts, unknown = self._counter.count_all(rows.texts(self._place))
-        return unknown, self._with_grams(counts, unknown)[1]
+        """Of a column with subwords: those of each row in turn, and what each adds to `apply`."""
+        found = self._counter.find(rows.texts(self._place))
+        unknown = self._read_unknown(found.unknown_words())
+        _, lengths = self._weigh(len(rows), found.tally(), unknown)
+        words = unknown.grams.rows
+        values = (unknown.weights / lengths[unknown.rows])[words] * unknown.grams.values
+        terms = self._known + unknown.grams.indices
+        return unknown.words, GramEntries(unknown.rows[words], words, terms, values)
 
-    def _with_grams(self, counts: Sparse, unknown: list[bytes]) -> tuple[Sparse, GramEntries]:
+    def _read_unknown(self, counts: dict[tuple[int, bytes], int]) -> UnknownWords:
+        """A word with no known gram has no weight."""
         assert self._gram_reader is not None
-        grams = self._gram_reader.read(unknown)
-        entries = (counts.indices >= self._known).nonzero()[0]
-        words = counts.indices[entries] - self._known
-        sizes = grams.lengths[words]
-        weighted = self._weighted(counts, left_out=entries[sizes == 0])
+        rows = np.array([row for row, _ in counts], np.int64)
+        words = [word for _, word in counts]
+        grams = self._gram_reader.read(words)
+        idf = self._gram_reader.unknown_idf
+        weights = np.array([(1 + math.log(count)) * idf for count in counts.values()])
+        weights[grams.lengths == 0] = 0
+        return UnknownWords(rows, words, weights, grams)
 
-        places = np.arange(sizes.sum()) + (grams.indptr[words + 1] - sizes.cumsum()).repeat(sizes)
-        entries = entries.repeat(sizes)
-        values = weighted.values[entries] * grams.values[places]
-        terms = self._known + grams.indices[places]
-        return weighted, GramEntries(counts.rows[entries], words.repeat(sizes), terms, values)
-
-    def _weighted(self, counts: Sparse, left_out: Array | None = None) -> Sparse:
-        """Every unknown word takes the last idf, but for the entries that are `left_out`."""
-        weights = (1 + np.log(counts.values)) * self._idf.take(counts.indices, mode="clip")
-        if left_out is not None:
-            weights[left_out] = 0
-        owners = counts.rows
-        lengths = np.maximum(np.sqrt(np.bincount(owners, weights * weights)), _TINY)
-        return Sparse(counts.indptr, counts.indices, weights / lengths[owners])
+    def _weigh(self, texts: int, tally: Tally, unknown: UnknownWords | None = None) -> tuple[Array, Array]:
+        """Each term's weight, and the length of each text's weights."""
+        weights = (1 + np.log(tally.counts)) * self._idf[tally.terms]
+        squares = np.bincount(tally.rows, weights * weights, texts)
+        if unknown is not None:
+            squares = squares + np.bincount(unknown.rows, unknown.weights * unknown.weights, texts)
+        return weights, np.maximum(np.sqrt(squares), _TINY)
 
     def lower(self, graph: GraphBuilder) -> Entries:
         """Of a column that is `for_graph`."""

@@ -41,15 +41,16 @@ def words(text: str, folds_i: bool = True) -> list[str]:
 
 
 BREAK = b"\xff"  # stands between two texts. No UTF-8 holds it.
+_BETWEEN_TEXTS = b" %b " % BREAK
 # What `words` does to ASCII, as a `bytes.translate` table. `$` is a word by itself, which no table can say.
 _ASCII = "".join(_SPACING[code].strip().lower() or " " for code in range(128))
 _BYTES = _ASCII.encode() + bytes(range(128, 256))
 
 
-def all_words(texts: Iterable[str], folds_i: bool = True) -> list[bytes]:
-    """The `words` of each text in turn, in UTF-8, with a BREAK between two texts."""
+def spaced_words(texts: Iterable[str], folds_i: bool = True) -> bytes:
+    """The `words` of each text in turn, in UTF-8 and between spaces, with a BREAK between two texts."""
     spaced = [(text if text.isascii() else " ".join(words(text, folds_i))).encode() for text in texts]
-    return (b" %b " % BREAK).join(spaced).translate(_BYTES).replace(b"$", b" $ ").split()
+    return _BETWEEN_TEXTS.join(spaced).translate(_BYTES).replace(b"$", b" $ ")
 
 
 def terms(text: str) -> list[str]:

@@ -57,7 +57,7 @@ class GraphWords:
         """Those that are not ASCII, each with its word."""
 
     def all_words(self, texts: Sequence[str]) -> list[bytes]:
-        """As `words.all_words` gives them, but an unknown word may be empty."""
+        """As `words.spaced_words` has them, but an unknown word may be empty."""
         joined = f" {ROW_END} ".join(["" if ROW_END in text else text for text in texts])
         for old, new in self.replacements.items():
             joined = joined.replace(old, new)
