@@ -15,7 +15,7 @@ from polylogit.errors import ModelFileError
 Message: TypeAlias = Any  # protobuf makes the classes at run time
 
 FLOAT, UINT8, INT32, INT64, STRING, BOOL, DOUBLE = 1, 2, 6, 7, 8, 9, 11  # of TensorProto.DataType
-INT_ATTRIBUTE = 2  # of AttributeProto.AttributeType
+INT_ATTRIBUTE, INTS_ATTRIBUTE = 2, 7  # of AttributeProto.AttributeType
 _EXTERNAL = 1  # of TensorProto.DataLocation
 
 # Each field's number and type in onnx.proto, which never change. A type in brackets is repeated.

@@ -6,7 +6,8 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
 from functools import cache
 from typing import Any, Literal, TypeAlias
@@ -23,8 +24,8 @@ import onnxruntime as ort
 
 Device: TypeAlias = Literal["cpu", "cuda", "auto"]
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-MOST_GATHERED = 1 << 22  # weights gathered by one run of a sparse graph, which bounds its memory
-FEW_GATHERED = 1 << 17  # up to here, padding every row to the longest costs less than a second run
+MAX_GATHERED = 1 << 22  # weights gathered by one run of a sparse graph, which bounds its memory
+MAX_PADDING = 1 << 17  # up to here, gathering weights for padding costs less than another run
 DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 LEAST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version, from NVIDIA's compatibility guide
 _RUN_OPTIONS = ort.RunOptions()  # the defaults, which onnxruntime would otherwise make for every run
@@ -148,11 +149,10 @@ class Session:
             return self._run({self._dense_input: dense})
         classes = self._output_shape[1]
         probabilities = np.empty((len(dense), classes), np.float32)
-        for places, rows in _groups(features.sparse, classes):
-            feed = _padded(rows, self.dtype)
+        for rows, feed in _padded(features.sparse, classes, self.dtype):
             if dense.shape[1]:
-                feed[self._dense_input] = dense[places]
-            probabilities[places] = self._run(feed)
+                feed[self._dense_input] = dense[rows]
+            probabilities[rows] = self._run(feed)
         return probabilities
 
     def outputs(self, feed: dict[str, Array]) -> list[Array]:
@@ -206,37 +206,41 @@ def _open(content: bytes, provider: str, threads: int) -> Any:
     return session
 
 
-def _groups(sparse: Sparse, classes: int) -> Iterator[tuple[Array | slice, Sparse]]:
-    """The rows to run together, after their places.
-
-    Rows are grouped by length, to within a factor of two, so that a short row never pays for a long one.
-    """
+def _padded(sparse: Sparse, classes: int, dtype: type) -> Iterator[tuple[Array | slice, dict[str, Array]]]:
+    """The rows of each run, and the graph's inputs for them, padded with zeros to one length."""
     lengths = sparse.lengths
-    if len(lengths) * lengths.max(initial=0) * classes <= FEW_GATHERED:
-        yield slice(None), sparse
+    entries = len(sparse.values)
+    width = int(lengths[lengths.argmax()]) if entries else 1  # far quicker than `max`
+    groups: Iterable[tuple[Array | slice, int]] = [(slice(None), width)]
+    if len(lengths) * width * classes > min(MAX_GATHERED, entries * classes + MAX_PADDING):
+        groups = _groups(lengths, classes)
+    elif len(lengths) * width == entries:  # as with one row, or with curves and pairs alone
+        indices = sparse.indices.astype(np.int64, copy=False).reshape(-1, width)
+        values: Array = sparse.values.astype(dtype, copy=False).reshape(-1, width)
+        yield slice(None), {"indices": indices, "values": values}
         return
-    bands = np.ceil(np.log2(np.maximum(lengths, 32)))
-    for band in set(bands.tolist()):
-        is_member = bands == band
-        places = np.flatnonzero(is_member)
-        members = sparse[is_member]
-        step = max(1, MOST_GATHERED // (int(2**band) * classes))
-        for start in range(0, len(places), step):
-            yield places[start : start + step], members[start : start + step]
+    # Padding reads the zero that is appended here.
+    indices = np.concatenate([sparse.indices, [0]], dtype=np.int64)
+    values = np.concatenate([sparse.values, [0]], dtype=dtype)
+    for rows, width in groups:
+        places = sparse.indptr[:-1][rows, None] + np.arange(width)
+        np.putmask(places, places >= sparse.indptr[1:][rows, None], entries)
+        yield rows, {"indices": indices[places], "values": values[places]}
 
 
-def _padded(sparse: Sparse, dtype: type) -> dict[str, Array]:
-    """The graph's inputs for these rows, padded with zeros to one length."""
-    lengths = sparse.lengths
-    shape = len(lengths), lengths.max(initial=1)
-    if len(sparse.values) == shape[0] * shape[1]:  # as with curves and pairs alone
-        return {
-            "indices": sparse.indices.astype(np.int64).reshape(shape),
-            "values": sparse.values.astype(dtype).reshape(shape),
-        }
-    is_entry = np.arange(shape[1]) < lengths[:, None]
-    indices = np.zeros(shape, np.int64)
-    indices[is_entry] = sparse.indices
-    values: Array = np.zeros(shape, dtype)
-    values[is_entry] = sparse.values
-    return {"indices": indices, "values": values}
+def _groups(lengths: Array, classes: int) -> Iterator[tuple[Array, int]]:
+    """The rows to run together, and the length to pad them to, from the longest down.
+
+    Rows of under half that length wait for the next run, unless they are too few to be worth one.
+    """
+    order = lengths.argsort()
+    ascending = lengths[order].tolist()
+    stop = len(order)
+    while stop:
+        width = max(1, ascending[stop - 1])
+        start = bisect_left(ascending, width // 2, hi=stop)
+        if start * width * classes <= MAX_PADDING:
+            start = 0
+        start = max(start, stop - max(1, MAX_GATHERED // (width * classes)))
+        yield order[start:stop], width
+        stop = start

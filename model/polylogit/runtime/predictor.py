@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from polylogit.artifact import consistency
+from polylogit.artifact import consistency, few_classes
 from polylogit.artifact.carrying import Carried, take_encoder
 from polylogit.artifact.embedder import Embedder
 from polylogit.artifact.foreign import adopt
@@ -17,7 +17,7 @@ from polylogit.artifact.foreign_columns import run_columns
 from polylogit.artifact.metadata import KEY, Metadata
 from polylogit.artifact.proto import stored_property
 from polylogit.artifact.served import open_model
-from polylogit.artifact.session import Device, Session
+from polylogit.artifact.session import CPU, Device, Session, check_device
 from polylogit.artifact.weights import read_weights, stored_shape
 from polylogit.errors import DeviceError, ModelFileError, PolylogitError, RowError
 from polylogit.metrics.coverage import class_cutoffs
@@ -170,6 +170,8 @@ def _open(
     embedder = None
     if metadata.pretrained:
         embedder = Embedder(carried or take_encoder(model), metadata.pretrained, device, threads)
+        content = model.SerializeToString()
+    if check_device(device) == CPU and few_classes.rewrite_product(model):
         content = model.SerializeToString()
     del model  # a copy of the weights, of which the session makes more
     return Session(content, device, threads), embedder, metadata, False
