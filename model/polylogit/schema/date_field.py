@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from polylogit.dates import (
     RIVAL_ORDERS,
     STRPTIME_FIRST_YEAR,
     date_formats,
+    has_time,
     order_of,
     parse_date,
     resembles_iso,
@@ -26,8 +28,14 @@ from polylogit.schema.spelling import visible
 
 AMBIGUOUS_DATE = "ambiguous_date"
 _EPOCH = dt.datetime(1970, 1, 1)
+_UTC_EPOCH = _EPOCH.replace(tzinfo=dt.UTC)
 _DAY = dt.timedelta(days=1)
 _NUMERIC_ORDERS = frozenset({"dmy", "mdy", "ymd"})
+# ISO 8601 as programs write it. `fromisoformat` takes more than this, some of which `parse` refuses.
+# Counted repeats and `?` would make it much slower.
+_PLAIN_ISO = re.compile(
+    r"[12]\d\d\d-\d\d-\d\d(?:[T ](?!24)\d\d:\d\d:\d\d(?:\.\d{1,9}|)(?:Z|[-+]\d\d:\d\d|)|)", re.ASCII
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,11 +53,27 @@ class DateField(Field):
 
     def read(self, cell: Any) -> float:
         """Days since 1970 in UTC, or NaN."""
-        moment = self._moment(cell)
-        if moment is None:
-            return math.nan
-        elapsed = self.in_utc(moment) - _EPOCH
+        elapsed = self._plainly_elapsed(cell)
+        if elapsed is None:
+            moment = self._moment(cell)
+            if moment is None:
+                return math.nan
+            elapsed = self.in_utc(moment) - _EPOCH
         return math.nan if elapsed.days in self.missing.days else elapsed / _DAY
+
+    def _plainly_elapsed(self, cell: Any) -> dt.timedelta | None:
+        """The time since 1970, if the cell is plain ISO 8601. This is far faster than `parse`."""
+        if type(cell) is not str or not self._takes_plain_iso or not _PLAIN_ISO.fullmatch(cell):
+            return None
+        if cell in self.missing.among_numbers:
+            return None
+        try:
+            moment = dt.datetime.fromisoformat(cell)
+        except ValueError:
+            return None
+        if moment.tzinfo:
+            return moment - _UTC_EPOCH
+        return (moment if self.utc_offset == 0 else self.in_utc(moment)) - _EPOCH
 
     def _moment(self, cell: Any) -> dt.datetime | None:
         if isinstance(cell, str):
@@ -123,6 +147,11 @@ class DateField(Field):
             return [self.stated_format]
         own = ISO if order_of(self.format) == RIVAL_ORDERS.get(self._order or "") else self.format
         return [self.stated_format, own] if self.stated_format else [own]
+
+    @cached_property
+    def _takes_plain_iso(self) -> bool:
+        """Whether the first format can give ISO 8601 no other meaning."""
+        return not has_time(self.formats[0]) and not resembles_iso(self.formats[0])
 
     @cached_property
     def _order(self) -> str | None:

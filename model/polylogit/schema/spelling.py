@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
+from itertools import chain
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -26,6 +27,8 @@ _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]{1,40},([0-9]{1,2}|[0-9]{4,40})|[+-]?0,[
 _ZERO_FRACTION = re.compile(r"([+-]?[0-9]+)\.0*")
 # How files of formats 1 to 4 store a level that was an interval of pandas, without its brackets.
 _STORED_INTERVAL = re.compile(r'\{"left": ([^,]+), "right": ([^,]+)\}')
+# Unless it is a boolean, every key of such a text is the text itself or its lower case.
+_PLAIN_WORDS = re.compile(r"[A-Za-z][ -~]*(?<! )")
 _MAX_WRAPPING = 16  # quotes, the spaces inside them, and invisible characters
 _FLOAT32_DIGITS = 9  # which tell any two apart
 
@@ -151,6 +154,18 @@ class LevelSpellings(Spellings[V]):
         if not text.isascii() and len(text.strip()) > self._longest:
             return None
         return super().get(text)
+
+    def get_loosely(self, text: str) -> V | None:
+        """Most unseen levels are plain words, for which one look-up does for all the steps."""
+        if _PLAIN_WORDS.fullmatch(text) and text.lower() not in self._lower_keys:
+            return None
+        return super().get_loosely(text)
+
+    @cached_property
+    def _lower_keys(self) -> set[str]:
+        """The keys of every step that are texts, and the words that stand for other keys."""
+        keys = chain(BOOLEANS, *(entries for _, entries in self._steps))
+        return {key.lower() for key in keys if isinstance(key, str)}
 
     @cached_property
     def _longest(self) -> int:
