@@ -1,11 +1,12 @@
 """Columns of cells as the blocks of `Bound` rows.
 
 A field's `read` defines what a cell means. Each block takes the usual cells of all its columns at once, with
-no loop in Python and no NumPy call for each column, and leaves every other cell to `read`.
+no loop in Python over the cells, and leaves every other cell to `read`.
 """
 
 import struct
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -22,6 +23,7 @@ from polylogit.schema.numbers import (
     all_plain,
     in_range,
     is_numeric,
+    packed,
     plain_numbers,
     too_large,
 )
@@ -31,6 +33,8 @@ from polylogit.table import Array, Strings
 _LISTS = frozenset({list, tuple})
 _CODE = np.dtype(np.intp)
 _as_bytes = struct.Struct("n").pack  # of a _CODE
+_UNSEEN_BYTE = UNSEEN % 256  # few other codes have it, and one byte is found far faster than eight
+_MANY_ROWS = 32  # from here on, it pays to look up each column apart
 
 
 class Numbers:
@@ -49,8 +53,8 @@ class Numbers:
         self._unread = [place for place, field in enumerate(fields) if not field.is_read]
         self.percentages = {at: each for at, each in enumerate(fields) if _holds_percentages(each)}
 
-    def read(self, columns: list[Any], count: int) -> tuple[Array, bool]:
-        """The block, and whether it is sure to have no missing value."""
+    def read(self, columns: list[Any], count: int, is_typed: bool) -> tuple[Array, bool]:
+        """The block, and whether it is sure to have no missing value. See `TypedRow` for `is_typed`."""
         if not columns:
             return np.empty((count, 0), np.float32), True
         for place in self._unread:
@@ -59,7 +63,10 @@ class Numbers:
             columns[place] = _days(self._fields[place], columns[place])
         for place, field in self.percentages.items():
             columns[place] = _fractions(field, columns[place])
-        block = self._with_vectors(columns) if self._has_vectors else self._scalar_block(columns)
+        if self._has_vectors:
+            block = self._with_vectors(columns, is_typed)
+        else:
+            block = self._scalar_block(columns, is_typed)
         if self._missing.numbers:
             block = np.hstack([self._missing.blanked(block[:, : self._numbers]), block[:, self._numbers :]])
         complete = in_range(block)
@@ -69,15 +76,19 @@ class Numbers:
 
     def may_hold(self, block: Array) -> bool:
         """Whether a block that is not `in_range` is so only for missing values, which are allowed."""
-        return not (np.isnan(block[:, self._required]).any() or too_large(block).any())
+        if self._required and np.isnan(block[:, self._required]).any():
+            return False
+        return not np.count_nonzero(too_large(block))
 
-    def _with_vectors(self, columns: list[Any]) -> Array:
+    def _with_vectors(self, columns: list[Any], is_typed: bool) -> Array:
         scalars = self._scalars
-        blocks = [self._scalar_block(columns[:scalars])] if scalars else []
+        blocks = [self._scalar_block(columns[:scalars], is_typed)] if scalars else []
         blocks += map(_vectors, self._fields[scalars:], columns[scalars:])
         return np.hstack(blocks) if len(blocks) > 1 else blocks[0]
 
-    def _scalar_block(self, columns: list[Any]) -> Array:
+    def _scalar_block(self, columns: list[Any], is_typed: bool) -> Array:
+        if is_typed:
+            return packed(columns, (len(columns), len(columns[0]))).T
         if not set(map(type, columns)) <= _LISTS:
             if all(is_numeric(cells) and cells.ndim == 1 for cells in columns):
                 return np.array(columns).T
@@ -130,48 +141,62 @@ def _plain_vectors(field: Field, cells: Any) -> Array | None:
     return None
 
 
+class _PackedCodes(dict[object, bytes]):
+    """Each cell's code as its bytes, since joining those is far faster than converting integers."""
+
+    def __init__(self, field: CategoryField) -> None:
+        super().__init__({cell: _as_bytes(code) for cell, code in field.codes.items()})
+        self._field = field
+
+    def __missing__(self, cell: object) -> bytes:
+        return _as_bytes(self._field.read(cell))
+
+    def of_column(self, cells: Cells) -> bytes:
+        if isinstance(cells, Strings):
+            by_level = self.of_column(cells.levels) + _as_bytes(MISSING)
+            return np.frombuffer(by_level, _CODE)[cells.codes].tobytes()
+        cells = as_objects(cells)
+        if len(cells) >= _MANY_ROWS:
+            try:
+                return struct.Struct(f"{len(cells)}n").pack(*itemgetter(*cells)(self._field.codes))
+            except KeyError:
+                pass  # `itemgetter` is the fastest way, but only through a plain dictionary
+        return b"".join(map(self.__getitem__, cells))
+
+
 class Categories:
     """The code of each category's level."""
 
     def __init__(self, fields: Sequence[CategoryField]) -> None:
         self._fields = fields
-        # These give a code as its bytes, since joining those is far faster than converting integers.
-        self._lookups = [
-            {cell: _as_bytes(code) for cell, code in field.codes.items()}.__getitem__ for field in fields
-        ]
+        self._codes = [_PackedCodes(field) for field in fields]
+        self._lookups = [codes.__getitem__ for codes in self._codes]
 
-    def read(self, columns: list[Any], count: int, warns: bool) -> tuple[Array, list[RowError]]:
+    def read(self, columns: Sequence[Any], count: int, warns: bool) -> tuple[Array, list[RowError]]:
         """The block and, if it `warns`, a warning for each level that training never saw."""
         try:
-            if set(map(type, columns)) <= _LISTS:
+            if count < _MANY_ROWS and _LISTS.issuperset(map(type, columns)):
                 content = b"".join(joined(map(map, self._lookups, columns)))
-                return np.ndarray((count, len(columns)), _CODE, content, order="F"), []
-        except (KeyError, TypeError):
-            pass  # a cell is not among the usual ones
-        try:
-            block = np.array(list(map(_codes, self._fields, columns)), _CODE).T
+            else:
+                content = b"".join(map(_PackedCodes.of_column, self._codes, columns))
         except TypeError:  # a list or a record, which cannot be looked up
             raise CellError from None
-        return block, self._warnings(block, columns) if warns and UNSEEN in block else []
+        block = np.ndarray((len(columns), count), _CODE, content).T
+        if warns and _UNSEEN_BYTE in content:
+            return block, self._warnings(block, columns)
+        return block, []
 
-    def _warnings(self, block: Array, columns: list[Any]) -> list[RowError]:
-        rows, places = np.nonzero(block == UNSEEN)
-        cells = {place: as_objects(columns[place]) for place in set(places.tolist())}
+    def _warnings(self, block: Array, columns: Sequence[Any]) -> list[RowError]:
+        cells: dict[int, Sequence[Any]] = {}
         warnings = []
-        for row, place in zip(rows.tolist(), places.tolist(), strict=True):
+        for index in (block == UNSEEN).ravel().nonzero()[0].tolist():
+            row, place = divmod(index, len(columns))
+            if place not in cells:
+                cells[place] = as_objects(columns[place])
             field = self._fields[place]
-            level = quoted(field.spell(cells[place][row]))
-            warnings.append(
-                RowError(row, field.name, f"the category {level} was not seen in training", "unseen_category")
-            )
+            problem = f"the category {quoted(field.spell(cells[place][row]))} was not seen in training"
+            warnings.append(RowError(row, field.name, problem, "unseen_category"))
         return warnings
-
-
-def _codes(field: CategoryField, cells: Cells) -> Array | list[int]:
-    if isinstance(cells, Strings):
-        return np.array([*_codes(field, cells.levels), MISSING])[cells.codes]
-    usual = field.codes
-    return [usual[cell] if cell in usual else field.read(cell) for cell in as_objects(cells)]
 
 
 def first_fault(fields: Iterable[Field], columns: Iterable[Cells]) -> RowError:

@@ -141,11 +141,12 @@ class CategoryField(Field):
         codes: dict[object, int] = {}
         levels = [*self.levels, *self.rare]
         integers = [int(level) for level in levels if level.isdecimal() and len(level) < 20]
+        # The commonest cells go first, since those are then found with no collision.
         for cell in [
-            None,
-            *self.missing.among_strings,
             *levels,
             *(integer for integer in integers if integer > 1),
+            None,
+            *self.missing.among_strings,
         ]:
             with suppress(CellError):
                 codes[cell] = self.read(cell)

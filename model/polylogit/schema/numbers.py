@@ -48,8 +48,12 @@ def in_range(values: Array) -> bool:
         return True
     # One BLAS call is up to four times as fast as two reductions. A long one in float64 wakes BLAS's threads.
     quick = values.size <= 10_000 or (values.itemsize == 4 and values.flags.c_contiguous)
-    if quick and float(np.vdot(values, values)) <= LARGEST:
-        return True
+    if quick:
+        squares = float(np.vdot(values, values))
+        if squares <= LARGEST:
+            return True
+        if math.isnan(squares):
+            return False
     return float(values.min()) >= -LARGEST and float(values.max()) <= LARGEST
 
 
@@ -83,13 +87,21 @@ def all_plain(cells: Sequence[Any]) -> bool:
 def plain_numbers(lists: Sequence[Sequence[Any]]) -> Array | None:
     """Equally long lists as the rows of a read-only matrix, if they hold only ints, floats and None (NaN)."""
     cells = joined(lists)
-    kinds = set(map(type, cells))
-    if not kinds <= _PLAIN:
+    if not all_plain(cells):
         return None
-    if NoneType in kinds:
-        cells = [math.nan if cell is None else cell for cell in cells]
     try:
-        content = struct.Struct(f"{len(cells)}d").pack(*cells)  # several times as fast as NumPy's conversion
-    except struct.error:  # an integer that no float can hold
+        return packed([cells], (len(lists), len(lists[0])))
+    except OverflowError:  # an integer that no float can hold
         return None
-    return np.ndarray((len(lists), len(lists[0])), _FLOAT64, content)
+
+
+def packed(lists: Sequence[Sequence[Any]], shape: tuple[int, int]) -> Array:
+    """The numbers of equally long lists, in turn, as a read-only matrix. None is NaN."""
+    pack = struct.Struct(f"{len(lists[0])}d").pack  # several times as fast as NumPy's conversion
+    parts = []
+    for cells in lists:
+        try:
+            parts.append(pack(*cells))
+        except struct.error:  # it takes no None
+            parts.append(np.fromiter(cells, _FLOAT64, len(cells)).tobytes())
+    return np.ndarray(shape, _FLOAT64, b"".join(parts))

@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from msgspec.structs import astuple
 
 from polylogit.errors import DataError, RowError, alternatives, quoted
 from polylogit.schema.blocks import Categories, Numbers, first_fault
@@ -22,6 +23,7 @@ from polylogit.schema.numbers import CellError, in_range
 from polylogit.schema.shapes import (
     Cells,
     RawRows,
+    TypedRow,
     as_matrix,
     as_objects,
     as_records,
@@ -74,6 +76,8 @@ class Schema:
                 self.places[self.names[position]] = start
                 start += self.fields[position].size
 
+        self._number_columns = _items_at(self._in_numbers)
+        self._code_columns = _items_at(self._in_codes)
         self._numbers = Numbers([self.fields[at] for at in self._in_numbers], self.missing)
         self._categories = Categories([field for field in self.used if isinstance(field, CategoryField)])
 
@@ -189,19 +193,21 @@ class Schema:
             complete = in_range(matrix)
             if (complete or self._numbers.may_hold(matrix)) and not self._numbers.percentages:
                 return Bound(matrix, complete)
-        columns, count = self._columns(rows)
+        is_typed = _are_typed(rows)
+        if is_typed:
+            columns, count = _typed_columns(rows)
+        else:
+            columns, count = self._columns(rows)
         try:
-            return self._read(columns, count, warns)
+            return self._read(columns, count, is_typed, warns)
         except CellError:
             raise first_fault(self.fields, columns) from None
 
-    def _read(self, columns: Sequence[Cells], count: int, warns: bool) -> Bound:
-        column_at = columns.__getitem__
-        bound = Bound(*self._numbers.read(list(map(column_at, self._in_numbers)), count))
+    def _read(self, columns: Sequence[Cells], count: int, is_typed: bool, warns: bool) -> Bound:
+        numbers, complete = self._numbers.read(list(self._number_columns(columns)), count, is_typed)
+        bound = Bound(numbers, complete)
         if self._in_codes:
-            bound.codes, bound.warnings = self._categories.read(
-                list(map(column_at, self._in_codes)), count, warns
-            )
+            bound.codes, bound.warnings = self._categories.read(self._code_columns(columns), count, warns)
         if self._in_ragged:
             bound.ragged = [self._texts(at, columns[at]) for at in self._in_ragged]
         return bound
@@ -249,6 +255,8 @@ class Schema:
         return itemgetter(*(field.name if field.is_read else stand_in for field in self.fields))
 
     def _row_in_order(self, row: Any, index: int, known_keys: dict[tuple[Any, ...], list[Any]]) -> Any:
+        if isinstance(row, TypedRow):
+            return astuple(row)
         if self.sole_field and not isinstance(row, Mapping) and not is_list(row):
             row = {self.sole_field.name: row}
         if isinstance(row, Mapping):
@@ -272,3 +280,20 @@ class Schema:
             raise RowError(row, field.name, problem, "absent_column")
         keys = {field.name: key for key, field in located.items()}
         return [keys.get(name, _ABSENT) for name in self.names]
+
+
+def _items_at(positions: Sequence[int]) -> "itemgetter[Any]":
+    """It always gives a sequence, which `itemgetter` does only for two positions or more."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+def _are_typed(rows: RawRows) -> bool:
+    if type(rows) is not list or not rows or not isinstance(rows[0], TypedRow):
+        return False
+    return len(rows) == 1 or all(issubclass(shape, TypedRow) for shape in set(map(type, rows)))
+
+
+def _typed_columns(rows: Any) -> tuple[Sequence[Cells], int]:
+    return list(zip(*map(astuple, rows))), len(rows)  # noqa: B905, since all are of one length

@@ -8,6 +8,7 @@ from itertools import pairwise
 from operator import iadd
 from typing import Any, TypeAlias
 
+import msgspec
 import numpy as np
 
 from polylogit.errors import DataError, RowError
@@ -17,6 +18,14 @@ Cells: TypeAlias = Values | Sequence[Any]
 Row: TypeAlias = Sequence[Any] | Mapping[str, Any]
 # A matrix in column order, a list of rows (each in column order or a record), or columns by name.
 RawRows: TypeAlias = Array | Sequence[Row] | Mapping[str, Cells]
+
+
+class TypedRow(msgspec.Struct, gc=False):
+    """The base of rows that a decoder has checked, so that binding need not look at each number's type.
+
+    A subclass has an attribute for each field, in order. That of a `NumberField` that is read holds a float
+    or None, or a boolean if the field is a flag.
+    """
 
 
 def needs_reader(rows: object) -> bool:

@@ -1,104 +1,150 @@
 """The fast way to read JSON records: straight into column order, without making a dict of each.
 
-It takes {"instances": [RECORD, ...]} with the fields' exact names, and leaves the values to `bind`. Any other
-body is left to the protocol's general reader.
+It takes {"instances": [RECORD, ...]} with the fields' exact names, in any order and beside any other keys. It
+checks only the cells' types, and leaves their meaning to `bind`. Any other body is left to the protocol's
+general reader.
 """
 
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from typing import Annotated, Any, Protocol
 
 import msgspec
-from msgspec.structs import astuple
 
+from polylogit.errors import quoted
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.fields import CategoryField, Field
+from polylogit.schema.number_field import NumberField
+from polylogit.schema.numbers import LARGEST
 from polylogit.schema.schema import Schema
+from polylogit.schema.shapes import TypedRow
 from polylogit_service.codecs.json_body import check_depth
 from polylogit_service.engine.values import Admitted, Job, Pace, Reader
+from polylogit_service.models.served import ServedModel
 
 # msgspec looks for a key that is out of order among all the others, which is slow for a wide model.
-MOST_FIELDS = 128
+MAX_FIELDS = 128
 # Listing more levels of a category would hold up the request that first needs the decoder.
-MOST_LEVELS = 1000
+MAX_LEVELS = 1000
 
-_NUMBER: Any = bool | float | None  # an integer becomes a float here, where that costs least
-_NOT_TEXT: Any = _NUMBER | int
+_NOT_TAKEN = (msgspec.DecodeError, ValueError, RecursionError)  # in msgspec 0.20 the first is no ValueError
+_STRICT_DEPTH = 4  # the body, its list, a record and a vector
+_LENIENT_BODIES = 16  # after which the strict decoder is tried again
+
+# JSON parsers differ on whether a larger integer is a float, and a message would show that.
+_NUMBER: Any = Annotated[float, msgspec.Meta(ge=-LARGEST, le=LARGEST)] | None
+_INTEGER: Any = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_NOT_TEXT: Any = _INTEGER | float | bool | None
 
 
-class RecordDecoders:
+class _Body(Protocol):
+    instances: list[Any]
+
+
+class _Decoders:
+    """Only a body with other keys needs its depth and its UTF-8 checked, which adds a sixth or more.
+
+    So the strict decoder goes first, unless it has lately failed where the lenient one did not. Both give the
+    same rows, so it does no harm if threads race on that count.
+    """
+
     def __init__(self, schema: Schema) -> None:
-        self.usual = _decoder(schema, _usual_cell, forbid_unknown_fields=True)
-        """Takes no other key, and no nesting but a vector's. So what it takes needs no further check."""
-        self.lenient = _decoder(schema, _any_cell, forbid_unknown_fields=False)
-        """Takes any text too, and skips other keys."""
+        self.strict = _compile(schema, is_lenient=False)
+        self.lenient = _compile(schema, is_lenient=True)
+        self.lenient_bodies_left = 0
+
+
+def decode_records(body: bytes, model: ServedModel, max_depth: int) -> list[Any] | None:
+    """The rows, for `bind` alone or among any others. None leaves the body to the general reader."""
+    decoders: _Decoders | None = model.derived[_decoders_for]
+    if decoders is None:
+        return None
+    if decoders.lenient_bodies_left <= 0 and max_depth >= _STRICT_DEPTH:
+        try:
+            return decoders.strict(body).instances
+        except _NOT_TAKEN:
+            decoders.lenient_bodies_left = _LENIENT_BODIES
+    decoders.lenient_bodies_left -= 1
+    try:
+        rows = decoders.lenient(body).instances
+        if not body.isascii():
+            body.decode()  # msgspec does not check the values that it skips
+    except _NOT_TAKEN:
+        decoders.lenient_bodies_left = 0
+        return None
+    check_depth(body, max_depth, max(1, len(rows)))
+    return rows
 
 
 def read_records(request: Admitted) -> Job | None:
     if request.call.is_logged or request.call.ambiguity:  # each needs the records as they were sent
         return None
-    decoders: RecordDecoders | None = request.model.derived[_decoders_for]
-    if decoders is None:
-        return None
-    try:
-        records = decoders.usual(request.body).instances
-    except ValueError:
-        records = _unusual_records(request, decoders)
-    return None if records is None else request.job([*map(astuple, records)])
+    rows = decode_records(request.body, request.model, request.call.limits.depth)
+    return None if rows is None else request.job(rows)
 
 
-def _unusual_records(request: Admitted, decoders: RecordDecoders) -> list[Any] | None:
-    body = request.body
-    try:
-        records: list[Any] = decoders.lenient(body).instances
-        if not body.isascii():
-            body.decode()  # msgspec does not check the values that it skips
-    except (ValueError, RecursionError):
-        return None
-    check_depth(body, request.call.limits.depth, max(1, len(records)))
-    return records
-
-
-def _decoders_for(predictor: Predictor) -> RecordDecoders | None:
+def _decoders_for(predictor: Predictor) -> _Decoders | None:
     schema = predictor.schema
-    if not 0 < len(schema.record_keys) == len(schema.fields) <= MOST_FIELDS:
+    if not 0 < len(schema.record_keys) == len(schema.fields) <= MAX_FIELDS:
         return None
     try:
-        return RecordDecoders(schema)
+        return _Decoders(schema)
     except ValueError:  # a name has a quote, a backslash or a control character
         return None
 
 
-def _usual_cell(field: Field) -> Any:
+def _compile(schema: Schema, *, is_lenient: bool) -> Callable[[bytes], _Body]:
+    """A lenient decoder skips other keys. A strict one takes none, and no nesting but a vector's."""
+    names = {}
+    attributes: list[Any] = []
+    for place, field in enumerate(schema.fields):
+        attribute = f"field_{place}"
+        names[attribute] = field.name
+        cell_type = Any if is_lenient and not field.is_read else _cell_type(field)
+        # A constant column is read if it is there, and a skipped key could be it in another spelling.
+        is_required = field.is_read if is_lenient else not field.ignored
+        attributes.append((attribute, cell_type, msgspec.NODEFAULT if is_required else None))
+    row: Any = msgspec.defstruct(
+        "Row", attributes, bases=(TypedRow,), rename=names, kw_only=True, forbid_unknown_fields=not is_lenient
+    )
+    body: Any = msgspec.defstruct("Body", [("instances", list[row])], forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(body).decode
+
+
+def _cell_type(field: Field) -> Any:
+    """Never a list where one value belongs, which some protocols unwrap."""
     if field.holds_list:
         return list[_NUMBER] | None
-    if field.is_numeric:
-        return _NUMBER
-    if isinstance(field, CategoryField) and not field.ignored and len(field.codes) <= MOST_LEVELS:
-        # msgspec gives the model's own string for a literal, and so makes and hashes no new one.
-        return Literal[tuple(cell for cell in field.codes if isinstance(cell, str))] | _NOT_TEXT
+    if isinstance(field, NumberField) and field.is_read:
+        return _NUMBER | bool if field.flag else _NUMBER
+    if isinstance(field, CategoryField) and field.is_read and len(field.codes) <= MAX_LEVELS:
+        return _any_string(cell for cell in field.codes if isinstance(cell, str)) | _NOT_TEXT
     return str | _NOT_TEXT
 
 
-def _any_cell(field: Field) -> Any:
-    """But a list where one value belongs, which some protocols unwrap."""
-    if field.ignored:
-        return Any
-    return list[_NOT_TEXT] | None if field.holds_list else str | _NOT_TEXT
+class _OtherString(StrEnum):
+    """An enum that takes any string, and shows it as a message shows a plain one."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> "_OtherString":
+        return str.__new__(cls, value)
+
+    def __repr__(self) -> str:
+        return quoted(str(self))
 
 
-def _decoder(
-    schema: Schema, type_of: Callable[[Field], Any], *, forbid_unknown_fields: bool
-) -> Callable[[bytes], Any]:
-    names = {f"field_{place}": field.name for place, field in enumerate(schema.fields)}
-    fields: list[Any] = [
-        (attribute, type_of(field), None) if field.ignored else (attribute, type_of(field))
-        for attribute, field in zip(names, schema.fields, strict=True)
-    ]
-    record: Any = msgspec.defstruct(
-        "Record", fields, rename=names, kw_only=True, gc=False, forbid_unknown_fields=forbid_unknown_fields
-    )
-    body = msgspec.defstruct("Body", [("instances", list[record])], forbid_unknown_fields=True)
-    return msgspec.json.Decoder(body).decode
+def _any_string(known: Iterable[str]) -> Any:
+    """A type for which msgspec gives the model's own string if it can, and so makes and hashes no new one.
+
+    `Literal` does that too, but refuses every other string. Members of an enum are slower to look up than the
+    strings themselves, so those take their place in the table that msgspec copies.
+    """
+
+    class Level(_OtherString):
+        pass
+
+    Level._value2member_map_.update({text: text for text in known})  # type: ignore[misc]
+    return Level
 
 
 READER = Reader(read_records, Pace.OBJECTS)
