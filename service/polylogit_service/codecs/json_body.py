@@ -140,13 +140,14 @@ def _count_rows(document: Any) -> int:
 
 
 def _depth(text: bytes) -> int:
-    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(unescaped.translate(None, _NOT_MARKS), np.uint8)
-    steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
-    in_string = np.logical_xor.accumulate(marks == ord('"'))
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    steps = np.frombuffer(text.translate(_STEPS, _NOT_MARKS), np.int8)
+    in_string = np.logical_xor.accumulate(steps == 0)
     return int(np.cumsum(steps[~in_string], dtype=np.int32).max(initial=0))
 
 
+_STEPS = bytes.maketrans(b'[{]}"', b"\x01\x01\xff\xff\x00")  # in, out, and neither for a quote
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 
 
