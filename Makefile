@@ -85,7 +85,7 @@ bench-scaling: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m tests.benchmarks.scaling $(WORKLOADS)
 
 # WORKLOADS=shadow runs only that.
-bench-overheads: .venv/with-dev
+bench-overheads: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m tests.benchmarks.overheads --rounds 15 --seconds 1 $(WORKLOADS)
 
 bench-protocols: .venv/with-dev

@@ -1,6 +1,7 @@
 """What the benchmarks against peers share: taking turns, verdicts, and the command line."""
 
 import argparse
+import json
 import math
 import os
 import shutil
@@ -44,29 +45,37 @@ def compare_servers(name, workload, contenders, expected, options, most_mebibyte
         targets = [stack.enter_context(started(each.arguments, each.call)) for each in contenders]
         for contender, target in zip(contenders, targets, strict=True):
             _check(contender, target, expected[contender.name])
-        figures = [[] for _ in contenders]
+        results = [[] for _ in contenders]
         for _ in range(options.rounds):
-            for target, own in zip(targets, figures, strict=True):
-                result = target.load(workload.connections, options.seconds)
-                if is_latency:
-                    own.append(result["median_ms"])
-                else:
-                    own.append(workload.rows * result["requests"] / result["seconds"])
+            for target, own in zip(targets, results, strict=True):
+                own.append(target.load(workload.connections, options.seconds))
         memory = targets[0].mebibytes()
 
     medians = {}
-    for contender, own in zip(contenders, figures, strict=True):
-        medians.setdefault(contender.name, []).append(median(own))
+    for contender, own in zip(contenders, results, strict=True):
+        figures = [result["median_ms"] if is_latency else rate(workload, result) for result in own]
+        medians.setdefault(contender.name, []).append(median(figures))
+    cpu = median(result["user_us"] + result["system_us"] for result in results[0])
     best = min if is_latency else max
     digits = 3 if is_latency else 0
     ours = best(medians["polylogit"])
-    print(f"{name}, {workload.unit}\n  polylogit {ours:12,.{digits}f}   in {memory:.0f} MiB")
+    print(f"{name}, {workload.unit}")
+    print(f"  polylogit {ours:12,.{digits}f}   in {memory:.0f} MiB, and {cpu:,.1f} µs of CPU a request")
     verdicts = [memory < most_mebibytes]
     for peer, floor in workload.targets.items():
         theirs = best(medians[peer])
         ratio = theirs / ours if is_latency else ours / theirs
         verdicts.append(judge_ratio(f"  {peer:9} {theirs:12,.{digits}f}", ratio, floor))
     return all(verdicts)
+
+
+def rate(workload, result):
+    """Rows a second."""
+    return workload.rows * result["requests"] / result["seconds"]
+
+
+def read_reply(reply):
+    return json.loads(reply)["probabilities"]
 
 
 def _check(contender, target, expected):

@@ -17,9 +17,9 @@ import pandas as pd
 import polylogit
 from polylogit.artifact.weights import read_weights
 from polylogit.training.pretrained.files import find_files
-from tests.benchmarks.comparing import DATA, SERVE, judge, judge_health, run_parts
+from tests.benchmarks.comparing import DATA, SERVE, compare_servers, judge, judge_health, run_parts
 from tests.benchmarks.harness import started
-from tests.benchmarks.real_rows import Trained, Workload, call_of, compare_trained, different, is_skipped
+from tests.benchmarks.real_rows import Trained, Workload, call_of, contenders, different, is_skipped
 from tests.pretrained.encoders import MINILM
 
 LEAST_ACCURACY, LEAST_WITH_TEN = 0.925, 0.83
@@ -27,9 +27,9 @@ DRAWS = 3
 SERVED_ROWS = 1_024
 MOSEC_BATCHING = [(1, 0), (4, 2), (8, 2), (32, 2)]
 WORKLOADS = {
-    "text": Workload("encoder", 1, 32, "requests/s", {"mosec": 1.3}),
-    "lone-text": Workload("encoder", 1, 1, "median ms", {"mosec": 0.9}),
-    "texts": Workload("encoder", 64, 2, "rows/s", {"mosec": 1.3}),
+    "text": Workload("encoder", 1, 32, "requests/s", {"mosec": 1.3}, MOSEC_BATCHING, is_clean=True),
+    "lone-text": Workload("encoder", 1, 1, "median ms", {"mosec": 0.9}, MOSEC_BATCHING, is_clean=True),
+    "texts": Workload("encoder", 64, 2, "rows/s", {"mosec": 1.3}, MOSEC_BATCHING, is_clean=True),
 }
 
 
@@ -87,16 +87,14 @@ def served(folder):
     files = find_files(MINILM).folder
     (folder / "encoder-peer.pickle").write_bytes(pickle.dumps((files, *head)))
     rows = different(pd.read_csv(DATA / "banking77/test.csv")[["text"]])[:SERVED_ROWS]
-    probabilities = model.predict_proba(rows)
-    return Trained(
-        folder / "encoder.onnx", folder / "encoder-peer.pickle", rows, probabilities, probabilities
-    )
+    return Trained(folder / "encoder.onnx", folder / "encoder-peer.pickle", rows, model.predict_proba)
 
 
 def compare(name, folder, options):
     if is_skipped(name, "banking77"):
         return True
-    return compare_trained(name, WORKLOADS[name], served(folder), MOSEC_BATCHING, options)
+    expected, entries = contenders(WORKLOADS[name], served(folder))
+    return compare_servers(name, WORKLOADS[name], entries, expected, options)
 
 
 def health(folder, _options):

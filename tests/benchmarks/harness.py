@@ -1,7 +1,9 @@
-"""A server on one core, and wrk on another."""
+"""A server on one core, and wrk on another, which sends what a proxy would."""
 
 import json
 import os
+import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -11,34 +13,63 @@ from dataclasses import dataclass, field, replace
 from http.client import HTTPConnection
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from tests.integration.servers import free_port
 
-# The requests are built before the clock starts, so that wrk spends nothing on them.
+# In these, each request has its own random hexadecimal digit for a #, and decimal digit for a ~.
+ADDRESSES = ("10.~.1~~.~", "10.1~.1~~.1~", "10.1~~.1~~.1~~", "10.1~~.~.1~~, 10.0.0.1~")
+PROXY_HEADERS = {
+    "X-Forwarded-Proto": "https",
+    "X-Request-ID": "########-####-4###-a###-############",
+    "traceparent": f"00-{'#' * 32}-{'#' * 16}-01",
+}
+CLIENT_HEADERS = {"User-Agent": "python-httpx/0.28.1", "Accept": "*/*"}
+ODD_ROW_SHARE = 0.01  # of rows that have a null or an unseen level
+
+# The digits are written into the strings in place. Making a string for each request would copy its body twice
+# more, and wrk would then be slower than the servers.
 SCRIPT = """
-wrk.method = "POST"
+local ffi = require("ffi")
+local DIGITS = ffi.new("char[17]", "0123456789abcdef")
 local requests = {}
+local turn = 0
+
+local function offsets(head, mark)
+  local found = {}
+  for at in head:gmatch("()" .. mark) do table.insert(found, at - 1) end
+  return found
+end
+
+local function fill(text, blanks, base)
+  local bytes = ffi.cast("char *", text)
+  for i = 1, #blanks do bytes[blanks[i]] = DIGITS[math.floor(math.random() * base)] end
+end
+
 function init()
-  local bodies = io.open("%s", "rb")
-  for length in bodies:lines() do
-    wrk.body = bodies:read(tonumber(length))
-    table.insert(requests, wrk.format())
+  math.randomseed(%d)
+  local file = io.open("%s", "rb")
+  for length in file:lines() do
+    local text = file:read(tonumber(length))
+    local head = text:sub(1, (text:find("\\r\\n\\r\\n", 1, true)))
+    table.insert(requests, {text = text, hexadecimal = offsets(head, "#"), decimal = offsets(head, "~")})
   end
 end
+
+function request()
+  turn = turn %% #requests + 1
+  local chosen = requests[turn]
+  fill(chosen.text, chosen.hexadecimal, 16)
+  fill(chosen.text, chosen.decimal, 10)
+  return chosen.text
+end
+
 function done(summary, latency)
   local e = summary.errors
   print(string.format('{"requests": %%d, "seconds": %%f, "median_ms": %%f, "errors": %%d}',
     summary.requests, summary.duration / 1e6, latency:percentile(50) / 1e3,
     e.connect + e.read + e.write + e.status + e.timeout))
-end
-"""
-# Without a `request` function, wrk sends its one body and never calls the script.
-CYCLE = """
-local place = 0
-function request()
-  place = place % #requests + 1
-  return requests[place]
 end
 """
 PAUSE = "function delay() return %d end"  # between a reply and the next request
@@ -53,9 +84,37 @@ class Call:
     path: str = "/predict"
     other_bodies: tuple = ()
 
+    @classmethod
+    def of(cls, bodies, *arguments):
+        first, *others = bodies
+        return cls(first, *arguments, other_bodies=tuple(others))
+
     def in_turn(self):
         """One call for each body."""
         return [replace(self, body=body, other_bodies=()) for body in (self.body, *self.other_bodies)]
+
+    def proxied_headers(self, turn):
+        """With their digits still to be filled in."""
+        address = ADDRESSES[turn % len(ADDRESSES)]
+        return CLIENT_HEADERS | self.headers | {"X-Forwarded-For": address} | PROXY_HEADERS
+
+    def templates(self, port):
+        """Whole requests for the script, which are enough to have every body and every length of address."""
+        bodies = (self.body, *self.other_bodies)
+        for turn in range(max(len(bodies), len(ADDRESSES))):
+            body = bodies[turn % len(bodies)]
+            headers = {"Host": f"127.0.0.1:{port}", "Content-Length": len(body)} | self.proxied_headers(turn)
+            lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+            yield f"POST {self.path} HTTP/1.1\r\n{lines}\r\n".encode() + body
+
+
+def with_digits(value):
+    return re.sub("[#~]", lambda _: random.choice("0123456789"), value)
+
+
+def odd_rows(count):
+    """Which of `count` rows get a null or an unseen level."""
+    return np.random.default_rng(0).choice(count, round(ODD_ROW_SHARE * count), replace=False)
 
 
 def pinned(place):
@@ -64,10 +123,12 @@ def pinned(place):
     return lambda: os.sched_setaffinity(0, {core})
 
 
+def family(process):
+    return [process, *process.children(recursive=True)]
+
+
 def resident_mebibytes(process):
-    """The resident memory of a process and all its descendants."""
-    family = [process, *process.children(recursive=True)]
-    return sum(member.memory_info().rss for member in family) / 2**20
+    return sum(member.memory_info().rss for member in family(process)) / 2**20
 
 
 class Target:
@@ -85,9 +146,10 @@ class Target:
     def answer(self, call=None):
         """The body of a 200, on a new connection."""
         call = call or self.call
+        headers = {name: with_digits(value) for name, value in call.proxied_headers(0).items()}
         connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
         try:
-            connection.request("POST" if call.body else "GET", call.path, call.body, call.headers)
+            connection.request("POST" if call.body else "GET", call.path, call.body, headers)
             response = connection.getresponse()
             return response.read() if response.status == 200 else None
         except OSError:
@@ -98,35 +160,44 @@ class Target:
     def mebibytes(self):
         return resident_mebibytes(self.process)
 
+    def cpu_seconds(self):
+        """User and system time so far."""
+        return np.sum([member.cpu_times()[:2] for member in family(self.process)], axis=0)
+
     @contextmanager
     def suspended(self):
-        family = [self.process, *self.process.children(recursive=True)]
-        for member in family:
+        members = family(self.process)
+        for member in members:
             member.suspend()
         yield
-        for member in family:
+        for member in members:
             member.resume()
 
     def load(self, connections, seconds, call=None, pause_ms=0):
-        """wrk's `requests`, `seconds` and `median_ms`. A single failed request ends the benchmark."""
+        """wrk's `requests`, `seconds` and `median_ms`, and the server's `user_us` and `system_us` a request.
+
+        A single failed request ends the benchmark.
+        """
         call = call or self.call
         with tempfile.TemporaryDirectory() as folder:
-            bodies = Path(folder, "bodies")
-            bodies.write_bytes(b"".join(b"%d\n%b" % (len(each.body), each.body) for each in call.in_turn()))
-            source = SCRIPT % bodies
-            if call.other_bodies:
-                source += CYCLE
+            requests = Path(folder, "requests")
+            requests.write_bytes(
+                b"".join(b"%d\n%b" % (len(each), each) for each in call.templates(self.port))
+            )
+            source = SCRIPT % (random.getrandbits(52), requests)  # a new seed, so that no run repeats an ID
             if pause_ms:
                 source += PAUSE % pause_ms
             script = Path(folder, "post.lua")
             script.write_text(source)
             line = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s", f"-s{script}"]
-            line += [f"-H{name}: {value}" for name, value in call.headers.items()]
-            line.append(f"http://127.0.0.1:{self.port}{call.path}")
+            line.append(f"http://127.0.0.1:{self.port}")
+            before = self.cpu_seconds()
             output = subprocess.check_output(line, text=True, preexec_fn=pinned(-1))
+            spent = self.cpu_seconds() - before
         result = json.loads(output.splitlines()[-1])
         if result.pop("errors") or not result["requests"]:
             sys.exit(f"requests to {' '.join(self.process.args)} failed:\n{output}")
+        result["user_us"], result["system_us"] = 1e6 * spent / result["requests"]
         while self.answer() is None:  # queues behind what wrk left unanswered, so the next run has the core
             time.sleep(0.01)
         return result
@@ -142,6 +213,6 @@ def started(arguments, call):
         yield Target(process, port, call)
     finally:
         with suppress(psutil.NoSuchProcess):
-            for member in [process, *process.children(recursive=True)]:
+            for member in family(process):
                 member.kill()
         process.wait()

@@ -1,6 +1,6 @@
-"""What drift, a canary and a shadow cost: a model served with each and without, on one core.
+"""What drift, a canary, a shadow and the prediction log cost: one model with each and without, on one core.
 
-python -m tests.benchmarks.overheads [drift canary shadow]
+python -m tests.benchmarks.overheads [drift canary shadow log]
 """
 
 import json
@@ -8,22 +8,39 @@ import shutil
 from contextlib import ExitStack
 from functools import partial
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
+import psutil
 
-from tests.benchmarks.comparing import SERVE, judge, run_parts
+from tests.benchmarks import real_rows, serving
+from tests.benchmarks.comparing import SERVE, judge, rate, run_parts
 from tests.benchmarks.harness import Call, started
-from tests.benchmarks.serving import WORKLOADS, contenders
 
-MOST_LOSS = {"drift": 0.1, "canary": 0.3, "shadow": 0.3}
+
+class Feature(NamedTuple):
+    max_loss: float
+    workloads: list
+
+
+FEATURES = {
+    "drift": Feature(0.1, ["small", "binary"]),
+    "canary": Feature(0.1, ["small", "binary", "record", "records"]),
+    "shadow": Feature(0.3, ["small", "binary"]),
+    "log": Feature(0.25, ["small", "record", "records"]),
+}
 ROUTING = {"canary": {"live": 1, "canary": {"version": 2, "share": 0.1}}, "shadow": {"live": 1, "shadow": 2}}
 WARM_SECONDS = 4  # past the first rows, which are all summarised, and the start of the shadow's process
+LOG = "predictions.jsonl"
+MAX_LOG_BYTES = 4 << 30  # of one turn. Past this the server's writes fail, and so does the benchmark.
 
 
 def servers(feature, file, folder):
     """The arguments of one with the feature, and of one without."""
     if feature == "drift":
         return [*SERVE, file], [*SERVE, file, "--drift-window=0"]
+    if feature == "log":
+        return [*SERVE, file, "--prediction-log", folder / LOG], [*SERVE, file]
     model = folder / f"{feature}-{file.stem}" / file.stem
     for version in "12":
         (model / version).mkdir(parents=True, exist_ok=True)
@@ -32,12 +49,16 @@ def servers(feature, file, folder):
     return [*SERVE, model.parent], [*SERVE, file]
 
 
-def at_work(feature, target, name):
+def at_work(feature, target, name, folder):
     """What shows that the feature was on."""
 
     def get(ending):
         return json.loads(target.answer(Call(None, path=f"/models/{name}{ending}")))
 
+    if feature == "log":
+        size = (folder / LOG).stat().st_size
+        assert size
+        return f"its last turn wrote {size / 2**20:,.0f} MiB"
     if feature == "shadow":
         shadow = get("/quality")["shadow"]
         assert shadow["agreement"] == 1
@@ -48,33 +69,37 @@ def at_work(feature, target, name):
 
 
 def compare(feature, name, folder, options):
-    workload = WORKLOADS[name]
-    _, (*_, file), call, _ = contenders(workload, folder)[1][0]
-
-    def rate(target, seconds):
-        result = target.load(workload.connections, seconds)
-        return workload.rows * result["requests"] / result["seconds"]
+    if name in serving.WORKLOADS:
+        workload = serving.WORKLOADS[name]
+        _, entries = serving.contenders(workload, folder)
+    elif real_rows.is_skipped(f"{feature}, {name}", "adult"):
+        return True
+    else:
+        workload = real_rows.WORKLOADS[name]
+        _, entries = real_rows.contenders(workload, real_rows.adult(folder))
+    _, (*_, file), call, _ = entries[0]
 
     with ExitStack() as stack:
         on, off = (stack.enter_context(started(each, call)) for each in servers(feature, file, folder))
+        on.process.rlimit(psutil.RLIMIT_FSIZE, (MAX_LOG_BYTES, MAX_LOG_BYTES))
         pairs = []
         for seconds in [WARM_SECONDS] + [options.seconds] * options.rounds:
-            with_it = rate(on, seconds)
+            (folder / LOG).write_bytes(b"")  # as logrotate's copytruncate does
+            with_it = rate(workload, on.load(workload.connections, seconds))
             with on.suspended():  # or its shadow would work on, during the other's turn
-                pairs.append((with_it, rate(off, seconds)))
-        note = at_work(feature, on, file.stem)
+                pairs.append((with_it, rate(workload, off.load(workload.connections, seconds))))
+        note = at_work(feature, on, file.stem, folder)
     loss = 1 - median(with_it / without for with_it, without in pairs[1:])
     with_it, without = np.median(pairs[1:], axis=0)
     figure = f"{feature}, {name}: {with_it:,.0f} {workload.unit} with, {without:,.0f} without, and {note}"
-    return judge(
-        f"{figure}; median loss {loss:.1%}", f"under {MOST_LOSS[feature]:.0%}", loss < MOST_LOSS[feature]
-    )
+    max_loss = FEATURES[feature].max_loss
+    return judge(f"{figure}; median loss {loss:.1%}", f"at most {max_loss:.0%}", loss <= max_loss)
 
 
 def measure(feature, folder, options):
-    verdicts = [compare(feature, name, folder, options) for name in ("small", "binary")]
+    verdicts = [compare(feature, name, folder, options) for name in FEATURES[feature].workloads]
     return all(verdicts)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {feature: partial(measure, feature) for feature in MOST_LOSS})
+    run_parts(__doc__, {feature: partial(measure, feature) for feature in FEATURES})

@@ -13,13 +13,12 @@ import sys
 import tempfile
 from pathlib import Path
 from statistics import median
-from urllib.request import Request, urlopen
 
 import numpy as np
 
-from tests.benchmarks.comparing import judge
+from tests.benchmarks.comparing import judge, rate
 from tests.benchmarks.harness import Call, pinned, started
-from tests.benchmarks.serving import WORKLOADS, contenders
+from tests.benchmarks.serving import WORKLOADS, contenders, matrices, with_nulls
 
 LENGTH = "Inference-Header-Content-Length"
 LEAST_RATIOS = {"small": 0.6, "binary": 0.85}
@@ -27,25 +26,28 @@ SECONDS = 2
 MOST_MEDIAN_GAP_MS = 0.2
 
 
-def v2_call(workload):
-    rows = np.random.default_rng(0).random((workload.rows, workload.width)).round(4)
+def v2_body(rows, is_binary):
     tensor = {"name": "features", "shape": rows.shape, "datatype": "FP32"}
-    path = f"/v2/models/model{workload.width}/infer"
-    if not workload.binary:
-        return Call(json.dumps({"inputs": [tensor | {"data": rows.ravel().tolist()}]}).encode(), {}, path)
+    if not is_binary:
+        return json.dumps({"inputs": [tensor | {"data": with_nulls(rows.ravel())}]}).encode()
     content = rows.astype("<f4").tobytes()
     tensor["parameters"] = {"binary_data_size": len(content)}
     document = {"inputs": [tensor], "parameters": {"binary_data_output": True}}
-    text = json.dumps(document, separators=(",", ":")).encode()
-    return Call(text + content, {LENGTH: str(len(text))}, path)
+    return json.dumps(document, separators=(",", ":")).encode() + content
 
 
-def v2_answer(target, call):
-    with urlopen(Request(f"http://127.0.0.1:{target.port}{call.path}", call.body, call.headers)) as reply:
-        content = reply.read()
-        length = int(reply.headers.get(LENGTH, len(content)))
-    output = json.loads(content[:length])["outputs"][0]
-    values = output.get("data") or np.frombuffer(content, "<f4", np.prod(output["shape"]), length)
+def v2_call(workload):
+    bodies = [v2_body(rows, workload.binary) for rows in matrices(workload)]
+    headers = {}
+    if workload.binary:
+        headers[LENGTH] = str(len(bodies[0]) - 4 * workload.rows * workload.width)
+    return Call.of(bodies, headers, f"/v2/models/model{workload.width}/infer")
+
+
+def read_v2_reply(reply):
+    document, length = json.JSONDecoder().raw_decode(reply.decode("latin-1"))
+    output = document["outputs"][0]
+    values = output.get("data") or np.frombuffer(reply, "<f4", np.prod(output["shape"]), length)
     return np.reshape(values, output["shape"])
 
 
@@ -55,13 +57,13 @@ def compare(name, folder, rounds):
     _, arguments, native, _ = entries[0]
     v2 = v2_call(workload)
     with started(arguments, native) as target:
-        np.testing.assert_allclose(v2_answer(target, v2), expected, atol=1e-5)
+        found = [read_v2_reply(target.answer(call)) for call in v2.in_turn()]
+        np.testing.assert_allclose(np.concatenate(found), expected, atol=1e-5)
 
-        def rate(call):
-            result = target.load(workload.connections, SECONDS, call)
-            return workload.rows * result["requests"] / result["seconds"]
+        def rate_of(call):
+            return rate(workload, target.load(workload.connections, SECONDS, call))
 
-        pairs = [(rate(native), rate(v2)) for _ in range(rounds)]
+        pairs = [(rate_of(native), rate_of(v2)) for _ in range(rounds)]
     ratio, least = median(second / first for first, second in pairs), LEAST_RATIOS[name]
     first, second = map(median, zip(*pairs, strict=True))
     figure = f"{name}, {workload.unit}\n  /predict {first:12,.0f}\n  V2       {second:12,.0f}   {ratio:.2f}×"
@@ -75,12 +77,12 @@ def compare_medians(folder, rounds):
         line = [sys.executable, "-m", "polylogit_service", "loadtest", f"127.0.0.1:{target.port}", "--json"]
         for _ in range(rounds):
             theirs = target.load(1, SECONDS, pause_ms=1)
-            rate = theirs["requests"] / theirs["seconds"]
-            options = [f"--rate={rate}", f"--duration={SECONDS}"]
+            pace = rate(WORKLOADS["lone"], theirs)
+            options = [f"--rate={pace}", f"--duration={SECONDS}"]
             done = subprocess.run([*line, *options], capture_output=True, check=True, preexec_fn=pinned(-1))
-            found.append((rate, theirs["median_ms"], json.loads(done.stdout)["latency_ms"]["p50"]))
-    rate, theirs, ours = map(median, zip(*found, strict=True))
-    figure = f"median ms at {rate:,.0f} requests/s\n  wrk      {theirs:12.3f}\n  loadtest {ours:12.3f}"
+            found.append((pace, theirs["median_ms"], json.loads(done.stdout)["latency_ms"]["p50"]))
+    pace, theirs, ours = map(median, zip(*found, strict=True))
+    figure = f"median ms at {pace:,.0f} requests/s\n  wrk      {theirs:12.3f}\n  loadtest {ours:12.3f}"
     return judge(figure, f"within {MOST_MEDIAN_GAP_MS} ms", abs(ours - theirs) <= MOST_MEDIAN_GAP_MS)
 
 

@@ -1,10 +1,13 @@
 """polylogit beside its peers on real rows: adult's records, banking77's queries, and whole files.
 
-    python -m tests.benchmarks.real_rows [record lone-record records text texts pairs file wide-file]
+    python -m tests.benchmarks.real_rows [record lone-record records clean-records default-record
+                                          default-records text texts file wide-file]
 
-A server has one core and wrk another. The requests cycle through different rows of the test files.
-polylogit is trained and run with its default settings. mosec runs a model from scikit-learn, with and
-without batching, and the better counts. `pairs` is the churn table with `--terms auto`, against LightGBM.
+A server has one core and wrk another. The requests cycle through different rows of the test files, and each
+has the headers that a proxy adds. One record in a hundred has a null or an unseen level, except in
+`clean-records`. adult's model is linear, as the peer's is. `default-record` and `default-records` are the
+churn table's default model against LightGBM, and the texts have the default model too. polylogit is served
+with its default settings, and mosec with the best of several.
 `file` times whole processes, which have every core.
 
 Every answer is checked first: polylogit's against `Model`, and a peer's against its own library.
@@ -17,6 +20,8 @@ import resource
 import subprocess
 import sys
 import time
+import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -30,6 +35,7 @@ from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -44,9 +50,10 @@ from tests.benchmarks.comparing import (
     compare_servers,
     judge,
     judge_ratio,
+    read_reply,
     run_parts,
 )
-from tests.benchmarks.harness import Call, resident_mebibytes
+from tests.benchmarks.harness import Call, odd_rows, resident_mebibytes
 from tests.benchmarks.peers.adult_pipeline import CATEGORIES, MISSING, NUMBERS
 
 COMMAND = [sys.executable, "-m", "polylogit_service"]
@@ -55,7 +62,13 @@ ADULT_HEADER = (
     "capital-gain,capital-loss,hours-per-week,native-country,income"
 )
 DIFFERENT_ROWS = 3_072  # twelve requests of 256, which is as many as banking77's test file can fill
-MOSEC_BATCHING = [(1, 0), (32, 2)]  # the batch size, and the wait in ms
+CHURN_ROWS = 1_024  # four requests of 256
+UNSEEN_LEVEL = "Unheard-of"
+
+# For mosec: the batch size, and the wait in ms.
+UNBATCHED = [(1, 0)]
+LARGE_BATCHES = [(16, 1), (32, 2)]
+SMALL_BATCHES = [(1, 0), (2, 1), (4, 1)]
 
 FILE_ROWS = 2_000_000
 SMALL_FILE_ROWS = 200_000
@@ -74,26 +87,35 @@ class Workload(NamedTuple):
     connections: int
     unit: str
     targets: dict  # by peer: how many times better polylogit must be
+    mosec: list  # the (batch size, wait in ms) to try
+    is_clean: bool = False
 
 
 WORKLOADS = {
-    "record": Workload("adult", 1, 32, "requests/s", {"mosec": 2}),
-    "lone-record": Workload("adult", 1, 1, "median ms", {"mosec": 1.5}),
-    "records": Workload("adult", 256, 4, "rows/s", {"mosec": 2}),
-    "text": Workload("banking77", 1, 32, "requests/s", {"mosec": 2}),
-    "texts": Workload("banking77", 256, 4, "rows/s", {"mosec": 1.5}),
-    "pairs": Workload("tables", 1, 32, "requests/s", {"mosec": 1}),
+    "record": Workload("adult", 1, 32, "requests/s", {"mosec": 2}, LARGE_BATCHES),
+    "lone-record": Workload("adult", 1, 1, "median ms", {"mosec": 1.5}, UNBATCHED),
+    "records": Workload("adult", 256, 4, "rows/s", {"mosec": 2}, SMALL_BATCHES),
+    "clean-records": Workload("adult", 256, 4, "rows/s", {"mosec": 2.7}, SMALL_BATCHES, is_clean=True),
+    "default-record": Workload("tables", 1, 32, "requests/s", {"mosec": 2}, LARGE_BATCHES),
+    "default-records": Workload("tables", 256, 4, "rows/s", {"mosec": 2.3}, SMALL_BATCHES),
+    "text": Workload("banking77", 1, 32, "requests/s", {"mosec": 2.2}, LARGE_BATCHES, is_clean=True),
+    "texts": Workload("banking77", 256, 4, "rows/s", {"mosec": 3}, SMALL_BATCHES, is_clean=True),
 }
 
 
 class Trained(NamedTuple):
-    """Both sides' model files, rows that neither was trained on, and each one's right answers to them."""
+    """Both sides' model files, and rows that neither was trained on."""
 
     model: Path
     peer_model: Path
     rows: pd.DataFrame
-    probabilities: np.ndarray
-    peer_probabilities: np.ndarray
+    peer_predict: Callable  # from rows to the probabilities that the peer's own library gives
+
+    def expected(self, rows):
+        """polylogit's right answers, and the peer's."""
+        with warnings.catch_warnings(action="ignore", category=polylogit.PolylogitWarning):  # unseen levels
+            ours = polylogit.Model.load(self.model).predict_proba(records(rows))
+        return ours, self.peer_predict(rows)
 
 
 def records(rows):
@@ -106,6 +128,19 @@ def different(rows):
     return rows.drop_duplicates().sample(DIFFERENT_ROWS, random_state=0)
 
 
+def with_odd_rows(rows):
+    """Of the odd rows, half get a null in any column, and half an unseen level."""
+    categories = rows.select_dtypes(exclude="number").columns
+    random = np.random.default_rng(0)
+    rows = rows.astype(object)  # so that whole numbers stay whole beside a null
+    odd = rows.index[odd_rows(len(rows))]
+    for row in odd[::2]:
+        rows.loc[row, random.choice(rows.columns)] = None
+    for row in odd[1::2]:
+        rows.loc[row, random.choice(categories)] = UNSEEN_LEVEL
+    return rows
+
+
 def read_adult(name):
     # The test file opens with a comment.
     names = ADULT_HEADER.split(",")
@@ -113,7 +148,7 @@ def read_adult(name):
 
 
 def peer_columns(rows):
-    return rows[NUMBERS + CATEGORIES].fillna(MISSING).to_numpy()
+    return np.hstack([rows[NUMBERS].astype(float), rows[CATEGORIES].fillna(MISSING)])
 
 
 @cache
@@ -128,7 +163,7 @@ def adult(folder):
     training = read_adult("adult.data")
     places = list(range(len(NUMBERS) + len(CATEGORIES)))
     encoder = make_column_transformer(
-        (StandardScaler(), places[: len(NUMBERS)]),
+        (make_pipeline(SimpleImputer(), StandardScaler()), places[: len(NUMBERS)]),
         (OneHotEncoder(handle_unknown="ignore"), places[len(NUMBERS) :]),
     )
     peer = make_pipeline(encoder, LogisticRegression(max_iter=1000))
@@ -145,8 +180,7 @@ def adult(folder):
         model=folder / "adult.onnx",
         peer_model=folder / "adult-peer.onnx",
         rows=rows,
-        probabilities=model.predict_proba(records(rows)),
-        peer_probabilities=peer.predict_proba(peer_columns(rows)),
+        peer_predict=lambda rows: peer.predict_proba(peer_columns(rows)),
     )
 
 
@@ -154,7 +188,7 @@ def adult(folder):
 def banking77(folder):
     rows = different(pd.read_csv(DATA / "banking77/test.csv")[["text"]])
 
-    model = polylogit.train(DATA / "banking77/train.csv", "category", terms="linear")
+    model = polylogit.train(DATA / "banking77/train.csv", "category")
     model.save(folder / "banking77.onnx")
 
     training = pd.read_csv(DATA / "banking77/train.csv")
@@ -167,13 +201,14 @@ def banking77(folder):
         model=folder / "banking77.onnx",
         peer_model=folder / "banking77-peer.pickle",
         rows=rows,
-        probabilities=model.predict_proba(records(rows)),
-        peer_probabilities=classifier.predict_proba(vectorizer.transform(rows["text"])),
+        peer_predict=lambda rows: classifier.predict_proba(vectorizer.transform(rows["text"])),
     )
 
 
+@cache
 def churn(folder):
     rows, _ = read_table("churn", "test")
+    types = dict.fromkeys(rows, float) | dict.fromkeys(rows.select_dtypes("category"), "category")
     model = polylogit.train(DATA / "tables/churn-train.csv.gz", "churn")
     model.save(folder / "churn.onnx")
     peer, _ = boost("churn")
@@ -181,9 +216,8 @@ def churn(folder):
     return Trained(
         model=folder / "churn.onnx",
         peer_model=folder / "churn-peer.txt",
-        rows=rows,
-        probabilities=model.predict_proba(records(rows)),
-        peer_probabilities=peer.predict_proba(rows),
+        rows=rows[:CHURN_ROWS],
+        peer_predict=lambda rows: peer.predict_proba(rows.astype(types)),
     )
 
 
@@ -197,35 +231,32 @@ def is_skipped(part, data_set):
     return True
 
 
-def read_reply(reply):
-    return json.loads(reply)["probabilities"]
-
-
 def compare(name, folder, options):
     workload = WORKLOADS[name]
     if is_skipped(name, workload.data_set):
         return True
-    trained = TRAINERS[workload.data_set](folder)
-    return compare_trained(name, workload, trained, MOSEC_BATCHING, options)
+    expected, entries = contenders(workload, TRAINERS[workload.data_set](folder))
+    return compare_servers(name, workload, entries, expected, options)
 
 
 def call_of(rows, per_request):
     instances = records(rows)
-    bodies = [
+    return Call.of(
         json.dumps({"instances": instances[start : start + per_request]}).encode()
         for start in range(0, len(instances), per_request)
-    ]
-    return Call(bodies[0], other_bodies=tuple(bodies[1:]))
+    )
 
 
-def compare_trained(name, workload, trained, mosec_batching, options):
-    call = call_of(trained.rows, workload.rows)
-    contenders = [Contender("polylogit", [*SERVE, trained.model], call, read_reply)]
+def contenders(workload, trained):
+    """The right answers by server, and the servers."""
+    rows = trained.rows if workload.is_clean else with_odd_rows(trained.rows)
+    call = call_of(rows, workload.rows)
+    entries = [Contender("polylogit", [*SERVE, trained.model], call, read_reply)]
     mosec = [PEERS / "rows_with_mosec.py", workload.data_set, trained.peer_model, "{port}"]
-    for batching in mosec_batching:
-        contenders.append(Contender("mosec", [*mosec, *batching], call, read_reply))
-    expected = {"polylogit": trained.probabilities, "mosec": trained.peer_probabilities}
-    return compare_servers(name, workload, contenders, expected, options)
+    for batching in workload.mosec:
+        entries.append(Contender("mosec", [*mosec, *batching], call, read_reply))
+    ours, theirs = trained.expected(rows)
+    return {"polylogit": ours, "mosec": theirs}, entries
 
 
 def write_drawn(rows, count, path):
@@ -273,7 +304,7 @@ def compare_files(folder, options):
         "polylogit": [*COMMAND, "predict", trained.model, source, "--out", out],
         "Arrow": [sys.executable, PEERS / "file_with_arrow.py", trained.peer_model, source, out],
     }
-    expected = {"polylogit": trained.probabilities, "Arrow": trained.peer_probabilities}
+    expected = dict(zip(lines, trained.expected(trained.rows), strict=True))
 
     # Sampling memory takes time from the cores, so these runs are not the timed ones.
     peaks = {name: [] for name in lines}

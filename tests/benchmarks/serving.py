@@ -2,6 +2,7 @@
 
     python -m tests.benchmarks.serving [small lone wide bulk binary ready memory health]
 
+Each request has the headers that a proxy adds, and one row in a hundred has a null, or NaN if it is binary.
 Every server's answer is checked against NumPy first. The servers then take turns, and each figure is the
 median of its rounds. polylogit runs with its default settings, and mosec with the best of several.
 """
@@ -11,6 +12,7 @@ import io
 import json
 import tempfile
 from functools import cache, partial
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -27,12 +29,15 @@ from tests.benchmarks.comparing import (
     compare_servers,
     judge,
     judge_health,
+    read_reply,
     run_parts,
 )
-from tests.benchmarks.harness import Call, started
+from tests.benchmarks.harness import Call, odd_rows, started
 from tests.integration.models import Known
 
 CLASSES = 10
+TRAINING_ROWS = 2000
+MIN_DIFFERENT_ROWS, MIN_DIFFERENT_BODIES = 200, 4
 MOST_MEBIBYTES, MOST_GROWTH_MEBIBYTES = 130, 2
 MOST_READY_RATIO, MOST_SECONDS_FOR_200 = 1.2, 3
 
@@ -48,7 +53,7 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "small": Workload(1, 64, 32, "requests/s", {"FastAPI": 10, "mosec": 1.3}, [(16, 1), (32, 2)]),
+    "small": Workload(1, 64, 32, "requests/s", {"FastAPI": 10, "mosec": 2}, [(16, 1), (32, 2)]),
     "lone": Workload(1, 64, 1, "median ms", {"FastAPI": 2, "mosec": 1}, [(1, 0)]),
     "wide": Workload(1, 784, 32, "requests/s", {"FastAPI": 7, "mosec": 1.5}, [(16, 1), (32, 2)]),
     "bulk": Workload(256, 784, 4, "rows/s", {"FastAPI": 7, "mosec": 2}, [(1, 0), (4, 1)]),
@@ -58,35 +63,61 @@ WORKLOADS = {
 
 @cache
 def trained(width):
-    """A model as `train` writes it, with the histograms that turn drift on."""
+    """A model as `train` writes it, with the histograms that turn drift on, and its training means."""
     random = np.random.default_rng(0)
-    rows = random.random((2000, width)).round(4)
+    rows = random.random((TRAINING_ROWS, width)).round(4)
+    labels = random.integers(CLASSES, size=TRAINING_ROWS)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "model.onnx")
-        polylogit.train(rows, labels=random.integers(CLASSES, size=2000), alpha=1, folds=0).save(file)
-        return Known(content := file.read_bytes(), read_weights(content))
+        polylogit.train(rows, labels=labels, alpha=1, folds=0).save(file)
+        content = file.read_bytes()
+    return Known(content, read_weights(content)), rows.mean(axis=0)
+
+
+def matrices(workload):
+    """One for each body, with NaN for a missing value."""
+    count = max(MIN_DIFFERENT_ROWS, MIN_DIFFERENT_BODIES * workload.rows)
+    random = np.random.default_rng(0)
+    rows = random.random((count, workload.width)).round(4)
+    for row in odd_rows(count):
+        rows[row, random.integers(workload.width)] = np.nan
+    return rows.reshape(-1, workload.rows, workload.width)
+
+
+def with_nulls(values):
+    return np.where(np.isnan(values), None, values).tolist()
+
+
+def json_body(rows):
+    return json.dumps({"instances": with_nulls(rows)}).encode()
+
+
+def npy_body(rows):
+    buffer = io.BytesIO()
+    np.save(buffer, rows.astype(np.float32))
+    return buffer.getvalue()
 
 
 def contenders(workload, folder):
-    """The right answer, and the servers."""
-    model = trained(workload.width)
+    """The right answers, and the servers."""
+    model, means = trained(workload.width)
     file = model.save(folder / f"model{workload.width}.onnx")
-    rows = np.random.default_rng(0).random((workload.rows, workload.width)).round(4)
+    np.save(file.with_suffix(".means.npy"), means.astype(np.float32))  # for the peers
+    bodies = matrices(workload)
     if workload.binary:
-        np.save(buffer := io.BytesIO(), rows.astype(np.float32))
         npy = dict.fromkeys(["Content-Type", "Accept"], "application/x-npy")
-        ours = Call(buffer.getvalue(), npy), lambda reply: np.load(io.BytesIO(reply))
-        raw = Call(rows.astype(np.float32).tobytes(), {"Content-Type": "application/octet-stream"})
+        ours = Call.of(map(npy_body, bodies), npy), lambda reply: np.load(io.BytesIO(reply))
+        raw = Call.of(map(bytes, bodies.astype(np.float32)), {"Content-Type": "application/octet-stream"})
         theirs = raw, lambda reply: np.frombuffer(reply, np.float32).reshape(-1, CLASSES)
     else:
-        call = Call(json.dumps({"instances": rows.tolist()}).encode())
-        ours = theirs = call, lambda reply: json.loads(reply)["probabilities"]
+        ours = theirs = Call.of(map(json_body, bodies)), read_reply
     entries = [Contender("polylogit", [*SERVE, file], *ours)]
     if "FastAPI" in workload.targets:
         entries.append(Contender("FastAPI", [PEERS / "plain_fastapi.py", file, "{port}"], *theirs))
     mosec = [PEERS / "with_mosec.py", file, "{port}", "binary" if workload.binary else "json"]
     entries += [Contender("mosec", [*mosec, *batching], *theirs) for batching in workload.mosec]
-    return model.probabilities(rows), entries
+    rows = np.concatenate(bodies)
+    return model.probabilities(np.where(np.isnan(rows), means, rows)), entries
 
 
 def compare(name, folder, options):
@@ -101,8 +132,9 @@ def ready(folder, options):
     for package in (polylogit, polylogit_service):  # as pip does for all but an editable install
         compileall.compile_dir(package.__path__[0], quiet=1)
     times, memory = {}, {}
+    _, entries = contenders(WORKLOADS["lone"], folder)
     for _ in range(2 * options.rounds + 1):
-        for server, arguments, call, _ in contenders(WORKLOADS["lone"], folder)[1]:
+        for server, arguments, call, _ in entries:
             with started(arguments, call) as target:
                 times.setdefault(server, []).append(target.ready_seconds)
                 memory[server] = target.mebibytes()
@@ -112,7 +144,7 @@ def ready(folder, options):
     ratio = median(times["polylogit"]) / median(times["FastAPI"])
     met = judge(f"  {ratio:.2f}× FastAPI's time", f"at most {MOST_READY_RATIO}×", ratio <= MOST_READY_RATIO)
 
-    model = trained(WORKLOADS["lone"].width)
+    model, _ = trained(WORKLOADS["lone"].width)
     for number in range(200):
         model.save(folder / "many" / f"m{number}.onnx")
     with started([*SERVE, folder / "many", "--default-model=m0"], call) as target:
@@ -135,16 +167,15 @@ def memory(folder, _options):
 def health(folder, _options):
     """While the server is as busy as can be."""
     _, arguments, small, _ = contenders(WORKLOADS["small"], folder)[1][0]
-    row = json.loads(small.body)["instances"][0]
-    record = {f"c{place}": value for place, value in enumerate(row, 1)}
+    lists = with_nulls(np.concatenate(matrices(WORKLOADS["small"])))
+    records = [{f"c{place}": value for place, value in enumerate(row, 1)} for row in lists]
 
-    def largest(item):
-        return Call(
-            json.dumps({"instances": [item] * ((16 << 20) // len(json.dumps(item) + ",  "))}).encode()
-        )
+    def largest(items):
+        count = (16 << 20) * len(items) // len(json.dumps(items)) - len(items)
+        return Call(json.dumps({"instances": list(islice(cycle(items), count))}).encode())
 
-    loads = {"1,000 connections": (1000, small), "16 MiB of lists": (3, largest(row))}
-    loads["16 MiB of records"] = (3, largest(record))
+    loads = {"1,000 connections": (1000, small), "16 MiB of lists": (3, largest(lists))}
+    loads["16 MiB of records"] = (3, largest(records))
     print("health, slowest ms")
     verdicts = []
     for name, (connections, call) in loads.items():

@@ -1,4 +1,4 @@
-"""The skl2onnx pipeline for adult, in onnxruntime: a scaler, one-hot terms and logistic regression."""
+"""adult's skl2onnx pipeline, in onnxruntime: imputer, scaler, one-hot terms and logistic regression."""
 
 import os
 
@@ -17,7 +17,8 @@ CATEGORIES = [
     "sex",
     "native-country",
 ]
-MISSING = "?"  # the graph has no null, so a missing category is a level like any other
+# The graph has no null, so a missing category is a level like any other. onnxruntime spells None this way.
+MISSING = "None"
 
 
 class Pipeline:

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pyarrow as pa
-from adult_pipeline import CATEGORIES, NUMBERS, Pipeline
+from adult_pipeline import CATEGORIES, MISSING, NUMBERS, Pipeline
 from pyarrow import csv
 
 SCHEMA = pa.schema({"label": pa.string(), "p_<=50K": pa.float32(), "p_>50K": pa.float32()})
@@ -14,6 +14,7 @@ SCHEMA = pa.schema({"label": pa.string(), "p_<=50K": pa.float32(), "p_>50K": pa.
 def strings(column):
     """Each level becomes a Python string once, and not once for each cell."""
     levels = column.dictionary.to_numpy(zero_copy_only=False)
+    levels[levels == "?"] = MISSING
     return levels[column.indices.to_numpy()]
 
 

@@ -1,30 +1,25 @@
 """The server that FastAPI's tutorial leads to: a pydantic body and a `def` route. Arguments: MODEL PORT."""
 
-import os
 import sys
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
 import numpy as np
-import onnxruntime
 import uvicorn
 from fastapi import FastAPI
+from numeric_model import NumericModel
 from pydantic import BaseModel
 
 
 class Rows(BaseModel):
-    instances: list[list[float]]
+    instances: list[list[float | None]]
 
 
-options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = 1
-session = onnxruntime.InferenceSession(sys.argv[1], options)
+model = NumericModel(sys.argv[1])
 app = FastAPI()
 
 
 @app.post("/predict")
 def predict(rows: Rows):
-    probabilities = session.run(None, {"features": np.array(rows.instances, np.float32)})[0]
+    probabilities = model.predict(np.array(rows.instances, np.float32))
     return {"labels": probabilities.argmax(axis=1).tolist(), "probabilities": probabilities.tolist()}
 
 

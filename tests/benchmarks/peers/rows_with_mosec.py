@@ -3,12 +3,13 @@
 import os
 import pickle
 import sys
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import orjson
-from adult_pipeline import CATEGORIES, MISSING, NUMBERS, Pipeline
+from adult_pipeline import CATEGORIES, NUMBERS, Pipeline
 from mosec import Server, Worker
 
 
@@ -44,10 +45,12 @@ class Adult(Records):
         self.categories_of = itemgetter(*CATEGORIES)
 
     def predict(self, records):
-        numbers = np.array(list(map(self.numbers_of, records)), np.float32)
-        categories = np.array(list(map(self.categories_of, records)), object)
-        categories[np.equal(categories, None)] = MISSING
-        return self.pipeline.predict(numbers, categories)
+        numbers = matrix(self.numbers_of, records, np.float32)  # None becomes NaN, which the graph imputes
+        return self.pipeline.predict(numbers, matrix(self.categories_of, records, object))
+
+
+def matrix(values_of, records, dtype):
+    return np.fromiter(chain.from_iterable(map(values_of, records)), dtype).reshape(len(records), -1)
 
 
 class Banking(Records):
@@ -121,8 +124,8 @@ class Churn(Records):
         rows = [list(self.values_of(record)) for record in records]
         for row in rows:
             for at, codes in self.codes:
-                row[at] = codes[row[at]]
-        second = self.booster.predict(np.array(rows), num_threads=1)
+                row[at] = codes.get(row[at])  # None becomes NaN, which LightGBM takes as missing
+        second = self.booster.predict(np.array(rows, float), num_threads=1)
         return self.classes[(second >= 0.5).astype(int)], np.column_stack([1 - second, second])
 
 

@@ -3,29 +3,24 @@
 import os
 import sys
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
 import numpy as np
-import onnxruntime
 import orjson
 from mosec import Server, Worker
+from numeric_model import NumericModel
 
 
 class Json(Worker):
     def __init__(self):
         super().__init__()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self.session = onnxruntime.InferenceSession(os.environ["MODEL"], options)
-        self.width = self.session.get_inputs()[0].shape[1]
+        self.model = NumericModel(os.environ["MODEL"])
 
     def deserialize(self, data):
         return np.array(orjson.loads(data)["instances"], np.float32)
 
     def forward(self, data):
         if not isinstance(data, list):
-            return self.session.run(None, {"features": data})[0]
-        merged, parts, start = self.session.run(None, {"features": np.concatenate(data)})[0], [], 0
+            return self.model.predict(data)
+        merged, parts, start = self.model.predict(np.concatenate(data)), [], 0
         for rows in data:
             parts.append(merged[start : start + len(rows)])
             start += len(rows)
@@ -40,7 +35,7 @@ class Binary(Json):
     resp_mime_type = "application/octet-stream"
 
     def deserialize(self, data):
-        return np.frombuffer(data, np.float32).reshape(-1, self.width)
+        return np.frombuffer(data, np.float32).reshape(-1, self.model.width)
 
     def serialize(self, data):
         return data.tobytes()
