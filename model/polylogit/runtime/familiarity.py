@@ -117,7 +117,7 @@ class _FarNumbers:
         low, high = self._bounds[8 if numbers.itemsize == 8 else 4]
         least = greatest = numbers
         if numbers.size > FEW_NUMBERS:
-            if self._for_all and self._for_all[0] <= numbers.min() and numbers.max() <= self._for_all[1]:
+            if self._for_all and _lies_within(numbers, *self._for_all):
                 return ()
             least = np.fmin.reduce(numbers)
             greatest = np.fmax.reduce(numbers)
@@ -140,6 +140,11 @@ class _FarNumbers:
                 f"{shown(value)} is far outside training's range, {span}",
                 code="out_of_range",
             )
+
+
+def _lies_within(numbers: Array, low: float, high: float) -> bool:
+    """Missing numbers apart."""
+    return bool(low <= np.fmin.reduce(numbers, axis=None) and np.fmax.reduce(numbers, axis=None) <= high)
 
 
 def _number_text(value: float) -> str:

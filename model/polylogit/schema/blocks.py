@@ -19,6 +19,7 @@ from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, Field, VectorField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import (
+    LARGEST,
     CellError,
     all_plain,
     in_range,
@@ -78,7 +79,9 @@ class Numbers:
         """Whether a block that is not `in_range` is so only for missing values, which are allowed."""
         if self._required and np.isnan(block[:, self._required]).any():
             return False
-        return not np.count_nonzero(too_large(block))
+        least = np.fmin.reduce(block, axis=None)
+        greatest = np.fmax.reduce(block, axis=None)
+        return not (least.item() < -LARGEST or greatest.item() > LARGEST)
 
     def _with_vectors(self, columns: list[Any], is_typed: bool) -> Array:
         scalars = self._scalars

@@ -213,7 +213,11 @@ class Schema:
         return bound
 
     def _texts(self, position: int, cells: Cells) -> Ragged:
-        return list(map(self.fields[position].read, as_objects(cells)))
+        field = self.fields[position]
+        cells = as_objects(cells)
+        if type(field) is TextField and field.are_as_read(cells):
+            return list(cells)
+        return list(map(field.read, cells))
 
     def _columns(self, rows: Any) -> tuple[Sequence[Cells], int]:
         """The cells of each field, and the number of rows."""

@@ -174,8 +174,8 @@ class Imputed:
             values = values[:, self._span]
         if not rows.complete:
             # A fill is rounded no further than the column's own values are.
-            fills = self._fills.astype(np.promote_types(values.dtype, np.float32))
-            values = np.where(np.isnan(values), fills, values)
+            values = values.astype(np.promote_types(values.dtype, np.float32))
+            np.copyto(values, self._fills.astype(values.dtype, copy=False), where=np.isnan(values))
         return values.clip(*self._limits) if self._limits else values
 
     def lower(self, graph: GraphBuilder) -> Value:

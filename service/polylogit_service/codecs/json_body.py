@@ -4,7 +4,6 @@ import codecs
 import json
 import math
 from collections.abc import Iterable, Mapping
-from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -56,12 +55,6 @@ class Document(NamedTuple):
 def json_reply(document: object) -> Reply:
     """`document` may hold C-contiguous NumPy arrays."""
     return Reply(to_json(document), JSON_HEADERS)
-
-
-def json_replies(*parts: bytes | list[bytes]) -> list[Reply]:
-    """One for each request of a batch, joined from text that all share and lists of each one's own."""
-    columns = [repeat(part) if type(part) is bytes else part for part in parts]
-    return list(map(Reply, map(b"".join, zip(*columns, strict=False)), repeat(JSON_HEADERS)))
 
 
 def instances_json(body: bytes) -> bytes:

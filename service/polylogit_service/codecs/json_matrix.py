@@ -26,7 +26,8 @@ with suppress(ImportError):  # it has no wheel for some versions of Python
 _NOT_PLAIN = (ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 _FLOAT64 = np.dtype(np.float64)
 _SHORT_BYTES = 8192
-_MAX_LEADING_BYTES = 8  # of white space. A later brace opens a record, which is not worth parsing here
+_KEY_BYTES = len('{"instances":[')
+_START_BYTES = 64
 _U = ord("u")
 # Far beyond what any column takes. The spaces keep it apart from a digit or a sign beside it.
 _NULL = 1e99
@@ -36,9 +37,9 @@ _NULL_TEXT = b" 1e99 "
 def read_instances(request: Request) -> Array | None:
     """A body that is just `{"instances": MATRIX}`."""
     body = request.body
-    if _parse is None or body.rfind(b"{") > _MAX_LEADING_BYTES:
+    if _parse is None or body.find(b"{", _KEY_BYTES, _START_BYTES) > 0:  # records are not worth parsing here
         return None
-    text, nulls = _without_nulls(body)
+    text, nulls = _without_nulls(body) if _U in body else (body, 0)
     try:
         document = _parse(text)
         rows = document["instances"]
@@ -60,7 +61,7 @@ def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
     if _parse is None:
         return None
     count, width = shape
-    text, nulls = _without_nulls(text)
+    text, nulls = _without_nulls(text) if _U in text else (text, 0)
     try:
         rows = _parse(text)
         values = rows.as_buffer(of_type="d")
@@ -76,10 +77,16 @@ def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
 
 def _without_nulls(text: bytes) -> tuple[bytes, int]:
     """With a number in place of each null, which a buffer cannot hold, and how many there were."""
-    if _U not in text:  # far quicker than looking for the whole word
-        return text, 0
-    parts = text.split(b"null")
-    return _NULL_TEXT.join(parts), len(parts) - 1
+    # Finding one letter is twenty times as quick as finding the word, so that is sought only near a `u`.
+    parts: list[bytes | memoryview] = []
+    done = 0
+    while (found := text.find(b"u", done)) > done:
+        start = found - 1
+        stop = text.find(b",", start + _SHORT_BYTES) + 1 or len(text)
+        parts += memoryview(text)[done:start], text[start:stop].replace(b"null", _NULL_TEXT)
+        done = stop
+    changed = b"".join([*parts, memoryview(text)[done:]])
+    return changed, (len(changed) - len(text)) // (len(_NULL_TEXT) - len(b"null"))
 
 
 def _with_nulls(matrix: Array, nulls: int) -> Array | None:

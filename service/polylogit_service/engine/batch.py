@@ -4,10 +4,10 @@ Nothing here knows where it runs, which may be on the event loop, on a thread or
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import orjson
@@ -21,7 +21,7 @@ from polylogit.schema.bound import Bound
 from polylogit.schema.fields import is_list
 from polylogit.schema.shapes import RawRows, joined
 from polylogit.table import Array
-from polylogit_service.engine.costs import cost_estimate
+from polylogit_service.engine.costs import CostEstimate, cost_estimate
 from polylogit_service.engine.log_lines import log_lines
 from polylogit_service.engine.request import Outcome, Reader, Request, RequestOptions, Writer
 from polylogit_service.engine.result import Result, to_json
@@ -34,7 +34,7 @@ Record = Callable[[ServedModel, Answer, bool], object]
 _writer_of = attrgetter("writer")
 
 
-class Parsed(NamedTuple):
+class Parsed(Struct, gc=False):
     """What came of reading the bodies of a batch."""
 
     batches: list["Batch"]  # in each of which the rows can be joined
@@ -47,6 +47,7 @@ class Batch(Struct, eq=False):
 
     model: ServedModel
     options: RequestOptions
+    estimate: CostEstimate
     requests: list[Request]
     form: Hashable = None  # of their rows, once they have been read. Rows of one form can be joined
     spare_bytes: int = 0  # while it is open on the loop
@@ -62,15 +63,14 @@ class Batch(Struct, eq=False):
         return bool(self.requests)
 
     def of(self, requests: list[Request]) -> "Batch":
-        return Batch(self.model, self.options, requests, self.form)
+        return Batch(self.model, self.options, self.estimate, requests, self.form)
 
     def halves(self) -> tuple["Batch", "Batch"]:
         half = len(self.requests) // 2
         return self.of(self.requests[:half]), self.of(self.requests[half:])
 
-    def read(self, readers: Iterable[Reader]) -> Parsed:
+    def read(self, readers: Sequence[Reader]) -> Parsed:
         """Give each request its `rows`, from the first of the readers that takes its body."""
-        reads = [reader.read for reader in readers]
         options = self.options
         max_rows = options.limits.rows
         by_form: defaultdict[Hashable, list[Request]] = defaultdict(list)
@@ -78,8 +78,8 @@ class Batch(Struct, eq=False):
         unread = []
         for request in self.requests:
             try:
-                for read in reads:
-                    rows = read(request)
+                for reader in readers:
+                    rows = reader.read(request)
                     if rows is not None:
                         break
                 else:
@@ -96,7 +96,9 @@ class Batch(Struct, eq=False):
             request.rows = rows
             request.count = count
             by_form[form].append(request)
-        batches = [Batch(self.model, options, requests, form) for form, requests in by_form.items()]
+        batches = [
+            Batch(self.model, options, self.estimate, requests, form) for form, requests in by_form.items()
+        ]
         return Parsed(batches, refused, unread)
 
     def bind(self) -> Bound:
@@ -124,7 +126,7 @@ class Batch(Struct, eq=False):
     def _infer(self, record: Record) -> Result:
         model = self.model
         counts = [request.count for request in self.requests]
-        estimate = cost_estimate(model, self.options)
+        estimate = self.estimate
         if estimate.reply_bytes(self.requests[0].writer, sum(counts)) > self.options.limits.reply_bytes:
             raise self.options.reply_too_large()
         inputs = self.bind()
@@ -184,7 +186,7 @@ def answer_bodies(
     """Read and answer bodies, each with its request's ID, whatever they cost. This is for a subprocess."""
     requests = [Request(model, options, options.writer, *each) for each in bodies]
     estimate = cost_estimate(model, options)
-    parsed = Batch(model, options, requests).read(estimate.readers)
+    parsed = Batch(model, options, estimate, requests).read(estimate.readers)
     outcomes: dict[Request, Outcome] = dict(parsed.refused)
     for batch in parsed.batches:
         outcomes.update(zip(batch.requests, batch.answer(record), strict=True))

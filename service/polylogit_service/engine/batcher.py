@@ -14,7 +14,7 @@ from time import perf_counter
 from polylogit.runtime.answers import Answer
 from polylogit_service.engine.admission import Admission
 from polylogit_service.engine.batch import Batch
-from polylogit_service.engine.costs import MAX_THREAD_SECONDS, CostEstimate, Executor, cost_estimate
+from polylogit_service.engine.costs import MAX_THREAD_SECONDS, Executor, cost_estimate
 from polylogit_service.engine.request import Request, RequestOptions
 from polylogit_service.engine.subprocesses import SubprocessPool
 from polylogit_service.engine.threads import ThreadQueue
@@ -69,7 +69,8 @@ class Batcher:
         self._subprocesses.close()
 
     def _open_batch(self, model: ServedModel, options: RequestOptions) -> Batch:
-        batch = Batch(model, options, [], spare_bytes=cost_estimate(model, options).batch_bytes)
+        estimate = cost_estimate(model, options)
+        batch = Batch(model, options, estimate, [], spare_bytes=estimate.batch_bytes)
         self._open[model, options] = batch
         self._waiting.append(batch)
         if not self._is_scheduled:
@@ -96,24 +97,23 @@ class Batcher:
             del self._open[key]
         if not batch.drop_settled():
             return
-        estimate = cost_estimate(*key)
         if batch.form is not None:
-            self._execute(batch, estimate)
+            self._execute(batch)
             return
         # Only a request that is alone in its batch can be too large for some of the readers.
-        parsed = batch.read(estimate.readers_on_loop(batch.requests[0].body))
+        parsed = batch.read(batch.estimate.readers_on_loop(batch.requests[0].body))
         for request, error in parsed.refused:
             self._admission.refuse(request, error)
         for request in parsed.unread:
             self._subprocesses.add(request)
         for each in parsed.batches:
-            self._execute(each, estimate)
+            self._execute(each)
 
-    def _execute(self, batch: Batch, estimate: CostEstimate) -> None:
+    def _execute(self, batch: Batch) -> None:
         """A batch that is refused or costly is halved, until the request that makes it so stands alone."""
         is_alone = len(batch.requests) == 1
         try:
-            executor, seconds = self._choose_executor(batch, estimate)
+            executor, seconds = self._choose_executor(batch)
         except Exception as error:
             if is_alone:
                 self._admission.refuse(batch.requests[0], for_client(error))
@@ -129,8 +129,9 @@ class Batcher:
         else:
             self._thread_queue(batch.model, executor).add(batch, seconds)
 
-    def _choose_executor(self, batch: Batch, estimate: CostEstimate) -> tuple[Executor, float]:
+    def _choose_executor(self, batch: Batch) -> tuple[Executor, float]:
         model = batch.model
+        estimate = batch.estimate
         rows = sum([request.count for request in batch.requests])
         size = sum([request.body_bytes for request in batch.requests])
         reply_bytes = estimate.reply_bytes(batch.requests[0].writer, rows)
@@ -138,7 +139,9 @@ class Batcher:
             raise batch.options.reply_too_large()
         if not self._admission.has_space_for_reply(reply_bytes):
             return Executor.SUBPROCESS, 0  # where replies wait for space
-        executor, seconds = estimate.executor(model, rows, size, batch.is_matrix)
+        executor, seconds = estimate.executor(rows, size, batch.is_matrix)
+        if estimate.explains and executor is Executor.LOOP and not model.has_read_weights:
+            executor = Executor.THREAD
         if executor is not Executor.THREAD:
             return executor, seconds
         if rows and model.costs.encoder:

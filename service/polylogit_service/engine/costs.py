@@ -15,8 +15,6 @@ model's own time is measured, in `models/timing.py`.
 from enum import Enum, auto
 from functools import lru_cache
 
-import numpy as np
-
 from polylogit.schema.bound import Bound
 from polylogit_service.engine.request import ParserSpeed, Reader, RequestOptions, Writer
 from polylogit_service.models.served import ServedModel
@@ -29,8 +27,7 @@ MAX_LOOP_RUN_SECONDS = 0.002  # for a single row, since a batch that has faults 
 MAX_THREAD_SECONDS = 0.25
 # Copying more than this into a batch costs more than running it alone.
 MAX_BATCH_BYTES = 256 << 10
-# A body that takes longer than this to parse is first judged by its commas, so that it is parsed only once.
-MAX_TRIAL_SECONDS = 0.001
+SAMPLE_BYTES = 32 << 10  # of a large body, from which its rows are estimated
 # Rows are answered in blocks, so that memory follows the reply's size and the work can be stopped.
 BLOCK_PROBABILITIES = 1 << 21
 BLOCK_SECONDS = 0.5
@@ -83,27 +80,35 @@ class CostEstimate:
             byte += ParserSpeed.BUFFER
             added = 2 * added + every_class + model.cells * NUMBER
         self._byte = byte
-        self._matrix_row = ROW + every_class + added
-        self._explains = question.contributions > 0
+        row = ROW + every_class + added
+        warnings = model.max_warnings * WARNING
+        # Each is the usual time for a row, and what unusual cells may add.
+        self._matrix_row = row, warnings
+        self._row = row + model.cells * CELL, warnings + model.cells * PARSED_CELL
+        # An encoder's rows are bound on the loop, to see how long their texts are.
+        self._max_worst = MAX_PYTHON_SECONDS if model.encoder else MAX_THREAD_SECONDS
+        self._is_slow = model.on_gpu or model.encoder is not None or model.run_seconds > MAX_LOOP_RUN_SECONDS
+        self.explains = question.contributions > 0
         self._row_bytes = size.row_bytes(question, probability_bytes=0)
         self._logged_probability_bytes = TEXT_PROBABILITY if options.is_logged else 0
         listed = LISTED_PROBABILITIES * size.listed(question)
         self._block_rows = 1 + BLOCK_PROBABILITIES // (size.classes + listed)
 
     def readers_on_loop(self, body: bytes) -> list[Reader]:
-        """Those that may try a large body there. None, if its rows would go on to a subprocess."""
+        """Those that may try the body there. A large one that would go on to a subprocess gets none.
+
+        Its rows are estimated from the commas at its start, so that it need not be parsed in both places.
+        """
         size = len(body)
+        if size <= self.batch_bytes:
+            return self.readers
         readers = [reader for reader in self.readers if size * reader.speed <= MAX_PYTHON_SECONDS]
-        if (
-            not readers
-            or readers[0].speed is ParserSpeed.BINARY
-            or size * readers[0].speed < MAX_TRIAL_SECONDS
-        ):
+        if not readers or readers[0].speed is ParserSpeed.BINARY:
             return readers
-        commas = np.count_nonzero(np.frombuffer(body, np.uint8) == ord(","))
-        rows = int(commas) // self._model.cells
-        is_matrix = readers[0].needs_all_numbers and body.find(b"{") == body.rfind(b"{")
-        return [] if self._needs_subprocess(rows, size, is_matrix) else readers
+        start = body[:SAMPLE_BYTES]
+        rows = start.count(b",") * size // len(start) // self._model.cells
+        is_matrix = readers[0].needs_all_numbers and start.count(b"{") == 1
+        return [] if self.executor(rows, size, is_matrix)[0] is Executor.SUBPROCESS else readers
 
     def reply_bytes(self, writer: Writer, rows: int) -> int:
         probability_bytes = max(writer.probability_bytes, self._logged_probability_bytes)
@@ -119,38 +124,20 @@ class CostEstimate:
             return self._block_rows
         return min(self._block_rows, 1 + int(rows * BLOCK_SECONDS / seconds))
 
-    def executor(self, model: ServedModel, rows: int, size: int, is_matrix: bool) -> tuple[Executor, float]:
-        """For rows that were read from `size` bytes, with the seconds that they may keep a thread busy."""
-        if self._needs_subprocess(rows, size, is_matrix):
+    def executor(self, rows: int, size: int, is_matrix: bool) -> tuple[Executor, float]:
+        """For rows that were read from `size` bytes, with the seconds that they may keep a thread busy.
+
+        No estimate can tell how many cells are unusual, so the worst case has a wider limit of its own.
+        """
+        usual_row, worst_row = self._matrix_row if is_matrix else self._row
+        usual = rows * usual_row + size * self._byte
+        worst = rows * worst_row
+        if usual > MAX_PYTHON_SECONDS or worst > self._max_worst:
             return Executor.SUBPROCESS, 0
-        seconds = rows * self._model.row_seconds
-        worst = rows * self._worst_row(is_matrix)
-        if (
-            seconds > MAX_LOOP_MODEL_SECONDS
-            or worst > MAX_PYTHON_SECONDS
-            or self._model.run_seconds > MAX_LOOP_RUN_SECONDS
-            or self._model.encoder
-            or model.on_gpu
-            or (self._explains and not model.has_read_weights)
-        ):
-            return Executor.THREAD, seconds + worst + self._python_seconds(rows, size, is_matrix)
-        return Executor.LOOP, 0
-
-    def _needs_subprocess(self, rows: int, size: int, is_matrix: bool) -> bool:
-        # An encoder's rows are bound on the loop, to see how long their texts are.
-        limit = MAX_PYTHON_SECONDS if self._model.encoder else MAX_THREAD_SECONDS
-        if rows * self._worst_row(is_matrix) > limit:
-            return True
-        return self._python_seconds(rows, size, is_matrix) > MAX_PYTHON_SECONDS
-
-    def _python_seconds(self, rows: int, size: int, is_matrix: bool) -> float:
-        row = self._matrix_row if is_matrix else self._matrix_row + self._model.cells * CELL
-        return rows * row + size * self._byte
-
-    def _worst_row(self, is_matrix: bool) -> float:
-        """No estimate can tell how many of a request's cells are unusual."""
-        warnings = self._model.max_warnings * WARNING
-        return warnings if is_matrix else warnings + self._model.cells * PARSED_CELL
+        in_model = rows * self._model.row_seconds
+        if self._is_slow or in_model > MAX_LOOP_MODEL_SECONDS or worst > MAX_PYTHON_SECONDS:
+            return Executor.THREAD, in_model + usual + worst
+        return Executor.LOOP, in_model + usual + worst
 
 
 _cached_estimate = lru_cache(maxsize=1024)(CostEstimate)

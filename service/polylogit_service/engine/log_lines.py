@@ -37,7 +37,9 @@ def log_lines(requests: list[Request], result: Result) -> list[bytes]:
         "options": requests[0].options.query.given,
     }
     middle = b",%b" % orjson.dumps(shared)[1:-1]
-    outputs = zip(result.labels_json, result.probabilities_json, result.additions_json(_extras), strict=True)
+    outputs = zip(
+        result.labels_json(), result.probabilities_json(), result.additions_json(_extras), strict=True
+    )
     lines = []
     for request, (labels, probabilities, extras) in zip(requests, outputs, strict=True):
         request_id = orjson.dumps(None if request.id is None else request.id.decode("latin-1"))

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from itertools import accumulate, pairwise
 from operator import attrgetter
 from typing import Any
@@ -12,6 +11,9 @@ import orjson
 from polylogit.errors import RowError
 from polylogit.table import Array
 from polylogit_service.models.served import ServedModel
+
+# With more, formatting each request's probabilities apart costs less than splitting the text of them all.
+MAX_SPLIT_CLASSES = 16
 
 _row_of = attrgetter("row")
 
@@ -35,6 +37,8 @@ class Result:
     ) -> None:
         self.model = model
         self.counts = counts
+        self.starts = list(accumulate(counts, initial=0))
+        """Each request's first row, and then N."""
         self.probabilities = probabilities
         """float32 [N, classes], or [N, 0] if nothing needs them"""
         self.chosen = chosen
@@ -43,6 +47,8 @@ class Result:
         """In the order of their rows."""
         self.extras = extras
         """What the query options added, by its key in the reply, with an item for each row."""
+        self._has_single_rows = counts.count(1) == len(counts)
+        self._probabilities_json: list[bytes] = []
 
     @property
     def labels(self) -> list[Any]:
@@ -52,11 +58,6 @@ class Result:
     def labels_by_request(self) -> list[list[Any]]:
         labels = self.labels
         return [labels[start:end] for start, end in pairwise(self.starts)]
-
-    @cached_property
-    def starts(self) -> list[int]:
-        """Each request's first row, and then N."""
-        return list(accumulate(self.counts, initial=0))
 
     def of_requests(self, first: int, stop: int) -> "Result":
         """The answer to some of the requests, as if they had been asked alone."""
@@ -82,18 +83,21 @@ class Result:
         """One for each request."""
         return [self.of_requests(place, place + 1) for place in range(len(self.counts))]
 
-    @cached_property
     def probabilities_json(self) -> list[bytes]:
-        """Each request's list of lists."""
-        if self._has_single_rows():
-            # One call formats them all. The line feeds are put in only to split at.
-            return to_json(self.probabilities).replace(b"],", b"]]\n[").split(b"\n")
-        return [to_json(self.probabilities[start:end]) for start, end in pairwise(self.starts)]
+        """Each request's list of lists. They are kept, since the prediction log has them too."""
+        if self._probabilities_json:
+            return self._probabilities_json
+        probabilities = self.probabilities
+        if self._has_single_rows and probabilities.shape[1] <= MAX_SPLIT_CLASSES:
+            texts = to_json(probabilities).replace(b"],", b"]]\n[").split(b"\n")
+        else:
+            texts = [to_json(probabilities[start:end]) for start, end in pairwise(self.starts)]
+        self._probabilities_json = texts
+        return texts
 
-    @cached_property
     def labels_json(self) -> list[bytes]:
         """Each request's list."""
-        if self._has_single_rows():
+        if self._has_single_rows:
             listed = self.model.listed_labels_json
             return [listed[place] for place in self.chosen.tolist()]
         return list(map(to_json, self.labels_by_request()))
@@ -104,13 +108,12 @@ class Result:
         Only a request that has extras or warnings can have any, so `additions` is asked of those alone.
         """
         members = [b""] * len(self.counts)
-        places: Iterable[int] = range(len(members))
-        if not self.extras:
+        places: Iterable[int] = ()
+        if self.extras:
+            places = range(len(members))
+        elif self.warnings:
             places = {bisect_right(self.starts, each.row) - 1 for each in self.warnings}
         for place in places:
             if added := additions(self.of_requests(place, place + 1)):
                 members[place] = b"," + memoryview(to_json(added))[1:-1]
         return members
-
-    def _has_single_rows(self) -> bool:
-        return self.counts.count(1) == len(self.counts)

@@ -5,11 +5,10 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import orjson
 
 from polylogit.artifact.carrying import Carried, split_encoder
-from polylogit.artifact.session import CPU, Device
+from polylogit.artifact.session import Device
 from polylogit.metrics.drift import monitor_of
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.bound import Bound
@@ -63,11 +62,10 @@ class ServedModel:
         self.threads = threads if size >= THREADED_BYTES else 1
         self.predictor = predictor = Predictor(self._model, device, self.threads, encoder)
         self.device = device
-        self.on_gpu = predictor.provider != CPU
         self.schema = predictor.schema
         self.derived = Derived(predictor)
         self.classes = predictor.labels
-        self.class_names = np.array(list(map(class_name, predictor.classes)), object)
+        self.class_names = list(map(class_name, predictor.classes))
         self.class_finder = ClassFinder(predictor.classes)
         self.listed_labels_json = [orjson.dumps([label]) for label in predictor.classes]
         self.reply_size = ReplySize(predictor.classes, predictor.schema, predictor.metadata.pair_names)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from time import perf_counter, thread_time
 
 from polylogit.artifact.embedder import Embedder
+from polylogit.artifact.session import CPU
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.bound import Bound
 from polylogit.schema.date_field import DateField
@@ -44,6 +45,7 @@ class EncoderCosts:
 class ModelCosts:
     """With the sizes from which Python's time for a row is estimated."""
 
+    on_gpu: bool
     all_numbers: bool  # which the quickest readers need
     cells: int  # of a row
     max_warnings: int  # of a row, or cells as slow to bind
@@ -69,6 +71,7 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
     batch = Bound.join([one] * min(1 + _SAMPLE_TERMS // max(encoder.row_terms, 1), _MAX_SAMPLE_ROWS))
     slow_fields = [field for field in schema.used if isinstance(field, CategoryField | DateField)]
     return ModelCosts(
+        on_gpu=predictor.provider != CPU,
         all_numbers=schema.all_numbers,
         cells=1 if is_indexed else sum(field.size for field in schema.fields),
         max_warnings=len(slow_fields) + predictor.familiarity.can_warn,

@@ -10,7 +10,7 @@ from polylogit.errors import DataError, RowError, quoted
 from polylogit.schema.fields import Field as InputField
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows, joined
-from polylogit_service.codecs.json_body import JsonShape, json_replies
+from polylogit_service.codecs.json_body import JSON_HEADERS, JsonShape
 from polylogit_service.engine.request import Reply, Writer
 from polylogit_service.engine.result import Result
 from polylogit_service.protocols.native import RowWarning, additions
@@ -112,7 +112,10 @@ def _plain_cell(field: InputField, cell: Any) -> Any:
 
 
 def _write(opening: bytes, result: Result) -> list[Reply]:
-    return json_replies(opening, result.probabilities_json, result.additions_json(additions), b"}")
+    parts = zip(result.probabilities_json(), result.additions_json(additions), strict=True)
+    return [
+        Reply(b"".join((opening, probabilities, more, b"}")), JSON_HEADERS) for probabilities, more in parts
+    ]
 
 
 PREDICTIONS = Writer(partial(_write, b'{"predictions":'), TEXT_PROBABILITY)

@@ -12,7 +12,7 @@ from polylogit.runtime.row_warnings import warning_record
 from polylogit.schema.labels import Label
 from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs import csv_body, json_matrix, json_records, npy
-from polylogit_service.codecs.json_body import JsonShape, json_replies, read_json, validate
+from polylogit_service.codecs.json_body import JSON_HEADERS, JsonShape, read_json, validate
 from polylogit_service.codecs.media import CSV, JSON, NPY, by_accept, by_content_type
 from polylogit_service.engine.options import Options
 from polylogit_service.engine.request import ParserSpeed, Reader, Reply, Request, Writer
@@ -98,23 +98,27 @@ _READERS = {JSON: json_readers(read), CSV: (csv_body.READER,), NPY: (npy.READER,
 
 def write(result: Result) -> list[Reply]:
     model = result.model
-    opening = _opening(model.name, model.version)
     added = result.additions_json(additions)
     if "top" in result.extras:
-        return json_replies(opening + b',"labels":', result.labels_json, added, b"}")
-    opening += b',"classes":%b,"labels":' % model.derived[_classes_json]
-    return json_replies(
-        opening, result.labels_json, b',"probabilities":', result.probabilities_json, added, b"}"
-    )
+        opening = _opening(model.name, model.version, b"")
+        parts = zip(result.labels_json(), added, strict=True)
+        return [Reply(b"".join((opening, labels, more, b"}")), JSON_HEADERS) for labels, more in parts]
+    opening = _opening(model.name, model.version, model.derived[_classes_member])
+    return [
+        Reply(b"".join((opening, labels, b',"probabilities":', probabilities, more, b"}")), JSON_HEADERS)
+        for labels, probabilities, more in zip(
+            result.labels_json(), result.probabilities_json(), added, strict=True
+        )
+    ]
 
 
 @lru_cache(maxsize=1024)
-def _opening(name: str, version: str) -> bytes:
-    return orjson.dumps({"model": name, "version": version}).removesuffix(b"}")
+def _opening(name: str, version: str, classes: bytes) -> bytes:
+    return b'{"model":%b,"version":%b,%b"labels":' % (orjson.dumps(name), orjson.dumps(version), classes)
 
 
-def _classes_json(predictor: Predictor) -> bytes:
-    return orjson.dumps(predictor.classes)
+def _classes_member(predictor: Predictor) -> bytes:
+    return b'"classes":%b,' % orjson.dumps(predictor.classes)
 
 
 def additions(result: Result) -> dict[str, Any]:

@@ -30,6 +30,8 @@ from polylogit_service.settings import Settings
 # Closing a connection that is in use would race with its next request. While draining, each gets this
 # long to send one more, whose reply says `Connection: close`.
 LAST_CALL_SECONDS = 0.5
+# At Python's own threshold, the rows of every large batch would set off a collection that finds nothing.
+YOUNG_OBJECTS = 5000
 
 
 class Worker(uvicorn.Server):
@@ -86,6 +88,7 @@ class Worker(uvicorn.Server):
             await self.lifespan.shutdown()
             raise
         gc.freeze()  # or a full collection walks every module's objects, in the middle of a request
+        gc.set_threshold(YOUNG_OBJECTS)
         gc.enable()
         self._on_ready()
 

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+import numpy as np
+
 from polylogit.runtime.answers import Answer
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts
@@ -21,7 +23,9 @@ class Recorder:
             return
         traffic = self._counts.traffic[model.key]
         traffic.batches.observe(len(found.chosen))
-        traffic.classes.update(model.class_names[found.chosen].tolist())
+        rows_by_class = np.bincount(found.chosen)
+        for place in rows_by_class.nonzero()[0].tolist():
+            traffic.classes[model.class_names[place]] += rows_by_class.item(place)
         if self._watches_drift:
             self._samplers[model.key].observe(model, found.inputs, found.probabilities, traffic.recent)
 
