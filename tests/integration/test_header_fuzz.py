@@ -420,13 +420,6 @@ def converse(server, packets, prefix=b""):
     return answers
 
 
-def comparable(answer):
-    """Without the one known difference, which the last test holds."""
-    if b"the request ended before all of it had come" in answer.body:
-        return answer._replace(headers={})
-    return answer
-
-
 @pytest.fixture(scope="module")
 def canary_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
@@ -456,7 +449,7 @@ def test_both_lanes_read_any_head_alike(canary_folder, settings, refusal):
                 answers = converse(server, usual) + converse(server, packets)
             learnt, found = answers[: len(usual)], answers[len(usual) :]
             assert {answer.status for answer in learnt} == {200}, (case, usual)
-            assert list(map(comparable, found)) == list(map(comparable, expected)), (case, usual, packets)
+            assert found == expected, (case, usual, packets)
             statuses.update(answer.status for answer in found)
             versions.update(*(answer.headers.get("x-model-version", []) for answer in found))
     assert {200, 400, refusal, 404, 415, 431} <= statuses
@@ -464,7 +457,6 @@ def test_both_lanes_read_any_head_alike(canary_folder, settings, refusal):
     assert versions == {"1", "2"}
 
 
-@pytest.mark.xfail(strict=True, reason="only the fast path echoes the ID, and only uvicorn says it closes")
 def test_both_lanes_refuse_a_body_that_is_cut_short_alike(canary_folder):
     packets = [head(10, fields=["X-Request-ID: a", "X-Routing-Key: a"]) + b"{"]
     with Server(canary_folder) as server:

@@ -155,7 +155,7 @@ def test_the_largest_bodies_are_answered_while_health_checks_are_too(server):
 
 def test_a_killed_helper_process_costs_one_retry(serve, model_folder):
     server = serve(model_folder / "numeric.onnx")
-    rows = [[None, 2, 3, 4]] * 50_000
+    rows = [{"c1": None, "c2": 2, "c3": 3, "c4": 4}] * 50_000
     with Wire(server) as wire:
         wire.send(post(rows))
         wait_until(lambda: server.processes()[1:])[0].kill()

@@ -16,7 +16,7 @@ from polylogit.transforms.one_hot import Categorical
 from polylogit_service import Client, Settings
 from polylogit_service.errors import NotFound
 from polylogit_service.models.registry import Registry
-from polylogit_service.models.rollout import Rollout
+from polylogit_service.models.rollout import MAX_RUN, Rollout
 from polylogit_service.models.store import Store
 from tests.integration import models
 from tests.integration.servers import LANES, wait_until
@@ -194,7 +194,22 @@ def test_shares_are_met_and_a_key_stays_with_a_growing_canary(versions, one, oth
     in_small, in_large = ({key for key in keys if each.pick(key) is canary} for each in (small, large))
     assert in_small <= in_large
     assert len(in_large) / len(keys) == pytest.approx(large.share, abs=0.02)
-    assert sum(large.pick(None) is canary for _ in range(200)) / 200 == pytest.approx(large.share, abs=0.02)
+    alone = [large.pick(None, wave) is canary for wave in range(200)]
+    assert sum(alone) / 200 == pytest.approx(large.share, abs=0.02)
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.floats(0, 1), st.integers(1, 500), st.integers(1, 500))
+def test_requests_that_arrive_together_go_together_and_still_meet_the_share(versions, share, usual, later):
+    """A slow canary makes the wave that follows its own larger."""
+    live, canary = versions
+    rollout = Rollout(live, canary, share)
+    picks = [False]
+    for wave in range(200):
+        together = [rollout.pick(None, wave) is canary for _ in range(later if picks[-1] else usual)]
+        assert len(set(together[:MAX_RUN])) == 1
+        picks += together
+    assert sum(picks) == pytest.approx(share * len(picks), abs=4 * MAX_RUN + 0.01 * len(picks))
 
 
 def test_replicas_agree_on_a_key_in_every_protocol(folder, serve):

@@ -59,6 +59,9 @@ def json_reply(document: object) -> Reply:
 
 def instances_json(body: bytes) -> bytes:
     """The text of the rows in `{"instances": ROWS}`, which is known to be valid."""
+    end = body.find(b"]") + 1
+    if body.find(b"]", end) < 0:  # the only list, so no second `instances` can have taken its place
+        return body[body.find(b"[") : end]
     return bytes(_decode_instances(body).instances)
 
 

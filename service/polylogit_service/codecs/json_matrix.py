@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from polylogit.table import Array
-from polylogit_service.codecs.json_body import instances_json
 from polylogit_service.engine.request import ParserSpeed, Reader, Request
 
 # The parser keeps its buffers, and so raises RuntimeError while any part of its last document is alive:
@@ -51,7 +50,7 @@ def read_instances(request: Request) -> Array | None:
     except _NOT_PLAIN:
         return None
     if request.options.is_logged:
-        request.rows_json = instances_json(body)
+        request.rows_json = body[body.find(b"[") : body.rfind(b"]") + 1]
     matrix = np.ndarray((count, width), _FLOAT64, values)
     return _with_nulls(matrix, nulls) if nulls else matrix
 

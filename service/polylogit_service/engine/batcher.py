@@ -40,6 +40,8 @@ class Batcher:
         self._waiting: deque[Batch] = deque()
         self._open: dict[tuple[ServedModel, RequestOptions], Batch] = {}
         self._is_scheduled = False
+        self.wave = 0
+        """It changes whenever batches are taken, so requests that arrive together see the same one."""
         # Off the loop each model has queues of its own, by its name, so that a slow one holds up no other.
         self._threads: dict[tuple[str, Executor], ThreadQueue] = {}
         self._subprocesses = SubprocessPool(admission, counts, drift_window)
@@ -82,6 +84,7 @@ class Batcher:
         if free_rounds:
             asyncio.get_running_loop().call_soon(self._work, free_rounds - 1)
             return
+        self.wave += 1
         deadline = perf_counter() + MAX_BUSY_SECONDS
         try:
             while self._waiting and perf_counter() < deadline:

@@ -23,6 +23,8 @@ MAX_NAME_BYTES = 1024
 LONG_NAMES_SECONDS = 1.0
 _MAX_FLOAT32 = b"3.4028235e"  # as it is spelled. Read as a float64 it is beyond float32, and is refused
 
+_OUTPUTS = b',"outputs":{"labels":%b,"probabilities":%b%b}}\n'
+
 Instances = Array | Sequence[Any]
 
 
@@ -37,21 +39,15 @@ def log_lines(requests: list[Request], result: Result) -> list[bytes]:
         "options": requests[0].options.query.given,
     }
     middle = b",%b" % orjson.dumps(shared)[1:-1]
-    outputs = zip(
-        result.labels_json(), result.probabilities_json(), result.additions_json(_extras), strict=True
-    )
+    labels = result.labels_json()
+    probabilities = result.probabilities_json()
+    extras = result.additions_json(_extras)
     lines = []
-    for request, (labels, probabilities, extras) in zip(requests, outputs, strict=True):
+    for place, request in enumerate(requests):
         request_id = orjson.dumps(None if request.id is None else request.id.decode("latin-1"))
         order, inputs = _inputs(request)
-        lines.append(
-            b"".join(
-                (
-                    *(opening, request_id, middle, order, b',"inputs":', inputs),
-                    *(b',"outputs":{"labels":', labels, b',"probabilities":', probabilities, extras, b"}}\n"),
-                )
-            )
-        )
+        outputs = _OUTPUTS % (labels[place], probabilities[place], extras[place])
+        lines.append(b"".join((opening, request_id, middle, order, b',"inputs":', inputs, outputs)))
     return lines
 
 

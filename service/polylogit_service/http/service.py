@@ -118,11 +118,12 @@ class Service:
     def admit(self, target: Target, length: int, routing_key: bytes | None) -> Request:
         """Fix the model that will answer a prediction, whatever is swapped in meanwhile."""
         registry = self.registry
-        if trial := registry.trials.get(target.model_key):
-            model = trial.pick(routing_key)
+        key = target.model_key
+        if registry.trials and (trial := registry.trials.get(key)):
+            model = trial.pick(routing_key, self._batcher.wave)
             options = self._options(target, trial.shadow is not None, trial.ambiguity)
         else:
-            model = registry.find(target.model_key)
+            model = registry.models.get(key) or registry.find(key)
             options = self._options(target, False, None)
         return self.admission.admit(model, options, length)
 

@@ -4,7 +4,6 @@ import math
 import random
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
-from itertools import count
 from typing import Any
 
 from polylogit_service.models.differences import Ambiguity, ambiguity, differences
@@ -17,6 +16,33 @@ _HELD = "it is held back until `polylogit route` names it, since {}"
 
 # Its multiples fall evenly between whole numbers, in no cycle. So a share is met within a few requests.
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+MAX_RUN = 32  # requests that follow one draw
+
+
+class _Draws:
+    """Shares out the requests that have no routing key.
+
+    Those of one wave go the same way, or a canary would cut every batch in two. Waves differ in size, so the
+    draws lean towards whichever version has had less than its share.
+    """
+
+    def __init__(self) -> None:
+        self._draws = random.randrange(1 << 20)  # each worker starts somewhere else
+        self._owed = 0.0  # requests, to the canary
+        self._wave = -1
+        self._run_left = 0
+        self._is_canary = False
+
+    def is_canary(self, share: float, wave: int) -> bool:
+        if wave != self._wave or not self._run_left:
+            self._wave = wave
+            self._run_left = MAX_RUN
+            self._draws += 1
+            lean = min(share, 1 - share) * self._owed / MAX_RUN
+            self._is_canary = self._draws * _GOLDEN_RATIO % 1 < share + lean
+        self._run_left -= 1
+        self._owed += share - self._is_canary
+        return self._is_canary
 
 
 @dataclass(frozen=True)
@@ -32,20 +58,21 @@ class Rollout:
     differences: dict[str, str] = field(default_factory=dict)  # from the live version, by version
     held: dict[str, str] = field(default_factory=dict)  # why each higher version is not live
     ambiguity: Ambiguity | None = None
-    # Of the requests with no routing key. Each worker starts somewhere else.
-    _turns: "count[int]" = field(default_factory=lambda: count(random.randrange(1 << 20)), compare=False)
+    _draws: _Draws = field(default_factory=_Draws, compare=False)
 
-    def pick(self, routing_key: bytes | None) -> ServedModel:
-        """Every replica picks alike for a key, and a key stays with a canary as its share grows."""
+    def pick(self, routing_key: bytes | None, wave: int = 0) -> ServedModel:
+        """Every replica picks alike for a key, and a key stays with a canary as its share grows.
+
+        Requests with the same `wave` arrived together.
+        """
         assert self.live
         canary = self.canary
         if canary is None:
             return self.live
-        if routing_key:
-            text = f"{canary.name}/{canary.version}/{routing_key.decode('latin-1')}"
-            place = int.from_bytes(blake2b(text.encode(), digest_size=4).digest()) / (1 << 32)
-        else:
-            place = next(self._turns) * _GOLDEN_RATIO % 1
+        if not routing_key:
+            return canary if self._draws.is_canary(self.share, wave) else self.live
+        text = f"{canary.name}/{canary.version}/{routing_key.decode('latin-1')}"
+        place = int.from_bytes(blake2b(text.encode(), digest_size=4).digest()) / (1 << 32)
         return canary if place < self.share else self.live
 
     def pinned(self) -> Routing:

@@ -6,10 +6,10 @@ it holds no rule of its own, and calls the same `Service` methods as the app doe
 """
 
 import asyncio
-import math
 from functools import lru_cache
 from io import BytesIO
 from itertools import islice
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -31,11 +31,17 @@ UNPACED_BYTES = 2 << 20
 
 
 @lru_cache(maxsize=1024)
-def _preamble(status: int, headers: Headers, version: str = "", digest: str = "") -> bytes:
-    """All but the headers that belong to one request."""
+def _preamble(
+    status: int, headers: Headers, closes: bool, varies: bool, version: str = "", digest: str = ""
+) -> bytes:
+    """What many replies start with, up to the digits of their length."""
     if digest:
         headers += model_headers(version, digest)
-    return STATUS_LINE[status] + render(headers)
+    if varies:
+        headers += (("vary", "Origin"),)  # as the app's CORS middleware adds to every reply
+    if closes:
+        headers += (("connection", "close"),)
+    return b"%b%bcontent-length: " % (STATUS_LINE[status], render(headers))
 
 
 class FastConnection(Connection):
@@ -49,8 +55,7 @@ class FastConnection(Connection):
         self._read_headers = parser.read
         self._admission = service.admission
         self._logs_access = service.settings.access_log
-        # As the app's CORS middleware adds to every reply.
-        self._vary = b"vary: Origin\r\n" if service.settings.cors_origin else b""
+        self._varies = bool(service.settings.cors_origin)
         # Of the request in hand.
         self._target: Target
         self._closes = False
@@ -142,34 +147,29 @@ class FastConnection(Connection):
         self._respond(error)
 
     def _respond(self, outcome: Outcome) -> None:
+        # uvicorn sets `deadline` when the server starts to drain.
+        closes = self._closes or self.deadline != inf
         if type(outcome) is Reply:
             status = 200
             reply = outcome
         else:
             status, reply = status_and_reply(outcome)
+            closes = closes or status == TooSlow.status
+        body = reply.body
         request = self._request
         request_id = self._request_id
-        body = first = reply.body
-        is_large = False
         if request is None:
-            preamble = _preamble(status, reply.headers)
+            preamble = _preamble(status, reply.headers, closes, self._varies)
         else:
-            preamble = _preamble(status, reply.headers, request.model.version, request.model.digest)
+            model = request.model
+            preamble = _preamble(status, reply.headers, closes, self._varies, model.version, model.digest)
             request_id = request.id or request_id
-            if request.reply_bytes:
-                is_large = True
-                first = body[:SLICE_BYTES]
-        own = self._vary
-        if request_id is not None:
-            own = b"x-request-id: %b\r\n%b" % (request_id, own)
-        # uvicorn sets `deadline` when the server starts to drain.
-        closes = self._closes or self.deadline != math.inf or status == TooSlow.status
-        if closes:
-            own += b"connection: close\r\n"
+        echo = b"" if request_id is None else b"x-request-id: %b\r\n" % request_id
         date = self.server_state.default_headers[0][1]
-        self.outlet.write(
-            b"%bcontent-length: %d\r\n%bdate: %b\r\n\r\n%b" % (preamble, len(body), own, date, first)
-        )
+        is_large = request is not None and request.reply_bytes > 0
+        first = body[:SLICE_BYTES] if is_large else body
+        if type(outcome) is not Abandoned:
+            self.outlet.write(b"%b%d\r\n%bdate: %b\r\n\r\n%b" % (preamble, len(body), echo, date, first))
 
         now = monotonic()
         self.service.count(self._target, request, status, now - self.since)
@@ -195,19 +195,20 @@ class FastConnection(Connection):
         if self._request is not None:
             self._admission.release(self._request)
             self._request = None
-        if closes:
+        if self.hanging_up:
+            self.close_if_done()
+        elif closes:
             self.outlet.close()
         elif self._pipelined and not self.outlet.is_closing():
             data = self._pipelined
             self._pipelined = b""
             self.flow.resume_reading()
             self.data_received(data)
-        elif self.hanging_up:
-            self.close_if_done()
 
     def eof_received(self) -> bool:  # type: ignore[override]
         if self._partial is not None:
-            self._refuse(cut_short())
+            self.hang_up(cut_short())
+            self._refuse(Abandoned())
         return super().eof_received()
 
     def sweep(self, now: float, keep_alive: float) -> None:
