@@ -1,1 +1,1 @@
-"""From a body to a reply, with no knowledge of HTTP or of any format: `Admitted → Job → Result → Reply`."""
+"""From bodies to replies, a batch at a time, with no knowledge of HTTP or of any format."""

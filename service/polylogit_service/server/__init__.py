@@ -1,1 +1,1 @@
-"""What `polylogit serve` puts around the app: processes, sockets, connections and the express lane."""
+"""What `polylogit serve` puts around the app: processes, sockets, connections and the fast path."""

@@ -21,7 +21,7 @@ from polylogit_service.logs import log
 from polylogit_service.settings import Settings
 
 BACKLOG = 4096
-# File descriptors that connections leave free, for model files, the helper process and the other workers.
+# File descriptors that connections leave free, for model files, subprocesses and the other workers.
 SPARE_DESCRIPTORS = 64
 PAUSE_SECONDS = 0.1
 COMPLAINT_SECONDS = 10  # between log lines, while it cannot accept

@@ -1,4 +1,4 @@
-"""What one process has counted. Counts merge, which is how the helper's and the other workers' are added.
+"""What one process has counted. Counts merge, which is how a subprocess's and other workers' are added.
 
 These are plain Python numbers rather than prometheus_client's, whose locks and label lookups would cost
 as much as the prediction. `metrics` turns them into Prometheus' format when it is asked to.
