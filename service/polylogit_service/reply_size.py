@@ -39,7 +39,7 @@ class ReplySize:
 
     def listed(self, question: Question) -> int:
         """How many objects a row lists beside its probabilities."""
-        return self._top(question) + self._contributions(question)
+        return self._top(question) + self.contributions(question)
 
     def row_bytes(self, question: Question, probability_bytes: int) -> int:
         size = self.classes * probability_bytes + self._label
@@ -48,14 +48,14 @@ class ReplySize:
             size += 2 * self._label
         if question.abstain is not None:
             size += len("false,")
-        if contributions := self._contributions(question):
+        if contributions := self.contributions(question):
             size += _EXPLANATION + 2 * self._label + contributions * (_CONTRIBUTION + self._name)
         return size
 
     def _top(self, question: Question) -> int:
         return min(question.top_k or 0, self.classes)
 
-    def _contributions(self, question: Question) -> int:
+    def contributions(self, question: Question) -> int:
         return min(question.contributions, self._features)
 
 

@@ -141,3 +141,11 @@ def test_a_body_that_goes_to_a_subprocess_is_not_first_parsed_in_the_worker(fold
     _, reply = serve(create_app(Settings(path=folder)), talk)
     assert_allclose(reply.json()["probabilities"], MANY_CLASSES.probabilities(rows), atol=1e-6)
     assert len(parsed) == 1  # the first
+
+
+@pytest.mark.parametrize("extra", ["1e999", "9" * 5000])
+def test_a_number_that_parsers_refuse_is_logged_as_null(folder, tmp_path, extra):
+    body = f'{{"instances": [{{"c1": 1, "c2": 2, "id": {extra}}}]}}'
+    app = create_app(Settings(path=folder, prediction_log=tmp_path / "log"))
+    assert serve(app, lambda post: post("/models/numeric/predict", content=body)).is_success
+    assert json.loads((tmp_path / "log").read_bytes())["inputs"] == [{"c1": 1, "c2": 2, "id": None}]

@@ -45,14 +45,18 @@ def read_instances(request: Request) -> Array | None:
         values = rows.as_buffer(of_type="d")
         count = len(rows)
         width = values.size // 8 // (count or 1)
-        if len(document) != 1 or not width or not _is_matrix(rows, text, count, width):
+        if len(document) != 1 or not width or count > request.options.limits.rows:
+            return None
+        if not _is_matrix(rows, text, count, width):
             return None
     except _NOT_PLAIN:
         return None
+    matrix = np.ndarray((count, width), _FLOAT64, values)
+    if nulls and not _restore_nulls(matrix, nulls):
+        return None
     if request.options.is_logged:
         request.rows_json = body[body.find(b"[") : body.rfind(b"]") + 1]
-    matrix = np.ndarray((count, width), _FLOAT64, values)
-    return _with_nulls(matrix, nulls) if nulls else matrix
+    return matrix
 
 
 def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
@@ -71,7 +75,9 @@ def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
     if not 0 < values.size == 8 * count * width:
         return None
     matrix = np.ndarray(shape, _FLOAT64, values)
-    return _with_nulls(matrix, nulls) if nulls else matrix
+    if nulls and not _restore_nulls(matrix, nulls):
+        return None
+    return matrix
 
 
 def _without_nulls(text: bytes) -> tuple[bytes, int]:
@@ -88,13 +94,11 @@ def _without_nulls(text: bytes) -> tuple[bytes, int]:
     return changed, (len(changed) - len(text)) // (len(_NULL_TEXT) - len(b"null"))
 
 
-def _with_nulls(matrix: Array, nulls: int) -> Array | None:
-    """With NaN for each null, unless the number that stood for those was also sent."""
+def _restore_nulls(matrix: Array, nulls: int) -> bool:
+    """Put NaN for each. This fails if the number that stood for them was also sent."""
     is_null = matrix == _NULL
-    if np.count_nonzero(is_null) != nulls:
-        return None
     matrix[is_null] = np.nan
-    return matrix
+    return bool(np.count_nonzero(is_null) == nulls)
 
 
 def _is_matrix(rows: Any, text: bytes, count: int, width: int) -> bool:

@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import Annotated, Any, Protocol
 
 import msgspec
+import orjson
 
 from polylogit.errors import quoted
 from polylogit.runtime.predictor import Predictor
@@ -54,7 +55,9 @@ class _Decoders:
         self.lenient_bodies_left = 0
 
 
-def decode_records(body: bytes, model: ServedModel, max_depth: int) -> list[Any] | None:
+def decode_records(
+    body: bytes, model: ServedModel, max_depth: int, is_logged: bool = False
+) -> list[Any] | None:
     """The rows, for `bind` alone or among any others. None leaves the body to the general reader."""
     decoders: _Decoders | None = model.derived[_decoders_for]
     if decoders is None:
@@ -67,8 +70,11 @@ def decode_records(body: bytes, model: ServedModel, max_depth: int) -> list[Any]
     decoders.lenient_bodies_left -= 1
     try:
         rows = decoders.lenient(body).instances
-        if not body.isascii():
-            body.decode()  # msgspec does not check the values that it skips
+        # msgspec does not check the values that it skips.
+        if is_logged:
+            orjson.loads(body)  # so that the log gets no number that other parsers refuse
+        elif not body.isascii():
+            body.decode()
     except _NOT_TAKEN:
         decoders.lenient_bodies_left = 0
         return None
@@ -80,7 +86,7 @@ def read_records(request: Request) -> list[Any] | None:
     options = request.options
     if options.ambiguity:  # which must tell records from lists
         return None
-    rows = decode_records(request.body, request.model, options.limits.depth)
+    rows = decode_records(request.body, request.model, options.limits.depth, options.is_logged)
     if rows is not None and options.is_logged:
         request.rows_json = instances_json(request.body)
     return rows

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 from operator import attrgetter
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from polylogit.runtime.answers import Answer
 from polylogit.runtime.row_warnings import in_row_order
 from polylogit.schema.bound import Bound
 from polylogit.schema.fields import is_list
-from polylogit.schema.shapes import RawRows, joined
+from polylogit.schema.shapes import RawRows, column_length, joined
 from polylogit.table import Array
 from polylogit_service.engine.costs import CostEstimate, cost_estimate
 from polylogit_service.engine.log_lines import log_lines
@@ -50,6 +51,7 @@ class Batch(Struct, eq=False):
     estimate: CostEstimate
     requests: list[Request]
     form: Hashable = None  # of their rows, once they have been read. Rows of one form can be joined
+    bound: Bound | None = None  # its rows, if they had to be bound to learn what that costs
     spare_bytes: int = 0  # while it is open on the loop
     seconds: float = 0  # that it will take, while it waits for a thread
 
@@ -63,7 +65,7 @@ class Batch(Struct, eq=False):
         return bool(self.requests)
 
     def of(self, requests: list[Request]) -> "Batch":
-        return Batch(self.model, self.options, self.estimate, requests, self.form)
+        return Batch(self.model, self.options, self.estimate, requests, self.form, self.bound)
 
     def halves(self) -> tuple["Batch", "Batch"]:
         half = len(self.requests) // 2
@@ -101,7 +103,41 @@ class Batch(Struct, eq=False):
         ]
         return Parsed(batches, refused, unread)
 
+    def check_reply_size(self, rows: int) -> int:
+        """The estimated bytes of all the replies, unless that is over the limit for one."""
+        probability_bytes = max([request.writer.probability_bytes for request in self.requests])
+        size = self.estimate.reply_bytes(rows, probability_bytes)
+        if size > self.options.limits.reply_bytes:
+            raise self.options.reply_too_large()
+        return size
+
+    def bind_within(self, seconds: float, step: int) -> bool:
+        """Bind the rows of its one request, `step` at a time, and tell whether there was time for all."""
+        deadline = perf_counter() + seconds
+        [request] = self.requests
+        rows: Any = request.rows
+        count = column_length(rows) if type(rows) is dict else request.count
+        parts = []
+        warnings = []
+        for start in range(0, count, step):
+            if perf_counter() > deadline:
+                return False
+            run = slice(start, start + step)
+            some = {name: cells[run] for name, cells in rows.items()} if type(rows) is dict else rows[run]
+            try:
+                part = answers.bind(self.model.predictor, some, self.options.query.question)
+            except RowError as error:
+                raise error.at(start + error.row) from None
+            parts.append(part)
+            warnings += [warning.at(start + warning.row) for warning in part.warnings]
+        self.bound = Bound.join(parts)
+        self.bound.warnings = warnings
+        self.form = object()  # so that no other rows join them
+        return True
+
     def bind(self) -> Bound:
+        if self.bound is not None:
+            return self.bound
         parts: list[Any] = [request.rows for request in self.requests]
         rows: RawRows
         if len(parts) == 1:
@@ -112,10 +148,15 @@ class Batch(Struct, eq=False):
             rows = np.concatenate(parts)
         return answers.bind(self.model.predictor, rows, self.options.query.question)
 
+    def run(self, record: Record) -> list[Outcome]:
+        """The outcome of each request of a batch that has been read. This raises if any has a fault."""
+        return self._write(self._infer(record))
+
     def answer(self, record: Record) -> list[Outcome]:
-        """The outcome of each request of a batch that has been read. This never raises."""
+        """As `run`, for an executor that need not pause between tries. This never raises."""
         try:
-            return self._write(self._infer(record))
+            self.check_reply_size(sum(request.count for request in self.requests))
+            return self.run(record)
         except Exception as error:
             if len(self.requests) == 1:
                 return [for_client(error)]
@@ -126,11 +167,8 @@ class Batch(Struct, eq=False):
     def _infer(self, record: Record) -> Result:
         model = self.model
         counts = [request.count for request in self.requests]
-        estimate = self.estimate
-        if estimate.reply_bytes(self.requests[0].writer, sum(counts)) > self.options.limits.reply_bytes:
-            raise self.options.reply_too_large()
         inputs = self.bind()
-        step = estimate.block_rows(model, inputs)
+        step = self.estimate.block_rows(model, inputs)
         if len(inputs) <= step:
             found = self._run(inputs, record)
             extras = found.extras(model.classes)

@@ -14,7 +14,14 @@ from time import perf_counter
 from polylogit.runtime.answers import Answer
 from polylogit_service.engine.admission import Admission
 from polylogit_service.engine.batch import Batch
-from polylogit_service.engine.costs import MAX_THREAD_SECONDS, Executor, cost_estimate
+from polylogit_service.engine.costs import (
+    BINDING_SECONDS,
+    MAX_LOOP_MODEL_SECONDS,
+    MAX_PYTHON_SECONDS,
+    MAX_THREAD_SECONDS,
+    Executor,
+    cost_estimate,
+)
 from polylogit_service.engine.request import Request, RequestOptions
 from polylogit_service.engine.subprocesses import SubprocessPool
 from polylogit_service.engine.threads import ThreadQueue
@@ -113,48 +120,30 @@ class Batcher:
             self._execute(each)
 
     def _execute(self, batch: Batch) -> None:
-        """A batch that is refused or costly is halved, until the request that makes it so stands alone."""
+        """A batch that fails or is costly is halved, until the request that makes it so stands alone."""
         is_alone = len(batch.requests) == 1
+        runs: list[tuple[ServedModel, Answer, bool]] = []
         try:
-            executor, seconds = self._choose_executor(batch)
+            executor, seconds = _choose_executor(batch, self._admission)
+            outcomes = batch.run(lambda *run: runs.append(run)) if executor is Executor.LOOP else None
         except Exception as error:
             if is_alone:
                 self._admission.refuse(batch.requests[0], for_client(error))
             else:
                 self._waiting.extendleft(reversed(batch.halves()))
             return
-        if executor is Executor.LOOP:
-            self._answer(batch)
-        elif executor is not Executor.THREAD and not is_alone:
+        if outcomes is not None:
+            self._admission.settle(batch.requests, outcomes)
+            self._record(runs)
+        elif not is_alone and not (executor is Executor.THREAD and batch.estimate.needs_thread):
             self._waiting.extendleft(reversed(batch.halves()))
         elif executor is Executor.SUBPROCESS:
             self._subprocesses.add(batch.requests[0])
         else:
             self._thread_queue(batch.model, executor).add(batch, seconds)
 
-    def _choose_executor(self, batch: Batch) -> tuple[Executor, float]:
-        model = batch.model
-        estimate = batch.estimate
-        rows = sum([request.count for request in batch.requests])
-        size = sum([request.body_bytes for request in batch.requests])
-        reply_bytes = estimate.reply_bytes(batch.requests[0].writer, rows)
-        if reply_bytes > batch.options.limits.reply_bytes:
-            raise batch.options.reply_too_large()
-        if not self._admission.has_space_for_reply(reply_bytes):
-            return Executor.SUBPROCESS, 0  # where replies wait for space
-        executor, seconds = estimate.executor(rows, size, batch.is_matrix)
-        if estimate.explains and executor is Executor.LOOP and not model.has_read_weights:
-            executor = Executor.THREAD
-        if executor is not Executor.THREAD:
-            return executor, seconds
-        if rows and model.costs.encoder:
-            seconds += model.embedding_seconds(batch.bind())
-        return Executor.SLOW_THREAD if seconds > MAX_THREAD_SECONDS else Executor.THREAD, seconds
-
-    def _answer(self, batch: Batch) -> None:
-        """The counting waits until the replies have gone."""
-        runs: list[tuple[ServedModel, Answer, bool]] = []
-        self._admission.settle(batch.requests, batch.answer(lambda *run: runs.append(run)))
+    def _record(self, runs: list[tuple[ServedModel, Answer, bool]]) -> None:
+        """On the loop, the counting waits until the replies have gone."""
         try:
             for run in runs:
                 self._recorder.record(*run)
@@ -166,3 +155,33 @@ class Batcher:
         if key not in self._threads:
             self._threads[key] = ThreadQueue(self._admission, self._counts, self._drift_window)
         return self._threads[key]
+
+
+def _choose_executor(batch: Batch, admission: Admission) -> tuple[Executor, float]:
+    """With the seconds that the batch would keep a thread busy."""
+    model = batch.model
+    estimate = batch.estimate
+    is_matrix = batch.is_matrix
+    rows = sum([request.count for request in batch.requests])
+    size = sum([request.body_bytes for request in batch.requests])
+    if not admission.has_space_for_reply(batch.check_reply_size(rows)):
+        return Executor.SUBPROCESS, 0  # where replies wait for space
+    in_python = estimate.python_seconds(rows, size, is_matrix)
+    if in_python > MAX_PYTHON_SECONDS:
+        return Executor.SUBPROCESS, 0
+    worst = estimate.worst_binding_seconds(rows, size, is_matrix)
+    if rows and worst > MAX_PYTHON_SECONDS:
+        step = 1 + int(rows * BINDING_SECONDS / worst)
+        if len(batch.requests) > 1 or not batch.bind_within(BINDING_SECONDS, step):
+            return Executor.SUBPROCESS, 0
+
+    in_model = rows * model.costs.row_seconds
+    if rows and model.costs.encoder:
+        in_model += model.embedding_seconds(batch.bind())
+    seconds = in_python + in_model
+    if seconds > MAX_THREAD_SECONDS:
+        return Executor.SLOW_THREAD, seconds
+    reads_weights = estimate.explains and not model.has_read_weights
+    if estimate.needs_thread or reads_weights or in_model > MAX_LOOP_MODEL_SECONDS:
+        return Executor.THREAD, seconds
+    return Executor.LOOP, seconds

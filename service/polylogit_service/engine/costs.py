@@ -5,23 +5,25 @@ hold up other requests goes:
 
 - to a subprocess, if it needs much of Python's time. That holds the interpreter's lock, on any thread.
 - to the model's thread, if it needs much of the model's time, or must wait for a GPU, an encoder or the
-  weights. So do rows that would need much of Python's time only if all their cells were unusual.
+  weights.
 - to the model's slow thread, if it would hold up even those on the first.
 
-Python's time is estimated from the constants here, so the choice is the same on every machine. Only the
-model's own time is measured, in `models/timing.py`.
+Python's time is estimated from the constants here. Only the model's own time is measured, in
+`models/timing.py`. No estimate can tell how many cells are unusual, such as unseen categories, so rows whose
+worst case is too slow are bound against the clock.
 """
 
 from enum import Enum, auto
 from functools import lru_cache
 
 from polylogit.schema.bound import Bound
-from polylogit_service.engine.request import ParserSpeed, Reader, RequestOptions, Writer
+from polylogit_service.engine.request import ParserSpeed, Reader, RequestOptions
 from polylogit_service.models.served import ServedModel
 from polylogit_service.models.timing import ModelCosts
 from polylogit_service.reply_size import TEXT_PROBABILITY, ReplySize
 
 MAX_PYTHON_SECONDS = 0.025
+BINDING_SECONDS = MAX_PYTHON_SECONDS / 2  # against the clock, and at worst for each step of that
 MAX_LOOP_MODEL_SECONDS = 0.010
 MAX_LOOP_RUN_SECONDS = 0.002  # for a single row, since a batch that has faults is run in many parts
 MAX_THREAD_SECONDS = 0.25
@@ -36,11 +38,12 @@ LISTED_PROBABILITIES = 32  # that take as much memory as an entry of `top` or a 
 # Python's time, in seconds.
 ROW = 0.1e-6
 CELL = 0.1e-6  # to bind one, unless it came in a matrix
-PARSED_CELL = 1e-6  # to bind a number that came as text, such as "17.5%"
+PARSED_CELL = 1e-6  # to bind a number that came as text, such as "17.5%", or one of a LIBSVM row
 WARNING = 5e-6  # to bind a cell that is unseen or unfamiliar, and to write of it
 NUMBER = 0.02e-6  # to write one as text
 LISTED = 0.2e-6  # to make and write a small object, such as an entry of `top`
-TEXT_BYTE = 0.15e-6  # to find its terms
+CONTRIBUTION = 1.5e-6  # to make and write one of an explanation
+TEXT_BYTE = 0.3e-6  # to find its terms
 TEXT_BYTE_BY_CLASS = 0.5e-9  # to sum their weights
 EXPLAINING_PASSES = 4  # over a row's terms, for each that predicting makes
 
@@ -65,7 +68,7 @@ class CostEstimate:
 
         question = options.query.question
         every_class = size.classes * NUMBER
-        byte = TEXT_BYTE + size.classes * TEXT_BYTE_BY_CLASS if model.has_ragged_cells else 0
+        byte = TEXT_BYTE + size.classes * TEXT_BYTE_BY_CLASS if model.has_texts or model.is_indexed else 0
         added = size.listed(question) * LISTED
         if question.top_k is not None:
             added += every_class
@@ -75,19 +78,18 @@ class CostEstimate:
             added += every_class
         if question.contributions:
             byte *= EXPLAINING_PASSES
+            added += size.contributions(question) * CONTRIBUTION
             added += EXPLAINING_PASSES * (model.row_seconds + LISTED) + model.explained_terms * NUMBER
         if options.is_logged:
             byte += ParserSpeed.BUFFER
             added = 2 * added + every_class + model.cells * NUMBER
         self._byte = byte
         row = ROW + every_class + added
-        warnings = model.max_warnings * WARNING
-        # Each is the usual time for a row, and what unusual cells may add.
-        self._matrix_row = row, warnings
-        self._row = row + model.cells * CELL, warnings + model.cells * PARSED_CELL
-        # An encoder's rows are bound on the loop, to see how long their texts are.
-        self._max_worst = MAX_PYTHON_SECONDS if model.encoder else MAX_THREAD_SECONDS
-        self._is_slow = model.on_gpu or model.encoder is not None or model.run_seconds > MAX_LOOP_RUN_SECONDS
+        self._matrix_row = row
+        self._row = row + model.cells * CELL
+        self.needs_thread = (
+            model.on_gpu or model.encoder is not None or model.run_seconds > MAX_LOOP_RUN_SECONDS
+        )
         self.explains = question.contributions > 0
         self._row_bytes = size.row_bytes(question, probability_bytes=0)
         self._logged_probability_bytes = TEXT_PROBABILITY if options.is_logged else 0
@@ -108,10 +110,11 @@ class CostEstimate:
         start = body[:SAMPLE_BYTES]
         rows = start.count(b",") * size // len(start) // self._model.cells
         is_matrix = readers[0].needs_all_numbers and start.count(b"{") == 1
-        return [] if self.executor(rows, size, is_matrix)[0] is Executor.SUBPROCESS else readers
+        seconds = size * readers[0].speed + self.python_seconds(rows, size, is_matrix)
+        return readers if seconds <= MAX_PYTHON_SECONDS else []
 
-    def reply_bytes(self, writer: Writer, rows: int) -> int:
-        probability_bytes = max(writer.probability_bytes, self._logged_probability_bytes)
+    def reply_bytes(self, rows: int, probability_bytes: int) -> int:
+        probability_bytes = max(probability_bytes, self._logged_probability_bytes)
         return rows * (self._row_bytes + probability_bytes * self._size.classes)
 
     def block_rows(self, model: ServedModel, inputs: Bound) -> int:
@@ -124,20 +127,16 @@ class CostEstimate:
             return self._block_rows
         return min(self._block_rows, 1 + int(rows * BLOCK_SECONDS / seconds))
 
-    def executor(self, rows: int, size: int, is_matrix: bool) -> tuple[Executor, float]:
-        """For rows that were read from `size` bytes, with the seconds that they may keep a thread busy.
+    def python_seconds(self, rows: int, size: int, is_matrix: bool) -> float:
+        """To answer usual rows that were read from `size` bytes."""
+        return rows * (self._matrix_row if is_matrix else self._row) + size * self._byte
 
-        No estimate can tell how many cells are unusual, so the worst case has a wider limit of its own.
-        """
-        usual_row, worst_row = self._matrix_row if is_matrix else self._row
-        usual = rows * usual_row + size * self._byte
-        worst = rows * worst_row
-        if usual > MAX_PYTHON_SECONDS or worst > self._max_worst:
-            return Executor.SUBPROCESS, 0
-        in_model = rows * self._model.row_seconds
-        if self._is_slow or in_model > MAX_LOOP_MODEL_SECONDS or worst > MAX_PYTHON_SECONDS:
-            return Executor.THREAD, in_model + usual + worst
-        return Executor.LOOP, in_model + usual + worst
+    def worst_binding_seconds(self, rows: int, size: int, is_matrix: bool) -> float:
+        model = self._model
+        if model.is_indexed:
+            return size * PARSED_CELL
+        parsed = 0 if is_matrix and model.all_numbers else model.cells
+        return rows * (model.max_warnings * WARNING + parsed * PARSED_CELL)
 
 
 _cached_estimate = lru_cache(maxsize=1024)(CostEstimate)

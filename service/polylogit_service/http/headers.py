@@ -58,6 +58,8 @@ class HeaderValidator:
     def __init__(self, settings: Settings, routes: Sequence[Route]) -> None:
         self._max_headers = settings.max_headers
         self._keys = [sha256(key.encode()).digest() for key in settings.api_key]
+        # With no key, a gateway may pass on each user's own token.
+        self._read_fields = READ_FIELDS if self._keys else READ_FIELDS - {"authorization"}
         self._browsers = BrowserGuard(settings)
         self._patterns = [(route, compile_path(route.path)[0]) for route in routes]
         self._match = lru_cache(maxsize=256)(self._find_route)
@@ -80,7 +82,7 @@ class HeaderValidator:
         fields: dict[str, str] = {}
         for name, value in lines:
             size += len(name) + len(value) + len(": \r\n")
-            if name in READ_FIELDS:
+            if name in self._read_fields:
                 fields[name] = f"{fields[name]}, {value}" if name in fields else value
 
         route, model_key = self._match("GET" if method == "HEAD" else method, path)

@@ -49,7 +49,8 @@ class ModelCosts:
     all_numbers: bool  # which the quickest readers need
     cells: int  # of a row
     max_warnings: int  # of a row, or cells as slow to bind
-    has_ragged_cells: bool  # whose terms grow with their length
+    has_texts: bool  # that are split into words
+    is_indexed: bool
     explained_terms: int  # of a row
     run_seconds: float  # to encode and run one row
     row_seconds: float  # and each row of a batch
@@ -75,7 +76,8 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
         all_numbers=schema.all_numbers,
         cells=1 if is_indexed else sum(field.size for field in schema.fields),
         max_warnings=len(slow_fields) + predictor.familiarity.can_warn,
-        has_ragged_cells=is_indexed or bool(schema.texts and not embedder),
+        has_texts=bool(schema.texts and not embedder),
+        is_indexed=is_indexed,
         # An index that a row leaves out is explained too.
         explained_terms=encoder.row_terms + (encoder.sparse_width if is_indexed else 0),
         run_seconds=_seconds(lambda: predictor.probabilities(one)),

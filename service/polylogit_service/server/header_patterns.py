@@ -14,7 +14,6 @@ from urllib.parse import unquote
 from polylogit.errors import PolylogitError
 from polylogit_service.http.headers import (
     CONTENT_LENGTH,
-    READ_FIELDS,
     REQUEST_ID,
     ROUTING_KEY,
     RequestHeaders,
@@ -93,14 +92,15 @@ class HeaderParser:
             return None
         closes = connection == "close"
         if type(headers.target.route) is PredictRoute and headers.length:
-            self._learn(text.partition(b"\r")[0], lines, headers.target, closes)
+            self._learn(text.partition(b"\r")[0], lines, headers, closes)
         return headers.target, closes, len(text), headers.length, headers.request_id, headers.routing_key
 
     def _learn(
-        self, request_line: bytes, lines: list[tuple[str, str, str]], target: Target, closes: bool
+        self, request_line: bytes, lines: list[tuple[str, str, str]], headers: RequestHeaders, closes: bool
     ) -> None:
         """Compiling takes as long as twenty requests, so a layout that comes only once is not worth it."""
-        fields = tuple((name, value if _is_shared(name.lower()) else None) for name, _, value in lines)
+        shared = headers.fields.keys() - _OWN_VALUES.keys()
+        fields = tuple((name, value if name.lower() in shared else None) for name, _, value in lines)
         key = request_line.decode(), fields
         if key not in self._seen_once:
             if len(self._seen_once) == MAX_LAYOUTS:
@@ -116,7 +116,7 @@ class HeaderParser:
         if not any(layout.pattern is pattern for layout in known):
             # The limit counts a space after each colon, even where none was sent.
             max_bytes = min(MAX_HEADER_BYTES, self._service.settings.max_headers - len(fields))
-            known.appendleft(Layout(pattern, max_bytes, target, closes))
+            known.appendleft(Layout(pattern, max_bytes, headers.target, closes))
 
 
 def _is_plain(headers: RequestHeaders) -> bool:
@@ -126,10 +126,6 @@ def _is_plain(headers: RequestHeaders) -> bool:
     if isinstance(route, InfoRoute) and (route.is_slow or headers.length):
         return False
     return headers.fields.get(CONTENT_LENGTH, "0") == str(headers.length)
-
-
-def _is_shared(name: str) -> bool:
-    return name in READ_FIELDS and name not in _OWN_VALUES
 
 
 def _compile(key: LayoutKey) -> re.Pattern[bytes] | None:

@@ -31,14 +31,14 @@ CLOSING_SECONDS = 5
 MAX_ENTRIES_PER_WRITE = 1024  # which is all that `writev` takes
 SCHEMA_SPACING = 100  # a schema is written again after this many times its size in its model's lines
 
-ModelId = tuple[str, str]  # its name and digest
+ModelFile = tuple[str, str]  # its name and digest
 
 
 class Entry(Struct, frozen=True, gc=False):
     """The lines of one batch, which are written together or not at all."""
 
     lines: bytes
-    model: ModelId
+    model: ModelFile
     schema_ending: bytes
 
 
@@ -61,7 +61,7 @@ class PredictionLog:
             ) from None
         self._waiting: deque[Entry] = deque()
         self._taken: deque[Entry] = deque()  # from `_waiting`, by the thread, and not yet written whole
-        self._schema_due: dict[ModelId, int] = {}  # in how many more bytes of that model's lines
+        self._schema_due: dict[ModelFile, int] = {}  # in how many more bytes of that model's lines
         self._min_size = 0  # of the file, unless it has been truncated
         self._wake = threading.Event()
         self._closing = False
