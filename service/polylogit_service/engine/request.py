@@ -35,7 +35,7 @@ class ParserSpeed(float, Enum):
 
     BINARY = 1e-9  # the body is the array
     BUFFER = 4e-9  # compiled code parses text into one array
-    OBJECTS = 15e-9  # compiled code parses text into Python's objects
+    OBJECTS = 20e-9  # compiled code parses text into Python's objects
     VALUES = 150e-9  # Python looks at each value
     CELLS = 600e-9  # Python also parses each value
 
