@@ -46,6 +46,20 @@ def test_far_numbers_are_found_in_any_matrix(dtype, count):
     assert [str(each.message)[:18] for each in caught] == ["row 1, column 'x2'", "row 2, column 'x0'"]
 
 
+def test_a_signalling_nan_hides_no_far_or_infinite_number():
+    predictor = train(numbers(), "y").predictor
+    for count in (1, 2, 3001):
+        for place in range(1, min(3 * count, 20)):
+            matrix = np.zeros((count, 3))
+            matrix.view(np.uint64).flat[-place] = 0x7FF00000000007A2  # R's NA
+            matrix[0, 0] = 50
+            warnings = predictor.familiarity.warnings(predictor.schema.bind(matrix))
+            assert [(warning.row, warning.column) for warning in warnings] == [(0, "x0")]
+            matrix[0, 0] = np.inf
+            with pytest.raises(PolylogitError, match="row 0, column 'x0': inf is beyond"):
+                predictor.schema.bind(matrix)
+
+
 @pytest.mark.filterwarnings("ignore:.*no word that the model knows")
 @given(
     st.lists(

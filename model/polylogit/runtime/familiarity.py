@@ -116,11 +116,12 @@ class _FarNumbers:
         numbers = rows.numbers
         low, high = self._bounds[8 if numbers.itemsize == 8 else 4]
         least = greatest = numbers
-        if numbers.size > FEW_NUMBERS:
-            if self._for_all and _lies_within(numbers, *self._for_all):
+        # A NaN would hide the extremes. Even `fmin` and `fmax` forget all before a signalling one.
+        if numbers.size > FEW_NUMBERS and rows.complete:
+            if self._for_all and self._for_all[0] <= numbers.min() and numbers.max() <= self._for_all[1]:
                 return ()
-            least = np.fmin.reduce(numbers)
-            greatest = np.fmax.reduce(numbers)
+            least = numbers.min(axis=0)
+            greatest = numbers.max(axis=0)
         if not (np.count_nonzero(least < low) or np.count_nonzero(greatest > high)):
             return ()
         return list(self._described(numbers, (numbers < low) | (numbers > high)))
@@ -140,11 +141,6 @@ class _FarNumbers:
                 f"{shown(value)} is far outside training's range, {span}",
                 code="out_of_range",
             )
-
-
-def _lies_within(numbers: Array, low: float, high: float) -> bool:
-    """Missing numbers apart."""
-    return bool(low <= np.fmin.reduce(numbers, axis=None) and np.fmax.reduce(numbers, axis=None) <= high)
 
 
 def _number_text(value: float) -> str:

@@ -19,7 +19,6 @@ from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, Field, VectorField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import (
-    LARGEST,
     CellError,
     all_plain,
     in_range,
@@ -34,7 +33,7 @@ from polylogit.table import Array, Strings
 _LISTS = frozenset({list, tuple})
 _CODE = np.dtype(np.intp)
 _as_bytes = struct.Struct("n").pack  # of a _CODE
-_UNSEEN_BYTE = UNSEEN % 256  # few other codes have it, and one byte is found far faster than eight
+_UNSEEN_BYTE = UNSEEN % 256  # UNSEEN's low byte. Few other codes have it, so it is a quick first test
 _MANY_ROWS = 32  # from here on, it pays to look up each column apart
 
 
@@ -79,9 +78,7 @@ class Numbers:
         """Whether a block that is not `in_range` is so only for missing values, which are allowed."""
         if self._required and np.isnan(block[:, self._required]).any():
             return False
-        least = np.fmin.reduce(block, axis=None)
-        greatest = np.fmax.reduce(block, axis=None)
-        return not (least.item() < -LARGEST or greatest.item() > LARGEST)
+        return not too_large(block).any()  # `fmax` would be quicker, but forgets all before a signalling NaN
 
     def _with_vectors(self, columns: list[Any], is_typed: bool) -> Array:
         scalars = self._scalars

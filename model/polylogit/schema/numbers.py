@@ -48,18 +48,14 @@ def in_range(values: Array) -> bool:
         return True
     # One BLAS call is up to four times as fast as two reductions. A long one in float64 wakes BLAS's threads.
     quick = values.size <= 10_000 or (values.itemsize == 4 and values.flags.c_contiguous)
-    if quick:
-        squares = float(np.vdot(values, values))
-        if squares <= LARGEST:
-            return True
-        if math.isnan(squares):
-            return False
+    if quick and float(np.vdot(values, values)) <= LARGEST:
+        return True
     return float(values.min()) >= -LARGEST and float(values.max()) <= LARGEST
 
 
 def too_large(values: Array) -> Array:
     """Which values lie beyond float32's range. A missing one does not."""
-    return np.abs(values) > np.float64(LARGEST)
+    return np.abs(values) > np.float32(LARGEST)
 
 
 def number(value: object) -> float:
