@@ -11,6 +11,7 @@ from polylogit.artifact import few_classes, proto, session
 from polylogit.artifact.graph import build
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.weights import Weights
+from polylogit.errors import ModelFileError
 from polylogit.table import Sparse
 from polylogit.transforms.encoder import Features
 from polylogit.transforms.numbers import Numeric
@@ -95,3 +96,10 @@ def test_only_the_product_that_was_stored_for_few_classes_is_rewritten():
         before = model.SerializeToString()
         assert not few_classes.rewrite_product(model)
         assert model.SerializeToString() == before
+
+
+def test_a_product_with_no_output_is_left_for_onnxruntime_to_refuse():
+    model = proto.parse(made_up(2, 0)[1])
+    del model.graph.node[3].output[:]
+    with pytest.raises(ModelFileError, match="onnxruntime cannot load it"):
+        as_loaded(model.SerializeToString())

@@ -60,7 +60,8 @@ def test_a_perfect_hash_answers_as_a_dict(count, step):
 
 def test_a_word_is_not_taken_for_one_that_starts_alike():
     spellings = [letter * length for letter in "aя" for length in range(1, 20)]
-    for vocabulary in (spellings[::2], spellings[1::2], ["\0" * 8, "a\0", "aa"]):
+    damaged = [["\0" * 8, "a\0", "aa"], ["b aaaaaaa ", "aaaaaaa"]]
+    for vocabulary in (spellings[::2], spellings[1::2], *damaged):
         counts = Vocabulary(vocabulary).count(spellings)
         assert [vocabulary[term] for term in counts.indices] == [spellings[row] for row in counts.rows]
         assert len(counts.indices) == len(set(vocabulary) & set(spellings))

@@ -34,19 +34,20 @@ def rewrite_product(model: Message) -> bool:
 
 
 def _find_product(graph: Message) -> int | None:
-    """The place of its first node. There is none if another tool has rewritten it."""
+    """The index of the product's first node, or None if the graph was changed after it was saved."""
     for start in range(len(graph.node)):
         nodes = graph.node[start : start + len(_STORED_OPS)]
-        if [node.op_type for node in nodes] == _STORED_OPS:
-            values, weights, product, _ = (node.output[:] for node in nodes)
-            inputs = [
-                [b"values", b"axis"],
-                [b"sparse_weights", b"indices"],
-                values + weights,
-                [*product, b"axis"],
-            ]
-            if [node.input[:] for node in nodes] == inputs:
-                return start
+        if [node.op_type for node in nodes] != _STORED_OPS or any(len(node.output) != 1 for node in nodes):
+            continue
+        values, weights, product, _ = (node.output[0] for node in nodes)
+        inputs = [
+            [b"values", b"axis"],
+            [b"sparse_weights", b"indices"],
+            [values, weights],
+            [product, b"axis"],
+        ]
+        if [node.input[:] for node in nodes] == inputs:
+            return start
     return None
 
 

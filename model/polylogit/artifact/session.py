@@ -210,7 +210,7 @@ def _padded(sparse: Sparse, classes: int, dtype: type) -> Iterator[tuple[Array |
     """The rows of each run, and the graph's inputs for them, padded with zeros to one length."""
     lengths = sparse.lengths
     entries = len(sparse.values)
-    width = int(lengths[lengths.argmax()]) if entries else 1  # far quicker than `max`
+    width = int(lengths[lengths.argmax()]) if entries else 1  # `max` takes longer to call
     groups: Iterable[tuple[Array | slice, int]] = [(slice(None), width)]
     if len(lengths) * width * classes > min(MAX_GATHERED, entries * classes + MAX_PADDING):
         groups = _groups(lengths, classes)

@@ -172,6 +172,7 @@ def _open(
         embedder = Embedder(carried or take_encoder(model), metadata.pretrained, device, threads)
         content = model.SerializeToString()
     if check_device(device) == CPU and few_classes.rewrite_product(model):
+        del model.metadata_props[:]  # the session keeps these bytes, and a vocabulary may be most of them
         content = model.SerializeToString()
     del model  # a copy of the weights, of which the session makes more
     return Session(content, device, threads), embedder, metadata, False

@@ -17,6 +17,7 @@ ROW_BITS = 32
 SORT_BLOCK = 256  # keys that NumPy sorts in vector registers, with no partitioning
 SHORT_WORD = 8  # bytes, which are one int64
 
+_SPACE = ord(" ")
 _BREAK, _UNKNOWN = 0, 1  # in place of a word's number
 _NO_TERM, _UNKNOWN_WORD = 2**61, 2**62  # in place of a term. They are above every key
 
@@ -96,8 +97,8 @@ class Vocabulary:
                 single_words.append(number)
                 single_places.append(place)
         self._numbers = numbers
-        # Only a damaged vocabulary has a NUL, which could make a code of 0.
-        short = [word for word in numbers if len(word) <= SHORT_WORD and b"\0" not in word]
+        # In a damaged vocabulary, a NUL could make a word's code 0, and a space could make it another word's.
+        short = [word for word in numbers if len(word) <= SHORT_WORD and 0 not in word and _SPACE not in word]
         codes = np.array([word + b" " for word in short], "S8").view("<i8")
         self._short_numbers = PerfectHash(codes, np.array([numbers[word] for word in short]), _UNKNOWN)
 
@@ -116,7 +117,7 @@ class Vocabulary:
 
     def find(self, texts: Sequence[str]) -> Occurrences:
         text = self._split(texts) + b" " * SHORT_WORD  # so that 8 bytes can be read at the last word
-        is_word = np.frombuffer(b" " + text, np.uint8) != ord(" ")
+        is_word = np.frombuffer(b" " + text, np.uint8) != _SPACE
         edges = (is_word[1:] != is_word[:-1]).nonzero()[0]
         starts = edges[::2]
         ends = edges[1::2]
