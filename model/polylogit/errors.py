@@ -26,10 +26,6 @@ _SHORT.maxstring = _SHORT.maxother = 80
 
 def quoted(value: object) -> str:
     """A user's value for a message: short, on one line, with control characters escaped."""
-    if type(value) is str and len(value) < _SHORT.maxstring:
-        text = repr(value)  # as reprlib would have it, several times as fast
-        if len(text) <= _SHORT.maxstring:
-            return text
     return _SHORT.repr(value)
 
 
@@ -158,11 +154,7 @@ class RowError(DataError):
 
     def __init__(self, row: int, column: str | None, problem: str, code: str | None = None) -> None:
         cell = "" if column is None else f", column {quoted(column)}"
-        # A batch may have a warning for every cell, and `Problem.__init__` would double the cost of each.
-        self.args = self.parts = (f"row {row}{cell}: {problem}",)
-        self.code = code or self.code
-        self.row = row
-        self.column = column
+        super().__init__(f"row {row}{cell}: {problem}", code=code, row=row, column=column)
         self.problem = problem
 
     def at(self, row: int) -> "RowError":

@@ -182,10 +182,6 @@ class TextField(Field):
             return " ".join(cell)
         raise CellError(f"expected a string, got {quoted(cell)}", "not_a_string")
 
-    def are_as_read(self, cells: Sequence[Any]) -> bool:
-        """Whether `read` would change none of them, which this tells several times as fast."""
-        return set(map(type, cells)) == {str} and self.missing.among_strings.isdisjoint(map(str.strip, cells))
-
 
 @dataclass(frozen=True, kw_only=True)
 class StringField(TextField):

@@ -213,11 +213,7 @@ class Schema:
         return bound
 
     def _texts(self, position: int, cells: Cells) -> Ragged:
-        field = self.fields[position]
-        cells = as_objects(cells)
-        if type(field) is TextField and field.are_as_read(cells):
-            return list(cells)
-        return list(map(field.read, cells))
+        return list(map(self.fields[position].read, as_objects(cells)))
 
     def _columns(self, rows: Any) -> tuple[Sequence[Cells], int]:
         """The cells of each field, and the number of rows."""

@@ -27,7 +27,7 @@ _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]{1,40},([0-9]{1,2}|[0-9]{4,40})|[+-]?0,[
 _ZERO_FRACTION = re.compile(r"([+-]?[0-9]+)\.0*")
 # How files of formats 1 to 4 store a level that was an interval of pandas, without its brackets.
 _STORED_INTERVAL = re.compile(r'\{"left": ([^,]+), "right": ([^,]+)\}')
-# Unless it is a boolean, every key of such a text is the text itself or its lower case.
+# No step changes more of such a text than its letter case, unless it is a boolean.
 _PLAIN_WORDS = re.compile(r"[A-Za-z][ -~]*(?<! )")
 _MAX_WRAPPING = 16  # quotes, the spaces inside them, and invisible characters
 _FLOAT32_DIGITS = 9  # which tell any two apart

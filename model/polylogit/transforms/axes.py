@@ -25,7 +25,7 @@ from polylogit.transforms.span_search import UNCHECKED, SpanSearch
 
 OTHER_TERM = "(other)"
 FURTHEST_KNOT = 1e30  # so that the distance between two is finite in float32
-_ONE = np.ones((), np.float32)  # which NumPy need not convert at every call
+_ONE = np.ones((), np.float32)  # an array, since NumPy converts a Python number at every call
 
 
 class Axis(BaseModel):

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
-from polylogit.table import Array, Sparse
+from polylogit.table import Sparse
 from polylogit.transforms.axes import Axes, Axis
 from polylogit.transforms.base import BaseColumn, Term
 from polylogit.transforms.lowering.builder import Entries, GraphBuilder
@@ -109,14 +109,13 @@ class Grids:
 
     def apply(self, rows: Bound) -> Sparse:
         cells, weights = self._axes.locate(rows)
-        within_grid = cells.take(self._firsts, axis=0)
-        within_grid *= self._strides
-        within_grid += cells.take(self._seconds, axis=0)
-        indices = _row_by_row(np.add, within_grid, self._starts)
-        first_weights = weights.take(self._firsts, axis=0)
-        second_weights = weights.take(self._seconds, axis=0)
-        values = _row_by_row(np.multiply, first_weights, second_weights)
-        return Sparse(np.arange(0, len(values) + 1, len(self._firsts)), indices, values)
+        indices = cells.take(self._firsts, axis=0)
+        indices *= self._strides
+        indices += cells.take(self._seconds, axis=0)
+        indices += self._starts
+        values = weights.take(self._firsts, axis=0)
+        values *= weights.take(self._seconds, axis=0)
+        return Sparse(np.arange(0, values.size + 1, len(values)), indices.T.ravel(), values.T.ravel())
 
     def lower(self, graph: GraphBuilder) -> Entries:
         corners = self._axes.lower(graph)
@@ -129,12 +128,3 @@ class Grids:
         indices = graph.op("Add", graph.op("Add", graph.op("Mul", first, strides), starts), second)
         values = graph.op("Mul", *(graph.op("Gather", weights, side, axis=1) for side in sides))
         return Entries(indices, graph.cast(values))
-
-
-def _row_by_row(operation: np.ufunc, first: Array, second: Array) -> Array:
-    """The result for [entries, N], flattened with each row's entries together."""
-    entries, count = first.shape
-    # An odd stride, since at 256 the entries evict each other from the cache while they are transposed.
-    result = np.empty((entries, count | 1), first.dtype)[:, :count]
-    operation(first, second, result)
-    return result.T.ravel()
