@@ -115,16 +115,25 @@ class _FarNumbers:
     def warnings(self, rows: Bound) -> Sequence[RowError]:
         numbers = rows.numbers
         low, high = self._bounds[8 if numbers.itemsize == 8 else 4]
-        least = greatest = numbers
-        # A NaN would hide the extremes. Even `fmin` and `fmax` forget all before a signalling one.
-        if numbers.size > FEW_NUMBERS and rows.complete:
-            if self._for_all and self._for_all[0] <= numbers.min() and numbers.max() <= self._for_all[1]:
+        suspects = numbers
+        least = low
+        greatest = high
+        if numbers.size > FEW_NUMBERS:
+            if rows.complete and self._lie_within_all(numbers):
                 return ()
-            least = numbers.min(axis=0)
-            greatest = numbers.max(axis=0)
-        if not (np.count_nonzero(least < low) or np.count_nonzero(greatest > high)):
+            # A NaN hides its column's extremes. Even `fmin` and `fmax` forget all before a signalling one.
+            is_clear = (numbers.min(axis=0) >= low[0]) & (numbers.max(axis=0) <= high[0])
+            suspects = numbers[:, ~is_clear]
+            least = low[:, ~is_clear]
+            greatest = high[:, ~is_clear]
+        if not (np.count_nonzero(suspects < least) or np.count_nonzero(suspects > greatest)):
             return ()
         return list(self._described(numbers, (numbers < low) | (numbers > high)))
+
+    def _lie_within_all(self, numbers: Array) -> bool:
+        if self._for_all is None:
+            return False
+        return bool(self._for_all[0] <= numbers.min() and numbers.max() <= self._for_all[1])
 
     def _described(self, numbers: Array, is_far: Array) -> Iterator[RowError]:
         rows = np.flatnonzero(is_far.any(axis=1))
