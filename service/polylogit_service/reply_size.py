@@ -13,6 +13,8 @@ from polylogit.schema.schema import Schema
 # The bytes of one probability, as a float32 and as digits such as `0.0063891048,`.
 BINARY_PROBABILITY = 4
 TEXT_PROBABILITY = 13
+# A smaller reply fits in its connection's own buffers, and takes none of the buffer budget.
+LARGE_REPLY_BYTES = 64 << 10
 
 # The bytes of JSON around the labels and names in these objects.
 _TOP_ENTRY = len('{"label":,"probability":0.0063891048},')

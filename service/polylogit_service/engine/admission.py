@@ -9,12 +9,11 @@ from polylogit_service.engine.request import Outcome, Reply, Request, RequestOpt
 from polylogit_service.engine.shadow import Shadows
 from polylogit_service.errors import Abandoned, TooLarge, Unavailable
 from polylogit_service.models.served import ServedModel
+from polylogit_service.reply_size import LARGE_REPLY_BYTES
 from polylogit_service.settings import Settings
 from polylogit_service.telemetry.counts import Counts
 from polylogit_service.telemetry.prediction_log import PredictionLog
 
-# A smaller reply fits in its connection's own buffers, and is not counted.
-LARGE_REPLY_BYTES = 64 << 10
 # Of the budget, what unread replies may take. The rest is for bodies, so that small requests always go on.
 REPLIES_SHARE = 0.75
 # How long large replies wait for space before they are refused, and how often they look.

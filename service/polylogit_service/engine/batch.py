@@ -3,16 +3,14 @@
 Nothing here knows where it runs, which may be on the event loop, on a thread or in a subprocess.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from itertools import groupby
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 import orjson
-from msgspec import Struct
 
 from polylogit.errors import PolylogitError, RowError
 from polylogit.runtime import answers
@@ -24,7 +22,7 @@ from polylogit.schema.shapes import RawRows, column_length, joined
 from polylogit.table import Array
 from polylogit_service.engine.costs import CostEstimate, cost_estimate
 from polylogit_service.engine.log_lines import log_lines
-from polylogit_service.engine.request import Outcome, Reader, Request, RequestOptions, Writer
+from polylogit_service.engine.request import Outcome, Reader, Reply, Request, RequestOptions
 from polylogit_service.engine.result import Result, to_json
 from polylogit_service.errors import for_client
 from polylogit_service.models.served import ServedModel
@@ -32,18 +30,20 @@ from polylogit_service.models.served import ServedModel
 # Is told of each run of the model, and whether that is to be counted. By raising, it stops the work.
 Record = Callable[[ServedModel, Answer, bool], object]
 
+# Is told of a request that is refused, or else that every reader left to the next.
+SetAside = Callable[[Request, PolylogitError | None], object]
+
+# With these, `map` costs a small batch much less than a comprehension does.
 _writer_of = attrgetter("writer")
+_respond_of = attrgetter("respond")
+_rows_of = attrgetter("rows")
+_count_of = attrgetter("count")
+_body_of = attrgetter("body")
+_probability_bytes_of = attrgetter("writer.probability_bytes")
 
 
-class Parsed(Struct, gc=False):
-    """What came of reading the bodies of a batch."""
-
-    batches: list["Batch"]  # in each of which the rows can be joined
-    refused: list[tuple[Request, PolylogitError]]
-    unread: list[Request]  # which every reader left to the next
-
-
-class Batch(Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class Batch:
     """Requests for one model, with the same options."""
 
     model: ServedModel
@@ -59,9 +59,15 @@ class Batch(Struct, eq=False):
     def is_matrix(self) -> bool:
         return type(self.requests[0].rows) is np.ndarray
 
+    def count_rows(self) -> int:
+        return sum(map(_count_of, self.requests))
+
+    def count_bytes(self) -> int:
+        return sum(map(len, map(_body_of, self.requests)))
+
     def drop_settled(self) -> bool:
         """Leave out the requests that were abandoned or refused as they waited, and tell if any remain."""
-        self.requests = [request for request in self.requests if request.respond is not None]
+        self.requests = list(filter(_respond_of, self.requests))
         return bool(self.requests)
 
     def of(self, requests: list[Request]) -> "Batch":
@@ -71,13 +77,14 @@ class Batch(Struct, eq=False):
         half = len(self.requests) // 2
         return self.of(self.requests[:half]), self.of(self.requests[half:])
 
-    def read(self, readers: Sequence[Reader]) -> Parsed:
-        """Give each request its `rows`, from the first of the readers that takes its body."""
+    def read(self, readers: Sequence[Reader], set_aside: SetAside) -> Iterable["Batch"]:
+        """Give each request its `rows`, from the first of the readers that takes its body.
+
+        This gives batches in each of which the rows can be joined.
+        """
         options = self.options
         max_rows = options.limits.rows
-        by_form: defaultdict[Hashable, list[Request]] = defaultdict(list)
-        refused = []
-        unread = []
+        by_form: dict[Hashable, Batch] = {}
         for request in self.requests:
             try:
                 for reader in readers:
@@ -85,7 +92,7 @@ class Batch(Struct, eq=False):
                     if rows is not None:
                         break
                 else:
-                    unread.append(request)
+                    set_aside(request, None)
                     continue
                 form, count = (list, len(rows)) if type(rows) is list else _form_and_count(rows)
                 if count > max_rows:
@@ -93,19 +100,19 @@ class Batch(Struct, eq=False):
                 if options.ambiguity and count:
                     _check_order(request, rows)
             except Exception as error:
-                refused.append((request, for_client(error)))
+                set_aside(request, for_client(error))
                 continue
             request.rows = rows
             request.count = count
-            by_form[form].append(request)
-        batches = [
-            Batch(self.model, options, self.estimate, requests, form) for form, requests in by_form.items()
-        ]
-        return Parsed(batches, refused, unread)
+            if batch := by_form.get(form):
+                batch.requests.append(request)
+            else:
+                by_form[form] = Batch(self.model, options, self.estimate, [request], form)
+        return by_form.values()
 
     def check_reply_size(self, rows: int) -> int:
         """The estimated bytes of all the replies, unless that is over the limit for one."""
-        probability_bytes = max([request.writer.probability_bytes for request in self.requests])
+        probability_bytes = max(map(_probability_bytes_of, self.requests))
         size = self.estimate.reply_bytes(rows, probability_bytes)
         if size > self.options.limits.reply_bytes:
             raise self.options.reply_too_large()
@@ -138,7 +145,7 @@ class Batch(Struct, eq=False):
     def bind(self) -> Bound:
         if self.bound is not None:
             return self.bound
-        parts: list[Any] = [request.rows for request in self.requests]
+        parts: list[Any] = list(map(_rows_of, self.requests))
         rows: RawRows
         if len(parts) == 1:
             rows = parts[0]
@@ -148,25 +155,25 @@ class Batch(Struct, eq=False):
             rows = np.concatenate(parts)
         return answers.bind(self.model.predictor, rows, self.options.query.question)
 
-    def run(self, record: Record) -> list[Outcome]:
+    def run(self, record: Record) -> Sequence[Outcome]:
         """The outcome of each request of a batch that has been read. This raises if any has a fault."""
-        return self._write(self._infer(record))
+        return self._write(self.requests, self._infer(record))
 
-    def answer(self, record: Record) -> list[Outcome]:
+    def answer(self, record: Record) -> Sequence[Outcome]:
         """As `run`, for an executor that need not pause between tries. This never raises."""
         try:
-            self.check_reply_size(sum(request.count for request in self.requests))
+            self.check_reply_size(self.count_rows())
             return self.run(record)
         except Exception as error:
             if len(self.requests) == 1:
                 return [for_client(error)]
         # Halving finds the requests at fault in a few runs. Each error then counts rows from its own start.
         first, second = self.halves()
-        return first.answer(record) + second.answer(record)
+        return [*first.answer(record), *second.answer(record)]
 
     def _infer(self, record: Record) -> Result:
         model = self.model
-        counts = [request.count for request in self.requests]
+        counts = list(map(_count_of, self.requests))
         inputs = self.bind()
         step = self.estimate.block_rows(model, inputs)
         if len(inputs) <= step:
@@ -187,32 +194,30 @@ class Batch(Struct, eq=False):
         record(self.model, found, self.options.is_counted)
         return found
 
-    def _write(self, result: Result) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        for writer, run in groupby(self.requests, _writer_of):
-            requests = list(run)
-            first = len(outcomes)
-            outcomes += self._write_with(writer, requests, result.of_requests(first, first + len(requests)))
-        return outcomes
-
-    def _write_with(self, writer: Writer, requests: list[Request], result: Result) -> list[Outcome]:
-        options = self.options
-        try:
-            replies = writer.write(result)
-            if max([len(reply.body) for reply in replies]) > options.limits.reply_bytes:
-                raise options.reply_too_large()  # it was larger than the estimate
-            if options.is_logged:
-                for reply, line in zip(replies, log_lines(requests, result), strict=True):
-                    reply.log_line = line
-            if options.is_shadowed:
-                for reply, labels in zip(replies, result.labels_by_request(), strict=True):
-                    reply.labels = labels
-            return list(replies)
-        except Exception as error:
-            if len(requests) == 1:
-                return [for_client(error)]
+    def _write(self, requests: list[Request], result: Result) -> Sequence[Outcome]:
+        """All at once if they share a writer. Otherwise, or if that fails, one by one."""
+        writers = list(map(_writer_of, requests))
+        if writers.count(writers[0]) == len(writers):
+            try:
+                return self._write_together(requests, result)
+            except Exception as error:
+                if len(requests) == 1:
+                    return [for_client(error)]
         alone = zip(requests, result.parts(), strict=True)
-        return joined(self._write_with(writer, [request], part) for request, part in alone)
+        return joined(self._write([request], part) for request, part in alone)
+
+    def _write_together(self, requests: list[Request], result: Result) -> list[Reply]:
+        options = self.options
+        replies = requests[0].writer.write(result)
+        if max(map(len, map(_body_of, replies))) > options.limits.reply_bytes:
+            raise options.reply_too_large()  # it was larger than the estimate
+        if options.is_logged:
+            for reply, line in zip(replies, log_lines(requests, result), strict=True):
+                reply.log_line = line
+        if options.is_shadowed:
+            for reply, labels in zip(replies, result.labels_by_request(), strict=True):
+                reply.labels = labels
+        return replies
 
 
 def answer_bodies(
@@ -224,9 +229,8 @@ def answer_bodies(
     """Read and answer bodies, each with its request's ID, whatever they cost. This is for a subprocess."""
     requests = [Request(model, options, options.writer, *each) for each in bodies]
     estimate = cost_estimate(model, options)
-    parsed = Batch(model, options, estimate, requests).read(estimate.readers)
-    outcomes: dict[Request, Outcome] = dict(parsed.refused)
-    for batch in parsed.batches:
+    outcomes: dict[Request, Any] = {}
+    for batch in Batch(model, options, estimate, requests).read(estimate.readers, outcomes.__setitem__):
         outcomes.update(zip(batch.requests, batch.answer(record), strict=True))
     return [outcomes[request] for request in requests]
 

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Collection
 from time import perf_counter
 
+from polylogit.errors import PolylogitError
 from polylogit.runtime.answers import Answer
 from polylogit_service.engine.admission import Admission
 from polylogit_service.engine.batch import Batch
@@ -36,6 +37,7 @@ MAX_BUSY_SECONDS = 0.005
 FREE_ROUNDS = 4
 # What a request counts for in a batch beside its body, which bounds how many small ones it holds.
 REQUEST_BYTES = 1024
+_LOOP = Executor.LOOP  # looking up an enum's member is slow enough to show in a lone request's latency
 
 
 class Batcher:
@@ -111,13 +113,15 @@ class Batcher:
             self._execute(batch)
             return
         # Only a request that is alone in its batch can be too large for some of the readers.
-        parsed = batch.read(batch.estimate.readers_on_loop(batch.requests[0].body))
-        for request, error in parsed.refused:
-            self._admission.refuse(request, error)
-        for request in parsed.unread:
-            self._subprocesses.add(request)
-        for each in parsed.batches:
+        readers = batch.estimate.readers_on_loop(batch.requests[0].body)
+        for each in batch.read(readers, self._set_aside):
             self._execute(each)
+
+    def _set_aside(self, request: Request, error: PolylogitError | None) -> None:
+        if error is None:
+            self._subprocesses.add(request)
+        else:
+            self._admission.refuse(request, error)
 
     def _execute(self, batch: Batch) -> None:
         """A batch that fails or is costly is halved, until the request that makes it so stands alone."""
@@ -125,7 +129,7 @@ class Batcher:
         runs: list[tuple[ServedModel, Answer, bool]] = []
         try:
             executor, seconds = _choose_executor(batch, self._admission)
-            outcomes = batch.run(lambda *run: runs.append(run)) if executor is Executor.LOOP else None
+            outcomes = batch.run(lambda *run: runs.append(run)) if executor is _LOOP else None
         except Exception as error:
             if is_alone:
                 self._admission.refuse(batch.requests[0], for_client(error))
@@ -161,9 +165,11 @@ def _choose_executor(batch: Batch, admission: Admission) -> tuple[Executor, floa
     """With the seconds that the batch would keep a thread busy."""
     model = batch.model
     estimate = batch.estimate
+    rows = batch.count_rows()
+    size = batch.count_bytes()
+    if rows <= estimate.cheap_rows and size <= estimate.cheap_bytes:
+        return _LOOP, 0
     is_matrix = batch.is_matrix
-    rows = sum([request.count for request in batch.requests])
-    size = sum([request.body_bytes for request in batch.requests])
     if not admission.has_space_for_reply(batch.check_reply_size(rows)):
         return Executor.SUBPROCESS, 0  # where replies wait for space
     in_python = estimate.python_seconds(rows, size, is_matrix)

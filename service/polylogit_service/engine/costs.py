@@ -20,13 +20,14 @@ from polylogit.schema.bound import Bound
 from polylogit_service.engine.request import ParserSpeed, Reader, RequestOptions
 from polylogit_service.models.served import ServedModel
 from polylogit_service.models.timing import ModelCosts
-from polylogit_service.reply_size import TEXT_PROBABILITY, ReplySize
+from polylogit_service.reply_size import LARGE_REPLY_BYTES, TEXT_PROBABILITY, ReplySize
 
 MAX_PYTHON_SECONDS = 0.025
 BINDING_SECONDS = MAX_PYTHON_SECONDS / 2  # against the clock, and at worst for each step of that
 MAX_LOOP_MODEL_SECONDS = 0.010
 MAX_LOOP_RUN_SECONDS = 0.002  # for a single row, since a batch that has faults is run in many parts
 MAX_THREAD_SECONDS = 0.25
+CHEAP_SECONDS = 0.005  # at worst, for a batch's rows and again for its bytes
 # Copying more than this into a batch costs more than running it alone.
 MAX_BATCH_BYTES = 256 << 10
 SAMPLE_BYTES = 32 << 10  # of a large body, from which its rows are estimated
@@ -95,6 +96,16 @@ class CostEstimate:
         self._logged_probability_bytes = TEXT_PROBABILITY if options.is_logged else 0
         listed = LISTED_PROBABILITIES * size.listed(question)
         self._block_rows = 1 + BLOCK_PROBABILITIES // (size.classes + listed)
+
+        # So little that no executor need be chosen, and no reply can be large.
+        self.cheap_bytes = int(CHEAP_SECONDS / (byte + PARSED_CELL * model.is_indexed + ParserSpeed.BINARY))
+        worst_row = self._row + model.row_seconds + self.worst_binding_seconds(1, 0, is_matrix=False)
+        small_reply = min(LARGE_REPLY_BYTES, options.limits.reply_bytes)
+        self.cheap_rows = min(
+            int(CHEAP_SECONDS / worst_row), small_reply // self.reply_bytes(1, 2 * TEXT_PROBABILITY)
+        )
+        if self.needs_thread or self.explains:
+            self.cheap_rows = -1
 
     def readers_on_loop(self, body: bytes) -> list[Reader]:
         """Those that may try the body there. A large one that would go on to a subprocess gets none.

@@ -1,9 +1,10 @@
 """A request, the options that it shares with those that ask alike, and its reply.
 
-They are msgspec's structs, which are several times as quick to make as dataclasses.
+msgspec's structs are quicker to make than dataclasses, and slower to change.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
@@ -99,7 +100,8 @@ class RequestOptions(Struct, frozen=True, eq=False):
         return TooLarge(problem, code="reply_too_large")
 
 
-class Request(Struct, eq=False, gc=False):
+@dataclass(slots=True, eq=False)
+class Request:
     """One prediction, from its headers until its reply has been sent."""
 
     model: ServedModel  # which answers it, whatever is swapped in meanwhile

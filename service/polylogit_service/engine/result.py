@@ -59,29 +59,25 @@ class Result:
         labels = self.labels
         return [labels[start:end] for start, end in pairwise(self.starts)]
 
-    def of_requests(self, first: int, stop: int) -> "Result":
-        """The answer to some of the requests, as if they had been asked alone."""
-        if stop - first == len(self.counts):
+    def part(self, place: int) -> "Result":
+        """The answer to one of the requests, as if it had been asked alone."""
+        if len(self.counts) == 1:
             return self
-        start = self.starts[first]
-        end = self.starts[stop]
+        start = self.starts[place]
+        end = self.starts[place + 1]
         warnings = self.warnings
         if warnings:
-            own = warnings[
-                bisect_left(warnings, start, key=_row_of) : bisect_left(warnings, end, key=_row_of)
-            ]
-            warnings = [each.at(each.row - start) for each in own]
+            first = bisect_left(warnings, start, key=_row_of)
+            stop = bisect_left(warnings, end, key=_row_of)
+            warnings = [each.at(each.row - start) for each in warnings[first:stop]]
         extras = self.extras
         if extras:
             extras = {key: items[start:end] for key, items in extras.items()}
-        counts = self.counts[first:stop]
-        return Result(
-            self.model, counts, self.probabilities[start:end], self.chosen[start:end], warnings, extras
-        )
+        probabilities = self.probabilities[start:end]
+        return Result(self.model, [end - start], probabilities, self.chosen[start:end], warnings, extras)
 
     def parts(self) -> list["Result"]:
-        """One for each request."""
-        return [self.of_requests(place, place + 1) for place in range(len(self.counts))]
+        return list(map(self.part, range(len(self.counts))))
 
     def probabilities_json(self) -> list[bytes]:
         """Each request's list of lists. They are kept, since the prediction log has them too."""
@@ -98,8 +94,7 @@ class Result:
     def labels_json(self) -> list[bytes]:
         """Each request's list."""
         if self._has_single_rows:
-            listed = self.model.listed_labels_json
-            return [listed[place] for place in self.chosen.tolist()]
+            return list(map(self.model.listed_labels_json.__getitem__, self.chosen.tolist()))
         return list(map(to_json, self.labels_by_request()))
 
     def additions_json(self, additions: Callable[["Result"], dict[str, Any]]) -> list[bytes]:
@@ -114,6 +109,6 @@ class Result:
         elif self.warnings:
             places = {bisect_right(self.starts, each.row) - 1 for each in self.warnings}
         for place in places:
-            if added := additions(self.of_requests(place, place + 1)):
+            if added := additions(self.part(place)):
                 members[place] = b"," + memoryview(to_json(added))[1:-1]
         return members

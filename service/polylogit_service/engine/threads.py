@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from time import perf_counter
@@ -11,6 +11,7 @@ from polylogit.runtime.answers import Answer
 from polylogit_service.engine.admission import MAX_WAIT_SECONDS, Admission
 from polylogit_service.engine.batch import Batch
 from polylogit_service.engine.costs import MAX_THREAD_SECONDS
+from polylogit_service.engine.request import Outcome
 from polylogit_service.errors import Abandoned, for_client
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts
@@ -83,6 +84,7 @@ class ThreadQueue:
 
         # The thread gets copies, since the loop empties a request whose client leaves.
         own = batch.of(list(map(copy, batch.requests)))
+        outcomes: Sequence[Outcome]
         try:
             outcomes = await asyncio.get_running_loop().run_in_executor(
                 self._thread, own.answer, record_while_wanted

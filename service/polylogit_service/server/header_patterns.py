@@ -60,16 +60,23 @@ class HeaderParser:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._layouts: dict[bytes, deque[Layout]] = {}  # by request line, the last learnt first
+        self._last: Layout | None = None  # that matched
         self._seen_once: set[LayoutKey] = set()
         self._compiled = lru_cache(maxsize=MAX_LAYOUTS)(_compile)
 
     def read(self, data: bytes) -> Parsed | None:
         """None, unless the data starts with whole, plain headers that the service accepts."""
-        for layout in self._layouts.get(data[: data.find(b"\r", 0, MAX_HEADER_BYTES)], ()):
-            if match := layout.pattern.match(data, 0, layout.max_bytes):
-                length, request_id, routing_key = match.group("length", "id", "key")
-                return layout.target, layout.closes, match.end(), int(length), request_id, routing_key
-        return self._parse(data[: data.find(b"\r\n\r\n", 0, MAX_HEADER_BYTES) + 4])
+        layout = self._last
+        match = layout and layout.pattern.match(data, 0, layout.max_bytes)
+        if not (layout and match):
+            for layout in self._layouts.get(data[: data.find(b"\r", 0, MAX_HEADER_BYTES)], ()):
+                if match := layout.pattern.match(data, 0, layout.max_bytes):
+                    self._last = layout
+                    break
+            else:
+                return self._parse(data[: data.find(b"\r\n\r\n", 0, MAX_HEADER_BYTES) + 4])
+        length, request_id, routing_key = match.group("length", "id", "key")
+        return layout.target, layout.closes, match.end(), int(length), request_id, routing_key
 
     def _parse(self, text: bytes) -> Parsed | None:
         service = self._service
