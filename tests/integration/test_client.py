@@ -79,9 +79,12 @@ def test_frames_and_records_of_every_kind_of_column(serve, trained):
 def test_a_code_that_is_a_decimal_keeps_every_digit(serve, tmp_path):
     codes = ["12345678901234567", "12345678901234568", "123456789012345678901"]
     known = models.known([Categorical(name="code", levels=codes)], [0, 1])
-    with Client(serve(known.save(tmp_path / "m.onnx")).url) as client:
+    server = serve(known.save(tmp_path / "m.onnx"))
+    with Client(server.url) as client:
         found = client.predict_proba([{"code": Decimal(f"{code}.00")} for code in codes])
     assert_allclose(found, known.probabilities(np.eye(3)), atol=1e-6)
+    as_lists = server.predict([[int(code)] for code in codes]).json()["probabilities"]
+    assert_allclose(as_lists, found, atol=1e-6)
 
 
 @pytest.mark.parametrize("path", ["/models/mixed", "/models/mixed/predict", "/models/mixed/versions/1/"])

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
-import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from polylogit.errors import DataError, PolylogitError, RowError, quoted
@@ -22,6 +21,9 @@ from polylogit_service.errors import Unreadable
 JSON_HEADERS = typed(JSON)
 # Looked up now, since a server that is out of file descriptors could not import it.
 UTF_8 = codecs.lookup("utf-8-sig").name
+
+# What msgspec raises. It stops by itself, far deeper than any limit here. In 0.20 the first is no ValueError.
+NOT_DECODED = (msgspec.DecodeError, ValueError, RecursionError)
 
 _SHORT_BYTES = 2048  # below this, a call to NumPy costs more than it saves
 
@@ -67,8 +69,8 @@ def instances_json(body: bytes) -> bytes:
 
 def read_json(text: bytes, max_depth: int) -> Document:
     try:
-        value = orjson.loads(text)  # it stops by itself, far deeper than any limit here
-    except orjson.JSONDecodeError:
+        value = msgspec.json.decode(text)  # orjson would round a long code to a float
+    except NOT_DECODED:
         check_depth(text, max_depth)
     else:
         check_depth(text, max_depth, _count_rows(value))
@@ -80,7 +82,7 @@ def read_json(text: bytes, max_depth: int) -> Document:
         literals.add(literal)
         return float(literal)
 
-    # orjson cannot say in which row it met NaN or 1e999, and it refuses a byte-order mark.
+    # msgspec cannot say in which row it met NaN or 1e999, and it refuses a byte-order mark.
     try:
         value = json.loads(text.decode(UTF_8), parse_constant=note, parse_int=_integer)
     except ValueError as error:

@@ -19,7 +19,7 @@ from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import LARGEST
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import TypedRow
-from polylogit_service.codecs.json_body import check_depth, instances_json
+from polylogit_service.codecs.json_body import NOT_DECODED, check_depth, instances_json
 from polylogit_service.engine.request import ParserSpeed, Reader, Request
 from polylogit_service.models.served import ServedModel
 
@@ -28,14 +28,12 @@ MAX_FIELDS = 128
 # Listing more levels of a category would hold up the request that first needs the decoder.
 MAX_LEVELS = 1000
 
-_NOT_TAKEN = (msgspec.DecodeError, ValueError, RecursionError)  # in msgspec 0.20 the first is no ValueError
 _STRICT_DEPTH = 4  # the body, its list, a record and a vector
 _LENIENT_BODIES = 16  # after which the strict decoder is tried again
 
-# JSON parsers differ on whether a larger integer is a float, and a message would show that.
+# A larger number is left to the general reader, whose message shows it as it was written.
 _NUMBER: Any = Annotated[float, msgspec.Meta(ge=-LARGEST, le=LARGEST)] | None
-_INTEGER: Any = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-_NOT_TEXT: Any = _INTEGER | float | bool | None
+_NOT_TEXT: Any = int | float | bool | None  # a code keeps every digit, which it would not as a float
 
 
 class _Body(Protocol):
@@ -65,7 +63,7 @@ def decode_records(
     if decoders.lenient_bodies_left <= 0 and max_depth >= _STRICT_DEPTH:
         try:
             return decoders.strict(body).instances
-        except _NOT_TAKEN:
+        except NOT_DECODED:
             decoders.lenient_bodies_left = _LENIENT_BODIES
     decoders.lenient_bodies_left -= 1
     try:
@@ -75,7 +73,7 @@ def decode_records(
             orjson.loads(body)  # so that the log gets no number that other parsers refuse
         elif not body.isascii():
             body.decode()
-    except _NOT_TAKEN:
+    except NOT_DECODED:
         decoders.lenient_bodies_left = 0
         return None
     check_depth(body, max_depth, max(1, len(rows)))
