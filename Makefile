@@ -66,7 +66,7 @@ bench-accuracy: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m tests.benchmarks.accuracy $(WORKLOADS)
 
 bench-serving: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m tests.benchmarks.serving
+	$(BIN)/python -m tests.benchmarks.serving --rounds 5 --seconds 1
 
 # WORKLOADS='record file' runs only those.
 bench-rows: .venv/with-dev .venv/with-bench
@@ -74,7 +74,7 @@ bench-rows: .venv/with-dev .venv/with-bench
 
 # This downloads an encoder. WORKLOADS='text health' runs only those.
 bench-encoder: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m tests.benchmarks.encoder --rounds 5 --seconds 6 $(WORKLOADS)
+	$(BIN)/python -m tests.benchmarks.encoder --rounds 3 --seconds 3 $(WORKLOADS)
 
 # WORKLOADS='tall text' runs only those.
 bench-training: .venv/with-dev
