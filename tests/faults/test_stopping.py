@@ -31,7 +31,8 @@ def test_one_ctrl_c_drains_and_a_second_ends_everything(serve, tmp_path, workers
     request = post([ROW])
     with Wire(server) as finishing, Wire(server) as held:
         # A heavy request first, so that there is a helper process to end too.
-        assert len(held.ask(post([[None, 2, 3, 4]] * 50_000)).json()["labels"]) == 50_000
+        records = [{"c1": None, "c2": 2, "c3": 3, "c4": 4}] * 50_000
+        assert len(held.ask(post(records)).json()["labels"]) == 50_000
         finishing.send(request[:-5])
         held.send(request[:-5])
         wait_until(lambda: server.metric("polylogit_queue_requests") == 2)

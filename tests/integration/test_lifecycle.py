@@ -51,7 +51,7 @@ def test_sigterm_under_load_loses_no_request_and_exits_0(serve, model, workers):
             wire.send(request[:-5])
         heavy = stack.enter_context(Wire(server))
         wait_until(lambda: min(answered) > 20)
-        heavy.send(post([[None, 2, 3, 4]] * 50_000))
+        heavy.send(post([{"c1": None, "c2": 2, "c3": 3, "c4": 4}] * 50_000))
         server.process.terminate()
         wait_until(lambda: is_refusing(server))
         time.sleep(0.7)  # longer than an idle connection is kept
