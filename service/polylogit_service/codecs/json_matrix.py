@@ -38,7 +38,7 @@ def read_instances(request: Request) -> Array | None:
     body = request.body
     if _parse is None or body.find(b"{", _KEY_BYTES, _START_BYTES) > 0:  # records are not worth parsing here
         return None
-    text, nulls = _without_nulls(body) if _U in body else (body, 0)
+    text, nulls = _without_nulls(body)
     try:
         document = _parse(text)
         rows = document["instances"]
@@ -64,7 +64,7 @@ def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
     if _parse is None:
         return None
     count, width = shape
-    text, nulls = _without_nulls(text) if _U in text else (text, 0)
+    text, nulls = _without_nulls(text)
     try:
         rows = _parse(text)
         values = rows.as_buffer(of_type="d")
@@ -83,9 +83,11 @@ def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
 def _without_nulls(text: bytes) -> tuple[bytes, int]:
     """With a number in place of each null, which a buffer cannot hold, and how many there were."""
     # Finding one letter is twenty times as quick as finding the word, so that is sought only near a `u`.
+    if _U not in text:
+        return text, 0
     parts: list[bytes | memoryview] = []
     done = 0
-    while (found := text.find(b"u", done)) > done:
+    while (found := text.find(_U, done)) > done:
         start = found - 1
         stop = text.find(b",", start + _SHORT_BYTES) + 1 or len(text)
         parts += memoryview(text)[done:start], text[start:stop].replace(b"null", _NULL_TEXT)
