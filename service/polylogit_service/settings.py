@@ -6,12 +6,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from polylogit.buckets import OBJECT_STORES
 from polylogit.errors import PolylogitError, quoted
 
 Size = Annotated[ByteSize, Field(gt=0)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
-OBJECT_STORES = ("s3://", "gs://", "az://")
 SAGEMAKER_MODELS = Path("/opt/ml/model")
 # The megabytes of rows that a batch transform sends at a time: by default, and at the most.
 SAGEMAKER_USUAL_PAYLOAD = 6

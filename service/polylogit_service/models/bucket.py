@@ -1,28 +1,24 @@
 """The model files and routing files under a prefix of an object store."""
 
-import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from polylogit.errors import PolylogitError, quoted
+from polylogit.buckets import connect
+from polylogit.errors import quoted
 from polylogit_service.models.routing import Routing, parse_routing
 from polylogit_service.models.store import ROUTING_FILE, UNLISTED
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
-    from obstore.store import ObjectStore
 
 # The keys that `Store` would look at.
 _WANTED = re.compile(rf"[^./][^/]*(?:\.onnx|/[0-9]+/model\.onnx|/{re.escape(ROUTING_FILE)})")
 # How obstore names a key that it cannot take.
 _BAD_KEY = re.compile(r'Path "(.*?)"(?:: Encountered illegal| contained empty path segment)', re.DOTALL)
 _BAD_PART = re.compile(r"[\x00-\x1f\x7f]|(?<![^/])\.{0,2}/")
-_ALLOW_HTTP = {"s3": "AWS_ALLOW_HTTP", "gs": "GOOGLE_ALLOW_HTTP", "az": "AZURE_ALLOW_HTTP"}
 
-MAX_CAUSE_CHARACTERS = 600
 MAX_VERSION_GAP = 10  # between two versions of a model whose folder cannot be listed
 
 
@@ -32,10 +28,8 @@ class BucketListing(NamedTuple):
 
 
 class Bucket:
-    """The endpoint, the region and the keys come from each provider's usual variables."""
-
     def __init__(self, url: str) -> None:
-        self.objects = _connect(url)
+        self.objects = connect(url)
         self._prefix = url.partition("://")[2].partition("/")[2]
 
     def list(self, known_keys: Iterable[str] = ()) -> BucketListing:
@@ -126,29 +120,3 @@ def _just_after(bad_key: str) -> str:
         return bad_key
     last = bad_key[fault.end() - 1]
     return bad_key[: fault.end() - 1] + {"/": "0", "\x7f": "\x80"}.get(last, " ")
-
-
-def cause(error: Exception) -> str:
-    """On one line, with the store's own answer, and without the dump that obstore adds."""
-    return " ".join(str(error).partition("Debug source:")[0].split())[:MAX_CAUSE_CHARACTERS]
-
-
-def _connect(url: str) -> "ObjectStore":
-    try:
-        from obstore.store import from_url
-    except ImportError:
-        raise PolylogitError(
-            f"{url} needs the storage extra. Install it with: pip install 'polylogit[storage]'",
-            code="missing_extra",
-        ) from None
-    # An http:// endpoint is the user's own choice, unless the provider's variable forbids it.
-    allow_http: Any = os.environ.get(_ALLOW_HTTP[url.partition("://")[0]]) or True  # obstore parses text
-    try:
-        return from_url(
-            url,
-            # A large file may take long, so it is silence that is limited.
-            client_options={"allow_http": allow_http, "timeout": "1h", "read_timeout": "10s"},
-            retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
-        )
-    except Exception as error:
-        raise PolylogitError(f"cannot read {url}: {cause(error)}", code="cannot_read") from None

@@ -13,9 +13,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from polylogit.buckets import cause
 from polylogit.errors import PolylogitError
 from polylogit.files import replacing
-from polylogit_service.models.bucket import Bucket, cause
+from polylogit_service.models.bucket import Bucket
 from polylogit_service.models.store import FAILURES_FILE, ROUTING_FILE, Store
 from polylogit_service.settings import Settings
 

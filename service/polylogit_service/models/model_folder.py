@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic, sleep
 
+from polylogit.buckets import OBJECT_STORES, cause
 from polylogit.errors import ModelFileError, PolylogitError, listed, quoted
 from polylogit.files import replacing
-from polylogit_service.models.bucket import Bucket, cause
+from polylogit_service.models.bucket import Bucket
 from polylogit_service.models.differences import differences
 from polylogit_service.models.routing import Routing, parse_routing
 from polylogit_service.models.served import ServedModel
 from polylogit_service.models.store import ROUTING_FILE, Store
-from polylogit_service.settings import OBJECT_STORES
 
 _CLOCK_STEP_SECONDS = 1  # of the times that S3 and Azure give their objects
 
