@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-accuracy bench-encoder bench-overheads bench-rows bench-scaling bench-serving bench-training
+.PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-accuracy bench-encoder bench-grpc bench-overheads bench-rows bench-scaling bench-serving bench-training
 
 demo: .venv/with-runtime
 	$(BIN)/polylogit demo --port $(PORT)
@@ -25,8 +25,11 @@ test-install: .venv/with-dev
 	$(BIN)/pytest tests/install
 
 # Other projects' clients pin other versions of our dependencies, so they get their own environment.
-test-clients: .venv/with-runtime .venv-clients/installed
-	SERVER_PYTHON=$(BIN)/python .venv-clients/bin/pytest tests/clients --confcutdir=tests/clients
+# Triton's gRPC client and KServe declare the same messages, so one process cannot import both.
+CLIENT_TESTS := SERVER_PYTHON=$(BIN)/python .venv-clients/bin/pytest --confcutdir=tests/clients
+test-clients: .venv/with-grpc .venv-clients/installed
+	$(CLIENT_TESTS) tests/clients --ignore=tests/clients/test_triton_grpc.py
+	$(CLIENT_TESTS) tests/clients/test_triton_grpc.py
 
 # Exported graphs in the oldest onnxruntime that has opset 20. It has wheels for Python 3.11 and 3.12 only.
 test-old-runtime: .venv/with-dev .venv-old-runtime/installed
@@ -38,8 +41,10 @@ test-old-runtime: .venv/with-dev .venv-old-runtime/installed
 	touch $@
 
 .venv-clients/installed: tests/clients/requirements.txt
-	$(PYTHON) -m venv .venv-clients
-	.venv-clients/bin/pip install --quiet --requirement $<
+.venv-mlserver/installed: tests/benchmarks/peers/mlserver-requirements.txt
+.venv-clients/installed .venv-mlserver/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@
 
 # These build images and run containers, on a Docker Engine.
@@ -59,7 +64,7 @@ lint: .venv/with-dev
 .NOTPARALLEL:
 # A part that misses a target does not keep the others from running.
 bench:
-	$(MAKE) --keep-going bench-accuracy bench-encoder bench-overheads bench-protocols bench-rows bench-scaling bench-serving bench-training
+	$(MAKE) --keep-going bench-accuracy bench-encoder bench-grpc bench-overheads bench-protocols bench-rows bench-scaling bench-serving bench-training
 
 # WORKLOADS='churn growth' runs only those.
 bench-accuracy: .venv/with-dev .venv/with-bench
@@ -90,6 +95,9 @@ bench-overheads: .venv/with-dev .venv/with-bench
 
 bench-protocols: .venv/with-dev
 	$(BIN)/python -m tests.benchmarks.protocols
+
+bench-grpc: .venv/with-dev .venv-mlserver/installed
+	MLSERVER_PYTHON=.venv-mlserver/bin/python $(BIN)/python -m tests.benchmarks.by_grpc --rounds 5 --seconds 2
 
 bench-gpu: .venv/with-dev
 	$(BIN)/python -m tests.benchmarks.gpu

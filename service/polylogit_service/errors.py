@@ -2,6 +2,7 @@
 
 import logging
 from copy import copy
+from enum import IntEnum
 
 from polylogit.errors import DeviceError, PolylogitError
 from polylogit_service.logs import log
@@ -81,6 +82,46 @@ class Failed(Refusal):
 class Unavailable(Refusal):
     status = 503
     code = "overloaded"
+
+
+class GrpcStatus(IntEnum):
+    OK = 0
+    CANCELLED = 1
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    UNAUTHENTICATED = 16
+
+
+_GRPC_STATUSES = {
+    200: GrpcStatus.OK,
+    Unauthorized.status: GrpcStatus.UNAUTHENTICATED,
+    Forbidden.status: GrpcStatus.PERMISSION_DENIED,
+    NotFound.status: GrpcStatus.NOT_FOUND,
+    TooSlow.status: GrpcStatus.DEADLINE_EXCEEDED,
+    Conflict.status: GrpcStatus.FAILED_PRECONDITION,
+    TooLarge.status: GrpcStatus.RESOURCE_EXHAUSTED,
+    Unsupported.status: GrpcStatus.UNIMPLEMENTED,
+    HeadersTooLarge.status: GrpcStatus.RESOURCE_EXHAUSTED,
+    Abandoned.status: GrpcStatus.CANCELLED,
+    Failed.status: GrpcStatus.INTERNAL,
+    Unavailable.status: GrpcStatus.UNAVAILABLE,
+}
+
+
+def http_status(error: PolylogitError) -> int:
+    return error.status if isinstance(error, Refusal) else 422
+
+
+def grpc_status(status: int) -> GrpcStatus:
+    """For an HTTP status, which is what metrics and logs have for a call too."""
+    return _GRPC_STATUSES.get(status, GrpcStatus.INVALID_ARGUMENT)
 
 
 def for_client(error: Exception) -> PolylogitError:

@@ -38,6 +38,9 @@ class Settings(BaseModel):
 
     host: str = Field("127.0.0.1", description="The address to listen on; 0.0.0.0 is every interface.")
     port: int = Field(8080, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
+    grpc_port: int | None = Field(
+        None, ge=0, le=65535, description="A port for gRPC, which is off without one."
+    )
     workers: int | None = Field(
         None, ge=1, description="Worker processes; by default one per usable core, or one for a GPU."
     )
@@ -51,7 +54,7 @@ class Settings(BaseModel):
         (), description="A further Host that a keyless server on loopback answers, or *."
     )
     cors_origin: tuple[str, ...] = Field((), description="An origin whose pages may call the service, or *.")
-    tls_cert: Path | None = Field(None, description="A PEM certificate chain, to serve HTTPS.")
+    tls_cert: Path | None = Field(None, description="A PEM certificate chain, to serve over TLS.")
     tls_key: Path | None = Field(None, description="Its private key, unless that is in the same file.")
 
     max_body: Size = Field(ByteSize(16 << 20), description="The largest body, as sent and decompressed.")
@@ -77,8 +80,10 @@ class Settings(BaseModel):
         if os.environ.get(variable("api_key")) == "":  # most likely a secret that was not filled in
             values["api_key"] = ""
         # Kubernetes sets POLYLOGIT_PORT=tcp://ADDRESS:PORT in every pod beside a Service called polylogit.
-        if "://" in str(values.get("port")):
-            del values["port"]
+        # One called polylogit-grpc sets POLYLOGIT_GRPC_PORT likewise.
+        for name in ("port", "grpc_port"):
+            if "://" in str(values.get(name)):
+                del values[name]
         # Vertex AI names the place of the model, unless that was built into the image.
         if (uri := os.environ.get("AIP_STORAGE_URI")) and not _holds_model(values.get("path")):
             values["path"] = uri
@@ -123,6 +128,12 @@ class Settings(BaseModel):
     def _key_has_certificate(self) -> Self:
         if self.tls_key and not self.tls_cert:
             raise ValueError("--tls-key needs --tls-cert")
+        return self
+
+    @model_validator(mode="after")
+    def _ports_differ(self) -> Self:
+        if self.port and self.port == self.grpc_port:
+            raise ValueError(f"--port and --grpc-port are both {self.port}: give each its own")
         return self
 
 

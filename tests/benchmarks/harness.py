@@ -96,7 +96,7 @@ class Call:
     def proxied_headers(self, turn):
         """With their digits still to be filled in."""
         address = ADDRESSES[turn % len(ADDRESSES)]
-        return CLIENT_HEADERS | self.headers | {"X-Forwarded-For": address} | PROXY_HEADERS
+        return CLIENT_HEADERS | self.headers | {"X-Forwarded-For": address} | PROXY_HEADERS | self.headers
 
     def templates(self, port):
         """Whole requests for the script, which are enough to have every body and every length of address."""
@@ -204,11 +204,12 @@ class Target:
 
 
 @contextmanager
-def started(arguments, call):
+def started(arguments, call, python=sys.executable, env=()):
     """Run `python ARGUMENTS`, where `{port}` stands for a free one."""
     port = free_port()
-    line = [sys.executable, *(str(argument).replace("{port}", str(port)) for argument in arguments)]
-    process = psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, preexec_fn=pinned(0))
+    line = [python, *(str(argument).replace("{port}", str(port)) for argument in arguments)]
+    quiet = subprocess.DEVNULL
+    process = psutil.Popen(line, env=os.environ | dict(env), stdout=quiet, stderr=quiet, preexec_fn=pinned(0))
     try:
         yield Target(process, port, call)
     finally:

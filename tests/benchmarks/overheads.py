@@ -1,11 +1,12 @@
-"""What drift, a canary, a shadow and the prediction log cost: one model with each and without, on one core.
+"""What drift, a canary, a shadow, the prediction log and tracing cost: a model with each and without.
 
-python -m tests.benchmarks.overheads [drift canary shadow log]
+python -m tests.benchmarks.overheads [drift canary shadow log unsampled sampled]
 """
 
 import json
 import shutil
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from statistics import median
 from typing import NamedTuple
@@ -15,7 +16,9 @@ import psutil
 
 from tests.benchmarks import real_rows, serving
 from tests.benchmarks.comparing import SERVE, judge, rate, run_parts
-from tests.benchmarks.harness import Call, started
+from tests.benchmarks.harness import PROXY_HEADERS, Call, started
+from tests.integration import collector as collectors
+from tests.integration.servers import wait_until
 
 
 class Feature(NamedTuple):
@@ -28,7 +31,10 @@ FEATURES = {
     "canary": Feature(0.1, ["small", "binary", "record", "records"]),
     "shadow": Feature(0.3, ["small", "binary"]),
     "log": Feature(0.25, ["small", "record", "records"]),
+    "unsampled": Feature(0.05, ["small", "record"]),
+    "sampled": Feature(1, ["small"]),
 }
+TRACE_FLAGS = {"unsampled": "00", "sampled": "01"}
 ROUTING = {"canary": {"live": 1, "canary": {"version": 2, "share": 0.1}}, "shadow": {"live": 1, "shadow": 2}}
 WARM_SECONDS = 4  # past the first rows, which are all summarised, and the start of the shadow's process
 LOG = "predictions.jsonl"
@@ -39,6 +45,8 @@ def servers(feature, file, folder):
     """The arguments of one with the feature, and of one without."""
     if feature == "drift":
         return [*SERVE, file], [*SERVE, file, "--drift-window=0"]
+    if feature in TRACE_FLAGS:
+        return [*SERVE, file], [*SERVE, file]
     if feature == "log":
         return [*SERVE, file, "--prediction-log", folder / LOG], [*SERVE, file]
     model = folder / f"{feature}-{file.stem}" / file.stem
@@ -68,6 +76,17 @@ def at_work(feature, target, name, folder):
     return f"it had {rows:,} rows"
 
 
+def with_trace_flags(call, flags):
+    return replace(call, headers=call.headers | {"traceparent": PROXY_HEADERS["traceparent"][:-2] + flags})
+
+
+def is_tracing(target, collector):
+    sent = collector.exports
+    target.answer(with_trace_flags(target.call, "01"))
+    wait_until(lambda: collector.exports > sent)
+    return f"it sent {sent:,} batches of spans"
+
+
 def compare(feature, name, folder, options):
     if name in serving.WORKLOADS:
         workload = serving.WORKLOADS[name]
@@ -80,7 +99,14 @@ def compare(feature, name, folder, options):
     _, (*_, file), call, _ = entries[0]
 
     with ExitStack() as stack:
-        on, off = (stack.enter_context(started(each, call)) for each in servers(feature, file, folder))
+        with_arguments, without_arguments = servers(feature, file, folder)
+        env = {}
+        if feature in TRACE_FLAGS:
+            collector = stack.enter_context(collectors.by_http(is_counting_only=True))
+            env = collector.env | {"OTEL_BSP_SCHEDULE_DELAY": "5000"}  # as by default
+            call = with_trace_flags(call, TRACE_FLAGS[feature])
+        on = stack.enter_context(started(with_arguments, call, env=env))
+        off = stack.enter_context(started(without_arguments, call))
         on.process.rlimit(psutil.RLIMIT_FSIZE, (MAX_LOG_BYTES, MAX_LOG_BYTES))
         pairs = []
         for seconds in [WARM_SECONDS] + [options.seconds] * options.rounds:
@@ -88,7 +114,10 @@ def compare(feature, name, folder, options):
             with_it = rate(workload, on.load(workload.connections, seconds))
             with on.suspended():  # or its shadow would work on, during the other's turn
                 pairs.append((with_it, rate(workload, off.load(workload.connections, seconds))))
-        note = at_work(feature, on, file.stem, folder)
+        if feature in TRACE_FLAGS:
+            note = is_tracing(on, collector)
+        else:
+            note = at_work(feature, on, file.stem, folder)
     loss = 1 - median(with_it / without for with_it, without in pairs[1:])
     with_it, without = np.median(pairs[1:], axis=0)
     figure = f"{feature}, {name}: {with_it:,.0f} {workload.unit} with, {without:,.0f} without, and {note}"

@@ -18,9 +18,11 @@ COMMAND = [Path(os.environ.get("SERVER_PYTHON", sys.executable)).absolute(), "-m
 class Served:
     """`numbers` is the default model, with integer classes. `table` has a category, text and text classes."""
 
-    def __init__(self, url, frames, folder):
+    def __init__(self, ready, frames, folder):
         self.folder = folder
-        self.url, self.address = url, url.removeprefix("http://")
+        self.url = ready["url"]
+        self.address = self.url.removeprefix("http://")
+        self.grpc_address = ready["grpc"]
         self.matrix = frames["numbers"].head(7).to_numpy(np.float32)
         self.numbers = frames["numbers"].head(7)
         self.table = frames["table"].head(7)
@@ -34,6 +36,18 @@ class Served:
         with urlopen(f"{self.url}/models/{model}/predict", json.dumps({"instances": rows}).encode()) as reply:
             answer = json.load(reply)
         return np.float32(answer["probabilities"]), answer["labels"]
+
+    def tensors(self, model):
+        """Those rows as each input's name, values and datatype."""
+        if model == "numbers":
+            return [("features", self.matrix, "FP32")]
+        columns = self.table.items()
+        return [(name, cells.to_numpy(), "FP64" if name == "size" else "BYTES") for name, cells in columns]
+
+    def assert_native(self, model, probabilities, labels):
+        expected = self.native(model)
+        np.testing.assert_array_equal(np.float32(probabilities).reshape(expected[0].shape), expected[0])
+        assert [label.decode() if isinstance(label, bytes) else label for label in labels] == expected[1]
 
 
 @pytest.fixture(scope="session")
@@ -59,11 +73,11 @@ def served(tmp_path_factory):
         subprocess.run(
             [*COMMAND, "train", data, "--label=y", "--folds=0", "--out", out, *options], check=True
         )
-    line = [*COMMAND, "serve", folder, "--port=0", "--workers=1", "--default-model=numbers"]
+    line = [*COMMAND, "serve", folder, "--port=0", "--grpc-port=0", "--workers=1", "--default-model=numbers"]
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
             events = (json.loads(text) for text in process.stdout if text.startswith("{"))
-            url = next(event["url"] for event in events if event["message"] == "ready")
-            yield Served(url, {"numbers": numbers, "table": table}, folder)
+            ready = next(event for event in events if event["message"] == "ready")
+            yield Served(ready, {"numbers": numbers, "table": table}, folder)
         finally:
             process.terminate()

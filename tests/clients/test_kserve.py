@@ -56,3 +56,31 @@ def test_v2_gets_the_answer_of_predict(served, binary):
 def test_a_refusal_raises_the_servers_message(served):
     with pytest.raises(Exception, match="row 0: expected 4 values"):
         call("v1", "infer", served.url, {"instances": [[1]]}, model_name="numbers")
+
+
+def by_grpc(served, method, *arguments):
+    async def run():
+        async with kserve.InferenceGRPCClient(served.grpc_address) as client:
+            return await getattr(client, method)(*arguments)
+
+    return asyncio.run(run())
+
+
+def test_grpc_health(served):
+    assert by_grpc(served, "is_server_live") and by_grpc(served, "is_server_ready")
+    assert by_grpc(served, "is_model_ready", "table") and not by_grpc(served, "is_model_ready", "other")
+
+
+@pytest.mark.parametrize("raw", [True, False], ids=["raw", "typed"])
+@pytest.mark.parametrize("model", ["numbers", "table"])
+def test_grpc_gets_the_answer_of_predict(served, model, raw):
+    inputs = []
+    for name, array, datatype in served.tensors(model):
+        inputs.append(kserve.InferInput(name, list(array.shape), datatype))
+        inputs[-1].set_data_from_numpy(array, binary_data=raw)
+    request = kserve.InferRequest(model, inputs, request_id="7")
+    assert bool(request.to_grpc().raw_input_contents) == raw
+    reply = by_grpc(served, "infer", request)
+    probabilities, labels = (reply.get_output_by_name(name).as_numpy() for name in ("probabilities", "label"))
+    served.assert_native(model, probabilities, labels.tolist())
+    assert reply.id == "7"

@@ -83,7 +83,9 @@ class Server:
                 self.url = f"http://127.0.0.1:{port}"
                 self._await(lambda: is_listening(port))
             elif lane == "express":
-                self.url = self._await(lambda: self.events("ready"))[0]["url"]
+                ready = self._await(lambda: self.events("ready"))[0]
+                self.url = ready["url"]
+                self.grpc_address = ready.get("grpc")
             else:
                 self.url = f"http://127.0.0.1:{port}"
                 self._await(lambda: "Uvicorn running" in self.log)

@@ -80,19 +80,24 @@ FIELDS = {
 }
 
 
+def add_field(message: Message, name: str, number: int, written: str) -> Message:
+    """Declare a field of a message's descriptor. A type with a capital is a message or an enum."""
+    kind = written.strip("[]")
+    field = message.field.add(name=name, number=number)
+    field.label = field.LABEL_OPTIONAL if kind == written else field.LABEL_REPEATED
+    if kind[0].isupper():
+        field.type_name = kind
+    else:
+        field.type = field.Type.Value(f"TYPE_{kind.upper()}")
+    return field
+
+
 def _declare_model() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="onnx.proto")
     for message_name, fields in FIELDS.items():
         message = file.message_type.add(name=message_name)
         for name, (number, written) in fields.items():
-            kind = written.strip("[]")
-            field = message.field.add(name=name, number=number)
-            field.label = field.LABEL_OPTIONAL if kind == written else field.LABEL_REPEATED
-            if kind in FIELDS:
-                field.type = field.TYPE_MESSAGE
-                field.type_name = f".{kind}"
-            else:
-                field.type = field.Type.Value(f"TYPE_{kind.upper()}")
+            add_field(message, name, number, written)
     pool = descriptor_pool.DescriptorPool()  # apart from the one that the onnx package fills
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Model"))

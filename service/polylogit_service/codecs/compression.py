@@ -14,9 +14,9 @@ _STEP_BYTES = 128 << 10
 _EITHER_HEADER = zlib.MAX_WBITS | 32
 
 
-def check_coding(coding: str) -> None:
+def check_coding(coding: str, header: str = "Content-Encoding") -> None:
     if coding not in ("", "gzip", "x-gzip", "deflate"):
-        raise Unsupported(f"the Content-Encoding must be gzip or deflate, not {quoted(coding)}")
+        raise Unsupported(f"the {header} must be gzip or deflate, not {quoted(coding)}")
 
 
 def inflate_if_plain(body: bytes, most: int) -> bytes | None:

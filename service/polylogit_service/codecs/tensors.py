@@ -112,7 +112,7 @@ def _from_bytes(tensor: Input, content: memoryview) -> Array:
     if len(content) != count * dtype.itemsize:
         raise Unreadable(
             f"{tensor} has the shape {tensor.shape} and the datatype {tensor.datatype}, which take "
-            f"{count * dtype.itemsize} bytes, and its binary_data_size is {len(content)}",
+            f"{count * dtype.itemsize} bytes, and it has {len(content)}",
         )
     return np.frombuffer(content, dtype)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from time import monotonic
 
 from polylogit.errors import PolylogitError
-from polylogit_service.engine.request import Outcome, Reply, Request, RequestOptions
+from polylogit_service.engine.request import Holder, Outcome, Reply, Request, RequestOptions
 from polylogit_service.engine.shadow import Shadows
 from polylogit_service.errors import Abandoned, TooLarge, Unavailable
 from polylogit_service.models.served import ServedModel
@@ -21,6 +21,10 @@ SPACE_PATIENCE_SECONDS = 3
 SPACE_POLL_SECONDS = 0.005
 # For a request's batch to start, in any queue. Texts are so small that the budget would let in hours of work.
 MAX_WAIT_SECONDS = 30
+
+
+def body_too_large(max_bytes: int) -> TooLarge:
+    return TooLarge(f"the body is over the limit of {max_bytes} bytes: split the request")
 
 
 class Admission:
@@ -42,20 +46,20 @@ class Admission:
         """For a body of `expected` bytes (0: unknown)."""
         counts = self._counts
         if expected > self._max_body:
-            raise self.body_too_large()
+            raise body_too_large(self._max_body)
         if counts.unlogged_bytes >= self._max_queue:
             raise Unavailable("the prediction log cannot be written fast enough; retry in a moment")
         counts.queued_requests += 1
         return Request(model, options, options.writer)
 
-    def hold(self, request: Request, size: int, expected: int = 0) -> None:
+    def hold(self, request: Holder, size: int, expected: int = 0) -> None:
         """Count a body as `size` bytes so far, of the `expected` (0: unknown), or refuse it.
 
         Bytes are counted only as they arrive, so that clients who announce large bodies and send nothing
         shut nobody out.
         """
         if size > self._max_body:
-            raise self.body_too_large()
+            raise body_too_large(self._max_body)
         counts = self._counts
         wanted = expected or size
         # Only to save time: while everything fits, so does this body.
@@ -65,7 +69,7 @@ class Admission:
         counts.body_bytes += size - request.body_bytes
         request.body_bytes = size
 
-    def space_for(self, request: Request) -> int:
+    def space_for(self, request: Holder) -> int:
         """The most bytes that its body could have now. A request that is alone always fits."""
         counts = self._counts
         others = counts.body_bytes - request.body_bytes
@@ -73,8 +77,11 @@ class Admission:
             others += min(counts.reply_bytes, self._max_replies)
         return self._max_queue - others if others else self._max_body
 
-    def body_too_large(self) -> TooLarge:
-        return TooLarge(f"the body is over the limit of {self._max_body} bytes: split the request")
+    def let_go(self, holder: Holder) -> None:
+        """Of a body that others will hold, or none."""
+        self._counts.body_bytes -= holder.body_bytes
+        holder.body_bytes = 0
+        holder.body = b""
 
     @staticmethod
     def overloaded() -> Unavailable:

@@ -222,16 +222,22 @@ class Batch:
 
 def answer_bodies(
     options: RequestOptions,
-    bodies: list[tuple[bytes, bytes | None]],
+    bodies: Sequence[tuple[bytes] | tuple[bytes, bytes | None, bytes | None]],
     model: ServedModel,
     record: Record,
 ) -> list[Outcome]:
-    """Read and answer bodies, each with its request's ID, whatever they cost. This is for a subprocess."""
+    """Read and answer bodies, whatever they cost. This is for a subprocess.
+
+    A body that is to be logged comes with the IDs of its request and its trace.
+    """
     requests = [Request(model, options, options.writer, *each) for each in bodies]
     estimate = cost_estimate(model, options)
     outcomes: dict[Request, Any] = {}
     for batch in Batch(model, options, estimate, requests).read(estimate.readers, outcomes.__setitem__):
         outcomes.update(zip(batch.requests, batch.answer(record), strict=True))
+    for request, outcome in outcomes.items():
+        if isinstance(outcome, Reply):
+            outcome.rows = request.count
     return [outcomes[request] for request in requests]
 
 

@@ -45,9 +45,10 @@ def log_lines(requests: list[Request], result: Result) -> list[bytes]:
     lines = []
     for place, request in enumerate(requests):
         request_id = orjson.dumps(None if request.id is None else request.id.decode("latin-1"))
+        trace = b"" if request.trace_id is None else b',"trace_id":"%b"' % request.trace_id
         order, inputs = _inputs(request)
         outputs = _OUTPUTS % (labels[place], probabilities[place], extras[place])
-        lines.append(b"".join((opening, request_id, middle, order, b',"inputs":', inputs, outputs)))
+        lines.append(b"".join((opening, request_id, trace, middle, order, b',"inputs":', inputs, outputs)))
     return lines
 
 

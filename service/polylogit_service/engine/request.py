@@ -6,7 +6,7 @@ msgspec's structs are quicker to make than dataclasses, and slower to change.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -26,6 +26,7 @@ class Reply(Struct, gc=False):
     headers: Headers  # those that describe the body, with their names in lower case
     log_line: bytes = b""  # for the prediction log, if it is on
     labels: Sequence[Any] = ()  # for a shadow to be compared with, if there is one
+    rows: int = 0  # if the request was read in a subprocess
 
 
 Outcome = Reply | PolylogitError
@@ -100,6 +101,17 @@ class RequestOptions(Struct, frozen=True, eq=False):
         return TooLarge(problem, code="reply_too_large")
 
 
+class Holder(Protocol):
+    """What has a share of the buffer budget."""
+
+    body: bytes
+    body_bytes: int
+
+    @property
+    def is_waiting(self) -> bool:
+        """For its outcome, once its body is whole."""
+
+
 @dataclass(slots=True, eq=False)
 class Request:
     """One prediction, from its headers until its reply has been sent."""
@@ -109,6 +121,7 @@ class Request:
     writer: Writer  # the options' own, unless a reader finds that the body says how to reply
     body: bytes = b""
     id: bytes | None = None
+    trace_id: bytes | None = None
 
     # Once its batch has been read. The rows are an array only if that is a matrix of numbers.
     rows: RawRows | None = None
@@ -120,3 +133,7 @@ class Request:
     deadline: float = 0  # for its batch to start, on the monotonic clock
     body_bytes: int = 0
     reply_bytes: int = 0
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.respond is not None

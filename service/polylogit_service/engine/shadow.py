@@ -134,7 +134,7 @@ def _compare(
 ) -> tuple[Shadowed, float, float]:
     """With the process's clock before and after."""
     started = process_time()
-    outcomes = answer_bodies(_for_labels(options), [(body, None) for body, _ in requests], shadow, record)
+    outcomes = answer_bodies(_for_labels(options), [(body,) for body, _ in requests], shadow, record)
     # Versions may spell a class otherwise. The cache is typed, since Python holds True, 1 and 1.0 equal.
     place = lru_cache(maxsize=None, typed=True)(lambda label: shadow.class_finder.place(str(label)))
     answered = agreed = 0

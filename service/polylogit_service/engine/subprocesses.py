@@ -93,11 +93,12 @@ class SubprocessPool:
             answering.cancel()  # if the worker is stopping
         outcome = answering.result()
         if type(outcome) is Reply:
+            request.count = outcome.rows
             await self._admission.wait_for_space(len(outcome.body))
         self._admission.settle([request], [outcome])
 
     async def _ask_child(self, child: Child, request: Request) -> Outcome:
-        work = partial(answer_bodies, request.options, [(request.body, request.id)])
+        work = partial(answer_bodies, request.options, [(request.body, request.id, request.trace_id)])
         try:
             return (await child.run(request.model, work))[0]
         except Exception as error:

@@ -16,7 +16,7 @@ from polylogit_service.errors import Abandoned, TooSlow, for_client
 from polylogit_service.http.browsers import is_local
 from polylogit_service.http.feedback import take_feedback
 from polylogit_service.http.responses import model_headers, slices, status_and_reply
-from polylogit_service.http.service import Service, log_access
+from polylogit_service.http.service import Service
 from polylogit_service.models.served import ServedModel
 from polylogit_service.protocols.routes import FeedbackRoute, InfoRoute
 
@@ -34,17 +34,12 @@ class Exchange:
         self._send = send
         self._client = scope.get("client")
         self._started = monotonic()
-        self.headers = service.validator.read(
-            scope["method"],
-            scope["path"],
-            scope["query_string"].decode("latin-1"),
-            [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]],
-            version=scope.get("http_version", "1.1"),
-            root=scope.get("root_path", ""),
-        )
+        self.headers = service.validator.read_scope(scope)
         self._target = self.headers.target
         self._request_id = self.headers.request_id
+        self._trace = service.join_trace(self.headers)
         self._request: Request | None = None
+        self._error_code: str | None = None
         self._more_body = self.headers.length > 0 or "transfer-encoding" in self.headers.fields
 
     async def send(self, message: Message) -> None:
@@ -53,9 +48,16 @@ class Exchange:
                 echo = (b"x-request-id", self._request_id)
                 message["headers"] = [*message["headers"], echo]
             seconds = monotonic() - self._started
-            self._service.count(self._target, self._request, message["status"], seconds)
-            if self._service.settings.access_log:
-                log_access(self._target, message["status"], seconds, self._client, self._request_id)
+            self._service.finish(
+                self._target,
+                self._request,
+                self._request_id,
+                self._trace,
+                self._client,
+                self._error_code,
+                message["status"],
+                seconds,
+            )
         elif self._more_body and not message.get("more_body") and self._will_close():
             await self._send({**message, "more_body": True})
             await self._skip_body()
@@ -105,7 +107,7 @@ class Exchange:
         live = service.registry.find(self._target.model_key)
         self._request = service.admit_feedback(self._target, self.headers.length, live)
         body = await self._read_body(self._request)
-        service.admission.hold(self._request, 0)
+        service.admission.let_go(self._request)
 
         async def ask(model: ServedModel) -> Outcome:
             request = service.admit_feedback(self._target, self.headers.length, model)
@@ -120,7 +122,7 @@ class Exchange:
     async def _outcome(self, request: Request, body: bytes) -> Outcome:
         service = self._service
         answered: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        service.submit(request, self._target, body, self._request_id, answered.set_result)
+        service.submit(request, self._target, body, self._request_id, self._trace, answered.set_result)
         self._request_id = request.id
         # All that can come now is the news that the client has gone.
         gone = asyncio.ensure_future(self._receive())
@@ -154,6 +156,8 @@ class Exchange:
     async def respond(self, outcome: Outcome, send: Send) -> None:
         """This returns once the reply has been handed over, or the client has stopped reading it."""
         status, reply = status_and_reply(outcome)
+        if isinstance(outcome, PolylogitError):
+            self._error_code = outcome.code
         headers: Headers = (*reply.headers, ("content-length", str(len(reply.body))))
         if self._request:
             headers += model_headers(self._request.model.version, self._request.model.digest)

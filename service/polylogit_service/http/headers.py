@@ -7,6 +7,7 @@ from functools import lru_cache
 from hashlib import sha256
 
 from starlette.routing import compile_path
+from starlette.types import Scope
 
 from polylogit_service.errors import HeadersTooLarge, Unauthorized, Unreadable
 from polylogit_service.http.browsers import BrowserGuard
@@ -17,9 +18,12 @@ from polylogit_service.settings import Settings
 CONTENT_LENGTH = "content-length"
 REQUEST_ID = "x-request-id"
 ROUTING_KEY = "x-routing-key"
+TRACEPARENT = "traceparent"
+GRPC_ENCODING = "grpc-encoding"
+GRPC_TIMEOUT = "grpc-timeout"
 # The service sees the values of no others, which is why the fast path can pass over them.
 READ_FIELDS = frozenset(
-    {CONTENT_LENGTH, REQUEST_ID, ROUTING_KEY, JSON_LENGTH}
+    {CONTENT_LENGTH, REQUEST_ID, ROUTING_KEY, TRACEPARENT, JSON_LENGTH, GRPC_ENCODING, GRPC_TIMEOUT}
     | {"accept", "content-encoding", "content-type"}
     | {"authorization", "host", "origin", "sec-fetch-site"}
     | {"connection", "transfer-encoding"}
@@ -50,16 +54,20 @@ class RequestHeaders:
     length: int  # of the body; 0 if it is not declared
     request_id: bytes | None
     routing_key: bytes | None
+    traceparent: bytes | None
 
 
 class HeaderValidator:
     """Reads headers, and refuses what they alone show to be wrong. The outcome is the same every time."""
 
-    def __init__(self, settings: Settings, routes: Sequence[Route]) -> None:
+    def __init__(self, settings: Settings, routes: Sequence[Route], *, is_traced: bool) -> None:
         self._max_headers = settings.max_headers
         self._keys = [sha256(key.encode()).digest() for key in settings.api_key]
-        # With no key, a gateway may pass on each user's own token.
-        self._read_fields = READ_FIELDS if self._keys else READ_FIELDS - {"authorization"}
+        self._read_fields = READ_FIELDS
+        if not self._keys:  # a gateway may then pass on each user's own token
+            self._read_fields -= {"authorization"}
+        if not is_traced:
+            self._read_fields -= {TRACEPARENT}
         self._browsers = BrowserGuard(settings)
         self._patterns = [(route, compile_path(route.path)[0]) for route in routes]
         self._match = lru_cache(maxsize=256)(self._find_route)
@@ -99,6 +107,18 @@ class HeaderValidator:
             length=int(digits) if digits.isdecimal() else 0,
             request_id=_as_sent(fields.get(REQUEST_ID)),
             routing_key=_as_sent(fields.get(ROUTING_KEY)),
+            traceparent=_as_sent(fields.get(TRACEPARENT)),
+        )
+
+    def read_scope(self, scope: Scope) -> RequestHeaders:
+        """Those of a request under ASGI."""
+        return self.read(
+            scope["method"],
+            scope["path"],
+            scope["query_string"].decode("latin-1"),
+            [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]],
+            version=scope.get("http_version", "1.1"),
+            root=scope.get("root_path", ""),
         )
 
     def _find_route(self, method: str, path: str) -> tuple[Route | None, ModelKey]:
@@ -124,8 +144,8 @@ class HeaderValidator:
         if target.route and not target.route.public:
             self.authorize(headers)
 
-    def too_large(self) -> HeadersTooLarge:
-        return HeadersTooLarge(f"the URL and headers are over the limit of {self._max_headers} bytes")
+    def too_large(self, what: str = "the URL and headers") -> HeadersTooLarge:
+        return HeadersTooLarge(f"{what} are over the limit of {self._max_headers} bytes")
 
     def is_authorized(self, headers: RequestHeaders) -> bool:
         if not self._keys:

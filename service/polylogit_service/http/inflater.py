@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 
 from polylogit_service.codecs.compression import inflate, inflate_if_plain
-from polylogit_service.engine.admission import Admission
-from polylogit_service.engine.request import Request
+from polylogit_service.engine.admission import Admission, body_too_large
+from polylogit_service.engine.request import Holder, Request
 from polylogit_service.errors import TooLarge, for_client
 
 MAX_BYTES_ON_THE_LOOP = 64 << 10
@@ -29,36 +29,31 @@ class Inflater:
 
     async def _inflate_and_submit(self, request: Request, coding: str) -> None:
         try:
-            if not self._inflate_if_small(request):
-                async with self._thread_is_free:
-                    await self._inflate_on_thread(request, coding)
+            await self.inflate(request, coding, self._max_body)
         except Exception as error:
             self._admission.refuse(request, for_client(error))
         else:
             self._submit(request)
 
-    def _inflate_if_small(self, request: Request) -> bool:
-        if request.respond is None or len(request.body) > MAX_BYTES_ON_THE_LOOP:
-            return False
-        body = inflate_if_plain(request.body, min(self._max_body, MAX_BYTES_ON_THE_LOOP))
+    async def inflate(self, holder: Holder, coding: str, max_bytes: int) -> None:
+        """Replace its body with what that was before compression."""
+        body = None
+        if len(holder.body) <= MAX_BYTES_ON_THE_LOOP:
+            body = inflate_if_plain(holder.body, min(max_bytes, MAX_BYTES_ON_THE_LOOP))
         if body is None:
-            return False
-        self._replace_body(request, body)
-        return True
+            async with self._thread_is_free:
+                body = await self._inflate_on_thread(holder, coding, max_bytes)
+        if holder.is_waiting:
+            self._admission.hold(holder, len(body))
+            holder.body = body
 
-    async def _inflate_on_thread(self, request: Request, coding: str) -> None:
-        if request.respond is None:
-            return
-        most = max(0, min(self._max_body, self._admission.space_for(request)))
-        body = await asyncio.to_thread(inflate, request.body, coding, most)
+    async def _inflate_on_thread(self, holder: Holder, coding: str, max_bytes: int) -> bytes:
+        if not holder.is_waiting:
+            return b""
+        space = max(0, min(max_bytes, self._admission.space_for(holder)))
+        body = await asyncio.to_thread(inflate, holder.body, coding, space)
         if body is not None:
-            self._replace_body(request, body)
-        elif most < self._max_body:
+            return body
+        if space < max_bytes:
             raise self._admission.overloaded()
-        else:
-            raise TooLarge("decompressed, ", *self._admission.body_too_large().parts)
-
-    def _replace_body(self, request: Request, body: bytes) -> None:
-        if request.respond is not None:
-            self._admission.hold(request, len(body))
-            request.body = body
+        raise TooLarge("decompressed, ", *body_too_large(max_bytes).parts)

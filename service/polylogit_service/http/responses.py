@@ -8,7 +8,7 @@ from starlette.responses import Response
 from polylogit.errors import PolylogitError
 from polylogit_service.codecs.json_body import JSON_HEADERS
 from polylogit_service.engine.request import Headers, Outcome, Reply
-from polylogit_service.errors import Refusal
+from polylogit_service.errors import http_status
 
 # A large reply is written a slice at a time, as the client reads. TLS would take long over the whole of it.
 SLICE_BYTES = 1 << 20
@@ -24,7 +24,7 @@ _ERROR_HEADERS: dict[int, Headers] = {
 def status_and_reply(outcome: Outcome) -> tuple[int, Reply]:
     if not isinstance(outcome, PolylogitError):
         return 200, outcome
-    status = outcome.status if isinstance(outcome, Refusal) else 422
+    status = http_status(outcome)
     return status, error_reply(status, outcome)
 
 

@@ -1,11 +1,11 @@
-"""The service apart from any transport. The app and the fast path take a prediction through it alike:
+"""The service apart from any transport. The app, the fast path and gRPC take a prediction through it alike:
 
 headers = service.validator.read(...)              find the route
 service.validator.check(headers, ...)              headers and API key
 request = service.admit(target, ...)               model, options and formats
 service.admission.hold(request, size, ...)         as the body arrives
 service.submit(request, target, body, ...)         `respond` gets the outcome
-service.count(target, request, ...)                for the metrics
+service.finish(target, request, ...)               metrics, span and access log
 service.admission.release(request)                 once the reply has been sent
 """
 
@@ -17,6 +17,7 @@ from functools import lru_cache
 from pathlib import Path
 from random import getrandbits
 from time import monotonic
+from typing import Any
 
 from polylogit_service.codecs.compression import check_coding
 from polylogit_service.engine.admission import MAX_WAIT_SECONDS, Admission
@@ -25,8 +26,9 @@ from polylogit_service.engine.options import parse_options
 from polylogit_service.engine.request import Limits, Outcome, Request, RequestOptions
 from polylogit_service.engine.shadow import Shadows
 from polylogit_service.errors import TooSlow, for_client
-from polylogit_service.http.headers import HeaderValidator, Target
+from polylogit_service.http.headers import HeaderValidator, RequestHeaders, Target
 from polylogit_service.http.inflater import Inflater
+from polylogit_service.http.tracing import Trace, open_tracer
 from polylogit_service.logs import log
 from polylogit_service.models.differences import Ambiguity
 from polylogit_service.models.registry import Registry
@@ -57,14 +59,16 @@ class Service:
         self.routes = all_routes()
         # Whether it listens there, where `serve` has the socket. Under another server, each connection tells.
         self.on_loopback: bool | None = None
-        self.validator = HeaderValidator(settings, self.routes)
+        self.tracer = open_tracer()
+        self.validator = HeaderValidator(settings, self.routes, is_traced=self.tracer is not None)
+        self._logs_access = settings.access_log
         self._prediction_log = None
         if settings.prediction_log:
             self._prediction_log = PredictionLog(settings.prediction_log, counts)
         self._shadows = Shadows(self.registry, counts, settings.quality_window)
         self.admission = Admission(settings, counts, self._prediction_log, self._shadows)
         self._batcher = Batcher(self.admission, counts, settings.drift_window)
-        self._inflater = Inflater(self.admission, settings.max_body, self._batcher.add)
+        self.inflater = Inflater(self.admission, settings.max_body, self._batcher.add)
         self._limits = Limits(settings.max_rows, settings.max_depth, int(settings.max_reply))
         self._options = lru_cache(maxsize=1024)(self._make_options)
         # Targets that differ only in their spelling get the same options, and so can share a batch.
@@ -87,6 +91,8 @@ class Service:
             self._shadows.close()
             if self._prediction_log:
                 await self._prediction_log.close()
+            if self.tracer:
+                await self.tracer.close()
 
     async def _watch_files(self) -> None:
         while self.settings.poll_interval:
@@ -107,13 +113,16 @@ class Service:
             self._counts.keep_only(models)
 
     def tell(self, route: InfoRoute, key: ModelKey, routing_key: bytes | None) -> Outcome:
-        """A model is told of in the version that would answer the routing key."""
-        if routing_key and key[0] and (trial := self.registry.trials.get(key)):
-            key = trial.pick(routing_key).key
         try:
-            return route.answer(self.replica, key)
+            return route.answer(self.replica, self.replica.routed(key, routing_key))
         except Exception as error:
             return for_client(error)
+
+    def join_trace(self, headers: RequestHeaders) -> Trace | None:
+        """Only predictions and feedback are traced."""
+        if self.tracer and isinstance(headers.target.route, PredictRoute):
+            return self.tracer.join(headers.traceparent)
+        return None
 
     def admit(self, target: Target, length: int, routing_key: bytes | None) -> Request:
         """Fix the model that will answer a prediction, whatever is swapped in meanwhile."""
@@ -149,44 +158,58 @@ class Service:
         target: Target,
         body: bytes,
         request_id: bytes | None,
+        trace: Trace | None,
         respond: Callable[[Outcome], None],
     ) -> None:
         """`respond` is called exactly once, later. A request that will be logged is sure of an `id`."""
         if request_id is None and request.options.is_logged:
             request_id = b"%032x" % getrandbits(128)
         request.id = request_id
+        if trace is not None:
+            request.trace_id = trace.id
         request.body = body
         request.respond = respond
         request.deadline = monotonic() + MAX_WAIT_SECONDS
         if target.coding:
-            self._inflater.add(request, target.coding)
+            self.inflater.add(request, target.coding)
         else:
             self._batcher.add(request)
 
-    def count(self, target: Target, request: Request | None, status: int, seconds: float) -> None:
-        """Count a request that has been answered."""
-        if type(target.route) is PredictRoute:
+    def finish(
+        self,
+        target: Target,
+        request: Request | None,
+        request_id: bytes | None,
+        trace: Trace | None,
+        client: tuple[str, int] | None,
+        error_code: str | None,
+        status: int,
+        seconds: float,
+    ) -> None:
+        """Count, trace and log a request that has been answered."""
+        route = target.route
+        if type(route) is PredictRoute:
             model = request.model if request else self.registry.models.get(target.model_key)
             traffic = self._counts.traffic[model.key if model else ("", "")]
             traffic.statuses[status] += 1
             traffic.latency.observe(seconds)
+        if trace is not None and trace.may_be_sampled and self.tracer and route:
+            self.tracer.record(trace, route, request, request_id, error_code, status, seconds)
+        if self._logs_access:
+            traced: dict[str, Any] = {} if trace is None else {"trace_id": trace.id.decode()}
+            log(
+                "request",
+                method=target.method,
+                path=target.path,
+                status=status,
+                milliseconds=round(seconds * 1000, 3),
+                client=client and client[0],
+                request_id=None if request_id is None else request_id.decode("latin-1"),
+                **traced,
+            )
 
     def count_feedback(self, model: ServedModel, judged: Judged) -> None:
         self._counts.traffic[model.key].judged.add(model.digest, judged, self.settings.quality_window)
 
     def too_slow(self) -> TooSlow:
         return TooSlow(f"the request did not arrive within {self.settings.read_timeout:g} seconds")
-
-
-def log_access(
-    target: Target, status: int, seconds: float, client: tuple[str, int] | None, request_id: bytes | None
-) -> None:
-    log(
-        "request",
-        method=target.method,
-        path=target.path,
-        status=status,
-        milliseconds=round(seconds * 1000, 3),
-        client=client and client[0],
-        request_id=None if request_id is None else request_id.decode("latin-1"),
-    )

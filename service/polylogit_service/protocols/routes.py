@@ -14,6 +14,7 @@ from polylogit_service.models.served import ModelKey, ServedModel
 from polylogit_service.settings import Settings
 
 OWN = "polylogit"
+GRPC = "gRPC"
 JSON_LENGTH = "inference-header-content-length"
 
 
@@ -28,6 +29,12 @@ class Replica:
     @property
     def ready(self) -> bool:
         return not (self.draining or gpu_lost.is_set() or self.registry.unready)
+
+    def routed(self, key: ModelKey, routing_key: bytes | None) -> ModelKey:
+        """A model is told of in the version that would answer the routing key."""
+        if routing_key and key[0] and (trial := self.registry.trials.get(key)):
+            return trial.pick(routing_key).key
+        return key
 
 
 class Formats(NamedTuple):

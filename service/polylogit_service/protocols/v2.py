@@ -18,7 +18,7 @@ from polylogit_service.protocols import v2_outputs, v2_signature
 from polylogit_service.protocols.routes import Codec, Formats, PredictRoute
 from polylogit_service.protocols.v2_outputs import Wanted
 
-LONGEST_REMEMBERED = 2048  # bytes of JSON
+MAX_REMEMBERED_BYTES = 2048  # of a request without its values
 
 
 class OutputParameters(JsonShape):
@@ -88,9 +88,12 @@ def _read(json_length: int | None, request: Request) -> RawRows:
 
 
 def _rows(request: Request, asked: InferRequest, binary: memoryview) -> RawRows:
-    arrays = read_tensors(asked.inputs, binary)
     request.writer = asked.writer
-    return v2_signature.as_rows(request.model.schema, asked.inputs, arrays)
+    return rows_of(request, asked, binary)
+
+
+def rows_of(request: Request, asked: InferRequest, binary: memoryview) -> RawRows:
+    return v2_signature.as_rows(request.model.schema, asked.inputs, read_tensors(asked.inputs, binary))
 
 
 def _read_numbers(json_length: int, request: Request) -> RawRows | None:
@@ -104,7 +107,7 @@ def _read_numbers(json_length: int, request: Request) -> RawRows | None:
 
 def _plain(text: bytes) -> InferRequest | None:
     """A short, valid request that holds no values. A client sends the same one over and over."""
-    return _remembered(text) if len(text) <= LONGEST_REMEMBERED else None
+    return _remembered(text) if len(text) <= MAX_REMEMBERED_BYTES else None
 
 
 @lru_cache(maxsize=256)

@@ -46,21 +46,27 @@ def writer(echoed_id: str | None, wanted: Sequence[Wanted]) -> Writer:
     return Writer(partial(one_by_one, partial(_write, echoed_id, wanted)), sum(sizes))
 
 
+def tensor(name: str, result: Result) -> tuple[str, tuple[int, ...], Any]:
+    """An output's datatype, its shape, and its values in a row."""
+    if name == "label":
+        return label_datatype(result.model), result.chosen.shape, result.labels
+    return "FP32", result.probabilities.shape, result.probabilities.ravel()
+
+
+def parameters(result: Result) -> dict[str, str]:
+    """Each is JSON, since the protocol's parameters hold no lists or objects."""
+    return {key: to_json(value).decode() for key, value in additions(result).items()}
+
+
 def _write(echoed_id: str | None, wanted: Sequence[Wanted], result: Result) -> Reply:
     model = result.model
     outputs = []
     binary = []
     for name, in_binary in wanted:
-        values: Any
-        output: dict[str, Any]
-        if name == "label":
-            values = result.labels
-            output = {"name": name, "datatype": label_datatype(model), "shape": (len(values),)}
-        else:
-            values = result.probabilities.ravel()
-            output = {"name": name, "datatype": "FP32", "shape": result.probabilities.shape}
+        datatype, shape, values = tensor(name, result)
+        output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": shape}
         if in_binary:
-            binary.append(to_bytes(values, output["datatype"]))
+            binary.append(to_bytes(values, datatype))
             output["parameters"] = {"binary_data_size": len(binary[-1])}
         else:
             output["data"] = values
@@ -69,8 +75,8 @@ def _write(echoed_id: str | None, wanted: Sequence[Wanted], result: Result) -> R
     document: dict[str, Any] = {"model_name": model.name, "model_version": model.version, "outputs": outputs}
     if echoed_id is not None:
         document["id"] = echoed_id
-    if result.warnings or result.extras:  # the protocol's parameters hold no lists or objects
-        document["parameters"] = {key: to_json(value).decode() for key, value in additions(result).items()}
+    if added := parameters(result):
+        document["parameters"] = added
     reply = json_reply(document)
     if not binary:
         return reply

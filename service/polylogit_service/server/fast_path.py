@@ -20,7 +20,8 @@ from polylogit_service.engine.request import Headers, Outcome, Reply, Request
 from polylogit_service.errors import Abandoned, TooSlow
 from polylogit_service.http.headers import Target
 from polylogit_service.http.responses import SLICE_BYTES, model_headers, slices, status_and_reply
-from polylogit_service.http.service import Service, log_access
+from polylogit_service.http.service import Service
+from polylogit_service.http.tracing import Trace
 from polylogit_service.protocols.routes import InfoRoute
 from polylogit_service.server.connection import Connection, cut_short, render
 from polylogit_service.server.header_patterns import HeaderParser
@@ -54,13 +55,14 @@ class FastConnection(Connection):
         super().__init__(service, **uvicorn_arguments)
         self._read_headers = parser.read
         self._admission = service.admission
-        self._logs_access = service.settings.access_log
+        self._tracer = service.tracer
         self._varies = bool(service.settings.cors_origin)
         # Of the request in hand.
         self._target: Target
         self._closes = False
         self._length = 0
         self._request_id: bytes | None = None
+        self._trace: Trace | None = None
         self._request: Request | None = None  # until its reply has been sent
         self._partial: BytesIO | None = None  # its body, while some is missing
         self._missing = 0  # bytes of its body still to come, even if it has been refused
@@ -88,7 +90,7 @@ class FastConnection(Connection):
         parsed = self._read_headers(data)
         if parsed is None:
             return super().data_received(data)
-        target, self._closes, start, length, request_id, routing_key = parsed
+        target, self._closes, start, length, request_id, routing_key, traceparent = parsed
         body = data[start:]
         missing = length - len(body)
         if missing < 0:
@@ -99,7 +101,10 @@ class FastConnection(Connection):
         self._request_id = request_id
         self.since = monotonic()
         if type(target.route) is InfoRoute:
+            self._trace = None
             return self._respond(service.tell(target.route, target.model_key, routing_key))
+        if self._tracer is not None:
+            self._trace = self._tracer.join(traceparent)
         self._missing = missing
         try:
             self._request = request = service.admit(target, length, routing_key)
@@ -111,7 +116,7 @@ class FastConnection(Connection):
             self._partial = BytesIO()
             self._partial.write(body)
         else:
-            service.submit(request, target, body, request_id, self._respond)
+            service.submit(request, target, body, request_id, self._trace, self._respond)
         return None
 
     def _continue(self, data: bytes) -> None:
@@ -136,7 +141,9 @@ class FastConnection(Connection):
         body.write(piece)
         if not self._missing:
             self._partial = None
-            self.service.submit(request, self._target, body.getvalue(), self._request_id, self._respond)
+            self.service.submit(
+                request, self._target, body.getvalue(), self._request_id, self._trace, self._respond
+            )
         elif request.body_bytes > UNPACED_BYTES:
             self.flow.pause_reading()
             self.loop.call_soon(self.flow.resume_reading)
@@ -149,11 +156,13 @@ class FastConnection(Connection):
     def _respond(self, outcome: Outcome) -> None:
         # uvicorn sets `deadline` when the server starts to drain.
         closes = self._closes or self.deadline != inf
-        if type(outcome) is Reply:
+        if isinstance(outcome, Reply):
             status = 200
+            code = None
             reply = outcome
         else:
             status, reply = status_and_reply(outcome)
+            code = outcome.code
             closes = closes or status == TooSlow.status
         body = reply.body
         request = self._request
@@ -172,9 +181,10 @@ class FastConnection(Connection):
             self.outlet.write(b"%b%d\r\n%bdate: %b\r\n\r\n%b" % (preamble, len(body), echo, date, first))
 
         now = monotonic()
-        self.service.count(self._target, request, status, now - self.since)
-        if self._logs_access:
-            log_access(self._target, status, now - self.since, self.client, request_id)
+        seconds = now - self.since
+        self.service.finish(
+            self._target, request, request_id, self._trace, self.client, code, status, seconds
+        )
         self.since = now
         if is_large and (len(first) < len(body) or self.flow.write_paused):
             self._sending = self.loop.create_task(self._send_the_rest(body, closes))

@@ -2,7 +2,7 @@
 
 Behind a proxy no two requests have the same headers, but most have the same layout: the same fields in the
 same order, with the same values for those that the service reads. Once a layout has been validated twice, it
-is compiled to a regular expression, which then reads only the length, the ID and the routing key.
+is compiled to a regular expression, which then reads only the length, the ID, the routing key and the trace.
 """
 
 import re
@@ -16,6 +16,7 @@ from polylogit_service.http.headers import (
     CONTENT_LENGTH,
     REQUEST_ID,
     ROUTING_KEY,
+    TRACEPARENT,
     RequestHeaders,
     Target,
 )
@@ -36,12 +37,13 @@ _OWN_VALUES = {
     CONTENT_LENGTH: r" ?(?P<length>[1-9][0-9]{0,17}+)",
     REQUEST_ID: r" ?(?P<id>[!-~]++)",
     ROUTING_KEY: r" ?(?P<key>[!-~]++)",
+    TRACEPARENT: r" ?(?P<trace>[!-~]++)",
 }
-_ABSENT = {REQUEST_ID: r"(?P<id>(?!))?", ROUTING_KEY: r"(?P<key>(?!))?"}
+_ABSENT = {REQUEST_ID: r"(?P<id>(?!))?", ROUTING_KEY: r"(?P<key>(?!))?", TRACEPARENT: r"(?P<trace>(?!))?"}
 
 # A request's target and whether it closes its connection; then where its body starts, the body's length, its
-# ID and its routing key. It is a plain tuple, since making anything else shows in the rate of small requests.
-Parsed = tuple[Target, bool, int, int, bytes | None, bytes | None]
+# ID, routing key and traceparent. Making anything but a plain tuple shows in the rate of small requests.
+Parsed = tuple[Target, bool, int, int, bytes | None, bytes | None, bytes | None]
 # The request line, and each field's name as it was written, with its value if requests must share that.
 LayoutKey = tuple[str, tuple[tuple[str, str | None], ...]]
 
@@ -75,8 +77,8 @@ class HeaderParser:
                     break
             else:
                 return self._parse(data[: data.find(b"\r\n\r\n", 0, MAX_HEADER_BYTES) + 4])
-        length, request_id, routing_key = match.group("length", "id", "key")
-        return layout.target, layout.closes, match.end(), int(length), request_id, routing_key
+        length, request_id, routing_key, traceparent = match.group("length", "id", "key", "trace")
+        return layout.target, layout.closes, match.end(), int(length), request_id, routing_key, traceparent
 
     def _parse(self, text: bytes) -> Parsed | None:
         service = self._service
@@ -100,7 +102,8 @@ class HeaderParser:
         closes = connection == "close"
         if type(headers.target.route) is PredictRoute and headers.length:
             self._learn(text.partition(b"\r")[0], lines, headers, closes)
-        return headers.target, closes, len(text), headers.length, headers.request_id, headers.routing_key
+        own = headers.request_id, headers.routing_key, headers.traceparent
+        return headers.target, closes, len(text), headers.length, *own
 
     def _learn(
         self, request_line: bytes, lines: list[tuple[str, str, str]], headers: RequestHeaders, closes: bool

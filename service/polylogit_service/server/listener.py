@@ -15,6 +15,7 @@ import sys
 from collections.abc import Callable, Sized
 from contextlib import suppress
 from time import monotonic
+from typing import NamedTuple
 
 from polylogit.errors import PolylogitError
 from polylogit_service.logs import log
@@ -27,27 +28,56 @@ PAUSE_SECONDS = 0.1
 COMPLAINT_SECONDS = 10  # between log lines, while it cannot accept
 
 
-def bind(settings: Settings) -> socket.socket:
-    """The server's socket. It refuses connections until the first worker is ready and listens."""
+class Sockets(NamedTuple):
+    """The server's own. They refuse connections until the first worker is ready and listens."""
+
+    http: socket.socket
+    grpc: socket.socket | None
+
+    def close(self) -> None:
+        for sock in filter(None, self):
+            sock.close()
+
+
+def bind(settings: Settings) -> Sockets:
+    http = _bind(settings.host, settings.port)
+    return Sockets(http, None if settings.grpc_port is None else _bind(settings.host, settings.grpc_port))
+
+
+def _bind(host: str, port: int) -> socket.socket:
     try:
         family, kind, _, _, address = socket.getaddrinfo(
-            settings.host,
-            settings.port,
-            socket.AF_INET6 if ":" in settings.host else socket.AF_INET,
-            socket.SOCK_STREAM,
+            host, port, socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM
         )[0]
         sock = socket.socket(family, kind)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         sock.bind(address)
     except (OSError, UnicodeError) as error:
-        raise cannot_listen(settings, error) from None
+        raise _cannot_listen(host, port, error) from None
     return sock
 
 
-def cannot_listen(settings: Settings, error: Exception) -> PolylogitError:
+def listen(sock: socket.socket) -> None:
+    try:
+        sock.listen(BACKLOG)
+    except OSError as error:
+        host, port = sock.getsockname()[:2]
+        raise _cannot_listen(host, port, error) from None
+
+
+def max_connections(settings: Settings) -> int:
+    """For each of a worker's ports."""
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if descriptors == resource.RLIM_INFINITY:
+        descriptors = sys.maxsize
+    ports = 1 if settings.grpc_port is None else 2
+    return max(descriptors - SPARE_DESCRIPTORS, descriptors // 2) // ports
+
+
+def _cannot_listen(host: str, port: int, error: Exception) -> PolylogitError:
     reason = getattr(error, "strerror", error)
     return PolylogitError(
-        f"cannot listen on {settings.host}:{settings.port}: {reason}. Choose another --host or --port.",
+        f"cannot listen on {host}:{port}: {reason}. Choose another --host or port.",
         code="cannot_listen",
     )
 
@@ -78,19 +108,13 @@ class Listener:
         self._socket = sock
         self._connect = connect
         self._connections = connections
-        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        if descriptors == resource.RLIM_INFINITY:
-            descriptors = sys.maxsize
-        self._most_connections = max(descriptors - SPARE_DESCRIPTORS, descriptors // 2)
+        self._max_connections = max_connections(settings)
         self._last_complaint = -math.inf
         self._tls = tls_context(settings)
         self._handshake_seconds = settings.read_timeout if self._tls else None
         self._loop = asyncio.get_running_loop()
         self.opening: set[asyncio.Task[None]] = set()
-        try:
-            sock.listen(BACKLOG)
-        except OSError as error:
-            raise cannot_listen(settings, error) from None
+        listen(sock)
         sock.setblocking(False)
         self._resume()
 
@@ -109,7 +133,7 @@ class Listener:
 
     def _accept(self, most: int) -> None:
         for _ in range(most):
-            if len(self._connections) + len(self.opening) >= self._most_connections:
+            if len(self._connections) + len(self.opening) >= self._max_connections:
                 self._pause("the limit on open files has been reached")
                 return
             try:

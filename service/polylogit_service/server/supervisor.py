@@ -6,12 +6,11 @@ import multiprocessing
 import os
 import resource
 import signal
-import socket
 import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -26,7 +25,8 @@ from polylogit_service.models.loader import worker_count
 from polylogit_service.models.mirror import open_store
 from polylogit_service.models.store import Store
 from polylogit_service.scratch import scratch_folder
-from polylogit_service.server.listener import bind
+from polylogit_service.server.grpc_server import require_grpc
+from polylogit_service.server.listener import Sockets, bind
 from polylogit_service.server.worker import Worker
 from polylogit_service.settings import Settings
 
@@ -43,24 +43,29 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
     # Faulting a large body's memory in again takes several times as long as predicting does.
     reuse_freed_memory(16 << 20)
     workers = worker_count(settings)
+    if settings.grpc_port is not None:
+        require_grpc()
     with ExitStack() as stack:
         stack.callback(flush_log)
-        sock = stack.enter_context(bind(settings))
+        sockets = stack.enter_context(closing(bind(settings)))
         store = stack.enter_context(open_store(settings))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        url = f"{'https' if settings.tls_cert else 'http'}://{host}:{sock.getsockname()[1]}"
+        url = f"{'https' if settings.tls_cert else 'http'}://{host}:{sockets.http.getsockname()[1]}"
+        addresses: dict[str, Any] = {"url": url}
+        if sockets.grpc:
+            addresses["grpc"] = f"{host}:{sockets.grpc.getsockname()[1]}"
 
         def announce() -> None:
-            log("ready", url=url, workers=workers)
+            log("ready", **addresses, workers=workers)
             if on_ready:
                 on_ready(url)
 
         if workers == 1:
-            Worker(settings, store, sock, announce).run()
+            Worker(settings, store, sockets, announce).run()
         else:
             gc.freeze()  # or a collection would write to the pages that forked workers share
             gc.enable()
-            Supervisor(settings, store, sock, _shared_folder(stack)).run(workers, announce)
+            Supervisor(settings, store, sockets, _shared_folder(stack)).run(workers, announce)
 
 
 def _shared_folder(stack: ExitStack) -> Path:
@@ -80,10 +85,10 @@ def _allow_many_connections() -> None:
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, store: Store, sock: socket.socket, shared_folder: Path) -> None:
+    def __init__(self, settings: Settings, store: Store, sockets: Sockets, shared_folder: Path) -> None:
         self._settings = settings
         self._store = store
-        self._socket = sock
+        self._sockets = sockets
         self._shared_folder = shared_folder
         self._workers: list[BaseProcess] = []
         self._stopping = False
@@ -111,7 +116,7 @@ class Supervisor:
         report, reporter = _CONTEXT.Pipe(duplex=False)
         with reporter:
             worker = _CONTEXT.Process(
-                target=_work, args=(self._settings, self._store, self._socket, self._shared_folder, reporter)
+                target=_work, args=(self._settings, self._store, self._sockets, self._shared_folder, reporter)
             )
             worker.start()
         self._workers.append(worker)
@@ -139,7 +144,7 @@ class Supervisor:
 
     def _stop(self) -> None:
         self._stopping = True
-        self._socket.close()  # the port refuses connections only once every copy is closed
+        self._sockets.close()  # a port refuses connections only once every copy is closed
         for worker in self._workers:
             worker.terminate()
 
@@ -154,14 +159,14 @@ def _outcome(report: Connection) -> str:
 
 
 def _work(
-    settings: Settings, store: Store, sock: socket.socket, shared_folder: Path, reporter: Connection
+    settings: Settings, store: Store, sockets: Sockets, shared_folder: Path, reporter: Connection
 ) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     configure_logging(settings.log_level)
     threading.Thread(target=_drain_when_orphaned, daemon=True).start()
     try:
-        Worker(settings, store, sock, lambda: reporter.send(""), shared_folder).run()
+        Worker(settings, store, sockets, lambda: reporter.send(""), shared_folder).run()
     except PolylogitError as error:
         flush_log()  # before the supervisor ends this process
         reporter.send(error.with_flags())

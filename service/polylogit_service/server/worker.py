@@ -23,8 +23,9 @@ from polylogit_service.logs import log
 from polylogit_service.models.store import Store
 from polylogit_service.server.connection import Connection
 from polylogit_service.server.fast_path import FastConnection
+from polylogit_service.server.grpc_server import GrpcServer
 from polylogit_service.server.header_patterns import HeaderParser
-from polylogit_service.server.listener import Listener
+from polylogit_service.server.listener import Listener, Sockets
 from polylogit_service.settings import Settings
 
 # Closing a connection that is in use would race with its next request. While draining, each gets this
@@ -41,16 +42,17 @@ class Worker(uvicorn.Server):
         self,
         settings: Settings,
         store: Store,
-        sock: socket.socket,
+        sockets: Sockets,
         on_ready: Callable[[], None],
         shared_folder: Path | None = None,
     ) -> None:
         self._settings = settings
-        self._socket = sock
+        self._socket = sockets.http
         self._on_ready = on_ready
         self._is_supervised = shared_folder is not None
         self._service = Service(settings, store, shared_folder)
-        self._service.on_loopback = is_local(sock.getsockname()[0])
+        self._service.on_loopback = is_local(sockets.http.getsockname()[0])
+        self._grpc = GrpcServer(self._service, sockets.grpc) if sockets.grpc else None
         super().__init__(
             uvicorn.Config(
                 build_app(self._service),
@@ -84,6 +86,8 @@ class Worker(uvicorn.Server):
         )
         try:
             self._listener = Listener(self._socket, self._settings, connect, self.server_state.connections)
+            if self._grpc:
+                await self._grpc.start()
         except BaseException:
             await self.lifespan.shutdown()
             raise
@@ -115,12 +119,10 @@ class Worker(uvicorn.Server):
             self._retire_connections()
             await self._serve_on(delay, settings.keep_alive, lambda: True)
         self._listener.close()
+        if self._grpc:
+            self._grpc.close()
         self._retire_connections()
-        await self._serve_on(
-            settings.drain_timeout,
-            LAST_CALL_SECONDS,
-            lambda: bool(state.connections or self._listener.opening),
-        )
+        await self._serve_on(settings.drain_timeout, LAST_CALL_SECONDS, self._has_clients)
         if state.connections:
             log("connections cut at the drain timeout", logging.WARNING, connections=len(state.connections))
         for connection in self._connections():
@@ -128,6 +130,10 @@ class Worker(uvicorn.Server):
         self.force_exit = False  # or uvicorn would skip closing the subprocesses and the prediction log
         await super().shutdown()
         log("stopped")
+
+    def _has_clients(self) -> bool:
+        has_calls = self._grpc is not None and not self._grpc.serving.done()
+        return bool(self.server_state.connections or self._listener.opening or has_calls)
 
     def _connections(self) -> list[Connection]:
         return cast(list[Connection], list(self.server_state.connections))
