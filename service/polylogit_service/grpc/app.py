@@ -8,6 +8,7 @@ import asyncio
 import re
 from contextlib import suppress
 from functools import lru_cache
+from math import inf
 from time import monotonic
 from urllib.parse import quote
 
@@ -74,6 +75,9 @@ class Call:
         self._send = send
         self._client = scope.get("client")
         self._started = monotonic()
+        self._loop = asyncio.get_running_loop()
+        self._timer = asyncio.Timeout(None)
+        self._deadline = inf
         self._headers = validator.read_scope(scope)
         self._target = self._headers.target
         self._trace = service.join_trace(self._headers)
@@ -132,15 +136,20 @@ class Call:
             raise Unsupported(f"the content-type must be application/grpc, not {quoted(content_type)}")
         if route is None:
             raise Unsupported(f"there is no method {quoted(self._target.path)}", code="no_such_route")
-        timeout = _parse_timeout(headers.fields.get(GRPC_TIMEOUT))
-        answering = self._tell(route) if isinstance(route, Method) else self._infer()
-        if timeout is None:
-            return await answering
+        self._deadline = self._loop.time() + _parse_timeout(headers.fields.get(GRPC_TIMEOUT))
         try:
-            async with asyncio.timeout(timeout):
-                return await answering
+            async with self._timer:
+                return await (self._tell(route) if isinstance(route, Method) else self._infer())
         except TimeoutError:
+            if self._timer.when() != self._deadline:
+                raise self._service.too_slow() from None
             raise TooSlow("the call's deadline has passed", code="deadline_exceeded") from None
+
+    def _allow(self, seconds: float) -> None:
+        """For what comes next, within the call's deadline. One timer serves both, since each costs some."""
+        when = min(self._loop.time() + seconds, self._deadline)
+        if when != self._timer.when():
+            self._timer.reschedule(None if when == inf else when)
 
     async def _infer(self) -> Outcome:
         service = self._service
@@ -150,7 +159,7 @@ class Call:
         service.admission.let_go(self)
         self._request = request = service.admit(target, len(body), self._headers.routing_key)
         service.admission.hold(request, len(body))
-        answered: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        answered: asyncio.Future[Outcome] = self._loop.create_future()
 
         def respond(outcome: Outcome) -> None:
             if not answered.cancelled():
@@ -202,18 +211,16 @@ class Call:
     async def _next_message(self, max_bytes: int, is_last: bool = False) -> bytes | None:
         """None, if the client has sent its last."""
         unread = self._unread
-        try:
-            async with asyncio.timeout(self._service.settings.read_timeout):
-                await self._read_up_to(PREFIX_BYTES)
-                if not unread:
-                    return None
-                length = int.from_bytes(unread[1:PREFIX_BYTES])
-                if length > max_bytes:
-                    raise body_too_large(max_bytes)
-                end = PREFIX_BYTES + length
-                await self._read_up_to(end + is_last, length)
-        except TimeoutError:
-            raise self._service.too_slow() from None
+        self._allow(self._service.settings.read_timeout)
+        await self._read_up_to(PREFIX_BYTES)
+        if not unread:
+            return None
+        length = int.from_bytes(unread[1:PREFIX_BYTES])
+        if length > max_bytes:
+            raise body_too_large(max_bytes)
+        end = PREFIX_BYTES + length
+        await self._read_up_to(end + is_last, length)
+        self._allow(inf)
         if len(unread) < end:
             raise Unreadable(f"the message is truncated: only {len(unread)} bytes came")
         if is_last and len(unread) > end:
@@ -292,9 +299,9 @@ def _model_fields(version: str, digest: str) -> Fields:
     return [(name.encode(), value.encode()) for name, value in model_headers(version, digest)]
 
 
-def _parse_timeout(text: str | None) -> float | None:
+def _parse_timeout(text: str | None) -> float:
     if text is None:
-        return None
+        return inf
     match = _TIMEOUT.fullmatch(text)
     if not match:
         raise Unreadable(f"grpc-timeout must be a number and a unit, such as 100m, not {quoted(text)}")
