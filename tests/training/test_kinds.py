@@ -177,7 +177,7 @@ def test_rows_sorted_by_label_are_no_leak():
         (lambda f: f, {"label": 9}, "no column 9. They count from 1 to 4"),
         (lambda f: f, {"label": None}, "label=.*'x0', 'x1', 'x2', 'y'"),
         (lambda f: f, {"label": "x0"}, "not a classification"),
-        (lambda f: f, {"label": numbers().y}, "pass them as labels="),
+        (lambda f: f, {"label": numbers().y, "labels": numbers().y}, "given twice"),
         (lambda f: f, {"weight": np.ones(120)}, "weight names one column"),
         (lambda f: f, {"fit_intercept": False}, "no option 'fit_intercept'. The nearest is 'intercept'"),
         (lambda f: f, {"drop": "y"}, "'y' is given for label= and drop="),

@@ -1,9 +1,10 @@
 """The names of columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from polylogit.errors import DataError, Part, alternatives, quoted
+from polylogit.errors import DataError, Option, Part, PolylogitError, alternatives, quoted
 from polylogit.schema.spelling import Spellings
 
 
@@ -41,8 +42,33 @@ def find_name(wanted: str, names: Sequence[str]) -> str | None:
     return Spellings(zip(names, names, strict=True)).get(wanted)
 
 
-def find_column(given: str | int, names: Sequence[str], option: Part) -> str:
+def is_collection(given: object) -> bool:
+    """Whether an argument holds several values, as a list, an array or a series does, and so is no name."""
+    return isinstance(given, Iterable) and not isinstance(given, str)
+
+
+def split_label(label: Any, labels: Any) -> tuple[str | None, Any]:
+    """The label's column and the labels. `label` may be either, so that `(X, y)` works as in scikit-learn."""
+    if not is_collection(label):
+        return None if label is None else str(label), labels
+    if labels is not None:
+        raise PolylogitError(
+            "The labels are given twice, as ",
+            Option("label"),
+            " and as ",
+            Option("labels"),
+            ". Leave one out.",
+            code="conflicting_options",
+        )
+    return None, label
+
+
+def find_column(given: object, names: Sequence[str], option: Part) -> str:
     """The column that an option means: by name or, failing that, by position from 1 (-1 is the last)."""
+    if is_collection(given):
+        raise PolylogitError(
+            option, " names one column. If these are the rows' values, add them to the data as a column."
+        )
     text = str(given)
     if (name := find_name(text, names)) is not None:
         return name
