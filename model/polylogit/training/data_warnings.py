@@ -10,6 +10,7 @@ from polylogit.numerals import is_figure
 from polylogit.schema.accents import normalised
 from polylogit.schema.labels import label_key
 from polylogit.schema.spelling import folded, visible
+from polylogit.training.columns import IDENTIFIER
 from polylogit.training.formats import ColumnFormat
 from polylogit.training.kinds import ID_NAME
 from polylogit.training.lookalikes import placeholder_date, unread_figure
@@ -22,6 +23,7 @@ from polylogit.transforms.tf_idf import Text
 
 MAX_QUOTED = 5
 FIGURES_TO_A_WORD = 4  # distinct values; codes such as playing cards or ticket numbers have fewer
+ONLY_ORDERS = "the time column, which only orders the rows here"
 
 
 def data_warnings(
@@ -48,6 +50,27 @@ def data_warnings(
             yield from _of_logged_dates(column.name, summary)
         if column.name not in roles.chosen and isinstance(summary, Levels) and summary.present:
             yield from islice(_of_strings(column, summary, formats[column.name]), 1)
+    yield from _of_requested(roles, metadata.columns)
+
+
+def _of_requested(roles: Roles, columns: Iterable[Column]) -> Iterator[PolylogitWarning]:
+    """Columns that `features` named and the model does not use, with one warning for each reason."""
+    reasons = {column.name: column.ignored for column in columns}
+    unused: dict[str, list[str]] = {}
+    for name in roles.requested:
+        if reason := reasons.get(name, ONLY_ORDERS):
+            unused.setdefault(reason, []).append(name)
+    for reason, names in unused.items():
+        subject = "it is" if len(names) == 1 else "each is"
+        message: list[Part] = [f"The model does not use {listed(names)} of ", Option("features")]
+        message.append(f", since {subject} {reason}.")
+        if reason == IDENTIFIER or names[0] in roles.inherited:
+            message += [
+                " To use it all the same, name it with ",
+                *any_of("numeric", "categorical", "text"),
+                ".",
+            ]
+        yield PolylogitWarning(*message, code="unused_feature", column=names[0])
 
 
 def _of_labels(label: str, survey: Survey, metadata: Metadata) -> Iterator[PolylogitWarning]:
@@ -70,13 +93,14 @@ def _of_logged_dates(name: str, summary: Numbers) -> Iterator[PolylogitWarning]:
 
 
 def log_warnings(
-    source: Source, columns: Iterable[Column], chosen: Collection[str]
+    source: Source, columns: Collection[Column], chosen: Collection[str]
 ) -> Iterator[PolylogitWarning]:
     """Of the keys that a prediction log has in only some rows."""
     if source.logged is None:
         return
     yield from source.unsent_warnings({column.name for column in columns if not column.ignored})
-    if extra := [name for name in source.logged.extra if name not in chosen and name != source.key]:
+    named = {*chosen, source.key, *(column.name for column in columns)}
+    if extra := [name for name in source.logged.extra if name not in named]:
         yield PolylogitWarning(
             f"Keys that the served model did without are left out: {listed(extra)}. "
             "To use one, name it with ",

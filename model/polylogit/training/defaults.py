@@ -36,6 +36,8 @@ def place_time(
     if roles.time is None:
         return roles, []
     time = f"The time column {quoted(roles.time)}"
+    if roles.requested and roles.time not in roles.requested:
+        return roles, [f"{time} only orders the rows. It is not among the features that were named."]
     if not isinstance(formats[roles.time].field, DateField):
         return roles, [f"{time} only orders the rows. It holds no dates, so it is not in the model."]
     if terms == "linear":

@@ -1,9 +1,9 @@
 """What each column of the input is for, as the options say."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from polylogit.data.source import Source
 from polylogit.dates import days
 from polylogit.errors import DataError, Option, Part, PolylogitError, RowError, listed, quoted
 from polylogit.schema.fields import Field
-from polylogit.schema.names import find_column
+from polylogit.schema.names import find_column, is_collection
 from polylogit.table import Array, Strings, Table
 
 Col: TypeAlias = str | int
@@ -19,6 +19,7 @@ Cols: TypeAlias = Col | Sequence[Col] | None
 # How an option has a column read. Only an empty "verbatim" cell is missing. A "time" is a date or a number.
 Wanted: TypeAlias = Literal["number", "date", "vector", "time", "string", "label", "verbatim"]
 
+SINGLE_COLUMN_OPTIONS = ("label", "weight", "group", "time")
 _KINDS = ("numeric", "categorical", "text")
 _READ_AS: dict[str, Wanted] = {
     "label": "label",
@@ -48,10 +49,14 @@ class Roles:
     # From a prediction log: the served model's fields, but for those that an option gives another use.
     inherited: Mapping[str, Field] = field(default_factory=dict)
     labels_as_written: bool = False  # whether labels that are spelled almost alike stay apart
+    requested: Sequence[str] = ()  # the columns that `features` named, if it was given
 
     @classmethod
-    def of(cls, source: Source, options: Mapping[str, Cols]) -> "Roles":
-        """`options` holds the columns given for label, weight, group, time, drop and each kind."""
+    def of(cls, source: Source, options: Mapping[str, Cols], only: Cols = None) -> "Roles":
+        """`options` holds the columns given for label, weight, group, time, drop and each kind.
+
+        `only` holds those given for features, which drops every column that has no other use.
+        """
         chosen: dict[str, str] = {}
         labels_as_written = False
         if options["label"] is None:
@@ -65,21 +70,26 @@ class Roles:
                 )
             chosen[source.label] = "label"
         for option, given in options.items():
-            for each in _columns(option, given):
-                name = find_column(each, source.names, Option(option))
+            for name in find_columns(option, given, source.names):
                 if option == "categorical" and chosen.get(name) == "label":
                     labels_as_written = True
                 elif chosen.setdefault(name, option) != option:
                     raise PolylogitError(*_given_twice(name, chosen[name], option))
         if source.key is not None and chosen.get(source.key) in _KINDS:
             raise PolylogitError(*_given_twice(source.key, "on", chosen[source.key]))
-        if source.key is not None and source.key not in source.index:
+        requested = _requested(source, only, chosen)
+        # An index, or a log's own field, is a column only where an option names it.
+        unused_index = set(source.index).difference(chosen, requested)
+        columns = [name for name in source.names if name not in unused_index]
+        if requested:
+            chosen |= dict.fromkeys(sorted(set(columns).difference(chosen, requested)), "drop")
+        if source.key is not None and source.key not in unused_index:
             chosen.setdefault(source.key, "on")
         declared = dict.fromkeys(source.first.categorical, "categorical")
         if source.logged:
             declared |= dict.fromkeys(source.logged.numeric, "numeric")
         for name, kind in declared.items():
-            if name not in source.index:
+            if name not in unused_index:
                 chosen.setdefault(name, kind)
         column = {option: name for name, option in chosen.items()}
         if source.label not in (None, column["label"]):
@@ -89,7 +99,6 @@ class Roles:
         kinds = [None, *_KINDS]
         if source.logged and source.key in source.logged.in_lists:
             kinds.append("on")  # it is ignored, but keeps its place, so that the same lists can be sent
-        columns = [name for name in source.names if name in chosen or name not in source.index]
         features = [name for name in columns if chosen.get(name) in kinds]
         if not features:
             raise DataError(
@@ -113,6 +122,7 @@ class Roles:
             strings=frozenset(source.first.strings) - chosen.keys(),
             inherited=inherited,
             labels_as_written=labels_as_written,
+            requested=requested,
         )
 
     @property
@@ -137,6 +147,9 @@ class Roles:
         for name, option in self.chosen.items():
             if option == "on" or name not in self.inherited:
                 columns.setdefault(option, []).append(name)
+        if self.requested:
+            columns.pop("drop", None)
+            columns["features"] = list(self.requested)
         return columns
 
     def labels(self, table: Table) -> Strings:
@@ -179,6 +192,53 @@ class Roles:
         return days(times) if times.dtype.kind == "M" else times.astype(np.float64)
 
 
+def find_columns(option: str, given: Any, names: Sequence[str]) -> list[str]:
+    """The columns that an option names: none, one, or several where it is repeatable."""
+    if given is None:
+        return []
+    if option in SINGLE_COLUMN_OPTIONS or not is_collection(given):
+        given = [given]
+    return [find_column(each, names, Option(option)) for each in given]
+
+
+def _requested(source: Source, only: Cols, chosen: Mapping[str, str]) -> list[str]:
+    """The columns that `features` names, checked against the uses that other options give them."""
+    if only is None:
+        return []
+    if source.first.label is not None and not source.first.is_table:
+        raise PolylogitError(
+            Option("features"),
+            " chooses among columns, and the indices of LIBSVM rows are all one. "
+            "Save the file with only the indices that you want.",
+            code="conflicting_options",
+        )
+    requested = dict.fromkeys(find_columns("features", only, source.names))
+    for name in requested:
+        option = "on" if name == source.key else chosen.get(name)
+        if option not in (None, "time", *_KINDS):
+            raise PolylogitError(*_given_twice(name, str(option), "features"))
+    if all(chosen.get(name) == "time" for name in requested):
+        raise PolylogitError(
+            Option("features"),
+            " must name a column to learn from, other than that of ",
+            Option("time"),
+            ". Leave it out to use every column.",
+            code="no_features",
+        )
+    for name, option in chosen.items():
+        if option in _KINDS and name not in requested:
+            raise PolylogitError(
+                f"Column {quoted(name)} is given for ",
+                Option(option),
+                " and not for ",
+                Option("features"),
+                ". Name it in both, or in neither.",
+                code="conflicting_options",
+                column=name,
+            )
+    return list(requested)
+
+
 def _inherited(source: Source, chosen: Mapping[str, str]) -> dict[str, Field]:
     inherited = {}
     for served in source.served.fields if source.served else ():
@@ -199,14 +259,3 @@ def _served_layout(source: Source, features: list[str], label: str) -> list[str]
 
 def _given_twice(name: str, first: str, second: str) -> list[Part]:
     return [f"Column {quoted(name)} is given for ", Option(first), " and ", Option(second), ". Choose one."]
-
-
-def _columns(option: str, given: Cols) -> Sequence[Col]:
-    if given is None:
-        return []
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        return [given]
-    if option in ("label", "weight", "group", "time"):
-        remedy = "pass them as labels=" if option == "label" else "add them to the data as a column"
-        raise PolylogitError(f"{option} names one column. If these are the rows' values, {remedy}.")
-    return given
