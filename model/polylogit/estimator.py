@@ -22,7 +22,7 @@ from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.functions import log_softmax, softmax
 from polylogit.fit.problem import reweigh
 from polylogit.fit.settings import FitSettings
-from polylogit.schema.labels import Classes
+from polylogit.schema.labels import plain_classes
 from polylogit.training.copies import with_copies_grouped
 
 # The rows that `fit` samples, and that `to_onnx` makes up to check its graph on: fewer as they get wider.
@@ -146,7 +146,7 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         fit = self._restored_fit()
         names = getattr(self, "feature_names_in_", numbered(self.n_features_in_))
         model = Metadata(
-            classes=_labels(self.classes_),
+            classes=plain_classes(self.classes_),
             columns=[Numeric(name=name, fill=mean) for name, mean in zip(names, fit.means, strict=True)],
         )
         weights = Weights(self.coef_.T, self.intercept_ if settings.intercept else None)
@@ -164,12 +164,12 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def onnx_shape_calculator(self) -> Callable[..., None]:
         from polylogit.exporting import pipelines
 
-        return partial(pipelines.shapes, _labels(self.classes_))
+        return partial(pipelines.shapes, plain_classes(self.classes_))
 
     def onnx_converter(self) -> Callable[..., None]:
         from polylogit.exporting import pipelines
 
-        return partial(pipelines.convert, _labels(self.classes_), self._record["means"])
+        return partial(pipelines.convert, plain_classes(self.classes_), self._record["means"])
 
     def decision_function(self, X: Any) -> Array:
         """The logits (N, K) or, for two classes, the log-odds of the second (N,)."""
@@ -246,12 +246,3 @@ def _record_of(settings: FitSettings, fit: Fit[None], sample: Chunk) -> _Record:
 def _as_warning(warning: str | PolylogitWarning) -> PolylogitWarning:
     """A pickle of release 0.1.0 holds a fit's warnings as strings."""
     return PolylogitWarning(warning) if isinstance(warning, str) else warning
-
-
-def _labels(classes: Array) -> Classes:
-    """As a model file holds them. scikit-learn takes no fractions as classes, so a float is an integer."""
-    if classes.dtype == bool:
-        return [bool(label) for label in classes]
-    if all(isinstance(label, int | float) for label in classes.tolist()):
-        return [int(label) for label in classes]
-    return [str(label) for label in classes]

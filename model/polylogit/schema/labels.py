@@ -53,6 +53,15 @@ def _numeric_classes(labels: Collection[str]) -> list[int] | list[float] | None:
     return sorted(floats)
 
 
+def plain_classes(classes: Array) -> Classes:
+    """scikit-learn's `classes_`, as a model file holds them. It takes no fractions, so a float is whole."""
+    if classes.dtype == bool:
+        return [bool(label) for label in classes]
+    if all(isinstance(label, int | float) for label in classes.tolist()):
+        return [int(label) for label in classes]
+    return [str(label) for label in classes]
+
+
 def class_name(label: Label) -> str:
     """A class where only text will do, as in a column's name. A boolean is spelled as in JSON and CSV."""
     if isinstance(label, bool):
