@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     )
     from polylogit.model import Model
     from polylogit.pipeline import train
+    from polylogit.table_classifier import TableClassifier
 
     __version__: str
 
@@ -23,6 +24,7 @@ __all__ = [
     "PolylogitError",
     "PolylogitWarning",
     "SoftmaxRegression",
+    "TableClassifier",
     "cross_entropy",
     "cross_entropy_gradient",
     "sigmoid",
@@ -37,6 +39,7 @@ _HOMES = {
     "PolylogitError": "errors",
     "PolylogitWarning": "errors",
     "SoftmaxRegression": "estimator",
+    "TableClassifier": "table_classifier",
     "train": "pipeline",
 }
 

@@ -22,6 +22,7 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import ByTopic, count_warnings
 from polylogit.schema.labels import Classes, Label, costs_of
+from polylogit.schema.names import split_label
 from polylogit.schema.shapes import needs_reader
 from polylogit.transforms.grids import grid_counts
 
@@ -91,7 +92,7 @@ class Model(Classifier):
     def evaluate(
         self,
         data: Any,
-        label: str | int | None = None,
+        label: Any = None,
         *,
         labels: Any = None,
         threshold: float | None = None,
@@ -106,13 +107,14 @@ class Model(Classifier):
         from polylogit.data.options import ReadOptions
         from polylogit.scoring.assessment import assess
 
+        label, labels = split_label(label, labels)
         if baseline is not None and not isinstance(baseline, Model):
             baseline = Model.load(baseline)
         return assess(
             self.predictor,
             data,
             ReadOptions.of("evaluate", reading, inspect.signature(self.evaluate).parameters),
-            label=None if label is None else str(label),
+            label=label,
             labels=labels,
             threshold=threshold,
             cost=cost,

@@ -21,7 +21,7 @@ from polylogit.rows import Site
 from polylogit.rows.sites import open_site
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import Label
-from polylogit.schema.names import find_column
+from polylogit.schema.names import find_column, split_label
 from polylogit.scoring.evaluation import LabelledRows
 from polylogit.training import stages
 from polylogit.training.fit_warnings import fit_warnings
@@ -33,7 +33,7 @@ from polylogit.training.roles import Col, Cols, Roles
 
 def train(
     data: Any,
-    label: Col | None = None,
+    label: Any = None,
     *,
     labels: Any = None,
     test: Any = None,
@@ -57,6 +57,7 @@ def train(
     group: Col | None = None,
     time: Col | None = None,
     seed: int = 0,
+    features: Cols = None,
     drop: Cols = None,
     numeric: Cols = None,
     categorical: Cols = None,
@@ -69,6 +70,7 @@ def train(
 ) -> Model:
     """Train on a path, a glob, a list of paths, a data frame or an array.
 
+    `label` is the column to predict, or the labels themselves, as in `train(X, y)`.
     Each keyword is the `polylogit train` option of the same name, and `reading` takes the options for
     files, such as `encoding`, `on` and `model`. `progress` is told each stage in words.
     """
@@ -92,17 +94,17 @@ def train(
             ", the rows that they belong to.",
             code="missing_option",
         )
+    label, labels = split_label(label, labels)
     reading = {name: plain(value) for name, value in reading.items() if value is not None}
     options = ReadOptions.of("train", reading, inspect.signature(train).parameters)
     options.check_join(has_labels=labels is not None or test_labels is not None)
     check_device(device)
     progress("reading")
-    named_label = None if label is None else str(label)
-    source = open_labelled(data, options, labels, Expected([named_label] if named_label else []), named_label)
+    source = open_labelled(data, options, labels, Expected([label] if label else []), label)
     if report is not None:
         check_writable(report, inputs=[file.path for file in source.files], kind=REPORT_FILE)
     named = {"label": label, "weight": weight, "group": group, "time": time, "drop": drop}
-    roles = Roles.of(source, named | {"numeric": numeric, "categorical": categorical, "text": text})
+    roles = Roles.of(source, named | {"numeric": numeric, "categorical": categorical, "text": text}, features)
     bases = {
         find_column(name, source.names, Option("base")): str(level) for name, level in (base or {}).items()
     }

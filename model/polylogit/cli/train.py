@@ -45,6 +45,9 @@ def train(
     cost: Cost = None,
     threshold: Threshold = None,
     reference: Reference = None,
+    features: Annotated[
+        list[str] | None, option(_COLUMNS, "COL", "Use only the columns so named. Repeatable.")
+    ] = None,
     drop: Annotated[list[str] | None, option(_COLUMNS, "COL", "Leave a column out. Repeatable.")] = None,
     numeric: Annotated[list[str] | None, option(_COLUMNS, "COL", "Use it as numbers. Repeatable.")] = None,
     categorical: Annotated[

@@ -17,7 +17,7 @@ from polylogit.data.joining import REQUEST_ID, Join, read_labels
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import Source, open_source
 from polylogit.errors import DataError, Option, PolylogitWarning, alternatives, listed, quoted
-from polylogit.schema.names import find_column, find_name
+from polylogit.schema.names import find_column, find_name, renamed_repeats
 from polylogit.schema.schema import Schema
 
 _USUAL_NAMES = {LABEL, "labels", "y", "target", "class"}  # above labels, these are a header
@@ -43,14 +43,13 @@ def _in_order(data: Any, options: ReadOptions, labels: Any, expected: Expected) 
             Option("on"),
             ": one that was sent in the records, or request_id.",
         )
-    if LABEL in source.names:
+    # A model takes only its own columns, so one that is named like the labels can do no harm there.
+    if LABEL in source.names and (source.label or not expected.schema):
         raise DataError(
             f"The data has a column named {LABEL!r} already. Use that, and leave out ", Option("labels"), "."
         )
-    if isinstance(labels, list | tuple) and not any(isinstance(item, os.PathLike) for item in labels[:1]):
-        labels = np.array(labels, object)
     expected_labels = Expected([LABEL], in_order=True)
-    given = open_source(labels, ReadOptions(encoding=options.encoding), expected_labels)
+    given = open_source(_as_input(labels), ReadOptions(encoding=options.encoding), expected_labels)
     if len(given.names) != 1:
         raise DataError(
             f"The labels must be one column, with a class in each row, not {len(given.names)}. "
@@ -68,15 +67,29 @@ def _in_order(data: Any, options: ReadOptions, labels: Any, expected: Expected) 
             given = given.without_header(expected_labels)
         elif spare_rows == -1 and may_be_row and given.first.header_rows == 0:
             source = source.without_header(expected)
+    names = renamed_repeats([*source.names, LABEL])
     return replace(
         source,
-        names=[*source.names, LABEL],
-        label=LABEL,
+        names=names,
+        label=names[-1],
         label_type=given.type_of(given.names[0]),
-        parts=[partial(_side_by_side, source.parts, given.parts)],
+        parts=[partial(_side_by_side, source.parts, given.parts, names[-1], bool(given.files))],
         files=source.files + given.files,
         contents=[],
     )
+
+
+def _as_input(labels: Any) -> Any:
+    """A sequence of labels as an array or a frame. Paths, arrays and frames are returned as they are."""
+    if isinstance(labels, list | tuple) and not any(isinstance(item, os.PathLike) for item in labels[:1]):
+        return np.array(labels, object)
+    if isinstance(labels, pa.Array | pa.ChunkedArray):
+        return pa.table({LABEL: labels})
+    if hasattr(labels, "to_frame"):  # a series, which with no name would be taken for an index
+        return labels.to_frame(name=LABEL)
+    if hasattr(labels, "isna") and labels.ndim == 1:  # pandas' own arrays, such as `y.values`
+        return labels.to_numpy(object, na_value=None)
+    return labels
 
 
 def _header_may_be_cell(source: Source) -> bool:
@@ -93,7 +106,9 @@ def _count_rows(source: Source) -> int:
     return sum(map(len, _all_chunks(source.parts)))
 
 
-def _side_by_side(parts: list[Part], label_parts: list[Part]) -> Iterator[RawChunk]:
+def _side_by_side(
+    parts: list[Part], label_parts: list[Part], label: str, from_file: bool
+) -> Iterator[RawChunk]:
     """With only a chunk of each input in memory."""
     pieces = (cells.as_text(*chunk.columns.values()) for chunk in _all_chunks(label_parts))
     waiting = pa.array([], pa.string())
@@ -105,9 +120,12 @@ def _side_by_side(parts: list[Part], label_parts: list[Part]) -> Iterator[RawChu
             waiting = pa.concat_arrays([waiting, piece])
             labels = labels + len(piece)
         if rows <= labels:
-            yield replace(chunk, columns={**chunk.columns, LABEL: waiting[: len(chunk)]})
+            yield replace(chunk, columns={**chunk.columns, label: waiting[: len(chunk)]})
             waiting = waiting[len(chunk) :]
     labels += sum(map(len, pieces))
+    if rows != labels and not from_file:
+        problem = f"There are {rows:,} rows but {labels:,} labels. Give one label for each row, in order."
+        raise DataError(problem, code="label_count")
     if rows != labels:
         raise DataError(
             f"There are {rows:,} rows but {labels:,} labels. Check that the files are a pair. ",
@@ -120,7 +138,7 @@ def _side_by_side(parts: list[Part], label_parts: list[Part]) -> Iterator[RawChu
 
 
 def _by_key(source: Source, labels: Any, label: str | None, schema: Schema | None) -> Source:
-    key = find_column(str(source.options.on), source.names, Option("on"))
+    key = find_column(source.options.on, source.names, Option("on"))
     given = open_source(
         labels, ReadOptions(encoding=source.options.encoding), Expected([key, label or LABEL])
     )

@@ -48,7 +48,7 @@ class _Part:
     @classmethod
     def of(cls, X: Any, y: Any, weights: Any, index: int = 0) -> "_Part":
         classes, targets = _targets(y)
-        chunk = _as_chunk(X, targets, _row_weights(weights, X))
+        chunk = _as_chunk(X, targets, row_weights(weights, X))
         return cls(classes, replace(chunk, key=(index,)))
 
     def summary(self) -> tuple[list[Array], list[int], list[int]]:
@@ -74,13 +74,18 @@ def _targets(y: Any) -> tuple[Array, Array]:
         if (y < 0).any() or (np.abs(totals - 1) > 1e-4).any():
             raise DataError("each row of a two-dimensional y must be a distribution: 0 or more, summing to 1")
         return np.arange(y.shape[1]), y / totals
+    return class_indices(y)
+
+
+def class_indices(y: Any) -> tuple[Array, Array]:
+    """The sorted classes, and each label's index among them."""
     y = column_or_1d(y, warn=True)
     check_classification_targets(y)
     classes = np.unique(y)
     return classes, np.searchsorted(classes, y)
 
 
-def _row_weights(sample_weight: Any, X: Any) -> Array | None:
+def row_weights(sample_weight: Any, X: Any) -> Array | None:
     if sample_weight is None:
         return None
     weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")

@@ -104,11 +104,13 @@ def _blocks(array: Array, first: int = 0) -> Iterator[Block]:
     step = chunk_rows(array[:1].nbytes)
     for start in range(0, len(array), step):
         rows = array[start : start + step]
-        columns = np.ascontiguousarray(rows.reshape(len(rows), -1).T, rows.dtype.newbyteorder("="))
         places = range(first + start + 1, first + start + len(rows) + 1)
-        yield Block(
-            [pa.array(c) if c.dtype.kind in "biuf" else from_python(_plain(c)) for c in columns], places
-        )
+        yield Block(arrow_columns(rows), places)
+
+
+def arrow_columns(rows: Array) -> list[pa.Array]:
+    columns = np.ascontiguousarray(rows.reshape(len(rows), -1).T, rows.dtype.newbyteorder("="))
+    return [pa.array(c) if c.dtype.kind in "biuf" else from_python(_plain(c)) for c in columns]
 
 
 def _plain(column: Array) -> list[Any]:

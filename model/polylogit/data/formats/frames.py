@@ -16,11 +16,15 @@ _POLARS_OWN_TYPES = ("Int128", "UInt128", "Object")  # which Arrow has not
 
 
 def open_frame(frame: Any) -> Content:
+    table = arrow_table(frame)
+    return arrow.content(_ORIGIN, table.schema, [partial(_blocks, table)])
+
+
+def arrow_table(frame: Any) -> pa.Table:
     try:
-        table = _table(frame)
+        return _table(frame)
     except pa.ArrowException as error:
         raise DataError(f"Cannot read {_ORIGIN}: {error}. Cast that column to numbers or text.") from None
-    return arrow.content(_ORIGIN, table.schema, [partial(_blocks, table)])
 
 
 def _table(frame: Any) -> pa.Table:
