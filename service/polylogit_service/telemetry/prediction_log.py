@@ -1,172 +1,160 @@
-"""The prediction log's file, to which a thread appends whole lines.
+"""The prediction log's queue, on the way to a file or a bucket.
 
-No line is dropped to keep up. Lines wait while the disk is slow or failing, and once too many wait, new
-predictions are refused. Those still unwritten at shutdown are counted in the server's log.
+No line is dropped to keep up. Lines wait while the destination is slow or failing, and once too many wait,
+new predictions are refused. Those still unwritten at shutdown are counted in the server's log.
 
-A worker's first line of each model in each file carries the model's schema, so any file can be read alone.
+One thread packs lines and another writes them. So while a write hangs, lines are still compressed, and
+count against the bound only at that size.
 """
 
 import asyncio
 import logging
-import os
 import threading
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from time import sleep
+from time import monotonic, sleep
+from typing import Any
 
 import orjson
-from msgspec import Struct
 
-from polylogit.errors import PolylogitError
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.logged import logged_schema
 from polylogit_service.logs import log
 from polylogit_service.models.served import ServedModel
+from polylogit_service.settings import Settings
 from polylogit_service.telemetry.counts import Counts
+from polylogit_service.telemetry.log_bucket import LogBucket
+from polylogit_service.telemetry.log_destination import Destination, Entry, Lines
+from polylogit_service.telemetry.log_file import LogFile
 
 GATHER_SECONDS = 0.01
+IDLE_SECONDS = 1  # between looks at what the destination holds, while no line comes
 RETRY_SECONDS = 1
 CLOSING_SECONDS = 5
-MAX_ENTRIES_PER_WRITE = 1024  # which is all that `writev` takes
-SCHEMA_SPACING = 100  # a schema is written again after this many times its size in its model's lines
-
-ModelFile = tuple[str, str]  # its name and digest
-
-
-class Entry(Struct, frozen=True, gc=False):
-    """The lines of one batch, which are written together or not at all."""
-
-    lines: bytes
-    model: ModelFile
-    schema_ending: bytes
+MAX_PER_WRITE = 1024  # which is all that `writev` takes
+CHECKED_FILE = "log-checked"  # in the workers' shared folder, once one of them has written to the bucket
 
 
 def _schema_ending(predictor: Predictor) -> bytes:
-    """What takes the place of a line's closing brace and line feed, to give it the model's schema."""
     return b',"schema":%b}\n' % orjson.dumps(logged_schema(predictor.schema))
 
 
-class PredictionLog:
-    """Each worker has its own, and they append to the one file under a lock."""
+def _open_destination(settings: Settings, shared_folder: Path | None) -> Destination[Any]:
+    assert settings.prediction_log
+    if isinstance(settings.prediction_log, Path):
+        return LogFile(settings.prediction_log)
+    bucket = LogBucket(settings.prediction_log, int(settings.max_queue))
+    # Only as the server starts, so that a worker can be replaced while the store is down.
+    if not (shared_folder and (shared_folder / CHECKED_FILE).exists()):
+        bucket.check_writable()
+    if shared_folder:
+        (shared_folder / CHECKED_FILE).touch()
+    return bucket
 
-    def __init__(self, path: Path, counts: Counts) -> None:
-        self._path = path
+
+class PredictionLog:
+    """Each worker has its own."""
+
+    def __init__(self, settings: Settings, counts: Counts, shared_folder: Path | None = None) -> None:
+        self._address = settings.prediction_log
         self._counts = counts
-        try:
-            self._file = self._open()
-        except OSError as error:
-            raise PolylogitError(
-                f"--prediction-log: cannot write {path}: {error.strerror}", code="cannot_write"
-            ) from None
+        self._destination = _open_destination(settings, shared_folder)
+        self.deadline: float | None = None
+        """When the worker must have stopped, on the monotonic clock. It is set as the drain begins."""
         self._waiting: deque[Entry] = deque()
-        self._taken: deque[Entry] = deque()  # from `_waiting`, by the thread, and not yet written whole
-        self._schema_due: dict[ModelFile, int] = {}  # in how many more bytes of that model's lines
-        self._min_size = 0  # of the file, unless it has been truncated
-        self._wake = threading.Event()
+        self._packed: deque[Lines] = deque()
+        self._taken: deque[Lines] = deque()  # from `_packed`, by the writer, and not yet written whole
+        self._has_waiting = threading.Event()
+        self._has_packed = threading.Event()
+        self._appended_lines = 0
+        self._taken_lines = 0
         self._closing = False
-        self._thread = threading.Thread(target=self._run, name="prediction-log", daemon=True)
+        self._is_all_packed = False
+        self._packer = threading.Thread(target=self._pack, name="prediction-log-pack", daemon=True)
+        self._writer = threading.Thread(target=self._write, name="prediction-log-write", daemon=True)
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._thread.start()
+        self._packer.start()
+        self._writer.start()
 
     async def close(self) -> None:
+        """A store's outage is likely to pass, so its lines get all the time that the drain has left."""
         self._closing = True
-        self._wake.set()
-        await asyncio.to_thread(self._thread.join, CLOSING_SECONDS)
-        if lost := sum(entry.lines.count(b"\n") for entry in [*self._taken.copy(), *self._waiting.copy()]):
-            log("prediction log lines lost at shutdown", logging.ERROR, lines=lost, file=self._path)
+        self._has_waiting.set()
+        seconds: float = CLOSING_SECONDS
+        if self.deadline and isinstance(self._destination, LogBucket):
+            seconds = self.deadline - monotonic()
+        await asyncio.to_thread(self._writer.join, seconds)
+        lost = self._appended_lines - self._taken_lines + sum(lines.count for lines in self._taken.copy())
+        if lost:
+            log("prediction log lines lost at shutdown", logging.ERROR, lines=lost, file=self._address)
 
     def append(self, lines: list[bytes], model: ServedModel) -> None:
-        entry = Entry(b"".join(lines), (model.name, model.digest), model.derived[_schema_ending])
-        self._counts.unlogged_bytes += len(entry.lines)
+        entry = Entry(b"".join(lines), len(lines), (model.name, model.digest), model.derived[_schema_ending])
+        self._counts.unlogged_bytes += len(entry.content)
+        self._appended_lines += entry.count
         self._waiting.append(entry)
-        if not self._wake.is_set():
-            self._wake.set()
+        if not self._has_waiting.is_set():
+            self._has_waiting.set()
 
-    def _run(self) -> None:
-        while self._waiting or not self._closing:
-            if not self._waiting:
-                self._wake.wait()
-                sleep(GATHER_SECONDS)  # waking for every line would take the interpreter from the loop
-                self._wake.clear()
-            while self._waiting and len(self._taken) < MAX_ENTRIES_PER_WRITE:
-                self._taken.append(self._waiting.popleft())
-            size = sum(len(entry.lines) for entry in self._taken)
+    def _pack(self) -> None:
+        while not self._is_all_packed:
+            self._has_waiting.wait(IDLE_SECONDS)
+            sleep(GATHER_SECONDS)  # waking for every line would take the interpreter from the loop
+            self._has_waiting.clear()
+            is_last = self._closing
+            self._pack_waiting(is_last)
+            self._is_all_packed = is_last
+            self._has_packed.set()
+
+    def _pack_waiting(self, is_last: bool) -> None:
+        entries = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        before = _size(entries) + self._destination.held_bytes
+        packed = self._destination.pack(entries, is_last)
+        self._release(before - _size(packed) - self._destination.held_bytes)
+        self._packed.extend(packed)
+
+    def _write(self) -> None:
+        while not self._is_all_packed or self._packed:
+            if not self._packed:
+                self._has_packed.wait()
+                self._has_packed.clear()
+            while self._packed and len(self._taken) < MAX_PER_WRITE:
+                self._taken.append(self._packed.popleft())
+                self._taken_lines += self._taken[-1].count
             self._write_until_done()
-            self._loop.call_soon_threadsafe(self._written, size)
-        os.close(self._file)
-
-    def _written(self, size: int) -> None:
-        self._counts.unlogged_bytes -= size
+        self._destination.close()
 
     def _write_until_done(self) -> None:
         failing = False
         while self._taken:
+            size = _size(self._taken)
             try:
-                self._write_under_lock()
+                self._destination.write(self._taken)
             except OSError as error:
                 if not failing:
                     reason = error.strerror
-                    log("prediction log cannot be written", logging.ERROR, file=self._path, reason=reason)
+                    log("prediction log cannot be written", logging.ERROR, file=self._address, reason=reason)
                 failing = True
-                self._schema_due.clear()  # a line that was to carry one may not have been written
                 self._counts.log_failures += 1
                 sleep(RETRY_SECONDS)
+            self._release(size - _size(self._taken))
         if failing:
-            log("prediction log written again", file=self._path)
+            log("prediction log written again", file=self._address)
 
-    def _write_under_lock(self) -> None:
-        import fcntl  # here, since Windows has none
+    def _release(self, size: int) -> None:
+        """Give bytes back to the bound, which only the loop may change."""
 
-        if not (self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._file))):
-            rotated = self._file
-            self._file = self._open()
-            self._schema_due.clear()
-            os.close(rotated)
-        fcntl.flock(self._file, fcntl.LOCK_EX)
-        try:
-            size = os.fstat(self._file).st_size
-            if size < self._min_size:  # as after logrotate's copytruncate
-                self._schema_due.clear()
-            self._end_torn_line(size)
-            texts = deque(map(self._with_schema_if_due, self._taken))
-            self._min_size = size + sum(map(len, texts)) if self._path.is_file() else 0
-            self._write_whole_entries(texts)
-        finally:
-            fcntl.flock(self._file, fcntl.LOCK_UN)
+        def release() -> None:
+            self._counts.unlogged_bytes -= size
 
-    def _with_schema_if_due(self, entry: Entry) -> bytes:
-        due = self._schema_due.get(entry.model, 0)
-        if due > 0:
-            self._schema_due[entry.model] = due - len(entry.lines)
-            return entry.lines
-        self._schema_due[entry.model] = SCHEMA_SPACING * len(entry.schema_ending)
-        return entry.lines.replace(b"}\n", entry.schema_ending, 1)
+        if size:
+            with suppress(RuntimeError):  # the loop has closed, after `close` gave up waiting
+                self._loop.call_soon_threadsafe(release)
 
-    def _end_torn_line(self, size: int) -> None:
-        """A process that was killed as it wrote leaves part of a line, which must not spoil the next."""
-        if size and self._path.is_file() and os.pread(self._file, 1, size - 1) != b"\n":
-            os.write(self._file, b"\n")
 
-    def _write_whole_entries(self, texts: deque[bytes]) -> None:
-        """If the disk fills up within an entry, that entry is taken back, to be written whole later."""
-        begun = 0  # bytes of the first that are in the file
-        try:
-            while texts:
-                first, *others = texts
-                begun += os.writev(self._file, [memoryview(first)[begun:], *others])
-                while texts and begun >= len(texts[0]):
-                    begun -= len(texts.popleft())
-                    self._taken.popleft()
-        except OSError:
-            if begun:
-                with suppress(OSError):  # a pipe cannot give anything back
-                    os.ftruncate(self._file, os.fstat(self._file).st_size - begun)
-            raise
-
-    def _open(self) -> int:
-        # A file is also read, for its last byte. A pipe that this process could read would never break.
-        access = os.O_WRONLY if self._path.is_fifo() else os.O_RDWR
-        return os.open(self._path, access | os.O_APPEND | os.O_CREAT, 0o600)
+def _size(some: Iterable[Lines]) -> int:
+    return sum(len(lines.content) for lines in some)
