@@ -88,3 +88,67 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Columns of {{ $labels.model }} that have drifted from training: {{ $value }}."
+
+      - alert: PolylogitLogNotWritten
+        expr: sum(increase(polylogit_prediction_log_failures_total[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: The prediction log cannot be written. Once its lines fill --max-queue, predictions are refused.
+
+  # Quality on feedback, over all replicas and their restarts.
+  - name: polylogit-quality
+    interval: 1m
+    rules:
+      - record: version:polylogit_feedback_rows:increase1h
+        expr: sum by (model, version) (increase(polylogit_feedback_rows_total[1h]))
+
+      - record: version:polylogit_feedback_accuracy:ratio1h
+        expr: >-
+          sum by (model, version) (increase(polylogit_feedback_correct_total[1h]))
+          / (version:polylogit_feedback_rows:increase1h > 0)
+
+      - record: version:polylogit_feedback_log_loss:mean1h
+        expr: >-
+          sum by (model, version) (increase(polylogit_feedback_log_loss_total[1h]))
+          / (
+            version:polylogit_feedback_rows:increase1h
+            - sum by (model, version) (increase(polylogit_feedback_unknown_labels_total[1h]))
+            > 0
+          )
+
+      # Of whichever version is live, so that a new one is compared with those before it.
+      - record: model:polylogit_feedback_rows:increase1h
+        expr: >-
+          sum by (model) (
+            version:polylogit_feedback_rows:increase1h
+            and on (model, version) polylogit_routing_share{role="live"}
+          )
+
+      - record: model:polylogit_feedback_correct:increase1h
+        expr: >-
+          sum by (model) (
+            increase(polylogit_feedback_correct_total[1h])
+            and on (model, version) polylogit_routing_share{role="live"}
+          )
+
+      # The week before this hour, if that has 100 rows. Each row is in 60 of the samples that are summed.
+      - record: model:polylogit_feedback_accuracy:ratio7d
+        expr: >-
+          sum_over_time(model:polylogit_feedback_correct:increase1h[7d] offset 1h)
+          / (sum_over_time(model:polylogit_feedback_rows:increase1h[7d] offset 1h) >= 100 * 60)
+
+      # By five points, and by three standard errors more, so that chance does not set it off.
+      - alert: PolylogitQualityFell
+        expr: >-
+          model:polylogit_feedback_correct:increase1h / (model:polylogit_feedback_rows:increase1h >= 100)
+          < model:polylogit_feedback_accuracy:ratio7d - 0.05 - 3 * sqrt(
+            model:polylogit_feedback_accuracy:ratio7d * clamp_min(1 - model:polylogit_feedback_accuracy:ratio7d, 0)
+            / model:polylogit_feedback_rows:increase1h
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The accuracy of {{ $labels.model }} on the last hour's feedback is {{ $value | humanizePercentage }},
+            well below that of the week before.

@@ -8,7 +8,7 @@ then answered here too, unless its cost sends it to another executor.
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from time import perf_counter
 
 from polylogit.errors import PolylogitError
@@ -65,10 +65,15 @@ class Batcher:
         batch.spare_bytes -= size
 
     def refuse_overdue(self) -> None:
-        self._admission.refuse_overdue(request for batch in self._waiting for request in batch.requests)
-        self._subprocesses.refuse_overdue()
-        for queue in self._threads.values():
-            queue.refuse_overdue()
+        for queue in self.queues():
+            self._admission.refuse_overdue(queue)
+
+    def queues(self) -> Iterator[Iterable[Request]]:
+        """The requests that wait for each executor, in their order. Some may have been settled."""
+        yield (request for batch in self._waiting for request in batch.requests)
+        yield from self._subprocesses.queues()
+        for thread in self._threads.values():
+            yield thread.queued()
 
     def keep_only(self, models: Collection[ServedModel]) -> None:
         """Let go of what is held for any other. Work that has been taken is still finished."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -44,9 +44,8 @@ class SubprocessPool:
             self._working[name] = asyncio.create_task(self._work_through_queue(name))
         self._waiting[name].append(request)
 
-    def refuse_overdue(self) -> None:
-        for waiting in self._waiting.values():
-            self._admission.refuse_overdue(waiting)
+    def queues(self) -> Iterable[Iterable[Request]]:
+        return self._waiting.values()
 
     def keep_only(self, models: Collection[ServedModel]) -> None:
         for child in self._children:

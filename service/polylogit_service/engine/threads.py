@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from time import perf_counter
@@ -11,7 +11,7 @@ from polylogit.runtime.answers import Answer
 from polylogit_service.engine.admission import MAX_WAIT_SECONDS, Admission
 from polylogit_service.engine.batch import Batch
 from polylogit_service.engine.costs import MAX_THREAD_SECONDS
-from polylogit_service.engine.request import Outcome
+from polylogit_service.engine.request import Outcome, Request
 from polylogit_service.errors import Abandoned, for_client
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.counts import Counts
@@ -54,8 +54,8 @@ class ThreadQueue:
         if self._working is None or self._working.done():
             self._working = asyncio.create_task(self._work_through_queue())
 
-    def refuse_overdue(self) -> None:
-        self._admission.refuse_overdue(request for batch in self._waiting for request in batch.requests)
+    def queued(self) -> Iterator[Request]:
+        return (request for batch in self._waiting for request in batch.requests)
 
     def _is_full(self) -> bool:
         """A proxy may give up on a request and send it again, which must not count as twice the work."""

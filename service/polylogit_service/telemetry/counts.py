@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Self
 
+from polylogit.metrics.scores import Scores
 from polylogit_service.models.served import ServedModel
 from polylogit_service.telemetry.drift_window import Seen
 from polylogit_service.telemetry.quality import (
@@ -51,6 +52,11 @@ class Traffic:
         self.recent = Window(Seen())
         self.judged = Window(Judged())
         self.shadowed = Window(Shadowed())
+        self.feedback = Scores()  # all that there has been
+
+    def add_feedback(self, digest: str, judged: Judged, window_seconds: float) -> None:
+        self.judged.add(digest, judged, window_seconds)
+        self.feedback += judged.own
 
     def merge(self, other: Self) -> None:
         for status, count in other.statuses.items():
@@ -61,6 +67,7 @@ class Traffic:
         self.recent.merge(other.recent)
         self.judged.merge(other.judged)
         self.shadowed.merge(other.shadowed)
+        self.feedback += other.feedback
 
 
 class Counts:
@@ -75,6 +82,7 @@ class Counts:
         self.reply_bytes = 0
         self.queued_requests = 0
         self.unlogged_bytes = 0
+        self.queue_seconds = 0.0  # how long work has lately had to wait
 
     def note_reload(self, name: str, outcome: str) -> None:
         """Called on the thread that loads models. A new counter takes the place of one that may be in use."""
@@ -102,3 +110,4 @@ class Counts:
             self.body_bytes += other.body_bytes
             self.reply_bytes += other.reply_bytes
             self.queued_requests += other.queued_requests
+            self.queue_seconds = max(self.queue_seconds, other.queue_seconds)

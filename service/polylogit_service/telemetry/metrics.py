@@ -1,6 +1,6 @@
 """The counts in Prometheus' text format."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Literal, get_args
@@ -9,6 +9,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from polylogit.metrics.scores import Scores
 from polylogit_service.models.loader import Change
 from polylogit_service.models.rollout import Rollout
 from polylogit_service.models.served import ServedModel
@@ -26,6 +27,15 @@ _QUALITY = {
     "rows": "Rows of feedback within the quality window.",
     "accuracy": "Accuracy on those rows.",
     "log_loss": "Log loss on those rows.",
+}
+_FEEDBACK: dict[str, tuple[str, Callable[[Scores], float]]] = {
+    "rows": ("Rows of feedback.", lambda scores: scores.rows),
+    "correct": ("Rows of feedback whose label was the one predicted.", lambda scores: scores.correct),
+    "log_loss": ("The sum of the log loss of the rows of feedback.", lambda scores: scores.loss),
+    "unknown_labels": (
+        "Rows of feedback whose label is no class of this version. They have no log loss.",
+        lambda scores: scores.weight - scores.known,
+    ),
 }
 _SHADOW = {
     "rows": "Rows that the shadow was given within the quality window.",
@@ -94,6 +104,11 @@ class Metrics(Collector):
         yield GaugeMetricFamily("polylogit_queue_bytes", "Bytes held, of bodies and of unread replies.", held)
         yield GaugeMetricFamily("polylogit_queue_requests", "Requests held.", self.counts.queued_requests)
         yield GaugeMetricFamily(
+            "polylogit_queue_seconds",
+            "How long work has lately waited to start, in the busiest worker.",
+            self.counts.queue_seconds,
+        )
+        yield GaugeMetricFamily(
             "polylogit_prediction_log_backlog_bytes", "Lines not yet written.", self.counts.unlogged_bytes
         )
         yield CounterMetricFamily(
@@ -101,6 +116,7 @@ class Metrics(Collector):
             "Writes that failed, to be retried.",
             self.counts.log_failures,
         )
+        yield from self._feedback()
         yield from self._drift()
         yield self._roles()
         yield _numbers(
@@ -116,6 +132,13 @@ class Metrics(Collector):
         )
         shadows = [rollout.shadow for rollout in self.rollouts.values() if rollout.shadow]
         yield from _gauges("shadow", _SHADOW, {model.key: self.counts.shadowing(model) for model in shadows})
+
+    def _feedback(self) -> Iterable[Metric]:
+        """From 0 for every loaded version, so that Prometheus sees the first rows as a rise."""
+        scores = {model.key: self.counts.traffic[model.key].feedback for model in self.models}
+        for name, (meaning, value_of) in _FEEDBACK.items():
+            family = CounterMetricFamily(f"polylogit_feedback_{name}", meaning, labels=["model", "version"])
+            yield _numbers(family, {key: value_of(each) for key, each in scores.items()})
 
     def _roles(self) -> Metric:
         shares: dict[Labels, float] = {

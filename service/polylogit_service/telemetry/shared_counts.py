@@ -9,12 +9,19 @@ import asyncio
 import os
 import pickle
 from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
 from time import time_ns
 
 from polylogit_service.telemetry.counts import Counts
 
 PATIENCE_SECONDS = 1
+
+
+class _State(Enum):
+    LIVE = auto()
+    BUSY = auto()  # too busy to answer in time, so its requests wait at least that long
+    GONE = auto()
 
 
 class SharedCounts:
@@ -42,14 +49,17 @@ class SharedCounts:
 
     async def total(self) -> Counts:
         """A copy of the counts of the whole service, as they are now."""
-        live = {self._name}
+        states = {self._name: _State.LIVE}
         if self._folder:
             with suppress(OSError):
-                live |= await self._read_others(self._folder)
+                states |= await self._read_others(self._folder)
         self._publish()
         total = Counts()
-        for name, pickled in self._published.items():
-            total.merge(pickle.loads(pickled), live=name in live)
+        # In one order in every worker. A sum that rounded lower would be a counter's reset to Prometheus.
+        for name, pickled in sorted(self._published.items()):
+            total.merge(pickle.loads(pickled), live=states.get(name) is _State.LIVE)
+        if _State.BUSY in states.values():
+            total.queue_seconds = max(total.queue_seconds, PATIENCE_SECONDS)
         return total
 
     def _publish(self) -> None:
@@ -60,17 +70,17 @@ class SharedCounts:
                 draft.write_bytes(pickled)
                 draft.replace(draft.with_suffix(".counts"))
 
-    async def _read_others(self, folder: Path) -> set[str]:
-        """Have the other workers publish, and give the names of those that did."""
+    async def _read_others(self, folder: Path) -> dict[str, _State]:
+        """Have the other workers publish, and give the state of each by its name."""
         addresses = [address for address in folder.glob("*.socket") if address.stem != self._name]
-        answered = await asyncio.gather(*map(_ask, addresses))
+        states = await asyncio.gather(*map(_ask, addresses))
         for file in folder.glob("*.counts"):
             self._published[file.stem] = file.read_bytes()
-        return {address.stem for address, is_live in zip(addresses, answered, strict=True) if is_live}
+        return {address.stem: state for address, state in zip(addresses, states, strict=True)}
 
 
-async def _ask(address: Path) -> bool:
-    """Have a worker publish, and say whether it did."""
+async def _ask(address: Path) -> _State:
+    """Have a worker publish."""
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
             reader, writer = await asyncio.open_unix_connection(address)
@@ -78,6 +88,8 @@ async def _ask(address: Path) -> bool:
                 await reader.read()
             finally:
                 writer.close()
-    except OSError:  # it has died, or is too busy to answer in time
-        return False
-    return True
+    except TimeoutError:
+        return _State.BUSY
+    except OSError:
+        return _State.GONE
+    return _State.LIVE
