@@ -143,9 +143,7 @@ def test_the_objects_of_two_replicas_train_the_model_that_their_rows_do(bucket, 
     direct = polylogit.train(table, **options)
     direct.save(tmp_path / "m.onnx")
 
-    replicas = [
-        serve(tmp_path / "m.onnx", workers=2, prediction_log=LOG, max_queue=40_000) for _ in range(2)
-    ]
+    replicas = [serve(tmp_path / "m.onnx", workers=2, prediction_log=LOG, max_queue=40_000) for _ in range(2)]
     retried = range(0, len(rows), 50)  # by the other replica, as after a proxy's timeout
     for turn, numbers in enumerate([range(len(rows)), retried]):
         for number in numbers:
