@@ -67,7 +67,10 @@ class Settings(BaseModel):
 
     drift_window: Seconds = Field(3600, description="Seconds of traffic to compare with training; 0 is off.")
     quality_window: Seconds = Field(86400, gt=0, description="Seconds of feedback and of shadowing to sum.")
-    prediction_log: Path | None = Field(None, description="A JSON Lines file for every input and output.")
+    prediction_log: Path | str | None = Field(
+        None,
+        description="For every input and output: a JSON Lines file, or a prefix in s3://, gs:// or az://.",
+    )
     access_log: bool = Field(False, description="Log one line for every request.")
     log_level: Literal["info", "warning", "error"] = Field("info", description="info, warning or error.")
 
@@ -98,9 +101,11 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise PolylogitError(_explain(error)) from None
 
-    @field_validator("path")
+    @field_validator("path", "prediction_log")
     @classmethod
-    def _path_or_url(cls, value: Path | str) -> Path | str:
+    def _path_or_url(cls, value: Path | str | None) -> Path | str | None:
+        if value is None:
+            return None
         if "://" not in str(value):
             return Path(value)
         if not str(value).startswith(OBJECT_STORES):

@@ -20,6 +20,7 @@ _METAVARS: dict[object, str] = {
     int: "N",
     int | None: "N",
     Path | None: "FILE",
+    Path | str | None: "FILE|URL",
 }
 
 

@@ -23,6 +23,7 @@ from polylogit_service.codecs.compression import check_coding
 from polylogit_service.engine.admission import MAX_WAIT_SECONDS, Admission
 from polylogit_service.engine.batcher import Batcher
 from polylogit_service.engine.options import parse_options
+from polylogit_service.engine.queue_time import measure_queue_seconds
 from polylogit_service.engine.request import Limits, Outcome, Request, RequestOptions
 from polylogit_service.engine.shadow import Shadows
 from polylogit_service.errors import TooSlow, for_client
@@ -64,7 +65,7 @@ class Service:
         self._logs_access = settings.access_log
         self._prediction_log = None
         if settings.prediction_log:
-            self._prediction_log = PredictionLog(settings.prediction_log, counts)
+            self._prediction_log = PredictionLog(settings, counts, shared_folder)
         self._shadows = Shadows(self.registry, counts, settings.quality_window)
         self.admission = Admission(settings, counts, self._prediction_log, self._shadows)
         self._batcher = Batcher(self.admission, counts, settings.drift_window)
@@ -81,6 +82,7 @@ class Service:
         if self._prediction_log:
             self._prediction_log.start()
         tasks = [asyncio.create_task(self._watch_files()), asyncio.create_task(self._tidy())]
+        tasks.append(asyncio.create_task(measure_queue_seconds(self._batcher, self._counts)))
         try:
             yield
         finally:
@@ -93,6 +95,11 @@ class Service:
                 await self._prediction_log.close()
             if self.tracer:
                 await self.tracer.close()
+
+    def stop_within(self, seconds: float) -> None:
+        """Say how long the worker has left, for the prediction log's last lines."""
+        if self._prediction_log:
+            self._prediction_log.deadline = monotonic() + seconds
 
     async def _watch_files(self) -> None:
         while self.settings.poll_interval:
@@ -209,7 +216,7 @@ class Service:
             )
 
     def count_feedback(self, model: ServedModel, judged: Judged) -> None:
-        self._counts.traffic[model.key].judged.add(model.digest, judged, self.settings.quality_window)
+        self._counts.traffic[model.key].add_feedback(model.digest, judged, self.settings.quality_window)
 
     def too_slow(self) -> TooSlow:
         return TooSlow(f"the request did not arrive within {self.settings.read_timeout:g} seconds")

@@ -30,18 +30,16 @@ from polylogit_service.server.listener import Sockets, bind
 from polylogit_service.server.worker import Worker
 from polylogit_service.settings import Settings
 
-# Forked workers share the imported modules, so they start at once and cost less memory. This process
-# never opens a model, which is what makes forking safe, with CUDA too.
-_CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+# Faulting a large body's memory in again takes several times as long as predicting does.
+_KEPT_FREE_BYTES = 16 << 20
 
 
 def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> None:
     """Serve until SIGTERM or SIGINT. `on_ready` is given the URL once every worker answers."""
     configure_logging(settings.log_level)
     _allow_many_connections()
-    # Faulting a large body's memory in again takes several times as long as predicting does.
-    reuse_freed_memory(16 << 20)
+    reuse_freed_memory(_KEPT_FREE_BYTES)
     workers = worker_count(settings)
     if settings.grpc_port is not None:
         require_grpc()
@@ -77,6 +75,17 @@ def _shared_folder(stack: ExitStack) -> Path:
     return folder
 
 
+def _process_context(settings: Settings) -> Any:
+    """Forked workers share the imported modules, so they start at once and cost less memory.
+
+    This process never opens a model, which is what makes forking safe, with CUDA too. But once it has read
+    a bucket, obstore hangs in a forked worker, which lacks the threads that it has started.
+    """
+    both_use_obstore = isinstance(settings.path, str) and isinstance(settings.prediction_log, str)
+    can_fork = sys.platform == "linux" and not both_use_obstore
+    return multiprocessing.get_context("fork" if can_fork else "spawn")
+
+
 def _allow_many_connections() -> None:
     """The usual soft limit is 1,024 open files."""
     with suppress(OSError, ValueError):
@@ -90,6 +99,7 @@ class Supervisor:
         self._store = store
         self._sockets = sockets
         self._shared_folder = shared_folder
+        self._context = _process_context(settings)
         self._workers: list[BaseProcess] = []
         self._stopping = False
 
@@ -113,9 +123,9 @@ class Supervisor:
 
     def _start(self) -> Connection:
         """Start a worker. It reports on the pipe when it is ready, or why it cannot be."""
-        report, reporter = _CONTEXT.Pipe(duplex=False)
+        report, reporter = self._context.Pipe(duplex=False)
         with reporter:
-            worker = _CONTEXT.Process(
+            worker = self._context.Process(
                 target=_work, args=(self._settings, self._store, self._sockets, self._shared_folder, reporter)
             )
             worker.start()
@@ -164,6 +174,7 @@ def _work(
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     configure_logging(settings.log_level)
+    reuse_freed_memory(_KEPT_FREE_BYTES)  # which a spawned worker does not inherit
     threading.Thread(target=_drain_when_orphaned, daemon=True).start()
     try:
         Worker(settings, store, sockets, lambda: reporter.send(""), shared_folder).run()

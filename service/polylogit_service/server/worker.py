@@ -31,6 +31,8 @@ from polylogit_service.settings import Settings
 # Closing a connection that is in use would race with its next request. While draining, each gets this
 # long to send one more, whose reply says `Connection: close`.
 LAST_CALL_SECONDS = 0.5
+# After the drain, for the prediction log. The supervisor allows a second more, and then kills the worker.
+EXIT_SECONDS = 2
 # At Python's own threshold, the rows of every large batch would set off a collection that finds nothing.
 YOUNG_OBJECTS = 5000
 
@@ -115,6 +117,7 @@ class Worker(uvicorn.Server):
         state = self.server_state
         delay = 0 if gpu_lost.is_set() else settings.drain_delay  # there is nothing to go on serving with
         log("draining", delay_seconds=delay)
+        self._service.stop_within(delay + settings.drain_timeout + EXIT_SECONDS)
         if delay:
             self._retire_connections()
             await self._serve_on(delay, settings.keep_alive, lambda: True)
