@@ -19,6 +19,23 @@ x-job: &job
   <<: *polylogit
   healthcheck: {disable: true}
 
+# A variable with no value is passed on from .env or your shell, if it is set there.
+x-bucket-access: &bucket-access
+  AWS_ACCESS_KEY_ID:
+  AWS_ALLOW_HTTP:
+  AWS_ENDPOINT_URL:
+  AWS_REGION:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
+  AZURE_ALLOW_HTTP:
+  AZURE_CLIENT_ID:
+  AZURE_CLIENT_SECRET:
+  AZURE_STORAGE_ACCOUNT_KEY:
+  AZURE_STORAGE_ACCOUNT_NAME:
+  AZURE_STORAGE_SAS_TOKEN:
+  AZURE_TENANT_ID:
+  GOOGLE_SERVICE_ACCOUNT_KEY:
+
 services:
   # Builds the full image, and trains the demo model unless it is there already or other models are named.
   demo:
@@ -54,34 +71,29 @@ services:
       demo: {condition: service_completed_successfully}
     deploy: {replicas: "${REPLICAS:-2}"}
     environment:
-      - POLYLOGIT_ACCESS_LOG
-      - POLYLOGIT_API_KEY
-      - POLYLOGIT_CORS_ORIGIN
-      - POLYLOGIT_DEFAULT_MODEL
-      - POLYLOGIT_QUALITY_WINDOW
-      # A bucket's URL, and what reaches it.
-      - POLYLOGIT_PATH=${POLYLOGIT_PATH:-/models}
-      - AWS_ACCESS_KEY_ID
-      - AWS_ALLOW_HTTP
-      - AWS_ENDPOINT_URL
-      - AWS_REGION
-      - AWS_SECRET_ACCESS_KEY
-      - AWS_SESSION_TOKEN
-      - AZURE_ALLOW_HTTP
-      - AZURE_CLIENT_ID
-      - AZURE_CLIENT_SECRET
-      - AZURE_STORAGE_ACCOUNT_KEY
-      - AZURE_STORAGE_ACCOUNT_NAME
-      - AZURE_STORAGE_SAS_TOKEN
-      - AZURE_TENANT_ID
-      - GOOGLE_SERVICE_ACCOUNT_KEY
+      <<: *bucket-access
+      POLYLOGIT_PATH: ${POLYLOGIT_PATH:-/models}  # or a bucket's URL
+      POLYLOGIT_GRPC_PORT: 8081  # which only the profile `grpc` publishes
+      POLYLOGIT_ACCESS_LOG:
+      POLYLOGIT_API_KEY:
+      POLYLOGIT_CORS_ORIGIN:
+      POLYLOGIT_DEFAULT_MODEL:
+      POLYLOGIT_PREDICTION_LOG:
+      POLYLOGIT_QUALITY_WINDOW:
+      OTEL_EXPORTER_OTLP_ENDPOINT:
+      OTEL_EXPORTER_OTLP_HEADERS:
+      OTEL_EXPORTER_OTLP_PROTOCOL:
+      OTEL_RESOURCE_ATTRIBUTES:
+      OTEL_SERVICE_NAME:
+      OTEL_TRACES_SAMPLER:
+      OTEL_TRACES_SAMPLER_ARG:
     volumes: ["${MODELS:-models}:/models:ro"]
     cpus: ${REPLICA_CPUS:-1}
     mem_limit: ${REPLICA_MEMORY:-1g}
     stop_grace_period: 30s
     restart: unless-stopped
 
-  proxy:
+  proxy: &proxy
     <<: *confined
     image: ${PROXY_IMAGE:-nginx:1.28}
     entrypoint: [nginx, -e, stderr, -c, /etc/polylogit/nginx.conf]
@@ -102,6 +114,13 @@ services:
     stop_signal: SIGQUIT
     stop_grace_period: 30s
     restart: unless-stopped
+
+  grpc-proxy:
+    <<: *proxy
+    profiles: [grpc]
+    ports: ["127.0.0.1:${GRPC_PORT:-8081}:8081"]
+    volumes: ["./deploy/nginx-grpc.conf:/etc/polylogit/nginx.conf:ro"]
+    healthcheck: {disable: true}
 
   prometheus:
     <<: *confined
@@ -160,6 +179,7 @@ services:
     profiles: [trainer]
     command: [--help]
     user: ${TRAINER_USER:-10001:10001}
+    environment: *bucket-access
     volumes: ["${DATA:-./data}:/data:ro", "${MODELS:-models}:/models"]
 
   # Whoever reaches a Dask scheduler can run code on its workers, so no port is published.
@@ -179,6 +199,7 @@ services:
     depends_on:
       dask-scheduler: {condition: service_healthy}
     deploy: {replicas: "${WORKERS:-2}"}
+    environment: *bucket-access
     volumes: ["${DATA:-./data}:/data:ro"]
     cpus: ${WORKER_CPUS:-1}
     mem_limit: ${WORKER_MEMORY:-2g}

@@ -1,5 +1,7 @@
 """The `serve` image on a bucket, which is MinIO in a container on a private network."""
 
+import gzip
+import json
 import shutil
 from contextlib import contextmanager
 
@@ -7,10 +9,11 @@ import pytest
 from numpy.testing import assert_allclose
 from obstore.store import S3Store
 
-from tests.deploy.engine import inspect, private_network, serving
+from tests.deploy.engine import PATIENCE, docker, inspect, private_network, serving
 from tests.integration import models
 from tests.integration.buckets import KEY, SECRET
-from tests.integration.servers import wait_until
+from tests.integration.grpc_calls import Channel, matrix, traffic
+from tests.integration.servers import free_port, wait_until
 
 URL = "s3://models/live"
 ROWS = [[1, 2, 3, 4]]
@@ -76,3 +79,32 @@ def test_the_stack_follows_a_bucket_and_takes_feedback(base_image, serve_image, 
         assert [version["rows"] for version in quality["versions"]] == [1, 1]
         [replica] = stack.containers("replica")
         assert "POLYLOGIT_QUALITY_WINDOW=600" in inspect(replica)["Config"]["Env"]
+
+
+def test_the_stack_takes_grpc_traces_it_logs_to_a_bucket_and_loses_no_call_to_an_update(
+    base_image, serve_image, new_stack, monkeypatch
+):
+    """No collector listens in the replicas' containers, which holds nothing up."""
+    monkeypatch.delenv("AWS_SESSION_TOKEN", raising=False)
+    variables = {"POLYLOGIT_IMAGE": serve_image, "POLYLOGIT_PATH": f"{URL}/models", "GRPC_PORT": free_port()}
+    variables["POLYLOGIT_PREDICTION_LOG"] = f"{URL}/log/"
+    variables["OTEL_EXPORTER_OTLP_ENDPOINT"] = "http://127.0.0.1:4318"
+    with new_stack(**variables, **ACCESS) as stack:
+        stack.compose("up", "--no-start", "--no-deps", "replica")
+        with bucket(base_image, f"{stack.env['COMPOSE_PROJECT_NAME']}_default") as objects:
+            objects.put("models/numeric.onnx", models.numeric().content)
+            stack.up()
+            stack.compose("--profile", "grpc", "up", "--detach", "--no-deps", "grpc-proxy")
+            with Channel(f"127.0.0.1:{variables['GRPC_PORT']}") as channel:
+                channel.infer(matrix(ROWS), wait_for_ready=True, timeout=PATIENCE)
+                with traffic(channel, models.numeric(), ROWS, clients=4) as outcomes:
+                    assert stack.rolling_update().returncode == 0
+                    wanted = len(outcomes) + 100
+                    wait_until(lambda: len(outcomes) > wanted)
+            docker("stop", *stack.containers("replica"))
+            keys = [each["path"] for each in objects.list("log").collect()]
+            texts = [gzip.decompress(bytes(objects.get(key).bytes())) for key in keys]
+    print(f"{len(outcomes):,} calls")
+    assert [outcome for outcome in outcomes if outcome is not True] == []
+    traces = {json.loads(line)["trace_id"] for text in texts for line in text.splitlines()}
+    assert len(traces) == len(outcomes) + 1

@@ -49,6 +49,21 @@ def test_every_object_fits_the_schema(overlay, version):
         kubernetes_validate.validate(each, version, strict=True)
 
 
+@pytest.mark.parametrize("overlay", DEPLOYMENTS)
+def test_each_deployment_can_have_grpc_and_any_other_setting(overlay, tmp_path):
+    shutil.copytree(MANIFESTS, tmp_path / "polylogit")
+    own = {"resources": [f"polylogit/{overlay}"], "components": ["polylogit/grpc"]}
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(own))
+    objects = render(tmp_path)
+    for each in objects.values():
+        kubernetes_validate.validate(each, VERSIONS[-1], strict=True)
+    [container] = pod(tmp_path)["containers"]
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    assert ports == {"http": 8080, "grpc": int(variables(container)["POLYLOGIT_GRPC_PORT"])}
+    assert {port["targetPort"] for port in objects["Service"]["spec"]["ports"]} == set(ports)
+    assert {"configMapRef": {"name": "polylogit", "optional": True}} in container["envFrom"]
+
+
 def as_pod(spec):
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "polylogit"}, "spec": spec}
 

@@ -3,19 +3,16 @@
 import gzip
 import json
 import signal
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
-import grpc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from tests.faults.watching import MIB, ROW, healthy, needs_proc
 from tests.integration import models
-from tests.integration.grpc_calls import Channel, Frames, framed, matrix, probabilities_of, refusal
+from tests.integration.grpc_calls import Channel, Frames, framed, matrix, probabilities_of, refusal, traffic
 from tests.integration.servers import peak_mebibytes, wait_until
 
 MODEL = models.numeric()
@@ -149,39 +146,13 @@ def test_replies_that_nobody_reads_stay_within_the_budget_and_are_cut_off(serve,
     assert peak_mebibytes(server) - before < 100
 
 
-@contextmanager
-def traffic(channel, clients=8):
-    """Gives the list of the calls' outcomes: True for a right answer, or else the error."""
-    outcomes = []
-    done = threading.Event()
-    expected = MODEL.probabilities([ROW])
-
-    def call_on():
-        while not done.is_set():
-            try:
-                found = probabilities_of(channel.infer(matrix([ROW]), timeout=20))
-                outcomes.append(np.allclose(found, expected, atol=1e-6))
-            except grpc.RpcError as error:
-                outcomes.append(error)
-                time.sleep(0.01)
-
-    with ThreadPoolExecutor(clients) as threads:
-        running = [threads.submit(call_on) for _ in range(clients)]
-        try:
-            yield outcomes
-        finally:
-            done.set()
-    for each in running:
-        each.result()
-
-
 @pytest.mark.parametrize("workers", [1, 2])
 def test_replicas_that_drain_under_load_lose_no_call(serve, file, workers):
     """The client has no policy of retries."""
     replicas = [serve(file, grpc_port=0, workers=workers) for _ in range(4)]
     address = "ipv4:" + ",".join(replica.grpc_address for replica in replicas)
     options = [("grpc.lb_policy_name", "round_robin"), ("grpc.default_authority", "localhost")]
-    with Channel(address, options=options) as channel, traffic(channel) as outcomes:
+    with Channel(address, options=options) as channel, traffic(channel, MODEL, [ROW]) as outcomes:
         for replica in replicas[1:]:
             wait_until(lambda replica=replica: replica.metric("polylogit_requests_total") > 200)
             replica.process.terminate()

@@ -4,7 +4,10 @@ The messages are the server's own. tests/clients holds those to other projects' 
 """
 
 import socket
-from contextlib import suppress
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 import grpc
 import h2.connection
@@ -79,6 +82,32 @@ def refusal(call, *arguments, **options):
     except grpc.RpcError as error:
         return error.code().name, dict(error.trailing_metadata()).get("x-error-code"), error.details()
     raise AssertionError("the call was answered")
+
+
+@contextmanager
+def traffic(channel, model, rows, clients=8):
+    """Gives the list of the calls' outcomes: True for a right answer, or else the error."""
+    outcomes = []
+    done = threading.Event()
+    expected = model.probabilities(rows)
+
+    def call_on():
+        while not done.is_set():
+            try:
+                found = probabilities_of(channel.infer(matrix(rows), timeout=20))
+                outcomes.append(np.allclose(found, expected, atol=1e-6))
+            except grpc.RpcError as error:
+                outcomes.append(error)
+                time.sleep(0.01)
+
+    with ThreadPoolExecutor(clients) as threads:
+        running = [threads.submit(call_on) for _ in range(clients)]
+        try:
+            yield outcomes
+        finally:
+            done.set()
+    for each in running:
+        each.result()
 
 
 def framed(message, length=None, flag=0):

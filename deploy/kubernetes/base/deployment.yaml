@@ -37,6 +37,10 @@ spec:
           env:
             # Nodes and ingresses learn that a pod is going only after it has had SIGTERM.
             - {name: POLYLOGIT_DRAIN_DELAY, value: "10"}
+          # Any other setting, such as a prediction log or a collector of traces.
+          envFrom:
+            - configMapRef: {name: polylogit, optional: true}
+            - secretRef: {name: polylogit, optional: true}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:

@@ -7,7 +7,9 @@ spec:
     spec:
       containers:
         - name: polylogit
-          envFrom:
+          envFrom:  # a patch replaces this list whole
+            - configMapRef: {name: polylogit, optional: true}
+            - secretRef: {name: polylogit, optional: true}
             - configMapRef: {name: polylogit-bucket}
             - secretRef: {name: polylogit-bucket, optional: true}
           volumeMounts:
