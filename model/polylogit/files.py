@@ -1,16 +1,26 @@
-"""Finding input files, and writing a file so that a reader sees the old one or the whole new one."""
+"""Finding input files, and writing a file so that a reader sees the old one or the whole new one.
+
+A file's `Location` is on a disk or in a bucket. Both have the same methods, so no format tells them apart.
+"""
 
 import glob
 import os
 import re
 import secrets
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+from polylogit.buckets import OBJECT_STORES
+from polylogit.buckets.paths import ObjectPath
+from polylogit.buckets.reading import downloads
+from polylogit.buckets.writing import Upload, check_upload, uploading
 from polylogit.errors import DataError, PolylogitError
+
+Location: TypeAlias = Path | ObjectPath
+PathOrUrl: TypeAlias = str | os.PathLike[str] | ObjectPath
 
 
 class FileKind(NamedTuple):
@@ -24,28 +34,70 @@ class FileKind(NamedTuple):
 MODEL_FILE = FileKind("an ONNX model", re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]"))
 REPORT_FILE = FileKind("an HTML page", re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype )?html", re.IGNORECASE))
 _START_BYTES = 256
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+://)([^/]*)")
 
 
-def files_at(given: str | os.PathLike[str]) -> list[Path]:
+def locate(given: PathOrUrl) -> Location:
+    """A refusal does not quote the URL, which may hold a password or a signature."""
+    if isinstance(given, ObjectPath):
+        return given
+    text = os.fspath(given)
+    url = _URL.match(text)
+    if url is None:
+        return Path(text)
+    scheme, bucket = url.groups()
+    if scheme not in OBJECT_STORES:
+        raise PolylogitError(
+            f"A URL that starts with {scheme} cannot be read or written. "
+            f"Give a local path, or a URL that starts with one of {', '.join(OBJECT_STORES)}"
+        )
+    if not bucket or ":" in bucket:
+        raise PolylogitError(
+            f"A bucket's URL is {scheme}BUCKET/KEY. The endpoint and the keys come from the environment."
+        )
+    return ObjectPath.parse(text)
+
+
+def selected(paths: Sequence[Location], test: Callable[[Location], bool]) -> list[Location]:
+    """The paths that pass a test. Those in a bucket are tested side by side, since each takes a request."""
+    remote = [path for path in paths if isinstance(path, ObjectPath)]
+    passed: dict[Location, bool] = {}
+    if remote:
+        passed.update(zip(remote, downloads().pool.map(test, remote), strict=True))
+    return [path for path in paths if (passed[path] if path in passed else test(path))]
+
+
+def files_at(given: PathOrUrl) -> Sequence[Location]:
     """The regular files that a path, a folder or a glob stands for, in order."""
-    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    path = locate(given)
     try:
-        if path.is_dir():
-            found = list(_below(path, set()))
-        elif path.exists():
-            found = [path]
-        else:
-            found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (may be absolute)
-        return sorted(filter(Path.is_file, found))
+        if isinstance(path, ObjectPath):
+            return path.find(_is_hidden)
+        return _on_disk(Path(os.path.expanduser(path)))  # noqa: PTH111 (Path's raises for an unknown user)
     except OSError as error:
         raise DataError(f"Cannot read {given}: {error.strerror}.", code="cannot_read") from None
 
 
+def _is_hidden(name: str) -> bool:
+    """Spark and Dask leave names such as _SUCCESS beside the data."""
+    return name.startswith((".", "_")) and "=" not in name
+
+
+def _on_disk(path: Path) -> list[Path]:
+    if path.is_dir():
+        found = list(_below(path, set()))
+    elif path.exists():
+        found = [path]
+    else:
+        found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (may be absolute)
+    return sorted(filter(Path.is_file, found))
+
+
 def _below(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """Spark and Dask leave names such as _SUCCESS beside the data. A link may lead to a folder twice."""
+    """A link may lead to a folder twice."""
     seen.add(folder.resolve())
     for each in sorted(folder.iterdir()):
-        if each.name.startswith((".", "_")) and "=" not in each.name:
+        if _is_hidden(each.name):
             continue
         if not each.is_dir():
             yield each
@@ -54,32 +106,39 @@ def _below(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def check_writable(
-    path: str | os.PathLike[str], inputs: Iterable[str | Path | None] = (), kind: FileKind | None = None
-) -> Path:
+    path: PathOrUrl, inputs: Iterable[PathOrUrl | None] = (), kind: FileKind | None = None
+) -> Location:
     """Refuse a destination that cannot be written, is one of the `inputs`, or is a file of another `kind`."""
-    target = Path(path)
+    target = locate(path)
+    with _writing(target):
+        _check_target(target, [locate(each) for each in inputs if each], kind)
+        if isinstance(target, ObjectPath):
+            check_upload(target.bucket, target.key)
+    return target
+
+
+def _check_target(target: Location, inputs: Sequence[Location], kind: FileKind | None) -> None:
     if target.is_dir():
         raise PolylogitError(f"cannot write {target}: it is a folder. Give a file name.", code="cannot_write")
-    if not target.parent.is_dir():
+    if isinstance(target, Path) and not target.parent.is_dir():
         raise PolylogitError(
             f"cannot write {target}: the folder {target.parent} does not exist. Create it first.",
             code="cannot_write",
         )
-    if target.is_file() and any(target.samefile(file) for each in inputs if each for file in files_at(each)):
+    if not target.is_file():
+        return
+    files: Iterator[Any] = (file for each in inputs if type(each) is type(target) for file in files_at(each))
+    if any(map(target.samefile, files)):
         raise PolylogitError(
             f"cannot write {target}: it is also an input. Give another name.", code="cannot_write"
         )
-    if kind and target.is_file():
+    if kind:
         _check_kind(target, kind)
-    return target
 
 
-def _check_kind(target: Path, kind: FileKind) -> None:
-    try:
-        with target.open("rb") as file:
-            start = file.read(_START_BYTES)
-    except OSError as error:
-        raise PolylogitError(f"cannot write {target}: {error.strerror}", code="cannot_write") from None
+def _check_kind(target: Location, kind: FileKind) -> None:
+    with target.open("rb") as file:
+        start = file.read(_START_BYTES)
     if start and not kind.start.match(start):
         raise PolylogitError(
             f"cannot write {target}: that would replace a file which is not {kind.name}. "
@@ -89,12 +148,32 @@ def _check_kind(target: Path, kind: FileKind) -> None:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], kind: FileKind | None = None) -> Iterator[Path]:
-    """Yield a temporary path beside `path`, and rename it into place if the block succeeds.
+def _writing(path: PathOrUrl) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PolylogitError(
+            f"cannot write {path}: {error.strerror or error}", code="cannot_write"
+        ) from error
 
-    It takes on the permissions of the file that it replaces.
-    """
-    target = check_writable(path, kind=kind)
+
+@contextmanager
+def replacing(path: PathOrUrl, kind: FileKind | None = None) -> Iterator[Path | Upload]:
+    """Yield a draft to write, which takes the place of `path` if the block succeeds."""
+    target = locate(path)
+    with _writing(path):
+        _check_target(target, (), kind)
+        if isinstance(target, ObjectPath):
+            with uploading(target.bucket, target.key) as upload:
+                yield upload
+        else:
+            with _renaming(target) as temporary:
+                yield temporary
+
+
+@contextmanager
+def _renaming(target: Path) -> Iterator[Path]:
+    """A temporary path beside `target`. It takes on the permissions of the file that it replaces."""
     if target.exists() and not target.is_file():
         yield target  # a pipe or a device, which a rename would destroy
         return
@@ -109,10 +188,6 @@ def replacing(path: str | os.PathLike[str], kind: FileKind | None = None) -> Ite
         with suppress(FileNotFoundError):
             _copy_permissions(target.stat(), temporary)
         temporary.replace(target)
-    except OSError as error:
-        raise PolylogitError(
-            f"cannot write {path}: {error.strerror or error}", code="cannot_write"
-        ) from error
     finally:
         temporary.unlink(missing_ok=True)
 

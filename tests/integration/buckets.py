@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+from pathlib import Path
 from urllib.parse import quote
 
 import httpx
@@ -34,6 +35,7 @@ class Bucket:
         config = {"endpoint": self.endpoint, "access_key_id": KEY, "secret_access_key": SECRET}
         objects = S3Store("models", config=config, client_options={"allow_http": True})
         self.put, self.head, self.delete = objects.put, objects.head, objects.delete
+        self.objects = objects
         (folder / "data/models").mkdir(parents=True)
         self.start()
 
@@ -47,14 +49,29 @@ class Bucket:
         wait_until(lambda: is_listening(self.port), 60)
         wait_until(lambda: httpx.get(f"{self.endpoint}/minio/health/cluster", trust_env=False).is_success, 60)
 
+    def upload(self, path, key):
+        """A file, or a folder with all that is in it. Gives the URL."""
+        for file in filter(Path.is_file, [path, *path.rglob("*")]):
+            self.put(str(key / file.relative_to(path)), file.read_bytes())
+        return f"s3://models/{key}"
+
+    def get(self, key):
+        return bytes(self.objects.get(key).bytes())
+
     def put_any_key(self, key):
         """An empty object, under a key that obstore refuses."""
+        self._request("--request", "PUT", "--data", "", f"{self.endpoint}/models/{quote(key)}")
+
+    def unfinished_uploads(self):
+        return self._request(f"{self.endpoint}/models?uploads=").count(b"<UploadId>")
+
+    def _request(self, *request):
         if not shutil.which("curl"):
             pytest.skip("needs curl")
         signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{KEY}:{SECRET}"]
         signed += ["--header", f"x-amz-content-sha256: {hashlib.sha256().hexdigest()}"]
-        request = ["--request", "PUT", "--data", "", f"{self.endpoint}/models/{quote(key)}"]
-        subprocess.run(["curl", "--silent", "--fail", "--noproxy", "*", *signed, *request], check=True)
+        line = ["curl", "--silent", "--fail", "--noproxy", "*", *signed, *request]
+        return subprocess.run(line, check=True, capture_output=True).stdout
 
     def stop(self):
         self.process.kill()

@@ -1,6 +1,5 @@
 """`polylogit decide`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from polylogit.cli.options import Cost, ModelPath, Threshold, costs_by_class, option
@@ -10,7 +9,7 @@ from polylogit.files import MODEL_FILE, check_writable
 def decide(
     model: ModelPath,
     *,
-    out: Annotated[Path, option("", "NEW.onnx", "The model file to write.")],
+    out: Annotated[str, option("", "NEW.onnx", "The model file to write.")],
     threshold: Threshold = None,
     cost: Cost = None,
 ) -> None:

@@ -1,6 +1,5 @@
 """`polylogit export`."""
 
-from pathlib import Path
 from textwrap import wrap
 from typing import Annotated
 
@@ -11,7 +10,7 @@ _LINE = 100
 
 
 def export(
-    model: ModelPath, *, out: Annotated[Path, option("", "STANDALONE.onnx", "The file to write.")]
+    model: ModelPath, *, out: Annotated[str, option("", "STANDALONE.onnx", "The file to write.")]
 ) -> None:
     """Write one ONNX file that any runtime scores from the raw columns, with no polylogit."""
     from polylogit.cli import output

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from itertools import groupby
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from polylogit.cli.options import Json, ModelPath, Reference, option
@@ -31,7 +30,7 @@ def inspect(
     model: ModelPath,
     *,
     reference: Reference = None,
-    out: Annotated[Path | None, option("", "FILE.csv", "Write the table of weights to this file.")] = None,
+    out: Annotated[str | None, option("", "FILE.csv", "Write the table of weights to this file.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show a model's columns, how it was made, and its weights."""

@@ -18,7 +18,7 @@ import pyarrow as pa
 from polylogit.data import limits, packing, unread
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError, Option
-from polylogit.files import files_at
+from polylogit.files import Location, files_at, locate
 from polylogit.rows.cache import scratch_folder
 
 _PIECE_CHARACTERS = 1 << 16  # few enough to stay in the processor's cache while they are decoded and copied
@@ -26,15 +26,20 @@ _PIECE_CHARACTERS = 1 << 16  # few enough to stay in the processor's cache while
 
 @dataclass(frozen=True)
 class File:
-    path: Path
+    path: Location
     name: str  # for messages
     options: ReadOptions
     spooled: bool = False  # a pipe's copy, which other machines cannot see
 
     @property
+    def is_remote(self) -> bool:
+        """Whether each read is a request."""
+        return not isinstance(self.path, Path)
+
+    @property
     def size(self) -> int:
         with self._stored() as stream:
-            return os.fstat(stream.fileno()).st_size
+            return stream.seek(0, os.SEEK_END)
 
     @property
     def packed(self) -> bool:
@@ -49,12 +54,12 @@ class File:
 
     @contextmanager
     def _stored(self) -> Iterator[io.BufferedReader]:
-        """Its bytes as they lie on the disk, from which it may have gone since it was found."""
+        """Its bytes as they are stored. It may have gone since it was found."""
         try:
             with self.path.open("rb") as stream:
                 yield stream
         except FileNotFoundError:
-            message = f"{self.name} was renamed or deleted while it was read. Read a copy of it."
+            message = f"{self.name} was replaced, renamed or deleted while it was read. Read a copy of it."
             raise DataError(message, code="file_changed") from None
         except OSError as error:
             raise self._unreadable(error) from None
@@ -122,10 +127,12 @@ class File:
 
 
 def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[File]:
-    """The files that a path, a folder, a glob or "-" stands for."""
+    """The files that a path, a folder, a glob, a URL or "-" stands for."""
     name = os.fspath(given)
     if name != "-" and (found := files_at(name)):
-        return [File(path.absolute(), _shown(path), options) for path in found]
+        return [File(path.absolute(), _shown(str(path)), options) for path in found]
+    if not isinstance(locate(name), Path):
+        raise DataError(f"No object found at {name}. Check the URL.", code="no_such_file")
     try:
         if name == "-":
             return [File(_spooled(sys.stdin.buffer), "standard input", options, spooled=True)]
@@ -139,7 +146,7 @@ def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[File
         raise DataError(f"Cannot read {name}: {error.strerror}.") from None
 
 
-def _shown(path: str | Path) -> str:
+def _shown(path: str) -> str:
     """A name that is not UTF-8 has its other bytes spelled out, so that it can be printed and saved."""
     return os.fsencode(path).decode(errors="backslashreplace")
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from polylogit.data.labelling import open_labelled
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.errors import DataError, Option, Part, PolylogitError, listed, warn
+from polylogit.files import Location
 from polylogit.missing import Missing
 from polylogit.rows import Rows, Site
 from polylogit.rows.local import LocalSite
@@ -53,7 +53,7 @@ class Input:
         self._options = options or ReadOptions()
         expected = Expected(schema.training.columns or schema.names, schema, in_order)
         self.source = open_labelled(
-            data, self._options.inheriting(schema.training.stated), labels, expected, label
+            data, self._options.inheriting(schema.training.stated), labels, expected, label, site
         )
         self.names = self._names(schema)
         """The input's columns, under the names that they had in training where it gives them none."""
@@ -63,12 +63,12 @@ class Input:
         for warning in [*self.source.warnings, *self.source.unsent_warnings(used)]:
             warn(warning, stacklevel=2)
 
-    def refuse_replacing_data(self, out: Path) -> None:
+    def refuse_replacing_data(self, out: Location) -> None:
         """`--out *.csv` names the first data file as the output. It has the columns of the others."""
         if not out.is_file():
             return
         try:
-            names = open_source(out, ReadOptions()).names
+            names = open_source(str(out), ReadOptions()).names
         except PolylogitError:
             return
         if names == self.source.names:

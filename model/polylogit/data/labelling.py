@@ -17,6 +17,7 @@ from polylogit.data.joining import REQUEST_ID, Join, read_labels
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import Source, open_source
 from polylogit.errors import DataError, Option, PolylogitWarning, alternatives, listed, quoted
+from polylogit.rows import Site
 from polylogit.schema.names import find_column, find_name
 from polylogit.schema.schema import Schema
 
@@ -24,11 +25,16 @@ _USUAL_NAMES = {LABEL, "labels", "y", "target", "class"}  # above labels, these 
 
 
 def open_labelled(
-    data: Any, options: ReadOptions, labels: Any, expected: Expected, label: str | None = None
+    data: Any,
+    options: ReadOptions,
+    labels: Any,
+    expected: Expected,
+    label: str | None = None,
+    site: Site | None = None,
 ) -> Source:
     """The rows with their `labels`, if there are any. `label` is the column that the user named."""
     if labels is None:
-        return open_source(data, options, expected)
+        return open_source(data, options, expected, site)
     if options.on is None:
         return _in_order(data, options, labels, replace(expected, in_order=True))
     return _by_key(open_source(data, options, expected), labels, label, expected.schema)

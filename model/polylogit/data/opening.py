@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,12 @@ from polylogit.data.formats import (
 )
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError, quoted
+from polylogit.rows import Site
 
 
-def open_contents(data: Any, options: ReadOptions, expected: Expected) -> tuple[list[Content], list[File]]:
+def open_contents(
+    data: Any, options: ReadOptions, expected: Expected, site: Site | None = None
+) -> tuple[list[Content], list[File]]:
     """The contents, all with the same columns, and the file of each if they are files."""
     if isinstance(data, np.ndarray):
         return [arrays.open_array(np.asarray(data))], []
@@ -38,6 +42,13 @@ def open_contents(data: Any, options: ReadOptions, expected: Expected) -> tuple[
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise DataError(f"Expected a path, a list of paths, a data frame or an array, not {quoted(data)}.")
     found = delta.current_files([file for path in paths for file in find_files(path, options)])
+    if site and site.remote and all(file.is_remote for file in found):
+        # JSON and a log are read to their end to find the columns, and small objects are fetched whole.
+        return site.each(partial(_open_found, expected), [found])[0]
+    return _open_found(expected, found)
+
+
+def _open_found(expected: Expected, found: list[File]) -> tuple[list[Content], list[File]]:
     files = [file for file in found if not _is_empty(file)] or found[:1]
     return open_files(files, expected), files
 

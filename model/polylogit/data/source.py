@@ -162,9 +162,11 @@ def _parts(contents: list[Content]) -> list[Part]:
     return parts
 
 
-def open_source(data: Any, options: ReadOptions, expected: Expected | None = None) -> Source:
-    """Open a path, a folder, a glob, "-", a list of those, a data frame or an array."""
-    contents, files = open_contents(data, options, expected or Expected())
+def open_source(
+    data: Any, options: ReadOptions, expected: Expected | None = None, site: Site | None = None
+) -> Source:
+    """Open a path, a folder, a glob, a URL, "-", a list of those, a data frame or an array."""
+    contents, files = open_contents(data, options, expected or Expected(), site)
     return _source(contents, files, options)
 
 

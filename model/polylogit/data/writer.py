@@ -1,10 +1,10 @@
 """Tables out: CSV, Parquet or JSON Lines, a chunk at a time."""
 
 import gzip
-import os
 import re
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from polylogit.data.cells import as_text, text_bytes
 from polylogit.errors import PolylogitError
-from polylogit.files import replacing
+from polylogit.files import PathOrUrl, locate, replacing
 from polylogit.numerals import PLAIN_NUMBER
 from polylogit.table import Strings, Table, Values
 
@@ -24,21 +24,23 @@ _FORMULA = re.compile(rf"(?!{PLAIN_NUMBER}\Z)[=+\-@\t\r]")
 _NEEDS_QUOTES = re.compile('[",;\t\r\n]')  # whichever separator a spreadsheet expects
 
 
-def write_tables(tables: Iterable[Table], path: str | os.PathLike[str] | None) -> None:
+def write_tables(tables: Iterable[Table], path: PathOrUrl | None) -> None:
     """Write CSV to standard output, or to `path` the format of its extension, whole or not at all."""
     if path is None:
         sys.stdout.flush()
         _write_delimited(",", tables, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         return
-    name = Path(path).name.lower()
+    name = locate(path).name.lower()
     extension = Path(name.removesuffix(".gz")).suffix or ".csv"
     if extension not in _WRITERS:
         raise PolylogitError(
             f"Cannot write a {extension} file. End the name with one of {', '.join(_WRITERS)}."
         )
-    opener: Callable[..., Any] = partial(gzip.open, compresslevel=6) if name.endswith(".gz") else open
-    with replacing(Path(path)) as temporary, opener(temporary, "wb") as stream:
+    packer: Callable[..., Any] = nullcontext
+    if name.endswith(".gz"):
+        packer = partial(gzip.open, mode="wb", compresslevel=6)
+    with replacing(path) as draft, draft.open("wb") as file, packer(file) as stream:
         _WRITERS[extension](tables, stream)
 
 

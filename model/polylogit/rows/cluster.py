@@ -7,7 +7,9 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.metadata import version
+from itertools import chain
 from typing import Any
 
 import dask
@@ -24,6 +26,7 @@ from polylogit.rows.shares import SharedRows, share_out
 CONNECT_SECONDS = 5
 WORKERLESS_SECONDS = 60  # long enough for a worker to be restarted
 _POLL_SECONDS = 1
+_RUNS_PER_THREAD = 8
 
 _LOCAL_SETTINGS = {
     # A worker that nears its limit moves rows to disk. It is never paused or killed for it.
@@ -48,7 +51,15 @@ class Cluster(Site):
         return SharedRows(self, share_out(parts, sizes or [1] * len(parts), self.threads))
 
     def each(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
-        return self.gather(self.submit("file", fn, items))
+        """Very many items go in runs, in which a worker reads ahead from a bucket."""
+        step = max(1, len(items) // (_RUNS_PER_THREAD * self.threads))
+        runs = [items[at : at + step] for at in range(0, len(items), step)]
+        try:
+            return list(chain.from_iterable(self.gather(self.submit("file", partial(_each, fn), runs))))
+        except PolylogitError as error:
+            if error.code not in ("cannot_read", "missing_extra"):
+                raise
+            raise type(error)("On a Dask worker: ", *error.parts, code=error.code) from None
 
     def submit(self, name: str, fn: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         """A future for each call, as `map` would make them."""
@@ -119,6 +130,10 @@ class Cluster(Site):
                     code="cluster_unavailable",
                 ) from error
             raise
+
+
+def _each(fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
+    return list(map(fn, items))
 
 
 @contextmanager

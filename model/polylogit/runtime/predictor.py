@@ -4,7 +4,6 @@ import hashlib
 import os
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from polylogit.artifact.served import open_model
 from polylogit.artifact.session import CPU, Device, Session, check_device
 from polylogit.artifact.weights import read_weights, stored_shape
 from polylogit.errors import DeviceError, ModelFileError, PolylogitError, RowError
+from polylogit.files import locate
 from polylogit.metrics.coverage import class_cutoffs
 from polylogit.runtime.explanations import Explainer, has_means
 from polylogit.runtime.familiarity import Familiarity
@@ -81,7 +81,7 @@ class Predictor:
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: Device = "cpu", threads: int = 1) -> Self:
         try:
-            return cls(Path(path).read_bytes(), device, threads)
+            return cls(locate(path).read_bytes(), device, threads)
         except OSError as error:
             raise ModelFileError(
                 f"cannot read the model {path}: {error.strerror}", code="cannot_read"

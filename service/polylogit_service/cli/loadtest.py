@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -48,7 +47,7 @@ def loadtest(
     api_key: Annotated[
         str | None, typer.Option(metavar="KEY", envvar="POLYLOGIT_API_KEY", help="The server's Bearer key.")
     ] = None,
-    report: Annotated[Path | None, option("", "FILE.html", "Draw latency against rate.")] = None,
+    report: Annotated[str | None, option("", "FILE.html", "Draw latency against rate.")] = None,
     as_json: Json = False,
     reading: dict[str, Any],
 ) -> None:

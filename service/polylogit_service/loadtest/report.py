@@ -1,7 +1,6 @@
 """A load test as one self-contained HTML page."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -11,7 +10,7 @@ from polylogit.report.page import render, write_page
 from polylogit_service.loadtest.run import Step
 
 
-def write_report(path: Path, result: dict[str, Any], step: Step) -> None:
+def write_report(path: str, result: dict[str, Any], step: Step) -> None:
     """`step` is the one that the result's figures are of."""
     steps = sorted(result["steps"] or [result], key=lambda each: each["target_rate"])
     by_rate = chart(partial(_by_rate, steps, result["target_p99_ms"]), "Latency against the rate of requests")

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
+from polylogit.buckets.reading import ObjectReader, object_reader
 from polylogit.data.file import File
 from polylogit.data.formats import Block, Content, arrow
 from polylogit.data.limits import CHUNK_BYTES, chunk_rows
@@ -10,6 +12,9 @@ from polylogit.data.limits import CHUNK_BYTES, chunk_rows
 MAGIC = b"PAR1"
 # Every part reads the file's footer again, so the parts of a large file are larger.
 _PARTS, _MOST_PART_BYTES = 16, 128 << 20
+_COLUMN_BUFFER_BYTES = 1 << 16
+# In a bucket, what is held of a part, and what all the columns' buffers hold of a larger one.
+_MAX_KEPT_BYTES, _REMOTE_BUFFER_BYTES = 160 << 20, 64 << 20
 
 
 def open_file(file: File) -> Content:
@@ -42,10 +47,30 @@ def _blocks(file: File, groups: range, row: int, step: int) -> Iterator[Block]:
     import pyarrow.parquet as pq
 
     with file.binary() as stream:
+        buffer_bytes = _COLUMN_BUFFER_BYTES
+        metadata = pq.read_metadata(stream)
+        if metadata.num_columns and (remote := object_reader(stream)):
+            buffer_bytes = _plan_requests(remote, metadata, groups)
         # With a buffer, pages are read as they are needed, however large a row group is.
         # Spark's INT96 timestamps would wrap around in nanoseconds, which end in the year 2262.
         reader = pq.ParquetFile(
-            stream, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            stream,
+            metadata=metadata,
+            buffer_size=buffer_bytes,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",
         )
         batches = reader.iter_batches(step, row_groups=list(groups), use_threads=False)
         yield from arrow.blocks(file.name, reader.schema_arrow, (batch.columns for batch in batches), row)
+
+
+def _plan_requests(reader: ObjectReader, metadata: Any, groups: range) -> int:
+    """Arrow takes the columns in turn, and each jump would be a request. Gives a column's buffer size."""
+    first = metadata.row_group(groups[0]).column(0)
+    last = metadata.row_group(groups[-1]).column(metadata.num_columns - 1)
+    start, last_start = (each.dictionary_page_offset or each.data_page_offset for each in (first, last))
+    stop = last_start + last.total_compressed_size
+    if stop - start > _MAX_KEPT_BYTES:
+        return max(_COLUMN_BUFFER_BYTES, int(_REMOTE_BUFFER_BYTES // metadata.num_columns))
+    reader.keep(range(start, stop))
+    return _COLUMN_BUFFER_BYTES

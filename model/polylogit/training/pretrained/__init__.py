@@ -14,7 +14,7 @@ from polylogit.errors import Option, Part, PolylogitError
 from polylogit.machine import cpu_count
 from polylogit.table import Array
 from polylogit.training.pretrained.configuration import read_configuration
-from polylogit.training.pretrained.files import Files, find_files
+from polylogit.training.pretrained.files import Files, find_files, local_copy
 from polylogit.training.pretrained.graph import embedding_graph
 
 _TRIAL_TEXTS = ["Where is my card?", "", "I was charged twice for one order, and I would like my money back."]
@@ -27,7 +27,8 @@ def open_encoder(given: str, device: Device) -> Embedder:
     if lack := lacks_text_extra("tokenizers", "huggingface_hub"):
         raise PolylogitError(Option("encoder"), f" {lack}", code="missing_extra")
     try:
-        carried, encoder = _prepare(find_files(given), device)
+        with local_copy(given) as folder:
+            carried, encoder = _prepare(find_files(folder), device)
     except PolylogitError as error:
         cause = _first_line(error.parts)
         raise PolylogitError(

@@ -1,10 +1,17 @@
-"""Where an encoder's files are: in a folder of the user's, or in the cache of Hugging Face's client."""
+"""Where an encoder's files are: in the user's folder or bucket, or in the cache of Hugging Face's client."""
 
 import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from polylogit.errors import PolylogitError, first_line, listed
+from polylogit.files import files_at, locate
+from polylogit.rows.cache import scratch_folder
 
 # The float32 graph, as exporters name it. Its weights may lie in files whose names start with its own.
 _USUAL_GRAPHS = ("model.onnx", "onnx/model.onnx")
@@ -24,6 +31,29 @@ class Files(NamedTuple):
     folder: Path
     graph: Path
     tokenizer: Path
+
+
+@contextmanager
+def local_copy(given: str) -> Iterator[str]:
+    """onnx reads only from a disk, so a prefix of a bucket is copied there for the length of the block."""
+    prefix = locate(given)
+    if isinstance(prefix, Path):
+        yield given
+        return
+    found = {"/".join(path.parts[len(prefix.parts) :]): path for path in files_at(prefix)}
+    wanted = [name for name in found if any(fnmatchcase(name, each) for each in _DOWNLOADED)]
+    if not wanted:
+        raise PolylogitError("it is no prefix that holds model.onnx and tokenizer.json.")
+    with tempfile.TemporaryDirectory(prefix="polylogit-", dir=scratch_folder()) as scratch:
+        folder = Path(scratch, prefix.name)
+        for name in wanted:
+            try:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                with found[name].open("rb") as stream, (folder / name).open("wb") as copy:
+                    shutil.copyfileobj(stream, copy)
+            except OSError as error:
+                raise PolylogitError(f"cannot copy its {name}: {error.strerror}.") from None
+        yield str(folder)
 
 
 def find_files(given: str) -> Files:

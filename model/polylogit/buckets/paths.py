@@ -1,0 +1,162 @@
+"""An object or a prefix, with the methods of `Path` that readers and writers use."""
+
+import io
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Self
+
+from polylogit.buckets.reading import CONCURRENT_REQUESTS, ObjectReader, ObjectVersion
+from polylogit.buckets.stores import store_of
+
+if TYPE_CHECKING:
+    from obstore import ObjectMeta
+
+_WILDCARD = re.compile(r"[*?[]")
+
+
+@dataclass(frozen=True, order=True)
+class ObjectPath:
+    """One that was found has its `version`, and reads that or fails, so that no two versions are mixed.
+
+    It is no `os.PathLike`, so that nothing takes it for a local file.
+    """
+
+    bucket: str  # such as s3://NAME
+    parts: tuple[str, ...]
+    is_prefix: bool = field(default=False, compare=False)  # whether it was written with a final slash
+    version: ObjectVersion | None = field(default=None, compare=False)
+    following: Sequence[ObjectVersion] = field(default=(), compare=False, repr=False)
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        scheme, _, rest = url.partition("://")
+        name, _, key = rest.partition("/")
+        parts = _parts(key)
+        return cls(f"{scheme}://{name}", parts, is_prefix=not parts or key.endswith("/"))
+
+    def __str__(self) -> str:
+        return f"{self.bucket}/{self.key}"
+
+    def __truediv__(self, key: str) -> "ObjectPath":
+        return ObjectPath(self.bucket, self.parts + _parts(key))
+
+    @property
+    def key(self) -> str:
+        return "/".join(self.parts)
+
+    @property
+    def name(self) -> str:
+        return self.parts[-1] if self.parts else self.bucket.partition("://")[2]
+
+    @property
+    def parent(self) -> "ObjectPath":
+        return ObjectPath(self.bucket, self.parts[:-1])
+
+    @property
+    def parents(self) -> list["ObjectPath"]:
+        return [ObjectPath(self.bucket, self.parts[:length]) for length in reversed(range(len(self.parts)))]
+
+    def absolute(self) -> Self:
+        return self
+
+    resolve = absolute
+
+    def samefile(self, other: object) -> bool:
+        return self == other
+
+    def is_dir(self) -> bool:
+        """Keys are often good for one prefix alone. What they may not list counts as absent."""
+        if self.is_prefix:
+            return True
+        with suppress(PermissionError), store_of(self.bucket) as store:
+            return any(store.list(self.key, chunk_size=1))
+        return False
+
+    def is_file(self) -> bool:
+        return self._found() is not None
+
+    def open(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(ObjectReader(self.version or self._head(), self.following))
+
+    def read_bytes(self) -> bytes:
+        if self.version:
+            with self.open("rb") as stream:
+                return stream.read()
+        with store_of(self.bucket) as store:
+            return bytes(store.get(self.key).bytes())
+
+    def glob(self, pattern: str) -> list["ObjectPath"]:
+        """The objects that match, in order. Only a pattern of several names lists the prefixes below."""
+        names = _parts(pattern)
+        listed = self._list(is_recursive=len(names) > 1 or "**" in names)
+        return _in_sequence([path for path in listed if _matches(path.parts[len(self.parts) :], names)])
+
+    def find(self, is_hidden: Callable[[str], bool]) -> list["ObjectPath"]:
+        """The objects that this key, prefix or glob stands for, in order. A prefix has no hidden names."""
+        version = self._found()
+        if version and version.size:  # an empty one may mark a folder
+            return [replace(self, version=version)]
+        if below := self._list(is_recursive=True):
+            depth = len(self.parts)
+            return _in_sequence([path for path in below if not any(map(is_hidden, path.parts[depth:]))])
+        if version:
+            return [replace(self, version=version)]
+        for at, name in enumerate(self.parts):
+            if _WILDCARD.search(name):
+                return ObjectPath(self.bucket, self.parts[:at]).glob("/".join(self.parts[at:]))
+        return []
+
+    def _found(self) -> ObjectVersion | None:
+        """S3 answers 403 for a missing object too, to keys that may not list."""
+        if self.is_prefix:
+            return None
+        with suppress(FileNotFoundError, PermissionError):
+            return self.version or self._head()
+        return None
+
+    def _head(self) -> ObjectVersion:
+        with store_of(self.bucket) as store:
+            return self._version(store.head(self.key))
+
+    def _version(self, found: "ObjectMeta") -> ObjectVersion:
+        return ObjectVersion(self.bucket, found["path"], found["size"], found["e_tag"])
+
+    def _list(self, is_recursive: bool) -> list["ObjectPath"]:
+        with store_of(self.bucket) as store:
+            if is_recursive:
+                listed = store.list(self.key).collect()
+            else:
+                listed = store.list_with_delimiter(self.key)["objects"]
+        # A console marks a folder with an empty object of its name.
+        versions = [self._version(each) for each in listed if each["path"] != self.key]
+        return [ObjectPath(self.bucket, _parts(each.key), version=each) for each in versions]
+
+
+def _in_sequence(paths: list[ObjectPath]) -> list[ObjectPath]:
+    """In order, each knowing the next few."""
+    paths = sorted(paths)
+    versions = [path.version for path in paths if path.version]
+    return [
+        replace(path, following=versions[at : at + CONCURRENT_REQUESTS]) for at, path in enumerate(paths, 1)
+    ]
+
+
+def _parts(key: str) -> tuple[str, ...]:
+    return tuple(name for name in key.split("/") if name not in ("", "."))
+
+
+def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """As the `glob` module has it: `**` is any folders, and no wildcard stands for a leading dot."""
+    if not names or not pattern:
+        return not names and not pattern
+    is_dotted = names[0].startswith(".")
+    if pattern[0] == "**":
+        if _matches(names, pattern[1:]):
+            return True
+        return not is_dotted and (_matches(names[1:], pattern) or len(names) == len(pattern) == 1)
+    if is_dotted and not pattern[0].startswith("."):
+        return False
+    return fnmatchcase(names[0], pattern[0]) and _matches(names[1:], pattern[1:])

@@ -1,0 +1,69 @@
+"""This process's clients, and their failures as `OSError`s, which callers handle as they do a disk's."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from polylogit.buckets import cause, connect, connect_patiently
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
+
+_VARIABLES = ("AWS_", "GOOGLE_", "AZURE_")
+_STATUS = re.compile(r"status code: (\d{3} .*)")  # a failed listing has no class of error to tell it by
+
+
+class _Client:
+    """A store that has never answered fails at once. Later there is work to lose, so it is waited for."""
+
+    def __init__(self, bucket: str) -> None:
+        self.bucket = bucket
+        self.store = connect(bucket)
+        self._has_answered = False
+
+    def answered(self) -> None:
+        if not self._has_answered:
+            self._has_answered = True
+            self.store = connect_patiently(self.bucket)
+
+
+@lru_cache(maxsize=32)
+def _client(bucket: str, process: int, variables: tuple[tuple[str, str], ...]) -> _Client:
+    """One is kept for its connections and its token, until the process forks or is given other keys."""
+    return _Client(bucket)
+
+
+@contextmanager
+def store_of(bucket: str) -> Iterator["ObjectStore"]:
+    """For requests to a bucket, such as s3://NAME."""
+    variables = tuple((name, os.environ[name]) for name in os.environ if name.startswith(_VARIABLES))
+    client = _client(bucket, os.getpid(), variables)
+    with as_os_errors():
+        yield client.store
+    client.answered()
+
+
+@contextmanager
+def as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # obstore's errors share no base class with Python's
+        raise _os_error(cause(error)) from None
+
+
+def _os_error(message: str) -> OSError:
+    status = _STATUS.search(message)
+    if status is None:
+        return OSError(errno.EIO, message)
+    answer = status[1].rstrip(":. ")
+    if answer.startswith(("401", "403")):
+        return PermissionError(errno.EACCES, f"{answer}. Check the keys, and what they may do")
+    if "NoSuchBucket" in answer or "ContainerNotFound" in answer:
+        return OSError(errno.ENXIO, "there is no such bucket")
+    if answer.startswith(("404", "412")):  # the second says that the version which was asked for is gone
+        return FileNotFoundError(errno.ENOENT, "there is no such object")
+    return OSError(errno.EIO, answer)
