@@ -73,7 +73,8 @@ def files_at(given: PathOrUrl) -> Sequence[Location]:
     try:
         if isinstance(path, ObjectPath):
             return path.find(_is_hidden)
-        return _on_disk(Path(os.path.expanduser(path)))  # noqa: PTH111 (Path's raises for an unknown user)
+        assert not isinstance(given, ObjectPath)
+        return _on_disk(given)
     except OSError as error:
         raise DataError(f"Cannot read {given}: {error.strerror}.", code="cannot_read") from None
 
@@ -83,7 +84,8 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "_")) and "=" not in name
 
 
-def _on_disk(path: Path) -> list[Path]:
+def _on_disk(given: str | os.PathLike[str]) -> list[Path]:
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     if path.is_dir():
         found = list(_below(path, set()))
     elif path.exists():
@@ -111,13 +113,13 @@ def check_writable(
     """Refuse a destination that cannot be written, is one of the `inputs`, or is a file of another `kind`."""
     target = locate(path)
     with _writing(target):
-        _check_target(target, [locate(each) for each in inputs if each], kind)
+        _check_target(target, [each for each in inputs if each], kind)
         if isinstance(target, ObjectPath):
             check_upload(target.bucket, target.key)
     return target
 
 
-def _check_target(target: Location, inputs: Sequence[Location], kind: FileKind | None) -> None:
+def _check_target(target: Location, inputs: Sequence[PathOrUrl], kind: FileKind | None) -> None:
     if target.is_dir():
         raise PolylogitError(f"cannot write {target}: it is a folder. Give a file name.", code="cannot_write")
     if isinstance(target, Path) and not target.parent.is_dir():
@@ -127,7 +129,8 @@ def _check_target(target: Location, inputs: Sequence[Location], kind: FileKind |
         )
     if not target.is_file():
         return
-    files: Iterator[Any] = (file for each in inputs if type(each) is type(target) for file in files_at(each))
+    nearby = (each for each in inputs if type(locate(each)) is type(target))  # on a disk, or in a bucket
+    files: Iterator[Any] = (file for each in nearby for file in files_at(each))
     if any(map(target.samefile, files)):
         raise PolylogitError(
             f"cannot write {target}: it is also an input. Give another name.", code="cannot_write"

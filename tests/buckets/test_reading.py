@@ -167,7 +167,7 @@ def test_an_object_that_changes_gives_no_mixed_rows(bucket, small_ranges, change
         bucket.delete("rows")
     else:
         bucket.put("rows", CSV.replace(b"a", b"z") if change == "replace" else CSV[:100])
-    with pytest.raises(DataError, match="replaced, renamed or deleted while it was read") as refusal:
+    with pytest.raises(DataError, match="replaced or deleted while it was read") as refusal:
         source.first_chunk()
     assert refusal.value.code == "file_changed"
 

@@ -139,7 +139,7 @@ def test_each_mistake_is_named(bucket, model, monkeypatch, use):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     assert "SignatureDoesNotMatch" in refusal("s3://models/a")
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
-    assert "error sending request" in refusal("s3://models/a")
+    assert "the store does not answer" in refusal("s3://models/a")
     monkeypatch.setitem(sys.modules, "obstore.store", None)
     assert "pip install 'polylogit[storage]'" in refusal("s3://another/a")
 
@@ -160,7 +160,7 @@ def test_no_error_quotes_a_key_or_a_token(mock, monkeypatch):
     monkeypatch.delenv("AZURE_STORAGE_ACCOUNT_KEY")
     monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", "sv=1&sig=hidden")
     monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", f"http://127.0.0.1:{free_port()}")
-    with pytest.raises(PolylogitError, match="error sending request") as refusal:
+    with pytest.raises(PolylogitError, match="the store does not answer") as refusal:
         Model.load("az://models/a")
     assert "hidden" not in str(refusal.value)
 

@@ -5,6 +5,7 @@ the longer it has. And a prefix is read in order, in several passes that mostly 
 last bytes. So those are cached, and fetched for the next objects while one is read.
 """
 
+import errno
 import io
 import os
 import threading
@@ -49,7 +50,7 @@ class ObjectVersion(NamedTuple):
         with store_of(self.bucket) as store:
             content = memoryview(store.get(self.key, options=options).bytes())
         if len(content) != len(span):
-            raise FileNotFoundError(self.key)
+            raise FileNotFoundError(errno.ENOENT, "the object has changed")
         return content
 
 

@@ -58,6 +58,8 @@ def as_os_errors() -> Iterator[None]:
 def _os_error(message: str) -> OSError:
     status = _STATUS.search(message)
     if status is None:
+        if "error sending request" in message:
+            message = f"the store does not answer. Check its endpoint and the network ({message})"
         return OSError(errno.EIO, message)
     answer = status[1].rstrip(":. ")
     if answer.startswith(("401", "403")):

@@ -33,7 +33,7 @@ class File:
 
     @property
     def is_remote(self) -> bool:
-        """Whether each read is a request."""
+        """Whether it is in a bucket."""
         return not isinstance(self.path, Path)
 
     @property
@@ -59,7 +59,8 @@ class File:
             with self.path.open("rb") as stream:
                 yield stream
         except FileNotFoundError:
-            message = f"{self.name} was replaced, renamed or deleted while it was read. Read a copy of it."
+            change = "replaced" if self.is_remote else "renamed"
+            message = f"{self.name} was {change} or deleted while it was read. Read a copy of it."
             raise DataError(message, code="file_changed") from None
         except OSError as error:
             raise self._unreadable(error) from None
