@@ -5,7 +5,6 @@ import inspect
 import signal
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -19,11 +18,13 @@ def option(panel: str, metavar: str, text: str, *names: str) -> Any:
     )
 
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="The .onnx file.", show_default=False)]
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="The .onnx file.", show_default=False)]
 Data = Annotated[
     list[str],
     typer.Argument(
-        metavar="DATA...", help="Files, folders or globs; - is standard input.", show_default=False
+        metavar="DATA...",
+        help="Files, folders, globs or URLs; - is standard input.",
+        show_default=False,
     ),
 ]
 Labels = Annotated[str | None, option("", "FILE", "The labels, where they are in a second file.")]
@@ -43,7 +44,7 @@ Cost = Annotated[
         "", "CLASS=NUMBER", "What it costs to miss a row of that class, where any other costs 1. Repeatable."
     ),
 ]
-Report = Annotated[Path | None, option("", "FILE.html", "Also write a report, as one HTML file.")]
+Report = Annotated[str | None, option("", "FILE.html", "Also write a report, as one HTML file.")]
 Reference = Annotated[str | None, option("", "CLASS", "Show the weights against this class.")]
 Device = Annotated[Literal["cpu", "cuda", "auto"], typer.Option(help="Where onnxruntime runs the model.")]
 

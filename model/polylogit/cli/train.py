@@ -1,6 +1,5 @@
 """`polylogit train`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from polylogit.cli.options import (
@@ -20,7 +19,7 @@ from polylogit.cli.options import (
     reads_files,
 )
 from polylogit.errors import Option, PolylogitError, quoted
-from polylogit.files import MODEL_FILE, REPORT_FILE, check_writable
+from polylogit.files import MODEL_FILE, REPORT_FILE, check_writable, locate
 
 if TYPE_CHECKING:
     from polylogit.model import Model
@@ -32,7 +31,7 @@ _COLUMNS, _FIT, _VALIDATION = "Columns (COL is a name, or a position from 1)", "
 def train(
     data: Data,
     *,
-    out: Annotated[Path, option("", "MODEL.onnx", "The model file to write.")],
+    out: Annotated[str, option("", "MODEL.onnx", "The model file to write.")],
     label: Annotated[str | None, option("", "COL", "The column to predict; -1 is the last.")] = None,
     labels: Labels = None,
     on: On = None,
@@ -118,7 +117,7 @@ def train(
     for path, kind in ((out, MODEL_FILE), (report, REPORT_FILE)):
         if path is not None:
             check_writable(path, inputs=[*data, *(test or ()), labels, test_labels], kind=kind)
-    if report is not None and report.resolve() == out.resolve():
+    if report is not None and locate(report).resolve() == locate(out).resolve():
         raise PolylogitError(
             f"--report and --out are both {out}. Give each its own file.", code="conflicting_options"
         )
@@ -132,7 +131,7 @@ def train(
         output.print_lines([*summary.model_lines(trained.predictor.metadata), "", _saved(trained, out)])
 
 
-def _saved(model: "Model", out: Path) -> str:
+def _saved(model: "Model", out: str) -> str:
     if model.predictor.encoder.is_identity:
         return f"Saved {out}"
     return f"Saved {out}. To run it without polylogit, make a standalone file with `polylogit export`."
