@@ -103,15 +103,18 @@ class Origin:
     places: range | Array = range(0)  # each row's line or row in the file
     key: tuple[int, int] = (0, 0)  # the input's part, and how many of its rows come before this chunk
     rows: range | Array | None = None  # each row's index among the input's rows, where that is known
+    files: Array | None = None  # the name of each row's file, where the chunk has rows of several
 
     def __getitem__(self, kept: Array | slice) -> "Origin":
         rows = None if self.rows is None else _some(self.rows, kept)
-        return replace(self, places=_some(self.places, kept), rows=rows)
+        files = None if self.files is None else self.files[kept]
+        return replace(self, places=_some(self.places, kept), rows=rows, files=files)
 
     def place(self, row: int, column: str | None = None) -> str:
         """Where a user finds this row or cell."""
         cell = "" if column is None else f", column {quoted(column)}"
-        return f"{self.name}, {self.unit} {self.places[row]}{cell}"
+        name = self.name if self.files is None else self.files[row]
+        return f"{name}, {self.unit} {self.places[row]}{cell}"
 
     def describe(self, error: RowError) -> str:
         return f"{self.place(error.row, error.column)}: {error.problem}"

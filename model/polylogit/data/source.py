@@ -200,7 +200,8 @@ def _chunk(content: Content, block: Block, rows: slice, part: int, start: int) -
     columns = {name: column for name, column in named if name is not None}
     if len(block.places) > limits.CHUNK_ROWS:
         columns = {name: column[rows] for name, column in columns.items()}
-    origin = Origin(content.origin, content.unit, block.places[rows], (part, start))
+    files = None if block.files is None else block.files[rows]
+    origin = Origin(content.origin, content.unit, block.places[rows], (part, start), files=files)
     for name, value in content.constants.items():
         columns[name] = pa.repeat(pa.scalar(value, pa.string()), len(origin.places))
     chunk = RawChunk(_simplified(columns), origin)

@@ -30,6 +30,7 @@ class Block:
 
     columns: Sequence[pa.Array]
     places: range | Array
+    files: Array | None = None  # the name of each row's file, if they are of several
 
 
 @dataclass(frozen=True)

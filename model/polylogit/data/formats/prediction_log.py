@@ -4,7 +4,7 @@ Each cell is read by the logged schema of the version that answered it. The newe
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, filterfalse
 from typing import Any, NamedTuple
@@ -29,6 +29,8 @@ from polylogit.table import Origin
 
 # The fields of a line that an option may name as a column, as in `--on request_id`. They are no features.
 _OWN_FIELDS = ("request_id", "time")
+
+LogPart = list[tuple[File, list[Span]]]  # some lines of one file, or several small files
 
 
 def holds_log(files: Sequence[File]) -> bool:
@@ -56,16 +58,17 @@ def open_files(files: Sequence[File], model: Schema | None) -> list[Content]:
     names, logged = _columns(layout, found.versions, guessed)
     key = find_name(str(options.on), names) if options.on is not None else None
     reader = _Reader(found.model, layout, names, logged.own, guessed.flags, key)
+    parts = _parts(found.files)
     warnings = [
         *layout.warnings,
-        *reader.misfit_warnings(found.files),
+        *reader.misfit_warnings(list(chain.from_iterable(parts))),
         *reader.index_warnings(found.versions),
     ]
     return [
         Content(
             log.file.name,
             names,
-            [partial(reader.blocks, log.file, spans) for spans in _parts(log)],
+            [partial(reader.blocks, part) for part in own_parts],
             header_rows=_header_rows(layout.served),
             unit="line",
             strings=[name for name in guessed.codes if name not in reader.fields],
@@ -73,7 +76,7 @@ def open_files(files: Sequence[File], model: Schema | None) -> list[Content]:
             warnings=[*(warnings if log is found.files[0] else ()), *_torn_line_warnings(log)],
             logged=logged,
         )
-        for log in found.files
+        for log, own_parts in zip(found.files, parts, strict=True)
     ]
 
 
@@ -124,11 +127,29 @@ def _header_rows(served: Schema | None) -> int:
     return served.training.header_rows
 
 
-def _parts(log: LogFile) -> list[list[Span]]:
-    """A compressed file can be read only from its start."""
-    if log.spans and log.file.packed:
-        return [log.spans]
-    return [[span] for span in log.spans]
+def _parts(logs: Sequence[LogFile]) -> list[list[LogPart]]:
+    """Those that begin in each file. A compressed file can be read only from its start.
+
+    A quiet server leaves thousands of small objects in a bucket. They share parts, or each would be a chunk
+    that every pass of a fit pays for.
+    """
+    parts: list[list[LogPart]] = []
+    shared: LogPart = []
+    spare = 0  # characters that the shared part can still take
+    for log in logs:
+        size = sum(span.characters for span in log.spans)
+        if not (log.spans and log.file.packed):
+            parts.append([[(log.file, [span])] for span in log.spans])
+            spare = 0
+        elif size <= spare:
+            shared.append((log.file, log.spans))
+            parts.append([])
+            spare -= size
+        else:
+            shared = [(log.file, log.spans)]
+            parts.append([shared])
+            spare = limits.CHUNK_BYTES // 2 - size
+    return parts
 
 
 def _torn_line_warnings(log: LogFile) -> list[PolylogitWarning]:
@@ -139,6 +160,7 @@ def _torn_line_warnings(log: LogFile) -> list[PolylogitWarning]:
 
 
 class _Row(NamedTuple):
+    file: str
     line: int
     request: Request
     record: dict[str, Any]
@@ -176,24 +198,30 @@ class _Reader:
             return {}
         return {name: field for field in schema.used if (name := self._layout.name_of(field.name))}
 
-    def blocks(self, file: File, spans: list[Span], misfits: Counter[str] | None = None) -> Iterator[Block]:
+    def blocks(self, part: LogPart, misfits: Counter[str] | None = None) -> Iterator[Block]:
         """`misfits` counts, by column, the cells of other versions that the newest would refuse."""
         step = limits.chunk_rows(8 * len(self._names))
-        for requests in log_lines.read(file, spans):
-            rows = list(self._rows(requests))
+        is_shared = len(part) > 1
+        by_span: Iterable[Iterable[_Row]] = (
+            self._rows(file, requests) for file, spans in part for requests in log_lines.read(file, spans)
+        )
+        if is_shared:
+            by_span = [chain.from_iterable(by_span)]
+        for rows in map(list, by_span):
             for start in range(0, len(rows), step):
                 some = rows[start : start + step]
                 lines = np.array([row.line for row in some])
-                with Origin(file.name, "line", lines).locating():
+                files = np.array([row.file for row in some], object) if is_shared else None
+                with Origin(some[0].file, "line", lines, files=files).locating():
                     columns = self._arrays(some, Counter() if misfits is None else misfits)
-                yield Block(columns, lines)
+                yield Block(columns, lines, files)
 
-    def _rows(self, requests: log_lines.Requests) -> Iterator[_Row]:
+    def _rows(self, file: File, requests: log_lines.Requests) -> Iterator[_Row]:
         for line, request in requests.items():
             if request is not None and request.model == self._model:
                 for record in map(self._layout.versions[request.digest].record, request.inputs):
                     if record is not None:
-                        yield _Row(line, request, record)
+                        yield _Row(file.name, line, request, record)
 
     def _arrays(self, rows: list[_Row], misfits: Counter[str]) -> list[pa.Array]:
         cells = self._cells(rows)
@@ -220,7 +248,7 @@ class _Reader:
         """By column. Most records have the same keys, whose columns are then sought only once."""
         cells: dict[str | None, list[Any]] = defaultdict(lambda: [None] * len(rows))
         columns: dict[tuple[str, tuple[str, ...]], list[tuple[str, list[Any]]]] = {}
-        for at, (_, request, record) in enumerate(rows):
+        for at, (_, _, request, record) in enumerate(rows):
             keys = tuple(filterfalse(is_index, record) if self._layout.sparse else record)
             shape = (request.digest, keys)
             if shape not in columns:
@@ -273,15 +301,14 @@ class _Reader:
         )
         return [PolylogitWarning(message, code="extra_keys")]
 
-    def misfit_warnings(self, files: Sequence[LogFile]) -> list[PolylogitWarning]:
+    def misfit_warnings(self, parts: Sequence[LogPart]) -> list[PolylogitWarning]:
         """This takes a pass of its own, where some version read a column otherwise than the newest."""
         if all(self._own_field(digest, name) for digest in self._of_versions for name in self.fields):
             return []
         misfits: Counter[str] = Counter()
-        for log in files:
-            for spans in _parts(log):
-                for _ in self.blocks(log.file, spans, misfits):
-                    pass
+        for part in parts:
+            for _ in self.blocks(part, misfits):
+                pass
         if not misfits:
             return []
         message = (
