@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 
 from polylogit.artifact.metadata import Metadata
+from polylogit.data.column_formats import ColumnFormat
 from polylogit.data.source import Source
 from polylogit.errors import Excerpt, Option, Part, PolylogitWarning, any_of, listed, quoted
 from polylogit.numerals import is_figure
 from polylogit.schema.accents import normalised
 from polylogit.schema.labels import label_key
 from polylogit.schema.spelling import folded, visible
-from polylogit.training.formats import ColumnFormat
 from polylogit.training.kinds import ID_NAME
 from polylogit.training.lookalikes import placeholder_date, unread_figure
 from polylogit.training.roles import Roles

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
+from polylogit.data.cell_kinds import CellKind, kind_of_cells, unit_of
 from polylogit.data.chunk import RawChunk
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import Source
@@ -20,10 +21,10 @@ from polylogit.schema.date_field import AMBIGUOUS_DATE, DateField
 from polylogit.schema.fields import Field, StringField, TextField, VectorField
 from polylogit.schema.indexed import IndexedField
 from polylogit.schema.number_field import AMBIGUOUS_NUMBER, NumberField
-from polylogit.training.kinds import CellKind, kind_of_cells, unit_of
-from polylogit.training.roles import Wanted
 
 K = TypeVar("K")
+# How an option has a column read. Only an empty "verbatim" cell is missing. A "time" is a date or a number.
+Wanted: TypeAlias = Literal["number", "date", "vector", "time", "string", "label", "verbatim"]
 
 _STRINGS = ("string", "label", "verbatim")
 _NEAR_YEARS, _FAR_YEARS = 30, 50  # ahead of today: how far dates may lie, and how far they do not
