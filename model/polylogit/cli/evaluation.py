@@ -3,6 +3,7 @@
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import Figures
 from polylogit.cli.output import aligned, print_json, print_lines
+from polylogit.cli.segments import lost_segment_lines, segment_lines
 from polylogit.cli.summary import further_scores, scores
 from polylogit.metrics.drift import LEAST_ROWS
 from polylogit.metrics.drift_report import DriftReport, Shares
@@ -17,7 +18,8 @@ def print_evaluation(found: Assessment, metadata: Metadata, as_json: bool) -> No
         print_json(found.document())
     else:
         figures = _figure_lines(found.figures, metadata, has_costs=bool(found.costs))
-        print_lines([*figures, *_drift_lines(found.drift), *_comparison_lines(found.comparison)])
+        segments = segment_lines(found.figures.get("segments", []), metadata.classes)
+        print_lines([*figures, *_drift_lines(found.drift), *segments, *_comparison_lines(found.comparison)])
 
 
 def _figure_lines(figures: Figures, metadata: Metadata, has_costs: bool) -> list[str]:
@@ -54,6 +56,8 @@ def _comparison_lines(comparison: Comparison | None) -> list[str]:
         losers = [[cell.format_map(each) for cell in cells] for each in worst]
         heads = ["Lost most", "Rows", "Net loss", "Baseline recall", "New recall"]
         lines += ["", *aligned([heads, *losers], right=(1, 2, 3, 4))]
+    if "lost_segments" in comparison:
+        lines += lost_segment_lines(comparison["lost_segments"])
     return [*lines, "", comparison["verdict"]]
 
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.records import Figures, SetFigures
+from polylogit.artifact.records import Figures, Segment, SetFigures
 from polylogit.decision import Costs, Rule, as_threshold, decide
 from polylogit.merging import merge
 from polylogit.metrics.coverage import USUAL_COVERAGE, SetCounts, in_sets
@@ -56,24 +56,27 @@ class Mistakes:
 
 @dataclass(frozen=True)
 class Ranks:
-    """The weight of each of two classes by rising log-odds. Rows in one step count as tied."""
+    """The weight of each class by a rising score, such as log-odds. Rows in one step count as tied."""
 
     width: float
-    steps: Array  # ⌊log-odds / width⌋, of the steps that hold a row
-    weights: Array  # [2, steps]
+    steps: Array  # ⌊score / width⌋, of the steps that hold a row
+    weights: Array  # [classes, steps]
+    max_steps: int = MOST_STEPS
 
     @classmethod
-    def of(cls, width: float, steps: Array, weights: Array) -> "Ranks":
+    def of(cls, width: float, steps: Array, weights: Array, max_steps: int = MOST_STEPS) -> "Ranks":
         distinct, places = np.unique(steps, return_inverse=True)
         totals = np.array([np.bincount(places, each) for each in weights])
-        if len(distinct) > MOST_STEPS:
-            return cls.of(2 * width, distinct // 2, totals)
-        return cls(width, distinct, totals)
+        if len(distinct) > max_steps:
+            return cls.of(2 * width, distinct // 2, totals, max_steps)
+        return cls(width, distinct, totals, max_steps)
 
     def __add__(self, other: "Ranks") -> "Ranks":
         width = max(self.width, other.width)
         steps = [each.steps // round(width / each.width) for each in (self, other)]
-        return Ranks.of(width, np.concatenate(steps), np.hstack([self.weights, other.weights]))
+        return Ranks.of(
+            width, np.concatenate(steps), np.hstack([self.weights, other.weights]), self.max_steps
+        )
 
 
 class Headline(NamedTuple):
@@ -251,6 +254,7 @@ class Scored(NamedTuple):
     name: str  # such as "Test"
     origin: str  # which rows they are, in words that follow their number
     quality: Quality
+    segments: Sequence[Segment] = ()
 
 
 def positive_place(metadata: Metadata, figures: Figures) -> int:

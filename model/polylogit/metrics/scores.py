@@ -38,10 +38,10 @@ class Scores:
         every = np.arange(len(y))
         chosen = decide(probabilities, rule)
         if y.ndim == 1:
-            known, correct, loss = y >= 0, chosen == y, _surprise(probabilities[every, y])
+            known, correct, loss = y >= 0, chosen == y, surprise(probabilities[every, y])
         else:
             known, correct = np.full(len(y), True), y[every, chosen]
-            loss = (y * _surprise(probabilities)).sum(axis=1)
+            loss = (y * surprise(probabilities)).sum(axis=1)
         return cls(
             rows=int(np.count_nonzero(weight)),
             weight=float(weight.sum()),
@@ -66,5 +66,5 @@ def ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole else math.nan
 
 
-def _surprise(probabilities: NDArray[Any]) -> NDArray[np.float64]:
+def surprise(probabilities: NDArray[Any]) -> NDArray[np.float64]:
     return -np.log(np.maximum(probabilities.astype(np.float64), LEAST_PROBABILITY))

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 from polylogit.artifact.records import AlphaTried
 from polylogit.metrics.quality import Quality
 from polylogit.report.charts import BLUE, MUTED, ORANGE, chart
+from polylogit.scoring.intervals import wilson
 from polylogit.table import Array
 
 IN_A_ROW: Any = {"ncols": 3, "borderaxespad": 0.2, "columnspacing": 1.2, "handletextpad": 0.4}
@@ -28,7 +29,7 @@ def reliability(quality: Quality) -> Markup:
         diagonal = _unit_square(axes, "perfect")
         given = stated[used] / weight[used]
         came_true = happened[used] / weight[used]
-        axes.vlines(given, *_wilson(came_true, share[used] * quality.scores.rows), color=BLUE, alpha=0.35)
+        axes.vlines(given, *wilson(came_true, share[used] * quality.scores.rows), color=BLUE, alpha=0.35)
         (dots,) = axes.plot(given, came_true, "o", color=BLUE, label="this model", clip_on=False)
         axes.set(xlabel="Probability given", ylabel="How often it came true")
         axes.legend(handles=[dots, diagonal, bars], loc="lower left", bbox_to_anchor=(0, 1), **IN_A_ROW)
@@ -79,14 +80,6 @@ def convergence(history: Sequence[float]) -> Markup | None:
         axes.set(xlabel="Iteration", ylabel="Objective, above its final value")
 
     return chart(draw, f"The objective over {len(history) - 1} iterations")
-
-
-def _wilson(share: Array, rows: Array) -> tuple[Array, Array]:
-    """Wilson's 95% interval, which stays honest for a share of 0 or 1 and for a single row."""
-    pull = 1.96**2 / rows
-    centre = share + pull / 2
-    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
 
 
 def _unit_square(axes: Axes, diagonal: str) -> Line2D:

@@ -15,6 +15,7 @@ from polylogit.schema.labels import costs_of
 from polylogit.scoring.comparison import Comparison, Gate
 from polylogit.scoring.drift import drift_alone
 from polylogit.scoring.evaluation import LabelledRows, NoLabels
+from polylogit.scoring.segment_columns import By, named_columns
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def assess(
     baseline: Predictor | None,
     metrics: Sequence[str],
     tolerance: float | None,
+    by: By = None,
     needs_labels: bool = False,
 ) -> Assessment:
     """`cost` is what a mistake is charged. It changes no answer."""
@@ -53,14 +55,19 @@ def assess(
     reading.check_join(has_labels=labels is not None)
     costs = costs_of(predictor.classes, cost) or predictor.metadata.costs
     gate = None if baseline is None else Gate(predictor, baseline, tolerance, threshold, metrics, costs)
+    columns = named_columns(by)
     try:
-        rows = LabelledRows(predictor.schema, predictor.classes, data, reading, label, labels)
+        rows = LabelledRows(predictor.schema, predictor.classes, data, reading, label, labels, by=columns)
     except NoLabels as unlabelled:
-        if label or labels is not None or gate or needs_labels:  # a gate must never pass for want of labels
+        # A gate must never pass for want of labels.
+        if label or labels is not None or gate or columns or needs_labels:
             raise
         alone = drift_alone(predictor, unlabelled)
         figures = Figures(rows=alone["rows"], accuracy=None, log_loss=None, unlabelled_rows=alone["rows"])
         return Assessment(figures, alone)
-    quality, drift, comparison = rows.assess(predictor, threshold, gate)
-    scored = Scored("Test", rows.origin, quality)
-    return Assessment(rows.figures(quality, costs), drift, scored, costs, comparison)
+    quality, drift, comparison, segments = rows.assess(predictor, threshold, gate)
+    scored = Scored("Test", rows.origin, quality, segments)
+    figures = rows.figures(quality, costs)
+    if segments:
+        figures["segments"] = segments
+    return Assessment(figures, drift, scored, costs, comparison)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from polylogit.schema.bound import Bound
 from polylogit.schema.labels import ClassFinder, Label, class_name
 from polylogit.scoring.judging import Judgement, Outcome, judge_lead, judge_loss, judge_share, verdict
 from polylogit.scoring.paired import Paired, PairedSums
+from polylogit.scoring.segmenting import Segmenter
+from polylogit.scoring.segments import LostSegment, PairedBySegment, PairedRows, lost_segments
 from polylogit.table import Array, Strings, Table
 
 TOLERANCE = 0.01
@@ -47,6 +49,7 @@ class Comparison(TypedDict):
     gained: int
     lost: int
     worst_classes: list[Loser]
+    lost_segments: NotRequired[list[LostSegment]]  # with `by`
 
 
 # How many answers changed, became right and became wrong; four counts for each class; each figure's sums.
@@ -180,8 +183,13 @@ class Gate:
         name = f"recall of {self._classes[self._recalls[metric]]}" if metric in self._recalls else metric
         return judge_share(name, figure, self._tolerance, rows)
 
-    def count(self, answered: Answer, old_table: Table, labels: Strings) -> Counts:
-        """One chunk, from the new model's answers and the same rows as the baseline's columns."""
+    def count(
+        self, answered: Answer, old_table: Table, labels: Strings, segments: Array | None
+    ) -> tuple[Counts, PairedBySegment]:
+        """One chunk, from the new model's answers and the same rows as the baseline's columns.
+
+        `segments` are those of its labelled rows, and their sums come second.
+        """
         labelled = labels.codes >= 0
         labels = labels[labelled]
         old_probabilities = self._ask_baseline(old_table.where(labelled), answered.inputs[labelled])
@@ -202,7 +210,25 @@ class Gate:
         }
         for name, place in self._recalls.items():
             sums[name] = PairedSums.of(new_right[y == place], old_right[y == place])
-        return np.array(counts), np.array(by_class), sums
+        counted = np.array(counts), np.array(by_class), sums
+        if segments is None:
+            return counted, {}
+        expected = self._expected_square(answered.probabilities[labelled], old_probabilities)
+        rows = PairedRows(new_right, old_right, both, new_loss, old_loss, expected)
+        return counted, rows.sums(segments)
+
+    def _expected_square(self, new: Array, old: Array) -> Array:
+        """Of each row's difference in loss, were its label drawn by the mean of the two models."""
+        is_shared = self._old.places < len(self._new.places)
+        new = np.maximum(new[:, self._old.places[is_shared]], LEAST_PROBABILITY)
+        old = np.maximum(old[:, is_shared], LEAST_PROBABILITY)
+        squares: Array = ((new + old) / 2 * np.log(new / old) ** 2).sum(axis=1)
+        return squares
+
+    def lost_segments(self, segmenters: Sequence[Segmenter], sums: PairedBySegment) -> list[LostSegment]:
+        """A model with costs gives up accuracy on purpose, so that counts only where the gate judges it."""
+        metrics = ["log_loss", "accuracy"] if "accuracy" in self._metrics else ["log_loss"]
+        return lost_segments(segmenters, sums, metrics, self._tolerance)
 
     def _ask_baseline(self, table: Table, new_inputs: Bound) -> Array:
         with table.origin.locating():

@@ -1,15 +1,18 @@
 """How well a model does on labelled rows."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from polylogit.artifact.records import Figures
+import numpy as np
+
+from polylogit.artifact.records import Figures, Segment
 from polylogit.data.chunk import RawChunk
+from polylogit.data.columns import read_table
 from polylogit.data.inputs import Input, Piece, Reader
 from polylogit.data.options import ReadOptions
 from polylogit.decision import Costs, Rule
@@ -19,16 +22,21 @@ from polylogit.metrics.coverage import USUAL_COVERAGE, has_usual_sets
 from polylogit.metrics.drift import Monitor, Summary, monitor_of
 from polylogit.metrics.drift_report import DriftReport
 from polylogit.metrics.quality import Quality
+from polylogit.metrics.segments import SegmentSums, sum_segments
 from polylogit.missing import Missing
 from polylogit.rows import Site
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.row_warnings import ByTopic, count_warnings, counted_from, warn_of_rows
-from polylogit.schema.fields import TextField
+from polylogit.schema.fields import Field, TextField
 from polylogit.schema.labels import Classes, ClassFinder
 from polylogit.schema.names import find_name
 from polylogit.schema.schema import Schema
 from polylogit.scoring.comparison import Comparison, Counts, Gate
 from polylogit.scoring.predictions import answer_table
+from polylogit.scoring.segment_columns import SegmentReader, locate_columns
+from polylogit.scoring.segmenting import Cells, Segmenter, assign_segments, plan_segments
+from polylogit.scoring.segments import PairedBySegment, describe_segments
+from polylogit.table import Strings
 
 MOST_NAMED = 100  # unknown labels that are counted by name
 
@@ -67,8 +75,18 @@ class NoLabels(DataError):
         self.input = rows
 
 
+class Findings(NamedTuple):
+    quality: Quality
+    drift: DriftReport | None
+    comparison: Comparison | None
+    segments: list[Segment]
+
+
 class LabelledRows:
-    """An input whose cells and labels have been checked against a model, fitted or not yet."""
+    """An input whose cells and labels have been checked against a model, fitted or not yet.
+
+    `by` has the columns to give segments of. The input may lack those that are `optional`.
+    """
 
     def __init__(
         self,
@@ -79,6 +97,8 @@ class LabelledRows:
         label: str | None = None,
         labels: Any = None,
         site: Site | None = None,
+        by: Sequence[str] = (),
+        optional: Sequence[str] = (),
     ) -> None:
         self.input = rows = Input(schema, data, options, labels, site, label, in_order=False)
         self._label = _label_column(schema, rows) if label is None else rows.column(label, Option("label"))
@@ -99,6 +119,16 @@ class LabelledRows:
                 code="invalid_label",
                 column=self._label,
             )
+        rows.source, columns = locate_columns(by, rows.source, rows.names, labels, optional)
+        self._segmenters: list[Segmenter] = []
+        self._read_by = None
+        if columns:
+            label_name = rows.source.names[rows.names.index(self._label)]
+            labelling = {label_name: self._label_field}
+            self._read_by = SegmentReader.of(columns, rows.source, rows.chunks(), rows.fields() | labelling)
+            self._segmenters = plan_segments(
+                rows.chunks().map(partial(_of_labelled, labelling, self._read_by))
+            )
 
     @property
     def origin(self) -> str:
@@ -110,15 +140,26 @@ class LabelledRows:
 
     def assess(
         self, predictor: Predictor, threshold: float | None = None, gate: Gate | None = None
-    ) -> tuple[Quality, DriftReport | None, Comparison | None]:
+    ) -> Findings:
         """In one pass, since predicting may take long. Drift is that of every row, labelled or not."""
         rule = predictor.metadata.rule_given(threshold)
         monitor = monitor_of(predictor.metadata, predictor.encoder)
         with _blaming_baseline():
             read_old = self.input.reader(gate.baseline.schema) if gate else None
         read = self.input.reader(predictor.schema, [self._label_field])
-        scorer = _Scorer(read, predictor, monitor, self._classes, self._label, rule, gate, read_old)
-        quality, seen, summary, counted = self.input.chunks().reduce(scorer)
+        scorer = _Scorer(
+            read,
+            predictor,
+            monitor,
+            self._classes,
+            self._label,
+            rule,
+            gate,
+            read_old,
+            self._read_by,
+            self._segmenters,
+        )
+        quality, seen, summary, by_segment, compared = self.input.chunks().reduce(scorer)
         warn_of_rows(seen.warnings)
         if unknown := self._labels.unknown:
             rows = quality.scores.rows
@@ -128,8 +169,13 @@ class LabelledRows:
             )
             warn(PolylogitWarning(message, code="unseen_label", column=self._label), stacklevel=2)
         drift = monitor.compare(summary, seen.count) if monitor else None
-        comparison = gate.compare(counted) if gate and counted else None
-        return quality, drift, comparison
+        comparison = None
+        if gate and compared:
+            counted, paired = compared
+            comparison = gate.compare(counted)
+            if self._segmenters:
+                comparison["lost_segments"] = gate.lost_segments(self._segmenters, paired)
+        return Findings(quality, drift, comparison, describe_segments(self._segmenters, by_segment))
 
     def figures(self, quality: Quality, costs: Costs | None) -> Figures:
         figures = quality.figures(costs)
@@ -182,6 +228,12 @@ def _check(schema: Schema, classes: ClassFinder, label: str, piece: Piece) -> _L
     )
 
 
+def _of_labelled(labelling: Mapping[str, Field], read: SegmentReader, chunk: RawChunk) -> Cells:
+    [labels] = read_table(labelling, (), chunk).columns.values()
+    assert isinstance(labels, Strings)
+    return {column: cells[labels.codes >= 0] for column, cells in read(chunk).items()}
+
+
 @dataclass(frozen=True)
 class _Scorer:
     """All that is counted of one chunk."""
@@ -194,8 +246,14 @@ class _Scorer:
     rule: Rule
     gate: Gate | None
     read_old: Reader | None  # for the gate's baseline
+    read_by: SegmentReader | None
+    segmenters: Sequence[Segmenter]
 
-    def __call__(self, chunk: RawChunk) -> tuple[Quality, _Rows, Summary | None, Counts | None]:
+    def __call__(
+        self, chunk: RawChunk
+    ) -> tuple[
+        Quality, _Rows, Summary | None, tuple[SegmentSums, ...], tuple[Counts, PairedBySegment] | None
+    ]:
         table, extra = self.read(chunk)
         labels = extra[self.label]
         labelled = labels.codes >= 0
@@ -206,9 +264,15 @@ class _Scorer:
         quality = Quality.of(found.probabilities[labelled], y, None, self.rule, cutoffs)
         warnings = (each for each in found.inputs.warnings if labelled[each.row])
         summary = self.monitor.summarise(found.inputs, found.probabilities) if self.monitor else None
+        segments = None
+        by_segment: tuple[SegmentSums, ...] = ()
+        if self.read_by:
+            segments = assign_segments(self.segmenters, self.read_by(chunk))[labelled]
+            by_segment = sum_segments(segments, found.probabilities[labelled], y, np.ones(len(y)), self.rule)
         counted = None
         if self.gate and self.read_old:
             with _blaming_baseline():
                 old_table, _ = self.read_old(chunk)
-                counted = self.gate.count(found, old_table, labels)
-        return quality, _Rows(len(table), count_warnings(warnings, table.origin.describe)), summary, counted
+                counted = self.gate.count(found, old_table, labels, segments)
+        seen = _Rows(len(table), count_warnings(warnings, table.origin.describe))
+        return quality, seen, summary, by_segment, counted

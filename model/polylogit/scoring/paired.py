@@ -43,22 +43,22 @@ class PairedSums:
     def __add__(self, other: "PairedSums") -> "PairedSums":
         return PairedSums(*map(add, astuple(self), astuple(other)))
 
-    def as_share(self) -> Paired | None:
+    def as_share(self, confidence: float = CONFIDENCE) -> Paired | None:
         """Where each row's figure is 0 or 1."""
         if not self.rows:
             return None
         size = self.rows + 2
         centre = (self.new - self.old) / size
-        reach = float(ndtri((1 + CONFIDENCE) / 2)) * math.sqrt(((self.squares + 1) / size - centre**2) / size)
+        reach = float(ndtri((1 + confidence) / 2)) * math.sqrt(((self.squares + 1) / size - centre**2) / size)
         return self._paired(max(-1.0, centre - reach), min(1.0, centre + reach))
 
-    def as_mean(self) -> Paired | None:
+    def as_mean(self, confidence: float = CONFIDENCE) -> Paired | None:
         """An interval needs two rows."""
         if self.rows < 2:
             return None
         mean = (self.new - self.old) / self.rows
         variance = max(0.0, self.squares - self.rows * mean**2) / (self.rows - 1)
-        reach = float(stdtrit(self.rows - 1, (1 + CONFIDENCE) / 2)) * math.sqrt(variance / self.rows)
+        reach = float(stdtrit(self.rows - 1, (1 + confidence) / 2)) * math.sqrt(variance / self.rows)
         return self._paired(mean - reach, mean + reach)
 
     def _paired(self, *interval: float) -> Paired:

@@ -1,7 +1,7 @@
 """Tables as bound rows and as the solver's chunks, through the encoder that will serve the model."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,9 +15,11 @@ from polylogit.rows import Rows
 from polylogit.schema.bound import Bound
 from polylogit.schema.fields import MISSING, UNSEEN, CategoryField
 from polylogit.schema.labels import ClassFinder
+from polylogit.scoring.segmenting import Segmenter, assign_segments
 from polylogit.table import Array, Sparse, Strings, Table
 from polylogit.training.copies import Repeats, row_hashes
 from polylogit.training.roles import Roles
+from polylogit.training.segments import cells_beside
 from polylogit.transforms.encoder import Encoder
 
 
@@ -38,6 +40,7 @@ class Encoding:
     classes: ClassFinder
     has_copies: bool = False  # if so, the copies of a row are a group
     joined: tuple[str, ...] = ()  # if any, rows are copies where these columns alone are equal
+    segmenters: Sequence[Segmenter] = ()
 
     def bind(self, table: Table) -> Labelled:
         """The rows that training sees."""
@@ -46,7 +49,10 @@ class Encoding:
     def chunk(self, table: Table) -> Chunk:
         table = self.roles.counted(table)
         rows = self._bind(table)
-        return self.encode(rows, self._outline(table, rows.inputs))
+        chunk = self.encode(rows, self._outline(table, rows.inputs))
+        if not self.segmenters:
+            return chunk
+        return replace(chunk, segments=assign_segments(self.segmenters, cells_beside(table)))
 
     def outline(self, table: Table) -> Chunk:
         """The chunk with no terms, which is enough to say which fold a row is in."""

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from polylogit.decision import Rule, decide
+from polylogit.merging import merge
 from polylogit.metrics.certainty import Certainties
 from polylogit.metrics.coverage import TrueClassCounts
 from polylogit.metrics.histograms import Histograms, count_classes
 from polylogit.metrics.quality import Quality
+from polylogit.metrics.segments import SegmentSums, sum_segments
 from polylogit.table import Array
 
 
@@ -18,14 +20,18 @@ class HeldOut:
     predicted: Histograms
     quality: Quality
     certainties: Certainties
+    segments: tuple[SegmentSums, ...]  # for each `--by` column
 
     @classmethod
-    def of(cls, rule: Rule, probabilities: Array, labels: Array, weights: Array) -> "HeldOut":
+    def of(
+        cls, rule: Rule, probabilities: Array, labels: Array, weights: Array, segments: Array | None = None
+    ) -> "HeldOut":
         return cls(
             TrueClassCounts.of(probabilities, labels, weights),
             count_predicted(rule, probabilities, weights),
             Quality.of(probabilities, labels, weights, rule),
             Certainties.of(probabilities, weights),
+            () if segments is None else sum_segments(segments, probabilities, labels, weights, rule),
         )
 
     def __add__(self, other: "HeldOut") -> "HeldOut":
@@ -34,6 +40,7 @@ class HeldOut:
             self.predicted + other.predicted,
             self.quality + other.quality,
             self.certainties + other.certainties,
+            merge(self.segments, other.segments),
         )
 
 

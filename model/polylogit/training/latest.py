@@ -49,7 +49,9 @@ def score_latest(job: Job, chunks: Rows[Chunk], model: Design, fitted: Fit[HeldO
         if fitted.rows < MIN_ROWS:
             return None
         job.progress("validating on the latest rows")
-        held_out = _validate_by_time(job, chunks.map(partial(replace, group=None)), model, fitted.alpha)
+        held_out = _validate_by_time(
+            job, chunks.map(partial(replace, group=None, segments=None)), model, fitted.alpha
+        )
     if held_out is None:
         return None
     totals = chunks.reduce(partial(Chunk.class_weights, classes=len(model.metadata.classes)))

@@ -1,8 +1,10 @@
 """Which rows a newly trained model's report is drawn from."""
 
 import os
+from collections.abc import Sequence
 from functools import partial
 
+from polylogit.artifact.records import Segment
 from polylogit.decision import Rule
 from polylogit.errors import PolylogitError, PolylogitWarning, warn
 from polylogit.fit.chunk import Chunk
@@ -22,13 +24,17 @@ def report_training(
     chunks: Rows[Chunk],
     test: Scored | None,
     latest: Latest | None,
+    segments: Sequence[Segment],
 ) -> None:
-    """The test rows or else the held-out ones. Only where there are neither, the training rows."""
+    """The test rows or else the held-out ones. Only where there are neither, the training rows.
+
+    `segments` are of the held-out rows.
+    """
     scored = [test] if test else []
     notes = list(predictor.metadata.metrics["warnings"])
     if fit.held_out:
         origin = f"validation rows ({predictor.metadata.metrics['validated_on']})"
-        scored.append(Scored("Validation", origin, fit.held_out.quality))
+        scored.append(Scored("Validation", origin, fit.held_out.quality, segments))
     if latest and "latest" in predictor.metadata.metrics:
         scored.append(Scored("Latest", f"rows ({latest.description})", latest.quality))
     if not scored:

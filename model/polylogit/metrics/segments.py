@@ -1,0 +1,104 @@
+"""Sums of a model's answers for each segment of one column. They merge, and their size is bounded."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polylogit.decision import Rule, decide
+from polylogit.metrics.effective import norms
+from polylogit.metrics.quality import Ranks
+from polylogit.metrics.scores import LEAST_PROBABILITY, surprise
+from polylogit.table import Array
+
+# All the segments share one ranking, in which each has a stretch of log-odds of its own. The steps tell any
+# two float32 probabilities apart, until there are too many of them.
+FINEST_STEP, STRETCH, MAX_STEPS = 2.0**-26, 256, 2**20
+
+
+@dataclass(frozen=True)
+class SegmentSums:
+    """Each array's last axis is the segment. A row whose label the model lacks is only a wrong answer."""
+
+    totals: Array
+    """Rows, Σ s, and Σ s of right answers. Then, of known labels, Σ s and Σ s times each of: the loss, its
+    square, its variance were the label drawn by the probabilities, the second's probability, and y = 1."""
+    norms: Array
+    """Of the weights s: of all the rows, of known labels, of the first class and of the second."""
+    ranks: Ranks | None  # with two classes
+
+    @classmethod
+    def of(cls, segments: Array, probabilities: Array, y: Array, weight: Array, rule: Rule) -> "SegmentSums":
+        """From each row's segment, and what `Quality.of` takes."""
+        count = int(segments.max(initial=0)) + 1
+        weight = weight.astype(np.float64, copy=False)
+        known = weight * (y >= 0)
+        by_class = weight * (y == np.array([[0], [1]]))
+        losses = surprise(probabilities)
+        loss = losses[np.arange(len(y)), y]
+        parts = probabilities * losses
+        variance = (parts * losses).sum(axis=1) - parts.sum(axis=1) ** 2
+        second = probabilities[:, 1].astype(np.float64)
+        terms = [weight > 0, weight, weight * (decide(probabilities, rule) == y)]
+        terms += [known * each for each in (1, loss, loss**2, variance, second, y == 1)]
+        return cls(
+            np.array([np.bincount(segments, each, count) for each in terms], np.float64),
+            np.array([norms(each, segments, count) for each in (weight, known, *by_class)]),
+            _ranks(segments, second, by_class) if probabilities.shape[1] == 2 else None,
+        )
+
+    def __add__(self, other: "SegmentSums") -> "SegmentSums":
+        count = max(len(self.rows), len(other.rows))
+        return SegmentSums(
+            _padded(self.totals, count) + _padded(other.totals, count),
+            np.hypot(_padded(self.norms, count), _padded(other.norms, count)),
+            self.ranks + other.ranks if self.ranks and other.ranks else None,
+        )
+
+    @property
+    def rows(self) -> Array:
+        return np.asarray(self.totals[0], np.int64)
+
+    def regrouped(self, groups: Array) -> "SegmentSums":
+        """With segment i as a part of segment `groups[i]`, which is no later than i."""
+        count = len(groups)
+        regrouped = SegmentSums(
+            np.array([np.bincount(groups, each, count) for each in self.totals]),
+            np.array([norms(each, groups, count) for each in self.norms]),
+            None,
+        )
+        if self.ranks is None:
+            return regrouped
+        stretch = round(STRETCH / self.ranks.width)
+        segments, steps = np.divmod(self.ranks.steps, stretch)
+        ranks = Ranks.of(self.ranks.width, groups[segments] * stretch + steps, self.ranks.weights, MAX_STEPS)
+        return replace(regrouped, ranks=ranks)
+
+    def auc(self, segment: int) -> float | None:
+        """None unless the segment has both of two classes."""
+        if self.ranks is None:
+            return None
+        stretch = round(STRETCH / self.ranks.width)
+        start, stop = self.ranks.steps.searchsorted([segment * stretch, (segment + 1) * stretch])
+        first, second = self.ranks.weights[:, start:stop]
+        if not (first.any() and second.any()):
+            return None
+        outranked = (first.cumsum() - first / 2) / first.sum()
+        return min(1.0, float(second @ outranked / second.sum()))
+
+
+def sum_segments(
+    segments: Array, probabilities: Array, y: Array, weight: Array, rule: Rule
+) -> tuple[SegmentSums, ...]:
+    """For each column of `segments` [n, columns]."""
+    return tuple(SegmentSums.of(column, probabilities, y, weight, rule) for column in segments.T)
+
+
+def _ranks(segments: Array, second: Array, by_class: Array) -> Ranks:
+    logs = np.log(np.maximum([1 - second, second], LEAST_PROBABILITY))
+    steps = np.floor((logs[1] - logs[0] + STRETCH / 2) / FINEST_STEP).astype(np.int64)
+    starts = segments.astype(np.int64) * round(STRETCH / FINEST_STEP)
+    return Ranks.of(FINEST_STEP, starts + steps, by_class, MAX_STEPS)
+
+
+def _padded(sums: Array, count: int) -> Array:
+    return np.pad(sums, ((0, 0), (0, count - sums.shape[1])))

@@ -1,0 +1,91 @@
+"""The report's part on segments: for each `--by` column, the worst of them drawn with their intervals."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from polylogit.artifact.records import Segment
+from polylogit.metrics.quality import Scored
+from polylogit.report.charts import BLUE, MUTED, ORANGE, chart
+from polylogit.report.figures import IN_A_ROW
+from polylogit.schema.labels import Classes
+from polylogit.scoring.segments import by_column
+
+MAX_DRAWN = 25
+MAX_NAME = 26  # characters, beside a chart
+
+
+class Breakdown(NamedTuple):
+    column: str
+    scored: Scored
+    segments: list[Segment]  # worst first
+    drawn: int  # how many of them
+    charts: list[Markup]
+
+
+def breakdowns(scored: Sequence[Scored], classes: Classes) -> list[Breakdown]:
+    found = []
+    for rows in scored:
+        for column, segments in by_column(rows.segments).items():
+            drawn = segments[:MAX_DRAWN]
+            inches = (4.8, 1.0 + 0.22 * len(drawn))
+            about = f"of {rows.name.lower()} rows by {column}"
+            charts = [chart(partial(_losses, drawn, rows), f"Log loss {about}", inches)]
+            if len(classes) == 2:
+                rates = partial(_rates, drawn, str(classes[1]))
+                charts.append(chart(rates, f"Predicted and observed rates {about}", inches))
+            else:
+                charts.append(chart(partial(_accuracies, drawn, rows), f"Accuracy {about}", inches))
+            found.append(Breakdown(column, rows, segments, len(drawn), charts))
+    return found
+
+
+def _losses(segments: Sequence[Segment], rows: Scored, axes: Axes) -> None:
+    _dots(axes, segments, "log_loss", "segment")
+    axes.axvline(rows.quality.own.log_loss, color=MUTED, dashes=(4, 4), linewidth=1, label="all rows")
+    _frame(axes, segments, "Log loss")
+    # The interval of a pool of two or three rows would leave no room for the others.
+    highest = max(each["log_loss"] or 0 for each in segments)
+    axes.set_xlim(0, min(axes.get_xlim()[1], 2 * highest) or 1)
+
+
+def _accuracies(segments: Sequence[Segment], rows: Scored, axes: Axes) -> None:
+    _dots(axes, segments, "accuracy", "segment")
+    axes.axvline(rows.quality.own.accuracy, color=MUTED, dashes=(4, 4), linewidth=1, label="all rows")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    _frame(axes, segments, "Accuracy")
+
+
+def _rates(segments: Sequence[Segment], second: str, axes: Axes) -> None:
+    _dots(axes, segments, "observed", "observed")
+    predicted = np.array([each["predicted"] for each in segments], float)
+    places = np.arange(len(segments))
+    axes.plot(predicted, places, "D", color=ORANGE, fillstyle="none", markersize=6, label="predicted")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    _frame(axes, segments, f"Rate of {_short(second)}")
+
+
+def _dots(axes: Axes, segments: Sequence[Segment], metric: str, label: str) -> None:
+    """A figure that does not exist becomes NaN, which is not drawn."""
+    places = np.arange(len(segments))
+    ends = np.array([each["intervals"][metric] or [np.nan, np.nan] for each in segments], float)
+    axes.hlines(places, *ends.T, color=BLUE, alpha=0.35, linewidth=3)
+    axes.plot(np.array([each.get(metric) for each in segments], float), places, "o", color=BLUE, label=label)
+
+
+def _frame(axes: Axes, segments: Sequence[Segment], figure: str) -> None:
+    axes.set_yticks(range(len(segments)), [_short(each["value"]) for each in segments])
+    axes.tick_params(axis="y", length=0)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.set(xlabel=figure, ylim=(len(segments) - 0.5, -0.5))
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), **IN_A_ROW)
+
+
+def _short(text: str) -> str:
+    line = "".join(character if character.isprintable() else " " for character in text[: MAX_NAME + 1])
+    return line if len(line) <= MAX_NAME else line[: MAX_NAME - 1] + "…"
