@@ -45,7 +45,7 @@ def segment_lines(segments: Sequence[Segment], classes: Classes, rows: str = "Ro
 
 def lost_segment_lines(lost: Sequence[LostSegment]) -> list[str]:
     if not lost:
-        return ["", "No segment lost beyond chance."]
+        return ["", "No single segment lost beyond chance."]
     cells = [("Lost beyond chance", "Rows", "Figure", "Baseline", "New", "Change")]
     for each in lost[:MAX_LISTED]:
         spec = _FORMATS[each["metric"]]

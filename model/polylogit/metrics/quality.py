@@ -65,11 +65,13 @@ class Ranks:
 
     @classmethod
     def of(cls, width: float, steps: Array, weights: Array, max_steps: int = MOST_STEPS) -> "Ranks":
-        distinct, places = np.unique(steps, return_inverse=True)
-        totals = np.array([np.bincount(places, each) for each in weights])
-        if len(distinct) > max_steps:
-            return cls.of(2 * width, distinct // 2, totals, max_steps)
-        return cls(width, distinct, totals, max_steps)
+        while True:
+            steps, places = np.unique(steps, return_inverse=True)
+            weights = np.array([np.bincount(places, each) for each in weights])
+            if len(steps) <= max_steps:
+                return cls(width, steps, weights, max_steps)
+            width *= 2
+            steps //= 2
 
     def __add__(self, other: "Ranks") -> "Ranks":
         width = max(self.width, other.width)

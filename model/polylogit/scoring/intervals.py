@@ -32,7 +32,7 @@ def loss_interval(mean: float, variance: float, rows: float) -> list[float] | No
 
 
 def auc_interval(auc: float, first: float, second: float) -> list[float]:
-    """Newcombe's score interval (2006, method 5), from the rows of each class.
+    """Newcombe's score interval, from the rows of each class.
 
     Unlike DeLong's, it has a width where the AUC is 1 or a class has one row, as in many a small segment.
     """

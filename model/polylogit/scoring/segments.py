@@ -10,7 +10,6 @@ from polylogit.merging import merge
 from polylogit.metrics.effective import effective_rows
 from polylogit.metrics.segments import SegmentSums
 from polylogit.scoring.intervals import auc_interval, loss_interval, wilson
-from polylogit.scoring.judging import judge_loss, judge_share
 from polylogit.scoring.paired import CONFIDENCE, Paired, PairedSums
 from polylogit.scoring.segmenting import MIN_ROWS, POOLED, Name, Segmenter
 from polylogit.table import Array
@@ -115,23 +114,29 @@ class PairedRows(NamedTuple):
 def lost_segments(
     segmenters: Sequence[Segmenter], sums: PairedBySegment, metrics: Sequence[str], tolerance: float
 ) -> list[LostSegment]:
-    """Those that are worse by more than the tolerance, and beyond chance after Bonferroni's correction.
+    """Those whose whole interval, with Bonferroni's correction, is worse than the tolerance.
 
-    `metrics` are of accuracy and log_loss.
+    Any retraining makes some segments surely worse by a little. `metrics` are among accuracy and log_loss.
     """
     segments = list(_compared(segmenters, sums))
     confidence = 1 - (1 - CONFIDENCE) / max(1, len(segments) * len(metrics))
     lost = []
     for metric in metrics:
-        judge = judge_share if metric == "accuracy" else judge_loss
         own = []
         for column, value, totals in segments:
-            rows = int(totals[0])
             paired = _paired(metric, totals, confidence)
-            if paired and judge(metric, paired, tolerance, rows).outcome == "failed":
-                own.append(LostSegment(column=column, value=value, rows=rows, metric=metric, **paired))
+            if paired and _has_lost(metric, paired, tolerance):
+                own.append(
+                    LostSegment(column=column, value=value, rows=int(totals[0]), metric=metric, **paired)
+                )
         lost += sorted(own, key=lambda each: -abs(each["difference"]))
     return lost
+
+
+def _has_lost(metric: str, paired: Paired, tolerance: float) -> bool:
+    """As at the gate, the tolerance is in points of accuracy, and a share of the baseline's log loss."""
+    low, high = paired["interval"]
+    return high < -tolerance if metric == "accuracy" else low > tolerance * paired["baseline"]
 
 
 def _compared(segmenters: Sequence[Segmenter], sums: PairedBySegment) -> Iterator[tuple[str, str, Array]]:
