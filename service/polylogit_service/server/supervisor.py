@@ -6,12 +6,11 @@ import multiprocessing
 import os
 import resource
 import signal
-import socket
 import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -26,41 +25,45 @@ from polylogit_service.models.loader import worker_count
 from polylogit_service.models.mirror import open_store
 from polylogit_service.models.store import Store
 from polylogit_service.scratch import scratch_folder
-from polylogit_service.server.listener import bind
+from polylogit_service.server.grpc_server import require_grpc
+from polylogit_service.server.listener import Sockets, bind
 from polylogit_service.server.worker import Worker
 from polylogit_service.settings import Settings
 
-# Forked workers share the imported modules, so they start at once and cost less memory. This process
-# never opens a model, which is what makes forking safe, with CUDA too.
-_CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+# Faulting a large body's memory in again takes several times as long as predicting does.
+_KEPT_FREE_BYTES = 16 << 20
 
 
 def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> None:
     """Serve until SIGTERM or SIGINT. `on_ready` is given the URL once every worker answers."""
     configure_logging(settings.log_level)
     _allow_many_connections()
-    # Faulting a large body's memory in again takes several times as long as predicting does.
-    reuse_freed_memory(16 << 20)
+    reuse_freed_memory(_KEPT_FREE_BYTES)
     workers = worker_count(settings)
+    if settings.grpc_port is not None:
+        require_grpc()
     with ExitStack() as stack:
         stack.callback(flush_log)
-        sock = stack.enter_context(bind(settings))
+        sockets = stack.enter_context(closing(bind(settings)))
         store = stack.enter_context(open_store(settings))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        url = f"{'https' if settings.tls_cert else 'http'}://{host}:{sock.getsockname()[1]}"
+        url = f"{'https' if settings.tls_cert else 'http'}://{host}:{sockets.http.getsockname()[1]}"
+        addresses: dict[str, Any] = {"url": url}
+        if sockets.grpc:
+            addresses["grpc"] = f"{host}:{sockets.grpc.getsockname()[1]}"
 
         def announce() -> None:
-            log("ready", url=url, workers=workers)
+            log("ready", **addresses, workers=workers)
             if on_ready:
                 on_ready(url)
 
         if workers == 1:
-            Worker(settings, store, sock, announce).run()
+            Worker(settings, store, sockets, announce).run()
         else:
             gc.freeze()  # or a collection would write to the pages that forked workers share
             gc.enable()
-            Supervisor(settings, store, sock, _shared_folder(stack)).run(workers, announce)
+            Supervisor(settings, store, sockets, _shared_folder(stack)).run(workers, announce)
 
 
 def _shared_folder(stack: ExitStack) -> Path:
@@ -72,6 +75,17 @@ def _shared_folder(stack: ExitStack) -> Path:
     return folder
 
 
+def _process_context(settings: Settings) -> Any:
+    """Forked workers share the imported modules, so they start at once and cost less memory.
+
+    This process never opens a model, which is what makes forking safe, with CUDA too. But once it has read
+    a bucket, obstore hangs in a forked worker, which lacks the threads that it has started.
+    """
+    both_use_obstore = isinstance(settings.path, str) and isinstance(settings.prediction_log, str)
+    can_fork = sys.platform == "linux" and not both_use_obstore
+    return multiprocessing.get_context("fork" if can_fork else "spawn")
+
+
 def _allow_many_connections() -> None:
     """The usual soft limit is 1,024 open files."""
     with suppress(OSError, ValueError):
@@ -80,11 +94,12 @@ def _allow_many_connections() -> None:
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, store: Store, sock: socket.socket, shared_folder: Path) -> None:
+    def __init__(self, settings: Settings, store: Store, sockets: Sockets, shared_folder: Path) -> None:
         self._settings = settings
         self._store = store
-        self._socket = sock
+        self._sockets = sockets
         self._shared_folder = shared_folder
+        self._context = _process_context(settings)
         self._workers: list[BaseProcess] = []
         self._stopping = False
 
@@ -108,10 +123,10 @@ class Supervisor:
 
     def _start(self) -> Connection:
         """Start a worker. It reports on the pipe when it is ready, or why it cannot be."""
-        report, reporter = _CONTEXT.Pipe(duplex=False)
+        report, reporter = self._context.Pipe(duplex=False)
         with reporter:
-            worker = _CONTEXT.Process(
-                target=_work, args=(self._settings, self._store, self._socket, self._shared_folder, reporter)
+            worker = self._context.Process(
+                target=_work, args=(self._settings, self._store, self._sockets, self._shared_folder, reporter)
             )
             worker.start()
         self._workers.append(worker)
@@ -139,7 +154,7 @@ class Supervisor:
 
     def _stop(self) -> None:
         self._stopping = True
-        self._socket.close()  # the port refuses connections only once every copy is closed
+        self._sockets.close()  # a port refuses connections only once every copy is closed
         for worker in self._workers:
             worker.terminate()
 
@@ -154,14 +169,15 @@ def _outcome(report: Connection) -> str:
 
 
 def _work(
-    settings: Settings, store: Store, sock: socket.socket, shared_folder: Path, reporter: Connection
+    settings: Settings, store: Store, sockets: Sockets, shared_folder: Path, reporter: Connection
 ) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     configure_logging(settings.log_level)
+    reuse_freed_memory(_KEPT_FREE_BYTES)  # which a spawned worker does not inherit
     threading.Thread(target=_drain_when_orphaned, daemon=True).start()
     try:
-        Worker(settings, store, sock, lambda: reporter.send(""), shared_folder).run()
+        Worker(settings, store, sockets, lambda: reporter.send(""), shared_folder).run()
     except PolylogitError as error:
         flush_log()  # before the supervisor ends this process
         reporter.send(error.with_flags())
