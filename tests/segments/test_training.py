@@ -20,7 +20,7 @@ def assert_same(found, expected):
     "options",
     [
         LINEAR,
-        {"drop": ["region", "year", "issued"]},
+        {"features": ["income", "rate"]},
         {"alpha": 0.01, "group": "year"},
         {"alpha": 1, "time": "issued"},
     ],

@@ -1,6 +1,6 @@
 """The columns that `--by` names: where they are, and how they are read. The model's own are left alone."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -20,7 +20,7 @@ from polylogit.rows import Rows
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import Field, TextField, VectorField
 from polylogit.schema.indexed import IndexedField
-from polylogit.schema.names import find_column, find_name
+from polylogit.schema.names import find_column, find_name, is_collection
 from polylogit.schema.number_field import NumberField
 from polylogit.scoring.segmenting import Cells
 from polylogit.table import Strings, Values
@@ -29,12 +29,10 @@ By: TypeAlias = str | int | Sequence[str | int] | None
 MAX_COLUMNS = 100
 
 
-def named_columns(by: By) -> list[str]:
+def named_columns(by: Any) -> list[str]:
     if by is None:
         return []
-    if isinstance(by, str) or not isinstance(by, Iterable):
-        return [str(by)]
-    names = list(map(str, by))
+    names = list(map(str, by if is_collection(by) else [by]))
     if len(names) > MAX_COLUMNS:
         raise PolylogitError(
             Option("by"),
