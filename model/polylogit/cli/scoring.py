@@ -1,6 +1,5 @@
 """`polylogit predict` and `polylogit evaluate`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -22,7 +21,7 @@ from polylogit.cli.options import (
     option,
     reads_files,
 )
-from polylogit.files import REPORT_FILE, check_writable
+from polylogit.files import REPORT_FILE, check_writable, locate
 from polylogit.machine import start_no_blas_threads
 
 # 1 and 2 are mistakes in the input and on the command line.
@@ -35,7 +34,7 @@ def predict(
     data: Data,
     *,
     out: Annotated[
-        Path | None,
+        str | None,
         option("", "FILE", "A .csv, .tsv, .parquet or .jsonl file. By default, CSV on standard output."),
     ] = None,
     keep: Annotated[
@@ -93,7 +92,7 @@ def predict(
     with open_site(memory_limit, scheduler) as site:
         rows = Input(predictor.schema, data, ReadOptions(model=logged_model, **reading), site=site)
         if out is not None:
-            rows.refuse_replacing_data(out)
+            rows.refuse_replacing_data(locate(out))
         write_tables(answers.tables(rows, keep or ()), out)
 
 
@@ -110,7 +109,7 @@ def evaluate(
     logged_model: LoggedModel = None,
     threshold: Threshold = None,
     baseline: Annotated[
-        Path | None,
+        str | None,
         option(
             "", "OLD.onnx", "Compare with this model. Exit 3 if the new one is worse, and 4 if it may be."
         ),
@@ -162,7 +161,7 @@ def evaluate(
             report,
             predictor,
             [found.scored],
-            name=model.name,
+            name=locate(model).name,
             threshold=threshold,
             costs=found.costs,
             comparison=found.comparison,
