@@ -33,8 +33,11 @@ if TYPE_CHECKING:
 class Model(Classifier):
     """What `train` returns and `Model.load` opens. It predicts exactly as the service does."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    _metrics: Metrics | None = None  # from `train`, with the segments that the file does not keep
+
+    def __init__(self, predictor: Predictor, metrics: Metrics | None = None) -> None:
         self.predictor = predictor
+        self._metrics = metrics
 
     def __repr__(self) -> str:
         metadata = self.predictor.metadata
@@ -100,6 +103,7 @@ class Model(Classifier):
         baseline: "Model | str | os.PathLike[str] | None" = None,
         metric: str | Sequence[str] = (),
         tolerance: float | None = None,
+        by: str | int | Sequence[str | int] | None = None,
         **reading: Any,
     ) -> dict[str, Any]:
         """What `polylogit evaluate --json` prints. Each keyword is its option of the same name."""
@@ -121,6 +125,7 @@ class Model(Classifier):
             baseline=None if baseline is None else baseline.predictor,
             metrics=[metric] if isinstance(metric, str) else metric,
             tolerance=tolerance,
+            by=by,
         ).document()
 
     def coefficients(self, reference: Label | None = None) -> list[dict[str, Any]]:
@@ -137,7 +142,7 @@ class Model(Classifier):
     @property
     def metrics(self) -> Metrics:
         """The figures from training, as `polylogit train --json` prints them."""
-        return self.predictor.metadata.metrics
+        return self._metrics or self.predictor.metadata.metrics
 
     def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByTopic]:
         pick = partial(self._pick, part)

@@ -20,7 +20,6 @@ from polylogit.metrics.quality import Scored
 from polylogit.model import Model
 from polylogit.rows import Site
 from polylogit.rows.sites import open_site
-from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import Label
 from polylogit.schema.names import find_column, split_label
 from polylogit.scoring.evaluation import LabelledRows
@@ -30,6 +29,7 @@ from polylogit.training.job import Job
 from polylogit.training.latest import score_latest
 from polylogit.training.pretrained import open_encoder
 from polylogit.training.roles import Col, Cols, Roles
+from polylogit.training.segments import locate_segments, validation_segments, with_segments
 
 MAX_LISTED_FILES = 1000  # in a model file. A month's prediction log may be a million objects
 
@@ -61,6 +61,7 @@ def train(
     time: Col | None = None,
     seed: int = 0,
     features: Cols = None,
+    by: Cols = None,
     drop: Cols = None,
     numeric: Cols = None,
     categorical: Cols = None,
@@ -115,6 +116,7 @@ def train(
             find_column(name, source.names, Option("base")): str(level)
             for name, level in (base or {}).items()
         }
+        source, segment_columns = locate_segments(by, source, labels, folds, has_test=test is not None)
         embedder = None
         if encoder is not None:
             progress("fetching the encoder")
@@ -131,10 +133,11 @@ def train(
             embedder=embedder,
             device=device,
             progress=progress,
+            by=segment_columns,
         )
         reading.pop("missing", None)  # which the model keeps as a part of its own
         provenance = Provenance(data=_digests(source, site), reading=reading)
-        return Model(_run(job, site, provenance, test, test_labels, report))
+        return _run(job, site, provenance, test, test_labels, report)
 
 
 def _run(
@@ -144,16 +147,19 @@ def _run(
     test: Any,
     test_labels: Any,
     report: str | os.PathLike[str] | None,
-) -> Predictor:
+) -> Model:
     tables, formats = stages.read(job, site)
     job = stages.settle(job, tables, formats)
     design = stages.design(job, tables, formats, provenance)
     design = stages.choose_texts(job, tables, design)
+    design = stages.segment(job, tables, design)
     tested = None
     if test is not None:  # checked now, so that a fault in these rows costs no fit
         schema = design.encoding.encoder.schema
         classes = design.metadata.classes
-        tested = LabelledRows(schema, classes, test, job.source.options, labels=test_labels, site=site)
+        tested = LabelledRows(
+            schema, classes, test, job.source.options, None, test_labels, site, job.by.tested, job.by.optional
+        )
     tables, design = stages.cut_up(job, tables, design)
     tables, design = stages.embed(job, tables, design)
     design = stages.choose_terms(job, tables, design)
@@ -167,8 +173,8 @@ def _run(
     scored = None
     if tested is not None:
         job.progress("testing")
-        quality, _, _ = tested.assess(stages.build(job, metadata, profile, fit))
-        scored = Scored("Test", tested.origin, quality)
+        found = tested.assess(stages.build(job, metadata, profile, fit))
+        scored = Scored("Test", tested.origin, found.quality, found.segments)
         metadata.metrics["test"] = tested.figures(scored.quality, metadata.costs)
     qualities = [each.quality for each in (fit.held_out, scored) if each]
     of_quality = fit_warnings(metadata, qualities, latest)
@@ -176,12 +182,15 @@ def _run(
     for warning in (*profile.warnings, *fit.warnings, *of_quality):
         warn(warning, stacklevel=3)
     predictor = stages.build(job, metadata, profile, fit)
+    segments = validation_segments(design.encoding.segmenters, fit)
     if report is not None:
         from polylogit.training.reporting import report_training  # with Matplotlib, which loads slowly
 
         job.progress("writing the report")
-        report_training(report, predictor, fit, chunks, scored, latest)
-    return predictor
+        report_training(report, predictor, fit, chunks, scored, latest, segments)
+    return Model(
+        predictor, with_segments(predictor.metadata.metrics, segments, scored.segments if scored else ())
+    )
 
 
 def _digests(source: Source, site: Site) -> list[DataFile]:

@@ -47,6 +47,25 @@ class SetFigures(TypedDict):
     covered_by_class: dict[str, float]  # of the classes that have rows
 
 
+SegmentKind = Literal["value", "range", "period", "missing", "pooled"]
+
+
+class Segment(TypedDict):
+    """How well a model did on the rows that share a value of one column."""
+
+    column: str
+    value: str
+    kind: SegmentKind
+    bounds: list[float | None] | None  # of a range, which is over the first and up to the second
+    rows: int
+    accuracy: float
+    log_loss: float | None
+    auc: NotRequired[float | None]  # with two classes
+    predicted: NotRequired[float | None]  # the second's mean probability
+    observed: NotRequired[float | None]  # its share of the rows
+    intervals: NotRequired[dict[str, list[float] | None]]  # 95%, by the figure's name
+
+
 @_open
 class Figures(TypedDict):
     """How well a model did on some rows."""
@@ -68,6 +87,7 @@ class Figures(TypedDict):
     sets: NotRequired[SetFigures | None]  # of rows that had no part in the cut-offs
     unlabelled_rows: NotRequired[int]
     unknown_labels: NotRequired[dict[str, int]]
+    segments: NotRequired[list[Segment]]  # with `by`. They are shown, but no model file keeps them
 
 
 class AlphaTried(TypedDict):

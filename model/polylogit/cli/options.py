@@ -44,6 +44,9 @@ Cost = Annotated[
         "", "CLASS=NUMBER", "What it costs to miss a row of that class, where any other costs 1. Repeatable."
     ),
 ]
+By = Annotated[
+    list[str] | None, option("", "COL", "Give the figures for each value of this column too. Repeatable.")
+]
 Report = Annotated[str | None, option("", "FILE.html", "Also write a report, as one HTML file.")]
 Reference = Annotated[str | None, option("", "CLASS", "Show the weights against this class.")]
 Device = Annotated[Literal["cpu", "cuda", "auto"], typer.Option(help="Where onnxruntime runs the model.")]

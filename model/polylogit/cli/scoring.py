@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from polylogit.cli.options import (
+    By,
     Cost,
     Data,
     Device,
@@ -127,6 +128,7 @@ def evaluate(
         float | None,
         option("", "SHARE", "The loss that passes: by default 0.01, one point or 1% of a log loss or cost."),
     ] = None,
+    by: By = None,
     report: Report = None,
     as_json: Json = False,
     reading: dict[str, Any],
@@ -151,6 +153,7 @@ def evaluate(
         baseline=None if baseline is None else Predictor.load(baseline),
         metrics=metric or (),
         tolerance=tolerance,
+        by=by,
         needs_labels=report is not None,
     )
     print_evaluation(found, predictor.metadata, as_json)

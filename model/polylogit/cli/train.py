@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from polylogit.cli.options import (
+    By,
     Cost,
     Data,
     Json,
@@ -38,6 +39,7 @@ def train(
     model: LoggedModel = None,
     as_json: Json = False,
     report: Report = None,
+    by: By = None,
     positive: Annotated[
         str | None, option("", "CLASS", "Of two classes, the one to flag. It becomes the second.")
     ] = None,
@@ -112,7 +114,7 @@ def train(
     """Train a model on a labelled file, and write it as one ONNX file."""
     options = {name: value for name, value in locals().items() if name not in ("out", "as_json", "reading")}
     from polylogit import pipeline
-    from polylogit.cli import output, summary
+    from polylogit.cli import output, segments, summary
 
     for path, kind in ((out, MODEL_FILE), (report, REPORT_FILE)):
         if path is not None:
@@ -128,7 +130,10 @@ def train(
     if as_json:
         output.print_json(trained.metrics)
     else:
-        output.print_lines([*summary.model_lines(trained.predictor.metadata), "", _saved(trained, out)])
+        lines = summary.model_lines(trained.predictor.metadata)
+        output.print_lines(
+            [*lines, *segments.training_segment_lines(trained.metrics), "", _saved(trained, out)]
+        )
 
 
 def _saved(model: "Model", out: str) -> str:

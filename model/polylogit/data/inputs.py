@@ -98,6 +98,10 @@ class Input:
         fields |= {_EXTRA + field.name: field for field in extra}
         return partial(_piece, columns, fields)
 
+    def fields(self) -> dict[str, Field]:
+        """The fields in use as they read this input, by the source's own name for their column."""
+        return {name: self._as_stated(field) for name, field in self._locate(self._schema).items()}
+
     def _as_stated(self, field: Field) -> Field:
         """The field for this input, with its read options."""
         options = self._options

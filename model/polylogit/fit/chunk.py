@@ -21,7 +21,7 @@ Key = tuple[int, ...]
 LEAST_CHUNK_WORK = 2**21
 MOST_CHUNK_ROWS = 2**17
 
-_PER_ROW = ("dense", "sparse", "y", "weight", "group", "time")
+_PER_ROW = ("dense", "sparse", "y", "weight", "group", "time", "segments")
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class Chunk:
     time: Array | None = None
     copies: bool = False
     """Whether the groups are the copies of a row, and not the user's."""
+    segments: Array | None = None
+    """[n, columns], which only the scorer of held-out rows reads."""
 
     def __len__(self) -> int:
         return len(self.y)

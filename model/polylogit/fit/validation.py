@@ -30,10 +30,11 @@ FEW_TEXTS_GAIN = 0.01
 
 H = TypeVar("H")
 Report = Callable[[str, int, float], None]
-Scorer = Callable[[Array, Array, Array], H]
+Scorer = Callable[..., H]
 """From held-out probabilities [n, K], class indices [n] and weights [n] to a result that merges.
 
 An index is −1 where the fold's training rows lack the class. A chunk with no such rows is skipped.
+Where the rows have `segments`, those are a fourth argument.
 """
 
 
@@ -166,4 +167,6 @@ def _scores(
 
 
 def _labelled(scorer: Scorer[H], p: Array, labels: Array, chunk: Chunk) -> H:
-    return scorer(p, labels, chunk.weights)
+    if chunk.segments is None:
+        return scorer(p, labels, chunk.weights)
+    return scorer(p, labels, chunk.weights, chunk.segments)

@@ -9,6 +9,7 @@ from polylogit.metrics.quality import Scored, positive_place
 from polylogit.report import effects, figures, tables
 from polylogit.report.decisions import decisions
 from polylogit.report.page import render, write_page
+from polylogit.report.segments import breakdowns
 from polylogit.report.weights import class_weights
 from polylogit.runtime.effects import most_important, read_effects
 from polylogit.runtime.predictor import Predictor
@@ -51,6 +52,7 @@ def write_report(
         scored=scored,
         commonest=classes[quality.actual.argmax()],
         comparison=comparison,
+        breakdowns=breakdowns(scored, classes),
         many=many,
         class_rows=tables.per_class(quality, classes, worst_first=many),
         sets=quality.set_figures(classes),

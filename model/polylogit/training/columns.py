@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from polylogit.data.column_formats import ColumnFormat
 from polylogit.dates import ISO
 from polylogit.errors import DataError, Option, Part, PolylogitError, alternatives, listed, quoted
 from polylogit.schema.date_field import DateField
@@ -12,7 +13,6 @@ from polylogit.schema.number_field import NumberField
 from polylogit.schema.spelling import LevelSpellings, level_key, visible
 from polylogit.table import Array
 from polylogit.training.distinct import Distinct
-from polylogit.training.formats import ColumnFormat
 from polylogit.training.kinds import kind_of_strings
 from polylogit.training.lookalikes import placeholder_date, refuse_unclear_codes, refuse_unread
 from polylogit.training.roles import Roles

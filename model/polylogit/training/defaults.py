@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
+from polylogit.data.column_formats import ColumnFormat
 from polylogit.data.source import Source
 from polylogit.errors import quoted
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
 from polylogit.schema.date_field import DateField
 from polylogit.table import Table
-from polylogit.training.formats import ColumnFormat
 from polylogit.training.roles import Roles
 from polylogit.training.survey import Levels, survey
 from polylogit.training.terms.choice import MAX_CLASSES

@@ -7,14 +7,15 @@ from typing import Any
 from polylogit.artifact.embedder import Embedder
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.session import Device
+from polylogit.data.column_formats import ColumnFormat
 from polylogit.data.source import Source
 from polylogit.errors import PolylogitWarning
 from polylogit.fit.settings import FitSettings
 from polylogit.schema.labels import Label
 from polylogit.training.distinct import Distinct
 from polylogit.training.encoding import Encoding
-from polylogit.training.formats import ColumnFormat
 from polylogit.training.roles import Roles
+from polylogit.training.segments import SegmentColumns
 from polylogit.training.survey import Survey
 from polylogit.training.terms.choice import Chosen
 from polylogit.training.trends import time_column
@@ -35,6 +36,7 @@ class Job:
     embedder: Embedder | None  # for the texts
     device: Device
     progress: Callable[[str], None]
+    by: SegmentColumns
     notes: Sequence[str] = ()  # for the summary
 
     def report(self, stage: str, iteration: int, objective: float) -> None:

@@ -3,10 +3,11 @@
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from polylogit.data.column_formats import Wanted
 from polylogit.data.source import Source
 from polylogit.dates import days
 from polylogit.errors import DataError, Option, Part, PolylogitError, RowError, listed, quoted
@@ -16,8 +17,6 @@ from polylogit.table import Array, Strings, Table
 
 Col: TypeAlias = str | int
 Cols: TypeAlias = Col | Sequence[Col] | None
-# How an option has a column read. Only an empty "verbatim" cell is missing. A "time" is a date or a number.
-Wanted: TypeAlias = Literal["number", "date", "vector", "time", "string", "label", "verbatim"]
 
 SINGLE_COLUMN_OPTIONS = ("label", "weight", "group", "time")
 _KINDS = ("numeric", "categorical", "text")

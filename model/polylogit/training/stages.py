@@ -9,6 +9,7 @@ from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings, record_warnings
 from polylogit.artifact.weights import Weights
+from polylogit.data.column_formats import ColumnFormat, choose_formats
 from polylogit.data.columns import read_table
 from polylogit.decision import check_rule
 from polylogit.errors import DataError, Option, PolylogitWarning, listed
@@ -18,6 +19,7 @@ from polylogit.machine import cpu_count
 from polylogit.rows import Rows, Site
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder, costs_of
+from polylogit.scoring.segmenting import plan_segments
 from polylogit.table import Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.columns import Chooser
@@ -28,7 +30,6 @@ from polylogit.training.description import describe_fit
 from polylogit.training.distinct import Distinct
 from polylogit.training.embedding import Bar, cut_warnings, embed_tables
 from polylogit.training.encoding import Encoding, Labelled, for_cores, length_by_key, text_terms
-from polylogit.training.formats import ColumnFormat, choose_formats
 from polylogit.training.held_out import HeldOut, count_predicted
 from polylogit.training.importance import rank_features
 from polylogit.training.job import Design, Job
@@ -36,6 +37,7 @@ from polylogit.training.joins import joined_columns
 from polylogit.training.latest import SHARES_MOVE, Latest, moved_share
 from polylogit.training.leaks import leak_warnings
 from polylogit.training.ranges import ranges_of
+from polylogit.training.segments import cells_beside, reading_beside
 from polylogit.training.short_texts import TextChooser
 from polylogit.training.signals import Baseline, take_baseline
 from polylogit.training.survey import survey
@@ -67,7 +69,8 @@ def read(job: Job, site: Site) -> tuple[Rows[Table], dict[str, ColumnFormat]]:
     formats = choose_formats(raw, job.source, wanted)
     fields = {name: each.field for name, each in formats.items()}
     inferred = {name for name, kind in wanted.items() if kind is None}
-    tables = raw.map(partial(read_table, fields, inferred))
+    parse = partial(read_table, fields, inferred)
+    tables = raw.map(reading_beside(parse, job.by, job.source, raw, formats))
     return tables.persist(lambda done: job.progress(f"parsing: {done}")), formats
 
 
@@ -165,6 +168,14 @@ def _with_joins(tables: Rows[Table], model: Design, repeats: Repeats) -> Design:
         "so that the figures hold for new ones."
     )
     return replace(model, encoding=replace(model.encoding, has_copies=True, joined=joined), notes=[note])
+
+
+def segment(job: Job, tables: Rows[Table], model: Design) -> Design:
+    """Choose the segments of the `--by` columns from all the rows, since none are held out yet."""
+    if not job.by.validated:
+        return model
+    segmenters = plan_segments(tables.map(job.roles.counted).map(cells_beside))
+    return replace(model, encoding=replace(model.encoding, segmenters=segmenters))
 
 
 def cut_up(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:

@@ -42,7 +42,7 @@ def _score(model: Linear, seen: Array, rule: Rule, chunk: Chunk) -> HeldOut | No
     if not len(chunk):
         return None
     labels = np.where(seen[chunk.y], chunk.y, -1)
-    return HeldOut.of(rule, model.probabilities(chunk).T, labels, chunk.weights)
+    return HeldOut.of(rule, model.probabilities(chunk).T, labels, chunk.weights, chunk.segments)
 
 
 def fit_draft(
