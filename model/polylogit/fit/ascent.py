@@ -3,7 +3,8 @@
     θ ← θ − rate · ∇J(θ)
 
 Steps are measured in standardised terms, so that a column's units do not matter. An L1 term has no
-gradient at 0, so it is applied after each step, by shrinking every weight towards 0.
+gradient at 0, so it is applied after each step, by shrinking every weight towards 0. A weight that has
+passed its bound is then put back on it.
 """
 
 import numpy as np
@@ -27,6 +28,8 @@ def ascend(objective: Objective, start: Array, tolerance: float, report: Report)
     for _ in range(MOST_STEPS):
         theta = point.theta - rate * reach * point.gradient
         theta -= np.clip(theta, -rate * reach * lasso, rate * reach * lasso)
+        if objective.bounds is not None:
+            theta[theta * objective.bounds[:, None] < 0] = 0
         after = objective.at(theta)
         step = theta - point.theta
         length = np.vdot(step * squares, step)

@@ -7,7 +7,7 @@ T touches only weights and gradients, so the rows stay as sparse as they are.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -63,6 +63,12 @@ class BlockObjective(Objective):
             [each.penalty for each in self.blocks], [len(each.theta) for each in self.blocks]
         )
         return np.asarray(penalties / self.size)
+
+    @cached_property
+    def bounds(self) -> Array | None:
+        if not any(np.any(block.signs) for block in self.blocks):
+            return None
+        return np.concatenate([np.broadcast_to(block.signs, len(block.theta)) for block in self.blocks])
 
     @cached_property
     def ties(self) -> list[Tie]:
@@ -130,7 +136,17 @@ class BlockObjective(Objective):
         """In the dtype of `start`, with `curvatures` for a preconditioner."""
         diagonal = (curvatures / self.size + self.ridge[:, None]).astype(start.dtype)
         estimate = Curvature(Layout.diagonal(), self.shape[1], (np.zeros((0, 0), start.dtype),), diagonal)
+        estimate = replace(estimate, squares=tuple(self._squares(curvatures, start.dtype)))
         return descend(self, start, estimate, tolerance, iterations, report)
+
+    def _squares(self, curvatures: Array, dtype: np.dtype[Any]) -> Iterator[tuple[slice, Array]]:
+        """J's Hessian within each block that has correlations."""
+        firsts = accumulate((len(block.theta) for block in self.blocks), initial=0)
+        for block, first in zip(self.blocks, firsts, strict=False):
+            if block.correlations is not None:
+                rows = slice(first, first + len(block.theta))
+                hessian = block.hessian(curvatures[rows]) / self.size + np.diag(self.ridge[rows])
+                yield rows, hessian.astype(dtype)
 
     def as_alpha(self, penalty: float) -> float:
         """The alpha that penalises a linear term as much."""

@@ -3,6 +3,8 @@
 A block's weights are Tθ, and its penalty is λ‖θ‖² / 2 against the loss summed over the rows. That is a normal
 prior with the covariance TTᵀ / λ. T's columns are turned so that the loss's curvature is nearly diagonal in θ
 too. With that diagonal d and the gradient g, what a block is worth and its best λ are then simple sums.
+
+A monotone block bounds θ, and turning T would lose the bounds. So it keeps its columns' correlations instead.
 """
 
 from collections.abc import Sequence
@@ -37,6 +39,15 @@ class Block:
     """Whether `update_penalties` leaves its penalty alone."""
     text: TextTerms | None = None
     """Of a text's block, whose penalty ties its words to their grams. Its T is the identity."""
+    signs: Array | int = 0
+    """The sign that each direction's θ must keep, or 0."""
+    correlations: Array | None = None
+    """[directions, directions]: of the loss's curvature, where that is far from diagonal."""
+
+    def hessian(self, curvature: Array) -> Array:
+        """Of the loss, from its diagonal [directions, 1] and the `correlations`."""
+        roots = np.sqrt(curvature)
+        return np.asarray(roots * self.correlations * roots.T)
 
 
 def whiten(root: Array, curvature: Array, least: float = -np.inf) -> Array:
@@ -76,7 +87,12 @@ def gains(gradient: Array, curvature: Array) -> Array:
 
 
 def freedom(block: Block, curvature: Array) -> float:
-    """How many numbers the rows, and not the prior, decide in it."""
+    """How many numbers the rows, and not the prior, decide in it. One that is at its bound is not."""
+    is_free = (block.theta[:, 0] != 0) | (block.signs == 0)
+    if block.correlations is not None:
+        curvature = np.linalg.eigvalsh(block.hessian(curvature)[is_free][:, is_free]).clip(0)[:, None]
+    elif not is_free.all():
+        curvature = curvature[is_free]
     return float((curvature / (curvature + block.penalty)).sum() * _free_share(curvature.shape[1]))
 
 

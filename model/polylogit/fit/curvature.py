@@ -96,6 +96,8 @@ class Curvature:
     """[terms without a matrix, C]"""
     means: Array | None = None
     """[the last terms, C], less θ's own centre. Their diagonal is taken about these."""
+    squares: tuple[tuple[slice, Array], ...] = ()
+    """Runs of θ's rows, each with a matrix that takes the place of its diagonal. For two classes."""
 
     @classmethod
     def at(cls, objective: Objective, point: Point, layout: Layout, seed: int) -> "Curvature":
@@ -146,7 +148,10 @@ class Curvature:
         terms = self.layout.terms
         parts = self.split(v)
         head = self.join([matrix @ part for matrix, part in zip(self.matrices, parts, strict=True)])
-        return np.vstack([head, self.diagonal * v[terms:]])
+        product = np.vstack([head, self.diagonal * v[terms:]])
+        for rows, square in self.squares:
+            product[rows] = square @ v[rows]
+        return product
 
     def split(self, v: Array) -> list[Array]:
         """The part of v [1 + D, C] that each matrix multiplies."""

@@ -1,7 +1,7 @@
-"""Where to step next: L-BFGS on top of the preconditioner, within an orthant where there is an L1 term.
+"""Where to step next: L-BFGS on top of the preconditioner, within an orthant for an L1 term or bounds.
 
 The two-loop recursion is algorithm 7.4 of Nocedal and Wright's Numerical Optimization. The orthant and
-the pseudo-gradient are those of Andrew and Gao's OWL-QN.
+the pseudo-gradient are those of Andrew and Gao's OWL-QN. A bound is an orthant that an entry never leaves.
 """
 
 from collections import deque
@@ -52,6 +52,7 @@ class QuasiNewton:
         worthwhile = (moments.cells + ROW_CELLS * moments.rows) // (2 * len(theta))
         size = int(np.clip(min(worthwhile, MEMORY_BYTES // (2 * theta.nbytes)), MIN_PAIRS, MAX_PAIRS))
         self._pairs: deque[Pair] = deque(maxlen=size)
+        self._has_orthant = objective.lasso is not None or objective.bounds is not None
         self._damping = 0.0 if objective.lasso is None else 1e-2
         self._scale = 1.0
 
@@ -64,9 +65,9 @@ class QuasiNewton:
             self._free = self._free.repeat(curvature.columns, axis=1)
             held = curvature.layout.terms if objective.zero_sum else 1
             self._free[:held, objective.moments.class_weights.argmax()] = False
-        ties = [(tie, float(objective.ridge[tie.grams.start])) for tie in objective.ties]
-        # An L1 term changes which entries are free on every step, so it starts with none.
-        self.preconditioner = Preconditioner(curvature, self._free & (objective.lasso is None), ties=ties)
+        self._ties = [(tie, float(objective.ridge[tie.grams.start])) for tie in objective.ties]
+        # In an orthant, which entries are free changes on every step, so it starts with none.
+        self.preconditioner = Preconditioner(curvature, self._free & (not self._has_orthant), ties=self._ties)
         while len(self._pairs) > keep:
             self._pairs.popleft()
         self._scale = 1.0
@@ -82,8 +83,8 @@ class QuasiNewton:
         self._damping = self._damping / 4 if length == 1 else min(1.0, self._damping * 8)
 
     def direction(self, point: Point) -> Direction:
-        if self._objective.lasso is not None:
-            return self._within_orthant(point, self._objective.lasso.astype(point.theta.dtype)[:, None])
+        if self._has_orthant:
+            return self._within_orthant(point)
         step = self._solve(point.gradient, self._pairs)
         return Direction(step, point.gradient, -float(np.vdot(point.gradient, step)) / 2)
 
@@ -109,30 +110,35 @@ class QuasiNewton:
             add(pair.step.reshape(-1), flat, a=shares.pop() - np.vdot(pair.change, q) / pair.curvature)
         return q
 
-    def _within_orthant(self, point: Point, lasso: Array) -> Direction:
+    def _within_orthant(self, point: Point) -> Direction:
         """A Newton step for the entries that are not 0 or want to leave it.
 
         Those that it would carry across 0 are sent to 0 instead, and the rest are solved for again.
         """
-        # Of a large vocabulary few terms are in play, and the others are left out of the arithmetic.
+        lasso = _as_column(self._objective.lasso, point.theta)
+        # Of a large vocabulary, L1 leaves few terms in play. The others are left out of the arithmetic.
         terms = self._curvature.layout.terms
         playing = ((point.theta != 0) | (np.abs(point.gradient) > lasso)).any(axis=1)
+        playing |= self._objective.lasso is None
         playing[: max(1, terms)] = True
         curvature = replace(self._curvature, diagonal=self._curvature.diagonal[playing[terms:]])
         theta = point.theta[playing]
         smooth = point.gradient[playing]
         lasso = lasso[playing]
+        bounds = _as_column(self._objective.bounds, point.theta)[playing]
         history = [Pair(pair.step[playing], pair.change[playing], pair.curvature) for pair in self._pairs]
         gradient = smooth + np.where(theta == 0, -np.clip(smooth, -lasso, lasso), lasso * np.sign(theta))
-        orthant = np.sign(np.where(theta == 0, -gradient, theta)) * (lasso > 0)
-        free = self._free[playing] & ((orthant != 0) | (lasso == 0))
+        gradient[(theta == 0) & (gradient * bounds > 0)] = 0
+        keeps_sign = (lasso > 0) | (bounds != 0)
+        orthant = np.sign(np.where(theta == 0, -gradient, theta)) * keeps_sign
+        free = self._free[playing] & ((orthant != 0) | ~keeps_sign)
         to_zero = np.zeros_like(theta)
         best = None
         damping = self._damping * curvature.entries
         for _ in range(MOST_ROUNDS):
-            self.preconditioner = Preconditioner(curvature, free, self._damping)
+            self.preconditioner = Preconditioner(curvature, free, self._damping, self._ties)
             pairs = [pair for pair in (_restrict(pair, free, damping) for pair in history) if pair]
-            step = to_zero + self._solve((gradient + curvature.times(to_zero)) * free, pairs)
+            step = to_zero + self._solve((gradient + curvature.times(to_zero) / self._scale) * free, pairs)
             crossing = (theta + step) * orthant < 0
             if best is None or np.vdot(gradient, step) < 0:
                 best = step
@@ -146,6 +152,13 @@ class QuasiNewton:
         step[playing] = best
         signs[playing] = orthant
         return Direction(step, gradient, -float(np.vdot(gradient, best)) / 2, signs)
+
+
+def _as_column(values: Array | None, theta: Array) -> Array:
+    """A value for each row of θ, in its dtype. None is all 0."""
+    if values is None:
+        return np.zeros((len(theta), 1), theta.dtype)
+    return values.astype(theta.dtype)[:, None]
 
 
 def _restrict(pair: Pair, free: Array, damping: Array) -> Pair | None:

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from polylogit.artifact.records import Statistics
-from polylogit.errors import DataError, PolylogitError, PolylogitWarning, quoted
+from polylogit.errors import DataError, PolylogitError, PolylogitWarning, listed, quoted
 from polylogit.fit.ascent import ascend
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.collinearity import Basis
@@ -85,11 +85,15 @@ def fit_rows(
     names: Sequence[str] | None = None,
     scorer: Scorer[H] | None = None,
     texts: Sequence[TextTerms] = (),
+    signs: Array | None = None,
 ) -> Fit[H]:
-    """Fit `classes` classes. `scaled` marks the dense terms to standardise, and `names` names every term."""
+    """Fit `classes` classes. `scaled` marks the dense terms to standardise, and `names` names every term.
+
+    `signs` bounds the dense terms' weights, as in `Objective`.
+    """
     report = progress or (lambda *_: None)
     with one_blas_thread():
-        objective = pose(rows, classes, np.asarray(scaled, dtype=bool), settings, texts)
+        objective = pose(rows, classes, np.asarray(scaled, dtype=bool), settings, texts, signs)
         names = names or [f"c{term}" for term in range(1, objective.shape[0])]
         _check(objective, names)
         start = objective.start()
@@ -143,7 +147,10 @@ def _penalised(objective: Objective, start: Array, report: Report) -> _Outcome:
 
 def _unpenalised(objective: Objective, start: Array, report: Report, names: Sequence[str]) -> _Outcome:
     if weight_count(objective) > MOST_WEIGHTS:
-        return _too_wide(objective, start, report)
+        too_wide = (
+            f"the model has {weight_count(objective):,} weights, and the limit for those is {MOST_WEIGHTS:,}"
+        )
+        return _without_statistics(objective, start, report, too_wide)
     basis = Basis.of(objective)
     reduced = replace(objective, left_out=tuple(basis.dependencies))
     rough = None
@@ -154,24 +161,34 @@ def _unpenalised(objective: Objective, start: Array, report: Report, names: Sequ
     solution = maximise_likelihood(reduced, rough or start, report)
     if not solution.converged:
         return _Outcome(solution, [unconverged(objective, solution)])
+    if held := _terms_at_bounds(reduced, solution.point.theta, names):
+        # A term that was left out as collinear may do what a bound forbids, so all of them are fitted.
+        at_bounds = f"they do not hold at a bound, and a constraint keeps the weight of {listed(held)} at 0"
+        return _without_statistics(objective, solution.point.theta, report, at_bounds)
     statistics, warnings = describe(objective, solution.point, basis, names)
     return _Outcome(replace(solution, converged=not _perfect(objective, solution)), warnings, statistics)
 
 
-def _too_wide(objective: Objective, start: Array, report: Report) -> _Outcome:
+def _terms_at_bounds(objective: Objective, theta: Array, names: Sequence[str]) -> list[str]:
+    if objective.bounds is None:
+        return []
+    is_held = (objective.bounds != 0) & objective.free & (theta[:, 0] == 0)
+    return [names[term] for term in np.flatnonzero(is_held[1:]).tolist()]
+
+
+def _without_statistics(objective: Objective, start: Array, report: Report, reason: str) -> _Outcome:
     outcome = _penalised(objective, start, report)
-    too_wide = PolylogitWarning(
-        f"There are no standard errors, and no check for collinear terms or partial separation: the model "
-        f"has {weight_count(objective):,} weights, and the limit for those is {MOST_WEIGHTS:,}.",
+    no_errors = PolylogitWarning(
+        f"There are no standard errors, and no check for collinear terms or partial separation: {reason}.",
         code="no_standard_errors",
     )
     if not _perfect(objective, outcome.solution):
-        return _Outcome(outcome.solution, [*outcome.warnings, too_wide])
+        return _Outcome(outcome.solution, [*outcome.warnings, no_errors])
     separated = PolylogitWarning(
         "The classes are completely separated, so no weights are best. Train with an alpha above 0.",
         code="separated_classes",
     )
-    return _Outcome(replace(outcome.solution, converged=False), [separated, too_wide])
+    return _Outcome(replace(outcome.solution, converged=False), [separated, no_errors])
 
 
 def _perfect(objective: Objective, solution: Solution) -> bool:

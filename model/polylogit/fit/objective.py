@@ -6,6 +6,8 @@
 r is a term's deviation where it is standardised, and otherwise 1. Standardising is thus part of the
 penalty: the rows are never rescaled or copied, and W is always in the user's units. A word that has
 grams is penalised for its own part alone, as `texts` says.
+
+With two classes, J may be minimised under bounds: some entries of θ must keep a sign.
 """
 
 from collections.abc import Sequence
@@ -49,6 +51,8 @@ class Objective:
     left_out: tuple[int, ...] = ()
     """Rows of θ that stay 0, since their terms are combinations of others."""
     texts: Sequence[TextTerms] = ()
+    signs: Array | None = None
+    """For each dense term: 1 if its weight must not be negative, −1 if it must not be positive, or else 0."""
 
     @property
     def classes(self) -> int:
@@ -114,6 +118,13 @@ class Objective:
         """The L1 term is Σ lasso |θ|."""
         strength = self.alpha * self.settings.l1_ratio
         return strength * self.units if strength else None
+
+    @cached_property
+    def bounds(self) -> Array | None:
+        """The sign that each row of θ must keep, or 0. None if no row is bounded."""
+        if self.signs is None or not self.signs.any():
+            return None
+        return np.pad(self.signs, (1, self.shape[0] - 1 - len(self.signs)))
 
     @property
     def zero_sum(self) -> bool:

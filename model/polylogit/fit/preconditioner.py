@@ -40,6 +40,9 @@ class Preconditioner:
             _Cholesky(matrix, np.logical_or.reduce(np.atleast_2d(mask.T)), damping)
             for matrix, mask in zip(curvature.matrices, masks, strict=True)
         ]
+        self._squares = [
+            (rows, _Cholesky(square, free[rows, 0], damping)) for rows, square in curvature.squares
+        ]
         self.least_pivot = min(factor.least_pivot for factor in self._factors)
         """Near 0 where a term is nearly a combination of others. 1 where all are orthogonal."""
 
@@ -54,8 +57,11 @@ class Preconditioner:
 
         parts = self._curvature.split(v)
         solved = [factor.solve(part) for factor, part in zip(self._factors, parts, strict=True)]
+        in_squares = [(rows, factor.solve(v[rows, 0])) for rows, factor in self._squares]
         v[:terms] = self._curvature.join(solved)
         v[terms:] *= self._inverse
+        for rows, part in in_squares:
+            v[rows, 0] = part
 
         for tie, following in self._ties:
             v[tie.words] += following * (tie.matrix @ v[tie.grams])

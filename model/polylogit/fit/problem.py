@@ -15,13 +15,18 @@ from polylogit.rows import Rows
 
 
 def pose(
-    rows: Rows[Chunk], classes: int, scaled: Array, settings: FitSettings, texts: Sequence[TextTerms] = ()
+    rows: Rows[Chunk],
+    classes: int,
+    scaled: Array,
+    settings: FitSettings,
+    texts: Sequence[TextTerms] = (),
+    signs: Array | None = None,
 ) -> Objective:
     """The objective at the settings' alpha or, where that is left to choose, at 1 / Σs."""
     rows = balanced(rows, classes, settings)
     moments = Moments.of(rows, classes)
     alpha = 1 / moments.weight if settings.alpha is None else float(settings.alpha)
-    return Objective(rows, moments, scaled, settings, alpha, texts=texts)
+    return Objective(rows, moments, scaled, settings, alpha, texts=texts, signs=signs)
 
 
 def balanced(rows: Rows[Chunk], classes: int, settings: FitSettings) -> Rows[Chunk]:

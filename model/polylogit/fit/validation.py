@@ -62,7 +62,8 @@ class Validation:
         for fold in folds.used:
             training = rows.map(partial(folds.training, fold))
             self._class_weights.append(balancing_factors(training, whole.classes, whole.settings))
-            self._objectives.append(pose(training, whole.classes, whole.scaled, whole.settings, whole.texts))
+            posed = pose(training, whole.classes, whole.scaled, whole.settings, whole.texts, whole.signs)
+            self._objectives.append(posed)
             self._new_texts.append(NewTexts.of(whole.texts, training))
         self.path: dict[float, float] = {}
         """The held-out log loss of each alpha tried."""
