@@ -21,7 +21,7 @@ from polylogit import SoftmaxRegression, train
 from polylogit.errors import DataError, PolylogitError, PolylogitWarning
 from polylogit.rows.sites import open_site
 from tests.pretrained.encoders import queries, write_encoder
-from tests.tables import bent_and_mixed
+from tests.tables import bent, bent_and_mixed
 
 pytestmark = pytest.mark.slow
 
@@ -86,6 +86,18 @@ def test_a_cluster_reaches_the_same_optimum(client, address, files, options):
     assert len(workers) == 2
     for scores in ("validation", "test"):
         assert spread.metrics[scores]["log_loss"] == pytest.approx(held.metrics[scores]["log_loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("terms", ["linear", "auto"])
+def test_a_cluster_fits_the_same_monotone_model(address, tmp_path, terms):
+    rows = bent(4000)
+    for part in range(4):
+        rows[1000 * part : 1000 * (part + 1)].to_csv(tmp_path / f"{part}.csv", index=False)
+    options = {"terms": terms, "increasing": ["a", "wave"], "decreasing": "c"}
+    spread = train(tmp_path, "y", scheduler=address, **options)
+    before = spread.predict_proba(rows)
+    np.testing.assert_allclose(before, train(rows, "y", **options).predict_proba(rows), atol=1e-5)
+    assert (spread.predict_proba(rows.assign(a=rows["a"] + 0.1))[:, 1] >= before[:, 1]).all()
 
 
 def test_a_cluster_chooses_the_same_curves_and_pairs(address, tmp_path):

@@ -34,7 +34,9 @@ def export(metadata: Metadata, weights: Weights, dense: Array, sparse: Any = Non
     expected = np.exp(logits - logits.max(axis=1, keepdims=True))
     expected /= expected.sum(axis=1, keepdims=True)
     sample = Features(dense, None if sparse is None else Sparse(sparse.indptr, sparse.indices, sparse.data))
-    for centred, dtype in FORMS:
+    # In float32, the sums and the softmax can fall by a last digit where the true probability does not.
+    is_monotone = any(column.sign for column in metadata.columns)
+    for centred, dtype in FORMS[-1:] if is_monotone else FORMS:
         with np.errstate(over="ignore"):  # a weight beyond float32 fails the check like any other error
             content = build(metadata, weights, width, centred=centred, dtype=dtype)
             error = np.abs(Session(content).run(sample) - expected).max()

@@ -11,6 +11,7 @@ from polylogit.schema.indexed import IndexedField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.spelling import LevelSpellings, level_key, visible
 from polylogit.table import Array
+from polylogit.training.constraints import Constraints, constrain
 from polylogit.training.distinct import Distinct
 from polylogit.training.formats import ColumnFormat
 from polylogit.training.kinds import kind_of_strings
@@ -59,12 +60,14 @@ class Chooser:
     penalised: bool
     bases: Mapping[str, str]  # by column, the level that has no term
     subwords: bool
+    constraints: Constraints
     embedding_size: int | None = None  # of a pretrained encoder, which takes the place of TF-IDF
 
     def columns(self) -> list[Column]:
         columns = [self._column(name, spot_identifiers=True) for name in self.roles.features]
         if all(column.ignored for column in columns):  # an identifier may yet be a measurement or a text
             columns = [self._column(name, spot_identifiers=False) for name in self.roles.features]
+        columns = [constrain(column, self.constraints) for column in columns]
         for name in self.bases.keys() - {c.name for c in columns if isinstance(c, Categorical) and c.base}:
             raise PolylogitError(
                 Option("base"),
@@ -130,7 +133,7 @@ class Chooser:
 
     def _is_serial(self, name: str) -> bool:
         """A row's copies may share its number, or have one each."""
-        if name in self.roles.chosen:
+        if name in self.roles.chosen or name in self.constraints:
             return False
         for found in (self.survey, self.distinct.survey):
             summary = found.columns[name]

@@ -138,7 +138,9 @@ class TextChooser:
         encoded = Chunk.join([replace(self.encoding, encoder=encoder).chunk(table) for table in sample])
         rows = LocalRows.of([replace(outline, dense=encoded.dense, sparse=encoded.sparse)])
         with one_blas_thread():
-            objective = pose(rows, self.classes, encoder.scaled, self.settings, text_terms(encoder))
+            objective = pose(
+                rows, self.classes, encoder.scaled, self.settings, text_terms(encoder), encoder.signs
+            )
             validation = Validation(rows, objective, folds, lambda *_: None)
             best = validation.search() if self.settings.alpha is None else validation.trial(objective.alpha)
             return validation.score(best, _losses)

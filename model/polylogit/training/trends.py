@@ -4,7 +4,7 @@ New rows come after the training rows, where a trend can only stay level. So a d
 have helped: at each tenth of the rows by that date, the classes' shares in the fifth before must foretell the
 later rows better than their shares in all the earlier rows do. The same may hold of what the other columns
 leave unexplained, as where a price rises with the date. A date of birth, and any that spans decades, always
-has a trend, since new rows fall within its range.
+has a trend, since new rows fall within its range. So has a date that is constrained to be monotone.
 """
 
 import re
@@ -54,7 +54,9 @@ def limit_dates(metadata: Metadata, survey: Survey, encoding: Encoding, tables: 
         limits = float(summary.least[0]), float(summary.greatest[0])
         times = sample.rows.inputs.numbers[:, encoding.encoder.schema.places[date.name]]
         is_like_birth = limits[1] - limits[0] >= DECADES_DAYS or _BIRTH.search(date.name)
-        if date.name == encoding.roles.time or not (is_like_birth or sample.has_trend(times)):
+        if date.name == encoding.roles.time or not (
+            is_like_birth or date.monotone or sample.has_trend(times)
+        ):
             limits = NO_TREND
         limited[date.name] = date.model_copy(update={"limits": limits})
     return [limited.get(column.name, column) for column in metadata.columns]

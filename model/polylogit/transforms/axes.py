@@ -143,6 +143,9 @@ class _NumberAxes:
                 self._derived.append((self._measures[quantity], slice(first, len(self._axes))))
         axes = self._axes
         self.owners = [*axes, *axes]
+        # 1 − share is rounded. Taking the share back from it makes the two sum to exactly 1, without which
+        # a level stretch of a monotone curve would wobble.
+        self._sums_exactly = any(column.sign for column in columns.values())
         self._places = np.array([schema.places[axis.column] for axis in axes])
         self._least = np.array([[axis.knots[0]] for axis in axes], np.float32)
         self._greatest = np.array([[axis.knots[-1]] for axis in axes], np.float32)
@@ -170,6 +173,8 @@ class _NumberAxes:
         distances = values - self._starts.take(spans, mode=UNCHECKED)
         shares = np.divide(distances, self._lengths.take(spans, mode=UNCHECKED), weights[count:])
         np.subtract(_ONE, shares, weights[:count])
+        if self._sums_exactly:
+            np.subtract(_ONE, weights[:count], shares)
 
     def lower(self, graph: GraphBuilder) -> list[Corner]:
         lower = []
@@ -183,6 +188,8 @@ class _NumberAxes:
             offset = graph.op("Sub", values, graph.op("Gather", spans.starts, at))
             share = graph.op("Div", offset, graph.op("Gather", spans.lengths, at))
             rest = graph.op("Sub", _ONE, share)
+            if self._sums_exactly:
+                share = graph.op("Sub", _ONE, rest)
             lower.append(Corner(graph.op("Gather", spans.cells[0], at), rest))
             upper.append(Corner(graph.op("Gather", spans.cells[1], at), share))
         return lower + upper

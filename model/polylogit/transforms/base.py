@@ -24,6 +24,7 @@ class Term(NamedTuple):
     features: tuple[str, ...]
     scaled: bool = False  # whether standardising applies to it
     is_word: bool = False  # if so, it is explained only where it occurs, and against its absence
+    sign: int = 0  # that its effect on the second class must have, or 0
 
 
 class Transform(Protocol):
@@ -59,6 +60,11 @@ class BaseColumn(BaseModel):
     @property
     def sparse(self) -> bool:
         return False
+
+    @property
+    def sign(self) -> int:
+        """1 if it is constrained to be increasing, −1 if decreasing, and otherwise 0."""
+        return 0
 
     @property
     def has_terms(self) -> bool:

@@ -49,6 +49,11 @@ class Encoder:
         return np.array([term.scaled for term in self.terms[: self.dense_width]], bool)
 
     @property
+    def signs(self) -> Array:
+        """That each dense term's effect must have, or 0."""
+        return np.array([term.sign for term in self.terms[: self.dense_width]], np.int8)
+
+    @property
     def texts(self) -> list[tuple[int, TfIdf]]:
         """Each text's transform, after the place of its first term among the sparse ones."""
         runs = zip(self._sparse_starts, self._sparse, strict=True)

@@ -1,7 +1,7 @@
 """Numbers, dates and vectors as they are, where a missing one is replaced by the training mean."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -17,12 +17,20 @@ from polylogit.transforms.base import MISSING_TERM, BaseColumn, Term, Transform
 from polylogit.transforms.lowering.builder import GraphBuilder, Value
 from polylogit.transforms.lowering.dates import days_of
 
+Monotone: TypeAlias = Literal["increasing", "decreasing"]
+
+_SIGNS = {"increasing": 1, "decreasing": -1, None: 0}
 NO_TREND = (0.0, 0.0)  # as a date's limits, which keep its own term at 0
 _CONVERTED = {PERCENT: "50% is 0.5", CLOCK: "h:mm:ss in seconds", SHORT_CLOCK: "h:mm in seconds"}
 
 
 class ImputedColumn(BaseColumn):
     indicator: bool = False  # whether a further term marks the missing ones
+    monotone: Monotone | None = None  # of two classes, the second's probability as the value rises
+
+    @property
+    def sign(self) -> int:
+        return _SIGNS[self.monotone]
 
     @property
     def fills(self) -> Sequence[float | None]:
@@ -52,7 +60,10 @@ class ImputedColumn(BaseColumn):
         return transforms
 
     def notes(self) -> list[str]:
-        return ["some missing"] if self.indicator else []
+        notes: list[str] = [self.monotone] if self.monotone else []
+        if self.indicator:
+            notes.append("some missing")
+        return notes
 
 
 class Numeric(ImputedColumn):
@@ -163,7 +174,9 @@ class Imputed:
 
     def terms(self) -> list[Term]:
         return [
-            Term(name, (column.name,), () if column.ignored else (column.name,), scaled=True)
+            Term(
+                name, (column.name,), () if column.ignored else (column.name,), scaled=True, sign=column.sign
+            )
             for column in self._columns
             for name in column.value_names
         ]

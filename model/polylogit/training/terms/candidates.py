@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from polylogit.table import Array
 from polylogit.training.terms import priors
 from polylogit.training.terms.cells import Cells
 from polylogit.training.terms.knots import Cuts
+from polylogit.training.terms.monotone import monotone_directions, sign_of
 from polylogit.transforms.axes import Axis
 from polylogit.transforms.columns import Column
 from polylogit.transforms.encoder import Encoder
@@ -84,12 +85,33 @@ class Proposer:
         t = self.directions(family, grid, sums.gram)
         if not t.size:
             return None
-        rough = np.square(t.T) @ sums.curvature
-        overlap = ((sums.gram @ t) * t).sum(axis=0)[:, None] / rough.mean(axis=1, keepdims=True)
+        rough, overlap = sums.curvatures(t)
         by_penalty = gains(t.T @ sums.gradient, rough * overlap).sum(axis=1)
         penalty = min(float(PENALTIES[by_penalty.argmax()]), MAX_FIRST_PENALTY)
         block = Block(family, np.arange(grid.width), as_basis(t), penalty, np.zeros(rough.shape), overlap)
-        return Candidate(grid, block, float(by_penalty.max()))
+        # What a free block promises also ranks a monotone one. The rows set aside then judge the real thing.
+        obeying = self._obeying(block, grid, sums)
+        return Candidate(grid, obeying, float(by_penalty.max())) if obeying else None
+
+    def _obeying(self, block: Block, grid: Grid, sums: "_Sums") -> Block | None:
+        """The block itself, or a monotone one in its place if a constraint applies to the grid."""
+        signs = [sign_of(axis.quantity, self.columns) for axis in grid.axes]
+        if not any(signs):
+            return block
+        t, bounds = monotone_directions(block.family, grid, signs, sums.gram)
+        if not t.size:
+            return None
+        rough, overlap = sums.curvatures(t)
+        hessian = t.T @ sums.gram @ t
+        roots = np.sqrt(hessian.diagonal())
+        return replace(
+            block,
+            basis=as_basis(t),
+            theta=np.zeros(rough.shape),
+            overlap=overlap,
+            signs=bounds,
+            correlations=hessian / np.outer(roots, roots),
+        )
 
     def directions(self, family: str, grid: Grid, gram: Array) -> Array:
         """T, for cells of this curvature. A curve has no constant in it, and a pair only its interaction."""
@@ -127,3 +149,8 @@ class _Sums(NamedTuple):
             gram += sums / 2 if first == second else sums
         half = gram.reshape(width, width)
         return cls(gradient, curvature, half + half.T)
+
+    def curvatures(self, t: Array) -> tuple[Array, Array]:
+        """Along T's columns: what their cells' own curvatures add up to, and a block's `overlap`."""
+        rough = np.square(t.T) @ self.curvature
+        return rough, ((self.gram @ t) * t).sum(axis=0)[:, None] / rough.mean(axis=1, keepdims=True)

@@ -114,7 +114,9 @@ class TermChooser:
         rows = LocalRows.of([sample.linear])
         encoder = self.encoding.encoder
         texts = text_terms(encoder)
-        linear: Fit[None] = fit_rows(rows, self.classes, encoder.scaled, self.settings, texts=texts)
+        linear: Fit[None] = fit_rows(
+            rows, self.classes, encoder.scaled, self.settings, texts=texts, signs=encoder.signs
+        )
         if linear.validation is None:
             return False
         gain = linear.validation.log_loss - chosen.held_out.quality.scores.log_loss

@@ -97,10 +97,13 @@ def linear_draft(encoder: Encoder, scales: Array, rows: Chunk, classes: int, set
     blocks = [Block("intercept", np.zeros(1, np.intp), as_basis(np.ones((1, 1))), 0, start[:1], fixed=True)]
     texts = {encoder.dense_width + text.start: text for text in text_terms(encoder)}
     for family, places in _groups(encoder):
-        basis = _basis(places, scales[places], linear, rows)
+        signs = np.array([encoder.terms[place].sign for place in places], np.int8)
+        basis = _basis(places, scales[places], signs != 0, linear, rows)
         theta = start[1 + places]
         text = texts.get(places[0])
-        blocks.append(Block(family, 1 + places, basis, FIRST_PENALTY, theta, fixed=bool(text), text=text))
+        blocks.append(
+            Block(family, 1 + places, basis, FIRST_PENALTY, theta, fixed=bool(text), text=text, signs=signs)
+        )
     return Draft(blocks, len(encoder.terms), _redundancy(rows, classes))
 
 
@@ -130,9 +133,16 @@ def _groups(encoder: Encoder) -> list[tuple[str, Array]]:
     return [(family, np.array(places)) for family, places in groups if places]
 
 
-def _basis(places: Array, scales: Array, linear: Objective, rows: Chunk) -> Any:
-    """Dense terms are turned so that they are uncorrelated, unless that would take longer than it saves."""
-    if len(places) > FEW_TERMS or places[0] >= rows.dense.shape[1]:
+def _basis(places: Array, scales: Array, is_bounded: Array, linear: Objective, rows: Chunk) -> Any:
+    """Dense terms are turned so that they are uncorrelated, unless that would take longer than it saves.
+
+    A bounded term keeps a direction of its own, in its own place.
+    """
+    if len(places) > FEW_TERMS or places[0] >= rows.dense.shape[1] or is_bounded.all():
         return sparse.diags_array(scales, format="csr")
     x = (rows.dense[:, places] - linear.moments.means[places]) * scales
-    return as_basis(whiten(np.diag(scales), x.T @ (x * (rows.weights / linear.moments.weight)[:, None])))
+    covariance = x.T @ (x * (rows.weights / linear.moments.weight)[:, None])
+    t = np.diag(scales)
+    free = np.ix_(~is_bounded, ~is_bounded)
+    t[free] = whiten(t[free], covariance[free])
+    return as_basis(t)

@@ -23,6 +23,7 @@ def curves_hint(
 ) -> list[str]:
     """A note for the summary, or none."""
     columns = [each for each in metadata.columns if isinstance(each, Numeric | Date) and not each.ignored]
+    columns = [each for each in columns if not each.sign]  # a bend that would help may be a forbidden one
     columns = columns[:: 1 + (len(columns) - 1) // MAX_COLUMNS or 1]
     cuts = cut_columns(columns, survey.columns, encoding.encoder.schema, rows.inputs)
     proposer = Proposer({column.name: column for column in columns}, encoding.encoder, cuts)

@@ -10,6 +10,7 @@ from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
 from polylogit.table import Array, shortest
 from polylogit.training.survey import Numbers, Summary
+from polylogit.training.terms.monotone import can_obey
 from polylogit.transforms.axes import FURTHEST_KNOT, Axis
 from polylogit.transforms.columns import Column
 from polylogit.transforms.numbers import Date, Numeric
@@ -56,7 +57,7 @@ def cut_columns(
     for since, name in combinations(dates[:MAX_COMPARED_DATES], 2):
         quantity = Quantity(name, since=since)
         cuts[quantity] = _derived(quantity, Measure(quantity, by_name[name], schema)(rows))
-    return {quantity: each for quantity, each in cuts.items() if each}
+    return {quantity: each for quantity, each in cuts.items() if each and can_obey(quantity, by_name)}
 
 
 def can_pair(first: Quantity, second: Quantity, columns: Mapping[str, Column]) -> bool:

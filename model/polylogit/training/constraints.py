@@ -1,0 +1,73 @@
+"""Which columns `--increasing` and `--decreasing` name, and what they cannot combine with."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+from polylogit.data.source import Source
+from polylogit.errors import DataError, Option, Part, PolylogitError, quoted
+from polylogit.schema.names import find_column
+from polylogit.training.roles import Cols, Roles
+from polylogit.transforms.columns import Column
+from polylogit.transforms.numbers import Date, Monotone, Numeric
+from polylogit.transforms.one_hot import Categorical
+
+Constraints: TypeAlias = Mapping[str, Monotone]  # by column
+
+
+def find_constraints(source: Source, roles: Roles, increasing: Cols, decreasing: Cols) -> Constraints:
+    """This needs only the columns' names, so a mistake costs no reading."""
+    options: dict[Monotone, Cols] = {"increasing": increasing, "decreasing": decreasing}
+    constraints: dict[str, Monotone] = {}
+    for option, given in options.items():
+        if given is None:
+            continue
+        for each in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+            name = find_column(each, source.names, Option(option))
+            if constraints.setdefault(name, option) != option:
+                raise PolylogitError(
+                    f"Column {quoted(name)} is given for ",
+                    Option("increasing"),
+                    " and ",
+                    Option("decreasing"),
+                    ". Choose one.",
+                    code="conflicting_options",
+                    column=name,
+                )
+            if name not in roles.features:
+                raise PolylogitError(
+                    Option(option),
+                    f" needs a column that the model learns from, and {quoted(name)} is not one.",
+                    code="conflicting_options",
+                    column=name,
+                )
+    return constraints
+
+
+def check_classes(constraints: Constraints, classes: int) -> None:
+    if constraints and classes != 2:
+        name, option = next(iter(constraints.items()))
+        raise PolylogitError(
+            Option(option, name),
+            f" needs two classes, and there are {classes:,}. Leave it out, or merge classes.",
+            code="unsupported_by_model",
+        )
+
+
+def constrain(column: Column, constraints: Constraints) -> Column:
+    """The column, with its constraint if it has one."""
+    option = constraints.get(column.name)
+    if option is None:
+        return column
+    if isinstance(column, Numeric | Date):
+        return column.model_copy(update={"monotone": option})
+    remedy: list[Part] = []
+    if isinstance(column, Categorical):
+        remedy = [" If its cells are numbers, name it with ", Option("numeric"), "."]
+    raise DataError(
+        Option(option),
+        f" needs a column of single numbers or dates, and {quoted(column.name)} is read as "
+        f"{column.shown_kind}.",
+        *remedy,
+        code="conflicting_options",
+        column=column.name,
+    )
