@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,7 +22,7 @@ from polylogit.rows import Site
 from polylogit.rows.sites import open_site
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import Label
-from polylogit.schema.names import find_column
+from polylogit.schema.names import find_column, split_label
 from polylogit.scoring.evaluation import LabelledRows
 from polylogit.training import stages
 from polylogit.training.fit_warnings import fit_warnings
@@ -30,10 +31,12 @@ from polylogit.training.latest import score_latest
 from polylogit.training.pretrained import open_encoder
 from polylogit.training.roles import Col, Cols, Roles
 
+MAX_LISTED_FILES = 1000  # in a model file. A month's prediction log may be a million objects
+
 
 def train(
     data: Any,
-    label: Col | None = None,
+    label: Any = None,
     *,
     labels: Any = None,
     test: Any = None,
@@ -57,6 +60,7 @@ def train(
     group: Col | None = None,
     time: Col | None = None,
     seed: int = 0,
+    features: Cols = None,
     drop: Cols = None,
     numeric: Cols = None,
     categorical: Cols = None,
@@ -69,6 +73,7 @@ def train(
 ) -> Model:
     """Train on a path, a glob, a list of paths, a data frame or an array.
 
+    `label` is the column to predict, or the labels themselves, as in `train(X, y)`.
     Each keyword is the `polylogit train` option of the same name, and `reading` takes the options for
     files, such as `encoding`, `on` and `model`. `progress` is told each stage in words.
     """
@@ -92,38 +97,41 @@ def train(
             ", the rows that they belong to.",
             code="missing_option",
         )
+    label, labels = split_label(label, labels)
     reading = {name: plain(value) for name, value in reading.items() if value is not None}
     options = ReadOptions.of("train", reading, inspect.signature(train).parameters)
     options.check_join(has_labels=labels is not None or test_labels is not None)
     check_device(device)
     progress("reading")
-    named_label = None if label is None else str(label)
-    source = open_labelled(data, options, labels, Expected([named_label] if named_label else []), named_label)
-    if report is not None:
-        check_writable(report, inputs=[file.path for file in source.files], kind=REPORT_FILE)
-    named = {"label": label, "weight": weight, "group": group, "time": time, "drop": drop}
-    roles = Roles.of(source, named | {"numeric": numeric, "categorical": categorical, "text": text})
-    bases = {
-        find_column(name, source.names, Option("base")): str(level) for name, level in (base or {}).items()
-    }
-    embedder = None
-    if encoder is not None:
-        progress("fetching the encoder")
-        embedder = open_encoder(os.fspath(encoder), device)
-    job = Job(
-        source=source,
-        roles=roles,
-        settings=settings,
-        has_default_terms=terms is None,
-        bases=bases,
-        reference=reference,
-        positive=positive,
-        cost=cost,
-        embedder=embedder,
-        device=device,
-        progress=progress,
-    )
     with open_site(memory_limit, scheduler) as site:
+        source = open_labelled(data, options, labels, Expected([label] if label else []), label, site)
+        if report is not None:
+            check_writable(report, inputs=[file.path for file in source.files], kind=REPORT_FILE)
+        named = {"label": label, "weight": weight, "group": group, "time": time, "drop": drop}
+        roles = Roles.of(
+            source, named | {"numeric": numeric, "categorical": categorical, "text": text}, features
+        )
+        bases = {
+            find_column(name, source.names, Option("base")): str(level)
+            for name, level in (base or {}).items()
+        }
+        embedder = None
+        if encoder is not None:
+            progress("fetching the encoder")
+            embedder = open_encoder(os.fspath(encoder), device)
+        job = Job(
+            source=source,
+            roles=roles,
+            settings=settings,
+            has_default_terms=terms is None,
+            bases=bases,
+            reference=reference,
+            positive=positive,
+            cost=cost,
+            embedder=embedder,
+            device=device,
+            progress=progress,
+        )
         reading.pop("missing", None)  # which the model keeps as a part of its own
         provenance = Provenance(data=_digests(source, site), reading=reading)
         return Model(_run(job, site, provenance, test, test_labels, report))
@@ -178,4 +186,10 @@ def _run(
 
 def _digests(source: Source, site: Site) -> list[DataFile]:
     """Each file's name and SHA-256. Its folder is left out: that is the trainer's own business."""
-    return [DataFile(name=Path(name).name, sha256=digest) for name, digest in source.digests(site).items()]
+    files = [DataFile(name=Path(name).name, sha256=digest) for name, digest in source.digests(site).items()]
+    if len(files) <= MAX_LISTED_FILES:
+        return files
+    others = files[MAX_LISTED_FILES - 1 :]
+    listing = "".join(f"{file['sha256']}\n" for file in others)
+    summary = DataFile(name=f"{len(others):,} more files", sha256=sha256(listing.encode()).hexdigest())
+    return [*files[: MAX_LISTED_FILES - 1], summary]
