@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.optimize import minimize
 
-from polylogit import Model, PolylogitError, train
+from polylogit import Model, PolylogitError, TableClassifier, train
 from polylogit.fit.block_objective import BlockObjective
 from tests.exporting.bare import bare_probabilities
 from tests.tables import customers
@@ -164,6 +164,13 @@ def test_the_positive_class_is_the_one_that_rises():
     assert_obeys(model, rows)
 
 
+def test_the_table_classifier_takes_them():
+    rows = tangled(600)
+    labels = rows.pop("y")
+    fitted = TableClassifier(terms="linear", increasing="down").fit(rows, labels)
+    assert (steps(fitted.predict_proba, rows[:40], "down", [900, 1000, 1100]) == 0).all()
+
+
 def test_a_missing_value_has_no_order():
     random = np.random.default_rng(0)
     x = random.uniform(size=3000)
@@ -236,6 +243,7 @@ def test_disk_gives_the_same_model(model, tmp_path):
         ({"decreasing": "note"}, "'note' is read as text"),
         ({"increasing": "taste"}, "'taste' is read as vector"),
         ({"increasing": "age", "drop": "age"}, "that the model learns from"),
+        ({"increasing": "age", "features": "city"}, "that the model learns from"),
         ({"increasing": "member"}, "that the model learns from"),
         ({"increasing": "joined", "time": "joined"}, "that the model learns from"),
         ({"increasing": "agee"}, "'agee'"),

@@ -1,12 +1,11 @@
 """Which columns `--increasing` and `--decreasing` name, and what they cannot combine with."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TypeAlias
 
 from polylogit.data.source import Source
 from polylogit.errors import DataError, Option, Part, PolylogitError, quoted
-from polylogit.schema.names import find_column
-from polylogit.training.roles import Cols, Roles
+from polylogit.training.roles import Cols, Roles, find_columns
 from polylogit.transforms.columns import Column
 from polylogit.transforms.numbers import Date, Monotone, Numeric
 from polylogit.transforms.one_hot import Categorical
@@ -19,10 +18,7 @@ def find_constraints(source: Source, roles: Roles, increasing: Cols, decreasing:
     options: dict[Monotone, Cols] = {"increasing": increasing, "decreasing": decreasing}
     constraints: dict[str, Monotone] = {}
     for option, given in options.items():
-        if given is None:
-            continue
-        for each in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
-            name = find_column(each, source.names, Option(option))
+        for name in find_columns(option, given, source.names):
             if constraints.setdefault(name, option) != option:
                 raise PolylogitError(
                     f"Column {quoted(name)} is given for ",
