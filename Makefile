@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-accuracy bench-encoder bench-grpc bench-overheads bench-rows bench-scaling bench-serving bench-training
+.PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-accuracy bench-encoder bench-grpc bench-monotone bench-overheads bench-rows bench-scaling bench-serving bench-training
 
 demo: .venv/with-runtime
 	$(BIN)/polylogit demo --port $(PORT)
@@ -64,11 +64,14 @@ lint: .venv/with-dev
 .NOTPARALLEL:
 # A part that misses a target does not keep the others from running.
 bench:
-	$(MAKE) --keep-going bench-accuracy bench-encoder bench-grpc bench-overheads bench-protocols bench-rows bench-scaling bench-serving bench-training
+	$(MAKE) --keep-going bench-accuracy bench-encoder bench-grpc bench-monotone bench-overheads bench-protocols bench-rows bench-scaling bench-serving bench-training
 
 # WORKLOADS='churn growth' runs only those.
 bench-accuracy: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m tests.benchmarks.accuracy $(WORKLOADS)
+
+bench-monotone: .venv/with-dev .venv/with-bench
+	$(BIN)/python -m tests.benchmarks.monotone
 
 bench-serving: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m tests.benchmarks.serving --rounds 5 --seconds 1

@@ -24,6 +24,7 @@ from polylogit.schema.labels import Label
 from polylogit.schema.names import find_column, split_label
 from polylogit.scoring.evaluation import LabelledRows
 from polylogit.training import stages
+from polylogit.training.constraints import find_constraints
 from polylogit.training.fit_warnings import fit_warnings
 from polylogit.training.job import Job
 from polylogit.training.latest import score_latest
@@ -66,6 +67,8 @@ def train(
     numeric: Cols = None,
     categorical: Cols = None,
     text: Cols = None,
+    increasing: Cols = None,
+    decreasing: Cols = None,
     memory_limit: int | str | None = None,
     scheduler: str | None = None,
     report: str | os.PathLike[str] | None = None,
@@ -117,6 +120,7 @@ def train(
             for name, level in (base or {}).items()
         }
         source, segment_columns = locate_segments(by, source, labels, folds, has_test=test is not None)
+        constraints = find_constraints(source, roles, increasing, decreasing)
         embedder = None
         if encoder is not None:
             progress("fetching the encoder")
@@ -127,6 +131,7 @@ def train(
             settings=settings,
             has_default_terms=terms is None,
             bases=bases,
+            constraints=constraints,
             reference=reference,
             positive=positive,
             cost=cost,

@@ -33,7 +33,7 @@ def test_the_parameters_are_those_of_train():
     keywords = inspect.signature(train).parameters
     expected = {name: each.default for name, each in keywords.items() if name not in NOT_PARAMETERS}
     expected |= {name: getattr(ReadOptions(), name) for name in READ_OPTIONS}
-    assert TableClassifier().get_params() == {"increasing": None, "decreasing": None} | expected
+    assert TableClassifier().get_params() == expected
     own = inspect.signature(TableClassifier).parameters
     assert {name for name in own if own[name].annotation == Cols} == set(REPEATABLE_OPTIONS)
 

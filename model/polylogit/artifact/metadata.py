@@ -76,6 +76,16 @@ class Metadata(BaseModel):
         """The features of two columns that an explanation may name."""
         return list(dict.fromkeys(grid.name for grid in self.grids or () if len(grid.columns) == 2))
 
+    @property
+    def constraint_facts(self) -> list[tuple[str, str]]:
+        """For a summary: the name of each kind of constraint that the model has, and what it promises."""
+        facts = []
+        for sign, title, verb in ((1, "Increasing", "falls"), (-1, "Decreasing", "rises")):
+            if names := [column.name for column in self.columns if column.sign == sign]:
+                promise = f"the probability of {self.classes[1]} never {verb}"
+                facts.append((title, f"{promise} as {' or '.join(names)} rises"))
+        return facts
+
     def to_json(self) -> str:
         """What is None is left out, except within the records: there it is a figure that does not exist."""
         document = self.model_dump(mode="json", exclude_none=True)

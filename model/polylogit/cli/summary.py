@@ -84,6 +84,7 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     facts = [("Classes", f"{len(classes):,}: {', '.join(map(str, classes[:MOST_CLASSES_LISTED]))}{more}")]
     if metadata.rule is not None:
         facts.append(rule(metadata))
+    facts += metadata.constraint_facts
     if metadata.pretrained:
         facts += zip(["Encoder", "", ""], metadata.pretrained.facts(), strict=False)
     if "validated_on" not in metrics:  # from `to_onnx`, or from another trainer

@@ -55,6 +55,15 @@ def train(
         list[str] | None, option(_COLUMNS, "COL", "Use it as categories. Repeatable.")
     ] = None,
     text: Annotated[list[str] | None, option(_COLUMNS, "COL", "Use it as free text. Repeatable.")] = None,
+    increasing: Annotated[
+        list[str] | None,
+        option(
+            _COLUMNS, "COL", "Of two classes, the second's probability never falls as it rises. Repeatable."
+        ),
+    ] = None,
+    decreasing: Annotated[
+        list[str] | None, option(_COLUMNS, "COL", "Likewise, it never rises. Repeatable.")
+    ] = None,
     weight: Annotated[str | None, option(_COLUMNS, "COL", "Row weights: 3 counts as three rows.")] = None,
     base: Annotated[
         list[str] | None, option(_COLUMNS, "COL=VALUE", "The level to compare the others with. Repeatable.")

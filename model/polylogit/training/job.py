@@ -12,6 +12,7 @@ from polylogit.data.source import Source
 from polylogit.errors import PolylogitWarning
 from polylogit.fit.settings import FitSettings
 from polylogit.schema.labels import Label
+from polylogit.training.constraints import Constraints
 from polylogit.training.distinct import Distinct
 from polylogit.training.encoding import Encoding
 from polylogit.training.roles import Roles
@@ -30,6 +31,7 @@ class Job:
     settings: FitSettings
     has_default_terms: bool  # if so, `settle` chooses them
     bases: Mapping[str, str]  # by column, the level that has no term
+    constraints: Constraints
     reference: Label | None
     positive: Label | None
     cost: Mapping[Any, float] | None  # by class

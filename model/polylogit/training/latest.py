@@ -69,7 +69,9 @@ def _validate_by_time(job: Job, chunks: Rows[Chunk], model: Design, alpha: float
         later = chunks.map(partial(folds.held_out_rows, fold))
         return score_draft(earlier, later, model.chosen.draft, job.settings, metadata)
     encoder = model.encoding.encoder
-    whole = pose(chunks, len(metadata.classes), encoder.scaled, job.settings, text_terms(encoder))
+    whole = pose(
+        chunks, len(metadata.classes), encoder.scaled, job.settings, text_terms(encoder), encoder.signs
+    )
     validation = Validation(chunks, whole, folds, job.report)
     return validation.score(validation.trial(alpha), partial(HeldOut.of, metadata.rule))
 

@@ -23,6 +23,7 @@ from polylogit.scoring.segmenting import plan_segments
 from polylogit.table import Table
 from polylogit.training.classes import choose_classes
 from polylogit.training.columns import Chooser
+from polylogit.training.constraints import check_classes
 from polylogit.training.copies import Repeats
 from polylogit.training.data_warnings import data_warnings, log_warnings
 from polylogit.training.defaults import default_terms, place_time
@@ -97,6 +98,7 @@ def design(
     finder = ClassFinder(classes)
     costs = costs_of(classes, job.cost)
     check_rule(job.settings.threshold, costs, len(classes))
+    check_classes(job.constraints, len(classes))
     reference = None if job.reference is None else classes[finder.require(job.reference, Option("reference"))]
 
     job.progress(f"encoding {found.rows:,} rows")
@@ -112,10 +114,13 @@ def design(
         intercept=job.settings.intercept,
         penalised=job.settings.alpha != 0,
         bases=job.bases,
+        constraints=job.constraints,
         subwords=job.settings.terms == "auto" and not pretrained,
         embedding_size=pretrained.size if pretrained else None,
     )
     settings = Settings(reference=reference, base=dict(job.bases), columns=roles.by_option())
+    for name, option in job.constraints.items():
+        settings["columns"].setdefault(option, []).append(name)
     if job.settings.alpha is None:
         settings["alpha"] = "auto"
     if job.settings.terms != "linear":
@@ -259,7 +264,15 @@ def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
     if model.time != job.roles.time:  # only the user's own choice decides the folds
         chunks = chunks.map(partial(replace, time=None))
     return fit_rows(
-        chunks, classes, encoder.scaled, job.settings, job.report, names, scorer, text_terms(encoder)
+        chunks,
+        classes,
+        encoder.scaled,
+        job.settings,
+        job.report,
+        names,
+        scorer,
+        text_terms(encoder),
+        encoder.signs,
     )
 
 
