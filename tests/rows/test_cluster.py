@@ -96,6 +96,8 @@ def test_a_cluster_chooses_the_same_curves_and_pairs(address, tmp_path):
     assert "a × b" in held.predictor.metadata.pair_names
     assert spread.predictor.metadata.grids == held.predictor.metadata.grids
     np.testing.assert_allclose(spread.predict_proba(rows), held.predict_proba(rows), atol=1e-5)
+    errors = [np.hstack(each.predictor.metadata.curve_errors) for each in (spread, held)]
+    np.testing.assert_allclose(*errors, rtol=0.02)
 
 
 def test_a_cluster_finds_copies_in_other_files_and_scores_the_latest_rows(address, tmp_path):

@@ -70,7 +70,7 @@ def test_inspect_gives_the_curve_and_the_importance_that_explanations_do(curved)
 @pytest.mark.slow
 def test_the_commands_show_them(command, mixed_file, tmp_path):
     shown = command("inspect", mixed_file).stdout
-    for part in ("Column or pair", "Curve of wave", "1990-", "(missing)", "Pair a × b", "note=late"):
+    for part in ("Column or pair", "Curve of wave", " ±0.", "1990-", "(missing)", "Pair a × b", "note=late"):
         assert part in shown
     bent_and_mixed(300, seed=1).to_csv(tmp_path / "rows.csv", index=False)
     report = tmp_path / "report.html"

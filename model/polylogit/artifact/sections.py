@@ -51,6 +51,10 @@ class Importance(_Section):
         return TIMES.join(self.columns)
 
 
+CurveErrors = list[list[float]]
+"""A curve's standard errors, [classes, cells]: of each class against the average one or, of two, one row."""
+
+
 class Range(_Section):
     """Of a column's numbers in training. The median is that of a sample, and is one of the values."""
 

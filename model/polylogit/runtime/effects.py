@@ -14,6 +14,7 @@ from polylogit.transforms.grids import Grid
 from polylogit.transforms.numbers import Date
 
 MOST_CURVES, MOST_PAIRS = 24, 12  # that are shown
+BAND_ERRORS = 1.959964  # standard errors on either side of a curve, for 95%
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,12 @@ class Effect:
     classes: list[Any]
     values: Array  # [classes, *the grid's shape]
     shares: Array  # of the training rows, in the grid's shape
+    errors: Array | None = None  # the values' standard errors, of a curve whose file has them
+
+    @property
+    def margins(self) -> Array | None:
+        """How far the 95% band reaches on either side of the values."""
+        return None if self.errors is None else BAND_ERRORS * self.errors
 
     @property
     def cell_names(self) -> list[list[str]]:
@@ -37,7 +44,7 @@ class Effect:
         return sorted(np.argsort(-sizes, kind="stable")[:most].tolist())
 
     def document(self) -> dict[str, Any]:
-        return {
+        document = {
             "feature": self.grid.name,
             "columns": list(self.grid.columns),
             "axes": [axis.quantity.name for axis in self.grid.axes],
@@ -46,12 +53,17 @@ class Effect:
             "classes": self.classes,
             "values": self.values.tolist(),
         }
+        if (margins := self.margins) is not None:
+            document["ci_low"] = (self.values - margins).tolist()
+            document["ci_high"] = (self.values + margins).tolist()
+        return document
 
 
 def read_effects(predictor: Predictor, reference: int | None = None) -> list[Effect]:
     """The most important first. Each class is set against the one at `reference`.
 
-    That defaults to the first of two classes, and to the average of more.
+    That defaults to the first of two classes, and to the average of more. Curves have errors where the file
+    has them, but not against one class of more than two.
     """
     metadata = predictor.metadata
     encoder = predictor.encoder
@@ -65,13 +77,18 @@ def read_effects(predictor: Predictor, reference: int | None = None) -> list[Eff
     matrix = matrix[shown] - (matrix.mean(axis=0) if reference is None else matrix[reference])
     means = term_means(metadata, encoder)
     columns = {column.name: column for column in metadata.columns}
+    errors = {}
+    if metadata.curve_errors and (reference is None or len(shown) == 1):
+        curves = [grid for grid in encoder.grid_terms if not grid.is_pair]
+        errors = dict(zip(curves, map(np.array, metadata.curve_errors), strict=True))
     effects = []
     for grid, cells in encoder.grid_terms.items():
         values = matrix[:, cells] - (matrix[:, cells] @ means[cells])[:, None]
         is_date = [axis.holds_dates(columns) for axis in grid.axes]
         classes = [metadata.classes[place] for place in shown]
+        shares = means[cells].reshape(grid.shape)
         effects.append(
-            Effect(grid, is_date, classes, values.reshape(-1, *grid.shape), means[cells].reshape(grid.shape))
+            Effect(grid, is_date, classes, values.reshape(-1, *grid.shape), shares, errors.get(grid))
         )
     ranks = {tuple(each.columns): rank for rank, each in enumerate(metadata.importance or ())}
     return sorted(effects, key=lambda effect: ranks.get(effect.grid.columns, len(ranks)))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import ModelTests
 from polylogit.artifact.weights import read_weights
 from polylogit.errors import Option
@@ -117,12 +118,14 @@ class Inspection:
             "statistics": self.statistics,
             "reference": self.reference,
             "coefficients": self.records(),
-            "importance": [
-                {"feature": each.feature, "importance": each.importance} for each in metadata.importance or ()
-            ],
+            "importance": importance_records(metadata),
             "curves": [each.document() for each in self.effects if not each.grid.is_pair],
             "pairs": [each.document() for each in self.effects if each.grid.is_pair],
         }
+
+
+def importance_records(metadata: Metadata) -> list[dict[str, Any]]:
+    return [{"feature": each.feature, "importance": each.importance} for each in metadata.importance or ()]
 
 
 def _finite(value: object) -> object:

@@ -1,0 +1,211 @@
+"""The standard error of each curve at each of its cells, from which its band is drawn.
+
+The penalties are a normal prior, so the weights have a posterior (Wahba's, as mgcv uses it). Write them
+as Ru, where u has the prior N(0, I), and let Z = XR. With the rows' weights s, scaled as the fit scales them:
+
+    A = Zᵀ diag(s p (1 − p)) Z + I          V = A⁻¹
+
+That takes each row for s independent ones. Where rows have weights or groups, they are not, and the larger
+of V and the sandwich counts. δ is the design effect of the groups:
+
+    A⁻¹ (δ Zᵀ diag(s² (y − p)²) Z + I) A⁻¹
+
+u holds every curve and the linear terms that can move the log-odds most, so a band widens where another
+column could stand in for its own. Pairs and the other terms are held as fitted. Of more than two classes,
+each has its own A.
+"""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from polylogit.artifact.sections import CurveErrors
+from polylogit.fit.block_objective import BlockObjective
+from polylogit.fit.blocks import Block
+from polylogit.fit.chunk import Chunk
+from polylogit.fit.fitting import Fit
+from polylogit.fit.settings import FitSettings
+from polylogit.rows import Rows
+from polylogit.rows.local import one_blas_thread
+from polylogit.table import Array
+from polylogit.training.band_rows import BandRows, residuals_of
+from polylogit.training.job import Design
+from polylogit.transforms.grids import Grid
+from polylogit.transforms.numbers import ImputedColumn
+
+MAX_LINEAR_TERMS = 256
+INTERCEPT_DEVIATION = 100.0  # a prior that is as good as flat
+MIN_INFORMATION = 0.1  # against the prior's 1. Rows or a direction with less are left out of A, for speed
+ROUNDING = 1e-12  # of its sums, which must not make A indefinite
+
+
+def curve_errors(
+    chunks: Rows[Chunk], model: Design, fitted: Fit[Any], settings: FitSettings
+) -> list[CurveErrors] | None:
+    """For each curve, in the order of the grids. None for a model that has none."""
+    curves = [grid for grid in model.metadata.grids or () if not grid.is_pair]
+    if model.chosen is None or not curves:
+        return None
+    with one_blas_thread():
+        objective = model.chosen.draft.pose(BlockObjective.of(chunks, len(model.metadata.classes), settings))
+        prior = _Prior.of(objective, model, curves, fitted)
+        rows = BandRows.of(objective, fitted, prior.cells)
+        variances = _variances(prior, rows)
+    return [_rounded(np.sqrt(each)) for each in np.split(variances, prior.ends[:-1], axis=1)]
+
+
+def _rounded(errors: Array) -> CurveErrors:
+    return [[float(f"{error:.3g}") for error in own] for own in errors.tolist()]
+
+
+@dataclass(frozen=True)
+class _Prior:
+    """R. Its columns are the intercept's, then one for each linear term, then those of each curve."""
+
+    linear: Array  # the places of those terms, ascending
+    means: Array  # theirs
+    deviations: Array  # of their weights
+    cells: list[slice]  # of each curve, among the terms
+    roots: list[Array]  # [cells, directions] of each curve, centred on the average row
+    untold: Array  # the variance at each cell of them all, from directions that the rows say nothing of
+
+    @classmethod
+    def of(cls, objective: BlockObjective, model: Design, curves: list[Grid], fitted: Fit[Any]) -> "_Prior":
+        encoder = model.encoding.encoder
+        deviations = np.zeros(objective.linear_terms)
+        of_grids: dict[int, list[Block]] = {}
+        for block in objective.blocks[1:]:
+            places = block.places - 1
+            if places[0] < objective.linear_terms:
+                deviations[places] = np.sqrt(block.basis.power(2).sum(axis=0) / block.penalty)
+            else:
+                of_grids.setdefault(int(places[0]), []).append(block)
+        columns = {column.name: column for column in model.metadata.columns}
+        cells = [encoder.grid_terms[grid] for grid in curves]
+        shares = objective.moments.class_weights / objective.moments.weight
+        information = objective.size * (shares * (1 - shares)).max()  # at most, of any class
+        roots = []
+        untold = []
+        for grid, own in zip(curves, cells, strict=True):
+            parts = [block.basis.toarray().T / np.sqrt(block.penalty) for block in of_grids[own.start]]
+            if grid.replaces_slope:
+                slopes = [at for at in encoder.places[grid.name] if at < objective.linear_terms]
+                parts.append(_as_cells(grid, columns[grid.name]) * deviations[slopes])
+                deviations[slopes] = 0
+            root, rest = _told(np.hstack(parts), fitted.means[own], information)
+            roots.append(root)
+            untold.append(np.square(rest).sum(axis=1))
+        reach = deviations * fitted.deviations[: len(deviations)]
+        linear = np.sort(np.argsort(-reach, kind="stable")[: min(MAX_LINEAR_TERMS, np.count_nonzero(reach))])
+        return cls(linear, fitted.means[linear], deviations[linear], cells, roots, np.concatenate(untold))
+
+    @property
+    def ends(self) -> list[int]:
+        """Of each curve, among the cells of them all."""
+        return list(accumulate(len(root) for root in self.roots))
+
+    @property
+    def directions(self) -> list[slice]:
+        """Each curve's columns of R."""
+        ends = accumulate((root.shape[1] for root in self.roots), initial=1 + len(self.linear))
+        return [slice(start, start + root.shape[1]) for start, root in zip(ends, self.roots, strict=False)]
+
+    def design(self, rows: Chunk) -> Array:
+        """Z. Its own rounding is harmless, but that of float32 sums would swamp the prior of a large table."""
+        width = rows.dense.shape[1]
+        is_dense = self.linear < width
+        by_term = sparse.csc_array(rows.sparse, dtype=np.float32)
+        z = np.empty((len(rows), self.directions[-1].stop), np.float32)
+        z[:, 0] = INTERCEPT_DEVIATION
+        dense = rows.dense[:, self.linear[is_dense]] - self.means[is_dense]
+        levels = by_term[:, self.linear[~is_dense] - width].toarray(order="C")
+        z[:, 1 : 1 + dense.shape[1]] = dense * self.deviations[is_dense]
+        z[:, 1 + dense.shape[1] : 1 + len(self.linear)] = levels * np.float32(self.deviations[~is_dense])
+        for cells, root, directions in zip(self.cells, self.roots, self.directions, strict=True):
+            z[:, directions] = by_term[:, cells.start - width : cells.stop - width] @ root.astype(np.float32)
+        return z
+
+
+def _told(root: Array, shares: Array, information: float) -> tuple[Array, Array]:
+    """A curve's root, centred and turned: the directions that the rows could tell, and the rest."""
+    root = root - shares @ root
+    sizes, turn = np.linalg.eigh((root.T * shares) @ root)
+    is_told = sizes * information > MIN_INFORMATION
+    return root @ turn[:, is_told], root @ turn[:, ~is_told]
+
+
+def _as_cells(grid: Grid, column: Any) -> Array:
+    """[cells, terms]: the column's value and any indicator of a missing one, at each cell of its curve."""
+    assert isinstance(column, ImputedColumn)
+    [axis] = grid.axes
+    knots = len(axis.knots)
+    values = np.zeros((grid.width, 1 + column.indicator))
+    values[:knots, 0] = np.array(axis.knots) - column.fills[0]
+    values[knots:, 1:] = 1
+    return values
+
+
+def _variances(prior: _Prior, sample: BandRows) -> Array:
+    """[1, cells] for the log-odds of two classes. Of more, [K, cells] for each against their average."""
+    z = prior.design(sample.rows)
+    p = sample.probabilities
+    classes = len(p)
+    information = p * (1 - p) * sample.weights
+    scatter = None
+    if sample.squared_weights is not None:
+        scatter = np.square(residuals_of(sample.rows, p)) * sample.squared_weights
+    factors = {1: 1.0} if classes == 2 else dict(enumerate(_coupling(p, sample.weights)))
+    variances = []
+    for place, factor in factors.items():
+        covariance = _inverse(_precision(z, factor * information[place]))
+        own = _at_cells(prior, [covariance[each, each] for each in prior.directions])
+        if scatter is not None:
+            half = covariance @ _precision(z, factor * scatter[place])
+            own = np.maximum(
+                own, _at_cells(prior, [half[each] @ covariance[:, each] for each in prior.directions])
+            )
+        variances.append(own)
+    return np.array(variances) if classes == 2 else _against_average(np.array(variances))
+
+
+def _precision(z: Array, weights: Array) -> Array:
+    """Zᵀ diag(weights) Z + I"""
+    used = np.flatnonzero(weights > MIN_INFORMATION / len(weights))
+    scaled = z[used] * np.sqrt(weights[used])[:, None]
+    matrix: Array = scaled.T @ scaled
+    np.fill_diagonal(matrix, matrix.diagonal() * (1 + ROUNDING) + 1)
+    return matrix
+
+
+def _inverse(matrix: Array) -> Array:
+    lower, _ = linalg.lapack.dpotri(linalg.cholesky(matrix, lower=True), lower=True)
+    return np.asarray(lower + np.tril(lower, -1).T)
+
+
+def _at_cells(prior: _Prior, covariances: list[Array]) -> Array:
+    parts = zip(prior.roots, covariances, strict=True)
+    told = [((root @ covariance) * root).sum(axis=1) for root, covariance in parts]
+    return np.asarray(np.concatenate(told) + prior.untold)
+
+
+def _against_average(variances: Array) -> Array:
+    """Of each of some independent values less their mean. The classes come first."""
+    classes = len(variances)
+    return np.asarray(variances * (1 - 2 / classes) + variances.sum(axis=0) / classes**2)
+
+
+def _coupling(p: Array, weights: Array) -> Array:
+    """A factor for each class's information, which makes up for taking the classes one at a time.
+
+    With it, the variances of the intercepts alone would be exact. It is small for a class that is only ever
+    confused with a few others, since the rows then say little of it against the rest.
+    """
+    classes = len(p)
+    weighted = p * weights
+    precision = np.diag(weighted.sum(axis=1) + 1) - weighted @ p.T
+    centring = np.eye(classes) - 1 / classes
+    exact = np.diag(centring @ np.linalg.solve(precision, centring))
+    return np.asarray(_against_average(1 / precision.diagonal()) / exact)
