@@ -1,6 +1,7 @@
 """Matplotlib charts as inline SVG, in the colours of `style.css`."""
 
 import io
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,15 @@ from matplotlib.ticker import NullFormatter
 INK, MUTED, RULE = "#1b2430", "#5b6675", "#e3e7ed"
 BLUE, ORANGE, GREEN, RED = "#2360c9", "#c9601a", "#1c7c4d", "#bd2c2c"
 SIGNED = LinearSegmentedColormap.from_list("signed", [ORANGE, "white", BLUE])
+_VARIABLES = {
+    INK: "ink",
+    MUTED: "muted",
+    RULE: "rule",
+    BLUE: "blue",
+    ORANGE: "orange",
+    GREEN: "green",
+    RED: "red",
+}
 
 _STYLE: Any = {
     # The browser sets the text, so that every script shows, and a `$` is a dollar and not mathematics.
@@ -39,14 +49,15 @@ _STYLE: Any = {
 
 
 def chart(
-    draw: Callable[[Axes], object], description: str, inches: tuple[float, float] = (4.8, 3.3)
+    draw: Callable[[Axes], object], description: str, inches: tuple[float, float] = (4.8, 3.3), salt: str = ""
 ) -> Markup:
     """What `draw` puts on a pair of axes. `description` is what a screen reader says in its place.
 
-    The default size suits one cell of a `.grid`, and stays legible at a phone's width.
+    The default size suits one cell of a `.grid`, and stays legible at a phone's width. `salt` tells apart
+    the charts of one description in one page.
     """
     # A user's own matplotlibrc is set aside. The salt makes the IDs repeatable, and apart between charts.
-    style = matplotlib.rcParamsDefault | _STYLE | {"svg.hashsalt": description}
+    style = matplotlib.rcParamsDefault | _STYLE | {"svg.hashsalt": salt + description}
     del style["backend"]
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # Matplotlib's font only measures
@@ -64,4 +75,17 @@ def chart(
     box = attributes.partition('viewBox="')[2].partition('"')[0]
     return Markup('<svg class="chart" role="img" aria-label="{}" viewBox="{}">').format(
         description, box
-    ) + Markup(body)
+    ) + Markup(_inline(body))
+
+
+def _inline(svg: str) -> str:
+    """Fit to share a page: with no style sheet, no IDs that every chart has, and the page's own colours."""
+    svg = re.sub(r"<style.*?</style>", "", svg)
+    svg = re.sub(r'<g id="[^"]*"', "<g", svg)
+    return re.sub(r"<[^>]*>", lambda tag: _themed(tag[0]), svg)
+
+
+def _themed(tag: str) -> str:
+    for colour, name in _VARIABLES.items():
+        tag = tag.replace(f": {colour}", f": var(--{name})")
+    return tag

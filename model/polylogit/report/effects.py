@@ -1,6 +1,6 @@
 """The report's charts of curves and pairs."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
@@ -8,63 +8,133 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from polylogit.report.charts import MUTED, RULE, SIGNED, chart
+from polylogit.report.scales import Scale, is_whole
 from polylogit.runtime.effects import Effect, short_label
 from polylogit.table import Array
 from polylogit.transforms.quantities import VALUE_NAMES
 
 MOST_LINES = 5  # one for each colour
 BARS = 30
-TAIL = 0.005  # of the rows at either end, which are left out if they would squeeze the rest
+MAX_BAR_RATIO = 4  # of the tallest bar to the next
+SPIKE = 0.15  # a knot with more of the rows than this has them at its very value
+POINTS = 80  # of a line on an uneven axis, besides its knots
+TAIL = 0.01  # of the rows at either end, where a line may leave the chart
 MOST_LABEL = 16  # characters
 _TIGHT: Any = {"borderaxespad": 0.2, "columnspacing": 1.0, "handlelength": 1.2, "handletextpad": 0.4}
 
 
-def curve(effect: Effect) -> Markup:
-    """The curve over its column's histogram."""
+class Curve(NamedTuple):
+    """A chart, and what its caption must say of it."""
+
+    effect: Effect
+    chart: Markup
+    is_bent: bool  # whether its axis is uneven
+    beyond: list[float]  # the least and the greatest value of its lines, each if it is off the chart
+    cut: float | None  # the share of the rows in a bar that is cut short
+
+
+def curve(effect: Effect, salt: str = "") -> Curve:
+    """The curve and its band, over its column's histogram. `salt` is as for `chart`."""
     [axis] = effect.grid.axes
     knots = np.array(axis.knots)
     shares = effect.shares[: len(knots)]
-    low, high = _span(knots, shares)
     classes = effect.strongest(MOST_LINES)
+    values = effect.values[classes, : len(knots)]
+    margins = 0 * values if effect.margins is None else effect.margins[classes, : len(knots)]
+    scale = Scale.of(knots, shares)
+    bottom, top = _limits(values, margins, shares)
+    edges, heights = _histogram(knots, shares, scale)
+    tallest = MAX_BAR_RATIO * np.sort(heights)[-2] or 1  # since one towering bar would hide the others
 
     def draw(axes: Axes) -> None:
-        _histogram(axes.twinx(), knots, shares, low, high)
+        _draw_bars(axes.twinx(), edges, heights.clip(max=tallest))
         axes.set_zorder(1)
         axes.axhline(0, color=MUTED, linewidth=0.8)
-        x = np.unique(knots.clip(low, high))
-        lines = [axes.plot(x, np.interp(x, knots, effect.values[at, : len(knots)]))[0] for at in classes]
-        margin = (high - low) / 50
-        axes.set(xlim=(low - margin, high + margin), ylabel="Contribution to the log-odds")
-        if effect.is_date[0]:  # Matplotlib counts days from 1970 too
-            days = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-            axes.xaxis.set_major_locator(days)
-            axes.xaxis.set_major_formatter(ConciseDateFormatter(days))  # type: ignore[no-untyped-call]
-        elif axis.part in VALUE_NAMES:
-            axes.set_xticks(knots, effect.cell_names[0][: len(knots)], fontsize=8)
-        else:
-            axes.locator_params("x", nbins=5)
+        at = _points(knots, scale)
+        x = scale.positions(at)
+        lines = []
+        for own, margin in zip(values, margins, strict=True):
+            y = np.interp(at, knots, own)
+            lines += axes.plot(x, y)
+            if margin.any():
+                reach = np.interp(at, knots, margin)
+                opacity = 0.2 if len(classes) == 1 else 0.12
+                axes.fill_between(x, y - reach, y + reach, color=lines[-1].get_color(), alpha=opacity, lw=0)
+        axes.set_xmargin(0.02)
+        axes.set(ylim=(bottom, top), ylabel="Contribution to the log-odds")
+        _label_values(axes, effect, scale)
         if len(effect.classes) > 1:
             labels = [short_label(effect.classes[at], MOST_LABEL) for at in classes]
             columns = len(labels) if sum(map(len, labels)) < 25 else 3
             axes.legend(lines, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **_TIGHT)
 
-    return chart(draw, f"The curve of {effect.grid.title}", (4.4, 2.9))
+    drawn = chart(draw, f"The curve of {effect.grid.title}", (4.4, 2.9), salt)
+    beyond = [float(value) for value in (values.min(), values.max()) if not bottom <= value <= top]
+    cut = float(heights.max()) if heights.max() > tallest else None
+    return Curve(effect, drawn, scale.unit is not None, beyond, cut)
 
 
-def _span(knots: Array, shares: Array) -> tuple[float, float]:
+def _points(knots: Array, scale: Scale) -> Array:
+    """Between knots a curve is straight in the column's own units, so on an uneven axis it bends."""
+    if scale.unit is None:
+        return knots
+    return np.union1d(knots, scale.values(scale.spaced(knots, POINTS)[1:-1]))
+
+
+def _limits(values: Array, margins: Array, shares: Array) -> tuple[float, float]:
+    """All of the lines and bands, unless the few rows at the ends would flatten them for the rest."""
     below = shares.cumsum() / (shares.sum() or 1)
-    low, high = knots[below.searchsorted([TAIL, 1 - TAIL]).clip(max=len(knots) - 1)]
-    return (low, high) if 0 < high - low < (knots[-1] - knots[0]) / 2 else (knots[0], knots[-1])
+    first, last = below.searchsorted([TAIL, 1 - TAIL]).clip(max=len(shares) - 1)
+    lows = np.minimum(values - margins, 0)
+    highs = np.maximum(values + margins, 0)
+    low = lows[:, first : last + 1].min()
+    high = highs[:, first : last + 1].max()
+    # Where one value has nearly all the rows, the ends are all that there is to see.
+    room = (high - low) / 2 if first < last and high > low else np.inf
+    low = max(lows.min(), low - room)
+    high = min(highs.max(), high + room)
+    padding = (high - low) / 20 or 1
+    return low - padding, high + padding
 
 
-def _histogram(axes: Any, knots: Array, shares: Array, low: float, high: float) -> None:
-    """A knot's rows are spread over the values that are nearest to it. Whole numbers get a bar each."""
-    is_whole = (knots == knots.round()).all() and high - low <= 2 * BARS
-    edges = np.arange(low - 0.5, high + 1) if is_whole else np.linspace(low, high, BARS + 1)
-    margin = 0.5 * is_whole
-    bounds = np.concatenate([[knots[0] - margin], (knots[1:] + knots[:-1]) / 2, [knots[-1] + margin]])
-    heights = np.diff(np.interp(edges, bounds, np.append(0, shares.cumsum())))
-    axes.bar(edges[:-1], heights, np.diff(edges) * 0.9, align="edge", color=MUTED, alpha=0.2)
+def _label_values(axes: Axes, effect: Effect, scale: Scale) -> None:
+    [axis] = effect.grid.axes
+    [is_date] = effect.is_date
+    knots = np.array(axis.knots)
+    if axis.part in VALUE_NAMES:
+        axes.set_xticks(knots, effect.cell_names[0][: len(knots)], fontsize=8)
+    elif scale.unit is not None:
+        ticks = scale.ticks(knots, is_date)
+        axes.set_xticks(scale.positions(np.array(list(ticks))), list(ticks.values()))
+        if is_date:
+            axes.tick_params("x", labelsize=7.5)
+    elif is_date:  # Matplotlib counts days from 1970 too
+        days = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(days)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(days))  # type: ignore[no-untyped-call]
+    else:
+        axes.locator_params("x", nbins=6, integer=is_whole(knots))
+
+
+def _histogram(knots: Array, shares: Array, scale: Scale) -> tuple[Array, Array]:
+    """Edges and heights. A knot's rows are spread over the part of the axis that is nearest to it."""
+    at = scale.positions(knots)
+    has_own_bars = scale.unit is None and is_whole(knots) and at[-1] - at[0] <= 2 * BARS
+    edges = np.arange(at[0] - 0.5, at[-1] + 1) if has_own_bars else np.linspace(at[0], at[-1], BARS + 1)
+    # But the rows of a very common value, or of a whole number in a run of them, are at the value itself.
+    is_exact = shares > SPIKE
+    if is_whole(knots):
+        is_exact |= np.convolve(np.diff(knots) > 1, [1, 1]) == 0
+    bounds = np.concatenate([at[:1], (at[1:] + at[:-1]) / 2, at[-1:]])
+    heights = np.diff(np.interp(edges, bounds, np.append(0, (shares * ~is_exact).cumsum())))
+    heights += np.histogram(at[is_exact], edges, weights=shares[is_exact])[0]
+    return edges, heights
+
+
+def _draw_bars(axes: Any, edges: Array, heights: Array) -> None:
+    widths = np.diff(edges)
+    axes.bar(edges[:-1] + widths / 2, heights, widths * 0.9, color=MUTED, alpha=0.2)
+    axes.set_xmargin(0.02)
     axes.set_ylim(0, 2.5 * (heights.max() or 1))
     axes.set_axis_off()
 

@@ -65,7 +65,7 @@ def write_report(
         reliability=figures.reliability(quality),
         alpha_path=figures.alpha_path(metrics.get("alpha_path", ()), metrics.get("alpha", 0)),
         convergence=figures.convergence(metrics.get("objective_history", ())),
-        curves=[(each, effects.curve(each)) for each in curves],
+        curves=[effects.curve(each) for each in curves],
         pairs=[(each, effects.heat_map(each)) for each in pairs],
         weights=weights,
         has_counts=any(w.rows > 0 for each in weights for w in each.largest),
