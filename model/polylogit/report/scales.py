@@ -15,10 +15,11 @@ import numpy as np
 from polylogit.table import Array
 
 # Of the axis, that the middle 80% of the rows fill. A normal sample's fill about a third.
-MIN_FILLED, WELL_FILLED = 0.2, 0.4
+MIN_FILLED, FAIRLY_FILLED, WELL_FILLED = 0.2, 0.25, 0.4
 NEARLY = 0.85  # of the most that any scale is filled
 LEVELS = np.linspace(0.1, 0.9, 5)  # of the quantiles: few, so that clumps of rows do not count
-MIN_MIDDLE_UNIT = 0.25  # of the range of those quantiles. A smaller one would split one hump of rows in two
+# Of the range of those quantiles. A smaller unit splits one hump of rows in two, so it is used sparingly.
+MIN_MIDDLE_UNIT = 0.35
 MAX_COUNTED = 30  # a range of whole numbers that has room for each
 UNITS = np.logspace(-0.5, -9, 35)  # that are tried, as shares of the range
 TICKS = 6
@@ -41,13 +42,15 @@ class Scale:
         quantiles = np.interp(LEVELS, (shares.cumsum() - shares / 2) / shares.sum(), knots)
         if cls().filled(knots, quantiles) >= MIN_FILLED:
             return cls()
+        median = float(np.median(quantiles))
         scales = []
+        wanted = []
         for unit in span * UNITS:
-            scales += [cls(knots[0], unit), cls(knots[-1], unit)]
-            if unit >= MIN_MIDDLE_UNIT * np.ptp(quantiles):
-                scales.append(cls(float(np.median(quantiles)), unit))
+            splits_hump = unit < MIN_MIDDLE_UNIT * np.ptp(quantiles)
+            scales += [cls(knots[0], unit), cls(knots[-1], unit), cls(median, unit)]
+            wanted += [WELL_FILLED, WELL_FILLED, FAIRLY_FILLED if splits_hump else WELL_FILLED]
         filled = np.array([scale.filled(knots, quantiles) for scale in scales])
-        return scales[int(np.argmax(filled >= min(WELL_FILLED, NEARLY * filled.max())))]
+        return scales[int(np.argmax(filled >= np.minimum(wanted, NEARLY * filled.max())))]
 
     def filled(self, knots: Array, quantiles: Array) -> float:
         """The share of the axis that the quantiles would span if every gap between them were typical."""

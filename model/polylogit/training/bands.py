@@ -114,7 +114,7 @@ class _Prior:
         return [slice(start, start + root.shape[1]) for start, root in zip(ends, self.roots, strict=False)]
 
     def design(self, rows: Chunk) -> Array:
-        """Z. Its own rounding is harmless, but that of float32 sums would swamp the prior of a large table."""
+        """Z, in float32. Its products must be in float64, or rounding would swamp a large table's prior."""
         width = rows.dense.shape[1]
         is_dense = self.linear < width
         by_term = sparse.csc_array(rows.sparse, dtype=np.float32)
