@@ -52,6 +52,12 @@ class Model(Classifier):
             facts.append(f"validation accuracy {held_out['accuracy']:.1%}")
         return f"<polylogit.Model: {', '.join(facts)}>"
 
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from polylogit.report.notebook import notebook_html  # with Matplotlib, which loads slowly
+
+        return notebook_html(self.predictor)
+
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: Device = "cpu") -> Self:
         return cls(Predictor.load(path, device, cpu_count()))
@@ -133,6 +139,12 @@ class Model(Classifier):
         from polylogit.runtime.inspection import Inspection  # which predicting does not need
 
         return Inspection(self.predictor, reference).records()
+
+    def importance(self) -> list[dict[str, Any]]:
+        """The `importance` of `polylogit inspect --json`: columns and pairs, the largest first."""
+        from polylogit.runtime.inspection import importance_records
+
+        return importance_records(self.predictor.metadata)
 
     @property
     def classes(self) -> Classes:

@@ -24,6 +24,7 @@ from polylogit.schema.labels import Label
 from polylogit.schema.names import find_column, split_label
 from polylogit.scoring.evaluation import LabelledRows
 from polylogit.training import stages
+from polylogit.training.bands import curve_errors
 from polylogit.training.constraints import find_constraints
 from polylogit.training.fit_warnings import fit_warnings
 from polylogit.training.job import Job
@@ -175,6 +176,7 @@ def _run(
 
     job.progress("exporting")
     metadata = stages.describe(job, design, profile, fit, latest)
+    metadata = metadata.model_copy(update={"curve_errors": curve_errors(chunks, design, fit, job.settings)})
     scored = None
     if tested is not None:
         job.progress("testing")

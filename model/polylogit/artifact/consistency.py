@@ -45,6 +45,7 @@ def check(metadata: Metadata, shape: Shape | None) -> None:
     _check_columns(metadata.columns)
     _check_embedded(metadata)
     _check_grids(metadata)
+    _check_curve_errors(metadata)
     expected = _shape_of(metadata)
     if shape is not None:
         _check_weights(expected, shape)
@@ -179,6 +180,17 @@ def _check_grids(metadata: Metadata) -> None:
                 _check_derived(place, axis.quantity, metadata.columns)
             if axis.part in VALUE_NAMES:
                 _within(f"{place}.knots", axis.knots, 0, len(VALUE_NAMES[axis.part]) - 1)
+
+
+def _check_curve_errors(metadata: Metadata) -> None:
+    if metadata.curve_errors is None:
+        return
+    curves = [grid for grid in metadata.grids or () if not grid.is_pair]
+    classes = 1 if len(metadata.classes) == 2 else len(metadata.classes)
+    _count("curve_errors", metadata.curve_errors, len(curves))
+    for position, (errors, grid) in enumerate(zip(metadata.curve_errors, curves, strict=True)):
+        _nested(f"curve_errors.{position}", errors, classes, grid.width)
+        _within(f"curve_errors.{position}", [np.min(errors), np.max(errors)], 0, HUGE)
 
 
 def _check_derived(place: str, quantity: Quantity, columns: Sequence[Column]) -> None:

@@ -7,7 +7,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, ValidationError
 
 from polylogit.artifact.records import Metrics, Provenance, Settings, Statistics
-from polylogit.artifact.sections import Coverage, Drift, Importance, Pretrained, Range
+from polylogit.artifact.sections import Coverage, CurveErrors, Drift, Importance, Pretrained, Range
 from polylogit.decision import Costs, Rule, check_threshold
 from polylogit.errors import ModelFileError, quoted
 from polylogit.schema.schema import TrainingFile
@@ -50,6 +50,7 @@ class Metadata(BaseModel):
     ranges: dict[str, Range] | None = None  # by column, or by place of a vector
     drift: Drift | None = None
     importance: list[Importance] | None = None  # the largest first
+    curve_errors: list[CurveErrors] | None = None  # for each of the grids that is a curve
 
     def encoder(self) -> Encoder:
         training = TrainingFile(self.layout, self.label, self.header_rows, self.stated, self.classes)

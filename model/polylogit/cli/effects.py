@@ -19,6 +19,8 @@ def effect_lines(importance: Sequence[Importance], effects: Sequence[Effect], ag
     yield from ("", "Importance is the mean absolute contribution to the log-odds.")
     yield f"Each table below has what is added to a class's log-odds against {against}."
     curves, pairs = most_important(effects)
+    if any(effect.errors is not None for effect in curves):
+        yield "A curve's 95% band follows each ±."
     for effect in curves:
         yield from ("", f"Curve of {effect.grid.title}", *_curve(effect))
     for effect in pairs:
@@ -35,11 +37,17 @@ def _curve(effect: Effect) -> list[str]:
     knots = np.unique(np.linspace(0, len(axis.knots) - 1, MOST_KNOTS).round().astype(int))
     classes = effect.strongest(MOST_CLASSES)
     rows = [
-        [names[cell], *map(_signed, effect.values[classes, cell])]
+        [names[cell], *(_with_band(effect, place, cell) for place in classes)]
         for cell in [*knots, *range(len(axis.knots), axis.width)]
     ]
     heading = ["Value", *(str(effect.classes[place]) for place in classes)]
     return aligned([heading, *rows], range(len(heading)))
+
+
+def _with_band(effect: Effect, place: int, cell: int) -> str:
+    value = _signed(effect.values[place, cell])
+    margins = effect.margins
+    return value if margins is None else f"{value} ±{margins[place, cell]:.2f}"
 
 
 def _pair(effect: Effect) -> list[str]:
