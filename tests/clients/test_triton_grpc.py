@@ -93,7 +93,7 @@ def b64(content):
 
 def test_grpcurl_finds_the_services_by_reflection(served):
     assert {SERVICE, "grpc.health.v1.Health"} < set(grpcurl(served, "list").split())
-    assert "rpc ModelInfer" in grpcurl(served, "describe", SERVICE)
+    assert "rpc ModelInfer" in grpcurl(served, "describe", f"{SERVICE}.ModelInfer")
     assert "map<string, .inference.InferParameter>" in grpcurl(
         served, "describe", "inference.ModelInferRequest"
     )

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import queue
 import signal
 import time
 from contextlib import ExitStack
@@ -13,7 +14,7 @@ from numpy.testing import assert_allclose
 from tests.faults.watching import MIB, ROW, healthy, needs_proc
 from tests.integration import models
 from tests.integration.grpc_calls import Channel, Frames, framed, matrix, probabilities_of, refusal, traffic
-from tests.integration.servers import peak_mebibytes, wait_until
+from tests.integration.servers import is_listening, peak_mebibytes, wait_until
 
 MODEL = models.numeric()
 ONE = framed(matrix([ROW]).SerializeToString())
@@ -146,13 +147,68 @@ def test_replies_that_nobody_reads_stay_within_the_budget_and_are_cut_off(serve,
     assert peak_mebibytes(server) - before < 100
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_replicas_that_drain_under_load_lose_no_call(serve, file, workers):
-    """The client has no policy of retries."""
+def test_streams_that_need_no_key_hold_none_of_the_budget(serve, file):
+    server = serve(file, grpc_port=0)
+    question = framed(gzip.compress(b"\n\xfd\x1f" + b"x" * 4093), flag=1)
+    with Frames(server.grpc_address) as frames:
+        for _ in range(50):
+            frames.send(frames.open("/grpc.health.v1.Health/Watch", grpc_encoding="gzip"), question)
+        assert frames.call(ONE) == (0, None)
+        wait_until(lambda: holds_nothing(server))
+
+
+@needs_proc
+@pytest.mark.parametrize(
+    ("content", "end"),
+    [
+        (framed(bytes(15_000), 1_000_000), False),
+        (framed(matrix(np.zeros((30, 4))).SerializeToString()), True),
+    ],
+    ids=["first frames", "small replies"],
+)
+def test_many_calls_that_each_stall_on_a_little_stay_within_the_budget(serve, tmp_path, content, end):
+    server = serve(models.numeric(classes=500).save(tmp_path / "numeric.onnx"), grpc_port=0, max_queue="8MiB")
+    before = peak_mebibytes(server)
+    with ExitStack() as stack:
+        for _ in range(50):
+            frames = stack.enter_context(Frames(server.grpc_address))
+            for _ in range(90):
+                frames.send(frames.open(), content, end)
+            assert server.metric("polylogit_queue_bytes") < 16 * MIB
+        assert server.metric("polylogit_queue_bytes") > 4 * MIB
+    assert peak_mebibytes(server) - before < 80
+    wait_until(lambda: holds_nothing(server))
+
+
+def test_a_draining_port_refuses_connections_and_an_idle_stream_does_not_hold_it(serve, file):
+    server = serve(file, grpc_port=0)
+    questions = queue.SimpleQueue()
+    with Frames(server.grpc_address) as frames, Channel(server.grpc_address) as channel:
+        reflect = channel.channel.stream_stream("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")
+        answers = reflect(iter(questions.get, None))
+        questions.put(b"\x3a\x00")  # list the services
+        assert b"Health" in next(answers)
+        frames.send(unfinished := frames.open(), ONE[:9], end=False)
+        assert frames.call(ONE) == (0, None)
+        server.process.terminate()
+        wait_until(lambda: not is_listening(int(server.grpc_address.rpartition(":")[2])), 5)
+        assert server.process.poll() is None
+        frames.send(unfinished, ONE[9:])
+        assert server.process.wait(5) == 0
+        questions.put(None)
+    assert not server.events("gRPC calls cut at the drain timeout")
+
+
+@pytest.mark.parametrize(("workers", "rows"), [(1, 1), (2, 1), (1, 20_000), (2, 20_000)])
+def test_replicas_that_drain_under_load_lose_no_call(serve, file, workers, rows):
+    """The client has no policy of retries. The larger calls are too large for it to send again by itself."""
     replicas = [serve(file, grpc_port=0, workers=workers) for _ in range(4)]
     address = "ipv4:" + ",".join(replica.grpc_address for replica in replicas)
     options = [("grpc.lb_policy_name", "round_robin"), ("grpc.default_authority", "localhost")]
-    with Channel(address, options=options) as channel, traffic(channel, MODEL, [ROW]) as outcomes:
+    with (
+        Channel(address, options=options) as channel,
+        traffic(channel, MODEL, np.tile(ROW, (rows, 1))) as outcomes,
+    ):
         for replica in replicas[1:]:
             wait_until(lambda replica=replica: replica.metric("polylogit_requests_total") > 200)
             replica.process.terminate()

@@ -135,6 +135,7 @@ def changed(change, raw=True):
         (matrix(ROWS, "öther 100%"), "NOT_FOUND", "no model 'öther 100%'"),
         (matrix(ROWS, model_version="9"), "NOT_FOUND", "version '9'"),
         (matrix(ROWS, "m" * 40_000), "RESOURCE_EXHAUSTED", "the model's name"),
+        (matrix(ROWS, id="7" * 40_000), "RESOURCE_EXHAUSTED", "the id"),
         (matrix(ROWS[:, :3]), "INVALID_ARGUMENT", "expected 4 values"),
         (matrix([[1, 2, 3, np.inf]], raw=False), "INVALID_ARGUMENT", "c4"),
         (matrix(np.zeros((50_001, 4))), "RESOURCE_EXHAUSTED", "rows are over the limit"),
@@ -167,6 +168,8 @@ def test_a_refusal_has_the_status_that_clients_expect_and_names_the_cause(channe
         (framed(ONE), {}, (0, None)),
         (framed(gzip.compress(ONE), flag=1), {"grpc_encoding": "gzip"}, (0, None)),
         (framed(ONE), {"grpc_encoding": "snappy"}, (0, None)),
+        (framed(ONE), {"content_type": "application/grpc;charset=utf-8"}, (0, None)),
+        (framed(ONE), {f"x-{number}": "1" for number in range(150)}, (0, None)),
         (b"", {}, (3, "unreadable_request")),
         (b"\0\0", {}, (3, "unreadable_request")),
         (framed(ONE)[:-1], {}, (3, "unreadable_request")),
@@ -191,6 +194,18 @@ def test_a_bad_call_is_refused_and_its_connection_goes_on(server, content, heade
     with Frames(server.grpc_address) as frames:
         assert frames.call(content, **headers) == outcome
         assert frames.call(framed(ONE)) == (0, None)
+
+
+def test_a_call_that_is_late_on_arrival_is_not_predicted_and_its_id_is_echoed(server, channel):
+    before = server.metric("polylogit_predictions_total")
+    with Frames(server.grpc_address) as frames:
+        assert {frames.call(framed(ONE), grpc_timeout="1n")[0] for _ in range(50)} == {4}
+    assert server.metric("polylogit_predictions_total") == before
+    with pytest.raises(grpc.RpcError) as caught:
+        channel.infer(matrix([[0]]), metadata=[("x-request-id", "7")])
+    assert {"x-request-id": "7", "x-model-version": "1"}.items() < dict(
+        caught.value.trailing_metadata()
+    ).items()
 
 
 def test_no_damaged_message_is_the_servers_fault_or_stays_in_its_budget(server):
@@ -273,9 +288,10 @@ def test_while_it_drains_it_answers_and_is_not_ready(serve, model_folder):
         statuses = watch(request(), timeout=30)
         assert next(statuses).status == SERVING
         server.process.terminate()
-        assert [each.status for each in statuses] == [NOT_SERVING]
+        assert next(statuses).status == NOT_SERVING
         assert (channel.health(), channel.health("liveness")) == (NOT_SERVING, SERVING)
         assert channel.infer(matrix(ROWS)).model_name == "numeric"
+        assert refusal(next, statuses)[:2] == ("UNAVAILABLE", "shutting_down")
         assert server.process.wait(15) == 0
 
 

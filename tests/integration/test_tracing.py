@@ -194,6 +194,27 @@ def test_without_the_extra_it_says_so_and_serves(model_folder):
     assert done.stdout.startswith("None") and "polylogit[tracing]" in done.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("variables", "is_on", "said"),
+    [
+        ({"EXPORTER_OTLP_PROTOCOL": "GRPC", "EXPORTER_OTLP_COMPRESSION": "none"}, True, ""),
+        (
+            {"EXPORTER_OTLP_HEADERS": "Authorization: Bearer SECRET", "TRACES_EXPORTER": "OTLP"},
+            True,
+            "NAME=VALUE",
+        ),
+        ({"EXPORTER_OTLP_PROTOCOL": "grpc", "EXPORTER_OTLP_COMPRESSION": "zip"}, False, "tracing is off"),
+        ({"TRACES_EXPORTER": "zipkin"}, False, "otlp or none"),
+    ],
+)
+def test_no_variable_stops_the_server_or_puts_a_key_in_its_log(model_folder, variables, is_on, said):
+    variables = variables | {"EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:9"}
+    done = start_service(model_folder, {f"OTEL_{name}": value for name, value in variables.items()})
+    assert done.stdout.startswith("None") != is_on
+    assert said in done.stderr and "SECRET" not in done.stderr
+
+
 def hexadecimal(digits):
     return st.text("0123456789abcdef", min_size=digits, max_size=digits)
 

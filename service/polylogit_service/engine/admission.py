@@ -79,9 +79,13 @@ class Admission:
 
     def let_go(self, holder: Holder) -> None:
         """Of a body that others will hold, or none."""
-        self._counts.body_bytes -= holder.body_bytes
-        holder.body_bytes = 0
+        self.count_as(holder, 0)
         holder.body = b""
+
+    def count_as(self, holder: Holder, size: int) -> None:
+        """As `hold`, for bytes that it is too late to refuse."""
+        self._counts.body_bytes += size - holder.body_bytes
+        holder.body_bytes = size
 
     @staticmethod
     def overloaded() -> Unavailable:

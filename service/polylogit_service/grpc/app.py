@@ -7,7 +7,7 @@ status of a call is in its trailers.
 import asyncio
 import re
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import inf
 from time import monotonic
 from urllib.parse import quote
@@ -20,7 +20,9 @@ from polylogit_service.engine.admission import body_too_large
 from polylogit_service.engine.request import Outcome, Reply, Request
 from polylogit_service.errors import (
     Abandoned,
+    TooLarge,
     TooSlow,
+    Unavailable,
     Unreadable,
     Unsupported,
     for_client,
@@ -37,7 +39,9 @@ from polylogit_service.models.served import ModelKey
 PREFIX_BYTES = 5
 MAX_QUESTION_BYTES = 4096  # of a message to any method but ModelInfer. Some of those need no key
 MAX_ERROR_BYTES = 2000  # before they are escaped. Clients refuse trailers of over 8 KiB
-WATCH_SECONDS = 0.25
+WATCH_SECONDS = 0.1
+LARGE_CALL_BYTES = 200 << 10  # gRPC's clients keep up to 256 KiB of a call, to send it again
+SPARE_SECONDS = 1  # before its deadline, for a large call to wait at a drain
 
 _CONTENT_TYPES = ("application/grpc", "application/grpc+proto")
 _TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
@@ -52,13 +56,21 @@ Fields = list[tuple[bytes, bytes]]
 
 class GrpcApp:
     def __init__(self, service: Service) -> None:
-        self._service = service
+        self.service = service
         routes = [inference.ROUTE, *METHODS]
-        self._validator = HeaderValidator(service.settings, routes, is_traced=service.tracer is not None)
+        self.validator = HeaderValidator(service.settings, routes, is_traced=service.tracer is not None)
+        self.may_end_large_calls = asyncio.Event()
+        self.may_end_large_calls.set()
+        self.streams: set[Call] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await Call(self._service, self._validator, scope, receive, send).serve()
+            await Call(self, scope, receive, send).serve()
+
+    def end_streams(self) -> None:
+        """They would never end by themselves."""
+        for call in self.streams:
+            call.cut_off(Unavailable("the server is shutting down", code="shutting_down"))
 
 
 class Call:
@@ -66,21 +78,22 @@ class Call:
 
     is_waiting = True  # or its task would have been cancelled
 
-    def __init__(
-        self, service: Service, validator: HeaderValidator, scope: Scope, receive: Receive, send: Send
-    ) -> None:
-        self._service = service
-        self._validator = validator
+    def __init__(self, app: GrpcApp, scope: Scope, receive: Receive, send: Send) -> None:
+        self._app = app
+        self._service = app.service
+        self._admission = app.service.admission
         self._receive = receive
         self._send = send
         self._client = scope.get("client")
         self._started = monotonic()
         self._loop = asyncio.get_running_loop()
         self._timer = asyncio.Timeout(None)
-        self._deadline = inf
-        self._headers = validator.read_scope(scope)
+        self._timeout = inf  # the client's, in seconds
+        self._deadline = inf  # the same, on the loop's clock
+        self._cut_off_by: PolylogitError | None = None
+        self._headers = app.validator.read_scope(scope)
         self._target = self._headers.target
-        self._trace = service.join_trace(self._headers)
+        self._trace = app.service.join_trace(self._headers)
         self._request: Request | None = None
         self._unread = bytearray()
         self._more_body = True
@@ -103,11 +116,17 @@ class Call:
             self._let_go()
             self._finish(outcome or Abandoned())
 
+    def cut_off(self, error: PolylogitError) -> None:
+        if not self._timer.expired():
+            self._cut_off_by = error
+            self._timer.reschedule(self._loop.time())
+
     def _let_go(self) -> None:
+        self._app.streams.discard(self)
         self._unread.clear()
-        self._service.admission.let_go(self)
+        self._admission.let_go(self)
         if self._request and self._request.is_waiting:
-            self._service.admission.abandon(self._request)
+            self._admission.abandon(self._request)
 
     def _finish(self, outcome: Outcome) -> None:
         request = self._request
@@ -121,7 +140,7 @@ class Call:
             self._target, request, self._request_id, self._trace, self._client, code, status, seconds
         )
         if request:
-            self._service.admission.release(request)
+            self._admission.release(request)
 
     @property
     def _request_id(self) -> bytes | None:
@@ -130,20 +149,24 @@ class Call:
     async def _answer(self) -> Outcome:
         headers = self._headers
         route = self._target.route
-        self._validator.check(headers, on_loopback=bool(self._service.on_loopback))
+        self._app.validator.check(headers, on_loopback=bool(self._service.on_loopback))
         content_type = self._target.formats.content_type
-        if content_type not in _CONTENT_TYPES:
+        if content_type.partition(";")[0] not in _CONTENT_TYPES:
             raise Unsupported(f"the content-type must be application/grpc, not {quoted(content_type)}")
         if route is None:
             raise Unsupported(f"there is no method {quoted(self._target.path)}", code="no_such_route")
-        self._deadline = self._loop.time() + _parse_timeout(headers.fields.get(GRPC_TIMEOUT))
+        self._timeout = _parse_timeout(headers.fields.get(GRPC_TIMEOUT))
+        self._deadline = self._loop.time() + self._timeout
         try:
             async with self._timer:
                 return await (self._tell(route) if isinstance(route, Method) else self._infer())
         except TimeoutError:
-            if self._timer.when() != self._deadline:
-                raise self._service.too_slow() from None
-            raise TooSlow("the call's deadline has passed", code="deadline_exceeded") from None
+            if self._timer.when() == self._deadline:
+                return _past_deadline()
+            return self._cut_off_by or self._service.too_slow()
+
+    def _seconds_left(self) -> float:
+        return self._started + self._timeout - monotonic()
 
     def _allow(self, seconds: float) -> None:
         """For what comes next, within the call's deadline. One timer serves both, since each costs some."""
@@ -154,20 +177,24 @@ class Call:
     async def _infer(self) -> Outcome:
         service = self._service
         body = await self._only_message(int(service.settings.max_body))
-        target, echo = self._open(body)
-        self._target = target
-        service.admission.let_go(self)
-        self._request = request = service.admit(target, len(body), self._headers.routing_key)
-        service.admission.hold(request, len(body))
+        size = len(body)
+        self._target, echo = self._open(body)
+        self._admission.let_go(self)
+        self._request = request = service.admit(self._target, size, self._headers.routing_key)
+        self._admission.hold(request, size)
+        if self._seconds_left() <= 0:
+            return _past_deadline()
         answered: asyncio.Future[Outcome] = self._loop.create_future()
 
         def respond(outcome: Outcome) -> None:
             if not answered.cancelled():
                 answered.set_result(outcome)
 
-        service.submit(request, target, body, self._headers.request_id, self._trace, respond)
+        service.submit(request, self._target, body, self._headers.request_id, self._trace, respond)
         del body  # which the budget no longer counts once the request is settled
         outcome = await answered
+        if size > LARGE_CALL_BYTES and self._seconds_left() > SPARE_SECONDS:
+            await self._app.may_end_large_calls.wait()
         if echo and isinstance(outcome, Reply):
             return Reply(outcome.body + echo, ())
         return outcome
@@ -178,28 +205,29 @@ class Call:
         name = outline.model_name
         version = outline.model_version
         query = inference.query_of(outline)
-        if len(name) + len(version) + len(query) > self._service.settings.max_headers:
-            raise self._validator.too_large("the model's name and the parameters")
         echo = inference.echo(outline.id) if outline.id else b""
+        if len(name) + len(version) + len(query) + len(echo) > self._service.settings.max_headers:
+            raise self._app.validator.too_large("the model's name, the id and the parameters")
         return _target(self._target, (name or None, version or None), query), echo
 
     async def _tell(self, method: Method) -> Reply:
-        replica = self._service.replica
-        routing_key = self._headers.routing_key
+        respond = partial(method.respond, self._service.replica, self._headers.routing_key)
+        if method.gives_stream:
+            self._app.streams.add(self)
         if method.takes_stream:
             while (message := await self._next_message(MAX_QUESTION_BYTES)) is not None:
-                await self._send_message(method.respond(replica, message, routing_key))
+                self._admission.let_go(self)
+                await self._send_message(respond(message))
             return _NO_REPLY
         message = await self._only_message(MAX_QUESTION_BYTES)
+        self._admission.let_go(self)
         if not method.gives_stream:
-            return Reply(method.respond(replica, message, routing_key), ())
+            return Reply(respond(message), ())
         told = None
         while True:
-            if (response := method.respond(replica, message, routing_key)) != told:
+            if (response := respond(message)) != told:
                 await self._send_message(response)
                 told = response
-            if replica.draining:  # which must not wait for this call
-                return _NO_REPLY
             await asyncio.sleep(WATCH_SECONDS)
 
     async def _only_message(self, max_bytes: int) -> bytes:
@@ -219,12 +247,15 @@ class Call:
         if length > max_bytes:
             raise body_too_large(max_bytes)
         end = PREFIX_BYTES + length
+        self._hold_unread(length)
         await self._read_up_to(end + is_last, length)
         self._allow(inf)
         if len(unread) < end:
             raise Unreadable(f"the message is truncated: only {len(unread)} bytes came")
         if is_last and len(unread) > end:
             raise Unreadable("this method takes one message, and more came")
+        if len(unread) > end + MAX_QUESTION_BYTES:
+            raise TooLarge("too many messages wait: read the answer to each before you send more")
         is_compressed = unread[0]
         self.body = bytes(memoryview(unread)[PREFIX_BYTES:end])
         del unread[:end]
@@ -241,8 +272,12 @@ class Call:
                 raise Abandoned
             self._more_body = event.get("more_body", False)
             unread += event.get("body", b"")
-            if expected > MAX_QUESTION_BYTES:
-                self._service.admission.hold(self, min(len(unread), expected), expected)
+            self._hold_unread(expected)
+
+    def _hold_unread(self, expected: int) -> None:
+        """A small message is left out, so that health checks are answered when the budget is full."""
+        if expected > MAX_QUESTION_BYTES:
+            self._admission.hold(self, min(len(self._unread), expected), expected)
 
     async def _inflate(self, max_bytes: int) -> None:
         coding = self._headers.fields.get(GRPC_ENCODING, "identity")
@@ -251,13 +286,17 @@ class Call:
         check_coding(coding, GRPC_ENCODING)
         await self._service.inflater.inflate(self, coding, max_bytes)
 
-    async def _begin(self) -> None:
+    def _response_fields(self) -> Fields:
         headers = _HEADERS.copy()
         if self._request:
             headers += _model_fields(self._request.model.version, self._request.model.digest)
         if self._request_id is not None:
             headers.append((b"x-request-id", self._request_id))
+        return headers
+
+    async def _begin(self) -> None:
         self._has_begun = True
+        headers = self._response_fields()
         await self._send({"type": "http.response.start", "status": 200, "headers": headers, "trailers": True})
 
     async def _send_message(self, message: bytes, more: bool = True) -> None:
@@ -277,10 +316,14 @@ class Call:
         trailers = _error_fields(outcome) if isinstance(outcome, PolylogitError) else _OK
         if isinstance(outcome, PolylogitError) and not self._has_begun:
             # With no headers before it, a client may retry the call.
-            await self._send({"type": "http.response.start", "status": 200, "headers": _HEADERS + trailers})
+            headers = self._response_fields() + trailers
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
             await self._send({"type": "http.response.body"})
             return
         if isinstance(outcome, Reply) and outcome is not _NO_REPLY:
+            if self._request and not self._request.reply_bytes:
+                # HTTP need not count a small reply, since a connection has only one at a time.
+                self._admission.count_as(self, len(outcome.body))
             await self._send_message(outcome.body, more=False)
         else:
             if not self._has_begun:
@@ -306,6 +349,10 @@ def _parse_timeout(text: str | None) -> float:
     if not match:
         raise Unreadable(f"grpc-timeout must be a number and a unit, such as 100m, not {quoted(text)}")
     return int(match[1]) * _SECONDS[match[2]]
+
+
+def _past_deadline() -> TooSlow:
+    return TooSlow("the call's deadline has passed", code="deadline_exceeded")
 
 
 def _error_fields(error: PolylogitError) -> Fields:

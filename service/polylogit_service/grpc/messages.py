@@ -33,6 +33,13 @@ _INFERENCE_START: Fields = {
     "parameters": (4, "{InferParameter}"),
 }
 
+_INFER_REQUEST: Fields = {
+    **_INFERENCE_START,
+    "inputs": (5, "[InferTensor]"),
+    "outputs": (6, "[InferRequestedOutputTensor]"),
+    "raw_input_contents": (7, "[bytes]"),
+}
+
 _INFERENCE: dict[str, Fields] = {
     "ServerLiveRequest": {},
     "ServerLiveResponse": {"live": (1, "bool")},
@@ -51,19 +58,9 @@ _INFERENCE: dict[str, Fields] = {
         "outputs": (5, "[TensorMetadata]"),
     },
     "TensorMetadata": _TENSOR,
-    "ModelInferRequest": {
-        **_INFERENCE_START,
-        "inputs": (5, "[InferTensor]"),
-        "outputs": (6, "[InferRequestedOutputTensor]"),
-        "raw_input_contents": (7, "[bytes]"),
-    },
+    "ModelInferRequest": _INFER_REQUEST,
     # The same bytes, with the tensors left unparsed. That is quick however many values they hold.
-    "ModelInferOutline": {
-        **_INFERENCE_START,
-        "inputs": (5, "[bytes]"),
-        "outputs": (6, "[bytes]"),
-        "raw_input_contents": (7, "[bytes]"),
-    },
+    "ModelInferOutline": _INFER_REQUEST | {"inputs": (5, "[bytes]"), "outputs": (6, "[bytes]")},
     "ModelInferResponse": {
         **_INFERENCE_START,
         "outputs": (5, "[InferTensor]"),

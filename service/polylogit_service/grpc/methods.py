@@ -33,7 +33,7 @@ class Method(Route):
     takes_stream: bool
     gives_stream: bool
 
-    def respond(self, replica: Replica, content: bytes, routing_key: bytes | None) -> bytes:
+    def respond(self, replica: Replica, routing_key: bytes | None, content: bytes) -> bytes:
         request = parse(self.request_class, content)
         key = getattr(request, "name", "") or None, getattr(request, "version", "") or None
         fields = self.answer(replica, request, replica.routed(key, routing_key))
@@ -94,10 +94,17 @@ def _reflect(replica: Replica, request: Message, key: ModelKey) -> dict[str, Any
         if request.HasField("file_by_filename"):
             file = POOL.FindFileByName(request.file_by_filename)
         else:
-            file = POOL.FindFileContainingSymbol(request.file_containing_symbol)
+            file = _file_of(request.file_containing_symbol)
     except KeyError:
         return fields | {"error_response": {"error_code": GrpcStatus.NOT_FOUND, "error_message": "not found"}}
     return fields | {"file_descriptor_response": {"file_descriptor_proto": [file.serialized_pb]}}
+
+
+def _file_of(symbol: str) -> Any:
+    try:
+        return POOL.FindFileContainingSymbol(symbol)
+    except KeyError:
+        return POOL.FindMethodByName(symbol).containing_service.file
 
 
 def _method(service: str, name: str, answer: Answer, public: bool = False) -> Method:

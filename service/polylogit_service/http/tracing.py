@@ -1,7 +1,7 @@
 """A span for each prediction, through OpenTelemetry's SDK, which its usual OTEL_* variables set up.
 
 The SDK takes longer over a span than the service does over a small request, even over one that it drops. So
-its sampler's decision is foreseen here, and a span is made only once the reply has been written.
+its sampler's decision is foreseen here, and a span is made only once the reply is ready.
 """
 
 import asyncio
@@ -147,22 +147,34 @@ def open_tracer() -> Tracer | None:
 
     A platform may set them in every container. So if they cannot be followed, the server says so and goes on.
     """
-    exporters = os.environ.get("OTEL_TRACES_EXPORTER") or "otlp"
+    exporters = (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").lower()
     is_disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
-    if not _exporter_setting("ENDPOINT") or "otlp" not in exporters or is_disabled:
+    if not _exporter_setting("ENDPOINT") or exporters == "none" or is_disabled:
         return None
+    logging.getLogger("opentelemetry.util.re").addFilter(_without_headers)
     try:
+        if "otlp" not in exporters:
+            raise ValueError(f"OTEL_TRACES_EXPORTER is otlp or none, not {quoted(exporters)}")
         return Tracer()
     except ImportError:
         reason = "it needs the tracing extra. Install it with: pip install 'polylogit[tracing]'"
-    except (OSError, ValueError) as error:
+    except Exception as error:  # the exporters raise classes of their own
         reason = str(error)
     log("tracing is off", logging.ERROR, reason=reason)
     return None
 
 
-def _exporter_setting(name: str) -> str | None:
-    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
+def _without_headers(record: logging.LogRecord) -> bool:
+    """The SDK quotes a header that it cannot parse, and that is most likely the collector's key."""
+    record.msg = "a header for the collector is left out, since it is not written as NAME=VALUE"
+    record.args = ()
+    return True
+
+
+def _exporter_setting(name: str) -> str:
+    """In lower case."""
+    own = os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}")
+    return (own or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")).lower()
 
 
 def _exporter() -> "SpanExporter":
@@ -172,9 +184,12 @@ def _exporter() -> "SpanExporter":
 
             return by_http.OTLPSpanExporter()
         case "grpc":
+            from grpc import Compression  # type: ignore[import-untyped]
             from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as by_grpc
 
-            return by_grpc.OTLPSpanExporter()
+            # It refuses that value of the variable, which the specification allows.
+            is_plain = _exporter_setting("COMPRESSION") == "none"
+            return by_grpc.OTLPSpanExporter(compression=Compression.NoCompression if is_plain else None)
         case other:
             raise ValueError(f"OTEL_EXPORTER_OTLP_PROTOCOL is http/protobuf or grpc, not {quoted(other)}")
 

@@ -64,7 +64,7 @@ class Registry:
             raise Unavailable("the default model is not loaded; GET /models shows what is", code="not_ready")
         if name is None:
             raise NotFound(
-                "there are several models: use /models/NAME/predict, or set --default-model",
+                "there are several models: name one, as in /models/NAME/predict, or set --default-model",
                 code="no_default_model",
             )
         asked = f"model {quoted(name)}" + ("" if version is None else f" version {quoted(version)}")

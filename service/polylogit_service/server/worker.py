@@ -51,6 +51,7 @@ class Worker(uvicorn.Server):
         self._settings = settings
         self._socket = sockets.http
         self._on_ready = on_ready
+        self._has_failed = False
         self._is_supervised = shared_folder is not None
         self._service = Service(settings, store, shared_folder)
         self._service.on_loopback = is_local(sockets.http.getsockname()[0])
@@ -72,12 +73,12 @@ class Worker(uvicorn.Server):
 
     def run(self, sockets: list[socket.socket] | None = None) -> None:
         super().run()
-        if gpu_lost.is_set():
+        if gpu_lost.is_set() or self._has_failed:
             sys.exit(1)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets=[])
-        await self.on_tick(0)  # sets the Date header
+        await super().on_tick(0)  # sets the Date header
         connect = partial(
             FastConnection,
             self._service,
@@ -108,6 +109,9 @@ class Worker(uvicorn.Server):
         if gpu_lost.is_set():
             log("the GPU has failed, so this worker ends", logging.ERROR)
             self.should_exit = True
+        if self._grpc and not self._grpc.is_serving:
+            log("the gRPC port has failed, so this worker ends", logging.ERROR)
+            self.should_exit = self._has_failed = True
         if counter % 5 == 0:
             self._sweep(self._settings.keep_alive)
         return await super().on_tick(counter)
@@ -122,12 +126,14 @@ class Worker(uvicorn.Server):
             self._retire_connections()
             await self._serve_on(delay, settings.keep_alive, lambda: True)
         self._listener.close()
-        if self._grpc:
-            self._grpc.close()
         self._retire_connections()
+        if self._grpc:
+            await self._grpc.close()
         await self._serve_on(settings.drain_timeout, LAST_CALL_SECONDS, self._has_clients)
         if state.connections:
             log("connections cut at the drain timeout", logging.WARNING, connections=len(state.connections))
+        if self._has_calls():
+            log("gRPC calls cut at the drain timeout", logging.WARNING)
         for connection in self._connections():
             connection.outlet.abort()
         self.force_exit = False  # or uvicorn would skip closing the subprocesses and the prediction log
@@ -135,8 +141,10 @@ class Worker(uvicorn.Server):
         log("stopped")
 
     def _has_clients(self) -> bool:
-        has_calls = self._grpc is not None and not self._grpc.serving.done()
-        return bool(self.server_state.connections or self._listener.opening or has_calls)
+        return bool(self.server_state.connections or self._listener.opening or self._has_calls())
+
+    def _has_calls(self) -> bool:
+        return self._grpc is not None and self._grpc.is_serving
 
     def _connections(self) -> list[Connection]:
         return cast(list[Connection], list(self.server_state.connections))
