@@ -13,9 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from polylogit.buckets import OBJECT_STORES
 from polylogit.buckets.paths import ObjectPath
-from polylogit.buckets.reading import downloads
+from polylogit.buckets.stores import request_pool
 from polylogit.buckets.writing import Upload, check_upload, uploading
 from polylogit.errors import DataError, PolylogitError
 
@@ -34,28 +33,14 @@ class FileKind(NamedTuple):
 MODEL_FILE = FileKind("an ONNX model", re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]"))
 REPORT_FILE = FileKind("an HTML page", re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype )?html", re.IGNORECASE))
 _START_BYTES = 256
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+://)([^/]*)")
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 
 
 def locate(given: PathOrUrl) -> Location:
-    """A refusal does not quote the URL, which may hold a password or a signature."""
     if isinstance(given, ObjectPath):
         return given
     text = os.fspath(given)
-    url = _URL.match(text)
-    if url is None:
-        return Path(text)
-    scheme, bucket = url.groups()
-    if scheme not in OBJECT_STORES:
-        raise PolylogitError(
-            f"A URL that starts with {scheme} cannot be read or written. "
-            f"Give a local path, or a URL that starts with one of {', '.join(OBJECT_STORES)}"
-        )
-    if not bucket or ":" in bucket:
-        raise PolylogitError(
-            f"A bucket's URL is {scheme}BUCKET/KEY. The endpoint and the keys come from the environment."
-        )
-    return ObjectPath.parse(text)
+    return ObjectPath.parse(text) if _URL.match(text) else Path(text)
 
 
 def selected(paths: Sequence[Location], test: Callable[[Location], bool]) -> list[Location]:
@@ -63,7 +48,7 @@ def selected(paths: Sequence[Location], test: Callable[[Location], bool]) -> lis
     remote = [path for path in paths if isinstance(path, ObjectPath)]
     passed: dict[Location, bool] = {}
     if remote:
-        passed.update(zip(remote, downloads().pool.map(test, remote), strict=True))
+        passed.update(zip(remote, request_pool().map(test, remote), strict=True))
     return [path for path in paths if (passed[path] if path in passed else test(path))]
 
 

@@ -20,6 +20,7 @@ from polylogit.data.options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.errors import DataError
 from polylogit.files import files_at
+from polylogit.rows.local import LocalSite
 from tests.data.test_containers import saved, zipped
 from tests.data.test_prediction_log import line
 from tests.integration.buckets import KEY, SECRET
@@ -202,6 +203,16 @@ def test_small_objects_take_one_request_each_and_are_fetched_side_by_side(mock):
     assert not together.broken
 
 
+def test_a_log_that_outgrows_the_cache_is_fetched_as_often_as_the_docs_say(mock, monkeypatch):
+    monkeypatch.setattr(reading, "CACHE_BYTES", 45_000)
+    for at in range(60):
+        mock.objects[f"long/{at:02}.jsonl.gz"] = gzip.compress(line([{"x": at}]).encode())
+    source = open_source("s3://models/long/", ReadOptions())
+    source.digests(LocalSite())
+    assert sum(len(chunk) for part in source.parts for chunk in part()) == 60
+    assert mock.requests.count(("GET", "long/30.jsonl.gz")) <= 5
+
+
 def test_opening_a_large_file_reads_its_ends_and_a_pass_reads_it_about_once(mock):
     frame = pd.DataFrame(np.random.default_rng(2).normal(size=(100_000, 8)), columns=list("abcdefgh"))
     content = mock.objects["rows"] = frame.to_parquet(row_group_size=2000)
@@ -225,7 +236,7 @@ def test_the_cache_is_bounded(bucket, monkeypatch):
     for at in range(8):
         bucket.put(f"t/{at}", CSV)
     assert len(rows_of("s3://models/t")["x"]) == 8 * len(FRAME)
-    assert sum(len(span) for _, span in reading.downloads()._ends) <= 3 * len(CSV)
+    assert sum(len(span) for _, span in reading._ends._downloads) <= 3 * len(CSV)
 
 
 def test_a_short_outage_in_a_run_is_waited_out(mock):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -80,6 +81,16 @@ def test_so_does_a_failure_of_the_store(mock, monkeypatch, refused):
     assert (mock.objects, mock.uploads) == ({"out": b"old"}, {})
 
 
+def test_an_upload_may_take_longer_than_a_store_may_be_silent(mock, monkeypatch):
+    check_writable("s3://models/out")
+    monkeypatch.setattr("polylogit.buckets.SILENCE_SECONDS", 0.01)
+    monkeypatch.setattr("polylogit.buckets.OUTAGE_SECONDS", 0)
+    mock.before = lambda method, *_: time.sleep(0.1) if method == "PUT" else None
+    with replacing("s3://models/out") as draft:
+        draft.write_bytes(b"new")
+    assert (mock.objects, mock.requests.count(("PUT", "out"))) == ({"out": b"new"}, 1)
+
+
 @pytest.mark.parametrize(
     ("url", "message"),
     [
@@ -133,7 +144,8 @@ def test_each_mistake_is_named(bucket, model, monkeypatch, use):
         return str(raised.value)
 
     assert "there is no such bucket" in refusal("s3://absent/a")
-    for url in (f"{bucket.endpoint}/models/a?signature=hidden", "s3://key:hidden@models/a", "s3:///a"):
+    signed = [f"{bucket.endpoint}/models/a?signature=hidden", "s3://models/a?sv=1&sig=hidden"]
+    for url in (*signed, "s3://models?hidden", "s3://key:hidden@models/a", "s3:///a"):
         assert "URL" in refusal(url)
         assert "hidden" not in refusal(url)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")

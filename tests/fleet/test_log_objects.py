@@ -3,6 +3,7 @@
 import gzip
 import json
 import time
+from collections import deque
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
@@ -67,6 +68,36 @@ def test_the_last_object_is_written_at_shutdown(store, folder, url):
     check, written = sorted(store.objects)
     assert check.startswith("log/.")  # it could not be deleted, and is hidden
     assert written.startswith(time.strftime("log/%Y-", time.gmtime()))
+
+
+@pytest.mark.parametrize("prefix", ["a%20b", "a#b", "a?b", "a é+[1]"])
+def test_the_prefix_is_taken_as_a_reader_takes_it(store, folder, prefix):
+    with client_of(folder, f"s3://models/{prefix}//log") as client:
+        predict(client, "a")
+    assert {key.rpartition("/")[0] for key in store.objects} == {f"{prefix}/log"}
+
+
+@pytest.mark.parametrize("url", ["az://models/log?sv=1&sig=hidden", "s3://key:hidden@models/log"])
+def test_a_url_with_a_secret_is_refused_and_not_quoted(store, folder, url):
+    with pytest.raises(PolylogitError, match="the keys come from the environment") as caught:
+        client_of(folder, url)
+    assert "hidden" not in str(caught.value)
+
+
+def test_a_large_object_may_take_longer_than_a_store_may_be_silent(store, monkeypatch):
+    monkeypatch.setattr("polylogit.buckets.SILENCE_SECONDS", 0.01)
+    answer = store.RequestHandlerClass.do_PUT
+    store.RequestHandlerClass.do_PUT = lambda self: time.sleep(0.1) or answer(self)
+    ready = deque([log_bucket.ClosedObject(b"x" * (8 << 20), 1, "large")])
+    log_bucket.LogBucket("s3://models/log", max_queue=1 << 30).write(ready)
+    assert store.uploads == ["log/large"]
+
+
+def test_an_app_that_was_made_before_a_fork_does_not_start(store, folder, monkeypatch):
+    client = client_of(folder)
+    monkeypatch.setattr("polylogit.buckets._connected_process", -1)
+    with pytest.raises(PolylogitError, match="forked"), client:
+        pass
 
 
 def test_an_object_is_closed_by_its_age_with_no_further_request(store, folder, monkeypatch):

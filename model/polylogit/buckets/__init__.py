@@ -7,6 +7,7 @@ import os
 import re
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from polylogit.errors import PolylogitError
 
@@ -16,11 +17,40 @@ if TYPE_CHECKING:
 OBJECT_STORES = ("s3://", "gs://", "az://")
 MAX_CAUSE_CHARACTERS = 600
 OUTAGE_SECONDS = 20  # that a patient client waits out
+SILENCE_SECONDS = 10
+MIN_UPLOAD_RATE = 256 << 10  # bytes a second
 
 _ALLOW_HTTP = {"s3": "AWS_ALLOW_HTTP", "gs": "GOOGLE_ALLOW_HTTP", "az": "AZURE_ALLOW_HTTP"}
 # Azure's token is in the query, and S3's answer to a wrong signature quotes the key's ID and the token.
 _QUERY = re.compile(r"(https?://[^\s?]*)\?\S*")
 _XML_ERROR = re.compile(r"(?:<\?xml[^>]*> ?)?<Error>.*?<Code>(.*?)</Code>(?: ?<Message>(.*?)</Message>)?.*")
+_BAD_BUCKET = re.compile(r"^$|[:?#]")
+_SIGNATURE = re.compile(r"[?&](?:sig|[\w-]*signature)=", re.IGNORECASE)
+
+_connected_process: int | None = None
+
+
+def split_url(url: str) -> tuple[str, tuple[str, ...]]:
+    """The bucket, such as s3://NAME, and the names in the key, in which no character is an escape.
+
+    A refusal does not quote the URL, which may hold a password or a signature.
+    """
+    scheme, _, rest = url.partition("://")
+    if not url.startswith(OBJECT_STORES):
+        raise PolylogitError(
+            f"A URL that starts with {scheme}:// cannot be read or written. "
+            f"Give a local path, or a URL that starts with one of {', '.join(OBJECT_STORES)}"
+        )
+    name, _, key = rest.partition("/")
+    if _BAD_BUCKET.search(name) or _SIGNATURE.search(key):
+        raise PolylogitError(
+            f"A bucket's URL is {scheme}://BUCKET/KEY. The endpoint and the keys come from the environment."
+        )
+    return f"{scheme}://{name}", split_key(key)
+
+
+def split_key(key: str) -> tuple[str, ...]:
+    return tuple(name for name in key.split("/") if name not in ("", "."))
 
 
 def cause(error: Exception) -> str:
@@ -30,12 +60,22 @@ def cause(error: Exception) -> str:
     return text[:MAX_CAUSE_CHARACTERS]
 
 
-def connect(url: str) -> "ObjectStore":
-    """The objects under the URL, by their keys below it."""
-    return _connect(url, {"max_retries": 2, "retry_timeout": timedelta(seconds=10)})
+def refuse_forked() -> None:
+    """obstore starts its threads once. A forked process lacks them, and its requests would never end."""
+    if _connected_process not in (None, os.getpid()):
+        raise PolylogitError(
+            "A bucket cannot be used in a process that was forked after its parent had used one. "
+            'Start the process with the "spawn" method, or use buckets only after the fork.',
+            code="cannot_read",
+        )
 
 
-def connect_patiently(url: str) -> "ObjectStore":
+def connect(url: str, upload_bytes: int = 0) -> "ObjectStore":
+    """The objects under the URL, by their keys below it. `upload_bytes` is the most that is sent at once."""
+    return _connect(url, upload_bytes, {"max_retries": 2, "retry_timeout": timedelta(seconds=10)})
+
+
+def connect_patiently(url: str, upload_bytes: int = 0) -> "ObjectStore":
     """The same, for work that a short outage should not end."""
     pauses: BackoffConfig = {
         "init_backoff": timedelta(seconds=0.2),
@@ -43,10 +83,12 @@ def connect_patiently(url: str) -> "ObjectStore":
         "base": 2,
     }
     limit = timedelta(seconds=OUTAGE_SECONDS)
-    return _connect(url, {"max_retries": 100, "retry_timeout": limit, "backoff": pauses})
+    return _connect(url, upload_bytes, {"max_retries": 100, "retry_timeout": limit, "backoff": pauses})
 
 
-def _connect(url: str, retries: "RetryConfig") -> "ObjectStore":
+def _connect(url: str, upload_bytes: int, retries: "RetryConfig") -> "ObjectStore":
+    global _connected_process
+    bucket, parts = split_url(url)
     try:
         from obstore.store import from_url
     except ImportError:
@@ -54,13 +96,16 @@ def _connect(url: str, retries: "RetryConfig") -> "ObjectStore":
             f"{url} needs the storage extra. Install it with: pip install 'polylogit[storage]'",
             code="missing_extra",
         ) from None
+    refuse_forked()
+    _connected_process = os.getpid()
     # An http:// endpoint is the user's own choice, unless the provider's variable forbids it.
     allow_http: Any = os.environ.get(_ALLOW_HTTP[url.partition("://")[0]]) or True  # obstore parses text
+    # A large file may take long, so it is silence that is limited. A store is silent while it is sent to.
+    silence = timedelta(seconds=SILENCE_SECONDS + upload_bytes / MIN_UPLOAD_RATE)
     try:
         return from_url(
-            url,
-            # A large file may take long, so it is silence that is limited.
-            client_options={"allow_http": allow_http, "timeout": "1h", "read_timeout": "10s"},
+            "/".join([bucket, *map(quote, parts)]),
+            client_options={"allow_http": allow_http, "timeout": "1h", "read_timeout": silence},
             retry_config=retries,
         )
     except Exception as error:

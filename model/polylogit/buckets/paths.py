@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Self
 
-from polylogit.buckets.reading import CONCURRENT_REQUESTS, ObjectReader, ObjectVersion
-from polylogit.buckets.stores import store_of
+from polylogit.buckets import split_key, split_url
+from polylogit.buckets.reading import ObjectReader, ObjectVersion
+from polylogit.buckets.stores import CONCURRENT_REQUESTS, store_of
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -32,16 +33,14 @@ class ObjectPath:
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        scheme, _, rest = url.partition("://")
-        name, _, key = rest.partition("/")
-        parts = _parts(key)
-        return cls(f"{scheme}://{name}", parts, is_prefix=not parts or key.endswith("/"))
+        bucket, parts = split_url(url)
+        return cls(bucket, parts, is_prefix=not parts or url.endswith("/"))
 
     def __str__(self) -> str:
         return f"{self.bucket}/{self.key}"
 
     def __truediv__(self, key: str) -> "ObjectPath":
-        return ObjectPath(self.bucket, self.parts + _parts(key))
+        return ObjectPath(self.bucket, self.parts + split_key(key))
 
     @property
     def key(self) -> str:
@@ -90,7 +89,7 @@ class ObjectPath:
 
     def glob(self, pattern: str) -> list["ObjectPath"]:
         """The objects that match, in order. Only a pattern of several names lists the prefixes below."""
-        names = _parts(pattern)
+        names = split_key(pattern)
         listed = self._list(is_recursive=len(names) > 1 or "**" in names)
         return _in_sequence([path for path in listed if _matches(path.parts[len(self.parts) :], names)])
 
@@ -132,7 +131,7 @@ class ObjectPath:
                 listed = store.list_with_delimiter(self.key)["objects"]
         # A console marks a folder with an empty object of its name.
         versions = [self._version(each) for each in listed if each["path"] != self.key]
-        return [ObjectPath(self.bucket, _parts(each.key), version=each) for each in versions]
+        return [ObjectPath(self.bucket, split_key(each.key), version=each) for each in versions]
 
 
 def _in_sequence(paths: list[ObjectPath]) -> list[ObjectPath]:
@@ -142,10 +141,6 @@ def _in_sequence(paths: list[ObjectPath]) -> list[ObjectPath]:
     return [
         replace(path, following=versions[at : at + CONCURRENT_REQUESTS]) for at, path in enumerate(paths, 1)
     ]
-
-
-def _parts(key: str) -> tuple[str, ...]:
-    return tuple(name for name in key.split("/") if name not in ("", "."))
 
 
 def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:

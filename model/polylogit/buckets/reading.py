@@ -11,16 +11,14 @@ import os
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from polylogit.buckets.stores import store_of
+from polylogit.buckets.stores import request_pool, store_of
 
 if TYPE_CHECKING:
     from obstore import GetOptions
 
-CONCURRENT_REQUESTS = 16
 SMALL_OBJECT_BYTES = 1 << 20  # which is fetched whole
 END_BYTES = 64 << 10  # of a larger one. Arrow asks for as much to find a Parquet file's footer
 CACHE_BYTES = 64 << 20
@@ -54,36 +52,29 @@ class ObjectVersion(NamedTuple):
         return content
 
 
-class _Downloads:
-    """The threads that make a process's requests, and the ends of the objects that it read last."""
+class _EndsCache:
+    """The ends of the objects that were read last."""
 
     def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(CONCURRENT_REQUESTS, "polylogit-bucket")
         self._lock = threading.Lock()
-        self._ends: OrderedDict[tuple[ObjectVersion, range], Future[memoryview]] = OrderedDict()
+        self._downloads: OrderedDict[tuple[ObjectVersion, range], Future[memoryview]] = OrderedDict()
         self._bytes = 0
 
-    def end(self, version: ObjectVersion, span: range) -> Future[memoryview]:
+    def get(self, version: ObjectVersion, span: range) -> Future[memoryview]:
         with self._lock:
-            download = self._ends.pop((version, span), None)
+            download = self._downloads.pop((version, span), None)
             if download is None:
                 self._bytes += len(span) + _ENTRY_BYTES
             if download is None or (download.done() and download.exception()):
-                download = self.pool.submit(version.fetch, span)
-            self._ends[version, span] = download
+                download = request_pool().submit(version.fetch, span)
+            self._downloads[version, span] = download
             while self._bytes > CACHE_BYTES:
-                (_, oldest), _ = self._ends.popitem(last=False)
+                (_, oldest), _ = self._downloads.popitem(last=False)
                 self._bytes -= len(oldest) + _ENTRY_BYTES
             return download
 
 
-@cache
-def downloads() -> _Downloads:
-    return _Downloads()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=downloads.cache_clear)
+_ends = _EndsCache()
 
 
 class ObjectReader(io.RawIOBase):
@@ -155,10 +146,10 @@ class ObjectReader(io.RawIOBase):
         return self._ahead.popleft()
 
     def _end(self, span: range) -> Future[memoryview]:
-        download = downloads().end(self._version, span)
+        download = _ends.get(self._version, span)
         for version in (self._version, *self._following):
             for each in version.ends():
-                downloads().end(version, each)
+                _ends.get(version, each)
         return download
 
     def _kept_range(self) -> tuple[range, Future[memoryview]]:
@@ -168,7 +159,7 @@ class ObjectReader(io.RawIOBase):
         spans = [rest[at : at + MAX_RANGE_BYTES] for at in range(0, MAX_READ_AHEAD_BYTES, MAX_RANGE_BYTES)]
         for span in filter(None, spans):
             if span not in self._kept:
-                self._kept[span] = downloads().pool.submit(self._version.fetch, span)
+                self._kept[span] = request_pool().submit(self._version.fetch, span)
         return spans[0], self._kept[spans[0]]
 
     def _read_ahead(self, wanted: int) -> None:
@@ -184,7 +175,7 @@ class ObjectReader(io.RawIOBase):
     def _request(self, size: int) -> None:
         start = self._requested_to()
         span = range(start, min(start + min(size, MAX_RANGE_BYTES), self._version.size))
-        self._ahead.append((span, downloads().pool.submit(self._version.fetch, span)))
+        self._ahead.append((span, request_pool().submit(self._version.fetch, span)))
 
     def _cancel(self) -> None:
         while self._ahead:

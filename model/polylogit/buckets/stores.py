@@ -1,20 +1,59 @@
-"""This process's clients, and their failures as `OSError`s, which callers handle as they do a disk's."""
+"""This process's clients and the threads that wait for them. Failures are `OSError`s, as a disk's are."""
 
 import errno
 import os
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from functools import cache, lru_cache, partial
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from polylogit.buckets import cause, connect, connect_patiently
+from polylogit.buckets import cause, connect, connect_patiently, refuse_forked
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
+R = TypeVar("R")
+
+CONCURRENT_REQUESTS = 16
+
 _VARIABLES = ("AWS_", "GOOGLE_", "AZURE_")
 _STATUS = re.compile(r"status code: (\d{3} .*)")  # a failed listing has no class of error to tell it by
+
+
+class _DaemonPool(Executor):
+    """A process that fails or is interrupted exits at once. `ThreadPoolExecutor` would finish its queue."""
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
+        for _ in range(CONCURRENT_REQUESTS):
+            threading.Thread(target=self._work, name="polylogit-bucket", daemon=True).start()
+
+    def submit(self, fn: Callable[..., R], /, *arguments: Any, **keywords: Any) -> Future[R]:
+        refuse_forked()
+        future: Future[R] = Future()
+        self._calls.put((future, partial(fn, *arguments, **keywords)))
+        return future
+
+    def _work(self) -> None:
+        while True:
+            _run(*self._calls.get())
+
+
+def _run(future: Future[R], call: Callable[[], R]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+@cache
+def request_pool() -> Executor:
+    return _DaemonPool()
 
 
 class _Client:
@@ -32,16 +71,17 @@ class _Client:
 
 
 @lru_cache(maxsize=32)
-def _client(bucket: str, process: int, variables: tuple[tuple[str, str], ...]) -> _Client:
-    """One is kept for its connections and its token, until the process forks or is given other keys."""
+def _client(bucket: str, variables: tuple[tuple[str, str], ...]) -> _Client:
+    """One is kept for its connections and its token, until the process is given other keys."""
     return _Client(bucket)
 
 
 @contextmanager
 def store_of(bucket: str) -> Iterator["ObjectStore"]:
     """For requests to a bucket, such as s3://NAME."""
+    refuse_forked()
     variables = tuple((name, os.environ[name]) for name in os.environ if name.startswith(_VARIABLES))
-    client = _client(bucket, os.getpid(), variables)
+    client = _client(bucket, variables)
     with as_os_errors():
         yield client.store
     client.answered()

@@ -1,11 +1,12 @@
 """An object that is uploaded as it is written, and appears only when it is whole."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from polylogit.buckets.stores import as_os_errors, store_of
+from polylogit.buckets import connect_patiently
+from polylogit.buckets.stores import as_os_errors, request_pool, store_of
 
 if TYPE_CHECKING:
     from obstore import WritableFile
@@ -28,9 +29,8 @@ class Upload(io.RawIOBase):
 
     def write(self, content: Any) -> int:
         view = memoryview(content).cast("B")
-        with as_os_errors():
-            for start in range(0, len(view), PART_BYTES):
-                self._writer.write(bytes(view[start : start + PART_BYTES]))
+        for start in range(0, len(view), PART_BYTES):
+            _wait_for(self._writer.write, bytes(view[start : start + PART_BYTES]))
         return len(view)
 
     def write_bytes(self, content: bytes) -> int:
@@ -43,18 +43,24 @@ class Upload(io.RawIOBase):
 @contextmanager
 def uploading(bucket: str, key: str) -> Iterator[Upload]:
     """If the block fails, the parts so far are deleted and the old object stays."""
-    with store_of(bucket) as store:
-        from obstore import open_writer
+    store = connect_patiently(bucket, upload_bytes=CONCURRENT_PARTS * PART_BYTES)
+    from obstore import open_writer
 
+    with as_os_errors():
         writer = open_writer(store, key, buffer_size=PART_BYTES, max_concurrency=CONCURRENT_PARTS)
     try:
         yield Upload(writer)
+        _wait_for(writer.close)
     except BaseException as error:
         with suppress(Exception):  # the first failure is the one to report
-            writer.__exit__(type(error), error, None)
+            _wait_for(writer.__exit__, type(error), error, None)
         raise
+
+
+def _wait_for(call: Callable[..., object], *arguments: object) -> None:
+    """On another thread, since obstore does not notice Ctrl-C while it waits for the store."""
     with as_os_errors():
-        writer.close()
+        request_pool().submit(call, *arguments).result()
 
 
 def check_upload(bucket: str, key: str) -> None:

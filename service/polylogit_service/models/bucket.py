@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from polylogit.buckets import connect
+from polylogit.buckets import connect, split_url
 from polylogit.errors import quoted
 from polylogit_service.models.routing import Routing, parse_routing
 from polylogit_service.models.store import ROUTING_FILE, UNLISTED
@@ -30,7 +30,7 @@ class BucketListing(NamedTuple):
 class Bucket:
     def __init__(self, url: str) -> None:
         self.objects = connect(url)
-        self._prefix = url.partition("://")[2].partition("/")[2]
+        self._prefix = "/".join(split_url(url)[1])
 
     def list(self, known_keys: Iterable[str] = ()) -> BucketListing:
         """The `known_keys` are looked for even in a folder that cannot be listed."""

@@ -2,15 +2,16 @@
 
 import os
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic, sleep
 
-from polylogit.buckets import OBJECT_STORES, cause
-from polylogit.errors import ModelFileError, PolylogitError, listed, quoted
-from polylogit.files import replacing
+from polylogit.buckets import OBJECT_STORES
+from polylogit.buckets.paths import ObjectPath
+from polylogit.buckets.stores import as_os_errors
+from polylogit.errors import ModelFileError, PolylogitError, listed
+from polylogit.files import Location, replacing
 from polylogit_service.models.bucket import Bucket
 from polylogit_service.models.differences import differences
 from polylogit_service.models.routing import Routing, parse_routing
@@ -32,41 +33,68 @@ def open_model_folder(address: str, versions: Iterable[str]) -> "ModelFolder":
         )
     address = address.rstrip("/").removesuffix(".onnx")
     if "://" not in address:
-        return LocalFolder(address)
+        folder = Path(os.path.abspath(address))  # noqa: PTH100 (a link's own name is the model's)
+        return ModelFolder(address, folder, _files_on_disk(folder))
     if not address.startswith(OBJECT_STORES) or address.count("/") < 3:
         raise PolylogitError(
-            f"{quoted(address)} is not a model's URL, such as s3://BUCKET/PREFIX/NAME. "
+            "That is not a model's URL, such as s3://BUCKET/PREFIX/NAME. "
             f"It must start with one of {', '.join(OBJECT_STORES)}"
         )
-    return BucketFolder(address, versions)
+    prefix = ObjectPath.parse(address)
+    return ModelFolder(address, prefix, _files_in_bucket(prefix, versions))
 
 
-class ModelFolder(ABC):
-    """`files` has where each version's file is, and `routing_file` where the routing is or would be."""
+def _files_on_disk(folder: Path) -> dict[str, Path]:
+    found = Store(folder.parent).look().files
+    return {version: file.path for (name, version), file in found.items() if name == folder.name}
 
-    def __init__(self, address: str, name: str, files: dict[str, str], routing_file: str) -> None:
+
+def _files_in_bucket(folder: ObjectPath, versions: Iterable[str]) -> dict[str, ObjectPath]:
+    name = folder.name
+    known_keys = [f"{name}/{ROUTING_FILE}", f"{name}.onnx"]
+    known_keys += [f"{name}/{version}/model.onnx" for version in versions]
+    bucket = Bucket(str(folder.parent))
+    with _failing_as("cannot_read", str(folder)), as_os_errors():
+        keys = bucket.list(known_keys).objects
+    files = {}
+    for key in keys:
+        if key == f"{name}.onnx":
+            files["1"] = folder.parent / key
+        elif key.startswith(f"{name}/") and key.endswith("/model.onnx"):
+            files[str(int(key.split("/")[1]))] = folder.parent / key
+    return files
+
+
+class ModelFolder:
+    """`files` has where each version's file is."""
+
+    def __init__(self, address: str, folder: Location, files: Mapping[str, Location]) -> None:
         if not files:
             raise ModelFileError(
                 f"{address} holds no VERSION/model.onnx. Give one model's folder, such as models/churn.",
                 code="no_such_file",
             )
         self._address = address
-        self._name = name
+        self._folder = folder
         self._files = dict(sorted(files.items(), key=lambda item: int(item[0])))
-        self._routing_file = routing_file
+        self._listed_at = monotonic()
 
-    @abstractmethod
-    def _read(self, file: str) -> bytes: ...
-
-    @abstractmethod
     def write_routing(self, content: bytes) -> None:
         """In one step."""
+        if isinstance(self._folder, Path):
+            with _failing_as("cannot_write", self._address):
+                self._folder.mkdir(exist_ok=True)
+        else:
+            # A server accepts a file that was replaced in place only by a routing with a later time.
+            sleep(max(0, self._listed_at + _CLOCK_STEP_SECONDS - monotonic()))
+        with replacing(self._folder / ROUTING_FILE) as draft:
+            draft.write_bytes(content)
 
     def read_routing(self) -> Routing:
         """With no file, it names nothing."""
         with _failing_as("cannot_read", f"{self._address}/{ROUTING_FILE}"):
             try:
-                routing = parse_routing(self._read(self._routing_file))
+                routing = parse_routing((self._folder / ROUTING_FILE).read_bytes())
             except FileNotFoundError:
                 return Routing()
         if isinstance(routing, str):
@@ -103,62 +131,18 @@ class ModelFolder(ABC):
                 code="no_such_file",
             )
         with _failing_as("cannot_read", f"version {version} of {self._address}"):
-            content = self._read(self._files[version])
+            content = self._files[version].read_bytes()
         try:
-            return ServedModel(self._name, version, content, "cpu", threads=1)
+            return ServedModel(self._folder.name, version, content, "cpu", threads=1)
         except ModelFileError as error:
             raise ModelFileError(
                 f"cannot load version {version} of {self._address}: ", *error.parts, code=error.code
             ) from None
 
 
-class LocalFolder(ModelFolder):
-    def __init__(self, address: str) -> None:
-        folder = Path(os.path.abspath(address))  # noqa: PTH100 (a link's own name is the model's)
-        found = Store(folder.parent).look().files
-        files = {version: str(file.path) for (name, version), file in found.items() if name == folder.name}
-        super().__init__(address, folder.name, files, str(folder / ROUTING_FILE))
-
-    def _read(self, file: str) -> bytes:
-        return Path(file).read_bytes()
-
-    def write_routing(self, content: bytes) -> None:
-        with _failing_as("cannot_write", self._address):
-            Path(self._routing_file).parent.mkdir(exist_ok=True)
-        with replacing(self._routing_file) as draft:
-            draft.write_bytes(content)
-
-
-class BucketFolder(ModelFolder):
-    def __init__(self, address: str, versions: Iterable[str]) -> None:
-        prefix, _, name = address.rpartition("/")
-        self._bucket = Bucket(prefix)
-        routing_key = f"{name}/{ROUTING_FILE}"
-        known_keys = [routing_key, f"{name}.onnx", *(f"{name}/{version}/model.onnx" for version in versions)]
-        with _failing_as("cannot_read", address):
-            keys = self._bucket.list(known_keys).objects
-        self._listed_at = monotonic()
-        files = {}
-        for key in keys:
-            if key == f"{name}.onnx":
-                files["1"] = key
-            elif key.startswith(f"{name}/") and key.endswith("/model.onnx"):
-                files[str(int(key.split("/")[1]))] = key
-        super().__init__(address, name, files, routing_key)
-
-    def _read(self, file: str) -> bytes:
-        return bytes(self._bucket.objects.get(file).bytes())
-
-    def write_routing(self, content: bytes) -> None:
-        # A server accepts a file that was replaced in place only by a routing with a later time.
-        sleep(max(0, self._listed_at + _CLOCK_STEP_SECONDS - monotonic()))
-        with _failing_as("cannot_write", f"{self._address}/{ROUTING_FILE}"):
-            self._bucket.objects.put(self._routing_file, content)
-
-
 @contextmanager
 def _failing_as(code: str, what: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # obstore's errors share no base class with Python's
-        raise PolylogitError(f"{code.replace('_', ' ')} {what}: {cause(error)}", code=code) from None
+    except OSError as error:
+        raise PolylogitError(f"{code.replace('_', ' ')} {what}: {error.strerror}", code=code) from None

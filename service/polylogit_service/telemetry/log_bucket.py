@@ -3,15 +3,16 @@
 The first line of each model in each object carries the model's schema, so any object can be read alone.
 """
 
-import errno
 import zlib
 from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache, partial
 from secrets import token_hex
 from time import monotonic
 
-from polylogit.buckets import cause, connect
+from polylogit.buckets import connect
+from polylogit.buckets.stores import as_os_errors
 from polylogit.errors import PolylogitError
 from polylogit_service.telemetry.log_destination import Entry, Lines, ModelFile
 
@@ -20,6 +21,7 @@ MAX_OBJECT_SECONDS = 30
 # Of `--max-queue`. An object that is still open must never be what stops predictions, since they fill it.
 MAX_QUEUE_SHARE = 0.25
 COMPRESSION_LEVEL = 1
+SIZE_STEP_BYTES = 2 << 20  # objects whose sizes differ by less may share a client
 _GZIP = 16 + zlib.MAX_WBITS
 
 
@@ -58,22 +60,24 @@ class OpenObject:
 class LogBucket:
     def __init__(self, url: str, max_queue: int) -> None:
         self._url = url
-        self._objects = connect(url)
+        self._store = cache(partial(connect, url))  # by the size of an upload, for which it waits longer
         self._max_object_bytes = min(MAX_OBJECT_BYTES, MAX_QUEUE_SHARE * max_queue)
         self._open: OpenObject | None = None
         self.held_bytes = 0
 
     def check_writable(self) -> None:
         """With an empty object. Readers pass over its hidden name, should it be left behind."""
+        objects = self._store(0)
         key = f".write-check-{token_hex(6)}"
         try:
-            self._objects.put(key, b"")
-        except Exception as error:  # obstore raises some of Python's own classes too
+            with as_os_errors():
+                objects.put(key, b"")
+        except OSError as error:
             raise PolylogitError(
-                f"--prediction-log: cannot write {self._url}: {cause(error)}", code="cannot_write"
+                f"--prediction-log: cannot write {self._url}: {error.strerror}", code="cannot_write"
             ) from None
         with suppress(Exception):  # the keys of an audit trail may well have no right to delete
-            self._objects.delete(key)
+            objects.delete(key)
 
     def pack(self, entries: list[Entry], is_last: bool) -> list[ClosedObject]:
         closed = []
@@ -94,11 +98,11 @@ class LogBucket:
         return closed
 
     def write(self, ready: deque[ClosedObject]) -> None:
-        try:
+        first = ready[0]
+        with as_os_errors():
+            objects = self._store(len(first.content) // SIZE_STEP_BYTES * SIZE_STEP_BYTES)
             # In one request, unless a huge line has swollen it: a failed upload in parts leaves them behind.
-            self._objects.put(ready[0].key, ready[0].content, chunk_size=MAX_OBJECT_BYTES)
-        except Exception as error:
-            raise OSError(errno.EIO, cause(error)) from None
+            objects.put(first.key, first.content, chunk_size=MAX_OBJECT_BYTES)
         ready.popleft()
 
     def close(self) -> None:

@@ -19,6 +19,7 @@ from typing import Any
 
 import orjson
 
+from polylogit.buckets import refuse_forked
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.logged import logged_schema
 from polylogit_service.logs import log
@@ -76,6 +77,8 @@ class PredictionLog:
         self._writer = threading.Thread(target=self._write, name="prediction-log-write", daemon=True)
 
     def start(self) -> None:
+        if isinstance(self._destination, LogBucket):
+            refuse_forked()  # as by a server that loads the app before it forks
         self._loop = asyncio.get_running_loop()
         self._packer.start()
         self._writer.start()

@@ -81,6 +81,7 @@ def twins_among(keys: tuple[str, ...]) -> frozenset[str]:
 @dataclass(frozen=True)
 class LogFile:
     file: File
+    packed: bool  # asked as the file is scanned, or a bucket's object would be fetched again for it
     spans: list[Span]
     torn: list[int]  # the numbers of the lines that are cut short
 
@@ -97,8 +98,10 @@ def gather_statistics(files: Sequence[File]) -> LogStatistics:
     wanted = files[0].options.model
     models: set[str] = set()
     versions: dict[str, LoggedRowStats] = defaultdict(LoggedRowStats)
-    scanned = [LogFile(file, [], []) for file in files]
-    for log in scanned:
+    scanned = []
+    for file in files:
+        log = LogFile(file, file.packed, [], [])
+        scanned.append(log)
         for span, requests in log_lines.scan(log.file):
             log.spans.append(span)
             for at, request in requests.items():

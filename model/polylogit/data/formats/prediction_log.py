@@ -138,7 +138,7 @@ def _parts(logs: Sequence[LogFile]) -> list[list[LogPart]]:
     spare = 0  # characters that the shared part can still take
     for log in logs:
         size = sum(span.characters for span in log.spans)
-        if not (log.spans and log.file.packed):
+        if not (log.spans and log.packed):
             parts.append([[(log.file, [span])] for span in log.spans])
             spare = 0
         elif size <= spare:
