@@ -90,7 +90,8 @@ def test_two_workers_read_the_rows_and_the_client_does_not(bucket, frame, tmp_pa
         part = frame[at::40]
         part.to_parquet(tmp_path / f"parquet/{at}", index=False)
         part.to_json(tmp_path / f"jsonl/{at}", orient="records", lines=True)
-        (tmp_path / f"log/{at}").write_bytes(gzip.compress(line(part.to_dict("records")).encode()))
+        # Not compressed, or they would all share the first chunk.
+        (tmp_path / f"log/{at}").write_text(line(part.to_dict("records")))
     url = bucket.upload(tmp_path, "t")
     fetched = set()
     fetch = ObjectVersion.fetch

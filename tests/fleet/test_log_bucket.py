@@ -124,7 +124,7 @@ def test_a_worker_is_replaced_while_the_store_is_down(bucket, serve, folder):
 @pytest.mark.parametrize(
     ("url", "env", "reason"),
     [
-        ("s3://absent/log", {}, "NoSuchBucket"),
+        ("s3://absent/log", {}, "there is no such bucket"),
         (LOG, {"AWS_SECRET_ACCESS_KEY": "wrong"}, "SignatureDoesNotMatch"),
     ],
 )
