@@ -7,6 +7,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
 
+from polylogit.artifact.embedder import Embedder
+from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import DataFile, Provenance, record_warnings
 from polylogit.artifact.session import Device, check_device
 from polylogit.data.formats import Expected
@@ -15,22 +17,25 @@ from polylogit.data.options import ReadOptions
 from polylogit.data.source import Source
 from polylogit.errors import Option, PolylogitError, warn
 from polylogit.files import REPORT_FILE, check_writable
+from polylogit.fit.fitting import Fit
 from polylogit.fit.settings import FitSettings, plain
 from polylogit.metrics.quality import Scored
 from polylogit.model import Model
 from polylogit.rows import Site
 from polylogit.rows.sites import open_site
+from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import Label
-from polylogit.schema.names import find_column, split_label
+from polylogit.schema.names import as_list, find_column, split_label
 from polylogit.scoring.evaluation import LabelledRows
 from polylogit.training import stages
 from polylogit.training.bands import curve_errors
 from polylogit.training.constraints import find_constraints
 from polylogit.training.fit_warnings import fit_warnings
-from polylogit.training.job import Job
-from polylogit.training.latest import score_latest
+from polylogit.training.held_out import HeldOut
+from polylogit.training.job import Design, Job
+from polylogit.training.latest import Latest, score_latest
 from polylogit.training.pretrained import open_encoder
-from polylogit.training.roles import Col, Cols, Roles
+from polylogit.training.roles import Col, Cols, Roles, copies_of_labels
 from polylogit.training.segments import locate_segments, validation_segments, with_segments
 
 MAX_LISTED_FILES = 1000  # in a model file. A month's prediction log may be a million objects
@@ -94,56 +99,45 @@ def train(
         threshold=threshold,
         terms="linear" if terms is None else terms,
     )
-    if test is None and test_labels is not None:
-        raise PolylogitError(
-            Option("test_labels"),
-            " needs ",
-            Option("test"),
-            ", the rows that they belong to.",
-            code="missing_option",
-        )
     label, labels = split_label(label, labels)
     reading = {name: plain(value) for name, value in reading.items() if value is not None}
     options = ReadOptions.of("train", reading, inspect.signature(train).parameters)
+    _check_test_labels(test, test_labels)
     options.check_join(has_labels=labels is not None or test_labels is not None)
     check_device(device)
+    named = {
+        "label": label,
+        "weight": weight,
+        "group": group,
+        "time": time,
+        "drop": [*as_list(drop), *copies_of_labels(data, labels)],
+        "numeric": numeric,
+        "categorical": categorical,
+        "text": text,
+    }
     progress("reading")
     with open_site(memory_limit, scheduler) as site:
         source = open_labelled(data, options, labels, Expected([label] if label else []), label, site)
         if report is not None:
             check_writable(report, inputs=[file.path for file in source.files], kind=REPORT_FILE)
-        named = {"label": label, "weight": weight, "group": group, "time": time, "drop": drop}
-        roles = Roles.of(
-            source, named | {"numeric": numeric, "categorical": categorical, "text": text}, features
-        )
-        bases = {
-            find_column(name, source.names, Option("base")): str(level)
-            for name, level in (base or {}).items()
-        }
+        roles = Roles.of(source, named, features)
         source, segment_columns = locate_segments(by, source, labels, folds, has_test=test is not None)
-        constraints = find_constraints(source, roles, increasing, decreasing)
-        embedder = None
-        if encoder is not None:
-            progress("fetching the encoder")
-            embedder = open_encoder(os.fspath(encoder), device)
         job = Job(
             source=source,
             roles=roles,
             settings=settings,
             has_default_terms=terms is None,
-            bases=bases,
-            constraints=constraints,
+            bases=_find_bases(source, base),
+            constraints=find_constraints(source, roles, increasing, decreasing),
             reference=reference,
             positive=positive,
             cost=cost,
-            embedder=embedder,
+            embedder=_fetch_encoder(encoder, device, progress),
             device=device,
             progress=progress,
             by=segment_columns,
         )
-        reading.pop("missing", None)  # which the model keeps as a part of its own
-        provenance = Provenance(data=_digests(source, site), reading=reading)
-        return _run(job, site, provenance, test, test_labels, report)
+        return _run(job, site, _provenance(source, site, reading), test, test_labels, report)
 
 
 def _run(
@@ -159,13 +153,7 @@ def _run(
     design = stages.design(job, tables, formats, provenance)
     design = stages.choose_texts(job, tables, design)
     design = stages.segment(job, tables, design)
-    tested = None
-    if test is not None:  # checked now, so that a fault in these rows costs no fit
-        schema = design.encoding.encoder.schema
-        classes = design.metadata.classes
-        tested = LabelledRows(
-            schema, classes, test, job.source.options, None, test_labels, site, job.by.tested, job.by.optional
-        )
+    test_rows = _open_test(job, design, site, test, test_labels)  # now, so that a fault in them costs no fit
     tables, design = stages.cut_up(job, tables, design)
     tables, design = stages.embed(job, tables, design)
     design = stages.choose_terms(job, tables, design)
@@ -177,27 +165,87 @@ def _run(
     job.progress("exporting")
     metadata = stages.describe(job, design, profile, fit, latest)
     metadata = metadata.model_copy(update={"curve_errors": curve_errors(chunks, design, fit, job.settings)})
-    scored = None
-    if tested is not None:
+    tested = None
+    if test_rows is not None:
         job.progress("testing")
-        found = tested.assess(stages.build(job, metadata, profile, fit))
-        scored = Scored("Test", tested.origin, found.quality, found.segments)
-        metadata.metrics["test"] = tested.figures(scored.quality, metadata.costs)
-    qualities = [each.quality for each in (fit.held_out, scored) if each]
-    of_quality = fit_warnings(metadata, qualities, latest)
-    record_warnings(metadata.metrics, of_quality)
-    for warning in (*profile.warnings, *fit.warnings, *of_quality):
-        warn(warning, stacklevel=3)
+        tested = _score_test(test_rows, stages.build(job, metadata, profile, fit))
+        metadata.metrics["test"] = test_rows.figures(tested.quality, metadata.costs)
+    _give_warnings(metadata, profile, fit, tested, latest)
     predictor = stages.build(job, metadata, profile, fit)
+
     segments = validation_segments(design.encoding.segmenters, fit)
     if report is not None:
         from polylogit.training.reporting import report_training  # with Matplotlib, which loads slowly
 
         job.progress("writing the report")
-        report_training(report, predictor, fit, chunks, scored, latest, segments)
-    return Model(
-        predictor, with_segments(predictor.metadata.metrics, segments, scored.segments if scored else ())
+        report_training(report, predictor, fit, chunks, tested, latest, segments)
+    return Model(predictor, with_segments(predictor.metadata.metrics, segments, tested))
+
+
+def _check_test_labels(test: Any, test_labels: Any) -> None:
+    if test is None and test_labels is not None:
+        raise PolylogitError(
+            Option("test_labels"),
+            " needs ",
+            Option("test"),
+            ", the rows that they belong to.",
+            code="missing_option",
+        )
+
+
+def _find_bases(source: Source, base: Mapping[str, object] | None) -> dict[str, str]:
+    given = base or {}
+    return {find_column(name, source.names, Option("base")): str(level) for name, level in given.items()}
+
+
+def _fetch_encoder(
+    encoder: str | os.PathLike[str] | None, device: Device, progress: Callable[[str], None]
+) -> Embedder | None:
+    if encoder is None:
+        return None
+    progress("fetching the encoder")
+    return open_encoder(os.fspath(encoder), device)
+
+
+def _open_test(job: Job, design: Design, site: Site, test: Any, labels: Any) -> LabelledRows | None:
+    if test is None:
+        return None
+    return LabelledRows(
+        design.encoding.encoder.schema,
+        design.metadata.classes,
+        test,
+        job.source.options,
+        labels=labels,
+        site=site,
+        by=job.by.tested,
+        optional=job.by.optional,
     )
+
+
+def _score_test(rows: LabelledRows, predictor: Predictor) -> Scored:
+    found = rows.assess(predictor)
+    return Scored("Test", rows.origin, found.quality, found.segments)
+
+
+def _give_warnings(
+    metadata: Metadata,
+    profile: stages.Profile,
+    fit: Fit[HeldOut],
+    tested: Scored | None,
+    latest: Latest | None,
+) -> None:
+    """Those of the model's quality are new here, and join the others in `metadata`."""
+    qualities = [each.quality for each in (fit.held_out, tested) if each]
+    of_quality = fit_warnings(metadata, qualities, latest)
+    record_warnings(metadata.metrics, of_quality)
+    for warning in (*profile.warnings, *fit.warnings, *of_quality):
+        warn(warning, stacklevel=4)
+
+
+def _provenance(source: Source, site: Site, reading: Mapping[str, Any]) -> Provenance:
+    """The model keeps `missing` as a part of its own."""
+    kept = {name: value for name, value in reading.items() if name != "missing"}
+    return Provenance(data=_digests(source, site), reading=kept)
 
 
 def _digests(source: Source, site: Site) -> list[DataFile]:

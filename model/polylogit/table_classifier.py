@@ -27,7 +27,7 @@ from polylogit.schema.labels import Classes, ClassFinder, Label, plain_classes
 from polylogit.schema.names import find_column, header_name, numbered, renamed_repeats
 from polylogit.schema.spelling import visible
 from polylogit.table import Array
-from polylogit.training.roles import SINGLE_COLUMN_OPTIONS, Col, Cols, find_columns
+from polylogit.training.roles import SINGLE_COLUMN_OPTIONS, Col, Cols, copies_of_labels, find_columns
 
 REPEATABLE_OPTIONS = ("features", "drop", "numeric", "categorical", "text", "increasing", "decreasing")
 _RENUMBERED = (
@@ -129,6 +129,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         _refuse_unwritable(labels)
         columns = table.column_names
         options = self._options(columns)
+        options["drop"] = [*options.get("drop", ()), *copies_of_labels(X, y)]
         if not _is_frame(X):
             options.setdefault("terms", "linear")  # as `train` has it for an array
 

@@ -1,12 +1,13 @@
 """`train(X, y)` and `evaluate(X, y)`."""
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 from sklearn.metrics import accuracy_score, log_loss
 
-from polylogit import PolylogitError, train
+from polylogit import PolylogitError, TableClassifier, train
 
 QUICK = {"alpha": 0.01, "folds": 0}
 SHAPES = {
@@ -65,3 +66,29 @@ def test_no_error_prints_the_labels(model, X, y, call, message):
         call(model, X, list(y))
     text = str(caught.value)
     assert text.count("good") + text.count("bad") <= 1
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize("recode", [lambda y: y, lambda y: y == "bad"])
+def test_the_column_that_the_labels_came_from_is_left_out(loans, library, recode):
+    frame = library(loans[["rate", "status", "income"]])
+    labels = recode(frame["status"])
+    expected = train(frame[["rate", "income"]], labels, **QUICK).predict_proba(frame)
+    for drop in (None, "status"):
+        np.testing.assert_array_equal(train(frame, labels, drop=drop, **QUICK).predict_proba(frame), expected)
+    assert TableClassifier(**QUICK).fit(frame, labels).model_.predictor.schema.names == ["rate", "income"]
+
+
+def test_it_is_left_out_where_its_values_were_merged_too(X):
+    assert "purpose" not in train(X, X["purpose"] == "car", **QUICK).predictor.schema.names
+
+
+def test_a_column_that_only_shares_the_name_of_the_labels_is_kept(X):
+    rises = X["rate"].shift(-1) > X["rate"]
+    assert rises.name == "rate"
+    assert "rate" in train(X, rises, **QUICK).predictor.schema.names
+
+
+def test_no_features_are_refused_with_no_word_of_other_options(X, y):
+    with pytest.raises(PolylogitError, match=r"must name a column to learn from\. Leave"):
+        train(X, y, features=[])

@@ -156,6 +156,7 @@ def test_a_grid_search_over_a_pipeline_finds_the_useful_columns(X, y, jobs):
     assert search.best_estimator_[-1].model_.predictor.schema.names == ["rate", "purpose"]
 
 
+@pytest.mark.slow
 def test_it_can_be_calibrated_and_its_columns_permuted(X, y):
     estimator = TableClassifier(positive="bad", **QUICK)
     calibrated = CalibratedClassifierCV(estimator, cv=2).fit(X, y)
@@ -164,6 +165,7 @@ def test_it_can_be_calibrated_and_its_columns_permuted(X, y):
     assert list(X.columns[np.argsort(-found.importances_mean)[:2]]) == ["rate", "purpose"]
 
 
+@pytest.mark.slow
 def test_a_pickle_predicts_alike_and_holds_no_rows(X, y):
     def fitted_on(copies):
         rows = pd.concat([X] * copies)

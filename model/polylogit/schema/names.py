@@ -47,6 +47,13 @@ def is_collection(given: object) -> bool:
     return isinstance(given, Iterable) and not isinstance(given, str)
 
 
+def as_list(given: Any) -> list[Any]:
+    """What a repeatable option was given: nothing, one value or several."""
+    if given is None:
+        return []
+    return list(given) if is_collection(given) else [given]
+
+
 def split_label(label: Any, labels: Any) -> tuple[str | None, Any]:
     """The label's column and the labels. `label` may be either, so that `(X, y)` works as in scikit-learn."""
     if not is_collection(label):

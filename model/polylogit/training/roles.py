@@ -12,7 +12,7 @@ from polylogit.data.source import Source
 from polylogit.dates import days
 from polylogit.errors import DataError, Option, Part, PolylogitError, RowError, listed, quoted
 from polylogit.schema.fields import Field
-from polylogit.schema.names import find_column, is_collection
+from polylogit.schema.names import as_list, find_column, is_collection
 from polylogit.table import Array, Strings, Table
 
 Col: TypeAlias = str | int
@@ -193,11 +193,23 @@ class Roles:
 
 def find_columns(option: str, given: Any, names: Sequence[str]) -> list[str]:
     """The columns that an option names: none, one, or several where it is repeatable."""
-    if given is None:
-        return []
-    if option in SINGLE_COLUMN_OPTIONS or not is_collection(given):
+    if option in SINGLE_COLUMN_OPTIONS and given is not None:
         given = [given]
-    return [find_column(each, names, Option(option)) for each in given]
+    return [find_column(each, names, Option(option)) for each in as_list(given)]
+
+
+def copies_of_labels(frame: Any, labels: Any) -> list[str]:
+    """The column that a series of labels was taken from, if the frame still has it.
+
+    It has the series' name, and its values repeat and fix the labels, as after `frame["y"] == "yes"`.
+    """
+    name = getattr(labels, "name", None) if is_collection(labels) else None
+    if not isinstance(name, str | int) or list(getattr(frame, "columns", ())).count(name) != 1:
+        return []
+    pairs = set(zip(map(str, frame[name]), map(str, labels), strict=False))
+    values = {value for value, _ in pairs}
+    is_copy = len(pairs) == len(values) and 2 * len(values) <= len(labels)
+    return [str(name)] if is_copy else []
 
 
 def _requested(source: Source, only: Cols, chosen: Mapping[str, str]) -> list[str]:
@@ -217,12 +229,11 @@ def _requested(source: Source, only: Cols, chosen: Mapping[str, str]) -> list[st
         if option not in (None, "time", *_KINDS):
             raise PolylogitError(*_given_twice(name, str(option), "features"))
     if all(chosen.get(name) == "time" for name in requested):
+        problem: list[Part] = [" must name a column to learn from"]
+        if requested:
+            problem += [", other than that of ", Option("time")]
         raise PolylogitError(
-            Option("features"),
-            " must name a column to learn from, other than that of ",
-            Option("time"),
-            ". Leave it out to use every column.",
-            code="no_features",
+            Option("features"), *problem, ". Leave it out to use every column.", code="no_features"
         )
     for name, option in chosen.items():
         if option in _KINDS and name not in requested:

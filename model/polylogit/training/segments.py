@@ -11,6 +11,7 @@ from polylogit.data.column_formats import ColumnFormat
 from polylogit.data.source import Source
 from polylogit.errors import Option, PolylogitError, PolylogitWarning, warn
 from polylogit.fit.fitting import Fit
+from polylogit.metrics.quality import Scored
 from polylogit.rows import Rows
 from polylogit.schema.names import find_name
 from polylogit.scoring.segment_columns import By, SegmentReader, locate_columns, named_columns
@@ -85,11 +86,11 @@ def validation_segments(segmenters: Sequence[Segmenter], fit: Fit[HeldOut]) -> l
     return []
 
 
-def with_segments(metrics: Metrics, validation: Sequence[Segment], test: Sequence[Segment]) -> Metrics:
+def with_segments(metrics: Metrics, validation: Sequence[Segment], test: Scored | None) -> Metrics:
     """A copy for the user. The model file keeps none of them, since they may name people."""
     metrics = metrics.copy()
     if validation and metrics["validation"]:
         metrics["validation"] = {**metrics["validation"], "segments": list(validation)}
-    if test and metrics["test"]:
-        metrics["test"] = {**metrics["test"], "segments": list(test)}
+    if test and test.segments and metrics["test"]:
+        metrics["test"] = {**metrics["test"], "segments": list(test.segments)}
     return metrics
