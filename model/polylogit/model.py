@@ -56,7 +56,7 @@ class Model(Classifier):
         """What a notebook shows."""
         from polylogit.report.notebook import notebook_html  # with Matplotlib, which loads slowly
 
-        return notebook_html(self.predictor)
+        return notebook_html(self.predictor, self.metrics)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: Device = "cpu") -> Self:

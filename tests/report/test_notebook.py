@@ -9,6 +9,7 @@ from pathlib import Path
 
 import nbformat
 import numpy as np
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
 from nbconvert import HTMLExporter
@@ -49,6 +50,14 @@ def test_it_shows_the_summary_the_importance_and_the_curves(model):
     assert not re.search(r"<script|<img|https?:", page)
 
 
+def test_a_monotone_curve_says_so():
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 1000))
+    rows = pd.DataFrame({"x": x, "z": z, "y": z**2 - 3 * (x > 0) + noise > 0})
+    cards = train(rows, "y", decreasing="x")._repr_html_().split("<figure>")[1:]
+    says_so = {words(card).split()[0]: "Constrained never to rise" in card for card in cards}
+    assert says_so == {"x": True, "z": False}
+
+
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
 def test_every_released_format_is_shown(path):
     loaded = Model.load(path)
@@ -66,6 +75,7 @@ def test_a_model_from_another_trainer_is_shown(tmp_path):
     assert foreign.importance() == []
 
 
+@pytest.mark.slow
 def test_many_columns_and_classes_give_a_small_output():
     x = np.random.default_rng(0).normal(size=(600, 784))
     wide = train(x, labels=np.arange(600) % 150, alpha=10, folds=0)

@@ -1,5 +1,6 @@
 """Segments in the terminal and in the report, and against a baseline."""
 
+import io
 import json
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 from polylogit import train
+from polylogit.cli.output import print_lines
 from polylogit.cli.segments import segment_lines
 from tests.integration.test_pages import browser, page  # noqa: F401
 
@@ -39,6 +41,7 @@ def test_the_segment_that_lost_is_named(loans, pair):
     assert "lost_segments" not in old.evaluate(loans, baseline=new)["comparison"]
 
 
+@pytest.mark.slow
 def test_equally_good_models_seldom_have_a_segment_named():
     """With a rare class, which many a small segment lacks. Each model knows one half of the truth."""
     random = np.random.default_rng(0)
@@ -92,7 +95,7 @@ def test_train_prints_the_segments(penguins, tmp_path, command):
 
 def test_values_cannot_drive_a_terminal_or_stretch_its_table(model, odd):
     segments = model.evaluate(odd, by="<b>$k$")["segments"]
-    _, _, head, *rows = segment_lines(segments, model.classes)
+    _, _, head, *rows = segment_lines(segments, model.predictor.metadata)
     assert head.split() == ["<b>$k$", "Rows", "Log", "loss", "Accuracy", "AUC", "Predicted", "Observed"]
     assert all(row.isprintable() and len(row) < 140 for row in rows)
     assert all(f"{each['log_loss']:.3f}" in row for each, row in zip(segments, rows, strict=True))
@@ -110,3 +113,53 @@ def test_the_report_draws_them_worst_first_as_text_on_a_phone(odd, label, tmp_pa
     assert page.locator("#segments svg").count() == 2
     assert set(ODD[:2]) <= set(page.locator("#segments svg text").all_text_contents())
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_pandas_finds_a_segment_by_its_value(loans, model, suffix, tmp_path):
+    rows = loans.assign(large=loans["income"] > 20_000, flag=(loans["rate"] > 0).astype(int))
+    columns = ["large", "flag", "year"]
+    if suffix == "parquet":
+        rows["branch"] = pd.Categorical(rows.index % 40)
+        columns.append("branch")
+    getattr(rows, f"to_{suffix}")(tmp_path / f"rows.{suffix}", index=False)
+    trained = train(rows, "outcome", features="rate", by=columns, alpha=0.1, folds=2).metrics["validation"]
+    for figures in (trained, model.evaluate(tmp_path / f"rows.{suffix}", by=columns)):
+        for column in columns:
+            found = {each["value"]: each["rows"] for each in figures["segments"] if each["column"] == column}
+            assert found == rows[column].astype(str).value_counts().to_dict()
+
+
+def test_the_rates_name_their_label(loans, model):
+    segments = model.evaluate(loans, by="year")["segments"]
+    assert segment_lines(segments, model.predictor.metadata)[1].endswith("are of outcome = unpaid.")
+
+
+def test_a_notebook_shows_the_segments_of_training_as_text(odd):
+    rows = odd[["rate", "<b>$k$", "outcome"]]
+    model = train(rows, "outcome", by="<b>$k$", features="rate", test=rows, alpha=0.1)
+    shown = model._repr_html_()
+    assert shown.index("Validation rows by &lt;b&gt;") < shown.index("Test rows by &lt;b&gt;")
+    assert "<script" not in shown
+    for each in model.metrics["test"]["segments"]:
+        assert f"<td>{each['observed']:.1%} " in shown
+
+
+def test_a_value_that_the_output_cannot_encode_is_spelled_out(monkeypatch):
+    output = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr("sys.stdout", output)
+    print_lines(["Québec 企"])
+    output.seek(0)
+    assert output.read() == "Québec \\u4f01\n"
+
+
+@pytest.mark.slow
+def test_a_comparison_fits_a_phone(loans, pair, tmp_path, command, page):  # noqa: F811
+    pair[0].save(tmp_path / "m.onnx")
+    loans.to_csv(tmp_path / "rows.csv", index=False)
+    line = "evaluate m.onnx rows.csv --baseline m.onnx --by year --report r.html"
+    command(*line.split(), cwd=tmp_path)
+    page.goto((tmp_path / "r.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    accuracy, log_loss = (page.locator("#comparison tbody th").nth(at).bounding_box() for at in (0, 1))
+    assert accuracy["height"] == pytest.approx(log_loss["height"], abs=2)

@@ -18,7 +18,7 @@ def print_evaluation(found: Assessment, metadata: Metadata, as_json: bool) -> No
         print_json(found.document())
     else:
         figures = _figure_lines(found.figures, metadata, has_costs=bool(found.costs))
-        segments = segment_lines(found.figures.get("segments", []), metadata.classes)
+        segments = segment_lines(found.figures.get("segments", []), metadata)
         print_lines([*figures, *_drift_lines(found.drift), *segments, *_comparison_lines(found.comparison)])
 
 

@@ -19,7 +19,10 @@ def printable(text: str) -> str:
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    print("\n".join(printable(line).rstrip() for line in lines))
+    """A character that the output's encoding lacks is spelled out, as on standard error."""
+    text = "\n".join(printable(line).rstrip() for line in lines)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def print_json(result: object) -> None:

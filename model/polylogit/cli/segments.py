@@ -2,31 +2,31 @@
 
 from collections.abc import Sequence
 
+from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import Metrics, Segment
 from polylogit.cli.output import aligned, printable
-from polylogit.schema.labels import Classes
 from polylogit.scoring.segmenting import MIN_ROWS
-from polylogit.scoring.segments import LostSegment, by_column
+from polylogit.scoring.segments import LostSegment, by_column, rated_class
 
 MAX_LISTED = 25
 MAX_NAME = 32  # characters
 _FORMATS = {"log_loss": ".3f", "accuracy": ".1%", "auc": ".3f", "predicted": ".1%", "observed": ".1%"}
 
 
-def training_segment_lines(metrics: Metrics) -> list[str]:
+def training_segment_lines(metrics: Metrics, metadata: Metadata) -> list[str]:
     lines = []
     for rows, figures in (("Validation rows", metrics["validation"]), ("Test rows", metrics["test"])):
         if figures:
-            lines += segment_lines(figures.get("segments", []), metrics["classes"], rows)
+            lines += segment_lines(figures.get("segments", []), metadata, rows)
     return lines
 
 
-def segment_lines(segments: Sequence[Segment], classes: Classes, rows: str = "Rows") -> list[str]:
+def segment_lines(segments: Sequence[Segment], metadata: Metadata, rows: str = "Rows") -> list[str]:
     heads = {"log_loss": "Log loss", "accuracy": "Accuracy"}
     legend = "worst first, with 95% intervals"
-    if len(classes) == 2:
+    if rated := rated_class(metadata):
         heads |= {"auc": "AUC", "predicted": "Predicted", "observed": "Observed"}
-        legend += f". The rates are of {classes[1]}"
+        legend += f". The rates are of {rated}"
     lines = []
     for column, own in by_column(segments).items():
         shown = own[:MAX_LISTED]

@@ -139,10 +139,9 @@ def train(
     if as_json:
         output.print_json(trained.metrics)
     else:
-        lines = summary.model_lines(trained.predictor.metadata)
-        output.print_lines(
-            [*lines, *segments.training_segment_lines(trained.metrics), "", _saved(trained, out)]
-        )
+        metadata = trained.predictor.metadata
+        lines = summary.model_lines(metadata) + segments.training_segment_lines(trained.metrics, metadata)
+        output.print_lines([*lines, "", _saved(trained, out)])
 
 
 def _saved(model: "Model", out: str) -> str:

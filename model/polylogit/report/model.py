@@ -14,6 +14,7 @@ from polylogit.report.weights import class_weights
 from polylogit.runtime.effects import most_important, read_effects
 from polylogit.runtime.predictor import Predictor
 from polylogit.scoring.comparison import Comparison
+from polylogit.scoring.segments import rated_class
 
 FEW_CLASSES = 12  # more are listed worst first, and their confusion matrix has no room for figures
 
@@ -39,6 +40,7 @@ def write_report(
     costs = costs or metadata.costs
     positive = positive_place(metadata, quality.figures())
     flagging = quality.flagging(positive)
+    rated = rated_class(metadata)
     weights = class_weights(predictor)
     curves, pairs = most_important(read_effects(predictor))
     html = render(
@@ -52,7 +54,8 @@ def write_report(
         scored=scored,
         commonest=classes[quality.actual.argmax()],
         comparison=comparison,
-        breakdowns=breakdowns(scored, classes),
+        rated=rated,
+        breakdowns=breakdowns(scored, rated),
         many=many,
         class_rows=tables.per_class(quality, classes, worst_first=many),
         sets=quality.set_figures(classes),

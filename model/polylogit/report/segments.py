@@ -13,7 +13,6 @@ from polylogit.artifact.records import Segment
 from polylogit.metrics.quality import Scored
 from polylogit.report.charts import BLUE, MUTED, ORANGE, chart
 from polylogit.report.figures import IN_A_ROW
-from polylogit.schema.labels import Classes
 from polylogit.scoring.segments import by_column
 
 MAX_DRAWN = 25
@@ -28,7 +27,8 @@ class Breakdown(NamedTuple):
     charts: list[Markup]
 
 
-def breakdowns(scored: Sequence[Scored], classes: Classes) -> list[Breakdown]:
+def breakdowns(scored: Sequence[Scored], rated: str | None) -> list[Breakdown]:
+    """`rated` is as `rated_class` gives it."""
     found = []
     for rows in scored:
         for column, segments in by_column(rows.segments).items():
@@ -36,8 +36,8 @@ def breakdowns(scored: Sequence[Scored], classes: Classes) -> list[Breakdown]:
             inches = (4.8, 1.0 + 0.22 * len(drawn))
             about = f"of {rows.name.lower()} rows by {column}"
             charts = [chart(partial(_losses, drawn, rows), f"Log loss {about}", inches)]
-            if len(classes) == 2:
-                rates = partial(_rates, drawn, str(classes[1]))
+            if rated:
+                rates = partial(_rates, drawn, rated)
                 charts.append(chart(rates, f"Predicted and observed rates {about}", inches))
             else:
                 charts.append(chart(partial(_accuracies, drawn, rows), f"Accuracy {about}", inches))
@@ -61,13 +61,13 @@ def _accuracies(segments: Sequence[Segment], rows: Scored, axes: Axes) -> None:
     _frame(axes, segments, "Accuracy")
 
 
-def _rates(segments: Sequence[Segment], second: str, axes: Axes) -> None:
+def _rates(segments: Sequence[Segment], rated: str, axes: Axes) -> None:
     _dots(axes, segments, "observed", "observed")
     predicted = np.array([each["predicted"] for each in segments], float)
     places = np.arange(len(segments))
     axes.plot(predicted, places, "D", color=ORANGE, fillstyle="none", markersize=6, label="predicted")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    _frame(axes, segments, f"Rate of {_short(second)}")
+    _frame(axes, segments, f"Rate of {_short(rated, 2 * MAX_NAME)}")
 
 
 def _dots(axes: Axes, segments: Sequence[Segment], metric: str, label: str) -> None:
@@ -86,6 +86,6 @@ def _frame(axes: Axes, segments: Sequence[Segment], figure: str) -> None:
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), **IN_A_ROW)
 
 
-def _short(text: str) -> str:
-    line = "".join(character if character.isprintable() else " " for character in text[: MAX_NAME + 1])
-    return line if len(line) <= MAX_NAME else line[: MAX_NAME - 1] + "…"
+def _short(text: str, length: int = MAX_NAME) -> str:
+    line = "".join(character if character.isprintable() else " " for character in text[: length + 1])
+    return line if len(line) <= length else line[: length - 1] + "…"

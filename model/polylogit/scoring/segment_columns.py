@@ -1,6 +1,6 @@
 """The columns that `--by` names: where they are, and how they are read. The model's own are left alone."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from polylogit.data.chunk import Part, RawChunk
-from polylogit.data.column_formats import choose_formats
+from polylogit.data.column_formats import Wanted, choose_formats
 from polylogit.data.columns import read_table
 from polylogit.data.formats import Expected
 from polylogit.data.joining import Join, read_labels
@@ -20,7 +20,7 @@ from polylogit.rows import Rows
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import Field, TextField, VectorField
 from polylogit.schema.indexed import IndexedField
-from polylogit.schema.names import find_column, find_name, is_collection
+from polylogit.schema.names import as_list, find_column, find_name
 from polylogit.schema.number_field import NumberField
 from polylogit.scoring.segmenting import Cells
 from polylogit.table import Strings, Values
@@ -30,9 +30,7 @@ MAX_COLUMNS = 100
 
 
 def named_columns(by: Any) -> list[str]:
-    if by is None:
-        return []
-    names = list(map(str, by if is_collection(by) else [by]))
+    names = list(map(str, as_list(by)))
     if len(names) > MAX_COLUMNS:
         raise PolylogitError(
             Option("by"),
@@ -86,14 +84,19 @@ class SegmentReader:
 
     columns: Mapping[str, str]  # as `locate_columns` gives them
     fields: Mapping[str, Field]  # by the chunks' names
+    booleans: Collection[str]  # of those, the ones that the input's format holds as booleans
 
     @classmethod
     def of(
         cls, columns: Mapping[str, str], source: Source, raw: Rows[RawChunk], known: Mapping[str, Field]
     ) -> "SegmentReader":
-        """A column that has a `known` field is read as the model reads it. The cells decide for any other."""
-        undecided = [name for name in columns.values() if name not in known]
-        formats = choose_formats(raw, source, dict.fromkeys(undecided))
+        """A column with a `known` field is read as the model reads it, and any other as training would."""
+        declared = {*source.first.categorical, *source.first.strings}
+        wanted: dict[str, Wanted | None] = {}
+        for name in columns.values():
+            if name not in known:
+                wanted[name] = "string" if name in declared else None
+        formats = choose_formats(raw, source, wanted)
         fields: dict[str, Field] = {}
         for shown, name in columns.items():
             field = known[name] if name in known else formats[name].field
@@ -104,19 +107,21 @@ class SegmentReader:
                 raise DataError(Option("by"), problem, code="invalid_option", column=shown)
             is_ordered = isinstance(field, NumberField | DateField)
             fields[name] = field if is_ordered else TextField(name=shown, missing=field.missing)
-        return cls(columns, fields)
+        return cls(columns, fields, [name for name in fields if source.type_of(name) is bool])
 
     def __call__(self, chunk: RawChunk) -> Cells:
         parsed = read_table(self.fields, (), chunk).columns
-        return {shown: _plain(self.fields[name], parsed[name]) for shown, name in self.columns.items()}
+        return {shown: self._plain(name, parsed[name]) for shown, name in self.columns.items()}
 
-
-def _plain(field: Field, values: Values) -> Values:
-    if isinstance(values, Strings):
-        return values
-    assert isinstance(values, np.ndarray)
-    if isinstance(field, DateField):  # the day as it was written, and not as in UTC
-        return np.asarray(values + np.timedelta64(field.utc_offset or 0, "m"), "datetime64[D]")
-    if values.dtype == object:  # percentages that have kept their sign
-        return np.array(list(map(field.read, values)), np.float64)
-    return values.astype(np.float64)
+    def _plain(self, name: str, values: Values) -> Values:
+        field = self.fields[name]
+        if isinstance(values, Strings):
+            if name in self.booleans:  # True and False, as pandas spells them
+                return Strings([level.capitalize() for level in values.levels], values.codes)
+            return values
+        assert isinstance(values, np.ndarray)
+        if isinstance(field, DateField):  # the day as it was written, and not as in UTC
+            return np.asarray(values + np.timedelta64(field.utc_offset or 0, "m"), "datetime64[D]")
+        if values.dtype == object:  # percentages that have kept their sign
+            return np.array(list(map(field.read, values)), np.float64)
+        return values.astype(np.float64)

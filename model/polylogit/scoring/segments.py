@@ -5,6 +5,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
+from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import Segment
 from polylogit.merging import merge
 from polylogit.metrics.effective import effective_rows
@@ -34,6 +35,14 @@ def by_column(segments: Sequence[Segment]) -> dict[str, list[Segment]]:
     for segment in segments:
         columns.setdefault(segment["column"], []).append(segment)
     return columns
+
+
+def rated_class(metadata: Metadata) -> str | None:
+    """Of two classes, the one whose rates are given. Its column's name tells it from a segment's value."""
+    if len(metadata.classes) != 2:
+        return None
+    second = metadata.classes[1]
+    return f"{metadata.label or 'label'} = {second}"
 
 
 def _badness(segment: Segment) -> float:
