@@ -202,10 +202,14 @@ def test_the_commands_say_what_to_do_and_what_the_graph_takes(command, penguins,
     assert "A category matches in any letter case" in shown
 
 
-def test_the_example_in_the_docs(penguins, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "options", [{"label": "species"}, {"label": "sex", "missing": "NA", "increasing": "body_mass_g"}]
+)
+@pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
+def test_the_example_in_the_docs(penguins, tmp_path, monkeypatch, options):
     monkeypatch.chdir(tmp_path)
     shutil.copy(penguins, "penguins.csv")
-    model = train(penguins, "species", alpha=0.01, folds=0)
+    model = train(penguins, alpha=0.01, folds=0, **options)
     model.export("standalone.onnx")
     manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
     exec(manual.split("```python")[1].split("```")[0], names := {})

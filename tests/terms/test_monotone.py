@@ -64,7 +64,9 @@ def model():
     return train(tangled(), "y", **OPTIONS)
 
 
-@pytest.mark.parametrize("seed", range(1, 6))
+@pytest.mark.parametrize(
+    "seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 9))]
+)
 def test_no_row_defies_a_constraint(seed):
     rows = tangled(seed=seed)
     model = train(rows, "y", **OPTIONS)
@@ -179,7 +181,7 @@ def test_a_missing_value_has_no_order():
     assert max(low, missing) < 0.1 < 0.9 < high
 
 
-@pytest.mark.parametrize("terms", ["auto", "linear"])
+@pytest.mark.parametrize("terms", [pytest.param("auto", marks=pytest.mark.slow), "linear"])
 def test_it_holds_beside_a_text_with_subwords(terms):
     rows = tangled(600)
     random = np.random.default_rng(0)
@@ -252,6 +254,16 @@ def test_disk_gives_the_same_model(model, tmp_path):
 def test_what_cannot_be_constrained_is_refused(options, message):
     with pytest.raises(PolylogitError, match=message):
         train(customers(), **{"label": "member"} | options)
+
+
+@pytest.mark.parametrize("values", [[False, True], ["no", "yes"]])
+def test_booleans_are_refused_with_a_remedy_that_works(values):
+    rows = tangled(600)
+    flags = (rows["down"] < 1000).astype(int)
+    with pytest.raises(PolylogitError, match="Write its two values as 0 and 1"):
+        train(rows.assign(flag=np.array(values)[flags]), "y", increasing="flag")
+    model = train(rows.assign(flag=flags), "y", increasing="flag", terms="linear")
+    assert steps(model.predict_proba, rows[:40], "flag", [False, True]).min() >= 0
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from polylogit.data.source import Source
 from polylogit.errors import DataError, Option, Part, PolylogitError, quoted
+from polylogit.numerals import is_figure
 from polylogit.training.roles import Cols, Roles, find_columns
 from polylogit.transforms.columns import Column
 from polylogit.transforms.numbers import Date, Monotone, Numeric
@@ -57,7 +58,9 @@ def constrain(column: Column, constraints: Constraints) -> Column:
     if isinstance(column, Numeric | Date):
         return column.model_copy(update={"monotone": option})
     remedy: list[Part] = []
-    if isinstance(column, Categorical):
+    if isinstance(column, Categorical) and len(column.levels) == 2 and not any(map(is_figure, column.levels)):
+        remedy = [" Write its two values as 0 and 1."]
+    elif isinstance(column, Categorical):
         remedy = [" If its cells are numbers, name it with ", Option("numeric"), "."]
     raise DataError(
         Option(option),
