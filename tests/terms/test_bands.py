@@ -11,8 +11,9 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 from polylogit import Model, train
-from polylogit.errors import ModelFileError
+from polylogit.errors import ModelFileError, PolylogitWarning
 from polylogit.runtime.inspection import Inspection
+from polylogit.training import band_rows, bands
 from tests.tables import bent
 
 
@@ -76,6 +77,7 @@ def test_copies_and_the_scale_of_weights_do_not_narrow_a_band():
     assert np.median(copied) == pytest.approx(np.median(once), rel=0.25)
 
 
+@pytest.mark.slow
 def test_groups_count_in_a_table_far_larger_than_the_sample():
     rows = steps(15_000).assign(person=np.arange(15_000))
     once = errors(curves(train(rows.drop(columns="person"), "y", terms="curves", numeric="x"))["x"])
@@ -91,6 +93,30 @@ def test_rows_on_disk_give_the_same_bands(tmp_path):
     held = curves(train(rows, "y", terms="curves"))
     streamed = curves(train(tmp_path, "y", terms="curves", memory_limit="1MB"))
     assert_allclose(errors(streamed["wave"]), errors(held["wave"]), rtol=0.02)
+
+
+@pytest.mark.parametrize("factor", [-1, np.nan])
+def test_bands_that_fail_do_not_cost_the_model(monkeypatch, factor):
+    precision = bands._precision
+    monkeypatch.setattr(bands, "_precision", lambda *arguments: factor * precision(*arguments))
+    with pytest.warns(PolylogitWarning, match="The curves have no bands"):
+        model = train(steps(3000), "y", terms="curves", numeric="x")
+    assert "ci_low" not in curves(model)["x"]
+
+
+def test_many_curves_do_not_widen_each_others_bands(monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(6000, 12))
+    rows = pd.DataFrame(x).assign(y=np.sin(4 * x).sum(axis=1) / 2 > random.logistic(size=len(x)))
+
+    def typical_error():
+        return np.median([errors(each) for each in curves(train(rows, "y", terms="curves")).values()])
+
+    from_all_rows = typical_error()
+    # In the proportions of a table with 128 curves.
+    monkeypatch.setattr(bands, "MAX_DIRECTIONS", bands.MAX_DIRECTIONS // 12)
+    monkeypatch.setattr(band_rows, "MAX_ROWS", band_rows.MAX_ROWS // 12)
+    assert typical_error() == pytest.approx(from_all_rows, rel=0.1)
 
 
 def with_errors(model, path, value):

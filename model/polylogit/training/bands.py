@@ -12,19 +12,20 @@ of V and the sandwich counts. δ is the design effect of the groups:
 
 u holds every curve and the linear terms that can move the log-odds most, so a band widens where another
 column could stand in for its own. Pairs and the other terms are held as fitted. Of more than two classes,
-each has its own A.
+each has its own A. So has each batch of curves, where they are too many for the sample of rows.
 """
 
+import math
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
 from polylogit.artifact.sections import CurveErrors
+from polylogit.errors import PolylogitWarning, warn
 from polylogit.fit.block_objective import BlockObjective
-from polylogit.fit.blocks import Block
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit
 from polylogit.fit.settings import FitSettings
@@ -33,10 +34,14 @@ from polylogit.rows.local import one_blas_thread
 from polylogit.table import Array
 from polylogit.training.band_rows import BandRows, residuals_of
 from polylogit.training.job import Design
+from polylogit.training.terms.drafts import Draft
+from polylogit.training.terms.main_effects import main_effects
 from polylogit.transforms.grids import Grid
 from polylogit.transforms.numbers import ImputedColumn
 
 MAX_LINEAR_TERMS = 256
+# Of the curves in one A. From n rows, u's variances come out about n / (n − directions) times too large.
+MAX_DIRECTIONS = 800
 INTERCEPT_DEVIATION = 100.0  # a prior that is as good as flat
 MIN_INFORMATION = 0.1  # against the prior's 1. Rows or a direction with less are left out of A, for speed
 ROUNDING = 1e-12  # of its sums, which must not make A indefinite
@@ -45,19 +50,50 @@ ROUNDING = 1e-12  # of its sums, which must not make A indefinite
 def curve_errors(
     chunks: Rows[Chunk], model: Design, fitted: Fit[Any], settings: FitSettings
 ) -> list[CurveErrors] | None:
-    """For each curve, in the order of the grids. None for a model that has none."""
-    curves = [grid for grid in model.metadata.grids or () if not grid.is_pair]
-    if model.chosen is None or not curves:
+    """For each curve, in the order of the grids. None for a model that has none, or if they fail."""
+    if model.chosen is None or all(grid.is_pair for grid in model.chosen.draft.grids):
         return None
-    with one_blas_thread():
-        objective = model.chosen.draft.pose(BlockObjective.of(chunks, len(model.metadata.classes), settings))
-        prior = _Prior.of(objective, model, curves, fitted)
-        rows = BandRows.of(objective, fitted, prior.cells)
-        variances = _variances(prior, rows)
-    return [_rounded(np.sqrt(each)) for each in np.split(variances, prior.ends[:-1], axis=1)]
+    draft = model.chosen.draft
+    try:
+        with one_blas_thread(), np.errstate(over="raise", invalid="raise", divide="raise"):
+            objective = draft.pose(BlockObjective.of(chunks, len(model.metadata.classes), settings))
+            return _errors(objective, model, _curve_roots(model, draft, fitted), fitted)
+    except Exception as error:  # whatever it is, the model is sound and worth more than its bands
+        warn(PolylogitWarning(f"The curves have no bands, since working them out failed: {error!r}."))
+        return None
+
+
+def _errors(
+    objective: BlockObjective, model: Design, curves: dict[Grid, list[Array]], fitted: Fit[Any]
+) -> list[CurveErrors]:
+    whole = _Prior.of(objective, model, curves, fitted)
+    rows = BandRows.of(objective, fitted, whole.cells)
+    batches = math.ceil(sum(root.shape[1] for root in whole.roots) / MAX_DIRECTIONS)
+    size = math.ceil(len(curves) / max(1, batches))
+    errors: list[CurveErrors] = []
+    for start in range(0, len(curves), size):
+        prior = _Prior.of(objective, model, dict(islice(curves.items(), start, start + size)), fitted)
+        errors += map(_rounded, np.split(np.sqrt(_variances(prior, rows)), prior.ends[:-1], axis=1))
+    return errors
+
+
+def _curve_roots(model: Design, draft: Draft, fitted: Fit[Any]) -> dict[Grid, list[Array]]:
+    """The parts of each curve's R, [cells, directions]: its blocks, and what it took over from pairs."""
+    roots = {grid: _block_roots(draft, grid) for grid in draft.grids if not grid.is_pair}
+    for effect in main_effects(model.metadata, draft, fitted.means):
+        taken = effect.on_curve @ np.hstack(_block_roots(draft, effect.pair))
+        _, triangle = np.linalg.qr(taken.T)  # the same prior, in fewer directions
+        roots[effect.curve].append(triangle.T)
+    return roots
+
+
+def _block_roots(draft: Draft, grid: Grid) -> list[Array]:
+    return [block.basis.toarray().T / np.sqrt(block.penalty) for block in draft.grids[grid]]
 
 
 def _rounded(errors: Array) -> CurveErrors:
+    if not np.isfinite(errors).all():
+        raise FloatingPointError("a standard error is not finite")
     return [[float(f"{error:.3g}") for error in own] for own in errors.tolist()]
 
 
@@ -73,16 +109,16 @@ class _Prior:
     untold: Array  # the variance at each cell of them all, from directions that the rows say nothing of
 
     @classmethod
-    def of(cls, objective: BlockObjective, model: Design, curves: list[Grid], fitted: Fit[Any]) -> "_Prior":
+    def of(
+        cls, objective: BlockObjective, model: Design, curves: dict[Grid, list[Array]], fitted: Fit[Any]
+    ) -> "_Prior":
+        """`curves` holds the parts of each one's root."""
         encoder = model.encoding.encoder
         deviations = np.zeros(objective.linear_terms)
-        of_grids: dict[int, list[Block]] = {}
         for block in objective.blocks[1:]:
             places = block.places - 1
             if places[0] < objective.linear_terms:
                 deviations[places] = np.sqrt(block.basis.power(2).sum(axis=0) / block.penalty)
-            else:
-                of_grids.setdefault(int(places[0]), []).append(block)
         columns = {column.name: column for column in model.metadata.columns}
         cells = [encoder.grid_terms[grid] for grid in curves]
         shares = objective.moments.class_weights / objective.moments.weight
@@ -90,7 +126,7 @@ class _Prior:
         roots = []
         untold = []
         for grid, own in zip(curves, cells, strict=True):
-            parts = [block.basis.toarray().T / np.sqrt(block.penalty) for block in of_grids[own.start]]
+            parts = list(curves[grid])
             if grid.replaces_slope:
                 slopes = [at for at in encoder.places[grid.name] if at < objective.linear_terms]
                 parts.append(_as_cells(grid, columns[grid.name]) * deviations[slopes])

@@ -94,11 +94,13 @@ class Axes:
 
     def __init__(self, axes: Iterable[Axis], columns: Mapping[str, Any], schema: Schema) -> None:
         self.corners: dict[Axis, list[int]] = {axis: [] for axis in axes}
+        # In float32, the weights' rounding would make a level stretch of a monotone model wobble.
+        self._dtype = np.float64 if any(column.sign for column in columns.values()) else np.float32
         kinds: dict[Any, list[Axis]] = {
             _NumberAxes: [axis for axis in self.corners if axis.knots],
             _CategoryAxes: [axis for axis in self.corners if not axis.knots],
         }
-        locators = [kind(own, columns, schema) for kind, own in kinds.items() if own]
+        locators = [kind(own, columns, schema, self._dtype) for kind, own in kinds.items() if own]
         self._locators: list[tuple[_NumberAxes | _CategoryAxes, slice]] = []
         self._count = 1
         for locator in locators:
@@ -111,7 +113,7 @@ class Axes:
     def locate(self, rows: Bound) -> Located:
         shape = self._count, len(rows)
         cells = np.zeros(shape, np.int32)
-        weights = np.empty(shape, np.float32)
+        weights = np.empty(shape, self._dtype)
         weights[0] = _ONE
         for locator, own in self._locators:
             locator.fill(rows, cells[own], weights[own])
@@ -120,7 +122,7 @@ class Axes:
     def lower(self, graph: GraphBuilder) -> list[Corner]:
         zero = graph.rows_of(np.zeros(1))
         one = graph.rows_of(np.ones(1))
-        corners = [Corner(graph.cast(zero, np.int64), graph.cast(one, np.float32))]
+        corners = [Corner(graph.cast(zero, np.int64), graph.cast(one, self._dtype))]
         for locator, _ in self._locators:
             corners += locator.lower(graph)
         return corners
@@ -129,7 +131,7 @@ class Axes:
 class _NumberAxes:
     """Locates numbers on several axes at once. The corners are all the lower knots, then all the upper."""
 
-    def __init__(self, axes: Sequence[Axis], columns: Mapping[str, Any], schema: Schema) -> None:
+    def __init__(self, axes: Sequence[Axis], columns: Mapping[str, Any], schema: Schema, dtype: type) -> None:
         by_quantity: dict[Quantity, list[Axis]] = {}
         for axis in axes:
             by_quantity.setdefault(axis.quantity, []).append(axis)
@@ -143,18 +145,16 @@ class _NumberAxes:
                 self._derived.append((self._measures[quantity], slice(first, len(self._axes))))
         axes = self._axes
         self.owners = [*axes, *axes]
-        # 1 − share is rounded. Taking the share back from it makes the two sum to exactly 1, without which
-        # a level stretch of a monotone curve would wobble.
-        self._sums_exactly = any(column.sign for column in columns.values())
+        self._dtype = dtype
         self._places = np.array([schema.places[axis.column] for axis in axes])
         self._least = np.array([[axis.knots[0]] for axis in axes], np.float32)
         self._greatest = np.array([[axis.knots[-1]] for axis in axes], np.float32)
-        self._spans = [_Spans.of(axis) for axis in axes]
+        self._spans = [_Spans.of(axis, dtype) for axis in axes]
         fills = np.array([columns[axis.column].fills for axis in axes]).clip(self._least, self._greatest)
         beyond = [spans.starts[-1:] for spans in self._spans]
         self._stand_ins = np.where([[axis.missing] for axis in axes], beyond, fills).astype(np.float32)
         self._search = SpanSearch([spans.starts for spans in self._spans], self._greatest[:, 0])
-        self._starts = np.concatenate([spans.starts for spans in self._spans])
+        self._starts: Array = np.concatenate([spans.starts for spans in self._spans], dtype=dtype)
         self._lengths = np.concatenate([spans.lengths for spans in self._spans])
         cells = np.concatenate([spans.cells for spans in self._spans], axis=1, dtype=np.int32)
         self._lower_cells, self._upper_cells = cells
@@ -173,8 +173,6 @@ class _NumberAxes:
         distances = values - self._starts.take(spans, mode=UNCHECKED)
         shares = np.divide(distances, self._lengths.take(spans, mode=UNCHECKED), weights[count:])
         np.subtract(_ONE, shares, weights[:count])
-        if self._sums_exactly:
-            np.subtract(_ONE, weights[:count], shares)
 
     def lower(self, graph: GraphBuilder) -> list[Corner]:
         lower = []
@@ -185,11 +183,10 @@ class _NumberAxes:
             values = graph.op("Where", graph.op("Equal", given, given), within, self._stand_ins[place])
             passed = graph.cast(graph.op("GreaterOrEqual", values, spans.starts), np.int64)
             at = graph.op("Sub", graph.op("ReduceSum", passed, [1]), 1)
-            offset = graph.op("Sub", values, graph.op("Gather", spans.starts, at))
+            start = graph.op("Gather", spans.starts.astype(self._dtype), at)
+            offset = graph.op("Sub", graph.cast(values, self._dtype), start)
             share = graph.op("Div", offset, graph.op("Gather", spans.lengths, at))
-            rest = graph.op("Sub", _ONE, share)
-            if self._sums_exactly:
-                share = graph.op("Sub", _ONE, rest)
+            rest = graph.op("Sub", _ONE.astype(self._dtype), share)
             lower.append(Corner(graph.op("Gather", spans.cells[0], at), rest))
             upper.append(Corner(graph.op("Gather", spans.cells[1], at), share))
         return lower + upper
@@ -203,12 +200,12 @@ class _Spans(NamedTuple):
     cells: Array  # [2, spans], at each one's start and at its end
 
     @classmethod
-    def of(cls, axis: Axis) -> "_Spans":
+    def of(cls, axis: Axis, dtype: type) -> "_Spans":
         knots = np.array(axis.knots, np.float32)
         count = len(knots) - 1 + axis.missing
         beyond = np.nextafter(knots[-1] + (knots[-1] - knots[-2]), np.float32(np.inf))
         starts = np.append(knots[:-1], beyond)
-        lengths = np.append(np.diff(knots), np.float32(1))
+        lengths = np.append(np.diff(knots.astype(dtype)), _ONE)
         cells = np.arange(len(knots)) + np.array([[0], [1]])
         cells[:, -1] = len(knots)
         return cls(starts[:count], lengths[:count], cells[:, :count])
@@ -217,12 +214,12 @@ class _Spans(NamedTuple):
 class _CategoryAxes:
     """Locates categories on several axes at once. A level that training never saw has the weight 0."""
 
-    def __init__(self, axes: Sequence[Axis], columns: Mapping[str, Any], schema: Schema) -> None:
+    def __init__(self, axes: Sequence[Axis], columns: Mapping[str, Any], schema: Schema, dtype: type) -> None:
         self.owners = list(axes)
         self._tables = [_cells_by_code(axis, columns[axis.column]) for axis in axes]
         self._cells_of = ByCode([schema.places[axis.column] for axis in axes], self._tables)
         self._cells = self._cells_of.entries.clip(0).astype(np.int32)
-        self._weights = (self._cells_of.entries >= 0).astype(np.float32)
+        self._weights: Array = (self._cells_of.entries >= 0).astype(dtype)
 
     def fill(self, rows: Bound, cells: Array, weights: Array) -> None:
         at = self._cells_of.positions(rows)
@@ -234,7 +231,7 @@ class _CategoryAxes:
         for axis, table in zip(self.owners, self._tables, strict=True):
             at = graph.column(graph.op("Sub", graph.made[axis.column], UNSEEN))
             cells = np.array(table)
-            weights = (cells >= 0).astype(np.float32)
+            weights = (cells >= 0).astype(self._weights.dtype)
             corners.append(Corner(graph.op("Gather", cells.clip(0), at), graph.op("Gather", weights, at)))
         return corners
 

@@ -81,8 +81,6 @@ class Grids:
         self._grids = grids
         self._columns = columns
         self._axes = Axes((axis for grid in grids for axis in grid.axes), columns, schema)
-        # A monotone model needs the products of a row's weights to be exact, as they are in float64.
-        self._is_exact = any(column.sign for column in columns.values())
         corners = self._axes.corners
         *starts, self.width = accumulate((grid.width for grid in grids), initial=0)
         entries = [
@@ -115,8 +113,6 @@ class Grids:
         indices *= self._strides
         indices += cells.take(self._seconds, axis=0)
         indices += self._starts
-        if self._is_exact:
-            weights = weights.astype(np.float64)
         values = weights.take(self._firsts, axis=0)
         values *= weights.take(self._seconds, axis=0)
         return Sparse(np.arange(0, values.size + 1, len(values)), indices.T.ravel(), values.T.ravel())
@@ -125,8 +121,6 @@ class Grids:
         corners = self._axes.lower(graph)
         cells = graph.beside([corner.cell for corner in corners])
         weights = graph.beside([corner.weight for corner in corners])
-        if self._is_exact:
-            weights = graph.cast(weights, np.float64)
         sides = self._firsts, self._seconds
         starts = self._starts.T.astype(np.int64)
         strides = self._strides.T.astype(np.int64)

@@ -31,6 +31,7 @@ from polylogit.training.terms.cells import Cells
 from polylogit.training.terms.drafts import Draft, linear_draft, term_scales
 from polylogit.training.terms.fitting import score_draft
 from polylogit.training.terms.knots import cut_columns
+from polylogit.training.terms.main_effects import with_constrained_curves
 from polylogit.training.terms.recurrence import recurs
 from polylogit.training.terms.sample import Sample, draw_sample
 from polylogit.training.terms.search import MAX_CURVES, MIN_GAIN, Found, Report, Search, limit_notes
@@ -105,7 +106,7 @@ class TermChooser:
             return None, ["The model is linear, since there are too few rows to check a curve or a pair on."]
         if not chosen.draft.grids or self._linear_is_better(chosen, sample):
             return None, [*notes, "The model is linear, since no further term did better on held-out rows."]
-        return chosen, notes
+        return chosen._replace(draft=with_constrained_curves(chosen.draft, self.metadata, cuts)), notes
 
     def _linear_is_better(self, chosen: Chosen, sample: Sample) -> bool:
         """On a small table each step was checked on very few rows, so the whole is checked on them all."""

@@ -19,6 +19,7 @@ from polylogit.rows.local import one_blas_thread
 from polylogit.table import Array
 from polylogit.training.held_out import HeldOut
 from polylogit.training.terms.drafts import Draft
+from polylogit.training.terms.main_effects import move_main_effects
 from polylogit.transforms.numbers import ImputedColumn
 
 # What is left then lies in directions that the rows hardly decide, and changes no held-out figure.
@@ -53,6 +54,7 @@ def fit_draft(
     moments = Moments.of(objective.rows, objective.classes)
     weights, intercept = objective.coefficients(solution.point.theta)
     _move_slopes_into_curves(weights, intercept, metadata, draft)
+    move_main_effects(weights, metadata, draft, moments.means)
     return Fit(
         weights=weights,
         intercept=intercept,

@@ -88,11 +88,22 @@ def _number(column: Numeric | Date, summary: Numbers, values: Array) -> Cuts | N
     found = _Values(np.append(values, [least, greatest]))
     axis = Axis(column=column.name, missing=column.indicator)
     if isinstance(column, Numeric):
-        curve = found.cut(axis, _curve_knots(len(values))) if len(found.distinct) > 2 else None
-        return Cuts(curve, found.cut(axis, PAIR_KNOTS), found.spikes)
-    years = int(np.clip((greatest - least) / 365, MIN_TREND_KNOTS, MAX_TREND_KNOTS))
-    curve = found.cut(axis, years) if len(found.distinct) > 2 else None
-    return Cuts(curve, found.cut(axis, min(years, PAIR_KNOTS)), has_detail=False)
+        knots = _curve_knots(len(values))
+    else:
+        knots = int(np.clip((greatest - least) / 365, MIN_TREND_KNOTS, MAX_TREND_KNOTS))
+    curve = found.cut(axis, knots) if len(found.distinct) > 2 else None
+    pair = found.cut(axis, min(knots, PAIR_KNOTS))
+    if curve and column.sign:  # so that its curve can take over its `main_effects`
+        pair = _on_knots_of(curve, pair)
+    if isinstance(column, Numeric):
+        return Cuts(curve, pair, found.spikes)
+    return Cuts(curve, pair, has_detail=False)
+
+
+def _on_knots_of(curve: Axis, pair: Axis) -> Axis:
+    """The pair's axis, with each knot moved up to one of the curve's."""
+    places = np.unique(np.searchsorted(curve.knots, pair.knots))
+    return pair.model_copy(update={"knots": tuple(curve.knots[place] for place in places)})
 
 
 def _calendar_parts(name: str, summary: Numbers) -> Iterator[Quantity]:

@@ -1,0 +1,85 @@
+"""A constrained column's whole effect, gathered in its curve.
+
+A monotone pair cannot be fitted without its constrained column's main effect, and often takes most of it. So
+afterwards the pair's average over its other axis moves into the curve, as in a functional ANOVA. The pair's
+knots are among the curve's, so their sum stays as it was, and obeys as it did.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from polylogit.artifact.metadata import Metadata
+from polylogit.table import Array
+from polylogit.training.terms.drafts import Draft
+from polylogit.training.terms.knots import Cuts
+from polylogit.transforms.axes import Axis
+from polylogit.transforms.grids import Grid
+from polylogit.transforms.quantities import Quantity
+
+# A row of an unseen level gains what moves. Where training has more of those, it has fitted their effect.
+MAX_UNSEEN_SHARE = 0.01
+
+
+class MainEffect(NamedTuple):
+    """Of one constrained axis of a pair. Each matrix multiplies the pair's weights."""
+
+    pair: Grid
+    curve: Grid
+    on_pair: Array  # [the pair's cells, the pair's cells]
+    on_curve: Array  # [the curve's cells, the pair's cells]
+
+
+def with_constrained_curves(draft: Draft, metadata: Metadata, cuts: Mapping[Quantity, Cuts]) -> Draft:
+    """Each constrained column of a pair gets a curve, if need be one with no weights of its own to fit."""
+    grids = dict(draft.grids)
+    for pair, side in _constrained_sides(metadata, list(draft.grids)):
+        axis = pair.axes[side]
+        grids.setdefault(Grid(axes=(cuts[axis.quantity].curve or axis,)), [])
+    return replace(draft, grids=grids)
+
+
+def main_effects(metadata: Metadata, draft: Draft, means: Array) -> Iterator[MainEffect]:
+    """`means` are those of all the terms."""
+    starts = draft.starts()
+    curves = {grid.axes[0].quantity: grid for grid in starts if not grid.is_pair}
+    for pair, side in _constrained_sides(metadata, list(starts)):
+        shares = means[starts[pair] :][: pair.width].reshape(pair.shape).sum(axis=side)
+        if shares.sum() < 1 - MAX_UNSEEN_SHARE:
+            continue
+        axis = pair.axes[side]
+        curve = curves[axis.quantity]
+        cells = np.eye(pair.width).reshape(*pair.shape, -1)
+        average = np.average(cells, axis=1 - side, weights=shares)
+        on_pair = np.broadcast_to(np.expand_dims(average, 1 - side), cells.shape).reshape(pair.width, -1)
+        yield MainEffect(pair, curve, on_pair, _interpolation(axis, curve.axes[0]) @ average)
+
+
+def move_main_effects(weights: Array, metadata: Metadata, draft: Draft, means: Array) -> None:
+    """It works in place."""
+    starts = draft.starts()
+    fitted = weights.copy()
+    for pair, curve, on_pair, on_curve in main_effects(metadata, draft, means):
+        cells = slice(starts[pair], starts[pair] + pair.width)
+        weights[cells] -= on_pair @ fitted[cells]
+        weights[starts[curve] : starts[curve] + curve.width] += on_curve @ fitted[cells]
+
+
+def _constrained_sides(metadata: Metadata, grids: list[Grid]) -> Iterator[tuple[Grid, int]]:
+    constrained = {Quantity(column.name) for column in metadata.columns if column.sign}
+    for grid in grids:
+        for side, axis in enumerate(grid.axes):
+            if grid.is_pair and axis.quantity in constrained:
+                yield grid, side
+
+
+def _interpolation(coarse: Axis, fine: Axis) -> Array:
+    """[fine cells, coarse cells]. Both axes have a cell for a missing value, or neither has."""
+    known, wanted = (np.array(axis.knots, np.float32) for axis in (coarse, fine))
+    matrix = np.zeros((fine.width, coarse.width))
+    for place, heights in enumerate(np.eye(len(known))):
+        matrix[: len(wanted), place] = np.interp(wanted, known, heights)
+    matrix[len(wanted) :, len(known) :] = 1
+    return matrix
