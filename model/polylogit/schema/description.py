@@ -49,6 +49,7 @@ class Reading(TypedDict):
     first_years: NotRequired[dict[str, int]]
     utc_offsets: NotRequired[dict[str, int | None]]
     ranges: NotRequired[dict[str, tuple[float, float]]]
+    monotone: NotRequired[dict[str, str]]
     stated: NotRequired[Stated]
 
 
@@ -61,6 +62,7 @@ _BY_COLUMN: dict[str, dict[type[Field], str]] = {
     "first_years": {DateField: "first_year"},
     "utc_offsets": {DateField: "utc_offset"},
     "ranges": {NumberField: "span", DateField: "span"},
+    "monotone": {NumberField: "monotone", DateField: "monotone"},
 }
 
 

@@ -38,6 +38,7 @@ class Field:
     missing: Missing = USUAL
     size: int = 1  # how many values a cell holds
     span: tuple[float, float] | None = None  # of a number or a date: training's least and greatest
+    monotone: str | None = None  # of a number or a date: "increasing" or "decreasing", if it is constrained
 
     @property
     def is_read(self) -> bool:

@@ -95,10 +95,23 @@ def _of_logged_dates(name: str, summary: Numbers) -> Iterator[PolylogitWarning]:
 def log_warnings(
     source: Source, columns: Collection[Column], chosen: Collection[str]
 ) -> Iterator[PolylogitWarning]:
-    """Of the keys that a prediction log has in only some rows."""
+    """Of the keys that a prediction log has in only some rows, and of the served model's constraints."""
     if source.logged is None:
         return
     yield from source.unsent_warnings({column.name for column in columns if not column.ignored})
+    free = {column.name for column in columns if not column.ignored and not column.sign}
+    for served in source.served.used if source.served else ():
+        if served.monotone and served.name in free:
+            yield PolylogitWarning(
+                f"The served model is {served.monotone} in {quoted(served.name)}, and this one need not be. "
+                "To keep the constraint, give ",
+                Option(served.monotone, served.name),
+                ", and the same ",
+                Option("positive"),
+                " if it had one.",
+                code="dropped_constraint",
+                column=served.name,
+            )
     named = {*chosen, source.key, *(column.name for column in columns)}
     if extra := [name for name in source.logged.extra if name not in named]:
         yield PolylogitWarning(

@@ -92,6 +92,7 @@ class Numeric(ImputedColumn):
             flag=bool(self.flag),
             unit=self.unit or "",
             required=self.fill is None,
+            monotone=self.monotone,
         )
 
     def unit_note(self) -> str:
@@ -135,6 +136,7 @@ class Date(ImputedColumn):
             format=self.format,
             first_year=(self.first_year or STRPTIME_FIRST_YEAR) if "%y" in self.format else None,
             utc_offset=None if other_offsets else offset,
+            monotone=self.monotone,
         )
 
 
