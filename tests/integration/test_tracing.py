@@ -235,12 +235,15 @@ TRACEPARENTS = st.tuples(
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(SAMPLERS, TRACEPARENTS, st.sampled_from(["", "", "-more", "x"]))
 def test_parents_and_decisions_are_those_of_the_sdk(sampler, traceparent, ending):
-    trace = Sampling(sampler.get_description()).join((traceparent + ending).encode())
+    header = (traceparent + ending).encode()
+    trace = Sampling(sampler.get_description(), is_logged=True).join(header)
     context = TraceContextTextMapPropagator().extract({"traceparent": traceparent + ending})
     parent = get_current_span(context).get_span_context()
     assert parent.is_valid == bool(trace and trace.parent_id)
     if parent.is_valid:
         assert (int(trace.id, 16), int(trace.parent_id, 16)) == (parent.trace_id, parent.span_id)
+        unlogged = Sampling(sampler.get_description(), is_logged=False).join(header)
+        assert unlogged == trace or (unlogged is None and not trace.may_be_sampled)
     if trace:
         assert (
             sampler.should_sample(context, int(trace.id, 16), "").decision.is_sampled()

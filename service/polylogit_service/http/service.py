@@ -60,7 +60,7 @@ class Service:
         self.routes = all_routes()
         # Whether it listens there, where `serve` has the socket. Under another server, each connection tells.
         self.on_loopback: bool | None = None
-        self.tracer = open_tracer()
+        self.tracer = open_tracer(settings)
         self.validator = HeaderValidator(settings, self.routes, is_traced=self.tracer is not None)
         self._logs_access = settings.access_log
         self._prediction_log = None

@@ -21,6 +21,7 @@ from polylogit_service.engine.request import Request
 from polylogit_service.errors import grpc_status
 from polylogit_service.logs import log
 from polylogit_service.protocols.routes import GRPC, Route
+from polylogit_service.settings import Settings
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace.export import SpanExporter
@@ -52,16 +53,20 @@ class Trace(Struct, gc=False):
 class Sampling:
     """Foresees a sampler's decisions. Of one that the SDK does not come with, it rules nothing out."""
 
-    def __init__(self, description: str) -> None:
+    def __init__(self, description: str, *, is_logged: bool) -> None:
+        """With `is_logged`, a log wants the ID of a caller's trace even if that is not sampled."""
         known = _SAMPLER.match(description)
         ratio = 1.0
         if known:
             ratio = float(known[3] or known[2] == "On")
         self._follows_parent = bool(known and known[1])
+        self._skips_unsampled = self._follows_parent and not is_logged
         self._bound = round(ratio * (1 << _SAMPLED_BITS))
 
     def join(self, traceparent: bytes | None) -> Trace | None:
         """The caller's trace, or else a new one if that may be sampled."""
+        if self._skips_unsampled and traceparent and traceparent[-3:] == b"-00":
+            return None
         if traceparent and (match := _TRACEPARENT.fullmatch(traceparent)):
             _, trace_id, parent_id, flags = match.groups()
             is_sampled = flags in _SAMPLED_FLAGS
@@ -77,7 +82,7 @@ class Sampling:
 class Tracer:
     """It has a provider of its own, and leaves the global one to any program that holds the app."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_logged: bool) -> None:
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -97,7 +102,7 @@ class Tracer:
         self._provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(_exporter()))
         self._tracer = self._provider.get_tracer("polylogit")
-        self.join = Sampling(self._provider.sampler.get_description()).join
+        self.join = Sampling(self._provider.sampler.get_description(), is_logged=is_logged).join
 
     def record(
         self,
@@ -142,7 +147,7 @@ class Tracer:
         await asyncio.to_thread(closing.join, CLOSING_SECONDS)
 
 
-def open_tracer() -> Tracer | None:
+def open_tracer(settings: Settings) -> Tracer | None:
     """None, unless the variables name an endpoint.
 
     A platform may set them in every container. So if they cannot be followed, the server says so and goes on.
@@ -155,7 +160,7 @@ def open_tracer() -> Tracer | None:
     try:
         if "otlp" not in exporters:
             raise ValueError(f"OTEL_TRACES_EXPORTER is otlp or none, not {quoted(exporters)}")
-        return Tracer()
+        return Tracer(is_logged=settings.access_log or settings.prediction_log is not None)
     except ImportError:
         reason = "it needs the tracing extra. Install it with: pip install 'polylogit[tracing]'"
     except Exception as error:  # the exporters raise classes of their own
