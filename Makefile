@@ -100,7 +100,7 @@ bench-protocols: .venv/with-dev
 	$(BIN)/python -m tests.benchmarks.protocols
 
 bench-grpc: .venv/with-dev .venv-mlserver/installed
-	MLSERVER_PYTHON=.venv-mlserver/bin/python $(BIN)/python -m tests.benchmarks.by_grpc --rounds 5 --seconds 2
+	MLSERVER_PYTHON=.venv-mlserver/bin/python $(BIN)/python -m tests.benchmarks.by_grpc --rounds 9 --seconds 2
 
 bench-gpu: .venv/with-dev
 	$(BIN)/python -m tests.benchmarks.gpu

@@ -146,6 +146,12 @@ def changed(change, raw=True):
         (matrix(ROWS, outputs=[{"name": "logits"}]), "INVALID_ARGUMENT", "'probabilities' or 'label'"),
         (InferRequest(), "INVALID_ARGUMENT", "inputs"),
         (InferRequest(inputs=[{}] * 10_001), "RESOURCE_EXHAUSTED", "limit of 10000"),
+        (changed(lambda r: r.inputs[0].shape.append(2), raw=False), "INVALID_ARGUMENT", "have 20 values"),
+        (
+            InferRequest(inputs=[{"datatype": "INT8", "shape": [1, 1], "contents": {"int_contents": [300]}}]),
+            "INVALID_ARGUMENT",
+            "does not fit the datatype INT8",
+        ),
         (changed(lambda r: r.raw_input_contents.append(b"")), "INVALID_ARGUMENT", "one for each"),
         (changed(lambda r: r.inputs[0].shape.append(2)), "INVALID_ARGUMENT", "take 160 bytes, and it has 80"),
         (changed(lambda r: r.inputs[0].contents.fp32_contents.append(1)), "INVALID_ARGUMENT", "only one"),

@@ -2,6 +2,7 @@
 
 import base64
 import math
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -159,5 +160,10 @@ def _from_base64(tensor: Input, values: Array) -> Array:
 
 def to_bytes(values: Any, datatype: str) -> bytes:
     if datatype == "BYTES":
-        return b"".join(len(text).to_bytes(4, "little") + text for text in map(str.encode, values))
+        return with_lengths(map(str.encode, values))
     return np.asarray(values, DTYPES[datatype]).tobytes()
+
+
+def with_lengths(elements: Iterable[bytes]) -> bytes:
+    """The raw form of a BYTES tensor."""
+    return b"".join(len(element).to_bytes(4, "little") + element for element in elements)

@@ -61,16 +61,24 @@ class GrpcApp:
         self.validator = HeaderValidator(service.settings, routes, is_traced=service.tracer is not None)
         self.may_end_large_calls = asyncio.Event()
         self.may_end_large_calls.set()
-        self.streams: set[Call] = set()
+        self.waiting: set[Call] = set()
+        """The calls that have no outcome yet."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             await Call(self, scope, receive, send).serve()
 
+    def sweep(self) -> None:
+        """Cut off the calls that are overdue. A timer for each would cost a twentieth of the rate."""
+        now = monotonic()
+        for call in self.waiting:
+            call.cut_off_if_overdue(now)
+
     def end_streams(self) -> None:
         """They would never end by themselves."""
-        for call in self.streams:
-            call.cut_off(Unavailable("the server is shutting down", code="shutting_down"))
+        for call in self.waiting:
+            if call.is_stream:
+                call.cut_off(Unavailable("the server is shutting down", code="shutting_down"))
 
 
 class Call:
@@ -87,9 +95,9 @@ class Call:
         self._client = scope.get("client")
         self._started = monotonic()
         self._loop = asyncio.get_running_loop()
-        self._timer = asyncio.Timeout(None)
-        self._timeout = inf  # the client's, in seconds
-        self._deadline = inf  # the same, on the loop's clock
+        self._task = asyncio.current_task(self._loop)
+        self._deadline = inf  # the client's
+        self._message_due = inf  # while one is being read
         self._cut_off_by: PolylogitError | None = None
         self._headers = app.validator.read_scope(scope)
         self._target = self._headers.target
@@ -105,10 +113,7 @@ class Call:
         """The server cancels this when the client cancels the call, or goes."""
         outcome: Outcome | None = None
         try:
-            try:
-                outcome = await self._answer()
-            except Exception as error:
-                outcome = for_client(error)
+            outcome = await self._outcome()
             self._let_go()
             with suppress(OSError):  # the client has gone
                 await self._end(outcome)
@@ -116,13 +121,36 @@ class Call:
             self._let_go()
             self._finish(outcome or Abandoned())
 
+    async def _outcome(self) -> Outcome:
+        self._app.waiting.add(self)
+        try:
+            return await self._answer()
+        except Exception as error:
+            return for_client(error)
+        except asyncio.CancelledError:
+            if self._cut_off_by is None or self._task is None or self._task.uncancel():
+                raise
+            return self._cut_off_by
+        finally:
+            self._app.waiting.remove(self)
+
+    @property
+    def is_stream(self) -> bool:
+        route = self._target.route
+        return isinstance(route, Method) and route.gives_stream
+
+    def cut_off_if_overdue(self, now: float) -> None:
+        if now > self._deadline:
+            self.cut_off(_past_deadline())
+        elif now > self._message_due:
+            self.cut_off(self._service.too_slow())
+
     def cut_off(self, error: PolylogitError) -> None:
-        if not self._timer.expired():
+        if self._cut_off_by is None and self._task is not None:
             self._cut_off_by = error
-            self._timer.reschedule(self._loop.time())
+            self._task.cancel()
 
     def _let_go(self) -> None:
-        self._app.streams.discard(self)
         self._unread.clear()
         self._admission.let_go(self)
         if self._request and self._request.is_waiting:
@@ -155,24 +183,8 @@ class Call:
             raise Unsupported(f"the content-type must be application/grpc, not {quoted(content_type)}")
         if route is None:
             raise Unsupported(f"there is no method {quoted(self._target.path)}", code="no_such_route")
-        self._timeout = _parse_timeout(headers.fields.get(GRPC_TIMEOUT))
-        self._deadline = self._loop.time() + self._timeout
-        try:
-            async with self._timer:
-                return await (self._tell(route) if isinstance(route, Method) else self._infer())
-        except TimeoutError:
-            if self._timer.when() == self._deadline:
-                return _past_deadline()
-            return self._cut_off_by or self._service.too_slow()
-
-    def _seconds_left(self) -> float:
-        return self._started + self._timeout - monotonic()
-
-    def _allow(self, seconds: float) -> None:
-        """For what comes next, within the call's deadline. One timer serves both, since each costs some."""
-        when = min(self._loop.time() + seconds, self._deadline)
-        if when != self._timer.when():
-            self._timer.reschedule(None if when == inf else when)
+        self._deadline = self._started + _parse_timeout(headers.fields.get(GRPC_TIMEOUT))
+        return await (self._tell(route) if isinstance(route, Method) else self._infer())
 
     async def _infer(self) -> Outcome:
         service = self._service
@@ -182,7 +194,7 @@ class Call:
         self._admission.let_go(self)
         self._request = request = service.admit(self._target, size, self._headers.routing_key)
         self._admission.hold(request, size)
-        if self._seconds_left() <= 0:
+        if monotonic() >= self._deadline:
             return _past_deadline()
         answered: asyncio.Future[Outcome] = self._loop.create_future()
 
@@ -193,7 +205,7 @@ class Call:
         service.submit(request, self._target, body, self._headers.request_id, self._trace, respond)
         del body  # which the budget no longer counts once the request is settled
         outcome = await answered
-        if size > LARGE_CALL_BYTES and self._seconds_left() > SPARE_SECONDS:
+        if size > LARGE_CALL_BYTES and monotonic() + SPARE_SECONDS < self._deadline:
             await self._app.may_end_large_calls.wait()
         if echo and isinstance(outcome, Reply):
             return Reply(outcome.body + echo, ())
@@ -212,8 +224,6 @@ class Call:
 
     async def _tell(self, method: Method) -> Reply:
         respond = partial(method.respond, self._service.replica, self._headers.routing_key)
-        if method.gives_stream:
-            self._app.streams.add(self)
         if method.takes_stream:
             while (message := await self._next_message(MAX_QUESTION_BYTES)) is not None:
                 self._admission.let_go(self)
@@ -239,7 +249,7 @@ class Call:
     async def _next_message(self, max_bytes: int, is_last: bool = False) -> bytes | None:
         """None, if the client has sent its last."""
         unread = self._unread
-        self._allow(self._service.settings.read_timeout)
+        self._message_due = monotonic() + self._service.settings.read_timeout
         await self._read_up_to(PREFIX_BYTES)
         if not unread:
             return None
@@ -249,7 +259,7 @@ class Call:
         end = PREFIX_BYTES + length
         self._hold_unread(length)
         await self._read_up_to(end + is_last, length)
-        self._allow(inf)
+        self._message_due = inf
         if len(unread) < end:
             raise Unreadable(f"the message is truncated: only {len(unread)} bytes came")
         if is_last and len(unread) > end:

@@ -1,6 +1,8 @@
 """`ModelInfer` as a codec. A request is put in the shape that it has over REST, and read as there."""
 
+import math
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -8,11 +10,10 @@ from polylogit.artifact.proto import Message
 from polylogit.errors import DataError, quoted
 from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs.json_body import validate
-from polylogit_service.codecs.tensors import to_bytes
+from polylogit_service.codecs.tensors import to_bytes, with_lengths
 from polylogit_service.engine.options import Options
-from polylogit_service.engine.request import ParserSpeed, Reader, Reply, Request, Writer, one_by_one
+from polylogit_service.engine.request import ParserSpeed, Reader, Reply, Request, Writer
 from polylogit_service.engine.result import Result
-from polylogit_service.errors import Unreadable
 from polylogit_service.grpc.messages import INFERENCE, check_field_count, message_class, parse
 from polylogit_service.protocols import v2, v2_outputs, v2_signature
 from polylogit_service.protocols.routes import GRPC, Codec, Formats, PredictRoute
@@ -79,97 +80,111 @@ def _given(parameters: Message, name: str) -> dict[str, Any]:
 
 
 class _Description(NamedTuple):
-    """A request but for its raw contents. A client that sends those sends the same one over and over."""
+    """A request but for its values. A client sends the same one over and over."""
 
     inputs: tuple[bytes, ...]
     outputs: tuple[bytes, ...]
-    raw_sizes: tuple[int, ...]
+    sizes: tuple[int, ...]  # of each input's values, as raw contents
     content_type: Any
+    is_raw: bool
+
+    @property
+    def is_short(self) -> bool:
+        return sum(map(len, self.inputs + self.outputs)) <= MAX_REMEMBERED_BYTES
 
 
 def _read_numbers(request: Request) -> RawRows | None:
     """The fast way, for a few raw tensors with no text among them."""
-    description, contents = _split(request)
-    if not contents or sum(map(len, description.inputs + description.outputs)) > MAX_REMEMBERED_BYTES:
+    outline = parse(_Outline, request.body)
+    if not outline.raw_input_contents:
+        return None
+    description, contents = _split(outline)
+    if not description.is_short:
         return None
     asked, writer = _remembered(description)
-    if any(tensor.datatype == "BYTES" for tensor in asked.inputs):
+    if asked.has_text:
         return None
     request.writer = writer
-    return v2.rows_of(request, asked, memoryview(b"".join(contents)))
+    return v2.rows_of(request, asked, contents)
 
 
 def _read(request: Request) -> RawRows:
-    description, contents = _split(request)
-    asked, request.writer = _ask(description)
-    return v2.rows_of(request, asked, memoryview(b"".join(contents)))
+    description, contents = _split(parse(_Outline, request.body))
+    asked, request.writer = _remembered(description) if description.is_short else _ask(description)
+    return v2.rows_of(request, asked, contents)
 
 
-def _split(request: Request) -> tuple[_Description, list[bytes]]:
-    outline = parse(_Outline, request.body)
-    count = len(outline.inputs)
-    raw_count = len(outline.raw_input_contents)
-    if raw_count not in (0, count):
+def _split(outline: Message) -> tuple[_Description, memoryview]:
+    """With all its values, one input after another, as REST has them after its JSON."""
+    inputs = outline.inputs[:]
+    contents = outline.raw_input_contents[:]
+    is_raw = bool(contents)
+    if not is_raw:
+        for place, content in enumerate(inputs):
+            tensor = parse(_Tensor, content)
+            contents.append(_take_typed_contents(tensor))
+            inputs[place] = tensor.SerializeToString()
+    elif len(contents) != len(inputs):
         raise DataError(
-            f"there are {count} inputs and {raw_count} raw_input_contents: give one for each, or none",
+            f"there are {len(inputs)} inputs and {len(contents)} raw_input_contents: "
+            "give one for each, or none",
             code="invalid_body",
         )
-    contents = outline.raw_input_contents[:]
-    description = _Description(
-        tuple(outline.inputs),
-        tuple(outline.outputs[:_FIRST_ITEMS]),
-        tuple(map(len, contents)),
-        _value(outline.parameters, "content_type"),
-    )
-    return description, contents
+    outputs = tuple(outline.outputs[:_FIRST_ITEMS])
+    content_type = _value(outline.parameters, "content_type")
+    description = _Description(tuple(inputs), outputs, tuple(map(len, contents)), content_type, is_raw)
+    return description, memoryview(b"".join(contents))
+
+
+def _take_typed_contents(tensor: Message) -> bytes:
+    """Remove them from the tensor, and give them as raw contents."""
+    datatype = tensor.datatype
+    values = []
+    for field, found in tensor.contents.ListFields():
+        if field.name != _CONTENTS.get(datatype):
+            raise _fault(tensor, f"has {field.name}, which cannot hold the datatype {quoted(datatype)}")
+        values = found[:]
+    shape = tensor.shape[:_FIRST_ITEMS]
+    if len(values) != math.prod(shape):
+        raise _fault(tensor, f"has the shape {shape}, and its contents have {len(values)} values")
+    tensor.ClearField("contents")
+    if datatype == "BYTES" or not values:
+        return with_lengths(values)
+    try:
+        return to_bytes(values, datatype)
+    except OverflowError:
+        raise _fault(tensor, f"has a value that does not fit the datatype {datatype}") from None
+
+
+def _fault(tensor: Message, problem: str) -> DataError:
+    return DataError(f"the input {quoted(tensor.name)} {problem}", code="invalid_body")
 
 
 def _ask(description: _Description) -> tuple[InferRequest, Writer]:
     """The reply's contents are raw if the request's are."""
-    sizes = description.raw_sizes or [None] * len(description.inputs)
     document = {
-        "inputs": list(map(_input, description.inputs, sizes)),
+        "inputs": list(map(_input, description.inputs, description.sizes)),
         "outputs": list(map(_requested_output, description.outputs)),
         "parameters": {"content_type": description.content_type},
     }
     asked = validate(InferRequest, document)
     names = tuple(each.name for each in asked.outputs or ()) or v2_outputs.NAMES
-    return asked, _writer(names, bool(description.raw_sizes))
+    return asked, _writer(names, description.is_raw)
 
 
 _remembered = lru_cache(maxsize=256)(_ask)
 
 
-def _input(content: bytes, raw_size: int | None) -> dict[str, Any]:
+def _input(content: bytes, size: int) -> dict[str, Any]:
     tensor = parse(_Tensor, content)
-    parameters = _given(tensor.parameters, "content_type")
-    described = {"name": tensor.name, "datatype": tensor.datatype, "shape": tensor.shape[:_FIRST_ITEMS]}
-    if raw_size is None:
-        return described | {"parameters": parameters, "data": _typed_values(tensor)}
     if tensor.contents.ListFields():
-        raise DataError(
-            f"the input {quoted(tensor.name)} has contents, and so do raw_input_contents: use only one",
-            code="invalid_body",
-        )
-    return described | {"parameters": parameters | {"binary_data_size": raw_size}}
-
-
-def _typed_values(tensor: Message) -> list[Any]:
-    values = []
-    for field, found in tensor.contents.ListFields():
-        if field.name != _CONTENTS.get(tensor.datatype):
-            raise DataError(
-                f"the input {quoted(tensor.name)} has {field.name}, which cannot hold the datatype "
-                f"{quoted(tensor.datatype)}",
-                code="invalid_body",
-            )
-        values = found[:]
-    if tensor.datatype != "BYTES":
-        return values
-    try:
-        return list(map(bytes.decode, values))
-    except UnicodeDecodeError:
-        raise Unreadable(f"an element of the input {quoted(tensor.name)} is not UTF-8") from None
+        raise _fault(tensor, "has contents, and so do raw_input_contents: use only one")
+    return {
+        "name": tensor.name,
+        "datatype": tensor.datatype,
+        "shape": tensor.shape[:_FIRST_ITEMS],
+        "parameters": _given(tensor.parameters, "content_type") | {"binary_data_size": size},
+    }
 
 
 def _requested_output(content: bytes) -> dict[str, Any]:
@@ -179,24 +194,47 @@ def _requested_output(content: bytes) -> dict[str, Any]:
 
 @lru_cache
 def _writer(names: tuple[str, ...], is_raw: bool) -> Writer:
-    write = partial(_write, names, is_raw)
-    return Writer(partial(one_by_one, write), BINARY_PROBABILITY * names.count("probabilities"))
+    return Writer(partial(_write, names, is_raw), BINARY_PROBABILITY * names.count("probabilities"))
 
 
-def _write(names: tuple[str, ...], is_raw: bool, result: Result) -> Reply:
-    response = _Response(model_name=result.model.name, model_version=result.model.version)
-    for name in names:
-        datatype, shape, values = v2_outputs.tensor(name, result)
-        output = response.outputs.add(name=name, datatype=datatype, shape=shape)
-        if is_raw:
-            response.raw_output_contents.append(to_bytes(values, datatype))
-        elif datatype == "BYTES":
-            output.contents.bytes_contents.extend(map(str.encode, values))
-        else:
-            getattr(output.contents, _CONTENTS[datatype]).extend(values)
-    for key, text in v2_outputs.parameters(result).items():
-        response.parameters[key].string_param = text
-    return Reply(response.SerializeToString(), ())
+def _write(names: tuple[str, ...], is_raw: bool, result: Result) -> list[Reply]:
+    model = result.model
+    datatypes, shapes, all_values = zip(*(v2_outputs.tensor(name, result) for name in names), strict=True)
+    row_shapes = tuple(shape[1:] for shape in shapes)
+    tensors = list(zip(datatypes, map(math.prod, row_shapes), all_values, strict=True))
+    empty_response = partial(_empty_response, model.name, model.version, names, datatypes, row_shapes)
+    replies = []
+    for place, (start, end) in enumerate(pairwise(result.starts)):
+        response = _Response.FromString(empty_response(end - start))
+        for position, (datatype, width, values) in enumerate(tensors):
+            own = values[start * width : end * width]
+            if is_raw:
+                response.raw_output_contents.append(to_bytes(own, datatype))
+            else:
+                contents = getattr(response.outputs[position].contents, _CONTENTS[datatype])
+                contents.extend(map(str.encode, own) if datatype == "BYTES" else own)
+        if result.warnings or result.extras:
+            for key, text in v2_outputs.parameters(result.part(place)).items():
+                response.parameters[key].string_param = text
+        replies.append(Reply(response.SerializeToString(), ()))
+    return replies
+
+
+@lru_cache(maxsize=1024)
+def _empty_response(
+    model: str,
+    version: str,
+    names: tuple[str, ...],
+    datatypes: tuple[str, ...],
+    row_shapes: tuple[tuple[int, ...], ...],
+    rows: int,
+) -> bytes:
+    """One with no values. Parsing this is several times quicker than building it."""
+    response = _Response(model_name=model, model_version=version)
+    for name, datatype, row_shape in zip(names, datatypes, row_shapes, strict=True):
+        response.outputs.add(name=name, datatype=datatype, shape=(rows, *row_shape))
+    content: bytes = response.SerializeToString()
+    return content
 
 
 _READERS = (Reader(_read_numbers, ParserSpeed.BINARY), Reader(_read, ParserSpeed.VALUES))

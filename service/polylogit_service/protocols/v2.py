@@ -47,6 +47,10 @@ class InferRequest(JsonShape):
     parameters: InferParameters | None = None
 
     @cached_property
+    def has_text(self) -> bool:
+        return any(tensor.datatype == "BYTES" for tensor in self.inputs)
+
+    @cached_property
     def writer(self) -> Writer:
         by_default = self.parameters is not None and self.parameters.binary_data_output
         if not self.outputs:
@@ -100,7 +104,7 @@ def _read_numbers(json_length: int, request: Request) -> RawRows | None:
     """The fast way, for binary tensors with no text among them."""
     body = request.body
     asked = _plain(body[:json_length]) if json_length <= len(body) else None
-    if asked is None or any(tensor.datatype == "BYTES" for tensor in asked.inputs):
+    if asked is None or asked.has_text:
         return None
     return _rows(request, asked, memoryview(body)[json_length:])
 

@@ -3,7 +3,9 @@
 import asyncio
 import os
 import socket
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from polylogit.errors import PolylogitError
 from polylogit_service.http.service import Service
@@ -72,8 +74,12 @@ class GrpcServer:
             socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1
         )  # to find clients that have vanished
         listen(self._socket)
-        self._serving = asyncio.create_task(self._server.serve())
-        await self._server.wait_started()
+        with _starting_polite_threads():
+            self._serving = asyncio.create_task(self._server.serve())
+            await self._server.wait_started()
+
+    def sweep(self) -> None:
+        self._app.sweep()
 
     @property
     def is_serving(self) -> bool:
@@ -93,6 +99,21 @@ class GrpcServer:
         await asyncio.sleep(GOAWAY_SECONDS)
         self._app.may_end_large_calls.set()
         self._app.end_streams()
+
+
+@contextmanager
+def _starting_polite_threads() -> Iterator[None]:
+    """Those that start meanwhile take no core from another thread when they wake, as Linux allows.
+
+    Where h2corn's thread shares the loop's core, it would otherwise interrupt the loop for every reply. That
+    costs a fifth of the rate.
+    """
+    with ExitStack() as stack:
+        with suppress(OSError):
+            if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def _close_port(sock: socket.socket) -> None:

@@ -112,6 +112,8 @@ class Worker(uvicorn.Server):
         if self._grpc and not self._grpc.is_serving:
             log("the gRPC port has failed, so this worker ends", logging.ERROR)
             self.should_exit = self._has_failed = True
+        if self._grpc:
+            self._grpc.sweep()
         if counter % 5 == 0:
             self._sweep(self._settings.keep_alive)
         return await super().on_tick(counter)
@@ -162,6 +164,8 @@ class Worker(uvicorn.Server):
             await asyncio.sleep(0.05)
             await super().on_tick(0)
             self._sweep(keep_alive)
+            if self._grpc:
+                self._grpc.sweep()
 
     def _sweep(self, keep_alive: float) -> None:
         now = monotonic()
