@@ -120,6 +120,7 @@ class Frames:
     def __init__(self, address):
         self._address = address
         self._socket = socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])), timeout=30)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._h2 = h2.connection.H2Connection()
         self._h2.initiate_connection()
         self._fields = {}

@@ -121,7 +121,12 @@ def without_nonce(answer):
 
 
 def counts(server):
-    names = ("polylogit_requests_total", "polylogit_predictions_total", "polylogit_queue_")
+    names = (
+        "polylogit_requests_total",
+        "polylogit_predictions_total",
+        "polylogit_queue_bytes",
+        "polylogit_queue_requests",
+    )
     return sorted(line for line in server.http.get("/metrics").text.splitlines() if line.startswith(names))
 
 

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import ndtri, stdtrit
 
 from polylogit.scoring.paired import CONFIDENCE
@@ -36,6 +35,7 @@ def auc_interval(auc: float, first: float, second: float) -> list[float]:
 
     Unlike DeLong's, it has a width where the AUC is 1 or a class has one row, as in many a small segment.
     """
+    from scipy.optimize import brentq  # which loads slowly, and only segments need
 
     def excess(true: float) -> float:
         shared = ((first + second) / 2 - 1) * ((1 - true) / (2 - true) + true / (1 + true))
