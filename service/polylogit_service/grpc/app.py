@@ -1,8 +1,4 @@
-"""gRPC as an ASGI app, for an HTTP/2 server that sends trailers. A call takes the steps that `Service` lists.
-
-A message is a byte that says whether it is compressed, its length in four bytes, and then its content. The
-status of a call is in its trailers.
-"""
+"""gRPC as an ASGI app, for a server that sends trailers. A call takes the steps that `Service` lists."""
 
 import asyncio
 import re
@@ -10,35 +6,28 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from math import inf
 from time import monotonic
-from urllib.parse import quote
 
 from starlette.types import Receive, Scope, Send
 
 from polylogit.errors import PolylogitError, quoted
-from polylogit_service.codecs.compression import check_coding
-from polylogit_service.engine.admission import body_too_large
 from polylogit_service.engine.request import Outcome, Reply, Request
 from polylogit_service.errors import (
     Abandoned,
-    TooLarge,
     TooSlow,
     Unavailable,
     Unreadable,
     Unsupported,
     for_client,
-    grpc_status,
     http_status,
 )
 from polylogit_service.grpc import inference
+from polylogit_service.grpc.framing import SMALL_MESSAGE_BYTES, Fields, Incoming, Outgoing
 from polylogit_service.grpc.methods import METHODS, Method
 from polylogit_service.http.headers import GRPC_ENCODING, GRPC_TIMEOUT, HeaderValidator, Target
-from polylogit_service.http.responses import SLICE_BYTES, model_headers, slices
+from polylogit_service.http.responses import model_headers
 from polylogit_service.http.service import Service
 from polylogit_service.models.served import ModelKey
 
-PREFIX_BYTES = 5
-MAX_QUESTION_BYTES = 4096  # of a message to any method but ModelInfer. Some of those need no key
-MAX_ERROR_BYTES = 2000  # before they are escaped. Clients refuse trailers of over 8 KiB
 WATCH_SECONDS = 0.1
 LARGE_CALL_BYTES = 200 << 10  # gRPC's clients keep up to 256 KiB of a call, to send it again
 SPARE_SECONDS = 1  # before its deadline, for a large call to wait at a drain
@@ -46,12 +35,7 @@ SPARE_SECONDS = 1  # before its deadline, for a large call to wait at a drain
 _CONTENT_TYPES = ("application/grpc", "application/grpc+proto")
 _TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
 _SECONDS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
-_UNESCAPED = bytes(range(ord(" "), ord("~") + 1)).replace(b"%", b"")
-_HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"identity,gzip,deflate")]
-_OK = [(b"grpc-status", b"0")]
 _NO_REPLY = Reply(b"", ())
-
-Fields = list[tuple[bytes, bytes]]
 
 
 class GrpcApp:
@@ -69,7 +53,7 @@ class GrpcApp:
             await Call(self, scope, receive, send).serve()
 
     def sweep(self) -> None:
-        """Cut off the calls that are overdue. A timer for each would cost a twentieth of the rate."""
+        """Cut off the calls that are overdue. This costs less than a timer for each."""
         now = monotonic()
         for call in self.waiting:
             call.cut_off_if_overdue(now)
@@ -82,32 +66,22 @@ class GrpcApp:
 
 
 class Call:
-    """Only a message names its model. Until that is whole, the call holds it in the buffer budget."""
-
-    is_waiting = True  # or its task would have been cancelled
-
     def __init__(self, app: GrpcApp, scope: Scope, receive: Receive, send: Send) -> None:
         self._app = app
         self._service = app.service
         self._admission = app.service.admission
-        self._receive = receive
-        self._send = send
         self._client = scope.get("client")
         self._started = monotonic()
         self._loop = asyncio.get_running_loop()
         self._task = asyncio.current_task(self._loop)
         self._deadline = inf  # the client's
-        self._message_due = inf  # while one is being read
         self._cut_off_by: PolylogitError | None = None
         self._headers = app.validator.read_scope(scope)
         self._target = self._headers.target
         self._trace = app.service.join_trace(self._headers)
         self._request: Request | None = None
-        self._unread = bytearray()
-        self._more_body = True
-        self._has_begun = False  # its response
-        self.body = b""
-        self.body_bytes = 0
+        self._incoming = Incoming(app.service, receive, self._headers.fields.get(GRPC_ENCODING, "identity"))
+        self._outgoing = Outgoing(send)
 
     async def serve(self) -> None:
         """The server cancels this when the client cancels the call, or goes."""
@@ -142,7 +116,7 @@ class Call:
     def cut_off_if_overdue(self, now: float) -> None:
         if now > self._deadline:
             self.cut_off(_past_deadline())
-        elif now > self._message_due:
+        elif now > self._incoming.due:
             self.cut_off(self._service.too_slow())
 
     def cut_off(self, error: PolylogitError) -> None:
@@ -151,8 +125,7 @@ class Call:
             self._task.cancel()
 
     def _let_go(self) -> None:
-        self._unread.clear()
-        self._admission.let_go(self)
+        self._incoming.close()
         if self._request and self._request.is_waiting:
             self._admission.abandon(self._request)
 
@@ -188,10 +161,9 @@ class Call:
 
     async def _infer(self) -> Outcome:
         service = self._service
-        body = await self._only_message(int(service.settings.max_body))
+        body = await self._incoming.only(int(service.settings.max_body))
         size = len(body)
         self._target, echo = self._open(body)
-        self._admission.let_go(self)
         self._request = request = service.admit(self._target, size, self._headers.routing_key)
         self._admission.hold(request, size)
         if monotonic() >= self._deadline:
@@ -223,123 +195,38 @@ class Call:
         return _target(self._target, (name or None, version or None), query), echo
 
     async def _tell(self, method: Method) -> Reply:
+        """Its messages must be small, since some methods need no key."""
         respond = partial(method.respond, self._service.replica, self._headers.routing_key)
         if method.takes_stream:
-            while (message := await self._next_message(MAX_QUESTION_BYTES)) is not None:
-                self._admission.let_go(self)
-                await self._send_message(respond(message))
+            while (message := await self._incoming.next(SMALL_MESSAGE_BYTES)) is not None:
+                await self._outgoing.message(respond(message))
             return _NO_REPLY
-        message = await self._only_message(MAX_QUESTION_BYTES)
-        self._admission.let_go(self)
+        message = await self._incoming.only(SMALL_MESSAGE_BYTES)
         if not method.gives_stream:
             return Reply(respond(message), ())
         told = None
         while True:
             if (response := respond(message)) != told:
-                await self._send_message(response)
+                await self._outgoing.message(response)
                 told = response
             await asyncio.sleep(WATCH_SECONDS)
 
-    async def _only_message(self, max_bytes: int) -> bytes:
-        message = await self._next_message(max_bytes, is_last=True)
-        if message is None:
-            raise Unreadable("the call has no message")
-        return message
-
-    async def _next_message(self, max_bytes: int, is_last: bool = False) -> bytes | None:
-        """None, if the client has sent its last."""
-        unread = self._unread
-        self._message_due = monotonic() + self._service.settings.read_timeout
-        await self._read_up_to(PREFIX_BYTES)
-        if not unread:
-            return None
-        length = int.from_bytes(unread[1:PREFIX_BYTES])
-        if length > max_bytes:
-            raise body_too_large(max_bytes)
-        end = PREFIX_BYTES + length
-        self._hold_unread(length)
-        await self._read_up_to(end + is_last, length)
-        self._message_due = inf
-        if len(unread) < end:
-            raise Unreadable(f"the message is truncated: only {len(unread)} bytes came")
-        if is_last and len(unread) > end:
-            raise Unreadable("this method takes one message, and more came")
-        if len(unread) > end + MAX_QUESTION_BYTES:
-            raise TooLarge("too many messages wait: read the answer to each before you send more")
-        is_compressed = unread[0]
-        self.body = bytes(memoryview(unread)[PREFIX_BYTES:end])
-        del unread[:end]
-        if is_compressed:
-            await self._inflate(max_bytes)
-        return self.body
-
-    async def _read_up_to(self, size: int, expected: int = 0) -> None:
-        """Until so many bytes are unread, or the client has sent its last."""
-        unread = self._unread
-        while len(unread) < size and self._more_body:
-            event = await self._receive()
-            if event["type"] == "http.disconnect":
-                raise Abandoned
-            self._more_body = event.get("more_body", False)
-            unread += event.get("body", b"")
-            self._hold_unread(expected)
-
-    def _hold_unread(self, expected: int) -> None:
-        """A small message is left out, so that health checks are answered when the budget is full."""
-        if expected > MAX_QUESTION_BYTES:
-            self._admission.hold(self, min(len(self._unread), expected), expected)
-
-    async def _inflate(self, max_bytes: int) -> None:
-        coding = self._headers.fields.get(GRPC_ENCODING, "identity")
-        if coding == "identity":
-            raise Unreadable("the message is marked as compressed, and grpc-encoding does not say how")
-        check_coding(coding, GRPC_ENCODING)
-        await self._service.inflater.inflate(self, coding, max_bytes)
-
-    def _response_fields(self) -> Fields:
-        headers = _HEADERS.copy()
-        if self._request:
-            headers += _model_fields(self._request.model.version, self._request.model.digest)
-        if self._request_id is not None:
-            headers.append((b"x-request-id", self._request_id))
-        return headers
-
-    async def _begin(self) -> None:
-        self._has_begun = True
-        headers = self._response_fields()
-        await self._send({"type": "http.response.start", "status": 200, "headers": headers, "trailers": True})
-
-    async def _send_message(self, message: bytes, more: bool = True) -> None:
-        """A large one goes a slice at a time, as the client reads."""
-        if not self._has_begun:
-            await self._begin()
-        last = len(message).to_bytes(PREFIX_BYTES)
-        if len(message) <= SLICE_BYTES:
-            last += message
-        else:
-            for piece in slices(message):
-                await self._send({"type": "http.response.body", "body": last, "more_body": True})
-                last = piece
-        await self._send({"type": "http.response.body", "body": last, "more_body": more})
-
     async def _end(self, outcome: Outcome) -> None:
-        trailers = _error_fields(outcome) if isinstance(outcome, PolylogitError) else _OK
-        if isinstance(outcome, PolylogitError) and not self._has_begun:
-            # With no headers before it, a client may retry the call.
-            headers = self._response_fields() + trailers
-            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-            await self._send({"type": "http.response.body"})
-            return
-        if isinstance(outcome, Reply) and outcome is not _NO_REPLY:
-            if self._request and not self._request.reply_bytes:
-                # HTTP need not count a small reply, since a connection has only one at a time.
-                self._admission.count_as(self, len(outcome.body))
-            await self._send_message(outcome.body, more=False)
+        request = self._request
+        outgoing = self._outgoing
+        if request:
+            outgoing.metadata += _model_fields(request.model.version, request.model.digest)
+        if (request_id := self._request_id) is not None:
+            outgoing.metadata.append((b"x-request-id", request_id))
+        if isinstance(outcome, PolylogitError):
+            await outgoing.end(outcome)
+        elif outcome is _NO_REPLY:
+            await outgoing.end(None)
         else:
-            if not self._has_begun:
-                await self._begin()
-            await self._send({"type": "http.response.body"})
-        await self._send({"type": "http.response.trailers", "headers": trailers})
+            if request and not request.reply_bytes:
+                # HTTP need not count a small reply, since a connection has only one at a time.
+                self._admission.count_as(self._incoming, len(outcome.body))
+            await outgoing.message(outcome.body, is_last=True)
 
 
 @lru_cache(maxsize=256)
@@ -363,12 +250,3 @@ def _parse_timeout(text: str | None) -> float:
 
 def _past_deadline() -> TooSlow:
     return TooSlow("the call's deadline has passed", code="deadline_exceeded")
-
-
-def _error_fields(error: PolylogitError) -> Fields:
-    message = error.with_flags().encode(errors="replace")[:MAX_ERROR_BYTES].decode(errors="ignore")
-    return [
-        (b"grpc-status", b"%d" % grpc_status(http_status(error))),
-        (b"grpc-message", quote(message, _UNESCAPED).strip().encode()),
-        (b"x-error-code", error.code.encode()),
-    ]
