@@ -71,9 +71,13 @@ class BlockObjective(Objective):
         return np.concatenate([np.broadcast_to(block.signs, len(block.theta)) for block in self.blocks])
 
     @cached_property
+    def firsts(self) -> list[int]:
+        """Each block's first row of θ."""
+        return list(accumulate((len(block.theta) for block in self.blocks), initial=0))[:-1]
+
+    @cached_property
     def ties(self) -> list[Tie]:
-        firsts = accumulate((len(block.theta) for block in self.blocks), initial=0)
-        texts = zip((block.text for block in self.blocks), firsts, strict=False)
+        texts = zip((block.text for block in self.blocks), self.firsts, strict=True)
         return [text.tie(first) for text, first in texts if text and text.grams.nnz]
 
     @cached_property
@@ -141,8 +145,7 @@ class BlockObjective(Objective):
 
     def _squares(self, curvatures: Array, dtype: np.dtype[Any]) -> Iterator[tuple[slice, Array]]:
         """J's Hessian within each block that has correlations."""
-        firsts = accumulate((len(block.theta) for block in self.blocks), initial=0)
-        for block, first in zip(self.blocks, firsts, strict=False):
+        for block, first in zip(self.blocks, self.firsts, strict=True):
             if block.correlations is not None:
                 rows = slice(first, first + len(block.theta))
                 hessian = block.hessian(curvatures[rows]) / self.size + np.diag(self.ridge[rows])

@@ -80,6 +80,22 @@ class Ranks:
             width, np.concatenate(steps), np.hstack([self.weights, other.weights]), self.max_steps
         )
 
+    def between(self, start: int, stop: int) -> "Ranks":
+        """The steps from `start` up to, and not with, `stop`."""
+        kept = slice(*self.steps.searchsorted([start, stop]))
+        return replace(self, steps=self.steps[kept], weights=self.weights[:, kept])
+
+    def roc(self) -> Array | None:
+        """[2, points]: the false and true positive rates as the threshold falls. It needs both classes."""
+        if not self.weights.any(axis=1).all():
+            return None
+        above = np.pad(self.weights[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0)))
+        return np.asarray(above / above[:, -1:])
+
+    def auc(self) -> float | None:
+        curve = self.roc()
+        return None if curve is None else min(1.0, float(np.trapezoid(curve[1], curve[0])))
+
 
 class Headline(NamedTuple):
     accuracy: float
@@ -232,16 +248,12 @@ class Quality:
         return self._mean(float(np.abs(stated - happened).sum()))
 
     def roc(self) -> Array | None:
-        """[2, points]: the false and true positive rates as the threshold falls. It needs both classes."""
-        if self.ranks is None or not self.actual.all():
-            return None
-        above = np.pad(self.ranks.weights[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0)))
-        return np.asarray(above / above[:, -1:])
+        return self.ranks.roc() if self.ranks else None
 
     @property
     def auc(self) -> float:
-        curve = self.roc()
-        return math.nan if curve is None else float(np.trapezoid(curve[1], curve[0]))
+        auc = self.ranks.auc() if self.ranks else None
+        return math.nan if auc is None else auc
 
     def _brier(self, total: float) -> float:
         return self._mean(total / 2 if len(self.actual) == 2 else total)

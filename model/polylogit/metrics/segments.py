@@ -78,12 +78,7 @@ class SegmentSums:
         if self.ranks is None:
             return None
         stretch = round(STRETCH / self.ranks.width)
-        start, stop = self.ranks.steps.searchsorted([segment * stretch, (segment + 1) * stretch])
-        first, second = self.ranks.weights[:, start:stop]
-        if not (first.any() and second.any()):
-            return None
-        outranked = (first.cumsum() - first / 2) / first.sum()
-        return min(1.0, float(second @ outranked / second.sum()))
+        return self.ranks.between(segment * stretch, (segment + 1) * stretch).auc()
 
 
 def sum_segments(

@@ -13,6 +13,7 @@ from polylogit.artifact.records import Segment
 from polylogit.metrics.quality import Scored
 from polylogit.report.charts import BLUE, MUTED, ORANGE, chart
 from polylogit.report.figures import IN_A_ROW
+from polylogit.runtime.effects import short_label
 from polylogit.scoring.segments import by_column
 
 MAX_DRAWN = 25
@@ -88,4 +89,4 @@ def _frame(axes: Axes, segments: Sequence[Segment], figure: str) -> None:
 
 def _short(text: str, length: int = MAX_NAME) -> str:
     line = "".join(character if character.isprintable() else " " for character in text[: length + 1])
-    return line if len(line) <= length else line[: length - 1] + "…"
+    return short_label(line, length)

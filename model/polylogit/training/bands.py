@@ -72,7 +72,8 @@ def _errors(
     size = math.ceil(len(curves) / max(1, batches))
     errors: list[CurveErrors] = []
     for start in range(0, len(curves), size):
-        prior = _Prior.of(objective, model, dict(islice(curves.items(), start, start + size)), fitted)
+        batch = dict(islice(curves.items(), start, start + size))
+        prior = whole if size == len(curves) else _Prior.of(objective, model, batch, fitted)
         errors += map(_rounded, np.split(np.sqrt(_variances(prior, rows)), prior.ends[:-1], axis=1))
     return errors
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from polylogit.data.source import Source
 from polylogit.errors import DataError, Option, Part, PolylogitError, quoted
 from polylogit.numerals import is_figure
-from polylogit.training.roles import Cols, Roles, find_columns
+from polylogit.training.roles import Cols, Roles, find_columns, given_twice
 from polylogit.transforms.columns import Column
 from polylogit.transforms.numbers import Date, Monotone, Numeric
 from polylogit.transforms.one_hot import Categorical
@@ -22,13 +22,7 @@ def find_constraints(source: Source, roles: Roles, increasing: Cols, decreasing:
         for name in find_columns(option, given, source.names):
             if constraints.setdefault(name, option) != option:
                 raise PolylogitError(
-                    f"Column {quoted(name)} is given for ",
-                    Option("increasing"),
-                    " and ",
-                    Option("decreasing"),
-                    ". Choose one.",
-                    code="conflicting_options",
-                    column=name,
+                    *given_twice(name, "increasing", "decreasing"), code="conflicting_options", column=name
                 )
             if name not in roles.features:
                 raise PolylogitError(

@@ -73,9 +73,9 @@ class Roles:
                 if option == "categorical" and chosen.get(name) == "label":
                     labels_as_written = True
                 elif chosen.setdefault(name, option) != option:
-                    raise PolylogitError(*_given_twice(name, chosen[name], option))
+                    raise PolylogitError(*given_twice(name, chosen[name], option))
         if source.key is not None and chosen.get(source.key) in _KINDS:
-            raise PolylogitError(*_given_twice(source.key, "on", chosen[source.key]))
+            raise PolylogitError(*given_twice(source.key, "on", chosen[source.key]))
         requested = _requested(source, only, chosen)
         # An index, or a log's own field, is a column only where an option names it.
         unused_index = set(source.index).difference(chosen, requested)
@@ -227,7 +227,7 @@ def _requested(source: Source, only: Cols, chosen: Mapping[str, str]) -> list[st
     for name in requested:
         option = "on" if name == source.key else chosen.get(name)
         if option not in (None, "time", *_KINDS):
-            raise PolylogitError(*_given_twice(name, str(option), "features"))
+            raise PolylogitError(*given_twice(name, str(option), "features"))
     if all(chosen.get(name) == "time" for name in requested):
         problem: list[Part] = [" must name a column to learn from"]
         if requested:
@@ -267,5 +267,5 @@ def _served_layout(source: Source, features: list[str], label: str) -> list[str]
     return layout if layout.count(label) == 1 else []
 
 
-def _given_twice(name: str, first: str, second: str) -> list[Part]:
+def given_twice(name: str, first: str, second: str) -> list[Part]:
     return [f"Column {quoted(name)} is given for ", Option(first), " and ", Option(second), ". Choose one."]

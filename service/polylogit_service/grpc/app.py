@@ -21,13 +21,14 @@ from polylogit_service.errors import (
     http_status,
 )
 from polylogit_service.grpc import inference
-from polylogit_service.grpc.framing import SMALL_MESSAGE_BYTES, Fields, Incoming, Outgoing
+from polylogit_service.grpc.framing import GRPC_ENCODING, SMALL_MESSAGE_BYTES, Fields, Incoming, Outgoing
 from polylogit_service.grpc.methods import METHODS, Method
-from polylogit_service.http.headers import GRPC_ENCODING, GRPC_TIMEOUT, HeaderValidator, Target
+from polylogit_service.http.headers import READ_FIELDS, HeaderValidator, Target
 from polylogit_service.http.responses import model_headers
 from polylogit_service.http.service import Service
 from polylogit_service.models.served import ModelKey
 
+GRPC_TIMEOUT = "grpc-timeout"
 WATCH_SECONDS = 0.1
 LARGE_CALL_BYTES = 200 << 10  # gRPC's clients keep up to 256 KiB of a call, to send it again
 SPARE_SECONDS = 1  # before its deadline, for a large call to wait at a drain
@@ -42,7 +43,12 @@ class GrpcApp:
     def __init__(self, service: Service) -> None:
         self.service = service
         routes = [inference.ROUTE, *METHODS]
-        self.validator = HeaderValidator(service.settings, routes, is_traced=service.tracer is not None)
+        self.validator = HeaderValidator(
+            service.settings,
+            routes,
+            is_traced=service.tracer is not None,
+            read_fields=READ_FIELDS | {GRPC_ENCODING, GRPC_TIMEOUT},
+        )
         self.may_end_large_calls = asyncio.Event()
         self.may_end_large_calls.set()
         self.waiting: set[Call] = set()

@@ -13,10 +13,10 @@ from polylogit.errors import PolylogitError
 from polylogit_service.codecs.compression import check_coding
 from polylogit_service.engine.admission import body_too_large
 from polylogit_service.errors import Abandoned, TooLarge, Unreadable, grpc_status, http_status
-from polylogit_service.http.headers import GRPC_ENCODING
 from polylogit_service.http.responses import SLICE_BYTES, slices
 from polylogit_service.http.service import Service
 
+GRPC_ENCODING = "grpc-encoding"
 PREFIX_BYTES = 5
 # Up to this, a message is not in the buffer budget, so that health checks are answered when that is full.
 SMALL_MESSAGE_BYTES = 4096

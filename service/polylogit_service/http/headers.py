@@ -19,11 +19,9 @@ CONTENT_LENGTH = "content-length"
 REQUEST_ID = "x-request-id"
 ROUTING_KEY = "x-routing-key"
 TRACEPARENT = "traceparent"
-GRPC_ENCODING = "grpc-encoding"
-GRPC_TIMEOUT = "grpc-timeout"
 # The service sees the values of no others, which is why the fast path can pass over them.
 READ_FIELDS = frozenset(
-    {CONTENT_LENGTH, REQUEST_ID, ROUTING_KEY, TRACEPARENT, JSON_LENGTH, GRPC_ENCODING, GRPC_TIMEOUT}
+    {CONTENT_LENGTH, REQUEST_ID, ROUTING_KEY, TRACEPARENT, JSON_LENGTH}
     | {"accept", "content-encoding", "content-type"}
     | {"authorization", "host", "origin", "sec-fetch-site"}
     | {"connection", "transfer-encoding"}
@@ -49,7 +47,7 @@ class Target:
 class RequestHeaders:
     target: Target
     http_version: str
-    fields: dict[str, str]  # those among the READ_FIELDS
+    fields: dict[str, str]  # those that the validator reads
     size: int  # of the URL and all the fields
     length: int  # of the body; 0 if it is not declared
     request_id: bytes | None
@@ -60,10 +58,17 @@ class RequestHeaders:
 class HeaderValidator:
     """Reads headers, and refuses what they alone show to be wrong. The outcome is the same every time."""
 
-    def __init__(self, settings: Settings, routes: Sequence[Route], *, is_traced: bool) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        routes: Sequence[Route],
+        *,
+        is_traced: bool,
+        read_fields: frozenset[str] = READ_FIELDS,
+    ) -> None:
         self._max_headers = settings.max_headers
         self._keys = [sha256(key.encode()).digest() for key in settings.api_key]
-        self._read_fields = READ_FIELDS
+        self._read_fields = read_fields
         if not self._keys:  # a gateway may then pass on each user's own token
             self._read_fields -= {"authorization"}
         if not is_traced:

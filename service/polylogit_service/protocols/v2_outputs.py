@@ -75,8 +75,8 @@ def _write(echoed_id: str | None, wanted: Sequence[Wanted], result: Result) -> R
     document: dict[str, Any] = {"model_name": model.name, "model_version": model.version, "outputs": outputs}
     if echoed_id is not None:
         document["id"] = echoed_id
-    if added := parameters(result):
-        document["parameters"] = added
+    if result.warnings or result.extras:
+        document["parameters"] = parameters(result)
     reply = json_reply(document)
     if not binary:
         return reply

@@ -70,9 +70,7 @@ class GrpcServer:
         self._server = h2corn.Server(self._app, config)
 
     async def start(self) -> None:
-        self._socket.setsockopt(
-            socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1
-        )  # to find clients that have vanished
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # finds vanished clients
         listen(self._socket)
         with _starting_polite_threads():
             self._serving = asyncio.create_task(self._server.serve())

@@ -27,7 +27,7 @@ from polylogit_service.models.store import Store
 from polylogit_service.scratch import scratch_folder
 from polylogit_service.server.grpc_server import require_grpc
 from polylogit_service.server.listener import Sockets, bind
-from polylogit_service.server.worker import Worker
+from polylogit_service.server.worker import EXIT_SECONDS, Worker
 from polylogit_service.settings import Settings
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -116,7 +116,8 @@ class Supervisor:
                 self._replace_the_dead()
         finally:
             self._stop()
-            deadline = time.monotonic() + self._settings.drain_delay + self._settings.drain_timeout + 3
+            drain = self._settings.drain_delay + self._settings.drain_timeout
+            deadline = time.monotonic() + drain + EXIT_SECONDS + 1
             for worker in self._workers:
                 worker.join(max(0, deadline - time.monotonic()))
                 worker.kill()
