@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-accuracy bench-encoder bench-grpc bench-monotone bench-overheads bench-rows bench-scaling bench-serving bench-training
 
-demo: .venv/with-runtime
+demo: .venv/with-images
 	$(BIN)/polylogit demo --port $(PORT)
 
 test: lint
@@ -109,7 +109,7 @@ $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "polylogit needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-# .venv/with-NAME records that the extra NAME is installed; "runtime" is the package alone.
+# .venv/with-NAME records that the extra NAME is installed.
 .venv/with-%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.$(if $(filter runtime,$*),,[$*])'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@

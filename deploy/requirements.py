@@ -5,7 +5,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-EXTRAS = ("dask", "grpc", "storage", "text", "tracing")
+EXTRAS = ("dask", "grpc", "images", "storage", "text", "tracing")
 # What `polylogit serve` never imports: these read data files, fit, draw reports, or write and fetch models.
 TRAINER = {
     "backports-zstd",

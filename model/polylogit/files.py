@@ -33,6 +33,11 @@ class FileKind(NamedTuple):
 MODEL_FILE = FileKind("an ONNX model", re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]"))
 REPORT_FILE = FileKind("an HTML page", re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype )?html", re.IGNORECASE))
 _START_BYTES = 256
+# With some that are not read, so that such a picture is refused by its name, and never left out.
+_PICTURE_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".tif", ".tiff"),
+    *(".gif", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".pgm", ".ppm", ".pbm"),
+)
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 
 
@@ -64,32 +69,38 @@ def files_at(given: PathOrUrl) -> Sequence[Location]:
         raise DataError(f"Cannot read {given}: {error.strerror}.", code="cannot_read") from None
 
 
+def has_picture_suffix(name: str) -> bool:
+    return name.lower().endswith(_PICTURE_SUFFIXES)
+
+
 def _is_hidden(name: str) -> bool:
-    """Spark and Dask leave names such as _SUCCESS beside the data."""
+    """Spark and Dask leave names such as _SUCCESS beside the data. Cameras write _DSC0001.JPG."""
+    if name.startswith("_") and has_picture_suffix(name):
+        return False
     return name.startswith((".", "_")) and "=" not in name
 
 
 def _on_disk(given: str | os.PathLike[str]) -> list[Path]:
     path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     if path.is_dir():
-        found = list(_below(path, set()))
-    elif path.exists():
-        found = [path]
-    else:
-        found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (may be absolute)
+        return list(_below(path, set()))
+    if path.exists():
+        return [path] if path.is_file() else []
+    found = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 (may be absolute)
     return sorted(filter(Path.is_file, found))
 
 
 def _below(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """A link may lead to a folder twice."""
+    """In order. A link may lead to a folder twice."""
     seen.add(folder.resolve())
-    for each in sorted(folder.iterdir()):
-        if _is_hidden(each.name):
-            continue
-        if not each.is_dir():
-            yield each
-        elif each.resolve() not in seen:
-            yield from _below(each, seen)
+    with os.scandir(folder) as entries:  # which know their types, where a path must ask the disk
+        visible = [entry for entry in entries if not _is_hidden(entry.name)]
+    for entry in sorted(visible, key=lambda entry: os.path.normcase(entry.name)):
+        path = folder / entry.name
+        if entry.is_file(follow_symlinks=False) or path.is_file():
+            yield path
+        elif path.is_dir() and path.resolve() not in seen:
+            yield from _below(path, seen)
 
 
 def check_writable(

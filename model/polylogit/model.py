@@ -158,7 +158,7 @@ class Model(Classifier):
 
     def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByTopic]:
         pick = partial(self._pick, part)
-        if not needs_reader(rows):
+        if not needs_reader(rows, takes_pictures=self.predictor.schema.picture is not None):
             found = answer(self.predictor, rows, question)
             return [pick(found)], count_warnings(found.inputs.warnings)
         # Imported late, since arrays and records need no reader.

@@ -3,18 +3,17 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
 
-from polylogit.artifact.embedder import Embedder
+from polylogit.artifact.embedder import AnyEmbedder
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import DataFile, Provenance, record_warnings
 from polylogit.artifact.session import Device, check_device
 from polylogit.data.formats import Expected
 from polylogit.data.labelling import open_labelled
 from polylogit.data.options import ReadOptions
-from polylogit.data.source import Source
+from polylogit.data.source import Source, digest_of_digests
 from polylogit.errors import Option, PolylogitError, warn
 from polylogit.files import REPORT_FILE, check_writable
 from polylogit.fit.fitting import Fit
@@ -26,6 +25,7 @@ from polylogit.rows.sites import open_site
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import Label
 from polylogit.schema.names import as_list, find_column, split_label
+from polylogit.schema.picture_field import PictureField
 from polylogit.scoring.evaluation import LabelledRows
 from polylogit.training import stages
 from polylogit.training.bands import curve_errors
@@ -34,7 +34,7 @@ from polylogit.training.fit_warnings import fit_warnings
 from polylogit.training.held_out import HeldOut
 from polylogit.training.job import Design, Job
 from polylogit.training.latest import Latest, score_latest
-from polylogit.training.pretrained import open_encoder
+from polylogit.training.pretrained import open_encoder, open_picture_encoder
 from polylogit.training.roles import Col, Cols, Roles, copies_of_labels
 from polylogit.training.segments import locate_segments, validation_segments, with_segments
 
@@ -81,7 +81,7 @@ def train(
     progress: Callable[[str], None] = lambda _: None,
     **reading: Any,
 ) -> Model:
-    """Train on a path, a glob, a list of paths, a data frame or an array.
+    """Train on a path, a folder, a glob, a list of paths, a data frame or an array.
 
     `label` is the column to predict, or the labels themselves, as in `train(X, y)`.
     Each keyword is the `polylogit train` option of the same name, and `reading` takes the options for
@@ -122,17 +122,21 @@ def train(
             check_writable(report, inputs=[file.path for file in source.files], kind=REPORT_FILE)
         roles = Roles.of(source, named, features)
         source, segment_columns = locate_segments(by, source, labels, folds, has_test=test is not None)
+        bases = _find_bases(source, base)
+        constraints = find_constraints(source, roles, increasing, decreasing)
+        embedder, picture = _fetch_encoder(encoder, source, device, progress)
         job = Job(
             source=source,
             roles=roles,
             settings=settings,
             has_default_terms=terms is None,
-            bases=_find_bases(source, base),
-            constraints=find_constraints(source, roles, increasing, decreasing),
+            bases=bases,
+            constraints=constraints,
             reference=reference,
             positive=positive,
             cost=cost,
-            embedder=_fetch_encoder(encoder, device, progress),
+            embedder=embedder,
+            picture=picture,
             device=device,
             progress=progress,
             by=segment_columns,
@@ -150,6 +154,7 @@ def _run(
 ) -> Model:
     tables, formats = stages.read(job, site)
     job = stages.settle(job, tables, formats)
+    tables, formats = stages.decode(job, tables, formats)
     design = stages.design(job, tables, formats, provenance)
     design = stages.choose_texts(job, tables, design)
     design = stages.segment(job, tables, design)
@@ -199,12 +204,14 @@ def _find_bases(source: Source, base: Mapping[str, object] | None) -> dict[str, 
 
 
 def _fetch_encoder(
-    encoder: str | os.PathLike[str] | None, device: Device, progress: Callable[[str], None]
-) -> Embedder | None:
+    encoder: str | os.PathLike[str] | None, source: Source, device: Device, progress: Callable[[str], None]
+) -> tuple[AnyEmbedder | None, PictureField | None]:
     if encoder is None:
-        return None
+        return None, None
     progress("fetching the encoder")
-    return open_encoder(os.fspath(encoder), device)
+    if source.first.examples == "pictures":
+        return open_picture_encoder(os.fspath(encoder), device)
+    return open_encoder(os.fspath(encoder), device), None
 
 
 def _open_test(job: Job, design: Design, site: Site, test: Any, labels: Any) -> LabelledRows | None:
@@ -219,6 +226,7 @@ def _open_test(job: Job, design: Design, site: Site, test: Any, labels: Any) -> 
         site=site,
         by=job.by.tested,
         optional=job.by.optional,
+        progress=job.progress,
     )
 
 
@@ -254,6 +262,6 @@ def _digests(source: Source, site: Site) -> list[DataFile]:
     if len(files) <= MAX_LISTED_FILES:
         return files
     others = files[MAX_LISTED_FILES - 1 :]
-    listing = "".join(f"{file['sha256']}\n" for file in others)
-    summary = DataFile(name=f"{len(others):,} more files", sha256=sha256(listing.encode()).hexdigest())
+    digest = digest_of_digests(file["sha256"] for file in others)
+    summary = DataFile(name=f"{len(others):,} more files", sha256=digest)
     return [*files[: MAX_LISTED_FILES - 1], summary]

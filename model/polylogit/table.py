@@ -90,7 +90,7 @@ class Strings:
 
 
 # An array is numbers [N] of any real dtype (NaN is missing), dates [N] as datetime64 in UTC (NaT is missing),
-# or vectors [N, size] (a row of NaN is missing).
+# vectors [N, size] (a row of NaN is missing), or the paths of pictures [N] as objects.
 Values: TypeAlias = Array | Strings | Sparse
 
 
@@ -99,7 +99,7 @@ class Origin:
     """Where a chunk of rows came from."""
 
     name: str = ""  # of the file
-    unit: str = "row"  # what `places` count
+    unit: str = "row"  # what `places` count. Empty where each row is a file
     places: range | Array = range(0)  # each row's line or row in the file
     key: tuple[int, int] = (0, 0)  # the input's part, and how many of its rows come before this chunk
     rows: range | Array | None = None  # each row's index among the input's rows, where that is known
@@ -112,8 +112,10 @@ class Origin:
 
     def place(self, row: int, column: str | None = None) -> str:
         """Where a user finds this row or cell."""
+        name: str = self.name if self.files is None else self.files[row]
+        if not self.unit:
+            return name
         cell = "" if column is None else f", column {quoted(column)}"
-        name = self.name if self.files is None else self.files[row]
         return f"{name}, {self.unit} {self.places[row]}{cell}"
 
     def describe(self, error: RowError) -> str:
@@ -165,7 +167,7 @@ class Table:
             name: values[rows].pruned() if isinstance(values, Strings) else values[rows]
             for name, values in self.columns.items()
         }
-        return Table(columns, origin)
+        return Table(columns, origin, None if self.embedded is None else self.embedded[rows])
 
 
 def shortest(values: Array) -> tuple[float, ...]:

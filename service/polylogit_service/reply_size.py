@@ -64,4 +64,6 @@ class ReplySize:
 def _features_in_a_row(schema: Schema) -> int:
     if isinstance(schema, IndexedSchema):
         return schema.row_width or _USUAL_WORDS  # a client is not told the width
+    if schema.picture:
+        return schema.picture.size
     return sum(_USUAL_WORDS if isinstance(field, TextField) else 1 for field in schema.used)

@@ -15,6 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from polylogit.data.formats import Expected
 from polylogit.data.options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.errors import DataError
@@ -69,7 +70,7 @@ REFUSED = {
     "an ARFF file": lambda: b"% iris\n@RELATION iris\n@attribute x real\n@data\n1\n",
     "fastText": lambda: b"__label__a one two\n__label__b three\n",
     "a web page": lambda: FRAME.to_html().encode(),
-    "type png": lambda: b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)),
+    "type gif": lambda: b"GIF89a" + bytes(range(256)),
     "binary file of an unknown format": lambda: np.random.default_rng(0).bytes(5000),
     "zip archive of 2 files": lambda: zipped({"a.csv": CSV, "b.csv": CSV}),
     "whole table inside it.*orient='records'": lambda: FRAME.to_json().encode(),
@@ -111,8 +112,8 @@ def test_a_folder_for_each_class_is_named_as_such(read, tmp_path):
     for name, text in {"ham": "see you at noon", "spam": "win a big prize now"}.items():
         (tmp_path / name).mkdir()
         (tmp_path / name / "1.txt").write_text(text)
-    with pytest.raises(DataError, match="folders 'ham', 'spam' are classes"):
-        read(tmp_path)
+    with pytest.raises(DataError, match="folders 'ham', 'spam' are classes, .* leave out label="):
+        open_source(tmp_path, ReadOptions(), Expected(["label"]))
 
 
 def test_a_linked_folder_is_read_once_and_a_subfolder_beside_data_is_named(read, tmp_path):

@@ -97,7 +97,8 @@ FAULTS = {
     "infinity": ({"dataframe_records": FRAME.assign(c3=np.inf).to_dict("records")}, JSON, 422, "'c3'"),
     "bad line": ("[1,2,3,4]\n[1,2,", LINES, 400, "row 1: the body is not valid JSON"),
     "pickled npy": (npy(np.array(ROWS, object)), NPY, 400, "pickled"),
-    "image": (b"", "image/png", 415, "image/png"),
+    "image": (b"", "image/png", 415, "takes no pictures"),
+    "video": (b"", "video/mp4", 415, "video/mp4"),
 }
 
 

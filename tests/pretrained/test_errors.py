@@ -122,7 +122,7 @@ def test_what_is_neither_a_folder_nor_a_name(encoder):
 
 
 def test_a_table_with_no_text(encoder, penguins):
-    with pytest.raises(PolylogitError, match="needs a column of text"):
+    with pytest.raises(PolylogitError, match="or a column of text"):
         train(penguins, "species", encoder=encoder)
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
 
 from polylogit import Model, PolylogitWarning, train
-from polylogit.artifact.embedder import Embedder
+from polylogit.artifact.embedder import TextEmbedder
 from tests.pretrained.encoders import MINILM, downloaded_minilm, queries, vector, write_encoder
 
 
@@ -57,13 +57,13 @@ def test_curves_go_on_beside_the_text(encoder):
 
 def test_each_row_is_embedded_once_under_a_bar(encoder, tickets, monkeypatch):
     embedded, shown = [], []
-    embed = Embedder.embed
+    embed = TextEmbedder.embed
 
     def counting(self, columns, *rest):
         embedded.extend(columns[0])
         return embed(self, columns, *rest)
 
-    monkeypatch.setattr(Embedder, "embed", counting)
+    monkeypatch.setattr(TextEmbedder, "embed", counting)
     train(tickets, "topic", encoder=encoder, progress=shown.append)
     assert embedded[:-1] == tickets["text"].tolist()  # the last warms the new model
     bars = [line for line in shown if line.startswith("embedding 900 rows")]

@@ -179,7 +179,7 @@ def test_no_other_runs_of_sorted_texts_cost_less(lengths):
 def test_an_encoder_whose_answers_depend_on_the_batch_runs_one_text_at_a_time(tmp_path):
     embedder = opened(tmp_path, masked=False)
     assert_allclose(vectors(embedder), [vector(text) for text in TEXTS], atol=1e-6)
-    assert embedder.pretrained.facts()[2].startswith("one text at a time")
+    assert embedder.pretrained.facts()[2].startswith("one row at a time")
 
 
 @pytest.mark.slow

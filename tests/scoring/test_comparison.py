@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn.datasets import load_digits
 
 from polylogit import PolylogitError, PolylogitWarning, train
-from polylogit.artifact.embedder import Embedder
+from polylogit.artifact.embedder import TextEmbedder
 from polylogit.data.options import ReadOptions
 from polylogit.scoring.comparison import Gate
 from polylogit.scoring.evaluation import LabelledRows
@@ -127,12 +127,12 @@ def test_two_models_of_one_encoder_embed_each_text_once(tmp_path, monkeypatch):
     rows = queries(50, seed=1)
     alone = old.evaluate(rows)["log_loss"]
     embedded = []
-    embed = Embedder.embed
+    embed = TextEmbedder.embed
 
     def counting(embedder, columns):
         embedded.extend(columns[0])
         return embed(embedder, columns)
 
-    monkeypatch.setattr(Embedder, "embed", counting)
+    monkeypatch.setattr(TextEmbedder, "embed", counting)
     assert new.evaluate(rows, baseline=old)["comparison"]["log_loss"]["baseline"] == pytest.approx(alone)
     assert embedded == rows["text"].tolist()

@@ -21,12 +21,16 @@ NODES = b"encoder"
 @dataclass(frozen=True)
 class Carried:
     graph: bytes
-    """An ONNX model from TOKENS, int64 [N, length] with PADDING on the right, to float32 [N, size]."""
-    tokenizer: bytes
-    """A tokenizer.json."""
+    """An ONNX model that gives float32 [N, size].
+
+    It takes TOKENS, int64 [N, length] with PADDING on the right, or PIXELS, uint8 [N, height, width, 3].
+    """
+    tokenizer: bytes = b""
+    """A tokenizer.json, for texts."""
 
 
 TOKENS, PADDING = "tokens", -1
+PIXELS = "pixels"
 
 # Those in use, by a hash of their parts. Versions of a model mostly carry the same one.
 _TAKEN: WeakValueDictionary[bytes, Carried] = WeakValueDictionary()
@@ -41,7 +45,8 @@ def with_encoder(content: bytes, encoder: Carried) -> bytes:
     del inner.graph.initializer[:]
     nodes = inner.SerializeToString()
     model.graph.initializer.add(name=NODES, data_type=UINT8, dims=[len(nodes)], raw_data=nodes)
-    model.metadata_props.add(key=TOKENIZER_KEY.encode(), value=encoder.tokenizer)
+    if encoder.tokenizer:
+        model.metadata_props.add(key=TOKENIZER_KEY.encode(), value=encoder.tokenizer)
     whole: bytes = model.SerializeToString()
     return whole
 
@@ -50,9 +55,9 @@ def take_encoder(model: Message) -> Carried:
     """This removes it from the model."""
     tensors = model.graph.initializer
     nodes = next((tensor.raw_data for tensor in tensors if tensor.name == NODES), None)
-    tokenizer = stored_property(model, TOKENIZER_KEY)
-    if nodes is None or tokenizer is None:
-        raise ModelFileError("it lacks its encoder or its tokenizer. An optimiser may have removed them.")
+    tokenizer = stored_property(model, TOKENIZER_KEY) or b""
+    if nodes is None:
+        raise ModelFileError("it lacks its encoder. An optimiser may have removed it.")
     weights = [tensor for tensor in tensors if tensor.name.startswith(WEIGHTS_PREFIX)]
     digest = sha256(sha256(nodes).digest() + sha256(tokenizer).digest())
     for tensor in weights:

@@ -14,7 +14,7 @@ import numpy as np
 
 from polylogit.artifact.metadata import Metadata, damaged
 from polylogit.artifact.records import Statistics
-from polylogit.artifact.sections import Coverage, Drift, Quantiles, Signal
+from polylogit.artifact.sections import Coverage, Drift, PictureEncoder, Quantiles, Signal, TextEncoder
 from polylogit.artifact.weights import Shape
 from polylogit.dates import ISO, is_date_format
 from polylogit.decision import LEAST_COST, Rule
@@ -22,12 +22,14 @@ from polylogit.errors import listed, quoted
 from polylogit.numerals import NUMBER
 from polylogit.schema.labels import ClassFinder
 from polylogit.schema.numbers import LARGEST
+from polylogit.schema.picture_field import MAX_MODEL_SIDE, WHITE
 from polylogit.transforms.axes import FURTHEST_KNOT, Axis
 from polylogit.transforms.columns import Column, first_terms
 from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numbers import Date, ImputedColumn, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.pictures import EmbeddedPicture, Picture, PictureColumn
 from polylogit.transforms.quantities import VALUE_NAMES, Quantity
 from polylogit.transforms.raw import Raw
 from polylogit.transforms.tf_idf import Text
@@ -101,6 +103,8 @@ def _check_columns(columns: Sequence[Column]) -> None:
     is_indexed = isinstance(columns[0], Indexed)
     if any(isinstance(column, Indexed) or (is_indexed and column.has_terms) for column in columns[1:]):
         raise damaged("columns", "an indexed column must be the first, and the only one with terms")
+    if len(columns) > 1 and any(isinstance(column, PictureColumn) for column in columns):
+        raise damaged("columns", "a picture must be the only one")
     # A data frame that the estimator is fitted to may repeat a name. Its rows are taken by position.
     if not all(isinstance(column, Numeric) and not column.indicator for column in columns):
         _distinct("columns", [column.name for column in columns])
@@ -142,6 +146,8 @@ def _check_column(place: str, column: Column) -> None:
         case Embedded():
             if column.ignored:
                 raise damaged(f"{place}.ignored", "an embedded text never is")
+        case Picture() | EmbeddedPicture():
+            _check_picture(place, column)
         case Indexed():
             _not_empty(f"{place}.indices", column.indices)
             _within(f"{place}.indices", column.indices, -(2**63), 2**63 - 1)
@@ -153,13 +159,37 @@ def _check_column(place: str, column: Column) -> None:
             assert_never(column)
 
 
+def _check_picture(place: str, column: Picture | EmbeddedPicture) -> None:
+    shape = column.shape
+    is_grey = len(shape) == 2 and isinstance(column, Picture)
+    if not is_grey and shape[2:] != (3,):
+        raise damaged(f"{place}.shape", "expected a height, a width and, in colour, 3")
+    _within(f"{place}.shape", shape, 1, MAX_MODEL_SIDE)
+    if isinstance(column, Picture):
+        _within(f"{place}.brightness", column.brightness or (), 0, WHITE)
+        _ascending(f"{place}.brightness", column.brightness or ())
+        return
+    resizing = column.resizing
+    _within(f"{place}.resizing.resample", [resizing.resample], 0, 5)
+    if resizing.shortest_edge is not None:
+        _within(f"{place}.resizing.shortest_edge", [resizing.shortest_edge], max(shape[:2]), MAX_MODEL_SIDE)
+    for side, cropped in zip(resizing.size or (), shape, strict=False):
+        _within(f"{place}.resizing.size", [side], cropped, MAX_MODEL_SIDE)
+
+
 def _check_embedded(metadata: Metadata) -> None:
-    """The encoder embeds every text in use, or there is none."""
+    """The encoder embeds every text in use, or the picture, or there is none."""
     encoder = metadata.pretrained
-    texts = [each for each in metadata.columns if isinstance(each, Text | Embedded) and not each.ignored]
-    sizes = {each.size if isinstance(each, Embedded) else None for each in texts} or {None}
-    if sizes != {encoder.size if encoder else None}:
-        raise damaged("pretrained", "expected an encoder whose size is that of every text's embedding")
+    needed: set[tuple[type, int] | None] = set()
+    for column in metadata.columns:
+        if isinstance(column, Embedded):
+            needed.add((TextEncoder, column.size))
+        elif isinstance(column, EmbeddedPicture):
+            needed.add((PictureEncoder, column.size))
+        elif isinstance(column, Text) and not column.ignored:
+            needed.add(None)
+    if (needed or {None}) != {(type(encoder), encoder.size) if encoder else None}:
+        raise damaged("pretrained", "expected an encoder whose size is that of every embedding")
 
 
 def _check_grids(metadata: Metadata) -> None:

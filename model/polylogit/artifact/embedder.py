@@ -1,23 +1,30 @@
-"""A pretrained encoder at work: from texts to their vectors, in runs of about equal length."""
+"""A pretrained encoder at work: from texts or pictures to their vectors."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Self
+from typing import Generic, Self, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from polylogit.artifact.carrying import PADDING, TOKENS, Carried
-from polylogit.artifact.sections import Pretrained
+from polylogit.artifact.carrying import PADDING, PIXELS, TOKENS, Carried
+from polylogit.artifact.sections import AnyEncoder, PictureEncoder, Pretrained, TextEncoder
 from polylogit.artifact.session import CPU, CUDA, Device, Session
 from polylogit.artifact.tokenizer import Tokenizer
 from polylogit.errors import PolylogitError
+from polylogit.schema.bound import Bound
+from polylogit.schema.schema import Schema
 from polylogit.table import Array
 
 # A run has a fixed cost, about that of this many tokens.
 RUN_TOKENS = {CPU: 10, CUDA: 2_000}
 # Of one run, which bounds its memory. A CPU is no faster with more.
 MOST_TOKENS = {CPU: 1_024, CUDA: 16_384}
+# One picture is hundreds of tokens, and all that a CPU's cache holds.
+RUN_PICTURES = {CPU: 1, CUDA: 64}
+
+Section = TypeVar("Section", bound=Pretrained)
 
 
 class _OpenEncoder:
@@ -29,27 +36,50 @@ class _OpenEncoder:
 _IN_USE: WeakValueDictionary[tuple[Carried, Device, int], _OpenEncoder] = WeakValueDictionary()
 
 
-class Embedder:
+class Embedder(ABC, Generic[Section]):
     """It is safe to share between threads. Those of one encoder share its bytes and its session."""
 
-    def __init__(self, carried: Carried, pretrained: Pretrained, device: Device, threads: int) -> None:
+    def __init__(self, carried: Carried, pretrained: Section, device: Device, threads: int) -> None:
         key = carried, device, threads
         self._encoder = _IN_USE.get(key) or _IN_USE.setdefault(key, _OpenEncoder(*key))
         self.carried = self._encoder.carried
         self.pretrained = pretrained
-        self.tokenizer = Tokenizer(carried.tokenizer, pretrained)
         self._session = self._encoder.session
         self._arguments = self.carried, pretrained, device, threads
         self._cell = np.dtype(
             [("vector", np.float32, (pretrained.size,)), ("is_cut", bool), ("is_unknown", bool)], align=True
         )
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Carried, Pretrained, Device, int]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[Carried, Section, Device, int]]:
         """Another process opens its own session."""
         return type(self), self._arguments
 
+    @abstractmethod
+    def embed_rows(self, rows: Bound, schema: Schema) -> Array:
+        """Their `Bound.embedded`."""
+
+    def _vectors(self, name: str, values: Array, described: str) -> Array:
+        try:
+            [vectors] = self._session.outputs({name: values})
+        except PolylogitError as error:
+            raise PolylogitError(
+                f"the encoder {self.pretrained.name} failed on {described}: ", *error.parts, code=error.code
+            ) from None
+        return vectors
+
+
+class TextEmbedder(Embedder[TextEncoder]):
+    """Texts are run in groups of about equal length."""
+
+    def __init__(self, carried: Carried, pretrained: TextEncoder, device: Device, threads: int) -> None:
+        super().__init__(carried, pretrained, device, threads)
+        self.tokenizer = Tokenizer(carried.tokenizer, pretrained)
+
+    def embed_rows(self, rows: Bound, schema: Schema) -> Array:
+        return self.embed([rows.texts(place) for place in range(len(schema.texts))])
+
     def embed(self, columns: Sequence[Sequence[str]], on_run: Callable[[float], None] | None = None) -> Array:
-        """[N, columns], as `Bound.embedded`. A text that is repeated is embedded once.
+        """[N, columns]. A text that is repeated is embedded once.
 
         `on_run` is told each run's share of the work.
         """
@@ -63,21 +93,41 @@ class Embedder:
         provider = self._session.provider
         most_tokens = MOST_TOKENS[provider] if self.pretrained.batched else 0
         for run in runs(lengths, RUN_TOKENS[provider], most_tokens):
-            cells["vector"][run] = self._vectors(padded([tokens[at] for at in run]))
+            matrix = padded([tokens[at] for at in run])
+            cells["vector"][run] = self._vectors(TOKENS, matrix, f"texts of {matrix.shape[1]:,} tokens")
             if on_run:
                 on_run(sum(lengths[at] for at in run) / total)
         return cells[np.array(places, np.intp).T.copy()]
 
-    def _vectors(self, tokens: Array) -> Array:
-        try:
-            [vectors] = self._session.outputs({TOKENS: tokens})
-        except PolylogitError as error:
-            raise PolylogitError(
-                f"the encoder {self.pretrained.name} failed on texts of {tokens.shape[1]:,} tokens: ",
-                *error.parts,
-                code=error.code,
-            ) from None
-        return vectors
+
+class PictureEmbedder(Embedder[PictureEncoder]):
+    @property
+    def run_size(self) -> int:
+        """How many pictures it runs at a time."""
+        return RUN_PICTURES[self._session.provider] if self.pretrained.batched else 1
+
+    def embed_rows(self, rows: Bound, schema: Schema) -> Array:
+        assert schema.picture is not None
+        return self.embed(rows.numbers.reshape(len(rows), *schema.picture.shape))
+
+    def embed(self, pictures: Array) -> Array:
+        """[N, 1], from pixels [N, height, width, 3]."""
+        if pictures.dtype != np.uint8:
+            pictures = pictures.round().astype(np.uint8)
+        cells = np.zeros((len(pictures), 1), self._cell)
+        for start in range(0, len(pictures), self.run_size):
+            run = slice(start, start + self.run_size)
+            cells["vector"][run, 0] = self._vectors(PIXELS, pictures[run], "pictures")
+        return cells
+
+
+AnyEmbedder: TypeAlias = TextEmbedder | PictureEmbedder
+
+
+def open_embedder(carried: Carried, pretrained: AnyEncoder, device: Device, threads: int) -> AnyEmbedder:
+    if isinstance(pretrained, PictureEncoder):
+        return PictureEmbedder(carried, pretrained, device, threads)
+    return TextEmbedder(carried, pretrained, device, threads)
 
 
 def runs(lengths: Sequence[int], run_tokens: int, most_tokens: int) -> Iterator[list[int]]:

@@ -7,7 +7,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, ValidationError
 
 from polylogit.artifact.records import Metrics, Provenance, Settings, Statistics
-from polylogit.artifact.sections import Coverage, CurveErrors, Drift, Importance, Pretrained, Range
+from polylogit.artifact.sections import AnyEncoder, Coverage, CurveErrors, Drift, Importance, Range
 from polylogit.decision import Costs, Rule, check_threshold
 from polylogit.errors import ModelFileError, quoted
 from polylogit.schema.schema import TrainingFile
@@ -15,6 +15,7 @@ from polylogit.schema.stated import Stated
 from polylogit.transforms.columns import Column, encoder_of
 from polylogit.transforms.encoder import Encoder
 from polylogit.transforms.grids import Grid
+from polylogit.transforms.pictures import picture_of_columns
 
 KEY = "polylogit"
 FORMAT_VERSION = 6  # rises when an older reader would predict wrongly
@@ -30,14 +31,15 @@ class Metadata(BaseModel):
     classes: list[StrictBool] | list[StrictInt] | list[StrictFloat] | list[str] = Field(min_length=2)
     columns: list[Column] = Field(min_length=1)
     grids: list[Grid] | None = None  # curves and pairs, whose terms follow those of the columns
-    pretrained: Pretrained | None = None  # the encoder of the embedded texts
+    pretrained: AnyEncoder | None = None  # the encoder of the embedded texts or pictures
     threshold: float | None = None  # of two classes, the second wins at or above this probability
     costs: Costs | None = None  # the class of the largest probability × cost wins. Never with a threshold
     label: str | None = None
     layout: list[str] = []  # every column of the training file, to read other files that have no header
     header_rows: int | None = Field(None, ge=0)  # of the training file: 0 if its columns had no names
     stated: Stated = {}
-    image_shape: list[int] | None = None
+    image_shape: list[int] | None = None  # of each row, if training was on an array of three axes or more
+    whole_files: bool | None = None  # true if training was on a folder of texts, with one in each file
     means: list[float] = []  # the training mean of each dense term
     sparse_means: dict[str, list[float]] = {}  # the same of the sparse terms but words, by first column
     deviations: list[float] = []  # the standard deviation of each dense term
@@ -53,8 +55,17 @@ class Metadata(BaseModel):
     curve_errors: list[CurveErrors] | None = None  # for each of the grids that is a curve
 
     def encoder(self) -> Encoder:
-        training = TrainingFile(self.layout, self.label, self.header_rows, self.stated, self.classes)
         spans = {name: (each.least, each.greatest) for name, each in (self.ranges or {}).items()}
+        picture = picture_of_columns(self.columns, self.image_shape, spans) if self.image_shape else None
+        training = TrainingFile(
+            self.layout,
+            self.label,
+            self.header_rows,
+            self.stated,
+            self.classes,
+            picture,
+            bool(self.whole_files),
+        )
         return encoder_of(self.columns, training, self.grids or (), spans)
 
     @property

@@ -1,8 +1,8 @@
 """The optional sections of a model file: for sets, drift, the encoder and so on. None holds a row."""
 
-from typing import Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from polylogit.decision import Rule
 from polylogit.errors import quoted
@@ -69,29 +69,59 @@ class Pretrained(_Section):
     name: str
     revision: str | None = None  # the commit, if it came from Hugging Face
     sha256: str  # of the ONNX file that it came as
-    size: int = Field(ge=1)  # of a text's vector
-    configured: bool  # whether it had a sentence-transformers configuration, or got the defaults
-    pooling: list[str]  # none, if its own graph gives a vector for the whole text
+    size: int = Field(ge=1)  # of a vector
+    pooling: list[str]  # none, if its own graph gives one vector for the whole text or picture
     unit_length: bool
-    most_tokens: int = Field(ge=3, lt=2**31)
-    prompt: str = ""  # stands before every text
-    lower_case: bool = False
-    batched: bool  # if not, a text's vector would depend on the others in its batch
+    batched: bool  # if not, a vector would depend on the others in its batch
 
     def facts(self) -> list[str]:
         """As a summary or a report gives them."""
         revision = f" at {self.revision[:12]}" if self.revision else ""
         steps = [f"{' and '.join(self.pooling)} pooling" if self.pooling else "its own pooling"]
-        steps += ["unit length"] * self.unit_length + [f"up to {self.most_tokens:,} tokens"]
-        if self.prompt:
-            steps.append(f"the prompt {quoted(self.prompt)}")
-        source = "following its" if self.configured else "by default, as it has no"
-        return [
-            f"{self.name}{revision}, SHA-256 {self.sha256[:12]}",
-            f"{', '.join(steps)}: {source} sentence-transformers configuration",
-            *["one text at a time, which is slower: in a batch, its answers would vary"] * (not self.batched),
-        ]
+        if self.unit_length:
+            steps.append("unit length")
+        facts = [f"{self.name}{revision}, SHA-256 {self.sha256[:12]}", f"{', '.join(steps)}, {self._usage()}"]
+        if not self.batched:
+            facts.append("one row at a time, which is slower: in a batch, its answers would vary")
+        return facts
 
+    def _usage(self) -> str:
+        raise NotImplementedError
+
+
+class TextEncoder(Pretrained):
+    configured: bool  # whether it had a sentence-transformers configuration, or got the defaults
+    most_tokens: int = Field(ge=3, lt=2**31)
+    prompt: str = ""  # stands before every text
+    lower_case: bool = False
+
+    def _usage(self) -> str:
+        usage = f"up to {self.most_tokens:,} tokens"
+        if self.prompt:
+            usage += f", the prompt {quoted(self.prompt)}"
+        source = "following its" if self.configured else "by default, as it has no"
+        return f"{usage}: {source} sentence-transformers configuration"
+
+
+class PictureEncoder(Pretrained):
+    """Its graph scales and normalises the pixels. Its column says how a picture is resized."""
+
+    takes: Literal["pictures"] = "pictures"
+
+    def _usage(self) -> str:
+        return "with pictures prepared by its preprocessor_config.json"
+
+
+def _input_of(encoder: Any) -> str:
+    return str(
+        encoder.get("takes", "texts") if isinstance(encoder, dict) else getattr(encoder, "takes", "texts")
+    )
+
+
+AnyEncoder: TypeAlias = Annotated[
+    Annotated[TextEncoder, Tag("texts")] | Annotated[PictureEncoder, Tag("pictures")],
+    Discriminator(_input_of),
+]
 
 MOST_EDGES = 17
 

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import orjson
 
-from polylogit.artifact.sections import Pretrained
+from polylogit.artifact.sections import TextEncoder
 from polylogit.errors import ModelFileError
 
 
@@ -19,7 +19,9 @@ def lacks_text_extra(*modules: str) -> str | None:
 class Tokenizer:
     """The padding and the length limit in a tokenizer.json are left over from its training, and not used."""
 
-    def __init__(self, content: bytes, pretrained: Pretrained) -> None:
+    def __init__(self, content: bytes, pretrained: TextEncoder) -> None:
+        if not content:
+            raise ModelFileError("it lacks its tokenizer. An optimiser may have removed it.")
         if lack := lacks_text_extra("tokenizers"):
             raise ModelFileError(f"its encoder {lack}", code="missing_extra")
         import tokenizers

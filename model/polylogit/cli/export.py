@@ -23,10 +23,14 @@ def export(
     rows = [("Input", "Type", "Shape", "")]
     for port in exported.inputs:
         note = notes[port.column] or ("" if port.column == port.name else f"the column {port.column}")
-        rows.append((port.name, port.dtype, "[N, length]" if port.holds_tokens else _shape(port.width), note))
+        rows.append(
+            (port.name, port.dtype, "[N, length]" if port.holds_tokens else _shape(port.row_shape), note)
+        )
     rows += [("", "", "", ""), ("Output", "", "", "")]
-    rows += [(port.name, port.dtype, _shape(port.width), "") for port in exported.outputs]
-    lines = [*output.aligned(rows), "", 'A missing number is NaN, and a missing string is "".']
+    rows += [(port.name, port.dtype, _shape(port.row_shape), "") for port in exported.outputs]
+    lines = output.aligned(rows)
+    if not exported.inputs[0].picture:
+        lines += ["", 'A missing number is NaN, and a missing string is "".']
     if exported.lacks:
         lines += ["", "The graph lacks some of polylogit's rules:"]
         lines += [
@@ -39,5 +43,5 @@ def export(
     )
 
 
-def _shape(width: int | None) -> str:
-    return "[N]" if width is None else f"[N, {width}]"
+def _shape(row_shape: tuple[int, ...]) -> str:
+    return f"[{', '.join(['N', *map(str, row_shape)])}]"

@@ -82,7 +82,7 @@ def _weights(predictor: "Predictor", inspection: "Inspection") -> Iterator[str]:
 
     records = inspection.linear_records()
     if predictor.embedder:
-        yield from ("", "An embedded text's weights mean nothing one by one. --out or --json gives them.")
+        yield from ("", "An embedding's weights mean nothing one by one. --out or --json gives them.")
         if not any("effect" in record for record in records):
             return
     if not records:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.text import Text
 
 LOG_SECONDS = 2.0  # between two lines of progress, where they cannot overwrite each other
@@ -46,8 +48,17 @@ def progress() -> Iterator[Callable[[str], None]]:
     """A function that shows the current stage: on one live line in a terminal, and now and then in a log."""
     console = Console(stderr=True)
     if console.is_terminal:
-        with console.status("") as status:
-            yield lambda stage: status.update(Text(stage))
+        spinner = Spinner("dots")
+        line = Live(spinner, console=console, transient=True, redirect_stdout=False)
+
+        def show(stage: str) -> None:
+            spinner.update(text=Text(stage))
+            line.start()  # only now, since some inputs have no progress to show
+
+        try:
+            yield show
+        finally:
+            line.stop()
         return
     due = 0.0
 

@@ -1,5 +1,6 @@
 """`polylogit predict` and `polylogit evaluate`."""
 
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -69,6 +70,7 @@ def predict(
 ) -> None:
     """Write each row's label and the probability of every class."""
     start_no_blas_threads()
+    from polylogit.cli import output
     from polylogit.data.inputs import Input
     from polylogit.data.options import ReadOptions
     from polylogit.data.writer import write_tables
@@ -90,8 +92,10 @@ def predict(
         strict=strict,
     )
     answers = Answers(predictor, question)
-    with open_site(memory_limit, scheduler) as site:
-        rows = Input(predictor.schema, data, ReadOptions(model=logged_model, **reading), site=site)
+    with open_site(memory_limit, scheduler) as site, output.progress() as progress:
+        options = ReadOptions(model=logged_model, **reading)
+        shows_rows = out is None and sys.stdout.isatty()  # which a bar would overwrite
+        rows = Input(predictor.schema, data, options, site=site, progress=None if shows_rows else progress)
         if out is not None:
             rows.refuse_replacing_data(locate(out))
         write_tables(answers.tables(rows, keep or ()), out)
@@ -134,6 +138,7 @@ def evaluate(
     reading: dict[str, Any],
 ) -> None:
     """Score a model on labelled rows, and measure any rows' drift from training."""
+    from polylogit.cli import output
     from polylogit.cli.evaluation import print_evaluation
     from polylogit.data.options import ReadOptions
     from polylogit.runtime.predictor import Predictor
@@ -142,20 +147,22 @@ def evaluate(
     if report is not None:
         check_writable(report, inputs=[model, baseline, labels, *data], kind=REPORT_FILE)
     predictor = Predictor.load(model)
-    found = assess(
-        predictor,
-        data,
-        ReadOptions(on=on, model=logged_model, **reading),
-        label=label,
-        labels=labels,
-        threshold=threshold,
-        cost=costs_by_class(cost),
-        baseline=None if baseline is None else Predictor.load(baseline),
-        metrics=metric or (),
-        tolerance=tolerance,
-        by=by,
-        needs_labels=report is not None,
-    )
+    with output.progress() as progress:
+        found = assess(
+            predictor,
+            data,
+            ReadOptions(on=on, model=logged_model, **reading),
+            label=label,
+            labels=labels,
+            threshold=threshold,
+            cost=costs_by_class(cost),
+            baseline=None if baseline is None else Predictor.load(baseline),
+            metrics=metric or (),
+            tolerance=tolerance,
+            by=by,
+            needs_labels=report is not None,
+            progress=progress,
+        )
     print_evaluation(found, predictor.metadata, as_json)
     if report is not None and found.scored:
         from polylogit.report.model import write_report

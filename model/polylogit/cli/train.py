@@ -81,7 +81,7 @@ def train(
         option(
             _FIT,
             "NAME_OR_FOLDER",
-            "A pretrained ONNX encoder for the texts, in place of TF-IDF, such as Xenova/all-MiniLM-L6-v2.",
+            "A pretrained ONNX encoder for the pictures or the texts, such as Xenova/all-MiniLM-L6-v2.",
         ),
     ] = None,
     device: Annotated[
@@ -120,7 +120,7 @@ def train(
     scheduler: Scheduler = None,
     reading: dict[str, Any],
 ) -> None:
-    """Train a model on a labelled file, and write it as one ONNX file."""
+    """Train a model on a labelled file, or a folder for each class, and write it as one ONNX file."""
     options = {name: value for name, value in locals().items() if name not in ("out", "as_json", "reading")}
     from polylogit import pipeline
     from polylogit.cli import output, segments, summary

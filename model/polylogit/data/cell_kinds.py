@@ -8,7 +8,7 @@ from polylogit.data.type_counts import MANY, TypeCounts
 from polylogit.dates import order_of
 from polylogit.numerals import is_currency_sign, is_plain_unit, is_same_unit
 
-CellKind: TypeAlias = Literal["number", "date", "vector", "indexed", "words", "code", "string"]
+CellKind: TypeAlias = Literal["number", "date", "vector", "picture", "indexed", "words", "code", "string"]
 
 _FEW_WORDS = 3  # this many distinct words among measurements are notes, however often they appear
 _STEPS = 10  # up to here, whole numbers with a unit are categories, such as 36 months and 60 months

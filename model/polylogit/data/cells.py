@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data.objects import MIXED, mixed, spelled
+from polylogit.data.objects import MIXED, PICTURE_FILES, mixed, spelled
 from polylogit.table import Array
 
 ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9].*)?"
@@ -60,7 +60,7 @@ def simplified(column: pa.Array) -> pa.Array:
         return column.cast(pa.list_(pa.float64()))
     if is_word_list(kind):
         return column.cast(pa.list_(pa.string()))
-    if pa.types.is_boolean(kind) or pa.types.is_duration(kind):
+    if pa.types.is_boolean(kind) or pa.types.is_duration(kind) or kind == PICTURE_FILES:
         return column
     return trimmed(as_text(column))
 

@@ -21,10 +21,11 @@ from polylogit.schema.date_field import AMBIGUOUS_DATE, DateField
 from polylogit.schema.fields import Field, StringField, TextField, VectorField
 from polylogit.schema.indexed import IndexedField
 from polylogit.schema.number_field import AMBIGUOUS_NUMBER, NumberField
+from polylogit.schema.picture_field import IMAGE, PictureField
 
 K = TypeVar("K")
 # How an option has a column read. Only an empty "verbatim" cell is missing. A "time" is a date or a number.
-Wanted: TypeAlias = Literal["number", "date", "vector", "time", "string", "label", "verbatim"]
+Wanted: TypeAlias = Literal["number", "date", "vector", "picture", "time", "string", "label", "verbatim"]
 
 _STRINGS = ("string", "label", "verbatim")
 _NEAR_YEARS, _FAR_YEARS = 30, 50  # ahead of today: how far dates may lie, and how far they do not
@@ -45,6 +46,8 @@ def choose_formats(
     options = source.options
     missing = Missing.of(options.missing)
     inherited = {}
+    if source.first.examples == "pictures" and IMAGE in wanted:
+        inherited[IMAGE] = ColumnFormat("picture", PictureField(), TypeCounts())
     for served in source.served.used if source.served else ():
         found = _inherited(replace(served, missing=missing), options)
         if found and wanted.get(served.name) == found.kind:
@@ -68,6 +71,8 @@ def _inherited(served: Field, options: ReadOptions) -> ColumnFormat | None:
         return ColumnFormat("date", replace(served, format=pattern), TypeCounts(utc_offsets=offsets))
     if isinstance(served, VectorField):
         return ColumnFormat("vector", served, TypeCounts())
+    if isinstance(served, PictureField):
+        return ColumnFormat("picture", served, TypeCounts())
     return None
 
 

@@ -1,5 +1,6 @@
 """Raw chunks as typed tables. Arrow casts what it can, and each field parses its column's other cells."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,10 +12,11 @@ import pyarrow.compute as pc
 
 from polylogit.data import cells
 from polylogit.data.chunk import RawChunk
-from polylogit.data.objects import MIXED
+from polylogit.data.objects import MIXED, PICTURE_FILES
 from polylogit.data.stack import stacks
 from polylogit.dates import ISO, days, has_time, parse_date, resembles_iso
 from polylogit.errors import Option, Part, RowError, any_of
+from polylogit.files import locate
 from polylogit.numerals import PROOF, is_currency_sign
 from polylogit.schema.date_field import AMBIGUOUS_DATE, DateField
 from polylogit.schema.fields import CategoryField, Field, StringField, TextField, VectorField, is_missing_text
@@ -22,6 +24,7 @@ from polylogit.schema.indexed import IndexedField
 from polylogit.schema.lines import parse_cells
 from polylogit.schema.number_field import AMBIGUOUS_NUMBER, NumberField, with_separators
 from polylogit.schema.numbers import LARGEST, CellError, in_range
+from polylogit.schema.picture_field import PictureField
 from polylogit.table import Array, Sparse, Strings, Table, Values
 
 _EPOCH = np.datetime64(0, "us")
@@ -74,7 +77,9 @@ def _values(field: Field, column: pa.Array) -> Values:
         indptr = np.asarray(column.offsets)
         entries = slice(indptr[0], indptr[-1])
         return Sparse(indptr - indptr[0], np.asarray(column.keys[entries]), np.asarray(column.items[entries]))
-    if isinstance(field, VectorField | IndexedField):
+    if isinstance(field, PictureField) and not cells.is_vector(column.type):
+        return _pictures(column)
+    if isinstance(field, VectorField | IndexedField | PictureField):
         return _vectors(VectorField(name=field.name, size=field.size, missing=field.missing), column)
     return _strings(field, column)
 
@@ -240,7 +245,7 @@ def _parsed_dates(field: DateField, text: pa.Array) -> Array:
     return cells.typed_dates(moments)[places]
 
 
-# Vectors and strings
+# Vectors, pictures and strings
 
 
 def _vectors(field: VectorField, column: pa.Array) -> Array:
@@ -254,6 +259,13 @@ def _vectors(field: VectorField, column: pa.Array) -> Array:
     vectors = np.full((len(column), field.size), np.nan, np.result_type(values.dtype, np.float32))
     vectors[is_present] = values.reshape(np.count_nonzero(is_present), field.size)
     return vectors
+
+
+def _pictures(column: pa.Array) -> Array:
+    """As cells that are yet to be decoded: paths, or else the base64 that a table holds."""
+    if column.type != PICTURE_FILES:
+        return np.array(cells.as_text(column).to_pylist(), object)
+    return np.array([locate(os.fsdecode(path)) for path in column.field(0).to_pylist()], object)
 
 
 def _strings(field: Field, column: pa.Array) -> Strings:

@@ -72,7 +72,7 @@ class File:
             with self._stored() as stream, ExitStack() as stack:
                 yield packing.unpacked(stream, stack)
         except UnicodeError:
-            raise self._not_text() from None
+            raise self.not_text() from None
         except pa.ArrowNotImplementedError as error:
             raise DataError(f"Cannot read {self.name}: {error}. Save that column as another type.") from None
         except (pa.ArrowException, *packing.ERRORS) as error:
@@ -105,7 +105,7 @@ class File:
                 start += self.line(text)
         lines = start.removesuffix("\n").split("\n") if start else []
         if any("\0" in line for line in lines[:1]):
-            raise self._not_text()
+            raise self.not_text()
         return lines
 
     def start(self) -> bytes:
@@ -117,7 +117,7 @@ class File:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         return DataError(f"Cannot read {self.name}: {cause}.", code="cannot_read")
 
-    def _not_text(self) -> DataError:
+    def not_text(self) -> DataError:
         unread.refuse_binary(self.name, self.start())
         return DataError(
             f"{self.name} is not {self.options.encoding or 'UTF-8'} text. Name its encoding with ",
@@ -131,14 +131,14 @@ def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[File
     """The files that a path, a folder, a glob, a URL or "-" stands for."""
     name = os.fspath(given)
     if name != "-" and (found := files_at(name)):
-        return [File(path.absolute(), _shown(str(path)), options) for path in found]
+        return [File(path.absolute(), shown(str(path)), options) for path in found]
     if not isinstance(locate(name), Path):
         raise DataError(f"No object found at {name}. Check the URL.", code="no_such_file")
     try:
         if name == "-":
             return [File(_spooled(sys.stdin.buffer), "standard input", options, spooled=True)]
         with Path(name).open("rb") as pipe:
-            return [File(_spooled(pipe), _shown(name), options, spooled=True)]
+            return [File(_spooled(pipe), shown(name), options, spooled=True)]
     except IsADirectoryError:
         raise DataError(f"The folder {name} has no file, but for those that start with . or _") from None
     except FileNotFoundError:
@@ -147,7 +147,7 @@ def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[File
         raise DataError(f"Cannot read {name}: {error.strerror}.") from None
 
 
-def _shown(path: str) -> str:
+def shown(path: str) -> str:
     """A name that is not UTF-8 has its other bytes spelled out, so that it can be printed and saved."""
     return os.fsencode(path).decode(errors="backslashreplace")
 

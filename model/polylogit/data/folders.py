@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from polylogit.data.file import File
 from polylogit.data.formats import Content
-from polylogit.errors import PolylogitWarning, listed
+from polylogit.errors import Option, Part, PolylogitWarning, listed
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
@@ -35,16 +35,17 @@ def _partitions(file: File) -> dict[str, str | None]:
     }
 
 
-def class_folder_advice(files: Sequence[File]) -> str:
+def class_folder_advice(files: Sequence[File]) -> list[Part]:
     """For files that cannot be read as one table: a sentence, if they lie in what may be classes' folders."""
     folders = sorted({file.path.parent.name for file in files})
     are_siblings = len({file.path.parent.parent for file in files}) == 1
     if len(folders) < 2 or not are_siblings or any("=" in folder for folder in folders):
-        return ""
-    return (
-        f" If the folders {listed(folders, 3)} are classes, with one example in each file, "
-        "make one table of them, with a row for each file and a column for its class."
-    )
+        return []
+    return [
+        f" If the folders {listed(folders, 3)} are classes, with one text in each .txt file, leave out ",
+        Option("label"),
+        ".",
+    ]
 
 
 def subfolder_warnings(files: Sequence[File]) -> list[PolylogitWarning]:

@@ -47,8 +47,10 @@ class Input:
         site: Site | None = None,
         label: str | None = None,
         in_order: bool = True,
+        progress: Callable[[str], None] | None = None,
     ) -> None:
         self._site = site or LocalSite()
+        self._progress = progress
         self._schema = schema
         self._options = options or ReadOptions()
         expected = Expected(schema.training.columns or schema.names, schema, in_order)
@@ -86,7 +88,8 @@ class Input:
         return self.chunks().map(self.reader(self._schema, [StringField(name=name) for name in extra]))
 
     def chunks(self) -> Rows[RawChunk]:
-        return self.source.rows(self._site)
+        source = self.source.with_progress(self._progress) if self._progress else self.source
+        return source.rows(self._site)
 
     def reader(self, schema: Schema, extra: Sequence[Field] = ()) -> Reader:
         """What makes a piece of each of `chunks`, for this model or for another."""

@@ -15,6 +15,8 @@ import pyarrow as pa
 # A column in which some cells are numbers by their type, whatever decimal mark its text cells have.
 # Every cell has its text, and those cells their number too.
 MIXED = pa.struct({"as a number": pa.float64(), "as text": pa.string()})
+# A column of pictures that are yet to be read. Only a folder gives one, so no string is taken for a path.
+PICTURE_FILES = pa.struct({"picture file": pa.binary()})
 
 
 def mixed(numbers: pa.Array, text: pa.Array) -> pa.Array:

@@ -14,6 +14,7 @@ from polylogit.data.formats import (
     Expected,
     arrays,
     delimited,
+    examples,
     feather,
     frames,
     json_array,
@@ -25,6 +26,7 @@ from polylogit.data.formats import (
 )
 from polylogit.data.options import ReadOptions
 from polylogit.errors import DataError, quoted
+from polylogit.files import has_picture_suffix
 from polylogit.rows import Site
 
 
@@ -33,7 +35,7 @@ def open_contents(
 ) -> tuple[list[Content], list[File]]:
     """The contents, all with the same columns, and the file of each if they are files."""
     if isinstance(data, np.ndarray):
-        return [arrays.open_array(np.asarray(data))], []
+        return [arrays.for_model(arrays.open_array(np.asarray(data)), expected.schema)], []
     if hasattr(data, "to_frame"):  # a series
         data = data.to_frame()
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "iloc"):
@@ -41,11 +43,21 @@ def open_contents(
     paths = data if isinstance(data, list | tuple) else [data]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise DataError(f"Expected a path, a list of paths, a data frame or an array, not {quoted(data)}.")
-    found = delta.current_files([file for path in paths for file in find_files(path, options)])
+    by_path = [(os.fspath(path), find_files(path, options)) for path in paths]
+    if opened := examples.open_examples(by_path, expected):
+        return [opened[0]], opened[1]
+    found = delta.current_files(
+        [file for _, files in by_path for file in files if not _is_hidden_picture(file)]
+    )
     if site and site.remote and all(file.is_remote for file in found):
         # JSON and a log are read to their end to find the columns, and small objects are fetched whole.
         return site.each(partial(_open_found, expected), [found])[0]
     return _open_found(expected, found)
+
+
+def _is_hidden_picture(file: File) -> bool:
+    """Beside tables, a name such as _plot.png is hidden as any other is."""
+    return file.path.name.startswith("_") and has_picture_suffix(file.path.name)
 
 
 def _open_found(expected: Expected, found: list[File]) -> tuple[list[Content], list[File]]:
@@ -62,7 +74,7 @@ def open_files(files: list[File], expected: Expected) -> list[Content]:
         like_first = replace(expected, names=names)
         others = [_aligned(_open_file(file, like_first), first) for file in files[1:]]
     except DataError as error:
-        raise DataError(*error.parts, folders.class_folder_advice(files), code=error.code) from None
+        raise DataError(*error.parts, *folders.class_folder_advice(files), code=error.code) from None
     first = replace(first, warnings=[*first.warnings, *folders.subfolder_warnings(files)])
     return folders.with_partitions(files, [first, *others], expected.names)
 
@@ -83,7 +95,7 @@ def _open_file(file: File, expected: Expected) -> Content:
     if magic.startswith(feather.MAGIC):
         return feather.open_file(file)
     if magic.startswith(arrays.MAGIC):
-        return arrays.open_file(file)
+        return arrays.for_model(arrays.open_file(file), expected.schema)
     if magic.startswith(workbook.MAGIC):
         return workbook.open_file(file, expected)
     if file.options.delimiter is not None:

@@ -1,8 +1,9 @@
 """An input of any format, opened: its column names, and parts that yield raw chunks."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from hashlib import sha256
 from itertools import chain
 from typing import Any
 
@@ -18,7 +19,7 @@ from polylogit.data.opening import open_contents, open_files
 from polylogit.data.options import ReadOptions
 from polylogit.data.stack import stacks
 from polylogit.errors import DataError, Option, PolylogitWarning, listed, quoted
-from polylogit.rows import Rows, Site
+from polylogit.rows import Rows, Site, progress_bar
 from polylogit.schema.names import header_name
 from polylogit.schema.schema import Schema
 from polylogit.schema.stated import Stated
@@ -66,6 +67,14 @@ class Source:
         """The read options that a model keeps, if it is trained on this input."""
         own = self.options.stated(self.delimiter)
         return self.served.training.stated | own if self.served else own
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        """Of each row, if the columns are the pixels of an array."""
+        served = self.served
+        if served and served.picture and not served.is_picture:
+            return served.picture.shape
+        return self.first.image_shape
 
     @property
     def written(self) -> dict[str, str]:
@@ -126,6 +135,17 @@ class Source:
         sizes = [file.size / len(content.parts) for file, content in files for _ in content.parts]
         return site.rows(_parts(contents), sizes)
 
+    def with_progress(self, progress: Callable[[str], None]) -> "Source":
+        """Only a folder of examples shows it, whose rows are slow to read and are counted beforehand."""
+        if not self.first.examples:
+            return self
+
+        def reported(done: int, part: Part) -> Iterable[RawChunk]:
+            progress(f"reading {len(self.files):,} files {progress_bar(done / len(self.parts))}")
+            return part()
+
+        return replace(self, parts=[partial(reported, done, part) for done, part in enumerate(self.parts)])
+
     def unsent_warnings(self, used: Collection[str]) -> list[PolylogitWarning]:
         """Where some rows of a prediction log came without a column that is `used`."""
         names = [name for name in self.logged.seldom_sent if name in used] if self.logged else []
@@ -138,9 +158,16 @@ class Source:
         return [PolylogitWarning(message, code="unsent_columns")]
 
     def digests(self, site: Site) -> dict[str, str]:
-        """Each file's SHA-256, by its name as the user gave it."""
+        """Each file's SHA-256, by its name as the user gave it. A folder of examples counts as one file."""
+        if self.first.examples:  # whose names may be those of people
+            return {self.first.origin: digest_of_digests(map(File.digest, self.files))}
         digests = site.each(File.digest, self.files) if self.contents else map(File.digest, self.files)
         return {file.name: digest for file, digest in zip(self.files, digests, strict=True)}
+
+
+def digest_of_digests(digests: Iterable[str]) -> str:
+    """The SHA-256 of those, with one on each line."""
+    return sha256("".join(f"{digest}\n" for digest in digests).encode()).hexdigest()
 
 
 def _divided(opened: tuple[File, Content]) -> Content:
@@ -173,7 +200,8 @@ def open_source(
 def _source(contents: list[Content], files: list[File], options: ReadOptions) -> Source:
     first = contents[0]
     names = [name for name in first.names if name is not None] + list(first.constants)
-    shared = contents if files and not any(file.spooled for file in files) else []
+    is_shared = files and not first.examples and not any(file.spooled for file in files)
+    shared = contents if is_shared else []
     warnings = [warning for content in contents for warning in content.warnings]
     if (more := len(warnings) - _MAX_WARNINGS) > 0:  # every file of a large folder may have the same fault
         warnings[_MAX_WARNINGS:] = [PolylogitWarning(f"The other files have {more:,} more warnings.")]

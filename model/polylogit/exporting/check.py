@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.artifact.embedder import padded
+from polylogit.artifact.embedder import PictureEmbedder, TextEmbedder, padded
 from polylogit.artifact.session import Session
 from polylogit.dates import day_text
 from polylogit.decision import decide
@@ -25,6 +25,7 @@ TOLERANCE = 1e-5
 _LEAST_ROWS = 64
 _BATCH_CELLS = 1 << 14
 _TERMS_IN_A_TEXT = 8
+_EMBEDDED_PICTURES = 3
 
 
 def check(graph: Graph, predictor: Predictor) -> None:
@@ -32,6 +33,8 @@ def check(graph: Graph, predictor: Predictor) -> None:
     columns = {column.name: column for column in predictor.metadata.columns}
     cells = {port: _cells(port, columns[port.column], predictor) for port in graph.inputs}
     count = max(_LEAST_ROWS, *map(len, cells.values()))
+    if isinstance(predictor.embedder, PictureEmbedder):  # which is slow, and has no rare cases
+        count = _EMBEDDED_PICTURES
     step = 1 + _BATCH_CELLS // max(sum(port.width or 1 for port in graph.inputs), len(predictor.classes))
     if predictor.embedder and not predictor.embedder.pretrained.batched:
         step = 1
@@ -50,7 +53,7 @@ def check(graph: Graph, predictor: Predictor) -> None:
 
 
 def _fed(port: Port, values: Array, predictor: Predictor) -> Array:
-    if predictor.embedder and port.holds_tokens:
+    if isinstance(predictor.embedder, TextEmbedder) and port.holds_tokens:
         return padded(predictor.embedder.tokenizer.split(values.tolist())[0])
     return values
 
@@ -62,6 +65,8 @@ def _cells(port: Port, column: Column, predictor: Predictor) -> Array:
     size = port.width or 1
     random = np.random.default_rng(list(port.name.encode()))
     count = max(2, min(_LEAST_ROWS, _BATCH_CELLS * _LEAST_ROWS // size))
+    if port.picture:
+        return random.integers(256, size=(count, *port.picture), dtype=np.uint8)
     places = predictor.encoder.places[column.name][:size]
     metadata = predictor.metadata
     if column.sparse or not (metadata.means and metadata.deviations):

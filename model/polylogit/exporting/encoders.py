@@ -1,32 +1,32 @@
-"""A pretrained encoder as nodes of the standalone graph. Splitting text into tokens is left to the host."""
+"""A pretrained encoder as nodes of the standalone graph. The host splits texts and decodes pictures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import onnx
 from onnx import helper, version_converter
 
-from polylogit.artifact.carrying import NODES, PADDING, TOKENIZER_KEY, TOKENS, WEIGHTS_PREFIX
-from polylogit.artifact.embedder import Embedder
-from polylogit.artifact.sections import Pretrained
+from polylogit.artifact.carrying import NODES, PADDING, TOKENIZER_KEY, WEIGHTS_PREFIX
+from polylogit.artifact.embedder import AnyEmbedder, TextEmbedder
+from polylogit.artifact.sections import TextEncoder
 from polylogit.errors import PolylogitError, first_line, listed
 from polylogit.transforms.lowering.builder import GraphBuilder
 
 
 def add_encoder(
-    model: onnx.ModelProto, embedder: Embedder, names: Sequence[str], builder: GraphBuilder, prefix: str
+    model: onnx.ModelProto, embedder: AnyEmbedder, names: Sequence[str], builder: GraphBuilder, prefix: str
 ) -> None:
-    """Its nodes, once for each named text. They share the served graph's weights, under `prefix`."""
+    """Its nodes, once for each named column. They share the served graph's weights, under `prefix`."""
     encoder = onnx.load_from_string(embedder.carried.graph)
     carried = dict.fromkeys(tensor.name for tensor in encoder.graph.initializer)
     encoder = _in_opset(encoder, _opset(model))
     _share_opsets(model, encoder)
     added = [tensor for tensor in encoder.graph.initializer if tensor.name not in carried]
     # What the nodes are given from outside is declared as inputs, so that it is renamed with them.
-    inputs = [onnx.ValueInfoProto(name=name) for name in [TOKENS, *carried]]
+    inputs = [onnx.ValueInfoProto(name=name) for name in [encoder.graph.input[0].name, *carried]]
     own = helper.make_graph(encoder.graph.node, "encoder", inputs, encoder.graph.output, added)
     weights = [prefix + WEIGHTS_PREFIX.decode() + name for name in carried]
     for place, name in enumerate(names):
-        copy = onnx.compose.add_prefix_graph(own, f"{builder.prefix}text_{place}/")
+        copy = onnx.compose.add_prefix_graph(own, f"{builder.prefix}encoder_{place}/")
         for source, port in zip([builder.inputs[name], *weights], copy.input, strict=True):
             model.graph.node.append(helper.make_node("Identity", [source], [port.name]))
         model.graph.node.extend(copy.node)
@@ -34,9 +34,11 @@ def add_encoder(
         builder.made[name] = copy.output[0].name
     # Only polylogit reads this tensor. Unless a node uses it, onnxruntime advises removing it.
     model.graph.node.append(helper.make_node("Size", [prefix + NODES.decode()], [builder.prefix + "carried"]))
-    model.metadata_props.add(key=TOKENIZER_KEY, value=embedder.carried.tokenizer.decode())
-    for rule in _left_to_the_host(embedder.pretrained, names):
-        builder.lack(rule)
+    if isinstance(embedder, TextEmbedder):
+        model.metadata_props.add(key=TOKENIZER_KEY, value=embedder.carried.tokenizer.decode())
+        builder.lack(_tokenizing(embedder.pretrained, names))
+    if not embedder.pretrained.batched:
+        builder.lack("The encoder's answers depend on the rest of a batch, so score one row at a time.")
 
 
 def _opset(model: onnx.ModelProto) -> int:
@@ -63,16 +65,14 @@ def _in_opset(model: onnx.ModelProto, least: int) -> onnx.ModelProto:
         raise PolylogitError(f"its encoder cannot be raised to opset {least} ({first_line(error)})") from None
 
 
-def _left_to_the_host(encoder: Pretrained, names: Sequence[str]) -> Iterator[str]:
+def _tokenizing(encoder: TextEncoder, names: Sequence[str]) -> str:
     steps = ["strip its spaces"]
     if encoder.prompt:
         steps.append(f"put {encoder.prompt!r} before it")
     if encoder.lower_case:
         steps.append("put it in lower case")
-    yield (
+    return (
         f"The host needs the tokenizer for {listed(names)}. Its tokenizer.json is in the file's metadata, "
         f"under {TOKENIZER_KEY}. For each text, {', '.join(steps)}, and tokenize it with no padding and at "
         f"most {encoder.most_tokens:,} tokens. Then pad the rows on the right with {PADDING}."
     )
-    if not encoder.batched:
-        yield "The encoder's answers depend on the rest of a batch, so score one row at a time."

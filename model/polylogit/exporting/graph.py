@@ -16,22 +16,29 @@ from polylogit.exporting.encoders import add_encoder
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.fields import Field, TextField
 from polylogit.schema.number_field import NumberField
+from polylogit.schema.picture_field import PictureField
 from polylogit.transforms.lowering.builder import OUTPUTS, GraphBuilder, Value
 
 _STRING_OPSET, _STRING_IR_VERSION = 20, 9  # the first with StringSplit
 _ML_OPSET = 2
 _MOST_WIDTH = 10_000_000
+_FILTERS = ("nearest", "Lanczos", "bilinear", "bicubic", "box", "Hamming")  # by Pillow's numbers
 _PROBABILITIES, _LABEL = OUTPUTS
 _LABEL_TYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
 
 class Port(NamedTuple):
-    """An input or an output. Its shape is [N], or [N, width]."""
+    """An input or an output. Its shape is [N], [N, width], or that of N pictures."""
 
     name: str
-    dtype: str  # float32, float64, int64, bool or string
+    dtype: str  # float32, float64, uint8, int64, bool or string
     width: int | None = None
     column: str = ""  # the one that an input takes
+    picture: tuple[int, ...] = ()  # the shape of one
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.picture or (() if self.width is None else (self.width,))
 
     @property
     def holds_tokens(self) -> bool:
@@ -58,8 +65,8 @@ def build(predictor: Predictor) -> Graph:
 
     model = _empty_model(inputs, outputs)
     if predictor.embedder:
-        texts = [port.column for port in inputs if port.holds_tokens]
-        add_encoder(model, predictor.embedder, texts, builder, prefix)
+        embedded = [port.column for port in inputs if port.holds_tokens or port.picture]
+        add_encoder(model, predictor.embedder, embedded, builder, prefix)
     dense, sparse = predictor.encoder.lower(builder)
     terms: dict[str, Any] = {"features": dense} | (sparse._asdict() if sparse else {})
     core = onnx.load_from_string(served.open_model(predictor.content).content).graph
@@ -112,17 +119,38 @@ def _input(field: Field, builder: GraphBuilder, predictor: Predictor) -> Port:
     name = builder.inputs[field.name]
     if predictor.embedder and isinstance(field, TextField):
         return Port(name, "int64", column=field.name)
+    if isinstance(field, PictureField):
+        builder.lack(_preparing(field))
+        return Port(name, "uint8", field.size, field.name, field.shape)
     if not field.is_numeric:
         return Port(name, "string", column=field.name)
     width = None if isinstance(field, NumberField) else field.size
     return Port(name, np.dtype(builder.dtype).name, width, field.name)
 
 
+def _preparing(field: PictureField) -> str:
+    height, width, channels = field.dimensions
+    resizing = field.resizing
+    if resizing.shortest_edge:
+        target = f"so that its shorter side is {resizing.shortest_edge} pixels"
+    else:
+        target = "to {1} × {0} pixels".format(*resizing.size or (height, width))
+    steps = [
+        "turn it upright",
+        "lay it on white",
+        f"convert it to {'grey' if channels == 1 else 'RGB'}",
+        f"resize it {target} with Pillow's {_FILTERS[resizing.resample]} filter",
+    ]
+    if resizing.shortest_edge or resizing.size not in (None, (height, width)):
+        steps.append(f"crop its middle {width} × {height}")
+    return f"The host decodes each picture: {', '.join(steps[:-1])}, and {steps[-1]}."
+
+
 def _declared(ports: Sequence[Port]) -> list[onnx.ValueInfoProto]:
     declared: list[onnx.ValueInfoProto] = []
     for port in ports:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(object if port.dtype == "string" else port.dtype))
-        shape: list[str | int] = ["N"] if port.width is None else ["N", port.width]
+        shape: list[str | int] = ["N", *port.row_shape]
         if port.holds_tokens:
             shape.append(f"length_{len(declared)}")
         declared.append(helper.make_tensor_value_info(port.name, element, shape))

@@ -23,6 +23,7 @@ from polylogit.schema.labels import Label
 from polylogit.table import Array
 from polylogit.transforms.encoder import Encoder
 from polylogit.transforms.numbers import Date
+from polylogit.transforms.pictures import Picture
 from polylogit.transforms.quantities import Quantity
 
 LEAST_SCORE = 0.1  # the customary line between no shift and a moderate one
@@ -73,7 +74,8 @@ class Monitor:
                 self._passing.append(place)
             self._shares[place, : len(signal.shares)] = signal.shares
             term = encoder.terms[signal.first]
-            self._features.setdefault(column.name if term.is_word else term.features[0], []).append(place)
+            is_judged_whole = term.is_word or isinstance(column, Picture)
+            self._features.setdefault(column.name if is_judged_whole else term.features[0], []).append(place)
         self._binning = Binning(Gauges(watched, encoder.schema), [signal.edges for signal in section.signals])
 
     def summarise(self, rows: Bound, probabilities: Array, weight: float = 1) -> Summary:

@@ -52,11 +52,20 @@ class _Numbers:
         self._places = np.array([schema.places[column.name] + part for column, part in watched])
 
     @staticmethod
-    def parts(column: ImputedColumn, schema: Schema, sample: Bound) -> range:
+    def parts(column: ImputedColumn, schema: Schema, sample: Bound) -> Sequence[int]:
         return range(len(column.fills))
 
     def read(self, rows: Bound) -> Array:
         return rows.numbers[:, self._places]
+
+
+class _Pixels(_Numbers):
+    @staticmethod
+    def parts(column: Any, schema: Schema, sample: Bound) -> list[int]:
+        """Some that vary in the sample, from all over the picture."""
+        pixels = sample.numbers
+        varying = np.flatnonzero(pixels.min(axis=0) < pixels.max(axis=0))
+        return sorted(np.random.default_rng(0).permutation(varying)[:MOST_EMBEDDED].tolist())
 
 
 class _Derived:
@@ -108,7 +117,7 @@ class _Words:
 
 
 class _Embeddings:
-    """Some numbers of a text's vector. An empty text counts as missing."""
+    """Some numbers of a text's or a picture's vector. An empty text counts as missing."""
 
     def __init__(self, watched: Sequence[tuple[Embedded, int]], schema: Schema) -> None:
         self._places = np.array([schema.places[column.name] for column, _ in watched])
@@ -120,8 +129,10 @@ class _Embeddings:
 
     def read(self, rows: Bound) -> Array:
         assert rows.embedded is not None
+        readings: Array = rows.embedded["vector"][:, self._places, self._parts]
+        if not rows.ragged:
+            return readings
         is_empty = np.array([[not text for text in rows.texts(place)] for place in range(len(rows.ragged))])
-        readings = rows.embedded["vector"][:, self._places, self._parts]
         return np.where(is_empty.T[:, self._places], np.nan, readings)
 
 
@@ -164,6 +175,8 @@ _GAUGES: dict[str, type[Gauge]] = {
     "categorical": _Ranks,
     "text": _Words,
     "embedding": _Embeddings,
+    "picture": _Pixels,
+    "picture_embedding": _Embeddings,
     "indexed": _Indices,
 }
 

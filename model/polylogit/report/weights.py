@@ -19,6 +19,7 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.term_sizes import term_sizes
 from polylogit.schema.labels import Label
 from polylogit.table import Array
+from polylogit.transforms.pictures import Picture
 
 MOST_CLASSES = 100
 MOST_PICTURE_SIDE = 128
@@ -91,6 +92,8 @@ def _largest(sizes: Array, columns: Array, count: int) -> Array:
 
 def _picture_shape(predictor: Predictor) -> list[int] | None:
     """The shape of an image, if the model's first terms are still all its pixels."""
+    if isinstance(first := predictor.metadata.columns[0], Picture):
+        return list(first.shape)
     shape = predictor.metadata.image_shape or []
     schema = predictor.schema
     whole = schema.all_numbers and len(schema.fields) == math.prod(shape) and not predictor.metadata.grids

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from polylogit.artifact.embedder import TextEmbedder
 from polylogit.decision import decide
 from polylogit.errors import RowError
 from polylogit.metrics.certainty import least_certainty
@@ -70,6 +71,7 @@ def answer_bound(predictor: Predictor, inputs: Bound, question: Question) -> Ans
     unknown_texts: Sequence[RowError] = ()
     if predictor.embedder:
         inputs = predictor.embedded(inputs)
+    if isinstance(predictor.embedder, TextEmbedder):
         unknown_texts = predictor.familiarity.embedding_warnings(inputs)
         cut = _cut_texts(inputs, predictor.schema, predictor.embedder.pretrained.most_tokens)
         inputs.warnings = in_row_order(inputs.warnings, unknown_texts, cut)

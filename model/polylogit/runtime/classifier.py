@@ -16,6 +16,7 @@ Part: TypeAlias = Literal["probabilities", "labels", "top", "sets", "explanation
 
 class Classifier(ABC):
     """`rows` is an array, a data frame, a path, a dict of columns, or a list of records or of lists.
+    Pictures are a folder, or a list of paths, of bytes or of Pillow's images.
 
     `threshold` overrides a two-class model's stored threshold or costs. With `strict`, a category that
     training never saw is an error, and not a warning.

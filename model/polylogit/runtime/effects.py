@@ -10,8 +10,10 @@ from polylogit.artifact.weights import read_weights
 from polylogit.runtime.explanations import term_means
 from polylogit.runtime.predictor import Predictor
 from polylogit.table import Array
+from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.grids import Grid
 from polylogit.transforms.numbers import Date
+from polylogit.transforms.pictures import EmbeddedPicture
 
 MOST_CURVES, MOST_PAIRS = 24, 12  # that are shown
 BAND_ERRORS = 1.959964  # standard errors on either side of a curve, for 95%
@@ -110,10 +112,9 @@ def is_listed(predictor: Predictor) -> Array:
     """Which terms' weights tell a reader something: not those of a curve, a pair, an embedding or a gram."""
     encoder = predictor.encoder
     listed = np.ones(len(encoder.terms), bool)
-    if predictor.embedder:
-        for name in predictor.schema.texts:
-            listed[encoder.places[name]] = False
     for column in predictor.metadata.columns:
+        if isinstance(column, Embedded | EmbeddedPicture):
+            listed[encoder.places[column.name]] = False
         if isinstance(column, Date) and column.has_terms and not column.has_trend:
             listed[encoder.places[column.name][0]] = False
     for _, text in encoder.texts:

@@ -15,18 +15,25 @@ from polylogit.schema.schema import Schema
 from polylogit.table import Array
 from polylogit.transforms.columns import Column
 from polylogit.transforms.numbers import Date, ImputedColumn
+from polylogit.transforms.pictures import Picture
 from polylogit.transforms.tf_idf import Text
 
 FEW_NUMBERS = 4096  # above this many, it is quicker to look at each column's extremes first
 FIRST_WORDS = 3
 # In days. A date with no trend is read alike in any year, but one so far off is likely a placeholder.
 NO_TREND_MARGIN = 20 * 365
+MIN_BRIGHTNESS_MARGIN = 16
 NO_KNOWN_WORD = "the text has no word that the model knows"
 
 
 class Familiarity:
     def __init__(self, metadata: Metadata, schema: Schema) -> None:
-        self._numbers = _FarNumbers(metadata.columns, metadata.ranges, schema) if metadata.ranges else None
+        self._numbers: _FarNumbers | _FarBrightness | None = None
+        first = metadata.columns[0]
+        if isinstance(first, Picture) and first.brightness:
+            self._numbers = _FarBrightness(first.name, *first.brightness)
+        elif metadata.ranges:
+            self._numbers = _FarNumbers(metadata.columns, metadata.ranges, schema)
         texts = [column for column in metadata.columns if isinstance(column, Text) and not column.ignored]
         self._texts = [_UnknownWords(column, schema) for column in texts]
         self._embedded = schema.texts if metadata.pretrained else []
@@ -150,6 +157,25 @@ class _FarNumbers:
                 f"{shown(value)} is far outside training's range, {span}",
                 code="out_of_range",
             )
+
+
+class _FarBrightness:
+    """The same of a picture's mean pixel, which tells a dark digit on white from a white one on black."""
+
+    def __init__(self, name: str, least: float, greatest: float) -> None:
+        self._name = name
+        self._span = f"{least:.0f} to {greatest:.0f}"
+        margin = max(greatest - least, MIN_BRIGHTNESS_MARGIN)
+        self._low = least - margin
+        self._high = greatest + margin
+
+    def warnings(self, rows: Bound) -> Sequence[RowError]:
+        means = rows.numbers.sum(axis=1, dtype=np.float32) / rows.numbers.shape[1]
+        found = []
+        for row in np.flatnonzero((means < self._low) | (means > self._high)).tolist():
+            problem = f"its mean brightness, {means[row]:.0f}, is far outside training's range, {self._span}"
+            found.append(RowError(row, self._name, problem, code="out_of_range"))
+        return found
 
 
 def _number_text(value: float) -> str:

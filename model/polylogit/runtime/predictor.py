@@ -10,7 +10,7 @@ import numpy as np
 
 from polylogit.artifact import consistency, few_classes
 from polylogit.artifact.carrying import Carried, take_encoder
-from polylogit.artifact.embedder import Embedder
+from polylogit.artifact.embedder import AnyEmbedder, open_embedder
 from polylogit.artifact.foreign import adopt
 from polylogit.artifact.foreign_columns import run_columns
 from polylogit.artifact.metadata import KEY, Metadata
@@ -62,7 +62,8 @@ class Predictor:
             # One prediction proves that the graph and the metadata agree, and warms the session.
             shape = self.probabilities(self.schema.bind([self.schema.example()])).shape
         except PolylogitError as error:
-            raise ModelFileError("it cannot predict: ", *error.parts) from None
+            code = error.code if error.code == "missing_extra" else None
+            raise ModelFileError("it cannot predict: ", *error.parts, code=code) from None
         except DeviceError:
             raise
         except Exception as error:  # a damaged file can fail anywhere in the encoder or in onnxruntime
@@ -92,11 +93,10 @@ class Predictor:
             ) from None
 
     def embedded(self, rows: Bound) -> Bound:
-        """With their texts' vectors, if the model has a pretrained encoder."""
+        """With the vectors of their texts or pictures, if the model has a pretrained encoder."""
         if self.embedder is None or rows.embedded is not None:
             return rows
-        texts = [rows.texts(place) for place in range(len(self.schema.texts))]
-        return replace(rows, embedded=self.embedder.embed(texts))
+        return replace(rows, embedded=self.embedder.embed_rows(rows, self.schema))
 
     def probabilities(self, rows: Bound) -> Array:
         """float32 [N, classes]"""
@@ -158,7 +158,7 @@ class Predictor:
 
 def _open(
     content: bytes, device: Device, threads: int, carried: Carried | None
-) -> tuple[Session, Embedder | None, Metadata, bool]:
+) -> tuple[Session, AnyEmbedder | None, Metadata, bool]:
     """The session, the pretrained encoder, the metadata, and whether the model is from another trainer."""
     model, content = open_model(content)
     description = stored_property(model, KEY)
@@ -169,7 +169,7 @@ def _open(
     consistency.check(metadata, stored_shape(model))
     embedder = None
     if metadata.pretrained:
-        embedder = Embedder(carried or take_encoder(model), metadata.pretrained, device, threads)
+        embedder = open_embedder(carried or take_encoder(model), metadata.pretrained, device, threads)
         content = model.SerializeToString()
     if check_device(device) == CPU and few_classes.rewrite_product(model):
         del model.metadata_props[:]  # the session keeps these bytes, and a vocabulary may be most of them

@@ -22,7 +22,7 @@ class Bound:
     """
 
     numbers: Array
-    """[N, width]: numbers, dates as days since 1970, and vectors. NaN is missing."""
+    """[N, width]: numbers, dates as days since 1970, and vectors, or a picture's pixels. NaN is missing."""
     complete: bool
     """If true, `numbers` has no NaN."""
     codes: Array | None = None
@@ -31,7 +31,7 @@ class Bound:
     warnings: Sequence[RowError] = ()
     """By row: one for each UNSEEN code, and any that a model adds. A part of the rows has none."""
     embedded: Array | None = None
-    """[N, texts], once a pretrained encoder has seen them: each one's `vector`, `is_cut` and `is_unknown`."""
+    """[N, texts or pictures], from a pretrained encoder: each one's `vector`, `is_cut` and `is_unknown`."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -57,7 +57,7 @@ class Bound:
         return column
 
     def vectors(self, place: int) -> Array:
-        """[N, size], of a text that has been embedded."""
+        """[N, size], of a text or a picture that has been embedded."""
         assert self.embedded is not None
         return self.embedded["vector"][:, place]
 

@@ -13,12 +13,23 @@ from polylogit.schema.fields import CategoryField, Field, StringField, TextField
 from polylogit.schema.indexed import IndexedField, IndexedSchema
 from polylogit.schema.labels import Classes
 from polylogit.schema.number_field import NumberField
+from polylogit.schema.picture_field import PictureField
+from polylogit.schema.picture_schema import PictureSchema
 from polylogit.schema.schema import Schema, TrainingFile
 from polylogit.schema.stated import Stated
 
 _KINDS: dict[str, type[Field]] = {
     each.kind: each
-    for each in (NumberField, DateField, VectorField, CategoryField, TextField, StringField, IndexedField)
+    for each in (
+        NumberField,
+        DateField,
+        VectorField,
+        CategoryField,
+        TextField,
+        StringField,
+        IndexedField,
+        PictureField,
+    )
 }
 
 
@@ -35,7 +46,8 @@ class Reading(TypedDict):
 
     `layout` is all its columns, with the `label`. `formats` has each date format and decimal separator.
     `flags` are the numbers that held only 0 and 1, and `sizes` the lengths of the vectors. `stated` has the
-    read options. The others hold, by column, the attribute of its field that `_BY_COLUMN` names.
+    read options. `image_shape` is that of the pixels, if the model takes pictures. With `whole_files`, a text
+    file is one row. The others hold, by column, the attribute of its field that `_BY_COLUMN` names.
     """
 
     layout: list[str]
@@ -51,6 +63,8 @@ class Reading(TypedDict):
     ranges: NotRequired[dict[str, tuple[float, float]]]
     monotone: NotRequired[dict[str, str]]
     stated: NotRequired[Stated]
+    image_shape: NotRequired[list[int]]
+    whole_files: NotRequired[bool]
 
 
 # By key of a `Reading`, the attribute that it holds in each kind of field.
@@ -72,6 +86,8 @@ def schema_of(fields: Sequence[Field], training: TrainingFile) -> Schema:
         fields = [replace(field, missing=missing) for field in fields]
     if isinstance(fields[0], IndexedField):
         return IndexedSchema(fields[0], training)
+    if picture := fields[0] if isinstance(fields[0], PictureField) else training.picture:
+        return PictureSchema(fields, picture, training)
     return Schema(fields, training)
 
 
@@ -96,6 +112,10 @@ def reading_of(schema: Schema) -> Reading:
     }
     if training.stated:
         reading["stated"] = training.stated
+    if schema.picture:
+        reading["image_shape"] = list(schema.picture.shape)
+    if training.whole_files:
+        reading["whole_files"] = True
     return cast(Reading, reading)
 
 
@@ -103,17 +123,27 @@ def described_schema(features: Iterable[Feature], reading: Reading, classes: Cla
     """It finds and parses columns, but knows no levels: it is for the server to judge the values."""
     by_column = cast(dict[str, dict[str, Any]], reading)
     flags = set(reading["flags"])
-    fields = []
+    picture = PictureField(shape=tuple(reading["image_shape"])) if "image_shape" in reading else None
+    fields: list[Field] = []
     for feature in features:
         name = feature["name"]
         kind = _KINDS[feature["kind"]]
-        attributes = {"flag": True} if name in flags else {}
+        attributes: dict[str, Any] = {"flag": True} if name in flags else {}
+        if picture and kind is PictureField:
+            attributes["shape"] = picture.shape
         for key, attribute in _attributes(kind).items():
             if name in by_column.get(key, ()):
                 attributes[attribute] = by_column[key][name]
-        fields.append(kind(name=name, ignored=feature["ignored"], **cast(dict[str, Any], attributes)))
-    stated = reading.get("stated", {})
-    training = TrainingFile(reading["layout"], reading["label"], reading["header_rows"], stated, classes)
+        fields.append(kind(name=name, ignored=feature["ignored"], **attributes))
+    training = TrainingFile(
+        reading["layout"],
+        reading["label"],
+        reading["header_rows"],
+        reading.get("stated", {}),
+        classes,
+        picture,
+        reading.get("whole_files", False),
+    )
     return schema_of(fields, training)
 
 

@@ -4,9 +4,16 @@ from dataclasses import replace
 
 from typing_extensions import TypedDict
 
-from polylogit.schema.description import Feature, Reading, described_schema, features_of, reading_of
+from polylogit.schema.description import (
+    Feature,
+    Reading,
+    described_schema,
+    features_of,
+    reading_of,
+    schema_of,
+)
 from polylogit.schema.fields import CategoryField, Field, StringField, VectorField
-from polylogit.schema.indexed import IndexedField, IndexedSchema
+from polylogit.schema.indexed import IndexedField
 from polylogit.schema.schema import Schema
 
 
@@ -39,9 +46,7 @@ def logged_schema(schema: Schema) -> LoggedSchema:
 def restored_schema(logged: LoggedSchema) -> Schema:
     described = described_schema(logged["features"], logged["reading"], list[str]())
     fields = [_completed(field, logged) for field in described.fields]
-    if isinstance(fields[0], IndexedField):
-        return IndexedSchema(fields[0], described.training)
-    return Schema(fields, described.training)
+    return schema_of(fields, described.training)
 
 
 def _completed(field: Field, logged: LoggedSchema) -> Field:

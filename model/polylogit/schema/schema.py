@@ -20,6 +20,7 @@ from polylogit.schema.labels import Classes, ClassFinder
 from polylogit.schema.names import numbered
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import CellError, in_range
+from polylogit.schema.picture_field import PictureField
 from polylogit.schema.shapes import (
     Cells,
     RawRows,
@@ -48,9 +49,14 @@ class TrainingFile:
     )
     stated: Stated = dataclasses.field(default_factory=Stated)
     classes: Classes = dataclasses.field(default_factory=list[str])
+    picture: PictureField | None = None  # if it was an array of pictures, whose pixels are the columns
+    whole_files: bool = False  # if it was a folder of texts, with one row in each file
 
 
 class Schema:
+    picture: PictureField | None = None
+    """How a picture becomes a row, if the model takes one."""
+
     def __init__(self, fields: Iterable[Field], training: TrainingFile | None = None) -> None:
         self.fields = tuple(fields)
         self.missing = self.fields[0].missing
@@ -95,6 +101,11 @@ class Schema:
         return len(self.fields)
 
     @property
+    def is_picture(self) -> bool:
+        """Whether its only field is a picture."""
+        return self.picture is self.fields[0]
+
+    @property
     def takes_matrix(self) -> bool:
         """Whether every value of a row is a number."""
         return self.all_numbers
@@ -125,6 +136,10 @@ class Schema:
     def matrix(self, columns: Mapping[str, Values]) -> Array:
         """The same as one matrix, for a model of `all_numbers`. It is of objects if a cell is text."""
         return np.column_stack([np.asarray(cells) for cells in self._columns(columns)[0]])
+
+    def flattened(self, array: Array) -> Array:
+        """An array of rows as a matrix. Images, [N, height, width], are flattened."""
+        return array.reshape(len(array), array.size // max(len(array), 1))
 
     # Which of an input's columns is which field
 

@@ -28,8 +28,13 @@ class TypedRow(msgspec.Struct, gc=False):
     """
 
 
-def needs_reader(rows: object) -> bool:
-    """Whether these are a path or a data frame, which must first be read as training's data was."""
+def needs_reader(rows: object, takes_pictures: bool = False) -> bool:
+    """Whether these are a path or a data frame, which must first be read as training's data was.
+
+    A list of strings is rows, unless they can only be the paths of pictures.
+    """
+    if takes_pictures and isinstance(rows, list | tuple) and rows:
+        return all(isinstance(row, str | os.PathLike) for row in rows)
     return isinstance(rows, str | os.PathLike) or hasattr(rows, "columns")
 
 

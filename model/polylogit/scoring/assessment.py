@@ -1,6 +1,6 @@
 """All that `evaluate` finds, for the command and for `Model.evaluate` alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,7 @@ def assess(
     tolerance: float | None,
     by: By = None,
     needs_labels: bool = False,
+    progress: Callable[[str], None] | None = None,
 ) -> Assessment:
     """`cost` is what a mistake is charged. It changes no answer."""
     if baseline is None and (tolerance is not None or metrics):
@@ -57,7 +58,9 @@ def assess(
     gate = None if baseline is None else Gate(predictor, baseline, tolerance, threshold, metrics, costs)
     columns = named_columns(by)
     try:
-        rows = LabelledRows(predictor.schema, predictor.classes, data, reading, label, labels, by=columns)
+        rows = LabelledRows(
+            predictor.schema, predictor.classes, data, reading, label, labels, by=columns, progress=progress
+        )
     except NoLabels as unlabelled:
         # A gate must never pass for want of labels.
         if label or labels is not None or gate or columns or needs_labels:

@@ -233,9 +233,14 @@ class Gate:
     def _ask_baseline(self, table: Table, new_inputs: Bound) -> Array:
         with table.origin.locating():
             inputs = self.baseline.schema.bind(table.columns)
-            if self._share_encoder and inputs.ragged == new_inputs.ragged:  # embedding is slow
+            if self._share_encoder and self._embed_alike(inputs, new_inputs):  # embedding is slow
                 inputs.embedded = new_inputs.embedded
             return self.baseline.probabilities(inputs)
+
+    def _embed_alike(self, old: Bound, new: Bound) -> bool:
+        if self.baseline.schema.picture:
+            return np.array_equal(old.numbers, new.numbers)
+        return old.ragged == new.ragged
 
     def _losers(self, rows: Array, new: Array, old: Array) -> list[Loser]:
         """The classes with the largest net loss of right answers."""

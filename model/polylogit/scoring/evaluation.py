@@ -1,7 +1,7 @@
 """How well a model does on labelled rows."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -99,8 +99,11 @@ class LabelledRows:
         site: Site | None = None,
         by: Sequence[str] = (),
         optional: Sequence[str] = (),
+        progress: Callable[[str], None] | None = None,
     ) -> None:
-        self.input = rows = Input(schema, data, options, labels, site, label, in_order=False)
+        self.input = rows = Input(
+            schema, data, options, labels, site, label, in_order=False, progress=progress
+        )
         self._label = _label_column(schema, rows) if label is None else rows.column(label, Option("label"))
         self._class_labels = classes
         self._classes = ClassFinder(classes)

@@ -49,8 +49,10 @@ class Answers:
             yield shape(self._to_no_rows, dict.fromkeys(kept, Strings([], np.empty(0, np.intp))))
 
     def tables(self, rows: Input, keep: Sequence[str] = ()) -> Iterator[Table]:
-        """One output row for each input row, in order."""
+        """One output row for each input row, in order. A row that is a file has the file's name."""
         kept = [rows.column(name, "--keep") for name in keep]
+        if rows.source.first.examples:
+            kept = list(dict.fromkeys([*rows.source.index, *kept]))
         yield from self.of(rows, partial(_table, self._predictor.classes), kept)
         warn_of_rows(self.warnings)
 

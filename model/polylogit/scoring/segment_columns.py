@@ -22,6 +22,7 @@ from polylogit.schema.fields import Field, TextField, VectorField
 from polylogit.schema.indexed import IndexedField
 from polylogit.schema.names import as_list, find_column, find_name
 from polylogit.schema.number_field import NumberField
+from polylogit.schema.picture_field import PictureField
 from polylogit.scoring.segmenting import Cells
 from polylogit.table import Strings, Values
 
@@ -100,9 +101,10 @@ class SegmentReader:
         fields: dict[str, Field] = {}
         for shown, name in columns.items():
             field = known[name] if name in known else formats[name].field
-            if isinstance(field, VectorField | IndexedField):
+            if isinstance(field, VectorField | IndexedField | PictureField):
+                held = "pictures" if isinstance(field, PictureField) else "vectors"
                 problem = (
-                    f": column {quoted(shown)} holds vectors. Choose one of categories, numbers or dates."
+                    f": column {quoted(shown)} holds {held}. Choose one of categories, numbers or dates."
                 )
                 raise DataError(Option("by"), problem, code="invalid_option", column=shown)
             is_ordered = isinstance(field, NumberField | DateField)

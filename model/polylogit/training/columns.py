@@ -10,12 +10,14 @@ from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CONSTANT, CategoryField, Field, TextField, VectorField
 from polylogit.schema.indexed import IndexedField
 from polylogit.schema.number_field import NumberField
+from polylogit.schema.picture_field import PictureField
 from polylogit.schema.spelling import LevelSpellings, level_key, visible
 from polylogit.table import Array
 from polylogit.training.constraints import Constraints, constrain
 from polylogit.training.distinct import Distinct
 from polylogit.training.kinds import kind_of_strings
 from polylogit.training.lookalikes import placeholder_date, refuse_unclear_codes, refuse_unread
+from polylogit.training.pictures import picture_column
 from polylogit.training.roles import Roles
 from polylogit.training.serials import is_serial
 from polylogit.training.survey import (
@@ -34,6 +36,7 @@ from polylogit.transforms.columns import Column
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numbers import Date, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.pictures import EmbeddedPicture
 from polylogit.transforms.tf_idf import Text
 
 MAX_WEIGHTS = 50_000_000  # terms × classes
@@ -83,11 +86,11 @@ class Chooser:
             size = self.survey.size
             made = {name: text_column(name, terms[name], size, most, self.embedding_size) for name in texts}
             columns = [made.get(column.name, column) for column in columns]
-        elif self.embedding_size:
+        elif self.embedding_size and not isinstance(columns[0], EmbeddedPicture):
             raise DataError(
                 Option("encoder"),
-                f" needs a column of text, and none of {listed(self.roles.features, 5)} is read as "
-                "one. Name it with ",
+                " needs a folder of pictures or a column of text, and none of "
+                f"{listed(self.roles.features, 5)} is read as one. Name it with ",
                 Option("text"),
                 ".",
             )
@@ -100,6 +103,8 @@ class Chooser:
         if served and self.roles.keeps_only_its_place(name):
             # A constant number is still checked, by a unit and a flag that the log does not hold.
             return _ignored(served, WAS_CONSTANT if served.ignored == CONSTANT else served.ignored or KEY)
+        if isinstance(field := self.formats[name].field, PictureField):
+            return picture_column(field, self.embedding_size)
         if isinstance(summary, Indices):
             return _indexed(name, summary, served)
         if served and not summary.present:

@@ -20,7 +20,8 @@ def default_terms(
     source: Source, roles: Roles, settings: FitSettings, has_bases: bool, tables: Rows[Table]
 ) -> tuple[str, list[str]]:
     """The terms, and any note for the summary."""
-    if not source.first.is_table or settings.is_classical or has_bases:
+    has_pictures = source.served is not None and source.served.picture is not None
+    if not source.first.is_table or has_pictures or settings.is_classical or has_bases:
         return "linear", []
     found = tables.reduce(partial(survey, replace(roles, features=[])))
     labels = found.columns[roles.label] if found else None

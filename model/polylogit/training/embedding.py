@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from polylogit.artifact.embedder import Embedder
+from polylogit.artifact.embedder import TextEmbedder
 from polylogit.errors import PolylogitWarning, quoted
 from polylogit.rows import Done, Rows, progress_bar
 from polylogit.table import Array, Strings, Table
@@ -17,15 +17,20 @@ from polylogit.table import Array, Strings, Table
 NEGLIGIBLE = 1e-7
 
 
-def embed_tables(tables: Rows[Table], names: Sequence[str], embedder: Embedder, bar: "Bar") -> Rows[Table]:
+def embed_tables(
+    tables: Rows[Table], names: Sequence[str], embedder: TextEmbedder, bar: "Bar"
+) -> Rows[Table]:
     """`names` are the texts. This uses the tables up."""
     return tables.map(partial(_embed, embedder, names, bar)).persist(bar.show_parts)
 
 
 class Bar:
-    """Shows how many of the `rows` have been embedded. Any thread may advance it."""
+    """Shows how many of the `rows` are done. Any thread may advance it."""
 
-    def __init__(self, rows: int = 1, progress: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(
+        self, rows: int = 1, progress: Callable[[str], None] = lambda _: None, title: str = ""
+    ) -> None:
+        self._title = title or f"embedding {rows:,} rows"
         self._rows = rows
         self._progress = progress
         self._done = 0.0
@@ -46,7 +51,7 @@ class Bar:
             self._show(done.so_far / done.parts)
 
     def _show(self, share: float) -> None:
-        self._progress(f"embedding {self._rows:,} rows {progress_bar(share)}")
+        self._progress(f"{self._title} {progress_bar(share)}")
 
 
 def cut_warnings(
@@ -65,9 +70,13 @@ def cut_warnings(
     ]
 
 
-def _embed(embedder: Embedder, names: Sequence[str], bar: Bar, table: Table) -> Table:
+def _embed(embedder: TextEmbedder, names: Sequence[str], bar: Bar, table: Table) -> Table:
     texts = [_texts(table, name) for name in names]
     embedded = embedder.embed(texts, lambda share: bar.advance(share * len(table)))
+    return with_vectors(table, embedded)
+
+
+def with_vectors(table: Table, embedded: Array) -> Table:
     vectors = embedded["vector"]
     vectors[np.abs(vectors) < NEGLIGIBLE] = 0
     return replace(table, embedded=embedded)

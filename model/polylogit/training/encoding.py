@@ -15,6 +15,7 @@ from polylogit.rows import Rows
 from polylogit.schema.bound import Bound
 from polylogit.schema.fields import MISSING, UNSEEN, CategoryField
 from polylogit.schema.labels import ClassFinder
+from polylogit.schema.picture_field import IMAGE
 from polylogit.scoring.segmenting import Segmenter, assign_segments
 from polylogit.table import Array, Sparse, Strings, Table
 from polylogit.training.copies import Repeats, row_hashes
@@ -128,8 +129,11 @@ class Encoding:
         schema = self.encoder.schema
         # An ignored column is left out, so that it is all zeros and its weights stay exactly zero.
         columns = {field.name: table.columns[field.name] for field in schema.used}
-        with table.origin.locating():
-            inputs = schema.bind(columns, warns=False)
+        if schema.is_picture:  # the table holds it decoded
+            inputs = Bound(np.asarray(columns[IMAGE]), complete=True)
+        else:
+            with table.origin.locating():
+                inputs = schema.bind(columns, warns=False)
         inputs.embedded = table.embedded
         return Labelled(inputs, self.classes.places(self.roles.labels(table)), self.roles.weights(table))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from polylogit.artifact.embedder import Embedder
+from polylogit.artifact.embedder import AnyEmbedder
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.session import Device
 from polylogit.data.column_formats import ColumnFormat
@@ -12,6 +12,7 @@ from polylogit.data.source import Source
 from polylogit.errors import PolylogitWarning
 from polylogit.fit.settings import FitSettings
 from polylogit.schema.labels import Label
+from polylogit.schema.picture_field import PictureField
 from polylogit.training.constraints import Constraints
 from polylogit.training.distinct import Distinct
 from polylogit.training.encoding import Encoding
@@ -35,7 +36,8 @@ class Job:
     reference: Label | None
     positive: Label | None
     cost: Mapping[Any, float] | None  # by class
-    embedder: Embedder | None  # for the texts
+    embedder: AnyEmbedder | None  # for the texts or the pictures
+    picture: PictureField | None  # as a picture encoder takes it
     device: Device
     progress: Callable[[str], None]
     by: SegmentColumns

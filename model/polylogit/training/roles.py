@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from polylogit.data.column_formats import Wanted
+from polylogit.data.formats.examples import TEXT
 from polylogit.data.source import Source
 from polylogit.dates import days
 from polylogit.errors import DataError, Option, Part, PolylogitError, RowError, listed, quoted
 from polylogit.schema.fields import Field
 from polylogit.schema.names import as_list, find_column, is_collection
+from polylogit.schema.picture_field import IMAGE
 from polylogit.table import Array, Strings, Table
 
 Col: TypeAlias = str | int
@@ -31,6 +33,7 @@ _READ_AS: dict[str, Wanted] = {
     # Kinds that only a served model's schema gives
     "date": "date",
     "vector": "vector",
+    "picture": "picture",
     "string": "string",
 }
 
@@ -59,6 +62,12 @@ class Roles:
         chosen: dict[str, str] = {}
         labels_as_written = False
         if options["label"] is None:
+            if source.label is None and source.first.examples:
+                raise DataError(
+                    f"The pictures in {source.first.origin} have no classes. Put them in a folder for "
+                    "each class, and give the folder that holds those.",
+                    code="no_labels",
+                )
             if source.label is None:
                 raise PolylogitError(
                     "Name the column to predict with ",
@@ -85,6 +94,8 @@ class Roles:
         if source.key is not None and source.key not in unused_index:
             chosen.setdefault(source.key, "on")
         declared = dict.fromkeys(source.first.categorical, "categorical")
+        if source.first.examples == "texts":
+            declared[TEXT] = "text"
         if source.logged:
             declared |= dict.fromkeys(source.logged.numeric, "numeric")
         for name, kind in declared.items():
@@ -106,6 +117,11 @@ class Roles:
                 Option("delimiter"),
                 ".",
                 code="no_features",
+            )
+        if source.first.examples == "pictures" and (features != [IMAGE] or IMAGE in chosen):
+            raise PolylogitError(
+                "A model of pictures has no other column. Leave out the options that choose columns.",
+                code="conflicting_options",
             )
         inherited = _inherited(source, chosen)
         for name, served in inherited.items():
@@ -216,7 +232,7 @@ def _requested(source: Source, only: Cols, chosen: Mapping[str, str]) -> list[st
     """The columns that `features` names, checked against the uses that other options give them."""
     if only is None:
         return []
-    if source.first.label is not None and not source.first.is_table:
+    if source.first.label is not None and not source.first.is_table and not source.first.examples:
         raise PolylogitError(
             Option("features"),
             " chooses among columns, and the indices of LIBSVM rows are all one. "

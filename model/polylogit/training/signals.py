@@ -19,6 +19,7 @@ from polylogit.training.encoding import Encoding
 from polylogit.transforms.columns import Column
 from polylogit.transforms.embedding import Embedded
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.pictures import EmbeddedPicture
 from polylogit.transforms.tf_idf import Text
 
 FLOAT32_STEP = 2.0**-22
@@ -73,7 +74,8 @@ def _count(encoding: Encoding, binning: Binning, table: Table) -> Histograms:
 def _edges_of(column: Column, readings: Array) -> list[float]:
     if isinstance(column, Text):  # a word is there or not
         return [0]
-    return _edges(readings[np.isfinite(readings)], EMBEDDING_BLUR if isinstance(column, Embedded) else 0)
+    blur = EMBEDDING_BLUR if isinstance(column, Embedded | EmbeddedPicture) else 0
+    return _edges(readings[np.isfinite(readings)], blur)
 
 
 def _edges(readings: Array, blur: float = 0) -> list[float]:

@@ -1,10 +1,11 @@
-"""The stages of training, in order: read, design, embed, choose terms, profile, encode, fit and describe."""
+"""Training's stages: read, decode, design, embed, choose terms, profile, encode, fit and describe."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 from polylogit.artifact.carrying import with_encoder
+from polylogit.artifact.embedder import PictureEmbedder, TextEmbedder
 from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings, record_warnings
@@ -19,6 +20,7 @@ from polylogit.machine import cpu_count
 from polylogit.rows import Rows, Site
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder, costs_of
+from polylogit.schema.picture_field import IMAGE
 from polylogit.scoring.segmenting import plan_segments
 from polylogit.table import Table
 from polylogit.training.classes import choose_classes
@@ -37,6 +39,13 @@ from polylogit.training.job import Design, Job
 from polylogit.training.joins import joined_columns
 from polylogit.training.latest import SHARES_MOVE, Latest, moved_share
 from polylogit.training.leaks import leak_warnings
+from polylogit.training.pictures import (
+    ENCODER_HINT,
+    choose_size,
+    decode_tables,
+    may_be_photographs,
+    with_brightness,
+)
 from polylogit.training.ranges import ranges_of
 from polylogit.training.segments import cells_beside, reading_beside
 from polylogit.training.short_texts import TextChooser
@@ -46,6 +55,7 @@ from polylogit.training.terms.choice import MAX_CLASSES, TermChooser
 from polylogit.training.terms.fitting import fit_draft
 from polylogit.training.terms.hint import curves_hint
 from polylogit.training.trends import limit_dates
+from polylogit.transforms.pictures import Picture
 
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
 LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
@@ -83,6 +93,23 @@ def settle(job: Job, tables: Rows[Table], formats: Mapping[str, ColumnFormat]) -
         terms, notes = default_terms(job.source, job.roles, job.settings, bool(job.bases), tables)
     roles, time_notes = place_time(job.source, job.roles, formats, terms)
     return replace(job, roles=roles, settings=replace(job.settings, terms=terms), notes=notes + time_notes)
+
+
+def decode(
+    job: Job, tables: Rows[Table], formats: dict[str, ColumnFormat]
+) -> tuple[Rows[Table], dict[str, ColumnFormat]]:
+    """For a folder of pictures, this gives new tables and uses the old ones up."""
+    if job.source.first.examples != "pictures":
+        return tables, formats
+    # A fault in the classes should not wait for the pictures.
+    labels = tables.reduce(partial(survey, replace(job.roles, features=[])))
+    costs_of(choose_classes(labels, job.source, job.roles, job.positive), job.cost)
+    field = job.picture or choose_size(tables, job.roles)
+    embedder = job.embedder if isinstance(job.embedder, PictureEmbedder) else None
+    count = labels.rows + labels.unlabelled
+    bar = Bar(count, job.progress, f"{'embedding' if embedder else 'reading'} {count:,} pictures")
+    tables = decode_tables(tables, field, embedder, bar)
+    return tables, {**formats, IMAGE: replace(formats[IMAGE], field=field)}
 
 
 def design(
@@ -137,7 +164,8 @@ def design(
         layout=roles.layout,
         header_rows=source.first.header_rows,
         stated=source.stated,
-        image_shape=None if source.first.image_shape is None else list(source.first.image_shape),
+        image_shape=None if source.image_shape is None else list(source.image_shape),
+        whole_files=True if source.first.examples == "texts" else None,
         settings=settings,
         provenance=provenance,
     )
@@ -210,8 +238,8 @@ def choose_texts(job: Job, tables: Rows[Table], model: Design) -> Design:
 
 
 def embed(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
-    """With a pretrained encoder, this gives new tables and uses the old ones up."""
-    if job.embedder is None:
+    """With a pretrained text encoder, this gives new tables and uses the old ones up."""
+    if not isinstance(job.embedder, TextEmbedder):
         return tables, model
     names = model.encoding.encoder.schema.texts
     rows = model.survey.rows
@@ -298,6 +326,10 @@ def describe(
     can_have_curves = not job.settings.conflict_with_curves() and len(metadata.classes) <= MAX_CLASSES
     if job.settings.terms == "linear" and can_have_curves:
         notes += curves_hint(metadata, model.encoding, model.survey, inputs.sample, probabilities)
+    if isinstance(picture := metadata.columns[0], Picture):
+        metadata = metadata.model_copy(update={"columns": [with_brightness(picture, inputs.sample.inputs)]})
+        if may_be_photographs(picture):
+            notes.append(ENCODER_HINT)
     if latest:
         metrics["time_column"] = latest.column
         if job.roles.time:

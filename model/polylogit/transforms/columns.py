@@ -16,11 +16,13 @@ from polylogit.transforms.grids import Grid, Grids
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numbers import Date, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.pictures import EmbeddedPicture, Picture
 from polylogit.transforms.raw import Raw
 from polylogit.transforms.tf_idf import Text
 
 Column: TypeAlias = Annotated[
-    Numeric | Date | Vector | Categorical | Text | Embedded | Indexed | Raw, Field(discriminator="kind")
+    Numeric | Date | Vector | Categorical | Text | Embedded | Picture | EmbeddedPicture | Indexed | Raw,
+    Field(discriminator="kind"),
 ]
 
 

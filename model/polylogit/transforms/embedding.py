@@ -25,7 +25,7 @@ class Embedded(BaseColumn):
 
     @classmethod
     def transforms(cls, columns: Sequence[Self], schema: Schema) -> list["Embedding"]:
-        return [Embedding(column, schema) for column in columns]
+        return [Embedding(column.name, column.size, schema) for column in columns]
 
     def notes(self) -> list[str]:
         return [f"{self.size:,} numbers from the encoder"]
@@ -39,10 +39,10 @@ class Embedding:
 
     sparse = False
 
-    def __init__(self, column: Embedded, schema: Schema) -> None:
-        self._name = column.name
-        self._place = schema.places[column.name]
-        self.width = column.size
+    def __init__(self, name: str, size: int, schema: Schema) -> None:
+        self._name = name
+        self._place = schema.places[name]
+        self.width = size
 
     def terms(self) -> list[Term]:
         column = (self._name,)

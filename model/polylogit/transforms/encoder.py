@@ -13,6 +13,7 @@ from polylogit.table import Array, Sparse
 from polylogit.transforms.base import Term, Transform
 from polylogit.transforms.grids import Grid
 from polylogit.transforms.lowering.builder import Entries, GraphBuilder, Value
+from polylogit.transforms.pictures import Pixels
 from polylogit.transforms.tf_idf import TfIdf
 
 
@@ -94,6 +95,8 @@ class Encoder:
     @property
     def is_identity(self) -> bool:
         """Whether the terms of complete rows are their raw columns."""
+        if any(isinstance(transform, Pixels) for transform in self._dense):
+            return True
         as_given = self.schema.all_numbers and self.dense_width == len(self.schema.fields)
         return as_given and not self.schema.missing.numbers
 

@@ -14,7 +14,7 @@ from polylogit_service.settings import Settings
 def demo(
     port: Annotated[int, typer.Option(help="The port to listen on; 0 takes a free one.")] = 8080,
 ) -> None:
-    """Train on scikit-learn's handwritten digits, serve the model, and show a request to try."""
+    """Train on scikit-learn's handwritten digits, serve the model, and show how to try it."""
     require_unix()
     from polylogit_service.server import supervisor
 
@@ -27,7 +27,7 @@ def demo(
         def invite(url: str) -> None:
             body = json.dumps({"instances": [pixels]}, separators=(",", ":"))
             typer.echo(
-                f"\nServing at {url} until Ctrl-C. Open that in a browser for the console,\n"
+                f"\nServing at {url} until Ctrl-C. Open that in a browser and draw a digit,\n"
                 f"or in another terminal ask about this image of a {digit}:\n"
             )
             typer.echo(f"curl {url}/predict -H 'Content-Type: application/json' -d '{body}'\n")
@@ -37,14 +37,10 @@ def demo(
 
 def train_digits(out: Path) -> tuple[list[int], int]:
     """Save the model, and give the pixels and the label of one image."""
-    import numpy as np
     from sklearn.datasets import load_digits
 
     import polylogit
 
     digits = load_digits()
-    table = out.with_suffix(".csv")
-    header = ",".join([*digits.feature_names, "digit"])
-    np.savetxt(table, np.column_stack([digits.data, digits.target]), "%d", ",", header=header, comments="")
-    polylogit.train(table, label="digit", terms="linear").save(out)
+    polylogit.train(digits.images, digits.target).save(out)
     return digits.data[3].astype(int).tolist(), int(digits.target[3])

@@ -25,8 +25,10 @@ __all__ = ["Client", "ServiceError"]
 
 _NPY = "application/x-npy"
 _SAMPLE_ROWS = 100  # from which the size of a row is estimated
+_SAMPLE_PICTURES = 4
 _REPLY_SHARE = 0.8  # of the server's limit that a reply is planned to take, since its size is an estimate
 _EMBEDDED_BYTES = 16 << 10  # in one request, which takes a pretrained encoder about a second
+_EMBEDDED_PICTURES = 8
 
 Replies = list[tuple[int, httpx.Response]]  # the reply to each piece of the rows, with its first row
 
@@ -98,7 +100,10 @@ class Client(Classifier):
     def _exchange(self, given: Any, question: Question, part: Part) -> tuple[Outgoing, Replies]:
         """What was sent, and the replies. All are from one model file."""
         url = self._endpoint.predict_url.copy_merge_params(_query(question))
-        is_read = needs_reader(given)
+        # Only a list of strings needs the description, to tell texts from the paths of pictures.
+        is_read = needs_reader(given) or (
+            needs_reader(given, takes_pictures=True) and "image_shape" in self._describe()["reading"]
+        )
         sent = Outgoing([] if is_read else as_rows(given))
         by_name = False  # whether the server has refused to rely on the order of columns or classes
         for attempt in range(self._retries + 2):
@@ -133,13 +138,14 @@ class Client(Classifier):
         """The rows in pieces within the server's limits, as far as the first that is refused."""
         names = [feature["name"] for feature in model["features"]]
         limits = model["limits"]
-        sample = rows[:_SAMPLE_ROWS]
+        takes_pictures = "image_shape" in model["reading"]
+        sample = rows[: _SAMPLE_PICTURES if takes_pictures else _SAMPLE_ROWS]
         row_bytes = len(write_body(sample, names)[0]) / max(len(sample), 1)
         step = max(1, min(limits["max_rows"], int(limits["max_body"] / row_bytes)))
         if len(rows) > 1:
             step = min(step, self._rows_in_a_reply(model, question, is_npy=is_npy))
         if model["encoder"]:
-            step = min(step, 1 + int(_EMBEDDED_BYTES / row_bytes))
+            step = min(step, _EMBEDDED_PICTURES if takes_pictures else 1 + int(_EMBEDDED_BYTES / row_bytes))
         start = 0
         replies: Replies = []
         while start < len(rows) or not replies:

@@ -12,7 +12,9 @@ import orjson
 
 from polylogit.errors import DataError, RowError, quoted
 from polylogit.schema.fields import is_list
-from polylogit.schema.numbers import is_missing, is_numeric
+from polylogit.schema.numbers import CellError, is_missing, is_numeric
+from polylogit.schema.picture_field import IMAGE, as_json
+from polylogit.schema.picture_files import is_file, is_pillow_image
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import as_records
 from polylogit.table import Array, Origin
@@ -48,6 +50,8 @@ class Outgoing:
 
     def _renamed(self, message: str, named: int, row: int) -> str:
         """The message, with the place of `row` where it has the number `named`."""
+        if self.origins and not self.origins[0].unit:  # a file of its own has no columns
+            message = message.replace(f", column {quoted(IMAGE)}", "", 1)
         return message.replace(f"row {named}", self.place(row), 1)
 
 
@@ -69,7 +73,7 @@ def read_rows(data: Any, schema: Schema, *, as_matrix: bool) -> Outgoing:
     given = Input(schema, data)
     tables = [table for table, _ in given.pieces()]
     origins = [table.origin for table in tables]
-    if as_matrix and schema.all_numbers and tables:
+    if as_matrix and schema.all_numbers and tables and not given.source.first.examples:
         matrix = np.concatenate([schema.matrix(table.columns) for table in tables])
         if is_numeric(matrix):
             return Outgoing(matrix, origins)
@@ -85,15 +89,20 @@ def write_body(rows: Rows, names: list[str]) -> tuple[bytes, str]:
         np.save(file := io.BytesIO(), rows)
         return file.getvalue(), "application/x-npy"
     try:
-        body = orjson.dumps({"instances": rows}, _plain, orjson.OPT_NON_STR_KEYS)
+        body = orjson.dumps({"instances": rows}, as_plain, orjson.OPT_NON_STR_KEYS)
     except orjson.JSONEncodeError as error:
+        if isinstance(error.__cause__, CellError):  # of a picture, whose row is not known here
+            _refuse_pictures(rows)
         raise DataError(f"the rows cannot be written as JSON: {error}") from None
     if b"null" in body:
         _refuse_infinity(rows, names)
     return body, "application/json"
 
 
-def _plain(value: Any) -> Any:
+def as_plain(value: Any) -> Any:
+    """What orjson cannot write, as what it can. A picture's file is read only now, so that few are held."""
+    if is_file(value) or is_pillow_image(value):
+        return as_json(value)
     if is_missing(value):
         return None
     if isinstance(value, np.datetime64):
@@ -106,6 +115,16 @@ def _plain(value: Any) -> Any:
     if isinstance(value, tuple):  # orjson leaves named ones to us
         return list(value)
     return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+def _refuse_pictures(rows: list[Any]) -> None:
+    for index, row in enumerate(rows):
+        try:
+            orjson.dumps(row, as_plain, orjson.OPT_NON_STR_KEYS)
+        except orjson.JSONEncodeError as error:
+            raise RowError(
+                index, IMAGE, str(error.__cause__), getattr(error.__cause__, "code", None)
+            ) from None
 
 
 def _refuse_infinity(rows: list[Any], names: list[str]) -> None:

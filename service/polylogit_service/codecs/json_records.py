@@ -92,7 +92,7 @@ def read_records(request: Request) -> list[Any] | None:
 
 def _decoders_for(predictor: Predictor) -> _Decoders | None:
     schema = predictor.schema
-    if not 0 < len(schema.record_keys) == len(schema.fields) <= MAX_FIELDS:
+    if not 0 < len(schema.record_keys) == len(schema.fields) <= MAX_FIELDS or schema.is_picture:
         return None
     try:
         return _Decoders(schema)

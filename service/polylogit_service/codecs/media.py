@@ -14,11 +14,14 @@ CSV = "text/csv"
 NPY = "application/x-npy"
 BINARY = "application/octet-stream"
 HTML = "text/html"
+IMAGE = "image/*"
+MULTIPART = "multipart/form-data"
 
 JSON_LINES_NAMES = (JSON_LINES, "application/jsonl", "application/x-ndjson")
 _OTHER_NAMES = {
     "": JSON,
     "application/x-www-form-urlencoded": JSON,  # which plain `curl -d` sends
+    "application/x-image": IMAGE,  # SageMaker's
     **dict.fromkeys(JSON_LINES_NAMES, JSON_LINES),
 }
 _QUALITY = re.compile(r";\s*q\s*=\s*(\d*\.?\d+)")
@@ -34,6 +37,8 @@ def typed(media_type: str) -> Headers:
 def by_content_type(content_type: str, choices: Mapping[str, Choice]) -> Choice:
     given = content_type.partition(";")[0].strip().lower()
     media_type = JSON if given.endswith("+json") else _OTHER_NAMES.get(given, given)
+    if media_type.startswith("image/"):
+        media_type = IMAGE
     if media_type not in choices:
         *others, last = choices
         allowed = f"{', '.join(others)} or {last}" if others else last

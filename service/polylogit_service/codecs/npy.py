@@ -40,9 +40,8 @@ def read_npy(request: Request) -> RawRows:
     if not 2 <= len(shape) <= 8 and shape != (0,):
         raise DataError(f"the array must have the shape (rows, columns), not {shape}", code="invalid_body")
     values = np.frombuffer(body, dtype, offset=start)
-    if fortran_order and values.size:
-        values = values.reshape(shape, order="F")
-    return values.reshape(shape[0], values.size // max(shape[0], 1))
+    array = values.reshape(shape if values.size else (shape[0], 0), order="F" if fortran_order else "C")
+    return request.model.schema.flattened(array)
 
 
 @lru_cache(maxsize=256)

@@ -37,7 +37,8 @@ _JSON_TYPES: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, 
 class InputParameters(JsonShape):
     binary_data_size: Count | None = Field(None, description="The values follow the JSON, in so many bytes.")
     content_type: Literal[PlainContentType, "base64"] | None = Field(
-        None, description="With `base64`, each value is decoded to UTF-8 text. The others change nothing."
+        None,
+        description="With `base64`, each value is decoded first. The others change nothing.",
     )
 
 
@@ -56,8 +57,11 @@ class Input(JsonShape):
         return self.parameters is not None and self.parameters.content_type == "base64"
 
 
-def read_tensors(inputs: list[Input], binary: memoryview) -> list[Array]:
-    """Each input's values, in its shape. `binary` is what follows the JSON."""
+def read_tensors(inputs: list[Input], binary: memoryview, holds_files: bool) -> list[Array]:
+    """Each input's values, in its shape. `binary` is what follows the JSON.
+
+    BYTES are text, unless the model takes pictures: then each `holds_files`.
+    """
     arrays = []
     for tensor in inputs:
         size = tensor.parameters.binary_data_size if tensor.parameters else None
@@ -70,9 +74,9 @@ def read_tensors(inputs: list[Input], binary: memoryview) -> list[Array]:
                 f"{tensor} is truncated: its binary_data_size is {size}, and {len(binary)} bytes follow"
             )
         else:
-            values, binary = _from_bytes(tensor, binary[:size]), binary[size:]
+            values, binary = _from_bytes(tensor, binary[:size], holds_files), binary[size:]
         if tensor.is_base64:
-            values = _from_base64(tensor, values)
+            values = _from_base64(tensor, values, holds_files)
         # With no values the other dimensions say nothing, and may be more than NumPy can hold.
         arrays.append(values.reshape(tensor.shape if values.size else (tensor.shape[0], 0)))
     if len(binary):
@@ -106,10 +110,11 @@ def _from_json(tensor: Input) -> Array:
     return np.array(values, object)
 
 
-def _from_bytes(tensor: Input, content: memoryview) -> Array:
+def _from_bytes(tensor: Input, content: memoryview, holds_files: bool) -> Array:
     count, dtype = math.prod(tensor.shape), DTYPES[tensor.datatype]
     if tensor.datatype == "BYTES":
-        return np.array(_strings(tensor, content, count), object)
+        elements = _elements(tensor, content, count)
+        return np.array(elements if holds_files else _as_text(tensor, elements), object)
     if len(content) != count * dtype.itemsize:
         raise Unreadable(
             f"{tensor} has the shape {tensor.shape} and the datatype {tensor.datatype}, which take "
@@ -118,28 +123,34 @@ def _from_bytes(tensor: Input, content: memoryview) -> Array:
     return np.frombuffer(content, dtype)
 
 
-def _strings(tensor: Input, content: memoryview, count: int) -> list[str]:
-    """Each is a length in four bytes, and then that much UTF-8."""
-    strings: list[str] = []
+def _elements(tensor: Input, content: memoryview, count: int) -> list[bytes]:
+    """Each is a length in four bytes, and then that many bytes."""
+    elements: list[bytes] = []
     stop = 0
-    while stop < len(content) and len(strings) < count:
+    while stop < len(content) and len(elements) < count:
         start = stop + 4
         stop = start + int.from_bytes(content[stop:start], "little")
         if stop > len(content):
-            raise Unreadable(f"{tensor} is truncated in element {len(strings)}")
-        try:
-            strings.append(str(content[start:stop], "utf-8"))
-        except UnicodeDecodeError:
-            raise Unreadable(f"element {len(strings)} of {tensor} is not UTF-8") from None
-    if len(strings) < count or stop < len(content):
-        found = "more" if stop < len(content) else len(strings)
+            raise Unreadable(f"{tensor} is truncated in element {len(elements)}")
+        elements.append(content[start:stop].tobytes())
+    if len(elements) < count or stop < len(content):
+        found = "more" if stop < len(content) else len(elements)
         raise Unreadable(
             f"{tensor} has the shape {tensor.shape}, which takes {count} elements, and it has {found}"
         )
-    return strings
+    return elements
 
 
-def _from_base64(tensor: Input, values: Array) -> Array:
+def _as_text(tensor: Input, elements: list[bytes]) -> list[str]:
+    texts: list[str] = []
+    try:
+        texts.extend(map(bytes.decode, elements))
+    except UnicodeDecodeError:
+        raise Unreadable(f"element {len(texts)} of {tensor} is not UTF-8") from None
+    return texts
+
+
+def _from_base64(tensor: Input, values: Array, holds_files: bool) -> Array:
     if tensor.datatype != "BYTES":
         raise DataError(
             f"{tensor} has the content_type 'base64', which needs the datatype BYTES, not {tensor.datatype}",
@@ -149,11 +160,13 @@ def _from_base64(tensor: Input, values: Array) -> Array:
     for place, value in enumerate(values):
         if value is None:
             continue
-        unwrapped = "".join(value.split())  # many encoders break their lines
+        unwrapped = value[:0].join(value.split())  # many encoders break their lines
         try:
-            texts[place] = base64.b64decode(unwrapped, validate=True).decode()
+            content = base64.b64decode(unwrapped, validate=True)
+            texts[place] = content if holds_files else content.decode()
         except ValueError:
-            problem = f"the content_type is 'base64', and {quoted(value)} is not the base64 of UTF-8 text"
+            held = "a picture" if holds_files else "UTF-8 text"
+            problem = f"the content_type is 'base64', and {quoted(value)} is not the base64 of {held}"
             raise RowError(place // math.prod(tensor.shape[1:]), tensor.name, problem) from None
     return texts
 

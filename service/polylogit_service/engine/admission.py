@@ -69,6 +69,15 @@ class Admission:
         counts.body_bytes += size - request.body_bytes
         request.body_bytes = size
 
+    def hold_more(self, request: Holder, extra: int) -> bool:
+        """Count what has been made from a body, if there is space for it."""
+        size = request.body_bytes + extra
+        is_alone = self._counts.body_bytes == request.body_bytes
+        if size > self.space_for(request) and not is_alone:
+            return False
+        self.count_as(request, size)
+        return True
+
     def space_for(self, request: Holder) -> int:
         """The most bytes that its body could have now. A request that is alone always fits."""
         counts = self._counts

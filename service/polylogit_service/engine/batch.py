@@ -3,7 +3,7 @@
 Nothing here knows where it runs, which may be on the event loop, on a thread or in a subprocess.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from time import perf_counter
@@ -18,8 +18,10 @@ from polylogit.runtime.answers import Answer
 from polylogit.runtime.row_warnings import in_row_order
 from polylogit.schema.bound import Bound
 from polylogit.schema.fields import is_list
+from polylogit.schema.picture_schema import Pictures
 from polylogit.schema.shapes import RawRows, column_length, joined
 from polylogit.table import Array
+from polylogit_service.engine import pictures
 from polylogit_service.engine.costs import CostEstimate, cost_estimate
 from polylogit_service.engine.log_lines import log_lines
 from polylogit_service.engine.request import Outcome, Reader, Reply, Request, RequestOptions
@@ -84,6 +86,7 @@ class Batch:
         """
         options = self.options
         max_rows = options.limits.rows
+        picture_schema = self.model.pictures
         by_form: dict[Hashable, Batch] = {}
         for request in self.requests:
             try:
@@ -94,6 +97,9 @@ class Batch:
                 else:
                     set_aside(request, None)
                     continue
+                if picture_schema and (cells := picture_schema.pictures_in(rows)) is not None:
+                    rows = cells
+                    pictures.check_count(request, len(cells))
                 form, count = (list, len(rows)) if type(rows) is list else _form_and_count(rows)
                 if count > max_rows:
                     raise options.limits.too_many_rows()
@@ -109,6 +115,13 @@ class Batch:
             else:
                 by_form[form] = Batch(self.model, options, self.estimate, [request], form)
         return by_form.values()
+
+    def of_matrices(self, requests: list[Request]) -> Iterable["Batch"]:
+        """Requests whose pictures have been decoded, in batches in each of which the rows can be joined."""
+        by_form: dict[Hashable, list[Request]] = {}
+        for request in requests:
+            by_form.setdefault(_form_and_count(request.rows)[0], []).append(request)
+        return [Batch(self.model, self.options, self.estimate, own, form) for form, own in by_form.items()]
 
     def check_reply_size(self, rows: int) -> int:
         """The estimated bytes of all the replies, unless that is over the limit for one."""
@@ -233,18 +246,35 @@ def answer_bodies(
     requests = [Request(model, options, options.writer, *each) for each in bodies]
     estimate = cost_estimate(model, options)
     outcomes: dict[Request, Any] = {}
-    for batch in Batch(model, options, estimate, requests).read(estimate.readers, outcomes.__setitem__):
-        outcomes.update(zip(batch.requests, batch.answer(record), strict=True))
+    for read in Batch(model, options, estimate, requests).read(estimate.readers, outcomes.__setitem__):
+        for batch in _decoded(read, outcomes.__setitem__) if read.form is Pictures else [read]:
+            outcomes.update(zip(batch.requests, batch.answer(record), strict=True))
     for request, outcome in outcomes.items():
         if isinstance(outcome, Reply):
             outcome.rows = request.count
     return [outcomes[request] for request in requests]
 
 
+def _decoded(batch: Batch, set_aside: SetAside) -> Iterator[Batch]:
+    """One request at a time, so that only its pixels are held."""
+    for request in batch.requests:
+        cells: Any = request.rows
+        try:
+            pictures.check_pixels(cells)
+            request.rows, request.rows_json = pictures.decode(request, cells)
+        except Exception as error:
+            set_aside(request, for_client(error))
+            continue
+        yield from batch.of_matrices([request])
+        request.rows = None
+
+
 def _form_and_count(rows: Any) -> tuple[Hashable, int]:
     """Arrays are joined with those of their width and type. Columns by name are joined with nothing."""
     if type(rows) is np.ndarray:
         return (rows.shape[1], rows.dtype), len(rows)
+    if type(rows) is Pictures:
+        return Pictures, len(rows)
     return object(), max(map(len, rows.values()), default=0)
 
 

@@ -2,7 +2,7 @@
 
 A request joins the open batch of its model and options. Batches are taken once the loop has read every socket
 that is ready. So a lone request waits for nothing, and batches grow with the load. A batch is read here, and
-then answered here too, unless its cost sends it to another executor.
+then answered here too, unless its cost sends it to another executor. Pictures are decoded in between.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from time import perf_counter
 
 from polylogit.errors import PolylogitError
 from polylogit.runtime.answers import Answer
+from polylogit.schema.picture_schema import Pictures
 from polylogit_service.engine.admission import Admission
 from polylogit_service.engine.batch import Batch
 from polylogit_service.engine.costs import (
@@ -23,6 +24,7 @@ from polylogit_service.engine.costs import (
     Executor,
     cost_estimate,
 )
+from polylogit_service.engine.decoder import PictureDecoder
 from polylogit_service.engine.request import Request, RequestOptions
 from polylogit_service.engine.subprocesses import SubprocessPool
 from polylogit_service.engine.threads import ThreadQueue
@@ -54,6 +56,7 @@ class Batcher:
         # Off the loop each model has queues of its own, by its name, so that a slow one holds up no other.
         self._threads: dict[tuple[str, Executor], ThreadQueue] = {}
         self._subprocesses = SubprocessPool(admission, counts, drift_window)
+        self._decoder = PictureDecoder(admission, self._queue)
 
     def add(self, request: Request) -> None:
         """Take a request whose body is whole. It is settled later, and never within this call."""
@@ -71,6 +74,7 @@ class Batcher:
     def queues(self) -> Iterator[Iterable[Request]]:
         """The requests that wait for each executor, in their order. Some may have been settled."""
         yield (request for batch in self._waiting for request in batch.requests)
+        yield from self._decoder.queues()
         yield from self._subprocesses.queues()
         for thread in self._threads.values():
             yield thread.queued()
@@ -88,11 +92,14 @@ class Batcher:
         estimate = cost_estimate(model, options)
         batch = Batch(model, options, estimate, [], spare_bytes=estimate.batch_bytes)
         self._open[model, options] = batch
+        self._queue(batch)
+        return batch
+
+    def _queue(self, batch: Batch) -> None:
         self._waiting.append(batch)
         if not self._is_scheduled:
             self._is_scheduled = True
             asyncio.get_running_loop().call_soon(self._work)
-        return batch
 
     def _work(self, free_rounds: int = 0) -> None:
         if free_rounds:
@@ -120,7 +127,10 @@ class Batcher:
         # Only a request that is alone in its batch can be too large for some of the readers.
         readers = batch.estimate.readers_on_loop(batch.requests[0].body)
         for each in batch.read(readers, self._set_aside):
-            self._execute(each)
+            if each.form is Pictures:
+                self._decoder.add(each)
+            else:
+                self._execute(each)
 
     def _set_aside(self, request: Request, error: PolylogitError | None) -> None:
         if error is None:

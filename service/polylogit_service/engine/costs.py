@@ -62,7 +62,7 @@ class CostEstimate:
     def __init__(self, model: ModelCosts, size: ReplySize, options: RequestOptions) -> None:
         self._model = model
         self._size = size
-        self.readers = [each for each in options.readers if model.all_numbers or not each.needs_all_numbers]
+        self.readers = [each for each in options.readers if _suits(each, model)]
         slowest = max(reader.speed for reader in self.readers)
         self.batch_bytes = min(int(MAX_PYTHON_SECONDS / slowest), MAX_BATCH_BYTES)
         """How much may be read as one batch, which any of the readers can do on the loop."""
@@ -146,8 +146,14 @@ class CostEstimate:
         model = self._model
         if model.is_indexed:
             return size * PARSED_CELL
-        parsed = 0 if is_matrix and model.all_numbers else model.cells
+        parsed = 0 if is_matrix and (model.all_numbers or model.takes_pictures) else model.cells
         return rows * (model.max_warnings * WARNING + parsed * PARSED_CELL)
+
+
+def _suits(reader: Reader, model: ModelCosts) -> bool:
+    if reader.needs_pictures:
+        return model.takes_pictures
+    return model.all_numbers or not reader.needs_all_numbers
 
 
 _cached_estimate = lru_cache(maxsize=1024)(CostEstimate)

@@ -12,9 +12,11 @@ import orjson
 
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.indexed import IndexedField
+from polylogit.schema.picture_field import IMAGE
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows, as_objects, as_records
 from polylogit.table import Array
+from polylogit_service.engine.pictures import digests_json
 from polylogit_service.engine.request import Request
 from polylogit_service.engine.result import Result, to_json
 
@@ -62,6 +64,8 @@ def _inputs(request: Request) -> tuple[bytes, bytes]:
     rows = request.rows
     assert rows is not None
     text = request.rows_json
+    if model.schema.is_picture:
+        return b"", text or _pictures(model.predictor, np.ascontiguousarray(rows))
     if text is None:
         rows = _instances(model.schema, rows)
         has_lists = _has_lists(rows)
@@ -70,6 +74,13 @@ def _inputs(request: Request) -> tuple[bytes, bytes]:
         has_lists = type(rows) is np.ndarray
         text = text.replace(b"\n", b"").replace(b"\r", b"")  # in JSON these can only be white space
     return model.derived[_ListOrder].member() if has_lists else b"", text
+
+
+def _pictures(predictor: Predictor, pixels: Array) -> bytes:
+    """The pixels that the model saw or, with an encoder, their digest."""
+    if predictor.embedder:
+        return digests_json([row.tobytes() for row in pixels])
+    return _dumps([{IMAGE: row} for row in pixels.astype(pixels.dtype.newbyteorder("="), copy=False)])
 
 
 def _dumps(rows: Instances) -> bytes:

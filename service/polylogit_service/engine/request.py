@@ -52,6 +52,7 @@ class Reader(Struct, frozen=True):
     speed: ParserSpeed
     # Only numbers go through a matrix, since a category's code must keep every digit.
     needs_all_numbers: bool = False
+    needs_pictures: bool = False
 
 
 class Writer(Struct, frozen=True):

@@ -123,7 +123,8 @@ def _estimate(model: ServedModel, requests: Answered) -> float:
     costs = model.costs
     size = sum([len(body) for body, _ in requests])
     by_byte = size * (BYTE_SECONDS + costs.embedding_byte)
-    return len(requests) * REQUEST_SECONDS + _rows(requests) * costs.row_seconds + by_byte
+    by_row = _rows(requests) * (costs.row_seconds + costs.embedding_row)
+    return len(requests) * REQUEST_SECONDS + by_row + by_byte
 
 
 # What follows runs in the child process.

@@ -102,7 +102,7 @@ def _read_numbers(request: Request) -> RawRows | None:
     if not description.is_short:
         return None
     asked, writer = _remembered(description)
-    if asked.has_text:
+    if not asked.is_quick(request.model):
         return None
     request.writer = writer
     return v2.rows_of(request, asked, contents)

@@ -9,6 +9,7 @@ from hashlib import sha256
 from starlette.routing import compile_path
 from starlette.types import Scope
 
+from polylogit_service.codecs.media import MULTIPART
 from polylogit_service.errors import HeadersTooLarge, Unauthorized, Unreadable
 from polylogit_service.http.browsers import BrowserGuard
 from polylogit_service.models.served import ModelKey
@@ -99,7 +100,10 @@ class HeaderValidator:
                 fields[name] = f"{fields[name]}, {value}" if name in fields else value
 
         route, model_key = self._match("GET" if method == "HEAD" else method, path)
-        formats = Formats(fields.get("content-type", ""), fields.get("accept", ""), fields.get(JSON_LENGTH))
+        content_type = fields.get("content-type", "")
+        if content_type.startswith(f"{MULTIPART};"):  # without its boundary, which no two requests share
+            content_type = MULTIPART
+        formats = Formats(content_type, fields.get("accept", ""), fields.get(JSON_LENGTH))
         coding = fields.get("content-encoding", "").lower()
         if coding == "identity":
             coding = ""

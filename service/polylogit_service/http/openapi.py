@@ -6,8 +6,9 @@ from typing import Any
 from pydantic import BaseModel, Field
 from starlette.routing import compile_path
 
+from polylogit.schema.picture_field import IMAGE
 from polylogit_service.codecs.json_body import JsonShape
-from polylogit_service.codecs.media import JSON
+from polylogit_service.codecs.media import JSON, MULTIPART
 from polylogit_service.engine.options import Options
 from polylogit_service.http import monitoring
 from polylogit_service.http.service import Service
@@ -115,5 +116,8 @@ def _content(
         content[JSON] = {"schema": {"$ref": f"#/components/schemas/{schema.__name__}"}}
     for media_type in others:
         form = {} if media_type.startswith("text/") else {"format": "binary"}
-        content[media_type] = {"schema": {"type": "string", **form}}
+        described = {"type": "string", **form}
+        if media_type == MULTIPART:
+            described = {"type": "object", "properties": {IMAGE: described}, "required": [IMAGE]}
+        content[media_type] = {"schema": described}
     return content

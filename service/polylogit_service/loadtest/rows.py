@@ -11,6 +11,7 @@ import orjson
 from polylogit.errors import DataError
 from polylogit.schema.schema import Schema
 from polylogit.table import Table
+from polylogit_service.client.rows import as_plain
 
 MOST_BYTES = 32 << 20  # of all the bodies, which are prepared beforehand and sent in turn
 MADE_UP_VALUES = 200_000
@@ -55,7 +56,7 @@ def bodies(rows: Iterator[Any], batch: int) -> list[bytes]:
     """The first rows, `batch` to a body. The last body is filled up from the first."""
     texts, size = [], 0
     for row in rows:
-        texts.append(orjson.dumps(row))
+        texts.append(orjson.dumps(row, as_plain))
         if (size := size + len(texts[-1]) + 200 // batch) > MOST_BYTES:
             break
     if not texts:

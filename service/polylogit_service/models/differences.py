@@ -64,6 +64,8 @@ def differences(model: ServedModel, live: ServedModel) -> str:
     found = _of_lists("columns", model.schema.names, live.schema.names)
     if changed:
         found.append(f"it takes another kind of value in {listed(changed, _MAX_NAMED)}")
+    if live.pictures and not model.pictures and not found:
+        found.append("it takes no pictures")
     return "; ".join(found + _of_lists("classes", model.predictor.classes, live.predictor.classes))
 
 

@@ -13,6 +13,7 @@ from polylogit.metrics.drift import monitor_of
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.bound import Bound
 from polylogit.schema.labels import ClassFinder, class_name
+from polylogit.schema.picture_schema import PictureSchema
 from polylogit_service.models.timing import embedding_seconds, measure_costs
 from polylogit_service.reply_size import ReplySize
 
@@ -63,6 +64,8 @@ class ServedModel:
         self.predictor = predictor = Predictor(self._model, device, self.threads, encoder)
         self.device = device
         self.schema = predictor.schema
+        self.pictures = self.schema if isinstance(self.schema, PictureSchema) else None
+        self.picture_size = self.pictures.picture.size if self.pictures else 0
         self.derived = Derived(predictor)
         self.classes = predictor.labels
         self.class_names = list(map(class_name, predictor.classes))

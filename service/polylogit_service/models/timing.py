@@ -9,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter, thread_time
 
-from polylogit.artifact.embedder import Embedder
+from polylogit.artifact.embedder import AnyEmbedder, TextEmbedder
 from polylogit.artifact.session import CPU
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.bound import Bound
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CategoryField
 from polylogit.schema.indexed import IndexedSchema
+from polylogit.schema.schema import Schema
 
 # Samples are large enough that a call's fixed cost is a small part, and small enough not to hold up loading.
 _SAMPLE_TERMS = 16_384
@@ -30,8 +31,15 @@ _TRIES = 2
 
 
 @dataclass(frozen=True, slots=True)
-class EncoderCosts:
-    """A pretrained encoder's. A token costs more in a long text, since it attends to all the others."""
+class PictureCosts:
+    """An image encoder's."""
+
+    picture: float
+
+
+@dataclass(frozen=True, slots=True)
+class TextCosts:
+    """A text encoder's. A token costs more in a long text, since it attends to all the others."""
 
     short_token: float
     long_token: float  # in a text of `long_tokens`
@@ -47,6 +55,7 @@ class ModelCosts:
 
     on_gpu: bool
     all_numbers: bool  # which the quickest readers need
+    takes_pictures: bool
     cells: int  # of a row
     max_warnings: int  # of a row, or cells as slow to bind
     has_texts: bool  # that are split into words
@@ -54,12 +63,17 @@ class ModelCosts:
     explained_terms: int  # of a row
     run_seconds: float  # to encode and run one row
     row_seconds: float  # and each row of a batch
-    encoder: EncoderCosts | None
+    encoder: TextCosts | PictureCosts | None
 
     @property
     def embedding_byte(self) -> float:
         """The pretrained encoder's time for a byte of usual text."""
-        return self.encoder.short_token / _TOKEN_BYTES if self.encoder else 0
+        return self.encoder.short_token / _TOKEN_BYTES if isinstance(self.encoder, TextCosts) else 0
+
+    @property
+    def embedding_row(self) -> float:
+        """And for a picture."""
+        return self.encoder.picture if isinstance(self.encoder, PictureCosts) else 0
 
 
 def measure_costs(predictor: Predictor) -> ModelCosts:
@@ -74,6 +88,7 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
     return ModelCosts(
         on_gpu=predictor.provider != CPU,
         all_numbers=schema.all_numbers,
+        takes_pictures=schema.picture is not None,
         cells=1 if is_indexed else sum(field.size for field in schema.fields),
         max_warnings=len(slow_fields) + predictor.familiarity.can_warn,
         has_texts=bool(schema.texts and not embedder),
@@ -82,23 +97,34 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
         explained_terms=encoder.row_terms + (encoder.sparse_width if is_indexed else 0),
         run_seconds=_seconds(lambda: predictor.probabilities(one)),
         row_seconds=_seconds(lambda: predictor.probabilities(batch)) / len(batch),
-        encoder=_encoder_costs(embedder) if embedder else None,
+        encoder=_encoder_costs(embedder, schema, batch) if embedder else None,
     )
 
 
-def _encoder_costs(embedder: Embedder) -> EncoderCosts:
+def _encoder_costs(embedder: AnyEmbedder, schema: Schema, rows: Bound) -> TextCosts | PictureCosts:
+    if isinstance(embedder, TextEmbedder):
+        return _text_costs(embedder)
+    run = rows[: embedder.run_size]
+    return PictureCosts(_seconds(lambda: embedder.embed_rows(run, schema)) / len(run))
+
+
+def _text_costs(embedder: TextEmbedder) -> TextCosts:
     def token_seconds(texts: list[str]) -> tuple[float, int]:
         tokens = sum(map(len, embedder.tokenizer.split(texts)[0])) or 1
         return _seconds(lambda: embedder.embed([texts])) / tokens, tokens
 
     short, _ = token_seconds([f"{_SAMPLE_QUERY} {number}" for number in range(_SAMPLE_QUERIES)])
     long, long_tokens = token_seconds(["card " * _SAMPLE_WORDS])
-    return EncoderCosts(short, max(short, long), long_tokens)
+    return TextCosts(short, max(short, long), long_tokens)
 
 
-def embedding_seconds(embedder: Embedder | None, costs: EncoderCosts | None, rows: Bound) -> float:
+def embedding_seconds(
+    embedder: AnyEmbedder | None, costs: TextCosts | PictureCosts | None, rows: Bound
+) -> float:
     """The encoder's time for these rows. A character may be a whole token, so a sample is tokenised."""
-    if embedder is None or costs is None:
+    if isinstance(costs, PictureCosts):
+        return len(rows) * costs.picture
+    if not isinstance(embedder, TextEmbedder) or costs is None:
         return 0
     read = embedder.pretrained.most_tokens * _MAX_TOKEN_CHARACTERS
     texts = list({text[:read] for place in range(len(rows.ragged)) for text in rows.texts(place)})

@@ -73,7 +73,9 @@ class ModelDetail(ModelSummary):
     pairs: list[str] = Field(
         description="The pairs of columns that it has terms for, as explanations name them."
     )
-    encoder: str | None = Field(description="The name of the pretrained encoder that reads its texts.")
+    encoder: str | None = Field(
+        description="The name of the pretrained encoder that reads its texts or pictures."
+    )
     reading: Reading
     example: dict[str, Any] = Field(description="A valid record.")
     limits: Limits

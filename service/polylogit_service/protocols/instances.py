@@ -8,6 +8,7 @@ from pydantic import Field
 
 from polylogit.errors import DataError, RowError, quoted
 from polylogit.schema.fields import Field as InputField
+from polylogit.schema.picture_schema import PictureSchema
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows, joined
 from polylogit_service.codecs.json_body import JSON_HEADERS, JsonShape
@@ -45,6 +46,8 @@ def from_rows(schema: Schema, rows: list[Any]) -> RawRows:
     may be in a list of one.
     """
     rows = [row[FEATURES] if isinstance(row, dict) and _is_wrapped(schema, row) else row for row in rows]
+    if isinstance(schema, PictureSchema) and (pictures := schema.pictures_in(rows)) is not None:
+        return pictures
     if not any(field.holds_list for field in schema.fields):
         rows = _flattened(rows)
     if field := schema.sole_field:

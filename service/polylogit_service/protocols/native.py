@@ -1,4 +1,4 @@
-"""polylogit's own prediction API: JSON, CSV or npy in, and JSON or npy out."""
+"""polylogit's own prediction API: JSON, CSV, npy or pictures in, and JSON or npy out."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -11,9 +11,9 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.row_warnings import warning_record
 from polylogit.schema.labels import Label
 from polylogit.schema.shapes import RawRows
-from polylogit_service.codecs import csv_body, json_matrix, json_records, npy
+from polylogit_service.codecs import csv_body, json_matrix, json_records, npy, pictures
 from polylogit_service.codecs.json_body import JSON_HEADERS, JsonShape, read_json, validate
-from polylogit_service.codecs.media import CSV, JSON, NPY, by_accept, by_content_type
+from polylogit_service.codecs.media import CSV, IMAGE, JSON, MULTIPART, NPY, by_accept, by_content_type
 from polylogit_service.engine.options import Options
 from polylogit_service.engine.request import ParserSpeed, Reader, Reply, Request, Writer
 from polylogit_service.engine.result import Result
@@ -44,7 +44,7 @@ class RowWarning(JsonShape):
 
 
 class Contribution(JsonShape):
-    feature: str = Field(description="A column, a pair, a LIBSVM index, or `column=word`.")
+    feature: str = Field(description="A column, a pair, a pixel, a LIBSVM index, or `column=word`.")
     value: float
     cell: Any = Field(
         description="The row's number, date or level there, or a list of two for a pair; else null."
@@ -85,7 +85,7 @@ def codec(formats: Formats, options: Options) -> Codec:
 
 def json_readers(general: Callable[[Request], RawRows]) -> tuple[Reader, ...]:
     """The fast readers of `{"instances": ROWS}`, and then a protocol's own for whatever they leave."""
-    return json_matrix.READER, json_records.READER, Reader(general, ParserSpeed.VALUES)
+    return json_matrix.READER, pictures.JSON_READER, json_records.READER, Reader(general, ParserSpeed.VALUES)
 
 
 def read(request: Request) -> RawRows:
@@ -93,7 +93,7 @@ def read(request: Request) -> RawRows:
     return document.finite(request.model.schema, validate(PredictRequest, document.value).instances)
 
 
-_READERS = {JSON: json_readers(read), CSV: (csv_body.READER,), NPY: (npy.READER,)}
+_READERS = {JSON: json_readers(read), CSV: (csv_body.READER,), NPY: (npy.READER,), **pictures.READERS}
 
 
 def write(result: Result) -> list[Reply]:
@@ -139,7 +139,7 @@ ROUTES = [
         codec=codec,
         request_shape=PredictRequest,
         reply_shape=PredictReply,
-        consumes=(CSV, NPY),
+        consumes=(CSV, NPY, IMAGE, MULTIPART),
         produces=(NPY,),
         example=example,
     )

@@ -4,13 +4,15 @@ from functools import partial
 from io import BytesIO
 
 from polylogit.schema.shapes import RawRows
-from polylogit_service.codecs import csv_body, npy
+from polylogit_service.codecs import csv_body, npy, pictures
 from polylogit_service.codecs.json_body import Document, JsonShape, json_reply, nan_error, read_json
 from polylogit_service.codecs.media import (
     CSV,
+    IMAGE,
     JSON,
     JSON_LINES,
     JSON_LINES_NAMES,
+    MULTIPART,
     NPY,
     by_accept,
     by_content_type,
@@ -47,7 +49,8 @@ def read(request: Request) -> RawRows:
     if not isinstance(rows, list):
         return mlflow.read_body(schema, document)
     # SageMaker's JSONSerializer sends an array as it is: the rows, or the values of one row.
-    if len(schema.used) > 1 and rows and not isinstance(rows[0], list | dict):
+    is_wide = len(schema.used) > 1 or (schema.is_picture and rows and not isinstance(rows[0], str))
+    if is_wide and rows and not isinstance(rows[0], list | dict):
         rows = [rows]
     return document.finite(schema, instances.from_rows(schema, rows))
 
@@ -84,6 +87,7 @@ _READERS = {
     JSON_LINES: (Reader(read_lines, ParserSpeed.CELLS),),
     CSV: (csv_body.READER,),
     NPY: (npy.READER,),
+    **pictures.READERS,
 }
 _WRITERS = {
     JSON: instances.PREDICTIONS,
@@ -114,7 +118,7 @@ ROUTES = [
         codec=codec,
         request_shape=mlflow.InvocationsRequest,
         reply_shape=instances.PredictionsReply,
-        consumes=(CSV, NPY, JSON_LINES),
+        consumes=(CSV, NPY, JSON_LINES, IMAGE, MULTIPART),
         produces=(CSV, NPY, JSON_LINES),
         example=native.example,
     ),

@@ -1,5 +1,6 @@
 """Inference in the Open Inference Protocol (KServe V2, Triton) over REST, with its binary tensors."""
 
+import math
 from functools import cached_property, lru_cache, partial
 from typing import Literal
 
@@ -14,11 +15,13 @@ from polylogit_service.codecs.tensors import DTYPES, Input, InputParameters, Pla
 from polylogit_service.engine.options import Options
 from polylogit_service.engine.request import ParserSpeed, Reader, Request, Writer
 from polylogit_service.errors import Unreadable
+from polylogit_service.models.served import ServedModel
 from polylogit_service.protocols import v2_outputs, v2_signature
 from polylogit_service.protocols.routes import Codec, Formats, PredictRoute
 from polylogit_service.protocols.v2_outputs import Wanted
 
 MAX_REMEMBERED_BYTES = 2048  # of a request without its values
+MAX_QUICK_PICTURES = 256
 
 
 class OutputParameters(JsonShape):
@@ -49,6 +52,14 @@ class InferRequest(JsonShape):
     @cached_property
     def has_text(self) -> bool:
         return any(tensor.datatype == "BYTES" for tensor in self.inputs)
+
+    def is_quick(self, model: ServedModel) -> bool:
+        """Whether its binary tensors take next to no work in Python: numbers, or a few pictures."""
+        if not self.has_text:
+            return True
+        tensor, *others = self.inputs
+        is_short = not others and not tensor.is_base64 and math.prod(tensor.shape) <= MAX_QUICK_PICTURES
+        return is_short and model.pictures is not None
 
     @cached_property
     def writer(self) -> Writer:
@@ -97,14 +108,16 @@ def _rows(request: Request, asked: InferRequest, binary: memoryview) -> RawRows:
 
 
 def rows_of(request: Request, asked: InferRequest, binary: memoryview) -> RawRows:
-    return v2_signature.as_rows(request.model.schema, asked.inputs, read_tensors(asked.inputs, binary))
+    schema = request.model.schema
+    arrays = read_tensors(asked.inputs, binary, holds_files=schema.picture is not None)
+    return v2_signature.as_rows(schema, asked.inputs, arrays)
 
 
 def _read_numbers(json_length: int, request: Request) -> RawRows | None:
     """The fast way, for binary tensors with no text among them."""
     body = request.body
     asked = _plain(body[:json_length]) if json_length <= len(body) else None
-    if asked is None or asked.has_text:
+    if asked is None or not asked.is_quick(request.model):
         return None
     return _rows(request, asked, memoryview(body)[json_length:])
 

@@ -3,6 +3,9 @@
 from typing import Any
 
 from polylogit.errors import DataError
+from polylogit.schema.picture_field import IMAGE
+from polylogit.schema.picture_files import B64
+from polylogit.schema.picture_schema import Pictures
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows
 from polylogit.table import Array
@@ -17,6 +20,8 @@ def inputs(model: ServedModel) -> list[dict[str, Any]]:
     """One matrix for a model of numbers, and otherwise one tensor for each column that it uses."""
     schema = model.schema
     number = "FP64" if model.predictor.needs_float64 else "FP32"
+    if schema.is_picture:
+        return [_tensor(IMAGE, "BYTES", 1)]
     if schema.takes_matrix:
         return [_tensor(FEATURES, number, schema.row_width)]
     return [_tensor(field.name, number if field.is_numeric else "BYTES", field.size) for field in schema.used]
@@ -36,6 +41,11 @@ def example(model: ServedModel) -> object:
     record = schema.example()
     if schema.takes_matrix:
         record = {FEATURES: [field.example or 0 for field in schema.fields_in_order]}
+    if schema.is_picture:
+        parameters = {"content_type": "base64"}
+        return {
+            "inputs": [tensors[0] | {"shape": [1, 1], "parameters": parameters, "data": [record[IMAGE][B64]]}]
+        }
     cells = [record[tensor["name"]] for tensor in tensors]
     return {
         "inputs": [
@@ -51,11 +61,22 @@ def is_matrix_name(schema: Schema, name: str) -> bool:
 
 
 def as_rows(schema: Schema, tensors: list[Input], arrays: list[Array]) -> RawRows:
+    if schema.picture and len(tensors) == 1 and tensors[0].datatype != "BOOL":
+        return _pictures(schema, tensors[0], arrays[0])
     if len(tensors) > 1 or not is_matrix_name(schema, tensors[0].name):
         return _columns(schema, tensors, arrays)
     if schema.sole_field and not schema.takes_matrix:  # text, say: the input is that one column
         return _columns(schema, [tensors[0].model_copy(update={"name": schema.sole_field.name})], arrays)
     return _rows(schema, tensors[0], arrays[0])
+
+
+def _pictures(schema: Schema, tensor: Input, array: Array) -> RawRows:
+    """A sole input, by whatever name, holds the pictures' files or their pixels."""
+    if tensor.datatype != "BYTES":
+        return _rows(schema, tensor, array)
+    if array.size != len(array):
+        raise DataError(f"the shape of {tensor} must be [pictures] or [pictures, 1], not {tensor.shape}")
+    return Pictures(array.ravel().tolist())
 
 
 def _rows(schema: Schema, tensor: Input, array: Array) -> RawRows:
@@ -64,10 +85,10 @@ def _rows(schema: Schema, tensor: Input, array: Array) -> RawRows:
         raise DataError(
             f"the datatype of {tensor} is {tensor.datatype}, and the model takes numbers: {remedy}"
         )
-    if array.ndim == 1 and len(array) and len(schema.fields) > 1:
+    if array.ndim == 1 and len(array) and (len(schema.fields) > 1 or schema.is_picture):
         raise DataError(f"the shape of {tensor} must be [rows, columns], not {tensor.shape}")
-    if array.ndim != 2:  # images are flattened
-        array = array.reshape(len(array), array.size // max(len(array), 1))
+    if array.ndim != 2:
+        array = schema.flattened(array)
     return array if array.dtype.kind in "iuf" or not array.size else list(array.tolist())
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import pyarrow as pa
 
@@ -59,6 +60,7 @@ class Content:
     label: str | None = None
     is_table: bool = True  # false for a matrix of features, such as an array
     image_shape: tuple[int, ...] | None = None
+    examples: Literal["pictures", "texts"] | None = None  # if each row is a file
     categorical: Sequence[str] = ()  # columns of numbers that the input declares to be categories
     strings: Sequence[str] = ()  # the same for text, which is then never read as numbers or dates
     index: Sequence[str] = ()  # columns that label the rows of a data frame

@@ -17,6 +17,8 @@ from polylogit.data.limits import CHUNK_BYTES, check_width, chunk_rows
 from polylogit.data.objects import from_python
 from polylogit.errors import DataError
 from polylogit.schema.names import numbered
+from polylogit.schema.numbers import CellError
+from polylogit.schema.schema import Schema
 from polylogit.table import Array
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -42,6 +44,27 @@ def open_file(file: File) -> Content:
         raise _cut_short(file, len(rows))
     step = chunk_rows(row_bytes)
     return replace(content, parts=[partial(_read, file, rows[at : at + step], step) for at in rows[::step]])
+
+
+def for_model(content: Content, schema: Schema | None) -> Content:
+    """For a model whose only field is a picture, each row is one cell."""
+    if schema is None or schema.picture is None:
+        return content
+    if content.image_shape or schema.is_picture:
+        try:
+            schema.picture.check_shape(content.image_shape or [len(content.names)])
+        except CellError as error:
+            raise DataError(f"For each row of {content.origin}, {error}.", code=error.code) from None
+    if not schema.is_picture:
+        return content
+    parts = [partial(_as_lists, part) for part in content.parts]
+    return replace(content, names=[schema.picture.name], parts=parts, header_rows=1)
+
+
+def _as_lists(part: Callable[[], Iterable[Block]]) -> Iterator[Block]:
+    for block in part():
+        pixels = np.column_stack([column.to_numpy(zero_copy_only=False) for column in block.columns])
+        yield Block([pa.FixedSizeListArray.from_arrays(pixels.ravel(), pixels.shape[1])], block.places)
 
 
 def _content(

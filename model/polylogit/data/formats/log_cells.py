@@ -15,6 +15,7 @@ from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, Field, Vecto
 from polylogit.schema.indexed import is_index
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import CellError, all_plain
+from polylogit.schema.picture_field import PictureField
 from polylogit.table import Array
 
 _SPARSE = pa.map_(pa.int64(), pa.float64())
@@ -70,6 +71,8 @@ def typed_column(field: Field, values: list[Any], reader: Field | None) -> pa.Ar
     if isinstance(field, VectorField):
         vectors = [_vector(value, None if reader else field.example) for value in values]
         return pa.array(vectors, pa.list_(pa.float64()))
+    if isinstance(field, PictureField):
+        return pa.array(values, pa.list_(pa.float32()))
     return pa.array(values, pa.string())
 
 

@@ -1,21 +1,23 @@
 """From `--encoder NAME_OR_FOLDER` to an encoder that has been tried, and that a model file can carry."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
-from polylogit.artifact.carrying import TOKENS, Carried
-from polylogit.artifact.embedder import Embedder, padded
-from polylogit.artifact.sections import Pretrained
+from polylogit.artifact.carrying import PIXELS, TOKENS, Carried
+from polylogit.artifact.embedder import PictureEmbedder, TextEmbedder, padded
+from polylogit.artifact.sections import PictureEncoder, TextEncoder
 from polylogit.artifact.session import Device, Session
 from polylogit.artifact.tokenizer import Tokenizer, lacks_text_extra
 from polylogit.errors import Option, Part, PolylogitError
 from polylogit.machine import cpu_count
+from polylogit.schema.picture_field import PictureField
 from polylogit.table import Array
 from polylogit.training.pretrained.configuration import read_configuration
 from polylogit.training.pretrained.files import Files, find_files, local_copy
-from polylogit.training.pretrained.graph import embedding_graph
+from polylogit.training.pretrained.graph import embedding_graph, picture_graph
+from polylogit.training.pretrained.preprocessor import PREPROCESSOR, read_preprocessor
 
 _TRIAL_TEXTS = ["Where is my card?", "", "I was charged twice for one order, and I would like my money back."]
 _LONGEST_TRIAL = 520  # tokens, which is just past the usual limit
@@ -23,18 +25,42 @@ _LONGEST_TRIAL = 520  # tokens, which is just past the usual limit
 _MOST_BATCH_EFFECT = 1e-5
 
 
-def open_encoder(given: str, device: Device) -> Embedder:
+def open_encoder(given: str, device: Device) -> TextEmbedder:
     if lack := lacks_text_extra("tokenizers", "huggingface_hub"):
         raise PolylogitError(Option("encoder"), f" {lack}", code="missing_extra")
+    with _opened(given) as files:
+        carried, encoder = _prepare(files, device)
+    return TextEmbedder(carried, encoder, device, cpu_count())
+
+
+def open_picture_encoder(given: str, device: Device) -> tuple[PictureEmbedder, PictureField]:
+    """With the field that gives it its pixels."""
+    with _opened(given) as files:
+        preprocessor = read_preprocessor(files)
+        graph, pooling = picture_graph(files.graph, preprocessor)
+        size, is_steady = _try_pictures(Session(graph, device, cpu_count()), preprocessor.field.shape)
+        encoder = PictureEncoder(
+            name=files.name,
+            revision=files.revision,
+            sha256=files.digest(),
+            size=size,
+            pooling=pooling,
+            unit_length=True,
+            batched=is_steady,
+        )
+    return PictureEmbedder(Carried(graph), encoder, device, cpu_count()), preprocessor.field
+
+
+@contextmanager
+def _opened(given: str) -> Iterator[Files]:
+    """Whatever fails in the block is the encoder's fault."""
     try:
         with local_copy(given) as folder:
-            carried, encoder = _prepare(find_files(folder), device)
+            yield find_files(folder)
     except PolylogitError as error:
+        code = error.code if error.code == "missing_extra" else "invalid_encoder"
         cause = _first_line(error.parts)
-        raise PolylogitError(
-            Option("encoder", given), " cannot be used: ", *cause, code="invalid_encoder"
-        ) from None
-    return Embedder(carried, encoder, device, cpu_count())
+        raise PolylogitError(Option("encoder", given), " cannot be used: ", *cause, code=code) from None
 
 
 def _first_line(parts: Iterable[Part]) -> Iterator[Part]:
@@ -46,16 +72,19 @@ def _first_line(parts: Iterable[Part]) -> Iterator[Part]:
         yield part
 
 
-def _prepare(files: Files, device: Device) -> tuple[Carried, Pretrained]:
+def _prepare(files: Files, device: Device) -> tuple[Carried, TextEncoder]:
+    tokenizer = files.find("tokenizer.json")
+    if tokenizer is None and files.find(PREPROCESSOR):
+        raise PolylogitError("it is for pictures, and the data is no folder of pictures.")
+    if tokenizer is None:
+        raise PolylogitError("it holds no tokenizer.json. Save its fast tokenizer beside the ONNX file.")
     configuration = read_configuration(files.folder)
     graph, pooling = embedding_graph(files.graph, configuration)
-    carried = Carried(graph, files.tokenizer.read_bytes())
-    with files.graph.open("rb") as stream:
-        digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    untried = Pretrained(
+    carried = Carried(graph, tokenizer.read_bytes())
+    untried = TextEncoder(
         name=files.name,
         revision=files.revision,
-        sha256=digest,
+        sha256=files.digest(),
         size=1,
         configured=configuration.is_stated,
         pooling=pooling,
@@ -68,27 +97,48 @@ def _prepare(files: Files, device: Device) -> tuple[Carried, Pretrained]:
     return carried, _tried(carried, untried, device)
 
 
-def _tried(carried: Carried, encoder: Pretrained, device: Device) -> Pretrained:
+def _tried(carried: Carried, encoder: TextEncoder, device: Device) -> TextEncoder:
     """With what only running it shows: its size, and whether a text's vector depends on its batch."""
     tokenizer = Tokenizer(carried.tokenizer, encoder)
     session = Session(carried.graph, device, cpu_count())
     tokens, _ = tokenizer.split(_TRIAL_TEXTS)
-    together = _run(session, tokens, "a few short texts")
-    alone = np.concatenate([_run(session, [each], "a short text") for each in tokens])
-    _run(session, [[tokenizer.highest_id]], "the last token of its tokenizer.json")
+
+    def run(texts: list[list[int]], trial: str) -> Array:
+        return _run(session, {TOKENS: padded(texts)}, trial)
+
+    together = run(tokens, "a few short texts")
+    alone = np.concatenate([run([each], "a short text") for each in tokens])
+    run([[tokenizer.highest_id]], "the last token of its tokenizer.json")
     length = min(encoder.most_tokens, _LONGEST_TRIAL)
-    _run(
-        session,
+    run(
         [tokens[0][-1:] * length],
         f"a text of {length} tokens. Give a lower max_seq_length in sentence_bert_config.json",
     )
-    is_steady = np.abs(together - alone).max() <= _MOST_BATCH_EFFECT * np.linalg.norm(alone[0])
-    return encoder.model_copy(update={"size": alone.shape[1], "batched": bool(is_steady)})
+    return encoder.model_copy(update={"size": alone.shape[1], "batched": _are_alike(together, alone)})
 
 
-def _run(session: Session, tokens: list[list[int]], trial: str) -> Array:
+def _try_pictures(session: Session, shape: tuple[int, ...]) -> tuple[int, bool]:
+    """The size of its vectors, and whether it gives the same ones in a batch."""
+    pictures = np.random.default_rng(0).integers(256, size=(2, *shape), dtype=np.uint8)
+    pictures[1] //= 4
+    trial = f"a picture of {shape[1]} × {shape[0]} pixels"
+    alone = np.concatenate([_run(session, {PIXELS: each[None]}, trial) for each in pictures])
     try:
-        [vectors] = session.outputs({TOKENS: padded(tokens)})
+        together = _run(session, {PIXELS: pictures}, trial)
+    except PolylogitError:  # many are exported for one picture at a time
+        return alone.shape[1], False
+    return alone.shape[1], _are_alike(together, alone)
+
+
+def _are_alike(together: Array, alone: Array) -> bool:
+    if together.shape != alone.shape:
+        return False
+    return bool(np.abs(together - alone).max() <= _MOST_BATCH_EFFECT * np.linalg.norm(alone[0]))
+
+
+def _run(session: Session, feed: dict[str, Array], trial: str) -> Array:
+    try:
+        [vectors] = session.outputs(feed)
         if not np.isfinite(vectors).all():
             raise PolylogitError("numbers that are not finite")
     except PolylogitError as error:

@@ -74,23 +74,23 @@ class _Limits(BaseModel):
 
 
 def read_configuration(folder: Path) -> Configuration:
-    modules = _read(_Modules, folder, "modules.json").root
+    modules = read_section(_Modules, folder, "modules.json").root
     paths = {module.type.rpartition(".")[2]: module.path for module in modules}
-    pooling = _read(_Pooling, folder, f"{paths.get('Pooling', '1_Pooling')}/config.json")
+    pooling = read_section(_Pooling, folder, f"{paths.get('Pooling', '1_Pooling')}/config.json")
     modes = pooling.modes()
     if "Pooling" in paths and not modes:
         raise PolylogitError(
             f"its {paths['Pooling']}/config.json, which says how to pool, is missing or empty."
         )
-    transformer = _read(_Transformer, folder, "sentence_bert_config.json")
-    usage = _read(_Usage, folder, "config_sentence_transformers.json")
+    transformer = read_section(_Transformer, folder, "sentence_bert_config.json")
+    usage = read_section(_Usage, folder, "config_sentence_transformers.json")
     prompt = usage.prompts.get(usage.default_prompt_name or "") or ""
     unsupported = [
         f"a {quoted(kind)} module" for kind in paths if kind not in ("Transformer", "Pooling", "Normalize")
     ]
     if prompt and not pooling.include_prompt:
         unsupported.append("pooling that leaves out the prompt")
-    model = _read(_Limits, folder, "config.json")
+    model = read_section(_Limits, folder, "config.json")
     first_position = 2 if model.model_type in _POSITIONS_FROM_TWO else 0
     positions = (model.max_position_embeddings or 0) - first_position
     return Configuration(
@@ -108,12 +108,14 @@ def read_configuration(folder: Path) -> Configuration:
 
 def _most_tokens(folder: Path, transformer: _Transformer, positions: int) -> int:
     """The stated limit, within the positions that the model has."""
-    stated = transformer.max_seq_length or _read(_Limits, folder, "tokenizer_config.json").model_max_length
+    stated = (
+        transformer.max_seq_length or read_section(_Limits, folder, "tokenizer_config.json").model_max_length
+    )
     limits = [positions, stated or 0]
     return min((int(limit) for limit in limits if 2 < limit < _NO_LIMIT), default=USUAL_LIMIT)
 
 
-def _read(section: type[Section], folder: Path, name: str) -> Section:
+def read_section(section: type[Section], folder: Path, name: str) -> Section:
     """A file that is not there states nothing."""
     try:
         return section.model_validate_json((folder / name).read_text("utf-8-sig"))

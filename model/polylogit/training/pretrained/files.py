@@ -1,5 +1,6 @@
 """Where an encoder's files are: in the user's folder or bucket, or in the cache of Hugging Face's client."""
 
+import hashlib
 import re
 import shutil
 import tempfile
@@ -9,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from polylogit.artifact.tokenizer import lacks_text_extra
 from polylogit.errors import PolylogitError, first_line, listed
 from polylogit.files import files_at, locate
 from polylogit.rows.cache import scratch_folder
@@ -17,7 +19,7 @@ from polylogit.rows.cache import scratch_folder
 _USUAL_GRAPHS = ("model.onnx", "onnx/model.onnx")
 _DOWNLOADED = [
     *(f"{graph}*" for graph in _USUAL_GRAPHS),
-    *("config.json", "tokenizer.json", "tokenizer_config.json"),
+    *("config.json", "tokenizer.json", "tokenizer_config.json", "preprocessor_config.json"),
     *("modules.json", "*Pooling/config.json", "sentence_bert_config.json"),
     "config_sentence_transformers.json",
 ]
@@ -30,7 +32,15 @@ class Files(NamedTuple):
     revision: str | None  # of a download
     folder: Path
     graph: Path
-    tokenizer: Path
+
+    def find(self, name: str) -> Path | None:
+        """A file that goes with the graph."""
+        paths = (self.folder / name, self.graph.with_name(name))
+        return next((path for path in paths if path.is_file()), None)
+
+    def digest(self) -> str:
+        with self.graph.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 @contextmanager
@@ -43,7 +53,7 @@ def local_copy(given: str) -> Iterator[str]:
     found = {"/".join(path.parts[len(prefix.parts) :]): path for path in files_at(prefix)}
     wanted = [name for name in found if any(fnmatchcase(name, each) for each in _DOWNLOADED)]
     if not wanted:
-        raise PolylogitError("it is no prefix that holds model.onnx and tokenizer.json.")
+        raise PolylogitError("it is no prefix that holds model.onnx.")
     with tempfile.TemporaryDirectory(prefix="polylogit-", dir=scratch_folder()) as scratch:
         folder = Path(scratch, prefix.name)
         for name in wanted:
@@ -64,18 +74,14 @@ def find_files(given: str) -> Files:
         name = root.name
         revision = None
     elif folder.is_file():
-        raise PolylogitError("it is a file. Give the folder that holds the ONNX file and tokenizer.json.")
+        raise PolylogitError("it is a file. Give the folder that holds the ONNX file and its configuration.")
     elif named := _HUB_NAME.fullmatch(given):
         name = named["name"]
         root = folder = _download(name, named["revision"])
         revision = folder.name
     else:
         raise PolylogitError(f"there is no such folder, and it is no Hugging Face name, {_EXAMPLE}.")
-    graph = _graph_in(folder)
-    for tokenizer in (root / "tokenizer.json", graph.with_name("tokenizer.json")):
-        if tokenizer.is_file():
-            return Files(name, revision, root, graph, tokenizer)
-    raise PolylogitError("it holds no tokenizer.json. Save its fast tokenizer beside the ONNX file.")
+    return Files(name, revision, root, _graph_in(folder))
 
 
 def _root_of(folder: Path) -> Path:
@@ -89,7 +95,10 @@ def _graph_in(folder: Path) -> Path:
             return folder / name
     others = sorted([*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")])
     if not others:
-        raise PolylogitError(f"it holds no ONNX file. Choose an encoder that has a model.onnx, {_EXAMPLE}.")
+        raise PolylogitError(
+            "it holds no ONNX file. Export one with `optimum-cli export onnx --task feature-extraction`, "
+            "or choose an encoder that has a model.onnx, such as Xenova/all-MiniLM-L6-v2 for texts."
+        )
     if len(others) > 1:
         names = listed(path.name for path in others)
         raise PolylogitError(f"it holds several ONNX files: {names}. Name the one to use model.onnx.")
@@ -98,6 +107,8 @@ def _graph_in(folder: Path) -> Path:
 
 def _download(name: str, revision: str | None) -> Path:
     """With no network, the client gives what it has downloaded before."""
+    if lack := lacks_text_extra("huggingface_hub"):
+        raise PolylogitError(f"there is no such folder, and a download {lack}", code="missing_extra")
     from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 

@@ -1,4 +1,4 @@
-"""An encoder's own graph, with the nodes around it that make it one from tokens to a text's vector.
+"""An encoder's own graph, with the nodes around it that make it one from tokens or pixels to a vector.
 
 Those nodes have to run in the encoder's opset, so they use only operators that are the same in all from 11.
 """
@@ -9,11 +9,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from polylogit.artifact.carrying import PADDING, TOKENS
+from polylogit.artifact.carrying import PADDING, PIXELS, TOKENS
 from polylogit.artifact.nodes import constants_of, take_nodes
-from polylogit.errors import PolylogitError, quoted
+from polylogit.errors import PolylogitError, listed, quoted
 from polylogit.training.pretrained.configuration import Configuration, Mode
 from polylogit.training.pretrained.loading import load_graph
+from polylogit.training.pretrained.preprocessor import Preprocessor
 from polylogit.transforms.lowering.builder import GraphBuilder, Value
 
 _POOLED_OUTPUT = "sentence_embedding"
@@ -46,14 +47,86 @@ def embedding_graph(path: Path, configuration: Configuration) -> tuple[bytes, li
         vectors = builder.op("LpNormalization", vectors, axis=-1, p=2)
     if configuration.truncate_dim:
         vectors = builder.op("Slice", vectors, [0], [configuration.truncate_dim], [1])
+    tokens = helper.make_tensor_value_info(TOKENS, TensorProto.INT64, ["N", "length"])
+    _surround(graph, builder, tokens, before, vectors)
+    return model.SerializeToString(), list(pooling)
 
+
+def picture_graph(path: Path, preprocessor: Preprocessor) -> tuple[bytes, list[str]]:
+    """The same for an image encoder. Its vectors have unit length."""
+    model = load_graph(path)
+    graph = onnx.compose.add_prefix_graph(model.graph, _OWN, inplace=True)
+    builder = GraphBuilder([], np.float32)
+    ports = _inputs(graph)
+    if len(ports) != 1:
+        names = listed(port.name.removeprefix(_OWN) for port in ports)
+        raise PolylogitError(f"its graph takes {names}, and an image encoder's takes only the pixels.")
+    values = builder.op("Transpose", builder.cast(PIXELS), perm=[0, 3, 1, 2])
+    values = builder.op("Mul", values, builder.number(preprocessor.scale[:, None, None]))
+    values = builder.op("Add", values, builder.number(preprocessor.offset[:, None, None]))
+    if preprocessor.is_bgr:
+        values = builder.op("Gather", values, [2, 1, 0], axis=1)
+    before = take_nodes(builder, {ports[0].name: builder.cast(values, _dtype_of(ports[0]))})
+
+    vectors, pooling = _pool_picture(builder, graph, preprocessor.has_class_token)
+    vectors = builder.op("LpNormalization", vectors, axis=-1, p=2)
+    pixels = helper.make_tensor_value_info(PIXELS, TensorProto.UINT8, ["N", *preprocessor.field.shape])
+    _surround(graph, builder, pixels, before, vectors)
+    return model.SerializeToString(), pooling
+
+
+def _surround(
+    graph: onnx.GraphProto,
+    builder: GraphBuilder,
+    given: onnx.ValueInfoProto,
+    before: list[onnx.NodeProto],
+    vectors: Value,
+) -> None:
+    """Put the nodes `before` ahead of the graph's own, and the builder's after them."""
     nodes = [*before, *graph.node, *take_nodes(builder, {"vectors": vectors})]
     del graph.node[:], graph.input[:], graph.output[:]
     graph.node.extend(nodes)
     graph.initializer.extend(constants_of(builder))
-    graph.input.append(helper.make_tensor_value_info(TOKENS, TensorProto.INT64, ["N", "length"]))
+    graph.input.append(given)
     graph.output.append(helper.make_tensor_value_info("vectors", TensorProto.FLOAT, ["N", "size"]))
-    return model.SerializeToString(), list(pooling)
+
+
+def _inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Older exporters list the weights among them."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [port for port in graph.input if port.name not in weights]
+
+
+def _dtype_of(port: onnx.ValueInfoProto) -> type:
+    return helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type).type
+
+
+def _ranks(graph: onnx.GraphProto) -> dict[str, int]:
+    """Of each output."""
+    return {port.name.removeprefix(_OWN): len(port.type.tensor_type.shape.dim) for port in graph.output}
+
+
+def _pool_picture(
+    builder: GraphBuilder, graph: onnx.GraphProto, has_class_token: bool
+) -> tuple[Value, list[str]]:
+    """[N, size], and how it is pooled. A ViT's `pooler_output` is often an untrained layer."""
+    ranks = _ranks(graph)
+    preferred = ["image_embeds", "last_hidden_state" if has_class_token else "pooler_output", *ranks]
+    name = next((name for name in preferred if name in ranks and name != "logits"), None)
+    if name is None:
+        raise PolylogitError(
+            "its graph gives logits, as a classifier's does. Export it for feature extraction."
+        )
+    output = builder.cast(_OWN + name)
+    if ranks[name] == 2:
+        return output, []
+    if ranks[name] == 3 and has_class_token:
+        return builder.op("Gather", output, 0, axis=1), ["cls"]
+    if ranks[name] == 3:
+        output = builder.op("Transpose", output, perm=[0, 2, 1])
+    elif ranks[name] != 4:
+        raise PolylogitError(f"its output {quoted(name)} must declare two, three or four axes.")
+    return builder.op("Flatten", builder.op("GlobalAveragePool", output)), ["mean"]
 
 
 def _feeds(
@@ -67,21 +140,19 @@ def _feeds(
         "token_type_ids": lambda: builder.op("Mul", ones, 0),
         "position_ids": lambda: builder.op("Add", builder.op("CumSum", ones, 1, exclusive=1), first_position),
     }
-    weights = {tensor.name for tensor in graph.initializer}
     feeds = {}
-    for port in (port for port in graph.input if port.name not in weights):
+    for port in _inputs(graph):
         if (name := port.name.removeprefix(_OWN)) not in makers:
             raise PolylogitError(
                 f"its graph takes {quoted(name)}, and an encoder's takes {', '.join(makers)}."
             )
-        dtype = helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
-        feeds[port.name] = builder.cast(makers[name](), dtype.type)
+        feeds[port.name] = builder.cast(makers[name](), _dtype_of(port))
     return feeds
 
 
 def _output(graph: onnx.GraphProto) -> tuple[Value, bool]:
     """The one to use, and whether it has a vector for each text and not for each token."""
-    ranks = {port.name.removeprefix(_OWN): len(port.type.tensor_type.shape.dim) for port in graph.output}
+    ranks = _ranks(graph)
     by_token = [name for name, rank in ranks.items() if rank == 3 or name in _TOKEN_OUTPUTS]
     name = _POOLED_OUTPUT if _POOLED_OUTPUT in ranks else next(iter([*by_token, *ranks]), "")
     if name == "logits":

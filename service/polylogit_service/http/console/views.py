@@ -11,6 +11,7 @@ from polylogit.metrics.coverage import USUAL_COVERAGE, has_usual_sets
 from polylogit.metrics.drift import LEAST_ROWS, LEAST_SCORE
 from polylogit.report.page import render
 from polylogit.runtime.typical import typical_row
+from polylogit_service.http.console import pictures
 from polylogit_service.models.registry import Registry
 from polylogit_service.models.served import ModelKey, ServedModel
 from polylogit_service.models.store import ROUTING_FILE
@@ -65,6 +66,9 @@ def _form(model: ServedModel) -> dict[str, Any]:
     options: dict[str, float] = {"explain": EXPLAINED} if predictor.can_explain else {}
     if has_usual_sets(metadata.coverage):
         options["coverage"] = USUAL_COVERAGE
+    picture = pictures.describe(predictor)
+    if picture:
+        options.pop("explain", None)  # the page adds it, for every pixel
     as_record = len(columns) > MOST_FIELDS or not model.schema.record_keys
     return {
         "columns": columns,
@@ -72,6 +76,7 @@ def _form(model: ServedModel) -> dict[str, Any]:
         "record": json.dumps(example, ensure_ascii=False) if as_record else None,
         "most_choices": MOST_CHOICES,
         "options": options,
+        "picture": picture,
     }
 
 

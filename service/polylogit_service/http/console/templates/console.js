@@ -44,26 +44,31 @@ function readRow() {
   return JSON.stringify({ instances: [row] });
 }
 
+const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+// `body` gives the options that send it.
+function showCurl(url, type, body) {
+  const lines = [`curl ${quoted(url)}`, `-H ${quoted(`Content-Type: ${type}`)}`];
+  if (key) lines.push('-H "Authorization: Bearer $API_KEY"');
+  try {
+    find("curl").textContent = [...lines, body()].join(" \\\n  ");
+  } catch (error) {
+    find("curl").textContent = `# ${error.message.replaceAll("\n", " ")}`;
+  }
+  find("copy").textContent = "Copy";
+}
+
+async function copyCurl() {
+  getSelection().selectAllChildren(find("curl"));
+  // Browsers lend the clipboard only to HTTPS and localhost. Elsewhere the line is left selected.
+  await navigator.clipboard?.writeText(find("curl").textContent);
+  find("copy").textContent = navigator.clipboard ? "Copied" : "Selected";
+}
+
 function startForm(url, coverage) {
-  const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  const showCurl = () => {
-    const lines = [`curl ${quoted(url)}`, "-H 'Content-Type: application/json'"];
-    if (key) lines.push('-H "Authorization: Bearer $API_KEY"');
-    try {
-      find("curl").textContent = [...lines, `-d ${quoted(readRow())}`].join(" \\\n  ");
-    } catch (error) {
-      find("curl").textContent = `# ${error.message.replaceAll("\n", " ")}`;
-    }
-    find("copy").textContent = "Copy";
-  };
-  showCurl();
-  document.querySelector("#model").addEventListener("input", showCurl);
-  find("copy").onclick = async () => {
-    getSelection().selectAllChildren(find("curl"));
-    // Browsers lend the clipboard only to HTTPS and localhost. Elsewhere the line is left selected.
-    await navigator.clipboard?.writeText(find("curl").textContent);
-    find("copy").textContent = navigator.clipboard ? "Copied" : "Selected";
-  };
+  const showRow = () => showCurl(url, "application/json", () => `-d ${quoted(readRow())}`);
+  showRow();
+  find("model").addEventListener("input", showRow);
   const fill = filler(find("answer"), find("answer").firstElementChild);
   find("model").addEventListener("submit", async (event) => {
     event.preventDefault();
@@ -72,23 +77,57 @@ function startForm(url, coverage) {
   });
 }
 
-function startFiles(url) {
+// This and `startCsv` give the function that sends a file.
+function startPictures(url, coverage) {
+  const model = JSON.parse(find("picture").dataset.picture);
+  const explained = new URL(url);
+  if (model.places) explained.searchParams.set("explain", Object.keys(model.places).length);
+  const [heading, invitation] = find("answer").children;
+  const fill = filler(find("answer"), heading);
+  const typeOf = (file) => file.type?.startsWith("image/") ? file.type : "application/octet-stream";
+  const showFile = (file) => showCurl(url, typeOf(file), () => `--data-binary ${quoted(`@./${file.name ?? "picture.png"}`)}`);
+  const send = (file) => {
+    showFile(file);
+    return fill(async () => drawPictureAnswer(await predict(explained, typeOf(file), file), coverage, file, model));
+  };
+  showFile({ type: "image/png" });
+  if (model.pad) {
+    startPad(find("pad"), find("clear"), model, send);
+    find("clear").addEventListener("click", () => fill(async () => [invitation]));
+  }
+  return fromInput(find("picture-file"), find("answer"), send);
+}
+
+function startCsv(url) {
   const fill = filler(find("predictions"));
-  const send = async (file) => {
-    if (!file) return;
+  return fromInput(find("file"), find("predictions"), (file) => {
     URL.revokeObjectURL(find("predictions").querySelector("a")?.href ?? "");
     find("predictions").replaceChildren(note(`Predicting ${file.name}…`));
-    await fill(async () => drawPredictions(file.name, await predict(url, "text/csv", file)));
-    find("file").value = ""; // so that the same file can be chosen again once it is corrected
-    find("predictions").scrollIntoView({ block: "nearest" });
+    return fill(async () => drawPredictions(file.name, await predict(url, "text/csv", file)));
+  });
+}
+
+function fromInput(input, panel, send) {
+  const sendAndShow = async (file) => {
+    if (!file) return;
+    await send(file);
+    input.value = ""; // so that the same file can be chosen again once it is corrected
+    panel.scrollIntoView({ block: "nearest" });
   };
-  find("file").onchange = () => send(find("file").files[0]);
+  input.onchange = () => sendAndShow(input.files[0]);
+  return sendAndShow;
+}
+
+function startDropping(sendCsv, sendPicture) {
   for (const type of ["dragover", "dragleave", "drop"]) {
     document.addEventListener(type, (event) => {
       if (!event.dataTransfer.types.includes("Files")) return;
       event.preventDefault();
       document.body.classList.toggle("dragging", type === "dragover");
-      if (type === "drop") send(event.dataTransfer.files[0]);
+      if (type !== "drop") return;
+      const [file] = event.dataTransfer.files;
+      const isPicture = sendPicture && (!sendCsv || file?.type.startsWith("image/"));
+      (isPicture ? sendPicture : sendCsv)(file);
     });
   }
 }
@@ -111,8 +150,10 @@ async function watch(url, before) {
 function start() {
   if (!find("model")) return;
   const { predict: path, options, live } = find("model").dataset;
-  startForm(location.origin + path + (options && `?${options}`), new URLSearchParams(options).get("coverage"));
-  startFiles(path);
+  const url = location.origin + path + (options && `?${options}`), coverage = new URLSearchParams(options).get("coverage");
+  find("copy").onclick = copyCurl;
+  if (find("row")) startForm(url, coverage);
+  startDropping(find("file") && startCsv(path), find("picture") && startPictures(url, coverage));
   watch(live);
 }
 

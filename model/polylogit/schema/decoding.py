@@ -1,0 +1,131 @@
+"""Picture files as 8-bit pixels, by Pillow. Nothing imports this until there is a picture to read."""
+
+import io
+from collections.abc import Callable
+
+import numpy as np
+from PIL import (
+    BmpImagePlugin,
+    ExifTags,
+    Image,
+    JpegImagePlugin,
+    PngImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
+
+from polylogit.errors import first_line
+from polylogit.schema.numbers import CellError
+from polylogit.schema.picture_files import FORMAT_NAMES, format_of
+
+MAX_PIXELS = 64_000_000
+MAX_SIDE = 65_535  # Pillow keeps a pointer for each row, and a filter for each column
+BACKGROUND = "white"  # behind whatever is transparent
+
+# `Image.open` would try every format that Pillow has, and one of those starts another program.
+_OPENERS: dict[str, Callable[[io.BytesIO], Image.Image]] = {
+    "PNG": PngImagePlugin.PngImageFile,
+    "JPEG": JpegImagePlugin.JpegImageFile,
+    "WebP": WebPImagePlugin.WebPImageFile,
+    "BMP": BmpImagePlugin.BmpImageFile,
+    "TIFF": TiffImagePlugin.TiffImageFile,
+}
+# By EXIF's orientation. `ImageOps.exif_transpose` also rewrites the EXIF, and fails on that of some cameras.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def open_picture(content: bytes) -> Image.Image:
+    """This reads only the header."""
+    name = format_of(content)
+    if name is None:
+        problem = f"it is not a picture in {FORMAT_NAMES}" if content else "it is empty"
+        raise CellError(problem, "not_a_picture")
+    try:
+        picture = _OPENERS[name](io.BytesIO(content))
+        width, height = decoded_size(picture)
+    except Exception as error:  # Pillow's errors share no base class
+        raise _damaged(error) from None
+    if width * height > MAX_PIXELS or width > MAX_SIDE or height > MAX_SIDE:
+        raise CellError(
+            f"it has {width:,} × {height:,} pixels, and the limit is {MAX_PIXELS:,} in all and {MAX_SIDE:,} "
+            "a side. Make it smaller",
+            "picture_too_large",
+        )
+    return picture
+
+
+def decoded_size(picture: Image.Image) -> tuple[int, int]:
+    """A TIFF's tile is decoded whole, however small the picture is."""
+    if not isinstance(picture, TiffImagePlugin.TiffImageFile):
+        return picture.size
+    tags = picture.tag_v2
+    width = max(picture.width, tags.get(TiffImagePlugin.TILEWIDTH, 0))
+    height = max(picture.height, tags.get(TiffImagePlugin.TILELENGTH, 0))
+    return width, height
+
+
+def as_shown(picture: Image.Image, mode: str) -> Image.Image:
+    """Upright and opaque, as a viewer shows it, in the mode `L` (grey) or `RGB`."""
+    if picture.mode in ("I", "F"):
+        raise CellError(
+            "its pixels are 32-bit or signed numbers, which have no fixed white. Save it with 8 or 16 bits",
+            "not_a_picture",
+        )
+    try:
+        picture.load()
+        turn = _turn(picture)
+        if picture.mode != mode or "transparency" in picture.info:
+            picture = _converted(picture, mode)
+    except Exception as error:
+        raise _damaged(error) from None
+    return picture if turn is None else picture.transpose(turn)
+
+
+def _turn(picture: Image.Image) -> Image.Transpose | None:
+    """Viewers show a picture whose EXIF is damaged as it is stored."""
+    if not picture.info:
+        return None
+    try:
+        return _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:
+        return None
+
+
+def _converted(picture: Image.Image, mode: str) -> Image.Image:
+    if picture.mode.startswith("I;16"):
+        picture = _in_8_bits(picture)
+    if picture.has_transparency_data:
+        layer = picture if picture.mode == "RGBA" else picture.convert("RGBA")
+        picture = Image.new("RGB", layer.size, BACKGROUND)
+        picture.paste(layer, mask=layer)
+    elif picture.mode not in ("L", "RGB"):
+        picture = picture.convert("RGB")  # from YCbCr, say, Pillow takes another way to grey
+    return picture if picture.mode == mode else picture.convert(mode)
+
+
+def _in_8_bits(picture: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips 16-bit grey at 255, which turns nearly all of it white."""
+    deep = np.asarray(picture)
+    [bits, *_] = getattr(picture, "tag_v2", {}).get(TiffImagePlugin.BITSPERSAMPLE, [16])
+    pixels = (deep >> (bits - 8)).astype(np.uint8)
+    if "transparency" in picture.info:
+        pixels[deep == picture.info["transparency"]] = 255
+    return Image.fromarray(pixels)
+
+
+def as_png(picture: Image.Image) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def _damaged(error: Exception) -> CellError:
+    return CellError(f"the picture is damaged or cut short ({first_line(error)[:100]})", "damaged_picture")

@@ -1,0 +1,218 @@
+"""A picture as the pixels that a model takes: of one size, one number of channels and one scale."""
+
+import base64
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from polylogit.schema.fields import Field, is_list
+from polylogit.schema.numbers import CellError, is_numeric, plain_numbers
+from polylogit.schema.picture_files import B64, content_of, is_pillow_image, require_pillow
+from polylogit.table import Array
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+IMAGE = "image"  # the name of the column
+WHITE = 255
+BILINEAR = 2  # Pillow's number for it
+CHANNELS = (1, 3)
+MAX_MODEL_SIDE = 2048  # of the pixels that a model or its encoder takes
+
+# Is told a picture's pixels from its header, before they are decoded. By raising, it stops the work.
+OnOpen = Callable[[int], None]
+
+
+@dataclass(frozen=True)
+class Resizing:
+    """A picture is resized, and then its middle is cropped to the model's size.
+
+    With neither `shortest_edge` nor `size`, it is stretched to the model's size, and nothing is cropped.
+    """
+
+    shortest_edge: int | None = None  # which keeps its proportions
+    size: tuple[int, int] | None = None  # height and width
+    resample: int = BILINEAR
+
+    def box(self, size: tuple[int, int], cropped: tuple[int, int]) -> tuple[float, float, float, float]:
+        """The part of a picture that is kept. Sizes are Pillow's: width and height.
+
+        Only that part is resized, since a long, thin picture would otherwise become a huge one.
+        """
+        width, height = size
+        if self.shortest_edge:
+            shortest = min(size)
+            new_width = self.shortest_edge * width // shortest
+            new_height = self.shortest_edge * height // shortest
+        else:
+            new_width, new_height = self.size[::-1] if self.size else cropped
+        left = (new_width - cropped[0]) // 2
+        top = (new_height - cropped[1]) // 2
+        return (
+            left * width / new_width,
+            top * height / new_height,
+            (left + cropped[0]) * width / new_width,
+            (top + cropped[1]) * height / new_height,
+        )
+
+
+STRETCHED = Resizing()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PictureField(Field):
+    """A cell is a picture's file, one of Pillow's images, or an array of the model's own `shape`."""
+
+    kind = "picture"
+
+    name: str = IMAGE
+    shape: tuple[int, ...] = (1, 1)  # height and width, with any channels after them or before
+    resizing: Resizing = STRETCHED
+    white: int | None = WHITE  # where black is 0. None if training's pixels were on no usual scale
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", math.prod(self.shape))
+
+    @cached_property
+    def has_channels_first(self) -> bool:
+        return len(self.shape) == 3 and self.shape[2] not in CHANNELS
+
+    @cached_property
+    def dimensions(self) -> tuple[int, int, int]:
+        """Height, width and channels."""
+        if self.has_channels_first:
+            channels, height, width = self.shape
+        else:
+            height, width, channels, *_ = *self.shape, 1
+        return height, width, channels
+
+    @property
+    def description(self) -> str:
+        height, width, channels = self.dimensions
+        return f"{width} × {height} pixels, {'grey' if channels == 1 else 'in colour'}"
+
+    def read(self, cell: Any, on_open: OnOpen | None = None) -> Array:
+        """[size]"""
+        if type(cell) is not bytes and is_list(cell := _unwrapped(cell)):
+            return self._from_array(cell)
+        decoding = _decoding()
+        picture = _open(cell)
+        if on_open:
+            on_open(math.prod(decoding.decoded_size(picture)))
+        height, width, channels = self.dimensions
+        picture = decoding.as_shown(picture, "L" if channels == 1 else "RGB")
+        if picture.size != (width, height) or self.resizing is not STRETCHED:
+            box = self.resizing.box(picture.size, (width, height))
+            picture = picture.resize((width, height), self.resizing.resample, box)
+        return self._from_picture(picture)
+
+    def read_all(self, cells: Sequence[Any], on_open: OnOpen | None = None) -> Array:
+        """[N, size]. The first wrong cell is a RowError."""
+        rows: list[Array] = []
+        try:
+            for cell in cells:
+                rows.append(self.read(cell, on_open))
+        except CellError as error:
+            raise error.at(len(rows), self.name) from None
+        if len(rows) == 1:
+            return rows[0][None]
+        return np.array(rows) if rows else np.empty((0, self.size), np.uint8)
+
+    def check_shape(self, shape: Sequence[int]) -> None:
+        """Of one picture's array, which may be flat. Axes in another order would scramble it."""
+        axes = [size for size in shape if size != 1]
+        if axes != [self.size] and axes != [size for size in self.shape if size != 1]:
+            raise CellError(
+                f"expected an array of the shape {list(self.shape)}, or {self.size} numbers in a row, and "
+                f"got the shape {list(shape)}. Only a picture's file is resized",
+                "wrong_width",
+            )
+
+    def _from_array(self, cell: Any) -> Array:
+        array = cell if isinstance(cell, np.ndarray) else _as_array(cell)
+        self.check_shape(array.shape)
+        if is_numeric(array):
+            return array.ravel()
+        numbers = plain_numbers([array.ravel().tolist()])
+        if numbers is None:
+            raise CellError("expected only numbers in its pixels", "not_a_number")
+        return np.asarray(numbers[0])
+
+    def _from_picture(self, picture: "Image") -> Array:
+        pixels: Array = np.frombuffer(picture.tobytes(), np.uint8)
+        if self.has_channels_first:
+            pixels = pixels.reshape(self.dimensions).transpose(2, 0, 1).ravel()
+        if self.white == WHITE:
+            return pixels
+        if self.white is None:
+            raise CellError(
+                "the model's training pixels did not run from 0 to 1, 15, 16, 255 or 65,535, so it cannot "
+                "tell how to scale a picture. Send an array, scaled as they were",
+                "unsupported_by_model",
+            )
+        scaled = pixels.astype(np.float32) * self.white / WHITE
+        return scaled if self.white == 1 else scaled.round()
+
+
+def as_json(cell: Any) -> dict[str, str]:
+    """A file or one of Pillow's images, as a request's JSON holds it."""
+    if is_pillow_image(cell):
+        content = _decoding().as_png(_decoding().as_shown(cell, "RGB"))
+    else:
+        content = content_of(cell)
+    return {B64: base64.b64encode(content).decode()}
+
+
+def count_pixels(cell: Any) -> int:
+    """From a picture's header. An array has none to decode."""
+    cell = _unwrapped(cell)
+    return 0 if is_list(cell) else math.prod(_decoding().decoded_size(_open(cell)))
+
+
+def file_in(cell: Any) -> bytes | None:
+    """The file that a request's cell holds, or None for an array."""
+    cell = _unwrapped(cell)
+    return None if is_list(cell) else content_of(cell)
+
+
+def is_picture_shape(shape: Sequence[int]) -> bool:
+    """Whether an array of this shape is one picture, grey or in colour."""
+    if len(shape) == 2:
+        return min(shape) > 1
+    return len(shape) == 3 and shape[1] > 1 and (shape[0] in CHANNELS or shape[2] in CHANNELS)
+
+
+def _unwrapped(cell: Any) -> Any:
+    """Out of the lists of one that a row or a tensor has around it."""
+    while is_list(cell) and len(cell) == 1:
+        cell = cell[0]
+    return cell
+
+
+def _open(cell: Any) -> "Image":
+    if type(cell) is not bytes:
+        if is_pillow_image(cell):
+            return cast("Image", cell)
+        cell = content_of(cell)
+    picture: Image = _decoding().open_picture(cell)
+    return picture
+
+
+def _as_array(cell: Any) -> Array:
+    """Of objects, so that NumPy takes no string or boolean for a number."""
+    try:
+        return np.array(cell, object)
+    except ValueError:
+        raise CellError("expected evenly nested lists", "wrong_width") from None
+
+
+@cache
+def _decoding() -> Any:
+    require_pillow()
+    from polylogit.schema import decoding
+
+    return decoding

@@ -1,0 +1,147 @@
+"""Models that take pictures: one whose only field is a picture, and one that was trained on an array of them.
+
+The second has a column of numbers for each pixel, and takes those as any model does.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from polylogit.errors import DataError, RowError, listed, quoted
+from polylogit.schema.bound import Bound
+from polylogit.schema.fields import Field, is_list
+from polylogit.schema.numbers import CellError, is_numeric
+from polylogit.schema.picture_field import IMAGE, WHITE, PictureField
+from polylogit.schema.picture_files import B64, is_file, is_pillow_image
+from polylogit.schema.schema import Schema, TrainingFile
+from polylogit.schema.shapes import RawRows, as_matrix, as_objects, column_length
+from polylogit.schema.spelling import Spellings
+from polylogit.table import Array
+
+_PROBED_PIXELS = 16  # of each row, which show for nearly all that some pixel is above 1
+
+
+class Pictures(list[Any]):
+    """Rows as one cell of a `PictureField` each, which is yet to be decoded."""
+
+
+class PictureSchema(Schema):
+    picture: PictureField
+
+    def __init__(self, fields: Sequence[Field], picture: PictureField, training: TrainingFile) -> None:
+        super().__init__(fields, training)
+        self.picture = picture
+        if not self.is_picture:
+            means = np.array([field.example or 0 for field in self.fields])
+            self._probed = np.argsort(-means, kind="stable")[:_PROBED_PIXELS]
+        else:
+            self.places = {picture.name: 0}
+            self._probed = np.linspace(0, picture.size - 1, _PROBED_PIXELS + 2, dtype=np.intp)[1:-1]
+
+    def locate(self, keys: Collection[Any]) -> dict[Any, Field]:
+        key = _image_key(keys) if len(keys) < self.picture.size or self.is_picture else None
+        return super().locate(keys) if key is None else {key: self.picture}
+
+    def absent(self, located: Mapping[Any, Field]) -> Field | None:
+        return None if self.picture in located.values() else super().absent(located)
+
+    def disregards(self, header: Iterable[str]) -> bool:
+        names = list(header)
+        return IMAGE not in names and super().disregards(names)
+
+    def explain_absence(self, field: Field, names: Sequence[str]) -> str:
+        if not self.is_picture:
+            return super().explain_absence(field, names)
+        return f"The model takes pictures, and the input is a table of {listed(names, 5)}. Give their files."
+
+    def flattened(self, array: Array) -> Array:
+        if array.size and (array.ndim > 2 or self.is_picture):
+            try:
+                self.picture.check_shape(array.shape[1:])
+            except CellError as error:
+                raise error.at(0, IMAGE) from None
+        return super().flattened(array)
+
+    def pictures_in(self, rows: Any) -> Pictures | None:
+        """None if the rows are a matrix, or the columns of numbers that the model has."""
+        if type(rows) is Pictures:
+            return rows
+        if is_numeric(rows) or hasattr(rows, "toarray"):
+            return None
+        if isinstance(rows, Mapping):
+            return self._column_of(rows)
+        if not np.iterable(rows) or is_file(rows):
+            raise DataError(f"expected a list of rows, got {quoted(rows)}: put a single picture in a list")
+        if not self.is_picture and not any(map(_holds_picture, rows)):
+            return None
+        return Pictures(map(_cell_of, rows))
+
+    def _column_of(self, columns: Mapping[Any, Any]) -> Pictures | None:
+        key = B64 if B64 in columns else _image_key(columns)
+        if key is None and not self.is_picture:
+            return None
+        if key is None:
+            raise RowError(0, IMAGE, f"it is absent. There are: {listed(columns) or 'none'}", "absent_column")
+        column_length({key: columns[key]})
+        cells = columns[key]
+        return Pictures(cells if is_numeric(cells) else as_objects(cells))
+
+    def bind(self, rows: RawRows, warns: bool = True) -> Bound:
+        if np.iterable(rows) and not hasattr(rows, "__len__"):  # it could be read only once
+            rows = list(rows)
+        if (pictures := self.pictures_in(rows)) is not None:
+            rows = self.picture.read_all(pictures)
+        if isinstance(rows, np.ndarray) and rows.ndim > 1:
+            rows = self.flattened(rows)
+        bound = self._bind_pixels(rows) if self.is_picture else super().bind(rows, warns)
+        if bound.numbers.dtype.kind == "f" and (self.picture.white or 0) > 1:
+            self._refuse_unit_scale(bound.numbers)
+        return bound
+
+    def _bind_pixels(self, rows: Any) -> Bound:
+        pixels = as_matrix(rows.toarray() if hasattr(rows, "toarray") else rows, self.picture.size)
+        # NaN fails both comparisons.
+        if pixels.dtype != np.uint8 and pixels.size and not (pixels.min() >= 0 and pixels.max() <= WHITE):
+            row, place = np.argwhere(~((pixels >= 0) & (pixels <= WHITE)))[0].tolist()
+            found = "a missing one" if np.isnan(pixels[row, place]) else f"{pixels[row, place]:g}"
+            raise RowError(row, IMAGE, f"expected pixels from 0 to {WHITE}, got {found}", "pixel_scale")
+        return Bound(pixels, complete=True)
+
+    def _refuse_unit_scale(self, pixels: Array) -> None:
+        """To the model, all pictures from 0 to 1 are black, and it would give them one answer."""
+        is_bright = (pixels[:, self._probed] > 1).any(axis=1)
+        if is_bright.all():
+            return
+        rows = np.flatnonzero(~is_bright)
+        dark = pixels[rows]
+        is_wrong = ~(dark > 1).any(axis=1) & (np.abs(dark - dark.round()) > 0).any(axis=1)
+        if is_wrong.any():
+            white = self.picture.white
+            problem = (
+                f"its pixels have fractions and none is above 1, but the model takes them from 0 to {white}. "
+                f"Multiply them by {white}"
+            )
+            raise RowError(int(rows[is_wrong.argmax()]), None, problem, "pixel_scale")
+
+
+def _image_key(keys: Collection[Any]) -> Any:
+    return IMAGE if IMAGE in keys else Spellings((str(key), key) for key in keys).get(IMAGE)
+
+
+def _holds_picture(row: Any) -> bool:
+    """Whether a row is anything but a flat list, or a record, of numbers."""
+    if isinstance(row, Mapping):
+        return IMAGE in row or B64 in row
+    if is_list(row) and len(row):
+        first = row[0]
+        return is_list(first) or (len(row) == 1 and first is not None and not isinstance(first, Real))
+    return isinstance(row, str) or is_file(row) or is_pillow_image(row)
+
+
+def _cell_of(row: Any) -> Any:
+    if type(row) is bytes or not isinstance(row, Mapping) or B64 in row:
+        return row
+    key = _image_key(row)
+    return row if key is None else row[key]

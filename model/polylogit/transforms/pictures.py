@@ -1,0 +1,129 @@
+"""A picture's terms: its pixels as they are, or the vector that a pretrained encoder gives it."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from polylogit.schema.bound import Bound
+from polylogit.schema.picture_field import STRETCHED, WHITE, PictureField, Resizing, as_json, is_picture_shape
+from polylogit.schema.picture_files import B64
+from polylogit.schema.schema import Schema
+from polylogit.table import Array
+from polylogit.transforms.base import BaseColumn, Term, Transform
+from polylogit.transforms.embedding import Embedding
+from polylogit.transforms.lowering.builder import GraphBuilder, Value
+from polylogit.transforms.numbers import Numeric
+
+_GREY_PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
+_COLOURS = ("red", "green", "blue")
+_MADE_UP_PICTURES = 4
+
+
+class PictureColumn(BaseColumn):
+    """It is its model's only column."""
+
+    shape: tuple[int, ...]  # height and width, and then 3 if it is in colour
+
+    def field(self) -> PictureField:
+        return PictureField(name=self.name, example={B64: _GREY_PIXEL}, shape=self.shape)
+
+    def notes(self) -> list[str]:
+        return [self.field().description]
+
+    def common_values(self, most: int) -> list[Any]:
+        """Blots of the model's size, which take about as long to decode as real pictures do."""
+        from PIL import Image
+
+        height, width, _ = self.field().dimensions
+        blots = np.random.default_rng(0).integers(WHITE, size=(_MADE_UP_PICTURES, 7, 7, 3), dtype=np.uint8)
+        return [as_json(Image.fromarray(each).resize((width, height))) for each in blots[:most]]
+
+
+class Picture(PictureColumn):
+    kind: Literal["picture"] = "picture"
+    brightness: tuple[float, float] | None = (
+        None  # the least and the greatest mean pixel, of a training sample
+    )
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @classmethod
+    def transforms(cls, columns: Sequence[Self], schema: Schema) -> list[Transform]:
+        return [Pixels(column) for column in columns]
+
+
+class EmbeddedPicture(PictureColumn):
+    kind: Literal["picture_embedding"] = "picture_embedding"
+    resizing: Resizing = STRETCHED
+    size: int
+
+    @property
+    def width(self) -> int:
+        return self.size
+
+    def field(self) -> PictureField:
+        return PictureField(
+            name=self.name, example={B64: _GREY_PIXEL}, shape=self.shape, resizing=self.resizing
+        )
+
+    @classmethod
+    def transforms(cls, columns: Sequence[Self], schema: Schema) -> list[Transform]:
+        return [Embedding(column.name, column.size, schema) for column in columns]
+
+    def notes(self) -> list[str]:
+        return [*super().notes(), f"{self.size:,} numbers from the encoder"]
+
+
+class Pixels:
+    """An explanation credits each pixel, with its colours together."""
+
+    sparse = False
+
+    def __init__(self, column: Picture) -> None:
+        self._name = column.name
+        self._shape = column.shape
+        self.width = column.width
+
+    def terms(self) -> list[Term]:
+        terms = []
+        for row, column, *colour in np.ndindex(self._shape):
+            pixel = f"{self._name}[{row}, {column}]"
+            name = f"{pixel} {_COLOURS[colour[0]]}" if colour else pixel
+            terms.append(Term(name, (self._name,), (pixel,), scaled=True))
+        return terms
+
+    def apply(self, rows: Bound) -> Array:
+        return rows.numbers
+
+    def lower(self, graph: GraphBuilder) -> Value:
+        return graph.cast(graph.op("Flatten", graph.inputs[self._name]))
+
+
+def picture_of_columns(
+    columns: Sequence[BaseColumn], shape: Sequence[int], spans: Mapping[str, tuple[float, float]]
+) -> PictureField | None:
+    """For a model that was trained on an array of this `shape`, if its columns are still all the pixels."""
+    pixels = [column for column in columns if isinstance(column, Numeric)]
+    if not is_picture_shape(shape) or not len(pixels) == len(columns) == math.prod(shape):
+        return None
+    return PictureField(shape=tuple(shape), white=_white(pixels, spans.values()))
+
+
+def _white(pixels: Sequence[Numeric], spans: Iterable[tuple[float, float]]) -> int | None:
+    """The top of training's scale. An older file has no ranges, but a mean above 16 says enough."""
+    means = [column.fill or 0 for column in pixels]
+    ends = [end for span in spans for end in span]
+    greatest = max(ends + means)
+    if min(ends + means) < 0:
+        return None
+    if greatest <= 1:
+        return 1
+    if ends and greatest in (15, 16):
+        return int(greatest)
+    if (64 if ends else 16) < greatest <= WHITE:
+        return WHITE
+    return 65_535 if 2**14 < greatest < 2**16 else None
