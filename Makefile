@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-accuracy bench-encoder bench-grpc bench-monotone bench-overheads bench-rows bench-scaling bench-serving bench-training
+.PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-accuracy bench-encoder bench-grpc bench-monotone bench-overheads bench-pictures bench-rows bench-scaling bench-serving bench-training
 
 demo: .venv/with-images
 	$(BIN)/polylogit demo --port $(PORT)
@@ -64,7 +64,7 @@ lint: .venv/with-dev
 .NOTPARALLEL:
 # A part that misses a target does not keep the others from running.
 bench:
-	$(MAKE) --keep-going bench-accuracy bench-encoder bench-grpc bench-monotone bench-overheads bench-protocols bench-rows bench-scaling bench-serving bench-training
+	$(MAKE) --keep-going bench-accuracy bench-encoder bench-grpc bench-monotone bench-overheads bench-pictures bench-protocols bench-rows bench-scaling bench-serving bench-training
 
 # WORKLOADS='churn growth' runs only those.
 bench-accuracy: .venv/with-dev .venv/with-bench
@@ -83,6 +83,10 @@ bench-rows: .venv/with-dev .venv/with-bench
 # This downloads an encoder. WORKLOADS='text health' runs only those.
 bench-encoder: .venv/with-dev .venv/with-bench
 	$(BIN)/python -m tests.benchmarks.encoder --rounds 3 --seconds 3 $(WORKLOADS)
+
+# This downloads an encoder. WORKLOADS='folder digits' runs only those.
+bench-pictures: .venv/with-dev .venv/with-bench
+	$(BIN)/python -m tests.benchmarks.pictures --rounds 7 --seconds 2 $(WORKLOADS)
 
 # WORKLOADS='tall text' runs only those.
 bench-training: .venv/with-dev

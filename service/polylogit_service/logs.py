@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 import traceback
+import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
 from queue import SimpleQueue
@@ -101,6 +102,8 @@ def configure_logging(level: str) -> None:
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
+    # These quote a caller's picture, and Python would remember each text for ever.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
     _LOGGER.setLevel(level.upper())
 
 

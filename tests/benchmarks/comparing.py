@@ -57,8 +57,8 @@ def compare_servers(name, workload, contenders, expected, options, most_mebibyte
         medians.setdefault(contender.name, []).append(median(figures))
     cpu = median(result["user_us"] + result["system_us"] for result in results[0])
     best = min if is_latency else max
-    digits = 3 if is_latency else 0
     ours = best(medians["polylogit"])
+    digits = 3 if is_latency or ours < 100 else 0
     print(f"{name}, {workload.unit}")
     print(f"  polylogit {ours:12,.{digits}f}   in {memory:.0f} MiB, and {cpu:,.1f} µs of CPU a request")
     verdicts = [memory < most_mebibytes]

@@ -1,7 +1,9 @@
 """The batch and model sizes at which a GPU beats the CPU, with the copies to and from it counted."""
 
+import tempfile
 import timeit
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,10 +14,13 @@ from polylogit.errors import PolylogitError
 from polylogit.machine import cpu_count
 from polylogit.runtime.predictor import Predictor
 from tests.integration import models
+from tests.pictures.encoders import write_dinov2
+from tests.pictures.samples import encoded, photograph, write_photographs
 from tests.pretrained.encoders import MINILM
 
 SHAPES = [(64, 10), (784, 10), (768, 100), (2048, 1000), (4096, 10_000)]  # columns, classes
 BATCHES = [1, 8, 64, 512, 4096]
+MOST_PICTURES = 64
 QUERY = "my new card has still not arrived and I was charged twice for the transfer so where is the refund"
 
 
@@ -47,11 +52,22 @@ def compare_encoder(device, encoder=MINILM):
     print_ratios("Text, with an encoder", model.predictor.content, [[text] for text in texts], device)
 
 
+def compare_image_encoder(device, write_encoder=write_dinov2):
+    """And one for photographs of 512 × 384 pixels, which are decoded on the CPU in either case."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        encoder = write_encoder(Path(folder, "encoder"))
+        model = train(write_photographs(Path(folder, "photographs"), 5), encoder=encoder, device=device)
+    files = [encoded(photograph("red", seed, (512, 384)), "JPEG") for seed in range(MOST_PICTURES)]
+    print_ratios("Photographs, with an encoder", model.predictor.content, files, device)
+
+
 def print_ratios(name, content, rows, device):
     on_cpu, on_device = Predictor(content, "cpu", cpu_count()), Predictor(content, device)
-    ratios = [seconds(on_cpu, rows[:size]) / seconds(on_device, rows[:size]) for size in BATCHES]
-    wins = next((f"{size} rows" for i, size in enumerate(BATCHES) if min(ratios[i:]) > 1), "never")
-    print(f"| {name} |", " | ".join(f"{ratio:.2f}" for ratio in ratios), f"| {wins} |")
+    sizes = [size for size in BATCHES if size <= len(rows)]
+    ratios = [seconds(on_cpu, rows[:size]) / seconds(on_device, rows[:size]) for size in sizes]
+    wins = next((f"{size} rows" for i, size in enumerate(sizes) if min(ratios[i:]) > 1), "never")
+    cells = [f"{ratio:.2f}" for ratio in ratios] + ["-"] * (len(BATCHES) - len(sizes))
+    print(f"| {name} |", " | ".join(cells), f"| {wins} |")
 
 
 if __name__ == "__main__":
@@ -62,3 +78,4 @@ if __name__ == "__main__":
     else:
         compare("cuda")
         compare_encoder("cuda")
+        compare_image_encoder("cuda")

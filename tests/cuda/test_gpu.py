@@ -15,6 +15,8 @@ from polylogit.training.pretrained import open_encoder
 from tests.artifact.test_saved_answers import MODELS, SAVED
 from tests.integration import models
 from tests.integration.servers import Server
+from tests.pictures.encoders import write_dinov2
+from tests.pictures.samples import write_photographs
 from tests.pretrained.encoders import downloaded_minilm, queries, token_vectors, write_encoder
 from tests.pretrained.test_vectors import POOLINGS, TEXTS, pooling, vectors
 from tests.tables import bent_and_mixed
@@ -103,6 +105,15 @@ def test_an_encoder_is_trained_and_run_on_the_gpu(device, tmp_path):
     on_cpu = polylogit.Model(Predictor(on_gpu.predictor.content))
     assert on_gpu.predictor.provider == CUDA
     np.testing.assert_allclose(on_gpu.predict_proba(rows), on_cpu.predict_proba(rows), rtol=0, atol=1e-5)
+
+
+def test_dinov2_is_trained_and_run_on_the_gpu(device, tmp_path):
+    photographs = write_photographs(tmp_path / "photographs", 10)
+    on_gpu = polylogit.train(photographs, encoder=write_dinov2(tmp_path / "encoder"), device=device)
+    on_cpu = polylogit.Model(Predictor(on_gpu.predictor.content))
+    assert on_gpu.predictor.provider == CUDA
+    expected = on_cpu.predict_proba(photographs)
+    np.testing.assert_allclose(on_gpu.predict_proba(photographs), expected, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("workers", [1, 2])

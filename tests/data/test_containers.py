@@ -112,7 +112,7 @@ def test_a_folder_for_each_class_is_named_as_such(read, tmp_path):
     for name, text in {"ham": "see you at noon", "spam": "win a big prize now"}.items():
         (tmp_path / name).mkdir()
         (tmp_path / name / "1.txt").write_text(text)
-    with pytest.raises(DataError, match="folders 'ham', 'spam' are classes, .* leave out label="):
+    with pytest.raises(DataError, match=r"folders 'ham', 'spam' are classes, .* leave out label="):
         open_source(tmp_path, ReadOptions(), Expected(["label"]))
 
 

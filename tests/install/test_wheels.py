@@ -85,5 +85,5 @@ def test_every_dependency_has_a_wheel(resolve, python, platform, options):
 @pytest.mark.parametrize("platform", [each for each in PLATFORMS if "windows" not in each])
 @pytest.mark.parametrize("python", [PYTHONS[0], PYTHONS[-1]])
 def test_so_do_the_extras_of_a_server(resolve, python, platform):
-    extras = [f"--extra={name}" for name in ("grpc", "storage", "tracing")]
-    assert {"h2corn", "obstore", "opentelemetry-sdk"} <= resolve(python, platform, *extras)
+    extras = [f"--extra={name}" for name in ("grpc", "images", "storage", "tracing")]
+    assert {"h2corn", "obstore", "opentelemetry-sdk", "pillow"} <= resolve(python, platform, *extras)

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,8 +14,11 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from polylogit import Model, train
+from polylogit_service.cli.demo import train_digits
 from tests.integration import models
+from tests.integration.drawings import DIGITS, draw
 from tests.integration.servers import Server
+from tests.pictures.samples import encoded, photograph, write_files, write_photographs
 
 pytestmark = pytest.mark.slow
 
@@ -233,3 +237,51 @@ def test_the_console_needs_no_browser_to_list_the_models(server):
     assert SCRIPT not in server.http.get("/", params={"model": SCRIPT}).text
     assert server.http.get("/docs/swagger-ui.css").status_code == 200
     assert server.http.get("/docs/core.py").status_code == 404
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pictures")
+    train_digits(folder / "digits.onnx")
+    train(write_photographs(tmp_path_factory.mktemp("photographs"), 10)).save(folder / "colours.onnx")
+    with Server(folder) as server:
+        yield server
+
+
+def test_the_demo_reads_drawn_digits_of_any_size(page, pictures):
+    page.goto(f"{pictures.url}/?model=digits")
+    for digit, strokes in DIGITS.items():
+        page.get_by_role("button", name="Clear").click()
+        expect(page.locator(".verdict")).to_have_count(0)
+        draw(page, strokes, *((0.5, 0.45, 0.05) if digit % 2 else ()))
+        expect(page.locator(".verdict")).to_contain_text(re.compile(f"^{digit} "))
+    pixels = page.locator("#pixel-map").evaluate(
+        "map => [...map.getContext('2d').getImageData(0, 0, 8, 8).data]"
+    )
+    red, _, blue, _ = np.reshape(pixels, (64, 4)).T
+    assert (blue > red).any()
+    assert (red > blue).any()
+    assert fits(page)
+
+
+def test_a_picture_is_dropped_or_chosen_and_a_broken_one_refused(page, pictures, tmp_path, monkeypatch):
+    page.goto(f"{pictures.url}/?model=colours")
+    expect(page.locator("#pad")).to_have_count(0)
+    content = encoded(photograph("blue", 99), "JPEG")
+    dropped = page.evaluate_handle(
+        """([bytes, name]) => {
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([new Uint8Array(bytes)], name, { type: "image/jpeg" }));
+            return transfer;
+        }""",
+        [list(content), NAME],
+    )
+    page.dispatch_event("body", "drop", {"dataTransfer": dropped})
+    expect(page.locator(".verdict")).to_contain_text("blue")
+    expect(page.locator("figcaption").first).to_have_text(NAME)
+    expect(page.locator("#pixel-map")).to_be_visible()
+    assert fits(page)
+    monkeypatch.chdir(write_files(tmp_path, {NAME: content, "note.jpg": b"no picture"}))
+    assert run_curl(page)["labels"] == ["blue"]
+    page.set_input_files("#picture-file", tmp_path / "note.jpg")
+    expect(page.locator("#answer .notice")).to_contain_text("it is not a picture")

@@ -1,7 +1,9 @@
 """Picture files as 8-bit pixels, by Pillow. Nothing imports this until there is a picture to read."""
 
 import io
-from collections.abc import Callable
+import struct
+import zlib
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import (
@@ -17,6 +19,7 @@ from PIL import (
 from polylogit.errors import first_line
 from polylogit.schema.numbers import CellError
 from polylogit.schema.picture_files import FORMAT_NAMES, format_of
+from polylogit.table import Array
 
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 65_535  # Pillow keeps a pointer for each row, and a filter for each column
@@ -30,6 +33,8 @@ _OPENERS: dict[str, Callable[[io.BytesIO], Image.Image]] = {
     "BMP": BmpImagePlugin.BmpImageFile,
     "TIFF": TiffImagePlugin.TiffImageFile,
 }
+_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\r"  # up to the name of its first chunk
+_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 # By EXIF's orientation. `ImageOps.exif_transpose` also rewrites the EXIF, and fails on that of some cameras.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -119,6 +124,36 @@ def _in_8_bits(picture: Image.Image) -> Image.Image:
     if "transparency" in picture.info:
         pixels[deep == picture.info["transparency"]] = 255
     return Image.fromarray(pixels)
+
+
+def decode_plain_pngs(cells: Sequence[object], height: int, width: int, channels: int) -> Array | None:
+    """[N, pixels], if all are PNG files of this size, with 8 bits and no chunk but their pixels.
+
+    Pillow's walk through a digit's file takes far longer than the decoding. So their scanlines are stacked,
+    and decoded as one tall picture. This refuses nothing, and leaves any other cell to `open_picture`.
+    """
+    header = b"IHDR" + struct.pack(">IIB", width, height, 8) + (b"\0" if channels == 1 else b"\2") + bytes(3)
+    start = _PNG_START + header + zlib.crc32(header).to_bytes(4)
+    blank_line = bytes(1 + width * channels)  # which is what a picture's first line is filtered against
+    expected = height * len(blank_line)
+    lines = []
+    mode = "L" if channels == 1 else "RGB"
+    try:
+        for cell in cells:
+            if type(cell) is not bytes or not cell.startswith(start) or not cell.endswith(_PNG_END):
+                return None
+            chunk = cell[len(start) : -len(_PNG_END) - 4]  # without its checksum, which Pillow ignores too
+            if chunk[4:8] != b"IDAT" or int.from_bytes(chunk[:4]) != len(chunk) - 8:
+                return None
+            scanlines = zlib.decompressobj().decompress(chunk[8:], expected + 1)
+            if len(scanlines) != expected:
+                return None
+            lines += [blank_line, scanlines]
+        stacked = zlib.compress(b"".join(lines), level=0)
+        tall = Image.frombytes(mode, (width, (1 + height) * len(cells)), stacked, "zip", mode)
+    except (ValueError, zlib.error):
+        return None
+    return np.frombuffer(tall.tobytes(), np.uint8).reshape(len(cells), -1)[:, width * channels :]
 
 
 def as_png(picture: Image.Image) -> bytes:

@@ -22,6 +22,7 @@ WHITE = 255
 BILINEAR = 2  # Pillow's number for it
 CHANNELS = (1, 3)
 MAX_MODEL_SIDE = 2048  # of the pixels that a model or its encoder takes
+MAX_STACKED_BYTES = 2_000_000  # of pixels that are decoded in one go, which takes some 15 ms
 
 # Is told a picture's pixels from its header, before they are decoded. By raising, it stops the work.
 OnOpen = Callable[[int], None]
@@ -112,6 +113,8 @@ class PictureField(Field):
 
     def read_all(self, cells: Sequence[Any], on_open: OnOpen | None = None) -> Array:
         """[N, size]. The first wrong cell is a RowError."""
+        if (pixels := self.read_plain(cells)) is not None:
+            return pixels
         rows: list[Array] = []
         try:
             for cell in cells:
@@ -121,6 +124,15 @@ class PictureField(Field):
         if len(rows) == 1:
             return rows[0][None]
         return np.array(rows) if rows else np.empty((0, self.size), np.uint8)
+
+    def read_plain(self, cells: Sequence[Any]) -> Array | None:
+        """As `read_all`, and much faster, if all are small, plain PNG files that need no conversion."""
+        if self.resizing is not STRETCHED or self.has_channels_first or self.white != WHITE:
+            return None
+        if not 0 < len(cells) * self.size <= MAX_STACKED_BYTES or type(cells[0]) is not bytes:
+            return None
+        pixels: Array | None = _decoding().decode_plain_pngs(cells, *self.dimensions)
+        return pixels
 
     def check_shape(self, shape: Sequence[int]) -> None:
         """Of one picture's array, which may be flat. Axes in another order would scramble it."""

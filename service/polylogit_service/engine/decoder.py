@@ -22,6 +22,8 @@ from polylogit_service.errors import Abandoned, for_client
 MAX_QUICK_PIXELS = 4_000_000  # of one request
 MAX_QUICK_SECONDS = 0.05
 TURN_SECONDS = 0.02  # after which the requests that are done go on, and the thread takes the rest anew
+# Of the loop, between turns, in which replies go and more requests arrive. The larger batches gain a seventh.
+GATHERING_ROUNDS = 3
 UNCOUNTED_BYTES = 16 << 10  # of decoded pixels, which are not worth counting in the buffer budget
 
 # A request with its cells, since the loop empties a request whose client leaves.
@@ -104,9 +106,13 @@ class _Thread:
             if rest := batch.requests[len(outcomes) :]:
                 self.waiting.appendleft(batch.of(rest))
             self._take(batch.of(batch.requests[: len(outcomes)]), outcomes)
+            for _ in range(GATHERING_ROUNDS):
+                await asyncio.sleep(0)
 
     def _take_turn(self, jobs: list[Job]) -> list[Outcome]:
         """Of the first jobs, and at least one."""
+        if decoded := pictures.decode_plain(jobs):
+            return list(decoded)
         deadline = perf_counter() + TURN_SECONDS
         outcomes: list[Outcome] = []
         for request, cells in jobs:

@@ -56,6 +56,21 @@ def decode(request: Request, cells: Sequence[Any], on_open: OnOpen | None = None
     return pixels, digests_json([file or row.tobytes() for file, row in zip(files, pixels, strict=True)])
 
 
+def decode_plain(jobs: Sequence[tuple[Request, Sequence[Any]]]) -> list[Decoded] | None:
+    """Requests of one model, each with its cells, in one go. None unless all their pictures are plain."""
+    schema = jobs[0][0].model.pictures
+    assert schema is not None
+    pixels = schema.picture.read_plain([cell for _, cells in jobs for cell in cells])
+    if pixels is None:
+        return None
+    decoded: list[Decoded] = []
+    start = 0
+    for _, cells in jobs:
+        decoded.append((pixels[start : start + len(cells)], None))
+        start += len(cells)
+    return decoded
+
+
 def digests_json(contents: Sequence[bytes]) -> bytes:
     """What the prediction log keeps of pictures that an encoder saw, whose pixels take too much space."""
     return orjson.dumps([{IMAGE: {LOGGED_DIGEST: sha256(content).hexdigest()}} for content in contents])

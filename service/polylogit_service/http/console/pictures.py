@@ -1,4 +1,4 @@
-"""What the console needs to know of a model of pictures: where its pixels lie, and how a drawing should look."""
+"""What the console needs of a model of pictures: where its pixels lie, and how a drawing should look."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ def _places(predictor: Predictor, field: PictureField) -> dict[str, int]:
 
 
 def _pad(mean: Array) -> dict[str, Any] | None:
-    """Training's ink: its colour, amount and place. A linear model knows a shape only where it has seen it."""
+    """Training's ink: its colour, amount and place. A linear model knows a shape only where it saw it."""
     border = np.concatenate([mean[0], mean[-1], mean[:, 0], mean[:, -1]])
     is_light_on_dark = bool(np.median(border) < 0.5)
     ink = mean if is_light_on_dark else 1 - mean
