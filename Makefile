@@ -33,7 +33,7 @@ test-clients: .venv/with-grpc .venv-clients/installed
 
 # Exported graphs in the oldest onnxruntime that has opset 20. It has wheels for Python 3.11 and 3.12 only.
 test-old-runtime: .venv/with-dev .venv-old-runtime/installed
-	OLD_RUNTIME_PYTHON=.venv-old-runtime/bin/python $(BIN)/pytest tests/exporting -k old_onnxruntime
+	OLD_RUNTIME_PYTHON=.venv-old-runtime/bin/python $(BIN)/pytest tests/model/exporting -k old_onnxruntime
 
 .venv-old-runtime/installed:
 	$(PYTHON) -m venv .venv-old-runtime
@@ -41,7 +41,7 @@ test-old-runtime: .venv/with-dev .venv-old-runtime/installed
 	touch $@
 
 .venv-clients/installed: tests/clients/requirements.txt
-.venv-mlserver/installed: tests/benchmarks/peers/mlserver-requirements.txt
+.venv-mlserver/installed: benchmarks/peers/mlserver-requirements.txt
 .venv-clients/installed .venv-mlserver/installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
@@ -68,46 +68,46 @@ bench:
 
 # WORKLOADS='churn growth' runs only those.
 bench-accuracy: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m tests.benchmarks.accuracy $(WORKLOADS)
+	$(BIN)/python -m benchmarks.accuracy $(WORKLOADS)
 
 bench-monotone: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m tests.benchmarks.monotone
+	$(BIN)/python -m benchmarks.monotone
 
 bench-serving: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m tests.benchmarks.serving --rounds 5 --seconds 1
+	$(BIN)/python -m benchmarks.serving --rounds 5 --seconds 1
 
 # WORKLOADS='record file' runs only those.
 bench-rows: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m tests.benchmarks.real_rows --rounds 9 --seconds 2 $(WORKLOADS)
+	$(BIN)/python -m benchmarks.real_rows --rounds 9 --seconds 2 $(WORKLOADS)
 
 # This downloads an encoder. WORKLOADS='text health' runs only those.
 bench-encoder: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m tests.benchmarks.encoder --rounds 3 --seconds 3 $(WORKLOADS)
+	$(BIN)/python -m benchmarks.encoder --rounds 3 --seconds 3 $(WORKLOADS)
 
 # This downloads an encoder. WORKLOADS='folder digits' runs only those.
 bench-pictures: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m tests.benchmarks.pictures --rounds 7 --seconds 2 $(WORKLOADS)
+	$(BIN)/python -m benchmarks.pictures --rounds 7 --seconds 2 $(WORKLOADS)
 
 # WORKLOADS='tall text' runs only those.
 bench-training: .venv/with-dev
-	$(BIN)/python -m tests.benchmarks.training $(WORKLOADS)
+	$(BIN)/python -m benchmarks.training $(WORKLOADS)
 
 # WORKLOADS=parquet trains on 20,000,000 rows, which takes minutes and 9 GB of disk.
 bench-scaling: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m tests.benchmarks.scaling $(WORKLOADS)
+	$(BIN)/python -m benchmarks.scaling $(WORKLOADS)
 
 # WORKLOADS=shadow runs only that.
 bench-overheads: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m tests.benchmarks.overheads --rounds 15 --seconds 1 $(WORKLOADS)
+	$(BIN)/python -m benchmarks.overheads --rounds 15 --seconds 1 $(WORKLOADS)
 
 bench-protocols: .venv/with-dev
-	$(BIN)/python -m tests.benchmarks.protocols
+	$(BIN)/python -m benchmarks.protocols
 
 bench-grpc: .venv/with-dev .venv-mlserver/installed
-	MLSERVER_PYTHON=.venv-mlserver/bin/python $(BIN)/python -m tests.benchmarks.by_grpc --rounds 9 --seconds 2
+	MLSERVER_PYTHON=.venv-mlserver/bin/python $(BIN)/python -m benchmarks.by_grpc --rounds 9 --seconds 2
 
 bench-gpu: .venv/with-dev
-	$(BIN)/python -m tests.benchmarks.gpu
+	$(BIN)/python -m benchmarks.gpu
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "polylogit needs Python 3.11 or later: make PYTHON=python3.11")'

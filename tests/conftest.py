@@ -8,6 +8,8 @@ import pytest
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 
+from tests.support.paths import PUBLIC_DATA
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 # Hypothesis also draws literals from whichever of our modules are loaded, which depends on the tests before.
@@ -28,12 +30,10 @@ def collect_garbage():
 
 
 @pytest.fixture(scope="session")
-def shared_data():
-    """The folder of public data files that is kept beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip("needs the public data files in ../shared/data")
-    return folder
+def public_data():
+    if not PUBLIC_DATA.is_dir():
+        pytest.skip("needs the public data sets, in the folder that PUBLIC_DATA names")
+    return PUBLIC_DATA
 
 
 @pytest.fixture(scope="session")

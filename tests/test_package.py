@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -17,10 +16,9 @@ import pandas as pd
 import pytest
 
 import polylogit
-from tests.integration.servers import Server
-from tests.tables import numbers
-
-ROOT = Path(__file__).resolve().parents[1]
+from tests.support.paths import ROOT
+from tests.support.servers import Server
+from tests.support.tables import numbers
 
 
 def pip(*args):

@@ -35,7 +35,7 @@ def test_the_recipe_in_the_docs_logs_an_exported_model_and_predicts_from_a_frame
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     served.run("export", served.folder / "table.onnx", "--out", "standalone.onnx")
     served.table.to_csv("rows.csv", index=False)
-    manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "guides/exporting.md").read_text(encoding="utf-8")
     (recipe,) = re.findall(r"```python\n(import mlflow.*?)```", manual, re.DOTALL)
     exec(recipe, names := {})
     probabilities, labels = served.native("table")

@@ -10,8 +10,8 @@ import pytest
 from polylogit.artifact import session
 from polylogit.cli.install_cuda import install_cuda
 from polylogit.errors import PolylogitError
-from tests.integration import models
-from tests.integration.servers import Server
+from tests.support import models
+from tests.support.servers import Server
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 

@@ -12,14 +12,14 @@ from polylogit.artifact.session import CUDA, check_device
 from polylogit.errors import PolylogitError
 from polylogit.runtime.predictor import Predictor
 from polylogit.training.pretrained import open_encoder
-from tests.artifact.test_saved_answers import MODELS, SAVED
-from tests.integration import models
-from tests.integration.servers import Server
-from tests.pictures.encoders import write_dinov2
-from tests.pictures.samples import write_photographs
-from tests.pretrained.encoders import downloaded_minilm, queries, token_vectors, write_encoder
-from tests.pretrained.test_vectors import POOLINGS, TEXTS, pooling, vectors
-from tests.tables import bent_and_mixed
+from tests.model.artifact.test_saved_answers import MODELS, SAVED
+from tests.model.training.pretrained.test_vectors import POOLINGS, TEXTS, pooling, vectors
+from tests.support import models
+from tests.support.image_encoders import write_dinov2
+from tests.support.pictures import write_photographs
+from tests.support.servers import Server
+from tests.support.tables import bent_and_mixed
+from tests.support.text_encoders import downloaded_minilm, queries, token_vectors, write_encoder
 
 pytestmark = pytest.mark.gpu
 

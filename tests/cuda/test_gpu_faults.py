@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from polylogit import train
-from tests.integration import models
-from tests.integration.conftest import serve  # noqa: F401 (a fixture)
-from tests.integration.servers import wait_until
-from tests.integration.traffic import Wire, post
-from tests.pretrained.encoders import queries, write_encoder
+from tests.service.conftest import serve  # noqa: F401 (a fixture)
+from tests.support import models
+from tests.support.servers import wait_until
+from tests.support.text_encoders import queries, write_encoder
+from tests.support.traffic import Wire, post
 
 pytestmark = pytest.mark.slow
 

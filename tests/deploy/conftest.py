@@ -9,7 +9,7 @@ import pytest
 
 from tests.deploy import stand_ins
 from tests.deploy.engine import Stack, attempt, docker
-from tests.integration.servers import free_port
+from tests.support.servers import free_port
 
 
 @pytest.fixture(scope="session")

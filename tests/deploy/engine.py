@@ -7,13 +7,11 @@ import subprocess
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cache
-from pathlib import Path
 
 import httpx
 
-from tests.integration.servers import wait_until
+from tests.support.servers import wait_until
 
-ROOT = Path(__file__).resolve().parents[2]
 PATIENCE = 120  # seconds for whatever has no stated limit, enough on a busy machine
 
 

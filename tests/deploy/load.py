@@ -6,7 +6,7 @@ import time
 from http.client import HTTPConnection
 
 from tests.deploy.engine import PATIENCE
-from tests.integration.servers import wait_until
+from tests.support.servers import wait_until
 
 CLIENTS = 8
 PAUSE_SECONDS = 0.005

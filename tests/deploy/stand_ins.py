@@ -8,7 +8,8 @@ import tomllib
 from pathlib import Path
 
 from deploy import requirements
-from tests.deploy.engine import ROOT, docker, run
+from tests.deploy.engine import docker, run
+from tests.support.paths import ROOT
 
 # Debian 12 has the Python of the default image. One stand-in plays the Python, nginx and Prometheus images.
 SUITE = "bookworm"

@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 from obstore.store import S3Store
 
 from tests.deploy.engine import PATIENCE, docker, inspect, private_network, serving
-from tests.integration import models
-from tests.integration.buckets import KEY, SECRET
-from tests.integration.grpc_calls import Channel, matrix, traffic
-from tests.integration.servers import free_port, wait_until
+from tests.support import models
+from tests.support.buckets import KEY, SECRET
+from tests.support.grpc_calls import Channel, matrix, traffic
+from tests.support.servers import free_port, wait_until
 
 URL = "s3://models/live"
 ROWS = [[1, 2, 3, 4]]

@@ -6,7 +6,7 @@ import pytest
 
 from tests.deploy import stand_ins
 from tests.deploy.engine import docker, refusal, serving
-from tests.integration import models
+from tests.support import models
 
 
 @pytest.fixture(scope="module")

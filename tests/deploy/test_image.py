@@ -8,11 +8,12 @@ import subprocess
 import numpy as np
 import pytest
 
-from tests.artifact.test_saved_models import ANSWERS, SAVED
 from tests.deploy import stand_ins
-from tests.deploy.engine import ROOT, attempt, docker, events, inspect, refusal, serving
-from tests.integration import models
-from tests.integration.servers import wait_until
+from tests.deploy.engine import attempt, docker, events, inspect, refusal, serving
+from tests.model.artifact.test_saved_models import ANSWERS, SAVED
+from tests.support import models
+from tests.support.paths import ROOT
+from tests.support.servers import wait_until
 
 ROW = [1, 2, 3, 4]
 

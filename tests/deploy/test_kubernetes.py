@@ -11,9 +11,10 @@ import pytest
 import yaml
 
 from polylogit_service.settings import Settings
-from tests.deploy.engine import PATIENCE, ROOT, attempt, run, serving
-from tests.integration import models
-from tests.integration.servers import free_port, wait_until
+from tests.deploy.engine import PATIENCE, attempt, run, serving
+from tests.support import models
+from tests.support.paths import ROOT
+from tests.support.servers import free_port, wait_until
 
 MANIFESTS = ROOT / "deploy/kubernetes"
 VERSIONS = ("1.31", "1.34")

@@ -8,8 +8,9 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.deploy.engine import PATIENCE, ROOT, client, docker, inspect
-from tests.integration.servers import free_port, wait_until
+from tests.deploy.engine import PATIENCE, client, docker, inspect
+from tests.support.paths import ROOT
+from tests.support.servers import free_port, wait_until
 
 KEY = "first-key"
 TRAIN = ["train", "/data/rows.csv", "--label", "label", "--folds", 0, "--json"]

@@ -5,7 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.deploy.engine import ROOT, docker, private_network, serving
+from tests.deploy.engine import docker, private_network, serving
+from tests.support.paths import ROOT
 
 SLOW = {"seconds": 3.5}  # past the first attempt's patience
 MEGABYTE = "x" * 1_000_000

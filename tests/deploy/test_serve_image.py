@@ -10,10 +10,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from polylogit import Model
-from tests.artifact.test_saved_models import ANSWERS, SAVED
 from tests.deploy.engine import docker, inspect, refusal, serving
-from tests.integration import models
-from tests.integration.test_foreign import NAMES, X, Y, from_sklearn, logistic
+from tests.model.artifact.test_saved_models import ANSWERS, SAVED
+from tests.service.models.test_foreign import NAMES, X, Y, from_sklearn, logistic
+from tests.support import models
 
 MOST_MEGABYTES = 300
 # Between them: numbers, categories, dates, vectors, TF-IDF, LIBSVM, curves, pairs and a pretrained encoder.

@@ -11,8 +11,8 @@ from sklearn.datasets import load_digits
 
 from tests.deploy.engine import PATIENCE, attempt, docker, events, inspect
 from tests.deploy.load import Load
-from tests.integration import models
-from tests.integration.servers import wait_until
+from tests.support import models
+from tests.support.servers import wait_until
 
 PREDICT = "/models/digits/predict"
 DIGITS = load_digits()

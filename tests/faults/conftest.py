@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import polylogit
-from tests.integration.servers import Server
+from tests.support.servers import Server
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 
 from polylogit.transforms.one_hot import Categorical
 from tests.faults.watching import MIB, healthy
-from tests.integration import models
-from tests.integration.servers import wait_until
-from tests.integration.traffic import Wire, head
+from tests.support import models
+from tests.support.servers import wait_until
+from tests.support.traffic import Wire, head
 
 NAMES = [f"k{place}" for place in range(8)]
 MODEL = models.known([Categorical(name=name, levels=["a", "b"]) for name in NAMES], ["no", "yes"])

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.faults.watching import MIB, healthy
-from tests.integration import models
+from tests.support import models
 
 MODEL = models.numeric()
 BATCH = {"SAGEMAKER_BATCH": "true"}

@@ -14,10 +14,10 @@ from polylogit import Model, train
 from polylogit_service.engine.admission import MAX_WAIT_SECONDS
 from polylogit_service.models.served import ServedModel
 from tests.faults.watching import ROW, needs_proc
-from tests.integration import models
-from tests.integration.servers import wait_until
-from tests.integration.traffic import Wire, post
-from tests.pretrained.encoders import downloaded_minilm, queries
+from tests.support import models
+from tests.support.servers import wait_until
+from tests.support.text_encoders import downloaded_minilm, queries
+from tests.support.traffic import Wire, post
 
 pytestmark = needs_proc
 

@@ -8,9 +8,9 @@ import pytest
 
 from polylogit import train
 from tests.faults.watching import cpu_seconds, healthy, needs_proc
-from tests.integration.servers import wait_until
-from tests.integration.traffic import Wire, post
-from tests.pretrained.encoders import downloaded_minilm, queries
+from tests.support.servers import wait_until
+from tests.support.text_encoders import downloaded_minilm, queries
+from tests.support.traffic import Wire, post
 
 pytestmark = needs_proc
 

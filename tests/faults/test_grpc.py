@@ -12,9 +12,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.faults.watching import MIB, ROW, healthy, needs_proc
-from tests.integration import models
-from tests.integration.grpc_calls import Channel, Frames, framed, matrix, probabilities_of, refusal, traffic
-from tests.integration.servers import is_listening, peak_mebibytes, wait_until
+from tests.support import models
+from tests.support.grpc_calls import Channel, Frames, framed, matrix, probabilities_of, refusal, traffic
+from tests.support.servers import is_listening, peak_mebibytes, wait_until
 
 MODEL = models.numeric()
 ONE = framed(matrix([ROW]).SerializeToString())

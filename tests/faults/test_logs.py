@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.faults.watching import ROW, assert_serves, healthy, needs_prlimit
-from tests.integration import models
-from tests.integration.servers import wait_until
-from tests.integration.traffic import Wire, post
+from tests.support import models
+from tests.support.servers import wait_until
+from tests.support.traffic import Wire, post
 
 MODEL = models.numeric()
 EXPECTED = MODEL.probabilities([ROW])

@@ -13,9 +13,9 @@ from numpy.testing import assert_allclose
 
 import polylogit
 from tests.faults.watching import ROW, assert_serves, healthy, needs_prlimit
-from tests.integration import models
-from tests.integration.servers import Server, wait_until
-from tests.integration.traffic import Wire
+from tests.support import models
+from tests.support.servers import Server, wait_until
+from tests.support.traffic import Wire
 
 FIRST, SECOND = models.numeric(seed=1), models.numeric(seed=2)
 QUICK = {"poll_interval": 0.05, "unload_grace": 0.2}

@@ -6,8 +6,8 @@ import pytest
 
 from polylogit import train
 from tests.faults.watching import cpu_seconds, healthy, needs_proc
-from tests.integration.servers import peak_mebibytes
-from tests.pictures.samples import black_png, broken_files, digits, encoded, write_digits
+from tests.support.pictures import black_png, broken_files, digits, encoded, write_digits
+from tests.support.servers import peak_mebibytes
 
 pytestmark = needs_proc
 

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 from polylogit.transforms.numbers import Numeric
 from polylogit_service import Client
 from tests.faults.watching import MIB, ROW, assert_serves, cpu_seconds, healthy, needs_proc
-from tests.integration import models
-from tests.integration.servers import Server, peak_mebibytes, wait_until
-from tests.integration.traffic import NPY, Answer, Wire, post_npy
+from tests.support import models
+from tests.support.servers import Server, peak_mebibytes, wait_until
+from tests.support.traffic import NPY, Answer, Wire, post_npy
 
 WIDE = models.numeric(classes=1000)
 LONG_LABELS = models.known(

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 
 from tests.faults.test_work import Network
 from tests.faults.watching import ROW, cpu_seconds
-from tests.integration import models
-from tests.integration.servers import wait_until
-from tests.integration.traffic import Wire, post, post_npy
+from tests.support import models
+from tests.support.servers import wait_until
+from tests.support.traffic import Wire, post, post_npy
 
 MODEL = models.numeric()
 

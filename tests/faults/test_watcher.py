@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.faults.watching import healthy
-from tests.integration import models
+from tests.support import models
 
 
 def test_a_server_that_stalls_is_noticed(serve, tmp_path):

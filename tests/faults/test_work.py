@@ -14,9 +14,9 @@ from scipy.special import softmax
 
 import polylogit
 from tests.faults.watching import MIB, ROW, assert_serves, cpu_seconds, healthy, needs_proc
-from tests.integration import models
-from tests.integration.servers import Server, proc_number, wait_until
-from tests.integration.traffic import Wire, head, post, post_npy
+from tests.support import models
+from tests.support.servers import Server, proc_number, wait_until
+from tests.support.traffic import Wire, head, post, post_npy
 
 NUMERIC = models.numeric()
 

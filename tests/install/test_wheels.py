@@ -7,11 +7,11 @@ import ast
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.support.paths import ROOT
+
 PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
 # The oldest glibc and macOS that onnxruntime has wheels for.
 PLATFORMS = [

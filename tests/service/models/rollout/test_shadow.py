@@ -1,0 +1,103 @@
+import gzip
+import json
+import signal
+
+import numpy as np
+import pytest
+
+from polylogit.transforms.numbers import Numeric
+from tests.support import models
+from tests.support.servers import LANES, wait_until
+from tests.support.traffic import NPY, Wire, npy, post
+
+ROWS = np.random.default_rng(0).normal(size=(40, 4))
+
+
+def shadowed(server, rows):
+    """The shadow's figures, once it has had or skipped this many rows."""
+
+    def figures():
+        found = server.http.get("/models/m/quality").json()["shadow"]
+        return found["rows"] + found["skipped"] >= rows and found
+
+    return wait_until(figures, 60)
+
+
+def labels(folder, version, rows):
+    return folder.known[version].probabilities(rows).argmax(axis=1)
+
+
+@pytest.mark.parametrize("lane", LANES)
+def test_agreement_is_with_the_answers_given_in_any_protocol(folder, serve, lane, tmp_path):
+    folder.route({"live": 1, "canary": {"version": 2, "share": 0.5}, "shadow": 3})
+    server = serve(folder.path, lane, prediction_log=tmp_path / "log")
+    body = json.dumps({"instances": ROWS.tolist()}).encode()
+    tensor = {"name": "features", "datatype": "FP32", "shape": [40, 4], "data": ROWS.ravel().tolist()}
+    csv = "\n".join(",".join(map(str, row)) for row in ROWS.tolist())
+    requests = [
+        ("/predict?top_k=1&explain=2", body, {}),
+        ("/predict", gzip.compress(body), {"Content-Encoding": "gzip"}),
+        ("/predict", npy(ROWS), {"Content-Type": NPY, "Accept": NPY}),
+        ("/invocations", csv, {"Content-Type": "text/csv"}),
+        ("/v1/models/m:predict", json.dumps({"inputs": ROWS.tolist()}), {}),
+        ("/v2/models/m/infer", json.dumps({"inputs": [tensor]}), {}),
+    ]
+    agreements = []
+    for path, content, headers in requests:
+        reply = server.http.post(path, content=content, headers=headers).raise_for_status()
+        given = labels(folder, reply.headers["x-model-version"], ROWS)
+        agreements.append(np.mean(given == labels(folder, "3", ROWS)))
+    # Neither is put to the shadow: one names its version, and the other is refused.
+    server.predict(ROWS.tolist(), "/models/m/versions/1/predict").raise_for_status()
+    assert server.predict([[1]]).status_code == 422
+
+    agreement = pytest.approx(np.mean(agreements))
+    expected = {"version": "3", "rows": 240, "skipped": 0, "refused": 0, "agreement": agreement}
+    assert shadowed(server, 240) == expected
+    assert server.metric("polylogit_shadow_agreement", version="3") == agreement
+    assert server.metric("polylogit_predictions_total", version="3") == 0
+    wait_until(lambda: (tmp_path / "log").read_text().count("\n") == 7)
+
+
+@pytest.mark.slow
+def test_a_class_that_is_spelt_otherwise_agrees(folder, serve):
+    columns = [Numeric(name=f"c{place}", fill=0) for place in (1, 2, 3, 4)]
+    models.known(columns, ["False", "True"]).save(folder.file(1))
+    models.known(columns, ["false", "true"]).save(folder.file(3))
+    folder.route({"live": 1, "shadow": 3})
+    server = serve(folder.path)
+    server.predict(ROWS.tolist())
+    assert shadowed(server, 40)["agreement"] == 1
+
+
+@pytest.mark.slow
+def test_rows_that_a_shadow_cannot_take_disagree(folder, serve):
+    models.mixed().save(folder.file(3))
+    folder.route({"live": 1, "shadow": 3})
+    server = serve(folder.path)
+    assert server.predict(ROWS.tolist()).json()["labels"] == labels(folder, "1", ROWS).tolist()
+    assert shadowed(server, 40) == {"version": "3", "rows": 40, "skipped": 0, "refused": 40, "agreement": 0}
+
+
+@pytest.mark.slow
+def test_a_frozen_or_killed_shadow_holds_up_no_answer_and_every_row_is_counted(folder, serve):
+    folder.route({"live": 1, "shadow": 3})
+    server = serve(folder.path)
+    server.predict(ROWS.tolist())
+    shadowed(server, 40)
+    _, child = server.processes()
+    assert child.nice() > server.processes()[0].nice()
+    child.send_signal(signal.SIGSTOP)
+    many = np.tile(ROWS, (25, 1))
+    request, expected = post(many.tolist()), labels(folder, "1", many).tolist()
+    with Wire(server) as wire:
+        for _ in range(200):  # 16 MB
+            assert wire.ask(request).json()["labels"] == expected
+    assert server.metric("polylogit_shadow_skipped") > 50_000
+    child.kill()
+    found = shadowed(server, 200_040)
+    assert found["rows"] + found["skipped"] == 200_040
+    assert found["agreement"] == pytest.approx(
+        np.mean(labels(folder, "1", ROWS) == labels(folder, "3", ROWS))
+    )
+    assert len(server.events("shadow process failed")) == 1

@@ -1,0 +1,1 @@
+from tests.service.models.rollout.conftest import folder  # noqa: F401
