@@ -4,7 +4,9 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-faults test-install test-deploy test-cuda-image bench-gpu test-clients test-old-runtime bench-protocols lint bench bench-accuracy bench-encoder bench-grpc bench-monotone bench-overheads bench-pictures bench-rows bench-scaling bench-serving bench-training
+.PHONY: demo docs lint test test-clients test-cuda-image test-deploy test-faults test-install test-old-runtime test-slow
+.PHONY: bench bench-accuracy bench-encoder bench-gpu bench-grpc bench-monotone bench-overheads bench-pictures
+.PHONY: bench-protocols bench-rows bench-scaling bench-serving bench-training
 
 demo: .venv/with-images
 	$(BIN)/polylogit demo --port $(PORT)
@@ -53,6 +55,10 @@ test-deploy: .venv/with-dev
 
 test-cuda-image: .venv/with-dev
 	$(BIN)/pytest tests/deploy/test_cuda_image.py
+
+# The reference of the commands and of the Python API, from the code.
+docs: .venv/with-dev
+	$(BIN)/python docs/generate.py
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

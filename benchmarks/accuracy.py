@@ -40,10 +40,10 @@ LABELS = {
     "phoneme": "y",
     "wine": "quality",
 }
-LEAST_ACCURACY = {"adult": 0.87, "churn": 0.945, "letter": 0.95}
-MOST_LOSS_RATIO, MOST_WORSE_THAN_LINEAR, MOST_CPU_RATIO = 1.01, 1.02, 2
-COVERAGE, MOST_COVERAGE_GAP = 0.9, 0.025
-LEAST_CLASS_COVERAGE, CLASS_ROWS = 0.83, 100  # of a class with that many test rows
+MIN_ACCURACY = {"adult": 0.87, "churn": 0.945, "letter": 0.95}
+MAX_LOSS_RATIO, MAX_WORSE_THAN_LINEAR, MAX_CPU_RATIO = 1.01, 1.02, 2
+COVERAGE, MAX_COVERAGE_GAP = 0.9, 0.025
+MIN_CLASS_COVERAGE, CLASS_ROWS = 0.83, 100  # of a class with that many test rows
 REGULARISED = {
     "num_leaves": 15,
     "colsample_bytree": 0.5,
@@ -147,25 +147,25 @@ def verdicts(rows):
     every = rows.values()
     ratio = geometric_mean(row.auto / row.default for row in every)
     yield judge(
-        f"Log loss over LightGBM's: {ratio:.3f}", f"at most {MOST_LOSS_RATIO}", ratio <= MOST_LOSS_RATIO
+        f"Log loss over LightGBM's: {ratio:.3f}", f"at most {MAX_LOSS_RATIO}", ratio <= MAX_LOSS_RATIO
     )
     print(
         f"Over tuned LightGBM's: {geometric_mean(row.auto / row.tuned for row in every):.3f} (aim: below 1)"
     )
     worst = max(row.auto / row.linear for row in every)
-    target = f"at most {MOST_WORSE_THAN_LINEAR}"
-    yield judge(f"Over the linear model's, at worst: {worst:.3f}", target, worst <= MOST_WORSE_THAN_LINEAR)
-    for name in LEAST_ACCURACY.keys() & rows.keys():
-        accuracy, least = rows[name].accuracy, LEAST_ACCURACY[name]
+    target = f"at most {MAX_WORSE_THAN_LINEAR}"
+    yield judge(f"Over the linear model's, at worst: {worst:.3f}", target, worst <= MAX_WORSE_THAN_LINEAR)
+    for name in MIN_ACCURACY.keys() & rows.keys():
+        accuracy, least = rows[name].accuracy, MIN_ACCURACY[name]
         yield judge(f"Accuracy on {name}: {accuracy:.1%}", f"at least {least:.1%}", accuracy >= least)
     # Each class has its own cut-off, and a set always holds the predicted label, so many cover more.
-    least, floor = min(row.coverage for row in every), COVERAGE - MOST_COVERAGE_GAP
+    least, floor = min(row.coverage for row in every), COVERAGE - MAX_COVERAGE_GAP
     yield judge(f"90% sets, on the least covered table: {least:.1%}", f"at least {floor:.1%}", least >= floor)
-    least, floor = min(row.class_coverage for row in every), LEAST_CLASS_COVERAGE
+    least, floor = min(row.class_coverage for row in every), MIN_CLASS_COVERAGE
     yield judge(f"90% sets, on the least covered class: {least:.1%}", f"at least {floor:.0%}", least >= floor)
     cpu = median(row.seconds / row.peer_seconds for row in every)
     yield judge(
-        f"CPU over LightGBM's, the median: {cpu:.1f}", f"at most {MOST_CPU_RATIO}", cpu <= MOST_CPU_RATIO
+        f"CPU over LightGBM's, the median: {cpu:.1f}", f"at most {MAX_CPU_RATIO}", cpu <= MAX_CPU_RATIO
     )
 
 

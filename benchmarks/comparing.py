@@ -21,7 +21,7 @@ from benchmarks.harness import Call, started
 
 PEERS = Path(__file__).with_name("peers")
 SERVE = ["-m", "polylogit_service", "serve", "--port={port}"]
-MOST_HEALTH_MS = 100
+MAX_HEALTH_MS = 100
 HEALTH_SECONDS = 6  # long enough to finish some of the largest requests
 
 
@@ -106,7 +106,7 @@ def judge_health(name, target, connections, call):
             slowest = max(slowest, 1000 * (time.monotonic() - begun))
             time.sleep(0.02)
         load.result()
-    return judge(f"  {name:18} {slowest:3.0f}", f"under {MOST_HEALTH_MS}", slowest < MOST_HEALTH_MS)
+    return judge(f"  {name:18} {slowest:3.0f}", f"under {MAX_HEALTH_MS}", slowest < MAX_HEALTH_MS)
 
 
 def run_parts(description, parts):

@@ -23,7 +23,7 @@ from polylogit.training.pretrained.files import find_files
 from tests.support.paths import PUBLIC_DATA
 from tests.support.text_encoders import MINILM
 
-LEAST_ACCURACY, LEAST_WITH_TEN = 0.925, 0.83
+MIN_ACCURACY, MIN_WITH_TEN = 0.925, 0.83
 DRAWS = 3
 SERVED_ROWS = 1_024
 MOSEC_BATCHING = [(1, 0), (4, 2), (8, 2), (32, 2)]
@@ -54,10 +54,8 @@ def accuracy(_folder, _options):
     print(f"accuracy with all rows, and with ten a class (the mean of {DRAWS} draws)")
     print(f"  TF-IDF  {score(banking77(None)):.1%}  {with_ten(None):.1%}", flush=True)
     whole, few = score(banking77(MINILM)), with_ten(MINILM)
-    target = f"{LEAST_ACCURACY:.1%} and {LEAST_WITH_TEN:.0%}"
-    return judge(
-        f"  encoder {whole:.1%}  {few:.1%}", target, whole >= LEAST_ACCURACY and few >= LEAST_WITH_TEN
-    )
+    target = f"{MIN_ACCURACY:.1%} and {MIN_WITH_TEN:.0%}"
+    return judge(f"  encoder {whole:.1%}  {few:.1%}", target, whole >= MIN_ACCURACY and few >= MIN_WITH_TEN)
 
 
 def scope(_folder, _options):

@@ -20,7 +20,7 @@ from tests.support.text_encoders import MINILM
 
 SHAPES = [(64, 10), (784, 10), (768, 100), (2048, 1000), (4096, 10_000)]  # columns, classes
 BATCHES = [1, 8, 64, 512, 4096]
-MOST_PICTURES = 64
+MAX_PICTURES = 64
 QUERY = "my new card has still not arrived and I was charged twice for the transfer so where is the refund"
 
 
@@ -57,7 +57,7 @@ def compare_image_encoder(device, write_encoder=write_dinov2):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         encoder = write_encoder(Path(folder, "encoder"))
         model = train(write_photographs(Path(folder, "photographs"), 5), encoder=encoder, device=device)
-    files = [encoded(photograph("red", seed, (512, 384)), "JPEG") for seed in range(MOST_PICTURES)]
+    files = [encoded(photograph("red", seed, (512, 384)), "JPEG") for seed in range(MAX_PICTURES)]
     print_ratios("Photographs, with an encoder", model.predictor.content, files, device)
 
 

@@ -21,9 +21,9 @@ from benchmarks.harness import Call, pinned, started
 from benchmarks.serving import WORKLOADS, contenders, matrices, with_nulls
 
 LENGTH = "Inference-Header-Content-Length"
-LEAST_RATIOS = {"small": 0.6, "binary": 0.85}
+MIN_RATIOS = {"small": 0.6, "binary": 0.85}
 SECONDS = 2
-MOST_MEDIAN_GAP_MS = 0.2
+MAX_MEDIAN_GAP_MS = 0.2
 
 
 def v2_body(rows, is_binary):
@@ -64,7 +64,7 @@ def compare(name, folder, rounds):
             return rate(workload, target.load(workload.connections, SECONDS, call))
 
         pairs = [(rate_of(native), rate_of(v2)) for _ in range(rounds)]
-    ratio, least = median(second / first for first, second in pairs), LEAST_RATIOS[name]
+    ratio, least = median(second / first for first, second in pairs), MIN_RATIOS[name]
     first, second = map(median, zip(*pairs, strict=True))
     figure = f"{name}, {workload.unit}\n  /predict {first:12,.0f}\n  V2       {second:12,.0f}   {ratio:.2f}×"
     return judge(figure, f"at least {least}×", ratio >= least)
@@ -83,12 +83,12 @@ def compare_medians(folder, rounds):
             found.append((pace, theirs["median_ms"], json.loads(done.stdout)["latency_ms"]["p50"]))
     pace, theirs, ours = map(median, zip(*found, strict=True))
     figure = f"median ms at {pace:,.0f} requests/s\n  wrk      {theirs:12.3f}\n  loadtest {ours:12.3f}"
-    return judge(figure, f"within {MOST_MEDIAN_GAP_MS} ms", abs(ours - theirs) <= MOST_MEDIAN_GAP_MS)
+    return judge(figure, f"within {MAX_MEDIAN_GAP_MS} ms", abs(ours - theirs) <= MAX_MEDIAN_GAP_MS)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         rounds = int([*sys.argv, 5][1])
-        verdicts = [compare(name, Path(folder), rounds) for name in LEAST_RATIOS]
+        verdicts = [compare(name, Path(folder), rounds) for name in MIN_RATIOS]
         verdicts.append(compare_medians(Path(folder), rounds))
     sys.exit(None if all(verdicts) else "A target was missed.")

@@ -72,12 +72,12 @@ SMALL_BATCHES = [(1, 0), (2, 1), (4, 1)]
 
 FILE_ROWS = 2_000_000
 SMALL_FILE_ROWS = 200_000
-LEAST_FILE_RATIO = 2
-MOST_MEMORY_RATIO = 1.25  # of the two files' peaks. Memory that followed the rows would be several times.
+MIN_FILE_RATIO = 2
+MAX_MEMORY_RATIO = 1.25  # of the two files' peaks. Memory that followed the rows would be several times.
 
 WIDE_ROWS = 60
 WIDE_COLUMNS = 20_000
-MOST_WIDE_CPU_SECONDS = 15
+MAX_WIDE_CPU_SECONDS = 15
 WIDE_TIMEOUT_SECONDS = 60
 
 
@@ -327,12 +327,12 @@ def compare_files(folder, options):
     ours = median(seconds["polylogit"])
     theirs = median(seconds["Arrow"])
     print(f"file, seconds for {FILE_ROWS:,} rows\n  polylogit {ours:12.2f}")
-    is_fast = judge_ratio(f"  Arrow     {theirs:12.2f}", theirs / ours, LEAST_FILE_RATIO)
+    is_fast = judge_ratio(f"  Arrow     {theirs:12.2f}", theirs / ours, MIN_FILE_RATIO)
 
     print(f"file, peak MiB at {SMALL_FILE_ROWS:,} and at {FILE_ROWS:,} rows")
     small, large = peaks["polylogit"]
     figure = f"  polylogit {small:6.0f}{large:6.0f}   {large / small:.2f}× as much"
-    is_flat = judge(figure, f"at most {MOST_MEMORY_RATIO}×", large / small <= MOST_MEMORY_RATIO)
+    is_flat = judge(figure, f"at most {MAX_MEMORY_RATIO}×", large / small <= MAX_MEMORY_RATIO)
     small, large = peaks["Arrow"]
     print(f"  Arrow     {small:6.0f}{large:6.0f}", flush=True)
     return is_fast and is_flat
@@ -353,7 +353,7 @@ def wide_file(folder, _options):
     rows.to_csv(folder / "wide.csv", index=False)
 
     print(f"wide-file, CPU seconds to train on {WIDE_ROWS} rows of {WIDE_COLUMNS:,} columns", flush=True)
-    target = f"under {MOST_WIDE_CPU_SECONDS}"
+    target = f"under {MAX_WIDE_CPU_SECONDS}"
     line = [*COMMAND, "train", folder / "wide.csv", "--label=y", "--out", folder / "wide.onnx"]
     before = children_cpu_seconds()
     try:
@@ -361,7 +361,7 @@ def wide_file(folder, _options):
     except subprocess.TimeoutExpired:
         return judge(f"  polylogit was stopped after {WIDE_TIMEOUT_SECONDS} s", target, False)
     seconds = children_cpu_seconds() - before
-    return judge(f"  polylogit {seconds:12.1f}", target, seconds < MOST_WIDE_CPU_SECONDS)
+    return judge(f"  polylogit {seconds:12.1f}", target, seconds < MAX_WIDE_CPU_SECONDS)
 
 
 if __name__ == "__main__":

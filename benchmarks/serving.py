@@ -38,8 +38,8 @@ from tests.support.models import Known
 CLASSES = 10
 TRAINING_ROWS = 2000
 MIN_DIFFERENT_ROWS, MIN_DIFFERENT_BODIES = 200, 4
-MOST_MEBIBYTES, MOST_GROWTH_MEBIBYTES = 130, 2
-MOST_READY_RATIO, MOST_SECONDS_FOR_200 = 1.2, 3
+MAX_MEBIBYTES, MAX_GROWTH_MEBIBYTES = 130, 2
+MAX_READY_RATIO, MAX_SECONDS_FOR_200 = 1.2, 3
 
 
 class Workload(NamedTuple):
@@ -124,7 +124,7 @@ def compare(name, folder, options):
     workload = WORKLOADS[name]
     probabilities, entries = contenders(workload, folder)
     expected = {entry.name: probabilities for entry in entries}
-    return compare_servers(name, workload, entries, expected, options, MOST_MEBIBYTES)
+    return compare_servers(name, workload, entries, expected, options, MAX_MEBIBYTES)
 
 
 def ready(folder, options):
@@ -142,14 +142,14 @@ def ready(folder, options):
     for server in times:
         print(f"  {server:9} {median(times[server]):12.2f}   in {memory[server]:.0f} MiB")
     ratio = median(times["polylogit"]) / median(times["FastAPI"])
-    met = judge(f"  {ratio:.2f}× FastAPI's time", f"at most {MOST_READY_RATIO}×", ratio <= MOST_READY_RATIO)
+    met = judge(f"  {ratio:.2f}× FastAPI's time", f"at most {MAX_READY_RATIO}×", ratio <= MAX_READY_RATIO)
 
     model, _ = trained(WORKLOADS["lone"].width)
     for number in range(200):
         model.save(folder / "many" / f"m{number}.onnx")
     with started([*SERVE, folder / "many", "--default-model=m0"], call) as target:
         figure = f"  200 models {target.ready_seconds:11.2f}   in {target.mebibytes():.0f} MiB"
-    return judge(figure, f"under {MOST_SECONDS_FOR_200}", target.ready_seconds < MOST_SECONDS_FOR_200) and met
+    return judge(figure, f"under {MAX_SECONDS_FOR_200}", target.ready_seconds < MAX_SECONDS_FOR_200) and met
 
 
 def memory(folder, _options):
@@ -161,7 +161,7 @@ def memory(folder, _options):
             requests += target.load(32, 3)["requests"]
         after = target.mebibytes()
     figure = f"memory, MiB\n  {before:.1f} before and {after:.1f} after {requests:,} small requests"
-    return judge(figure, f"under {MOST_GROWTH_MEBIBYTES} more", after - before < MOST_GROWTH_MEBIBYTES)
+    return judge(figure, f"under {MAX_GROWTH_MEBIBYTES} more", after - before < MAX_GROWTH_MEBIBYTES)
 
 
 def health(folder, _options):

@@ -62,7 +62,7 @@ def test_cuda_gives_the_probabilities_of_the_cpu(device, kind, tmp_path):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")  # some rows have unseen categories
+@pytest.mark.filterwarnings("ignore:.*(not seen in training|far outside|no known word|none of its words)")
 def test_a_released_file_gives_its_saved_answers(device, name):
     model = polylogit.Model.load(SAVED / name, device=device)
     saved = MODELS[name]

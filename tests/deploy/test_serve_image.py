@@ -15,7 +15,7 @@ from tests.model.artifact.test_saved_models import ANSWERS, SAVED
 from tests.service.models.test_foreign import NAMES, X, Y, from_sklearn, logistic
 from tests.support import models
 
-MOST_MEGABYTES = 300
+MAX_MEGABYTES = 300
 # Between them: numbers, categories, dates, vectors, TF-IDF, LIBSVM, curves, pairs and a pretrained encoder.
 KINDS = [file.removesuffix(".onnx") for file in ANSWERS]
 EXPORTED = ["format-1-table", "format-3-grids", "format-4-encoder"]
@@ -56,7 +56,7 @@ def test_it_adds_at_most_300_megabytes_to_its_base(serve_image, image, base_imag
         return (inspect(name)["Size"] - inspect(base_image)["Size"]) / 1e6
 
     print(f"serve adds {megabytes(serve_image):.0f} MB, and cpu {megabytes(image):.0f} MB")
-    assert megabytes(serve_image) <= MOST_MEGABYTES
+    assert megabytes(serve_image) <= MAX_MEGABYTES
 
 
 def test_its_packages_are_some_of_the_full_images(serve_image, image):
