@@ -27,11 +27,11 @@ from distributed import Client, LocalCluster, wait
 from pyarrow import csv, parquet
 
 from polylogit import SoftmaxRegression
-from polylogit.fit.arrays import array_rows
-from polylogit.fit.problem import pose
+from polylogit.fit.estimator_input import array_rows
+from polylogit.fit.objective import build_objective
 from polylogit.fit.settings import FitSettings
 from polylogit.rows.cache import scratch_folder
-from polylogit.rows.local import LocalSite
+from polylogit.rows.local import LocalBackend
 
 COLUMNS, WORKERS, GAP, REPEATS = 50, 2, 1e-5, 3
 
@@ -128,7 +128,7 @@ def beside_dask_ml():
 
 def one_pass(rows, classes):
     """What the solver does on each step: the objective and its gradient, in float32."""
-    objective = pose(rows, classes, np.ones(COLUMNS, bool), FitSettings())
+    objective = build_objective(rows, classes, np.ones(COLUMNS, bool), FitSettings())
     theta = np.random.default_rng(0).normal(scale=0.1, size=objective.shape).astype(np.float32)
     return lambda: objective.at(theta)
 
@@ -149,7 +149,7 @@ def passes(count=4_000_000, classes=7, repeats=15):
 
     chunks = list(array_rows(SoftmaxRegression(), x, y, None)[0])
     for name, limit in (("memory", None), ("disk, under 1 GB", 10**9)):
-        rows = LocalSite(limit).rows([lambda: chunks]).persist()
+        rows = LocalBackend(limit).rows([lambda: chunks]).persist()
         show(name, seconds(one_pass(rows, classes), repeats))
     with on_cluster(x, y, 4 * WORKERS) as (X, Y):
         # With next to no rows, what is left is the cost of the tasks and of their messages.

@@ -16,11 +16,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from polylogit.artifact.records import Statistics
 from polylogit.errors import PolylogitWarning
 from polylogit.files import MODEL_FILE, replacing
-from polylogit.fit.arrays import array_rows
 from polylogit.fit.chunk import Array, Chunk, sample_rows
+from polylogit.fit.estimator_input import array_rows
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.functions import log_softmax, softmax
-from polylogit.fit.problem import reweigh
+from polylogit.fit.objective import reweigh
 from polylogit.fit.settings import FitSettings
 from polylogit.schema.labels import plain_classes
 from polylogit.training.copies import with_copies_grouped

@@ -114,7 +114,7 @@ class Model(Classifier):
     ) -> dict[str, Any]:
         """What `polylogit evaluate --json` prints. Each keyword is its option of the same name."""
         # Imported late, since predicting needs no reader.
-        from polylogit.data.options import ReadOptions
+        from polylogit.data.read_options import ReadOptions
         from polylogit.scoring.assessment import assess
 
         label, labels = split_label(label, labels)
@@ -162,11 +162,11 @@ class Model(Classifier):
             found = answer(self.predictor, rows, question)
             return [pick(found)], count_warnings(found.inputs.warnings)
         # Imported late, since arrays and records need no reader.
-        from polylogit.data.inputs import Input
+        from polylogit.data.inputs import ModelInput
         from polylogit.scoring.predictions import Answers
 
         answers = Answers(self.predictor, question)
-        pieces = list(answers.of(Input(self.predictor.schema, rows), lambda found, _: pick(found)))
+        pieces = list(answers.of(ModelInput(self.predictor.schema, rows), lambda found, _: pick(found)))
         return pieces, answers.warnings
 
     def _pick(self, part: Part, found: Answer) -> Any:

@@ -12,16 +12,16 @@ from polylogit.artifact.records import DataFile, Provenance, record_warnings
 from polylogit.artifact.session import Device, check_device
 from polylogit.data.formats import Expected
 from polylogit.data.labelling import open_labelled
-from polylogit.data.options import ReadOptions
+from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import Source, digest_of_digests
 from polylogit.errors import Option, PolylogitError, warn
 from polylogit.files import REPORT_FILE, check_writable
 from polylogit.fit.fitting import Fit
-from polylogit.fit.settings import FitSettings, plain
+from polylogit.fit.settings import FitSettings, python_scalar
 from polylogit.metrics.quality import Scored
 from polylogit.model import Model
-from polylogit.rows import Site
-from polylogit.rows.sites import open_site
+from polylogit.rows import Backend
+from polylogit.rows.backends import open_backend
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import Label
 from polylogit.schema.names import as_list, find_column, split_label
@@ -100,7 +100,7 @@ def train(
         terms="linear" if terms is None else terms,
     )
     label, labels = split_label(label, labels)
-    reading = {name: plain(value) for name, value in reading.items() if value is not None}
+    reading = {name: python_scalar(value) for name, value in reading.items() if value is not None}
     options = ReadOptions.of("train", reading, inspect.signature(train).parameters)
     _check_test_labels(test, test_labels)
     options.check_join(has_labels=labels is not None or test_labels is not None)
@@ -116,8 +116,8 @@ def train(
         "text": text,
     }
     progress("reading")
-    with open_site(memory_limit, scheduler) as site:
-        source = open_labelled(data, options, labels, Expected([label] if label else []), label, site)
+    with open_backend(memory_limit, scheduler) as backend:
+        source = open_labelled(data, options, labels, Expected([label] if label else []), label, backend)
         if report is not None:
             check_writable(report, inputs=[file.path for file in source.files], kind=REPORT_FILE)
         roles = Roles.of(source, named, features)
@@ -141,24 +141,26 @@ def train(
             progress=progress,
             by=segment_columns,
         )
-        return _run(job, site, _provenance(source, site, reading), test, test_labels, report)
+        return _run(job, backend, _provenance(source, backend, reading), test, test_labels, report)
 
 
 def _run(
     job: Job,
-    site: Site,
+    backend: Backend,
     provenance: Provenance,
     test: Any,
     test_labels: Any,
     report: str | os.PathLike[str] | None,
 ) -> Model:
-    tables, formats = stages.read(job, site)
+    tables, formats = stages.read(job, backend)
     job = stages.settle(job, tables, formats)
     tables, formats = stages.decode(job, tables, formats)
     design = stages.design(job, tables, formats, provenance)
     design = stages.choose_texts(job, tables, design)
     design = stages.segment(job, tables, design)
-    test_rows = _open_test(job, design, site, test, test_labels)  # now, so that a fault in them costs no fit
+    test_rows = _open_test(
+        job, design, backend, test, test_labels
+    )  # now, so that a fault in them costs no fit
     tables, design = stages.cut_up(job, tables, design)
     tables, design = stages.embed(job, tables, design)
     design = stages.choose_terms(job, tables, design)
@@ -214,7 +216,7 @@ def _fetch_encoder(
     return open_encoder(os.fspath(encoder), device), None
 
 
-def _open_test(job: Job, design: Design, site: Site, test: Any, labels: Any) -> LabelledRows | None:
+def _open_test(job: Job, design: Design, backend: Backend, test: Any, labels: Any) -> LabelledRows | None:
     if test is None:
         return None
     return LabelledRows(
@@ -223,7 +225,7 @@ def _open_test(job: Job, design: Design, site: Site, test: Any, labels: Any) -> 
         test,
         job.source.options,
         labels=labels,
-        site=site,
+        backend=backend,
         by=job.by.tested,
         optional=job.by.optional,
         progress=job.progress,
@@ -250,15 +252,17 @@ def _give_warnings(
         warn(warning, stacklevel=4)
 
 
-def _provenance(source: Source, site: Site, reading: Mapping[str, Any]) -> Provenance:
+def _provenance(source: Source, backend: Backend, reading: Mapping[str, Any]) -> Provenance:
     """The model keeps `missing` as a part of its own."""
     kept = {name: value for name, value in reading.items() if name != "missing"}
-    return Provenance(data=_digests(source, site), reading=kept)
+    return Provenance(data=_digests(source, backend), reading=kept)
 
 
-def _digests(source: Source, site: Site) -> list[DataFile]:
+def _digests(source: Source, backend: Backend) -> list[DataFile]:
     """Each file's name and SHA-256. Its folder is left out: that is the trainer's own business."""
-    files = [DataFile(name=Path(name).name, sha256=digest) for name, digest in source.digests(site).items()]
+    files = [
+        DataFile(name=Path(name).name, sha256=digest) for name, digest in source.digests(backend).items()
+    ]
     if len(files) <= MAX_LISTED_FILES:
         return files
     others = files[MAX_LISTED_FILES - 1 :]

@@ -19,9 +19,9 @@ from sklearn.utils.validation import (
 from polylogit.artifact.session import Device
 from polylogit.data.formats import LABEL, column_names
 from polylogit.data.formats.arrays import arrow_columns
-from polylogit.data.formats.frames import arrow_table
+from polylogit.data.formats.arrow import arrow_table
 from polylogit.errors import DataError, Option, PolylogitError, quoted
-from polylogit.fit.arrays import class_indices, row_weights
+from polylogit.fit.estimator_input import class_indices, row_weights
 from polylogit.pipeline import train
 from polylogit.schema.labels import Classes, ClassFinder, Label, plain_classes
 from polylogit.schema.names import find_column, header_name, numbered, renamed_repeats

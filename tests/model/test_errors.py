@@ -14,7 +14,7 @@ import pytest
 import polylogit
 import polylogit_service
 from polylogit import Model, PolylogitError, PolylogitWarning, train
-from polylogit.data.options import ReadOptions
+from polylogit.data.read_options import ReadOptions
 from tests.model.runtime.decisions.conftest import draw
 from tests.support import models
 from tests.support.paths import DOCS, SAVED

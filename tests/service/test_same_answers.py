@@ -12,8 +12,8 @@ from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 from polylogit import Model, PolylogitError, train
-from polylogit.data.chunk import RawChunk
-from polylogit.data.columns import read_table
+from polylogit.data.parsing import read_table
+from polylogit.data.source import RawChunk
 from polylogit.schema.lines import parse_columns
 from polylogit.schema.number_field import NumberField
 from polylogit.table import Origin

@@ -71,10 +71,10 @@ def predict(
     """Write each row's label and the probability of every class."""
     start_no_blas_threads()
     from polylogit.cli import output
-    from polylogit.data.inputs import Input
-    from polylogit.data.options import ReadOptions
+    from polylogit.data.inputs import ModelInput
+    from polylogit.data.read_options import ReadOptions
     from polylogit.data.writer import write_tables
-    from polylogit.rows.sites import open_site
+    from polylogit.rows.backends import open_backend
     from polylogit.runtime.predictor import Predictor
     from polylogit.runtime.question import Question
     from polylogit.scoring.predictions import Answers
@@ -92,10 +92,12 @@ def predict(
         strict=strict,
     )
     answers = Answers(predictor, question)
-    with open_site(memory_limit, scheduler) as site, output.progress() as progress:
+    with open_backend(memory_limit, scheduler) as backend, output.progress() as progress:
         options = ReadOptions(model=logged_model, **reading)
         shows_rows = out is None and sys.stdout.isatty()  # which a bar would overwrite
-        rows = Input(predictor.schema, data, options, site=site, progress=None if shows_rows else progress)
+        rows = ModelInput(
+            predictor.schema, data, options, backend=backend, progress=None if shows_rows else progress
+        )
         if out is not None:
             rows.refuse_replacing_data(locate(out))
         write_tables(answers.tables(rows, keep or ()), out)
@@ -140,7 +142,7 @@ def evaluate(
     """Score a model on labelled rows, and measure any rows' drift from training."""
     from polylogit.cli import output
     from polylogit.cli.evaluation import print_evaluation
-    from polylogit.data.options import ReadOptions
+    from polylogit.data.read_options import ReadOptions
     from polylogit.runtime.predictor import Predictor
     from polylogit.scoring.assessment import assess
 

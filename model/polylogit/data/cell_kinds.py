@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import Literal, TypeAlias
 
-from polylogit.data.type_counts import MANY, TypeCounts
+from polylogit.data.type_counts import MAX_CATEGORY_CODES, TypeCounts
 from polylogit.dates import order_of
 from polylogit.numerals import is_currency_sign, is_plain_unit, is_same_unit
 
@@ -62,7 +62,7 @@ def _holds_numbers(column: TypeCounts) -> bool:
     if _nearly_all(alike, column.present, 50):
         return True
     is_mostly_numbers = _nearly_all(alike, column.present, 10) or len(column.some_words) <= _FEW_WORDS
-    return distinct > MANY and is_mostly_numbers and _nearly_all(alike, column.numbers, 10)
+    return distinct > MAX_CATEGORY_CODES and is_mostly_numbers and _nearly_all(alike, column.numbers, 10)
 
 
 def _holds_codes(column: TypeCounts) -> bool:
@@ -70,7 +70,7 @@ def _holds_codes(column: TypeCounts) -> bool:
     some = [str(number).removeprefix('="').removesuffix('"') for number in column.some_numbers]
     if column.separators.total() or column.unclear or not all(map(str.isdigit, some)):
         return False
-    are_long = 0 < len(some) <= MANY < column.present and min(map(len, some)) > _EXACT_DIGITS
+    are_long = 0 < len(some) <= MAX_CATEGORY_CODES < column.present and min(map(len, some)) > _EXACT_DIGITS
     have_one_width = 10 * sum(len(digits) == len(column.padded) for digits in some) >= 9 * len(some) > 0
     many_are_padded = 5 * sum(digits.startswith("0") and len(digits) > 2 for digits in some) > len(some)
     return have_one_width or many_are_padded or are_long

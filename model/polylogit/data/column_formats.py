@@ -8,10 +8,9 @@ from functools import partial
 from typing import Literal, TypeAlias, TypeVar
 
 from polylogit.data.cell_kinds import CellKind, kind_of_cells, unit_of
-from polylogit.data.chunk import RawChunk
-from polylogit.data.options import ReadOptions
-from polylogit.data.source import Source
-from polylogit.data.type_counts import Known, TypeCounts, count_types
+from polylogit.data.read_options import ReadOptions
+from polylogit.data.source import RawChunk, Source
+from polylogit.data.type_counts import TypeCounts, TypeHints, count_types
 from polylogit.dates import ISO, RIVAL_ORDERS, STRPTIME_FIRST_YEAR, order_of
 from polylogit.errors import DataError, Option, Part, quoted
 from polylogit.missing import Missing
@@ -25,7 +24,7 @@ from polylogit.schema.picture_field import IMAGE, PictureField
 
 K = TypeVar("K")
 # How an option has a column read. Only an empty "verbatim" cell is missing. A "time" is a date or a number.
-Wanted: TypeAlias = Literal["number", "date", "vector", "picture", "time", "string", "label", "verbatim"]
+WantedKind: TypeAlias = Literal["number", "date", "vector", "picture", "time", "string", "label", "verbatim"]
 
 _STRINGS = ("string", "label", "verbatim")
 _NEAR_YEARS, _FAR_YEARS = 30, 50  # ahead of today: how far dates may lie, and how far they do not
@@ -40,7 +39,7 @@ class ColumnFormat:
 
 
 def choose_formats(
-    raw: Rows[RawChunk], source: Source, wanted: Mapping[str, Wanted | None]
+    raw: Rows[RawChunk], source: Source, wanted: Mapping[str, WantedKind | None]
 ) -> dict[str, ColumnFormat]:
     """For each `wanted` column. None leaves its kind to its cells."""
     options = source.options
@@ -84,27 +83,29 @@ def _in_order(pattern: str, order: str | None) -> str:
 
 
 def _from_cells(
-    raw: Rows[RawChunk], source: Source, wanted: Mapping[str, Wanted | None], missing: Missing
+    raw: Rows[RawChunk], source: Source, wanted: Mapping[str, WantedKind | None], missing: Missing
 ) -> dict[str, ColumnFormat]:
     options = source.options
     counted = [name for name, kind in wanted.items() if kind not in _STRINGS]
-    known = Known(missing, {name for name, kind in wanted.items() if kind == "number"}, options.date_format)
+    known = TypeHints(
+        missing, {name for name, kind in wanted.items() if kind == "number"}, options.date_format
+    )
     counts = dict.fromkeys(wanted, TypeCounts())
     if counted:
         counts |= raw.reduce(partial(_count, counted, known)) or {}
     kinds = {name: _kind(kind, counts[name], options.date_format) for name, kind in wanted.items()}
-    decider = _Decider(source, missing, counts, kinds)
+    decider = _FieldChooser(source, missing, counts, kinds)
     return {
         name: ColumnFormat(kind, decider.field(name, wanted[name]), counts[name])
         for name, kind in kinds.items()
     }
 
 
-def _count(names: list[str], known: Known, chunk: RawChunk) -> dict[str, TypeCounts]:
+def _count(names: list[str], known: TypeHints, chunk: RawChunk) -> dict[str, TypeCounts]:
     return count_types({name: chunk.columns[name] for name in names}, known)
 
 
-def _kind(wanted: Wanted | None, column: TypeCounts, date_format: str | None) -> CellKind:
+def _kind(wanted: WantedKind | None, column: TypeCounts, date_format: str | None) -> CellKind:
     match wanted:
         case None:
             return kind_of_cells(column, date_format)
@@ -122,7 +123,7 @@ def _commonest(counts: Counter[K]) -> list[K]:
     return [key for key, count in counts.items() if count == most > 0]
 
 
-class _Decider:
+class _FieldChooser:
     """What one column leaves open, the input's other columns may settle."""
 
     def __init__(
@@ -145,7 +146,7 @@ class _Decider:
             elif kind == "date" and len(fitting := _commonest(counts[name].formats)) == 1:
                 self._orders.add(order_of(fitting[0]))
 
-    def field(self, name: str, wanted: Wanted | None) -> Field:
+    def field(self, name: str, wanted: WantedKind | None) -> Field:
         column = self._counts[name]
         match self._kinds[name]:
             case "number":

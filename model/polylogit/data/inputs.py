@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.data import cells
-from polylogit.data.chunk import RawChunk
-from polylogit.data.columns import read_table
+from polylogit.data import arrow_cells
 from polylogit.data.formats import Expected
 from polylogit.data.labelling import open_labelled
-from polylogit.data.options import ReadOptions
-from polylogit.data.source import open_source
+from polylogit.data.parsing import read_table
+from polylogit.data.read_options import ReadOptions
+from polylogit.data.source import RawChunk, open_source
 from polylogit.errors import DataError, Option, Part, PolylogitError, listed, warn
 from polylogit.files import Location
 from polylogit.missing import Missing
-from polylogit.rows import Rows, Site
-from polylogit.rows.local import LocalSite
+from polylogit.rows import Backend, Rows
+from polylogit.rows.local import LocalBackend
 from polylogit.schema import layout
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import Field, StringField
@@ -31,11 +30,11 @@ from polylogit.table import Strings, Table
 _MIN_UNSEEN_INDICES = 10  # fewer may lie beside training's by chance
 _EXTRA = "\0"  # starts the key of a column read as written, which the model may also read as a number
 
-Piece = tuple[Table, dict[str, Strings]]  # the fields in use, and further columns as they were written
-Reader = Callable[[RawChunk], Piece]
+ParsedChunk = tuple[Table, dict[str, Strings]]  # the fields in use, and further columns as they were written
+ChunkParser = Callable[[RawChunk], ParsedChunk]
 
 
-class Input:
+class ModelInput:
     """With `in_order`, a row of empty cells keeps its place, so that the answers line up with the rows."""
 
     def __init__(
@@ -44,18 +43,18 @@ class Input:
         data: Any,
         options: ReadOptions | None = None,
         labels: Any = None,
-        site: Site | None = None,
+        backend: Backend | None = None,
         label: str | None = None,
         in_order: bool = True,
         progress: Callable[[str], None] | None = None,
     ) -> None:
-        self._site = site or LocalSite()
+        self._backend = backend or LocalBackend()
         self._progress = progress
         self._schema = schema
         self._options = options or ReadOptions()
         expected = Expected(schema.training.columns or schema.names, schema, in_order)
         self.source = open_labelled(
-            data, self._options.inheriting(schema.training.stated), labels, expected, label, site
+            data, self._options.inheriting(schema.training.stated), labels, expected, label, backend
         )
         self.names = self._names(schema)
         """The input's columns, under the names that they had in training where it gives them none."""
@@ -83,15 +82,15 @@ class Input:
     def column(self, given: str | int, option: Part) -> str:
         return find_column(given, self.names, option)
 
-    def pieces(self, extra: Sequence[str] = ()) -> Rows[Piece]:
+    def pieces(self, extra: Sequence[str] = ()) -> Rows[ParsedChunk]:
         """The rows in chunks, read afresh on each pass, with the `extra` columns as text."""
         return self.chunks().map(self.reader(self._schema, [StringField(name=name) for name in extra]))
 
     def chunks(self) -> Rows[RawChunk]:
         source = self.source.with_progress(self._progress) if self._progress else self.source
-        return source.rows(self._site)
+        return source.rows(self._backend)
 
-    def reader(self, schema: Schema, extra: Sequence[Field] = ()) -> Reader:
+    def reader(self, schema: Schema, extra: Sequence[Field] = ()) -> ChunkParser:
         """What makes a piece of each of `chunks`, for this model or for another."""
         located = self._locate(schema)
         own = dict(zip(self.names, self.source.names, strict=True))
@@ -99,7 +98,7 @@ class Input:
         columns |= {_EXTRA + field.name: own[field.name] for field in extra}
         fields = {field.name: self._as_stated(field) for field in located.values()}
         fields |= {_EXTRA + field.name: field for field in extra}
-        return partial(_piece, columns, fields)
+        return partial(_parse_chunk, columns, fields)
 
     def fields(self) -> dict[str, Field]:
         """The fields in use as they read this input, by the source's own name for their column."""
@@ -160,7 +159,7 @@ class Input:
         if self._first_chunk is None:
             return []
         column = self._first_chunk.columns[name][: layout.SAMPLE_ROWS]
-        first_cells: list[str] = cells.as_text(column).fill_null("").to_pylist()
+        first_cells: list[str] = arrow_cells.as_text(column).fill_null("").to_pylist()
         return first_cells
 
     def _refuse_shifted_indices(self) -> None:
@@ -169,7 +168,7 @@ class Input:
         if not isinstance(field, IndexedField) or self._first_chunk is None:
             return
         column = self._first_chunk.columns.get(field.name)
-        if column is None or not cells.is_sparse(column.type):
+        if column is None or not arrow_cells.is_sparse(column.type):
             return
         indices = np.asarray(column.keys)
         last = field.first + field.size - 1
@@ -190,7 +189,7 @@ class Input:
             )
 
 
-def _piece(columns: Mapping[str, str], fields: Mapping[str, Field], chunk: RawChunk) -> Piece:
+def _parse_chunk(columns: Mapping[str, str], fields: Mapping[str, Field], chunk: RawChunk) -> ParsedChunk:
     selected = replace(chunk, columns={key: chunk.columns[name] for key, name in columns.items()})
     table = read_table(fields, (), selected)
     extra: dict[str, Any] = {key[1:]: v for key, v in table.columns.items() if key.startswith(_EXTRA)}

@@ -1,27 +1,167 @@
 """Labels from a second input: one for each row in order, or one for each key."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from polylogit.data import cells
-from polylogit.data.chunk import Part, RawChunk
+from polylogit.data import arrow_cells
 from polylogit.data.formats import LABEL, Expected
-from polylogit.data.joining import REQUEST_ID, Join, read_labels
-from polylogit.data.options import ReadOptions
-from polylogit.data.source import Source, open_source
-from polylogit.errors import DataError, Option, PolylogitWarning, alternatives, listed, quoted
-from polylogit.rows import Site
+from polylogit.data.read_options import ReadOptions
+from polylogit.data.source import RawChunk, Source, SourcePart, open_source
+from polylogit.errors import DataError, Excerpt, Option, PolylogitWarning, alternatives, listed, quoted
+from polylogit.rows import Backend
+from polylogit.schema.accents import normalised
 from polylogit.schema.names import find_column, find_name, renamed_repeats
 from polylogit.schema.schema import Schema
 
 _USUAL_NAMES = {LABEL, "labels", "y", "target", "class"}  # above labels, these are a header
+
+
+REQUEST_ID = "request_id"
+
+
+def keys_of(chunk: RawChunk, name: str) -> list[str | None]:
+    """Keys are compared as text, so that JSON's 7 is a CSV file's 7, and is not 007."""
+    column = chunk.columns[name]
+    if pa.types.is_floating(column.type):
+        for row in np.flatnonzero(np.abs(np.asarray(column)) >= arrow_cells.EXACT_BELOW)[:1].tolist():
+            raise DataError(
+                f"{chunk.origin.place(row, name)}: this key is too long for a floating-point number, and has "
+                "lost digits. Write such keys as strings."
+            )
+    return [text and normalised("NFC", text) for text in _texts(column)]
+
+
+def _texts(column: pa.Array) -> list[str | None]:
+    return [text or None for text in arrow_cells.as_text(column).to_pylist()]
+
+
+def read_labels(
+    chunks: Iterable[RawChunk], key: str, label: str
+) -> tuple[dict[str, str], list[PolylogitWarning]]:
+    """Each key's label, and warnings. A key may be listed again, but not with another label."""
+    labels: dict[str, str] = {}
+    classes: dict[str, str] = {}  # so that each is held once
+    keyless = 0
+    for chunk in chunks:
+        pairs = zip(keys_of(chunk, key), _texts(chunk.columns[label]), strict=True)
+        for row, (name, given) in enumerate(pairs):
+            if given is None:
+                continue
+            if name is None:
+                keyless += 1
+            elif labels.setdefault(name, classes.setdefault(given, given)) != given:
+                raise DataError(
+                    f"{chunk.origin.place(row)}: the key {quoted(name)} has the label {quoted(given)}, and "
+                    f"{quoted(labels[name])} further up. Keep one label for each key."
+                )
+    if not keyless:
+        return labels, []
+    return labels, [PolylogitWarning(f"Labels with no key are left out: {keyless:,}.", code="unused_labels")]
+
+
+@dataclass
+class LabelJoin:
+    """`survey` sees every chunk once. After that, `labelled` gives any of them its labels."""
+
+    labels: Mapping[str, str]
+    key: str
+    label: str  # the column to fill. Where the rows have it already, theirs stands in for an absent label.
+    compared: Sequence[str]  # the columns in which a retry equals its first try; none where none is sought
+    by_request: bool  # whether the key is a log's request ID
+
+    rows_of: Counter[str] = field(default_factory=Counter)  # by each key that has a label
+    _retries: dict[tuple[int, int], list[int]] = field(default_factory=dict)  # by each chunk's key
+    _some_keys: list[str] = field(default_factory=list)
+
+    def survey(self, chunks: Iterable[RawChunk]) -> list[PolylogitWarning]:
+        """Check the join, and give warnings about what it leaves out."""
+        seen: set[tuple[str, int]] = set()
+        last_place = ""
+        for chunk in chunks:
+            keys = keys_of(chunk, self.key)
+            self._some_keys = self._some_keys or list(dict.fromkeys(filter(None, keys)))[:3]
+            matched = {row: key for row, key in enumerate(keys) if key in self.labels and key}
+            for (row, key), content in zip(
+                matched.items(), self._contents(chunk, list(matched)), strict=True
+            ):
+                if self.by_request:
+                    place = chunk.origin.place(row)
+                    if place == last_place or (key in self.rows_of and (key, content) not in seen):
+                        raise _several_rows(place, key)
+                    last_place = place
+                if (key, content) in seen:
+                    self._retries.setdefault(chunk.origin.key, []).append(row)
+                    continue
+                self.rows_of[key] += 1
+                if self.compared:
+                    seen.add((key, content))
+        return list(self._warnings())
+
+    def _contents(self, chunk: RawChunk, rows: list[int]) -> list[int]:
+        """A hash of the cells of each of these rows."""
+        if not (rows and self.compared):
+            return [0] * len(rows)
+        places = pa.array(rows)
+        texts = [
+            arrow_cells.as_text(chunk.columns[name].take(places)).fill_null("") for name in self.compared
+        ]
+        return list(map(hash, pc.binary_join_element_wise(*texts, "\0").to_pylist()))
+
+    def _warnings(self) -> Iterator[PolylogitWarning]:
+        if not self.rows_of:
+            raise DataError(
+                f"No label's key is in the column {quoted(self.key)} of the rows. The labels have "
+                f"{listed(self.labels, 3) or 'none'}, and the rows have {listed(self._some_keys) or 'none'}. "
+                "Write them alike."
+            )
+        if unused := [key for key in self.labels if key not in self.rows_of]:
+            yield PolylogitWarning(
+                f"Labels whose {quoted(self.key)} is in no row are left out: {len(unused):,} of "
+                f"{len(self.labels):,}, such as ",
+                Excerpt(listed(unused[:3])),
+                ".",
+                code="unused_labels",
+            )
+        if retries := sum(map(len, self._retries.values())):
+            yield PolylogitWarning(
+                f"Retries of labelled rows, with the same key and cells, are left out: {retries:,}.",
+                code="retried_rows",
+            )
+        if shared := [key for key, rows in self.rows_of.items() if rows > 1]:
+            yield PolylogitWarning(
+                f"Keys that are in several rows give their label to each: {len(shared):,}, such as ",
+                Excerpt(listed(shared[:3])),
+                ". In training, ",
+                Option("group", self.key),
+                " keeps those rows in one fold.",
+                code="shared_keys",
+            )
+
+    def labelled(self, chunk: RawChunk) -> RawChunk:
+        found = pa.array([self.labels.get(key or "") for key in keys_of(chunk, self.key)], pa.string())
+        if self.label in chunk.columns:
+            found = pc.coalesce(found, arrow_cells.as_text(chunk.columns[self.label]))
+        chunk = replace(chunk, columns={**chunk.columns, self.label: found})
+        retries = self._retries.get(chunk.origin.key)
+        return chunk.without(retries) if retries else chunk
+
+
+def _several_rows(place: str, key: str) -> DataError:
+    return DataError(
+        f"{place}: the request {quoted(key)} has a label and several rows, so it is unknown which row the "
+        "label is of. Send a key in each record, and name that with ",
+        Option("on"),
+        ".",
+    )
 
 
 def open_labelled(
@@ -30,11 +170,11 @@ def open_labelled(
     labels: Any,
     expected: Expected,
     label: str | None = None,
-    site: Site | None = None,
+    backend: Backend | None = None,
 ) -> Source:
     """The rows with their `labels`, if there are any. `label` is the column that the user named."""
     if labels is None:
-        return open_source(data, options, expected, site)
+        return open_source(data, options, expected, backend)
     if options.on is None:
         return _in_order(data, options, labels, replace(expected, in_order=True))
     return _by_key(open_source(data, options, expected), labels, label, expected.schema)
@@ -103,7 +243,7 @@ def _header_may_be_cell(source: Source) -> bool:
     if len(source.names) > 1 or not source.first.header_is_guess or not (chunk := source.first_chunk()):
         return False
     [name] = source.names
-    first_cells = cells.as_text(chunk.columns[name][:100]).drop_null().to_pylist()
+    first_cells = arrow_cells.as_text(chunk.columns[name][:100]).drop_null().to_pylist()
     is_alike = any(cell[:1].isupper() == name[0].isupper() for cell in first_cells)
     return is_alike and bool((np.diff(chunk.origin.places) == 1).all())
 
@@ -113,10 +253,10 @@ def _count_rows(source: Source) -> int:
 
 
 def _side_by_side(
-    parts: list[Part], label_parts: list[Part], label: str, from_file: bool
+    parts: list[SourcePart], label_parts: list[SourcePart], label: str, from_file: bool
 ) -> Iterator[RawChunk]:
     """With only a chunk of each input in memory."""
-    pieces = (cells.as_text(*chunk.columns.values()) for chunk in _all_chunks(label_parts))
+    pieces = (arrow_cells.as_text(*chunk.columns.values()) for chunk in _all_chunks(label_parts))
     waiting = pa.array([], pa.string())
     rows = 0
     labels = 0
@@ -168,7 +308,7 @@ def _by_key(source: Source, labels: Any, label: str | None, schema: Schema | Non
     compared = []
     if source.logged:  # a retry may differ in an extra key, such as the number of the attempt
         compared = [each for each in source.names if each == key or each not in (*source.index, name)]
-    join = Join(by_key, key, name, compared, by_request=key == REQUEST_ID and key in own)
+    join = LabelJoin(by_key, key, name, compared, by_request=key == REQUEST_ID and key in own)
     warnings += join.survey(_all_chunks(source.parts))
     return replace(
         source,
@@ -202,9 +342,9 @@ def _key_and_label(labels: Source, key: str, label: str) -> tuple[str, str]:
     return found, chosen
 
 
-def _all_chunks(parts: Sequence[Part]) -> Iterator[RawChunk]:
+def _all_chunks(parts: Sequence[SourcePart]) -> Iterator[RawChunk]:
     return chain.from_iterable(part() for part in parts)
 
 
-def _joined(join: Join, part: Part) -> Iterator[RawChunk]:
+def _joined(join: LabelJoin, part: SourcePart) -> Iterator[RawChunk]:
     return filter(len, map(join.labelled, part()))

@@ -7,67 +7,66 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.data import delta, folders, unread
-from polylogit.data.file import File, find_files
+from polylogit.data import folders, unsupported
 from polylogit.data.formats import (
     Content,
     Expected,
     arrays,
+    arrow,
     delimited,
     examples,
-    feather,
-    frames,
     json_array,
     jsonl,
     libsvm,
+    log_table,
     parquet,
-    prediction_log,
     workbook,
 )
-from polylogit.data.options import ReadOptions
+from polylogit.data.input_file import InputFile, find_files
+from polylogit.data.read_options import ReadOptions
 from polylogit.errors import DataError, quoted
 from polylogit.files import has_picture_suffix
-from polylogit.rows import Site
+from polylogit.rows import Backend
 
 
 def open_contents(
-    data: Any, options: ReadOptions, expected: Expected, site: Site | None = None
-) -> tuple[list[Content], list[File]]:
+    data: Any, options: ReadOptions, expected: Expected, backend: Backend | None = None
+) -> tuple[list[Content], list[InputFile]]:
     """The contents, all with the same columns, and the file of each if they are files."""
     if isinstance(data, np.ndarray):
         return [arrays.for_model(arrays.open_array(np.asarray(data)), expected.schema)], []
     if hasattr(data, "to_frame"):  # a series
         data = data.to_frame()
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "iloc"):
-        return [frames.open_frame(data)], []
+        return [arrow.open_frame(data)], []
     paths = data if isinstance(data, list | tuple) else [data]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise DataError(f"Expected a path, a list of paths, a data frame or an array, not {quoted(data)}.")
     by_path = [(os.fspath(path), find_files(path, options)) for path in paths]
     if opened := examples.open_examples(by_path, expected):
         return [opened[0]], opened[1]
-    found = delta.current_files(
+    found = folders.current_files(
         [file for _, files in by_path for file in files if not _is_hidden_picture(file)]
     )
-    if site and site.remote and all(file.is_remote for file in found):
+    if backend and backend.remote and all(file.is_remote for file in found):
         # JSON and a log are read to their end to find the columns, and small objects are fetched whole.
-        return site.each(partial(_open_found, expected), [found])[0]
+        return backend.each(partial(_open_found, expected), [found])[0]
     return _open_found(expected, found)
 
 
-def _is_hidden_picture(file: File) -> bool:
+def _is_hidden_picture(file: InputFile) -> bool:
     """Beside tables, a name such as _plot.png is hidden as any other is."""
     return file.path.name.startswith("_") and has_picture_suffix(file.path.name)
 
 
-def _open_found(expected: Expected, found: list[File]) -> tuple[list[Content], list[File]]:
+def _open_found(expected: Expected, found: list[InputFile]) -> tuple[list[Content], list[InputFile]]:
     files = [file for file in found if not _is_empty(file)] or found[:1]
     return open_files(files, expected), files
 
 
-def open_files(files: list[File], expected: Expected) -> list[Content]:
-    if prediction_log.holds_log(files):
-        return prediction_log.open_files(files, expected.schema)
+def open_files(files: list[InputFile], expected: Expected) -> list[Content]:
+    if log_table.holds_log(files):
+        return log_table.open_files(files, expected.schema)
     try:
         first = _open_file(files[0], expected)
         names = [name for name in first.names if name is not None]
@@ -79,21 +78,21 @@ def open_files(files: list[File], expected: Expected) -> list[Content]:
     return folders.with_partitions(files, [first, *others], expected.names)
 
 
-def _is_empty(file: File) -> bool:
+def _is_empty(file: InputFile) -> bool:
     """As Spark writes a part that has no rows."""
     start = file.start()
-    if start.startswith(parquet.MAGIC) and len(start) < unread.START_BYTES:
+    if start.startswith(parquet.MAGIC) and len(start) < unsupported.START_BYTES:
         return not parquet.open_file(file).parts
-    return len(start) < unread.START_BYTES and start.strip() in (b"", b"[]")
+    return len(start) < unsupported.START_BYTES and start.strip() in (b"", b"[]")
 
 
-def _open_file(file: File, expected: Expected) -> Content:
+def _open_file(file: InputFile, expected: Expected) -> Content:
     """The format is told from the content, since names such as `dna.scale.t` and pipes say nothing."""
     magic = file.start()
     if magic.startswith(parquet.MAGIC):
         return parquet.open_file(file)
-    if magic.startswith(feather.MAGIC):
-        return feather.open_file(file)
+    if magic.startswith(arrow.FEATHER_MAGIC):
+        return arrow.open_feather(file)
     if magic.startswith(arrays.MAGIC):
         return arrays.for_model(arrays.open_file(file), expected.schema)
     if magic.startswith(workbook.MAGIC):
@@ -101,8 +100,8 @@ def _open_file(file: File, expected: Expected) -> Content:
     if file.options.delimiter is not None:
         return delimited.open_file(file, file.head(), expected)
     with file.text() as text:
-        start = text.read(unread.START_BYTES)
-    unread.refuse_foreign_text(file.name, start)
+        start = text.read(unsupported.START_BYTES)
+    unsupported.refuse_foreign_text(file.name, start)
     if json_array.recognises(start):
         return json_array.open_file(file, expected.names)
     head = file.head()

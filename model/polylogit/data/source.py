@@ -7,19 +7,19 @@ from hashlib import sha256
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data import cells, limits
-from polylogit.data.chunk import Part, RawChunk
-from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, Expected, Logged
-from polylogit.data.formats.lines import Lines
+from polylogit.data import arrow_cells, limits
+from polylogit.data.formats import ArrowBlock, Content, Expected, LogColumns
+from polylogit.data.formats.text_blocks import TextPart
+from polylogit.data.input_file import InputFile
 from polylogit.data.opening import open_contents, open_files
-from polylogit.data.options import ReadOptions
-from polylogit.data.stack import stacks
+from polylogit.data.read_options import ReadOptions
+from polylogit.data.stack import ColumnStack, stacks
 from polylogit.errors import DataError, Option, PolylogitWarning, listed, quoted
-from polylogit.rows import Rows, Site, progress_bar
+from polylogit.rows import Backend, Rows, progress_bar
 from polylogit.schema.names import header_name
 from polylogit.schema.schema import Schema
 from polylogit.schema.stated import Stated
@@ -29,11 +29,48 @@ _MAX_WARNINGS = 5
 
 
 @dataclass(frozen=True)
+class RawChunk:
+    """Some rows, as typed Arrow columns or trimmed text."""
+
+    columns: Mapping[str, pa.Array]
+    origin: Origin
+
+    def __len__(self) -> int:
+        return len(self.origin.places)
+
+    def without(self, rows: Sequence[int]) -> "RawChunk":
+        kept = np.delete(np.arange(len(self)), rows)
+        return RawChunk({name: column.take(kept) for name, column in self.columns.items()}, self.origin[kept])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        text = [stack.with_cells(_own(stack.cells)) for stack in stacks(self.columns)]
+        typed = {name: _own(c) for name, c in self.columns.items() if not pa.types.is_string(c.type)}
+        return _unpickled, (list(self.columns), text, typed, self.origin)
+
+
+def _unpickled(
+    names: list[str], text: list[ColumnStack], typed: dict[str, pa.Array], origin: Origin
+) -> RawChunk:
+    columns = dict(typed)
+    for stack in text:
+        columns.update(stack.columns())
+    return RawChunk({name: columns[name] for name in names}, origin)
+
+
+def _own(column: pa.Array) -> pa.Array:
+    """Arrow would pickle the whole of the array that a column is a slice of."""
+    return pa.concat_arrays([column]) if column.get_total_buffer_size() > 1.1 * column.nbytes else column
+
+
+SourcePart = Callable[[], Iterable[RawChunk]]
+
+
+@dataclass(frozen=True)
 class Source:
     names: list[str]
-    parts: list[Part]  # each can be pickled, and reads its rows afresh
+    parts: list[SourcePart]  # each can be pickled, and reads its rows afresh
     options: ReadOptions
-    files: list[File]
+    files: list[InputFile]
     first: Content  # which tells what the format says of the columns
     contents: list[Content]  # one for each file; none if only this process can read the input
     warnings: Sequence[PolylogitWarning]
@@ -54,7 +91,7 @@ class Source:
         return self.first.index
 
     @property
-    def logged(self) -> Logged | None:
+    def logged(self) -> LogColumns | None:
         return self.first.logged
 
     @property
@@ -103,7 +140,7 @@ class Source:
         kind = next((column.type for column in columns if column.null_count < len(column)), pa.null())
         if pa.types.is_string(kind):
             return str if self.first.typed else None
-        if cells.is_list(kind):
+        if arrow_cells.is_list(kind):
             return list
         if pa.types.is_boolean(kind):
             return bool
@@ -123,24 +160,24 @@ class Source:
                         column=name,
                     )
 
-    def rows(self, site: Site) -> Rows[RawChunk]:
+    def rows(self, backend: Backend) -> Rows[RawChunk]:
         """The chunks, read afresh on each pass. They are the same chunks at every site."""
-        if not site.remote:
-            return site.rows(self.parts)
+        if not backend.remote:
+            return backend.rows(self.parts)
         if not self.contents:
             chunks = [chunk for part in self.parts for chunk in part()]
-            return site.rows([partial(list, [chunk]) for chunk in chunks], list(map(len, chunks)))
-        contents = site.each(_divided, list(zip(self.files, self.contents, strict=True)))
+            return backend.rows([partial(list, [chunk]) for chunk in chunks], list(map(len, chunks)))
+        contents = backend.each(_divided, list(zip(self.files, self.contents, strict=True)))
         files = zip(self.files, contents, strict=True)
         sizes = [file.size / len(content.parts) for file, content in files for _ in content.parts]
-        return site.rows(_parts(contents), sizes)
+        return backend.rows(_parts(contents), sizes)
 
     def with_progress(self, progress: Callable[[str], None]) -> "Source":
         """Only a folder of examples shows it, whose rows are slow to read and are counted beforehand."""
         if not self.first.examples:
             return self
 
-        def reported(done: int, part: Part) -> Iterable[RawChunk]:
+        def reported(done: int, part: SourcePart) -> Iterable[RawChunk]:
             progress(f"reading {len(self.files):,} files {progress_bar(done / len(self.parts))}")
             return part()
 
@@ -157,11 +194,13 @@ class Source:
         )
         return [PolylogitWarning(message, code="unsent_columns")]
 
-    def digests(self, site: Site) -> dict[str, str]:
+    def digests(self, backend: Backend) -> dict[str, str]:
         """Each file's SHA-256, by its name as the user gave it. A folder of examples counts as one file."""
         if self.first.examples:  # whose names may be those of people
-            return {self.first.origin: digest_of_digests(map(File.digest, self.files))}
-        digests = site.each(File.digest, self.files) if self.contents else map(File.digest, self.files)
+            return {self.first.origin: digest_of_digests(map(InputFile.digest, self.files))}
+        digests = (
+            backend.each(InputFile.digest, self.files) if self.contents else map(InputFile.digest, self.files)
+        )
         return {file.name: digest for file, digest in zip(self.files, digests, strict=True)}
 
 
@@ -170,19 +209,19 @@ def digest_of_digests(digests: Iterable[str]) -> str:
     return sha256("".join(f"{digest}\n" for digest in digests).encode()).hexdigest()
 
 
-def _divided(opened: tuple[File, Content]) -> Content:
+def _divided(opened: tuple[InputFile, Content]) -> Content:
     """A file in parts that workers can read side by side."""
     file, content = opened
     if not file.path.is_file():
         raise DataError(
             f"A Dask worker cannot find {file.path}. Every worker needs the files at the same path as here."
         )
-    divided = (part.divided() if isinstance(part, Lines) else [part] for part in content.parts)
+    divided = (part.divided() if isinstance(part, TextPart) else [part] for part in content.parts)
     return replace(content, parts=list(chain.from_iterable(divided)))
 
 
-def _parts(contents: list[Content]) -> list[Part]:
-    parts: list[Part] = []
+def _parts(contents: list[Content]) -> list[SourcePart]:
+    parts: list[SourcePart] = []
     for content in contents:
         for part in content.parts:
             parts.append(partial(_chunks, replace(content, parts=[part]), len(parts), content is contents[0]))
@@ -190,14 +229,14 @@ def _parts(contents: list[Content]) -> list[Part]:
 
 
 def open_source(
-    data: Any, options: ReadOptions, expected: Expected | None = None, site: Site | None = None
+    data: Any, options: ReadOptions, expected: Expected | None = None, backend: Backend | None = None
 ) -> Source:
     """Open a path, a folder, a glob, a URL, "-", a list of those, a data frame or an array."""
-    contents, files = open_contents(data, options, expected or Expected(), site)
+    contents, files = open_contents(data, options, expected or Expected(), backend)
     return _source(contents, files, options)
 
 
-def _source(contents: list[Content], files: list[File], options: ReadOptions) -> Source:
+def _source(contents: list[Content], files: list[InputFile], options: ReadOptions) -> Source:
     first = contents[0]
     names = [name for name in first.names if name is not None] + list(first.constants)
     is_shared = files and not first.examples and not any(file.spooled for file in files)
@@ -223,7 +262,7 @@ def _chunks(content: Content, part: int, is_first_file: bool) -> Iterator[RawChu
             yield replace(chunk, origin=replace(chunk.origin, rows=rows))
 
 
-def _chunk(content: Content, block: Block, rows: slice, part: int, start: int) -> RawChunk:
+def _chunk(content: Content, block: ArrowBlock, rows: slice, part: int, start: int) -> RawChunk:
     named = zip(content.names, block.columns, strict=True)
     columns = {name: column for name, column in named if name is not None}
     if len(block.places) > limits.CHUNK_ROWS:
@@ -241,8 +280,8 @@ def _chunk(content: Content, block: Block, rows: slice, part: int, start: int) -
 def _simplified(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
     text: dict[str, pa.Array] = {}
     for stack in stacks(columns):
-        text.update(stack.with_cells(cells.trimmed(stack.cells)).columns())
-    return {name: text[name] if name in text else cells.simplified(c) for name, c in columns.items()}
+        text.update(stack.with_cells(arrow_cells.trimmed(stack.cells)).columns())
+    return {name: text[name] if name in text else arrow_cells.simplified(c) for name, c in columns.items()}
 
 
 def _check_cell_sizes(chunk: RawChunk) -> None:

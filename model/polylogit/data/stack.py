@@ -18,7 +18,7 @@ _TEXT = pa.string()
 
 
 @dataclass(frozen=True)
-class Stack:
+class ColumnStack:
     """The column `names[i]` is the cells from `bounds[i]` to `bounds[i + 1]`."""
 
     names: Sequence[str]
@@ -29,7 +29,7 @@ class Stack:
     def lengths(self) -> Array:
         return np.diff(self.bounds)
 
-    def with_cells(self, cells: pa.Array) -> "Stack":
+    def with_cells(self, cells: pa.Array) -> "ColumnStack":
         """The same columns, with another cell in the place of each."""
         return replace(self, cells=cells)
 
@@ -54,20 +54,20 @@ class Stack:
         """For each cell, its column's value."""
         return np.repeat(values, self.lengths)
 
-    def where(self, mask: Array) -> "Stack":
+    def where(self, mask: Array) -> "ColumnStack":
         if mask.all():
             return self
         bounds = np.searchsorted(np.flatnonzero(mask), self.bounds)
-        return Stack(self.names, self.cells.filter(mask), bounds)
+        return ColumnStack(self.names, self.cells.filter(mask), bounds)
 
-    def first(self, most: int) -> "Stack":
+    def first(self, most: int) -> "ColumnStack":
         """No more than so many cells of each column."""
         lengths = np.minimum(self.lengths, most)
         bounds = np.append(0, np.cumsum(lengths))
         places = np.arange(bounds[-1]) + np.repeat(self.bounds[:-1] - bounds[:-1], lengths)
-        return Stack(self.names, self.cells.take(places), bounds)
+        return ColumnStack(self.names, self.cells.take(places), bounds)
 
-    def distinct(self) -> tuple["Stack", Array]:
+    def distinct(self) -> tuple["ColumnStack", Array]:
         """Each column's distinct cells in order of appearance, and how often each appears. None is null."""
         encoded = self.cells.dictionary_encode()
         levels = max(len(encoded.dictionary), 1)
@@ -75,11 +75,11 @@ class Stack:
         keys = self.spread(positions[:-1] * levels) + np.asarray(encoded.indices)
         found, counts = pa.array(keys).value_counts().flatten()
         owners, codes = np.divmod(np.asarray(found), levels)
-        stack = Stack(self.names, encoded.dictionary.take(codes), np.searchsorted(owners, positions))
+        stack = ColumnStack(self.names, encoded.dictionary.take(codes), np.searchsorted(owners, positions))
         return stack, np.asarray(counts)
 
 
-def stacks(columns: Mapping[str, pa.Array]) -> Iterator[Stack]:
+def stacks(columns: Mapping[str, pa.Array]) -> Iterator[ColumnStack]:
     """Those of the columns that hold text, in order."""
     waiting: dict[str, pa.Array] = {}
     waiting_bytes = 0
@@ -97,7 +97,7 @@ def stacks(columns: Mapping[str, pa.Array]) -> Iterator[Stack]:
         yield _stack(waiting)
 
 
-def _stack(columns: Mapping[str, pa.Array]) -> Stack:
+def _stack(columns: Mapping[str, pa.Array]) -> ColumnStack:
     arrays = list(columns.values())
     cells = pa.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
-    return Stack(list(columns), cells, np.cumsum([0, *map(len, arrays)]))
+    return ColumnStack(list(columns), cells, np.cumsum([0, *map(len, arrays)]))

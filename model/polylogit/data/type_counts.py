@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data import cells
-from polylogit.data.objects import MIXED
-from polylogit.data.stack import Stack, stacks
+from polylogit.data import arrow_cells
+from polylogit.data.arrow_cells import MIXED
+from polylogit.data.stack import ColumnStack, stacks
 from polylogit.dates import ISO, date_formats, has_time, parse_date, resembles_iso
 from polylogit.missing import USUAL, Missing
 from polylogit.numerals import CLOCK, CURRENCY_SIGNS, NUMBER, VECTOR, quantity
 from polylogit.table import Array
 
-MANY = 20  # more distinct numbers than this are measurements, not the codes of categories
+MAX_CATEGORY_CODES = 20  # more distinct numbers than this are measurements, not the codes of categories
 _PROBE = 256  # the cells of a chunk that suggest what to try on all of it
 _SHORT_PROBE = 8  # the same, for what is slow to try
 _MAX_UNITS = 8
@@ -31,7 +31,7 @@ _MAYBE_PLAIN = r"(?i)[-+.0-9e]+|[-+]?(?:inf|nan).*"  # every cell that Arrow cas
 
 
 @dataclass(frozen=True)
-class Known:
+class TypeHints:
     """What the user says of the columns, before any cell is seen."""
 
     missing: Missing = USUAL
@@ -83,16 +83,16 @@ def _joined(first: Any, second: Any) -> Any:
 
 
 def _some(values: Collection[object]) -> frozenset[object]:
-    return frozenset(list(values)[: MANY + 1])
+    return frozenset(list(values)[: MAX_CATEGORY_CODES + 1])
 
 
 def _commonest_units(units: Counter[str]) -> Counter[str]:
     return units if len(units) <= _MAX_UNITS else Counter(dict(units.most_common(_MAX_UNITS)))
 
 
-def count_types(columns: Mapping[str, pa.Array], known: Known) -> dict[str, TypeCounts]:
+def count_types(columns: Mapping[str, pa.Array], known: TypeHints) -> dict[str, TypeCounts]:
     found: dict[str, TypeCounts] = {}
-    for stack in stacks({name: cells.written(column) for name, column in columns.items()}):
+    for stack in stacks({name: arrow_cells.text_only(column) for name, column in columns.items()}):
         text = _present(stack, known.missing)
         plain = _all_plain(text)
         plain &= ~_may_have_decimal_commas(_only(text, plain))
@@ -104,8 +104,8 @@ def count_types(columns: Mapping[str, pa.Array], known: Known) -> dict[str, Type
         elif name not in found:
             found[name] = _from_type(column)
         # Such as %Y%m%d, which no cell suggests, since it looks like any other number.
-        if known.date_format and name not in known.numbers and not cells.is_date(column.type):
-            text = cells.without(cells.as_text(column), known.missing.among_numbers)
+        if known.date_format and name not in known.numbers and not arrow_cells.is_date(column.type):
+            text = arrow_cells.null_if_missing(arrow_cells.as_text(column), known.missing.among_numbers)
             probe = text.drop_null()[:_PROBE].to_pylist()
             if any(parse_date(cell, known.date_format) for cell in probe):
                 found[name] = _with_dates(found[name], text, [known.date_format])
@@ -114,17 +114,17 @@ def count_types(columns: Mapping[str, pa.Array], known: Known) -> dict[str, Type
 
 def _from_type(column: pa.Array) -> TypeCounts:
     present = len(column) - column.null_count
-    if cells.is_number(column.type):
+    if arrow_cells.is_number(column.type):
         return TypeCounts(present, present, Counter({"": present}), some_numbers=_distinct(column))
     if pa.types.is_duration(column.type):
         return TypeCounts(present, present, Counter({CLOCK: present}))
-    if cells.is_date(column.type):
+    if arrow_cells.is_date(column.type):
         return TypeCounts(present, iso=present, utc_offsets=_typed_offsets(column))
-    if cells.is_vector(column.type):
+    if arrow_cells.is_vector(column.type):
         return TypeCounts(present, sizes=_sizes(column))
-    if cells.is_word_list(column.type):
+    if arrow_cells.is_word_list(column.type):
         return TypeCounts(present, word_lists=present)
-    return TypeCounts(sparse_rows=present if cells.is_sparse(column.type) else 0)
+    return TypeCounts(sparse_rows=present if arrow_cells.is_sparse(column.type) else 0)
 
 
 def _spread_sample(column: pa.Array) -> pa.Array:
@@ -136,68 +136,68 @@ def _typed_offsets(column: pa.Array) -> frozenset[int]:
     if not getattr(column.type, "tz", None):
         return frozenset()
     sample = _spread_sample(column)
-    ahead = cells.typed_dates(pc.local_timestamp(sample)) - cells.typed_dates(sample)
+    ahead = arrow_cells.typed_dates(pc.local_timestamp(sample)) - arrow_cells.typed_dates(sample)
     return frozenset((ahead // np.timedelta64(1, "m")).tolist())
 
 
 def _distinct(column: pa.Array) -> frozenset[object]:
-    return frozenset(column[:_PROBE].drop_null().unique()[: MANY + 1].to_pylist())
+    return frozenset(column[:_PROBE].drop_null().unique()[: MAX_CATEGORY_CODES + 1].to_pylist())
 
 
 def _sizes(column: pa.Array) -> Counter[int]:
-    if not cells.is_vector(column.type):
-        items = pc.utf8_trim(column.filter(cells.matches(column, VECTOR)), "[](){} \t\n")
+    if not arrow_cells.is_vector(column.type):
+        items = pc.utf8_trim(column.filter(arrow_cells.matches(column, VECTOR)), "[](){} \t\n")
         column = pc.ascii_split_whitespace(pc.replace_substring(items, ",", " "))
     return Counter(size for size in pc.list_value_length(column).to_pylist() if size)
 
 
-def _present(text: Stack, missing: Missing) -> Stack:
-    nulled = cells.without(text.cells, missing.among_numbers)
+def _present(text: ColumnStack, missing: Missing) -> ColumnStack:
+    nulled = arrow_cells.null_if_missing(text.cells, missing.among_numbers)
     return text.where(np.asarray(nulled.is_valid()))
 
 
-def _only(text: Stack, chosen: Array) -> Stack:
+def _only(text: ColumnStack, chosen: Array) -> ColumnStack:
     """The stack with all but the `chosen` columns emptied."""
     return text.where(text.spread(chosen))
 
 
-def _containing(text: Stack, separator: str) -> Array:
+def _containing(text: ColumnStack, separator: str) -> Array:
     return np.asarray(pc.match_substring(text.cells, separator))
 
 
-def _has_separators(text: Stack) -> bool:
-    utf8 = cells.text_bytes(text.cells)
+def _has_separators(text: ColumnStack) -> bool:
+    utf8 = arrow_cells.text_bytes(text.cells)
     return ord(".") in utf8 or ord(",") in utf8
 
 
-def _some_distinct(text: Stack) -> list[frozenset[object]]:
+def _some_distinct(text: ColumnStack) -> list[frozenset[object]]:
     distinct, _ = text.first(_PROBE).distinct()
-    return list(map(frozenset, distinct.first(MANY + 1).lists()))
+    return list(map(frozenset, distinct.first(MAX_CATEGORY_CODES + 1).lists()))
 
 
-def _all_plain(text: Stack) -> Array:
+def _all_plain(text: ColumnStack) -> Array:
     """Which columns hold only numbers as programs write them."""
     firsts = text.first(1)  # a cast that fails is slow, and most that would can be told from one cell
-    plain: Array = firsts.totals(~cells.matches(firsts.cells, _MAYBE_PLAIN)) == 0
-    if cells.plain_numbers(_only(text, plain).cells) is None:
+    plain: Array = firsts.totals(~arrow_cells.matches(firsts.cells, _MAYBE_PLAIN)) == 0
+    if arrow_cells.plain_numbers(_only(text, plain).cells) is None:
         for index in np.flatnonzero(plain).tolist():
-            plain[index] = cells.plain_numbers(text.column(index)) is not None
+            plain[index] = arrow_cells.plain_numbers(text.column(index)) is not None
     return plain
 
 
-def _may_have_decimal_commas(text: Stack) -> Array:
+def _may_have_decimal_commas(text: ColumnStack) -> Array:
     """Which columns have cells with a point or a comma, of which the first all fit a decimal comma."""
     if not _has_separators(text):
         return np.zeros(len(text.names), bool)
     probe = text.where(_containing(text, ".") | _containing(text, ",")).first(_PROBE)
-    misfits = probe.totals(~cells.matches(probe.cells, NUMBER[","]))
+    misfits = probe.totals(~arrow_cells.matches(probe.cells, NUMBER[","]))
     is_open: Array = (probe.lengths > 0) & (misfits == 0)
     return is_open
 
 
-def _whole_numbers(whole: Stack) -> list[dict[str, Any]]:
+def _whole_numbers(whole: ColumnStack) -> list[dict[str, Any]]:
     """For each column, what its numbers with no separator tell."""
-    first, lengths = cells.edge_bytes(whole.cells)
+    first, lengths = arrow_cells.edge_bytes(whole.cells)
     is_long = lengths - (first < ord("0")) > 3  # a sign is no digit
     has_zero = first == ord("0")
     padded = whole.where(has_zero & (lengths > 2)).first(1).lists()
@@ -205,7 +205,7 @@ def _whole_numbers(whole: Stack) -> list[dict[str, Any]]:
     return [{"whole": count, "long": long, "padded": "".join(cell)} for count, long, cell in counts]
 
 
-def _from_plain_numbers(text: Stack, chosen: Array) -> Iterator[tuple[str, TypeCounts]]:
+def _from_plain_numbers(text: ColumnStack, chosen: Array) -> Iterator[tuple[str, TypeCounts]]:
     text = _only(text, chosen)
     present = text.lengths.tolist()
     pointed = text.totals(_containing(text, ".")) if _has_separators(text) else np.zeros(len(present), int)
@@ -220,7 +220,7 @@ def _from_plain_numbers(text: Stack, chosen: Array) -> Iterator[tuple[str, TypeC
         yield text.names[at], found
 
 
-def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, TypeCounts]]:
+def _from_text(text: ColumnStack, chosen: Array, known: TypeHints) -> Iterator[tuple[str, TypeCounts]]:
     if not chosen.any():
         return
     levels, counts = _levels(_only(text, chosen))
@@ -230,7 +230,9 @@ def _from_text(text: Stack, chosen: Array, known: Known) -> Iterator[tuple[str, 
     # Each of these lists has an item for every column.
     present = text.lengths.tolist()
     numbers = levels.totals(counts * is_number).tolist()
-    bracketed = levels.totals(counts * (is_number & (cells.edge_bytes(levels.cells)[0] == ord("(")))).tolist()
+    bracketed = levels.totals(
+        counts * (is_number & (arrow_cells.edge_bytes(levels.cells)[0] == ord("(")))
+    ).tolist()
     repeats = levels.totals((counts - 1) * is_number).tolist()
     only_point = levels.totals(counts * (point & ~comma)).tolist()
     only_comma = levels.totals(counts * (comma & ~point)).tolist()
@@ -272,14 +274,14 @@ def _with_bare(units: Counter[str], numbers: int) -> Counter[str]:
     return _commonest_units(units)
 
 
-def _levels(text: Stack) -> tuple[Stack, Array]:
+def _levels(text: ColumnStack) -> tuple[ColumnStack, Array]:
     """The distinct cells and their counts. Long cells are slow to compare, and are all kept."""
-    if len(cells.text_bytes(text.cells)) > _LONG * len(text.cells):
+    if len(arrow_cells.text_bytes(text.cells)) > _LONG * len(text.cells):
         return text, np.ones(len(text.cells), int)
     return text.distinct()
 
 
-def _first_words(words: Stack) -> Stack:
+def _first_words(words: ColumnStack) -> ColumnStack:
     first = words.first(_PROBE)
     return first.with_cells(pc.utf8_slice_codeunits(first.cells, 0, _WORD_START))
 
@@ -288,10 +290,12 @@ def _with_digits(words: list[str]) -> list[str]:
     return list(filter(_EARLY_DIGIT.match, words))
 
 
-def _numbers_in(levels: Stack, counts: Array, known: Known) -> tuple[Stack, Array, Array, list[Counter[str]]]:
+def _numbers_in(
+    levels: ColumnStack, counts: Array, known: TypeHints
+) -> tuple[ColumnStack, Array, Array, list[Counter[str]]]:
     """The cells with each quantity as its digits, which fit each separator, and each column's units."""
-    point = cells.matches(levels.cells, NUMBER["."])
-    comma = cells.matches(levels.cells, NUMBER[","])
+    point = arrow_cells.matches(levels.cells, NUMBER["."])
+    comma = arrow_cells.matches(levels.cells, NUMBER[","])
     units = _currency_signs(levels.where(point | comma), counts[point | comma])
     probes = _first_words(levels.where(~(point | comma)).first(4 * _SHORT_PROBE)).lists()
     named = zip(levels.names, probes, strict=True)
@@ -305,15 +309,15 @@ def _numbers_in(levels: Stack, counts: Array, known: Known) -> tuple[Stack, Arra
         if each and each.unit:
             units[owner][each.unit] += count
     digits = pa.array([each.digits if each else "" for each in quantities], pa.string())
-    point[is_tried] = cells.matches(digits, NUMBER["."])
-    comma[is_tried] = cells.matches(digits, NUMBER[","])
+    point[is_tried] = arrow_cells.matches(digits, NUMBER["."])
+    comma[is_tried] = arrow_cells.matches(digits, NUMBER[","])
     return levels.with_cells(pc.replace_with_mask(levels.cells, is_tried, digits)), point, comma, units
 
 
-def _currency_signs(numbers: Stack, counts: Array) -> list[Counter[str]]:
+def _currency_signs(numbers: ColumnStack, counts: Array) -> list[Counter[str]]:
     """For each column, how many of its numbers have each sign."""
     units: list[Counter[str]] = [Counter() for _ in numbers.names]
-    utf8 = cells.text_bytes(numbers.cells)
+    utf8 = arrow_cells.text_bytes(numbers.cells)
     for sign in CURRENCY_SIGNS:
         if sign.encode()[-1] in utf8:
             totals = numbers.totals(counts * _containing(numbers, sign))
@@ -340,12 +344,12 @@ def _suggested_formats(word: str) -> list[str]:
 
 def _with_dates(found: TypeCounts, text: pa.Array, formats: Collection[str]) -> TypeCounts:
     """The counts, with how many of the column's cells fit each of these formats."""
-    is_iso = cells.matches(text, cells.ISO_DATE)
+    is_iso = arrow_cells.matches(text, arrow_cells.ISO_DATE)
     if any(map(resembles_iso, formats)):
         is_iso[:] = False
     iso_days = pc.utf8_slice_codeunits(text.filter(is_iso), 0, len("2000-01-01"))
     others = text.filter(~is_iso)
-    days = cells.days_and_clocks(others)[0] if ord(":") in cells.text_bytes(others) else others
+    days = arrow_cells.days_and_clocks(others)[0] if ord(":") in arrow_cells.text_bytes(others) else others
     counts = Counter(found.formats)
     years = set(found.years)
     for pattern in set(formats) - set(counts):

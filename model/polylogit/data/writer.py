@@ -14,7 +14,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data.cells import as_text, text_bytes
+from polylogit.data.arrow_cells import as_text, text_bytes
 from polylogit.errors import PolylogitError
 from polylogit.files import PathOrUrl, locate, replacing
 from polylogit.numerals import PLAIN_NUMBER

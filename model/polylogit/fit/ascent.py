@@ -11,21 +11,21 @@ import numpy as np
 
 from polylogit.fit.chunk import Array
 from polylogit.fit.objective import Objective
-from polylogit.fit.solver import NO_LOSS, Report, Solution
+from polylogit.fit.solver import NO_LOSS, IterationCallback, Solution
 
-MOST_STEPS = 20_000
+MAX_STEPS = 20_000
 # The squared gradient is below J's gap by the condition number, which this allows to be large.
 MARGIN = 1e-7
 
 
-def ascend(objective: Objective, start: Array, tolerance: float, report: Report) -> Solution:
+def ascend(objective: Objective, start: Array, tolerance: float, report: IterationCallback) -> Solution:
     squares = (objective.spread**2 + objective.ridge)[:, None]
     reach = np.divide(1, squares, out=np.zeros_like(squares), where=objective.spread[:, None] > 0)
     lasso = 0 if objective.lasso is None else objective.lasso[:, None]
     point = objective.at(start.astype(np.float64))
     rate = 1.0
     history = [point.value]
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         theta = point.theta - rate * reach * point.gradient
         theta -= np.clip(theta, -rate * reach * lasso, rate * reach * lasso)
         if objective.bounds is not None:

@@ -1,9 +1,20 @@
-"""The objective of a model whose weights are made of blocks. It is still one convex softmax regression.
+"""The objective of a model whose weights come in blocks, each with its own penalty.
+
+It is still one convex softmax regression. With the notation of `objective`:
 
     J = Σᵢ sᵢ H(Yᵢ, Pᵢ) / Σ s  +  Σ_blocks λ ‖θ‖² / 2n
 
-n is the rows' effective number, so a penalty keeps its meaning when rows are added or weights are rescaled.
-T touches only weights and gradients, so the rows stay as sparse as they are.
+    θ  [directions, C]       a block's coordinates. Its weights are Tθ
+    T  [terms, directions]   its basis. The penalty is a normal prior on the weights, with covariance TTᵀ / λ
+    g, d  in θ's shape       the gradient and the Hessian's diagonal, of the loss summed over n rows
+    n                        the effective number of rows, so that λ keeps its meaning when rows are added or
+                             their weights are rescaled
+
+T touches only weights and gradients, so the rows stay as sparse as they are. Its columns are rotated so that
+the loss's Hessian is nearly diagonal in θ too. A block's log evidence (by Laplace's approximation) and its
+best λ (by MacKay's update) are then sums over g and d.
+
+A monotone block bounds θ, and rotating T would lose the bounds. So it keeps its columns' correlations.
 """
 
 import math
@@ -16,18 +27,48 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from polylogit.fit.blocks import Block
 from polylogit.fit.chunk import Array, Chunk
-from polylogit.fit.curvature import Curvature, Layout
-from polylogit.fit.linear import Linear
+from polylogit.fit.curvature import HessianEstimate, HessianLayout
+from polylogit.fit.linear import LinearModel
 from polylogit.fit.moments import Moments
-from polylogit.fit.objective import Objective, Point, add_data_term
-from polylogit.fit.problem import balanced
+from polylogit.fit.objective import Objective, Point, add_data_term, balance_classes
 from polylogit.fit.settings import FitSettings
-from polylogit.fit.solver import Report, Solution, descend, unreported
-from polylogit.fit.texts import Tie
+from polylogit.fit.solver import IterationCallback, Solution, descend, ignore_iteration
+from polylogit.fit.text_terms import SubwordTie, TextTerms
 from polylogit.metrics.effective import effective_rows, norm
 from polylogit.rows import Rows
+
+PENALTIES = np.logspace(-2, 4.5, 14)  # those that `gains` tries
+NO_CURVATURE = 1e-6  # what is left of a constant by rounding is less
+MAX_PENALTY_CHANGE = 10  # of a penalty, in one update
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    family: str
+    """Blocks of one family draw each other's penalties together."""
+    places: Array
+    """Its rows in the weights [1 + D, C], where 0 is the intercept."""
+    basis: Any
+    """Tᵀ, as a SciPy CSR matrix [directions, places]."""
+    penalty: float
+    theta: Array
+    """[directions, C]"""
+    overlap: Array | float = 1.0
+    """[directions, 1]: the curvature along each, as a share of what its terms' own curvatures add up to."""
+    fixed: bool = False
+    """Whether `update_penalties` leaves its penalty alone."""
+    text: TextTerms | None = None
+    """Of a text's block, whose penalty ties its words to their grams. Its T is the identity."""
+    signs: Array | int = 0
+    """The sign that each direction's θ must keep, or 0."""
+    correlations: Array | None = None
+    """[directions, directions]: of the loss's curvature, where that is far from diagonal."""
+
+    def hessian(self, curvature: Array) -> Array:
+        """Of the loss, from its diagonal [directions, 1] and the `correlations`."""
+        roots = np.sqrt(curvature)
+        return np.asarray(roots * self.correlations * roots.T)
 
 
 @dataclass(frozen=True)
@@ -44,7 +85,7 @@ class BlockObjective(Objective):
     @classmethod
     def of(cls, rows: Rows[Chunk], classes: int, settings: FitSettings) -> "BlockObjective":
         """With no blocks yet."""
-        rows = balanced(rows, classes, settings)
+        rows = balance_classes(rows, classes, settings)
         moments = Moments.of(rows.map(partial(replace, sparse=None)), classes)
         size = effective_rows(moments.weight, math.hypot(*rows.reduce(_norm)))
         return cls(rows, moments, np.zeros(0, bool), settings, 0, size=size)
@@ -76,7 +117,7 @@ class BlockObjective(Objective):
         return list(accumulate((len(block.theta) for block in self.blocks), initial=0))[:-1]
 
     @cached_property
-    def ties(self) -> list[Tie]:
+    def ties(self) -> list[SubwordTie]:
         texts = zip((block.text for block in self.blocks), self.firsts, strict=True)
         return [text.tie(first) for text, first in texts if text and text.grams.nnz]
 
@@ -101,8 +142,8 @@ class BlockObjective(Objective):
             [block.theta for block in self.blocks], dtype=np.float32 if fits else np.float64
         )
 
-    def model(self, theta: Array) -> Linear:
-        return Linear((self._transposed @ theta).astype(theta.dtype, copy=False), self.centre, self.far)
+    def model(self, theta: Array) -> LinearModel:
+        return LinearModel((self._transposed @ theta).astype(theta.dtype, copy=False), self.centre, self.far)
 
     def at(self, theta: Array) -> Point:
         slopes = np.zeros((self.basis.shape[1], theta.shape[1]))
@@ -135,11 +176,18 @@ class BlockObjective(Objective):
         return np.split(entries, np.cumsum([len(block.theta) for block in self.blocks[:-1]]))
 
     def minimise(
-        self, start: Array, curvatures: Array, tolerance: float, iterations: int, report: Report = unreported
+        self,
+        start: Array,
+        curvatures: Array,
+        tolerance: float,
+        iterations: int,
+        report: IterationCallback = ignore_iteration,
     ) -> Solution:
         """In the dtype of `start`, with `curvatures` for a preconditioner."""
         diagonal = (curvatures / self.size + self.ridge[:, None]).astype(start.dtype)
-        estimate = Curvature(Layout.diagonal(), self.shape[1], (np.zeros((0, 0), start.dtype),), diagonal)
+        estimate = HessianEstimate(
+            HessianLayout.diagonal(), self.shape[1], (np.zeros((0, 0), start.dtype),), diagonal
+        )
         estimate = replace(estimate, squares=tuple(self._squares(curvatures, start.dtype)))
         return descend(self, start, estimate, tolerance, iterations, report)
 
@@ -171,7 +219,7 @@ def _norm(chunk: Chunk) -> list[float]:
 
 
 def _curvatures(
-    model: Linear, dense_basis: Any, linear_terms: int, total_weight: float, chunk: Chunk
+    model: LinearModel, dense_basis: Any, linear_terms: int, total_weight: float, chunk: Chunk
 ) -> tuple[Array, Array]:
     """Exactly for the directions of dense terms, and for each sparse term as if it overlapped no other.
 
@@ -193,3 +241,70 @@ def _curvatures(
         if linear_terms > width:
             by_term[1 + width : 1 + linear_terms] = x[:, : linear_terms - width].power(2).T @ variances.T
     return dense, by_term
+
+
+def whiten(root: Array, curvature: Array, least: float = -np.inf) -> Array:
+    """T, from the prior's square root and the curvature along its columns. The most curved come first.
+
+    Directions with less than `least` times the largest curvature are dropped: the rows say nothing of them.
+    """
+    sizes, turn = np.linalg.eigh(curvature)
+    return np.asarray(root @ turn[:, sizes > least * max(sizes[-1], NO_CURVATURE)][:, ::-1])
+
+
+def without_margins(root: Array, margins: Array, curvature: Array, slack: float) -> Array:
+    """The prior's square root, less what the columns of `margins` can express: other blocks fit those.
+
+    `curvature` is among the terms. The `slack` leaves a margin alone where it has hardly any.
+    """
+    overlap = margins.T @ curvature
+    ease = slack * np.eye(len(overlap))
+    return np.asarray(root - margins @ np.linalg.solve(overlap @ margins + ease, overlap @ root))
+
+
+def as_basis(t: Array) -> Any:
+    places, directions = t.shape
+    indices = np.tile(np.arange(places, dtype=np.int32), directions)
+    starts = np.arange(directions + 1, dtype=np.int32) * places
+    return sparse.csr_array((t.T.ravel(), indices, starts), (directions, places))
+
+
+def gains(gradient: Array, curvature: Array) -> Array:
+    """[PENALTIES, ...]: how far each direction raises the log evidence, by Laplace's approximation.
+
+    Both arguments have the classes last. What noise alone would gain is taken off, so that noise scores 0.
+    """
+    penalties = PENALTIES.reshape(-1, *[1] * gradient.ndim).astype(gradient.dtype)
+    each = gradient**2 / (curvature + penalties) - np.log1p(curvature / penalties)
+    return np.asarray(each.sum(axis=-1) * (_free_share(gradient.shape[-1]) / 2))
+
+
+def degrees_of_freedom(block: Block, curvature: Array) -> float:
+    """How many numbers the rows, and not the prior, decide in it. One that is at its bound is not."""
+    is_free = (block.theta[:, 0] != 0) | (block.signs == 0)
+    if block.correlations is not None:
+        curvature = np.linalg.eigvalsh(block.hessian(curvature)[is_free][:, is_free]).clip(0)[:, None]
+    elif not is_free.all():
+        curvature = curvature[is_free]
+    return float((curvature / (curvature + block.penalty)).sum() * _free_share(curvature.shape[1]))
+
+
+def _free_share(columns: int) -> float:
+    """Shifting every class alike changes nothing, so K columns hold K − 1 free ones."""
+    return 1 - 1 / columns if columns > 1 else 1
+
+
+def update_penalties(blocks: Sequence[Block], curvatures: Sequence[Array]) -> list[Block]:
+    """One step of MacKay's update, λ = freedom / ‖θ‖². A block's family counts as one further observation."""
+    freedoms = np.array([degrees_of_freedom(block, d) for block, d in zip(blocks, curvatures, strict=True)])
+    sizes = np.array([np.vdot(block.theta, block.theta) for block in blocks])
+    families = np.array([block.family for block in blocks])
+    updated = []
+    for block, own_freedom, size in zip(blocks, freedoms, sizes, strict=True):
+        kin = families == block.family
+        if not block.fixed and sizes[kin].any() and freedoms[kin].any():
+            best = (own_freedom + 1) / (size + sizes[kin].sum() / freedoms[kin].sum())
+            best = min(max(best, block.penalty / MAX_PENALTY_CHANGE), block.penalty * MAX_PENALTY_CHANGE)
+            block = replace(block, penalty=float(best))
+        updated.append(block)
+    return updated

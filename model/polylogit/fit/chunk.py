@@ -18,8 +18,8 @@ Key = tuple[int, ...]
 
 # Below the first a second thread costs more than it saves. Above the second, a chunk's scratch arrays
 # would be large.
-LEAST_CHUNK_WORK = 2**21
-MOST_CHUNK_ROWS = 2**17
+MIN_CHUNK_WORK = 2**21
+MAX_CHUNK_ROWS = 2**17
 
 _PER_ROW = ("dense", "sparse", "y", "weight", "group", "time", "segments")
 
@@ -64,10 +64,10 @@ class Chunk:
     def split(self, classes: int, cores: int | None = None) -> list["Chunk"]:
         """Equal chunks, as many for each core."""
         work = (self.dense.size + (0 if self.sparse is None else 4 * self.sparse.nnz)) * classes
-        threads = min(cores or cpu_count(), 1 + work // LEAST_CHUNK_WORK, len(self))
-        if threads < 2 and len(self) <= MOST_CHUNK_ROWS:
+        threads = min(cores or cpu_count(), 1 + work // MIN_CHUNK_WORK, len(self))
+        if threads < 2 and len(self) <= MAX_CHUNK_ROWS:
             return [self]
-        count = threads * -(-len(self) // (threads * MOST_CHUNK_ROWS))
+        count = threads * -(-len(self) // (threads * MAX_CHUNK_ROWS))
         bounds = np.linspace(0, len(self), count + 1).astype(int).tolist()
         return [replace(self[a:b], key=(*self.key, a)) for a, b in pairwise(bounds)]
 

@@ -20,26 +20,26 @@ from typing import Any, Literal
 import numpy as np
 
 from polylogit.fit.chunk import Array, Chunk
-from polylogit.fit.linear import Linear
+from polylogit.fit.linear import LinearModel
 from polylogit.fit.objective import Objective, Point
 
 # Rows to draw for each term of a class's block. More would save fewer passes than they cost.
-SAMPLE = 4
+SAMPLE_ROWS_PER_TERM = 4
 # The most weights for which the whole Hessian is the first choice, and the last resort.
-WHOLE_WIDTH, MOST_WHOLE_WIDTH = 700, 2_500
+WHOLE_WIDTH, MAX_WHOLE_WIDTH = 700, 2_500
 # No one weight's Newton step may move the logits by more than this, in root mean square.
-LONGEST_STEP = 10
-MOST_CELLS = 2**24
+MAX_LOGIT_STEP = 10
+MAX_MATRIX_CELLS = 2**24
 # A matrix takes terms³ multiplications. For sparse terms a fit seldom wins that back, unless passes are long.
 CUBES_PER_CELL, ALWAYS_WORTH_TERMS = 1_000, 200
 BLOCK_CELLS = 2**21
 # The whole Hessian is taken from every row when that needs no more multiplications than this.
-CHEAP = 2e8
+CHEAP_MULTIPLICATIONS = 2e8
 MIN_CENTRED_SHARE = 1e-4  # of a term's curvature. Less is lost in float32's rounding
 
 
 @dataclass(frozen=True)
-class Layout:
+class HessianLayout:
     kind: Literal["whole", "by class", "shared"]
     terms: int
     """The leading rows of θ that get matrices. It is 0 when even one matrix would be too large."""
@@ -47,7 +47,7 @@ class Layout:
     """The rows to draw for each matrix."""
 
     @classmethod
-    def suiting(cls, objective: Objective, last_resort: bool = False) -> "Layout":
+    def suiting(cls, objective: Objective, last_resort: bool = False) -> "HessianLayout":
         terms = 1 + len(objective.centre)
         if (
             not last_resort
@@ -55,25 +55,29 @@ class Layout:
             and terms**3 > CUBES_PER_CELL * objective.moments.cells
         ):
             terms = 1 + objective.moments.dense_terms
-        whole_width = MOST_WHOLE_WIDTH if last_resort else WHOLE_WIDTH
+        whole_width = MAX_WHOLE_WIDTH if last_resort else WHOLE_WIDTH
         columns = objective.shape[1]
         width = terms * columns
         if width <= whole_width and (columns == 1 or terms == objective.shape[0]):
             return cls(
-                "whole", terms, max(max(CHEAP, 16 * objective.moments.cells * columns) / width**2, 40 * width)
+                "whole",
+                terms,
+                max(
+                    max(CHEAP_MULTIPLICATIONS, 16 * objective.moments.cells * columns) / width**2, 40 * width
+                ),
             )
-        if terms > 1 and width * terms <= MOST_CELLS:
-            return cls("by class", terms, SAMPLE * terms)
-        if terms > 1 and terms**2 <= MOST_CELLS and objective.lasso is None:
+        if terms > 1 and width * terms <= MAX_MATRIX_CELLS:
+            return cls("by class", terms, SAMPLE_ROWS_PER_TERM * terms)
+        if terms > 1 and terms**2 <= MAX_MATRIX_CELLS and objective.lasso is None:
             return cls("shared", terms, 8 * terms)
         return cls.diagonal()
 
     @classmethod
-    def diagonal(cls) -> "Layout":
+    def diagonal(cls) -> "HessianLayout":
         return cls("shared", 0, 0)
 
     @classmethod
-    def exact(cls, objective: Objective) -> "Layout":
+    def exact(cls, objective: Objective) -> "HessianLayout":
         return cls("whole", 1 + len(objective.centre), np.inf)
 
     def covers(self, objective: Objective) -> bool:
@@ -85,10 +89,10 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Curvature:
+class HessianEstimate:
     """Of the data term and the L2 term together."""
 
-    layout: Layout
+    layout: HessianLayout
     columns: int
     matrices: tuple[Array, ...]
     """A whole matrix is ordered by class, then by term."""
@@ -100,7 +104,7 @@ class Curvature:
     """Runs of θ's rows, each with a matrix that takes the place of its diagonal. For two classes."""
 
     @classmethod
-    def at(cls, objective: Objective, point: Point, layout: Layout, seed: int) -> "Curvature":
+    def at(cls, objective: Objective, point: Point, layout: HessianLayout, seed: int) -> "HessianEstimate":
         moments = objective.moments
         ridge = objective.ridge
         theta = point.theta
@@ -112,7 +116,7 @@ class Curvature:
         )
         # An L1 term keeps most entries at 0, where they overlap nothing.
         centres = objective.settings.intercept and objective.lasso is None
-        sums = _Sums(model, layout, moments.weight, moments.rows, rarity, seed, centres)
+        sums = _HessianSums(model, layout, moments.weight, moments.rows, rarity, seed, centres)
         matrices, diagonal, overlap = objective.rows.reduce(sums)
         means = None
         if overlap is not None:
@@ -126,7 +130,7 @@ class Curvature:
                 np.fill_diagonal(matrix, matrix.diagonal() + ridge[: layout.terms])
         diagonal += ridge[layout.terms :, None]
         # Where a class's probabilities have saturated, Newton's step would be astronomical.
-        floor = np.abs(point.gradient) * (objective.spread[:, None] / LONGEST_STEP).astype(theta.dtype)
+        floor = np.abs(point.gradient) * (objective.spread[:, None] / MAX_LOGIT_STEP).astype(theta.dtype)
         np.maximum(diagonal, floor[layout.terms :], out=diagonal)
         curvature = cls(layout, theta.shape[1], matrices, diagonal, means)
         for matrix, least in zip(matrices, curvature.split(floor), strict=True):
@@ -179,11 +183,11 @@ def _ridge_coupling(objective: Objective) -> Array:
 
 
 @dataclass(frozen=True)
-class _Sums:
+class _HessianSums:
     """A chunk's share of the matrices, the diagonal, and the sparse terms' overlap with the intercept."""
 
-    model: Linear
-    layout: Layout
+    model: LinearModel
+    layout: HessianLayout
     total_weight: float
     total_rows: int
     rarity: Array
@@ -266,7 +270,7 @@ def _draw(random: np.random.Generator, size: float, importance: Array) -> tuple[
     return rows, 1 / chance[rows]
 
 
-def gram(model: Linear, chunk: Chunk, rows: Array, factors: Array) -> Array:
+def gram(model: LinearModel, chunk: Chunk, rows: Array, factors: Array) -> Array:
     """AᵀA, where A has a row factors[:, i] ⊗ x̃ for each of `rows`."""
     width = len(factors) * (1 + len(model.centre))
 
@@ -280,7 +284,7 @@ def gram(model: Linear, chunk: Chunk, rows: Array, factors: Array) -> Array:
     return reduce(iadd, (product(slice(start, start + step)) for start in range(0, max(1, len(rows)), step)))
 
 
-def whole_hessian(model: Linear, chunk: Chunk, rows: Array, roots: Array) -> Array:
+def whole_hessian(model: LinearModel, chunk: Chunk, rows: Array, roots: Array) -> Array:
     """Every block H[k, l], from roots = √s p [K, rows]."""
     hessian = -gram(model, chunk, rows, roots)
     own = np.arange(len(roots))

@@ -11,16 +11,15 @@ from polylogit.artifact.records import Statistics
 from polylogit.errors import DataError, PolylogitError, PolylogitWarning, listed, quoted
 from polylogit.fit.ascent import ascend
 from polylogit.fit.chunk import Array, Chunk
-from polylogit.fit.collinearity import Basis
 from polylogit.fit.folds import plan_folds
-from polylogit.fit.linear import Linear
-from polylogit.fit.objective import Objective
-from polylogit.fit.problem import pose
+from polylogit.fit.information import OrthonormalBasis
+from polylogit.fit.linear import LinearModel
+from polylogit.fit.objective import Objective, build_objective
 from polylogit.fit.settings import FitSettings
-from polylogit.fit.solver import TOLERANCE, Report, Solution, maximise_likelihood, minimise
-from polylogit.fit.statistics import MOST_WEIGHTS, describe, weight_count
-from polylogit.fit.texts import TextTerms
-from polylogit.fit.validation import Scorer, Validation
+from polylogit.fit.solver import TOLERANCE, IterationCallback, Solution, maximise_likelihood, minimise
+from polylogit.fit.statistics import MAX_WEIGHTS, compute_statistics, weight_count
+from polylogit.fit.text_terms import TextTerms
+from polylogit.fit.validation import CrossValidation, Scorer
 from polylogit.metrics.scores import Scores
 from polylogit.rows import Rows
 from polylogit.rows.local import one_blas_thread
@@ -65,7 +64,7 @@ class Fit(Generic[H]):
 
     def probabilities(self, chunk: Chunk) -> Array:
         """[n, K]"""
-        model = Linear(np.vstack([self.intercept, self.weights]), np.zeros(0), subtract=False)
+        model = LinearModel(np.vstack([self.intercept, self.weights]), np.zeros(0), subtract=False)
         return model.probabilities(chunk).T
 
 
@@ -93,7 +92,7 @@ def fit_rows(
     """
     report = progress or (lambda *_: None)
     with one_blas_thread():
-        objective = pose(rows, classes, np.asarray(scaled, dtype=bool), settings, texts, signs)
+        objective = build_objective(rows, classes, np.asarray(scaled, dtype=bool), settings, texts, signs)
         names = names or [f"c{term}" for term in range(1, objective.shape[0])]
         _check(objective, names)
         start = objective.start()
@@ -102,7 +101,7 @@ def fit_rows(
         path = {}
         folds = plan_folds(rows, classes, settings)
         if folds.used:
-            validation = Validation(rows, objective, folds, report)
+            validation = CrossValidation(rows, objective, folds, report)
             if settings.alpha is None:
                 best = validation.search()
                 objective = replace(objective, alpha=validation.for_all_rows(best.alpha))
@@ -114,7 +113,7 @@ def fit_rows(
             held_out = validation.score(best, scorer) if scorer else None
             if best.alpha > 0:  # without a penalty, a fold can be separated where the whole is not
                 start = best.thetas[0] * objective.free[:, None]
-        fit = _penalised if objective.alpha else partial(_unpenalised, names=names)
+        fit = _fit_penalised if objective.alpha else partial(_fit_unpenalised, names=names)
         outcome = fit(objective, start, partial(report, "fitting"))
     solution = outcome.solution
     weights, intercept = objective.coefficients(solution.point.theta)
@@ -139,34 +138,36 @@ def fit_rows(
     )
 
 
-def _penalised(objective: Objective, start: Array, report: Report) -> _Outcome:
+def _fit_penalised(objective: Objective, start: Array, report: IterationCallback) -> _Outcome:
     solve = ascend if objective.settings.solver == "gradient" else minimise
     solution = solve(objective, start, TOLERANCE, report)
-    return _Outcome(solution, [] if solution.converged else [unconverged(objective, solution)])
+    return _Outcome(solution, [] if solution.converged else [convergence_warning(objective, solution)])
 
 
-def _unpenalised(objective: Objective, start: Array, report: Report, names: Sequence[str]) -> _Outcome:
-    if weight_count(objective) > MOST_WEIGHTS:
+def _fit_unpenalised(
+    objective: Objective, start: Array, report: IterationCallback, names: Sequence[str]
+) -> _Outcome:
+    if weight_count(objective) > MAX_WEIGHTS:
         too_wide = (
-            f"the model has {weight_count(objective):,} weights, and the limit for those is {MOST_WEIGHTS:,}"
+            f"the model has {weight_count(objective):,} weights, and the limit for those is {MAX_WEIGHTS:,}"
         )
         return _without_statistics(objective, start, report, too_wide)
-    basis = Basis.of(objective)
+    basis = OrthonormalBasis.of(objective)
     reduced = replace(objective, left_out=tuple(basis.dependencies))
     rough = None
     if objective.settings.solver == "gradient":
-        outcome = _penalised(reduced, start, report)
+        outcome = _fit_penalised(reduced, start, report)
         if not (rough := outcome.solution).converged:
             return outcome
     solution = maximise_likelihood(reduced, rough or start, report)
     if not solution.converged:
-        return _Outcome(solution, [unconverged(objective, solution)])
+        return _Outcome(solution, [convergence_warning(objective, solution)])
     if held := _terms_at_bounds(reduced, solution.point.theta, names):
         # A term that was left out as collinear may do what a bound forbids, so all of them are fitted.
         at_bounds = f"they do not hold at a bound, and a constraint keeps the weight of {listed(held)} at 0"
         return _without_statistics(objective, solution.point.theta, report, at_bounds)
-    statistics, warnings = describe(objective, solution.point, basis, names)
-    return _Outcome(replace(solution, converged=not _perfect(objective, solution)), warnings, statistics)
+    statistics, warnings = compute_statistics(objective, solution.point, basis, names)
+    return _Outcome(replace(solution, converged=not _is_separated(objective, solution)), warnings, statistics)
 
 
 def _terms_at_bounds(objective: Objective, theta: Array, names: Sequence[str]) -> list[str]:
@@ -176,13 +177,15 @@ def _terms_at_bounds(objective: Objective, theta: Array, names: Sequence[str]) -
     return [names[term] for term in np.flatnonzero(is_held[1:]).tolist()]
 
 
-def _without_statistics(objective: Objective, start: Array, report: Report, reason: str) -> _Outcome:
-    outcome = _penalised(objective, start, report)
+def _without_statistics(
+    objective: Objective, start: Array, report: IterationCallback, reason: str
+) -> _Outcome:
+    outcome = _fit_penalised(objective, start, report)
     no_errors = PolylogitWarning(
         f"There are no standard errors, and no check for collinear terms or partial separation: {reason}.",
         code="no_standard_errors",
     )
-    if not _perfect(objective, outcome.solution):
+    if not _is_separated(objective, outcome.solution):
         return _Outcome(outcome.solution, [*outcome.warnings, no_errors])
     separated = PolylogitWarning(
         "The classes are completely separated, so no weights are best. Train with an alpha above 0.",
@@ -191,12 +194,12 @@ def _without_statistics(objective: Objective, start: Array, report: Report, reas
     return _Outcome(replace(outcome.solution, converged=False), [separated, no_errors])
 
 
-def _perfect(objective: Objective, solution: Solution) -> bool:
+def _is_separated(objective: Objective, solution: Solution) -> bool:
     """Whether the classes are completely separated. J then has no least value to converge to."""
     return solution.point.loss * objective.moments.rows < PERFECT_LOSS
 
 
-def unconverged(objective: Objective, solution: Solution) -> PolylogitWarning:
+def convergence_warning(objective: Objective, solution: Solution) -> PolylogitWarning:
     remedy = (
         "Use the solver auto."
         if objective.settings.solver == "gradient"

@@ -11,14 +11,14 @@ from polylogit.fit.chunk import Array, Chunk, Key, sample_rows
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
 
-FOLDS = 5
-FEW_ROWS = 10  # of the average class
+DEFAULT_FOLDS = 5
+FEW_ROWS_PER_CLASS = 10  # of the average class
 # From this many rows, a fifth of them is enough to choose by, and the other four folds are not run.
-LARGE = 10_000
+SINGLE_SPLIT_ROWS = 10_000
 # Up to this many groups are dealt out by size. More are even enough when dealt by hash.
-FEW_GROUPS = 2_000
+MAX_BALANCED_GROUPS = 2_000
 TIME_SAMPLE = 100_000
-NEVER = -1
+NEVER_HELD_OUT = -1
 
 Assignment = Callable[[Chunk], Array]
 
@@ -44,7 +44,9 @@ class Folds:
         return replace(chunk, weight=chunk.weights * ~self.held_out(fold, chunk))
 
 
-def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings, large: int = LARGE) -> Folds:
+def plan_folds(
+    rows: Rows[Chunk], classes: int, settings: FitSettings, large: int = SINGLE_SPLIT_ROWS
+) -> Folds:
     if settings.folds == 0:
         return Folds("validation was turned off")
     by_chunk, grouped, timed, copies = rows.reduce(partial(_survey, classes))
@@ -54,8 +56,8 @@ def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings, large: in
             code="conflicting_options",
         )
     sizes = sum(by_chunk.values(), np.zeros(classes, np.intp))
-    count = _fold_count(sizes, settings.folds or FOLDS)
-    few_rows = count < (settings.folds or FOLDS) or sizes.sum() < FEW_ROWS * classes
+    count = _fold_count(sizes, settings.folds or DEFAULT_FOLDS)
+    few_rows = count < (settings.folds or DEFAULT_FOLDS) or sizes.sum() < FEW_ROWS_PER_CLASS * classes
     rare = sizes < count
     if np.count_nonzero(~rare) < 2:
         return Folds(f"too little data to validate: that needs two classes with {count} rows each")
@@ -83,7 +85,7 @@ def plan_folds(rows: Rows[Chunk], classes: int, settings: FitSettings, large: in
     whole = ""
     if grouped:
         whole = ", with the copies of a row kept together" if copies else ", with each group kept whole"
-    if settings.folds is None and sizes.sum() >= (LARGE if has_few_groups else large):
+    if settings.folds is None and sizes.sum() >= (SINGLE_SPLIT_ROWS if has_few_groups else large):
         return Folds(f"a held-out fifth of the rows{whole}", (used[0],), assign)
     return Folds(f"{len(used)}-fold cross-validation{whole}", tuple(used), assign, few_rows)
 
@@ -101,7 +103,7 @@ def _survey(classes: int, chunk: Chunk) -> tuple[dict[Key, Array], bool, bool, b
 
 def _fold_sizes(assign: Assignment, count: int, classes: int, chunk: Chunk) -> Array:
     folds = assign(chunk).astype(np.intp)
-    cells = (folds * classes + chunk.labels)[(folds != NEVER) & (chunk.weights > 0)]
+    cells = (folds * classes + chunk.labels)[(folds != NEVER_HELD_OUT) & (chunk.weights > 0)]
     return np.bincount(cells, minlength=count * classes).reshape(count, classes)
 
 
@@ -120,7 +122,7 @@ def _plan_classes(by_chunk: dict[Key, Array], rare: Array, count: int, seed: int
 
 def _by_class(deck: Array, places: dict[Key, Array], rare: Array, chunk: Chunk) -> Array:
     labels = chunk.labels
-    folds = np.full(len(chunk), NEVER, np.int8)
+    folds = np.full(len(chunk), NEVER_HELD_OUT, np.int8)
     dealt = np.flatnonzero((chunk.weights > 0) & ~rare[labels])
     labels = labels[dealt].astype(np.min_scalar_type(len(rare)))  # small integers sort in linear time
     sizes = np.bincount(labels, minlength=len(rare))
@@ -143,14 +145,18 @@ class _GroupSizes:
         if self.sizes is None or other.sizes is None:
             return _GroupSizes(None)
         sizes = self.sizes | {group: n + self.sizes.get(group, 0) for group, n in other.sizes.items()}
-        return _GroupSizes(sizes if len(sizes) <= FEW_GROUPS else None)
+        return _GroupSizes(sizes if len(sizes) <= MAX_BALANCED_GROUPS else None)
 
 
 def _group_sizes(rare: Array, chunk: Chunk) -> tuple[_GroupSizes, list[int]]:
     assert chunk.group is not None
     counted = chunk.weights > 0
     groups, sizes = np.unique(chunk.group[counted], return_counts=True)
-    few = dict(zip(groups.tolist(), sizes.tolist(), strict=True)) if len(groups) <= FEW_GROUPS else None
+    few = (
+        dict(zip(groups.tolist(), sizes.tolist(), strict=True))
+        if len(groups) <= MAX_BALANCED_GROUPS
+        else None
+    )
     return _GroupSizes(few), chunk.group[counted & rare[chunk.labels]].tolist()
 
 
@@ -158,7 +164,7 @@ def _plan_groups(rows: Rows[Chunk], rare: Array, count: int, seed: int) -> tuple
     """Each group goes to one fold, or stays in training if it has a rare class. Also whether they are few."""
     groups, kept = rows.reduce(partial(_group_sizes, rare))
     random = np.random.default_rng(seed)
-    dealt = dict.fromkeys(kept, NEVER)
+    dealt = dict.fromkeys(kept, NEVER_HELD_OUT)
     loads = np.zeros(count)
     sizes = groups.sizes or {}
     shuffled = random.permutation(np.array(sorted(sizes.keys() - dealt.keys()), np.uint64)).tolist()
@@ -198,4 +204,4 @@ def _times(chunk: Chunk) -> Chunk:
 
 def _by_time(cut: float, rare: Array, chunk: Chunk) -> Array:
     assert chunk.time is not None
-    return np.where((chunk.time >= cut) & ~rare[chunk.labels], 0, NEVER)
+    return np.where((chunk.time >= cut) & ~rare[chunk.labels], 0, NEVER_HELD_OUT)

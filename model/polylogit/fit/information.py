@@ -1,7 +1,10 @@
-"""What the rows say about the weights at the optimum: their covariance, and where they say nothing.
+"""The Fisher information at an unpenalised optimum: the weights' covariance, and which have none.
 
-The coordinates are φ [K − 1, rank]: each class against the commonest, in the orthonormal `Basis`. With
-u = [1, x − c] T, the information per unit of weight is
+Without a penalty, the rows cannot tell apart the weights of collinear terms. Gram–Schmidt on the terms' Gram
+matrix finds those in order, and gives an orthonormal basis T [1 + D, rank] of the rest.
+
+The coordinates are then φ [K − 1, rank]: each class against the commonest. With the notation of `objective`,
+and u = [1, x − c] T, the information per unit of weight is
 
     I[k, l] = Σᵢ sᵢ pᵢₖ (δₖₗ − pᵢₗ) uᵢ uᵢᵀ / Σ s
 
@@ -17,22 +20,87 @@ from functools import partial, reduce
 import numpy as np
 
 from polylogit.fit.chunk import Array, Chunk
-from polylogit.fit.collinearity import Basis
-from polylogit.fit.curvature import BLOCK_CELLS, complement
-from polylogit.fit.linear import Linear
+from polylogit.fit.curvature import BLOCK_CELLS, complement, gram
+from polylogit.fit.linear import LinearModel
 from polylogit.fit.objective import Objective
 from polylogit.merging import merge
+
+# A combination of standardised terms, of length 1, with a mean square below this is 0 but for rounding.
+MIN_MEAN_SQUARE = 1e-13
+# A term with less than this share of a combination is there by rounding.
+MIN_COEFFICIENT_SHARE = 1e-6
 
 # Newton's method stops when 1e-14 of J is left to gain. A probability that is on its way to 0 then adds
 # far less than the first of these to J. The second keeps a rare class of very many rows from vanishing.
 VANISHING_LOSS = 1e-12
 VANISHING_PROBABILITY = 1e-5
 # I is at most ½, so its rounding errors are well below this.
-LEAST_EIGENVALUE = 1e-13
+MIN_EIGENVALUE = 1e-13
 
 
 @dataclass(frozen=True)
-class Information:
+class OrthonormalBasis:
+    """Rows of θ are counted from the intercept, which is 0."""
+
+    matrix: Array
+    """T [1 + D, rank]. The columns of [1, X − c] T are orthonormal under the rows' weights."""
+    dependencies: dict[int, list[int]]
+    """For each row of θ that adds nothing, the rows that it is a combination of."""
+
+    @classmethod
+    def of(cls, objective: Objective) -> "OrthonormalBasis":
+        model = objective.model(np.zeros(objective.shape))
+        spread = objective.spread
+        scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        inner = (
+            objective.rows.reduce(partial(_gram, model, objective.moments.weight)) * scale * scale[:, None]
+        )
+        # Numbers go last. Where one recodes a category, leaving it out is simpler than leaving out a level.
+        number = np.zeros(len(spread), bool)
+        number[1 : 1 + len(objective.scaled)] = objective.scaled
+        vectors = np.zeros_like(inner)
+        images = np.zeros_like(inner)
+        rank = 0
+        dependencies = {}
+        for term in sorted(np.flatnonzero(spread).tolist(), key=lambda term: number[term]):
+            v = np.zeros(len(spread))
+            v[term] = 1
+            for _ in range(2):  # the second round removes what rounding left of the first
+                v -= (images[:rank] @ v) @ vectors[:rank]
+            image = inner @ v
+            if (square := v @ image) > MIN_MEAN_SQUARE * (v @ v):
+                vectors[rank] = v / square**0.5
+                images[rank] = image / square**0.5
+                rank = rank + 1
+            else:
+                dependencies[term] = [
+                    other for other in _members(v, scale, objective.centre) if other != term
+                ]
+        return cls((vectors[:rank] * scale).T, dependencies)
+
+    @property
+    def collinear(self) -> list[int]:
+        return sorted(set(self.dependencies).union(*self.dependencies.values()))
+
+
+def _gram(model: LinearModel, total_weight: float, chunk: Chunk) -> Array:
+    rows = np.flatnonzero(chunk.weights)
+    return gram(model, chunk, rows, np.sqrt(chunk.weights[rows] / total_weight)[None])
+
+
+def _members(v: Array, scale: Array, centre: Array) -> list[int]:
+    """The terms in a combination that is 0, and the intercept if their means do not cancel."""
+    terms = np.flatnonzero(np.abs(v[1:]) > MIN_COEFFICIENT_SHARE * np.abs(v).max())
+    means = (v[1:] * scale[1:] * centre)[terms]
+    constant = (
+        abs(means.sum())
+        > MIN_COEFFICIENT_SHARE * np.abs(means).sum() + MIN_COEFFICIENT_SHARE**2 * np.abs(v).max()
+    )
+    return [0] * int(constant) + [int(term) + 1 for term in terms]
+
+
+@dataclass(frozen=True)
+class FisherInformation:
     root: Array
     """[K, rank, m]. Flattened to R [K · rank, m], the covariance of φ is R Rᵀ. The commonest class's is 0."""
     separating: Array
@@ -43,7 +111,7 @@ class Information:
     """[D, K], their standard errors by the delta method."""
 
     @classmethod
-    def at(cls, objective: Objective, theta: Array, basis: Basis) -> "Information":
+    def at(cls, objective: Objective, theta: Array, basis: OrthonormalBasis) -> "FisherInformation":
         moments = objective.moments
         rank = basis.matrix.shape[1]
         others = np.delete(np.arange(objective.classes), moments.class_weights.argmax())
@@ -51,8 +119,8 @@ class Information:
         blocks = partial(_blocks, objective.model(theta), basis.matrix, moments.weight)
         full, limit = objective.rows.reduce(partial(_informations, blocks, others))
         values, vectors = np.linalg.eigh(limit)
-        finite = vectors[:, values > LEAST_EIGENVALUE]
-        null = vectors[:, values <= LEAST_EIGENVALUE]
+        finite = vectors[:, values > MIN_EIGENVALUE]
+        null = vectors[:, values <= MIN_EIGENVALUE]
         values, vectors = np.linalg.eigh(finite.T @ full @ finite)
 
         def by_class(columns: Array) -> Array:
@@ -73,7 +141,9 @@ class Information:
 Blocks = partial[Iterator[tuple[Array, Array, Array]]]
 
 
-def _blocks(model: Linear, basis: Array, weight: float, chunk: Chunk) -> Iterator[tuple[Array, Array, Array]]:
+def _blocks(
+    model: LinearModel, basis: Array, weight: float, chunk: Chunk
+) -> Iterator[tuple[Array, Array, Array]]:
     """A few rows at a time: their shares of the weight [n], p [n, K] and u [n, rank]."""
     rows = np.flatnonzero(chunk.weights)
     step = BLOCK_CELLS // (len(basis) * model.classes)

@@ -24,7 +24,7 @@ TILE_PRODUCTS = 10**6
 
 
 @dataclass(frozen=True)
-class Slice:
+class LogitBlock:
     rows: slice
     tiles: Array
     """The dense values, as [tiles, rows in a tile, Dd]."""
@@ -32,7 +32,7 @@ class Slice:
 
 
 @dataclass(frozen=True)
-class Linear:
+class LinearModel:
     """Its arithmetic is in θ's dtype."""
 
     theta: Array
@@ -52,13 +52,13 @@ class Linear:
             centre[: chunk.dense.shape[1]] = 0
         return centre
 
-    def centred_only(self, terms: int) -> "Linear":
+    def centred_only(self, terms: int) -> "LinearModel":
         """The same logits, with only this many leading terms centred."""
         if terms == len(self.centre):
             return self
         theta = self.theta.copy()
         theta[0] -= self.centre[terms:] @ theta[1 + terms : 1 + len(self.centre)]
-        return Linear(theta, self.centre[:terms], self.subtract)
+        return LinearModel(theta, self.centre[:terms], self.subtract)
 
     def cuts(self, chunk: Chunk) -> Iterator[tuple[slice, int]]:
         """Each block's rows, and the number of equal tiles in it."""
@@ -72,7 +72,7 @@ class Linear:
             yield slice(start, start + count * tile), count
             start += count * tile
 
-    def blocks(self, chunk: Chunk) -> Iterator[Slice]:
+    def blocks(self, chunk: Chunk) -> Iterator[LogitBlock]:
         theta = self.theta
         width = chunk.dense.shape[1]
         offset = theta[0] - self.folded(chunk) @ theta[1 : 1 + len(self.centre)]
@@ -88,7 +88,7 @@ class Linear:
                 product += from_sparse[rows]
             logits = np.zeros((self.classes, len(x)), theta.dtype)
             np.add(product.T, offset, out=logits[-len(offset) :])
-            yield Slice(rows, tiles, logits)
+            yield LogitBlock(rows, tiles, logits)
 
     def sparse(self, chunk: Chunk) -> Any:
         x = chunk.sparse

@@ -11,22 +11,22 @@ With two classes, J may be minimised under bounds: some entries of θ must keep 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from polylogit.fit.chunk import Array, Chunk
-from polylogit.fit.linear import Linear, exponentiate, weighted_sums
+from polylogit.fit.linear import LinearModel, exponentiate, weighted_sums
 from polylogit.fit.moments import Moments
 from polylogit.fit.settings import FitSettings
-from polylogit.fit.texts import TextTerms, Tie
+from polylogit.fit.text_terms import SubwordTie, TextTerms
 from polylogit.rows import Rows
 
 # Up to this many terms, sparse ones are centred and can have a full Hessian, like the dense.
-FEW_TERMS = 1500
+MAX_CENTRED_TERMS = 1500
 # A term whose mean is more than this many deviations from 0 is centred before it is multiplied.
-FAR = 30
+FAR_DEVIATIONS = 30
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,13 @@ class Objective:
     def centre(self) -> Array:
         means = self.moments.means
         has_grams = any(text.grams.nnz for text in self.texts)  # whose ties work on the diagonal
-        centred = means if len(means) <= FEW_TERMS and not has_grams else means[: self.moments.dense_terms]
+        centred = (
+            means if len(means) <= MAX_CENTRED_TERMS and not has_grams else means[: self.moments.dense_terms]
+        )
         return centred * self.settings.intercept
 
     @cached_property
-    def ties(self) -> list[Tie]:
+    def ties(self) -> list[SubwordTie]:
         return [text.tie(1 + self.moments.dense_terms + text.start) for text in self.texts if text.grams.nnz]
 
     @cached_property
@@ -95,7 +97,7 @@ class Objective:
     @cached_property
     def far(self) -> bool:
         deviations = self.moments.deviations
-        return bool((np.abs(self.moments.means) > FAR * deviations)[deviations > 0].any())
+        return bool((np.abs(self.moments.means) > FAR_DEVIATIONS * deviations)[deviations > 0].any())
 
     @cached_property
     def units(self) -> Array:
@@ -139,8 +141,8 @@ class Objective:
             theta[0] = logits[1] - logits[0] if self.classes == 2 else logits - logits.mean()
         return theta
 
-    def model(self, theta: Array) -> Linear:
-        return Linear(theta, self.centre, self.far)
+    def model(self, theta: Array) -> LinearModel:
+        return LinearModel(theta, self.centre, self.far)
 
     def pull(self, theta: Array) -> Array:
         """The L2 term's gradient, in θ's dtype. The term itself is θ · pull / 2."""
@@ -192,7 +194,7 @@ class Objective:
         return theta[1:], intercept - intercept.mean()
 
 
-def add_data_term(rows: Rows[Chunk], model: Linear, total_weight: float, gradient: Array) -> float:
+def add_data_term(rows: Rows[Chunk], model: LinearModel, total_weight: float, gradient: Array) -> float:
     """The mean loss. Its gradient is added to `gradient`."""
     loss, head, tail = rows.reduce(partial(_data_term, model, total_weight))
     gradient[: len(head)] += head
@@ -202,7 +204,7 @@ def add_data_term(rows: Rows[Chunk], model: Linear, total_weight: float, gradien
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the line search turns back from a value that is not finite
-def _data_term(model: Linear, total_weight: float, chunk: Chunk) -> tuple[float, Array, Array | None]:
+def _data_term(model: LinearModel, total_weight: float, chunk: Chunk) -> tuple[float, Array, Array | None]:
     """The chunk's share of the loss, and of the gradient for the centred and the sparse terms."""
     dtype = model.theta.dtype
     columns = model.theta.shape[1]
@@ -242,3 +244,41 @@ def _residuals(z: Array, y: Array, share: Array) -> tuple[Array, Array]:
     flat[own] = -others
     z *= share / (others + own_odds)
     return np.log1p(others + (own_odds - 1)) - own_logit, z
+
+
+# From rows and settings to the objective that they define.
+
+
+def build_objective(
+    rows: Rows[Chunk],
+    classes: int,
+    scaled: Array,
+    settings: FitSettings,
+    texts: Sequence[TextTerms] = (),
+    signs: Array | None = None,
+) -> Objective:
+    """The objective at the settings' alpha or, where that is left to choose, at 1 / Σs."""
+    rows = balance_classes(rows, classes, settings)
+    moments = Moments.of(rows, classes)
+    alpha = 1 / moments.weight if settings.alpha is None else float(settings.alpha)
+    return Objective(rows, moments, scaled, settings, alpha, texts=texts, signs=signs)
+
+
+def balance_classes(rows: Rows[Chunk], classes: int, settings: FitSettings) -> Rows[Chunk]:
+    """The rows with the weights that the fit gives them."""
+    class_weights = balancing_factors(rows, classes, settings)
+    return rows if class_weights is None else rows.map(partial(reweigh, class_weights))
+
+
+def balancing_factors(rows: Rows[Chunk], classes: int, settings: FitSettings) -> Array | None:
+    """A factor for each class that gives them all the same weight, and keeps the total."""
+    if settings.class_weight is None:
+        return None
+    totals = rows.reduce(partial(Chunk.class_weights, classes=classes))
+    present = totals > 0
+    return np.asarray(np.divide(totals.sum(), totals * present.sum(), out=np.zeros(classes), where=present))
+
+
+def reweigh(class_weights: Array, chunk: Chunk) -> Chunk:
+    factors = class_weights[chunk.y] if chunk.y.ndim == 1 else chunk.y @ class_weights
+    return replace(chunk, weight=chunk.weights * factors)

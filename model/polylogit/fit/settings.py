@@ -11,7 +11,7 @@ from polylogit.errors import Option, PolylogitError, quoted
 
 SOLVERS = ("auto", "gradient")
 TERMS = ("linear", "curves", "auto")
-MOST_FOLDS = 100
+MAX_FOLDS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +38,8 @@ class FitSettings:
         self._expect("standardize", self.standardize in (True, False), "true or false")
         self._expect("solver", self.solver in SOLVERS, " or ".join(SOLVERS))
         self._expect("class_weight", self.class_weight in (None, "balanced"), "balanced, or left out")
-        folds = self.folds in (None, 0) or _within(self.folds, 2, MOST_FOLDS, Integral)
-        self._expect("folds", folds, f"from 2 to {MOST_FOLDS}, or 0 for no validation")
+        folds = self.folds in (None, 0) or _within(self.folds, 2, MAX_FOLDS, Integral)
+        self._expect("folds", folds, f"from 2 to {MAX_FOLDS}, or 0 for no validation")
         self._expect("seed", _within(self.seed, 0, 2**63, Integral), "a whole number, 0 or more")
         self._expect("threshold", self.threshold is None or _within(self.threshold, 0, 1), "from 0 to 1")
         self._expect("terms", self.terms in TERMS, "linear, curves or auto")
@@ -52,7 +52,7 @@ class FitSettings:
                 code="conflicting_options",
             )
         for name, value in vars(self).items():
-            object.__setattr__(self, name, plain(value))
+            object.__setattr__(self, name, python_scalar(value))
 
     @property
     def is_classical(self) -> bool:
@@ -77,7 +77,7 @@ class FitSettings:
             raise PolylogitError(f"{name} is {quoted(getattr(self, name))}, but must be {expected}")
 
 
-def plain(value: Any) -> Any:
+def python_scalar(value: Any) -> Any:
     """NumPy's scalars, which a grid search passes, as Python's own, which can be saved."""
     return value.item() if isinstance(value, np.generic) else value
 

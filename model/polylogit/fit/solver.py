@@ -10,23 +10,23 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from polylogit.fit.chunk import Array, sample_rows
-from polylogit.fit.curvature import Curvature, Layout
-from polylogit.fit.direction import Direction, QuasiNewton
+from polylogit.fit.curvature import HessianEstimate, HessianLayout
 from polylogit.fit.objective import Objective, Point
+from polylogit.fit.quasi_newton import Direction, QuasiNewton
 from polylogit.rows.local import LocalRows
 
 TOLERANCE = 1e-6
 FULL_PRECISION = 1e-13
-MOST_ITERATIONS = 2_000
+MAX_ITERATIONS = 2_000
 PATIENCE = 100
 CHEAP_TOLERANCE, CHEAP_ITERATIONS = 1e-4, 30
 NEWTON_ITERATIONS = 200
 # Separated classes have no optimum: J only falls towards 0.
 NO_LOSS = 1e-15
 # Below this many multiplications a pass, float32 would save nothing that a user could notice.
-SMALL = 2e6
+SMALL_PASS_MULTIPLICATIONS = 2e6
 # In float32, a direction with less than this share of its terms' curvature is lost in rounding.
-LEAST_FLOAT32_PIVOT = 2e-5
+MIN_FLOAT32_PIVOT = 2e-5
 
 # The sample that gives a start: a share of the rows, within these bounds on its rows and its values.
 ROUGH_SHARE, ROUGH_ROWS, ROUGH_CELLS = 7, (4_000, 2**15), 2**23
@@ -34,11 +34,11 @@ KEPT_PAIRS = 3
 # A line search that keeps less of a step than this shows that the Hessian's estimate no longer holds.
 POOR_STEP = 0.05
 
-Report = Callable[[int, float], None]
+IterationCallback = Callable[[int, float], None]
 
 
-def unreported(iteration: int, value: float) -> None:
-    """A `Report` that is not shown."""
+def ignore_iteration(iteration: int, value: float) -> None:
+    """A `IterationCallback` that is not shown."""
 
 
 @dataclass(frozen=True)
@@ -50,34 +50,38 @@ class Solution:
 
 
 @dataclass(frozen=True)
-class _Stage:
+class _Phase:
     dtype: type[np.floating]
-    layout: Layout
+    layout: HessianLayout
     tolerance: float
-    iterations: int = MOST_ITERATIONS
-    given: Curvature | None = field(default=None, compare=False)
+    iterations: int = MAX_ITERATIONS
+    given: HessianEstimate | None = field(default=None, compare=False)
     """An estimate of the Hessian to keep throughout, in place of those taken on the way."""
 
 
 def minimise(
-    objective: Objective, start: Array, tolerance: float, report: Report, iterations: int = MOST_ITERATIONS
+    objective: Objective,
+    start: Array,
+    tolerance: float,
+    report: IterationCallback,
+    iterations: int = MAX_ITERATIONS,
 ) -> Solution:
     """Descend from `start` until J is within `tolerance` of its least, relatively."""
-    layout = Layout.suiting(objective)
+    layout = HessianLayout.suiting(objective)
     history = list[float]()
     if not start[1:].any():
         start = _rough_start(objective, layout, start)
-    small = objective.moments.cells * objective.shape[1] <= SMALL
+    small = objective.moments.cells * objective.shape[1] <= SMALL_PASS_MULTIPLICATIONS
     if tolerance <= TOLERANCE and small and layout.is_exact(objective):
         tolerance = FULL_PRECISION
     elif tolerance <= TOLERANCE and (objective.lasso is not None or not layout.covers(objective)):
         tolerance /= 10  # damped steps and diagonals promise less than is left
     # Few descents drag on, and those are worth the whole Hessian.
-    richest = Layout.suiting(objective, last_resort=True)
+    richest = HessianLayout.suiting(objective, last_resort=True)
     patience = iterations if richest == layout else min(iterations, PATIENCE)
     stages = [
-        _Stage(np.float64, layout, tolerance, patience),
-        _Stage(np.float64, richest, tolerance, iterations),
+        _Phase(np.float64, layout, tolerance, patience),
+        _Phase(np.float64, richest, tolerance, iterations),
     ]
     if not small and _fits_float32(objective):
         stages.insert(0, replace(stages[0], dtype=np.float32))
@@ -93,27 +97,29 @@ def minimise(
 def descend(
     objective: Objective,
     start: Array,
-    curvature: Curvature,
+    curvature: HessianEstimate,
     tolerance: float,
     iterations: int,
-    report: Report,
+    report: IterationCallback,
 ) -> Solution:
     """In the start's dtype, for a caller that has its own estimate of the Hessian."""
     history: list[float] = []
-    stage = _Stage(start.dtype.type, curvature.layout, tolerance, iterations, curvature)
+    stage = _Phase(start.dtype.type, curvature.layout, tolerance, iterations, curvature)
     return Solution(*_descend(objective, start, stage, history, report), tuple(history))
 
 
-def maximise_likelihood(objective: Objective, start: Array | Solution, report: Report) -> Solution:
+def maximise_likelihood(objective: Objective, start: Array | Solution, report: IterationCallback) -> Solution:
     """Newton's method to float64's precision, from where cheaper steps end or ended."""
     if not isinstance(start, Solution):
         start = minimise(objective, start, CHEAP_TOLERANCE, report, CHEAP_ITERATIONS)
     history = list(start.history)
-    stage = _Stage(np.float64, Layout.exact(objective), FULL_PRECISION, len(history) + NEWTON_ITERATIONS)
+    stage = _Phase(
+        np.float64, HessianLayout.exact(objective), FULL_PRECISION, len(history) + NEWTON_ITERATIONS
+    )
     return Solution(*_descend(objective, start.point.theta, stage, history, report), tuple(history))
 
 
-def _rough_start(objective: Objective, layout: Layout, start: Array) -> Array:
+def _rough_start(objective: Objective, layout: HessianLayout, start: Array) -> Array:
     """The first steps are long and need little accuracy, so with many rows they are taken on a sample."""
     moments = objective.moments
     size = min(
@@ -133,7 +139,7 @@ def _rough_start(objective: Objective, layout: Layout, start: Array) -> Array:
     )
     kind = "shared" if layout.kind == "by class" and objective.lasso is None else layout.kind
     layout = replace(layout, kind=kind, sample=layout.sample / 8 if kind == "whole" else layout.sample)
-    point, _ = _descend(rough, start, _Stage(np.float32, layout, 0.02, 25), [], unreported)
+    point, _ = _descend(rough, start, _Phase(np.float32, layout, 0.02, 25), [], ignore_iteration)
     return point.theta if np.isfinite(point.value) else start
 
 
@@ -144,7 +150,7 @@ def _fits_float32(objective: Objective) -> bool:
 
 
 def _descend(
-    objective: Objective, start: Array, stage: _Stage, history: list[float], report: Report
+    objective: Objective, start: Array, stage: _Phase, history: list[float], report: IterationCallback
 ) -> tuple[Point, bool]:
     """Where the descent ended, and whether that is the optimum. Appends to `history`."""
     theta = start.astype(stage.dtype)
@@ -164,11 +170,11 @@ def _descend(
         failed = length < POOR_STEP if layout.covers(objective) else length == 0
         stale = not stage.given and _stale(values, refreshed, objective.lasso is not None)
         if exact or failed or not iteration or stale:
-            curvature = stage.given or Curvature.at(objective, point, layout, iteration)
+            curvature = stage.given or HessianEstimate.at(objective, point, layout, iteration)
             refreshed = iteration
             memory.refresh(curvature, 0 if exact or failed else KEPT_PAIRS)
         direction = memory.direction(point)
-        if theta.dtype == np.float32 and memory.preconditioner.least_pivot < LEAST_FLOAT32_PIVOT:
+        if theta.dtype == np.float32 and memory.preconditioner.min_pivot < MIN_FLOAT32_PIVOT:
             break
         near = direction.decrease <= tolerance * point.value / 10
         # Pairs from a region of very different curvature can shrink the step to nothing.

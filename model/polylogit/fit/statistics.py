@@ -10,13 +10,12 @@ from scipy.special import chdtrc, xlogy
 from polylogit.artifact.records import ModelTests, Statistics
 from polylogit.errors import PolylogitWarning, listed, quoted
 from polylogit.fit.chunk import Array
-from polylogit.fit.collinearity import LEAST_SHARE, Basis
-from polylogit.fit.information import Information
-from polylogit.fit.objective import FEW_TERMS, Objective, Point
+from polylogit.fit.information import MIN_COEFFICIENT_SHARE, FisherInformation, OrthonormalBasis
+from polylogit.fit.objective import MAX_CENTRED_TERMS, Objective, Point
 
 # Time grows with the cube of the number of weights, and at this many is about a second per Newton step.
-MOST_WEIGHTS = FEW_TERMS
-MOST_NAMED = 3
+MAX_WEIGHTS = MAX_CENTRED_TERMS
+MAX_NAMED = 3
 SEPARATION_REMEDY = "Train with an alpha above 0, or drop those columns or merge their rare levels."
 
 
@@ -24,11 +23,11 @@ def weight_count(objective: Objective) -> int:
     return objective.shape[0] * (objective.classes - 1)
 
 
-def describe(
-    objective: Objective, point: Point, basis: Basis, names: Sequence[str]
+def compute_statistics(
+    objective: Objective, point: Point, basis: OrthonormalBasis, names: Sequence[str]
 ) -> tuple[Statistics, list[PolylogitWarning]]:
     """The statistics at the optimum `point`, and warnings about the terms that have none."""
-    information = Information.at(objective, point.theta, basis)
+    information = FisherInformation.at(objective, point.theta, basis)
     weights, intercept = objective.coefficients(point.theta)
     errors = _contrast_lengths(_uncentred(basis.matrix, objective.centre), information.root)
     separated = _separated(basis, objective.centre, information.separating)
@@ -47,7 +46,7 @@ def describe(
         "notes": notes.tolist(),
         "marginal_effects": _with_nulls(information.effects + unknown),
         "marginal_effect_errors": _with_nulls(information.effect_errors + unknown),
-        "model": _model_figures(objective, point, basis.matrix.shape[1]),
+        "model": _model_tests(objective, point, basis.matrix.shape[1]),
     }
     names = ["intercept", *names]
     warnings = [_collinearity_warning(basis, names)] if basis.dependencies else []
@@ -86,20 +85,20 @@ def _contrast_lengths(matrix: Array, directions: Array) -> Array:
     return np.asarray(lengths.transpose(2, 0, 1))
 
 
-def _separated(basis: Basis, centre: Array, separating: Array) -> Array:
+def _separated(basis: OrthonormalBasis, centre: Array, separating: Array) -> Array:
     """[1 + D, K, K]: the contrasts that run to infinity."""
 
     def moved(matrix: Array) -> Array:
         return np.asarray(
             _contrast_lengths(matrix, separating)
-            > LEAST_SHARE * np.linalg.norm(matrix, axis=1)[:, None, None]
+            > MIN_COEFFICIENT_SHARE * np.linalg.norm(matrix, axis=1)[:, None, None]
         )
 
     # A term that stays finite is left out of the intercept, where a large mean would drown the others.
     return moved(_uncentred(basis.matrix, centre * moved(basis.matrix)[1:].any(axis=(1, 2))))
 
 
-def _model_figures(objective: Objective, point: Point, rank: int) -> ModelTests:
+def _model_tests(objective: Objective, point: Point, rank: int) -> ModelTests:
     """Against the model with no terms: the classes' shares or, without an intercept, equal odds."""
     moments = objective.moments
     intercept = objective.settings.intercept
@@ -124,14 +123,13 @@ def _model_figures(objective: Objective, point: Point, rank: int) -> ModelTests:
     }
 
 
-def _collinearity_warning(basis: Basis, names: Sequence[str]) -> PolylogitWarning:
+def _collinearity_warning(basis: OrthonormalBasis, names: Sequence[str]) -> PolylogitWarning:
     found = list(basis.dependencies.items())
     facts = [
-        f"{quoted(names[term])} is a combination of {_named(rest, names)}"
-        for term, rest in found[:MOST_NAMED]
+        f"{quoted(names[term])} is a combination of {_named(rest, names)}" for term, rest in found[:MAX_NAMED]
     ]
-    if len(found) > MOST_NAMED:
-        facts.append(f"likewise {_named([term for term, _ in found[MOST_NAMED:]], names)}")
+    if len(found) > MAX_NAMED:
+        facts.append(f"likewise {_named([term for term, _ in found[MAX_NAMED:]], names)}")
     return PolylogitWarning(
         f"Some terms are collinear, so they have no standard errors: {'; '.join(facts)}. "
         "Drop one column of each set, or train with an alpha above 0.",

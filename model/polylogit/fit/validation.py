@@ -10,11 +10,10 @@ import numpy as np
 
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.folds import Folds
-from polylogit.fit.linear import Linear
-from polylogit.fit.objective import Objective
-from polylogit.fit.problem import balancing_factors, pose, reweigh
+from polylogit.fit.linear import LinearModel
+from polylogit.fit.objective import Objective, balancing_factors, build_objective, reweigh
 from polylogit.fit.solver import minimise
-from polylogit.fit.texts import NewTexts
+from polylogit.fit.text_terms import HeldOutTexts
 from polylogit.merging import merge
 from polylogit.metrics.scores import Scores
 from polylogit.rows import Rows
@@ -22,14 +21,14 @@ from polylogit.rows import Rows
 # A fold's fit only has to rank alphas and give three digits of its scores.
 FOLD_TOLERANCE = 1e-3
 # The path takes two steps a decade, and stops when one gains less than this share of the log loss.
-LEAST_GAIN = 1e-3
-MOST_STEPS = 16
+MIN_GAIN = 1e-3
+MAX_PATH_STEPS = 16
 # A class's few texts are often more like each other than like new ones, which asks for too little penalty.
 # There a weaker one is taken only if it gains this share.
 FEW_TEXTS_GAIN = 0.01
 
 H = TypeVar("H")
-Report = Callable[[str, int, float], None]
+FitProgress = Callable[[str, int, float], None]
 Scorer = Callable[..., H]
 """From held-out probabilities [n, K], class indices [n] and weights [n] to a result that merges.
 
@@ -49,10 +48,10 @@ class AlphaTrial:
     thetas: list[Array]
 
 
-class Validation:
+class CrossValidation:
     """Each fold is posed from its own training rows alone: their class weights, means and deviations."""
 
-    def __init__(self, rows: Rows[Chunk], whole: Objective, folds: Folds, report: Report) -> None:
+    def __init__(self, rows: Rows[Chunk], whole: Objective, folds: Folds, report: FitProgress) -> None:
         self._rows = rows
         self._whole = whole
         self._folds = folds
@@ -63,9 +62,11 @@ class Validation:
         for fold in folds.used:
             training = rows.map(partial(folds.training, fold))
             self._class_weights.append(balancing_factors(training, whole.classes, whole.settings))
-            posed = pose(training, whole.classes, whole.scaled, whole.settings, whole.texts, whole.signs)
+            posed = build_objective(
+                training, whole.classes, whole.scaled, whole.settings, whole.texts, whole.signs
+            )
             self._objectives.append(posed)
-            self._new_texts.append(NewTexts.of(whole.texts, training))
+            self._new_texts.append(HeldOutTexts.of(whole.texts, training))
         self.path: dict[float, float] = {}
         """The held-out log loss of each alpha tried."""
 
@@ -118,9 +119,9 @@ class Validation:
         few_texts = self._whole.texts and self._folds.few_rows
         margin = FEW_TEXTS_GAIN if few_texts and direction < 0 else 1e-9
         last = best
-        for step in range(1, MOST_STEPS):
+        for step in range(1, MAX_PATH_STEPS):
             last = self.trial(10 ** ((first + direction * step) / 2), last)
-            gained = last.loss < best.loss * (1 - max(LEAST_GAIN, margin)) - 1e-5
+            gained = last.loss < best.loss * (1 - max(MIN_GAIN, margin)) - 1e-5
             best = last if last.loss < best.loss * (1 - margin) else best
             # An L1 penalty that still zeroes every weight says nothing about weaker ones.
             empty = direction < 0 and not any(theta[1:].any() for theta in last.thetas)
@@ -144,8 +145,8 @@ def _guess(objective: Objective) -> float:
 
 def _predict(
     held_out: Callable[[Chunk], Chunk],
-    as_new: NewTexts,
-    model: Linear,
+    as_new: HeldOutTexts,
+    model: LinearModel,
     seen: Array,
     score: Callable[[Array, Array, Chunk], Any],
     chunk: Chunk,

@@ -8,7 +8,7 @@ C = TypeVar("C")
 R = TypeVar("R")
 
 
-class Done(NamedTuple):
+class PassProgress(NamedTuple):
     """How far a pass has come: in rows or, on a cluster, in some of its `parts`."""
 
     so_far: int
@@ -21,9 +21,11 @@ class Done(NamedTuple):
         return f"{self.so_far:,} rows" + (f", cached in {self.cached_in}" if self.cached_in else "")
 
 
-Progress = Callable[[Done], None]
+ProgressCallback = Callable[[PassProgress], None]
 BAR_WIDTH = 20
-USED_UP = "These rows were used up when later ones were persisted. Make every pass over them before that."
+CONSUMED_MESSAGE = (
+    "These rows were used up when later ones were persisted. Make every pass over them before that."
+)
 
 
 def progress_bar(share: float) -> str:
@@ -31,11 +33,11 @@ def progress_bar(share: float) -> str:
     return f"[{'#' * round(share * BAR_WIDTH):.<{BAR_WIDTH}}] {share:.0%}"
 
 
-def silent(_: Done) -> None:
+def no_progress(_: PassProgress) -> None:
     """Progress that is not shown."""
 
 
-def uncut(chunk: C) -> list[C]:
+def no_split(chunk: C) -> list[C]:
     return [chunk]
 
 
@@ -55,7 +57,10 @@ class Rows(ABC, Generic[C]):
 
     @abstractmethod
     def persist(
-        self, progress: Progress = silent, cut: Callable[[C], list[C]] = uncut, keep_sources: bool = False
+        self,
+        progress: ProgressCallback = no_progress,
+        cut: Callable[[C], list[C]] = no_split,
+        keep_sources: bool = False,
     ) -> "Rows[C]":
         """The same chunks, computed once, `cut` up, and kept for many passes.
 
@@ -68,7 +73,7 @@ class Rows(ABC, Generic[C]):
         """The chunks in order, a few in memory at a time."""
 
 
-class Site(ABC):
+class Backend(ABC):
     """Where an input is read and its rows are held: this process, or a cluster."""
 
     remote: bool

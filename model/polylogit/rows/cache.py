@@ -16,17 +16,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from polylogit.errors import Option, PolylogitError
-from polylogit.rows import USED_UP
+from polylogit.rows import CONSUMED_MESSAGE
 
 _ALIGNMENT = 64
 # A stage takes several files, so that each can go as soon as the next stage has read it. They grow with
 # the stage, which keeps their number small.
-_LEAST_FILE_BYTES, _FILE_SHARE = 64 << 20, 8
+_MIN_FILE_BYTES, _FILE_GROWTH_DIVISOR = 64 << 20, 8
 # Strings and other Python objects take about this many times their pickled size.
 _OBJECT_FACTOR = 4
 
 
-def pack(chunk: object) -> tuple[list[memoryview], int]:
+def serialise(chunk: object) -> tuple[list[memoryview], int]:
     """A chunk's pickle followed by its arrays, which are not copied, and about how much memory it takes."""
     arrays: list[pickle.PickleBuffer] = []
     head = pickle.dumps(chunk, protocol=5, buffer_callback=arrays.append)
@@ -40,7 +40,7 @@ def scratch_folder() -> str:
     return "/var/tmp" if usual else tempfile.gettempdir()
 
 
-class _File:
+class _CacheFile:
     """Closed, and so removed, when the last of its chunks is dropped."""
 
     def __init__(self, folder: str) -> None:
@@ -48,32 +48,32 @@ class _File:
         self.close = weakref.finalize(self, self.stream.close)
         self.size = 0
 
-    def append(self, views: list[memoryview]) -> "Kept":
+    def append(self, views: list[memoryview]) -> "CachedChunk":
         """Write a chunk's buffers, and then a list of where each one lies."""
-        start = _rounded(self.size, mmap.ALLOCATIONGRANULARITY)
+        start = _round_up(self.size, mmap.ALLOCATIONGRANULARITY)
         spans = [self._write(view, start) for view in views]
         index, _ = self._write(memoryview(pickle.dumps(spans)), start)
-        return Kept(None, 0, self, range(start, self.size), index)
+        return CachedChunk(None, 0, self, range(start, self.size), index)
 
     def _write(self, view: memoryview, start: int) -> tuple[int, int]:
-        at = self.stream.seek(max(start, _rounded(self.size, _ALIGNMENT)))
+        at = self.stream.seek(max(start, _round_up(self.size, _ALIGNMENT)))
         self.size = at + len(view)
         while view:
             view = view[self.stream.write(view) :]
         return at - start, self.size - start
 
 
-def _rounded(size: int, unit: int) -> int:
+def _round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
 @dataclass(frozen=True, slots=True)
-class Kept:
+class CachedChunk:
     """A chunk and the memory that it takes, or else its place in a file."""
 
     chunk: Any
     size: int
-    file: _File | None = None
+    file: _CacheFile | None = None
     place: range = range(0)
     index: int = 0
     """Where, within its place, the list of its buffers starts."""
@@ -103,8 +103,8 @@ class Cache:
     def folder(self) -> str:
         return scratch_folder()
 
-    def new_file(self) -> _File:
-        file = _File(self.folder)
+    def new_file(self) -> _CacheFile:
+        file = _CacheFile(self.folder)
         self._files.append(file.close)
         return file
 
@@ -113,29 +113,29 @@ class Cache:
             close()
 
 
-class Stage:
+class CachedStage:
     """One data set's chunks, in order. Calling it gives them, so it is a part for `LocalRows`."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._written = 0
         self._drained = False
-        self._kept: deque[Kept] = deque()
+        self._kept: deque[CachedChunk] = deque()
 
     def __del__(self) -> None:
         self._cache.room += sum(kept.size for kept in self._kept)
 
     def add(self, chunk: object) -> None:
         cache = self._cache
-        views, size = pack(chunk)
+        views, size = serialise(chunk)
         cache.overflowed |= size > cache.room
         if not cache.overflowed:
             cache.room -= size
-            self._kept.append(Kept(chunk, size))
+            self._kept.append(CachedChunk(chunk, size))
             return
         file = self._kept[-1].file if self._kept else None
         try:
-            if file is None or file.size > max(_LEAST_FILE_BYTES, self._written // _FILE_SHARE):
+            if file is None or file.size > max(_MIN_FILE_BYTES, self._written // _FILE_GROWTH_DIVISOR):
                 file = cache.new_file()
             self._kept.append(file.append(views))
         except OSError as error:
@@ -152,12 +152,12 @@ class Stage:
     def sort(self, ranks: list[int]) -> None:
         self._kept = deque(kept for _, kept in sorted(zip(ranks, self._kept, strict=True)))
 
-    def __call__(self) -> Iterator[Kept]:
+    def __call__(self) -> Iterator[CachedChunk]:
         if self._drained:
-            raise RuntimeError(USED_UP)
+            raise RuntimeError(CONSUMED_MESSAGE)
         return iter(self._kept)
 
-    def drain(self) -> Iterator[Kept]:
+    def drain(self) -> Iterator[CachedChunk]:
         """The chunks for the last time, each giving up its memory or its place on disk."""
         self()
         self._drained = True

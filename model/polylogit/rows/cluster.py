@@ -18,15 +18,15 @@ from distributed.utils import silence_logging_cmgr
 
 from polylogit.errors import Option, PolylogitError, quoted
 from polylogit.machine import cpu_count
-from polylogit.rows import C, Done, Progress, R, Site, silent
+from polylogit.rows import Backend, C, PassProgress, ProgressCallback, R, no_progress
 from polylogit.rows.cache import scratch_folder
 from polylogit.rows.local import PROGRAM_BYTES, THREAD_BYTES, default_memory_limit
-from polylogit.rows.shares import SharedRows, share_out
+from polylogit.rows.partitions import PartitionedRows, make_partitions
 
 CONNECT_SECONDS = 5
 WORKERLESS_SECONDS = 60  # long enough for a worker to be restarted
 _POLL_SECONDS = 1
-_RUNS_PER_THREAD = 8
+_BATCHES_PER_THREAD = 8
 
 _LOCAL_SETTINGS = {
     # A worker that nears its limit moves rows to disk. It is never paused or killed for it.
@@ -37,7 +37,7 @@ _LOCAL_SETTINGS = {
 }
 
 
-class Cluster(Site):
+class DaskBackend(Backend):
     remote = True
 
     def __init__(self, client: Any) -> None:
@@ -47,12 +47,14 @@ class Cluster(Site):
             self.threads = self._await_workers()
             self._check_versions()
 
-    def rows(self, parts: Sequence[Callable[[], Iterable[C]]], sizes: Sequence[float] = ()) -> SharedRows[C]:
-        return SharedRows(self, share_out(parts, sizes or [1] * len(parts), self.threads))
+    def rows(
+        self, parts: Sequence[Callable[[], Iterable[C]]], sizes: Sequence[float] = ()
+    ) -> PartitionedRows[C]:
+        return PartitionedRows(self, make_partitions(parts, sizes or [1] * len(parts), self.threads))
 
     def each(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
         """Very many items go in runs, in which a worker reads ahead from a bucket."""
-        step = max(1, len(items) // (_RUNS_PER_THREAD * self.threads))
+        step = max(1, len(items) // (_BATCHES_PER_THREAD * self.threads))
         runs = [items[at : at + step] for at in range(0, len(items), step)]
         try:
             return list(chain.from_iterable(self.gather(self.submit("file", partial(_each, fn), runs))))
@@ -67,7 +69,7 @@ class Cluster(Site):
             warnings.filterwarnings("ignore", "Sending large graph")  # rows that only this process can read
             return list(self.client.map(fn, *arguments, key=f"polylogit-{name}", pure=False))
 
-    def finish(self, futures: Sequence[Any], progress: Progress = silent) -> None:
+    def finish(self, futures: Sequence[Any], progress: ProgressCallback = no_progress) -> None:
         """Wait for the futures. Dask itself redoes what a lost worker held."""
         with self._explained():
             for done, future in enumerate(futures):
@@ -75,7 +77,7 @@ class Cluster(Site):
                     try:
                         future.exception(_POLL_SECONDS)
                     except TimeoutError:
-                        progress(Done(done, len(futures)))
+                        progress(PassProgress(done, len(futures)))
                         self._await_workers()
                 if future.status in ("error", "cancelled"):
                     future.result()
@@ -137,12 +139,16 @@ def _each(fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
 
 
 @contextmanager
-def connect(scheduler: str, memory_limit: int | None) -> Iterator[Cluster]:
+def connect(scheduler: str, memory_limit: int | None) -> Iterator[DaskBackend]:
     """The cluster at an address or, for "local", one worker process for each core."""
     with ExitStack() as stack:
         # Dask logs a traceback for each failure that is named here.
         stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
-        target = _start(stack, memory_limit or default_memory_limit()) if scheduler == "local" else scheduler
+        target = (
+            _start_local_cluster(stack, memory_limit or default_memory_limit())
+            if scheduler == "local"
+            else scheduler
+        )
         try:
             client = Client(target or "?", timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError):
@@ -154,10 +160,10 @@ def connect(scheduler: str, memory_limit: int | None) -> Iterator[Cluster]:
                 code="cluster_unavailable",
             ) from None
         stack.callback(client.close)
-        yield Cluster(client)
+        yield DaskBackend(client)
 
 
-def _start(stack: ExitStack, memory_limit: int) -> Any:
+def _start_local_cluster(stack: ExitStack, memory_limit: int) -> Any:
     spare = memory_limit - PROGRAM_BYTES
     workers = max(1, min(cpu_count(), spare // (PROGRAM_BYTES + THREAD_BYTES)))
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="polylogit-", dir=scratch_folder()))

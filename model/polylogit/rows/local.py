@@ -14,8 +14,8 @@ from threadpoolctl import ThreadpoolController
 
 from polylogit.machine import cpu_count, memory_bytes
 from polylogit.merging import merge
-from polylogit.rows import C, Done, Progress, R, Rows, Site, silent, uncut
-from polylogit.rows.cache import Cache, Kept, Stage
+from polylogit.rows import Backend, C, PassProgress, ProgressCallback, R, Rows, no_progress, no_split
+from polylogit.rows.cache import Cache, CachedChunk, CachedStage
 
 # About what the libraries take once imported, and what one thread needs to work on a chunk.
 PROGRAM_BYTES, THREAD_BYTES = 300_000_000, 150_000_000
@@ -74,11 +74,11 @@ class LocalRows(Rows[C]):
         self,
         parts: Sequence[Callable[[], Iterable[Any]]],
         steps: Sequence[Callable[[Any], Any]] = (),
-        site: "LocalSite | None" = None,
+        backend: "LocalBackend | None" = None,
     ) -> None:
         self._parts = parts
         self._steps = steps
-        self._site = site or LocalSite()
+        self._backend = backend or LocalBackend()
 
     @classmethod
     def of(cls, chunks: Sequence[C]) -> "LocalRows[C]":
@@ -91,20 +91,25 @@ class LocalRows(Rows[C]):
         return total
 
     def map(self, fn: Callable[[C], R]) -> "LocalRows[R]":
-        return LocalRows(self._parts, [*self._steps, fn], self._site)
+        return LocalRows(self._parts, [*self._steps, fn], self._backend)
 
     def persist(
-        self, progress: Progress = silent, cut: Callable[[C], list[C]] = uncut, keep_sources: bool = False
+        self,
+        progress: ProgressCallback = no_progress,
+        cut: Callable[[C], list[C]] = no_split,
+        keep_sources: bool = False,
     ) -> "LocalRows[C]":
-        parts = [part.drain if isinstance(part, Stage) and not keep_sources else part for part in self._parts]
-        cache = self._site.cache
+        parts = [
+            part.drain if isinstance(part, CachedStage) and not keep_sources else part for part in self._parts
+        ]
+        cache = self._backend.cache
         rows = 0
-        stage = Stage(cache)
-        for chunk in chain.from_iterable(LocalRows[list[Any]](parts, [*self._steps, cut], self._site)):
+        stage = CachedStage(cache)
+        for chunk in chain.from_iterable(LocalRows[list[Any]](parts, [*self._steps, cut], self._backend)):
             stage.add(chunk)
             rows += len(chunk)
-            progress(Done(rows, cached_in=cache.folder if cache.overflowed else None))
-        return LocalRows([stage], [Kept.load], self._site)
+            progress(PassProgress(rows, cached_in=cache.folder if cache.overflowed else None))
+        return LocalRows([stage], [CachedChunk.load], self._backend)
 
     def serially(self) -> Iterator[C]:
         """The chunks without the pool's help, for a pass that a step starts while the pool waits for it."""
@@ -120,7 +125,7 @@ class LocalRows(Rows[C]):
         running: deque[Future[C]] = deque(pool.submit(self._apply, first.pop(0)) for _ in range(2))
         for chunk in chunks:
             running.append(pool.submit(self._apply, chunk))
-            if len(running) > min(threads, self._site.most_threads):
+            if len(running) > min(threads, self._backend.max_threads):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
@@ -131,7 +136,7 @@ class LocalRows(Rows[C]):
         return chunk
 
 
-class LocalSite(Site):
+class LocalBackend(Backend):
     """This process. Of the memory that the program leaves, a third holds rows and the rest is for work."""
 
     remote = False
@@ -139,15 +144,15 @@ class LocalSite(Site):
     def __init__(self, memory_limit: int | None = None) -> None:
         spare = max(0, (memory_limit or default_memory_limit()) - PROGRAM_BYTES)
         self.cache = Cache(spare // 3)
-        self.most_threads = max(1, (spare - spare // 3) // THREAD_BYTES)
+        self.max_threads = max(1, (spare - spare // 3) // THREAD_BYTES)
 
     def rows(self, parts: Sequence[Callable[[], Iterable[C]]], sizes: Sequence[float] = ()) -> LocalRows[C]:
-        if min(cpu_count(), self.most_threads) == 1:
-            return LocalRows(parts, site=self)
-        return LocalRows([functools.partial(_read_ahead, parts)], site=self)
+        if min(cpu_count(), self.max_threads) == 1:
+            return LocalRows(parts, backend=self)
+        return LocalRows([functools.partial(_read_ahead, parts)], backend=self)
 
     def each(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
-        return list(LocalRows[C]([lambda: items], site=self).map(fn))
+        return list(LocalRows[C]([lambda: items], backend=self).map(fn))
 
 
 @functools.cache

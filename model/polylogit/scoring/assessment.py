@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polylogit.artifact.records import Figures
-from polylogit.data.options import ReadOptions
+from polylogit.data.read_options import ReadOptions
 from polylogit.decision import Costs
 from polylogit.errors import Option, PolylogitError
 from polylogit.metrics.drift_report import DriftReport

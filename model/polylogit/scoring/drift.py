@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from polylogit.data.inputs import Input, Piece
+from polylogit.data.inputs import ModelInput, ParsedChunk
 from polylogit.errors import DataError, PolylogitWarning, warn
 from polylogit.metrics.drift import Monitor, Summary, monitor_of
 from polylogit.metrics.drift_report import DriftReport
@@ -11,7 +11,7 @@ from polylogit.scoring.evaluation import NoLabels
 from polylogit.scoring.predictions import answer_table
 
 
-def measure_drift(predictor: Predictor, rows: Input) -> DriftReport | None:
+def measure_drift(predictor: Predictor, rows: ModelInput) -> DriftReport | None:
     """None for a model file with no summary of its training."""
     if (monitor := monitor_of(predictor.metadata, predictor.encoder)) is None:
         return None
@@ -37,6 +37,6 @@ def drift_alone(predictor: Predictor, unlabelled: NoLabels) -> DriftReport:
     return drift
 
 
-def _summarise(predictor: Predictor, monitor: Monitor, piece: Piece) -> tuple[Summary, int]:
+def _summarise(predictor: Predictor, monitor: Monitor, piece: ParsedChunk) -> tuple[Summary, int]:
     found = answer_table(predictor, piece[0])
     return monitor.summarise(found.inputs, found.probabilities), len(found.inputs)

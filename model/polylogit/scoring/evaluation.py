@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polylogit.artifact.records import Figures, Segment
-from polylogit.data.chunk import RawChunk
-from polylogit.data.columns import read_table
-from polylogit.data.inputs import Input, Piece, Reader
-from polylogit.data.options import ReadOptions
+from polylogit.data.inputs import ChunkParser, ModelInput, ParsedChunk
+from polylogit.data.parsing import read_table
+from polylogit.data.read_options import ReadOptions
+from polylogit.data.source import RawChunk
 from polylogit.decision import Costs, Rule
 from polylogit.errors import DataError, Option, Part, PolylogitWarning, alternatives, listed, quoted, warn
 from polylogit.merging import merge
@@ -24,7 +24,7 @@ from polylogit.metrics.drift_report import DriftReport
 from polylogit.metrics.quality import Quality
 from polylogit.metrics.segments import SegmentSums, sum_segments
 from polylogit.missing import Missing
-from polylogit.rows import Site
+from polylogit.rows import Backend
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.row_warnings import ByTopic, count_warnings, counted_from, warn_of_rows
 from polylogit.schema.fields import Field, TextField
@@ -70,7 +70,7 @@ class NoLabels(DataError):
 
     code = "no_labels"
 
-    def __init__(self, rows: Input, *parts: Part) -> None:
+    def __init__(self, rows: ModelInput, *parts: Part) -> None:
         super().__init__(*parts)
         self.input = rows
 
@@ -96,13 +96,13 @@ class LabelledRows:
         options: ReadOptions,
         label: str | None = None,
         labels: Any = None,
-        site: Site | None = None,
+        backend: Backend | None = None,
         by: Sequence[str] = (),
         optional: Sequence[str] = (),
         progress: Callable[[str], None] | None = None,
     ) -> None:
-        self.input = rows = Input(
-            schema, data, options, labels, site, label, in_order=False, progress=progress
+        self.input = rows = ModelInput(
+            schema, data, options, labels, backend, label, in_order=False, progress=progress
         )
         self._label = _label_column(schema, rows) if label is None else rows.column(label, Option("label"))
         self._class_labels = classes
@@ -202,7 +202,7 @@ def _blaming_baseline() -> Iterator[None]:
         ) from None
 
 
-def _label_column(schema: Schema, rows: Input) -> str:
+def _label_column(schema: Schema, rows: ModelInput) -> str:
     wanted = schema.label or "label"
     name = rows.source.label or find_name(wanted, rows.names)
     if name is None:
@@ -218,7 +218,7 @@ def _label_column(schema: Schema, rows: Input) -> str:
     return name
 
 
-def _check(schema: Schema, classes: ClassFinder, label: str, piece: Piece) -> _Labels:
+def _check(schema: Schema, classes: ClassFinder, label: str, piece: ParsedChunk) -> _Labels:
     table = piece[0]
     labels = piece[1][label]
     with table.origin.locating():
@@ -241,14 +241,14 @@ def _of_labelled(labelling: Mapping[str, Field], read: SegmentReader, chunk: Raw
 class _Scorer:
     """All that is counted of one chunk."""
 
-    read: Reader
+    read: ChunkParser
     predictor: Predictor
     monitor: Monitor | None
     classes: ClassFinder
     label: str
     rule: Rule
     gate: Gate | None
-    read_old: Reader | None  # for the gate's baseline
+    read_old: ChunkParser | None  # for the gate's baseline
     read_by: SegmentReader | None
     segmenters: Sequence[Segmenter]
 

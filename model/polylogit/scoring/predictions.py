@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import orjson
 
-from polylogit.data.inputs import Input, Piece
+from polylogit.data.inputs import ModelInput, ParsedChunk
 from polylogit.merging import merge
 from polylogit.runtime.answers import Answer, answer
 from polylogit.runtime.predictor import Predictor
@@ -35,7 +35,9 @@ class Answers:
         self.warnings: ByTopic = {}
         """Of the chunks so far."""
 
-    def of(self, rows: Input, shape: Callable[[Answer, Kept], R], kept: Sequence[str] = ()) -> Iterator[R]:
+    def of(
+        self, rows: ModelInput, shape: Callable[[Answer, Kept], R], kept: Sequence[str] = ()
+    ) -> Iterator[R]:
         """Each chunk's answer and `kept` columns, as `shape` makes them. No rows are one empty chunk."""
         is_empty = True
         start = 0
@@ -48,7 +50,7 @@ class Answers:
         if is_empty:
             yield shape(self._to_no_rows, dict.fromkeys(kept, Strings([], np.empty(0, np.intp))))
 
-    def tables(self, rows: Input, keep: Sequence[str] = ()) -> Iterator[Table]:
+    def tables(self, rows: ModelInput, keep: Sequence[str] = ()) -> Iterator[Table]:
         """One output row for each input row, in order. A row that is a file has the file's name."""
         kept = [rows.column(name, "--keep") for name in keep]
         if rows.source.first.examples:
@@ -58,7 +60,7 @@ class Answers:
 
 
 def _work(
-    predictor: Predictor, question: Question, shape: Callable[[Answer, Kept], R], piece: Piece
+    predictor: Predictor, question: Question, shape: Callable[[Answer, Kept], R], piece: ParsedChunk
 ) -> tuple[R, int, ByTopic]:
     table, kept = piece
     found = answer_table(predictor, table, question)

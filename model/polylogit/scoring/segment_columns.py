@@ -8,13 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from polylogit.data.chunk import Part, RawChunk
-from polylogit.data.column_formats import Wanted, choose_formats
-from polylogit.data.columns import read_table
+from polylogit.data.column_formats import WantedKind, choose_formats
 from polylogit.data.formats import Expected
-from polylogit.data.joining import Join, read_labels
-from polylogit.data.options import ReadOptions
-from polylogit.data.source import Source, open_source
+from polylogit.data.labelling import LabelJoin, read_labels
+from polylogit.data.parsing import read_table
+from polylogit.data.read_options import ReadOptions
+from polylogit.data.source import RawChunk, Source, SourcePart, open_source
 from polylogit.errors import DataError, Option, PolylogitError, quoted
 from polylogit.rows import Rows
 from polylogit.schema.date_field import DateField
@@ -71,11 +70,11 @@ def _with_column(source: Source, labels: Source, name: str) -> Source:
     assert source.key is not None
     key = find_column(source.key, labels.names, Option("on"))
     by_key, _ = read_labels(chain.from_iterable(part() for part in labels.parts), key, name)
-    join = Join(by_key, source.key, name, compared=(), by_request=False)
+    join = LabelJoin(by_key, source.key, name, compared=(), by_request=False)
     return replace(source, parts=[partial(_joined, join, part) for part in source.parts])
 
 
-def _joined(join: Join, part: Part) -> Iterator[RawChunk]:
+def _joined(join: LabelJoin, part: SourcePart) -> Iterator[RawChunk]:
     return map(join.labelled, part())
 
 
@@ -93,7 +92,7 @@ class SegmentReader:
     ) -> "SegmentReader":
         """A column with a `known` field is read as the model reads it, and any other as training would."""
         declared = {*source.first.categorical, *source.first.strings}
-        wanted: dict[str, Wanted | None] = {}
+        wanted: dict[str, WantedKind | None] = {}
         for name in columns.values():
             if name not in known:
                 wanted[name] = "string" if name in declared else None

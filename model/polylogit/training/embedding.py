@@ -10,7 +10,7 @@ import numpy as np
 
 from polylogit.artifact.embedder import TextEmbedder
 from polylogit.errors import PolylogitWarning, quoted
-from polylogit.rows import Done, Rows, progress_bar
+from polylogit.rows import PassProgress, Rows, progress_bar
 from polylogit.table import Array, Strings, Table
 
 # Some numbers of an encoder are always about 1e-30. As zeros they get no weight, and float32 will do.
@@ -46,7 +46,7 @@ class Bar:
             self._done += rows
             self._show(self._done / self._rows)
 
-    def show_parts(self, done: Done) -> None:
+    def show_parts(self, done: PassProgress) -> None:
         if done.parts:
             self._show(done.so_far / done.parts)
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from polylogit.fit.chunk import Chunk, Key, draw_rows
-from polylogit.fit.texts import TextTerms
+from polylogit.fit.text_terms import TextTerms
 from polylogit.rows import Rows
 from polylogit.schema.bound import Bound
 from polylogit.schema.fields import MISSING, UNSEEN, CategoryField

@@ -12,8 +12,8 @@ from polylogit.errors import quoted
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit
 from polylogit.fit.folds import plan_folds
-from polylogit.fit.problem import pose
-from polylogit.fit.validation import Validation
+from polylogit.fit.objective import build_objective
+from polylogit.fit.validation import CrossValidation
 from polylogit.metrics.quality import Quality
 from polylogit.rows import Rows
 from polylogit.schema.labels import Classes
@@ -69,10 +69,10 @@ def _validate_by_time(job: Job, chunks: Rows[Chunk], model: Design, alpha: float
         later = chunks.map(partial(folds.held_out_rows, fold))
         return score_draft(earlier, later, model.chosen.draft, job.settings, metadata)
     encoder = model.encoding.encoder
-    whole = pose(
+    whole = build_objective(
         chunks, len(metadata.classes), encoder.scaled, job.settings, text_terms(encoder), encoder.signs
     )
-    validation = Validation(chunks, whole, folds, job.report)
+    validation = CrossValidation(chunks, whole, folds, job.report)
     return validation.score(validation.trial(alpha), partial(HeldOut.of, metadata.rule))
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from polylogit.data.column_formats import Wanted
+from polylogit.data.column_formats import WantedKind
 from polylogit.data.formats.examples import TEXT
 from polylogit.data.source import Source
 from polylogit.dates import days
@@ -22,7 +22,7 @@ Cols: TypeAlias = Col | Sequence[Col] | None
 
 SINGLE_COLUMN_OPTIONS = ("label", "weight", "group", "time")
 _KINDS = ("numeric", "categorical", "text")
-_READ_AS: dict[str, Wanted] = {
+_READ_AS: dict[str, WantedKind] = {
     "label": "label",
     "weight": "number",
     "group": "verbatim",
@@ -141,7 +141,7 @@ class Roles:
         )
 
     @property
-    def wanted(self) -> dict[str, Wanted | None]:
+    def wanted(self) -> dict[str, WantedKind | None]:
         """How to read each column that is used. None leaves it to the cells."""
         named = [name for name, option in self.chosen.items() if option not in ("drop", "on")]
         options = dict.fromkeys(self.strings, "categorical") | dict(self.chosen)

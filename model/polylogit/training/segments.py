@@ -6,9 +6,8 @@ from functools import partial
 from typing import Any
 
 from polylogit.artifact.records import Metrics, Segment
-from polylogit.data.chunk import RawChunk
 from polylogit.data.column_formats import ColumnFormat
-from polylogit.data.source import Source
+from polylogit.data.source import RawChunk, Source
 from polylogit.errors import Option, PolylogitError, PolylogitWarning, warn
 from polylogit.fit.fitting import Fit
 from polylogit.metrics.quality import Scored

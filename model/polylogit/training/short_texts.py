@@ -18,10 +18,10 @@ import numpy as np
 from polylogit.artifact.metadata import Metadata
 from polylogit.errors import quoted
 from polylogit.fit.chunk import Chunk, Key, draw_rows
-from polylogit.fit.folds import LARGE, Folds, plan_folds
-from polylogit.fit.problem import pose
+from polylogit.fit.folds import SINGLE_SPLIT_ROWS, Folds, plan_folds
+from polylogit.fit.objective import build_objective
 from polylogit.fit.settings import FitSettings
-from polylogit.fit.validation import Validation
+from polylogit.fit.validation import CrossValidation
 from polylogit.metrics.effective import mean_and_error
 from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.rows import Rows
@@ -127,7 +127,7 @@ class TextChooser:
         if not folds.used:
             return []
         tables = self.tables.map(partial(_open_rows, self.encoding, folds))
-        size = min(LARGE, MAX_SAMPLE_CELLS // (1 + self.encoding.encoder.row_terms))
+        size = min(SINGLE_SPLIT_ROWS, MAX_SAMPLE_CELLS // (1 + self.encoding.encoder.row_terms))
         drawn = draw_rows(tables.reduce(length_by_key), size, self.settings.seed)
         return sorted(tables.reduce(partial(_sampled, drawn)), key=lambda table: table.origin.key)
 
@@ -138,10 +138,10 @@ class TextChooser:
         encoded = Chunk.join([replace(self.encoding, encoder=encoder).chunk(table) for table in sample])
         rows = LocalRows.of([replace(outline, dense=encoded.dense, sparse=encoded.sparse)])
         with one_blas_thread():
-            objective = pose(
+            objective = build_objective(
                 rows, self.classes, encoder.scaled, self.settings, text_terms(encoder), encoder.signs
             )
-            validation = Validation(rows, objective, folds, lambda *_: None)
+            validation = CrossValidation(rows, objective, folds, lambda *_: None)
             best = validation.search() if self.settings.alpha is None else validation.trial(objective.alpha)
             return validation.score(best, _losses)
 

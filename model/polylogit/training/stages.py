@@ -11,13 +11,13 @@ from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings, record_warnings
 from polylogit.artifact.weights import Weights
 from polylogit.data.column_formats import ColumnFormat, choose_formats
-from polylogit.data.columns import read_table
+from polylogit.data.parsing import read_table
 from polylogit.decision import check_rule
 from polylogit.errors import DataError, Option, PolylogitWarning, listed
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.machine import cpu_count
-from polylogit.rows import Rows, Site
+from polylogit.rows import Backend, Rows
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder, costs_of
 from polylogit.schema.picture_field import IMAGE
@@ -72,11 +72,11 @@ class Profile:
     warnings: list[PolylogitWarning]
 
 
-def read(job: Job, site: Site) -> tuple[Rows[Table], dict[str, ColumnFormat]]:
+def read(job: Job, backend: Backend) -> tuple[Rows[Table], dict[str, ColumnFormat]]:
     """One pass decides how each column is written, and the next parses it."""
     wanted = job.roles.wanted
     job.source.refuse_uncomputed(wanted)
-    raw = job.source.rows(site).persist(lambda done: job.progress(f"reading: {done}"))
+    raw = job.source.rows(backend).persist(lambda done: job.progress(f"reading: {done}"))
     formats = choose_formats(raw, job.source, wanted)
     fields = {name: each.field for name, each in formats.items()}
     inferred = {name for name, kind in wanted.items() if kind is None}

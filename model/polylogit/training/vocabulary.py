@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from polylogit.fit.texts import MIN_ROWS
+from polylogit.fit.text_terms import MIN_ROWS
 from polylogit.merging import merge
 from polylogit.table import Array, Strings, Table
 from polylogit.training.roles import Roles

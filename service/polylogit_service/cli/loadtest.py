@@ -111,12 +111,12 @@ def _rows(
     if not data:
         return rows.made_up(model["features"], endpoint.typical(model)["values"])
 
-    from polylogit.data.inputs import Input
-    from polylogit.data.options import ReadOptions
+    from polylogit.data.inputs import ModelInput
+    from polylogit.data.read_options import ReadOptions
     from polylogit.schema.description import described_schema
 
     schema = described_schema(model["features"], model["reading"], model["classes"])
-    pieces = Input(schema, data, ReadOptions(**reading)).pieces()
+    pieces = ModelInput(schema, data, ReadOptions(**reading)).pieces()
     return rows.from_tables(schema, (table for table, _ in pieces))
 
 

@@ -68,9 +68,9 @@ def as_rows(rows: Any) -> Rows:
 
 def read_rows(data: Any, schema: Schema, *, as_matrix: bool) -> Outgoing:
     """A path or a data frame, read as `Model` reads it: as rows or, with `as_matrix`, perhaps a matrix."""
-    from polylogit.data.inputs import Input  # with Arrow, which arrays and records do not need
+    from polylogit.data.inputs import ModelInput  # with Arrow, which arrays and records do not need
 
-    given = Input(schema, data)
+    given = ModelInput(schema, data)
     tables = [table for table, _ in given.pieces()]
     origins = [table.origin for table in tables]
     if as_matrix and schema.all_numbers and tables and not given.source.first.examples:

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from polylogit import Model, PolylogitError, TableClassifier, train
-from polylogit.data.options import ReadOptions
+from polylogit.data.read_options import ReadOptions
 from polylogit.table_classifier import REPEATABLE_OPTIONS
 from polylogit.training.roles import Cols
 

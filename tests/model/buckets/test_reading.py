@@ -15,11 +15,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from polylogit.buckets import reading
-from polylogit.data.options import ReadOptions
+from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.errors import DataError
 from polylogit.files import files_at
-from polylogit.rows.local import LocalSite
+from polylogit.rows.local import LocalBackend
 from tests.model.data.test_containers import saved, zipped
 from tests.model.data.test_prediction_log import line
 from tests.support.buckets import KEY, SECRET
@@ -208,7 +208,7 @@ def test_a_log_that_outgrows_the_cache_is_fetched_as_often_as_the_docs_say(mock,
     for at in range(60):
         mock.objects[f"long/{at:02}.jsonl.gz"] = gzip.compress(line([{"x": at}]).encode())
     source = open_source("s3://models/long/", ReadOptions())
-    source.digests(LocalSite())
+    source.digests(LocalBackend())
     assert sum(len(chunk) for part in source.parts for chunk in part()) == 60
     assert mock.requests.count(("GET", "long/30.jsonl.gz")) <= 5
 

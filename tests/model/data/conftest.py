@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from polylogit.data.column_formats import choose_formats
-from polylogit.data.columns import read_table
 from polylogit.data.formats import Expected
 from polylogit.data.labelling import open_labelled
-from polylogit.data.options import ReadOptions
+from polylogit.data.parsing import read_table
+from polylogit.data.read_options import ReadOptions
 from polylogit.rows.local import LocalRows
 from polylogit.table import Sparse, Strings
 

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from polylogit.data.formats import Expected
-from polylogit.data.options import ReadOptions
+from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.errors import DataError
 

@@ -7,7 +7,7 @@ import pytest
 from polylogit import PolylogitWarning, train
 from polylogit.data.formats import Expected
 from polylogit.data.labelling import open_labelled
-from polylogit.data.options import ReadOptions
+from polylogit.data.read_options import ReadOptions
 from polylogit.errors import DataError, PolylogitError
 
 ROWS = "id,x\n7,1\n007,2\nNA,3\n,4\n8,5\n8,6\n"

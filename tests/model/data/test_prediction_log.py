@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from polylogit import Model, PolylogitWarning, train
 from polylogit.data.formats import Expected
 from polylogit.data.labelling import open_labelled
-from polylogit.data.options import ReadOptions
+from polylogit.data.read_options import ReadOptions
 from polylogit.errors import DataError
-from polylogit.rows.local import LocalSite
+from polylogit.rows.local import LocalBackend
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CategoryField, StringField
 from polylogit.schema.logged import logged_schema
@@ -143,16 +143,16 @@ def test_no_request_makes_the_table_too_wide_or_takes_the_place_of_a_lines_field
     assert read(log)["request_id"] == ["r"] * 3
 
 
-@pytest.mark.parametrize("step", ["rows", "digests", "size", "packed"])
+@pytest.mark.parametrize("step", ["rows", "digests", "size", "is_compressed"])
 def test_a_log_that_is_renamed_while_it_is_read_is_an_error(write, step):
     log = write(line([{"x": 1}]), "log")
     source = opened(log)
     log.rename(log.with_name("log.1"))
     steps = {
         "rows": source.first_chunk,
-        "digests": lambda: source.digests(LocalSite()),
+        "digests": lambda: source.digests(LocalBackend()),
         "size": lambda: source.files[0].size,
-        "packed": lambda: source.files[0].packed,
+        "is_compressed": lambda: source.files[0].is_compressed,
     }
     with pytest.raises(DataError, match="log was renamed or deleted while it was read") as caught:
         steps[step]()

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from polylogit.data.formats import regular
-from polylogit.data.formats.lines import Passage
-from polylogit.data.options import ReadOptions
+from polylogit.data.formats import fast_csv
+from polylogit.data.formats.text_blocks import TextBlock
+from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.errors import DataError
 
@@ -70,7 +70,7 @@ def test_a_file_has_the_rows_and_lines_that_the_csv_module_finds(
 @given(st.lists(st.sampled_from(["a", " ", ",", '"', '""', "\n", '"a",b\n', 'a,"\n"\n']), min_size=1))
 def test_whatever_arrow_accepts_it_splits_as_the_csv_module_does(pieces):
     text = "".join(pieces) + "\n"
-    block = regular.split(Passage([text], 1, iter([])), ",", 2)
+    block = fast_csv.split(TextBlock([text], 1, iter([])), ",", 2)
     if block is not None:
         expected = {line: [cell.strip() for cell in row] for line, row in by_csv_module(text).items() if row}
         assert rows_of(block.places, block.columns) == expected
@@ -78,8 +78,8 @@ def test_whatever_arrow_accepts_it_splits_as_the_csv_module_does(pieces):
 
 def test_arrow_takes_quotes_and_empty_lines_and_draws_only_the_rest_of_the_last_row():
     following = iter(["", 'still ""in""', 'out",4', "next,5"])
-    passage = Passage(['"a,""b""", 1\n\n"c\nd",2\ne,3\n"open\n'], 10, following)
-    block = regular.split(passage, ",", 2)
+    passage = TextBlock(['"a,""b""", 1\n\n"c\nd",2\ne,3\n"open\n'], 10, following)
+    block = fast_csv.split(passage, ",", 2)
     assert rows_of(block.places, block.columns) == {
         10: ['a,"b"', "1"],
         12: ["c\nd", "2"],
@@ -91,7 +91,7 @@ def test_arrow_takes_quotes_and_empty_lines_and_draws_only_the_rest_of_the_last_
 
 @pytest.mark.parametrize("text", ['a, "b"\n', 'a,"b"c\n', 'a,"b\n', "a\n", '\ufeff"a",b\n', "a\0,b\n"])
 def test_arrow_is_not_given_what_it_could_read_differently(text):
-    assert regular.split(Passage([text], 1, iter([])), ",", 2) is None
+    assert fast_csv.split(TextBlock([text], 1, iter([])), ",", 2) is None
 
 
 def test_a_cell_after_the_separator_that_ends_every_line_is_refused(read, small_chunks):

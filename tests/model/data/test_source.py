@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from polylogit.data.columns import read_table
 from polylogit.data.formats import Expected
 from polylogit.data.labelling import open_labelled
-from polylogit.data.options import ReadOptions
+from polylogit.data.parsing import read_table
+from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.errors import DataError
-from polylogit.rows.local import LocalRows, LocalSite
+from polylogit.rows.local import LocalBackend, LocalRows
 from polylogit.schema.fields import StringField
 from polylogit.schema.number_field import NumberField
 from tests.model.data.conftest import read_tables
@@ -49,11 +49,11 @@ def test_standard_input_can_be_read_twice_and_hashed(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
     source = open_source("-", ReadOptions())
     assert [LocalRows(source.parts).reduce(len) for _ in range(2)] == [1, 1]
-    assert source.digests(LocalSite()) == {"standard input": hashlib.sha256(content).hexdigest()}
+    assert source.digests(LocalBackend()) == {"standard input": hashlib.sha256(content).hexdigest()}
 
 
 def test_a_large_parquet_file_is_parts_of_bounded_chunks_that_keep_their_type(tmp_path, monkeypatch):
-    monkeypatch.setattr("polylogit.data.formats.parquet._MOST_PART_BYTES", 1000)
+    monkeypatch.setattr("polylogit.data.formats.parquet._MAX_PART_BYTES", 1000)
     x = np.arange(200_000, dtype=np.float32)
     pq.write_table(pa.table({"x": x}), tmp_path / "big", row_group_size=100_000)
     source = open_source(tmp_path / "big", ReadOptions())

@@ -6,8 +6,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polylogit.data.chunk import RawChunk
-from polylogit.data.type_counts import Known, count_types
+from polylogit.data.source import RawChunk
+from polylogit.data.type_counts import TypeHints, count_types
 from polylogit.table import Origin
 
 CELLS = [None, "", "NA", "7", "1.5", "1.250", "2,5", "inf", "12 kg", "a", "[1 2]", "2024-03-04", "3/4/2024"]
@@ -19,8 +19,8 @@ columns = st.sets(st.sampled_from(CELLS), min_size=1, max_size=3).flatmap(
 @given(st.lists(columns, min_size=2, max_size=8))
 def test_a_column_gives_the_same_counts_beside_others_as_alone(table):
     arrays = {f"c{at}": pa.array(cells, pa.string()) for at, cells in enumerate(table)}
-    assert count_types(arrays, Known()) == {
-        name: count_types({name: array}, Known())[name] for name, array in arrays.items()
+    assert count_types(arrays, TypeHints()) == {
+        name: count_types({name: array}, TypeHints())[name] for name, array in arrays.items()
     }
 
 

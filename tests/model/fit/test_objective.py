@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from polylogit.fit.curvature import Curvature, Layout
+from polylogit.fit.curvature import HessianEstimate, HessianLayout
 from polylogit.fit.functions import cross_entropy
-from polylogit.fit.problem import pose
+from polylogit.fit.objective import build_objective
 from polylogit.fit.settings import FitSettings
 
 
@@ -24,7 +24,7 @@ def posed(request, as_rows):
     y = random.dirichlet(np.ones(classes), 40) if soft else random.integers(classes, size=40)
     weight = random.integers(4, size=40).astype(float)
     rows = as_rows(x, y, cuts=(7, 7, 30), extra=extra, weight=weight)
-    objective = pose(
+    objective = build_objective(
         rows, classes, np.array([True, True, False]), FitSettings(alpha=0.3, intercept=intercept)
     )
     deviations = np.sqrt(np.cov(x.T, aweights=weight, ddof=0).diagonal())
@@ -56,7 +56,7 @@ def test_hessian_matches_finite_differences(posed):
     v -= v.mean(axis=1, keepdims=True) * objective.zero_sum
     expected = (objective.at(theta + 1e-6 * v).gradient - objective.at(theta - 1e-6 * v).gradient) / 2e-6
     level = replace(objective.at(theta), gradient=0 * theta)  # a steep slope would raise the diagonal
-    product = Curvature.at(objective, level, Layout.exact(objective), seed=0).times(v)
+    product = HessianEstimate.at(objective, level, HessianLayout.exact(objective), seed=0).times(v)
     moving = objective.spread > 0
     np.testing.assert_allclose(product[moving], expected[moving], atol=1e-7)
 

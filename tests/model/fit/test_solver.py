@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from polylogit import cross_entropy, cross_entropy_gradient
 from polylogit.fit import ascent
 from polylogit.fit.fitting import fit_rows
-from polylogit.fit.problem import pose
+from polylogit.fit.objective import build_objective
 from polylogit.fit.settings import FitSettings
 from polylogit.metrics.scores import Scores
 from polylogit.rows.local import LocalRows
@@ -130,7 +130,9 @@ def test_text_with_many_classes_and_little_penalty_does_not_crawl(fit):
 @pytest.mark.parametrize("classes", [3, 6])
 def test_the_best_shift_has_the_least_penalty(problem, as_rows, classes, l1_ratio):
     settings = FitSettings(alpha=1, l1_ratio=l1_ratio)
-    posed = pose(as_rows(*problem(columns=1, classes=classes)), classes, np.ones(1, bool), settings)
+    posed = build_objective(
+        as_rows(*problem(columns=1, classes=classes)), classes, np.ones(1, bool), settings
+    )
     theta = np.random.default_rng(0).exponential(3, posed.shape)
     best = posed.at(posed.best_shift(theta.copy()))
     assert best.loss == pytest.approx(posed.at(theta).loss)
@@ -173,7 +175,7 @@ def test_gradient_ascent_reaches_the_same_optimum(fit, problem, classes, l1_rati
 
 @pytest.mark.parametrize("alpha", [0, 1e-3])
 def test_an_unfinished_fit_says_so(fit, problem, monkeypatch, alpha):
-    monkeypatch.setattr(ascent, "MOST_STEPS", 5)
+    monkeypatch.setattr(ascent, "MAX_STEPS", 5)
     ours = fit(*problem(), alpha=alpha, solver="gradient", folds=0)
     assert not ours.converged and ours.statistics is None
     assert ours.warnings[0].code == "not_converged"

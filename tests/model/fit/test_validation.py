@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from polylogit import PolylogitError
 from polylogit.fit.fitting import fit_rows
-from polylogit.fit.folds import NEVER, plan_folds
+from polylogit.fit.folds import NEVER_HELD_OUT, plan_folds
 from polylogit.fit.settings import FitSettings
 
 
@@ -98,7 +98,7 @@ def test_folds_are_stratified_and_rare_classes_stay_in(as_rows, sizes, rare, see
     x = np.zeros((len(y), 1))
     folds = fold_of_each(as_rows(x, y, cuts=(cut,)), len(sizes) + 1, seed=seed)
     np.testing.assert_array_equal(folds, fold_of_each(as_rows(x, y), len(sizes) + 1, seed=seed))
-    assert (folds[y == len(sizes)] == NEVER).all()
+    assert (folds[y == len(sizes)] == NEVER_HELD_OUT).all()
     assert all(np.ptp(np.bincount(folds[y == k], minlength=5)) <= 1 for k in range(len(sizes)))
 
 

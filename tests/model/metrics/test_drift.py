@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from polylogit import train
-from polylogit.data.inputs import Input
+from polylogit.data.inputs import ModelInput
 from polylogit.metrics.drift import Monitor
 from polylogit.scoring.drift import measure_drift
 
 
 def drift(model, rows):
-    return measure_drift(model.predictor, Input(model.predictor.schema, rows))
+    return measure_drift(model.predictor, ModelInput(model.predictor.schema, rows))
 
 
 def flagged(found):

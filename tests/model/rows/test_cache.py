@@ -17,8 +17,8 @@ from hypothesis.extra import numpy as arrays
 from polylogit import train
 from polylogit.errors import PolylogitError, PolylogitWarning
 from polylogit.machine import memory_bytes
-from polylogit.rows.cache import Cache, Stage
-from polylogit.rows.local import PROGRAM_BYTES, LocalSite
+from polylogit.rows.cache import Cache, CachedStage
+from polylogit.rows.local import PROGRAM_BYTES, LocalBackend
 
 pytestmark = [
     pytest.mark.slow,
@@ -75,7 +75,7 @@ def test_a_cached_slice_takes_only_its_own_room(scratch, monkeypatch):
 )
 def test_any_array_comes_back_from_disk_as_it_was(originals):
     chunks = [{"plain": a, "turned": a.T, "strided": a[::2]} for a in originals]
-    stage = Stage(Cache(0))
+    stage = CachedStage(Cache(0))
     for chunk in chunks:
         stage.add(chunk)
     for kept, chunk in zip(stage(), chunks, strict=True):
@@ -84,8 +84,8 @@ def test_any_array_comes_back_from_disk_as_it_was(originals):
 
 
 def test_a_stage_is_given_up_while_the_next_is_made(scratch, monkeypatch):
-    monkeypatch.setattr("polylogit.rows.cache._LEAST_FILE_BYTES", 0)
-    first = LocalSite(1000).rows([lambda: (np.full(10_000, n) for n in range(100))]).persist()
+    monkeypatch.setattr("polylogit.rows.cache._MIN_FILE_BYTES", 0)
+    first = LocalBackend(1000).rows([lambda: (np.full(10_000, n) for n in range(100))]).persist()
     whole, sizes = cached_bytes(scratch), []
     second = first.map(np.negative).persist(lambda _: sizes.append(cached_bytes(scratch)))
     assert max(sizes) < 1.4 * whole
@@ -140,7 +140,7 @@ def test_ten_times_the_rows_take_no_more_memory_to_train_predict_and_evaluate(tm
 
 
 def test_a_limit_that_was_not_kept_is_reported(frame, monkeypatch):
-    monkeypatch.setattr("polylogit.rows.sites.peak_memory_bytes", iter([100e6, 250e6]).__next__)
+    monkeypatch.setattr("polylogit.rows.backends.peak_memory_bytes", iter([100e6, 250e6]).__next__)
     with pytest.warns(PolylogitWarning, match="peaked at 250 MB, above memory_limit='200MB'"):
         train(frame[["a", "y"]], "y", folds=0, memory_limit="200MB")
 

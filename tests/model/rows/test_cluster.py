@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster
 
 from polylogit import SoftmaxRegression, train
 from polylogit.errors import DataError, PolylogitError, PolylogitWarning
-from polylogit.rows.sites import open_site
+from polylogit.rows.backends import open_backend
 from tests.support.tables import bent, bent_and_mixed
 from tests.support.text_encoders import queries, write_encoder
 
@@ -74,11 +74,11 @@ def test_a_cluster_reaches_the_same_optimum(client, address, files, options):
         if stage == "exporting":
             workers.update(holders(client))
 
-    def trained(**site):
+    def trained(**backend):
         if "class_weight" not in options:
-            return train(files, "y", **options, **site)
+            return train(files, "y", **options, **backend)
         with pytest.warns(PolylogitWarning, match="The standard errors count the balancing weights"):
-            return train(files, "y", **options, **site)
+            return train(files, "y", **options, **backend)
 
     spread = trained(scheduler=address, progress=progress)
     held = trained()
@@ -148,10 +148,10 @@ def test_workers_divide_one_csv_and_name_a_bad_line(address, frame, tmp_path, mo
 
 
 def test_many_results_merge_in_order_and_a_large_function_arrives(address, monkeypatch):
-    monkeypatch.setattr("polylogit.rows.shares.FAN_IN", 3)
+    monkeypatch.setattr("polylogit.rows.partitions.FAN_IN", 3)
     table = np.arange(100_000) * 2
-    with open_site(scheduler=address) as site:
-        rows = site.rows([lambda n=n: [n] for n in range(20)], [1 << 27] * 20)
+    with open_backend(scheduler=address) as backend:
+        rows = backend.rows([lambda n=n: [n] for n in range(20)], [1 << 27] * 20)
         assert rows.reduce(lambda n: {"all": [table[n]]}) == {"all": list(range(0, 40, 2))}
         assert list(rows.map(str)) == list(map(str, range(20)))
 

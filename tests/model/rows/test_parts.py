@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from polylogit.data.formats import Expected
 from polylogit.data.labelling import open_labelled
-from polylogit.data.options import ReadOptions
+from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.errors import DataError
-from polylogit.rows.local import LocalSite
+from polylogit.rows.local import LocalBackend
 
 
-class Backwards(LocalSite):
+class Backwards(LocalBackend):
     """Reads as a cluster does: each part from a pickle, and in no helpful order."""
 
     remote = True
@@ -52,21 +52,21 @@ def test_quoted_line_breaks_never_end_a_part(tmp_path_factory, cells, encoding, 
     path = tmp_path_factory.getbasetemp() / "divided.csv"
     path.write_bytes(f'A title{ending}n,text{ending}-1,a 5" pipe{ending}{text.getvalue()}'.encode(encoding))
     source = open_source(path, ReadOptions(encoding=encoding, skip_rows=1, delimiter=",", header=True))
-    chunks = source.rows(site := Backwards())
-    assert site.parts > 1
-    assert listed(chunks) == listed(source.rows(LocalSite()))
+    chunks = source.rows(backend := Backwards())
+    assert backend.parts > 1
+    assert listed(chunks) == listed(source.rows(LocalBackend()))
     found = [cell for chunk in chunks for cell in chunk.columns["text"].to_pylist()]
     assert found == ['a 5" pipe', *(cell.strip() for cell in cells)]
 
 
 @pytest.mark.parametrize("line", ['{"a": %d, "y": "u"}\n\n', "1 3:%d\n# a comment\n"])
-@pytest.mark.parametrize("packed", [False, True])
-def test_other_text_is_divided_unless_it_is_compressed(tmp_path, line, packed):
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_other_text_is_divided_unless_it_is_compressed(tmp_path, line, is_compressed):
     content = "".join(line % row for row in range(50)).encode()
-    (tmp_path / "rows").write_bytes(gzip.compress(content) if packed else content)
+    (tmp_path / "rows").write_bytes(gzip.compress(content) if is_compressed else content)
     source = open_source(tmp_path / "rows", ReadOptions())
-    assert listed(source.rows(site := Backwards())) == listed(source.rows(LocalSite()))
-    assert (site.parts == 1) == packed
+    assert listed(source.rows(backend := Backwards())) == listed(source.rows(LocalBackend()))
+    assert (backend.parts == 1) == is_compressed
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -75,8 +75,8 @@ def test_an_array_and_its_labels_are_read_a_piece_at_a_time(tmp_path, order):
     np.save(tmp_path / "x.npy", np.asarray(array, order=order))
     (tmp_path / "y.txt").write_text("\n".join(["label", *labels]))
     alone = open_source(tmp_path / "x.npy", ReadOptions())
-    assert listed(alone.rows(site := Backwards())) == listed(alone.rows(LocalSite()))
-    assert site.parts == 25
+    assert listed(alone.rows(backend := Backwards())) == listed(alone.rows(LocalBackend()))
+    assert backend.parts == 25
     chunks = open_labelled(tmp_path / "x.npy", ReadOptions(), tmp_path / "y.txt", Expected()).rows(
         Backwards()
     )
@@ -91,7 +91,7 @@ def test_chunks_that_are_read_ahead_come_in_order_and_before_a_later_fault(monke
         yield from range(5, 10)
         raise DataError("a bad row")
 
-    chunks = LocalSite(4 << 30).rows([lambda: range(5), faulty]).serially()
+    chunks = LocalBackend(4 << 30).rows([lambda: range(5), faulty]).serially()
     assert [next(chunks) for _ in range(10)] == list(range(10))
     with pytest.raises(DataError, match="a bad row"):
         next(chunks)

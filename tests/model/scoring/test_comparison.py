@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 
 from polylogit import PolylogitError, PolylogitWarning, train
 from polylogit.artifact.embedder import TextEmbedder
-from polylogit.data.options import ReadOptions
+from polylogit.data.read_options import ReadOptions
 from polylogit.scoring.comparison import Gate
 from polylogit.scoring.evaluation import LabelledRows
 from tests.support.text_encoders import queries, write_encoder

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from polylogit import Model, train
-from polylogit.data.inputs import Input
+from polylogit.data.inputs import ModelInput
 from polylogit.errors import DataError
 from tests.model.exporting.bare import bare_probabilities
 
@@ -27,7 +27,7 @@ def quick(cells, **options):
 
 def values(model, *cells):
     """What the model makes of these cells of one input."""
-    [(table, _)] = Input(model.predictor.schema, pd.DataFrame({"v": cells})).pieces()
+    [(table, _)] = ModelInput(model.predictor.schema, pd.DataFrame({"v": cells})).pieces()
     return model.predictor.schema.bind(table.columns).numbers[:, 0].tolist()
 
 

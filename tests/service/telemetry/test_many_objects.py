@@ -8,7 +8,7 @@ import pytest
 
 import polylogit
 from polylogit.data import limits
-from polylogit.data.options import ReadOptions
+from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import open_source
 
 

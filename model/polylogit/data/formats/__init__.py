@@ -26,7 +26,7 @@ class Expected:
 
 
 @dataclass(frozen=True)
-class Block:
+class ArrowBlock:
     """Some rows, and for messages the number of each one's line or row in its file."""
 
     columns: Sequence[pa.Array]
@@ -35,7 +35,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Logged:
+class LogColumns:
     """What only a prediction log says of its columns."""
 
     schema: Schema | None  # of the newest version whose schema it holds
@@ -50,7 +50,7 @@ class Logged:
 class Content:
     origin: str
     names: Sequence[str | None]  # one for each of a block's columns; None drops the column
-    parts: Sequence[Callable[[], Iterable[Block]]]
+    parts: Sequence[Callable[[], Iterable[ArrowBlock]]]
     header_rows: int = 1  # 0 if the names are not the input's own, and more with rows of units
     header: Sequence[str] = ()  # the names as written, where some may be there twice
     header_is_guess: bool = False  # whether nothing showed that the first row is no data
@@ -67,7 +67,7 @@ class Content:
     constants: Mapping[str, str | None] = field(default_factory=dict)  # further columns, each of one value
     uncomputed: Mapping[str, str] = field(default_factory=dict)  # by column, a formula with no value
     warnings: Sequence[PolylogitWarning] = ()
-    logged: Logged | None = None
+    logged: LogColumns | None = None
 
     @property
     def named(self) -> bool:

@@ -11,25 +11,28 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from polylogit.data.file import File
-from polylogit.data.formats import Block, Content
+from polylogit.data.arrow_cells import from_python
+from polylogit.data.formats import ArrowBlock, Content
+from polylogit.data.input_file import InputFile
 from polylogit.data.limits import CHUNK_BYTES, check_width, chunk_rows
-from polylogit.data.objects import from_python
+from polylogit.data.npy_header import ArrayHeader, read_npy_header
 from polylogit.errors import DataError
 from polylogit.schema.names import numbered
 from polylogit.schema.numbers import CellError
 from polylogit.schema.schema import Schema
 from polylogit.table import Array
 
+_NPY_MAGIC = b"\x93NUMPY"
+
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
-MAGIC = (b"\x93NUMPY", *(bytes([0, 0, code]) for code in _IDX_TYPES))
+MAGIC = (_NPY_MAGIC, *(bytes([0, 0, code]) for code in _IDX_TYPES))
 
 
 def open_array(array: Array) -> Content:
     return _content("the array", array.shape, array.dtype, [partial(_blocks, array)])
 
 
-def open_file(file: File) -> Content:
+def open_file(file: InputFile) -> Content:
     with file.binary() as stream:
         shape, by_column, dtype = _header(file, stream)
     if dtype.hasobject:
@@ -37,7 +40,7 @@ def open_file(file: File) -> Content:
     content = _content(file.name, shape, dtype, [])
     rows = range(shape[0])
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
-    if file.packed:  # it can only be read forwards, so one that is stored by column is read at once
+    if file.is_compressed:  # it can only be read forwards, so one that is stored by column is read at once
         step = max(len(rows), 1) if by_column else chunk_rows(row_bytes)
         return replace(content, parts=[partial(_read, file, rows, step)])
     if file.size < len(rows) * row_bytes:
@@ -61,14 +64,14 @@ def for_model(content: Content, schema: Schema | None) -> Content:
     return replace(content, names=[schema.picture.name], parts=parts, header_rows=1)
 
 
-def _as_lists(part: Callable[[], Iterable[Block]]) -> Iterator[Block]:
+def _as_lists(part: Callable[[], Iterable[ArrowBlock]]) -> Iterator[ArrowBlock]:
     for block in part():
         pixels = np.column_stack([column.to_numpy(zero_copy_only=False) for column in block.columns])
-        yield Block([pa.FixedSizeListArray.from_arrays(pixels.ravel(), pixels.shape[1])], block.places)
+        yield ArrowBlock([pa.FixedSizeListArray.from_arrays(pixels.ravel(), pixels.shape[1])], block.places)
 
 
 def _content(
-    origin: str, shape: tuple[int, ...], dtype: np.dtype[Any], parts: list[Callable[[], Iterable[Block]]]
+    origin: str, shape: tuple[int, ...], dtype: np.dtype[Any], parts: list[Callable[[], Iterable[ArrowBlock]]]
 ) -> Content:
     if not shape or min(shape[1:], default=1) < 1 or dtype.kind not in "biufMOSU" or not dtype.itemsize:
         raise DataError(f"{origin} is not rows of numbers or text: it has shape {shape} and type {dtype}.")
@@ -79,21 +82,20 @@ def _content(
     return Content(origin, names, parts, header_rows=0, typed=True, is_table=False, image_shape=image_shape)
 
 
-def _header(file: File, stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """The shape, whether the array is stored column by column, and the type."""
+def _header(file: InputFile, stream: IO[bytes]) -> ArrayHeader:
+    """Read an npy or IDX header, and leave the stream at the first value."""
     try:
-        _, _, code, axes = start = stream.read(4)
-        if not start.startswith(b"\x93"):
-            return struct.unpack(f">{axes}I", stream.read(4 * axes)), False, np.dtype(_IDX_TYPES[code])
-        stream.seek(0)
-        if np.lib.format.read_magic(stream) == (1, 0):
-            return np.lib.format.read_array_header_1_0(stream)
-        return np.lib.format.read_array_header_2_0(stream)
+        first_byte, _, type_code, axes = stream.read(4)
+        if first_byte == _NPY_MAGIC[0]:
+            stream.seek(0)
+            return read_npy_header(stream)
+        shape = struct.unpack(f">{axes}I", stream.read(4 * axes))
+        return ArrayHeader(shape, fortran_order=False, dtype=np.dtype(_IDX_TYPES[type_code]))
     except (ValueError, struct.error):
         raise DataError(f"The array header of {file.name} is damaged. Save the file again.") from None
 
 
-def _read(file: File, rows: range, step: int) -> Iterator[Block]:
+def _read(file: InputFile, rows: range, step: int) -> Iterator[ArrowBlock]:
     with file.binary() as stream:
         (length, *row_shape), by_column, dtype = _header(file, stream)
         origin = stream.tell()
@@ -119,16 +121,16 @@ def _read(file: File, rows: range, step: int) -> Iterator[Block]:
             )
 
 
-def _cut_short(file: File, rows: int) -> DataError:
+def _cut_short(file: InputFile, rows: int) -> DataError:
     return DataError(f"{file.name} is cut short: its header promises {rows:,} rows.")
 
 
-def _blocks(array: Array, first: int = 0) -> Iterator[Block]:
+def _blocks(array: Array, first: int = 0) -> Iterator[ArrowBlock]:
     step = chunk_rows(array[:1].nbytes)
     for start in range(0, len(array), step):
         rows = array[start : start + step]
         places = range(first + start + 1, first + start + len(rows) + 1)
-        yield Block(arrow_columns(rows), places)
+        yield ArrowBlock(arrow_columns(rows), places)
 
 
 def arrow_columns(rows: Array) -> list[pa.Array]:

@@ -1,22 +1,28 @@
 """What Parquet, Feather and data frames share: columns that come with Arrow's types."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from datetime import date, datetime, timedelta
+from functools import partial
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data.cells import is_text, is_vector
-from polylogit.data.formats import Block, Content, column_names, pandas_types
+from polylogit.data.arrow_cells import from_python, is_text, is_vector
+from polylogit.data.formats import ArrowBlock, Content, column_names
+from polylogit.data.input_file import InputFile
 from polylogit.data.limits import check_width, chunk_rows
-from polylogit.errors import DataError
+from polylogit.errors import DataError, quoted
 
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 
-def content(origin: str, schema: pa.Schema, parts: Sequence[Callable[[], Iterable[Block]]]) -> Content:
+def typed_content(
+    origin: str, schema: pa.Schema, parts: Sequence[Callable[[], Iterable[ArrowBlock]]]
+) -> Content:
     """A file that pandas wrote records which columns were the frame's index, and which were categories."""
     names = column_names(schema.names, origin)
     pandas: dict[str, Any] = {}
@@ -46,13 +52,13 @@ def _holds_text(kind: pa.DataType) -> bool:
     return is_text(values)
 
 
-def blocks(
+def typed_blocks(
     origin: str, schema: pa.Schema, batches: Iterable[Sequence[pa.Array]], row: int = 1
-) -> Iterator[Block]:
+) -> Iterator[ArrowBlock]:
     """The batches' columns as blocks, whose rows are counted from `row`."""
     fields = list(schema)
     for batch in batches:
-        columns = list(map(pandas_types.shown, fields, batch))
+        columns = list(map(_pandas_extension_as_text, fields, batch))
         count = len(columns[0]) if columns else 0
         vectors = [place for place, column in enumerate(columns) if _is_spark_vector(column.type)]
         # A sparse vector is written out in full, so fewer of them fit in a block.
@@ -63,7 +69,7 @@ def blocks(
             some = [column.slice(start, step) for column in columns] if step < count else list(columns)
             for place in vectors:
                 some[place] = _spark_lists(origin, some[place])
-            yield Block(some, range(row + start, row + start + len(some[0])))
+            yield ArrowBlock(some, range(row + start, row + start + len(some[0])))
         row += count
 
 
@@ -92,3 +98,154 @@ def _spark_lists(origin: str, column: pa.Array) -> pa.Array:
     dense = np.zeros(offsets[-1])
     dense[offsets[rows] + places] = np.asarray(values.flatten())
     return pa.ListArray.from_arrays(offsets.astype(np.int32), dense, mask=values.is_null())
+
+
+# Arrow's own files: Feather, and the stream that Hugging Face's datasets are saved as.
+
+_STREAM_MAGIC = b"\xff\xff\xff\xff"
+FEATHER_MAGIC = (b"ARROW1\0\0", _STREAM_MAGIC)
+
+
+def open_feather(file: InputFile) -> Content:
+    with file.binary() as stream:
+        schema, _ = _open_ipc(stream)
+    return typed_content(file.name, schema, [partial(_feather_blocks, file)])
+
+
+def _open_ipc(stream: IO[bytes]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    is_stream = stream.read(len(_STREAM_MAGIC)) == _STREAM_MAGIC
+    stream.seek(0)
+    if is_stream:
+        reader = pa.ipc.open_stream(stream)
+        return reader.schema, iter(reader)
+    reader = pa.ipc.open_file(stream)
+    return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+
+
+def _feather_blocks(file: InputFile) -> Iterator[ArrowBlock]:
+    with file.binary() as stream:
+        schema, batches = _open_ipc(stream)
+        yield from typed_blocks(file.name, schema, _feather_columns(batches))
+
+
+def _feather_columns(batches: Iterator[pa.RecordBatch]) -> Iterator[list[pa.Array]]:
+    for batch in batches:
+        batch.validate(full=True)  # Arrow trusts a file's offsets, and a damaged one would end the process
+        step = chunk_rows(batch.nbytes / max(len(batch), 1))
+        for start in range(0, len(batch), step):
+            yield batch.slice(start, step).columns
+
+
+# Data frames: pandas, and anything that speaks the Arrow stream protocol, such as Polars.
+
+_FRAME_ORIGIN = "the data frame"
+_POLARS_OWN_TYPES = ("Int128", "UInt128", "Object")  # which Arrow has not
+
+
+def open_frame(frame: Any) -> Content:
+    table = arrow_table(frame)
+    return typed_content(_FRAME_ORIGIN, table.schema, [partial(_frame_blocks, table)])
+
+
+def arrow_table(frame: Any) -> pa.Table:
+    try:
+        return _table(frame)
+    except pa.ArrowException as error:
+        raise DataError(
+            f"Cannot read {_FRAME_ORIGIN}: {error}. Cast that column to numbers or text."
+        ) from None
+
+
+def _table(frame: Any) -> pa.Table:
+    if hasattr(frame, "iloc"):
+        columns = [_from_pandas(series) for _, series in frame.items()]
+        return pa.table(columns, names=list(map(str, frame.columns)))
+    if hasattr(frame, "get_columns"):
+        return pa.table(list(map(_from_polars, frame.get_columns())), names=frame.columns)
+    return pa.table(frame)
+
+
+def _from_pandas(series: Any) -> pa.Array:
+    if series.dtype == object or series.dtype.kind == "c":
+        return from_python(series.astype(object).where(series.notna(), None).tolist())  # of any mix of types
+    return pa.array(series.sparse.to_dense() if hasattr(series, "sparse") else series)
+
+
+def _from_polars(series: Any) -> pa.Array:
+    if str(series.dtype) in _POLARS_OWN_TYPES:
+        return from_python(series.to_list())
+    return pa.chunked_array(series)
+
+
+def _frame_blocks(table: pa.Table) -> Iterator[ArrowBlock]:
+    step = chunk_rows(table.nbytes / max(len(table), 1))
+    slices = (table.slice(start, step) for start in range(0, len(table), step))
+    return typed_blocks(_FRAME_ORIGIN, table.schema, (list(map(contiguous, rows.columns)) for rows in slices))
+
+
+def contiguous(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+# pandas' periods and intervals as it shows them, and not as it stores them. It need not be there.
+
+_EPOCH = datetime(1970, 1, 1)
+_WEEKDAYS = ["FRI", "SAT", "SUN", "MON", "TUE", "WED", "THU"]
+_WITHIN_A_DAY = {"h": 3600, "H": 3600, "min": 60, "T": 60, "s": 1, "S": 1}  # in seconds
+
+Show = Callable[[Any], str]
+
+
+def _pandas_extension_as_text(field: pa.Field, column: pa.Array) -> pa.Array:
+    """A column of periods or intervals as text. Any other is returned as it is."""
+    if pa.types.is_dictionary(column.type) and isinstance(column.type.value_type, pa.BaseExtensionType):
+        return _pandas_extension_as_text(field.with_type(column.type.value_type), column.dictionary).take(
+            column.indices
+        )
+    if isinstance(column.type, pa.ExtensionType):  # which it is only where pandas has been imported
+        name = column.type.extension_name.encode()
+        details = column.type.__arrow_ext_serialize__()
+    else:
+        name = (field.metadata or {}).get(b"ARROW:extension:name", b"")
+        details = (field.metadata or {}).get(b"ARROW:extension:metadata", b"")
+    if name == b"pandas.period":
+        show = _period(field.name, json.loads(details)["freq"])
+    elif name == b"pandas.interval":
+        show = _interval(json.loads(details)["closed"])
+    else:
+        return column
+    stored = getattr(column, "storage", column).to_pylist()
+    return pa.array([None if cell is None else show(cell) for cell in stored], pa.string())
+
+
+def _period(column: str, frequency: str) -> Show:
+    """A period is stored as the count of such periods since 1970."""
+    unit, _, anchor = frequency.partition("-")
+    if unit in ("Y", "A"):
+        return lambda count: str(1970 + count)
+    if unit == "Q":
+        return lambda count: f"{1970 + count // 4}Q{count % 4 + 1}"
+    if unit == "M":
+        return lambda count: f"{1970 + count // 12}-{count % 12 + 1:02}"
+    if unit == "W":
+        first_end = date(1969, 12, 26) + timedelta(_WEEKDAYS.index(anchor))
+        return lambda count: _week(first_end + timedelta(weeks=count))
+    if unit == "D":
+        return lambda count: str(_EPOCH.date() + timedelta(count))
+    if seconds := _WITHIN_A_DAY.get(unit):
+        precision = "seconds" if seconds == 1 else "minutes"
+        return lambda count: (_EPOCH + timedelta(seconds=count * seconds)).isoformat(" ", precision)
+    raise DataError(
+        f"Column {quoted(column)} holds periods of {quoted(frequency)}. Convert it with .astype(str).",
+        column=column,
+    )
+
+
+def _week(last_day: date) -> str:
+    return f"{last_day - timedelta(6)}/{last_day}"
+
+
+def _interval(closed: str) -> Show:
+    opening = "[" if closed in ("left", "both") else "("
+    closing = "]" if closed in ("right", "both") else ")"
+    return lambda ends: "" if ends["left"] is None else f"{opening}{ends['left']}, {ends['right']}{closing}"

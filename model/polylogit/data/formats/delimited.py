@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data import limits
-from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, Expected, regular
-from polylogit.data.formats.grid import Grid, Row, is_blank
-from polylogit.data.formats.heading import COMMENTS, MAX_TITLE_ROWS, find_grid
-from polylogit.data.formats.lines import Lines, Passage
-from polylogit.data.formats.quotes import NO_QUOTES, Dialect, RowLikeness
+from polylogit.data.formats import ArrowBlock, Content, Expected, fast_csv
+from polylogit.data.formats.header_detection import COMMENTS, MAX_TITLE_ROWS, detect_layout
+from polylogit.data.formats.quotes import NO_QUOTES, Dialect, RowPattern
+from polylogit.data.formats.table_layout import TableLayout, TextRow, is_blank
+from polylogit.data.formats.text_blocks import TextBlock, TextPart
+from polylogit.data.input_file import InputFile
 from polylogit.errors import DataError
 from polylogit.numerals import is_figure
 from polylogit.schema import layout
@@ -36,7 +36,7 @@ _HEAD_ROWS = 1000
 csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_BYTES))
 
 
-def open_file(file: File, head: list[str], expected: Expected) -> Content:
+def open_file(file: InputFile, head: list[str], expected: Expected) -> Content:
     options = file.options
     skip = options.skip_rows or 0
     head = head[skip:]
@@ -44,26 +44,26 @@ def open_file(file: File, head: list[str], expected: Expected) -> Content:
     is_like_training = options.unquoted is not None and delimiter in (options.unquoted, _ONE_COLUMN)
     dialect = Dialect(delimiter, not is_like_training if options.quotes is None else options.quotes)
     rows = dict(itertools.islice(_records(file, head, iter(()), dialect, skip + 1, True), _HEAD_ROWS))
-    grid = find_grid(rows, file.name, "line", options, expected)
-    size = max(limits.CHUNK_BYTES // 2, 8 * limits.MIN_CHUNK_ROWS * len(grid.names))
+    table_layout = detect_layout(rows, file.name, "line", options, expected)
+    size = max(limits.CHUNK_BYTES // 2, 8 * limits.MIN_CHUNK_ROWS * len(table_layout.names))
     # Separators at the end of every line make rows wider than the table.
-    below = [row for line, row in rows.items() if line > grid.skip]
-    width = max(statistics.mode(map(len, below or rows.values())), len(grid.names))
-    likeness = None
+    below = [row for line, row in rows.items() if line > table_layout.skip]
+    width = max(statistics.mode(map(len, below or rows.values())), len(table_layout.names))
+    row_pattern = None
     if dialect.quotes and options.quotes is None:
-        likeness = RowLikeness.of(file.name, delimiter, width, below)
-    parse = partial(_blocks, file, dialect, grid, width, likeness)
-    part = Lines(file, size, parse, partial(_finish, file, dialect), skip)
+        row_pattern = RowPattern.of(file.name, delimiter, width, below)
+    parse = partial(_blocks, file, dialect, table_layout, width, row_pattern)
+    part = TextPart(file, size, parse, partial(_finish, file, dialect), skip)
     return Content(
         file.name,
-        grid.names,
+        table_layout.names,
         [part],
-        grid.header_rows,
-        grid.header,
-        grid.header_is_guess,
+        table_layout.header_rows,
+        table_layout.header,
+        table_layout.header_is_guess,
         unit="line",
         delimiter=delimiter,
-        warnings=grid.warnings,
+        warnings=table_layout.warnings,
     )
 
 
@@ -91,7 +91,7 @@ def _delimiter(head: list[str], expected: Expected, quotes: bool) -> str:
     return max(agreement, key=lambda delimiter: agreement[delimiter])
 
 
-def _is_prose(lines: list[str], rows: list[Row], delimiter: str, expected: Expected) -> bool:
+def _is_prose(lines: list[str], rows: list[TextRow], delimiter: str, expected: Expected) -> bool:
     """Whether each line is one cell, in which the delimiter is only punctuation."""
     schema = expected.schema
     if schema and isinstance(schema.sole_field, NumberField):
@@ -122,51 +122,56 @@ def _is_prose(lines: list[str], rows: list[Row], delimiter: str, expected: Expec
 
 
 def _blocks(
-    file: File, dialect: Dialect, grid: Grid, width: int, likeness: RowLikeness | None, passage: Passage
-) -> Iterator[Block]:
-    block = regular.split(passage, dialect.delimiter, width, dialect.quotes)
-    if block is not None and not grid.overflows(block):
+    file: InputFile,
+    dialect: Dialect,
+    table_layout: TableLayout,
+    width: int,
+    row_pattern: RowPattern | None,
+    text_block: TextBlock,
+) -> Iterator[ArrowBlock]:
+    block = fast_csv.split(text_block, dialect.delimiter, width, dialect.quotes)
+    if block is not None and not table_layout.overflows(block):
         places = np.asarray(block.places)
     else:
-        rows, places = _split(file, passage, dialect)
-        block = grid.as_columns(rows, places)
-    if likeness is not None:
-        likeness.refuse_swallowed(passage, places)
+        rows, places = _split(file, text_block, dialect)
+        block = table_layout.as_columns(rows, places)
+    if row_pattern is not None:
+        row_pattern.refuse_swallowed(text_block, places)
     if width > 1:
-        return grid.data_rows(block, passage.is_last)
-    return grid.data_rows(_without_blank_lines(block, passage), is_last=False)
+        return table_layout.data_rows(block, text_block.is_last)
+    return table_layout.data_rows(_without_blank_lines(block, text_block), is_last=False)
 
 
-def _without_blank_lines(block: Block, passage: Passage) -> Block:
+def _without_blank_lines(block: ArrowBlock, text_block: TextBlock) -> ArrowBlock:
     """In one column, only its quotes tell a row whose cell is empty from a blank line."""
     [cells] = block.columns
     empty = np.flatnonzero(is_blank(cells))
     if not len(empty):
         return block
-    lines = passage.lines()
+    lines = text_block.lines()
     places = np.asarray(block.places)
-    blank = [row for row in empty.tolist() if not lines[places[row] - passage.first].strip()]
+    blank = [row for row in empty.tolist() if not lines[places[row] - text_block.first].strip()]
     kept = np.delete(np.arange(len(cells)), blank)
-    return Block([cells.take(kept)], places[kept])
+    return ArrowBlock([cells.take(kept)], places[kept])
 
 
-def _finish(file: File, dialect: Dialect, passage: Passage) -> None:
-    if dialect.quotes and not regular.finish(passage, dialect.delimiter) and b'"' in passage.utf8():
-        deque(_records(file, passage.lines(), passage.draw(), dialect, passage.first), 0)
+def _finish(file: InputFile, dialect: Dialect, text_block: TextBlock) -> None:
+    if dialect.quotes and not fast_csv.finish(text_block, dialect.delimiter) and b'"' in text_block.utf8():
+        deque(_records(file, text_block.lines(), text_block.draw(), dialect, text_block.first), 0)
 
 
-def _split(file: File, passage: Passage, dialect: Dialect) -> tuple[pa.ListArray, Array]:
+def _split(file: InputFile, text_block: TextBlock, dialect: Dialect) -> tuple[pa.ListArray, Array]:
     """The careful splitter: the rows as lists of cells, and the line on which each starts."""
-    lines = passage.lines()
-    if dialect.delimiter != " " and not (dialect.quotes and b'"' in passage.utf8()):
-        return pc.split_pattern(pa.array(lines), dialect.delimiter), passage.first + np.arange(len(lines))
-    rows = dict(_records(file, lines, passage.draw(), dialect, passage.first))
+    lines = text_block.lines()
+    if dialect.delimiter != " " and not (dialect.quotes and b'"' in text_block.utf8()):
+        return pc.split_pattern(pa.array(lines), dialect.delimiter), text_block.first + np.arange(len(lines))
+    rows = dict(_records(file, lines, text_block.draw(), dialect, text_block.first))
     return pa.array(rows.values(), pa.list_(pa.string())), np.array(list(rows))
 
 
 def _records(
-    file: File, lines: list[str], more: Iterator[str], dialect: Dialect, first: int, sample: bool = False
-) -> Iterator[tuple[int, Row]]:
+    file: InputFile, lines: list[str], more: Iterator[str], dialect: Dialect, first: int, sample: bool = False
+) -> Iterator[tuple[int, TextRow]]:
     """Each row that starts in `lines`, with its line. A quote left open draws `more` onto their end."""
 
     def drawn() -> Iterator[str]:
@@ -191,7 +196,7 @@ def _records(
         at = reader.line_num
 
 
-def _check_quotes(file: File, lines: list[str], dialect: Dialect, first: int) -> None:
+def _check_quotes(file: InputFile, lines: list[str], dialect: Dialect, first: int) -> None:
     """Refuse a row of several lines unless its quotes are exact, since a stray one swallows other rows."""
     try:
         next(dialect.reader(lines, strict=True))

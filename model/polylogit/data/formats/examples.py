@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from polylogit.data import limits
-from polylogit.data.file import File, shown
-from polylogit.data.formats import LABEL, Block, Content, Expected, libsvm
-from polylogit.data.objects import PICTURE_FILES
+from polylogit.data.arrow_cells import PICTURE_FILES
+from polylogit.data.formats import LABEL, ArrowBlock, Content, Expected, libsvm
+from polylogit.data.input_file import InputFile, printable_path
 from polylogit.errors import DataError, PolylogitWarning, listed, quoted
 from polylogit.files import has_picture_suffix, locate
 from polylogit.schema.fields import TextField
@@ -27,15 +27,15 @@ CHUNK_PIXEL_BYTES = 4 << 20  # once they are decoded
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini"}  # which Windows hides
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"}
 
-Found = Sequence[tuple[str, Sequence[File]]]  # each path that the user gave, with its files
+FilesByPath = Sequence[tuple[str, Sequence[InputFile]]]  # each path that the user gave, with its files
 
 
 class Example(NamedTuple):
-    file: File
+    file: InputFile
     label: str | None
 
 
-def open_examples(found: Found, expected: Expected) -> tuple[Content, list[File]] | None:
+def open_examples(found: FilesByPath, expected: Expected) -> tuple[Content, list[InputFile]] | None:
     """None if the files are tables."""
     files = [file for _, own in found for file in own if file.path.name.lower() not in _SYSTEM_FILES]
     pictures = _pictures(files)
@@ -45,7 +45,7 @@ def open_examples(found: Found, expected: Expected) -> tuple[Content, list[File]
     examples = _labelled(found, chosen)
     if not pictures and not _are_texts_examples(examples, expected):
         return None
-    origin = shown(found[0][0])
+    origin = printable_path(found[0][0])
     schema = expected.schema
     if pictures:
         require_pillow()
@@ -77,7 +77,7 @@ def open_examples(found: Found, expected: Expected) -> tuple[Content, list[File]
     return content, chosen
 
 
-def _pictures(files: Sequence[File]) -> list[File]:
+def _pictures(files: Sequence[InputFile]) -> list[InputFile]:
     """If they are most of the files. A picture's own notes, such as 1.xml beside 1.jpg, do not count."""
     bare = [file for file in files if "." not in file.path.name]
     pictures = [file for file in files if has_picture_suffix(file.path.name)]
@@ -90,7 +90,7 @@ def _pictures(files: Sequence[File]) -> list[File]:
     return pictures if len(pictures) > len(others) else []
 
 
-def _texts(files: Sequence[File]) -> list[File]:
+def _texts(files: Sequence[InputFile]) -> list[InputFile]:
     texts = [file for file in files if file.path.name.lower().endswith(".txt")]
     if len(files) == 1 and files[0].spooled:
         return list(files)
@@ -113,7 +113,7 @@ def _are_texts_examples(examples: Sequence[Example], expected: Expected) -> bool
     return not libsvm.recognises(first.head())
 
 
-def _labelled(found: Found, chosen: Sequence[File]) -> list[Example]:
+def _labelled(found: FilesByPath, chosen: Sequence[InputFile]) -> list[Example]:
     """A class is a folder just below the one that was given, or else one of several that were given."""
     wanted = set(map(id, chosen))
     examples = []
@@ -131,7 +131,7 @@ def _labelled(found: Found, chosen: Sequence[File]) -> list[Example]:
                 label = parts[-1]
             else:
                 label = names[0] if len(names) > 1 else ""
-            examples.append((file, shown(label), len(names) > 1))
+            examples.append((file, printable_path(label), len(names) > 1))
     has_classes = any(is_below for *_, is_below in examples) or len({label for _, label, _ in examples}) > 1
     return [Example(file, label if has_classes and label else None) for file, label, _ in examples]
 
@@ -140,7 +140,11 @@ def _refuse_splits(examples: Sequence[Example], labels: set[str], origin: str) -
     """Data sets often come as train/cat/, test/cat/ and so on."""
     if not labels or not {label.lower() for label in labels} <= _SPLITS:
         return
-    if any(shown(example.file.path.parent.name) != example.label for example in examples if example.label):
+    if any(
+        printable_path(example.file.path.parent.name) != example.label
+        for example in examples
+        if example.label
+    ):
         inner = f"{origin.rstrip('/')}/{max(labels, key=lambda label: label.lower().startswith('train'))}"
         raise DataError(
             f"The folders {listed(sorted(labels))} in {origin} are parts of a data set, and not classes. "
@@ -149,7 +153,7 @@ def _refuse_splits(examples: Sequence[Example], labels: set[str], origin: str) -
         )
 
 
-def _left_out(files: Sequence[File], chosen: Sequence[File], kind: str) -> list[PolylogitWarning]:
+def _left_out(files: Sequence[InputFile], chosen: Sequence[InputFile], kind: str) -> list[PolylogitWarning]:
     wanted = set(map(id, chosen))
     others = [file.name for file in files if id(file) not in wanted]
     if not others:
@@ -158,22 +162,22 @@ def _left_out(files: Sequence[File], chosen: Sequence[File], kind: str) -> list[
 
 
 def _block(
-    read: Callable[[list[File]], pa.Array], examples: Sequence[Example], start: int
-) -> Iterator[Block]:
+    read: Callable[[list[InputFile]], pa.Array], examples: Sequence[Example], start: int
+) -> Iterator[ArrowBlock]:
     files = [example.file for example in examples]
     names = [file.name for file in files]
     labels = pa.array([example.label for example in examples], pa.string())
     places = range(start + 1, start + len(examples) + 1)
-    yield Block([pa.array(names, pa.string()), read(files), labels], places, np.array(names, object))
+    yield ArrowBlock([pa.array(names, pa.string()), read(files), labels], places, np.array(names, object))
 
 
-def _picture_files(files: list[File]) -> pa.Array:
+def _picture_files(files: list[InputFile]) -> pa.Array:
     """Only their paths, so that a picture is read where it is decoded, and no file is held."""
     paths = pa.array([os.fsencode(str(file.path)) for file in files], pa.binary())
     return pa.StructArray.from_arrays([paths], fields=list(PICTURE_FILES))
 
 
-def _whole_texts(files: list[File]) -> pa.Array:
+def _whole_texts(files: list[InputFile]) -> pa.Array:
     texts = []
     for file in files:
         with file.text() as stream:

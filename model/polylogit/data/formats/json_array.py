@@ -10,8 +10,8 @@ from functools import partial
 from typing import IO, Any
 
 from polylogit.data import limits
-from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, column_names, records
+from polylogit.data.formats import ArrowBlock, Content, column_names, records
+from polylogit.data.input_file import InputFile
 from polylogit.errors import DataError
 
 _START = re.compile(r'\s*(?:\[\s*\{\s*["}]|\{[ \t]*\n\s*")')
@@ -23,18 +23,18 @@ def recognises(start: str) -> bool:
     return bool(_START.match(start))
 
 
-def open_file(file: File, hint: Sequence[str]) -> Content:
+def open_file(file: InputFile, hint: Sequence[str]) -> Content:
     keys = records.keys_of(_batches(file), file.name, hint)
     parts = [partial(_blocks, file, keys)]
     return Content(file.name, column_names(keys, file.name), parts, typed=True, unit="record")
 
 
-def _blocks(file: File, keys: list[str]) -> Iterator[Block]:
+def _blocks(file: InputFile, keys: list[str]) -> Iterator[ArrowBlock]:
     for batch in _batches(file):
         yield from records.blocks(keys, batch)
 
 
-def _batches(file: File) -> Iterator[records.Records]:
+def _batches(file: InputFile) -> Iterator[records.Records]:
     with file.text() as text:
         yield from _Scanner(file.name, text).batches()
 

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from polylogit.data import limits
-from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, column_names, records
-from polylogit.data.formats.lines import Lines, Passage
+from polylogit.data.formats import ArrowBlock, Content, column_names, records
+from polylogit.data.formats.text_blocks import TextBlock, TextPart
+from polylogit.data.input_file import InputFile
 from polylogit.errors import DataError
 
 _ARRAY = re.compile(r'\[\s*[-0-9"][^\[\]]*\]\s*')
@@ -23,23 +23,23 @@ def recognises(head: list[str]) -> bool:
     return start.startswith(('{"', "{}", "[{", "[[")) or any(_ARRAY.fullmatch(line) for line in head[:1])
 
 
-def open_file(file: File, hint: Sequence[str]) -> Content:
-    batches = Lines(file, limits.CHUNK_BYTES // 2, lambda passage: [_records(file, passage)])()
+def open_file(file: InputFile, hint: Sequence[str]) -> Content:
+    batches = TextPart(file, limits.CHUNK_BYTES // 2, lambda text_block: [_records(file, text_block)])()
     keys = records.keys_of(batches, file.name, hint)
-    part = Lines(file, limits.CHUNK_BYTES // 2, partial(_blocks, file, keys))
+    part = TextPart(file, limits.CHUNK_BYTES // 2, partial(_blocks, file, keys))
     return Content(file.name, column_names(keys, file.name), [part], typed=True, unit="line")
 
 
-def _blocks(file: File, keys: list[str], passage: Passage) -> Iterator[Block]:
-    return records.blocks(keys, _records(file, passage))
+def _blocks(file: InputFile, keys: list[str], text_block: TextBlock) -> Iterator[ArrowBlock]:
+    return records.blocks(keys, _records(file, text_block))
 
 
-def _records(file: File, passage: Passage) -> records.Records:
-    lines = enumerate(passage.lines(), passage.first)
+def _records(file: InputFile, text_block: TextBlock) -> records.Records:
+    lines = enumerate(text_block.lines(), text_block.first)
     return {at: _record(file, at, line) for at, line in lines if line.strip()}
 
 
-def _record(file: File, at: int, line: str) -> dict[str, Any]:
+def _record(file: InputFile, at: int, line: str) -> dict[str, Any]:
     try:
         record = json.loads(line)  # unlike the faster parsers, it takes the NaN that Python writes
     except (ValueError, RecursionError):

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data import limits
-from polylogit.data.file import File
-from polylogit.data.formats import LABEL, Block, Content
-from polylogit.data.formats.lines import Lines, Passage
+from polylogit.data.formats import LABEL, ArrowBlock, Content
+from polylogit.data.formats.text_blocks import TextBlock, TextPart
+from polylogit.data.input_file import InputFile
 from polylogit.errors import DataError, quoted
 from polylogit.numerals import PLAIN_NUMBER
 from polylogit.table import Array
@@ -29,21 +29,21 @@ def recognises(head: list[str]) -> bool:
     return 2 * sum(starts) >= len(starts) > 0 and starts[0]
 
 
-def open_file(file: File) -> Content:
-    parts = [Lines(file, limits.CHUNK_BYTES // 2, partial(_blocks, file))]
+def open_file(file: InputFile) -> Content:
+    parts = [TextPart(file, limits.CHUNK_BYTES // 2, partial(_blocks, file))]
     names = [LABEL, "features"]
     return Content(file.name, names, parts, header_rows=0, unit="line", label=LABEL, is_table=False)
 
 
-def _blocks(file: File, passage: Passage) -> Iterator[Block]:
-    lines = pa.array(passage.lines())
+def _blocks(file: InputFile, text_block: TextBlock) -> Iterator[ArrowBlock]:
+    lines = pa.array(text_block.lines())
     rows = pc.utf8_trim_whitespace(pc.replace_substring_regex(lines, r"#.*|\sqid:\d+", ""))
     filled = np.flatnonzero(pc.binary_length(rows))
     if len(filled):
-        yield _block(file, rows.take(filled), passage.first + filled)
+        yield _block(file, rows.take(filled), text_block.first + filled)
 
 
-def _block(file: File, rows: pa.Array, places: Array) -> Block:
+def _block(file: InputFile, rows: pa.Array, places: Array) -> ArrowBlock:
     words = pc.utf8_split_whitespace(rows)
     starts = np.asarray(words.offsets)
     tokens = words.values
@@ -73,4 +73,4 @@ def _block(file: File, rows: pa.Array, places: Array) -> Block:
         values = values[order]
         refuse(order[1:][same_row & (np.diff(indices) == 0)], "repeats an index")
     features = pa.MapArray.from_arrays(indptr.astype(np.int32), indices, values)
-    return Block([pc.if_else(labelled, firsts, None), features], places)
+    return ArrowBlock([pc.if_else(labelled, firsts, None), features], places)

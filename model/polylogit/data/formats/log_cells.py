@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from polylogit.data.cells import EXACT_BELOW, as_text
-from polylogit.data.objects import from_python, mixed
+from polylogit.data.arrow_cells import EXACT_BELOW, as_text, from_python, mixed
 from polylogit.numerals import PERCENT
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, Field, VectorField

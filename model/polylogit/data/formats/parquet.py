@@ -5,26 +5,26 @@ from functools import partial
 from typing import Any
 
 from polylogit.buckets.reading import ObjectReader, object_reader
-from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, arrow
+from polylogit.data.formats import ArrowBlock, Content, arrow
+from polylogit.data.input_file import InputFile
 from polylogit.data.limits import CHUNK_BYTES, chunk_rows
 
 MAGIC = b"PAR1"
 # Every part reads the file's footer again, so the parts of a large file are larger.
-_PARTS, _MOST_PART_BYTES = 16, 128 << 20
+_PARTS, _MAX_PART_BYTES = 16, 128 << 20
 _COLUMN_BUFFER_BYTES = 1 << 16
 # In a bucket, what is held of a part, and what all the columns' buffers hold of a larger one.
 _MAX_KEPT_BYTES, _REMOTE_BUFFER_BYTES = 160 << 20, 64 << 20
 
 
-def open_file(file: File) -> Content:
+def open_file(file: InputFile) -> Content:
     import pyarrow.parquet as pq  # only when needed, since it is slow to load
 
     with file.binary() as stream:
         reader = pq.ParquetFile(stream)
         schema = reader.schema_arrow
         metadata = reader.metadata
-    least = min(max(file.size // _PARTS, CHUNK_BYTES), _MOST_PART_BYTES)
+    least = min(max(file.size // _PARTS, CHUNK_BYTES), _MAX_PART_BYTES)
     parts = []
     first_row = 1
     first_group = 0
@@ -40,10 +40,10 @@ def open_file(file: File) -> Content:
             first_group = group + 1
             rows = 0
             size = 0
-    return arrow.content(file.name, schema, parts)
+    return arrow.typed_content(file.name, schema, parts)
 
 
-def _blocks(file: File, groups: range, row: int, step: int) -> Iterator[Block]:
+def _blocks(file: InputFile, groups: range, row: int, step: int) -> Iterator[ArrowBlock]:
     import pyarrow.parquet as pq
 
     with file.binary() as stream:
@@ -61,7 +61,9 @@ def _blocks(file: File, groups: range, row: int, step: int) -> Iterator[Block]:
             coerce_int96_timestamp_unit="us",
         )
         batches = reader.iter_batches(step, row_groups=list(groups), use_threads=False)
-        yield from arrow.blocks(file.name, reader.schema_arrow, (batch.columns for batch in batches), row)
+        yield from arrow.typed_blocks(
+            file.name, reader.schema_arrow, (batch.columns for batch in batches), row
+        )
 
 
 def _plan_requests(reader: ObjectReader, metadata: Any, groups: range) -> int:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.data.formats.grid import Row
-from polylogit.data.formats.lines import Passage
+from polylogit.data.formats.table_layout import TextRow
+from polylogit.data.formats.text_blocks import TextBlock
 from polylogit.errors import DataError, Option, Part
 from polylogit.missing import USUAL
 from polylogit.numerals import is_figure
@@ -58,7 +58,7 @@ def _whole_rows(delimiter: str) -> list[re.Pattern[str]]:
 
 
 @dataclass(frozen=True)
-class RowLikeness:
+class RowPattern:
     """What a row of this file looks like, from its first ones."""
 
     origin: str
@@ -68,7 +68,7 @@ class RowLikeness:
     values: dict[int, frozenset[str]]  # for each column of few values, those
 
     @classmethod
-    def of(cls, origin: str, delimiter: str, width: int, rows: Iterable[Row]) -> "RowLikeness":
+    def of(cls, origin: str, delimiter: str, width: int, rows: Iterable[TextRow]) -> "RowPattern":
         figures = set()
         values = {}
         for at, column in enumerate(zip(*(row for row in rows if len(row) == width), strict=True)):
@@ -79,13 +79,13 @@ class RowLikeness:
                 values[at] = frozenset(map(str.strip, column))
         return cls(origin, delimiter, width, frozenset(figures), values)
 
-    def refuse_swallowed(self, passage: Passage, places: Array) -> None:
+    def refuse_swallowed(self, text_block: TextBlock, places: Array) -> None:
         """Refuse a row of several lines that each look like a whole row. Rows start on the lines `places`."""
-        utf8 = passage.utf8()
-        if len(places) in (0, passage.line_count) or self.width < 2 or b'"' not in utf8:
+        utf8 = text_block.utf8()
+        if len(places) in (0, text_block.line_count) or self.width < 2 or b'"' not in utf8:
             return
-        bounds = passage.line_bounds()
-        rows = np.append(places - passage.first, passage.line_count)
+        bounds = text_block.line_bounds()
+        rows = np.append(places - text_block.first, text_block.line_count)
         spots = np.flatnonzero(np.frombuffer(utf8, np.uint8) == self.delimiter.encode()[-1])
         cells = np.diff(spots.searchsorted(bounds)) + 1
         is_whole = cells >= self.width if self.delimiter == " " else cells == self.width
@@ -130,7 +130,7 @@ class RowLikeness:
         return fitting >= (0.5 if self.delimiter == "\t" else 0.75) * judged  # text seldom holds tabs
 
 
-def _between_quotes(rows: list[Row]) -> Iterator[tuple[int, str]]:
+def _between_quotes(rows: list[TextRow]) -> Iterator[tuple[int, str]]:
     """Each such cell, after its column."""
     first, *middle, last = rows
     for column in reversed(range(len(first))):

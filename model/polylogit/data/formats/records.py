@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from polylogit.data import limits
-from polylogit.data.formats import Block, log_lines
-from polylogit.data.objects import from_python
+from polylogit.data.arrow_cells import from_python
+from polylogit.data.formats import ArrowBlock, log_scan
 from polylogit.errors import DataError, listed
 
 Records: TypeAlias = Mapping[int, dict[str, Any]]  # by the number of each one's line or place
@@ -21,20 +21,22 @@ def keys_of(batches: Iterable[Records], origin: str, hint: Sequence[str]) -> lis
             union.update(record)
         count += len(records)
         limits.check_width(len(union), origin)
-    if union.keys() >= log_lines.FIELDS:
+    if union.keys() >= log_scan.FIELDS:
         raise DataError(f"{origin} is a prediction log in another layout. Give it one object a line: jq -c.")
     if count == 1:
         _refuse_whole_table(union, origin, hint)
     return list(union)
 
 
-def blocks(keys: list[str], records: Records) -> Iterator[Block]:
+def blocks(keys: list[str], records: Records) -> Iterator[ArrowBlock]:
     step = limits.chunk_rows(8 * len(keys))
     places = np.array(list(records))
     rows = list(records.values())
     for at in range(0, len(rows), step):
         some = rows[at : at + step]
-        yield Block([from_python([row.get(key) for row in some]) for key in keys], places[at : at + step])
+        yield ArrowBlock(
+            [from_python([row.get(key) for row in some]) for key in keys], places[at : at + step]
+        )
 
 
 def _refuse_whole_table(record: dict[str, Any], origin: str, hint: Sequence[str]) -> None:

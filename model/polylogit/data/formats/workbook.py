@@ -1,32 +1,53 @@
 """One sheet of a workbook: xlsx, xls or ods."""
 
+import re
+import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from polylogit.data import packing, unread
-from polylogit.data.file import File
-from polylogit.data.formats import Block, Content, Expected, xlsx
-from polylogit.data.formats.heading import find_grid
+from polylogit.data import input_file, limits, unsupported
+from polylogit.data.arrow_cells import from_python, value_as_text
+from polylogit.data.formats import ArrowBlock, Content, Expected
+from polylogit.data.formats.header_detection import detect_layout
+from polylogit.data.input_file import InputFile
 from polylogit.data.limits import check_width
-from polylogit.data.objects import from_python, spelled
 from polylogit.errors import DataError, Option, listed, quoted
 
-MAGIC = (packing.ZIP, b"\xd0\xcf\x11\xe0")
+MAGIC = (input_file.ZIP_MAGIC, b"\xd0\xcf\x11\xe0")
 _HEAD_ROWS = 1000
+
+
+_WORKBOOK = "xl/workbook.xml"
+_RELATIONS = "xl/_rels/workbook.xml.rels"
+_PIECE_BYTES = 1 << 20
+_MAX_CELLS_PER_VALUE = 10  # in a sheet past limits.MAX_EMPTY_CELLS
+# A cell that only has a style is written <c r="A1" s="1"/>.
+_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})([0-9]{1,8})"[^<>/]*><(?!/)')
+_FORMULA = re.compile(
+    rb' r="([A-Z]+)([0-9]+)"([^<>/]*)><(?:\w+:)?f\b[^<>]*(?:/>|>[^<]*</[^<>]*>)(?:<(?:\w+:)?v>([^<]*))?'
+)
+
+
+class _CellAddress(NamedTuple):
+    name: str  # such as B2
+    row: int  # from 1
+    column: int
 
 
 class _Sheet(NamedTuple):
     cells: CalamineSheet
     origin: str
-    uncomputed: list[xlsx.Cell]
+    uncomputed: list[_CellAddress]
 
 
-def open_file(file: File, expected: Expected) -> Content:
+def open_file(file: InputFile, expected: Expected) -> Content:
     try:
         with file.binary() as stream:
             sheet, origin, uncomputed = _chosen_sheet(CalamineWorkbook.from_filelike(stream), file)
@@ -35,42 +56,50 @@ def open_file(file: File, expected: Expected) -> Content:
     check_width(sheet.width, origin)
     values = sheet.to_python()
     places = np.arange(len(values)) + (sheet.start or (0, 0))[0] + 1
-    head = [list(map(spelled, row)) for row in values[: _HEAD_ROWS + (file.options.skip_rows or 0)]]
-    grid = find_grid(dict(zip(places.tolist(), head, strict=False)), origin, "row", file.options, expected)
-    _fill_merged(sheet, values, grid.skip, len(grid.names))
+    head = [list(map(value_as_text, row)) for row in values[: _HEAD_ROWS + (file.options.skip_rows or 0)]]
+    table_layout = detect_layout(
+        dict(zip(places.tolist(), head, strict=False)), origin, "row", file.options, expected
+    )
+    _fill_merged(sheet, values, table_layout.skip, len(table_layout.names))
     # Text serves only to find empty rows and repeated headers, and it is slow to spell every number.
-    names = {cell: spelled(cell) for row in values[: max(grid.skip + 1 - places[0], 0)] for cell in row}
+    names = {
+        cell: value_as_text(cell)
+        for row in values[: max(table_layout.skip + 1 - places[0], 0)]
+        for cell in row
+    }
     rows = [[cell if type(cell) is str else names.get(cell, "0") for cell in row] for row in values]
-    text = grid.as_columns(pa.array(rows, pa.list_(pa.string())), places)
+    text = table_layout.as_columns(pa.array(rows, pa.list_(pa.string())), places)
     blocks = [
         _typed(block, [values[row] for row in (block.places - places[0]).tolist()])
-        for block in grid.data_rows(text, is_last=True)
+        for block in table_layout.data_rows(text, is_last=True)
     ]
-    name_at = dict(enumerate(grid.names, (sheet.start or (0, 0))[1] + 1))
-    formulas = {name_at.get(cell.column): cell.name for cell in reversed(uncomputed) if cell.row > grid.skip}
+    name_at = dict(enumerate(table_layout.names, (sheet.start or (0, 0))[1] + 1))
+    formulas = {
+        name_at.get(cell.column): cell.name for cell in reversed(uncomputed) if cell.row > table_layout.skip
+    }
     return Content(
         origin,
-        grid.names,
+        table_layout.names,
         [partial(iter, blocks)],
-        grid.header_rows,
-        grid.header,
-        grid.header_is_guess,
+        table_layout.header_rows,
+        table_layout.header,
+        table_layout.header_is_guess,
         uncomputed={name: cell for name, cell in formulas.items() if name},
-        warnings=grid.warnings,
+        warnings=table_layout.warnings,
     )
 
 
-def _no_workbook(file: File, error: CalamineError) -> DataError:
+def _no_workbook(file: InputFile, error: CalamineError) -> DataError:
     with file.binary() as stream:
-        start = stream.read(unread.START_BYTES)
-        names = packing.members(stream)
+        start = stream.read(unsupported.START_BYTES)
+        names = input_file.zip_members(stream)
     if names and not {"[Content_Types].xml", "mimetype"} & set(names):  # which an office document has
         return DataError(
             f"{file.name} is a zip archive of {len(names):,} files: {listed(names, 5)}. "
             "Unpack it, and give the file or the folder."
         )
     if names and not any(name.startswith(("xl/", "content.xml")) for name in names):
-        unread.refuse_binary(file.name, start)
+        unsupported.refuse_binary(file.name, start)
     return DataError(f"Cannot read {file.name} as a workbook or a zip archive ({error}).")
 
 
@@ -90,7 +119,7 @@ def _fill_merged(sheet: CalamineSheet, values: list[list[Any]], above: int, widt
             row[columns.start : columns.stop] = [rows[0][columns.start]] * len(columns)
 
 
-def _typed(block: Block, rows: list[list[Any]]) -> Block:
+def _typed(block: ArrowBlock, rows: list[list[Any]]) -> ArrowBlock:
     """Only a sheet's text cells are text. The others keep their types."""
 
     def column(text: pa.Array, cells: tuple[Any, ...]) -> pa.Array:
@@ -98,10 +127,10 @@ def _typed(block: Block, rows: list[list[Any]]) -> Block:
             return text
         return from_python([None if cell == "" else cell for cell in cells])
 
-    return Block(list(map(column, block.columns, zip(*rows, strict=True))), block.places)
+    return ArrowBlock(list(map(column, block.columns, zip(*rows, strict=True))), block.places)
 
 
-def _chosen_sheet(book: CalamineWorkbook, file: File) -> _Sheet:
+def _chosen_sheet(book: CalamineWorkbook, file: InputFile) -> _Sheet:
     """The sheet that --sheet names, or else the only one that holds a table."""
     names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     listing = ", ".join(map(quoted, names))
@@ -126,14 +155,108 @@ def _chosen_sheet(book: CalamineWorkbook, file: File) -> _Sheet:
     return tables[0] if tables else _load(book, file, names[0])
 
 
-def _visible(book: CalamineWorkbook, file: File, names: list[str]) -> Iterator[_Sheet]:
+def _visible(book: CalamineWorkbook, file: InputFile, names: list[str]) -> Iterator[_Sheet]:
     for sheet in book.sheets_metadata:
         if sheet.name in names and sheet.visible == SheetVisibleEnum.Visible:
             yield _load(book, file, sheet.name)
 
 
-def _load(book: CalamineWorkbook, file: File, name: str) -> _Sheet:
+def _load(book: CalamineWorkbook, file: InputFile, name: str) -> _Sheet:
     origin = f"{file.name}, sheet {quoted(name)}"
     with file.binary() as stream:
-        uncomputed = xlsx.check_sheet(stream, name, origin)
+        uncomputed = _check_xlsx_sheet(stream, name, origin)
     return _Sheet(book.get_sheet_by_name(name), origin, uncomputed)
+
+
+# What calamine does not tell of an xlsx sheet, found in its XML before it is loaded.
+
+
+def _check_xlsx_sheet(stream: IO[bytes], sheet: str, origin: str) -> list[_CellAddress]:
+    """Refuse an xlsx sheet that would not fit in memory, and give its formulas that were never computed."""
+    if not zipfile.is_zipfile(stream):
+        return []
+    with zipfile.ZipFile(stream) as archive:
+        path = None
+        with suppress(ElementTree.ParseError):  # calamine is more lenient
+            path = _sheet_path(archive, sheet)
+        if path is None:
+            return []
+        # A program that cannot compute formulas stores 0 or nothing, and asks for them to be computed.
+        is_stale = re.search(rb'fullCalcOnLoad="(?:1|true)"', archive.read(_WORKBOOK)) is not None
+        extent = _Extent()
+        uncomputed: list[_CellAddress] = []
+        with archive.open(path) as xml:
+            for piece in _whole_cells(xml):
+                extent.add(piece)
+                uncomputed += _uncomputed(piece, is_stale)
+    extent.check(origin)
+    return uncomputed
+
+
+def _sheet_path(archive: zipfile.ZipFile, sheet: str) -> str | None:
+    """Where the archive keeps the sheet's XML."""
+    if not {_WORKBOOK, _RELATIONS} <= set(archive.namelist()):
+        return None
+    targets = {
+        each.get("Id"): each.get("Target", "") for each in ElementTree.fromstring(archive.read(_RELATIONS))
+    }
+    for each in ElementTree.fromstring(archive.read(_WORKBOOK)).iterfind("{*}sheets/{*}sheet"):
+        if each.get("name") == sheet:
+            target = next((targets.get(value, "") for key, value in each.items() if key.endswith("}id")), "")
+            path = "xl/" + target.removeprefix("/").removeprefix("xl/")
+            return path if path in archive.namelist() else None
+    return None
+
+
+def _whole_cells(xml: IO[bytes]) -> Iterator[bytes]:
+    """The XML in pieces that end between two cells."""
+    rest = b""
+    while piece := xml.read(_PIECE_BYTES):
+        whole, mark, rest = (rest + piece).rpartition(b' r="')
+        rest = mark + rest
+        if len(rest) > limits.MAX_CELL_BYTES:
+            rest = b""  # cells that do not state their place lie side by side
+        yield whole
+    yield rest
+
+
+def _uncomputed(piece: bytes, is_stale: bool) -> list[_CellAddress]:
+    if b"f>" not in piece and b"f " not in piece:
+        return []
+    return [
+        _CellAddress((column + row).decode(), int(row), _column_number(column))
+        for column, row, attributes, value in _FORMULA.findall(piece)
+        if (not value and b't="str"' not in attributes) or (is_stale and value == b"0")
+    ]
+
+
+class _Extent:
+    """calamine takes memory for every cell in the rectangle around a sheet's values, however few they are."""
+
+    def __init__(self) -> None:
+        self._filled = 0
+        self._columns: dict[bytes, bytes] = {}  # by column, the last of its rows that has a value
+
+    def add(self, piece: bytes) -> None:
+        found = _FILLED_CELL.findall(piece)
+        self._filled += len(found)
+        self._columns.update(found)
+
+    def check(self, origin: str) -> None:
+        if not self._filled:
+            return
+        lowest = max(self._columns.items(), key=lambda cell: int(cell[1]))
+        rightmost = max(self._columns.items(), key=lambda cell: _column_number(cell[0]))
+        area = int(lowest[1]) * _column_number(rightmost[0])
+        if area > max(limits.MAX_EMPTY_CELLS, _MAX_CELLS_PER_VALUE * self._filled):
+            cells = " and ".join(dict.fromkeys(b"".join(cell).decode() for cell in (lowest, rightmost)))
+            raise DataError(
+                f"{origin} reaches {cells}, which makes {area:,} cells for {self._filled:,} values. "
+                "Clear the stray cells outside the table.",
+                code="too_large",
+            )
+
+
+def _column_number(column: bytes) -> int:
+    """A is 1, Z is 26 and AA is 27."""
+    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(column)))

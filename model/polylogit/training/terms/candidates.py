@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from polylogit.fit.blocks import PENALTIES, Block, as_basis, gains, whiten, without_margins
+from polylogit.fit.block_objective import PENALTIES, Block, as_basis, gains, whiten, without_margins
 from polylogit.table import Array
 from polylogit.training.terms import priors
 from polylogit.training.terms.cells import Cells

@@ -16,7 +16,7 @@ from polylogit.artifact.metadata import Metadata
 from polylogit.errors import DataError, Option
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
-from polylogit.fit.folds import FOLDS, Folds, plan_folds
+from polylogit.fit.folds import DEFAULT_FOLDS, Folds, plan_folds
 from polylogit.fit.settings import FitSettings
 from polylogit.machine import cpu_count
 from polylogit.merging import merge
@@ -155,7 +155,7 @@ class TermChooser:
 
     def _search_within(self, proposer: Proposer, rows: Sample, report: Report) -> Found | None:
         """With some of the rows set aside as a fold is: by class, by group or by time."""
-        settings = replace(self.settings, folds=FOLDS)
+        settings = replace(self.settings, folds=DEFAULT_FOLDS)
         inner = plan_folds(LocalRows.of([rows.linear]), self.classes, settings)
         if not inner.used:  # as where the rows are all of one group or time
             inner = plan_folds(

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from polylogit.fit.block_objective import BlockObjective
-from polylogit.fit.blocks import Block, as_basis, whiten
+from polylogit.fit.block_objective import Block, BlockObjective, as_basis, whiten
 from polylogit.fit.chunk import Chunk
-from polylogit.fit.objective import FEW_TERMS, Objective
-from polylogit.fit.problem import pose
+from polylogit.fit.objective import MAX_CENTRED_TERMS, Objective, build_objective
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows
@@ -86,13 +84,13 @@ def term_scales(encoder: Encoder, rows: Rows[Chunk], classes: int, settings: Fit
 
     Three digits are the same however the rows were cut up.
     """
-    units = pose(rows, classes, encoder.scaled, settings).units[1:]
+    units = build_objective(rows, classes, encoder.scaled, settings).units[1:]
     return np.array([1 / float(f"{unit:.3g}") for unit in units.tolist()])
 
 
 def linear_draft(encoder: Encoder, scales: Array, rows: Chunk, classes: int, settings: FitSettings) -> Draft:
     """The linear terms, all at 0. The numbers share a block, and any other column has its own."""
-    linear = pose(LocalRows.of([rows]), classes, encoder.scaled, settings)
+    linear = build_objective(LocalRows.of([rows]), classes, encoder.scaled, settings)
     start = linear.start()
     blocks = [Block("intercept", np.zeros(1, np.intp), as_basis(np.ones((1, 1))), 0, start[:1], fixed=True)]
     texts = {encoder.dense_width + text.start: text for text in text_terms(encoder)}
@@ -138,7 +136,7 @@ def _basis(places: Array, scales: Array, is_bounded: Array, linear: Objective, r
 
     A bounded term keeps a direction of its own, in its own place.
     """
-    if len(places) > FEW_TERMS or places[0] >= rows.dense.shape[1] or is_bounded.all():
+    if len(places) > MAX_CENTRED_TERMS or places[0] >= rows.dense.shape[1] or is_bounded.all():
         return sparse.diags_array(scales, format="csr")
     x = (rows.dense[:, places] - linear.moments.means[places]) * scales
     covariance = x.T @ (x * (rows.weights / linear.moments.weight)[:, None])

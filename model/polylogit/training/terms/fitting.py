@@ -8,12 +8,12 @@ from polylogit.artifact.metadata import Metadata
 from polylogit.decision import Rule
 from polylogit.fit.block_objective import BlockObjective
 from polylogit.fit.chunk import Chunk
-from polylogit.fit.fitting import Fit, unconverged
-from polylogit.fit.linear import Linear
+from polylogit.fit.fitting import Fit, convergence_warning
+from polylogit.fit.linear import LinearModel
 from polylogit.fit.moments import Moments
 from polylogit.fit.settings import FitSettings
-from polylogit.fit.solver import MOST_ITERATIONS, Report, Solution, unreported
-from polylogit.fit.texts import NewTexts
+from polylogit.fit.solver import MAX_ITERATIONS, IterationCallback, Solution, ignore_iteration
+from polylogit.fit.text_terms import HeldOutTexts
 from polylogit.rows import Rows
 from polylogit.rows.local import one_blas_thread
 from polylogit.table import Array
@@ -30,16 +30,16 @@ def score_draft(
     training: Rows[Chunk], held_out: Rows[Chunk], draft: Draft, settings: FitSettings, metadata: Metadata
 ) -> HeldOut:
     """Fit it to the `training` rows, and score it on the others."""
-    objective, solution = _fit(training, len(metadata.classes), draft, settings, None, unreported)
+    objective, solution = _fit(training, len(metadata.classes), draft, settings, None, ignore_iteration)
     model = objective.model(solution.point.theta.astype(np.float64))
-    as_new = NewTexts.of([block.text for block in draft.linear if block.text], training)
+    as_new = HeldOutTexts.of([block.text for block in draft.linear if block.text], training)
     held_out = held_out.map(as_new)
     scores = held_out.reduce(partial(_score, model, objective.moments.class_weights > 0, metadata.rule))
     assert scores is not None
     return scores
 
 
-def _score(model: Linear, seen: Array, rule: Rule, chunk: Chunk) -> HeldOut | None:
+def _score(model: LinearModel, seen: Array, rule: Rule, chunk: Chunk) -> HeldOut | None:
     if not len(chunk):
         return None
     labels = np.where(seen[chunk.y], chunk.y, -1)
@@ -47,7 +47,7 @@ def _score(model: Linear, seen: Array, rule: Rule, chunk: Chunk) -> HeldOut | No
 
 
 def fit_draft(
-    chunks: Rows[Chunk], metadata: Metadata, draft: Draft, settings: FitSettings, report: Report
+    chunks: Rows[Chunk], metadata: Metadata, draft: Draft, settings: FitSettings, report: IterationCallback
 ) -> Fit[HeldOut]:
     """With no validation. It is in float64, so that the steps are the same however the rows are cut up."""
     objective, solution = _fit(chunks, len(metadata.classes), draft, settings, np.float64, report)
@@ -67,7 +67,7 @@ def fit_draft(
         converged=bool(solution.converged),
         iterations=len(solution.history) - 1,
         history=solution.history,
-        warnings=() if solution.converged else (unconverged(objective, solution),),
+        warnings=() if solution.converged else (convergence_warning(objective, solution),),
     )
 
 
@@ -77,13 +77,13 @@ def _fit(
     draft: Draft,
     settings: FitSettings,
     dtype: type | None,
-    report: Report,
+    report: IterationCallback,
 ) -> tuple[BlockObjective, Solution]:
     with one_blas_thread():
         objective = draft.pose(BlockObjective.of(chunks, classes, settings))
         start: Array = np.asarray(objective.start(), dtype)
         curvatures = objective.curvatures(start)
-        return objective, objective.minimise(start, curvatures, TOLERANCE, MOST_ITERATIONS, report)
+        return objective, objective.minimise(start, curvatures, TOLERANCE, MAX_ITERATIONS, report)
 
 
 def _move_slopes_into_curves(weights: Array, intercept: Array, metadata: Metadata, draft: Draft) -> None:

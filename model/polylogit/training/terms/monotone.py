@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polylogit.fit.blocks import NO_CURVATURE, without_margins
+from polylogit.fit.block_objective import NO_CURVATURE, without_margins
 from polylogit.table import Array
 from polylogit.transforms.axes import Axis
 from polylogit.transforms.columns import Column

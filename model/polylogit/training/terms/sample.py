@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polylogit.fit.chunk import Chunk, Key, draw_rows
-from polylogit.fit.folds import NEVER, Folds
+from polylogit.fit.folds import NEVER_HELD_OUT, Folds
 from polylogit.rows import Rows
 from polylogit.schema.bound import Bound
 from polylogit.table import Array, Table
@@ -81,7 +81,7 @@ def _pick(
             mask[np.flatnonzero(outline.y == label)[rows[key]]] = True
     if not mask.any():
         return {}
-    held_out = folds.assign(outline) if folds.assign else np.full(len(table), NEVER)
+    held_out = folds.assign(outline) if folds.assign else np.full(len(table), NEVER_HELD_OUT)
     picked = encoding.bind(table.where(mask))
     linear = encoding.encode(picked, outline[mask])
     return {key: [Drawn(picked.inputs, linear, held_out[mask])]}

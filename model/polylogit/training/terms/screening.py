@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from polylogit.fit.blocks import gains
+from polylogit.fit.block_objective import gains
 from polylogit.table import Array
 from polylogit.training.terms.candidates import Errors, Proposer
 from polylogit.training.terms.cells import Cells

@@ -6,11 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from polylogit.fit.block_objective import BlockObjective
-from polylogit.fit.blocks import update_penalties
+from polylogit.fit.block_objective import BlockObjective, update_penalties
 from polylogit.fit.chunk import Chunk
-from polylogit.fit.linear import Linear
-from polylogit.fit.problem import balanced
+from polylogit.fit.linear import LinearModel
+from polylogit.fit.objective import balance_classes
 from polylogit.fit.settings import FitSettings
 from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.rows.local import LocalRows
@@ -37,7 +36,7 @@ class Trial:
     checking: Chunk
 
     @cached_property
-    def model(self) -> Linear:
+    def model(self) -> LinearModel:
         return self.objective.model(self.objective.start())
 
     @cached_property
@@ -111,5 +110,5 @@ class Trials:
 
 
 def _balanced(sample: Sample, classes: int, settings: FitSettings) -> Sample:
-    [linear] = balanced(LocalRows.of([sample.linear]), classes, settings)
+    [linear] = balance_classes(LocalRows.of([sample.linear]), classes, settings)
     return replace(sample, linear=linear)

@@ -11,8 +11,7 @@ from scipy import optimize, sparse
 from scipy.interpolate import RegularGridInterpolator
 from scipy.special import logsumexp
 
-from polylogit.fit.block_objective import BlockObjective
-from polylogit.fit.blocks import Block, as_basis
+from polylogit.fit.block_objective import Block, BlockObjective, as_basis
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.settings import FitSettings
 from polylogit.rows.local import LocalRows

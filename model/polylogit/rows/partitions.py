@@ -17,48 +17,48 @@ import numpy as np
 
 from polylogit.machine import reuse_freed_memory
 from polylogit.merging import merge
-from polylogit.rows import USED_UP, C, Progress, R, Rows, silent, uncut
-from polylogit.rows.cache import pack
+from polylogit.rows import CONSUMED_MESSAGE, C, ProgressCallback, R, Rows, no_progress, no_split
+from polylogit.rows.cache import serialise
 
-SHARE_BYTES = 128 << 20
+PARTITION_BYTES = 128 << 20
 FAN_IN = 16  # the most results that one worker, or this process, merges
 # A larger function is passed from worker to worker, and not sent by the scheduler with every task.
 INLINE_BYTES = 64 << 10
 
-Part = Callable[[], Iterable[Any]]
+ChunkSource = Callable[[], Iterable[Any]]
 
 
-class Workers(Protocol):
+class TaskRunner(Protocol):
     """What shares need of a cluster."""
 
     threads: int
 
     def submit(self, name: str, fn: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]: ...
 
-    def finish(self, futures: Sequence[Any], progress: Progress = silent) -> None: ...
+    def finish(self, futures: Sequence[Any], progress: ProgressCallback = no_progress) -> None: ...
 
     def gather(self, futures: Sequence[Any]) -> list[Any]: ...
 
 
-def share_out(parts: Sequence[Part], sizes: Sequence[float], threads: int) -> list[Part]:
+def make_partitions(parts: Sequence[ChunkSource], sizes: Sequence[float], threads: int) -> list[ChunkSource]:
     """Runs of parts of about equal size, as many for each thread."""
     weights = np.maximum(sizes, 1)
-    count = threads * math.ceil(weights.sum() / (threads * SHARE_BYTES))
+    count = threads * math.ceil(weights.sum() / (threads * PARTITION_BYTES))
     places = ((weights.cumsum() - weights / 2) * count // weights.sum()).tolist()
     runs = groupby(range(len(parts)), places.__getitem__)
     return [functools.partial(_read, [parts[index] for index in run]) for _, run in runs]
 
 
-def _read(parts: list[Part]) -> Iterator[Any]:
+def _read(parts: list[ChunkSource]) -> Iterator[Any]:
     return chain.from_iterable(part() for part in parts)
 
 
-class Share:
+class Partition:
     """Chunks in a worker's memory. From their size, Dask knows to move tasks to them and when to spill."""
 
     def __init__(self, chunks: Iterable[Any]) -> None:
         self._chunks = list(chunks)
-        self._size = sum(pack(chunk)[1] for chunk in self._chunks)
+        self._size = sum(serialise(chunk)[1] for chunk in self._chunks)
 
     def __call__(self) -> list[Any]:
         return self._chunks
@@ -67,12 +67,12 @@ class Share:
         return self._size
 
 
-class SharedRows(Rows[C]):
+class PartitionedRows(Rows[C]):
     """`shares` are parts, or futures of parts, and their chunks are put through `steps`."""
 
     def __init__(
         self,
-        cluster: Workers,
+        cluster: TaskRunner,
         shares: list[Any],
         steps: Sequence[Callable[[Any], Any]] = (),
         kept: bool = False,
@@ -90,20 +90,23 @@ class SharedRows(Rows[C]):
         total: R = _total(map(pickle.loads, self._cluster.gather(results)))
         return total
 
-    def map(self, fn: Callable[[C], R]) -> "SharedRows[R]":
-        return SharedRows(self._cluster, self._shares, [*self._steps, fn], self._kept)
+    def map(self, fn: Callable[[C], R]) -> "PartitionedRows[R]":
+        return PartitionedRows(self._cluster, self._shares, [*self._steps, fn], self._kept)
 
     def persist(
-        self, progress: Progress = silent, cut: Callable[[C], list[C]] = uncut, keep_sources: bool = False
-    ) -> "SharedRows[C]":
+        self,
+        progress: ProgressCallback = no_progress,
+        cut: Callable[[C], list[C]] = no_split,
+        keep_sources: bool = False,
+    ) -> "PartitionedRows[C]":
         shares = self._submit("keep", _kept, self._shares, self._sent(cut))
         if self._kept and shares and not keep_sources:
             self._shares[:] = [None]  # Dask drops each one once it is read, and remembers how to make it
         self._cluster.finish(shares, progress)
-        return SharedRows(self._cluster, shares, kept=True)
+        return PartitionedRows(self._cluster, shares, kept=True)
 
     def __iter__(self) -> Iterator[C]:
-        steps = self._sent(uncut)
+        steps = self._sent(no_split)
         running = deque[Any]()
         for share in self._shares:
             running += self._submit("map", _kept, [share], steps)
@@ -118,11 +121,11 @@ class SharedRows(Rows[C]):
 
     def _submit(self, name: str, task: Callable[..., Any], shares: list[Any], steps: Any) -> list[Any]:
         if any(share is None for share in shares):
-            raise RuntimeError(USED_UP)
+            raise RuntimeError(CONSUMED_MESSAGE)
         return self._cluster.submit(name, task, shares, [steps] * len(shares))
 
 
-def _results(share: Part, steps: bytes) -> Iterator[Any]:
+def _results(share: ChunkSource, steps: bytes) -> Iterator[Any]:
     # Dask starts workers with MALLOC_TRIM_THRESHOLD_, which stops malloc from reaching this limit by itself.
     # Every scratch array is then mapped afresh, and the page faults take as long as the arithmetic.
     reuse_freed_memory(64 << 20)
@@ -136,7 +139,7 @@ def _total(results: Iterable[Any]) -> Any:
     return functools.reduce(merge, results, None)
 
 
-def _reduced(share: Part, steps: bytes) -> bytes:
+def _reduced(share: ChunkSource, steps: bytes) -> bytes:
     return pickle.dumps(_total(_results(share, steps)))
 
 
@@ -144,5 +147,5 @@ def _merged(results: list[bytes]) -> bytes:
     return pickle.dumps(_total(map(pickle.loads, results)))
 
 
-def _kept(share: Part, steps: bytes) -> Share:
-    return Share(chain.from_iterable(_results(share, steps)))
+def _kept(share: ChunkSource, steps: bytes) -> Partition:
+    return Partition(chain.from_iterable(_results(share, steps)))

@@ -8,17 +8,17 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from polylogit.errors import Option, Part, PolylogitError, PolylogitWarning, quoted, warn
 from polylogit.machine import peak_memory_bytes
-from polylogit.rows import Site
-from polylogit.rows.local import LocalSite
+from polylogit.rows import Backend
+from polylogit.rows.local import LocalBackend
 
 # A bare 4 or 512 was meant in larger units.
-_LEAST_LIMIT = 1000
+_MIN_LIMIT_BYTES = 1000
 
 
 @contextmanager
-def open_site(memory_limit: int | str | None = None, scheduler: str | None = None) -> Iterator[Site]:
+def open_backend(memory_limit: int | str | None = None, scheduler: str | None = None) -> Iterator[Backend]:
     """Whatever the site holds or has started is given up at the end of the block."""
-    limit = None if memory_limit is None else _bytes(memory_limit)
+    limit = None if memory_limit is None else _parse_size(memory_limit)
     if scheduler is not None:
         require_dask(Option("scheduler"))
         from polylogit.rows.cluster import connect
@@ -26,10 +26,10 @@ def open_site(memory_limit: int | str | None = None, scheduler: str | None = Non
         with connect(scheduler, limit) as cluster:
             yield cluster
         return
-    site = LocalSite(limit)
+    backend = LocalBackend(limit)
     before = peak_memory_bytes()
-    with closing(site.cache):
-        yield site
+    with closing(backend.cache):
+        yield backend
     if limit is not None and (peak := peak_memory_bytes()) > max(limit, before):
         warning = PolylogitWarning(
             f"Memory peaked at {peak / 1e6:,.0f} MB, above ",
@@ -50,9 +50,9 @@ def require_dask(purpose: Part) -> None:
         )
 
 
-def _bytes(size: int | str) -> int:
+def _parse_size(size: int | str) -> int:
     try:
-        if (count := int(TypeAdapter(ByteSize).validate_python(size))) >= _LEAST_LIMIT:
+        if (count := int(TypeAdapter(ByteSize).validate_python(size))) >= _MIN_LIMIT_BYTES:
             return count
     except (ValidationError, OverflowError):
         pass

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data import cells
-from polylogit.data.chunk import RawChunk
-from polylogit.data.objects import MIXED, PICTURE_FILES
+from polylogit.data import arrow_cells
+from polylogit.data.arrow_cells import MIXED, PICTURE_FILES
+from polylogit.data.source import RawChunk
 from polylogit.data.stack import stacks
 from polylogit.dates import ISO, days, has_time, parse_date, resembles_iso
 from polylogit.errors import Option, Part, RowError, any_of
@@ -73,11 +73,11 @@ def _values(field: Field, column: pa.Array) -> Values:
         return _numbers(field, column)
     if isinstance(field, DateField):
         return _dates(field, column)
-    if isinstance(field, IndexedField) and cells.is_sparse(column.type):
+    if isinstance(field, IndexedField) and arrow_cells.is_sparse(column.type):
         indptr = np.asarray(column.offsets)
         entries = slice(indptr[0], indptr[-1])
         return Sparse(indptr - indptr[0], np.asarray(column.keys[entries]), np.asarray(column.items[entries]))
-    if isinstance(field, PictureField) and not cells.is_vector(column.type):
+    if isinstance(field, PictureField) and not arrow_cells.is_vector(column.type):
         return _pictures(column)
     if isinstance(field, VectorField | IndexedField | PictureField):
         return _vectors(VectorField(name=field.name, size=field.size, missing=field.missing), column)
@@ -98,9 +98,9 @@ def _refuse(field: Field, column: pa.Array, is_wrong: Array) -> None:
     """Have the field say what is wrong with the first of these typed cells."""
     if is_wrong.any():
         row = int(is_wrong.argmax())
-        is_date = cells.is_date(column.type)
+        is_date = arrow_cells.is_date(column.type)
         try:
-            field.read(cells.typed_dates(column)[row].item() if is_date else column[row].as_py())
+            field.read(arrow_cells.typed_dates(column)[row].item() if is_date else column[row].as_py())
         except CellError as error:
             raise error.at(row, field.name) from None
 
@@ -109,7 +109,7 @@ def _refuse(field: Field, column: pa.Array, is_wrong: Array) -> None:
 
 
 def _has_text(column: pa.Array) -> bool:
-    return not (cells.is_number(column.type) or pa.types.is_duration(column.type))
+    return not (arrow_cells.is_number(column.type) or pa.types.is_duration(column.type))
 
 
 def _cast_columns(fields: Mapping[str, NumberField], chunk: RawChunk) -> Iterator[tuple[str, Array]]:
@@ -124,8 +124,8 @@ def _cast_columns(fields: Mapping[str, NumberField], chunk: RawChunk) -> Iterato
 def _with_proven_separators(fields: Mapping[str, NumberField], chunk: RawChunk) -> dict[str, Field]:
     undecided = {name: field for name, field in fields.items() if not field.stated_decimal}
     proven: dict[str, set[str]] = {name: set() for name in undecided}
-    for stack in stacks({name: cells.written(chunk.columns[name]) for name in undecided}):
-        utf8 = cells.text_bytes(stack.cells)
+    for stack in stacks({name: arrow_cells.text_only(chunk.columns[name]) for name in undecided}):
+        utf8 = arrow_cells.text_bytes(stack.cells)
         if ord(".") not in utf8 and ord(",") not in utf8:
             continue
         for separator, pattern in PROOF.items():
@@ -137,11 +137,11 @@ def _with_proven_separators(fields: Mapping[str, NumberField], chunk: RawChunk) 
 
 def _cast(field: NumberField, text: pa.Array) -> Array | None:
     """The numbers, if every cell is missing or is a plain number."""
-    has_letters = cells.text_bytes(text).max(initial=0) > ord("9")
-    values = None if has_letters else cells.plain_numbers(text)
+    has_letters = arrow_cells.text_bytes(text).max(initial=0) > ord("9")
+    values = None if has_letters else arrow_cells.plain_numbers(text)
     if values is None:
-        text = cells.without(text, field.missing.among_numbers)
-        values = cells.plain_numbers(text)
+        text = arrow_cells.null_if_missing(text, field.missing.among_numbers)
+        values = arrow_cells.plain_numbers(text)
     if values is None or np.any(field.lacks_percent_sign(values)):
         return None
     if not in_range(values) and np.count_nonzero(np.abs(values) <= LARGEST) + text.null_count < len(text):
@@ -153,7 +153,7 @@ def _as_plain(field: NumberField, text: pa.Array) -> pa.Array | None:
     """The cells as plain numbers, if they have only the field's own separators and currency sign."""
     if field.needs_unit:
         return None
-    utf8 = cells.text_bytes(text)
+    utf8 = arrow_cells.text_bytes(text)
     sign = field.unit if is_currency_sign(field.unit) else ""
     if not sign and ord(",") not in utf8 and (field.takes_plain_numbers or ord(".") not in utf8):
         return text
@@ -163,8 +163,8 @@ def _as_plain(field: NumberField, text: pa.Array) -> pa.Array | None:
     thousands = "." if decimal == "," else ","
     digits = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}][0-9]{{3}})+)(?:[{decimal}][0-9]+)?"
     pattern = rf"-?(?:[{sign}]?{digits}|{digits} [{sign}])" if sign else rf"-?{digits}"
-    text = cells.without(text, field.missing.among_numbers)
-    if not cells.matches(text.drop_null(), pattern).all():
+    text = arrow_cells.null_if_missing(text, field.missing.among_numbers)
+    if not arrow_cells.matches(text.drop_null(), pattern).all():
         return None
     for ornament in filter(None, (thousands, sign, sign and " ")):
         text = pc.replace_substring(text, ornament, "")
@@ -172,7 +172,7 @@ def _as_plain(field: NumberField, text: pa.Array) -> pa.Array | None:
 
 
 def _numbers(field: NumberField, column: pa.Array) -> Array:
-    if cells.is_number(column.type):
+    if arrow_cells.is_number(column.type):
         values = np.asarray(column)
         _refuse(field, column, np.isinf(values))
         return field.missing.blanked(values)
@@ -180,8 +180,8 @@ def _numbers(field: NumberField, column: pa.Array) -> Array:
         return np.asarray(column.to_numpy(zero_copy_only=False) / np.timedelta64(field.seconds_in_unit, "s"))
     if column.type == MIXED:
         typed = _numbers(field, column.field(0))
-        return np.where(np.isnan(typed), _numbers(field, cells.written(column)), typed)
-    text = cells.as_text(column)
+        return np.where(np.isnan(typed), _numbers(field, arrow_cells.text_only(column)), typed)
+    text = arrow_cells.as_text(column)
     plain = _as_plain(field, text)
     if plain is not None and (cast := _cast(field, plain)) is not None:
         return cast
@@ -197,13 +197,17 @@ def _numbers(field: NumberField, column: pa.Array) -> Array:
 def _dates(field: DateField, column: pa.Array) -> Array:
     """In UTC."""
     is_missing_by_text = any(map(parse_date, field.missing.stated or ()))
-    if cells.is_date(column.type) and is_missing_by_text:
-        is_present = cells.without(cells.as_text(column), field.missing.among_numbers).is_valid()
+    if arrow_cells.is_date(column.type) and is_missing_by_text:
+        is_present = arrow_cells.null_if_missing(
+            arrow_cells.as_text(column), field.missing.among_numbers
+        ).is_valid()
         column = pc.if_else(is_present, column, None)
-    if cells.is_date(column.type):
+    if arrow_cells.is_date(column.type):
         moments = _in_utc(field, column)
     else:
-        moments = _written_dates(field, cells.without(cells.as_text(column), field.missing.among_numbers))
+        moments = _written_dates(
+            field, arrow_cells.null_if_missing(arrow_cells.as_text(column), field.missing.among_numbers)
+        )
     if field.missing.days:
         return np.where(
             np.isnan(field.missing.blanked_days(days(moments))), np.datetime64("NaT", "us"), moments
@@ -212,7 +216,7 @@ def _dates(field: DateField, column: pa.Array) -> Array:
 
 
 def _in_utc(field: DateField, column: pa.Array) -> Array:
-    moments = cells.typed_dates(column)
+    moments = arrow_cells.typed_dates(column)
     if getattr(column.type, "tz", None) or field.utc_offset == 0:
         return moments
     if field.utc_offset is None:
@@ -223,14 +227,14 @@ def _in_utc(field: DateField, column: pa.Array) -> Array:
 def _written_dates(field: DateField, text: pa.Array) -> Array:
     if (
         not any(map(resembles_iso, field.formats))
-        and cells.matches(text[:64].drop_null(), cells.ISO_DATE).all()
+        and arrow_cells.matches(text[:64].drop_null(), arrow_cells.ISO_DATE).all()
     ):
         for zone in (None, "UTC"):  # ISO 8601 throughout, without offsets or with them
             with suppress(pa.ArrowInvalid):
                 text[:64].cast(pa.timestamp("us", zone))  # a cast that fails is slow, so try a little first
                 return _in_utc(field, text.cast(pa.timestamp("us", zone)))
-    if ord(":") in cells.text_bytes(text) and not any(map(has_time, field.formats)):
-        day, clock = cells.days_and_clocks(text)  # which repeat, where whole moments do not
+    if ord(":") in arrow_cells.text_bytes(text) and not any(map(has_time, field.formats)):
+        day, clock = arrow_cells.days_and_clocks(text)  # which repeat, where whole moments do not
         if clock.null_count == text.null_count:
             with suppress(RowError):  # the whole cell is parsed again, to be named
                 on_first_day = pc.binary_join_element_wise("1970-01-01", clock, " ")
@@ -242,15 +246,15 @@ def _written_dates(field: DateField, text: pa.Array) -> Array:
 def _parsed_dates(field: DateField, text: pa.Array) -> Array:
     parsed, places = _parse_distinct(field, text)
     moments = pa.array([moment and field.in_utc(moment) for moment in parsed], pa.timestamp("us"))
-    return cells.typed_dates(moments)[places]
+    return arrow_cells.typed_dates(moments)[places]
 
 
 # Vectors, pictures and strings
 
 
 def _vectors(field: VectorField, column: pa.Array) -> Array:
-    if not cells.is_vector(column.type):
-        parsed, places = _parse_distinct(field, cells.as_text(column))
+    if not arrow_cells.is_vector(column.type):
+        parsed, places = _parse_distinct(field, arrow_cells.as_text(column))
         absent = [np.nan] * field.size
         return np.array([vector or absent for vector in parsed], np.float64)[places]
     is_present = np.asarray(column.is_valid())
@@ -264,14 +268,14 @@ def _vectors(field: VectorField, column: pa.Array) -> Array:
 def _pictures(column: pa.Array) -> Array:
     """As cells that are yet to be decoded: paths, or else the base64 that a table holds."""
     if column.type != PICTURE_FILES:
-        return np.array(cells.as_text(column).to_pylist(), object)
+        return np.array(arrow_cells.as_text(column).to_pylist(), object)
     return np.array([locate(os.fsdecode(path)) for path in column.field(0).to_pylist()], object)
 
 
 def _strings(field: Field, column: pa.Array) -> Strings:
     """Missing cells are sought only among the distinct ones."""
-    is_words = type(field) is TextField and cells.is_word_list(column.type)
-    text = pc.binary_join(column, " ") if is_words else cells.as_text(column)
+    is_words = type(field) is TextField and arrow_cells.is_word_list(column.type)
+    text = pc.binary_join(column, " ") if is_words else arrow_cells.as_text(column)
     encoded = text.dictionary_encode()
     levels = encoded.dictionary.to_pylist()
     codes = np.asarray(encoded.indices.fill_null(-1) if text.null_count else encoded.indices)

@@ -11,13 +11,13 @@ from distributed import get_client
 
 from polylogit.errors import DataError
 from polylogit.rows import C, Rows
-from polylogit.rows.cache import Kept, Stage
-from polylogit.rows.cluster import Cluster
-from polylogit.rows.local import LocalRows, LocalSite
-from polylogit.rows.shares import Share, SharedRows
+from polylogit.rows.cache import CachedChunk, CachedStage
+from polylogit.rows.cluster import DaskBackend
+from polylogit.rows.local import LocalBackend, LocalRows
+from polylogit.rows.partitions import Partition, PartitionedRows
 
 
-def block_rows(make: Callable[..., C], X: Any, **others: Any) -> Rows[C]:
+def dask_rows(make: Callable[..., C], X: Any, **others: Any) -> Rows[C]:
     """`make(index, X's block, *the same rows of the others)` for each block of rows, computed once."""
     X = _sized(X)
     if X.ndim != 2:
@@ -30,7 +30,7 @@ def block_rows(make: Callable[..., C], X: Any, **others: Any) -> Rows[C]:
     if (client := _current_client()) is None:
         return _here(make, blocks)
     shares = client.compute([dask.delayed(_share)(make, *block) for block in blocks])
-    return SharedRows(Cluster(client), shares, kept=True)
+    return PartitionedRows(DaskBackend(client), shares, kept=True)
 
 
 def _current_client() -> Any:
@@ -68,16 +68,16 @@ def _blocks(name: str, array: Any, lengths: tuple[int, ...]) -> list[Any]:
     return list(array.rechunk((lengths, *array.shape[1:])).to_delayed().ravel())
 
 
-def _share(make: Callable[..., Any], *block: Any) -> Share:
-    return Share([make(*block)])
+def _share(make: Callable[..., Any], *block: Any) -> Partition:
+    return Partition([make(*block)])
 
 
 def _here(make: Callable[..., C], blocks: list[tuple[Any, ...]]) -> Rows[C]:
     """All blocks come from one run of the graph, since they may share steps, and so in any order."""
-    site = LocalSite()
+    backend = LocalBackend()
     lock = threading.Lock()
     order = []
-    stage = Stage(site.cache)
+    stage = CachedStage(backend.cache)
 
     def keep(index: int, *arrays: Any) -> None:
         chunk = make(index, *arrays)
@@ -87,4 +87,4 @@ def _here(make: Callable[..., C], blocks: list[tuple[Any, ...]]) -> Rows[C]:
 
     dask.compute([dask.delayed(keep)(*block) for block in blocks], scheduler="threads")
     stage.sort(order)
-    return LocalRows([stage], [Kept.load], site)
+    return LocalRows([stage], [CachedChunk.load], backend)

@@ -1,13 +1,19 @@
 """Columns as Arrow holds them: their types, and any of them as text."""
 
+import json
+import math
+from collections.abc import Sequence
 from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import cache
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data.objects import MIXED, PICTURE_FILES, mixed, spelled
 from polylogit.table import Array
 
 ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9].*)?"
@@ -90,7 +96,7 @@ def edge_bytes(text: pa.Array, last: bool = False) -> tuple[Array, Array]:
     return np.frombuffer(text.buffers()[2], np.uint8).take(places, mode="clip"), np.diff(bounds)
 
 
-def written(column: pa.Array) -> pa.Array:
+def text_only(column: pa.Array) -> pa.Array:
     """Of a MIXED column, the cells that are only text. Any other column is returned as it is."""
     if column.type != MIXED:
         return column
@@ -119,10 +125,10 @@ def as_text(column: pa.Array) -> pa.Array:
         with suppress(pa.ArrowException):
             return column.cast(pa.string())
     values = typed_dates(column).tolist() if is_date(kind) else column.to_pylist()
-    return pa.array(map(spelled, values), pa.string())
+    return pa.array(map(value_as_text, values), pa.string())
 
 
-def without(text: pa.Array, missing: frozenset[str]) -> pa.Array:
+def null_if_missing(text: pa.Array, missing: frozenset[str]) -> pa.Array:
     """The text with a null in place of each of the `missing` words."""
     last, lengths = edge_bytes(text, last=True)
     if lengths.all() and not _endings(missing).take(last).any():  # far quicker than looking each cell up
@@ -164,3 +170,69 @@ def days_and_clocks(text: pa.Array) -> tuple[pa.Array, pa.Array]:
 def typed_dates(column: pa.Array) -> Array:
     moments: Array = column.to_numpy(zero_copy_only=False).astype("datetime64[us]", copy=False)
     return moments
+
+
+# Python's own values, from JSON, a sheet or a data frame, as a column that keeps their types.
+
+# A column in which some cells are numbers by their type, whatever decimal mark its text cells have.
+# Every cell has its text, and those cells their number too.
+MIXED = pa.struct({"as a number": pa.float64(), "as text": pa.string()})
+# A column of pictures that are yet to be read. Only a folder gives one, so no string is taken for a path.
+PICTURE_FILES = pa.struct({"picture file": pa.binary()})
+
+
+def mixed(numbers: pa.Array, text: pa.Array) -> pa.Array:
+    return pa.StructArray.from_arrays([numbers, text], fields=list(MIXED))
+
+
+def value_as_text(value: Any) -> str:
+    """A Python value as a CSV file would hold it."""
+    match value:
+        case str():
+            return value
+        case None:
+            return ""
+        case bool() | np.bool_():
+            return "true" if value else "false"
+        case float():
+            whole = value.is_integer() and abs(value) < 2**63
+            return "" if math.isnan(value) else str(int(value) if whole else value)
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case date():
+            return value.isoformat().removesuffix("T00:00:00")
+        case timedelta():  # as pandas shows it
+            clock = (datetime.min + timedelta(0, value.seconds, value.microseconds)).time()
+            return f"{value.days} days {'+' * (value.days < 0)}{clock}"
+        case list() | tuple() | dict() | np.ndarray():
+            return json.dumps(value.tolist() if isinstance(value, np.ndarray) else value, default=str)
+    return str(value)
+
+
+def from_python(values: Sequence[Any]) -> pa.Array:
+    """Numbers, booleans, lists, moments or durations if they all are, and otherwise text or MIXED."""
+    types = set(map(type, values)) - {type(None)}
+    with suppress(pa.ArrowException, OverflowError):
+        if types <= {int, float} or types <= {timedelta} or types <= {bool, np.bool_}:
+            return pa.array(values)
+        if types <= {list, tuple, np.ndarray}:
+            first = next((cell[0] for cell in values if cell is not None and len(cell)), None)
+            return pa.array(values, pa.list_(pa.string() if isinstance(first, str) else pa.float64()))
+        if types <= {date, datetime} and not any(getattr(value, "tzinfo", None) for value in values):
+            return pa.array(list(map(_moment, values)), pa.timestamp("us"))
+    text = pa.array([value_as_text(value).encode(errors="replace") for value in values], pa.string())
+    numeric = {kind for kind in types if issubclass(kind, Real | Decimal)} - {bool, np.timedelta64}
+    if not numeric:
+        return text
+    return mixed(pa.array([_float(v) if type(v) in numeric else None for v in values], pa.float64()), text)
+
+
+def _moment(value: date | None) -> date | None:
+    return datetime.combine(value, time()) if type(value) is date else value
+
+
+def _float(value: Any) -> float:
+    try:
+        return float(value)
+    except (OverflowError, ValueError):  # it is refused with its place, as any infinite number is
+        return math.inf

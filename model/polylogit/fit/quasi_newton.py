@@ -9,21 +9,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import get_blas_funcs
+from scipy.linalg import cho_solve, get_blas_funcs, get_lapack_funcs
 
 from polylogit.fit.chunk import Array
-from polylogit.fit.curvature import Curvature
+from polylogit.fit.curvature import HessianEstimate
 from polylogit.fit.objective import Objective, Point
-from polylogit.fit.preconditioner import Preconditioner
+from polylogit.fit.text_terms import SubwordTie
 
 MEMORY_BYTES = 2**26
 MIN_PAIRS, MAX_PAIRS = 3, 30
 ROW_CELLS = 10  # a row's softmax costs a pass about as much as this many of its values
-MOST_ROUNDS = 8
+MAX_ORTHANT_ROUNDS = 8
 
 
 @dataclass(frozen=True)
-class Pair:
+class CorrectionPair:
     step: Array
     change: Array
     """In the gradient."""
@@ -51,12 +51,12 @@ class QuasiNewton:
         moments = objective.moments
         worthwhile = (moments.cells + ROW_CELLS * moments.rows) // (2 * len(theta))
         size = int(np.clip(min(worthwhile, MEMORY_BYTES // (2 * theta.nbytes)), MIN_PAIRS, MAX_PAIRS))
-        self._pairs: deque[Pair] = deque(maxlen=size)
+        self._pairs: deque[CorrectionPair] = deque(maxlen=size)
         self._has_orthant = objective.lasso is not None or objective.bounds is not None
         self._damping = 0.0 if objective.lasso is None else 1e-2
         self._scale = 1.0
 
-    def refresh(self, curvature: Curvature, keep: int) -> None:
+    def refresh(self, curvature: HessianEstimate, keep: int) -> None:
         objective = self._objective
         self._curvature = curvature
         self._free = objective.free[:, None]
@@ -77,7 +77,7 @@ class QuasiNewton:
         change = after.gradient - before.gradient
         curvature = float(np.vdot(step, change))
         if curvature > 0:
-            self._pairs.append(Pair(step, change, curvature))
+            self._pairs.append(CorrectionPair(step, change, curvature))
             if self._objective.lasso is None:
                 self._scale = curvature / float(np.vdot(change, self.preconditioner.solve(change.copy())))
         self._damping = self._damping / 4 if length == 1 else min(1.0, self._damping * 8)
@@ -92,7 +92,7 @@ class QuasiNewton:
         """What a step would gain by the estimate of the Hessian alone."""
         return float(np.vdot(direction.gradient, self.preconditioner.solve(direction.gradient.copy()))) / 2
 
-    def _solve(self, gradient: Array, pairs: Sequence[Pair]) -> Array:
+    def _solve(self, gradient: Array, pairs: Sequence[CorrectionPair]) -> Array:
         """−H⁻¹ gradient"""
         q = -gradient
         add = get_blas_funcs("axpy", [q])
@@ -126,7 +126,9 @@ class QuasiNewton:
         smooth = point.gradient[playing]
         lasso = lasso[playing]
         bounds = _as_column(self._objective.bounds, point.theta)[playing]
-        history = [Pair(pair.step[playing], pair.change[playing], pair.curvature) for pair in self._pairs]
+        history = [
+            CorrectionPair(pair.step[playing], pair.change[playing], pair.curvature) for pair in self._pairs
+        ]
         gradient = smooth + np.where(theta == 0, -np.clip(smooth, -lasso, lasso), lasso * np.sign(theta))
         gradient[(theta == 0) & (gradient * bounds > 0)] = 0
         keeps_sign = (lasso > 0) | (bounds != 0)
@@ -135,7 +137,7 @@ class QuasiNewton:
         to_zero = np.zeros_like(theta)
         best = None
         damping = self._damping * curvature.entries
-        for _ in range(MOST_ROUNDS):
+        for _ in range(MAX_ORTHANT_ROUNDS):
             self.preconditioner = Preconditioner(curvature, free, self._damping, self._ties)
             pairs = [pair for pair in (_restrict(pair, free, damping) for pair in history) if pair]
             step = to_zero + self._solve((gradient + curvature.times(to_zero) / self._scale) * free, pairs)
@@ -161,10 +163,114 @@ def _as_column(values: Array | None, theta: Array) -> Array:
     return values.astype(theta.dtype)[:, None]
 
 
-def _restrict(pair: Pair, free: Array, damping: Array) -> Pair | None:
+def _restrict(pair: CorrectionPair, free: Array, damping: Array) -> CorrectionPair | None:
     step = pair.step * free
     change = pair.change * free
     if not np.vdot(step, change) > pair.curvature / 2:
         return None
     change += damping * step
-    return Pair(step, change, float(np.vdot(step, change)))
+    return CorrectionPair(step, change, float(np.vdot(step, change)))
+
+
+# Solves with an estimate of the Hessian, for the entries of θ that are free to move.
+#
+# Two steps of block elimination stand around the matrices and the diagonal: of the intercept from the sparse
+# terms, and of the words from their grams. On texts each saves a third of the iterations or more.
+
+# Added to a unit diagonal, so that collinear terms leave it positive definite.
+MIN_DAMPING = {"float32": 1e-6, "float64": 1e-14}
+
+
+class Preconditioner:
+    def __init__(
+        self,
+        curvature: HessianEstimate,
+        free: Array,
+        damping: float = 0.0,
+        ties: Sequence[tuple[SubwordTie, float]] = (),
+    ) -> None:
+        """Each of the `ties` comes with its terms' ridge. The curvature leaves out what they add."""
+        self._curvature = curvature
+        diagonal = curvature.diagonal
+        terms = curvature.layout.terms
+        self._ties = []
+        if ties:
+            diagonal = diagonal.copy()
+        for tie, ridge in ties:
+            # How far a word follows its grams: wholly where no row holds it back.
+            following = ridge / diagonal[tie.words - terms]
+            grams = slice(tie.grams.start - terms, tie.grams.stop - terms)
+            diagonal[grams] += tie.transposed.power(2) @ (ridge * (1 - following))
+            self._ties.append((tie, following))
+        self._inverse = free[terms:] / np.where(diagonal > 0, diagonal * (1 + damping), np.inf)
+        masks = curvature.split(np.broadcast_to(free, (len(free), curvature.columns)))
+        self._factors = [
+            _Cholesky(matrix, np.logical_or.reduce(np.atleast_2d(mask.T)), damping)
+            for matrix, mask in zip(curvature.matrices, masks, strict=True)
+        ]
+        self._squares = [
+            (rows, _Cholesky(square, free[rows, 0], damping)) for rows, square in curvature.squares
+        ]
+        self.min_pivot = min(factor.min_pivot for factor in self._factors)
+        """Near 0 where a term is nearly a combination of others. 1 where all are orthogonal."""
+
+    def solve(self, v: Array) -> Array:
+        """H⁻¹ v, in place."""
+        terms = self._curvature.layout.terms
+        means = self._curvature.means
+        if means is not None:
+            v[-len(means) :] -= means * v[0]
+        for tie, following in self._ties:
+            v[tie.grams] += tie.transposed @ (following * v[tie.words])
+
+        parts = self._curvature.split(v)
+        solved = [factor.solve(part) for factor, part in zip(self._factors, parts, strict=True)]
+        in_squares = [(rows, factor.solve(v[rows, 0])) for rows, factor in self._squares]
+        v[:terms] = self._curvature.join(solved)
+        v[terms:] *= self._inverse
+        for rows, part in in_squares:
+            v[rows, 0] = part
+
+        for tie, following in self._ties:
+            v[tie.words] += following * (tie.matrix @ v[tie.grams])
+        if means is not None:
+            v[0] -= np.einsum("tc,tc->c", means, v[-len(means) :])
+        return v
+
+
+class _Cholesky:
+    """Of a matrix's free rows and columns, scaled to a unit diagonal so that units do not matter."""
+
+    def __init__(self, matrix: Array, free: Array, damping: float) -> None:
+        self._free = np.flatnonzero(free & (matrix.diagonal() > 0))
+        self._scale = 1 / np.sqrt(matrix.diagonal()[self._free])
+        damping = max(damping, MIN_DAMPING[matrix.dtype.name])
+        factorise = get_lapack_funcs("potrf", [matrix])
+        failed = True
+        while failed and damping < 1e3:
+            unit = (
+                matrix.copy()
+                if free.all() and len(self._free) == len(free)
+                else matrix[self._free][:, self._free]
+            )
+            unit *= self._scale
+            unit *= self._scale[:, None]
+            np.fill_diagonal(unit, 1 + damping)
+            self._upper, failed = factorise(
+                unit if unit.flags.f_contiguous else unit.T, overwrite_a=True, clean=False
+            )
+            damping *= 10
+        self.min_pivot = float(self._upper.diagonal().min(initial=1)) ** 2
+
+    def solve(self, v: Array) -> Array:
+        solved = np.zeros_like(v)
+        if not len(self._free):
+            return solved
+        scaled = (v[self._free].T * self._scale).T
+        if v.ndim == 1:  # several times faster than LAPACK's routine, which is written for many columns
+            substitute = get_blas_funcs("trsv", [self._upper])
+            scaled = substitute(self._upper, substitute(self._upper, scaled, trans=1))
+        else:
+            scaled = cho_solve((self._upper, False), scaled, check_finite=False)
+        solved[self._free] = (scaled.T * self._scale).T
+        return solved

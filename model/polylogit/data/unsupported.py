@@ -9,7 +9,7 @@ START_BYTES = 8192  # enough to tell any of them
 
 # Text in any encoding has few of these bytes. Zero is not among them, since UTF-16 is full of it.
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a\x1c-\x1e]")
-_MOST_CONTROLS = 0.02
+_MAX_CONTROL_SHARE = 0.02
 
 _SAVE = "Save the table as CSV or Parquet"
 
@@ -69,7 +69,7 @@ def refuse_binary(name: str, start: bytes) -> None:
     import filetype  # only when needed, since it is slow to load
 
     refuse_foreign_text(name, start.decode("latin-1"))
-    is_binary = len(_CONTROL.findall(start)) > _MOST_CONTROLS * (len(start) - start.count(0))
+    is_binary = len(_CONTROL.findall(start)) > _MAX_CONTROL_SHARE * (len(start) - start.count(0))
     for pattern, kind, remedy in _BINARY:
         if (is_binary or b"\0" in start) and re.match(pattern, start):
             raise _refusal(name, kind, remedy)

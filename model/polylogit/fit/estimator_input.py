@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_array, check_X_y, column_or_1d, valid
 from polylogit.errors import DataError
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.rows import Rows
+from polylogit.rows.backends import require_dask
 from polylogit.rows.local import LocalRows
-from polylogit.rows.sites import require_dask
 
 # The trainer's first pass finds values that are not finite.
 _CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False, "multi_output": True}
@@ -23,30 +23,30 @@ def array_rows(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Rows[Chunk
     """The rows, their classes and their number of dense terms. The estimator is told X's columns."""
     if not hasattr(X, "__dask_graph__"):
         X, y = validate_data(estimator, X, y, **_CHECKS)
-        block = _Part.of(X, y, weights)
+        block = _LabelledBlock.of(X, y, weights)
         return LocalRows.of(block.chunk.split(len(block.classes))), block.classes, block.chunk.dense.shape[1]
     require_dask("Fitting Dask arrays")
-    from polylogit.rows.blocks import block_rows
+    from polylogit.rows.dask_arrays import dask_rows
 
     # An empty array or frame of X's kind, which has its columns' names.
     validate_data(estimator, X._meta, y, skip_check_array=True)
-    blocks = block_rows(_dask_block, X, y=y, sample_weight=weights)
-    found, dense, widths = blocks.reduce(_Part.summary)
+    blocks = dask_rows(_dask_block, X, y=y, sample_weight=weights)
+    found, dense, widths = blocks.reduce(_LabelledBlock.summary)
     classes = np.unique(np.concatenate(found))
     estimator.n_features_in_ = widths[0]
     split = partial(Chunk.split, classes=len(classes), cores=1)
-    return blocks.map(partial(_Part.among, classes=classes)).persist(cut=split), classes, dense[0]
+    return blocks.map(partial(_LabelledBlock.among, classes=classes)).persist(cut=split), classes, dense[0]
 
 
 @dataclass(frozen=True)
-class _Part:
+class _LabelledBlock:
     """Rows whose targets count only the classes that they themselves hold."""
 
     classes: Array
     chunk: Chunk
 
     @classmethod
-    def of(cls, X: Any, y: Any, weights: Any, index: int = 0) -> "_Part":
+    def of(cls, X: Any, y: Any, weights: Any, index: int = 0) -> "_LabelledBlock":
         classes, targets = _targets(y)
         chunk = _as_chunk(X, targets, row_weights(weights, X))
         return cls(classes, replace(chunk, key=(index,)))
@@ -61,9 +61,9 @@ class _Part:
         return replace(self.chunk, y=np.searchsorted(classes, self.classes)[y] if y.ndim == 1 else y)
 
 
-def _dask_block(index: int, X: Any, y: Any, weights: Any) -> _Part:
+def _dask_block(index: int, X: Any, y: Any, weights: Any) -> _LabelledBlock:
     X, y = check_X_y(X, y, **_CHECKS)
-    return _Part.of(X, y, weights, index)
+    return _LabelledBlock.of(X, y, weights, index)
 
 
 def _targets(y: Any) -> tuple[Array, Array]:

@@ -13,11 +13,24 @@ import numpy as np
 import pyarrow as pa
 
 from polylogit.data import limits
-from polylogit.data.file import File
-from polylogit.data.formats import FRAME_INDEX, Block, Content, Logged, log_cells, log_guesses, log_lines
-from polylogit.data.formats.log_columns import LogLayout
-from polylogit.data.formats.log_lines import Request, Span
-from polylogit.data.formats.log_statistics import LogFile, LoggedRowStats, gather_statistics
+from polylogit.data.formats import (
+    FRAME_INDEX,
+    ArrowBlock,
+    Content,
+    LogColumns,
+    log_cells,
+    log_layout,
+    log_scan,
+)
+from polylogit.data.formats.log_layout import LogLayout
+from polylogit.data.formats.log_scan import (
+    LineSpan,
+    LoggedRequest,
+    LoggedRowStats,
+    ScannedFile,
+    gather_statistics,
+)
+from polylogit.data.input_file import InputFile
 from polylogit.errors import DataError, PolylogitWarning, RowError, listed
 from polylogit.schema.fields import Field
 from polylogit.schema.indexed import IndexedField, is_index
@@ -30,34 +43,34 @@ from polylogit.table import Origin
 # The fields of a line that an option may name as a column, as in `--on request_id`. They are no features.
 _OWN_FIELDS = ("request_id", "time")
 
-LogPart = list[tuple[File, list[Span]]]  # some lines of one file, or several small files
+LogPart = list[tuple[InputFile, list[LineSpan]]]  # some lines of one file, or several small files
 
 
-def holds_log(files: Sequence[File]) -> bool:
+def holds_log(files: Sequence[InputFile]) -> bool:
     """Whether these files are a prediction log. It cannot stand beside files of another kind."""
-    others = [file for file in files if not log_lines.recognises(file)]
+    others = [file for file in files if not log_scan.is_log_file(file)]
     if len(others) == len(files):
         return False
     for file in others:
-        if not log_lines.is_only_begun(file):
+        if not log_scan.has_only_torn_line(file):
             message = f"{file.name} is no prediction log, unlike the other files. Leave it out."
             raise DataError(message, code="invalid_log")
     return True
 
 
-def open_files(files: Sequence[File], model: Schema | None) -> list[Content]:
+def open_files(files: Sequence[InputFile], model: Schema | None) -> list[Content]:
     """The files are opened together, since one may hold the schema of another's rows."""
     options = files[0].options
     found = gather_statistics(files)
     layout = LogLayout(found.versions, model)
     limits.check_width(len(layout.names), files[0].name)
     schemaless = [digest for digest, each in found.versions.items() if not each.schema]
-    guessed = log_guesses.guess_kinds(
+    guessed = log_layout.guess_kinds(
         [(found.versions[digest], layout.names_by_place(digest)) for digest in schemaless], options
     )
     names, logged = _columns(layout, found.versions, guessed)
     key = find_name(str(options.on), names) if options.on is not None else None
-    reader = _Reader(found.model, layout, names, logged.own, guessed.flags, key)
+    reader = _LogReader(found.model, layout, names, logged.own, guessed.flags, key)
     parts = _parts(found.files)
     warnings = [
         *layout.warnings,
@@ -81,8 +94,8 @@ def open_files(files: Sequence[File], model: Schema | None) -> list[Content]:
 
 
 def _columns(
-    layout: LogLayout, versions: Mapping[str, LoggedRowStats], guessed: log_guesses.GuessedKinds
-) -> tuple[list[str], Logged]:
+    layout: LogLayout, versions: Mapping[str, LoggedRowStats], guessed: log_layout.GuessedKinds
+) -> tuple[list[str], LogColumns]:
     """The names of the table's columns, and what each is."""
     sent: Counter[str | None] = Counter()
     total = 0
@@ -107,7 +120,7 @@ def _columns(
     taken += layout.model.names if layout.model else []
     own = [name for name in _OWN_FIELDS if name not in map(folded, taken)]
     names = [name for name in layout.names if folded(name) not in own]
-    logged = Logged(
+    logged = LogColumns(
         schema=layout.served,
         own=own,
         in_lists=[name for name in names if name in in_lists],
@@ -127,7 +140,7 @@ def _header_rows(served: Schema | None) -> int:
     return served.training.header_rows
 
 
-def _parts(logs: Sequence[LogFile]) -> list[list[LogPart]]:
+def _parts(logs: Sequence[ScannedFile]) -> list[list[LogPart]]:
     """Those that begin in each file. A compressed file can be read only from its start.
 
     A quiet server leaves thousands of small objects in a bucket. They share parts, or each would be a chunk
@@ -138,7 +151,7 @@ def _parts(logs: Sequence[LogFile]) -> list[list[LogPart]]:
     spare = 0  # characters that the shared part can still take
     for log in logs:
         size = sum(span.characters for span in log.spans)
-        if not (log.spans and log.packed):
+        if not (log.spans and log.is_compressed):
             parts.append([[(log.file, [span])] for span in log.spans])
             spare = 0
         elif size <= spare:
@@ -152,21 +165,21 @@ def _parts(logs: Sequence[LogFile]) -> list[list[LogPart]]:
     return parts
 
 
-def _torn_line_warnings(log: LogFile) -> list[PolylogitWarning]:
+def _torn_line_warnings(log: ScannedFile) -> list[PolylogitWarning]:
     if not log.torn:
         return []
     lines = f"line {log.torn[0]} is" if len(log.torn) == 1 else f"lines {listed(log.torn, 5)} are"
     return [PolylogitWarning(f"In {log.file.name}, {lines} cut short, and left out.", code="torn_line")]
 
 
-class _Row(NamedTuple):
+class _LoggedRow(NamedTuple):
     file: str
     line: int
-    request: Request
+    request: LoggedRequest
     record: dict[str, Any]
 
 
-class _Reader:
+class _LogReader:
     def __init__(
         self,
         model: str,
@@ -198,12 +211,14 @@ class _Reader:
             return {}
         return {name: field for field in schema.used if (name := self._layout.name_of(field.name))}
 
-    def blocks(self, part: LogPart, misfits: Counter[str] | None = None) -> Iterator[Block]:
+    def blocks(self, part: LogPart, misfits: Counter[str] | None = None) -> Iterator[ArrowBlock]:
         """`misfits` counts, by column, the cells of other versions that the newest would refuse."""
         step = limits.chunk_rows(8 * len(self._names))
         is_shared = len(part) > 1
-        by_span: Iterable[Iterable[_Row]] = (
-            self._rows(file, requests) for file, spans in part for requests in log_lines.read(file, spans)
+        by_span: Iterable[Iterable[_LoggedRow]] = (
+            self._rows(file, requests)
+            for file, spans in part
+            for requests in log_scan.read_spans(file, spans)
         )
         if is_shared:
             by_span = [chain.from_iterable(by_span)]
@@ -214,16 +229,16 @@ class _Reader:
                 files = np.array([row.file for row in some], object) if is_shared else None
                 with Origin(some[0].file, "line", lines, files=files).locating():
                     columns = self._arrays(some, Counter() if misfits is None else misfits)
-                yield Block(columns, lines, files)
+                yield ArrowBlock(columns, lines, files)
 
-    def _rows(self, file: File, requests: log_lines.Requests) -> Iterator[_Row]:
+    def _rows(self, file: InputFile, requests: log_scan.Requests) -> Iterator[_LoggedRow]:
         for line, request in requests.items():
             if request is not None and request.model == self._model:
                 for record in map(self._layout.versions[request.digest].record, request.inputs):
                     if record is not None:
-                        yield _Row(file.name, line, request, record)
+                        yield _LoggedRow(file.name, line, request, record)
 
-    def _arrays(self, rows: list[_Row], misfits: Counter[str]) -> list[pa.Array]:
+    def _arrays(self, rows: list[_LoggedRow], misfits: Counter[str]) -> list[pa.Array]:
         cells = self._cells(rows)
         of_digests = defaultdict(list)
         for at, row in enumerate(rows):
@@ -244,7 +259,7 @@ class _Reader:
             columns.append(column)
         return columns
 
-    def _cells(self, rows: list[_Row]) -> dict[str | None, list[Any]]:
+    def _cells(self, rows: list[_LoggedRow]) -> dict[str | None, list[Any]]:
         """By column. Most records have the same keys, whose columns are then sought only once."""
         cells: dict[str | None, list[Any]] = defaultdict(lambda: [None] * len(rows))
         columns: dict[tuple[str, tuple[str, ...]], list[tuple[str, list[Any]]]] = {}

@@ -8,13 +8,13 @@ from typing import IO, Generic, TypeVar
 
 import numpy as np
 
-from polylogit.data.file import File
+from polylogit.data.input_file import InputFile
 from polylogit.table import Array
 
 B = TypeVar("B")
 
 
-class Passage:
+class TextBlock:
     """Whole lines of a text. They are held as UTF-8, which Arrow reads without a string for each line."""
 
     def __init__(self, pieces: Iterable[str], first: int, following: Iterator[str], size: int = 0) -> None:
@@ -60,55 +60,57 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Lines(Generic[B]):
+class TextPart(Generic[B]):
     """A part that is a whole file.
 
     If a passage's last row goes on, `parse` draws the rest of it. `finish` does only that.
     """
 
-    file: File
+    file: InputFile
     size: int
-    parse: Callable[[Passage], Iterable[B]]
-    finish: Callable[[Passage], object] | None = None
+    parse: Callable[[TextBlock], Iterable[B]]
+    finish: Callable[[TextBlock], object] | None = None
     skip: int = 0
 
     def __call__(self) -> Iterator[B]:
         with self.file.text() as text:
-            for passage in self._passages(text, self._start(text)):
-                yield from self.parse(passage)
+            for text_block in self._text_blocks(text, self._start(text)):
+                yield from self.parse(text_block)
 
     def divided(self) -> list[Callable[[], Iterable[B]]]:
         """A part for each passage. Only a scan from the start tells a row's end from a quoted line break."""
-        if self.file.size <= self.size or self.file.packed:
+        if self.file.size <= self.size or self.file.is_compressed:
             return [self]
         parts: list[Callable[[], Iterable[B]]] = []
         with self.file.text() as text:
             first = self._start(text)
             position = text.tell()
-            for passage in self._passages(text, first):
-                parts.append(partial(self._part, position, passage.first))
+            for text_block in self._text_blocks(text, first):
+                parts.append(partial(self._part, position, text_block.first))
                 if self.finish is not None:
-                    self.finish(passage)
+                    self.finish(text_block)
                 position = text.tell()
         return parts or [self]
 
     def _part(self, position: int, first: int) -> Iterator[B]:
         with self.file.text() as text:
             text.seek(position)
-            for passage in islice(self._passages(text, first), 1):
-                yield from self.parse(passage)
+            for text_block in islice(self._text_blocks(text, first), 1):
+                yield from self.parse(text_block)
 
     def _start(self, text: IO[str]) -> int:
         """Pass over the lines to be skipped, and give the number of the next."""
         return 1 + sum(1 for _ in islice(self._singly(text), self.skip))
 
-    def _passages(self, text: IO[str], first: int) -> Iterator[Passage]:
+    def _text_blocks(self, text: IO[str], first: int) -> Iterator[TextBlock]:
         while True:
-            passage = Passage(self.file.whole_lines(text, self.size), first, self._singly(text), self.size)
-            if not passage.line_count:
+            text_block = TextBlock(
+                self.file.whole_lines(text, self.size), first, self._singly(text), self.size
+            )
+            if not text_block.line_count:
                 return
-            yield passage
-            first += passage.line_count
+            yield text_block
+            first += text_block.line_count
 
     def _singly(self, text: IO[str]) -> Iterator[str]:
         while line := self.file.line(text):

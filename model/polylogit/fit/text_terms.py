@@ -38,17 +38,17 @@ class TextTerms:
     def parts(self) -> slice:
         return slice(self.words.stop, self.words.stop + self.grams.shape[1])
 
-    def tie(self, first: int) -> "Tie":
+    def tie(self, first: int) -> "SubwordTie":
         """For a θ in which its terms begin at the row `first`."""
         words = np.flatnonzero(np.diff(self.grams.indptr))
         count, grams = self.grams.shape
-        return Tie(
+        return SubwordTie(
             first + words, slice(first + count, first + count + grams), self.grams[words].astype(np.float32)
         )
 
 
 @dataclass(frozen=True, eq=False)
-class Tie:
+class SubwordTie:
     """The rows of θ of the words that have grams, those of the grams, and G between the two."""
 
     words: Array
@@ -61,7 +61,7 @@ class Tie:
 
 
 @dataclass(frozen=True, eq=False)
-class NewTexts:
+class HeldOutTexts:
     """Reads held-out texts as a model would whose vocabulary came from the training rows alone.
 
     Otherwise they would keep each term that they share with just one training row, which no new row does.
@@ -74,7 +74,7 @@ class NewTexts:
     """[sparse terms, sparse terms]: what each would be read as: itself, its grams or nothing."""
 
     @classmethod
-    def of(cls, texts: Sequence[TextTerms], training: Rows[Chunk]) -> "NewTexts":
+    def of(cls, texts: Sequence[TextTerms], training: Rows[Chunk]) -> "HeldOutTexts":
         if not texts:
             return cls(texts, np.zeros(0, bool), None)
         counts = training.reduce(_rows_with_each_term)

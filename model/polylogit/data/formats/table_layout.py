@@ -7,18 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data.formats import Block
+from polylogit.data.formats import ArrowBlock
 from polylogit.errors import DataError, Option, Part, PolylogitWarning, quoted
 from polylogit.schema.layout import may_repeat
 from polylogit.table import Array
 
-Row = list[str]
+TextRow = list[str]
 
 _TOTALS = {"total", "totals", "total:", "grand total"}
 
 
 @dataclass(frozen=True)
-class Grid:
+class TableLayout:
     origin: str
     unit: str  # "line" or "row"
     names: Sequence[str | None]
@@ -30,7 +30,7 @@ class Grid:
     keeps_empty_rows: bool = False  # whether a row of empty cells keeps its place among the others
     quotes: bool = True  # whether quotation marks enclose cells
 
-    def as_columns(self, rows: pa.ListArray, places: Array) -> Block:
+    def as_columns(self, rows: pa.ListArray, places: Array) -> ArrowBlock:
         """Lists of cells as columns. A row of another width is refused, unless it is empty or above them."""
         width = len(self.names)
         cells = rows.values
@@ -47,9 +47,9 @@ class Grid:
             row = wrong.argmax()
             raise self._wrong_width(rows[row].as_py(), places[row])
         kept = below & (lengths >= width)
-        return Block([cells.take(starts[kept] + column) for column in range(width)], places[kept])
+        return ArrowBlock([cells.take(starts[kept] + column) for column in range(width)], places[kept])
 
-    def _wrong_width(self, row: Row, place: int) -> DataError:
+    def _wrong_width(self, row: TextRow, place: int) -> DataError:
         problem = (
             f"{self.origin}, {self.unit} {place}: expected {len(self.names)} cells but found {len(row)}, "
             f"starting with {quoted(row[0])}. "
@@ -65,11 +65,11 @@ class Grid:
         remedies = [f"Correct that {self.unit}, or pass ", *options, " if the table's layout was misjudged."]
         return DataError(problem, *remedies, code="wrong_width")
 
-    def overflows(self, block: Block) -> bool:
+    def overflows(self, block: ArrowBlock) -> bool:
         """Whether anything is written to the right of the table."""
         return not all(is_blank(column).all() for column in block.columns[len(self.names) :])
 
-    def data_rows(self, block: Block, is_last: bool) -> Iterator[Block]:
+    def data_rows(self, block: ArrowBlock, is_last: bool) -> Iterator[ArrowBlock]:
         """The block without the rows that are empty, above the data or its header again, if any are left.
 
         Spreadsheets leave runs of empty rows below a table, so a run that ends the last block is left out.
@@ -85,7 +85,7 @@ class Grid:
             kept[trailing] = len(trailing) == 1
         kept[self._headers(columns, np.flatnonzero(kept))] = False
         if kept.any():
-            block = Block(_rows_of(columns, kept), places[kept])
+            block = ArrowBlock(_rows_of(columns, kept), places[kept])
             self._refuse_totals(block)
             yield block
 
@@ -99,7 +99,7 @@ class Grid:
                 rows = rows[np.asarray(pc.equal(found, name))]
         return rows
 
-    def _refuse_totals(self, block: Block) -> None:
+    def _refuse_totals(self, block: ArrowBlock) -> None:
         first = block.columns[0]
         last = block.columns[0][-1]
         is_total = last.as_py().strip().lower() in _TOTALS and len(first) > 2

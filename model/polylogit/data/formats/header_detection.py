@@ -8,9 +8,9 @@ from functools import partial
 from itertools import dropwhile
 
 from polylogit.data.formats import Expected, column_names
-from polylogit.data.formats.grid import Grid, Row
+from polylogit.data.formats.table_layout import TableLayout, TextRow
 from polylogit.data.limits import check_width
-from polylogit.data.options import ReadOptions
+from polylogit.data.read_options import ReadOptions
 from polylogit.errors import DataError, Excerpt, Option, PolylogitWarning, listed
 from polylogit.missing import Missing
 from polylogit.numerals import is_figure
@@ -24,7 +24,9 @@ _PROSE_WORDS = 3
 _ROUGH_NUMBER = re.compile(r"\W*[0-9.,]+\W*")  # such as <0.5 or 6+
 
 
-def find_grid(head: dict[int, Row], origin: str, unit: str, options: ReadOptions, expected: Expected) -> Grid:
+def detect_layout(
+    head: dict[int, TextRow], origin: str, unit: str, options: ReadOptions, expected: Expected
+) -> TableLayout:
     """The layout of a table from its first rows, given by the number of their line or row."""
     check_width(max(map(len, head.values()), default=0), origin)
     skipped = options.skip_rows or 0
@@ -68,7 +70,9 @@ def find_grid(head: dict[int, Row], origin: str, unit: str, options: ReadOptions
         top -= 1
         rows[top] = commented
         header = True
-    grid = partial(Grid, origin, unit, keeps_empty_rows=expected.in_order, quotes=options.quotes is not False)
+    table_layout = partial(
+        TableLayout, origin, unit, keeps_empty_rows=expected.in_order, quotes=options.quotes is not False
+    )
 
     if header:
         # For a model, a row of units is passed over only if training's file had one.
@@ -83,7 +87,7 @@ def find_grid(head: dict[int, Row], origin: str, unit: str, options: ReadOptions
             or _names_known(rows[top], known)
             or _votes(rows[top], data, missing)["word"]
         )
-        return grid(names, 1 + further, places[top + further], rows[top], not is_sure, warnings)
+        return table_layout(names, 1 + further, places[top + further], rows[top], not is_sure, warnings)
 
     titles = [row for row in rows[:top] if not row[0].startswith(COMMENTS)]
     if any(any(map(is_figure, row)) for row in titles) or (titles and expected.in_order and width < 3):
@@ -91,7 +95,7 @@ def find_grid(head: dict[int, Row], origin: str, unit: str, options: ReadOptions
     is_expected = schema.names_in_order(width) if schema else width <= len(expected.names)
     if width > 1 and not is_expected and not any(any(row[width - 1 :]) for row in rows[top:]):
         width -= 1  # a separator ends every line
-    return grid(numbered(width), 0, places[top - 1] if top else skipped)
+    return table_layout(numbered(width), 0, places[top - 1] if top else skipped)
 
 
 def _unclear_header(place: str) -> DataError:
@@ -107,7 +111,7 @@ def _unclear_header(place: str) -> DataError:
     )
 
 
-def _past_comments(rows: list[Row], top: int, known: set[str], missing: Collection[str]) -> int:
+def _past_comments(rows: list[TextRow], top: int, known: set[str], missing: Collection[str]) -> int:
     """A line that starts like a comment and is as wide as the table is one only above a sure header."""
     below = top
     while below < len(rows) - 1 and rows[below][0].startswith(COMMENTS):
@@ -123,14 +127,14 @@ def _past_comments(rows: list[Row], top: int, known: set[str], missing: Collecti
     return top
 
 
-def _commented_names(row: Row, width: int) -> Row | None:
+def _commented_names(row: TextRow, width: int) -> TextRow | None:
     mark, *names = re.split(r"[\s,;]+", " ".join(row).strip())
     fits = mark == "#" and len(set(names)) == len(names) == width and not any(map(is_figure, names))
     return names if fits else None
 
 
 def _further_rows(
-    rows: list[Row], places: list[int], where: str, missing: Collection[str]
+    rows: list[TextRow], places: list[int], where: str, missing: Collection[str]
 ) -> tuple[int, list[PolylogitWarning]]:
     """How many rows below the header hold units or questions, and a warning for each that does or may."""
     warnings = []
@@ -167,7 +171,7 @@ def _sign(cell: str, below: Sequence[str], missing: Collection[str]) -> str:
     return "new" if is_sole_question or 10 * len(values) <= len(below) else ""
 
 
-def _is_plainly_data(row: Row, below: list[Row]) -> bool:
+def _is_plainly_data(row: TextRow, below: list[TextRow]) -> bool:
     """Whether it has a figure above another, or a word that comes again. This is quick to tell."""
     if len(below) < 2:
         return True
@@ -178,7 +182,7 @@ def _is_plainly_data(row: Row, below: list[Row]) -> bool:
     return any(cell and cell in column for cell, column in columns)
 
 
-def _titles(rows: list[Row], width: int) -> tuple[int, int]:
+def _titles(rows: list[TextRow], width: int) -> tuple[int, int]:
     """How many of the first rows are surely titles or comments, and how many may be."""
     filled = [sum(map(bool, row)) for row in rows]
     usual = statistics.median_high(filled)
@@ -193,12 +197,12 @@ def _titles(rows: list[Row], width: int) -> tuple[int, int]:
     return sure, maybe
 
 
-def _names_known(row: Row, known: set[str]) -> bool:
+def _names_known(row: TextRow, known: set[str]) -> bool:
     matches = len(known & {cell.casefold() for cell in row})
     return matches > 0 and 2 * matches >= min(len(known), len(row))
 
 
-def _looks_like_header(top: Row, rows: list[Row], missing: Collection[str]) -> bool | None:
+def _looks_like_header(top: TextRow, rows: list[TextRow], missing: Collection[str]) -> bool | None:
     """Whether `top` differs from the rows below as names differ from values. None if it could be either."""
     rows = [row for row in rows if len(row) >= len(top) - 1]
     if layout.may_repeat(top):
@@ -220,7 +224,7 @@ def _looks_like_header(top: Row, rows: list[Row], missing: Collection[str]) -> b
     return None if votes["new"] > votes["seen"] else False
 
 
-def _votes(top: Row, rows: list[Row], missing: Collection[str]) -> Counter[str]:
+def _votes(top: TextRow, rows: list[TextRow], missing: Collection[str]) -> Counter[str]:
     return Counter(
         _vote(cell, [row[column] for row in rows if column < len(row) and row[column] not in missing])
         for column, cell in enumerate(top)
@@ -238,7 +242,7 @@ def _vote(cell: str, below: list[str]) -> str:
     return "new" if below and 10 * len(set(below)) <= len(below) else ""
 
 
-def _names(header: Row, rows: list[Row], origin: str) -> list[str | None]:
+def _names(header: TextRow, rows: list[TextRow], origin: str) -> list[str | None]:
     """A name for each column. One that has neither a name nor values is dropped."""
     one_short = (
         header[-1] and all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)

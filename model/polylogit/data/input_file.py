@@ -1,22 +1,27 @@
 """Input files: finding them, and opening them as bytes or text."""
 
 import atexit
+import bz2
+import gzip
 import hashlib
 import io
+import lzma
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 
-from polylogit.data import limits, packing, unread
-from polylogit.data.options import ReadOptions
+from polylogit.data import limits, unsupported
+from polylogit.data.read_options import ReadOptions
 from polylogit.errors import DataError, Option
 from polylogit.files import Location, files_at, locate
 from polylogit.rows.cache import scratch_folder
@@ -25,7 +30,7 @@ _PIECE_CHARACTERS = 1 << 16  # few enough to stay in the processor's cache while
 
 
 @dataclass(frozen=True)
-class File:
+class InputFile:
     path: Location
     name: str  # for messages
     options: ReadOptions
@@ -42,10 +47,10 @@ class File:
             return stream.seek(0, os.SEEK_END)
 
     @property
-    def packed(self) -> bool:
+    def is_compressed(self) -> bool:
         """Whether it is compressed, so that it can be read only from its start."""
         with self._stored() as stream:
-            return stream.read(8).startswith(packing.MAGIC)
+            return stream.read(8).startswith(_COMPRESSED_MAGIC)
 
     def digest(self) -> str:
         """Its SHA-256."""
@@ -70,12 +75,12 @@ class File:
         """The file's bytes, unpacked. Whatever fails while they are read becomes a DataError."""
         try:
             with self._stored() as stream, ExitStack() as stack:
-                yield packing.unpacked(stream, stack)
+                yield _decompressed(stream, stack)
         except UnicodeError:
             raise self.not_text() from None
         except pa.ArrowNotImplementedError as error:
             raise DataError(f"Cannot read {self.name}: {error}. Save that column as another type.") from None
-        except (pa.ArrowException, *packing.ERRORS) as error:
+        except (pa.ArrowException, *_DECOMPRESSION_ERRORS) as error:
             raise self._unreadable(error) from None
 
     @contextmanager
@@ -111,14 +116,14 @@ class File:
     def start(self) -> bytes:
         """Enough of the first bytes to tell the file's format."""
         with self.binary() as stream:
-            return stream.read(unread.START_BYTES)
+            return stream.read(unsupported.START_BYTES)
 
     def _unreadable(self, error: Exception) -> DataError:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         return DataError(f"Cannot read {self.name}: {cause}.", code="cannot_read")
 
     def not_text(self) -> DataError:
-        unread.refuse_binary(self.name, self.start())
+        unsupported.refuse_binary(self.name, self.start())
         return DataError(
             f"{self.name} is not {self.options.encoding or 'UTF-8'} text. Name its encoding with ",
             Option("encoding"),
@@ -127,18 +132,18 @@ class File:
         )
 
 
-def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[File]:
+def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[InputFile]:
     """The files that a path, a folder, a glob, a URL or "-" stands for."""
     name = os.fspath(given)
     if name != "-" and (found := files_at(name)):
-        return [File(path.absolute(), shown(str(path)), options) for path in found]
+        return [InputFile(path.absolute(), printable_path(str(path)), options) for path in found]
     if not isinstance(locate(name), Path):
         raise DataError(f"No object found at {name}. Check the URL.", code="no_such_file")
     try:
         if name == "-":
-            return [File(_spooled(sys.stdin.buffer), "standard input", options, spooled=True)]
+            return [InputFile(_spooled(sys.stdin.buffer), "standard input", options, spooled=True)]
         with Path(name).open("rb") as pipe:
-            return [File(_spooled(pipe), shown(name), options, spooled=True)]
+            return [InputFile(_spooled(pipe), printable_path(name), options, spooled=True)]
     except IsADirectoryError:
         raise DataError(f"The folder {name} has no file, but for those that start with . or _") from None
     except FileNotFoundError:
@@ -147,7 +152,7 @@ def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[File
         raise DataError(f"Cannot read {name}: {error.strerror}.") from None
 
 
-def shown(path: str) -> str:
+def printable_path(path: str) -> str:
     """A name that is not UTF-8 has its other bytes spelled out, so that it can be printed and saved."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
@@ -159,3 +164,44 @@ def _spooled(pipe: IO[bytes]) -> Path:
         atexit.register(path.unlink, missing_ok=True)
         shutil.copyfileobj(pipe, copy)
     return path
+
+
+# Compressed files, opened as the bytes that they hold.
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+ZIP_MAGIC = b"PK\x03\x04"
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+}
+_COMPRESSED_MAGIC = (ZIP_MAGIC, *_DECOMPRESSORS)
+_DECOMPRESSION_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
+
+
+def _decompressed(stream: Any, stack: ExitStack) -> IO[bytes]:
+    """A zip of several files is left as it is, since it may be a workbook."""
+    if stream.peek(len(ZIP_MAGIC)).startswith(ZIP_MAGIC) and len(names := zip_members(stream)) == 1:
+        try:
+            stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(stream)).open(names[0]))
+        except RuntimeError:
+            raise OSError(0, "it has a password, or an unusual compression. Unpack it first") from None
+    for magic, unpack in _DECOMPRESSORS.items():
+        if stream.peek(len(magic)).startswith(magic):
+            stream = stack.enter_context(unpack(stream))
+    result: IO[bytes] = stream
+    return result
+
+
+def zip_members(stream: IO[bytes]) -> list[str]:
+    """The files in a zip archive, without the hidden ones that macOS adds. Anything else has none."""
+    names = []
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(stream) as archive:
+        names = [each.filename for each in archive.infolist() if not each.is_dir()]
+    stream.seek(0)
+    return [name for name in names if not name.rpartition("/")[2].startswith(".")]

@@ -13,19 +13,19 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from polylogit.data import limits
-from polylogit.data.formats import Block
-from polylogit.data.formats.lines import Passage
+from polylogit.data.formats import ArrowBlock
+from polylogit.data.formats.text_blocks import TextBlock
 from polylogit.table import Array
 
 # The patterns are read by both Python's `re` and Arrow's RE2.
 _INSIDE_QUOTES = '[^"]*(?:""[^"]*)*'
 
 
-def split(passage: Passage, delimiter: str, width: int, quotes: bool = True) -> Block | None:
+def split(text_block: TextBlock, delimiter: str, width: int, quotes: bool = True) -> ArrowBlock | None:
     """The passage as `width` columns, or None if it is not regular. Empty lines are left out."""
-    if not finish(passage, delimiter, quotes):
+    if not finish(text_block, delimiter, quotes):
         return None
-    utf8 = passage.utf8()
+    utf8 = text_block.utf8()
     # Arrow would drop a byte-order mark, and its search for delimiters can stop at a zero byte.
     if utf8.startswith(codecs.BOM_UTF8) or b"\0" in utf8:
         return None
@@ -34,17 +34,17 @@ def split(passage: Passage, delimiter: str, width: int, quotes: bool = True) -> 
     except pa.ArrowInvalid:
         return None
     rows = len(columns[0])
-    starts = np.arange(rows) if rows == passage.line_count else _row_starts(passage, quotes)
+    starts = np.arange(rows) if rows == text_block.line_count else _row_starts(text_block, quotes)
     if len(starts) != rows or any(map(_has_long_cell, columns)):
         return None
-    return Block(columns, passage.first + starts)
+    return ArrowBlock(columns, text_block.first + starts)
 
 
-def finish(passage: Passage, delimiter: str, quotes: bool = True) -> bool:
+def finish(text_block: TextBlock, delimiter: str, quotes: bool = True) -> bool:
     """Draw the rest of the last row while its quotes are regular, and tell whether all the passage's are."""
     if delimiter == " " or not "\0" < delimiter <= "\x7f":  # Arrow splits at one ASCII character
         return False
-    utf8 = passage.utf8()
+    utf8 = text_block.utf8()
     if not quotes or b'"' not in utf8:
         return True
     row, unfinished_row = _row_patterns(delimiter)
@@ -53,7 +53,7 @@ def finish(passage: Passage, delimiter: str, quotes: bool = True) -> bool:
     if not _fits(utf8, rf"(?:{row}\n)*{unfinished_row}"):
         return False
     drawn = 0
-    for line in passage.draw():
+    for line in text_block.draw():
         reopened = '"' + line  # the line starts inside a quoted cell
         drawn += len(line) + 1
         if re.fullmatch(row, reopened):
@@ -98,11 +98,11 @@ def _columns(utf8: bytes, delimiter: str, width: int, quotes: bool) -> list[pa.A
     ]
 
 
-def _row_starts(passage: Passage, quotes: bool) -> Array:
+def _row_starts(text_block: TextBlock, quotes: bool) -> Array:
     """The lines that start a row, counted from 0: those that are neither empty nor inside quotes."""
-    utf8 = passage.utf8()
-    starts = passage.line_bounds()[:-1]
-    starts_row = np.diff(passage.line_bounds()) > 1
+    utf8 = text_block.utf8()
+    starts = text_block.line_bounds()[:-1]
+    starts_row = np.diff(text_block.line_bounds()) > 1
     if quotes and b'"' in utf8:
         quotes_before = np.searchsorted(np.flatnonzero(np.frombuffer(utf8, np.uint8) == ord('"')), starts)
         starts_row &= quotes_before % 2 == 0
