@@ -19,7 +19,7 @@ from benchmarks.comparing import SERVE, compare_servers, judge, judge_health, ru
 from benchmarks.harness import started
 from benchmarks.real_rows import Trained, Workload, call_of, contenders, different, is_skipped
 from polylogit.artifact.weights import read_weights
-from polylogit.training.pretrained.files import find_files
+from polylogit.training.pretrained.encoder_files import find_files
 from tests.support.paths import PUBLIC_DATA
 from tests.support.text_encoders import MINILM
 

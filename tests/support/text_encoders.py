@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from polylogit import PolylogitError
-from polylogit.training.pretrained.files import find_files
+from polylogit.training.pretrained.encoder_files import find_files
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 

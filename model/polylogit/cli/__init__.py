@@ -8,11 +8,9 @@ from typing import Annotated
 
 import typer
 
-from polylogit.cli.decide import decide
-from polylogit.cli.export import export
-from polylogit.cli.inspect import inspect
+from polylogit.cli.data_commands import evaluate, predict
 from polylogit.cli.install_cuda import install_cuda
-from polylogit.cli.scoring import evaluate, predict
+from polylogit.cli.model_commands import decide, export, inspect
 from polylogit.cli.train import train
 from polylogit.errors import DeviceError, PolylogitError, PolylogitWarning
 

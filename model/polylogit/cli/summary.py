@@ -10,13 +10,13 @@ from polylogit.metrics.quality import positive_place
 from polylogit.transforms.columns import Column
 from polylogit.transforms.grids import grid_counts
 
-MOST_LISTED = 40  # past this many columns, they are counted by kind
-MOST_CLASSES_LISTED = 12
+MAX_COLUMNS_LISTED = 40  # past this many columns, they are counted by kind
+MAX_CLASSES_LISTED = 12
 
 
 def scores(figures: Figures) -> str:
-    accuracy = _figure(figures["accuracy"], ".2%")
-    log_loss = _figure(figures["log_loss"], ".4f")
+    accuracy = _formatted(figures["accuracy"], ".2%")
+    log_loss = _formatted(figures["log_loss"], ".4f")
     return f"accuracy {accuracy}, log loss {log_loss}, on {figures['rows']:,} rows"
 
 
@@ -27,15 +27,16 @@ def further_scores(figures: Figures, metadata: Metadata, has_costs: bool) -> lis
         accuracy = figures["majority_accuracy"]
         log_loss = figures.get("majority_log_loss")
         lines.append(
-            f"majority baseline: accuracy {_figure(accuracy, '.2%')}, log loss {_figure(log_loss, '.4f')}"
+            f"majority baseline: accuracy {_formatted(accuracy, '.2%')}, "
+            f"log loss {_formatted(log_loss, '.4f')}"
         )
     if "recall" in figures:
         auc = figures.get("auc")
         place = positive_place(metadata, figures)
         precision = figures.get("precision") if place else figures.get("first_precision")
         recall = figures["recall"] if place else figures.get("first_recall")
-        rates = f"precision {_figure(precision, '.1%')}, recall {_figure(recall, '.1%')}"
-        lines.append(f"AUC {_figure(auc, '.4f')}; of {metadata.classes[place]}: {rates}")
+        rates = f"precision {_formatted(precision, '.1%')}, recall {_formatted(recall, '.1%')}"
+        lines.append(f"AUC {_formatted(auc, '.4f')}; of {metadata.classes[place]}: {rates}")
     if has_costs and (cost := figures.get("cost")) is not None:
         lines.append(f"cost {cost:.4f} a row")
     if sets := figures.get("sets"):
@@ -60,7 +61,7 @@ def rule(metadata: Metadata) -> tuple[str, str]:
         return "Threshold", f"{metadata.classes[1]} at a probability of {metadata.threshold:g} or more"
     if costs := metadata.costs_by_class:
         named = [f"{cost:g} to miss {label}" for label, cost in costs.items() if cost != 1]
-        shown = named[:MOST_CLASSES_LISTED]
+        shown = named[:MAX_CLASSES_LISTED]
         if len(named) > len(shown):
             shown.append("...")
         if len(named) < len(costs):
@@ -69,7 +70,7 @@ def rule(metadata: Metadata) -> tuple[str, str]:
     return "Label", "the likeliest class"
 
 
-def _figure(value: float | None, spec: str) -> str:
+def _formatted(value: float | None, spec: str) -> str:
     return "-" if value is None else format(value, spec)
 
 
@@ -80,8 +81,8 @@ def model_lines(metadata: Metadata, more: Sequence[tuple[str, str]] = ()) -> lis
 def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     classes = metadata.classes
     metrics = metadata.metrics
-    more = ", ..." * (len(classes) > MOST_CLASSES_LISTED)
-    facts = [("Classes", f"{len(classes):,}: {', '.join(map(str, classes[:MOST_CLASSES_LISTED]))}{more}")]
+    more = ", ..." * (len(classes) > MAX_CLASSES_LISTED)
+    facts = [("Classes", f"{len(classes):,}: {', '.join(map(str, classes[:MAX_CLASSES_LISTED]))}{more}")]
     if metadata.rule is not None:
         facts.append(rule(metadata))
     facts += metadata.constraint_facts
@@ -95,7 +96,7 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
         facts.append(("Terms", grid_counts(metadata.grids)))
     facts.append(("Alpha", _alpha(metadata)))
     ending = "converged" if metrics["converged"] else "DID NOT CONVERGE"
-    objective = _figure(metrics["objective"], ".7g")
+    objective = _formatted(metrics["objective"], ".7g")
     facts.append(("Fit", f"{ending} in {metrics['iterations']:,} iterations, objective {objective}"))
     held = metrics["validation"]
     method = metrics["validated_on"]
@@ -123,7 +124,7 @@ def _alpha(metadata: Metadata) -> str:
 
 
 def _columns(columns: Sequence[Column]) -> list[str]:
-    if len(columns) <= MOST_LISTED:
+    if len(columns) <= MAX_COLUMNS_LISTED:
         return aligned([("Column", "Kind", ""), *((c.name, _kind(c), _detail(c)) for c in columns)])
     groups = Counter((_kind(column), column.ignored or "") for column in columns)
     rows = []

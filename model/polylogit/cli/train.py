@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from polylogit.cli.options import (
+from polylogit.cli.flags import (
     By,
     Cost,
     Data,
@@ -23,7 +23,7 @@ from polylogit.errors import Option, PolylogitError, quoted
 from polylogit.files import MODEL_FILE, REPORT_FILE, check_writable, locate
 
 if TYPE_CHECKING:
-    from polylogit.model import Model
+    from polylogit.api.model import Model
 
 _COLUMNS, _FIT, _VALIDATION = "Columns (COL is a name, or a position from 1)", "The fit", "Validation"
 
@@ -122,8 +122,8 @@ def train(
 ) -> None:
     """Train a model on a labelled file, or a folder for each class, and write it as one ONNX file."""
     options = {name: value for name, value in locals().items() if name not in ("out", "as_json", "reading")}
-    from polylogit import pipeline
-    from polylogit.cli import output, segments, summary
+    from polylogit.api import trainer
+    from polylogit.cli import evaluation_text, output, summary
 
     for path, kind in ((out, MODEL_FILE), (report, REPORT_FILE)):
         if path is not None:
@@ -134,13 +134,15 @@ def train(
         )
     options |= {"alpha": _alpha(alpha), "base": dict(map(_base, base or ())), "cost": costs_by_class(cost)}
     with output.progress() as progress:
-        trained = pipeline.train(**options, progress=progress, **reading)
+        trained = trainer.train(**options, progress=progress, **reading)
     trained.save(out)
     if as_json:
         output.print_json(trained.metrics)
     else:
         metadata = trained.predictor.metadata
-        lines = summary.model_lines(metadata) + segments.training_segment_lines(trained.metrics, metadata)
+        lines = summary.model_lines(metadata) + evaluation_text.training_segment_lines(
+            trained.metrics, metadata
+        )
         output.print_lines([*lines, "", _saved(trained, out)])
 
 

@@ -16,9 +16,11 @@ each has its own A. So has each batch of curves, where they are too many for the
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -26,15 +28,14 @@ from scipy import linalg, sparse
 from polylogit.artifact.sections import CurveErrors
 from polylogit.errors import PolylogitWarning, warn
 from polylogit.fit.block_objective import BlockObjective
-from polylogit.fit.chunk import Chunk
+from polylogit.fit.chunk import Chunk, Key
 from polylogit.fit.fitting import Fit
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
 from polylogit.rows.local import one_blas_thread
 from polylogit.table import Array
-from polylogit.training.band_rows import BandRows, residuals_of
-from polylogit.training.job import Design
-from polylogit.training.terms.drafts import Draft
+from polylogit.training.job import ModelSpec
+from polylogit.training.terms.candidate_model import CandidateModel
 from polylogit.training.terms.main_effects import main_effects
 from polylogit.transforms.grids import Grid
 from polylogit.transforms.numbers import ImputedColumn
@@ -47,27 +48,67 @@ MIN_INFORMATION = 0.1  # against the prior's 1. Rows or a direction with less ar
 ROUNDING = 1e-12  # of its sums, which must not make A indefinite
 
 
+# The rows from which the `bands` are worked out: a sample that does not depend on the chunks.
+
+MAX_BAND_ROWS = 6_000
+GROUP_BUCKETS = 2**13
+
+
 def curve_errors(
-    chunks: Rows[Chunk], model: Design, fitted: Fit[Any], settings: FitSettings
+    chunks: Rows[Chunk], model: ModelSpec, fitted: Fit[Any], settings: FitSettings
 ) -> list[CurveErrors] | None:
     """For each curve, in the order of the grids. None for a model that has none, or if they fail."""
-    if model.chosen is None or all(grid.is_pair for grid in model.chosen.draft.grids):
+    if model.chosen is None or all(grid.is_pair for grid in model.chosen.candidate.grids):
         return None
-    draft = model.chosen.draft
+    candidate = model.chosen.candidate
     try:
         with one_blas_thread(), np.errstate(over="raise", invalid="raise", divide="raise"):
-            objective = draft.pose(BlockObjective.of(chunks, len(model.metadata.classes), settings))
-            return _errors(objective, model, _curve_roots(model, draft, fitted), fitted)
+            objective = candidate.pose(BlockObjective.of(chunks, len(model.metadata.classes), settings))
+            return _errors(objective, model, _curve_roots(model, candidate, fitted), fitted)
     except Exception as error:  # whatever it is, the model is sound and worth more than its bands
         warn(PolylogitWarning(f"The curves have no bands, since working them out failed: {error!r}."))
         return None
 
 
+class BandSample(NamedTuple):
+    """Rows that stand for them all. The more a row tells, the likelier it is to be among them."""
+
+    rows: Chunk
+    probabilities: Array  # [K, n]
+    weights: Array  # s, times the number of rows that each stands for
+    squared_weights: Array | None  # δ s², likewise. None where the sandwich is not needed
+
+    @classmethod
+    def of(cls, objective: BlockObjective, fitted: Fit[Any], cells: list[slice]) -> "BandSample":
+        moments = objective.moments
+        shares = moments.class_weights / moments.weight
+        rows = objective.rows.map(partial(_scaled, objective.size / moments.weight))
+        rarity = np.zeros(len(fitted.means))
+        for own in cells:
+            rarity[own] = np.maximum(fitted.means[own], 1 / fitted.rows) ** -2
+        sizes = partial(
+            _sampling_sizes, replace(fitted, held_out=None), shares, rarity[moments.dense_terms :]
+        )
+        totals = rows.reduce(partial(_total, sizes))
+        keys = sorted(totals)
+        *starts, total = accumulate((totals[key] for key in keys), initial=0.0)
+        picked = rows.reduce(
+            partial(_pick, sizes, dict(zip(keys, starts, strict=True)), total / MAX_BAND_ROWS)
+        )
+        chunks, counts = zip(*sorted(picked, key=lambda each: each[0].key), strict=True)
+        sample = Chunk.join(chunks)
+        weights = sample.weights * np.concatenate(counts)
+        design_effect = 1.0 if sample.group is None else _design_effect(rows, shares)
+        overcounts = design_effect * sample.weights
+        squared = None if np.allclose(overcounts, 1) else weights * overcounts
+        return cls(sample, fitted.probabilities(sample).T, weights, squared)
+
+
 def _errors(
-    objective: BlockObjective, model: Design, curves: dict[Grid, list[Array]], fitted: Fit[Any]
+    objective: BlockObjective, model: ModelSpec, curves: dict[Grid, list[Array]], fitted: Fit[Any]
 ) -> list[CurveErrors]:
     whole = _Prior.of(objective, model, curves, fitted)
-    rows = BandRows.of(objective, fitted, whole.cells)
+    rows = BandSample.of(objective, fitted, whole.cells)
     batches = math.ceil(sum(root.shape[1] for root in whole.roots) / MAX_DIRECTIONS)
     size = math.ceil(len(curves) / max(1, batches))
     errors: list[CurveErrors] = []
@@ -78,18 +119,18 @@ def _errors(
     return errors
 
 
-def _curve_roots(model: Design, draft: Draft, fitted: Fit[Any]) -> dict[Grid, list[Array]]:
+def _curve_roots(model: ModelSpec, candidate: CandidateModel, fitted: Fit[Any]) -> dict[Grid, list[Array]]:
     """The parts of each curve's R, [cells, directions]: its blocks, and what it took over from pairs."""
-    roots = {grid: _block_roots(draft, grid) for grid in draft.grids if not grid.is_pair}
-    for effect in main_effects(model.metadata, draft, fitted.means):
-        taken = effect.on_curve @ np.hstack(_block_roots(draft, effect.pair))
+    roots = {grid: _block_roots(candidate, grid) for grid in candidate.grids if not grid.is_pair}
+    for effect in main_effects(model.metadata, candidate, fitted.means):
+        taken = effect.on_curve @ np.hstack(_block_roots(candidate, effect.pair))
         _, triangle = np.linalg.qr(taken.T)  # the same prior, in fewer directions
         roots[effect.curve].append(triangle.T)
     return roots
 
 
-def _block_roots(draft: Draft, grid: Grid) -> list[Array]:
-    return [block.basis.toarray().T / np.sqrt(block.penalty) for block in draft.grids[grid]]
+def _block_roots(candidate: CandidateModel, grid: Grid) -> list[Array]:
+    return [block.basis.toarray().T / np.sqrt(block.penalty) for block in candidate.grids[grid]]
 
 
 def _rounded(errors: Array) -> CurveErrors:
@@ -107,14 +148,16 @@ class _Prior:
     deviations: Array  # of their weights
     cells: list[slice]  # of each curve, among the terms
     roots: list[Array]  # [cells, directions] of each curve, centred on the average row
-    untold: Array  # the variance at each cell of them all, from directions that the rows say nothing of
+    residual_variance: (
+        Array  # the variance at each cell of them all, from directions that the rows say nothing of
+    )
 
     @classmethod
     def of(
-        cls, objective: BlockObjective, model: Design, curves: dict[Grid, list[Array]], fitted: Fit[Any]
+        cls, objective: BlockObjective, model: ModelSpec, curves: dict[Grid, list[Array]], fitted: Fit[Any]
     ) -> "_Prior":
         """`curves` holds the parts of each one's root."""
-        encoder = model.encoding.encoder
+        encoder = model.chunker.encoder
         deviations = np.zeros(objective.linear_terms)
         for block in objective.blocks[1:]:
             places = block.places - 1
@@ -125,19 +168,21 @@ class _Prior:
         shares = objective.moments.class_weights / objective.moments.weight
         information = objective.size * (shares * (1 - shares)).max()  # at most, of any class
         roots = []
-        untold = []
+        residual_variance = []
         for grid, own in zip(curves, cells, strict=True):
             parts = list(curves[grid])
             if grid.replaces_slope:
                 slopes = [at for at in encoder.places[grid.name] if at < objective.linear_terms]
                 parts.append(_as_cells(grid, columns[grid.name]) * deviations[slopes])
                 deviations[slopes] = 0
-            root, rest = _told(np.hstack(parts), fitted.means[own], information)
+            root, rest = _split_by_information(np.hstack(parts), fitted.means[own], information)
             roots.append(root)
-            untold.append(np.square(rest).sum(axis=1))
+            residual_variance.append(np.square(rest).sum(axis=1))
         reach = deviations * fitted.deviations[: len(deviations)]
         linear = np.sort(np.argsort(-reach, kind="stable")[: min(MAX_LINEAR_TERMS, np.count_nonzero(reach))])
-        return cls(linear, fitted.means[linear], deviations[linear], cells, roots, np.concatenate(untold))
+        return cls(
+            linear, fitted.means[linear], deviations[linear], cells, roots, np.concatenate(residual_variance)
+        )
 
     @property
     def ends(self) -> list[int]:
@@ -166,7 +211,7 @@ class _Prior:
         return z
 
 
-def _told(root: Array, shares: Array, information: float) -> tuple[Array, Array]:
+def _split_by_information(root: Array, shares: Array, information: float) -> tuple[Array, Array]:
     """A curve's root, centred and turned: the directions that the rows could tell, and the rest."""
     root = root - shares @ root
     sizes, turn = np.linalg.eigh((root.T * shares) @ root)
@@ -185,7 +230,7 @@ def _as_cells(grid: Grid, column: Any) -> Array:
     return values
 
 
-def _variances(prior: _Prior, sample: BandRows) -> Array:
+def _variances(prior: _Prior, sample: BandSample) -> Array:
     """[1, cells] for the log-odds of two classes. Of more, [K, cells] for each against their average."""
     z = prior.design(sample.rows)
     p = sample.probabilities
@@ -193,7 +238,7 @@ def _variances(prior: _Prior, sample: BandRows) -> Array:
     information = p * (1 - p) * sample.weights
     scatter = None
     if sample.squared_weights is not None:
-        scatter = np.square(residuals_of(sample.rows, p)) * sample.squared_weights
+        scatter = np.square(_residuals(sample.rows, p)) * sample.squared_weights
     factors = {1: 1.0} if classes == 2 else dict(enumerate(_coupling(p, sample.weights)))
     variances = []
     for place, factor in factors.items():
@@ -225,7 +270,7 @@ def _inverse(matrix: Array) -> Array:
 def _at_cells(prior: _Prior, covariances: list[Array]) -> Array:
     parts = zip(prior.roots, covariances, strict=True)
     told = [((root @ covariance) * root).sum(axis=1) for root, covariance in parts]
-    return np.asarray(np.concatenate(told) + prior.untold)
+    return np.asarray(np.concatenate(told) + prior.residual_variance)
 
 
 def _against_average(variances: Array) -> Array:
@@ -246,3 +291,55 @@ def _coupling(p: Array, weights: Array) -> Array:
     centring = np.eye(classes) - 1 / classes
     exact = np.diag(centring @ np.linalg.solve(precision, centring))
     return np.asarray(_against_average(1 / precision.diagonal()) / exact)
+
+
+def _scaled(factor: float, chunk: Chunk) -> Chunk:
+    return replace(chunk, weight=chunk.weights.astype(np.float64) * factor)
+
+
+def _residuals(chunk: Chunk, probabilities: Array) -> Array:
+    """[K, n]"""
+    return np.asarray((chunk.y == np.arange(len(probabilities))[:, None]) - probabilities)
+
+
+def _sampling_sizes(fitted: Fit[Any], shares: Array, rarity: Array, chunk: Chunk) -> Array:
+    """What each row tells, counting for more in a rare class or near a rare knot.
+
+    The root keeps some rows that tell little, since they are all that there is at the far end of a curve.
+    """
+    p = fitted.probabilities(chunk).T
+    weights = chunk.weights
+    told = weights * p * (1 - p) + np.square(weights * _residuals(chunk, p))
+    by_class = np.divide(1, shares, out=np.zeros(len(shares)), where=shares > 0) @ told
+    return np.asarray(np.sqrt(by_class * (chunk.sparse @ rarity)))
+
+
+def _total(sizes: partial[Array], chunk: Chunk) -> dict[Key, float]:
+    return {chunk.key: float(sizes(chunk).sum())}
+
+
+def _pick(
+    sizes: partial[Array], starts: Mapping[Key, float], step: float, chunk: Chunk
+) -> list[tuple[Chunk, Array]]:
+    """Systematic sampling: the row at each `step` along the running sum of the sizes, whatever the chunks."""
+    own = sizes(chunk)
+    steps = np.floor((starts[chunk.key] + np.append(0, own.cumsum())) / step + 0.5)
+    places = np.flatnonzero(np.diff(steps))
+    return [(chunk[places], np.maximum(step / own[places], 1))]
+
+
+def _design_effect(rows: Rows[Chunk], shares: Array) -> float:
+    """Kish's, over all the rows: the search's is from a sample, which thins the groups of a large table.
+
+    Groups that share a bucket are independent, so the square of their sum is about the sum of their squares.
+    """
+    totals, squares = rows.reduce(partial(_group_sums, shares))
+    return max(1.0, float(np.square(totals).sum() / squares))
+
+
+def _group_sums(shares: Array, chunk: Chunk) -> tuple[Array, float]:
+    assert chunk.group is not None
+    residuals = _residuals(chunk, shares[:, None]) * chunk.weights
+    buckets = (chunk.group % GROUP_BUCKETS).astype(np.intp)
+    totals = np.array([np.bincount(buckets, own, GROUP_BUCKETS) for own in residuals])
+    return totals, float(np.square(residuals).sum())

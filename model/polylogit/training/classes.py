@@ -5,29 +5,29 @@ from polylogit.errors import DataError, Option, Part, quoted
 from polylogit.missing import USUAL
 from polylogit.schema.labels import Classes, ClassFinder, classes_of, label_key
 from polylogit.schema.spelling import visible
+from polylogit.training.column_stats import FEW_ROWS, StringStats, TableStats, merged_levels
 from polylogit.training.roles import Roles
-from polylogit.training.survey import FEW_ROWS, Levels, Survey, merged_levels
 
 MAX_CLASSES = 10_000
 
 
-def choose_classes(survey: Survey, source: Source, roles: Roles, positive: object) -> Classes:
+def choose_classes(stats: TableStats, source: Source, roles: Roles, positive: object) -> Classes:
     """In order, but for the `positive` one of two, which comes second."""
     label = roles.label
     label_type = source.type_of(label)
-    labels = survey.columns[label]
-    assert isinstance(labels, Levels)
+    labels = stats.columns[label]
+    assert isinstance(labels, StringStats)
 
     def refusal(*parts: Part, code: str = "invalid_label") -> DataError:
         return DataError(f"The label column {quoted(label)} ", *parts, code=code, column=label)
 
-    if not survey.rows:
+    if not stats.rows:
         raise refusal("is empty in every row that has a weight. Check ", Option("label"), ".")
     if label_type is list or _are_lists(labels.sample):
         raise refusal("holds lists, and a row has one class. Keep one, or train a model for each class.")
-    if survey.rows > FEW_ROWS and labels.distinct == survey.rows:
+    if stats.rows > FEW_ROWS and labels.distinct == stats.rows:
         raise refusal(
-            f"has a different value in each of its {survey.rows:,} rows, so this is not a classification. "
+            f"has a different value in each of its {stats.rows:,} rows, so this is not a classification. "
             "Name a column of classes with ",
             Option("label"),
             ", or group the values into bands.",

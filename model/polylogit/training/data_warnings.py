@@ -1,59 +1,74 @@
 """What is unusual in the data, though the model is right for it, as warnings."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+
+import numpy as np
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.data.column_formats import ColumnFormat
 from polylogit.data.source import Source
 from polylogit.errors import Excerpt, Option, Part, PolylogitWarning, any_of, listed, quoted
+from polylogit.metrics.gauges import Gauges, worth_watching
 from polylogit.numerals import is_figure
 from polylogit.schema.accents import normalised
+from polylogit.schema.bound import Bound
 from polylogit.schema.labels import label_key
+from polylogit.schema.schema import Schema
 from polylogit.schema.spelling import folded, visible
-from polylogit.training.columns import IDENTIFIER
-from polylogit.training.kinds import ID_NAME
-from polylogit.training.lookalikes import placeholder_date, unread_figure
+from polylogit.table import Array
+from polylogit.training.chunker import LabelledBatch
+from polylogit.training.column_choice import IDENTIFIER
+from polylogit.training.column_kinds import ID_NAME
+from polylogit.training.column_stats import FEW_ROWS, NumberStats, StringStats, TableStats
 from polylogit.training.roles import Roles
-from polylogit.training.survey import FEW_ROWS, Levels, Numbers, Survey
+from polylogit.training.suspect_cells import numeric_looking_cell, placeholder_date
 from polylogit.transforms.columns import Column
 from polylogit.transforms.embedding import Embedded
+from polylogit.transforms.numbers import ImputedColumn
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.tf_idf import Text
 
 MAX_QUOTED = 5
-FIGURES_TO_A_WORD = 4  # distinct values; codes such as playing cards or ticket numbers have fewer
+MIN_NUMBERS_PER_WORD = 4  # distinct values; codes such as playing cards or ticket numbers have fewer
 ONLY_ORDERS = "the time column, which only orders the rows here"
 
 
+# Columns that give the label away alone, as one recorded after the outcome does.
+
+MIN_BASELINE_ERRORS = 10  # of always guessing the commonest class; with fewer, a perfect column may be chance
+MAX_ERROR_SHARE = 0.01  # the share of those errors that a column may still make
+MIN_ROWS_PER_VALUE = 5  # fewer, and looking a value up is only remembering the rows
+
+
 def data_warnings(
-    survey: Survey, metadata: Metadata, formats: Mapping[str, ColumnFormat], roles: Roles
+    stats: TableStats, metadata: Metadata, formats: Mapping[str, ColumnFormat], roles: Roles
 ) -> Iterator[PolylogitWarning]:
     label = roles.label
-    if survey.unlabelled:
-        rows = "1 row has" if survey.unlabelled == 1 else f"{survey.unlabelled:,} rows have"
+    if stats.unlabelled:
+        rows = "1 row has" if stats.unlabelled == 1 else f"{stats.unlabelled:,} rows have"
         yield PolylogitWarning(
             f"{rows} no label, and so no part in training.", code="unlabelled_rows", column=label
         )
     classes = len(metadata.classes)
-    if survey.rows > FEW_ROWS and 3 * classes > survey.rows:
-        message = f"The label has {classes:,} classes in {survey.rows:,} rows. Is it a measurement?"
+    if stats.rows > FEW_ROWS and 3 * classes > stats.rows:
+        message = f"The label has {classes:,} classes in {stats.rows:,} rows. Is it a measurement?"
         yield PolylogitWarning(message, code="many_classes", column=label)
     if not roles.labels_as_written:
-        yield from _of_labels(roles.label, survey, metadata)
+        yield from _label_warnings(roles.label, stats, metadata)
     for column in metadata.columns:
         if isinstance(column, Categorical) and (alike := _alike(column.levels + column.rare, folded)):
             message = f"In column {quoted(column.name)}, these are separate categories: {listed(alike)}."
             yield PolylogitWarning(message, code="similar_values", column=column.name)
-        summary = survey.columns[column.name]
-        if isinstance(summary, Numbers) and column.name in roles.inherited and len(summary.days):
-            yield from _of_logged_dates(column.name, summary)
-        if column.name not in roles.chosen and isinstance(summary, Levels) and summary.present:
-            yield from islice(_of_strings(column, summary, formats[column.name]), 1)
-    yield from _of_requested(roles, metadata.columns)
+        summary = stats.columns[column.name]
+        if isinstance(summary, NumberStats) and column.name in roles.inherited and len(summary.days):
+            yield from _logged_date_warnings(column.name, summary)
+        if column.name not in roles.chosen and isinstance(summary, StringStats) and summary.present:
+            yield from islice(_string_warnings(column, summary, formats[column.name]), 1)
+    yield from _unused_feature_warnings(roles, metadata.columns)
 
 
-def _of_requested(roles: Roles, columns: Iterable[Column]) -> Iterator[PolylogitWarning]:
+def _unused_feature_warnings(roles: Roles, columns: Iterable[Column]) -> Iterator[PolylogitWarning]:
     """Columns that `features` named and the model does not use, with one warning for each reason."""
     reasons = {column.name: column.ignored for column in columns}
     unused: dict[str, list[str]] = {}
@@ -73,9 +88,9 @@ def _of_requested(roles: Roles, columns: Iterable[Column]) -> Iterator[Polylogit
         yield PolylogitWarning(*message, code="unused_feature", column=names[0])
 
 
-def _of_labels(label: str, survey: Survey, metadata: Metadata) -> Iterator[PolylogitWarning]:
-    labels = survey.columns[label]
-    assert isinstance(labels, Levels)
+def _label_warnings(label: str, stats: TableStats, metadata: Metadata) -> Iterator[PolylogitWarning]:
+    labels = stats.columns[label]
+    assert isinstance(labels, StringStats)
     if merged := _alike(sorted(set(map(visible, labels.counts or ()))), label_key):
         message = f"These labels are spelled almost alike, and count as one class: {listed(merged)}. "
         remedy: list[Part] = [Option("categorical", label), " keeps them apart."]
@@ -85,7 +100,7 @@ def _of_labels(label: str, survey: Survey, metadata: Metadata) -> Iterator[Polyl
         yield PolylogitWarning(message, code="similar_values", column=label)
 
 
-def _of_logged_dates(name: str, summary: Numbers) -> Iterator[PolylogitWarning]:
+def _logged_date_warnings(name: str, summary: NumberStats) -> Iterator[PolylogitWarning]:
     """No request that was answered may stop training, so this is no refusal."""
     if day := placeholder_date(summary.days):
         message = f"In column {quoted(name)}, {day} lies far from all the other dates. If it is none, pass "
@@ -123,7 +138,9 @@ def log_warnings(
         )
 
 
-def _of_strings(column: Column, summary: Levels, written: ColumnFormat) -> Iterator[PolylogitWarning]:
+def _string_warnings(
+    column: Column, summary: StringStats, written: ColumnFormat
+) -> Iterator[PolylogitWarning]:
     """Strings that could have been of more use as something else. The likeliest cause comes first."""
     name = quoted(column.name)
     values = summary.counts or ()
@@ -141,7 +158,7 @@ def _of_strings(column: Column, summary: Levels, written: ColumnFormat) -> Itera
         )
     if isinstance(column, Categorical) and not column.ignored:
         words = [value for value in values if not is_figure(value)]
-        if words and len(values) - len(words) > FIGURES_TO_A_WORD * len(words):
+        if words and len(values) - len(words) > MIN_NUMBERS_PER_WORD * len(words):
             yield PolylogitWarning(
                 f"Column {name} is read as categories, since it has ",
                 _quoting(words, summary),
@@ -153,7 +170,7 @@ def _of_strings(column: Column, summary: Levels, written: ColumnFormat) -> Itera
                 code="words_among_numbers",
                 column=column.name,
             )
-    if not ID_NAME.search(column.name) and (cell := unread_figure(summary.sample)):
+    if not ID_NAME.search(column.name) and (cell := numeric_looking_cell(summary.sample)):
         yield PolylogitWarning(
             f"Column {name} is {fate}, though cells such as ",
             _quoting([cell], summary),
@@ -169,7 +186,7 @@ def _of_strings(column: Column, summary: Levels, written: ColumnFormat) -> Itera
         )
 
 
-def _quoting(values: list[str], summary: Levels) -> str:
+def _quoting(values: list[str], summary: StringStats) -> str:
     text = listed(values, MAX_QUOTED)
     rows = summary.rows or {}
     are_repeated = all(rows.get(value, 1) > 1 for value in values[:MAX_QUOTED])
@@ -189,3 +206,52 @@ def _alike(values: Iterable[str], key: Callable[[str], str]) -> list[str]:
     for value in values:
         spellings.setdefault(key(value), []).append(value)
     return [value for group in spellings.values() if len(group) > 1 for value in group]
+
+
+def leak_warnings(
+    columns: Sequence[Column], schema: Schema, sample: LabelledBatch
+) -> Iterator[PolylogitWarning]:
+    y = np.unique(sample.y, return_inverse=True)[1]
+    guessing = len(y) - np.bincount(y).max()
+    if guessing < MIN_BASELINE_ERRORS:
+        return
+    variables = _variables(columns, schema, sample.inputs)
+    leaking = dict.fromkeys(name for name, x in variables if _rule_errors(x, y) <= MAX_ERROR_SHARE * guessing)
+    if leaking:
+        yield PolylogitWarning(
+            f"The label follows from one column alone: {listed(leaking)}. "
+            "If that is not known when you predict, leave it out with ",
+            Option("drop"),
+            ".",
+            code="label_leak",
+            column=next(iter(leaking)),
+        )
+
+
+def _variables(columns: Sequence[Column], schema: Schema, rows: Bound) -> Iterator[tuple[str, Array]]:
+    """Each number and category of the rows, and whether it is missing, with its column's name."""
+    checked = [column for column in columns if isinstance(column, ImputedColumn | Categorical)]
+    watched = worth_watching(checked, (), schema, rows)
+    for (column, *_), x in zip(watched, Gauges(watched, schema).read(rows).T, strict=True):
+        missing = np.isnan(x)
+        if missing.all():
+            continue
+        if missing.any():
+            yield column.name, missing
+            # A missing number lies among the others, and a missing category is one more level.
+            stand_in = x[~missing].mean() if isinstance(column, ImputedColumn) else column.width
+            x = np.where(missing, stand_in, x)
+        yield column.name, x
+
+
+def _rule_errors(x: Array, y: Array) -> int:
+    """How many rows the better of two rules gets wrong: a class for each value, or for each range."""
+    values, codes = np.unique(x, return_inverse=True)
+    if MIN_ROWS_PER_VALUE * len(values) <= len(y):
+        pairs, counts = np.unique(np.int64(y.max() + 1) * codes + y, return_counts=True)
+        best = np.zeros(len(values), np.intp)
+        np.maximum.at(best, pairs // (y.max() + 1), counts)
+        return int(len(y) - best.sum())
+    ranks = (np.bincount(y, codes) / np.bincount(y)).argsort().argsort()[y]
+    # Ties are put in the worst order, since no rule can tell equal values apart.
+    return int((ranks[np.lexsort((-ranks, codes))] != np.sort(ranks)).sum())

@@ -7,13 +7,13 @@ import numpy as np
 from polylogit.artifact.metadata import Metadata
 from polylogit.errors import Option, Part, PolylogitWarning, listed, quoted
 from polylogit.metrics.quality import Quality
-from polylogit.training.latest import SHARES_MOVE, Latest, moved_share
+from polylogit.training.latest import SHARES_MOVE, LatestScores, moved_share
 
-LEAST_ROWS = 5  # of a class. Fewer are often all missed by chance
+MIN_CLASS_ROWS = 5  # of a class. Fewer are often all missed by chance
 
 
 def fit_warnings(
-    metadata: Metadata, qualities: Sequence[Quality], latest: Latest | None
+    metadata: Metadata, qualities: Sequence[Quality], latest: LatestScores | None
 ) -> list[PolylogitWarning]:
     """Of the first of the `qualities` that gives any."""
     for quality in qualities:
@@ -34,7 +34,9 @@ def fit_warnings(
     return []
 
 
-def _no_better(metadata: Metadata, quality: Quality, latest: Latest | None) -> Iterator[PolylogitWarning]:
+def _no_better(
+    metadata: Metadata, quality: Quality, latest: LatestScores | None
+) -> Iterator[PolylogitWarning]:
     own = quality.own
     majority = quality.majority
     is_balanced = metadata.settings.get("class_weight")  # which gives up both figures on purpose
@@ -51,11 +53,11 @@ def _no_better(metadata: Metadata, quality: Quality, latest: Latest | None) -> I
         )
     elif metadata.costs:
         cost = quality.cost(metadata.costs)
-        least = quality.least_constant_cost(metadata.costs)
-        if cost >= least:
+        minimum = quality.least_constant_cost(metadata.costs)
+        if cost >= minimum:
             yield PolylogitWarning(
                 f"The labels are no better than giving every row one answer: they cost {cost:.4f} a row, "
-                f"against {least:.4f}. Check ",
+                f"against {minimum:.4f}. Check ",
                 Option("cost"),
                 ", or add rows or columns.",
                 code="labels_no_better",
@@ -78,7 +80,7 @@ def _no_better(metadata: Metadata, quality: Quality, latest: Latest | None) -> I
 
 def _never_predicted(metadata: Metadata, quality: Quality) -> Iterator[PolylogitWarning]:
     rows = quality.actual / quality.scores.weight * quality.scores.rows
-    places = np.flatnonzero((quality.predicted == 0) & (rows.round() >= LEAST_ROWS))
+    places = np.flatnonzero((quality.predicted == 0) & (rows.round() >= MIN_CLASS_ROWS))
     if missed := [metadata.classes[place] for place in places]:
         yield PolylogitWarning(
             f"The model never predicts {listed(missed)} on {quality.scores.rows:,} held-out rows. "

@@ -15,7 +15,7 @@ from polylogit.table import Array
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class HeldOutStats:
     coverage: TrueClassCounts
     predicted: Histograms
     quality: Quality
@@ -25,7 +25,7 @@ class HeldOut:
     @classmethod
     def of(
         cls, rule: Rule, probabilities: Array, labels: Array, weights: Array, segments: Array | None = None
-    ) -> "HeldOut":
+    ) -> "HeldOutStats":
         return cls(
             TrueClassCounts.of(probabilities, labels, weights),
             count_predicted(rule, probabilities, weights),
@@ -34,8 +34,8 @@ class HeldOut:
             () if segments is None else sum_segments(segments, probabilities, labels, weights, rule),
         )
 
-    def __add__(self, other: "HeldOut") -> "HeldOut":
-        return HeldOut(
+    def __add__(self, other: "HeldOutStats") -> "HeldOutStats":
+        return HeldOutStats(
             self.coverage + other.coverage,
             self.predicted + other.predicted,
             self.quality + other.quality,

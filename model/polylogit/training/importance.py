@@ -17,7 +17,7 @@ def rank_features(encoder: Encoder, rows: Chunk, weights: Array) -> list[Importa
     for place, term in enumerate(encoder.terms):
         if term.inputs[0] not in ignored:
             places.setdefault(term.inputs, []).append(place)
-    sizes = effects(places.values(), rows, weights)
+    sizes = mean_contributions(places.values(), rows, weights)
     found = [
         Importance(columns=list(inputs), importance=float(f"{size:.4g}"))
         for inputs, size in zip(places, sizes, strict=True)
@@ -25,7 +25,7 @@ def rank_features(encoder: Encoder, rows: Chunk, weights: Array) -> list[Importa
     return sorted(found, key=lambda each: -each.importance)
 
 
-def effects(groups: Iterable[Sequence[int]], rows: Chunk, weights: Array) -> list[float]:
+def mean_contributions(groups: Iterable[Sequence[int]], rows: Chunk, weights: Array) -> list[float]:
     """For each group of terms: in log-odds for two classes, and else for a class against the average one."""
     if weights.shape[1] == 2:
         weights = weights[:, 1:] - weights[:, :1]

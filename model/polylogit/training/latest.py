@@ -18,10 +18,10 @@ from polylogit.metrics.quality import Quality
 from polylogit.rows import Rows
 from polylogit.schema.labels import Classes
 from polylogit.table import Array
-from polylogit.training.encoding import text_terms
-from polylogit.training.held_out import HeldOut
-from polylogit.training.job import Design, Job
-from polylogit.training.terms.fitting import score_draft
+from polylogit.training.chunker import text_terms
+from polylogit.training.held_out import HeldOutStats
+from polylogit.training.job import ModelSpec, TrainingJob
+from polylogit.training.terms.candidate_fit import score_candidate
 
 SHARES_MOVE = "The classes' shares move over time"
 MIN_ROWS = 100  # a fifth of fewer gives no figure worth showing
@@ -30,7 +30,7 @@ MIN_CHANGE, MIN_ERRORS = 0.2, 4
 
 
 @dataclass(frozen=True)
-class Latest:
+class LatestScores:
     column: str  # that orders the rows
     quality: Quality  # on the latest fifth
     earlier: Array  # each class's weight in the rows before
@@ -40,7 +40,9 @@ class Latest:
         return f"the latest fifth of the rows, by {quoted(self.column)}"
 
 
-def score_latest(job: Job, chunks: Rows[Chunk], model: Design, fitted: Fit[HeldOut]) -> Latest | None:
+def score_latest(
+    job: TrainingJob, chunks: Rows[Chunk], model: ModelSpec, fitted: Fit[HeldOutStats]
+) -> LatestScores | None:
     """With the terms and penalties that were chosen. With `--time`, validation has done this."""
     held_out = fitted.held_out
     if model.time is None or held_out is None:
@@ -55,10 +57,12 @@ def score_latest(job: Job, chunks: Rows[Chunk], model: Design, fitted: Fit[HeldO
     if held_out is None:
         return None
     totals = chunks.reduce(partial(Chunk.class_weights, classes=len(model.metadata.classes)))
-    return Latest(model.time, held_out.quality, np.maximum(totals - held_out.quality.actual, 0))
+    return LatestScores(model.time, held_out.quality, np.maximum(totals - held_out.quality.actual, 0))
 
 
-def _validate_by_time(job: Job, chunks: Rows[Chunk], model: Design, alpha: float) -> HeldOut | None:
+def _validate_by_time(
+    job: TrainingJob, chunks: Rows[Chunk], model: ModelSpec, alpha: float
+) -> HeldOutStats | None:
     metadata = model.metadata
     folds = plan_folds(chunks, len(metadata.classes), job.settings)
     if not folds.used:
@@ -67,13 +71,13 @@ def _validate_by_time(job: Job, chunks: Rows[Chunk], model: Design, alpha: float
         [fold] = folds.used
         earlier = chunks.map(partial(folds.training, fold))
         later = chunks.map(partial(folds.held_out_rows, fold))
-        return score_draft(earlier, later, model.chosen.draft, job.settings, metadata)
-    encoder = model.encoding.encoder
+        return score_candidate(earlier, later, model.chosen.candidate, job.settings, metadata)
+    encoder = model.chunker.encoder
     whole = build_objective(
         chunks, len(metadata.classes), encoder.scaled, job.settings, text_terms(encoder), encoder.signs
     )
     validation = CrossValidation(chunks, whole, folds, job.report)
-    return validation.score(validation.trial(alpha), partial(HeldOut.of, metadata.rule))
+    return validation.score(validation.trial(alpha), partial(HeldOutStats.of, metadata.rule))
 
 
 def moved_share(classes: Classes, earlier: Array, later: Quality) -> str | None:

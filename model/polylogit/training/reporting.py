@@ -13,17 +13,17 @@ from polylogit.metrics.quality import Quality, Scored
 from polylogit.report.model import write_report
 from polylogit.rows import Rows
 from polylogit.runtime.predictor import Predictor
-from polylogit.training.held_out import HeldOut
-from polylogit.training.latest import Latest
+from polylogit.training.held_out import HeldOutStats
+from polylogit.training.latest import LatestScores
 
 
 def report_training(
     path: str | os.PathLike[str],
     predictor: Predictor,
-    fit: Fit[HeldOut],
+    fit: Fit[HeldOutStats],
     chunks: Rows[Chunk],
     test: Scored | None,
-    latest: Latest | None,
+    latest: LatestScores | None,
     segments: Sequence[Segment],
 ) -> None:
     """The test rows or else the held-out ones. Only where there are neither, the training rows.
@@ -50,5 +50,5 @@ def report_training(
         warn(PolylogitWarning("The model has no report: ", *error.parts, code="no_report"), stacklevel=4)
 
 
-def _quality(fit: Fit[HeldOut], rule: Rule, chunk: Chunk) -> Quality:
+def _quality(fit: Fit[HeldOutStats], rule: Rule, chunk: Chunk) -> Quality:
     return Quality.of(fit.probabilities(chunk), chunk.labels, chunk.weight, rule)

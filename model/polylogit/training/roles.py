@@ -146,11 +146,11 @@ class Roles:
         named = [name for name, option in self.chosen.items() if option not in ("drop", "on")]
         options = dict.fromkeys(self.strings, "categorical") | dict(self.chosen)
         wanted = {name: _READ_AS.get(options.get(name, "")) for name in self.features + named}
-        for name in filter(self.keeps_only_its_place, self.inherited):
+        for name in filter(self.is_placeholder, self.inherited):
             wanted[name] = "verbatim"
         return wanted
 
-    def keeps_only_its_place(self, name: str) -> bool:
+    def is_placeholder(self, name: str) -> bool:
         """Whether a served model's column is ignored or is the key, so its cells may hold anything."""
         if name not in self.inherited:
             return False
@@ -175,7 +175,7 @@ class Roles:
     def weights(self, table: Table) -> Array | None:
         return None if self.weight is None else np.asarray(table.columns[self.weight], np.float64)
 
-    def counted(self, table: Table) -> Table:
+    def training_rows(self, table: Table) -> Table:
         """The rows that training sees: those with a label, and a weight above 0."""
         table = table.where(self.labels(table).codes >= 0)
         if (weights := self.weights(table)) is None:

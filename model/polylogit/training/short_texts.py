@@ -27,12 +27,12 @@ from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows, one_blas_thread
 from polylogit.table import Array, Table
-from polylogit.training.columns import IDENTIFIER, MAX_VOCABULARY, MAX_WEIGHTS
-from polylogit.training.distinct import Distinct
-from polylogit.training.encoding import Encoding, drawn_rows, length_by_key, text_terms
-from polylogit.training.kinds import ID_NAME
-from polylogit.training.survey import Levels, Survey
-from polylogit.training.vocabulary import text_column
+from polylogit.training.chunker import Chunker, drawn_rows, length_by_key, text_terms
+from polylogit.training.column_choice import IDENTIFIER, MAX_VOCABULARY, MAX_WEIGHTS
+from polylogit.training.column_kinds import ID_NAME
+from polylogit.training.column_stats import StringStats, TableStats
+from polylogit.training.deduplication import DistinctRows
+from polylogit.training.word_counts import text_column
 from polylogit.transforms import words
 from polylogit.transforms.columns import Column
 from polylogit.transforms.one_hot import Categorical
@@ -62,9 +62,9 @@ class _Losses(NamedTuple):
 class TextChooser:
     tables: Rows[Table]
     metadata: Metadata
-    encoding: Encoding
-    survey: Survey
-    distinct: Distinct
+    chunker: Chunker
+    stats: TableStats
+    distinct: DistinctRows
     settings: FitSettings
     progress: Callable[[str], None]
 
@@ -81,12 +81,12 @@ class TextChooser:
         sample = self._sample() if names or is_mixed else []
         if not sample:
             return columns
-        outline = Chunk.join([self.encoding.outline(table) for table in sample])
-        outline = replace(outline, time=None)  # the latest rows alone would often be too few to tell
-        folds = plan_folds(LocalRows.of([outline]), self.classes, self.settings)
+        bare_chunk = Chunk.join([self.chunker.bare_chunk(table) for table in sample])
+        bare_chunk = replace(bare_chunk, time=None)  # the latest rows alone would often be too few to tell
+        folds = plan_folds(LocalRows.of([bare_chunk]), self.classes, self.settings)
         if not folds.used:
             return columns
-        validate = partial(self._validate, sample, outline, folds)
+        validate = partial(self._validate, sample, bare_chunk, folds)
         losses = None
         if is_mixed:
             self.progress("trying subwords")
@@ -105,8 +105,8 @@ class TextChooser:
         """Those of the most levels first."""
         levels = {}
         for column in self.metadata.columns:
-            summary = self.distinct.survey.columns[column.name]
-            if column.name in self.encoding.roles.chosen or not isinstance(summary, Levels):
+            summary = self.distinct.stats.columns[column.name]
+            if column.name in self.chunker.roles.chosen or not isinstance(summary, StringStats):
                 continue
             if isinstance(column, Categorical) and _may_be_text(column, summary):
                 levels[column.name] = summary.distinct
@@ -118,25 +118,25 @@ class TextChooser:
         found = self.distinct.count_terms(True, words.terms, names)
         spare = MAX_WEIGHTS // self.classes - sum(column.width for column in self.metadata.columns)
         max_terms = min(MAX_VOCABULARY, spare // (2 * len(names)))
-        texts = [text_column(name, found[name], self.survey.size, max_terms, None) for name in names]
+        texts = [text_column(name, found[name], self.stats.size, max_terms, None) for name in names]
         return [text for text in texts if text.width]
 
     def _sample(self) -> list[Table]:
         """Empty where there is no validation."""
-        folds = plan_folds(self.tables.map(self.encoding.outline), self.classes, self.settings)
+        folds = plan_folds(self.tables.map(self.chunker.bare_chunk), self.classes, self.settings)
         if not folds.used:
             return []
-        tables = self.tables.map(partial(_open_rows, self.encoding, folds))
-        size = min(SINGLE_SPLIT_ROWS, MAX_SAMPLE_CELLS // (1 + self.encoding.encoder.row_terms))
+        tables = self.tables.map(partial(_rows_not_held_out, self.chunker, folds))
+        size = min(SINGLE_SPLIT_ROWS, MAX_SAMPLE_CELLS // (1 + self.chunker.encoder.row_terms))
         drawn = draw_rows(tables.reduce(length_by_key), size, self.settings.seed)
         return sorted(tables.reduce(partial(_sampled, drawn)), key=lambda table: table.origin.key)
 
     def _validate(
-        self, sample: Sequence[Table], outline: Chunk, folds: Folds, columns: Sequence[Column]
+        self, sample: Sequence[Table], bare_chunk: Chunk, folds: Folds, columns: Sequence[Column]
     ) -> list[_Losses]:
         encoder = self.metadata.model_copy(update={"columns": columns}).encoder()
-        encoded = Chunk.join([replace(self.encoding, encoder=encoder).chunk(table) for table in sample])
-        rows = LocalRows.of([replace(outline, dense=encoded.dense, sparse=encoded.sparse)])
+        encoded = Chunk.join([replace(self.chunker, encoder=encoder).chunk(table) for table in sample])
+        rows = LocalRows.of([replace(bare_chunk, dense=encoded.dense, sparse=encoded.sparse)])
         with one_blas_thread():
             objective = build_objective(
                 rows, self.classes, encoder.scaled, self.settings, text_terms(encoder), encoder.signs
@@ -166,7 +166,7 @@ def _choose_subwords(
     return (columns, losses) if _mean(losses) < _mean(plain_losses) else (plain, plain_losses)
 
 
-def _may_be_text(column: Categorical, summary: Levels) -> bool:
+def _may_be_text(column: Categorical, summary: StringStats) -> bool:
     if column.base is not None or summary.distinct < MIN_LEVELS:
         return False
     if column.ignored == IDENTIFIER:
@@ -190,12 +190,12 @@ def _enough_share_letters(values: Sequence[str]) -> bool:
     return sum(not shared.isdisjoint(row) for row in rows) >= MIN_SHARING * len(rows)
 
 
-def _open_rows(encoding: Encoding, folds: Folds, table: Table) -> Table:
+def _rows_not_held_out(chunker: Chunker, folds: Folds, table: Table) -> Table:
     """Those that may have a part in the choice."""
-    table = encoding.roles.counted(table)
+    table = chunker.roles.training_rows(table)
     if len(folds.used) > 1:
         return table
-    return table.where(~folds.held_out(folds.used[0], encoding.outline(table)))
+    return table.where(~folds.held_out(folds.used[0], chunker.bare_chunk(table)))
 
 
 def _sampled(drawn: Mapping[Key, Array], table: Table) -> list[Table]:

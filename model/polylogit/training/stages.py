@@ -23,56 +23,51 @@ from polylogit.schema.labels import ClassFinder, costs_of
 from polylogit.schema.picture_field import IMAGE
 from polylogit.scoring.segmenting import plan_segments
 from polylogit.table import Table
+from polylogit.training.by_columns import segment_cells, with_segment_reader
+from polylogit.training.chunker import Chunker, LabelledBatch, length_by_key, split_for_cores, text_terms
 from polylogit.training.classes import choose_classes
-from polylogit.training.columns import Chooser
+from polylogit.training.column_choice import ColumnChooser
+from polylogit.training.column_stats import table_stats
 from polylogit.training.constraints import check_classes
-from polylogit.training.copies import Repeats
-from polylogit.training.data_warnings import data_warnings, log_warnings
-from polylogit.training.defaults import default_terms, place_time
-from polylogit.training.description import describe_fit
-from polylogit.training.distinct import Distinct
-from polylogit.training.embedding import Bar, cut_warnings, embed_tables
-from polylogit.training.encoding import Encoding, Labelled, for_cores, length_by_key, text_terms
-from polylogit.training.held_out import HeldOut, count_predicted
+from polylogit.training.data_warnings import data_warnings, leak_warnings, log_warnings
+from polylogit.training.deduplication import DistinctRows, joined_columns
+from polylogit.training.duplicates import RepeatSample
+from polylogit.training.fit_metadata import describe_fit
+from polylogit.training.held_out import HeldOutStats, count_predicted
 from polylogit.training.importance import rank_features
-from polylogit.training.job import Design, Job
-from polylogit.training.joins import joined_columns
-from polylogit.training.latest import SHARES_MOVE, Latest, moved_share
-from polylogit.training.leaks import leak_warnings
-from polylogit.training.pictures import (
+from polylogit.training.input_profile import DriftBaseline, drift_baseline, ranges_of
+from polylogit.training.job import ModelSpec, TrainingJob, default_terms, place_time
+from polylogit.training.latest import SHARES_MOVE, LatestScores, moved_share
+from polylogit.training.picture_decoding import (
     ENCODER_HINT,
     choose_size,
     decode_tables,
     may_be_photographs,
     with_brightness,
 )
-from polylogit.training.ranges import ranges_of
-from polylogit.training.segments import cells_beside, reading_beside
 from polylogit.training.short_texts import TextChooser
-from polylogit.training.signals import Baseline, take_baseline
-from polylogit.training.survey import survey
-from polylogit.training.terms.choice import MAX_CLASSES, TermChooser
-from polylogit.training.terms.fitting import fit_draft
-from polylogit.training.terms.hint import curves_hint
+from polylogit.training.terms.candidate_fit import fit_candidate
+from polylogit.training.terms.choice import MAX_CLASSES, TermChooser, curves_hint
+from polylogit.training.text_embedding import RowProgress, embed_tables, truncation_warnings
 from polylogit.training.trends import limit_dates
 from polylogit.transforms.pictures import Picture
 
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
-LEAST_SAMPLE_ROWS, MOST_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
+MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
 PIECE_ROWS = 16_384
 
 
 @dataclass(frozen=True)
-class Profile:
+class InputProfile:
     """What the inputs themselves show, before any fit."""
 
-    sample: Labelled
+    sample: LabelledBatch
     encoded: Chunk  # the same rows
-    baseline: Baseline | None
+    baseline: DriftBaseline | None
     warnings: list[PolylogitWarning]
 
 
-def read(job: Job, backend: Backend) -> tuple[Rows[Table], dict[str, ColumnFormat]]:
+def read(job: TrainingJob, backend: Backend) -> tuple[Rows[Table], dict[str, ColumnFormat]]:
     """One pass decides how each column is written, and the next parses it."""
     wanted = job.roles.wanted
     job.source.refuse_uncomputed(wanted)
@@ -81,11 +76,11 @@ def read(job: Job, backend: Backend) -> tuple[Rows[Table], dict[str, ColumnForma
     fields = {name: each.field for name, each in formats.items()}
     inferred = {name for name, kind in wanted.items() if kind is None}
     parse = partial(read_table, fields, inferred)
-    tables = raw.map(reading_beside(parse, job.by, job.source, raw, formats))
+    tables = raw.map(with_segment_reader(parse, job.by, job.source, raw, formats))
     return tables.persist(lambda done: job.progress(f"parsing: {done}")), formats
 
 
-def settle(job: Job, tables: Rows[Table], formats: Mapping[str, ColumnFormat]) -> Job:
+def settle(job: TrainingJob, tables: Rows[Table], formats: Mapping[str, ColumnFormat]) -> TrainingJob:
     """The job, with what its options leave to the rows."""
     terms = job.settings.terms
     notes: list[str] = []
@@ -96,29 +91,29 @@ def settle(job: Job, tables: Rows[Table], formats: Mapping[str, ColumnFormat]) -
 
 
 def decode(
-    job: Job, tables: Rows[Table], formats: dict[str, ColumnFormat]
+    job: TrainingJob, tables: Rows[Table], formats: dict[str, ColumnFormat]
 ) -> tuple[Rows[Table], dict[str, ColumnFormat]]:
     """For a folder of pictures, this gives new tables and uses the old ones up."""
     if job.source.first.examples != "pictures":
         return tables, formats
     # A fault in the classes should not wait for the pictures.
-    labels = tables.reduce(partial(survey, replace(job.roles, features=[])))
+    labels = tables.reduce(partial(table_stats, replace(job.roles, features=[])))
     costs_of(choose_classes(labels, job.source, job.roles, job.positive), job.cost)
     field = job.picture or choose_size(tables, job.roles)
     embedder = job.embedder if isinstance(job.embedder, PictureEmbedder) else None
     count = labels.rows + labels.unlabelled
-    bar = Bar(count, job.progress, f"{'embedding' if embedder else 'reading'} {count:,} pictures")
+    bar = RowProgress(count, job.progress, f"{'embedding' if embedder else 'reading'} {count:,} pictures")
     tables = decode_tables(tables, field, embedder, bar)
     return tables, {**formats, IMAGE: replace(formats[IMAGE], field=field)}
 
 
 def design(
-    job: Job, tables: Rows[Table], formats: Mapping[str, ColumnFormat], provenance: Provenance
-) -> Design:
+    job: TrainingJob, tables: Rows[Table], formats: Mapping[str, ColumnFormat], provenance: Provenance
+) -> ModelSpec:
     """Choose the classes, and how each column is encoded."""
     roles = job.roles
     source = job.source
-    found = tables.reduce(partial(survey, roles))
+    found = tables.reduce(partial(table_stats, roles))
     if found is None:
         raise DataError(f"There are no rows below the column names {listed(source.names)}.", code="no_rows")
     classes = choose_classes(found, source, roles, job.positive)
@@ -130,8 +125,8 @@ def design(
 
     job.progress(f"encoding {found.rows:,} rows")
     pretrained = job.embedder.pretrained if job.embedder else None
-    distinct = Distinct(roles, found, tables)
-    chooser = Chooser(
+    distinct = DistinctRows(roles, found, tables)
+    chooser = ColumnChooser(
         roles,
         formats,
         source.options.date_format,
@@ -169,9 +164,9 @@ def design(
         settings=settings,
         provenance=provenance,
     )
-    encoding = Encoding(roles, metadata.encoder(), finder)
-    model = Design(metadata, encoding, found, distinct, formats)
-    repeats = tables.reduce(encoding.repeats)
+    chunker = Chunker(roles, metadata.encoder(), finder)
+    model = ModelSpec(metadata, chunker, found, distinct, formats)
+    repeats = tables.reduce(chunker.repeats)
     assert repeats is not None
     model = _with_copies(tables, model, chooser, repeats)
     if job.settings.terms == "linear" or roles.group is not None:
@@ -179,115 +174,119 @@ def design(
     return _with_joins(tables, model, repeats)
 
 
-def _with_copies(tables: Rows[Table], model: Design, chooser: Chooser, repeats: Repeats) -> Design:
+def _with_copies(
+    tables: Rows[Table], model: ModelSpec, chooser: ColumnChooser, repeats: RepeatSample
+) -> ModelSpec:
     """If rows were copied, a row's copies are a group, and are one row in the choice of columns."""
     if not repeats.are_copies():
         return model
-    grouped = replace(model.encoding, has_copies=True)
+    grouped = replace(model.chunker, has_copies=True)
     if chooser.roles.group is None:  # the user's own groups already hold the copies of a row
-        model = replace(model, encoding=grouped)
+        model = replace(model, chunker=grouped)
     if not chooser.penalised or not repeats.are_surely_copies():
         return model
-    distinct = Distinct.without_copies(tables, grouped, model.survey)
+    distinct = DistinctRows.without_copies(tables, grouped, model.stats)
     return replace(model, distinct=distinct).changed(columns=replace(chooser, distinct=distinct).columns())
 
 
-def _with_joins(tables: Rows[Table], model: Design, repeats: Repeats) -> Design:
-    joined = joined_columns(model.encoding, tables, model.survey, repeats)
+def _with_joins(tables: Rows[Table], model: ModelSpec, repeats: RepeatSample) -> ModelSpec:
+    joined = joined_columns(model.chunker, tables, model.stats, repeats)
     if not joined:
         return model
     note = (
         f"Rows with the same {listed(joined, 4)} share their label, as after a join. They count as copies, "
         "so that the figures hold for new ones."
     )
-    return replace(model, encoding=replace(model.encoding, has_copies=True, joined=joined), notes=[note])
+    return replace(model, chunker=replace(model.chunker, has_copies=True, joined=joined), notes=[note])
 
 
-def segment(job: Job, tables: Rows[Table], model: Design) -> Design:
+def segment(job: TrainingJob, tables: Rows[Table], model: ModelSpec) -> ModelSpec:
     """Choose the segments of the `--by` columns from all the rows, since none are held out yet."""
     if not job.by.validated:
         return model
-    segmenters = plan_segments(tables.map(job.roles.counted).map(cells_beside))
-    return replace(model, encoding=replace(model.encoding, segmenters=segmenters))
+    segmenters = plan_segments(tables.map(job.roles.training_rows).map(segment_cells))
+    return replace(model, chunker=replace(model.chunker, segmenters=segmenters))
 
 
-def cut_up(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
+def cut_up(job: TrainingJob, tables: Rows[Table], model: ModelSpec) -> tuple[Rows[Table], ModelSpec]:
     """A row's curves and pairs, or its text's vector, are far larger than its cells. So a chunk needs fewer.
 
     Where it gives new tables, of the rows that training sees, it uses the old ones up.
     """
     if job.settings.terms == "linear" and job.embedder is None:
         return tables, model
-    tables = tables.map(job.roles.counted).map(model.encoding.with_one_unseen_level).persist(cut=_pieces)
-    return tables, replace(model, survey=replace(model.survey, lengths=tables.reduce(length_by_key)))
+    tables = tables.map(job.roles.training_rows).map(model.chunker.with_one_unseen_level).persist(cut=_pieces)
+    return tables, replace(model, stats=replace(model.stats, lengths=tables.reduce(length_by_key)))
 
 
 def _pieces(table: Table) -> list[Table]:
     return [table.piece(start, start + PIECE_ROWS) for start in range(0, len(table), PIECE_ROWS)]
 
 
-def choose_texts(job: Job, tables: Rows[Table], model: Design) -> Design:
+def choose_texts(job: TrainingJob, tables: Rows[Table], model: ModelSpec) -> ModelSpec:
     """Read short strings of many levels as text, where that does better. An encoder would embed them."""
     if job.settings.terms != "auto" or job.embedder:
         return model
     chooser = TextChooser(
-        tables, model.metadata, model.encoding, model.survey, model.distinct, job.settings, job.progress
+        tables, model.metadata, model.chunker, model.stats, model.distinct, job.settings, job.progress
     )
     columns = chooser.choose()
     return model if columns is model.metadata.columns else model.changed(columns=columns)
 
 
-def embed(job: Job, tables: Rows[Table], model: Design) -> tuple[Rows[Table], Design]:
+def embed(job: TrainingJob, tables: Rows[Table], model: ModelSpec) -> tuple[Rows[Table], ModelSpec]:
     """With a pretrained text encoder, this gives new tables and uses the old ones up."""
     if not isinstance(job.embedder, TextEmbedder):
         return tables, model
-    names = model.encoding.encoder.schema.texts
-    rows = model.survey.rows
-    tables = embed_tables(tables, names, job.embedder, Bar(rows, job.progress))
-    warnings = cut_warnings(tables, names, job.embedder.pretrained.most_tokens, rows)
+    names = model.chunker.encoder.schema.texts
+    rows = model.stats.rows
+    tables = embed_tables(tables, names, job.embedder, RowProgress(rows, job.progress))
+    warnings = truncation_warnings(tables, names, job.embedder.pretrained.most_tokens, rows)
     return tables, replace(model, warnings=warnings)
 
 
-def choose_terms(job: Job, tables: Rows[Table], linear: Design) -> Design:
+def choose_terms(job: TrainingJob, tables: Rows[Table], linear: ModelSpec) -> ModelSpec:
     """Add the curves and pairs that were asked for, if any help."""
     if job.settings.terms == "linear":
         return linear
-    linear = linear.changed(columns=limit_dates(linear.metadata, linear.survey, linear.encoding, tables))
-    chooser = TermChooser(tables, linear.metadata, linear.encoding, linear.survey, job.settings, job.progress)
+    linear = linear.changed(columns=limit_dates(linear.metadata, linear.stats, linear.chunker, tables))
+    chooser = TermChooser(tables, linear.metadata, linear.chunker, linear.stats, job.settings, job.progress)
     chosen, notes = chooser.choose()
     notes = [*linear.notes, *notes]
     if chosen is None:
         return replace(linear, notes=notes)
-    return replace(linear.changed(grids=list(chosen.draft.grids)), chosen=chosen, notes=notes)
+    return replace(linear.changed(grids=list(chosen.candidate.grids)), chosen=chosen, notes=notes)
 
 
-def profile(job: Job, tables: Rows[Table], model: Design) -> Profile:
-    encoding = model.encoding
+def profile(job: TrainingJob, tables: Rows[Table], model: ModelSpec) -> InputProfile:
+    chunker = model.chunker
     columns = model.metadata.columns
-    size = SAMPLE_CELLS // max(encoding.encoder.row_terms, 1)
-    size = min(max(size, LEAST_SAMPLE_ROWS), MOST_SAMPLE_ROWS)
-    sample = encoding.sample(tables, model.survey.lengths, size, job.settings.seed)
+    size = SAMPLE_CELLS // max(chunker.encoder.row_terms, 1)
+    size = min(max(size, MIN_SAMPLE_ROWS), MAX_SAMPLE_ROWS)
+    sample = chunker.sample(tables, model.stats.lengths, size, job.settings.seed)
     warnings = [*job.source.warnings, *log_warnings(job.source, columns, job.roles.chosen), *model.warnings]
-    warnings += data_warnings(model.survey, model.metadata, model.formats, job.roles)
-    warnings += leak_warnings(columns, encoding.encoder.schema, encoding.one_of_each(sample))
-    baseline = take_baseline(model.metadata, encoding, tables, sample.inputs)
-    return Profile(sample, encoding.encode(sample), baseline, warnings)
+    warnings += data_warnings(model.stats, model.metadata, model.formats, job.roles)
+    warnings += leak_warnings(columns, chunker.encoder.schema, chunker.one_of_each(sample))
+    baseline = drift_baseline(model.metadata, chunker, tables, sample.inputs)
+    return InputProfile(sample, chunker.encode(sample), baseline, warnings)
 
 
-def encode(job: Job, tables: Rows[Table], model: Design) -> Rows[Chunk]:
+def encode(job: TrainingJob, tables: Rows[Table], model: ModelSpec) -> Rows[Chunk]:
     """This uses the tables up."""
-    cut = partial(for_cores, cpu_count(), model.survey.rows, len(model.metadata.classes))
-    timed = replace(model.encoding, roles=replace(job.roles, time=model.time))
+    cut = partial(split_for_cores, cpu_count(), model.stats.rows, len(model.metadata.classes))
+    timed = replace(model.chunker, roles=replace(job.roles, time=model.time))
     return tables.map(timed.chunk).persist(lambda done: job.progress(f"encoding: {done}"), cut)
 
 
-def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
+def fit(job: TrainingJob, chunks: Rows[Chunk], model: ModelSpec) -> Fit[HeldOutStats]:
     if chosen := model.chosen:
-        fitted = fit_draft(chunks, model.metadata, chosen.draft, job.settings, partial(job.report, "fitting"))
+        fitted = fit_candidate(
+            chunks, model.metadata, chosen.candidate, job.settings, partial(job.report, "fitting")
+        )
         return replace(fitted, held_out=chosen.held_out, validated_on=chosen.validated_on)
-    encoder = model.encoding.encoder
+    encoder = model.chunker.encoder
     names = [term.name for term in encoder.terms]
-    scorer = partial(HeldOut.of, model.metadata.rule)
+    scorer = partial(HeldOutStats.of, model.metadata.rule)
     classes = len(model.metadata.classes)
     if model.time != job.roles.time:  # only the user's own choice decides the folds
         chunks = chunks.map(partial(replace, time=None))
@@ -305,7 +304,11 @@ def fit(job: Job, chunks: Rows[Chunk], model: Design) -> Fit[HeldOut]:
 
 
 def describe(
-    job: Job, model: Design, inputs: Profile, fitted: Fit[HeldOut], latest: Latest | None
+    job: TrainingJob,
+    model: ModelSpec,
+    inputs: InputProfile,
+    fitted: Fit[HeldOutStats],
+    latest: LatestScores | None,
 ) -> Metadata:
     """All that the file records, but for the figures on test rows."""
     held_out = fitted.held_out
@@ -318,14 +321,14 @@ def describe(
         test=None,
         alpha_path=[AlphaTried(alpha=alpha, log_loss=loss) for alpha, loss in fitted.path],
         objective_history=list(fitted.history),
-        unlabelled_rows=model.survey.unlabelled,
+        unlabelled_rows=model.stats.unlabelled,
     )
     record_warnings(metrics, inputs.warnings)
     probabilities = fitted.probabilities(sample)
     notes = [*job.notes, *model.notes]
     can_have_curves = not job.settings.conflict_with_curves() and len(metadata.classes) <= MAX_CLASSES
     if job.settings.terms == "linear" and can_have_curves:
-        notes += curves_hint(metadata, model.encoding, model.survey, inputs.sample, probabilities)
+        notes += curves_hint(metadata, model.chunker, model.stats, inputs.sample, probabilities)
     if isinstance(picture := metadata.columns[0], Picture):
         metadata = metadata.model_copy(update={"columns": [with_brightness(picture, inputs.sample.inputs)]})
         if may_be_photographs(picture):
@@ -344,18 +347,18 @@ def describe(
     predicted = (
         held_out.predicted if held_out else count_predicted(metadata.rule, probabilities, sample.weights)
     )
-    encoder = model.encoding.encoder
+    encoder = model.chunker.encoder
     sections = {
         "coverage": held_out.coverage.section() if held_out else None,
         "certainty": held_out.certainties.percentiles() if held_out else None,
-        "ranges": ranges_of(metadata.columns, model.survey, encoder.schema, inputs.sample.inputs) or None,
+        "ranges": ranges_of(metadata.columns, model.stats, encoder.schema, inputs.sample.inputs) or None,
         "drift": inputs.baseline.section(predicted) if inputs.baseline else None,
         "importance": rank_features(encoder, sample, fitted.weights),
     }
     return describe_fit(metadata.model_copy(update=sections), job.settings, fitted, metrics)
 
 
-def build(job: Job, metadata: Metadata, inputs: Profile, fitted: Fit[HeldOut]) -> Predictor:
+def build(job: TrainingJob, metadata: Metadata, inputs: InputProfile, fitted: Fit[HeldOutStats]) -> Predictor:
     """The model file, checked on the sample and opened."""
     weights = Weights(fitted.weights, fitted.intercept if job.settings.intercept else None)
     content = export(metadata, weights, inputs.encoded.dense, inputs.encoded.sparse)

@@ -20,8 +20,8 @@ from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows
 from polylogit.table import Array, Table
-from polylogit.training.encoding import Encoding, Labelled
-from polylogit.training.survey import Numbers, Survey
+from polylogit.training.chunker import Chunker, LabelledBatch
+from polylogit.training.column_stats import NumberStats, TableStats
 from polylogit.transforms.columns import Column
 from polylogit.transforms.numbers import NO_TREND, Date
 
@@ -39,40 +39,40 @@ def time_column(columns: Sequence[Column]) -> str | None:
     return max(events, key=lambda date: (not date.indicator, date.fill)).name if events else None
 
 
-def limit_dates(metadata: Metadata, survey: Survey, encoding: Encoding, tables: Rows[Table]) -> list[Column]:
+def limit_dates(metadata: Metadata, stats: TableStats, chunker: Chunker, tables: Rows[Table]) -> list[Column]:
     """The columns, with each date's term level past training's range, or else with no trend at all."""
     dates = [column for column in metadata.columns if isinstance(column, Date) and not column.ignored]
     if not dates:
         return metadata.columns
-    size = SAMPLE_CELLS // (encoding.encoder.row_terms + len(metadata.classes))
+    size = SAMPLE_CELLS // (chunker.encoder.row_terms + len(metadata.classes))
     size = min(max(size, MIN_SAMPLE_ROWS), MAX_SAMPLE_ROWS)
-    sample = _Sample(metadata, encoding, encoding.sample(tables, survey.lengths, size, 0))
+    sample = _TrendSample(metadata, chunker, chunker.sample(tables, stats.lengths, size, 0))
     limited = {}
     for date in dates:
-        summary = survey.columns[date.name]
-        assert isinstance(summary, Numbers)
-        limits = float(summary.least[0]), float(summary.greatest[0])
-        times = sample.rows.inputs.numbers[:, encoding.encoder.schema.places[date.name]]
+        summary = stats.columns[date.name]
+        assert isinstance(summary, NumberStats)
+        limits = float(summary.minimum[0]), float(summary.maximum[0])
+        times = sample.rows.inputs.numbers[:, chunker.encoder.schema.places[date.name]]
         is_like_birth = limits[1] - limits[0] >= DECADES_DAYS or _BIRTH.search(date.name)
-        if date.name == encoding.roles.time or not (
-            is_like_birth or date.monotone or sample.has_trend(times)
-        ):
+        if date.name == chunker.roles.time or not (is_like_birth or date.monotone or sample.has_trend(times)):
             limits = NO_TREND
         limited[date.name] = date.model_copy(update={"limits": limits})
     return [limited.get(column.name, column) for column in metadata.columns]
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _TrendSample:
     metadata: Metadata
-    encoding: Encoding
-    rows: Labelled
+    chunker: Chunker
+    rows: LabelledBatch
 
     def has_trend(self, times: Array) -> bool:
         if len(np.unique(self.rows.y)) < 2:  # the others are too rare to be drawn
             return False
         weights = self.rows.weights
-        return _lasts(times, self._classes, weights) or _lasts(times, self._residuals, weights)
+        return _trend_persists(times, self._classes, weights) or _trend_persists(
+            times, self._residuals, weights
+        )
 
     @cached_property
     def _classes(self) -> Array:
@@ -87,13 +87,13 @@ class _Sample:
             for column in self.metadata.columns
         ]
         encoder = self.metadata.model_copy(update={"columns": columns}).encoder()
-        chunk = replace(self.encoding, encoder=encoder).encode(self.rows)
+        chunk = replace(self.chunker, encoder=encoder).encode(self.rows)
         settings = FitSettings(folds=0)
         fit: Fit[None] = fit_rows(LocalRows.of([chunk]), len(self.metadata.classes), encoder.scaled, settings)
         return self._classes - fit.probabilities(chunk)
 
 
-def _lasts(times: Array, values: Array, weights: Array) -> bool:
+def _trend_persists(times: Array, values: Array, weights: Array) -> bool:
     """Whether the recent means of the values, which are by row and class, foretell the later ones."""
     present = ~np.isnan(times)
     ranks = np.sort(times[present]).searchsorted(times[present])

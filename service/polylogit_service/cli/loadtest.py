@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from polylogit.cli.options import Json, option, reads_files
+from polylogit.cli.flags import Json, option, reads_files
 from polylogit.errors import PolylogitError
 from polylogit.files import REPORT_FILE, check_writable
 from polylogit.machine import cpu_count

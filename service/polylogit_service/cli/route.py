@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from polylogit.cli.options import option
+from polylogit.cli.flags import option
 from polylogit.errors import PolylogitError, quoted
 
 

@@ -19,8 +19,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from polylogit import Model, PolylogitError, TableClassifier, train
+from polylogit.api.table_classifier import REPEATABLE_OPTIONS
 from polylogit.data.read_options import ReadOptions
-from polylogit.table_classifier import REPEATABLE_OPTIONS
 from polylogit.training.roles import Cols
 
 QUICK = {"alpha": 0.01, "folds": 0}

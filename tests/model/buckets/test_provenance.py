@@ -4,7 +4,8 @@ from hashlib import sha256
 
 import pytest
 
-from polylogit import pipeline, train
+from polylogit import train
+from polylogit.api import trainer
 
 
 @pytest.mark.parametrize(
@@ -12,7 +13,7 @@ from polylogit import pipeline, train
 )
 def test_the_files_past_the_limit_share_one_entry(tmp_path, monkeypatch, limit, count):
     if limit:
-        monkeypatch.setattr(pipeline, "MAX_LISTED_FILES", limit)
+        monkeypatch.setattr(trainer, "MAX_LISTED_FILES", limit)
     limit = limit or 1000
     files = []
     for at in range(count):

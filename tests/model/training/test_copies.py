@@ -14,7 +14,7 @@ from polylogit.fit.folds import plan_folds
 from polylogit.fit.settings import FitSettings
 from polylogit.rows.local import LocalRows
 from polylogit.schema.bound import Bound
-from polylogit.training.copies import Repeats, first_copies, row_hashes
+from polylogit.training.duplicates import RepeatSample, first_copies, row_hashes
 from tests.support.tables import numbers
 
 TOGETHER = "with the copies of a row kept together"
@@ -121,7 +121,7 @@ def test_a_shop_that_is_always_in_its_town_keeps_its_level():
 
 @pytest.mark.parametrize("rows_a_pass", [7, 1000])
 def test_each_first_copy_is_found_in_any_number_of_passes(rows_a_pass, monkeypatch):
-    monkeypatch.setattr("polylogit.training.copies.ROWS_A_PASS", rows_a_pass)
+    monkeypatch.setattr("polylogit.training.duplicates.ROWS_PER_PASS", rows_a_pass)
     random = np.random.default_rng(0)
     groups = random.choice(random.integers(2**64, size=30, dtype=np.uint64), 100)
     parts = np.split(groups, [13, 13, 60])
@@ -206,7 +206,7 @@ def test_rows_share_a_hash_only_if_they_are_equal_however_they_are_cut(cells):
     hashes = row_hashes(rows).tolist()
     assert len(set(hashes)) == len(set(cells)) == len(set(zip(hashes, cells, strict=True)))
     labels = np.zeros(len(rows), int)
-    halves = Repeats.of(rows[:1], labels[:1]) + Repeats.of(rows[1:], labels[1:])
+    halves = RepeatSample.of(rows[:1], labels[:1]) + RepeatSample.of(rows[1:], labels[1:])
     assert halves.counts.tolist() == [hashes.count(each) for each in sorted(set(hashes))]
 
 

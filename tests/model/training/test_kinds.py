@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from polylogit import PolylogitError, PolylogitWarning, train
-from polylogit.training import classes, survey
-from polylogit.training import columns as chooser
+from polylogit.training import classes, column_stats
+from polylogit.training import column_choice as chooser
 from tests.support.tables import customers, numbers
 
 QUICK = {"alpha": 0.01, "folds": 0}
@@ -207,7 +207,7 @@ def test_what_cannot_train_is_refused_with_the_cause(change, options, message):
     ("module", "limit", "message"),
     [
         (classes, "MAX_CLASSES", "more classes than the limit"),
-        (survey, "MAX_LEVELS", "'shop' has more levels than the limit"),
+        (column_stats, "MAX_LEVELS", "'shop' has more levels than the limit"),
         (chooser, "MAX_WEIGHTS", "more weights than the limit"),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 
 from polylogit import Model, PolylogitError, PolylogitWarning, train
 from polylogit.schema.fields import CategoryField
-from polylogit.training.columns import ONE_ROW_LEVELS, ONLY_BASE
+from polylogit.training.column_choice import ONE_ROW_LEVELS, ONLY_BASE
 from polylogit_service import Client
 from tests.support.paths import SAVED
 from tests.support.servers import Server

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from polylogit import train
-from polylogit.training.columns import IDENTIFIER
+from polylogit.training.column_choice import IDENTIFIER
 
 pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 
@@ -71,7 +71,7 @@ def test_numbers_that_are_spread_evenly_and_widely_stay_if_they_tell_the_label()
 
 def test_the_chunks_do_not_matter(monkeypatch):
     monkeypatch.setattr("polylogit.data.limits.CHUNK_ROWS", 70)
-    monkeypatch.setattr("polylogit.training.survey._LONG_SAMPLE_ROWS", 300)
+    monkeypatch.setattr("polylogit.training.column_stats._LONG_SAMPLE_ROWS", 300)
     random = np.random.default_rng(0)
     named = serials(random, ROWS)
     assert identifiers(named | measurements(random, ROWS), random.random(ROWS) < 0.5) == named.keys()

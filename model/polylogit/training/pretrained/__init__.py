@@ -14,15 +14,15 @@ from polylogit.errors import Option, Part, PolylogitError
 from polylogit.machine import cpu_count
 from polylogit.schema.picture_field import PictureField
 from polylogit.table import Array
-from polylogit.training.pretrained.configuration import read_configuration
-from polylogit.training.pretrained.files import Files, find_files, local_copy
-from polylogit.training.pretrained.graph import embedding_graph, picture_graph
-from polylogit.training.pretrained.preprocessor import PREPROCESSOR, read_preprocessor
+from polylogit.training.pretrained.encoder_files import EncoderFiles, find_files, local_copy
+from polylogit.training.pretrained.encoder_graph import embedding_graph, picture_graph
+from polylogit.training.pretrained.image_config import PREPROCESSOR, read_preprocessor
+from polylogit.training.pretrained.text_config import read_configuration
 
 _TRIAL_TEXTS = ["Where is my card?", "", "I was charged twice for one order, and I would like my money back."]
-_LONGEST_TRIAL = 520  # tokens, which is just past the usual limit
+_MAX_TRIAL_TOKENS = 520  # tokens, which is just past the usual limit
 # As a share of a vector's length. Rounding in float32 is far less, and quantising far more.
-_MOST_BATCH_EFFECT = 1e-5
+_MAX_BATCH_EFFECT = 1e-5
 
 
 def open_encoder(given: str, device: Device) -> TextEmbedder:
@@ -52,7 +52,7 @@ def open_picture_encoder(given: str, device: Device) -> tuple[PictureEmbedder, P
 
 
 @contextmanager
-def _opened(given: str) -> Iterator[Files]:
+def _opened(given: str) -> Iterator[EncoderFiles]:
     """Whatever fails in the block is the encoder's fault."""
     try:
         with local_copy(given) as folder:
@@ -72,7 +72,7 @@ def _first_line(parts: Iterable[Part]) -> Iterator[Part]:
         yield part
 
 
-def _prepare(files: Files, device: Device) -> tuple[Carried, TextEncoder]:
+def _prepare(files: EncoderFiles, device: Device) -> tuple[Carried, TextEncoder]:
     tokenizer = files.find("tokenizer.json")
     if tokenizer is None and files.find(PREPROCESSOR):
         raise PolylogitError("it is for pictures, and the data is no folder of pictures.")
@@ -109,7 +109,7 @@ def _tried(carried: Carried, encoder: TextEncoder, device: Device) -> TextEncode
     together = run(tokens, "a few short texts")
     alone = np.concatenate([run([each], "a short text") for each in tokens])
     run([[tokenizer.highest_id]], "the last token of its tokenizer.json")
-    length = min(encoder.most_tokens, _LONGEST_TRIAL)
+    length = min(encoder.most_tokens, _MAX_TRIAL_TOKENS)
     run(
         [tokens[0][-1:] * length],
         f"a text of {length} tokens. Give a lower max_seq_length in sentence_bert_config.json",
@@ -133,7 +133,7 @@ def _try_pictures(session: Session, shape: tuple[int, ...]) -> tuple[int, bool]:
 def _are_alike(together: Array, alone: Array) -> bool:
     if together.shape != alone.shape:
         return False
-    return bool(np.abs(together - alone).max() <= _MOST_BATCH_EFFECT * np.linalg.norm(alone[0]))
+    return bool(np.abs(together - alone).max() <= _MAX_BATCH_EFFECT * np.linalg.norm(alone[0]))
 
 
 def _run(session: Session, feed: dict[str, Array], trial: str) -> Array:

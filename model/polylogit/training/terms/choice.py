@@ -13,29 +13,37 @@ from typing import NamedTuple
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.errors import DataError, Option
+from polylogit.errors import DataError, Option, quoted
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.folds import DEFAULT_FOLDS, Folds, plan_folds
 from polylogit.fit.settings import FitSettings
 from polylogit.machine import cpu_count
 from polylogit.merging import merge
+from polylogit.metrics.effective import effective_rows, norm
+from polylogit.metrics.scores import Scores
 from polylogit.rows import Rows, progress_bar
 from polylogit.rows.local import LocalRows, one_blas_thread
 from polylogit.table import Array, Table
-from polylogit.training.encoding import Encoding, for_cores, text_terms
-from polylogit.training.held_out import HeldOut
-from polylogit.training.survey import Survey
-from polylogit.training.terms.candidates import Proposer
-from polylogit.training.terms.cells import Cells
-from polylogit.training.terms.drafts import Draft, linear_draft, term_scales
-from polylogit.training.terms.fitting import score_draft
-from polylogit.training.terms.knots import cut_columns
+from polylogit.training.chunker import Chunker, LabelledBatch, split_for_cores, text_terms
+from polylogit.training.column_stats import TableStats
+from polylogit.training.held_out import HeldOutStats
+from polylogit.training.terms.candidate_blocks import BlockProposer, Residuals
+from polylogit.training.terms.candidate_fit import score_candidate
+from polylogit.training.terms.candidate_model import CandidateModel, linear_candidate, term_scales
+from polylogit.training.terms.knots import choose_axes, recurs
 from polylogit.training.terms.main_effects import with_constrained_curves
-from polylogit.training.terms.recurrence import recurs
-from polylogit.training.terms.sample import Sample, draw_sample
-from polylogit.training.terms.search import MAX_CURVES, MIN_GAIN, Found, Report, Search, limit_notes
-from polylogit.training.terms.trials import Trials
+from polylogit.training.terms.search import (
+    MAX_CURVES,
+    MIN_GAIN,
+    SearchProgress,
+    SearchResult,
+    TermSearch,
+    limit_notes,
+)
+from polylogit.training.terms.search_sample import LocatedRows, SearchSample, draw_sample
+from polylogit.training.terms.trials import TrialRunner
+from polylogit.transforms.numbers import Date, Numeric
 
 # From this many rows one fifth is held out, and not each in turn, since every fold costs a search.
 ONE_FOLD_ROWS = 2_500
@@ -48,9 +56,16 @@ NO_CURVE = (
 )
 
 
-class Chosen(NamedTuple):
-    draft: Draft  # it has a curve or a pair
-    held_out: HeldOut | None
+# Whether curves would help a linear model, from one look at its errors on a sample of the rows.
+
+MAX_COLUMNS = 64  # of more, an even selection is looked at
+MIN_EVIDENCE = 8  # which noise does not reach in any of that many columns
+MIN_SHARE = 0.02  # of the log loss
+
+
+class ChosenTerms(NamedTuple):
+    candidate: CandidateModel  # it has a curve or a pair
+    held_out: HeldOutStats | None
     validated_on: str
 
 
@@ -58,8 +73,8 @@ class Chosen(NamedTuple):
 class TermChooser:
     tables: Rows[Table]
     metadata: Metadata  # of the linear model
-    encoding: Encoding
-    survey: Survey
+    chunker: Chunker
+    stats: TableStats
     settings: FitSettings
     progress: Callable[[str], None]
 
@@ -70,10 +85,10 @@ class TermChooser:
     @cached_property
     def _scales(self) -> Array:
         return term_scales(
-            self.encoding.encoder, self.tables.map(self.encoding.chunk), self.classes, self.settings
+            self.chunker.encoder, self.tables.map(self.chunker.chunk), self.classes, self.settings
         )
 
-    def choose(self) -> tuple[Chosen | None, list[str]]:
+    def choose(self) -> tuple[ChosenTerms | None, list[str]]:
         """None if the linear model is to stay. The notes, for the summary, say why."""
         if self.classes > MAX_CLASSES:
             raise DataError(
@@ -82,38 +97,42 @@ class TermChooser:
                 f"{self.classes:,}. Leave it out, or merge classes.",
                 code="too_many_classes",
             )
-        if len(self.encoding.encoder.schema.used) > max(self.survey.rows, MAX_CURVES):
+        if len(self.chunker.encoder.schema.used) > max(self.stats.rows, MAX_CURVES):
             return None, ["The model is linear, since the table has more columns than rows."]
         self._report(0, 1, 0, "drawing rows")
-        outlines = self.tables.map(self.encoding.outline)
+        outlines = self.tables.map(self.chunker.bare_chunk)
         folds = plan_folds(outlines, self.classes, self.settings, ONE_FOLD_ROWS)
-        drawn = draw_sample(self.tables, self.encoding, folds, self.classes, self.settings.seed)
-        encoder = self.encoding.encoder
+        drawn = draw_sample(self.tables, self.chunker, folds, self.classes, self.settings.seed)
+        encoder = self.chunker.encoder
         columns = self.metadata.columns
-        cuts = cut_columns(columns, self.survey.columns, encoder.schema, drawn.inputs)
+        quantity_axes = choose_axes(columns, self.stats.columns, encoder.schema, drawn.inputs)
         by_name = {column.name: column for column in columns}
-        for quantity in list(cuts):
+        for quantity in list(quantity_axes):
             if not recurs(quantity, by_name[quantity.column], encoder.schema, drawn.inputs, drawn.linear):
-                del cuts[quantity]
-        proposer = Proposer(by_name, encoder, cuts)
+                del quantity_axes[quantity]
+        proposer = BlockProposer(by_name, encoder, quantity_axes)
         notes = limit_notes(proposer, self.settings.terms == "auto")
-        if not proposer.curves() and (self.settings.terms == "curves" or len(cuts) < 2):
-            return None, notes if encoder.schema.texts and not cuts else [*notes, NO_CURVE]
-        sample = Sample(Cells.of(proposer.columns, encoder.schema, drawn.inputs), drawn.linear, drawn.folds)
+        if not proposer.curves() and (self.settings.terms == "curves" or len(quantity_axes) < 2):
+            return None, notes if encoder.schema.texts and not quantity_axes else [*notes, NO_CURVE]
+        sample = SearchSample(
+            LocatedRows.of(proposer.columns, encoder.schema, drawn.inputs), drawn.linear, drawn.folds
+        )
         with one_blas_thread():
             chosen = self._validate_and_choose(proposer, sample, folds)
         if chosen is None:
             return None, ["The model is linear, since there are too few rows to check a curve or a pair on."]
-        if not chosen.draft.grids or self._linear_is_better(chosen, sample):
+        if not chosen.candidate.grids or self._linear_is_better(chosen, sample):
             return None, [*notes, "The model is linear, since no further term did better on held-out rows."]
-        return chosen._replace(draft=with_constrained_curves(chosen.draft, self.metadata, cuts)), notes
+        return chosen._replace(
+            candidate=with_constrained_curves(chosen.candidate, self.metadata, quantity_axes)
+        ), notes
 
-    def _linear_is_better(self, chosen: Chosen, sample: Sample) -> bool:
+    def _linear_is_better(self, chosen: ChosenTerms, sample: SearchSample) -> bool:
         """On a small table each step was checked on very few rows, so the whole is checked on them all."""
         if chosen.held_out is None or _distinct_groups(sample) >= ONE_FOLD_ROWS:
             return False
         rows = LocalRows.of([sample.linear])
-        encoder = self.encoding.encoder
+        encoder = self.chunker.encoder
         texts = text_terms(encoder)
         linear: Fit[None] = fit_rows(
             rows, self.classes, encoder.scaled, self.settings, texts=texts, signs=encoder.signs
@@ -121,10 +140,12 @@ class TermChooser:
         if linear.validation is None:
             return False
         gain = linear.validation.log_loss - chosen.held_out.quality.scores.log_loss
-        size = len(sample) / chosen.draft.redundancy
+        size = len(sample) / chosen.candidate.design_effect
         return gain < max(MIN_GAIN * linear.validation.log_loss, MIN_TOTAL_GAIN / size)
 
-    def _validate_and_choose(self, proposer: Proposer, sample: Sample, folds: Folds) -> Chosen | None:
+    def _validate_and_choose(
+        self, proposer: BlockProposer, sample: SearchSample, folds: Folds
+    ) -> ChosenTerms | None:
         """None if there are too few rows."""
         found = None
         scores = []
@@ -139,21 +160,23 @@ class TermChooser:
         if found is None:
             found = self._search_within(proposer, sample, report)
         elif (is_held_out := sample.folds == folds.used[-1]).any():
-            found = self._search(proposer, sample[~is_held_out], sample[is_held_out], found.draft, report)
+            found = self._search(proposer, sample[~is_held_out], sample[is_held_out], found.candidate, report)
         report(1, "done")
-        return found and Chosen(found.scaled, reduce(merge, scores, None), folds.description)
+        return found and ChosenTerms(found.scaled, reduce(merge, scores, None), folds.description)
 
-    def _score(self, folds: Folds, fold: int, draft: Draft) -> HeldOut:
+    def _score(self, folds: Folds, fold: int, candidate: CandidateModel) -> HeldOutStats:
         """On all the rows of the fold, and not only the sample's."""
-        metadata = self.metadata.model_copy(update={"grids": list(draft.grids)})
-        encoding = replace(self.encoding, encoder=metadata.encoder())
-        cut = partial(for_cores, cpu_count(), self.survey.rows, self.classes)
-        training = self.tables.map(partial(_part, encoding, folds, fold, False))
-        held_out = self.tables.map(partial(_part, encoding, folds, fold, True))
+        metadata = self.metadata.model_copy(update={"grids": list(candidate.grids)})
+        chunker = replace(self.chunker, encoder=metadata.encoder())
+        cut = partial(split_for_cores, cpu_count(), self.stats.rows, self.classes)
+        training = self.tables.map(partial(_fold_chunk, chunker, folds, fold, False))
+        held_out = self.tables.map(partial(_fold_chunk, chunker, folds, fold, True))
         training = training.persist(cut=cut, keep_sources=True)
-        return score_draft(training, held_out, draft, self.settings, metadata)
+        return score_candidate(training, held_out, candidate, self.settings, metadata)
 
-    def _search_within(self, proposer: Proposer, rows: Sample, report: Report) -> Found | None:
+    def _search_within(
+        self, proposer: BlockProposer, rows: SearchSample, report: SearchProgress
+    ) -> SearchResult | None:
         """With some of the rows set aside as a fold is: by class, by group or by time."""
         settings = replace(self.settings, folds=DEFAULT_FOLDS)
         inner = plan_folds(LocalRows.of([rows.linear]), self.classes, settings)
@@ -166,24 +189,51 @@ class TermChooser:
         if not inner.used:
             return None
         aside = inner.held_out(inner.used[0], rows.linear)
-        start = linear_draft(self.encoding.encoder, self._scales, rows.linear, self.classes, self.settings)
+        start = linear_candidate(self.chunker.encoder, self._scales, rows.linear, self.classes, self.settings)
         return self._search(proposer, rows[~aside], rows[aside], start, report)
 
     def _search(
-        self, proposer: Proposer, training: Sample, checking: Sample, start: Draft, report: Report
-    ) -> Found:
-        trials = Trials(training, checking, self.classes, self.settings)
-        return Search(proposer, trials, self.settings.terms == "auto", report).run(start)
+        self,
+        proposer: BlockProposer,
+        training: SearchSample,
+        validation: SearchSample,
+        start: CandidateModel,
+        report: SearchProgress,
+    ) -> SearchResult:
+        trials = TrialRunner(training, validation, self.classes, self.settings)
+        return TermSearch(proposer, trials, self.settings.terms == "auto", report).run(start)
 
     def _report(self, done: int, searches: int, share: float, step: str) -> None:
         self.progress(f"choosing terms {progress_bar((done + share) / searches)}, {step}")
 
 
-def _part(encoding: Encoding, folds: Folds, fold: int, held_out: bool, table: Table) -> Chunk:
-    table = encoding.roles.counted(table)
-    return encoding.chunk(table.where(folds.held_out(fold, encoding.outline(table)) == held_out))
+def _fold_chunk(chunker: Chunker, folds: Folds, fold: int, held_out: bool, table: Table) -> Chunk:
+    table = chunker.roles.training_rows(table)
+    return chunker.chunk(table.where(folds.held_out(fold, chunker.bare_chunk(table)) == held_out))
 
 
-def _distinct_groups(sample: Sample) -> int:
+def _distinct_groups(sample: SearchSample) -> int:
     groups = sample.linear.group
     return len(sample) if groups is None else len(np.unique(groups))
+
+
+def curves_hint(
+    metadata: Metadata, chunker: Chunker, stats: TableStats, rows: LabelledBatch, probabilities: Array
+) -> list[str]:
+    """A note for the summary, or none."""
+    columns = [each for each in metadata.columns if isinstance(each, Numeric | Date) and not each.ignored]
+    columns = [each for each in columns if not each.sign]  # a bend that would help may be a forbidden one
+    columns = columns[:: 1 + (len(columns) - 1) // MAX_COLUMNS or 1]
+    quantity_axes = choose_axes(columns, stats.columns, chunker.encoder.schema, rows.inputs)
+    proposer = BlockProposer({column.name: column for column in columns}, chunker.encoder, quantity_axes)
+    size = effective_rows(rows.weights.sum(), norm(rows.weights))
+    errors = Residuals.of(probabilities, rows.y, rows.weights, size)
+    with one_blas_thread():
+        cells = LocatedRows.of(proposer.columns, chunker.encoder.schema, rows.inputs)
+        found = proposer.candidates("curve", proposer.curves(), cells, errors)
+        clear = {each.grid.title: each.gain for each in found if each.gain > MIN_EVIDENCE}
+    loss = Scores.of(probabilities, rows.y, rows.weight).log_loss * size
+    if not clear or sum(clear.values()) < MIN_SHARE * loss:
+        return []
+    best = max(clear, key=clear.__getitem__)
+    return [f"Curves would likely help, above all for {quoted(best)}. Try --terms auto."]

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
+from polylogit.fit.chunk import Chunk
 from polylogit.schema.bound import Bound
 from polylogit.schema.schema import Schema
 from polylogit.table import Array, shortest
-from polylogit.training.survey import Numbers, Summary
+from polylogit.training.column_stats import ColumnStats, NumberStats
 from polylogit.training.terms.monotone import can_obey
 from polylogit.transforms.axes import FURTHEST_KNOT, Axis
 from polylogit.transforms.columns import Column
@@ -17,7 +19,7 @@ from polylogit.transforms.numbers import Date, Numeric
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.quantities import VALUE_NAMES, CalendarPart, Measure, Quantity
 
-MIN_CURVE_KNOTS, MAX_CURVE_KNOTS, ROWS_A_KNOT = 16, 128, 100
+MIN_CURVE_KNOTS, MAX_CURVE_KNOTS, ROWS_PER_KNOT = 16, 128, 100
 PAIR_KNOTS = 12
 PAIR_LEVELS = 15
 SPIKE = 0.1  # a value that this share of the rows have is a knot, and may differ from its neighbours
@@ -29,8 +31,19 @@ MIN_DAYS: dict[CalendarPart, float] = {"hour": 2, "weekday": 14, "month": 366}
 MAX_COMPARED_DATES = 6  # of which each two have the days between them
 
 
+# Whether a weekday's or a month's effect recurs. A few stormy Mondays must not be learnt as Monday's.
+#
+# The rows of one day share its weather, so the days are the evidence, and not the rows. This is a two-way
+# analysis of variance of the class indicators: by weekday and week, or by month and year.
+# A cell of that table is an occasion.
+
+CYCLE_DAYS: dict[CalendarPart | None, float] = {"weekday": 7, "month": 365.25}
+MAX_DISPERSION = 1.5  # of the occasions, against that of their rows. Below it, rows are evidence enough
+MIN_F = 2  # below it, the effects as measured are further from the true ones than zero is
+
+
 @dataclass(frozen=True)
-class Cuts:
+class QuantityAxes:
     """One quantity's axes."""
 
     curve: Axis | None  # a category has none, nor has a number of two values
@@ -39,25 +52,27 @@ class Cuts:
     has_detail: bool = True  # whether single values may stand out in its curve
 
 
-def cut_columns(
-    columns: Sequence[Column], summaries: Mapping[str, Summary], schema: Schema, rows: Bound
-) -> dict[Quantity, Cuts]:
+def choose_axes(
+    columns: Sequence[Column], summaries: Mapping[str, ColumnStats], schema: Schema, rows: Bound
+) -> dict[Quantity, QuantityAxes]:
     by_name = {column.name: column for column in columns if not column.ignored}
-    cuts: dict[Quantity, Cuts | None] = {}
+    quantity_axes: dict[Quantity, QuantityAxes | None] = {}
     for name, column in by_name.items():
         summary = summaries[name]
         if isinstance(column, Categorical):
-            cuts[Quantity(name)] = _category(column)
-        elif isinstance(column, Numeric | Date) and isinstance(summary, Numbers):
-            cuts[Quantity(name)] = _number(column, summary, rows.numbers[:, schema.places[name]])
-        if isinstance(column, Date) and isinstance(summary, Numbers):
+            quantity_axes[Quantity(name)] = _category(column)
+        elif isinstance(column, Numeric | Date) and isinstance(summary, NumberStats):
+            quantity_axes[Quantity(name)] = _number(column, summary, rows.numbers[:, schema.places[name]])
+        if isinstance(column, Date) and isinstance(summary, NumberStats):
             for quantity in _calendar_parts(name, summary):
-                cuts[quantity] = _derived(quantity, Measure(quantity, column, schema)(rows))
+                quantity_axes[quantity] = _derived(quantity, Measure(quantity, column, schema)(rows))
     dates = [name for name, column in by_name.items() if isinstance(column, Date)]
     for since, name in combinations(dates[:MAX_COMPARED_DATES], 2):
         quantity = Quantity(name, since=since)
-        cuts[quantity] = _derived(quantity, Measure(quantity, by_name[name], schema)(rows))
-    return {quantity: each for quantity, each in cuts.items() if each and can_obey(quantity, by_name)}
+        quantity_axes[quantity] = _derived(quantity, Measure(quantity, by_name[name], schema)(rows))
+    return {
+        quantity: each for quantity, each in quantity_axes.items() if each and can_obey(quantity, by_name)
+    }
 
 
 def can_pair(first: Quantity, second: Quantity, columns: Mapping[str, Column]) -> bool:
@@ -67,37 +82,37 @@ def can_pair(first: Quantity, second: Quantity, columns: Mapping[str, Column]) -
     return not (isinstance(columns[first.column], Date) and isinstance(columns[second.column], Date))
 
 
-def _category(column: Categorical) -> Cuts | None:
+def _category(column: Categorical) -> QuantityAxes | None:
     """None for one with a single cell, whose other levels were each in one row."""
     levels = tuple(column.levels[:PAIR_LEVELS])
     other = len(column.levels) + len(column.rare) > len(levels)
     axis = Axis(column=column.name, levels=levels, other=other, missing=column.indicator)
-    return Cuts(None, axis) if axis.width > 1 else None
+    return QuantityAxes(None, axis) if axis.width > 1 else None
 
 
-def _number(column: Numeric | Date, summary: Numbers, values: Array) -> Cuts | None:
+def _number(column: Numeric | Date, summary: NumberStats, values: Array) -> QuantityAxes | None:
     """None where float32 cannot tell its values apart, as for a narrow range of large numbers."""
-    least = float(summary.least[0])
-    greatest = float(summary.greatest[0])
-    furthest = max(-least, greatest)
-    if furthest >= FURTHEST_KNOT or greatest - least < MIN_STEPS * np.spacing(np.float32(furthest)):
+    minimum = float(summary.minimum[0])
+    maximum = float(summary.maximum[0])
+    furthest = max(-minimum, maximum)
+    if furthest >= FURTHEST_KNOT or maximum - minimum < MIN_STEPS * np.spacing(np.float32(furthest)):
         return None
     if isinstance(column, Date) and not column.has_trend:
         return None
     # The ends are those of all the rows, so that the knots span whatever the model is fitted to.
-    found = _Values(np.append(values, [least, greatest]))
+    found = _DistinctValues(np.append(values, [minimum, maximum]))
     axis = Axis(column=column.name, missing=column.indicator)
     if isinstance(column, Numeric):
         knots = _curve_knots(len(values))
     else:
-        knots = int(np.clip((greatest - least) / 365, MIN_TREND_KNOTS, MAX_TREND_KNOTS))
+        knots = int(np.clip((maximum - minimum) / 365, MIN_TREND_KNOTS, MAX_TREND_KNOTS))
     curve = found.cut(axis, knots) if len(found.distinct) > 2 else None
     pair = found.cut(axis, min(knots, PAIR_KNOTS))
     if curve and column.sign:  # so that its curve can take over its `main_effects`
         pair = _on_knots_of(curve, pair)
     if isinstance(column, Numeric):
-        return Cuts(curve, pair, found.spikes)
-    return Cuts(curve, pair, has_detail=False)
+        return QuantityAxes(curve, pair, found.spikes)
+    return QuantityAxes(curve, pair, has_detail=False)
 
 
 def _on_knots_of(curve: Axis, pair: Axis) -> Axis:
@@ -106,31 +121,31 @@ def _on_knots_of(curve: Axis, pair: Axis) -> Axis:
     return pair.model_copy(update={"knots": tuple(curve.knots[place] for place in places)})
 
 
-def _calendar_parts(name: str, summary: Numbers) -> Iterator[Quantity]:
+def _calendar_parts(name: str, summary: NumberStats) -> Iterator[Quantity]:
     for part, min_days in MIN_DAYS.items():
-        if summary.greatest[0] - summary.least[0] >= min_days:
+        if summary.maximum[0] - summary.minimum[0] >= min_days:
             yield Quantity(name, part)
 
 
-def _derived(quantity: Quantity, values: Array) -> Cuts | None:
+def _derived(quantity: Quantity, values: Array) -> QuantityAxes | None:
     """No date stands in for a missing one, whose hour would be arbitrary: it always has a cell."""
-    found = _Values(values.round() if quantity.part else values)
+    found = _DistinctValues(values.round() if quantity.part else values)
     if len(found.distinct) < 2:
         return None
     axis = Axis(column=quantity.column, part=quantity.part, since=quantity.since, missing=True)
     if quantity.part in VALUE_NAMES:  # each may differ from its neighbours
         axis = found.cut(axis, len(found.distinct))
-        return Cuts(axis, axis, axis.knots, has_detail=False)
+        return QuantityAxes(axis, axis, axis.knots, has_detail=False)
     curve = found.cut(axis, _curve_knots(len(values)))
     # A pair is of two columns, and the days between two dates are that already.
-    return Cuts(curve, found.cut(axis, PAIR_KNOTS) if quantity.part else None, found.spikes)
+    return QuantityAxes(curve, found.cut(axis, PAIR_KNOTS) if quantity.part else None, found.spikes)
 
 
 def _curve_knots(rows: int) -> int:
-    return min(max(rows // ROWS_A_KNOT, MIN_CURVE_KNOTS), MAX_CURVE_KNOTS)
+    return min(max(rows // ROWS_PER_KNOT, MIN_CURVE_KNOTS), MAX_CURVE_KNOTS)
 
 
-class _Values:
+class _DistinctValues:
     """The distinct ones, in float32."""
 
     def __init__(self, values: Array) -> None:
@@ -149,3 +164,37 @@ class _Values:
             quantiles = rest[below.searchsorted(np.linspace(1, below[-1], count))]
             places = np.unique([0, *quantiles, *places[self._is_spike], places[-1]])
         return axis.model_copy(update={"knots": shortest(self.distinct[places])})
+
+
+def recurs(quantity: Quantity, column: Column, schema: Schema, inputs: Bound, rows: Chunk) -> bool:
+    """True of any other quantity. `inputs` are those of the `rows`."""
+    if quantity.part not in CYCLE_DAYS:
+        return True
+    parts = Measure(quantity, column, schema)(inputs)
+    cycles = np.floor(inputs.numbers[:, schema.places[column.name]] / CYCLE_DAYS[quantity.part])
+    present = ~np.isnan(parts)
+    parts = parts[present]
+    cycles = cycles[present]
+    squares = partial(_squares, labels=rows.y[present], weights=rows.weights[present])
+    overall = squares(np.zeros(len(parts)))
+    of_parts = squares(parts) - overall
+    of_cycles = squares(cycles) - overall
+    of_occasions = squares(cycles * (parts.max() + 1) + parts) - overall
+    of_rows = squares(np.arange(len(parts))) - overall
+    residual = _mean_square(of_occasions - of_parts - of_cycles)
+    is_dispersed = residual > MAX_DISPERSION * _mean_square(of_rows - of_occasions)
+    return not is_dispersed or _mean_square(of_parts) > MIN_F * residual
+
+
+def _mean_square(squares: Array) -> float:
+    total, freedom = squares
+    return float(total / max(freedom, 1))
+
+
+def _squares(groups: Array, labels: Array, weights: Array) -> Array:
+    """Σ weight × share², over the groups and the classes, and the number of groups."""
+    distinct, places = np.unique(groups, return_inverse=True)
+    classes = int(labels.max()) + 1
+    cells, cell_places = np.unique(places * classes + labels, return_inverse=True)
+    totals = np.bincount(places, weights)[cells // classes]
+    return np.array([(np.bincount(cell_places, weights) ** 2 / totals).sum(), len(distinct)])

@@ -13,8 +13,8 @@ import numpy as np
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.table import Array
-from polylogit.training.terms.drafts import Draft
-from polylogit.training.terms.knots import Cuts
+from polylogit.training.terms.candidate_model import CandidateModel
+from polylogit.training.terms.knots import QuantityAxes
 from polylogit.transforms.axes import Axis
 from polylogit.transforms.grids import Grid
 from polylogit.transforms.quantities import Quantity
@@ -32,18 +32,20 @@ class MainEffect(NamedTuple):
     on_curve: Array  # [the curve's cells, the pair's cells]
 
 
-def with_constrained_curves(draft: Draft, metadata: Metadata, cuts: Mapping[Quantity, Cuts]) -> Draft:
+def with_constrained_curves(
+    candidate: CandidateModel, metadata: Metadata, quantity_axes: Mapping[Quantity, QuantityAxes]
+) -> CandidateModel:
     """Each constrained column of a pair gets a curve, if need be one with no weights of its own to fit."""
-    grids = dict(draft.grids)
-    for pair, side in _constrained_sides(metadata, list(draft.grids)):
+    grids = dict(candidate.grids)
+    for pair, side in _constrained_sides(metadata, list(candidate.grids)):
         axis = pair.axes[side]
-        grids.setdefault(Grid(axes=(cuts[axis.quantity].curve or axis,)), [])
-    return replace(draft, grids=grids)
+        grids.setdefault(Grid(axes=(quantity_axes[axis.quantity].curve or axis,)), [])
+    return replace(candidate, grids=grids)
 
 
-def main_effects(metadata: Metadata, draft: Draft, means: Array) -> Iterator[MainEffect]:
+def main_effects(metadata: Metadata, candidate: CandidateModel, means: Array) -> Iterator[MainEffect]:
     """`means` are those of all the terms."""
-    starts = draft.starts()
+    starts = candidate.starts()
     curves = {grid.axes[0].quantity: grid for grid in starts if not grid.is_pair}
     for pair, side in _constrained_sides(metadata, list(starts)):
         shares = means[starts[pair] :][: pair.width].reshape(pair.shape).sum(axis=side)
@@ -57,11 +59,11 @@ def main_effects(metadata: Metadata, draft: Draft, means: Array) -> Iterator[Mai
         yield MainEffect(pair, curve, on_pair, _interpolation(axis, curve.axes[0]) @ average)
 
 
-def move_main_effects(weights: Array, metadata: Metadata, draft: Draft, means: Array) -> None:
+def move_main_effects(weights: Array, metadata: Metadata, candidate: CandidateModel, means: Array) -> None:
     """It works in place."""
-    starts = draft.starts()
+    starts = candidate.starts()
     fitted = weights.copy()
-    for pair, curve, on_pair, on_curve in main_effects(metadata, draft, means):
+    for pair, curve, on_pair, on_curve in main_effects(metadata, candidate, means):
         cells = slice(starts[pair], starts[pair] + pair.width)
         weights[cells] -= on_pair @ fitted[cells]
         weights[starts[curve] : starts[curve] + curve.width] += on_curve @ fitted[cells]

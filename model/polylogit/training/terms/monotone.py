@@ -23,7 +23,7 @@ HEIGHT, DECAY = 1.4, 0.75
 MAX_BUMPS = 7  # on the other axis of a pair
 
 
-class Directions(NamedTuple):
+class MonotoneBasis(NamedTuple):
     t: Array  # [cells, directions]
     signs: Array  # 1 for a direction whose θ must not be negative, and 0 for a free one
 
@@ -44,10 +44,10 @@ def sign_of(quantity: Quantity, columns: Mapping[str, Column]) -> int:
     return -columns[quantity.since].sign
 
 
-def monotone_directions(family: str, grid: Grid, signs: list[int], gram: Array) -> Directions:
+def monotone_directions(family: str, grid: Grid, signs: list[int], gram: Array) -> MonotoneBasis:
     """For a grid whose axes have these `signs`, not all 0, and whose cells have the curvature `gram`."""
-    sides = [_Side.of(axis, sign, family) for axis, sign in zip(grid.axes, signs, strict=True)]
-    first, second = sides if grid.is_pair else [*sides, _NO_SIDE]
+    sides = [_AxisFunctions.of(axis, sign, family) for axis, sign in zip(grid.axes, signs, strict=True)]
+    first, second = sides if grid.is_pair else [*sides, _NO_AXIS]
     bounded = [np.kron(first.ramps, second.bumps), np.kron(first.bumps, second.ramps)]
     # Of two constrained columns, each may strengthen the other's effect or weaken it.
     bounded += [np.kron(first.ramps, second.ramps), np.kron(-first.falls, second.falls)]
@@ -58,10 +58,10 @@ def monotone_directions(family: str, grid: Grid, signs: list[int], gram: Array) 
     t = without_margins(t, np.kron(first.margins, second.margins), gram, slack=1e-9)
     curvatures = ((gram @ t) * t).sum(axis=0)
     varies = curvatures > NO_CURVATURE
-    return Directions(t[:, varies], is_bounded[varies].astype(np.int8))
+    return MonotoneBasis(t[:, varies], is_bounded[varies].astype(np.int8))
 
 
-class _Side(NamedTuple):
+class _AxisFunctions(NamedTuple):
     """Functions on one axis, each [cells, functions]."""
 
     ramps: Array  # never negative, and they rise or fall as the constraint says
@@ -70,7 +70,7 @@ class _Side(NamedTuple):
     margins: Array  # what may be taken out without touching a constraint
 
     @classmethod
-    def of(cls, axis: Axis, sign: int, family: str) -> "_Side":
+    def of(cls, axis: Axis, sign: int, family: str) -> "_AxisFunctions":
         knots = len(axis.knots)
         cells = np.eye(axis.width)
         on_knots, unordered = np.hsplit(cells, [knots])
@@ -82,7 +82,9 @@ class _Side(NamedTuple):
         return cls(on_knots @ ramps, on_knots @ falls, unordered, np.ones((axis.width, 1)))
 
 
-_NO_SIDE = _Side(np.ones((1, 0)), np.ones((1, 0)), np.ones((1, 1)), np.ones((1, 1)))  # a curve's second
+_NO_AXIS = _AxisFunctions(
+    np.ones((1, 0)), np.ones((1, 0)), np.ones((1, 1)), np.ones((1, 1))
+)  # a curve's second
 
 
 def _ramps(knots: int, family: str) -> Array:

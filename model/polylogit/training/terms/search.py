@@ -1,19 +1,23 @@
 """The choice of curves and pairs, step by step. A step is kept only if the rows set aside bear it out."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from polylogit.errors import listed
+from polylogit.fit.block_objective import gains
 from polylogit.metrics.effective import mean_and_error
-from polylogit.training.importance import effects
-from polylogit.training.terms.candidates import Candidate, Proposer
-from polylogit.training.terms.drafts import Draft
-from polylogit.training.terms.screening import Screen
-from polylogit.training.terms.trials import Trial, Trials
+from polylogit.table import Array
+from polylogit.training.importance import mean_contributions
+from polylogit.training.terms.candidate_blocks import BlockProposer, CandidateBlock, Residuals
+from polylogit.training.terms.candidate_model import CandidateModel
+from polylogit.training.terms.knots import can_pair
+from polylogit.training.terms.search_sample import LocatedRows
+from polylogit.training.terms.trials import Trial, TrialRunner
 from polylogit.transforms.axes import Axis
+from polylogit.transforms.grids import Grid
 from polylogit.transforms.numbers import Date, Numeric
 from polylogit.transforms.quantities import Quantity
 
@@ -32,26 +36,72 @@ LIKELY, UNLIKELY = 0.5, -0.5
 SCALING, MAX_SCALINGS = 3, 5
 
 
-Report = Callable[[float, str], None]
+SearchProgress = Callable[[float, str], None]
 """Told roughly what share of a search is done, and its next step."""
 
 
-class Found(NamedTuple):
-    draft: Draft
+# A quick score for every pair of columns, from two matrix products for each class.
+#
+# Each column is summed up by a few smooth functions of it that are uncorrelated. The products of two columns'
+# functions are then nearly uncorrelated too, so that each product can be judged alone.
+
+FUNCTIONS = 4  # of a number. A category has one for each level
+
+
+class SearchResult(NamedTuple):
+    candidate: CandidateModel
     """With the penalties that the training rows' evidence gives. A later search can go on from it."""
-    scaled: Draft
+    scaled: CandidateModel
     """With all of them scaled as the rows set aside prefer. This is the one to fit."""
 
 
-class Search:
-    def __init__(self, proposer: Proposer, trials: Trials, pairs: bool, progress: Report) -> None:
+class PairScreen:
+    def __init__(
+        self, proposer: BlockProposer, axes: Sequence[Axis], rows: LocatedRows, errors: Residuals
+    ) -> None:
+        self._proposer = proposer
+        spread = errors.variances.mean(axis=1)
+        functions = {}
+        for axis in axes:
+            grid = Grid(axes=(axis,))
+            cells = rows.matrix([grid]).toarray()
+            t = proposer.directions("pair", grid, _products(cells, spread))
+            if t.size:
+                functions[axis] = cells @ t[:, : FUNCTIONS if axis.knots else None].astype(np.float32)
+        self._axes = list(functions)
+        self._starts = np.cumsum([0, *(each.shape[1] for each in functions.values())])[:-1]
+        self._functions = np.hstack([np.empty((len(spread), 0), np.float32), *functions.values()])
+
+    def ranked(self, errors: Residuals) -> Iterator[Grid]:
+        """Every pair, the most promising first."""
+        if len(self._axes) < 2:
+            return
+        squares = np.square(self._functions)
+        by_product = sum(
+            gains(_products(self._functions, residuals)[..., None], _products(squares, variances)[..., None])
+            for residuals, variances in zip(errors.residuals.T, errors.variances.T, strict=True)
+        )
+        by_pair = np.add.reduceat(np.add.reduceat(by_product, self._starts, 1), self._starts, 2).max(axis=0)
+        firsts, seconds = np.triu_indices(len(by_pair), 1)
+        order = np.argsort(-by_pair[firsts, seconds], kind="stable")
+        for at in order:
+            first = self._axes[firsts[at]]
+            second = self._axes[seconds[at]]
+            if can_pair(first.quantity, second.quantity, self._proposer.columns):
+                yield Grid(axes=(first, second))
+
+
+class TermSearch:
+    def __init__(
+        self, proposer: BlockProposer, trials: TrialRunner, pairs: bool, progress: SearchProgress
+    ) -> None:
         self._proposer = proposer
         self._trials = trials
         self._pairs = pairs
         self._progress = progress
         self._rows = trials.training.cells
 
-    def run(self, start: Draft) -> Found:
+    def run(self, start: CandidateModel) -> SearchResult:
         self._progress(0, "linear terms")
         trial = self._trials.fit(start, updates=1)
         # Words overlap too much for the evidence to be told from each one's own curvature.
@@ -62,11 +112,11 @@ class Search:
         # The evidence asks for too much penalty where classes are nearly separable, and for too little where
         # rows come in groups.
         self._progress(0.85, "penalties")
-        families = {block.family for block in trial.draft.blocks}
-        return Found(trial.draft, self._scale_penalties(trial, families).draft)
+        families = {block.family for block in trial.candidate.blocks}
+        return SearchResult(trial.candidate, self._scale_penalties(trial, families).candidate)
 
     def _add_curves(self, trial: Trial) -> Trial:
-        if any(not grid.is_pair for grid in trial.draft.grids):
+        if any(not grid.is_pair for grid in trial.candidate.grids):
             return trial
         self._progress(0.1, "curves")
         found = self._proposer.candidates("curve", self._proposer.curves(), self._rows, trial.errors)
@@ -77,23 +127,23 @@ class Search:
     def _add_details(self, trial: Trial) -> Trial:
         plain = [
             grid
-            for grid, blocks in trial.draft.grids.items()
+            for grid, blocks in trial.candidate.grids.items()
             if not grid.is_pair and len(blocks) == 1 and grid.width >= MIN_DETAIL_KNOTS
         ]
-        plain = [grid for grid in plain if self._proposer.cuts[grid.axes[0].quantity].has_detail]
+        plain = [grid for grid in plain if self._proposer.quantity_axes[grid.axes[0].quantity].has_detail]
         found = self._proposer.candidates("detail", plain, self._rows, trial.errors)
         return self._try(trial, [each for each in found if each.gain > MIN_EVIDENCE], LIKELY)
 
     def _add_pairs(self, trial: Trial) -> Trial:
-        screen = Screen(self._proposer, self._axes_to_screen(trial), self._rows, trial.errors)
+        screen = PairScreen(self._proposer, self._axes_to_screen(trial), self._rows, trial.errors)
         while True:
             better = self._add_round(trial, screen)
             if better is trial or better.loss > (1 - MIN_ROUND_GAIN) * trial.loss:
                 return better
             trial = better
 
-    def _add_round(self, trial: Trial, screen: Screen) -> Trial:
-        known = {grid for grid in trial.draft.grids if grid.is_pair}
+    def _add_round(self, trial: Trial, screen: PairScreen) -> Trial:
+        known = {grid for grid in trial.candidate.grids if grid.is_pair}
         size = min(FIRST_ROUND + len(known), LARGEST_ROUND, MAX_PAIRS - len(known))
         self._progress(0.3 + 0.5 * len(known) / (len(known) + size), f"pairs, {len(known)} so far")
         ranked = (pair for pair in screen.ranked(trial.errors) if pair not in known)
@@ -112,37 +162,39 @@ class Search:
         if len(axes) <= MAX_SCREENED:
             return axes
         places = {name: list(own) for name, own in self._proposer.encoder.places.items()}
-        for grid, start in trial.draft.starts().items():
+        for grid, start in trial.candidate.starts().items():
             if not grid.is_pair:
                 places[grid.columns[0]] += range(start, start + grid.width)
-        sizes = effects([places[axis.column] for axis in axes], trial.training, trial.model.theta[1:])
+        sizes = mean_contributions(
+            [places[axis.column] for axis in axes], trial.training, trial.model.theta[1:]
+        )
         return [axes[at] for at in np.sort(np.argsort(sizes, kind="stable")[-MAX_SCREENED:])]
 
     def _try(
-        self, trial: Trial, candidates: Sequence[Candidate], allowance: float, updates: int = 1
+        self, trial: Trial, candidates: Sequence[CandidateBlock], allowance: float, updates: int = 1
     ) -> Trial:
         if not candidates:
             return trial
-        other = self._trials.fit(trial.draft.plus(candidates), updates)
+        other = self._trials.fit(trial.candidate.plus(candidates), updates)
         return other if _is_better(other, trial, allowance) else trial
 
     def _scale_penalties(self, trial: Trial, families: Collection[str]) -> Trial:
         """Walk towards weaker ones or, if the first such step is no better, stronger."""
-        if not any(block.family in families for block in trial.draft.blocks):
+        if not any(block.family in families for block in trial.candidate.blocks):
             return trial
         weaker = self._walk(trial, families, 1 / SCALING)
         return self._walk(trial, families, SCALING) if weaker is trial else weaker
 
     def _walk(self, best: Trial, families: Collection[str], factor: float) -> Trial:
         for _ in range(MAX_SCALINGS):
-            other = self._trials.fit(best.draft.scaled(families, factor), updates=0, like=best)
+            other = self._trials.fit(best.candidate.scaled(families, factor), updates=0, like=best)
             if not _is_better(other, best, UNLIKELY):
                 break
             best = other
         return best
 
 
-def limit_notes(proposer: Proposer, pairs: bool) -> list[str]:
+def limit_notes(proposer: BlockProposer, pairs: bool) -> list[str]:
     """What a search leaves out, for the summary."""
     notes = []
     numbers = [
@@ -150,7 +202,7 @@ def limit_notes(proposer: Proposer, pairs: bool) -> list[str]:
         for each in proposer.columns.values()
         if not each.ignored and (isinstance(each, Numeric) or (isinstance(each, Date) and each.has_trend))
     ]
-    if uncut := [each.name for each in numbers if Quantity(each.name) not in proposer.cuts]:
+    if uncut := [each.name for each in numbers if Quantity(each.name) not in proposer.quantity_axes]:
         notes.append(
             f"These stay linear, since float32 can hardly tell their values apart: {listed(uncut)}. "
             "If they vary, subtract a value from within their range."
@@ -164,10 +216,10 @@ def limit_notes(proposer: Proposer, pairs: bool) -> list[str]:
     return notes
 
 
-def _sift(candidates: Iterable[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
+def _sift(candidates: Iterable[CandidateBlock]) -> tuple[list[CandidateBlock], list[CandidateBlock]]:
     """The likely ones and the others, up to the last miss that is allowed."""
-    likely: list[Candidate] = []
-    missed: list[Candidate] = []
+    likely: list[CandidateBlock] = []
+    missed: list[CandidateBlock] = []
     for each in candidates:
         (likely if each.gain > MIN_EVIDENCE else missed).append(each)
         if len(missed) == MAX_MISSES:
@@ -175,7 +227,7 @@ def _sift(candidates: Iterable[Candidate]) -> tuple[list[Candidate], list[Candid
     return likely, missed
 
 
-def _best_first(candidates: Iterable[Candidate]) -> list[Candidate]:
+def _best_first(candidates: Iterable[CandidateBlock]) -> list[CandidateBlock]:
     return sorted(candidates, key=lambda each: -each.gain)
 
 
@@ -183,3 +235,7 @@ def _is_better(new: Trial, old: Trial, allowance: float) -> bool:
     """`allowance` is the number of standard errors that are added to the new trial's gain."""
     gain, error = mean_and_error(old.losses - new.losses, new.shares)
     return bool(gain + allowance * error > MIN_GAIN * old.loss)
+
+
+def _products(functions: Array, weights: Array) -> Array:
+    return np.asarray(functions.T @ (functions * weights.astype(functions.dtype)[:, None]))

@@ -14,9 +14,9 @@ from polylogit.fit.settings import FitSettings
 from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.rows.local import LocalRows
 from polylogit.table import Array
-from polylogit.training.terms.candidates import Errors
-from polylogit.training.terms.drafts import Draft
-from polylogit.training.terms.sample import Sample
+from polylogit.training.terms.candidate_blocks import Residuals
+from polylogit.training.terms.candidate_model import CandidateModel
+from polylogit.training.terms.search_sample import SearchSample
 from polylogit.transforms.grids import Grid
 
 # A trial only has to rank drafts, and the next one goes on from where it stops.
@@ -29,11 +29,11 @@ UNSEEN_ERRORS = 0.5  # taken to be among the rows that a trial is checked on
 
 @dataclass(frozen=True)
 class Trial:
-    draft: Draft
+    candidate: CandidateModel
     objective: BlockObjective
     curvatures: Array
     training: Chunk
-    checking: Chunk
+    validation: Chunk
 
     @cached_property
     def model(self) -> LinearModel:
@@ -45,7 +45,7 @@ class Trial:
 
         Otherwise a few rows that all happen to be right would ask for ever more confidence.
         """
-        rows = self.checking
+        rows = self.validation
         losses = -np.log(np.maximum(self.model.probabilities(rows), LEAST_PROBABILITY), dtype=np.float64)
         own_label = rows.y, np.arange(len(rows))
         own = losses[own_label]
@@ -59,35 +59,37 @@ class Trial:
     @property
     def shares(self) -> Array:
         """Of those rows' weight."""
-        return np.asarray(self.checking.weights / self.checking.weights.sum())
+        return np.asarray(self.validation.weights / self.validation.weights.sum())
 
     @cached_property
-    def errors(self) -> Errors:
+    def errors(self) -> Residuals:
         """On the training rows."""
         rows = self.training
-        return Errors.of(self.model.probabilities(rows).T, rows.y, rows.weights, self.objective.size)
+        return Residuals.of(self.model.probabilities(rows).T, rows.y, rows.weights, self.objective.size)
 
 
-class Trials:
-    def __init__(self, training: Sample, checking: Sample, classes: int, settings: FitSettings) -> None:
+class TrialRunner:
+    def __init__(
+        self, training: SearchSample, validation: SearchSample, classes: int, settings: FitSettings
+    ) -> None:
         self.training = _balanced(training, classes, settings)
-        self._checking = _balanced(checking, classes, settings)
+        self._validation = _balanced(validation, classes, settings)
         rows = LocalRows.of([self.training.linear])
         self._blank = BlockObjective.of(rows, classes, settings)
 
-    def fit(self, draft: Draft, updates: int, like: Trial | None = None) -> Trial:
+    def fit(self, candidate: CandidateModel, updates: int, like: Trial | None = None) -> Trial:
         """With this many `updates` of the penalties. A trial `like` it has the same grids, ready encoded."""
         if like is None:
-            training = self._encode(self.training, list(draft.grids))
-            checking = self._encode(self._checking, list(draft.grids))
+            training = self._encode(self.training, list(candidate.grids))
+            validation = self._encode(self._validation, list(candidate.grids))
             rows = LocalRows.of(training.split(self._blank.classes, MAX_PIECES))
-            objective = draft.pose(replace(self._blank, rows=rows))
+            objective = candidate.pose(replace(self._blank, rows=rows))
             curvatures = objective.curvatures(objective.start())
         else:
             training = like.training
-            checking = like.checking
+            validation = like.validation
             curvatures = like.curvatures
-            objective = draft.pose(replace(self._blank, rows=like.objective.rows))
+            objective = candidate.pose(replace(self._blank, rows=like.objective.rows))
         theta = objective.start()
         has_moved = False
         for step in range(updates + 1):
@@ -99,9 +101,9 @@ class Trials:
             theta = solution.point.theta
             has_moved = solution.history[-1] < (1 - MIN_MOVE) * solution.history[0]
             objective = objective.changed(objective.blocks_at(theta))
-        return Trial(draft.with_blocks(objective.blocks), objective, curvatures, training, checking)
+        return Trial(candidate.with_blocks(objective.blocks), objective, curvatures, training, validation)
 
-    def _encode(self, sample: Sample, grids: list[Grid]) -> Chunk:
+    def _encode(self, sample: SearchSample, grids: list[Grid]) -> Chunk:
         parts = [] if sample.linear.sparse is None else [sample.linear.sparse.astype(np.float32)]
         if grids:
             parts.append(sample.cells.matrix(grids))
@@ -109,6 +111,6 @@ class Trials:
         return replace(sample.linear, sparse=matrix)
 
 
-def _balanced(sample: Sample, classes: int, settings: FitSettings) -> Sample:
+def _balanced(sample: SearchSample, classes: int, settings: FitSettings) -> SearchSample:
     [linear] = balance_classes(LocalRows.of([sample.linear]), classes, settings)
     return replace(sample, linear=linear)

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from polylogit import train
+from polylogit.cli.evaluation_text import segment_lines
 from polylogit.cli.output import print_lines
-from polylogit.cli.segments import segment_lines
 from tests.service.http.test_pages import browser, page  # noqa: F401
 
 ODD = ["<script>alert(1)</script>", "$5 or $6_\\frac", "\x1b[2J企鹅", "long " * 50 + "end"]

@@ -13,7 +13,7 @@ from scipy.stats import norm
 from polylogit import Model, train
 from polylogit.errors import ModelFileError, PolylogitWarning
 from polylogit.runtime.inspection import Inspection
-from polylogit.training import band_rows, bands
+from polylogit.training import bands
 from tests.support.tables import bent
 
 
@@ -115,7 +115,7 @@ def test_many_curves_do_not_widen_each_others_bands(monkeypatch):
     from_all_rows = typical_error()
     # In the proportions of a table with 128 curves.
     monkeypatch.setattr(bands, "MAX_DIRECTIONS", bands.MAX_DIRECTIONS // 12)
-    monkeypatch.setattr(band_rows, "MAX_ROWS", band_rows.MAX_ROWS // 12)
+    monkeypatch.setattr(bands, "MAX_BAND_ROWS", bands.MAX_BAND_ROWS // 12)
     assert typical_error() == pytest.approx(from_all_rows, rel=0.1)
 
 

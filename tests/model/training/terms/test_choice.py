@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from polylogit import PolylogitError, train
-from polylogit.training.terms import sample, search
+from polylogit.training.terms import search, search_sample
 from tests.support.tables import bent, bent_log_odds, numbers
 
 
@@ -87,7 +87,7 @@ def test_weights_decide_the_fit_and_their_scale_does_not(curved):
 
 
 def test_a_rare_class_keeps_its_rows_in_the_sample_and_its_share_in_the_model(monkeypatch):
-    monkeypatch.setattr(sample, "MAX_ROWS", 2000)
+    monkeypatch.setattr(search_sample, "MAX_ROWS", 2000)
     rows = bent(80_000)
     rows = rows[(rows["y"] == "no") | (np.random.default_rng(1).random(len(rows)) < 0.03)]
     model = train(rows[::2], "y", terms="auto", test=rows[1::2])

@@ -7,7 +7,7 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 from polylogit import PolylogitError, train
-from polylogit.training import defaults
+from polylogit.training import job
 from polylogit.training.terms import choice
 from tests.support.tables import bent
 
@@ -57,7 +57,7 @@ def test_a_matrix_of_features_stays_linear(tmp_path):
 
 
 def test_too_many_classes_are_linear_with_a_note_unless_terms_were_named(monkeypatch):
-    monkeypatch.setattr(defaults, "MAX_CLASSES", 2)
+    monkeypatch.setattr(job, "MAX_CLASSES", 2)
     monkeypatch.setattr(choice, "MAX_CLASSES", 2)
     model = train(bent(300), "plan")
     assert is_linear(model)

@@ -15,7 +15,7 @@ from polylogit.fit.block_objective import Block, BlockObjective, as_basis
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.settings import FitSettings
 from polylogit.rows.local import LocalRows
-from polylogit.training.encoding import as_matrix
+from polylogit.training.chunker import as_matrix
 from polylogit.transforms.axes import Axis
 from polylogit.transforms.columns import encoder_of
 from polylogit.transforms.grids import Grid

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from polylogit import train
-from polylogit.training.terms import fitting
+from polylogit.training.terms import candidate_fit
 from tests.model.training.terms.test_bands import curves, errors
 from tests.model.training.terms.test_monotone import assert_obeys
 
@@ -69,7 +69,7 @@ def test_no_training_rows_answer_changes(monkeypatch, single_rows):
     rows.loc[rows.index < single_rows, "kind"] = [f"only{row}" for row in range(single_rows)]
     options = {"increasing": ["up", "flag"], "categorical": "kind"}
     moved = train(rows, "y", **options)
-    monkeypatch.setattr(fitting, "move_main_effects", lambda *_: None)
+    monkeypatch.setattr(candidate_fit, "move_main_effects", lambda *_: None)
     assert "up × kind" in moved.predictor.metadata.pair_names
     assert_allclose(moved.predict_proba(rows), train(rows, "y", **options).predict_proba(rows), atol=1e-6)
 

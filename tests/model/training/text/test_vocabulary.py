@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from polylogit import PolylogitError, train
 from polylogit.table import Strings
-from polylogit.training.vocabulary import count_texts, text_column
+from polylogit.training.word_counts import count_texts, text_column
 from polylogit.transforms.words import terms, words
 from tests.support.tickets import tickets
 

@@ -1,0 +1,1 @@
+"""What Python programs import from `polylogit`: `train`, `Model` and the scikit-learn estimators."""

@@ -1,0 +1,190 @@
+"""Tables as bound rows and as the solver's chunks, through the encoder that will serve the model."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from polylogit.fit.chunk import Chunk, Key, draw_rows
+from polylogit.fit.text_terms import TextTerms
+from polylogit.rows import Rows
+from polylogit.schema.bound import Bound
+from polylogit.schema.fields import MISSING, UNSEEN, CategoryField
+from polylogit.schema.labels import ClassFinder
+from polylogit.schema.picture_field import IMAGE
+from polylogit.scoring.segmenting import Segmenter, assign_segments
+from polylogit.table import Array, Sparse, Strings, Table
+from polylogit.training.by_columns import segment_cells
+from polylogit.training.duplicates import RepeatSample, row_hashes
+from polylogit.training.roles import Roles
+from polylogit.transforms.encoder import Encoder
+
+
+class LabelledBatch(NamedTuple):
+    inputs: Bound
+    y: Array
+    weight: Array | None
+
+    @property
+    def weights(self) -> Array:
+        return np.ones(len(self.y)) if self.weight is None else self.weight
+
+
+@dataclass(frozen=True)
+class Chunker:
+    roles: Roles
+    encoder: Encoder
+    classes: ClassFinder
+    has_copies: bool = False  # if so, the copies of a row are a group
+    joined: tuple[str, ...] = ()  # if any, rows are copies where these columns alone are equal
+    segmenters: Sequence[Segmenter] = ()
+
+    def bind(self, table: Table) -> LabelledBatch:
+        """The rows that training sees."""
+        return self._bind(self.roles.training_rows(table))
+
+    def chunk(self, table: Table) -> Chunk:
+        table = self.roles.training_rows(table)
+        rows = self._bind(table)
+        chunk = self.encode(rows, self._bare_chunk(table, rows.inputs))
+        if not self.segmenters:
+            return chunk
+        return replace(chunk, segments=assign_segments(self.segmenters, segment_cells(table)))
+
+    def bare_chunk(self, table: Table) -> Chunk:
+        """The chunk with no terms, which is enough to say which fold a row is in."""
+        table = self.roles.training_rows(table)
+        return self._bare_chunk(table, self._bind(table).inputs if self.has_copies else None)
+
+    def _bare_chunk(self, table: Table, inputs: Bound | None) -> Chunk:
+        roles = self.roles
+        groups = roles.groups(table)
+        if self.has_copies and inputs is not None:
+            groups = row_hashes(self._compared(inputs))
+        return Chunk(
+            dense=np.empty((len(table), 0)),
+            sparse=None,
+            y=self.classes.places(roles.labels(table)),
+            weight=roles.weights(table),
+            key=table.origin.key,
+            group=groups,
+            time=roles.times(table),
+            copies=self.has_copies,
+        )
+
+    def encode(self, rows: LabelledBatch, bare_chunk: Chunk | None = None) -> Chunk:
+        """`bare_chunk` is that of the same rows."""
+        dense, entries = self.encoder.encode(rows.inputs)
+        matrix = None if entries is None else as_matrix(entries, self.encoder.sparse_width)
+        if bare_chunk is None:
+            return Chunk(_compact(dense), matrix, rows.y, rows.weight)
+        return replace(bare_chunk, dense=_compact(dense), sparse=matrix)
+
+    def with_one_unseen_level(self, table: Table) -> Table:
+        """Each column's unseen levels as one of them, since it is slow to find that a level is unseen."""
+        columns = dict(table.columns)
+        for field in self.encoder.schema.used:
+            cells = columns[field.name]
+            if isinstance(field, CategoryField) and isinstance(cells, Strings):
+                is_unseen = np.array([*map(field.read, cells.levels), MISSING]) == UNSEEN
+                codes = np.where(is_unseen[cells.codes], is_unseen.argmax(), cells.codes)
+                columns[field.name] = Strings(cells.levels, codes.astype(cells.codes.dtype))
+        return replace(table, columns=columns)
+
+    def repeats(self, table: Table) -> RepeatSample | None:
+        rows = self.bind(table)
+        return RepeatSample.of(self._compared(rows.inputs), rows.y)
+
+    def one_of_each(self, rows: LabelledBatch) -> LabelledBatch:
+        """The rows without their further copies."""
+        if not self.has_copies:
+            return rows
+        kept = np.zeros(len(rows.y), bool)
+        kept[np.unique(row_hashes(self._compared(rows.inputs)), return_index=True)[1]] = True
+        return LabelledBatch(
+            rows.inputs[kept], rows.y[kept], None if rows.weight is None else rows.weight[kept]
+        )
+
+    def _compared(self, inputs: Bound) -> Bound:
+        if not self.joined:
+            return inputs
+        places = [self.encoder.schema.places[name] for name in self.joined]
+        return Bound(inputs.numbers[:, places], complete=False)
+
+    def sample(self, tables: Rows[Table], lengths: Mapping[Key, int], size: int, seed: int) -> LabelledBatch:
+        """Up to `size` rows drawn at random, in order. `lengths` has each table's rows that training sees."""
+        by_key = tables.reduce(partial(self._pick, draw_rows(lengths, size, seed)))
+        inputs, y, weights = zip(*(rows for _, [rows] in sorted(by_key.items())), strict=True)
+        weight = None if self.roles.weight is None else np.concatenate(weights)
+        return LabelledBatch(Bound.join(inputs), np.concatenate(y), weight)
+
+    def _pick(self, drawn: Mapping[Key, Array], table: Table) -> dict[Key, list[LabelledBatch]]:
+        if not len(drawn[table.origin.key]):
+            return {}
+        return {table.origin.key: [self._bind(drawn_rows(drawn, self.roles.training_rows(table)))]}
+
+    def _bind(self, table: Table) -> LabelledBatch:
+        schema = self.encoder.schema
+        # An ignored column is left out, so that it is all zeros and its weights stay exactly zero.
+        columns = {field.name: table.columns[field.name] for field in schema.used}
+        if schema.is_picture:  # the table holds it decoded
+            inputs = Bound(np.asarray(columns[IMAGE]), complete=True)
+        else:
+            with table.origin.locating():
+                inputs = schema.bind(columns, warns=False)
+        inputs.embedded = table.embedded
+        return LabelledBatch(inputs, self.classes.places(self.roles.labels(table)), self.roles.weights(table))
+
+
+def length_by_key(table: Table) -> dict[Key, int]:
+    return {table.origin.key: len(table)}
+
+
+def drawn_rows(drawn: Mapping[Key, Array], table: Table) -> Table:
+    """`drawn` is as `draw_rows` gives it."""
+    mask = np.zeros(len(table), bool)
+    mask[drawn[table.origin.key]] = True
+    return table.where(mask)
+
+
+def as_matrix(entries: Sparse, width: int) -> Any:
+    """A SciPy CSR matrix, without the zeros that a row on a knot has for the next knot."""
+    has_zeros = not entries.values.all()
+    starts = entries.indptr.astype(entries.indices.dtype)
+    matrix = sparse.csr_array(
+        (entries.values, entries.indices, starts), (len(entries), width), copy=has_zeros
+    )
+    if has_zeros:
+        matrix.eliminate_zeros()
+    return matrix
+
+
+def text_terms(encoder: Encoder) -> list[TextTerms]:
+    """Its texts, as a fit takes them."""
+    return [
+        TextTerms(start, as_matrix(text.word_grams(), len(text.column.grams)))
+        for start, text in encoder.texts
+    ]
+
+
+def split_for_cores(cores: int, rows: int, classes: int, chunk: Chunk) -> list[Chunk]:
+    """A chunk that holds a large share of the `rows`, in equal pieces, so that a pass uses every core."""
+    return chunk.split(classes, min(cores, max(1, math.ceil(2 * cores * len(chunk) / rows))))
+
+
+def _compact(dense: Array) -> Array:
+    """The same numbers in the smallest type that holds them exactly."""
+    with np.errstate(invalid="ignore"):
+        for dtype in (np.uint8, np.int16, np.float32):
+            if np.dtype(dtype).itemsize >= dense.itemsize:
+                break
+            if not (dense[:16].astype(dtype) == dense[:16]).all():  # a quick look first
+                continue
+            small = dense.astype(dtype)
+            if (small == dense).all():
+                return small
+    return dense

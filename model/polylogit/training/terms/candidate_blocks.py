@@ -1,0 +1,158 @@
+"""Blocks that a model might gain, each with what it promises by the model's present errors."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from polylogit.fit.block_objective import PENALTIES, Block, as_basis, gains, whiten, without_margins
+from polylogit.table import Array
+from polylogit.training.terms import priors
+from polylogit.training.terms.knots import QuantityAxes
+from polylogit.training.terms.monotone import monotone_directions, sign_of
+from polylogit.training.terms.search_sample import LocatedRows
+from polylogit.transforms.axes import Axis
+from polylogit.transforms.columns import Column
+from polylogit.transforms.encoder import Encoder
+from polylogit.transforms.grids import Grid
+from polylogit.transforms.quantities import Quantity
+
+KERNELS = {"curve": priors.curve, "detail": priors.detail, "pair": priors.pair}
+# A direction is kept if it has these shares of its block's largest curvature and, in a pair, prior variance.
+MIN_CURVATURE, MIN_VARIANCE = 1e-4, 4e-3
+MAX_FIRST_PENALTY = 30
+
+
+class Residuals(NamedTuple):
+    """Of a model on its training rows. Each is [n, C], and weighs the rows as the fit does."""
+
+    residuals: Array  # p − y
+    variances: Array  # p (1 − p)
+
+    @classmethod
+    def of(cls, probabilities: Array, y: Array, weights: Array, size: float) -> "Residuals":
+        """The weights are scaled to sum to `size`.
+
+        A model that nearly separates its rows errs less on them than it expects to, which hides what a
+        block would gain. So the residuals are scaled up to the variance that the model claims.
+        """
+        classes = probabilities.shape[1]
+        total = weights.sum()
+        columns = slice(1 if classes == 2 else 0, None)
+        residuals = (probabilities - (y[:, None] == np.arange(classes)))[:, columns]
+        variances = (probabilities * (1 - probabilities))[:, columns]
+        scaled = (weights / total * size).astype(probabilities.dtype)[:, None]
+        claimed = float((variances * scaled).sum())
+        found = float((residuals**2 * scaled).sum())
+        boost = math.sqrt(claimed / found) if 0 < found < claimed else 1.0
+        return cls(residuals * scaled * boost, variances * scaled)
+
+
+class CandidateBlock(NamedTuple):
+    grid: Grid
+    block: Block  # its places are among the grid's own cells
+    gain: float  # in log evidence, which is about what the summed loss of new rows would fall by
+
+
+@dataclass(frozen=True)
+class BlockProposer:
+    columns: Mapping[str, Column]
+    encoder: Encoder  # of the linear terms
+    quantity_axes: Mapping[Quantity, QuantityAxes]
+
+    def curves(self) -> list[Grid]:
+        return [Grid(axes=(each.curve,)) for each in self.quantity_axes.values() if each.curve]
+
+    def pair_axes(self) -> list[Axis]:
+        return [each.pair for each in self.quantity_axes.values() if each.pair]
+
+    def candidates(
+        self, family: str, grids: Iterable[Grid], rows: LocatedRows, errors: Residuals
+    ) -> Iterator[CandidateBlock]:
+        """Each is worked out when it is asked for. A grid on which the rows do not vary gives none."""
+        both = np.hstack(errors).astype(np.float32)
+        spread = errors.variances.mean(axis=1)
+        for grid in grids:
+            sums = _CellSums.of(grid.width, *rows.entries(grid), both, spread)
+            if candidate := self._candidate(family, grid, sums):
+                yield candidate
+
+    def _candidate(self, family: str, grid: Grid, sums: "_CellSums") -> CandidateBlock | None:
+        t = self.directions(family, grid, sums.gram)
+        if not t.size:
+            return None
+        rough, overlap = sums.curvatures(t)
+        by_penalty = gains(t.T @ sums.gradient, rough * overlap).sum(axis=1)
+        penalty = min(float(PENALTIES[by_penalty.argmax()]), MAX_FIRST_PENALTY)
+        block = Block(family, np.arange(grid.width), as_basis(t), penalty, np.zeros(rough.shape), overlap)
+        # What a free block promises also ranks a monotone one. The rows set aside then judge the real thing.
+        obeying = self._obeying(block, grid, sums)
+        return CandidateBlock(grid, obeying, float(by_penalty.max())) if obeying else None
+
+    def _obeying(self, block: Block, grid: Grid, sums: "_CellSums") -> Block | None:
+        """The block itself, or a monotone one in its place if a constraint applies to the grid."""
+        signs = [sign_of(axis.quantity, self.columns) for axis in grid.axes]
+        if not any(signs):
+            return block
+        t, bounds = monotone_directions(block.family, grid, signs, sums.gram)
+        if not t.size:
+            return None
+        rough, overlap = sums.curvatures(t)
+        hessian = t.T @ sums.gram @ t
+        roots = np.sqrt(hessian.diagonal())
+        return replace(
+            block,
+            basis=as_basis(t),
+            theta=np.zeros(rough.shape),
+            overlap=overlap,
+            signs=bounds,
+            correlations=hessian / np.outer(roots, roots),
+        )
+
+    def directions(self, family: str, grid: Grid, gram: Array) -> Array:
+        """T, for cells of this curvature. A curve has no constant in it, and a pair only its interaction."""
+        roots = [
+            priors.root(axis, self.quantity_axes[axis.quantity].spikes, KERNELS[family]) for axis in grid.axes
+        ]
+        if grid.is_pair:
+            first, second = np.indices(grid.shape).reshape(2, -1)
+            root = (roots[0][first, :, None] * roots[1][second, None, :]).reshape(grid.width, -1)
+            variances = np.square(root).sum(axis=0)
+            root = root[:, variances > MIN_VARIANCE * variances.max()]
+            margins = np.hstack([np.eye(grid.shape[0])[first], np.eye(grid.shape[1])[second]])
+            root = without_margins(root, margins, gram, slack=1)
+        else:
+            root = without_margins(roots[0], np.ones((grid.width, 1)), gram, slack=1e-9)
+        return whiten(root, root.T @ gram @ root, MIN_CURVATURE)
+
+
+class _CellSums(NamedTuple):
+    """Over the rows, for the cells B of one grid."""
+
+    gradient: Array  # Bᵀ residuals
+    curvature: Array  # Bᵀ variances
+    gram: Array  # Bᵀ diag(the classes' mean variance) B
+
+    @classmethod
+    def of(cls, width: int, cells: Array, values: Array, errors: Array, spread: Array) -> "_CellSums":
+        """`cells` and `values` are [corners, n]."""
+        starts = np.arange(0, cells.size + 1, len(cells))
+        transposed = sparse.csc_array((values.T.ravel(), cells.T.ravel(), starts), (width, len(spread)))
+        gradient, curvature = np.hsplit((transposed @ errors).astype(np.float64), 2)
+        gram = np.zeros(width**2)
+        for first, second in combinations_with_replacement(range(len(cells)), 2):
+            sums = np.bincount(
+                cells[first] * width + cells[second], values[first] * values[second] * spread, width**2
+            )
+            gram += sums / 2 if first == second else sums
+        half = gram.reshape(width, width)
+        return cls(gradient, curvature, half + half.T)
+
+    def curvatures(self, t: Array) -> tuple[Array, Array]:
+        """Along T's columns: what their cells' own curvatures add up to, and a block's `overlap`."""
+        rough = np.square(t.T) @ self.curvature
+        return rough, ((self.gram @ t) * t).sum(axis=0)[:, None] / rough.mean(axis=1, keepdims=True)

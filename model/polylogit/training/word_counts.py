@@ -1,0 +1,143 @@
+"""Which words, pairs and grams of a text column a model keeps. None is of one training row alone."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from polylogit.fit.text_terms import MIN_ROWS
+from polylogit.merging import merge
+from polylogit.table import Array, Strings, Table
+from polylogit.training.column_stats import commonest_first, row_frequencies
+from polylogit.training.roles import Roles
+from polylogit.transforms.columns import Column
+from polylogit.transforms.embedding import Embedded
+from polylogit.transforms.subwords import Subwords, grams
+from polylogit.transforms.tf_idf import Text
+
+KEPT_WORDS = 200  # of an embedded text, for examples
+_MAX_TERMS = 2_000_000  # past this, a count forgets the rarer half of its terms
+NO_SHARED_WORD = "text with no word that two rows share"
+
+
+@dataclass(frozen=True)
+class DocumentCounts:
+    """In how many rows each term occurs."""
+
+    rows: dict[str, float]
+    weighted: dict[str, float] | None  # the same with a weight of 3 as three rows, where rows have weights
+
+    def __add__(self, other: "DocumentCounts") -> "DocumentCounts":
+        rows = merge(self.rows, other.rows)
+        weighted = merge(self.weighted, other.weighted)
+        if len(rows) > _MAX_TERMS:
+            rows = dict(Counter(rows).most_common(_MAX_TERMS // 2))
+            if weighted is not None:
+                weighted = {term: weighted[term] for term in rows}
+        return DocumentCounts(rows, weighted)
+
+    @property
+    def frequencies(self) -> Mapping[str, float]:
+        return self.rows if self.weighted is None else self.weighted
+
+    def with_rows_of(self, distinct: "DocumentCounts") -> "DocumentCounts":
+        """The copies of a row count as its weight does."""
+        frequencies = self.frequencies
+        return DocumentCounts(
+            distinct.rows, {term: frequencies.get(term, n) for term, n in distinct.rows.items()}
+        )
+
+    def shared(self) -> list[str]:
+        """The terms that are not one row's own, the commonest first."""
+        frequencies = self.frequencies
+        return commonest_first({term: frequencies[term] for term, n in self.rows.items() if n >= MIN_ROWS})
+
+    def idf(self, terms: Iterable[str], rows: float) -> list[float]:
+        frequencies = self.frequencies
+        return [_idf(frequencies[term], rows) for term in terms]
+
+
+@dataclass(frozen=True)
+class TextCounts:
+    """Of a text column."""
+
+    words: DocumentCounts  # and pairs
+    grams: DocumentCounts | None
+
+    def __add__(self, other: "TextCounts") -> "TextCounts":
+        return TextCounts(self.words + other.words, merge(self.grams, other.grams))
+
+    def with_rows_of(self, distinct: "TextCounts") -> "TextCounts":
+        grams = self.grams and distinct.grams and self.grams.with_rows_of(distinct.grams)
+        return TextCounts(self.words.with_rows_of(distinct.words), grams)
+
+
+def count_terms(
+    roles: Roles, subwords: bool, split: Callable[[str], list[str]], names: list[str], table: Table
+) -> dict[str, TextCounts]:
+    table = roles.training_rows(table)
+    weights = roles.weights(table)
+    found = {}
+    for name in names:
+        texts = table.columns[name]
+        assert isinstance(texts, Strings)
+        found[name] = count_texts(texts, weights, split, subwords)
+    return found
+
+
+def count_texts(
+    texts: Strings, weights: Array | None, split: Callable[[str], list[str]], subwords: bool
+) -> TextCounts:
+    rows = texts.tally()
+    tallies = [rows]
+    if weights is not None:
+        tallies.append(texts.tally(row_frequencies(weights, len(texts))))
+    sizes = np.array([list(tally.values()) for tally in tallies], np.float64)
+    terms, text_terms = _incidence(map(split, rows))
+    if not subwords:
+        return TextCounts(_counts(terms, text_terms, sizes), None)
+    parts, term_parts = _incidence([] if " " in term else grams(term) for term in terms)
+    return TextCounts(_counts(terms, text_terms, sizes), _counts(parts, text_terms @ term_parts, sizes))
+
+
+def _incidence(lists: Iterable[list[str]]) -> tuple[list[str], Any]:
+    """The distinct items, and which of them each list has: a SciPy CSR matrix of booleans."""
+    places: dict[str, int] = {}
+    rows = [[places.setdefault(item, len(places)) for item in dict.fromkeys(items)] for items in lists]
+    starts = np.cumsum([0, *map(len, rows)])
+    indices = np.fromiter(chain.from_iterable(rows), np.int64, starts[-1])
+    matrix = sparse.csr_array((np.ones(len(indices), bool), indices, starts), (len(rows), len(places)))
+    return list(places), matrix
+
+
+def _counts(terms: list[str], incidence: Any, sizes: Array) -> DocumentCounts:
+    """`sizes` has each text's rows and, with weights, its weighted rows."""
+    rows, *weighted = (dict(zip(terms, each, strict=True)) for each in (sizes @ incidence).tolist())
+    return DocumentCounts(rows, weighted[0] if weighted else None)
+
+
+def text_column(
+    name: str, terms: TextCounts, rows: float, max_terms: int, embedding_size: int | None
+) -> Column:
+    words = terms.words.shared()
+    if embedding_size:
+        return Embedded(name=name, size=embedding_size, words=words[:KEPT_WORDS])
+    if not words:
+        return Text(name=name, folds_i=True, ignored=NO_SHARED_WORD)
+    subwords = None
+    if terms.grams and (kept := terms.grams.shared()[: max_terms // 2]):
+        subwords = Subwords(grams=kept, idf=terms.grams.idf(kept, rows), unknown_idf=_idf(1, rows))
+        max_terms -= len(kept)
+    words = words[:max_terms]
+    return Text(
+        name=name, vocabulary=words, idf=terms.words.idf(words, rows), folds_i=True, subwords=subwords
+    )
+
+
+def _idf(count: float, rows: float) -> float:
+    return round(1 + math.log((1 + rows) / (1 + count)), 4)
