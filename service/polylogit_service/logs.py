@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from queue import SimpleQueue
 
-MOST_WAITING_LINES = 10_000
+MAX_WAITING_LINES = 10_000
 FLUSH_SECONDS = 0.5
 
 _LOGGER = logging.getLogger("polylogit.service")
@@ -55,7 +55,7 @@ class StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if self._writer_pid != os.getpid():
             self._start_writer()
-        if self._waiting.qsize() < MOST_WAITING_LINES:
+        if self._waiting.qsize() < MAX_WAITING_LINES:
             self._waiting.put(self.format(record))
         else:
             self._dropped += 1

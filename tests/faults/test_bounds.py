@@ -12,7 +12,7 @@ import pytest
 
 from polylogit import Model, train
 from polylogit_service.engine.admission import MAX_WAIT_SECONDS
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 from tests.faults.watching import ROW, needs_proc
 from tests.support import models
 from tests.support.servers import wait_until

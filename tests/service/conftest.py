@@ -7,7 +7,7 @@ from tests.support.servers import LANES, Server
 
 
 @pytest.fixture(scope="session", params=LANES)
-def lane(request):
+def server_kind(request):
     return request.param
 
 
@@ -21,9 +21,9 @@ def model_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server(model_folder, lane):
+def server(model_folder, server_kind):
     """A server of `model_folder` in each lane, shared by all tests. `numeric` is its default model."""
-    with Server(model_folder, lane, default_model="numeric") as running:
+    with Server(model_folder, server_kind, default_model="numeric") as running:
         yield running
 
 

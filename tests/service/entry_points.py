@@ -112,7 +112,7 @@ def tensor(name, cells, binary):
 
 
 @dataclass
-class Doors:
+class EntryPoints:
     file: Path
     model: Model
     client: Client
@@ -120,7 +120,7 @@ class Doors:
 
     def all(self):
         """Each door by its name, as a function of a table and `strict`."""
-        doors = {}
+        entry_points = {}
         for who, classifier in (("Model", self.model), ("Client", self.client)):
             forms = {
                 "records": records,
@@ -129,11 +129,11 @@ class Doors:
                 "columns": values,
             }
             for name, form in forms.items():
-                doors[f"{who}, {name}"] = partial(self.python, classifier, form)
-            doors[f"{who}, frame"] = partial(self.read, classifier, self.frame, 1)
-            doors[f"{who}, frame of text"] = partial(self.read, classifier, self.frame_of_text, 1)
-            doors[f"{who}, path"] = partial(self.read, classifier, self.path, 2)
-        doors["command"] = self.command
+                entry_points[f"{who}, {name}"] = partial(self.python, classifier, form)
+            entry_points[f"{who}, frame"] = partial(self.read, classifier, self.frame, 1)
+            entry_points[f"{who}, frame of text"] = partial(self.read, classifier, self.frame_of_text, 1)
+            entry_points[f"{who}, path"] = partial(self.read, classifier, self.path, 2)
+        entry_points["command"] = self.command
         v1 = f"/v1/models/{self.file.stem}:predict"
         bodies = {
             "/predict": ("/predict", lambda table: {"instances": records(table)}),
@@ -147,17 +147,17 @@ class Doors:
             ),
         }
         for name, (path, body) in bodies.items():
-            doors[name] = partial(self.json, path, body)
-        doors["CSV"] = partial(self.text, "/predict", "text/csv", csv_text)
-        doors["SageMaker CSV"] = partial(
+            entry_points[name] = partial(self.json, path, body)
+        entry_points["CSV"] = partial(self.text, "/predict", "text/csv", csv_text)
+        entry_points["SageMaker CSV"] = partial(
             self.text, "/invocations", "text/csv", partial(csv_text, header=False)
         )
-        doors["SageMaker JSON Lines"] = partial(
+        entry_points["SageMaker JSON Lines"] = partial(
             self.text, "/invocations", "application/jsonl", lambda t: "\n".join(map(json.dumps, records(t)))
         )
-        doors["V2"] = partial(self.v2, False)
-        doors["V2 binary"] = partial(self.v2, True)
-        return doors
+        entry_points["V2"] = partial(self.v2, False)
+        entry_points["V2 binary"] = partial(self.v2, True)
+        return entry_points
 
     def python(self, classifier, form, table, strict):
         return called(lambda: classifier.predict_proba(form(table), strict=strict), 0)

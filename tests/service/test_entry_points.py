@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 from polylogit import Model, PolylogitError, train
 from polylogit_service import Client, ServiceError
-from tests.service.entry_points import VERTEX_ROUTE, Cell, Doors, Unsendable, records
+from tests.service.entry_points import VERTEX_ROUTE, Cell, EntryPoints, Unsendable, records
 from tests.support.servers import Server
 
 WORDS = ["late", "refund", "card", "Größe", "東京", "$", "5", "the"]
@@ -50,7 +50,7 @@ def training_table():
 
 
 @pytest.fixture(scope="module")
-def doors(tmp_path_factory):
+def entry_points(tmp_path_factory):
     folder = tmp_path_factory.mktemp("doors")
     training_table().to_csv(folder / "training.csv", sep=";", decimal=",", index=False)
     model = train(folder / "training.csv", "y", categorical=["grade", "zip"], alpha=0.01)
@@ -58,7 +58,7 @@ def doors(tmp_path_factory):
     assert {("date", False), ("vector", False), ("text", True), ("categorical", True)} < set(kinds)
     model.save(file := folder / "everything.onnx")
     with Server(file, env={"AIP_PREDICT_ROUTE": VERTEX_ROUTE}) as server, Client(server.url) as client:
-        yield Doors(file, Model.load(file), client, server)
+        yield EntryPoints(file, Model.load(file), client, server)
 
 
 def cells(*pairs):
@@ -127,12 +127,12 @@ PLAIN = {name: [Cell(None, "")] for name in COLUMNS} | {"id": [Cell(1, "1")]}
 @settings(max_examples=30, phases=[Phase.explicit, Phase.generate])  # shrinking would take minutes
 @given(drawn=tables(), strict=st.booleans())
 @example(drawn=(PLAIN | {"price": [Cell(1.125, "1,125")]}, None), strict=False)
-def test_every_door_gives_the_same_answers_or_the_same_fault(doors, drawn, strict):
+def test_every_door_gives_the_same_answers_or_the_same_fault(entry_points, drawn, strict):
     table, fault = drawn
     outcomes = {}
-    for name, door in doors.all().items():
+    for name, entry_point in entry_points.all().items():
         with suppress(Unsendable):
-            outcomes[name] = door(table, strict and not fault)
+            outcomes[name] = entry_point(table, strict and not fault)
     expected = outcomes["Model, records"]
     if fault or not strict:
         assert expected.fault == fault
@@ -143,12 +143,12 @@ def test_every_door_gives_the_same_answers_or_the_same_fault(doors, drawn, stric
 
 
 @pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
-def test_a_decimal_comma_is_read_as_the_model_was_trained(doors):
+def test_a_decimal_comma_is_read_as_the_model_was_trained(entry_points):
     def probability(price):
-        return doors.model.predict_proba(records(PLAIN | {"price": [Cell(price, "")]}))[0, 0]
+        return entry_points.model.predict_proba(records(PLAIN | {"price": [Cell(price, "")]}))[0, 0]
 
     frame = pd.DataFrame(records(PLAIN)).assign(price="1,125")
-    assert doors.client.predict_proba(frame)[0, 0] == pytest.approx(probability(1.125))
+    assert entry_points.client.predict_proba(frame)[0, 0] == pytest.approx(probability(1.125))
     assert abs(probability(1125) - probability(1.125)) > 0.1
 
 
@@ -169,31 +169,33 @@ def some_rows():
         lambda model, rows: model.explain(rows[:0]),
     ],
 )
-def test_a_client_answers_every_question_as_a_model_does(doors, some_rows, ask):
-    assert ask(doors.client, some_rows) == ask(doors.model, some_rows)
+def test_a_client_answers_every_question_as_a_model_does(entry_points, some_rows, ask):
+    assert ask(entry_points.client, some_rows) == ask(entry_points.model, some_rows)
 
 
-def test_the_likeliest_classes_are_the_same_in_python_and_by_the_command(doors, some_rows, command, tmp_path):
-    probabilities = doors.model.predict_proba(some_rows)
-    labels = np.array(doors.model.classes)[probabilities.argmax(axis=1)].tolist()
-    for classifier in (doors.model, doors.client):
+def test_the_likeliest_classes_are_the_same_in_python_and_by_the_command(
+    entry_points, some_rows, command, tmp_path
+):
+    probabilities = entry_points.model.predict_proba(some_rows)
+    labels = np.array(entry_points.model.classes)[probabilities.argmax(axis=1)].tolist()
+    for classifier in (entry_points.model, entry_points.client):
         best = [row[0] for row in classifier.predict_top(some_rows, 1)]
         assert [each["label"] for each in best] == labels
         assert_allclose([each["probability"] for each in best], probabilities.max(axis=1), atol=1e-6)
     some_rows.to_csv(tmp_path / "rows.csv")
-    printed = command("predict", doors.file, tmp_path / "rows.csv", "--top-k", 2).stdout
+    printed = command("predict", entry_points.file, tmp_path / "rows.csv", "--top-k", 2).stdout
     rows = list(csv.DictReader(printed.splitlines()))
     assert list(rows[0]) == ["label", "label_1", "probability_1", "label_2", "probability_2"]
     assert [row["label_1"] for row in rows] == labels
     assert_allclose([float(row["probability_2"]) for row in rows], probabilities.min(axis=1), atol=1e-6)
 
 
-def test_a_wrong_question_is_refused_by_either(doors, some_rows):
+def test_a_wrong_question_is_refused_by_either(entry_points, some_rows):
     with pytest.raises(PolylogitError, match="threshold"):
-        doors.model.predict(some_rows, threshold=2)
+        entry_points.model.predict(some_rows, threshold=2)
     with pytest.raises(ServiceError, match="threshold"):
-        doors.client.predict(some_rows, threshold=2)
-    for classifier in (doors.model, doors.client):
+        entry_points.client.predict(some_rows, threshold=2)
+    for classifier in (entry_points.model, entry_points.client):
         with pytest.raises(PolylogitError, match="top_k is a number of classes"):
             classifier.predict_top(some_rows, 0)
 

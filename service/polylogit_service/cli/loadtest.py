@@ -14,7 +14,7 @@ from polylogit.machine import cpu_count
 
 if TYPE_CHECKING:
     from polylogit_service.client.endpoint import Endpoint
-    from polylogit_service.loadtest.generator import Job
+    from polylogit_service.loadtest.generator import Workload
 
 MISSED, INTERRUPTED = 3, 130  # exit statuses
 SEARCH_P99_MS, SEARCH_SECONDS, HOLD_SECONDS = 50.0, 30.0, 10.0
@@ -56,8 +56,8 @@ def loadtest(
     Latency counts from when a request was due, so a stall shows. It exits 3 if a target is missed.
     """
     from polylogit.cli import output
-    from polylogit_service.client.endpoint import Endpoint, shown
-    from polylogit_service.loadtest import crew, run, summary
+    from polylogit_service.client.endpoint import Endpoint, without_password
+    from polylogit_service.loadtest import pool, run
 
     numbers = {"rate": rate, "duration": duration, "p99": p99, "timeout": timeout, "processes": processes}
     for name, value in numbers.items():
@@ -71,18 +71,23 @@ def loadtest(
     key = api_key and api_key.partition(",")[0]
     with closing(Endpoint(url, model=None, api_key=key, timeout=max(timeout, 5), retries=3)) as endpoint:
         model = endpoint.describe()
-        job = _job(endpoint, model, _rows(endpoint, model, data, reading), batch, connections)
+        workload = _workload(endpoint, model, _rows(endpoint, model, data, reading), batch, connections)
 
     targets = run.Targets(p99 if rate else p99 or SEARCH_P99_MS, max_errors)
-    size = min(connections, processes or _processes(job.url.host, rate and rate * max(1, batch / 8)))
-    with output.progress() as show, crew.started(job, size) as workers:
+    size = min(connections, processes or _processes(workload.url.host, rate and rate * max(1, batch / 8)))
+    with output.progress() as show, pool.start_pool(workload, size) as workers:
         if rate:
-            steps = [run.hold(workers, rate, duration or HOLD_SECONDS, timeout, show)]
+            steps = [run.run_step(workers, rate, duration or HOLD_SECONDS, timeout, show)]
         else:
             steps = run.search(workers, targets, duration or SEARCH_SECONDS, timeout, show)
-    result = {"url": shown(job.url), "model": model["name"], "batch": batch, "connections": connections}
+    result = {
+        "url": without_password(workload.url),
+        "model": model["name"],
+        "batch": batch,
+        "connections": connections,
+    }
     result |= {"processes": size, "target_p99_ms": targets.p99_ms, "interrupted": workers.interrupted}
-    result |= summary.summarise(steps, targets, searched=not rate)
+    result |= run.summarise(steps, targets, searched=not rate)
     if as_json:
         output.print_json(result)
         for line in _verdict(result):
@@ -90,9 +95,9 @@ def loadtest(
     else:
         output.print_lines(_lines(result))
     if report is not None:
-        from polylogit_service.loadtest.report import write_report
+        from polylogit_service.loadtest.html_report import write_report
 
-        write_report(report, result, summary.chosen(steps, targets))
+        write_report(report, result, run.best_step(steps, targets))
     if workers.interrupted or result["missed"]:
         raise typer.Exit(INTERRUPTED if workers.interrupted else MISSED)
 
@@ -106,10 +111,10 @@ def _processes(host: str, rate: float | None) -> int:
 def _rows(
     endpoint: "Endpoint", model: dict[str, Any], data: list[str] | None, reading: dict[str, Any]
 ) -> Iterator[Any]:
-    from polylogit_service.loadtest import rows
+    from polylogit_service.loadtest import payloads
 
     if not data:
-        return rows.made_up(model["features"], endpoint.typical(model)["values"])
+        return payloads.synthetic_rows(model["features"], endpoint.typical(model)["values"])
 
     from polylogit.data.inputs import ModelInput
     from polylogit.data.read_options import ReadOptions
@@ -117,27 +122,26 @@ def _rows(
 
     schema = described_schema(model["features"], model["reading"], model["classes"])
     pieces = ModelInput(schema, data, ReadOptions(**reading)).pieces()
-    return rows.from_tables(schema, (table for table, _ in pieces))
+    return payloads.from_tables(schema, (table for table, _ in pieces))
 
 
-def _job(
+def _workload(
     endpoint: "Endpoint", model: dict[str, Any], rows: Iterator[Any], batch: int, connections: int
-) -> "Job":
+) -> "Workload":
     """One request is tried first, so that a mistake is one message and not a run of errors."""
-    from polylogit_service.client.endpoint import refusal
-    from polylogit_service.loadtest.connection import prepare
-    from polylogit_service.loadtest.generator import Job, fault_in
-    from polylogit_service.loadtest.rows import bodies
+    from polylogit_service.client.endpoint import error_from
+    from polylogit_service.loadtest.generator import Workload, check_reply, prepare_request
+    from polylogit_service.loadtest.payloads import bodies
 
-    if batch > (most := model["limits"]["max_rows"]):
+    if batch > (limit := model["limits"]["max_rows"]):
         raise PolylogitError(
-            f"--batch is {batch:,}, and the server takes at most {most:,} rows in a request",
+            f"--batch is {batch:,}, and the server takes at most {limit:,} rows in a request",
             code="too_many_rows",
         )
     url, prepared = endpoint.predict_url, bodies(rows, batch)
     response = endpoint.send("POST", url, prepared[0], {"Content-Type": "application/json"})
     if not response.is_success:
-        error = refusal(response)
+        error = error_from(response)
         raise PolylogitError(
             f"the first request was refused with {error.status}: ",
             *error.parts,
@@ -145,9 +149,11 @@ def _job(
             row=error.row,
             column=error.column,
         )
-    if fault := fault_in(response.content, batch):
+    if fault := check_reply(response.content, batch):
         raise PolylogitError(f"the first reply is wrong: {fault}", code="invalid_reply")
-    return Job(url, [prepare(url, endpoint.headers, body) for body in prepared], batch, connections)
+    return Workload(
+        url, [prepare_request(url, endpoint.headers, body) for body in prepared], batch, connections
+    )
 
 
 def _lines(result: dict[str, Any]) -> list[str]:

@@ -17,8 +17,8 @@ from polylogit.runtime.row_warnings import ByTopic, Warned, count_warnings, topi
 from polylogit.schema.description import described_schema
 from polylogit.schema.labels import Classes
 from polylogit.schema.shapes import needs_reader
-from polylogit_service.client.endpoint import Endpoint, ServiceError, refusal
-from polylogit_service.client.rows import Outgoing, Rows, as_rows, read_rows, write_body
+from polylogit_service.client.endpoint import Endpoint, ServiceError, error_from
+from polylogit_service.client.rows import Rows, SentRows, as_rows, read_rows, write_body
 from polylogit_service.reply_size import BINARY_PROBABILITY, ReplySize, json_probability_bytes
 
 __all__ = ["Client", "ServiceError"]
@@ -97,14 +97,14 @@ class Client(Classifier):
                 merge(warned, count_warnings(found, sent.describe))
         return pieces, warned
 
-    def _exchange(self, given: Any, question: Question, part: Part) -> tuple[Outgoing, Replies]:
+    def _exchange(self, given: Any, question: Question, part: Part) -> tuple[SentRows, Replies]:
         """What was sent, and the replies. All are from one model file."""
         url = self._endpoint.predict_url.copy_merge_params(_query(question))
         # Only a list of strings needs the description, to tell texts from the paths of pictures.
         is_read = needs_reader(given) or (
             needs_reader(given, takes_pictures=True) and "image_shape" in self._describe()["reading"]
         )
-        sent = Outgoing([] if is_read else as_rows(given))
+        sent = SentRows([] if is_read else as_rows(given))
         by_name = False  # whether the server has refused to rely on the order of columns or classes
         for attempt in range(self._retries + 2):
             model = self._describe()
@@ -127,7 +127,7 @@ class Client(Classifier):
             if last.status_code == 409 and not by_name:
                 by_name = True
                 continue
-            raise sent.locate(refusal(last), start)
+            raise sent.locate(error_from(last), start)
         raise ServiceError(
             "the model was replaced during every attempt; name a version in the URL", code="model_replaced"
         )
@@ -196,7 +196,7 @@ def _pick(part: Part, reply: dict[str, Any]) -> Any:
     return np.array(reply["labels"]) if part == "labels" else reply[part]
 
 
-def _summarised(response: httpx.Response, start: int, sent: Outgoing) -> ByTopic:
+def _summarised(response: httpx.Response, start: int, sent: SentRows) -> ByTopic:
     """The warnings of an npy reply, which are in a header."""
     warned = {}
     for each in orjson.loads(response.headers.get("x-warnings", "[]")):

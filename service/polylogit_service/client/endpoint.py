@@ -13,7 +13,7 @@ from polylogit.errors import PolylogitError, quoted
 
 T = TypeVar("T")
 
-LONGEST_WAIT_SECONDS = 60
+MAX_RETRY_WAIT_SECONDS = 60
 _ROUTE = re.compile(r"(.*?)(/models/[^/]+(?:/versions/[^/]+)?)?(?:/predict)?/*")
 
 
@@ -96,14 +96,14 @@ class Endpoint:
             except httpx.RequestError as error:
                 timed_out = isinstance(error, httpx.TimeoutException)
                 if attempt >= self._retries or timed_out:
-                    message = f"no answer from {shown(url)}: {error or repr(error)}"
+                    message = f"no answer from {without_password(url)}: {error or repr(error)}"
                     raise ServiceError(message, code="timeout" if timed_out else "unreachable") from error
             else:
                 if attempt >= self._retries or response.status_code != 503:
                     return response
                 if (told := response.headers.get("retry-after", "")).isdecimal():
                     pause = float(told)
-            time.sleep(min(pause, LONGEST_WAIT_SECONDS))
+            time.sleep(min(pause, MAX_RETRY_WAIT_SECONDS))
             attempt += 1
 
     def close(self) -> None:
@@ -113,12 +113,12 @@ class Endpoint:
         return self._url.copy_with(raw_path=f"{self._root}{path}".encode(), fragment=None)
 
 
-def shown(url: httpx.URL) -> str:
+def without_password(url: httpx.URL) -> str:
     """Without a password."""
     return str(url.copy_with(userinfo=b""))
 
 
-def refusal(response: httpx.Response) -> ServiceError:
+def error_from(response: httpx.Response) -> ServiceError:
     """The server's own message or, from a proxy, what there is."""
     with suppress(ValueError, LookupError, TypeError):
         body = response.json()
@@ -131,7 +131,7 @@ def refusal(response: httpx.Response) -> ServiceError:
         )
     said = f"{response.status_code} {response.reason_phrase}"
     return ServiceError(
-        f"{shown(response.url)} answered {said}: {quoted(response.text)}", response.status_code
+        f"{without_password(response.url)} answered {said}: {quoted(response.text)}", response.status_code
     )
 
 
@@ -146,10 +146,12 @@ def _model_path(name: str) -> str:
 
 def _document(response: httpx.Response, key: str) -> dict[str, Any]:
     if not response.is_success:
-        raise refusal(response)
+        raise error_from(response)
     with suppress(ValueError):
         if isinstance(document := response.json(), dict) and key in document:
             return document
     raise ServiceError(
-        f"{shown(response.url)} does not answer as polylogit does", response.status_code, code="invalid_reply"
+        f"{without_password(response.url)} does not answer as polylogit does",
+        response.status_code,
+        code="invalid_reply",
     )

@@ -24,7 +24,7 @@ Rows: TypeAlias = Array | list[Any]
 
 
 @dataclass(frozen=True)
-class Outgoing:
+class SentRows:
     """Rows to send. Those of a frame or a file have each chunk's origin, to name them as `Model` does."""
 
     rows: Rows
@@ -66,7 +66,7 @@ def as_rows(rows: Any) -> Rows:
     return np.asarray(rows) if is_numeric(rows) else list(rows)
 
 
-def read_rows(data: Any, schema: Schema, *, as_matrix: bool) -> Outgoing:
+def read_rows(data: Any, schema: Schema, *, as_matrix: bool) -> SentRows:
     """A path or a data frame, read as `Model` reads it: as rows or, with `as_matrix`, perhaps a matrix."""
     from polylogit.data.inputs import ModelInput  # with Arrow, which arrays and records do not need
 
@@ -76,11 +76,11 @@ def read_rows(data: Any, schema: Schema, *, as_matrix: bool) -> Outgoing:
     if as_matrix and schema.all_numbers and tables and not given.source.first.examples:
         matrix = np.concatenate([schema.matrix(table.columns) for table in tables])
         if is_numeric(matrix):
-            return Outgoing(matrix, origins)
+            return SentRows(matrix, origins)
     rows = [row for table in tables for row in schema.instances(table.columns)]
     if given.names != given.source.names:  # matched by position, which the server may have to refuse
         rows = [[row.get(name) for name in schema.names] for row in rows]
-    return Outgoing(rows, origins)
+    return SentRows(rows, origins)
 
 
 def write_body(rows: Rows, names: list[str]) -> tuple[bytes, str]:

@@ -13,17 +13,17 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from polylogit.errors import DataError, PolylogitError, RowError, quoted
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows
-from polylogit_service.codecs.media import JSON, typed
+from polylogit_service.codecs.media import JSON, content_type_header
 from polylogit_service.engine.request import Reply
 from polylogit_service.engine.result import to_json
 from polylogit_service.errors import Unreadable
 
-JSON_HEADERS = typed(JSON)
+JSON_HEADERS = content_type_header(JSON)
 # Looked up now, since a server that is out of file descriptors could not import it.
 UTF_8 = codecs.lookup("utf-8-sig").name
 
 # What msgspec raises. It stops by itself, far deeper than any limit here. In 0.20 the first is no ValueError.
-NOT_DECODED = (msgspec.DecodeError, ValueError, RecursionError)
+DECODE_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
 
 _SHORT_BYTES = 2048  # below this, a call to NumPy costs more than it saves
 
@@ -70,7 +70,7 @@ def instances_json(body: bytes) -> bytes:
 def read_json(text: bytes, max_depth: int) -> Document:
     try:
         value = msgspec.json.decode(text)  # orjson would round a long code to a float
-    except NOT_DECODED:
+    except DECODE_ERRORS:
         check_depth(text, max_depth)
     else:
         check_depth(text, max_depth, _count_rows(value))

@@ -19,9 +19,9 @@ from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import LARGEST
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import TypedRow
-from polylogit_service.codecs.json_body import NOT_DECODED, check_depth, instances_json
+from polylogit_service.codecs.json_body import DECODE_ERRORS, check_depth, instances_json
 from polylogit_service.engine.request import ParserSpeed, Reader, Request
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 
 # msgspec looks for a key that is out of order among all the others, which is slow for a wide model.
 MAX_FIELDS = 128
@@ -63,7 +63,7 @@ def decode_records(
     if decoders.lenient_bodies_left <= 0 and max_depth >= _STRICT_DEPTH:
         try:
             return decoders.strict(body).instances
-        except NOT_DECODED:
+        except DECODE_ERRORS:
             decoders.lenient_bodies_left = _LENIENT_BODIES
     decoders.lenient_bodies_left -= 1
     try:
@@ -73,7 +73,7 @@ def decode_records(
             orjson.loads(body)  # so that the log gets no number that other parsers refuse
         elif not body.isascii():
             body.decode()
-    except NOT_DECODED:
+    except DECODE_ERRORS:
         decoders.lenient_bodies_left = 0
         return None
     check_depth(body, max_depth, max(1, len(rows)))
@@ -104,8 +104,8 @@ def _compile(schema: Schema, *, is_lenient: bool) -> Callable[[bytes], _Body]:
     """A lenient decoder skips other keys. A strict one takes none, and no nesting but a vector's."""
     names = {}
     attributes: list[Any] = []
-    for place, field in enumerate(schema.fields):
-        attribute = f"field_{place}"
+    for index, field in enumerate(schema.fields):
+        attribute = f"field_{index}"
         names[attribute] = field.name
         cell_type = Any if is_lenient and not field.is_read else _cell_type(field)
         # A constant column is read if it is there, and a skipped key could be it in another spelling.

@@ -29,7 +29,7 @@ _QUALITY = re.compile(r";\s*q\s*=\s*(\d*\.?\d+)")
 Choice = TypeVar("Choice")
 
 
-def typed(media_type: str) -> Headers:
+def content_type_header(media_type: str) -> Headers:
     """The headers of a reply in this type."""
     return (("content-type", media_type),)
 
@@ -46,7 +46,7 @@ def by_content_type(content_type: str, choices: Mapping[str, Choice]) -> Choice:
     return choices[media_type]
 
 
-class _Liking(NamedTuple):
+class _Preference(NamedTuple):
     """How much an Accept header wants a type. These compare in the order of their fields."""
 
     quality: float
@@ -60,7 +60,7 @@ def by_accept(accept: str, offered: Sequence[str], favourite: str | None = None)
 
     Of types that are named and wanted alike, the `favourite` wins, or else the one that is named first.
     """
-    likings = {each: liking for each in offered if (liking := _liking(accept, each, favourite))}
+    likings = {each: liking for each in offered if (liking := _preference(accept, each, favourite))}
     if wanted := [each for each, liking in likings.items() if liking.quality > 0]:
         return max(wanted, key=likings.__getitem__)
     if offered[0] in likings:
@@ -68,7 +68,7 @@ def by_accept(accept: str, offered: Sequence[str], favourite: str | None = None)
     return offered[0]
 
 
-def _liking(accept: str, media_type: str, favourite: str | None) -> _Liking | None:
+def _preference(accept: str, media_type: str, favourite: str | None) -> _Preference | None:
     """The most exact of the header's items that covers the type is the one that counts."""
     patterns = ("*/*", f"{media_type.partition('/')[0]}/*", media_type)
     found = []
@@ -77,5 +77,5 @@ def _liking(accept: str, media_type: str, favourite: str | None) -> _Liking | No
         if name in patterns:
             quality = _QUALITY.search(item)
             weight = float(quality[1]) if quality else 1.0
-            found.append(_Liking(weight, patterns.index(name), name == favourite, -position))
+            found.append(_Preference(weight, patterns.index(name), name == favourite, -position))
     return max(found, key=lambda liking: liking.exactness, default=None)

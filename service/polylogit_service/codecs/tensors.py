@@ -42,7 +42,7 @@ class InputParameters(JsonShape):
     )
 
 
-class Input(JsonShape):
+class InputTensor(JsonShape):
     name: str = Field(description="A column's name, or any other for a sole matrix in column order.")
     shape: list[Count] = Field(min_length=1, max_length=8, description="The first dimension is the rows.")
     datatype: Datatype
@@ -57,7 +57,7 @@ class Input(JsonShape):
         return self.parameters is not None and self.parameters.content_type == "base64"
 
 
-def read_tensors(inputs: list[Input], binary: memoryview, holds_files: bool) -> list[Array]:
+def read_tensors(inputs: list[InputTensor], binary: memoryview, holds_files: bool) -> list[Array]:
     """Each input's values, in its shape. `binary` is what follows the JSON.
 
     BYTES are text, unless the model takes pictures: then each `holds_files`.
@@ -84,7 +84,7 @@ def read_tensors(inputs: list[Input], binary: memoryview, holds_files: bool) -> 
     return arrays
 
 
-def _from_json(tensor: Input) -> Array:
+def _from_json(tensor: InputTensor) -> Array:
     """As objects, so that the encoder reads every digit as it would in any other protocol."""
     values: list[Any] = tensor.data or []
     shape = tensor.shape
@@ -103,14 +103,14 @@ def _from_json(tensor: Input) -> Array:
     types = _JSON_TYPES[dtype.kind] | {type(None)}
     whole = range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1) if dtype.kind in "iu" else None
     if whole or not set(map(type, values)) <= types:
-        for place, value in enumerate(values):
+        for index, value in enumerate(values):
             if type(value) not in types or (whole and value is not None and value not in whole):
                 problem = f"{quoted(value)} does not fit the datatype {tensor.datatype}"
-                raise RowError(place // math.prod(shape[1:]), tensor.name, problem)
+                raise RowError(index // math.prod(shape[1:]), tensor.name, problem)
     return np.array(values, object)
 
 
-def _from_bytes(tensor: Input, content: memoryview, holds_files: bool) -> Array:
+def _from_bytes(tensor: InputTensor, content: memoryview, holds_files: bool) -> Array:
     count, dtype = math.prod(tensor.shape), DTYPES[tensor.datatype]
     if tensor.datatype == "BYTES":
         elements = _elements(tensor, content, count)
@@ -123,7 +123,7 @@ def _from_bytes(tensor: Input, content: memoryview, holds_files: bool) -> Array:
     return np.frombuffer(content, dtype)
 
 
-def _elements(tensor: Input, content: memoryview, count: int) -> list[bytes]:
+def _elements(tensor: InputTensor, content: memoryview, count: int) -> list[bytes]:
     """Each is a length in four bytes, and then that many bytes."""
     elements: list[bytes] = []
     stop = 0
@@ -141,7 +141,7 @@ def _elements(tensor: Input, content: memoryview, count: int) -> list[bytes]:
     return elements
 
 
-def _as_text(tensor: Input, elements: list[bytes]) -> list[str]:
+def _as_text(tensor: InputTensor, elements: list[bytes]) -> list[str]:
     texts: list[str] = []
     try:
         texts.extend(map(bytes.decode, elements))
@@ -150,24 +150,24 @@ def _as_text(tensor: Input, elements: list[bytes]) -> list[str]:
     return texts
 
 
-def _from_base64(tensor: Input, values: Array, holds_files: bool) -> Array:
+def _from_base64(tensor: InputTensor, values: Array, holds_files: bool) -> Array:
     if tensor.datatype != "BYTES":
         raise DataError(
             f"{tensor} has the content_type 'base64', which needs the datatype BYTES, not {tensor.datatype}",
             column=tensor.name,
         )
     texts = values.copy()
-    for place, value in enumerate(values):
+    for index, value in enumerate(values):
         if value is None:
             continue
         unwrapped = value[:0].join(value.split())  # many encoders break their lines
         try:
             content = base64.b64decode(unwrapped, validate=True)
-            texts[place] = content if holds_files else content.decode()
+            texts[index] = content if holds_files else content.decode()
         except ValueError:
             held = "a picture" if holds_files else "UTF-8 text"
             problem = f"the content_type is 'base64', and {quoted(value)} is not the base64 of {held}"
-            raise RowError(place // math.prod(tensor.shape[1:]), tensor.name, problem) from None
+            raise RowError(index // math.prod(tensor.shape[1:]), tensor.name, problem) from None
     return texts
 
 

@@ -5,19 +5,19 @@ from collections.abc import Iterable, Sequence
 from time import monotonic
 
 from polylogit.errors import PolylogitError
-from polylogit_service.engine.request import Holder, Outcome, Reply, Request, RequestOptions
+from polylogit_service.engine.request import BodyHolder, Outcome, Reply, Request, RequestOptions
 from polylogit_service.engine.shadow import Shadows
 from polylogit_service.errors import Abandoned, TooLarge, Unavailable
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 from polylogit_service.reply_size import LARGE_REPLY_BYTES
 from polylogit_service.settings import Settings
-from polylogit_service.telemetry.counts import Counts
-from polylogit_service.telemetry.prediction_log import PredictionLog
+from polylogit_service.telemetry.counts import Counters
+from polylogit_service.telemetry.prediction_logger import PredictionLog
 
 # Of the budget, what unread replies may take. The rest is for bodies, so that small requests always go on.
 REPLIES_SHARE = 0.75
 # How long large replies wait for space before they are refused, and how often they look.
-SPACE_PATIENCE_SECONDS = 3
+SPACE_TIMEOUT_SECONDS = 3
 SPACE_POLL_SECONDS = 0.005
 # For a request's batch to start, in any queue. Texts are so small that the budget would let in hours of work.
 MAX_WAIT_SECONDS = 30
@@ -31,7 +31,7 @@ class Admission:
     """A request is `admit`ted, `hold`s its body, is `settle`d exactly once, and is `release`d."""
 
     def __init__(
-        self, settings: Settings, counts: Counts, prediction_log: PredictionLog | None, shadows: Shadows
+        self, settings: Settings, counts: Counters, prediction_log: PredictionLog | None, shadows: Shadows
     ) -> None:
         self._counts = counts
         self._prediction_log = prediction_log
@@ -39,8 +39,8 @@ class Admission:
         self._max_body = int(settings.max_body)
         self._max_queue = int(settings.max_queue)
         self._max_replies = int(REPLIES_SHARE * self._max_queue)
-        self._outsize_bytes = 0  # of the one reply that may be held although it is larger than that
-        self._has_waited_in_vain = False  # for space, and found none since
+        self._oversize_bytes = 0  # of the one reply that may be held although it is larger than that
+        self._has_timed_out = False  # for space, and found none since
 
     def admit(self, model: ServedModel, options: RequestOptions, expected: int) -> Request:
         """For a body of `expected` bytes (0: unknown)."""
@@ -52,7 +52,7 @@ class Admission:
         counts.queued_requests += 1
         return Request(model, options, options.writer)
 
-    def hold(self, request: Holder, size: int, expected: int = 0) -> None:
+    def hold(self, request: BodyHolder, size: int, expected: int = 0) -> None:
         """Count a body as `size` bytes so far, of the `expected` (0: unknown), or refuse it.
 
         Bytes are counted only as they arrive, so that clients who announce large bodies and send nothing
@@ -69,7 +69,7 @@ class Admission:
         counts.body_bytes += size - request.body_bytes
         request.body_bytes = size
 
-    def hold_more(self, request: Holder, extra: int) -> bool:
+    def hold_more(self, request: BodyHolder, extra: int) -> bool:
         """Count what has been made from a body, if there is space for it."""
         size = request.body_bytes + extra
         is_alone = self._counts.body_bytes == request.body_bytes
@@ -78,7 +78,7 @@ class Admission:
         self.count_as(request, size)
         return True
 
-    def space_for(self, request: Holder) -> int:
+    def space_for(self, request: BodyHolder) -> int:
         """The most bytes that its body could have now. A request that is alone always fits."""
         counts = self._counts
         others = counts.body_bytes - request.body_bytes
@@ -86,12 +86,12 @@ class Admission:
             others += min(counts.reply_bytes, self._max_replies)
         return self._max_queue - others if others else self._max_body
 
-    def let_go(self, holder: Holder) -> None:
+    def release_body(self, holder: BodyHolder) -> None:
         """Of a body that others will hold, or none."""
         self.count_as(holder, 0)
         holder.body = b""
 
-    def count_as(self, holder: Holder, size: int) -> None:
+    def count_as(self, holder: BodyHolder, size: int) -> None:
         """As `hold`, for bytes that it is too late to refuse."""
         self._counts.body_bytes += size - holder.body_bytes
         holder.body_bytes = size
@@ -146,17 +146,17 @@ class Admission:
         if request.reply_bytes:
             counts.reply_bytes -= request.reply_bytes
             if request.reply_bytes > self._max_replies:
-                self._outsize_bytes = 0
+                self._oversize_bytes = 0
 
     def _hold_reply(self, request: Request, size: int) -> bool:
         """Count a large reply, if there is space for it."""
         if not self.has_space_for_reply(size):
             return False
-        self._has_waited_in_vain = False
+        self._has_timed_out = False
         request.reply_bytes = size
         self._counts.reply_bytes += size
         if size > self._max_replies:
-            self._outsize_bytes = size
+            self._oversize_bytes = size
         return True
 
     def has_space_for_reply(self, size: int) -> bool:
@@ -170,14 +170,14 @@ class Admission:
         if counts.unlogged_bytes >= self._max_queue:
             return False
         if size > self._max_replies:
-            return not self._outsize_bytes
-        return counts.reply_bytes - self._outsize_bytes < self._max_replies
+            return not self._oversize_bytes
+        return counts.reply_bytes - self._oversize_bytes < self._max_replies
 
     async def wait_for_space(self, size: int) -> None:
         """For a while. After one wait in vain, the replies that follow do not wait until one finds space."""
         if size <= LARGE_REPLY_BYTES:
             return
-        deadline = monotonic() + (0 if self._has_waited_in_vain else SPACE_PATIENCE_SECONDS)
+        deadline = monotonic() + (0 if self._has_timed_out else SPACE_TIMEOUT_SECONDS)
         while not self.has_space_for_reply(size) and monotonic() < deadline:
             await asyncio.sleep(SPACE_POLL_SECONDS)
-        self._has_waited_in_vain = not self.has_space_for_reply(size)
+        self._has_timed_out = not self.has_space_for_reply(size)

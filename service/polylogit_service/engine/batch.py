@@ -21,19 +21,19 @@ from polylogit.schema.fields import is_list
 from polylogit.schema.picture_schema import Pictures
 from polylogit.schema.shapes import RawRows, column_length, joined
 from polylogit.table import Array
-from polylogit_service.engine import pictures
+from polylogit_service.engine import pixels
 from polylogit_service.engine.costs import CostEstimate, cost_estimate
-from polylogit_service.engine.log_lines import log_lines
+from polylogit_service.engine.log_format import log_lines
 from polylogit_service.engine.request import Outcome, Reader, Reply, Request, RequestOptions
 from polylogit_service.engine.result import Result, to_json
 from polylogit_service.errors import for_client
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 
 # Is told of each run of the model, and whether that is to be counted. By raising, it stops the work.
-Record = Callable[[ServedModel, Answer, bool], object]
+RecordRun = Callable[[ServedModel, Answer, bool], object]
 
 # Is told of a request that is refused, or else that every reader left to the next.
-SetAside = Callable[[Request, PolylogitError | None], object]
+OnUnread = Callable[[Request, PolylogitError | None], object]
 
 # With these, `map` costs a small batch much less than a comprehension does.
 _writer_of = attrgetter("writer")
@@ -52,7 +52,7 @@ class Batch:
     options: RequestOptions
     estimate: CostEstimate
     requests: list[Request]
-    form: Hashable = None  # of their rows, once they have been read. Rows of one form can be joined
+    join_key: Hashable = None  # of their rows, once they have been read. Rows of one form can be joined
     bound: Bound | None = None  # its rows, if they had to be bound to learn what that costs
     spare_bytes: int = 0  # while it is open on the loop
     seconds: float = 0  # that it will take, while it waits for a thread
@@ -73,13 +73,13 @@ class Batch:
         return bool(self.requests)
 
     def of(self, requests: list[Request]) -> "Batch":
-        return Batch(self.model, self.options, self.estimate, requests, self.form, self.bound)
+        return Batch(self.model, self.options, self.estimate, requests, self.join_key, self.bound)
 
     def halves(self) -> tuple["Batch", "Batch"]:
         half = len(self.requests) // 2
         return self.of(self.requests[:half]), self.of(self.requests[half:])
 
-    def read(self, readers: Sequence[Reader], set_aside: SetAside) -> Iterable["Batch"]:
+    def read(self, readers: Sequence[Reader], on_unread: OnUnread) -> Iterable["Batch"]:
         """Give each request its `rows`, from the first of the readers that takes its body.
 
         This gives batches in each of which the rows can be joined.
@@ -87,7 +87,7 @@ class Batch:
         options = self.options
         max_rows = options.limits.rows
         picture_schema = self.model.pictures
-        by_form: dict[Hashable, Batch] = {}
+        by_key: dict[Hashable, Batch] = {}
         for request in self.requests:
             try:
                 for reader in readers:
@@ -95,33 +95,35 @@ class Batch:
                     if rows is not None:
                         break
                 else:
-                    set_aside(request, None)
+                    on_unread(request, None)
                     continue
                 if picture_schema and (cells := picture_schema.pictures_in(rows)) is not None:
                     rows = cells
-                    pictures.check_count(request, len(cells))
-                form, count = (list, len(rows)) if type(rows) is list else _form_and_count(rows)
+                    pixels.check_count(request, len(cells))
+                join_key, count = (list, len(rows)) if type(rows) is list else _join_key_and_count(rows)
                 if count > max_rows:
                     raise options.limits.too_many_rows()
                 if options.ambiguity and count:
                     _check_order(request, rows)
             except Exception as error:
-                set_aside(request, for_client(error))
+                on_unread(request, for_client(error))
                 continue
             request.rows = rows
             request.count = count
-            if batch := by_form.get(form):
+            if batch := by_key.get(join_key):
                 batch.requests.append(request)
             else:
-                by_form[form] = Batch(self.model, options, self.estimate, [request], form)
-        return by_form.values()
+                by_key[join_key] = Batch(self.model, options, self.estimate, [request], join_key)
+        return by_key.values()
 
     def of_matrices(self, requests: list[Request]) -> Iterable["Batch"]:
         """Requests whose pictures have been decoded, in batches in each of which the rows can be joined."""
-        by_form: dict[Hashable, list[Request]] = {}
+        by_key: dict[Hashable, list[Request]] = {}
         for request in requests:
-            by_form.setdefault(_form_and_count(request.rows)[0], []).append(request)
-        return [Batch(self.model, self.options, self.estimate, own, form) for form, own in by_form.items()]
+            by_key.setdefault(_join_key_and_count(request.rows)[0], []).append(request)
+        return [
+            Batch(self.model, self.options, self.estimate, own, join_key) for join_key, own in by_key.items()
+        ]
 
     def check_reply_size(self, rows: int) -> int:
         """The estimated bytes of all the replies, unless that is over the limit for one."""
@@ -152,7 +154,7 @@ class Batch:
             warnings += [warning.at(start + warning.row) for warning in part.warnings]
         self.bound = Bound.join(parts)
         self.bound.warnings = warnings
-        self.form = object()  # so that no other rows join them
+        self.join_key = object()  # so that no other rows join them
         return True
 
     def bind(self) -> Bound:
@@ -162,17 +164,17 @@ class Batch:
         rows: RawRows
         if len(parts) == 1:
             rows = parts[0]
-        elif self.form is list:
+        elif self.join_key is list:
             rows = joined(parts)
         else:
             rows = np.concatenate(parts)
         return answers.bind(self.model.predictor, rows, self.options.query.question)
 
-    def run(self, record: Record) -> Sequence[Outcome]:
+    def run(self, record: RecordRun) -> Sequence[Outcome]:
         """The outcome of each request of a batch that has been read. This raises if any has a fault."""
         return self._write(self.requests, self._infer(record))
 
-    def answer(self, record: Record) -> Sequence[Outcome]:
+    def answer(self, record: RecordRun) -> Sequence[Outcome]:
         """As `run`, for an executor that need not pause between tries. This never raises."""
         try:
             self.check_reply_size(self.count_rows())
@@ -184,15 +186,15 @@ class Batch:
         first, second = self.halves()
         return [*first.answer(record), *second.answer(record)]
 
-    def _infer(self, record: Record) -> Result:
+    def _infer(self, record: RecordRun) -> Result:
         model = self.model
         counts = list(map(_count_of, self.requests))
         inputs = self.bind()
         step = self.estimate.block_rows(model, inputs)
         if len(inputs) <= step:
-            found = self._run(inputs, record)
-            extras = found.extras(model.classes)
-            return Result(model, counts, found.probabilities, found.chosen, found.inputs.warnings, extras)
+            answer = self._run(inputs, record)
+            extras = answer.extras(model.classes)
+            return Result(model, counts, answer.probabilities, answer.chosen, answer.inputs.warnings, extras)
 
         blocks = _Blocks(self, inputs)
         for start in range(0, len(inputs), step):
@@ -202,10 +204,10 @@ class Batch:
                 raise error.at(start + error.row) from None
         return blocks.result(counts)
 
-    def _run(self, inputs: Bound, record: Record) -> Answer:
-        found = answers.answer_bound(self.model.predictor, inputs, self.options.query.question)
-        record(self.model, found, self.options.is_counted)
-        return found
+    def _run(self, inputs: Bound, record: RecordRun) -> Answer:
+        answer = answers.answer_bound(self.model.predictor, inputs, self.options.query.question)
+        record(self.model, answer, self.options.is_counted)
+        return answer
 
     def _write(self, requests: list[Request], result: Result) -> Sequence[Outcome]:
         """All at once if they share a writer. Otherwise, or if that fails, one by one."""
@@ -237,7 +239,7 @@ def answer_bodies(
     options: RequestOptions,
     bodies: Sequence[tuple[bytes] | tuple[bytes, bytes | None, bytes | None]],
     model: ServedModel,
-    record: Record,
+    record: RecordRun,
 ) -> list[Outcome]:
     """Read and answer bodies, whatever they cost. This is for a subprocess.
 
@@ -247,7 +249,7 @@ def answer_bodies(
     estimate = cost_estimate(model, options)
     outcomes: dict[Request, Any] = {}
     for read in Batch(model, options, estimate, requests).read(estimate.readers, outcomes.__setitem__):
-        for batch in _decoded(read, outcomes.__setitem__) if read.form is Pictures else [read]:
+        for batch in _decoded(read, outcomes.__setitem__) if read.join_key is Pictures else [read]:
             outcomes.update(zip(batch.requests, batch.answer(record), strict=True))
     for request, outcome in outcomes.items():
         if isinstance(outcome, Reply):
@@ -255,21 +257,21 @@ def answer_bodies(
     return [outcomes[request] for request in requests]
 
 
-def _decoded(batch: Batch, set_aside: SetAside) -> Iterator[Batch]:
+def _decoded(batch: Batch, on_unread: OnUnread) -> Iterator[Batch]:
     """One request at a time, so that only its pixels are held."""
     for request in batch.requests:
         cells: Any = request.rows
         try:
-            pictures.check_pixels(cells)
-            request.rows, request.rows_json = pictures.decode(request, cells)
+            pixels.check_pixels(cells)
+            request.rows, request.rows_json = pixels.decode(request, cells)
         except Exception as error:
-            set_aside(request, for_client(error))
+            on_unread(request, for_client(error))
             continue
         yield from batch.of_matrices([request])
         request.rows = None
 
 
-def _form_and_count(rows: Any) -> tuple[Hashable, int]:
+def _join_key_and_count(rows: Any) -> tuple[Hashable, int]:
     """Arrays are joined with those of their width and type. Columns by name are joined with nothing."""
     if type(rows) is np.ndarray:
         return (rows.shape[1], rows.dtype), len(rows)

@@ -9,12 +9,12 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from time import perf_counter
+from time import monotonic, perf_counter
 
 from polylogit.errors import PolylogitError
 from polylogit.runtime.answers import Answer
 from polylogit.schema.picture_schema import Pictures
-from polylogit_service.engine.admission import Admission
+from polylogit_service.engine.admission import MAX_WAIT_SECONDS, Admission
 from polylogit_service.engine.batch import Batch
 from polylogit_service.engine.costs import (
     BINDING_SECONDS,
@@ -24,15 +24,14 @@ from polylogit_service.engine.costs import (
     Executor,
     cost_estimate,
 )
-from polylogit_service.engine.decoder import PictureDecoder
+from polylogit_service.engine.picture_decoder import PictureDecoder
 from polylogit_service.engine.request import Request, RequestOptions
 from polylogit_service.engine.subprocesses import SubprocessPool
 from polylogit_service.engine.threads import ThreadQueue
 from polylogit_service.errors import for_client
 from polylogit_service.logs import log
-from polylogit_service.models.served import ServedModel
-from polylogit_service.telemetry.counts import Counts
-from polylogit_service.telemetry.recorder import Recorder
+from polylogit_service.models.served_model import ServedModel
+from polylogit_service.telemetry.counts import Counters, Recorder
 
 # After this much work the loop is left free, for as many rounds as a new connection needs to be answered.
 MAX_BUSY_SECONDS = 0.005
@@ -43,7 +42,7 @@ _LOOP = Executor.LOOP  # looking up an enum's member is slow enough to show in a
 
 
 class Batcher:
-    def __init__(self, admission: Admission, counts: Counts, drift_window: float) -> None:
+    def __init__(self, admission: Admission, counts: Counters, drift_window: float) -> None:
         self._admission = admission
         self._counts = counts
         self._drift_window = drift_window
@@ -51,7 +50,7 @@ class Batcher:
         self._waiting: deque[Batch] = deque()
         self._open: dict[tuple[ServedModel, RequestOptions], Batch] = {}
         self._is_scheduled = False
-        self.wave = 0
+        self.batch_round = 0
         """It changes whenever batches are taken, so requests that arrive together see the same one."""
         # Off the loop each model has queues of its own, by its name, so that a slow one holds up no other.
         self._threads: dict[tuple[str, Executor], ThreadQueue] = {}
@@ -105,7 +104,7 @@ class Batcher:
         if free_rounds:
             asyncio.get_running_loop().call_soon(self._work, free_rounds - 1)
             return
-        self.wave += 1
+        self.batch_round += 1
         deadline = perf_counter() + MAX_BUSY_SECONDS
         try:
             while self._waiting and perf_counter() < deadline:
@@ -121,18 +120,18 @@ class Batcher:
             del self._open[key]
         if not batch.drop_settled():
             return
-        if batch.form is not None:
+        if batch.join_key is not None:
             self._execute(batch)
             return
         # Only a request that is alone in its batch can be too large for some of the readers.
         readers = batch.estimate.readers_on_loop(batch.requests[0].body)
-        for each in batch.read(readers, self._set_aside):
-            if each.form is Pictures:
+        for each in batch.read(readers, self._on_unread):
+            if each.join_key is Pictures:
                 self._decoder.add(each)
             else:
                 self._execute(each)
 
-    def _set_aside(self, request: Request, error: PolylogitError | None) -> None:
+    def _on_unread(self, request: Request, error: PolylogitError | None) -> None:
         if error is None:
             self._subprocesses.add(request)
         else:
@@ -206,3 +205,41 @@ def _choose_executor(batch: Batch, admission: Admission) -> tuple[Executor, floa
     if estimate.needs_thread or reads_weights or in_model > MAX_LOOP_MODEL_SECONDS:
         return Executor.THREAD, seconds
     return Executor.LOOP, seconds
+
+
+# How long work waits to start. It is sampled on a timer, so a request pays nothing for it.
+#
+# Work waits in two places. In an executor's queue, the wait is the age of the first request. Cheap requests
+# never get that far: they wait unread in their sockets while the event loop is busy. So the timer measures
+# that wait on itself, as how late it is woken and how long the loop then takes to go round.
+
+SAMPLE_SECONDS = 0.07  # out of step with the 0.1 s by which a container's CPU limit pauses it
+WINDOW_SECONDS = 15  # so that scrapes at that interval miss nothing
+TIMER_SECONDS = 0.001  # that an idle loop's timer may be late
+YIELDS_PER_ROUND = 2  # uvloop runs callbacks both before and after it reads its sockets
+
+
+async def measure_queue_seconds(batcher: Batcher, counts: Counters) -> None:
+    """Keep `counts.queue_seconds` at the mean wait over the window, until cancelled."""
+    samples: deque[tuple[float, float]] = deque()  # when each ended, and its wait times its duration
+    while True:
+        start = monotonic()
+        await asyncio.sleep(SAMPLE_SECONDS)
+        for _ in range(YIELDS_PER_ROUND):
+            await asyncio.sleep(0)
+        now = monotonic()
+        duration = now - start
+        in_sockets = duration - SAMPLE_SECONDS - TIMER_SECONDS
+        wait = max(0, in_sockets, *(_age_of_first(queue, now) for queue in batcher.queues()))
+        samples.append((now, wait * min(duration, WINDOW_SECONDS)))
+        while samples[0][0] < now - WINDOW_SECONDS:
+            samples.popleft()
+        counts.queue_seconds = sum(area for _, area in samples) / WINDOW_SECONDS
+
+
+def _age_of_first(queue: Iterable[Request], now: float) -> float:
+    for request in queue:
+        if request.respond is not None:
+            arrival = request.deadline - MAX_WAIT_SECONDS
+            return now - arrival
+    return 0

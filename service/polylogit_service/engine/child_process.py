@@ -4,13 +4,16 @@ The worker sends a `ModelId` and some `Work`, and gets back the result with what
 lacks the model, it first sends None, and is sent its content.
 """
 
+import asyncio
 import gc
 import os
 import pickle
 import signal
+import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,18 +21,17 @@ from time import sleep
 from typing import IO, Any, NamedTuple, Self, TypeVar
 
 from polylogit.artifact.session import Device, gpu_lost
-from polylogit_service.engine.batch import Record
+from polylogit_service.engine.batch import RecordRun
 from polylogit_service.logs import configure_logging
-from polylogit_service.models.served import ServedModel
-from polylogit_service.telemetry.counts import Counts
-from polylogit_service.telemetry.recorder import Recorder
+from polylogit_service.models.served_model import ServedModel
+from polylogit_service.telemetry.counts import Counters, Recorder
 
 PROGRAM = f"from {__name__} import main; main()"
 MAX_MODELS = 8  # that it keeps
 ORPHAN_POLL_SECONDS = 0.5
 
 Done = TypeVar("Done")
-Work = Callable[[ServedModel, Record], Done]  # which must be picklable
+Work = Callable[[ServedModel, RecordRun], Done]  # which must be picklable
 
 
 class ModelId(NamedTuple):
@@ -65,7 +67,7 @@ def main() -> None:
     threading.Thread(target=_exit_when_orphaned, args=(os.getppid(),), daemon=True).start()
     pipe = Pipe(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # whatever a library prints must not get in among the replies
-    recorder = Recorder(Counts(), drift_window=float(sys.argv[1]))
+    recorder = Recorder(Counters(), drift_window=float(sys.argv[1]))
     os.nice(int(sys.argv[2]))
     # Collecting only between requests, and not while one makes millions of objects, saves most of the time.
     gc.disable()
@@ -78,7 +80,7 @@ def main() -> None:
 
 def _do_next(pipe: Pipe, recorder: Recorder) -> None:
     wanted, work = pipe.receive()
-    pipe.send((work(_model(wanted, pipe), recorder.record), recorder.hand_over()))
+    pipe.send((work(_model(wanted, pipe), recorder.record), recorder.take_counts()))
 
 
 def _exit_when_orphaned(worker: int) -> None:
@@ -93,3 +95,89 @@ def _model(wanted: ModelId, pipe: Pipe) -> ServedModel:
     """Only one that is not kept yet is asked of the worker."""
     pipe.send(None)
     return ServedModel(wanted.name, wanted.version, pipe.receive(), wanted.device, wanted.threads)
+
+
+# A worker's end of a child process, which does work that would take the interpreter from the loop.
+#
+# The process starts when it is first needed and ends when it has been idle for a while, which also gives back
+# the memory that large requests leave behind.
+
+IDLE_SECONDS = 300
+
+
+class ChildProcess:
+    """One thread talks to the process, a piece of work at a time. What that counts is added to `counts`."""
+
+    def __init__(self, counts: Counters, drift_window: float, niceness: int = 0) -> None:
+        self._counts = counts
+        self._arguments = [str(drift_window), str(niceness)]
+        self._thread = ThreadPoolExecutor(1, "child")
+        self._process: subprocess.Popen[bytes] | None = None
+        self._sent: frozenset[ModelId] = frozenset()  # to the process that is running
+        self._idle_timer: asyncio.TimerHandle | None = None
+
+    async def run(self, model: ServedModel, work: Work[Done]) -> Done:
+        """This raises if the process dies, most likely for want of memory. The next work gets a new one."""
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        loop = asyncio.get_running_loop()
+        done, counts = await loop.run_in_executor(self._thread, self._exchange, model, work)
+        self._counts.merge(counts)
+        self._idle_timer = loop.call_later(IDLE_SECONDS, self._thread.submit, self._stop)
+        return done
+
+    def has(self, model: ServedModel) -> bool:
+        return ModelId.of(model) in self._sent
+
+    def keep_only(self, models: Collection[ServedModel]) -> None:
+        """If the process has any other, end it after the work in hand, which gives all its memory back."""
+        if self._sent and not self._sent <= set(map(ModelId.of, models)):
+            self._sent = frozenset()
+            self._thread.submit(self._stop)
+
+    def interrupt(self) -> None:
+        """End the work in hand, so that `run` raises."""
+        if process := self._process:
+            process.kill()
+
+    def close(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        self._stop()
+
+    def _exchange(self, model: ServedModel, work: Work[Done]) -> tuple[Done, Counters]:
+        try:
+            pipe = self._connect()
+            pipe.send((ModelId.of(model), work))
+            answered: tuple[Done, Counters] | None = pipe.receive()
+            if answered is None:  # it does not have the model yet
+                pipe.send(model.content)
+                self._sent |= {ModelId.of(model)}
+                answered = pipe.receive()
+        except Exception:
+            self._stop()
+            raise
+        return answered
+
+    def _connect(self) -> Pipe:
+        process = self._process
+        if process is None or process.poll() is not None:
+            self._stop()
+            process = self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", PROGRAM, *self._arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                pipesize=1 << 20,
+                start_new_session=True,
+            )
+        assert process.stdout and process.stdin
+        return Pipe(process.stdout, process.stdin)
+
+    def _stop(self) -> None:
+        process = self._process
+        self._process = None
+        self._sent = frozenset()
+        if process:
+            with suppress(OSError), process:
+                process.kill()

@@ -18,7 +18,7 @@ from functools import lru_cache
 
 from polylogit.schema.bound import Bound
 from polylogit_service.engine.request import ParserSpeed, Reader, RequestOptions
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 from polylogit_service.models.timing import ModelCosts
 from polylogit_service.reply_size import LARGE_REPLY_BYTES, TEXT_PROBABILITY, ReplySize
 

@@ -12,11 +12,11 @@ from msgspec import Struct
 
 from polylogit.errors import PolylogitError
 from polylogit.schema.shapes import RawRows
-from polylogit_service.engine.options import Options
+from polylogit_service.engine.query import QueryOptions
 from polylogit_service.engine.result import Result
 from polylogit_service.errors import TooLarge
 from polylogit_service.models.differences import Ambiguity
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 
 Headers = tuple[tuple[str, str], ...]
 
@@ -84,7 +84,7 @@ class RequestOptions(Struct, frozen=True, eq=False):
 
     readers: tuple[Reader, ...]  # tried in order. The last never gives None
     writer: Writer
-    query: Options
+    query: QueryOptions
     limits: Limits
     is_logged: bool = False  # in the prediction log
     is_counted: bool = False  # in the metrics and for drift, as feedback and a shadow's rows are not
@@ -102,7 +102,7 @@ class RequestOptions(Struct, frozen=True, eq=False):
         return TooLarge(problem, code="reply_too_large")
 
 
-class Holder(Protocol):
+class BodyHolder(Protocol):
     """What has a share of the buffer budget."""
 
     body: bytes

@@ -10,7 +10,7 @@ import orjson
 
 from polylogit.errors import RowError
 from polylogit.table import Array
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 
 # With more, formatting each request's probabilities apart costs less than splitting the text of them all.
 MAX_SPLIT_CLASSES = 16
@@ -59,12 +59,12 @@ class Result:
         labels = self.labels
         return [labels[start:end] for start, end in pairwise(self.starts)]
 
-    def part(self, place: int) -> "Result":
+    def part(self, index: int) -> "Result":
         """The answer to one of the requests, as if it had been asked alone."""
         if len(self.counts) == 1:
             return self
-        start = self.starts[place]
-        end = self.starts[place + 1]
+        start = self.starts[index]
+        end = self.starts[index + 1]
         warnings = self.warnings
         if warnings:
             first = bisect_left(warnings, start, key=_row_of)
@@ -103,12 +103,12 @@ class Result:
         Only a request that has extras or warnings can have any, so `additions` is asked of those alone.
         """
         members = [b""] * len(self.counts)
-        places: Iterable[int] = ()
+        indices: Iterable[int] = ()
         if self.extras:
-            places = range(len(members))
+            indices = range(len(members))
         elif self.warnings:
-            places = {bisect_right(self.starts, each.row) - 1 for each in self.warnings}
-        for place in places:
-            if added := additions(self.part(place)):
-                members[place] = b"," + memoryview(to_json(added))[1:-1]
+            indices = {bisect_right(self.starts, each.row) - 1 for each in self.warnings}
+        for index in indices:
+            if added := additions(self.part(index)):
+                members[index] = b"," + memoryview(to_json(added))[1:-1]
         return members

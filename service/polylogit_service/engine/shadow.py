@@ -14,19 +14,19 @@ from operator import eq
 from time import process_time
 from typing import Any, NamedTuple
 
-from polylogit_service.engine.batch import Record, answer_bodies
-from polylogit_service.engine.child import Child
-from polylogit_service.engine.options import Options
+from polylogit_service.engine.batch import RecordRun, answer_bodies
+from polylogit_service.engine.child_process import ChildProcess
+from polylogit_service.engine.query import QueryOptions
 from polylogit_service.engine.request import Reply, RequestOptions, Writer
 from polylogit_service.engine.result import Result
 from polylogit_service.logs import log
 from polylogit_service.models.registry import Registry
-from polylogit_service.models.served import ServedModel
-from polylogit_service.telemetry.counts import Counts
-from polylogit_service.telemetry.quality import Shadowed
+from polylogit_service.models.served_model import ServedModel
+from polylogit_service.telemetry.counts import Counters
+from polylogit_service.telemetry.windows import ShadowCounts
 
 # Of one core. A low priority is not enough, since a container's CPU quota takes no account of it.
-SHARE = 0.1
+CPU_SHARE = 0.1
 NICENESS = 10
 # These two are of work, as `_estimate` foresees it.
 MAX_BACKLOG_SECONDS = 1
@@ -39,7 +39,7 @@ GATHER_SECONDS = 0.02
 Answered = list[tuple[bytes, Sequence[Any]]]  # bodies, each with the labels that it was answered with
 
 
-class Waiting(NamedTuple):
+class ShadowBatch(NamedTuple):
     shadow: ServedModel
     options: RequestOptions
     requests: Answered
@@ -49,12 +49,12 @@ class Waiting(NamedTuple):
 class Shadows:
     """One queue for the shadows of all models."""
 
-    def __init__(self, registry: Registry, counts: Counts, window: float) -> None:
+    def __init__(self, registry: Registry, counts: Counters, window: float) -> None:
         self._registry = registry
         self._counts = counts
         self._window = window
-        self._child = Child(counts, drift_window=0, niceness=NICENESS)
-        self._waiting: deque[Waiting] = deque()
+        self._child = ChildProcess(counts, drift_window=0, niceness=NICENESS)
+        self._waiting: deque[ShadowBatch] = deque()
         self._working: asyncio.Task[None] | None = None
         self._backlog = 0.0  # the seconds of what waits
         self._child_clock = math.inf  # so that the start of its process is not held against it
@@ -66,15 +66,17 @@ class Shadows:
             return
         seconds = _estimate(shadow, requests)
         if self._backlog + seconds > MAX_BACKLOG_SECONDS:
-            self._count(shadow, Shadowed(skipped=_rows(requests)))
+            self._count(shadow, ShadowCounts(skipped=_rows(requests)))
             return
         self._backlog += seconds
-        self._waiting.append(Waiting(shadow, options, requests, seconds))
+        self._waiting.append(ShadowBatch(shadow, options, requests, seconds))
         if self._working is None or self._working.done():
             self._working = asyncio.create_task(self._work_through_queue())
 
-    def let_go_of_retired(self) -> None:
-        self._child.keep_only([each.shadow for each in self._registry.trials.values() if each.shadow])
+    def drop_retired(self) -> None:
+        self._child.keep_only(
+            [each.shadow for each in self._registry.active_rollouts.values() if each.shadow]
+        )
 
     def close(self) -> None:
         if self._working:
@@ -85,9 +87,9 @@ class Shadows:
         while self._waiting:
             await asyncio.sleep(GATHER_SECONDS)
             for (shadow, options), requests in self._take_round().items():
-                self.let_go_of_retired()  # or the new shadow would be loaded, only to be ended with them
+                self.drop_retired()  # or the new shadow would be loaded, only to be ended with them
                 seconds = await self._ask_child(shadow, options, requests)
-                await asyncio.sleep(seconds / SHARE - seconds)
+                await asyncio.sleep(seconds / CPU_SHARE - seconds)
 
     def _take_round(self) -> dict[tuple[ServedModel, RequestOptions], Answered]:
         taken: dict[tuple[ServedModel, RequestOptions], Answered] = defaultdict(list)
@@ -101,18 +103,20 @@ class Shadows:
     async def _ask_child(self, shadow: ServedModel, options: RequestOptions, requests: Answered) -> float:
         """This gives the processor time that the child has taken since its last round, loading included."""
         try:
-            shadowed, started, ended = await self._child.run(shadow, partial(_compare, options, requests))
+            shadow_counts, started, ended = await self._child.run(
+                shadow, partial(_compare, options, requests)
+            )
             seconds = ended - min(started, self._child_clock)
             self._child_clock = ended
         except Exception as error:
             log("shadow process failed", logging.ERROR, error=error)
-            shadowed = Shadowed(skipped=_rows(requests))
+            shadow_counts = ShadowCounts(skipped=_rows(requests))
             seconds = MAX_BACKLOG_SECONDS  # about what a new process costs
-        self._count(shadow, shadowed)
+        self._count(shadow, shadow_counts)
         return seconds
 
-    def _count(self, shadow: ServedModel, shadowed: Shadowed) -> None:
-        self._counts.traffic[shadow.key].shadowed.add(shadow.digest, shadowed, self._window)
+    def _count(self, shadow: ServedModel, shadow_counts: ShadowCounts) -> None:
+        self._counts.traffic[shadow.key].shadow_counts.add(shadow.digest, shadow_counts, self._window)
 
 
 def _rows(requests: Answered) -> int:
@@ -131,8 +135,8 @@ def _estimate(model: ServedModel, requests: Answered) -> float:
 
 
 def _compare(
-    options: RequestOptions, requests: Answered, shadow: ServedModel, record: Record
-) -> tuple[Shadowed, float, float]:
+    options: RequestOptions, requests: Answered, shadow: ServedModel, record: RecordRun
+) -> tuple[ShadowCounts, float, float]:
     """With the process's clock before and after."""
     started = process_time()
     outcomes = answer_bodies(_for_labels(options), [(body,) for body, _ in requests], shadow, record)
@@ -145,12 +149,12 @@ def _compare(
             answered += len(given)
             agreed += sum(map(eq, map(place, outcome.labels), map(place, given)))
     rows = _rows(requests)
-    return Shadowed(rows, agreed, refused=rows - answered), started, process_time()
+    return ShadowCounts(rows, agreed, refused=rows - answered), started, process_time()
 
 
 def _for_labels(options: RequestOptions) -> RequestOptions:
     """Without the query options that change no label, and that a shadow's file might not support."""
-    query = Options(threshold=options.query.threshold, strict=options.query.strict)
+    query = QueryOptions(threshold=options.query.threshold, strict=options.query.strict)
     return RequestOptions(options.readers, Writer(_write_nothing, 0), query, options.limits, is_shadowed=True)
 
 

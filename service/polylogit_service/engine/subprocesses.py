@@ -9,12 +9,12 @@ from functools import partial
 
 from polylogit_service.engine.admission import Admission
 from polylogit_service.engine.batch import answer_bodies
-from polylogit_service.engine.child import Child
+from polylogit_service.engine.child_process import ChildProcess
 from polylogit_service.engine.request import Outcome, Reply, Request
 from polylogit_service.errors import Unavailable
 from polylogit_service.logs import log
-from polylogit_service.models.served import ServedModel
-from polylogit_service.telemetry.counts import Counts
+from polylogit_service.models.served_model import ServedModel
+from polylogit_service.telemetry.counts import Counters
 
 # Work for a client that has gone may go on this long, since a new process costs some too.
 ABANDONED_SECONDS = 5
@@ -27,11 +27,11 @@ class SubprocessPool:
     Models take turns. A process takes no further request until its last reply has space.
     """
 
-    def __init__(self, admission: Admission, counts: Counts, drift_window: float) -> None:
+    def __init__(self, admission: Admission, counts: Counters, drift_window: float) -> None:
         self._admission = admission
-        self._children = [Child(counts, drift_window) for _ in range(MAX_PROCESSES)]
-        self._busy: set[Child] = set()
-        self._turns = asyncio.Semaphore(MAX_PROCESSES)
+        self._children = [ChildProcess(counts, drift_window) for _ in range(MAX_PROCESSES)]
+        self._busy: set[ChildProcess] = set()
+        self._free_processes = asyncio.Semaphore(MAX_PROCESSES)
         # By the name of each model that has work.
         self._waiting: dict[str, deque[Request]] = {}
         self._working: dict[str, asyncio.Task[None]] = {}
@@ -61,7 +61,7 @@ class SubprocessPool:
         waiting = self._waiting[name]
         try:
             while waiting:
-                async with self._turns:
+                async with self._free_processes:
                     request = waiting.popleft()
                     with self._child_for(request.model) as child:
                         await self._answer(request, child)
@@ -69,7 +69,7 @@ class SubprocessPool:
             del self._waiting[name], self._working[name]
 
     @contextmanager
-    def _child_for(self, model: ServedModel) -> Iterator[Child]:
+    def _child_for(self, model: ServedModel) -> Iterator[ChildProcess]:
         """The first that is idle, unless another has the model already."""
         idle = [child for child in self._children if child not in self._busy]
         child = max(idle, key=lambda child: child.has(model))
@@ -79,7 +79,7 @@ class SubprocessPool:
         finally:
             self._busy.remove(child)
 
-    async def _answer(self, request: Request, child: Child) -> None:
+    async def _answer(self, request: Request, child: ChildProcess) -> None:
         if request.respond is None:
             return
         answering = asyncio.create_task(self._ask_child(child, request))
@@ -96,7 +96,7 @@ class SubprocessPool:
             await self._admission.wait_for_space(len(outcome.body))
         self._admission.settle([request], [outcome])
 
-    async def _ask_child(self, child: Child, request: Request) -> Outcome:
+    async def _ask_child(self, child: ChildProcess, request: Request) -> Outcome:
         work = partial(answer_bodies, request.options, [(request.body, request.id, request.trace_id)])
         try:
             return (await child.run(request.model, work))[0]

@@ -13,19 +13,18 @@ from polylogit_service.engine.batch import Batch
 from polylogit_service.engine.costs import MAX_THREAD_SECONDS
 from polylogit_service.engine.request import Outcome, Request
 from polylogit_service.errors import Abandoned, for_client
-from polylogit_service.models.served import ServedModel
-from polylogit_service.telemetry.counts import Counts
-from polylogit_service.telemetry.recorder import Recorder
+from polylogit_service.models.served_model import ServedModel
+from polylogit_service.telemetry.counts import Counters, Recorder
 
 MAX_MERGED_REQUESTS = 128  # whose replies the loop then sends in one go
 RECOUNT_SECONDS = 0.05  # at the least, between two walks through a full queue
 
 
 class ThreadQueue:
-    def __init__(self, admission: Admission, counts: Counts, drift_window: float) -> None:
+    def __init__(self, admission: Admission, counts: Counters, drift_window: float) -> None:
         self._admission = admission
         self._counts = counts
-        self._recorder = Recorder(Counts(), drift_window)
+        self._recorder = Recorder(Counters(), drift_window)
         self._thread = ThreadPoolExecutor(1, "session")
         self._waiting: deque[Batch] = deque()
         self._open: dict[Hashable, Batch] = {}
@@ -76,11 +75,11 @@ class ThreadQueue:
                 await self._answer(batch)
 
     async def _answer(self, batch: Batch) -> None:
-        def record_while_wanted(model: ServedModel, found: Answer, is_counted: bool) -> None:
+        def record_while_wanted(model: ServedModel, answer: Answer, is_counted: bool) -> None:
             """A long batch stops once its clients have gone, as all have when the server stops."""
             if not any(request.respond for request in batch.requests):
                 raise Abandoned
-            self._recorder.record(model, found, is_counted)
+            self._recorder.record(model, answer, is_counted)
 
         # The thread gets copies, since the loop empties a request whose client leaves.
         own = batch.of(list(map(copy, batch.requests)))
@@ -91,9 +90,9 @@ class ThreadQueue:
             )
         except RuntimeError as error:  # no thread could be started
             outcomes = [for_client(error)] * len(batch.requests)
-        self._counts.merge(self._recorder.hand_over())
+        self._counts.merge(self._recorder.take_counts())
         self._admission.settle(batch.requests, outcomes)
 
 
 def _key(batch: Batch) -> Hashable:
-    return batch.model, batch.options, batch.form
+    return batch.model, batch.options, batch.join_key

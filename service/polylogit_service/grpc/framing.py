@@ -10,9 +10,9 @@ from urllib.parse import quote
 from starlette.types import Receive, Send
 
 from polylogit.errors import PolylogitError
-from polylogit_service.codecs.compression import check_coding
 from polylogit_service.engine.admission import body_too_large
 from polylogit_service.errors import Abandoned, TooLarge, Unreadable, grpc_status, http_status
+from polylogit_service.http.decompression import check_coding
 from polylogit_service.http.responses import SLICE_BYTES, slices
 from polylogit_service.http.service import Service
 
@@ -26,10 +26,10 @@ _UNESCAPED = bytes(range(ord(" "), ord("~") + 1)).replace(b"%", b"")
 _HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"identity,gzip,deflate")]
 _OK = [(b"grpc-status", b"0")]
 
-Fields = list[tuple[bytes, bytes]]
+CallMetadata = list[tuple[bytes, bytes]]
 
 
-class Incoming:
+class MessageReader:
     """The client's messages. Only a whole one names its model, so until then this holds it in the budget."""
 
     is_waiting = True  # or the call's task would have been cancelled
@@ -77,12 +77,12 @@ class Incoming:
         if is_compressed:
             await self._inflate(max_bytes)
         message = self.body
-        self._service.admission.let_go(self)
+        self._service.admission.release_body(self)
         return message
 
     def close(self) -> None:
         self._unread.clear()
-        self._service.admission.let_go(self)
+        self._service.admission.release_body(self)
 
     async def _read_up_to(self, size: int, expected: int) -> None:
         """Until so many bytes are unread, or the client has sent its last."""
@@ -105,13 +105,13 @@ class Incoming:
         await self._service.inflater.inflate(self, self._coding, max_bytes)
 
 
-class Outgoing:
+class MessageWriter:
     """The server's messages, and then the call's status."""
 
     def __init__(self, send: Send) -> None:
         self._send = send
         self._has_begun = False
-        self.metadata: Fields = []
+        self.metadata: CallMetadata = []
 
     async def message(self, content: bytes, is_last: bool = False) -> None:
         """A large one goes a slice at a time, as the client reads. The last also ends the call."""
@@ -144,7 +144,7 @@ class Outgoing:
             await self._send({"type": "http.response.body"})
 
 
-def _error_fields(error: PolylogitError) -> Fields:
+def _error_fields(error: PolylogitError) -> CallMetadata:
     message = error.with_flags().encode(errors="replace")[:MAX_ERROR_BYTES].decode(errors="ignore")
     return [
         (b"grpc-status", b"%d" % grpc_status(http_status(error))),

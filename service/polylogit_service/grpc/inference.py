@@ -6,18 +6,17 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from polylogit.artifact.proto import Message
 from polylogit.errors import DataError, quoted
 from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs.json_body import validate
 from polylogit_service.codecs.tensors import to_bytes, with_lengths
-from polylogit_service.engine.options import Options
+from polylogit_service.engine.query import QueryOptions
 from polylogit_service.engine.request import ParserSpeed, Reader, Reply, Request, Writer
 from polylogit_service.engine.result import Result
-from polylogit_service.grpc.messages import INFERENCE, check_field_count, message_class, parse
-from polylogit_service.protocols import v2, v2_outputs, v2_signature
+from polylogit_service.grpc.messages import INFERENCE, Message, check_field_count, message_class, parse
+from polylogit_service.protocols import v2, v2_tensors
 from polylogit_service.protocols.routes import GRPC, Codec, Formats, PredictRoute
-from polylogit_service.protocols.v2 import MAX_REMEMBERED_BYTES, InferRequest
+from polylogit_service.protocols.v2 import MAX_CACHED_BYTES, InferRequest
 from polylogit_service.reply_size import BINARY_PROBABILITY
 
 MAX_PARAMETERS = 100
@@ -56,7 +55,7 @@ def query_of(outline: Message) -> str:
     if len(parameters) > MAX_PARAMETERS:
         raise DataError(f"the parameters are over the limit of {MAX_PARAMETERS}", code="invalid_body")
     query = dict.fromkeys(sorted(parameters), "")
-    for name in query.keys() & Options.model_fields:
+    for name in query.keys() & QueryOptions.model_fields:
         query[name] = _value(parameters, name)
     return urlencode(query)
 
@@ -90,7 +89,7 @@ class _Description(NamedTuple):
 
     @property
     def is_short(self) -> bool:
-        return sum(map(len, self.inputs + self.outputs)) <= MAX_REMEMBERED_BYTES
+        return sum(map(len, self.inputs + self.outputs)) <= MAX_CACHED_BYTES
 
 
 def _read_numbers(request: Request) -> RawRows | None:
@@ -101,17 +100,19 @@ def _read_numbers(request: Request) -> RawRows | None:
     description, contents = _split(outline)
     if not description.is_short:
         return None
-    asked, writer = _remembered(description)
-    if not asked.is_quick(request.model):
+    infer_request, writer = _cached_description(description)
+    if not infer_request.is_cheap(request.model):
         return None
     request.writer = writer
-    return v2.rows_of(request, asked, contents)
+    return v2.rows_of(request, infer_request, contents)
 
 
 def _read(request: Request) -> RawRows:
     description, contents = _split(parse(_Outline, request.body))
-    asked, request.writer = _remembered(description) if description.is_short else _ask(description)
-    return v2.rows_of(request, asked, contents)
+    infer_request, request.writer = (
+        _cached_description(description) if description.is_short else _parse_description(description)
+    )
+    return v2.rows_of(request, infer_request, contents)
 
 
 def _split(outline: Message) -> tuple[_Description, memoryview]:
@@ -120,10 +121,10 @@ def _split(outline: Message) -> tuple[_Description, memoryview]:
     contents = outline.raw_input_contents[:]
     is_raw = bool(contents)
     if not is_raw:
-        for place, content in enumerate(inputs):
+        for index, content in enumerate(inputs):
             tensor = parse(_Tensor, content)
             contents.append(_take_typed_contents(tensor))
-            inputs[place] = tensor.SerializeToString()
+            inputs[index] = tensor.SerializeToString()
     elif len(contents) != len(inputs):
         raise DataError(
             f"there are {len(inputs)} inputs and {len(contents)} raw_input_contents: "
@@ -142,43 +143,43 @@ def _take_typed_contents(tensor: Message) -> bytes:
     values = []
     for field, found in tensor.contents.ListFields():
         if field.name != _CONTENTS.get(datatype):
-            raise _fault(tensor, f"has {field.name}, which cannot hold the datatype {quoted(datatype)}")
+            raise _input_error(tensor, f"has {field.name}, which cannot hold the datatype {quoted(datatype)}")
         values = found[:]
     shape = tensor.shape[:_FIRST_ITEMS]
     if len(values) != math.prod(shape):
-        raise _fault(tensor, f"has the shape {shape}, and its contents have {len(values)} values")
+        raise _input_error(tensor, f"has the shape {shape}, and its contents have {len(values)} values")
     tensor.ClearField("contents")
     if datatype == "BYTES" or not values:
         return with_lengths(values)
     try:
         return to_bytes(values, datatype)
     except OverflowError:
-        raise _fault(tensor, f"has a value that does not fit the datatype {datatype}") from None
+        raise _input_error(tensor, f"has a value that does not fit the datatype {datatype}") from None
 
 
-def _fault(tensor: Message, problem: str) -> DataError:
+def _input_error(tensor: Message, problem: str) -> DataError:
     return DataError(f"the input {quoted(tensor.name)} {problem}", code="invalid_body")
 
 
-def _ask(description: _Description) -> tuple[InferRequest, Writer]:
+def _parse_description(description: _Description) -> tuple[InferRequest, Writer]:
     """The reply's contents are raw if the request's are."""
     document = {
         "inputs": list(map(_input, description.inputs, description.sizes)),
         "outputs": list(map(_requested_output, description.outputs)),
         "parameters": {"content_type": description.content_type},
     }
-    asked = validate(InferRequest, document)
-    names = tuple(each.name for each in asked.outputs or ()) or v2_outputs.NAMES
-    return asked, _writer(names, description.is_raw)
+    infer_request = validate(InferRequest, document)
+    names = tuple(each.name for each in infer_request.outputs or ()) or v2_tensors.OUTPUT_NAMES
+    return infer_request, _writer(names, description.is_raw)
 
 
-_remembered = lru_cache(maxsize=256)(_ask)
+_cached_description = lru_cache(maxsize=256)(_parse_description)
 
 
 def _input(content: bytes, size: int) -> dict[str, Any]:
     tensor = parse(_Tensor, content)
     if tensor.contents.ListFields():
-        raise _fault(tensor, "has contents, and so do raw_input_contents: use only one")
+        raise _input_error(tensor, "has contents, and so do raw_input_contents: use only one")
     return {
         "name": tensor.name,
         "datatype": tensor.datatype,
@@ -199,12 +200,14 @@ def _writer(names: tuple[str, ...], is_raw: bool) -> Writer:
 
 def _write(names: tuple[str, ...], is_raw: bool, result: Result) -> list[Reply]:
     model = result.model
-    datatypes, shapes, all_values = zip(*(v2_outputs.tensor(name, result) for name in names), strict=True)
+    datatypes, shapes, all_values = zip(
+        *(v2_tensors.output_tensor(name, result) for name in names), strict=True
+    )
     row_shapes = tuple(shape[1:] for shape in shapes)
     tensors = list(zip(datatypes, map(math.prod, row_shapes), all_values, strict=True))
     empty_response = partial(_empty_response, model.name, model.version, names, datatypes, row_shapes)
     replies = []
-    for place, (start, end) in enumerate(pairwise(result.starts)):
+    for index, (start, end) in enumerate(pairwise(result.starts)):
         response = _Response.FromString(empty_response(end - start))
         for position, (datatype, width, values) in enumerate(tensors):
             own = values[start * width : end * width]
@@ -214,7 +217,7 @@ def _write(names: tuple[str, ...], is_raw: bool, result: Result) -> list[Reply]:
                 contents = getattr(response.outputs[position].contents, _CONTENTS[datatype])
                 contents.extend(map(str.encode, own) if datatype == "BYTES" else own)
         if result.warnings or result.extras:
-            for key, text in v2_outputs.parameters(result.part(place)).items():
+            for key, text in v2_tensors.output_parameters(result.part(index)).items():
                 response.parameters[key].string_param = text
         replies.append(Reply(response.SerializeToString(), ()))
     return replies
@@ -240,9 +243,9 @@ def _empty_response(
 _READERS = (Reader(_read_numbers, ParserSpeed.BINARY), Reader(_read, ParserSpeed.VALUES))
 
 
-def _codec(formats: Formats, options: Options) -> Codec:
+def _codec(formats: Formats, options: QueryOptions) -> Codec:
     """The message says which outputs are wanted, so each reader sets the request's writer."""
-    return _READERS, _writer(v2_outputs.NAMES, True)
+    return _READERS, _writer(v2_tensors.OUTPUT_NAMES, True)
 
 
 ROUTE = PredictRoute(
@@ -251,5 +254,5 @@ ROUTE = PredictRoute(
     protocol=GRPC,
     codec=_codec,
     request_shape=InferRequest,
-    example=v2_signature.example,
+    example=v2_tensors.example,
 )

@@ -5,14 +5,15 @@ beside it here, which changes nothing on the wire.
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # type: ignore[import-untyped]
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from pydantic.alias_generators import to_camel
 
-from polylogit.artifact.proto import Message, add_field
 from polylogit_service.errors import TooLarge, Unreadable
+
+Message: TypeAlias = Any  # protobuf makes the classes at run time
 
 # Of one message, whatever each holds. Protobuf would make hundreds of megabytes of 16 MB of empty fields.
 MAX_FIELDS = 10_000
@@ -180,15 +181,27 @@ def _declare(
 def _add_field(message: Message, name: str, number: int, written: str) -> None:
     if written.startswith("{"):
         entry = message.nested_type.add(name=f"{name.title()}Entry", options={"map_entry": True})
-        add_field(entry, "key", 1, "string")
-        add_field(entry, "value", 2, written.strip("{}"))
-        add_field(message, name, number, f"[{entry.name}]")
+        _add_plain_field(entry, "key", 1, "string")
+        _add_plain_field(entry, "value", 2, written.strip("{}"))
+        _add_plain_field(message, name, number, f"[{entry.name}]")
     elif written.startswith("|"):
         if not message.oneof_decl:
             message.oneof_decl.add(name="choice")
-        add_field(message, name, number, written.removeprefix("|")).oneof_index = 0
+        _add_plain_field(message, name, number, written.removeprefix("|")).oneof_index = 0
     else:
-        add_field(message, name, number, written)
+        _add_plain_field(message, name, number, written)
+
+
+def _add_plain_field(message: Message, name: str, number: int, written: str) -> Message:
+    """Declare a single or repeated field. A type with a capital is a message or an enum."""
+    kind = written.strip("[]")
+    field = message.field.add(name=name, number=number)
+    field.label = field.LABEL_OPTIONAL if kind == written else field.LABEL_REPEATED
+    if kind[0].isupper():
+        field.type_name = kind
+    else:
+        field.type = field.Type.Value(f"TYPE_{kind.upper()}")
+    return field
 
 
 INFERENCE = _declare(
@@ -218,20 +231,20 @@ def check_field_count(content: bytes) -> None:
     """Step over a message's fields without reading them. Each takes at least two bytes."""
     if len(content) <= 2 * MAX_FIELDS:
         return
-    place = 0
+    offset = 0
     for _ in range(MAX_FIELDS):
-        tag, place = _varint(content, place)
+        tag, offset = _varint(content, offset)
         wire_type = tag & 7
         if wire_type == _VARINT:
-            _, place = _varint(content, place)
+            _, offset = _varint(content, offset)
         elif wire_type == _DELIMITED:
-            length, place = _varint(content, place)
-            place += length
+            length, offset = _varint(content, offset)
+            offset += length
         elif wire_type in (_FIXED32, _FIXED64):
-            place += 4 if wire_type == _FIXED32 else 8
+            offset += 4 if wire_type == _FIXED32 else 8
         else:
             raise _damaged()
-        if place >= len(content):
+        if offset >= len(content):
             return
     raise TooLarge(
         f"the message's inputs, raw contents and other fields are over the limit of {MAX_FIELDS}: "

@@ -7,27 +7,34 @@ from typing import Any
 
 import orjson
 
-from polylogit.artifact.proto import Message
 from polylogit.artifact.session import gpu_lost
 from polylogit.errors import quoted
 from polylogit_service.engine.request import Reply
 from polylogit_service.errors import GrpcStatus, NotFound
-from polylogit_service.grpc.messages import HEALTH, INFERENCE, POOL, REFLECTIONS, message_class, parse
-from polylogit_service.models.served import ModelKey
+from polylogit_service.grpc.messages import (
+    HEALTH,
+    INFERENCE,
+    POOL,
+    REFLECTIONS,
+    Message,
+    message_class,
+    parse,
+)
+from polylogit_service.models.served_model import ModelKey
 from polylogit_service.protocols import v2_catalog
 from polylogit_service.protocols.routes import GRPC, Replica, Route
 
 LIVENESS = "liveness"  # the name that Kubernetes' documentation gives a liveness probe's service
 
 # A response's fields, for a request and the model that it names.
-Answer = Callable[[Replica, Message, ModelKey], dict[str, Any]]
+Handler = Callable[[Replica, Message, ModelKey], dict[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Method(Route):
     """One that `takes_stream` answers each message. One that only `gives_stream` tells of each change."""
 
-    answer: Answer
+    answer: Handler
     request_class: Any
     response_class: Any
     takes_stream: bool
@@ -107,7 +114,7 @@ def _file_of(symbol: str) -> Any:
         return POOL.FindMethodByName(symbol).containing_service.file
 
 
-def _method(service: str, name: str, answer: Answer, public: bool = False) -> Method:
+def _method(service: str, name: str, answer: Handler, public: bool = False) -> Method:
     declared = POOL.FindServiceByName(service).methods_by_name[name]
     return Method(
         path=f"/{service}/{name}",

@@ -15,15 +15,20 @@ from polylogit.errors import PolylogitError, quoted
 from polylogit_service.codecs.json_body import json_reply
 from polylogit_service.errors import for_client
 from polylogit_service.http import monitoring, openapi
-from polylogit_service.http.console.routes import add_pages
-from polylogit_service.http.exchange import Checking, Opening, TableEndpoint, exchange_of
+from polylogit_service.http.console.pages import add_pages
+from polylogit_service.http.exchange import (
+    ExchangeMiddleware,
+    TableEndpoint,
+    ValidationMiddleware,
+    exchange_of,
+)
 from polylogit_service.http.responses import as_response, error_reply, status_and_reply
 from polylogit_service.http.service import Service
 from polylogit_service.logs import configure_logging
 from polylogit_service.models.mirror import open_store
 from polylogit_service.protocols.routes import OWN
 from polylogit_service.settings import Settings
-from polylogit_service.telemetry.metrics import MEDIA_TYPE, Metrics
+from polylogit_service.telemetry.prometheus import MEDIA_TYPE, PrometheusCollector
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
@@ -65,7 +70,7 @@ def build_app(service: Service, held: ExitStack | None = None) -> FastAPI:
         app.add_route(described.path, described.endpoint, include_in_schema=False)
     app.add_route("/openapi.json", _openapi, include_in_schema=False)
     add_pages(app)
-    app.add_middleware(Checking, service=service)
+    app.add_middleware(ValidationMiddleware, service=service)
     if origins := service.settings.cors_origin:
         exposed = ["X-Model-Version", "X-Model-Digest", "X-Request-ID", "X-Warnings", "Retry-After"]
         app.add_middleware(
@@ -75,7 +80,7 @@ def build_app(service: Service, held: ExitStack | None = None) -> FastAPI:
             allow_headers=["*"],
             expose_headers=exposed,
         )
-    app.add_middleware(Opening, service=service)
+    app.add_middleware(ExchangeMiddleware, service=service)
     return app
 
 
@@ -85,7 +90,7 @@ async def _metrics(request: Request) -> Response:
     registry = service.registry
     counts = await service.shared_counts.total()
     counts.keep_only(registry.loaded)  # a worker that has died forgets nothing by itself
-    metrics = Metrics(
+    metrics = PrometheusCollector(
         counts=counts,
         models=list(set(registry.models.values())),
         rollouts=registry.rollouts,

@@ -1,6 +1,7 @@
 """One request and its response under ASGI: what every route shares, and the routes of the table."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
@@ -11,14 +12,16 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from polylogit.errors import PolylogitError
-from polylogit_service.engine.request import Headers, Outcome, Request
-from polylogit_service.errors import Abandoned, TooSlow, for_client
-from polylogit_service.http.browsers import is_local
-from polylogit_service.http.feedback import take_feedback
+from polylogit_service.codecs.json_body import json_reply
+from polylogit_service.engine.request import Headers, Outcome, Reply, Request
+from polylogit_service.errors import Abandoned, Refusal, TooSlow, for_client
+from polylogit_service.http.headers import is_local
 from polylogit_service.http.responses import model_headers, slices, status_and_reply
 from polylogit_service.http.service import Service
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
+from polylogit_service.protocols.feedback import ScoredReply, check_labels
 from polylogit_service.protocols.routes import FeedbackRoute, InfoRoute
+from polylogit_service.telemetry.windows import FeedbackScores
 
 _SCOPE_KEY = "polylogit.exchange"
 # A client that stops sending a refused body for this long has seen the reply.
@@ -88,8 +91,10 @@ class Exchange:
     async def _answer(self) -> Outcome:
         route = self._target.route
         if isinstance(route, InfoRoute):
-            tell = partial(self._service.tell, route, self._target.model_key, self.headers.routing_key)
-            return await asyncio.to_thread(tell) if route.is_slow else tell()
+            answer_info = partial(
+                self._service.answer_info, route, self._target.model_key, self.headers.routing_key
+            )
+            return await asyncio.to_thread(answer_info) if route.is_slow else answer_info()
         try:
             return await (self._take_feedback() if isinstance(route, FeedbackRoute) else self._predict())
         except PolylogitError as error:
@@ -107,7 +112,7 @@ class Exchange:
         live = service.registry.find(self._target.model_key)
         self._request = service.admit_feedback(self._target, self.headers.length, live)
         body = await self._read_body(self._request)
-        service.admission.let_go(self._request)
+        service.admission.release_body(self._request)
 
         async def ask(model: ServedModel) -> Outcome:
             request = service.admit_feedback(self._target, self.headers.length, model)
@@ -180,7 +185,7 @@ def exchange_of(request: HTTPConnection) -> Exchange:
     return exchange
 
 
-class Opening:
+class ExchangeMiddleware:
     """The outermost middleware, which gives each request its `Exchange`."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
@@ -196,7 +201,7 @@ class Opening:
         await self._app(scope, receive, send)
 
 
-class Checking:
+class ValidationMiddleware:
     """Middleware that refuses bad headers. It comes after CORS, so that a page can read the refusal."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
@@ -224,3 +229,32 @@ class TableEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await scope[_SCOPE_KEY].serve(send)
+
+
+# Taking feedback: every version scores the rows in turn, and then all their scores are counted at once.
+
+
+async def take_feedback(
+    service: Service, live: ServedModel, ask: Callable[[ServedModel], Awaitable[Outcome]]
+) -> Reply:
+    """`ask` puts the request to one version. If this raises, nothing has been counted."""
+    others = [model for model in service.registry.served(live.name) if model.version != live.version]
+    scored = {}
+    refused = {}
+    for model in (live, *others):
+        outcome = await ask(model)
+        if isinstance(outcome, Reply):
+            assert isinstance(outcome, ScoredReply)
+            scored[model] = outcome
+        elif model is live or isinstance(outcome, Refusal):
+            raise outcome
+        else:  # it has other columns
+            refused[model.version] = outcome.with_flags()
+    check_labels(scored, live)
+    scores = {model: each.scores for model, each in scored.items()}
+    for model in scores:
+        service.count_feedback(model, FeedbackScores(scores[model], scores[live]))
+    versions = sorted((model.version for model in scores), key=int)
+    return json_reply(
+        {"model": live.name, "rows": scores[live].rows, "versions": versions, "refused": refused}
+    )

@@ -13,11 +13,10 @@ from polylogit_service.codecs.json_body import JsonShape, json_reply
 from polylogit_service.http.exchange import exchange_of
 from polylogit_service.http.responses import as_response
 from polylogit_service.http.service import Service
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 from polylogit_service.protocols.routes import Route
-from polylogit_service.telemetry.counts import Counts
-from polylogit_service.telemetry.drift_window import compare
-from polylogit_service.telemetry.quality import ShadowQuality, VersionQuality
+from polylogit_service.telemetry.counts import Counters
+from polylogit_service.telemetry.windows import ShadowQuality, VersionQuality, compare
 
 
 class DriftReply(JsonShape):
@@ -45,9 +44,9 @@ class MonitoringRoute(Route):
     As a route of FastAPI's own, it would have its shapes compiled before the server is ready.
     """
 
-    report: Callable[[Service, ServedModel, Counts], dict[str, Any]]  # runs on a thread
+    report: Callable[[Service, ServedModel, Counters], dict[str, Any]]  # runs on a thread
     method: str = "GET"
-    why_not: str | None = None  # the meaning of a 422, for OpenAPI
+    unavailable_reason: str | None = None  # the meaning of a 422, for OpenAPI
 
     async def endpoint(self, request: Request) -> Response:
         service: Service = request.app.state.service
@@ -57,19 +56,19 @@ class MonitoringRoute(Route):
         return as_response(200, json_reply(await asyncio.to_thread(self.report, service, model, counts)))
 
 
-def drift(service: Service, model: ServedModel, counts: Counts) -> dict[str, Any]:
+def drift(service: Service, model: ServedModel, counts: Counters) -> dict[str, Any]:
     window = service.settings.drift_window
     verdict = compare(model, counts.traffic[model.key].recent, window)
     return {"model": model.name, "version": model.version, "window_seconds": window, **verdict}
 
 
-def quality(service: Service, model: ServedModel, counts: Counts) -> dict[str, Any]:
+def quality(service: Service, model: ServedModel, counts: Counters) -> dict[str, Any]:
     shadow = service.registry.rollout(model.name).shadow
     return {
         "model": model.name,
         "window_seconds": service.settings.quality_window,
         "versions": [counts.quality(each) for each in service.registry.served(model.name)],
-        "shadow": shadow and counts.shadowing(shadow),
+        "shadow": shadow and counts.shadow_quality_of(shadow),
     }
 
 
@@ -80,7 +79,7 @@ ROUTES = [
             summary=summary,
             report=drift,
             reply_shape=DriftReply,
-            why_not="Drift is off, or the file has no summary of its training.",
+            unavailable_reason="Drift is off, or the file has no summary of its training.",
         )
         for path, summary in (
             ("/models/{name}/drift", "Compare recent traffic with training"),

@@ -9,12 +9,12 @@ from starlette.routing import compile_path
 from polylogit.schema.picture_field import IMAGE
 from polylogit_service.codecs.json_body import JsonShape
 from polylogit_service.codecs.media import JSON, MULTIPART
-from polylogit_service.engine.options import Options
+from polylogit_service.engine.query import QueryOptions
 from polylogit_service.http import monitoring
 from polylogit_service.http.service import Service
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
+from polylogit_service.protocols.route_table import PROTOCOLS
 from polylogit_service.protocols.routes import FeedbackRoute, PredictRoute, Route
-from polylogit_service.protocols.table import PROTOCOLS
 
 _ERRORS = {
     400: "The body cannot be read.",
@@ -32,7 +32,7 @@ _ERRORS = {
 }
 
 
-class Error(JsonShape):
+class ErrorReply(JsonShape):
     error: str = Field(description="The cause, with the row (from 0) and the column where there is one.")
     code: str = Field(description="The kind of error, such as `too_many_rows`. It is stable.")
     row: int | None = Field(None, description="The row at fault, from 0. Left out if there is none.")
@@ -49,8 +49,8 @@ def document(base: dict[str, Any], service: Service, model: ServedModel | None) 
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, model, schemas)
     for route in monitoring.ROUTES:
         operation = _operation(route, model, schemas)
-        if route.why_not:
-            refusal = {"description": route.why_not, "content": _content(Error, (), schemas)}
+        if route.unavailable_reason:
+            refusal = {"description": route.unavailable_reason, "content": _content(ErrorReply, (), schemas)}
             operation["responses"]["422"] = refusal
         paths[route.path] = {"get": operation}
     paths |= spec["paths"]
@@ -84,7 +84,7 @@ def _operation(route: Route, model: ServedModel | None, schemas: dict[str, Any])
         if model:
             content[JSON]["example"] = route.example(model)
         operation["requestBody"] = {"required": True, "content": content}
-    error = _content(Error, (), schemas)
+    error = _content(ErrorReply, (), schemas)
     responses = {
         "200": {"description": "OK", "content": _content(route.reply_shape, route.produces, schemas)}
     }
@@ -101,7 +101,7 @@ def _query_parameters() -> list[dict[str, Any]]:
             "description": schema.pop("description", ""),
             "schema": schema.get("anyOf", [schema])[0],
         }
-        for name, schema in Options.model_json_schema()["properties"].items()
+        for name, schema in QueryOptions.model_json_schema()["properties"].items()
     ]
 
 

@@ -19,31 +19,29 @@ from random import getrandbits
 from time import monotonic
 from typing import Any
 
-from polylogit_service.codecs.compression import check_coding
 from polylogit_service.engine.admission import MAX_WAIT_SECONDS, Admission
-from polylogit_service.engine.batcher import Batcher
-from polylogit_service.engine.options import parse_options
-from polylogit_service.engine.queue_time import measure_queue_seconds
+from polylogit_service.engine.batcher import Batcher, measure_queue_seconds
+from polylogit_service.engine.query import parse_options
 from polylogit_service.engine.request import Limits, Outcome, Request, RequestOptions
 from polylogit_service.engine.shadow import Shadows
 from polylogit_service.errors import TooSlow, for_client
+from polylogit_service.http.decompression import Inflater, check_coding
 from polylogit_service.http.headers import HeaderValidator, RequestHeaders, Target
-from polylogit_service.http.inflater import Inflater
 from polylogit_service.http.tracing import Trace, open_tracer
 from polylogit_service.logs import log
 from polylogit_service.models.differences import Ambiguity
 from polylogit_service.models.registry import Registry
-from polylogit_service.models.served import ModelKey, ServedModel
+from polylogit_service.models.served_model import ModelKey, ServedModel
 from polylogit_service.models.store import Store
+from polylogit_service.protocols.route_table import all_routes
 from polylogit_service.protocols.routes import FeedbackRoute, InfoRoute, PredictRoute, Replica
-from polylogit_service.protocols.table import all_routes
 from polylogit_service.settings import Settings
-from polylogit_service.telemetry.counts import Counts
-from polylogit_service.telemetry.prediction_log import PredictionLog
-from polylogit_service.telemetry.quality import Judged
+from polylogit_service.telemetry.counts import Counters
+from polylogit_service.telemetry.prediction_logger import PredictionLog
 from polylogit_service.telemetry.shared_counts import SharedCounts
+from polylogit_service.telemetry.windows import FeedbackScores
 
-TIDY_SECONDS = 0.5
+CLEANUP_SECONDS = 0.5
 
 
 class Service:
@@ -53,7 +51,7 @@ class Service:
         self.settings = settings
         # How long a client may go without reading any of its reply.
         self.write_timeout = max(settings.keep_alive, settings.read_timeout)
-        self._counts = counts = Counts()
+        self._counts = counts = Counters()
         self.shared_counts = SharedCounts(counts, shared_folder)
         self.registry = Registry(settings, store, counts.note_reload, shared_folder)
         self.replica = Replica(settings, self.registry)
@@ -81,7 +79,7 @@ class Service:
         await self.shared_counts.open()
         if self._prediction_log:
             self._prediction_log.start()
-        tasks = [asyncio.create_task(self._watch_files()), asyncio.create_task(self._tidy())]
+        tasks = [asyncio.create_task(self._watch_files()), asyncio.create_task(self._clean_up())]
         tasks.append(asyncio.create_task(measure_queue_seconds(self._batcher, self._counts)))
         try:
             yield
@@ -109,17 +107,17 @@ class Service:
             except Exception as error:  # no thread could be started, say
                 log("models could not be looked at", logging.ERROR, error=error)
 
-    async def _tidy(self) -> None:
+    async def _clean_up(self) -> None:
         """Refuse the requests that have waited too long, and let go of retired versions."""
         while True:
-            await asyncio.sleep(TIDY_SECONDS)
+            await asyncio.sleep(CLEANUP_SECONDS)
             self._batcher.refuse_overdue()
             models = self.registry.loaded
             self._batcher.keep_only(models)
-            self._shadows.let_go_of_retired()
+            self._shadows.drop_retired()
             self._counts.keep_only(models)
 
-    def tell(self, route: InfoRoute, key: ModelKey, routing_key: bytes | None) -> Outcome:
+    def answer_info(self, route: InfoRoute, key: ModelKey, routing_key: bytes | None) -> Outcome:
         try:
             return route.answer(self.replica, self.replica.routed(key, routing_key))
         except Exception as error:
@@ -135,9 +133,9 @@ class Service:
         """Fix the model that will answer a prediction, whatever is swapped in meanwhile."""
         registry = self.registry
         key = target.model_key
-        if registry.trials and (trial := registry.trials.get(key)):
-            model = trial.pick(routing_key, self._batcher.wave)
-            options = self._options(target, trial.shadow is not None, trial.ambiguity)
+        if registry.active_rollouts and (rollout := registry.active_rollouts.get(key)):
+            model = rollout.pick(routing_key, self._batcher.batch_round)
+            options = self._options(target, rollout.shadow is not None, rollout.ambiguity)
         else:
             model = registry.models.get(key) or registry.find(key)
             options = self._options(target, False, None)
@@ -215,8 +213,10 @@ class Service:
                 **traced,
             )
 
-    def count_feedback(self, model: ServedModel, judged: Judged) -> None:
-        self._counts.traffic[model.key].add_feedback(model.digest, judged, self.settings.quality_window)
+    def count_feedback(self, model: ServedModel, feedback_scores: FeedbackScores) -> None:
+        self._counts.traffic[model.key].add_feedback(
+            model.digest, feedback_scores, self.settings.quality_window
+        )
 
     def too_slow(self) -> TooSlow:
         return TooSlow(f"the request did not arrive within {self.settings.read_timeout:g} seconds")

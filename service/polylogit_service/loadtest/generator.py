@@ -6,6 +6,7 @@ a reply came would instead go quiet during a stall, and count it once.
 """
 
 import asyncio
+import base64
 import math
 import select
 import selectors
@@ -16,22 +17,26 @@ from multiprocessing.connection import Connection as Pipe
 from time import monotonic
 from typing import Any
 
+import httptools
 import httpx
 import orjson
 
 from polylogit.errors import quoted
-from polylogit_service.loadtest.connection import Connection
-from polylogit_service.loadtest.tally import Tally
+from polylogit_service.loadtest.request_stats import RequestStats
 
 TICK_SECONDS = 0.05  # between looks for timeouts, and for word from the parent
 REPORT_TICKS = 4
 STOPPING_SECONDS = 1.0  # the timeout, once told to stop
 SPIN_SECONDS = 150e-6  # a sleep overshoots by about this much
-MOST_AT_ONCE = 1000  # requests that fall due in one turn of the loop, so that replies are still read
+MAX_AT_ONCE = 1000  # requests that fall due in one turn of the loop, so that replies are still read
+
+
+MAX_REPLY_BYTES = 1 << 28
+_BUFFER = memoryview(bytearray(1 << 18))  # shared, since asyncio would otherwise allocate one for each read
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     url: httpx.URL
     requests: list[bytes]  # sent in turn
     rows: int  # in each
@@ -46,7 +51,7 @@ class Schedule:
     timeout: float
 
 
-def fault_in(body: bytes, rows: int) -> str | None:
+def check_reply(body: bytes, rows: int) -> str | None:
     """Why a reply is not one probability vector for each row, if it is not."""
     try:
         reply = orjson.loads(body)
@@ -64,20 +69,22 @@ def fault_in(body: bytes, rows: int) -> str | None:
 class Generator:
     """Requests are numbered, so a backlog of any length is two counters: those due, and those taken up."""
 
-    def __init__(self, job: Job, parent: Pipe) -> None:
-        self._job, self._parent = job, parent
-        self._tls: ssl.SSLContext | None = httpx.create_ssl_context() if job.url.scheme == "https" else None
-        self._idle: list[Connection] = []
-        self._busy: dict[Connection, float] = {}  # with when its request was due
+    def __init__(self, workload: Workload, parent: Pipe) -> None:
+        self._workload, self._parent = workload, parent
+        self._tls: ssl.SSLContext | None = (
+            httpx.create_ssl_context() if workload.url.scheme == "https" else None
+        )
+        self._idle: list[ClientConnection] = []
+        self._busy: dict[ClientConnection, float] = {}  # with its request's due time
         self._opening: set[asyncio.Task[None]] = set()
-        self._tally = Tally()
+        self._stats = RequestStats()
         self._start = self._interval = self._timeout = 0.0
         self._due = self._taken = self._count = self._sent = 0
 
     async def serve(self) -> None:
-        """Follow the parent's schedules. It gets a `Tally` now and then, and None when one is awaited."""
+        """Follow the parent's schedules."""
         self._loop = asyncio.get_running_loop()
-        for _ in range(self._job.connections):
+        for _ in range(self._workload.connections):
             self._open(STOPPING_SECONDS)
         await asyncio.wait(self._opening)
         while True:
@@ -103,32 +110,32 @@ class Generator:
         self._report()
 
     def _report(self) -> None:
-        self._parent.send(self._tally)
-        self._tally = Tally()
+        self._parent.send(self._stats)
+        self._stats = RequestStats()
 
     def _due_at(self, number: int) -> float:
         return self._start + number * self._interval
 
     def _pace(self) -> None:
-        now, tally, first = monotonic(), self._tally, self._due
-        reached = min(math.floor((now - self._start) / self._interval) + 1, self._count, first + MOST_AT_ONCE)
+        now, stats, first = monotonic(), self._stats, self._due
+        reached = min(math.floor((now - self._start) / self._interval) + 1, self._count, first + MAX_AT_ONCE)
         self._due = max(first, reached)
         self._send()
         for number in range(first, self._due):
-            tally.lag.add(now - self._due_at(number))
-        tally.queued += self._due - max(first, self._taken)
+            stats.lag.add(now - self._due_at(number))
+        stats.queued += self._due - max(first, self._taken)
         if self._due < self._count:
             self._timer = self._loop.call_at(self._due_at(self._due), self._pace)
 
     def _send(self) -> None:
-        requests, idle = self._job.requests, self._idle
+        requests, idle = self._workload.requests, self._idle
         while self._taken < self._due and idle:
             connection = idle.pop(0)  # in turn, so that every worker of the server gets its share
             self._busy[connection] = self._due_at(self._taken)
             self._taken += 1
             self._sent += 1
             connection.transport.write(requests[self._sent % len(requests)])
-        spare = self._job.connections - len(self._busy) - len(idle) - len(self._opening)
+        spare = self._workload.connections - len(self._busy) - len(idle) - len(self._opening)
         for _ in range(min(spare, self._due - self._taken - len(self._opening))):
             self._open(self._timeout)
 
@@ -137,10 +144,12 @@ class Generator:
         self._opening.add(task)
 
     async def _connect(self, timeout: float) -> None:
-        url = self._job.url
+        url = self._workload.url
         port = url.port or (443 if self._tls else 80)
         try:
-            opening = self._loop.create_connection(lambda: Connection(self), url.host, port, ssl=self._tls)
+            opening = self._loop.create_connection(
+                lambda: ClientConnection(self), url.host, port, ssl=self._tls
+            )
             self._idle.append((await asyncio.wait_for(opening, timeout))[1])
         except TimeoutError:
             pass  # the requests that wait for it time out by themselves
@@ -151,11 +160,11 @@ class Generator:
         self._opening.discard(asyncio.current_task())
         self._send()
 
-    def answered(self, connection: Connection, status: int, body: bytes, reusable: bool) -> None:
+    def answered(self, connection: "ClientConnection", status: int, body: bytes, reusable: bool) -> None:
         if (due := self._busy.pop(connection, None)) is None:
             connection.transport.abort()  # nothing was asked
             return
-        self._tally.latency.add(monotonic() - due)
+        self._stats.latency.add(monotonic() - due)
         if reusable:
             self._idle.append(connection)
         else:
@@ -163,11 +172,11 @@ class Generator:
         if self._taken < self._due:
             self._send()
         if status != 200:
-            self._tally.fail(str(status), _message(body))
-        elif fault := fault_in(body, self._job.rows):
-            self._tally.fail("invalid", fault)
+            self._stats.fail(str(status), _message(body))
+        elif fault := check_reply(body, self._workload.rows):
+            self._stats.fail("invalid", fault)
 
-    def lost(self, connection: Connection) -> None:
+    def lost(self, connection: "ClientConnection") -> None:
         if (due := self._busy.pop(connection, None)) is not None:
             self._end(due, "connection", "the connection ended without a whole reply")
         elif connection in self._idle:
@@ -189,8 +198,8 @@ class Generator:
             self._count = self._due
 
     def _end(self, due: float, kind: str, message: str) -> None:
-        self._tally.latency.add(monotonic() - due)
-        self._tally.fail(kind, message)
+        self._stats.latency.add(monotonic() - due)
+        self._stats.fail(kind, message)
 
 
 def _message(body: bytes) -> str:
@@ -208,8 +217,65 @@ class _PunctualSelector(selectors.DefaultSelector):
         return super().select(0)
 
 
-def work(parent: Pipe) -> None:
+def run_generator(parent: Pipe) -> None:
     """A process's whole life. It ends when the parent closes the pipe, even by dying."""
     with suppress(EOFError, OSError):
         loop = asyncio.SelectorEventLoop(_PunctualSelector())
         loop.run_until_complete(Generator(parent.recv(), parent).serve())
+
+
+def prepare_request(url: httpx.URL, headers: dict[str, str], body: bytes) -> bytes:
+    """A whole POST, as it goes on the wire."""
+    fields = {
+        "Host": url.netloc.decode(),
+        "Content-Type": "application/json",
+        "Content-Length": str(len(body)),
+    }
+    if url.username:
+        fields["Authorization"] = (
+            f"Basic {base64.b64encode(f'{url.username}:{url.password}'.encode()).decode()}"
+        )
+    lines = "".join(f"{name}: {value}\r\n" for name, value in (headers | fields).items())
+    return b"POST %b HTTP/1.1\r\n%b\r\n%b" % (url.raw_path, lines.encode(), body)
+
+
+class ClientConnection(asyncio.BufferedProtocol):
+    """Just enough of an HTTP/1.1 client to send prepared requests, at a fraction of a general one's cost.
+
+    It carries one request at a time. The `on_` methods are the parser's callbacks.
+    """
+
+    transport: asyncio.Transport
+
+    def __init__(self, generator: "Generator") -> None:
+        self._generator = generator
+        self._parser = httptools.HttpResponseParser(self)
+        self._body = bytearray()
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport = transport
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _BUFFER
+
+    def buffer_updated(self, nbytes: int) -> None:
+        try:
+            self._parser.feed_data(_BUFFER[:nbytes])
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.transport.abort()
+
+    def on_body(self, piece: bytes) -> None:
+        self._body += piece
+        if len(self._body) > MAX_REPLY_BYTES:
+            self.transport.abort()
+
+    def on_message_complete(self) -> None:
+        body, parser = bytes(self._body), self._parser
+        self._body.clear()
+        if (status := parser.get_status_code()) >= 200:
+            self._generator.answered(self, status, body, parser.should_keep_alive())
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self._body and error is None and not self._parser.should_keep_alive():
+            self.on_message_complete()  # a reply with no length ends with its connection
+        self._generator.lost(self)

@@ -11,7 +11,7 @@ from polylogit.schema.fields import CategoryField, Field, TextField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import CellError
 from polylogit_service.errors import Conflict
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 
 _MAX_NAMED = 5
 

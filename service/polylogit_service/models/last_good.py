@@ -10,7 +10,7 @@ from typing import NamedTuple
 from polylogit.errors import PolylogitError
 from polylogit.files import replacing
 from polylogit_service.logs import log
-from polylogit_service.models.routing import Routing, RoutingOrFault
+from polylogit_service.models.routing import Routing, RoutingOrError
 from polylogit_service.models.store import ModelFile
 
 COPIES = "copies"  # within the shared folder: each loaded file, by its digest
@@ -23,10 +23,10 @@ class KeptVersion(NamedTuple):
 
 
 @dataclass(frozen=True)
-class InService:
+class ServingState:
     routings: dict[str, Routing] = field(default_factory=dict)  # by model name. Each names its live version
     ambiguous: frozenset[str] = frozenset()  # the models that have an `Ambiguity`
-    routing_files: dict[str, RoutingOrFault] = field(default_factory=dict)  # as they were last read
+    routing_files: dict[str, RoutingOrError] = field(default_factory=dict)  # as they were last read
     versions: dict[tuple[str, str], KeptVersion] = field(default_factory=dict)
     has_been_ready: bool = False
     was_folder: bool = False  # as `Store` has it
@@ -41,13 +41,13 @@ class LastGood:
 
     def __init__(self, shared_folder: Path | None) -> None:
         self._folder = shared_folder
-        self.state = InService()
+        self.state = ServingState()
         if shared_folder:
             (shared_folder / COPIES).mkdir(exist_ok=True)
             with suppress(FileNotFoundError):
                 self.state = pickle.loads((shared_folder / "state").read_bytes())
 
-    def keep(self, state: InService) -> None:
+    def keep(self, state: ServingState) -> None:
         if self._folder and state != self.state:
             with suppress(PolylogitError), replacing(self._folder / "state") as draft:
                 draft.write_bytes(pickle.dumps(state))

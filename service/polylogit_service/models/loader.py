@@ -14,16 +14,16 @@ from polylogit_service.logs import log
 from polylogit_service.models.differences import differences
 from polylogit_service.models.last_good import LastGood
 from polylogit_service.models.rollout import Loaded, Rollout
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 from polylogit_service.models.store import ROUTING_FILE, Listing, ModelFile, Store
 from polylogit_service.settings import Settings
 
 Change = Literal["loaded", "failed", "unloaded"]
-Key = tuple[str, str]  # a model's name and a version
+VersionKey = tuple[str, str]  # a model's name and a version
 
 
 @dataclass(frozen=True)
-class Entry:
+class VersionEntry:
     """One version. After a bad replacement it has both the older `model` and the newer file's `error`."""
 
     file: ModelFile
@@ -34,7 +34,7 @@ class Entry:
     missing_since: float | None = None
 
 
-Entries = dict[str, dict[str, Entry]]  # by name and then by version, in ascending order of both
+Entries = dict[str, dict[str, VersionEntry]]  # by name and then by version, in ascending order of both
 
 
 def worker_count(settings: Settings) -> int:
@@ -42,7 +42,7 @@ def worker_count(settings: Settings) -> int:
     return settings.workers or (1 if may_use_cuda(settings.device) else cpu_count())
 
 
-def loaded_of(versions: Mapping[str, Entry]) -> Loaded:
+def loaded_of(versions: Mapping[str, VersionEntry]) -> Loaded:
     return {version: entry.model for version, entry in versions.items() if entry.model}
 
 
@@ -58,7 +58,7 @@ class Loader:
         self._last_good = last_good
         self._on_change = on_change
         self._threads = max(1, cpu_count() // worker_count(settings))
-        self._entries: dict[Key, Entry] = {}
+        self._entries: dict[VersionKey, VersionEntry] = {}
 
     def take_over(self) -> Entries | None:
         """Start with what the other workers serve. The first look then changes it as it would for them.
@@ -73,13 +73,13 @@ class Loader:
                 continue
             except Exception as error:
                 raise ModelFileError(f"{self._store.address(file.path)}: {_reason(error)}") from None
-            self._entries[key] = Entry(file, model, fault, try_again=True)
+            self._entries[key] = VersionEntry(file, model, fault, try_again=True)
         if kept and kept.keys() == self._entries.keys():
             return _by_name(self._entries)
         return None
 
     def follow(
-        self, listing: Listing, guarded: Mapping[Key, Key], rollouts: Mapping[str, Rollout]
+        self, listing: Listing, guarded: Mapping[VersionKey, VersionKey], rollouts: Mapping[str, Rollout]
     ) -> Entries:
         """A `guarded` version takes no new file that differs from the version which it is mapped to."""
         entries = {
@@ -88,14 +88,14 @@ class Loader:
         present = _by_name(entries)
         for key in sorted(self._entries.keys() - listing.files.keys()):
             name = key[0]
-            if listing.could_not_see(self._entries[key].file.path):
+            if listing.failed_to_list(self._entries[key].file.path):
                 entries[key] = self._entries[key]
             elif entry := self._absent(key, rollouts.get(name), loaded_of(present.get(name, {}))):
                 entries[key] = entry
         self._entries = entries
         return _by_name(entries)
 
-    def _present(self, key: Key, file: ModelFile, live_key: Key | None) -> Entry:
+    def _present(self, key: VersionKey, file: ModelFile, live_key: VersionKey | None) -> VersionEntry:
         old = self._entries.get(key)
         is_released = old and old.is_held and live_key is None
         if old and old.file == file and not (old.try_again or is_released):
@@ -124,24 +124,24 @@ class Loader:
             digest=model.digest,
             provider=model.predictor.provider,
         )
-        return Entry(file, model)
+        return VersionEntry(file, model)
 
-    def _load(self, key: Key, content: bytes) -> ServedModel:
+    def _load(self, key: VersionKey, content: bytes) -> ServedModel:
         old = self._entries.get(key)
         if old and old.model and old.model.digest == sha256(content).hexdigest():
             return old.model
         return ServedModel(*key, content, self._settings.device, self._threads)
 
-    def _failed(self, key: Key, file: ModelFile, reason: str) -> Entry:
+    def _failed(self, key: VersionKey, file: ModelFile, reason: str) -> VersionEntry:
         name, version = key
         old = self._entries.get(key)
         if not (old and old.file == file and old.error == reason):
             self._on_change(name, "failed")
             address = self._store.address(file.path)
             log("model not loaded", logging.ERROR, model=name, version=version, file=address, reason=reason)
-        return Entry(file, old.model if old else None, reason)
+        return VersionEntry(file, old.model if old else None, reason)
 
-    def _absent(self, key: Key, rollout: Rollout | None, remaining: Loaded) -> Entry | None:
+    def _absent(self, key: VersionKey, rollout: Rollout | None, remaining: Loaded) -> VersionEntry | None:
         entry = self._entries[key]
         if entry.missing_since is None:
             return replace(entry, missing_since=monotonic())
@@ -161,7 +161,7 @@ class Loader:
         return None
 
 
-def _by_name(entries: Mapping[Key, Entry]) -> Entries:
+def _by_name(entries: Mapping[VersionKey, VersionEntry]) -> Entries:
     by_name: Entries = {}
     for name, version in sorted(entries, key=lambda key: (key[0], int(key[1]))):
         by_name.setdefault(name, {})[version] = entries[name, version]

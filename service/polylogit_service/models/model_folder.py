@@ -12,10 +12,10 @@ from polylogit.buckets.paths import ObjectPath
 from polylogit.buckets.stores import as_os_errors
 from polylogit.errors import ModelFileError, PolylogitError, listed
 from polylogit.files import Location, replacing
-from polylogit_service.models.bucket import Bucket
 from polylogit_service.models.differences import differences
+from polylogit_service.models.mirror import Bucket
 from polylogit_service.models.routing import Routing, parse_routing
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 from polylogit_service.models.store import ROUTING_FILE, Store
 
 _CLOCK_STEP_SECONDS = 1  # of the times that S3 and Azure give their objects
@@ -45,7 +45,7 @@ def open_model_folder(address: str, versions: Iterable[str]) -> "ModelFolder":
 
 
 def _files_on_disk(folder: Path) -> dict[str, Path]:
-    found = Store(folder.parent).look().files
+    found = Store(folder.parent).scan().files
     return {version: file.path for (name, version), file in found.items() if name == folder.name}
 
 
@@ -105,12 +105,12 @@ class ModelFolder:
 
     def check(self, routing: Routing) -> list[str]:
         """Refuse a routing that a server could not follow. Otherwise give what its author should know."""
-        on_trial = [version for role, version in routing.named.items() if role != "live"]
-        if routing.live in on_trial:
+        canary_and_shadow = [version for role, version in routing.named.items() if role != "live"]
+        if routing.live in canary_and_shadow:
             raise PolylogitError(
                 f"version {routing.live} cannot be both live and on trial.", code="conflicting_options"
             )
-        others = [version for version in self._files if version not in on_trial]
+        others = [version for version in self._files if version not in canary_and_shadow]
         notes = []
         if routing.live:
             live = self._load(routing.live)
@@ -119,7 +119,7 @@ class ModelFolder:
             notes.append(f"warning: with no --live, the highest other version is live: now {live.version}.")
         else:
             raise PolylogitError("no version is left to be live.", code="conflicting_options")
-        for version in on_trial:
+        for version in canary_and_shadow:
             if found := differences(self._load(version), live):
                 notes.append(f"warning: version {version} differs from the live one: {found}.")
         return notes

@@ -8,11 +8,11 @@ from pathlib import Path
 from polylogit.errors import ModelFileError, PolylogitError, quoted
 from polylogit_service.errors import NotFound, Unavailable
 from polylogit_service.logs import log
-from polylogit_service.models.last_good import InService, KeptVersion, LastGood
-from polylogit_service.models.loader import Change, Entries, Entry, Key, Loader, loaded_of
-from polylogit_service.models.rollout import Before, Rollout, roll_out
-from polylogit_service.models.routing import Routing, RoutingFiles, RoutingOrFault
-from polylogit_service.models.served import ModelKey, ServedModel
+from polylogit_service.models.last_good import KeptVersion, LastGood, ServingState
+from polylogit_service.models.loader import Change, Entries, Loader, VersionEntry, VersionKey, loaded_of
+from polylogit_service.models.rollout import PreviousRollout, Rollout, roll_out
+from polylogit_service.models.routing import Routing, RoutingFiles, RoutingOrError
+from polylogit_service.models.served_model import ModelKey, ServedModel
 from polylogit_service.models.store import ROUTING_FILE, UNLISTED, Listing, Store
 from polylogit_service.settings import Settings
 
@@ -34,7 +34,7 @@ class Registry:
         inherited = self._last_good.state
         store.was_folder = inherited.was_folder
         self._routing_files = RoutingFiles(settings.unload_grace, store.root, inherited.routing_files)
-        self._found: dict[str, RoutingOrFault] = {}
+        self._found: dict[str, RoutingOrError] = {}
         self._loader = Loader(settings, store, self._last_good, on_change)
         self.failures: dict[Path, str] = {}  # of the last listing
         self.entries: Entries = {}
@@ -44,8 +44,8 @@ class Registry:
         # The served ones, by every key that a request can give. A key with no version gives the live one.
         self.models: dict[ModelKey, ServedModel] = {}
         # Those rollouts that have a canary, a shadow or an ambiguity, by every key that names no version.
-        self.trials: dict[ModelKey, Rollout] = {}
-        self.unready: str | None = "waiting for a model"  # why the replica should get no traffic yet
+        self.active_rollouts: dict[ModelKey, Rollout] = {}
+        self.not_ready_reason: str | None = "waiting for a model"  # why the replica should get no traffic yet
         taken_over = self._loader.take_over()
         if taken_over and not settings.poll_interval:  # the other workers never look again
             self._publish(taken_over, inherited.routing_files)
@@ -87,11 +87,11 @@ class Registry:
         """Every version of a model that a request can name, in ascending order."""
         return [model for version in self.versions(name) if (model := self.models.get((name, version)))]
 
-    def versions(self, name: str) -> dict[str, Entry]:
+    def versions(self, name: str) -> dict[str, VersionEntry]:
         """Every version of a model that has a file, loaded or not, in ascending order."""
         return self.entries.get(name, {})
 
-    def obstacles(self, name: str) -> list[str]:
+    def problems_of(self, name: str) -> list[str]:
         """What keeps a model from following its files, beside a fault in one of them."""
         rollout = self.rollout(name)
         faults = [f"version {version}: {reason}" for version, reason in rollout.held.items()]
@@ -105,14 +105,14 @@ class Registry:
 
     def refresh(self) -> None:
         """Catch up with the model files and the routing files."""
-        listing = self._store.look()
+        listing = self._store.scan()
         self._report_failures(listing)
         found = self._routing_files.read(listing)
         entries = self._loader.follow(listing, self._guarded(listing, found), self.rollouts)
         if entries != self.entries or found != self._found:
             self._publish(entries, found)
 
-    def _guarded(self, listing: Listing, found: dict[str, RoutingOrFault]) -> dict[Key, Key]:
+    def _guarded(self, listing: Listing, found: dict[str, RoutingOrError]) -> dict[VersionKey, VersionKey]:
         """The versions that answer callers, each with its model's live one.
 
         One is left out if a routing has named it since its file was written.
@@ -134,13 +134,15 @@ class Registry:
             log("models listed again", path=self._store.address(path))
         self.failures = listing.failures
 
-    def _roll_out(self, name: str, versions: dict[str, Entry], found: RoutingOrFault | None) -> Rollout:
+    def _roll_out(
+        self, name: str, versions: dict[str, VersionEntry], found: RoutingOrError | None
+    ) -> Rollout:
         loaded = loaded_of(versions)
         state = self._last_good.state
-        before = Before()
+        before = PreviousRollout()
         if routing := state.routings.get(name):
             live = loaded.get(routing.answering[0]) or self.rollout(name).live
-            before = Before(routing, live, is_settled=name not in state.ambiguous)
+            before = PreviousRollout(routing, live, is_settled=name not in state.ambiguous)
         now = roll_out(found, loaded, before)
         self._report_rollout(name, self.rollout(name), now)
         return now
@@ -164,7 +166,7 @@ class Registry:
         if now.ambiguity and now.ambiguity != before.ambiguity:
             log("order is ambiguous", logging.ERROR, model=name, reason=now.ambiguity.describe())
 
-    def _publish(self, entries: Entries, found: dict[str, RoutingOrFault]) -> None:
+    def _publish(self, entries: Entries, found: dict[str, RoutingOrError]) -> None:
         rollouts = {name: self._roll_out(name, entries[name], found.get(name)) for name in entries}
         loaded = [entry.model for versions in entries.values() for entry in versions.values() if entry.model]
         models: dict[ModelKey, ServedModel] = {each.key: each for each in loaded if rollouts[each.name].live}
@@ -178,16 +180,16 @@ class Registry:
                 models |= {(alias, each.version): each for each in models.values() if each.name == default}
         self.loaded = loaded
         self.models = models | {key: each.live for key, each in unversioned.items() if each.live}
-        self.trials = {
+        self.active_rollouts = {
             key: each for key, each in unversioned.items() if each.canary or each.shadow or each.ambiguity
         }
         self.rollouts = rollouts
         self.entries = entries
         self._found = found
-        self.unready = self._why_unready()
-        self._last_good.keep(self._in_service())
+        self.not_ready_reason = self._why_not_ready()
+        self._last_good.keep(self._serving_state())
 
-    def _why_unready(self) -> str | None:
+    def _why_not_ready(self) -> str | None:
         """A replica that has been ready stays so, or one bad routing would take all replicas out at once."""
         if not self.models or (self._settings.default_model and (None, None) not in self.models):
             return "waiting for a model"
@@ -197,18 +199,18 @@ class Registry:
                     return f"a model is not served until its {ROUTING_FILE} is good; GET /models says which"
         return None
 
-    def _in_service(self) -> InService:
+    def _serving_state(self) -> ServingState:
         kept = {
             (name, version): KeptVersion(entry.file, entry.model.digest if entry.model else None, entry.error)
             for name, versions in self.entries.items()
             for version, entry in versions.items()
         }
-        return InService(
+        return ServingState(
             routings={name: each.pinned() for name, each in self.rollouts.items() if each.live},
             ambiguous=frozenset(name for name, each in self.rollouts.items() if each.ambiguity),
             routing_files=self._found,
             versions=kept,
-            has_been_ready=self._last_good.state.has_been_ready or self.unready is None,
+            has_been_ready=self._last_good.state.has_been_ready or self.not_ready_reason is None,
             was_folder=self._store.was_folder,
         )
 

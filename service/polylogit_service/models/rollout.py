@@ -7,8 +7,8 @@ from hashlib import blake2b
 from typing import Any
 
 from polylogit_service.models.differences import Ambiguity, ambiguity, differences
-from polylogit_service.models.routing import Routing, RoutingOrFault
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.routing import Routing, RoutingOrError
+from polylogit_service.models.served_model import ServedModel
 
 Loaded = dict[str, ServedModel]  # by version, in ascending order
 
@@ -19,7 +19,7 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 MAX_RUN = 32  # requests that follow one draw
 
 
-class _Draws:
+class _TrafficSplitter:
     """Shares out the requests that have no routing key.
 
     Those of one wave go the same way, or a canary would cut every batch in two. Waves differ in size, so the
@@ -29,13 +29,13 @@ class _Draws:
     def __init__(self) -> None:
         self._draws = random.randrange(1 << 20)  # each worker starts somewhere else
         self._owed = 0.0  # requests, to the canary
-        self._wave = -1
+        self._batch_round = -1
         self._run_left = 0
         self._is_canary = False
 
-    def is_canary(self, share: float, wave: int) -> bool:
-        if wave != self._wave or not self._run_left:
-            self._wave = wave
+    def is_canary(self, share: float, batch_round: int) -> bool:
+        if batch_round != self._batch_round or not self._run_left:
+            self._batch_round = batch_round
             self._run_left = MAX_RUN
             self._draws += 1
             lean = min(share, 1 - share) * self._owed / MAX_RUN
@@ -58,19 +58,19 @@ class Rollout:
     differences: dict[str, str] = field(default_factory=dict)  # from the live version, by version
     held: dict[str, str] = field(default_factory=dict)  # why each higher version is not live
     ambiguity: Ambiguity | None = None
-    _draws: _Draws = field(default_factory=_Draws, compare=False)
+    _draws: _TrafficSplitter = field(default_factory=_TrafficSplitter, compare=False)
 
-    def pick(self, routing_key: bytes | None, wave: int = 0) -> ServedModel:
+    def pick(self, routing_key: bytes | None, batch_round: int = 0) -> ServedModel:
         """Every replica picks alike for a key, and a key stays with a canary as its share grows.
 
-        Requests with the same `wave` arrived together.
+        Requests with the same `batch_round` arrived together.
         """
         assert self.live
         canary = self.canary
         if canary is None:
             return self.live
         if not routing_key:
-            return canary if self._draws.is_canary(self.share, wave) else self.live
+            return canary if self._draws.is_canary(self.share, batch_round) else self.live
         text = f"{canary.name}/{canary.version}/{routing_key.decode('latin-1')}"
         place = int.from_bytes(blake2b(text.encode(), digest_size=4).digest()) / (1 << 32)
         return canary if place < self.share else self.live
@@ -109,7 +109,7 @@ class Rollout:
 
 
 @dataclass(frozen=True)
-class Before:
+class PreviousRollout:
     """What was in force for a model. One that has not been served yet has none of it."""
 
     routing: Routing | None = None  # with the live version named
@@ -117,7 +117,7 @@ class Before:
     is_settled: bool = False  # whether callers can be taken to expect that version's order
 
 
-def roll_out(found: RoutingOrFault | None, loaded: Loaded, before: Before) -> Rollout:
+def roll_out(found: RoutingOrError | None, loaded: Loaded, before: PreviousRollout) -> Rollout:
     """Follow the model's routing file if it is good, and otherwise the last that was."""
     rollout = _in_force(found, loaded, before)
     live = rollout.live
@@ -128,20 +128,20 @@ def roll_out(found: RoutingOrFault | None, loaded: Loaded, before: Before) -> Ro
     return replace(rollout, ambiguity=ambiguity(live, older))
 
 
-def _in_force(found: RoutingOrFault | None, loaded: Loaded, before: Before) -> Rollout:
+def _in_force(found: RoutingOrError | None, loaded: Loaded, before: PreviousRollout) -> Rollout:
     if found is None:
-        return _following(None, loaded, before.live)
-    error = found if isinstance(found, str) else _lack(found, loaded, before.live)
+        return _rollout_for(None, loaded, before.live)
+    error = found if isinstance(found, str) else _missing_version(found, loaded, before.live)
     # A rollback must not wait for a canary or a shadow. But with no `live`, a mistyped shadow would leave the
     # real one to be live.
     if isinstance(found, Routing) and (error is None or found.live in loaded):
-        return _following(found, loaded, before.live, error)
+        return _rollout_for(found, loaded, before.live, error)
     if before.routing:
-        return _following(before.routing, loaded, before.live, error)
+        return _rollout_for(before.routing, loaded, before.live, error)
     return Rollout(None, error=error)
 
 
-def _lack(routing: Routing, loaded: Loaded, was_live: ServedModel | None) -> str | None:
+def _missing_version(routing: Routing, loaded: Loaded, was_live: ServedModel | None) -> str | None:
     for role, version in routing.named.items():
         if version not in loaded:
             return f"its {role} version, {version}, is not loaded"
@@ -163,7 +163,7 @@ def _live(routing: Routing, loaded: Loaded, was_live: ServedModel | None) -> Ser
     return None
 
 
-def _following(
+def _rollout_for(
     routing: Routing | None, loaded: Loaded, was_live: ServedModel | None, error: str | None = None
 ) -> Rollout:
     """Without whatever it names that is not loaded."""

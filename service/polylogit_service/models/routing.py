@@ -23,16 +23,16 @@ def _version(value: object) -> str:
 Version = Annotated[str, BeforeValidator(_version)]
 
 
-class _Part(BaseModel):
+class _RoutingModel(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-class Canary(_Part):
+class Canary(_RoutingModel):
     version: Version
     share: float = Field(ge=0, le=1, strict=True)
 
 
-class Routing(_Part):
+class Routing(_RoutingModel):
     """With no `live`, that is the highest version which is neither the canary nor the shadow."""
 
     live: Version | None = None
@@ -59,25 +59,25 @@ class Routing(_Part):
 
 
 # What a file says, or why it cannot be understood.
-RoutingOrFault = Routing | str
+RoutingOrError = Routing | str
 
 
 class RoutingFiles:
     """Reads them at every look. As with models, one that is deleted or cannot be seen stands for a while."""
 
-    def __init__(self, grace: float, root: Path, last_read: dict[str, RoutingOrFault]) -> None:
+    def __init__(self, grace: float, root: Path, last_read: dict[str, RoutingOrError]) -> None:
         """`last_read` is by the other workers, if this one replaces one of them."""
         self._grace = grace
         self._read = {name: (root / name / ROUTING_FILE, found) for name, found in last_read.items()}
         self._missing_since: dict[str, float] = {}
 
-    def read(self, listing: Listing) -> dict[str, RoutingOrFault]:
+    def read(self, listing: Listing) -> dict[str, RoutingOrError]:
         """By the name of the model."""
         now = monotonic()
         self._missing_since = {
             name: self._missing_since.get(name, now)
             for name, (path, _) in self._read.items()
-            if name not in listing.routings and not listing.could_not_see(path)
+            if name not in listing.routings and not listing.failed_to_list(path)
         }
         for name, since in self._missing_since.items():
             if now > since and now - since >= self._grace:
@@ -86,7 +86,7 @@ class RoutingFiles:
         return {name: found for name, (_, found) in self._read.items()}
 
 
-def _read(path: Path) -> RoutingOrFault:
+def _read(path: Path) -> RoutingOrError:
     try:
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             return f"it must be a file of at most {MAX_BYTES} bytes"
@@ -95,7 +95,7 @@ def _read(path: Path) -> RoutingOrFault:
         return str(error.strerror)
 
 
-def parse_routing(content: bytes) -> RoutingOrFault:
+def parse_routing(content: bytes) -> RoutingOrError:
     try:
         document = json.loads(content, object_pairs_hook=_with_unique_keys)
     except (ValueError, RecursionError) as error:
@@ -103,7 +103,7 @@ def parse_routing(content: bytes) -> RoutingOrFault:
     return routing_of(document)
 
 
-def routing_of(document: object) -> RoutingOrFault:
+def routing_of(document: object) -> RoutingOrError:
     try:
         return Routing.model_validate(document)
     except ValidationError as error:

@@ -34,7 +34,7 @@ class Listing:
     routed_ns: dict[str, int] = field(default_factory=dict)  # when each of those was written
     failures: dict[Path, str] = field(default_factory=dict)  # why each path could not be looked at
 
-    def could_not_see(self, path: Path) -> bool:
+    def failed_to_list(self, path: Path) -> bool:
         return any(path.is_relative_to(failed) for failed in self.failures)
 
 
@@ -53,7 +53,7 @@ class Store:
         """Where the user put a file."""
         return "/".join([self._copy_of, *path.relative_to(self.root).parts]) if self._copy_of else str(path)
 
-    def look(self) -> Listing:
+    def scan(self) -> Listing:
         listing = Listing()
         if self._copy_of:
             with suppress(OSError):

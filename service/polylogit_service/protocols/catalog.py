@@ -7,16 +7,18 @@ from pydantic import Field
 
 from polylogit.artifact.records import Provenance, Settings
 from polylogit.artifact.session import gpu_lost
+from polylogit.runtime.predictor import Predictor
+from polylogit.runtime.typical import typical_values
 from polylogit.schema.description import Feature, Reading, features_of, reading_of
 from polylogit.schema.labels import Classes
 from polylogit_service.codecs.json_body import JsonShape, json_reply
 from polylogit_service.engine.request import Reply
 from polylogit_service.errors import Unavailable
 from polylogit_service.models.registry import Registry
-from polylogit_service.models.served import ModelKey, ServedModel
+from polylogit_service.models.served_model import ModelKey, ServedModel
 from polylogit_service.models.store import ROUTING_FILE
 from polylogit_service.protocols.routes import InfoRoute, Replica
-from polylogit_service.telemetry.drift_window import is_watched
+from polylogit_service.telemetry.windows import monitors_drift
 
 
 class Health(JsonShape):
@@ -50,7 +52,7 @@ class ModelList(JsonShape):
     models: list[ModelSummary]
 
 
-class Limits(JsonShape):
+class RequestLimits(JsonShape):
     max_body: int
     max_rows: int
     max_reply: int
@@ -78,7 +80,7 @@ class ModelDetail(ModelSummary):
     )
     reading: Reading
     example: dict[str, Any] = Field(description="A valid record.")
-    limits: Limits
+    limits: RequestLimits
     supports: Supports = Field(description="What this file, on this server, can give beside predictions.")
     settings: Settings
     provenance: Provenance
@@ -96,7 +98,7 @@ def ready(replica: Replica, key: ModelKey) -> Reply:
     live(replica, key)
     if replica.draining:
         raise Unavailable("the server is shutting down", code="shutting_down")
-    if reason := replica.registry.unready:
+    if reason := replica.registry.not_ready_reason:
         raise Unavailable(reason, code="not_ready")
     return json_reply({"status": "ready"})
 
@@ -129,7 +131,7 @@ def describe_model(replica: Replica, key: ModelKey) -> Reply:
             "explain": predictor.can_explain,
             "coverage": predictor.metadata.coverage is not None,
             "abstain": predictor.metadata.certainty is not None,
-            "drift": is_watched(model, settings.drift_window),
+            "drift": monitors_drift(model, settings.drift_window),
         },
         "settings": predictor.metadata.settings,
         "provenance": predictor.metadata.provenance,
@@ -145,7 +147,7 @@ def _summary(registry: Registry, name: str, model: ServedModel | None = None) ->
     errors = [f"version {version}: {entry.error}" for version, entry in entries.items() if entry.error]
     if rollout.error:
         errors.append(f"{ROUTING_FILE}: {rollout.error}")
-    errors += registry.obstacles(name)
+    errors += registry.problems_of(name)
     return {
         "name": name,
         "version": model and model.version,
@@ -174,4 +176,35 @@ ROUTES = [
     InfoRoute(
         path="/health/ready", summary="Can it take requests?", answer=ready, reply_shape=Health, public=True
     ),
+]
+
+
+# Typical values of a model's columns, from which a load generator makes rows. None is a training row.
+
+
+class TypicalValues(JsonShape):
+    values: dict[str, list[Any]] = Field(
+        description="By column: quantiles of a number or a date; the commonest categories, or words of a "
+        "text; the mean of a vector; or indices of a LIBSVM row."
+    )
+
+
+def typical(replica: Replica, key: ModelKey) -> Reply:
+    reply: Reply = replica.registry.find(key).derived[_typical_reply]
+    return reply
+
+
+def _typical_reply(predictor: Predictor) -> Reply:
+    return json_reply({"values": typical_values(predictor)})
+
+
+ROUTES += [
+    InfoRoute(
+        path=f"{model}/typical",
+        summary=f"Typical inputs of {which}",
+        answer=typical,
+        reply_shape=TypicalValues,
+        is_slow=True,
+    )
+    for model, which in (("/models/{name}", "a model"), ("/models/{name}/versions/{version}", "one version"))
 ]

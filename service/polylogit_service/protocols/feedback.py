@@ -12,10 +12,10 @@ from polylogit.schema.labels import Label
 from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs.json_body import JsonShape, read_json, validate
 from polylogit_service.codecs.media import JSON, by_content_type
-from polylogit_service.engine.options import Options
+from polylogit_service.engine.query import QueryOptions
 from polylogit_service.engine.request import ParserSpeed, Reader, Reply, Request, Writer
 from polylogit_service.engine.result import Result
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 from polylogit_service.protocols.native import PredictRequest
 from polylogit_service.protocols.routes import Codec, FeedbackRoute, Formats
 from polylogit_service.reply_size import BINARY_PROBABILITY
@@ -35,14 +35,14 @@ class FeedbackReply(JsonShape):
     refused: dict[str, str] = Field(description="Why any other version could not take them.")
 
 
-class Scored(Reply, kw_only=True):
+class ScoredReply(Reply, kw_only=True):
     """One version's answer, which is counted and never sent."""
 
     scores: Scores
     unknown: dict[str, int]  # the first row of each label that is none of its classes
 
 
-def codec(formats: Formats, options: Options) -> Codec:
+def codec(formats: Formats, options: QueryOptions) -> Codec:
     """The reader gives the writer its labels."""
     return by_content_type(formats.content_type, {JSON: (Reader(read, ParserSpeed.VALUES),)}), _writer([])
 
@@ -67,17 +67,17 @@ def _writer(labels: list[Any]) -> Writer:
 
 def _score(labels: list[Any], result: Result) -> list[Reply]:
     model = result.model
-    places = {}
+    indices = {}
     unknown = {}
     texts = [_text(row, label) for row, label in enumerate(labels)]
     for row, text in enumerate(texts):
-        if text not in places:
-            places[text] = model.class_finder.place(text)
-            if places[text] < 0:
+        if text not in indices:
+            indices[text] = model.class_finder.place(text)
+            if indices[text] < 0:
                 unknown[text] = row
-    truth = np.array([places[text] for text in texts], int)
+    truth = np.array([indices[text] for text in texts], int)
     scores = Scores.of(result.probabilities, truth, rule=model.predictor.metadata.rule)
-    return [Scored(b"", (), scores=scores, unknown=unknown)]
+    return [ScoredReply(b"", (), scores=scores, unknown=unknown)]
 
 
 def _text(row: int, label: object) -> str:
@@ -86,7 +86,7 @@ def _text(row: int, label: object) -> str:
     return str(label).encode(errors="backslashreplace").decode()  # JSON can hold half of a surrogate pair
 
 
-def check_labels(scored: dict[ServedModel, Scored], live: ServedModel) -> None:
+def check_labels(scored: dict[ServedModel, ScoredReply], live: ServedModel) -> None:
     """A label is wrong for a version that lacks it. If all lack it, it is taken for a mistake."""
     for label, row in scored[live].unknown.items():
         if all(label in each.unknown for each in scored.values()):

@@ -11,27 +11,27 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.row_warnings import warning_record
 from polylogit.schema.labels import Label
 from polylogit.schema.shapes import RawRows
-from polylogit_service.codecs import csv_body, json_matrix, json_records, npy, pictures
+from polylogit_service.codecs import json_matrix, json_records, picture_body, tabular
 from polylogit_service.codecs.json_body import JSON_HEADERS, JsonShape, read_json, validate
 from polylogit_service.codecs.media import CSV, IMAGE, JSON, MULTIPART, NPY, by_accept, by_content_type
-from polylogit_service.engine.options import Options
+from polylogit_service.engine.query import QueryOptions
 from polylogit_service.engine.request import ParserSpeed, Reader, Reply, Request, Writer
 from polylogit_service.engine.result import Result
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 from polylogit_service.protocols.routes import Codec, Formats, PredictRoute
 from polylogit_service.reply_size import json_probability_bytes
 
 # What a row must hold depends on the model, so the predictor checks that.
-Row = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "array", "items": {}}, {"type": "object"}]})]
+RequestRow = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "array", "items": {}}, {"type": "object"}]})]
 
 
 class PredictRequest(JsonShape):
-    instances: list[Row] = Field(
+    instances: list[RequestRow] = Field(
         description="The rows: each a list of values in column order, or a record. null is a missing value."
     )
 
 
-class Candidate(JsonShape):
+class RankedClass(JsonShape):
     label: Label
     probability: float
 
@@ -67,7 +67,9 @@ class PredictReply(JsonShape):
     classes: list[Label] | None = Field(None, description="The order of the probabilities. Not with `top_k`.")
     labels: list[Label] = Field(description="The predicted class of each row.")
     probabilities: list[list[float]] | None = Field(None, description="One list a row. Not with `top_k`.")
-    top: list[list[Candidate]] | None = Field(None, description="With `top_k`: each row's likeliest classes.")
+    top: list[list[RankedClass]] | None = Field(
+        None, description="With `top_k`: each row's likeliest classes."
+    )
     sets: list[list[Label]] | None = Field(None, description="With `coverage`: each row's plausible labels.")
     explanations: list[Explanation] | None = Field(None, description="With `explain` or `toward`.")
     abstained: list[bool] | None = Field(None, description="With `abstain`: which rows to hand to a person.")
@@ -76,16 +78,21 @@ class PredictReply(JsonShape):
     )
 
 
-def codec(formats: Formats, options: Options) -> Codec:
+def codec(formats: Formats, options: QueryOptions) -> Codec:
     readers = by_content_type(formats.content_type, _READERS)
     if by_accept(formats.accept, (JSON, NPY), favourite=NPY) == NPY:
-        return readers, npy.WRITER
+        return readers, tabular.NPY_WRITER
     return readers, Writer(write, json_probability_bytes(options.question), names_classes=True)
 
 
 def json_readers(general: Callable[[Request], RawRows]) -> tuple[Reader, ...]:
     """The fast readers of `{"instances": ROWS}`, and then a protocol's own for whatever they leave."""
-    return json_matrix.READER, pictures.JSON_READER, json_records.READER, Reader(general, ParserSpeed.VALUES)
+    return (
+        json_matrix.READER,
+        picture_body.JSON_READER,
+        json_records.READER,
+        Reader(general, ParserSpeed.VALUES),
+    )
 
 
 def read(request: Request) -> RawRows:
@@ -93,7 +100,12 @@ def read(request: Request) -> RawRows:
     return document.finite(request.model.schema, validate(PredictRequest, document.value).instances)
 
 
-_READERS = {JSON: json_readers(read), CSV: (csv_body.READER,), NPY: (npy.READER,), **pictures.READERS}
+_READERS = {
+    JSON: json_readers(read),
+    CSV: (tabular.CSV_READER,),
+    NPY: (tabular.NPY_READER,),
+    **picture_body.READERS,
+}
 
 
 def write(result: Result) -> list[Reply]:

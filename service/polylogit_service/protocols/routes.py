@@ -7,10 +7,10 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from polylogit.artifact.session import gpu_lost
-from polylogit_service.engine.options import Options
+from polylogit_service.engine.query import QueryOptions
 from polylogit_service.engine.request import Reader, Reply, Writer
 from polylogit_service.models.registry import Registry
-from polylogit_service.models.served import ModelKey, ServedModel
+from polylogit_service.models.served_model import ModelKey, ServedModel
 from polylogit_service.settings import Settings
 
 OWN = "polylogit"
@@ -28,12 +28,12 @@ class Replica:
 
     @property
     def ready(self) -> bool:
-        return not (self.draining or gpu_lost.is_set() or self.registry.unready)
+        return not (self.draining or gpu_lost.is_set() or self.registry.not_ready_reason)
 
     def routed(self, key: ModelKey, routing_key: bytes | None) -> ModelKey:
         """A model is told of in the version that would answer the routing key."""
-        if routing_key and key[0] and (trial := self.registry.trials.get(key)):
-            return trial.pick(routing_key).key
+        if routing_key and key[0] and (rollout := self.registry.active_rollouts.get(key)):
+            return rollout.pick(routing_key).key
         return key
 
 
@@ -75,7 +75,7 @@ class InfoRoute(Route):
 class PredictRoute(Route):
     """Predicts with the model in its path, or else with the default one."""
 
-    codec: Callable[[Formats, Options], Codec]  # raises `PolylogitError` to refuse
+    codec: Callable[[Formats, QueryOptions], Codec]  # raises `PolylogitError` to refuse
     method: str = "POST"
     request_shape: type[BaseModel]  # of a JSON body, for OpenAPI
     consumes: tuple[str, ...] = ()  # other media types of the body, for OpenAPI

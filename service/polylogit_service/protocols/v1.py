@@ -1,17 +1,19 @@
 """KServe's V1 protocol, and TensorFlow Serving's REST API from which it comes."""
 
+import os
 from typing import Any
 
 from pydantic import Field
 
+from polylogit.errors import PolylogitError, quoted
 from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs.json_body import JsonShape, json_reply, read_json, validate
 from polylogit_service.codecs.media import JSON, by_accept
-from polylogit_service.engine.options import Options
+from polylogit_service.engine.query import QueryOptions
 from polylogit_service.engine.request import Reply, Request
-from polylogit_service.models.served import ModelKey
-from polylogit_service.protocols import instances, native
-from polylogit_service.protocols.routes import Codec, Formats, InfoRoute, PredictRoute, Replica
+from polylogit_service.models.served_model import ModelKey
+from polylogit_service.protocols import catalog, instances, native
+from polylogit_service.protocols.routes import Codec, Formats, InfoRoute, PredictRoute, Replica, Route
 
 
 class V1Request(JsonShape):
@@ -23,7 +25,7 @@ class V1Request(JsonShape):
     )
 
 
-def codec(formats: Formats, options: Options) -> Codec:
+def codec(formats: Formats, options: QueryOptions) -> Codec:
     """The body is JSON whatever its Content-Type, as in those servers."""
     by_accept(formats.accept, (JSON,))
     return native.json_readers(read), instances.PREDICTIONS
@@ -77,3 +79,26 @@ ROUTES = [
         answer=status,
     ),
 ]
+
+
+# Vertex AI, which names a container's two routes in its environment. The bodies are those of `v1`.
+
+
+def vertex_routes() -> list[Route]:
+    found: list[Route] = []
+    if path := _vertex_path("AIP_PREDICT_ROUTE"):
+        found.append(predict_route(path, "Vertex AI: predict with the default model"))
+    if path := _vertex_path("AIP_HEALTH_ROUTE"):
+        found.append(
+            InfoRoute(
+                path=path, summary="Vertex AI: can it take requests?", answer=catalog.ready, public=True
+            )
+        )
+    return found
+
+
+def _vertex_path(variable: str) -> str:
+    path = os.environ.get(variable, "")
+    if path and (not path.startswith("/") or "{" in path):
+        raise PolylogitError(f"{variable} must be a plain path that starts with /, not {quoted(path)}")
+    return path

@@ -11,16 +11,22 @@ from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs import json_matrix
 from polylogit_service.codecs.json_body import JsonShape, read_json, validate
 from polylogit_service.codecs.media import BINARY
-from polylogit_service.codecs.tensors import DTYPES, Input, InputParameters, PlainContentType, read_tensors
-from polylogit_service.engine.options import Options
+from polylogit_service.codecs.tensors import (
+    DTYPES,
+    InputParameters,
+    InputTensor,
+    PlainContentType,
+    read_tensors,
+)
+from polylogit_service.engine.query import QueryOptions
 from polylogit_service.engine.request import ParserSpeed, Reader, Request, Writer
 from polylogit_service.errors import Unreadable
-from polylogit_service.models.served import ServedModel
-from polylogit_service.protocols import v2_outputs, v2_signature
+from polylogit_service.models.served_model import ServedModel
+from polylogit_service.protocols import v2_tensors
 from polylogit_service.protocols.routes import Codec, Formats, PredictRoute
-from polylogit_service.protocols.v2_outputs import Wanted
+from polylogit_service.protocols.v2_tensors import OutputChoice
 
-MAX_REMEMBERED_BYTES = 2048  # of a request without its values
+MAX_CACHED_BYTES = 2048  # of a request without its values
 MAX_QUICK_PICTURES = 256
 
 
@@ -33,9 +39,9 @@ class RequestedOutput(JsonShape):
     name: Literal["probabilities", "label"]
     parameters: OutputParameters | None = None
 
-    def wanted(self, in_binary_by_default: bool) -> Wanted:
+    def wanted(self, in_binary_by_default: bool) -> OutputChoice:
         in_binary = self.parameters.binary_data if self.parameters else None
-        return Wanted(self.name, in_binary_by_default if in_binary is None else in_binary)
+        return OutputChoice(self.name, in_binary_by_default if in_binary is None else in_binary)
 
 
 class InferParameters(JsonShape):
@@ -45,7 +51,7 @@ class InferParameters(JsonShape):
 
 class InferRequest(JsonShape):
     id: str | None = None
-    inputs: list[Input] = Field(min_length=1)
+    inputs: list[InputTensor] = Field(min_length=1)
     outputs: list[RequestedOutput] | None = Field(None, max_length=2, description="By default, both.")
     parameters: InferParameters | None = None
 
@@ -53,7 +59,7 @@ class InferRequest(JsonShape):
     def has_text(self) -> bool:
         return any(tensor.datatype == "BYTES" for tensor in self.inputs)
 
-    def is_quick(self, model: ServedModel) -> bool:
+    def is_cheap(self, model: ServedModel) -> bool:
         """Whether its binary tensors take next to no work in Python: numbers, or a few pictures."""
         if not self.has_text:
             return True
@@ -65,27 +71,29 @@ class InferRequest(JsonShape):
     def writer(self) -> Writer:
         by_default = self.parameters is not None and self.parameters.binary_data_output
         if not self.outputs:
-            return v2_outputs.writer(self.id, [Wanted(name, by_default) for name in v2_outputs.NAMES])
-        return v2_outputs.writer(self.id, [each.wanted(by_default) for each in self.outputs])
+            return v2_tensors.writer(
+                self.id, [OutputChoice(name, by_default) for name in v2_tensors.OUTPUT_NAMES]
+            )
+        return v2_tensors.writer(self.id, [each.wanted(by_default) for each in self.outputs])
 
 
-def codec(formats: Formats, options: Options) -> Codec:
+def codec(formats: Formats, options: QueryOptions) -> Codec:
     """The body says which outputs are wanted and in what form, so each reader sets the request's writer."""
     given = formats.json_length
     if given is None:
         matrix = Reader(_read_json_matrix, ParserSpeed.BUFFER, needs_all_numbers=True)
         readers = (matrix, Reader(partial(_read, None), ParserSpeed.VALUES))
-        return readers, v2_outputs.IN_JSON
+        return readers, v2_tensors.IN_JSON
     if not (given.isdecimal() and len(given) < 12):
         raise Unreadable(f"Inference-Header-Content-Length must be a number of bytes, not {quoted(given)}")
     length = int(given)
     if length == 0:
-        return (Reader(_read_raw_tensor, ParserSpeed.BINARY),), v2_outputs.IN_JSON
+        return (Reader(_read_raw_tensor, ParserSpeed.BINARY),), v2_tensors.IN_JSON
     readers = (
         Reader(partial(_read_numbers, length), ParserSpeed.BINARY),
         Reader(partial(_read, length), ParserSpeed.VALUES),
     )
-    return readers, v2_outputs.IN_JSON
+    return readers, v2_tensors.IN_JSON
 
 
 def _read(json_length: int | None, request: Request) -> RawRows:
@@ -98,42 +106,42 @@ def _read(json_length: int | None, request: Request) -> RawRows:
         )
     text = body[:json_length]
     document = read_json(text, request.options.limits.depth)
-    asked = validate(InferRequest, document.value)
-    return document.finite(request.model.schema, _rows(request, asked, memoryview(body)[len(text) :]))
+    infer_request = validate(InferRequest, document.value)
+    return document.finite(request.model.schema, _rows(request, infer_request, memoryview(body)[len(text) :]))
 
 
-def _rows(request: Request, asked: InferRequest, binary: memoryview) -> RawRows:
-    request.writer = asked.writer
-    return rows_of(request, asked, binary)
+def _rows(request: Request, infer_request: InferRequest, binary: memoryview) -> RawRows:
+    request.writer = infer_request.writer
+    return rows_of(request, infer_request, binary)
 
 
-def rows_of(request: Request, asked: InferRequest, binary: memoryview) -> RawRows:
+def rows_of(request: Request, infer_request: InferRequest, binary: memoryview) -> RawRows:
     schema = request.model.schema
-    arrays = read_tensors(asked.inputs, binary, holds_files=schema.picture is not None)
-    return v2_signature.as_rows(schema, asked.inputs, arrays)
+    arrays = read_tensors(infer_request.inputs, binary, holds_files=schema.picture is not None)
+    return v2_tensors.as_rows(schema, infer_request.inputs, arrays)
 
 
 def _read_numbers(json_length: int, request: Request) -> RawRows | None:
     """The fast way, for binary tensors with no text among them."""
     body = request.body
-    asked = _plain(body[:json_length]) if json_length <= len(body) else None
-    if asked is None or not asked.is_quick(request.model):
+    infer_request = _request_without_values(body[:json_length]) if json_length <= len(body) else None
+    if infer_request is None or not infer_request.is_cheap(request.model):
         return None
-    return _rows(request, asked, memoryview(body)[json_length:])
+    return _rows(request, infer_request, memoryview(body)[json_length:])
 
 
-def _plain(text: bytes) -> InferRequest | None:
+def _request_without_values(text: bytes) -> InferRequest | None:
     """A short, valid request that holds no values. A client sends the same one over and over."""
-    return _remembered(text) if len(text) <= MAX_REMEMBERED_BYTES else None
+    return _cached_request(text) if len(text) <= MAX_CACHED_BYTES else None
 
 
 @lru_cache(maxsize=256)
-def _remembered(text: bytes) -> InferRequest | None:
+def _cached_request(text: bytes) -> InferRequest | None:
     try:
-        asked = InferRequest.model_validate_json(text)
+        infer_request = InferRequest.model_validate_json(text)
     except ValidationError:
         return None
-    return None if any(tensor.data for tensor in asked.inputs) else asked
+    return None if any(tensor.data for tensor in infer_request.inputs) else infer_request
 
 
 def _read_json_matrix(request: Request) -> RawRows | None:
@@ -147,26 +155,26 @@ def _read_json_matrix(request: Request) -> RawRows | None:
     brace = body.find(b"}", start)
     quote = body.find(b'"', start, brace)
     stop = body.rfind(b"]", start, brace if quote < 0 else quote) + 1
-    asked = _plain(b"%b[]%b" % (body[:start], body[stop:])) if stop else None
-    if asked is None or len(asked.inputs) != 1:
+    infer_request = _request_without_values(b"%b[]%b" % (body[:start], body[stop:])) if stop else None
+    if infer_request is None or len(infer_request.inputs) != 1:
         return None
-    tensor = asked.inputs[0]
+    tensor = infer_request.inputs[0]
     if (
         tensor.datatype not in ("FP32", "FP64")
         or tensor.data is None
         or tensor.is_base64
         or (tensor.parameters and tensor.parameters.binary_data_size is not None)
         or len(tensor.shape) != 2
-        or not v2_signature.is_matrix_name(schema, tensor.name)
+        or not v2_tensors.is_matrix_name(schema, tensor.name)
     ):
         return None
-    request.writer = asked.writer
+    request.writer = infer_request.writer
     return json_matrix.read_numbers(body[start:stop], tensor.shape)
 
 
 def _read_raw_tensor(request: Request) -> RawRows:
     """A body with no JSON is the model's only input, as its metadata describes it."""
-    described = v2_signature.inputs(request.model)
+    described = v2_tensors.describe_inputs(request.model)
     if len(described) > 1 or described[0]["datatype"] == "BYTES":
         raise Unreadable("Inference-Header-Content-Length can be 0 only for a model with one numeric input")
     name, datatype, (_, width) = described[0].values()
@@ -175,9 +183,11 @@ def _read_raw_tensor(request: Request) -> RawRows:
     if size % row_bytes:
         raise Unreadable(f"the tensor is truncated: a row takes {row_bytes} bytes, and the body has {size}")
     parameters = InputParameters(binary_data_size=size)
-    tensor = Input(name=name, datatype=datatype, shape=[size // row_bytes, width], parameters=parameters)
-    asked = InferRequest(inputs=[tensor], parameters=InferParameters(binary_data_output=True))
-    return _rows(request, asked, memoryview(request.body))
+    tensor = InputTensor(
+        name=name, datatype=datatype, shape=[size // row_bytes, width], parameters=parameters
+    )
+    infer_request = InferRequest(inputs=[tensor], parameters=InferParameters(binary_data_output=True))
+    return _rows(request, infer_request, memoryview(request.body))
 
 
 ROUTES = [
@@ -186,10 +196,10 @@ ROUTES = [
         summary=f"Open Inference Protocol: infer with {which}",
         codec=codec,
         request_shape=InferRequest,
-        reply_shape=v2_outputs.InferReply,
+        reply_shape=v2_tensors.InferReply,
         consumes=(BINARY,),
         produces=(BINARY,),
-        example=v2_signature.example,
+        example=v2_tensors.example,
     )
     for model, which in (("{name}", "the highest version"), ("{name}/versions/{version}", "one version"))
 ]

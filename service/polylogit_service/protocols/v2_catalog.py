@@ -5,11 +5,11 @@ from typing import Any
 
 from polylogit_service.codecs.json_body import json_reply
 from polylogit_service.engine.request import Reply
-from polylogit_service.models.loader import Entry
+from polylogit_service.models.loader import VersionEntry
 from polylogit_service.models.rollout import Rollout
-from polylogit_service.models.served import ModelKey
+from polylogit_service.models.served_model import ModelKey
 from polylogit_service.models.store import ROUTING_FILE
-from polylogit_service.protocols import catalog, v2_signature
+from polylogit_service.protocols import catalog, v2_tensors
 from polylogit_service.protocols.routes import InfoRoute, Replica
 
 PLATFORM = "onnx_onnxv1"
@@ -45,8 +45,8 @@ def metadata(replica: Replica, key: ModelKey) -> Reply:
             "name": model.name,
             "versions": [each.version for each in replica.registry.served(model.name)],
             "platform": PLATFORM,
-            "inputs": v2_signature.inputs(model),
-            "outputs": v2_signature.outputs(model),
+            "inputs": v2_tensors.describe_inputs(model),
+            "outputs": v2_tensors.describe_outputs(model),
         }
     )
 
@@ -58,8 +58,8 @@ def config(replica: Replica, key: ModelKey) -> Reply:
             "name": model.name,
             "platform": PLATFORM,
             "max_batch_size": replica.settings.max_rows,
-            "input": list(map(_configured, v2_signature.inputs(model))),
-            "output": list(map(_configured, v2_signature.outputs(model))),
+            "input": list(map(_configured, v2_tensors.describe_inputs(model))),
+            "output": list(map(_configured, v2_tensors.describe_outputs(model))),
         }
     )
 
@@ -80,7 +80,7 @@ def index(replica: Replica, key: ModelKey) -> Reply:
     )
 
 
-def _state(entry: Entry, rollout: Rollout) -> dict[str, str]:
+def _state(entry: VersionEntry, rollout: Rollout) -> dict[str, str]:
     if entry.model and rollout.live:
         return {"state": "READY"}
     return {"state": "UNAVAILABLE", "reason": entry.error or f"{ROUTING_FILE}: {rollout.error}"}

@@ -1,7 +1,9 @@
 """uvicorn's HTTP connection, with the limits that it lacks, and an end that loses no reply."""
 
 import asyncio
-from collections.abc import Sized
+import socket
+from collections.abc import Callable, Sized
+from contextlib import suppress
 from time import monotonic
 from typing import Any, cast
 
@@ -13,7 +15,6 @@ from polylogit_service.engine.request import Headers
 from polylogit_service.errors import Refusal, Unreadable
 from polylogit_service.http.responses import status_and_reply
 from polylogit_service.http.service import Service
-from polylogit_service.server.outlet import Outlet
 
 LINGER_SECONDS = 2  # of silence, after which a closed connection is let go
 # A client that has ended its input is asked this often whether it still waits. A quick reply comes sooner.
@@ -39,14 +40,16 @@ class _Flow(FlowControl):
 class Connection(HttpToolsProtocol):
     """The worker calls `sweep` on every connection in turn, which is far cheaper than a timer per request."""
 
+    transport: "LingeringTransport"  # type: ignore[assignment]
+
     def __init__(self, service: Service, **uvicorn_arguments: Any) -> None:
         super().__init__(**uvicorn_arguments)
         self.service = service
         self.receiving = False  # whether uvicorn's parser is part of the way through a request
         self.since = monotonic()  # when the present wait began
         self.hanging_up = False  # whether no more requests will be read
-        self._last_word: Refusal | None = None  # why, if the client is to be told
-        self._last_heard = 0.0  # while lingering
+        self._closing_error: Refusal | None = None  # why, if the client is to be told
+        self._last_received = 0.0  # while lingering
         self._unparsed = 0  # bytes since the parser last got anywhere
         # The request being answered. uvicorn's own `cycle` is the last one read, pipelined or not.
         self._active: RequestResponseCycle | None = None
@@ -64,18 +67,18 @@ class Connection(HttpToolsProtocol):
         return self.receiving
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self.outlet = Outlet(transport, self.is_receiving)
-        super().connection_made(cast(asyncio.Transport, self.outlet))
-        self.flow = _Flow(self.transport, self.pipeline)
+        lingering = cast(asyncio.Transport, LingeringTransport(transport, self.is_receiving))
+        super().connection_made(lingering)
+        self.flow = _Flow(lingering, self.pipeline)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self.outlet.forget_connection()
+        self.transport.forget_connection()
         self._disconnect_app()
 
     def data_received(self, data: bytes) -> None:
-        if self.outlet.lingers:
-            self._last_heard = monotonic()
+        if self.transport.lingers:
+            self._last_received = monotonic()
             return
         self._unparsed += len(data)
         while data and not self.hanging_up:
@@ -86,23 +89,23 @@ class Connection(HttpToolsProtocol):
 
     def eof_received(self) -> bool:  # type: ignore[override]
         """A client may end its input and still wait for its replies. True keeps the connection open."""
-        outlet = self.outlet
-        outlet.input_ended = True
-        if outlet.lingers or outlet.is_encrypted:
+        transport = self.transport
+        transport.input_ended = True
+        if transport.lingers or transport.is_encrypted:
             return False
         self.hang_up(cut_short() if self.receiving else None)
         self._probe_later()
         return True
 
     def _probe_later(self) -> None:
-        if not self.outlet.is_closing():
+        if not self.transport.is_closing():
             self.loop.call_later(PROBE_SECONDS, self._probe)
 
     def _probe(self) -> None:
-        if self.outlet.is_closing():
+        if self.transport.is_closing():
             return
-        if self.answering and not self.response_has_begun and self.outlet.client_has_gone():
-            self.outlet.abort()
+        if self.answering and not self.response_has_begun and self.transport.client_has_gone():
+            self.transport.abort()
         self._probe_later()
 
     def _parse(self, data: bytes) -> bytes:
@@ -174,33 +177,33 @@ class Connection(HttpToolsProtocol):
         """End the connection if it has waited too long on the client. The app times the bodies it reads."""
         read_timeout = self.service.settings.read_timeout
         waited = now - self.since
-        if self.outlet.get_write_buffer_size():
+        if self.transport.get_write_buffer_size():
             if waited > self.service.write_timeout:
-                self.outlet.abort()
-        elif self.outlet.lingers:
-            silence = now - max(self.since, self._last_heard)
+                self.transport.abort()
+        elif self.transport.lingers:
+            silence = now - max(self.since, self._last_received)
             if waited > read_timeout or silence > min(keep_alive, LINGER_SECONDS):
-                self.outlet.close_now()
+                self.transport.close_now()
         elif self.answering:
             self.since = now
         elif self.receiving:
             if waited > read_timeout:
                 self.hang_up(self.service.too_slow())
         elif waited > keep_alive:
-            self.outlet.close_now()
+            self.transport.close_now()
 
     def hang_up(self, refusal: Refusal | None) -> None:
         """Read no more. Answer the requests that are whole, refuse the one that is not, and close."""
         if self.hanging_up:
             return
         self.hanging_up = True
-        self._last_word = refusal
+        self._closing_error = refusal
         broken = self.cycle
         if self.receiving and broken is not None and broken.scope is self.scope:  # its headers were whole
             if broken is not self._active:
                 self.pipeline.popleft()
             elif broken.response_started:
-                self._last_word = None
+                self._closing_error = None
             else:
                 self._disconnect_app()
         self.close_if_done()
@@ -208,12 +211,12 @@ class Connection(HttpToolsProtocol):
     def close_if_done(self) -> None:
         if not self.hanging_up or self.answering:
             return
-        if self._last_word:
-            status, reply = status_and_reply(self._last_word)
+        if self._closing_error:
+            status, reply = status_and_reply(self._closing_error)
             headers = (*reply.headers, ("content-length", str(len(reply.body))), ("connection", "close"))
-            self.outlet.write(STATUS_LINE[status] + render(headers) + b"\r\n" + reply.body)
+            self.transport.write(STATUS_LINE[status] + render(headers) + b"\r\n" + reply.body)
         self.since = monotonic()
-        self.outlet.close()
+        self.transport.close()
 
     def _disconnect_app(self) -> None:
         if self._active is not None and not self._active.response_complete:
@@ -224,3 +227,79 @@ class Connection(HttpToolsProtocol):
 
 def cut_short() -> Unreadable:
     return Unreadable("the request ended before all of it had come; check its Content-Length")
+
+
+# A connection's transport, with the two things that it takes for every reply to reach its client.
+
+_FIRST_BYTE = b"H"  # of every response
+
+
+class LingeringTransport:
+    """Stands in for the transport, for uvicorn too.
+
+    Closing a socket that has unread input resets the connection, and the client loses what it has not read
+    yet. So `close` only stops the writing. The connection then lingers, and drops its input, until the client
+    closes too or `close_now` is called.
+    """
+
+    def __init__(self, transport: asyncio.Transport, is_receiving: Callable[[], bool]) -> None:
+        self._transport = transport
+        self._is_receiving = is_receiving
+        self.lingers = False
+        self.input_ended = False
+        self._sent_first_byte = False
+        self.abort = transport.abort
+        self.close_now = transport.close
+        self.get_extra_info = transport.get_extra_info
+        self.get_write_buffer_size = transport.get_write_buffer_size
+
+    @property
+    def is_encrypted(self) -> bool:
+        """TLS cannot close one direction alone."""
+        return not self._transport.can_write_eof()
+
+    def is_closing(self) -> bool:
+        return self.lingers or self._transport.is_closing()
+
+    def write(self, data: bytes) -> None:
+        if self.lingers or self._transport.is_closing():
+            return
+        if self._sent_first_byte:
+            self._sent_first_byte = False
+            data = data[len(_FIRST_BYTE) :]
+        self._transport.write(data)
+
+    def close(self) -> None:
+        if self.is_closing():
+            return
+        if self.input_ended or (self.is_encrypted and not self._is_receiving()):
+            self._transport.close()
+            return
+        self.lingers = True
+        self._transport.resume_reading()
+        if not self.is_encrypted:
+            with suppress(OSError):
+                self._transport.write_eof()
+
+    def forget_connection(self) -> None:
+        """Once it is lost. The two refer to each other, and a busy worker seldom collects such circles."""
+        self._is_receiving = lambda: False
+
+    def pause_reading(self) -> None:
+        if not self.is_closing():
+            self._transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        if not self.is_closing() and not self.input_ended:
+            self._transport.resume_reading()
+
+    def client_has_gone(self) -> bool:
+        """For a client that has ended its input, and is owed a response that has not begun.
+
+        Only a write tells one that waits from one that has closed, which answers it with a reset. So the
+        response's first byte is sent ahead, and the reset is seen by a later call.
+        """
+        if not self._sent_first_byte:
+            self.write(_FIRST_BYTE)
+            self._sent_first_byte = True
+        return bool(self.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))

@@ -81,7 +81,7 @@ class FastConnection(Connection):
         return self.receiving or self._missing > 0
 
     def data_received(self, data: bytes) -> None:
-        if self.hanging_up or self.outlet.lingers:
+        if self.hanging_up or self.transport.lingers:
             return super().data_received(data)
         if self._missing or self._request is not None:
             return self._continue(data)
@@ -102,7 +102,7 @@ class FastConnection(Connection):
         self.since = monotonic()
         if type(target.route) is InfoRoute:
             self._trace = None
-            return self._respond(service.tell(target.route, target.model_key, routing_key))
+            return self._respond(service.answer_info(target.route, target.model_key, routing_key))
         if self._tracer is not None:
             self._trace = self._tracer.join(traceparent)
         self._missing = missing
@@ -178,7 +178,7 @@ class FastConnection(Connection):
         is_large = request is not None and request.reply_bytes > 0
         first = body[:SLICE_BYTES] if is_large else body
         if type(outcome) is not Abandoned:
-            self.outlet.write(b"%b%d\r\n%bdate: %b\r\n\r\n%b" % (preamble, len(body), echo, date, first))
+            self.transport.write(b"%b%d\r\n%bdate: %b\r\n\r\n%b" % (preamble, len(body), echo, date, first))
 
         now = monotonic()
         seconds = now - self.since
@@ -195,7 +195,7 @@ class FastConnection(Connection):
         """`sweep` cuts off a client that stops reading."""
         for piece in islice(slices(body), 1, None):
             await self.flow.drain()
-            self.outlet.write(piece)
+            self.transport.write(piece)
             await asyncio.sleep(0)
         await self.flow.drain()
         self._sending = None
@@ -208,8 +208,8 @@ class FastConnection(Connection):
         if self.hanging_up:
             self.close_if_done()
         elif closes:
-            self.outlet.close()
-        elif self._pipelined and not self.outlet.is_closing():
+            self.transport.close()
+        elif self._pipelined and not self.transport.is_closing():
             data = self._pipelined
             self._pipelined = b""
             self.flow.resume_reading()

@@ -13,7 +13,7 @@ from polylogit_service.server.listener import listen, max_connections
 
 # What a connection may send before the app has read it, and so before the buffer budget has counted it.
 WINDOW_BYTES = 1 << 20
-MAX_CALLS_OF_A_CONNECTION = 100  # at once. Its client keeps further ones back
+MAX_CALLS_PER_CONNECTION = 100  # at once. Its client keeps further ones back
 # For calls that are on their way to arrive, and then for the GOAWAY to be written.
 ARRIVAL_SECONDS = 0.25
 GOAWAY_SECONDS = 0.05
@@ -34,7 +34,7 @@ class GrpcServer:
     def __init__(self, service: Service, sock: socket.socket) -> None:
         import h2corn._lib
 
-        from polylogit_service.grpc.app import GrpcApp
+        from polylogit_service.grpc.calls import GrpcApp
 
         # No setting turns off its banner, whose lines are not in the log's format.
         h2corn._lib.emit_banner = lambda config, tls: None
@@ -53,7 +53,7 @@ class GrpcServer:
             date_header=False,
             runtime_threads=1,
             limit_connections=max_connections(settings),
-            max_concurrent_streams=MAX_CALLS_OF_A_CONNECTION,
+            max_concurrent_streams=MAX_CALLS_PER_CONNECTION,
             # The app refuses headers that are over the limit, and says so.
             limit_request_fields=0,
             h2_max_header_list_size=2 * int(settings.max_headers),
@@ -72,7 +72,7 @@ class GrpcServer:
     async def start(self) -> None:
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # finds vanished clients
         listen(self._socket)
-        with _starting_polite_threads():
+        with _batch_scheduling():
             self._serving = asyncio.create_task(self._server.serve())
             await self._server.wait_started()
 
@@ -100,7 +100,7 @@ class GrpcServer:
 
 
 @contextmanager
-def _starting_polite_threads() -> Iterator[None]:
+def _batch_scheduling() -> Iterator[None]:
     """Those that start meanwhile take no core from another thread when they wake, as Linux allows.
 
     Where h2corn's thread shares the loop's core, it would otherwise interrupt the loop for every reply. That

@@ -25,7 +25,7 @@ from polylogit_service.protocols.routes import FeedbackRoute, InfoRoute, Predict
 
 MAX_HEADER_BYTES = 4096
 MAX_LAYOUTS = 1024
-MAX_LAYOUTS_OF_A_URL = 16  # which are tried in turn
+MAX_LAYOUTS_PER_URL = 16  # which are tried in turn
 
 # Narrower than HTTP allows, so that nothing is taken which another parser would read differently.
 _HEADERS = re.compile(r"(GET|POST) (/[!\"$-~]*) HTTP/1\.1\r\n((?:[\w-]+:[\t -~]*\r\n)*)\r\n", re.ASCII)
@@ -49,7 +49,7 @@ LayoutKey = tuple[str, tuple[tuple[str, str | None], ...]]
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class HeaderLayout:
     pattern: re.Pattern[bytes]
     max_bytes: int
     target: Target
@@ -61,8 +61,8 @@ class HeaderParser:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._layouts: dict[bytes, deque[Layout]] = {}  # by request line, the last learnt first
-        self._last: Layout | None = None  # that matched
+        self._layouts: dict[bytes, deque[HeaderLayout]] = {}  # by request line, the last learnt first
+        self._last: HeaderLayout | None = None  # that matched
         self._seen_once: set[LayoutKey] = set()
         self._compiled = lru_cache(maxsize=MAX_LAYOUTS)(_compile)
 
@@ -122,11 +122,11 @@ class HeaderParser:
             return
         if len(self._layouts) == MAX_LAYOUTS:
             self._layouts.clear()
-        known = self._layouts.setdefault(request_line, deque(maxlen=MAX_LAYOUTS_OF_A_URL))
+        known = self._layouts.setdefault(request_line, deque(maxlen=MAX_LAYOUTS_PER_URL))
         if not any(layout.pattern is pattern for layout in known):
             # The limit counts a space after each colon, even where none was sent.
             max_bytes = min(MAX_HEADER_BYTES, self._service.settings.max_headers - len(fields))
-            known.appendleft(Layout(pattern, max_bytes, headers.target, closes))
+            known.appendleft(HeaderLayout(pattern, max_bytes, headers.target, closes))
 
 
 def _is_plain(headers: RequestHeaders) -> bool:

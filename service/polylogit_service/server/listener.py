@@ -25,7 +25,7 @@ BACKLOG = 4096
 # File descriptors that connections leave free, for model files, subprocesses and the other workers.
 SPARE_DESCRIPTORS = 64
 PAUSE_SECONDS = 0.1
-COMPLAINT_SECONDS = 10  # between log lines, while it cannot accept
+LOG_INTERVAL_SECONDS = 10  # between log lines, while it cannot accept
 
 
 class Sockets(NamedTuple):
@@ -109,7 +109,7 @@ class Listener:
         self._connect = connect
         self._connections = connections
         self._max_connections = max_connections(settings)
-        self._last_complaint = -math.inf
+        self._last_logged = -math.inf
         self._tls = tls_context(settings)
         self._handshake_seconds = settings.read_timeout if self._tls else None
         self._loop = asyncio.get_running_loop()
@@ -131,8 +131,8 @@ class Listener:
                 self._socket.fileno(), lambda: self._accept(1 + len(self._connections) // 4)
             )
 
-    def _accept(self, most: int) -> None:
-        for _ in range(most):
+    def _accept(self, limit: int) -> None:
+        for _ in range(limit):
             if len(self._connections) + len(self.opening) >= self._max_connections:
                 self._pause("the limit on open files has been reached")
                 return
@@ -148,8 +148,8 @@ class Listener:
 
     def _pause(self, reason: str | None) -> None:
         """New connections wait in the kernel's backlog meanwhile."""
-        if monotonic() - self._last_complaint > COMPLAINT_SECONDS:
-            self._last_complaint = monotonic()
+        if monotonic() - self._last_logged > LOG_INTERVAL_SECONDS:
+            self._last_logged = monotonic()
             log("cannot accept connections for now", logging.ERROR, reason=reason)
         self._loop.remove_reader(self._socket.fileno())
         self._loop.call_later(PAUSE_SECONDS, self._resume)

@@ -108,12 +108,12 @@ class Supervisor:
             signal.signal(number, self._on_signal)
         try:
             for report in [self._start() for _ in range(count)]:
-                if (problem := _outcome(report)) and not self._stopping:
+                if (problem := _startup_error(report)) and not self._stopping:
                     raise PolylogitError(problem)
             if not self._stopping:
                 on_ready()
             while self._workers and not self._stopping:
-                self._replace_the_dead()
+                self._replace_dead_workers()
         finally:
             self._stop()
             drain = self._settings.drain_delay + self._settings.drain_timeout
@@ -133,7 +133,7 @@ class Supervisor:
         self._workers.append(worker)
         return report  # type: ignore[no-any-return]
 
-    def _replace_the_dead(self) -> None:
+    def _replace_dead_workers(self) -> None:
         wait([worker.sentinel for worker in self._workers], timeout=1)
         for worker in [worker for worker in self._workers if not worker.is_alive() and not self._stopping]:
             log(
@@ -143,7 +143,7 @@ class Supervisor:
                 exit_code=worker.exitcode,
             )
             self._workers.remove(worker)
-            if problem := _outcome(self._start()):
+            if problem := _startup_error(self._start()):
                 log("worker could not start", logging.ERROR, reason=problem)
                 time.sleep(1)
 
@@ -160,7 +160,7 @@ class Supervisor:
             worker.terminate()
 
 
-def _outcome(report: Connection) -> str:
+def _startup_error(report: Connection) -> str:
     """Why a worker did not start, or "" if it did."""
     with report:
         try:

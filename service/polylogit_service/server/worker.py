@@ -17,7 +17,7 @@ import uvicorn
 
 from polylogit.artifact.session import gpu_lost
 from polylogit_service.http.app import build_app
-from polylogit_service.http.browsers import is_local
+from polylogit_service.http.headers import is_local
 from polylogit_service.http.service import Service
 from polylogit_service.logs import log
 from polylogit_service.models.store import Store
@@ -30,11 +30,11 @@ from polylogit_service.settings import Settings
 
 # Closing a connection that is in use would race with its next request. While draining, each gets this
 # long to send one more, whose reply says `Connection: close`.
-LAST_CALL_SECONDS = 0.5
+DRAIN_KEEP_ALIVE_SECONDS = 0.5
 # After the drain, for the prediction log. The supervisor allows a second more, and then kills the worker.
 EXIT_SECONDS = 2
 # At Python's own threshold, the rows of every large batch would set off a collection that finds nothing.
-YOUNG_OBJECTS = 5000
+GC_THRESHOLD = 5000
 
 
 class Worker(uvicorn.Server):
@@ -95,7 +95,7 @@ class Worker(uvicorn.Server):
             await self.lifespan.shutdown()
             raise
         gc.freeze()  # or a full collection walks every module's objects, in the middle of a request
-        gc.set_threshold(YOUNG_OBJECTS)
+        gc.set_threshold(GC_THRESHOLD)
         gc.enable()
         self._on_ready()
 
@@ -131,13 +131,13 @@ class Worker(uvicorn.Server):
         self._retire_connections()
         if self._grpc:
             await self._grpc.close()
-        await self._serve_on(settings.drain_timeout, LAST_CALL_SECONDS, self._has_clients)
+        await self._serve_on(settings.drain_timeout, DRAIN_KEEP_ALIVE_SECONDS, self._has_clients)
         if state.connections:
             log("connections cut at the drain timeout", logging.WARNING, connections=len(state.connections))
         if self._has_calls():
             log("gRPC calls cut at the drain timeout", logging.WARNING)
         for connection in self._connections():
-            connection.outlet.abort()
+            connection.transport.abort()
         self.force_exit = False  # or uvicorn would skip closing the subprocesses and the prediction log
         await super().shutdown()
         log("stopped")

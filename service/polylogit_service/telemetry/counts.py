@@ -9,18 +9,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Self
 
+import numpy as np
+
 from polylogit.metrics.scores import Scores
-from polylogit_service.models.served import ServedModel
-from polylogit_service.telemetry.drift_window import Seen
-from polylogit_service.telemetry.quality import (
-    Judged,
-    Shadowed,
+from polylogit.runtime.answers import Answer
+from polylogit_service.models.served_model import ServedModel
+from polylogit_service.telemetry.windows import (
+    DriftSample,
+    DriftSampler,
+    FeedbackScores,
+    ShadowCounts,
     ShadowQuality,
+    SlidingWindow,
     VersionQuality,
     shadow_quality,
     version_quality,
 )
-from polylogit_service.telemetry.window import Window
 
 LATENCY_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 BATCH_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096, 16384)
@@ -49,14 +53,14 @@ class Traffic:
         self.classes: Counter[str] = Counter()  # by name, since a new file may have True where it had 1
         self.latency = Histogram(LATENCY_SECONDS)
         self.batches = Histogram(BATCH_ROWS)
-        self.recent = Window(Seen())
-        self.judged = Window(Judged())
-        self.shadowed = Window(Shadowed())
+        self.recent = SlidingWindow(DriftSample())
+        self.feedback_scores = SlidingWindow(FeedbackScores())
+        self.shadow_counts = SlidingWindow(ShadowCounts())
         self.feedback = Scores()  # all that there has been
 
-    def add_feedback(self, digest: str, judged: Judged, window_seconds: float) -> None:
-        self.judged.add(digest, judged, window_seconds)
-        self.feedback += judged.own
+    def add_feedback(self, digest: str, feedback_scores: FeedbackScores, window_seconds: float) -> None:
+        self.feedback_scores.add(digest, feedback_scores, window_seconds)
+        self.feedback += feedback_scores.own
 
     def merge(self, other: Self) -> None:
         for status, count in other.statuses.items():
@@ -65,12 +69,12 @@ class Traffic:
         self.latency.merge(other.latency)
         self.batches.merge(other.batches)
         self.recent.merge(other.recent)
-        self.judged.merge(other.judged)
-        self.shadowed.merge(other.shadowed)
+        self.feedback_scores.merge(other.feedback_scores)
+        self.shadow_counts.merge(other.shadow_counts)
         self.feedback += other.feedback
 
 
-class Counts:
+class Counters:
     def __init__(self) -> None:
         # By the name and version of a loaded model, or ("", ""): never by anything that a client sent.
         self.traffic: defaultdict[tuple[str, str], Traffic] = defaultdict(Traffic)
@@ -94,10 +98,10 @@ class Counts:
             del self.traffic[key]
 
     def quality(self, model: ServedModel) -> VersionQuality:
-        return version_quality(model.version, self.traffic[model.key].judged.total(model.digest))
+        return version_quality(model.version, self.traffic[model.key].feedback_scores.total(model.digest))
 
-    def shadowing(self, shadow: ServedModel) -> ShadowQuality:
-        return shadow_quality(shadow.version, self.traffic[shadow.key].shadowed.total(shadow.digest))
+    def shadow_quality_of(self, shadow: ServedModel) -> ShadowQuality:
+        return shadow_quality(shadow.version, self.traffic[shadow.key].shadow_counts.total(shadow.digest))
 
     def merge(self, other: Self, *, live: bool = True) -> None:
         """A worker that has died is not `live`: its counts stand, but it holds nothing any more."""
@@ -111,3 +115,34 @@ class Counts:
             self.reply_bytes += other.reply_bytes
             self.queued_requests += other.queued_requests
             self.queue_seconds = max(self.queue_seconds, other.queue_seconds)
+
+
+# Counting the batches that a model has answered.
+
+
+class Recorder:
+    """For one thread. Any but the event loop's has `counts` of its own, and hands them over to be merged."""
+
+    def __init__(self, counts: Counters, drift_window: float) -> None:
+        self._counts = counts
+        self._watches_drift = drift_window > 0
+        self._samplers: defaultdict[tuple[str, str], DriftSampler] = defaultdict(
+            lambda: DriftSampler(drift_window)
+        )
+
+    def record(self, model: ServedModel, answer: Answer, is_counted: bool) -> None:
+        if not is_counted:
+            return
+        traffic = self._counts.traffic[model.key]
+        traffic.batches.observe(len(answer.chosen))
+        rows_by_class = np.bincount(answer.chosen)
+        for index in rows_by_class.nonzero()[0].tolist():
+            traffic.classes[model.class_names[index]] += rows_by_class.item(index)
+        if self._watches_drift:
+            self._samplers[model.key].observe(model, answer.inputs, answer.probabilities, traffic.recent)
+
+    def take_counts(self) -> Counters:
+        """What has been counted since the last time."""
+        counts = self._counts
+        self._counts = Counters()
+        return counts

@@ -1,4 +1,4 @@
-"""Adding up the workers' `Counts`, exactly and at no cost until somebody asks.
+"""Adding up the workers' `Counters`, exactly and at no cost until somebody asks.
 
 Each worker has a Unix socket and a file in one private folder. Connecting to the socket makes the worker
 write its file, and the others read it there. So a worker that dies leaves what was last reported of it, and
@@ -13,9 +13,9 @@ from enum import Enum, auto
 from pathlib import Path
 from time import time_ns
 
-from polylogit_service.telemetry.counts import Counts
+from polylogit_service.telemetry.counts import Counters
 
-PATIENCE_SECONDS = 1
+ANSWER_TIMEOUT_SECONDS = 1
 
 
 class _State(Enum):
@@ -27,7 +27,7 @@ class _State(Enum):
 class SharedCounts:
     """With no folder there is just this process."""
 
-    def __init__(self, own: Counts, folder: Path | None) -> None:
+    def __init__(self, own: Counters, folder: Path | None) -> None:
         self._own = own
         self._folder = folder
         self._name = f"{os.getpid()}-{time_ns():x}"
@@ -47,19 +47,19 @@ class SharedCounts:
         if self._server:
             self._server.close()
 
-    async def total(self) -> Counts:
+    async def total(self) -> Counters:
         """A copy of the counts of the whole service, as they are now."""
         states = {self._name: _State.LIVE}
         if self._folder:
             with suppress(OSError):
                 states |= await self._read_others(self._folder)
         self._publish()
-        total = Counts()
+        total = Counters()
         # In one order in every worker. A sum that rounded lower would be a counter's reset to Prometheus.
         for name, pickled in sorted(self._published.items()):
             total.merge(pickle.loads(pickled), live=states.get(name) is _State.LIVE)
         if _State.BUSY in states.values():
-            total.queue_seconds = max(total.queue_seconds, PATIENCE_SECONDS)
+            total.queue_seconds = max(total.queue_seconds, ANSWER_TIMEOUT_SECONDS)
         return total
 
     def _publish(self) -> None:
@@ -82,7 +82,7 @@ class SharedCounts:
 async def _ask(address: Path) -> _State:
     """Have a worker publish."""
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(ANSWER_TIMEOUT_SECONDS):
             reader, writer = await asyncio.open_unix_connection(address)
             try:
                 await reader.read()

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from polylogit import train
-from polylogit_service.models.served import ServedModel
-from polylogit_service.telemetry import drift_window as watching
-from polylogit_service.telemetry import window
+from polylogit_service.models.served_model import ServedModel
+from polylogit_service.telemetry import windows
+from polylogit_service.telemetry import windows as watching
 from tests.support import models
 from tests.support.servers import Server, wait_until
 
@@ -110,15 +110,15 @@ def test_what_has_no_drift_says_why(plain, tmp_path):
 def test_heavy_traffic_is_sampled_without_bias(plain, monkeypatch):
     """Light traffic is all summarised and a burst only in part, and each must still count by its rows."""
     model = ServedModel("plain", "1", plain[0].predictor.content, "cpu", 1)
-    recent, clock = window.Window(watching.Seen()), [1e9]
+    recent, clock = windows.SlidingWindow(watching.DriftSample()), [1e9]
     ticks = iter(np.arange(1e5) / 2000)
-    for module in (watching, window):
+    for module in (watching, windows):
         monkeypatch.setattr(module, "time", lambda: clock[0])
     monkeypatch.setattr(watching, "monotonic", ticks.__next__)
     monkeypatch.setattr(watching, "thread_time", iter(range(10**6)).__next__)
-    monkeypatch.setattr(watching, "MOST_CELLS", 4 * 20)
+    monkeypatch.setattr(watching, "MAX_CELLS", 4 * 20)
     watching.random.seed(0)
-    sampler = watching.Sampler(3600)
+    sampler = watching.DriftSampler(3600)
     for value, batches, seconds in ((0.0, 1000, 0.1), (np.nan, 19_000, 0.001)):
         inputs = model.schema.bind(np.full((50, 4), value))
         probabilities = model.predictor.probabilities(inputs)

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polylogit_service.codecs.compression import MOST_MEMBERS, inflate
 from polylogit_service.codecs.media import CSV, JSON, NPY, by_accept
 from polylogit_service.errors import NotAcceptable, Unreadable
+from polylogit_service.http.decompression import MAX_MEMBERS, inflate
 
 
 def content(seed, noise, repeats):
@@ -45,9 +45,9 @@ def test_a_stream_that_is_cut_short_or_has_a_tail_is_refused(member, data):
 
 
 def test_endless_empty_members_are_refused():
-    assert inflate(gzip.compress(b"") * MOST_MEMBERS, "gzip", 1) == b""
+    assert inflate(gzip.compress(b"") * MAX_MEMBERS, "gzip", 1) == b""
     with pytest.raises(Unreadable, match="members"):
-        inflate(gzip.compress(b"") * (MOST_MEMBERS + 1), "gzip", 1)
+        inflate(gzip.compress(b"") * (MAX_MEMBERS + 1), "gzip", 1)
 
 
 @given(st.permutations([JSON, CSV, NPY]), st.lists(st.integers(0, 1000), min_size=3, max_size=3, unique=True))

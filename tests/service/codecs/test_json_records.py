@@ -17,7 +17,7 @@ from polylogit.schema.schema import Schema
 from polylogit_service.codecs.json_body import read_json
 from polylogit_service.codecs.json_records import MAX_FIELDS, MAX_LEVELS, decode_records
 from polylogit_service.errors import Unreadable
-from polylogit_service.models.served import Derived
+from polylogit_service.models.served_model import Derived
 
 MAX_DEPTH = 8
 

@@ -11,7 +11,7 @@ from polylogit.transforms.one_hot import Categorical
 from tests.support import models
 from tests.support.servers import Server
 
-MOST_DEPTH = 8
+MAX_DEPTH = 8
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def http(tmp_path_factory):
     others = [Numeric(name="flag", fill=0.5, flag=True), Date(name="day"), Vector(name="pair", fill=[0, 1])]
     models.known(others, [0, 1]).save(folder / "others.onnx")
     models.known([Numeric(name='5" \\ disk', fill=0)], [0, 1]).save(folder / "odd.onnx")
-    with Server(folder, max_depth=MOST_DEPTH) as server:
+    with Server(folder, max_depth=MAX_DEPTH) as server:
         yield server.http
 
 
@@ -49,7 +49,7 @@ VALUES = [
         b"{}",
     ),
     *(b'"a"', b'"A "', b'"new"', b'"\\u0061"', b'"\\ud800"', b'"\xff"', b'"[[[[[[[[[["', b"01", b"tru"),
-    *(nested(MOST_DEPTH - 3), nested(MOST_DEPTH - 2), nested(2000)),
+    *(nested(MAX_DEPTH - 3), nested(MAX_DEPTH - 2), nested(2000)),
 ]
 KEYS = [b"id", "Île".encode(), b"\\u00cele", b"mass", b"MASS", b"more"]
 USUAL = [("Île".encode(), b'"a"'), (b"mass", b"1.5")]
@@ -59,7 +59,7 @@ RECORDS = st.lists(PAIRS.map(lambda pairs: USUAL + pairs) | PAIRS, max_size=3)
 
 @settings(max_examples=200)
 @given(RECORDS)
-@example([USUAL] * 200 + [[*USUAL, (b"more", nested(MOST_DEPTH - 2))]])
+@example([USUAL] * 200 + [[*USUAL, (b"more", nested(MAX_DEPTH - 2))]])
 def test_both_readers_give_the_same_reply(http, records):
     rows = b",".join(b"{%b}" % b",".join(b'"%b":%b' % pair for pair in pairs) for pairs in records)
     fast, general = (
@@ -84,7 +84,7 @@ def test_both_readers_give_the_same_reply_for_flags_dates_and_vectors(http, key)
     assert statuses == {200, 400, 422}
 
 
-@pytest.mark.parametrize(("depth", "status"), [(MOST_DEPTH - 3, 200), (MOST_DEPTH - 2, 400)])
+@pytest.mark.parametrize(("depth", "status"), [(MAX_DEPTH - 3, 200), (MAX_DEPTH - 2, 400)])
 @pytest.mark.parametrize("more", [{}, {"other": 0}])
 def test_many_rows_neither_hide_nor_add_to_the_depth(http, depth, status, more):
     record = {"Île": "a", "mass": 1}

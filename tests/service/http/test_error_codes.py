@@ -21,7 +21,7 @@ PREDICT = "/models/mixed/predict"
 
 
 @pytest.fixture(scope="module")
-def small(model_folder, lane):
+def small(model_folder, server_kind):
     settings = {
         "default_model": "mixed",
         "max_rows": 10,
@@ -29,7 +29,7 @@ def small(model_folder, lane):
         "max_headers": 2000,
         "api_key": "k",
     }
-    with Server(model_folder, lane, **settings) as server:
+    with Server(model_folder, server_kind, **settings) as server:
         server.http.headers.update(KEY)
         yield server
 

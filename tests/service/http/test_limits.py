@@ -19,9 +19,9 @@ MIB = 1 << 20
 
 
 @pytest.fixture(scope="module")
-def tight(model_folder, lane):
+def tight(model_folder, server_kind):
     limits = {"max_body": 1000, "max_queue": 1500, "max_rows": 3, "max_headers": 500, "max_depth": 8}
-    with Server(model_folder / "numeric.onnx", lane, read_timeout=1.5, **limits) as server:
+    with Server(model_folder / "numeric.onnx", server_kind, read_timeout=1.5, **limits) as server:
         yield server
 
 
@@ -93,8 +93,8 @@ def test_serve_ends_slow_heads_endless_heads_and_idle_connections(serve, model_f
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc")
-def test_200_megabytes_are_refused_with_memory_flat(serve, model_folder, lane):
-    server = serve(model_folder / "numeric.onnx", lane)
+def test_200_megabytes_are_refused_with_memory_flat(serve, model_folder, server_kind):
+    server = serve(model_folder / "numeric.onnx", server_kind)
     server.predict([ROW])
     before = peak_mebibytes(server)
     with Wire(server) as wire:

@@ -15,9 +15,9 @@ BODY = {"instances": [[1, 2, 3, 4]]}
 
 
 @pytest.fixture(scope="module")
-def guarded(model_folder, lane):
+def guarded(model_folder, server_kind):
     settings = {"api_key": "old, new", "root_path": "ml/", "cors_origin": "https://shop.example"}
-    with Server(model_folder, lane, default_model="numeric", access_log=True, **settings) as server:
+    with Server(model_folder, server_kind, default_model="numeric", access_log=True, **settings) as server:
         server.http.headers["authorization"] = "Bearer new"
         yield server
 
@@ -65,8 +65,8 @@ def test_the_log_has_the_request_id_and_neither_values_nor_keys(guarded):
     assert "Bearer" not in guarded.log
 
 
-def test_metrics_count_what_happened_and_clients_make_no_labels(serve, model_folder, lane):
-    server = serve(model_folder, lane, default_model="numeric")
+def test_metrics_count_what_happened_and_clients_make_no_labels(serve, model_folder, server_kind):
+    server = serve(model_folder, server_kind, default_model="numeric")
     rows = [[1, 2, 3, 4], [-5, 0, 0, 0], [1, 2, 3, 4]]
     labels = models.numeric().probabilities(rows).argmax(axis=1).tolist()
     server.predict(rows)

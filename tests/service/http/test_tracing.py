@@ -39,10 +39,12 @@ def collector():
 
 
 @pytest.fixture(scope="module")
-def server(model_folder, lane, collector, tmp_path_factory):
+def server(model_folder, server_kind, collector, tmp_path_factory):
     log = tmp_path_factory.mktemp("logs") / "log.jsonl"
     options = {"prediction_log": log, "access_log": True, "grpc_port": 0}
-    with Server(model_folder, lane, collector.env | {"OTEL_SERVICE_NAME": "risk"}, **options) as running:
+    with Server(
+        model_folder, server_kind, collector.env | {"OTEL_SERVICE_NAME": "risk"}, **options
+    ) as running:
         running.logged = lambda: [json.loads(line) for line in log.read_text().split("\n")[:-1]]
         running.log_file = log
         yield running
@@ -123,8 +125,8 @@ def test_a_log_with_traces_is_still_read(server, model_folder):
     np.testing.assert_array_equal(found[-1:], np.float32(reply.json()["probabilities"]))
 
 
-def test_a_grpc_call_has_a_span_too(server, collector, lane):
-    if lane == "app":
+def test_a_grpc_call_has_a_span_too(server, collector, server_kind):
+    if server_kind == "app":
         pytest.skip("only `polylogit serve` has a gRPC port")
     with Channel(server.grpc_address) as channel:
         trace_id, headers = new_trace()

@@ -21,7 +21,7 @@ from polylogit.errors import PolylogitError
 from polylogit_service.cli import app
 from polylogit_service.cli.loadtest import _rows
 from polylogit_service.client.endpoint import Endpoint
-from polylogit_service.loadtest.rows import bodies
+from polylogit_service.loadtest.payloads import bodies
 from tests.support.paths import ROOT
 from tests.support.proxy import NOT_NOW, proxy
 from tests.support.servers import Server, free_port, wait_until

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from polylogit_service.loadtest import run, summary
-from polylogit_service.loadtest.generator import fault_in
-from polylogit_service.loadtest.tally import Durations, Tally
+from polylogit_service.loadtest import run
+from polylogit_service.loadtest.generator import check_reply
+from polylogit_service.loadtest.request_stats import Durations, RequestStats
 
 TARGETS = run.Targets(p99_ms=50, error_share=0)
 
@@ -31,17 +31,17 @@ class Simulated:
         self.limit, self.hiccup_at = limit, hiccup_at
 
     def send_at(self, rate, seconds, timeout):
-        tally, count = Tally(), max(1, round(rate * seconds))
+        stats, count = RequestStats(), max(1, round(rate * seconds))
         slow = count if rate > self.limit else count // 10 * (rate == self.hiccup_at)
         if rate == self.hiccup_at:
             self.hiccup_at = None
         for place in range(count):
-            tally.latency.add(0.3 if place < slow else 0.001)
-        yield seconds, tally
+            stats.latency.add(0.3 if place < slow else 0.001)
+        yield seconds, stats
 
 
-def searched(crew):
-    return summary.summarise(run.search(crew, TARGETS, 6, 10, lambda _: None), TARGETS, searched=True)
+def searched(pool):
+    return run.summarise(run.search(pool, TARGETS, 6, 10, lambda _: None), TARGETS, searched=True)
 
 
 @pytest.mark.parametrize("limit", [7, 100, 777, 23_456])
@@ -63,8 +63,8 @@ def test_a_search_in_which_no_rate_holds_is_a_miss():
 )
 def test_a_reply_that_is_not_a_probability_vector_for_each_row_is_a_fault(rows):
     reply = b'{"classes": [0, 1], "probabilities": %b}'
-    assert fault_in(reply % b"[[0.5, 0.5]]", 1) is None
-    assert fault_in(reply % rows.encode(), 1)
+    assert check_reply(reply % b"[[0.5, 0.5]]", 1) is None
+    assert check_reply(reply % rows.encode(), 1)
 
 
 @pytest.mark.parametrize(
@@ -81,9 +81,9 @@ def test_a_reply_that_is_not_a_probability_vector_for_each_row_is_a_fault(rows):
 def test_the_generator_is_blamed_only_for_a_tail_that_is_its_own(
     lag_ms, latency_ms, target_ms, error, blamed
 ):
-    step = run.Step(asked=1, planned=1)
-    step.tally.lag.add(lag_ms / 1000)
-    step.tally.latency.add(latency_ms / 1000)
+    step = run.Step(target_rate=1, planned=1)
+    step.stats.lag.add(lag_ms / 1000)
+    step.stats.latency.add(latency_ms / 1000)
     if error:
-        step.tally.fail(error, "")
+        step.stats.fail(error, "")
     assert step.generator_limited(run.Targets(target_ms, 0)) == blamed

@@ -20,13 +20,13 @@ def digest(server, path="/predict"):
     return server.predict([ROW], path).headers.get("x-model-digest")
 
 
-@pytest.mark.parametrize(("lane", "workers"), [("express", 2), ("app", 1)])
-def test_50_swaps_under_load_fail_no_request_and_mix_no_versions(serve, tmp_path, lane, workers):
+@pytest.mark.parametrize(("server_kind", "workers"), [("express", 2), ("app", 1)])
+def test_50_swaps_under_load_fail_no_request_and_mix_no_versions(serve, tmp_path, server_kind, workers):
     versions = [models.numeric(seed=seed) for seed in range(51)]
     by_digest = {model.digest: model for model in versions}
     named, seen = {versions[0].digest: "1"}, set()
     file = versions[0].save(tmp_path / "m" / "1" / "model.onnx")
-    server = serve(tmp_path, lane, workers=workers, **QUICK)
+    server = serve(tmp_path, server_kind, workers=workers, **QUICK)
 
     def client(number, stop):
         random = np.random.default_rng(number)

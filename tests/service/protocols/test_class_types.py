@@ -35,13 +35,13 @@ def assert_same(found, expected):
 
 
 @pytest.fixture(scope="module")
-def typed(tmp_path_factory, lane):
+def typed(tmp_path_factory, server_kind):
     folder = tmp_path_factory.mktemp("models")
     for name in CLASSES:
         known(name).save(folder / f"{name}.onnx")
     known("booleans").save(folder / "changed/1/model.onnx")
     known("integers").save(folder / "changed/2/model.onnx")
-    with Server(folder, lane) as server:
+    with Server(folder, server_kind) as server:
         yield server
 
 

@@ -115,9 +115,9 @@ def test_ping(server):
 
 @pytest.mark.parametrize("route", ["/v1/endpoints/12/deployedModels/34", "/v1/models/numeric/versions/v1"])
 @pytest.mark.slow
-def test_vertex_ai_names_the_routes(serve, model_folder, lane, route):
+def test_vertex_ai_names_the_routes(serve, model_folder, server_kind, route):
     variables = {"AIP_HEALTH_ROUTE": route, "AIP_PREDICT_ROUTE": f"{route}:predict"}
-    http = serve(model_folder / "numeric.onnx", lane, env=variables).http
+    http = serve(model_folder / "numeric.onnx", server_kind, env=variables).http
     assert http.get(route).status_code == 200
     reply = http.post(f"{route}:predict", json={"instances": ROWS, "parameters": {}}).json()
     assert_allclose(reply["predictions"], EXPECTED, atol=1e-6)

@@ -12,9 +12,9 @@ import pytest
 from sklearn.metrics import accuracy_score, log_loss
 
 from polylogit.metrics.scores import Scores
-from polylogit_service.engine.queue_time import WINDOW_SECONDS
-from polylogit_service.telemetry.counts import Counts
-from polylogit_service.telemetry.shared_counts import PATIENCE_SECONDS, SharedCounts
+from polylogit_service.engine.batcher import WINDOW_SECONDS
+from polylogit_service.telemetry.counts import Counters
+from polylogit_service.telemetry.shared_counts import ANSWER_TIMEOUT_SECONDS, SharedCounts
 from tests.service.models.rollout.test_feedback import LABELS, ROWS, send
 from tests.support import models
 from tests.support.servers import wait_until
@@ -66,7 +66,7 @@ def test_every_worker_gives_the_same_sum_to_the_last_digit(tmp_path):
     async def totals():
         workers = []
         for loss in np.random.default_rng(0).exponential(1000, size=8).tolist():
-            counts = Counts()
+            counts = Counters()
             counts.traffic["m", "1"].feedback = Scores(loss=loss)
             workers.append(SharedCounts(counts, tmp_path))
             await workers[-1].open()
@@ -80,11 +80,11 @@ def test_every_worker_gives_the_same_sum_to_the_last_digit(tmp_path):
 
 
 def test_a_dead_worker_s_wait_is_not_counted(tmp_path):
-    dead = Counts()
+    dead = Counters()
     dead.queue_seconds = 9
     (tmp_path / "dead.counts").write_bytes(pickle.dumps(dead))
     (tmp_path / "dead.socket").touch()
-    assert asyncio.run(SharedCounts(Counts(), tmp_path).total()).queue_seconds == 0
+    assert asyncio.run(SharedCounts(Counters(), tmp_path).total()).queue_seconds == 0
 
 
 @pytest.mark.slow
@@ -93,7 +93,7 @@ def test_a_worker_too_busy_to_report_counts_as_waiting(folder, serve):
     stalled = psutil.Process(server.process.pid).children()[0]
     stalled.suspend()
     try:
-        assert server.metric("polylogit_queue_seconds") >= PATIENCE_SECONDS
+        assert server.metric("polylogit_queue_seconds") >= ANSWER_TIMEOUT_SECONDS
     finally:
         stalled.resume()
 

@@ -12,8 +12,8 @@ from starlette.testclient import TestClient
 
 from polylogit.errors import PolylogitError
 from polylogit_service import Settings, create_app
-from polylogit_service.telemetry import log_bucket, prediction_log
-from polylogit_service.telemetry.log_destination import Entry
+from polylogit_service.telemetry import log_destinations, prediction_logger
+from polylogit_service.telemetry.log_destinations import LogEntry
 from tests.service.models.rollout.providers import Providers
 from tests.support.servers import wait_until
 
@@ -88,8 +88,8 @@ def test_a_large_object_may_take_longer_than_a_store_may_be_silent(store, monkey
     monkeypatch.setattr("polylogit.buckets.SILENCE_SECONDS", 0.01)
     answer = store.RequestHandlerClass.do_PUT
     store.RequestHandlerClass.do_PUT = lambda self: time.sleep(0.1) or answer(self)
-    ready = deque([log_bucket.ClosedObject(b"x" * (8 << 20), 1, "large")])
-    log_bucket.LogBucket("s3://models/log", max_queue=1 << 30).write(ready)
+    ready = deque([log_destinations.ClosedObject(b"x" * (8 << 20), 1, "large")])
+    log_destinations.BucketDestination("s3://models/log", max_queue=1 << 30).write(ready)
     assert store.uploads == ["log/large"]
 
 
@@ -101,15 +101,15 @@ def test_an_app_that_was_made_before_a_fork_does_not_start(store, folder, monkey
 
 
 def test_an_object_is_closed_by_its_age_with_no_further_request(store, folder, monkeypatch):
-    monkeypatch.setattr(log_bucket, "MAX_OBJECT_SECONDS", 0.1)
-    monkeypatch.setattr(prediction_log, "IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(log_destinations, "MAX_OBJECT_SECONDS", 0.1)
+    monkeypatch.setattr(prediction_logger, "IDLE_SECONDS", 0.05)
     with client_of(folder) as client:
         predict(client, "a")
         assert wait_until(lambda: logged_ids(store)) == ["a"]
 
 
 def test_an_upload_that_was_kept_but_reported_as_failed_repeats_no_line(store, folder, monkeypatch):
-    monkeypatch.setattr(prediction_log, "RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(prediction_logger, "RETRY_SECONDS", 0.01)
     with client_of(folder, max_queue=4000) as client:
         store.status = 400
         predict(client, "a", rows=30)
@@ -120,7 +120,7 @@ def test_an_upload_that_was_kept_but_reported_as_failed_repeats_no_line(store, f
 
 @pytest.mark.parametrize("max_queue", [1, 300, 20_000])
 def test_a_small_bound_does_not_wait_for_an_object_to_fill(store, folder, max_queue, monkeypatch):
-    monkeypatch.setattr(log_bucket, "MAX_OBJECT_SECONDS", 3600)
+    monkeypatch.setattr(log_destinations, "MAX_OBJECT_SECONDS", 3600)
     names = [str(number) for number in range(10)]
     with client_of(folder, max_queue=max_queue) as client:
         for name in names:
@@ -129,7 +129,7 @@ def test_a_small_bound_does_not_wait_for_an_object_to_fill(store, folder, max_qu
 
 
 def test_at_the_bound_predictions_are_refused_and_no_line_is_dropped(store, folder, monkeypatch):
-    monkeypatch.setattr(prediction_log, "RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(prediction_logger, "RETRY_SECONDS", 0.01)
     answered = []
     with client_of(folder, max_queue=4000) as client:
         store.status = 400
@@ -158,14 +158,14 @@ def test_a_url_of_no_object_store_is_refused(folder):
 @pytest.mark.parametrize("seed", range(10))
 def test_objects_hold_every_line_once_in_order_and_each_can_be_read_alone(store, seed):
     random = np.random.default_rng(seed)
-    bucket = log_bucket.LogBucket("s3://models/log", max_queue=int(random.integers(1, 20_000)))
+    bucket = log_destinations.BucketDestination("s3://models/log", max_queue=int(random.integers(1, 20_000)))
     objects, total = [], 0
     for _ in range(30):
         entries = []
         for count in random.integers(1, 5, size=random.integers(6)).tolist():
             model = str(random.integers(3))
             lines = [f'{{"model":"{model}","number":{total + at}}}\n' for at in range(count)]
-            entries.append(Entry("".join(lines).encode(), count, (model, ""), b',"schema":1}\n'))
+            entries.append(LogEntry("".join(lines).encode(), count, (model, ""), b',"schema":1}\n'))
             total += count
         objects += bucket.pack(entries, is_last=False)
     objects += bucket.pack([], is_last=True)

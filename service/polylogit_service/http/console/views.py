@@ -6,24 +6,28 @@ from bisect import bisect_left
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from polylogit.errors import PolylogitError
 from polylogit.metrics.coverage import USUAL_COVERAGE, has_usual_sets
 from polylogit.metrics.drift import LEAST_ROWS, LEAST_SCORE
 from polylogit.report.page import render
+from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.typical import typical_row
-from polylogit_service.http.console import pictures
+from polylogit.schema.picture_field import PictureField
+from polylogit.table import Array
 from polylogit_service.models.registry import Registry
-from polylogit_service.models.served import ModelKey, ServedModel
+from polylogit_service.models.served_model import ModelKey, ServedModel
 from polylogit_service.models.store import ROUTING_FILE
 from polylogit_service.settings import Settings
-from polylogit_service.telemetry.counts import Counts, Histogram
-from polylogit_service.telemetry.drift_window import compare
+from polylogit_service.telemetry.counts import Counters, Histogram
+from polylogit_service.telemetry.windows import compare
 
 PACKAGE = "polylogit_service.http.console"
-MOST_FIELDS = 40  # a wider row is edited as one JSON record
-MOST_CHOICES = 300  # a column with more categories is typed in
-MOST_LISTED = 10  # of columns and of classes
-EXPLAINED = 8
+MAX_FIELDS = 40  # a wider row is edited as one JSON record
+MAX_CHOICES = 300  # a column with more categories is typed in
+MAX_LISTED = 10  # of columns and of classes
+CONTRIBUTIONS = 8
 
 
 def console(registry: Registry | None, asked: ModelKey, root: str, nonce: str) -> str:
@@ -43,7 +47,7 @@ def console(registry: Registry | None, asked: ModelKey, root: str, nonce: str) -
         problems += [f"{name}, version {version}, was not loaded: {errors[version]}" for version in errors]
         if fault := registry.rollout(name).error:
             problems.append(f"{name}/{ROUTING_FILE} is not in force: {fault}")
-        problems += [f"{name}: {obstacle}" for obstacle in registry.obstacles(name)]
+        problems += [f"{name}: {obstacle}" for obstacle in registry.problems_of(name)]
     return render(
         PACKAGE,
         "console.html",
@@ -63,24 +67,24 @@ def _form(model: ServedModel) -> dict[str, Any]:
     predictor, metadata = model.predictor, model.predictor.metadata
     columns = model.schema.used
     example = typical_row(predictor)
-    options: dict[str, float] = {"explain": EXPLAINED} if predictor.can_explain else {}
+    options: dict[str, float] = {"explain": CONTRIBUTIONS} if predictor.can_explain else {}
     if has_usual_sets(metadata.coverage):
         options["coverage"] = USUAL_COVERAGE
-    picture = pictures.describe(predictor)
+    picture = _describe_picture(predictor)
     if picture:
         options.pop("explain", None)  # the page adds it, for every pixel
-    as_record = len(columns) > MOST_FIELDS or not model.schema.record_keys
+    as_record = len(columns) > MAX_FIELDS or not model.schema.record_keys
     return {
         "columns": columns,
         "example": example,
         "record": json.dumps(example, ensure_ascii=False) if as_record else None,
-        "most_choices": MOST_CHOICES,
+        "most_choices": MAX_CHOICES,
         "options": options,
         "picture": picture,
     }
 
 
-def live(model: ServedModel, registry: Registry, counts: Counts, settings: Settings) -> str:
+def live(model: ServedModel, registry: Registry, counts: Counters, settings: Settings) -> str:
     traffic = counts.traffic[model.key]
     drift_window = settings.drift_window
     try:
@@ -101,7 +105,7 @@ def live(model: ServedModel, registry: Registry, counts: Counts, settings: Setti
         drift=drift,
         no_drift=no_drift,
         features=ranked,
-        most=MOST_LISTED,
+        most=MAX_LISTED,
         minutes=drift_window / 60,
         least_rows=LEAST_ROWS,
         least_score=LEAST_SCORE,
@@ -110,7 +114,7 @@ def live(model: ServedModel, registry: Registry, counts: Counts, settings: Setti
     )
 
 
-def _versions(name: str, registry: Registry, counts: Counts) -> dict[str, Any]:
+def _versions(name: str, registry: Registry, counts: Counters) -> dict[str, Any]:
     rollout = registry.rollout(name)
     versions = [
         {
@@ -119,7 +123,7 @@ def _versions(name: str, registry: Registry, counts: Counts) -> dict[str, Any]:
         }
         for each in registry.served(name)
     ]
-    shadow = rollout.shadow and counts.shadowing(rollout.shadow)
+    shadow = rollout.shadow and counts.shadow_quality_of(rollout.shadow)
     return {"versions": versions, "shadow": shadow, "differences": rollout.differences}
 
 
@@ -130,3 +134,59 @@ def _bound(latency: Histogram, share: float) -> str | None:
         return None
     bound = (*latency.bounds, math.inf)[bisect_left(below, share * below[-1])]
     return f"> {latency.bounds[-1]:g} s" if bound == math.inf else f"≤ {1000 * bound:g} ms"
+
+
+# What the console needs of a model of pictures: where its pixels lie, and how a drawing should look.
+
+MAX_EXPLAINED_TERMS = 16_384
+MAX_PAD_SIDE = 64
+INKED_SHARE = 0.4  # of the mean picture's strongest ink, from which a row or a column counts as drawn in
+
+
+def _describe_picture(predictor: Predictor) -> dict[str, Any] | None:
+    """None for a model that cannot take a picture's file."""
+    field = predictor.schema.picture
+    if field is None or field.white is None:
+        return None
+    height, width, channels = field.dimensions
+    described: dict[str, Any] = {"height": height, "width": width}
+    if predictor.embedder or not predictor.can_explain or field.size > MAX_EXPLAINED_TERMS:
+        return described
+    if not predictor.metadata.grids:
+        described["places"] = _pixel_indices(predictor, field)
+    if channels == 1 and max(height, width) <= MAX_PAD_SIDE:
+        means = predictor.metadata.means[: field.size]
+        described["pad"] = _pad(np.reshape(means, (height, width)) / field.white)
+    return described
+
+
+def _pixel_indices(predictor: Predictor, field: PictureField) -> dict[str, int]:
+    """By each feature that an explanation names, its pixel, counted row by row."""
+    height, width, channels = field.dimensions
+    indices = {}
+    for at, term in enumerate(predictor.encoder.terms[: field.size]):
+        if term.features:
+            indices[term.features[0]] = at % (height * width) if field.has_channels_first else at // channels
+    return indices
+
+
+def _pad(mean: Array) -> dict[str, Any] | None:
+    """Training's ink: its colour, amount and place. A linear model knows a shape only where it saw it."""
+    border = np.concatenate([mean[0], mean[-1], mean[:, 0], mean[:, -1]])
+    is_light_on_dark = bool(np.median(border) < 0.5)
+    ink = mean if is_light_on_dark else 1 - mean
+    ink = ink - ink.min()
+    if not ink.any():
+        return None
+    rows, columns = np.nonzero(ink > INKED_SHARE * ink.max())
+    return {
+        "isLightOnDark": is_light_on_dark,
+        "ink": float(ink.sum()),
+        "centre": [_centre(ink.sum(axis=0)), _centre(ink.sum(axis=1))],
+        "height": int(np.ptp(rows)) + 1,
+        "width": int(np.ptp(columns)) + 2,
+    }
+
+
+def _centre(ink: Array) -> float:
+    return float(np.average(np.arange(len(ink)) + 0.5, weights=ink))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from polylogit import PolylogitWarning, train
 from polylogit_service import Client
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 from tests.support.servers import Server, wait_until
 from tests.support.text_encoders import WORDS, queries, write_encoder
 

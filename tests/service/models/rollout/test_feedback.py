@@ -35,10 +35,10 @@ def figures(known, rows, labels, prefix=""):
     }
 
 
-@pytest.mark.parametrize(("lane", "workers"), [("express", 2), ("app", 1)])
-def test_every_version_is_scored_on_the_same_rows(folder, serve, lane, workers, tmp_path):
+@pytest.mark.parametrize(("server_kind", "workers"), [("express", 2), ("app", 1)])
+def test_every_version_is_scored_on_the_same_rows(folder, serve, server_kind, workers, tmp_path):
     folder.route({"live": 2})
-    server = serve(folder.path, lane, workers=workers, prediction_log=tmp_path / "log")
+    server = serve(folder.path, server_kind, workers=workers, prediction_log=tmp_path / "log")
     assert quality(server)["1"]["accuracy"] is None
     for start in range(0, 60, 6):
         reply = send(server, ROWS[start : start + 6], LABELS[start : start + 6])

@@ -55,13 +55,13 @@ def test_a_new_version_that_differs_is_held_back_until_it_is_named(folder, chang
     registry = registry_of(folder)
     DIFFERENT[change].save(folder.file(5))
     assert look(registry)[0] == "3"
-    assert "version 5: it is held back until `polylogit route`" in registry.obstacles("m")[0]
+    assert "version 5: it is held back until `polylogit route`" in registry.problems_of("m")[0]
     assert registry.find(("m", "5")).digest == DIFFERENT[change].digest
     model_of().save(folder.file(4))
     assert look(registry)[0] == "4"
     assert registry.rollout("m").ambiguity is None
     folder.route({"live": 5})
-    assert (look(registry)[0], registry.obstacles("m")) == ("5", [])
+    assert (look(registry)[0], registry.problems_of("m")) == ("5", [])
 
 
 WORDS = ["card", "lost", "late", "refund", "fee", "pin", "bank", "stolen"]
@@ -330,7 +330,7 @@ def test_an_ambiguity_outlasts_a_bad_routing_and_a_worker(folder, tmp_path):
 def test_other_differences_at_the_start_refuse_nothing(folder):
     DIFFERENT["a class added"].save(folder.file(4))
     registry = registry_of(folder)
-    assert (look(registry)[0], registry.obstacles("m")) == ("4", [])
+    assert (look(registry)[0], registry.problems_of("m")) == ("4", [])
 
 
 def test_a_new_replica_is_unready_while_a_routing_leaves_a_model_unserved(folder, serve):

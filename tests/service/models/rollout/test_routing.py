@@ -31,7 +31,7 @@ def registry_of(folder, **options):
     )
 
 
-def look(registry):
+def scan(registry):
     """What is in force, and the error. A file counts as deleted at the second look."""
     for _ in range(3):
         registry.refresh()
@@ -52,7 +52,7 @@ def look(registry):
 )
 def test_each_key_is_optional(folder, routing, in_force):
     folder.route(routing)
-    assert look(registry_of(folder)) == (*in_force, None)
+    assert scan(registry_of(folder)) == (*in_force, None)
 
 
 def test_a_bad_file_leaves_the_last_good_one_in_force_and_says_why(folder):
@@ -78,7 +78,7 @@ def test_a_bad_file_leaves_the_last_good_one_in_force_and_says_why(folder):
         ({"shadow": 9}, "its shadow version, 9, is not loaded"),
     ]:
         folder.route(routing)
-        *in_force, error = look(registry)
+        *in_force, error = scan(registry)
         assert in_force == ["1", {"version": "2", "share": 0.1}, None]
         assert cause in error
 
@@ -87,9 +87,9 @@ def test_a_file_that_names_a_version_takes_force_when_that_arrives(folder):
     folder.route({"live": 1})
     registry = registry_of(folder)
     folder.route({"live": 4})
-    assert look(registry)[0] == "1"
+    assert scan(registry)[0] == "1"
     models.numeric().save(folder.file(4))
-    assert look(registry) == ("4", None, None, None)
+    assert scan(registry) == ("4", None, None, None)
 
 
 @pytest.mark.parametrize("first", [None, {"shadow": 1}])
@@ -99,7 +99,7 @@ def test_no_new_version_goes_live_while_the_file_is_bad(folder, first):
     registry = registry_of(folder)
     folder.route(b"{")
     models.numeric().save(folder.file(4))
-    assert look(registry)[0] == "3"
+    assert scan(registry)[0] == "3"
 
 
 @pytest.mark.parametrize("routing", [b"{", {"live": 9}, {"shadow": 33}])
@@ -114,13 +114,13 @@ def test_with_no_good_file_yet_the_model_is_not_served(folder, routing):
         with pytest.raises(NotFound, match=r"not served until its routing\.json is good"):
             registry.find(("m", version))
     folder.route({"live": 2})
-    assert look(registry)[0] == "2"
+    assert scan(registry)[0] == "2"
 
 
 def test_a_broken_shadow_does_not_keep_a_new_replica_from_serving(folder):
     folder.route({"live": 1, "shadow": 3})
     folder.file(3).write_bytes(b"half")
-    assert look(registry_of(folder)) == ("1", None, None, "its shadow version, 3, is not loaded")
+    assert scan(registry_of(folder)) == ("1", None, None, "its shadow version, 3, is not loaded")
 
 
 def test_a_worker_that_is_replaced_has_the_last_good_routing(folder, tmp_path):
@@ -131,15 +131,15 @@ def test_a_worker_that_is_replaced_has_the_last_good_routing(folder, tmp_path):
     first = worker()
     for routing in (b"{", {"shadow": 9}):
         folder.route(routing)
-        assert look(worker()) == look(first)
-        assert look(first)[:2] == ("1", {"version": "2", "share": 0.1})
+        assert scan(worker()) == scan(first)
+        assert scan(first)[:2] == ("1", {"version": "2", "share": 0.1})
 
 
 def test_an_alias_follows_the_default_model_and_hides_no_other(folder):
     folder.route(CANARY)
     registry = registry_of(folder, alias="service", default_model="m")
     assert [registry.find(("service", version)).key for version in (None, "3")] == [("m", "1"), ("m", "3")]
-    assert registry.trials["service", None] is registry.rollout("m")
+    assert registry.active_rollouts["service", None] is registry.rollout("m")
     models.mixed().save(folder.path / "service.onnx")
     registry.refresh()
     assert registry.find(("service", None)).name == "service"
@@ -149,25 +149,25 @@ def test_deleting_files(folder):
     folder.route(CANARY)
     registry = registry_of(folder)
     folder.file(2).unlink()
-    assert look(registry) == ("1", None, None, "its canary version, 2, is not loaded")
+    assert scan(registry) == ("1", None, None, "its canary version, 2, is not loaded")
 
     folder.route({"live": 1})
     folder.file(1).unlink()
-    assert look(registry) == ("1", None, None, None)
+    assert scan(registry) == ("1", None, None, None)
     assert "routing.json keeps it live" in registry.versions("m")["1"].error
     folder.known["1"].save(folder.file(1))
-    look(registry)
+    scan(registry)
     assert registry.versions("m")["1"].error is None
 
     (folder.path / "m/routing.json").unlink()
     registry.refresh()
     assert registry.find(("m", None)).version == "1"  # an editor may be about to write it again
-    assert look(registry)[0] == "3"
+    assert scan(registry)[0] == "3"
 
     folder.route({"live": 1})
-    look(registry)
+    scan(registry)
     shutil.rmtree(folder.path / "m")
-    look(registry)
+    scan(registry)
     assert not registry.models
 
 
@@ -175,12 +175,12 @@ def test_routing_stands_while_the_folder_cannot_be_seen(folder):
     folder.route({"live": 1})
     registry = registry_of(folder)
     folder.path.rename(folder.path.with_name("unmounted"))
-    assert look(registry) == ("1", None, None, None)
+    assert scan(registry) == ("1", None, None, None)
 
 
 @pytest.fixture(scope="module")
 def versions():
-    from polylogit_service.models.served import ServedModel
+    from polylogit_service.models.served_model import ServedModel
 
     return [ServedModel("m", version, models.numeric().content, "cpu", 1) for version in "12"]
 
@@ -194,7 +194,7 @@ def test_shares_are_met_and_a_key_stays_with_a_growing_canary(versions, one, oth
     in_small, in_large = ({key for key in keys if each.pick(key) is canary} for each in (small, large))
     assert in_small <= in_large
     assert len(in_large) / len(keys) == pytest.approx(large.share, abs=0.02)
-    alone = [large.pick(None, wave) is canary for wave in range(200)]
+    alone = [large.pick(None, batch_round) is canary for batch_round in range(200)]
     assert sum(alone) / 200 == pytest.approx(large.share, abs=0.02)
 
 
@@ -205,8 +205,8 @@ def test_requests_that_arrive_together_go_together_and_still_meet_the_share(vers
     live, canary = versions
     rollout = Rollout(live, canary, share)
     picks = [False]
-    for wave in range(200):
-        together = [rollout.pick(None, wave) is canary for _ in range(later if picks[-1] else usual)]
+    for batch_round in range(200):
+        together = [rollout.pick(None, batch_round) is canary for _ in range(later if picks[-1] else usual)]
         assert len(set(together[:MAX_RUN])) == 1
         picks += together
     assert sum(picks) == pytest.approx(share * len(picks), abs=4 * MAX_RUN + 0.01 * len(picks))
@@ -214,7 +214,7 @@ def test_requests_that_arrive_together_go_together_and_still_meet_the_share(vers
 
 def test_replicas_agree_on_a_key_in_every_protocol(folder, serve):
     folder.route({"live": 1, "canary": {"version": 2, "share": 0.5}})
-    servers = [serve(folder.path, lane) for lane in LANES]
+    servers = [serve(folder.path, server_kind) for server_kind in LANES]
     seen = Counter()
     for number in range(20):
         key = {"X-Routing-Key": f"user-{number}"}

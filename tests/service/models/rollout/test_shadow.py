@@ -13,7 +13,7 @@ from tests.support.traffic import NPY, Wire, npy, post
 ROWS = np.random.default_rng(0).normal(size=(40, 4))
 
 
-def shadowed(server, rows):
+def shadow_counts(server, rows):
     """The shadow's figures, once it has had or skipped this many rows."""
 
     def figures():
@@ -27,10 +27,10 @@ def labels(folder, version, rows):
     return folder.known[version].probabilities(rows).argmax(axis=1)
 
 
-@pytest.mark.parametrize("lane", LANES)
-def test_agreement_is_with_the_answers_given_in_any_protocol(folder, serve, lane, tmp_path):
+@pytest.mark.parametrize("server_kind", LANES)
+def test_agreement_is_with_the_answers_given_in_any_protocol(folder, serve, server_kind, tmp_path):
     folder.route({"live": 1, "canary": {"version": 2, "share": 0.5}, "shadow": 3})
-    server = serve(folder.path, lane, prediction_log=tmp_path / "log")
+    server = serve(folder.path, server_kind, prediction_log=tmp_path / "log")
     body = json.dumps({"instances": ROWS.tolist()}).encode()
     tensor = {"name": "features", "datatype": "FP32", "shape": [40, 4], "data": ROWS.ravel().tolist()}
     csv = "\n".join(",".join(map(str, row)) for row in ROWS.tolist())
@@ -53,7 +53,7 @@ def test_agreement_is_with_the_answers_given_in_any_protocol(folder, serve, lane
 
     agreement = pytest.approx(np.mean(agreements))
     expected = {"version": "3", "rows": 240, "skipped": 0, "refused": 0, "agreement": agreement}
-    assert shadowed(server, 240) == expected
+    assert shadow_counts(server, 240) == expected
     assert server.metric("polylogit_shadow_agreement", version="3") == agreement
     assert server.metric("polylogit_predictions_total", version="3") == 0
     wait_until(lambda: (tmp_path / "log").read_text().count("\n") == 7)
@@ -67,7 +67,7 @@ def test_a_class_that_is_spelt_otherwise_agrees(folder, serve):
     folder.route({"live": 1, "shadow": 3})
     server = serve(folder.path)
     server.predict(ROWS.tolist())
-    assert shadowed(server, 40)["agreement"] == 1
+    assert shadow_counts(server, 40)["agreement"] == 1
 
 
 @pytest.mark.slow
@@ -76,7 +76,13 @@ def test_rows_that_a_shadow_cannot_take_disagree(folder, serve):
     folder.route({"live": 1, "shadow": 3})
     server = serve(folder.path)
     assert server.predict(ROWS.tolist()).json()["labels"] == labels(folder, "1", ROWS).tolist()
-    assert shadowed(server, 40) == {"version": "3", "rows": 40, "skipped": 0, "refused": 40, "agreement": 0}
+    assert shadow_counts(server, 40) == {
+        "version": "3",
+        "rows": 40,
+        "skipped": 0,
+        "refused": 40,
+        "agreement": 0,
+    }
 
 
 @pytest.mark.slow
@@ -84,7 +90,7 @@ def test_a_frozen_or_killed_shadow_holds_up_no_answer_and_every_row_is_counted(f
     folder.route({"live": 1, "shadow": 3})
     server = serve(folder.path)
     server.predict(ROWS.tolist())
-    shadowed(server, 40)
+    shadow_counts(server, 40)
     _, child = server.processes()
     assert child.nice() > server.processes()[0].nice()
     child.send_signal(signal.SIGSTOP)
@@ -95,7 +101,7 @@ def test_a_frozen_or_killed_shadow_holds_up_no_answer_and_every_row_is_counted(f
             assert wire.ask(request).json()["labels"] == expected
     assert server.metric("polylogit_shadow_skipped") > 50_000
     child.kill()
-    found = shadowed(server, 200_040)
+    found = shadow_counts(server, 200_040)
     assert found["rows"] + found["skipped"] == 200_040
     assert found["agreement"] == pytest.approx(
         np.mean(labels(folder, "1", ROWS) == labels(folder, "3", ROWS))

@@ -13,15 +13,15 @@ from polylogit.schema.schema import Schema
 from polylogit.table import Table
 from polylogit_service.client.rows import as_plain
 
-MOST_BYTES = 32 << 20  # of all the bodies, which are prepared beforehand and sent in turn
-MADE_UP_VALUES = 200_000
+MAX_BYTES = 32 << 20  # of all the bodies, which are prepared beforehand and sent in turn
+SYNTHETIC_VALUES = 200_000
 
 
-def made_up(features: list[dict[str, Any]], typical: dict[str, list[Any]]) -> Iterator[Any]:
+def synthetic_rows(features: list[dict[str, Any]], typical: dict[str, list[Any]]) -> Iterator[Any]:
     """Some rows, with each column drawn by itself. They are the same on every run."""
     draw = random.Random(0)
     width = sum(len(typical[f["name"]][0] or [0]) if f["kind"] == "vector" else 1 for f in features)
-    count = min(2000, max(10, MADE_UP_VALUES // width))
+    count = min(2000, max(10, SYNTHETIC_VALUES // width))
     columns = [_drawn(draw, each["kind"], typical[each["name"]], count) for each in features]
     return iter(columns[0]) if features[0]["kind"] == "indexed" else zip(*columns, strict=True)
 
@@ -48,8 +48,8 @@ def from_tables(schema: Schema, tables: Iterable[Table]) -> Iterator[Any]:
     """The rows of tables that have been read as the schema's fields."""
     for table in tables:
         for start in range(0, len(table), 1000):  # as objects, a whole table would take far more memory
-            places = np.arange(len(table))
-            yield from schema.instances(table.where((start <= places) & (places < start + 1000)).columns)
+            indices = np.arange(len(table))
+            yield from schema.instances(table.where((start <= indices) & (indices < start + 1000)).columns)
 
 
 def bodies(rows: Iterator[Any], batch: int) -> list[bytes]:
@@ -57,7 +57,7 @@ def bodies(rows: Iterator[Any], batch: int) -> list[bytes]:
     texts, size = [], 0
     for row in rows:
         texts.append(orjson.dumps(row, as_plain))
-        if (size := size + len(texts[-1]) + 200 // batch) > MOST_BYTES:
+        if (size := size + len(texts[-1]) + 200 // batch) > MAX_BYTES:
             break
     if not texts:
         raise DataError("--data holds no rows", code="no_rows")

@@ -13,7 +13,7 @@ from polylogit.runtime.question import Question
 MAX_COMPARED = 20  # unknown names in one query, which bounds the time that a long one takes
 
 
-class Options(BaseModel):
+class QueryOptions(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     top_k: int | None = Field(
@@ -47,16 +47,16 @@ class Options(BaseModel):
 
 
 @lru_cache(maxsize=256)
-def parse_options(query: str) -> Options:
+def parse_options(query: str) -> QueryOptions:
     given = dict(parse_qsl(query, keep_blank_values=True))
     # Gateways add parameters of their own, so only what looks like a misspelt option is refused.
-    for name in islice((name for name in given if name not in Options.model_fields), MAX_COMPARED):
-        if meant := get_close_matches(name.lower(), Options.model_fields, n=1, cutoff=0.8):
+    for name in islice((name for name in given if name not in QueryOptions.model_fields), MAX_COMPARED):
+        if meant := get_close_matches(name.lower(), QueryOptions.model_fields, n=1, cutoff=0.8):
             raise PolylogitError(
                 f"there is no option {quoted(name)}. Did you mean {meant[0]}?", code="unknown_option"
             )
     try:
-        return Options.model_validate(given)
+        return QueryOptions.model_validate(given)
     except ValidationError as error:
         fault = error.errors()[0]
         raise PolylogitError(

@@ -12,23 +12,23 @@ from time import perf_counter
 from typing import Any
 
 from polylogit.errors import PolylogitError
-from polylogit_service.engine import pictures
+from polylogit_service.engine import pixels
 from polylogit_service.engine.admission import Admission
 from polylogit_service.engine.batch import Batch
-from polylogit_service.engine.pictures import Decoded
+from polylogit_service.engine.pixels import Decoded
 from polylogit_service.engine.request import Request
 from polylogit_service.errors import Abandoned, for_client
 
 MAX_QUICK_PIXELS = 4_000_000  # of one request
 MAX_QUICK_SECONDS = 0.05
-TURN_SECONDS = 0.02  # after which the requests that are done go on, and the thread takes the rest anew
+TIME_SLICE_SECONDS = 0.02  # after which the requests that are done go on, and the thread takes the rest anew
 # Of the loop, between turns, in which replies go and more requests arrive. The larger batches gain a seventh.
 GATHERING_ROUNDS = 3
 UNCOUNTED_BYTES = 16 << 10  # of decoded pixels, which are not worth counting in the buffer budget
 
 # A request with its cells, since the loop empties a request whose client leaves.
-Job = tuple[Request, Any]
-Outcome = Decoded | PolylogitError | None  # None if it is too costly for the quick thread
+PictureRequest = tuple[Request, Any]
+DecodeOutcome = Decoded | PolylogitError | None  # None if it is too costly for the quick thread
 
 
 class _TooCostly(Exception):
@@ -39,8 +39,8 @@ class PictureDecoder:
     def __init__(self, admission: Admission, on_decoded: Callable[[Batch], None]) -> None:
         self._admission = admission
         self._on_decoded = on_decoded
-        self._quick = _Thread(_decode_quickly, self._take)
-        self._slow = _Thread(_decode_whole, self._take)
+        self._quick = _DecoderThread(_decode_quickly, self._take)
+        self._slow = _DecoderThread(_decode_whole, self._take)
 
     def add(self, batch: Batch) -> None:
         """Take a batch whose rows are `Pictures`."""
@@ -56,7 +56,7 @@ class PictureDecoder:
         for thread in (self._quick, self._slow):
             yield (request for batch in thread.waiting for request in batch.requests)
 
-    def _take(self, batch: Batch, outcomes: list[Outcome]) -> None:
+    def _take(self, batch: Batch, outcomes: list[DecodeOutcome]) -> None:
         decoded = []
         for request, outcome in zip(batch.requests, outcomes, strict=True):
             if request.respond is None:
@@ -72,9 +72,11 @@ class PictureDecoder:
             self._on_decoded(each)
 
 
-class _Thread:
+class _DecoderThread:
     def __init__(
-        self, decode: Callable[[Request, Any], Outcome], take: Callable[[Batch, list[Outcome]], None]
+        self,
+        decode: Callable[[Request, Any], DecodeOutcome],
+        take: Callable[[Batch, list[DecodeOutcome]], None],
     ) -> None:
         self.waiting: deque[Batch] = deque()
         self._decode = decode
@@ -98,9 +100,9 @@ class _Thread:
             if not batch.drop_settled():
                 continue
             jobs = [(request, request.rows) for request in batch.requests]
-            outcomes: list[Outcome]
+            outcomes: list[DecodeOutcome]
             try:
-                outcomes = await loop.run_in_executor(self._thread, self._take_turn, jobs)
+                outcomes = await loop.run_in_executor(self._thread, self._decode_some, jobs)
             except RuntimeError as error:  # no thread could be started
                 outcomes = [for_client(error)] * len(jobs)
             if rest := batch.requests[len(outcomes) :]:
@@ -109,12 +111,12 @@ class _Thread:
             for _ in range(GATHERING_ROUNDS):
                 await asyncio.sleep(0)
 
-    def _take_turn(self, jobs: list[Job]) -> list[Outcome]:
+    def _decode_some(self, jobs: list[PictureRequest]) -> list[DecodeOutcome]:
         """Of the first jobs, and at least one."""
-        if decoded := pictures.decode_plain(jobs):
+        if decoded := pixels.decode_plain(jobs):
             return list(decoded)
-        deadline = perf_counter() + TURN_SECONDS
-        outcomes: list[Outcome] = []
+        deadline = perf_counter() + TIME_SLICE_SECONDS
+        outcomes: list[DecodeOutcome] = []
         for request, cells in jobs:
             try:
                 outcomes.append(self._decode(request, cells))
@@ -127,7 +129,7 @@ class _Thread:
         return outcomes
 
 
-def _decode_quickly(request: Request, cells: Any) -> Outcome:
+def _decode_quickly(request: Request, cells: Any) -> DecodeOutcome:
     deadline = perf_counter() + MAX_QUICK_SECONDS
     total = 0
 
@@ -137,13 +139,13 @@ def _decode_quickly(request: Request, cells: Any) -> Outcome:
         if total > MAX_QUICK_PIXELS or perf_counter() > deadline:
             raise _TooCostly
 
-    return pictures.decode(request, cells, check)
+    return pixels.decode(request, cells, check)
 
 
-def _decode_whole(request: Request, cells: Any) -> Outcome:
+def _decode_whole(request: Request, cells: Any) -> DecodeOutcome:
     def check(pixels: int) -> None:
         if request.respond is None:
             raise Abandoned
 
-    pictures.check_pixels(cells)
-    return pictures.decode(request, cells, check)
+    pixels.check_pixels(cells)
+    return pixels.decode(request, cells, check)

@@ -21,12 +21,18 @@ from polylogit_service.errors import (
     http_status,
 )
 from polylogit_service.grpc import inference
-from polylogit_service.grpc.framing import GRPC_ENCODING, SMALL_MESSAGE_BYTES, Fields, Incoming, Outgoing
+from polylogit_service.grpc.framing import (
+    GRPC_ENCODING,
+    SMALL_MESSAGE_BYTES,
+    CallMetadata,
+    MessageReader,
+    MessageWriter,
+)
 from polylogit_service.grpc.methods import METHODS, Method
 from polylogit_service.http.headers import READ_FIELDS, HeaderValidator, Target
 from polylogit_service.http.responses import model_headers
 from polylogit_service.http.service import Service
-from polylogit_service.models.served import ModelKey
+from polylogit_service.models.served_model import ModelKey
 
 GRPC_TIMEOUT = "grpc-timeout"
 WATCH_SECONDS = 0.1
@@ -86,19 +92,21 @@ class Call:
         self._target = self._headers.target
         self._trace = app.service.join_trace(self._headers)
         self._request: Request | None = None
-        self._incoming = Incoming(app.service, receive, self._headers.fields.get(GRPC_ENCODING, "identity"))
-        self._outgoing = Outgoing(send)
+        self._incoming = MessageReader(
+            app.service, receive, self._headers.fields.get(GRPC_ENCODING, "identity")
+        )
+        self._outgoing = MessageWriter(send)
 
     async def serve(self) -> None:
         """The server cancels this when the client cancels the call, or goes."""
         outcome: Outcome | None = None
         try:
             outcome = await self._outcome()
-            self._let_go()
+            self._release()
             with suppress(OSError):  # the client has gone
                 await self._end(outcome)
         finally:
-            self._let_go()
+            self._release()
             self._finish(outcome or Abandoned())
 
     async def _outcome(self) -> Outcome:
@@ -130,7 +138,7 @@ class Call:
             self._cut_off_by = error
             self._task.cancel()
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         self._incoming.close()
         if self._request and self._request.is_waiting:
             self._admission.abandon(self._request)
@@ -163,7 +171,7 @@ class Call:
         if route is None:
             raise Unsupported(f"there is no method {quoted(self._target.path)}", code="no_such_route")
         self._deadline = self._started + _parse_timeout(headers.fields.get(GRPC_TIMEOUT))
-        return await (self._tell(route) if isinstance(route, Method) else self._infer())
+        return await (self._answer_info(route) if isinstance(route, Method) else self._infer())
 
     async def _infer(self) -> Outcome:
         service = self._service
@@ -200,7 +208,7 @@ class Call:
             raise self._app.validator.too_large("the model's name, the id and the parameters")
         return _target(self._target, (name or None, version or None), query), echo
 
-    async def _tell(self, method: Method) -> Reply:
+    async def _answer_info(self, method: Method) -> Reply:
         """Its messages must be small, since some methods need no key."""
         respond = partial(method.respond, self._service.replica, self._headers.routing_key)
         if method.takes_stream:
@@ -241,7 +249,7 @@ def _target(method: Target, key: ModelKey, query: str) -> Target:
 
 
 @lru_cache(maxsize=256)
-def _model_fields(version: str, digest: str) -> Fields:
+def _model_fields(version: str, digest: str) -> CallMetadata:
     return [(name.encode(), value.encode()) for name, value in model_headers(version, digest)]
 
 

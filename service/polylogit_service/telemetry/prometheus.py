@@ -12,9 +12,9 @@ from prometheus_client.registry import Collector
 from polylogit.metrics.scores import Scores
 from polylogit_service.models.loader import Change
 from polylogit_service.models.rollout import Rollout
-from polylogit_service.models.served import ServedModel
-from polylogit_service.telemetry.counts import Counts, Histogram
-from polylogit_service.telemetry.drift_window import compare, is_watched
+from polylogit_service.models.served_model import ServedModel
+from polylogit_service.telemetry.counts import Counters, Histogram
+from polylogit_service.telemetry.windows import compare, monitors_drift
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -47,8 +47,8 @@ Labels = tuple[object, ...]
 
 
 @dataclass
-class Metrics(Collector):
-    counts: Counts
+class PrometheusCollector(Collector):
+    counts: Counters
     models: list[ServedModel]
     rollouts: dict[str, Rollout]  # by model name
     unreadable_paths: int
@@ -131,7 +131,9 @@ class Metrics(Collector):
             "quality", _QUALITY, {model.key: self.counts.quality(model) for model in self.models}
         )
         shadows = [rollout.shadow for rollout in self.rollouts.values() if rollout.shadow]
-        yield from _gauges("shadow", _SHADOW, {model.key: self.counts.shadowing(model) for model in shadows})
+        yield from _gauges(
+            "shadow", _SHADOW, {model.key: self.counts.shadow_quality_of(model) for model in shadows}
+        )
 
     def _feedback(self) -> Iterable[Metric]:
         """From 0 for every loaded version, so that Prometheus sees the first rows as a rise."""
@@ -154,7 +156,7 @@ class Metrics(Collector):
         reports = {
             model.key: compare(model, self.counts.traffic[model.key].recent, self.drift_window)
             for model in self.models
-            if is_watched(model, self.drift_window)
+            if monitors_drift(model, self.drift_window)
         }
         predictions = [(key, report["predictions"]) for key, report in reports.items()]
         features = [((*key, each["name"]), each) for key in reports for each in reports[key]["features"]]

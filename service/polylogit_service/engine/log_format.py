@@ -16,7 +16,7 @@ from polylogit.schema.picture_field import IMAGE
 from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows, as_objects, as_records
 from polylogit.table import Array
-from polylogit_service.engine.pictures import digests_json
+from polylogit_service.engine.pixels import digests_json
 from polylogit_service.engine.request import Request
 from polylogit_service.engine.result import Result, to_json
 
@@ -45,11 +45,11 @@ def log_lines(requests: list[Request], result: Result) -> list[bytes]:
     probabilities = result.probabilities_json()
     extras = result.additions_json(_extras)
     lines = []
-    for place, request in enumerate(requests):
+    for index, request in enumerate(requests):
         request_id = orjson.dumps(None if request.id is None else request.id.decode("latin-1"))
         trace = b"" if request.trace_id is None else b',"trace_id":"%b"' % request.trace_id
         order, inputs = _inputs(request)
-        outputs = _OUTPUTS % (labels[place], probabilities[place], extras[place])
+        outputs = _OUTPUTS % (labels[index], probabilities[index], extras[index])
         lines.append(b"".join((opening, request_id, trace, middle, order, b',"inputs":', inputs, outputs)))
     return lines
 

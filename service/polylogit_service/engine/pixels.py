@@ -25,9 +25,9 @@ def check_count(request: Request, count: int) -> None:
     if count > limits.rows:
         raise limits.too_many_rows()
     if count * request.model.picture_size > MAX_KEPT_BYTES:
-        most = MAX_KEPT_BYTES // request.model.picture_size
+        limit = MAX_KEPT_BYTES // request.model.picture_size
         raise TooLarge(
-            f"the pictures are over this model's limit of {most}: split the request", code="too_many_rows"
+            f"the pictures are over this model's limit of {limit}: split the request", code="too_many_rows"
         )
 
 

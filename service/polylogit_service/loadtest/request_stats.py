@@ -27,8 +27,8 @@ class Durations:
     def counts(self) -> list[tuple[float, int]]:
         """Each bin's milliseconds and count, in ascending order."""
         return [
-            (1000 * min(math.exp(place / BINS_PER_E), self.longest), count)
-            for place, count in sorted(self.bins.items())
+            (1000 * min(math.exp(index / BINS_PER_E), self.longest), count)
+            for index, count in sorted(self.bins.items())
         ]
 
     def percentile_ms(self, percent: float) -> float:
@@ -41,7 +41,7 @@ class Durations:
 
 
 @dataclass
-class Tally:
+class RequestStats:
     """Requests that have ended, well or badly. Every duration counts from when the request was due."""
 
     latency: Durations = field(default_factory=Durations)

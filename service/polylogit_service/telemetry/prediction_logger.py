@@ -23,12 +23,16 @@ from polylogit.buckets import refuse_forked
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.logged import logged_schema
 from polylogit_service.logs import log
-from polylogit_service.models.served import ServedModel
+from polylogit_service.models.served_model import ServedModel
 from polylogit_service.settings import Settings
-from polylogit_service.telemetry.counts import Counts
-from polylogit_service.telemetry.log_bucket import LogBucket
-from polylogit_service.telemetry.log_destination import Destination, Entry, Lines
-from polylogit_service.telemetry.log_file import LogFile
+from polylogit_service.telemetry.counts import Counters
+from polylogit_service.telemetry.log_destinations import (
+    BucketDestination,
+    Destination,
+    FileDestination,
+    LogEntry,
+    LogLines,
+)
 
 GATHER_SECONDS = 0.01
 IDLE_SECONDS = 1  # between looks at what the destination holds, while no line comes
@@ -45,8 +49,8 @@ def _schema_ending(predictor: Predictor) -> bytes:
 def _open_destination(settings: Settings, shared_folder: Path | None) -> Destination[Any]:
     assert settings.prediction_log
     if isinstance(settings.prediction_log, Path):
-        return LogFile(settings.prediction_log)
-    bucket = LogBucket(settings.prediction_log, int(settings.max_queue))
+        return FileDestination(settings.prediction_log)
+    bucket = BucketDestination(settings.prediction_log, int(settings.max_queue))
     # Only as the server starts, so that a worker can be replaced while the store is down.
     if not (shared_folder and (shared_folder / CHECKED_FILE).exists()):
         bucket.check_writable()
@@ -58,15 +62,15 @@ def _open_destination(settings: Settings, shared_folder: Path | None) -> Destina
 class PredictionLog:
     """Each worker has its own."""
 
-    def __init__(self, settings: Settings, counts: Counts, shared_folder: Path | None = None) -> None:
+    def __init__(self, settings: Settings, counts: Counters, shared_folder: Path | None = None) -> None:
         self._address = settings.prediction_log
         self._counts = counts
         self._destination = _open_destination(settings, shared_folder)
         self.deadline: float | None = None
         """When the worker must have stopped, on the monotonic clock. It is set as the drain begins."""
-        self._waiting: deque[Entry] = deque()
-        self._packed: deque[Lines] = deque()
-        self._taken: deque[Lines] = deque()  # from `_packed`, by the writer, and not yet written whole
+        self._waiting: deque[LogEntry] = deque()
+        self._packed: deque[LogLines] = deque()
+        self._taken: deque[LogLines] = deque()  # from `_packed`, by the writer, and not yet written whole
         self._has_waiting = threading.Event()
         self._has_packed = threading.Event()
         self._appended_lines = 0
@@ -77,7 +81,7 @@ class PredictionLog:
         self._writer = threading.Thread(target=self._write, name="prediction-log-write", daemon=True)
 
     def start(self) -> None:
-        if isinstance(self._destination, LogBucket):
+        if isinstance(self._destination, BucketDestination):
             refuse_forked()  # as by a server that loads the app before it forks
         self._loop = asyncio.get_running_loop()
         self._packer.start()
@@ -88,7 +92,7 @@ class PredictionLog:
         self._closing = True
         self._has_waiting.set()
         seconds: float = CLOSING_SECONDS
-        if self.deadline and isinstance(self._destination, LogBucket):
+        if self.deadline and isinstance(self._destination, BucketDestination):
             seconds = self.deadline - monotonic()
         await asyncio.to_thread(self._writer.join, seconds)
         lost = self._appended_lines - self._taken_lines + sum(lines.count for lines in self._taken.copy())
@@ -96,7 +100,9 @@ class PredictionLog:
             log("prediction log lines lost at shutdown", logging.ERROR, lines=lost, file=self._address)
 
     def append(self, lines: list[bytes], model: ServedModel) -> None:
-        entry = Entry(b"".join(lines), len(lines), (model.name, model.digest), model.derived[_schema_ending])
+        entry = LogEntry(
+            b"".join(lines), len(lines), (model.name, model.digest), model.derived[_schema_ending]
+        )
         self._counts.unlogged_bytes += len(entry.content)
         self._appended_lines += entry.count
         self._waiting.append(entry)
@@ -159,5 +165,5 @@ class PredictionLog:
                 self._loop.call_soon_threadsafe(release)
 
 
-def _size(some: Iterable[Lines]) -> int:
+def _size(some: Iterable[LogLines]) -> int:
     return sum(len(lines.content) for lines in some)

@@ -6,9 +6,9 @@ import msgspec
 
 from polylogit.schema.picture_files import format_of
 from polylogit.schema.picture_schema import Pictures
-from polylogit_service.codecs.json_body import NOT_DECODED
+from polylogit_service.codecs.json_body import DECODE_ERRORS
 from polylogit_service.codecs.media import BINARY, IMAGE, MULTIPART
-from polylogit_service.engine.pictures import check_count
+from polylogit_service.engine.pixels import check_count
 from polylogit_service.engine.request import ParserSpeed, Reader, Request
 from polylogit_service.errors import Unreadable, Unsupported
 
@@ -21,15 +21,15 @@ class _Bytes(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     b64: bytes
 
 
-class _Record(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class _PictureRecord(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     image: _Bytes
 
 
-class _Body(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    instances: list[_Record]
+class _PictureBody(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    instances: list[_PictureRecord]
 
 
-_decode = msgspec.json.Decoder(_Body).decode
+_decode = msgspec.json.Decoder(_PictureBody).decode
 
 
 def read_picture(request: Request) -> Pictures:
@@ -72,7 +72,7 @@ def read_usual_json(request: Request) -> Pictures | None:
         return Pictures((body,))
     try:
         return Pictures([record.image.b64 for record in _decode(body).instances])
-    except NOT_DECODED:
+    except DECODE_ERRORS:
         return None
 
 

@@ -6,25 +6,15 @@ batching, metrics, errors and OpenAPI then come with it, in the app and in the f
 
 from dataclasses import replace
 
-from polylogit_service.protocols import (
-    catalog,
-    feedback,
-    native,
-    sagemaker,
-    typical,
-    v1,
-    v2,
-    v2_catalog,
-    vertex,
-)
+from polylogit_service.protocols import catalog, feedback, invocations, native, v1, v2, v2_catalog
 from polylogit_service.protocols.routes import OWN, Route
 
 _VERTEX = "Vertex AI"
 _MODULES = {
-    OWN: (native, catalog, typical, feedback),
+    OWN: (native, catalog, feedback),
     "Open Inference Protocol: Triton and KServe V2": (v2, v2_catalog),
     "TensorFlow Serving and KServe V1": (v1,),
-    "SageMaker and MLflow": (sagemaker,),
+    "SageMaker and MLflow": (invocations,),
 }
 PROTOCOLS = [*_MODULES, _VERTEX]
 """In the order that OpenAPI shows them."""
@@ -32,6 +22,6 @@ PROTOCOLS = [*_MODULES, _VERTEX]
 
 def all_routes() -> list[Route]:
     """The first that matches a request takes it."""
-    groups = [(_VERTEX, vertex.routes())]
+    groups = [(_VERTEX, v1.vertex_routes())]
     groups += [(protocol, module.ROUTES) for protocol, modules in _MODULES.items() for module in modules]
     return [replace(route, protocol=protocol) for protocol, routes in groups for route in routes]

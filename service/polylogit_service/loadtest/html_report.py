@@ -28,7 +28,7 @@ def _by_rate(steps: list[dict[str, Any]], target_ms: float | None, axes: Axes) -
 
 
 def _by_time(step: Step, target_ms: float | None, axes: Axes) -> None:
-    slots = {seconds: tally.latency for seconds, tally in step.timeline.items() if tally.requests}
+    slots = {seconds: stats.latency for seconds, stats in step.timeline.items() if stats.requests}
     latencies = {f"p{rank}": [each.percentile_ms(rank) for each in slots.values()] for rank in (50, 99)}
     axes.set(xlabel="seconds, when the reply came", xlim=(0, max(step.timeline, default=1) * 1.02))
     _plot(axes, list(slots), latencies, target_ms, ".-")

@@ -1,11 +1,16 @@
-"""SageMaker's routes. /invocations takes and gives CSV, JSON, JSON Lines or npy."""
+"""The JSON bodies of MLflow's scoring server. They come to /invocations, which `sagemaker` declares."""
 
 from functools import partial
 from io import BytesIO
+from typing import Any
 
+from pydantic import Field, StrictInt
+
+from polylogit.errors import DataError, RowError, quoted
+from polylogit.schema.schema import Schema
 from polylogit.schema.shapes import RawRows
-from polylogit_service.codecs import csv_body, npy, pictures
-from polylogit_service.codecs.json_body import Document, JsonShape, json_reply, nan_error, read_json
+from polylogit_service.codecs import picture_body, tabular
+from polylogit_service.codecs.json_body import Document, JsonShape, json_reply, nan_error, read_json, validate
 from polylogit_service.codecs.media import (
     CSV,
     IMAGE,
@@ -16,19 +21,66 @@ from polylogit_service.codecs.media import (
     NPY,
     by_accept,
     by_content_type,
-    typed,
+    content_type_header,
 )
-from polylogit_service.codecs.warning_header import warning_header
-from polylogit_service.engine.options import Options
+from polylogit_service.codecs.tabular import warning_header
+from polylogit_service.engine.query import QueryOptions
 from polylogit_service.engine.request import ParserSpeed, Reader, Reply, Request, Writer, one_by_one
 from polylogit_service.engine.result import Result, to_json
 from polylogit_service.errors import Unreadable
 from polylogit_service.models.loader import worker_count
-from polylogit_service.models.served import ModelKey
-from polylogit_service.protocols import catalog, instances, mlflow, native
+from polylogit_service.models.served_model import ModelKey
+from polylogit_service.protocols import catalog, instances, native
 from polylogit_service.protocols.routes import Codec, Formats, InfoRoute, PredictRoute, Replica
 from polylogit_service.reply_size import TEXT_PROBABILITY
 from polylogit_service.settings import SAGEMAKER_LARGEST_PAYLOAD, SHORTEST_ROW_BYTES
+
+
+class SplitFrame(JsonShape):
+    columns: list[str | StrictInt] | None = Field(None, description="Without them, the model's order.")
+    data: list[list[Any]]
+
+
+class InvocationsRequest(JsonShape):
+    """Exactly one of these."""
+
+    dataframe_split: SplitFrame | None = None
+    dataframe_records: list[dict[str, Any]] | None = None
+    instances: list[Any] | None = Field(None, description="The rows, as for /predict.")
+    inputs: list[Any] | dict[str, Any] | None = Field(
+        None, description="The rows, or a list for each column."
+    )
+
+
+def _read_mlflow_body(schema: Schema, document: Document) -> RawRows:
+    body = validate(InvocationsRequest, document.value)
+    key = instances.sole_key(body)
+    if not key.startswith("dataframe"):
+        return document.finite(schema, instances.from_inputs(schema, getattr(body, key)))
+    # NaN is let through: `json.dumps(frame.to_dict(...))` makes these bodies, and writes a missing value so.
+    if body.dataframe_split:
+        return _from_split(body.dataframe_split, schema.names)
+    return body.dataframe_records or []
+
+
+def _from_split(frame: SplitFrame, known: list[str]) -> RawRows:
+    given = frame.columns
+    # A frame that was made from an array has its columns numbered from 0.
+    if given is None or (given == list(range(len(given))) and "0" not in known):
+        return frame.data
+    names = list(map(str, given))
+    if len(set(names)) < len(names):
+        twice = next(
+            name for last, name in zip(sorted(names), sorted(names)[1:], strict=False) if name == last
+        )
+        raise DataError(f"`columns` has {quoted(twice)} twice", code="invalid_body", column=twice)
+    for index, row in enumerate(frame.data):
+        if len(row) != len(names):
+            raise RowError(index, None, f"expected {len(names)} values, as in `columns`, got {len(row)}")
+    return [dict(zip(names, row, strict=True)) for row in frame.data]
+
+
+# SageMaker's routes. /invocations takes and gives CSV, JSON, JSON Lines or npy.
 
 
 class ExecutionParameters(JsonShape):
@@ -37,7 +89,7 @@ class ExecutionParameters(JsonShape):
     MaxPayloadInMB: int
 
 
-def codec(formats: Formats, options: Options) -> Codec:
+def codec(formats: Formats, options: QueryOptions) -> Codec:
     readers = by_content_type(formats.content_type, _READERS)
     return readers, _WRITERS[by_accept(formats.accept, list(_WRITERS))]
 
@@ -47,7 +99,7 @@ def read(request: Request) -> RawRows:
     rows = document.value
     schema = request.model.schema
     if not isinstance(rows, list):
-        return mlflow.read_body(schema, document)
+        return _read_mlflow_body(schema, document)
     # SageMaker's JSONSerializer sends an array as it is: the rows, or the values of one row.
     is_wide = len(schema.used) > 1 or (schema.is_picture and rows and not isinstance(rows[0], str))
     if is_wide and rows and not isinstance(rows[0], list | dict):
@@ -79,15 +131,15 @@ def write_lines(media_type: str, result: Result) -> Reply:
     lines = rows and rows.replace(b"],", b"]\n") + b"\n"
     if media_type == CSV:
         lines = lines.translate(None, b"[]")
-    return Reply(lines, typed(media_type) + warning_header(result))
+    return Reply(lines, content_type_header(media_type) + warning_header(result))
 
 
 _READERS = {
     JSON: native.json_readers(read),
     JSON_LINES: (Reader(read_lines, ParserSpeed.CELLS),),
-    CSV: (csv_body.READER,),
-    NPY: (npy.READER,),
-    **pictures.READERS,
+    CSV: (tabular.CSV_READER,),
+    NPY: (tabular.NPY_READER,),
+    **picture_body.READERS,
 }
 _WRITERS = {
     JSON: instances.PREDICTIONS,
@@ -95,7 +147,7 @@ _WRITERS = {
         name: Writer(partial(one_by_one, partial(write_lines, name)), TEXT_PROBABILITY)
         for name in (CSV, *JSON_LINES_NAMES)
     },
-    NPY: npy.WRITER,
+    NPY: tabular.NPY_WRITER,
 }
 
 
@@ -116,7 +168,7 @@ ROUTES = [
         path="/invocations",
         summary="SageMaker and MLflow: predict with the default model",
         codec=codec,
-        request_shape=mlflow.InvocationsRequest,
+        request_shape=InvocationsRequest,
         reply_shape=instances.PredictionsReply,
         consumes=(CSV, NPY, JSON_LINES, IMAGE, MULTIPART),
         produces=(CSV, NPY, JSON_LINES),

@@ -11,26 +11,26 @@ from time import monotonic
 from typing import Any
 
 from polylogit.errors import PolylogitError
-from polylogit_service.loadtest.generator import Job, Schedule, work
-from polylogit_service.loadtest.tally import Tally
+from polylogit_service.loadtest.generator import Schedule, Workload, run_generator
+from polylogit_service.loadtest.request_stats import RequestStats
 
 LEAD_SECONDS = 0.02  # for a schedule to reach every process
 
 
-class Crew:
+class GeneratorPool:
     def __init__(self) -> None:
         self.pipes: list[Any] = []
         self.interrupted = False
 
-    def send_at(self, rate: float, seconds: float, timeout: float) -> Iterator[tuple[float, Tally]]:
+    def send_at(self, rate: float, seconds: float, timeout: float) -> Iterator[tuple[float, RequestStats]]:
         """Hold `rate`. Now and then, give the seconds so far and the requests that have since ended."""
         start, count, size = monotonic() + LEAD_SECONDS, max(1, round(rate * seconds)), len(self.pipes)
-        for place, pipe in enumerate(self.pipes):
-            pipe.send(Schedule(start + place / rate, rate / size, math.ceil((count - place) / size), timeout))
-        for tally in self.until_ready():
-            yield monotonic() - start, tally
+        for index, pipe in enumerate(self.pipes):
+            pipe.send(Schedule(start + index / rate, rate / size, math.ceil((count - index) / size), timeout))
+        for stats in self.until_ready():
+            yield monotonic() - start, stats
 
-    def until_ready(self) -> Iterator[Tally]:
+    def until_ready(self) -> Iterator[RequestStats]:
         working, told = list(self.pipes), False
         while working:
             if self.interrupted and not told:
@@ -39,36 +39,38 @@ class Crew:
                     pipe.send(None)
             ready: list[Any] = wait(working, 0.1)
             for pipe in ready:
-                if (tally := pipe.recv()) is None:
+                if (stats := pipe.recv()) is None:
                     working.remove(pipe)
                 else:
-                    yield tally
+                    yield stats
 
 
 @contextmanager
-def started(job: Job, size: int) -> Iterator[Crew]:
+def start_pool(workload: Workload, size: int) -> Iterator[GeneratorPool]:
     """Processes with their connections open. Meanwhile Ctrl-C and SIGTERM only mark the crew interrupted."""
-    crew, processes, context = Crew(), [], multiprocessing.get_context("spawn")
+    pool, processes, context = GeneratorPool(), [], multiprocessing.get_context("spawn")
     former: dict[int, Callable[..., Any] | int | None] = {}
     try:
         # A terminal signals the children too, and they inherit this.
         former = {each: signal.signal(each, signal.SIG_IGN) for each in (signal.SIGINT, signal.SIGTERM)}
         for _ in range(size):
             ours, theirs = context.Pipe()
-            processes.append(process := context.Process(target=work, args=[theirs]))
+            processes.append(process := context.Process(target=run_generator, args=[theirs]))
             process.start()
             theirs.close()
-            crew.pipes.append(ours)
+            pool.pipes.append(ours)
         for each in former:
-            signal.signal(each, lambda *_: setattr(crew, "interrupted", True))
-        for place, pipe in enumerate(crew.pipes):
-            first = place * len(job.requests) // size
-            requests = job.requests[first:] + job.requests[:first]
+            signal.signal(each, lambda *_: setattr(pool, "interrupted", True))
+        for index, pipe in enumerate(pool.pipes):
+            first = index * len(workload.requests) // size
+            requests = workload.requests[first:] + workload.requests[:first]
             pipe.send(
-                replace(job, requests=requests, connections=math.ceil((job.connections - place) / size))
+                replace(
+                    workload, requests=requests, connections=math.ceil((workload.connections - index) / size)
+                )
             )
-        list(crew.until_ready())
-        yield crew
+        list(pool.until_ready())
+        yield pool
     except (EOFError, ConnectionError):
         raise PolylogitError("a generator process ended unexpectedly") from None
     finally:
