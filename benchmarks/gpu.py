@@ -11,8 +11,8 @@ import pandas as pd
 from polylogit import train
 from polylogit.artifact.session import check_device
 from polylogit.errors import PolylogitError
-from polylogit.machine import cpu_count
 from polylogit.runtime.predictor import Predictor
+from polylogit.system.machine import cpu_count
 from tests.support import models
 from tests.support.image_encoders import write_dinov2
 from tests.support.pictures import encoded, photograph, write_photographs
@@ -25,7 +25,7 @@ QUERY = "my new card has still not arrived and I was charged twice for the trans
 
 
 def seconds(predictor, rows):
-    timer = timeit.Timer(lambda: predictor.probabilities(predictor.schema.bind(rows)))
+    timer = timeit.Timer(lambda: predictor.probabilities(predictor.schema.validate(rows)))
     runs, _ = timer.autorange()  # which also warms up
     return min(timer.repeat(3, runs)) / runs
 

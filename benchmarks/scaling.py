@@ -167,7 +167,7 @@ def passes(count=4_000_000, classes=7, repeats=15):
 def trained(path, *options):
     """The seconds, CPU seconds and peak bytes of a linear `polylogit train`, with its search for alpha."""
     program = (
-        "import atexit, polylogit.machine as machine, polylogit_service.cli as cli;"
+        "import atexit, polylogit.system.machine as machine, polylogit_service.cli as cli;"
         "atexit.register(lambda: print(machine.peak_memory_bytes())); cli.main()"
     )
     line = [sys.executable, "-c", program, "train", path, "--label", "y", "--terms", "linear"]

@@ -73,24 +73,24 @@ class Excerpt(str):
     """A part of a warning that quotes single rows. It is shown, but left out of the model file."""
 
 
-Part: TypeAlias = str | Option
+MessagePart: TypeAlias = str | Option
 
 
-def any_of(*keywords: str) -> list[Part]:
+def any_of(*keywords: str) -> list[MessagePart]:
     """The parts of "a, b or c", for these options."""
     *others, last = map(Option, keywords)
-    parts: list[Part] = []
+    parts: list[MessagePart] = []
     for option in others:
         parts += [option, ", "]
     return [*parts[:-1], " or ", last]
 
 
-def with_flags(parts: Iterable[Part]) -> str:
+def with_flags(parts: Iterable[MessagePart]) -> str:
     """A message as the commands and the service give it."""
     return "".join(part if isinstance(part, str) else part.as_flag() for part in parts)
 
 
-def with_keywords(parts: Iterable[Part]) -> str:
+def with_keywords(parts: Iterable[MessagePart]) -> str:
     """A message for a Python program. An option that opens it is the sentence's subject, and has no `=`."""
     texts = [part if isinstance(part, str) else part.as_keyword() for part in parts]
     if texts:
@@ -104,7 +104,7 @@ class Problem(Exception):
     code: str
 
     def __init__(
-        self, *parts: Part, code: str | None = None, row: int | None = None, column: str | None = None
+        self, *parts: MessagePart, code: str | None = None, row: int | None = None, column: str | None = None
     ) -> None:
         super().__init__(with_keywords(parts))
         self.parts = parts

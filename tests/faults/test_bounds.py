@@ -138,7 +138,7 @@ def test_a_slow_model_starves_no_other_and_no_request_waits_past_the_limit(serve
 def test_an_encoders_time_is_foreseen_however_dense_the_tokens(router_file, pieces, length):
     model = ServedModel("m", "1", router_file.read_bytes(), "cpu", threads=1)
     random = np.random.default_rng(0)
-    rows = model.schema.bind([["".join(random.choice(pieces, length))] for _ in range(4000 // length)])
+    rows = model.schema.validate([["".join(random.choice(pieces, length))] for _ in range(4000 // length)])
     started = time.thread_time()
     model.predictor.embedded(rows)
     ratio = (time.thread_time() - started) / model.embedding_seconds(rows)

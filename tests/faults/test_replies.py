@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numeric import Numeric
 from polylogit_service import Client
 from tests.faults.watching import MIB, ROW, assert_serves, cpu_seconds, healthy, needs_proc
 from tests.support import models

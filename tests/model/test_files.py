@@ -6,8 +6,8 @@ import stat
 import pytest
 
 from polylogit import Model, PolylogitError, train
-from polylogit.files import MODEL_FILE, check_writable, replacing
 from polylogit.report.page import write_page
+from polylogit.system.files import MODEL_FILE, check_writable, replacing
 from tests.support import models
 from tests.support.paths import SAVED
 

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from polylogit import Model, PolylogitError, train
 from polylogit.data.parsing import read_table
 from polylogit.data.source import RawChunk
-from polylogit.schema.lines import parse_columns
+from polylogit.schema.csv_rows import parse_columns
 from polylogit.schema.number_field import NumberField
-from polylogit.table import Origin
+from polylogit.values.table import Origin
 from polylogit_service import Client
 from tests.support.servers import Server
 

@@ -10,8 +10,8 @@ from scipy.special import softmax
 from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.weights import Weights
-from polylogit.transforms.columns import encoder_of
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.featurizer import featurizer_of
+from polylogit.transforms.numeric import Numeric
 from polylogit.transforms.one_hot import Categorical
 
 
@@ -36,7 +36,7 @@ class Known:
 
 
 def known(columns, classes, seed=0, **metadata):
-    random, width = np.random.default_rng(seed), encoder_of(columns).dense_width
+    random, width = np.random.default_rng(seed), featurizer_of(columns).dense_width
     weights = Weights(
         random.normal(size=(width, len(classes))) / width**0.5, random.normal(size=len(classes))
     )

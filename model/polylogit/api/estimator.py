@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from polylogit.artifact.records import Statistics
 from polylogit.errors import PolylogitWarning
-from polylogit.files import MODEL_FILE, replacing
 from polylogit.fit.chunk import Array, Chunk, sample_rows
 from polylogit.fit.estimator_input import array_rows
 from polylogit.fit.fitting import Fit, fit_rows
@@ -23,6 +22,7 @@ from polylogit.fit.functions import log_softmax, softmax
 from polylogit.fit.objective import reweigh
 from polylogit.fit.settings import FitSettings
 from polylogit.schema.labels import plain_classes
+from polylogit.system.files import MODEL_FILE, replacing
 from polylogit.training.duplicates import with_copies_grouped
 
 # The rows that `fit` samples, and that `to_onnx` makes up to check its graph on: fewer as they get wider.
@@ -128,9 +128,9 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         from polylogit.artifact.metadata import Metadata
         from polylogit.artifact.weights import Weights
         from polylogit.schema.names import numbered
-        from polylogit.schema.numbers import LARGEST
+        from polylogit.schema.numbers import FLOAT32_MAX
         from polylogit.training.fit_metadata import describe_fit
-        from polylogit.transforms.numbers import Numeric
+        from polylogit.transforms.numeric import Numeric
 
         check_is_fitted(self, "coef_")
         record = self._record
@@ -145,7 +145,7 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         rows = made_up_rows(self._sample_size(), fit.means, fit.deviations, record["density"], weights)
         # A graph in float32 rounds its input, which costs nothing where the real values need no rounding.
         exact = record["fits_float32"]
-        rows[:, exact] = rows[:, exact].clip(-LARGEST, LARGEST).astype(np.float32)
+        rows[:, exact] = rows[:, exact].clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
         content = export(describe_fit(model, settings, fit), weights, rows)
         with replacing(path, MODEL_FILE) as temporary:
             temporary.write_bytes(content)

@@ -12,19 +12,19 @@ from polylogit.artifact.deciding import with_rule
 from polylogit.artifact.records import Metrics
 from polylogit.artifact.served import is_exported
 from polylogit.artifact.session import Device
-from polylogit.decision import check_rule
 from polylogit.errors import PolylogitError, listed
-from polylogit.files import MODEL_FILE, replacing
-from polylogit.machine import cpu_count
 from polylogit.runtime.answers import Answer, answer
 from polylogit.runtime.classifier import Classifier, Part
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import ByTopic, count_warnings
+from polylogit.schema.batches import needs_reader
+from polylogit.schema.decision import check_rule
 from polylogit.schema.labels import Classes, Label, costs_of
 from polylogit.schema.names import split_label
-from polylogit.schema.shapes import needs_reader
-from polylogit.transforms.grids import grid_counts
+from polylogit.system.files import MODEL_FILE, replacing
+from polylogit.system.machine import cpu_count
+from polylogit.transforms.splines import describe_splines
 
 if TYPE_CHECKING:
     from polylogit.exporting import Exported
@@ -44,7 +44,7 @@ class Model(Classifier):
         columns = [field.name for field in self.predictor.schema.used]
         facts = [f"classes [{listed(self.classes, 5)}]", f"columns [{listed(columns, 5)}]"]
         if metadata.grids:
-            facts.append(grid_counts(metadata.grids))
+            facts.append(describe_splines(metadata.grids))
         if metadata.rule is not None:
             facts.append("costs" if metadata.costs else f"threshold {metadata.threshold:g}")
         held_out = metadata.metrics.get("validation")

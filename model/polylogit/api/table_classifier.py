@@ -26,8 +26,8 @@ from polylogit.fit.estimator_input import class_indices, row_weights
 from polylogit.schema.labels import Classes, ClassFinder, Label, plain_classes
 from polylogit.schema.names import find_column, header_name, numbered, renamed_repeats
 from polylogit.schema.spelling import visible
-from polylogit.table import Array
 from polylogit.training.roles import SINGLE_COLUMN_OPTIONS, Col, Cols, copies_of_labels, find_columns
+from polylogit.values.table import Array
 
 REPEATABLE_OPTIONS = ("features", "drop", "numeric", "categorical", "text", "increasing", "decreasing")
 _RENUMBERED = (

@@ -16,7 +16,6 @@ from polylogit.data.labelling import open_labelled
 from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import Source, digest_of_digests
 from polylogit.errors import Option, PolylogitError, warn
-from polylogit.files import REPORT_FILE, check_writable
 from polylogit.fit.fitting import Fit
 from polylogit.fit.settings import FitSettings, python_scalar
 from polylogit.metrics.quality import Scored
@@ -27,6 +26,7 @@ from polylogit.schema.labels import Label
 from polylogit.schema.names import as_list, find_column, split_label
 from polylogit.schema.picture_field import PictureField
 from polylogit.scoring.evaluation import LabelledRows
+from polylogit.system.files import REPORT_FILE, check_writable
 from polylogit.training import stages
 from polylogit.training.bands import curve_errors
 from polylogit.training.by_columns import locate_segments, validation_segments, with_segments

@@ -16,23 +16,22 @@ from polylogit.artifact.metadata import Metadata, damaged
 from polylogit.artifact.records import Statistics
 from polylogit.artifact.sections import Coverage, Drift, PictureEncoder, Quantiles, Signal, TextEncoder
 from polylogit.artifact.weights import Shape
-from polylogit.dates import ISO, is_date_format
-from polylogit.decision import LEAST_COST, Rule
 from polylogit.errors import listed, quoted
-from polylogit.numerals import NUMBER
+from polylogit.schema.decision import MIN_COST, Rule
 from polylogit.schema.labels import ClassFinder
-from polylogit.schema.numbers import LARGEST
+from polylogit.schema.numbers import FLOAT32_MAX
 from polylogit.schema.picture_field import MAX_MODEL_SIDE, WHITE
-from polylogit.transforms.axes import FURTHEST_KNOT, Axis
-from polylogit.transforms.columns import Column, first_terms
-from polylogit.transforms.embedding import Embedded
+from polylogit.transforms.axes import MAX_KNOT, VALUE_NAMES, Axis, Quantity
+from polylogit.transforms.base import Raw
+from polylogit.transforms.embeddings import Embedded
+from polylogit.transforms.featurizer import Column, first_terms
 from polylogit.transforms.indices import Indexed
-from polylogit.transforms.numbers import Date, ImputedColumn, Numeric, Vector
+from polylogit.transforms.numeric import Date, ImputedColumn, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
-from polylogit.transforms.pictures import EmbeddedPicture, Picture, PictureColumn
-from polylogit.transforms.quantities import VALUE_NAMES, Quantity
-from polylogit.transforms.raw import Raw
+from polylogit.transforms.picture_columns import EmbeddedPicture, Picture, PictureColumn
 from polylogit.transforms.tf_idf import Text
+from polylogit.values.dates import ISO, is_date_format
+from polylogit.values.numerals import NUMBER
 
 HUGE = 1e150  # the product of two such numbers is still finite
 MOST_DAYS = 1e9  # from 1970, which is beyond any timestamp
@@ -80,7 +79,7 @@ def _check_classes(metadata: Metadata) -> None:
 def _check_rule(place: str, rule: Rule, classes: int) -> None:
     if isinstance(rule, tuple):
         _count(place, rule, classes)
-        _within(place, rule, LEAST_COST, 1 / LEAST_COST)
+        _within(place, rule, MIN_COST, 1 / MIN_COST)
     elif rule is not None:
         if classes != 2:
             raise damaged(place, f"it needs two classes, and there are {classes}")
@@ -92,7 +91,7 @@ def _check_ranges(metadata: Metadata) -> None:
     ranged = {name: column for column in columns for name in column.value_names}
     for name, own in (metadata.ranges or {}).items():
         _among("ranges", name, ranged)
-        reach = MOST_DAYS if isinstance(ranged[name], Date) else LARGEST
+        reach = MOST_DAYS if isinstance(ranged[name], Date) else FLOAT32_MAX
         _within(f"ranges.{name}", [own.least, own.greatest], -reach, reach)
         _ascending(f"ranges.{name}", [own.least, own.median, own.greatest])
 
@@ -119,7 +118,7 @@ def _check_column(place: str, column: Column) -> None:
         case Numeric():
             if column.fill is None:
                 raise damaged(f"{place}.fill", "expected a number")
-            _within(f"{place}.fill", [column.fill], -LARGEST, LARGEST)
+            _within(f"{place}.fill", [column.fill], -FLOAT32_MAX, FLOAT32_MAX)
             _among(f"{place}.format", column.format, NUMBER)
         case Date():
             _within(f"{place}.fill", [column.fill], -MOST_DAYS, MOST_DAYS)
@@ -130,7 +129,7 @@ def _check_column(place: str, column: Column) -> None:
             _within(f"{place}.utc_offsets", column.utc_offsets or [0], -1439, 1439)
         case Vector():
             _not_empty(f"{place}.fill", column.fill)
-            _within(f"{place}.fill", column.fill, -LARGEST, LARGEST)
+            _within(f"{place}.fill", column.fill, -FLOAT32_MAX, FLOAT32_MAX)
         case Categorical():
             if not column.ignored:
                 _not_empty(f"{place}.levels", column.levels)
@@ -142,7 +141,7 @@ def _check_column(place: str, column: Column) -> None:
                 _not_empty(f"{place}.vocabulary", column.vocabulary)
             _distinct(f"{place}.vocabulary", column.vocabulary)
             _count(f"{place}.idf", column.idf, len(column.vocabulary))
-            _within(f"{place}.idf", column.idf, 1 / HUGE, LARGEST)
+            _within(f"{place}.idf", column.idf, 1 / HUGE, FLOAT32_MAX)
         case Embedded():
             if column.ignored:
                 raise damaged(f"{place}.ignored", "an embedded text never is")
@@ -234,7 +233,7 @@ def _check_axis(place: str, axis: Axis, column: Column, in_pair: bool) -> None:
         _not_empty(f"{place}.levels", axis.levels)
         _distinct(f"{place}.levels", axis.levels)
     elif isinstance(column, Numeric | Date) and len(axis.knots) > 1 and not (axis.levels or axis.other):
-        reach = MOST_DAYS if isinstance(column, Date) else FURTHEST_KNOT
+        reach = MOST_DAYS if isinstance(column, Date) else MAX_KNOT
         _within(f"{place}.knots", axis.knots, -reach, reach)
         _ascending(f"{place}.knots", axis.knots)
         _distinct(f"{place}.knots", np.array(axis.knots, np.float32).tolist())

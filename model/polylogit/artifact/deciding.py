@@ -5,8 +5,8 @@ from typing import cast
 from polylogit.artifact.metadata import FORMAT_VERSION, KEY, Metadata
 from polylogit.artifact.records import Figures, Metrics
 from polylogit.artifact.served import open_model
-from polylogit.decision import Costs
 from polylogit.errors import PolylogitWarning
+from polylogit.schema.decision import Costs
 
 NOTE = "The rule for labels was changed after training. `polylogit evaluate` measures the new one."
 

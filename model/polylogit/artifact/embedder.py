@@ -13,9 +13,9 @@ from polylogit.artifact.sections import AnyEncoder, PictureEncoder, Pretrained, 
 from polylogit.artifact.session import CPU, CUDA, Device, Session
 from polylogit.artifact.tokenizer import Tokenizer
 from polylogit.errors import PolylogitError
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.schema import Schema
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 # A run has a fixed cost, about that of this many tokens.
 RUN_TOKENS = {CPU: 10, CUDA: 2_000}
@@ -55,8 +55,8 @@ class Embedder(ABC, Generic[Section]):
         return type(self), self._arguments
 
     @abstractmethod
-    def embed_rows(self, rows: Bound, schema: Schema) -> Array:
-        """Their `Bound.embedded`."""
+    def embed_rows(self, rows: ValidatedBatch, schema: Schema) -> Array:
+        """Their `ValidatedBatch.embedded`."""
 
     def _vectors(self, name: str, values: Array, described: str) -> Array:
         try:
@@ -75,7 +75,7 @@ class TextEmbedder(Embedder[TextEncoder]):
         super().__init__(carried, pretrained, device, threads)
         self.tokenizer = Tokenizer(carried.tokenizer, pretrained)
 
-    def embed_rows(self, rows: Bound, schema: Schema) -> Array:
+    def embed_rows(self, rows: ValidatedBatch, schema: Schema) -> Array:
         return self.embed([rows.texts(place) for place in range(len(schema.texts))])
 
     def embed(self, columns: Sequence[Sequence[str]], on_run: Callable[[float], None] | None = None) -> Array:
@@ -106,7 +106,7 @@ class PictureEmbedder(Embedder[PictureEncoder]):
         """How many pictures it runs at a time."""
         return RUN_PICTURES[self._session.provider] if self.pretrained.batched else 1
 
-    def embed_rows(self, rows: Bound, schema: Schema) -> Array:
+    def embed_rows(self, rows: ValidatedBatch, schema: Schema) -> Array:
         assert schema.picture is not None
         return self.embed(rows.numbers.reshape(len(rows), *schema.picture.shape))
 

@@ -8,10 +8,10 @@ from polylogit.artifact.graph import build
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.session import Session
 from polylogit.artifact.weights import Weights
-from polylogit.errors import ModelFileError, Option, Part, quoted
-from polylogit.table import Array, Sparse
-from polylogit.transforms.encoder import Features
-from polylogit.transforms.numbers import Numeric
+from polylogit.errors import MessagePart, ModelFileError, Option, quoted
+from polylogit.transforms.featurizer import Features
+from polylogit.transforms.numeric import Numeric
+from polylogit.values.table import Array, Sparse
 
 # The promise is 1e-5 per probability. The check sees only a sample of the rows, so it asks for better.
 TOLERANCE = 5e-6
@@ -81,7 +81,7 @@ def _inexact(metadata: Metadata, weights: Weights, dense: Array, sparse: Any, er
     term = int((sizes * np.abs(weights.matrix).max(axis=1)).argmax())
     name = metadata.encoder().terms[term].inputs[0]
 
-    cause: list[Part]
+    cause: list[MessagePart]
     if term < dense.shape[1] and sizes[term] > FAR_FROM_ZERO * dense[:, term].std():
         cause = [f"has values near {sizes[term]:.3g} that differ only in their last digits. "]
         if any(isinstance(column, Numeric) and column.name == name for column in metadata.columns):

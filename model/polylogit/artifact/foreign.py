@@ -10,8 +10,8 @@ from polylogit.artifact.proto import BOOL, DOUBLE, FLOAT, INT_ATTRIBUTE, Message
 from polylogit.artifact.session import Device, Session
 from polylogit.errors import ModelFileError, PolylogitError
 from polylogit.schema.names import numbered
-from polylogit.table import Array
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numeric import Numeric
+from polylogit.values.table import Array
 
 _FLOATS = (FLOAT, DOUBLE)
 _CLASS_ATTRIBUTES = (b"classlabels_strings", b"classlabels_ints", b"classlabels_int64s")

@@ -8,10 +8,10 @@ import numpy as np
 from polylogit.artifact.proto import BOOL, DOUBLE, FLOAT, INT32, INT64, STRING, Message, ModelMessage
 from polylogit.artifact.session import Session
 from polylogit.errors import ModelFileError, PolylogitError, RowError, quoted
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.schema import Schema
-from polylogit.table import Array
-from polylogit.transforms.raw import Raw
+from polylogit.transforms.base import Raw
+from polylogit.values.table import Array
 
 _DTYPES: dict[int, Any] = {
     FLOAT: "float32",
@@ -103,12 +103,12 @@ def _is_required(column: Raw, example: dict[str, Array], session: Session) -> bo
         return True
 
 
-def run_columns(session: Session, columns: Sequence[Raw], schema: Schema, rows: Bound) -> Array:
+def run_columns(session: Session, columns: Sequence[Raw], schema: Schema, rows: ValidatedBatch) -> Array:
     """The probabilities. A row that the graph refuses is a RowError, so that it fails no other."""
     return _run(session, {column.name: _cells(column, schema, rows) for column in columns}, 0, len(rows))
 
 
-def _cells(column: Raw, schema: Schema, rows: Bound) -> Array:
+def _cells(column: Raw, schema: Schema, rows: ValidatedBatch) -> Array:
     place = schema.places[column.name]
     if column.dtype == "object":
         return np.array(rows.texts(place), object).reshape(len(rows), *column.shape)

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from polylogit.artifact.metadata import KEY, Metadata
 from polylogit.artifact.weights import Weights
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 IR_VERSION, OPSET = 7, 13  # old enough for every runtime in use
 

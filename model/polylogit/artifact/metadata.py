@@ -8,14 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, Stri
 
 from polylogit.artifact.records import Metrics, Provenance, Settings, Statistics
 from polylogit.artifact.sections import AnyEncoder, Coverage, CurveErrors, Drift, Importance, Range
-from polylogit.decision import Costs, Rule, check_threshold
 from polylogit.errors import ModelFileError, quoted
-from polylogit.schema.schema import TrainingFile
-from polylogit.schema.stated import Stated
-from polylogit.transforms.columns import Column, encoder_of
-from polylogit.transforms.encoder import Encoder
-from polylogit.transforms.grids import Grid
-from polylogit.transforms.pictures import picture_of_columns
+from polylogit.schema.decision import Costs, Rule, check_threshold
+from polylogit.schema.schema import SavedReadOptions, TrainingFile
+from polylogit.transforms.featurizer import Column, Featurizer, featurizer_of
+from polylogit.transforms.picture_columns import picture_of_columns
+from polylogit.transforms.splines import Spline
 
 KEY = "polylogit"
 FORMAT_VERSION = 6  # rises when an older reader would predict wrongly
@@ -30,14 +28,14 @@ class Metadata(BaseModel):
     format_version: int = FORMAT_VERSION
     classes: list[StrictBool] | list[StrictInt] | list[StrictFloat] | list[str] = Field(min_length=2)
     columns: list[Column] = Field(min_length=1)
-    grids: list[Grid] | None = None  # curves and pairs, whose terms follow those of the columns
+    grids: list[Spline] | None = None  # curves and pairs, whose terms follow those of the columns
     pretrained: AnyEncoder | None = None  # the encoder of the embedded texts or pictures
     threshold: float | None = None  # of two classes, the second wins at or above this probability
     costs: Costs | None = None  # the class of the largest probability × cost wins. Never with a threshold
     label: str | None = None
     layout: list[str] = []  # every column of the training file, to read other files that have no header
     header_rows: int | None = Field(None, ge=0)  # of the training file: 0 if its columns had no names
-    stated: Stated = {}
+    stated: SavedReadOptions = {}
     image_shape: list[int] | None = None  # of each row, if training was on an array of three axes or more
     whole_files: bool | None = None  # true if training was on a folder of texts, with one in each file
     means: list[float] = []  # the training mean of each dense term
@@ -54,7 +52,7 @@ class Metadata(BaseModel):
     importance: list[Importance] | None = None  # the largest first
     curve_errors: list[CurveErrors] | None = None  # for each of the grids that is a curve
 
-    def encoder(self) -> Encoder:
+    def encoder(self) -> Featurizer:
         spans = {name: (each.least, each.greatest) for name, each in (self.ranges or {}).items()}
         picture = picture_of_columns(self.columns, self.image_shape, spans) if self.image_shape else None
         training = TrainingFile(
@@ -66,7 +64,7 @@ class Metadata(BaseModel):
             picture,
             bool(self.whole_files),
         )
-        return encoder_of(self.columns, training, self.grids or (), spans)
+        return featurizer_of(self.columns, training, self.grids or (), spans)
 
     @property
     def rule(self) -> Rule:

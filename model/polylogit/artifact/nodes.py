@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from polylogit.transforms.lowering.builder import Body, GraphBuilder, Node, Value
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, LoopBody, Node, Value
 
 ML_DOMAIN = "ai.onnx.ml"  # of LabelEncoder
 
@@ -32,7 +32,7 @@ def _node(node: Node) -> onnx.NodeProto:
     return helper.make_node(node.op, node.inputs, node.outputs, domain=domain, **attributes)
 
 
-def _graph(body: Body) -> onnx.GraphProto:
+def _graph(body: LoopBody) -> onnx.GraphProto:
     types = [(TensorProto.INT64, []), (TensorProto.BOOL, []), (TensorProto.STRING, [None])]
     inputs = [helper.make_tensor_value_info(name, *own) for name, own in zip(body.inputs, types, strict=True)]
     outputs = [

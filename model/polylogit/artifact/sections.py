@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
-from polylogit.decision import Rule
 from polylogit.errors import quoted
-from polylogit.transforms.grids import TIMES
-from polylogit.transforms.quantities import CalendarPart
+from polylogit.schema.decision import Rule
+from polylogit.transforms.axes import CalendarPart
+from polylogit.transforms.splines import TIMES
 
 
 class _Section(BaseModel):

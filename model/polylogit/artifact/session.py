@@ -16,8 +16,8 @@ import numpy as np
 
 from polylogit.artifact.proto import FLOAT, ModelMessage
 from polylogit.errors import DeviceError, ModelFileError, Option, PolylogitError
-from polylogit.table import Array, Sparse
-from polylogit.transforms.encoder import Features
+from polylogit.transforms.featurizer import Features
+from polylogit.values.table import Array, Sparse
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, on import
 import onnxruntime as ort

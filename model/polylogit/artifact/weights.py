@@ -8,7 +8,7 @@ import numpy as np
 from polylogit.artifact.metadata import KEY
 from polylogit.artifact.proto import DOUBLE, FLOAT, Message, stored_property
 from polylogit.artifact.served import open_model
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 _MATRICES = ("weights", "sparse_weights")
 _DIMENSIONS = {"weights": 2, "sparse_weights": 2, "intercept": 1, "center": 1}

@@ -23,8 +23,8 @@ from polylogit.cli.flags import (
     option,
     reads_files,
 )
-from polylogit.files import REPORT_FILE, check_writable, locate
-from polylogit.machine import start_no_blas_threads
+from polylogit.system.files import REPORT_FILE, check_writable, locate
+from polylogit.system.machine import start_no_blas_threads
 
 # 1 and 2 are mistakes in the input and on the command line.
 GATE_EXIT_CODES = {"passed": 0, "failed": 3, "unproven": 4}

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Annotated
 
 from polylogit.cli.flags import Json, ModelPath, Reference, option
-from polylogit.files import check_writable
+from polylogit.system.files import check_writable
 
 if TYPE_CHECKING:
     from polylogit.artifact.records import ModelTests
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 from textwrap import wrap
 
 from polylogit.cli.flags import Cost, Threshold, costs_by_class
-from polylogit.files import MODEL_FILE
+from polylogit.system.files import MODEL_FILE
 
 MOST_PRINTED, LARGEST = 1_500, 10  # past this many weights, only each class's largest are printed
 _HEADINGS = {
@@ -189,11 +189,11 @@ def export(
     lines = output.aligned(rows)
     if not exported.inputs[0].picture:
         lines += ["", 'A missing number is NaN, and a missing string is "".']
-    if exported.lacks:
+    if exported.limitations:
         lines += ["", "The graph lacks some of polylogit's rules:"]
         lines += [
             line
-            for rule in exported.lacks
+            for rule in exported.limitations
             for line in wrap(rule, _LINE, initial_indent="- ", subsequent_indent="  ")
         ]
     output.print_lines(

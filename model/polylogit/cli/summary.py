@@ -7,8 +7,8 @@ from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import Figures, SetFigures
 from polylogit.cli.output import aligned
 from polylogit.metrics.quality import positive_place
-from polylogit.transforms.columns import Column
-from polylogit.transforms.grids import grid_counts
+from polylogit.transforms.featurizer import Column
+from polylogit.transforms.splines import describe_splines
 
 MAX_COLUMNS_LISTED = 40  # past this many columns, they are counted by kind
 MAX_CLASSES_LISTED = 12
@@ -93,7 +93,7 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     unlabelled = metrics["unlabelled_rows"]
     facts.append(("Rows", f"{metrics['rows']:,}" + f", and {unlabelled:,} with no label" * (unlabelled > 0)))
     if metadata.grids:
-        facts.append(("Terms", grid_counts(metadata.grids)))
+        facts.append(("Terms", describe_splines(metadata.grids)))
     facts.append(("Alpha", _alpha(metadata)))
     ending = "converged" if metrics["converged"] else "DID NOT CONVERGE"
     objective = _formatted(metrics["objective"], ".7g")

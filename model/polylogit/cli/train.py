@@ -20,7 +20,7 @@ from polylogit.cli.flags import (
     reads_files,
 )
 from polylogit.errors import Option, PolylogitError, quoted
-from polylogit.files import MODEL_FILE, REPORT_FILE, check_writable, locate
+from polylogit.system.files import MODEL_FILE, REPORT_FILE, check_writable, locate
 
 if TYPE_CHECKING:
     from polylogit.api.model import Model

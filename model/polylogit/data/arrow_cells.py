@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9].*)?"
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)

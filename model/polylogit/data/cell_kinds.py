@@ -5,8 +5,8 @@ from collections import Counter
 from typing import Literal, TypeAlias
 
 from polylogit.data.type_counts import MAX_CATEGORY_CODES, TypeCounts
-from polylogit.dates import order_of
-from polylogit.numerals import is_currency_sign, is_plain_unit, is_same_unit
+from polylogit.values.dates import order_of
+from polylogit.values.numerals import is_currency_sign, is_plain_unit, is_same_unit
 
 CellKind: TypeAlias = Literal["number", "date", "vector", "picture", "indexed", "words", "code", "string"]
 

@@ -11,16 +11,16 @@ from polylogit.data.cell_kinds import CellKind, kind_of_cells, unit_of
 from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import RawChunk, Source
 from polylogit.data.type_counts import TypeCounts, TypeHints, count_types
-from polylogit.dates import ISO, RIVAL_ORDERS, STRPTIME_FIRST_YEAR, order_of
-from polylogit.errors import DataError, Option, Part, quoted
-from polylogit.missing import Missing
-from polylogit.numerals import PERCENT, is_currency_sign
+from polylogit.errors import DataError, MessagePart, Option, quoted
 from polylogit.rows import Rows
 from polylogit.schema.date_field import AMBIGUOUS_DATE, DateField
 from polylogit.schema.fields import Field, StringField, TextField, VectorField
 from polylogit.schema.indexed import IndexedField
 from polylogit.schema.number_field import AMBIGUOUS_NUMBER, NumberField
 from polylogit.schema.picture_field import IMAGE, PictureField
+from polylogit.values.dates import ISO, RIVAL_ORDERS, STRPTIME_FIRST_YEAR, order_of
+from polylogit.values.missing import Missing
+from polylogit.values.numerals import PERCENT, is_currency_sign
 
 K = TypeVar("K")
 # How an option has a column read. Only an empty "verbatim" cell is missing. A "time" is a date or a number.
@@ -258,7 +258,9 @@ def _date_format(name: str, column: TypeCounts, orders: list[set[str]]) -> str:
     likely = [pattern for pattern in fitting.values() if _is_likely(pattern, fitting.values(), column)]
     if len(likely) <= 1:
         return likely[0] if likely else ISO
-    parts: list[Part] = [f"In column {quoted(name)}, dates such as {quoted(column.date)} could have the "]
+    parts: list[MessagePart] = [
+        f"In column {quoted(name)}, dates such as {quoted(column.date)} could have the "
+    ]
     if set(map(order_of, likely)) == {"dmy", "mdy"}:
         parts += ["day or the month first. Say which with ", Option("date_order", "dmy")]
         parts += [" or ", Option("date_order", "mdy")]

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 
 from polylogit.data.formats import Content
 from polylogit.data.input_file import InputFile
-from polylogit.errors import DataError, Option, Part, PolylogitWarning, listed
-from polylogit.files import Location, selected
+from polylogit.errors import DataError, MessagePart, Option, PolylogitWarning, listed
+from polylogit.system.files import Location, selected
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
@@ -39,7 +39,7 @@ def _partitions(file: InputFile) -> dict[str, str | None]:
     }
 
 
-def class_folder_advice(files: Sequence[InputFile]) -> list[Part]:
+def class_folder_advice(files: Sequence[InputFile]) -> list[MessagePart]:
     """For files that cannot be read as one table: a sentence, if they lie in what may be classes' folders."""
     folders = sorted({file.path.parent.name for file in files})
     are_siblings = len({file.path.parent.parent for file in files}) == 1

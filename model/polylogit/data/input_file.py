@@ -23,8 +23,8 @@ import pyarrow as pa
 from polylogit.data import limits, unsupported
 from polylogit.data.read_options import ReadOptions
 from polylogit.errors import DataError, Option
-from polylogit.files import Location, files_at, locate
 from polylogit.rows.cache import scratch_folder
+from polylogit.system.files import Location, files_at, locate
 
 _PIECE_CHARACTERS = 1 << 16  # few enough to stay in the processor's cache while they are decoded and copied
 

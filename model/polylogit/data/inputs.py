@@ -13,9 +13,7 @@ from polylogit.data.labelling import open_labelled
 from polylogit.data.parsing import read_table
 from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import RawChunk, open_source
-from polylogit.errors import DataError, Option, Part, PolylogitError, listed, warn
-from polylogit.files import Location
-from polylogit.missing import Missing
+from polylogit.errors import DataError, MessagePart, Option, PolylogitError, listed, warn
 from polylogit.rows import Backend, Rows
 from polylogit.rows.local import LocalBackend
 from polylogit.schema import layout
@@ -25,7 +23,9 @@ from polylogit.schema.indexed import IndexedField
 from polylogit.schema.names import find_column, numbered
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
-from polylogit.table import Strings, Table
+from polylogit.system.files import Location
+from polylogit.values.missing import Missing
+from polylogit.values.table import Strings, Table
 
 _MIN_UNSEEN_INDICES = 10  # fewer may lie beside training's by chance
 _EXTRA = "\0"  # starts the key of a column read as written, which the model may also read as a number
@@ -79,7 +79,7 @@ class ModelInput:
                 code="cannot_write",
             )
 
-    def column(self, given: str | int, option: Part) -> str:
+    def column(self, given: str | int, option: MessagePart) -> str:
         return find_column(given, self.names, option)
 
     def pieces(self, extra: Sequence[str] = ()) -> Rows[ParsedChunk]:

@@ -18,9 +18,9 @@ from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import RawChunk, Source, SourcePart, open_source
 from polylogit.errors import DataError, Excerpt, Option, PolylogitWarning, alternatives, listed, quoted
 from polylogit.rows import Backend
-from polylogit.schema.accents import normalised
 from polylogit.schema.names import find_column, find_name, renamed_repeats
 from polylogit.schema.schema import Schema
+from polylogit.schema.spelling import normalised
 
 _USUAL_NAMES = {LABEL, "labels", "y", "target", "class"}  # above labels, these are a header
 

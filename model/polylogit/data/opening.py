@@ -25,8 +25,8 @@ from polylogit.data.formats import (
 from polylogit.data.input_file import InputFile, find_files
 from polylogit.data.read_options import ReadOptions
 from polylogit.errors import DataError, quoted
-from polylogit.files import has_picture_suffix
 from polylogit.rows import Backend
+from polylogit.system.files import has_picture_suffix
 
 
 def open_contents(

@@ -14,18 +14,18 @@ from polylogit.data import arrow_cells
 from polylogit.data.arrow_cells import MIXED, PICTURE_FILES
 from polylogit.data.source import RawChunk
 from polylogit.data.stack import stacks
-from polylogit.dates import ISO, days, has_time, parse_date, resembles_iso
-from polylogit.errors import Option, Part, RowError, any_of
-from polylogit.files import locate
-from polylogit.numerals import PROOF, is_currency_sign
+from polylogit.errors import MessagePart, Option, RowError, any_of
+from polylogit.schema.csv_rows import parse_cells
 from polylogit.schema.date_field import AMBIGUOUS_DATE, DateField
 from polylogit.schema.fields import CategoryField, Field, StringField, TextField, VectorField, is_missing_text
 from polylogit.schema.indexed import IndexedField
-from polylogit.schema.lines import parse_cells
 from polylogit.schema.number_field import AMBIGUOUS_NUMBER, NumberField, with_separators
-from polylogit.schema.numbers import LARGEST, CellError, in_range
+from polylogit.schema.numbers import FLOAT32_MAX, CellError, in_range
 from polylogit.schema.picture_field import PictureField
-from polylogit.table import Array, Sparse, Strings, Table, Values
+from polylogit.system.files import locate
+from polylogit.values.dates import ISO, days, has_time, parse_date, resembles_iso
+from polylogit.values.numerals import DECIMAL_PROOF, is_currency_sign
+from polylogit.values.table import Array, Sparse, Strings, Table, Values
 
 _EPOCH = np.datetime64(0, "us")
 
@@ -53,14 +53,14 @@ def read_table(fields: Mapping[str, Field], inferred: Collection[str], chunk: Ra
     return Table({name: columns[name] for name in fields}, chunk.origin)
 
 
-def _remedy(code: str, is_inferred: bool) -> list[Part]:
+def _remedy(code: str, is_inferred: bool) -> list[MessagePart]:
     if code == AMBIGUOUS_NUMBER:
         return [". Write it as a plain number, or give the command --decimal . or --decimal ,"]
     if code == AMBIGUOUS_DATE:
         return [". Write it as YYYY-MM-DD, or give the command --date-order or --date-format."]
     if not code.startswith("not_a_"):
         return ["."]
-    parts: list[Part] = [". Correct the cell or leave it empty, or give it as ", Option("missing")]
+    parts: list[MessagePart] = [". Correct the cell or leave it empty, or give it as ", Option("missing")]
     if code == "not_a_date":
         parts += [", or give its ", Option("date_format")]
     if is_inferred:
@@ -128,7 +128,7 @@ def _with_proven_separators(fields: Mapping[str, NumberField], chunk: RawChunk) 
         utf8 = arrow_cells.text_bytes(stack.cells)
         if ord(".") not in utf8 and ord(",") not in utf8:
             continue
-        for separator, pattern in PROOF.items():
+        for separator, pattern in DECIMAL_PROOF.items():
             proofs = stack.totals(np.asarray(pc.match_substring_regex(stack.cells, pattern).fill_null(False)))
             for place in np.flatnonzero(proofs).tolist():
                 proven[stack.names[place]].add(separator)
@@ -144,7 +144,7 @@ def _cast(field: NumberField, text: pa.Array) -> Array | None:
         values = arrow_cells.plain_numbers(text)
     if values is None or np.any(field.lacks_percent_sign(values)):
         return None
-    if not in_range(values) and np.count_nonzero(np.abs(values) <= LARGEST) + text.null_count < len(text):
+    if not in_range(values) and np.count_nonzero(np.abs(values) <= FLOAT32_MAX) + text.null_count < len(text):
         return None
     return field.missing.blanked(values)
 

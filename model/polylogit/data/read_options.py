@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from polylogit.dates import is_date_format
 from polylogit.errors import Option, PolylogitError, alternatives, quoted
-from polylogit.schema.stated import Stated
+from polylogit.schema.schema import SavedReadOptions
+from polylogit.values.dates import is_date_format
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +42,9 @@ class ReadOptions:
             )
         return cls(**given)
 
-    def stated(self, delimiter: str | None) -> Stated:
+    def stated(self, delimiter: str | None) -> SavedReadOptions:
         """What a model keeps of these options, after training on a file with this delimiter."""
-        stated = Stated()
+        stated = SavedReadOptions()
         if self.missing is not None:
             stated["missing"] = list(self.missing)
         if self.date_format is not None:
@@ -60,7 +60,7 @@ class ReadOptions:
             problem = ", the labels to join to the rows."
             raise PolylogitError(Option("on"), " needs ", Option("labels"), problem, code="missing_option")
 
-    def inheriting(self, stated: Stated) -> "ReadOptions":
+    def inheriting(self, stated: SavedReadOptions) -> "ReadOptions":
         """What these options leave unsaid is as a model has it."""
         unsaid: dict[str, Any] = {name: kept for name, kept in stated.items() if getattr(self, name) is None}
         return replace(self, **unsaid)

@@ -21,9 +21,8 @@ from polylogit.data.stack import ColumnStack, stacks
 from polylogit.errors import DataError, Option, PolylogitWarning, listed, quoted
 from polylogit.rows import Backend, Rows, progress_bar
 from polylogit.schema.names import header_name
-from polylogit.schema.schema import Schema
-from polylogit.schema.stated import Stated
-from polylogit.table import Origin
+from polylogit.schema.schema import SavedReadOptions, Schema
+from polylogit.values.table import Origin
 
 _MAX_WARNINGS = 5
 
@@ -100,7 +99,7 @@ class Source:
         return self.logged.schema if self.logged else None
 
     @property
-    def stated(self) -> Stated:
+    def stated(self) -> SavedReadOptions:
         """The read options that a model keeps, if it is trained on this input."""
         own = self.options.stated(self.delimiter)
         return self.served.training.stated | own if self.served else own

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 _STACK_BYTES = 1 << 18
 _TEXT = pa.string()

@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 from polylogit.data import arrow_cells
 from polylogit.data.arrow_cells import MIXED
 from polylogit.data.stack import ColumnStack, stacks
-from polylogit.dates import ISO, date_formats, has_time, parse_date, resembles_iso
-from polylogit.missing import USUAL, Missing
-from polylogit.numerals import CLOCK, CURRENCY_SIGNS, NUMBER, VECTOR, quantity
-from polylogit.table import Array
+from polylogit.values.dates import ISO, date_formats, has_time, parse_date, resembles_iso
+from polylogit.values.missing import USUAL, Missing
+from polylogit.values.numerals import CLOCK, CURRENCY_SIGNS, NUMBER, VECTOR, parse_numeral
+from polylogit.values.table import Array
 
 MAX_CATEGORY_CODES = 20  # more distinct numbers than this are measurements, not the codes of categories
 _PROBE = 256  # the cells of a chunk that suggest what to try on all of it
@@ -304,7 +304,7 @@ def _numbers_in(
         return levels, point, comma, units
     is_tried = levels.spread(dressed) & ~(point | comma)
     owners = levels.spread(np.arange(len(units)))[is_tried].tolist()
-    quantities = list(map(quantity, levels.cells.filter(is_tried).to_pylist()))
+    quantities = list(map(parse_numeral, levels.cells.filter(is_tried).to_pylist()))
     for owner, count, each in zip(owners, counts[is_tried].tolist(), quantities, strict=True):
         if each and each.unit:
             units[owner][each.unit] += count
@@ -331,7 +331,7 @@ def _share_a_unit(words: list[str], is_numeric: bool) -> bool:
     with_digits = _with_digits(words)
     if 3 * len(with_digits) <= len(words):
         return False
-    found = filter(None, map(quantity, with_digits))
+    found = filter(None, map(parse_numeral, with_digits))
     units = Counter(each.unit for each in found if is_numeric or not each.is_named)
     return 3 * max(units.values(), default=0) > len(words)
 

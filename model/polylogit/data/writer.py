@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 
 from polylogit.data.arrow_cells import as_text, text_bytes
 from polylogit.errors import PolylogitError
-from polylogit.files import PathOrUrl, locate, replacing
-from polylogit.numerals import PLAIN_NUMBER
-from polylogit.table import Strings, Table, Values
+from polylogit.system.files import PathOrUrl, locate, replacing
+from polylogit.values.numerals import PLAIN_NUMBER
+from polylogit.values.table import Strings, Table, Values
 
 _FORMULA = re.compile(rf"(?!{PLAIN_NUMBER}\Z)[=+\-@\t\r]")
 _NEEDS_QUOTES = re.compile('[",;\t\r\n]')  # whichever separator a spreadsheet expects

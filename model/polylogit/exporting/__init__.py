@@ -16,7 +16,7 @@ class Exported:
     inputs: list[Port]
     outputs: list[Port]
     opset: int
-    lacks: list[str]
+    limitations: list[str]
 
 
 def export(predictor: Predictor) -> tuple[bytes, Exported]:
@@ -34,5 +34,5 @@ def export(predictor: Predictor) -> tuple[bytes, Exported]:
             column=error.column,
         ) from None
     return graph.content, Exported(
-        graph.inputs, graph.outputs, graph.opset, [*graph.lacks, *left_out(predictor)]
+        graph.inputs, graph.outputs, graph.opset, [*graph.limitations, *left_out(predictor)]
     )

@@ -8,18 +8,18 @@ import numpy as np
 
 from polylogit.artifact.embedder import PictureEmbedder, TextEmbedder, padded
 from polylogit.artifact.session import Session
-from polylogit.dates import day_text
-from polylogit.decision import decide
 from polylogit.errors import PolylogitError, quoted
 from polylogit.exporting.graph import Graph, Port
 from polylogit.runtime.predictor import Predictor
-from polylogit.table import Array
-from polylogit.transforms.columns import Column
-from polylogit.transforms.embedding import Embedded
-from polylogit.transforms.lowering.dates import own_form
-from polylogit.transforms.numbers import Date
+from polylogit.schema.decision import decide
+from polylogit.transforms.embeddings import Embedded
+from polylogit.transforms.featurizer import Column
+from polylogit.transforms.numeric import Date
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.onnx_conversion.date_ops import own_format
 from polylogit.transforms.tf_idf import Text
+from polylogit.values.dates import day_text
+from polylogit.values.table import Array
 
 TOLERANCE = 1e-5
 _LEAST_ROWS = 64
@@ -41,7 +41,7 @@ def check(graph: Graph, predictor: Predictor) -> None:
     for start in range(0, count, step):
         rows = np.arange(start, min(start + step, count))
         batch = {port: values.take(rows, axis=0, mode="wrap") for port, values in cells.items()}
-        expected = predictor.probabilities(predictor.schema.bind({p.column: v for p, v in batch.items()}))
+        expected = predictor.probabilities(predictor.schema.validate({p.column: v for p, v in batch.items()}))
         found, labels = session.outputs({port.name: _fed(port, batch[port], predictor) for port in batch})
         errors = np.abs(found - expected).max(axis=1)
         chosen = predictor.labels[decide(found, predictor.metadata.rule)]
@@ -92,6 +92,6 @@ def _strings(column: Column) -> Sequence[Any]:
     assert isinstance(column, Date)
     days = [day_text(min(max(column.fill + offset, -1e5), 1e6)) for offset in range(-400, 400, 25)]
     cells = [f"{day}T{clock}" for day in days for clock in ("00:00", "13:45:30+02:00")]
-    if form := own_form(column.field()):
+    if form := own_format(column.field()):
         cells += [date.fromisoformat(day).strftime(form) for day in days]
     return cells

@@ -9,7 +9,7 @@ from polylogit.artifact.carrying import NODES, PADDING, TOKENIZER_KEY, WEIGHTS_P
 from polylogit.artifact.embedder import AnyEmbedder, TextEmbedder
 from polylogit.artifact.sections import TextEncoder
 from polylogit.errors import PolylogitError, first_line, listed
-from polylogit.transforms.lowering.builder import GraphBuilder
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder
 
 
 def add_encoder(
@@ -31,14 +31,16 @@ def add_encoder(
             model.graph.node.append(helper.make_node("Identity", [source], [port.name]))
         model.graph.node.extend(copy.node)
         model.graph.initializer.extend(copy.initializer)
-        builder.made[name] = copy.output[0].name
+        builder.field_values[name] = copy.output[0].name
     # Only polylogit reads this tensor. Unless a node uses it, onnxruntime advises removing it.
     model.graph.node.append(helper.make_node("Size", [prefix + NODES.decode()], [builder.prefix + "carried"]))
     if isinstance(embedder, TextEmbedder):
         model.metadata_props.add(key=TOKENIZER_KEY, value=embedder.carried.tokenizer.decode())
-        builder.lack(_tokenizing(embedder.pretrained, names))
+        builder.add_limitation(_tokenizing(embedder.pretrained, names))
     if not embedder.pretrained.batched:
-        builder.lack("The encoder's answers depend on the rest of a batch, so score one row at a time.")
+        builder.add_limitation(
+            "The encoder's answers depend on the rest of a batch, so score one row at a time."
+        )
 
 
 def _opset(model: onnx.ModelProto) -> int:

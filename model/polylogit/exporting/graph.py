@@ -17,7 +17,7 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.schema.fields import Field, TextField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.picture_field import PictureField
-from polylogit.transforms.lowering.builder import OUTPUTS, GraphBuilder, Value
+from polylogit.transforms.onnx_conversion.builder import OUTPUTS, GraphBuilder, Value
 
 _STRING_OPSET, _STRING_IR_VERSION = 20, 9  # the first with StringSplit
 _ML_OPSET = 2
@@ -51,7 +51,7 @@ class Graph(NamedTuple):
     inputs: list[Port]
     outputs: list[Port]
     opset: int
-    lacks: list[str]
+    limitations: list[str]
 
 
 def build(predictor: Predictor) -> Graph:
@@ -67,7 +67,7 @@ def build(predictor: Predictor) -> Graph:
     if predictor.embedder:
         embedded = [port.column for port in inputs if port.holds_tokens or port.picture]
         add_encoder(model, predictor.embedder, embedded, builder, prefix)
-    dense, sparse = predictor.encoder.lower(builder)
+    dense, sparse = predictor.encoder.to_onnx(builder)
     terms: dict[str, Any] = {"features": dense} | (sparse._asdict() if sparse else {})
     core = onnx.load_from_string(served.open_model(predictor.content).content).graph
     core = onnx.compose.add_prefix_graph(core, prefix, rename_nodes=False)
@@ -84,7 +84,7 @@ def build(predictor: Predictor) -> Graph:
     model.metadata_props.add(key=served.PREFIX_KEY, value=prefix)
     model.metadata_props.add(key=KEY, value=predictor.metadata.to_json())
     return Graph(
-        model.SerializeToString(), inputs, outputs, model.opset_import[0].version, list(builder.lacks)
+        model.SerializeToString(), inputs, outputs, model.opset_import[0].version, list(builder.limitations)
     )
 
 
@@ -120,7 +120,7 @@ def _input(field: Field, builder: GraphBuilder, predictor: Predictor) -> Port:
     if predictor.embedder and isinstance(field, TextField):
         return Port(name, "int64", column=field.name)
     if isinstance(field, PictureField):
-        builder.lack(_preparing(field))
+        builder.add_limitation(_preparing(field))
         return Port(name, "uint8", field.size, field.name, field.shape)
     if not field.is_numeric:
         return Port(name, "string", column=field.name)

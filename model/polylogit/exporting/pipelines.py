@@ -13,7 +13,7 @@ from skl2onnx.common.data_types import (
 )
 
 from polylogit.schema.labels import Classes
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 # By the type of the classes. scikit-learn takes no fractions as classes.
 _LABEL_TYPES = {bool: BooleanTensorType, int: Int64TensorType, str: StringTensorType}

@@ -9,7 +9,7 @@ from polylogit.artifact.sections import Drift
 from polylogit.artifact.served import open_model
 from polylogit.errors import listed
 from polylogit.runtime.predictor import Predictor
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 
 def with_graph_texts(predictor: Predictor) -> Predictor:
@@ -20,14 +20,14 @@ def with_graph_texts(predictor: Predictor) -> Predictor:
     is_gram = np.zeros(encoder.sparse_width, bool)
     for start, text in encoder.texts:
         is_gram[start + len(text.column.vocabulary) : start + text.width] = True
-    grams = np.flatnonzero(is_gram)
+    ngrams = np.flatnonzero(is_gram)
 
     texts = {text.column.name: text.column.for_graph() for _, text in encoder.texts}
     original = predictor.metadata
     changes = {
         "format_version": FORMAT_VERSION,
         "columns": [texts.get(column.name, column) for column in original.columns],
-        "drift": original.drift and _without_terms(original.drift, encoder.dense_width + grams),
+        "drift": original.drift and _without_terms(original.drift, encoder.dense_width + ngrams),
     }
     model = onnx.load_from_string(open_model(predictor.content).content)
     helper.set_model_props(model, {KEY: original.model_copy(update=changes).to_json()})

@@ -119,7 +119,7 @@ class BlockObjective(Objective):
     @cached_property
     def ties(self) -> list[SubwordTie]:
         texts = zip((block.text for block in self.blocks), self.firsts, strict=True)
-        return [text.tie(first) for text, first in texts if text and text.grams.nnz]
+        return [text.tie(first) for text, first in texts if text and text.ngrams.nnz]
 
     @cached_property
     def basis(self) -> Any:

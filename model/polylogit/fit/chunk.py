@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from polylogit.machine import cpu_count
 from polylogit.rows import Rows
+from polylogit.system.machine import cpu_count
 
 Array = NDArray[Any]
 Key = tuple[int, ...]

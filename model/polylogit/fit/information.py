@@ -23,7 +23,7 @@ from polylogit.fit.chunk import Array, Chunk
 from polylogit.fit.curvature import BLOCK_CELLS, complement, gram
 from polylogit.fit.linear import LinearModel
 from polylogit.fit.objective import Objective
-from polylogit.merging import merge
+from polylogit.values.merging import merge
 
 # A combination of standardised terms, of length 1, with a mean square below this is 0 but for rounding.
 MIN_MEAN_SQUARE = 1e-13

@@ -65,7 +65,7 @@ class Objective:
     @cached_property
     def centre(self) -> Array:
         means = self.moments.means
-        has_grams = any(text.grams.nnz for text in self.texts)  # whose ties work on the diagonal
+        has_grams = any(text.ngrams.nnz for text in self.texts)  # whose ties work on the diagonal
         centred = (
             means if len(means) <= MAX_CENTRED_TERMS and not has_grams else means[: self.moments.dense_terms]
         )
@@ -73,7 +73,7 @@ class Objective:
 
     @cached_property
     def ties(self) -> list[SubwordTie]:
-        return [text.tie(1 + self.moments.dense_terms + text.start) for text in self.texts if text.grams.nnz]
+        return [text.tie(1 + self.moments.dense_terms + text.start) for text in self.texts if text.ngrams.nnz]
 
     @cached_property
     def spread(self) -> Array:
@@ -91,7 +91,7 @@ class Objective:
         free = self.spread > 0
         for tie in self.ties:
             free[tie.words] = True
-            free[tie.grams] = True
+            free[tie.ngrams] = True
         return free
 
     @cached_property
@@ -149,9 +149,9 @@ class Objective:
         ridge = self.ridge.astype(theta.dtype)[:, None]
         pull: Array = theta * ridge
         for tie in self.ties:
-            on_words = (theta[tie.words] - tie.matrix @ theta[tie.grams]) * ridge[tie.words]
+            on_words = (theta[tie.words] - tie.matrix @ theta[tie.ngrams]) * ridge[tie.words]
             pull[tie.words] = on_words
-            pull[tie.grams] -= tie.transposed @ on_words
+            pull[tie.ngrams] -= tie.transposed @ on_words
         return pull
 
     def at(self, theta: Array) -> Point:

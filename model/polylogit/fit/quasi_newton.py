@@ -65,7 +65,7 @@ class QuasiNewton:
             self._free = self._free.repeat(curvature.columns, axis=1)
             held = curvature.layout.terms if objective.zero_sum else 1
             self._free[:held, objective.moments.class_weights.argmax()] = False
-        self._ties = [(tie, float(objective.ridge[tie.grams.start])) for tie in objective.ties]
+        self._ties = [(tie, float(objective.ridge[tie.ngrams.start])) for tie in objective.ties]
         # In an orthant, which entries are free changes on every step, so it starts with none.
         self.preconditioner = Preconditioner(curvature, self._free & (not self._has_orthant), ties=self._ties)
         while len(self._pairs) > keep:
@@ -199,8 +199,8 @@ class Preconditioner:
         for tie, ridge in ties:
             # How far a word follows its grams: wholly where no row holds it back.
             following = ridge / diagonal[tie.words - terms]
-            grams = slice(tie.grams.start - terms, tie.grams.stop - terms)
-            diagonal[grams] += tie.transposed.power(2) @ (ridge * (1 - following))
+            ngrams = slice(tie.ngrams.start - terms, tie.ngrams.stop - terms)
+            diagonal[ngrams] += tie.transposed.power(2) @ (ridge * (1 - following))
             self._ties.append((tie, following))
         self._inverse = free[terms:] / np.where(diagonal > 0, diagonal * (1 + damping), np.inf)
         masks = curvature.split(np.broadcast_to(free, (len(free), curvature.columns)))
@@ -221,7 +221,7 @@ class Preconditioner:
         if means is not None:
             v[-len(means) :] -= means * v[0]
         for tie, following in self._ties:
-            v[tie.grams] += tie.transposed @ (following * v[tie.words])
+            v[tie.ngrams] += tie.transposed @ (following * v[tie.words])
 
         parts = self._curvature.split(v)
         solved = [factor.solve(part) for factor, part in zip(self._factors, parts, strict=True)]
@@ -232,7 +232,7 @@ class Preconditioner:
             v[rows, 0] = part
 
         for tie, following in self._ties:
-            v[tie.words] += following * (tie.matrix @ v[tie.grams])
+            v[tie.words] += following * (tie.matrix @ v[tie.ngrams])
         if means is not None:
             v[0] -= np.einsum("tc,tc->c", means, v[-len(means) :])
         return v

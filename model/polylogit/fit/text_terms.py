@@ -27,23 +27,23 @@ class TextTerms:
     """A run of the sparse terms: words and pairs, and then grams. A row has unit length over its words."""
 
     start: int
-    grams: Any
+    ngrams: Any
     """G, as a SciPy CSR matrix [words and pairs, grams]. Without subwords it has no columns."""
 
     @property
     def words(self) -> slice:
-        return slice(self.start, self.start + self.grams.shape[0])
+        return slice(self.start, self.start + self.ngrams.shape[0])
 
     @property
     def parts(self) -> slice:
-        return slice(self.words.stop, self.words.stop + self.grams.shape[1])
+        return slice(self.words.stop, self.words.stop + self.ngrams.shape[1])
 
     def tie(self, first: int) -> "SubwordTie":
         """For a θ in which its terms begin at the row `first`."""
-        words = np.flatnonzero(np.diff(self.grams.indptr))
-        count, grams = self.grams.shape
+        words = np.flatnonzero(np.diff(self.ngrams.indptr))
+        count, ngrams = self.ngrams.shape
         return SubwordTie(
-            first + words, slice(first + count, first + count + grams), self.grams[words].astype(np.float32)
+            first + words, slice(first + count, first + count + ngrams), self.ngrams[words].astype(np.float32)
         )
 
 
@@ -52,7 +52,7 @@ class SubwordTie:
     """The rows of θ of the words that have grams, those of the grams, and G between the two."""
 
     words: Array
-    grams: slice
+    ngrams: slice
     matrix: Any
 
     @cached_property
@@ -82,11 +82,11 @@ class HeldOutTexts:
         by_grams = sparse.csr_array((len(counts), len(counts)))
         for text in texts:
             is_known[text.words] = counts[text.words] >= MIN_ROWS
-            is_known[text.parts] = counts[text.parts] + counts[text.words] @ text.grams.sign() >= MIN_ROWS
-            grams = text.grams.tocoo()
-            kept = ~is_known[text.words][grams.row] & is_known[text.parts][grams.col]
-            places = text.words.start + grams.row[kept], text.parts.start + grams.col[kept]
-            by_grams += sparse.csr_array((grams.data[kept], places), by_grams.shape)
+            is_known[text.parts] = counts[text.parts] + counts[text.words] @ text.ngrams.sign() >= MIN_ROWS
+            ngrams = text.ngrams.tocoo()
+            kept = ~is_known[text.words][ngrams.row] & is_known[text.parts][ngrams.col]
+            places = text.words.start + ngrams.row[kept], text.parts.start + ngrams.col[kept]
+            by_grams += sparse.csr_array((ngrams.data[kept], places), by_grams.shape)
         is_lost = ~is_known & (np.diff(by_grams.indptr) == 0)
         return cls(texts, is_lost, by_grams + sparse.diags_array(is_known.astype(np.float64)))
 

@@ -14,9 +14,9 @@ from polylogit.fit.linear import LinearModel
 from polylogit.fit.objective import Objective, balancing_factors, build_objective, reweigh
 from polylogit.fit.solver import minimise
 from polylogit.fit.text_terms import HeldOutTexts
-from polylogit.merging import merge
 from polylogit.metrics.scores import Scores
 from polylogit.rows import Rows
+from polylogit.values.merging import merge
 
 # A fold's fit only has to rank alphas and give three digits of its scores.
 FOLD_TOLERANCE = 1e-3

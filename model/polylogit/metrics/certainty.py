@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polylogit.errors import PolylogitError
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 # A row's certainty is its largest probability. That is often near 1, so the bins are even in log-odds.
 _EDGES = np.append(0, 1 / (1 + np.exp(-np.arange(-1000, 1600) / 100)))

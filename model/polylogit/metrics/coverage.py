@@ -20,7 +20,7 @@ import numpy as np
 from polylogit.artifact.sections import ClassGroup, Coverage, Quantiles
 from polylogit.errors import Option, PolylogitError
 from polylogit.metrics.effective import effective_rows, norms
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 USUAL_COVERAGE = 0.9  # of the sets that `evaluate` and the console show
 # With fewer held-out rows, the coverage of a class's own 90% cut-off strays by over four points.

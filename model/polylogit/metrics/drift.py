@@ -13,18 +13,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.decision import decide
 from polylogit.errors import PolylogitError
 from polylogit.metrics.drift_report import ClassShares, DriftReport, FeatureDrift, PredictionDrift, Shares
 from polylogit.metrics.gauges import Gauges, Watched
 from polylogit.metrics.histograms import BINS, FIRST_BIN, MISSING, UNSEEN, Binning, Histograms, count_classes
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
+from polylogit.schema.decision import decide
 from polylogit.schema.labels import Label
-from polylogit.table import Array
-from polylogit.transforms.encoder import Encoder
-from polylogit.transforms.numbers import Date
-from polylogit.transforms.pictures import Picture
-from polylogit.transforms.quantities import Quantity
+from polylogit.transforms.axes import Quantity
+from polylogit.transforms.featurizer import Featurizer
+from polylogit.transforms.numeric import Date
+from polylogit.transforms.picture_columns import Picture
+from polylogit.values.table import Array
 
 LEAST_SCORE = 0.1  # the customary line between no shift and a moderate one
 LEAST_ROWS = 100
@@ -50,7 +50,7 @@ class Summary:
 class Monitor:
     """Summarises rows, and compares a summary with the model's training."""
 
-    def __init__(self, metadata: Metadata, encoder: Encoder) -> None:
+    def __init__(self, metadata: Metadata, encoder: Featurizer) -> None:
         if (section := metadata.drift) is None:
             raise PolylogitError(NO_SUMMARY, code="unsupported_by_model")
         self._section = section
@@ -78,7 +78,7 @@ class Monitor:
             self._features.setdefault(column.name if is_judged_whole else term.features[0], []).append(place)
         self._binning = Binning(Gauges(watched, encoder.schema), [signal.edges for signal in section.signals])
 
-    def summarise(self, rows: Bound, probabilities: Array, weight: float = 1) -> Summary:
+    def summarise(self, rows: ValidatedBatch, probabilities: Array, weight: float = 1) -> Summary:
         """Each row stands for `weight` rows."""
         weights = np.full(len(rows), float(weight))
         chosen = decide(probabilities, self._rule)  # as in training
@@ -130,7 +130,7 @@ class Monitor:
         return PredictionDrift(score=score, drifted=drifted, classes=classes)
 
 
-def monitor_of(metadata: Metadata, encoder: Encoder) -> Monitor | None:
+def monitor_of(metadata: Metadata, encoder: Featurizer) -> Monitor | None:
     """None for a model file with no summary of its training."""
     return None if metadata.drift is None else Monitor(metadata, encoder)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 
 def norm(weights: Array) -> float:

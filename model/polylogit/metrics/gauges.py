@@ -10,17 +10,17 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.schema import Schema
-from polylogit.table import Array, Sparse
-from polylogit.transforms.columns import Column
-from polylogit.transforms.embedding import Embedded
-from polylogit.transforms.grids import Grid
+from polylogit.transforms.axes import Measure, Quantity
+from polylogit.transforms.embeddings import Embedded
+from polylogit.transforms.featurizer import Column
 from polylogit.transforms.indices import Indexed, Indices
-from polylogit.transforms.numbers import ImputedColumn
+from polylogit.transforms.numeric import ImputedColumn
 from polylogit.transforms.one_hot import ByCode, Categorical
-from polylogit.transforms.quantities import Measure, Quantity
+from polylogit.transforms.splines import Spline
 from polylogit.transforms.tf_idf import Text
+from polylogit.values.table import Array, Sparse
 
 UNSEEN_READING = -np.inf
 # Only the commonest words are watched: training chose the vocabulary, so it overstates the rare ones.
@@ -40,11 +40,11 @@ class Gauge(Protocol):
     def __init__(self, watched: Sequence[tuple[Any, int]], schema: Schema) -> None: ...
 
     @staticmethod
-    def parts(column: Any, schema: Schema, sample: Bound) -> Sequence[int]:
+    def parts(column: Any, schema: Schema, sample: ValidatedBatch) -> Sequence[int]:
         """Which parts of a column are worth watching."""
         ...
 
-    def read(self, rows: Bound) -> Array: ...
+    def read(self, rows: ValidatedBatch) -> Array: ...
 
 
 class _Numbers:
@@ -52,16 +52,16 @@ class _Numbers:
         self._places = np.array([schema.places[column.name] + part for column, part in watched])
 
     @staticmethod
-    def parts(column: ImputedColumn, schema: Schema, sample: Bound) -> Sequence[int]:
+    def parts(column: ImputedColumn, schema: Schema, sample: ValidatedBatch) -> Sequence[int]:
         return range(len(column.fills))
 
-    def read(self, rows: Bound) -> Array:
+    def read(self, rows: ValidatedBatch) -> Array:
         return rows.numbers[:, self._places]
 
 
 class _Pixels(_Numbers):
     @staticmethod
-    def parts(column: Any, schema: Schema, sample: Bound) -> list[int]:
+    def parts(column: Any, schema: Schema, sample: ValidatedBatch) -> list[int]:
         """Some that vary in the sample, from all over the picture."""
         pixels = sample.numbers
         varying = np.flatnonzero(pixels.min(axis=0) < pixels.max(axis=0))
@@ -72,7 +72,7 @@ class _Derived:
     def __init__(self, watched: Sequence[Watched], schema: Schema) -> None:
         self._measures = [Measure(derived, column, schema) for column, _, derived in watched if derived]
 
-    def read(self, rows: Bound) -> Array:
+    def read(self, rows: ValidatedBatch) -> Array:
         return np.column_stack([measure(rows) for measure in self._measures])
 
 
@@ -83,10 +83,10 @@ class _Ranks:
         self._ranks_of = ByCode(places, [[UNSEEN_READING, np.nan, *each] for each in ranks])
 
     @staticmethod
-    def parts(column: Categorical, schema: Schema, sample: Bound) -> range:
+    def parts(column: Categorical, schema: Schema, sample: ValidatedBatch) -> range:
         return range(min(1, column.width))
 
-    def read(self, rows: Bound) -> Array:
+    def read(self, rows: ValidatedBatch) -> Array:
         return self._ranks_of(rows)
 
 
@@ -104,10 +104,10 @@ class _Words:
         ]
 
     @staticmethod
-    def parts(column: Text, schema: Schema, sample: Bound) -> range:
+    def parts(column: Text, schema: Schema, sample: ValidatedBatch) -> range:
         return range(min(MOST_WORDS, len(column.vocabulary)))
 
-    def read(self, rows: Bound) -> Array:
+    def read(self, rows: ValidatedBatch) -> Array:
         readings = np.zeros((len(rows), self._count))
         for place, counter, reading_of_term, own in self._texts:
             counts = counter.count(rows.texts(place))
@@ -124,10 +124,10 @@ class _Embeddings:
         self._parts = np.array([part for _, part in watched])
 
     @staticmethod
-    def parts(column: Embedded, schema: Schema, sample: Bound) -> range:
+    def parts(column: Embedded, schema: Schema, sample: ValidatedBatch) -> range:
         return range(min(MOST_EMBEDDED, column.width))
 
-    def read(self, rows: Bound) -> Array:
+    def read(self, rows: ValidatedBatch) -> Array:
         assert rows.embedded is not None
         readings: Array = rows.embedded["vector"][:, self._places, self._parts]
         if not rows.ragged:
@@ -144,12 +144,12 @@ class _Indices:
         self._reading_of_term = _lookup({part: at for at, (_, part) in enumerate(watched)}, column.width)
 
     @staticmethod
-    def parts(column: Indexed, schema: Schema, sample: Bound) -> list[int]:
+    def parts(column: Indexed, schema: Schema, sample: ValidatedBatch) -> list[int]:
         present = Indices(column.name, column.indices, schema).apply(sample).indices
         counts = np.bincount(present, minlength=column.width)
         return sorted(np.argsort(-counts, kind="stable")[:MOST_INDICES].tolist())
 
-    def read(self, rows: Bound) -> Array:
+    def read(self, rows: ValidatedBatch) -> Array:
         readings = np.zeros((len(rows), self._count))
         _spread(self._known.apply(rows), self._reading_of_term, readings)
         return readings
@@ -182,7 +182,7 @@ _GAUGES: dict[str, type[Gauge]] = {
 
 
 def worth_watching(
-    columns: Sequence[Column], grids: Sequence[Grid], schema: Schema, sample: Bound
+    columns: Sequence[Column], grids: Sequence[Spline], schema: Schema, sample: ValidatedBatch
 ) -> list[Watched]:
     """With an hour comes its weekday, which tells whether the rows span whole days."""
     used = {column.name: column for column in columns if not column.ignored}
@@ -213,7 +213,7 @@ class Gauges:
         if derived:
             self._gauges.append((_Derived([watched[place] for place in derived], schema), np.array(derived)))
 
-    def read(self, rows: Bound) -> Array:
+    def read(self, rows: ValidatedBatch) -> Array:
         """[N, watched]"""
         order: Any = "F" if len(rows) > self.count else "C"  # the long side runs fastest
         readings = np.empty((len(rows), self.count), order=order)

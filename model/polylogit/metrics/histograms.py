@@ -9,8 +9,8 @@ import numpy as np
 from polylogit.artifact.sections import MOST_EDGES
 from polylogit.metrics.effective import effective_rows, norm
 from polylogit.metrics.gauges import UNSEEN_READING, Gauges
-from polylogit.schema.bound import Bound
-from polylogit.table import Array
+from polylogit.schema.batches import ValidatedBatch
+from polylogit.values.table import Array
 
 MISSING, UNSEEN, FIRST_BIN = 0, 1, 2
 BINS = FIRST_BIN + MOST_EDGES + 1
@@ -50,7 +50,7 @@ class Binning:
         for place, own in enumerate(edges):
             self._edges[: len(own), 0, place] = own
 
-    def count(self, rows: Bound, weights: Array) -> Histograms:
+    def count(self, rows: ValidatedBatch, weights: Array) -> Histograms:
         signals = self._gauges.count
         counts = np.zeros(signals * BINS)
         offsets = np.arange(signals) * BINS

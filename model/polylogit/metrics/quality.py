@@ -19,12 +19,12 @@ import numpy as np
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import Figures, Segment, SetFigures
-from polylogit.decision import Costs, Rule, as_threshold, decide
-from polylogit.merging import merge
 from polylogit.metrics.coverage import USUAL_COVERAGE, SetCounts, in_sets
 from polylogit.metrics.scores import LEAST_PROBABILITY, Scores, ratio
+from polylogit.schema.decision import Costs, Rule, as_threshold, decide
 from polylogit.schema.labels import Label, class_name
-from polylogit.table import Array
+from polylogit.values.merging import merge
+from polylogit.values.table import Array
 
 CALIBRATION_BINS = 15
 THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)

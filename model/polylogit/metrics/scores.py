@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polylogit.decision import Rule, decide
+from polylogit.schema.decision import Rule, decide
 
 # A float32 graph rounds anything smaller to 0, and one such row would make the log loss infinite.
 LEAST_PROBABILITY = float(np.finfo(np.float32).tiny)

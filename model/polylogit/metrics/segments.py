@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polylogit.decision import Rule, decide
 from polylogit.metrics.effective import norms
 from polylogit.metrics.quality import Ranks
 from polylogit.metrics.scores import LEAST_PROBABILITY, surprise
-from polylogit.table import Array
+from polylogit.schema.decision import Rule, decide
+from polylogit.values.table import Array
 
 # All the segments share one ranking, in which each has a stretch of log-odds of its own. The steps tell any
 # two float32 probabilities apart, until there are too many of them.

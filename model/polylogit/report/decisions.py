@@ -7,10 +7,10 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from polylogit.decision import Costs
 from polylogit.metrics.quality import Quality
 from polylogit.report.charts import BLUE, GREEN, MUTED, ORANGE, chart
-from polylogit.table import Array
+from polylogit.schema.decision import Costs
+from polylogit.values.table import Array
 
 DECILES = 10
 

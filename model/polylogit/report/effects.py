@@ -10,8 +10,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from polylogit.report.charts import MUTED, RULE, SIGNED, chart
 from polylogit.report.scales import Scale, is_whole
 from polylogit.runtime.effects import Effect, short_label
-from polylogit.table import Array
-from polylogit.transforms.quantities import VALUE_NAMES
+from polylogit.transforms.axes import VALUE_NAMES
+from polylogit.values.table import Array
 
 MOST_LINES = 5  # one for each colour
 BARS = 30

@@ -13,7 +13,7 @@ from polylogit.artifact.records import AlphaTried
 from polylogit.metrics.quality import Quality
 from polylogit.report.charts import BLUE, MUTED, ORANGE, chart
 from polylogit.scoring.intervals import wilson
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 IN_A_ROW: Any = {"ncols": 3, "borderaxespad": 0.2, "columnspacing": 1.2, "handletextpad": 0.4}
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from polylogit.decision import Costs, as_threshold
 from polylogit.metrics.quality import Scored, positive_place
 from polylogit.report import effects, figures, tables
 from polylogit.report.decisions import decisions
@@ -13,6 +12,7 @@ from polylogit.report.segments import breakdowns
 from polylogit.report.weights import class_weights
 from polylogit.runtime.effects import most_important, read_effects
 from polylogit.runtime.predictor import Predictor
+from polylogit.schema.decision import Costs, as_threshold
 from polylogit.scoring.comparison import Comparison
 from polylogit.scoring.segments import rated_class
 

@@ -7,7 +7,7 @@ from functools import cache
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from polylogit.files import REPORT_FILE, replacing
+from polylogit.system.files import REPORT_FILE, replacing
 
 ABSENT = "–"
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 # Of the axis, that the middle 80% of the rows fill. A normal sample's fill about a third.
 MIN_FILLED, FAIRLY_FILLED, WELL_FILLED = 0.2, 0.25, 0.4

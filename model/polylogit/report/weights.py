@@ -18,8 +18,8 @@ from polylogit.runtime.effects import is_listed
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.term_sizes import term_sizes
 from polylogit.schema.labels import Label
-from polylogit.table import Array
-from polylogit.transforms.pictures import Picture
+from polylogit.transforms.picture_columns import Picture
+from polylogit.values.table import Array
 
 MOST_CLASSES = 100
 MOST_PICTURE_SIDE = 128

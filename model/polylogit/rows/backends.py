@@ -6,10 +6,10 @@ from importlib.util import find_spec
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from polylogit.errors import Option, Part, PolylogitError, PolylogitWarning, quoted, warn
-from polylogit.machine import peak_memory_bytes
+from polylogit.errors import MessagePart, Option, PolylogitError, PolylogitWarning, quoted, warn
 from polylogit.rows import Backend
 from polylogit.rows.local import LocalBackend
+from polylogit.system.machine import peak_memory_bytes
 
 # A bare 4 or 512 was meant in larger units.
 _MIN_LIMIT_BYTES = 1000
@@ -41,7 +41,7 @@ def open_backend(memory_limit: int | str | None = None, scheduler: str | None = 
         warn(warning, stacklevel=4)
 
 
-def require_dask(purpose: Part) -> None:
+def require_dask(purpose: MessagePart) -> None:
     if find_spec("distributed") is None:
         raise PolylogitError(
             purpose,

@@ -17,11 +17,11 @@ from distributed import Client, KilledWorker, LocalCluster
 from distributed.utils import silence_logging_cmgr
 
 from polylogit.errors import Option, PolylogitError, quoted
-from polylogit.machine import cpu_count
 from polylogit.rows import Backend, C, PassProgress, ProgressCallback, R, no_progress
 from polylogit.rows.cache import scratch_folder
 from polylogit.rows.local import PROGRAM_BYTES, THREAD_BYTES, default_memory_limit
 from polylogit.rows.partitions import PartitionedRows, make_partitions
+from polylogit.system.machine import cpu_count
 
 CONNECT_SECONDS = 5
 WORKERLESS_SECONDS = 60  # long enough for a worker to be restarted

@@ -12,10 +12,10 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from polylogit.machine import cpu_count, memory_bytes
-from polylogit.merging import merge
 from polylogit.rows import Backend, C, PassProgress, ProgressCallback, R, Rows, no_progress, no_split
 from polylogit.rows.cache import Cache, CachedChunk, CachedStage
+from polylogit.system.machine import cpu_count, memory_bytes
+from polylogit.values.merging import merge
 
 # About what the libraries take once imported, and what one thread needs to work on a chunk.
 PROGRAM_BYTES, THREAD_BYTES = 300_000_000, 150_000_000

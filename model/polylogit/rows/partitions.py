@@ -15,10 +15,10 @@ from typing import Any, Protocol
 import cloudpickle
 import numpy as np
 
-from polylogit.machine import reuse_freed_memory
-from polylogit.merging import merge
 from polylogit.rows import CONSUMED_MESSAGE, C, ProgressCallback, R, Rows, no_progress, no_split
 from polylogit.rows.cache import serialise
+from polylogit.system.machine import reuse_freed_memory
+from polylogit.values.merging import merge
 
 PARTITION_BYTES = 128 << 20
 FAN_IN = 16  # the most results that one worker, or this process, merges

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from polylogit.artifact.embedder import TextEmbedder
-from polylogit.decision import decide
 from polylogit.errors import RowError
 from polylogit.metrics.certainty import least_certainty
 from polylogit.metrics.coverage import label_sets
@@ -15,17 +14,17 @@ from polylogit.runtime.explanations import Explanations
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import in_row_order
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import RawRows, ValidatedBatch
+from polylogit.schema.decision import decide
 from polylogit.schema.schema import Schema
-from polylogit.schema.shapes import RawRows
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 
 @dataclass(slots=True)
 class Answer:
     """To N rows. A class is given as its place among the model's. What was not asked for is None."""
 
-    inputs: Bound
+    inputs: ValidatedBatch
     probabilities: Array  # float32 [N, classes]
     chosen: Array  # [N]
     top: Array | None = None  # [N, top_k], the likeliest first
@@ -52,11 +51,11 @@ class Answer:
 
 
 def answer(predictor: Predictor, rows: RawRows, question: Question) -> Answer:
-    return answer_bound(predictor, bind(predictor, rows, question), question)
+    return answer_bound(predictor, validate(predictor, rows, question), question)
 
 
-def bind(predictor: Predictor, rows: RawRows, question: Question) -> Bound:
-    inputs = predictor.schema.bind(rows)
+def validate(predictor: Predictor, rows: RawRows, question: Question) -> ValidatedBatch:
+    inputs = predictor.schema.validate(rows)
     if question.strict and inputs.warnings:
         raise inputs.warnings[0]
     if unfamiliar := predictor.familiarity.warnings(inputs):
@@ -64,7 +63,7 @@ def bind(predictor: Predictor, rows: RawRows, question: Question) -> Bound:
     return inputs
 
 
-def answer_bound(predictor: Predictor, inputs: Bound, question: Question) -> Answer:
+def answer_bound(predictor: Predictor, inputs: ValidatedBatch, question: Question) -> Answer:
     metadata = predictor.metadata
     rule = metadata.rule_given(question.threshold)
 
@@ -93,7 +92,7 @@ def answer_bound(predictor: Predictor, inputs: Bound, question: Question) -> Ans
     return found
 
 
-def _cut_texts(inputs: Bound, schema: Schema, most_tokens: int) -> list[RowError]:
+def _cut_texts(inputs: ValidatedBatch, schema: Schema, most_tokens: int) -> list[RowError]:
     assert inputs.embedded is not None
     problem = f"the text is longer than the {most_tokens:,} tokens that the encoder reads"
     places = np.argwhere(inputs.embedded["is_cut"]).tolist()

@@ -2,25 +2,25 @@
 
 from typing import Any
 
-from polylogit.dates import moment_text
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import UNSEEN, CategoryField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
-from polylogit.table import Array, shortest
 from polylogit.transforms.one_hot import RARE_TERM
+from polylogit.values.dates import moment_text
+from polylogit.values.table import Array, shortest
 
 UNSEEN_LEVEL = "(unseen)"
 
 
-def cells_of(schema: Schema, inputs: Bound, names: tuple[str, ...], rows: Array) -> list[Any]:
+def cells_of(schema: Schema, inputs: ValidatedBatch, names: tuple[str, ...], rows: Array) -> list[Any]:
     """Of one column in these rows or, of a pair, lists of two."""
     columns = [_column(schema, inputs, name, rows) for name in names]
     return columns[0] if len(columns) == 1 else list(map(list, zip(*columns, strict=True)))
 
 
-def _column(schema: Schema, inputs: Bound, name: str, rows: Array) -> list[Any]:
+def _column(schema: Schema, inputs: ValidatedBatch, name: str, rows: Array) -> list[Any]:
     """None for a missing cell, and for one that is no single value, such as a text or a vector."""
     field = schema.field(name)
     place = schema.places[name]

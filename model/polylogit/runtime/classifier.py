@@ -9,7 +9,7 @@ import numpy as np
 from polylogit.runtime.question import USUAL_CONTRIBUTIONS, Question
 from polylogit.runtime.row_warnings import ByTopic, warn_of_rows
 from polylogit.schema.labels import Classes, Label
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 Part: TypeAlias = Literal["probabilities", "labels", "top", "sets", "explanations", "abstained"]
 

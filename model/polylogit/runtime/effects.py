@@ -9,11 +9,11 @@ import numpy as np
 from polylogit.artifact.weights import read_weights
 from polylogit.runtime.explanations import term_means
 from polylogit.runtime.predictor import Predictor
-from polylogit.table import Array
-from polylogit.transforms.embedding import Embedded
-from polylogit.transforms.grids import Grid
-from polylogit.transforms.numbers import Date
-from polylogit.transforms.pictures import EmbeddedPicture
+from polylogit.transforms.embeddings import Embedded
+from polylogit.transforms.numeric import Date
+from polylogit.transforms.picture_columns import EmbeddedPicture
+from polylogit.transforms.splines import Spline
+from polylogit.values.table import Array
 
 MOST_CURVES, MOST_PAIRS = 24, 12  # that are shown
 BAND_ERRORS = 1.959964  # standard errors on either side of a curve, for 95%
@@ -23,7 +23,7 @@ BAND_ERRORS = 1.959964  # standard errors on either side of a curve, for 95%
 class Effect:
     """Its values are contributions, as an explanation has them: 0 for the average training row."""
 
-    grid: Grid
+    grid: Spline
     is_date: list[bool]  # for each axis
     classes: list[Any]
     values: Array  # [classes, *the grid's shape]
@@ -81,10 +81,10 @@ def read_effects(predictor: Predictor, reference: int | None = None) -> list[Eff
     columns = {column.name: column for column in metadata.columns}
     errors = {}
     if metadata.curve_errors and (reference is None or len(shown) == 1):
-        curves = [grid for grid in encoder.grid_terms if not grid.is_pair]
+        curves = [grid for grid in encoder.spline_terms if not grid.is_pair]
         errors = dict(zip(curves, map(np.array, metadata.curve_errors), strict=True))
     effects = []
-    for grid, cells in encoder.grid_terms.items():
+    for grid, cells in encoder.spline_terms.items():
         values = matrix[:, cells] - (matrix[:, cells] @ means[cells])[:, None]
         is_date = [axis.holds_dates(columns) for axis in grid.axes]
         classes = [metadata.classes[place] for place in shown]
@@ -119,7 +119,7 @@ def is_listed(predictor: Predictor) -> Array:
             listed[encoder.places[column.name][0]] = False
     for _, text in encoder.texts:
         listed[encoder.places[text.column.name][len(text.column.vocabulary) :]] = False
-    for grid, cells in encoder.grid_terms.items():
+    for grid, cells in encoder.spline_terms.items():
         listed[cells] = False
         if grid.replaces_slope:
             listed[[at for at in encoder.places[grid.name] if at < encoder.dense_width]] = False

@@ -17,12 +17,12 @@ from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.weights import Weights
 from polylogit.errors import PolylogitError
 from polylogit.runtime.cells import cells_of
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.labels import Classes, ClassFinder, class_column
-from polylogit.table import Array, Sparse, Strings, Values
 from polylogit.transforms.base import MISSING_TERM
-from polylogit.transforms.encoder import Encoder
-from polylogit.transforms.grids import TIMES
+from polylogit.transforms.featurizer import Featurizer
+from polylogit.transforms.splines import TIMES
+from polylogit.values.table import Array, Sparse, Strings, Values
 
 BLOCK_CELLS = 1 << 20  # rows are explained in blocks of about this many numbers, which bounds the memory
 
@@ -121,7 +121,7 @@ class _WordEntries(NamedTuple):
 
 
 class Explainer:
-    def __init__(self, metadata: Metadata, encoder: Encoder, weights: Weights) -> None:
+    def __init__(self, metadata: Metadata, encoder: Featurizer, weights: Weights) -> None:
         self._classes = metadata.classes
         self._finder = ClassFinder(metadata.classes)
         self._encoder = encoder
@@ -132,7 +132,7 @@ class Explainer:
         self._by_grams = [(start, text) for start, text in encoder.texts if text.column.subwords]
         self._word_places = {name: place for place, name in enumerate(self._names) if place >= self.width}
         # A row may have unknown words too.
-        self._max_listed = len(self._names) + sum(len(text.column.grams) for _, text in self._by_grams)
+        self._max_listed = len(self._names) + sum(len(text.column.ngrams) for _, text in self._by_grams)
         means = term_means(metadata, encoder)
         self._intercept = 0 if weights.intercept is None else weights.intercept
         self._baseline = means @ self._matrix + self._intercept
@@ -145,7 +145,7 @@ class Explainer:
         self._dense = used[np.argsort(self._owners[0, used], kind="stable")]  # grouped by feature
         self._dense_owners, self._dense_starts = np.unique(self._owners[0, self._dense], return_index=True)
 
-    def explain(self, rows: Bound, chosen: Array, count: int, toward: object) -> Explanations:
+    def explain(self, rows: ValidatedBatch, chosen: Array, count: int, toward: object) -> Explanations:
         """Each row's `count` largest contributions to its `chosen` class, or those in favour of `toward`."""
         if toward is not None:
             chosen = np.full(len(chosen), self._finder.require(toward, "toward"))
@@ -168,7 +168,7 @@ class Explainer:
         names = [*self._names, *new_words] if new_words else self._names
         return Explanations(self._classes, names, count, chosen, against, baseline, rest, found, cells)
 
-    def _word_entries(self, rows: Bound, sparse: Sparse, new_words: dict[str, int]) -> _WordEntries:
+    def _word_entries(self, rows: ValidatedBatch, sparse: Sparse, new_words: dict[str, int]) -> _WordEntries:
         """Unknown words are added to `new_words`, each with its place among the features."""
         terms = sparse.indices + self._dense_width
         is_word = self._owners[0, terms] >= self.width
@@ -177,10 +177,10 @@ class Explainer:
         # Each term gives half to its first word and half to its last, which for a single word is itself.
         parts = [(sparse.rows[is_word], owners[terms], terms, halves) for owners in self._owners]
         for start, text in self._by_grams:
-            unknown, grams = text.unknown_words(rows)
+            unknown, ngrams = text.unknown_words(rows)
             names = [text.feature(word.decode()) for word in unknown]
-            features = np.array([self._place(name, new_words) for name in names], np.intp)[grams.words]
-            parts.append((grams.rows, features, self._dense_width + start + grams.terms, grams.values))
+            features = np.array([self._place(name, new_words) for name in names], np.intp)[ngrams.words]
+            parts.append((ngrams.rows, features, self._dense_width + start + ngrams.terms, ngrams.values))
         return _WordEntries(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _place(self, word: str, new_words: dict[str, int]) -> int:
@@ -188,7 +188,7 @@ class Explainer:
             return self._word_places[word]
         return new_words.setdefault(word, len(self._names) + len(new_words))
 
-    def _cells(self, rows: Bound, listed: Contributions) -> list[Any]:
+    def _cells(self, rows: ValidatedBatch, listed: Contributions) -> list[Any]:
         cells: list[Any] = [None] * len(listed.rows)
         entries: dict[int, list[int]] = {}
         for entry, feature in enumerate(listed.features.tolist()):
@@ -258,7 +258,7 @@ def _ranks(rows: Array) -> Array:
     return ranks
 
 
-def _features(encoder: Encoder) -> tuple[list[str], Array, int]:
+def _features(encoder: Featurizer) -> tuple[list[str], Array, int]:
     """The features' names, each term's two owners among them (−1 for none), and how many are not words."""
     terms = encoder.terms
     owners = np.full((2, len(terms)), -1)
@@ -279,13 +279,13 @@ def _features(encoder: Encoder) -> tuple[list[str], Array, int]:
     return names, owners, width
 
 
-def has_means(metadata: Metadata, encoder: Encoder) -> bool:
+def has_means(metadata: Metadata, encoder: Featurizer) -> bool:
     """Whether the file holds what contributions are measured from."""
     has_sparse_means = encoder.centred_sparse.keys() <= metadata.sparse_means.keys()
     return len(metadata.means) == encoder.dense_width and has_sparse_means
 
 
-def term_means(metadata: Metadata, encoder: Encoder) -> Array:
+def term_means(metadata: Metadata, encoder: Featurizer) -> Array:
     """The value of each term from which its contribution is measured."""
     if not has_means(metadata, encoder):
         raise PolylogitError(

@@ -7,16 +7,16 @@ import numpy as np
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.sections import Range
-from polylogit.dates import moment_text
 from polylogit.errors import RowError
-from polylogit.schema.bound import Bound
-from polylogit.schema.numbers import LARGEST
+from polylogit.schema.batches import ValidatedBatch
+from polylogit.schema.numbers import FLOAT32_MAX
 from polylogit.schema.schema import Schema
-from polylogit.table import Array
-from polylogit.transforms.columns import Column
-from polylogit.transforms.numbers import Date, ImputedColumn
-from polylogit.transforms.pictures import Picture
+from polylogit.transforms.featurizer import Column
+from polylogit.transforms.numeric import Date, ImputedColumn
+from polylogit.transforms.picture_columns import Picture
 from polylogit.transforms.tf_idf import Text
+from polylogit.values.dates import moment_text
+from polylogit.values.table import Array
 
 FEW_NUMBERS = 4096  # above this many, it is quicker to look at each column's extremes first
 FIRST_WORDS = 3
@@ -46,7 +46,7 @@ class Familiarity:
     def can_warn(self) -> bool:
         return bool(self._numbers or self._texts or self._embedded)
 
-    def warnings(self, rows: Bound) -> Sequence[RowError]:
+    def warnings(self, rows: ValidatedBatch) -> Sequence[RowError]:
         """A row has at most one for its numbers, and one for each text."""
         far = self._numbers.warnings(rows) if self._numbers else ()
         unknown: list[RowError] = []
@@ -54,7 +54,7 @@ class Familiarity:
             unknown += check.warnings(rows)
         return [*far, *self._major(unknown, rows)] if unknown else far
 
-    def embedding_warnings(self, rows: Bound) -> Sequence[RowError]:
+    def embedding_warnings(self, rows: ValidatedBatch) -> Sequence[RowError]:
         """Those that show only once a pretrained encoder has seen the texts."""
         if rows.embedded is None:
             return ()
@@ -65,7 +65,7 @@ class Familiarity:
         ]
         return self._major(unknown, rows)
 
-    def _major(self, unknown: list[RowError], rows: Bound) -> list[RowError]:
+    def _major(self, unknown: list[RowError], rows: ValidatedBatch) -> list[RowError]:
         """Those of the rows where one unknown text is half of the importance, or two are a third, and so on.
 
         Such a text is only a loss of evidence, so the other columns may still carry the answer.
@@ -117,9 +117,9 @@ class _FarNumbers:
         self._for_all = (low, high) if are_alike else None
         bounds = bounds[:, None]  # the shape of a lone row, which then needs no broadcasting
         # Rows are compared in their own type, which is several times as fast.
-        self._bounds = {8: tuple(bounds), 4: tuple(bounds.clip(-LARGEST, LARGEST).astype(np.float32))}
+        self._bounds = {8: tuple(bounds), 4: tuple(bounds.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32))}
 
-    def warnings(self, rows: Bound) -> Sequence[RowError]:
+    def warnings(self, rows: ValidatedBatch) -> Sequence[RowError]:
         numbers = rows.numbers
         low, high = self._bounds[8 if numbers.itemsize == 8 else 4]
         suspects = numbers
@@ -169,7 +169,7 @@ class _FarBrightness:
         self._low = least - margin
         self._high = greatest + margin
 
-    def warnings(self, rows: Bound) -> Sequence[RowError]:
+    def warnings(self, rows: ValidatedBatch) -> Sequence[RowError]:
         means = rows.numbers.sum(axis=1, dtype=np.float32) / rows.numbers.shape[1]
         found = []
         for row in np.flatnonzero((means < self._low) | (means > self._high)).tolist():
@@ -190,7 +190,7 @@ class _UnknownWords:
         self._lacks = frozenset(term for term in column.vocabulary if " " not in term).isdisjoint
         self._may_be_missing = len(schema.used) > 1
 
-    def warnings(self, rows: Bound) -> Sequence[RowError]:
+    def warnings(self, rows: ValidatedBatch) -> Sequence[RowError]:
         texts = rows.texts(self._place)
         # Nearly every text has a known word, just as it is written, among its first few.
         first_words = map(str.split, texts, repeat(" "), repeat(FIRST_WORDS))

@@ -15,7 +15,7 @@ from polylogit.runtime.effects import is_listed, read_effects
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.term_sizes import term_sizes
 from polylogit.schema.labels import ClassFinder, class_column
-from polylogit.table import Array, Strings, Table, Values
+from polylogit.values.table import Array, Strings, Table, Values
 
 TEST_FIGURES = (
     "std_error",

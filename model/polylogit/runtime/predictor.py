@@ -19,14 +19,14 @@ from polylogit.artifact.served import open_model
 from polylogit.artifact.session import CPU, Device, Session, check_device
 from polylogit.artifact.weights import read_weights, stored_shape
 from polylogit.errors import DeviceError, ModelFileError, PolylogitError, RowError
-from polylogit.files import locate
 from polylogit.metrics.coverage import class_cutoffs
 from polylogit.runtime.explanations import Explainer, has_means
 from polylogit.runtime.familiarity import Familiarity
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.numbers import in_range
-from polylogit.table import Array
-from polylogit.transforms.raw import Raw
+from polylogit.system.files import locate
+from polylogit.transforms.base import Raw
+from polylogit.values.table import Array
 
 BLOCK_CELLS = 1 << 19  # terms or probabilities that are made at a time, so that they stay in the cache
 FOREIGN_BLOCK_ROWS = 1024  # another trainer's graph may have layers far wider than its input and output
@@ -60,7 +60,7 @@ class Predictor:
             self.familiarity = Familiarity(self.metadata, self.schema)
             self._block_rows = self._rows_in_a_block()
             # One prediction proves that the graph and the metadata agree, and warms the session.
-            shape = self.probabilities(self.schema.bind([self.schema.example()])).shape
+            shape = self.probabilities(self.schema.validate([self.schema.example()])).shape
         except PolylogitError as error:
             code = error.code if error.code == "missing_extra" else None
             raise ModelFileError("it cannot predict: ", *error.parts, code=code) from None
@@ -92,13 +92,13 @@ class Predictor:
                 f"cannot load the model {path}: ", *error.parts, code=error.code, column=error.column
             ) from None
 
-    def embedded(self, rows: Bound) -> Bound:
+    def embedded(self, rows: ValidatedBatch) -> ValidatedBatch:
         """With the vectors of their texts or pictures, if the model has a pretrained encoder."""
         if self.embedder is None or rows.embedded is not None:
             return rows
         return replace(rows, embedded=self.embedder.embed_rows(rows, self.schema))
 
-    def probabilities(self, rows: Bound) -> Array:
+    def probabilities(self, rows: ValidatedBatch) -> Array:
         """float32 [N, classes]"""
         count = len(rows)
         step = self._block_rows
@@ -139,12 +139,12 @@ class Predictor:
         rows = 1 + cells // max(self.encoder.row_terms, len(self.classes))
         return min(rows, FOREIGN_BLOCK_ROWS) if self.is_foreign else rows
 
-    def _run(self, rows: Bound) -> Array:
+    def _run(self, rows: ValidatedBatch) -> Array:
         if self._raw_columns:
             return run_columns(self._session, self._raw_columns, self.schema, rows)
         return self._session.run(self.encoder.encode(rows, self._session.dtype))
 
-    def _overflow(self, rows: Bound, row: int) -> RowError:
+    def _overflow(self, rows: ValidatedBatch, row: int) -> RowError:
         if self._raw_columns:
             return RowError(
                 row, None, "the model's own graph gives no probabilities for it", code="graph_failed"

@@ -6,9 +6,9 @@ import numpy as np
 
 from polylogit.runtime.explanations import term_means
 from polylogit.runtime.predictor import Predictor
-from polylogit.table import Array
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.tf_idf import Text
+from polylogit.values.table import Array
 
 
 class TermSizes(NamedTuple):

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from polylogit.artifact.sections import Signal
-from polylogit.dates import day_text
 from polylogit.metrics.histograms import FIRST_BIN
 from polylogit.runtime.predictor import Predictor
-from polylogit.transforms.columns import Column
-from polylogit.transforms.numbers import Date, Numeric
+from polylogit.transforms.featurizer import Column
+from polylogit.transforms.numeric import Date, Numeric
+from polylogit.values.dates import day_text
 
 MOST_VALUES = 200
 _QUANTILES = np.linspace(0.05, 0.95, 10)

@@ -1,5 +1,5 @@
-"""What callers send to a model, and the one way that rows of any shape are matched to it.
+"""What callers send to a model, and how rows of any shape are matched to it.
 
-A `Schema` is a model's `fields`. Its `bind` gives `Bound` rows, or a RowError that names the cell at fault.
-Names, positions, missing cells and the spellings of a value are settled here and nowhere else.
+A `Schema` holds a model's fields. Its `validate` returns a `ValidatedBatch`, or raises a RowError that names
+the wrong cell. Names, positions, missing cells and the spellings of a value are settled only here.
 """

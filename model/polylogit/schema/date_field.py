@@ -10,7 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.dates import (
+from polylogit.errors import quoted
+from polylogit.schema.fields import Field
+from polylogit.schema.numbers import CellError, is_missing
+from polylogit.schema.spelling import visible
+from polylogit.values.dates import (
     ISO,
     RIVAL_ORDERS,
     STRPTIME_FIRST_YEAR,
@@ -21,10 +25,6 @@ from polylogit.dates import (
     resembles_iso,
     year_of,
 )
-from polylogit.errors import quoted
-from polylogit.schema.fields import Field
-from polylogit.schema.numbers import CellError, is_missing
-from polylogit.schema.spelling import visible
 
 AMBIGUOUS_DATE = "ambiguous_date"
 _EPOCH = dt.datetime(1970, 1, 1)

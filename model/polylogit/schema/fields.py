@@ -15,10 +15,10 @@ import numpy as np
 import orjson
 
 from polylogit.errors import quoted
-from polylogit.missing import USUAL, Missing
-from polylogit.numerals import parse_vector
 from polylogit.schema.numbers import CellError, all_plain, is_missing, number
 from polylogit.schema.spelling import LevelSpellings, visible
+from polylogit.values.missing import USUAL, Missing
+from polylogit.values.numerals import parse_vector
 
 CONSTANT = "constant"  # one of the reasons to ignore a column
 MISSING, UNSEEN = -1, -2  # in place of a level's code

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from polylogit.errors import DataError, RowError, listed, quoted
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import RawRows, ValidatedBatch, as_objects, as_records
 from polylogit.schema.fields import Field, is_list
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import CellError, number, too_large
 from polylogit.schema.schema import Schema, TrainingFile
-from polylogit.schema.shapes import RawRows, as_objects, as_records
-from polylogit.table import Sparse, Values
+from polylogit.values.table import Sparse, Values
 
 _LONGEST_INDEX = 18  # digits, so that it fits in 64 bits
 
@@ -35,7 +34,7 @@ class IndexedSchema(Schema):
     def __init__(self, field: IndexedField, training: TrainingFile | None = None) -> None:
         super().__init__([field], training)
         self._field = field
-        self.places = {field.name: 0}
+        self.offsets = self.places = {field.name: 0}
 
     @property
     def row_width(self) -> int:
@@ -84,12 +83,12 @@ class IndexedSchema(Schema):
             f"are named by index, and the input has {listed(names)}."
         )
 
-    def bind(self, rows: RawRows, warns: bool = True) -> Bound:
+    def validate(self, rows: RawRows, warns: bool = True) -> ValidatedBatch:
         entries = self._sparse(rows)
         if (is_wrong := too_large(entries.values)).any():
             at = is_wrong.argmax()
             _entry(entries.values[at].item(), int(entries.rows[at]), int(entries.indices[at]))  # refuses it
-        return Bound(np.empty((len(entries), 0), np.float32), True, ragged=[entries])
+        return ValidatedBatch(np.empty((len(entries), 0), np.float32), True, ragged=[entries])
 
     def _sparse(self, rows: Any) -> Sparse:
         if hasattr(rows, "tocsr"):

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.decision import LEAST_COST, Costs
-from polylogit.errors import Option, Part, PolylogitError, listed, quoted
-from polylogit.missing import USUAL
-from polylogit.schema.accents import normalised
-from polylogit.schema.spelling import BOOLEANS, LevelSpellings, Spellings, folded, visible
-from polylogit.table import Array, Strings
+from polylogit.errors import MessagePart, Option, PolylogitError, listed, quoted
+from polylogit.schema.decision import MIN_COST, Costs
+from polylogit.schema.spelling import BOOLEANS, LevelSpellings, Spellings, folded, normalised, visible
+from polylogit.values.missing import USUAL
+from polylogit.values.table import Array, Strings
 
 Label = bool | int | float | str
 Classes = list[bool] | list[int] | list[float] | list[str]
@@ -104,7 +103,10 @@ class ClassFinder:
         """Each row's place among the classes: -1 where its label is unknown or missing."""
         return np.array([*map(self.place, labels.levels), -1], np.int32)[labels.codes]
 
-    def require(self, label: object, option: Part) -> int:
+    index = place
+    indices = places
+
+    def require(self, label: object, option: MessagePart) -> int:
         """The place of the class that an option names."""
         if (place := self.place(str(label))) < 0:
             problem = f": there is no class {quoted(label)}. The classes are {self}."
@@ -124,9 +126,9 @@ def costs_of(classes: Classes, named: Mapping[Any, float] | None) -> Costs | Non
     finder = ClassFinder(classes)
     costs = [1.0] * len(classes)
     for label, cost in named.items():
-        if not (isinstance(cost, Real) and LEAST_COST <= float(cost) <= 1 / LEAST_COST):
+        if not (isinstance(cost, Real) and MIN_COST <= float(cost) <= 1 / MIN_COST):
             raise PolylogitError(
-                f"The cost of {quoted(label)} must be from {LEAST_COST:g} to {1 / LEAST_COST:g}, "
+                f"The cost of {quoted(label)} must be from {MIN_COST:g} to {1 / MIN_COST:g}, "
                 f"not {quoted(cost)}."
             )
         costs[finder.require(label, _COST)] = float(cost)

@@ -6,16 +6,16 @@ Files and CSV bodies both go by these rules, so that they give a line the same a
 from collections.abc import Callable, Mapping, Sequence
 
 from polylogit.errors import DataError, listed, quoted
-from polylogit.numerals import is_figure
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import UNSEEN, CategoryField, Field
 from polylogit.schema.names import header_name, renamed_repeats
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
 from polylogit.schema.spelling import BOOLEANS
+from polylogit.values.numerals import looks_like_value
 
 Line = Sequence[str]
-Sample = Callable[[int], Sequence[str]]  # the first cells of the column at a position
+ColumnSampler = Callable[[int], Sequence[str]]  # the first cells of the column at a position
 
 SAMPLE_ROWS = 1000
 _LEVEL_ROWS = 100
@@ -29,7 +29,7 @@ def holds_names(schema: Schema, line: Line) -> bool:
     if unindexed in (schema.names, schema.names_in_order(len(unindexed))):
         return True
     located = schema.locate(set(cells))
-    words = sum(not is_figure(cell) for cell, field in located.items() if not field.ignored)
+    words = sum(not looks_like_value(cell) for cell, field in located.items() if not field.ignored)
     if 2 * words >= len(schema.used):
         return True
     # Names such as 2021 could be a row's values, so every one must be there, and nothing that a row has.
@@ -39,7 +39,7 @@ def holds_names(schema: Schema, line: Line) -> bool:
     are_ours = all(name in schema.record_keys for name in located)  # and not LIBSVM's indices
     if schema.label in others or (are_ours and min(map(len, located)) > 2):
         return True
-    is_row = any(is_figure(each) or each in schema.missing.among_numbers for each in others)
+    is_row = any(looks_like_value(each) or each in schema.missing.among_numbers for each in others)
     if is_row or any(map(schema.is_class, others)) or len(located) < schema.row_width:
         return False
     return bool(others) or are_ours
@@ -97,7 +97,7 @@ def _has_quantity(text: str) -> bool:
     return " " in text and text[-1].isdigit()
 
 
-def names_by_position(schema: Schema, width: int, sample: Sample) -> list[str]:
+def names_by_position(schema: Schema, width: int, sample: ColumnSampler) -> list[str]:
     """The names of columns that have none: the model's, or those of the training file."""
     names = schema.names_in_order(width)
     columns = f"{width:,} column{'s' * (width != 1)}"
@@ -131,4 +131,4 @@ def _is_label(schema: Schema, cell: str) -> bool:
 
 def may_repeat(header: Line) -> bool:
     """Whether a later line that equals this one is the header again, as in files joined end to end."""
-    return sum(bool(name) and not is_figure(name) for name in header) >= 2
+    return sum(bool(name) and not looks_like_value(name) for name in header) >= 2

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from polylogit.errors import DataError, Option, Part, PolylogitError, alternatives, quoted
+from polylogit.errors import DataError, MessagePart, Option, PolylogitError, alternatives, quoted
 from polylogit.schema.spelling import Spellings
 
 
@@ -70,7 +70,7 @@ def split_label(label: Any, labels: Any) -> tuple[str | None, Any]:
     return None, label
 
 
-def find_column(given: object, names: Sequence[str], option: Part) -> str:
+def find_column(given: object, names: Sequence[str], option: MessagePart) -> str:
     """The column that an option means: by name or, failing that, by position from 1 (-1 is the last)."""
     if is_collection(given):
         raise PolylogitError(

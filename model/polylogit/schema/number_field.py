@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from polylogit.errors import quoted
-from polylogit.numerals import (
+from polylogit.schema.fields import CONSTANT, Field
+from polylogit.schema.numbers import FLOAT32_MAX, CellError, number, too_large_error
+from polylogit.schema.spelling import BOOLEANS, folded, visible
+from polylogit.values.numerals import (
     CLOCK,
     PERCENT,
     SHORT_CLOCK,
-    Quantity,
+    Numeral,
     is_currency_sign,
     is_same_unit,
-    quantity,
+    parse_numeral,
 )
-from polylogit.schema.fields import CONSTANT, Field
-from polylogit.schema.numbers import LARGEST, CellError, number, too_large_error
-from polylogit.schema.spelling import BOOLEANS, folded, visible
 
 AMBIGUOUS_NUMBER = "ambiguous_number"
 _CLOCKS = {CLOCK, SHORT_CLOCK}
@@ -73,7 +73,7 @@ class NumberField(Field):
         text = visible(cell)
         if text in (self.missing.stated or ()):
             return math.nan
-        found = quantity(text)
+        found = parse_numeral(text)
         if not (self.unit and found and found.unit):
             raise self._not_a_number(cell)
         return self._value(found, text)
@@ -82,7 +82,7 @@ class NumberField(Field):
         """A percentage that would be refused as a bare number is left as text, which `read` takes."""
         if self.takes_plain_numbers and "_" not in text:
             try:
-                if abs(value := float(text)) <= LARGEST:
+                if abs(value := float(text)) <= FLOAT32_MAX:
                     return self._unmistaken(value) if self.unit else value
             except ValueError:
                 pass
@@ -91,7 +91,7 @@ class NumberField(Field):
             return None
         if self.flag and folded(text) in BOOLEANS:
             return BOOLEANS[folded(text)]
-        found = quantity(text)
+        found = parse_numeral(text)
         if found is None:
             raise self._not_a_number(text)
         value = self._value(found, text)
@@ -130,7 +130,7 @@ class NumberField(Field):
             return replace(self, separators=frozenset())
         return replace(self, grouped=self.grouped or None)
 
-    def _value(self, found: Quantity, text: str) -> float:
+    def _value(self, found: Numeral, text: str) -> float:
         values = found.values()
         if self.stated_decimal:
             value = values.get(self.stated_decimal)
@@ -147,7 +147,7 @@ class NumberField(Field):
             raise self._not_a_number(text)
         if found.unit != self.unit and found.unit in _CLOCKS:
             self._refuse_minutes(found.unit, value, text)
-        if abs(value) > LARGEST:
+        if abs(value) > FLOAT32_MAX:
             raise too_large_error(quoted(text))
         return value
 

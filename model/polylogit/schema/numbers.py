@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from polylogit.errors import RowError, quoted
-from polylogit.schema.shapes import joined
-from polylogit.table import Array
+from polylogit.schema.batches import concatenated
+from polylogit.values.table import Array
 
-LARGEST = float(np.finfo(np.float32).max)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 _FLOAT64 = np.dtype(np.float64)
 _PLAIN = {int, float, NoneType}
 _MISSING_TYPES = {"NoneType", "NAType", "NaTType"}  # by name, since pandas need not be installed
@@ -48,14 +48,14 @@ def in_range(values: Array) -> bool:
         return True
     # One BLAS call is up to four times as fast as two reductions. A long one in float64 wakes BLAS's threads.
     quick = values.size <= 10_000 or (values.itemsize == 4 and values.flags.c_contiguous)
-    if quick and float(np.vdot(values, values)) <= LARGEST:
+    if quick and float(np.vdot(values, values)) <= FLOAT32_MAX:
         return True
-    return float(values.min()) >= -LARGEST and float(values.max()) <= LARGEST
+    return float(values.min()) >= -FLOAT32_MAX and float(values.max()) <= FLOAT32_MAX
 
 
 def too_large(values: Array) -> Array:
     """Which values lie beyond float32's range. A missing one does not."""
-    return np.abs(values) > np.float32(LARGEST)
+    return np.abs(values) > np.float32(FLOAT32_MAX)
 
 
 def number(value: object) -> float:
@@ -65,7 +65,7 @@ def number(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real | Decimal):
         raise CellError(f"expected a number, got {quoted(value)}", "not_a_number")
     with suppress(OverflowError):
-        if abs(result := float(value)) <= LARGEST:
+        if abs(result := float(value)) <= FLOAT32_MAX:
             return result
     shown = "an integer" if isinstance(value, int) else quoted(float(value))
     raise too_large_error(shown)
@@ -82,16 +82,16 @@ def all_plain(cells: Sequence[Any]) -> bool:
 
 def plain_numbers(lists: Sequence[Sequence[Any]]) -> Array | None:
     """Equally long lists as the rows of a read-only matrix, if they hold only ints, floats and None (NaN)."""
-    cells = joined(lists)
+    cells = concatenated(lists)
     if not all_plain(cells):
         return None
     try:
-        return packed([cells], (len(lists), len(lists[0])))
+        return pack_floats([cells], (len(lists), len(lists[0])))
     except OverflowError:  # an integer that no float can hold
         return None
 
 
-def packed(lists: Sequence[Sequence[Any]], shape: tuple[int, int]) -> Array:
+def pack_floats(lists: Sequence[Sequence[Any]], shape: tuple[int, int]) -> Array:
     """The numbers of equally long lists, in turn, as a read-only matrix. None is NaN."""
     pack = struct.Struct(f"{len(lists[0])}d").pack  # several times as fast as NumPy's conversion
     parts = []

@@ -5,14 +5,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import numpy as np
+import pydantic
 
 from polylogit.schema.fields import Field, is_list
 from polylogit.schema.numbers import CellError, is_numeric, plain_numbers
 from polylogit.schema.picture_files import B64, content_of, is_pillow_image, require_pillow
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -37,7 +38,7 @@ class Resizing:
 
     shortest_edge: int | None = None  # which keeps its proportions
     size: tuple[int, int] | None = None  # height and width
-    resample: int = BILINEAR
+    resample: Annotated[int, pydantic.Field(ge=0, le=5)] = BILINEAR  # one of Pillow's filters
 
     def box(self, size: tuple[int, int], cropped: tuple[int, int]) -> tuple[float, float, float, float]:
         """The part of a picture that is kept. Sizes are Pillow's: width and height.
@@ -100,12 +101,12 @@ class PictureField(Field):
         """[size]"""
         if type(cell) is not bytes and is_list(cell := _unwrapped(cell)):
             return self._from_array(cell)
-        decoding = _decoding()
+        pillow = _pillow()
         picture = _open(cell)
         if on_open:
-            on_open(math.prod(decoding.decoded_size(picture)))
+            on_open(math.prod(pillow.decoded_size(picture)))
         height, width, channels = self.dimensions
-        picture = decoding.as_shown(picture, "L" if channels == 1 else "RGB")
+        picture = pillow.as_shown(picture, "L" if channels == 1 else "RGB")
         if picture.size != (width, height) or self.resizing is not STRETCHED:
             box = self.resizing.box(picture.size, (width, height))
             picture = picture.resize((width, height), self.resizing.resample, box)
@@ -131,7 +132,7 @@ class PictureField(Field):
             return None
         if not 0 < len(cells) * self.size <= MAX_STACKED_BYTES or type(cells[0]) is not bytes:
             return None
-        pixels: Array | None = _decoding().decode_plain_pngs(cells, *self.dimensions)
+        pixels: Array | None = _pillow().decode_plain_pngs(cells, *self.dimensions)
         return pixels
 
     def check_shape(self, shape: Sequence[int]) -> None:
@@ -173,7 +174,7 @@ class PictureField(Field):
 def as_json(cell: Any) -> dict[str, str]:
     """A file or one of Pillow's images, as a request's JSON holds it."""
     if is_pillow_image(cell):
-        content = _decoding().as_png(_decoding().as_shown(cell, "RGB"))
+        content = _pillow().as_png(_pillow().as_shown(cell, "RGB"))
     else:
         content = content_of(cell)
     return {B64: base64.b64encode(content).decode()}
@@ -182,7 +183,7 @@ def as_json(cell: Any) -> dict[str, str]:
 def count_pixels(cell: Any) -> int:
     """From a picture's header. An array has none to decode."""
     cell = _unwrapped(cell)
-    return 0 if is_list(cell) else math.prod(_decoding().decoded_size(_open(cell)))
+    return 0 if is_list(cell) else math.prod(_pillow().decoded_size(_open(cell)))
 
 
 def file_in(cell: Any) -> bytes | None:
@@ -210,7 +211,7 @@ def _open(cell: Any) -> "Image":
         if is_pillow_image(cell):
             return cast("Image", cell)
         cell = content_of(cell)
-    picture: Image = _decoding().open_picture(cell)
+    picture: Image = _pillow().open_picture(cell)
     return picture
 
 
@@ -223,8 +224,8 @@ def _as_array(cell: Any) -> Array:
 
 
 @cache
-def _decoding() -> Any:
+def _pillow() -> Any:
     require_pillow()
-    from polylogit.schema import decoding
+    from polylogit.schema import pillow
 
-    return decoding
+    return pillow

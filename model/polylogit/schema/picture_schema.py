@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 
 from polylogit.errors import DataError, RowError, listed, quoted
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import RawRows, ValidatedBatch, as_matrix, as_objects, column_length
 from polylogit.schema.fields import Field, is_list
 from polylogit.schema.numbers import CellError, is_numeric
 from polylogit.schema.picture_field import IMAGE, WHITE, PictureField
 from polylogit.schema.picture_files import B64, is_file, is_pillow_image
 from polylogit.schema.schema import Schema, TrainingFile
-from polylogit.schema.shapes import RawRows, as_matrix, as_objects, column_length
 from polylogit.schema.spelling import Spellings
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 _PROBED_PIXELS = 16  # of each row, which show for nearly all that some pixel is above 1
 
@@ -37,7 +36,7 @@ class PictureSchema(Schema):
             means = np.array([field.example or 0 for field in self.fields])
             self._probed = np.argsort(-means, kind="stable")[:_PROBED_PIXELS]
         else:
-            self.places = {picture.name: 0}
+            self.offsets = self.places = {picture.name: 0}
             self._probed = np.linspace(0, picture.size - 1, _PROBED_PIXELS + 2, dtype=np.intp)[1:-1]
 
     def locate(self, keys: Collection[Any]) -> dict[Any, Field]:
@@ -88,26 +87,26 @@ class PictureSchema(Schema):
         cells = columns[key]
         return Pictures(cells if is_numeric(cells) else as_objects(cells))
 
-    def bind(self, rows: RawRows, warns: bool = True) -> Bound:
+    def validate(self, rows: RawRows, warns: bool = True) -> ValidatedBatch:
         if np.iterable(rows) and not hasattr(rows, "__len__"):  # it could be read only once
             rows = list(rows)
         if (pictures := self.pictures_in(rows)) is not None:
             rows = self.picture.read_all(pictures)
         if isinstance(rows, np.ndarray) and rows.ndim > 1:
             rows = self.flattened(rows)
-        bound = self._bind_pixels(rows) if self.is_picture else super().bind(rows, warns)
+        bound = self._bind_pixels(rows) if self.is_picture else super().validate(rows, warns)
         if bound.numbers.dtype.kind == "f" and (self.picture.white or 0) > 1:
             self._refuse_unit_scale(bound.numbers)
         return bound
 
-    def _bind_pixels(self, rows: Any) -> Bound:
+    def _bind_pixels(self, rows: Any) -> ValidatedBatch:
         pixels = as_matrix(rows.toarray() if hasattr(rows, "toarray") else rows, self.picture.size)
         # NaN fails both comparisons.
         if pixels.dtype != np.uint8 and pixels.size and not (pixels.min() >= 0 and pixels.max() <= WHITE):
             row, place = np.argwhere(~((pixels >= 0) & (pixels <= WHITE)))[0].tolist()
             found = "a missing one" if np.isnan(pixels[row, place]) else f"{pixels[row, place]:g}"
             raise RowError(row, IMAGE, f"expected pixels from 0 to {WHITE}, got {found}", "pixel_scale")
-        return Bound(pixels, complete=True)
+        return ValidatedBatch(pixels, complete=True)
 
     def _refuse_unit_scale(self, pixels: Array) -> None:
         """To the model, all pictures from 0 to 1 are black, and it would give them one answer."""

@@ -10,10 +10,21 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import astuple
+from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
 
 from polylogit.errors import DataError, RowError, alternatives, quoted
-from polylogit.schema.blocks import Categories, Numbers, first_fault
-from polylogit.schema.bound import Bound, Ragged
+from polylogit.schema.batches import (
+    ColumnCells,
+    Ragged,
+    RawRows,
+    TypedRow,
+    ValidatedBatch,
+    as_matrix,
+    as_objects,
+    as_records,
+    column_length,
+    wrong_width,
+)
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CategoryField, Field, TextField, VectorField, is_list
 from polylogit.schema.labels import Classes, ClassFinder
@@ -21,21 +32,20 @@ from polylogit.schema.names import numbered
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import CellError, in_range
 from polylogit.schema.picture_field import PictureField
-from polylogit.schema.shapes import (
-    Cells,
-    RawRows,
-    TypedRow,
-    as_matrix,
-    as_objects,
-    as_records,
-    column_length,
-    wrong_width,
-)
 from polylogit.schema.spelling import Spellings
-from polylogit.schema.stated import Stated
-from polylogit.table import Array, Values
+from polylogit.schema.validators import CategoryValidator, NumberValidator, first_error
+from polylogit.values.table import Array, Values
 
 _ABSENT = object()  # the key of a field that a record leaves out
+
+
+class SavedReadOptions(TypedDict, total=False):
+    """Options for reading, where they were given. `unquoted` is the delimiter of a file with --no-quotes."""
+
+    missing: list[str]
+    date_format: str
+    quotes: bool
+    unquoted: str
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ class TrainingFile:
     header_rows: int | None = (
         None  # 0 if it had no names, and more than 1 with rows of units. None if unknown
     )
-    stated: Stated = dataclasses.field(default_factory=Stated)
+    stated: SavedReadOptions = dataclasses.field(default_factory=SavedReadOptions)
     classes: Classes = dataclasses.field(default_factory=list[str])
     picture: PictureField | None = None  # if it was an array of pictures, whose pixels are the columns
     whole_files: bool = False  # if it was a folder of texts, with one row in each file
@@ -75,17 +85,20 @@ class Schema:
         self.texts = [self.names[position] for position in self._in_ragged]
 
         self.places: dict[str, int] = {}
-        """Where each field starts in its block of `Bound` rows."""
+        """Where each field starts in its block of `ValidatedBatch` rows."""
         for block in (self._in_numbers, self._in_codes, self._in_ragged):
             start = 0
             for position in block:
                 self.places[self.names[position]] = start
                 start += self.fields[position].size
 
+        self.offsets = self.places
         self._number_columns = _items_at(self._in_numbers)
         self._code_columns = _items_at(self._in_codes)
-        self._numbers = Numbers([self.fields[at] for at in self._in_numbers], self.missing)
-        self._categories = Categories([field for field in self.used if isinstance(field, CategoryField)])
+        self._numbers = NumberValidator([self.fields[at] for at in self._in_numbers], self.missing)
+        self._categories = CategoryValidator(
+            [field for field in self.used if isinstance(field, CategoryField)]
+        )
 
     def field(self, name: str) -> Field:
         return self._by_name[name]
@@ -201,13 +214,13 @@ class Schema:
 
     # Binding
 
-    def bind(self, rows: RawRows, warns: bool = True) -> Bound:
+    def validate(self, rows: RawRows, warns: bool = True) -> ValidatedBatch:
         """The rows, checked. The first fault, row by row, is a RowError. Training has no use for warnings."""
         if self.all_numbers and isinstance(rows, np.ndarray) and rows.dtype.kind in "iuf":
             matrix = self.missing.blanked(as_matrix(rows, len(self.fields)))
             complete = in_range(matrix)
             if (complete or self._numbers.may_hold(matrix)) and not self._numbers.percentages:
-                return Bound(matrix, complete)
+                return ValidatedBatch(matrix, complete)
         is_typed = _are_typed(rows)
         if is_typed:
             columns, count = _typed_columns(rows)
@@ -216,21 +229,23 @@ class Schema:
         try:
             return self._read(columns, count, is_typed, warns)
         except CellError:
-            raise first_fault(self.fields, columns) from None
+            raise first_error(self.fields, columns) from None
 
-    def _read(self, columns: Sequence[Cells], count: int, is_typed: bool, warns: bool) -> Bound:
+    def _read(
+        self, columns: Sequence[ColumnCells], count: int, is_typed: bool, warns: bool
+    ) -> ValidatedBatch:
         numbers, complete = self._numbers.read(list(self._number_columns(columns)), count, is_typed)
-        bound = Bound(numbers, complete)
+        bound = ValidatedBatch(numbers, complete)
         if self._in_codes:
             bound.codes, bound.warnings = self._categories.read(self._code_columns(columns), count, warns)
         if self._in_ragged:
             bound.ragged = [self._texts(at, columns[at]) for at in self._in_ragged]
         return bound
 
-    def _texts(self, position: int, cells: Cells) -> Ragged:
+    def _texts(self, position: int, cells: ColumnCells) -> Ragged:
         return list(map(self.fields[position].read, as_objects(cells)))
 
-    def _columns(self, rows: Any) -> tuple[Sequence[Cells], int]:
+    def _columns(self, rows: Any) -> tuple[Sequence[ColumnCells], int]:
         """The cells of each field, and the number of rows."""
         if type(rows) is not list:
             if hasattr(rows, "toarray"):  # SciPy's sparse matrices
@@ -310,5 +325,5 @@ def _are_typed(rows: RawRows) -> bool:
     return len(rows) == 1 or all(issubclass(shape, TypedRow) for shape in set(map(type, rows)))
 
 
-def _typed_columns(rows: Any) -> tuple[Sequence[Cells], int]:
+def _typed_columns(rows: Any) -> tuple[Sequence[ColumnCells], int]:
     return list(zip(*map(astuple, rows))), len(rows)  # noqa: B905, since all are of one length

@@ -9,15 +9,13 @@ import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
-from itertools import chain
-from typing import Generic, TypeVar
+from itertools import chain, groupby
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
-from polylogit.schema.accents import normalised
-
 V = TypeVar("V")
-Key = Callable[[str], Hashable]
+KeyFunction = Callable[[str], Hashable]
 
 BOOLEANS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 _BOOLEAN_WORDS = {"yes": "true", "no": "false"}
@@ -101,7 +99,9 @@ def _value_or_boolean(text: str) -> Hashable:
 class Spellings(Generic[V]):
     """Finds the exact spelling, or else the only entry that the first of `keys` to fit makes equal to it."""
 
-    def __init__(self, entries: Iterable[tuple[str, V]], keys: Sequence[Key] = (folded, _dotless)) -> None:
+    def __init__(
+        self, entries: Iterable[tuple[str, V]], keys: Sequence[KeyFunction] = (folded, _dotless)
+    ) -> None:
         self.exact = dict(entries)
         self._keys = keys
 
@@ -117,7 +117,7 @@ class Spellings(Generic[V]):
         return None
 
     @cached_property
-    def _steps(self) -> list[tuple[Key, dict[Hashable, V | None]]]:
+    def _steps(self) -> list[tuple[KeyFunction, dict[Hashable, V | None]]]:
         """For each step, the entries by their key. None marks a key that different entries share."""
         steps = []
         for key_of in self._keys:
@@ -144,7 +144,7 @@ class LevelSpellings(Spellings[V]):
         is_flag = bool(numbers or booleans) and numbers <= {0, 1}
         self.takes_numbers = bool(numbers or booleans)
         self.takes_booleans = is_flag or bool(booleans)
-        keys: list[Key] = [visible, folded, level_key, _bare, _value if by_value else _written_value]
+        keys: list[KeyFunction] = [visible, folded, level_key, _bare, _value if by_value else _written_value]
         if is_flag:
             keys.append(_value_or_boolean)
         super().__init__(entries, keys)
@@ -172,3 +172,34 @@ class LevelSpellings(Spellings[V]):
         """No spelling of a level has more characters than its decomposed form, with quotes around it."""
         decomposed = (unicodedata.normalize("NFD", folded(level)) for level in self.exact)
         return max(map(len, decomposed), default=0) + _MAX_WRAPPING
+
+
+# Unicode normalisation in linear time.
+#
+# `unicodedata.normalize` orders each run of accents by insertion, which is quadratic: 60,000 of them on one
+# letter take seconds. On accents that are already in order it is linear, so long text is put in order first.
+
+PIECE = 256  # characters that are quick to normalise in any order
+
+
+def normalised(form: Literal["NFC", "NFKC"], text: str) -> str:
+    """What `unicodedata.normalize` gives."""
+    if len(text) > PIECE:
+        if unicodedata.is_normalized(form, text):
+            return text
+        text = _decomposed("NFD" if form == "NFC" else "NFKD", text)
+    return unicodedata.normalize(form, text)
+
+
+def _decomposed(form: Literal["NFD", "NFKD"], text: str) -> str:
+    starts = range(0, len(text), PIECE)
+    text = "".join(unicodedata.normalize(form, text[start : start + PIECE]) for start in starts)
+    if unicodedata.is_normalized(form, text):
+        return text
+    # A run of accents lies across two pieces. All else has the combining class 0, and stays in its place.
+    runs = groupby(text, _is_accent)
+    return "".join("".join(sorted(run, key=unicodedata.combining)) for _, run in runs)
+
+
+def _is_accent(char: str) -> bool:
+    return unicodedata.combining(char) != 0

@@ -6,11 +6,11 @@ from typing import Any
 
 from polylogit.artifact.records import Figures
 from polylogit.data.read_options import ReadOptions
-from polylogit.decision import Costs
 from polylogit.errors import Option, PolylogitError
 from polylogit.metrics.drift_report import DriftReport
 from polylogit.metrics.quality import Scored
 from polylogit.runtime.predictor import Predictor
+from polylogit.schema.decision import Costs
 from polylogit.schema.labels import costs_of
 from polylogit.scoring.comparison import Comparison, Gate
 from polylogit.scoring.drift import drift_alone

@@ -6,19 +6,19 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from polylogit.decision import Costs, Rule, decide
 from polylogit.errors import DataError, Option, PolylogitError, PolylogitWarning, listed, quoted, warn
 from polylogit.metrics.quality import majority_log_loss
 from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.runtime.answers import Answer
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
+from polylogit.schema.decision import Costs, Rule, decide
 from polylogit.schema.labels import ClassFinder, Label, class_name
 from polylogit.scoring.judging import Judgement, Outcome, judge_lead, judge_loss, judge_share, verdict
 from polylogit.scoring.paired import Paired, PairedSums
 from polylogit.scoring.segmenting import Segmenter
 from polylogit.scoring.segments import LostSegment, PairedBySegment, PairedRows, lost_segments
-from polylogit.table import Array, Strings, Table
+from polylogit.values.table import Array, Strings, Table
 
 TOLERANCE = 0.01
 MOST_LOSERS = 5
@@ -230,14 +230,14 @@ class Gate:
         metrics = ["log_loss", "accuracy"] if "accuracy" in self._metrics else ["log_loss"]
         return lost_segments(segmenters, sums, metrics, self._tolerance)
 
-    def _ask_baseline(self, table: Table, new_inputs: Bound) -> Array:
+    def _ask_baseline(self, table: Table, new_inputs: ValidatedBatch) -> Array:
         with table.origin.locating():
-            inputs = self.baseline.schema.bind(table.columns)
+            inputs = self.baseline.schema.validate(table.columns)
             if self._share_encoder and self._embed_alike(inputs, new_inputs):  # embedding is slow
                 inputs.embedded = new_inputs.embedded
             return self.baseline.probabilities(inputs)
 
-    def _embed_alike(self, old: Bound, new: Bound) -> bool:
+    def _embed_alike(self, old: ValidatedBatch, new: ValidatedBatch) -> bool:
         if self.baseline.schema.picture:
             return np.array_equal(old.numbers, new.numbers)
         return old.ragged == new.ragged

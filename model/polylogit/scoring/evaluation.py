@@ -15,18 +15,25 @@ from polylogit.data.inputs import ChunkParser, ModelInput, ParsedChunk
 from polylogit.data.parsing import read_table
 from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import RawChunk
-from polylogit.decision import Costs, Rule
-from polylogit.errors import DataError, Option, Part, PolylogitWarning, alternatives, listed, quoted, warn
-from polylogit.merging import merge
+from polylogit.errors import (
+    DataError,
+    MessagePart,
+    Option,
+    PolylogitWarning,
+    alternatives,
+    listed,
+    quoted,
+    warn,
+)
 from polylogit.metrics.coverage import USUAL_COVERAGE, has_usual_sets
 from polylogit.metrics.drift import Monitor, Summary, monitor_of
 from polylogit.metrics.drift_report import DriftReport
 from polylogit.metrics.quality import Quality
 from polylogit.metrics.segments import SegmentSums, sum_segments
-from polylogit.missing import Missing
 from polylogit.rows import Backend
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.row_warnings import ByTopic, count_warnings, counted_from, warn_of_rows
+from polylogit.schema.decision import Costs, Rule
 from polylogit.schema.fields import Field, TextField
 from polylogit.schema.labels import Classes, ClassFinder
 from polylogit.schema.names import find_name
@@ -36,7 +43,9 @@ from polylogit.scoring.predictions import answer_table
 from polylogit.scoring.segment_columns import SegmentReader, locate_columns
 from polylogit.scoring.segmenting import Cells, Segmenter, assign_segments, plan_segments
 from polylogit.scoring.segments import PairedBySegment, describe_segments
-from polylogit.table import Strings
+from polylogit.values.merging import merge
+from polylogit.values.missing import Missing
+from polylogit.values.table import Strings
 
 MOST_NAMED = 100  # unknown labels that are counted by name
 
@@ -70,7 +79,7 @@ class NoLabels(DataError):
 
     code = "no_labels"
 
-    def __init__(self, rows: ModelInput, *parts: Part) -> None:
+    def __init__(self, rows: ModelInput, *parts: MessagePart) -> None:
         super().__init__(*parts)
         self.input = rows
 
@@ -222,8 +231,8 @@ def _check(schema: Schema, classes: ClassFinder, label: str, piece: ParsedChunk)
     table = piece[0]
     labels = piece[1][label]
     with table.origin.locating():
-        schema.bind(table.columns)
-    counts = {name: int(count) for name, count in labels.tally().items()}
+        schema.validate(table.columns)
+    counts = {name: int(count) for name, count in labels.value_counts().items()}
     unknown = Counter({name: count for name, count in counts.items() if classes.place(name) < 0})
     labelled = sum(counts.values())
     return _Labels(

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from polylogit.scoring.paired import CONFIDENCE
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 Z = float(ndtri((1 + CONFIDENCE) / 2))
 _NEAR = 1e-12

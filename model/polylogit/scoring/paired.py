@@ -15,7 +15,7 @@ from typing import TypedDict
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 CONFIDENCE = 0.95
 

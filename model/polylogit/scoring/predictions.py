@@ -8,13 +8,13 @@ import numpy as np
 import orjson
 
 from polylogit.data.inputs import ModelInput, ParsedChunk
-from polylogit.merging import merge
 from polylogit.runtime.answers import Answer, answer
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import ByTopic, count_warnings, counted_from, warn_of_rows
 from polylogit.schema.labels import Classes, class_column, class_name
-from polylogit.table import Strings, Table, Values
+from polylogit.values.merging import merge
+from polylogit.values.table import Strings, Table, Values
 
 R = TypeVar("R")
 Kept = dict[str, Strings]

@@ -23,7 +23,7 @@ from polylogit.schema.names import as_list, find_column, find_name
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.picture_field import PictureField
 from polylogit.scoring.segmenting import Cells
-from polylogit.table import Strings, Values
+from polylogit.values.table import Strings, Values
 
 By: TypeAlias = str | int | Sequence[str | int] | None
 MAX_COLUMNS = 100

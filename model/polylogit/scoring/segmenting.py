@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from polylogit.artifact.records import SegmentKind
-from polylogit.dates import days
 from polylogit.errors import DataError, Option, quoted
 from polylogit.metrics.quality import Ranks
 from polylogit.rows import Rows
-from polylogit.table import Array, Strings, Values
+from polylogit.values.dates import days
+from polylogit.values.table import Array, Strings, Values
 
 MIN_ROWS = 20  # smaller segments are pooled
 MAX_SEGMENTS = 1_000  # of a column of text: its commonest values
@@ -81,7 +81,7 @@ def _count(cells: Cells) -> dict[tuple[str, bool], "_Common | Ranks"]:
     counted: dict[tuple[str, bool], _Common | Ranks] = {}
     for column, values in cells.items():
         if isinstance(values, Strings):
-            counted[column, False] = _Common.of(Counter(values.tally()), len(values))
+            counted[column, False] = _Common.of(Counter(values.value_counts()), len(values))
         else:
             numbers = _as_numbers(values)
             steps = _to_order(numbers[~np.isnan(numbers)])
@@ -137,7 +137,7 @@ def _by_string(column: str, common: _Common, rows: Rows[Cells]) -> Segmenter:
 def _recount(column: str, wanted: frozenset[str], cells: Cells) -> Counter[str]:
     strings = cells[column]
     assert isinstance(strings, Strings)
-    return Counter({text: int(count) for text, count in strings.tally().items() if text in wanted})
+    return Counter({text: int(count) for text, count in strings.value_counts().items() if text in wanted})
 
 
 # Numbers

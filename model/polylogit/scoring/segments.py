@@ -7,13 +7,13 @@ import numpy as np
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import Segment
-from polylogit.merging import merge
 from polylogit.metrics.effective import effective_rows
 from polylogit.metrics.segments import SegmentSums
 from polylogit.scoring.intervals import auc_interval, loss_interval, wilson
 from polylogit.scoring.paired import CONFIDENCE, Paired, PairedSums
 from polylogit.scoring.segmenting import MIN_ROWS, POOLED, Name, Segmenter
-from polylogit.table import Array
+from polylogit.values.merging import merge
+from polylogit.values.table import Array
 
 
 def describe_segments(segmenters: Sequence[Segmenter], sums: Sequence[SegmentSums]) -> list[Segment]:

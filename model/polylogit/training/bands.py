@@ -33,12 +33,12 @@ from polylogit.fit.fitting import Fit
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
 from polylogit.rows.local import one_blas_thread
-from polylogit.table import Array
 from polylogit.training.job import ModelSpec
 from polylogit.training.terms.candidate_model import CandidateModel
 from polylogit.training.terms.main_effects import main_effects
-from polylogit.transforms.grids import Grid
-from polylogit.transforms.numbers import ImputedColumn
+from polylogit.transforms.numeric import ImputedColumn
+from polylogit.transforms.splines import Spline
+from polylogit.values.table import Array
 
 MAX_LINEAR_TERMS = 256
 # Of the curves in one A. From n rows, u's variances come out about n / (n − directions) times too large.
@@ -105,7 +105,7 @@ class BandSample(NamedTuple):
 
 
 def _errors(
-    objective: BlockObjective, model: ModelSpec, curves: dict[Grid, list[Array]], fitted: Fit[Any]
+    objective: BlockObjective, model: ModelSpec, curves: dict[Spline, list[Array]], fitted: Fit[Any]
 ) -> list[CurveErrors]:
     whole = _Prior.of(objective, model, curves, fitted)
     rows = BandSample.of(objective, fitted, whole.cells)
@@ -119,7 +119,7 @@ def _errors(
     return errors
 
 
-def _curve_roots(model: ModelSpec, candidate: CandidateModel, fitted: Fit[Any]) -> dict[Grid, list[Array]]:
+def _curve_roots(model: ModelSpec, candidate: CandidateModel, fitted: Fit[Any]) -> dict[Spline, list[Array]]:
     """The parts of each curve's R, [cells, directions]: its blocks, and what it took over from pairs."""
     roots = {grid: _block_roots(candidate, grid) for grid in candidate.grids if not grid.is_pair}
     for effect in main_effects(model.metadata, candidate, fitted.means):
@@ -129,7 +129,7 @@ def _curve_roots(model: ModelSpec, candidate: CandidateModel, fitted: Fit[Any]) 
     return roots
 
 
-def _block_roots(candidate: CandidateModel, grid: Grid) -> list[Array]:
+def _block_roots(candidate: CandidateModel, grid: Spline) -> list[Array]:
     return [block.basis.toarray().T / np.sqrt(block.penalty) for block in candidate.grids[grid]]
 
 
@@ -154,7 +154,7 @@ class _Prior:
 
     @classmethod
     def of(
-        cls, objective: BlockObjective, model: ModelSpec, curves: dict[Grid, list[Array]], fitted: Fit[Any]
+        cls, objective: BlockObjective, model: ModelSpec, curves: dict[Spline, list[Array]], fitted: Fit[Any]
     ) -> "_Prior":
         """`curves` holds the parts of each one's root."""
         encoder = model.chunker.encoder
@@ -164,7 +164,7 @@ class _Prior:
             if places[0] < objective.linear_terms:
                 deviations[places] = np.sqrt(block.basis.power(2).sum(axis=0) / block.penalty)
         columns = {column.name: column for column in model.metadata.columns}
-        cells = [encoder.grid_terms[grid] for grid in curves]
+        cells = [encoder.spline_terms[grid] for grid in curves]
         shares = objective.moments.class_weights / objective.moments.weight
         information = objective.size * (shares * (1 - shares)).max()  # at most, of any class
         roots = []
@@ -219,7 +219,7 @@ def _split_by_information(root: Array, shares: Array, information: float) -> tup
     return root @ turn[:, is_told], root @ turn[:, ~is_told]
 
 
-def _as_cells(grid: Grid, column: Any) -> Array:
+def _as_cells(grid: Spline, column: Any) -> Array:
     """[cells, terms]: the column's value and any indicator of a missing one, at each cell of its curve."""
     assert isinstance(column, ImputedColumn)
     [axis] = grid.axes

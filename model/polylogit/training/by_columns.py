@@ -16,8 +16,8 @@ from polylogit.schema.names import find_name
 from polylogit.scoring.segment_columns import By, SegmentReader, locate_columns, named_columns
 from polylogit.scoring.segmenting import Cells, Segmenter
 from polylogit.scoring.segments import describe_segments
-from polylogit.table import Table
 from polylogit.training.held_out import HeldOutStats
+from polylogit.values.table import Table
 
 Parser = Callable[[RawChunk], Table]
 

@@ -12,20 +12,20 @@ from scipy import sparse
 from polylogit.fit.chunk import Chunk, Key, draw_rows
 from polylogit.fit.text_terms import TextTerms
 from polylogit.rows import Rows
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.fields import MISSING, UNSEEN, CategoryField
 from polylogit.schema.labels import ClassFinder
 from polylogit.schema.picture_field import IMAGE
 from polylogit.scoring.segmenting import Segmenter, assign_segments
-from polylogit.table import Array, Sparse, Strings, Table
 from polylogit.training.by_columns import segment_cells
 from polylogit.training.duplicates import RepeatSample, row_hashes
 from polylogit.training.roles import Roles
-from polylogit.transforms.encoder import Encoder
+from polylogit.transforms.featurizer import Featurizer
+from polylogit.values.table import Array, Sparse, Strings, Table
 
 
 class LabelledBatch(NamedTuple):
-    inputs: Bound
+    inputs: ValidatedBatch
     y: Array
     weight: Array | None
 
@@ -37,13 +37,13 @@ class LabelledBatch(NamedTuple):
 @dataclass(frozen=True)
 class Chunker:
     roles: Roles
-    encoder: Encoder
+    encoder: Featurizer
     classes: ClassFinder
     has_copies: bool = False  # if so, the copies of a row are a group
     joined: tuple[str, ...] = ()  # if any, rows are copies where these columns alone are equal
     segmenters: Sequence[Segmenter] = ()
 
-    def bind(self, table: Table) -> LabelledBatch:
+    def validate(self, table: Table) -> LabelledBatch:
         """The rows that training sees."""
         return self._bind(self.roles.training_rows(table))
 
@@ -60,7 +60,7 @@ class Chunker:
         table = self.roles.training_rows(table)
         return self._bare_chunk(table, self._bind(table).inputs if self.has_copies else None)
 
-    def _bare_chunk(self, table: Table, inputs: Bound | None) -> Chunk:
+    def _bare_chunk(self, table: Table, inputs: ValidatedBatch | None) -> Chunk:
         roles = self.roles
         groups = roles.groups(table)
         if self.has_copies and inputs is not None:
@@ -96,7 +96,7 @@ class Chunker:
         return replace(table, columns=columns)
 
     def repeats(self, table: Table) -> RepeatSample | None:
-        rows = self.bind(table)
+        rows = self.validate(table)
         return RepeatSample.of(self._compared(rows.inputs), rows.y)
 
     def one_of_each(self, rows: LabelledBatch) -> LabelledBatch:
@@ -109,18 +109,18 @@ class Chunker:
             rows.inputs[kept], rows.y[kept], None if rows.weight is None else rows.weight[kept]
         )
 
-    def _compared(self, inputs: Bound) -> Bound:
+    def _compared(self, inputs: ValidatedBatch) -> ValidatedBatch:
         if not self.joined:
             return inputs
         places = [self.encoder.schema.places[name] for name in self.joined]
-        return Bound(inputs.numbers[:, places], complete=False)
+        return ValidatedBatch(inputs.numbers[:, places], complete=False)
 
     def sample(self, tables: Rows[Table], lengths: Mapping[Key, int], size: int, seed: int) -> LabelledBatch:
         """Up to `size` rows drawn at random, in order. `lengths` has each table's rows that training sees."""
         by_key = tables.reduce(partial(self._pick, draw_rows(lengths, size, seed)))
         inputs, y, weights = zip(*(rows for _, [rows] in sorted(by_key.items())), strict=True)
         weight = None if self.roles.weight is None else np.concatenate(weights)
-        return LabelledBatch(Bound.join(inputs), np.concatenate(y), weight)
+        return LabelledBatch(ValidatedBatch.join(inputs), np.concatenate(y), weight)
 
     def _pick(self, drawn: Mapping[Key, Array], table: Table) -> dict[Key, list[LabelledBatch]]:
         if not len(drawn[table.origin.key]):
@@ -132,10 +132,10 @@ class Chunker:
         # An ignored column is left out, so that it is all zeros and its weights stay exactly zero.
         columns = {field.name: table.columns[field.name] for field in schema.used}
         if schema.is_picture:  # the table holds it decoded
-            inputs = Bound(np.asarray(columns[IMAGE]), complete=True)
+            inputs = ValidatedBatch(np.asarray(columns[IMAGE]), complete=True)
         else:
             with table.origin.locating():
-                inputs = schema.bind(columns, warns=False)
+                inputs = schema.validate(columns, warns=False)
         inputs.embedded = table.embedded
         return LabelledBatch(inputs, self.classes.places(self.roles.labels(table)), self.roles.weights(table))
 
@@ -163,10 +163,10 @@ def as_matrix(entries: Sparse, width: int) -> Any:
     return matrix
 
 
-def text_terms(encoder: Encoder) -> list[TextTerms]:
+def text_terms(encoder: Featurizer) -> list[TextTerms]:
     """Its texts, as a fit takes them."""
     return [
-        TextTerms(start, as_matrix(text.word_grams(), len(text.column.grams)))
+        TextTerms(start, as_matrix(text.word_ngrams(), len(text.column.ngrams)))
         for start, text in encoder.texts
     ]
 

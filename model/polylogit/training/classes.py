@@ -1,12 +1,12 @@
 """From the survey to the model's classes."""
 
 from polylogit.data.source import Source
-from polylogit.errors import DataError, Option, Part, quoted
-from polylogit.missing import USUAL
+from polylogit.errors import DataError, MessagePart, Option, quoted
 from polylogit.schema.labels import Classes, ClassFinder, classes_of, label_key
 from polylogit.schema.spelling import visible
 from polylogit.training.column_stats import FEW_ROWS, StringStats, TableStats, merged_levels
 from polylogit.training.roles import Roles
+from polylogit.values.missing import USUAL
 
 MAX_CLASSES = 10_000
 
@@ -18,7 +18,7 @@ def choose_classes(stats: TableStats, source: Source, roles: Roles, positive: ob
     labels = stats.columns[label]
     assert isinstance(labels, StringStats)
 
-    def refusal(*parts: Part, code: str = "invalid_label") -> DataError:
+    def refusal(*parts: MessagePart, code: str = "invalid_label") -> DataError:
         return DataError(f"The label column {quoted(label)} ", *parts, code=code, column=label)
 
     if not stats.rows:

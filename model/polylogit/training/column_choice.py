@@ -4,15 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from polylogit.data.column_formats import ColumnFormat
-from polylogit.dates import ISO
-from polylogit.errors import DataError, Option, Part, PolylogitError, alternatives, listed, quoted
+from polylogit.errors import DataError, MessagePart, Option, PolylogitError, alternatives, listed, quoted
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CONSTANT, CategoryField, Field, TextField, VectorField
 from polylogit.schema.indexed import IndexedField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.picture_field import PictureField
 from polylogit.schema.spelling import LevelSpellings, level_key, visible
-from polylogit.table import Array
 from polylogit.training.column_kinds import is_serial, kind_of_strings
 from polylogit.training.column_stats import (
     FEW_ROWS,
@@ -30,13 +28,15 @@ from polylogit.training.picture_decoding import picture_column
 from polylogit.training.roles import Roles
 from polylogit.training.suspect_cells import placeholder_date, refuse_unclear_codes, refuse_unread
 from polylogit.training.word_counts import text_column
-from polylogit.transforms import words
-from polylogit.transforms.columns import Column
+from polylogit.transforms import tokenization
+from polylogit.transforms.featurizer import Column
 from polylogit.transforms.indices import Indexed
-from polylogit.transforms.numbers import Date, Numeric, Vector
+from polylogit.transforms.numeric import Date, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
-from polylogit.transforms.pictures import EmbeddedPicture
+from polylogit.transforms.picture_columns import EmbeddedPicture
 from polylogit.transforms.tf_idf import Text
+from polylogit.values.dates import ISO
+from polylogit.values.table import Array
 
 MAX_WEIGHTS = 50_000_000  # terms × classes
 MAX_VOCABULARY = 100_000
@@ -79,7 +79,7 @@ class ColumnChooser:
                 column=name,
             )
         if texts := [column.name for column in columns if isinstance(column, Text)]:
-            split = _first_words if self.embedding_size else words.terms
+            split = _first_words if self.embedding_size else tokenization.terms
             terms = self.distinct.count_terms(self.subwords, split, texts)
             most = min(MAX_VOCABULARY, MAX_WEIGHTS // (2 * self.classes * len(texts)))
             size = self.stats.size
@@ -293,7 +293,7 @@ def _indexed(name: str, summary: IndexStats, served: Field | None) -> Indexed:
 
 
 def _first_words(text: str) -> list[str]:
-    return words.words(text[:COUNTED_CHARACTERS], folds_i=False)
+    return tokenization.words(text[:COUNTED_CHARACTERS], folds_i=False)
 
 
 def _one_row_levels(levels: Iterable[str], rows: Mapping[str, float]) -> set[str]:
@@ -310,7 +310,11 @@ def _level_key(level: str) -> str:
 
 def _refuse_placeholder_dates(name: str, days: Array, is_confirmed: bool) -> None:
     if day := placeholder_date(days, is_confirmed):
-        confirmation: list[Part] = [". If it is real, confirm it with ", Option("date_format", ISO), "."]
+        confirmation: list[MessagePart] = [
+            ". If it is real, confirm it with ",
+            Option("date_format", ISO),
+            ".",
+        ]
         raise DataError(
             f"In column {quoted(name)}, {day} lies far from all the other dates. "
             "If it stands for no date, pass ",

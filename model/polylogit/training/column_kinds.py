@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 from scipy import special
 
-from polylogit.table import Array
 from polylogit.training.column_stats import FEW_ROWS, LongIntegerSample, NumberStats, StringStats
-from polylogit.transforms import words
+from polylogit.transforms import tokenization
+from polylogit.values.table import Array
 
 StringKind: TypeAlias = Literal["text", "categorical", "identifier"]
 
@@ -63,7 +63,9 @@ def _share_words(values: list[str]) -> bool:
 
     A word that all have tells nothing, as `INV` does not in `INV 48213`.
     """
-    rows = [set(filter(str.isalpha, words.words(value))) for value in values if _SEPARATED.search(value)]
+    rows = [
+        set(filter(str.isalpha, tokenization.words(value))) for value in values if _SEPARATED.search(value)
+    ]
     counts = Counter(word for row in rows for word in row)
     shared = {word for word, count in counts.items() if 2 < count < 0.95 * len(rows)}
     return 2 * sum(not shared.isdisjoint(row) for row in rows) > len(values)

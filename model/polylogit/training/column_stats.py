@@ -8,14 +8,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from polylogit.dates import days
 from polylogit.errors import RowError
-from polylogit.merging import merge
-from polylogit.schema.numbers import LARGEST, CellError, in_range, number
+from polylogit.schema.numbers import FLOAT32_MAX, CellError, in_range, number
 from polylogit.schema.spelling import visible
-from polylogit.table import Array, Sparse, Strings, Table, Values
 from polylogit.training.roles import Roles
-from polylogit.transforms import words
+from polylogit.transforms import tokenization
+from polylogit.values.dates import days
+from polylogit.values.merging import merge
+from polylogit.values.table import Array, Sparse, Strings, Table, Values
 
 MAX_LEVELS = 100_000  # distinct values that are counted one by one
 FEW_ROWS = 20  # up to here, values that all differ say nothing about a column
@@ -198,9 +198,11 @@ def _summary(name: str, values: Values, weights: Array | None, labels: Array) ->
     if isinstance(values, Sparse):
         return IndexStats(np.unique(values.indices[values.values != 0]))
     if isinstance(values, Strings):
-        plain = values.tally()
-        counts = dict(plain) if weights is None else values.tally(row_frequencies(weights, len(values)))
-        length = sum(count * words.length_in_words(level) for level, count in plain.items())
+        plain = values.value_counts()
+        counts = (
+            dict(plain) if weights is None else values.value_counts(row_frequencies(weights, len(values)))
+        )
+        length = sum(count * tokenization.length_in_words(level) for level, count in plain.items())
         sample = [level[:_SAMPLE_CHARACTERS] for level in islice(plain, _PROBE)]
         present = int(sum(plain.values()))
         return StringStats(present, _within_limit(counts), _within_limit(plain), len(counts), length, sample)
@@ -244,7 +246,7 @@ def _long_numbers(values: Array, labels: Array) -> LongIntegerSample:
 
 
 def _refuse_too_large(name: str, matrix: Array) -> None:
-    for row, place in np.argwhere(np.abs(matrix) > np.float64(LARGEST))[:1].tolist():
+    for row, place in np.argwhere(np.abs(matrix) > np.float64(FLOAT32_MAX))[:1].tolist():
         try:
             number(matrix[row, place])
         except CellError as error:

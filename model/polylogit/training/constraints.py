@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from polylogit.data.source import Source
-from polylogit.errors import DataError, Option, Part, PolylogitError, quoted
-from polylogit.numerals import is_figure
+from polylogit.errors import DataError, MessagePart, Option, PolylogitError, quoted
 from polylogit.training.roles import Cols, Roles, find_columns, given_twice
-from polylogit.transforms.columns import Column
-from polylogit.transforms.numbers import Date, Monotone, Numeric
+from polylogit.transforms.featurizer import Column
+from polylogit.transforms.numeric import Date, Monotone, Numeric
 from polylogit.transforms.one_hot import Categorical
+from polylogit.values.numerals import looks_like_value
 
 Constraints: TypeAlias = Mapping[str, Monotone]  # by column
 
@@ -51,8 +51,12 @@ def constrain(column: Column, constraints: Constraints) -> Column:
         return column
     if isinstance(column, Numeric | Date):
         return column.model_copy(update={"monotone": option})
-    remedy: list[Part] = []
-    if isinstance(column, Categorical) and len(column.levels) == 2 and not any(map(is_figure, column.levels)):
+    remedy: list[MessagePart] = []
+    if (
+        isinstance(column, Categorical)
+        and len(column.levels) == 2
+        and not any(map(looks_like_value, column.levels))
+    ):
         remedy = [" Write its two values as 0 and 1."]
     elif isinstance(column, Categorical):
         remedy = [" If its cells are numbers, name it with ", Option("numeric"), "."]

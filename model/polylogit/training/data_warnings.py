@@ -8,26 +8,25 @@ import numpy as np
 from polylogit.artifact.metadata import Metadata
 from polylogit.data.column_formats import ColumnFormat
 from polylogit.data.source import Source
-from polylogit.errors import Excerpt, Option, Part, PolylogitWarning, any_of, listed, quoted
+from polylogit.errors import Excerpt, MessagePart, Option, PolylogitWarning, any_of, listed, quoted
 from polylogit.metrics.gauges import Gauges, worth_watching
-from polylogit.numerals import is_figure
-from polylogit.schema.accents import normalised
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.labels import label_key
 from polylogit.schema.schema import Schema
-from polylogit.schema.spelling import folded, visible
-from polylogit.table import Array
+from polylogit.schema.spelling import folded, normalised, visible
 from polylogit.training.chunker import LabelledBatch
 from polylogit.training.column_choice import IDENTIFIER
 from polylogit.training.column_kinds import ID_NAME
 from polylogit.training.column_stats import FEW_ROWS, NumberStats, StringStats, TableStats
 from polylogit.training.roles import Roles
 from polylogit.training.suspect_cells import numeric_looking_cell, placeholder_date
-from polylogit.transforms.columns import Column
-from polylogit.transforms.embedding import Embedded
-from polylogit.transforms.numbers import ImputedColumn
+from polylogit.transforms.embeddings import Embedded
+from polylogit.transforms.featurizer import Column
+from polylogit.transforms.numeric import ImputedColumn
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.tf_idf import Text
+from polylogit.values.numerals import looks_like_value
+from polylogit.values.table import Array
 
 MAX_QUOTED = 5
 MIN_NUMBERS_PER_WORD = 4  # distinct values; codes such as playing cards or ticket numbers have fewer
@@ -77,7 +76,7 @@ def _unused_feature_warnings(roles: Roles, columns: Iterable[Column]) -> Iterato
             unused.setdefault(reason, []).append(name)
     for reason, names in unused.items():
         subject = "it is" if len(names) == 1 else "each is"
-        message: list[Part] = [f"The model does not use {listed(names)} of ", Option("features")]
+        message: list[MessagePart] = [f"The model does not use {listed(names)} of ", Option("features")]
         message.append(f", since {subject} {reason}.")
         if reason == IDENTIFIER or names[0] in roles.inherited:
             message += [
@@ -93,7 +92,7 @@ def _label_warnings(label: str, stats: TableStats, metadata: Metadata) -> Iterat
     assert isinstance(labels, StringStats)
     if merged := _alike(sorted(set(map(visible, labels.counts or ()))), label_key):
         message = f"These labels are spelled almost alike, and count as one class: {listed(merged)}. "
-        remedy: list[Part] = [Option("categorical", label), " keeps them apart."]
+        remedy: list[MessagePart] = [Option("categorical", label), " keeps them apart."]
         yield PolylogitWarning(message, *remedy, code="merged_labels", column=label)
     if alike := _alike(map(str, metadata.classes), _label_key):
         message = f"These labels are spelled almost alike, and are separate classes: {listed(alike)}."
@@ -157,7 +156,7 @@ def _string_warnings(
             column=column.name,
         )
     if isinstance(column, Categorical) and not column.ignored:
-        words = [value for value in values if not is_figure(value)]
+        words = [value for value in values if not looks_like_value(value)]
         if words and len(values) - len(words) > MIN_NUMBERS_PER_WORD * len(words):
             yield PolylogitWarning(
                 f"Column {name} is read as categories, since it has ",
@@ -228,7 +227,9 @@ def leak_warnings(
         )
 
 
-def _variables(columns: Sequence[Column], schema: Schema, rows: Bound) -> Iterator[tuple[str, Array]]:
+def _variables(
+    columns: Sequence[Column], schema: Schema, rows: ValidatedBatch
+) -> Iterator[tuple[str, Array]]:
     """Each number and category of the rows, and whether it is missing, with its column's name."""
     checked = [column for column in columns if isinstance(column, ImputedColumn | Categorical)]
     watched = worth_watching(checked, (), schema, rows)

@@ -13,12 +13,12 @@ import numpy as np
 
 from polylogit.fit.chunk import Key
 from polylogit.rows import Rows
-from polylogit.table import Array, Table
 from polylogit.training.chunker import Chunker
 from polylogit.training.column_stats import NumberStats, TableStats, table_stats
 from polylogit.training.duplicates import MIN_DISTINCT, RepeatSample, first_copies
 from polylogit.training.roles import Roles
 from polylogit.training.word_counts import TextCounts, count_terms
+from polylogit.values.table import Array, Table
 
 # Numbers that rows repeat together, as a customer's are on each of their orders after a join.
 #

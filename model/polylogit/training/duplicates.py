@@ -14,8 +14,8 @@ import numpy as np
 
 from polylogit.fit.chunk import Chunk, Key
 from polylogit.rows import Rows
-from polylogit.schema.bound import Bound, Ragged
-from polylogit.table import Array, Sparse
+from polylogit.schema.batches import Ragged, ValidatedBatch
+from polylogit.values.table import Array, Sparse
 
 SAMPLE_SIZE = 2_000  # distinct rows
 MIN_DISTINCT = 50  # fewer are the levels of one category, however many columns describe it
@@ -31,7 +31,7 @@ ROWS_PER_PASS = 2**20  # whose hashes are held at once
 MAX_MIXED = 0.25  # repeated rows with several labels, as a share of those that random labels would give
 
 
-def row_hashes(rows: Bound) -> Array:
+def row_hashes(rows: ValidatedBatch) -> Array:
     """A uint64 for each row, the same in every process."""
     return _hash_rows(_hash_cells(rows))
 
@@ -74,10 +74,10 @@ def _grouped_by_terms(chunk: Chunk) -> Chunk:
     return replace(chunk, group=row_hashes(_as_bound(chunk)), copies=True)
 
 
-def _as_bound(chunk: Chunk) -> Bound:
+def _as_bound(chunk: Chunk) -> ValidatedBatch:
     matrix = chunk.sparse
     ragged = [] if matrix is None else [Sparse(matrix.indptr, matrix.indices, matrix.data)]
-    return Bound(chunk.dense, complete=False, ragged=ragged)
+    return ValidatedBatch(chunk.dense, complete=False, ragged=ragged)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class RepeatSample:
     ragged: int  # the last columns, which are texts or sparse rows
 
     @classmethod
-    def of(cls, rows: Bound, labels: Array) -> "RepeatSample | None":
+    def of(cls, rows: ValidatedBatch, labels: Array) -> "RepeatSample | None":
         if not len(rows):
             return None
         cells = _hash_cells(rows)
@@ -183,7 +183,7 @@ class RepeatSample:
         return bool(mixed.sum() < MAX_MIXED * mixed_by_chance.sum())
 
 
-def _hash_cells(rows: Bound) -> Array:
+def _hash_cells(rows: ValidatedBatch) -> Array:
     """[N, columns] in uint32."""
     blocks = [_bits(rows.numbers)]
     if rows.codes is not None:

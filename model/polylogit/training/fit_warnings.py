@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.errors import Option, Part, PolylogitWarning, listed, quoted
+from polylogit.errors import MessagePart, Option, PolylogitWarning, listed, quoted
 from polylogit.metrics.quality import Quality
 from polylogit.training.latest import SHARES_MOVE, LatestScores, moved_share
 
@@ -63,7 +63,7 @@ def _no_better(
                 code="labels_no_better",
             )
     elif metadata.threshold is None and own.accuracy <= majority.accuracy:
-        remedy: list[Part] = ["say with ", Option("cost"), " what it costs to miss a rarer class"]
+        remedy: list[MessagePart] = ["say with ", Option("cost"), " what it costs to miss a rarer class"]
         is_first_rarer = len(metadata.classes) == 2 and quality.actual.argmax() == 1
         if is_first_rarer:
             remedy += [", and flag it with ", Option("positive")]

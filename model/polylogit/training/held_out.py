@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polylogit.decision import Rule, decide
-from polylogit.merging import merge
 from polylogit.metrics.certainty import Certainties
 from polylogit.metrics.coverage import TrueClassCounts
 from polylogit.metrics.histograms import Histograms, count_classes
 from polylogit.metrics.quality import Quality
 from polylogit.metrics.segments import SegmentSums, sum_segments
-from polylogit.table import Array
+from polylogit.schema.decision import Rule, decide
+from polylogit.values.merging import merge
+from polylogit.values.table import Array
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ import numpy as np
 
 from polylogit.artifact.sections import Importance
 from polylogit.fit.chunk import Chunk
-from polylogit.table import Array
-from polylogit.transforms.encoder import Encoder
+from polylogit.transforms.featurizer import Featurizer
+from polylogit.values.table import Array
 
 
-def rank_features(encoder: Encoder, rows: Chunk, weights: Array) -> list[Importance]:
+def rank_features(encoder: Featurizer, rows: Chunk, weights: Array) -> list[Importance]:
     """The most important first."""
     ignored = {field.name for field in encoder.schema.fields if field.ignored}
     places: dict[tuple[str, ...], list[int]] = {}

@@ -14,17 +14,17 @@ from polylogit.artifact.sections import MOST_EDGES, Drift, Range, Signal
 from polylogit.metrics.gauges import Gauges, worth_watching
 from polylogit.metrics.histograms import FIRST_BIN, Binning, Histograms
 from polylogit.rows import Rows
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.schema import Schema
-from polylogit.table import Array, Table, shortest
 from polylogit.training.chunker import Chunker
 from polylogit.training.column_stats import NumberStats, TableStats
-from polylogit.transforms.columns import Column
-from polylogit.transforms.embedding import Embedded
-from polylogit.transforms.numbers import ImputedColumn
+from polylogit.transforms.embeddings import Embedded
+from polylogit.transforms.featurizer import Column
+from polylogit.transforms.numeric import ImputedColumn
 from polylogit.transforms.one_hot import Categorical
-from polylogit.transforms.pictures import EmbeddedPicture
+from polylogit.transforms.picture_columns import EmbeddedPicture
 from polylogit.transforms.tf_idf import Text
+from polylogit.values.table import Array, Table, shortest
 
 FLOAT32_STEP = 2.0**-22
 EMBEDDING_BLUR = 1e-5  # well above what a text's vector moves by from one batch to another
@@ -42,7 +42,7 @@ class DriftBaseline:
 
 
 def drift_baseline(
-    metadata: Metadata, chunker: Chunker, tables: Rows[Table], sample: Bound
+    metadata: Metadata, chunker: Chunker, tables: Rows[Table], sample: ValidatedBatch
 ) -> DriftBaseline | None:
     """Every row, counted into bins that share the sample about equally."""
     encoder = chunker.encoder
@@ -71,7 +71,7 @@ def drift_baseline(
 
 
 def _count(chunker: Chunker, binning: Binning, table: Table) -> Histograms:
-    rows = chunker.bind(table)
+    rows = chunker.validate(table)
     return binning.count(rows.inputs, rows.weights)
 
 
@@ -126,7 +126,7 @@ def _between(low: float, high: float) -> float:
 
 
 def ranges_of(
-    columns: Sequence[Column], stats: TableStats, schema: Schema, sample: Bound
+    columns: Sequence[Column], stats: TableStats, schema: Schema, sample: ValidatedBatch
 ) -> dict[str, Range]:
     """A vector has one for each place. A constant has none, since it has no width to judge a distance by."""
     ordered = np.sort(sample.numbers, axis=0)  # with the missing ones last

@@ -16,7 +16,6 @@ from polylogit.rows import Rows
 from polylogit.schema.date_field import DateField
 from polylogit.schema.labels import Label
 from polylogit.schema.picture_field import PictureField
-from polylogit.table import Table
 from polylogit.training.by_columns import SegmentColumns
 from polylogit.training.chunker import Chunker
 from polylogit.training.column_stats import StringStats, TableStats, table_stats
@@ -25,6 +24,7 @@ from polylogit.training.deduplication import DistinctRows
 from polylogit.training.roles import Roles
 from polylogit.training.terms.choice import MAX_CLASSES, ChosenTerms
 from polylogit.training.trends import time_column
+from polylogit.values.table import Table
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from polylogit.fit.validation import CrossValidation
 from polylogit.metrics.quality import Quality
 from polylogit.rows import Rows
 from polylogit.schema.labels import Classes
-from polylogit.table import Array
 from polylogit.training.chunker import text_terms
 from polylogit.training.held_out import HeldOutStats
 from polylogit.training.job import ModelSpec, TrainingJob
 from polylogit.training.terms.candidate_fit import score_candidate
+from polylogit.values.table import Array
 
 SHARES_MOVE = "The classes' shares move over time"
 MIN_ROWS = 100  # a fifth of fewer gives no figure worth showing

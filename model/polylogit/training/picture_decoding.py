@@ -15,14 +15,14 @@ import numpy as np
 from polylogit.artifact.embedder import PictureEmbedder
 from polylogit.errors import RowError
 from polylogit.rows import Rows
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.numbers import CellError
 from polylogit.schema.picture_field import IMAGE, PictureField
 from polylogit.schema.picture_files import content_of
-from polylogit.table import Array, Table
 from polylogit.training.roles import Roles
 from polylogit.training.text_embedding import RowProgress, with_vectors
-from polylogit.transforms.pictures import EmbeddedPicture, Picture
+from polylogit.transforms.picture_columns import EmbeddedPicture, Picture
+from polylogit.values.table import Array, Table
 
 MAX_OWN_PIXELS = 64 * 64  # up to here, a model takes the pictures at their own size
 SMALL_SIDE = 32  # and otherwise at this one
@@ -42,13 +42,13 @@ ENCODER_HINT = (
 
 def choose_size(tables: Rows[Table], roles: Roles) -> PictureField:
     """The sample's commonest size if that is small, and grey if all of the sample is."""
-    from polylogit.schema import decoding
+    from polylogit.schema import pillow
 
     sizes: Counter[tuple[int, int]] = Counter()
     has_colour = False
     for path in _sample(tables, roles):
         try:
-            picture = decoding.as_shown(decoding.open_picture(content_of(path)), "RGB")
+            picture = pillow.as_shown(pillow.open_picture(content_of(path)), "RGB")
         except CellError:  # it is refused by its name, with the others
             continue
         sizes[picture.height, picture.width] += 1
@@ -124,7 +124,7 @@ def picture_column(field: PictureField, embedding_size: int | None) -> Picture |
     return Picture(name=field.name, shape=field.shape)
 
 
-def with_brightness(column: Picture, sample: Bound) -> Picture:
+def with_brightness(column: Picture, sample: ValidatedBatch) -> Picture:
     means = sample.numbers.mean(axis=1)
     return column.model_copy(
         update={"brightness": (round(float(means.min()), 2), round(float(means.max()), 2))}

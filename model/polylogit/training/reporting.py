@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from polylogit.artifact.records import Segment
-from polylogit.decision import Rule
 from polylogit.errors import PolylogitError, PolylogitWarning, warn
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit
@@ -13,6 +12,7 @@ from polylogit.metrics.quality import Quality, Scored
 from polylogit.report.model import write_report
 from polylogit.rows import Rows
 from polylogit.runtime.predictor import Predictor
+from polylogit.schema.decision import Rule
 from polylogit.training.held_out import HeldOutStats
 from polylogit.training.latest import LatestScores
 

@@ -10,12 +10,12 @@ import numpy as np
 from polylogit.data.column_formats import WantedKind
 from polylogit.data.formats.examples import TEXT
 from polylogit.data.source import Source
-from polylogit.dates import days
-from polylogit.errors import DataError, Option, Part, PolylogitError, RowError, listed, quoted
+from polylogit.errors import DataError, MessagePart, Option, PolylogitError, RowError, listed, quoted
 from polylogit.schema.fields import Field
 from polylogit.schema.names import as_list, find_column, is_collection
 from polylogit.schema.picture_field import IMAGE
-from polylogit.table import Array, Strings, Table
+from polylogit.values.dates import days
+from polylogit.values.table import Array, Strings, Table
 
 Col: TypeAlias = str | int
 Cols: TypeAlias = Col | Sequence[Col] | None
@@ -245,7 +245,7 @@ def _requested(source: Source, only: Cols, chosen: Mapping[str, str]) -> list[st
         if option not in (None, "time", *_KINDS):
             raise PolylogitError(*given_twice(name, str(option), "features"))
     if all(chosen.get(name) == "time" for name in requested):
-        problem: list[Part] = [" must name a column to learn from"]
+        problem: list[MessagePart] = [" must name a column to learn from"]
         if requested:
             problem += [", other than that of ", Option("time")]
         raise PolylogitError(
@@ -283,5 +283,5 @@ def _served_layout(source: Source, features: list[str], label: str) -> list[str]
     return layout if layout.count(label) == 1 else []
 
 
-def given_twice(name: str, first: str, second: str) -> list[Part]:
+def given_twice(name: str, first: str, second: str) -> list[MessagePart]:
     return [f"Column {quoted(name)} is given for ", Option(first), " and ", Option(second), ". Choose one."]

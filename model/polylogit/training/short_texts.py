@@ -26,17 +26,17 @@ from polylogit.metrics.effective import mean_and_error
 from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows, one_blas_thread
-from polylogit.table import Array, Table
 from polylogit.training.chunker import Chunker, drawn_rows, length_by_key, text_terms
 from polylogit.training.column_choice import IDENTIFIER, MAX_VOCABULARY, MAX_WEIGHTS
 from polylogit.training.column_kinds import ID_NAME
 from polylogit.training.column_stats import StringStats, TableStats
 from polylogit.training.deduplication import DistinctRows
 from polylogit.training.word_counts import text_column
-from polylogit.transforms import words
-from polylogit.transforms.columns import Column
+from polylogit.transforms import tokenization
+from polylogit.transforms.featurizer import Column
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.tf_idf import Text
+from polylogit.values.table import Array, Table
 
 MIN_LEVELS = 20
 # Words help only with levels that have too few rows of their own, so those must hold a share of the rows.
@@ -115,7 +115,7 @@ class TextChooser:
     def _as_texts(self, names: list[str]) -> list[Column]:
         if not names:
             return []
-        found = self.distinct.count_terms(True, words.terms, names)
+        found = self.distinct.count_terms(True, tokenization.terms, names)
         spare = MAX_WEIGHTS // self.classes - sum(column.width for column in self.metadata.columns)
         max_terms = min(MAX_VOCABULARY, spare // (2 * len(names)))
         texts = [text_column(name, found[name], self.stats.size, max_terms, None) for name in names]
@@ -183,7 +183,7 @@ def _enough_share_letters(values: Sequence[str]) -> bool:
     """A word is a run of letters here. One that every value has tells nothing, and nor do those of a hash."""
     rows = []
     for value in values:
-        runs = _LETTERS.findall(" ".join(words.words(value)))
+        runs = _LETTERS.findall(" ".join(tokenization.words(value)))
         rows.append(set(runs) if 3 * sum(map(len, runs)) > len(value) else set())
     counts = Counter(word for row in rows for word in row)
     shared = {word for word, count in counts.items() if 1 < count < len(rows)}

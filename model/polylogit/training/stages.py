@@ -12,17 +12,16 @@ from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings
 from polylogit.artifact.weights import Weights
 from polylogit.data.column_formats import ColumnFormat, choose_formats
 from polylogit.data.parsing import read_table
-from polylogit.decision import check_rule
 from polylogit.errors import DataError, Option, PolylogitWarning, listed
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
-from polylogit.machine import cpu_count
 from polylogit.rows import Backend, Rows
 from polylogit.runtime.predictor import Predictor
+from polylogit.schema.decision import check_rule
 from polylogit.schema.labels import ClassFinder, costs_of
 from polylogit.schema.picture_field import IMAGE
 from polylogit.scoring.segmenting import plan_segments
-from polylogit.table import Table
+from polylogit.system.machine import cpu_count
 from polylogit.training.by_columns import segment_cells, with_segment_reader
 from polylogit.training.chunker import Chunker, LabelledBatch, length_by_key, split_for_cores, text_terms
 from polylogit.training.classes import choose_classes
@@ -50,7 +49,8 @@ from polylogit.training.terms.candidate_fit import fit_candidate
 from polylogit.training.terms.choice import MAX_CLASSES, TermChooser, curves_hint
 from polylogit.training.text_embedding import RowProgress, embed_tables, truncation_warnings
 from polylogit.training.trends import limit_dates
-from polylogit.transforms.pictures import Picture
+from polylogit.transforms.picture_columns import Picture
+from polylogit.values.table import Table
 
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
 MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000

@@ -6,13 +6,13 @@ from collections import Counter
 
 import numpy as np
 
-from polylogit.dates import day_text
-from polylogit.errors import DataError, Option, Part, any_of, quoted
-from polylogit.numerals import quantity
-from polylogit.schema.accents import normalised
-from polylogit.table import Array
+from polylogit.errors import DataError, MessagePart, Option, any_of, quoted
+from polylogit.schema.spelling import normalised
 from polylogit.training.column_kinds import ID_NAME, VERSION
 from polylogit.training.column_stats import FEW_ROWS, StringStats
+from polylogit.values.dates import day_text
+from polylogit.values.numerals import parse_numeral
+from polylogit.values.table import Array
 
 _MIN_DISTINCT = 11  # distinct values. Fewer lose little as categories.
 _MAJORITY = 2 / 3
@@ -50,7 +50,7 @@ def refuse_unread(name: str, column: StringStats) -> None:
         return
     timestamps = list(filter(_TIMESTAMP.fullmatch, sample))
     amounts = list(filter(_is_amount, sample))
-    problem: list[Part]
+    problem: list[MessagePart]
     if len(timestamps) >= _MAJORITY * len(sample):
         problem = [f"times such as {quoted(timestamps[0])}, in no format that is known. Give their "]
         problem += [Option("date_format"), ", or write them in ISO 8601"]
@@ -107,7 +107,7 @@ def placeholder_date(days: Array, is_confirmed: bool = False) -> str | None:
 
 
 def _is_amount(value: str) -> bool:
-    found = quantity(value)
+    found = parse_numeral(value)
     return bool(found and not found.is_named and " " not in found.unit)
 
 

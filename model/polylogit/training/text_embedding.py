@@ -11,7 +11,7 @@ import numpy as np
 from polylogit.artifact.embedder import TextEmbedder
 from polylogit.errors import PolylogitWarning, quoted
 from polylogit.rows import PassProgress, Rows, progress_bar
-from polylogit.table import Array, Strings, Table
+from polylogit.values.table import Array, Strings, Table
 
 # Some numbers of an encoder are always about 1e-30. As zeros they get no weight, and float32 will do.
 NEGLIGIBLE = 1e-7

@@ -19,11 +19,11 @@ from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows
-from polylogit.table import Array, Table
 from polylogit.training.chunker import Chunker, LabelledBatch
 from polylogit.training.column_stats import NumberStats, TableStats
-from polylogit.transforms.columns import Column
-from polylogit.transforms.numbers import NO_TREND, Date
+from polylogit.transforms.featurizer import Column
+from polylogit.transforms.numeric import NO_TREND, Date
+from polylogit.values.table import Array, Table
 
 DECADES_DAYS = 20 * 365
 MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS, SAMPLE_CELLS = 1_000, 100_000, 2**22

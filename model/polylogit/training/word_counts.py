@@ -11,14 +11,14 @@ import numpy as np
 from scipy import sparse
 
 from polylogit.fit.text_terms import MIN_ROWS
-from polylogit.merging import merge
-from polylogit.table import Array, Strings, Table
 from polylogit.training.column_stats import commonest_first, row_frequencies
 from polylogit.training.roles import Roles
-from polylogit.transforms.columns import Column
-from polylogit.transforms.embedding import Embedded
-from polylogit.transforms.subwords import Subwords, grams
+from polylogit.transforms.embeddings import Embedded
+from polylogit.transforms.featurizer import Column
 from polylogit.transforms.tf_idf import Text
+from polylogit.transforms.tokenization import Subwords, ngrams
+from polylogit.values.merging import merge
+from polylogit.values.table import Array, Strings, Table
 
 KEPT_WORDS = 200  # of an embedded text, for examples
 _MAX_TERMS = 2_000_000  # past this, a count forgets the rarer half of its terms
@@ -67,14 +67,14 @@ class TextCounts:
     """Of a text column."""
 
     words: DocumentCounts  # and pairs
-    grams: DocumentCounts | None
+    ngrams: DocumentCounts | None
 
     def __add__(self, other: "TextCounts") -> "TextCounts":
-        return TextCounts(self.words + other.words, merge(self.grams, other.grams))
+        return TextCounts(self.words + other.words, merge(self.ngrams, other.ngrams))
 
     def with_rows_of(self, distinct: "TextCounts") -> "TextCounts":
-        grams = self.grams and distinct.grams and self.grams.with_rows_of(distinct.grams)
-        return TextCounts(self.words.with_rows_of(distinct.words), grams)
+        ngrams = self.ngrams and distinct.ngrams and self.ngrams.with_rows_of(distinct.ngrams)
+        return TextCounts(self.words.with_rows_of(distinct.words), ngrams)
 
 
 def count_terms(
@@ -93,15 +93,15 @@ def count_terms(
 def count_texts(
     texts: Strings, weights: Array | None, split: Callable[[str], list[str]], subwords: bool
 ) -> TextCounts:
-    rows = texts.tally()
+    rows = texts.value_counts()
     tallies = [rows]
     if weights is not None:
-        tallies.append(texts.tally(row_frequencies(weights, len(texts))))
-    sizes = np.array([list(tally.values()) for tally in tallies], np.float64)
+        tallies.append(texts.value_counts(row_frequencies(weights, len(texts))))
+    sizes = np.array([list(value_counts.values()) for value_counts in tallies], np.float64)
     terms, text_terms = _incidence(map(split, rows))
     if not subwords:
         return TextCounts(_counts(terms, text_terms, sizes), None)
-    parts, term_parts = _incidence([] if " " in term else grams(term) for term in terms)
+    parts, term_parts = _incidence([] if " " in term else ngrams(term) for term in terms)
     return TextCounts(_counts(terms, text_terms, sizes), _counts(parts, text_terms @ term_parts, sizes))
 
 
@@ -130,8 +130,8 @@ def text_column(
     if not words:
         return Text(name=name, folds_i=True, ignored=NO_SHARED_WORD)
     subwords = None
-    if terms.grams and (kept := terms.grams.shared()[: max_terms // 2]):
-        subwords = Subwords(grams=kept, idf=terms.grams.idf(kept, rows), unknown_idf=_idf(1, rows))
+    if terms.ngrams and (kept := terms.ngrams.shared()[: max_terms // 2]):
+        subwords = Subwords(ngrams=kept, idf=terms.ngrams.idf(kept, rows), unknown_idf=_idf(1, rows))
         max_terms -= len(kept)
     words = words[:max_terms]
     return Text(

@@ -6,26 +6,106 @@ so that it has the same place in training, in any request and in an exported gra
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from polylogit.dates import day_text
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.fields import UNSEEN
 from polylogit.schema.schema import Schema
-from polylogit.table import Array
-from polylogit.transforms.base import MISSING_TERM
-from polylogit.transforms.lowering.builder import GraphBuilder, Value
-from polylogit.transforms.numbers import Date
+from polylogit.transforms.base import MISSING_TERM, BaseColumn
+from polylogit.transforms.numeric import Date
 from polylogit.transforms.one_hot import ByCode, Categorical
-from polylogit.transforms.quantities import VALUE_NAMES, CalendarPart, Measure, Quantity
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, Value
+from polylogit.transforms.onnx_conversion.date_ops import month_of, quotient, remainder
 from polylogit.transforms.span_search import UNCHECKED, SpanSearch
+from polylogit.values.dates import day_text
+from polylogit.values.table import Array
 
 OTHER_TERM = "(other)"
-FURTHEST_KNOT = 1e30  # so that the distance between two is finite in float32
+MAX_KNOT = 1e30  # so that the distance between two is finite in float32
 _ONE = np.ones((), np.float32)  # an array, since NumPy converts a Python number at every call
+
+
+# What an axis measures: a column's own value, a part of the calendar, or the days between two dates.
+
+CalendarPart: TypeAlias = Literal["hour", "weekday", "month"]
+
+# Of the values from 0 up.
+VALUE_NAMES: dict[CalendarPart | None, list[str]] = {
+    "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
+    "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
+}
+
+_HOUR, _DAY = 3_600.0, 86_400.0  # in seconds
+_THURSDAY = 3.0  # the weekday on which 1970 began
+
+
+class Quantity(NamedTuple):
+    """A column's own value, a `part` of its date, or the days `since` another column's date."""
+
+    column: str
+    part: CalendarPart | None = None
+    since: str | None = None
+
+    @property
+    def is_derived(self) -> bool:
+        return self.part is not None or self.since is not None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,) if self.since is None else (self.since, self.column)
+
+    @property
+    def name(self) -> str:
+        if self.since is not None:
+            return f"days from {self.since} to {self.column}"
+        return f"{self.part} of {self.column}" if self.part else self.column
+
+
+class Measure:
+    """A quantity's values, with NaN for a missing one. The calendar is that of training's time zone."""
+
+    def __init__(self, quantity: Quantity, column: BaseColumn, schema: Schema) -> None:
+        self._quantity = quantity
+        self._places = schema.places
+        # Of several offsets, the greatest keeps every local midnight in its own day.
+        self._offset = 60.0 * max(column.utc_offsets or [0]) if isinstance(column, Date) else 0.0
+
+    def __call__(self, rows: ValidatedBatch) -> Array:
+        """[N]"""
+        column, part, since = self._quantity
+        values: Array = rows.numbers[:, self._places[column]]
+        if since is not None:
+            return np.asarray(values - rows.numbers[:, self._places[since]])
+        if part is None:
+            return values
+        # A fraction of a day is not exact, and midnight must not fall a moment before itself.
+        seconds = np.rint(values * _DAY) + self._offset
+        if part == "hour":
+            return np.asarray(seconds % _DAY / _HOUR)
+        days = np.floor(seconds / _DAY)
+        if part == "weekday":
+            return np.asarray((days + _THURSDAY) % 7)
+        months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12
+        return np.where(np.isnan(days), np.nan, months)
+
+    def to_onnx(self, graph: GraphBuilder) -> Value:
+        """[N, 1]"""
+        column, part, since = self._quantity
+        values = graph.field_values[column]
+        if since is not None:
+            return graph.op("Sub", values, graph.field_values[since])
+        if part is None:
+            return values
+        seconds = graph.op("Add", graph.op("Round", graph.op("Mul", values, _DAY)), self._offset)
+        if part == "hour":
+            return graph.op("Div", remainder(graph, seconds, _DAY), _HOUR)
+        days = quotient(graph, seconds, _DAY)
+        if part == "weekday":
+            return remainder(graph, graph.op("Add", days, _THURSDAY), 7.0)
+        return month_of(graph, days)
 
 
 class Axis(BaseModel):
@@ -110,7 +190,7 @@ class Axes:
             self._count += len(locator.owners)
             self._locators.append((locator, slice(first, self._count)))
 
-    def locate(self, rows: Bound) -> Located:
+    def locate(self, rows: ValidatedBatch) -> Located:
         shape = self._count, len(rows)
         cells = np.zeros(shape, np.int32)
         weights = np.empty(shape, self._dtype)
@@ -119,12 +199,12 @@ class Axes:
             locator.fill(rows, cells[own], weights[own])
         return Located(cells, weights)
 
-    def lower(self, graph: GraphBuilder) -> list[Corner]:
+    def to_onnx(self, graph: GraphBuilder) -> list[Corner]:
         zero = graph.rows_of(np.zeros(1))
         one = graph.rows_of(np.ones(1))
         corners = [Corner(graph.cast(zero, np.int64), graph.cast(one, self._dtype))]
         for locator, _ in self._locators:
-            corners += locator.lower(graph)
+            corners += locator.to_onnx(graph)
         return corners
 
 
@@ -159,7 +239,7 @@ class _NumberAxes:
         cells = np.concatenate([spans.cells for spans in self._spans], axis=1, dtype=np.int32)
         self._lower_cells, self._upper_cells = cells
 
-    def fill(self, rows: Bound, cells: Array, weights: Array) -> None:
+    def fill(self, rows: ValidatedBatch, cells: Array, weights: Array) -> None:
         values = rows.numbers.T[self._places].astype(np.float32, copy=False)
         for measure, places in self._derived:
             values[places] = measure(rows)
@@ -174,11 +254,11 @@ class _NumberAxes:
         shares = np.divide(distances, self._lengths.take(spans, mode=UNCHECKED), weights[count:])
         np.subtract(_ONE, shares, weights[:count])
 
-    def lower(self, graph: GraphBuilder) -> list[Corner]:
+    def to_onnx(self, graph: GraphBuilder) -> list[Corner]:
         lower = []
         upper = []
         for place, (axis, spans) in enumerate(zip(self._axes, self._spans, strict=True)):
-            given = graph.cast(self._measures[axis.quantity].lower(graph), np.float32)
+            given = graph.cast(self._measures[axis.quantity].to_onnx(graph), np.float32)
             within = graph.op("Min", graph.op("Max", given, self._least[place]), self._greatest[place])
             values = graph.op("Where", graph.op("Equal", given, given), within, self._stand_ins[place])
             passed = graph.cast(graph.op("GreaterOrEqual", values, spans.starts), np.int64)
@@ -221,15 +301,15 @@ class _CategoryAxes:
         self._cells = self._cells_of.entries.clip(0).astype(np.int32)
         self._weights: Array = (self._cells_of.entries >= 0).astype(dtype)
 
-    def fill(self, rows: Bound, cells: Array, weights: Array) -> None:
+    def fill(self, rows: ValidatedBatch, cells: Array, weights: Array) -> None:
         at = self._cells_of.positions(rows)
         self._cells.take(at, out=cells, mode=UNCHECKED)
         self._weights.take(at, out=weights, mode=UNCHECKED)
 
-    def lower(self, graph: GraphBuilder) -> list[Corner]:
+    def to_onnx(self, graph: GraphBuilder) -> list[Corner]:
         corners = []
         for axis, table in zip(self.owners, self._tables, strict=True):
-            at = graph.column(graph.op("Sub", graph.made[axis.column], UNSEEN))
+            at = graph.column(graph.op("Sub", graph.field_values[axis.column], UNSEEN))
             cells = np.array(table)
             weights = (cells >= 0).astype(self._weights.dtype)
             corners.append(Corner(graph.op("Gather", cells.clip(0), at), graph.op("Gather", weights, at)))

@@ -1,15 +1,16 @@
 """What every kind of term has in common."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, StringConstraints
 
-from polylogit.schema.bound import Bound
-from polylogit.schema.fields import Field
+from polylogit.schema.batches import ValidatedBatch
+from polylogit.schema.fields import Field, StringField, VectorField
+from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
-from polylogit.table import Array, Sparse
-from polylogit.transforms.lowering.builder import Entries, GraphBuilder, Value
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, SparseValues, Value
+from polylogit.values.table import Array, Sparse
 
 MISSING_TERM = "(missing)"
 
@@ -38,11 +39,11 @@ class Transform(Protocol):
 
     def terms(self) -> list[Term]: ...
 
-    def apply(self, rows: Bound) -> Array | Sparse:
+    def apply(self, rows: ValidatedBatch) -> Array | Sparse:
         """[N, width]. It changes nothing, and cannot fail."""
         ...
 
-    def lower(self, graph: GraphBuilder) -> Value | Entries:
+    def to_onnx(self, graph: GraphBuilder) -> Value | SparseValues:
         """The same as ONNX nodes, from the graph's raw inputs. What no graph can do is a PolylogitError."""
         ...
 
@@ -55,7 +56,7 @@ class BaseColumn(BaseModel):
     leads: ClassVar[bool] = False  # whether its terms come first, and are there even if it is ignored
 
     name: str
-    ignored: str | None = None  # why the trainer left it out
+    ignored: Annotated[str, StringConstraints(min_length=1)] | None = None  # why the trainer left it out
 
     @property
     def sparse(self) -> bool:
@@ -103,3 +104,29 @@ class BaseColumn(BaseModel):
     def common_values(self, most: int) -> list[Any]:
         """About `most` values, or parts of one, from which to make up rows. The commonest come first."""
         return [self.field().example]
+
+
+# A column that another trainer's graph takes as it is, and encodes by itself. No model file stores one.
+
+
+class Raw(BaseColumn):
+    kind: Literal["raw"] = "raw"
+    dtype: Literal["float32", "float64", "int32", "int64", "bool", "object"]  # object is strings
+    shape: list[int]  # of a row: none for [N], and [1] for [N, 1]
+    required: bool = False  # whether the graph has no answer for a missing number
+    known: list[Any] = []  # its categories, where the graph shows them
+
+    @property
+    def has_terms(self) -> bool:
+        return False
+
+    def field(self) -> Field:
+        if self.dtype == "object":
+            return StringField(name=self.name, example=next(iter(self.known), ""), known=self.known)
+        if self.shape not in ([], [1]):
+            return VectorField(name=self.name, example=[0.0] * self.shape[0], size=self.shape[0])
+        example = next(iter(self.known), 1)  # not 0, whose logarithm a graph may take
+        return NumberField(name=self.name, example=example, required=self.required, flag=self.dtype == "bool")
+
+    def common_values(self, most: int) -> list[Any]:
+        return self.known[:most] or super().common_values(most)

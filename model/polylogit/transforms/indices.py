@@ -1,23 +1,24 @@
 """LIBSVM rows: one term for each index that training saw. Any other index is zero."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
+from pydantic import Field
 
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.indexed import IndexedField
 from polylogit.schema.schema import Schema
-from polylogit.table import Sparse
 from polylogit.transforms.base import BaseColumn, Term
-from polylogit.transforms.lowering.builder import Entries, GraphBuilder
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, SparseValues
+from polylogit.values.table import Sparse
 
 
 class Indexed(BaseColumn):
     """It is its model's only column."""
 
     kind: Literal["indexed"] = "indexed"
-    indices: list[int] = []  # ascending
+    indices: list[Annotated[int, Field(ge=-(2**63), lt=2**63)]] = []  # ascending
 
     @property
     def sparse(self) -> bool:
@@ -66,15 +67,17 @@ class Indices:
     def terms(self) -> list[Term]:
         return [Term(index, (self._name,), (index,)) for index in map(str, self._indices.tolist())]
 
-    def apply(self, rows: Bound) -> Sparse:
+    def apply(self, rows: ValidatedBatch) -> Sparse:
         given = rows.sparse(self._place)
         places = self._indices.searchsorted(given.indices).clip(max=self.width - 1)
         kept = (self._indices[places] == given.indices) & ~np.isnan(given.values)
         return Sparse.of(len(given), given.rows[kept], places[kept], given.values[kept])
 
-    def lower(self, graph: GraphBuilder) -> Entries:
+    def to_onnx(self, graph: GraphBuilder) -> SparseValues:
         """The input is the rows written out in full."""
-        graph.lack(f"A row of {self._name} is written out in full, from the index {self._first}.")
+        graph.add_limitation(f"A row of {self._name} is written out in full, from the index {self._first}.")
         values = graph.op("Gather", graph.inputs[self._name], self._indices - self._first, axis=1)
         places = graph.op("Expand", np.arange(self.width), graph.op("Shape", values))
-        return Entries(places, graph.op("Where", graph.op("Equal", values, values), values, graph.number(0)))
+        return SparseValues(
+            places, graph.op("Where", graph.op("Equal", values, values), values, graph.number(0))
+        )

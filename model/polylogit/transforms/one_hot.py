@@ -7,13 +7,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.fields import UNSEEN, CategoryField
 from polylogit.schema.schema import Schema
-from polylogit.table import Array, Sparse
 from polylogit.transforms.base import MISSING_TERM, BaseColumn, Term
-from polylogit.transforms.lowering.builder import Entries, GraphBuilder, Value
-from polylogit.transforms.lowering.levels import level_codes
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, SparseValues, Value
+from polylogit.transforms.onnx_conversion.category_ops import level_codes
+from polylogit.values.table import Array, Sparse
 
 RARE_TERM = "(rare)"
 MAX_DENSE_LEVELS = 128  # past this a categorical column is gathered, so that a row costs one weight
@@ -92,12 +92,12 @@ class ByCode:
         starts = np.cumsum([0, *map(len, tables[:-1])])
         self._zeros = starts[:, None] - UNSEEN  # where each table has the code 0
 
-    def __call__(self, rows: Bound) -> Array:
+    def __call__(self, rows: ValidatedBatch) -> Array:
         """[N, categories]"""
         entries: Array = self.entries.take(self.positions(rows))
         return entries.T
 
-    def positions(self, rows: Bound) -> Array:
+    def positions(self, rows: ValidatedBatch) -> Array:
         """[categories, N], among the `entries`."""
         assert rows.codes is not None
         positions: Array = rows.codes.T[self._places] + self._zeros
@@ -126,7 +126,7 @@ class OneHot:
             for level in column.term_levels
         ]
 
-    def apply(self, rows: Bound) -> Array | Sparse:
+    def apply(self, rows: ValidatedBatch) -> Array | Sparse:
         terms = self._terms_of(rows)
         if self.sparse:
             has_term = terms < self.width
@@ -139,16 +139,16 @@ class OneHot:
         cells.ravel()[terms.T + np.arange(0, cells.size, stride)] = 1
         return cells[:, :-1]
 
-    def lower(self, graph: GraphBuilder) -> Value | Entries:
+    def to_onnx(self, graph: GraphBuilder) -> Value | SparseValues:
         fields: list[Any] = [self._schema.field(column.name) for column in self._columns]
         terms = [
             graph.column(graph.op("Gather", table, graph.op("Sub", codes, UNSEEN)))
             for table, codes in zip(self._tables, level_codes(graph, fields), strict=True)
         ]
         if self.sparse:
-            places = graph.beside(terms)
+            places = graph.hstack(terms)
             has_term = graph.op("Less", places, self.width)
-            return Entries(graph.op("Where", has_term, places, 0), graph.cast(has_term))
+            return SparseValues(graph.op("Where", has_term, places, 0), graph.cast(has_term))
         bounds = pairwise(accumulate((column.width for column in self._columns), initial=0))
         cells = [graph.op("Equal", term, np.arange(*own)) for term, own in zip(terms, bounds, strict=True)]
-        return graph.cast(graph.beside(cells))
+        return graph.cast(graph.hstack(cells))

@@ -8,7 +8,7 @@ from random import Random
 
 import numpy as np
 
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 MAX_BUCKET_KEYS = 12  # a multiplier suits a larger bucket too seldom
 MIN_SLOTS_PER_KEY = 2

@@ -13,7 +13,7 @@ from typing import Final
 
 import numpy as np
 
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 MAX_BUCKET_BITS = 12  # an axis has at most about 4,096 buckets
 UNCHECKED: Final = "wrap"  # the quickest mode of `take`, for indices that are known to be valid

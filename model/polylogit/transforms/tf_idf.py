@@ -7,29 +7,30 @@ Those follow the vocabulary's.
 import math
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
+from pydantic import Field
 
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.fields import TextField
+from polylogit.schema.numbers import FLOAT32_MAX
 from polylogit.schema.schema import Schema
-from polylogit.table import Array, Sparse
 from polylogit.transforms.base import BaseColumn, Term
-from polylogit.transforms.lowering.builder import Entries, GraphBuilder
-from polylogit.transforms.lowering.graph_words import GraphWords, choose_marks
-from polylogit.transforms.lowering.tokens import term_counts
-from polylogit.transforms.subwords import GramReader, Subwords
-from polylogit.transforms.vocabulary import ROW_BITS, Tally, Vocabulary
-from polylogit.transforms.words import spaced_words, words
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, SparseValues
+from polylogit.transforms.onnx_conversion.text_ops import GraphTokenizer, choose_delimiters, term_counts
+from polylogit.transforms.term_counting import ROW_BITS, TermCounts, Vocabulary
+from polylogit.transforms.tokenization import NgramReader, Subwords, spaced_words, words
+from polylogit.values.table import Array, Sparse
 
+MIN_IDF = 1e-150  # so that its square is above zero in float64
 _TINY = 1e-300  # in place of the length of a text with no terms
 
 
 class Text(BaseColumn):
     kind: Literal["text"] = "text"
     vocabulary: list[str] = []  # the commonest first
-    idf: list[float] = []
+    idf: list[Annotated[float, Field(ge=MIN_IDF, le=FLOAT32_MAX)]] = []
     folds_i: bool = False  # whether İ, I, ı and i are one letter. In formats 1 to 4 they are not
     subwords: Subwords | None = None
     graph_marks: str | None = None  # in an exported file, the characters at which its graph splits
@@ -40,11 +41,11 @@ class Text(BaseColumn):
 
     @property
     def width(self) -> int:
-        return len(self.vocabulary) + len(self.grams)
+        return len(self.vocabulary) + len(self.ngrams)
 
     @property
-    def grams(self) -> list[str]:
-        return self.subwords.grams if self.subwords else []
+    def ngrams(self) -> list[str]:
+        return self.subwords.ngrams if self.subwords else []
 
     @cached_property
     def counter(self) -> Vocabulary:
@@ -53,9 +54,9 @@ class Text(BaseColumn):
         return Vocabulary(self.vocabulary, partial(_spaced_as_graph, self.graph_words))
 
     @cached_property
-    def graph_words(self) -> GraphWords:
+    def graph_words(self) -> GraphTokenizer:
         assert self.graph_marks is not None
-        return GraphWords(self.vocabulary, self.graph_marks, self.folds_i)
+        return GraphTokenizer(self.vocabulary, self.graph_marks, self.folds_i)
 
     def words(self, text: str) -> list[str]:
         if self.graph_marks is None:
@@ -64,7 +65,7 @@ class Text(BaseColumn):
 
     def for_graph(self) -> "Text":
         """As an exported file holds it. No graph can read a word by its parts."""
-        marks = choose_marks(self.name, self.vocabulary)
+        marks = choose_delimiters(self.name, self.vocabulary)
         return Text.model_validate(self.model_dump() | {"subwords": None, "graph_marks": marks})
 
     def field(self) -> TextField:
@@ -77,15 +78,15 @@ class Text(BaseColumn):
 
     def notes(self) -> list[str]:
         notes = [f"{len(self.vocabulary):,} words and pairs"]
-        if self.grams:
-            notes.append(f"{len(self.grams):,} subwords")
+        if self.ngrams:
+            notes.append(f"{len(self.ngrams):,} subwords")
         return notes
 
     def common_values(self, most: int) -> list[str]:
         return [term for term in self.vocabulary[: 5 * most] if " " not in term][:most]
 
 
-def _spaced_as_graph(graph_words: GraphWords, texts: Sequence[str]) -> bytes:
+def _spaced_as_graph(graph_words: GraphTokenizer, texts: Sequence[str]) -> bytes:
     """An unknown word that is empty must still stand between its neighbours."""
     return b" ".join([word or b"?" for word in graph_words.all_words(texts)])
 
@@ -96,10 +97,10 @@ class UnknownWords(NamedTuple):
     rows: Array
     words: list[bytes]
     weights: Array
-    grams: Sparse
+    ngrams: Sparse
 
 
-class GramEntries(NamedTuple):
+class NgramEntries(NamedTuple):
     """In row `rows[i]`, the unknown word `words[i]` gives the term `terms[i]` the value `values[i]`."""
 
     rows: Array
@@ -119,8 +120,8 @@ class TfIdf:
         self._counter = column.counter
         self._known = len(column.vocabulary)
         # A gram's term has no idf: its value comes from its words.
-        self._idf = np.append(column.idf, np.zeros(len(column.grams)))
-        self._gram_reader = GramReader(column.subwords) if column.subwords else None
+        self._idf = np.append(column.idf, np.zeros(len(column.ngrams)))
+        self._gram_reader = NgramReader(column.subwords) if column.subwords else None
 
     def terms(self) -> list[Term]:
         name = self.column.name
@@ -129,29 +130,29 @@ class TfIdf:
             Term(f"{name}={term}", inputs, tuple(map(self.feature, term.split(" "))), is_word=True)
             for term in self.column.vocabulary
         ]
-        return words + [Term(f"{name}~{gram}", inputs, (), is_word=True) for gram in self.column.grams]
+        return words + [Term(f"{name}~{gram}", inputs, (), is_word=True) for gram in self.column.ngrams]
 
     def feature(self, word: str) -> str:
         """What explanations call it."""
         return f"{self.column.name}={word}"
 
-    def word_grams(self) -> Sparse:
+    def word_ngrams(self) -> Sparse:
         """[the vocabulary, the grams]: what training folds into each word. A pair has none."""
         vocabulary = self.column.vocabulary
         if self._gram_reader is None:
             return Sparse(np.zeros(len(vocabulary) + 1, np.int64), np.empty(0, np.int64), np.empty(0))
         return self._gram_reader.read([b"" if " " in term else term.encode() for term in vocabulary])
 
-    def apply(self, rows: Bound) -> Sparse:
+    def apply(self, rows: ValidatedBatch) -> Sparse:
         texts = rows.texts(self._place)
         found = self._counter.find(texts)
         if self._gram_reader and (counts := found.unknown_words()):
             unknown = self._read_unknown(counts)
-            sizes = unknown.grams.lengths
-            gram_keys = ((unknown.rows << ROW_BITS) + self._known).repeat(sizes) + unknown.grams.indices
+            sizes = unknown.ngrams.lengths
+            gram_keys = ((unknown.rows << ROW_BITS) + self._known).repeat(sizes) + unknown.ngrams.indices
             tally = found.tally(gram_keys)
             weights, lengths = self._weigh(len(texts), tally, unknown)
-            gram_weights = unknown.weights.repeat(sizes) * unknown.grams.values
+            gram_weights = unknown.weights.repeat(sizes) * unknown.ngrams.values
             np.add.at(weights, tally.keys.searchsorted(gram_keys), gram_weights)  # words may share a gram
         else:
             tally = found.tally()
@@ -159,28 +160,30 @@ class TfIdf:
         weights /= lengths[tally.rows]
         return Sparse.of(len(texts), tally.rows, tally.terms, weights)
 
-    def unknown_words(self, rows: Bound) -> tuple[list[bytes], GramEntries]:
+    def unknown_words(self, rows: ValidatedBatch) -> tuple[list[bytes], NgramEntries]:
         """Of a column with subwords: those of each row in turn, and what each adds to `apply`."""
         found = self._counter.find(rows.texts(self._place))
         unknown = self._read_unknown(found.unknown_words())
         _, lengths = self._weigh(len(rows), found.tally(), unknown)
-        words = unknown.grams.rows
-        values = (unknown.weights / lengths[unknown.rows])[words] * unknown.grams.values
-        terms = self._known + unknown.grams.indices
-        return unknown.words, GramEntries(unknown.rows[words], words, terms, values)
+        words = unknown.ngrams.rows
+        values = (unknown.weights / lengths[unknown.rows])[words] * unknown.ngrams.values
+        terms = self._known + unknown.ngrams.indices
+        return unknown.words, NgramEntries(unknown.rows[words], words, terms, values)
 
     def _read_unknown(self, counts: dict[tuple[int, bytes], int]) -> UnknownWords:
         """A word with no known gram has no weight."""
         assert self._gram_reader is not None
         rows = np.array([row for row, _ in counts], np.int64)
         words = [word for _, word in counts]
-        grams = self._gram_reader.read(words)
+        ngrams = self._gram_reader.read(words)
         idf = self._gram_reader.unknown_idf
         weights = np.array([(1 + math.log(count)) * idf for count in counts.values()])
-        weights[grams.lengths == 0] = 0
-        return UnknownWords(rows, words, weights, grams)
+        weights[ngrams.lengths == 0] = 0
+        return UnknownWords(rows, words, weights, ngrams)
 
-    def _weigh(self, texts: int, tally: Tally, unknown: UnknownWords | None = None) -> tuple[Array, Array]:
+    def _weigh(
+        self, texts: int, tally: TermCounts, unknown: UnknownWords | None = None
+    ) -> tuple[Array, Array]:
         """Each term's weight, and the length of each text's weights."""
         weights = (1 + np.log(tally.counts)) * self._idf[tally.terms]
         squares = np.bincount(tally.rows, weights * weights, texts)
@@ -188,11 +191,11 @@ class TfIdf:
             squares = squares + np.bincount(unknown.rows, unknown.weights * unknown.weights, texts)
         return weights, np.maximum(np.sqrt(squares), _TINY)
 
-    def lower(self, graph: GraphBuilder) -> Entries:
+    def to_onnx(self, graph: GraphBuilder) -> SparseValues:
         """Of a column that is `for_graph`."""
         indices, counts = term_counts(graph, self._field, self.column.vocabulary, self.column.graph_words)
         logs = graph.op("Log", graph.op("Max", graph.cast(counts, np.float64), 1.0))
         weights = graph.op("Mul", graph.op("Add", logs, 1.0), graph.op("Gather", self._idf, indices))
         weights = graph.op("Where", graph.op("Greater", counts, 0), weights, 0.0)
         lengths = graph.op("Sqrt", graph.op("ReduceSum", graph.op("Mul", weights, weights), [1]))
-        return Entries(indices, graph.cast(graph.op("Div", weights, graph.op("Max", lengths, _TINY))))
+        return SparseValues(indices, graph.cast(graph.op("Div", weights, graph.op("Max", lengths, _TINY))))

@@ -9,8 +9,8 @@ import typer
 
 from polylogit.cli.flags import Json, option, reads_files
 from polylogit.errors import PolylogitError
-from polylogit.files import REPORT_FILE, check_writable
-from polylogit.machine import cpu_count
+from polylogit.system.files import REPORT_FILE, check_writable
+from polylogit.system.machine import cpu_count
 
 if TYPE_CHECKING:
     from polylogit_service.client.endpoint import Endpoint
@@ -118,7 +118,7 @@ def _rows(
 
     from polylogit.data.inputs import ModelInput
     from polylogit.data.read_options import ReadOptions
-    from polylogit.schema.description import described_schema
+    from polylogit.schema.serialization import described_schema
 
     schema = described_schema(model["features"], model["reading"], model["classes"])
     pieces = ModelInput(schema, data, ReadOptions(**reading)).pieces()

@@ -11,7 +11,7 @@ from pydantic import ByteSize
 from pydantic.fields import FieldInfo
 
 from polylogit.errors import PolylogitError
-from polylogit.machine import start_no_blas_threads
+from polylogit.system.machine import start_no_blas_threads
 from polylogit_service.settings import Settings
 
 _METAVARS: dict[object, str] = {

@@ -10,13 +10,13 @@ import numpy as np
 import orjson
 
 from polylogit.errors import RowError
-from polylogit.merging import merge
 from polylogit.runtime.classifier import Classifier, Part
 from polylogit.runtime.question import Question
 from polylogit.runtime.row_warnings import ByTopic, Warned, count_warnings, topic_of
-from polylogit.schema.description import described_schema
+from polylogit.schema.batches import needs_reader
 from polylogit.schema.labels import Classes
-from polylogit.schema.shapes import needs_reader
+from polylogit.schema.serialization import described_schema
+from polylogit.values.merging import merge
 from polylogit_service.client.endpoint import Endpoint, ServiceError, error_from
 from polylogit_service.client.rows import Rows, SentRows, as_rows, read_rows, write_body
 from polylogit_service.reply_size import BINARY_PROBABILITY, ReplySize, json_probability_bytes

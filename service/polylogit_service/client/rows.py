@@ -11,13 +11,13 @@ import numpy as np
 import orjson
 
 from polylogit.errors import DataError, RowError, quoted
+from polylogit.schema.batches import as_records
 from polylogit.schema.fields import is_list
 from polylogit.schema.numbers import CellError, is_missing, is_numeric
 from polylogit.schema.picture_field import IMAGE, as_json
 from polylogit.schema.picture_files import is_file, is_pillow_image
 from polylogit.schema.schema import Schema
-from polylogit.schema.shapes import as_records
-from polylogit.table import Array, Origin
+from polylogit.values.table import Array, Origin
 from polylogit_service.client.endpoint import ServiceError
 
 Rows: TypeAlias = Array | list[Any]

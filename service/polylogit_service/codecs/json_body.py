@@ -11,8 +11,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from polylogit.errors import DataError, PolylogitError, RowError, quoted
+from polylogit.schema.batches import RawRows
 from polylogit.schema.schema import Schema
-from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs.media import JSON, content_type_header
 from polylogit_service.engine.request import Reply
 from polylogit_service.engine.result import to_json

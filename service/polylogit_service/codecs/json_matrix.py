@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.table import Array
+from polylogit.values.table import Array
 from polylogit_service.engine.request import ParserSpeed, Reader, Request
 
 # The parser keeps its buffers, and so raises RuntimeError while any part of its last document is alive:

@@ -1,7 +1,7 @@
 """The fast way to read JSON records: straight into column order, without making a dict of each.
 
 It takes {"instances": [RECORD, ...]} with the fields' exact names, in any order and beside any other keys. It
-checks only the cells' types, and leaves their meaning to `bind`. Any other body is left to the protocol's
+checks only the cells' types, and leaves their meaning to `validate`. Any other body is left to the protocol's
 general reader.
 """
 
@@ -14,11 +14,11 @@ import orjson
 
 from polylogit.errors import quoted
 from polylogit.runtime.predictor import Predictor
+from polylogit.schema.batches import TypedRow
 from polylogit.schema.fields import CategoryField, Field
 from polylogit.schema.number_field import NumberField
-from polylogit.schema.numbers import LARGEST
+from polylogit.schema.numbers import FLOAT32_MAX
 from polylogit.schema.schema import Schema
-from polylogit.schema.shapes import TypedRow
 from polylogit_service.codecs.json_body import DECODE_ERRORS, check_depth, instances_json
 from polylogit_service.engine.request import ParserSpeed, Reader, Request
 from polylogit_service.models.served_model import ServedModel
@@ -32,7 +32,7 @@ _STRICT_DEPTH = 4  # the body, its list, a record and a vector
 _LENIENT_BODIES = 16  # after which the strict decoder is tried again
 
 # A larger number is left to the general reader, whose message shows it as it was written.
-_NUMBER: Any = Annotated[float, msgspec.Meta(ge=-LARGEST, le=LARGEST)] | None
+_NUMBER: Any = Annotated[float, msgspec.Meta(ge=-FLOAT32_MAX, le=FLOAT32_MAX)] | None
 _NOT_TEXT: Any = int | float | bool | None  # a code keeps every digit, which it would not as a float
 
 
@@ -56,7 +56,7 @@ class _Decoders:
 def decode_records(
     body: bytes, model: ServedModel, max_depth: int, is_logged: bool = False
 ) -> list[Any] | None:
-    """The rows, for `bind` alone or among any others. None leaves the body to the general reader."""
+    """The rows, for `validate` alone or among any others. None leaves the body to the general reader."""
     decoders: _Decoders | None = model.derived[_decoders_for]
     if decoders is None:
         return None

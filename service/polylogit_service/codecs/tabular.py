@@ -13,9 +13,9 @@ from numpy.lib import format as npy
 
 from polylogit.errors import DataError
 from polylogit.runtime.row_warnings import by_topic, warning_record
+from polylogit.schema.batches import RawRows
+from polylogit.schema.csv_rows import read_lines
 from polylogit.schema.layout import holds_names
-from polylogit.schema.lines import read_lines
-from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs.json_body import UTF_8
 from polylogit_service.codecs.media import NPY, content_type_header
 from polylogit_service.engine.request import Headers, ParserSpeed, Reader, Reply, Request, Writer, one_by_one

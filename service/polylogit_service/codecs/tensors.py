@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, StrictInt
 
 from polylogit.errors import DataError, RowError, quoted
-from polylogit.table import Array
+from polylogit.values.table import Array
 from polylogit_service.codecs.json_body import JsonShape
 from polylogit_service.errors import Unreadable
 

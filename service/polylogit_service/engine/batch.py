@@ -16,11 +16,10 @@ from polylogit.errors import PolylogitError, RowError
 from polylogit.runtime import answers
 from polylogit.runtime.answers import Answer
 from polylogit.runtime.row_warnings import in_row_order
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import RawRows, ValidatedBatch, column_length, concatenated
 from polylogit.schema.fields import is_list
 from polylogit.schema.picture_schema import Pictures
-from polylogit.schema.shapes import RawRows, column_length, joined
-from polylogit.table import Array
+from polylogit.values.table import Array
 from polylogit_service.engine import pixels
 from polylogit_service.engine.costs import CostEstimate, cost_estimate
 from polylogit_service.engine.log_format import log_lines
@@ -53,7 +52,7 @@ class Batch:
     estimate: CostEstimate
     requests: list[Request]
     join_key: Hashable = None  # of their rows, once they have been read. Rows of one form can be joined
-    bound: Bound | None = None  # its rows, if they had to be bound to learn what that costs
+    bound: ValidatedBatch | None = None  # its rows, if they had to be bound to learn what that costs
     spare_bytes: int = 0  # while it is open on the loop
     seconds: float = 0  # that it will take, while it waits for a thread
 
@@ -147,17 +146,17 @@ class Batch:
             run = slice(start, start + step)
             some = {name: cells[run] for name, cells in rows.items()} if type(rows) is dict else rows[run]
             try:
-                part = answers.bind(self.model.predictor, some, self.options.query.question)
+                part = answers.validate(self.model.predictor, some, self.options.query.question)
             except RowError as error:
                 raise error.at(start + error.row) from None
             parts.append(part)
             warnings += [warning.at(start + warning.row) for warning in part.warnings]
-        self.bound = Bound.join(parts)
+        self.bound = ValidatedBatch.join(parts)
         self.bound.warnings = warnings
         self.join_key = object()  # so that no other rows join them
         return True
 
-    def bind(self) -> Bound:
+    def validate(self) -> ValidatedBatch:
         if self.bound is not None:
             return self.bound
         parts: list[Any] = list(map(_rows_of, self.requests))
@@ -165,10 +164,10 @@ class Batch:
         if len(parts) == 1:
             rows = parts[0]
         elif self.join_key is list:
-            rows = joined(parts)
+            rows = concatenated(parts)
         else:
             rows = np.concatenate(parts)
-        return answers.bind(self.model.predictor, rows, self.options.query.question)
+        return answers.validate(self.model.predictor, rows, self.options.query.question)
 
     def run(self, record: RecordRun) -> Sequence[Outcome]:
         """The outcome of each request of a batch that has been read. This raises if any has a fault."""
@@ -189,7 +188,7 @@ class Batch:
     def _infer(self, record: RecordRun) -> Result:
         model = self.model
         counts = list(map(_count_of, self.requests))
-        inputs = self.bind()
+        inputs = self.validate()
         step = self.estimate.block_rows(model, inputs)
         if len(inputs) <= step:
             answer = self._run(inputs, record)
@@ -204,7 +203,7 @@ class Batch:
                 raise error.at(start + error.row) from None
         return blocks.result(counts)
 
-    def _run(self, inputs: Bound, record: RecordRun) -> Answer:
+    def _run(self, inputs: ValidatedBatch, record: RecordRun) -> Answer:
         answer = answers.answer_bound(self.model.predictor, inputs, self.options.query.question)
         record(self.model, answer, self.options.is_counted)
         return answer
@@ -219,7 +218,7 @@ class Batch:
                 if len(requests) == 1:
                     return [for_client(error)]
         alone = zip(requests, result.parts(), strict=True)
-        return joined(self._write([request], part) for request, part in alone)
+        return concatenated(self._write([request], part) for request, part in alone)
 
     def _write_together(self, requests: list[Request], result: Result) -> list[Reply]:
         options = self.options
@@ -293,7 +292,7 @@ def _check_order(request: Request, rows: RawRows) -> None:
 class _Blocks:
     """Gathers the answers to blocks of rows. Extras are kept as JSON, in a tenth of the memory of objects."""
 
-    def __init__(self, batch: Batch, inputs: Bound) -> None:
+    def __init__(self, batch: Batch, inputs: ValidatedBatch) -> None:
         self._batch = batch
         self._needs_probabilities = batch.options.is_logged or any(
             request.writer.probability_bytes for request in batch.requests

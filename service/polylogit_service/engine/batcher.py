@@ -197,7 +197,7 @@ def _choose_executor(batch: Batch, admission: Admission) -> tuple[Executor, floa
 
     in_model = rows * model.costs.row_seconds
     if rows and model.costs.encoder:
-        in_model += model.embedding_seconds(batch.bind())
+        in_model += model.embedding_seconds(batch.validate())
     seconds = in_python + in_model
     if seconds > MAX_THREAD_SECONDS:
         return Executor.SLOW_THREAD, seconds

@@ -16,7 +16,7 @@ worst case is too slow are bound against the clock.
 from enum import Enum, auto
 from functools import lru_cache
 
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit_service.engine.request import ParserSpeed, Reader, RequestOptions
 from polylogit_service.models.served_model import ServedModel
 from polylogit_service.models.timing import ModelCosts
@@ -128,7 +128,7 @@ class CostEstimate:
         probability_bytes = max(probability_bytes, self._logged_probability_bytes)
         return rows * (self._row_bytes + probability_bytes * self._size.classes)
 
-    def block_rows(self, model: ServedModel, inputs: Bound) -> int:
+    def block_rows(self, model: ServedModel, inputs: ValidatedBatch) -> int:
         """How many rows to run at a time."""
         rows = len(inputs)
         seconds = rows * self._model.row_seconds

@@ -11,11 +11,11 @@ import numpy as np
 import orjson
 
 from polylogit.runtime.predictor import Predictor
+from polylogit.schema.batches import RawRows, as_objects, as_records
 from polylogit.schema.indexed import IndexedField
 from polylogit.schema.picture_field import IMAGE
 from polylogit.schema.schema import Schema
-from polylogit.schema.shapes import RawRows, as_objects, as_records
-from polylogit.table import Array
+from polylogit.values.table import Array
 from polylogit_service.engine.pixels import digests_json
 from polylogit_service.engine.request import Request
 from polylogit_service.engine.result import Result, to_json

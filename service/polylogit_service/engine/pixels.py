@@ -9,7 +9,7 @@ import orjson
 from polylogit.schema.numbers import CellError
 from polylogit.schema.picture_field import IMAGE, OnOpen, count_pixels, file_in
 from polylogit.schema.picture_files import LOGGED_DIGEST
-from polylogit.table import Array
+from polylogit.values.table import Array
 from polylogit_service.engine.request import Request
 from polylogit_service.errors import TooLarge
 

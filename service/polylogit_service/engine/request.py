@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from polylogit.errors import PolylogitError
-from polylogit.schema.shapes import RawRows
+from polylogit.schema.batches import RawRows
 from polylogit_service.engine.query import QueryOptions
 from polylogit_service.engine.result import Result
 from polylogit_service.errors import TooLarge

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from polylogit.errors import RowError
-from polylogit.table import Array
+from polylogit.values.table import Array
 from polylogit_service.models.served_model import ServedModel
 
 # With more, formatting each request's probabilities apart costs less than splitting the text of them all.

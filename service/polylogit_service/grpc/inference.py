@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from polylogit.errors import DataError, quoted
-from polylogit.schema.shapes import RawRows
+from polylogit.schema.batches import RawRows
 from polylogit_service.codecs.json_body import validate
 from polylogit_service.codecs.tensors import to_bytes, with_lengths
 from polylogit_service.engine.query import QueryOptions

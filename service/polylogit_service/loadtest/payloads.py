@@ -10,7 +10,7 @@ import orjson
 
 from polylogit.errors import DataError
 from polylogit.schema.schema import Schema
-from polylogit.table import Table
+from polylogit.values.table import Table
 from polylogit_service.client.rows import as_plain
 
 MAX_BYTES = 32 << 20  # of all the bodies, which are prepared beforehand and sent in turn

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from polylogit.dates import RIVAL_ORDERS, order_of
 from polylogit.errors import listed
-from polylogit.numerals import is_same_unit
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CategoryField, Field, TextField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import CellError
+from polylogit.values.dates import RIVAL_ORDERS, order_of
+from polylogit.values.numerals import is_same_unit
 from polylogit_service.errors import Conflict
 from polylogit_service.models.served_model import ServedModel
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from polylogit.errors import PolylogitError
-from polylogit.files import replacing
+from polylogit.system.files import replacing
 from polylogit_service.logs import log
 from polylogit_service.models.routing import Routing, RoutingOrError
 from polylogit_service.models.store import ModelFile

@@ -9,7 +9,7 @@ from typing import Literal
 
 from polylogit.artifact.session import check_device, may_use_cuda
 from polylogit.errors import DeviceError, ModelFileError, PolylogitError
-from polylogit.machine import cpu_count
+from polylogit.system.machine import cpu_count
 from polylogit_service.logs import log
 from polylogit_service.models.differences import differences
 from polylogit_service.models.last_good import LastGood

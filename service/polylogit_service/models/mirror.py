@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from polylogit.buckets import cause
 from polylogit.errors import PolylogitError
-from polylogit.files import replacing
+from polylogit.system.files import replacing
 from polylogit_service.models.store import FAILURES_FILE, ROUTING_FILE, Store
 from polylogit_service.settings import Settings
 

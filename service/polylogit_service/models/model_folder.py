@@ -11,7 +11,7 @@ from polylogit.buckets import OBJECT_STORES
 from polylogit.buckets.paths import ObjectPath
 from polylogit.buckets.stores import as_os_errors
 from polylogit.errors import ModelFileError, PolylogitError, listed
-from polylogit.files import Location, replacing
+from polylogit.system.files import Location, replacing
 from polylogit_service.models.differences import differences
 from polylogit_service.models.mirror import Bucket
 from polylogit_service.models.routing import Routing, parse_routing

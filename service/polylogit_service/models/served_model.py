@@ -11,7 +11,7 @@ from polylogit.artifact.carrying import Carried, split_encoder
 from polylogit.artifact.session import Device
 from polylogit.metrics.drift import monitor_of
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.labels import ClassFinder, class_name
 from polylogit.schema.picture_schema import PictureSchema
 from polylogit_service.models.timing import embedding_seconds, measure_costs
@@ -76,7 +76,7 @@ class ServedModel:
         self.costs = measure_costs(predictor)
         self.loaded_at = datetime.now(UTC)
 
-    def embedding_seconds(self, rows: Bound) -> float:
+    def embedding_seconds(self, rows: ValidatedBatch) -> float:
         return embedding_seconds(self.predictor.embedder, self.costs.encoder, rows)
 
     @property

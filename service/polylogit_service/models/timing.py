@@ -12,7 +12,7 @@ from time import perf_counter, thread_time
 from polylogit.artifact.embedder import AnyEmbedder, TextEmbedder
 from polylogit.artifact.session import CPU
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CategoryField
 from polylogit.schema.indexed import IndexedSchema
@@ -82,8 +82,8 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
     encoder = predictor.encoder
     embedder = predictor.embedder
     is_indexed = isinstance(schema, IndexedSchema)
-    one = predictor.embedded(schema.bind([schema.example()]))
-    batch = Bound.join([one] * min(1 + _SAMPLE_TERMS // max(encoder.row_terms, 1), _MAX_SAMPLE_ROWS))
+    one = predictor.embedded(schema.validate([schema.example()]))
+    batch = ValidatedBatch.join([one] * min(1 + _SAMPLE_TERMS // max(encoder.row_terms, 1), _MAX_SAMPLE_ROWS))
     slow_fields = [field for field in schema.used if isinstance(field, CategoryField | DateField)]
     return ModelCosts(
         on_gpu=predictor.provider != CPU,
@@ -101,7 +101,7 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
     )
 
 
-def _encoder_costs(embedder: AnyEmbedder, schema: Schema, rows: Bound) -> TextCosts | PictureCosts:
+def _encoder_costs(embedder: AnyEmbedder, schema: Schema, rows: ValidatedBatch) -> TextCosts | PictureCosts:
     if isinstance(embedder, TextEmbedder):
         return _text_costs(embedder)
     run = rows[: embedder.run_size]
@@ -119,7 +119,7 @@ def _text_costs(embedder: TextEmbedder) -> TextCosts:
 
 
 def embedding_seconds(
-    embedder: AnyEmbedder | None, costs: TextCosts | PictureCosts | None, rows: Bound
+    embedder: AnyEmbedder | None, costs: TextCosts | PictureCosts | None, rows: ValidatedBatch
 ) -> float:
     """The encoder's time for these rows. A character may be a whole token, so a sample is tokenised."""
     if isinstance(costs, PictureCosts):

@@ -9,8 +9,8 @@ from polylogit.artifact.records import Provenance, Settings
 from polylogit.artifact.session import gpu_lost
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.typical import typical_values
-from polylogit.schema.description import Feature, Reading, features_of, reading_of
 from polylogit.schema.labels import Classes
+from polylogit.schema.serialization import Feature, InputFormat, features_of, input_format_of
 from polylogit_service.codecs.json_body import JsonShape, json_reply
 from polylogit_service.engine.request import Reply
 from polylogit_service.errors import Unavailable
@@ -78,7 +78,7 @@ class ModelDetail(ModelSummary):
     encoder: str | None = Field(
         description="The name of the pretrained encoder that reads its texts or pictures."
     )
-    reading: Reading
+    reading: InputFormat
     example: dict[str, Any] = Field(description="A valid record.")
     limits: RequestLimits
     supports: Supports = Field(description="What this file, on this server, can give beside predictions.")
@@ -120,7 +120,7 @@ def describe_model(replica: Replica, key: ModelKey) -> Reply:
         "features": features_of(model.schema),
         "pairs": predictor.metadata.pair_names,
         "encoder": predictor.metadata.pretrained and predictor.metadata.pretrained.name,
-        "reading": reading_of(model.schema),
+        "reading": input_format_of(model.schema),
         "example": model.schema.example(),
         "limits": {
             "max_body": int(settings.max_body),

@@ -8,8 +8,8 @@ from pydantic import Field, WithJsonSchema
 
 from polylogit.errors import DataError, RowError, listed, quoted
 from polylogit.metrics.scores import Scores
+from polylogit.schema.batches import RawRows
 from polylogit.schema.labels import Label
-from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs.json_body import JsonShape, read_json, validate
 from polylogit_service.codecs.media import JSON, by_content_type
 from polylogit_service.engine.query import QueryOptions

@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import Field
 
 from polylogit.errors import DataError, RowError, quoted
+from polylogit.schema.batches import RawRows, concatenated
 from polylogit.schema.fields import Field as InputField
 from polylogit.schema.picture_schema import PictureSchema
 from polylogit.schema.schema import Schema
-from polylogit.schema.shapes import RawRows, joined
 from polylogit_service.codecs.json_body import JSON_HEADERS, JsonShape
 from polylogit_service.engine.request import Reply, Writer
 from polylogit_service.engine.result import Result
@@ -95,7 +95,7 @@ def _flattened(rows: list[Any]) -> list[Any]:
         for size in shape:
             if any(type(part) is not list or len(part) != size for part in parts):
                 raise RowError(index, None, f"expected evenly nested lists of the shape {shape}")
-            parts = joined(parts)
+            parts = concatenated(parts)
         flat.append(parts)
     return flat
 

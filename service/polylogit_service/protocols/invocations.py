@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import Field, StrictInt
 
 from polylogit.errors import DataError, RowError, quoted
+from polylogit.schema.batches import RawRows
 from polylogit.schema.schema import Schema
-from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs import picture_body, tabular
 from polylogit_service.codecs.json_body import Document, JsonShape, json_reply, nan_error, read_json, validate
 from polylogit_service.codecs.media import (

@@ -9,8 +9,8 @@ from pydantic import Field, WithJsonSchema
 
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.row_warnings import warning_record
+from polylogit.schema.batches import RawRows
 from polylogit.schema.labels import Label
-from polylogit.schema.shapes import RawRows
 from polylogit_service.codecs import json_matrix, json_records, picture_body, tabular
 from polylogit_service.codecs.json_body import JSON_HEADERS, JsonShape, read_json, validate
 from polylogit_service.codecs.media import CSV, IMAGE, JSON, MULTIPART, NPY, by_accept, by_content_type

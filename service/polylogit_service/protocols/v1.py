@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from polylogit.errors import PolylogitError, quoted
-from polylogit.schema.shapes import RawRows
+from polylogit.schema.batches import RawRows
 from polylogit_service.codecs.json_body import JsonShape, json_reply, read_json, validate
 from polylogit_service.codecs.media import JSON, by_accept
 from polylogit_service.engine.query import QueryOptions

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field, ValidationError
 
 from polylogit.errors import quoted
-from polylogit.schema.shapes import RawRows
+from polylogit.schema.batches import RawRows
 from polylogit_service.codecs import json_matrix
 from polylogit_service.codecs.json_body import JsonShape, read_json, validate
 from polylogit_service.codecs.media import BINARY

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from polylogit.errors import DataError
+from polylogit.schema.batches import RawRows
 from polylogit.schema.picture_field import IMAGE
 from polylogit.schema.picture_files import B64
 from polylogit.schema.picture_schema import Pictures
 from polylogit.schema.schema import Schema
-from polylogit.schema.shapes import RawRows
-from polylogit.table import Array
+from polylogit.values.table import Array
 from polylogit_service.codecs.json_body import JsonShape, json_reply
 from polylogit_service.codecs.media import BINARY, content_type_header
 from polylogit_service.codecs.tensors import InputTensor, to_bytes

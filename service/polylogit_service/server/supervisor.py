@@ -18,7 +18,7 @@ from types import FrameType
 from typing import Any
 
 from polylogit.errors import PolylogitError
-from polylogit.machine import reuse_freed_memory
+from polylogit.system.machine import reuse_freed_memory
 from polylogit_service.logs import configure_logging, flush_log, log
 from polylogit_service.models.last_good import COPIES
 from polylogit_service.models.loader import worker_count

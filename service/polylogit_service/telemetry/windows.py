@@ -10,12 +10,12 @@ from msgspec import Struct
 from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
 
 from polylogit.errors import PolylogitError
-from polylogit.merging import merge
 from polylogit.metrics.drift import NO_SUMMARY, Monitor, Summary
 from polylogit.metrics.drift_report import DriftReport
 from polylogit.metrics.scores import Scores
-from polylogit.schema.bound import Bound
-from polylogit.table import Array
+from polylogit.schema.batches import ValidatedBatch
+from polylogit.values.merging import merge
+from polylogit.values.table import Array
 from polylogit_service.models.served_model import ServedModel
 
 BUCKETS = 6  # a window moves on in this many steps
@@ -89,7 +89,11 @@ class DriftSampler:
         self._then = time()
 
     def observe(
-        self, model: ServedModel, inputs: Bound, probabilities: Array, recent: SlidingWindow[DriftSample]
+        self,
+        model: ServedModel,
+        inputs: ValidatedBatch,
+        probabilities: Array,
+        recent: SlidingWindow[DriftSample],
     ) -> None:
         if model.drift_monitor is None:
             return
@@ -104,7 +108,9 @@ class DriftSampler:
             summary = self._summarise(model.drift_monitor, inputs, probabilities, 1 / chance)
         recent.add(model.digest, DriftSample(len(probabilities), summary), self._window)
 
-    def _summarise(self, monitor: Monitor, inputs: Bound, probabilities: Array, weight: float) -> Summary:
+    def _summarise(
+        self, monitor: Monitor, inputs: ValidatedBatch, probabilities: Array, weight: float
+    ) -> Summary:
         started = monotonic()
         worked = thread_time()
         rows = len(inputs)

@@ -23,8 +23,8 @@ from polylogit.runtime.inspection import Inspection
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.question import Question
 from polylogit.runtime.typical import typical_row, typical_values
-from polylogit.schema.description import features_of, reading_of
-from polylogit.transforms.columns import first_terms
+from polylogit.schema.serialization import features_of, input_format_of
+from polylogit.transforms.featurizer import first_terms
 from tests.support.marks import first_quick
 from tests.support.paths import SAVED
 
@@ -92,7 +92,7 @@ def use_in_every_way(predictor, rows):
     """An edit may take away a section, or make the rows wrong. That is a PolylogitError, and no other."""
     metadata, schema = predictor.metadata, predictor.schema
     example = schema.example()
-    shown = [example, features_of(schema), reading_of(schema), typical_values(predictor)]
+    shown = [example, features_of(schema), input_format_of(schema), typical_values(predictor)]
     shown += [typical_row(predictor), Inspection(predictor).document(), summary.model_lines(metadata)]
     for batch in ([example], [dict.fromkeys(example)], rows):
         for question in (Question(top_k=2), Question(coverage=0.8), Question(explain=3)):

@@ -9,7 +9,7 @@ from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.weights import Weights
 from polylogit.errors import ModelFileError
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numeric import Numeric
 
 RANDOM = np.random.default_rng(0)
 BRANCH = RANDOM.integers(4, size=200)

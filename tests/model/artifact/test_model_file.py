@@ -19,7 +19,7 @@ from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.weights import Weights, read_weights
 from polylogit.runtime.predictor import Predictor
 from polylogit.transforms.indices import Indexed
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numeric import Numeric
 from tests.support.tables import numbers
 
 

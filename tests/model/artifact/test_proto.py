@@ -88,7 +88,7 @@ def test_external_data_is_found_wherever_onnx_allows_a_tensor():
 
 def test_another_trainers_model_takes_any_number_of_rows():
     predictor = Predictor(theirs().SerializeToString())
-    found = predictor.probabilities(predictor.schema.bind(2 * np.log([[1, 2, 5], [2, 1, 1]])))
+    found = predictor.probabilities(predictor.schema.validate(2 * np.log([[1, 2, 5], [2, 1, 1]])))
     assert predictor.classes == ["a", "b", "é"]
     np.testing.assert_allclose(found, [[0.125, 0.25, 0.625], [0.5, 0.25, 0.25]], atol=1e-6)
 

@@ -12,9 +12,9 @@ from polylogit.artifact.graph import build
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.weights import Weights
 from polylogit.errors import ModelFileError
-from polylogit.table import Sparse
-from polylogit.transforms.encoder import Features
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.featurizer import Features
+from polylogit.transforms.numeric import Numeric
+from polylogit.values.table import Sparse
 
 TERMS = 500
 LENGTHS = {

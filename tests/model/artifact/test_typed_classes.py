@@ -11,7 +11,7 @@ from skl2onnx import to_onnx
 from polylogit import Model, PolylogitError, SoftmaxRegression
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.labels import ClassFinder, classes_of, costs_of
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numeric import Numeric
 from tests.support import models
 
 TYPED = {"bool": [False, True], "float": [0.5, 2.0], "int": [0, 1], "str": ["10", "9"]}

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 FORK = """
 import multiprocessing
-from polylogit.files import files_at
+from polylogit.system.files import files_at
 
 def count():
     print(len(files_at("s3://models/rows")), flush=True)
@@ -26,12 +26,12 @@ count()
 in_child()
 """
 READ = """
-from polylogit.files import files_at
+from polylogit.system.files import files_at
 files_at("s3://models/t/")[0].read_bytes()
 """
 WRITE = """
 from polylogit.buckets import writing
-from polylogit.files import replacing
+from polylogit.system.files import replacing
 
 writing.PART_BYTES = 1000
 with replacing("s3://models/out") as draft:

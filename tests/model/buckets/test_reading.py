@@ -18,8 +18,8 @@ from polylogit.buckets import reading
 from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.errors import DataError
-from polylogit.files import files_at
 from polylogit.rows.local import LocalBackend
+from polylogit.system.files import files_at
 from tests.model.data.test_containers import saved, zipped
 from tests.model.data.test_prediction_log import line
 from tests.support.buckets import KEY, SECRET

@@ -8,8 +8,8 @@ import pytest
 
 from polylogit import Model, PolylogitError, SoftmaxRegression, train
 from polylogit.buckets import cause, writing
-from polylogit.files import MODEL_FILE, check_writable, replacing
 from polylogit.report.page import write_page
+from polylogit.system.files import MODEL_FILE, check_writable, replacing
 from tests.support import models
 from tests.support.buckets import KEY
 from tests.support.servers import free_port

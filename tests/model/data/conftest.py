@@ -7,7 +7,7 @@ from polylogit.data.labelling import open_labelled
 from polylogit.data.parsing import read_table
 from polylogit.data.read_options import ReadOptions
 from polylogit.rows.local import LocalRows
-from polylogit.table import Sparse, Strings
+from polylogit.values.table import Sparse, Strings
 
 
 def plain(values):

@@ -18,9 +18,9 @@ from polylogit.errors import DataError
 from polylogit.rows.local import LocalBackend
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CategoryField, StringField
-from polylogit.schema.logged import logged_schema
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
+from polylogit.schema.serialization import logged_schema
 from tests.support import models
 from tests.support.paths import SAVED
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from polylogit.data.source import RawChunk
 from polylogit.data.type_counts import TypeHints, count_types
-from polylogit.table import Origin
+from polylogit.values.table import Origin
 
 CELLS = [None, "", "NA", "7", "1.5", "1.250", "2,5", "inf", "12 kg", "a", "[1 2]", "2024-03-04", "3/4/2024"]
 columns = st.sets(st.sampled_from(CELLS), min_size=1, max_size=3).flatmap(

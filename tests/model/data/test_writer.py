@@ -7,7 +7,7 @@ import pytest
 
 from polylogit.data.writer import write_tables
 from polylogit.errors import PolylogitError
-from polylogit.table import Strings, Table
+from polylogit.values.table import Strings, Table
 
 
 def table(*texts):

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from polylogit import Model, PolylogitError, PolylogitWarning, train
 from polylogit.runtime.predictor import Predictor
-from polylogit.transforms.numbers import Imputed
+from polylogit.transforms.numeric import Imputed
 from tests.model.exporting.bare import WORDS, every_kind, feed_of
 from tests.support.paths import DOCS, SAVED
 
@@ -155,7 +155,7 @@ def test_numbers_alone_need_only_an_old_opset_and_keep_threshold_and_missing_cod
     frame = pd.DataFrame({"x": np.where(x > 1.5, -999, x), "y": (x + random.normal(size=200) > 0) * 7})
     model = train(frame, "y", threshold=0.2, missing="-999", alpha=0.01, folds=0)
     exported = agree(model, frame)
-    assert (exported.opset, exported.lacks, exported.outputs[1].dtype) == (13, [], "int64")
+    assert (exported.opset, exported.limitations, exported.outputs[1].dtype) == (13, [], "int64")
     assert (model.predict(frame) != 7 * model.predict_proba(frame).argmax(axis=1)).any()
 
 

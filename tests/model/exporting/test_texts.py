@@ -33,7 +33,7 @@ def original():
 def path(original, tmp_path_factory):
     path = tmp_path_factory.mktemp("texts") / "model.onnx"
     assert "An unknown word in 'text', 'subject', such as a misspelt one, is left out" in "".join(
-        original.export(path).lacks
+        original.export(path).limitations
     )
     return path
 

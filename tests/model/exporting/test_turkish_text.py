@@ -12,7 +12,7 @@ from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.weights import Weights
 from polylogit.runtime.predictor import Predictor
 from polylogit.transforms.tf_idf import Text
-from polylogit.transforms.words import terms
+from polylogit.transforms.tokenization import terms
 
 pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 

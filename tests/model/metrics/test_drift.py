@@ -26,7 +26,7 @@ def monitor(model):
 
 
 def summarise(model, batch, kept=slice(None)):
-    inputs = model.predictor.schema.bind(batch)[kept]
+    inputs = model.predictor.schema.validate(batch)[kept]
     return monitor(model).summarise(inputs, model.predictor.probabilities(inputs))
 
 

@@ -65,7 +65,7 @@ def test_workers_and_helpers_add_up_to_what_one_process_would_say(plain):
         server.predict([[1, 2, 3, "refused"]])
         found = server.http.get("/models/plain/versions/1/drift").json()
         monitor = watching.Monitor(model.predictor.metadata, model.predictor.encoder)
-        summary = monitor.summarise(model.predictor.schema.bind(rows), model.predict_proba(rows))
+        summary = monitor.summarise(model.predictor.schema.validate(rows), model.predict_proba(rows))
         expected = monitor.compare(summary, len(rows))
         assert found == {"model": "plain", "version": "1", "window_seconds": 3600} | expected
         assert flagged(found) == ["c2", "c4"]
@@ -120,7 +120,7 @@ def test_heavy_traffic_is_sampled_without_bias(plain, monkeypatch):
     watching.random.seed(0)
     sampler = watching.DriftSampler(3600)
     for value, batches, seconds in ((0.0, 1000, 0.1), (np.nan, 19_000, 0.001)):
-        inputs = model.schema.bind(np.full((50, 4), value))
+        inputs = model.schema.validate(np.full((50, 4), value))
         probabilities = model.predictor.probabilities(inputs)
         for _ in range(batches):
             clock[0] += seconds

@@ -13,7 +13,7 @@ from polylogit.report.effects import curve
 from polylogit.report.scales import Scale
 from polylogit.runtime.effects import Effect
 from polylogit.transforms.axes import Axis
-from polylogit.transforms.grids import Grid
+from polylogit.transforms.splines import Spline
 
 RANDOM = np.random.default_rng(0)
 SKEWED = {
@@ -71,7 +71,9 @@ def test_skewed_dates_have_dates_for_ticks():
 def test_the_line_on_an_uneven_axis_is_the_models_function():
     knots, shares = knots_and_shares(SKEWED["outlier"])
     # It is straight in the column's own units, so that its value at any tick is known.
-    effect = Effect(Grid(axes=(Axis(column="x", knots=tuple(knots)),)), [False], ["yes"], knots[None], shares)
+    effect = Effect(
+        Spline(axes=(Axis(column="x", knots=tuple(knots)),)), [False], ["yes"], knots[None], shares
+    )
     drawn = curve(effect)
     root = ElementTree.fromstring(str(drawn.chart).replace("<svg ", '<svg xmlns:xlink="xlink" ', 1))
     ticks = {"middle": {}, "end": {}}

@@ -88,7 +88,7 @@ def test_any_number_of_classes_gives_a_small_page_even_from_rows_of_one_class(cl
     x, y = load_digits().data[:1500, 20:24], np.arange(1500) % classes
     SoftmaxRegression(alpha=10).fit(x, y).to_onnx(tmp_path / "m.onnx")
     predictor = Predictor.load(tmp_path / "m.onnx")
-    quality = Quality.of(predictor.probabilities(predictor.schema.bind(x)), 0 * y)
+    quality = Quality.of(predictor.probabilities(predictor.schema.validate(x)), 0 * y)
     write_report(tmp_path / "r.html", predictor, [Scored("Test", "rows", quality)])
     assert f"{classes:,} classes" in words(tmp_path / "r.html")
     assert (tmp_path / "r.html").stat().st_size < 1e6

@@ -16,9 +16,9 @@ from hypothesis.extra import numpy as arrays
 
 from polylogit import train
 from polylogit.errors import PolylogitError, PolylogitWarning
-from polylogit.machine import memory_bytes
 from polylogit.rows.cache import Cache, CachedStage
 from polylogit.rows.local import PROGRAM_BYTES, LocalBackend
+from polylogit.system.machine import memory_bytes
 
 pytestmark = [
     pytest.mark.slow,

@@ -31,7 +31,7 @@ def test_another_trainers_network_gets_a_few_rows_at_a_time(runs):
     random = np.random.default_rng(0)
     x, hidden, output = (random.standard_normal(shape, np.float32) for shape in [(5000, 4), (4, 32), (32, 3)])
     predictor = Predictor(models.network([hidden, output], "Tanh"))
-    found = predictor.probabilities(predictor.schema.bind(x))
+    found = predictor.probabilities(predictor.schema.validate(x))
     np.testing.assert_allclose(found, softmax(np.tanh(x @ hidden) @ output, axis=1), atol=1e-5)
     assert max(runs) == FOREIGN_BLOCK_ROWS
 
@@ -41,7 +41,7 @@ def test_a_block_is_bounded_by_its_terms_and_by_its_classes(runs, width, classes
     model = models.numeric(width, classes)
     predictor = Predictor(model.content)
     x = np.random.default_rng(0).normal(size=(2500, width))
-    found = predictor.probabilities(predictor.schema.bind(x))
+    found = predictor.probabilities(predictor.schema.validate(x))
     np.testing.assert_allclose(found, model.probabilities(x), atol=1e-5)
     assert max(runs) == 1 + BLOCK_CELLS // 500
 
@@ -71,7 +71,7 @@ def test_the_first_wrong_number_is_found_without_reading_the_rest(reads, shaped,
     x = np.ones((500, 20))
     x[499, 0] = x[498, 7] = x[498, 9] = wrong
     with pytest.raises(RowError, match="row 498, column '7'"):
-        schema.bind(shaped(x))
+        schema.validate(shaped(x))
     assert len(reads) <= 3
 
 
@@ -80,7 +80,7 @@ def test_only_the_column_that_holds_no_float_is_read(reads, wrong):
     rows = np.ones((500, 20)).tolist()
     rows[499][19] = wrong
     with pytest.raises(RowError, match="row 499, column '19'"):
-        Schema([NumberField(name=str(place)) for place in range(20)]).bind(rows)
+        Schema([NumberField(name=str(place)) for place in range(20)]).validate(rows)
     assert len(reads) <= 2 * 500
 
 
@@ -88,5 +88,5 @@ def test_a_wrong_item_of_a_vector_is_found_without_reading_the_rest(reads):
     x = np.ones((500, 20))
     x[499, 7] = np.inf
     with pytest.raises(RowError, match="row 499, column 'v': item 7: inf"):
-        Schema([VectorField(name="v", size=20)]).bind({"v": x})
+        Schema([VectorField(name="v", size=20)]).validate({"v": x})
     assert len(reads) == 1

@@ -5,9 +5,9 @@ import unicodedata
 
 import pytest
 
-from polylogit.schema.accents import PIECE, normalised
 from polylogit.schema.fields import UNSEEN, CategoryField
-from polylogit.transforms.words import words
+from polylogit.schema.spelling import PIECE, normalised
+from polylogit.transforms.tokenization import words
 
 # Accents of several classes, and characters that decompose into nothing but accents.
 ACCENTS = "\u0301\u0316\u0308\u0345\u05b0\u0344\u0f73\uff9e\U0001d165"

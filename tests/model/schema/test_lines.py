@@ -5,15 +5,15 @@ import csv
 import pytest
 
 from polylogit import PolylogitError
+from polylogit.schema.csv_rows import read_lines
 from polylogit.schema.fields import CategoryField, VectorField
 from polylogit.schema.indexed import IndexedField, IndexedSchema
-from polylogit.schema.lines import read_lines
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema, TrainingFile
 
 
 def bound(schema, text):
-    return schema.bind(read_lines(schema, list(csv.reader(text.splitlines()))))
+    return schema.validate(read_lines(schema, list(csv.reader(text.splitlines()))))
 
 
 def trained(columns, label):

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from polylogit.missing import USUAL, Missing
 from polylogit.schema.date_field import DateField
 from polylogit.schema.numbers import CellError
 from polylogit.schema.spelling import LevelSpellings, Spellings
+from polylogit.values.missing import USUAL, Missing
 
 DATE_PARTS = [
     ["2024", "2023", "1000", "2999", "0001", "9999", "1900"],

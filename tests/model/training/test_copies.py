@@ -13,7 +13,7 @@ from polylogit.fit.chunk import Chunk
 from polylogit.fit.folds import plan_folds
 from polylogit.fit.settings import FitSettings
 from polylogit.rows.local import LocalRows
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.training.duplicates import RepeatSample, first_copies, row_hashes
 from tests.support.tables import numbers
 
@@ -202,7 +202,7 @@ def test_copies_in_other_files_are_found_from_disk(tmp_path):
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2), st.text("ab", max_size=2)), min_size=2))
 def test_rows_share_a_hash_only_if_they_are_equal_however_they_are_cut(cells):
     values, codes, texts = zip(*cells, strict=True)
-    rows = Bound(np.array(values, float)[:, None], True, np.array(codes)[:, None], [list(texts)])
+    rows = ValidatedBatch(np.array(values, float)[:, None], True, np.array(codes)[:, None], [list(texts)])
     hashes = row_hashes(rows).tolist()
     assert len(set(hashes)) == len(set(cells)) == len(set(zip(hashes, cells, strict=True)))
     labels = np.zeros(len(rows), int)

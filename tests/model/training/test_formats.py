@@ -28,7 +28,7 @@ def quick(cells, **options):
 def values(model, *cells):
     """What the model makes of these cells of one input."""
     [(table, _)] = ModelInput(model.predictor.schema, pd.DataFrame({"v": cells})).pieces()
-    return model.predictor.schema.bind(table.columns).numbers[:, 0].tolist()
+    return model.predictor.schema.validate(table.columns).numbers[:, 0].tolist()
 
 
 def refused(code, function, *arguments, **options):

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from polylogit import Model, PolylogitWarning, train
-from polylogit.schema.description import features_of, reading_of
+from polylogit.schema.serialization import features_of, input_format_of
 from tests.support.servers import Server, wait_until
 
 REQUESTS = 150  # for each model
@@ -202,8 +202,8 @@ def test_the_new_model_has_the_same_columns_and_formats(served, retrained, name)
     new = retrained[name].predictor.schema
     for before, after in zip(features_of(old), features_of(new), strict=True):
         assert before | {"ignored": bool(before["ignored"])} == after | {"ignored": bool(after["ignored"])}
-    for key in reading_of(old).keys() - {"ranges", "label", "layout"}:
-        before, after = reading_of(old)[key], reading_of(new)[key]
+    for key in input_format_of(old).keys() - {"ranges", "label", "layout"}:
+        before, after = input_format_of(old)[key], input_format_of(new)[key]
         if key == "formats":  # whole numbers have no decimal separator, and the log may have fractions
             after = {column: after[column] for column in before}
         assert after == before

@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from polylogit import PolylogitError, train
-from polylogit.transforms import words
-from polylogit.transforms.columns import encoder_of
+from polylogit.transforms import tokenization
+from polylogit.transforms.featurizer import featurizer_of
 from polylogit.transforms.indices import Indexed
-from polylogit.transforms.numbers import Date, Numeric, Vector
+from polylogit.transforms.numeric import Date, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.tf_idf import Text
 from tests.support.tables import customers
 
-ENCODER = encoder_of(
+ENCODER = featurizer_of(
     [
         Numeric(name="Mass", fill=4.0, indicator=True),
         Categorical(name="island", levels=["Dream", "Île"], rare=["x", "y"]),
@@ -31,11 +31,11 @@ ROW = {"Mass": 3, "island": "Île", "seen": "03/01/1970", "v": [5, 6]}
 
 
 def encode(encoder, rows):
-    return encoder.encode(encoder.schema.bind(rows))
+    return encoder.encode(encoder.schema.validate(rows))
 
 
 def terms(row):
-    bound = ENCODER.schema.bind([row])
+    bound = ENCODER.schema.validate([row])
     features, warnings = ENCODER.encode(bound), bound.warnings
     found = zip(ENCODER.terms, features.dense[0].tolist(), strict=True)
     return {term.name: value for term, value in found if value}, [str(each) for each in warnings]
@@ -83,18 +83,18 @@ def test_an_unseen_category_is_none_of_the_known_ones():
 )
 def test_a_wrong_cell_is_named(change, message):
     with pytest.raises(PolylogitError, match=f"row 1, column {message}"):
-        ENCODER.schema.bind([ROW, ROW | change])
+        ENCODER.schema.validate([ROW, ROW | change])
 
 
 def test_an_absent_key_shows_the_nearest_spelling():
     with pytest.raises(PolylogitError, match=r"row 0, column 'island'.*'islnd'"):
-        ENCODER.schema.bind([{name.replace("island", "islnd"): value for name, value in ROW.items()}])
+        ENCODER.schema.validate([{name.replace("island", "islnd"): value for name, value in ROW.items()}])
 
 
 @pytest.mark.parametrize("batch", [{"note": "late"}, {"note": 3}, {"note": {0: "late"}}, None])
 def test_what_is_no_batch_is_refused(batch):
     with pytest.raises(PolylogitError, match="expected a list of rows"):
-        encoder_of([Text(name="note", vocabulary=["late"], idf=[1])]).schema.bind(batch)
+        featurizer_of([Text(name="note", vocabulary=["late"], idf=[1])]).schema.validate(batch)
 
 
 CELLS = st.recursive(
@@ -121,7 +121,7 @@ def test_text_is_scikit_learns_tf_idf():
     peer.fit(frame.note)
     assert set(column.vocabulary) == set(peer.vocabulary_)
     text = "Cheap cheap trip, number 7 and unknown words"
-    entries = encode(encoder_of([column]), [[text]]).sparse
+    entries = encode(featurizer_of([column]), [[text]]).sparse
     expected = peer.transform([text]).toarray()[0]
     np.testing.assert_allclose(
         entries.values,
@@ -141,7 +141,7 @@ def test_text_is_scikit_learns_tf_idf():
     ],
 )
 def test_words_in_any_script(text, expected):
-    assert words.words(text) == expected
+    assert tokenization.words(text) == expected
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_words_in_any_script(text, expected):
     [[{"3": 2.0, "9": 1.0}], [[0, 0, 2, 0, 0]], {"3": [2.0], "note": ["x"]}, np.array([[0, 0, 2, 0, 0]])],
 )
 def test_an_absent_or_unseen_index_is_zero(batch):
-    sparse = encode(encoder_of([Indexed(name="features", indices=[1, 3, 5])]), batch).sparse
+    sparse = encode(featurizer_of([Indexed(name="features", indices=[1, 3, 5])]), batch).sparse
     assert {int(at): value for at, value in zip(sparse.indices, sparse.values, strict=True) if value} == {
         1: 2
     }
@@ -158,4 +158,4 @@ def test_an_absent_or_unseen_index_is_zero(batch):
 @pytest.mark.parametrize("record", [{"f3": 2.0}, {"features": {"3": 2.0}}])
 def test_a_record_with_keys_but_no_index_is_not_a_row_of_zeros(record):
     with pytest.raises(PolylogitError, match="row 1: expected an index"):
-        encoder_of([Indexed(name="features", indices=[1, 3, 5])]).schema.bind([{}, record])
+        featurizer_of([Indexed(name="features", indices=[1, 3, 5])]).schema.validate([{}, record])

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from polylogit.transforms.axes import FURTHEST_KNOT, Axis
-from polylogit.transforms.columns import encoder_of
-from polylogit.transforms.grids import Grid
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.axes import MAX_KNOT, Axis
+from polylogit.transforms.featurizer import featurizer_of
+from polylogit.transforms.numeric import Numeric
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.span_search import SpanSearch
+from polylogit.transforms.splines import Spline
 
 SPREADS = {
     "even": lambda random, count: np.arange(count),
@@ -25,13 +25,13 @@ SPREADS = {
     ),
     "neighbouring floats": lambda random, count: -(2.0**24) + np.arange(count),
     "denormal": lambda random, count: np.arange(count) * 1.4e-45,
-    "one far off": lambda random, count: np.append(-FURTHEST_KNOT, random.normal(size=count)),
+    "one far off": lambda random, count: np.append(-MAX_KNOT, random.normal(size=count)),
 }
 
 
 def knots_of(random, spread):
     drawn = SPREADS[spread](random, random.choice([2, 3, 12, 128, 700]))
-    return np.unique(drawn.clip(-FURTHEST_KNOT, FURTHEST_KNOT).astype(np.float32))
+    return np.unique(drawn.clip(-MAX_KNOT, MAX_KNOT).astype(np.float32))
 
 
 def values_near(random, knots, count):
@@ -98,7 +98,9 @@ def test_a_batch_has_exactly_the_terms_of_its_rows(spread, count, order):
     coarse = Axis(column="c", knots=knots[2].tolist(), missing=True)
     few = Axis(column="few", levels=("x", "y"), other=True)
     many = Axis(column="many", levels=("l0",), other=True, missing=True)
-    grids = [Grid(axes=axes) for axes in [[fine], [many, few], [filled, coarse], [few, fine], [coarse, many]]]
+    grids = [
+        Spline(axes=axes) for axes in [[fine], [many, few], [filled, coarse], [few, fine], [coarse, many]]
+    ]
     choices = {
         "a": [None, -3e38, 3e38, *values_near(random, knots[1], 9).tolist()],
         "b": [0],
@@ -108,8 +110,8 @@ def test_a_batch_has_exactly_the_terms_of_its_rows(spread, count, order):
     }
     rows = [{name: own[random.integers(len(own))] for name, own in choices.items()} for _ in range(1 + count)]
 
-    encoder = encoder_of(columns, grids=grids)
-    bound = encoder.schema.bind(rows)[1:]
+    encoder = featurizer_of(columns, grids=grids)
+    bound = encoder.schema.validate(rows)[1:]
     bound = replace(bound, numbers=bound.numbers.copy(order), codes=bound.codes.copy(order))
     entries = encoder.encode(bound).sparse
     assert len(entries) == count

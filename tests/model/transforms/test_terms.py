@@ -13,16 +13,15 @@ from numpy.testing import assert_allclose
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.weights import Weights
 from polylogit.runtime.explanations import Explainer
-from polylogit.transforms import words
+from polylogit.transforms import tokenization
 from polylogit.transforms.base import Term
-from polylogit.transforms.columns import encoder_of
-from polylogit.transforms.encoder import Encoder
-from polylogit.transforms.numbers import Imputed, Numeric
+from polylogit.transforms.featurizer import Featurizer, featurizer_of
+from polylogit.transforms.numeric import Imputed, Numeric
 from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.perfect_hash import PerfectHash
-from polylogit.transforms.subwords import Subwords, grams
+from polylogit.transforms.term_counting import Vocabulary
 from polylogit.transforms.tf_idf import Text
-from polylogit.transforms.vocabulary import Vocabulary
+from polylogit.transforms.tokenization import Subwords, ngrams
 
 TEXTS = st.lists(
     st.text("aAb1 $,_\n\0\x1cé€ßﬁ東\u0301\u00a0\ud800ÿ", max_size=12) | st.text(max_size=8), max_size=5
@@ -31,20 +30,24 @@ TEXTS = st.lists(
 
 @given(known=TEXTS, texts=TEXTS)
 def test_a_batch_of_texts_has_the_terms_that_each_has_alone(known, texts):
-    vocabulary = list(dict.fromkeys(term for text in [*known, *texts[:2], "a"] for term in words.terms(text)))
+    vocabulary = list(
+        dict.fromkeys(term for text in [*known, *texts[:2], "a"] for term in tokenization.terms(text))
+    )
     counts = Vocabulary(vocabulary).count(texts)
     assert len(counts) == len(texts)
     for row, text in enumerate(texts):
         found = counts[row : row + 1]
         terms = [vocabulary[place] for place in found.indices]
-        expected = Counter(term for term in words.terms(text) if term in vocabulary)
+        expected = Counter(term for term in tokenization.terms(text) if term in vocabulary)
         assert dict(zip(terms, found.values.tolist(), strict=True)) == expected
 
 
 def test_every_ascii_character_splits_words_as_it_does_alone():
     texts = [f"a{chr(code)}B" for code in range(128)]
-    expected = [word.encode() for text in texts for word in words.words(text)]
-    assert [word for word in words.spaced_words(texts).split() if word != words.BREAK] == expected
+    expected = [word.encode() for text in texts for word in tokenization.words(text)]
+    assert [
+        word for word in tokenization.spaced_words(texts).split() if word != tokenization.BREAK
+    ] == expected
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 7, 1000, 50_000])
@@ -70,17 +73,17 @@ def test_a_word_is_not_taken_for_one_that_starts_alike():
 def plain_tf_idf(column, text):
     """{term: value}, as the documentation defines it."""
     places = {term: place for place, term in enumerate(column.vocabulary)}
-    gram_places = {gram: place for place, gram in enumerate(column.grams)}
+    gram_places = {gram: place for place, gram in enumerate(column.ngrams)}
     values = Counter()
     squares = 0
-    for term, count in Counter(words.terms(text)).items():
-        known = [gram_places[gram] for gram in grams(term) if gram in gram_places]
+    for term, count in Counter(tokenization.terms(text)).items():
+        known = [gram_places[gram] for gram in ngrams(term) if gram in gram_places]
         if term in places:
             weight = values[places[term]] = (1 + math.log(count)) * column.idf[places[term]]
         elif known and " " not in term:
             weight = (1 + math.log(count)) * column.subwords.unknown_idf
             idf = np.array(column.subwords.idf)[known]
-            scale = 2 * math.sqrt(len(known) / len(grams(term))) / np.linalg.norm(idf)
+            scale = 2 * math.sqrt(len(known) / len(ngrams(term))) / np.linalg.norm(idf)
             values.update(dict(zip(np.add(known, len(places)), weight * scale * idf, strict=True)))
         else:
             continue
@@ -93,14 +96,14 @@ def test_any_number_of_texts_have_the_plain_tf_idf(count):
     draw = random.Random(count)
     spellings = ["".join(draw.choices("abcé", k=draw.randint(1, 11))) for _ in range(60)] + ["zzz", "$"]
     texts = [" ".join(draw.choices(spellings, k=draw.choice([0, 1, 5, 12, 200]))) for _ in range(count)]
-    terms = sorted(set(words.terms(" ".join(draw.choices(spellings[:40], k=500)))))
+    terms = sorted(set(tokenization.terms(" ".join(draw.choices(spellings[:40], k=500)))))
     vocabulary = draw.sample(terms, 300)  # so that some words are known only in pairs
-    parts = sorted({gram for word in spellings[:20] for gram in grams(word)})
-    subwords = Subwords(grams=parts, idf=[draw.uniform(1, 5) for _ in parts], unknown_idf=6)
+    parts = sorted({gram for word in spellings[:20] for gram in ngrams(word)})
+    subwords = Subwords(ngrams=parts, idf=[draw.uniform(1, 5) for _ in parts], unknown_idf=6)
     idf = [draw.uniform(1, 5) for _ in vocabulary]
     column = Text(name="text", vocabulary=vocabulary, idf=idf, subwords=subwords)
-    encoder = encoder_of([column])
-    sparse = encoder.encode(encoder.schema.bind({"text": texts})).sparse
+    encoder = featurizer_of([column])
+    sparse = encoder.encode(encoder.schema.validate({"text": texts})).sparse
     assert len(sparse) == count
     for row, text in enumerate(texts):
         found = sparse[row : row + 1]
@@ -110,15 +113,15 @@ def test_any_number_of_texts_have_the_plain_tf_idf(count):
 
 
 def test_a_matrix_of_numbers_reaches_the_graph_without_a_copy():
-    encoder = encoder_of([Numeric(name=name, fill=0) for name in "abc"])
+    encoder = featurizer_of([Numeric(name=name, fill=0) for name in "abc"])
     matrix = np.ones((5, 3), np.float32)
-    assert np.shares_memory(encoder.encode(encoder.schema.bind(matrix), np.float32).dense, matrix)
+    assert np.shares_memory(encoder.encode(encoder.schema.validate(matrix), np.float32).dense, matrix)
 
 
 @pytest.mark.parametrize("levels", [3, 200])
 def test_neighbouring_categories_keep_to_their_own_terms(levels):
     names = [f"l{place}" for place in range(levels)]
-    encoder = encoder_of(
+    encoder = featurizer_of(
         [
             Categorical(name="a", levels=names, base="l1", indicator=True),
             Categorical(name="between", levels=["x", "y"]),
@@ -126,7 +129,7 @@ def test_neighbouring_categories_keep_to_their_own_terms(levels):
         ]
     )
     rows = [["l1", "y", "s"], [None, None, None], ["l2", "x", "new"]]
-    dense, sparse = encoder.encode(encoder.schema.bind(rows))
+    dense, sparse = encoder.encode(encoder.schema.validate(rows))
     found = [set(np.flatnonzero(row)) for row in dense]
     for row, term in zip(sparse.rows, sparse.indices, strict=True) if sparse else ():
         found[row].add(encoder.dense_width + term)
@@ -157,9 +160,9 @@ class Product:
 
 def test_a_new_transform_is_encoded_and_explained_with_no_other_change():
     columns = [Numeric(name=name, fill=0) for name in ("age", "hours")]
-    schema = encoder_of(columns).schema
-    encoder = Encoder(schema, [Imputed(columns, schema), Product(("age", "hours"), schema)])
-    rows = schema.bind([{"age": 3, "hours": 5}])
+    schema = featurizer_of(columns).schema
+    encoder = Featurizer(schema, [Imputed(columns, schema), Product(("age", "hours"), schema)])
+    rows = schema.validate([{"age": 3, "hours": 5}])
     assert encoder.encode(rows).dense.tolist() == [[3, 5, 15]]
     metadata = Metadata(classes=[0, 1], columns=columns, means=[0, 0, 0])
     explainer = Explainer(metadata, encoder, Weights(np.array([[0, 1], [0, 1], [0, 2]]), None))

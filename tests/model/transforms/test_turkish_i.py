@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from polylogit.transforms.tf_idf import Text
-from polylogit.transforms.words import terms
+from polylogit.transforms.tokenization import terms
 
 TURKISH_CAPITALS = str.maketrans("iı", "İI")
 

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from polylogit import Model
 from polylogit.errors import DataError, PolylogitWarning
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numeric import Numeric
 from polylogit.transforms.one_hot import Categorical
 from polylogit_service import Client, ServiceError
 from tests.support import models

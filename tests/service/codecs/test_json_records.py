@@ -1,4 +1,4 @@
-"""`decode_records` and `bind`, against dictionaries from a JSON parser that are read cell by cell."""
+"""`decode_records` and `validate`, against dictionaries from a JSON parser that are read cell by cell."""
 
 import json
 import math
@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from polylogit.errors import RowError, quoted
-from polylogit.missing import USUAL, Missing
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CONSTANT, UNSEEN, CategoryField, StringField, TextField, VectorField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
+from polylogit.values.missing import USUAL, Missing
 from polylogit_service.codecs.json_body import read_json
 from polylogit_service.codecs.json_records import MAX_FIELDS, MAX_LEVELS, decode_records
 from polylogit_service.errors import Unreadable
@@ -102,7 +102,7 @@ def described(error):
 
 def outcome(schema, rows):
     try:
-        bound = schema.bind(rows)
+        bound = schema.validate(rows)
     except RowError as error:
         return described(error)
     assert not (bound.complete and np.isnan(bound.numbers).any())

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from polylogit.transforms.numbers import Date, Numeric, Vector
+from polylogit.transforms.numeric import Date, Numeric, Vector
 from polylogit.transforms.one_hot import Categorical
 from tests.support import models
 from tests.support.servers import Server

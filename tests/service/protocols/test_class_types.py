@@ -6,7 +6,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from polylogit.artifact.records import Metrics, Settings
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numeric import Numeric
 from polylogit_service import Client
 from tests.support import models
 from tests.support.servers import Server

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numeric import Numeric
 from polylogit.transforms.one_hot import Categorical
 from tests.support import models
 from tests.support.servers import Server

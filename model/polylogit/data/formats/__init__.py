@@ -10,7 +10,7 @@ from polylogit.data.limits import check_width
 from polylogit.errors import PolylogitWarning
 from polylogit.schema.names import header_name, renamed_repeats
 from polylogit.schema.schema import Schema
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 LABEL = "label"  # the label's name where the input gives it none
 FRAME_INDEX = ("__index_level_", "Unnamed: 0")  # how the name of a saved frame's index starts

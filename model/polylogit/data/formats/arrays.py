@@ -20,7 +20,7 @@ from polylogit.errors import DataError
 from polylogit.schema.names import numbered
 from polylogit.schema.numbers import CellError
 from polylogit.schema.schema import Schema
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 _NPY_MAGIC = b"\x93NUMPY"
 

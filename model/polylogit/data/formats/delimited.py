@@ -21,13 +21,13 @@ from polylogit.data.formats.table_layout import TableLayout, TextRow, is_blank
 from polylogit.data.formats.text_blocks import TextBlock, TextPart
 from polylogit.data.input_file import InputFile
 from polylogit.errors import DataError
-from polylogit.numerals import is_figure
 from polylogit.schema import layout
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CategoryField, TextField
 from polylogit.schema.names import header_name
 from polylogit.schema.number_field import NumberField
-from polylogit.table import Array
+from polylogit.values.numerals import looks_like_value
+from polylogit.values.table import Array
 
 _DELIMITERS = "\t;|, "  # a tie goes to the earlier, which is the less likely to stand inside a cell
 _ONE_COLUMN = "\x1f"
@@ -95,7 +95,9 @@ def _is_prose(lines: list[str], rows: list[TextRow], delimiter: str, expected: E
     """Whether each line is one cell, in which the delimiter is only punctuation."""
     schema = expected.schema
     if schema and isinstance(schema.sole_field, NumberField):
-        return delimiter == schema.sole_field.decimal and all(is_figure(line.strip()) for line in lines)
+        return delimiter == schema.sole_field.decimal and all(
+            looks_like_value(line.strip()) for line in lines
+        )
     if delimiter == "\t" or (
         schema and not isinstance(schema.sole_field, TextField | CategoryField | DateField)
     ):
@@ -107,7 +109,7 @@ def _is_prose(lines: list[str], rows: list[TextRow], delimiter: str, expected: E
     top = [list(map(header_name, row)) for row in rows[:MAX_TITLE_ROWS] if len(row) == usual > 1]
     if schema is None:
         has_names = any(set(row) & set(expected.names) for row in top)
-        has_figures = any(map(is_figure, rows[-1]))
+        has_figures = any(map(looks_like_value, rows[-1]))
         return is_punctuation and count <= 0.9 * len(rows) and not (has_names or has_figures)
 
     # A text may well have its column's name among its words.

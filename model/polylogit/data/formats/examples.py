@@ -14,10 +14,10 @@ from polylogit.data.arrow_cells import PICTURE_FILES
 from polylogit.data.formats import LABEL, ArrowBlock, Content, Expected, libsvm
 from polylogit.data.input_file import InputFile, printable_path
 from polylogit.errors import DataError, PolylogitWarning, listed, quoted
-from polylogit.files import has_picture_suffix, locate
 from polylogit.schema.fields import TextField
 from polylogit.schema.picture_field import IMAGE
 from polylogit.schema.picture_files import format_of, require_pillow
+from polylogit.system.files import has_picture_suffix, locate
 
 FILE = "file"  # the column of the files' names
 TEXT = "text"

@@ -15,7 +15,7 @@ import pyarrow.csv
 from polylogit.data import limits
 from polylogit.data.formats import ArrowBlock
 from polylogit.data.formats.text_blocks import TextBlock
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 # The patterns are read by both Python's `re` and Arrow's RE2.
 _INSIDE_QUOTES = '[^"]*(?:""[^"]*)*'

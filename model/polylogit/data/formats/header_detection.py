@@ -12,10 +12,10 @@ from polylogit.data.formats.table_layout import TableLayout, TextRow
 from polylogit.data.limits import check_width
 from polylogit.data.read_options import ReadOptions
 from polylogit.errors import DataError, Excerpt, Option, PolylogitWarning, listed
-from polylogit.missing import Missing
-from polylogit.numerals import is_figure
 from polylogit.schema import layout
 from polylogit.schema.names import numbered
+from polylogit.values.missing import Missing
+from polylogit.values.numerals import looks_like_value
 
 COMMENTS = ("#", "//")
 _MAX_FURTHER_ROWS = 3
@@ -37,7 +37,7 @@ def detect_layout(
         raise DataError(f"{origin} is empty.", code="no_rows")
     uncommented = list(dropwhile(lambda row: row[0].startswith(COMMENTS), rows))
     width = Counter(map(len, reversed(uncommented or rows))).most_common(1)[0][0]
-    known = {name.strip().casefold() for name in expected.names if not is_figure(name)}
+    known = {name.strip().casefold() for name in expected.names if not looks_like_value(name)}
     missing = Missing.of(options.missing).among_numbers
     schema = expected.schema
 
@@ -62,7 +62,7 @@ def detect_layout(
         raise _unclear_header(f"{unit} {places[top]} of {origin}")
     if schema and not header and options.header is None:
         for index in range(top + 1, min(len(rows), MAX_TITLE_ROWS)):
-            if layout.holds_names(schema, rows[index]) and not all(map(is_figure, rows[index])):
+            if layout.holds_names(schema, rows[index]) and not all(map(looks_like_value, rows[index])):
                 raise _unclear_header(f"{unit} {places[index]} of {origin}")
     # NumPy writes its header as a comment. Whoever asks for c1 or c2 expects no names.
     may_be_named = top > 0 and options.header is None and known.isdisjoint(numbered(width))
@@ -90,7 +90,7 @@ def detect_layout(
         return table_layout(names, 1 + further, places[top + further], rows[top], not is_sure, warnings)
 
     titles = [row for row in rows[:top] if not row[0].startswith(COMMENTS)]
-    if any(any(map(is_figure, row)) for row in titles) or (titles and expected.in_order and width < 3):
+    if any(any(map(looks_like_value, row)) for row in titles) or (titles and expected.in_order and width < 3):
         top = 0  # no title, but a row cut short, which is then refused by its line
     is_expected = schema.names_in_order(width) if schema else width <= len(expected.names)
     if width > 1 and not is_expected and not any(any(row[width - 1 :]) for row in rows[top:]):
@@ -129,7 +129,7 @@ def _past_comments(rows: list[TextRow], top: int, known: set[str], missing: Coll
 
 def _commented_names(row: TextRow, width: int) -> TextRow | None:
     mark, *names = re.split(r"[\s,;]+", " ".join(row).strip())
-    fits = mark == "#" and len(set(names)) == len(names) == width and not any(map(is_figure, names))
+    fits = mark == "#" and len(set(names)) == len(names) == width and not any(map(looks_like_value, names))
     return names if fits else None
 
 
@@ -165,7 +165,7 @@ def _sign(cell: str, below: Sequence[str], missing: Collection[str]) -> str:
     values = set(below).difference(missing)
     if cell in missing or not values:
         return "" if cell else "empty"
-    if all(map(is_figure, values)):
+    if all(map(looks_like_value, values)):
         return "" if _ROUGH_NUMBER.fullmatch(cell) else "word"
     is_sole_question = cell.endswith("?") and not any(value.endswith("?") for value in values)
     return "new" if is_sole_question or 10 * len(values) <= len(below) else ""
@@ -176,7 +176,7 @@ def _is_plainly_data(row: TextRow, below: list[TextRow]) -> bool:
     if len(below) < 2:
         return True
     pairs = zip(row, below[-1], strict=False)
-    if any(is_figure(cell) and is_figure(last) for cell, last in pairs):
+    if any(looks_like_value(cell) and looks_like_value(last) for cell, last in pairs):
         return True
     columns = zip(row, zip(*(each for each in below if len(each) >= len(row)), strict=False), strict=False)
     return any(cell and cell in column for cell, column in columns)
@@ -208,14 +208,14 @@ def _looks_like_header(top: TextRow, rows: list[TextRow], missing: Collection[st
     if layout.may_repeat(top):
         rows = [row for row in rows if row != top]
     if not rows:
-        return not any(map(is_figure, top))
+        return not any(map(looks_like_value, top))
     votes = _votes(top, rows, missing)
-    figures = [cell for cell in top if is_figure(cell)]
+    figures = [cell for cell in top if looks_like_value(cell)]
     if len(figures) > 2 and figures == list(map(str, range(len(figures)))) and top not in rows:
         return True if not votes["seen"] else None  # a data frame's default names
     if votes["word"]:
         return not (votes["seen"] and votes["figure"] > votes["word"])
-    if top == ["0"] and not any(is_figure(row[0]) for row in rows):
+    if top == ["0"] and not any(looks_like_value(row[0]) for row in rows):
         return True  # pandas' name for a series that has none
     if len(top) == 1 and min(len(row[0].split()) for row in (top, rows[0])) >= _PROSE_WORDS:
         return False  # a text, like the one below it
@@ -235,8 +235,8 @@ def _votes(top: TextRow, rows: list[TextRow], missing: Collection[str]) -> Count
 def _vote(cell: str, below: list[str]) -> str:
     """A "word" or a "figure" above figures, or a value "seen" in or "new" to a column of few values."""
     sample = below[:20]
-    if 2 * sum(map(is_figure, sample)) > len(sample):
-        return "figure" if is_figure(cell) else "word"
+    if 2 * sum(map(looks_like_value, sample)) > len(sample):
+        return "figure" if looks_like_value(cell) else "word"
     if cell in below:
         return "seen"
     return "new" if below and 10 * len(set(below)) <= len(below) else ""

@@ -13,8 +13,8 @@ from polylogit.data.formats import LABEL, ArrowBlock, Content
 from polylogit.data.formats.text_blocks import TextBlock, TextPart
 from polylogit.data.input_file import InputFile
 from polylogit.errors import DataError, quoted
-from polylogit.numerals import PLAIN_NUMBER
-from polylogit.table import Array
+from polylogit.values.numerals import PLAIN_NUMBER
+from polylogit.values.table import Array
 
 _PAIR = rf"[0-9]{{1,18}}:{PLAIN_NUMBER}"
 _LABEL = r"[^\s:,;|]+"

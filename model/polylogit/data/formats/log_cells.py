@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from polylogit.data.arrow_cells import EXACT_BELOW, as_text, from_python, mixed
-from polylogit.numerals import PERCENT
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, Field, VectorField
 from polylogit.schema.indexed import is_index
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.numbers import CellError, all_plain
 from polylogit.schema.picture_field import PictureField
-from polylogit.table import Array
+from polylogit.values.numerals import PERCENT
+from polylogit.values.table import Array
 
 _SPARSE = pa.map_(pa.int64(), pa.float64())
 

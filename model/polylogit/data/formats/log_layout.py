@@ -8,13 +8,13 @@ from typing import Any
 
 from polylogit.data.formats.log_scan import CellKey, LoggedRowStats, twins_among
 from polylogit.data.read_options import ReadOptions
-from polylogit.dates import parse_date
 from polylogit.errors import DataError, PolylogitWarning, listed
-from polylogit.numerals import PLAIN_NUMBER, is_plain_unit, quantity
 from polylogit.schema.indexed import IndexedField, is_index
 from polylogit.schema.names import numbered
 from polylogit.schema.schema import Schema
 from polylogit.schema.spelling import folded
+from polylogit.values.dates import parse_date
+from polylogit.values.numerals import PLAIN_NUMBER, is_plain_unit, parse_numeral
 
 MAX_EXTRA_KEYS = 2_000  # the commonest are columns, so that no one request makes the table too wide
 
@@ -272,5 +272,5 @@ def _is_code(text: str, date_format: str | None) -> bool:
 
 def _is_amount(text: str, is_beside_floats: bool) -> bool:
     """Beside whole numbers, 12 A may be a category."""
-    found = quantity(text)
+    found = parse_numeral(text)
     return found is not None and (is_beside_floats or is_plain_unit(found.unit))

@@ -14,8 +14,8 @@ import msgspec
 from polylogit.data import limits
 from polylogit.data.input_file import InputFile
 from polylogit.errors import DataError, Option, listed, quoted
-from polylogit.schema.logged import LoggedSchema, restored_schema
 from polylogit.schema.schema import Schema
+from polylogit.schema.serialization import LoggedSchema, restored_schema
 from polylogit.schema.spelling import folded
 
 FIELDS = frozenset({"time", "request_id", "model", "version", "digest", "inputs", "outputs"})

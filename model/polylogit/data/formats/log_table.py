@@ -38,7 +38,7 @@ from polylogit.schema.names import find_name
 from polylogit.schema.numbers import CellError
 from polylogit.schema.schema import Schema
 from polylogit.schema.spelling import folded
-from polylogit.table import Origin
+from polylogit.values.table import Origin
 
 # The fields of a line that an option may name as a column, as in `--on request_id`. They are no features.
 _OWN_FIELDS = ("request_id", "time")

@@ -13,12 +13,12 @@ import numpy as np
 
 from polylogit.data.formats.table_layout import TextRow
 from polylogit.data.formats.text_blocks import TextBlock
-from polylogit.errors import DataError, Option, Part
-from polylogit.missing import USUAL
-from polylogit.numerals import is_figure
-from polylogit.table import Array
+from polylogit.errors import DataError, MessagePart, Option
+from polylogit.values.missing import USUAL
+from polylogit.values.numerals import looks_like_value
+from polylogit.values.table import Array
 
-NO_QUOTES: list[Part] = [
+NO_QUOTES: list[MessagePart] = [
     "If quotation marks are ordinary characters in this file, pass ",
     Option("quotes", False),
     ".",
@@ -73,7 +73,7 @@ class RowPattern:
         values = {}
         for at, column in enumerate(zip(*(row for row in rows if len(row) == width), strict=True)):
             sample = [cell.strip() for cell in column[:10] if cell.strip() not in USUAL.among_numbers]
-            if 2 * sum(map(is_figure, sample)) > len(sample):
+            if 2 * sum(map(looks_like_value, sample)) > len(sample):
                 figures.add(at)
             elif 2 * len(set(column)) <= len(column):
                 values[at] = frozenset(map(str.strip, column))
@@ -121,7 +121,7 @@ class RowPattern:
                 continue
             if column in self.figures:
                 judged += count
-                fitting += count * is_figure(cell)
+                fitting += count * looks_like_value(cell)
             elif column in self.values:  # in a sorted file, the first rows lack some values
                 judged += count
                 fitting += count * (cell in self.values[column] or (count > 1 and len(rows) >= _SURE_LINES))

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polylogit.data.formats import ArrowBlock
-from polylogit.errors import DataError, Option, Part, PolylogitWarning, quoted
+from polylogit.errors import DataError, MessagePart, Option, PolylogitWarning, quoted
 from polylogit.schema.layout import may_repeat
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 TextRow = list[str]
 
@@ -59,7 +59,7 @@ class TableLayout:
         if opens and any(cell.endswith("'") for cell in cells):
             remedy = "A cell seems to stand in single quotes, which do not enclose cells. Use double quotes."
             return DataError(problem + remedy, code="wrong_width")
-        options: list[Part] = [Option("delimiter"), " or ", Option("skip_rows")]
+        options: list[MessagePart] = [Option("delimiter"), " or ", Option("skip_rows")]
         if self.quotes:
             options = [Option("quotes", False), ", ", *options]
         remedies = [f"Correct that {self.unit}, or pass ", *options, " if the table's layout was misjudged."]

@@ -9,7 +9,7 @@ from typing import IO, Generic, TypeVar
 import numpy as np
 
 from polylogit.data.input_file import InputFile
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 B = TypeVar("B")
 

@@ -10,14 +10,14 @@ from polylogit.artifact.embedder import PictureEmbedder, TextEmbedder, padded
 from polylogit.artifact.sections import PictureEncoder, TextEncoder
 from polylogit.artifact.session import Device, Session
 from polylogit.artifact.tokenizer import Tokenizer, lacks_text_extra
-from polylogit.errors import Option, Part, PolylogitError
-from polylogit.machine import cpu_count
+from polylogit.errors import MessagePart, Option, PolylogitError
 from polylogit.schema.picture_field import PictureField
-from polylogit.table import Array
+from polylogit.system.machine import cpu_count
 from polylogit.training.pretrained.encoder_files import EncoderFiles, find_files, local_copy
 from polylogit.training.pretrained.encoder_graph import embedding_graph, picture_graph
 from polylogit.training.pretrained.image_config import PREPROCESSOR, read_preprocessor
 from polylogit.training.pretrained.text_config import read_configuration
+from polylogit.values.table import Array
 
 _TRIAL_TEXTS = ["Where is my card?", "", "I was charged twice for one order, and I would like my money back."]
 _MAX_TRIAL_TOKENS = 520  # tokens, which is just past the usual limit
@@ -63,7 +63,7 @@ def _opened(given: str) -> Iterator[EncoderFiles]:
         raise PolylogitError(Option("encoder", given), " cannot be used: ", *cause, code=code) from None
 
 
-def _first_line(parts: Iterable[Part]) -> Iterator[Part]:
+def _first_line(parts: Iterable[MessagePart]) -> Iterator[MessagePart]:
     """A message may end with another library's, which goes on for many lines."""
     for part in parts:
         if isinstance(part, str) and "\n" in part:

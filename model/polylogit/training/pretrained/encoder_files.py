@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from polylogit.artifact.tokenizer import lacks_text_extra
 from polylogit.errors import PolylogitError, first_line, listed
-from polylogit.files import files_at, locate
 from polylogit.rows.cache import scratch_folder
+from polylogit.system.files import files_at, locate
 
 # The float32 graph, as exporters name it. Its weights may lie in files whose names start with its own.
 _USUAL_GRAPHS = ("model.onnx", "onnx/model.onnx")

@@ -18,7 +18,7 @@ from polylogit.artifact.nodes import constants_of, take_nodes
 from polylogit.errors import PolylogitError, listed, quoted
 from polylogit.training.pretrained.image_config import Preprocessor
 from polylogit.training.pretrained.text_config import PoolingMode, TextConfig
-from polylogit.transforms.lowering.builder import GraphBuilder, Value
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, Value
 
 _POOLED_OUTPUT = "sentence_embedding"
 _TOKEN_OUTPUTS = ("last_hidden_state", "token_embeddings")
@@ -51,7 +51,7 @@ def embedding_graph(path: Path, configuration: TextConfig) -> tuple[bytes, list[
     pooling = [] if is_pooled else configuration.pooling
     if pooling:
         is_token = builder.op("Reshape", builder.cast(mask), [0, 1, -1])
-        vectors = builder.beside([_pool(builder, vectors, is_token, mode) for mode in pooling])
+        vectors = builder.hstack([_pool(builder, vectors, is_token, mode) for mode in pooling])
     if configuration.unit_length:
         vectors = builder.op("LpNormalization", vectors, axis=-1, p=2)
     if configuration.truncate_dim:
@@ -208,10 +208,10 @@ def load_graph(path: Path) -> onnx.ModelProto:
 def _weight_files(model: onnx.ModelProto, path: Path) -> list[Path]:
     entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
     names = {entry.value for entry in entries if entry.key == "location"}
-    beside = {file.name: file for file in path.parent.iterdir() if file.is_file()}
-    if missing := names - beside.keys():
+    hstack = {file.name: file for file in path.parent.iterdir() if file.is_file()}
+    if missing := names - hstack.keys():
         raise PolylogitError(f"its weights are in {listed(sorted(missing))}, and not beside {path.name}.")
-    return [beside[name] for name in names]
+    return [hstack[name] for name in names]
 
 
 def _check_size(files: list[Path]) -> None:

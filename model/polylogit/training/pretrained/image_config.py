@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from polylogit.errors import PolylogitError, quoted
 from polylogit.schema.picture_field import BILINEAR, MAX_MODEL_SIDE, PictureField, Resizing
-from polylogit.table import Array
 from polylogit.training.pretrained.encoder_files import EncoderFiles
 from polylogit.training.pretrained.text_config import read_config_file
+from polylogit.values.table import Array
 
 PREPROCESSOR = "preprocessor_config.json"
 

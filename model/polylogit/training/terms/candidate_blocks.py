@@ -10,16 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from polylogit.fit.block_objective import PENALTIES, Block, as_basis, gains, whiten, without_margins
-from polylogit.table import Array
 from polylogit.training.terms import priors
 from polylogit.training.terms.knots import QuantityAxes
 from polylogit.training.terms.monotone import monotone_directions, sign_of
 from polylogit.training.terms.search_sample import LocatedRows
-from polylogit.transforms.axes import Axis
-from polylogit.transforms.columns import Column
-from polylogit.transforms.encoder import Encoder
-from polylogit.transforms.grids import Grid
-from polylogit.transforms.quantities import Quantity
+from polylogit.transforms.axes import Axis, Quantity
+from polylogit.transforms.featurizer import Column, Featurizer
+from polylogit.transforms.splines import Spline
+from polylogit.values.table import Array
 
 KERNELS = {"curve": priors.curve, "detail": priors.detail, "pair": priors.pair}
 # A direction is kept if it has these shares of its block's largest curvature and, in a pair, prior variance.
@@ -53,7 +51,7 @@ class Residuals(NamedTuple):
 
 
 class CandidateBlock(NamedTuple):
-    grid: Grid
+    grid: Spline
     block: Block  # its places are among the grid's own cells
     gain: float  # in log evidence, which is about what the summed loss of new rows would fall by
 
@@ -61,17 +59,17 @@ class CandidateBlock(NamedTuple):
 @dataclass(frozen=True)
 class BlockProposer:
     columns: Mapping[str, Column]
-    encoder: Encoder  # of the linear terms
+    encoder: Featurizer  # of the linear terms
     quantity_axes: Mapping[Quantity, QuantityAxes]
 
-    def curves(self) -> list[Grid]:
-        return [Grid(axes=(each.curve,)) for each in self.quantity_axes.values() if each.curve]
+    def curves(self) -> list[Spline]:
+        return [Spline(axes=(each.curve,)) for each in self.quantity_axes.values() if each.curve]
 
     def pair_axes(self) -> list[Axis]:
         return [each.pair for each in self.quantity_axes.values() if each.pair]
 
     def candidates(
-        self, family: str, grids: Iterable[Grid], rows: LocatedRows, errors: Residuals
+        self, family: str, grids: Iterable[Spline], rows: LocatedRows, errors: Residuals
     ) -> Iterator[CandidateBlock]:
         """Each is worked out when it is asked for. A grid on which the rows do not vary gives none."""
         both = np.hstack(errors).astype(np.float32)
@@ -81,7 +79,7 @@ class BlockProposer:
             if candidate := self._candidate(family, grid, sums):
                 yield candidate
 
-    def _candidate(self, family: str, grid: Grid, sums: "_CellSums") -> CandidateBlock | None:
+    def _candidate(self, family: str, grid: Spline, sums: "_CellSums") -> CandidateBlock | None:
         t = self.directions(family, grid, sums.gram)
         if not t.size:
             return None
@@ -93,7 +91,7 @@ class BlockProposer:
         obeying = self._obeying(block, grid, sums)
         return CandidateBlock(grid, obeying, float(by_penalty.max())) if obeying else None
 
-    def _obeying(self, block: Block, grid: Grid, sums: "_CellSums") -> Block | None:
+    def _obeying(self, block: Block, grid: Spline, sums: "_CellSums") -> Block | None:
         """The block itself, or a monotone one in its place if a constraint applies to the grid."""
         signs = [sign_of(axis.quantity, self.columns) for axis in grid.axes]
         if not any(signs):
@@ -113,7 +111,7 @@ class BlockProposer:
             correlations=hessian / np.outer(roots, roots),
         )
 
-    def directions(self, family: str, grid: Grid, gram: Array) -> Array:
+    def directions(self, family: str, grid: Spline, gram: Array) -> Array:
         """T, for cells of this curvature. A curve has no constant in it, and a pair only its interaction."""
         roots = [
             priors.root(axis, self.quantity_axes[axis.quantity].spikes, KERNELS[family]) for axis in grid.axes

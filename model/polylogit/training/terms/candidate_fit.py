@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.decision import Rule
 from polylogit.fit.block_objective import BlockObjective
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, convergence_warning
@@ -16,11 +15,12 @@ from polylogit.fit.solver import MAX_ITERATIONS, IterationCallback, Solution, ig
 from polylogit.fit.text_terms import HeldOutTexts
 from polylogit.rows import Rows
 from polylogit.rows.local import one_blas_thread
-from polylogit.table import Array
+from polylogit.schema.decision import Rule
 from polylogit.training.held_out import HeldOutStats
 from polylogit.training.terms.candidate_model import CandidateModel
 from polylogit.training.terms.main_effects import move_main_effects
-from polylogit.transforms.numbers import ImputedColumn
+from polylogit.transforms.numeric import ImputedColumn
+from polylogit.values.table import Array
 
 # What is left then lies in directions that the rows hardly decide, and changes no held-out figure.
 TOLERANCE = 1e-3

@@ -14,11 +14,11 @@ from polylogit.fit.objective import MAX_CENTRED_TERMS, Objective, build_objectiv
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows
-from polylogit.table import Array
 from polylogit.training.chunker import text_terms
 from polylogit.training.terms.candidate_blocks import CandidateBlock
-from polylogit.transforms.encoder import Encoder
-from polylogit.transforms.grids import Grid
+from polylogit.transforms.featurizer import Featurizer
+from polylogit.transforms.splines import Spline
+from polylogit.values.table import Array
 
 FIRST_PENALTY = 2.0
 
@@ -30,14 +30,14 @@ class CandidateModel:
     linear_terms: int
     design_effect: float
     """How many rows it takes to tell as much as one would that was in no group."""
-    grids: Mapping[Grid, Sequence[Block]] = field(default_factory=dict)
+    grids: Mapping[Spline, Sequence[Block]] = field(default_factory=dict)
     """Their blocks' places are among the grid's own cells."""
 
     @property
     def blocks(self) -> list[Block]:
         return [*self.linear, *(block for blocks in self.grids.values() for block in blocks)]
 
-    def starts(self) -> dict[Grid, int]:
+    def starts(self) -> dict[Spline, int]:
         """The place of each grid's first term."""
         starts = accumulate((grid.width for grid in self.grids), initial=self.linear_terms)
         return dict(zip(self.grids, starts, strict=False))
@@ -79,7 +79,7 @@ class CandidateModel:
         return replace(objective, blocks=blocks, linear_terms=self.linear_terms, cells=cells)
 
 
-def term_scales(encoder: Encoder, rows: Rows[Chunk], classes: int, settings: FitSettings) -> Array:
+def term_scales(encoder: Featurizer, rows: Rows[Chunk], classes: int, settings: FitSettings) -> Array:
     """What standardises each linear term. It takes all the rows, since a sample may miss a rare value.
 
     Three digits are the same however the rows were cut up.
@@ -89,7 +89,7 @@ def term_scales(encoder: Encoder, rows: Rows[Chunk], classes: int, settings: Fit
 
 
 def linear_candidate(
-    encoder: Encoder, scales: Array, rows: Chunk, classes: int, settings: FitSettings
+    encoder: Featurizer, scales: Array, rows: Chunk, classes: int, settings: FitSettings
 ) -> CandidateModel:
     """The linear terms, all at 0. The numbers share a block, and any other column has its own."""
     linear = build_objective(LocalRows.of([rows]), classes, encoder.scaled, settings)
@@ -120,7 +120,7 @@ def _design_effect(rows: Chunk, classes: int) -> float:
     return max(1, float(np.square(totals).sum() / np.square(residuals).sum()))
 
 
-def _groups(encoder: Encoder) -> list[tuple[str, Array]]:
+def _groups(encoder: Featurizer) -> list[tuple[str, Array]]:
     """Each block's family and terms."""
     numbers: list[int] = []
     groups = [("number", numbers)]

@@ -18,13 +18,11 @@ from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.folds import DEFAULT_FOLDS, Folds, plan_folds
 from polylogit.fit.settings import FitSettings
-from polylogit.machine import cpu_count
-from polylogit.merging import merge
 from polylogit.metrics.effective import effective_rows, norm
 from polylogit.metrics.scores import Scores
 from polylogit.rows import Rows, progress_bar
 from polylogit.rows.local import LocalRows, one_blas_thread
-from polylogit.table import Array, Table
+from polylogit.system.machine import cpu_count
 from polylogit.training.chunker import Chunker, LabelledBatch, split_for_cores, text_terms
 from polylogit.training.column_stats import TableStats
 from polylogit.training.held_out import HeldOutStats
@@ -43,7 +41,9 @@ from polylogit.training.terms.search import (
 )
 from polylogit.training.terms.search_sample import LocatedRows, SearchSample, draw_sample
 from polylogit.training.terms.trials import TrialRunner
-from polylogit.transforms.numbers import Date, Numeric
+from polylogit.transforms.numeric import Date, Numeric
+from polylogit.values.merging import merge
+from polylogit.values.table import Array, Table
 
 # From this many rows one fifth is held out, and not each in turn, since every fold costs a search.
 ONE_FOLD_ROWS = 2_500

@@ -8,16 +8,15 @@ from itertools import combinations
 import numpy as np
 
 from polylogit.fit.chunk import Chunk
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.schema import Schema
-from polylogit.table import Array, shortest
 from polylogit.training.column_stats import ColumnStats, NumberStats
 from polylogit.training.terms.monotone import can_obey
-from polylogit.transforms.axes import FURTHEST_KNOT, Axis
-from polylogit.transforms.columns import Column
-from polylogit.transforms.numbers import Date, Numeric
+from polylogit.transforms.axes import MAX_KNOT, VALUE_NAMES, Axis, CalendarPart, Measure, Quantity
+from polylogit.transforms.featurizer import Column
+from polylogit.transforms.numeric import Date, Numeric
 from polylogit.transforms.one_hot import Categorical
-from polylogit.transforms.quantities import VALUE_NAMES, CalendarPart, Measure, Quantity
+from polylogit.values.table import Array, shortest
 
 MIN_CURVE_KNOTS, MAX_CURVE_KNOTS, ROWS_PER_KNOT = 16, 128, 100
 PAIR_KNOTS = 12
@@ -53,7 +52,7 @@ class QuantityAxes:
 
 
 def choose_axes(
-    columns: Sequence[Column], summaries: Mapping[str, ColumnStats], schema: Schema, rows: Bound
+    columns: Sequence[Column], summaries: Mapping[str, ColumnStats], schema: Schema, rows: ValidatedBatch
 ) -> dict[Quantity, QuantityAxes]:
     by_name = {column.name: column for column in columns if not column.ignored}
     quantity_axes: dict[Quantity, QuantityAxes | None] = {}
@@ -95,7 +94,7 @@ def _number(column: Numeric | Date, summary: NumberStats, values: Array) -> Quan
     minimum = float(summary.minimum[0])
     maximum = float(summary.maximum[0])
     furthest = max(-minimum, maximum)
-    if furthest >= FURTHEST_KNOT or maximum - minimum < MIN_STEPS * np.spacing(np.float32(furthest)):
+    if furthest >= MAX_KNOT or maximum - minimum < MIN_STEPS * np.spacing(np.float32(furthest)):
         return None
     if isinstance(column, Date) and not column.has_trend:
         return None
@@ -166,7 +165,7 @@ class _DistinctValues:
         return axis.model_copy(update={"knots": shortest(self.distinct[places])})
 
 
-def recurs(quantity: Quantity, column: Column, schema: Schema, inputs: Bound, rows: Chunk) -> bool:
+def recurs(quantity: Quantity, column: Column, schema: Schema, inputs: ValidatedBatch, rows: Chunk) -> bool:
     """True of any other quantity. `inputs` are those of the `rows`."""
     if quantity.part not in CYCLE_DAYS:
         return True

@@ -12,12 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.table import Array
 from polylogit.training.terms.candidate_model import CandidateModel
 from polylogit.training.terms.knots import QuantityAxes
-from polylogit.transforms.axes import Axis
-from polylogit.transforms.grids import Grid
-from polylogit.transforms.quantities import Quantity
+from polylogit.transforms.axes import Axis, Quantity
+from polylogit.transforms.splines import Spline
+from polylogit.values.table import Array
 
 # A row of an unseen level gains what moves. Where training has more of those, it has fitted their effect.
 MAX_UNSEEN_SHARE = 0.01
@@ -26,8 +25,8 @@ MAX_UNSEEN_SHARE = 0.01
 class MainEffect(NamedTuple):
     """Of one constrained axis of a pair. Each matrix multiplies the pair's weights."""
 
-    pair: Grid
-    curve: Grid
+    pair: Spline
+    curve: Spline
     on_pair: Array  # [the pair's cells, the pair's cells]
     on_curve: Array  # [the curve's cells, the pair's cells]
 
@@ -39,7 +38,7 @@ def with_constrained_curves(
     grids = dict(candidate.grids)
     for pair, side in _constrained_sides(metadata, list(candidate.grids)):
         axis = pair.axes[side]
-        grids.setdefault(Grid(axes=(quantity_axes[axis.quantity].curve or axis,)), [])
+        grids.setdefault(Spline(axes=(quantity_axes[axis.quantity].curve or axis,)), [])
     return replace(candidate, grids=grids)
 
 
@@ -69,7 +68,7 @@ def move_main_effects(weights: Array, metadata: Metadata, candidate: CandidateMo
         weights[starts[curve] : starts[curve] + curve.width] += on_curve @ fitted[cells]
 
 
-def _constrained_sides(metadata: Metadata, grids: list[Grid]) -> Iterator[tuple[Grid, int]]:
+def _constrained_sides(metadata: Metadata, grids: list[Spline]) -> Iterator[tuple[Spline, int]]:
     constrained = {Quantity(column.name) for column in metadata.columns if column.sign}
     for grid in grids:
         for side, axis in enumerate(grid.axes):

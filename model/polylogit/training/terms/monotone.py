@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from polylogit.fit.block_objective import NO_CURVATURE, without_margins
-from polylogit.table import Array
-from polylogit.transforms.axes import Axis
-from polylogit.transforms.columns import Column
-from polylogit.transforms.grids import Grid
-from polylogit.transforms.quantities import Quantity
+from polylogit.transforms.axes import Axis, Quantity
+from polylogit.transforms.featurizer import Column
+from polylogit.transforms.splines import Spline
+from polylogit.values.table import Array
 
 # Into how many ramps an axis is cut, at each scale. A detail has a ramp from each knot to the next.
 SCALES = {"curve": (1, 2, 4, 8, 16, 32), "pair": (1, 2, 4, 8)}
@@ -44,7 +43,7 @@ def sign_of(quantity: Quantity, columns: Mapping[str, Column]) -> int:
     return -columns[quantity.since].sign
 
 
-def monotone_directions(family: str, grid: Grid, signs: list[int], gram: Array) -> MonotoneBasis:
+def monotone_directions(family: str, grid: Spline, signs: list[int], gram: Array) -> MonotoneBasis:
     """For a grid whose axes have these `signs`, not all 0, and whose cells have the curvature `gram`."""
     sides = [_AxisFunctions.of(axis, sign, family) for axis, sign in zip(grid.axes, signs, strict=True)]
     first, second = sides if grid.is_pair else [*sides, _NO_AXIS]

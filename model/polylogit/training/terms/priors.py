@@ -8,8 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from polylogit.table import Array
 from polylogit.transforms.axes import Axis
+from polylogit.values.table import Array
 
 Kernel = Callable[[Array], Array]
 """How alike two knots' weights are, from their distance as a share of all the knots."""

@@ -9,17 +9,16 @@ import numpy as np
 from polylogit.errors import listed
 from polylogit.fit.block_objective import gains
 from polylogit.metrics.effective import mean_and_error
-from polylogit.table import Array
 from polylogit.training.importance import mean_contributions
 from polylogit.training.terms.candidate_blocks import BlockProposer, CandidateBlock, Residuals
 from polylogit.training.terms.candidate_model import CandidateModel
 from polylogit.training.terms.knots import can_pair
 from polylogit.training.terms.search_sample import LocatedRows
 from polylogit.training.terms.trials import Trial, TrialRunner
-from polylogit.transforms.axes import Axis
-from polylogit.transforms.grids import Grid
-from polylogit.transforms.numbers import Date, Numeric
-from polylogit.transforms.quantities import Quantity
+from polylogit.transforms.axes import Axis, Quantity
+from polylogit.transforms.numeric import Date, Numeric
+from polylogit.transforms.splines import Spline
+from polylogit.values.table import Array
 
 MAX_CURVES = 128
 MAX_SCREENED = 64  # columns, of which every pair is scored
@@ -63,7 +62,7 @@ class PairScreen:
         spread = errors.variances.mean(axis=1)
         functions = {}
         for axis in axes:
-            grid = Grid(axes=(axis,))
+            grid = Spline(axes=(axis,))
             cells = rows.matrix([grid]).toarray()
             t = proposer.directions("pair", grid, _products(cells, spread))
             if t.size:
@@ -72,7 +71,7 @@ class PairScreen:
         self._starts = np.cumsum([0, *(each.shape[1] for each in functions.values())])[:-1]
         self._functions = np.hstack([np.empty((len(spread), 0), np.float32), *functions.values()])
 
-    def ranked(self, errors: Residuals) -> Iterator[Grid]:
+    def ranked(self, errors: Residuals) -> Iterator[Spline]:
         """Every pair, the most promising first."""
         if len(self._axes) < 2:
             return
@@ -88,7 +87,7 @@ class PairScreen:
             first = self._axes[firsts[at]]
             second = self._axes[seconds[at]]
             if can_pair(first.quantity, second.quantity, self._proposer.columns):
-                yield Grid(axes=(first, second))
+                yield Spline(axes=(first, second))
 
 
 class TermSearch:

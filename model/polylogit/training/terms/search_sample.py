@@ -16,13 +16,13 @@ from scipy import sparse
 from polylogit.fit.chunk import Chunk, Key, draw_rows
 from polylogit.fit.folds import NEVER_HELD_OUT, Folds
 from polylogit.rows import Rows
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.schema import Schema
-from polylogit.table import Array, Table
 from polylogit.training.chunker import Chunker
 from polylogit.transforms.axes import Axes, Axis, Located
-from polylogit.transforms.columns import Column
-from polylogit.transforms.grids import Grid
+from polylogit.transforms.featurizer import Column
+from polylogit.transforms.splines import Spline
+from polylogit.values.table import Array, Table
 
 MAX_ROWS, MIN_ROWS, MAX_CELLS = 50_000, 5_000, 2**23  # fewer rows as they get wider
 
@@ -39,13 +39,13 @@ class LocatedRows:
     rows: Array  # the places of these among them
 
     @classmethod
-    def of(cls, columns: Mapping[str, Column], schema: Schema, sample: Bound) -> "LocatedRows":
+    def of(cls, columns: Mapping[str, Column], schema: Schema, sample: ValidatedBatch) -> "LocatedRows":
         return cls(lru_cache(MAX_AXES)(partial(_locate, columns, schema, sample)), np.arange(len(sample)))
 
     def __getitem__(self, chosen: Array | slice) -> "LocatedRows":
         return LocatedRows(self.locate, self.rows[chosen])
 
-    def entries(self, grid: Grid) -> Located:
+    def entries(self, grid: Spline) -> Located:
         """The grid's corners, in the order of `Grids`. A cell is counted from the grid's first."""
         first, *others = (self._on(axis) for axis in grid.axes)
         if not others:
@@ -55,7 +55,7 @@ class LocatedRows:
         weights = first.weights[:, None] * second.weights
         return Located(cells.reshape(grid.corners, -1), weights.reshape(grid.corners, -1))
 
-    def matrix(self, grids: Sequence[Grid]) -> Any:
+    def matrix(self, grids: Sequence[Spline]) -> Any:
         """The grids' terms, as a SciPy CSR matrix."""
         *starts, width = accumulate((grid.width for grid in grids), initial=0)
         corners = sum(grid.corners for grid in grids)
@@ -91,7 +91,7 @@ class SearchSample:
 
 
 class DrawnRows(NamedTuple):
-    inputs: Bound
+    inputs: ValidatedBatch
     linear: Chunk
     folds: Array
 
@@ -107,7 +107,7 @@ def draw_sample(tables: Rows[Table], chunker: Chunker, folds: Folds, classes: in
     by_key = tables.reduce(partial(_pick, chunker, folds, drawn))
     parts = [part for _, [part] in sorted(by_key.items())]
     return DrawnRows(
-        Bound.join([part.inputs for part in parts]),
+        ValidatedBatch.join([part.inputs for part in parts]),
         Chunk.join([part.linear for part in parts]),
         np.concatenate([part.folds for part in parts]),
     )
@@ -137,12 +137,12 @@ def _pick(
     if not mask.any():
         return {}
     held_out = folds.assign(bare_chunk) if folds.assign else np.full(len(table), NEVER_HELD_OUT)
-    picked = chunker.bind(table.where(mask))
+    picked = chunker.validate(table.where(mask))
     linear = chunker.encode(picked, bare_chunk[mask])
     return {key: [DrawnRows(picked.inputs, linear, held_out[mask])]}
 
 
-def _locate(columns: Mapping[str, Column], schema: Schema, rows: Bound, axis: Axis) -> Located:
+def _locate(columns: Mapping[str, Column], schema: Schema, rows: ValidatedBatch, axis: Axis) -> Located:
     axes = Axes([axis], columns, schema)
     cells, weights = axes.locate(rows)
     own = axes.corners[axis]

@@ -13,11 +13,11 @@ from polylogit.fit.objective import balance_classes
 from polylogit.fit.settings import FitSettings
 from polylogit.metrics.scores import LEAST_PROBABILITY
 from polylogit.rows.local import LocalRows
-from polylogit.table import Array
 from polylogit.training.terms.candidate_blocks import Residuals
 from polylogit.training.terms.candidate_model import CandidateModel
 from polylogit.training.terms.search_sample import SearchSample
-from polylogit.transforms.grids import Grid
+from polylogit.transforms.splines import Spline
+from polylogit.values.table import Array
 
 # A trial only has to rank drafts, and the next one goes on from where it stops.
 TOLERANCE, MAX_ITERATIONS = 3e-3, 40
@@ -103,7 +103,7 @@ class TrialRunner:
             objective = objective.changed(objective.blocks_at(theta))
         return Trial(candidate.with_blocks(objective.blocks), objective, curvatures, training, validation)
 
-    def _encode(self, sample: SearchSample, grids: list[Grid]) -> Chunk:
+    def _encode(self, sample: SearchSample, grids: list[Spline]) -> Chunk:
         parts = [] if sample.linear.sparse is None else [sample.linear.sparse.astype(np.float32)]
         if grids:
             parts.append(sample.cells.matrix(grids))

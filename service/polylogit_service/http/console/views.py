@@ -15,7 +15,7 @@ from polylogit.report.page import render
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.typical import typical_row
 from polylogit.schema.picture_field import PictureField
-from polylogit.table import Array
+from polylogit.values.table import Array
 from polylogit_service.models.registry import Registry
 from polylogit_service.models.served_model import ModelKey, ServedModel
 from polylogit_service.models.store import ROUTING_FILE

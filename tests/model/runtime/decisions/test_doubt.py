@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from polylogit import Model, PolylogitError, PolylogitWarning, train
-from polylogit.transforms.words import words
+from polylogit.transforms.tokenization import words
 from polylogit_service import Client
 from tests.support.paths import SAVED
 from tests.support.servers import Server
@@ -53,11 +53,11 @@ def test_a_signalling_nan_hides_no_far_or_infinite_number():
             matrix = np.zeros((count, 3))
             matrix.view(np.uint64).flat[-place] = 0x7FF00000000007A2  # R's NA
             matrix[0, 0] = 50
-            warnings = predictor.familiarity.warnings(predictor.schema.bind(matrix))
+            warnings = predictor.familiarity.warnings(predictor.schema.validate(matrix))
             assert [(warning.row, warning.column) for warning in warnings] == [(0, "x0")]
             matrix[0, 0] = np.inf
             with pytest.raises(PolylogitError, match="row 0, column 'x0': inf is beyond"):
-                predictor.schema.bind(matrix)
+                predictor.schema.validate(matrix)
 
 
 @pytest.mark.filterwarnings("ignore:.*no word that the model knows")

@@ -11,11 +11,11 @@ from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 from statsmodels.stats.proportion import proportion_confint
 
 from polylogit import PolylogitError, PolylogitWarning, train
-from polylogit.merging import merge
 from polylogit.metrics.segments import sum_segments
 from polylogit.scoring.intervals import auc_interval
 from polylogit.scoring.segmenting import FIRST_OWN, Name, Segmenter
 from polylogit.scoring.segments import describe_segments
+from polylogit.values.merging import merge
 
 LETTERS = Segmenter("letter", list(map(Name, "abcd")))
 

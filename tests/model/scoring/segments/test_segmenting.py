@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from polylogit.rows.local import LocalRows
 from polylogit.scoring.segmenting import plan_segments
-from polylogit.table import Strings
+from polylogit.values.table import Strings
 
 
 def named(cells, size=None):

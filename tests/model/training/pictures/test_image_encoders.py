@@ -124,7 +124,7 @@ def test_the_exported_graph_takes_the_cropped_pixels(with_encoder, tmp_path):
     exported = with_encoder.export(tmp_path / "whole.onnx")
     assert (
         "shorter side is 20 pixels with Pillow's bicubic filter, and crop its middle 16 × 16"
-        in exported.lacks[0]
+        in exported.limitations[0]
     )
     probabilities, labels = onnxruntime.InferenceSession(tmp_path / "whole.onnx").run(
         None, {"image": CROPPED[None]}

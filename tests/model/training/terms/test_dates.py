@@ -13,8 +13,8 @@ from polylogit import Model, PolylogitWarning, train
 from polylogit.artifact.metadata import Metadata
 from polylogit.cli.summary import model_lines
 from polylogit.transforms.axes import Axis
-from polylogit.transforms.grids import Grid
-from polylogit.transforms.numbers import Date
+from polylogit.transforms.numeric import Date
+from polylogit.transforms.splines import Spline
 from tests.model.exporting.bare import bare_probabilities
 
 START = pd.Timestamp("2022-01-01")
@@ -177,8 +177,8 @@ def test_the_calendar_is_that_of_trainings_time_zone(moments, offset):
     ]:
         axis = Axis(column="at", part=part, knots=tuple(range(size)), missing=True)
         columns = [Date(name="at", utc_offsets=[offset])]
-        encoder = Metadata(classes=[0, 1], columns=columns, grids=[Grid(axes=(axis,))]).encoder()
-        cells = encoder.encode(encoder.schema.bind({"at": list(local.astype(str))})).sparse
+        encoder = Metadata(classes=[0, 1], columns=columns, grids=[Spline(axes=(axis,))]).encoder()
+        cells = encoder.encode(encoder.schema.validate({"at": list(local.astype(str))})).sparse
         assert_allclose(np.bincount(cells.rows, cells.indices * cells.values), expected, atol=1e-5)
 
 

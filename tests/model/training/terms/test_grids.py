@@ -17,10 +17,10 @@ from polylogit.fit.settings import FitSettings
 from polylogit.rows.local import LocalRows
 from polylogit.training.chunker import as_matrix
 from polylogit.transforms.axes import Axis
-from polylogit.transforms.columns import encoder_of
-from polylogit.transforms.grids import Grid
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.featurizer import featurizer_of
+from polylogit.transforms.numeric import Numeric
 from polylogit.transforms.one_hot import Categorical
+from polylogit.transforms.splines import Spline
 
 KNOTS = st.lists(st.integers(-400, 400), min_size=2, max_size=9, unique=True).map(
     lambda whole: tuple(sorted(each / 8 for each in whole))
@@ -28,8 +28,8 @@ KNOTS = st.lists(st.integers(-400, 400), min_size=2, max_size=9, unique=True).ma
 
 
 def cells(columns, grids, rows):
-    encoder = encoder_of(columns, grids=grids)
-    return as_matrix(encoder.encode(encoder.schema.bind(rows)).sparse, encoder.sparse_width).toarray()
+    encoder = featurizer_of(columns, grids=grids)
+    return as_matrix(encoder.encode(encoder.schema.validate(rows)).sparse, encoder.sparse_width).toarray()
 
 
 @given(KNOTS, KNOTS, st.integers(0, 2**32))
@@ -38,7 +38,7 @@ def test_a_curve_and_a_pair_interpolate_and_stay_level_past_their_ends(first, se
     axes = Axis(column="a", knots=first), Axis(column="b", knots=second)
     rows = np.vstack([random.uniform(-60, 60, (40, 2)), [first[1], second[0]], [-3e38, 3e38]]).astype("f4")
     columns = [Numeric(name=name, fill=0) for name in "ab"]
-    found = cells(columns, [Grid(axes=axes[1:]), Grid(axes=axes)], rows)
+    found = cells(columns, [Spline(axes=axes[1:]), Spline(axes=axes)], rows)
 
     curve, table = random.normal(size=len(second)), random.normal(size=(len(first), len(second)))
     within = rows.clip([first[0], second[0]], [first[-1], second[-1]])
@@ -63,7 +63,7 @@ def test_missing_values_and_other_levels_have_their_own_cells(row, has_cells, ex
         Categorical(name="k", levels=["x", "y", "z"], rare=["rare"], indicator=has_cells),
     ]
     number = Axis(column="n", knots=(0, 4), missing=has_cells)
-    grid = Grid(axes=(number, Axis(column="k", levels=("x", "y"), other=True, missing=has_cells)))
+    grid = Spline(axes=(number, Axis(column="k", levels=("x", "y"), other=True, missing=has_cells)))
     table = cells(columns, [grid], [row]).reshape(grid.shape)
     assert {place: table[place] for place in zip(*table.nonzero(), strict=True)} == expected
 

@@ -99,7 +99,7 @@ def test_the_exported_graph_gives_the_same_answers(mixed, rows, name, tmp_path, 
     if name == "numbers":
         model, rows = train(bent(600).drop(columns="plan"), "y", terms="auto", folds=0), bent(60, seed=1)
     feed = feed_of(model.export(path := tmp_path / "exported.onnx"), rows)
-    inputs = model.predictor.schema.bind(rows[model.predictor.schema.names].to_dict("list"))
+    inputs = model.predictor.schema.validate(rows[model.predictor.schema.names].to_dict("list"))
     for runtime in (onnxruntime.InferenceSession(path), ReferenceEvaluator(str(path))):
         assert_allclose(runtime.run(None, feed)[0], model.predictor.probabilities(inputs), atol=1e-5)
     assert Model.load(path).predictor.metadata.grids == model.predictor.metadata.grids

@@ -74,4 +74,4 @@ def test_texts_beside_numbers_keep_their_subwords_unless_they_tell_little(tells_
     ranks = random.integers(4, size=300) + 4 * (rows["y"] if tells_label else random.integers(2, size=300))
     names = ["".join(random.choice(list("abcdef"), 6)) for _ in range(300)]
     rows["name"] = [f"{name} the {RANKS[rank]}" for name, rank in zip(names, ranks, strict=True)]
-    assert bool(train(rows, "y").predictor.metadata.columns[-1].grams) == tells_label
+    assert bool(train(rows, "y").predictor.metadata.columns[-1].ngrams) == tells_label

@@ -18,8 +18,8 @@ from sklearn.linear_model import LogisticRegression
 from polylogit import PolylogitError, train
 from polylogit.runtime.inspection import Inspection
 from polylogit.runtime.predictor import Predictor
-from polylogit.transforms import subwords
-from polylogit.transforms.words import terms
+from polylogit.transforms import tokenization
+from polylogit.transforms.tokenization import terms
 from polylogit_service import Settings, create_app
 from tests.support.tickets import FILLERS, tickets
 
@@ -31,24 +31,24 @@ TEXTS = st.lists(st.lists(st.sampled_from(PIECES), max_size=8).map(" ".join), mi
 def expanded(column, texts):
     """[texts, terms], written out from the documentation."""
     places = {term: place for place, term in enumerate(column.vocabulary)}
-    gram_idf = dict(zip(column.grams, column.subwords.idf, strict=True))
+    gram_idf = dict(zip(column.ngrams, column.subwords.idf, strict=True))
     rows = np.zeros((len(texts), column.width))
     for row, text in zip(rows, texts, strict=True):
         squares = 0
         for term, count in Counter(terms(text)).items():
             marked = f"<{term}>" if " " not in term and 1 < len(term) <= 32 else ""
             every = {marked[at : at + size] for size in (3, 4) for at in range(len(marked) - size + 1)}
-            grams = np.array([gram_idf[gram] * (gram in every) for gram in column.grams])
-            if term not in places and not grams.any():
+            ngrams = np.array([gram_idf[gram] * (gram in every) for gram in column.ngrams])
+            if term not in places and not ngrams.any():
                 continue
             idf = column.idf[places[term]] if term in places else column.subwords.unknown_idf
             value = (1 + np.log(count)) * idf
             squares += value**2
             if term in places:
                 row[places[term]] = value
-            if grams.any():
-                length = 2 * np.sqrt(np.count_nonzero(grams) / len(every))
-                row[len(places) :] += value * grams * length / np.linalg.norm(grams)
+            if ngrams.any():
+                length = 2 * np.sqrt(np.count_nonzero(ngrams) / len(every))
+                row[len(places) :] += value * ngrams * length / np.linalg.norm(ngrams)
         row /= np.sqrt(squares) or 1
     return rows
 
@@ -69,7 +69,7 @@ def test_it_answers_as_scikit_learn_does_on_expanded_rows(alone, peer, texts):
 
 def test_a_known_word_is_one_term(alone):
     predictor = alone.predictor
-    entries = predictor.encoder.encode(predictor.schema.bind([["refund"]])).sparse
+    entries = predictor.encoder.encode(predictor.schema.validate([["refund"]])).sparse
     assert [predictor.encoder.terms[at].name for at in entries.indices] == ["text=refund"]
 
 
@@ -118,8 +118,8 @@ def test_each_unknown_word_is_credited_with_its_own_grams(alone):
 
 
 def test_the_cache_is_bounded_and_changes_no_answer(alone, monkeypatch):
-    monkeypatch.setattr(subwords, "MAX_CACHED_WORDS", 5)
-    reader = subwords.GramReader(alone.predictor.metadata.columns[0].subwords)
+    monkeypatch.setattr(tokenization, "MAX_CACHED_WORDS", 5)
+    reader = tokenization.NgramReader(alone.predictor.metadata.columns[0].subwords)
     words = [b"refund%d" % number for number in range(300)]
     empty = len(pickle.dumps(reader))
     assert_allclose(reader.read(words).values, reader.read(words).values)
@@ -137,7 +137,7 @@ def test_grams_are_among_the_coefficients_but_not_among_the_largest_weights(mode
 def test_a_vocabulary_of_few_words_is_watched_without_its_grams():
     frame = pd.DataFrame({"text": ["refund please", "tracking please"] * 10, "team": ["a", "b"] * 10})
     metadata = train(frame, "team", text="text", terms="auto", alpha=0.1).predictor.metadata
-    assert metadata.columns[0].grams
+    assert metadata.columns[0].ngrams
     assert len(metadata.drift.signals) == len(metadata.columns[0].vocabulary)
 
 

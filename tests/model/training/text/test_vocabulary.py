@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import CountVectorizer
 
 from polylogit import PolylogitError, train
-from polylogit.table import Strings
 from polylogit.training.word_counts import count_texts, text_column
-from polylogit.transforms.words import terms, words
+from polylogit.transforms.tokenization import terms, words
+from polylogit.values.table import Strings
 from tests.support.tickets import tickets
 
 FEW_WORDS = st.lists(st.sampled_from(["ab", "abc", "abcd", "bcd", "xbcd", "é", "zz"]), max_size=3).map(
@@ -37,8 +37,8 @@ def test_terms_and_grams_need_two_rows_whatever_their_weights_and_chunks(rows, c
 
     by_grams = CountVectorizer(analyzer="char_wb", ngram_range=(3, 4)).build_analyzer()
     assert set(counted.words.shared()) == shared(terms)
-    grams = {gram.replace("<", " ").replace(">", " ") for gram in counted.grams.shared()}
-    assert grams == shared(by_grams) - {" é "}
+    ngrams = {gram.replace("<", " ").replace(">", " ") for gram in counted.ngrams.shared()}
+    assert ngrams == shared(by_grams) - {" é "}
 
 
 @pytest.mark.parametrize("option", ["linear", "auto"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, log_loss
 
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numeric import Numeric
 from tests.service.models.rollout.conftest import Folder
 from tests.support import models
 from tests.support.servers import Server, wait_until

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from polylogit import Model, train
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numeric import Numeric
 from polylogit.transforms.one_hot import Categorical
 from polylogit_service import Client, ServiceError, Settings
 from polylogit_service.models.registry import Registry

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from polylogit.errors import ModelFileError, PolylogitError
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numeric import Numeric
 from polylogit.transforms.one_hot import Categorical
 from polylogit_service import Client, Settings
 from polylogit_service.errors import NotFound

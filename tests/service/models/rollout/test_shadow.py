@@ -5,7 +5,7 @@ import signal
 import numpy as np
 import pytest
 
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.numeric import Numeric
 from tests.support import models
 from tests.support.servers import LANES, wait_until
 from tests.support.traffic import NPY, Wire, npy, post

@@ -13,17 +13,17 @@ from itertools import accumulate, product
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.schema import Schema
-from polylogit.table import Sparse
 from polylogit.transforms.axes import Axes, Axis
 from polylogit.transforms.base import BaseColumn, Term
-from polylogit.transforms.lowering.builder import Entries, GraphBuilder
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, SparseValues
+from polylogit.values.table import Sparse
 
 TIMES = " × "
 
 
-class Grid(BaseModel):
+class Spline(BaseModel):
     """A curve or a pair, as the model file stores it. Its terms run through the last axis fastest."""
 
     model_config = ConfigDict(frozen=True)
@@ -62,32 +62,32 @@ class Grid(BaseModel):
 
     @cached_property
     def corners(self) -> int:
-        """How many of its cells `Grids` gives for a row."""
+        """How many of its cells `SplineBasis` gives for a row."""
         return math.prod(2 if axis.knots else 1 for axis in self.axes)
 
 
-def grid_counts(grids: Sequence[Grid]) -> str:
+def describe_splines(splines: Sequence[Spline]) -> str:
     """In words, such as "12 curves and 1 pair"."""
-    counts = Counter("pair" if grid.is_pair else "curve" for grid in grids)
+    counts = Counter("pair" if spline.is_pair else "curve" for spline in splines)
     return " and ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in sorted(counts.items()))
 
 
-class Grids:
+class SplineBasis:
     """All of a model's, with a fixed number of NumPy calls."""
 
     sparse = True
 
-    def __init__(self, grids: Sequence[Grid], columns: Mapping[str, BaseColumn], schema: Schema) -> None:
-        self._grids = grids
+    def __init__(self, splines: Sequence[Spline], columns: Mapping[str, BaseColumn], schema: Schema) -> None:
+        self._grids = splines
         self._columns = columns
-        self._axes = Axes((axis for grid in grids for axis in grid.axes), columns, schema)
+        self._axes = Axes((axis for spline in splines for axis in spline.axes), columns, schema)
         corners = self._axes.corners
-        *starts, self.width = accumulate((grid.width for grid in grids), initial=0)
+        *starts, self.width = accumulate((spline.width for spline in splines), initial=0)
         entries = [
-            (first, second, start, grid.width // grid.shape[0])
-            for grid, start in zip(grids, starts, strict=True)
-            for first in corners[grid.axes[0]]
-            for second in (corners[grid.axes[1]] if grid.is_pair else [0])
+            (first, second, start, spline.width // spline.shape[0])
+            for spline, start in zip(splines, starts, strict=True)
+            for first in corners[spline.axes[0]]
+            for second in (corners[spline.axes[1]] if spline.is_pair else [0])
         ]
         table = np.array(entries).T.copy()
         self._firsts, self._seconds = table[:2]
@@ -95,10 +95,10 @@ class Grids:
 
     def terms(self) -> list[Term]:
         terms = []
-        for grid in self._grids:
-            inputs = grid.columns
-            features = (grid.name,)
-            names = map(TIMES.join, product(*map(self._cell_names, grid.axes)))
+        for spline in self._grids:
+            inputs = spline.columns
+            features = (spline.name,)
+            names = map(TIMES.join, product(*map(self._cell_names, spline.axes)))
             terms += [Term(name, inputs, features) for name in names]
         return terms
 
@@ -107,7 +107,7 @@ class Grids:
         quantity = axis.quantity.name
         return [f"{quantity}={name}" for name in names]
 
-    def apply(self, rows: Bound) -> Sparse:
+    def apply(self, rows: ValidatedBatch) -> Sparse:
         cells, weights = self._axes.locate(rows)
         indices = cells.take(self._firsts, axis=0)
         indices *= self._strides
@@ -117,14 +117,14 @@ class Grids:
         values *= weights.take(self._seconds, axis=0)
         return Sparse(np.arange(0, values.size + 1, len(values)), indices.T.ravel(), values.T.ravel())
 
-    def lower(self, graph: GraphBuilder) -> Entries:
-        corners = self._axes.lower(graph)
-        cells = graph.beside([corner.cell for corner in corners])
-        weights = graph.beside([corner.weight for corner in corners])
+    def to_onnx(self, graph: GraphBuilder) -> SparseValues:
+        corners = self._axes.to_onnx(graph)
+        cells = graph.hstack([corner.cell for corner in corners])
+        weights = graph.hstack([corner.weight for corner in corners])
         sides = self._firsts, self._seconds
         starts = self._starts.T.astype(np.int64)
         strides = self._strides.T.astype(np.int64)
         first, second = (graph.op("Gather", cells, side, axis=1) for side in sides)
         indices = graph.op("Add", graph.op("Add", graph.op("Mul", first, strides), starts), second)
         values = graph.op("Mul", *(graph.op("Gather", weights, side, axis=1) for side in sides))
-        return Entries(indices, graph.cast(values))
+        return SparseValues(indices, graph.cast(values))

@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, time
 
 import numpy as np
 
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 ISO = "%Y-%m-%d"
 STRPTIME_FIRST_YEAR = 1969

@@ -1,22 +1,31 @@
 """Numbers, dates and vectors as they are, where a missing one is replaced by the training mean."""
 
 from collections.abc import Sequence
-from typing import Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
 import numpy as np
+import pydantic
 
-from polylogit.dates import ISO, STRPTIME_FIRST_YEAR, day_text
-from polylogit.numerals import CLOCK, PERCENT, SHORT_CLOCK
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import Field, VectorField
 from polylogit.schema.number_field import NumberField
+from polylogit.schema.numbers import FLOAT32_MAX
 from polylogit.schema.schema import Schema
-from polylogit.table import Array
 from polylogit.transforms.base import MISSING_TERM, BaseColumn, Term, Transform
-from polylogit.transforms.lowering.builder import GraphBuilder, Value
-from polylogit.transforms.lowering.dates import days_of
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, Value
+from polylogit.transforms.onnx_conversion.date_ops import days_of
+from polylogit.values.dates import ISO, STRPTIME_FIRST_YEAR, day_text
+from polylogit.values.numerals import CLOCK, PERCENT, SHORT_CLOCK
+from polylogit.values.table import Array
 
+MAX_DAYS = 1e9  # from 1970, which is beyond any timestamp
+
+Float32: TypeAlias = Annotated[float, pydantic.Field(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]
+Days: TypeAlias = Annotated[float, pydantic.Field(ge=-MAX_DAYS, le=MAX_DAYS)]
+FirstYear: TypeAlias = Annotated[int, pydantic.Field(ge=1, le=9900)]
+UtcOffset: TypeAlias = Annotated[int, pydantic.Field(ge=-1439, le=1439)]  # in minutes
+DecimalSeparator: TypeAlias = Annotated[str, pydantic.Field(pattern=r"^[.,]$")]
 Monotone: TypeAlias = Literal["increasing", "decreasing"]
 
 _SIGNS = {"increasing": 1, "decreasing": -1, None: 0}
@@ -70,8 +79,8 @@ class Numeric(ImputedColumn):
     leads = True
 
     kind: Literal["numeric"] = "numeric"
-    fill: float | None = None  # None in a model from another trainer, which cannot impute
-    format: str = "."  # the training file's decimal separator
+    fill: Float32 | None = None  # None in a model from another trainer, which cannot impute
+    format: DecimalSeparator = "."  # the training file's decimal separator
     fractions: bool | None = None  # true if training had numbers that are not whole
     grouped: bool | None = None  # beside a decimal comma: whether training wrote 1.234 for a thousand
     flag: bool | None = None  # true if training had only 0 and 1
@@ -106,11 +115,11 @@ class Date(ImputedColumn):
     """A date or time, as days since 1970 in UTC."""
 
     kind: Literal["date"] = "date"
-    fill: float = 0.0
+    fill: Days = 0.0
     format: str = ISO  # how the training file wrote it; ISO 8601 is always understood
-    first_year: int | None = None  # of the hundred that years of two digits lie in
-    utc_offsets: list[int] | None = None  # in minutes: those that training's times gave
-    limits: tuple[float, float] | None = None  # of its own term, which stays level past them
+    first_year: FirstYear | None = None  # of the hundred that years of two digits lie in
+    utc_offsets: list[UtcOffset] | None = None  # in minutes: those that training's times gave
+    limits: tuple[Days, Days] | None = None  # of its own term, which stays level past them
 
     @property
     def fills(self) -> list[float]:
@@ -142,7 +151,7 @@ class Date(ImputedColumn):
 
 class Vector(ImputedColumn):
     kind: Literal["vector"] = "vector"
-    fill: list[float] = []
+    fill: list[Float32] = []
 
     @property
     def fills(self) -> list[float]:
@@ -183,7 +192,7 @@ class Imputed:
             for name in column.value_names
         ]
 
-    def apply(self, rows: Bound) -> Array:
+    def apply(self, rows: ValidatedBatch) -> Array:
         values = rows.numbers
         if values.shape[1] > self.width:
             values = values[:, self._span]
@@ -193,8 +202,8 @@ class Imputed:
             np.copyto(values, self._fills.astype(values.dtype, copy=False), where=np.isnan(values))
         return values.clip(*self._limits) if self._limits else values
 
-    def lower(self, graph: GraphBuilder) -> Value:
-        values = graph.beside([_lowered(graph, self._schema.field(column.name)) for column in self._columns])
+    def to_onnx(self, graph: GraphBuilder) -> Value:
+        values = graph.hstack([_lowered(graph, self._schema.field(column.name)) for column in self._columns])
         values = graph.op("Where", graph.op("Equal", values, values), values, graph.number(self._fills))
         if not self._limits:
             return values
@@ -217,15 +226,15 @@ class Indicators:
     def terms(self) -> list[Term]:
         return [Term(f"{name}={MISSING_TERM}", (name,), (name,)) for name in self._names]
 
-    def apply(self, rows: Bound) -> Array:
+    def apply(self, rows: ValidatedBatch) -> Array:
         if rows.complete:
             return np.zeros((len(rows), self.width), bool)
         return np.asarray(np.isnan(rows.numbers[:, self._places]).all(axis=2))
 
-    def lower(self, graph: GraphBuilder) -> Value:
+    def to_onnx(self, graph: GraphBuilder) -> Value:
         blocks = [_lowered(graph, self._schema.field(name)) for name in self._names]
         present = [graph.op("ReduceSum", graph.cast(graph.op("Equal", each, each)), [1]) for each in blocks]
-        return graph.cast(graph.op("Equal", graph.beside(present), graph.number(0)))
+        return graph.cast(graph.op("Equal", graph.hstack(present), graph.number(0)))
 
 
 def _lowered(graph: GraphBuilder, field: Field) -> Value:
@@ -235,11 +244,11 @@ def _lowered(graph: GraphBuilder, field: Field) -> Value:
     if field.holds_list:
         return graph.inputs[field.name]
     is_date = isinstance(field, DateField)
-    if field.name not in graph.made:
+    if field.name not in graph.field_values:
         values = days_of(graph, field) if isinstance(field, DateField) else _blanked(graph, field)
-        graph.made[field.name] = graph.column(values)
+        graph.field_values[field.name] = graph.column(values)
     # A date is kept in float64, from which its hour is read.
-    return graph.cast(graph.made[field.name]) if is_date else graph.made[field.name]
+    return graph.cast(graph.field_values[field.name]) if is_date else graph.field_values[field.name]
 
 
 def _blanked(graph: GraphBuilder, field: Field) -> Value:

@@ -7,9 +7,9 @@ from datetime import datetime
 
 import numpy as np
 
-from polylogit.dates import parse_date
-from polylogit.numerals import PLAIN_NUMBER
-from polylogit.table import Array
+from polylogit.values.dates import parse_date
+from polylogit.values.numerals import PLAIN_NUMBER
+from polylogit.values.table import Array
 
 _EMPTY = frozenset({""})
 _NO_STRING = _EMPTY | {"?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", r"\N"}

@@ -6,14 +6,14 @@ from typing import TypeAlias
 import numpy as np
 
 from polylogit.errors import Option, PolylogitError
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 Costs: TypeAlias = tuple[float, ...]
 """For each class, what it costs to miss a row of it."""
 Rule: TypeAlias = float | Costs | None
 """A threshold, costs, or neither."""
 
-LEAST_COST = 1e-12  # and its inverse is the greatest, so that no product leaves float32's range
+MIN_COST = 1e-12  # and its inverse is the greatest, so that no product leaves float32's range
 
 
 def decide(probabilities: Array, rule: Rule) -> Array:

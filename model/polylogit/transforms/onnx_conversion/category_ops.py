@@ -7,9 +7,9 @@ import numpy as np
 
 from polylogit.schema.fields import UNSEEN, CategoryField
 from polylogit.schema.spelling import BOOLEANS
-from polylogit.transforms.lowering import strings
-from polylogit.transforms.lowering.builder import GraphBuilder, Value
-from polylogit.transforms.lowering.strings import END
+from polylogit.transforms.onnx_conversion import strings
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, Value
+from polylogit.transforms.onnx_conversion.strings import END
 
 _NOT_FOUND = UNSEEN - 1
 _FRACTION = re.compile(r"-?[0-9]{1,7}\.[0-9]+")
@@ -17,7 +17,7 @@ _FRACTION = re.compile(r"-?[0-9]{1,7}\.[0-9]+")
 
 def level_codes(graph: GraphBuilder, fields: Sequence[CategoryField]) -> list[Value]:
     """For each field, [N]: what its `read` gives. The field itself fills the tables."""
-    graph.lack(
+    graph.add_limitation(
         "A category matches in any letter case and with spaces around it, but not in quotes, after a tab or "
         "a no-break space, or as another spelling of its number, such as 07 for 7. An unseen one gets no "
         "warning."
@@ -34,8 +34,8 @@ def level_codes(graph: GraphBuilder, fields: Sequence[CategoryField]) -> list[Va
         own = graph.op("Gather", places, at)
         exact = graph.lookup(graph.op("Gather", trimmed, own), _as_written(field), _NOT_FOUND)
         loose = graph.lookup(graph.op("Gather", lowered, own), _in_any_case(field), UNSEEN)
-        graph.made[field.name] = graph.op("Where", graph.op("Equal", exact, _NOT_FOUND), loose, exact)
-    return [graph.made[field.name] for field in fields]
+        graph.field_values[field.name] = graph.op("Where", graph.op("Equal", exact, _NOT_FOUND), loose, exact)
+    return [graph.field_values[field.name] for field in fields]
 
 
 def _as_written(field: CategoryField) -> dict[str, int]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from polylogit.schema.fields import Field
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 Value: TypeAlias = str  # a tensor's name
 Operand: TypeAlias = Value | int | float | Sequence[int] | Array  # all but a Value are constants
@@ -14,7 +14,7 @@ Operand: TypeAlias = Value | int | float | Sequence[int] | Array  # all but a Va
 OUTPUTS = ("probabilities", "label")
 
 
-class Entries(NamedTuple):
+class SparseValues(NamedTuple):
     """Sparse terms: each row's places and values, both [N, L] and padded with zeros."""
 
     indices: Value
@@ -28,7 +28,7 @@ class Node(NamedTuple):
     attributes: dict[str, Any]
 
 
-class Body(NamedTuple):
+class LoopBody(NamedTuple):
     """Of a Loop over a list of strings."""
 
     nodes: list[Node]
@@ -43,8 +43,8 @@ class GraphBuilder:
         self.dtype = dtype
         self.nodes: list[Node] = []
         self.constants: dict[Value, Array] = {}
-        self.lacks: dict[str, None] = {}  # the model's rules that the graph does not have, in order
-        self.made: dict[str, Value] = {}  # by field, what several transforms need of it
+        self.limitations: dict[str, None] = {}  # the model's rules that the graph does not have, in order
+        self.field_values: dict[str, Value] = {}  # by field, what several transforms need of it
         self.inputs = _input_names([field.name for field in fields])
         self.prefix = "_"
         """Starts the name of every inner tensor, and of no input."""
@@ -73,7 +73,7 @@ class GraphBuilder:
         self.prefix += f"loop_{len(outer_nodes)}/"
         inputs = self.prefix + "round", self.prefix + "goes_on", self.prefix + "strings"
         after = step(inputs[-1])
-        body = Body(self.nodes, inputs, (goes_on(after), after))
+        body = LoopBody(self.nodes, inputs, (goes_on(after), after))
         self.nodes = outer_nodes
         self.prefix = outer_prefix
         return self.op("Loop", "", starts, strings, body=body)
@@ -87,8 +87,8 @@ class GraphBuilder:
         self.constants.setdefault(name, array)
         return name
 
-    def lack(self, rule: str) -> None:
-        self.lacks[rule] = None
+    def add_limitation(self, rule: str) -> None:
+        self.limitations[rule] = None
 
     def number(self, value: Any) -> Array:
         """A constant of the terms' type."""
@@ -124,7 +124,7 @@ class GraphBuilder:
         """[N] as [N, 1]."""
         return self.op("Unsqueeze", vector, [1])
 
-    def beside(self, blocks: Sequence[Value]) -> Value:
+    def hstack(self, blocks: Sequence[Value]) -> Value:
         return self.op("Concat", *blocks, axis=1) if len(blocks) > 1 else blocks[0]
 
     def rows_of(self, row: Array) -> Value:

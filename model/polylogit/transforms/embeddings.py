@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal, Self
 
-from polylogit.schema.bound import Bound
+from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.fields import TextField
 from polylogit.schema.schema import Schema
-from polylogit.table import Array
 from polylogit.transforms.base import BaseColumn, Term
-from polylogit.transforms.lowering.builder import GraphBuilder, Value
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, Value
+from polylogit.values.table import Array
 
 
 class Embedded(BaseColumn):
@@ -48,8 +48,8 @@ class Embedding:
         column = (self._name,)
         return [Term(f"{self._name}[{place}]", column, column) for place in range(self.width)]
 
-    def apply(self, rows: Bound) -> Array:
+    def apply(self, rows: ValidatedBatch) -> Array:
         return rows.vectors(self._place)
 
-    def lower(self, graph: GraphBuilder) -> Value:
-        return graph.cast(graph.made[self._name])
+    def to_onnx(self, graph: GraphBuilder) -> Value:
+        return graph.cast(graph.field_values[self._name])

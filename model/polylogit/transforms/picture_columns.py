@@ -2,19 +2,31 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
+from pydantic import Field
 
-from polylogit.schema.bound import Bound
-from polylogit.schema.picture_field import STRETCHED, WHITE, PictureField, Resizing, as_json, is_picture_shape
+from polylogit.schema.batches import ValidatedBatch
+from polylogit.schema.picture_field import (
+    MAX_MODEL_SIDE,
+    STRETCHED,
+    WHITE,
+    PictureField,
+    Resizing,
+    as_json,
+    is_picture_shape,
+)
 from polylogit.schema.picture_files import B64
 from polylogit.schema.schema import Schema
-from polylogit.table import Array
 from polylogit.transforms.base import BaseColumn, Term, Transform
-from polylogit.transforms.embedding import Embedding
-from polylogit.transforms.lowering.builder import GraphBuilder, Value
-from polylogit.transforms.numbers import Numeric
+from polylogit.transforms.embeddings import Embedding
+from polylogit.transforms.numeric import Numeric
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, Value
+from polylogit.values.table import Array
+
+Side: TypeAlias = Annotated[int, Field(ge=1, le=MAX_MODEL_SIDE)]
+Brightness: TypeAlias = Annotated[float, Field(ge=0, le=WHITE)]
 
 _GREY_PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
 _COLOURS = ("red", "green", "blue")
@@ -24,7 +36,7 @@ _MADE_UP_PICTURES = 4
 class PictureColumn(BaseColumn):
     """It is its model's only column."""
 
-    shape: tuple[int, ...]  # height and width, and then 3 if it is in colour
+    shape: tuple[Side, ...]  # height and width, and then 3 if it is in colour
 
     def field(self) -> PictureField:
         return PictureField(name=self.name, example={B64: _GREY_PIXEL}, shape=self.shape)
@@ -43,9 +55,8 @@ class PictureColumn(BaseColumn):
 
 class Picture(PictureColumn):
     kind: Literal["picture"] = "picture"
-    brightness: tuple[float, float] | None = (
-        None  # the least and the greatest mean pixel, of a training sample
-    )
+    # The least and the greatest mean pixel in a sample of the training pictures.
+    brightness: tuple[Brightness, Brightness] | None = None
 
     @property
     def width(self) -> int:
@@ -96,10 +107,10 @@ class Pixels:
             terms.append(Term(name, (self._name,), (pixel,), scaled=True))
         return terms
 
-    def apply(self, rows: Bound) -> Array:
+    def apply(self, rows: ValidatedBatch) -> Array:
         return rows.numbers
 
-    def lower(self, graph: GraphBuilder) -> Value:
+    def to_onnx(self, graph: GraphBuilder) -> Value:
         return graph.cast(graph.op("Flatten", graph.inputs[self._name]))
 
 

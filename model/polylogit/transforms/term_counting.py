@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polylogit.table import Array, Sparse
 from polylogit.transforms.perfect_hash import PerfectHash
-from polylogit.transforms.words import BREAK, spaced_words
+from polylogit.transforms.tokenization import BREAK, spaced_words
+from polylogit.values.table import Array, Sparse
 
 ROW_BITS = 32
 SORT_BLOCK = 256  # keys that NumPy sorts in vector registers, with no partitioning
@@ -27,7 +27,7 @@ _MASKS = np.array([b"\xff" * (length + 1) for length in range(SHORT_WORD + 1)], 
 Splitter = Callable[[Sequence[str]], bytes]  # as `spaced_words` is
 
 
-class Tally(NamedTuple):
+class TermCounts(NamedTuple):
     """Each distinct key in ascending order, with its row, its term's place and how often it occurs."""
 
     keys: Array
@@ -57,7 +57,7 @@ class Occurrences(NamedTuple):
                 counts[row, word] = counts.get((row, word), 0) + 1
         return counts
 
-    def tally(self, *more_keys: Array) -> Tally:
+    def tally(self, *more_keys: Array) -> TermCounts:
         """Of the keys that are terms, and of any others that are given."""
         keys = np.concatenate([self.word_keys, self.pair_keys, *more_keys])
         keys = keys.compress(keys < _NO_TERM)
@@ -71,7 +71,7 @@ class Occurrences(NamedTuple):
         edges = is_edge.nonzero()[0]
         firsts = edges[:-1]
         keys = keys[firsts]
-        return Tally(keys, keys >> ROW_BITS, keys & (2**ROW_BITS - 1), edges[1:] - firsts)
+        return TermCounts(keys, keys >> ROW_BITS, keys & (2**ROW_BITS - 1), edges[1:] - firsts)
 
 
 class Vocabulary:

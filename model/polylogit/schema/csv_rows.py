@@ -8,19 +8,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from polylogit.errors import RowError, quoted
-from polylogit.numerals import PROOF
 from polylogit.schema import layout
+from polylogit.schema.batches import RawRows, wrong_width
 from polylogit.schema.date_field import AMBIGUOUS_DATE
 from polylogit.schema.fields import Field
 from polylogit.schema.names import header_name, renamed_repeats
 from polylogit.schema.number_field import NumberField, with_separators
 from polylogit.schema.numbers import CellError
 from polylogit.schema.schema import Schema
-from polylogit.schema.shapes import RawRows, wrong_width
+from polylogit.values.numerals import DECIMAL_PROOF
 
 Line = list[str]
 
-_PROOF = {separator: re.compile(pattern, re.MULTILINE) for separator, pattern in PROOF.items()}
+_PROOF = {separator: re.compile(pattern, re.MULTILINE) for separator, pattern in DECIMAL_PROOF.items()}
 _POINTS_AS_GROUPS = re.compile(r"\.[0-9]{3}\.")
 _SHORT_WHOLE = re.compile("0|[1-9][0-9]{0,14}")  # which a float holds with every digit
 

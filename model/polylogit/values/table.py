@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from polylogit.errors import DataError, Part, RowError, quoted
+from polylogit.errors import DataError, MessagePart, RowError, quoted
 
 Array: TypeAlias = NDArray[Any]
 
@@ -83,7 +83,7 @@ class Strings:
         cells: list[str | None] = np.array([*self.levels, None], dtype=object)[self.codes].tolist()
         return cells
 
-    def tally(self, weights: Array | None = None) -> dict[str, float]:
+    def value_counts(self, weights: Array | None = None) -> dict[str, float]:
         """The total weight of each value that occurs."""
         totals = np.bincount(self.codes + 1, weights, len(self.levels) + 1)[1:].tolist()
         return {level: total for level, total in zip(self.levels, totals, strict=True) if total}
@@ -124,7 +124,7 @@ class Origin:
     def row(self, row: int) -> int | None:
         return None if self.rows is None else int(self.rows[row])
 
-    def locate(self, error: RowError, *remedy: Part) -> DataError:
+    def locate(self, error: RowError, *remedy: MessagePart) -> DataError:
         """A faulty row by its place in the file, and not in the chunk."""
         row = self.row(error.row)
         return DataError(self.describe(error), *remedy, code=error.code, row=row, column=error.column)

@@ -19,7 +19,7 @@ from PIL import (
 from polylogit.errors import first_line
 from polylogit.schema.numbers import CellError
 from polylogit.schema.picture_files import FORMAT_NAMES, format_of
-from polylogit.table import Array
+from polylogit.values.table import Array
 
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 65_535  # Pillow keeps a pointer for each row, and a filter for each column

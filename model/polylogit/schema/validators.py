@@ -11,10 +11,8 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from polylogit.dates import days
 from polylogit.errors import RowError, quoted
-from polylogit.missing import Missing
-from polylogit.numerals import PERCENT
+from polylogit.schema.batches import ColumnCells, as_objects, concatenated
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import MISSING, UNSEEN, CategoryField, Field, VectorField
 from polylogit.schema.number_field import NumberField
@@ -23,12 +21,14 @@ from polylogit.schema.numbers import (
     all_plain,
     in_range,
     is_numeric,
-    packed,
+    pack_floats,
     plain_numbers,
     too_large,
 )
-from polylogit.schema.shapes import Cells, as_objects, joined
-from polylogit.table import Array, Strings
+from polylogit.values.dates import days
+from polylogit.values.missing import Missing
+from polylogit.values.numerals import PERCENT
+from polylogit.values.table import Array, Strings
 
 _LISTS = frozenset({list, tuple})
 _CODE = np.dtype(np.intp)
@@ -37,7 +37,7 @@ _UNSEEN_BYTE = UNSEEN % 256  # UNSEEN's low byte. Few other codes have it, so it
 _MANY_ROWS = 32  # from here on, it pays to look up each column apart
 
 
-class Numbers:
+class NumberValidator:
     """Numbers, then dates, then vectors, side by side."""
 
     def __init__(self, fields: Sequence[Field], missing: Missing) -> None:
@@ -88,7 +88,7 @@ class Numbers:
 
     def _scalar_block(self, columns: list[Any], is_typed: bool) -> Array:
         if is_typed:
-            return packed(columns, (len(columns), len(columns[0]))).T
+            return pack_floats(columns, (len(columns), len(columns[0]))).T
         if not set(map(type, columns)) <= _LISTS:
             if all(is_numeric(cells) and cells.ndim == 1 for cells in columns):
                 return np.array(columns).T
@@ -102,7 +102,7 @@ class Numbers:
         return block.T
 
 
-def _days(field: Field, cells: Any) -> Cells:
+def _days(field: Field, cells: Any) -> ColumnCells:
     if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":
         return field.missing.blanked_days(days(cells))
     return list(map(field.read, as_objects(cells)))
@@ -112,7 +112,7 @@ def _holds_percentages(field: Field) -> TypeGuard[NumberField]:
     return isinstance(field, NumberField) and field.unit == PERCENT and field.span is not None
 
 
-def _fractions(field: NumberField, cells: Any) -> Cells:
+def _fractions(field: NumberField, cells: Any) -> ColumnCells:
     """Once they are in a block, a bare 17.5 cannot be told from 1,750%."""
     if is_numeric(cells) and not field.lacks_percent_sign(cells).any():
         return np.asarray(cells)
@@ -151,7 +151,7 @@ class _PackedCodes(dict[object, bytes]):
     def __missing__(self, cell: object) -> bytes:
         return _as_bytes(self._field.read(cell))
 
-    def of_column(self, cells: Cells) -> bytes:
+    def of_column(self, cells: ColumnCells) -> bytes:
         if isinstance(cells, Strings):
             by_level = self.of_column(cells.levels) + _as_bytes(MISSING)
             return np.frombuffer(by_level, _CODE)[cells.codes].tobytes()
@@ -164,7 +164,7 @@ class _PackedCodes(dict[object, bytes]):
         return b"".join(map(self.__getitem__, cells))
 
 
-class Categories:
+class CategoryValidator:
     """The code of each category's level."""
 
     def __init__(self, fields: Sequence[CategoryField]) -> None:
@@ -176,7 +176,7 @@ class Categories:
         """The block and, if it `warns`, a warning for each level that training never saw."""
         try:
             if count < _MANY_ROWS and _LISTS.issuperset(map(type, columns)):
-                content = b"".join(joined(map(map, self._lookups, columns)))
+                content = b"".join(concatenated(map(map, self._lookups, columns)))
             else:
                 content = b"".join(map(_PackedCodes.of_column, self._codes, columns))
         except TypeError:  # a list or a record, which cannot be looked up
@@ -199,7 +199,7 @@ class Categories:
         return warnings
 
 
-def first_fault(fields: Iterable[Field], columns: Iterable[Cells]) -> RowError:
+def first_error(fields: Iterable[Field], columns: Iterable[ColumnCells]) -> RowError:
     """The first wrong cell, row by row, of columns that are known to have one."""
     first: RowError | None = None
     for field, cells in zip(fields, columns, strict=True):

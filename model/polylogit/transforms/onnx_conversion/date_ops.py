@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 
-from polylogit.dates import ISO, STRPTIME_FIRST_YEAR
 from polylogit.errors import quoted
 from polylogit.schema.date_field import DateField
-from polylogit.transforms.lowering import strings
-from polylogit.transforms.lowering.builder import GraphBuilder, Value
+from polylogit.transforms.onnx_conversion import strings
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, Value
+from polylogit.values.dates import ISO, STRPTIME_FIRST_YEAR
 
 _PARTS_APART = re.compile(r"(?:%[YymdbB][^%]+)+%[YymdbB][^%]*")
 _PATTERNS = {"Y": "[0-9]{4}", "y": "[0-9]{2}", "m": "0?[1-9]|1[0-2]", "d": "0?[1-9]|[12][0-9]|3[01]"}
@@ -26,12 +26,12 @@ def days_of(graph: GraphBuilder, field: DateField) -> Value:
         unnamed = graph.op("StringConcat", *strings.cut(graph, unnamed, zone))
     days = _moments(graph, _spaced(graph, *strings.cut(graph, unnamed, "T")), ISO, STRPTIME_FIRST_YEAR)
     forms = "YYYY-MM-DD"
-    if form := own_form(field):
+    if form := own_format(field):
         own = _moments(graph, unnamed, form, field.first_year or STRPTIME_FIRST_YEAR)
         days = graph.op("Where", graph.op("Equal", own, own), own, days)
         forms += f" or {form}"
     days = _in_utc(graph, cells, days, field.utc_offset)
-    graph.lack(
+    graph.add_limitation(
         f"A date in {quoted(field.name)} is written {forms}, and may go on with a 24-hour time and an "
         "offset. Any other cell that is not missing fails the whole batch."
     )
@@ -55,7 +55,7 @@ def _in_utc(graph: GraphBuilder, cells: Value, days: Value, utc_offset: int | No
     return graph.op("Where", has_offset, days, local)
 
 
-def own_form(field: DateField) -> str | None:
+def own_format(field: DateField) -> str | None:
     """Training's form, if it is not ISO 8601 and can be cut at what stands between its parts."""
     return field.format if field.format != ISO and _PARTS_APART.fullmatch(field.format) else None
 

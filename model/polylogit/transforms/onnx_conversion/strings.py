@@ -3,10 +3,10 @@
 import unicodedata
 from collections.abc import Iterable
 
-from polylogit.transforms.lowering.builder import GraphBuilder, Value
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder, Value
 
 END = "\x01"  # marks the end of a cell, since the operators mishandle empty strings
-MOST_TRAILING_SPACES = 63
+MAX_TRAILING_SPACES = 63
 LAST = 2**63 - 1  # as the end of a slice
 _OTHER_SPACES = "\n\r\t\u00a0"  # one of each is trimmed from the very end
 
@@ -64,7 +64,7 @@ def trimmed(graph: GraphBuilder, cells: Value) -> Value:
     """Each cell without the spaces around it, and then END."""
     pieces, _ = graph.multiple("StringSplit", 2, joined(graph, cells, END), maxsplit=0)
     cells = graph.op("Gather", pieces, 0, axis=1)
-    runs = [" " * 2**power for power in reversed(range(MOST_TRAILING_SPACES.bit_length()))]
+    runs = [" " * 2**power for power in reversed(range(MAX_TRAILING_SPACES.bit_length()))]
     for ending in [*_OTHER_SPACES, *runs]:
         pieces, counts = graph.multiple("StringSplit", 2, cells, delimiter=ending + END)
         shorter = joined(graph, graph.op("Gather", pieces, 0, axis=1), END)

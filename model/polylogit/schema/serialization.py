@@ -6,8 +6,6 @@ from typing import Any, NotRequired, cast
 
 from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
 
-from polylogit.dates import ISO
-from polylogit.missing import Missing
 from polylogit.schema.date_field import DateField
 from polylogit.schema.fields import CategoryField, Field, StringField, TextField, VectorField
 from polylogit.schema.indexed import IndexedField, IndexedSchema
@@ -15,8 +13,9 @@ from polylogit.schema.labels import Classes
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.picture_field import PictureField
 from polylogit.schema.picture_schema import PictureSchema
-from polylogit.schema.schema import Schema, TrainingFile
-from polylogit.schema.stated import Stated
+from polylogit.schema.schema import SavedReadOptions, Schema, TrainingFile
+from polylogit.values.dates import ISO
+from polylogit.values.missing import Missing
 
 _KINDS: dict[str, type[Field]] = {
     each.kind: each
@@ -41,7 +40,7 @@ class Feature(TypedDict):
     ignored: str | None
 
 
-class Reading(TypedDict):
+class InputFormat(TypedDict):
     """How training's file was written. The keys after `sizes` are left out if they are empty.
 
     `layout` is all its columns, with the `label`. `formats` has each date format and decimal separator.
@@ -62,12 +61,12 @@ class Reading(TypedDict):
     utc_offsets: NotRequired[dict[str, int | None]]
     ranges: NotRequired[dict[str, tuple[float, float]]]
     monotone: NotRequired[dict[str, str]]
-    stated: NotRequired[Stated]
+    stated: NotRequired[SavedReadOptions]
     image_shape: NotRequired[list[int]]
     whole_files: NotRequired[bool]
 
 
-# By key of a `Reading`, the attribute that it holds in each kind of field.
+# By key of a `InputFormat`, the attribute that it holds in each kind of field.
 _BY_COLUMN: dict[str, dict[type[Field], str]] = {
     "formats": {NumberField: "decimal", DateField: "format"},
     "sizes": {VectorField: "size", IndexedField: "size"},
@@ -95,7 +94,7 @@ def features_of(schema: Schema) -> list[Feature]:
     return [Feature(name=field.name, kind=field.kind, ignored=field.ignored) for field in schema.fields]
 
 
-def reading_of(schema: Schema) -> Reading:
+def input_format_of(schema: Schema) -> InputFormat:
     by_column: dict[str, dict[str, Any]] = {"formats": {}, "sizes": {}}
     for field in schema.used:
         for key, attribute in _attributes(type(field)).items():
@@ -116,10 +115,10 @@ def reading_of(schema: Schema) -> Reading:
         reading["image_shape"] = list(schema.picture.shape)
     if training.whole_files:
         reading["whole_files"] = True
-    return cast(Reading, reading)
+    return cast(InputFormat, reading)
 
 
-def described_schema(features: Iterable[Feature], reading: Reading, classes: Classes) -> Schema:
+def described_schema(features: Iterable[Feature], reading: InputFormat, classes: Classes) -> Schema:
     """It finds and parses columns, but knows no levels: it is for the server to judge the values."""
     by_column = cast(dict[str, dict[str, Any]], reading)
     flags = set(reading["flags"])
@@ -149,3 +148,52 @@ def described_schema(features: Iterable[Feature], reading: Reading, classes: Cla
 
 def _attributes(kind: type[Field]) -> dict[str, str]:
     return {key: attributes[kind] for key, attributes in _BY_COLUMN.items() if kind in attributes}
+
+
+# A schema as the prediction log holds it: enough to read each logged cell as the server did.
+
+
+class LoggedSchema(TypedDict):
+    """A model's description, and by column what that leaves to the server."""
+
+    features: list[Feature]
+    reading: InputFormat
+    levels: dict[str, list[str]]  # of each category, by which the number 7 is the level `007`
+    means: dict[str, list[float]]  # of each vector, to four digits. They stand in for its missing numbers
+    first_indices: dict[str, int]  # of LIBSVM rows
+
+
+def logged_schema(schema: Schema) -> LoggedSchema:
+    logged = LoggedSchema(
+        features=features_of(schema), reading=input_format_of(schema), levels={}, means={}, first_indices={}
+    )
+    for field in schema.used:
+        if isinstance(field, CategoryField):
+            logged["levels"][field.name] = [*field.levels, *field.rare]
+        elif isinstance(field, StringField):
+            logged["levels"][field.name] = list(field.known)
+        elif isinstance(field, VectorField):
+            logged["means"][field.name] = field.example
+        elif isinstance(field, IndexedField):
+            logged["first_indices"][field.name] = field.first
+    return logged
+
+
+def restored_schema(logged: LoggedSchema) -> Schema:
+    described = described_schema(logged["features"], logged["reading"], list[str]())
+    fields = [_completed(field, logged) for field in described.fields]
+    return schema_of(fields, described.training)
+
+
+def _completed(field: Field, logged: LoggedSchema) -> Field:
+    if field.ignored:
+        return field
+    if isinstance(field, CategoryField):
+        return replace(field, levels=logged["levels"][field.name])
+    if isinstance(field, StringField):
+        return replace(field, known=logged["levels"][field.name])
+    if isinstance(field, VectorField):
+        return replace(field, example=logged["means"][field.name])
+    if isinstance(field, IndexedField):
+        return replace(field, first=logged["first_indices"][field.name])
+    return field
