@@ -1,8 +1,8 @@
 """All of `train` as a scikit-learn estimator of data frames."""
 
-import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+import inspect
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,111 +17,73 @@ from sklearn.utils.validation import (
 )
 
 from polylogit.api.trainer import train
-from polylogit.artifact.session import Device
 from polylogit.data.formats import LABEL, column_names
 from polylogit.data.formats.arrays import arrow_columns
 from polylogit.data.formats.arrow import arrow_table
 from polylogit.errors import DataError, Option, PolylogitError, quoted
 from polylogit.fit.estimator_input import class_indices, row_weights
-from polylogit.schema.labels import Classes, ClassFinder, Label, plain_classes
+from polylogit.schema.labels import Classes, ClassFinder, plain_classes
 from polylogit.schema.names import find_column, header_name, numbered, renamed_repeats
 from polylogit.schema.spelling import visible
-from polylogit.training.roles import SINGLE_COLUMN_OPTIONS, Col, Cols, copies_of_labels, find_columns
+from polylogit.training.roles import copies_of_labels, find_columns
+from polylogit.training.train_options import (
+    FIT,
+    Help,
+    ModelOptions,
+    declared_options,
+    with_parameters,
+)
 from polylogit.values.table import Array
 
-REPEATABLE_OPTIONS = ("features", "drop", "numeric", "categorical", "text", "increasing", "decreasing")
+_DECLARED = declared_options(ModelOptions)
+_COLUMN_OPTIONS = {name for name, option in _DECLARED.items() if option.help.metavar == "COL"}
+_MULTI_COLUMN_OPTIONS = {name for name in _COLUMN_OPTIONS if _DECLARED[name].help.repeatable}
+_SINGLE_COLUMN_OPTIONS = _COLUMN_OPTIONS - _MULTI_COLUMN_OPTIONS
 _RENUMBERED = (
     " Some of scikit-learn's tools, such as cross_val_predict for probabilities, number the sorted classes "
     "from 0 before they fit. Name a class by that number there."
 )
 
 
-class TableClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """What `polylogit.train` makes of a table of numbers, strings, dates and missing cells.
+@dataclass(kw_only=True, eq=False, repr=False)
+class TableClassifier(ClassifierMixin, BaseEstimator, ModelOptions):  # type: ignore[misc]
+    """All of `polylogit.train` as a scikit-learn classifier.
+
+    It takes a table of numbers, strings, dates and missing cells as it is, with no preprocessing. A column is
+    given by its name in X, or by its position from 1.
 
     Parameters
     ----------
-    Each is the keyword of `train` of the same name. A column is its name in X, or else its position from 1.
-    `class_weight` may also be a factor for each label, as elsewhere in scikit-learn.
+    {parameters}
 
     Attributes
     ----------
-    model_ : the fitted `Model`, to save, serve or explain.
-    classes_ : y's sorted classes, which is the order of `predict_proba`'s columns, also with `positive`.
-    n_features_in_, feature_names_in_ : all of X's columns, whether the model uses them or not.
+    model_ : Model
+        The fitted model, which you can save, serve or explain.
+    classes_ : array of shape (K,)
+        The sorted classes of y. This is the order of `predict_proba`'s columns, even with `positive`.
+    n_features_in_ : int
+        The number of X's columns, whether the model uses them or not.
+    feature_names_in_ : array of str
+        The names of those columns, if X has names.
     """
 
-    def __init__(
-        self,
-        *,
-        features: Cols = None,
-        drop: Cols = None,
-        numeric: Cols = None,
-        categorical: Cols = None,
-        text: Cols = None,
-        increasing: Cols = None,
-        decreasing: Cols = None,
-        terms: Literal["linear", "curves", "auto"] | None = None,
-        encoder: str | os.PathLike[str] | None = None,
-        device: Device = "cpu",
-        alpha: float | Literal["auto"] = "auto",
-        l1_ratio: float = 0.0,
-        intercept: bool = True,
-        standardize: bool = True,
-        solver: str = "auto",
-        weight: Col | None = None,
-        class_weight: str | dict[Any, float] | None = None,
-        threshold: float | None = None,
-        positive: Label | None = None,
-        cost: Mapping[Any, float] | None = None,
-        reference: Label | None = None,
-        base: Mapping[str, object] | None = None,
-        folds: int | None = None,
-        group: Col | None = None,
-        time: Col | None = None,
-        seed: int = 0,
-        missing: Sequence[str] | None = None,
-        decimal: str | None = None,
-        date_order: str | None = None,
-        date_format: str | None = None,
-        memory_limit: int | str | None = None,
-        scheduler: str | None = None,
-    ) -> None:
-        self.features = features
-        self.drop = drop
-        self.numeric = numeric
-        self.categorical = categorical
-        self.text = text
-        self.increasing = increasing
-        self.decreasing = decreasing
-        self.terms = terms
-        self.encoder = encoder
-        self.device = device
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.intercept = intercept
-        self.standardize = standardize
-        self.solver = solver
-        self.weight = weight
-        self.class_weight = class_weight
-        self.threshold = threshold
-        self.positive = positive
-        self.cost = cost
-        self.reference = reference
-        self.base = base
-        self.folds = folds
-        self.group = group
-        self.time = time
-        self.seed = seed
-        self.missing = missing
-        self.decimal = decimal
-        self.date_order = date_order
-        self.date_format = date_format
-        self.memory_limit = memory_limit
-        self.scheduler = scheduler
+    # scikit-learn also allows a dict here.
+    class_weight: Annotated[
+        Literal["balanced"] | dict[Any, float] | None,
+        Help(
+            FIT,
+            "",
+            "With balanced, every class gets the same total weight. A dict gives each label a factor.",
+        ),
+    ] = None  # type: ignore[assignment]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit a data frame or an array X (N, D) to labels (N,). Rows match by position, not by index."""
+        """Train on a data frame or an array X (N, D) and its labels y (N,), and return the estimator.
+
+        Rows match their labels by position, not by a frame's index. A `sample_weight` of 3 counts as three
+        rows.
+        """
         table = self._table(X, y, reset=True)
         classes, indices = class_indices(_complete_labels(y))
         check_consistent_length(table, indices)
@@ -158,14 +120,14 @@ class TableClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> Array:
-        """Probabilities (N, K), in the order of `classes_`."""
+        """Return the probability of each class, (N, K), in the order of `classes_`."""
         rows = self._rows(X)
         probabilities = np.zeros((len(rows), len(self.classes_)), np.float32)
         probabilities[:, self._class_indices] = self.model_.predict_proba(rows)
         return probabilities
 
     def predict(self, X: Any) -> Array:
-        """Each row's label: the likeliest, unless `threshold` or `cost` decides."""
+        """Return each row's label: the likeliest class, unless `threshold` or `cost` decides."""
         rows = self._rows(X)
         predicted = self.model_.predict(rows)
         order = np.argsort(self.model_.classes)
@@ -173,16 +135,20 @@ class TableClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[self._class_indices[places]])
 
     def _options(self, header: list[str]) -> dict[str, Any]:
-        """The keywords for `train`. Columns are found now, so that -1 is X's last and never the label."""
-        options = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
+        """Return the keywords for `train`. Columns are found now, so that -1 is X's last, not the label."""
         names = _names(header)
-        for option, given in options.items():
-            if option in SINGLE_COLUMN_OPTIONS:
-                options[option] = find_column(given, names, Option(option))
-            elif option in REPEATABLE_OPTIONS:
-                options[option] = find_columns(option, given, names)
-            elif option == "base":
-                options[option] = {find_column(name, names, Option(option)): given[name] for name in given}
+        options: dict[str, Any] = {}
+        for name, value in self.get_params(deep=False).items():
+            if value is None:
+                continue
+            if name in _SINGLE_COLUMN_OPTIONS:
+                options[name] = find_column(value, names, Option(name))
+            elif name in _MULTI_COLUMN_OPTIONS:
+                options[name] = find_columns(name, value, names)
+            elif name == "base":
+                options[name] = {find_column(column, names, Option(name)): value[column] for column in value}
+            else:
+                options[name] = value
         return options
 
     def _check_weights(self, weights: Array) -> None:
@@ -205,7 +171,9 @@ class TableClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return table
 
     def _rows(self, X: Any) -> pa.Table:
-        """X under the names that it had in `fit`. Without them, columns match by position."""
+        """Return X with the column names that it had in `fit`. If its names differ, columns match by
+        position.
+        """
         check_is_fitted(self, "model_")
         table = self._table(X, reset=False)
         if set(table.column_names) == set(self._columns):
@@ -219,29 +187,36 @@ class TableClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
+TableClassifier.__doc__ = with_parameters(TableClassifier.__doc__, TableClassifier)
+# Without the help text in its annotations, the signature is short enough to read.
+_SELF = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_PARAMETERS = [option.parameter for option in declared_options(TableClassifier).values()]
+TableClassifier.__init__.__signature__ = inspect.Signature([_SELF, *_PARAMETERS])  # type: ignore[attr-defined]
+
+
 def _is_frame(X: Any) -> bool:
     return hasattr(X, "columns")
 
 
 def _names(header: list[str]) -> list[str]:
-    """The columns' names as training reads them."""
+    """Return the columns' names as training reads them."""
     return [name for name in column_names(header, "X") if name is not None]
 
 
 def _label_name(y: Any) -> str:
-    """A series lends its name, so that the saved model finds the labels in a file."""
+    """Name the label column after a series, so that the saved model finds the labels in a file."""
     name = getattr(y, "name", None)
     return name if isinstance(name, str) and _names([name]) == [name] else LABEL
 
 
 def _with_column(table: pa.Table, wanted: str, cells: pa.Array) -> tuple[pa.Table, str]:
-    """The table with one more column, and that column's name, which is numbered if `wanted` is taken."""
+    """Return the table with one more column, and its name, which is numbered if `wanted` is taken."""
     name = renamed_repeats([*map(header_name, table.column_names), wanted])[-1]
     return table.append_column(name, cells), name
 
 
 def _complete_labels(y: Any) -> Array:
-    """scikit-learn's scorers have no place for a row with no label."""
+    """Return y as an array. Missing labels are refused, since scikit-learn's scorers cannot skip them."""
     labels = np.asarray(y)
     # `from_pandas` takes None, NaN and pandas' NA for nulls.
     distinct = set(labels.flat) if labels.dtype == object else set()
@@ -252,7 +227,7 @@ def _complete_labels(y: Any) -> Array:
 
 
 def _refuse_unwritable(labels: Classes) -> None:
-    """A model would read these as no label, or as another class."""
+    """Refuse labels that a model would read as no label, or as another class."""
     seen = {""}
     for label in labels:
         text = visible(str(label))

@@ -1,166 +1,92 @@
-"""`train`: its options, and the run of its stages."""
+"""`train`: it checks its options, and runs the stages of training in order."""
 
 import inspect
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ParamSpec, cast
 
 from polylogit.api.model import Model
-from polylogit.artifact.embedder import AnyEmbedder
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.records import DataFile, Provenance, record_warnings
-from polylogit.artifact.session import Device, check_device
-from polylogit.data.formats import Expected
-from polylogit.data.labelling import open_labelled
+from polylogit.artifact.session import check_device
 from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import Source, digest_of_digests
-from polylogit.errors import Option, PolylogitError, warn
+from polylogit.errors import Option, PolylogitError, alternatives, warn
 from polylogit.fit.fitting import Fit
-from polylogit.fit.settings import FitSettings, python_scalar
+from polylogit.fit.settings import python_scalar
 from polylogit.metrics.quality import Scored
 from polylogit.rows import Backend
 from polylogit.rows.backends import open_backend
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.labels import Label
-from polylogit.schema.names import as_list, find_column, split_label
-from polylogit.schema.picture_field import PictureField
+from polylogit.schema.names import split_label
 from polylogit.scoring.evaluation import LabelledRows
-from polylogit.system.files import REPORT_FILE, check_writable
 from polylogit.training import stages
 from polylogit.training.bands import curve_errors
-from polylogit.training.by_columns import locate_segments, validation_segments, with_segments
-from polylogit.training.constraints import find_constraints
+from polylogit.training.by_columns import validation_segments, with_segments
 from polylogit.training.fit_warnings import fit_warnings
 from polylogit.training.held_out import HeldOutStats
-from polylogit.training.job import ModelSpec, TrainingJob
+from polylogit.training.job import ModelSpec, TrainingJob, fit_settings, open_job
 from polylogit.training.latest import LatestScores, score_latest
-from polylogit.training.pretrained import open_encoder, open_picture_encoder
-from polylogit.training.roles import Col, Cols, Roles, copies_of_labels
+from polylogit.training.train_options import TrainOptions, declared_options, with_parameters
 
 MAX_LISTED_FILES = 1000  # in a model file. A month's prediction log may be a million objects
 
 
-def train(
-    data: Any,
-    label: Any = None,
-    *,
-    labels: Any = None,
-    test: Any = None,
-    test_labels: Any = None,
-    terms: Literal["linear", "curves", "auto"] | None = None,
-    encoder: str | os.PathLike[str] | None = None,
-    device: Device = "cpu",
-    alpha: float | Literal["auto"] = "auto",
-    l1_ratio: float = 0.0,
-    intercept: bool = True,
-    standardize: bool = True,
-    solver: str = "auto",
-    weight: Col | None = None,
-    class_weight: str | None = None,
-    threshold: float | None = None,
-    positive: Label | None = None,
-    cost: Mapping[Any, float] | None = None,
-    reference: Label | None = None,
-    base: Mapping[str, object] | None = None,
-    folds: int | None = None,
-    group: Col | None = None,
-    time: Col | None = None,
-    seed: int = 0,
-    features: Cols = None,
-    by: Cols = None,
-    drop: Cols = None,
-    numeric: Cols = None,
-    categorical: Cols = None,
-    text: Cols = None,
-    increasing: Cols = None,
-    decreasing: Cols = None,
-    memory_limit: int | str | None = None,
-    scheduler: str | None = None,
-    report: str | os.PathLike[str] | None = None,
-    progress: Callable[[str], None] = lambda _: None,
-    **reading: Any,
-) -> Model:
-    """Train on a path, a folder, a glob, a list of paths, a data frame or an array.
+P = ParamSpec("P")
 
-    `label` is the column to predict, or the labels themselves, as in `train(X, y)`.
-    Each keyword is the `polylogit train` option of the same name, and `reading` takes the options for
-    files, such as `chunker`, `on` and `model`. `progress` is told each stage in words.
+
+def _takes(record: Callable[P, TrainOptions]) -> Callable[[Callable[..., Model]], Callable[P, Model]]:
+    """Give a function the record's parameters, for `help()` and for type checkers."""
+
+    def decorate(function: Any) -> Callable[P, Model]:
+        parameters = [option.parameter for option in declared_options(cast(type, record)).values()]
+        function.__signature__ = inspect.Signature(parameters, return_annotation=Model)
+        function.__doc__ = with_parameters(function.__doc__, cast(type, record))
+        return cast(Callable[P, Model], function)
+
+    return decorate
+
+
+@_takes(TrainOptions)
+def train(data: Any, label: Any = None, **keywords: Any) -> Model:
+    """Train a model on labelled rows, as the command `polylogit train` does.
+
+    It works out what each column holds, chooses the terms and the penalty by validation, and fits the model
+    to all the rows. A column is given by its name, or by its position from 1. Mistakes raise
+    `PolylogitError`, and doubts about the data or the model are issued as `PolylogitWarning`.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Returns
+    -------
+    Model
+        The trained model. Its `metrics` say how well it did, and `save` writes its file.
     """
-    settings = FitSettings(
-        alpha=None if alpha == "auto" else alpha,
-        l1_ratio=l1_ratio,
-        intercept=intercept,
-        standardize=standardize,
-        solver=solver,
-        class_weight=class_weight,
-        folds=folds,
-        seed=seed,
-        threshold=threshold,
-        terms="linear" if terms is None else terms,
-    )
-    label, labels = split_label(label, labels)
-    reading = {name: python_scalar(value) for name, value in reading.items() if value is not None}
-    options = ReadOptions.of("train", reading, inspect.signature(train).parameters)
-    _check_test_labels(test, test_labels)
-    options.check_join(has_labels=labels is not None or test_labels is not None)
-    check_device(device)
-    named = {
-        "label": label,
-        "weight": weight,
-        "group": group,
-        "time": time,
-        "drop": [*as_list(drop), *copies_of_labels(data, labels)],
-        "numeric": numeric,
-        "categorical": categorical,
-        "text": text,
-    }
+    _refuse_unknown(keywords)
+    options = TrainOptions(data, label, **keywords)
+    settings = fit_settings(options)
+    reading = _reading_keywords(keywords)
+    read_options = ReadOptions(**reading)
+    _check_labels(options, read_options)
+    check_device(options.device)
+
+    progress = options.progress or _ignore_progress
     progress("reading")
-    with open_backend(memory_limit, scheduler) as backend:
-        source = open_labelled(data, options, labels, Expected([label] if label else []), label, backend)
-        if report is not None:
-            check_writable(report, inputs=[file.path for file in source.files], kind=REPORT_FILE)
-        roles = Roles.of(source, named, features)
-        source, segment_columns = locate_segments(by, source, labels, folds, has_test=test is not None)
-        bases = _find_bases(source, base)
-        constraints = find_constraints(source, roles, increasing, decreasing)
-        embedder, picture = _fetch_encoder(encoder, source, device, progress)
-        job = TrainingJob(
-            source=source,
-            roles=roles,
-            settings=settings,
-            has_default_terms=terms is None,
-            bases=bases,
-            constraints=constraints,
-            reference=reference,
-            positive=positive,
-            cost=cost,
-            embedder=embedder,
-            picture=picture,
-            device=device,
-            progress=progress,
-            by=segment_columns,
-        )
-        return _run(job, backend, _provenance(source, backend, reading), test, test_labels, report)
+    with open_backend(options.memory_limit, options.scheduler) as backend:
+        job = open_job(options, settings, read_options, backend, progress)
+        return _run(job, backend, _provenance(job.source, backend, reading))
 
 
-def _run(
-    job: TrainingJob,
-    backend: Backend,
-    provenance: Provenance,
-    test: Any,
-    test_labels: Any,
-    report: str | os.PathLike[str] | None,
-) -> Model:
+def _run(job: TrainingJob, backend: Backend, provenance: Provenance) -> Model:
     tables, formats = stages.read(job, backend)
     job = stages.settle(job, tables, formats)
     tables, formats = stages.decode(job, tables, formats)
     design = stages.design(job, tables, formats, provenance)
     design = stages.choose_texts(job, tables, design)
     design = stages.segment(job, tables, design)
-    test_rows = _open_test(
-        job, design, backend, test, test_labels
-    )  # now, so that a fault in them costs no fit
+    test_rows = _open_test(job, design, backend)  # before the fit, so that a fault in them shows early
     tables, design = stages.cut_up(job, tables, design)
     tables, design = stages.embed(job, tables, design)
     design = stages.choose_terms(job, tables, design)
@@ -181,16 +107,32 @@ def _run(
     predictor = stages.build(job, metadata, profile, fit)
 
     segments = validation_segments(design.chunker.segmenters, fit)
-    if report is not None:
+    if job.options.report is not None:
         from polylogit.training.reporting import report_training  # with Matplotlib, which loads slowly
 
         job.progress("writing the report")
-        report_training(report, predictor, fit, chunks, tested, latest, segments)
+        report_training(job.options.report, predictor, fit, chunks, tested, latest, segments)
     return Model(predictor, with_segments(predictor.metadata.metrics, segments, tested))
 
 
-def _check_test_labels(test: Any, test_labels: Any) -> None:
-    if test is None and test_labels is not None:
+def _refuse_unknown(keywords: Mapping[str, Any]) -> None:
+    known = inspect.signature(train).parameters
+    for name in keywords:
+        if name not in known:
+            raise PolylogitError(f"train has no option {name!r}. {alternatives(name, known)}")
+
+
+def _reading_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options for reading files that were given, as values that a model file can store."""
+    names = ReadOptions.flags()
+    return {
+        name: python_scalar(value) for name, value in keywords.items() if name in names and value is not None
+    }
+
+
+def _check_labels(options: TrainOptions, read_options: ReadOptions) -> None:
+    _, labels = split_label(options.label, options.labels)
+    if options.test is None and options.test_labels is not None:
         raise PolylogitError(
             Option("test_labels"),
             " needs ",
@@ -198,35 +140,22 @@ def _check_test_labels(test: Any, test_labels: Any) -> None:
             ", the rows that they belong to.",
             code="missing_option",
         )
+    read_options.check_join(has_labels=labels is not None or options.test_labels is not None)
 
 
-def _find_bases(source: Source, base: Mapping[str, object] | None) -> dict[str, str]:
-    given = base or {}
-    return {find_column(name, source.names, Option("base")): str(level) for name, level in given.items()}
+def _ignore_progress(stage: str) -> None:
+    pass
 
 
-def _fetch_encoder(
-    encoder: str | os.PathLike[str] | None, source: Source, device: Device, progress: Callable[[str], None]
-) -> tuple[AnyEmbedder | None, PictureField | None]:
-    if encoder is None:
-        return None, None
-    progress("fetching the encoder")
-    if source.first.examples == "pictures":
-        return open_picture_encoder(os.fspath(encoder), device)
-    return open_encoder(os.fspath(encoder), device), None
-
-
-def _open_test(
-    job: TrainingJob, design: ModelSpec, backend: Backend, test: Any, labels: Any
-) -> LabelledRows | None:
-    if test is None:
+def _open_test(job: TrainingJob, design: ModelSpec, backend: Backend) -> LabelledRows | None:
+    if job.options.test is None:
         return None
     return LabelledRows(
         design.chunker.encoder.schema,
         design.metadata.classes,
-        test,
+        job.options.test,
         job.source.options,
-        labels=labels,
+        labels=job.options.test_labels,
         backend=backend,
         by=job.by.tested,
         optional=job.by.optional,
@@ -246,22 +175,22 @@ def _give_warnings(
     tested: Scored | None,
     latest: LatestScores | None,
 ) -> None:
-    """Those of the model's quality are new here, and join the others in `metadata`."""
+    """Issue all the warnings. Those about the model's quality arise here, and are added to `metadata`."""
     qualities = [each.quality for each in (fit.held_out, tested) if each]
-    of_quality = fit_warnings(metadata, qualities, latest)
-    record_warnings(metadata.metrics, of_quality)
-    for warning in (*profile.warnings, *fit.warnings, *of_quality):
+    quality_warnings = fit_warnings(metadata, qualities, latest)
+    record_warnings(metadata.metrics, quality_warnings)
+    for warning in (*profile.warnings, *fit.warnings, *quality_warnings):
         warn(warning, stacklevel=4)
 
 
 def _provenance(source: Source, backend: Backend, reading: Mapping[str, Any]) -> Provenance:
-    """The model keeps `missing` as a part of its own."""
+    """Record the data and how it was read. `missing` is left out, since the model stores it elsewhere."""
     kept = {name: value for name, value in reading.items() if name != "missing"}
     return Provenance(data=_digests(source, backend), reading=kept)
 
 
 def _digests(source: Source, backend: Backend) -> list[DataFile]:
-    """Each file's name and SHA-256. Its folder is left out: that is the trainer's own business."""
+    """Return each file's name and SHA-256. Folders are left out, since they are private to the machine."""
     files = [
         DataFile(name=Path(name).name, sha256=digest) for name, digest in source.digests(backend).items()
     ]

@@ -14,8 +14,8 @@ from polylogit.cli.model_commands import decide, export, inspect
 from polylogit.cli.train import train
 from polylogit.errors import DeviceError, PolylogitError, PolylogitWarning
 
-# New objects between two collections of garbage. With Python's default, every import or batch sets off some.
-COLLECTED_AFTER = 20_000
+# New objects between two garbage collections. With Python's default, every import or batch triggers some.
+GC_THRESHOLD = 20_000
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -37,14 +37,19 @@ def _polylogit(
     """Train a softmax-regression classifier to one ONNX file, and serve it over HTTP."""
 
 
+def _unwrapped(docstring: str) -> str:
+    """Put each paragraph on one line, since Typer keeps line breaks and then wraps the lines again."""
+    return "\n\n".join(" ".join(paragraph.split()) for paragraph in docstring.split("\n\n"))
+
+
 for _command in (train, predict, evaluate, decide, inspect, export, install_cuda):
-    app.command()(_command)
+    app.command(help=_unwrapped(_command.__doc__ or ""))(_command)
 
 
 def run(commands: typer.Typer) -> None:
     """Run the command line, printing a user's mistake or a warning as its message alone."""
     warnings.formatwarning = _format_warning
-    gc.set_threshold(COLLECTED_AFTER)
+    gc.set_threshold(GC_THRESHOLD)
     atexit.register(gc.freeze)  # or Python searches every module for garbage on its way out
     try:
         commands(prog_name="polylogit")

@@ -1,32 +1,32 @@
 """`polylogit predict` and `polylogit evaluate`."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from polylogit.cli.flags import (
-    By,
     Cost,
     Data,
-    Device,
     Json,
-    Labels,
-    LoggedModel,
-    MemoryLimit,
     ModelPath,
-    On,
-    Report,
-    Scheduler,
-    Threshold,
     costs_by_class,
     option,
     reads_files,
+    same_as_train,
 )
 from polylogit.system.files import REPORT_FILE, check_writable, locate
 from polylogit.system.machine import start_no_blas_threads
 
-# 1 and 2 are mistakes in the input and on the command line.
+LoggedModel = Annotated[str | None, same_as_train("model", "--model")]
+Threshold = Annotated[
+    float | None,
+    option(
+        "", "T", "Of two classes, predict the second at or above this probability, whatever the model stores."
+    ),
+]
+
+# The exit codes 1 and 2 stand for mistakes in the input and on the command line.
 GATE_EXIT_CODES = {"passed": 0, "failed": 3, "unproven": 4}
 
 
@@ -63,9 +63,12 @@ def predict(
     strict: Annotated[
         bool, option("", "", "Stop at a category that training never saw.", "--strict")
     ] = False,
-    device: Device = "cpu",
-    memory_limit: MemoryLimit = None,
-    scheduler: Scheduler = None,
+    device: Annotated[
+        Literal["cpu", "cuda", "auto"],
+        option("", "cpu|cuda|auto", "Where the model runs. The default is the CPU."),
+    ] = "cpu",
+    memory_limit: Annotated[str | None, same_as_train("memory_limit")] = None,
+    scheduler: Annotated[str | None, same_as_train("scheduler")] = None,
     reading: dict[str, Any],
 ) -> None:
     """Write each row's label and the probability of every class."""
@@ -111,8 +114,8 @@ def evaluate(
     label: Annotated[
         str | None, option("", "COL", "The labels' column, if not named as in training.")
     ] = None,
-    labels: Labels = None,
-    on: On = None,
+    labels: Annotated[str | None, same_as_train("labels")] = None,
+    on: Annotated[str | None, same_as_train("on")] = None,
     logged_model: LoggedModel = None,
     threshold: Threshold = None,
     baseline: Annotated[
@@ -134,8 +137,8 @@ def evaluate(
         float | None,
         option("", "SHARE", "The loss that passes: by default 0.01, one point or 1% of a log loss or cost."),
     ] = None,
-    by: By = None,
-    report: Report = None,
+    by: Annotated[list[str] | None, same_as_train("by")] = None,
+    report: Annotated[str | None, same_as_train("report")] = None,
     as_json: Json = False,
     reading: dict[str, Any],
 ) -> None:

@@ -1,87 +1,107 @@
-"""Arguments and options that several commands share."""
+"""Flags that several commands share, and flags that are derived from a record of options."""
 
 import functools
 import inspect
 import signal
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
 
 import typer
 
 from polylogit.errors import Option, PolylogitError, quoted
+from polylogit.training.train_options import FileOptions, TrainOptions, declared_options
+
+Command: TypeAlias = Callable[..., None]
+
+_TRAIN_OPTIONS = declared_options(TrainOptions)
 
 
 def option(panel: str, metavar: str, text: str, *names: str) -> Any:
+    """Describe a flag. `panel` is its heading in `--help`, and `names` override the parameter's name."""
     return typer.Option(
         *names, help=text, metavar=metavar or " ", rich_help_panel=panel or None, show_default=False
     )
 
 
-ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="The .onnx file.", show_default=False)]
+def same_as_train(name: str, *names: str, panel: str = "") -> Any:
+    """Describe a flag as `train` describes its option of this name."""
+    help = _TRAIN_OPTIONS[name].help
+    text = help.text
+    if help.repeatable:
+        text += " Repeatable."
+    return option(panel, help.metavar, text, *names)
+
+
+ModelPath = Annotated[
+    str, typer.Argument(metavar="MODEL", help="The model's .onnx file.", show_default=False)
+]
 Data = Annotated[
     list[str],
     typer.Argument(
         metavar="DATA...",
-        help="Files, folders, globs or URLs; - is standard input.",
+        help="Files, folders, globs or URLs that have the same columns. - is standard input.",
         show_default=False,
     ),
 ]
-Labels = Annotated[str | None, option("", "FILE", "The labels, where they are in a second file.")]
-On = Annotated[
-    str | None, option("", "COL", "Join the labels to the rows by this column, and not by their order.")
-]
-LoggedModel = Annotated[
-    str | None, option("", "NAME", "Whose rows to read, from a prediction log of several models.", "--model")
-]
 Json = Annotated[bool, option("", "", "Print the result as JSON.", "--json")]
-Threshold = Annotated[
-    float | None, option("", "T", "Of two classes, the second wins at or above this probability.")
-]
-Cost = Annotated[
-    list[str] | None,
-    option(
-        "", "CLASS=NUMBER", "What it costs to miss a row of that class, where any other costs 1. Repeatable."
-    ),
-]
-By = Annotated[
-    list[str] | None, option("", "COL", "Give the figures for each value of this column too. Repeatable.")
-]
-Report = Annotated[str | None, option("", "FILE.html", "Also write a report, as one HTML file.")]
-Reference = Annotated[str | None, option("", "CLASS", "Show the weights against this class.")]
-Device = Annotated[Literal["cpu", "cuda", "auto"], typer.Option(help="Where onnxruntime runs the model.")]
+Threshold = Annotated[float | None, same_as_train("threshold")]
+Cost = Annotated[list[str] | None, same_as_train("cost")]
 
-_SCALE = "Large data"
-MemoryLimit = Annotated[
-    str | None, option(_SCALE, "SIZE", "Such as 4GB. By default, three quarters of the machine's memory.")
-]
-Scheduler = Annotated[
-    str | None, option(_SCALE, "ADDRESS", "Work on this Dask cluster; local starts one on this machine.")
-]
 
-_FILES = "Reading files (worked out from the file unless given)"
-_READING: dict[str, Any] = {
-    "encoding": Annotated[str | None, option(_FILES, "NAME", "The text encoding, if it is not UTF-8.")],
-    "sheet": Annotated[str | None, option(_FILES, "NAME", "A workbook's sheet, by name or position.")],
-    "delimiter": Annotated[str | None, option(_FILES, "CHAR", "One character, tab or space.")],
-    "header": Annotated[
-        bool | None, option(_FILES, "", "Whether the first row holds names.", "--header/--no-header")
-    ],
-    "skip_rows": Annotated[int | None, option(_FILES, "N", "How many lines stand above the table.")],
-    "decimal": Annotated[str | None, option(_FILES, ".|,", "The decimal mark.")],
-    "date_order": Annotated[str | None, option(_FILES, "dmy|mdy", "Whether 03/04/2025 has the day first.")],
-    "date_format": Annotated[str | None, option(_FILES, "FMT", "A strptime pattern, such as %Y%m%d.")],
-    "missing": Annotated[
-        list[str] | None,
-        option(_FILES, "TEXT", "The only spellings of a missing cell, besides an empty one. Repeatable."),
-    ],
-    "quotes": Annotated[
-        bool | None, option(_FILES, "", "Whether quotation marks enclose cells.", "--quotes/--no-quotes")
-    ],
-}
+def flag_parameter(name: str, kind: Any, default: object, description: Any) -> inspect.Parameter:
+    """Make the parameter from which Typer makes a flag. `description` comes from `option`."""
+    annotation = Annotated[kind, description]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def train_flag(name: str) -> inspect.Parameter:
+    """Derive the flag of one of `train`'s options."""
+    parameter, help = _TRAIN_OPTIONS[name]
+    kind = list[str] if help.repeatable else _flag_type(parameter.annotation)
+    spelling = name.replace("_", "-")
+    names = []
+    if kind is bool and parameter.default is True:
+        names = [f" /--no-{spelling}"]  # Typer's way to have only the negative form
+    elif kind is bool:
+        names = [f"--{spelling}/--no-{spelling}"]
+    return flag_parameter(name, kind, parameter.default, same_as_train(name, *names, panel=help.section))
+
+
+def _flag_type(annotation: Any) -> Any:
+    """Return the type that Typer can parse. An option that takes several types is passed on as text."""
+    kinds = [annotation]
+    if get_origin(annotation) in (Union, UnionType):
+        kinds = [kind for kind in get_args(annotation) if kind is not NoneType]
+    if len(kinds) == 1 and (kinds[0] in (bool, int, float) or get_origin(kinds[0]) is Literal):
+        return kinds[0]
+    return str
+
+
+def adds_flags(argument: str, flags: list[inspect.Parameter]) -> Callable[[Command], Command]:
+    """Add flags to a command. It gets those that have a value as one dict, in its parameter `argument`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            given = {}
+            for flag in flags:
+                value = arguments.pop(flag.name)
+                if value is not None:
+                    given[flag.name] = value
+            command(**arguments, **{argument: given})
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.name != argument]
+        wrapper.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {each.name: each.annotation for each in own + flags}
+        return wrapper
+
+    return decorate
 
 
 def costs_by_class(given: list[str] | None) -> dict[str, float]:
+    """Parse the values of `--cost`."""
     costs: dict[str, float] = {}
     for text in given or ():
         label, _, number = text.rpartition("=")
@@ -96,21 +116,13 @@ def costs_by_class(given: list[str] | None) -> dict[str, float]:
     return costs
 
 
-def reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options for reading files. It gets those that were given, as `reading`."""
+def reads_files(command: Command) -> Command:
+    """Add the flags for reading files to a command. It gets those that were given as `reading`."""
 
     @functools.wraps(command)
-    def wrapper(**given: Any) -> None:
-        reading = {name: value for name in _READING if (value := given.pop(name)) is not None}
-        # As on Ctrl-C, so that half-written files and local workers are cleared away.
+    def wrapper(**arguments: Any) -> None:
+        # Exit as on Ctrl-C, so that half-written files and local workers are cleared away.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        command(reading=reading, **given)
+        command(**arguments)
 
-    own = [each for each in inspect.signature(command).parameters.values() if each.name != "reading"]
-    added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in _READING.items()
-    ]
-    wrapper.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = command.__annotations__ | _READING
-    return wrapper
+    return adds_flags("reading", [train_flag(name) for name in declared_options(FileOptions)])(wrapper)

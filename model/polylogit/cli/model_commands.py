@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Annotated
 
-from polylogit.cli.flags import Json, ModelPath, Reference, option
+from polylogit.cli.flags import Json, ModelPath, option, same_as_train
 from polylogit.system.files import check_writable
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ _LINE = 100
 def inspect(
     model: ModelPath,
     *,
-    reference: Reference = None,
+    reference: Annotated[str | None, same_as_train("reference")] = None,
     out: Annotated[str | None, option("", "FILE.csv", "Write the table of weights to this file.")] = None,
     as_json: Json = False,
 ) -> None:

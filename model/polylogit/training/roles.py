@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +14,9 @@ from polylogit.errors import DataError, MessagePart, Option, PolylogitError, Row
 from polylogit.schema.fields import Field
 from polylogit.schema.names import as_list, find_column, is_collection
 from polylogit.schema.picture_field import IMAGE
+from polylogit.training.train_options import Cols
 from polylogit.values.dates import days
 from polylogit.values.table import Array, Strings, Table
-
-Col: TypeAlias = str | int
-Cols: TypeAlias = Col | Sequence[Col] | None
 
 SINGLE_COLUMN_OPTIONS = ("label", "weight", "group", "time")
 _KINDS = ("numeric", "categorical", "text")

@@ -84,7 +84,7 @@ def settle(job: TrainingJob, tables: Rows[Table], formats: Mapping[str, ColumnFo
     """The job, with what its options leave to the rows."""
     terms = job.settings.terms
     notes: list[str] = []
-    if job.has_default_terms:
+    if job.options.terms is None:
         terms, notes = default_terms(job.source, job.roles, job.settings, bool(job.bases), tables)
     roles, time_notes = place_time(job.source, job.roles, formats, terms)
     return replace(job, roles=roles, settings=replace(job.settings, terms=terms), notes=notes + time_notes)
@@ -98,7 +98,7 @@ def decode(
         return tables, formats
     # A fault in the classes should not wait for the pictures.
     labels = tables.reduce(partial(table_stats, replace(job.roles, features=[])))
-    costs_of(choose_classes(labels, job.source, job.roles, job.positive), job.cost)
+    costs_of(choose_classes(labels, job.source, job.roles, job.options.positive), job.options.cost)
     field = job.picture or choose_size(tables, job.roles)
     embedder = job.embedder if isinstance(job.embedder, PictureEmbedder) else None
     count = labels.rows + labels.unlabelled
@@ -116,12 +116,16 @@ def design(
     found = tables.reduce(partial(table_stats, roles))
     if found is None:
         raise DataError(f"There are no rows below the column names {listed(source.names)}.", code="no_rows")
-    classes = choose_classes(found, source, roles, job.positive)
+    classes = choose_classes(found, source, roles, job.options.positive)
     finder = ClassFinder(classes)
-    costs = costs_of(classes, job.cost)
+    costs = costs_of(classes, job.options.cost)
     check_rule(job.settings.threshold, costs, len(classes))
     check_classes(job.constraints, len(classes))
-    reference = None if job.reference is None else classes[finder.require(job.reference, Option("reference"))]
+    reference = (
+        None
+        if job.options.reference is None
+        else classes[finder.require(job.options.reference, Option("reference"))]
+    )
 
     job.progress(f"encoding {found.rows:,} rows")
     pretrained = job.embedder.pretrained if job.embedder else None
@@ -147,7 +151,7 @@ def design(
         settings["alpha"] = "auto"
     if job.settings.terms != "linear":
         settings["terms"] = job.settings.terms
-    if job.positive is not None:
+    if job.options.positive is not None:
         settings["positive"] = classes[1]
     metadata = Metadata(
         classes=classes,
@@ -364,4 +368,4 @@ def build(job: TrainingJob, metadata: Metadata, inputs: InputProfile, fitted: Fi
     content = export(metadata, weights, inputs.encoded.dense, inputs.encoded.sparse)
     if job.embedder:
         content = with_encoder(content, job.embedder.carried)
-    return Predictor(content, job.device, cpu_count())
+    return Predictor(content, job.options.device, cpu_count())

@@ -19,23 +19,24 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from polylogit import Model, PolylogitError, TableClassifier, train
-from polylogit.api.table_classifier import REPEATABLE_OPTIONS
-from polylogit.data.read_options import ReadOptions
-from polylogit.training.roles import Cols
 
 QUICK = {"alpha": 0.01, "folds": 0}
 # These give the rows, or ask for figures and pages, and change no model.
-NOT_PARAMETERS = {"data", "label", "labels", "test", "test_labels", "report", "progress", "by", "reading"}
-READ_OPTIONS = {"missing", "decimal", "date_order", "date_format"}
+NOT_PARAMETERS = {"data", "label", "labels", "test", "test_labels", "report", "progress", "by"}
+FOR_FILES_ONLY = {"encoding", "sheet", "delimiter", "header", "skip_rows", "quotes", "on", "model"}
 
 
 def test_the_parameters_are_those_of_train():
     keywords = inspect.signature(train).parameters
-    expected = {name: each.default for name, each in keywords.items() if name not in NOT_PARAMETERS}
-    expected |= {name: getattr(ReadOptions(), name) for name in READ_OPTIONS}
+    expected = {name: keywords[name].default for name in keywords.keys() - NOT_PARAMETERS - FOR_FILES_ONLY}
     assert TableClassifier().get_params() == expected
-    own = inspect.signature(TableClassifier).parameters
-    assert {name for name in own if own[name].annotation == Cols} == set(REPEATABLE_OPTIONS)
+    assert inspect.signature(TableClassifier).parameters.keys() == expected.keys()
+
+
+def test_it_prints_hashes_and_compares_as_other_estimators_do():
+    estimator = TableClassifier(alpha=0.1)
+    assert repr(estimator) == "TableClassifier(alpha=0.1)"
+    assert len({estimator, clone(estimator)}) == 2
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])

@@ -1,0 +1,364 @@
+"""The options of training, each declared once with its type, default and help.
+
+The keywords and docstring of `train`, the parameters of `TableClassifier` and the flags of `polylogit train`
+are all derived from these records. Only the standard library is imported, so that `--help` stays quick.
+"""
+
+import inspect
+import os
+import re
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args
+
+Col: TypeAlias = str | int  # a column's name, or its position from 1
+Cols: TypeAlias = Col | Sequence[Col] | None
+
+# The headings of `--help`, in order.
+GENERAL = ""
+DECISIONS = "Classes and decisions"
+COLUMNS = "Columns (COL is a name, or a position from 1)"
+FIT = "The fit"
+VALIDATION = "Validation"
+LARGE_DATA = "Large data"
+FILES = "Reading files (worked out from the file unless given)"
+SECTIONS = (GENERAL, DECISIONS, COLUMNS, FIT, VALIDATION, LARGE_DATA, FILES)
+
+
+class Help(NamedTuple):
+    """How an option is presented. `text` names other options as flags, which docstrings show as keywords."""
+
+    section: str
+    metavar: str
+    text: str
+    repeatable: bool = False  # whether the flag may be given several times
+    python: str = ""  # more text for docstrings alone
+    is_flag: bool = True  # whether the command has it
+
+
+def _columns(text: str) -> Help:
+    return Help(COLUMNS, "COL", text, repeatable=True)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CellOptions:
+    """How cells of text are read, in a file or in a data frame."""
+
+    missing: Annotated[
+        Sequence[str] | None,
+        Help(
+            FILES,
+            "TEXT",
+            "A spelling of a missing cell. Once any is given, only those and an empty cell are missing.",
+            repeatable=True,
+        ),
+    ] = None
+    decimal: Annotated[str | None, Help(FILES, ".|,", "The decimal separator: a point or a comma.")] = None
+    date_order: Annotated[
+        str | None, Help(FILES, "dmy|mdy", "Whether 03/04/2025 has the day first (dmy) or the month (mdy).")
+    ] = None
+    date_format: Annotated[
+        str | None, Help(FILES, "FMT", "The format of dates, as a strptime pattern such as %Y%m%d.")
+    ] = None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FileOptions(CellOptions):
+    """How a file is read. Every command that reads files has these flags."""
+
+    encoding: Annotated[
+        str | None, Help(FILES, "NAME", "The text encoding, such as cp1252, if it is not UTF-8.")
+    ] = None
+    sheet: Annotated[
+        str | None, Help(FILES, "NAME", "The sheet of a workbook, by its name or its position from 1.")
+    ] = None
+    delimiter: Annotated[
+        str | None,
+        Help(FILES, "CHAR", "What separates the columns: one character, or the word tab or space."),
+    ] = None
+    header: Annotated[bool | None, Help(FILES, "", "Whether the first row holds the columns' names.")] = None
+    skip_rows: Annotated[int | None, Help(FILES, "N", "How many lines to skip above the table.")] = None
+    quotes: Annotated[bool | None, Help(FILES, "", "Whether quotation marks enclose cells.")] = None
+
+
+# scikit-learn sets an estimator's parameters, compares estimators by identity and prints them itself.
+@dataclass(kw_only=True, eq=False, repr=False)
+class ModelOptions(CellOptions):
+    """The options that shape the model. They are the parameters of `TableClassifier`."""
+
+    positive: Annotated[
+        str | float | None,
+        Help(
+            DECISIONS,
+            "CLASS",
+            "Of two classes, the one to detect. It becomes the second class, to which --threshold applies.",
+        ),
+    ] = None
+    threshold: Annotated[
+        float | None,
+        Help(
+            DECISIONS,
+            "T",
+            "Of two classes, predict the second when its probability is at least this. "
+            "By default, the likeliest class wins.",
+        ),
+    ] = None
+    cost: Annotated[
+        Mapping[Any, float] | None,
+        Help(
+            DECISIONS,
+            "CLASS=NUMBER",
+            "What it costs to miss a row of a class, where missing any other costs 1. The model then "
+            "predicts the label of the lowest expected cost. The probabilities do not change.",
+            repeatable=True,
+            python='Give a dict, such as {"bad": 10}.',
+        ),
+    ] = None
+    reference: Annotated[
+        str | float | None,
+        Help(DECISIONS, "CLASS", "The class that coefficients are shown against. It changes no probability."),
+    ] = None
+
+    features: Annotated[
+        Cols, _columns("Learn only from the columns named here. By default, all are used.")
+    ] = None
+    drop: Annotated[Cols, _columns("Leave a column out of the model.")] = None
+    numeric: Annotated[Cols, _columns("Read a column as numbers, whatever its cells suggest.")] = None
+    categorical: Annotated[Cols, _columns("Read a column as categories, whatever its cells suggest.")] = None
+    text: Annotated[Cols, _columns("Read a column as free text, whatever its cells suggest.")] = None
+    increasing: Annotated[
+        Cols, _columns("Of two classes, the probability of the second must never fall as this column rises.")
+    ] = None
+    decreasing: Annotated[
+        Cols, _columns("Of two classes, the probability of the second must never rise as this column rises.")
+    ] = None
+    weight: Annotated[
+        Col | None,
+        Help(COLUMNS, "COL", "A column of row weights. A weight of 3 counts as three rows, and 0 as none."),
+    ] = None
+    base: Annotated[
+        Mapping[str, object] | None,
+        Help(
+            COLUMNS,
+            "COL=VALUE",
+            "The level of a categorical column that its other levels are compared with. "
+            "With --alpha 0, the default is the commonest level.",
+            repeatable=True,
+            python='Give a dict, such as {"island": "Dream"}.',
+        ),
+    ] = None
+
+    terms: Annotated[
+        Literal["linear", "curves", "auto"] | None,
+        Help(
+            FIT,
+            "linear|curves|auto",
+            "Which terms the model may have. linear has one weight for each number, level or word. curves "
+            "lets a number's effect bend. auto also adds interactions of two columns, and subwords. A table "
+            "gets auto, unless an option such as --alpha, --l1-ratio or --base asks for a linear model.",
+        ),
+    ] = None
+    encoder: Annotated[
+        str | os.PathLike[str] | None,
+        Help(
+            FIT,
+            "NAME_OR_FOLDER",
+            "A pretrained ONNX encoder for the texts or the pictures: a folder, or a Hugging Face name such "
+            "as Xenova/all-MiniLM-L6-v2. It is stored in the model file.",
+        ),
+    ] = None
+    device: Annotated[
+        Literal["cpu", "cuda", "auto"],
+        Help(FIT, "cpu|cuda|auto", "Where the pretrained encoder runs. The default is the CPU."),
+    ] = "cpu"
+    alpha: Annotated[
+        float | Literal["auto"],
+        Help(
+            FIT,
+            "auto|NUMBER",
+            "The strength of the penalty on the weights. The default, auto, chooses it by the log loss on "
+            "held-out rows. 0 fits by maximum likelihood, and gives standard errors.",
+        ),
+    ] = "auto"
+    l1_ratio: Annotated[
+        float,
+        Help(FIT, "R", "The share of the penalty that is L1, from 0 (ridge, the default) to 1 (lasso)."),
+    ] = 0.0
+    intercept: Annotated[bool, Help(FIT, "", "A model has an intercept, unless --no-intercept is given.")] = (
+        True
+    )
+    standardize: Annotated[
+        bool,
+        Help(
+            FIT,
+            "",
+            "The penalty applies to standardised columns. With --no-standardize, it applies to the weights "
+            "in the columns' own units.",
+        ),
+    ] = True
+    class_weight: Annotated[
+        Literal["balanced"] | None,
+        Help(FIT, "balanced", "With balanced, every class gets the same total weight in the fit."),
+    ] = None
+    solver: Annotated[
+        str,
+        Help(
+            FIT, "auto|gradient", "auto is the default. gradient is plain gradient ascent, a slow reference."
+        ),
+    ] = "auto"
+
+    folds: Annotated[
+        int | None,
+        Help(
+            VALIDATION,
+            "N",
+            "The number of cross-validation folds, or 0 for no validation. "
+            "The default is 5, or a single split of large data.",
+        ),
+    ] = None
+    group: Annotated[
+        Col | None,
+        Help(
+            VALIDATION,
+            "COL",
+            "Keep the rows that share a value of this column, such as a customer, in one fold.",
+        ),
+    ] = None
+    time: Annotated[
+        Col | None,
+        Help(
+            VALIDATION, "COL", "Validate on the latest fifth of the rows, by this column of dates or numbers."
+        ),
+    ] = None
+    seed: Annotated[
+        int,
+        Help(
+            VALIDATION,
+            "N",
+            "The seed that assigns rows to folds. The same data and seed give the same model.",
+        ),
+    ] = 0
+
+    memory_limit: Annotated[
+        int | str | None,
+        Help(
+            LARGE_DATA,
+            "SIZE",
+            "The memory to stay within, such as 4GB. Rows that do not fit are kept on disk. "
+            "The default is three quarters of the machine's memory.",
+        ),
+    ] = None
+    scheduler: Annotated[
+        str | None,
+        Help(
+            LARGE_DATA,
+            "ADDRESS",
+            "Work on the Dask cluster at this address. The word local starts one on this machine.",
+        ),
+    ] = None
+
+
+@dataclass(eq=False, repr=False)
+class TrainOptions(ModelOptions, FileOptions):
+    """All the arguments of `train`."""
+
+    data: Annotated[
+        Any,
+        Help(
+            GENERAL,
+            "",
+            "The rows: a path, a folder, a glob, a URL, a list of those, a data frame, or an array.",
+            is_flag=False,
+        ),
+    ]
+    label: Annotated[
+        Any,
+        Help(
+            GENERAL,
+            "COL",
+            "The column to predict; -1 is the last. LIBSVM files and folders of examples need none.",
+            python="It may also be the labels themselves, as in `train(X, y)`. They match by position.",
+        ),
+    ] = None
+    _: KW_ONLY
+    labels: Annotated[
+        Any,
+        Help(
+            GENERAL,
+            "FILE",
+            "The labels, if they are in a second file. They match the rows by order, unless --on is given.",
+            python="A series, an array or a list will do too.",
+        ),
+    ] = None
+    on: Annotated[
+        Col | None, Help(GENERAL, "COL", "The key column by which --labels are joined to the rows.")
+    ] = None
+    model: Annotated[
+        str | None, Help(GENERAL, "NAME", "The model whose rows to read, from a prediction log of several.")
+    ] = None
+    report: Annotated[
+        str | os.PathLike[str] | None,
+        Help(
+            GENERAL, "FILE.html", "Also write a report of the model's quality and effects, as one HTML file."
+        ),
+    ] = None
+    progress: Annotated[
+        Callable[[str], None] | None,
+        Help(GENERAL, "", "A function, such as `print`, that is told each stage in words.", is_flag=False),
+    ] = None
+    test: Annotated[
+        Any,
+        Help(
+            VALIDATION,
+            "DATA",
+            "Also score the finished model on these rows. They have no part in any choice.",
+            repeatable=True,
+        ),
+    ] = None
+    test_labels: Annotated[
+        Any, Help(VALIDATION, "FILE", "The labels of the --test rows, if they are in a second file.")
+    ] = None
+    by: Annotated[
+        Cols,
+        Help(VALIDATION, "COL", "Also give the metrics for each value of this column.", repeatable=True),
+    ] = None
+
+
+class DeclaredOption(NamedTuple):
+    """One field of a record of options."""
+
+    parameter: inspect.Parameter  # its name, default and plain type
+    help: Help
+
+
+def declared_options(record: type) -> dict[str, DeclaredOption]:
+    """Return a record's options by name, in the order of `--help`."""
+    options = []
+    for parameter in inspect.signature(record).parameters.values():
+        plain_type, help = get_args(parameter.annotation)
+        options.append(DeclaredOption(parameter.replace(annotation=plain_type), help))
+    options.sort(key=lambda option: SECTIONS.index(option.help.section))
+    return {option.parameter.name: option for option in options}
+
+
+def with_parameters(docstring: str | None, record: type) -> str:
+    """Return the docstring with the record's options in place of its `{parameters}`, in NumPy's style."""
+    lines = []
+    for name, (parameter, help) in declared_options(record).items():
+        if parameter.default is parameter.empty:
+            lines.append(name)
+        else:
+            lines.append(f"{name} : default={parameter.default!r}")
+        text = _flags_as_keywords(help.text)
+        if help.python:
+            text += f" {help.python}"
+        elif help.repeatable:
+            text += " Give one or a list."
+        lines += textwrap.wrap(text, 100, initial_indent="    ", subsequent_indent="    ")
+    return inspect.cleandoc(docstring or "").replace("{parameters}", "\n".join(lines))
+
+
+def _flags_as_keywords(text: str) -> str:
+    text = re.sub(r"--no-(\w+)", r"`\1=False`", text)
+    return re.sub(r"--([\w-]+)", lambda flag: f"`{flag[1].replace('-', '_')}`", text)
