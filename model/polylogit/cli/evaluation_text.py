@@ -27,9 +27,9 @@ def print_evaluation(found: Assessment, metadata: Metadata, as_json: bool) -> No
     if as_json:
         print_json(found.document())
     else:
-        figures = _metric_lines(found.figures, metadata, has_costs=bool(found.costs))
+        overall = _metric_lines(found.figures, metadata, has_costs=bool(found.costs))
         segments = segment_lines(found.figures.get("segments", []), metadata)
-        print_lines([*figures, *_drift_lines(found.drift), *segments, *_comparison_lines(found.comparison)])
+        print_lines([*overall, *_drift_lines(found.drift), *segments, *_comparison_lines(found.comparison)])
 
 
 def _metric_lines(figures: Figures, metadata: Metadata, has_costs: bool) -> list[str]:
@@ -108,9 +108,9 @@ def _change(shares: Shares) -> str:
 
 def training_segment_lines(metrics: Metrics, metadata: Metadata) -> list[str]:
     lines = []
-    for rows, figures in (("Validation rows", metrics["validation"]), ("Test rows", metrics["test"])):
-        if figures:
-            lines += segment_lines(figures.get("segments", []), metadata, rows)
+    for rows, scored in (("Validation rows", metrics["validation"]), ("Test rows", metrics["test"])):
+        if scored:
+            lines += segment_lines(scored.get("segments", []), metadata, rows)
     return lines
 
 
