@@ -1,4 +1,4 @@
-"""The trainer as a scikit-learn estimator."""
+"""`SoftmaxRegression`: the linear model alone, as a scikit-learn estimator."""
 
 import os
 import warnings
@@ -26,7 +26,9 @@ from polylogit.system.files import MODEL_FILE, replacing
 from polylogit.training.duplicates import with_copies_grouped
 
 # The rows that `fit` samples, and that `to_onnx` makes up to check its graph on: fewer as they get wider.
-SAMPLE_ROWS, SAMPLE_CELLS = (50, 1_000), 2**18
+MIN_SAMPLE_ROWS = 50
+MAX_SAMPLE_ROWS = 1_000
+SAMPLE_CELLS = 2**18
 
 
 class _FitRecord(TypedDict):
@@ -44,25 +46,43 @@ class _FitRecord(TypedDict):
 
 
 class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Multinomial logistic regression, fitted to the optimum.
+    """Multinomial logistic regression on a matrix of numbers, as a scikit-learn classifier.
 
     It minimises the weighted mean cross-entropy plus
-    `alpha * (l1_ratio * ‖W‖₁ + (1 − l1_ratio) / 2 * ‖W‖²)`.
+    `alpha * (l1_ratio * ‖W‖₁ + (1 − l1_ratio) / 2 * ‖W‖²)`. For a table with strings, dates or missing
+    cells, use `TableClassifier`.
 
     Parameters
     ----------
-    alpha : the penalty's strength. 0 is maximum likelihood, and "auto" picks it by held-out log loss.
-    l1_ratio : from 0 (L2) to 1 (L1).
-    fit_intercept : whether to fit an intercept, which is not penalised.
-    standardize : whether the penalty applies to standardised columns. Sparse X is never rescaled.
-    class_weight : None, "balanced" to give every class the same total weight, or a factor for each label.
-    solver : "auto", or "gradient" for plain gradient ascent.
+    alpha : float or "auto", default=1e-4
+        The strength of the penalty. 0 is maximum likelihood, and "auto" chooses it by held-out log loss.
+    l1_ratio : float, default=0.0
+        The share of the penalty that is L1, from 0 (ridge) to 1 (lasso).
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is not penalised.
+    standardize : bool, default=True
+        Whether the penalty applies to standardised columns. A sparse X is never rescaled.
+    class_weight : "balanced", dict or None, default=None
+        "balanced" gives every class the same total weight. A dict gives each label a factor.
+    solver : "auto" or "gradient", default="auto"
+        "gradient" is plain gradient ascent, a slow reference.
 
     Attributes
     ----------
-    coef_, intercept_, classes_ : (K, D), (K,) and (K,), in X's units, also for two classes.
-    alpha_ : the penalty's strength, as given or picked.
-    objective_, converged_, n_iter_ : where the fit ended, and how.
+    coef_ : array of shape (K, D)
+        The weights, in X's own units. There is a row for each class, even for two classes.
+    intercept_ : array of shape (K,)
+        Each class's intercept.
+    classes_ : array of shape (K,)
+        The sorted classes.
+    alpha_ : float
+        The strength of the penalty, as given or as chosen.
+    objective_ : float
+        The value of the objective where the fit ended.
+    converged_ : bool
+        Whether the solver reached the optimum.
+    n_iter_ : int
+        The number of iterations that it took.
     """
 
     def __init__(
@@ -83,9 +103,10 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.solver = solver
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit dense or sparse X (N, D) to labels (N,), or to distributions (N, K) over classes 0 to K − 1.
+        """Fit a dense or sparse X (N, D) to labels y (N,), and return the estimator.
 
-        Dask arrays and frames stay on the cluster of the current Dask client, if there is one.
+        y may also be distributions (N, K) over the classes 0 to K − 1. `sample_weight` gives each row a
+        weight. Dask arrays and frames stay on the cluster of the current Dask client, if there is one.
         """
         settings = FitSettings(
             alpha=None if self.alpha == "auto" else self.alpha,
@@ -105,7 +126,10 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         names = [str(name) for name in getattr(self, "feature_names_in_", [])]
         fit: Fit[None] = fit_rows(rows, len(self.classes_), np.ones(dense_terms), settings, names=names)
         for warning in fit.warnings:
-            warnings.warn(warning if fit.converged else ConvergenceWarning(str(warning)), stacklevel=2)
+            if fit.converged:
+                warnings.warn(warning, stacklevel=2)
+            else:
+                warnings.warn(ConvergenceWarning(str(warning)), stacklevel=2)
         self.coef_ = fit.weights.T
         self.intercept_ = fit.intercept
         self.alpha_ = fit.alpha
@@ -117,12 +141,12 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        if saved := state.pop("_saved", None):
+        if saved := state.pop("_saved", None):  # an `old_pickles.SavedFit`
             state["_record"] = _record_of(*saved)
         super().__setstate__(state)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
-        """Save one model file, which takes X's columns as dense rows, also after a fit on sparse X."""
+        """Write a model file to serve. It takes X's columns as dense rows, even after a sparse fit."""
         # Imported late, so that fitting alone does not load onnx and onnxruntime.
         from polylogit.artifact.export import export, made_up_rows
         from polylogit.artifact.metadata import Metadata
@@ -154,28 +178,33 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     alias = "SklearnLinearClassifier"
 
     def onnx_shape_calculator(self) -> Callable[..., None]:
+        """Return the function by which skl2onnx finds the shapes of the outputs."""
         from polylogit.exporting import pipelines
 
         return partial(pipelines.shapes, plain_classes(self.classes_))
 
     def onnx_converter(self) -> Callable[..., None]:
+        """Return the function by which skl2onnx converts this estimator, alone or in a pipeline."""
         from polylogit.exporting import pipelines
 
         return partial(pipelines.convert, plain_classes(self.classes_), self._record["means"])
 
     def decision_function(self, X: Any) -> Array:
-        """The logits (N, K) or, for two classes, the log-odds of the second (N,)."""
+        """Return the logits (N, K) or, for two classes, the log-odds of the second (N,)."""
         logits = self._logits(X)
         return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
 
     def predict(self, X: Any) -> Array:
+        """Return each row's likeliest class."""
         best = self._logits(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
     def predict_proba(self, X: Any) -> Array:
+        """Return the probability of each class, (N, K), in the order of `classes_`."""
         return softmax(self._logits(X))
 
     def predict_log_proba(self, X: Any) -> Array:
+        """Return the natural logarithm of the probability of each class, (N, K)."""
         return log_softmax(self._logits(X))
 
     def _logits(self, X: Any) -> Array:
@@ -184,10 +213,10 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(X @ self.coef_.T + self.intercept_)
 
     def _sample_size(self) -> int:
-        return int(np.clip(SAMPLE_CELLS // self.n_features_in_, *SAMPLE_ROWS))
+        return int(np.clip(SAMPLE_CELLS // self.n_features_in_, MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS))
 
     def _restored_fit(self) -> Fit[None]:
-        """With all that a model file records of it."""
+        """Rebuild the fit, with all that a model file records of it."""
         record = self._record
         return Fit(
             weights=self.coef_.T,

@@ -1,4 +1,4 @@
-"""A trained model, for Python programs."""
+"""`Model`: a trained model, for Python programs."""
 
 import inspect
 import os
@@ -31,7 +31,12 @@ if TYPE_CHECKING:
 
 
 class Model(Classifier):
-    """What `train` returns and `Model.load` opens. It predicts exactly as the service does."""
+    """A trained model, which predicts exactly as the service does.
+
+    `polylogit.train` returns one, and `Model.load` opens one from its file. The methods that predict take
+    their rows as a path, a data frame, an array, a dict of columns, or a list of records or of lists. A model
+    of pictures takes a folder, or a list of paths, of bytes or of Pillow's images.
+    """
 
     _metrics: Metrics | None = None  # from `train`, with the segments that the file does not keep
 
@@ -46,31 +51,38 @@ class Model(Classifier):
         if metadata.grids:
             facts.append(describe_splines(metadata.grids))
         if metadata.rule is not None:
-            facts.append("costs" if metadata.costs else f"threshold {metadata.threshold:g}")
+            rule = "costs" if metadata.costs else f"threshold {metadata.threshold:g}"
+            facts.append(rule)
         held_out = metadata.metrics.get("validation")
         if held_out and held_out["accuracy"] is not None:
             facts.append(f"validation accuracy {held_out['accuracy']:.1%}")
         return f"<polylogit.Model: {', '.join(facts)}>"
 
     def _repr_html_(self) -> str:
-        """What a notebook shows."""
+        """Return the summary that a notebook shows."""
         from polylogit.report.notebook import notebook_html  # with Matplotlib, which loads slowly
 
         return notebook_html(self.predictor, self.metrics)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: Device = "cpu") -> Self:
+        """Open a model file, from a path or from an object store's URL.
+
+        `device` is where it runs: "cpu", "cuda", or "auto" for a GPU if there is one.
+        """
         return cls(Predictor.load(path, device, cpu_count()))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the one `.onnx` file. A failure leaves what was at `path` as it was."""
+        """Write the model as one `.onnx` file. If that fails, any file at `path` stays as it was."""
         with replacing(path, MODEL_FILE) as temporary:
             temporary.write_bytes(self.predictor.content)
 
     def export(self, path: str | os.PathLike[str]) -> "Exported":
-        """Write a graph that any ONNX runtime scores from the raw columns, and describe it.
+        """Write a standalone graph, which any ONNX runtime can score from the raw columns.
 
-        It is checked against this model first. A model that no graph can match is refused.
+        The graph is checked against this model first, and a model that no graph can match is refused. The
+        result describes the graph's `inputs` and `outputs`, the `opset` that it needs, and any of polylogit's
+        rules that it leaves out.
         """
         from polylogit.exporting import export  # with the onnx package, which loads slowly
 
@@ -80,7 +92,12 @@ class Model(Classifier):
         return exported
 
     def decide(self, *, threshold: float | None = None, cost: Mapping[Any, float] | None = None) -> "Model":
-        """A copy that labels by this threshold or these costs. With neither, the likeliest class wins."""
+        """Return a copy that chooses its labels by another rule. The probabilities stay the same.
+
+        With a `threshold`, the second of two classes wins at or above that probability. `cost` is a dict of
+        what it costs to miss a row of each class, where any other costs 1. With neither, the likeliest class
+        wins.
+        """
         predictor = self.predictor
         if predictor.is_foreign:
             raise PolylogitError(
@@ -112,7 +129,39 @@ class Model(Classifier):
         by: str | int | Sequence[str | int] | None = None,
         **reading: Any,
     ) -> dict[str, Any]:
-        """What `polylogit evaluate --json` prints. Each keyword is its option of the same name."""
+        """Score the model on labelled rows, and measure their drift from the training rows.
+
+        Parameters
+        ----------
+        data
+            The rows, in any form that `train` takes.
+        label
+            The column of labels, if its name differs from that in training. It may also be the labels
+            themselves, as in `evaluate(X, y)`.
+        labels
+            The labels, if they are in a second file, a series, an array or a list.
+        threshold
+            Of two classes, predict the second at or above this probability, whatever the model stores.
+        cost
+            A dict of what it costs to miss a row of each class, where any other costs 1.
+        baseline
+            An older `Model`, or its path, to compare with on the same rows.
+        metric
+            What the comparison judges: "accuracy", "log_loss", "cost" or "recall:CLASS". Give one or a list.
+            The default is accuracy, or cost if there are costs.
+        tolerance
+            How much worse than the baseline still passes. The default of 0.01 is one point of accuracy or
+            recall, or 1% of a log loss or a cost.
+        by
+            A column, or a list of them, for each of whose values the metrics are also given.
+        **reading
+            The keywords of `train` that say how to read files, such as `encoding`, `on` and `model`.
+
+        Returns
+        -------
+        dict
+            What `polylogit evaluate --json` prints.
+        """
         # Imported late, since predicting needs no reader.
         from polylogit.data.read_options import ReadOptions
         from polylogit.scoring.assessment import assess
@@ -135,13 +184,22 @@ class Model(Classifier):
         ).document()
 
     def coefficients(self, reference: Label | None = None) -> list[dict[str, Any]]:
-        """The `coefficients` of `polylogit inspect --json`: a record for each class and term."""
+        """Return a record for each class and term, ready for `pandas.DataFrame`.
+
+        Each has the `class`, the `term` and its `estimate`, in the column's own units. A model that was
+        trained with `alpha=0` also has standard errors and tests. With `reference`, the estimates are
+        log-odds against that class. These are the `coefficients` of `polylogit inspect --json`.
+        """
         from polylogit.runtime.inspection import Inspection  # which predicting does not need
 
         return Inspection(self.predictor, reference).records()
 
     def importance(self) -> list[dict[str, Any]]:
-        """The `importance` of `polylogit inspect --json`: columns and pairs, the largest first."""
+        """Return a record for each column and pair, the most important first.
+
+        Importance is the mean absolute contribution to the log-odds. These are the `importance` of `polylogit
+        inspect --json`.
+        """
         from polylogit.runtime.inspection import importance_records
 
         return importance_records(self.predictor.metadata)
@@ -153,7 +211,7 @@ class Model(Classifier):
 
     @property
     def metrics(self) -> Metrics:
-        """The figures from training, as `polylogit train --json` prints them."""
+        """The metrics from training, as `polylogit train --json` prints them."""
         return self._metrics or self.predictor.metadata.metrics
 
     def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByTopic]:

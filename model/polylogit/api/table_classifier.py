@@ -116,7 +116,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator, ModelOptions):  # type: ig
         self._columns = columns
         # `positive` reorders the model's classes, and one whose rows all have the weight 0 is not among them.
         finder = ClassFinder(labels)
-        self._class_indices = np.array([finder.place(str(each)) for each in self.model_.classes])
+        self._class_indices = np.array([finder.index(str(each)) for each in self.model_.classes])
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -131,8 +131,8 @@ class TableClassifier(ClassifierMixin, BaseEstimator, ModelOptions):  # type: ig
         rows = self._rows(X)
         predicted = self.model_.predict(rows)
         order = np.argsort(self.model_.classes)
-        places = order[np.searchsorted(self.model_.classes, predicted, sorter=order)]
-        return np.asarray(self.classes_[self._class_indices[places]])
+        indices = order[np.searchsorted(self.model_.classes, predicted, sorter=order)]
+        return np.asarray(self.classes_[self._class_indices[indices]])
 
     def _options(self, header: list[str]) -> dict[str, Any]:
         """Return the keywords for `train`. Columns are found now, so that -1 is X's last, not the label."""

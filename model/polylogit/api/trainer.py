@@ -81,23 +81,23 @@ def train(data: Any, label: Any = None, **keywords: Any) -> Model:
 
 def _run(job: TrainingJob, backend: Backend, provenance: Provenance) -> Model:
     tables, formats = stages.read(job, backend)
-    job = stages.settle(job, tables, formats)
+    job = stages.resolve_defaults(job, tables, formats)
     tables, formats = stages.decode(job, tables, formats)
-    design = stages.design(job, tables, formats, provenance)
-    design = stages.choose_texts(job, tables, design)
-    design = stages.segment(job, tables, design)
-    test_rows = _open_test(job, design, backend)  # before the fit, so that a fault in them shows early
-    tables, design = stages.cut_up(job, tables, design)
-    tables, design = stages.embed(job, tables, design)
-    design = stages.choose_terms(job, tables, design)
-    profile = stages.profile(job, tables, design)
-    chunks = stages.encode(job, tables, design)
-    fit = stages.fit(job, chunks, design)
-    latest = score_latest(job, chunks, design, fit)
+    spec = stages.specify(job, tables, formats, provenance)
+    spec = stages.choose_texts(job, tables, spec)
+    spec = stages.segment(job, tables, spec)
+    test_rows = _open_test(job, spec, backend)  # before the fit, so that a fault in them shows early
+    tables, spec = stages.split_tables(job, tables, spec)
+    tables, spec = stages.embed(job, tables, spec)
+    spec = stages.choose_terms(job, tables, spec)
+    profile = stages.profile(job, tables, spec)
+    chunks = stages.encode(job, tables, spec)
+    fit = stages.fit(job, chunks, spec)
+    latest = score_latest(job, chunks, spec, fit)
 
     job.progress("exporting")
-    metadata = stages.describe(job, design, profile, fit, latest)
-    metadata = metadata.model_copy(update={"curve_errors": curve_errors(chunks, design, fit, job.settings)})
+    metadata = stages.describe(job, spec, profile, fit, latest)
+    metadata = metadata.model_copy(update={"curve_errors": curve_errors(chunks, spec, fit, job.settings)})
     tested = None
     if test_rows is not None:
         job.progress("testing")
@@ -106,7 +106,7 @@ def _run(job: TrainingJob, backend: Backend, provenance: Provenance) -> Model:
     _give_warnings(metadata, profile, fit, tested, latest)
     predictor = stages.build(job, metadata, profile, fit)
 
-    segments = validation_segments(design.chunker.segmenters, fit)
+    segments = validation_segments(spec.chunker.segmenters, fit)
     if job.options.report is not None:
         from polylogit.training.reporting import report_training  # with Matplotlib, which loads slowly
 
@@ -147,12 +147,12 @@ def _ignore_progress(stage: str) -> None:
     pass
 
 
-def _open_test(job: TrainingJob, design: ModelSpec, backend: Backend) -> LabelledRows | None:
+def _open_test(job: TrainingJob, spec: ModelSpec, backend: Backend) -> LabelledRows | None:
     if job.options.test is None:
         return None
     return LabelledRows(
-        design.chunker.encoder.schema,
-        design.metadata.classes,
+        spec.chunker.featurizer.schema,
+        spec.metadata.classes,
         job.options.test,
         job.source.options,
         labels=job.options.test_labels,

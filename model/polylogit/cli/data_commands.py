@@ -1,4 +1,4 @@
-"""`polylogit predict` and `polylogit evaluate`."""
+"""The commands that apply a model to data: `predict` and `evaluate`."""
 
 import sys
 from typing import Annotated, Any, Literal
@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 import typer
 
 from polylogit.cli.flags import (
-    Cost,
     Data,
     Json,
     ModelPath,
@@ -37,10 +36,16 @@ def predict(
     *,
     out: Annotated[
         str | None,
-        option("", "FILE", "A .csv, .tsv, .parquet or .jsonl file. By default, CSV on standard output."),
+        option(
+            "",
+            "FILE",
+            "The file to write: .csv, .tsv, .parquet or .jsonl, with .gz after a text format to compress it. "
+            "By default, CSV goes to standard output.",
+        ),
     ] = None,
     keep: Annotated[
-        list[str] | None, option("", "COL", "Carry a column, such as an ID, through. Repeatable.")
+        list[str] | None,
+        option("", "COL", "Copy a column of the input, such as an ID, to the output. Repeatable."),
     ] = None,
     logged_model: LoggedModel = None,
     threshold: Threshold = None,
@@ -71,7 +76,11 @@ def predict(
     scheduler: Annotated[str | None, same_as_train("scheduler")] = None,
     reading: dict[str, Any],
 ) -> None:
-    """Write each row's label and the probability of every class."""
+    """Predict each row's label, and the probability of every class.
+
+    The output has one row for each input row, in order: any --keep columns, then label, then p_CLASS for each
+    class. Columns are matched to the model's by name, and any others are ignored.
+    """
     start_no_blas_threads()
     from polylogit.cli import output
     from polylogit.data.inputs import ModelInput
@@ -112,7 +121,7 @@ def evaluate(
     data: Data,
     *,
     label: Annotated[
-        str | None, option("", "COL", "The labels' column, if not named as in training.")
+        str | None, option("", "COL", "The column of labels, if its name differs from that in training.")
     ] = None,
     labels: Annotated[str | None, same_as_train("labels")] = None,
     on: Annotated[str | None, same_as_train("on")] = None,
@@ -120,29 +129,44 @@ def evaluate(
     threshold: Threshold = None,
     baseline: Annotated[
         str | None,
-        option(
-            "", "OLD.onnx", "Compare with this model. Exit 3 if the new one is worse, and 4 if it may be."
-        ),
+        option("", "OLD.onnx", "An older model to compare this one with, on the same rows."),
     ] = None,
     metric: Annotated[
         list[str] | None,
         option(
             "",
             "accuracy|log_loss|cost|recall:CLASS",
-            "What the comparison judges: by default accuracy or, where there are costs, cost. Repeatable.",
+            "What the comparison judges. The default is accuracy, or cost if there are costs. Repeatable.",
         ),
     ] = None,
-    cost: Cost = None,
+    cost: Annotated[
+        list[str] | None,
+        option(
+            "",
+            "CLASS=NUMBER",
+            "Score by these costs: what it costs to miss a row of a class, where any other costs 1. "
+            "The default is the model's own. Repeatable.",
+        ),
+    ] = None,
     tolerance: Annotated[
         float | None,
-        option("", "SHARE", "The loss that passes: by default 0.01, one point or 1% of a log loss or cost."),
+        option(
+            "",
+            "SHARE",
+            "How much worse than the baseline still passes. The default of 0.01 is one point of accuracy "
+            "or recall, or 1% of a log loss or a cost.",
+        ),
     ] = None,
     by: Annotated[list[str] | None, same_as_train("by")] = None,
     report: Annotated[str | None, same_as_train("report")] = None,
     as_json: Json = False,
     reading: dict[str, Any],
 ) -> None:
-    """Score a model on labelled rows, and measure any rows' drift from training."""
+    """Score a model on labelled rows, and measure how far the rows have drifted from training.
+
+    Rows without labels give only the drift. With --baseline it is a release gate: it compares two models on
+    the same rows, and exits 0 if the new one passes, 3 if it is worse, and 4 if the rows cannot tell.
+    """
     from polylogit.cli import output
     from polylogit.cli.evaluation_text import print_evaluation
     from polylogit.data.read_options import ReadOptions

@@ -1,4 +1,4 @@
-"""What `evaluate` prints: the figures, drift, and the comparison with a baseline."""
+"""What `evaluate` prints: metrics, drift, the segments of `--by`, and the comparison with a baseline."""
 
 from collections.abc import Sequence
 
@@ -16,8 +16,6 @@ from polylogit.scoring.segments import LostSegment, by_column, rated_class
 MAX_DRIFTED_COLUMNS = 20
 
 
-# The segments of `--by`, as `train` and `evaluate` print them.
-
 MAX_SEGMENTS_LISTED = 25
 MAX_NAME = 32  # characters
 _FORMATS = {"log_loss": ".3f", "accuracy": ".1%", "auc": ".3f", "predicted": ".1%", "observed": ".1%"}
@@ -32,21 +30,21 @@ def print_evaluation(found: Assessment, metadata: Metadata, as_json: bool) -> No
         print_lines([*overall, *_drift_lines(found.drift), *segments, *_comparison_lines(found.comparison)])
 
 
-def _metric_lines(figures: Figures, metadata: Metadata, has_costs: bool) -> list[str]:
-    if figures["accuracy"] is None:
+def _metric_lines(scored: Figures, metadata: Metadata, has_costs: bool) -> list[str]:
+    if scored["accuracy"] is None:
         return []
     others = {
-        "Brier score": figures.get("brier_score"),
-        "calibration error": figures.get("calibration_error"),
+        "Brier score": scored.get("brier_score"),
+        "calibration error": scored.get("calibration_error"),
     }
     more = [f"{name} {value:.4f}" for name, value in others.items() if value is not None]
-    return [scores(figures), *further_scores(figures, metadata, has_costs), ", ".join(more)]
+    return [scores(scored), *further_scores(scored, metadata, has_costs), ", ".join(more)]
 
 
 def _comparison_lines(comparison: Comparison | None) -> list[str]:
     if comparison is None:
         return []
-    figures = [("", "Baseline", "New", "Change", "95% interval")]
+    table = [("", "Baseline", "New", "Change", "95% interval")]
     rows = [
         ("Accuracy", comparison["accuracy"], ".2%"),
         ("Log loss", comparison["log_loss"], ".4f"),
@@ -55,15 +53,18 @@ def _comparison_lines(comparison: Comparison | None) -> list[str]:
     ]
     for name, paired, spec in rows:
         if paired:
-            change, low, high = (f"{each:+{spec}}" for each in (paired["difference"], *paired["interval"]))
             old = format(paired["baseline"], spec)
             new = format(paired["new"], spec)
-            figures.append((name, old, new, change, f"{low} to {high}"))
+            change = format(paired["difference"], f"+{spec}")
+            low, high = paired["interval"]
+            table.append((name, old, new, change, f"{low:+{spec}} to {high:+{spec}}"))
     changed = "Answers changed: {changed:,}, of which {gained:,} became right and {lost:,} became wrong."
-    lines = ["", *aligned(figures, right=(1, 2, 3, 4)), "", changed.format_map(comparison)]
+    lines = ["", *aligned(table, right=(1, 2, 3, 4)), "", changed.format_map(comparison)]
     if worst := comparison["worst_classes"]:
         cells = ("{class}", "{rows:,}", "{net_lost:,}", "{baseline_recall:.1%}", "{new_recall:.1%}")
-        losers = [[cell.format_map(each) for cell in cells] for each in worst]
+        losers = []
+        for loser in worst:
+            losers.append([cell.format_map(loser) for cell in cells])
         heads = ["Lost most", "Rows", "Net loss", "Baseline recall", "New recall"]
         lines += ["", *aligned([heads, *losers], right=(1, 2, 3, 4))]
     if "lost_segments" in comparison:
@@ -126,9 +127,11 @@ def segment_lines(segments: Sequence[Segment], metadata: Metadata, rows: str = "
         columns = [
             [_short(column), *(_short(each["value"]) for each in shown)],
             ["Rows", *(f"{each['rows']:,}" for each in shown)],
-            *([head, *_metric_cells(shown, metric)] for metric, head in heads.items()),
         ]
-        lines += ["", f"{rows} by {column}, {legend}.", *aligned(list(zip(*columns, strict=True)), right=[1])]
+        for metric, head in heads.items():
+            columns.append([head, *_metric_cells(shown, metric)])
+        table = list(zip(*columns, strict=True))
+        lines += ["", f"{rows} by {column}, {legend}.", *aligned(table, right=[1])]
         if any(each["kind"] == "pooled" for each in shown):
             lines.append(f"(pooled) has the rarest values, and all those of under {MIN_ROWS} rows.")
         if len(own) > len(shown):
@@ -139,12 +142,12 @@ def segment_lines(segments: Sequence[Segment], metadata: Metadata, rows: str = "
 def lost_segment_lines(lost: Sequence[LostSegment]) -> list[str]:
     if not lost:
         return ["", "No single segment lost beyond chance."]
-    cells = [("Lost beyond chance", "Rows", "Figure", "Baseline", "New", "Change")]
+    cells: list[tuple[str, ...]] = [("Lost beyond chance", "Rows", "Metric", "Baseline", "New", "Change")]
     for each in lost[:MAX_SEGMENTS_LISTED]:
         spec = _FORMATS[each["metric"]]
         name = f"{_short(each['column'])}: {_short(each['value'])}"
-        figures = f"{each['baseline']:{spec}}", f"{each['new']:{spec}}", f"{each['difference']:+{spec}}"
-        cells.append((name, f"{each['rows']:,}", each["metric"].replace("_", " "), *figures))
+        numbers = [f"{each['baseline']:{spec}}", f"{each['new']:{spec}}", f"{each['difference']:+{spec}}"]
+        cells.append((name, f"{each['rows']:,}", each["metric"].replace("_", " "), *numbers))
     lines = ["", *aligned(cells, right=(1, 3, 4, 5))]
     if len(lost) > MAX_SEGMENTS_LISTED:
         lines.append(f"These are {MAX_SEGMENTS_LISTED} of {len(lost):,}. --json gives them all.")
@@ -152,18 +155,17 @@ def lost_segment_lines(lost: Sequence[LostSegment]) -> list[str]:
 
 
 def _metric_cells(segments: Sequence[Segment], metric: str) -> list[str]:
-    """One column of the table, with its figures set flush right before their intervals."""
+    """Return one column of the table, with its values set flush right before their intervals."""
     spec = _FORMATS[metric]
-    cells = []
+    values = []
+    intervals = []
     for segment in segments:
-        figure = segment.get(metric)
-        interval = segment["intervals"].get(metric)
-        ends = [format(end, spec).removesuffix("%") for end in interval or ()]
-        cells.append(
-            ("-" if figure is None else format(figure, spec), f" ({'-'.join(ends)})" if ends else "")
-        )
-    width = max(len(figure) for figure, _ in cells)
-    return [figure.rjust(width) + interval for figure, interval in cells]
+        value = segment.get(metric)
+        values.append("-" if value is None else format(value, spec))
+        ends = [format(end, spec).removesuffix("%") for end in segment["intervals"].get(metric) or ()]
+        intervals.append(f" ({'-'.join(ends)})" if ends else "")
+    width = max(map(len, values))
+    return [value.rjust(width) + interval for value, interval in zip(values, intervals, strict=True)]
 
 
 def _short(text: str) -> str:

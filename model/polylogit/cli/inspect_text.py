@@ -1,19 +1,127 @@
-"""What `inspect` prints of a model with curves and pairs."""
+"""What `inspect` prints: a model's description, its curves and pairs, its weights and any tests."""
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 
+from polylogit.artifact.records import ModelTests
 from polylogit.artifact.sections import Importance
 from polylogit.cli.output import aligned
+from polylogit.cli.summary import model_lines
 from polylogit.runtime.effects import MOST_CURVES, MOST_PAIRS, Effect, most_important, short_label
+from polylogit.runtime.inspection import Inspection
+from polylogit.runtime.predictor import Predictor
 
 MAX_RANKED = 40
-MAX_KNOTS, MAX_CURVE_CLASSES = 16, 8  # of a curve
+MAX_KNOTS = 16  # of a curve
+MAX_CURVE_CLASSES = 8
 MAX_HEADING = 10  # characters of a level
+MAX_WEIGHTS_PRINTED = 1_500  # of more, only each class's largest are printed
+LARGEST_PER_CLASS = 10
+
+_HEADINGS = {
+    "estimate": "Estimate",
+    "std_error": "Std. error",
+    "z": "z",
+    "p_value": "P>|z|",
+    "ci_low": "[95%",
+    "ci_high": "interval]",
+    "odds_ratio": "Odds ratio",
+    "marginal_effect": "dP/dx",
+}
+_HEADINGS_WITHOUT_TESTS = {"effect": "Effect", "rows": "Rows"}
+_FORMATS = {"z": ".2f", "p_value": ".3g", "effect": ".3f", "rows": ",.0f"}
 
 
-def effect_lines(importance: Sequence[Importance], effects: Sequence[Effect], against: str) -> Iterator[str]:
+def inspection_lines(predictor: Predictor, inspection: Inspection) -> list[str]:
+    if inspection.reference is None and len(predictor.classes) == 2:  # the two tables would mirror each other
+        inspection = Inspection(predictor, predictor.classes[0])
+    lines = _description(predictor)
+    if inspection.effects:
+        against = "the average class" if inspection.reference is None else str(inspection.reference)
+        lines += _effect_lines(predictor.metadata.importance or (), inspection.effects, against)
+    lines += _weight_lines(predictor, inspection)
+    if inspection.statistics is not None:
+        lines += _test_lines(inspection.statistics)
+    return lines
+
+
+def _description(predictor: Predictor) -> list[str]:
+    metadata = predictor.metadata
+    facts = [("File", f"format {metadata.format_version}, SHA-256 {predictor.digest}")]
+    if version := metadata.provenance.get("polylogit"):
+        options = [f"{name}={value}" for name, value in metadata.settings.items() if value not in (None, {})]
+        facts += [("Made by", f"polylogit {version}"), ("Options", ", ".join(options))]
+    for file in metadata.provenance.get("data", []):
+        facts.append(("Data", f"{file['name']}, SHA-256 {file['sha256']}"))
+    for message in metadata.metrics.get("warnings", []):
+        facts.append(("Warning", message))
+    return model_lines(metadata, facts)
+
+
+def _weight_lines(predictor: Predictor, inspection: Inspection) -> list[str]:
+    records = inspection.linear_records()
+    lines = []
+    if predictor.embedder:
+        lines += ["", "An embedding's weights mean nothing one by one. --out or --json gives them."]
+        if not any("effect" in record for record in records):
+            return lines
+    if not records:
+        return [*lines, "", "This model is from another trainer, so its weights are not known."]
+
+    # With tests, it is the table that a statistician expects, in the columns' order.
+    has_tests = "z" in records[0]
+    is_cut = len(records) > MAX_WEIGHTS_PRINTED
+    headings = {key: heading for key, heading in _HEADINGS.items() if key in records[0]}
+    if not has_tests:
+        headings |= _HEADINGS_WITHOUT_TESTS
+    against = "" if inspection.reference is None else f", against {inspection.reference}"
+    for label, group in groupby(records, lambda record: record["class"]):
+        rows = list(group)
+        if is_cut or not has_tests:
+            rows.sort(key=lambda row: -abs(row.get("effect", math.inf)))
+        if is_cut:
+            rows = rows[:LARGEST_PER_CLASS]
+        lines += ["", f"Class {label}{against}", *_weight_table(rows, headings)]
+
+    if has_tests:
+        lines += ["", "dP/dx is the average marginal effect on the class's probability."]
+    else:
+        lines += ["", "An effect is a weight times its term's standard deviation over the training rows."]
+    if is_cut:
+        lines += ["", f"These are each class's {LARGEST_PER_CLASS} largest. --out or --json gives them all."]
+    return lines
+
+
+def _weight_table(records: list[dict[str, Any]], headings: dict[str, str]) -> list[str]:
+    rows = [["", *headings.values(), ""]]
+    for record in records:
+        numbers = [_cell(key, record.get(key)) for key in headings]
+        rows.append([record["term"], *numbers, record.get("note") or ""])
+    return aligned(rows, right=range(1, len(headings) + 1))
+
+
+def _cell(key: str, value: float | None) -> str:
+    if value is None:
+        return "" if key in _HEADINGS_WITHOUT_TESTS else "-"
+    return format(value, _FORMATS.get(key, ".5g"))
+
+
+def _test_lines(tests: ModelTests) -> list[str]:
+    p_value = _cell("p_value", tests["lr_p_value"])
+    facts = [
+        ("Log-likelihood", f"{tests['log_likelihood']:.6f} (null model: {tests['null_log_likelihood']:.6f})"),
+        ("Likelihood-ratio test", f"χ²({tests['lr_df']}) = {tests['lr_statistic']:.2f}, p = {p_value}"),
+        ("McFadden's R²", f"{tests['mcfadden_r2']:.4f}"),
+        ("AIC, BIC", f"{tests['aic']:.2f}, {tests['bic']:.2f} ({tests['parameters']} parameters)"),
+    ]
+    return ["", *aligned(facts)]
+
+
+def _effect_lines(importance: Sequence[Importance], effects: Sequence[Effect], against: str) -> Iterator[str]:
     rows = [[each.feature, f"{each.importance:.3f}"] for each in importance[:MAX_RANKED]]
     yield from ("", *aligned([["Column or pair", "Importance"], *rows], [1]))
     yield from ("", "Importance is the mean absolute contribution to the log-odds.")
@@ -36,18 +144,18 @@ def _curve(effect: Effect) -> list[str]:
     [names] = effect.cell_names
     knots = np.unique(np.linspace(0, len(axis.knots) - 1, MAX_KNOTS).round().astype(int))
     classes = effect.strongest(MAX_CURVE_CLASSES)
-    rows = [
-        [names[cell], *(_with_band(effect, place, cell) for place in classes)]
-        for cell in [*knots, *range(len(axis.knots), axis.width)]
-    ]
-    heading = ["Value", *(str(effect.classes[place]) for place in classes)]
+    other_cells = range(len(axis.knots), axis.width)  # such as that of a missing value
+    rows = []
+    for cell in [*knots, *other_cells]:
+        rows.append([names[cell], *(_with_band(effect, index, cell) for index in classes)])
+    heading = ["Value", *(str(effect.classes[index]) for index in classes)]
     return aligned([heading, *rows], range(len(heading)))
 
 
-def _with_band(effect: Effect, place: int, cell: int) -> str:
-    value = _signed(effect.values[place, cell])
+def _with_band(effect: Effect, index: int, cell: int) -> str:
+    value = _signed(effect.values[index, cell])
     margins = effect.margins
-    return value if margins is None else f"{value} ±{margins[place, cell]:.2f}"
+    return value if margins is None else f"{value} ±{margins[index, cell]:.2f}"
 
 
 def _pair(effect: Effect) -> list[str]:

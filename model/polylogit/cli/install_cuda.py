@@ -6,7 +6,11 @@ from polylogit.errors import PolylogitError
 
 
 def install_cuda() -> None:
-    """Replace onnxruntime with onnxruntime-gpu and NVIDIA's libraries (about 2 GB), in this environment."""
+    """Install GPU support in this Python environment.
+
+    It uses pip to replace onnxruntime with onnxruntime-gpu and NVIDIA's libraries, which are about 2 GB. If
+    the download fails, nothing is changed.
+    """
     import tempfile
     from importlib.metadata import distributions
 

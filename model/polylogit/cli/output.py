@@ -12,16 +12,19 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+MAX_COLUMN_WIDTH = 48  # a longer cell pushes the rest of its own row along
 LOG_SECONDS = 2.0  # between two lines of progress, where they cannot overwrite each other
 
 
 def printable(text: str) -> str:
-    """Users' text with its control characters spelled out, so that it cannot drive a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """Spell out the control characters in a user's text, so that it cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    """A character that the output's encoding lacks is spelled out, as on standard error."""
+    """Print the lines. A character that the output's encoding lacks is spelled out."""
     text = "\n".join(printable(line).rstrip() for line in lines)
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
@@ -32,20 +35,23 @@ def print_json(result: object) -> None:
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
-    """Rows of cells as lines in columns. Those at the places in `right` are set flush right."""
+    """Lay rows of cells out in columns. Those whose indices are in `right` are set flush right."""
     cells = [list(map(printable, row)) for row in rows]
-    widths = [min(48, max(map(cell_len, column))) for column in zip(*cells, strict=True)]
+    widths = [min(MAX_COLUMN_WIDTH, max(map(cell_len, column))) for column in zip(*cells, strict=True)]
 
-    def padded(place: int, cell: str) -> str:
-        gap = " " * (widths[place] - cell_len(cell))
-        return gap + cell if place in right else cell + gap
+    def padded(index: int, cell: str) -> str:
+        gap = " " * (widths[index] - cell_len(cell))
+        return gap + cell if index in right else cell + gap
 
-    return ["  ".join(padded(place, cell) for place, cell in enumerate(row)) for row in cells]
+    lines = []
+    for row in cells:
+        lines.append("  ".join(padded(index, cell) for index, cell in enumerate(row)))
+    return lines
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """A function that shows the current stage: on one live line in a terminal, and now and then in a log."""
+    """Yield a function that shows the stage: on one live line in a terminal, or now and then in a log."""
     console = Console(stderr=True)
     if console.is_terminal:
         spinner = Spinner("dots")

@@ -1,6 +1,5 @@
 """A model in words, as `train` and `inspect` print it."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from polylogit.artifact.metadata import Metadata
@@ -12,34 +11,39 @@ from polylogit.transforms.splines import describe_splines
 
 MAX_COLUMNS_LISTED = 40  # past this many columns, they are counted by kind
 MAX_CLASSES_LISTED = 12
+MAX_NAMES_PER_KIND = 6
 
 
-def scores(figures: Figures) -> str:
-    accuracy = _formatted(figures["accuracy"], ".2%")
-    log_loss = _formatted(figures["log_loss"], ".4f")
-    return f"accuracy {accuracy}, log loss {log_loss}, on {figures['rows']:,} rows"
+def scores(scored: Figures) -> str:
+    accuracy = _formatted(scored["accuracy"], ".2%")
+    log_loss = _formatted(scored["log_loss"], ".4f")
+    return f"accuracy {accuracy}, log loss {log_loss}, on {scored['rows']:,} rows"
 
 
-def further_scores(figures: Figures, metadata: Metadata, has_costs: bool) -> list[str]:
-    """What accuracy alone would hide. A file from an older release lacks some of it."""
+def further_scores(scored: Figures, metadata: Metadata, has_costs: bool) -> list[str]:
+    """Return the metrics that accuracy alone would hide. A file from an older release lacks some."""
     lines = []
-    if "majority_accuracy" in figures:
-        accuracy = figures["majority_accuracy"]
-        log_loss = figures.get("majority_log_loss")
+    if "majority_accuracy" in scored:
+        accuracy = scored["majority_accuracy"]
+        log_loss = scored.get("majority_log_loss")
         lines.append(
             f"majority baseline: accuracy {_formatted(accuracy, '.2%')}, "
             f"log loss {_formatted(log_loss, '.4f')}"
         )
-    if "recall" in figures:
-        auc = figures.get("auc")
-        place = positive_place(metadata, figures)
-        precision = figures.get("precision") if place else figures.get("first_precision")
-        recall = figures["recall"] if place else figures.get("first_recall")
+    if "recall" in scored:
+        auc = scored.get("auc")
+        index = positive_place(metadata, scored)
+        if index == 0:
+            precision = scored.get("first_precision")
+            recall = scored.get("first_recall")
+        else:
+            precision = scored.get("precision")
+            recall = scored["recall"]
         rates = f"precision {_formatted(precision, '.1%')}, recall {_formatted(recall, '.1%')}"
-        lines.append(f"AUC {_formatted(auc, '.4f')}; of {metadata.classes[place]}: {rates}")
-    if has_costs and (cost := figures.get("cost")) is not None:
+        lines.append(f"AUC {_formatted(auc, '.4f')}; of {metadata.classes[index]}: {rates}")
+    if has_costs and (cost := scored.get("cost")) is not None:
         lines.append(f"cost {cost:.4f} a row")
-    if sets := figures.get("sets"):
+    if sets := scored.get("sets"):
         lines.append(_sets(sets))
     return lines
 
@@ -56,7 +60,7 @@ def _sets(sets: SetFigures) -> str:
 
 
 def rule(metadata: Metadata) -> tuple[str, str]:
-    """How the label is chosen, as a fact's name and text."""
+    """Return a heading and a text that say how the label is chosen."""
     if metadata.threshold is not None:
         return "Threshold", f"{metadata.classes[1]} at a probability of {metadata.threshold:g} or more"
     if costs := metadata.costs_by_class:
@@ -81,8 +85,7 @@ def model_lines(metadata: Metadata, more: Sequence[tuple[str, str]] = ()) -> lis
 def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     classes = metadata.classes
     metrics = metadata.metrics
-    more = ", ..." * (len(classes) > MAX_CLASSES_LISTED)
-    facts = [("Classes", f"{len(classes):,}: {', '.join(map(str, classes[:MAX_CLASSES_LISTED]))}{more}")]
+    facts = [("Classes", f"{len(classes):,}: {_first_few(classes, MAX_CLASSES_LISTED)}")]
     if metadata.rule is not None:
         facts.append(rule(metadata))
     facts += metadata.constraint_facts
@@ -90,8 +93,10 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
         facts += zip(["Encoder", "", ""], metadata.pretrained.facts(), strict=False)
     if "validated_on" not in metrics:  # from `to_onnx`, or from another trainer
         return facts
-    unlabelled = metrics["unlabelled_rows"]
-    facts.append(("Rows", f"{metrics['rows']:,}" + f", and {unlabelled:,} with no label" * (unlabelled > 0)))
+    rows = f"{metrics['rows']:,}"
+    if metrics["unlabelled_rows"]:
+        rows += f", and {metrics['unlabelled_rows']:,} with no label"
+    facts.append(("Rows", rows))
     if metadata.grids:
         facts.append(("Terms", describe_splines(metadata.grids)))
     facts.append(("Alpha", _alpha(metadata)))
@@ -110,8 +115,8 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     return facts + [("Note", note) for note in metrics.get("notes", ())]
 
 
-def _further(figures: Figures | None, metadata: Metadata) -> list[tuple[str, str]]:
-    lines = further_scores(figures, metadata, bool(metadata.costs)) if figures else []
+def _further(scored: Figures | None, metadata: Metadata) -> list[tuple[str, str]]:
+    lines = further_scores(scored, metadata, bool(metadata.costs)) if scored else []
     return [("", line) for line in lines]
 
 
@@ -119,20 +124,29 @@ def _alpha(metadata: Metadata) -> str:
     alpha = f"{metadata.metrics['alpha']:.3g}"
     if metadata.grids:
         return f"{alpha} for linear terms; each curve and pair has its own"
-    chosen = metadata.settings["alpha"] == "auto" and metadata.metrics["validation"] is not None
-    return alpha + ", chosen by validation" * chosen
+    if metadata.settings["alpha"] == "auto" and metadata.metrics["validation"] is not None:
+        return f"{alpha}, chosen by validation"
+    return alpha
 
 
 def _columns(columns: Sequence[Column]) -> list[str]:
+    """Return a line for each column or, if there are many, for each kind."""
     if len(columns) <= MAX_COLUMNS_LISTED:
-        return aligned([("Column", "Kind", ""), *((c.name, _kind(c), _detail(c)) for c in columns)])
-    groups = Counter((_kind(column), column.ignored or "") for column in columns)
+        rows = [(column.name, _kind(column), _detail(column)) for column in columns]
+        return aligned([("Column", "Kind", ""), *rows])
+    groups: dict[tuple[str, str], list[str]] = {}
+    for column in columns:
+        groups.setdefault((_kind(column), column.ignored or ""), []).append(column.name)
     rows = []
-    for (kind, reason), count in groups.most_common():
-        names = [c.name for c in columns if (_kind(c), c.ignored or "") == (kind, reason)]
-        shown = ", ".join(names[:6]) + ", ..." * (count > 6)
-        rows.append((f"{count:,}", kind, f"{reason}: {shown}" if reason else shown))
+    for (kind, reason), names in sorted(groups.items(), key=lambda group: -len(group[1])):
+        shown = _first_few(names, MAX_NAMES_PER_KIND)
+        rows.append((f"{len(names):,}", kind, f"{reason}: {shown}" if reason else shown))
     return aligned([("Columns", "Kind", ""), *rows])
+
+
+def _first_few(values: Sequence[object], count: int) -> str:
+    text = ", ".join(map(str, values[:count]))
+    return f"{text}, ..." if len(values) > count else text
 
 
 def _kind(column: Column) -> str:

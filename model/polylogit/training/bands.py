@@ -48,30 +48,33 @@ MIN_INFORMATION = 0.1  # against the prior's 1. Rows or a direction with less ar
 ROUNDING = 1e-12  # of its sums, which must not make A indefinite
 
 
-# The rows from which the `bands` are worked out: a sample that does not depend on the chunks.
-
 MAX_BAND_ROWS = 6_000
 GROUP_BUCKETS = 2**13
 
 
 def curve_errors(
-    chunks: Rows[Chunk], model: ModelSpec, fitted: Fit[Any], settings: FitSettings
+    chunks: Rows[Chunk], spec: ModelSpec, fitted: Fit[Any], settings: FitSettings
 ) -> list[CurveErrors] | None:
-    """For each curve, in the order of the grids. None for a model that has none, or if they fail."""
-    if model.chosen is None or all(grid.is_pair for grid in model.chosen.candidate.grids):
+    """Return each curve's standard errors, in order. It is None if there are no curves, or if this fails."""
+    if spec.chosen is None or all(spline.is_pair for spline in spec.chosen.candidate.splines):
         return None
-    candidate = model.chosen.candidate
+    candidate = spec.chosen.candidate
     try:
         with one_blas_thread(), np.errstate(over="raise", invalid="raise", divide="raise"):
-            objective = candidate.pose(BlockObjective.of(chunks, len(model.metadata.classes), settings))
-            return _errors(objective, model, _curve_roots(model, candidate, fitted), fitted)
+            objective = candidate.build_objective(
+                BlockObjective.of(chunks, len(spec.metadata.classes), settings)
+            )
+            return _errors(objective, spec, _curve_roots(spec, candidate, fitted), fitted)
     except Exception as error:  # whatever it is, the model is sound and worth more than its bands
         warn(PolylogitWarning(f"The curves have no bands, since working them out failed: {error!r}."))
         return None
 
 
 class BandSample(NamedTuple):
-    """Rows that stand for them all. The more a row tells, the likelier it is to be among them."""
+    """A sample of the rows that does not depend on the chunks, weighted to stand for them all.
+
+    The more informative a row is, the likelier it is to be drawn.
+    """
 
     rows: Chunk
     probabilities: Array  # [K, n]
@@ -80,57 +83,64 @@ class BandSample(NamedTuple):
 
     @classmethod
     def of(cls, objective: BlockObjective, fitted: Fit[Any], cells: list[slice]) -> "BandSample":
+        """Draw the sample. `cells` holds the terms of each curve."""
         moments = objective.moments
         shares = moments.class_weights / moments.weight
         rows = objective.rows.map(partial(_scaled, objective.size / moments.weight))
         rarity = np.zeros(len(fitted.means))
-        for own in cells:
-            rarity[own] = np.maximum(fitted.means[own], 1 / fitted.rows) ** -2
+        for curve in cells:
+            rarity[curve] = np.maximum(fitted.means[curve], 1 / fitted.rows) ** -2
         sizes = partial(
             _sampling_sizes, replace(fitted, held_out=None), shares, rarity[moments.dense_terms :]
         )
-        totals = rows.reduce(partial(_total, sizes))
-        keys = sorted(totals)
-        *starts, total = accumulate((totals[key] for key in keys), initial=0.0)
-        picked = rows.reduce(
-            partial(_pick, sizes, dict(zip(keys, starts, strict=True)), total / MAX_BAND_ROWS)
-        )
-        chunks, counts = zip(*sorted(picked, key=lambda each: each[0].key), strict=True)
-        sample = Chunk.join(chunks)
-        weights = sample.weights * np.concatenate(counts)
+
+        starts = {}
+        total = 0.0
+        for key, size in sorted(rows.reduce(partial(_total, sizes)).items()):
+            starts[key] = total
+            total += size
+        picked = rows.reduce(partial(_pick, sizes, starts, total / MAX_BAND_ROWS))
+        picked.sort(key=lambda each: each[0].key)
+        sample = Chunk.join([chunk for chunk, _ in picked])
+        weights = sample.weights * np.concatenate([counts for _, counts in picked])
+
         design_effect = 1.0 if sample.group is None else _design_effect(rows, shares)
         overcounts = design_effect * sample.weights
-        squared = None if np.allclose(overcounts, 1) else weights * overcounts
-        return cls(sample, fitted.probabilities(sample).T, weights, squared)
+        squared_weights = None if np.allclose(overcounts, 1) else weights * overcounts
+        return cls(sample, fitted.probabilities(sample).T, weights, squared_weights)
 
 
 def _errors(
-    objective: BlockObjective, model: ModelSpec, curves: dict[Spline, list[Array]], fitted: Fit[Any]
+    objective: BlockObjective, spec: ModelSpec, curves: dict[Spline, list[Array]], fitted: Fit[Any]
 ) -> list[CurveErrors]:
-    whole = _Prior.of(objective, model, curves, fitted)
+    whole = _Prior.of(objective, spec, curves, fitted)
     rows = BandSample.of(objective, fitted, whole.cells)
     batches = math.ceil(sum(root.shape[1] for root in whole.roots) / MAX_DIRECTIONS)
     size = math.ceil(len(curves) / max(1, batches))
     errors: list[CurveErrors] = []
     for start in range(0, len(curves), size):
         batch = dict(islice(curves.items(), start, start + size))
-        prior = whole if size == len(curves) else _Prior.of(objective, model, batch, fitted)
-        errors += map(_rounded, np.split(np.sqrt(_variances(prior, rows)), prior.ends[:-1], axis=1))
+        prior = whole
+        if size != len(curves):
+            prior = _Prior.of(objective, spec, batch, fitted)
+        standard_errors = np.sqrt(_variances(prior, rows))
+        for curve in np.split(standard_errors, prior.ends[:-1], axis=1):
+            errors.append(_rounded(curve))
     return errors
 
 
-def _curve_roots(model: ModelSpec, candidate: CandidateModel, fitted: Fit[Any]) -> dict[Spline, list[Array]]:
-    """The parts of each curve's R, [cells, directions]: its blocks, and what it took over from pairs."""
-    roots = {grid: _block_roots(candidate, grid) for grid in candidate.grids if not grid.is_pair}
-    for effect in main_effects(model.metadata, candidate, fitted.means):
+def _curve_roots(spec: ModelSpec, candidate: CandidateModel, fitted: Fit[Any]) -> dict[Spline, list[Array]]:
+    """Return the parts of each curve's R, [cells, directions]: its blocks, and what it took from pairs."""
+    roots = {spline: _block_roots(candidate, spline) for spline in candidate.splines if not spline.is_pair}
+    for effect in main_effects(spec.metadata, candidate, fitted.means):
         taken = effect.on_curve @ np.hstack(_block_roots(candidate, effect.pair))
         _, triangle = np.linalg.qr(taken.T)  # the same prior, in fewer directions
         roots[effect.curve].append(triangle.T)
     return roots
 
 
-def _block_roots(candidate: CandidateModel, grid: Spline) -> list[Array]:
-    return [block.basis.toarray().T / np.sqrt(block.penalty) for block in candidate.grids[grid]]
+def _block_roots(candidate: CandidateModel, spline: Spline) -> list[Array]:
+    return [block.basis.toarray().T / np.sqrt(block.penalty) for block in candidate.splines[spline]]
 
 
 def _rounded(errors: Array) -> CurveErrors:
@@ -141,52 +151,51 @@ def _rounded(errors: Array) -> CurveErrors:
 
 @dataclass(frozen=True)
 class _Prior:
-    """R. Its columns are the intercept's, then one for each linear term, then those of each curve."""
+    """The matrix R. It has a column for the intercept, one for each linear term, and then the curves'."""
 
-    linear: Array  # the places of those terms, ascending
-    means: Array  # theirs
-    deviations: Array  # of their weights
-    cells: list[slice]  # of each curve, among the terms
-    roots: list[Array]  # [cells, directions] of each curve, centred on the average row
-    residual_variance: (
-        Array  # the variance at each cell of them all, from directions that the rows say nothing of
-    )
+    linear: Array  # the indices of those linear terms, ascending
+    means: Array  # of those terms
+    deviations: Array  # the prior standard deviations of their weights
+    cells: list[slice]  # each curve's terms
+    roots: list[Array]  # [cells, directions] for each curve, centred on the average row
+    residual_variance: Array  # at every curve's cells, from directions that the rows say nothing about
 
     @classmethod
     def of(
-        cls, objective: BlockObjective, model: ModelSpec, curves: dict[Spline, list[Array]], fitted: Fit[Any]
+        cls, objective: BlockObjective, spec: ModelSpec, curves: dict[Spline, list[Array]], fitted: Fit[Any]
     ) -> "_Prior":
         """`curves` holds the parts of each one's root."""
-        encoder = model.chunker.encoder
+        featurizer = spec.chunker.featurizer
         deviations = np.zeros(objective.linear_terms)
         for block in objective.blocks[1:]:
-            places = block.places - 1
-            if places[0] < objective.linear_terms:
-                deviations[places] = np.sqrt(block.basis.power(2).sum(axis=0) / block.penalty)
-        columns = {column.name: column for column in model.metadata.columns}
-        cells = [encoder.spline_terms[grid] for grid in curves]
+            indices = block.places - 1
+            if indices[0] < objective.linear_terms:
+                deviations[indices] = np.sqrt(block.basis.power(2).sum(axis=0) / block.penalty)
+        columns = {column.name: column for column in spec.metadata.columns}
+        cells = [featurizer.spline_terms[spline] for spline in curves]
         shares = objective.moments.class_weights / objective.moments.weight
         information = objective.size * (shares * (1 - shares)).max()  # at most, of any class
         roots = []
         residual_variance = []
-        for grid, own in zip(curves, cells, strict=True):
-            parts = list(curves[grid])
-            if grid.replaces_slope:
-                slopes = [at for at in encoder.places[grid.name] if at < objective.linear_terms]
-                parts.append(_as_cells(grid, columns[grid.name]) * deviations[slopes])
+        for spline, own in zip(curves, cells, strict=True):
+            parts = list(curves[spline])
+            if spline.replaces_slope:
+                slopes = [at for at in featurizer.term_indices[spline.name] if at < objective.linear_terms]
+                parts.append(_as_cells(spline, columns[spline.name]) * deviations[slopes])
                 deviations[slopes] = 0
             root, rest = _split_by_information(np.hstack(parts), fitted.means[own], information)
             roots.append(root)
             residual_variance.append(np.square(rest).sum(axis=1))
-        reach = deviations * fitted.deviations[: len(deviations)]
-        linear = np.sort(np.argsort(-reach, kind="stable")[: min(MAX_LINEAR_TERMS, np.count_nonzero(reach))])
+        reach = deviations * fitted.deviations[: len(deviations)]  # how far each term can move the log-odds
+        count = min(MAX_LINEAR_TERMS, np.count_nonzero(reach))
+        linear = np.sort(np.argsort(-reach, kind="stable")[:count])
         return cls(
             linear, fitted.means[linear], deviations[linear], cells, roots, np.concatenate(residual_variance)
         )
 
     @property
     def ends(self) -> list[int]:
-        """Of each curve, among the cells of them all."""
+        """Where each curve ends, among the cells of all the curves."""
         return list(accumulate(len(root) for root in self.roots))
 
     @property
@@ -196,7 +205,7 @@ class _Prior:
         return [slice(start, start + root.shape[1]) for start, root in zip(ends, self.roots, strict=False)]
 
     def design(self, rows: Chunk) -> Array:
-        """Z, in float32. Its products must be in float64, or rounding would swamp a large table's prior."""
+        """Return Z in float32. Multiply it in float64, or rounding would swamp a large table's prior."""
         width = rows.dense.shape[1]
         is_dense = self.linear < width
         by_term = sparse.csc_array(rows.sparse, dtype=np.float32)
@@ -212,26 +221,26 @@ class _Prior:
 
 
 def _split_by_information(root: Array, shares: Array, information: float) -> tuple[Array, Array]:
-    """A curve's root, centred and turned: the directions that the rows could tell, and the rest."""
+    """Centre and rotate a curve's root. Return the directions that the rows inform, and the rest."""
     root = root - shares @ root
-    sizes, turn = np.linalg.eigh((root.T * shares) @ root)
-    is_told = sizes * information > MIN_INFORMATION
-    return root @ turn[:, is_told], root @ turn[:, ~is_told]
+    sizes, rotation = np.linalg.eigh((root.T * shares) @ root)
+    is_informed = sizes * information > MIN_INFORMATION
+    return root @ rotation[:, is_informed], root @ rotation[:, ~is_informed]
 
 
-def _as_cells(grid: Spline, column: Any) -> Array:
-    """[cells, terms]: the column's value and any indicator of a missing one, at each cell of its curve."""
+def _as_cells(spline: Spline, column: Any) -> Array:
+    """Return the column's value and any missing-value indicator at each cell, as [cells, terms]."""
     assert isinstance(column, ImputedColumn)
-    [axis] = grid.axes
+    [axis] = spline.axes
     knots = len(axis.knots)
-    values = np.zeros((grid.width, 1 + column.indicator))
+    values = np.zeros((spline.width, 1 + column.indicator))
     values[:knots, 0] = np.array(axis.knots) - column.fills[0]
     values[knots:, 1:] = 1
     return values
 
 
 def _variances(prior: _Prior, sample: BandSample) -> Array:
-    """[1, cells] for the log-odds of two classes. Of more, [K, cells] for each against their average."""
+    """Return [1, cells] for the log-odds of two classes, or else [K, cells] for each against the average."""
     z = prior.design(sample.rows)
     p = sample.probabilities
     classes = len(p)
@@ -241,20 +250,19 @@ def _variances(prior: _Prior, sample: BandSample) -> Array:
         scatter = np.square(_residuals(sample.rows, p)) * sample.squared_weights
     factors = {1: 1.0} if classes == 2 else dict(enumerate(_coupling(p, sample.weights)))
     variances = []
-    for place, factor in factors.items():
-        covariance = _inverse(_precision(z, factor * information[place]))
+    for index, factor in factors.items():
+        covariance = _inverse(_precision(z, factor * information[index]))
         own = _at_cells(prior, [covariance[each, each] for each in prior.directions])
         if scatter is not None:
-            half = covariance @ _precision(z, factor * scatter[place])
-            own = np.maximum(
-                own, _at_cells(prior, [half[each] @ covariance[:, each] for each in prior.directions])
-            )
+            half = covariance @ _precision(z, factor * scatter[index])
+            sandwich = [half[each] @ covariance[:, each] for each in prior.directions]
+            own = np.maximum(own, _at_cells(prior, sandwich))
         variances.append(own)
     return np.array(variances) if classes == 2 else _against_average(np.array(variances))
 
 
 def _precision(z: Array, weights: Array) -> Array:
-    """Zᵀ diag(weights) Z + I"""
+    """Return Zᵀ diag(weights) Z + I."""
     used = np.flatnonzero(weights > MIN_INFORMATION / len(weights))
     scaled = z[used] * np.sqrt(weights[used])[:, None]
     matrix: Array = scaled.T @ scaled
@@ -269,18 +277,18 @@ def _inverse(matrix: Array) -> Array:
 
 def _at_cells(prior: _Prior, covariances: list[Array]) -> Array:
     parts = zip(prior.roots, covariances, strict=True)
-    told = [((root @ covariance) * root).sum(axis=1) for root, covariance in parts]
-    return np.asarray(np.concatenate(told) + prior.residual_variance)
+    informed = [((root @ covariance) * root).sum(axis=1) for root, covariance in parts]
+    return np.asarray(np.concatenate(informed) + prior.residual_variance)
 
 
 def _against_average(variances: Array) -> Array:
-    """Of each of some independent values less their mean. The classes come first."""
+    """Given the variances of independent values, one for each class, return that of each less their mean."""
     classes = len(variances)
     return np.asarray(variances * (1 - 2 / classes) + variances.sum(axis=0) / classes**2)
 
 
 def _coupling(p: Array, weights: Array) -> Array:
-    """A factor for each class's information, which makes up for taking the classes one at a time.
+    """Return a factor for each class's information, which makes up for taking the classes one at a time.
 
     With it, the variances of the intercepts alone would be exact. It is small for a class that is only ever
     confused with a few others, since the rows then say little of it against the rest.
@@ -298,19 +306,19 @@ def _scaled(factor: float, chunk: Chunk) -> Chunk:
 
 
 def _residuals(chunk: Chunk, probabilities: Array) -> Array:
-    """[K, n]"""
+    """Return y − p, as [K, n]."""
     return np.asarray((chunk.y == np.arange(len(probabilities))[:, None]) - probabilities)
 
 
 def _sampling_sizes(fitted: Fit[Any], shares: Array, rarity: Array, chunk: Chunk) -> Array:
-    """What each row tells, counting for more in a rare class or near a rare knot.
+    """Return how informative each row is. A row of a rare class, or near a rare knot, counts for more.
 
-    The root keeps some rows that tell little, since they are all that there is at the far end of a curve.
+    The square root keeps some uninformative rows, since they are all that there is at the far end of a curve.
     """
     p = fitted.probabilities(chunk).T
     weights = chunk.weights
-    told = weights * p * (1 - p) + np.square(weights * _residuals(chunk, p))
-    by_class = np.divide(1, shares, out=np.zeros(len(shares)), where=shares > 0) @ told
+    information = weights * p * (1 - p) + np.square(weights * _residuals(chunk, p))
+    by_class = np.divide(1, shares, out=np.zeros(len(shares)), where=shares > 0) @ information
     return np.asarray(np.sqrt(by_class * (chunk.sparse @ rarity)))
 
 
@@ -321,15 +329,16 @@ def _total(sizes: partial[Array], chunk: Chunk) -> dict[Key, float]:
 def _pick(
     sizes: partial[Array], starts: Mapping[Key, float], step: float, chunk: Chunk
 ) -> list[tuple[Chunk, Array]]:
-    """Systematic sampling: the row at each `step` along the running sum of the sizes, whatever the chunks."""
+    """Sample systematically: take the row at each `step` along the running sum of the sizes."""
     own = sizes(chunk)
     steps = np.floor((starts[chunk.key] + np.append(0, own.cumsum())) / step + 0.5)
-    places = np.flatnonzero(np.diff(steps))
-    return [(chunk[places], np.maximum(step / own[places], 1))]
+    indices = np.flatnonzero(np.diff(steps))
+    return [(chunk[indices], np.maximum(step / own[indices], 1))]
 
 
 def _design_effect(rows: Rows[Chunk], shares: Array) -> float:
-    """Kish's, over all the rows: the search's is from a sample, which thins the groups of a large table.
+    """Return Kish's design effect over all the rows. The term search's own comes from a sample, which thins
+    the groups of a large table.
 
     Groups that share a bucket are independent, so the square of their sum is about the sum of their squares.
     """

@@ -1,4 +1,4 @@
-"""`--by` in training. The columns ride beside the model's own, so they change nothing that is fitted."""
+"""The `--by` columns in training. They are kept beside the model's own, and change nothing that is fitted."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ _SEGMENT_PREFIX = "\0"  # starts the key of such a column in a table, which may 
 
 @dataclass(frozen=True)
 class SegmentColumns:
-    """With test rows, a column need only be in one of the two inputs."""
+    """The `--by` columns of the training and the test rows. A column need only be in one of the two."""
 
     validated: dict[str, str]  # as `locate_columns` gives them. There are none without validation
     tested: list[str]
@@ -59,7 +59,7 @@ def locate_segments(
 def with_segment_reader(
     read: Parser, by: SegmentColumns, source: Source, raw: Rows[RawChunk], formats: Mapping[str, ColumnFormat]
 ) -> Parser:
-    """What reads a chunk as `read` does, and the `--by` columns too. `formats` are of the model's columns."""
+    """Extend `read` so that it also reads the `--by` columns. `formats` are those of the model's columns."""
     if not by.validated:
         return read
     known = {name: each.field for name, each in formats.items()}
@@ -86,7 +86,7 @@ def validation_segments(segmenters: Sequence[Segmenter], fit: Fit[HeldOutStats])
 
 
 def with_segments(metrics: Metrics, validation: Sequence[Segment], test: Scored | None) -> Metrics:
-    """A copy for the user. The model file keeps none of them, since they may name people."""
+    """Return a copy of the metrics with the segments. The model file keeps none: they may name people."""
     metrics = metrics.copy()
     if validation and metrics["validation"]:
         metrics["validation"] = {**metrics["validation"], "segments": list(validation)}

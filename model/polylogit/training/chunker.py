@@ -1,4 +1,4 @@
-"""Tables as bound rows and as the solver's chunks, through the encoder that will serve the model."""
+"""Turns tables into validated batches and the solver's chunks, with the featurizer that will serve."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,6 +25,8 @@ from polylogit.values.table import Array, Sparse, Strings, Table
 
 
 class LabelledBatch(NamedTuple):
+    """Validated rows, with their class indices and any weights."""
+
     inputs: ValidatedBatch
     y: Array
     weight: Array | None
@@ -36,8 +38,10 @@ class LabelledBatch(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunker:
+    """Makes the solver's chunks from tables. It is sent to a cluster's workers, so it must stay picklable."""
+
     roles: Roles
-    encoder: Featurizer
+    featurizer: Featurizer
     classes: ClassFinder
     has_copies: bool = False  # if so, the copies of a row are a group
     joined: tuple[str, ...] = ()  # if any, rows are copies where these columns alone are equal
@@ -45,20 +49,24 @@ class Chunker:
 
     def validate(self, table: Table) -> LabelledBatch:
         """The rows that training sees."""
-        return self._bind(self.roles.training_rows(table))
+        return self._validate(self.roles.training_rows(table))
 
     def chunk(self, table: Table) -> Chunk:
+        """Featurize the table's training rows."""
         table = self.roles.training_rows(table)
-        rows = self._bind(table)
+        rows = self._validate(table)
         chunk = self.encode(rows, self._bare_chunk(table, rows.inputs))
         if not self.segmenters:
             return chunk
         return replace(chunk, segments=assign_segments(self.segmenters, segment_cells(table)))
 
     def bare_chunk(self, table: Table) -> Chunk:
-        """The chunk with no terms, which is enough to say which fold a row is in."""
+        """Return the table's chunk without any features, which is enough to tell which fold a row is in."""
         table = self.roles.training_rows(table)
-        return self._bare_chunk(table, self._bind(table).inputs if self.has_copies else None)
+        inputs = None
+        if self.has_copies:
+            inputs = self._validate(table).inputs
+        return self._bare_chunk(table, inputs)
 
     def _bare_chunk(self, table: Table, inputs: ValidatedBatch | None) -> Chunk:
         roles = self.roles
@@ -68,7 +76,7 @@ class Chunker:
         return Chunk(
             dense=np.empty((len(table), 0)),
             sparse=None,
-            y=self.classes.places(roles.labels(table)),
+            y=self.classes.indices(roles.labels(table)),
             weight=roles.weights(table),
             key=table.origin.key,
             group=groups,
@@ -77,17 +85,17 @@ class Chunker:
         )
 
     def encode(self, rows: LabelledBatch, bare_chunk: Chunk | None = None) -> Chunk:
-        """`bare_chunk` is that of the same rows."""
-        dense, entries = self.encoder.encode(rows.inputs)
-        matrix = None if entries is None else as_matrix(entries, self.encoder.sparse_width)
+        """Featurize the rows. A `bare_chunk` of the same rows lends its key, groups and times."""
+        dense, entries = self.featurizer.encode(rows.inputs)
+        matrix = None if entries is None else as_matrix(entries, self.featurizer.sparse_width)
         if bare_chunk is None:
             return Chunk(_compact(dense), matrix, rows.y, rows.weight)
         return replace(bare_chunk, dense=_compact(dense), sparse=matrix)
 
     def with_one_unseen_level(self, table: Table) -> Table:
-        """Each column's unseen levels as one of them, since it is slow to find that a level is unseen."""
+        """Replace each column's unseen levels with one of them, since looking one up is slow."""
         columns = dict(table.columns)
-        for field in self.encoder.schema.used:
+        for field in self.featurizer.schema.used:
             cells = columns[field.name]
             if isinstance(field, CategoryField) and isinstance(cells, Strings):
                 is_unseen = np.array([*map(field.read, cells.levels), MISSING]) == UNSEEN
@@ -100,7 +108,7 @@ class Chunker:
         return RepeatSample.of(self._compared(rows.inputs), rows.y)
 
     def one_of_each(self, rows: LabelledBatch) -> LabelledBatch:
-        """The rows without their further copies."""
+        """Return the rows with only one copy of each."""
         if not self.has_copies:
             return rows
         kept = np.zeros(len(rows.y), bool)
@@ -112,23 +120,26 @@ class Chunker:
     def _compared(self, inputs: ValidatedBatch) -> ValidatedBatch:
         if not self.joined:
             return inputs
-        places = [self.encoder.schema.places[name] for name in self.joined]
-        return ValidatedBatch(inputs.numbers[:, places], complete=False)
+        indices = [self.featurizer.schema.offsets[name] for name in self.joined]
+        return ValidatedBatch(inputs.numbers[:, indices], complete=False)
 
     def sample(self, tables: Rows[Table], lengths: Mapping[Key, int], size: int, seed: int) -> LabelledBatch:
-        """Up to `size` rows drawn at random, in order. `lengths` has each table's rows that training sees."""
+        """Draw up to `size` rows at random, in order. `lengths` has each table's number of training rows."""
         by_key = tables.reduce(partial(self._pick, draw_rows(lengths, size, seed)))
-        inputs, y, weights = zip(*(rows for _, [rows] in sorted(by_key.items())), strict=True)
-        weight = None if self.roles.weight is None else np.concatenate(weights)
-        return LabelledBatch(ValidatedBatch.join(inputs), np.concatenate(y), weight)
+        parts = [rows for _, [rows] in sorted(by_key.items())]
+        inputs = ValidatedBatch.join([part.inputs for part in parts])
+        y = np.concatenate([part.y for part in parts])
+        if self.roles.weight is None:
+            return LabelledBatch(inputs, y, None)
+        return LabelledBatch(inputs, y, np.concatenate([part.weights for part in parts]))
 
     def _pick(self, drawn: Mapping[Key, Array], table: Table) -> dict[Key, list[LabelledBatch]]:
         if not len(drawn[table.origin.key]):
             return {}
-        return {table.origin.key: [self._bind(drawn_rows(drawn, self.roles.training_rows(table)))]}
+        return {table.origin.key: [self._validate(drawn_rows(drawn, self.roles.training_rows(table)))]}
 
-    def _bind(self, table: Table) -> LabelledBatch:
-        schema = self.encoder.schema
+    def _validate(self, table: Table) -> LabelledBatch:
+        schema = self.featurizer.schema
         # An ignored column is left out, so that it is all zeros and its weights stay exactly zero.
         columns = {field.name: table.columns[field.name] for field in schema.used}
         if schema.is_picture:  # the table holds it decoded
@@ -137,7 +148,9 @@ class Chunker:
             with table.origin.locating():
                 inputs = schema.validate(columns, warns=False)
         inputs.embedded = table.embedded
-        return LabelledBatch(inputs, self.classes.places(self.roles.labels(table)), self.roles.weights(table))
+        return LabelledBatch(
+            inputs, self.classes.indices(self.roles.labels(table)), self.roles.weights(table)
+        )
 
 
 def length_by_key(table: Table) -> dict[Key, int]:
@@ -145,14 +158,14 @@ def length_by_key(table: Table) -> dict[Key, int]:
 
 
 def drawn_rows(drawn: Mapping[Key, Array], table: Table) -> Table:
-    """`drawn` is as `draw_rows` gives it."""
+    """Return the table's rows that `draw_rows` has drawn."""
     mask = np.zeros(len(table), bool)
     mask[drawn[table.origin.key]] = True
     return table.where(mask)
 
 
 def as_matrix(entries: Sparse, width: int) -> Any:
-    """A SciPy CSR matrix, without the zeros that a row on a knot has for the next knot."""
+    """Return a SciPy CSR matrix, without the zeros that a row on a knot has for the next knot."""
     has_zeros = not entries.values.all()
     starts = entries.indptr.astype(entries.indices.dtype)
     matrix = sparse.csr_array(
@@ -163,21 +176,21 @@ def as_matrix(entries: Sparse, width: int) -> Any:
     return matrix
 
 
-def text_terms(encoder: Featurizer) -> list[TextTerms]:
-    """Its texts, as a fit takes them."""
+def text_terms(featurizer: Featurizer) -> list[TextTerms]:
+    """Describe the featurizer's text columns as the solver takes them."""
     return [
         TextTerms(start, as_matrix(text.word_ngrams(), len(text.column.ngrams)))
-        for start, text in encoder.texts
+        for start, text in featurizer.texts
     ]
 
 
 def split_for_cores(cores: int, rows: int, classes: int, chunk: Chunk) -> list[Chunk]:
-    """A chunk that holds a large share of the `rows`, in equal pieces, so that a pass uses every core."""
+    """Split a chunk that holds a large share of all the `rows`, so that a pass uses every core."""
     return chunk.split(classes, min(cores, max(1, math.ceil(2 * cores * len(chunk) / rows))))
 
 
 def _compact(dense: Array) -> Array:
-    """The same numbers in the smallest type that holds them exactly."""
+    """Return the same numbers in the smallest type that holds them exactly."""
     with np.errstate(invalid="ignore"):
         for dtype in (np.uint8, np.int16, np.float32):
             if np.dtype(dtype).itemsize >= dense.itemsize:

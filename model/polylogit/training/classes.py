@@ -1,4 +1,4 @@
-"""From the survey to the model's classes."""
+"""Chooses the model's classes from the statistics of the label column, and refuses unusable labels."""
 
 from polylogit.data.source import Source
 from polylogit.errors import DataError, MessagePart, Option, quoted
@@ -12,7 +12,7 @@ MAX_CLASSES = 10_000
 
 
 def choose_classes(stats: TableStats, source: Source, roles: Roles, positive: object) -> Classes:
-    """In order, but for the `positive` one of two, which comes second."""
+    """Return the classes in sorted order, except that the `positive` one of two comes second."""
     label = roles.label
     label_type = source.type_of(label)
     labels = stats.columns[label]
@@ -49,9 +49,8 @@ def choose_classes(stats: TableStats, source: Source, roles: Roles, positive: ob
             " to keep it as a class.",
             code="ambiguous_label",
         )
-    classes = classes_of(
-        merged_levels(labels.counts, visible if roles.labels_as_written else label_key), label_type
-    )
+    key = visible if roles.labels_as_written else label_key
+    classes = classes_of(merged_levels(labels.counts, key), label_type)
     if len(classes) < 2:
         raise refusal(
             f"has only one class, {quoted(classes[0])}. A classifier needs two or more.", code="one_class"
@@ -61,11 +60,13 @@ def choose_classes(stats: TableStats, source: Source, roles: Roles, positive: ob
     if len(classes) > 2:
         problem = f" needs two classes, and there are {len(classes):,}. Say which matter with "
         raise DataError(Option("positive"), problem, Option("cost"), ".")
-    return classes if ClassFinder(classes).require(positive, Option("positive")) else classes[::-1]
+    if ClassFinder(classes).require(positive, Option("positive")) == 0:
+        return classes[::-1]
+    return classes
 
 
 def _are_lists(labels: list[str]) -> bool:
-    """As Python prints lists and sets. Closed intervals, such as `[0, 20]`, all have two items."""
+    """Whether they look like printed lists or sets. Intervals such as `[0, 20]`, all of two items, do not."""
     if not all(label[0] + label[-1] in ("[]", "{}") for label in labels):
         return False
     has_strings = any(label[1] in "'\"" for label in labels)

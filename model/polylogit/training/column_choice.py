@@ -1,4 +1,4 @@
-"""From the survey to the model's columns: which are of use, and what each one's transform needs."""
+"""Chooses the model's columns from their statistics: which are useful, and how each becomes features."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -41,7 +41,9 @@ from polylogit.values.table import Array
 MAX_WEIGHTS = 50_000_000  # terms × classes
 MAX_VOCABULARY = 100_000
 COUNTED_CHARACTERS = 200  # at the start of each text, to find the example words of an embedded text
-RARE_ROWS, RARE_SHARE = 5, 0.01  # a level below both is pooled
+# A level that is below both of these is pooled with the other rare ones.
+RARE_ROWS = 5
+RARE_SHARE = 0.01
 
 ONE_ROW_LEVELS = "made of levels that are each in one row"
 ONLY_BASE = "constant, but for levels that are each in one row"
@@ -52,9 +54,11 @@ WAS_CONSTANT = "constant when the served model was trained"
 
 @dataclass(frozen=True)
 class ColumnChooser:
+    """Makes the description that the model file stores of each feature column."""
+
     roles: Roles
     formats: Mapping[str, ColumnFormat]
-    date_format: str | None  # as stated
+    date_format: str | None  # as the user gave it
     stats: TableStats
     distinct: DistinctRows
     classes: int
@@ -70,20 +74,10 @@ class ColumnChooser:
         if all(column.ignored for column in columns):  # an identifier may yet be a measurement or a text
             columns = [self._column(name, spot_identifiers=False) for name in self.roles.features]
         columns = [constrain(column, self.constraints) for column in columns]
-        for name in self.bases.keys() - {c.name for c in columns if isinstance(c, Categorical) and c.base}:
-            raise PolylogitError(
-                Option("base"),
-                f" needs a categorical column, and {quoted(name)} is not one. Add ",
-                Option("categorical"),
-                ".",
-                column=name,
-            )
-        if texts := [column.name for column in columns if isinstance(column, Text)]:
-            split = _first_words if self.embedding_size else tokenization.terms
-            terms = self.distinct.count_terms(self.subwords, split, texts)
-            most = min(MAX_VOCABULARY, MAX_WEIGHTS // (2 * self.classes * len(texts)))
-            size = self.stats.size
-            made = {name: text_column(name, terms[name], size, most, self.embedding_size) for name in texts}
+        self._check_bases(columns)
+        texts = [column.name for column in columns if isinstance(column, Text)]
+        if texts:
+            made = self._text_columns(texts)
             columns = [made.get(column.name, column) for column in columns]
         elif self.embedding_size and not isinstance(columns[0], EmbeddedPicture):
             raise DataError(
@@ -96,12 +90,36 @@ class ColumnChooser:
         self._check(columns)
         return columns
 
+    def _check_bases(self, columns: list[Column]) -> None:
+        with_base = {column.name for column in columns if isinstance(column, Categorical) and column.base}
+        for name in self.bases:
+            if name not in with_base:
+                raise PolylogitError(
+                    Option("base"),
+                    f" needs a categorical column, and {quoted(name)} is not one. Add ",
+                    Option("categorical"),
+                    ".",
+                    column=name,
+                )
+
+    def _text_columns(self, names: list[str]) -> dict[str, Column]:
+        """Choose each text's vocabulary, which takes another pass over the rows."""
+        split = _first_words if self.embedding_size else tokenization.terms
+        counts = self.distinct.count_terms(self.subwords, split, names)
+        max_terms = min(MAX_VOCABULARY, MAX_WEIGHTS // (2 * self.classes * len(names)))
+        return {
+            name: text_column(name, counts[name], self.stats.size, max_terms, self.embedding_size)
+            for name in names
+        }
+
     def _column(self, name: str, spot_identifiers: bool) -> Column:
         summary = self.stats.columns[name]
         served = self.roles.inherited.get(name)
         if served and self.roles.is_placeholder(name):
             # A constant number is still checked, by a unit and a flag that the log does not hold.
-            return _ignored(served, WAS_CONSTANT if served.ignored == CONSTANT else served.ignored or KEY)
+            if served.ignored == CONSTANT:
+                return _ignored(served, WAS_CONSTANT)
+            return _ignored(served, served.ignored or KEY)
         if isinstance(field := self.formats[name].field, PictureField):
             return picture_column(field, self.embedding_size)
         if isinstance(summary, IndexStats):
@@ -116,6 +134,9 @@ class ColumnChooser:
             return Numeric(name=name, fill=0, ignored="empty")
         if isinstance(summary, NumberStats):
             return self._numbers(name, summary, spot_identifiers and self._is_serial(name))
+        return self._strings(name, summary, spot_identifiers)
+
+    def _strings(self, name: str, summary: StringStats, spot_identifiers: bool) -> Column:
         distinct = self.distinct.stats.columns[name]
         assert isinstance(distinct, StringStats)
         kind = self.roles.chosen.get(name)
@@ -125,18 +146,20 @@ class ColumnChooser:
             kind = "text" if kind_of_strings(name, distinct) == "text" else "categorical"
         if kind is None:
             kind = kind_of_strings(name, distinct)
-            refuse = refuse_unclear_codes if self.formats[name].kind == "code" else refuse_unread
-            refuse(name, summary)
-        if kind == "text" or (
-            kind == "identifier" and not spot_identifiers and summary.words > summary.present
-        ):
+            if self.formats[name].kind == "code":
+                refuse_unclear_codes(name, summary)
+            else:
+                refuse_unread(name, summary)
+        if kind == "identifier" and not spot_identifiers and summary.words > summary.present:
+            kind = "text"
+        if kind == "text":
             return Text(name=name)
         if kind == "identifier":
             return Categorical(name=name, ignored=IDENTIFIER)
         return self._categorical(name, summary, distinct)
 
     def _is_serial(self, name: str) -> bool:
-        """A row's copies may share its number, or have one each."""
+        """Whether the column numbers the rows. A row's copies may share its number, or have one each."""
         if name in self.roles.chosen or name in self.constraints:
             return False
         for found in (self.stats, self.distinct.stats):
@@ -154,7 +177,8 @@ class ColumnChooser:
         field = self.formats[name].field
         ignored = None
         # Without an intercept, a column of ones is how one is asked for.
-        if not indicator and (summary.minimum == summary.maximum).all() and (self.intercept or not any(mean)):
+        is_constant = not indicator and (summary.minimum == summary.maximum).all()
+        if is_constant and (self.intercept or not any(mean)):
             ignored = CONSTANT
         if isinstance(field, DateField):
             if name not in self.roles.inherited:
@@ -221,8 +245,10 @@ class ColumnChooser:
         )
 
     def _base(self, name: str, levels: list[str], singles: set[str]) -> str | None:
+        """Return the level that gets no term, if any. `levels` has the commonest first."""
         if name not in self.bases:
-            return levels[0] if levels and self.intercept and not self.penalised else None
+            needs_base = self.intercept and not self.penalised  # or the levels would be collinear
+            return levels[0] if levels and needs_base else None
         wanted = self.bases[name]
         base = LevelSpellings((level, level) for level in [*levels, *singles]).get(wanted)
         if base is None:
@@ -268,7 +294,7 @@ class ColumnChooser:
 
 
 def _ignored(served: Field, reason: str) -> Column:
-    """A column of the served model's kind, which keeps its place in a row."""
+    """Return an ignored column of the served model's kind, which keeps its position in a row."""
     name = served.name
     if isinstance(served, CategoryField):
         return Categorical(name=name, ignored=reason)
@@ -297,7 +323,10 @@ def _first_words(text: str) -> list[str]:
 
 
 def _one_row_levels(levels: Iterable[str], rows: Mapping[str, float]) -> set[str]:
-    """Such a level may be a person's name or address. It is not stored, and so is trained as unseen."""
+    """Return the levels of a single row.
+
+    One may be a person's name, so none is stored: it counts as unseen.
+    """
     shared = {_level_key(level) for level, count in merged_levels(rows, _level_key).items() if count > 1}
     return {level for level in levels if _level_key(level) not in shared}
 
@@ -309,17 +338,16 @@ def _level_key(level: str) -> str:
 
 
 def _refuse_placeholder_dates(name: str, days: Array, is_confirmed: bool) -> None:
-    if day := placeholder_date(days, is_confirmed):
-        confirmation: list[MessagePart] = [
-            ". If it is real, confirm it with ",
-            Option("date_format", ISO),
-            ".",
-        ]
-        raise DataError(
-            f"In column {quoted(name)}, {day} lies far from all the other dates. "
-            "If it stands for no date, pass ",
-            Option("missing", day),
-            *(confirmation if placeholder_date(days, is_confirmed=True) is None else ["."]),
-            code="placeholder_date",
-            column=name,
-        )
+    day = placeholder_date(days, is_confirmed)
+    if day is None:
+        return
+    ending: list[MessagePart] = ["."]
+    if placeholder_date(days, is_confirmed=True) is None:
+        ending = [". If it is real, confirm it with ", Option("date_format", ISO), "."]
+    raise DataError(
+        f"In column {quoted(name)}, {day} lies far from all the other dates. If it stands for no date, pass ",
+        Option("missing", day),
+        *ending,
+        code="placeholder_date",
+        column=name,
+    )

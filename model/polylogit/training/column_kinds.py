@@ -1,4 +1,9 @@
-"""Whether a column of strings holds categories, text or identifiers, as its statistics tell."""
+"""Tells from a column's statistics whether it holds categories, text, identifiers or measurements.
+
+Whole numbers may name a row, as a loan's number does, and measure nothing. A column's name may say so.
+Otherwise its distribution does: a measurement thins out towards its ends, while serial numbers are as dense
+there as in the middle.
+"""
 
 import re
 from collections import Counter
@@ -17,14 +22,10 @@ ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|index|key|no|nr|row|rownames|rownumber|rowid)\W*$|^id[\W_])|I[dD]$"
 )
 VERSION = re.compile(r"v?[0-9]{1,3}(?:\.[0-9]{1,3}){2}")
-PROSE_WORDS, PROSE_LEVELS = 3, 50
+PROSE_WORDS = 3
+PROSE_LEVELS = 50
 _SEPARATED = re.compile(r"[\s|;,+*#]+")
 
-
-# Whole numbers that name a row, as a loan's number does, and measure nothing.
-#
-# A column's name may say which it is. Otherwise its shape does: a measurement thins out towards its ends, and
-# numbers that were handed out are as dense there as in the middle.
 
 MIN_DISTINCT_SHARE = 0.75
 MIN_UNNAMED_VALUES = 100  # fewer show no shape
@@ -63,16 +64,17 @@ def _share_words(values: list[str]) -> bool:
 
     A word that all have tells nothing, as `INV` does not in `INV 48213`.
     """
-    rows = [
-        set(filter(str.isalpha, tokenization.words(value))) for value in values if _SEPARATED.search(value)
-    ]
+    rows = []
+    for value in values:
+        if _SEPARATED.search(value):
+            rows.append({word for word in tokenization.words(value) if word.isalpha()})
     counts = Counter(word for row in rows for word in row)
     shared = {word for word, count in counts.items() if 2 < count < 0.95 * len(rows)}
     return 2 * sum(not shared.isdisjoint(row) for row in rows) > len(values)
 
 
 def is_serial(name: str, column: NumberStats, rows: int, unlabelled_rows: int) -> bool:
-    """Of a column of plain numbers, over `rows` labelled rows."""
+    """Whether a column of plain numbers holds serial numbers. `rows` counts the labelled rows."""
     if column.serial and column.present == rows:
         span = column.maximum[0] - column.minimum[0] + 1
         counts_rows = column.minimum[0] in (0, 1) and span <= 1.1 * (rows + unlabelled_rows)
@@ -99,7 +101,7 @@ def _is_long_serial(name: str, sample: LongIntegerSample, present: int) -> bool:
 
 
 def _are_unix_times(values: Array) -> bool:
-    """In seconds, or in thousandths of them and so on. Data that ends before 2015 spans a year or more."""
+    """Whether they are times in seconds or fractions of one. Data that ends before 2015 must span a year."""
     for unit in (1, 1e3, 1e6, 1e9):
         first, last = 1970 + values[[0, -1]] / unit / _YEAR
         if 1980 <= first <= last < 2033 and (last >= 2015 or last - first >= 1):
@@ -108,21 +110,23 @@ def _are_unix_times(values: Array) -> bool:
 
 
 def _are_dates(values: Array) -> bool:
-    """Such as 20240131, with or without the digits of a time after it."""
+    """Whether they are like 20240131, with or without the digits of a time after it."""
     days = values // 10 ** (np.floor(np.log10(values[0])) - 7)
-    year, month, day = days // 10_000, days // 100 % 100, days % 100
+    year = days // 10_000
+    month = days // 100 % 100
+    day = days % 100
     is_date = (year >= 1900) & (year < 2100) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
     return bool(is_date.all() and days[0] < days[-1])
 
 
 def _has_tail(values: Array) -> bool:
-    """The median passes over the jumps between several series, such as one for each year."""
+    """Whether the values thin out at an end. The median ignores jumps between series, such as yearly ones."""
     widths = np.diff(np.quantile(values, np.linspace(0, 1, 11)))
     return bool(max(widths[0], widths[-1]) > MAX_END_WIDTH * np.median(widths))
 
 
 def _tells_label(sample: LongIntegerSample) -> bool:
-    """By Pearson's χ² test of the classes against equal bins of the values."""
+    """Whether the values predict the label, by Pearson's χ² test of the classes against equal bins."""
     classes, y = np.unique(sample.labels, return_inverse=True)
     bins = sample.values.argsort().argsort() * LABEL_BINS // len(y)
     observed = np.zeros((LABEL_BINS, len(classes)))

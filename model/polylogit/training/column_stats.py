@@ -1,4 +1,4 @@
-"""What the training rows hold, column by column, as summaries that merge."""
+"""Statistics of each column of the training rows. Those of two chunks merge with `+`."""
 
 import zlib
 from collections.abc import Callable, Mapping
@@ -33,7 +33,7 @@ class LongIntegerSample:
     """
 
     values: Array
-    labels: Array  # a hash of each one's
+    labels: Array  # a hash of each value's label
     falls: int  # how many of all the rows have less than the row before them in their chunk
 
     @classmethod
@@ -53,7 +53,7 @@ class LongIntegerSample:
 
 @dataclass(frozen=True)
 class NumberStats:
-    """A column of numbers, dates or vectors. Each array has an entry for each place of a vector."""
+    """A column of numbers, dates or vectors. Each array has an entry for each element of a vector."""
 
     kind: str
     present: int
@@ -84,7 +84,7 @@ class NumberStats:
 
     @property
     def long(self) -> LongIntegerSample | None:
-        """None unless every number is long and whole."""
+        """The sample, if every number is long and whole."""
         return self.sample if self.whole and self.minimum[0] >= MIN_LONG_NUMBER else None
 
 
@@ -120,7 +120,7 @@ def commonest_first(counts: Mapping[str, float]) -> list[str]:
 
 
 def merged_levels(counts: Mapping[str, float], key: Callable[[str], str]) -> dict[str, float]:
-    """The counts of the levels that share a key, under their commonest spelling with nothing hidden."""
+    """Add up the counts of levels that share a key, under their commonest spelling with no hidden marks."""
     spellings: dict[str, str] = {}
     merged: dict[str, float] = {}
     for level in sorted(commonest_first(counts), key=lambda level: visible(level) != level):
@@ -136,7 +136,9 @@ def _within_limit(counts: dict[str, float]) -> dict[str, float] | None:
 def _merged_within_limit(
     left: dict[str, float] | None, right: dict[str, float] | None
 ) -> dict[str, float] | None:
-    return None if left is None or right is None else _within_limit(merge(left, right))
+    if left is None or right is None:
+        return None
+    return _within_limit(merge(left, right))
 
 
 @dataclass(frozen=True)
@@ -171,6 +173,7 @@ class TableStats:
 
 
 def table_stats(roles: Roles, table: Table) -> TableStats:
+    """Summarise the features and the label of one table's training rows."""
     unlabelled = int((roles.labels(table).codes < 0).sum())
     table = roles.training_rows(table)
     weights = roles.weights(table)
@@ -185,12 +188,12 @@ def table_stats(roles: Roles, table: Table) -> TableStats:
 
 
 def _hashes(labels: Strings) -> Array:
-    """The same in every chunk and process."""
+    """Return a hash of each row's label, which is the same in every chunk and process."""
     return np.array([zlib.crc32(ascii(level).encode()) for level in labels.levels], np.uint32)[labels.codes]
 
 
 def row_frequencies(weights: Array | None, rows: int) -> Array:
-    """A weight of 3 is three rows. A row of less than 1 is still a sighting of its values."""
+    """Return how many rows each counts as. A row of a weight below 1 is still one sighting of its values."""
     return np.ones(rows) if weights is None else np.maximum(weights, 1)
 
 
@@ -198,45 +201,79 @@ def _summary(name: str, values: Values, weights: Array | None, labels: Array) ->
     if isinstance(values, Sparse):
         return IndexStats(np.unique(values.indices[values.values != 0]))
     if isinstance(values, Strings):
-        plain = values.value_counts()
-        counts = (
-            dict(plain) if weights is None else values.value_counts(row_frequencies(weights, len(values)))
-        )
-        length = sum(count * tokenization.length_in_words(level) for level, count in plain.items())
-        sample = [level[:_SAMPLE_CHARACTERS] for level in islice(plain, _PROBE)]
-        present = int(sum(plain.values()))
-        return StringStats(present, _within_limit(counts), _within_limit(plain), len(counts), length, sample)
-    kind = "date" if values.dtype.kind == "M" else "vector" if values.ndim == 2 else "numeric"
-    matrix = days(values) if kind == "date" else values
-    matrix = matrix if kind == "vector" else matrix[:, None]
+        return _string_stats(values, weights)
+    if values.dtype.kind == "M":
+        return _number_stats(name, "date", days(values)[:, None], weights, labels)
+    if values.ndim == 2:
+        return _number_stats(name, "vector", values, weights, labels)
+    return _number_stats(name, "numeric", values[:, None], weights, labels)
+
+
+def _string_stats(values: Strings, weights: Array | None) -> StringStats:
+    rows = values.value_counts()
+    if weights is None:
+        counts = dict(rows)
+    else:
+        counts = values.value_counts(row_frequencies(weights, len(values)))
+    return StringStats(
+        present=int(sum(rows.values())),
+        counts=_within_limit(counts),
+        rows=_within_limit(rows),
+        chunk_distinct=len(counts),
+        words=sum(count * tokenization.length_in_words(level) for level, count in rows.items()),
+        sample=[level[:_SAMPLE_CHARACTERS] for level in islice(rows, _PROBE)],
+    )
+
+
+def _number_stats(name: str, kind: str, matrix: Array, weights: Array | None, labels: Array) -> NumberStats:
     if not in_range(matrix):
         _refuse_too_large(name, matrix)
     absent = np.isnan(matrix).all(axis=1) if matrix.dtype.kind == "f" else np.zeros(0, bool)
     if absent.any():
         matrix = matrix[~absent]
         labels = labels[~absent]
-        weights = None if weights is None else weights[~absent]
+        if weights is not None:
+            weights = weights[~absent]
     if kind == "vector" and np.isnan(matrix).any():
         row = int(np.flatnonzero(~absent)[np.isnan(matrix).any(axis=1).argmax()])
         raise RowError(row, name, "to train on, a list must have all its numbers or none", "not_a_vector")
     if not len(matrix):
-        zeros = np.zeros(matrix.shape[1])
-        return NumberStats(kind, 0, 0.0, zeros, zeros + np.inf, zeros - np.inf, True, True, True, zeros[:0])
+        return _no_numbers(kind, matrix.shape[1])
+
     minimum = matrix.min(axis=0).astype(np.float64)
     maximum = matrix.max(axis=0).astype(np.float64)
+    # A look at the first few values usually settles these tests, and is far quicker.
     is_whole = kind == "numeric" and _is_whole(matrix[:_PROBE]) and _is_whole(matrix)
+    is_serial = is_whole and _are_distinct(matrix[:_PROBE, 0]) and _are_distinct(matrix[:, 0])
+    is_long = is_whole and minimum[0] >= MIN_LONG_NUMBER
     return NumberStats(
-        kind,
-        len(matrix),
-        len(matrix) if weights is None else float(weights.sum()),
-        matrix.sum(axis=0, dtype=np.float64) if weights is None else weights @ matrix,
-        minimum,
-        maximum,
-        is_whole and _are_distinct(matrix[:_PROBE, 0]) and _are_distinct(matrix[:, 0]),
-        is_whole and {minimum[0], maximum[0]} <= {0, 1},
-        is_whole,
-        np.unique(np.floor(matrix)) if kind == "date" else minimum[:0],
-        _long_numbers(matrix[:, 0], labels) if is_whole and minimum[0] >= MIN_LONG_NUMBER else None,
+        kind=kind,
+        present=len(matrix),
+        weight=len(matrix) if weights is None else float(weights.sum()),
+        total=matrix.sum(axis=0, dtype=np.float64) if weights is None else weights @ matrix,
+        minimum=minimum,
+        maximum=maximum,
+        serial=is_serial,
+        binary=is_whole and {minimum[0], maximum[0]} <= {0, 1},
+        whole=is_whole,
+        days=np.unique(np.floor(matrix)) if kind == "date" else np.zeros(0),
+        sample=_long_numbers(matrix[:, 0], labels) if is_long else None,
+    )
+
+
+def _no_numbers(kind: str, width: int) -> NumberStats:
+    """Return the statistics of no rows, which change nothing when they are merged."""
+    return NumberStats(
+        kind=kind,
+        present=0,
+        weight=0.0,
+        total=np.zeros(width),
+        minimum=np.full(width, np.inf),
+        maximum=np.full(width, -np.inf),
+        serial=True,
+        binary=True,
+        whole=True,
+        days=np.zeros(0),
     )
 
 
@@ -246,11 +283,14 @@ def _long_numbers(values: Array, labels: Array) -> LongIntegerSample:
 
 
 def _refuse_too_large(name: str, matrix: Array) -> None:
-    for row, place in np.argwhere(np.abs(matrix) > np.float64(FLOAT32_MAX))[:1].tolist():
-        try:
-            number(matrix[row, place])
-        except CellError as error:
-            raise error.at(row, name) from None
+    too_large = np.argwhere(np.abs(matrix) > np.float64(FLOAT32_MAX))
+    if not len(too_large):
+        return
+    row, element = too_large[0].tolist()
+    try:
+        number(matrix[row, element])  # which raises the usual error for such a cell
+    except CellError as error:
+        raise error.at(row, name) from None
 
 
 def _is_whole(values: Array) -> bool:

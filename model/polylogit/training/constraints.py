@@ -16,7 +16,7 @@ Constraints: TypeAlias = Mapping[str, Monotone]  # by column
 
 
 def find_constraints(source: Source, roles: Roles, increasing: Cols, decreasing: Cols) -> Constraints:
-    """This needs only the columns' names, so a mistake costs no reading."""
+    """Return the direction of each constrained column. It reads no rows, so a mistake shows at once."""
     options: dict[Monotone, Cols] = {"increasing": increasing, "decreasing": decreasing}
     constraints: dict[str, Monotone] = {}
     for option, given in options.items():
@@ -46,7 +46,7 @@ def check_classes(constraints: Constraints, classes: int) -> None:
 
 
 def constrain(column: Column, constraints: Constraints) -> Column:
-    """The column, with its constraint if it has one."""
+    """Return the column with its constraint, if it has one."""
     option = constraints.get(column.name)
     if option is None:
         return column

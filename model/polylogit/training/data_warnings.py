@@ -1,7 +1,6 @@
-"""What is unusual in the data, though the model is right for it, as warnings."""
+"""Warnings about what is unusual in the data, including columns that leak the label."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 
 import numpy as np
 
@@ -33,8 +32,6 @@ MIN_NUMBERS_PER_WORD = 4  # distinct values; codes such as playing cards or tick
 ONLY_ORDERS = "the time column, which only orders the rows here"
 
 
-# Columns that give the label away alone, as one recorded after the outcome does.
-
 MIN_BASELINE_ERRORS = 10  # of always guessing the commonest class; with fewer, a perfect column may be chance
 MAX_ERROR_SHARE = 0.01  # the share of those errors that a column may still make
 MIN_ROWS_PER_VALUE = 5  # fewer, and looking a value up is only remembering the rows
@@ -63,12 +60,14 @@ def data_warnings(
         if isinstance(summary, NumberStats) and column.name in roles.inherited and len(summary.days):
             yield from _logged_date_warnings(column.name, summary)
         if column.name not in roles.chosen and isinstance(summary, StringStats) and summary.present:
-            yield from islice(_string_warnings(column, summary, formats[column.name]), 1)
+            likeliest = next(_string_warnings(column, summary, formats[column.name]), None)
+            if likeliest is not None:
+                yield likeliest
     yield from _unused_feature_warnings(roles, metadata.columns)
 
 
 def _unused_feature_warnings(roles: Roles, columns: Iterable[Column]) -> Iterator[PolylogitWarning]:
-    """Columns that `features` named and the model does not use, with one warning for each reason."""
+    """Warn of columns that `features` named and the model does not use, once for each reason."""
     reasons = {column.name: column.ignored for column in columns}
     unused: dict[str, list[str]] = {}
     for name in roles.requested:
@@ -100,7 +99,7 @@ def _label_warnings(label: str, stats: TableStats, metadata: Metadata) -> Iterat
 
 
 def _logged_date_warnings(name: str, summary: NumberStats) -> Iterator[PolylogitWarning]:
-    """No request that was answered may stop training, so this is no refusal."""
+    """Warn of a placeholder date in a prediction log. A request that was answered must not stop training."""
     if day := placeholder_date(summary.days):
         message = f"In column {quoted(name)}, {day} lies far from all the other dates. If it is none, pass "
         yield PolylogitWarning(message, Option("missing", day), ".", code="placeholder_date", column=name)
@@ -109,12 +108,13 @@ def _logged_date_warnings(name: str, summary: NumberStats) -> Iterator[Polylogit
 def log_warnings(
     source: Source, columns: Collection[Column], chosen: Collection[str]
 ) -> Iterator[PolylogitWarning]:
-    """Of the keys that a prediction log has in only some rows, and of the served model's constraints."""
+    """Warn of keys that only some rows of a prediction log have, and of constraints that were dropped."""
     if source.logged is None:
         return
     yield from source.unsent_warnings({column.name for column in columns if not column.ignored})
     free = {column.name for column in columns if not column.ignored and not column.sign}
-    for served in source.served.used if source.served else ():
+    served_fields = source.served.used if source.served else ()
+    for served in served_fields:
         if served.monotone and served.name in free:
             yield PolylogitWarning(
                 f"The served model is {served.monotone} in {quoted(served.name)}, and this one need not be. "
@@ -140,7 +140,7 @@ def log_warnings(
 def _string_warnings(
     column: Column, summary: StringStats, written: ColumnFormat
 ) -> Iterator[PolylogitWarning]:
-    """Strings that could have been of more use as something else. The likeliest cause comes first."""
+    """Warn of strings that might be more useful as another kind. The likeliest cause comes first."""
     name = quoted(column.name)
     values = summary.counts or ()
     fate = "read as text" if isinstance(column, Text | Embedded) else "read as categories"
@@ -186,6 +186,10 @@ def _string_warnings(
 
 
 def _quoting(values: list[str], summary: StringStats) -> str:
+    """List the values.
+
+    If one is a single row's, the list is an `Excerpt`, which the model file leaves out.
+    """
     text = listed(values, MAX_QUOTED)
     rows = summary.rows or {}
     are_repeated = all(rows.get(value, 1) > 1 for value in values[:MAX_QUOTED])
@@ -201,21 +205,29 @@ def _label_key(label: str) -> str:
 
 
 def _alike(values: Iterable[str], key: Callable[[str], str]) -> list[str]:
+    """Return the values that share their key with another."""
     spellings: dict[str, list[str]] = {}
     for value in values:
         spellings.setdefault(key(value), []).append(value)
-    return [value for group in spellings.values() if len(group) > 1 for value in group]
+    alike = []
+    for group in spellings.values():
+        if len(group) > 1:
+            alike += group
+    return alike
 
 
 def leak_warnings(
     columns: Sequence[Column], schema: Schema, sample: LabelledBatch
 ) -> Iterator[PolylogitWarning]:
+    """Warn of columns that give the label away alone, as one that is recorded after the outcome does."""
     y = np.unique(sample.y, return_inverse=True)[1]
-    guessing = len(y) - np.bincount(y).max()
-    if guessing < MIN_BASELINE_ERRORS:
+    baseline_errors = len(y) - np.bincount(y).max()
+    if baseline_errors < MIN_BASELINE_ERRORS:
         return
-    variables = _variables(columns, schema, sample.inputs)
-    leaking = dict.fromkeys(name for name, x in variables if _rule_errors(x, y) <= MAX_ERROR_SHARE * guessing)
+    leaking = []
+    for name, x in _variables(columns, schema, sample.inputs):
+        if _rule_errors(x, y) <= MAX_ERROR_SHARE * baseline_errors and name not in leaking:
+            leaking.append(name)
     if leaking:
         yield PolylogitWarning(
             f"The label follows from one column alone: {listed(leaking)}. "
@@ -223,14 +235,14 @@ def leak_warnings(
             Option("drop"),
             ".",
             code="label_leak",
-            column=next(iter(leaking)),
+            column=leaking[0],
         )
 
 
 def _variables(
     columns: Sequence[Column], schema: Schema, rows: ValidatedBatch
 ) -> Iterator[tuple[str, Array]]:
-    """Each number and category of the rows, and whether it is missing, with its column's name."""
+    """Yield a column's name with its values, and also with whether they are missing."""
     checked = [column for column in columns if isinstance(column, ImputedColumn | Categorical)]
     watched = worth_watching(checked, (), schema, rows)
     for (column, *_), x in zip(watched, Gauges(watched, schema).read(rows).T, strict=True):
@@ -246,13 +258,14 @@ def _variables(
 
 
 def _rule_errors(x: Array, y: Array) -> int:
-    """How many rows the better of two rules gets wrong: a class for each value, or for each range."""
+    """Count the errors of a rule on x alone: a class for each value if values are few, or else each range."""
     values, codes = np.unique(x, return_inverse=True)
     if MIN_ROWS_PER_VALUE * len(values) <= len(y):
         pairs, counts = np.unique(np.int64(y.max() + 1) * codes + y, return_counts=True)
         best = np.zeros(len(values), np.intp)
         np.maximum.at(best, pairs // (y.max() + 1), counts)
         return int(len(y) - best.sum())
-    ranks = (np.bincount(y, codes) / np.bincount(y)).argsort().argsort()[y]
+    mean_codes = np.bincount(y, codes) / np.bincount(y)
+    ranks = mean_codes.argsort().argsort()[y]  # of each row's class, in the order of x
     # Ties are put in the worst order, since no rule can tell equal values apart.
     return int((ranks[np.lexsort((-ranks, codes))] != np.sort(ranks)).sum())

@@ -1,4 +1,6 @@
-"""Whether rows were copied, as by a join or by oversampling. A held-out copy of a training row flatters.
+"""Detects rows that were copied, as by a join or by oversampling.
+
+A held-out copy of a training row makes the metrics too optimistic, so copies must share a fold.
 
 The rows of a table of a few categories repeat by nature, and so will new ones, so those are no copies. A row
 that its columns' own frequencies would give λ times among all the rows, and that is there, is expected
@@ -19,62 +21,65 @@ from polylogit.values.table import Array, Sparse
 
 SAMPLE_SIZE = 2_000  # distinct rows
 MIN_DISTINCT = 50  # fewer are the levels of one category, however many columns describe it
-MIN_SHARE = 0.01  # of the rows. Fewer copies move no figure
+MIN_SHARE = 0.01  # of the rows. Fewer copies move no metric
 MIN_DEVIATIONS = 3
 MIN_UNEXPLAINED = 0.4  # of all the repeats. Where most are by nature, so are the rest
 MAX_SURE_RATE = 1e-4  # a λ that columns which follow from each other can hardly explain
 MAX_SURE_COPIES = 4  # where nature repeats rows so seldom, it leaves some of them single
 # A class that was not oversampled has this share of the distinct rows, and this share of its own repeat.
-MIN_SPARED_SHARE, MAX_SPARED_REPEATS = 0.25, 0.05
+MIN_SPARED_SHARE = 0.25
+MAX_SPARED_REPEATS = 0.05
 MIN_NAMES = 20  # levels or texts of one column, which may then name what a row is about
 ROWS_PER_PASS = 2**20  # whose hashes are held at once
 MAX_MIXED = 0.25  # repeated rows with several labels, as a share of those that random labels would give
 
 
 def row_hashes(rows: ValidatedBatch) -> Array:
-    """A uint64 for each row, the same in every process."""
+    """Return a uint64 hash of each row, which is the same in every process."""
     return _hash_rows(_hash_cells(rows))
 
 
 def with_copies_grouped(rows: Rows[Chunk]) -> Rows[Chunk]:
-    """For rows that come as terms, with no columns behind them."""
+    """Make each row's copies a group, if rows were copied. This is for arrays, which come with no schema."""
     repeats = rows.reduce(_repeats_of_terms)
-    return rows.map(_grouped_by_terms).persist() if repeats and repeats.are_copies() else rows
+    if repeats is None or not repeats.are_copies():
+        return rows
+    return rows.map(_grouped_by_terms).persist()
 
 
 def first_copies(rows: Rows[Chunk], count: int) -> dict[Key, Array]:
-    """For each chunk, which of its rows are the first of their group, as packed bits. There are `count`."""
+    """Mark the first row of each group, as packed bits for each chunk. `count` is the number of rows."""
     firsts: dict[Key, Array] = {}
     passes = math.ceil(count / ROWS_PER_PASS)
-    for turn in range(passes):
-        found = sorted(rows.reduce(partial(_groups_of_pass, passes, turn)).items())
+    for pass_index in range(passes):
+        found = sorted(rows.reduce(partial(_groups_of_pass, passes, pass_index)).items())
         groups = [own for _, (own, _) in found]
         is_first = np.zeros(sum(map(len, groups)), bool)
         is_first[np.unique(np.concatenate(groups), return_index=True)[1]] = True
-        shares = np.split(is_first, np.cumsum(list(map(len, groups)))[:-1])
-        for (key, (_, packed)), share in zip(found, shares, strict=True):
+        by_chunk = np.split(is_first, np.cumsum(list(map(len, groups)))[:-1])
+        for (key, (_, packed)), own_firsts in zip(found, by_chunk, strict=True):
             bits = np.unpackbits(packed)
-            bits[bits == 1] = share
+            bits[bits == 1] = own_firsts
             firsts[key] = firsts.get(key, 0) | np.packbits(bits)
     return firsts
 
 
-def _groups_of_pass(passes: int, turn: int, chunk: Chunk) -> dict[Key, tuple[Array, Array]]:
-    """The groups of the rows whose turn it is, and those rows as packed bits."""
+def _groups_of_pass(passes: int, pass_index: int, chunk: Chunk) -> dict[Key, tuple[Array, Array]]:
+    """Return the groups of the rows that belong to this pass, and those rows as packed bits."""
     assert chunk.group is not None
-    has_turn = (chunk.group >> np.uint64(32)) % passes == turn
-    return {chunk.key: (chunk.group[has_turn], np.packbits(has_turn))}
+    in_pass = (chunk.group >> np.uint64(32)) % passes == pass_index
+    return {chunk.key: (chunk.group[in_pass], np.packbits(in_pass))}
 
 
 def _repeats_of_terms(chunk: Chunk) -> "RepeatSample | None":
-    return RepeatSample.of(_as_bound(chunk), chunk.labels)
+    return RepeatSample.of(_as_batch(chunk), chunk.labels)
 
 
 def _grouped_by_terms(chunk: Chunk) -> Chunk:
-    return replace(chunk, group=row_hashes(_as_bound(chunk)), copies=True)
+    return replace(chunk, group=row_hashes(_as_batch(chunk)), copies=True)
 
 
-def _as_bound(chunk: Chunk) -> ValidatedBatch:
+def _as_batch(chunk: Chunk) -> ValidatedBatch:
     matrix = chunk.sparse
     ragged = [] if matrix is None else [Sparse(matrix.indptr, matrix.indices, matrix.data)]
     return ValidatedBatch(chunk.dense, complete=False, ragged=ragged)
@@ -90,8 +95,8 @@ class RepeatSample:
     min_labels: Array
     max_labels: Array
     rows: int  # in all
-    numbers: int  # the first columns. Categories follow them
-    ragged: int  # the last columns, which are texts or sparse rows
+    numbers: int  # how many of the first columns are numbers. Categories follow them
+    ragged: int  # how many of the last columns are texts or sparse rows
 
     @classmethod
     def of(cls, rows: ValidatedBatch, labels: Array) -> "RepeatSample | None":
@@ -99,8 +104,16 @@ class RepeatSample:
             return None
         cells = _hash_cells(rows)
         once = np.ones(len(rows), np.int64)
-        widths = rows.numbers.shape[1], len(rows.ragged)
-        return cls(_hash_rows(cells), cells, once, labels, labels, len(rows), *widths)._sampled()
+        return cls(
+            hashes=_hash_rows(cells),
+            cells=cells,
+            counts=once,
+            min_labels=labels,
+            max_labels=labels,
+            rows=len(rows),
+            numbers=rows.numbers.shape[1],
+            ragged=len(rows.ragged),
+        )._sampled()
 
     def __add__(self, other: "RepeatSample") -> "RepeatSample":
         return RepeatSample(
@@ -115,6 +128,7 @@ class RepeatSample:
         )._sampled()
 
     def _sampled(self) -> "RepeatSample":
+        """Merge equal rows, and keep those of the lowest hashes."""
         order = self.hashes.argsort()
         ordered = self.hashes[order]
         starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
@@ -133,6 +147,7 @@ class RepeatSample:
         )
 
     def are_copies(self) -> bool:
+        """Whether rows repeat, with their labels, far more often than their columns' frequencies explain."""
         repeats = (self.counts - 1).sum()
         min_excess = max(MIN_SHARE * self.counts.sum(), MIN_UNEXPLAINED * repeats)
         if len(self.counts) < MIN_DISTINCT or repeats < min_excess:
@@ -151,7 +166,7 @@ class RepeatSample:
         return not has_names or self.are_surely_copies()
 
     def are_surely_copies(self) -> bool:
-        """A few columns, such as a shop and its town, may pass for copies and yet repeat by nature."""
+        """A stricter test, since columns such as a shop and its town may repeat together by nature."""
         if np.gcd.reduce(self.counts) > 1 or self._spares_a_class():
             return True
         if self.counts.min() > 1 and np.median(self.counts) <= MAX_SURE_COPIES:
@@ -159,24 +174,24 @@ class RepeatSample:
         return bool(np.median(self._rates()[self.counts > 1]) < MAX_SURE_RATE)
 
     def _spares_a_class(self) -> bool:
-        """Oversampling leaves a large class as it was."""
+        """Whether one large class has few repeats and the others many, as oversampling leaves them."""
         sizes = np.bincount(self.min_labels)
         repeated = np.bincount(self.min_labels, self.counts > 1)
         is_spared = (sizes >= MIN_SPARED_SHARE * sizes.sum()) & (repeated < MAX_SPARED_REPEATS * sizes)
         return bool(is_spared.any() and repeated.sum() >= MIN_NAMES)
 
     def _rates(self) -> Array:
-        """λ of each distinct row. A text or a sparse row of its own is many values, and counts as two."""
+        """Return λ for each distinct row. A unique text or sparse row is many values, and counts as two."""
         shares: Array = np.empty(self.cells.shape)
-        for place, column in enumerate(self.cells.T):
+        for index, column in enumerate(self.cells.T):
             _, values, holders = np.unique(column, return_inverse=True, return_counts=True)
-            shares[:, place] = np.bincount(values, self.counts)[values] / self.counts.sum()
-            if place >= shares.shape[1] - self.ragged:
-                shares[holders[values] == 1, place] **= 2
+            shares[:, index] = np.bincount(values, self.counts)[values] / self.counts.sum()
+            if index >= shares.shape[1] - self.ragged:
+                shares[holders[values] == 1, index] **= 2
         return np.asarray(self.rows * np.maximum(shares.prod(axis=1), 1e-300))
 
     def _share_labels(self, chosen: Array) -> bool:
-        """Columns that follow from each other, such as a city and its state, repeat with any label."""
+        """Whether the chosen rows repeat with one label. A city and its state would repeat with any."""
         classes = np.bincount(self.min_labels, self.counts) / self.counts.sum()
         mixed_by_chance = 1 - (classes[:, None] ** self.counts[chosen]).sum(axis=0)
         mixed = self.min_labels[chosen] != self.max_labels[chosen]
@@ -184,7 +199,7 @@ class RepeatSample:
 
 
 def _hash_cells(rows: ValidatedBatch) -> Array:
-    """[N, columns] in uint32."""
+    """Return a uint32 hash of each cell, [N, columns]."""
     blocks = [_bits(rows.numbers)]
     if rows.codes is not None:
         blocks.append(rows.codes.astype(np.uint32))

@@ -29,8 +29,8 @@ def describe_fit(
     fit: Fit[Any],
     more: Metrics | None = None,
 ) -> Metadata:
-    """The `model`, as it was known before the fit, with what any fit tells and `more` from the caller."""
-    encoder = model.encoder()
+    """Add the results of a fit to the model's metadata. `more` holds any further metrics of the caller's."""
+    featurizer = model.encoder()
     more = more or Metrics()
     metrics = Metrics(
         rows=fit.rows,
@@ -44,9 +44,11 @@ def describe_fit(
     record_warnings(metrics, fit.warnings)
     known = {
         "format_version": FORMAT_VERSION,
-        "means": fit.means[: encoder.dense_width].tolist(),
-        "sparse_means": {name: fit.means[places].tolist() for name, places in encoder.centred_sparse.items()},
-        "deviations": fit.deviations[: encoder.dense_width].tolist(),
+        "means": fit.means[: featurizer.dense_width].tolist(),
+        "sparse_means": {
+            name: fit.means[indices].tolist() for name, indices in featurizer.centred_sparse.items()
+        },
+        "deviations": fit.deviations[: featurizer.dense_width].tolist(),
         "settings": _settings(settings) | model.settings,
         "metrics": metrics,
         "provenance": Provenance(polylogit=version("polylogit")) | model.provenance,

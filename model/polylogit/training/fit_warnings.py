@@ -1,4 +1,4 @@
-"""What held-out figures say of a model that its accuracy hides, as warnings with their remedies."""
+"""Warnings about what a model's accuracy on held-out rows hides, each with its remedy."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,9 +15,10 @@ MIN_CLASS_ROWS = 5  # of a class. Fewer are often all missed by chance
 def fit_warnings(
     metadata: Metadata, qualities: Sequence[Quality], latest: LatestScores | None
 ) -> list[PolylogitWarning]:
-    """Of the first of the `qualities` that gives any."""
+    """Return the warnings of the first of the `qualities` that gives any."""
     for quality in qualities:
-        if found := [*_no_better(metadata, quality, latest), *_never_predicted(metadata, quality)]:
+        found = [*_no_better(metadata, quality, latest), *_never_predicted(metadata, quality)]
+        if found:
             return found
     # With no validation there is no search for alpha, unless the user chose so.
     settings = metadata.settings
@@ -39,7 +40,7 @@ def _no_better(
 ) -> Iterator[PolylogitWarning]:
     own = quality.own
     majority = quality.majority
-    is_balanced = metadata.settings.get("class_weight")  # which gives up both figures on purpose
+    is_balanced = metadata.settings.get("class_weight")  # which gives up both metrics on purpose
     if is_balanced or np.count_nonzero(quality.actual) < 2:
         return
     if own.log_loss >= majority.log_loss:
@@ -53,11 +54,11 @@ def _no_better(
         )
     elif metadata.costs:
         cost = quality.cost(metadata.costs)
-        minimum = quality.least_constant_cost(metadata.costs)
-        if cost >= minimum:
+        constant_cost = quality.least_constant_cost(metadata.costs)
+        if cost >= constant_cost:
             yield PolylogitWarning(
                 f"The labels are no better than giving every row one answer: they cost {cost:.4f} a row, "
-                f"against {minimum:.4f}. Check ",
+                f"against {constant_cost:.4f}. Check ",
                 Option("cost"),
                 ", or add rows or columns.",
                 code="labels_no_better",
@@ -80,8 +81,8 @@ def _no_better(
 
 def _never_predicted(metadata: Metadata, quality: Quality) -> Iterator[PolylogitWarning]:
     rows = quality.actual / quality.scores.weight * quality.scores.rows
-    places = np.flatnonzero((quality.predicted == 0) & (rows.round() >= MIN_CLASS_ROWS))
-    if missed := [metadata.classes[place] for place in places]:
+    indices = np.flatnonzero((quality.predicted == 0) & (rows.round() >= MIN_CLASS_ROWS))
+    if missed := [metadata.classes[index] for index in indices]:
         yield PolylogitWarning(
             f"The model never predicts {listed(missed)} on {quality.scores.rows:,} held-out rows. "
             "If it matters to find such rows, say with ",

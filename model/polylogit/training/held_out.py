@@ -1,4 +1,4 @@
-"""What training learns from its held-out rows: for the figures, the report, sets, abstaining and drift."""
+"""What training learns from its held-out rows, for metrics, the report, prediction sets and drift."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,8 @@ from polylogit.values.table import Array
 
 @dataclass(frozen=True)
 class HeldOutStats:
+    """Sums over held-out rows, which merge across chunks and folds."""
+
     coverage: TrueClassCounts
     predicted: Histograms
     quality: Quality

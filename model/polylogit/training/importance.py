@@ -10,23 +10,26 @@ from polylogit.transforms.featurizer import Featurizer
 from polylogit.values.table import Array
 
 
-def rank_features(encoder: Featurizer, rows: Chunk, weights: Array) -> list[Importance]:
-    """The most important first."""
-    ignored = {field.name for field in encoder.schema.fields if field.ignored}
-    places: dict[tuple[str, ...], list[int]] = {}
-    for place, term in enumerate(encoder.terms):
+def rank_features(featurizer: Featurizer, rows: Chunk, weights: Array) -> list[Importance]:
+    """Return the importance of each column and pair, the largest first."""
+    ignored = {field.name for field in featurizer.schema.fields if field.ignored}
+    indices: dict[tuple[str, ...], list[int]] = {}
+    for index, term in enumerate(featurizer.terms):
         if term.inputs[0] not in ignored:
-            places.setdefault(term.inputs, []).append(place)
-    sizes = mean_contributions(places.values(), rows, weights)
+            indices.setdefault(term.inputs, []).append(index)
+    sizes = mean_contributions(indices.values(), rows, weights)
     found = [
         Importance(columns=list(inputs), importance=float(f"{size:.4g}"))
-        for inputs, size in zip(places, sizes, strict=True)
+        for inputs, size in zip(indices, sizes, strict=True)
     ]
     return sorted(found, key=lambda each: -each.importance)
 
 
 def mean_contributions(groups: Iterable[Sequence[int]], rows: Chunk, weights: Array) -> list[float]:
-    """For each group of terms: in log-odds for two classes, and else for a class against the average one."""
+    """Return the mean absolute contribution of each group of terms.
+
+    It is in log-odds for two classes. For more, it is that of a class against the average class.
+    """
     if weights.shape[1] == 2:
         weights = weights[:, 1:] - weights[:, :1]
     elif weights.shape[1] > 2:

@@ -1,4 +1,8 @@
-"""The histograms of the training rows that drift is judged against, and where their bins are cut."""
+"""What a model file records of the training rows' inputs.
+
+Histograms are the baseline that drift is judged against, and ranges let a model tell a row that is far
+outside.
+"""
 
 import math
 from bisect import bisect_left
@@ -44,21 +48,21 @@ class DriftBaseline:
 def drift_baseline(
     metadata: Metadata, chunker: Chunker, tables: Rows[Table], sample: ValidatedBatch
 ) -> DriftBaseline | None:
-    """Every row, counted into bins that share the sample about equally."""
-    encoder = chunker.encoder
+    """Count every row into bins that divide the sample about equally."""
+    featurizer = chunker.featurizer
     columns = metadata.columns
-    watched = worth_watching(columns, metadata.grids or (), encoder.schema, sample)
+    watched = worth_watching(columns, metadata.grids or (), featurizer.schema, sample)
     if not watched:
         return None
-    gauges = Gauges(watched, encoder.schema)
+    gauges = Gauges(watched, featurizer.schema)
     edges = [_edges_of(each.column, own) for each, own in zip(watched, gauges.read(sample).T, strict=True)]
-    training_rows = tables.reduce(partial(_count, chunker, Binning(gauges, edges)))
+    counts = tables.reduce(partial(_count, chunker, Binning(gauges, edges)))
     positions = {column.name: position for position, column in enumerate(columns)}
-    all_shares = training_rows.shares.round(6).tolist()
+    all_shares = counts.shares.round(6).tolist()
     signals = [
         Signal(
             column=positions[column.name],
-            first=encoder.places[column.name][part],
+            first=featurizer.term_indices[column.name][part],
             part=derived.part if derived else None,
             since=derived.since if derived else None,
             terms=column.width if isinstance(column, Categorical) else 1,
@@ -67,7 +71,7 @@ def drift_baseline(
         )
         for (column, part, derived), cuts, shares in zip(watched, edges, all_shares, strict=True)
     ]
-    return DriftBaseline(round(training_rows.size, 3), signals)
+    return DriftBaseline(round(counts.size, 3), signals)
 
 
 def _count(chunker: Chunker, binning: Binning, table: Table) -> Histograms:
@@ -83,7 +87,7 @@ def _edges_of(column: Column, readings: Array) -> list[float]:
 
 
 def _edges(readings: Array, blur: float = 0) -> list[float]:
-    """Cuts between values and never on one, so that rounding to float32 moves no row to another bin.
+    """Return bin edges between values, never on one, so that rounding to float32 moves no row's bin.
 
     Each bin takes an equal part of the rows that are left, so a value that most rows share costs one bin.
     The outer two cuts set apart what lies far beyond the sample.
@@ -94,7 +98,10 @@ def _edges(readings: Array, blur: float = 0) -> list[float]:
     values: Any = ordered.data  # a memoryview gives Python's numbers, which are quicker one by one
     minimum = values[0]
     maximum = values[-1]
-    span = max(maximum - minimum, 1e-9 * abs(minimum)) if maximum > minimum else max(abs(minimum), 1) / 1000
+    if maximum > minimum:
+        span = max(maximum - minimum, 1e-9 * abs(minimum))
+    else:
+        span = max(abs(minimum), 1) / 1000
     span += blur
     # Values that only rounding sets apart, as 0.3 and 0.1 + 0.2, are one. Timestamps still differ.
     is_last = np.ones(len(ordered), bool)
@@ -118,17 +125,14 @@ def _edges(readings: Array, blur: float = 0) -> list[float]:
 
 
 def _between(low: float, high: float) -> float:
-    """A number near the middle, with few digits."""
+    """Return a number near the middle, with few digits."""
     return round((low + high) / 2, 1 - math.floor(math.log10(high - low)))
-
-
-# What each column's numbers ran from and to, so that a model can tell a row that is far outside.
 
 
 def ranges_of(
     columns: Sequence[Column], stats: TableStats, schema: Schema, sample: ValidatedBatch
 ) -> dict[str, Range]:
-    """A vector has one for each place. A constant has none, since it has no width to judge a distance by."""
+    """Return the range of each number and vector element. A constant has no width to judge by, so none."""
     ordered = np.sort(sample.numbers, axis=0)  # with the missing ones last
     present = np.count_nonzero(ordered == ordered, axis=0)
     medians = shortest(ordered[present // 2, np.arange(len(present))])
@@ -138,8 +142,8 @@ def ranges_of(
         if not (isinstance(column, ImputedColumn) and isinstance(summary, NumberStats)) or column.ignored:
             continue
         parts = zip(column.value_names, summary.minimum.tolist(), summary.maximum.tolist(), strict=True)
-        for place, (name, minimum, maximum) in enumerate(parts, schema.places[column.name]):
+        for index, (name, minimum, maximum) in enumerate(parts, schema.offsets[column.name]):
             if minimum < maximum:
-                median = medians[place] if minimum <= medians[place] <= maximum else minimum
+                median = medians[index] if minimum <= medians[index] <= maximum else minimum
                 ranges[name] = Range(least=minimum, median=median, greatest=maximum)
     return ranges

@@ -61,7 +61,7 @@ class ModelSpec:
     metadata: Metadata
     chunker: Chunker
     stats: TableStats
-    distinct: DistinctRows  # until the tables are cut up
+    distinct: DistinctRows  # valid until `split_tables`
     formats: Mapping[str, ColumnFormat]
     chosen: ChosenTerms | None = None  # its curves and pairs
     notes: Sequence[str] = ()
@@ -75,7 +75,7 @@ class ModelSpec:
     def changed(self, **parts: Any) -> "ModelSpec":
         """Return a copy with these parts of the metadata replaced, and a chunker to match."""
         metadata = self.metadata.model_copy(update=parts)
-        return replace(self, metadata=metadata, chunker=replace(self.chunker, encoder=metadata.encoder()))
+        return replace(self, metadata=metadata, chunker=replace(self.chunker, featurizer=metadata.encoder()))
 
 
 def fit_settings(options: TrainOptions) -> FitSettings:

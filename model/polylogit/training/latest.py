@@ -24,9 +24,10 @@ from polylogit.training.terms.candidate_fit import score_candidate
 from polylogit.values.table import Array
 
 SHARES_MOVE = "The classes' shares move over time"
-MIN_ROWS = 100  # a fifth of fewer gives no figure worth showing
+MIN_ROWS = 100  # a fifth of fewer gives no metric worth showing
 # A class's share has moved if it changed by this much of itself, and by this many standard errors.
-MIN_CHANGE, MIN_ERRORS = 0.2, 4
+MIN_CHANGE = 0.2
+MIN_ERRORS = 4
 
 
 @dataclass(frozen=True)
@@ -41,47 +42,51 @@ class LatestScores:
 
 
 def score_latest(
-    job: TrainingJob, chunks: Rows[Chunk], model: ModelSpec, fitted: Fit[HeldOutStats]
+    job: TrainingJob, chunks: Rows[Chunk], spec: ModelSpec, fitted: Fit[HeldOutStats]
 ) -> LatestScores | None:
-    """With the terms and penalties that were chosen. With `--time`, validation has done this."""
+    """Score the chosen terms and penalties on the latest rows. With `--time`, validation has done so."""
     held_out = fitted.held_out
-    if model.time is None or held_out is None:
+    if spec.time is None or held_out is None:
         return None
     if job.roles.time is None:
         if fitted.rows < MIN_ROWS:
             return None
         job.progress("validating on the latest rows")
-        held_out = _validate_by_time(
-            job, chunks.map(partial(replace, group=None, segments=None)), model, fitted.alpha
-        )
+        ungrouped = chunks.map(partial(replace, group=None, segments=None))
+        held_out = _validate_by_time(job, ungrouped, spec, fitted.alpha)
     if held_out is None:
         return None
-    totals = chunks.reduce(partial(Chunk.class_weights, classes=len(model.metadata.classes)))
-    return LatestScores(model.time, held_out.quality, np.maximum(totals - held_out.quality.actual, 0))
+    totals = chunks.reduce(partial(Chunk.class_weights, classes=len(spec.metadata.classes)))
+    return LatestScores(spec.time, held_out.quality, np.maximum(totals - held_out.quality.actual, 0))
 
 
 def _validate_by_time(
-    job: TrainingJob, chunks: Rows[Chunk], model: ModelSpec, alpha: float
+    job: TrainingJob, chunks: Rows[Chunk], spec: ModelSpec, alpha: float
 ) -> HeldOutStats | None:
-    metadata = model.metadata
+    metadata = spec.metadata
     folds = plan_folds(chunks, len(metadata.classes), job.settings)
     if not folds.used:
         return None
-    if model.chosen:
+    if spec.chosen:
         [fold] = folds.used
         earlier = chunks.map(partial(folds.training, fold))
         later = chunks.map(partial(folds.held_out_rows, fold))
-        return score_candidate(earlier, later, model.chosen.candidate, job.settings, metadata)
-    encoder = model.chunker.encoder
+        return score_candidate(earlier, later, spec.chosen.candidate, job.settings, metadata)
+    featurizer = spec.chunker.featurizer
     whole = build_objective(
-        chunks, len(metadata.classes), encoder.scaled, job.settings, text_terms(encoder), encoder.signs
+        chunks,
+        len(metadata.classes),
+        featurizer.scaled,
+        job.settings,
+        text_terms(featurizer),
+        featurizer.signs,
     )
     validation = CrossValidation(chunks, whole, folds, job.report)
     return validation.score(validation.trial(alpha), partial(HeldOutStats.of, metadata.rule))
 
 
 def moved_share(classes: Classes, earlier: Array, later: Quality) -> str | None:
-    """In words, the class whose share of the `later` rows is most clearly not that of the `earlier` ones."""
+    """Describe the class whose share has most clearly changed from the `earlier` rows to the `later`."""
     before = earlier / earlier.sum()
     after = later.actual / later.scores.weight
     mean = (before + after) / 2
@@ -92,5 +97,8 @@ def moved_share(classes: Classes, earlier: Array, later: Quality) -> str | None:
     if not has_moved.any():
         return None
     # Of two classes, which move alike, the rarer one is named.
-    place = int(before.argmin() if len(classes) == 2 else (errors * has_moved).argmax())
-    return f"{quoted(classes[place])} goes from {before[place]:.1%} of the rows to {after[place]:.1%}"
+    if len(classes) == 2:
+        index = int(before.argmin())
+    else:
+        index = int((errors * has_moved).argmax())
+    return f"{quoted(classes[index])} goes from {before[index]:.1%} of the rows to {after[index]:.1%}"

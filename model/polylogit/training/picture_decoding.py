@@ -1,8 +1,7 @@
-"""The training pictures, decoded once. Their tables then hold the pixels, or an encoder's vectors."""
+"""Decodes the training pictures once. Their tables then hold the pixels, or an encoder's vectors."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
@@ -41,7 +40,7 @@ ENCODER_HINT = (
 
 
 def choose_size(tables: Rows[Table], roles: Roles) -> PictureField:
-    """The sample's commonest size if that is small, and grey if all of the sample is."""
+    """Choose the model's picture size: a sample's commonest, if that is small. It is grey if all are."""
     from polylogit.schema import pillow
 
     sizes: Counter[tuple[int, int]] = Counter()
@@ -54,15 +53,21 @@ def choose_size(tables: Rows[Table], roles: Roles) -> PictureField:
         sizes[picture.height, picture.width] += 1
         pixels = np.asarray(picture.reduce(1 + max(picture.size) // 256))
         has_colour = has_colour or bool((pixels != pixels[..., :1]).any())
-    height, width = SMALL_SIDE, SMALL_SIDE
-    for size, count in sizes.most_common(1):
-        if 2 * count >= sizes.total() and size[0] * size[1] <= MAX_OWN_PIXELS and min(size) > 1:
-            height, width = size
+    height, width = _usual_size(sizes)
     return PictureField(shape=(height, width, 3) if has_colour else (height, width))
 
 
+def _usual_size(sizes: Counter[tuple[int, int]]) -> tuple[int, int]:
+    if sizes:
+        [((height, width), count)] = sizes.most_common(1)
+        is_small = height * width <= MAX_OWN_PIXELS and min(height, width) > 1
+        if is_small and 2 * count >= sizes.total():
+            return height, width
+    return SMALL_SIDE, SMALL_SIDE
+
+
 def _sample(tables: Rows[Table], roles: Roles) -> Iterator[Any]:
-    """Paths from all through each class."""
+    """Yield paths that are spread evenly through each class."""
     by_class = defaultdict(list)
     for table in tables:
         for label, path in zip(roles.labels(table).tolist(), np.asarray(table.columns[IMAGE]), strict=True):
@@ -73,27 +78,31 @@ def _sample(tables: Rows[Table], roles: Roles) -> Iterator[Any]:
 
 
 def decode_tables(
-    tables: Rows[Table], field: PictureField, embedder: PictureEmbedder | None, bar: RowProgress
+    tables: Rows[Table], field: PictureField, embedder: PictureEmbedder | None, row_progress: RowProgress
 ) -> Rows[Table]:
-    """This uses the tables up.
+    """Return tables of decoded pictures. This consumes the old tables.
 
     With an encoder the pixels would take a hundred times the space of their vectors. So the column then holds
     a digest of them, by which a picture's copies are found.
     """
-    return tables.map(partial(_decode_table, field, embedder, bar)).persist(bar.show_parts)
+    return tables.map(partial(_decode_table, field, embedder, row_progress)).persist(row_progress.show_parts)
 
 
 def _decode_table(
-    field: PictureField, embedder: PictureEmbedder | None, bar: RowProgress, table: Table
+    field: PictureField, embedder: PictureEmbedder | None, row_progress: RowProgress, table: Table
 ) -> Table:
-    """Small pictures on a disk are nearly all Python's work, over which threads would only quarrel."""
+    """Decode small files one table at a time: it is nearly all Python, so threads would only contend."""
     first = np.asarray(table.columns[IMAGE])[0]
     is_small = isinstance(first, Path) and first.is_file() and first.stat().st_size < SMALL_FILE_BYTES
-    with _SMALL_FILE_LOCK if is_small and not embedder else nullcontext():
-        return _decode(field, embedder, bar, table)
+    if is_small and not embedder:
+        with _SMALL_FILE_LOCK:
+            return _decode(field, embedder, row_progress, table)
+    return _decode(field, embedder, row_progress, table)
 
 
-def _decode(field: PictureField, embedder: PictureEmbedder | None, bar: RowProgress, table: Table) -> Table:
+def _decode(
+    field: PictureField, embedder: PictureEmbedder | None, row_progress: RowProgress, table: Table
+) -> Table:
     paths = np.asarray(table.columns[IMAGE]).tolist()
     step = embedder.run_size if embedder else BLOCK_PICTURES
     cells = []
@@ -105,8 +114,10 @@ def _decode(field: PictureField, embedder: PictureEmbedder | None, bar: RowProgr
             raise table.origin.locate(error.at(start + error.row), ". Replace or remove it.") from None
         if embedder:
             embedded.append(embedder.embed(pixels.reshape(len(pixels), *field.shape)))
-        cells.append(_digests(pixels) if embedder else pixels)
-        bar.advance(len(pixels))
+            cells.append(_digests(pixels))
+        else:
+            cells.append(pixels)
+        row_progress.advance(len(pixels))
     table = replace(table, columns={**table.columns, IMAGE: np.concatenate(cells)})
     return with_vectors(table, np.concatenate(embedded)) if embedder else table
 
@@ -125,6 +136,7 @@ def picture_column(field: PictureField, embedding_size: int | None) -> Picture |
 
 
 def with_brightness(column: Picture, sample: ValidatedBatch) -> Picture:
+    """Record the range of the pictures' mean brightness, so that the model can tell an unusual one."""
     means = sample.numbers.mean(axis=1)
     return column.model_copy(
         update={"brightness": (round(float(means.min()), 2), round(float(means.max()), 2))}

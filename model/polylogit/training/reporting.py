@@ -1,4 +1,4 @@
-"""Which rows a newly trained model's report is drawn from."""
+"""Chooses the rows that a newly trained model's report is drawn from, and writes it."""
 
 import os
 from collections.abc import Sequence
@@ -26,9 +26,9 @@ def report_training(
     latest: LatestScores | None,
     segments: Sequence[Segment],
 ) -> None:
-    """The test rows or else the held-out ones. Only where there are neither, the training rows.
+    """Write the report from the test rows and the held-out ones. If there are neither, use the training rows.
 
-    `segments` are of the held-out rows.
+    `segments` are those of the held-out rows.
     """
     scored = [test] if test else []
     notes = list(predictor.metadata.metrics["warnings"])
@@ -41,7 +41,7 @@ def report_training(
         quality = chunks.reduce(partial(_quality, fit, predictor.metadata.rule))
         scored.append(Scored("Training", "training rows", quality))
         notes.append(
-            f"No rows were held out ({fit.validated_on}), so these figures are from rows that the model was "
+            f"No rows were held out ({fit.validated_on}), so these metrics are from rows that the model was "
             "fitted to, and flatter it. Give --test for fair ones."
         )
     try:

@@ -1,4 +1,4 @@
-"""What each column of the input is for, as the options say."""
+"""Decides what each column of the input is for: the label, a weight, a feature or nothing."""
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
@@ -18,7 +18,7 @@ from polylogit.training.train_options import Cols
 from polylogit.values.dates import days
 from polylogit.values.table import Array, Strings, Table
 
-SINGLE_COLUMN_OPTIONS = ("label", "weight", "group", "time")
+_SINGLE_COLUMN_OPTIONS = ("label", "weight", "group", "time")
 _KINDS = ("numeric", "categorical", "text")
 _READ_AS: dict[str, WantedKind] = {
     "label": "label",
@@ -60,21 +60,7 @@ class Roles:
         chosen: dict[str, str] = {}
         labels_as_written = False
         if options["label"] is None:
-            if source.label is None and source.first.examples:
-                raise DataError(
-                    f"The pictures in {source.first.origin} have no classes. Put them in a folder for "
-                    "each class, and give the folder that holds those.",
-                    code="no_labels",
-                )
-            if source.label is None:
-                raise PolylogitError(
-                    "Name the column to predict with ",
-                    Option("label"),
-                    ", or a file of labels with ",
-                    Option("labels"),
-                    f". The columns are: {listed(source.names)}.",
-                )
-            chosen[source.label] = "label"
+            chosen[_own_label(source)] = "label"
         for option, given in options.items():
             for name in find_columns(option, given, source.names):
                 if option == "categorical" and chosen.get(name) == "label":
@@ -91,12 +77,7 @@ class Roles:
             chosen |= dict.fromkeys(sorted(set(columns).difference(chosen, requested)), "drop")
         if source.key is not None and source.key not in unused_index:
             chosen.setdefault(source.key, "on")
-        declared = dict.fromkeys(source.first.categorical, "categorical")
-        if source.first.examples == "texts":
-            declared[TEXT] = "text"
-        if source.logged:
-            declared |= dict.fromkeys(source.logged.numeric, "numeric")
-        for name, kind in declared.items():
+        for name, kind in _declared_kinds(source).items():
             if name not in unused_index:
                 chosen.setdefault(name, kind)
         column = {option: name for name, option in chosen.items()}
@@ -106,21 +87,9 @@ class Roles:
             )
         kinds = [None, *_KINDS]
         if source.logged and source.key in source.logged.in_lists:
-            kinds.append("on")  # it is ignored, but keeps its place, so that the same lists can be sent
+            kinds.append("on")  # it is ignored, but keeps its position, so the same lists can be sent
         features = [name for name in columns if chosen.get(name) in kinds]
-        if not features:
-            raise DataError(
-                f"There is no column to learn from beside {listed(chosen)}. "
-                "If the file has more columns, name what separates them with ",
-                Option("delimiter"),
-                ".",
-                code="no_features",
-            )
-        if source.first.examples == "pictures" and (features != [IMAGE] or IMAGE in chosen):
-            raise PolylogitError(
-                "A model of pictures has no other column. Leave out the options that choose columns.",
-                code="conflicting_options",
-            )
+        _check_features(source, features, chosen)
         inherited = _inherited(source, chosen)
         for name, served in inherited.items():
             chosen.setdefault(name, served.kind)
@@ -155,7 +124,7 @@ class Roles:
         return bool(self.inherited[name].ignored) or self.chosen[name] == "on"
 
     def by_option(self) -> dict[str, list[str]]:
-        """The columns that each option named."""
+        """Return the columns that each option named."""
         columns: dict[str, list[str]] = {}
         for name, option in self.chosen.items():
             if option == "on" or name not in self.inherited:
@@ -174,7 +143,7 @@ class Roles:
         return None if self.weight is None else np.asarray(table.columns[self.weight], np.float64)
 
     def training_rows(self, table: Table) -> Table:
-        """The rows that training sees: those with a label, and a weight above 0."""
+        """Return the rows that training sees: those with a label, and a weight above 0."""
         table = table.where(self.labels(table).codes >= 0)
         if (weights := self.weights(table)) is None:
             return table
@@ -186,7 +155,7 @@ class Roles:
         return table.where(weights > 0)
 
     def groups(self, table: Table) -> Array | None:
-        """A hash of each row's group, the same in every process. Rows with no group are one group."""
+        """Return a hash of each row's group, the same in every process. Rows with no group form one group."""
         if self.group is None:
             return None
         groups = table.columns[self.group]
@@ -206,14 +175,14 @@ class Roles:
 
 
 def find_columns(option: str, given: Any, names: Sequence[str]) -> list[str]:
-    """The columns that an option names: none, one, or several where it is repeatable."""
-    if option in SINGLE_COLUMN_OPTIONS and given is not None:
+    """Return the columns that an option names: none, one, or several if it is repeatable."""
+    if option in _SINGLE_COLUMN_OPTIONS and given is not None:
         given = [given]
     return [find_column(each, names, Option(option)) for each in as_list(given)]
 
 
 def copies_of_labels(frame: Any, labels: Any) -> list[str]:
-    """The column that a series of labels was taken from, if the frame still has it.
+    """Return the column that a series of labels was taken from, if the frame still has it.
 
     It has the series' name, and its values repeat and fix the labels, as after `frame["y"] == "yes"`.
     """
@@ -226,8 +195,53 @@ def copies_of_labels(frame: Any, labels: Any) -> list[str]:
     return [str(name)] if is_copy else []
 
 
+def _own_label(source: Source) -> str:
+    """Return the label column of an input that brings its own, such as a LIBSVM file."""
+    if source.label is not None:
+        return source.label
+    if source.first.examples:
+        raise DataError(
+            f"The pictures in {source.first.origin} have no classes. Put them in a folder for "
+            "each class, and give the folder that holds those.",
+            code="no_labels",
+        )
+    raise PolylogitError(
+        "Name the column to predict with ",
+        Option("label"),
+        ", or a file of labels with ",
+        Option("labels"),
+        f". The columns are: {listed(source.names)}.",
+    )
+
+
+def _declared_kinds(source: Source) -> dict[str, str]:
+    """Return the kinds that the input itself gives its columns."""
+    kinds = dict.fromkeys(source.first.categorical, "categorical")
+    if source.first.examples == "texts":
+        kinds[TEXT] = "text"
+    if source.logged:
+        kinds |= dict.fromkeys(source.logged.numeric, "numeric")
+    return kinds
+
+
+def _check_features(source: Source, features: list[str], chosen: Mapping[str, str]) -> None:
+    if not features:
+        raise DataError(
+            f"There is no column to learn from beside {listed(chosen)}. "
+            "If the file has more columns, name what separates them with ",
+            Option("delimiter"),
+            ".",
+            code="no_features",
+        )
+    if source.first.examples == "pictures" and (features != [IMAGE] or IMAGE in chosen):
+        raise PolylogitError(
+            "A model of pictures has no other column. Leave out the options that choose columns.",
+            code="conflicting_options",
+        )
+
+
 def _requested(source: Source, only: Cols, chosen: Mapping[str, str]) -> list[str]:
-    """The columns that `features` names, checked against the uses that other options give them."""
+    """Return the columns that `features` names, checked against the uses that other options give them."""
     if only is None:
         return []
     if source.first.label is not None and not source.first.is_table and not source.first.examples:
@@ -264,8 +278,11 @@ def _requested(source: Source, only: Cols, chosen: Mapping[str, str]) -> list[st
 
 
 def _inherited(source: Source, chosen: Mapping[str, str]) -> dict[str, Field]:
+    """Return the fields of a prediction log's served model that no option gives another use."""
+    if source.served is None:
+        return {}
     inherited = {}
-    for served in source.served.fields if source.served else ():
+    for served in source.served.fields:
         option = chosen.get(served.name)
         if option in (None, "on") or (option == served.kind and not served.ignored):
             inherited[served.name] = served
@@ -273,7 +290,7 @@ def _inherited(source: Source, chosen: Mapping[str, str]) -> dict[str, Field]:
 
 
 def _served_layout(source: Source, features: list[str], label: str) -> list[str]:
-    """That of the served model's training file, if the new model has the same columns."""
+    """Return the layout of the served model's training file, if the new model has the same columns."""
     served = source.served
     if served is None or served.names != features or served.label not in served.training.columns:
         return []

@@ -1,7 +1,7 @@
 """Which columns of short strings, such as job titles or payees, are better read as text than as categories,
 and whether texts that add little to the other columns are better without subwords.
 
-Linear models with and without the change are validated on a sample of the rows. The figures that training
+Linear models with and without the change are validated on a sample of the rows. The metrics that training
 reports later must not be flattered by the choice. So where one fold is held out, its rows are not in the
 sample. Where every fold is, the change must win without each one's rows in turn.
 """
@@ -40,7 +40,8 @@ from polylogit.values.table import Array, Table
 
 MIN_LEVELS = 20
 # Words help only with levels that have too few rows of their own, so those must hold a share of the rows.
-FEW_ROWS, MIN_FEW_SHARE = 20, 0.05
+FEW_ROWS = 20
+MIN_FEW_SHARE = 0.05
 MIN_SHARING = 0.25  # the share of the values that have a word in common with another
 MIN_IDENTIFIER_WORDS = 1.5  # a value. A file's name or a URL has one, and may well spell out the label
 MAX_COLUMNS = 8  # each costs a validation
@@ -52,7 +53,7 @@ _LETTERS = re.compile(r"[a-z]{3,}|[^\W\d_a-z][^\W\d_]*")
 
 
 class _Losses(NamedTuple):
-    """Of the rows that one fold holds out."""
+    """The log loss and the weight of each row that one fold holds out."""
 
     values: Array
     weights: Array
@@ -73,12 +74,14 @@ class TextChooser:
         return len(self.metadata.classes)
 
     def choose(self) -> list[Column]:
-        """The model's columns, with a text in place of each that does better as one."""
+        """Return the model's columns, with a text in place of each that does better as one."""
         columns = self.metadata.columns
         names = self._candidates()
         used = [column for column in columns if not column.ignored]
         is_mixed = any(map(_has_subwords, used)) and not all(isinstance(column, Text) for column in used)
-        sample = self._sample() if names or is_mixed else []
+        if not names and not is_mixed:
+            return columns
+        sample = self._sample()
         if not sample:
             return columns
         bare_chunk = Chunk.join([self.chunker.bare_chunk(table) for table in sample])
@@ -93,7 +96,8 @@ class TextChooser:
             columns, losses = _choose_subwords(columns, validate)
         for text in self._as_texts(names):
             self.progress(f"trying {quoted(text.name)} as text")
-            losses = losses or validate(columns)
+            if not losses:
+                losses = validate(columns)
             changed = [text if column.name == text.name else column for column in columns]
             changed_losses = validate(changed)
             if _is_better(changed_losses, losses):
@@ -102,7 +106,7 @@ class TextChooser:
         return columns
 
     def _candidates(self) -> list[str]:
-        """Those of the most levels first."""
+        """Return the categorical columns that may be text, those of the most levels first."""
         levels = {}
         for column in self.metadata.columns:
             summary = self.distinct.stats.columns[column.name]
@@ -122,27 +126,30 @@ class TextChooser:
         return [text for text in texts if text.width]
 
     def _sample(self) -> list[Table]:
-        """Empty where there is no validation."""
+        """Draw the rows to validate on. There are none if the model has no validation."""
         folds = plan_folds(self.tables.map(self.chunker.bare_chunk), self.classes, self.settings)
         if not folds.used:
             return []
         tables = self.tables.map(partial(_rows_not_held_out, self.chunker, folds))
-        size = min(SINGLE_SPLIT_ROWS, MAX_SAMPLE_CELLS // (1 + self.chunker.encoder.row_terms))
+        size = min(SINGLE_SPLIT_ROWS, MAX_SAMPLE_CELLS // (1 + self.chunker.featurizer.row_terms))
         drawn = draw_rows(tables.reduce(length_by_key), size, self.settings.seed)
         return sorted(tables.reduce(partial(_sampled, drawn)), key=lambda table: table.origin.key)
 
     def _validate(
         self, sample: Sequence[Table], bare_chunk: Chunk, folds: Folds, columns: Sequence[Column]
     ) -> list[_Losses]:
-        encoder = self.metadata.model_copy(update={"columns": columns}).encoder()
-        encoded = Chunk.join([replace(self.chunker, encoder=encoder).chunk(table) for table in sample])
+        featurizer = self.metadata.model_copy(update={"columns": columns}).encoder()
+        encoded = Chunk.join([replace(self.chunker, featurizer=featurizer).chunk(table) for table in sample])
         rows = LocalRows.of([replace(bare_chunk, dense=encoded.dense, sparse=encoded.sparse)])
         with one_blas_thread():
             objective = build_objective(
-                rows, self.classes, encoder.scaled, self.settings, text_terms(encoder), encoder.signs
+                rows, self.classes, featurizer.scaled, self.settings, text_terms(featurizer), featurizer.signs
             )
             validation = CrossValidation(rows, objective, folds, lambda *_: None)
-            best = validation.search() if self.settings.alpha is None else validation.trial(objective.alpha)
+            if self.settings.alpha is None:
+                best = validation.search()
+            else:
+                best = validation.trial(objective.alpha)
             return validation.score(best, _losses)
 
 
@@ -153,7 +160,7 @@ def _has_subwords(column: Column) -> bool:
 def _choose_subwords(
     columns: list[Column], validate: Callable[[Sequence[Column]], list[_Losses]]
 ) -> tuple[list[Column], list[_Losses] | None]:
-    """The columns, and their losses if those were taken.
+    """Return the columns with or without subwords, and their losses if those were measured.
 
     Subwords that tell nothing call for a stronger penalty, which the other columns then share.
     """
@@ -163,7 +170,9 @@ def _choose_subwords(
     if _mean(plain_losses) < (1 - MIN_MAJOR_GAIN) * _mean(without_texts):
         return columns, None
     losses = validate(columns)
-    return (columns, losses) if _mean(losses) < _mean(plain_losses) else (plain, plain_losses)
+    if _mean(losses) < _mean(plain_losses):
+        return columns, losses
+    return plain, plain_losses
 
 
 def _may_be_text(column: Categorical, summary: StringStats) -> bool:
@@ -180,7 +189,7 @@ def _may_be_text(column: Categorical, summary: StringStats) -> bool:
 
 
 def _enough_share_letters(values: Sequence[str]) -> bool:
-    """A word is a run of letters here. One that every value has tells nothing, and nor do those of a hash."""
+    """Whether enough values share a run of letters. A hash's runs do not count, nor one that all have."""
     rows = []
     for value in values:
         runs = _LETTERS.findall(" ".join(tokenization.words(value)))
@@ -191,7 +200,7 @@ def _enough_share_letters(values: Sequence[str]) -> bool:
 
 
 def _rows_not_held_out(chunker: Chunker, folds: Folds, table: Table) -> Table:
-    """Those that may have a part in the choice."""
+    """Return the rows that may take part in the choice. If one fold is held out, its rows may not."""
     table = chunker.roles.training_rows(table)
     if len(folds.used) > 1:
         return table
@@ -214,7 +223,7 @@ def _mean(folds: Sequence[_Losses]) -> float:
 
 
 def _is_better(new: Sequence[_Losses], old: Sequence[_Losses]) -> bool:
-    """By over a standard error, whichever fold's rows are left out."""
+    """Whether the new losses are lower by over a standard error, whichever fold's rows are left out."""
     folds = np.repeat(np.arange(len(old)), [len(fold.values) for fold in old])
     losses, weights = map(np.concatenate, zip(*old, strict=True))
     gains = losses - np.concatenate([fold.values for fold in new])

@@ -1,4 +1,4 @@
-"""Training's stages: read, decode, design, embed, choose terms, profile, encode, fit and describe."""
+"""The stages of training, in the order in which `polylogit.api.trainer` runs them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.rows import Backend, Rows
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.decision import check_rule
-from polylogit.schema.labels import ClassFinder, costs_of
+from polylogit.schema.labels import Classes, ClassFinder, Label, costs_of
 from polylogit.schema.picture_field import IMAGE
 from polylogit.scoring.segmenting import plan_segments
 from polylogit.system.machine import cpu_count
@@ -53,7 +53,9 @@ from polylogit.transforms.picture_columns import Picture
 from polylogit.values.table import Table
 
 # The rows on which the exported graph is checked and leaks are sought: fewer as they get wider.
-MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS, SAMPLE_CELLS = 200, 5_000, 4_000_000
+MIN_SAMPLE_ROWS = 200
+MAX_SAMPLE_ROWS = 5_000
+SAMPLE_CELLS = 4_000_000
 PIECE_ROWS = 16_384
 
 
@@ -68,7 +70,7 @@ class InputProfile:
 
 
 def read(job: TrainingJob, backend: Backend) -> tuple[Rows[Table], dict[str, ColumnFormat]]:
-    """One pass decides how each column is written, and the next parses it."""
+    """Read the input as tables. One pass decides each column's format, and the next parses it."""
     wanted = job.roles.wanted
     job.source.refuse_uncomputed(wanted)
     raw = job.source.rows(backend).persist(lambda done: job.progress(f"reading: {done}"))
@@ -80,8 +82,10 @@ def read(job: TrainingJob, backend: Backend) -> tuple[Rows[Table], dict[str, Col
     return tables.persist(lambda done: job.progress(f"parsing: {done}")), formats
 
 
-def settle(job: TrainingJob, tables: Rows[Table], formats: Mapping[str, ColumnFormat]) -> TrainingJob:
-    """The job, with what its options leave to the rows."""
+def resolve_defaults(
+    job: TrainingJob, tables: Rows[Table], formats: Mapping[str, ColumnFormat]
+) -> TrainingJob:
+    """Return the job with the choices that its options leave to the rows."""
     terms = job.settings.terms
     notes: list[str] = []
     if job.options.terms is None:
@@ -93,7 +97,7 @@ def settle(job: TrainingJob, tables: Rows[Table], formats: Mapping[str, ColumnFo
 def decode(
     job: TrainingJob, tables: Rows[Table], formats: dict[str, ColumnFormat]
 ) -> tuple[Rows[Table], dict[str, ColumnFormat]]:
-    """For a folder of pictures, this gives new tables and uses the old ones up."""
+    """Decode a folder's pictures, which consumes the old tables. Any other input passes through."""
     if job.source.first.examples != "pictures":
         return tables, formats
     # A fault in the classes should not wait for the pictures.
@@ -102,39 +106,39 @@ def decode(
     field = job.picture or choose_size(tables, job.roles)
     embedder = job.embedder if isinstance(job.embedder, PictureEmbedder) else None
     count = labels.rows + labels.unlabelled
-    bar = RowProgress(count, job.progress, f"{'embedding' if embedder else 'reading'} {count:,} pictures")
-    tables = decode_tables(tables, field, embedder, bar)
+    row_progress = RowProgress(
+        count, job.progress, f"{'embedding' if embedder else 'reading'} {count:,} pictures"
+    )
+    tables = decode_tables(tables, field, embedder, row_progress)
     return tables, {**formats, IMAGE: replace(formats[IMAGE], field=field)}
 
 
-def design(
+def specify(
     job: TrainingJob, tables: Rows[Table], formats: Mapping[str, ColumnFormat], provenance: Provenance
 ) -> ModelSpec:
-    """Choose the classes, and how each column is encoded."""
+    """Choose the classes, and how each column becomes features."""
     roles = job.roles
     source = job.source
-    found = tables.reduce(partial(table_stats, roles))
-    if found is None:
+    stats = tables.reduce(partial(table_stats, roles))
+    if stats is None:
         raise DataError(f"There are no rows below the column names {listed(source.names)}.", code="no_rows")
-    classes = choose_classes(found, source, roles, job.options.positive)
+    classes = choose_classes(stats, source, roles, job.options.positive)
     finder = ClassFinder(classes)
     costs = costs_of(classes, job.options.cost)
     check_rule(job.settings.threshold, costs, len(classes))
     check_classes(job.constraints, len(classes))
-    reference = (
-        None
-        if job.options.reference is None
-        else classes[finder.require(job.options.reference, Option("reference"))]
-    )
+    reference = None
+    if job.options.reference is not None:
+        reference = classes[finder.require(job.options.reference, Option("reference"))]
 
-    job.progress(f"encoding {found.rows:,} rows")
+    job.progress(f"encoding {stats.rows:,} rows")
     pretrained = job.embedder.pretrained if job.embedder else None
-    distinct = DistinctRows(roles, found, tables)
+    distinct = DistinctRows(roles, stats, tables)
     chooser = ColumnChooser(
         roles,
         formats,
         source.options.date_format,
-        found,
+        stats,
         distinct,
         len(classes),
         intercept=job.settings.intercept,
@@ -144,15 +148,7 @@ def design(
         subwords=job.settings.terms == "auto" and not pretrained,
         embedding_size=pretrained.size if pretrained else None,
     )
-    settings = Settings(reference=reference, base=dict(job.bases), columns=roles.by_option())
-    for name, option in job.constraints.items():
-        settings["columns"].setdefault(option, []).append(name)
-    if job.settings.alpha is None:
-        settings["alpha"] = "auto"
-    if job.settings.terms != "linear":
-        settings["terms"] = job.settings.terms
-    if job.options.positive is not None:
-        settings["positive"] = classes[1]
+
     metadata = Metadata(
         classes=classes,
         columns=chooser.columns(),
@@ -165,88 +161,104 @@ def design(
         stated=source.stated,
         image_shape=None if source.image_shape is None else list(source.image_shape),
         whole_files=True if source.first.examples == "texts" else None,
-        settings=settings,
+        settings=_recorded_settings(job, classes, reference),
         provenance=provenance,
     )
     chunker = Chunker(roles, metadata.encoder(), finder)
-    model = ModelSpec(metadata, chunker, found, distinct, formats)
+    spec = ModelSpec(metadata, chunker, stats, distinct, formats)
     repeats = tables.reduce(chunker.repeats)
     assert repeats is not None
-    model = _with_copies(tables, model, chooser, repeats)
+    spec = _with_copies(tables, spec, chooser, repeats)
     if job.settings.terms == "linear" or roles.group is not None:
-        return model
-    return _with_joins(tables, model, repeats)
+        return spec
+    return _with_joins(tables, spec, repeats)
+
+
+def _recorded_settings(job: TrainingJob, classes: Classes, reference: Label | None) -> Settings:
+    """Return the options that the model file records, apart from those of the fit."""
+    settings = Settings(reference=reference, base=dict(job.bases), columns=job.roles.by_option())
+    for name, option in job.constraints.items():
+        settings["columns"].setdefault(option, []).append(name)
+    if job.settings.alpha is None:
+        settings["alpha"] = "auto"
+    if job.settings.terms != "linear":
+        settings["terms"] = job.settings.terms
+    if job.options.positive is not None:
+        settings["positive"] = classes[1]
+    return settings
 
 
 def _with_copies(
-    tables: Rows[Table], model: ModelSpec, chooser: ColumnChooser, repeats: RepeatSample
+    tables: Rows[Table], spec: ModelSpec, chooser: ColumnChooser, repeats: RepeatSample
 ) -> ModelSpec:
     """If rows were copied, a row's copies are a group, and are one row in the choice of columns."""
     if not repeats.are_copies():
-        return model
-    grouped = replace(model.chunker, has_copies=True)
+        return spec
+    grouped = replace(spec.chunker, has_copies=True)
     if chooser.roles.group is None:  # the user's own groups already hold the copies of a row
-        model = replace(model, chunker=grouped)
+        spec = replace(spec, chunker=grouped)
     if not chooser.penalised or not repeats.are_surely_copies():
-        return model
-    distinct = DistinctRows.without_copies(tables, grouped, model.stats)
-    return replace(model, distinct=distinct).changed(columns=replace(chooser, distinct=distinct).columns())
+        return spec
+    distinct = DistinctRows.without_copies(tables, grouped, spec.stats)
+    return replace(spec, distinct=distinct).changed(columns=replace(chooser, distinct=distinct).columns())
 
 
-def _with_joins(tables: Rows[Table], model: ModelSpec, repeats: RepeatSample) -> ModelSpec:
-    joined = joined_columns(model.chunker, tables, model.stats, repeats)
+def _with_joins(tables: Rows[Table], spec: ModelSpec, repeats: RepeatSample) -> ModelSpec:
+    joined = joined_columns(spec.chunker, tables, spec.stats, repeats)
     if not joined:
-        return model
+        return spec
     note = (
         f"Rows with the same {listed(joined, 4)} share their label, as after a join. They count as copies, "
-        "so that the figures hold for new ones."
+        "so that the metrics hold for new ones."
     )
-    return replace(model, chunker=replace(model.chunker, has_copies=True, joined=joined), notes=[note])
+    return replace(spec, chunker=replace(spec.chunker, has_copies=True, joined=joined), notes=[note])
 
 
-def segment(job: TrainingJob, tables: Rows[Table], model: ModelSpec) -> ModelSpec:
+def segment(job: TrainingJob, tables: Rows[Table], spec: ModelSpec) -> ModelSpec:
     """Choose the segments of the `--by` columns from all the rows, since none are held out yet."""
     if not job.by.validated:
-        return model
+        return spec
     segmenters = plan_segments(tables.map(job.roles.training_rows).map(segment_cells))
-    return replace(model, chunker=replace(model.chunker, segmenters=segmenters))
+    return replace(spec, chunker=replace(spec.chunker, segmenters=segmenters))
 
 
-def cut_up(job: TrainingJob, tables: Rows[Table], model: ModelSpec) -> tuple[Rows[Table], ModelSpec]:
-    """A row's curves and pairs, or its text's vector, are far larger than its cells. So a chunk needs fewer.
+def split_tables(job: TrainingJob, tables: Rows[Table], spec: ModelSpec) -> tuple[Rows[Table], ModelSpec]:
+    """Split the training rows into smaller tables, if the model may have curves, pairs or an encoder.
 
-    Where it gives new tables, of the rows that training sees, it uses the old ones up.
+    Those features are far larger than a row's cells. Splitting consumes the old tables.
     """
     if job.settings.terms == "linear" and job.embedder is None:
-        return tables, model
-    tables = tables.map(job.roles.training_rows).map(model.chunker.with_one_unseen_level).persist(cut=_pieces)
-    return tables, replace(model, stats=replace(model.stats, lengths=tables.reduce(length_by_key)))
+        return tables, spec
+    tables = tables.map(job.roles.training_rows).map(spec.chunker.with_one_unseen_level).persist(cut=_pieces)
+    return tables, replace(spec, stats=replace(spec.stats, lengths=tables.reduce(length_by_key)))
 
 
 def _pieces(table: Table) -> list[Table]:
     return [table.piece(start, start + PIECE_ROWS) for start in range(0, len(table), PIECE_ROWS)]
 
 
-def choose_texts(job: TrainingJob, tables: Rows[Table], model: ModelSpec) -> ModelSpec:
+def choose_texts(job: TrainingJob, tables: Rows[Table], spec: ModelSpec) -> ModelSpec:
     """Read short strings of many levels as text, where that does better. An encoder would embed them."""
     if job.settings.terms != "auto" or job.embedder:
-        return model
+        return spec
     chooser = TextChooser(
-        tables, model.metadata, model.chunker, model.stats, model.distinct, job.settings, job.progress
+        tables, spec.metadata, spec.chunker, spec.stats, spec.distinct, job.settings, job.progress
     )
     columns = chooser.choose()
-    return model if columns is model.metadata.columns else model.changed(columns=columns)
+    if columns is spec.metadata.columns:
+        return spec
+    return spec.changed(columns=columns)
 
 
-def embed(job: TrainingJob, tables: Rows[Table], model: ModelSpec) -> tuple[Rows[Table], ModelSpec]:
-    """With a pretrained text encoder, this gives new tables and uses the old ones up."""
+def embed(job: TrainingJob, tables: Rows[Table], spec: ModelSpec) -> tuple[Rows[Table], ModelSpec]:
+    """Add a pretrained text encoder's vectors, which consumes the old tables. Otherwise they pass through."""
     if not isinstance(job.embedder, TextEmbedder):
-        return tables, model
-    names = model.chunker.encoder.schema.texts
-    rows = model.stats.rows
+        return tables, spec
+    names = spec.chunker.featurizer.schema.texts
+    rows = spec.stats.rows
     tables = embed_tables(tables, names, job.embedder, RowProgress(rows, job.progress))
     warnings = truncation_warnings(tables, names, job.embedder.pretrained.most_tokens, rows)
-    return tables, replace(model, warnings=warnings)
+    return tables, replace(spec, warnings=warnings)
 
 
 def choose_terms(job: TrainingJob, tables: Rows[Table], linear: ModelSpec) -> ModelSpec:
@@ -259,64 +271,66 @@ def choose_terms(job: TrainingJob, tables: Rows[Table], linear: ModelSpec) -> Mo
     notes = [*linear.notes, *notes]
     if chosen is None:
         return replace(linear, notes=notes)
-    return replace(linear.changed(grids=list(chosen.candidate.grids)), chosen=chosen, notes=notes)
+    return replace(linear.changed(grids=list(chosen.candidate.splines)), chosen=chosen, notes=notes)
 
 
-def profile(job: TrainingJob, tables: Rows[Table], model: ModelSpec) -> InputProfile:
-    chunker = model.chunker
-    columns = model.metadata.columns
-    size = SAMPLE_CELLS // max(chunker.encoder.row_terms, 1)
+def profile(job: TrainingJob, tables: Rows[Table], spec: ModelSpec) -> InputProfile:
+    """Sample the rows, count the baseline for drift, and gather the warnings about the data."""
+    chunker = spec.chunker
+    columns = spec.metadata.columns
+    size = SAMPLE_CELLS // max(chunker.featurizer.row_terms, 1)
     size = min(max(size, MIN_SAMPLE_ROWS), MAX_SAMPLE_ROWS)
-    sample = chunker.sample(tables, model.stats.lengths, size, job.settings.seed)
-    warnings = [*job.source.warnings, *log_warnings(job.source, columns, job.roles.chosen), *model.warnings]
-    warnings += data_warnings(model.stats, model.metadata, model.formats, job.roles)
-    warnings += leak_warnings(columns, chunker.encoder.schema, chunker.one_of_each(sample))
-    baseline = drift_baseline(model.metadata, chunker, tables, sample.inputs)
+    sample = chunker.sample(tables, spec.stats.lengths, size, job.settings.seed)
+    warnings = [*job.source.warnings, *log_warnings(job.source, columns, job.roles.chosen), *spec.warnings]
+    warnings += data_warnings(spec.stats, spec.metadata, spec.formats, job.roles)
+    warnings += leak_warnings(columns, chunker.featurizer.schema, chunker.one_of_each(sample))
+    baseline = drift_baseline(spec.metadata, chunker, tables, sample.inputs)
     return InputProfile(sample, chunker.encode(sample), baseline, warnings)
 
 
-def encode(job: TrainingJob, tables: Rows[Table], model: ModelSpec) -> Rows[Chunk]:
-    """This uses the tables up."""
-    cut = partial(split_for_cores, cpu_count(), model.stats.rows, len(model.metadata.classes))
-    timed = replace(model.chunker, roles=replace(job.roles, time=model.time))
+def encode(job: TrainingJob, tables: Rows[Table], spec: ModelSpec) -> Rows[Chunk]:
+    """Featurize every row for the solver. This consumes the tables."""
+    cut = partial(split_for_cores, cpu_count(), spec.stats.rows, len(spec.metadata.classes))
+    timed = replace(spec.chunker, roles=replace(job.roles, time=spec.time))
     return tables.map(timed.chunk).persist(lambda done: job.progress(f"encoding: {done}"), cut)
 
 
-def fit(job: TrainingJob, chunks: Rows[Chunk], model: ModelSpec) -> Fit[HeldOutStats]:
-    if chosen := model.chosen:
+def fit(job: TrainingJob, chunks: Rows[Chunk], spec: ModelSpec) -> Fit[HeldOutStats]:
+    """Fit the model to all the rows. A linear model is validated here, and any other has been already."""
+    if chosen := spec.chosen:
         fitted = fit_candidate(
-            chunks, model.metadata, chosen.candidate, job.settings, partial(job.report, "fitting")
+            chunks, spec.metadata, chosen.candidate, job.settings, partial(job.report, "fitting")
         )
         return replace(fitted, held_out=chosen.held_out, validated_on=chosen.validated_on)
-    encoder = model.chunker.encoder
-    names = [term.name for term in encoder.terms]
-    scorer = partial(HeldOutStats.of, model.metadata.rule)
-    classes = len(model.metadata.classes)
-    if model.time != job.roles.time:  # only the user's own choice decides the folds
+    featurizer = spec.chunker.featurizer
+    names = [term.name for term in featurizer.terms]
+    scorer = partial(HeldOutStats.of, spec.metadata.rule)
+    classes = len(spec.metadata.classes)
+    if spec.time != job.roles.time:  # only the user's own choice decides the folds
         chunks = chunks.map(partial(replace, time=None))
     return fit_rows(
         chunks,
         classes,
-        encoder.scaled,
+        featurizer.scaled,
         job.settings,
         job.report,
         names,
         scorer,
-        text_terms(encoder),
-        encoder.signs,
+        text_terms(featurizer),
+        featurizer.signs,
     )
 
 
 def describe(
     job: TrainingJob,
-    model: ModelSpec,
+    spec: ModelSpec,
     inputs: InputProfile,
     fitted: Fit[HeldOutStats],
     latest: LatestScores | None,
 ) -> Metadata:
-    """All that the file records, but for the figures on test rows."""
+    """Return all that the model file records, except the metrics on test rows."""
     held_out = fitted.held_out
-    metadata = model.metadata
+    metadata = spec.metadata
     sample = inputs.encoded
     metrics = Metrics(
         classes=metadata.classes,
@@ -325,14 +339,14 @@ def describe(
         test=None,
         alpha_path=[AlphaTried(alpha=alpha, log_loss=loss) for alpha, loss in fitted.path],
         objective_history=list(fitted.history),
-        unlabelled_rows=model.stats.unlabelled,
+        unlabelled_rows=spec.stats.unlabelled,
     )
     record_warnings(metrics, inputs.warnings)
     probabilities = fitted.probabilities(sample)
-    notes = [*job.notes, *model.notes]
+    notes = [*job.notes, *spec.notes]
     can_have_curves = not job.settings.conflict_with_curves() and len(metadata.classes) <= MAX_CLASSES
     if job.settings.terms == "linear" and can_have_curves:
-        notes += curves_hint(metadata, model.chunker, model.stats, inputs.sample, probabilities)
+        notes += curves_hint(metadata, spec.chunker, spec.stats, inputs.sample, probabilities)
     if isinstance(picture := metadata.columns[0], Picture):
         metadata = metadata.model_copy(update={"columns": [with_brightness(picture, inputs.sample.inputs)]})
         if may_be_photographs(picture):
@@ -348,22 +362,23 @@ def describe(
     if notes:
         metrics["notes"] = notes
     # A model answers its own training rows more as they are labelled than it does new ones.
-    predicted = (
-        held_out.predicted if held_out else count_predicted(metadata.rule, probabilities, sample.weights)
-    )
-    encoder = model.chunker.encoder
+    if held_out:
+        predicted = held_out.predicted
+    else:
+        predicted = count_predicted(metadata.rule, probabilities, sample.weights)
+    featurizer = spec.chunker.featurizer
     sections = {
         "coverage": held_out.coverage.section() if held_out else None,
         "certainty": held_out.certainties.percentiles() if held_out else None,
-        "ranges": ranges_of(metadata.columns, model.stats, encoder.schema, inputs.sample.inputs) or None,
+        "ranges": ranges_of(metadata.columns, spec.stats, featurizer.schema, inputs.sample.inputs) or None,
         "drift": inputs.baseline.section(predicted) if inputs.baseline else None,
-        "importance": rank_features(encoder, sample, fitted.weights),
+        "importance": rank_features(featurizer, sample, fitted.weights),
     }
     return describe_fit(metadata.model_copy(update=sections), job.settings, fitted, metrics)
 
 
 def build(job: TrainingJob, metadata: Metadata, inputs: InputProfile, fitted: Fit[HeldOutStats]) -> Predictor:
-    """The model file, checked on the sample and opened."""
+    """Make the model file, check it on the sample, and open it."""
     weights = Weights(fitted.weights, fitted.intercept if job.settings.intercept else None)
     content = export(metadata, weights, inputs.encoded.dense, inputs.encoded.sparse)
     if job.embedder:

@@ -34,8 +34,11 @@ _TIMESTAMP = re.compile(
     r"(?:[A-Za-z_/\[\]]++[-+0-9: ]*){0,2}"  # such as PM and a time zone
 )
 _CODE_NAME = re.compile(r"(?i)zip|post|plz|code|fips|phone|sku")
-_FIRST_DAY, _LAST_DAY = -719_000, 2_500_000  # the years 1 and 9999 lie beyond these
-_PLACEHOLDER_DAYS, _MAX_PLACEHOLDERS = 40 * 365, 3
+# the years 1 and 9999 lie beyond these
+_FIRST_DAY = -719_000
+_LAST_DAY = 2_500_000
+_PLACEHOLDER_DAYS = 40 * 365
+_MAX_PLACEHOLDERS = 3
 _MIN_ROWS_PER_LEVEL = 5  # with fewer, categories learn little
 
 
@@ -52,11 +55,16 @@ def refuse_unread(name: str, column: StringStats) -> None:
     amounts = list(filter(_is_amount, sample))
     problem: list[MessagePart]
     if len(timestamps) >= _MAJORITY * len(sample):
-        problem = [f"times such as {quoted(timestamps[0])}, in no format that is known. Give their "]
-        problem += [Option("date_format"), ", or write them in ISO 8601"]
+        problem = [
+            f"times such as {quoted(timestamps[0])}, in no format that is known. Give their ",
+            Option("date_format"),
+            ", or write them in ISO 8601",
+        ]
     elif len(amounts) >= _MAJORITY * len(sample) and (cell := numeric_looking_cell(sample)):
-        problem = [f"numbers such as {quoted(cell)}, in no one unit. Write them in one, and pass "]
-        problem += [Option("numeric")]
+        problem = [
+            f"numbers such as {quoted(cell)}, in no one unit. Write them in one, and pass ",
+            Option("numeric"),
+        ]
     else:
         return
     raise DataError(
@@ -71,7 +79,7 @@ def refuse_unread(name: str, column: StringStats) -> None:
 
 
 def refuse_unclear_codes(name: str, column: StringStats) -> None:
-    """Padded digits that mostly differ are lost as categories, and may be amounts of a fixed width."""
+    """Refuse zero-padded digits that mostly differ. They are useless as categories, and may be amounts."""
     if 2 * column.distinct <= column.present or ID_NAME.search(name) or _CODE_NAME.search(name):
         return
     numbers = [int(cell) for cell in column.sample if cell.isdecimal()]
@@ -90,7 +98,7 @@ def refuse_unclear_codes(name: str, column: StringStats) -> None:
 
 
 def placeholder_date(days: Array, is_confirmed: bool = False) -> str | None:
-    """One of a few distinct days that lie far from all the others, as 9999-12-31 does.
+    """Return a day that lies far from all the others, as 9999-12-31 does. `days` are distinct and sorted.
 
     It would flatten the column's slope. Once the dates are confirmed, only the years 1 and 9999 are such.
     """
@@ -112,7 +120,7 @@ def _is_amount(value: str) -> bool:
 
 
 def numeric_looking_cell(values: list[str]) -> str | None:
-    """One of a column's distinct values, if most are digits of one shape and are no codes."""
+    """Return one of a column's distinct values, if most look like numbers or dates of one shape."""
     bands = sum(bool(_BAND.fullmatch(value)) for value in values)
     if len(values) < _MIN_DISTINCT or (bands > len(values) / 2 and len(values) < 3 * _MIN_DISTINCT):
         return None
@@ -120,12 +128,12 @@ def numeric_looking_cell(values: list[str]) -> str | None:
     # Whole numbers could be either, so the cells beside them decide.
     whole = [value for value in values if value.isdigit()]
     others = [value for value in values if _NUMBER.search(value) and not value.isdigit()]
-    figures = [value for value in others if _looks_numeric(value)]
-    shapes = Counter(_WORD.sub("a", _NUMBER.sub("9", value)) for value in figures)
+    numeric = [value for value in others if _looks_numeric(value)]
+    shapes = Counter(_WORD.sub("a", _NUMBER.sub("9", value)) for value in numeric)
     alike = sum(count for _, count in shapes.most_common(_SHAPES))
     if alike < _MAJORITY * len(others) or alike + len(whole) < _MAJORITY * len(values):
         return None
-    return (figures or whole)[0]
+    return (numeric or whole)[0]
 
 
 def _looks_numeric(value: str) -> bool:
@@ -140,4 +148,6 @@ def _looks_numeric(value: str) -> bool:
         return spare_words <= 2 and not _DIAGNOSIS.match(value)
     if _LONG.search(_YEAR.sub("", value)):
         return False
-    return spare_words <= 1 if _YEAR.search(value) else spare_words <= 0 and not value[0].isalpha()
+    if _YEAR.search(value):
+        return spare_words <= 1
+    return spare_words <= 0 and not value[0].isalpha()

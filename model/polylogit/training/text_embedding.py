@@ -1,4 +1,4 @@
-"""The training rows' texts, put through a pretrained encoder once. Their tables then carry the vectors."""
+"""Puts the training rows' texts through a pretrained encoder once. Their tables then hold the vectors."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,10 +18,10 @@ NEGLIGIBLE = 1e-7
 
 
 def embed_tables(
-    tables: Rows[Table], names: Sequence[str], embedder: TextEmbedder, bar: "RowProgress"
+    tables: Rows[Table], names: Sequence[str], embedder: TextEmbedder, row_progress: "RowProgress"
 ) -> Rows[Table]:
-    """`names` are the texts. This uses the tables up."""
-    return tables.map(partial(_embed, embedder, names, bar)).persist(bar.show_parts)
+    """Return tables with the vectors of the text columns in `names`. This consumes the old tables."""
+    return tables.map(partial(_embed, embedder, names, row_progress)).persist(row_progress.show_parts)
 
 
 class RowProgress:
@@ -38,7 +38,7 @@ class RowProgress:
         self._show(0)
 
     def __reduce__(self) -> tuple[type[Self], tuple[()]]:
-        """A cluster's workers get one that shows nothing, and their finished parts are counted instead."""
+        """A cluster's workers get a copy that shows nothing. Their finished parts are counted instead."""
         return type(self), ()
 
     def advance(self, rows: float) -> None:
@@ -55,12 +55,13 @@ class RowProgress:
 
 
 def truncation_warnings(
-    tables: Rows[Table], names: Sequence[str], most_tokens: int, rows: int
+    tables: Rows[Table], names: Sequence[str], max_tokens: int, rows: int
 ) -> list[PolylogitWarning]:
-    counts = tables.reduce(_count_cut).tolist()
+    """Warn of each column that has texts longer than the encoder reads."""
+    counts = tables.reduce(_count_truncated).tolist()
     return [
         PolylogitWarning(
-            f"Column {quoted(name)} is longer than the encoder's limit of {most_tokens:,} tokens "
+            f"Column {quoted(name)} is longer than the encoder's limit of {max_tokens:,} tokens "
             f"in {count:,} of {rows:,} rows. Only the start of those texts is read.",
             code="text_cut",
             column=name,
@@ -70,9 +71,9 @@ def truncation_warnings(
     ]
 
 
-def _embed(embedder: TextEmbedder, names: Sequence[str], bar: RowProgress, table: Table) -> Table:
+def _embed(embedder: TextEmbedder, names: Sequence[str], row_progress: RowProgress, table: Table) -> Table:
     texts = [_texts(table, name) for name in names]
-    embedded = embedder.embed(texts, lambda share: bar.advance(share * len(table)))
+    embedded = embedder.embed(texts, lambda share: row_progress.advance(share * len(table)))
     return with_vectors(table, embedded)
 
 
@@ -88,7 +89,7 @@ def _texts(table: Table, name: str) -> list[str]:
     return [text or "" for text in cells.tolist()]
 
 
-def _count_cut(table: Table) -> Array:
+def _count_truncated(table: Table) -> Array:
     assert table.embedded is not None
     counts: Array = table.embedded["is_cut"].sum(axis=0)
     return counts

@@ -26,25 +26,30 @@ from polylogit.transforms.numeric import NO_TREND, Date
 from polylogit.values.table import Array, Table
 
 DECADES_DAYS = 20 * 365
-MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS, SAMPLE_CELLS = 1_000, 100_000, 2**22
-PERIODS, RECENT_PERIODS = 10, 2
+MIN_SAMPLE_ROWS = 1_000
+MAX_SAMPLE_ROWS = 100_000
+SAMPLE_CELLS = 2**22
+PERIODS = 10
+RECENT_PERIODS = 2
 MAX_ERROR_RATIO = 0.75  # of the recent shares' squared error to that of all the earlier ones
 _BIRTH = re.compile(r"birth|born|(?<![a-z])dob(?![a-z])", re.IGNORECASE)
 
 
 def time_column(columns: Sequence[Column]) -> str | None:
-    """The date that best tells when a row arose: one that every row has, and of several the latest."""
+    """Return the date that best tells when a row arose: one that every row has, and of those the latest."""
     dates = [column for column in columns if isinstance(column, Date) and not column.ignored]
     events = [date for date in dates if not _BIRTH.search(date.name)]
-    return max(events, key=lambda date: (not date.indicator, date.fill)).name if events else None
+    if not events:
+        return None
+    return max(events, key=lambda date: (not date.indicator, date.fill)).name
 
 
 def limit_dates(metadata: Metadata, stats: TableStats, chunker: Chunker, tables: Rows[Table]) -> list[Column]:
-    """The columns, with each date's term level past training's range, or else with no trend at all."""
+    """Return the columns, with each date's term held level past the training range, or given no trend."""
     dates = [column for column in metadata.columns if isinstance(column, Date) and not column.ignored]
     if not dates:
         return metadata.columns
-    size = SAMPLE_CELLS // (chunker.encoder.row_terms + len(metadata.classes))
+    size = SAMPLE_CELLS // (chunker.featurizer.row_terms + len(metadata.classes))
     size = min(max(size, MIN_SAMPLE_ROWS), MAX_SAMPLE_ROWS)
     sample = _TrendSample(metadata, chunker, chunker.sample(tables, stats.lengths, size, 0))
     limited = {}
@@ -52,9 +57,12 @@ def limit_dates(metadata: Metadata, stats: TableStats, chunker: Chunker, tables:
         summary = stats.columns[date.name]
         assert isinstance(summary, NumberStats)
         limits = float(summary.minimum[0]), float(summary.maximum[0])
-        times = sample.rows.inputs.numbers[:, chunker.encoder.schema.places[date.name]]
+        times = sample.rows.inputs.numbers[:, chunker.featurizer.schema.offsets[date.name]]
         is_like_birth = limits[1] - limits[0] >= DECADES_DAYS or _BIRTH.search(date.name)
-        if date.name == chunker.roles.time or not (is_like_birth or date.monotone or sample.has_trend(times)):
+        has_trend = date.name != chunker.roles.time and (
+            is_like_birth or date.monotone or sample.has_trend(times)
+        )
+        if not has_trend:
             limits = NO_TREND
         limited[date.name] = date.model_copy(update={"limits": limits})
     return [limited.get(column.name, column) for column in metadata.columns]
@@ -76,20 +84,22 @@ class _TrendSample:
 
     @cached_property
     def _classes(self) -> Array:
-        """[rows, classes], one-hot."""
+        """The labels, one-hot, as [rows, classes]."""
         return np.asarray(self.rows.y[:, None] == np.arange(len(self.metadata.classes)))
 
     @cached_property
     def _residuals(self) -> Array:
-        """Of a linear model in which no date has a trend."""
+        """The residuals of a linear model in which no date has a trend."""
         columns = [
             column.model_copy(update={"limits": NO_TREND}) if isinstance(column, Date) else column
             for column in self.metadata.columns
         ]
-        encoder = self.metadata.model_copy(update={"columns": columns}).encoder()
-        chunk = replace(self.chunker, encoder=encoder).encode(self.rows)
+        featurizer = self.metadata.model_copy(update={"columns": columns}).encoder()
+        chunk = replace(self.chunker, featurizer=featurizer).encode(self.rows)
         settings = FitSettings(folds=0)
-        fit: Fit[None] = fit_rows(LocalRows.of([chunk]), len(self.metadata.classes), encoder.scaled, settings)
+        fit: Fit[None] = fit_rows(
+            LocalRows.of([chunk]), len(self.metadata.classes), featurizer.scaled, settings
+        )
         return self._classes - fit.probabilities(chunk)
 
 
@@ -98,15 +108,16 @@ def _trend_persists(times: Array, values: Array, weights: Array) -> bool:
     present = ~np.isnan(times)
     ranks = np.sort(times[present]).searchsorted(times[present])
     # The rows of one time stay together, so there may be fewer periods.
-    periods, places = np.unique(ranks * PERIODS // max(len(ranks), 1), return_inverse=True)
-    by_period = (places == np.arange(len(periods))[:, None]) * weights[present]
+    periods, indices = np.unique(ranks * PERIODS // max(len(ranks), 1), return_inverse=True)
+    by_period = (indices == np.arange(len(periods))[:, None]) * weights[present]
     totals = by_period @ values[present]
     sizes = by_period.sum(axis=1)
 
     def mean(start: int, stop: int) -> Array:
         return np.asarray(totals[start:stop].sum(axis=0) / sizes[start:stop].sum())
 
-    recent_error = overall_error = 0.0
+    recent_error = 0.0
+    overall_error = 0.0
     for now in range(2, len(periods)):
         later = mean(now, len(periods))
         recent = min(RECENT_PERIODS, now - 1)

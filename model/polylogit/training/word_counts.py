@@ -1,4 +1,4 @@
-"""Which words, pairs and grams of a text column a model keeps. None is of one training row alone."""
+"""Chooses the words, word pairs and n-grams that a text column keeps. None occurs in one row alone."""
 
 import math
 from collections import Counter
@@ -46,14 +46,14 @@ class DocumentCounts:
         return self.rows if self.weighted is None else self.weighted
 
     def with_rows_of(self, distinct: "DocumentCounts") -> "DocumentCounts":
-        """The copies of a row count as its weight does."""
+        """Take the row counts from `distinct`, so that the copies of a row count as its weight does."""
         frequencies = self.frequencies
         return DocumentCounts(
             distinct.rows, {term: frequencies.get(term, n) for term, n in distinct.rows.items()}
         )
 
     def shared(self) -> list[str]:
-        """The terms that are not one row's own, the commonest first."""
+        """Return the terms that several rows have, the commonest first."""
         frequencies = self.frequencies
         return commonest_first({term: frequencies[term] for term, n in self.rows.items() if n >= MIN_ROWS})
 
@@ -64,7 +64,7 @@ class DocumentCounts:
 
 @dataclass(frozen=True)
 class TextCounts:
-    """Of a text column."""
+    """The document frequencies of one text column."""
 
     words: DocumentCounts  # and pairs
     ngrams: DocumentCounts | None
@@ -73,7 +73,9 @@ class TextCounts:
         return TextCounts(self.words + other.words, merge(self.ngrams, other.ngrams))
 
     def with_rows_of(self, distinct: "TextCounts") -> "TextCounts":
-        ngrams = self.ngrams and distinct.ngrams and self.ngrams.with_rows_of(distinct.ngrams)
+        ngrams = None
+        if self.ngrams and distinct.ngrams:
+            ngrams = self.ngrams.with_rows_of(distinct.ngrams)
         return TextCounts(self.words.with_rows_of(distinct.words), ngrams)
 
 
@@ -106,19 +108,24 @@ def count_texts(
 
 
 def _incidence(lists: Iterable[list[str]]) -> tuple[list[str], Any]:
-    """The distinct items, and which of them each list has: a SciPy CSR matrix of booleans."""
-    places: dict[str, int] = {}
-    rows = [[places.setdefault(item, len(places)) for item in dict.fromkeys(items)] for items in lists]
+    """Return the distinct items, and which of them each list has, as a SciPy CSR matrix of booleans."""
+    columns: dict[str, int] = {}
+    rows = []
+    for items in lists:
+        rows.append([columns.setdefault(item, len(columns)) for item in dict.fromkeys(items)])
     starts = np.cumsum([0, *map(len, rows)])
     indices = np.fromiter(chain.from_iterable(rows), np.int64, starts[-1])
-    matrix = sparse.csr_array((np.ones(len(indices), bool), indices, starts), (len(rows), len(places)))
-    return list(places), matrix
+    matrix = sparse.csr_array((np.ones(len(indices), bool), indices, starts), (len(rows), len(columns)))
+    return list(columns), matrix
 
 
 def _counts(terms: list[str], incidence: Any, sizes: Array) -> DocumentCounts:
     """`sizes` has each text's rows and, with weights, its weighted rows."""
-    rows, *weighted = (dict(zip(terms, each, strict=True)) for each in (sizes @ incidence).tolist())
-    return DocumentCounts(rows, weighted[0] if weighted else None)
+    totals = (sizes @ incidence).tolist()
+    rows = dict(zip(terms, totals[0], strict=True))
+    if len(totals) == 1:
+        return DocumentCounts(rows, None)
+    return DocumentCounts(rows, dict(zip(terms, totals[1], strict=True)))
 
 
 def text_column(

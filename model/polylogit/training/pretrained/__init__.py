@@ -1,4 +1,4 @@
-"""From `--encoder NAME_OR_FOLDER` to an encoder that has been tried, and that a model file can carry."""
+"""Turns `--encoder NAME_OR_FOLDER` into a tested encoder that a model file can bundle."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -26,6 +26,7 @@ _MAX_BATCH_EFFECT = 1e-5
 
 
 def open_encoder(given: str, device: Device) -> TextEmbedder:
+    """Fetch, prepare and test a text encoder."""
     if lack := lacks_text_extra("tokenizers", "huggingface_hub"):
         raise PolylogitError(Option("encoder"), f" {lack}", code="missing_extra")
     with _opened(given) as files:
@@ -34,11 +35,11 @@ def open_encoder(given: str, device: Device) -> TextEmbedder:
 
 
 def open_picture_encoder(given: str, device: Device) -> tuple[PictureEmbedder, PictureField]:
-    """With the field that gives it its pixels."""
+    """Fetch, prepare and test an image encoder. The field that is returned too prepares its pixels."""
     with _opened(given) as files:
         preprocessor = read_preprocessor(files)
         graph, pooling = picture_graph(files.graph, preprocessor)
-        size, is_steady = _try_pictures(Session(graph, device, cpu_count()), preprocessor.field.shape)
+        size, can_batch = _try_pictures(Session(graph, device, cpu_count()), preprocessor.field.shape)
         encoder = PictureEncoder(
             name=files.name,
             revision=files.revision,
@@ -46,14 +47,14 @@ def open_picture_encoder(given: str, device: Device) -> tuple[PictureEmbedder, P
             size=size,
             pooling=pooling,
             unit_length=True,
-            batched=is_steady,
+            batched=can_batch,
         )
     return PictureEmbedder(Carried(graph), encoder, device, cpu_count()), preprocessor.field
 
 
 @contextmanager
 def _opened(given: str) -> Iterator[EncoderFiles]:
-    """Whatever fails in the block is the encoder's fault."""
+    """Find the encoder's files. Any error in the block is reported as the encoder's fault."""
     try:
         with local_copy(given) as folder:
             yield find_files(folder)
@@ -64,7 +65,7 @@ def _opened(given: str) -> Iterator[EncoderFiles]:
 
 
 def _first_line(parts: Iterable[MessagePart]) -> Iterator[MessagePart]:
-    """A message may end with another library's, which goes on for many lines."""
+    """Cut a message at its first line break, since it may end with another library's long one."""
     for part in parts:
         if isinstance(part, str) and "\n" in part:
             yield part.partition("\n")[0]
@@ -86,10 +87,10 @@ def _prepare(files: EncoderFiles, device: Device) -> tuple[Carried, TextEncoder]
         revision=files.revision,
         sha256=files.digest(),
         size=1,
-        configured=configuration.is_stated,
+        configured=configuration.is_configured,
         pooling=pooling,
         unit_length=configuration.unit_length,
-        most_tokens=configuration.most_tokens,
+        most_tokens=configuration.max_tokens,
         prompt=configuration.prompt,
         lower_case=configuration.lower_case,
         batched=False,
@@ -98,7 +99,7 @@ def _prepare(files: EncoderFiles, device: Device) -> tuple[Carried, TextEncoder]
 
 
 def _tried(carried: Carried, encoder: TextEncoder, device: Device) -> TextEncoder:
-    """With what only running it shows: its size, and whether a text's vector depends on its batch."""
+    """Add what only running the encoder shows: its size, and whether a vector depends on its batch."""
     tokenizer = Tokenizer(carried.tokenizer, encoder)
     session = Session(carried.graph, device, cpu_count())
     tokens, _ = tokenizer.split(_TRIAL_TEXTS)
@@ -118,7 +119,7 @@ def _tried(carried: Carried, encoder: TextEncoder, device: Device) -> TextEncode
 
 
 def _try_pictures(session: Session, shape: tuple[int, ...]) -> tuple[int, bool]:
-    """The size of its vectors, and whether it gives the same ones in a batch."""
+    """Return the size of the encoder's vectors, and whether it gives the same ones in a batch."""
     pictures = np.random.default_rng(0).integers(256, size=(2, *shape), dtype=np.uint8)
     pictures[1] //= 4
     trial = f"a picture of {shape[1]} × {shape[0]} pixels"

@@ -1,4 +1,4 @@
-"""Where an encoder's files are: in the user's folder or bucket, or in the cache of Hugging Face's client."""
+"""Finds an encoder's files: in the user's folder or bucket, or in the cache of Hugging Face's client."""
 
 import hashlib
 import re
@@ -34,7 +34,7 @@ class EncoderFiles(NamedTuple):
     graph: Path
 
     def find(self, name: str) -> Path | None:
-        """A file that goes with the graph."""
+        """Return the file of this name that goes with the graph, if there is one."""
         paths = (self.folder / name, self.graph.with_name(name))
         return next((path for path in paths if path.is_file()), None)
 
@@ -45,7 +45,7 @@ class EncoderFiles(NamedTuple):
 
 @contextmanager
 def local_copy(given: str) -> Iterator[str]:
-    """onnx reads only from a disk, so a prefix of a bucket is copied there for the length of the block."""
+    """Yield a local path. onnx reads only from a disk, so a bucket's prefix is copied for the block."""
     prefix = locate(given)
     if isinstance(prefix, Path):
         yield given
@@ -106,7 +106,7 @@ def _graph_in(folder: Path) -> Path:
 
 
 def _download(name: str, revision: str | None) -> Path:
-    """With no network, the client gives what it has downloaded before."""
+    """Download a model from Hugging Face. With no network, the client gives what it has cached."""
     if lack := lacks_text_extra("huggingface_hub"):
         raise PolylogitError(f"there is no such folder, and a download {lack}", code="missing_extra")
     from huggingface_hub import errors, snapshot_download

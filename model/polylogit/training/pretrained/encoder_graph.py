@@ -1,4 +1,4 @@
-"""An encoder's own graph, with the nodes around it that make it one from tokens or pixels to a vector.
+"""Loads an encoder's ONNX graph, and wraps it in nodes so that it maps tokens or pixels to one vector.
 
 Those nodes have to run in the encoder's opset, so they use only operators that are the same in all from 11.
 """
@@ -26,14 +26,12 @@ _OWN = "model/"  # starts every name in the encoder's own graph
 _FAR_BELOW = 1e9  # any number of a token's vector
 
 
-# An encoder's ONNX file, with any weights that lie beside it, as one model in memory.
-
 MAX_BYTES = 1_800_000_000  # an ONNX file holds 2 GiB, and the head needs some
 MIN_OPSET = 11
 
 
 def embedding_graph(path: Path, configuration: TextConfig) -> tuple[bytes, list[str]]:
-    """The graph that a model file carries, and how it pools: not at all, if the encoder's own graph does."""
+    """Return the graph that a model file embeds, and its pooling, which is empty if the encoder pools."""
     model = load_graph(path)
     graph = onnx.compose.add_prefix_graph(model.graph, _OWN, inplace=True)
     builder = GraphBuilder([], np.float32)
@@ -62,7 +60,7 @@ def embedding_graph(path: Path, configuration: TextConfig) -> tuple[bytes, list[
 
 
 def picture_graph(path: Path, preprocessor: Preprocessor) -> tuple[bytes, list[str]]:
-    """The same for an image encoder. Its vectors have unit length."""
+    """Return the same for an image encoder. Its vectors have unit length."""
     model = load_graph(path)
     graph = onnx.compose.add_prefix_graph(model.graph, _OWN, inplace=True)
     builder = GraphBuilder([], np.float32)
@@ -101,7 +99,7 @@ def _surround(
 
 
 def _inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """Older exporters list the weights among them."""
+    """Return the graph's real inputs. Older exporters list the weights among them."""
     weights = {tensor.name for tensor in graph.initializer}
     return [port for port in graph.input if port.name not in weights]
 
@@ -111,14 +109,17 @@ def _dtype_of(port: onnx.ValueInfoProto) -> type:
 
 
 def _ranks(graph: onnx.GraphProto) -> dict[str, int]:
-    """Of each output."""
+    """Return the number of axes of each output."""
     return {port.name.removeprefix(_OWN): len(port.type.tensor_type.shape.dim) for port in graph.output}
 
 
 def _pool_picture(
     builder: GraphBuilder, graph: onnx.GraphProto, has_class_token: bool
 ) -> tuple[Value, list[str]]:
-    """[N, size], and how it is pooled. A ViT's `pooler_output` is often an untrained layer."""
+    """Return the vectors [N, size], and their pooling.
+
+    A ViT's `pooler_output` is often an untrained layer.
+    """
     ranks = _ranks(graph)
     preferred = ["image_embeds", "last_hidden_state" if has_class_token else "pooler_output", *ranks]
     name = next((name for name in preferred if name in ranks and name != "logits"), None)
@@ -141,7 +142,7 @@ def _pool_picture(
 def _feeds(
     builder: GraphBuilder, graph: onnx.GraphProto, mask: Value, first_position: int
 ) -> dict[str, Value]:
-    """What each input of the encoder's own graph is given."""
+    """Return the value to feed to each input of the encoder's own graph."""
     ones = builder.cast(mask, np.int64)
     makers = {
         "input_ids": lambda: builder.op("Mul", TOKENS, ones),
@@ -160,35 +161,41 @@ def _feeds(
 
 
 def _output(graph: onnx.GraphProto) -> tuple[Value, bool]:
-    """The one to use, and whether it has a vector for each text and not for each token."""
+    """Return the output to use, and whether it has a vector for each text rather than for each token."""
     ranks = _ranks(graph)
     by_token = [name for name, rank in ranks.items() if rank == 3 or name in _TOKEN_OUTPUTS]
-    name = _POOLED_OUTPUT if _POOLED_OUTPUT in ranks else next(iter([*by_token, *ranks]), "")
+    if _POOLED_OUTPUT in ranks:
+        name = _POOLED_OUTPUT
+    elif by_token:
+        name = by_token[0]
+    else:
+        name = next(iter(ranks), "")
     if name == "logits":
         raise PolylogitError("its graph gives logits, as a classifier's does. Choose a sentence encoder.")
     return _OWN + name, name == _POOLED_OUTPUT or ranks.get(name) == 2
 
 
 def _pool(builder: GraphBuilder, vectors: Value, is_token: Value, mode: PoolingMode) -> Value:
-    """[N, size], from the tokens' `vectors` [N, length, size]. `is_token` is 1 or 0, [N, 1, length]."""
+    """Pool the tokens' `vectors` [N, length, size] to [N, size]. `is_token` is 1 or 0, [N, 1, length]."""
     if mode == "max":
         penalty = builder.op(
             "Mul", builder.op("Sub", is_token, builder.number(1)), builder.number(_FAR_BELOW)
         )
-        by_place = builder.op("Add", builder.op("Transpose", vectors, perm=[0, 2, 1]), penalty)
+        by_element = builder.op("Add", builder.op("Transpose", vectors, perm=[0, 2, 1]), penalty)
         has_tokens = builder.op("GlobalMaxPool", is_token)
-        return builder.op("Flatten", builder.op("Mul", builder.op("GlobalMaxPool", by_place), has_tokens))
+        return builder.op("Flatten", builder.op("Mul", builder.op("GlobalMaxPool", by_element), has_tokens))
     weights = is_token
     if mode in ("cls", "lasttoken", "weightedmean"):
-        places = builder.op("CumSum", is_token, 2, reverse=int(mode == "lasttoken"))
+        indices = builder.op("CumSum", is_token, 2, reverse=int(mode == "lasttoken"))
         if mode != "weightedmean":
-            places = builder.cast(builder.op("Equal", places, builder.number(1)))
-        weights = builder.op("Mul", is_token, places)
+            indices = builder.cast(builder.op("Equal", indices, builder.number(1)))
+        weights = builder.op("Mul", is_token, indices)
     weights = builder.op("LpNormalization", weights, axis=-1, p=2 if mode == "mean_sqrt_len_tokens" else 1)
     return builder.op("Flatten", builder.op("MatMul", weights, vectors))
 
 
 def load_graph(path: Path) -> onnx.ModelProto:
+    """Load an ONNX file, with any weights that lie beside it, as one model in memory."""
     _check_size([path])
     with _reading(path):
         model = onnx.load(path, load_external_data=False)
@@ -206,8 +213,11 @@ def load_graph(path: Path) -> onnx.ModelProto:
 
 
 def _weight_files(model: onnx.ModelProto, path: Path) -> list[Path]:
-    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
-    names = {entry.value for entry in entries if entry.key == "location"}
+    names = set()
+    for tensor in model.graph.initializer:
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                names.add(entry.value)
     hstack = {file.name: file for file in path.parent.iterdir() if file.is_file()}
     if missing := names - hstack.keys():
         raise PolylogitError(f"its weights are in {listed(sorted(missing))}, and not beside {path.name}.")

@@ -1,4 +1,4 @@
-"""How an image encoder's makers prepare a picture for it, from the files that transformers saves."""
+"""Reads how pictures are prepared for an image encoder, from the files that transformers saves."""
 
 from typing import Annotated, NamedTuple, TypeAlias
 
@@ -90,7 +90,7 @@ def read_preprocessor(files: EncoderFiles) -> Preprocessor:
 
 
 def _refuse_unknown(steps: _Steps) -> None:
-    """A picture that is prepared otherwise still gets a vector, but a worse one."""
+    """Refuse steps that are not implemented. Without them a picture would silently get a worse vector."""
     for key, value in (steps.model_extra or {}).items():
         if key.startswith("do_") and value and key not in _IGNORED_FLAGS:
             raise _refusal(f"has the step {quoted(key)}, which polylogit does not take")
@@ -99,6 +99,7 @@ def _refuse_unknown(steps: _Steps) -> None:
 
 
 def _normalising(steps: _Steps) -> tuple[Array, Array]:
+    """Return each channel's scale and offset."""
     scale = np.full(3, steps.rescale_factor if steps.do_rescale else 1.0)
     is_normalised = steps.do_normalize
     if is_normalised is None:

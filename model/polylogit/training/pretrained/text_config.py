@@ -1,4 +1,4 @@
-"""How an encoder's makers meant it to be used, from the files that sentence-transformers saves."""
+"""Reads how a text encoder is meant to be used, from the files that sentence-transformers saves."""
 
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
@@ -25,11 +25,11 @@ Section = TypeVar("Section", bound=BaseModel)
 
 
 class TextConfig(NamedTuple):
-    is_stated: bool  # whether there is one, or these are the defaults
+    is_configured: bool  # False if no file says anything, so that these are the defaults
     pooling: list[PoolingMode]
     unit_length: bool
     truncate_dim: int | None  # how many of a vector's numbers are kept, after every other step
-    most_tokens: int
+    max_tokens: int
     first_position: int
     prompt: str
     lower_case: bool
@@ -52,8 +52,11 @@ class _Pooling(BaseModel):
     include_prompt: bool = True
 
     def modes(self) -> list[PoolingMode]:
-        named = [self.pooling_mode] if isinstance(self.pooling_mode, str) else self.pooling_mode
-        return named or [mode for flag, mode in _FLAGS.items() if getattr(self, flag, False)]
+        if isinstance(self.pooling_mode, str):
+            return [self.pooling_mode]
+        if self.pooling_mode:
+            return self.pooling_mode
+        return [mode for flag, mode in _FLAGS.items() if getattr(self, flag, False)]
 
 
 class _Transformer(BaseModel):
@@ -94,11 +97,11 @@ def read_configuration(folder: Path) -> TextConfig:
     first_position = 2 if model.model_type in _POSITIONS_FROM_TWO else 0
     positions = (model.max_position_embeddings or 0) - first_position
     return TextConfig(
-        is_stated=bool(modules or modes or transformer.model_fields_set or prompt or usage.truncate_dim),
+        is_configured=bool(modules or modes or transformer.model_fields_set or prompt or usage.truncate_dim),
         pooling=modes or ["mean"],
         unit_length="Normalize" in paths or not modules,
         truncate_dim=usage.truncate_dim,
-        most_tokens=_max_tokens(folder, transformer, positions),
+        max_tokens=_max_tokens(folder, transformer, positions),
         first_position=first_position,
         prompt=prompt,
         lower_case=transformer.do_lower_case,
@@ -107,24 +110,23 @@ def read_configuration(folder: Path) -> TextConfig:
 
 
 def _max_tokens(folder: Path, transformer: _Transformer, positions: int) -> int:
-    """The stated limit, within the positions that the model has."""
-    stated = (
-        transformer.max_seq_length
-        or read_config_file(_ModelLimits, folder, "tokenizer_config.json").model_max_length
-    )
-    limits = [positions, stated or 0]
-    return min((int(limit) for limit in limits if 2 < limit < _NO_LIMIT), default=USUAL_LIMIT)
+    """Return the configured limit on tokens, within the number of positions that the model has."""
+    configured: float | None = transformer.max_seq_length
+    if configured is None:
+        configured = read_config_file(_ModelLimits, folder, "tokenizer_config.json").model_max_length
+    limits = [int(limit) for limit in (positions, configured or 0) if 2 < limit < _NO_LIMIT]
+    return min(limits, default=USUAL_LIMIT)
 
 
 def read_config_file(section: type[Section], folder: Path, name: str) -> Section:
-    """A file that is not there states nothing."""
+    """Read a JSON file into this model. A missing file gives the defaults."""
     try:
         return section.model_validate_json((folder / name).read_text("utf-8-sig"))
     except FileNotFoundError:
         return section()
     except ValidationError as error:
         fault = error.errors()[0]
-        place = "".join(f"{key}: " for key in fault["loc"][:1])
-        raise PolylogitError(f"its {name} cannot be read: {place}{fault['msg']}") from None
+        location = f"{fault['loc'][0]}: " if fault["loc"] else ""
+        raise PolylogitError(f"its {name} cannot be read: {location}{fault['msg']}") from None
     except (OSError, UnicodeError) as error:
         raise PolylogitError(f"its {name} cannot be read: {error}") from None

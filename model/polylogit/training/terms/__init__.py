@@ -1,7 +1,7 @@
-"""Curves and pairs: which ones a model gets, and their fit.
+"""Chooses and fits curves and pairs. A curve is a spline of one column, and a pair an interaction of two.
 
-`search` chooses them on a `sample` of the rows, which is the same wherever the rows are held. It cuts columns
-at `knots`, shortlists pairs by a quick `screening`, proposes `candidates` with smooth `priors`, and judges
-`drafts` in `trials`. `choice` runs it for each fold and the final model, which `fitting` fits to all rows.
-`hint` tells a linear fit whether curves would help.
+`search` chooses them on a `search_sample` of the rows, which is the same wherever the rows are held. It
+places `knots`, proposes `candidate_blocks` with smooth `priors`, and judges each `candidate_model` in
+`trials`. `choice` runs the search for each fold and for the final model, which `candidate_fit` fits to all
+the rows. `monotone` and `main_effects` deal with constrained columns.
 """

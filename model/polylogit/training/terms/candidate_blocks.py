@@ -1,4 +1,4 @@
-"""Blocks that a model might gain, each with what it promises by the model's present errors."""
+"""Proposes blocks of weights to add to a model, each with the gain that the model's residuals promise."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,12 +21,16 @@ from polylogit.values.table import Array
 
 KERNELS = {"curve": priors.curve, "detail": priors.detail, "pair": priors.pair}
 # A direction is kept if it has these shares of its block's largest curvature and, in a pair, prior variance.
-MIN_CURVATURE, MIN_VARIANCE = 1e-4, 4e-3
+MIN_CURVATURE = 1e-4
+MIN_VARIANCE = 4e-3
 MAX_FIRST_PENALTY = 30
 
 
 class Residuals(NamedTuple):
-    """Of a model on its training rows. Each is [n, C], and weighs the rows as the fit does."""
+    """A model's residuals on its training rows.
+
+    Each array is [n, C], and weights the rows as the fit does.
+    """
 
     residuals: Array  # p − y
     variances: Array  # p (1 − p)
@@ -51,15 +55,15 @@ class Residuals(NamedTuple):
 
 
 class CandidateBlock(NamedTuple):
-    grid: Spline
-    block: Block  # its places are among the grid's own cells
+    spline: Spline
+    block: Block  # its indices are among the spline's own cells
     gain: float  # in log evidence, which is about what the summed loss of new rows would fall by
 
 
 @dataclass(frozen=True)
 class BlockProposer:
     columns: Mapping[str, Column]
-    encoder: Featurizer  # of the linear terms
+    featurizer: Featurizer  # of the linear terms
     quantity_axes: Mapping[Quantity, QuantityAxes]
 
     def curves(self) -> list[Spline]:
@@ -69,34 +73,36 @@ class BlockProposer:
         return [each.pair for each in self.quantity_axes.values() if each.pair]
 
     def candidates(
-        self, family: str, grids: Iterable[Spline], rows: LocatedRows, errors: Residuals
+        self, family: str, splines: Iterable[Spline], rows: LocatedRows, errors: Residuals
     ) -> Iterator[CandidateBlock]:
-        """Each is worked out when it is asked for. A grid on which the rows do not vary gives none."""
+        """Yield a candidate for each spline, lazily. A spline on which the rows do not vary gives none."""
         both = np.hstack(errors).astype(np.float32)
         spread = errors.variances.mean(axis=1)
-        for grid in grids:
-            sums = _CellSums.of(grid.width, *rows.entries(grid), both, spread)
-            if candidate := self._candidate(family, grid, sums):
+        for spline in splines:
+            sums = _CellSums.of(spline.width, *rows.entries(spline), both, spread)
+            if candidate := self._candidate(family, spline, sums):
                 yield candidate
 
-    def _candidate(self, family: str, grid: Spline, sums: "_CellSums") -> CandidateBlock | None:
-        t = self.directions(family, grid, sums.gram)
+    def _candidate(self, family: str, spline: Spline, sums: "_CellSums") -> CandidateBlock | None:
+        t = self.directions(family, spline, sums.gram)
         if not t.size:
             return None
         rough, overlap = sums.curvatures(t)
         by_penalty = gains(t.T @ sums.gradient, rough * overlap).sum(axis=1)
         penalty = min(float(PENALTIES[by_penalty.argmax()]), MAX_FIRST_PENALTY)
-        block = Block(family, np.arange(grid.width), as_basis(t), penalty, np.zeros(rough.shape), overlap)
+        block = Block(family, np.arange(spline.width), as_basis(t), penalty, np.zeros(rough.shape), overlap)
         # What a free block promises also ranks a monotone one. The rows set aside then judge the real thing.
-        obeying = self._obeying(block, grid, sums)
-        return CandidateBlock(grid, obeying, float(by_penalty.max())) if obeying else None
+        obeying = self._obeying(block, spline, sums)
+        if obeying is None:
+            return None
+        return CandidateBlock(spline, obeying, float(by_penalty.max()))
 
-    def _obeying(self, block: Block, grid: Spline, sums: "_CellSums") -> Block | None:
-        """The block itself, or a monotone one in its place if a constraint applies to the grid."""
-        signs = [sign_of(axis.quantity, self.columns) for axis in grid.axes]
+    def _obeying(self, block: Block, spline: Spline, sums: "_CellSums") -> Block | None:
+        """Return the block itself, or a monotone one instead if a constraint applies to the spline."""
+        signs = [sign_of(axis.quantity, self.columns) for axis in spline.axes]
         if not any(signs):
             return block
-        t, bounds = monotone_directions(block.family, grid, signs, sums.gram)
+        t, bounds = monotone_directions(block.family, spline, signs, sums.gram)
         if not t.size:
             return None
         rough, overlap = sums.curvatures(t)
@@ -111,25 +117,29 @@ class BlockProposer:
             correlations=hessian / np.outer(roots, roots),
         )
 
-    def directions(self, family: str, grid: Spline, gram: Array) -> Array:
-        """T, for cells of this curvature. A curve has no constant in it, and a pair only its interaction."""
+    def directions(self, family: str, spline: Spline, gram: Array) -> Array:
+        """Return the basis T for cells of this curvature.
+
+        It has no constant, and for a pair no main effects.
+        """
         roots = [
-            priors.root(axis, self.quantity_axes[axis.quantity].spikes, KERNELS[family]) for axis in grid.axes
+            priors.root(axis, self.quantity_axes[axis.quantity].spikes, KERNELS[family])
+            for axis in spline.axes
         ]
-        if grid.is_pair:
-            first, second = np.indices(grid.shape).reshape(2, -1)
-            root = (roots[0][first, :, None] * roots[1][second, None, :]).reshape(grid.width, -1)
+        if spline.is_pair:
+            first, second = np.indices(spline.shape).reshape(2, -1)
+            root = (roots[0][first, :, None] * roots[1][second, None, :]).reshape(spline.width, -1)
             variances = np.square(root).sum(axis=0)
             root = root[:, variances > MIN_VARIANCE * variances.max()]
-            margins = np.hstack([np.eye(grid.shape[0])[first], np.eye(grid.shape[1])[second]])
+            margins = np.hstack([np.eye(spline.shape[0])[first], np.eye(spline.shape[1])[second]])
             root = without_margins(root, margins, gram, slack=1)
         else:
-            root = without_margins(roots[0], np.ones((grid.width, 1)), gram, slack=1e-9)
+            root = without_margins(roots[0], np.ones((spline.width, 1)), gram, slack=1e-9)
         return whiten(root, root.T @ gram @ root, MIN_CURVATURE)
 
 
 class _CellSums(NamedTuple):
-    """Over the rows, for the cells B of one grid."""
+    """Sums over the rows, for the design matrix B of one spline."""
 
     gradient: Array  # Bᵀ residuals
     curvature: Array  # Bᵀ variances
@@ -151,6 +161,6 @@ class _CellSums(NamedTuple):
         return cls(gradient, curvature, half + half.T)
 
     def curvatures(self, t: Array) -> tuple[Array, Array]:
-        """Along T's columns: what their cells' own curvatures add up to, and a block's `overlap`."""
+        """Return, for each of T's columns, the sum of its cells' own curvatures, and a block's `overlap`."""
         rough = np.square(t.T) @ self.curvature
         return rough, ((self.gram @ t) * t).sum(axis=0)[:, None] / rough.mean(axis=1, keepdims=True)

@@ -1,4 +1,4 @@
-"""A chosen draft, fitted to all the rows or to a fold's, through sums over their chunks."""
+"""Fits a candidate model to all the rows or to a fold's, through sums over their chunks."""
 
 from functools import partial
 
@@ -22,7 +22,7 @@ from polylogit.training.terms.main_effects import move_main_effects
 from polylogit.transforms.numeric import ImputedColumn
 from polylogit.values.table import Array
 
-# What is left then lies in directions that the rows hardly decide, and changes no held-out figure.
+# What is left then lies in directions that the rows hardly decide, and changes no held-out metric.
 TOLERANCE = 1e-3
 
 
@@ -33,7 +33,7 @@ def score_candidate(
     settings: FitSettings,
     metadata: Metadata,
 ) -> HeldOutStats:
-    """Fit it to the `training` rows, and score it on the others."""
+    """Fit the candidate to the `training` rows, and score it on the `held_out` ones."""
     objective, solution = _fit(training, len(metadata.classes), candidate, settings, None, ignore_iteration)
     model = objective.model(solution.point.theta.astype(np.float64))
     as_new = HeldOutTexts.of([block.text for block in candidate.linear if block.text], training)
@@ -57,7 +57,7 @@ def fit_candidate(
     settings: FitSettings,
     report: IterationCallback,
 ) -> Fit[HeldOutStats]:
-    """With no validation. It is in float64, so that the steps are the same however the rows are cut up."""
+    """Fit the final model. It works in float64, so that the steps do not depend on the chunks."""
     objective, solution = _fit(chunks, len(metadata.classes), candidate, settings, np.float64, report)
     moments = Moments.of(objective.rows, objective.classes)
     weights, intercept = objective.coefficients(solution.point.theta)
@@ -88,7 +88,7 @@ def _fit(
     report: IterationCallback,
 ) -> tuple[BlockObjective, Solution]:
     with one_blas_thread():
-        objective = candidate.pose(BlockObjective.of(chunks, classes, settings))
+        objective = candidate.build_objective(BlockObjective.of(chunks, classes, settings))
         start: Array = np.asarray(objective.start(), dtype)
         curvatures = objective.curvatures(start)
         return objective, objective.minimise(start, curvatures, TOLERANCE, MAX_ITERATIONS, report)
@@ -97,19 +97,19 @@ def _fit(
 def _move_slopes_into_curves(
     weights: Array, intercept: Array, metadata: Metadata, candidate: CandidateModel
 ) -> None:
-    """A curve becomes its column's whole effect, which then stays level past the values that training saw.
+    """Make each curve its column's whole effect, which then stays level past the values that training saw.
 
     No training row's logits change, since a straight line is exact between any knots. It works in place.
     """
-    encoder = metadata.model_copy(update={"grids": None}).encoder()  # which names far fewer terms
+    featurizer = metadata.model_copy(update={"grids": None}).encoder()  # which names far fewer terms
     fills = {column.name: column.fills for column in metadata.columns if isinstance(column, ImputedColumn)}
-    for grid, start in candidate.starts().items():
-        if not grid.replaces_slope:
+    for spline, start in candidate.starts().items():
+        if not spline.replaces_slope:
             continue
-        [axis] = grid.axes
+        [axis] = spline.axes
         [fill] = np.array(fills[axis.column])
-        value, *indicator = encoder.places[axis.column]
-        cells = weights[start : start + grid.width]
+        value, *indicator = featurizer.term_indices[axis.column]
+        cells = weights[start : start + spline.width]
         cells[: len(axis.knots)] += np.outer(np.array(axis.knots, np.float32) - fill, weights[value])
         cells[len(axis.knots) :] += weights[indicator]
         intercept += fill * weights[value]

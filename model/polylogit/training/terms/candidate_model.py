@@ -25,122 +25,132 @@ FIRST_PENALTY = 2.0
 
 @dataclass(frozen=True)
 class CandidateModel:
-    linear: Sequence[Block]
-    """The intercept's is the first."""
+    """The blocks of weights of a model that the search may try."""
+
+    linear: Sequence[Block]  # the intercept's is the first
     linear_terms: int
-    design_effect: float
-    """How many rows it takes to tell as much as one would that was in no group."""
-    grids: Mapping[Spline, Sequence[Block]] = field(default_factory=dict)
-    """Their blocks' places are among the grid's own cells."""
+    design_effect: float  # how many rows in groups are as informative as one independent row
+    splines: Mapping[Spline, Sequence[Block]] = field(
+        default_factory=dict
+    )  # indexed by the spline's own cells
 
     @property
     def blocks(self) -> list[Block]:
-        return [*self.linear, *(block for blocks in self.grids.values() for block in blocks)]
+        blocks = list(self.linear)
+        for spline_blocks in self.splines.values():
+            blocks += spline_blocks
+        return blocks
 
     def starts(self) -> dict[Spline, int]:
-        """The place of each grid's first term."""
-        starts = accumulate((grid.width for grid in self.grids), initial=self.linear_terms)
-        return dict(zip(self.grids, starts, strict=False))
+        """Return the index of each spline's first term."""
+        starts = accumulate((spline.width for spline in self.splines), initial=self.linear_terms)
+        return dict(zip(self.splines, starts, strict=False))
 
     def with_blocks(self, blocks: Iterable[Block]) -> "CandidateModel":
-        """With the θ and penalties of these, which are in the order of its own `blocks`."""
+        """Return a copy with the θ and penalties of these blocks, which are in the order of its own."""
         new = iter(blocks)
 
         def update(old: Sequence[Block]) -> list[Block]:
             return [replace(next(new), places=block.places) for block in old]
 
         linear = update(self.linear)
-        return replace(self, linear=linear, grids={grid: update(old) for grid, old in self.grids.items()})
+        return replace(
+            self, linear=linear, splines={spline: update(old) for spline, old in self.splines.items()}
+        )
 
     def plus(self, candidates: Iterable[CandidateBlock]) -> "CandidateModel":
-        grids = dict(self.grids)
-        for grid, block, _ in candidates:
-            grids[grid] = [*grids.get(grid, ()), block]
-        return replace(self, grids=grids)
+        splines = dict(self.splines)
+        for spline, block, _ in candidates:
+            splines[spline] = [*splines.get(spline, ()), block]
+        return replace(self, splines=splines)
 
     def scaled(self, families: Collection[str], factor: float) -> "CandidateModel":
-        """With those families' penalties multiplied."""
+        """Return a copy with the penalties of those families multiplied by the factor."""
         return self.with_blocks(
             replace(block, penalty=block.penalty * factor) if block.family in families else block
             for block in self.blocks
         )
 
-    def pose(self, objective: BlockObjective) -> BlockObjective:
-        """For rows whose sparse terms end with the cells of these grids."""
+    def build_objective(self, objective: BlockObjective) -> BlockObjective:
+        """Give an objective these blocks. Its rows' sparse terms must end with the cells of these splines."""
         blocks = list(self.linear)
         size = objective.size / self.design_effect
         objective = replace(objective, size=size)
         if (alpha := objective.settings.alpha) is not None:
             penalty = alpha / objective.as_alpha(1)
             blocks[1:] = [replace(block, penalty=penalty, fixed=True) for block in blocks[1:]]
-        for grid, start in self.starts().items():
-            blocks += [replace(block, places=block.places + 1 + start) for block in self.grids[grid]]
-        cells = sum(grid.width for grid in self.grids)
+        for spline, start in self.starts().items():
+            blocks += [replace(block, places=block.places + 1 + start) for block in self.splines[spline]]
+        cells = sum(spline.width for spline in self.splines)
         return replace(objective, blocks=blocks, linear_terms=self.linear_terms, cells=cells)
 
 
-def term_scales(encoder: Featurizer, rows: Rows[Chunk], classes: int, settings: FitSettings) -> Array:
-    """What standardises each linear term. It takes all the rows, since a sample may miss a rare value.
+def term_scales(featurizer: Featurizer, rows: Rows[Chunk], classes: int, settings: FitSettings) -> Array:
+    """Return the factor that standardises each linear term. A sample of the rows might miss a rare value.
 
-    Three digits are the same however the rows were cut up.
+    Rounding to three digits makes it the same however the rows are chunked.
     """
-    units = build_objective(rows, classes, encoder.scaled, settings).units[1:]
+    units = build_objective(rows, classes, featurizer.scaled, settings).units[1:]
     return np.array([1 / float(f"{unit:.3g}") for unit in units.tolist()])
 
 
 def linear_candidate(
-    encoder: Featurizer, scales: Array, rows: Chunk, classes: int, settings: FitSettings
+    featurizer: Featurizer, scales: Array, rows: Chunk, classes: int, settings: FitSettings
 ) -> CandidateModel:
-    """The linear terms, all at 0. The numbers share a block, and any other column has its own."""
-    linear = build_objective(LocalRows.of([rows]), classes, encoder.scaled, settings)
+    """Return the model of the linear terms, all at 0.
+
+    Numbers share a block, and other columns have one each.
+    """
+    linear = build_objective(LocalRows.of([rows]), classes, featurizer.scaled, settings)
     start = linear.start()
     blocks = [Block("intercept", np.zeros(1, np.intp), as_basis(np.ones((1, 1))), 0, start[:1], fixed=True)]
-    texts = {encoder.dense_width + text.start: text for text in text_terms(encoder)}
-    for family, places in _groups(encoder):
-        signs = np.array([encoder.terms[place].sign for place in places], np.int8)
-        basis = _basis(places, scales[places], signs != 0, linear, rows)
-        theta = start[1 + places]
-        text = texts.get(places[0])
+    texts = {featurizer.dense_width + text.start: text for text in text_terms(featurizer)}
+    for family, indices in _groups(featurizer):
+        signs = np.array([featurizer.terms[index].sign for index in indices], np.int8)
+        basis = _basis(indices, scales[indices], signs != 0, linear, rows)
+        theta = start[1 + indices]
+        text = texts.get(indices[0])
         blocks.append(
-            Block(family, 1 + places, basis, FIRST_PENALTY, theta, fixed=bool(text), text=text, signs=signs)
+            Block(family, 1 + indices, basis, FIRST_PENALTY, theta, fixed=bool(text), text=text, signs=signs)
         )
-    return CandidateModel(blocks, len(encoder.terms), _design_effect(rows, classes))
+    return CandidateModel(blocks, len(featurizer.terms), _design_effect(rows, classes))
 
 
 def _design_effect(rows: Chunk, classes: int) -> float:
-    """Kish's design effect: how much more the classes' totals vary by group than they would by chance."""
+    """Return Kish's design effect: how much more the classes' totals vary by group than by chance."""
     if rows.group is None:
         return 1
     shares = rows.weights / rows.weights.sum()
     is_class = rows.y[:, None] == np.arange(classes)
     residuals = (is_class - np.bincount(rows.y, shares, classes)) * shares[:, None]
-    groups, places = np.unique(rows.group, return_inverse=True)
+    groups, indices = np.unique(rows.group, return_inverse=True)
     totals = np.zeros((len(groups), classes))
-    np.add.at(totals, places, residuals)
+    np.add.at(totals, indices, residuals)
     return max(1, float(np.square(totals).sum() / np.square(residuals).sum()))
 
 
-def _groups(encoder: Featurizer) -> list[tuple[str, Array]]:
-    """Each block's family and terms."""
+def _groups(featurizer: Featurizer) -> list[tuple[str, Array]]:
+    """Return each block's family and terms."""
     numbers: list[int] = []
     groups = [("number", numbers)]
-    for column in encoder.schema.used:
-        places = encoder.places[column.name]
-        if places and encoder.terms[places[0]].scaled:
-            numbers += places
-        elif places:
-            groups.append(("words" if encoder.terms[places[0]].is_word else "category", places))
-    return [(family, np.array(places)) for family, places in groups if places]
+    for column in featurizer.schema.used:
+        indices = featurizer.term_indices[column.name]
+        if indices and featurizer.terms[indices[0]].scaled:
+            numbers += indices
+        elif indices:
+            family = "words" if featurizer.terms[indices[0]].is_word else "category"
+            groups.append((family, indices))
+    return [(family, np.array(indices)) for family, indices in groups if indices]
 
 
-def _basis(places: Array, scales: Array, is_bounded: Array, linear: Objective, rows: Chunk) -> Any:
-    """Dense terms are turned so that they are uncorrelated, unless that would take longer than it saves.
+def _basis(indices: Array, scales: Array, is_bounded: Array, linear: Objective, rows: Chunk) -> Any:
+    """Return a basis that decorrelates dense terms, unless that would take longer than it saves.
 
-    A bounded term keeps a direction of its own, in its own place.
+    A bounded term keeps a direction of its own, at its own index.
     """
-    if len(places) > MAX_CENTRED_TERMS or places[0] >= rows.dense.shape[1] or is_bounded.all():
+    if len(indices) > MAX_CENTRED_TERMS or indices[0] >= rows.dense.shape[1] or is_bounded.all():
         return sparse.diags_array(scales, format="csr")
-    x = (rows.dense[:, places] - linear.moments.means[places]) * scales
+    x = (rows.dense[:, indices] - linear.moments.means[indices]) * scales
     covariance = x.T @ (x * (rows.weights / linear.moments.weight)[:, None])
     t = np.diag(scales)
     free = np.ix_(~is_bounded, ~is_bounded)

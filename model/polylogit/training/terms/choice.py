@@ -1,10 +1,11 @@
 """Which curves and pairs a model gets, and how well a model that is chosen so does on new rows.
 
 Each fold runs the whole search on its training rows alone, and sets a fifth of those aside to check its steps
-on. So the rows that it holds out have no part in any choice, and its figures do not flatter. Only when they
+on. So the rows that it holds out have no part in any choice, and its metrics are unbiased. Only when they
 have been taken does the search go on, with the last fold's held-out rows to check on, for the final model.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
@@ -56,15 +57,13 @@ NO_CURVE = (
 )
 
 
-# Whether curves would help a linear model, from one look at its errors on a sample of the rows.
-
-MAX_COLUMNS = 64  # of more, an even selection is looked at
-MIN_EVIDENCE = 8  # which noise does not reach in any of that many columns
-MIN_SHARE = 0.02  # of the log loss
+MAX_HINT_COLUMNS = 64  # of more, an even selection is looked at
+MIN_HINT_EVIDENCE = 8  # which noise does not reach in any of that many columns
+MIN_HINT_SHARE = 0.02  # of the log loss
 
 
 class ChosenTerms(NamedTuple):
-    candidate: CandidateModel  # it has a curve or a pair
+    candidate: CandidateModel  # with at least one curve or pair
     held_out: HeldOutStats | None
     validated_on: str
 
@@ -85,11 +84,11 @@ class TermChooser:
     @cached_property
     def _scales(self) -> Array:
         return term_scales(
-            self.chunker.encoder, self.tables.map(self.chunker.chunk), self.classes, self.settings
+            self.chunker.featurizer, self.tables.map(self.chunker.chunk), self.classes, self.settings
         )
 
     def choose(self) -> tuple[ChosenTerms | None, list[str]]:
-        """None if the linear model is to stay. The notes, for the summary, say why."""
+        """Return the terms, or None if the model stays linear, and notes for the summary that say why."""
         if self.classes > MAX_CLASSES:
             raise DataError(
                 Option("terms", self.settings.terms),
@@ -97,45 +96,48 @@ class TermChooser:
                 f"{self.classes:,}. Leave it out, or merge classes.",
                 code="too_many_classes",
             )
-        if len(self.chunker.encoder.schema.used) > max(self.stats.rows, MAX_CURVES):
+        if len(self.chunker.featurizer.schema.used) > max(self.stats.rows, MAX_CURVES):
             return None, ["The model is linear, since the table has more columns than rows."]
         self._report(0, 1, 0, "drawing rows")
         outlines = self.tables.map(self.chunker.bare_chunk)
         folds = plan_folds(outlines, self.classes, self.settings, ONE_FOLD_ROWS)
         drawn = draw_sample(self.tables, self.chunker, folds, self.classes, self.settings.seed)
-        encoder = self.chunker.encoder
+        featurizer = self.chunker.featurizer
         columns = self.metadata.columns
-        quantity_axes = choose_axes(columns, self.stats.columns, encoder.schema, drawn.inputs)
+        quantity_axes = choose_axes(columns, self.stats.columns, featurizer.schema, drawn.inputs)
         by_name = {column.name: column for column in columns}
         for quantity in list(quantity_axes):
-            if not recurs(quantity, by_name[quantity.column], encoder.schema, drawn.inputs, drawn.linear):
+            if not recurs(quantity, by_name[quantity.column], featurizer.schema, drawn.inputs, drawn.linear):
                 del quantity_axes[quantity]
-        proposer = BlockProposer(by_name, encoder, quantity_axes)
+        proposer = BlockProposer(by_name, featurizer, quantity_axes)
         notes = limit_notes(proposer, self.settings.terms == "auto")
-        if not proposer.curves() and (self.settings.terms == "curves" or len(quantity_axes) < 2):
-            return None, notes if encoder.schema.texts and not quantity_axes else [*notes, NO_CURVE]
+        can_have_pairs = self.settings.terms != "curves" and len(quantity_axes) >= 2
+        if not proposer.curves() and not can_have_pairs:
+            if quantity_axes or not featurizer.schema.texts:
+                notes.append(NO_CURVE)
+            return None, notes
         sample = SearchSample(
-            LocatedRows.of(proposer.columns, encoder.schema, drawn.inputs), drawn.linear, drawn.folds
+            LocatedRows.of(proposer.columns, featurizer.schema, drawn.inputs), drawn.linear, drawn.folds
         )
         with one_blas_thread():
             chosen = self._validate_and_choose(proposer, sample, folds)
         if chosen is None:
             return None, ["The model is linear, since there are too few rows to check a curve or a pair on."]
-        if not chosen.candidate.grids or self._linear_is_better(chosen, sample):
+        if not chosen.candidate.splines or self._linear_is_better(chosen, sample):
             return None, [*notes, "The model is linear, since no further term did better on held-out rows."]
         return chosen._replace(
             candidate=with_constrained_curves(chosen.candidate, self.metadata, quantity_axes)
         ), notes
 
     def _linear_is_better(self, chosen: ChosenTerms, sample: SearchSample) -> bool:
-        """On a small table each step was checked on very few rows, so the whole is checked on them all."""
+        """Compare the whole with the linear model, since a small table checks each step on few rows."""
         if chosen.held_out is None or _distinct_groups(sample) >= ONE_FOLD_ROWS:
             return False
         rows = LocalRows.of([sample.linear])
-        encoder = self.chunker.encoder
-        texts = text_terms(encoder)
+        featurizer = self.chunker.featurizer
+        texts = text_terms(featurizer)
         linear: Fit[None] = fit_rows(
-            rows, self.classes, encoder.scaled, self.settings, texts=texts, signs=encoder.signs
+            rows, self.classes, featurizer.scaled, self.settings, texts=texts, signs=featurizer.signs
         )
         if linear.validation is None:
             return False
@@ -146,28 +148,36 @@ class TermChooser:
     def _validate_and_choose(
         self, proposer: BlockProposer, sample: SearchSample, folds: Folds
     ) -> ChosenTerms | None:
-        """None if there are too few rows."""
-        found = None
+        """Search and score within each fold, and then for the final model. None means too few rows."""
+        result = None
         scores = []
         searches = len(folds.used) + 1
         for done, fold in enumerate(folds.used):
             report = partial(self._report, done, searches)
-            if (found := self._search_within(proposer, sample[sample.folds != fold], report)) is None:
+            result = self._search_within(proposer, sample[sample.folds != fold], report)
+            if result is None:
                 return None
             report(0.95, "validating")
-            scores.append(self._score(folds, fold, found.scaled))
+            scores.append(self._score(folds, fold, result.scaled))
+
         report = partial(self._report, searches - 1, searches)
-        if found is None:
-            found = self._search_within(proposer, sample, report)
-        elif (is_held_out := sample.folds == folds.used[-1]).any():
-            found = self._search(proposer, sample[~is_held_out], sample[is_held_out], found.candidate, report)
+        if result is None:  # there is no validation
+            result = self._search_within(proposer, sample, report)
+        else:
+            is_held_out = sample.folds == folds.used[-1]
+            if is_held_out.any():
+                result = self._search(
+                    proposer, sample[~is_held_out], sample[is_held_out], result.candidate, report
+                )
         report(1, "done")
-        return found and ChosenTerms(found.scaled, reduce(merge, scores, None), folds.description)
+        if result is None:
+            return None
+        return ChosenTerms(result.scaled, reduce(merge, scores, None), folds.description)
 
     def _score(self, folds: Folds, fold: int, candidate: CandidateModel) -> HeldOutStats:
-        """On all the rows of the fold, and not only the sample's."""
-        metadata = self.metadata.model_copy(update={"grids": list(candidate.grids)})
-        chunker = replace(self.chunker, encoder=metadata.encoder())
+        """Fit and score a candidate on all the rows of the fold, not only on the sample's."""
+        metadata = self.metadata.model_copy(update={"grids": list(candidate.splines)})
+        chunker = replace(self.chunker, featurizer=metadata.encoder())
         cut = partial(split_for_cores, cpu_count(), self.stats.rows, self.classes)
         training = self.tables.map(partial(_fold_chunk, chunker, folds, fold, False))
         held_out = self.tables.map(partial(_fold_chunk, chunker, folds, fold, True))
@@ -177,19 +187,18 @@ class TermChooser:
     def _search_within(
         self, proposer: BlockProposer, rows: SearchSample, report: SearchProgress
     ) -> SearchResult | None:
-        """With some of the rows set aside as a fold is: by class, by group or by time."""
+        """Search with some of the rows set aside as a fold is: by class, by group or by time."""
         settings = replace(self.settings, folds=DEFAULT_FOLDS)
         inner = plan_folds(LocalRows.of([rows.linear]), self.classes, settings)
         if not inner.used:  # as where the rows are all of one group or time
-            inner = plan_folds(
-                LocalRows.of([replace(rows.linear, group=None, time=None, copies=False)]),
-                self.classes,
-                settings,
-            )
+            ungrouped = replace(rows.linear, group=None, time=None, copies=False)
+            inner = plan_folds(LocalRows.of([ungrouped]), self.classes, settings)
         if not inner.used:
             return None
         aside = inner.held_out(inner.used[0], rows.linear)
-        start = linear_candidate(self.chunker.encoder, self._scales, rows.linear, self.classes, self.settings)
+        start = linear_candidate(
+            self.chunker.featurizer, self._scales, rows.linear, self.classes, self.settings
+        )
         return self._search(proposer, rows[~aside], rows[aside], start, report)
 
     def _search(
@@ -220,20 +229,21 @@ def _distinct_groups(sample: SearchSample) -> int:
 def curves_hint(
     metadata: Metadata, chunker: Chunker, stats: TableStats, rows: LabelledBatch, probabilities: Array
 ) -> list[str]:
-    """A note for the summary, or none."""
+    """Return a note for the summary if a linear model's residuals show that curves would help."""
     columns = [each for each in metadata.columns if isinstance(each, Numeric | Date) and not each.ignored]
     columns = [each for each in columns if not each.sign]  # a bend that would help may be a forbidden one
-    columns = columns[:: 1 + (len(columns) - 1) // MAX_COLUMNS or 1]
-    quantity_axes = choose_axes(columns, stats.columns, chunker.encoder.schema, rows.inputs)
-    proposer = BlockProposer({column.name: column for column in columns}, chunker.encoder, quantity_axes)
+    step = max(1, math.ceil(len(columns) / MAX_HINT_COLUMNS))
+    columns = columns[::step]
+    quantity_axes = choose_axes(columns, stats.columns, chunker.featurizer.schema, rows.inputs)
+    proposer = BlockProposer({column.name: column for column in columns}, chunker.featurizer, quantity_axes)
     size = effective_rows(rows.weights.sum(), norm(rows.weights))
     errors = Residuals.of(probabilities, rows.y, rows.weights, size)
     with one_blas_thread():
-        cells = LocatedRows.of(proposer.columns, chunker.encoder.schema, rows.inputs)
+        cells = LocatedRows.of(proposer.columns, chunker.featurizer.schema, rows.inputs)
         found = proposer.candidates("curve", proposer.curves(), cells, errors)
-        clear = {each.grid.title: each.gain for each in found if each.gain > MIN_EVIDENCE}
+        clear = {each.spline.title: each.gain for each in found if each.gain > MIN_HINT_EVIDENCE}
     loss = Scores.of(probabilities, rows.y, rows.weight).log_loss * size
-    if not clear or sum(clear.values()) < MIN_SHARE * loss:
+    if not clear or sum(clear.values()) < MIN_HINT_SHARE * loss:
         return []
     best = max(clear, key=clear.__getitem__)
     return [f"Curves would likely help, above all for {quoted(best)}. Try --terms auto."]

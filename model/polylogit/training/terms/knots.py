@@ -1,4 +1,4 @@
-"""What can have a curve or be in a pair, and where each is cut into cells. No label is looked at."""
+"""Decides what can have a curve or be in a pair, and where its knots lie. The knots ignore the labels."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,23 +18,20 @@ from polylogit.transforms.numeric import Date, Numeric
 from polylogit.transforms.one_hot import Categorical
 from polylogit.values.table import Array, shortest
 
-MIN_CURVE_KNOTS, MAX_CURVE_KNOTS, ROWS_PER_KNOT = 16, 128, 100
+MIN_CURVE_KNOTS = 16
+MAX_CURVE_KNOTS = 128
+ROWS_PER_KNOT = 100
 PAIR_KNOTS = 12
 PAIR_LEVELS = 15
 SPIKE = 0.1  # a value that this share of the rows have is a knot, and may differ from its neighbours
 MIN_STEPS = 1_000  # of float32, between a column's least and greatest value
 # A trend has about a knot a year, so that it cannot learn single days.
-MIN_TREND_KNOTS, MAX_TREND_KNOTS = 6, 32
+MIN_TREND_KNOTS = 6
+MAX_TREND_KNOTS = 32
 # Over a shorter time, a part of the calendar only tells the dates apart.
 MIN_DAYS: dict[CalendarPart, float] = {"hour": 2, "weekday": 14, "month": 366}
 MAX_COMPARED_DATES = 6  # of which each two have the days between them
 
-
-# Whether a weekday's or a month's effect recurs. A few stormy Mondays must not be learnt as Monday's.
-#
-# The rows of one day share its weather, so the days are the evidence, and not the rows. This is a two-way
-# analysis of variance of the class indicators: by weekday and week, or by month and year.
-# A cell of that table is an occasion.
 
 CYCLE_DAYS: dict[CalendarPart | None, float] = {"weekday": 7, "month": 365.25}
 MAX_DISPERSION = 1.5  # of the occasions, against that of their rows. Below it, rows are evidence enough
@@ -43,7 +40,7 @@ MIN_F = 2  # below it, the effects as measured are further from the true ones th
 
 @dataclass(frozen=True)
 class QuantityAxes:
-    """One quantity's axes."""
+    """The axes that one quantity would have in a curve and in a pair."""
 
     curve: Axis | None  # a category has none, nor has a number of two values
     pair: Axis | None
@@ -54,6 +51,7 @@ class QuantityAxes:
 def choose_axes(
     columns: Sequence[Column], summaries: Mapping[str, ColumnStats], schema: Schema, rows: ValidatedBatch
 ) -> dict[Quantity, QuantityAxes]:
+    """Return the axes of every column, part of a date, and span between two dates that can have any."""
     by_name = {column.name: column for column in columns if not column.ignored}
     quantity_axes: dict[Quantity, QuantityAxes | None] = {}
     for name, column in by_name.items():
@@ -61,7 +59,7 @@ def choose_axes(
         if isinstance(column, Categorical):
             quantity_axes[Quantity(name)] = _category(column)
         elif isinstance(column, Numeric | Date) and isinstance(summary, NumberStats):
-            quantity_axes[Quantity(name)] = _number(column, summary, rows.numbers[:, schema.places[name]])
+            quantity_axes[Quantity(name)] = _number(column, summary, rows.numbers[:, schema.offsets[name]])
         if isinstance(column, Date) and isinstance(summary, NumberStats):
             for quantity in _calendar_parts(name, summary):
                 quantity_axes[quantity] = _derived(quantity, Measure(quantity, column, schema)(rows))
@@ -75,14 +73,17 @@ def choose_axes(
 
 
 def can_pair(first: Quantity, second: Quantity, columns: Mapping[str, Column]) -> bool:
-    """Two quantities of dates would pick out single days, but for the hours of a week."""
+    """Whether two quantities may interact.
+
+    Two of dates would pick out single days, except hour and weekday.
+    """
     if first.column == second.column:
         return (first.part, second.part) == ("hour", "weekday")
     return not (isinstance(columns[first.column], Date) and isinstance(columns[second.column], Date))
 
 
 def _category(column: Categorical) -> QuantityAxes | None:
-    """None for one with a single cell, whose other levels were each in one row."""
+    """Return a category's axis, or None if it has one cell because its other levels were each in one row."""
     levels = tuple(column.levels[:PAIR_LEVELS])
     other = len(column.levels) + len(column.rare) > len(levels)
     axis = Axis(column=column.name, levels=levels, other=other, missing=column.indicator)
@@ -90,7 +91,7 @@ def _category(column: Categorical) -> QuantityAxes | None:
 
 
 def _number(column: Numeric | Date, summary: NumberStats, values: Array) -> QuantityAxes | None:
-    """None where float32 cannot tell its values apart, as for a narrow range of large numbers."""
+    """Return a number's axes, or None if float32 cannot tell its values apart."""
     minimum = float(summary.minimum[0])
     maximum = float(summary.maximum[0])
     furthest = max(-minimum, maximum)
@@ -115,9 +116,9 @@ def _number(column: Numeric | Date, summary: NumberStats, values: Array) -> Quan
 
 
 def _on_knots_of(curve: Axis, pair: Axis) -> Axis:
-    """The pair's axis, with each knot moved up to one of the curve's."""
-    places = np.unique(np.searchsorted(curve.knots, pair.knots))
-    return pair.model_copy(update={"knots": tuple(curve.knots[place] for place in places)})
+    """Return the pair's axis, with each knot moved up to one of the curve's."""
+    indices = np.unique(np.searchsorted(curve.knots, pair.knots))
+    return pair.model_copy(update={"knots": tuple(curve.knots[index] for index in indices)})
 
 
 def _calendar_parts(name: str, summary: NumberStats) -> Iterator[Quantity]:
@@ -127,7 +128,10 @@ def _calendar_parts(name: str, summary: NumberStats) -> Iterator[Quantity]:
 
 
 def _derived(quantity: Quantity, values: Array) -> QuantityAxes | None:
-    """No date stands in for a missing one, whose hour would be arbitrary: it always has a cell."""
+    """Return the axes of a part or a span of dates.
+
+    A missing date is never imputed here, so it has a cell.
+    """
     found = _DistinctValues(values.round() if quantity.part else values)
     if len(found.distinct) < 2:
         return None
@@ -145,7 +149,7 @@ def _curve_knots(rows: int) -> int:
 
 
 class _DistinctValues:
-    """The distinct ones, in float32."""
+    """The distinct values of a sample, in float32."""
 
     def __init__(self, values: Array) -> None:
         present = values[~np.isnan(values)].astype(np.float32)
@@ -154,23 +158,29 @@ class _DistinctValues:
         self.spikes = shortest(self.distinct[self._is_spike])
 
     def cut(self, axis: Axis, max_knots: int) -> Axis:
-        """With all the values as knots, or else the ends, the spikes, and quantiles of the rest."""
-        places = np.arange(len(self.distinct))
-        if len(places) > max_knots and not self._is_spike.all():
-            rest = places[~self._is_spike]
+        """Give the axis its knots: all the values if few, or else the ends, the spikes and some quantiles."""
+        indices = np.arange(len(self.distinct))
+        if len(indices) > max_knots and not self._is_spike.all():
+            rest = indices[~self._is_spike]
             below = self._counts[rest].cumsum()
             count = max(2, max_knots - len(self.spikes))
             quantiles = rest[below.searchsorted(np.linspace(1, below[-1], count))]
-            places = np.unique([0, *quantiles, *places[self._is_spike], places[-1]])
-        return axis.model_copy(update={"knots": shortest(self.distinct[places])})
+            indices = np.unique([0, *quantiles, *indices[self._is_spike], indices[-1]])
+        return axis.model_copy(update={"knots": shortest(self.distinct[indices])})
 
 
 def recurs(quantity: Quantity, column: Column, schema: Schema, inputs: ValidatedBatch, rows: Chunk) -> bool:
-    """True of any other quantity. `inputs` are those of the `rows`."""
+    """Whether a weekday's or a month's effect recurs. It is true of any other quantity.
+
+    A few stormy Mondays must not be learnt as Monday's effect. The rows of one day share its weather, so the
+    days are the evidence, not the rows. This is a two-way analysis of variance of the class indicators, by
+    weekday and week or by month and year. A cell of that table is an occasion. `inputs` are those of the
+    `rows`.
+    """
     if quantity.part not in CYCLE_DAYS:
         return True
     parts = Measure(quantity, column, schema)(inputs)
-    cycles = np.floor(inputs.numbers[:, schema.places[column.name]] / CYCLE_DAYS[quantity.part])
+    cycles = np.floor(inputs.numbers[:, schema.offsets[column.name]] / CYCLE_DAYS[quantity.part])
     present = ~np.isnan(parts)
     parts = parts[present]
     cycles = cycles[present]
@@ -191,9 +201,9 @@ def _mean_square(squares: Array) -> float:
 
 
 def _squares(groups: Array, labels: Array, weights: Array) -> Array:
-    """Σ weight × share², over the groups and the classes, and the number of groups."""
-    distinct, places = np.unique(groups, return_inverse=True)
+    """Return Σ weight × share² over the groups and the classes, and the number of groups."""
+    distinct, indices = np.unique(groups, return_inverse=True)
     classes = int(labels.max()) + 1
-    cells, cell_places = np.unique(places * classes + labels, return_inverse=True)
-    totals = np.bincount(places, weights)[cells // classes]
-    return np.array([(np.bincount(cell_places, weights) ** 2 / totals).sum(), len(distinct)])
+    cells, cell_indices = np.unique(indices * classes + labels, return_inverse=True)
+    totals = np.bincount(indices, weights)[cells // classes]
+    return np.array([(np.bincount(cell_indices, weights) ** 2 / totals).sum(), len(distinct)])

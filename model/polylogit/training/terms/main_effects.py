@@ -23,7 +23,7 @@ MAX_UNSEEN_SHARE = 0.01
 
 
 class MainEffect(NamedTuple):
-    """Of one constrained axis of a pair. Each matrix multiplies the pair's weights."""
+    """The main effect of one constrained axis of a pair. Each matrix multiplies the pair's weights."""
 
     pair: Spline
     curve: Spline
@@ -34,18 +34,18 @@ class MainEffect(NamedTuple):
 def with_constrained_curves(
     candidate: CandidateModel, metadata: Metadata, quantity_axes: Mapping[Quantity, QuantityAxes]
 ) -> CandidateModel:
-    """Each constrained column of a pair gets a curve, if need be one with no weights of its own to fit."""
-    grids = dict(candidate.grids)
-    for pair, side in _constrained_sides(metadata, list(candidate.grids)):
+    """Give each constrained column of a pair a curve, if need be one with no weights of its own to fit."""
+    splines = dict(candidate.splines)
+    for pair, side in _constrained_sides(metadata, list(candidate.splines)):
         axis = pair.axes[side]
-        grids.setdefault(Spline(axes=(quantity_axes[axis.quantity].curve or axis,)), [])
-    return replace(candidate, grids=grids)
+        splines.setdefault(Spline(axes=(quantity_axes[axis.quantity].curve or axis,)), [])
+    return replace(candidate, splines=splines)
 
 
 def main_effects(metadata: Metadata, candidate: CandidateModel, means: Array) -> Iterator[MainEffect]:
-    """`means` are those of all the terms."""
+    """Yield the effects that can move from pairs into curves. `means` are those of all the terms."""
     starts = candidate.starts()
-    curves = {grid.axes[0].quantity: grid for grid in starts if not grid.is_pair}
+    curves = {spline.axes[0].quantity: spline for spline in starts if not spline.is_pair}
     for pair, side in _constrained_sides(metadata, list(starts)):
         shares = means[starts[pair] :][: pair.width].reshape(pair.shape).sum(axis=side)
         if shares.sum() < 1 - MAX_UNSEEN_SHARE:
@@ -59,7 +59,7 @@ def main_effects(metadata: Metadata, candidate: CandidateModel, means: Array) ->
 
 
 def move_main_effects(weights: Array, metadata: Metadata, candidate: CandidateModel, means: Array) -> None:
-    """It works in place."""
+    """Move each main effect from its pair into its curve, by changing `weights` in place."""
     starts = candidate.starts()
     fitted = weights.copy()
     for pair, curve, on_pair, on_curve in main_effects(metadata, candidate, means):
@@ -68,19 +68,20 @@ def move_main_effects(weights: Array, metadata: Metadata, candidate: CandidateMo
         weights[starts[curve] : starts[curve] + curve.width] += on_curve @ fitted[cells]
 
 
-def _constrained_sides(metadata: Metadata, grids: list[Spline]) -> Iterator[tuple[Spline, int]]:
+def _constrained_sides(metadata: Metadata, splines: list[Spline]) -> Iterator[tuple[Spline, int]]:
     constrained = {Quantity(column.name) for column in metadata.columns if column.sign}
-    for grid in grids:
-        for side, axis in enumerate(grid.axes):
-            if grid.is_pair and axis.quantity in constrained:
-                yield grid, side
+    for spline in splines:
+        for side, axis in enumerate(spline.axes):
+            if spline.is_pair and axis.quantity in constrained:
+                yield spline, side
 
 
 def _interpolation(coarse: Axis, fine: Axis) -> Array:
-    """[fine cells, coarse cells]. Both axes have a cell for a missing value, or neither has."""
-    known, wanted = (np.array(axis.knots, np.float32) for axis in (coarse, fine))
+    """Return the matrix [fine cells, coarse cells]. Both axes have a missing-value cell, or neither has."""
+    known = np.array(coarse.knots, np.float32)
+    wanted = np.array(fine.knots, np.float32)
     matrix = np.zeros((fine.width, coarse.width))
-    for place, heights in enumerate(np.eye(len(known))):
-        matrix[: len(wanted), place] = np.interp(wanted, known, heights)
+    for index, heights in enumerate(np.eye(len(known))):
+        matrix[: len(wanted), index] = np.interp(wanted, known, heights)
     matrix[len(wanted) :, len(known) :] = 1
     return matrix

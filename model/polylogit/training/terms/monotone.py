@@ -18,7 +18,8 @@ from polylogit.values.table import Array
 # Into how many ramps an axis is cut, at each scale. A detail has a ramp from each knot to the next.
 SCALES = {"curve": (1, 2, 4, 8, 16, 32), "pair": (1, 2, 4, 8)}
 # A ramp over the whole axis is as high as the free prior expects. Shorter ones are lower, for smoothness.
-HEIGHT, DECAY = 1.4, 0.75
+HEIGHT = 1.4
+DECAY = 0.75
 MAX_BUMPS = 7  # on the other axis of a pair
 
 
@@ -28,7 +29,11 @@ class MonotoneBasis(NamedTuple):
 
 
 def can_obey(quantity: Quantity, columns: Mapping[str, Column]) -> bool:
-    """A part of the calendar falls as its date rises, and two dates may pull the days between them apart."""
+    """Whether a term of this quantity can obey the constraints.
+
+    A part of the calendar falls again as its date rises. Two dates may pull the days between them opposite
+    ways.
+    """
     sign = columns[quantity.column].sign
     if quantity.part:
         return not sign
@@ -36,17 +41,21 @@ def can_obey(quantity: Quantity, columns: Mapping[str, Column]) -> bool:
 
 
 def sign_of(quantity: Quantity, columns: Mapping[str, Column]) -> int:
-    """That its effect must have, or 0. The days since a date fall as that date rises."""
+    """Return the sign that the quantity's effect must have, or 0. The days since a date fall as it rises."""
     sign = columns[quantity.column].sign
     if sign or quantity.since is None:
         return sign
     return -columns[quantity.since].sign
 
 
-def monotone_directions(family: str, grid: Spline, signs: list[int], gram: Array) -> MonotoneBasis:
-    """For a grid whose axes have these `signs`, not all 0, and whose cells have the curvature `gram`."""
-    sides = [_AxisFunctions.of(axis, sign, family) for axis, sign in zip(grid.axes, signs, strict=True)]
-    first, second = sides if grid.is_pair else [*sides, _NO_AXIS]
+def monotone_directions(family: str, spline: Spline, signs: list[int], gram: Array) -> MonotoneBasis:
+    """Return the basis of a spline whose axes have these `signs`, not all 0.
+
+    `gram` is its cells' curvature.
+    """
+    sides = [_AxisFunctions.of(axis, sign, family) for axis, sign in zip(spline.axes, signs, strict=True)]
+    first = sides[0]
+    second = sides[1] if spline.is_pair else _NO_AXIS
     bounded = [np.kron(first.ramps, second.bumps), np.kron(first.bumps, second.ramps)]
     # Of two constrained columns, each may strengthen the other's effect or weaken it.
     bounded += [np.kron(first.ramps, second.ramps), np.kron(-first.falls, second.falls)]
@@ -75,8 +84,10 @@ class _AxisFunctions(NamedTuple):
         on_knots, unordered = np.hsplit(cells, [knots])
         if not sign:
             bumps = np.hstack([on_knots @ _bumps(knots), unordered])
-            return cls(cells[:, :0], cells[:, :0], bumps, cells)
-        ramps = _ramps(knots, family)[::sign]
+            return cls(ramps=cells[:, :0], falls=cells[:, :0], bumps=bumps, margins=cells)
+        ramps = _ramps(knots, family)
+        if sign < 0:
+            ramps = ramps[::-1]
         falls = ramps.max(axis=0) - ramps
         return cls(on_knots @ ramps, on_knots @ falls, unordered, np.ones((axis.width, 1)))
 
@@ -87,17 +98,19 @@ _NO_AXIS = _AxisFunctions(
 
 
 def _ramps(knots: int, family: str) -> Array:
-    """[knots, ramps], straight in the knots' ranks."""
+    """Return [knots, ramps], each of which is straight in the knots' ranks."""
     spans = knots - 1
     counts = sorted({min(count, spans) for count in SCALES.get(family, [spans])})
     ranks = np.arange(knots)[:, None]
-    return np.hstack(
-        [(ranks * count / spans - np.arange(count)).clip(0, 1) * (HEIGHT / count**DECAY) for count in counts]
-    )
+    by_scale = []
+    for count in counts:
+        ramps = (ranks * count / spans - np.arange(count)).clip(0, 1)
+        by_scale.append(ramps * (HEIGHT / count**DECAY))
+    return np.hstack(by_scale)
 
 
 def _bumps(knots: int) -> Array:
-    """[knots, bumps]: triangles that sum to 1."""
+    """Return [knots, bumps]: triangles that sum to 1."""
     count = min(knots, MAX_BUMPS)
     positions = np.linspace(0, count - 1, knots)[:, None]
     return np.asarray((1 - np.abs(positions - np.arange(count))).clip(0))

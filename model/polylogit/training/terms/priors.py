@@ -28,7 +28,7 @@ def curve(distance: Array) -> Array:
 
 
 def detail(distance: Array) -> Array:
-    """For single values that stand out, as a capital gain of exactly 7,688 dollars does in a census."""
+    """Let single values stand out, as a capital gain of exactly 7,688 dollars does in a census."""
     return np.asarray(np.exp(-32 * distance))
 
 
@@ -37,8 +37,9 @@ def pair(distance: Array) -> Array:
 
 
 def root(axis: Axis, spikes: tuple[float, ...], kernel: Kernel) -> Array:
-    places = tuple(place for place, knot in enumerate(axis.knots) if knot in spikes)
-    return _root(axis.width, len(axis.knots), places, kernel)
+    """Return S for one axis. A knot at one of the `spikes` may differ more from its neighbours."""
+    indices = tuple(index for index, knot in enumerate(axis.knots) if knot in spikes)
+    return _root(axis.width, len(axis.knots), indices, kernel)
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""The choice of curves and pairs, step by step. A step is kept only if the rows set aside bear it out."""
+"""Chooses curves and pairs by forward selection. A step is kept only if the validation rows bear it out."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
@@ -23,7 +23,9 @@ from polylogit.values.table import Array
 MAX_CURVES = 128
 MAX_SCREENED = 64  # columns, of which every pair is scored
 MAX_PAIRS = 128
-FIRST_ROUND, LARGEST_ROUND = 8, 32  # of pairs
+# How many pairs one round adds.
+FIRST_ROUND = 8
+LARGEST_ROUND = 32
 MAX_MISSES = 8  # pairs that prove unlikely on a close look, before a round looks no further down the ranking
 MIN_DETAIL_KNOTS = 4
 MIN_EVIDENCE = 2  # the gain at which a block is likely to be real
@@ -31,30 +33,33 @@ MIN_GAIN = 0.002  # as a share of the log loss on the rows set aside
 MIN_ROUND_GAIN = 0.01  # likewise, for another round of pairs, which would cost more and gain less
 # Those rows may be few. So a step that the evidence speaks for gets the benefit of half a standard error, and
 # any other must gain that much more.
-LIKELY, UNLIKELY = 0.5, -0.5
-SCALING, MAX_SCALINGS = 3, 5
+LIKELY = 0.5
+UNLIKELY = -0.5
+SCALING = 3
+MAX_SCALINGS = 5
 
 
 SearchProgress = Callable[[float, str], None]
 """Told roughly what share of a search is done, and its next step."""
 
 
-# A quick score for every pair of columns, from two matrix products for each class.
-#
-# Each column is summed up by a few smooth functions of it that are uncorrelated. The products of two columns'
-# functions are then nearly uncorrelated too, so that each product can be judged alone.
-
 FUNCTIONS = 4  # of a number. A category has one for each level
 
 
 class SearchResult(NamedTuple):
     candidate: CandidateModel
-    """With the penalties that the training rows' evidence gives. A later search can go on from it."""
+    """It has the penalties that the training rows' evidence gives. A later search can go on from it."""
     scaled: CandidateModel
-    """With all of them scaled as the rows set aside prefer. This is the one to fit."""
+    """It has those penalties scaled as the validation rows prefer. This is the one to fit."""
 
 
 class PairScreen:
+    """A quick score for every pair of columns, from two matrix products for each class.
+
+    Each column is summarised by a few smooth functions of it that are uncorrelated. The products of two
+    columns' functions are then nearly uncorrelated too, so that each product can be judged alone.
+    """
+
     def __init__(
         self, proposer: BlockProposer, axes: Sequence[Axis], rows: LocatedRows, errors: Residuals
     ) -> None:
@@ -62,9 +67,9 @@ class PairScreen:
         spread = errors.variances.mean(axis=1)
         functions = {}
         for axis in axes:
-            grid = Spline(axes=(axis,))
-            cells = rows.matrix([grid]).toarray()
-            t = proposer.directions("pair", grid, _products(cells, spread))
+            spline = Spline(axes=(axis,))
+            cells = rows.matrix([spline]).toarray()
+            t = proposer.directions("pair", spline, _products(cells, spread))
             if t.size:
                 functions[axis] = cells @ t[:, : FUNCTIONS if axis.knots else None].astype(np.float32)
         self._axes = list(functions)
@@ -72,7 +77,7 @@ class PairScreen:
         self._functions = np.hstack([np.empty((len(spread), 0), np.float32), *functions.values()])
 
     def ranked(self, errors: Residuals) -> Iterator[Spline]:
-        """Every pair, the most promising first."""
+        """Yield every pair, the most promising first."""
         if len(self._axes) < 2:
             return
         squares = np.square(self._functions)
@@ -115,26 +120,27 @@ class TermSearch:
         return SearchResult(trial.candidate, self._scale_penalties(trial, families).candidate)
 
     def _add_curves(self, trial: Trial) -> Trial:
-        if any(not grid.is_pair for grid in trial.candidate.grids):
+        if any(not spline.is_pair for spline in trial.candidate.splines):
             return trial
         self._progress(0.1, "curves")
-        found = self._proposer.candidates("curve", self._proposer.curves(), self._rows, trial.errors)
+        found = self._proposer.candidates("curve", self._proposer.curves(), self._rows, trial.residuals)
         best = _best_first(found)[:MAX_CURVES]
         allowance = LIKELY if any(each.gain > MIN_EVIDENCE for each in best) else UNLIKELY
         return self._try(trial, best, allowance, updates=2)
 
     def _add_details(self, trial: Trial) -> Trial:
-        plain = [
-            grid
-            for grid, blocks in trial.candidate.grids.items()
-            if not grid.is_pair and len(blocks) == 1 and grid.width >= MIN_DETAIL_KNOTS
-        ]
-        plain = [grid for grid in plain if self._proposer.quantity_axes[grid.axes[0].quantity].has_detail]
-        found = self._proposer.candidates("detail", plain, self._rows, trial.errors)
+        """Let single values stand out in the curves that are only smooth so far."""
+        plain = []
+        for spline, blocks in trial.candidate.splines.items():
+            if spline.is_pair or len(blocks) != 1 or spline.width < MIN_DETAIL_KNOTS:
+                continue
+            if self._proposer.quantity_axes[spline.axes[0].quantity].has_detail:
+                plain.append(spline)
+        found = self._proposer.candidates("detail", plain, self._rows, trial.residuals)
         return self._try(trial, [each for each in found if each.gain > MIN_EVIDENCE], LIKELY)
 
     def _add_pairs(self, trial: Trial) -> Trial:
-        screen = PairScreen(self._proposer, self._axes_to_screen(trial), self._rows, trial.errors)
+        screen = PairScreen(self._proposer, self._axes_to_screen(trial), self._rows, trial.residuals)
         while True:
             better = self._add_round(trial, screen)
             if better is trial or better.loss > (1 - MIN_ROUND_GAIN) * trial.loss:
@@ -142,12 +148,12 @@ class TermSearch:
             trial = better
 
     def _add_round(self, trial: Trial, screen: PairScreen) -> Trial:
-        known = {grid for grid in trial.candidate.grids if grid.is_pair}
+        known = {spline for spline in trial.candidate.splines if spline.is_pair}
         size = min(FIRST_ROUND + len(known), LARGEST_ROUND, MAX_PAIRS - len(known))
         self._progress(0.3 + 0.5 * len(known) / (len(known) + size), f"pairs, {len(known)} so far")
-        ranked = (pair for pair in screen.ranked(trial.errors) if pair not in known)
+        ranked = (pair for pair in screen.ranked(trial.residuals) if pair not in known)
         shortlist = list(islice(ranked, size + size // 2))
-        candidates = self._proposer.candidates("pair", shortlist, self._rows, trial.errors)
+        candidates = self._proposer.candidates("pair", shortlist, self._rows, trial.residuals)
         likely, missed = _sift(candidates)
         better = self._try(trial, _best_first(likely)[:size], LIKELY)
         if better is not trial or not known or len(likely) >= size / 2:
@@ -156,29 +162,30 @@ class TermSearch:
         return self._try(trial, _best_first([*likely, *missed, *candidates])[:size], UNLIKELY)
 
     def _axes_to_screen(self, trial: Trial) -> list[Axis]:
-        """Of too many, those of the columns that move the answers most."""
+        """Return the axes that may be paired. Of too many, keep those of the most important columns."""
         axes = self._proposer.pair_axes()
         if len(axes) <= MAX_SCREENED:
             return axes
-        places = {name: list(own) for name, own in self._proposer.encoder.places.items()}
-        for grid, start in trial.candidate.starts().items():
-            if not grid.is_pair:
-                places[grid.columns[0]] += range(start, start + grid.width)
+        indices = {name: list(own) for name, own in self._proposer.featurizer.term_indices.items()}
+        for spline, start in trial.candidate.starts().items():
+            if not spline.is_pair:
+                indices[spline.columns[0]] += range(start, start + spline.width)
         sizes = mean_contributions(
-            [places[axis.column] for axis in axes], trial.training, trial.model.theta[1:]
+            [indices[axis.column] for axis in axes], trial.training, trial.model.theta[1:]
         )
         return [axes[at] for at in np.sort(np.argsort(sizes, kind="stable")[-MAX_SCREENED:])]
 
     def _try(
         self, trial: Trial, candidates: Sequence[CandidateBlock], allowance: float, updates: int = 1
     ) -> Trial:
+        """Return the trial with the candidates added if that is better, or else the same trial."""
         if not candidates:
             return trial
         other = self._trials.fit(trial.candidate.plus(candidates), updates)
         return other if _is_better(other, trial, allowance) else trial
 
     def _scale_penalties(self, trial: Trial, families: Collection[str]) -> Trial:
-        """Walk towards weaker ones or, if the first such step is no better, stronger."""
+        """Walk towards weaker penalties or, if the first such step is no better, towards stronger ones."""
         if not any(block.family in families for block in trial.candidate.blocks):
             return trial
         weaker = self._walk(trial, families, 1 / SCALING)
@@ -194,14 +201,14 @@ class TermSearch:
 
 
 def limit_notes(proposer: BlockProposer, pairs: bool) -> list[str]:
-    """What a search leaves out, for the summary."""
+    """Return notes for the summary on what a search leaves out."""
     notes = []
-    numbers = [
-        each
-        for each in proposer.columns.values()
-        if not each.ignored and (isinstance(each, Numeric) or (isinstance(each, Date) and each.has_trend))
-    ]
-    if uncut := [each.name for each in numbers if Quantity(each.name) not in proposer.quantity_axes]:
+    uncut = []
+    for column in proposer.columns.values():
+        has_slope = isinstance(column, Numeric) or (isinstance(column, Date) and column.has_trend)
+        if has_slope and not column.ignored and Quantity(column.name) not in proposer.quantity_axes:
+            uncut.append(column.name)
+    if uncut:
         notes.append(
             f"These stay linear, since float32 can hardly tell their values apart: {listed(uncut)}. "
             "If they vary, subtract a value from within their range."
@@ -216,11 +223,14 @@ def limit_notes(proposer: BlockProposer, pairs: bool) -> list[str]:
 
 
 def _sift(candidates: Iterable[CandidateBlock]) -> tuple[list[CandidateBlock], list[CandidateBlock]]:
-    """The likely ones and the others, up to the last miss that is allowed."""
+    """Split candidates into the likely ones and the others, and stop at the last miss that is allowed."""
     likely: list[CandidateBlock] = []
     missed: list[CandidateBlock] = []
     for each in candidates:
-        (likely if each.gain > MIN_EVIDENCE else missed).append(each)
+        if each.gain > MIN_EVIDENCE:
+            likely.append(each)
+        else:
+            missed.append(each)
         if len(missed) == MAX_MISSES:
             break
     return likely, missed
@@ -231,7 +241,7 @@ def _best_first(candidates: Iterable[CandidateBlock]) -> list[CandidateBlock]:
 
 
 def _is_better(new: Trial, old: Trial, allowance: float) -> bool:
-    """`allowance` is the number of standard errors that are added to the new trial's gain."""
+    """Whether the new trial gains enough, once `allowance` standard errors are added to its gain."""
     gain, error = mean_and_error(old.losses - new.losses, new.shares)
     return bool(gain + allowance * error > MIN_GAIN * old.loss)
 

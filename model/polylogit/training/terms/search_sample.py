@@ -24,10 +24,11 @@ from polylogit.transforms.featurizer import Column
 from polylogit.transforms.splines import Spline
 from polylogit.values.table import Array, Table
 
-MAX_ROWS, MIN_ROWS, MAX_CELLS = 50_000, 5_000, 2**23  # fewer rows as they get wider
+# The sample has fewer rows as they get wider.
+MAX_ROWS = 50_000
+MIN_ROWS = 5_000
+MAX_CELLS = 2**23
 
-
-# Where a sample's rows lie on any curve or pair. The search asks often, so each axis is located once.
 
 BLOCK_ROWS = 4_096  # of a matrix, which stay in the cache while they are filled
 MAX_AXES = 200  # that are kept, which is enough for all that a model may have
@@ -35,8 +36,10 @@ MAX_AXES = 200  # that are kept, which is enough for all that a model may have
 
 @dataclass(frozen=True)
 class LocatedRows:
+    """Where a sample's rows lie on any curve or pair. The search asks often, so each axis is located once."""
+
     locate: Callable[[Axis], Located]  # every row of the sample
-    rows: Array  # the places of these among them
+    rows: Array  # the indices of these rows in the sample
 
     @classmethod
     def of(cls, columns: Mapping[str, Column], schema: Schema, sample: ValidatedBatch) -> "LocatedRows":
@@ -45,25 +48,25 @@ class LocatedRows:
     def __getitem__(self, chosen: Array | slice) -> "LocatedRows":
         return LocatedRows(self.locate, self.rows[chosen])
 
-    def entries(self, grid: Spline) -> Located:
-        """The grid's corners, in the order of `Grids`. A cell is counted from the grid's first."""
-        first, *others = (self._on(axis) for axis in grid.axes)
+    def entries(self, spline: Spline) -> Located:
+        """Return each row's corners in the order of `SplineBasis`, counted from the spline's first cell."""
+        first, *others = (self._on(axis) for axis in spline.axes)
         if not others:
             return first
         [second] = others
-        cells = first.cells[:, None] * np.int32(grid.shape[1]) + second.cells
+        cells = first.cells[:, None] * np.int32(spline.shape[1]) + second.cells
         weights = first.weights[:, None] * second.weights
-        return Located(cells.reshape(grid.corners, -1), weights.reshape(grid.corners, -1))
+        return Located(cells.reshape(spline.corners, -1), weights.reshape(spline.corners, -1))
 
-    def matrix(self, grids: Sequence[Spline]) -> Any:
-        """The grids' terms, as a SciPy CSR matrix."""
-        *starts, width = accumulate((grid.width for grid in grids), initial=0)
-        corners = sum(grid.corners for grid in grids)
+    def matrix(self, splines: Sequence[Spline]) -> Any:
+        """Return the splines' terms, as a SciPy CSR matrix."""
+        *starts, width = accumulate((spline.width for spline in splines), initial=0)
+        corners = sum(spline.corners for spline in splines)
         cells = np.empty((len(self.rows), corners), np.int32)
         weights = np.empty(cells.shape, np.float32)
         for block in range(0, len(self.rows), BLOCK_ROWS):
             rows = slice(block, block + BLOCK_ROWS)
-            entries = list(map(self[rows].entries, grids))
+            entries = list(map(self[rows].entries, splines))
             shifted = [each.cells + start for each, start in zip(entries, starts, strict=True)]
             cells[rows] = np.concatenate(shifted).T
             weights[rows] = np.concatenate([each.weights for each in entries]).T
@@ -98,12 +101,12 @@ class DrawnRows(NamedTuple):
 
 def draw_sample(tables: Rows[Table], chunker: Chunker, folds: Folds, classes: int, seed: int) -> DrawnRows:
     counts = tables.reduce(partial(_class_counts, chunker, classes))
-    size = min(max(MAX_CELLS // (chunker.encoder.dense_width + classes), MIN_ROWS), MAX_ROWS)
+    size = min(max(MAX_CELLS // (chunker.featurizer.dense_width + classes), MIN_ROWS), MAX_ROWS)
     quota = _quota(sum(counts.values(), np.zeros(classes, np.intp)), size)
-    drawn = [
-        draw_rows({key: own[label] for key, own in counts.items()}, quota, seed + label)
-        for label in range(classes)
-    ]
+    drawn = []
+    for label in range(classes):
+        lengths = {key: by_class[label] for key, by_class in counts.items()}
+        drawn.append(draw_rows(lengths, quota, seed + label))
     by_key = tables.reduce(partial(_pick, chunker, folds, drawn))
     parts = [part for _, [part] in sorted(by_key.items())]
     return DrawnRows(
@@ -118,7 +121,7 @@ def _class_counts(chunker: Chunker, classes: int, table: Table) -> dict[Key, Arr
 
 
 def _quota(counts: Array, size: int) -> int:
-    """The most rows of one class, such that all the classes together give about `size`."""
+    """Return the limit on one class's rows at which all the classes together give about `size`."""
     counts = np.sort(counts)
     even_shares = (size - (counts.cumsum() - counts)) // np.arange(len(counts), 0, -1)
     return int(even_shares.max())

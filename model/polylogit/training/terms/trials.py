@@ -1,4 +1,4 @@
-"""Drafts fitted to one part of the sample, and checked on another."""
+"""Fits candidate models to one part of the sample, and validates them on another."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,8 +19,9 @@ from polylogit.training.terms.search_sample import SearchSample
 from polylogit.transforms.splines import Spline
 from polylogit.values.table import Array
 
-# A trial only has to rank drafts, and the next one goes on from where it stops.
-TOLERANCE, MAX_ITERATIONS = 3e-3, 40
+# A trial only has to rank candidates, and the next one goes on from where it stops.
+TOLERANCE = 3e-3
+MAX_ITERATIONS = 40
 # The rows are shared among threads in the same pieces on any machine, so that sums are rounded alike.
 MAX_PIECES = 4
 MIN_MOVE = 0.05  # of the objective. After a smaller one, the curvatures are about what they were
@@ -29,6 +30,8 @@ UNSEEN_ERRORS = 0.5  # taken to be among the rows that a trial is checked on
 
 @dataclass(frozen=True)
 class Trial:
+    """A fitted candidate, with the rows that it was fitted to and those that it is validated on."""
+
     candidate: CandidateModel
     objective: BlockObjective
     curvatures: Array
@@ -41,7 +44,7 @@ class Trial:
 
     @cached_property
     def losses(self) -> Array:
-        """Of each row that it is checked on, with a little of the loss that the likeliest other label has.
+        """Each validation row's log loss, plus a little of the loss that its likeliest other label has.
 
         Otherwise a few rows that all happen to be right would ask for ever more confidence.
         """
@@ -58,12 +61,12 @@ class Trial:
 
     @property
     def shares(self) -> Array:
-        """Of those rows' weight."""
+        """Each validation row's share of their total weight."""
         return np.asarray(self.validation.weights / self.validation.weights.sum())
 
     @cached_property
-    def errors(self) -> Residuals:
-        """On the training rows."""
+    def residuals(self) -> Residuals:
+        """The residuals on the training rows."""
         rows = self.training
         return Residuals.of(self.model.probabilities(rows).T, rows.y, rows.weights, self.objective.size)
 
@@ -78,18 +81,18 @@ class TrialRunner:
         self._blank = BlockObjective.of(rows, classes, settings)
 
     def fit(self, candidate: CandidateModel, updates: int, like: Trial | None = None) -> Trial:
-        """With this many `updates` of the penalties. A trial `like` it has the same grids, ready encoded."""
+        """Fit a candidate with this many `updates` of the penalties. A trial `like` it lends its features."""
         if like is None:
-            training = self._encode(self.training, list(candidate.grids))
-            validation = self._encode(self._validation, list(candidate.grids))
+            training = self._encode(self.training, list(candidate.splines))
+            validation = self._encode(self._validation, list(candidate.splines))
             rows = LocalRows.of(training.split(self._blank.classes, MAX_PIECES))
-            objective = candidate.pose(replace(self._blank, rows=rows))
+            objective = candidate.build_objective(replace(self._blank, rows=rows))
             curvatures = objective.curvatures(objective.start())
         else:
             training = like.training
             validation = like.validation
             curvatures = like.curvatures
-            objective = candidate.pose(replace(self._blank, rows=like.objective.rows))
+            objective = candidate.build_objective(replace(self._blank, rows=like.objective.rows))
         theta = objective.start()
         has_moved = False
         for step in range(updates + 1):
@@ -103,11 +106,15 @@ class TrialRunner:
             objective = objective.changed(objective.blocks_at(theta))
         return Trial(candidate.with_blocks(objective.blocks), objective, curvatures, training, validation)
 
-    def _encode(self, sample: SearchSample, grids: list[Spline]) -> Chunk:
+    def _encode(self, sample: SearchSample, splines: list[Spline]) -> Chunk:
         parts = [] if sample.linear.sparse is None else [sample.linear.sparse.astype(np.float32)]
-        if grids:
-            parts.append(sample.cells.matrix(grids))
-        matrix = sparse.hstack(parts, format="csr") if len(parts) > 1 else next(iter(parts), None)
+        if splines:
+            parts.append(sample.cells.matrix(splines))
+        matrix = None
+        if len(parts) > 1:
+            matrix = sparse.hstack(parts, format="csr")
+        elif parts:
+            matrix = parts[0]
         return replace(sample.linear, sparse=matrix)
 
 
