@@ -18,7 +18,7 @@ import polylogit
 from benchmarks.comparing import SERVE, compare_servers, judge, judge_health, run_parts
 from benchmarks.harness import started
 from benchmarks.real_rows import Trained, Workload, call_of, contenders, different, is_skipped
-from polylogit.artifact.weights import read_weights
+from polylogit.artifact.model_file import read_weights
 from polylogit.training.pretrained.encoder_files import find_files
 from tests.support.paths import PUBLIC_DATA
 from tests.support.text_encoders import MINILM

@@ -21,7 +21,7 @@ import polylogit
 from benchmarks.comparing import PEERS, SERVE, Contender, compare_servers, judge, read_reply, run_parts
 from benchmarks.harness import Call
 from benchmarks.real_rows import Workload, is_skipped
-from polylogit.artifact.weights import read_weights
+from polylogit.artifact.model_file import read_weights
 from tests.support.image_encoders import write_dinov2
 from tests.support.paths import PUBLIC_DATA
 from tests.support.pictures import encoded, write_files

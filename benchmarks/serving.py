@@ -32,7 +32,7 @@ from benchmarks.comparing import (
     run_parts,
 )
 from benchmarks.harness import Call, odd_rows, started
-from polylogit.artifact.weights import read_weights
+from polylogit.artifact.model_file import read_weights
 from tests.support.models import Known
 
 CLASSES = 10

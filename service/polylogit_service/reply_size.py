@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import orjson
 
-from polylogit.runtime.question import Question
+from polylogit.runtime.predict_options import PredictOptions
 from polylogit.schema.fields import TextField
 from polylogit.schema.indexed import IndexedSchema
 from polylogit.schema.labels import Classes
@@ -24,7 +24,7 @@ _CONTRIBUTION = len('{"feature":"","value":,"cell":},') + 19 + 12
 _USUAL_WORDS = 50  # in a text
 
 
-def json_probability_bytes(question: Question) -> int:
+def json_probability_bytes(question: PredictOptions) -> int:
     """In a JSON reply from /predict, where `top` takes the place of the probabilities."""
     return 0 if question.top_k else TEXT_PROBABILITY
 
@@ -39,11 +39,11 @@ class ReplySize:
         self._name = len(orjson.dumps(names)) // len(names)
         self._features = _features_in_a_row(schema) + len(pairs)
 
-    def listed(self, question: Question) -> int:
+    def listed(self, question: PredictOptions) -> int:
         """How many objects a row lists beside its probabilities."""
         return self._top(question) + self.contributions(question)
 
-    def row_bytes(self, question: Question, probability_bytes: int) -> int:
+    def row_bytes(self, question: PredictOptions, probability_bytes: int) -> int:
         size = self.classes * probability_bytes + self._label
         size += self._top(question) * (_TOP_ENTRY + self._label)
         if question.coverage is not None:
@@ -54,10 +54,10 @@ class ReplySize:
             size += _EXPLANATION + 2 * self._label + contributions * (_CONTRIBUTION + self._name)
         return size
 
-    def _top(self, question: Question) -> int:
+    def _top(self, question: PredictOptions) -> int:
         return min(question.top_k or 0, self.classes)
 
-    def contributions(self, question: Question) -> int:
+    def contributions(self, question: PredictOptions) -> int:
         return min(question.contributions, self._features)
 
 

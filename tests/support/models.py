@@ -7,9 +7,9 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 from scipy.special import softmax
 
-from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.weights import Weights
+from polylogit.artifact.model_file import Weights
+from polylogit.artifact.serialization import serialize_model
 from polylogit.transforms.featurizer import featurizer_of
 from polylogit.transforms.numeric import Numeric
 from polylogit.transforms.one_hot import Categorical
@@ -41,7 +41,7 @@ def known(columns, classes, seed=0, **metadata):
         random.normal(size=(width, len(classes))) / width**0.5, random.normal(size=len(classes))
     )
     description = Metadata(classes=classes, columns=columns, means=[0.0] * width, **metadata)
-    return Known(export(description, weights, random.normal(size=(20, width))), weights)
+    return Known(serialize_model(description, weights, random.normal(size=(20, width))), weights)
 
 
 def numeric(width=4, classes=3, seed=0):

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from polylogit.artifact.records import Statistics
+from polylogit.artifact.training_info import Statistics
 from polylogit.errors import PolylogitWarning
 from polylogit.fit.chunk import Array, Chunk, sample_rows
 from polylogit.fit.estimator_input import array_rows
@@ -148,9 +148,9 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write a model file to serve. It takes X's columns as dense rows, even after a sparse fit."""
         # Imported late, so that fitting alone does not load onnx and onnxruntime.
-        from polylogit.artifact.export import export, made_up_rows
         from polylogit.artifact.metadata import Metadata
-        from polylogit.artifact.weights import Weights
+        from polylogit.artifact.model_file import Weights
+        from polylogit.artifact.serialization import serialize_model, synthetic_rows
         from polylogit.schema.names import numbered
         from polylogit.schema.numbers import FLOAT32_MAX
         from polylogit.training.fit_metadata import describe_fit
@@ -166,11 +166,11 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             columns=[Numeric(name=name, fill=mean) for name, mean in zip(names, fit.means, strict=True)],
         )
         weights = Weights(self.coef_.T, self.intercept_ if settings.intercept else None)
-        rows = made_up_rows(self._sample_size(), fit.means, fit.deviations, record["density"], weights)
+        rows = synthetic_rows(self._sample_size(), fit.means, fit.deviations, record["density"], weights)
         # A graph in float32 rounds its input, which costs nothing where the real values need no rounding.
         exact = record["fits_float32"]
         rows[:, exact] = rows[:, exact].clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
-        content = export(describe_fit(model, settings, fit), weights, rows)
+        content = serialize_model(describe_fit(model, settings, fit), weights, rows)
         with replacing(path, MODEL_FILE) as temporary:
             temporary.write_bytes(content)
 
@@ -179,15 +179,15 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def onnx_shape_calculator(self) -> Callable[..., None]:
         """Return the function by which skl2onnx finds the shapes of the outputs."""
-        from polylogit.exporting import pipelines
+        from polylogit.exporting import skl2onnx_converter
 
-        return partial(pipelines.shapes, plain_classes(self.classes_))
+        return partial(skl2onnx_converter.shapes, plain_classes(self.classes_))
 
     def onnx_converter(self) -> Callable[..., None]:
         """Return the function by which skl2onnx converts this estimator, alone or in a pipeline."""
-        from polylogit.exporting import pipelines
+        from polylogit.exporting import skl2onnx_converter
 
-        return partial(pipelines.convert, plain_classes(self.classes_), self._record["means"])
+        return partial(skl2onnx_converter.convert, plain_classes(self.classes_), self._record["means"])
 
     def decision_function(self, X: Any) -> Array:
         """Return the logits (N, K) or, for two classes, the log-odds of the second (N,)."""

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from polylogit.artifact.deciding import with_rule
-from polylogit.artifact.records import Metrics
-from polylogit.artifact.served import is_exported
+from polylogit.artifact.model_file import is_exported
+from polylogit.artifact.rule_change import with_rule
 from polylogit.artifact.session import Device
+from polylogit.artifact.training_info import TrainingMetrics
 from polylogit.errors import PolylogitError, listed
-from polylogit.runtime.answers import Answer, answer
-from polylogit.runtime.classifier import Classifier, Part
+from polylogit.runtime.classifier import Classifier, OutputName
+from polylogit.runtime.predict_options import PredictOptions
+from polylogit.runtime.prediction import Prediction, predict_rows
 from polylogit.runtime.predictor import Predictor
-from polylogit.runtime.question import Question
-from polylogit.runtime.row_warnings import ByTopic, count_warnings
+from polylogit.runtime.row_warnings import WarningCounts, count_warnings
 from polylogit.schema.batches import needs_reader
 from polylogit.schema.decision import check_rule
 from polylogit.schema.labels import Classes, Label, costs_of
@@ -38,9 +38,9 @@ class Model(Classifier):
     of pictures takes a folder, or a list of paths, of bytes or of Pillow's images.
     """
 
-    _metrics: Metrics | None = None  # from `train`, with the segments that the file does not keep
+    _metrics: TrainingMetrics | None = None  # from `train`, with the segments that the file does not keep
 
-    def __init__(self, predictor: Predictor, metrics: Metrics | None = None) -> None:
+    def __init__(self, predictor: Predictor, metrics: TrainingMetrics | None = None) -> None:
         self.predictor = predictor
         self._metrics = metrics
 
@@ -60,7 +60,7 @@ class Model(Classifier):
 
     def _repr_html_(self) -> str:
         """Return the summary that a notebook shows."""
-        from polylogit.report.notebook import notebook_html  # with Matplotlib, which loads slowly
+        from polylogit.report.model_report import notebook_html  # with Matplotlib, which loads slowly
 
         return notebook_html(self.predictor, self.metrics)
 
@@ -210,24 +210,26 @@ class Model(Classifier):
         return self.predictor.classes
 
     @property
-    def metrics(self) -> Metrics:
+    def metrics(self) -> TrainingMetrics:
         """The metrics from training, as `polylogit train --json` prints them."""
         return self._metrics or self.predictor.metadata.metrics
 
-    def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByTopic]:
+    def _predict_chunks(
+        self, rows: Any, question: PredictOptions, part: OutputName
+    ) -> tuple[list[Any], WarningCounts]:
         pick = partial(self._pick, part)
         if not needs_reader(rows, takes_pictures=self.predictor.schema.picture is not None):
-            found = answer(self.predictor, rows, question)
+            found = predict_rows(self.predictor, rows, question)
             return [pick(found)], count_warnings(found.inputs.warnings)
         # Imported late, since arrays and records need no reader.
         from polylogit.data.inputs import ModelInput
-        from polylogit.scoring.predictions import Answers
+        from polylogit.scoring.chunk_predictor import ChunkPredictor
 
-        answers = Answers(self.predictor, question)
+        answers = ChunkPredictor(self.predictor, question)
         pieces = list(answers.of(ModelInput(self.predictor.schema, rows), lambda found, _: pick(found)))
         return pieces, answers.warnings
 
-    def _pick(self, part: Part, found: Answer) -> Any:
+    def _pick(self, part: OutputName, found: Prediction) -> Any:
         if part == "probabilities":
             return found.probabilities
         if part == "labels":

@@ -7,19 +7,19 @@ from typing import Any, ParamSpec, cast
 
 from polylogit.api.model import Model
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.records import DataFile, Provenance, record_warnings
 from polylogit.artifact.session import check_device
+from polylogit.artifact.training_info import DataFile, Provenance, record_warnings
 from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import Source, digest_of_digests
 from polylogit.errors import Option, PolylogitError, alternatives, warn
 from polylogit.fit.fitting import Fit
 from polylogit.fit.settings import python_scalar
-from polylogit.metrics.quality import Scored
+from polylogit.metrics.classification import ScoredRows
 from polylogit.rows import Backend
 from polylogit.rows.backends import open_backend
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.names import split_label
-from polylogit.scoring.evaluation import LabelledRows
+from polylogit.scoring.labelled_rows import LabelledRows
 from polylogit.training import stages
 from polylogit.training.bands import curve_errors
 from polylogit.training.by_columns import validation_segments, with_segments
@@ -102,7 +102,7 @@ def _run(job: TrainingJob, backend: Backend, provenance: Provenance) -> Model:
     if test_rows is not None:
         job.progress("testing")
         tested = _score_test(test_rows, stages.build(job, metadata, profile, fit))
-        metadata.metrics["test"] = test_rows.figures(tested.quality, metadata.costs)
+        metadata.metrics["test"] = test_rows.to_metrics(tested.quality, metadata.costs)
     _give_warnings(metadata, profile, fit, tested, latest)
     predictor = stages.build(job, metadata, profile, fit)
 
@@ -163,16 +163,16 @@ def _open_test(job: TrainingJob, spec: ModelSpec, backend: Backend) -> LabelledR
     )
 
 
-def _score_test(rows: LabelledRows, predictor: Predictor) -> Scored:
+def _score_test(rows: LabelledRows, predictor: Predictor) -> ScoredRows:
     found = rows.assess(predictor)
-    return Scored("Test", rows.origin, found.quality, found.segments)
+    return ScoredRows("Test", rows.origin, found.quality, found.segments)
 
 
 def _give_warnings(
     metadata: Metadata,
     profile: stages.InputProfile,
     fit: Fit[HeldOutStats],
-    tested: Scored | None,
+    tested: ScoredRows | None,
     latest: LatestScores | None,
 ) -> None:
     """Issue all the warnings. Those about the model's quality arise here, and are added to `metadata`."""

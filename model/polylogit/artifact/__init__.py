@@ -1,1 +1,1 @@
-"""The model file: its graph, its metadata and the session that runs it."""
+"""The model file: its ONNX graph, its metadata, and the onnxruntime session that runs it."""

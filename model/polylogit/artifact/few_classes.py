@@ -5,16 +5,17 @@ a row of weights for each class, does not. The products are still added in order
 rounding of ReduceSum depends on a row's place in its batch.
 """
 
-import struct
+import numpy as np
 
 from polylogit.artifact.proto import FLOAT, INT64, INT_ATTRIBUTE, INTS_ATTRIBUTE, Message
+from polylogit.transforms.onnx_conversion.builder import GraphBuilder
 
 MAX_CLASSES = 4  # with more, there is little to gain
-_STORED_OPS = [b"Unsqueeze", b"Gather", b"MatMul", b"Squeeze"]  # as `graph.build` writes the product
+_STORED_OPS = [b"Unsqueeze", b"Gather", b"MatMul", b"Squeeze"]  # as `build_softmax_graph` writes the product
 
 
 def rewrite_product(model: Message) -> bool:
-    """Returns whether the graph was changed."""
+    """Replace the stored sparse product in place, and return whether the graph was changed."""
     graph = model.graph
     weights = next((tensor for tensor in graph.initializer if tensor.name == b"sparse_weights"), None)
     if weights is None or weights.data_type != FLOAT or len(weights.dims) != 2:
@@ -27,17 +28,19 @@ def rewrite_product(model: Message) -> bool:
     output = graph.node[stop - 1].output[0]
     later_nodes = graph.node[stop:]
     del graph.node[start:]
-    _add_product(graph, classes)
+    _append(graph, _build_product(classes))
     graph.node[-1].output[0] = output
     graph.node.extend(later_nodes)
     return True
 
 
 def _find_product(graph: Message) -> int | None:
-    """The index of the product's first node, or None if the graph was changed after it was saved."""
+    """Return the index of the product's first node, or None if another tool has changed the graph."""
     for start in range(len(graph.node)):
         nodes = graph.node[start : start + len(_STORED_OPS)]
-        if [node.op_type for node in nodes] != _STORED_OPS or any(len(node.output) != 1 for node in nodes):
+        if [node.op_type for node in nodes] != _STORED_OPS:
+            continue
+        if any(len(node.output) != 1 for node in nodes):
             continue
         values, weights, product, _ = (node.output[0] for node in nodes)
         inputs = [
@@ -51,27 +54,34 @@ def _find_product(graph: Message) -> int | None:
     return None
 
 
-def _add_product(graph: Message, classes: int) -> None:
-    """The shapes are of C classes, and N rows of L terms each."""
+def _build_product(classes: int) -> GraphBuilder:
+    """Build the product for C classes and N rows of L terms each. The last node gives the logits."""
+    builder = GraphBuilder([], np.float32)
+    builder.prefix = "by_class/"
+    indices = builder.op("Expand", "indices", [classes, 1, 1])  # [C, N, L]
+    shape = builder.op("Shape", indices)
+    by_class = builder.op("Transpose", "sparse_weights")
+    weights = builder.op("GatherElements", by_class, builder.op("Flatten", indices), axis=1)
+    products = builder.op("Mul", builder.op("Reshape", weights, shape), "values")
+    products = builder.op("Transpose", products, perm=[2, 0, 1])  # [L, C, N]
+    ones = builder.op("Expand", builder.number(1), builder.op("Gather", shape, [2]))  # [L]
+    sums = builder.op("MatMul", ones, builder.op("Flatten", products))  # [C × N]
+    builder.op("Transpose", builder.op("Reshape", sums, [classes, -1]))  # [N, C]
+    return builder
 
-    def node(op: bytes, *inputs: bytes) -> bytes:
-        name = b"by_class/node_%d" % len(graph.node)
-        graph.node.add(op_type=op, input=inputs, output=[name])
-        return name
 
-    def integers(*values: int) -> bytes:
-        name = b"by_class/constant_%d" % len(graph.initializer)
-        graph.initializer.add(name=name, data_type=INT64, dims=[len(values)], int64_data=values)
-        return name
-
-    indices = node(b"Expand", b"indices", integers(classes, 1, 1))  # [C, N, L]
-    shape = node(b"Shape", indices)
-    weights = node(b"GatherElements", node(b"Transpose", b"sparse_weights"), node(b"Flatten", indices))
-    graph.node[-1].attribute.add(name=b"axis", type=INT_ATTRIBUTE, i=1)
-    products = node(b"Mul", node(b"Reshape", weights, shape), b"values")
-    products = node(b"Transpose", products)  # [L, C, N]
-    graph.node[-1].attribute.add(name=b"perm", type=INTS_ATTRIBUTE, ints=[2, 0, 1])
-    graph.initializer.add(name=b"by_class/one", data_type=FLOAT, raw_data=struct.pack("<f", 1))
-    ones = node(b"Expand", b"by_class/one", node(b"Gather", shape, integers(2)))  # [L]
-    sums = node(b"MatMul", ones, node(b"Flatten", products))  # [C × N]
-    node(b"Transpose", node(b"Reshape", sums, integers(classes, -1)))  # [N, C]
+def _append(graph: Message, builder: GraphBuilder) -> None:
+    """Add the builder's nodes and constants. `serialization.take_nodes` would import the onnx package."""
+    for name, values in builder.constants.items():
+        tensor = graph.initializer.add(name=name.encode(), dims=values.shape)
+        tensor.data_type = FLOAT if values.dtype == np.float32 else INT64
+        tensor.raw_data = values.astype(values.dtype.newbyteorder("<")).tobytes()
+    for node in builder.nodes:
+        added = graph.node.add(op_type=node.op.encode())
+        added.input.extend(map(str.encode, node.inputs))
+        added.output.extend(map(str.encode, node.outputs))
+        for name, value in node.attributes.items():
+            if isinstance(value, int):
+                added.attribute.add(name=name.encode(), type=INT_ATTRIBUTE, i=value)
+            else:
+                added.attribute.add(name=name.encode(), type=INTS_ATTRIBUTE, ints=value)

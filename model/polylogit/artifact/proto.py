@@ -1,4 +1,9 @@
-"""The few ONNX messages that loading needs, since importing the onnx package holds up a server for seconds.
+"""The ONNX messages that loading a model needs, declared without the onnx package.
+
+A server does without that package. Its generated `onnx_ml_pb2` would be enough here, but importing that
+imports the whole package. For onnx 1.24 this costs each worker 5 MB and 0.04 s, and with ml_dtypes it takes
+20 MB of disk, for which the `serve` image has no room under its limit of 300 MB. Code that only the trainer
+runs uses the package, and a test compares these declarations with its own.
 
 Only the fields that are read or changed are declared. Protobuf keeps the others, and writes them back.
 Names are bytes, as a file need not hold valid UTF-8.
@@ -107,7 +112,7 @@ ModelMessage = _declare_model()
 
 
 def parse(content: bytes) -> Message:
-    """The model, unless the content is no whole, self-contained ONNX model."""
+    """Parse a model, or raise `ModelFileError` if it is not complete and self-contained."""
     try:
         model = ModelMessage.FromString(content)
     except DecodeError:
@@ -120,18 +125,23 @@ def parse(content: bytes) -> Message:
 
 
 def stored_property(model: Message, key: str) -> bytes | None:
-    """The value under this key of the model's `metadata_props`."""
-    return next((entry.value for entry in model.metadata_props if entry.key == key.encode()), None)
+    """Return the value under this key of the model's `metadata_props`, or None."""
+    for entry in model.metadata_props:
+        if entry.key == key.encode():
+            value: bytes = entry.value
+            return value
+    return None
 
 
-def keep(items: Message, is_kept: Callable[[Message], bool]) -> None:
-    """Remove the others from a repeated field."""
-    for place in reversed(range(len(items))):
-        if not is_kept(items[place]):
-            del items[place]
+def keep_only(items: Message, is_kept: Callable[[Message], bool]) -> None:
+    """Remove from a repeated field, in place, the items for which `is_kept` is false."""
+    for index in reversed(range(len(items))):
+        if not is_kept(items[index]):
+            del items[index]
 
 
 def _tensors(message: Message) -> Iterator[Message]:
+    """Yield every tensor in a message, at any depth."""
     for field, value in message.ListFields():
         if field.message_type is None or field.message_type.name in ("Entry", "OperatorSet", "ValueInfo"):
             continue  # none of these holds a tensor

@@ -1,13 +1,24 @@
-"""The optional sections of a model file: for sets, drift, the encoder and so on. None holds a row."""
+"""The optional sections of a model's metadata: prediction sets, drift, the encoder and so on.
+
+None of them holds a training row. The range of each value is declared on its field.
+"""
 
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from polylogit.errors import quoted
-from polylogit.schema.decision import Rule
+from polylogit.schema.decision import MIN_COST
 from polylogit.transforms.axes import CalendarPart
 from polylogit.transforms.splines import TIMES
+
+MAX_MAGNITUDE = 1e150  # the product of two such numbers is still finite
+MAX_EDGES = 17  # of a drift histogram
+
+Probability: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+BoundedFloat: TypeAlias = Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
+NonNegativeFloat: TypeAlias = Annotated[float, Field(ge=0, le=MAX_MAGNITUDE)]
+ClassCosts: TypeAlias = tuple[Annotated[float, Field(ge=MIN_COST, le=1 / MIN_COST)], ...]
 
 
 class _Section(BaseModel):
@@ -15,27 +26,27 @@ class _Section(BaseModel):
 
 
 class Quantiles(_Section):
-    """Of the probability that held-out rows gave their true class."""
+    """Quantiles of the probability that held-out rows gave their true class."""
 
-    rows: int
+    rows: int = Field(ge=1)
     ranks: list[int]  # ascending from 1
-    cutoffs: list[float]  # at most the probability of that rank, counting from the smallest
+    cutoffs: list[Probability]  # at most the probability of that rank, counting from the smallest
 
     @model_validator(mode="after")
-    def _paired(self) -> Self:
+    def _check_lengths(self) -> Self:
         if self.ranks[:1] != [1] or len(self.ranks) != len(self.cutoffs):
             raise ValueError("expected a cut-off for each rank, from rank 1")
         return self
 
 
 class ClassGroup(Quantiles):
-    """Of the rows of one class, or of all the classes that have too few rows each."""
+    """The quantiles of one class, or of all the classes that have too few rows each."""
 
-    classes: list[int]  # by their places
+    classes: list[int]  # as indices
 
 
 class Coverage(Quantiles):
-    """Of all the held-out rows. These hold for a class that is in no group."""
+    """The quantiles of all the held-out rows. They apply to any class that is in no group."""
 
     groups: list[ClassGroup] | None = None
 
@@ -51,12 +62,12 @@ class Importance(_Section):
         return TIMES.join(self.columns)
 
 
-CurveErrors = list[list[float]]
-"""A curve's standard errors, [classes, cells]: of each class against the average one or, of two, one row."""
+CurveErrors = list[list[NonNegativeFloat]]
+"""A curve's standard errors [classes, cells], each class against the average. Two classes have one row."""
 
 
-class Range(_Section):
-    """Of a column's numbers in training. The median is that of a sample, and is one of the values."""
+class ValueRange(_Section):
+    """The range of a column in training. The median is that of a sample, and is one of the values."""
 
     least: float
     median: float
@@ -64,7 +75,7 @@ class Range(_Section):
 
 
 class Pretrained(_Section):
-    """The encoder that the file carries, and how it is used."""
+    """Describes the pretrained encoder that is bundled in the file, and how it is used."""
 
     name: str
     revision: str | None = None  # the commit, if it came from Hugging Face
@@ -75,12 +86,15 @@ class Pretrained(_Section):
     batched: bool  # if not, a vector would depend on the others in its batch
 
     def facts(self) -> list[str]:
-        """As a summary or a report gives them."""
-        revision = f" at {self.revision[:12]}" if self.revision else ""
-        steps = [f"{' and '.join(self.pooling)} pooling" if self.pooling else "its own pooling"]
+        """Return the lines that describe the encoder in a summary or a report."""
+        source = self.name
+        if self.revision:
+            source += f" at {self.revision[:12]}"
+        steps = [f"{' and '.join(self.pooling) or 'its own'} pooling"]
         if self.unit_length:
             steps.append("unit length")
-        facts = [f"{self.name}{revision}, SHA-256 {self.sha256[:12]}", f"{', '.join(steps)}, {self._usage()}"]
+        steps.append(self._usage())
+        facts = [f"{source}, SHA-256 {self.sha256[:12]}", ", ".join(steps)]
         if not self.batched:
             facts.append("one row at a time, which is slower: in a batch, its answers would vary")
         return facts
@@ -104,7 +118,7 @@ class TextEncoder(Pretrained):
 
 
 class PictureEncoder(Pretrained):
-    """Its graph scales and normalises the pixels. Its column says how a picture is resized."""
+    """An image encoder. Its graph normalises the pixels, and its column says how to resize."""
 
     takes: Literal["pictures"] = "pictures"
 
@@ -113,17 +127,16 @@ class PictureEncoder(Pretrained):
 
 
 def _input_of(encoder: Any) -> str:
-    return str(
-        encoder.get("takes", "texts") if isinstance(encoder, dict) else getattr(encoder, "takes", "texts")
-    )
+    """Return what an encoder takes. A text encoder stores no `takes` key."""
+    if isinstance(encoder, dict):
+        return str(encoder.get("takes", "texts"))
+    return str(getattr(encoder, "takes", "texts"))
 
 
 AnyEncoder: TypeAlias = Annotated[
     Annotated[TextEncoder, Tag("texts")] | Annotated[PictureEncoder, Tag("pictures")],
     Discriminator(_input_of),
 ]
-
-MOST_EDGES = 17
 
 
 class Signal(_Section):
@@ -139,11 +152,11 @@ class Signal(_Section):
     part: CalendarPart | None = None
     since: str | None = None
     terms: int = 1
-    edges: list[float] = Field(max_length=MOST_EDGES)
-    shares: list[float] = []  # of the rows: missing, unseen, then each bin
+    edges: list[BoundedFloat] = Field(max_length=MAX_EDGES)
+    shares: list[Probability] = []  # of the rows: missing, unseen, then each bin
 
     @model_validator(mode="after")
-    def _one_share_a_bin(self) -> Self:
+    def _check_lengths(self) -> Self:
         if self.shares and len(self.shares) != len(self.edges) + 3:
             raise ValueError("expected a share for each bin")
         return self
@@ -152,8 +165,8 @@ class Signal(_Section):
 class Drift(_Section):
     """What training looked like. `rows` and `predicted_rows` are effective sizes, where rows have weights."""
 
-    rows: float
-    signals: list[Signal]
-    predicted_rows: float
-    predicted: list[float]  # the share of rows that the model gave each class
-    rule: Rule = None  # by which it did, if the file has another now
+    rows: NonNegativeFloat
+    signals: list[Signal] = Field(min_length=1)
+    predicted_rows: NonNegativeFloat
+    predicted: list[Probability]  # the share of rows that the model gave each class
+    rule: Probability | ClassCosts | None = None  # the rule behind `predicted`, if it has since been changed

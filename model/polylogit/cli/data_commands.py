@@ -87,14 +87,14 @@ def predict(
     from polylogit.data.read_options import ReadOptions
     from polylogit.data.writer import write_tables
     from polylogit.rows.backends import open_backend
+    from polylogit.runtime.predict_options import PredictOptions
     from polylogit.runtime.predictor import Predictor
-    from polylogit.runtime.question import Question
-    from polylogit.scoring.predictions import Answers
+    from polylogit.scoring.chunk_predictor import ChunkPredictor
 
     if out is not None:
         check_writable(out, inputs=[model, *data])
     predictor = Predictor.load(model, device)
-    question = Question(
+    question = PredictOptions(
         threshold=threshold,
         top_k=top_k,
         coverage=coverage,
@@ -103,7 +103,7 @@ def predict(
         abstain=abstain,
         strict=strict,
     )
-    answers = Answers(predictor, question)
+    answers = ChunkPredictor(predictor, question)
     with open_backend(memory_limit, scheduler) as backend, output.progress() as progress:
         options = ReadOptions(model=logged_model, **reading)
         shows_rows = out is None and sys.stdout.isatty()  # which a bar would overwrite
@@ -194,7 +194,7 @@ def evaluate(
         )
     print_evaluation(found, predictor.metadata, as_json)
     if report is not None and found.scored:
-        from polylogit.report.model import write_report
+        from polylogit.report.model_report import write_report
 
         write_report(
             report,

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.records import Figures, Metrics, Segment
+from polylogit.artifact.training_info import EvaluationMetrics, Segment, TrainingMetrics
 from polylogit.cli.output import aligned, print_json, print_lines, printable
 from polylogit.cli.summary import further_scores, scores
-from polylogit.metrics.drift import LEAST_ROWS
-from polylogit.metrics.drift_report import DriftReport, Shares
+from polylogit.metrics.drift import MIN_DRIFT_ROWS, DriftReport, Shares
 from polylogit.scoring.assessment import Assessment
 from polylogit.scoring.comparison import Comparison
+from polylogit.scoring.segment_metrics import LostSegment, by_column, rated_class
 from polylogit.scoring.segmenting import MIN_ROWS
-from polylogit.scoring.segments import LostSegment, by_column, rated_class
 
 MAX_DRIFTED_COLUMNS = 20
 
@@ -25,12 +24,12 @@ def print_evaluation(found: Assessment, metadata: Metadata, as_json: bool) -> No
     if as_json:
         print_json(found.document())
     else:
-        overall = _metric_lines(found.figures, metadata, has_costs=bool(found.costs))
-        segments = segment_lines(found.figures.get("segments", []), metadata)
+        overall = _metric_lines(found.metrics, metadata, has_costs=bool(found.costs))
+        segments = segment_lines(found.metrics.get("segments", []), metadata)
         print_lines([*overall, *_drift_lines(found.drift), *segments, *_comparison_lines(found.comparison)])
 
 
-def _metric_lines(scored: Figures, metadata: Metadata, has_costs: bool) -> list[str]:
+def _metric_lines(scored: EvaluationMetrics, metadata: Metadata, has_costs: bool) -> list[str]:
     if scored["accuracy"] is None:
         return []
     others = {
@@ -76,7 +75,7 @@ def _drift_lines(drift: DriftReport | None) -> list[str]:
     if drift is None:
         return []
     if not drift["enough_rows"]:
-        return [f"drift: not judged on fewer than {LEAST_ROWS} rows"]
+        return [f"drift: not judged on fewer than {MIN_DRIFT_ROWS} rows"]
     if not drift["drifted"]:
         return [f"drift: none in {drift['rows']:,} rows"]
     features = drift["features"]
@@ -107,7 +106,7 @@ def _change(shares: Shares) -> str:
     return f"{before:.1%} to {now:.1%}" if before or now else "-"
 
 
-def training_segment_lines(metrics: Metrics, metadata: Metadata) -> list[str]:
+def training_segment_lines(metrics: TrainingMetrics, metadata: Metadata) -> list[str]:
     lines = []
     for rows, scored in (("Validation rows", metrics["validation"]), ("Test rows", metrics["test"])):
         if scored:

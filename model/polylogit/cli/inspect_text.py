@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.artifact.records import ModelTests
 from polylogit.artifact.sections import Importance
+from polylogit.artifact.training_info import ModelTests
 from polylogit.cli.output import aligned
 from polylogit.cli.summary import model_lines
-from polylogit.runtime.effects import MOST_CURVES, MOST_PAIRS, Effect, most_important, short_label
+from polylogit.runtime.effects import MAX_CURVES, MAX_PAIRS, Effect, most_important, short_label
 from polylogit.runtime.inspection import Inspection
 from polylogit.runtime.predictor import Predictor
 
@@ -135,7 +135,7 @@ def _effect_lines(importance: Sequence[Importance], effects: Sequence[Effect], a
         yield from _pair(effect)
     yield from (
         "",
-        f"At most {MOST_CURVES} curves and {MOST_PAIRS} pairs are shown. --json has all, with every knot.",
+        f"At most {MAX_CURVES} curves and {MAX_PAIRS} pairs are shown. --json has all, with every knot.",
     )
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.records import Figures, SetFigures
+from polylogit.artifact.training_info import EvaluationMetrics, SetMetrics
 from polylogit.cli.output import aligned
-from polylogit.metrics.quality import positive_place
+from polylogit.metrics.classification import positive_index
 from polylogit.transforms.featurizer import Column
 from polylogit.transforms.splines import describe_splines
 
@@ -14,13 +14,13 @@ MAX_CLASSES_LISTED = 12
 MAX_NAMES_PER_KIND = 6
 
 
-def scores(scored: Figures) -> str:
+def scores(scored: EvaluationMetrics) -> str:
     accuracy = _formatted(scored["accuracy"], ".2%")
     log_loss = _formatted(scored["log_loss"], ".4f")
     return f"accuracy {accuracy}, log loss {log_loss}, on {scored['rows']:,} rows"
 
 
-def further_scores(scored: Figures, metadata: Metadata, has_costs: bool) -> list[str]:
+def further_scores(scored: EvaluationMetrics, metadata: Metadata, has_costs: bool) -> list[str]:
     """Return the metrics that accuracy alone would hide. A file from an older release lacks some."""
     lines = []
     if "majority_accuracy" in scored:
@@ -32,7 +32,7 @@ def further_scores(scored: Figures, metadata: Metadata, has_costs: bool) -> list
         )
     if "recall" in scored:
         auc = scored.get("auc")
-        index = positive_place(metadata, scored)
+        index = positive_index(metadata, scored)
         if index == 0:
             precision = scored.get("first_precision")
             recall = scored.get("first_recall")
@@ -48,7 +48,7 @@ def further_scores(scored: Figures, metadata: Metadata, has_costs: bool) -> list
     return lines
 
 
-def _sets(sets: SetFigures) -> str:
+def _sets(sets: SetMetrics) -> str:
     line = (
         f"{sets['coverage']:.0%} sets: {sets['mean_size']:.2f} labels a row, "
         f"with the truth for {sets['covered']:.1%} of rows"
@@ -115,7 +115,7 @@ def _facts(metadata: Metadata) -> list[tuple[str, str]]:
     return facts + [("Note", note) for note in metrics.get("notes", ())]
 
 
-def _further(scored: Figures | None, metadata: Metadata) -> list[tuple[str, str]]:
+def _further(scored: EvaluationMetrics | None, metadata: Metadata) -> list[tuple[str, str]]:
     lines = further_scores(scored, metadata, bool(metadata.costs)) if scored else []
     return [("", line) for line in lines]
 

@@ -35,7 +35,7 @@ from polylogit.fit.objective import Objective, Point, add_data_term, balance_cla
 from polylogit.fit.settings import FitSettings
 from polylogit.fit.solver import IterationCallback, Solution, descend, ignore_iteration
 from polylogit.fit.text_terms import SubwordTie, TextTerms
-from polylogit.metrics.effective import effective_rows, norm
+from polylogit.metrics.scores import effective_rows, norm
 from polylogit.rows import Rows
 
 PENALTIES = np.logspace(-2, 4.5, 14)  # those that `gains` tries

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from polylogit.artifact.records import Statistics
+from polylogit.artifact.training_info import Statistics
 from polylogit.errors import DataError, PolylogitError, PolylogitWarning, listed, quoted
 from polylogit.fit.ascent import ascend
 from polylogit.fit.chunk import Array, Chunk

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
-from polylogit.artifact.records import ModelTests, Statistics
+from polylogit.artifact.training_info import ModelTests, Statistics
 from polylogit.errors import PolylogitWarning, listed, quoted
 from polylogit.fit.chunk import Array
 from polylogit.fit.information import MIN_COEFFICIENT_SHARE, FisherInformation, OrthonormalBasis

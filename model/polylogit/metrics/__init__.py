@@ -1,1 +1,1 @@
-"""Quality, coverage and drift, as summaries that merge. They need only NumPy, so the service may use them."""
+"""Quality, uncertainty and drift, as summaries that merge. They need only NumPy, so a server can use them."""

@@ -13,10 +13,15 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-INK, MUTED, RULE = "#1b2430", "#5b6675", "#e3e7ed"
-BLUE, ORANGE, GREEN, RED = "#2360c9", "#c9601a", "#1c7c4d", "#bd2c2c"
+INK = "#1b2430"
+MUTED = "#5b6675"
+RULE = "#e3e7ed"
+BLUE = "#2360c9"
+ORANGE = "#c9601a"
+GREEN = "#1c7c4d"
+RED = "#bd2c2c"
 SIGNED = LinearSegmentedColormap.from_list("signed", [ORANGE, "white", BLUE])
-_VARIABLES = {
+_CSS_VARIABLES = {
     INK: "ink",
     MUTED: "muted",
     RULE: "rule",
@@ -51,7 +56,7 @@ _STYLE: Any = {
 def chart(
     draw: Callable[[Axes], object], description: str, inches: tuple[float, float] = (4.8, 3.3), salt: str = ""
 ) -> Markup:
-    """What `draw` puts on a pair of axes. `description` is what a screen reader says in its place.
+    """Return what `draw` puts on a pair of axes, as SVG. A screen reader says `description` instead.
 
     The default size suits one cell of a `.grid`, and stays legible at a phone's width. `salt` tells apart
     the charts of one description in one page.
@@ -69,23 +74,22 @@ def chart(
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter(NullFormatter())
         file = io.StringIO()
-        bare = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(file, format="svg", metadata=bare, transparent=True)
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(file, format="svg", metadata=no_metadata, transparent=True)
     attributes, _, body = file.getvalue().partition("<svg ")[2].partition(">")
-    box = attributes.partition('viewBox="')[2].partition('"')[0]
-    return Markup('<svg class="chart" role="img" aria-label="{}" viewBox="{}">').format(
-        description, box
-    ) + Markup(_inline(body))
+    view_box = attributes.partition('viewBox="')[2].partition('"')[0]
+    opening_tag = Markup('<svg class="chart" role="img" aria-label="{}" viewBox="{}">')
+    return opening_tag.format(description, view_box) + Markup(_inline(body))
 
 
 def _inline(svg: str) -> str:
-    """Fit to share a page: with no style sheet, no IDs that every chart has, and the page's own colours."""
+    """Fit an SVG to share a page: no style sheet, no IDs that every chart has, and the page's colours."""
     svg = re.sub(r"<style.*?</style>", "", svg)
     svg = re.sub(r'<g id="[^"]*"', "<g", svg)
     return re.sub(r"<[^>]*>", lambda tag: _themed(tag[0]), svg)
 
 
 def _themed(tag: str) -> str:
-    for colour, name in _VARIABLES.items():
+    for colour, name in _CSS_VARIABLES.items():
         tag = tag.replace(f": {colour}", f": var(--{name})")
     return tag

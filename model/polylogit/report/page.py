@@ -13,7 +13,7 @@ ABSENT = "–"
 
 
 def formatted(value: float | None, spec: str) -> str:
-    """A number for a reader: with a true minus sign, and a dash for one that does not exist."""
+    """Format a number with a true minus sign, or return a dash for an undefined one."""
     if value is None or not math.isfinite(value):
         return ABSENT
     text = format(value, spec)
@@ -21,7 +21,7 @@ def formatted(value: float | None, spec: str) -> str:
 
 
 def breakable(name: object) -> Markup:
-    """A long name that breaks after an underscore, rather than inside a word."""
+    """Return a name that wraps after an underscore, rather than inside a word."""
     return Markup("_<wbr>").join(str(name).split("_"))
 
 

@@ -14,11 +14,13 @@ import numpy as np
 
 from polylogit.values.table import Array
 
-# Of the axis, that the middle 80% of the rows fill. A normal sample's fill about a third.
-MIN_FILLED, FAIRLY_FILLED, WELL_FILLED = 0.2, 0.25, 0.4
-NEARLY = 0.85  # of the most that any scale is filled
-LEVELS = np.linspace(0.1, 0.9, 5)  # of the quantiles: few, so that clumps of rows do not count
-# Of the range of those quantiles. A smaller unit splits one hump of rows in two, so it is used sparingly.
+# These are shares of the axis that the middle 80% of the rows fill. A normal sample fills about a third.
+MIN_FILLED = 0.2
+FAIRLY_FILLED = 0.25
+WELL_FILLED = 0.4
+NEARLY = 0.85  # as a share of the best fill of any scale
+LEVELS = np.linspace(0.1, 0.9, 5)  # the quantiles are few, so that clumps of rows do not count
+# A unit below this share of the quantiles' range splits one hump of rows in two, so it is used sparingly.
 MIN_MIDDLE_UNIT = 0.35
 MAX_COUNTED = 30  # a range of whole numbers that has room for each
 UNITS = np.logspace(-0.5, -9, 35)  # that are tried, as shares of the range
@@ -33,7 +35,7 @@ class Scale:
 
     @classmethod
     def of(cls, knots: Array, shares: Array) -> "Scale":
-        """The least bent scale that the rows fill well or, failing that, nearly as well as any."""
+        """Choose the most even scale that the rows fill well or, failing that, nearly as well as any."""
         span = knots[-1] - knots[0]
         if (is_whole(knots) and span <= MAX_COUNTED) or np.count_nonzero(shares) < 2:
             return cls()
@@ -53,7 +55,7 @@ class Scale:
         return scales[int(np.argmax(filled >= np.minimum(wanted, NEARLY * filled.max())))]
 
     def filled(self, knots: Array, quantiles: Array) -> float:
-        """The share of the axis that the quantiles would span if every gap between them were typical."""
+        """Return the share of the axis that the quantiles would span if all their gaps were typical."""
         gaps = np.diff(np.unique(self.positions(quantiles)))
         return float(np.exp(np.log(gaps).mean()) * len(gaps) / np.ptp(self.positions(knots)))
 
@@ -64,12 +66,12 @@ class Scale:
         return positions if self.unit is None else np.sinh(positions) * self.unit + self.centre
 
     def spaced(self, knots: Array, count: int) -> Array:
-        """Even positions, from the first knot's to the last's."""
+        """Return `count` evenly spaced positions, from the first knot's to the last's."""
         first, last = self.positions(knots[[0, -1]])
         return np.linspace(first, last, count)
 
     def ticks(self, knots: Array, is_date: bool) -> dict[float, str]:
-        """Round values, about evenly spaced along the axis, with their labels."""
+        """Return round values, about evenly spaced along the axis, with their labels."""
         targets = self.spaced(knots, TICKS)
         gap = targets[1] - targets[0]
         labels = {}
@@ -88,7 +90,7 @@ def is_whole(knots: Array) -> bool:
 
 
 def _round_numbers(near: float) -> Iterator[tuple[float, str]]:
-    """The roundest first."""
+    """Yield round numbers near a value with their labels, the roundest first."""
     yield 0, "0"
     first = math.floor(math.log10(abs(near) or 1))
     for power in range(first, first - 9, -1):
@@ -99,7 +101,7 @@ def _round_numbers(near: float) -> Iterator[tuple[float, str]]:
 
 
 def _number_label(value: float) -> str:
-    """Short enough to stand beside its neighbours."""
+    """Return a label that is short enough to stand beside its neighbours."""
     label = f"{value:.9g}"
     for suffix, size in (("k", 1e3), ("M", 1e6), ("bn", 1e9)):
         if max(size, 1e4) <= abs(value) < 1000 * size and value % (size / 10) == 0:
@@ -108,7 +110,7 @@ def _number_label(value: float) -> str:
 
 
 def _round_dates(near: float) -> Iterator[tuple[float, str]]:
-    """The starts of the years, the months and the days on either side, in days from 1970."""
+    """Yield the starts of the years, months and days on either side, in days from 1970."""
     day = np.datetime64(math.floor(near), "D")
     for unit in ("Y", "M", "D"):
         start = day.astype(f"datetime64[{unit}]")

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polylogit.metrics.quality import Quality
+from polylogit.metrics.classification import Quality
 from polylogit.metrics.scores import ratio
 from polylogit.schema.labels import Label
 
-MOST_CLASSES = 1000
-MOST_IN_MATRIX = 80
-MOST_MISTAKES = 12
+MAX_CLASSES = 1000
+MAX_MATRIX_CLASSES = 80
+MAX_MISTAKES = 12
 
 
 class Rates(NamedTuple):
-    """Of one class. A rate with nothing to divide by is NaN."""
+    """The precision, recall and F1 of one class. A rate with nothing to divide by is NaN."""
 
     precision: float
     recall: float
@@ -46,7 +46,7 @@ class Mistake(NamedTuple):
     share: float  # of the actual class
 
 
-class Cut(NamedTuple):
+class ThresholdRow(NamedTuple):
     threshold: float
     flagged: float
     rates: Rates
@@ -62,43 +62,47 @@ def per_class(quality: Quality, classes: Sequence[Label], worst_first: bool) -> 
         for label, right, given, actual, in_set in sums
     ]
     if worst_first:
-        rows.sort(key=lambda row: (not row.rows, row.rates.f1 if row.rows else 0, -row.rows))
-    return rows[:MOST_CLASSES]
+        # The lowest F1 comes first, then the larger class. A class with no rows comes last.
+        rows.sort(key=lambda row: (row.rates.f1 if row.rows else np.inf, -row.rows))
+    return rows[:MAX_CLASSES]
 
 
 def confusion(quality: Quality, classes: Sequence[Label]) -> list[MatrixRow]:
-    """The matrix or, where it is too large to read, its part for the classes in the commonest mistakes."""
+    """Return the confusion matrix or, if it is too large, its part for the most confused classes."""
     actual, predicted = np.divmod(quality.mistakes.cells, len(classes))
     ranked = [*np.column_stack([actual, predicted]).ravel().tolist(), *range(len(classes))]
-    shown = np.sort(list(dict.fromkeys(ranked))[:MOST_IN_MATRIX])
+    shown = np.sort(list(dict.fromkeys(ranked))[:MAX_MATRIX_CLASSES])
     inside = np.isin(actual, shown) & np.isin(predicted, shown)
     matrix = np.diag(quality.correct[shown])
-    matrix[shown.searchsorted(actual[inside]), shown.searchsorted(predicted[inside])] = (
-        quality.mistakes.weights[inside]
-    )
+    rows = shown.searchsorted(actual[inside])
+    columns = shown.searchsorted(predicted[inside])
+    matrix[rows, columns] = quality.mistakes.weights[inside]
     return [
         MatrixRow(classes[k], quality.actual[k], row) for k, row in zip(shown, matrix.tolist(), strict=True)
     ]
 
 
 def mistakes(quality: Quality, classes: Sequence[Label]) -> list[Mistake]:
-    actual, predicted = np.divmod(quality.mistakes.cells[:MOST_MISTAKES], len(classes))
+    actual, predicted = np.divmod(quality.mistakes.cells[:MAX_MISTAKES], len(classes))
     return [
         Mistake(classes[true], classes[given], weight, weight / quality.actual[true])
         for true, given, weight in zip(actual, predicted, quality.mistakes.weights, strict=False)
     ]
 
 
-def thresholds(quality: Quality) -> list[Cut]:
-    """For two classes, where the second is the positive one. On the rows whose label the model knows."""
-    negatives, positives, total = *quality.actual[:2], quality.actual.sum()
-    return [
-        Cut(
-            threshold,
-            ratio(false + true, total),
-            Rates.of(true, false + true, positives),
-            ratio(false, negatives),
-            ratio(true + negatives - false, total),
+def thresholds(quality: Quality) -> list[ThresholdRow]:
+    """Tabulate each threshold of two classes, with the second as positive, on the rows of known labels."""
+    negatives, positives = quality.actual[:2]
+    total = quality.actual.sum()
+    rows = []
+    for threshold, (false_positives, true_positives) in quality.cuts.items():
+        flagged = false_positives + true_positives
+        row = ThresholdRow(
+            threshold=threshold,
+            flagged=ratio(flagged, total),
+            rates=Rates.of(true_positives, flagged, positives),
+            false_positive_rate=ratio(false_positives, negatives),
+            accuracy=ratio(true_positives + negatives - false_positives, total),
         )
-        for threshold, (false, true) in quality.cuts.items()
-    ]
+        rows.append(row)
+    return rows

@@ -12,17 +12,17 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.image import imsave
 
-from polylogit.artifact.weights import read_weights
+from polylogit.artifact.model_file import read_weights
 from polylogit.report.charts import SIGNED
+from polylogit.runtime.coefficients import term_sizes
 from polylogit.runtime.effects import is_listed
 from polylogit.runtime.predictor import Predictor
-from polylogit.runtime.term_sizes import term_sizes
 from polylogit.schema.labels import Label
 from polylogit.transforms.picture_columns import Picture
 from polylogit.values.table import Array
 
-MOST_CLASSES = 100
-MOST_PICTURE_SIDE = 128
+MAX_CLASSES = 100
+MAX_PICTURE_SIDE = 128
 FEW_TERMS = 3
 
 
@@ -42,12 +42,13 @@ class ClassWeights:
 
 
 def class_weights(predictor: Predictor) -> list[ClassWeights]:
-    """For each class against the average one or, of two, for the second against the first.
+    """Return the largest weights of each class against the average or, of two, of the second.
 
-    Of very many classes, those with the largest weights. Nothing for a model from another trainer,
-    or for one that is all curves, pairs and embeddings.
+    Of very many classes, it keeps those with the largest weights. It returns nothing for a model from another
+    trainer, or for one that is all curves, pairs and embeddings.
     """
-    if (stored := read_weights(predictor.content)) is None:
+    stored = read_weights(predictor.content)
+    if stored is None:
         return []
     linear = is_listed(predictor)
     matrix = stored.matrix * linear[:, None]
@@ -60,51 +61,64 @@ def class_weights(predictor: Predictor) -> list[ClassWeights]:
         classes = classes[1:]
     elif not predictor.metadata.settings.get("l1_ratio"):  # whose exact zeros are worth keeping
         matrix = matrix - matrix.mean(axis=1, keepdims=True)
-    units, rows = term_sizes(predictor)
-    reach = np.abs(matrix * units[:, None]).max(axis=0)
-    count = 20 if len(classes) == 1 else 8 if len(classes) <= 12 else 5
+    deviations, rows = term_sizes(predictor)
+    largest_effects = np.abs(matrix * deviations[:, None]).max(axis=0)
+    count = _weights_per_class(len(classes))
     shape = _picture_shape(predictor)
     columns = np.empty(len(terms), np.intp)
-    for position, places in enumerate(predictor.encoder.places.values()):
-        columns[places] = position
+    for position, terms_of_column in enumerate(predictor.encoder.term_indices.values()):
+        columns[terms_of_column] = position
     found = []
-    for place in np.sort(np.argsort(-reach, kind="stable")[:MOST_CLASSES]):
-        values = matrix[:, place]
-        effects = matrix[:, place] * units
+    for index in np.sort(np.argsort(-largest_effects, kind="stable")[:MAX_CLASSES]):
+        values = matrix[:, index]
+        effects = matrix[:, index] * deviations
         largest = _largest(np.abs(effects), columns, count)
-        listed = [Weight(terms[at].name, values[at], effects[at], rows[at]) for at in largest]
-        found.append(ClassWeights(classes[place], listed, _picture(effects, shape) if shape else None))
+        listed = [Weight(terms[term].name, values[term], effects[term], rows[term]) for term in largest]
+        found.append(ClassWeights(classes[index], listed, _picture(effects, shape) if shape else None))
     return found
 
 
-def _largest(sizes: Array, columns: Array, count: int) -> Array:
-    """The places of large terms, largest first. One column's rare words must not hide the other columns.
+def _weights_per_class(classes: int) -> int:
+    if classes == 1:
+        return 20
+    if classes <= 12:
+        return 8
+    return 5
 
-    So a column's terms beyond its largest few get only the places that are left over.
+
+def _largest(sizes: Array, columns: Array, count: int) -> Array:
+    """Return the indices of large terms, largest first, so that no column hides the others.
+
+    One column's rare words could, so a column's terms beyond its largest few get only the slots left over.
     """
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     by_column = np.argsort(columns[ranked], kind="stable")
     grouped = columns[ranked][by_column]
-    beyond = np.empty(len(ranked), bool)
-    beyond[by_column] = np.arange(len(ranked)) - grouped.searchsorted(grouped) >= FEW_TERMS
-    return ranked[np.sort(np.argsort(beyond, kind="stable")[:count])]
+    is_surplus = np.empty(len(ranked), bool)
+    is_surplus[by_column] = np.arange(len(ranked)) - grouped.searchsorted(grouped) >= FEW_TERMS
+    return ranked[np.sort(np.argsort(is_surplus, kind="stable")[:count])]
 
 
 def _picture_shape(predictor: Predictor) -> list[int] | None:
-    """The shape of an image, if the model's first terms are still all its pixels."""
-    if isinstance(first := predictor.metadata.columns[0], Picture):
+    """Return the shape of an image, if the model's first terms are still all its pixels."""
+    metadata = predictor.metadata
+    first = metadata.columns[0]
+    if isinstance(first, Picture):
         return list(first.shape)
-    shape = predictor.metadata.image_shape or []
+    shape = metadata.image_shape or []
+    if len(shape) not in (2, 3) or metadata.grids:
+        return None
     schema = predictor.schema
-    whole = schema.all_numbers and len(schema.fields) == math.prod(shape) and not predictor.metadata.grids
-    return shape if whole and len(shape) in (2, 3) else None
+    if schema.all_numbers and len(schema.fields) == math.prod(shape):
+        return shape
+    return None
 
 
 def _picture(effects: Array, shape: list[int]) -> str:
     pixels = effects[: math.prod(shape)].reshape(shape)
     if pixels.ndim == 3:  # colour channels are the shortest axis, and their effects add
         pixels = pixels.sum(axis=int(np.argmin(shape)))
-    step = math.ceil(max(pixels.shape) / MOST_PICTURE_SIDE)
+    step = math.ceil(max(pixels.shape) / MAX_PICTURE_SIDE)
     # A few extreme pixels would wash out the rest.
     limit = np.quantile(np.abs(pixels), 0.99) or np.abs(pixels).max() or 1
     file = io.BytesIO()

@@ -1,1 +1,1 @@
-"""A loaded model at work: `predictor` gives probabilities, and `answers` all else that is asked."""
+"""A loaded model. `predictor` gives probabilities, and `prediction` the labels and all else that is asked."""

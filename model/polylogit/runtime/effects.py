@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polylogit.artifact.weights import read_weights
+from polylogit.artifact.model_file import read_weights
 from polylogit.runtime.explanations import term_means
 from polylogit.runtime.predictor import Predictor
 from polylogit.transforms.embeddings import Embedded
@@ -15,13 +15,15 @@ from polylogit.transforms.picture_columns import EmbeddedPicture
 from polylogit.transforms.splines import Spline
 from polylogit.values.table import Array
 
-MOST_CURVES, MOST_PAIRS = 24, 12  # that are shown
+# How many are shown.
+MAX_CURVES = 24
+MAX_PAIRS = 12
 BAND_ERRORS = 1.959964  # standard errors on either side of a curve, for 95%
 
 
 @dataclass(frozen=True)
 class Effect:
-    """Its values are contributions, as an explanation has them: 0 for the average training row."""
+    """One curve or pair. Its values are contributions, which are 0 for the average training row."""
 
     grid: Spline
     is_date: list[bool]  # for each axis
@@ -37,15 +39,16 @@ class Effect:
 
     @property
     def cell_names(self) -> list[list[str]]:
-        """For each axis."""
-        return [axis.cell_names(each) for axis, each in zip(self.grid.axes, self.is_date, strict=True)]
+        """The names of the cells along each axis."""
+        return [axis.cell_names(is_date) for axis, is_date in zip(self.grid.axes, self.is_date, strict=True)]
 
-    def strongest(self, most: int) -> list[int]:
-        """The places of the `most` classes that it moves most, in their own order."""
+    def strongest(self, limit: int) -> list[int]:
+        """Return the indices of the `limit` classes that it moves most, in ascending order."""
         sizes = (np.abs(self.values) * self.shares).reshape(len(self.classes), -1).sum(axis=1)
-        return sorted(np.argsort(-sizes, kind="stable")[:most].tolist())
+        return sorted(np.argsort(-sizes, kind="stable")[:limit].tolist())
 
     def document(self) -> dict[str, Any]:
+        """Return the JSON that `inspect --json` prints for it."""
         document = {
             "feature": self.grid.name,
             "columns": list(self.grid.columns),
@@ -55,28 +58,32 @@ class Effect:
             "classes": self.classes,
             "values": self.values.tolist(),
         }
-        if (margins := self.margins) is not None:
+        margins = self.margins
+        if margins is not None:
             document["ci_low"] = (self.values - margins).tolist()
             document["ci_high"] = (self.values + margins).tolist()
         return document
 
 
 def read_effects(predictor: Predictor, reference: int | None = None) -> list[Effect]:
-    """The most important first. Each class is set against the one at `reference`.
+    """Return the curves and pairs, the most important first.
 
-    That defaults to the first of two classes, and to the average of more. Curves have errors where the file
-    has them, but not against one class of more than two.
+    Each class is set against the one at index `reference`. That defaults to the first of two classes, and to
+    the average of more. Curves have errors where the file has them, except against one of many classes.
     """
     metadata = predictor.metadata
     encoder = predictor.encoder
-    weights = read_weights(predictor.content) if metadata.grids and predictor.can_explain else None
+    if not metadata.grids or not predictor.can_explain:
+        return []
+    weights = read_weights(predictor.content)
     if weights is None:
         return []
     if reference is None and len(metadata.classes) == 2:
         reference = 0
-    shown = [place for place in range(len(metadata.classes)) if place != reference]
+    shown = [index for index in range(len(metadata.classes)) if index != reference]
     matrix = weights.matrix.T
-    matrix = matrix[shown] - (matrix.mean(axis=0) if reference is None else matrix[reference])
+    reference_weights = matrix.mean(axis=0) if reference is None else matrix[reference]
+    matrix = matrix[shown] - reference_weights
     means = term_means(metadata, encoder)
     columns = {column.name: column for column in metadata.columns}
     errors = {}
@@ -87,40 +94,44 @@ def read_effects(predictor: Predictor, reference: int | None = None) -> list[Eff
     for grid, cells in encoder.spline_terms.items():
         values = matrix[:, cells] - (matrix[:, cells] @ means[cells])[:, None]
         is_date = [axis.holds_dates(columns) for axis in grid.axes]
-        classes = [metadata.classes[place] for place in shown]
+        classes = [metadata.classes[index] for index in shown]
         shares = means[cells].reshape(grid.shape)
         effects.append(
             Effect(grid, is_date, classes, values.reshape(-1, *grid.shape), shares, errors.get(grid))
         )
-    ranks = {tuple(each.columns): rank for rank, each in enumerate(metadata.importance or ())}
+    ranks = {tuple(feature.columns): rank for rank, feature in enumerate(metadata.importance or ())}
     return sorted(effects, key=lambda effect: ranks.get(effect.grid.columns, len(ranks)))
 
 
 def most_important(effects: Sequence[Effect]) -> tuple[list[Effect], list[Effect]]:
-    """The curves and the pairs that are shown."""
-    curves = [each for each in effects if not each.grid.is_pair]
-    pairs = [each for each in effects if each.grid.is_pair]
-    return curves[:MOST_CURVES], pairs[:MOST_PAIRS]
+    """Return the curves and the pairs that are shown."""
+    curves = [effect for effect in effects if not effect.grid.is_pair]
+    pairs = [effect for effect in effects if effect.grid.is_pair]
+    return curves[:MAX_CURVES], pairs[:MAX_PAIRS]
 
 
-def short_label(name: object, most: int) -> str:
+def short_label(name: object, limit: int) -> str:
     text = str(name)
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def is_listed(predictor: Predictor) -> Array:
-    """Which terms' weights tell a reader something: not those of a curve, a pair, an embedding or a gram."""
+    """Return a mask of the terms whose weights tell a reader something.
+
+    Those of a curve, a pair, an embedding or a subword do not.
+    """
     encoder = predictor.encoder
     listed = np.ones(len(encoder.terms), bool)
     for column in predictor.metadata.columns:
         if isinstance(column, Embedded | EmbeddedPicture):
-            listed[encoder.places[column.name]] = False
+            listed[encoder.term_indices[column.name]] = False
         if isinstance(column, Date) and column.has_terms and not column.has_trend:
-            listed[encoder.places[column.name][0]] = False
+            listed[encoder.term_indices[column.name][0]] = False
     for _, text in encoder.texts:
-        listed[encoder.places[text.column.name][len(text.column.vocabulary) :]] = False
+        listed[encoder.term_indices[text.column.name][len(text.column.vocabulary) :]] = False
     for grid, cells in encoder.spline_terms.items():
         listed[cells] = False
         if grid.replaces_slope:
-            listed[[at for at in encoder.places[grid.name] if at < encoder.dense_width]] = False
+            slope_terms = [term for term in encoder.term_indices[grid.name] if term < encoder.dense_width]
+            listed[slope_terms] = False
     return listed

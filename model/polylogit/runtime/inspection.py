@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.records import ModelTests
-from polylogit.artifact.weights import read_weights
+from polylogit.artifact.model_file import read_weights
+from polylogit.artifact.training_info import ModelTests
 from polylogit.errors import Option
-from polylogit.runtime.coefficients import coefficient_table
+from polylogit.runtime.coefficients import coefficient_table, term_sizes
 from polylogit.runtime.effects import is_listed, read_effects
 from polylogit.runtime.predictor import Predictor
-from polylogit.runtime.term_sizes import term_sizes
-from polylogit.schema.labels import ClassFinder, class_column
+from polylogit.schema.labels import ClassFinder, Label, class_column
 from polylogit.values.table import Array, Strings, Table, Values
 
-TEST_FIGURES = (
+TEST_COLUMNS = (
     "std_error",
     "z",
     "p_value",
@@ -30,9 +29,9 @@ TEST_FIGURES = (
 
 
 class Inspection:
-    """Weights are shown for every class, or against `reference`.
+    """What `polylogit inspect` shows. Weights are given for every class, or against `reference`.
 
-    That defaults to the one named in training or, where there are standard errors, the first class.
+    That defaults to the class named in training or, where there are standard errors, to the first class.
     """
 
     def __init__(self, predictor: Predictor, reference: object = None) -> None:
@@ -42,51 +41,57 @@ class Inspection:
             reference = metadata.settings.get("reference")
         if reference is None and metadata.statistics is not None:
             reference = metadata.classes[0]
-        place = (
-            None
-            if reference is None
-            else ClassFinder(metadata.classes).require(reference, Option("reference"))
-        )
-        self.reference = None if place is None else metadata.classes[place]
-        self.effects = read_effects(predictor, place)
+        index = None
+        self.reference: Label | None = None
+        if reference is not None:
+            index = ClassFinder(metadata.classes).require(reference, Option("reference"))
+            self.reference = metadata.classes[index]
+        self.effects = read_effects(predictor, index)
         self.coefficients = Table({})
         self._terms: list[int | None] = []  # of each of its rows; None for an intercept
         self.statistics: ModelTests | None = None
-        if (weights := read_weights(predictor.content)) is not None:
-            self._tabulate(weights.matrix, weights.intercept, place)
+        weights = read_weights(predictor.content)
+        if weights is not None:
+            self._tabulate(weights.matrix, weights.intercept, index)
 
     def _tabulate(self, matrix: Array, intercept: Array | None, reference: int | None) -> None:
-        """One row for each class and term, with the terms in the order of their columns."""
+        """Fill the table with a row for each class and term, in the order of the terms' columns."""
         classes = self._predictor.classes
         encoder = self._predictor.encoder
         table = coefficient_table(matrix, intercept, self._predictor.metadata.statistics, reference)
-        first = int(intercept is not None)
-        names = ["intercept"] * first + [term.name for term in encoder.terms]
-        used = [at for field in encoder.schema.used for at in encoder.places[field.name]]
-        rows = [0] * first + [first + at for at in used]
-        self._terms = [*[None] * first, *used] * len(table.classes)
-        owners = np.repeat(table.classes, len(rows))
+        names = [term.name for term in encoder.terms]
+        rows: list[int] = []
+        for field in encoder.schema.used:
+            rows.extend(encoder.term_indices[field.name])
+        terms: list[int | None] = list(rows)
+        if intercept is not None:  # which is the table's first row
+            names.insert(0, "intercept")
+            terms.insert(0, None)
+            rows = [0] + [row + 1 for row in rows]
+        self._terms = terms * len(table.classes)
+        class_indices = np.repeat(table.classes, len(rows))
         columns: dict[str, Values] = {
-            "class": class_column(classes, owners),
+            "class": class_column(classes, class_indices),
             "term": Strings(names, np.tile(rows, len(table.classes))),
             "estimate": table.estimate[rows].T.ravel(),
         }
         if table.tests is not None:
-            columns |= {name: getattr(table.tests, name)[rows].T.ravel() for name in TEST_FIGURES}
+            columns |= {name: getattr(table.tests, name)[rows].T.ravel() for name in TEST_COLUMNS}
             notes = table.tests.note[rows].T.ravel().tolist()
             kinds = sorted(set(notes) - {None})
-            columns["note"] = Strings(kinds, np.array([kinds.index(n) if n else -1 for n in notes]))
+            codes = [kinds.index(note) if note else -1 for note in notes]
+            columns["note"] = Strings(kinds, np.array(codes))
             self.statistics = table.tests.model
         self.coefficients = Table(columns)
 
     def records(self) -> list[dict[str, Any]]:
-        """The coefficients, with None for a figure that does not exist."""
+        """Return the coefficients as dicts, with None for an undefined value."""
         values: Mapping[str, Any] = self.coefficients.columns
         columns = {name: list(map(_finite, values[name].tolist())) for name in values}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def linear_records(self) -> list[dict[str, Any]]:
-        """Those that tell a reader something. A term's also has `effect` and `rows`."""
+        """Return the records worth listing for a reader. A term's also has `effect` and `rows`."""
         linear = is_listed(self._predictor)
         sizes = term_sizes(self._predictor)
         records = []
@@ -99,9 +104,15 @@ class Inspection:
         return records
 
     def document(self) -> dict[str, Any]:
+        """Return what `inspect --json` prints."""
         metadata = self._predictor.metadata
-        used = [column for column in metadata.columns if not column.ignored]
-        features = [{"name": name, "kind": each.shown_kind} for each in used for name in each.shown_names]
+        features = []
+        ignored = []
+        for column in metadata.columns:
+            if column.ignored:
+                ignored.append({"name": column.name, "reason": column.ignored})
+            else:
+                features += [{"name": name, "kind": column.shown_kind} for name in column.shown_names]
         return {
             "format_version": metadata.format_version,
             "digest": self._predictor.digest,
@@ -110,8 +121,8 @@ class Inspection:
             "threshold": metadata.threshold,
             "costs": metadata.costs_by_class,
             "features": features,
-            "ignored": [{"name": c.name, "reason": c.ignored} for c in metadata.columns if c.ignored],
-            "encoder": metadata.pretrained and metadata.pretrained.model_dump(),
+            "ignored": ignored,
+            "encoder": metadata.pretrained.model_dump() if metadata.pretrained else None,
             "settings": metadata.settings,
             "provenance": metadata.provenance,
             "metrics": metadata.metrics,
@@ -119,14 +130,16 @@ class Inspection:
             "reference": self.reference,
             "coefficients": self.records(),
             "importance": importance_records(metadata),
-            "curves": [each.document() for each in self.effects if not each.grid.is_pair],
-            "pairs": [each.document() for each in self.effects if each.grid.is_pair],
+            "curves": [item.document() for item in self.effects if not item.grid.is_pair],
+            "pairs": [item.document() for item in self.effects if item.grid.is_pair],
         }
 
 
 def importance_records(metadata: Metadata) -> list[dict[str, Any]]:
-    return [{"feature": each.feature, "importance": each.importance} for each in metadata.importance or ()]
+    return [{"feature": item.feature, "importance": item.importance} for item in metadata.importance or ()]
 
 
 def _finite(value: object) -> object:
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

@@ -1,4 +1,4 @@
-"""Unseen categories, unfamiliar cells and long texts, told once for a column and not once for each row."""
+"""Groups the warnings about rows by column and code, so that each is given once and not for every row."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -7,61 +7,62 @@ from operator import attrgetter
 
 from polylogit.errors import PolylogitWarning, RowError, warn
 
-# By code: what comes of such a cell.
-_UPSHOTS = {"unseen_category": "it counts as none of the known ones", "text_cut": "its end is left out"}
-_UNFAMILIAR = "the answer may be nonsense"
+# What follows from a warning, by its code.
+_CONSEQUENCES = {"unseen_category": "it counts as none of the known ones", "text_cut": "its end is left out"}
+_DEFAULT_CONSEQUENCE = "the answer may be nonsense"
 
 
 @dataclass(frozen=True)
-class Warned:
-    """How many rows have one topic's warning, and the first of them."""
+class WarningCount:
+    """How many rows have a warning of one column and code, and which is the first."""
 
     rows: int
     first_row: int
     first_message: str
 
-    def __add__(self, later: "Warned") -> "Warned":
+    def __add__(self, later: "WarningCount") -> "WarningCount":
         return replace(self, rows=self.rows + later.rows)
 
 
-Topic = tuple[str | None, str]  # a column and a code
-ByTopic = dict[Topic, Warned]
+WarningKey = tuple[str | None, str]  # a column and a code
+WarningCounts = dict[WarningKey, WarningCount]
 
 
-def topic_of(warning: RowError) -> Topic:
+def warning_key(warning: RowError) -> WarningKey:
     return warning.column, warning.code
 
 
-def by_topic(found: Iterable[RowError]) -> dict[Topic, list[RowError]]:
-    topics: dict[Topic, list[RowError]] = {}
+def group_warnings(found: Iterable[RowError]) -> dict[WarningKey, list[RowError]]:
+    groups: dict[WarningKey, list[RowError]] = {}
     for warning in found:
-        topics.setdefault(topic_of(warning), []).append(warning)
-    return topics
+        groups.setdefault(warning_key(warning), []).append(warning)
+    return groups
 
 
-def count_warnings(found: Iterable[RowError], describe: Callable[[RowError], str] = str) -> ByTopic:
+def count_warnings(found: Iterable[RowError], describe: Callable[[RowError], str] = str) -> WarningCounts:
     counted = {}
-    for topic, warnings in by_topic(found).items():
+    for key, warnings in group_warnings(found).items():
         first = warnings[0]
-        counted[topic] = Warned(len(warnings), first.row, describe(first))
+        counted[key] = WarningCount(len(warnings), first.row, describe(first))
     return counted
 
 
-def counted_from(start: int, topics: ByTopic) -> ByTopic:
-    """The warnings of a chunk that has `start` rows before it."""
-    return {topic: replace(each, first_row=start + each.first_row) for topic, each in topics.items()}
+def offset_rows(start: int, groups: WarningCounts) -> WarningCounts:
+    """Renumber the warnings of a chunk that has `start` rows before it."""
+    return {key: replace(count, first_row=start + count.first_row) for key, count in groups.items()}
 
 
-def warn_of_rows(topics: ByTopic, stacklevel: int = 3) -> None:
-    for (column, code), each in topics.items():
-        message = f"{each.first_message}, so {_UPSHOTS.get(code, _UNFAMILIAR)}."
-        if each.rows > 1:
-            message += f" The column has {each.rows:,} such rows."
-        warn(PolylogitWarning(message, code=code, row=each.first_row, column=column), stacklevel)
+def warn_of_rows(groups: WarningCounts, stacklevel: int = 3) -> None:
+    """Give one `PolylogitWarning` for each column and code."""
+    for (column, code), count in groups.items():
+        message = f"{count.first_message}, so {_CONSEQUENCES.get(code, _DEFAULT_CONSEQUENCE)}."
+        if count.rows > 1:
+            message += f" The column has {count.rows:,} such rows."
+        warn(PolylogitWarning(message, code=code, row=count.first_row, column=column), stacklevel)
 
 
 def warning_record(warning: RowError) -> dict[str, object]:
-    """As the service's replies have it."""
+    """Return a warning in the form that the service's replies have."""
     return {"code": warning.code, "row": warning.row, "column": warning.column, "message": warning.problem}
 
 

@@ -1,1 +1,1 @@
-"""A trained model put to a file or a data frame: its `predictions`, `evaluation` and `drift`."""
+"""Runs a trained model on a file or a data frame: predictions, metrics, segments and the release gate."""

@@ -1,34 +1,41 @@
-"""All that `evaluate` finds, for the command and for `Model.evaluate` alike."""
+"""Runs `evaluate`, for the command and for `Model.evaluate` alike. Without labels, it measures only drift."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from polylogit.artifact.records import Figures
+from polylogit.artifact.training_info import EvaluationMetrics
+from polylogit.data.inputs import ModelInput, ParsedChunk
 from polylogit.data.read_options import ReadOptions
-from polylogit.errors import Option, PolylogitError
-from polylogit.metrics.drift_report import DriftReport
-from polylogit.metrics.quality import Scored
+from polylogit.errors import DataError, Option, PolylogitError, PolylogitWarning, warn
+from polylogit.metrics.classification import ScoredRows
+from polylogit.metrics.drift import DriftMonitor, DriftReport, DriftSummary, monitor_of
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.decision import Costs
 from polylogit.schema.labels import costs_of
-from polylogit.scoring.comparison import Comparison, Gate
-from polylogit.scoring.drift import drift_alone
-from polylogit.scoring.evaluation import LabelledRows, NoLabels
+from polylogit.scoring.chunk_predictor import predict_table
+from polylogit.scoring.comparison import Comparison, ReleaseGate
+from polylogit.scoring.labelled_rows import LabelledRows, NoLabels
 from polylogit.scoring.segment_columns import By, named_columns
 
 
 @dataclass(frozen=True)
 class Assessment:
-    figures: Figures
+    """All that `evaluate` finds."""
+
+    metrics: EvaluationMetrics
     drift: DriftReport | None
-    scored: Scored | None = None  # None where the rows have no labels
+    scored: ScoredRows | None = None  # None where the rows have no labels
     costs: Costs | None = None  # which the rows were charged
     comparison: Comparison | None = None
 
     def document(self) -> dict[str, Any]:
-        compared = {"comparison": self.comparison} if self.comparison else {}
-        return {**self.figures, "drift": self.drift, **compared}
+        """Return what `evaluate --json` prints."""
+        document = {**self.metrics, "drift": self.drift}
+        if self.comparison:
+            document["comparison"] = self.comparison
+        return document
 
 
 def assess(
@@ -47,7 +54,7 @@ def assess(
     needs_labels: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> Assessment:
-    """`cost` is what a mistake is charged. It changes no answer."""
+    """Evaluate a model on `data`. `cost` is what a mistake is charged, and changes no prediction."""
     if baseline is None and (tolerance is not None or metrics):
         option = Option("metric" if metrics else "tolerance")
         raise PolylogitError(
@@ -55,7 +62,9 @@ def assess(
         )
     reading.check_join(has_labels=labels is not None)
     costs = costs_of(predictor.classes, cost) or predictor.metadata.costs
-    gate = None if baseline is None else Gate(predictor, baseline, tolerance, threshold, metrics, costs)
+    gate = None
+    if baseline is not None:
+        gate = ReleaseGate(predictor, baseline, tolerance, threshold, metrics, costs)
     columns = named_columns(by)
     try:
         rows = LabelledRows(
@@ -65,12 +74,47 @@ def assess(
         # A gate must never pass for want of labels.
         if label or labels is not None or gate or columns or needs_labels:
             raise
-        alone = drift_alone(predictor, unlabelled)
-        figures = Figures(rows=alone["rows"], accuracy=None, log_loss=None, unlabelled_rows=alone["rows"])
-        return Assessment(figures, alone)
+        only_drift = _drift_without_labels(predictor, unlabelled)
+        results = EvaluationMetrics(
+            rows=only_drift["rows"], accuracy=None, log_loss=None, unlabelled_rows=only_drift["rows"]
+        )
+        return Assessment(results, only_drift)
     quality, drift, comparison, segments = rows.assess(predictor, threshold, gate)
-    scored = Scored("Test", rows.origin, quality, segments)
-    figures = rows.figures(quality, costs)
+    scored = ScoredRows("Test", rows.origin, quality, segments)
+    results = rows.to_metrics(quality, costs)
     if segments:
-        figures["segments"] = segments
-    return Assessment(figures, drift, scored, costs, comparison)
+        results["segments"] = segments
+    return Assessment(results, drift, scored, costs, comparison)
+
+
+def measure_drift(predictor: Predictor, rows: ModelInput) -> DriftReport | None:
+    """Return the input's drift, or None for a model file with no summary of its training rows."""
+    monitor = monitor_of(predictor.metadata, predictor.encoder)
+    if monitor is None:
+        return None
+    summary, count = rows.pieces().reduce(partial(_summarise, predictor, monitor)) or (None, 0)
+    return monitor.compare(summary, count)
+
+
+def _drift_without_labels(predictor: Predictor, unlabelled: NoLabels) -> DriftReport:
+    """Return the drift of an input that has no labels, and warn that it is all there is."""
+    drift = measure_drift(predictor, unlabelled.input)
+    if drift is None:
+        raise DataError(
+            *unlabelled.parts,
+            " To measure drift without labels, retrain with polylogit train.",
+            code=unlabelled.code,
+            column=unlabelled.column,
+        )
+    if not drift["rows"]:
+        raise unlabelled
+    warning = PolylogitWarning(
+        "Only drift is measured. ", *unlabelled.parts, code="only_drift", column=unlabelled.column
+    )
+    warn(warning, stacklevel=4)
+    return drift
+
+
+def _summarise(predictor: Predictor, monitor: DriftMonitor, piece: ParsedChunk) -> tuple[DriftSummary, int]:
+    prediction = predict_table(predictor, piece[0])
+    return monitor.summarise(prediction.inputs, prediction.probabilities), len(prediction.inputs)

@@ -1,4 +1,4 @@
-"""The columns that `--by` names: where they are, and how they are read. The model's own are left alone."""
+"""Finds and reads the columns that `--by` names, without changing the columns that the model reads."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from polylogit.schema.indexed import IndexedField
 from polylogit.schema.names import as_list, find_column, find_name
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.picture_field import PictureField
-from polylogit.scoring.segmenting import Cells
+from polylogit.scoring.segmenting import SegmentValues
 from polylogit.values.table import Strings, Values
 
 By: TypeAlias = str | int | Sequence[str | int] | None
@@ -30,6 +30,7 @@ MAX_COLUMNS = 100
 
 
 def named_columns(by: Any) -> list[str]:
+    """Return the `by` option as a list of names."""
     names = list(map(str, as_list(by)))
     if len(names) > MAX_COLUMNS:
         raise PolylogitError(
@@ -42,26 +43,30 @@ def named_columns(by: Any) -> list[str]:
 def locate_columns(
     by: Sequence[str], source: Source, names: Sequence[str], labels: Any, optional: Sequence[str] = ()
 ) -> tuple[Source, dict[str, str]]:
-    """By each column's name, its name in the chunks of the source that is returned.
+    """Return a source whose chunks hold the `by` columns, and each column's name in those chunks.
 
     `names` are the source's columns as the user knows them. Any other column is taken from `labels` that are
     joined by a key. The chunks then hold it, but the source does not list it, so no model learns from it.
     """
-    own = dict(zip(names, source.names, strict=True))
-    beside = None
-    if source.key is not None and any(find_name(each, names) is None for each in by):
-        beside = open_source(labels, ReadOptions(encoding=source.options.encoding), Expected([source.key]))
-    joinable = [name for name in beside.names if name not in own] if beside and beside.named else []
+    chunk_names = dict(zip(names, source.names, strict=True))
+    label_source = None
+    if source.key is not None and any(find_name(wanted_name, names) is None for wanted_name in by):
+        label_source = open_source(
+            labels, ReadOptions(encoding=source.options.encoding), Expected([source.key])
+        )
+    joinable = []
+    if label_source and label_source.named:
+        joinable = [name for name in label_source.names if name not in chunk_names]
     columns = {}
-    for each in by:
-        name = find_name(each, names) or find_name(each, joinable)
-        if name is None and each in optional:
+    for wanted_name in by:
+        name = find_name(wanted_name, names) or find_name(wanted_name, joinable)
+        if name is None and wanted_name in optional:
             continue
-        name = name or find_column(each, names, Option("by"))
-        columns[name] = own.get(name, name)
+        name = name or find_column(wanted_name, names, Option("by"))
+        columns[name] = chunk_names.get(name, name)
     for name in columns:
-        if beside and name in joinable:
-            source = _with_column(source, beside, name)
+        if label_source and name in joinable:
+            source = _with_column(source, label_source, name)
     source.refuse_uncomputed(columns.values())
     return source, columns
 
@@ -80,7 +85,7 @@ def _joined(join: LabelJoin, part: SourcePart) -> Iterator[RawChunk]:
 
 @dataclass(frozen=True)
 class SegmentReader:
-    """Gives a chunk's cells in the `--by` columns."""
+    """Reads a chunk's values in the `--by` columns."""
 
     columns: Mapping[str, str]  # as `locate_columns` gives them
     fields: Mapping[str, Field]  # by the chunks' names
@@ -108,13 +113,14 @@ class SegmentReader:
                 raise DataError(Option("by"), problem, code="invalid_option", column=shown)
             is_ordered = isinstance(field, NumberField | DateField)
             fields[name] = field if is_ordered else TextField(name=shown, missing=field.missing)
-        return cls(columns, fields, [name for name in fields if source.type_of(name) is bool])
+        booleans = [name for name in fields if source.type_of(name) is bool]
+        return cls(columns, fields, booleans)
 
-    def __call__(self, chunk: RawChunk) -> Cells:
+    def __call__(self, chunk: RawChunk) -> SegmentValues:
         parsed = read_table(self.fields, (), chunk).columns
-        return {shown: self._plain(name, parsed[name]) for shown, name in self.columns.items()}
+        return {shown: self._segment_values(name, parsed[name]) for shown, name in self.columns.items()}
 
-    def _plain(self, name: str, values: Values) -> Values:
+    def _segment_values(self, name: str, values: Values) -> Values:
         field = self.fields[name]
         if isinstance(values, Strings):
             if name in self.booleans:  # True and False, as pandas spells them

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from polylogit.artifact.records import Metrics, Segment
+from polylogit.artifact.training_info import Segment, TrainingMetrics
 from polylogit.data.column_formats import ColumnFormat
 from polylogit.data.source import RawChunk, Source
 from polylogit.errors import Option, PolylogitError, PolylogitWarning, warn
 from polylogit.fit.fitting import Fit
-from polylogit.metrics.quality import Scored
+from polylogit.metrics.classification import ScoredRows
 from polylogit.rows import Rows
 from polylogit.schema.names import find_name
 from polylogit.scoring.segment_columns import By, SegmentReader, locate_columns, named_columns
-from polylogit.scoring.segmenting import Cells, Segmenter
-from polylogit.scoring.segments import describe_segments
+from polylogit.scoring.segment_metrics import describe_segments
+from polylogit.scoring.segmenting import Segmenter, SegmentValues
 from polylogit.training.held_out import HeldOutStats
 from polylogit.values.table import Table
 
@@ -72,7 +72,7 @@ def _read_with_segments(read: Parser, reader: SegmentReader, chunk: RawChunk) ->
     return replace(table, columns={**table.columns, **beside})
 
 
-def segment_cells(table: Table) -> Cells:
+def segment_cells(table: Table) -> SegmentValues:
     return {key[1:]: cells for key, cells in table.columns.items() if key.startswith(_SEGMENT_PREFIX)}
 
 
@@ -85,7 +85,9 @@ def validation_segments(segmenters: Sequence[Segmenter], fit: Fit[HeldOutStats])
     return []
 
 
-def with_segments(metrics: Metrics, validation: Sequence[Segment], test: Scored | None) -> Metrics:
+def with_segments(
+    metrics: TrainingMetrics, validation: Sequence[Segment], test: ScoredRows | None
+) -> TrainingMetrics:
     """Return a copy of the metrics with the segments. The model file keeps none: they may name people."""
     metrics = metrics.copy()
     if validation and metrics["validation"]:

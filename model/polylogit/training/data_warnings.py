@@ -8,7 +8,7 @@ from polylogit.artifact.metadata import Metadata
 from polylogit.data.column_formats import ColumnFormat
 from polylogit.data.source import Source
 from polylogit.errors import Excerpt, MessagePart, Option, PolylogitWarning, any_of, listed, quoted
-from polylogit.metrics.gauges import Gauges, worth_watching
+from polylogit.metrics.histograms import SignalReader, choose_signals
 from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.labels import label_key
 from polylogit.schema.schema import Schema
@@ -244,8 +244,8 @@ def _variables(
 ) -> Iterator[tuple[str, Array]]:
     """Yield a column's name with its values, and also with whether they are missing."""
     checked = [column for column in columns if isinstance(column, ImputedColumn | Categorical)]
-    watched = worth_watching(checked, (), schema, rows)
-    for (column, *_), x in zip(watched, Gauges(watched, schema).read(rows).T, strict=True):
+    watched = choose_signals(checked, (), schema, rows)
+    for (column, *_), x in zip(watched, SignalReader(watched, schema).read(rows).T, strict=True):
         missing = np.isnan(x)
         if missing.all():
             continue

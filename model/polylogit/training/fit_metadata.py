@@ -4,13 +4,13 @@ from importlib.metadata import version
 from typing import Any
 
 from polylogit.artifact.metadata import FORMAT_VERSION, Metadata
-from polylogit.artifact.records import Metrics, Provenance, Settings, record_warnings
+from polylogit.artifact.training_info import Provenance, TrainingMetrics, TrainingSettings, record_warnings
 from polylogit.fit.fitting import Fit
 from polylogit.fit.settings import FitSettings
 
 
-def _settings(settings: FitSettings) -> Settings:
-    return Settings(
+def _settings(settings: FitSettings) -> TrainingSettings:
+    return TrainingSettings(
         alpha=settings.alpha,
         l1_ratio=settings.l1_ratio,
         intercept=settings.intercept,
@@ -27,12 +27,12 @@ def describe_fit(
     model: Metadata,
     settings: FitSettings,
     fit: Fit[Any],
-    more: Metrics | None = None,
+    more: TrainingMetrics | None = None,
 ) -> Metadata:
     """Add the results of a fit to the model's metadata. `more` holds any further metrics of the caller's."""
     featurizer = model.encoder()
-    more = more or Metrics()
-    metrics = Metrics(
+    more = more or TrainingMetrics()
+    metrics = TrainingMetrics(
         rows=fit.rows,
         alpha=fit.alpha,
         objective=fit.objective,

@@ -6,7 +6,7 @@ import numpy as np
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.errors import MessagePart, Option, PolylogitWarning, listed, quoted
-from polylogit.metrics.quality import Quality
+from polylogit.metrics.classification import Quality
 from polylogit.training.latest import SHARES_MOVE, LatestScores, moved_share
 
 MIN_CLASS_ROWS = 5  # of a class. Fewer are often all missed by chance
@@ -54,7 +54,7 @@ def _no_better(
         )
     elif metadata.costs:
         cost = quality.cost(metadata.costs)
-        constant_cost = quality.least_constant_cost(metadata.costs)
+        constant_cost = quality.best_constant_cost(metadata.costs)
         if cost >= constant_cost:
             yield PolylogitWarning(
                 f"The labels are no better than giving every row one answer: they cost {cost:.4f} a row, "

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polylogit.metrics.certainty import Certainties
-from polylogit.metrics.coverage import TrueClassCounts
+from polylogit.metrics.classification import Quality
 from polylogit.metrics.histograms import Histograms, count_classes
-from polylogit.metrics.quality import Quality
-from polylogit.metrics.segments import SegmentSums, sum_segments
+from polylogit.metrics.segment_sums import SegmentSums, sum_segments
+from polylogit.metrics.uncertainty import ConfidenceCounts, TrueClassCounts
 from polylogit.schema.decision import Rule, decide
 from polylogit.values.merging import merge
 from polylogit.values.table import Array
@@ -21,7 +20,7 @@ class HeldOutStats:
     coverage: TrueClassCounts
     predicted: Histograms
     quality: Quality
-    certainties: Certainties
+    certainties: ConfidenceCounts
     segments: tuple[SegmentSums, ...]  # for each `--by` column
 
     @classmethod
@@ -32,7 +31,7 @@ class HeldOutStats:
             TrueClassCounts.of(probabilities, labels, weights),
             count_predicted(rule, probabilities, weights),
             Quality.of(probabilities, labels, weights, rule),
-            Certainties.of(probabilities, weights),
+            ConfidenceCounts.of(probabilities, weights),
             () if segments is None else sum_segments(segments, probabilities, labels, weights, rule),
         )
 

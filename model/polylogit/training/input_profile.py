@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.sections import MOST_EDGES, Drift, Range, Signal
-from polylogit.metrics.gauges import Gauges, worth_watching
-from polylogit.metrics.histograms import FIRST_BIN, Binning, Histograms
+from polylogit.artifact.sections import MAX_EDGES, Drift, Signal, ValueRange
+from polylogit.metrics.histograms import FIRST_BIN, Binning, Histograms, SignalReader, choose_signals
 from polylogit.rows import Rows
 from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.schema import Schema
@@ -51,10 +50,10 @@ def drift_baseline(
     """Count every row into bins that divide the sample about equally."""
     featurizer = chunker.featurizer
     columns = metadata.columns
-    watched = worth_watching(columns, metadata.grids or (), featurizer.schema, sample)
+    watched = choose_signals(columns, metadata.grids or (), featurizer.schema, sample)
     if not watched:
         return None
-    gauges = Gauges(watched, featurizer.schema)
+    gauges = SignalReader(watched, featurizer.schema)
     edges = [_edges_of(each.column, own) for each, own in zip(watched, gauges.read(sample).T, strict=True)]
     counts = tables.reduce(partial(_count, chunker, Binning(gauges, edges)))
     positions = {column.name: position for position, column in enumerate(columns)}
@@ -110,7 +109,7 @@ def _edges(readings: Array, blur: float = 0) -> list[float]:
     ends = (is_last.nonzero()[0] + 1).data  # of each run of one value
     cuts = []
     start = 0
-    for bins in range(MOST_EDGES - 1, 1, -1):
+    for bins in range(MAX_EDGES - 1, 1, -1):
         done = ends[start - 1] if start else 0
         last = start
         if len(ends) - start > bins:
@@ -131,7 +130,7 @@ def _between(low: float, high: float) -> float:
 
 def ranges_of(
     columns: Sequence[Column], stats: TableStats, schema: Schema, sample: ValidatedBatch
-) -> dict[str, Range]:
+) -> dict[str, ValueRange]:
     """Return the range of each number and vector element. A constant has no width to judge by, so none."""
     ordered = np.sort(sample.numbers, axis=0)  # with the missing ones last
     present = np.count_nonzero(ordered == ordered, axis=0)
@@ -145,5 +144,5 @@ def ranges_of(
         for index, (name, minimum, maximum) in enumerate(parts, schema.offsets[column.name]):
             if minimum < maximum:
                 median = medians[index] if minimum <= medians[index] <= maximum else minimum
-                ranges[name] = Range(least=minimum, median=median, greatest=maximum)
+                ranges[name] = ValueRange(least=minimum, median=median, greatest=maximum)
     return ranges

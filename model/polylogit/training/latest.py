@@ -14,7 +14,7 @@ from polylogit.fit.fitting import Fit
 from polylogit.fit.folds import plan_folds
 from polylogit.fit.objective import build_objective
 from polylogit.fit.validation import CrossValidation
-from polylogit.metrics.quality import Quality
+from polylogit.metrics.classification import Quality
 from polylogit.rows import Rows
 from polylogit.schema.labels import Classes
 from polylogit.training.chunker import text_terms

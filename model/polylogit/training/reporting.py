@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
-from polylogit.artifact.records import Segment
+from polylogit.artifact.training_info import Segment
 from polylogit.errors import PolylogitError, PolylogitWarning, warn
 from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit
-from polylogit.metrics.quality import Quality, Scored
-from polylogit.report.model import write_report
+from polylogit.metrics.classification import Quality, ScoredRows
+from polylogit.report.model_report import write_report
 from polylogit.rows import Rows
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.decision import Rule
@@ -22,7 +22,7 @@ def report_training(
     predictor: Predictor,
     fit: Fit[HeldOutStats],
     chunks: Rows[Chunk],
-    test: Scored | None,
+    test: ScoredRows | None,
     latest: LatestScores | None,
     segments: Sequence[Segment],
 ) -> None:
@@ -34,12 +34,12 @@ def report_training(
     notes = list(predictor.metadata.metrics["warnings"])
     if fit.held_out:
         origin = f"validation rows ({predictor.metadata.metrics['validated_on']})"
-        scored.append(Scored("Validation", origin, fit.held_out.quality, segments))
+        scored.append(ScoredRows("Validation", origin, fit.held_out.quality, segments))
     if latest and "latest" in predictor.metadata.metrics:
-        scored.append(Scored("Latest", f"rows ({latest.description})", latest.quality))
+        scored.append(ScoredRows("Latest", f"rows ({latest.description})", latest.quality))
     if not scored:
         quality = chunks.reduce(partial(_quality, fit, predictor.metadata.rule))
-        scored.append(Scored("Training", "training rows", quality))
+        scored.append(ScoredRows("Training", "training rows", quality))
         notes.append(
             f"No rows were held out ({fit.validated_on}), so these metrics are from rows that the model was "
             "fitted to, and flatter it. Give --test for fair ones."

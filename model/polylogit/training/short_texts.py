@@ -22,8 +22,7 @@ from polylogit.fit.folds import SINGLE_SPLIT_ROWS, Folds, plan_folds
 from polylogit.fit.objective import build_objective
 from polylogit.fit.settings import FitSettings
 from polylogit.fit.validation import CrossValidation
-from polylogit.metrics.effective import mean_and_error
-from polylogit.metrics.scores import LEAST_PROBABILITY
+from polylogit.metrics.scores import MIN_PROBABILITY, mean_and_error
 from polylogit.rows import Rows
 from polylogit.rows.local import LocalRows, one_blas_thread
 from polylogit.training.chunker import Chunker, drawn_rows, length_by_key, text_terms
@@ -214,7 +213,7 @@ def _sampled(drawn: Mapping[Key, Array], table: Table) -> list[Table]:
 
 def _losses(probabilities: Array, labels: Array, weights: Array) -> list[_Losses]:
     own = np.where(labels < 0, 0, probabilities[np.arange(len(labels)), labels])
-    return [_Losses(-np.log(np.maximum(own, LEAST_PROBABILITY)), weights)]
+    return [_Losses(-np.log(np.maximum(own, MIN_PROBABILITY)), weights)]
 
 
 def _mean(folds: Sequence[_Losses]) -> float:

@@ -4,12 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from polylogit.artifact.carrying import with_encoder
+from polylogit.artifact.bundled_encoder import with_encoder
 from polylogit.artifact.embedder import PictureEmbedder, TextEmbedder
-from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.records import AlphaTried, Metrics, Provenance, Settings, record_warnings
-from polylogit.artifact.weights import Weights
+from polylogit.artifact.model_file import Weights
+from polylogit.artifact.serialization import serialize_model
+from polylogit.artifact.training_info import (
+    AlphaScore,
+    Provenance,
+    TrainingMetrics,
+    TrainingSettings,
+    record_warnings,
+)
 from polylogit.data.column_formats import ColumnFormat, choose_formats
 from polylogit.data.parsing import read_table
 from polylogit.errors import DataError, Option, PolylogitWarning, listed
@@ -174,9 +180,9 @@ def specify(
     return _with_joins(tables, spec, repeats)
 
 
-def _recorded_settings(job: TrainingJob, classes: Classes, reference: Label | None) -> Settings:
+def _recorded_settings(job: TrainingJob, classes: Classes, reference: Label | None) -> TrainingSettings:
     """Return the options that the model file records, apart from those of the fit."""
-    settings = Settings(reference=reference, base=dict(job.bases), columns=job.roles.by_option())
+    settings = TrainingSettings(reference=reference, base=dict(job.bases), columns=job.roles.by_option())
     for name, option in job.constraints.items():
         settings["columns"].setdefault(option, []).append(name)
     if job.settings.alpha is None:
@@ -332,12 +338,12 @@ def describe(
     held_out = fitted.held_out
     metadata = spec.metadata
     sample = inputs.encoded
-    metrics = Metrics(
+    metrics = TrainingMetrics(
         classes=metadata.classes,
-        validation=held_out.quality.figures(metadata.costs) if held_out else None,
+        validation=held_out.quality.to_metrics(metadata.costs) if held_out else None,
         validated_on=fitted.validated_on,
         test=None,
-        alpha_path=[AlphaTried(alpha=alpha, log_loss=loss) for alpha, loss in fitted.path],
+        alpha_path=[AlphaScore(alpha=alpha, log_loss=loss) for alpha, loss in fitted.path],
         objective_history=list(fitted.history),
         unlabelled_rows=spec.stats.unlabelled,
     )
@@ -356,7 +362,7 @@ def describe(
         if job.roles.time:
             metrics["validated_on"] = latest.description
         else:
-            metrics["latest"] = latest.quality.figures(metadata.costs)
+            metrics["latest"] = latest.quality.to_metrics(metadata.costs)
         if moved := moved_share(metadata.classes, latest.earlier, latest.quality):
             notes.append(f"{SHARES_MOVE}: {moved} in the latest fifth. New rows may differ as much.")
     if notes:
@@ -380,7 +386,7 @@ def describe(
 def build(job: TrainingJob, metadata: Metadata, inputs: InputProfile, fitted: Fit[HeldOutStats]) -> Predictor:
     """Make the model file, check it on the sample, and open it."""
     weights = Weights(fitted.weights, fitted.intercept if job.settings.intercept else None)
-    content = export(metadata, weights, inputs.encoded.dense, inputs.encoded.sparse)
+    content = serialize_model(metadata, weights, inputs.encoded.dense, inputs.encoded.sparse)
     if job.embedder:
-        content = with_encoder(content, job.embedder.carried)
+        content = with_encoder(content, job.embedder.bundled)
     return Predictor(content, job.options.device, cpu_count())

@@ -10,9 +10,9 @@ import numpy as np
 import orjson
 
 from polylogit.errors import RowError
-from polylogit.runtime.classifier import Classifier, Part
-from polylogit.runtime.question import Question
-from polylogit.runtime.row_warnings import ByTopic, Warned, count_warnings, topic_of
+from polylogit.runtime.classifier import Classifier, OutputName
+from polylogit.runtime.predict_options import PredictOptions
+from polylogit.runtime.row_warnings import WarningCount, WarningCounts, count_warnings, warning_key
 from polylogit.schema.batches import needs_reader
 from polylogit.schema.labels import Classes
 from polylogit.schema.serialization import described_schema
@@ -82,9 +82,11 @@ class Client(Classifier):
         description = self._description = self._description or self._endpoint.describe()
         return description
 
-    def _pieces(self, rows: Any, question: Question, part: Part) -> tuple[list[Any], ByTopic]:
+    def _predict_chunks(
+        self, rows: Any, question: PredictOptions, part: OutputName
+    ) -> tuple[list[Any], WarningCounts]:
         pieces: list[Any] = []
-        warned: ByTopic = {}
+        warned: WarningCounts = {}
         sent, replies = self._exchange(rows, question, part)
         for start, response in replies:
             if response.headers.get("content-type") == _NPY:
@@ -97,7 +99,7 @@ class Client(Classifier):
                 merge(warned, count_warnings(found, sent.describe))
         return pieces, warned
 
-    def _exchange(self, given: Any, question: Question, part: Part) -> tuple[SentRows, Replies]:
+    def _exchange(self, given: Any, question: PredictOptions, part: OutputName) -> tuple[SentRows, Replies]:
         """What was sent, and the replies. All are from one model file."""
         url = self._endpoint.predict_url.copy_merge_params(_query(question))
         # Only a list of strings needs the description, to tell texts from the paths of pictures.
@@ -133,7 +135,7 @@ class Client(Classifier):
         )
 
     def _send(
-        self, url: httpx.URL, rows: Rows, model: dict[str, Any], question: Question, is_npy: bool
+        self, url: httpx.URL, rows: Rows, model: dict[str, Any], question: PredictOptions, is_npy: bool
     ) -> Replies:
         """The rows in pieces within the server's limits, as far as the first that is refused."""
         names = [feature["name"] for feature in model["features"]]
@@ -168,7 +170,7 @@ class Client(Classifier):
             start += len(piece)
         return replies
 
-    def _rows_in_a_reply(self, model: dict[str, Any], question: Question, *, is_npy: bool) -> int:
+    def _rows_in_a_reply(self, model: dict[str, Any], question: PredictOptions, *, is_npy: bool) -> int:
         """How many fit, by the server's own estimate. A wide schema takes longer to make than a request."""
         sized = self._sized
         if sized is None or sized[0] != model["digest"]:
@@ -182,7 +184,7 @@ class Client(Classifier):
         return max(1, int(_REPLY_SHARE * max_reply / sized[1].row_bytes(question, probability_bytes)))
 
 
-def _query(question: Question) -> dict[str, Any]:
+def _query(question: PredictOptions) -> dict[str, Any]:
     """The options that were given. They override those in the client's URL."""
     query = {name: value for name, value in asdict(question).items() if value is not None}
     if not question.strict:
@@ -190,18 +192,18 @@ def _query(question: Question) -> dict[str, Any]:
     return query
 
 
-def _pick(part: Part, reply: dict[str, Any]) -> Any:
+def _pick(part: OutputName, reply: dict[str, Any]) -> Any:
     if part == "probabilities":
         return np.array(reply["probabilities"], np.float32).reshape(-1, len(reply["classes"]))
     return np.array(reply["labels"]) if part == "labels" else reply[part]
 
 
-def _summarised(response: httpx.Response, start: int, sent: SentRows) -> ByTopic:
+def _summarised(response: httpx.Response, start: int, sent: SentRows) -> WarningCounts:
     """The warnings of an npy reply, which are in a header."""
     warned = {}
     for each in orjson.loads(response.headers.get("x-warnings", "[]")):
         first = _warning(each, start)
-        warned[topic_of(first)] = Warned(each["rows"], first.row, sent.describe(first))
+        warned[warning_key(first)] = WarningCount(each["rows"], first.row, sent.describe(first))
     return warned
 
 

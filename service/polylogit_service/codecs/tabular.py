@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from polylogit.errors import DataError
-from polylogit.runtime.row_warnings import by_topic, warning_record
+from polylogit.runtime.row_warnings import group_warnings, warning_record
 from polylogit.schema.batches import RawRows
 from polylogit.schema.csv_rows import read_lines
 from polylogit.schema.layout import holds_names
@@ -128,7 +128,7 @@ def warning_header(result: Result) -> Headers:
         return ()
     entries: list[str] = []
     room = MAX_WARNINGS_BYTES
-    for first, *others in by_topic(result.warnings).values():
+    for first, *others in group_warnings(result.warnings).values():
         entry = warning_record(first) | {"rows": 1 + len(others)}
         text = _as_json(entry)
         if first.column and len(text) >= MAX_WARNINGS_BYTES:

@@ -13,8 +13,8 @@ import numpy as np
 import orjson
 
 from polylogit.errors import PolylogitError, RowError
-from polylogit.runtime import answers
-from polylogit.runtime.answers import Answer
+from polylogit.runtime import prediction
+from polylogit.runtime.prediction import Prediction
 from polylogit.runtime.row_warnings import in_row_order
 from polylogit.schema.batches import RawRows, ValidatedBatch, column_length, concatenated
 from polylogit.schema.fields import is_list
@@ -29,7 +29,7 @@ from polylogit_service.errors import for_client
 from polylogit_service.models.served_model import ServedModel
 
 # Is told of each run of the model, and whether that is to be counted. By raising, it stops the work.
-RecordRun = Callable[[ServedModel, Answer, bool], object]
+RecordRun = Callable[[ServedModel, Prediction, bool], object]
 
 # Is told of a request that is refused, or else that every reader left to the next.
 OnUnread = Callable[[Request, PolylogitError | None], object]
@@ -146,7 +146,7 @@ class Batch:
             run = slice(start, start + step)
             some = {name: cells[run] for name, cells in rows.items()} if type(rows) is dict else rows[run]
             try:
-                part = answers.validate(self.model.predictor, some, self.options.query.question)
+                part = prediction.validate_rows(self.model.predictor, some, self.options.query.question)
             except RowError as error:
                 raise error.at(start + error.row) from None
             parts.append(part)
@@ -167,7 +167,7 @@ class Batch:
             rows = concatenated(parts)
         else:
             rows = np.concatenate(parts)
-        return answers.validate(self.model.predictor, rows, self.options.query.question)
+        return prediction.validate_rows(self.model.predictor, rows, self.options.query.question)
 
     def run(self, record: RecordRun) -> Sequence[Outcome]:
         """The outcome of each request of a batch that has been read. This raises if any has a fault."""
@@ -203,8 +203,8 @@ class Batch:
                 raise error.at(start + error.row) from None
         return blocks.result(counts)
 
-    def _run(self, inputs: ValidatedBatch, record: RecordRun) -> Answer:
-        answer = answers.answer_bound(self.model.predictor, inputs, self.options.query.question)
+    def _run(self, inputs: ValidatedBatch, record: RecordRun) -> Prediction:
+        answer = prediction.predict_validated(self.model.predictor, inputs, self.options.query.question)
         record(self.model, answer, self.options.is_counted)
         return answer
 
@@ -303,7 +303,7 @@ class _Blocks:
         self._extras: dict[str, list[Any]] = {}
         self._extra_bytes = 0
 
-    def add(self, start: int, block: Answer) -> None:
+    def add(self, start: int, block: Prediction) -> None:
         if self._needs_probabilities:
             self._probabilities.append(block.probabilities)
         else:

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 from time import monotonic, perf_counter
 
 from polylogit.errors import PolylogitError
-from polylogit.runtime.answers import Answer
+from polylogit.runtime.prediction import Prediction
 from polylogit.schema.picture_schema import Pictures
 from polylogit_service.engine.admission import MAX_WAIT_SECONDS, Admission
 from polylogit_service.engine.batch import Batch
@@ -140,7 +140,7 @@ class Batcher:
     def _execute(self, batch: Batch) -> None:
         """A batch that fails or is costly is halved, until the request that makes it so stands alone."""
         is_alone = len(batch.requests) == 1
-        runs: list[tuple[ServedModel, Answer, bool]] = []
+        runs: list[tuple[ServedModel, Prediction, bool]] = []
         try:
             executor, seconds = _choose_executor(batch, self._admission)
             outcomes = batch.run(lambda *run: runs.append(run)) if executor is _LOOP else None
@@ -160,7 +160,7 @@ class Batcher:
         else:
             self._thread_queue(batch.model, executor).add(batch, seconds)
 
-    def _record(self, runs: list[tuple[ServedModel, Answer, bool]]) -> None:
+    def _record(self, runs: list[tuple[ServedModel, Prediction, bool]]) -> None:
         """On the loop, the counting waits until the replies have gone."""
         try:
             for run in runs:

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from polylogit.errors import PolylogitError, quoted
-from polylogit.runtime.question import Question
+from polylogit.runtime.predict_options import PredictOptions
 
 MAX_COMPARED = 20  # unknown names in one query, which bounds the time that a long one takes
 
@@ -38,8 +38,8 @@ class QueryOptions(BaseModel):
     strict: bool = Field(False, description="Refuse an unseen category instead of warning of it.")
 
     @cached_property
-    def question(self) -> Question:
-        return Question(**self.model_dump())
+    def question(self) -> PredictOptions:
+        return PredictOptions(**self.model_dump())
 
     @cached_property
     def given(self) -> dict[str, object]:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from time import perf_counter
 
-from polylogit.runtime.answers import Answer
+from polylogit.runtime.prediction import Prediction
 from polylogit_service.engine.admission import MAX_WAIT_SECONDS, Admission
 from polylogit_service.engine.batch import Batch
 from polylogit_service.engine.costs import MAX_THREAD_SECONDS
@@ -75,7 +75,7 @@ class ThreadQueue:
                 await self._answer(batch)
 
     async def _answer(self, batch: Batch) -> None:
-        def record_while_wanted(model: ServedModel, answer: Answer, is_counted: bool) -> None:
+        def record_while_wanted(model: ServedModel, answer: Prediction, is_counted: bool) -> None:
             """A long batch stops once its clients have gone, as all have when the server stops."""
             if not any(request.respond for request in batch.requests):
                 raise Abandoned

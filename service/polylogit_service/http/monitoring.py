@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import Request, Response
 from pydantic import Field
 
-from polylogit.metrics.drift_report import FeatureDrift, PredictionDrift
+from polylogit.metrics.drift import FeatureDrift, PredictionDrift
 from polylogit_service.codecs.json_body import JsonShape, json_reply
 from polylogit_service.http.exchange import exchange_of
 from polylogit_service.http.responses import as_response

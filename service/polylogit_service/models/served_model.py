@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import orjson
 
-from polylogit.artifact.carrying import Carried, split_encoder
+from polylogit.artifact.bundled_encoder import BundledEncoder, split_encoder
 from polylogit.artifact.session import Device
 from polylogit.metrics.drift import monitor_of
 from polylogit.runtime.predictor import Predictor
@@ -40,7 +40,7 @@ class ModelContent(NamedTuple):
 
     digest: str  # of the whole file
     model: bytes
-    encoder: Carried | None
+    encoder: BundledEncoder | None
 
     @classmethod
     def of(cls, file: bytes) -> Self:
@@ -82,7 +82,7 @@ class ServedModel:
     @property
     def content(self) -> ModelContent:
         embedder = self.predictor.embedder
-        return ModelContent(self.digest, self._model, embedder.carried if embedder else None)
+        return ModelContent(self.digest, self._model, embedder.bundled if embedder else None)
 
     @property
     def has_read_weights(self) -> bool:

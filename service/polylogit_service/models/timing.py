@@ -90,7 +90,7 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
         all_numbers=schema.all_numbers,
         takes_pictures=schema.picture is not None,
         cells=1 if is_indexed else sum(field.size for field in schema.fields),
-        max_warnings=len(slow_fields) + predictor.familiarity.can_warn,
+        max_warnings=len(slow_fields) + predictor.range_check.can_warn,
         has_texts=bool(schema.texts and not embedder),
         is_indexed=is_indexed,
         # An index that a row leaves out is explained too.

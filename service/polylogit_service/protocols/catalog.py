@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import Field
 
-from polylogit.artifact.records import Provenance, Settings
 from polylogit.artifact.session import gpu_lost
+from polylogit.artifact.training_info import Provenance, TrainingSettings
+from polylogit.runtime.example_rows import typical_values
 from polylogit.runtime.predictor import Predictor
-from polylogit.runtime.typical import typical_values
 from polylogit.schema.labels import Classes
 from polylogit.schema.serialization import Feature, InputFormat, features_of, input_format_of
 from polylogit_service.codecs.json_body import JsonShape, json_reply
@@ -82,7 +82,7 @@ class ModelDetail(ModelSummary):
     example: dict[str, Any] = Field(description="A valid record.")
     limits: RequestLimits
     supports: Supports = Field(description="What this file, on this server, can give beside predictions.")
-    settings: Settings
+    settings: TrainingSettings
     provenance: Provenance
 
 

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from polylogit.metrics.scores import Scores
-from polylogit.runtime.answers import Answer
+from polylogit.runtime.prediction import Prediction
 from polylogit_service.models.served_model import ServedModel
 from polylogit_service.telemetry.windows import (
     DriftSample,
@@ -130,7 +130,7 @@ class Recorder:
             lambda: DriftSampler(drift_window)
         )
 
-    def record(self, model: ServedModel, answer: Answer, is_counted: bool) -> None:
+    def record(self, model: ServedModel, answer: Prediction, is_counted: bool) -> None:
         if not is_counted:
             return
         traffic = self._counts.traffic[model.key]

@@ -10,8 +10,7 @@ from msgspec import Struct
 from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
 
 from polylogit.errors import PolylogitError
-from polylogit.metrics.drift import NO_SUMMARY, Monitor, Summary
-from polylogit.metrics.drift_report import DriftReport
+from polylogit.metrics.drift import NO_SUMMARY, DriftMonitor, DriftReport, DriftSummary
 from polylogit.metrics.scores import Scores
 from polylogit.schema.batches import ValidatedBatch
 from polylogit.values.merging import merge
@@ -74,7 +73,7 @@ class DriftSample(Struct, frozen=True, gc=False):
     """Some rows, and a summary that stands for them unless all were passed over."""
 
     rows: int = 0
-    summary: Summary | None = None
+    summary: DriftSummary | None = None
 
     def __add__(self, other: "DriftSample") -> "DriftSample":
         return DriftSample(self.rows + other.rows, merge(self.summary, other.summary))
@@ -109,8 +108,8 @@ class DriftSampler:
         recent.add(model.digest, DriftSample(len(probabilities), summary), self._window)
 
     def _summarise(
-        self, monitor: Monitor, inputs: ValidatedBatch, probabilities: Array, weight: float
-    ) -> Summary:
+        self, monitor: DriftMonitor, inputs: ValidatedBatch, probabilities: Array, weight: float
+    ) -> DriftSummary:
         started = monotonic()
         worked = thread_time()
         rows = len(inputs)

@@ -17,12 +17,12 @@ import pytest
 from polylogit import train
 from polylogit.cli import summary
 from polylogit.errors import ModelFileError, PolylogitError
-from polylogit.metrics.drift import Monitor
-from polylogit.runtime.answers import answer
+from polylogit.metrics.drift import DriftMonitor
+from polylogit.runtime.example_rows import typical_row, typical_values
 from polylogit.runtime.inspection import Inspection
+from polylogit.runtime.predict_options import PredictOptions
+from polylogit.runtime.prediction import predict_rows
 from polylogit.runtime.predictor import Predictor
-from polylogit.runtime.question import Question
-from polylogit.runtime.typical import typical_row, typical_values
 from polylogit.schema.serialization import features_of, input_format_of
 from polylogit.transforms.featurizer import first_terms
 from tests.support.marks import first_quick
@@ -95,16 +95,16 @@ def use_in_every_way(predictor, rows):
     shown = [example, features_of(schema), input_format_of(schema), typical_values(predictor)]
     shown += [typical_row(predictor), Inspection(predictor).document(), summary.model_lines(metadata)]
     for batch in ([example], [dict.fromkeys(example)], rows):
-        for question in (Question(top_k=2), Question(coverage=0.8), Question(explain=3)):
+        for question in (PredictOptions(top_k=2), PredictOptions(coverage=0.8), PredictOptions(explain=3)):
             with suppress(PolylogitError):
-                found = answer(predictor, batch, question)
+                found = predict_rows(predictor, batch, question)
                 assert np.isfinite(found.probabilities).all()
                 shown.append(found.extras(predictor.labels))
                 if found.explanations:
                     assert np.isfinite(found.explanations.baseline + found.explanations.rest).all()
     if metadata.drift:
-        monitor = Monitor(metadata, predictor.encoder)
-        found = answer(predictor, [example] * 2, Question())
+        monitor = DriftMonitor(metadata, predictor.encoder)
+        found = predict_rows(predictor, [example] * 2, PredictOptions())
         report = monitor.compare(monitor.summarise(found.inputs, found.probabilities), 2)
         json.dumps([report, monitor.compare(None, 0)], allow_nan=False)
     orjson.dumps(shown, option=orjson.OPT_SERIALIZE_NUMPY)
@@ -176,7 +176,7 @@ def test_a_map_column_may_have_negative_keys_and_stand_beside_an_ignored_one(tmp
 @pytest.mark.parametrize("name", FILES)
 def test_first_terms_are_where_the_encoder_puts_them(name):
     predictor = Predictor.load(SAVED / name)
-    expected = {column: places[0] for column, places in predictor.encoder.places.items() if places}
+    expected = {column: places[0] for column, places in predictor.encoder.term_indices.items() if places}
     assert first_terms(predictor.metadata.columns) == expected
 
 
@@ -186,4 +186,4 @@ def test_a_graph_whose_weights_another_tool_renamed_still_predicts():
     next(node for node in model.graph.node if node.op_type == "MatMul").input[1] = "w"
     predictor = Predictor(model.SerializeToString())
     with pytest.raises(PolylogitError, match="explanations need the weights"):
-        answer(predictor, [predictor.schema.example()], Question(explain=1))
+        predict_rows(predictor, [predictor.schema.example()], PredictOptions(explain=1))

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from polylogit import SoftmaxRegression, train
-from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.weights import Weights
+from polylogit.artifact.model_file import Weights
+from polylogit.artifact.serialization import serialize_model
 from polylogit.errors import ModelFileError
 from polylogit.transforms.numeric import Numeric
 
@@ -46,5 +46,5 @@ def test_huge_weights_are_told_to_take_a_larger_alpha():
     age, net = np.random.default_rng(1).normal(size=(2, 100))
     weights = Weights(np.array([[0, 1], [0, 1e14], [0, -3e14]]), None)
     with pytest.raises(ModelFileError, match="a larger alpha=") as caught:
-        export(metadata, weights, np.c_[age, 3 * net, net])
+        serialize_model(metadata, weights, np.c_[age, 3 * net, net])
     assert caught.value.column in ("gross", "net")

@@ -14,9 +14,9 @@ from scipy import sparse
 from scipy.special import softmax
 
 from polylogit import Model, PolylogitError, train
-from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.weights import Weights, read_weights
+from polylogit.artifact.model_file import Weights, read_weights
+from polylogit.artifact.serialization import serialize_model
 from polylogit.runtime.predictor import Predictor
 from polylogit.transforms.indices import Indexed
 from polylogit.transforms.numeric import Numeric
@@ -56,7 +56,7 @@ def test_the_graph_gives_numpys_probabilities(seed, classes, offset):
     intercept = random.normal(size=classes) - offset * matrix.sum(axis=0)
     columns = [Numeric(name=name, fill=0) for name in "abcd"]
     metadata = Metadata(classes=list(range(classes)), columns=columns, means=x.mean(axis=0).tolist())
-    content = export(metadata, Weights(matrix, intercept), x)
+    content = serialize_model(metadata, Weights(matrix, intercept), x)
     found = Model(Predictor(content)).predict_proba(x)
     np.testing.assert_allclose(found, softmax(x @ matrix + intercept, axis=1), atol=1e-5)
     np.testing.assert_allclose(read_weights(content).matrix, matrix, rtol=1e-6)
@@ -70,7 +70,7 @@ def test_the_sparse_graph_gives_numpys_probabilities_for_rows_of_any_length(clas
     matrix = random.normal(size=(300, classes)) / 10
     columns = [Indexed(name="features", indices=list(range(1, 301)))]
     metadata = Metadata(classes=list(range(classes)), columns=columns)
-    predictor = Predictor(export(metadata, Weights(matrix, None), x[:, :0], sparse.csr_array(x)))
+    predictor = Predictor(serialize_model(metadata, Weights(matrix, None), x[:, :0], sparse.csr_array(x)))
     records = [{str(at + 1): row[at] for at in np.flatnonzero(row)} for row in x]
     np.testing.assert_allclose(
         Model(predictor).predict_proba(records), softmax(x @ matrix, axis=1), atol=1e-5

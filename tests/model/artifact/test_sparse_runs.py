@@ -8,9 +8,9 @@ from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from polylogit.artifact import few_classes, proto, session
-from polylogit.artifact.graph import build
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.weights import Weights
+from polylogit.artifact.model_file import Weights
+from polylogit.artifact.serialization import build_softmax_graph
 from polylogit.errors import ModelFileError
 from polylogit.transforms.featurizer import Features
 from polylogit.transforms.numeric import Numeric
@@ -30,7 +30,7 @@ def made_up(classes, dense_width, dtype=np.float32):
     random = np.random.default_rng(classes)
     weights = Weights(random.normal(size=(dense_width + TERMS, classes)), random.normal(size=classes))
     metadata = Metadata(classes=list(range(classes)), columns=[Numeric(name="x")])
-    return weights, build(metadata, weights, dense_width, centred=False, dtype=dtype)
+    return weights, build_softmax_graph(metadata, weights, dense_width, centred=False, dtype=dtype)
 
 
 def rows_of(lengths, dense_width):

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from polylogit import Model
-from polylogit.artifact.export import export
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.weights import Weights
+from polylogit.artifact.model_file import Weights
+from polylogit.artifact.serialization import serialize_model
 from polylogit.runtime.predictor import Predictor
 from polylogit.transforms.tf_idf import Text
 from polylogit.transforms.tokenization import terms
@@ -31,7 +31,9 @@ def model_of(vocabulary, folds_i):
     column = Text(name="note", vocabulary=vocabulary, idf=np.ones(size), folds_i=folds_i)
     weights = Weights(np.random.default_rng(0).normal(size=(size, 2)), None)
     metadata = Metadata(classes=["a", "b"], columns=[column])
-    return Model(Predictor(export(metadata, weights, np.empty((size, 0)), sparse.csr_array(np.eye(size)))))
+    return Model(
+        Predictor(serialize_model(metadata, weights, np.empty((size, 0)), sparse.csr_array(np.eye(size))))
+    )
 
 
 def test_every_case_gets_one_answer(agree):

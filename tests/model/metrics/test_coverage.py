@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from polylogit import Model, PolylogitError, train
-from polylogit.metrics.coverage import TrueClassCounts, class_cutoffs, cutoff, in_sets
+from polylogit.metrics.uncertainty import TrueClassCounts, class_cutoffs, cutoff, in_sets
 from tests.support.paths import SAVED
 
 

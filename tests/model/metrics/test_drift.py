@@ -9,8 +9,8 @@ from sklearn.datasets import load_digits
 
 from polylogit import train
 from polylogit.data.inputs import ModelInput
-from polylogit.metrics.drift import Monitor
-from polylogit.scoring.drift import measure_drift
+from polylogit.metrics.drift import DriftMonitor
+from polylogit.scoring.assessment import measure_drift
 
 
 def drift(model, rows):
@@ -22,7 +22,7 @@ def flagged(found):
 
 
 def monitor(model):
-    return Monitor(model.predictor.metadata, model.predictor.encoder)
+    return DriftMonitor(model.predictor.metadata, model.predictor.encoder)
 
 
 def summarise(model, batch, kept=slice(None)):

@@ -12,7 +12,7 @@ from skl2onnx import to_onnx
 from sklearn.linear_model import LogisticRegression
 
 from polylogit import Model, PolylogitError, train
-from polylogit.artifact.weights import read_weights
+from polylogit.artifact.model_file import read_weights
 from polylogit.runtime import explanations
 
 ALL = 10_000

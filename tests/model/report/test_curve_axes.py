@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from polylogit.report.effects import curve
+from polylogit.report.effect_charts import curve
 from polylogit.report.scales import Scale
 from polylogit.runtime.effects import Effect
 from polylogit.transforms.axes import Axis

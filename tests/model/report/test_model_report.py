@@ -10,8 +10,8 @@ from matplotlib.image import imread
 from sklearn.datasets import load_digits
 
 from polylogit import PolylogitError, PolylogitWarning, SoftmaxRegression, train
-from polylogit.metrics.quality import Quality, Scored
-from polylogit.report.model import write_report
+from polylogit.metrics.classification import Quality, ScoredRows
+from polylogit.report.model_report import write_report
 from polylogit.report.weights import class_weights
 from polylogit.runtime.predictor import Predictor
 
@@ -89,7 +89,7 @@ def test_any_number_of_classes_gives_a_small_page_even_from_rows_of_one_class(cl
     SoftmaxRegression(alpha=10).fit(x, y).to_onnx(tmp_path / "m.onnx")
     predictor = Predictor.load(tmp_path / "m.onnx")
     quality = Quality.of(predictor.probabilities(predictor.schema.validate(x)), 0 * y)
-    write_report(tmp_path / "r.html", predictor, [Scored("Test", "rows", quality)])
+    write_report(tmp_path / "r.html", predictor, [ScoredRows("Test", "rows", quality)])
     assert f"{classes:,} classes" in words(tmp_path / "r.html")
     assert (tmp_path / "r.html").stat().st_size < 1e6
 

@@ -12,8 +12,8 @@ from sklearn.datasets import load_digits
 from polylogit import PolylogitError, PolylogitWarning, train
 from polylogit.artifact.embedder import TextEmbedder
 from polylogit.data.read_options import ReadOptions
-from polylogit.scoring.comparison import Gate
-from polylogit.scoring.evaluation import LabelledRows
+from polylogit.scoring.comparison import ReleaseGate
+from polylogit.scoring.labelled_rows import LabelledRows
 from tests.support.text_encoders import queries, write_encoder
 
 
@@ -38,7 +38,7 @@ def poor(digits):
 
 
 def compare(new, old, rows, tolerance=None):
-    gate = Gate(new.predictor, old.predictor, tolerance, None)
+    gate = ReleaseGate(new.predictor, old.predictor, tolerance, None)
     labelled = LabelledRows(new.predictor.schema, new.classes, rows, ReadOptions())
     with warnings.catch_warnings(action="ignore", category=PolylogitWarning):  # of the new model's rows
         return labelled.assess(new.predictor, gate=gate)[2]

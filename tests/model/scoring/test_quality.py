@@ -12,7 +12,7 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from sklearn.dummy import DummyClassifier
 
-from polylogit.metrics.quality import MOST_MISTAKES, MOST_STEPS, Quality
+from polylogit.metrics.classification import MAX_MISTAKES, MAX_STEPS, Quality
 from polylogit.report import tables
 
 
@@ -29,7 +29,7 @@ def test_figures_match_scikit_learn(classes):
     p, y, weight = sample(classes)
     quality, names = Quality.of(p, y, weight), list(range(classes))
     constant = DummyClassifier().fit(p, y, weight).predict_proba(p)
-    for figures, stated in ((quality.own, p), (quality.majority, constant)):
+    for figures, stated in ((quality.headline, p), (quality.majority, constant)):
         expected = (
             metrics.accuracy_score(y, stated.argmax(axis=1), sample_weight=weight),
             metrics.log_loss(y, stated, sample_weight=weight),
@@ -65,7 +65,7 @@ def test_auc_holds_for_timid_and_for_sure_models(spread):
 def test_auc_holds_when_the_steps_are_widened():
     p, y, _ = sample(2, 300_000)
     merged = Quality.of(p[:1000], y[:1000]) + Quality.of(p[1000:], y[1000:])
-    assert len(merged.ranks.steps) <= MOST_STEPS
+    assert len(merged.ranks.steps) <= MAX_STEPS
     assert merged.auc == pytest.approx(metrics.roc_auc_score(y, p[:, 1]), abs=1e-5)
 
 
@@ -77,7 +77,7 @@ def test_the_threshold_table_counts_a_tie_as_flagged():
         flagged = p[:, 1] >= cut.threshold
         expected = metrics.precision_recall_fscore_support(y, flagged, average="binary")[:3]
         assert (*cut.rates, cut.flagged) == pytest.approx((*expected, flagged.mean()))
-    assert [cut.accuracy for cut in cuts if cut.threshold == 0.35] == [quality.own.accuracy]
+    assert [cut.accuracy for cut in cuts if cut.threshold == 0.35] == [quality.headline.accuracy]
 
 
 @given(st.integers(2, 6), st.integers(1, 99), st.integers(0, 1000))
@@ -85,22 +85,22 @@ def test_where_the_rows_are_cut_changes_nothing(classes, cut, seed):
     rows = sample(classes, 100, seed)
     left, right = Quality.of(*(each[:cut] for each in rows)), Quality.of(*(each[cut:] for each in rows))
     whole, merged = Quality.of(*rows), left + pickle.loads(pickle.dumps(right))
-    assert merged.figures() == pytest.approx(whole.figures())
+    assert merged.to_metrics() == pytest.approx(whole.to_metrics())
     assert merged.mistakes.cells.tolist() == whole.mistakes.cells.tolist()
     np.testing.assert_allclose(list(merged.cuts.values()), list(whole.cuts.values()))
 
 
 def test_an_unknown_label_is_wrong_and_has_no_probability():
     p, y, _ = sample(3)
-    known, y[:1000] = Quality.of(p[1000:], y[1000:]).figures(), -1
+    known, y[:1000] = Quality.of(p[1000:], y[1000:]).to_metrics(), -1
     halved = {name: known[name] / 2 for name in ("accuracy", "majority_accuracy")}
     expected = known | halved | {"rows": 2000, "cost": 1 - halved["accuracy"]}
-    assert Quality.of(p, y).figures() == pytest.approx(expected)
+    assert Quality.of(p, y).to_metrics() == pytest.approx(expected)
 
 
 def test_rows_of_one_class_have_no_auc():
     p, y, _ = sample(2)
-    assert json.loads(json.dumps(Quality.of(p, 0 * y).figures(), allow_nan=False))["auc"] is None
+    assert json.loads(json.dumps(Quality.of(p, 0 * y).to_metrics(), allow_nan=False))["auc"] is None
 
 
 def test_the_summary_stays_small_with_many_classes():
@@ -108,5 +108,5 @@ def test_the_summary_stays_small_with_many_classes():
     for _ in range(30):
         part = Quality.of(random.random((2000, 600), np.float32), random.integers(600, size=2000))
         total = part if total is None else total + part
-    assert (len(total.mistakes.cells), total.mistakes.whole) == (MOST_MISTAKES, False)
-    assert len(tables.confusion(total, range(600))) == tables.MOST_IN_MATRIX
+    assert (len(total.mistakes.cells), total.mistakes.whole) == (MAX_MISTAKES, False)
+    assert len(tables.confusion(total, range(600))) == tables.MAX_MATRIX_CLASSES

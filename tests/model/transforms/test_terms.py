@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from polylogit.artifact.metadata import Metadata
-from polylogit.artifact.weights import Weights
+from polylogit.artifact.model_file import Weights
 from polylogit.runtime.explanations import Explainer
 from polylogit.transforms import tokenization
 from polylogit.transforms.base import Term

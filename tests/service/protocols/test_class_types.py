@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic import TypeAdapter
 
-from polylogit.artifact.records import Metrics, Settings
+from polylogit.artifact.training_info import TrainingMetrics, TrainingSettings
 from polylogit.transforms.numeric import Numeric
 from polylogit_service import Client
 from tests.support import models
@@ -47,7 +47,10 @@ def typed(tmp_path_factory, server_kind):
 
 @pytest.mark.parametrize("classes", CLASSES.values(), ids=CLASSES)
 def test_a_files_records_keep_the_type(classes):
-    records = [(Metrics, {"classes": classes}), (Settings, {"positive": classes[1], "reference": classes[0]})]
+    records = [
+        (TrainingMetrics, {"classes": classes}),
+        (TrainingSettings, {"positive": classes[1], "reference": classes[0]}),
+    ]
     for shape, record in records:
         adapter = TypeAdapter(shape)
         stored = adapter.dump_json(adapter.validate_python(record))

@@ -5,11 +5,16 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from polylogit.artifact.carrying import PIXELS, TOKENS, Carried
-from polylogit.artifact.embedder import PictureEmbedder, TextEmbedder, padded
+from polylogit.artifact.bundled_encoder import PIXELS, TOKENS, BundledEncoder
+from polylogit.artifact.embedder import (
+    PictureEmbedder,
+    TextEmbedder,
+    Tokenizer,
+    missing_text_extra,
+    pad_tokens,
+)
 from polylogit.artifact.sections import PictureEncoder, TextEncoder
 from polylogit.artifact.session import Device, Session
-from polylogit.artifact.tokenizer import Tokenizer, lacks_text_extra
 from polylogit.errors import MessagePart, Option, PolylogitError
 from polylogit.schema.picture_field import PictureField
 from polylogit.system.machine import cpu_count
@@ -27,11 +32,11 @@ _MAX_BATCH_EFFECT = 1e-5
 
 def open_encoder(given: str, device: Device) -> TextEmbedder:
     """Fetch, prepare and test a text encoder."""
-    if lack := lacks_text_extra("tokenizers", "huggingface_hub"):
+    if lack := missing_text_extra("tokenizers", "huggingface_hub"):
         raise PolylogitError(Option("encoder"), f" {lack}", code="missing_extra")
     with _opened(given) as files:
-        carried, encoder = _prepare(files, device)
-    return TextEmbedder(carried, encoder, device, cpu_count())
+        bundled, encoder = _prepare(files, device)
+    return TextEmbedder(bundled, encoder, device, cpu_count())
 
 
 def open_picture_encoder(given: str, device: Device) -> tuple[PictureEmbedder, PictureField]:
@@ -49,7 +54,7 @@ def open_picture_encoder(given: str, device: Device) -> tuple[PictureEmbedder, P
             unit_length=True,
             batched=can_batch,
         )
-    return PictureEmbedder(Carried(graph), encoder, device, cpu_count()), preprocessor.field
+    return PictureEmbedder(BundledEncoder(graph), encoder, device, cpu_count()), preprocessor.field
 
 
 @contextmanager
@@ -73,7 +78,7 @@ def _first_line(parts: Iterable[MessagePart]) -> Iterator[MessagePart]:
         yield part
 
 
-def _prepare(files: EncoderFiles, device: Device) -> tuple[Carried, TextEncoder]:
+def _prepare(files: EncoderFiles, device: Device) -> tuple[BundledEncoder, TextEncoder]:
     tokenizer = files.find("tokenizer.json")
     if tokenizer is None and files.find(PREPROCESSOR):
         raise PolylogitError("it is for pictures, and the data is no folder of pictures.")
@@ -81,7 +86,7 @@ def _prepare(files: EncoderFiles, device: Device) -> tuple[Carried, TextEncoder]
         raise PolylogitError("it holds no tokenizer.json. Save its fast tokenizer beside the ONNX file.")
     configuration = read_configuration(files.folder)
     graph, pooling = embedding_graph(files.graph, configuration)
-    carried = Carried(graph, tokenizer.read_bytes())
+    bundled = BundledEncoder(graph, tokenizer.read_bytes())
     untried = TextEncoder(
         name=files.name,
         revision=files.revision,
@@ -95,17 +100,17 @@ def _prepare(files: EncoderFiles, device: Device) -> tuple[Carried, TextEncoder]
         lower_case=configuration.lower_case,
         batched=False,
     )
-    return carried, _tried(carried, untried, device)
+    return bundled, _tried(bundled, untried, device)
 
 
-def _tried(carried: Carried, encoder: TextEncoder, device: Device) -> TextEncoder:
+def _tried(bundled: BundledEncoder, encoder: TextEncoder, device: Device) -> TextEncoder:
     """Add what only running the encoder shows: its size, and whether a vector depends on its batch."""
-    tokenizer = Tokenizer(carried.tokenizer, encoder)
-    session = Session(carried.graph, device, cpu_count())
+    tokenizer = Tokenizer(bundled.tokenizer, encoder)
+    session = Session(bundled.graph, device, cpu_count())
     tokens, _ = tokenizer.split(_TRIAL_TEXTS)
 
     def run(texts: list[list[int]], trial: str) -> Array:
-        return _run(session, {TOKENS: padded(texts)}, trial)
+        return _run(session, {TOKENS: pad_tokens(texts)}, trial)
 
     together = run(tokens, "a few short texts")
     alone = np.concatenate([run([each], "a short text") for each in tokens])

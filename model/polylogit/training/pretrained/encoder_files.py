@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from polylogit.artifact.tokenizer import lacks_text_extra
+from polylogit.artifact.embedder import missing_text_extra
 from polylogit.errors import PolylogitError, first_line, listed
 from polylogit.rows.cache import scratch_folder
 from polylogit.system.files import files_at, locate
@@ -107,7 +107,7 @@ def _graph_in(folder: Path) -> Path:
 
 def _download(name: str, revision: str | None) -> Path:
     """Download a model from Hugging Face. With no network, the client gives what it has cached."""
-    if lack := lacks_text_extra("huggingface_hub"):
+    if lack := missing_text_extra("huggingface_hub"):
         raise PolylogitError(f"there is no such folder, and a download {lack}", code="missing_extra")
     from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars

@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from polylogit.artifact.carrying import PADDING, PIXELS, TOKENS
-from polylogit.artifact.nodes import constants_of, take_nodes
+from polylogit.artifact.bundled_encoder import PADDING, PIXELS, TOKENS
+from polylogit.artifact.serialization import constants_of, take_nodes
 from polylogit.errors import PolylogitError, listed, quoted
 from polylogit.training.pretrained.image_config import Preprocessor
 from polylogit.training.pretrained.text_config import PoolingMode, TextConfig

@@ -19,8 +19,7 @@ from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.fit.folds import DEFAULT_FOLDS, Folds, plan_folds
 from polylogit.fit.settings import FitSettings
-from polylogit.metrics.effective import effective_rows, norm
-from polylogit.metrics.scores import Scores
+from polylogit.metrics.scores import Scores, effective_rows, norm
 from polylogit.rows import Rows, progress_bar
 from polylogit.rows.local import LocalRows, one_blas_thread
 from polylogit.system.machine import cpu_count

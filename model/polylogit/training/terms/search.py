@@ -8,7 +8,7 @@ import numpy as np
 
 from polylogit.errors import listed
 from polylogit.fit.block_objective import gains
-from polylogit.metrics.effective import mean_and_error
+from polylogit.metrics.scores import mean_and_error
 from polylogit.training.importance import mean_contributions
 from polylogit.training.terms.candidate_blocks import BlockProposer, CandidateBlock, Residuals
 from polylogit.training.terms.candidate_model import CandidateModel

@@ -11,7 +11,7 @@ from polylogit.fit.chunk import Chunk
 from polylogit.fit.linear import LinearModel
 from polylogit.fit.objective import balance_classes
 from polylogit.fit.settings import FitSettings
-from polylogit.metrics.scores import LEAST_PROBABILITY
+from polylogit.metrics.scores import MIN_PROBABILITY
 from polylogit.rows.local import LocalRows
 from polylogit.training.terms.candidate_blocks import Residuals
 from polylogit.training.terms.candidate_model import CandidateModel
@@ -49,7 +49,7 @@ class Trial:
         Otherwise a few rows that all happen to be right would ask for ever more confidence.
         """
         rows = self.validation
-        losses = -np.log(np.maximum(self.model.probabilities(rows), LEAST_PROBABILITY), dtype=np.float64)
+        losses = -np.log(np.maximum(self.model.probabilities(rows), MIN_PROBABILITY), dtype=np.float64)
         own_label = rows.y, np.arange(len(rows))
         own = losses[own_label]
         losses[own_label] = np.inf

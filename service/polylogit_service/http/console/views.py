@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from polylogit.errors import PolylogitError
-from polylogit.metrics.coverage import USUAL_COVERAGE, has_usual_sets
-from polylogit.metrics.drift import LEAST_ROWS, LEAST_SCORE
+from polylogit.metrics.drift import MIN_DRIFT_ROWS, MIN_DRIFT_SCORE
+from polylogit.metrics.uncertainty import DEFAULT_COVERAGE, supports_default_coverage
 from polylogit.report.page import render
+from polylogit.runtime.example_rows import typical_row
 from polylogit.runtime.predictor import Predictor
-from polylogit.runtime.typical import typical_row
 from polylogit.schema.picture_field import PictureField
 from polylogit.values.table import Array
 from polylogit_service.models.registry import Registry
@@ -68,8 +68,8 @@ def _form(model: ServedModel) -> dict[str, Any]:
     columns = model.schema.used
     example = typical_row(predictor)
     options: dict[str, float] = {"explain": CONTRIBUTIONS} if predictor.can_explain else {}
-    if has_usual_sets(metadata.coverage):
-        options["coverage"] = USUAL_COVERAGE
+    if supports_default_coverage(metadata.coverage):
+        options["coverage"] = DEFAULT_COVERAGE
     picture = _describe_picture(predictor)
     if picture:
         options.pop("explain", None)  # the page adds it, for every pixel
@@ -107,8 +107,8 @@ def live(model: ServedModel, registry: Registry, counts: Counters, settings: Set
         features=ranked,
         most=MAX_LISTED,
         minutes=drift_window / 60,
-        least_rows=LEAST_ROWS,
-        least_score=LEAST_SCORE,
+        least_rows=MIN_DRIFT_ROWS,
+        least_score=MIN_DRIFT_SCORE,
         hours=settings.quality_window / 3600,
         **_versions(model.name, registry, counts),
     )

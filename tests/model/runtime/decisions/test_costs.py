@@ -11,8 +11,8 @@ from sklearn import metrics
 
 from polylogit import Model, PolylogitError, PolylogitWarning, train
 from polylogit.artifact.metadata import FORMAT_VERSION
-from polylogit.metrics.quality import Quality
-from polylogit.report.decisions import decisions
+from polylogit.metrics.classification import Quality
+from polylogit.report.quality_charts import decisions
 from tests.model.exporting.bare import feed_of
 from tests.support.tables import numbers
 

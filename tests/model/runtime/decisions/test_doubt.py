@@ -53,7 +53,7 @@ def test_a_signalling_nan_hides_no_far_or_infinite_number():
             matrix = np.zeros((count, 3))
             matrix.view(np.uint64).flat[-place] = 0x7FF00000000007A2  # R's NA
             matrix[0, 0] = 50
-            warnings = predictor.familiarity.warnings(predictor.schema.validate(matrix))
+            warnings = predictor.range_check.warnings(predictor.schema.validate(matrix))
             assert [(warning.row, warning.column) for warning in warnings] == [(0, "x0")]
             matrix[0, 0] = np.inf
             with pytest.raises(PolylogitError, match="row 0, column 'x0': inf is beyond"):

@@ -6,9 +6,9 @@ from sklearn import metrics
 
 from polylogit import train
 from polylogit.cli.summary import further_scores, model_lines
-from polylogit.metrics.quality import Quality
+from polylogit.metrics.classification import Quality
 from polylogit.report import tables
-from polylogit.report.decisions import decisions
+from polylogit.report.quality_charts import decisions
 
 pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 
@@ -62,7 +62,7 @@ def test_the_report_flags_the_rarer_class(tested, new_loans):
     assert "flagged as <b>bad</b> when the probability of <b>good</b> is below" in html
     assert f"average precision of {metrics.average_precision_score(is_bad, p[:, 0]):.3f}" in html
     quality = Quality.of(p, 1 - is_bad)
-    cut = tables.thresholds(quality.flagging(0))[-2]
+    cut = tables.thresholds(quality.with_positive(0))[-2]
     assert cut.threshold == 0.9
     assert cut.rates.precision == pytest.approx(metrics.precision_score(is_bad, p[:, 1] < 0.9))
     assert cut.rates.recall == pytest.approx(metrics.recall_score(is_bad, p[:, 1] < 0.9))

@@ -8,7 +8,7 @@ import pytest
 import polylogit
 from polylogit import train
 from polylogit.report.weights import class_weights
-from polylogit.runtime.typical import typical_row
+from polylogit.runtime.example_rows import typical_row
 from tests.support.servers import Server
 
 

@@ -11,18 +11,18 @@ from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 from statsmodels.stats.proportion import proportion_confint
 
 from polylogit import PolylogitError, PolylogitWarning, train
-from polylogit.metrics.segments import sum_segments
+from polylogit.metrics.segment_sums import sum_segments
 from polylogit.scoring.intervals import auc_interval
-from polylogit.scoring.segmenting import FIRST_OWN, Name, Segmenter
-from polylogit.scoring.segments import describe_segments
+from polylogit.scoring.segment_metrics import describe_segments
+from polylogit.scoring.segmenting import FIRST_NAMED, Segmenter, SegmentName
 from polylogit.values.merging import merge
 
-LETTERS = Segmenter("letter", list(map(Name, "abcd")))
+LETTERS = Segmenter("letter", list(map(SegmentName, "abcd")))
 
 
 def described(segments, p, y, weight, pieces=1):
     parts = np.array_split(np.arange(len(y)), pieces)
-    sums = (sum_segments(FIRST_OWN + segments[at, None], p[at], y[at], weight[at], None) for at in parts)
+    sums = (sum_segments(FIRST_NAMED + segments[at, None], p[at], y[at], weight[at], None) for at in parts)
     return describe_segments([LETTERS], reduce(merge, sums))
 
 
@@ -62,7 +62,7 @@ def test_weighted_figures_are_sklearns_however_the_rows_are_cut_up(seed, classes
 
 
 def test_the_ranking_is_bounded_and_stays_close(monkeypatch):
-    monkeypatch.setattr("polylogit.metrics.segments.MAX_STEPS", 2000)
+    monkeypatch.setattr("polylogit.metrics.segment_sums.MAX_STEPS", 2000)
     random = np.random.default_rng(0)
     second, letters = random.random(20_000), random.integers(4, size=20_000)
     p, y = np.column_stack([1 - second, second]), (random.random(20_000) < second).astype(int)
@@ -85,8 +85,8 @@ def test_intervals_hold_their_level():
     random, size, count = np.random.default_rng(0), 100, 500
     second = 1 / (1 + np.exp(2 - random.normal(size=size * count)))
     p, y = np.column_stack([1 - second, second]), (random.random(len(second)) < second).astype(int)
-    sums = sum_segments(FIRST_OWN + np.arange(count).repeat(size)[:, None], p, y, np.ones(len(y)), None)
-    segments = describe_segments([Segmenter("n", [Name("n")] * count)], sums)
+    sums = sum_segments(FIRST_NAMED + np.arange(count).repeat(size)[:, None], p, y, np.ones(len(y)), None)
+    segments = describe_segments([Segmenter("n", [SegmentName("n")] * count)], sums)
     truth = {"accuracy": np.mean(p.argmax(axis=1) == y), "observed": y.mean()}
     truth |= {"log_loss": log_loss(y, p), "auc": roc_auc_score(y, second)}
     for name, true in truth.items():

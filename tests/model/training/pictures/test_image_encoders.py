@@ -135,7 +135,7 @@ def test_the_exported_graph_takes_the_cropped_pixels(with_encoder, tmp_path):
 
 def test_models_of_one_encoder_share_it(with_encoder, photographs, image_encoder):
     other = train(photographs, encoder=image_encoder, alpha=0.1)
-    assert other.predictor.embedder.carried is with_encoder.predictor.embedder.carried
+    assert other.predictor.embedder.bundled is with_encoder.predictor.embedder.bundled
 
 
 @pytest.mark.slow

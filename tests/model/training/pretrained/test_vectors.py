@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from onnx import TensorProto
 
 from polylogit import PolylogitError
-from polylogit.artifact.embedder import runs
+from polylogit.artifact.embedder import batch_by_length
 from polylogit.training.pretrained import open_encoder
 from tests.support.text_encoders import (
     POSITIONS,
@@ -168,12 +168,14 @@ def test_no_other_runs_of_sorted_texts_cost_less(lengths):
     def cost(groups):
         return sum(10 + len(group) * max(group) for group in groups)
 
-    chosen = list(runs(lengths, 10, 1000))
+    chosen = list(batch_by_length(lengths, 10, 1000))
     assert sorted(chain(*chosen)) == list(range(len(lengths)))
     cuts = chain(*(combinations(range(1, len(lengths)), count) for count in range(len(lengths))))
     least = min(cost(np.split(np.sort(lengths), each)) for each in cuts)
     assert cost(np.take(lengths, run) for run in chosen) == least
-    assert all(len(run) == 1 or cost([np.take(lengths, run)]) <= 60 for run in runs(lengths, 10, 50))
+    assert all(
+        len(run) == 1 or cost([np.take(lengths, run)]) <= 60 for run in batch_by_length(lengths, 10, 50)
+    )
 
 
 def test_an_encoder_whose_answers_depend_on_the_batch_runs_one_text_at_a_time(tmp_path):

@@ -1,7 +1,7 @@
-"""How a model file carries a pretrained encoder and its tokenizer, beside the graph that it runs.
+"""Stores a pretrained encoder and its tokenizer inside a model file, and takes them out again.
 
-The encoder keeps its own opset, so its nodes cannot join that graph. They are stored as the bytes of one
-tensor. Its weights are tensors of their own, so that an exported graph can use them where they lie.
+The encoder keeps its own opset, so its nodes cannot join the model's graph. They are stored as the bytes of
+one tensor. Its weights are tensors of their own, so that an exported graph can use them where they lie.
 """
 
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from hashlib import sha256
 from weakref import WeakValueDictionary
 
 from polylogit.artifact.metadata import KEY
-from polylogit.artifact.proto import UINT8, Message, keep, parse, stored_property
-from polylogit.artifact.served import open_model
+from polylogit.artifact.model_file import open_model
+from polylogit.artifact.proto import UINT8, Message, keep_only, parse, stored_property
 from polylogit.errors import ModelFileError
 
 WEIGHTS_PREFIX = b"encoder/"
@@ -19,7 +19,9 @@ NODES = b"encoder"
 
 
 @dataclass(frozen=True)
-class Carried:
+class BundledEncoder:
+    """A pretrained encoder, as it is stored in a model file."""
+
     graph: bytes
     """An ONNX model that gives float32 [N, size].
 
@@ -32,11 +34,12 @@ class Carried:
 TOKENS, PADDING = "tokens", -1
 PIXELS = "pixels"
 
-# Those in use, by a hash of their parts. Versions of a model mostly carry the same one.
-_TAKEN: WeakValueDictionary[bytes, Carried] = WeakValueDictionary()
+# The encoders in use, by a hash of their parts. Versions of a model mostly share one.
+_SHARED_ENCODERS: WeakValueDictionary[bytes, BundledEncoder] = WeakValueDictionary()
 
 
-def with_encoder(content: bytes, encoder: Carried) -> bytes:
+def with_encoder(content: bytes, encoder: BundledEncoder) -> bytes:
+    """Return the model file with the encoder stored in it."""
     model = parse(content)
     inner = parse(encoder.graph)
     for tensor in inner.graph.initializer:
@@ -51,8 +54,8 @@ def with_encoder(content: bytes, encoder: Carried) -> bytes:
     return whole
 
 
-def take_encoder(model: Message) -> Carried:
-    """This removes it from the model."""
+def take_encoder(model: Message) -> BundledEncoder:
+    """Remove the encoder from a parsed model, and return it."""
     tensors = model.graph.initializer
     nodes = next((tensor.raw_data for tensor in tensors if tensor.name == NODES), None)
     tokenizer = stored_property(model, TOKENIZER_KEY) or b""
@@ -62,25 +65,27 @@ def take_encoder(model: Message) -> Carried:
     digest = sha256(sha256(nodes).digest() + sha256(tokenizer).digest())
     for tensor in weights:
         digest.update(_digest_of(tensor))
-    carried = _TAKEN.get(digest.digest())
-    if carried is None:
-        carried = _TAKEN[digest.digest()] = Carried(_graph_of(nodes, weights), tokenizer)
-    keep(tensors, lambda tensor: not tensor.name.startswith(NODES))
-    keep(model.metadata_props, lambda entry: entry.key != TOKENIZER_KEY.encode())
-    return carried
+    bundled = _SHARED_ENCODERS.get(digest.digest())
+    if bundled is None:
+        bundled = BundledEncoder(_rebuild_graph(nodes, weights), tokenizer)
+        _SHARED_ENCODERS[digest.digest()] = bundled
+    keep_only(tensors, lambda tensor: not tensor.name.startswith(NODES))
+    keep_only(model.metadata_props, lambda entry: entry.key != TOKENIZER_KEY.encode())
+    return bundled
 
 
-def split_encoder(content: bytes) -> tuple[bytes, Carried | None]:
-    """A model file without its encoder, and that encoder if it has one."""
+def split_encoder(content: bytes) -> tuple[bytes, BundledEncoder | None]:
+    """Return the model file without its encoder, and that encoder if it has one."""
     model = open_model(content).model
-    if not any(tensor.name == NODES for tensor in model.graph.initializer) or not stored_property(model, KEY):
+    has_encoder = any(tensor.name == NODES for tensor in model.graph.initializer)
+    if not has_encoder or not stored_property(model, KEY):
         return content, None
-    carried = take_encoder(model)
-    return model.SerializeToString(), carried
+    bundled = take_encoder(model)
+    return model.SerializeToString(), bundled
 
 
 def _digest_of(tensor: Message) -> bytes:
-    """Serialising a large tensor would take several times its size in memory."""
+    """Hash a tensor. Serialising a large one would take several times its size in memory."""
     if not tensor.HasField("raw_data"):
         return sha256(tensor.SerializeToString()).digest()
     digest = sha256(repr((tensor.name, tensor.data_type, list(tensor.dims))).encode())
@@ -88,7 +93,7 @@ def _digest_of(tensor: Message) -> bytes:
     return digest.digest()
 
 
-def _graph_of(nodes: bytes, weights: list[Message]) -> bytes:
+def _rebuild_graph(nodes: bytes, weights: list[Message]) -> bytes:
     inner = parse(nodes)
     inner.graph.initializer.extend(weights)
     for tensor in inner.graph.initializer:

@@ -1,18 +1,34 @@
-"""Sums of a model's answers for each segment of one column. They merge, and their size is bounded."""
+"""Sums of a model's predictions for each segment of one column. They merge, and their size is bounded."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from polylogit.metrics.effective import norms
-from polylogit.metrics.quality import Ranks
-from polylogit.metrics.scores import LEAST_PROBABILITY, surprise
+from polylogit.metrics.classification import Ranks
+from polylogit.metrics.scores import MIN_PROBABILITY, negative_log, norms
 from polylogit.schema.decision import Rule, decide
 from polylogit.values.table import Array
 
 # All the segments share one ranking, in which each has a stretch of log-odds of its own. The steps tell any
 # two float32 probabilities apart, until there are too many of them.
-FINEST_STEP, STRETCH, MAX_STEPS = 2.0**-26, 256, 2**20
+FINEST_STEP = 2.0**-26
+STRETCH = 256
+MAX_STEPS = 2**20
+
+
+class SegmentTotals(NamedTuple):
+    """One segment's sums, each weighted except `rows`. From `known` on, only known labels count."""
+
+    rows: float
+    weight: float
+    correct: float
+    known: float
+    loss: float
+    squared_loss: float
+    loss_variance: float  # if the labels were drawn by the model's probabilities
+    second_probability: float
+    second_class: float
 
 
 @dataclass(frozen=True)
@@ -20,20 +36,19 @@ class SegmentSums:
     """Each array's last axis is the segment. A row whose label the model lacks is only a wrong answer."""
 
     totals: Array
-    """Rows, Σ s, and Σ s of right answers. Then, of known labels, Σ s and Σ s times each of: the loss, its
-    square, its variance were the label drawn by the probabilities, the second's probability, and y = 1."""
+    """One row for each field of `SegmentTotals`."""
     norms: Array
-    """Of the weights s: of all the rows, of known labels, of the first class and of the second."""
+    """The norms of the weights of all the rows, of known labels, of the first class and of the second."""
     ranks: Ranks | None  # with two classes
 
     @classmethod
     def of(cls, segments: Array, probabilities: Array, y: Array, weight: Array, rule: Rule) -> "SegmentSums":
-        """From each row's segment, and what `Quality.of` takes."""
+        """Sum the rows by `segments`. The other arguments are those of `Quality.of`."""
         count = int(segments.max(initial=0)) + 1
         weight = weight.astype(np.float64, copy=False)
         known = weight * (y >= 0)
         by_class = weight * (y == np.array([[0], [1]]))
-        losses = surprise(probabilities)
+        losses = negative_log(probabilities)
         loss = losses[np.arange(len(y)), y]
         parts = probabilities * losses
         variance = (parts * losses).sum(axis=1) - parts.sum(axis=1) ** 2
@@ -58,8 +73,11 @@ class SegmentSums:
     def rows(self) -> Array:
         return np.asarray(self.totals[0], np.int64)
 
+    def totals_of(self, segment: int) -> SegmentTotals:
+        return SegmentTotals(*self.totals[:, segment].tolist())
+
     def regrouped(self, groups: Array) -> "SegmentSums":
-        """With segment i as a part of segment `groups[i]`, which is no later than i."""
+        """Return the sums with segment i merged into segment `groups[i]`, which is at most i."""
         count = len(groups)
         regrouped = SegmentSums(
             np.array([np.bincount(groups, each, count) for each in self.totals]),
@@ -74,7 +92,7 @@ class SegmentSums:
         return replace(regrouped, ranks=ranks)
 
     def auc(self, segment: int) -> float | None:
-        """None unless the segment has both of two classes."""
+        """Return a segment's AUC, or None unless it has rows of both of two classes."""
         if self.ranks is None:
             return None
         stretch = round(STRETCH / self.ranks.width)
@@ -84,12 +102,12 @@ class SegmentSums:
 def sum_segments(
     segments: Array, probabilities: Array, y: Array, weight: Array, rule: Rule
 ) -> tuple[SegmentSums, ...]:
-    """For each column of `segments` [n, columns]."""
+    """Return the sums for each column of `segments` [n, columns]."""
     return tuple(SegmentSums.of(column, probabilities, y, weight, rule) for column in segments.T)
 
 
 def _ranks(segments: Array, second: Array, by_class: Array) -> Ranks:
-    logs = np.log(np.maximum([1 - second, second], LEAST_PROBABILITY))
+    logs = np.log(np.maximum([1 - second, second], MIN_PROBABILITY))
     steps = np.floor((logs[1] - logs[0] + STRETCH / 2) / FINEST_STEP).astype(np.int64)
     starts = segments.astype(np.int64) * round(STRETCH / FINEST_STEP)
     return Ranks.of(FINEST_STEP, starts + steps, by_class, MAX_STEPS)

@@ -1,7 +1,7 @@
-"""What a model file records of how it was made. Each is also the JSON that users are shown.
+"""What a model file records about its training. Each type is also the JSON that users are shown.
 
 A key may be absent: `to_onnx` knows less than `train` does, and another trainer's file has none of these.
-A figure that does not exist is null.
+A metric that cannot be computed is null.
 """
 
 from collections.abc import Iterable
@@ -10,15 +10,16 @@ from typing import Literal, NotRequired
 from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict  # pydantic needs this one below Python 3.12
 
+from polylogit.artifact.sections import BoundedFloat, NonNegativeFloat
 from polylogit.errors import Excerpt, PolylogitWarning, with_flags
 from polylogit.schema.labels import Classes, Label
 
 # Keys that a later release adds are kept, so that they are still shown.
-_open = with_config(ConfigDict(extra="allow"))
+_keeps_extra_keys = with_config(ConfigDict(extra="allow"))
 
 
-@_open
-class Settings(TypedDict, total=False):
+@_keeps_extra_keys
+class TrainingSettings(TypedDict, total=False):
     """The options of training."""
 
     alpha: float | Literal["auto"] | None
@@ -37,9 +38,9 @@ class Settings(TypedDict, total=False):
     columns: dict[str, list[str]]  # by option, the columns that it named
 
 
-@_open
-class SetFigures(TypedDict):
-    """How the prediction sets of one `coverage` did."""
+@_keeps_extra_keys
+class SetMetrics(TypedDict):
+    """How well the prediction sets of one `coverage` did."""
 
     coverage: float
     covered: float  # the share of the rows whose set holds their label
@@ -56,18 +57,18 @@ class Segment(TypedDict):
     column: str
     value: str
     kind: SegmentKind
-    bounds: list[float | None] | None  # of a range, which is over the first and up to the second
+    bounds: list[float | None] | None  # of a range: above the first, and up to the second
     rows: int
     accuracy: float
     log_loss: float | None
     auc: NotRequired[float | None]  # with two classes
-    predicted: NotRequired[float | None]  # the second's mean probability
-    observed: NotRequired[float | None]  # its share of the rows
-    intervals: NotRequired[dict[str, list[float] | None]]  # 95%, by the figure's name
+    predicted: NotRequired[float | None]  # the mean probability of the second class
+    observed: NotRequired[float | None]  # the share of the rows that are of the second class
+    intervals: NotRequired[dict[str, list[float] | None]]  # 95%, by the metric's name
 
 
-@_open
-class Figures(TypedDict):
+@_keeps_extra_keys
+class EvaluationMetrics(TypedDict):
     """How well a model did on some rows."""
 
     rows: int
@@ -79,25 +80,27 @@ class Figures(TypedDict):
     majority_log_loss: NotRequired[float | None]
     cost: NotRequired[float | None]  # the mean for a row. With no costs, it is the share of wrong answers
     auc: NotRequired[float | None]  # with two classes
-    precision: NotRequired[float | None]  # of the second of two
+    precision: NotRequired[float | None]  # of the second of two classes
     recall: NotRequired[float | None]
-    first_precision: NotRequired[float | None]  # of the first of two
+    first_precision: NotRequired[float | None]  # of the first of two classes
     first_recall: NotRequired[float | None]
-    first_share: NotRequired[float | None]  # of the rows
-    sets: NotRequired[SetFigures | None]  # of rows that had no part in the cut-offs
+    first_share: NotRequired[float | None]  # the share of the rows that are of the first class
+    sets: NotRequired[SetMetrics | None]  # of rows that had no part in the cut-offs
     unlabelled_rows: NotRequired[int]
     unknown_labels: NotRequired[dict[str, int]]
     segments: NotRequired[list[Segment]]  # with `by`. They are shown, but no model file keeps them
 
 
-class AlphaTried(TypedDict):
-    alpha: float
+class AlphaScore(TypedDict):
+    """The validation loss at one value of the penalty."""
+
+    alpha: NonNegativeFloat
     log_loss: float | None
 
 
-@_open
-class Metrics(TypedDict, total=False):
-    """The figures from training."""
+@_keeps_extra_keys
+class TrainingMetrics(TypedDict, total=False):
+    """The metrics and diagnostics of a training run, as `polylogit train --json` prints them."""
 
     rows: int
     classes: Classes
@@ -106,27 +109,26 @@ class Metrics(TypedDict, total=False):
     log_likelihood: float | None
     converged: bool
     iterations: int
-    validation: Figures | None
+    validation: EvaluationMetrics | None
     validated_on: str
-    latest: Figures  # where rows have a time and `validation` holds them out at random
-    time_column: str  # that ordered the rows for either
-    test: Figures | None
-    alpha_path: list[AlphaTried]
-    objective_history: list[float]
+    latest: EvaluationMetrics  # where rows have a time and `validation` holds them out at random
+    time_column: str  # the column that ordered the rows for `validation` or `latest`
+    test: EvaluationMetrics | None
+    alpha_path: list[AlphaScore]
+    objective_history: list[BoundedFloat]
     unlabelled_rows: int
-    warnings: list[str]  # as the commands print them, but for single rows' cells
-    warning_codes: list[str]  # of each of those
+    warnings: list[str]  # as the commands print them, without the values of single rows
+    warning_codes: list[str]  # one for each warning
     notes: list[str]  # on the terms and the time
 
 
-def record_warnings(metrics: Metrics, warnings: Iterable[PolylogitWarning]) -> None:
-    """Add these to those that `metrics` has."""
+def record_warnings(metrics: TrainingMetrics, warnings: Iterable[PolylogitWarning]) -> None:
+    """Append warnings to `metrics`. Values quoted from single rows are left out of the model file."""
     messages = metrics.setdefault("warnings", [])
     codes = metrics.setdefault("warning_codes", [])
     for warning in warnings:
-        messages.append(
-            with_flags("[cells]" if isinstance(part, Excerpt) else part for part in warning.parts)
-        )
+        parts = ["[cells]" if isinstance(part, Excerpt) else part for part in warning.parts]
+        messages.append(with_flags(parts))
         codes.append(warning.code)
 
 
@@ -135,7 +137,7 @@ class DataFile(TypedDict):
     sha256: str
 
 
-@_open
+@_keeps_extra_keys
 class Provenance(TypedDict, total=False):
     """The trainer's version, and its data files' SHA-256."""
 
@@ -144,9 +146,9 @@ class Provenance(TypedDict, total=False):
     reading: dict[str, bool | int | str | None]  # the options for files that were given
 
 
-@_open
+@_keeps_extra_keys
 class ModelTests(TypedDict):
-    """A fit without a penalty, against the model with no terms."""
+    """Goodness of fit of an unpenalised model, against the model with no terms."""
 
     observations: float
     parameters: int
@@ -160,9 +162,9 @@ class ModelTests(TypedDict):
     bic: float
 
 
-@_open
+@_keeps_extra_keys
 class Statistics(TypedDict):
-    """Of a fit without a penalty, for D terms and K classes. Weights count as frequencies."""
+    """Inference for an unpenalised fit with D terms and K classes. Weights count as frequencies."""
 
     estimates: list[list[float]]  # [1 + D, K]: the intercept, then each term; every row sums to 0
     # [1 + D, K, K]: of class k less class l; at [k, k], of class k less the mean
