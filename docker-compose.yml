@@ -1,4 +1,4 @@
-# `docker compose up` serves a demo model on 127.0.0.1:8080. docs/deploy.md lists the variables and profiles.
+# `docker compose up` serves a demo model on 127.0.0.1:8080. docs/guides/deploying.md lists the variables and profiles.
 
 x-confined: &confined
   read_only: true

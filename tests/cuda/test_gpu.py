@@ -62,7 +62,7 @@ def test_cuda_gives_the_probabilities_of_the_cpu(device, kind, tmp_path):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.filterwarnings("ignore:.*(not seen in training|far outside|no known word|none of its words)")
+@pytest.mark.filterwarnings("ignore:.*(not seen in training|far outside|no word that the model knows)")
 def test_a_released_file_gives_its_saved_answers(device, name):
     model = polylogit.Model.load(SAVED / name, device=device)
     saved = MODELS[name]
@@ -121,7 +121,7 @@ def test_the_server_answers_from_the_gpu(device, workers, tmp_path):
     model = models.numeric(width=64, classes=10)
     with Server(model.save(tmp_path / "m.onnx"), device=device, workers=workers) as server:
         assert server.http.get("/models/m").json()["provider"] == CUDA
-        for size in (1, 8192):  # the second is for the helper process
+        for size in (1, 8192):  # the second is for the subprocess
             rows = np.random.default_rng(size).normal(size=(size, 64))
             answer = server.predict(rows.tolist()).json()["probabilities"]
             np.testing.assert_allclose(answer, model.probabilities(rows), rtol=0, atol=1e-5)

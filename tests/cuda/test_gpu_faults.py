@@ -44,7 +44,7 @@ def gpu(tmp_path):
 @pytest.fixture
 def start(serve, gpu, tmp_path):  # noqa: F811
     usual = {"env": gpu.env, "device": "cuda", "poll_interval": 0.05}
-    return lambda *lane, **settings: serve(tmp_path, *lane, **usual | settings)
+    return lambda *kind, **settings: serve(tmp_path, *kind, **usual | settings)
 
 
 def test_after_error_700_the_requests_under_way_get_503_and_the_worker_ends(start, gpu):

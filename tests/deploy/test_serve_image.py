@@ -137,7 +137,7 @@ def test_it_reads_a_binary_tensor(http):
     assert_allclose(np.frombuffer(tensors, np.float32, 6), NUMERIC.probabilities(ROWS).ravel(), atol=1e-5)
 
 
-def test_its_helper_process_answers_a_large_request(http):
+def test_its_subprocess_answers_a_large_request(http):
     rows = np.tile(ROWS, (40_000, 1))
     found = answer(http, "/predict", content=as_csv(rows), headers={"content-type": "text/csv"})
     assert_allclose(found["probabilities"], NUMERIC.probabilities(rows), atol=1e-5)

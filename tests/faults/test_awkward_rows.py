@@ -12,7 +12,7 @@ from polylogit.transforms.one_hot import Categorical
 from tests.faults.watching import MIB, healthy
 from tests.support import models
 from tests.support.servers import wait_until
-from tests.support.traffic import Wire, head
+from tests.support.traffic import Wire, request_head
 
 NAMES = [f"k{place}" for place in range(8)]
 MODEL = models.known([Categorical(name=name, levels=["a", "b"]) for name in NAMES], ["no", "yes"])
@@ -62,7 +62,7 @@ def test_unseen_categories_do_not_hold_up_health_checks(server, requests, rows):
     with healthy(server), ExitStack() as stack:
         wires = [stack.enter_context(Wire(server)) for _ in range(requests)]
         for wire in wires:
-            wire.send(head(len(body)) + body)
+            wire.send(request_head(len(body)) + body)
         answers = [wire.read() for wire in wires]
     for answer in answers:
         reply = answer.json()
@@ -85,6 +85,6 @@ def test_replies_that_warnings_make_large_take_room_too(serve, tmp_path):
         for _ in range(10):
             wire = stack.enter_context(Wire(server))
             wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-            wire.send((head(len(body)) + body) * 40)  # more replies than the kernel will hold
+            wire.send((request_head(len(body)) + body) * 40)  # more replies than the kernel will hold
         wait_until(lambda: server.metric("polylogit_requests_total", status="503"), 60)
         assert server.metric("polylogit_queue_bytes") < 1.25 * MIB

@@ -88,7 +88,7 @@ def test_five_versions_of_one_encoder_and_a_shadow_fit_in_a_gibibyte(serve, rout
     wait_until(lambda: len(server.processes()) == 1)
 
 
-def test_a_retired_version_leaves_the_helper_and_the_metrics(serve, tmp_path):
+def test_a_retired_version_leaves_the_subprocess_and_the_metrics(serve, tmp_path):
     first = models.mixed().save(tmp_path / "m/1/model.onnx")
     server = serve(tmp_path, workers=2, **QUICK)
     server.predict([["Dream", 3]] * 100_000).raise_for_status()

@@ -43,7 +43,7 @@ def is_resting(server):
     return cpu_seconds(server) - before < 0.1
 
 
-@pytest.mark.parametrize("rows", [1_500, 60_000], ids=["slow thread", "helper"])
+@pytest.mark.parametrize("rows", [1_500, 60_000], ids=["slow thread", "subprocess"])
 def test_a_long_job_holds_up_no_other_and_ends_when_its_client_leaves(serve, router_file, rows):
     server = serve(router_file, max_rows=rows)
     request = request_of(rows)
@@ -57,7 +57,7 @@ def test_a_long_job_holds_up_no_other_and_ends_when_its_client_leaves(serve, rou
     wait_until(lambda: is_resting(server), seconds=15)
     assert server.metric("polylogit_predictions_total") < rows
     assert server.predict([["a refund, please"]]).json()["labels"] == ["refund"]
-    assert not server.events("helper process failed")
+    assert not server.events("subprocess failed")
 
 
 def test_minutes_of_waiting_work_get_a_refusal_and_short_requests_go_on(serve, router_file):

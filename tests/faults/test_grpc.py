@@ -104,11 +104,11 @@ def test_calls_that_are_cancelled_or_cut_off_leave_nothing_behind(serve, file):
 def test_a_call_whose_deadline_passes_in_the_queue_is_never_predicted(serve, file, tmp_path):
     log = tmp_path / "log.jsonl"
     server = serve(file, grpc_port=0, prediction_log=log)
-    request = matrix(np.zeros((20_000, 4)), raw=False)  # which takes a helper process
+    request = matrix(np.zeros((20_000, 4)), raw=False)  # which takes a subprocess
     with Channel(server.grpc_address) as channel, Frames(server.grpc_address) as frames:
         channel.infer(request, metadata=[("x-request-id", "first")])
-        helper = server.processes()[-1]
-        helper.suspend()
+        child = server.processes()[-1]
+        child.suspend()
         try:
             blocking = channel.infer.future(request, metadata=[("x-request-id", "blocking")])
             wait_until(lambda: server.metric("polylogit_queue_requests") == 1)
@@ -117,7 +117,7 @@ def test_a_call_whose_deadline_passes_in_the_queue_is_never_predicted(serve, fil
             late = frames.call(framed(request.SerializeToString()), grpc_timeout="300m")
             assert late == (DEADLINE_EXCEEDED, "deadline_exceeded")
         finally:
-            helper.resume()
+            child.resume()
         blocking.result()
         channel.infer(request, metadata=[("x-request-id", "last")])
     wait_until(lambda: log.read_text().count("\n") == 3)

@@ -53,7 +53,7 @@ def test_by_default_a_reply_of_twenty_million_objects_is_a_quick_413(serve, fold
     memory, seconds = peak_mebibytes(server), cpu_seconds(server)
     with healthy(server):
         assert_is_too_large(server.predict([ROW] * 20_000, top_k=1000))
-    assert cpu_seconds(server) - seconds < 2  # which leaves room to start a helper process
+    assert cpu_seconds(server) - seconds < 2  # which leaves room to start a subprocess
     assert peak_mebibytes(server) - memory < 50
     assert server.metric("polylogit_predictions_total") == 1
 

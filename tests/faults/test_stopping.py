@@ -30,7 +30,7 @@ def test_one_ctrl_c_drains_and_a_second_ends_everything(serve, tmp_path, workers
     server = serve(MODEL.save(tmp_path / "m.onnx"), workers=workers, own_group=True)
     request = post([ROW])
     with Wire(server) as finishing, Wire(server) as held:
-        # A heavy request first, so that there is a helper process to end too.
+        # A heavy request first, so that there is a subprocess to end too.
         records = [{"c1": None, "c2": 2, "c3": 3, "c4": 4}] * 50_000
         assert len(held.ask(post(records)).json()["labels"]) == 50_000
         finishing.send(request[:-5])
@@ -53,7 +53,7 @@ def test_one_ctrl_c_drains_and_a_second_ends_everything(serve, tmp_path, workers
                     process.kill()
 
 
-@pytest.mark.parametrize(("workers", "write"), [(1, post_npy), (2, post)], ids=["thread", "helper"])
+@pytest.mark.parametrize(("workers", "write"), [(1, post_npy), (2, post)], ids=["thread", "subprocess"])
 def test_a_second_ctrl_c_does_not_wait_for_a_long_job(serve, tmp_path, workers, write):
     server = serve(Network().save(tmp_path / "m.onnx"), workers=workers, own_group=True, max_rows=10**6)
     idle = cpu_seconds(server)

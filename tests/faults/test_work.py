@@ -16,7 +16,7 @@ import polylogit
 from tests.faults.watching import MIB, ROW, assert_serves, cpu_seconds, healthy, needs_proc
 from tests.support import models
 from tests.support.servers import Server, proc_number, wait_until
-from tests.support.traffic import Wire, head, post, post_npy
+from tests.support.traffic import Wire, post, post_npy, request_head
 
 NUMERIC = models.numeric()
 
@@ -68,7 +68,7 @@ def test_a_slow_network_does_not_hold_up_health_checks(network, network_server, 
 
 
 @needs_proc
-def test_the_helper_process_is_sent_a_model_only_once(network, network_server):
+def test_the_subprocess_is_sent_a_model_only_once(network, network_server):
     record = {"c1": 1, "c2": 2, "c3": 3, "c4": 4}
     # Half a million objects are too many to parse in the worker, whatever the model costs.
     request = post([record | {"history": [{"a": []}] * 250_000}])
@@ -80,12 +80,12 @@ def test_the_helper_process_is_sent_a_model_only_once(network, network_server):
 
     with healthy(network_server):
         ask()
-        helpers = network_server.processes()[1:]
-        assert helpers, "the request was not heavy enough to start a helper process"
-        before = sum(proc_number(each.pid, "io", "rchar") for each in helpers)
+        children = network_server.processes()[1:]
+        assert children, "the request was not heavy enough to start a subprocess"
+        before = sum(proc_number(each.pid, "io", "rchar") for each in children)
         for _ in range(3):
             ask()
-        read = sum(proc_number(each.pid, "io", "rchar") for each in helpers) - before
+        read = sum(proc_number(each.pid, "io", "rchar") for each in children) - before
     model_bytes = sum(layer.nbytes for layer in network.layers)
     assert read - 3 * len(request) < model_bytes
 
@@ -98,7 +98,7 @@ def zipped_request():
     """Some 12 KB, which inflate to 4 MiB of rows that all lack their first value."""
     records = [{"c1": None, "c2": 2, "c3": 3, "c4": 4}] * ZIPPED_ROWS
     body = gzip.compress(json.dumps({"instances": records}).encode().ljust(4 * MIB))
-    return head(len(body), fields=["Content-Encoding: gzip", "Accept: application/x-npy"]) + body
+    return request_head(len(body), fields=["Content-Encoding: gzip", "Accept: application/x-npy"]) + body
 
 
 def assert_answers_zipped_rows(answer):
@@ -163,7 +163,7 @@ def test_stacked_accents_are_cheap(serve, trained_file, column):
     body = json.dumps({"instances": [stacked]}, ensure_ascii=False).encode()
 
     with healthy(server):
-        server.http.post("/predict", content=body)  # this one may pay for starting a helper process
+        server.http.post("/predict", content=body)  # this one may pay for starting a subprocess
         before = cpu_seconds(server)
         response = server.http.post("/predict", content=body)
         spent = cpu_seconds(server) - before
@@ -183,6 +183,6 @@ def test_thousands_of_gzip_members_do_not_hold_up_health_checks(serve, tmp_path)
     with healthy(server), ExitStack() as stack:
         wires = [stack.enter_context(Wire(server)) for _ in range(60)]
         for wire in wires:
-            wire.send(head(len(body), fields=["Content-Encoding: gzip"]) + body)
+            wire.send(request_head(len(body), fields=["Content-Encoding: gzip"]) + body)
         for wire in wires:
             assert_allclose(wire.read().json()["probabilities"], NUMERIC.probabilities([ROW]), atol=1e-6)

@@ -24,7 +24,7 @@ needs_prlimit = pytest.mark.skipif(
 def healthy(server):
     """Throughout the block, /health/live must answer within 100 ms, beyond what the machine's load adds."""
     root, *children = server.processes()
-    # Workers are forked, and so share its command line. No health check waits for a helper process.
+    # Workers are forked, and so share its command line. No health check waits for a subprocess.
     workers = [root, *(child for child in children if child.cmdline() == root.cmdline())]
     line = [sys.executable, "-I", WATCHER, str(server.address[1]), *(str(worker.pid) for worker in workers)]
     with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as watcher:

@@ -3,10 +3,10 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support import models
-from tests.support.servers import LANES, Server
+from tests.support.servers import SERVER_KINDS, Server
 
 
-@pytest.fixture(scope="session", params=LANES)
+@pytest.fixture(scope="session", params=SERVER_KINDS)
 def server_kind(request):
     return request.param
 

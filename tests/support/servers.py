@@ -13,8 +13,9 @@ from pathlib import Path
 import httpx
 import psutil
 
-# `polylogit serve`, which has the express lane, and the ordinary app under a stock uvicorn, which has not.
-LANES = ("express", "app")
+FAST_PATH = "express"  # `polylogit serve`
+APP = "app"  # the FastAPI app under a stock uvicorn, which has no fast path
+SERVER_KINDS = (FAST_PATH, APP)
 
 
 def wait_until(condition, seconds=20):
@@ -54,11 +55,11 @@ class Server:
     process group, as it does under a shell.
     """
 
-    def __init__(self, path, lane="express", env=(), verify=True, stderr=None, own_group=False, **settings):
+    def __init__(self, path, kind=FAST_PATH, env=(), verify=True, stderr=None, own_group=False, **settings):
         port = 0 if stderr is None else free_port()  # only the log tells which port 0 stood for
         settings = {"path": path, "workers": 1, "port": port} | settings
         variables = {f"POLYLOGIT_{name.upper()}": str(value) for name, value in settings.items()}
-        if lane == "express":
+        if kind == FAST_PATH:
             line = ["polylogit_service", "serve"]
         else:
             port = free_port()
@@ -82,7 +83,7 @@ class Server:
             if stderr is not None:
                 self.url = f"http://127.0.0.1:{port}"
                 self._await(lambda: is_listening(port))
-            elif lane == "express":
+            elif kind == FAST_PATH:
                 ready = self._await(lambda: self.events("ready"))[0]
                 self.url = ready["url"]
                 self.grpc_address = ready.get("grpc")
@@ -117,7 +118,7 @@ class Server:
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def processes(self):
-        """The server's process, then its workers and their helpers."""
+        """The server's process, then its workers and their subprocesses."""
         root = psutil.Process(self.process.pid)
         return [root, *root.children(recursive=True)]
 

@@ -12,7 +12,7 @@ import pytest
 
 from polylogit import train
 from tests.support import models
-from tests.support.servers import LANES, Server, wait_until
+from tests.support.servers import SERVER_KINDS, Server, wait_until
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_the_service_shows_how_a_model_was_made(table, tmp_path):
     assert shown["supports"] == {"explain": True, "coverage": True, "abstain": True, "drift": True}
 
 
-@pytest.mark.parametrize("lane", LANES)
+@pytest.mark.parametrize("lane", SERVER_KINDS)
 def test_a_line_has_the_inputs_and_outputs_of_any_body(folder, tmp_path, lane):
     np.save(array := io.BytesIO(), np.array([[1, np.nan, 3, 4]] * 2, ">f2", order="F"))
     record = {"island": 'line\nbreak "', "mass": None}

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import models
-from tests.support.servers import LANES, Server
+from tests.support.servers import SERVER_KINDS, Server
 
 
 def records(frame):
@@ -9,7 +9,7 @@ def records(frame):
     return frame.where(frame.notna(), None).to_dict("records")
 
 
-@pytest.fixture(scope="module", params=LANES)
+@pytest.fixture(scope="module", params=SERVER_KINDS)
 def server(request, everything, tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     everything.save(folder / "everything.onnx")

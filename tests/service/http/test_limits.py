@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from tests.support import models
 from tests.support.servers import Server, peak_mebibytes, wait_until
-from tests.support.traffic import HEALTH, Wire, clients, head, post
+from tests.support.traffic import HEALTH, Wire, clients, post, request_head
 
 pytestmark = pytest.mark.slow
 
@@ -47,10 +47,10 @@ def test_rows_nesting_and_headers_have_limits(tight):
 
 def test_a_full_queue_answers_503_at_once_and_recovers(tight):
     with Wire(tight) as slow:
-        slow.send(head(1000) + padded(900))
+        slow.send(request_head(1000) + padded(900))
         wait_until(lambda: tight.metric("polylogit_queue_bytes") == 900)
         with Wire(tight) as other:
-            refused = other.ask(head(1000))
+            refused = other.ask(request_head(1000))
         assert (refused.status, refused.headers["retry-after"]) == (503, "1")
         assert tight.predict([ROW]).status_code == 200
         assert slow.ask(b" " * 100).status == 200
@@ -59,9 +59,9 @@ def test_a_full_queue_answers_503_at_once_and_recovers(tight):
 
 def test_a_body_that_runs_out_of_room_halfway_is_skipped(tight):
     with Wire(tight) as late, Wire(tight) as early:
-        late.send(head(1000) + padded(100))
+        late.send(request_head(1000) + padded(100))
         wait_until(lambda: tight.metric("polylogit_queue_bytes") == 100)
-        early.send(head(1000) + padded(900))
+        early.send(request_head(1000) + padded(900))
         wait_until(lambda: tight.metric("polylogit_queue_bytes") == 1000)
         assert late.ask(b" " * 100).status == 503
         assert late.ask(b" " * 800 + post([ROW])).status == 200
@@ -70,14 +70,14 @@ def test_a_body_that_runs_out_of_room_halfway_is_skipped(tight):
 
 def test_a_client_that_leaves_gives_back_its_room(tight):
     with Wire(tight) as wire:
-        wire.send(head(1000) + padded(900))
+        wire.send(request_head(1000) + padded(900))
         wait_until(lambda: tight.metric("polylogit_queue_requests") == 1)
     wait_until(lambda: tight.metric("polylogit_queue_bytes") == tight.metric("polylogit_queue_requests") == 0)
 
 
 def test_a_slow_body_gets_a_408(tight):
     with Wire(tight) as wire:
-        assert wire.ask(head(100) + b"{").status == 408
+        assert wire.ask(request_head(100) + b"{").status == 408
         assert wire.read() is None
     assert tight.metric("polylogit_queue_bytes") == 0
 
@@ -98,7 +98,7 @@ def test_200_megabytes_are_refused_with_memory_flat(serve, model_folder, server_
     server.predict([ROW])
     before = peak_mebibytes(server)
     with Wire(server) as wire:
-        assert wire.ask(head(200 * MIB)).status == 413
+        assert wire.ask(request_head(200 * MIB)).status == 413
     pieces = [b" " * MIB] * 200
     declared = server.http.post("/predict", content=iter(pieces), headers={"content-length": str(200 * MIB)})
     assert declared.status_code == 413

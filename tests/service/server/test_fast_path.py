@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from tests.support import models
-from tests.support.servers import LANES, Server, wait_until
-from tests.support.traffic import HEALTH, Wire, head, post
+from tests.support.servers import SERVER_KINDS, Server, wait_until
+from tests.support.traffic import HEALTH, Wire, post, request_head
 
 KEY = "Authorization: Bearer sesame"
 SETTINGS = {
@@ -31,8 +31,8 @@ SETTINGS = {
 @pytest.fixture(scope="module")
 def pair(model_folder):
     with (
-        Server(model_folder, LANES[0], **SETTINGS) as one,
-        Server(model_folder, LANES[1], **SETTINGS) as other,
+        Server(model_folder, SERVER_KINDS[0], **SETTINGS) as one,
+        Server(model_folder, SERVER_KINDS[1], **SETTINGS) as other,
     ):
         for server in (one, other):
             server.http.headers["authorization"] = "Bearer sesame"
@@ -74,18 +74,18 @@ def requests(draw):
         body = gzip.compress(body, mtime=0)
     if body and draw(mostly(False, True)):
         chunked = b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
-        return head(None, path, method, [*fields, "Transfer-Encoding: chunked"]) + chunked
-    return head(len(body), path, method, fields) + body
+        return request_head(None, path, method, [*fields, "Transfer-Encoding: chunked"]) + chunked
+    return request_head(len(body), path, method, fields) + body
 
 
 ROWS = [[1, 2, 3, 4]]
 # So that no status is left to the luck of the draw.
 BY_STATUS = {
     200: post(ROWS, fields=[KEY]),
-    400: head(1, fields=[KEY]) + b"{",
+    400: request_head(1, fields=[KEY]) + b"{",
     401: post(ROWS),
-    404: head(0, "/models/x/predict", fields=[KEY]),
-    405: head(0, "/models", fields=[KEY]),
+    404: request_head(0, "/models/x/predict", fields=[KEY]),
+    405: request_head(0, "/models", fields=[KEY]),
     413: post(ROWS * 6, fields=[KEY]),
     415: post(ROWS, fields=[KEY, "Content-Encoding: br"]),
     422: post([[1]], fields=[KEY]),
@@ -139,7 +139,7 @@ def logged(server):
 def test_both_lanes_answer_count_and_log_any_requests_alike(pair):
     @settings(max_examples=150)
     @example(list(BY_STATUS.values()), [], False, False)
-    @example([head(0, "/api", "GET", [KEY])], [], False, False)
+    @example([request_head(0, "/api", "GET", [KEY])], [], False, False)
     @given(
         st.lists(requests(), min_size=1, max_size=4),
         st.lists(st.integers(-40, 200), max_size=3),
@@ -187,11 +187,11 @@ def test_an_offer_to_upgrade_is_declined_and_the_body_is_read(pair):
     "request_",
     [
         b"hello\r\n\r\n",
-        head(None, "127.0.0.1:1", "CONNECT"),
-        head(2, fields=["Content-Length: 3"]) + b"{}",
-        head(2, fields=["Transfer-Encoding: chunked"]) + b"{}",
-        head("+2") + b"{}",
-        head(2, fields=["X-Request-ID: a\rb"]) + b"{}",
+        request_head(None, "127.0.0.1:1", "CONNECT"),
+        request_head(2, fields=["Content-Length: 3"]) + b"{}",
+        request_head(2, fields=["Transfer-Encoding: chunked"]) + b"{}",
+        request_head("+2") + b"{}",
+        request_head(2, fields=["X-Request-ID: a\rb"]) + b"{}",
     ],
 )
 def test_what_is_not_http_gets_a_400_and_a_closed_connection(pair, request_):

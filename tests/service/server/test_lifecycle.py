@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support.servers import wait_until
-from tests.support.traffic import HEALTH, Wire, clients, head, post
+from tests.support.traffic import HEALTH, Wire, clients, post, request_head
 
 pytestmark = pytest.mark.slow
 
@@ -76,7 +76,7 @@ def test_during_the_drain_delay_it_is_not_ready_but_still_serves(serve, model):
 def test_a_stalled_client_holds_the_drain_only_until_its_timeout(serve, model):
     server = serve(model, drain_timeout=0.3)
     with Wire(server) as wire:
-        wire.send(head(100) + b"{")
+        wire.send(request_head(100) + b"{")
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(10) == 0
     assert server.events("connections cut at the drain timeout")

@@ -17,7 +17,7 @@ from polylogit.errors import DataError
 from polylogit_service import Client
 from tests.support.grpc_calls import Channel, InferRequest
 from tests.support.pictures import b64, black_png, broken_files, digits, encoded, photograph
-from tests.support.servers import LANES, Server, wait_until
+from tests.support.servers import SERVER_KINDS, Server, wait_until
 
 PIXELS, LABELS = digits()
 FILES = [encoded(PIXELS[1500]), encoded(PIXELS[1501], "BMP"), encoded(photograph("red", 0), "JPEG")]
@@ -40,7 +40,7 @@ def folder(models, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=LANES)
+@pytest.fixture(scope="module", params=SERVER_KINDS)
 def server(folder, request):
     with Server(folder, request.param, default_model="from_folder") as running:
         yield running

@@ -19,7 +19,7 @@ from polylogit_service.models.registry import Registry
 from polylogit_service.models.rollout import MAX_RUN, Rollout
 from polylogit_service.models.store import Store
 from tests.support import models
-from tests.support.servers import LANES, wait_until
+from tests.support.servers import SERVER_KINDS, wait_until
 
 ROW = [[1, 2, 3, 4]]
 CANARY = {"live": 1, "canary": {"version": 2, "share": 0.1}}
@@ -214,7 +214,7 @@ def test_requests_that_arrive_together_go_together_and_still_meet_the_share(vers
 
 def test_replicas_agree_on_a_key_in_every_protocol(folder, serve):
     folder.route({"live": 1, "canary": {"version": 2, "share": 0.5}})
-    servers = [serve(folder.path, server_kind) for server_kind in LANES]
+    servers = [serve(folder.path, server_kind) for server_kind in SERVER_KINDS]
     seen = Counter()
     for number in range(20):
         key = {"X-Routing-Key": f"user-{number}"}

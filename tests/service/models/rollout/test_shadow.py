@@ -7,7 +7,7 @@ import pytest
 
 from polylogit.transforms.numeric import Numeric
 from tests.support import models
-from tests.support.servers import LANES, wait_until
+from tests.support.servers import SERVER_KINDS, wait_until
 from tests.support.traffic import NPY, Wire, npy, post
 
 ROWS = np.random.default_rng(0).normal(size=(40, 4))
@@ -27,7 +27,7 @@ def labels(folder, version, rows):
     return folder.known[version].probabilities(rows).argmax(axis=1)
 
 
-@pytest.mark.parametrize("server_kind", LANES)
+@pytest.mark.parametrize("server_kind", SERVER_KINDS)
 def test_agreement_is_with_the_answers_given_in_any_protocol(folder, serve, server_kind, tmp_path):
     folder.route({"live": 1, "canary": {"version": 2, "share": 0.5}, "shadow": 3})
     server = serve(folder.path, server_kind, prediction_log=tmp_path / "log")
