@@ -25,27 +25,32 @@ _SHORT.maxstring = _SHORT.maxother = 80
 
 
 def quoted(value: object) -> str:
-    """A user's value for a message: short, on one line, with control characters escaped."""
+    """Show a user's value in a message: short, on one line, and with control characters escaped."""
     return _SHORT.repr(value)
 
 
-def listed(values: Iterable[object], most: int = 12) -> str:
-    """The first few values, quoted, for a message."""
+def listed(values: Iterable[object], limit: int = 12) -> str:
+    """Quote the first few values for a message, and count the rest."""
     items = list(values)
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(quoted, items[:most])) + more
+    text = ", ".join(map(quoted, items[:limit]))
+    if len(items) > limit:
+        text += f" and {len(items) - limit:,} more"
+    return text
 
 
 def first_line(error: BaseException) -> str:
-    """Of another library's message, which may go on for many."""
+    """Return the first line of another library's message, which may have many."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def alternatives(wanted: str, available: Iterable[str]) -> str:
-    """A sentence that shows the nearest spelling to `wanted`, or else what there is."""
+    """Return a sentence that shows the nearest spelling to `wanted`, or else lists what there is."""
     names = list(available)
-    near = difflib.get_close_matches(wanted[:100], [name[:100] for name in names[:2000]], n=1, cutoff=0.7)
-    return f"The nearest is {quoted(near[0])}." if near else f"There are: {listed(names) or 'none'}."
+    candidates = [name[:100] for name in names[:2000]]  # matching is slow, and the names may be a caller's
+    nearest = difflib.get_close_matches(wanted[:100], candidates, n=1, cutoff=0.7)
+    if nearest:
+        return f"The nearest is {quoted(nearest[0])}."
+    return f"There are: {listed(names) or 'none'}."
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,9 @@ class Option:
         return f"--{name} {text if is_one_word else quoted(text)}"
 
     def as_keyword(self) -> str:
-        return f"{self.keyword}=" if self.value is None else f"{self.keyword}={quoted(self.value)}"
+        if self.value is None:
+            return f"{self.keyword}="
+        return f"{self.keyword}={quoted(self.value)}"
 
 
 class Excerpt(str):
@@ -77,7 +84,7 @@ MessagePart: TypeAlias = str | Option
 
 
 def any_of(*keywords: str) -> list[MessagePart]:
-    """The parts of "a, b or c", for these options."""
+    """Return the parts of the phrase "a, b or c" for these options."""
     *others, last = map(Option, keywords)
     parts: list[MessagePart] = []
     for option in others:
@@ -86,12 +93,12 @@ def any_of(*keywords: str) -> list[MessagePart]:
 
 
 def with_flags(parts: Iterable[MessagePart]) -> str:
-    """A message as the commands and the service give it."""
+    """Render a message for the commands and the service, which name options as flags."""
     return "".join(part if isinstance(part, str) else part.as_flag() for part in parts)
 
 
 def with_keywords(parts: Iterable[MessagePart]) -> str:
-    """A message for a Python program. An option that opens it is the sentence's subject, and has no `=`."""
+    """Render a message for Python. An option that starts it is the sentence's subject, and has no `=`."""
     texts = [part if isinstance(part, str) else part.as_keyword() for part in parts]
     if texts:
         texts[0] = texts[0].removesuffix("=")
@@ -99,7 +106,7 @@ def with_keywords(parts: Iterable[MessagePart]) -> str:
 
 
 class Problem(Exception):
-    """What errors and warnings share. `code` is stable, and `row` counts from 0."""
+    """The base of errors and warnings. `code` is stable, and `row` counts from 0."""
 
     code: str
 
@@ -113,6 +120,7 @@ class Problem(Exception):
         self.column = column
 
     def with_flags(self) -> str:
+        """Return the message with its options as command-line flags, instead of Python's keywords."""
         return with_flags(self.parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -125,7 +133,11 @@ def _restored(kind: type[Problem], args: tuple[Any, ...]) -> Problem:
 
 
 class PolylogitWarning(Problem, UserWarning):
-    """Something the user should know of a result. The command line prints these as their message alone."""
+    """A `UserWarning` of something unusual in a result.
+
+    `code` names the kind of warning, and is stable. `row`, counted from 0, and `column` say where it is, or
+    are None. The command line prints only the message.
+    """
 
     code = "warning"
 
@@ -135,7 +147,11 @@ def warn(warning: PolylogitWarning, stacklevel: int = 2) -> None:
 
 
 class PolylogitError(Problem, ValueError):
-    """Something the user can put right. The command line prints these without a traceback."""
+    """A `ValueError` for something that the user can put right.
+
+    `code` names the kind of error, and is stable. `row`, counted from 0, and `column` say where it is, or are
+    None. The command line prints these errors without a traceback.
+    """
 
     code = "invalid_option"
 
@@ -147,7 +163,7 @@ class DataError(PolylogitError):
 
 
 class RowError(DataError):
-    """A fault in one row of a batch. `problem` is the message without the row and the column."""
+    """An error in one row of a batch. `problem` is the message without the row and the column."""
 
     code = "invalid_value"
     row: int
@@ -158,7 +174,7 @@ class RowError(DataError):
         self.problem = problem
 
     def at(self, row: int) -> "RowError":
-        """The same fault, where rows are counted from another start."""
+        """Return the same error with another row number, for rows counted from another start."""
         return RowError(row, self.column, self.problem, self.code)
 
 
@@ -169,6 +185,6 @@ class ModelFileError(PolylogitError):
 
 
 class DeviceError(Problem, RuntimeError):
-    """The GPU is full or has failed. It is no `PolylogitError`, so that nothing blames a row or a file."""
+    """The GPU is full or has failed. It is not a `PolylogitError`, so no row or file is blamed for it."""
 
     code = "device_unavailable"

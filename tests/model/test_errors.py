@@ -1,4 +1,4 @@
-"""Errors and warnings as a program meets them: codes, places, and options as the caller writes them."""
+"""Errors and warnings as a program meets them: codes, rows, and options as the caller writes them."""
 
 import ast
 import inspect

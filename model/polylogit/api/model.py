@@ -19,8 +19,8 @@ from polylogit.runtime.prediction import Prediction, predict_rows
 from polylogit.runtime.predictor import Predictor
 from polylogit.runtime.row_warnings import WarningCounts, count_warnings
 from polylogit.schema.batches import needs_reader
-from polylogit.schema.decision import check_rule
-from polylogit.schema.labels import Classes, Label, costs_of
+from polylogit.schema.decision import check_rule, costs_of
+from polylogit.schema.labels import Classes, Label
 from polylogit.schema.names import split_label
 from polylogit.system.files import MODEL_FILE, replacing
 from polylogit.system.machine import cpu_count

@@ -1,6 +1,7 @@
 """Object stores, through obstore. The endpoint, region and keys come from the providers' usual variables.
 
-`paths` gives an object the methods of a `Path`, by `reading` and `writing`, with the clients of `stores`.
+This module parses URLs and connects. `paths` gives an object the methods of a `Path`, which `reading` and
+`writing` implement, and `stores` keeps the process's clients.
 """
 
 import os
@@ -16,12 +17,13 @@ if TYPE_CHECKING:
 
 OBJECT_STORES = ("s3://", "gs://", "az://")
 MAX_CAUSE_CHARACTERS = 600
-OUTAGE_SECONDS = 20  # that a patient client waits out
-SILENCE_SECONDS = 10
+OUTAGE_SECONDS = 20  # for how long `connect_patiently` retries
+SILENCE_SECONDS = 10  # the read timeout
 MIN_UPLOAD_RATE = 256 << 10  # bytes a second
 
 _ALLOW_HTTP = {"s3": "AWS_ALLOW_HTTP", "gs": "GOOGLE_ALLOW_HTTP", "az": "AZURE_ALLOW_HTTP"}
-# Azure's token is in the query, and S3's answer to a wrong signature quotes the key's ID and the token.
+# These are cut from messages. Azure's token is in the query, and S3's answer to a wrong signature quotes the
+# key's ID and the token.
 _QUERY = re.compile(r"(https?://[^\s?]*)\?\S*")
 _XML_ERROR = re.compile(r"(?:<\?xml[^>]*> ?)?<Error>.*?<Code>(.*?)</Code>(?: ?<Message>(.*?)</Message>)?.*")
 _BAD_BUCKET = re.compile(r"^$|[:?#]")
@@ -31,9 +33,9 @@ _connected_process: int | None = None
 
 
 def split_url(url: str) -> tuple[str, tuple[str, ...]]:
-    """The bucket, such as s3://NAME, and the names in the key, in which no character is an escape.
+    """Split a URL into the bucket, such as s3://NAME, and the names in its key. Nothing is unescaped.
 
-    A refusal does not quote the URL, which may hold a password or a signature.
+    An error does not quote the URL, which may hold a password or a signature.
     """
     scheme, _, rest = url.partition("://")
     if not url.startswith(OBJECT_STORES):
@@ -54,14 +56,14 @@ def split_key(key: str) -> tuple[str, ...]:
 
 
 def cause(error: Exception) -> str:
-    """On one line, with the store's own answer, and without keys or the dump that obstore adds."""
+    """Describe an error on one line, with the store's answer, but without keys or obstore's debug dump."""
     text = " ".join(str(error).partition("Debug source:")[0].split())
     text = _XML_ERROR.sub(r"\1: \2", _QUERY.sub(r"\1", text))
     return text[:MAX_CAUSE_CHARACTERS]
 
 
 def refuse_forked() -> None:
-    """obstore starts its threads once. A forked process lacks them, and its requests would never end."""
+    """Refuse to run in a fork. It lacks the threads that obstore starts once, so its requests would hang."""
     if _connected_process not in (None, os.getpid()):
         raise PolylogitError(
             "A bucket cannot be used in a process that was forked after its parent had used one. "
@@ -71,12 +73,12 @@ def refuse_forked() -> None:
 
 
 def connect(url: str, upload_bytes: int = 0) -> "ObjectStore":
-    """The objects under the URL, by their keys below it. `upload_bytes` is the most that is sent at once."""
+    """Open the objects under a URL, by their keys below it. At most `upload_bytes` are sent at once."""
     return _connect(url, upload_bytes, {"max_retries": 2, "retry_timeout": timedelta(seconds=10)})
 
 
 def connect_patiently(url: str, upload_bytes: int = 0) -> "ObjectStore":
-    """The same, for work that a short outage should not end."""
+    """Connect with more retries, for work that a short outage should not end."""
     pauses: BackoffConfig = {
         "init_backoff": timedelta(seconds=0.2),
         "max_backoff": timedelta(seconds=2),
@@ -98,9 +100,10 @@ def _connect(url: str, upload_bytes: int, retries: "RetryConfig") -> "ObjectStor
         ) from None
     refuse_forked()
     _connected_process = os.getpid()
+    scheme = url.partition("://")[0]
     # An http:// endpoint is the user's own choice, unless the provider's variable forbids it.
-    allow_http: Any = os.environ.get(_ALLOW_HTTP[url.partition("://")[0]]) or True  # obstore parses text
-    # A large file may take long, so it is silence that is limited. A store is silent while it is sent to.
+    allow_http: Any = os.environ.get(_ALLOW_HTTP[scheme]) or True  # obstore parses text
+    # A large file may take long, so only silence is limited. A store is also silent during an upload.
     silence = timedelta(seconds=SILENCE_SECONDS + upload_bytes / MIN_UPLOAD_RATE)
     try:
         return from_url(

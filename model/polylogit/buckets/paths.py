@@ -20,15 +20,17 @@ _WILDCARD = re.compile(r"[*?[]")
 
 @dataclass(frozen=True, order=True)
 class ObjectPath:
-    """One that was found has its `version`, and reads that or fails, so that no two versions are mixed.
+    """The path of an object or a prefix in a bucket.
 
-    It is no `os.PathLike`, so that nothing takes it for a local file.
+    A path that was found by a listing has its `version`. It reads that version or fails, so that no two are
+    mixed. It is not an `os.PathLike`, so that nothing takes it for a local file.
     """
 
     bucket: str  # such as s3://NAME
     parts: tuple[str, ...]
     is_prefix: bool = field(default=False, compare=False)  # whether it was written with a final slash
     version: ObjectVersion | None = field(default=None, compare=False)
+    # The objects that are likely to be read next.
     following: Sequence[ObjectVersion] = field(default=(), compare=False, repr=False)
 
     @classmethod
@@ -48,7 +50,9 @@ class ObjectPath:
 
     @property
     def name(self) -> str:
-        return self.parts[-1] if self.parts else self.bucket.partition("://")[2]
+        if self.parts:
+            return self.parts[-1]
+        return self.bucket.partition("://")[2]
 
     @property
     def parent(self) -> "ObjectPath":
@@ -67,7 +71,10 @@ class ObjectPath:
         return self == other
 
     def is_dir(self) -> bool:
-        """Keys are often good for one prefix alone. What they may not list counts as absent."""
+        """Whether it is a prefix.
+
+        Credentials often cover only one prefix, so what they may not list counts as absent.
+        """
         if self.is_prefix:
             return True
         with suppress(PermissionError), store_of(self.bucket) as store:
@@ -75,7 +82,7 @@ class ObjectPath:
         return False
 
     def is_file(self) -> bool:
-        return self._found() is not None
+        return self._current_version() is not None
 
     def open(self, mode: str) -> io.BufferedReader:
         return io.BufferedReader(ObjectReader(self.version or self._head(), self.following))
@@ -88,28 +95,32 @@ class ObjectPath:
             return bytes(store.get(self.key).bytes())
 
     def glob(self, pattern: str) -> list["ObjectPath"]:
-        """The objects that match, in order. Only a pattern of several names lists the prefixes below."""
+        """List the objects that match, in order. The listing is recursive only if the pattern needs that."""
         names = split_key(pattern)
         listed = self._list(is_recursive=len(names) > 1 or "**" in names)
-        return _in_sequence([path for path in listed if _matches(path.parts[len(self.parts) :], names)])
+        return _sorted_with_following(
+            [path for path in listed if _matches(path.parts[len(self.parts) :], names)]
+        )
 
     def find(self, is_hidden: Callable[[str], bool]) -> list["ObjectPath"]:
-        """The objects that this key, prefix or glob stands for, in order. A prefix has no hidden names."""
-        version = self._found()
+        """List the objects that this key, prefix or glob stands for. A prefix omits hidden names."""
+        version = self._current_version()
         if version and version.size:  # an empty one may mark a folder
             return [replace(self, version=version)]
         if below := self._list(is_recursive=True):
             depth = len(self.parts)
-            return _in_sequence([path for path in below if not any(map(is_hidden, path.parts[depth:]))])
+            return _sorted_with_following(
+                [path for path in below if not any(map(is_hidden, path.parts[depth:]))]
+            )
         if version:
             return [replace(self, version=version)]
-        for at, name in enumerate(self.parts):
+        for index, name in enumerate(self.parts):
             if _WILDCARD.search(name):
-                return ObjectPath(self.bucket, self.parts[:at]).glob("/".join(self.parts[at:]))
+                return ObjectPath(self.bucket, self.parts[:index]).glob("/".join(self.parts[index:]))
         return []
 
-    def _found(self) -> ObjectVersion | None:
-        """S3 answers 403 for a missing object too, to keys that may not list."""
+    def _current_version(self) -> ObjectVersion | None:
+        """Return None for a missing object. To keys that may not list, S3 reports that as 403."""
         if self.is_prefix:
             return None
         with suppress(FileNotFoundError, PermissionError):
@@ -134,24 +145,29 @@ class ObjectPath:
         return [ObjectPath(self.bucket, split_key(each.key), version=each) for each in versions]
 
 
-def _in_sequence(paths: list[ObjectPath]) -> list[ObjectPath]:
-    """In order, each knowing the next few."""
+def _sorted_with_following(paths: list[ObjectPath]) -> list[ObjectPath]:
+    """Sort the paths, and tell each which few come next, so that those can be prefetched."""
     paths = sorted(paths)
     versions = [path.version for path in paths if path.version]
-    return [
-        replace(path, following=versions[at : at + CONCURRENT_REQUESTS]) for at, path in enumerate(paths, 1)
-    ]
+    linked = []
+    for index, path in enumerate(paths):
+        following = versions[index + 1 : index + 1 + CONCURRENT_REQUESTS]
+        linked.append(replace(path, following=following))
+    return linked
 
 
 def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
-    """As the `glob` module has it: `**` is any folders, and no wildcard stands for a leading dot."""
+    """Match as the `glob` module does: `**` is any folders, and no wildcard stands for a leading dot."""
     if not names or not pattern:
         return not names and not pattern
     is_dotted = names[0].startswith(".")
     if pattern[0] == "**":
         if _matches(names, pattern[1:]):
             return True
-        return not is_dotted and (_matches(names[1:], pattern) or len(names) == len(pattern) == 1)
+        if is_dotted:
+            return False
+        is_last = len(names) == len(pattern) == 1
+        return is_last or _matches(names[1:], pattern)
     if is_dotted and not pattern[0].startswith("."):
         return False
     return fnmatchcase(names[0], pattern[0]) and _matches(names[1:], pattern[1:])

@@ -1,8 +1,8 @@
-"""One version of an object as a file that can seek, read in ranges.
+"""One version of an object as a seekable file, read in byte ranges.
 
-A round trip costs as much as megabytes do. So a reader that goes on in order is read ahead of, the further
-the longer it has. And a prefix is read in order, in several passes that mostly want only a file's first or
-last bytes. So those are cached, and fetched for the next objects while one is read.
+A round trip costs as much as megabytes do. So sequential reads are prefetched, further ahead the longer they
+have gone on. The objects under a prefix are read in order, in several passes that mostly want only a file's
+first or last bytes. So those bytes are cached, and are prefetched for the next objects.
 """
 
 import errno
@@ -19,16 +19,17 @@ from polylogit.buckets.stores import request_pool, store_of
 if TYPE_CHECKING:
     from obstore import GetOptions
 
-SMALL_OBJECT_BYTES = 1 << 20  # which is fetched whole
-END_BYTES = 64 << 10  # of a larger one. Arrow asks for as much to find a Parquet file's footer
+SMALL_OBJECT_BYTES = 1 << 20  # an object up to this size is fetched whole
+END_BYTES = 64 << 10  # at each end of a larger one. Arrow asks for as much to find a Parquet file's footer
 CACHE_BYTES = 64 << 20
-MIN_RANGE_BYTES, MAX_RANGE_BYTES = 512 << 10, 4 << 20
+MIN_RANGE_BYTES = 512 << 10
+MAX_RANGE_BYTES = 4 << 20
 MAX_READ_AHEAD_BYTES = 16 << 20
-_ENTRY_BYTES = 2000  # that a cached range takes beside its content
+_ENTRY_BYTES = 2000  # the overhead of a cached range
 
 
 class ObjectVersion(NamedTuple):
-    """It holds no key, so it can be sent to a worker, which reads with its own."""
+    """One version of an object. It holds no credentials, so it can be sent to a worker, which has its own."""
 
     bucket: str
     key: str
@@ -36,12 +37,13 @@ class ObjectVersion(NamedTuple):
     e_tag: str | None
 
     def ends(self) -> list[range]:
+        """Return the ranges that are cached: both ends of a large object, or all of a small one."""
         if self.size > SMALL_OBJECT_BYTES:
             return [range(END_BYTES), range(self.size - END_BYTES, self.size)]
         return [range(self.size)] if self.size else []
 
     def fetch(self, span: range) -> memoryview:
-        """Fails as a missing file does if the object has been replaced."""
+        """Download a range. If the object has been replaced, this fails as a missing file does."""
         options: GetOptions = {"if_match": self.e_tag}
         if len(span) < self.size:
             options["range"] = (span.start, span.stop)
@@ -53,7 +55,7 @@ class ObjectVersion(NamedTuple):
 
 
 class _EndsCache:
-    """The ends of the objects that were read last."""
+    """The first and last bytes of the most recently read objects."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -78,21 +80,21 @@ _ends = _EndsCache()
 
 
 class ObjectReader(io.RawIOBase):
-    """`following` are the objects that are likely to be read next."""
+    """A raw, seekable stream. `following` are the objects that are likely to be read next."""
 
     def __init__(self, version: ObjectVersion, following: Sequence[ObjectVersion]) -> None:
         self._version = version
         self._following = following
         self._position = 0
-        self._held = range(0)
+        self._held = range(0)  # the bytes that `_content` holds
         self._content = memoryview(b"")
-        self._run_start = 0  # since where it has been read in order
+        self._run_start = 0  # where the current sequential read began
         self._ahead: deque[tuple[range, Future[memoryview]]] = deque()
         self._kept_span = range(0)
         self._kept: dict[range, Future[memoryview]] = {}
 
     def keep(self, span: range) -> None:
-        """These bytes will all be read, in no order. So they are fetched in large ranges, and held."""
+        """Fetch these bytes in large ranges and keep them, since all will be read, in any order."""
         self._kept_span = range(span.start, min(span.stop, self._version.size))
 
     def readable(self) -> bool:
@@ -102,7 +104,8 @@ class ObjectReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._version.size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._version.size}
+        position = origins[whence] + offset
         if position < 0:
             raise OSError("seek before the start")
         self._position = position
@@ -127,7 +130,7 @@ class ObjectReader(io.RawIOBase):
         super().close()
 
     def _download(self, wanted: int) -> tuple[range, Future[memoryview]]:
-        """A range that holds the position."""
+        """Return a range that holds the current position, and its download."""
         if self._ahead and self._position in self._ahead[0][0]:
             self._read_ahead(wanted)
             return self._ahead.popleft()
@@ -146,6 +149,7 @@ class ObjectReader(io.RawIOBase):
         return self._ahead.popleft()
 
     def _end(self, span: range) -> Future[memoryview]:
+        """Return the download of one end, and prefetch the ends of this object and the following ones."""
         download = _ends.get(self._version, span)
         for version in (self._version, *self._following):
             for each in version.ends():
@@ -153,9 +157,9 @@ class ObjectReader(io.RawIOBase):
         return download
 
     def _kept_range(self) -> tuple[range, Future[memoryview]]:
-        rest = self._kept_span[
-            (self._position - self._kept_span.start) // MAX_RANGE_BYTES * MAX_RANGE_BYTES :
-        ]
+        """Return the kept range that holds the current position, and prefetch the next few."""
+        ranges_before = (self._position - self._kept_span.start) // MAX_RANGE_BYTES
+        rest = self._kept_span[ranges_before * MAX_RANGE_BYTES :]
         spans = [rest[at : at + MAX_RANGE_BYTES] for at in range(0, MAX_READ_AHEAD_BYTES, MAX_RANGE_BYTES)]
         for span in filter(None, spans):
             if span not in self._kept:
@@ -163,7 +167,7 @@ class ObjectReader(io.RawIOBase):
         return spans[0], self._kept[spans[0]]
 
     def _read_ahead(self, wanted: int) -> None:
-        """By a quarter of the run so far, which bounds what is wasted when the reader stops or jumps."""
+        """Prefetch a quarter of the run so far, which bounds the waste when the reader stops or jumps."""
         distance = min((self._position - self._run_start) // 4, MAX_READ_AHEAD_BYTES)
         goal = min(self._position + max(wanted, distance), self._version.size)
         while self._requested_to() < min(goal, self._position + MAX_READ_AHEAD_BYTES):
@@ -183,6 +187,6 @@ class ObjectReader(io.RawIOBase):
 
 
 def object_reader(stream: object) -> ObjectReader | None:
-    """That of a stream which gives an object's bytes as they are stored."""
+    """Return the reader behind a stream, if the stream gives an object's bytes as they are stored."""
     raw = getattr(stream, "raw", None)
     return raw if isinstance(raw, ObjectReader) else None

@@ -25,7 +25,10 @@ _STATUS = re.compile(r"status code: (\d{3} .*)")  # a failed listing has no clas
 
 
 class _DaemonPool(Executor):
-    """A process that fails or is interrupted exits at once. `ThreadPoolExecutor` would finish its queue."""
+    """A pool that lets a failed or interrupted process exit at once.
+
+    `ThreadPoolExecutor` would finish its queue first.
+    """
 
     def __init__(self) -> None:
         self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
@@ -57,7 +60,10 @@ def request_pool() -> Executor:
 
 
 class _Client:
-    """A store that has never answered fails at once. Later there is work to lose, so it is waited for."""
+    """A bucket's client.
+
+    It fails fast until the store first answers. After that there is work to lose, so it waits out an outage.
+    """
 
     def __init__(self, bucket: str) -> None:
         self.bucket = bucket
@@ -72,13 +78,13 @@ class _Client:
 
 @lru_cache(maxsize=32)
 def _client(bucket: str, variables: tuple[tuple[str, str], ...]) -> _Client:
-    """One is kept for its connections and its token, until the process is given other keys."""
+    """Keep a client for its connections and its token, until the `variables` give the process other keys."""
     return _Client(bucket)
 
 
 @contextmanager
 def store_of(bucket: str) -> Iterator["ObjectStore"]:
-    """For requests to a bucket, such as s3://NAME."""
+    """Yield the client of a bucket, such as s3://NAME, and raise its failures as `OSError`s."""
     refuse_forked()
     variables = tuple((name, os.environ[name]) for name in os.environ if name.startswith(_VARIABLES))
     client = _client(bucket, variables)

@@ -16,7 +16,7 @@ CONCURRENT_PARTS = 3
 
 
 class Upload(io.RawIOBase):
-    """It is written as a `Path` is."""
+    """An upload in progress, with the methods by which a `Path` is written."""
 
     def __init__(self, writer: "WritableFile") -> None:
         self._writer = writer
@@ -42,7 +42,7 @@ class Upload(io.RawIOBase):
 
 @contextmanager
 def uploading(bucket: str, key: str) -> Iterator[Upload]:
-    """If the block fails, the parts so far are deleted and the old object stays."""
+    """Yield an upload. If the block fails, the parts so far are deleted and the old object stays."""
     store = connect_patiently(bucket, upload_bytes=CONCURRENT_PARTS * PART_BYTES)
     from obstore import open_writer
 
@@ -58,7 +58,7 @@ def uploading(bucket: str, key: str) -> Iterator[Upload]:
 
 
 def _wait_for(call: Callable[..., object], *arguments: object) -> None:
-    """On another thread, since obstore does not notice Ctrl-C while it waits for the store."""
+    """Make the call on another thread, since obstore does not notice Ctrl-C while it waits for the store."""
     with as_os_errors():
         request_pool().submit(call, *arguments).result()
 
@@ -71,7 +71,7 @@ def check_upload(bucket: str, key: str) -> None:
         nonlocal has_started
         has_started = True
         raise InterruptedError
-        yield
+        yield  # makes this a generator, so that it runs only once the upload has started
 
     try:
         with store_of(bucket) as store:

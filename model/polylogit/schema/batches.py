@@ -1,4 +1,4 @@
-"""The shapes in which rows arrive."""
+"""Batches of rows: the shapes in which they arrive, and the `ValidatedBatch` that a schema makes of them."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence, Sized
@@ -22,11 +22,72 @@ RawRows: TypeAlias = Array | Sequence[RawRow] | Mapping[str, ColumnCells]
 
 
 class TypedRow(msgspec.Struct, gc=False):
-    """The base of rows that a decoder has checked, so that binding need not look at each number's type.
+    """The base of rows that a decoder has checked, so that validation need not look at each number's type.
 
     A subclass has an attribute for each field, in order. That of a `NumberField` that is read holds a float
     or None, or a boolean if the field is a flag.
     """
+
+
+# A column whose cells vary in length: texts, where a missing one is empty, or numbers by index.
+Ragged: TypeAlias = list[str] | Sparse
+
+
+@dataclass(slots=True)
+class ValidatedBatch:
+    """N rows that have been matched to a schema and checked. Transforms, drift and the leak check read them.
+
+    They are held in a few blocks, so that the number of NumPy calls does not grow with the number of columns.
+    `Schema.offsets` says where each field lies in its block.
+    """
+
+    numbers: Array
+    """[N, width]: numbers, dates as days since 1970, and vectors, or a picture's pixels. NaN is missing."""
+    complete: bool
+    """If true, `numbers` has no NaN."""
+    codes: Array | None = None
+    """[N, categories]: each level's code, MISSING or UNSEEN."""
+    ragged: Sequence[Ragged] = ()
+    warnings: Sequence[RowError] = ()
+    """By row: one for each UNSEEN code, and any that a model adds. A selection of the rows has none."""
+    embedded: Array | None = None
+    """[N, texts or pictures], from a pretrained encoder: each one's `vector`, `is_cut` and `is_unknown`."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: Array | slice) -> "ValidatedBatch":
+        """Select the rows in a mask or a slice."""
+        codes = None if self.codes is None else self.codes[rows]
+        ragged = [_select_rows(column, rows) for column in self.ragged]
+        embedded = None if self.embedded is None else self.embedded[rows]
+        return ValidatedBatch(self.numbers[rows], self.complete, codes, ragged, (), embedded)
+
+    @classmethod
+    def join(cls, parts: Sequence["ValidatedBatch"]) -> "ValidatedBatch":
+        """Stack the rows of several batches, without their warnings."""
+        numbers = np.concatenate([part.numbers for part in parts])
+        codes = _stack_blocks([part.codes for part in parts])
+        by_column = zip(*(part.ragged for part in parts), strict=True)
+        ragged = list(map(_join_ragged, by_column))
+        embedded = _stack_blocks([part.embedded for part in parts])
+        complete = all(part.complete for part in parts)
+        return cls(numbers, complete, codes, ragged, (), embedded)
+
+    def texts(self, offset: int) -> list[str]:
+        column = self.ragged[offset]
+        assert isinstance(column, list)
+        return column
+
+    def vectors(self, offset: int) -> Array:
+        """Return the embeddings of a text or a picture, as [N, size]."""
+        assert self.embedded is not None
+        return self.embedded["vector"][:, offset]
+
+    def sparse(self, offset: int) -> Sparse:
+        column = self.ragged[offset]
+        assert isinstance(column, Sparse)
+        return column
 
 
 def needs_reader(rows: object, takes_pictures: bool = False) -> bool:
@@ -40,9 +101,11 @@ def needs_reader(rows: object, takes_pictures: bool = False) -> bool:
 
 
 def column_length(columns: Mapping[Any, Any]) -> int:
-    """How many rows these columns hold."""
-    if any(isinstance(cells, str | Mapping) or not isinstance(cells, Sized) for cells in columns.values()):
-        raise DataError("expected a list of rows, or a list for each column: put a single record in a list")
+    """Count the rows of these columns, and refuse them unless all are equally long."""
+    for cells in columns.values():
+        if isinstance(cells, str | Mapping) or not isinstance(cells, Sized):
+            remedy = "put a single record in a list"
+            raise DataError(f"expected a list of rows, or a list for each column: {remedy}")
     lengths = set(map(len, columns.values()))
     if len(lengths) > 1:
         raise DataError(f"the columns differ in length: from {min(lengths)} to {max(lengths)} rows")
@@ -50,13 +113,13 @@ def column_length(columns: Mapping[Any, Any]) -> int:
 
 
 def as_objects(cells: Any) -> Sequence[Any]:
-    """A column's cells as Python values. A sparse row is a record of index and value."""
+    """Return a column's cells as Python values. A sparse row becomes a record of index and value."""
     if isinstance(cells, Sparse):
         entries = list(zip(map(str, cells.indices.tolist()), cells.values.tolist(), strict=True))
         return [dict(entries[start:stop]) for start, stop in pairwise(cells.indptr.tolist())]
     if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":
         moments = cells.astype("datetime64[us]").tolist()  # nanoseconds would become integers
-        return [each.replace(tzinfo=UTC) if isinstance(each, datetime) else each for each in moments]
+        return [moment.replace(tzinfo=UTC) if isinstance(moment, datetime) else moment for moment in moments]
     objects: Sequence[Any] = cells.tolist() if hasattr(cells, "tolist") else cells
     return objects
 
@@ -68,7 +131,7 @@ def as_records(columns: Mapping[Any, Any]) -> list[dict[Any, Any]]:
 
 
 def as_matrix(array: Array, width: int) -> Array:
-    """The array as [N, width]. Images, [N, height, width], are flattened."""
+    """Return the array as [N, width]. Images, [N, height, width], are flattened."""
     array = np.asarray(array)  # `np.matrix` has two dimensions even where a number is expected
     if array.ndim == 2 and array.shape[1] == width:
         return array
@@ -83,86 +146,30 @@ def as_matrix(array: Array, width: int) -> Array:
 
 
 def wrong_width(row: int, found: int, width: int) -> RowError:
-    problem = f"expected {width} value{'s' * (width != 1)}, one per column, got {found}"
+    values = "value" if width == 1 else "values"
+    problem = f"expected {width} {values}, one per column, got {found}"
     return RowError(row, None, problem, "wrong_width")
 
 
 def concatenated(lists: Iterable[Iterable[Any]]) -> list[Any]:
-    """The items of each in turn. Extending a list is several times as fast as `itertools.chain`."""
+    """Join the lists into one. Extending a list is several times as fast as `itertools.chain`."""
     return reduce(iadd, lists, [])
 
 
-# Rows that have been matched to a schema and checked: what transforms, drift and the leak check read.
-
-# A column whose cells vary in length: texts, where a missing one is empty, or numbers by index.
-Ragged: TypeAlias = list[str] | Sparse
-
-
-@dataclass(slots=True)
-class ValidatedBatch:
-    """N rows, in a few blocks, so that the work on them does not grow with the number of columns.
-
-    `Schema.places` says where in its block each field lies.
-    """
-
-    numbers: Array
-    """[N, width]: numbers, dates as days since 1970, and vectors, or a picture's pixels. NaN is missing."""
-    complete: bool
-    """If true, `numbers` has no NaN."""
-    codes: Array | None = None
-    """[N, categories]: each level's code, MISSING or UNSEEN."""
-    ragged: Sequence[Ragged] = ()
-    warnings: Sequence[RowError] = ()
-    """By row: one for each UNSEEN code, and any that a model adds. A part of the rows has none."""
-    embedded: Array | None = None
-    """[N, texts or pictures], from a pretrained encoder: each one's `vector`, `is_cut` and `is_unknown`."""
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    def __getitem__(self, rows: Array | slice) -> "ValidatedBatch":
-        """The rows in a mask or a run."""
-        codes = None if self.codes is None else self.codes[rows]
-        ragged = [_part(column, rows) for column in self.ragged]
-        embedded = None if self.embedded is None else self.embedded[rows]
-        return ValidatedBatch(self.numbers[rows], self.complete, codes, ragged, (), embedded)
-
-    @classmethod
-    def join(cls, parts: Sequence["ValidatedBatch"]) -> "ValidatedBatch":
-        numbers = np.concatenate([part.numbers for part in parts])
-        codes = _stacked([part.codes for part in parts])
-        ragged = [_joined(pieces) for pieces in zip(*(part.ragged for part in parts), strict=True)]
-        embedded = _stacked([part.embedded for part in parts])
-        return cls(numbers, all(part.complete for part in parts), codes, ragged, (), embedded)
-
-    def texts(self, place: int) -> list[str]:
-        column = self.ragged[place]
-        assert isinstance(column, list)
-        return column
-
-    def vectors(self, place: int) -> Array:
-        """[N, size], of a text or a picture that has been embedded."""
-        assert self.embedded is not None
-        return self.embedded["vector"][:, place]
-
-    def sparse(self, place: int) -> Sparse:
-        column = self.ragged[place]
-        assert isinstance(column, Sparse)
-        return column
-
-
-def _part(column: Ragged, rows: Array | slice) -> Ragged:
+def _select_rows(column: Ragged, rows: Array | slice) -> Ragged:
     if isinstance(rows, slice):
         return column[rows]
-    return column[rows] if isinstance(column, Sparse) else list(compress(column, rows))
+    if isinstance(column, Sparse):
+        return column[rows]
+    return list(compress(column, rows))
 
 
-def _stacked(blocks: Sequence[Array | None]) -> Array | None:
+def _stack_blocks(blocks: Sequence[Array | None]) -> Array | None:
     present = [block for block in blocks if block is not None]
     return np.concatenate(present) if present else None
 
 
-def _joined(pieces: Sequence[Ragged]) -> Ragged:
+def _join_ragged(pieces: Sequence[Ragged]) -> Ragged:
     if sparse := [piece for piece in pieces if isinstance(piece, Sparse)]:
         return Sparse.join(sparse)
     return list(chain.from_iterable(piece for piece in pieces if isinstance(piece, list)))

@@ -1,4 +1,4 @@
-"""Lines of text cells, as a CSV body holds them, turned into rows to bind.
+"""Lines of text cells, as a CSV body holds them, turned into rows to validate.
 
 Their dialect is never guessed, but their columns are found and their cells are parsed as a file's are.
 """
@@ -18,14 +18,15 @@ from polylogit.schema.numbers import CellError
 from polylogit.schema.schema import Schema
 from polylogit.values.numerals import DECIMAL_PROOF
 
-Line = list[str]
-
-_PROOF = {separator: re.compile(pattern, re.MULTILINE) for separator, pattern in DECIMAL_PROOF.items()}
+_DECIMAL_PROOF = {
+    separator: re.compile(pattern, re.MULTILINE) for separator, pattern in DECIMAL_PROOF.items()
+}
 _POINTS_AS_GROUPS = re.compile(r"\.[0-9]{3}\.")
 _SHORT_WHOLE = re.compile("0|[1-9][0-9]{0,14}")  # which a float holds with every digit
 
 
-def read_lines(schema: Schema, lines: list[Line]) -> RawRows:
+def read_lines(schema: Schema, lines: list[list[str]]) -> RawRows:
+    """Find any header among the lines, and parse their cells."""
     if not lines:
         return []
     first, *others = lines
@@ -43,22 +44,31 @@ def read_lines(schema: Schema, lines: list[Line]) -> RawRows:
     for row, line in enumerate(lines):
         if len(line) != len(first):
             raise wrong_width(row, len(line), len(first))
-    texts = list(zip(*lines, strict=True)) or [()] * len(first)
+    texts: list[Sequence[str]]  # by column
+    if lines:
+        texts = list(zip(*lines, strict=True))
+    else:
+        texts = [()] * len(first)
 
     header = list(map(header_name, first))
     if has_header and not schema.disregards(header):
-        return _by_name(schema, header, texts)
+        return _parse_by_name(schema, header, texts)
     if has_header and not header[0]:  # a data frame's index
         texts = texts[1:]
     if len(texts) == schema.row_width:
-        fields = dict(zip(map(str, range(len(texts))), schema.fields_in_order, strict=True))
-        values = parse_columns(fields, dict(zip(fields, texts, strict=True)))
-        return list(zip(*values.values(), strict=True))
+        return _parse_by_position(schema, texts)
     names = layout.names_by_position(schema, len(texts), lambda at: texts[at][: layout.SAMPLE_ROWS])
-    return _by_name(schema, names, texts)
+    return _parse_by_name(schema, names, texts)
 
 
-def _by_name(schema: Schema, header: Line, texts: Sequence[Sequence[str]]) -> RawRows:
+def _parse_by_position(schema: Schema, texts: Sequence[Sequence[str]]) -> RawRows:
+    keys = [str(position) for position in range(len(texts))]
+    fields = dict(zip(keys, schema.fields_in_order, strict=True))
+    values = parse_columns(fields, dict(zip(keys, texts, strict=True)))
+    return list(zip(*values.values(), strict=True))
+
+
+def _parse_by_name(schema: Schema, header: list[str], texts: Sequence[Sequence[str]]) -> RawRows:
     names = renamed_repeats(header)
     columns: dict[str, Sequence[Any]] = dict(zip(names, texts, strict=True))
     located = schema.locate(columns)
@@ -67,27 +77,31 @@ def _by_name(schema: Schema, header: Line, texts: Sequence[Sequence[str]]) -> Ra
 
 
 def parse_columns(fields: Mapping[str, Field], texts: Mapping[str, Sequence[str]]) -> dict[str, list[Any]]:
-    """The values of each field's column. The first fault, row by row, is a RowError."""
-    numbers = {
-        key: each for key, each in fields.items() if isinstance(each, NumberField) and not each.ignored
-    }
+    """Parse each field's column. The first wrong cell, row by row, is a RowError."""
+    numbers = {}
+    for key, field in fields.items():
+        if isinstance(field, NumberField) and not field.ignored:
+            numbers[key] = field
     if _may_have_decimal_commas(numbers, texts):
         proven = {key: _proven_separators("\n".join(texts[key])) for key in numbers}
         fields = {**fields, **with_separators(numbers, proven)}
     values = {}
-    faults = []
+    errors = []
     for key, field in fields.items():
         try:
-            values[key] = _unused(field, texts[key]) if field.ignored else parse_cells(field, texts[key])
+            if field.ignored:
+                values[key] = _parse_ignored(field, texts[key])
+            else:
+                values[key] = parse_cells(field, texts[key])
         except RowError as error:
-            faults.append(error)
-    if faults:
-        raise min(faults, key=lambda fault: fault.row)
+            errors.append(error)
+    if errors:
+        raise min(errors, key=lambda error: error.row)
     return values
 
 
 def _may_have_decimal_commas(fields: Mapping[str, NumberField], texts: Mapping[str, Sequence[str]]) -> bool:
-    """This is quick to rule out."""
+    """Whether the decimal separators need a closer look. This is a quick test, which most bodies fail."""
     written = "\n".join(["\n".join(texts[key]) for key in fields])
     if "," in written or _POINTS_AS_GROUPS.search(written):
         return True
@@ -97,20 +111,20 @@ def _may_have_decimal_commas(fields: Mapping[str, NumberField], texts: Mapping[s
 def _proven_separators(cells: str) -> set[str]:
     if "." not in cells and "," not in cells:
         return set()
-    return {separator for separator, proof in _PROOF.items() if proof.search(cells)}
+    return {separator for separator, proof in _DECIMAL_PROOF.items() if proof.search(cells)}
 
 
 def parse_cells(field: Field, cells: Sequence[str]) -> list[Any]:
-    """The values of one column, whose other cells may settle an ambiguous one."""
+    """Parse one column, whose other cells may settle an ambiguous one."""
     try:
-        return _parsed(field, cells)
+        return _parse_each(field, cells)
     except RowError as error:
         if error.code != AMBIGUOUS_DATE:
             raise
-    return _parsed(field.beside(list(set(cells))), cells)
+    return _parse_each(field.in_context(list(set(cells))), cells)
 
 
-def _parsed(field: Field, cells: Sequence[str]) -> list[Any]:
+def _parse_each(field: Field, cells: Sequence[str]) -> list[Any]:
     values: list[Any] = []
     try:
         values.extend(map(field.parse, cells))
@@ -119,14 +133,14 @@ def _parsed(field: Field, cells: Sequence[str]) -> list[Any]:
     return values
 
 
-def _unused(field: Field, cells: Sequence[str]) -> list[Any]:
-    """Such cells may hold anything. They are only logged, so an ID such as 007 stays as it was sent."""
+def _parse_ignored(field: Field, cells: Sequence[str]) -> list[Any]:
+    """Parse a column that may hold anything. It is only logged, so an ID such as 007 stays as it was sent."""
     if not isinstance(field, NumberField):
         return list(cells)
-    return [_unused_number(field, cell) for cell in cells]
+    return [_parse_ignored_number(field, cell) for cell in cells]
 
 
-def _unused_number(field: NumberField, cell: str) -> Any:
+def _parse_ignored_number(field: NumberField, cell: str) -> Any:
     if not field.is_read and not _SHORT_WHOLE.fullmatch(cell):
         return cell
     try:

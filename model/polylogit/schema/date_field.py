@@ -44,7 +44,7 @@ class DateField(Field):
 
     # How training's file was written
     format: str = ISO
-    first_year: int | None = None  # of the hundred that its years of two digits lie in, if it had such
+    first_year: int | None = None  # of the century window for years of two digits, if it had such
     utc_offset: int | None = 0  # in minutes, of a time that gives none. None if training's times had several
 
     # How the input at hand is written
@@ -52,17 +52,19 @@ class DateField(Field):
     order: str | None = None  # such as "dmy", where an option or its other cells say so
 
     def read(self, cell: Any) -> float:
-        """Days since 1970 in UTC, or NaN."""
-        elapsed = self._plainly_elapsed(cell)
+        """Return days since 1970 in UTC, or NaN for a missing date."""
+        elapsed = self._read_plain_iso(cell)
         if elapsed is None:
             moment = self._moment(cell)
             if moment is None:
                 return math.nan
             elapsed = self.in_utc(moment) - _EPOCH
-        return math.nan if elapsed.days in self.missing.days else elapsed / _DAY
+        if elapsed.days in self.missing.days:
+            return math.nan
+        return elapsed / _DAY
 
-    def _plainly_elapsed(self, cell: Any) -> dt.timedelta | None:
-        """The time since 1970, if the cell is plain ISO 8601. This is far faster than `parse`."""
+    def _read_plain_iso(self, cell: Any) -> dt.timedelta | None:
+        """Return the time since 1970, if the cell is plain ISO 8601. This is far faster than `parse`."""
         if type(cell) is not str or not self._takes_plain_iso or not _PLAIN_ISO.fullmatch(cell):
             return None
         if cell in self.missing.among_numbers:
@@ -73,7 +75,9 @@ class DateField(Field):
             return None
         if moment.tzinfo:
             return moment - _UTC_EPOCH
-        return (moment if self.utc_offset == 0 else self.in_utc(moment)) - _EPOCH
+        if self.utc_offset != 0:
+            moment = self.in_utc(moment)
+        return moment - _EPOCH
 
     def _moment(self, cell: Any) -> dt.datetime | None:
         if isinstance(cell, str):
@@ -94,28 +98,28 @@ class DateField(Field):
         raise self._not_a_date(cell)
 
     def in_utc(self, moment: dt.datetime) -> dt.datetime:
-        """Without its time zone."""
+        """Convert a moment to UTC, and drop its time zone."""
         offset = moment.utcoffset()
-        if offset is None and self.utc_offset is None and moment.time() != dt.time():
-            problem = f"{moment.isoformat()} needs an offset from UTC, since training's times had several"
-            raise CellError(problem, "ambiguous_time_zone")
-        if offset is None and not self.utc_offset:
-            return moment
         if offset is None:
-            offset = dt.timedelta(minutes=self.utc_offset or 0)
+            if self.utc_offset is None and moment.time() != dt.time():
+                problem = f"{moment.isoformat()} needs an offset from UTC, since training's times had several"
+                raise CellError(problem, "ambiguous_time_zone")
+            if not self.utc_offset:
+                return moment
+            offset = dt.timedelta(minutes=self.utc_offset)
         try:
             return moment.replace(tzinfo=None) - offset
         except OverflowError:
             raise self._not_a_date(moment.isoformat()) from None
 
     def parse(self, text: str) -> dt.datetime | None:
-        """As it is written, with an offset from UTC only if it gives one."""
+        """Parse a text cell. The result has an offset from UTC only if the text gives one."""
         text = visible(text)
         if text in self.missing.among_numbers:
             return None
         moment = self._parse(text)
         if self.utc_offset != 0 or moment.tzinfo:
-            self.in_utc(moment)  # which refuses it, if it has no place in UTC
+            self.in_utc(moment)  # which refuses it, if it cannot be converted
         return moment
 
     def _parse(self, text: str) -> dt.datetime:
@@ -126,27 +130,36 @@ class DateField(Field):
         if len(moments) > 1:
             problem = f"{quoted(text)} could have its day, month and year in more than one order"
             raise CellError(problem, AMBIGUOUS_DATE)
-        if (moment := next(iter(moments), None)) is None:
+        moment = next(iter(moments), None)
+        if moment is None:
             raise self._not_a_date(text)
         return moment
 
-    def beside(self, cells: Sequence[str]) -> "DateField":
-        """04/23/2024 shows that 04/05/2024 has the month first, where training had no such dates."""
+    def in_context(self, cells: Sequence[str]) -> "DateField":
+        """Settle the order, if training did not: 04/23/2024 shows that 04/05/2024 has the month first."""
         if self._order:
             return self
         orders = set(_NUMERIC_ORDERS)
         for text in map(visible, cells):
             if not parse_date(text, self.format):
-                orders &= _NUMERIC_ORDERS.intersection(map(order_of, date_formats(text))) or orders
-        return replace(self, order=orders.pop()) if len(orders) == 1 else self
+                possible = _NUMERIC_ORDERS.intersection(map(order_of, date_formats(text)))
+                if possible:
+                    orders &= possible
+        if len(orders) == 1:
+            return replace(self, order=orders.pop())
+        return self
 
     @cached_property
     def formats(self) -> list[str]:
-        """Those that are tried first. ISO 8601 fits each, unless it resembles that."""
+        """The formats that are tried first. ISO 8601 fits each of them, unless the format resembles that."""
         if self.stated_format and resembles_iso(self.stated_format):
             return [self.stated_format]
-        own = ISO if order_of(self.format) == RIVAL_ORDERS.get(self._order or "") else self.format
-        return [self.stated_format, own] if self.stated_format else [own]
+        formats = [self.stated_format] if self.stated_format else []
+        if order_of(self.format) == RIVAL_ORDERS.get(self._order or ""):
+            formats.append(ISO)  # training's format would swap this input's days and months
+        else:
+            formats.append(self.format)
+        return formats
 
     @cached_property
     def _takes_plain_iso(self) -> bool:
@@ -155,13 +168,23 @@ class DateField(Field):
 
     @cached_property
     def _order(self) -> str | None:
-        orders = (order_of(pattern) for pattern in (self.stated_format or ISO, self.format))
-        return self.order or next((order for order in orders if order in RIVAL_ORDERS), None)
+        """`dmy` or `mdy`, if the input, an option or training says which of those it is."""
+        if self.order:
+            return self.order
+        for pattern in (self.stated_format or ISO, self.format):
+            if order_of(pattern) in RIVAL_ORDERS:
+                return order_of(pattern)
+        return None
 
     def _other_formats(self, text: str) -> list[str]:
-        """A date in the rival order is refused: the input's ambiguous dates would then be misread."""
+        """Return the formats to try for a cell that fits none of `formats`.
+
+        A date with its day and month swapped is refused, since the input's ambiguous dates would then be
+        misread.
+        """
         patterns = date_formats(text)
-        if self.first_year is None and self.span and self.span[1] - self.span[0] > 99 * 365:
+        spans_a_century = self.span is not None and self.span[1] - self.span[0] > 99 * 365
+        if self.first_year is None and spans_a_century:
             patterns = [pattern for pattern in patterns if "%y" not in pattern]
         by_order = {order_of(pattern): pattern for pattern in patterns}
         has_dots = any(pattern.startswith(("%d.%m", "%m.%d")) for pattern in patterns)
@@ -176,6 +199,7 @@ class DateField(Field):
 
     @cached_property
     def _first_year(self) -> int:
+        """Where the window for years of two digits starts. By default it is centred on training's dates."""
         if self.first_year is None and self.span:
             return year_of(sum(self.span) / 2) - 49
         return self.first_year or STRPTIME_FIRST_YEAR

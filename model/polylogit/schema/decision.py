@@ -1,11 +1,13 @@
-"""From probabilities to a class. Training's figures and every answer are decided by this one rule."""
+"""From probabilities to a class. Training's metrics and every answer are decided by this one rule."""
 
+from collections.abc import Mapping
 from numbers import Real
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from polylogit.errors import Option, PolylogitError
+from polylogit.errors import Option, PolylogitError, listed, quoted
+from polylogit.schema.labels import Classes, ClassFinder
 from polylogit.values.table import Array
 
 Costs: TypeAlias = tuple[float, ...]
@@ -13,14 +15,18 @@ Costs: TypeAlias = tuple[float, ...]
 Rule: TypeAlias = float | Costs | None
 """A threshold, costs, or neither."""
 
-MIN_COST = 1e-12  # and its inverse is the greatest, so that no product leaves float32's range
+# These keep every product within float32's range.
+MIN_COST = 1e-12
+MAX_COST = 1 / MIN_COST
+
+_COST = Option("cost")
 
 
 def decide(probabilities: Array, rule: Rule) -> Array:
-    """Each row's class, as its place.
+    """Return the index of each row's class.
 
-    It is the likeliest, or that of the largest probability × cost. By a threshold, it is the second of two
-    wherever that one's probability is at or above it.
+    With no rule it is the likeliest class, and with costs the one of the largest probability × cost. With a
+    threshold, it is the second of two classes wherever that one's probability is at or above it.
     """
     chosen: Array
     if rule is None:
@@ -33,10 +39,29 @@ def decide(probabilities: Array, rule: Rule) -> Array:
 
 
 def as_threshold(rule: Rule) -> float:
-    """What a rule comes to for two classes."""
+    """Return the threshold that a rule amounts to, for two classes."""
     if isinstance(rule, tuple):
         return rule[0] / sum(rule)
     return 0.5 if rule is None else rule
+
+
+def costs_of(classes: Classes, named: Mapping[Any, float] | None) -> Costs | None:
+    """Return every class's cost, given those of some classes by name. The others cost 1."""
+    if not isinstance(named, Mapping | None):
+        raise PolylogitError(_COST, f" is a dict from a class to a number, not {quoted(named)}.")
+    if not named:
+        return None
+    finder = ClassFinder(classes)
+    costs = [1.0] * len(classes)
+    for label, cost in named.items():
+        if not (isinstance(cost, Real) and MIN_COST <= float(cost) <= MAX_COST):
+            raise PolylogitError(
+                f"The cost of {quoted(label)} must be from {MIN_COST:g} to {MAX_COST:g}, not {quoted(cost)}."
+            )
+        costs[finder.require(label, _COST)] = float(cost)
+    if len({finder.index(str(label)) for label in named}) < len(named):
+        raise PolylogitError(_COST, f" names one class twice, in {listed(named)}. Give it one number.")
+    return tuple(costs)
 
 
 def check_rule(threshold: float | None, costs: Costs | None, classes: int) -> None:

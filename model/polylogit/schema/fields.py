@@ -21,13 +21,18 @@ from polylogit.values.missing import USUAL, Missing
 from polylogit.values.numerals import parse_vector
 
 CONSTANT = "constant"  # one of the reasons to ignore a column
-MISSING, UNSEEN = -1, -2  # in place of a level's code
+
+# These stand in place of a level's code.
+MISSING = -1
+UNSEEN = -2
 
 _SHOWN_AS_TEXT = {"Interval", "Period"}  # pandas' types, by name, since it need not be installed
 
 
 @dataclass(frozen=True, kw_only=True)
 class Field:
+    """One input of a model, as callers see it: its name, and what a cell of it may be."""
+
     kind: ClassVar[str]
     is_numeric: ClassVar[bool] = False  # whether a tensor holds it as numbers, and not as text
     holds_list: ClassVar[bool] = False  # whether a cell is a list of `size` values
@@ -37,7 +42,7 @@ class Field:
     example: Any = None  # a typical value
     missing: Missing = USUAL
     size: int = 1  # how many values a cell holds
-    span: tuple[float, float] | None = None  # of a number or a date: training's least and greatest
+    span: tuple[float, float] | None = None  # of a number or a date: training's minimum and maximum
     monotone: str | None = None  # of a number or a date: "increasing" or "decreasing", if it is constrained
 
     @property
@@ -46,15 +51,15 @@ class Field:
         return self.ignored is None
 
     def read(self, cell: Any) -> Any:
-        """What a Python value means here. A wrong one is a CellError."""
+        """Convert a Python value to what the model takes. A wrong one is a CellError."""
         raise NotImplementedError
 
     def parse(self, text: str) -> Any:
-        """The Python value that a text cell stands for. A wrong or ambiguous one is a CellError."""
+        """Convert a text cell to a Python value. A wrong or ambiguous one is a CellError."""
         return text
 
-    def beside(self, cells: Sequence[str]) -> "Field":
-        """The field for a column that holds these cells, which may show how an ambiguous one is meant."""
+    def in_context(self, cells: Sequence[str]) -> "Field":
+        """Return the field for a column with these cells, which may show how an ambiguous one is meant."""
         return self
 
 
@@ -67,7 +72,8 @@ class VectorField(Field):
     is_numeric = True
 
     def read(self, cell: Any) -> list[float]:
-        if is_missing(cell) or (isinstance(cell, str) and cell in (self.missing.stated or ())):
+        is_stated_missing = isinstance(cell, str) and cell in (self.missing.stated or ())
+        if is_stated_missing or is_missing(cell):
             return [math.nan] * self.size
         if not is_list(cell) or len(cell) != self.size:
             found = f"a list of {len(cell)}" if is_list(cell) else quoted(cell)
@@ -89,12 +95,14 @@ class VectorField(Field):
             cell = parse_vector(text)
         if not isinstance(cell, list):
             return self.read(text)
-        return cell if len(cell) == self.size and all_plain(cell) else self.read(cell)
+        if len(cell) == self.size and all_plain(cell):
+            return cell
+        return self.read(cell)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CategoryField(Field):
-    """A level's code is its place in `levels`. The `rare` ones share the code after those."""
+    """A level's code is its index in `levels`. The `rare` ones share the code after those."""
 
     kind = "categorical"
 
@@ -102,23 +110,24 @@ class CategoryField(Field):
     rare: Sequence[str] = ()
 
     def read(self, cell: Any) -> int:
-        """The level's code, MISSING or UNSEEN."""
+        """Return the level's code, MISSING or UNSEEN."""
         text = self.spell(cell)
         if is_missing_text(text, self.missing):
             return MISSING
-        code = (self._spellings if isinstance(cell, str) else self._numbers).get(text)
+        spellings = self._spellings if isinstance(cell, str) else self._numeric_spellings
+        code = spellings.get(text)
         return UNSEEN if code is None else code
 
     def read_loosely(self, text: str) -> int:
-        """The code of a cell that differs from this text in letter case, and is no level as it stands."""
+        """Return the code of a cell that is not a level itself, but this text in another letter case."""
         code = self._spellings.get_loosely(text)
         return UNSEEN if code is None else code
 
     def spell(self, cell: Any) -> str:
-        """The cell as a CSV file would have it.
+        """Write the cell as a CSV file would have it.
 
-        A number or a boolean is taken only where some level looks like one. Anywhere else it is more likely
-        to be in the wrong column than to be a new level.
+        A number or a boolean is accepted only where some level looks like one. Anywhere else it is more
+        likely to be in the wrong column than to be a new level.
         """
         value = cell.item() if isinstance(cell, np.generic) else cell
         if isinstance(value, str):
@@ -128,11 +137,11 @@ class CategoryField(Field):
         if is_missing(value) or (type(value) in (int, float) and value in self.missing.numbers):
             return ""
         if isinstance(value, bool):
-            is_taken = self._spellings.takes_booleans
+            is_accepted = self._spellings.takes_booleans
         else:
             is_number = isinstance(value, int | float | Decimal) and value not in (math.inf, -math.inf)
-            is_taken = self._spellings.takes_numbers and is_number
-        if is_taken:
+            is_accepted = self._spellings.takes_numbers and is_number
+        if is_accepted:
             return str(value).removesuffix(".0")
         raise CellError(f"expected a string, got {quoted(value)}", "not_a_string")
 
@@ -142,13 +151,9 @@ class CategoryField(Field):
         codes: dict[object, int] = {}
         levels = [*self.levels, *self.rare]
         integers = [int(level) for level in levels if level.isdecimal() and len(level) < 20]
+        integers = [integer for integer in integers if integer > 1]  # 0 and 1 are booleans too: see below
         # The commonest cells go first, since those are then found with no collision.
-        for cell in [
-            *levels,
-            *(integer for integer in integers if integer > 1),
-            None,
-            *self.missing.among_strings,
-        ]:
+        for cell in [*levels, *integers, None, *self.missing.among_strings]:
             with suppress(CellError):
                 codes[cell] = self.read(cell)
         for boolean in (False, True):  # to a dictionary, these are the keys 0 and 1
@@ -164,8 +169,8 @@ class CategoryField(Field):
         return LevelSpellings(entries, by_value=False)
 
     @cached_property
-    def _numbers(self) -> LevelSpellings[int]:
-        """A typed number has lost how it was written, so 2.5 is the level `2.50`."""
+    def _numeric_spellings(self) -> LevelSpellings[int]:
+        """The levels by value. A typed number has lost how it was written, so 2.5 is the level `2.50`."""
         return LevelSpellings(self._spellings.exact.items())
 
 
@@ -174,7 +179,7 @@ class TextField(Field):
     kind = "text"
 
     def read(self, cell: Any) -> str:
-        """A missing text is empty, and a list of words is those words."""
+        """Return the text. A missing one is empty, and a list of words is joined."""
         if isinstance(cell, str):
             return "" if cell.strip() in self.missing.among_strings else cell
         if is_missing(cell):
@@ -194,14 +199,16 @@ class StringField(TextField):
 
     def read(self, cell: Any) -> str:
         if isinstance(cell, str):
-            found = self._spellings.get(cell, self._spellings.get(cell.strip()))
+            found = self._spellings.get(cell)
+            if found is None:
+                found = self._spellings.get(cell.strip())
             if found is not None:
                 return found
         return super().read(cell)
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
-        """The cells of a file or a frame come without the spaces around them."""
+        """The known strings, also without outer spaces, which a file's or a frame's cells have lost."""
         return {text.strip(): text for text in self.known} | {text: text for text in self.known}
 
 

@@ -14,7 +14,7 @@ from polylogit.schema.numbers import CellError, number, too_large
 from polylogit.schema.schema import Schema, TrainingFile
 from polylogit.values.table import Sparse, Values
 
-_LONGEST_INDEX = 18  # digits, so that it fits in 64 bits
+_MAX_INDEX_DIGITS = 18  # so that an index fits in 64 bits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class IndexedSchema(Schema):
     def __init__(self, field: IndexedField, training: TrainingFile | None = None) -> None:
         super().__init__([field], training)
         self._field = field
-        self.offsets = self.places = {field.name: 0}
+        self.places = self.offsets = {field.name: 0}
 
     @property
     def row_width(self) -> int:
@@ -85,17 +85,20 @@ class IndexedSchema(Schema):
 
     def validate(self, rows: RawRows, warns: bool = True) -> ValidatedBatch:
         entries = self._sparse(rows)
-        if (is_wrong := too_large(entries.values)).any():
-            at = is_wrong.argmax()
-            _entry(entries.values[at].item(), int(entries.rows[at]), int(entries.indices[at]))  # refuses it
-        return ValidatedBatch(np.empty((len(entries), 0), np.float32), True, ragged=[entries])
+        is_wrong = too_large(entries.values)
+        if is_wrong.any():
+            first = is_wrong.argmax()
+            # Reading that entry alone raises its error.
+            _read_entry(entries.values[first].item(), int(entries.rows[first]), int(entries.indices[first]))
+        return ValidatedBatch(np.empty((len(entries), 0), np.float32), complete=True, ragged=[entries])
 
     def _sparse(self, rows: Any) -> Sparse:
         if hasattr(rows, "tocsr"):
             return self._from_scipy(rows)
         if isinstance(rows, Mapping):
-            if indices := {key: cells for key, cells in rows.items() if is_index(key)}:
-                return self._from_cells(as_records(indices))
+            by_index = {key: cells for key, cells in rows.items() if is_index(key)}
+            if by_index:
+                return self._from_cells(as_records(by_index))
             [rows], _ = self._columns(rows)
         if isinstance(rows, Sparse):
             return rows
@@ -117,7 +120,7 @@ class IndexedSchema(Schema):
         values: list[float] = []
         for row, cell in enumerate(cells):
             for index, value in self._entries(cell, row):
-                values.append(_entry(value, row, index))
+                values.append(_read_entry(value, row, index))
                 indices.append(index)
             ends.append(len(indices))
         return Sparse(np.array(ends), np.array(indices, np.int64), np.array(values, np.float64))
@@ -126,17 +129,17 @@ class IndexedSchema(Schema):
         field = self._field
         if is_list(cell) and len(cell) == field.size:
             return enumerate(cell, field.first)
-        index = next(iter(field.example))
+        example_index = next(iter(field.example))
         if not isinstance(cell, Mapping):
-            wanted = f'a record such as {{"{index}": 1.0}} or a list of {field.size} numbers'
+            wanted = f'a record such as {{"{example_index}": 1.0}} or a list of {field.size} numbers'
             raise RowError(row, None, f"expected {wanted}, got {quoted(cell)}")
         entries = [(int(key), value) for key, value in cell.items() if is_index(key)]
         if cell and not entries:  # it would pass for a row of zeros
-            raise RowError(row, None, f'expected an index such as "{index}" among {listed(cell)}')
+            raise RowError(row, None, f'expected an index such as "{example_index}" among {listed(cell)}')
         return entries
 
 
-def _entry(value: object, row: int, index: int) -> float:
+def _read_entry(value: object, row: int, index: int) -> float:
     try:
         return number(value)
     except CellError as error:
@@ -145,4 +148,4 @@ def _entry(value: object, row: int, index: int) -> float:
 
 def is_index(key: object) -> bool:
     text = str(key).strip()
-    return text.isdecimal() and len(text) <= _LONGEST_INDEX
+    return text.isdecimal() and len(text) <= _MAX_INDEX_DIGITS

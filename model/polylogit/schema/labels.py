@@ -2,15 +2,12 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from decimal import Decimal
-from numbers import Real
-from typing import Any
 
 import numpy as np
 
-from polylogit.errors import MessagePart, Option, PolylogitError, listed, quoted
-from polylogit.schema.decision import MIN_COST, Costs
+from polylogit.errors import MessagePart, PolylogitError, listed, quoted
 from polylogit.schema.spelling import BOOLEANS, LevelSpellings, Spellings, folded, normalised, visible
 from polylogit.values.missing import USUAL
 from polylogit.values.table import Array, Strings
@@ -22,13 +19,13 @@ _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
 _MAX_KEY_LENGTH = 200
 _FLOAT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
 _BOOLEANS = {"false": False, "true": True}
-_COST = Option("cost")
 
 
 def classes_of(labels: Collection[str], label_type: type | None = None) -> Classes:
-    """The classes that these distinct labels name, sorted. `label_type` is their type in the input, if any.
+    """Return the sorted classes that these distinct labels name.
 
-    Labels with no type, or that do not fit it, are integers if all are plain ones, and otherwise text.
+    `label_type` is their type in the input, if they had one. Labels with no type, or that do not fit it, are
+    integers if all are plain ones, and otherwise text.
     """
     if label_type is bool and all(label in _BOOLEANS for label in labels):
         return sorted(_BOOLEANS[label] for label in labels)
@@ -40,7 +37,7 @@ def classes_of(labels: Collection[str], label_type: type | None = None) -> Class
 
 
 def _numeric_classes(labels: Collection[str]) -> list[int] | list[float] | None:
-    """Integers if all are whole, and otherwise floats. None unless each has a finite float of its own."""
+    """Return integers if all are whole, or else floats. None unless each has its own finite float."""
     if not all(map(_FLOAT.fullmatch, labels)):
         return None
     values = set(map(Decimal, labels))
@@ -53,7 +50,7 @@ def _numeric_classes(labels: Collection[str]) -> list[int] | list[float] | None:
 
 
 def plain_classes(classes: Array) -> Classes:
-    """scikit-learn's `classes_`, as a model file holds them. It takes no fractions, so a float is whole."""
+    """Convert scikit-learn's `classes_` for a model file. It takes no fractions, so a float is whole."""
     if classes.dtype == bool:
         return [bool(label) for label in classes]
     if all(isinstance(label, int | float) for label in classes.tolist()):
@@ -62,14 +59,18 @@ def plain_classes(classes: Array) -> Classes:
 
 
 def class_name(label: Label) -> str:
-    """A class where only text will do, as in a column's name. A boolean is spelled as in JSON and CSV."""
+    """Write a class as text, as for a column's name. A boolean is spelled as in JSON and CSV."""
     if isinstance(label, bool):
         return "true" if label else "false"
     return str(label)
 
 
 def label_key(label: str) -> str:
-    """What `Spam`, `spam` and `spam.` share. Case tells short codes apart, as `a` and `A`, and `None` too."""
+    """Return the key that `Spam`, `spam` and `spam.` share.
+
+    Letter case still tells short codes apart, such as `a` and `A`, and words for a missing value, such as
+    `None`.
+    """
     text = visible(label)
     if len(text) > _MAX_KEY_LENGTH or text in USUAL.among_numbers:
         return f" {text}"
@@ -79,19 +80,19 @@ def label_key(label: str) -> str:
 
 
 class ClassFinder:
-    """Finds a label's class as written, or else the only one that it is another spelling of."""
+    """Finds the class that a label names exactly, or else the only class that it is another spelling of."""
 
     def __init__(self, classes: Classes) -> None:
         self._classes = classes
-        self._spellings = LevelSpellings((str(label), place) for place, label in enumerate(classes))
+        self._spellings = LevelSpellings((str(label), index) for index, label in enumerate(classes))
         self._by_key = Spellings(self._spellings.exact.items(), [label_key])
-        self._floats = {label: place for place, label in enumerate(classes) if isinstance(label, float)}
+        self._floats = {label: index for index, label in enumerate(classes) if isinstance(label, float)}
 
     def __len__(self) -> int:
         return len(self._classes)
 
-    def place(self, label: str) -> int:
-        """The label's place among the classes, or -1."""
+    def index(self, label: str) -> int:
+        """Return the label's index among the classes, or -1."""
         if self._floats and _FLOAT.fullmatch(label.strip()):
             return self._floats.get(float(label), -1)
         found = self._spellings.get(label)
@@ -99,47 +100,28 @@ class ClassFinder:
             found = self._by_key.get_loosely(label)
         return -1 if found is None else found
 
-    def places(self, labels: Strings) -> Array:
-        """Each row's place among the classes: -1 where its label is unknown or missing."""
-        return np.array([*map(self.place, labels.levels), -1], np.int32)[labels.codes]
+    def indices(self, labels: Strings) -> Array:
+        """Return each row's index among the classes, or -1 where its label is unknown or missing."""
+        by_code = np.array([*map(self.index, labels.levels), -1], np.int32)  # the last is for the code -1
+        return by_code[labels.codes]
 
-    index = place
-    indices = places
+    place = index
+    places = indices
 
     def require(self, label: object, option: MessagePart) -> int:
-        """The place of the class that an option names."""
-        if (place := self.place(str(label))) < 0:
+        """Return the index of the class that an option names, or refuse the option."""
+        if (index := self.index(str(label))) < 0:
             problem = f": there is no class {quoted(label)}. The classes are {self}."
             raise PolylogitError(option, problem, code="unknown_class")
-        return place
+        return index
 
     def __str__(self) -> str:
         return listed(self._classes)
 
 
-def costs_of(classes: Classes, named: Mapping[Any, float] | None) -> Costs | None:
-    """From the costs of some classes, by name. Any other's is 1."""
-    if not isinstance(named, Mapping | None):
-        raise PolylogitError(_COST, f" is a dict from a class to a number, not {quoted(named)}.")
-    if not named:
-        return None
-    finder = ClassFinder(classes)
-    costs = [1.0] * len(classes)
-    for label, cost in named.items():
-        if not (isinstance(cost, Real) and MIN_COST <= float(cost) <= 1 / MIN_COST):
-            raise PolylogitError(
-                f"The cost of {quoted(label)} must be from {MIN_COST:g} to {1 / MIN_COST:g}, "
-                f"not {quoted(cost)}."
-            )
-        costs[finder.require(label, _COST)] = float(cost)
-    if len({finder.place(str(label)) for label in named}) < len(named):
-        raise PolylogitError(_COST, f" names one class twice, in {listed(named)}. Give it one number.")
-    return tuple(costs)
-
-
-def class_column(classes: Classes, places: Array) -> Array | Strings:
-    """The classes at these places, as a column of their own type."""
+def class_column(classes: Classes, indices: Array) -> Array | Strings:
+    """Return the classes at these indices, as a column of their own type."""
     if isinstance(classes[0], str):
-        return Strings(list(map(str, classes)), places)
-    values: Array = np.array(classes)[places]
+        return Strings(list(map(str, classes)), indices)
+    values: Array = np.array(classes)[indices]
     return values

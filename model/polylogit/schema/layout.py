@@ -15,15 +15,15 @@ from polylogit.schema.spelling import BOOLEANS
 from polylogit.values.numerals import looks_like_value
 
 Line = Sequence[str]
-ColumnSampler = Callable[[int], Sequence[str]]  # the first cells of the column at a position
+ColumnSampler = Callable[[int], Sequence[str]]  # the first cells of the column position a position
 
 SAMPLE_ROWS = 1000
-_LEVEL_ROWS = 100
-_SURE_WIDTH = 5  # a row of data seldom counts 0, 1, 2, … this far
+_LEVEL_ROWS = 100  # in which a category's cell is looked for
+_MIN_SURE_COUNT = 5  # a row of data seldom counts 0, 1, 2, … this far
 
 
 def holds_names(schema: Schema, line: Line) -> bool:
-    """Half of the model's names will do, so that a misspelt one is reported."""
+    """Whether a line holds the model's column names. Half of them will do, so a misspelt one is reported."""
     cells = renamed_repeats(list(map(header_name, line)))
     unindexed = cells if cells[0] else cells[1:]
     if unindexed in (schema.names, schema.names_in_order(len(unindexed))):
@@ -36,71 +36,80 @@ def holds_names(schema: Schema, line: Line) -> bool:
     if schema.absent(located):
         return False
     others = [cell for cell in cells if cell and cell not in located]
-    are_ours = all(name in schema.record_keys for name in located)  # and not LIBSVM's indices
-    if schema.label in others or (are_ours and min(map(len, located)) > 2):
+    are_field_names = all(name in schema.record_keys for name in located)  # and not LIBSVM's indices
+    if schema.label in others or (are_field_names and min(map(len, located)) > 2):
         return True
     is_row = any(looks_like_value(each) or each in schema.missing.among_numbers for each in others)
     if is_row or any(map(schema.is_class, others)) or len(located) < schema.row_width:
         return False
-    return bool(others) or are_ours
+    return bool(others) or are_field_names
 
 
 def is_header(schema: Schema, line: Line, following: Sequence[Line]) -> bool | None:
-    """Whether the line holds the model's names, or is plainly no row. None if it could be either."""
+    """Whether the line holds the model's names, or is plainly not a row. None if it could be either."""
     if holds_names(schema, line):
         return True
     names = schema.names_in_order(len(line)) or ()
     used = {field.name: field for field in schema.used}
-    fields = {place: used[name] for place, name in enumerate(names) if name in used}
+    fields = {position: used[name] for position, name in enumerate(names) if name in used}
     counted = list(line[1:] if line[0] == "" else line)
     if len(counted) > 2 and following and counted == list(map(str, range(len(counted)))):
-        return line[0] == "" or _are_default_names(len(counted), fields, following[0])
+        if line[0] == "":  # a data frame's index has no name
+            return True
+        return _are_default_names(len(counted), fields, following[0])
     if len(set(line)) < len(line):
         return False
 
     # One odd cell could as well be a faulty one, which must be refused and not passed over.
     words = []
     new_levels = []
-    for place, field in fields.items():
+    for position, field in fields.items():
         if isinstance(field, NumberField | DateField):
-            words.append(_is_word(schema, line[place]))
+            words.append(_is_word(schema, line[position]))
         elif isinstance(field, CategoryField):
-            below = [row[place].strip() for row in following[:_LEVEL_ROWS] if len(row) == len(line)]
-            new_levels.append(_is_new_level(field, line[place].strip(), below))
+            below = [row[position].strip() for row in following[:_LEVEL_ROWS] if len(row) == len(line)]
+            new_levels.append(_is_new_level(field, line[position].strip(), below))
     if words:
         return all(words) and len(words) + sum(new_levels) > 1
-    return None if len(new_levels) > 1 and all(new_levels) else False
+    if len(new_levels) > 1 and all(new_levels):
+        return None
+    return False
 
 
 def _are_default_names(count: int, fields: Mapping[int, Field], following: Line) -> bool | None:
-    """Whether 0, 1, 2, … are the names that a data frame gives its columns, and no row."""
-    spans = [(place, field.span) for place, field in fields.items() if field.span]
-    is_foreign = any(not least <= place <= greatest for place, (least, greatest) in spans)
-    if count >= _SURE_WIDTH or is_foreign:
+    """Whether 0, 1, 2, … are a data frame's default names, and not a row. None if they could be either."""
+    spans = [(position, field.span) for position, field in fields.items() if field.span]
+    is_out_of_range = any(not minimum <= position <= maximum for position, (minimum, maximum) in spans)
+    if count >= _MIN_SURE_COUNT or is_out_of_range:
         return True
-    return None if any("." in cell for cell in following) else False
+    if any("." in cell for cell in following):
+        return None
+    return False
 
 
 def _is_new_level(field: CategoryField, cell: str, below: list[str]) -> bool:
-    """Whether it is unseen in training and in the rows below, where a few values come again and again."""
-    return field.read(cell) == UNSEEN and cell not in below and 0 < 2 * len(set(below)) <= len(below)
+    """Whether a cell is unseen both in training and in the rows below, where a few values keep recurring."""
+    if field.read(cell) != UNSEEN or cell in below:
+        return False
+    return 0 < 2 * len(set(below)) <= len(below)
 
 
 def _is_word(schema: Schema, cell: str) -> bool:
+    """Whether a cell of a numeric or date column looks like a name instead of a value."""
     text = cell.strip()
     is_value = text in schema.missing.among_numbers or text.casefold() in BOOLEANS
     return text[:1].isalpha() and not is_value and len(text.split()) < 3 and not _has_quantity(text)
 
 
 def _has_quantity(text: str) -> bool:
-    """As USD 12 and Oct 2023 have. A name such as x1 has no space before its digit."""
+    """Whether it is like USD 12 or Oct 2023. A name such as x1 has no space before its digit."""
     return " " in text and text[-1].isdigit()
 
 
 def names_by_position(schema: Schema, width: int, sample: ColumnSampler) -> list[str]:
-    """The names of columns that have none: the model's, or those of the training file."""
+    """Name the columns of an input with no header, as the model's or the training file's, or refuse it."""
     names = schema.names_in_order(width)
-    columns = f"{width:,} column{'s' * (width != 1)}"
+    columns = "1 column" if width == 1 else f"{width:,} columns"
     refusal = (
         f"The input has {columns}, and no header with the model's names. The model takes "
         f"{schema.row_width:,}: {listed(schema.names)}. Give those in order, or under their names."
@@ -109,13 +118,15 @@ def names_by_position(schema: Schema, width: int, sample: ColumnSampler) -> list
         raise DataError(refusal, code="wrong_width")
     if schema.label in names:
         labels = sample(names.index(schema.label))
-        strays = [cell for cell in labels if not _is_label(schema, cell)]
-        if strays and not holds_classes(schema, labels):
-            cell = quoted(strays[0])
+        non_labels = [cell for cell in labels if not _is_label(schema, cell)]
+        if non_labels and not holds_classes(schema, labels):
+            cell = quoted(non_labels[0])
             refusal += f" Where training had its label, the input has {cell}, which is no class."
             raise DataError(refusal, code="wrong_width")
-    elif width == schema.row_width + 1 and any(holds_classes(schema, sample(at)) for at in (0, width - 1)):
-        raise DataError(f"{refusal} If one is the label, remove it.", code="wrong_width")
+    elif width == schema.row_width + 1:
+        first_and_last = map(sample, (0, width - 1))
+        if any(holds_classes(schema, cells) for cells in first_and_last):
+            raise DataError(f"{refusal} If one is the label, remove it.", code="wrong_width")
     return names
 
 

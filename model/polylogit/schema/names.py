@@ -9,12 +9,12 @@ from polylogit.schema.spelling import Spellings
 
 
 def numbered(count: int) -> list[str]:
-    """The names of columns that have none of their own."""
+    """Name columns that have no names of their own: c1, c2 and so on."""
     return [f"c{position}" for position in range(1, count + 1)]
 
 
 def header_name(cell: str) -> str:
-    """A header's cell without spaces or single quotes around it, or NumPy's `#` before it."""
+    """Strip a header's cell of spaces or single quotes around it, and of NumPy's `#` before it."""
     name = cell.strip().removeprefix("# ")
     if len(name) > 2 and name[0] == name[-1] == "'":
         return name[1:-1]
@@ -22,7 +22,7 @@ def header_name(cell: str) -> str:
 
 
 def renamed_repeats(header: Sequence[str]) -> list[str]:
-    """A name that comes again is numbered, as pandas has it: `score`, `score.1`, `score.2`."""
+    """Number the names that come again, as pandas does: `score`, `score.1`, `score.2`."""
     taken = set(header)
     repeats: dict[str, int] = {}
     names = []
@@ -38,7 +38,7 @@ def renamed_repeats(header: Sequence[str]) -> list[str]:
 
 
 def find_name(wanted: str, names: Sequence[str]) -> str | None:
-    """The name that is `wanted`, or else the only one that differs from it in letter case or spaces."""
+    """Find the name that is `wanted`, or else the only one that differs from it in letter case or spaces."""
     return Spellings(zip(names, names, strict=True)).get(wanted)
 
 
@@ -48,16 +48,17 @@ def is_collection(given: object) -> bool:
 
 
 def as_list(given: Any) -> list[Any]:
-    """What a repeatable option was given: nothing, one value or several."""
+    """Return what a repeatable option was given as a list: nothing, one value or several."""
     if given is None:
         return []
     return list(given) if is_collection(given) else [given]
 
 
 def split_label(label: Any, labels: Any) -> tuple[str | None, Any]:
-    """The label's column and the labels. `label` may be either, so that `(X, y)` works as in scikit-learn."""
+    """Return the label's column and the labels. `label` may be either, so that `(X, y)` works too."""
     if not is_collection(label):
-        return None if label is None else str(label), labels
+        column = None if label is None else str(label)
+        return column, labels
     if labels is not None:
         raise PolylogitError(
             "The labels are given twice, as ",
@@ -71,22 +72,24 @@ def split_label(label: Any, labels: Any) -> tuple[str | None, Any]:
 
 
 def find_column(given: object, names: Sequence[str], option: MessagePart) -> str:
-    """The column that an option means: by name or, failing that, by position from 1 (-1 is the last)."""
+    """Find the column that an option means: by name, or else by position from 1 (-1 is the last)."""
     if is_collection(given):
         raise PolylogitError(
             option, " names one column. If these are the rows' values, add them to the data as a column."
         )
     text = str(given)
-    if (name := find_name(text, names)) is not None:
+    name = find_name(text, names)
+    if name is not None:
         return name
     if not re.fullmatch(r"-?[0-9]{1,9}", text):
         raise DataError(
             option, f": there is no column {quoted(text)}. {alternatives(text, names)}", code="no_such_column"
         )
-    if not 0 < abs(position := int(text)) <= len(names):
+    position = int(text)
+    if not 0 < abs(position) <= len(names):
         raise DataError(
             option,
             f": there is no column {position}. They count from 1 to {len(names)}.",
             code="no_such_column",
         )
-    return names[position - (position > 0)]
+    return names[position - 1] if position > 0 else names[position]

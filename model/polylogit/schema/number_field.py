@@ -25,7 +25,8 @@ from polylogit.values.numerals import (
 
 AMBIGUOUS_NUMBER = "ambiguous_number"
 _CLOCKS = {CLOCK, SHORT_CLOCK}
-_DAYS, _SECONDS_A_DAY = "days", 86_400
+_DAYS = "days"
+_SECONDS_A_DAY = 86_400
 _MAX_FRACTION = 2  # a column that passes this may hold percentage points, so 17.5% could be 17.5 there
 
 
@@ -36,7 +37,7 @@ class NumberField(Field):
 
     # How training's file was written
     decimal: str = ""  # its decimal separator, if it is known to have had one
-    grouped: bool | None = None  # beside a decimal comma: whether it wrote 1.234 for a thousand, if known
+    grouped: bool | None = None  # with a decimal comma: whether it wrote 1.234 for a thousand, if known
     unit: str = ""  # what its numbers had before or after them
     flag: bool = False  # it had only 0 and 1, so false and true stand for those
 
@@ -52,7 +53,7 @@ class NumberField(Field):
         return self.ignored in (None, CONSTANT)
 
     def read(self, cell: Any) -> float:
-        """NaN is missing."""
+        """Return the number, or NaN for a missing one."""
         if isinstance(cell, str):
             value = self._read_string(cell)
         elif self.flag and isinstance(cell, bool | np.bool_):
@@ -62,28 +63,29 @@ class NumberField(Field):
         elif isinstance(cell, dt.time):
             value = self._read_string(str(cell))
         else:
-            value = self._unmistaken(number(cell))
+            value = self._check_percent_sign(number(cell))
         if self.required and math.isnan(value):
             problem = "the value is missing, and a model from another trainer cannot impute it"
             raise CellError(problem, "missing_value")
         return value
 
     def _read_string(self, cell: str) -> float:
-        """Among typed values, a string is taken only with a unit, or as a stated missing value."""
+        """Read a string among typed values. It must have a unit, or be a stated missing value."""
         text = visible(cell)
         if text in (self.missing.stated or ()):
             return math.nan
         found = parse_numeral(text)
         if not (self.unit and found and found.unit):
             raise self._not_a_number(cell)
-        return self._value(found, text)
+        return self._value_of(found, text)
 
     def parse(self, text: str) -> float | str | None:
-        """A percentage that would be refused as a bare number is left as text, which `read` takes."""
+        """Parse a text cell. A percentage that would be refused as a bare number stays text, for `read`."""
         if self.takes_plain_numbers and "_" not in text:
             try:
-                if abs(value := float(text)) <= FLOAT32_MAX:
-                    return self._unmistaken(value) if self.unit else value
+                value = float(text)
+                if abs(value) <= FLOAT32_MAX:
+                    return self._check_percent_sign(value) if self.unit else value
             except ValueError:
                 pass
         text = visible(text)
@@ -94,10 +96,10 @@ class NumberField(Field):
         found = parse_numeral(text)
         if found is None:
             raise self._not_a_number(text)
-        value = self._value(found, text)
+        value = self._value_of(found, text)
         if found.unit == PERCENT and self.lacks_percent_sign(value):
             return f"{100 * value:.15e}%"
-        return self._unmistaken(value)
+        return self._check_percent_sign(value)
 
     # Decimal separators
 
@@ -106,31 +108,38 @@ class NumberField(Field):
         return not self.needs_unit and self.decimal_beside(".") == "."
 
     def decimal_beside(self, written: str) -> str | None:
-        """The decimal separator of a number such as 1,234, which has the `written` one and fits both.
+        """Return the decimal separator of an ambiguous number such as 1,234, or None if that is unknown.
 
-        Other cells can settle what training left open. They never change what training's format means.
+        `written` is the one separator that the number has. The input's other cells can settle what training
+        left open, but they never change what training's format means.
         """
         if self.stated_decimal:
             return self.stated_decimal
         if len(self.separators) == 1:
             [shown] = self.separators
-            return None if written == self.decimal != shown else shown
+            contradicts_training = written == self.decimal and shown != self.decimal
+            return None if contradicts_training else shown
         if not self.separators:
             return None
         if written == self.decimal:
             return written
         if self.decimal == ",":
-            return {True: ",", False: ".", None: None}[self.grouped]
+            if self.grouped is None:
+                return None
+            return "," if self.grouped else "."
         reaches_thousands = self.span is None or max(map(abs, self.span)) >= 1000
         return "." if written == "." or reaches_thousands else None
 
     def among_semicolons(self) -> "NumberField":
-        """Such files often write 1.234 for a thousand, so that is no plain number unless training had it."""
+        """Return the field for a file with semicolons between its cells.
+
+        Such files often write 1.234 for a thousand, so that is not a plain number unless training had it.
+        """
         if not self.decimal:
             return replace(self, separators=frozenset())
         return replace(self, grouped=self.grouped or None)
 
-    def _value(self, found: Numeral, text: str) -> float:
+    def _value_of(self, found: Numeral, text: str) -> float:
         values = found.values()
         if self.stated_decimal:
             value = values.get(self.stated_decimal)
@@ -171,24 +180,28 @@ class NumberField(Field):
         return is_currency_sign(unit)
 
     def _refuse_minutes(self, unit: str, seconds: float, text: str) -> None:
-        """25:30 is hours and minutes, unless only minutes and seconds would fit training."""
-        if self._is_only_fit(seconds / 60 if unit == SHORT_CLOCK else seconds * 60, seconds):
+        """Refuse a time such as 25:30 if it fits training only as minutes and seconds."""
+        alternative = seconds / 60 if unit == SHORT_CLOCK else seconds * 60
+        if self._fits_only_as(alternative, seconds):
             problem = f"{quoted(text)} may be in minutes and seconds. Write it as training did: {self.unit}"
             raise CellError(problem, "ambiguous_unit")
 
     def lacks_percent_sign(self, values: Any) -> Any:
-        """Which numbers are far outside training's range as fractions, and would fit it as percentages."""
-        return self.unit == PERCENT and self._is_only_fit(values / 100, values)
+        """Tell which numbers are far outside training's range, but would fit it as percentages."""
+        if self.unit != PERCENT:
+            return False
+        return self._fits_only_as(values / 100, values)
 
-    def _is_only_fit(self, rival: Any, value: Any) -> Any:
-        """Far is outside training's range by more than its width."""
+    def _fits_only_as(self, alternative: Any, value: Any) -> Any:
+        """Whether the value, but not the alternative, is outside training's range by over its width."""
         if self.span is None:
             return False
         middle = sum(self.span) / 2
         reach = 1.5 * (self.span[1] - self.span[0])
-        return (abs(value - middle) > reach) & (abs(rival - middle) <= reach)
+        return (abs(value - middle) > reach) & (abs(alternative - middle) <= reach)
 
-    def _unmistaken(self, value: float) -> float:
+    def _check_percent_sign(self, value: float) -> float:
+        """Return the value, unless it seems to be a percentage without its sign."""
         if self.lacks_percent_sign(value) and value not in self.missing.numbers:
             problem = (
                 f"a bare {value:g} is {100 * value:,g}%, far outside training's range. "
@@ -205,15 +218,21 @@ class NumberField(Field):
 
 
 def with_separators(fields: Mapping[str, NumberField], proven: Mapping[str, set[str]]) -> dict[str, Field]:
-    """The fields for columns whose cells have `proven` these decimal separators.
+    """Return the fields for columns whose cells have `proven` these decimal separators.
 
     A column with no proof of its own follows the others, unless they disagree or did so in training.
     """
     everywhere: Collection[str] = set().union(*proven.values())
-    if len(everywhere) > 1 or {field.decimal for field in fields.values()} >= {".", ","}:
+    training_had_both = {field.decimal for field in fields.values()} >= {".", ","}
+    if len(everywhere) > 1 or training_had_both:
         everywhere = ()
     settled: dict[str, Field] = {}
     for key, field in fields.items():
-        own = proven.get(key) or everywhere
-        settled[key] = replace(field, separators=frozenset(own if len(own) == 1 else ())) if own else field
+        separators = proven.get(key) or everywhere
+        if not separators:
+            settled[key] = field
+        elif len(separators) == 1:
+            settled[key] = replace(field, separators=frozenset(separators))
+        else:  # the column has both, so neither can be assumed
+            settled[key] = replace(field, separators=frozenset())
     return settled

@@ -22,7 +22,7 @@ _MISSING_TYPES = {"NoneType", "NAType", "NaTType"}  # by name, since pandas need
 
 
 class CellError(ValueError):
-    """What is wrong with one cell. Whoever knows its row and column makes a RowError of it."""
+    """What is wrong with one cell. The caller that knows its row and column makes a RowError of it."""
 
     def __init__(self, problem: str = "", code: str | None = None) -> None:
         super().__init__(problem)
@@ -47,19 +47,19 @@ def in_range(values: Array) -> bool:
     if values.dtype.kind != "f" or not values.size:
         return True
     # One BLAS call is up to four times as fast as two reductions. A long one in float64 wakes BLAS's threads.
-    quick = values.size <= 10_000 or (values.itemsize == 4 and values.flags.c_contiguous)
-    if quick and float(np.vdot(values, values)) <= FLOAT32_MAX:
+    is_blas_faster = values.size <= 10_000 or (values.itemsize == 4 and values.flags.c_contiguous)
+    if is_blas_faster and float(np.vdot(values, values)) <= FLOAT32_MAX:
         return True
     return float(values.min()) >= -FLOAT32_MAX and float(values.max()) <= FLOAT32_MAX
 
 
 def too_large(values: Array) -> Array:
-    """Which values lie beyond float32's range. A missing one does not."""
+    """Return a mask of the values beyond float32's range. A missing value is not among them."""
     return np.abs(values) > np.float32(FLOAT32_MAX)
 
 
 def number(value: object) -> float:
-    """One cell, with NaN for a missing value."""
+    """Read one cell as a float, with NaN for a missing value."""
     if is_missing(value):
         return math.nan
     if isinstance(value, bool) or not isinstance(value, Real | Decimal):
@@ -81,7 +81,7 @@ def all_plain(cells: Sequence[Any]) -> bool:
 
 
 def plain_numbers(lists: Sequence[Sequence[Any]]) -> Array | None:
-    """Equally long lists as the rows of a read-only matrix, if they hold only ints, floats and None (NaN)."""
+    """Stack equally long lists as a read-only matrix, or return None unless they are `all_plain`."""
     cells = concatenated(lists)
     if not all_plain(cells):
         return None
@@ -92,7 +92,7 @@ def plain_numbers(lists: Sequence[Sequence[Any]]) -> Array | None:
 
 
 def pack_floats(lists: Sequence[Sequence[Any]], shape: tuple[int, int]) -> Array:
-    """The numbers of equally long lists, in turn, as a read-only matrix. None is NaN."""
+    """Pack equally long lists of numbers into a read-only matrix of this shape. None becomes NaN."""
     pack = struct.Struct(f"{len(lists[0])}d").pack  # several times as fast as NumPy's conversion
     parts = []
     for cells in lists:

@@ -25,7 +25,7 @@ CHANNELS = (1, 3)
 MAX_MODEL_SIDE = 2048  # of the pixels that a model or its encoder takes
 MAX_STACKED_BYTES = 2_000_000  # of pixels that are decoded in one go, which takes some 15 ms
 
-# Is told a picture's pixels from its header, before they are decoded. By raising, it stops the work.
+# Called with a picture's number of pixels before they are decoded. It may raise, to stop the work.
 OnOpen = Callable[[int], None]
 
 
@@ -41,7 +41,7 @@ class Resizing:
     resample: Annotated[int, pydantic.Field(ge=0, le=5)] = BILINEAR  # one of Pillow's filters
 
     def box(self, size: tuple[int, int], cropped: tuple[int, int]) -> tuple[float, float, float, float]:
-        """The part of a picture that is kept. Sizes are Pillow's: width and height.
+        """Return the part of a picture that is kept. Sizes are Pillow's: width and height.
 
         Only that part is resized, since a long, thin picture would otherwise become a huge one.
         """
@@ -50,8 +50,10 @@ class Resizing:
             shortest = min(size)
             new_width = self.shortest_edge * width // shortest
             new_height = self.shortest_edge * height // shortest
+        elif self.size:
+            new_height, new_width = self.size
         else:
-            new_width, new_height = self.size[::-1] if self.size else cropped
+            new_width, new_height = cropped
         left = (new_width - cropped[0]) // 2
         top = (new_height - cropped[1]) // 2
         return (
@@ -88,19 +90,25 @@ class PictureField(Field):
         """Height, width and channels."""
         if self.has_channels_first:
             channels, height, width = self.shape
+        elif len(self.shape) == 2:
+            height, width = self.shape
+            channels = 1
         else:
-            height, width, channels, *_ = *self.shape, 1
+            height, width, channels = self.shape[:3]
         return height, width, channels
 
     @property
     def description(self) -> str:
         height, width, channels = self.dimensions
-        return f"{width} × {height} pixels, {'grey' if channels == 1 else 'in colour'}"
+        colour = "grey" if channels == 1 else "in colour"
+        return f"{width} × {height} pixels, {colour}"
 
     def read(self, cell: Any, on_open: OnOpen | None = None) -> Array:
-        """[size]"""
-        if type(cell) is not bytes and is_list(cell := _unwrapped(cell)):
-            return self._from_array(cell)
+        """Return one picture's pixels, as [size]."""
+        if type(cell) is not bytes:
+            cell = _unwrapped(cell)
+            if is_list(cell):
+                return self._from_array(cell)
         pillow = _pillow()
         picture = _open(cell)
         if on_open:
@@ -113,8 +121,9 @@ class PictureField(Field):
         return self._from_picture(picture)
 
     def read_all(self, cells: Sequence[Any], on_open: OnOpen | None = None) -> Array:
-        """[N, size]. The first wrong cell is a RowError."""
-        if (pixels := self.read_plain(cells)) is not None:
+        """Return the pixels of all the cells, as [N, size]. The first wrong cell is a RowError."""
+        pixels = self.read_plain(cells)
+        if pixels is not None:
             return pixels
         rows: list[Array] = []
         try:
@@ -127,7 +136,7 @@ class PictureField(Field):
         return np.array(rows) if rows else np.empty((0, self.size), np.uint8)
 
     def read_plain(self, cells: Sequence[Any]) -> Array | None:
-        """As `read_all`, and much faster, if all are small, plain PNG files that need no conversion."""
+        """A fast `read_all` for small PNG files that need no conversion. It returns None for others."""
         if self.resizing is not STRETCHED or self.has_channels_first or self.white != WHITE:
             return None
         if not 0 < len(cells) * self.size <= MAX_STACKED_BYTES or type(cells[0]) is not bytes:
@@ -136,7 +145,7 @@ class PictureField(Field):
         return pixels
 
     def check_shape(self, shape: Sequence[int]) -> None:
-        """Of one picture's array, which may be flat. Axes in another order would scramble it."""
+        """Check the shape of a picture's array, which may be flat. Swapped axes would scramble it."""
         axes = [size for size in shape if size != 1]
         if axes != [self.size] and axes != [size for size in self.shape if size != 1]:
             raise CellError(
@@ -172,7 +181,7 @@ class PictureField(Field):
 
 
 def as_json(cell: Any) -> dict[str, str]:
-    """A file or one of Pillow's images, as a request's JSON holds it."""
+    """Encode a file or one of Pillow's images for a request's JSON."""
     if is_pillow_image(cell):
         content = _pillow().as_png(_pillow().as_shown(cell, "RGB"))
     else:
@@ -181,13 +190,15 @@ def as_json(cell: Any) -> dict[str, str]:
 
 
 def count_pixels(cell: Any) -> int:
-    """From a picture's header. An array has none to decode."""
+    """Count the pixels to decode, from a picture's header. An array has none."""
     cell = _unwrapped(cell)
-    return 0 if is_list(cell) else math.prod(_pillow().decoded_size(_open(cell)))
+    if is_list(cell):
+        return 0
+    return math.prod(_pillow().decoded_size(_open(cell)))
 
 
 def file_in(cell: Any) -> bytes | None:
-    """The file that a request's cell holds, or None for an array."""
+    """Return the file that a request's cell holds, or None for an array."""
     cell = _unwrapped(cell)
     return None if is_list(cell) else content_of(cell)
 
@@ -200,7 +211,7 @@ def is_picture_shape(shape: Sequence[int]) -> bool:
 
 
 def _unwrapped(cell: Any) -> Any:
-    """Out of the lists of one that a row or a tensor has around it."""
+    """Take a cell out of the one-item lists that a row or a tensor has around it."""
     while is_list(cell) and len(cell) == 1:
         cell = cell[0]
     return cell
@@ -216,7 +227,7 @@ def _open(cell: Any) -> "Image":
 
 
 def _as_array(cell: Any) -> Array:
-    """Of objects, so that NumPy takes no string or boolean for a number."""
+    """Convert nested lists to an array of objects, so that NumPy takes no string or boolean for a number."""
     try:
         return np.array(cell, object)
     except ValueError:
@@ -225,6 +236,7 @@ def _as_array(cell: Any) -> Array:
 
 @cache
 def _pillow() -> Any:
+    """Import the module that needs Pillow, on first use."""
     require_pillow()
     from polylogit.schema import pillow
 

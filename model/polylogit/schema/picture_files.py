@@ -47,7 +47,7 @@ def is_pillow_image(cell: object) -> bool:
 
 
 def content_of(cell: Any) -> bytes:
-    """The file that a cell holds. A string is base64, and never a path or a URL."""
+    """Return the bytes of the file that a cell holds. A string is base64, and never a path or a URL."""
     if isinstance(cell, bytes | bytearray | memoryview):
         return bytes(cell)
     if is_file(cell):
@@ -61,11 +61,18 @@ def content_of(cell: Any) -> bytes:
     text = cell.get(B64) if isinstance(cell, Mapping) else cell
     if not isinstance(text, str):
         raise CellError(f'expected a picture, as {{"{B64}": "…"}}, got {quoted(cell)}', "not_a_picture")
+    return _decode_base64(text)
+
+
+def _decode_base64(text: str) -> bytes:
+    """Decode a picture's base64, which may be a data URL."""
     prefix = _DATA_URL.match(text)
-    unwrapped = "".join(text[prefix.end() if prefix else 0 :].split())  # many encoders break their lines
+    start = prefix.end() if prefix else 0
+    unwrapped = "".join(text[start:].split())  # many encoders break their lines
+    padding = "=" * (-len(unwrapped) % 4)
     try:
         # TensorFlow's own encoder writes the alphabet for URLs, and no padding.
-        content = base64.b64decode(unwrapped + "=" * (-len(unwrapped) % 4), b"-_", validate=True)
+        content = base64.b64decode(unwrapped + padding, altchars=b"-_", validate=True)
     except ValueError:
         content = b""
     if format_of(content) is None:

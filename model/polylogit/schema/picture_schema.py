@@ -19,7 +19,7 @@ from polylogit.schema.schema import Schema, TrainingFile
 from polylogit.schema.spelling import Spellings
 from polylogit.values.table import Array
 
-_PROBED_PIXELS = 16  # of each row, which show for nearly all that some pixel is above 1
+_PROBED_PIXELS = 16  # for nearly every row, these few show that some pixel is above 1
 
 
 class Pictures(list[Any]):
@@ -36,12 +36,15 @@ class PictureSchema(Schema):
             means = np.array([field.example or 0 for field in self.fields])
             self._probed = np.argsort(-means, kind="stable")[:_PROBED_PIXELS]
         else:
-            self.offsets = self.places = {picture.name: 0}
+            self.places = self.offsets = {picture.name: 0}
             self._probed = np.linspace(0, picture.size - 1, _PROBED_PIXELS + 2, dtype=np.intp)[1:-1]
 
     def locate(self, keys: Collection[Any]) -> dict[Any, Field]:
-        key = _image_key(keys) if len(keys) < self.picture.size or self.is_picture else None
-        return super().locate(keys) if key is None else {key: self.picture}
+        if self.is_picture or len(keys) < self.picture.size:
+            key = _image_key(keys)
+            if key is not None:
+                return {key: self.picture}
+        return super().locate(keys)
 
     def absent(self, located: Mapping[Any, Field]) -> Field | None:
         return None if self.picture in located.values() else super().absent(located)
@@ -64,7 +67,7 @@ class PictureSchema(Schema):
         return super().flattened(array)
 
     def pictures_in(self, rows: Any) -> Pictures | None:
-        """None if the rows are a matrix, or the columns of numbers that the model has."""
+        """Return each row's picture, or None if the rows are a matrix or the model's columns of numbers."""
         if type(rows) is Pictures:
             return rows
         if is_numeric(rows) or hasattr(rows, "toarray"):
@@ -90,32 +93,40 @@ class PictureSchema(Schema):
     def validate(self, rows: RawRows, warns: bool = True) -> ValidatedBatch:
         if np.iterable(rows) and not hasattr(rows, "__len__"):  # it could be read only once
             rows = list(rows)
-        if (pictures := self.pictures_in(rows)) is not None:
+        pictures = self.pictures_in(rows)
+        if pictures is not None:
             rows = self.picture.read_all(pictures)
         if isinstance(rows, np.ndarray) and rows.ndim > 1:
             rows = self.flattened(rows)
-        bound = self._bind_pixels(rows) if self.is_picture else super().validate(rows, warns)
-        if bound.numbers.dtype.kind == "f" and (self.picture.white or 0) > 1:
-            self._refuse_unit_scale(bound.numbers)
-        return bound
+        if self.is_picture:
+            batch = self._validate_pixels(rows)
+        else:
+            batch = super().validate(rows, warns)
+        if batch.numbers.dtype.kind == "f" and (self.picture.white or 0) > 1:
+            self._refuse_unit_scale(batch.numbers)
+        return batch
 
-    def _bind_pixels(self, rows: Any) -> ValidatedBatch:
-        pixels = as_matrix(rows.toarray() if hasattr(rows, "toarray") else rows, self.picture.size)
+    def _validate_pixels(self, rows: Any) -> ValidatedBatch:
+        if hasattr(rows, "toarray"):
+            rows = rows.toarray()
+        pixels = as_matrix(rows, self.picture.size)
         # NaN fails both comparisons.
         if pixels.dtype != np.uint8 and pixels.size and not (pixels.min() >= 0 and pixels.max() <= WHITE):
-            row, place = np.argwhere(~((pixels >= 0) & (pixels <= WHITE)))[0].tolist()
-            found = "a missing one" if np.isnan(pixels[row, place]) else f"{pixels[row, place]:g}"
+            is_valid = (pixels >= 0) & (pixels <= WHITE)
+            row, pixel = np.argwhere(~is_valid)[0].tolist()
+            found = "a missing one" if np.isnan(pixels[row, pixel]) else f"{pixels[row, pixel]:g}"
             raise RowError(row, IMAGE, f"expected pixels from 0 to {WHITE}, got {found}", "pixel_scale")
         return ValidatedBatch(pixels, complete=True)
 
     def _refuse_unit_scale(self, pixels: Array) -> None:
-        """To the model, all pictures from 0 to 1 are black, and it would give them one answer."""
+        """Refuse pixels from 0 to 1. To the model all such pictures are black, and would get one answer."""
         is_bright = (pixels[:, self._probed] > 1).any(axis=1)
         if is_bright.all():
             return
         rows = np.flatnonzero(~is_bright)
         dark = pixels[rows]
-        is_wrong = ~(dark > 1).any(axis=1) & (np.abs(dark - dark.round()) > 0).any(axis=1)
+        has_fractions = (np.abs(dark - dark.round()) > 0).any(axis=1)
+        is_wrong = has_fractions & ~(dark > 1).any(axis=1)
         if is_wrong.any():
             white = self.picture.white
             problem = (
@@ -126,7 +137,10 @@ class PictureSchema(Schema):
 
 
 def _image_key(keys: Collection[Any]) -> Any:
-    return IMAGE if IMAGE in keys else Spellings((str(key), key) for key in keys).get(IMAGE)
+    """Find the key that spells the picture's column, or return None."""
+    if IMAGE in keys:
+        return IMAGE
+    return Spellings((str(key), key) for key in keys).get(IMAGE)
 
 
 def _holds_picture(row: Any) -> bool:
@@ -135,7 +149,9 @@ def _holds_picture(row: Any) -> bool:
         return IMAGE in row or B64 in row
     if is_list(row) and len(row):
         first = row[0]
-        return is_list(first) or (len(row) == 1 and first is not None and not isinstance(first, Real))
+        if is_list(first):
+            return True
+        return len(row) == 1 and first is not None and not isinstance(first, Real)
     return isinstance(row, str) or is_file(row) or is_pillow_image(row)
 
 

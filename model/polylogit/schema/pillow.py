@@ -36,7 +36,7 @@ _OPENERS: dict[str, Callable[[io.BytesIO], Image.Image]] = {
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\r"  # up to the name of its first chunk
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 # By EXIF's orientation. `ImageOps.exif_transpose` also rewrites the EXIF, and fails on that of some cameras.
-_TURNS = {
+_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -48,7 +48,7 @@ _TURNS = {
 
 
 def open_picture(content: bytes) -> Image.Image:
-    """This reads only the header."""
+    """Read a picture's header and check its size, without decoding its pixels."""
     name = format_of(content)
     if name is None:
         problem = f"it is not a picture in {FORMAT_NAMES}" if content else "it is empty"
@@ -68,7 +68,7 @@ def open_picture(content: bytes) -> Image.Image:
 
 
 def decoded_size(picture: Image.Image) -> tuple[int, int]:
-    """A TIFF's tile is decoded whole, however small the picture is."""
+    """Return the size that decoding needs. A TIFF's tile is decoded whole, however small the picture is."""
     if not isinstance(picture, TiffImagePlugin.TiffImageFile):
         return picture.size
     tags = picture.tag_v2
@@ -78,7 +78,7 @@ def decoded_size(picture: Image.Image) -> tuple[int, int]:
 
 
 def as_shown(picture: Image.Image, mode: str) -> Image.Image:
-    """Upright and opaque, as a viewer shows it, in the mode `L` (grey) or `RGB`."""
+    """Decode a picture upright and opaque, as a viewer shows it, in the mode `L` (grey) or `RGB`."""
     if picture.mode in ("I", "F"):
         raise CellError(
             "its pixels are 32-bit or signed numbers, which have no fixed white. Save it with 8 or 16 bits",
@@ -86,20 +86,20 @@ def as_shown(picture: Image.Image, mode: str) -> Image.Image:
         )
     try:
         picture.load()
-        turn = _turn(picture)
+        transpose = _exif_transpose(picture)
         if picture.mode != mode or "transparency" in picture.info:
             picture = _converted(picture, mode)
     except Exception as error:
         raise _damaged(error) from None
-    return picture if turn is None else picture.transpose(turn)
+    return picture if transpose is None else picture.transpose(transpose)
 
 
-def _turn(picture: Image.Image) -> Image.Transpose | None:
-    """Viewers show a picture whose EXIF is damaged as it is stored."""
+def _exif_transpose(picture: Image.Image) -> Image.Transpose | None:
+    """Return what makes a picture upright. If its EXIF is damaged, viewers show it as it is stored."""
     if not picture.info:
         return None
     try:
-        return _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
+        return _TRANSPOSES.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:
         return None
 
@@ -117,9 +117,10 @@ def _converted(picture: Image.Image, mode: str) -> Image.Image:
 
 
 def _in_8_bits(picture: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips 16-bit grey at 255, which turns nearly all of it white."""
+    """Scale 16-bit grey to 8 bits. Pillow's conversion clips at 255, which turns nearly all white."""
     deep = np.asarray(picture)
-    [bits, *_] = getattr(picture, "tag_v2", {}).get(TiffImagePlugin.BITSPERSAMPLE, [16])
+    tiff_tags = getattr(picture, "tag_v2", {})
+    bits = tiff_tags.get(TiffImagePlugin.BITSPERSAMPLE, [16])[0]
     pixels = (deep >> (bits - 8)).astype(np.uint8)
     if "transparency" in picture.info:
         pixels[deep == picture.info["transparency"]] = 255
@@ -127,12 +128,14 @@ def _in_8_bits(picture: Image.Image) -> Image.Image:
 
 
 def decode_plain_pngs(cells: Sequence[object], height: int, width: int, channels: int) -> Array | None:
-    """[N, pixels], if all are PNG files of this size, with 8 bits and no chunk but their pixels.
+    """Return [N, pixels] if all cells are 8-bit PNG files of this size, with no chunk but their pixels.
 
     Pillow's walk through a digit's file takes far longer than the decoding. So their scanlines are stacked,
-    and decoded as one tall picture. This refuses nothing, and leaves any other cell to `open_picture`.
+    and decoded as one tall picture. This refuses nothing: for any other cell it returns None, and leaves the
+    work to `open_picture`.
     """
-    header = b"IHDR" + struct.pack(">IIB", width, height, 8) + (b"\0" if channels == 1 else b"\2") + bytes(3)
+    colour_type = 0 if channels == 1 else 2  # PNG's numbers for grey and RGB
+    header = b"IHDR" + struct.pack(">IIBB", width, height, 8, colour_type) + bytes(3)
     start = _PNG_START + header + zlib.crc32(header).to_bytes(4)
     blank_line = bytes(1 + width * channels)  # which is what a picture's first line is filtered against
     expected = height * len(blank_line)
@@ -153,7 +156,8 @@ def decode_plain_pngs(cells: Sequence[object], height: int, width: int, channels
         tall = Image.frombytes(mode, (width, (1 + height) * len(cells)), stacked, "zip", mode)
     except (ValueError, zlib.error):
         return None
-    return np.frombuffer(tall.tobytes(), np.uint8).reshape(len(cells), -1)[:, width * channels :]
+    pixels = np.frombuffer(tall.tobytes(), np.uint8).reshape(len(cells), -1)
+    return pixels[:, width * channels :]  # without the blank lines
 
 
 def as_png(picture: Image.Image) -> bytes:

@@ -40,7 +40,10 @@ _ABSENT = object()  # the key of a field that a record leaves out
 
 
 class SavedReadOptions(TypedDict, total=False):
-    """Options for reading, where they were given. `unquoted` is the delimiter of a file with --no-quotes."""
+    """The read options that the user gave in training, which then hold for later inputs too.
+
+    `unquoted` is the delimiter of a file that was read with --no-quotes.
+    """
 
     missing: list[str]
     date_format: str
@@ -54,9 +57,8 @@ class TrainingFile:
 
     columns: Sequence[str] = ()
     label: str | None = None  # the labels' column among them
-    header_rows: int | None = (
-        None  # 0 if it had no names, and more than 1 with rows of units. None if unknown
-    )
+    # 0 if it had no names, more than 1 if it had rows of units, and None if that is unknown.
+    header_rows: int | None = None
     stated: SavedReadOptions = dataclasses.field(default_factory=SavedReadOptions)
     classes: Classes = dataclasses.field(default_factory=list[str])
     picture: PictureField | None = None  # if it was an array of pictures, whose pixels are the columns
@@ -64,6 +66,8 @@ class TrainingFile:
 
 
 class Schema:
+    """A model's fields. It finds them among an input's columns, and validates rows against them."""
+
     picture: PictureField | None = None
     """How a picture becomes a row, if the model takes one."""
 
@@ -76,26 +80,28 @@ class Schema:
         self.used = [field for field in self.fields if not field.ignored]
         self.all_numbers = all(isinstance(field, NumberField) for field in self.fields)
 
-        # Each block's fields, by their positions. An ignored number keeps its place, so that a matrix of
-        # numbers is bound as it is.
-        self._in_numbers = [at for at, field in enumerate(self.fields) if isinstance(field, NumberField)]
-        self._in_numbers += self._positions(DateField) + self._positions(VectorField)
-        self._in_codes = self._positions(CategoryField)
-        self._in_ragged = self._positions(TextField)
-        self.texts = [self.names[position] for position in self._in_ragged]
+        # The positions of each block's fields. An ignored number stays in its block, so that a matrix of
+        # numbers can be taken as it is.
+        numbers = [position for position, field in enumerate(self.fields) if isinstance(field, NumberField)]
+        self._number_positions = numbers + self._positions(DateField) + self._positions(VectorField)
+        self._code_positions = self._positions(CategoryField)
+        self._text_positions = self._positions(TextField)
+        self.texts = [self.names[position] for position in self._text_positions]
 
-        self.places: dict[str, int] = {}
-        """Where each field starts in its block of `ValidatedBatch` rows."""
-        for block in (self._in_numbers, self._in_codes, self._in_ragged):
+        self.offsets: dict[str, int] = {}
+        """Where each field starts in its block of a `ValidatedBatch`."""
+        for block in (self._number_positions, self._code_positions, self._text_positions):
             start = 0
             for position in block:
-                self.places[self.names[position]] = start
+                self.offsets[self.names[position]] = start
                 start += self.fields[position].size
 
-        self.offsets = self.places
-        self._number_columns = _items_at(self._in_numbers)
-        self._code_columns = _items_at(self._in_codes)
-        self._numbers = NumberValidator([self.fields[at] for at in self._in_numbers], self.missing)
+        self.places = self.offsets
+        self._number_columns = _sequence_getter(self._number_positions)
+        self._code_columns = _sequence_getter(self._code_positions)
+        self._numbers = NumberValidator(
+            [self.fields[position] for position in self._number_positions], self.missing
+        )
         self._categories = CategoryValidator(
             [field for field in self.used if isinstance(field, CategoryField)]
         )
@@ -104,7 +110,9 @@ class Schema:
         return self._by_name[name]
 
     def _positions(self, kind: type[Field]) -> list[int]:
-        return [at for at, field in enumerate(self.fields) if isinstance(field, kind) and not field.ignored]
+        """Find the fields of one kind that the model uses."""
+        fields = enumerate(self.fields)
+        return [position for position, field in fields if isinstance(field, kind) and not field.ignored]
 
     # What may be sent
 
@@ -139,56 +147,65 @@ class Schema:
         return self.fields
 
     def example(self) -> dict[str, Any]:
-        """A valid record, of typical values."""
-        return {field.name: field.example for field in self.fields if field.name in self.places}
+        """Return a valid record of typical values."""
+        return {field.name: field.example for field in self.fields if field.name in self.offsets}
 
     def instances(self, columns: Mapping[str, Values]) -> list[Any]:
-        """Columns under their fields' names, as the rows of a JSON request."""
+        """Convert columns under their fields' names to the rows of a JSON request."""
         return as_records(columns)
 
     def matrix(self, columns: Mapping[str, Values]) -> Array:
-        """The same as one matrix, for a model of `all_numbers`. It is of objects if a cell is text."""
-        return np.column_stack([np.asarray(cells) for cells in self._columns(columns)[0]])
+        """Stack named columns for a model of `all_numbers`. The matrix holds objects if a cell is text."""
+        in_order, _ = self._columns(columns)
+        return np.column_stack([np.asarray(cells) for cells in in_order])
 
     def flattened(self, array: Array) -> Array:
-        """An array of rows as a matrix. Images, [N, height, width], are flattened."""
+        """Reshape an array of rows to a matrix. Images, [N, height, width], are flattened."""
         return array.reshape(len(array), array.size // max(len(array), 1))
 
     # Which of an input's columns is which field
 
     def locate(self, keys: Collection[Any]) -> dict[Any, Field]:
-        """The field of each key that names one: exactly, or else but for letter case and spaces."""
+        """Map each key that names a field to that field. If no key is exact, case and spaces are ignored."""
         located = {name: field for name, field in self._by_name.items() if name in keys}
         if len(located) < len(self.fields) and len(located) < len(keys):
             spare = Spellings((str(key), key) for key in keys if key not in located)
-            for field in [field for field in self.fields if field.name not in located]:
-                if (key := spare.get(field.name)) is not None:
+            unfound = [field for field in self.fields if field.name not in located]
+            for field in unfound:
+                key = spare.get(field.name)
+                if key is not None:
                     located[key] = field
         return located
 
     def absent(self, located: Mapping[Any, Field]) -> Field | None:
-        """The first field that the model uses and that is not among these."""
+        """Return the first field that the model uses and that is not among those located."""
         found = {field.name for field in located.values()}
         return next((field for field in self.used if field.name not in found), None)
 
     def names_in_order(self, count: int) -> list[str] | None:
-        """The names of `count` columns that come with none: the model's, or else the training file's."""
+        """Name `count` columns that have no header, as the model's or else as the training file's."""
         columns = list(self.training.columns)
-        choices = [self.names, [name for name in columns if name != self.label], columns]
+        without_label = [name for name in columns if name != self.label]
+        choices = [self.names, without_label, columns]
         if self.sole_field:
             choices.append([self.sole_field.name])
         return next((names for names in choices if len(names) == count), None)
 
     def disregards(self, header: Iterable[str]) -> bool:
-        """Whether an input's own names say nothing, since training had none and it does not use ours."""
+        """Whether to ignore a header, because training had none and it lacks the model's c1, c2, …."""
         placeholders = set(numbered(max(len(self.fields), len(self.training.columns))))
         is_unnamed = not self.training.header_rows and placeholders >= set(self.names)
         return is_unnamed and set(self.names).isdisjoint(map(str.casefold, header))
 
     def refuse_repeats(self, written: Mapping[str, str], located: Collection[str]) -> None:
-        """`written` has each column's name before repeats were numbered. Training must have had them too."""
+        """Refuse a repeated column that the model uses, unless training had the repeat too.
+
+        `written` maps each column's name to what it was before repeats were numbered.
+        """
         for name, repeated in written.items():
-            if name != repeated and repeated in located and name not in (*self.training.columns, *located):
+            if name == repeated or repeated not in located:
+                continue
+            if name not in self.training.columns and name not in located:
                 raise DataError(
                     f"The input has more than one column {quoted(repeated)}. Remove or rename the others.",
                     code="repeated_column",
@@ -196,10 +213,10 @@ class Schema:
                 )
 
     def is_class(self, label: str) -> bool:
-        return self._classes.place(label) >= 0
+        return self._classes.index(label) >= 0
 
     def explain_absence(self, field: Field, names: Sequence[str]) -> str:
-        """Why a file or a frame with these columns does not do."""
+        """Say why a file or a frame with these columns cannot be used."""
         others = [name for name in names if name not in self._by_name and name != self.label]
         hint = alternatives(field.name, others or names)
         return f"The model needs a column {quoted(field.name)}, and the input has none. {hint}"
@@ -212,14 +229,17 @@ class Schema:
     def _by_name(self) -> dict[str, Field]:
         return dict(zip(self.names, self.fields, strict=True))
 
-    # Binding
+    # Validation
 
     def validate(self, rows: RawRows, warns: bool = True) -> ValidatedBatch:
-        """The rows, checked. The first fault, row by row, is a RowError. Training has no use for warnings."""
+        """Match the rows to the fields and check them. The first wrong cell, row by row, is a RowError.
+
+        `warns` is whether to warn of unseen categories, which training has no use for.
+        """
         if self.all_numbers and isinstance(rows, np.ndarray) and rows.dtype.kind in "iuf":
             matrix = self.missing.blanked(as_matrix(rows, len(self.fields)))
             complete = in_range(matrix)
-            if (complete or self._numbers.may_hold(matrix)) and not self._numbers.percentages:
+            if (complete or self._numbers.is_valid_with_missing(matrix)) and not self._numbers.percentages:
                 return ValidatedBatch(matrix, complete)
         is_typed = _are_typed(rows)
         if is_typed:
@@ -235,18 +255,18 @@ class Schema:
         self, columns: Sequence[ColumnCells], count: int, is_typed: bool, warns: bool
     ) -> ValidatedBatch:
         numbers, complete = self._numbers.read(list(self._number_columns(columns)), count, is_typed)
-        bound = ValidatedBatch(numbers, complete)
-        if self._in_codes:
-            bound.codes, bound.warnings = self._categories.read(self._code_columns(columns), count, warns)
-        if self._in_ragged:
-            bound.ragged = [self._texts(at, columns[at]) for at in self._in_ragged]
-        return bound
+        batch = ValidatedBatch(numbers, complete)
+        if self._code_positions:
+            batch.codes, batch.warnings = self._categories.read(self._code_columns(columns), count, warns)
+        if self._text_positions:
+            batch.ragged = [self._texts(position, columns[position]) for position in self._text_positions]
+        return batch
 
     def _texts(self, position: int, cells: ColumnCells) -> Ragged:
         return list(map(self.fields[position].read, as_objects(cells)))
 
     def _columns(self, rows: Any) -> tuple[Sequence[ColumnCells], int]:
-        """The cells of each field, and the number of rows."""
+        """Return the cells of each field, and the number of rows."""
         if type(rows) is not list:
             if hasattr(rows, "toarray"):  # SciPy's sparse matrices
                 return self._columns(rows.toarray())
@@ -261,10 +281,12 @@ class Schema:
             if not np.iterable(rows):
                 raise DataError(f"expected a list of rows, got {quoted(rows)}")
             rows = list(rows)
-        return list(zip(*self._in_order(rows), strict=True)) or [()] * len(self.fields), len(rows)
+        if not rows:
+            return [()] * len(self.fields), 0
+        return list(zip(*self._ordered_rows(rows), strict=True)), len(rows)
 
-    def _in_order(self, rows: list[Any]) -> Sequence[Sequence[Any]]:
-        """Each row's cells, in the order of the fields."""
+    def _ordered_rows(self, rows: list[Any]) -> Sequence[Sequence[Any]]:
+        """Return each row's cells in the order of the fields."""
         shapes = set(map(type, rows))
         if shapes == {dict}:
             with suppress(KeyError):
@@ -272,19 +294,21 @@ class Schema:
         elif shapes <= {list, tuple} and set(map(len, rows)) == {len(self.fields)}:
             return rows
         known_keys: dict[tuple[Any, ...], list[Any]] = {}
-        return [self._row_in_order(row, index, known_keys) for index, row in enumerate(rows)]
+        return [self._ordered_row(row, index, known_keys) for index, row in enumerate(rows)]
 
     def _exact_records(self, records: list[dict[str, Any]]) -> list[tuple[Any, ...]]:
         rows = list(map(self._cells_of, records))
-        return rows if len(self.fields) > 1 else list(zip(rows, strict=True))
+        if len(self.fields) == 1:  # `itemgetter` then gives bare cells
+            return list(zip(rows, strict=True))
+        return rows
 
     @cached_property
     def _cells_of(self) -> "itemgetter[Any]":
-        """A field that is never read takes another's cell, so that a record may leave it out."""
+        """Gets a record's cells. An unread field takes another's cell, so that a record may leave it out."""
         stand_in = next((field.name for field in self.fields if field.is_read), None)
         return itemgetter(*(field.name if field.is_read else stand_in for field in self.fields))
 
-    def _row_in_order(self, row: Any, index: int, known_keys: dict[tuple[Any, ...], list[Any]]) -> Any:
+    def _ordered_row(self, row: Any, index: int, known_keys: dict[tuple[Any, ...], list[Any]]) -> Any:
         if isinstance(row, TypedRow):
             return astuple(row)
         if self.sole_field and not isinstance(row, Mapping) and not is_list(row):
@@ -301,7 +325,7 @@ class Schema:
         return row
 
     def _keys(self, given: Collection[Any], row: int) -> list[Any]:
-        """The key of each field, among those `given` in this row."""
+        """Find the key of each field among those `given` in this row."""
         located = self.locate(given)
         if field := self.absent(located):
             spare = [str(key) for key in given if key not in self._by_name]
@@ -312,11 +336,13 @@ class Schema:
         return [keys.get(name, _ABSENT) for name in self.names]
 
 
-def _items_at(positions: Sequence[int]) -> "itemgetter[Any]":
-    """It always gives a sequence, which `itemgetter` does only for two positions or more."""
+def _sequence_getter(positions: Sequence[int]) -> "itemgetter[Any]":
+    """Build a getter that always gives a sequence, which `itemgetter` does only for two positions or more."""
     if len(positions) > 1:
         return itemgetter(*positions)
-    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+    if positions:
+        return itemgetter(slice(positions[0], positions[0] + 1))
+    return itemgetter(slice(0))
 
 
 def _are_typed(rows: RawRows) -> bool:

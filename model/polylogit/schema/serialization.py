@@ -1,4 +1,9 @@
-"""A schema as JSON, from which a client reads a frame or a file just as the model would."""
+"""A schema as JSON.
+
+A client gets the `Feature`s and the `InputFormat`, from which it reads a frame or a file just as the model
+would. The prediction log holds a `LoggedSchema`, which is enough to read each logged cell as the server did.
+The keys of all three are sent or stored, so they cannot be renamed.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -18,8 +23,8 @@ from polylogit.values.dates import ISO
 from polylogit.values.missing import Missing
 
 _KINDS: dict[str, type[Field]] = {
-    each.kind: each
-    for each in (
+    kind.kind: kind
+    for kind in (
         NumberField,
         DateField,
         VectorField,
@@ -46,7 +51,7 @@ class InputFormat(TypedDict):
     `layout` is all its columns, with the `label`. `formats` has each date format and decimal separator.
     `flags` are the numbers that held only 0 and 1, and `sizes` the lengths of the vectors. `stated` has the
     read options. `image_shape` is that of the pixels, if the model takes pictures. With `whole_files`, a text
-    file is one row. The others hold, by column, the attribute of its field that `_BY_COLUMN` names.
+    file is one row. The others hold one attribute of each column's field.
     """
 
     layout: list[str]
@@ -66,8 +71,8 @@ class InputFormat(TypedDict):
     whole_files: NotRequired[bool]
 
 
-# By key of a `InputFormat`, the attribute that it holds in each kind of field.
-_BY_COLUMN: dict[str, dict[type[Field], str]] = {
+# For each key of an `InputFormat`, the attribute that it holds in each kind of field.
+_FIELD_ATTRIBUTES: dict[str, dict[type[Field], str]] = {
     "formats": {NumberField: "decimal", DateField: "format"},
     "sizes": {VectorField: "size", IndexedField: "size"},
     "units": {NumberField: "unit"},
@@ -80,12 +85,14 @@ _BY_COLUMN: dict[str, dict[type[Field], str]] = {
 
 
 def schema_of(fields: Sequence[Field], training: TrainingFile) -> Schema:
+    """Build the kind of schema that suits these fields."""
     if "missing" in training.stated:
         missing = Missing.of(training.stated["missing"])
         fields = [replace(field, missing=missing) for field in fields]
     if isinstance(fields[0], IndexedField):
         return IndexedSchema(fields[0], training)
-    if picture := fields[0] if isinstance(fields[0], PictureField) else training.picture:
+    picture = fields[0] if isinstance(fields[0], PictureField) else training.picture
+    if picture:
         return PictureSchema(fields, picture, training)
     return Schema(fields, training)
 
@@ -99,10 +106,12 @@ def input_format_of(schema: Schema) -> InputFormat:
     for field in schema.used:
         for key, attribute in _attributes(type(field)).items():
             value = getattr(field, attribute)
-            if key == "sizes" or value == ISO or value != getattr(type(field), attribute):
+            is_default = value == getattr(type(field), attribute)
+            # Sizes and date formats are always listed.
+            if not is_default or key == "sizes" or value == ISO:
                 by_column.setdefault(key, {})[field.name] = value
     training = schema.training
-    reading: dict[str, Any] = {
+    input_format: dict[str, Any] = {
         "layout": list(training.columns),
         "label": training.label,
         "header_rows": training.header_rows,
@@ -110,19 +119,21 @@ def input_format_of(schema: Schema) -> InputFormat:
         **by_column,
     }
     if training.stated:
-        reading["stated"] = training.stated
+        input_format["stated"] = training.stated
     if schema.picture:
-        reading["image_shape"] = list(schema.picture.shape)
+        input_format["image_shape"] = list(schema.picture.shape)
     if training.whole_files:
-        reading["whole_files"] = True
-    return cast(InputFormat, reading)
+        input_format["whole_files"] = True
+    return cast(InputFormat, input_format)
 
 
-def described_schema(features: Iterable[Feature], reading: InputFormat, classes: Classes) -> Schema:
-    """It finds and parses columns, but knows no levels: it is for the server to judge the values."""
-    by_column = cast(dict[str, dict[str, Any]], reading)
-    flags = set(reading["flags"])
-    picture = PictureField(shape=tuple(reading["image_shape"])) if "image_shape" in reading else None
+def described_schema(features: Iterable[Feature], input_format: InputFormat, classes: Classes) -> Schema:
+    """Build a client's schema. It finds and parses columns, but knows no levels: the server judges values."""
+    by_column = cast(dict[str, dict[str, Any]], input_format)
+    flags = set(input_format["flags"])
+    picture = (
+        PictureField(shape=tuple(input_format["image_shape"])) if "image_shape" in input_format else None
+    )
     fields: list[Field] = []
     for feature in features:
         name = feature["name"]
@@ -135,26 +146,24 @@ def described_schema(features: Iterable[Feature], reading: InputFormat, classes:
                 attributes[attribute] = by_column[key][name]
         fields.append(kind(name=name, ignored=feature["ignored"], **attributes))
     training = TrainingFile(
-        reading["layout"],
-        reading["label"],
-        reading["header_rows"],
-        reading.get("stated", {}),
-        classes,
-        picture,
-        reading.get("whole_files", False),
+        columns=input_format["layout"],
+        label=input_format["label"],
+        header_rows=input_format["header_rows"],
+        stated=input_format.get("stated", {}),
+        classes=classes,
+        picture=picture,
+        whole_files=input_format.get("whole_files", False),
     )
     return schema_of(fields, training)
 
 
 def _attributes(kind: type[Field]) -> dict[str, str]:
-    return {key: attributes[kind] for key, attributes in _BY_COLUMN.items() if kind in attributes}
-
-
-# A schema as the prediction log holds it: enough to read each logged cell as the server did.
+    """Return the attribute of this kind of field that each key of an `InputFormat` holds."""
+    return {key: attributes[kind] for key, attributes in _FIELD_ATTRIBUTES.items() if kind in attributes}
 
 
 class LoggedSchema(TypedDict):
-    """A model's description, and by column what that leaves to the server."""
+    """What a client is told of a model, and by column what only the server knows."""
 
     features: list[Feature]
     reading: InputFormat
@@ -180,6 +189,7 @@ def logged_schema(schema: Schema) -> LoggedSchema:
 
 
 def restored_schema(logged: LoggedSchema) -> Schema:
+    """Rebuild the schema that `logged_schema` wrote."""
     described = described_schema(logged["features"], logged["reading"], list[str]())
     fields = [_completed(field, logged) for field in described.fields]
     return schema_of(fields, described.training)

@@ -1,13 +1,14 @@
-"""Columns of cells as the blocks of `Bound` rows.
+"""Columns of cells, checked and converted to the blocks of a `ValidatedBatch`.
 
-A field's `read` defines what a cell means. Each block takes the usual cells of all its columns at once, with
-no loop in Python over the cells, and leaves every other cell to `read`.
+A field's `read` defines what a cell means. Each validator takes the usual cells of all its columns at once,
+with no Python loop over the cells, and leaves every other cell to `read`. It raises a bare CellError for any
+wrong cell, and `first_error` then finds which.
 """
 
 import struct
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -38,50 +39,62 @@ _MANY_ROWS = 32  # from here on, it pays to look up each column apart
 
 
 class NumberValidator:
-    """Numbers, then dates, then vectors, side by side."""
+    """Builds the block of numbers: the numeric columns, then the dates, then the vectors."""
 
     def __init__(self, fields: Sequence[Field], missing: Missing) -> None:
         self._fields = fields
         self._missing = missing
-        self._numbers = sum(isinstance(field, NumberField) for field in fields)
-        self._required = [
-            at for at, each in enumerate(fields) if isinstance(each, NumberField) and each.required
-        ]
-        self._scalars = sum(not isinstance(field, VectorField) for field in fields)
-        self._has_vectors = self._scalars < len(fields)
-        self._dates = [place for place, field in enumerate(fields) if isinstance(field, DateField)]
-        self._unread = [place for place, field in enumerate(fields) if not field.is_read]
-        self.percentages = {at: each for at, each in enumerate(fields) if _holds_percentages(each)}
+        self._number_count = sum(isinstance(field, NumberField) for field in fields)
+        self._scalar_count = sum(not isinstance(field, VectorField) for field in fields)
+        self._has_vectors = self._scalar_count < len(fields)
+        self._required_positions: list[int] = []
+        self._date_positions: list[int] = []
+        self._unread_positions: list[int] = []
+        self.percentages: dict[int, NumberField] = {}
+        for position, field in enumerate(fields):
+            if isinstance(field, NumberField):
+                if field.required:
+                    self._required_positions.append(position)
+                if field.unit == PERCENT and field.span is not None:
+                    self.percentages[position] = field
+            if isinstance(field, DateField):
+                self._date_positions.append(position)
+            if not field.is_read:
+                self._unread_positions.append(position)
 
     def read(self, columns: list[Any], count: int, is_typed: bool) -> tuple[Array, bool]:
-        """The block, and whether it is sure to have no missing value. See `TypedRow` for `is_typed`."""
+        """Return the block, and whether it surely has no missing value. See `TypedRow` for `is_typed`."""
         if not columns:
             return np.empty((count, 0), np.float32), True
-        for place in self._unread:
-            columns[place] = (0,) * count if type(columns[place]) in _LISTS else np.zeros(count, np.uint8)
-        for place in self._dates:
-            columns[place] = _days(self._fields[place], columns[place])
-        for place, field in self.percentages.items():
-            columns[place] = _fractions(field, columns[place])
+        for position in self._unread_positions:
+            if type(columns[position]) in _LISTS:
+                columns[position] = (0,) * count
+            else:
+                columns[position] = np.zeros(count, np.uint8)
+        for position in self._date_positions:
+            columns[position] = _days(self._fields[position], columns[position])
+        for position, field in self.percentages.items():
+            columns[position] = _fractions(field, columns[position])
         if self._has_vectors:
             block = self._with_vectors(columns, is_typed)
         else:
             block = self._scalar_block(columns, is_typed)
         if self._missing.numbers:
-            block = np.hstack([self._missing.blanked(block[:, : self._numbers]), block[:, self._numbers :]])
+            numbers = self._missing.blanked(block[:, : self._number_count])
+            block = np.hstack([numbers, block[:, self._number_count :]])
         complete = in_range(block)
-        if not complete and not self.may_hold(block):
+        if not complete and not self.is_valid_with_missing(block):
             raise CellError
         return block, complete
 
-    def may_hold(self, block: Array) -> bool:
-        """Whether a block that is not `in_range` is so only for missing values, which are allowed."""
-        if self._required and np.isnan(block[:, self._required]).any():
+    def is_valid_with_missing(self, block: Array) -> bool:
+        """Whether a block that is not `in_range` fails only for its missing values, and those are allowed."""
+        if self._required_positions and np.isnan(block[:, self._required_positions]).any():
             return False
         return not too_large(block).any()  # `fmax` would be quicker, but forgets all before a signalling NaN
 
     def _with_vectors(self, columns: list[Any], is_typed: bool) -> Array:
-        scalars = self._scalars
+        scalars = self._scalar_count
         blocks = [self._scalar_block(columns[:scalars], is_typed)] if scalars else []
         blocks += map(_vectors, self._fields[scalars:], columns[scalars:])
         return np.hstack(blocks) if len(blocks) > 1 else blocks[0]
@@ -108,20 +121,17 @@ def _days(field: Field, cells: Any) -> ColumnCells:
     return list(map(field.read, as_objects(cells)))
 
 
-def _holds_percentages(field: Field) -> TypeGuard[NumberField]:
-    return isinstance(field, NumberField) and field.unit == PERCENT and field.span is not None
-
-
 def _fractions(field: NumberField, cells: Any) -> ColumnCells:
-    """Once they are in a block, a bare 17.5 cannot be told from 1,750%."""
+    """Read a column of percentages. Once they are in a block, a bare 17.5 cannot be told from 1,750%."""
     if is_numeric(cells) and not field.lacks_percent_sign(cells).any():
         return np.asarray(cells)
     return list(map(field.read, as_objects(cells)))
 
 
 def _floats(field: Field, cells: Sequence[Any]) -> Sequence[float]:
-    is_settled = isinstance(field, DateField) or not field.is_read or all_plain(cells)
-    return cells if is_settled else list(map(field.read, cells))
+    if isinstance(field, DateField) or not field.is_read or all_plain(cells):
+        return cells  # they are numbers already
+    return list(map(field.read, cells))
 
 
 def _vectors(field: Field, cells: Any) -> Array:
@@ -132,7 +142,7 @@ def _vectors(field: Field, cells: Any) -> Array:
 
 
 def _plain_vectors(field: Field, cells: Any) -> Array | None:
-    """[N, size], if every cell is a list of that many plain numbers."""
+    """Return [N, size] if every cell is a list of that many plain numbers, and otherwise None."""
     if is_numeric(cells) and cells.shape[1:] == (field.size,):
         return np.asarray(cells)
     cells = as_objects(cells)
@@ -141,8 +151,8 @@ def _plain_vectors(field: Field, cells: Any) -> Array | None:
     return None
 
 
-class _PackedCodes(dict[object, bytes]):
-    """Each cell's code as its bytes, since joining those is far faster than converting integers."""
+class _CodeBytes(dict[object, bytes]):
+    """Maps each cell to the bytes of its code, since joining those is far faster than converting integers."""
 
     def __init__(self, field: CategoryField) -> None:
         super().__init__({cell: _as_bytes(code) for cell, code in field.codes.items()})
@@ -165,20 +175,20 @@ class _PackedCodes(dict[object, bytes]):
 
 
 class CategoryValidator:
-    """The code of each category's level."""
+    """Builds the block of codes, with one column for each category."""
 
     def __init__(self, fields: Sequence[CategoryField]) -> None:
         self._fields = fields
-        self._codes = [_PackedCodes(field) for field in fields]
+        self._codes = [_CodeBytes(field) for field in fields]
         self._lookups = [codes.__getitem__ for codes in self._codes]
 
     def read(self, columns: Sequence[Any], count: int, warns: bool) -> tuple[Array, list[RowError]]:
-        """The block and, if it `warns`, a warning for each level that training never saw."""
+        """Return the block and, if it `warns`, a warning for each cell whose level training never saw."""
         try:
             if count < _MANY_ROWS and _LISTS.issuperset(map(type, columns)):
                 content = b"".join(concatenated(map(map, self._lookups, columns)))
             else:
-                content = b"".join(map(_PackedCodes.of_column, self._codes, columns))
+                content = b"".join(map(_CodeBytes.of_column, self._codes, columns))
         except TypeError:  # a list or a record, which cannot be looked up
             raise CellError from None
         block = np.ndarray((len(columns), count), _CODE, content).T
@@ -190,32 +200,32 @@ class CategoryValidator:
         cells: dict[int, Sequence[Any]] = {}
         warnings = []
         for index in (block == UNSEEN).ravel().nonzero()[0].tolist():
-            row, place = divmod(index, len(columns))
-            if place not in cells:
-                cells[place] = as_objects(columns[place])
-            field = self._fields[place]
-            problem = f"the category {quoted(field.spell(cells[place][row]))} was not seen in training"
+            row, position = divmod(index, len(columns))
+            if position not in cells:
+                cells[position] = as_objects(columns[position])
+            field = self._fields[position]
+            problem = f"the category {quoted(field.spell(cells[position][row]))} was not seen in training"
             warnings.append(RowError(row, field.name, problem, "unseen_category"))
         return warnings
 
 
 def first_error(fields: Iterable[Field], columns: Iterable[ColumnCells]) -> RowError:
-    """The first wrong cell, row by row, of columns that are known to have one."""
+    """Find the first wrong cell, row by row, in columns that are known to have one."""
     first: RowError | None = None
     for field, cells in zip(fields, columns, strict=True):
-        for row, cell in _suspects(field, cells):
+        for row, cell in _suspect_cells(field, cells):
             if first is not None and row >= first.row:
                 break
             try:
                 field.read(cell)
             except CellError as error:
                 first = error.at(row, field.name)
-    assert first is not None, "a block refused cells that its fields accept"
+    assert first is not None, "a validator refused cells that its fields accept"
     return first
 
 
-def _suspects(field: Field, cells: Any) -> Iterable[tuple[int, Any]]:
-    """Rows and cells, among which is the column's first wrong one. NumPy finds it among plain numbers."""
+def _suspect_cells(field: Field, cells: Any) -> Iterable[tuple[int, Any]]:
+    """List rows and cells that include the column's first wrong one. NumPy finds it among plain numbers."""
     if not field.is_read:
         return ()
     values = _plain_column(field, cells)
@@ -232,7 +242,7 @@ def _suspects(field: Field, cells: Any) -> Iterable[tuple[int, Any]]:
 
 
 def _plain_column(field: Field, cells: Any) -> Array | None:
-    """[N, size], if the field takes numbers and every cell is plain."""
+    """Return [N, size] if the field takes numbers and every cell is plain, and otherwise None."""
     if isinstance(field, VectorField):
         return _plain_vectors(field, cells)
     if not isinstance(field, NumberField) or field.unit == PERCENT:

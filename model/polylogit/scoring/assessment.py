@@ -12,8 +12,7 @@ from polylogit.errors import DataError, Option, PolylogitError, PolylogitWarning
 from polylogit.metrics.classification import ScoredRows
 from polylogit.metrics.drift import DriftMonitor, DriftReport, DriftSummary, monitor_of
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.decision import Costs
-from polylogit.schema.labels import costs_of
+from polylogit.schema.decision import Costs, costs_of
 from polylogit.scoring.chunk_predictor import predict_table
 from polylogit.scoring.comparison import Comparison, ReleaseGate
 from polylogit.scoring.labelled_rows import LabelledRows, NoLabels

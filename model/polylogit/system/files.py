@@ -23,7 +23,7 @@ PathOrUrl: TypeAlias = str | os.PathLike[str] | ObjectPath
 
 
 class FileKind(NamedTuple):
-    """Known by how it starts, whatever its name, so that a file that was cut short is still of its kind."""
+    """A kind of file, told by its first bytes and not by its name. A truncated file still counts."""
 
     name: str
     start: re.Pattern[bytes]
@@ -33,7 +33,7 @@ class FileKind(NamedTuple):
 MODEL_FILE = FileKind("an ONNX model", re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]"))
 REPORT_FILE = FileKind("an HTML page", re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype )?html", re.IGNORECASE))
 _START_BYTES = 256
-# With some that are not read, so that such a picture is refused by its name, and never left out.
+# Some of these cannot be read. They are listed so that such a picture is refused, and not silently left out.
 _PICTURE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".tif", ".tiff"),
     *(".gif", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".pgm", ".ppm", ".pbm"),
@@ -42,6 +42,7 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 
 
 def locate(given: PathOrUrl) -> Location:
+    """Turn a path or a bucket's URL into a `Location`."""
     if isinstance(given, ObjectPath):
         return given
     text = os.fspath(given)
@@ -49,22 +50,25 @@ def locate(given: PathOrUrl) -> Location:
 
 
 def selected(paths: Sequence[Location], test: Callable[[Location], bool]) -> list[Location]:
-    """The paths that pass a test. Those in a bucket are tested side by side, since each takes a request."""
+    """Keep the paths that pass a test. Those in a bucket are tested concurrently, as each takes a request."""
     remote = [path for path in paths if isinstance(path, ObjectPath)]
-    passed: dict[Location, bool] = {}
+    results: dict[Location, bool] = {}
     if remote:
-        passed.update(zip(remote, request_pool().map(test, remote), strict=True))
-    return [path for path in paths if (passed[path] if path in passed else test(path))]
+        results.update(zip(remote, request_pool().map(test, remote), strict=True))
+    for path in paths:
+        if not isinstance(path, ObjectPath):
+            results[path] = test(path)
+    return [path for path in paths if results[path]]
 
 
 def files_at(given: PathOrUrl) -> Sequence[Location]:
-    """The regular files that a path, a folder or a glob stands for, in order."""
+    """List the regular files that a path, a folder or a glob stands for, in order."""
     path = locate(given)
     try:
         if isinstance(path, ObjectPath):
             return path.find(_is_hidden)
         assert not isinstance(given, ObjectPath)
-        return _on_disk(given)
+        return _files_on_disk(given)
     except OSError as error:
         raise DataError(f"Cannot read {given}: {error.strerror}.", code="cannot_read") from None
 
@@ -74,24 +78,24 @@ def has_picture_suffix(name: str) -> bool:
 
 
 def _is_hidden(name: str) -> bool:
-    """Spark and Dask leave names such as _SUCCESS beside the data. Cameras write _DSC0001.JPG."""
+    """Whether a name is not data, such as Spark's _SUCCESS. A camera's _DSC0001.JPG is data."""
     if name.startswith("_") and has_picture_suffix(name):
         return False
     return name.startswith((".", "_")) and "=" not in name
 
 
-def _on_disk(given: str | os.PathLike[str]) -> list[Path]:
+def _files_on_disk(given: str | os.PathLike[str]) -> list[Path]:
     path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     if path.is_dir():
-        return list(_below(path, set()))
+        return list(_walk(path, set()))
     if path.exists():
         return [path] if path.is_file() else []
     found = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 (may be absolute)
     return sorted(filter(Path.is_file, found))
 
 
-def _below(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """In order. A link may lead to a folder twice."""
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Yield the files below a folder, in order. `seen` stops a link from leading to a folder twice."""
     seen.add(folder.resolve())
     with os.scandir(folder) as entries:  # which know their types, where a path must ask the disk
         visible = [entry for entry in entries if not _is_hidden(entry.name)]
@@ -100,7 +104,7 @@ def _below(folder: Path, seen: set[Path]) -> Iterator[Path]:
         if entry.is_file(follow_symlinks=False) or path.is_file():
             yield path
         elif path.is_dir() and path.resolve() not in seen:
-            yield from _below(path, seen)
+            yield from _walk(path, seen)
 
 
 def check_writable(
@@ -125,14 +129,20 @@ def _check_target(target: Location, inputs: Sequence[PathOrUrl], kind: FileKind 
         )
     if not target.is_file():
         return
-    nearby = (each for each in inputs if type(locate(each)) is type(target))  # on a disk, or in a bucket
-    files: Iterator[Any] = (file for each in nearby for file in files_at(each))
-    if any(map(target.samefile, files)):
+    if any(_is_among(target, given) for given in inputs):
         raise PolylogitError(
             f"cannot write {target}: it is also an input. Give another name.", code="cannot_write"
         )
     if kind:
         _check_kind(target, kind)
+
+
+def _is_among(target: Location, given: PathOrUrl) -> bool:
+    """Whether the target is one of the files that a path, a folder or a glob stands for."""
+    if type(locate(given)) is not type(target):  # one is on a disk, and the other in a bucket
+        return False
+    files: Sequence[Any] = files_at(given)
+    return any(map(target.samefile, files))
 
 
 def _check_kind(target: Location, kind: FileKind) -> None:
@@ -158,7 +168,7 @@ def _writing(path: PathOrUrl) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: PathOrUrl, kind: FileKind | None = None) -> Iterator[Path | Upload]:
-    """Yield a draft to write, which takes the place of `path` if the block succeeds."""
+    """Yield a temporary file to write, which replaces `path` if the block succeeds."""
     target = locate(path)
     with _writing(path):
         _check_target(target, (), kind)
@@ -172,7 +182,7 @@ def replacing(path: PathOrUrl, kind: FileKind | None = None) -> Iterator[Path | 
 
 @contextmanager
 def _renaming(target: Path) -> Iterator[Path]:
-    """A temporary path beside `target`. It takes on the permissions of the file that it replaces."""
+    """Yield a temporary path beside `target`, and then rename it. It keeps the old file's permissions."""
     if target.exists() and not target.is_file():
         yield target  # a pipe or a device, which a rename would destroy
         return
@@ -192,7 +202,7 @@ def _renaming(target: Path) -> Iterator[Path]:
 
 
 def _copy_permissions(old: os.stat_result, path: Path) -> None:
-    """As far as this user and this file system allow. The mode means little without the owner and group."""
+    """Copy the owner, the group and the mode, as far as this user and this file system allow."""
     if hasattr(os, "chown"):
         for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
             with suppress(OSError):

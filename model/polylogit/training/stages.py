@@ -23,8 +23,8 @@ from polylogit.fit.chunk import Chunk
 from polylogit.fit.fitting import Fit, fit_rows
 from polylogit.rows import Backend, Rows
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.decision import check_rule
-from polylogit.schema.labels import Classes, ClassFinder, Label, costs_of
+from polylogit.schema.decision import check_rule, costs_of
+from polylogit.schema.labels import Classes, ClassFinder, Label
 from polylogit.schema.picture_field import IMAGE
 from polylogit.scoring.segmenting import plan_segments
 from polylogit.system.machine import cpu_count

@@ -1,4 +1,5 @@
-"""What the model multiplies: one module for each kind of term, and the `Encoder` that lays them side by side.
+"""What the model multiplies: one module for each kind of term, and the `Featurizer` that joins them.
 
-Each module has a `Transform`, and the `Column` that a model file stores of it. `columns` lists them.
+Each of those modules has a `Transform`, and the column that a model file stores of it. `featurizer` lists the
+columns. Their field names are keys of the model file, so they cannot be renamed.
 """

@@ -1,7 +1,8 @@
-"""A column cut into cells, as one side of a curve or a pair, and where on it a row lies.
+"""One side of a curve or a pair: a quantity cut into cells, and where on it a row lies.
 
-A number lies between two knots, and belongs to each in proportion to its nearness. It is compared in float32,
-so that it has the same place in training, in any request and in an exported graph.
+The quantity is a column's own value, a part of the calendar, or the days between two dates. A number lies
+between two knots, and belongs to each in proportion to its nearness. It is compared in float32, so that it
+has the same position in training, in any request and in an exported graph.
 """
 
 import math
@@ -28,17 +29,16 @@ MAX_KNOT = 1e30  # so that the distance between two is finite in float32
 _ONE = np.ones((), np.float32)  # an array, since NumPy converts a Python number at every call
 
 
-# What an axis measures: a column's own value, a part of the calendar, or the days between two dates.
-
 CalendarPart: TypeAlias = Literal["hour", "weekday", "month"]
 
-# Of the values from 0 up.
+# The names of the values, from 0 up.
 VALUE_NAMES: dict[CalendarPart | None, list[str]] = {
     "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
     "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
 }
 
-_HOUR, _DAY = 3_600.0, 86_400.0  # in seconds
+_HOUR = 3_600.0  # in seconds
+_DAY = 86_400.0
 _THURSDAY = 3.0  # the weekday on which 1970 began
 
 
@@ -65,24 +65,26 @@ class Quantity(NamedTuple):
 
 
 class Measure:
-    """A quantity's values, with NaN for a missing one. The calendar is that of training's time zone."""
+    """Computes a quantity, with NaN for a missing value. The calendar is that of training's time zone."""
 
     def __init__(self, quantity: Quantity, column: BaseColumn, schema: Schema) -> None:
         self._quantity = quantity
-        self._places = schema.places
-        # Of several offsets, the greatest keeps every local midnight in its own day.
-        self._offset = 60.0 * max(column.utc_offsets or [0]) if isinstance(column, Date) else 0.0
+        self._offsets = schema.offsets
+        self._utc_offset = 0.0  # in seconds
+        if isinstance(column, Date) and column.utc_offsets:
+            # Of several offsets, the greatest keeps every local midnight in its own day.
+            self._utc_offset = 60.0 * max(column.utc_offsets)
 
     def __call__(self, rows: ValidatedBatch) -> Array:
-        """[N]"""
+        """Return the quantity of each row, as [N]."""
         column, part, since = self._quantity
-        values: Array = rows.numbers[:, self._places[column]]
+        values: Array = rows.numbers[:, self._offsets[column]]
         if since is not None:
-            return np.asarray(values - rows.numbers[:, self._places[since]])
+            return np.asarray(values - rows.numbers[:, self._offsets[since]])
         if part is None:
             return values
         # A fraction of a day is not exact, and midnight must not fall a moment before itself.
-        seconds = np.rint(values * _DAY) + self._offset
+        seconds = np.rint(values * _DAY) + self._utc_offset
         if part == "hour":
             return np.asarray(seconds % _DAY / _HOUR)
         days = np.floor(seconds / _DAY)
@@ -92,14 +94,14 @@ class Measure:
         return np.where(np.isnan(days), np.nan, months)
 
     def to_onnx(self, graph: GraphBuilder) -> Value:
-        """[N, 1]"""
+        """Add the nodes that compute the quantity, as [N, 1]."""
         column, part, since = self._quantity
         values = graph.field_values[column]
         if since is not None:
             return graph.op("Sub", values, graph.field_values[since])
         if part is None:
             return values
-        seconds = graph.op("Add", graph.op("Round", graph.op("Mul", values, _DAY)), self._offset)
+        seconds = graph.op("Add", graph.op("Round", graph.op("Mul", values, _DAY)), self._utc_offset)
         if part == "hour":
             return graph.op("Div", remainder(graph, seconds, _DAY), _HOUR)
         days = quotient(graph, seconds, _DAY)
@@ -109,7 +111,7 @@ class Measure:
 
 
 class Axis(BaseModel):
-    """Its cells are the knots or the levels, then `other`, then `missing`."""
+    """A stored axis. Its cells are the knots or the levels, then `other`, then `missing`."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -134,10 +136,17 @@ class Axis(BaseModel):
 
     def cell_names(self, is_date: bool) -> list[str]:
         if self.part in VALUE_NAMES:
-            knots = [VALUE_NAMES[self.part][int(knot)] for knot in self.knots]
+            names = [VALUE_NAMES[self.part][int(knot)] for knot in self.knots]
+        elif is_date:
+            names = _date_names(self.knots)
         else:
-            knots = _date_names(self.knots) if is_date else _number_names(self.knots)
-        return [*knots, *self.levels, *[OTHER_TERM] * self.other, *[MISSING_TERM] * self.missing]
+            names = _number_names(self.knots)
+        names += self.levels
+        if self.other:
+            names.append(OTHER_TERM)
+        if self.missing:
+            names.append(MISSING_TERM)
+        return names
 
 
 def _number_names(knots: Sequence[float]) -> list[str]:
@@ -145,7 +154,7 @@ def _number_names(knots: Sequence[float]) -> list[str]:
 
 
 def _date_names(knots: Sequence[float]) -> list[str]:
-    """With the time of day only if it takes that to tell them apart."""
+    """Name each knot by its day, and by its time too if that is needed to tell them apart."""
     days = [day_text(math.floor(knot)) for knot in knots]
     if len(set(days)) == len(days):
         return days
@@ -153,7 +162,11 @@ def _date_names(knots: Sequence[float]) -> list[str]:
 
 
 class Located(NamedTuple):
-    """Each is [corners, N]. A number has two corners, the knots on either side, and a category has one."""
+    """Where rows lie on some axes. Both arrays are [corners, N].
+
+    A corner is a cell that a row has weight in. A number has two, the knots on either side, and a category
+    has one.
+    """
 
     cells: Array
     weights: Array
@@ -174,20 +187,23 @@ class Axes:
 
     def __init__(self, axes: Iterable[Axis], columns: Mapping[str, Any], schema: Schema) -> None:
         self.corners: dict[Axis, list[int]] = {axis: [] for axis in axes}
+        """For each axis, its rows of `Located`."""
         # In float32, the weights' rounding would make a level stretch of a monotone model wobble.
         self._dtype = np.float64 if any(column.sign for column in columns.values()) else np.float32
-        kinds: dict[Any, list[Axis]] = {
-            _NumberAxes: [axis for axis in self.corners if axis.knots],
-            _CategoryAxes: [axis for axis in self.corners if not axis.knots],
-        }
-        locators = [kind(own, columns, schema, self._dtype) for kind, own in kinds.items() if own]
+        with_knots = [axis for axis in self.corners if axis.knots]
+        with_levels = [axis for axis in self.corners if not axis.knots]
+        locators: list[_NumberAxes | _CategoryAxes] = []
+        if with_knots:
+            locators.append(_NumberAxes(with_knots, columns, schema, self._dtype))
+        if with_levels:
+            locators.append(_CategoryAxes(with_levels, columns, schema, self._dtype))
         self._locators: list[tuple[_NumberAxes | _CategoryAxes, slice]] = []
         self._count = 1
         for locator in locators:
             first = self._count
-            for corner, axis in enumerate(locator.owners, first):
+            for corner, axis in enumerate(locator.corner_axes, first):
                 self.corners[axis].append(corner)
-            self._count += len(locator.owners)
+            self._count += len(locator.corner_axes)
             self._locators.append((locator, slice(first, self._count)))
 
     def locate(self, rows: ValidatedBatch) -> Located:
@@ -224,28 +240,32 @@ class _NumberAxes:
             if quantity.is_derived:
                 self._derived.append((self._measures[quantity], slice(first, len(self._axes))))
         axes = self._axes
-        self.owners = [*axes, *axes]
+        self.corner_axes = [*axes, *axes]
         self._dtype = dtype
-        self._places = np.array([schema.places[axis.column] for axis in axes])
-        self._least = np.array([[axis.knots[0]] for axis in axes], np.float32)
-        self._greatest = np.array([[axis.knots[-1]] for axis in axes], np.float32)
+        self._offsets = np.array([schema.offsets[axis.column] for axis in axes])
+        self._minima = np.array([[axis.knots[0]] for axis in axes], np.float32)
+        self._maxima = np.array([[axis.knots[-1]] for axis in axes], np.float32)
         self._spans = [_Spans.of(axis, dtype) for axis in axes]
-        fills = np.array([columns[axis.column].fills for axis in axes]).clip(self._least, self._greatest)
-        beyond = [spans.starts[-1:] for spans in self._spans]
-        self._stand_ins = np.where([[axis.missing] for axis in axes], beyond, fills).astype(np.float32)
-        self._search = SpanSearch([spans.starts for spans in self._spans], self._greatest[:, 0])
+
+        # A missing value goes to its own span if the axis has one, and otherwise gets the column's fill.
+        fills = np.array([columns[axis.column].fills for axis in axes]).clip(self._minima, self._maxima)
+        last_starts = [spans.starts[-1:] for spans in self._spans]
+        has_missing_cell = [[axis.missing] for axis in axes]
+        self._fill_values = np.where(has_missing_cell, last_starts, fills).astype(np.float32)
+
+        self._search = SpanSearch([spans.starts for spans in self._spans], self._maxima[:, 0])
         self._starts: Array = np.concatenate([spans.starts for spans in self._spans], dtype=dtype)
         self._lengths = np.concatenate([spans.lengths for spans in self._spans])
         cells = np.concatenate([spans.cells for spans in self._spans], axis=1, dtype=np.int32)
         self._lower_cells, self._upper_cells = cells
 
     def fill(self, rows: ValidatedBatch, cells: Array, weights: Array) -> None:
-        values = rows.numbers.T[self._places].astype(np.float32, copy=False)
-        for measure, places in self._derived:
-            values[places] = measure(rows)
-        values = np.minimum(np.maximum(values, self._least), self._greatest)
+        values = rows.numbers.T[self._offsets].astype(np.float32, copy=False)
+        for measure, own in self._derived:
+            values[own] = measure(rows)
+        values = np.minimum(np.maximum(values, self._minima), self._maxima)
         if not rows.complete:
-            np.copyto(values, self._stand_ins, where=np.isnan(values))
+            np.copyto(values, self._fill_values, where=np.isnan(values))
         spans = self._search(values)
         count = len(values)
         self._lower_cells.take(spans, out=cells[:count], mode=UNCHECKED)
@@ -257,18 +277,18 @@ class _NumberAxes:
     def to_onnx(self, graph: GraphBuilder) -> list[Corner]:
         lower = []
         upper = []
-        for place, (axis, spans) in enumerate(zip(self._axes, self._spans, strict=True)):
+        for index, (axis, spans) in enumerate(zip(self._axes, self._spans, strict=True)):
             given = graph.cast(self._measures[axis.quantity].to_onnx(graph), np.float32)
-            within = graph.op("Min", graph.op("Max", given, self._least[place]), self._greatest[place])
-            values = graph.op("Where", graph.op("Equal", given, given), within, self._stand_ins[place])
+            within = graph.op("Min", graph.op("Max", given, self._minima[index]), self._maxima[index])
+            values = graph.op("Where", graph.not_nan(given), within, self._fill_values[index])
             passed = graph.cast(graph.op("GreaterOrEqual", values, spans.starts), np.int64)
-            at = graph.op("Sub", graph.op("ReduceSum", passed, [1]), 1)
-            start = graph.op("Gather", spans.starts.astype(self._dtype), at)
+            position = graph.op("Sub", graph.op("ReduceSum", passed, [1]), 1)
+            start = graph.op("Gather", spans.starts.astype(self._dtype), position)
             offset = graph.op("Sub", graph.cast(values, self._dtype), start)
-            share = graph.op("Div", offset, graph.op("Gather", spans.lengths, at))
+            share = graph.op("Div", offset, graph.op("Gather", spans.lengths, position))
             rest = graph.op("Sub", _ONE.astype(self._dtype), share)
-            lower.append(Corner(graph.op("Gather", spans.cells[0], at), rest))
-            upper.append(Corner(graph.op("Gather", spans.cells[1], at), share))
+            lower.append(Corner(graph.op("Gather", spans.cells[0], position), rest))
+            upper.append(Corner(graph.op("Gather", spans.cells[1], position), share))
         return lower + upper
 
 
@@ -287,7 +307,7 @@ class _Spans(NamedTuple):
         starts = np.append(knots[:-1], beyond)
         lengths = np.append(np.diff(knots.astype(dtype)), _ONE)
         cells = np.arange(len(knots)) + np.array([[0], [1]])
-        cells[:, -1] = len(knots)
+        cells[:, -1] = len(knots)  # the cell of a missing value
         return cls(starts[:count], lengths[:count], cells[:, :count])
 
 
@@ -295,29 +315,31 @@ class _CategoryAxes:
     """Locates categories on several axes at once. A level that training never saw has the weight 0."""
 
     def __init__(self, axes: Sequence[Axis], columns: Mapping[str, Any], schema: Schema, dtype: type) -> None:
-        self.owners = list(axes)
+        self.corner_axes = list(axes)
         self._tables = [_cells_by_code(axis, columns[axis.column]) for axis in axes]
-        self._cells_of = ByCode([schema.places[axis.column] for axis in axes], self._tables)
+        self._cells_of = ByCode([schema.offsets[axis.column] for axis in axes], self._tables)
         self._cells = self._cells_of.entries.clip(0).astype(np.int32)
         self._weights: Array = (self._cells_of.entries >= 0).astype(dtype)
 
     def fill(self, rows: ValidatedBatch, cells: Array, weights: Array) -> None:
-        at = self._cells_of.positions(rows)
-        self._cells.take(at, out=cells, mode=UNCHECKED)
-        self._weights.take(at, out=weights, mode=UNCHECKED)
+        position = self._cells_of.positions(rows)
+        self._cells.take(position, out=cells, mode=UNCHECKED)
+        self._weights.take(position, out=weights, mode=UNCHECKED)
 
     def to_onnx(self, graph: GraphBuilder) -> list[Corner]:
         corners = []
-        for axis, table in zip(self.owners, self._tables, strict=True):
-            at = graph.column(graph.op("Sub", graph.field_values[axis.column], UNSEEN))
+        for axis, table in zip(self.corner_axes, self._tables, strict=True):
+            position = graph.column(graph.op("Sub", graph.field_values[axis.column], UNSEEN))
             cells = np.array(table)
             weights = (cells >= 0).astype(self._weights.dtype)
-            corners.append(Corner(graph.op("Gather", cells.clip(0), at), graph.op("Gather", weights, at)))
+            corners.append(
+                Corner(graph.op("Gather", cells.clip(0), position), graph.op("Gather", weights, position))
+            )
         return corners
 
 
 def _cells_by_code(axis: Axis, column: Categorical) -> list[int]:
-    """The cell of each code from UNSEEN up, or −1 for none."""
+    """Return the cell of each code from UNSEEN up, or −1 for none."""
     own = {level: cell for cell, level in enumerate(axis.levels)}
     other = len(own) if axis.other else -1
     cells = [own.get(level, other) for level in column.levels]

@@ -21,15 +21,15 @@ class Term(NamedTuple):
     name: str
     inputs: tuple[str, ...]  # the fields that it is computed from
     # What an explanation credits it to: one feature, the two words of a pair, or none if it is ignored.
-    # A gram has none either: it is credited to the unknown word that it is a part of.
+    # An n-gram has none either: it is credited to the unknown word that it is a part of.
     features: tuple[str, ...]
     scaled: bool = False  # whether standardising applies to it
     is_word: bool = False  # if so, it is explained only where it occurs, and against its absence
-    sign: int = 0  # that its effect on the second class must have, or 0
+    sign: int = 0  # the sign that its effect on the second class must have, or 0
 
 
 class Transform(Protocol):
-    """Turns some fields of bound rows into `width` terms. All that can be prepared is, when it is made."""
+    """Turns some fields of a validated batch into `width` terms. It prepares all that it can in advance."""
 
     @property
     def width(self) -> int: ...
@@ -40,11 +40,11 @@ class Transform(Protocol):
     def terms(self) -> list[Term]: ...
 
     def apply(self, rows: ValidatedBatch) -> Array | Sparse:
-        """[N, width]. It changes nothing, and cannot fail."""
+        """Return the terms, as [N, width]. This changes nothing, and cannot fail."""
         ...
 
     def to_onnx(self, graph: GraphBuilder) -> Value | SparseValues:
-        """The same as ONNX nodes, from the graph's raw inputs. What no graph can do is a PolylogitError."""
+        """Add nodes that compute `apply` from the raw inputs. What no graph can do is a PolylogitError."""
         ...
 
 
@@ -81,7 +81,7 @@ class BaseColumn(BaseModel):
 
     @classmethod
     def transforms(cls, columns: Sequence[Self], schema: Schema) -> Sequence[Transform]:
-        """For a run of such columns. One transform for them all spares a row the calls for each column."""
+        """Build the transforms of a run of such columns. One for them all saves calls for each column."""
         raise NotImplementedError
 
     @property
@@ -94,22 +94,21 @@ class BaseColumn(BaseModel):
         return [self.name]
 
     def notes(self) -> list[str]:
-        """What a summary says of it."""
+        """Return the remarks that a summary shows beside the column."""
         return []
 
     def unit_note(self) -> str:
-        """What its numbers count, if its cells had a unit."""
+        """Say what its numbers measure, if its cells had a unit."""
         return ""
 
-    def common_values(self, most: int) -> list[Any]:
-        """About `most` values, or parts of one, from which to make up rows. The commonest come first."""
+    def common_values(self, limit: int) -> list[Any]:
+        """Return about `limit` values, or parts of one, for making up rows. The commonest come first."""
         return [self.field().example]
 
 
-# A column that another trainer's graph takes as it is, and encodes by itself. No model file stores one.
-
-
 class Raw(BaseColumn):
+    """A column that another trainer's graph takes as it is, and encodes itself. No model file stores one."""
+
     kind: Literal["raw"] = "raw"
     dtype: Literal["float32", "float64", "int32", "int64", "bool", "object"]  # object is strings
     shape: list[int]  # of a row: none for [N], and [1] for [N, 1]
@@ -128,5 +127,5 @@ class Raw(BaseColumn):
         example = next(iter(self.known), 1)  # not 0, whose logarithm a graph may take
         return NumberField(name=self.name, example=example, required=self.required, flag=self.dtype == "bool")
 
-    def common_values(self, most: int) -> list[Any]:
-        return self.known[:most] or super().common_values(most)
+    def common_values(self, limit: int) -> list[Any]:
+        return self.known[:limit] or super().common_values(limit)

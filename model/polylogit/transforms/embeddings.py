@@ -12,6 +12,8 @@ from polylogit.values.table import Array
 
 
 class Embedded(BaseColumn):
+    """A text column that a pretrained encoder reads."""
+
     kind: Literal["embedding"] = "embedding"
     size: int
     words: list[str] = []  # the commonest in training, from which to make up texts
@@ -30,26 +32,29 @@ class Embedded(BaseColumn):
     def notes(self) -> list[str]:
         return [f"{self.size:,} numbers from the encoder"]
 
-    def common_values(self, most: int) -> list[str]:
-        return self.words[:most]
+    def common_values(self, limit: int) -> list[str]:
+        return self.words[:limit]
 
 
 class Embedding:
-    """It is not standardised: an encoder's numbers are on one scale, and some of them are only noise."""
+    """Passes on an encoder's vector.
+
+    It is not standardised, since its elements are on one scale, and some of them are only noise.
+    """
 
     sparse = False
 
     def __init__(self, name: str, size: int, schema: Schema) -> None:
         self._name = name
-        self._place = schema.places[name]
+        self._offset = schema.offsets[name]
         self.width = size
 
     def terms(self) -> list[Term]:
         column = (self._name,)
-        return [Term(f"{self._name}[{place}]", column, column) for place in range(self.width)]
+        return [Term(f"{self._name}[{element}]", column, column) for element in range(self.width)]
 
     def apply(self, rows: ValidatedBatch) -> Array:
-        return rows.vectors(self._place)
+        return rows.vectors(self._offset)
 
     def to_onnx(self, graph: GraphBuilder) -> Value:
         return graph.cast(graph.field_values[self._name])

@@ -1,9 +1,9 @@
-"""The one encoder behind training, `predict`, `evaluate` and the service."""
+"""The `Featurizer` behind training, `predict`, `evaluate` and the service, and the order of its terms."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,35 +23,47 @@ from polylogit.transforms.splines import Spline, SplineBasis
 from polylogit.transforms.tf_idf import Text, TfIdf
 from polylogit.values.table import Array, Sparse
 
+Column: TypeAlias = Annotated[
+    Numeric | Date | Vector | Categorical | Text | Embedded | Picture | EmbeddedPicture | Indexed | Raw,
+    Field(discriminator="kind"),
+]
+
 
 class Features(NamedTuple):
-    """Encoded rows: the dense terms [N, dense width], then the sparse ones if the model has any."""
+    """Featurized rows: the dense terms [N, dense width], then the sparse ones if the model has any."""
 
     dense: Array
     sparse: Sparse | None = None
 
 
 class Featurizer:
-    """The terms of the dense transforms, in their order, and then those of the sparse ones."""
+    """Turns a validated batch into terms: those of the dense transforms in order, then the sparse ones."""
 
     def __init__(
         self, schema: Schema, transforms: Sequence[Transform], splines: Sequence[Spline] = ()
     ) -> None:
-        """The last of the `transforms` is that of the `splines`, if there are any."""
+        """If there are `splines`, the last of the `transforms` must be their basis."""
         self.schema = schema
         self._dense = [transform for transform in transforms if not transform.sparse]
         self._sparse = [transform for transform in transforms if transform.sparse]
         self.dense_width = sum(transform.width for transform in self._dense)
-        *self._sparse_starts, self.sparse_width = accumulate((each.width for each in self._sparse), initial=0)
+        sparse_widths = [transform.width for transform in self._sparse]
+        *self._sparse_starts, self.sparse_width = accumulate(sparse_widths, initial=0)
         self.row_terms = self.dense_width + sum(spline.corners for spline in splines)
-        """How many a row has, apart from words and the like."""
-        first = self.dense_width + self.sparse_width - sum(spline.width for spline in splines)
-        bounds = pairwise(accumulate((spline.width for spline in splines), initial=first))
-        self.spline_terms = {spline: slice(*own) for spline, own in zip(splines, bounds, strict=True)}
+        """How many terms a row has, apart from words and the like."""
+        self.spline_terms: dict[Spline, slice] = {}
+        """The terms of each curve and pair."""
+        start = self.dense_width + self.sparse_width - sum(spline.width for spline in splines)
+        for spline in splines:
+            self.spline_terms[spline] = slice(start, start + spline.width)
+            start += spline.width
 
     @cached_property
     def terms(self) -> list[Term]:
-        return [term for transform in self._dense + self._sparse for term in transform.terms()]
+        terms = []
+        for transform in self._dense + self._sparse:
+            terms += transform.terms()
+        return terms
 
     @property
     def scaled(self) -> Array:
@@ -60,42 +72,44 @@ class Featurizer:
 
     @property
     def signs(self) -> Array:
-        """That each dense term's effect must have, or 0."""
+        """The sign that each dense term's effect must have, or 0."""
         return np.array([term.sign for term in self.terms[: self.dense_width]], np.int8)
 
     @property
     def texts(self) -> list[tuple[int, TfIdf]]:
-        """Each text's transform, after the place of its first term among the sparse ones."""
+        """For each text, the index of its first term among the sparse ones, and its transform."""
         runs = zip(self._sparse_starts, self._sparse, strict=True)
-        return [(start, each) for start, each in runs if isinstance(each, TfIdf)]
-
-    @cached_property
-    def places(self) -> dict[str, list[int]]:
-        """For each field, the places of the terms that are computed from it. A pair counts with its first."""
-        places: dict[str, list[int]] = {name: [] for name in self.schema.names}
-        for place, term in enumerate(self.terms):
-            places[term.inputs[0]].append(place)
-        return places
+        return [(start, transform) for start, transform in runs if isinstance(transform, TfIdf)]
 
     @cached_property
     def term_indices(self) -> dict[str, list[int]]:
-        return self.places
+        """For each field, the indices of the terms computed from it. A pair counts with its first field."""
+        indices: dict[str, list[int]] = {name: [] for name in self.schema.names}
+        for index, term in enumerate(self.terms):
+            indices[term.inputs[0]].append(index)
+        return indices
+
+    @cached_property
+    def places(self) -> dict[str, list[int]]:
+        return self.term_indices
 
     @cached_property
     def centred_sparse(self) -> dict[str, list[int]]:
-        """As `places`, of the sparse terms that are explained against their training mean: all but words."""
-        places: dict[str, list[int]] = {}
-        for place, term in enumerate(self.terms[self.dense_width :], self.dense_width):
+        """The `term_indices` of the sparse terms that are explained against their mean: all but words."""
+        indices: dict[str, list[int]] = {}
+        for index, term in enumerate(self.terms[self.dense_width :], self.dense_width):
             if not term.is_word:
-                places.setdefault(term.inputs[0], []).append(place)
-        return places
+                indices.setdefault(term.inputs[0], []).append(index)
+        return indices
 
     def encode(self, rows: ValidatedBatch, dtype: Any = None) -> Features:
-        """The dense terms are in `dtype` or, without one, in a type that holds them exactly."""
-        return Features(self._dense_terms(rows, dtype), self._sparse_terms(rows) if self._sparse else None)
+        """Compute the terms. The dense ones are in `dtype`, or else in a type that holds them exactly."""
+        dense = self._dense_terms(rows, dtype)
+        sparse = self._sparse_terms(rows) if self._sparse else None
+        return Features(dense, sparse)
 
     def to_onnx(self, graph: GraphBuilder) -> tuple[Value | None, SparseValues | None]:
-        """`encode` as ONNX nodes."""
+        """Add the nodes that compute `encode`, and return the dense terms and the sparse ones."""
         blocks: list[Any] = [transform.to_onnx(graph) for transform in self._dense]
         dense = graph.hstack(blocks) if blocks else None
         blocks = [transform.to_onnx(graph) for transform in self._sparse]
@@ -132,17 +146,9 @@ class Featurizer:
         indptr = reduce(np.add, [block.indptr for block in blocks])
         if len(rows) == 1:  # whose entries are in order already
             return Sparse(indptr, indices, values)
-        owners = np.concatenate([block.rows for block in blocks])
-        order = owners.argsort(kind="stable")
+        entry_rows = np.concatenate([block.rows for block in blocks])
+        order = entry_rows.argsort(kind="stable")
         return Sparse(indptr, indices.take(order), values.take(order))
-
-
-# The kinds of column that a model file may hold, and the order of their terms.
-
-Column: TypeAlias = Annotated[
-    Numeric | Date | Vector | Categorical | Text | Embedded | Picture | EmbeddedPicture | Indexed | Raw,
-    Field(discriminator="kind"),
-]
 
 
 def featurizer_of(
@@ -151,8 +157,9 @@ def featurizer_of(
     splines: Sequence[Spline] = (),
     spans: Mapping[str, tuple[float, float]] | None = None,
 ) -> Featurizer:
-    """The terms are the numeric columns, their indicators, other dense columns, sparse ones, and grids.
+    """Build the featurizer of a model's columns.
 
+    The terms are the numeric columns, their indicators, other dense columns, sparse ones, and then splines.
     So the features of a complete, all-numeric table are its raw columns.
     """
     fields = [column.field() for column in columns]
@@ -160,7 +167,8 @@ def featurizer_of(
         fields = [replace(field, span=spans.get(field.name)) for field in fields]
     schema = schema_of(fields, training or TrainingFile())
     transforms: list[Transform] = []
-    for (kind, _), run in groupby(_in_order_of_terms(columns), lambda column: (type(column), column.sparse)):
+    runs = groupby(_in_order_of_terms(columns), lambda column: (type(column), column.sparse))
+    for (kind, _), run in runs:
         transforms += kind.transforms(list(run), schema)
     if splines:
         transforms.append(SplineBasis(splines, {column.name: column for column in columns}, schema))
@@ -168,14 +176,14 @@ def featurizer_of(
 
 
 def first_terms(columns: Sequence[BaseColumn]) -> dict[str, int]:
-    """The place of each column's first term, without the cost of naming every term."""
+    """Find the index of each column's first term, without the cost of naming every term."""
     leading = [column for column in columns if column.leads]
-    places = {column.name: place for place, column in enumerate(leading)}
-    place = sum(column.width for column in leading)  # past their indicators too
+    indices = {column.name: index for index, column in enumerate(leading)}
+    index = sum(column.width for column in leading)  # past their indicators too
     for column in _in_order_of_terms(columns)[len(leading) :]:
-        places[column.name] = place
-        place += column.width
-    return places
+        indices[column.name] = index
+        index += column.width
+    return indices
 
 
 def _in_order_of_terms(columns: Sequence[BaseColumn]) -> list[BaseColumn]:

@@ -15,7 +15,7 @@ from polylogit.values.table import Sparse
 
 
 class Indexed(BaseColumn):
-    """It is its model's only column."""
+    """The one column of a model that was trained on LIBSVM rows."""
 
     kind: Literal["indexed"] = "indexed"
     indices: list[Annotated[int, Field(ge=-(2**63), lt=2**63)]] = []  # ascending
@@ -50,8 +50,9 @@ class Indexed(BaseColumn):
     def notes(self) -> list[str]:
         return [f"{len(self.indices):,} indices, sparse"]
 
-    def common_values(self, most: int) -> list[int]:
-        return self.indices[:: 1 + len(self.indices) // (5 * most)]
+    def common_values(self, limit: int) -> list[int]:
+        step = 1 + len(self.indices) // (5 * limit)
+        return self.indices[::step]
 
 
 class Indices:
@@ -59,7 +60,7 @@ class Indices:
 
     def __init__(self, name: str, indices: Sequence[int], schema: Schema) -> None:
         self._name = name
-        self._place = schema.places[name]
+        self._offset = schema.offsets[name]
         self._indices = np.array(indices, np.int64)
         self._first = min(indices[0], 1)
         self.width = len(indices)
@@ -68,16 +69,14 @@ class Indices:
         return [Term(index, (self._name,), (index,)) for index in map(str, self._indices.tolist())]
 
     def apply(self, rows: ValidatedBatch) -> Sparse:
-        given = rows.sparse(self._place)
-        places = self._indices.searchsorted(given.indices).clip(max=self.width - 1)
-        kept = (self._indices[places] == given.indices) & ~np.isnan(given.values)
-        return Sparse.of(len(given), given.rows[kept], places[kept], given.values[kept])
+        given = rows.sparse(self._offset)
+        terms = self._indices.searchsorted(given.indices).clip(max=self.width - 1)
+        kept = (self._indices[terms] == given.indices) & ~np.isnan(given.values)
+        return Sparse.of(len(given), given.rows[kept], terms[kept], given.values[kept])
 
     def to_onnx(self, graph: GraphBuilder) -> SparseValues:
-        """The input is the rows written out in full."""
+        """Add the nodes for rows that are written out in full."""
         graph.add_limitation(f"A row of {self._name} is written out in full, from the index {self._first}.")
         values = graph.op("Gather", graph.inputs[self._name], self._indices - self._first, axis=1)
-        places = graph.op("Expand", np.arange(self.width), graph.op("Shape", values))
-        return SparseValues(
-            places, graph.op("Where", graph.op("Equal", values, values), values, graph.number(0))
-        )
+        terms = graph.op("Expand", np.arange(self.width), graph.op("Shape", values))
+        return SparseValues(terms, graph.fill_nan(values, graph.number(0)))

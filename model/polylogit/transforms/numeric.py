@@ -34,6 +34,8 @@ _CONVERTED = {PERCENT: "50% is 0.5", CLOCK: "h:mm:ss in seconds", SHORT_CLOCK: "
 
 
 class ImputedColumn(BaseColumn):
+    """A column of numbers, dates or vectors, whose missing values are filled in."""
+
     indicator: bool = False  # whether a further term marks the missing ones
     monotone: Monotone | None = None  # of two classes, the second's probability as the value rises
 
@@ -43,7 +45,7 @@ class ImputedColumn(BaseColumn):
 
     @property
     def fills(self) -> Sequence[float | None]:
-        """For each of its values."""
+        """What replaces each of its values, where that is missing."""
         raise NotImplementedError
 
     @property
@@ -60,12 +62,14 @@ class ImputedColumn(BaseColumn):
 
     @classmethod
     def transforms(cls, columns: Sequence[Self], schema: Schema) -> list[Transform]:
-        """The numeric columns' indicators follow all their values. Any other's follows its own."""
+        """The numeric columns' indicators follow all their values. Another's follows its own values."""
         transforms: list[Transform] = []
-        for group in [columns] if cls.leads else [[column] for column in columns]:
+        groups = [columns] if cls.leads else [[column] for column in columns]
+        for group in groups:
             transforms.append(Imputed(group, schema))
-            if marked := [column for column in group if column.indicator]:
-                transforms.append(Indicators(marked, schema))
+            with_indicator = [column for column in group if column.indicator]
+            if with_indicator:
+                transforms.append(Indicators(with_indicator, schema))
         return transforms
 
     def notes(self) -> list[str]:
@@ -82,7 +86,7 @@ class Numeric(ImputedColumn):
     fill: Float32 | None = None  # None in a model from another trainer, which cannot impute
     format: DecimalSeparator = "."  # the training file's decimal separator
     fractions: bool | None = None  # true if training had numbers that are not whole
-    grouped: bool | None = None  # beside a decimal comma: whether training wrote 1.234 for a thousand
+    grouped: bool | None = None  # with a decimal comma: whether training wrote 1.234 for a thousand
     flag: bool | None = None  # true if training had only 0 and 1
     unit: str | None = None  # what training's numbers had before or after them
 
@@ -92,11 +96,13 @@ class Numeric(ImputedColumn):
 
     def field(self) -> NumberField:
         mean = self.fill or 0
+        example = f"{mean:.10g}" if abs(mean) > 1e3 else f"{mean:.4g}"
+        has_separator = self.fractions or self.format == ","
         return NumberField(
             name=self.name,
             ignored=self.ignored,
-            example=float(f"{mean:.10g}" if abs(mean) > 1e3 else f"{mean:.4g}"),
-            decimal=self.format if self.fractions or self.format == "," else "",
+            example=float(example),
+            decimal=self.format if has_separator else "",
             grouped=self.grouped,
             flag=bool(self.flag),
             unit=self.unit or "",
@@ -105,10 +111,15 @@ class Numeric(ImputedColumn):
         )
 
     def unit_note(self) -> str:
-        return _CONVERTED.get(self.unit, f"in {self.unit}") if self.unit else ""
+        if not self.unit:
+            return ""
+        return _CONVERTED.get(self.unit, f"in {self.unit}")
 
     def notes(self) -> list[str]:
-        return [self.unit_note(), *super().notes()] if self.unit else super().notes()
+        notes = super().notes()
+        if self.unit:
+            notes.insert(0, self.unit_note())
+        return notes
 
 
 class Date(ImputedColumn):
@@ -117,7 +128,7 @@ class Date(ImputedColumn):
     kind: Literal["date"] = "date"
     fill: Days = 0.0
     format: str = ISO  # how the training file wrote it; ISO 8601 is always understood
-    first_year: FirstYear | None = None  # of the hundred that years of two digits lie in
+    first_year: FirstYear | None = None  # of the century window for years of two digits
     utc_offsets: list[UtcOffset] | None = None  # in minutes: those that training's times gave
     limits: tuple[Days, Days] | None = None  # of its own term, which stays level past them
 
@@ -134,16 +145,22 @@ class Date(ImputedColumn):
         return self.limits != NO_TREND
 
     def notes(self) -> list[str]:
-        return super().notes() if self.has_trend else ["no trend", *super().notes()]
+        notes = super().notes()
+        if not self.has_trend:
+            notes.insert(0, "no trend")
+        return notes
 
     def field(self) -> DateField:
         offset, *other_offsets = self.utc_offsets or [0]
+        first_year = None
+        if "%y" in self.format:
+            first_year = self.first_year or STRPTIME_FIRST_YEAR
         return DateField(
             name=self.name,
             ignored=self.ignored,
             example=day_text(self.fill),
             format=self.format,
-            first_year=(self.first_year or STRPTIME_FIRST_YEAR) if "%y" in self.format else None,
+            first_year=first_year,
             utc_offset=None if other_offsets else offset,
             monotone=self.monotone,
         )
@@ -159,7 +176,7 @@ class Vector(ImputedColumn):
 
     @property
     def value_names(self) -> list[str]:
-        return [f"{self.name}[{place}]" for place in range(len(self.fill))]
+        return [f"{self.name}[{element}]" for element in range(len(self.fill))]
 
     def field(self) -> VectorField:
         example = [float(f"{value:.4g}") for value in self.fill]
@@ -170,7 +187,7 @@ class Vector(ImputedColumn):
 
 
 class Imputed:
-    """The values of columns that lie side by side. Complete ones are passed on without a copy."""
+    """Fills in the missing values of neighbouring columns. Complete ones are passed on without a copy."""
 
     sparse = False
 
@@ -178,19 +195,19 @@ class Imputed:
         self._columns = columns
         self._fills = np.array([fill for column in columns for fill in column.fills], np.float64)
         self.width = len(self._fills)
-        start = schema.places[columns[0].name]
+        start = schema.offsets[columns[0].name]
         self._span = slice(start, start + self.width)
         self._schema = schema
         self._limits = columns[0].term_limits  # only a date has any, and it stands alone
 
     def terms(self) -> list[Term]:
-        return [
-            Term(
-                name, (column.name,), () if column.ignored else (column.name,), scaled=True, sign=column.sign
-            )
-            for column in self._columns
-            for name in column.value_names
-        ]
+        terms = []
+        for column in self._columns:
+            inputs = (column.name,)
+            features = () if column.ignored else inputs
+            for name in column.value_names:
+                terms.append(Term(name, inputs, features, scaled=True, sign=column.sign))
+        return terms
 
     def apply(self, rows: ValidatedBatch) -> Array:
         values = rows.numbers
@@ -203,16 +220,17 @@ class Imputed:
         return values.clip(*self._limits) if self._limits else values
 
     def to_onnx(self, graph: GraphBuilder) -> Value:
-        values = graph.hstack([_lowered(graph, self._schema.field(column.name)) for column in self._columns])
-        values = graph.op("Where", graph.op("Equal", values, values), values, graph.number(self._fills))
+        fields = [self._schema.field(column.name) for column in self._columns]
+        values = graph.hstack([_field_values(graph, field) for field in fields])
+        values = graph.fill_nan(values, graph.number(self._fills))
         if not self._limits:
             return values
-        least, greatest = map(graph.number, self._limits)
-        return graph.op("Min", graph.op("Max", values, least), greatest)
+        low, high = map(graph.number, self._limits)
+        return graph.op("Min", graph.op("Max", values, low), high)
 
 
 class Indicators:
-    """Whether each column's value is missing. The columns are of one size."""
+    """Gives 1 where a column's value is missing. The columns must be of one size."""
 
     sparse = False
 
@@ -220,8 +238,8 @@ class Indicators:
         self._names = [column.name for column in columns]
         self._schema = schema
         self.width = len(columns)
-        starts = np.array([schema.places[name] for name in self._names])
-        self._places = starts[:, None] + np.arange(len(columns[0].fills))
+        starts = np.array([schema.offsets[name] for name in self._names])
+        self._offsets = starts[:, None] + np.arange(len(columns[0].fills))
 
     def terms(self) -> list[Term]:
         return [Term(f"{name}={MISSING_TERM}", (name,), (name,)) for name in self._names]
@@ -229,32 +247,38 @@ class Indicators:
     def apply(self, rows: ValidatedBatch) -> Array:
         if rows.complete:
             return np.zeros((len(rows), self.width), bool)
-        return np.asarray(np.isnan(rows.numbers[:, self._places]).all(axis=2))
+        return np.asarray(np.isnan(rows.numbers[:, self._offsets]).all(axis=2))
 
     def to_onnx(self, graph: GraphBuilder) -> Value:
-        blocks = [_lowered(graph, self._schema.field(name)) for name in self._names]
-        present = [graph.op("ReduceSum", graph.cast(graph.op("Equal", each, each)), [1]) for each in blocks]
-        return graph.cast(graph.op("Equal", graph.hstack(present), graph.number(0)))
+        counts = []  # of each column's values that are present
+        for name in self._names:
+            values = _field_values(graph, self._schema.field(name))
+            counts.append(graph.op("ReduceSum", graph.cast(graph.not_nan(values)), [1]))
+        return graph.cast(graph.op("Equal", graph.hstack(counts), graph.number(0)))
 
 
-def _lowered(graph: GraphBuilder, field: Field) -> Value:
-    """[N, size]: the field's numbers, with NaN for a missing one."""
+def _field_values(graph: GraphBuilder, field: Field) -> Value:
+    """Return the field's numbers as [N, size], with NaN for a missing one."""
     if field.ignored:
         return graph.rows_of(np.zeros(field.size))
     if field.holds_list:
         return graph.inputs[field.name]
-    is_date = isinstance(field, DateField)
     if field.name not in graph.field_values:
-        values = days_of(graph, field) if isinstance(field, DateField) else _blanked(graph, field)
+        if isinstance(field, DateField):
+            values = days_of(graph, field)
+        else:
+            values = _missing_as_nan(graph, field)
         graph.field_values[field.name] = graph.column(values)
-    # A date is kept in float64, from which its hour is read.
-    return graph.cast(graph.field_values[field.name]) if is_date else graph.field_values[field.name]
+    values = graph.field_values[field.name]
+    if isinstance(field, DateField):  # it is kept in float64, from which its hour is read
+        return graph.cast(values)
+    return values
 
 
-def _blanked(graph: GraphBuilder, field: Field) -> Value:
+def _missing_as_nan(graph: GraphBuilder, field: Field) -> Value:
+    """Return the field's input, with NaN for each number that stands for a missing value."""
     values = graph.inputs[field.name]
     for code in field.missing.numbers:
-        values = graph.op(
-            "Where", graph.op("Equal", values, graph.number(code)), graph.number(np.nan), values
-        )
+        is_missing = graph.op("Equal", values, graph.number(code))
+        values = graph.op("Where", is_missing, graph.number(np.nan), values)
     return values

@@ -1,8 +1,8 @@
-"""Categories: one term for each level, of which a row has at most one."""
+"""Categories: one term for each level, of which a row has at limit one."""
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -46,12 +46,12 @@ class Categorical(BaseColumn):
         return levels
 
     def terms_by_code(self) -> list[int]:
-        """The place among its terms, or NO_TERM, of each code from UNSEEN up."""
-        places = iter(range(self.width))
-        terms = [NO_TERM if level == self.base else next(places) for level in self.levels]
+        """For each code from UNSEEN up, return its index among the column's terms, or NO_TERM."""
+        indices = iter(range(self.width))
+        terms = [NO_TERM if level == self.base else next(indices) for level in self.levels]
         if self.rare:
-            terms.append(next(places))
-        missing = next(places) if self.indicator else terms[0]
+            terms.append(next(indices))
+        missing = next(indices) if self.indicator else terms[0]
         return [NO_TERM, missing, *terms]
 
     def field(self) -> CategoryField:
@@ -76,55 +76,56 @@ class Categorical(BaseColumn):
             notes.append("some missing")
         return notes
 
-    def common_values(self, most: int) -> list[str]:
-        """No pooled level, since so few rows have one that it may tell who they are."""
-        return self.levels[:most]
+    def common_values(self, limit: int) -> list[str]:
+        """Return no pooled level, since so few rows have one that it may tell who they are."""
+        return self.levels[:limit]
 
 
 class ByCode:
     """Looks up the codes of several categories at once, each in a table of its own."""
 
-    def __init__(self, places: Sequence[int], tables: Sequence[Sequence[float]]) -> None:
-        """`places` are among the bound codes. A table has an entry for each code from UNSEEN up."""
-        is_run = list(places) == list(range(places[0], places[-1] + 1))
-        self._places = slice(places[0], places[-1] + 1) if is_run else np.array(places)
+    def __init__(self, offsets: Sequence[int], tables: Sequence[Sequence[float]]) -> None:
+        """`offsets` are in a batch's block of codes. A table has an entry for each code from UNSEEN up."""
+        self._offsets: slice | Array = np.array(offsets)
+        if list(offsets) == list(range(offsets[0], offsets[-1] + 1)):
+            self._offsets = slice(offsets[0], offsets[-1] + 1)  # which selects them without a copy
         self.entries = np.concatenate(tables)
         starts = np.cumsum([0, *map(len, tables[:-1])])
         self._zeros = starts[:, None] - UNSEEN  # where each table has the code 0
 
     def __call__(self, rows: ValidatedBatch) -> Array:
-        """[N, categories]"""
+        """Return each row's entries, as [N, categories]."""
         entries: Array = self.entries.take(self.positions(rows))
         return entries.T
 
     def positions(self, rows: ValidatedBatch) -> Array:
-        """[categories, N], among the `entries`."""
+        """Return where each row's entries are among `entries`, as [categories, N]."""
         assert rows.codes is not None
-        positions: Array = rows.codes.T[self._places] + self._zeros
+        positions: Array = rows.codes.T[self._offsets] + self._zeros
         return positions
 
 
 class OneHot:
-    """Columns that are all dense or all sparse."""
+    """One-hot encodes columns that are either all dense or all sparse."""
 
     def __init__(self, columns: Sequence[Categorical], schema: Schema) -> None:
         self._columns = columns
         self._schema = schema
         self.sparse = columns[0].sparse
         *starts, self.width = accumulate((column.width for column in columns), initial=0)
-        # A code with no term gets the place after the last, which `apply` drops.
-        self._tables = [
-            [self.width if term == NO_TERM else start + term for term in column.terms_by_code()]
-            for column, start in zip(columns, starts, strict=True)
-        ]
-        self._terms_of = ByCode([schema.places[column.name] for column in columns], self._tables)
+        self._tables = []
+        for column, start in zip(columns, starts, strict=True):
+            # A code with no term gets the index after the last, which `apply` drops.
+            terms = column.terms_by_code()
+            self._tables.append([self.width if term == NO_TERM else start + term for term in terms])
+        self._terms_of = ByCode([schema.offsets[column.name] for column in columns], self._tables)
 
     def terms(self) -> list[Term]:
-        return [
-            Term(f"{column.name}={level}", (column.name,), (column.name,))
-            for column in self._columns
-            for level in column.term_levels
-        ]
+        terms = []
+        for column in self._columns:
+            inputs = (column.name,)
+            terms += [Term(f"{column.name}={level}", inputs, inputs) for level in column.term_levels]
+        return terms
 
     def apply(self, rows: ValidatedBatch) -> Array | Sparse:
         terms = self._terms_of(rows)
@@ -141,14 +142,17 @@ class OneHot:
 
     def to_onnx(self, graph: GraphBuilder) -> Value | SparseValues:
         fields: list[Any] = [self._schema.field(column.name) for column in self._columns]
-        terms = [
-            graph.column(graph.op("Gather", table, graph.op("Sub", codes, UNSEEN)))
-            for table, codes in zip(self._tables, level_codes(graph, fields), strict=True)
-        ]
+        terms = []  # for each column, [N, 1]
+        for table, codes in zip(self._tables, level_codes(graph, fields), strict=True):
+            term = graph.op("Gather", table, graph.op("Sub", codes, UNSEEN))
+            terms.append(graph.column(term))
         if self.sparse:
-            places = graph.hstack(terms)
-            has_term = graph.op("Less", places, self.width)
-            return SparseValues(graph.op("Where", has_term, places, 0), graph.cast(has_term))
-        bounds = pairwise(accumulate((column.width for column in self._columns), initial=0))
-        cells = [graph.op("Equal", term, np.arange(*own)) for term, own in zip(terms, bounds, strict=True)]
-        return graph.cast(graph.hstack(cells))
+            indices = graph.hstack(terms)
+            has_term = graph.op("Less", indices, self.width)
+            return SparseValues(graph.op("Where", has_term, indices, 0), graph.cast(has_term))
+        blocks = []
+        start = 0
+        for column, term in zip(self._columns, terms, strict=True):
+            blocks.append(graph.op("Equal", term, np.arange(start, start + column.width)))
+            start += column.width
+        return graph.cast(graph.hstack(blocks))

@@ -16,7 +16,7 @@ MIN_SLOTS_PER_KEY = 2
 
 class PerfectHash:
     def __init__(self, keys: Array, values: Array, default: int) -> None:
-        """Both are int64. A key that is given twice has its first value.
+        """Build the table from int64 keys and values. A key that is given twice has its first value.
 
         No key may be 0, or have only its top bits set: multipliers could not move it to a free slot.
         """
@@ -40,14 +40,14 @@ class PerfectHash:
         return values
 
     def _slots(self, keys: Array) -> Array:
-        """The top bits of a product that overflows. A negative slot counts from the end."""
+        """Hash to the top bits of a product that overflows. A negative slot counts from the end."""
         slots: Array = self._multipliers[keys % self._buckets]
         slots *= keys
         slots >>= self._shift
         return slots
 
     def _fill(self, keys: Array) -> None:
-        """The buckets that wait all try one multiplier. Those that it suits keep it."""
+        """Give each key a slot. The waiting buckets all try one multiplier, and those it suits keep it."""
         random = Random(0)
         free = len(keys)
         waiting = np.arange(len(keys))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -34,7 +35,7 @@ _MADE_UP_PICTURES = 4
 
 
 class PictureColumn(BaseColumn):
-    """It is its model's only column."""
+    """The one column of a model that takes pictures."""
 
     shape: tuple[Side, ...]  # height and width, and then 3 if it is in colour
 
@@ -44,13 +45,13 @@ class PictureColumn(BaseColumn):
     def notes(self) -> list[str]:
         return [self.field().description]
 
-    def common_values(self, most: int) -> list[Any]:
-        """Blots of the model's size, which take about as long to decode as real pictures do."""
+    def common_values(self, limit: int) -> list[Any]:
+        """Make blurred noise of the model's size, which is about as slow to decode as real pictures."""
         from PIL import Image
 
         height, width, _ = self.field().dimensions
-        blots = np.random.default_rng(0).integers(WHITE, size=(_MADE_UP_PICTURES, 7, 7, 3), dtype=np.uint8)
-        return [as_json(Image.fromarray(each).resize((width, height))) for each in blots[:most]]
+        grains = np.random.default_rng(0).integers(WHITE, size=(_MADE_UP_PICTURES, 7, 7, 3), dtype=np.uint8)
+        return [as_json(Image.fromarray(grain).resize((width, height))) for grain in grains[:limit]]
 
 
 class Picture(PictureColumn):
@@ -90,7 +91,7 @@ class EmbeddedPicture(PictureColumn):
 
 
 class Pixels:
-    """An explanation credits each pixel, with its colours together."""
+    """Passes on a picture's pixels. An explanation credits each pixel, with its colours together."""
 
     sparse = False
 
@@ -117,24 +118,27 @@ class Pixels:
 def picture_of_columns(
     columns: Sequence[BaseColumn], shape: Sequence[int], spans: Mapping[str, tuple[float, float]]
 ) -> PictureField | None:
-    """For a model that was trained on an array of this `shape`, if its columns are still all the pixels."""
+    """Return the field for a model trained on an array of this `shape`, if its columns are all the pixels."""
     pixels = [column for column in columns if isinstance(column, Numeric)]
     if not is_picture_shape(shape) or not len(pixels) == len(columns) == math.prod(shape):
         return None
-    return PictureField(shape=tuple(shape), white=_white(pixels, spans.values()))
+    return PictureField(shape=tuple(shape), white=_infer_white(pixels, spans.values()))
 
 
-def _white(pixels: Sequence[Numeric], spans: Iterable[tuple[float, float]]) -> int | None:
-    """The top of training's scale. An older file has no ranges, but a mean above 16 says enough."""
+def _infer_white(pixels: Sequence[Numeric], spans: Iterable[tuple[float, float]]) -> int | None:
+    """Infer the top of training's scale. An older file has no ranges, but a mean above 16 says enough."""
     means = [column.fill or 0 for column in pixels]
-    ends = [end for span in spans for end in span]
-    greatest = max(ends + means)
-    if min(ends + means) < 0:
+    bounds = list(chain.from_iterable(spans))
+    if min(bounds + means) < 0:
         return None
-    if greatest <= 1:
+    brightest = max(bounds + means)
+    if brightest <= 1:
         return 1
-    if ends and greatest in (15, 16):
-        return int(greatest)
-    if (64 if ends else 16) < greatest <= WHITE:
+    if bounds and brightest in (15, 16):
+        return int(brightest)
+    darkest_white = 64 if bounds else 16  # that 8-bit pictures can be expected to pass
+    if darkest_white < brightest <= WHITE:
         return WHITE
-    return 65_535 if 2**14 < greatest < 2**16 else None
+    if 2**14 < brightest < 2**16:
+        return 65_535
+    return None

@@ -21,7 +21,7 @@ UNCHECKED: Final = "wrap"  # the quickest mode of `take`, for indices that are k
 
 class SpanSearch:
     def __init__(self, starts: Sequence[Array], ends: Array) -> None:
-        """For each axis: its spans' starts in ascending order, and its greatest number. All are float32."""
+        """Take each axis's span starts, in ascending order, and its greatest number. All are float32."""
         origins = []
         shifts = []
         offsets = []
@@ -29,8 +29,8 @@ class SpanSearch:
         first_bucket = 0
         first_span = 0
         max_passed = 0
-        for own, end in zip(starts, ends, strict=True):
-            edges = np.append(own, max(end, own[-1]))
+        for axis_starts, end in zip(starts, ends, strict=True):
+            edges = np.append(axis_starts, max(end, axis_starts[-1]))
             origin = edges[0] - (edges[len(edges) // 2] - edges[0])
             bits = (edges - origin).view(np.int32)
             shift = _shift(bits)
@@ -41,17 +41,23 @@ class SpanSearch:
             offsets.append([first_bucket - int(bits[0] >> shift)])
             tables.append(first_span + passed.cumsum() - passed)
             first_bucket += len(passed)
-            first_span += len(own)
+            first_span += len(axis_starts)
             max_passed = max(max_passed, int(passed.max()))
         self._origins = np.array(origins, np.float32)
         self._shifts = np.array(shifts, np.int32)
         self._offsets = np.array(offsets, np.int32)
         self._first_spans = np.concatenate(tables)
-        steps = [1 << power for power in reversed(range(max_passed.bit_length()))]
-        self._steps = [(step, np.concatenate([_ahead(own, step) for own in starts])) for step in steps]
+        self._steps: list[tuple[int, Array]] = []  # of the binary search, from the longest down
+        for power in reversed(range(max_passed.bit_length())):
+            step = 1 << power
+            starts_ahead = np.concatenate([_ahead(axis_starts, step) for axis_starts in starts])
+            self._steps.append((step, starts_ahead))
 
     def __call__(self, values: Array) -> Array:
-        """The spans of float32 [axes, N], counted through all the axes. No value may lie off its axis."""
+        """Find the span of each float32 value, [axes, N]. No value may lie off its axis.
+
+        The spans are numbered through all the axes.
+        """
         bits = (values - self._origins).view(np.int32)
         spans: Array = self._first_spans.take((bits >> self._shifts) + self._offsets)
         for step, starts_ahead in self._steps:
@@ -61,14 +67,14 @@ class SpanSearch:
 
 
 def _shift(bits: Array) -> int:
-    """How many bits a bucket ignores. Each span starts in its own, unless that takes too many buckets."""
+    """Choose how many bits a bucket ignores. Each span starts in its own, unless that takes too many."""
     whole = int(bits[-1] - bits[0])
     narrowest = int(np.diff(bits[:-1]).min(initial=whole))
     return max(0, narrowest.bit_length() - 1, whole.bit_length() - MAX_BUCKET_BITS)
 
 
 def _ahead(starts: Array, step: int) -> Array:
-    """For each span, the start of the one `step` further on. No number passes the axis's last."""
+    """For each span, return the start of the one `step` further on, or infinity past the last."""
     ahead = np.full_like(starts, np.inf)
     ahead[:-step] = starts[step:]
     return ahead

@@ -1,14 +1,15 @@
-"""Curves and pairs: a small table of weights over one axis or two, which is read by interpolation.
+"""Curves and pairs, as linear splines: a small table of weights over one axis or two, read by interpolation.
 
-Each cell is a term. A row's value for it is the product of the row's weights on the axes, so a row has at
-most two terms of a curve and four of a pair, and they sum to 1.
+A curve has one axis. A pair, which is an interaction, is the tensor product of two. Each cell of the table is
+a term. A row's value for it is the product of the row's weights on the axes, so a row has at most two terms
+of a curve and four of a pair, and they sum to 1.
 """
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate, product
+from itertools import chain, product
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -24,7 +25,7 @@ TIMES = " × "
 
 
 class Spline(BaseModel):
-    """A curve or a pair, as the model file stores it. Its terms run through the last axis fastest."""
+    """A curve or a pair: one of the model file's `grids`. Its terms run through the last axis fastest."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -32,11 +33,12 @@ class Spline(BaseModel):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(column for axis in self.axes for column in axis.quantity.columns))
+        columns = chain.from_iterable(axis.quantity.columns for axis in self.axes)
+        return tuple(dict.fromkeys(columns))
 
     @property
     def name(self) -> str:
-        """What an explanation credits it to. So a curve counts with its column."""
+        """The feature that an explanation credits it to. So a curve counts with its column."""
         return TIMES.join(self.columns)
 
     @property
@@ -67,39 +69,47 @@ class Spline(BaseModel):
 
 
 def describe_splines(splines: Sequence[Spline]) -> str:
-    """In words, such as "12 curves and 1 pair"."""
+    """Count them in words, such as "12 curves and 1 pair"."""
     counts = Counter("pair" if spline.is_pair else "curve" for spline in splines)
-    return " and ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in sorted(counts.items()))
+    phrases = []
+    for kind, count in sorted(counts.items()):
+        plural = "s" if count > 1 else ""
+        phrases.append(f"{count} {kind}{plural}")
+    return " and ".join(phrases)
 
 
 class SplineBasis:
-    """All of a model's, with a fixed number of NumPy calls."""
+    """Computes the terms of all a model's splines, with a fixed number of NumPy calls."""
 
     sparse = True
 
     def __init__(self, splines: Sequence[Spline], columns: Mapping[str, BaseColumn], schema: Schema) -> None:
         self._grids = splines
         self._columns = columns
-        self._axes = Axes((axis for spline in splines for axis in spline.axes), columns, schema)
-        corners = self._axes.corners
-        *starts, self.width = accumulate((spline.width for spline in splines), initial=0)
-        entries = [
-            (first, second, start, spline.width // spline.shape[0])
-            for spline, start in zip(splines, starts, strict=True)
-            for first in corners[spline.axes[0]]
-            for second in (corners[spline.axes[1]] if spline.is_pair else [0])
-        ]
-        table = np.array(entries).T.copy()
-        self._firsts, self._seconds = table[:2]
-        self._starts, self._strides = table[2:, :, None].astype(np.int32)
+        self._axes = Axes(chain.from_iterable(spline.axes for spline in splines), columns, schema)
+
+        # A row has one entry for each combination of a spline's corners. The entry's term is
+        # start + stride × the first corner's cell + the second corner's cell.
+        entries = []
+        self.width = 0
+        for spline in splines:
+            firsts = self._axes.corners[spline.axes[0]]
+            seconds = self._axes.corners[spline.axes[1]] if spline.is_pair else [0]
+            stride = spline.width // spline.shape[0]
+            for first, second in product(firsts, seconds):
+                entries.append((first, second, self.width, stride))
+            self.width += spline.width
+        self._firsts, self._seconds, starts, strides = np.array(entries).T.copy()
+        self._starts = starts[:, None].astype(np.int32)
+        self._strides = strides[:, None].astype(np.int32)
 
     def terms(self) -> list[Term]:
         terms = []
         for spline in self._grids:
             inputs = spline.columns
             features = (spline.name,)
-            names = map(TIMES.join, product(*map(self._cell_names, spline.axes)))
-            terms += [Term(name, inputs, features) for name in names]
+            cell_names = [self._cell_names(axis) for axis in spline.axes]
+            terms += [Term(TIMES.join(cell), inputs, features) for cell in product(*cell_names)]
         return terms
 
     def _cell_names(self, axis: Axis) -> list[str]:
@@ -121,10 +131,12 @@ class SplineBasis:
         corners = self._axes.to_onnx(graph)
         cells = graph.hstack([corner.cell for corner in corners])
         weights = graph.hstack([corner.weight for corner in corners])
-        sides = self._firsts, self._seconds
-        starts = self._starts.T.astype(np.int64)
-        strides = self._strides.T.astype(np.int64)
-        first, second = (graph.op("Gather", cells, side, axis=1) for side in sides)
-        indices = graph.op("Add", graph.op("Add", graph.op("Mul", first, strides), starts), second)
-        values = graph.op("Mul", *(graph.op("Gather", weights, side, axis=1) for side in sides))
+        first_cells = graph.op("Gather", cells, self._firsts, axis=1)
+        second_cells = graph.op("Gather", cells, self._seconds, axis=1)
+        indices = graph.op("Mul", first_cells, self._strides.T.astype(np.int64))
+        indices = graph.op("Add", indices, self._starts.T.astype(np.int64))
+        indices = graph.op("Add", indices, second_cells)
+        first_weights = graph.op("Gather", weights, self._firsts, axis=1)
+        second_weights = graph.op("Gather", weights, self._seconds, axis=1)
+        values = graph.op("Mul", first_weights, second_weights)
         return SparseValues(indices, graph.cast(values))

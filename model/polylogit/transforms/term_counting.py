@@ -1,6 +1,6 @@
 """Which of a model's words and word pairs each text holds, found for all the texts at once.
 
-An occurrence of a term is one integer, its key: row × 2³² + the term's place. So one sort brings equal ones
+An occurrence of a term is one integer, its key: row × 2³² + the term's index. So one sort brings equal ones
 together, row by row.
 """
 
@@ -18,8 +18,14 @@ SORT_BLOCK = 256  # keys that NumPy sorts in vector registers, with no partition
 SHORT_WORD = 8  # bytes, which are one int64
 
 _SPACE = ord(" ")
-_BREAK, _UNKNOWN = 0, 1  # in place of a word's number
-_NO_TERM, _UNKNOWN_WORD = 2**61, 2**62  # in place of a term. They are above every key
+
+# These stand for a word's number.
+_BREAK = 0
+_UNKNOWN = 1
+
+# These stand for a term. They are above every key.
+_NO_TERM = 2**61
+_UNKNOWN_WORD = 2**62
 
 # By a word's length: the mask of its bytes and of the space after them. It is cut to 8 bytes.
 _MASKS = np.array([b"\xff" * (length + 1) for length in range(SHORT_WORD + 1)], "S8").view("<i8")
@@ -28,7 +34,7 @@ Splitter = Callable[[Sequence[str]], bytes]  # as `spaced_words` is
 
 
 class TermCounts(NamedTuple):
-    """Each distinct key in ascending order, with its row, its term's place and how often it occurs."""
+    """Each distinct key in ascending order, with its row, its term's index and how often it occurs."""
 
     keys: Array
     rows: Array
@@ -46,19 +52,19 @@ class Occurrences(NamedTuple):
     pair_keys: Array
 
     def unknown_words(self) -> dict[tuple[int, bytes], int]:
-        """How often each row has each word that is no term, in the order of the texts."""
+        """Count how often each row has each word that is not a term, in the order of the texts."""
         counts: dict[tuple[int, bytes], int] = {}
-        places = (self.word_keys >= _UNKNOWN_WORD).nonzero()[0]
-        if len(places):
-            keys = self.word_keys[places].tolist()
-            words = _cut(self.text, self.starts[places], self.ends[places])
+        positions = (self.word_keys >= _UNKNOWN_WORD).nonzero()[0]
+        if len(positions):
+            keys = self.word_keys[positions].tolist()
+            words = _slices(self.text, self.starts[positions], self.ends[positions])
             for key, word in zip(keys, words, strict=True):
                 row = (key - _UNKNOWN_WORD) >> ROW_BITS
                 counts[row, word] = counts.get((row, word), 0) + 1
         return counts
 
-    def tally(self, *more_keys: Array) -> TermCounts:
-        """Of the keys that are terms, and of any others that are given."""
+    def term_counts(self, *more_keys: Array) -> TermCounts:
+        """Count the keys that are terms, together with any others that are given."""
         keys = np.concatenate([self.word_keys, self.pair_keys, *more_keys])
         keys = keys.compress(keys < _NO_TERM)
         # Rows are in order already, so sorted blocks make a few long runs, which a stable sort only merges.
@@ -75,27 +81,27 @@ class Occurrences(NamedTuple):
 
 
 class Vocabulary:
-    """Each word gets a number, and a pair of words is one integer: first × the count of words + second."""
+    """Finds terms in texts. Each word has a number, and a pair is first × the count of words + second."""
 
     def __init__(self, terms: Sequence[str], split: Splitter = spaced_words) -> None:
         self._split = split
         numbers = {BREAK: _BREAK, b"": _UNKNOWN}
         # Flat lists of integers: a list for each term sets off garbage collections that stop every thread.
         single_words: list[int] = []
-        single_places: list[int] = []
+        single_terms: list[int] = []
         firsts: list[int] = []
         seconds: list[int] = []
-        pair_places: list[int] = []
-        for place, term in enumerate(terms):
+        pair_terms: list[int] = []
+        for index, term in enumerate(terms):
             first, space, second = term.encode().partition(b" ")
             number = numbers.setdefault(first, len(numbers))
             if space:
                 firsts.append(number)
                 seconds.append(numbers.setdefault(second, len(numbers)))
-                pair_places.append(place)
+                pair_terms.append(index)
             else:
                 single_words.append(number)
-                single_places.append(place)
+                single_terms.append(index)
         self._numbers = numbers
         # In a damaged vocabulary, a NUL could make a word's code 0, and a space could make it another word's.
         short = [word for word in numbers if len(word) <= SHORT_WORD and 0 not in word and _SPACE not in word]
@@ -106,14 +112,14 @@ class Vocabulary:
         self._row_steps[_BREAK] = 2**ROW_BITS
         self._word_terms = np.full(len(numbers), _UNKNOWN_WORD)
         self._word_terms[_BREAK] = _NO_TERM
-        self._word_terms[single_words] = single_places
+        self._word_terms[single_words] = single_terms
         pairs = np.array(firsts, np.int64) * len(numbers) + np.array(seconds, np.int64)
-        self._pair_terms = PerfectHash(pairs, np.array(pair_places, np.int64), _NO_TERM)
+        self._pair_terms = PerfectHash(pairs, np.array(pair_terms, np.int64), _NO_TERM)
 
     def count(self, texts: Sequence[str]) -> Sparse:
-        """How often each term occurs in each text."""
-        tally = self.find(texts).tally()
-        return Sparse.of(len(texts), tally.rows, tally.terms, tally.counts)
+        """Count how often each term occurs in each text."""
+        counted = self.find(texts).term_counts()
+        return Sparse.of(len(texts), counted.rows, counted.terms, counted.counts)
 
     def find(self, texts: Sequence[str]) -> Occurrences:
         text = self._split(texts) + b" " * SHORT_WORD  # so that 8 bytes can be read at the last word
@@ -121,23 +127,23 @@ class Vocabulary:
         edges = (is_word[1:] != is_word[:-1]).nonzero()[0]
         starts = edges[::2]
         ends = edges[1::2]
-        numbers = self._numbered(text, starts, ends)
+        numbers = self._word_numbers(text, starts, ends)
         row_keys = np.add.accumulate(self._row_steps[numbers])
         word_keys = self._word_terms[numbers] + row_keys
         pairs = numbers[:-1] * len(self._numbers) + numbers[1:]
         return Occurrences(text, starts, ends, word_keys, self._pair_terms.get(pairs) + row_keys[1:])
 
-    def _numbered(self, text: bytes, starts: Array, ends: Array) -> Array:
-        """A short word is read as an integer, which costs far less than to make an object of it."""
+    def _word_numbers(self, text: bytes, starts: Array, ends: Array) -> Array:
+        """Look up each word. A short one is read as an integer, which costs far less than an object."""
         lengths = ends - starts
         windows: Array = np.ndarray(len(text) + 1 - SHORT_WORD, "<i8", text, strides=1)  # one at every byte
         numbers = self._short_numbers.get(windows[starts] & _MASKS.take(lengths, mode="clip"))
         long = (lengths > SHORT_WORD).nonzero()[0]
         if len(long):
-            words = _cut(text, starts[long], ends[long])
+            words = _slices(text, starts[long], ends[long])
             numbers[long] = [self._numbers.get(word, _UNKNOWN) for word in words]
         return numbers
 
 
-def _cut(text: bytes, starts: Array, ends: Array) -> list[bytes]:
+def _slices(text: bytes, starts: Array, ends: Array) -> list[bytes]:
     return [text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]

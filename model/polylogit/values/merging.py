@@ -4,12 +4,14 @@ from typing import Any
 
 
 def merge(left: Any, right: Any) -> Any:
-    """Join two chunks' results: tuples place by place, dicts key by key, None as nothing, the rest by `+`.
+    """Join two chunks' results: tuples item by item, dicts key by key, and anything else by `+`.
 
-    `left` is the running total, and a dict on that side is updated in place.
+    None stands for no result. `left` is the running total, and a dict on that side is updated in place.
     """
-    if left is None or right is None:
-        return right if left is None else left
+    if left is None:
+        return right
+    if right is None:
+        return left
     if isinstance(left, tuple):
         return tuple(map(merge, left, right))
     if isinstance(left, dict):

@@ -1,4 +1,4 @@
-"""Typed rows held column by column: what every reader of files produces."""
+"""Typed rows held column by column, which is what every reader of files produces."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,12 +23,12 @@ class Sparse:
 
     @classmethod
     def of(cls, count: int, rows: Array, indices: Array, values: Array) -> "Sparse":
-        """`count` rows, from each entry's row, in ascending order."""
+        """Build `count` rows from entries in coordinate form. `rows` must be in ascending order."""
         return cls(rows.searchsorted(np.arange(count + 1)), indices, values)
 
     @classmethod
     def join(cls, parts: Sequence["Sparse"]) -> "Sparse":
-        """The rows of each part in turn."""
+        """Stack the rows of the parts."""
         lengths = np.concatenate([part.lengths for part in parts])
         indices = np.concatenate([part.indices for part in parts])
         values = np.concatenate([part.values for part in parts])
@@ -39,13 +39,13 @@ class Sparse:
 
     @property
     def lengths(self) -> Array:
-        """How many entries each row has."""
+        """The number of entries in each row."""
         lengths: Array = self.indptr[1:] - self.indptr[:-1]
         return lengths
 
     @property
     def rows(self) -> Array:
-        """Each entry's row."""
+        """The row of each entry."""
         return np.arange(len(self)).repeat(self.lengths)
 
     def __getitem__(self, mask: Array | slice) -> "Sparse":
@@ -63,7 +63,7 @@ class Sparse:
 
 @dataclass(frozen=True)
 class Strings:
-    """A column of text with each distinct value held once. Row i is levels[codes[i]], or missing at -1."""
+    """A dictionary-encoded column of text. Row i is levels[codes[i]], or missing where the code is -1."""
 
     levels: list[Any]  # strings, but a category's typed fractions stay floats
     codes: Array
@@ -75,7 +75,8 @@ class Strings:
         return Strings(self.levels, self.codes[mask])
 
     def pruned(self) -> "Strings":
-        """With only the levels that occur."""
+        """Return the same column without the levels that no row has."""
+        # A missing cell is put first, so that -1 is always the lowest code.
         used, codes = np.unique(np.append(-1, self.codes), return_inverse=True)
         return Strings([self.levels[code] for code in used[1:].tolist()], codes[1:] - 1)
 
@@ -84,7 +85,7 @@ class Strings:
         return cells
 
     def value_counts(self, weights: Array | None = None) -> dict[str, float]:
-        """The total weight of each value that occurs."""
+        """Return the total weight of each value that occurs."""
         totals = np.bincount(self.codes + 1, weights, len(self.levels) + 1)[1:].tolist()
         return {level: total for level, total in zip(self.levels, totals, strict=True) if total}
 
@@ -106,12 +107,12 @@ class Origin:
     files: Array | None = None  # the name of each row's file, where the chunk has rows of several
 
     def __getitem__(self, kept: Array | slice) -> "Origin":
-        rows = None if self.rows is None else _some(self.rows, kept)
+        rows = None if self.rows is None else _select(self.rows, kept)
         files = None if self.files is None else self.files[kept]
-        return replace(self, places=_some(self.places, kept), rows=rows, files=files)
+        return replace(self, places=_select(self.places, kept), rows=rows, files=files)
 
     def place(self, row: int, column: str | None = None) -> str:
-        """Where a user finds this row or cell."""
+        """Say where a user finds this row or cell, as in "a.csv, line 7, column 'age'"."""
         name: str = self.name if self.files is None else self.files[row]
         if not self.unit:
             return name
@@ -122,22 +123,24 @@ class Origin:
         return f"{self.place(error.row, error.column)}: {error.problem}"
 
     def row(self, row: int) -> int | None:
+        """Return a row's index among all the input's rows, if that is known."""
         return None if self.rows is None else int(self.rows[row])
 
     def locate(self, error: RowError, *remedy: MessagePart) -> DataError:
-        """A faulty row by its place in the file, and not in the chunk."""
+        """Restate a row's error with its position in the file instead of in the chunk."""
         row = self.row(error.row)
         return DataError(self.describe(error), *remedy, code=error.code, row=row, column=error.column)
 
     @contextmanager
     def locating(self) -> Iterator[None]:
+        """Raise any RowError of the block as `locate` restates it."""
         try:
             yield
         except RowError as error:
             raise self.locate(error) from None
 
 
-def _some(numbers: range | Array, kept: Array | slice) -> range | Array:
+def _select(numbers: range | Array, kept: Array | slice) -> range | Array:
     return numbers[kept] if isinstance(kept, slice) else np.asarray(numbers)[kept]
 
 
@@ -147,29 +150,34 @@ class Table:
 
     columns: Mapping[str, Values]
     origin: Origin = field(default_factory=Origin)
-    embedded: Array | None = None  # as `Bound.embedded`, in training with a pretrained encoder
+    embedded: Array | None = None  # as in `ValidatedBatch`, in training with a pretrained encoder
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
 
     def where(self, mask: Array) -> "Table":
+        """Keep the rows in a mask."""
         if mask.all():
             return self
         columns = {name: values[mask] for name, values in self.columns.items()}
-        return Table(columns, self.origin[mask], None if self.embedded is None else self.embedded[mask])
+        embedded = None if self.embedded is None else self.embedded[mask]
+        return Table(columns, self.origin[mask], embedded)
 
     def piece(self, start: int, stop: int) -> "Table":
-        """These rows as a chunk of their own, which holds none of the others' strings."""
+        """Return these rows as a chunk of their own, which holds none of the other rows' strings."""
         rows = slice(start, stop)
         part, before = self.origin.key
         origin = replace(self.origin[rows], key=(part, before + start))
-        columns = {
-            name: values[rows].pruned() if isinstance(values, Strings) else values[rows]
-            for name, values in self.columns.items()
-        }
-        return Table(columns, origin, None if self.embedded is None else self.embedded[rows])
+        columns: dict[str, Values] = {}
+        for name, values in self.columns.items():
+            if isinstance(values, Strings):
+                columns[name] = values[rows].pruned()
+            else:
+                columns[name] = values[rows]
+        embedded = None if self.embedded is None else self.embedded[rows]
+        return Table(columns, origin, embedded)
 
 
 def shortest(values: Array) -> tuple[float, ...]:
-    """float32 values with no more digits than tell them apart: 0.1, and not 0.10000000149."""
+    """Give float32 values only the digits that tell them apart: 0.1 instead of 0.10000000149."""
     return tuple(values.astype(str).astype(np.float64).tolist())

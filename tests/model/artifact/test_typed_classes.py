@@ -10,7 +10,8 @@ from skl2onnx import to_onnx
 
 from polylogit import Model, PolylogitError, SoftmaxRegression
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.labels import ClassFinder, classes_of, costs_of
+from polylogit.schema.decision import costs_of
+from polylogit.schema.labels import ClassFinder, classes_of
 from polylogit.transforms.numeric import Numeric
 from tests.support import models
 

@@ -1,4 +1,4 @@
-"""A model lists a bounded number of its training files, as docs/audit.md says."""
+"""A model lists a bounded number of its training files, as docs/reference/model-file.md says."""
 
 from hashlib import sha256
 
@@ -17,7 +17,7 @@ def test_the_files_past_the_limit_share_one_entry(tmp_path, monkeypatch, limit, 
     limit = limit or 1000
     files = []
     for at in range(count):
-        content = f"x,y\n{at},a\n{at},b\n{at + 1},b\n{at + 2},a\n".encode()
+        content = f"x,y\n{at % 3},a\n{at % 3 + 2},b\n{at + 3},b\n{-at},a\n".encode()
         (tmp_path / f"{at:04}.csv").write_bytes(content)
         files.append({"name": f"{at:04}.csv", "sha256": sha256(content).hexdigest()})
     if count > limit:

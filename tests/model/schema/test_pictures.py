@@ -47,7 +47,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("form", SAVED)
-def test_every_form_gives_the_same_pixels(form):
+def test_every_encoding_gives_the_same_pixels(form):
     assert_array_equal(FIELDS[0].read(SAVED[form]()), GREY.ravel())
     for field in FIELDS:
         assert_array_equal(field.read(SAVED[form]()), field.read(encoded(GREY)))
@@ -102,7 +102,7 @@ def test_plain_pngs_are_decoded_together_as_they_are_alone(width, height, mode, 
 
 
 @pytest.mark.parametrize("form", SAVED)
-def test_any_form_may_stand_among_plain_pngs(form):
+def test_any_encoding_may_stand_among_plain_pngs(form):
     assert_array_equal(FIELDS[0].read_all([encoded(GREY), SAVED[form]()]), [GREY.ravel()] * 2)
 
 
@@ -135,7 +135,7 @@ def test_pixels_with_no_fixed_white_are_refused():
         FIELDS[0].read(encoded(GREY.astype(np.float32), "TIFF"))
 
 
-@pytest.mark.filterwarnings("ignore:::PIL")
+@pytest.mark.filterwarnings("ignore:::PIL")  # Pillow warns of random damage in many different words
 @given(st.sampled_from(["PNG", "JPEG", "WEBP", "BMP", "TIFF"]), st.data())
 def test_damage_gives_pixels_or_a_refusal(format, data):
     content = bytearray(encoded(GREY, format))

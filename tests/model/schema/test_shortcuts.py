@@ -19,7 +19,7 @@ DATE_PARTS = [
 ]
 
 
-def days_or_fault(read, text):
+def days_or_error(read, text):
     try:
         return repr(read(text))
     except CellError as error:
@@ -47,8 +47,8 @@ def test_a_date_in_iso_8601_is_read_as_it_is_parsed(options, utc_offset, missing
         parts = list(map(draw.choice, DATE_PARTS))
         texts.append("".join(parts if parts[2] else parts[:2]))
     for text in texts:
-        parsed = days_or_fault(lambda text: field.read(field.parse(text)), text)
-        assert days_or_fault(field.read, text) == parsed, text
+        parsed = days_or_error(lambda text: field.read(field.parse(text)), text)
+        assert days_or_error(field.read, text) == parsed, text
 
 
 WORDS = ["a", "A", "i", "İ", "ı", "ss", "ß", "K", "\u212a", "yes", "True", "no", "1", "0", "e", ".0", ",5"]

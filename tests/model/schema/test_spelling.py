@@ -17,9 +17,9 @@ from tests.support.tables import numbers
 
 
 def level_of(levels, cell):
-    bound = Schema([CategoryField(name="x", levels=levels)]).validate([[cell]])
-    code = bound.codes[0, 0]
-    assert len(bound.warnings) == (code == UNSEEN)
+    validated = Schema([CategoryField(name="x", levels=levels)]).validate([[cell]])
+    code = validated.codes[0, 0]
+    assert len(validated.warnings) == (code == UNSEEN)
     return {MISSING: "(missing)", UNSEEN: None}[code] if code < 0 else levels[code]
 
 

@@ -71,15 +71,17 @@ def corners(axis, column, cell):
     return [(lower, 1 - share), (lower + 1, share)]
 
 
-def sparse_terms(columns, grids, row):
+def sparse_terms(columns, splines, row):
     levels = columns["many"].levels
     terms = [(levels.index(row["many"]), 1)] if row["many"] in levels else []
     start = len(levels)
-    for grid in grids:
-        for sides in product(*(corners(axis, columns[axis.column], row[axis.column]) for axis in grid.axes)):
+    for spline in splines:
+        for sides in product(
+            *(corners(axis, columns[axis.column], row[axis.column]) for axis in spline.axes)
+        ):
             cells, weights = zip(*sides, strict=True)
-            terms.append((start + np.ravel_multi_index(cells, grid.shape), np.prod(np.float32(weights))))
-        start += grid.width
+            terms.append((start + np.ravel_multi_index(cells, spline.shape), np.prod(np.float32(weights))))
+        start += spline.width
     return [(term, value) for term, value in terms if value]
 
 
@@ -98,7 +100,7 @@ def test_a_batch_has_exactly_the_terms_of_its_rows(spread, count, order):
     coarse = Axis(column="c", knots=knots[2].tolist(), missing=True)
     few = Axis(column="few", levels=("x", "y"), other=True)
     many = Axis(column="many", levels=("l0",), other=True, missing=True)
-    grids = [
+    splines = [
         Spline(axes=axes) for axes in [[fine], [many, few], [filled, coarse], [few, fine], [coarse, many]]
     ]
     choices = {
@@ -110,13 +112,13 @@ def test_a_batch_has_exactly_the_terms_of_its_rows(spread, count, order):
     }
     rows = [{name: own[random.integers(len(own))] for name, own in choices.items()} for _ in range(1 + count)]
 
-    encoder = featurizer_of(columns, grids=grids)
-    bound = encoder.schema.validate(rows)[1:]
-    bound = replace(bound, numbers=bound.numbers.copy(order), codes=bound.codes.copy(order))
-    entries = encoder.encode(bound).sparse
+    featurizer = featurizer_of(columns, splines=splines)
+    validated = featurizer.schema.validate(rows)[1:]
+    validated = replace(validated, numbers=validated.numbers.copy(order), codes=validated.codes.copy(order))
+    entries = featurizer.encode(validated).sparse
     assert len(entries) == count
     by_name = {column.name: column for column in columns}
     for place, row in enumerate(rows[1:]):
         own = entries[place : place + 1]
         found = [(term, value) for term, value in zip(own.indices, own.values, strict=True) if value]
-        assert found == sparse_terms(by_name, grids, row)
+        assert found == sparse_terms(by_name, splines, row)

@@ -102,8 +102,8 @@ def test_any_number_of_texts_have_the_plain_tf_idf(count):
     subwords = Subwords(ngrams=parts, idf=[draw.uniform(1, 5) for _ in parts], unknown_idf=6)
     idf = [draw.uniform(1, 5) for _ in vocabulary]
     column = Text(name="text", vocabulary=vocabulary, idf=idf, subwords=subwords)
-    encoder = featurizer_of([column])
-    sparse = encoder.encode(encoder.schema.validate({"text": texts})).sparse
+    featurizer = featurizer_of([column])
+    sparse = featurizer.encode(featurizer.schema.validate({"text": texts})).sparse
     assert len(sparse) == count
     for row, text in enumerate(texts):
         found = sparse[row : row + 1]
@@ -113,15 +113,15 @@ def test_any_number_of_texts_have_the_plain_tf_idf(count):
 
 
 def test_a_matrix_of_numbers_reaches_the_graph_without_a_copy():
-    encoder = featurizer_of([Numeric(name=name, fill=0) for name in "abc"])
+    featurizer = featurizer_of([Numeric(name=name, fill=0) for name in "abc"])
     matrix = np.ones((5, 3), np.float32)
-    assert np.shares_memory(encoder.encode(encoder.schema.validate(matrix), np.float32).dense, matrix)
+    assert np.shares_memory(featurizer.encode(featurizer.schema.validate(matrix), np.float32).dense, matrix)
 
 
 @pytest.mark.parametrize("levels", [3, 200])
 def test_neighbouring_categories_keep_to_their_own_terms(levels):
     names = [f"l{place}" for place in range(levels)]
-    encoder = featurizer_of(
+    featurizer = featurizer_of(
         [
             Categorical(name="a", levels=names, base="l1", indicator=True),
             Categorical(name="between", levels=["x", "y"]),
@@ -129,11 +129,11 @@ def test_neighbouring_categories_keep_to_their_own_terms(levels):
         ]
     )
     rows = [["l1", "y", "s"], [None, None, None], ["l2", "x", "new"]]
-    dense, sparse = encoder.encode(encoder.schema.validate(rows))
+    dense, sparse = featurizer.encode(featurizer.schema.validate(rows))
     found = [set(np.flatnonzero(row)) for row in dense]
     for row, term in zip(sparse.rows, sparse.indices, strict=True) if sparse else ():
-        found[row].add(encoder.dense_width + term)
-    assert [{encoder.terms[term].name for term in row} for row in found] == [
+        found[row].add(featurizer.dense_width + term)
+    assert [{featurizer.terms[term].name for term in row} for row in found] == [
         {"between=y", "b=(rare)"},
         {"a=(missing)", "between=x", "b=l0"},
         {"a=l2", "between=x"},
@@ -148,7 +148,7 @@ class Product:
 
     def __init__(self, inputs, schema):
         self._inputs = inputs
-        self._places = [schema.places[name] for name in inputs]
+        self._places = [schema.offsets[name] for name in inputs]
 
     def terms(self):
         name = " × ".join(self._inputs)
@@ -161,11 +161,11 @@ class Product:
 def test_a_new_transform_is_encoded_and_explained_with_no_other_change():
     columns = [Numeric(name=name, fill=0) for name in ("age", "hours")]
     schema = featurizer_of(columns).schema
-    encoder = Featurizer(schema, [Imputed(columns, schema), Product(("age", "hours"), schema)])
+    featurizer = Featurizer(schema, [Imputed(columns, schema), Product(("age", "hours"), schema)])
     rows = schema.validate([{"age": 3, "hours": 5}])
-    assert encoder.encode(rows).dense.tolist() == [[3, 5, 15]]
+    assert featurizer.encode(rows).dense.tolist() == [[3, 5, 15]]
     metadata = Metadata(classes=[0, 1], columns=columns, means=[0, 0, 0])
-    explainer = Explainer(metadata, encoder, Weights(np.array([[0, 1], [0, 1], [0, 2]]), None))
+    explainer = Explainer(metadata, featurizer, Weights(np.array([[0, 1], [0, 1], [0, 2]]), None))
     [explanation] = explainer.explain(rows, np.array([1]), 3, None).records()
     contributions = {each["feature"]: each["value"] for each in explanation["contributions"]}
     assert contributions == {"age × hours": 30, "hours": 5, "age": 3}

@@ -1,4 +1,7 @@
-"""Dates, from strings to days since 1970 and on to months. An unread part is NaN, which spoils the whole."""
+"""ONNX nodes that parse dates to days since 1970, and find their months.
+
+A part that cannot be read is NaN, which makes the whole date NaN.
+"""
 
 import calendar
 import re
@@ -19,24 +22,25 @@ _ERA_DAYS = 146_097.0  # of 400 years, after which the calendar repeats
 
 
 def days_of(graph: GraphBuilder, field: DateField) -> Value:
-    """[N] in float64, with NaN for a missing date. Any other cell that is no date fails the run."""
+    """Parse a field to [N] float64 days, with NaN for a missing date. Any other wrong cell fails the run."""
     cells = _stripped(graph, graph.inputs[field.name])
-    unnamed = cells
+    without_zone = cells
     for zone in ("UTC", "GMT"):
-        unnamed = graph.op("StringConcat", *strings.cut(graph, unnamed, zone))
-    days = _moments(graph, _spaced(graph, *strings.cut(graph, unnamed, "T")), ISO, STRPTIME_FIRST_YEAR)
-    forms = "YYYY-MM-DD"
-    if form := own_format(field):
-        own = _moments(graph, unnamed, form, field.first_year or STRPTIME_FIRST_YEAR)
-        days = graph.op("Where", graph.op("Equal", own, own), own, days)
-        forms += f" or {form}"
+        without_zone = graph.op("StringConcat", *strings.cut(graph, without_zone, zone))
+    without_t = _spaced(graph, *strings.cut(graph, without_zone, "T"))
+    days = _moments(graph, without_t, ISO, STRPTIME_FIRST_YEAR)
+    formats = "YYYY-MM-DD"
+    if pattern := own_format(field):
+        own = _moments(graph, without_zone, pattern, field.first_year or STRPTIME_FIRST_YEAR)
+        days = graph.fill_nan(own, days)
+        formats += f" or {pattern}"
     days = _in_utc(graph, cells, days, field.utc_offset)
     graph.add_limitation(
-        f"A date in {quoted(field.name)} is written {forms}, and may go on with a 24-hour time and an "
+        f"A date in {quoted(field.name)} is written {formats}, and may go on with a 24-hour time and an "
         "offset. Any other cell that is not missing fails the whole batch."
     )
     is_missing = graph.lookup(cells, dict.fromkeys(sorted(field.missing.among_numbers), 1), 0)
-    is_read = graph.op("Or", graph.op("Equal", days, days), graph.cast(is_missing, bool))
+    is_read = graph.op("Or", graph.not_nan(days), graph.cast(is_missing, bool))
     zero = graph.zero_unless(graph.op("Not", is_read), f"a cell of {field.name} is no date")
     for day in field.missing.days:
         days = graph.op("Where", graph.op("Equal", graph.op("Floor", days), float(day)), np.nan, days)
@@ -44,7 +48,7 @@ def days_of(graph: GraphBuilder, field: DateField) -> Value:
 
 
 def _in_utc(graph: GraphBuilder, cells: Value, days: Value, utc_offset: int | None) -> Value:
-    """A time with no offset has training's. Where training had several, only a midnight may lack one."""
+    """Give training's offset to a time that has none. If training had several, only midnight may lack one."""
     if utc_offset == 0:
         return days
     has_offset = strings.matches(graph, cells, ".*:[0-9]{2}.*(?:Z|UTC|GMT|[-+][0-9:]+)")
@@ -56,8 +60,10 @@ def _in_utc(graph: GraphBuilder, cells: Value, days: Value, utc_offset: int | No
 
 
 def own_format(field: DateField) -> str | None:
-    """Training's form, if it is not ISO 8601 and can be cut at what stands between its parts."""
-    return field.format if field.format != ISO and _PARTS_APART.fullmatch(field.format) else None
+    """Return training's format, if it is not ISO 8601 and has a separator between all its parts."""
+    if field.format != ISO and _PARTS_APART.fullmatch(field.format):
+        return field.format
+    return None
 
 
 def _stripped(graph: GraphBuilder, cells: Value) -> Value:
@@ -66,14 +72,19 @@ def _stripped(graph: GraphBuilder, cells: Value) -> Value:
 
 
 def _spaced(graph: GraphBuilder, first: Value, second: Value) -> Value:
-    return graph.op("StringConcat", strings.joined(graph, first, " "), second)
+    return graph.op("StringConcat", strings.append(graph, first, " "), second)
 
 
-def _moments(graph: GraphBuilder, cells: Value, form: str, first_year: int) -> Value:
+def _moments(graph: GraphBuilder, cells: Value, pattern: str, first_year: int) -> Value:
+    """Parse cells in one format, which a time may follow, to days since 1970."""
     parts: dict[str, Value] = {"d": graph.constant(1.0)}
-    for code, between in re.findall("%(.)([^%]*)", form):
-        text, cells = strings.cut(graph, cells, between) if between else _cut_off_clock(graph, cells)
-        parts["m" if code in _MONTH_NAMES else code.lower()] = _part(graph, text, code, first_year)
+    for directive, between in re.findall("%(.)([^%]*)", pattern):
+        if between:
+            text, cells = strings.cut(graph, cells, between)
+        else:
+            text, cells = _cut_off_clock(graph, cells)
+        key = "m" if directive in _MONTH_NAMES else directive.lower()
+        parts[key] = _part(graph, text, directive, first_year)
     start = _first_day(graph, parts["y"], parts.get("m", graph.constant(1.0)))
     following = _first_day(graph, parts["y"], graph.op("Add", parts.get("m", 1.0), 1.0))
     day = graph.op("Add", start, graph.op("Sub", parts["d"], 1.0))
@@ -82,21 +93,23 @@ def _moments(graph: GraphBuilder, cells: Value, form: str, first_year: int) -> V
 
 
 def _cut_off_clock(graph: GraphBuilder, cells: Value) -> tuple[Value, Value]:
-    """A day's last part, and the time that follows it after a space, a comma or a colon."""
+    """Return a day's last part, and the time that follows it after a space, a comma or a colon."""
     part, clock = strings.cut(graph, cells, " ")
-    for mark in ",:":
-        part, earlier = strings.cut(graph, part, mark)
+    for delimiter in ",:":
+        part, earlier = strings.cut(graph, part, delimiter)
         clock = _spaced(graph, earlier, clock)
     return part, clock
 
 
-def _part(graph: GraphBuilder, text: Value, code: str, first_year: int) -> Value:
-    if code in _MONTH_NAMES:
-        names = list(enumerate(_MONTH_NAMES[code]))[1:]
-        table = {case(name): month for month, name in names for case in (str, str.lower, str.upper)}
+def _part(graph: GraphBuilder, text: Value, directive: str, first_year: int) -> Value:
+    if directive in _MONTH_NAMES:
+        table = {}
+        for month in range(1, 13):
+            name = _MONTH_NAMES[directive][month]
+            table.update(dict.fromkeys([name, name.lower(), name.upper()], month))
         return graph.op("Gather", np.array([np.nan, *range(1, 13)]), graph.lookup(text, table, 0))
-    value = _number(graph, text, _PATTERNS[code])
-    if code != "y":
+    value = _number(graph, text, _PATTERNS[directive])
+    if directive != "y":
         return value
     century = float(first_year - first_year % 100)
     is_next_century = graph.op("Less", value, float(first_year % 100))
@@ -104,14 +117,14 @@ def _part(graph: GraphBuilder, text: Value, code: str, first_year: int) -> Value
 
 
 def _number(graph: GraphBuilder, text: Value, pattern: str) -> Value:
-    """An empty text is 0, if the pattern takes it."""
+    """Parse digits that fit the pattern, and give NaN for others. An empty text that fits is 0."""
     fits = strings.matches(graph, text, pattern)
     digits = graph.op("StringConcat", graph.constant("0"), graph.op("Where", fits, text, graph.constant("")))
     return graph.op("Where", fits, graph.cast(digits, np.float64), np.nan)
 
 
 def _first_day(graph: GraphBuilder, year: Value, month: Value) -> Value:
-    """Of a month from 1 to 13. Years are counted from March, so that a leap day comes last."""
+    """Return the first day of a month from 1 to 13. Years start in March, so that a leap day comes last."""
     is_early = graph.cast(graph.op("Less", month, 3.0), np.float64)
     year = graph.op("Sub", year, is_early)
     month = graph.op("Add", graph.op("Sub", month, 3.0), graph.op("Mul", is_early, 12.0))
@@ -126,7 +139,7 @@ def _first_day(graph: GraphBuilder, year: Value, month: Value) -> Value:
 
 
 def month_of(graph: GraphBuilder, days: Value) -> Value:
-    """From 0, by Hinnant's civil_from_days."""
+    """Return the month, counted from 0, by Hinnant's civil_from_days."""
     day = remainder(graph, graph.op("Add", days, float(_DAYS_FROM_YEAR_0)), _ERA_DAYS)
     leap_days = graph.op("Sub", quotient(graph, day, 1_460.0), quotient(graph, day, 36_524.0))
     leap_days = graph.op("Add", leap_days, quotient(graph, day, _ERA_DAYS - 1))
@@ -147,7 +160,7 @@ def remainder(graph: GraphBuilder, value: Value, divisor: float) -> Value:
 
 
 def _seconds(graph: GraphBuilder, clock: Value) -> Value:
-    """Since midnight in UTC. An empty clock is midnight."""
+    """Parse a time to seconds since midnight in UTC. An empty clock is midnight."""
     hours = "[01]?[0-9]|2[0-3]"
     offset = f"Z|[-+](?:{hours})(?::?[0-5][0-9])?"
     fits = strings.matches(
@@ -155,8 +168,8 @@ def _seconds(graph: GraphBuilder, clock: Value) -> Value:
     )
     clock, ahead = strings.cut(graph, clock, "+")
     clock, behind = strings.cut(graph, clock, "-")
-    for mark in " Z":
-        clock, _ = strings.cut(graph, clock, mark)
+    for delimiter in " Z":
+        clock, _ = strings.cut(graph, clock, delimiter)
     total = graph.op("Sub", _offset(graph, behind), _offset(graph, ahead))
     for seconds in (3600.0, 60.0, 1.0):
         part, clock = strings.cut(graph, clock, ":")
@@ -165,10 +178,12 @@ def _seconds(graph: GraphBuilder, clock: Value) -> Value:
 
 
 def _offset(graph: GraphBuilder, text: Value) -> Value:
+    """Parse an offset from UTC, without its sign, to seconds."""
     table = {"": 0}
     for hours in range(15):
         table[f"{hours:02}"] = 3600 * hours
         for minutes in range(0, 60, 15):
-            table[f"{hours:02}:{minutes:02}"] = table[f"{hours:02}{minutes:02}"] = 3600 * hours + 60 * minutes
+            table[f"{hours:02}:{minutes:02}"] = 3600 * hours + 60 * minutes
+            table[f"{hours:02}{minutes:02}"] = 3600 * hours + 60 * minutes
     seconds = graph.cast(graph.lookup(text, table, -1), np.float64)
     return graph.op("Where", graph.op("Less", seconds, 0.0), np.nan, seconds)

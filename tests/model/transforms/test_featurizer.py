@@ -18,7 +18,7 @@ from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.tf_idf import Text
 from tests.support.tables import customers
 
-ENCODER = featurizer_of(
+FEATURIZER = featurizer_of(
     [
         Numeric(name="Mass", fill=4.0, indicator=True),
         Categorical(name="island", levels=["Dream", "Île"], rare=["x", "y"]),
@@ -30,14 +30,14 @@ ENCODER = featurizer_of(
 ROW = {"Mass": 3, "island": "Île", "seen": "03/01/1970", "v": [5, 6]}
 
 
-def encode(encoder, rows):
-    return encoder.encode(encoder.schema.validate(rows))
+def encode(featurizer, rows):
+    return featurizer.encode(featurizer.schema.validate(rows))
 
 
 def terms(row):
-    bound = ENCODER.schema.validate([row])
-    features, warnings = ENCODER.encode(bound), bound.warnings
-    found = zip(ENCODER.terms, features.dense[0].tolist(), strict=True)
+    validated = FEATURIZER.schema.validate([row])
+    features, warnings = FEATURIZER.encode(validated), validated.warnings
+    found = zip(FEATURIZER.terms, features.dense[0].tolist(), strict=True)
     return {term.name: value for term, value in found if value}, [str(each) for each in warnings]
 
 
@@ -83,12 +83,12 @@ def test_an_unseen_category_is_none_of_the_known_ones():
 )
 def test_a_wrong_cell_is_named(change, message):
     with pytest.raises(PolylogitError, match=f"row 1, column {message}"):
-        ENCODER.schema.validate([ROW, ROW | change])
+        FEATURIZER.schema.validate([ROW, ROW | change])
 
 
 def test_an_absent_key_shows_the_nearest_spelling():
     with pytest.raises(PolylogitError, match=r"row 0, column 'island'.*'islnd'"):
-        ENCODER.schema.validate([{name.replace("island", "islnd"): value for name, value in ROW.items()}])
+        FEATURIZER.schema.validate([{name.replace("island", "islnd"): value for name, value in ROW.items()}])
 
 
 @pytest.mark.parametrize("batch", [{"note": "late"}, {"note": 3}, {"note": {0: "late"}}, None])
@@ -105,11 +105,11 @@ CELLS = st.recursive(
 @given(st.lists(st.dictionaries(st.sampled_from(list(ROW)), CELLS), max_size=3))
 def test_any_cells_give_finite_terms_or_a_clear_error(changes):
     try:
-        features = encode(ENCODER, [ROW | change for change in changes])
+        features = encode(FEATURIZER, [ROW | change for change in changes])
     except PolylogitError as error:
         assert "row" in str(error)
     else:
-        assert features.dense.shape == (len(changes), ENCODER.dense_width)
+        assert features.dense.shape == (len(changes), FEATURIZER.dense_width)
         assert np.isfinite(features.dense).all()
 
 

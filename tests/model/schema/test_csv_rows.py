@@ -12,7 +12,7 @@ from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema, TrainingFile
 
 
-def bound(schema, text):
+def validated(schema, text):
     return schema.validate(read_lines(schema, list(csv.reader(text.splitlines()))))
 
 
@@ -28,11 +28,11 @@ def numbers(names, layout=(), label=None, **options):
     "text", ["kind,1,2\na,7,8", "2,kind,1\n8,b,7", "id,2,1\nx,8,7", "1,2\n7,8", "7,8", "b,7,8"]
 )
 def test_names_that_are_numbers(text):
-    assert bound(numbers("12", ["kind", "1", "2"], "kind"), text).numbers.tolist() == [[7, 8]]
+    assert validated(numbers("12", ["kind", "1", "2"], "kind"), text).numbers.tolist() == [[7, 8]]
 
 
 def test_a_row_that_holds_the_names_by_chance_is_a_row():
-    assert bound(numbers("12", ["kind", "1", "2"], "kind"), "a,1,2\nb,2,1").numbers.tolist() == [
+    assert validated(numbers("12", ["kind", "1", "2"], "kind"), "a,1,2\nb,2,1").numbers.tolist() == [
         [1, 2],
         [2, 1],
     ]
@@ -40,7 +40,7 @@ def test_a_row_that_holds_the_names_by_chance_is_a_row():
 
 def test_lines_may_be_laid_out_as_the_training_file_was():
     fields = [NumberField(name="c1"), CategoryField(name="c2", levels=["x", "y"])]
-    found = bound(Schema(fields, trained(["c1", "c2", "c3"], "c3")), "1, y, a\n2, x, b")
+    found = validated(Schema(fields, trained(["c1", "c2", "c3"], "c3")), "1, y, a\n2, x, b")
     assert (found.numbers.tolist(), found.codes.tolist()) == ([[1], [2]], [[1], [0]])
 
 
@@ -50,7 +50,7 @@ def test_lines_may_be_laid_out_as_the_training_file_was():
 )
 def test_one_value_too_many_is_refused_unless_it_is_plainly_the_label(layout, text):
     with pytest.raises(PolylogitError, match=r"3 columns|expected 3 values") as caught:
-        bound(numbers("xy", layout, "k"), text)
+        validated(numbers("xy", layout, "k"), text)
     assert caught.value.code == "wrong_width"
 
 
@@ -65,25 +65,25 @@ def test_one_value_too_many_is_refused_unless_it_is_plainly_the_label(layout, te
         (None, '"$1,200.50",−3', [1200.5, -3]),
     ],
 )
-def test_a_decimal_mark_is_settled_as_in_a_file(decimal, text, expected):
-    assert bound(numbers("xy", decimal=decimal or "", grouped=False), text).numbers.tolist() == [expected]
+def test_a_decimal_separator_is_settled_as_in_a_file(decimal, text, expected):
+    assert validated(numbers("xy", decimal=decimal or "", grouped=False), text).numbers.tolist() == [expected]
 
 
 def test_beside_both_separators_only_a_number_with_one_meaning_is_read():
-    assert bound(numbers("x"), '"1,5"\n3.5').numbers.tolist() == [[1.5], [3.5]]
+    assert validated(numbers("x"), '"1,5"\n3.5').numbers.tolist() == [[1.5], [3.5]]
     with pytest.raises(PolylogitError, match=r"row 2, column 'x': '1.250' could have a decimal separator"):
-        bound(numbers("x"), '"1,5"\n3.5\n1.250')
+        validated(numbers("x"), '"1,5"\n3.5\n1.250')
 
 
 @pytest.mark.parametrize("text", ['"[1, -2.5]"', "[1.  -2.5]", "[ 1e0 -2.5 ]"])
 def test_a_vector_as_json_or_as_numpy_prints_it(text):
-    assert bound(Schema([VectorField(name="e", size=2)]), f"e\n{text}").numbers.tolist() == [[1, -2.5]]
+    assert validated(Schema([VectorField(name="e", size=2)]), f"e\n{text}").numbers.tolist() == [[1, -2.5]]
 
 
 @pytest.mark.parametrize("text", ["0,5,0", "label,3,2\na,0,5"])
 def test_libsvm_rows_in_full_or_by_index(text):
     field = IndexedField(name="features", size=3, example={"1": 1.0})
-    row = bound(IndexedSchema(field, trained(["label", "features"], "label")), text).sparse(0)
+    row = validated(IndexedSchema(field, trained(["label", "features"], "label")), text).sparse(0)
     assert row.indices[row.values != 0].tolist() == [2]
 
 
@@ -91,4 +91,4 @@ def test_libsvm_rows_in_full_or_by_index(text):
 def test_a_libsvm_row_of_the_wrong_width_is_not_taken_for_a_header(line):
     field = IndexedField(name="features", size=3, example={"1": 1.0})
     with pytest.raises(PolylogitError, match="row 0: expected 3 values"):
-        bound(IndexedSchema(field, trained(["label", "features"], "label")), f"{line}\n{line}")
+        validated(IndexedSchema(field, trained(["label", "features"], "label")), f"{line}\n{line}")
