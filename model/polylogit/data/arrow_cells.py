@@ -1,4 +1,4 @@
-"""Columns as Arrow holds them: their types, and any of them as text."""
+"""Columns as Arrow holds them: their types, Python values made into them, and any of them as text."""
 
 import json
 import math
@@ -22,56 +22,68 @@ EXACT_BELOW = 2**53  # past this, a float is several whole numbers
 _TEXTS = (pa.string(), pa.large_string(), pa.string_view())
 
 
-def is_text(kind: pa.DataType) -> bool:
-    return kind in _TEXTS
+# A column in which some cells are numbers by their type, whatever decimal separator its text cells have.
+# Every cell has its text, and those cells their number too.
+MIXED = pa.struct({"as a number": pa.float64(), "as text": pa.string()})
+# A column of pictures that are yet to be read. Only a folder gives one, so no string is taken for a path.
+PICTURE_FILES = pa.struct({"picture file": pa.binary()})
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, _LISTS)
+def is_text(data_type: pa.DataType) -> bool:
+    return data_type in _TEXTS
 
 
-def is_word_list(kind: pa.DataType) -> bool:
-    return is_list(kind) and is_text(kind.value_type)
+def is_list(data_type: pa.DataType) -> bool:
+    return isinstance(data_type, _LISTS)
 
 
-def is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+def is_word_list(data_type: pa.DataType) -> bool:
+    return is_list(data_type) and is_text(data_type.value_type)
 
 
-def is_date(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+def is_number(data_type: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(data_type) or pa.types.is_floating(data_type))
 
 
-def is_vector(kind: pa.DataType) -> bool:
-    return is_list(kind) and is_number(kind.value_type)
+def is_date(data_type: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(data_type) or pa.types.is_date(data_type))
 
 
-def is_sparse(kind: pa.DataType) -> bool:
-    return pa.types.is_map(kind) and pa.types.is_integer(kind.key_type) and is_number(kind.item_type)
+def is_vector(data_type: pa.DataType) -> bool:
+    return is_list(data_type) and is_number(data_type.value_type)
+
+
+def is_sparse(data_type: pa.DataType) -> bool:
+    return (
+        pa.types.is_map(data_type)
+        and pa.types.is_integer(data_type.key_type)
+        and is_number(data_type.item_type)
+    )
 
 
 def simplified(column: pa.Array) -> pa.Array:
-    """A column in one of the types that the reader knows if it is typed so, and otherwise as trimmed text."""
-    kind = column.type
-    if is_number(kind) or is_date(kind) or is_vector(kind) or is_sparse(kind):
-        return column.cast(pa.float32()) if pa.types.is_float16(kind) else column
-    if pa.types.is_dictionary(kind):
+    """Convert a column to one of the types that the parsers know, or else to trimmed text."""
+    data_type = column.type
+    if is_number(data_type) or is_date(data_type) or is_vector(data_type) or is_sparse(data_type):
+        return column.cast(pa.float32()) if pa.types.is_float16(data_type) else column
+    if pa.types.is_dictionary(data_type):
         return simplified(column.dictionary).take(column.indices)
-    if kind == MIXED:
+    if data_type == MIXED:
         return mixed(column.field(0), trimmed(column.field(1)))
-    if pa.types.is_decimal(kind):  # whose digits a category or a label keeps
+    if pa.types.is_decimal(data_type):  # whose digits a category or a label keeps
         text = pc.replace_substring_regex(column.cast(pa.string()), r"^(0)E-[0-9]+$|\.0+$", r"\1")
         return mixed(text.cast(pa.float64()), text)
-    if is_list(kind) and pa.types.is_decimal(kind.value_type):
+    if is_list(data_type) and pa.types.is_decimal(data_type.value_type):
         return column.cast(pa.list_(pa.float64()))
-    if is_word_list(kind):
+    if is_word_list(data_type):
         return column.cast(pa.list_(pa.string()))
-    if pa.types.is_boolean(kind) or pa.types.is_duration(kind) or kind == PICTURE_FILES:
+    if pa.types.is_boolean(data_type) or pa.types.is_duration(data_type) or data_type == PICTURE_FILES:
         return column
     return trimmed(as_text(column))
 
 
 def trimmed(text: pa.Array) -> pa.Array:
+    """Remove the whitespace around each cell."""
     # As signed bytes, spaces, control characters and all that is not ASCII come before "!".
     if text_bytes(text).view(np.int8).min(initial=ord("!")) >= ord("!"):
         return text
@@ -79,7 +91,7 @@ def trimmed(text: pa.Array) -> pa.Array:
 
 
 def text_bytes(text: pa.Array) -> Array:
-    """The UTF-8 of all the cells, end to end and not copied. A null may have bytes too."""
+    """Return the UTF-8 of all the cells, end to end and not copied. A null may have bytes too."""
     _, offsets, data = text.buffers()
     if not len(text) or data is None:
         return np.zeros(0, np.uint8)
@@ -88,48 +100,61 @@ def text_bytes(text: pa.Array) -> Array:
 
 
 def edge_bytes(text: pa.Array, last: bool = False) -> tuple[Array, Array]:
-    """The first or last byte of each cell (any byte for an empty one), and how many bytes each has."""
+    """Return the first or last byte of each cell (any byte for an empty one), and each cell's length."""
     if not len(text_bytes(text)):
         return np.zeros(len(text), np.uint8), np.zeros(len(text), np.int32)
     bounds = np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
-    places = bounds[1:] - 1 if last else bounds[:-1]
-    return np.frombuffer(text.buffers()[2], np.uint8).take(places, mode="clip"), np.diff(bounds)
+    positions = bounds[1:] - 1 if last else bounds[:-1]
+    return np.frombuffer(text.buffers()[2], np.uint8).take(positions, mode="clip"), np.diff(bounds)
 
 
 def text_only(column: pa.Array) -> pa.Array:
-    """Of a MIXED column, the cells that are only text. Any other column is returned as it is."""
+    """Return the cells of a MIXED column that are not numbers. Any other column is returned as it is."""
     if column.type != MIXED:
         return column
     return pc.if_else(column.field(0).is_valid(), None, column.field(1))
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """Any column as a CSV file would hold it."""
-    kind = column.type
-    if pa.types.is_string(kind):
+    """Return any column as a CSV file would hold it."""
+    data_type = column.type
+    if pa.types.is_string(data_type):
         return column
-    if kind == MIXED:
+    if data_type == MIXED:
         return column.flatten()[1]
-    if pa.types.is_floating(kind):
-        numbers = column.to_numpy(zero_copy_only=False)
-        whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2**63)
-        # Arrow itself writes a small whole number, such as the probability 1, as an integer.
-        is_small = ~np.signbit(numbers) & (numbers < 1000)
-        if not ((whole & ~is_small) | np.isnan(numbers)).any():
-            return column.cast(pa.string())
-        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64), mask=np.isnan(numbers))
-        return pc.if_else(whole | np.isnan(numbers), integers.cast(pa.string()), column.cast(pa.string()))
-    if pa.types.is_duration(kind):
-        column = column.cast(pa.duration("us"), safe=False)
-    elif not is_date(kind):
+    if pa.types.is_floating(data_type):
+        return _floats_as_text(column)
+    if is_date(data_type):
+        values = typed_dates(column).tolist()
+    elif pa.types.is_duration(data_type):
+        values = column.cast(pa.duration("us"), safe=False).to_pylist()
+    else:
         with suppress(pa.ArrowException):
             return column.cast(pa.string())
-    values = typed_dates(column).tolist() if is_date(kind) else column.to_pylist()
+        values = column.to_pylist()
     return pa.array(map(value_as_text, values), pa.string())
 
 
+def _floats_as_text(column: pa.Array) -> pa.Array:
+    """Write whole numbers as integers, and NaN as a null."""
+    numbers = column.to_numpy(zero_copy_only=False)
+    is_nan = np.isnan(numbers)
+    is_whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2**63)
+    # Arrow itself writes a small whole number, such as the probability 1, as an integer.
+    is_small = ~np.signbit(numbers) & (numbers < 1000)
+    if not ((is_whole & ~is_small) | is_nan).any():
+        return column.cast(pa.string())
+    integers = pa.array(np.where(is_whole, numbers, 0).astype(np.int64), mask=is_nan)
+    return pc.if_else(is_whole | is_nan, integers.cast(pa.string()), column.cast(pa.string()))
+
+
+def contiguous(column: pa.ChunkedArray) -> pa.Array:
+    """Return a chunked column as one array, without a copy if it has one chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def null_if_missing(text: pa.Array, missing: frozenset[str]) -> pa.Array:
-    """The text with a null in place of each of the `missing` words."""
+    """Return the text with a null in place of each of the `missing` words."""
     last, lengths = edge_bytes(text, last=True)
     if lengths.all() and not _endings(missing).take(last).any():  # far quicker than looking each cell up
         return text
@@ -139,7 +164,7 @@ def null_if_missing(text: pa.Array, missing: frozenset[str]) -> pa.Array:
 
 @cache
 def _endings(words: frozenset[str]) -> Array:
-    """For each byte, whether one of the words ends with it."""
+    """Return for each byte whether one of the words ends with it."""
     return np.isin(np.arange(256), [word.encode()[-1] for word in words if word])
 
 
@@ -149,11 +174,12 @@ def _word_list(words: frozenset[str]) -> pa.Array:
 
 
 def matches(text: pa.Array, pattern: str) -> Array:
+    """Return a mask of the cells that the pattern matches in full."""
     return np.asarray(pc.match_substring_regex(text, f"^(?:{pattern})$").fill_null(False))
 
 
 def plain_numbers(text: pa.Array) -> Array | None:
-    """The numbers, if all the cells are written as programs write them. This is the quick, usual case."""
+    """Return the numbers, if all the cells are written as programs write them. This is the fast path."""
     try:
         text[:64].cast(pa.float64())  # a cast that fails is slow, so try a little first
         return np.asarray(text.cast(pa.float64()))
@@ -162,23 +188,15 @@ def plain_numbers(text: pa.Array) -> Array | None:
 
 
 def days_and_clocks(text: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Each cell without the time that follows its day, and that time or a null."""
+    """Split the cells into their days and the times of day that follow, which are null where none does."""
     day, clock = pc.extract_regex(text, r"^(?P<day>[^:]*?),? +(?:at )?(?P<clock>[0-9]+:.*)$").flatten()
     return pc.coalesce(day, text), clock
 
 
 def typed_dates(column: pa.Array) -> Array:
+    """Return a column of dates or timestamps as NumPy's, in microseconds."""
     moments: Array = column.to_numpy(zero_copy_only=False).astype("datetime64[us]", copy=False)
     return moments
-
-
-# Python's own values, from JSON, a sheet or a data frame, as a column that keeps their types.
-
-# A column in which some cells are numbers by their type, whatever decimal mark its text cells have.
-# Every cell has its text, and those cells their number too.
-MIXED = pa.struct({"as a number": pa.float64(), "as text": pa.string()})
-# A column of pictures that are yet to be read. Only a folder gives one, so no string is taken for a path.
-PICTURE_FILES = pa.struct({"picture file": pa.binary()})
 
 
 def mixed(numbers: pa.Array, text: pa.Array) -> pa.Array:
@@ -186,7 +204,7 @@ def mixed(numbers: pa.Array, text: pa.Array) -> pa.Array:
 
 
 def value_as_text(value: Any) -> str:
-    """A Python value as a CSV file would hold it."""
+    """Return a Python value as a CSV file would hold it."""
     match value:
         case str():
             return value
@@ -195,44 +213,56 @@ def value_as_text(value: Any) -> str:
         case bool() | np.bool_():
             return "true" if value else "false"
         case float():
-            whole = value.is_integer() and abs(value) < 2**63
-            return "" if math.isnan(value) else str(int(value) if whole else value)
+            if value.is_integer() and abs(value) < 2**63:
+                return str(int(value))
+            return "" if math.isnan(value) else str(value)
         case bytes():
             return value.decode(errors="backslashreplace")
         case date():
             return value.isoformat().removesuffix("T00:00:00")
         case timedelta():  # as pandas shows it
             clock = (datetime.min + timedelta(0, value.seconds, value.microseconds)).time()
-            return f"{value.days} days {'+' * (value.days < 0)}{clock}"
-        case list() | tuple() | dict() | np.ndarray():
-            return json.dumps(value.tolist() if isinstance(value, np.ndarray) else value, default=str)
+            sign = "+" if value.days < 0 else ""
+            return f"{value.days} days {sign}{clock}"
+        case np.ndarray():
+            return json.dumps(value.tolist(), default=str)
+        case list() | tuple() | dict():
+            return json.dumps(value, default=str)
     return str(value)
 
 
 def from_python(values: Sequence[Any]) -> pa.Array:
-    """Numbers, booleans, lists, moments or durations if they all are, and otherwise text or MIXED."""
+    """Make a column of Python's values, from JSON, a sheet or a data frame.
+
+    It holds numbers, booleans, lists, timestamps or durations if they all are. Otherwise it is text or MIXED.
+    """
     types = set(map(type, values)) - {type(None)}
     with suppress(pa.ArrowException, OverflowError):
         if types <= {int, float} or types <= {timedelta} or types <= {bool, np.bool_}:
             return pa.array(values)
         if types <= {list, tuple, np.ndarray}:
             first = next((cell[0] for cell in values if cell is not None and len(cell)), None)
-            return pa.array(values, pa.list_(pa.string() if isinstance(first, str) else pa.float64()))
+            item_type = pa.string() if isinstance(first, str) else pa.float64()
+            return pa.array(values, pa.list_(item_type))
         if types <= {date, datetime} and not any(getattr(value, "tzinfo", None) for value in values):
-            return pa.array(list(map(_moment, values)), pa.timestamp("us"))
+            return pa.array(list(map(_as_datetime, values)), pa.timestamp("us"))
     text = pa.array([value_as_text(value).encode(errors="replace") for value in values], pa.string())
-    numeric = {kind for kind in types if issubclass(kind, Real | Decimal)} - {bool, np.timedelta64}
+    numeric = {data_type for data_type in types if issubclass(data_type, Real | Decimal)} - {
+        bool,
+        np.timedelta64,
+    }
     if not numeric:
         return text
-    return mixed(pa.array([_float(v) if type(v) in numeric else None for v in values], pa.float64()), text)
+    numbers = [_float(value) if type(value) in numeric else None for value in values]
+    return mixed(pa.array(numbers, pa.float64()), text)
 
 
-def _moment(value: date | None) -> date | None:
+def _as_datetime(value: date | None) -> date | None:
     return datetime.combine(value, time()) if type(value) is date else value
 
 
 def _float(value: Any) -> float:
     try:
         return float(value)
-    except (OverflowError, ValueError):  # it is refused with its place, as any infinite number is
+    except (OverflowError, ValueError):  # it is refused with its position, as any infinite number is
         return math.inf

@@ -1,4 +1,4 @@
-"""How each column is written, decided once from the whole input. The result is the field that parses it."""
+"""Decides how each column is written, once, from the whole input. The result is the field that parses it."""
 
 import datetime as dt
 from collections import Counter
@@ -27,7 +27,9 @@ K = TypeVar("K")
 WantedKind: TypeAlias = Literal["number", "date", "vector", "picture", "time", "string", "label", "verbatim"]
 
 _STRINGS = ("string", "label", "verbatim")
-_NEAR_YEARS, _FAR_YEARS = 30, 50  # ahead of today: how far dates may lie, and how far they do not
+# Dates with two-digit years may end this far ahead of today. Beyond the far limit they lie a century earlier.
+_NEAR_YEARS = 30
+_FAR_YEARS = 50
 _SEVERAL_OFFSETS = frozenset({0, 60})  # any two tell a model to refuse a time that has none
 
 
@@ -41,13 +43,14 @@ class ColumnFormat:
 def choose_formats(
     raw: Rows[RawChunk], source: Source, wanted: Mapping[str, WantedKind | None]
 ) -> dict[str, ColumnFormat]:
-    """For each `wanted` column. None leaves its kind to its cells."""
+    """Return the format of each `wanted` column. A kind of None is inferred from the column's cells."""
     options = source.options
     missing = Missing.of(options.missing)
     inherited = {}
     if source.first.examples == "pictures" and IMAGE in wanted:
         inherited[IMAGE] = ColumnFormat("picture", PictureField(), TypeCounts())
-    for served in source.served.used if source.served else ():
+    served_fields = source.served.used if source.served else ()
+    for served in served_fields:
         found = _inherited(replace(served, missing=missing), options)
         if found and wanted.get(served.name) == found.kind:
             inherited[served.name] = found
@@ -57,7 +60,7 @@ def choose_formats(
 
 
 def _inherited(served: Field, options: ReadOptions) -> ColumnFormat | None:
-    """A logged column is written as the served model took it, unless an option says otherwise.
+    """Return the format in which the served model took a logged column, unless an option says otherwise.
 
     The log's reader gives its values, so the format only says which requests the new model takes.
     """
@@ -66,7 +69,9 @@ def _inherited(served: Field, options: ReadOptions) -> ColumnFormat | None:
         return ColumnFormat("number", replace(served, stated_decimal=decimal, span=None), TypeCounts())
     if isinstance(served, DateField):
         pattern = options.date_format or _in_order(served.format, options.date_order)
-        offsets = _SEVERAL_OFFSETS if served.utc_offset is None else frozenset({served.utc_offset} - {0})
+        offsets = _SEVERAL_OFFSETS
+        if served.utc_offset is not None:
+            offsets = frozenset({served.utc_offset} - {0})
         return ColumnFormat("date", replace(served, format=pattern), TypeCounts(utc_offsets=offsets))
     if isinstance(served, VectorField):
         return ColumnFormat("vector", served, TypeCounts())
@@ -76,7 +81,7 @@ def _inherited(served: Field, options: ReadOptions) -> ColumnFormat | None:
 
 
 def _in_order(pattern: str, order: str | None) -> str:
-    """The date format, with its day and month exchanged if they stand in the rival order."""
+    """Return the date format, with its day and month exchanged if they stand in the other order."""
     if order is None or order_of(pattern) != RIVAL_ORDERS[order]:
         return pattern
     return "%m".join(part.replace("%m", "%d") for part in pattern.split("%d"))
@@ -87,22 +92,21 @@ def _from_cells(
 ) -> dict[str, ColumnFormat]:
     options = source.options
     counted = [name for name, kind in wanted.items() if kind not in _STRINGS]
-    known = TypeHints(
-        missing, {name for name, kind in wanted.items() if kind == "number"}, options.date_format
-    )
+    numeric = {name for name, kind in wanted.items() if kind == "number"}
+    hints = TypeHints(missing, numeric, options.date_format)
     counts = dict.fromkeys(wanted, TypeCounts())
     if counted:
-        counts |= raw.reduce(partial(_count, counted, known)) or {}
+        counts |= raw.reduce(partial(_count, counted, hints)) or {}
     kinds = {name: _kind(kind, counts[name], options.date_format) for name, kind in wanted.items()}
-    decider = _FieldChooser(source, missing, counts, kinds)
+    chooser = _FieldChooser(source, missing, counts, kinds)
     return {
-        name: ColumnFormat(kind, decider.field(name, wanted[name]), counts[name])
+        name: ColumnFormat(kind, chooser.field(name, wanted[name]), counts[name])
         for name, kind in kinds.items()
     }
 
 
-def _count(names: list[str], known: TypeHints, chunk: RawChunk) -> dict[str, TypeCounts]:
-    return count_types({name: chunk.columns[name] for name in names}, known)
+def _count(names: list[str], hints: TypeHints, chunk: RawChunk) -> dict[str, TypeCounts]:
+    return count_types({name: chunk.columns[name] for name in names}, hints)
 
 
 def _kind(wanted: WantedKind | None, column: TypeCounts, date_format: str | None) -> CellKind:
@@ -118,13 +122,15 @@ def _kind(wanted: WantedKind | None, column: TypeCounts, date_format: str | None
 
 
 def _commonest(counts: Counter[K]) -> list[K]:
-    """What was counted most often: several in a tie, and none if nothing was."""
-    most = max(counts.values(), default=0)
-    return [key for key, count in counts.items() if count == most > 0]
+    """Return what was counted most often: several in a tie, and none if nothing was."""
+    highest = max(counts.values(), default=0)
+    if highest <= 0:
+        return []
+    return [key for key, count in counts.items() if count == highest]
 
 
 class _FieldChooser:
-    """What one column leaves open, the input's other columns may settle."""
+    """Chooses each column's field. What one column leaves open, the input's other columns may settle."""
 
     def __init__(
         self,
@@ -150,7 +156,7 @@ class _FieldChooser:
         column = self._counts[name]
         match self._kinds[name]:
             case "number":
-                return self._number_field(name, column, is_vouched_for=wanted == "number")
+                return self._number_field(name, column, is_declared=wanted == "number")
             case "date":
                 return self._date_field(name, column)
             case "vector":
@@ -161,11 +167,13 @@ class _FieldChooser:
                 return IndexedField(name=name)
         if wanted == "verbatim":
             return StringField(name=name)
-        return TextField(name=name, missing=self._missing.of_labels() if wanted == "label" else self._missing)
+        if wanted == "label":
+            return TextField(name=name, missing=self._missing.of_labels())
+        return TextField(name=name, missing=self._missing)
 
-    def _number_field(self, name: str, column: TypeCounts, is_vouched_for: bool) -> NumberField:
-        """950 beside 1.2k is not in the same unit, unless the user says that the column is numeric."""
-        if is_vouched_for:
+    def _number_field(self, name: str, column: TypeCounts, is_declared: bool) -> NumberField:
+        # 950 beside 1.2k is not in the same unit, unless the user declares the column numeric.
+        if is_declared:
             unit = unit_of(column.units - Counter({"": column.numbers}))
             needs_unit = unit == PERCENT
         else:
@@ -182,6 +190,7 @@ class _FieldChooser:
         )
 
     def _decimal(self, name: str, column: TypeCounts) -> str:
+        """Return the column's decimal separator, or refuse the column if that is ambiguous."""
         if own := _commonest(column.separators):
             return own[0]
         if not column.unclear:
@@ -191,7 +200,8 @@ class _FieldChooser:
             return next(iter(self._separators))
         # Programs write decimal points, unless something hints at a country that does not.
         seems_grouped = column.whole > 0 and not column.long  # 2.480 beside whole numbers, all under 1,000
-        if self._delimiter == "," or not (has_commas or self._delimiter == ";" or seems_grouped):
+        has_hint = has_commas or self._delimiter == ";" or seems_grouped
+        if self._delimiter == "," or not has_hint:
             return "."
         example = quoted(next(iter(column.unclear.values())))
         raise DataError(
@@ -205,14 +215,14 @@ class _FieldChooser:
         )
 
     def _date_field(self, name: str, column: TypeCounts) -> DateField:
-        stated = self._options.date_format
-        if stated and (column.formats[stated] or not column.formats):
-            pattern = stated
+        given = self._options.date_format
+        if given and (column.formats[given] or not column.formats):
+            pattern = given
         else:
             pattern = _date_format(name, column, [{self._options.date_order or ""}, self._orders])
         years = sorted(year for each, year in column.years if each == pattern)
         first_year = _first_year(years) if years else None
-        if years and first_year is None and pattern != stated:
+        if years and first_year is None and pattern != given:
             raise DataError(
                 f"In column {quoted(name)}, dates such as {quoted(column.date)} could lie in more than one "
                 "century. Write their years with four digits, or read them as 1969 to 2068 with ",
@@ -221,18 +231,22 @@ class _FieldChooser:
                 code=AMBIGUOUS_DATE,
                 column=name,
             )
+        if "%y" not in pattern:
+            first_year = None
+        elif not first_year:
+            first_year = STRPTIME_FIRST_YEAR
         offset, *other_offsets = column.utc_offsets or [0]
         return DateField(
             name=name,
             missing=self._missing,
             format=pattern,
-            first_year=(first_year or STRPTIME_FIRST_YEAR) if "%y" in pattern else None,
+            first_year=first_year,
             utc_offset=None if other_offsets else offset,
         )
 
 
 def _first_year(years: list[int]) -> int | None:
-    """Of the 100 years that keep these years of two digits closest together. None if that is unclear."""
+    """Return the first of the 100 years that keep these two-digit years closest, or None if unclear."""
     following = [*years[1:], years[0] + 100]
     gaps = sorted((later - year, later % 100) for year, later in zip(years, following, strict=True))
     widest, earliest = gaps[-1]
@@ -240,7 +254,7 @@ def _first_year(years: list[int]) -> int | None:
         return None
     length = 100 - widest
     today = dt.date.today().year
-    end = today + 1 + (earliest + length - today - 1) % 100  # of the dates, if it is still ahead
+    end = today + 1 + (earliest + length - today - 1) % 100  # the dates' last year, if still ahead
     if end > today + _FAR_YEARS:
         end -= 100
     elif end > today + _NEAR_YEARS:
@@ -249,11 +263,12 @@ def _first_year(years: list[int]) -> int | None:
 
 
 def _date_format(name: str, column: TypeCounts, orders: list[set[str]]) -> str:
-    """The format that fits most cells. Of several, the first of `orders` to leave one chooses."""
+    """Return the format that fits most cells. In a tie, the first of `orders` that leaves one decides."""
     # By order, since May is both a month's whole name and its short one.
     fitting = {order_of(pattern): pattern for pattern in sorted(_commonest(column.formats))}
     for preferred in orders:
-        if len(chosen := [order for order in fitting if order in preferred]) == 1:
+        chosen = [order for order in fitting if order in preferred]
+        if len(chosen) == 1:
             return fitting[chosen[0]]
     likely = [pattern for pattern in fitting.values() if _is_likely(pattern, fitting.values(), column)]
     if len(likely) <= 1:
@@ -272,7 +287,7 @@ def _date_format(name: str, column: TypeCounts, orders: list[set[str]]) -> str:
 
 
 def _is_likely(pattern: str, rivals: Collection[str], column: TypeCounts) -> bool:
-    """Some formats are seldom meant where another fits as well."""
+    """Return false for a format that is seldom meant where one of these rivals fits as well."""
     if pattern.startswith("%m.") and any(rival.startswith("%d.") for rival in rivals):
         return False
     if not pattern.startswith("%y") or len(rivals) == 1:

@@ -1,9 +1,11 @@
-"""What the folders of an input's files say."""
+"""What the folders of an input say: partition columns, and which files a Delta Lake table still has."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import PurePath
+from typing import Any
 from urllib.parse import unquote
 
 from polylogit.data.formats import Content
@@ -14,33 +16,41 @@ from polylogit.system.files import Location, selected
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
+_DELTA_LOG = "_delta_log"
+_FIRST_COMMIT = f"{0:020}.json"
+_HUDI = ".hoodie"
+
+
 def with_partitions(
-    files: Sequence[InputFile], contents: Sequence[Content], hint: Sequence[str]
+    files: Sequence[InputFile], contents: Sequence[Content], expected_names: Sequence[str]
 ) -> list[Content]:
-    """A folder named `site=north` stands for a column, as Spark, Hive and Arrow write a table.
+    """Add a column for folders named like `site=north`, as Spark, Hive and Arrow write a table.
 
     Any folder may have such a name, so it counts only where files differ in it or the caller expects it.
     """
-    found = list(map(_partitions, files))
-    keys = dict.fromkeys(key for each in found for key in each if key not in contents[0].names)
-    columns = [key for key in keys if key in hint or len({each.get(key) for each in found}) > 1]
-    return [
-        replace(content, constants={key: each.get(key) for key in columns})
-        for content, each in zip(contents, found, strict=True)
-    ]
+    values_by_file = [_partition_values(file) for file in files]
+    columns = []
+    for key in dict.fromkeys(chain.from_iterable(values_by_file)):
+        differs = len({values.get(key) for values in values_by_file}) > 1
+        if key not in contents[0].names and (key in expected_names or differs):
+            columns.append(key)
+    partitioned = []
+    for content, values in zip(contents, values_by_file, strict=True):
+        partitioned.append(replace(content, constants={key: values.get(key) for key in columns}))
+    return partitioned
 
 
-def _partitions(file: InputFile) -> dict[str, str | None]:
-    parts = (folder.partition("=") for folder in PurePath(file.name).parent.parts)
-    return {
-        unquote(key): None if value == _NO_VALUE else unquote(value).strip()
-        for key, sign, value in parts
-        if key and sign
-    }
+def _partition_values(file: InputFile) -> dict[str, str | None]:
+    values = {}
+    for folder in PurePath(file.name).parent.parts:
+        key, equals, value = folder.partition("=")
+        if key and equals:
+            values[unquote(key)] = None if value == _NO_VALUE else unquote(value).strip()
+    return values
 
 
 def class_folder_advice(files: Sequence[InputFile]) -> list[MessagePart]:
-    """For files that cannot be read as one table: a sentence, if they lie in what may be classes' folders."""
+    """Return advice for files that cannot be read as one table, if their folders may be classes."""
     folders = sorted({file.path.parent.name for file in files})
     are_siblings = len({file.path.parent.parent for file in files}) == 1
     if len(folders) < 2 or not are_siblings or any("=" in folder for folder in folders):
@@ -53,7 +63,7 @@ def class_folder_advice(files: Sequence[InputFile]) -> list[MessagePart]:
 
 
 def subfolder_warnings(files: Sequence[InputFile]) -> list[PolylogitWarning]:
-    """A subfolder beside the data may hold an old copy of it."""
+    """Warn of a subfolder beside the data, since it may hold an old copy of it."""
     folders = {file.path.parent for file in files}
     nested = [file.name for file in files if not folders.isdisjoint(file.path.parent.parents)]
     if not nested:
@@ -61,17 +71,17 @@ def subfolder_warnings(files: Sequence[InputFile]) -> list[PolylogitWarning]:
     return [PolylogitWarning(f"Files in subfolders are read too: {listed(nested, 3)}.", code="subfolders")]
 
 
-# Delta Lake tables, whose folders still hold the files of rows that were changed or deleted.
-
-_LOG = "_delta_log"
-_FIRST_COMMIT = f"{0:020}.json"
-_HUDI = ".hoodie"
-
-
 def current_files(files: Sequence[InputFile]) -> list[InputFile]:
-    """Without the files that are no longer part of the table that they lie in."""
-    folders = sorted({folder for file in files for folder in file.path.parents}, key=str)
-    logs = [folder / name for folder in folders for name in (_HUDI, _LOG)]
+    """Drop the files that are no longer part of the Delta Lake table that they lie in.
+
+    Such a table's folder still holds the files of rows that were changed or deleted.
+    """
+    folders: set[Location] = set()
+    for file in files:
+        folders.update(file.path.parents)
+    logs = []
+    for folder in sorted(folders, key=str):
+        logs += [folder / _HUDI, folder / _DELTA_LOG]
     try:
         for log in selected(logs, lambda path: path.is_dir()):
             files = _current_in(log, files)
@@ -96,28 +106,34 @@ def _current_in(log: Location, files: Sequence[InputFile]) -> list[InputFile]:
 
 
 def _replay(table: Location) -> set[Location]:
-    """The files that the table's commits have added and not removed."""
-    commits: list[Location] = list((table / _LOG).glob(f"{'[0-9]' * 20}.json"))
+    """Return the files that the table's commits have added and not removed."""
+    commits: list[Location] = list((table / _DELTA_LOG).glob(f"{'[0-9]' * 20}.json"))
     commits.sort(key=str)
     if not commits or commits[0].name != _FIRST_COMMIT:
         raise _unreadable(table, "a Delta Lake table whose first commits are gone")
     current: set[Location] = set()
     try:
         for commit in commits:
-            for action in map(json.loads, filter(bytes.strip, commit.read_bytes().splitlines())):
-                added = action.get("add") or {}
-                settings = (action.get("metaData") or {}).get("configuration") or {}
-                if added.get("deletionVector") or settings.get("delta.columnMapping.mode", "none") != "none":
-                    raise _unreadable(table, "a Delta Lake table with deletion vectors or mapped columns")
-                if removed := action.get("remove"):
-                    current.discard(table / unquote(removed["path"]))
-                if added:
-                    current.add(table / unquote(added["path"]))
+            for line in commit.read_bytes().splitlines():
+                if line.strip():
+                    _apply_action(json.loads(line), table, current)
     except DataError:
         raise
     except (ValueError, LookupError, AttributeError, TypeError):
         raise _unreadable(table, "a Delta Lake table whose log is damaged") from None
     return current
+
+
+def _apply_action(action: dict[str, Any], table: Location, current: set[Location]) -> None:
+    added = action.get("add") or {}
+    metadata = action.get("metaData") or {}
+    settings = metadata.get("configuration") or {}
+    if added.get("deletionVector") or settings.get("delta.columnMapping.mode", "none") != "none":
+        raise _unreadable(table, "a Delta Lake table with deletion vectors or mapped columns")
+    if removed := action.get("remove"):
+        current.discard(table / unquote(removed["path"]))
+    if added:
+        current.add(table / unquote(added["path"]))
 
 
 def _unreadable(table: Location, kind: str) -> DataError:

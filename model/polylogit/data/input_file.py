@@ -1,4 +1,4 @@
-"""Input files: finding them, and opening them as bytes or text."""
+"""Input files: finding them, and opening them as bytes or text, decompressed."""
 
 import atexit
 import bz2
@@ -26,11 +26,29 @@ from polylogit.errors import DataError, Option
 from polylogit.rows.cache import scratch_folder
 from polylogit.system.files import Location, files_at, locate
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 _PIECE_CHARACTERS = 1 << 16  # few enough to stay in the processor's cache while they are decoded and copied
+
+
+ZIP_MAGIC = b"PK\x03\x04"
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+}
+_COMPRESSED_MAGIC = (ZIP_MAGIC, *_DECOMPRESSORS)
+_DECOMPRESSION_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
 class InputFile:
+    """A file on disk or in a bucket, with the options to read it by."""
+
     path: Location
     name: str  # for messages
     options: ReadOptions
@@ -53,13 +71,13 @@ class InputFile:
             return stream.read(8).startswith(_COMPRESSED_MAGIC)
 
     def digest(self) -> str:
-        """Its SHA-256."""
+        """Return the file's SHA-256."""
         with self._stored() as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()
 
     @contextmanager
     def _stored(self) -> Iterator[io.BufferedReader]:
-        """Its bytes as they are stored. It may have gone since it was found."""
+        """Open the bytes as they are stored. The file may have gone since it was found."""
         try:
             with self.path.open("rb") as stream:
                 yield stream
@@ -72,7 +90,7 @@ class InputFile:
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
-        """The file's bytes, unpacked. Whatever fails while they are read becomes a DataError."""
+        """Open the file's bytes, decompressed. Whatever fails while they are read becomes a DataError."""
         try:
             with self._stored() as stream, ExitStack() as stack:
                 yield _decompressed(stream, stack)
@@ -89,32 +107,34 @@ class InputFile:
             yield text
 
     def whole_lines(self, text: IO[str], size: int) -> Iterator[str]:
-        """The next `size` characters of `text` and the rest of their last line, in pieces."""
+        """Yield the next `size` characters of `text` and the rest of their last line, in pieces."""
         while size and (piece := text.read(min(size, _PIECE_CHARACTERS))):
             size -= len(piece)
             yield piece
         yield self.line(text)
 
     def line(self, text: IO[str]) -> str:
-        """The rest of the line with its line feed, and nothing at the end of the text."""
+        """Read the rest of the line with its line feed. At the end of the text that is empty."""
         line = text.readline(limits.MAX_LINE_BYTES)
         if len(line) == limits.MAX_LINE_BYTES:
             raise limits.too_long(self.name, "line", limits.MAX_LINE_BYTES)
         return line
 
     def head(self) -> list[str]:
-        """Enough of the first lines to tell how the file is laid out."""
+        """Return enough of the first lines to tell how the file is laid out."""
         with self.text() as text:
             start = "".join(self.whole_lines(text, 1 << 18))
             for _ in range(3):  # however long the lines are, a header and some rows
                 start += self.line(text)
-        lines = start.removesuffix("\n").split("\n") if start else []
-        if any("\0" in line for line in lines[:1]):
+        if not start:
+            return []
+        lines = start.removesuffix("\n").split("\n")
+        if "\0" in lines[0]:
             raise self.not_text()
         return lines
 
     def start(self) -> bytes:
-        """Enough of the first bytes to tell the file's format."""
+        """Return enough of the first bytes to tell the file's format."""
         with self.binary() as stream:
             return stream.read(unsupported.START_BYTES)
 
@@ -123,6 +143,7 @@ class InputFile:
         return DataError(f"Cannot read {self.name}: {cause}.", code="cannot_read")
 
     def not_text(self) -> DataError:
+        """Return the error for bytes that do not decode. A known binary format raises its own instead."""
         unsupported.refuse_binary(self.name, self.start())
         return DataError(
             f"{self.name} is not {self.options.encoding or 'UTF-8'} text. Name its encoding with ",
@@ -133,7 +154,7 @@ class InputFile:
 
 
 def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[InputFile]:
-    """The files that a path, a folder, a glob, a URL or "-" stands for."""
+    """Return the files that a path, a folder, a glob, a URL or "-" stands for."""
     name = os.fspath(given)
     if name != "-" and (found := files_at(name)):
         return [InputFile(path.absolute(), printable_path(str(path)), options) for path in found]
@@ -153,12 +174,12 @@ def find_files(given: str | os.PathLike[str], options: ReadOptions) -> list[Inpu
 
 
 def printable_path(path: str) -> str:
-    """A name that is not UTF-8 has its other bytes spelled out, so that it can be printed and saved."""
+    """Escape the bytes of a name that are not UTF-8, so that it can be printed and saved."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _spooled(pipe: IO[bytes]) -> Path:
-    """A copy on disk, since a pipe can be read only once."""
+    """Copy a pipe to disk, since it can be read only once."""
     with tempfile.NamedTemporaryFile(prefix="polylogit-", dir=scratch_folder(), delete=False) as copy:
         path = Path(copy.name)
         atexit.register(path.unlink, missing_ok=True)
@@ -166,40 +187,23 @@ def _spooled(pipe: IO[bytes]) -> Path:
     return path
 
 
-# Compressed files, opened as the bytes that they hold.
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-ZIP_MAGIC = b"PK\x03\x04"
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ\x00": lzma.open,
-    b"\x28\xb5\x2f\xfd": zstd.open,
-}
-_COMPRESSED_MAGIC = (ZIP_MAGIC, *_DECOMPRESSORS)
-_DECOMPRESSION_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
-
-
 def _decompressed(stream: Any, stack: ExitStack) -> IO[bytes]:
-    """A zip of several files is left as it is, since it may be a workbook."""
+    """Return a stream of what the file holds. A zip of several files may be a workbook, and is left alone."""
     if stream.peek(len(ZIP_MAGIC)).startswith(ZIP_MAGIC) and len(names := zip_members(stream)) == 1:
         try:
-            stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(stream)).open(names[0]))
+            archive = stack.enter_context(zipfile.ZipFile(stream))
+            stream = stack.enter_context(archive.open(names[0]))
         except RuntimeError:
             raise OSError(0, "it has a password, or an unusual compression. Unpack it first") from None
-    for magic, unpack in _DECOMPRESSORS.items():
+    for magic, decompress in _DECOMPRESSORS.items():
         if stream.peek(len(magic)).startswith(magic):
-            stream = stack.enter_context(unpack(stream))
+            stream = stack.enter_context(decompress(stream))
     result: IO[bytes] = stream
     return result
 
 
 def zip_members(stream: IO[bytes]) -> list[str]:
-    """The files in a zip archive, without the hidden ones that macOS adds. Anything else has none."""
+    """Return the files in a zip archive, without the hidden ones that macOS adds. A non-archive has none."""
     names = []
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(stream) as archive:
         names = [each.filename for each in archive.infolist() if not each.is_dir()]

@@ -1,4 +1,4 @@
-"""A file or a frame read as a schema's fields. Training's formats hold, unless an option says otherwise."""
+"""Reads a file or a frame for a trained model. Training's formats hold, unless an option says otherwise."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -28,14 +28,17 @@ from polylogit.values.missing import Missing
 from polylogit.values.table import Strings, Table
 
 _MIN_UNSEEN_INDICES = 10  # fewer may lie beside training's by chance
-_EXTRA = "\0"  # starts the key of a column read as written, which the model may also read as a number
+_EXTRA_PREFIX = "\0"  # starts the key of a column read as written, which the model may also read as a number
 
 ParsedChunk = tuple[Table, dict[str, Strings]]  # the fields in use, and further columns as they were written
 ChunkParser = Callable[[RawChunk], ParsedChunk]
 
 
 class ModelInput:
-    """With `in_order`, a row of empty cells keeps its place, so that the answers line up with the rows."""
+    """An input whose columns are matched to a model's fields.
+
+    With `in_order`, a row of empty cells keeps its position, so that the predictions line up with the rows.
+    """
 
     def __init__(
         self,
@@ -53,9 +56,8 @@ class ModelInput:
         self._schema = schema
         self._options = options or ReadOptions()
         expected = Expected(schema.training.columns or schema.names, schema, in_order)
-        self.source = open_labelled(
-            data, self._options.inheriting(schema.training.stated), labels, expected, label, backend
-        )
+        with_saved = self._options.inheriting(schema.training.stated)
+        self.source = open_labelled(data, with_saved, labels, expected, label, backend)
         self.names = self._names(schema)
         """The input's columns, under the names that they had in training where it gives them none."""
         used = self._locate(schema)
@@ -65,7 +67,7 @@ class ModelInput:
             warn(warning, stacklevel=2)
 
     def refuse_replacing_data(self, out: Location) -> None:
-        """`--out *.csv` names the first data file as the output. It has the columns of the others."""
+        """Refuse to write over a file with the input's columns, as `--out *.csv` would ask."""
         if not out.is_file():
             return
         try:
@@ -83,7 +85,7 @@ class ModelInput:
         return find_column(given, self.names, option)
 
     def pieces(self, extra: Sequence[str] = ()) -> Rows[ParsedChunk]:
-        """The rows in chunks, read afresh on each pass, with the `extra` columns as text."""
+        """Return the rows as parsed chunks, read afresh on each pass, with the `extra` columns as text."""
         return self.chunks().map(self.reader(self._schema, [StringField(name=name) for name in extra]))
 
     def chunks(self) -> Rows[RawChunk]:
@@ -91,21 +93,21 @@ class ModelInput:
         return source.rows(self._backend)
 
     def reader(self, schema: Schema, extra: Sequence[Field] = ()) -> ChunkParser:
-        """What makes a piece of each of `chunks`, for this model or for another."""
+        """Return the function that parses each of `chunks`, for this model or for another."""
         located = self._locate(schema)
-        own = dict(zip(self.names, self.source.names, strict=True))
+        source_names = dict(zip(self.names, self.source.names, strict=True))
         columns = {field.name: name for name, field in located.items()}
-        columns |= {_EXTRA + field.name: own[field.name] for field in extra}
-        fields = {field.name: self._as_stated(field) for field in located.values()}
-        fields |= {_EXTRA + field.name: field for field in extra}
+        columns |= {_EXTRA_PREFIX + field.name: source_names[field.name] for field in extra}
+        fields = {field.name: self._with_options(field) for field in located.values()}
+        fields |= {_EXTRA_PREFIX + field.name: field for field in extra}
         return partial(_parse_chunk, columns, fields)
 
     def fields(self) -> dict[str, Field]:
-        """The fields in use as they read this input, by the source's own name for their column."""
-        return {name: self._as_stated(field) for name, field in self._locate(self._schema).items()}
+        """Return the fields in use as they read this input, by the source's own name for their column."""
+        return {name: self._with_options(field) for name, field in self._locate(self._schema).items()}
 
-    def _as_stated(self, field: Field) -> Field:
-        """The field for this input, with its read options."""
+    def _with_options(self, field: Field) -> Field:
+        """Return the field with this input's read options applied."""
         options = self._options
         if options.missing is not None:
             field = replace(field, missing=Missing.of(options.missing))
@@ -118,22 +120,24 @@ class ModelInput:
         return field
 
     def _locate(self, schema: Schema) -> dict[str, Field]:
-        """The fields in use, by the source's own name for their column."""
+        """Return the fields in use, by the source's own name for their column."""
         names = self.names if schema is self._schema else self._names(schema)
-        own = dict(zip(names, self.source.names, strict=True))
-        located = schema.locate(own)
+        source_names = dict(zip(names, self.source.names, strict=True))
+        located = schema.locate(source_names)
         if field := schema.absent(located):
             raise DataError(schema.explain_absence(field, names), code="absent_column", column=field.name)
-        schema.refuse_repeats(
-            {name: each for name, each in self.source.written.items() if name in own}, located
-        )
-        return {own[name]: field for name, field in located.items() if not field.ignored}
+        in_header = self.source.header_names
+        schema.refuse_repeats({name: in_header[name] for name in in_header if name in source_names}, located)
+        return {source_names[name]: field for name, field in located.items() if not field.ignored}
 
     def _names(self, schema: Schema) -> list[str]:
-        """Columns are matched by position where either the input or the training data had no names."""
+        """Name the input's columns. They match by position if it or the training data had no names."""
         source = self.source
         given = [name for name in source.names if name != source.label]
-        by_position = schema.disregards(given) if source.named else given == numbered(len(given))
+        if source.named:
+            by_position = schema.disregards(given)
+        else:
+            by_position = given == numbered(len(given))
         # A log's reader has named the rows that came as lists.
         if not by_position or source.logged or isinstance(schema.fields[0], IndexedField):
             return source.names
@@ -163,7 +167,10 @@ class ModelInput:
         return first_cells
 
     def _refuse_shifted_indices(self) -> None:
-        """LIBSVM files count from 0 or from 1, and only where their indices lie says which."""
+        """Refuse a LIBSVM file that counts from 0 where training's counted from 1, or the reverse.
+
+        Only where a file's indices lie says which it does.
+        """
         field = self._schema.fields[0]
         if not isinstance(field, IndexedField) or self._first_chunk is None:
             return
@@ -180,7 +187,9 @@ class ModelInput:
             return int(np.count_nonzero(~np.isin(indices + shift, field.used)))
 
         is_past_an_end = outside(1 if field.first else -1) < outside(0)
-        if is_past_an_end or unseen(0) >= max(_MIN_UNSEEN_INDICES, 4 * min(unseen(1), unseen(-1)) + 1):
+        count = unseen(0)
+        fits_better_shifted = count >= _MIN_UNSEEN_INDICES and count > 4 * min(unseen(1), unseen(-1))
+        if is_past_an_end or fits_better_shifted:
             raise DataError(
                 f"The input's indices run from {indices.min()} to {indices.max()}, and training's from "
                 f"{field.first} to {last}. One file counts from 0 and the other from 1: save them alike, as "
@@ -192,6 +201,11 @@ class ModelInput:
 def _parse_chunk(columns: Mapping[str, str], fields: Mapping[str, Field], chunk: RawChunk) -> ParsedChunk:
     selected = replace(chunk, columns={key: chunk.columns[name] for key, name in columns.items()})
     table = read_table(fields, (), selected)
-    extra: dict[str, Any] = {key[1:]: v for key, v in table.columns.items() if key.startswith(_EXTRA)}
-    own = {key: values for key, values in table.columns.items() if not key.startswith(_EXTRA)}
-    return replace(table, columns=own), extra
+    used = {}
+    extra: dict[str, Any] = {}
+    for key, values in table.columns.items():
+        if key.startswith(_EXTRA_PREFIX):
+            extra[key.removeprefix(_EXTRA_PREFIX)] = values
+        else:
+            used[key] = values
+    return replace(table, columns=used), extra

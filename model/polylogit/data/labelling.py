@@ -1,11 +1,13 @@
-"""Labels from a second input: one for each row in order, or one for each key."""
+"""Adds labels from a second input: one for each row in order, or one for each key.
+
+A join by key holds the labels in memory, and never the rows.
+"""
 
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,153 +17,17 @@ import pyarrow.compute as pc
 from polylogit.data import arrow_cells
 from polylogit.data.formats import LABEL, Expected
 from polylogit.data.read_options import ReadOptions
-from polylogit.data.source import RawChunk, Source, SourcePart, open_source
+from polylogit.data.source import RawChunk, Source, SourcePart, open_source, read_parts
 from polylogit.errors import DataError, Excerpt, Option, PolylogitWarning, alternatives, listed, quoted
 from polylogit.rows import Backend
 from polylogit.schema.names import find_column, find_name, renamed_repeats
 from polylogit.schema.schema import Schema
 from polylogit.schema.spelling import normalised
 
-_USUAL_NAMES = {LABEL, "labels", "y", "target", "class"}  # above labels, these are a header
+_USUAL_LABEL_NAMES = {LABEL, "labels", "y", "target", "class"}  # above labels, these are a header
 
 
 REQUEST_ID = "request_id"
-
-
-def keys_of(chunk: RawChunk, name: str) -> list[str | None]:
-    """Keys are compared as text, so that JSON's 7 is a CSV file's 7, and is not 007."""
-    column = chunk.columns[name]
-    if pa.types.is_floating(column.type):
-        for row in np.flatnonzero(np.abs(np.asarray(column)) >= arrow_cells.EXACT_BELOW)[:1].tolist():
-            raise DataError(
-                f"{chunk.origin.place(row, name)}: this key is too long for a floating-point number, and has "
-                "lost digits. Write such keys as strings."
-            )
-    return [text and normalised("NFC", text) for text in _texts(column)]
-
-
-def _texts(column: pa.Array) -> list[str | None]:
-    return [text or None for text in arrow_cells.as_text(column).to_pylist()]
-
-
-def read_labels(
-    chunks: Iterable[RawChunk], key: str, label: str
-) -> tuple[dict[str, str], list[PolylogitWarning]]:
-    """Each key's label, and warnings. A key may be listed again, but not with another label."""
-    labels: dict[str, str] = {}
-    classes: dict[str, str] = {}  # so that each is held once
-    keyless = 0
-    for chunk in chunks:
-        pairs = zip(keys_of(chunk, key), _texts(chunk.columns[label]), strict=True)
-        for row, (name, given) in enumerate(pairs):
-            if given is None:
-                continue
-            if name is None:
-                keyless += 1
-            elif labels.setdefault(name, classes.setdefault(given, given)) != given:
-                raise DataError(
-                    f"{chunk.origin.place(row)}: the key {quoted(name)} has the label {quoted(given)}, and "
-                    f"{quoted(labels[name])} further up. Keep one label for each key."
-                )
-    if not keyless:
-        return labels, []
-    return labels, [PolylogitWarning(f"Labels with no key are left out: {keyless:,}.", code="unused_labels")]
-
-
-@dataclass
-class LabelJoin:
-    """`survey` sees every chunk once. After that, `labelled` gives any of them its labels."""
-
-    labels: Mapping[str, str]
-    key: str
-    label: str  # the column to fill. Where the rows have it already, theirs stands in for an absent label.
-    compared: Sequence[str]  # the columns in which a retry equals its first try; none where none is sought
-    by_request: bool  # whether the key is a log's request ID
-
-    rows_of: Counter[str] = field(default_factory=Counter)  # by each key that has a label
-    _retries: dict[tuple[int, int], list[int]] = field(default_factory=dict)  # by each chunk's key
-    _some_keys: list[str] = field(default_factory=list)
-
-    def survey(self, chunks: Iterable[RawChunk]) -> list[PolylogitWarning]:
-        """Check the join, and give warnings about what it leaves out."""
-        seen: set[tuple[str, int]] = set()
-        last_place = ""
-        for chunk in chunks:
-            keys = keys_of(chunk, self.key)
-            self._some_keys = self._some_keys or list(dict.fromkeys(filter(None, keys)))[:3]
-            matched = {row: key for row, key in enumerate(keys) if key in self.labels and key}
-            for (row, key), content in zip(
-                matched.items(), self._contents(chunk, list(matched)), strict=True
-            ):
-                if self.by_request:
-                    place = chunk.origin.place(row)
-                    if place == last_place or (key in self.rows_of and (key, content) not in seen):
-                        raise _several_rows(place, key)
-                    last_place = place
-                if (key, content) in seen:
-                    self._retries.setdefault(chunk.origin.key, []).append(row)
-                    continue
-                self.rows_of[key] += 1
-                if self.compared:
-                    seen.add((key, content))
-        return list(self._warnings())
-
-    def _contents(self, chunk: RawChunk, rows: list[int]) -> list[int]:
-        """A hash of the cells of each of these rows."""
-        if not (rows and self.compared):
-            return [0] * len(rows)
-        places = pa.array(rows)
-        texts = [
-            arrow_cells.as_text(chunk.columns[name].take(places)).fill_null("") for name in self.compared
-        ]
-        return list(map(hash, pc.binary_join_element_wise(*texts, "\0").to_pylist()))
-
-    def _warnings(self) -> Iterator[PolylogitWarning]:
-        if not self.rows_of:
-            raise DataError(
-                f"No label's key is in the column {quoted(self.key)} of the rows. The labels have "
-                f"{listed(self.labels, 3) or 'none'}, and the rows have {listed(self._some_keys) or 'none'}. "
-                "Write them alike."
-            )
-        if unused := [key for key in self.labels if key not in self.rows_of]:
-            yield PolylogitWarning(
-                f"Labels whose {quoted(self.key)} is in no row are left out: {len(unused):,} of "
-                f"{len(self.labels):,}, such as ",
-                Excerpt(listed(unused[:3])),
-                ".",
-                code="unused_labels",
-            )
-        if retries := sum(map(len, self._retries.values())):
-            yield PolylogitWarning(
-                f"Retries of labelled rows, with the same key and cells, are left out: {retries:,}.",
-                code="retried_rows",
-            )
-        if shared := [key for key, rows in self.rows_of.items() if rows > 1]:
-            yield PolylogitWarning(
-                f"Keys that are in several rows give their label to each: {len(shared):,}, such as ",
-                Excerpt(listed(shared[:3])),
-                ". In training, ",
-                Option("group", self.key),
-                " keeps those rows in one fold.",
-                code="shared_keys",
-            )
-
-    def labelled(self, chunk: RawChunk) -> RawChunk:
-        found = pa.array([self.labels.get(key or "") for key in keys_of(chunk, self.key)], pa.string())
-        if self.label in chunk.columns:
-            found = pc.coalesce(found, arrow_cells.as_text(chunk.columns[self.label]))
-        chunk = replace(chunk, columns={**chunk.columns, self.label: found})
-        retries = self._retries.get(chunk.origin.key)
-        return chunk.without(retries) if retries else chunk
-
-
-def _several_rows(place: str, key: str) -> DataError:
-    return DataError(
-        f"{place}: the request {quoted(key)} has a label and several rows, so it is unknown which row the "
-        "label is of. Send a key in each record, and name that with ",
-        Option("on"),
-        ".",
-    )
 
 
 def open_labelled(
@@ -172,7 +38,7 @@ def open_labelled(
     label: str | None = None,
     backend: Backend | None = None,
 ) -> Source:
-    """The rows with their `labels`, if there are any. `label` is the column that the user named."""
+    """Open the rows with their `labels`, if there are any. `label` is the column that the user named."""
     if labels is None:
         return open_source(data, options, expected, backend)
     if options.on is None:
@@ -205,13 +71,13 @@ def _in_order(data: Any, options: ReadOptions, labels: Any, expected: Expected) 
         )
 
     # Where nothing shows whether a first line is a header, the two inputs' lengths do.
-    may_be_label = _header_may_be_cell(given) and given.names[0].casefold() not in _USUAL_NAMES
+    may_be_label = _header_may_be_cell(given) and given.names[0].casefold() not in _USUAL_LABEL_NAMES
     may_be_row = _header_may_be_cell(source)
     if may_be_label or may_be_row:
-        spare_rows = _count_rows(source) - _count_rows(given)
-        if spare_rows == 1 and may_be_label:
+        extra_rows = _count_rows(source) - _count_rows(given)
+        if extra_rows == 1 and may_be_label:
             given = given.without_header(expected_labels)
-        elif spare_rows == -1 and may_be_row and given.first.header_rows == 0:
+        elif extra_rows == -1 and may_be_row and given.first.header_rows == 0:
             source = source.without_header(expected)
     names = renamed_repeats([*source.names, LABEL])
     return replace(
@@ -226,9 +92,10 @@ def _in_order(data: Any, options: ReadOptions, labels: Any, expected: Expected) 
 
 
 def _as_input(labels: Any) -> Any:
-    """A sequence of labels as an array or a frame. Paths, arrays and frames are returned as they are."""
-    if isinstance(labels, list | tuple) and not any(isinstance(item, os.PathLike) for item in labels[:1]):
-        return np.array(labels, object)
+    """Turn a sequence of labels into an array or a frame. Paths, arrays and frames stay as they are."""
+    if isinstance(labels, list | tuple):
+        are_paths = len(labels) > 0 and isinstance(labels[0], os.PathLike)
+        return labels if are_paths else np.array(labels, object)
     if isinstance(labels, pa.Array | pa.ChunkedArray):
         return pa.table({LABEL: labels})
     if hasattr(labels, "to_frame"):  # a series, which with no name would be taken for an index
@@ -239,32 +106,36 @@ def _as_input(labels: Any) -> Any:
 
 
 def _header_may_be_cell(source: Source) -> bool:
-    """Whether one column's header is written as its cells are. A blank line could explain a lost row too."""
-    if len(source.names) > 1 or not source.first.header_is_guess or not (chunk := source.first_chunk()):
+    """Return whether the guessed header of an input's only column is written as its cells are."""
+    if len(source.names) > 1 or not source.first.header_is_guess:
+        return False
+    chunk = source.first_chunk()
+    if not chunk:
         return False
     [name] = source.names
     first_cells = arrow_cells.as_text(chunk.columns[name][:100]).drop_null().to_pylist()
     is_alike = any(cell[:1].isupper() == name[0].isupper() for cell in first_cells)
-    return is_alike and bool((np.diff(chunk.origin.places) == 1).all())
+    has_blank_line = (np.diff(chunk.origin.places) != 1).any()  # which could explain a lost row too
+    return is_alike and not has_blank_line
 
 
 def _count_rows(source: Source) -> int:
-    return sum(map(len, _all_chunks(source.parts)))
+    return sum(map(len, source.chunks()))
 
 
 def _side_by_side(
     parts: list[SourcePart], label_parts: list[SourcePart], label: str, from_file: bool
 ) -> Iterator[RawChunk]:
-    """With only a chunk of each input in memory."""
-    pieces = (arrow_cells.as_text(*chunk.columns.values()) for chunk in _all_chunks(label_parts))
+    """Yield the rows with their labels, holding only a chunk of each input in memory."""
+    pieces = (arrow_cells.as_text(*chunk.columns.values()) for chunk in read_parts(label_parts))
     waiting = pa.array([], pa.string())
     rows = 0
     labels = 0
-    for chunk in _all_chunks(parts):
+    for chunk in read_parts(parts):
         rows += len(chunk)
         while labels < rows and (piece := next(pieces, None)) is not None:
             waiting = pa.concat_arrays([waiting, piece])
-            labels = labels + len(piece)
+            labels += len(piece)
         if rows <= labels:
             yield replace(chunk, columns={**chunk.columns, label: waiting[: len(chunk)]})
             waiting = waiting[len(chunk) :]
@@ -288,8 +159,9 @@ def _by_key(source: Source, labels: Any, label: str | None, schema: Schema | Non
     given = open_source(
         labels, ReadOptions(encoding=source.options.encoding), Expected([key, label or LABEL])
     )
-    their_key, their_label = _key_and_label(given, key, label or (schema and schema.label) or LABEL)
-    by_key, warnings = read_labels(_all_chunks(given.parts), their_key, their_label)
+    trained_label = schema.label if schema else None
+    their_key, their_label = _key_and_label(given, key, label or trained_label or LABEL)
+    by_key, warnings = read_labels(given.chunks(), their_key, their_label)
 
     wanted = label or (their_label if given.named else LABEL)
     own = source.logged.own if source.logged else ()
@@ -309,14 +181,14 @@ def _by_key(source: Source, labels: Any, label: str | None, schema: Schema | Non
     if source.logged:  # a retry may differ in an extra key, such as the number of the attempt
         compared = [each for each in source.names if each == key or each not in (*source.index, name)]
     join = LabelJoin(by_key, key, name, compared, by_request=key == REQUEST_ID and key in own)
-    warnings += join.survey(_all_chunks(source.parts))
+    warnings += join.check(source.chunks())
     return replace(
         source,
         names=list(dict.fromkeys([*source.names, name])),
         label=name,
         label_type=given.type_of(their_label),
         key=key,
-        parts=[partial(_joined, join, part) for part in source.parts],
+        parts=[partial(join.labelled_part, part) for part in source.parts],
         files=source.files + given.files,
         contents=[],
         warnings=[*source.warnings, *given.warnings, *warnings],
@@ -324,7 +196,7 @@ def _by_key(source: Source, labels: Any, label: str | None, schema: Schema | Non
 
 
 def _key_and_label(labels: Source, key: str, label: str) -> tuple[str, str]:
-    """Which columns of the labels' input those are. Without a header, the key is the first of two."""
+    """Return the columns of the key and the label. Without a header, the key is the first of two."""
     if not labels.named and len(labels.names) == 2:
         return labels.names[0], labels.names[1]
     found = find_name(key, labels.names)
@@ -342,9 +214,147 @@ def _key_and_label(labels: Source, key: str, label: str) -> tuple[str, str]:
     return found, chosen
 
 
-def _all_chunks(parts: Sequence[SourcePart]) -> Iterator[RawChunk]:
-    return chain.from_iterable(part() for part in parts)
+def keys_of(chunk: RawChunk, name: str) -> list[str | None]:
+    """Return a column's keys as text, so that JSON's 7 is a CSV file's 7, and is not 007."""
+    column = chunk.columns[name]
+    if pa.types.is_floating(column.type):
+        is_inexact = np.abs(np.asarray(column)) >= arrow_cells.EXACT_BELOW
+        if is_inexact.any():
+            row = int(is_inexact.argmax())
+            raise DataError(
+                f"{chunk.origin.place(row, name)}: this key is too long for a floating-point number, and has "
+                "lost digits. Write such keys as strings."
+            )
+    return [normalised("NFC", text) if text else None for text in _texts(column)]
 
 
-def _joined(join: LabelJoin, part: SourcePart) -> Iterator[RawChunk]:
-    return filter(len, map(join.labelled, part()))
+def _texts(column: pa.Array) -> list[str | None]:
+    return [text or None for text in arrow_cells.as_text(column).to_pylist()]
+
+
+def read_labels(
+    chunks: Iterable[RawChunk], key: str, label: str
+) -> tuple[dict[str, str], list[PolylogitWarning]]:
+    """Return each key's label, and warnings. A key may be listed again, but not with another label."""
+    labels: dict[str, str] = {}
+    classes: dict[str, str] = {}  # so that each is held once
+    keyless = 0
+    for chunk in chunks:
+        pairs = zip(keys_of(chunk, key), _texts(chunk.columns[label]), strict=True)
+        for row, (name, given) in enumerate(pairs):
+            if given is None:
+                continue
+            if name is None:
+                keyless += 1
+                continue
+            labels.setdefault(name, classes.setdefault(given, given))
+            if labels[name] != given:
+                raise DataError(
+                    f"{chunk.origin.place(row)}: the key {quoted(name)} has the label {quoted(given)}, and "
+                    f"{quoted(labels[name])} further up. Keep one label for each key."
+                )
+    if not keyless:
+        return labels, []
+    return labels, [PolylogitWarning(f"Labels with no key are left out: {keyless:,}.", code="unused_labels")]
+
+
+@dataclass
+class LabelJoin:
+    """Joins labels to rows by a key. `check` sees every chunk once, before `labelled` labels any."""
+
+    labels: Mapping[str, str]
+    key: str
+    label: str  # the column to fill. Where the rows have it already, theirs stands in for an absent label.
+    compared: Sequence[str]  # the columns in which a retry equals its first try; none where none is sought
+    by_request: bool  # whether the key is a log's request ID
+
+    rows_by_key: Counter[str] = field(default_factory=Counter)  # by each key that has a label
+    _retries: dict[tuple[int, int], list[int]] = field(default_factory=dict)  # by each chunk's key
+    _some_keys: list[str] = field(default_factory=list)
+
+    def check(self, chunks: Iterable[RawChunk]) -> list[PolylogitWarning]:
+        """Check the join, find the retries, and return warnings about what is left out."""
+        seen: set[tuple[str, int]] = set()
+        last_where = ""
+        for chunk in chunks:
+            keys = keys_of(chunk, self.key)
+            if not self._some_keys:
+                self._some_keys = list(dict.fromkeys(filter(None, keys)))[:3]
+            matched = {row: key for row, key in enumerate(keys) if key and key in self.labels}
+            hashes = self._row_hashes(chunk, list(matched))
+            for (row, key), row_hash in zip(matched.items(), hashes, strict=True):
+                is_retry = (key, row_hash) in seen
+                if self.by_request:
+                    where = chunk.origin.place(row)
+                    if where == last_where or (key in self.rows_by_key and not is_retry):
+                        raise _several_rows(where, key)
+                    last_where = where
+                if is_retry:
+                    self._retries.setdefault(chunk.origin.key, []).append(row)
+                    continue
+                self.rows_by_key[key] += 1
+                if self.compared:
+                    seen.add((key, row_hash))
+        return list(self._warnings())
+
+    def _row_hashes(self, chunk: RawChunk, rows: list[int]) -> list[int]:
+        """Return a hash of the compared cells of each of these rows."""
+        if not (rows and self.compared):
+            return [0] * len(rows)
+        positions = pa.array(rows)
+        texts = [
+            arrow_cells.as_text(chunk.columns[name].take(positions)).fill_null("") for name in self.compared
+        ]
+        return list(map(hash, pc.binary_join_element_wise(*texts, "\0").to_pylist()))
+
+    def _warnings(self) -> Iterator[PolylogitWarning]:
+        if not self.rows_by_key:
+            raise DataError(
+                f"No label's key is in the column {quoted(self.key)} of the rows. The labels have "
+                f"{listed(self.labels, 3) or 'none'}, and the rows have {listed(self._some_keys) or 'none'}. "
+                "Write them alike."
+            )
+        if unused := [key for key in self.labels if key not in self.rows_by_key]:
+            yield PolylogitWarning(
+                f"Labels whose {quoted(self.key)} is in no row are left out: {len(unused):,} of "
+                f"{len(self.labels):,}, such as ",
+                Excerpt(listed(unused[:3])),
+                ".",
+                code="unused_labels",
+            )
+        if retries := sum(map(len, self._retries.values())):
+            yield PolylogitWarning(
+                f"Retries of labelled rows, with the same key and cells, are left out: {retries:,}.",
+                code="retried_rows",
+            )
+        if shared := [key for key, rows in self.rows_by_key.items() if rows > 1]:
+            yield PolylogitWarning(
+                f"Keys that are in several rows give their label to each: {len(shared):,}, such as ",
+                Excerpt(listed(shared[:3])),
+                ". In training, ",
+                Option("group", self.key),
+                " keeps those rows in one fold.",
+                code="shared_keys",
+            )
+
+    def labelled(self, chunk: RawChunk) -> RawChunk:
+        """Return the chunk with its labels, and without its retries."""
+        found = pa.array([self.labels.get(key or "") for key in keys_of(chunk, self.key)], pa.string())
+        if self.label in chunk.columns:
+            found = pc.coalesce(found, arrow_cells.as_text(chunk.columns[self.label]))
+        chunk = replace(chunk, columns={**chunk.columns, self.label: found})
+        retries = self._retries.get(chunk.origin.key)
+        return chunk.without(retries) if retries else chunk
+
+    def labelled_part(self, part: SourcePart) -> Iterator[RawChunk]:
+        """Yield a part's chunks with their labels, except those that have no rows left."""
+        return filter(len, map(self.labelled, part()))
+
+
+def _several_rows(where: str, key: str) -> DataError:
+    return DataError(
+        f"{where}: the request {quoted(key)} has a label and several rows, so it is unknown which row the "
+        "label is of. Send a key in each record, and name that with ",
+        Option("on"),
+        ".",
+    )

@@ -14,7 +14,7 @@ MIN_CHUNK_ROWS = 256
 
 
 def chunk_rows(row_bytes: float) -> int:
-    """How many rows of this size make a chunk."""
+    """Return how many rows of this size make a chunk."""
     return max(MIN_CHUNK_ROWS, min(CHUNK_ROWS, int(CHUNK_BYTES / max(row_bytes, 1))))
 
 
@@ -28,6 +28,7 @@ def check_width(columns: int, origin: str) -> None:
 
 
 def too_long(place: str, what: str = "cell", limit: int = MAX_CELL_BYTES) -> DataError:
+    """Return the error for a cell, line or text that is longer than its limit."""
     return DataError(
         f"{place}: a {what} is longer than the limit of {limit >> 20} MiB. Shorten or remove it.",
         code="too_large",

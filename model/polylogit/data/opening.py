@@ -1,4 +1,4 @@
-"""From what the user gave to the content of each file or table in it."""
+"""Finds the files of an input, detects each one's format, and opens it as a `Content`."""
 
 import os
 from dataclasses import replace
@@ -15,8 +15,7 @@ from polylogit.data.formats import (
     arrow,
     delimited,
     examples,
-    json_array,
-    jsonl,
+    json_files,
     libsvm,
     log_table,
     parquet,
@@ -32,9 +31,10 @@ from polylogit.system.files import has_picture_suffix
 def open_contents(
     data: Any, options: ReadOptions, expected: Expected, backend: Backend | None = None
 ) -> tuple[list[Content], list[InputFile]]:
-    """The contents, all with the same columns, and the file of each if they are files."""
+    """Return the contents, all with the same columns, and the file of each if they are files."""
     if isinstance(data, np.ndarray):
-        return [arrays.for_model(arrays.open_array(np.asarray(data)), expected.schema)], []
+        content = arrays.open_array(np.asarray(data))
+        return [arrays.for_model(content, expected.schema)], []
     if hasattr(data, "to_frame"):  # a series
         data = data.to_frame()
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "iloc"):
@@ -44,23 +44,27 @@ def open_contents(
         raise DataError(f"Expected a path, a list of paths, a data frame or an array, not {quoted(data)}.")
     by_path = [(os.fspath(path), find_files(path, options)) for path in paths]
     if opened := examples.open_examples(by_path, expected):
-        return [opened[0]], opened[1]
-    found = folders.current_files(
-        [file for _, files in by_path for file in files if not _is_hidden_picture(file)]
-    )
+        content, example_files = opened
+        return [content], example_files
+    found = []
+    for _, files in by_path:
+        found += [file for file in files if not _is_hidden_picture(file)]
+    found = folders.current_files(found)
     if backend and backend.remote and all(file.is_remote for file in found):
         # JSON and a log are read to their end to find the columns, and small objects are fetched whole.
-        return backend.each(partial(_open_found, expected), [found])[0]
+        return backend.map(partial(_open_found, expected), [found])[0]
     return _open_found(expected, found)
 
 
 def _is_hidden_picture(file: InputFile) -> bool:
-    """Beside tables, a name such as _plot.png is hidden as any other is."""
+    """Return whether this is a picture such as _plot.png, which beside tables is hidden like any other."""
     return file.path.name.startswith("_") and has_picture_suffix(file.path.name)
 
 
 def _open_found(expected: Expected, found: list[InputFile]) -> tuple[list[Content], list[InputFile]]:
-    files = [file for file in found if not _is_empty(file)] or found[:1]
+    files = [file for file in found if not _is_empty(file)]
+    if not files:  # one is opened all the same, so that its format can say what is wrong
+        files = found[:1]
     return open_files(files, expected), files
 
 
@@ -69,8 +73,7 @@ def open_files(files: list[InputFile], expected: Expected) -> list[Content]:
         return log_table.open_files(files, expected.schema)
     try:
         first = _open_file(files[0], expected)
-        names = [name for name in first.names if name is not None]
-        like_first = replace(expected, names=names)
+        like_first = replace(expected, names=first.kept_names)
         others = [_aligned(_open_file(file, like_first), first) for file in files[1:]]
     except DataError as error:
         raise DataError(*error.parts, *folders.class_folder_advice(files), code=error.code) from None
@@ -79,7 +82,7 @@ def open_files(files: list[InputFile], expected: Expected) -> list[Content]:
 
 
 def _is_empty(file: InputFile) -> bool:
-    """As Spark writes a part that has no rows."""
+    """Return whether the file has no rows, as some of the parts that Spark writes do not."""
     start = file.start()
     if start.startswith(parquet.MAGIC) and len(start) < unsupported.START_BYTES:
         return not parquet.open_file(file).parts
@@ -87,7 +90,7 @@ def _is_empty(file: InputFile) -> bool:
 
 
 def _open_file(file: InputFile, expected: Expected) -> Content:
-    """The format is told from the content, since names such as `dna.scale.t` and pipes say nothing."""
+    """Detect the format from the content, since pipes and names such as `dna.scale.t` say nothing."""
     magic = file.start()
     if magic.startswith(parquet.MAGIC):
         return parquet.open_file(file)
@@ -102,26 +105,32 @@ def _open_file(file: InputFile, expected: Expected) -> Content:
     with file.text() as text:
         start = text.read(unsupported.START_BYTES)
     unsupported.refuse_foreign_text(file.name, start)
-    if json_array.recognises(start):
-        return json_array.open_file(file, expected.names)
+    if json_files.is_array(start):
+        return json_files.open_array(file, expected.names)
     head = file.head()
-    if jsonl.recognises(head):
-        return jsonl.open_file(file, expected.names)
+    if json_files.is_lines(head):
+        return json_files.open_lines(file, expected.names)
     if libsvm.recognises(head):
         return libsvm.open_file(file)
     return delimited.open_file(file, head, expected)
 
 
 def _aligned(content: Content, first: Content) -> Content:
-    """A later file under the first one's names: in any order or case, or by position if it has none."""
-    names = [name for name in first.names if name is not None]
+    """Give a later file the first one's names. They match in any order or case, or else by position."""
+    names = first.kept_names
     if not content.named and len(content.names) == len(names):
         return replace(content, names=names)
     spelling = {name.casefold(): name for name in names} | {name: name for name in names}
-    own = [name and spelling.get(name, spelling.get(name.casefold(), name)) for name in content.names]
-    if odd := {name for name in own if name is not None} ^ set(names):
+    own: list[str | None] = []
+    for name in content.names:
+        if name and name not in spelling:
+            name = spelling.get(name.casefold(), name)
+        elif name:
+            name = spelling[name]
+        own.append(name)
+    if unmatched := {name for name in own if name is not None} ^ set(names):
         raise DataError(
             f"{content.origin} and {first.origin} must have the same columns, "
-            f"but only one of them has {quoted(sorted(odd))}."
+            f"but only one of them has {quoted(sorted(unmatched))}."
         )
     return replace(content, names=own)

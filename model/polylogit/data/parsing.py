@@ -1,4 +1,4 @@
-"""Raw chunks as typed tables. Arrow casts what it can, and each field parses its column's other cells."""
+"""Parses raw chunks into typed tables. Arrow casts what it can, and each field parses the other cells."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ _EPOCH = np.datetime64(0, "us")
 
 
 def read_table(fields: Mapping[str, Field], inferred: Collection[str], chunk: RawChunk) -> Table:
-    """The columns that have a field. The first fault, row by row, is a DataError.
+    """Parse the columns that have a field. The error in the earliest row is raised as a DataError.
 
     `inferred` has the columns whose kind was chosen from their cells, so that another kind is a remedy.
     """
@@ -40,20 +40,20 @@ def read_table(fields: Mapping[str, Field], inferred: Collection[str], chunk: Ra
     if any(name not in columns and _has_text(chunk.columns[name]) for name in numbers):
         fields = {**fields, **_with_proven_separators(numbers, chunk)}
         columns = {}
-    faults = []
+    errors = []
     for name, field in fields.items():
         try:
             if name not in columns:
                 columns[name] = _values(field, chunk.columns[name])
-        except RowError as fault:
-            faults.append((fault, name))
-    if faults:
-        first, name = min(faults, key=lambda each: each[0].row)
-        raise chunk.origin.locate(first, *_remedy(first.code, name in inferred))
+        except RowError as error:
+            errors.append((error, name))
+    if errors:
+        first, name = min(errors, key=lambda pair: pair[0].row)
+        raise chunk.origin.locate(first, *_remedy_for(first.code, name in inferred))
     return Table({name: columns[name] for name in fields}, chunk.origin)
 
 
-def _remedy(code: str, is_inferred: bool) -> list[MessagePart]:
+def _remedy_for(code: str, is_inferred: bool) -> list[MessagePart]:
     if code == AMBIGUOUS_NUMBER:
         return [". Write it as a plain number, or give the command --decimal . or --decimal ,"]
     if code == AMBIGUOUS_DATE:
@@ -76,7 +76,8 @@ def _values(field: Field, column: pa.Array) -> Values:
     if isinstance(field, IndexedField) and arrow_cells.is_sparse(column.type):
         indptr = np.asarray(column.offsets)
         entries = slice(indptr[0], indptr[-1])
-        return Sparse(indptr - indptr[0], np.asarray(column.keys[entries]), np.asarray(column.items[entries]))
+        indices = np.asarray(column.keys[entries])
+        return Sparse(indptr - indptr[0], indices, np.asarray(column.items[entries]))
     if isinstance(field, PictureField) and not arrow_cells.is_vector(column.type):
         return _pictures(column)
     if isinstance(field, VectorField | IndexedField | PictureField):
@@ -85,24 +86,28 @@ def _values(field: Field, column: pa.Array) -> Values:
 
 
 def _parse_distinct(field: Field, text: pa.Array) -> tuple[list[Any], Array]:
-    """The value of each distinct cell, with None last for a null, and each row's place among those."""
+    """Parse each distinct cell once. Return the values, with None last for nulls, and each row's index."""
     encoded = text.dictionary_encode()
-    places = np.asarray(encoded.indices.fill_null(-1))
+    positions = np.asarray(encoded.indices.fill_null(-1))
     try:
-        return [*parse_cells(field, encoded.dictionary.to_pylist()), None], places
+        return [*parse_cells(field, encoded.dictionary.to_pylist()), None], positions
     except RowError as error:
-        raise error.at(int(np.argmax(places == error.row))) from None
+        raise error.at(int(np.argmax(positions == error.row))) from None
 
 
-def _refuse(field: Field, column: pa.Array, is_wrong: Array) -> None:
-    """Have the field say what is wrong with the first of these typed cells."""
-    if is_wrong.any():
-        row = int(is_wrong.argmax())
-        is_date = arrow_cells.is_date(column.type)
-        try:
-            field.read(arrow_cells.typed_dates(column)[row].item() if is_date else column[row].as_py())
-        except CellError as error:
-            raise error.at(row, field.name) from None
+def _refuse(field: Field, column: pa.Array, is_invalid: Array) -> None:
+    """Have the field raise its error for the first typed cell that is invalid, if any is."""
+    if not is_invalid.any():
+        return
+    row = int(is_invalid.argmax())
+    if arrow_cells.is_date(column.type):
+        cell = arrow_cells.typed_dates(column)[row].item()
+    else:
+        cell = column[row].as_py()
+    try:
+        field.read(cell)
+    except CellError as error:
+        raise error.at(row, field.name) from None
 
 
 # Numbers
@@ -113,7 +118,7 @@ def _has_text(column: pa.Array) -> bool:
 
 
 def _cast_columns(fields: Mapping[str, NumberField], chunk: RawChunk) -> Iterator[tuple[str, Array]]:
-    """The columns of plain numbers, many at a time."""
+    """Yield the columns of plain numbers, which are cast many at a time."""
     names = [name for name, field in fields.items() if field.takes_plain_numbers and not field.unit]
     for stack in stacks({name: chunk.columns[name] for name in names}):
         values = _cast(fields[stack.names[0]], stack.cells)
@@ -122,6 +127,7 @@ def _cast_columns(fields: Mapping[str, NumberField], chunk: RawChunk) -> Iterato
 
 
 def _with_proven_separators(fields: Mapping[str, NumberField], chunk: RawChunk) -> dict[str, Field]:
+    """Return the fields with the decimal separators that this chunk's cells prove."""
     undecided = {name: field for name, field in fields.items() if not field.stated_decimal}
     proven: dict[str, set[str]] = {name: set() for name in undecided}
     for stack in stacks({name: arrow_cells.text_only(chunk.columns[name]) for name in undecided}):
@@ -129,14 +135,14 @@ def _with_proven_separators(fields: Mapping[str, NumberField], chunk: RawChunk) 
         if ord(".") not in utf8 and ord(",") not in utf8:
             continue
         for separator, pattern in DECIMAL_PROOF.items():
-            proofs = stack.totals(np.asarray(pc.match_substring_regex(stack.cells, pattern).fill_null(False)))
-            for place in np.flatnonzero(proofs).tolist():
-                proven[stack.names[place]].add(separator)
+            is_proof = np.asarray(pc.match_substring_regex(stack.cells, pattern).fill_null(False))
+            for index in np.flatnonzero(stack.totals(is_proof)).tolist():
+                proven[stack.names[index]].add(separator)
     return with_separators(undecided, proven)
 
 
 def _cast(field: NumberField, text: pa.Array) -> Array | None:
-    """The numbers, if every cell is missing or is a plain number."""
+    """Return the numbers, if every cell is missing or is a plain number."""
     has_letters = arrow_cells.text_bytes(text).max(initial=0) > ord("9")
     values = None if has_letters else arrow_cells.plain_numbers(text)
     if values is None:
@@ -150,7 +156,7 @@ def _cast(field: NumberField, text: pa.Array) -> Array | None:
 
 
 def _as_plain(field: NumberField, text: pa.Array) -> pa.Array | None:
-    """The cells as plain numbers, if they have only the field's own separators and currency sign."""
+    """Rewrite the cells as plain numbers, if they have only the field's own separators and currency sign."""
     if field.needs_unit:
         return None
     utf8 = arrow_cells.text_bytes(text)
@@ -166,8 +172,9 @@ def _as_plain(field: NumberField, text: pa.Array) -> pa.Array | None:
     text = arrow_cells.null_if_missing(text, field.missing.among_numbers)
     if not arrow_cells.matches(text.drop_null(), pattern).all():
         return None
-    for ornament in filter(None, (thousands, sign, sign and " ")):
-        text = pc.replace_substring(text, ornament, "")
+    symbols = [thousands, sign, " "] if sign else [thousands]
+    for symbol in symbols:
+        text = pc.replace_substring(text, symbol, "")
     return pc.replace_substring(text, decimal, ".")
 
 
@@ -185,56 +192,54 @@ def _numbers(field: NumberField, column: pa.Array) -> Array:
     plain = _as_plain(field, text)
     if plain is not None and (cast := _cast(field, plain)) is not None:
         return cast
-    parsed, places = _parse_distinct(field, text)
+    parsed, positions = _parse_distinct(field, text)
     if str in map(type, parsed):  # percentages that must keep their sign
-        return np.array(parsed, object)[places]
-    return field.missing.blanked(np.array(parsed, np.float64)[places])
+        return np.array(parsed, object)[positions]
+    return field.missing.blanked(np.array(parsed, np.float64)[positions])
 
 
 # Dates
 
 
 def _dates(field: DateField, column: pa.Array) -> Array:
-    """In UTC."""
+    """Return the column as timestamps in UTC."""
     is_missing_by_text = any(map(parse_date, field.missing.stated or ()))
     if arrow_cells.is_date(column.type) and is_missing_by_text:
-        is_present = arrow_cells.null_if_missing(
-            arrow_cells.as_text(column), field.missing.among_numbers
-        ).is_valid()
+        is_present = _present_text(field, column).is_valid()
         column = pc.if_else(is_present, column, None)
     if arrow_cells.is_date(column.type):
-        moments = _in_utc(field, column)
+        timestamps = _in_utc(field, column)
     else:
-        moments = _written_dates(
-            field, arrow_cells.null_if_missing(arrow_cells.as_text(column), field.missing.among_numbers)
-        )
+        timestamps = _text_dates(field, _present_text(field, column))
     if field.missing.days:
-        return np.where(
-            np.isnan(field.missing.blanked_days(days(moments))), np.datetime64("NaT", "us"), moments
-        )
-    return moments
+        is_missing = np.isnan(field.missing.blanked_days(days(timestamps)))
+        return np.where(is_missing, np.datetime64("NaT", "us"), timestamps)
+    return timestamps
+
+
+def _present_text(field: DateField, column: pa.Array) -> pa.Array:
+    return arrow_cells.null_if_missing(arrow_cells.as_text(column), field.missing.among_numbers)
 
 
 def _in_utc(field: DateField, column: pa.Array) -> Array:
-    moments = arrow_cells.typed_dates(column)
+    timestamps = arrow_cells.typed_dates(column)
     if getattr(column.type, "tz", None) or field.utc_offset == 0:
-        return moments
+        return timestamps
     if field.utc_offset is None:
-        _refuse(field, column, moments > moments.astype("datetime64[D]"))
-    return moments - np.timedelta64(field.utc_offset or 0, "m")
+        _refuse(field, column, timestamps > timestamps.astype("datetime64[D]"))
+    return timestamps - np.timedelta64(field.utc_offset or 0, "m")
 
 
-def _written_dates(field: DateField, text: pa.Array) -> Array:
-    if (
-        not any(map(resembles_iso, field.formats))
-        and arrow_cells.matches(text[:64].drop_null(), arrow_cells.ISO_DATE).all()
-    ):
+def _text_dates(field: DateField, text: pa.Array) -> Array:
+    may_be_iso = not any(map(resembles_iso, field.formats))
+    if may_be_iso and arrow_cells.matches(text[:64].drop_null(), arrow_cells.ISO_DATE).all():
         for zone in (None, "UTC"):  # ISO 8601 throughout, without offsets or with them
             with suppress(pa.ArrowInvalid):
                 text[:64].cast(pa.timestamp("us", zone))  # a cast that fails is slow, so try a little first
                 return _in_utc(field, text.cast(pa.timestamp("us", zone)))
     if ord(":") in arrow_cells.text_bytes(text) and not any(map(has_time, field.formats)):
-        day, clock = arrow_cells.days_and_clocks(text)  # which repeat, where whole moments do not
+        # Days and times of day repeat where whole timestamps do not, so there are fewer to parse.
+        day, clock = arrow_cells.days_and_clocks(text)
         if clock.null_count == text.null_count:
             with suppress(RowError):  # the whole cell is parsed again, to be named
                 on_first_day = pc.binary_join_element_wise("1970-01-01", clock, " ")
@@ -244,9 +249,10 @@ def _written_dates(field: DateField, text: pa.Array) -> Array:
 
 
 def _parsed_dates(field: DateField, text: pa.Array) -> Array:
-    parsed, places = _parse_distinct(field, text)
-    moments = pa.array([moment and field.in_utc(moment) for moment in parsed], pa.timestamp("us"))
-    return arrow_cells.typed_dates(moments)[places]
+    parsed, positions = _parse_distinct(field, text)
+    in_utc = [None if timestamp is None else field.in_utc(timestamp) for timestamp in parsed]
+    timestamps = pa.array(in_utc, pa.timestamp("us"))
+    return arrow_cells.typed_dates(timestamps)[positions]
 
 
 # Vectors, pictures and strings
@@ -254,11 +260,12 @@ def _parsed_dates(field: DateField, text: pa.Array) -> Array:
 
 def _vectors(field: VectorField, column: pa.Array) -> Array:
     if not arrow_cells.is_vector(column.type):
-        parsed, places = _parse_distinct(field, arrow_cells.as_text(column))
+        parsed, positions = _parse_distinct(field, arrow_cells.as_text(column))
         absent = [np.nan] * field.size
-        return np.array([vector or absent for vector in parsed], np.float64)[places]
+        return np.array([vector or absent for vector in parsed], np.float64)[positions]
     is_present = np.asarray(column.is_valid())
-    _refuse(field, column, is_present & (np.asarray(pc.list_value_length(column).fill_null(0)) != field.size))
+    lengths = np.asarray(pc.list_value_length(column).fill_null(0))
+    _refuse(field, column, is_present & (lengths != field.size))
     values = np.asarray(column.flatten())
     vectors = np.full((len(column), field.size), np.nan, np.result_type(values.dtype, np.float32))
     vectors[is_present] = values.reshape(np.count_nonzero(is_present), field.size)
@@ -266,14 +273,14 @@ def _vectors(field: VectorField, column: pa.Array) -> Array:
 
 
 def _pictures(column: pa.Array) -> Array:
-    """As cells that are yet to be decoded: paths, or else the base64 that a table holds."""
+    """Return cells that are yet to be decoded: paths, or else the base64 that a table holds."""
     if column.type != PICTURE_FILES:
         return np.array(arrow_cells.as_text(column).to_pylist(), object)
     return np.array([locate(os.fsdecode(path)) for path in column.field(0).to_pylist()], object)
 
 
 def _strings(field: Field, column: pa.Array) -> Strings:
-    """Missing cells are sought only among the distinct ones."""
+    """Return the column as levels and codes. Missing cells are sought only among the distinct ones."""
     is_words = type(field) is TextField and arrow_cells.is_word_list(column.type)
     text = pc.binary_join(column, " ") if is_words else arrow_cells.as_text(column)
     encoded = text.dictionary_encode()
@@ -291,6 +298,7 @@ def _strings(field: Field, column: pa.Array) -> Strings:
 
 
 def _present(field: Field, levels: Sequence[str]) -> list[bool]:
+    """Return for each level whether it is a value, and not a spelling of a missing cell."""
     if isinstance(field, StringField):  # which is left to say what is missing
         return list(map(bool, levels))
     missing = field.missing
@@ -303,7 +311,10 @@ def _present(field: Field, levels: Sequence[str]) -> list[bool]:
 
 
 def _with_typed_fractions(levels: list[str], column: pa.Array) -> list[Any]:
-    """The number 3.1 is the level `3.10` too, where the text 3.1 is not."""
+    """Turn levels that were typed as fractions back into floats.
+
+    The number 3.1 matches the level `3.10` too, where the text 3.1 does not.
+    """
     if column.type == MIXED:
         typed = set(column.field(1).filter(column.field(0).is_valid()).unique().to_pylist())
     elif pa.types.is_floating(column.type):

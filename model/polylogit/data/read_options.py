@@ -35,35 +35,38 @@ class ReadOptions:
 
     @classmethod
     def of(cls, function: str, given: Mapping[str, Any], own: Iterable[str]) -> "ReadOptions":
-        """From the keywords that a function has beside its `own`. Any other is a mistake."""
-        for name in given.keys() - cls.flags():
+        """Build the options from the keywords that a function got beside its `own`. Any other is refused."""
+        unknown = [name for name in given if name not in cls.flags()]
+        if unknown:
+            name = unknown[0]
             raise PolylogitError(
                 f"{function} has no option {name!r}. {alternatives(name, [*own, *cls.flags()])}"
             )
         return cls(**given)
 
-    def stated(self, delimiter: str | None) -> SavedReadOptions:
-        """What a model keeps of these options, after training on a file with this delimiter."""
-        stated = SavedReadOptions()
+    def to_save(self, delimiter: str | None) -> SavedReadOptions:
+        """Return what a model keeps of these options, after training on a file with this delimiter."""
+        saved = SavedReadOptions()
         if self.missing is not None:
-            stated["missing"] = list(self.missing)
+            saved["missing"] = list(self.missing)
         if self.date_format is not None:
-            stated["date_format"] = self.date_format
+            saved["date_format"] = self.date_format
         if self.quotes:
-            stated["quotes"] = True
+            saved["quotes"] = True
         elif self.quotes is not None and delimiter is not None:
-            stated["unquoted"] = delimiter
-        return stated
+            saved["unquoted"] = delimiter
+        return saved
 
     def check_join(self, has_labels: bool) -> None:
+        """Refuse `on` without labels to join."""
         if self.on is not None and not has_labels:
             problem = ", the labels to join to the rows."
             raise PolylogitError(Option("on"), " needs ", Option("labels"), problem, code="missing_option")
 
-    def inheriting(self, stated: SavedReadOptions) -> "ReadOptions":
-        """What these options leave unsaid is as a model has it."""
-        unsaid: dict[str, Any] = {name: kept for name, kept in stated.items() if getattr(self, name) is None}
-        return replace(self, **unsaid)
+    def inheriting(self, saved: SavedReadOptions) -> "ReadOptions":
+        """Return these options, with those that are not set taken from a model's."""
+        unset: dict[str, Any] = {name: kept for name, kept in saved.items() if getattr(self, name) is None}
+        return replace(self, **unset)
 
     def __post_init__(self) -> None:
         if self.missing is not None:

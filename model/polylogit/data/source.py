@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ _MAX_WARNINGS = 5
 
 @dataclass(frozen=True)
 class RawChunk:
-    """Some rows, as typed Arrow columns or trimmed text."""
+    """Some rows before they are parsed, as typed Arrow columns or trimmed text."""
 
     columns: Mapping[str, pa.Array]
     origin: Origin
@@ -42,8 +41,12 @@ class RawChunk:
         return RawChunk({name: column.take(kept) for name, column in self.columns.items()}, self.origin[kept])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        text = [stack.with_cells(_own(stack.cells)) for stack in stacks(self.columns)]
-        typed = {name: _own(c) for name, c in self.columns.items() if not pa.types.is_string(c.type)}
+        # Text goes in stacks, since a wide table would otherwise pay for a call on every column.
+        text = [stack.with_cells(_compacted(stack.cells)) for stack in stacks(self.columns)]
+        typed = {}
+        for name, column in self.columns.items():
+            if not pa.types.is_string(column.type):
+                typed[name] = _compacted(column)
         return _unpickled, (list(self.columns), text, typed, self.origin)
 
 
@@ -56,16 +59,26 @@ def _unpickled(
     return RawChunk({name: columns[name] for name in names}, origin)
 
 
-def _own(column: pa.Array) -> pa.Array:
-    """Arrow would pickle the whole of the array that a column is a slice of."""
-    return pa.concat_arrays([column]) if column.get_total_buffer_size() > 1.1 * column.nbytes else column
+def _compacted(column: pa.Array) -> pa.Array:
+    """Copy a column that is a slice, since Arrow would pickle the whole array that it is a slice of."""
+    if column.get_total_buffer_size() > 1.1 * column.nbytes:
+        return pa.concat_arrays([column])
+    return column
 
 
 SourcePart = Callable[[], Iterable[RawChunk]]
 
 
+def read_parts(parts: Iterable[SourcePart]) -> Iterator[RawChunk]:
+    """Yield the chunks of these parts in order, on this thread."""
+    for part in parts:
+        yield from part()
+
+
 @dataclass(frozen=True)
 class Source:
+    """An opened input of any format, which may be several files."""
+
     names: list[str]
     parts: list[SourcePart]  # each can be pickled, and reads its rows afresh
     options: ReadOptions
@@ -99,21 +112,27 @@ class Source:
         return self.logged.schema if self.logged else None
 
     @property
-    def stated(self) -> SavedReadOptions:
+    def saved_options(self) -> SavedReadOptions:
         """The read options that a model keeps, if it is trained on this input."""
-        own = self.options.stated(self.delimiter)
-        return self.served.training.stated | own if self.served else own
+        own = self.options.to_save(self.delimiter)
+        if self.served:
+            return self.served.training.stated | own
+        return own
+
+    @property
+    def stated(self) -> SavedReadOptions:
+        return self.saved_options
 
     @property
     def image_shape(self) -> tuple[int, ...] | None:
-        """Of each row, if the columns are the pixels of an array."""
+        """The shape of each row, if the columns are the pixels of an array."""
         served = self.served
         if served and served.picture and not served.is_picture:
             return served.picture.shape
         return self.first.image_shape
 
     @property
-    def written(self) -> dict[str, str]:
+    def header_names(self) -> dict[str, str]:
         """Each column's name as the header has it, before repeats were numbered."""
         if len(self.first.header) < len(self.first.names):
             return {}
@@ -121,21 +140,25 @@ class Source:
         return {name: written for name, written in pairs if name and written}
 
     def without_header(self, expected: Expected) -> "Source":
-        """The same files, with their first rows as data."""
+        """Open the same files again, with their first rows as data."""
         options = replace(self.options, header=False)
         files = [replace(file, options=options) for file in self.files]
-        return _source(open_files(files, expected), files, self.options)
+        return _make_source(open_files(files, expected), files, self.options)
+
+    def chunks(self) -> Iterator[RawChunk]:
+        """Yield the chunks in order, on this thread."""
+        return read_parts(self.parts)
 
     def first_chunk(self) -> RawChunk | None:
-        return next((chunk for part in self.parts for chunk in part()), None)
+        return next(self.chunks(), None)
 
     def type_of(self, name: str) -> type | None:
-        """The Python type of a column's values, where the input's format has types."""
+        """Return the Python type of a column's values, where the input's format has types."""
         if name == self.label:
             return self.label_type
         if self.delimiter is not None or name in self.first.constants:
             return None
-        columns = (chunk.columns[name] for part in self.parts for chunk in part())
+        columns = (chunk.columns[name] for chunk in self.chunks())
         kind = next((column.type for column in columns if column.null_count < len(column)), pa.null())
         if pa.types.is_string(kind):
             return str if self.first.typed else None
@@ -146,7 +169,7 @@ class Source:
         return float if pa.types.is_floating(kind) else None
 
     def refuse_uncomputed(self, used: Collection[str]) -> None:
-        """A formula with no value would pass for a missing cell, or for 0."""
+        """Refuse a `used` formula with no value, which would pass for a missing cell or for 0."""
         for content in self.contents or [self.first]:
             for name, cell in content.uncomputed.items():
                 if name in used:
@@ -160,19 +183,21 @@ class Source:
                     )
 
     def rows(self, backend: Backend) -> Rows[RawChunk]:
-        """The chunks, read afresh on each pass. They are the same chunks at every site."""
+        """Return the chunks, which are read afresh on each pass and are the same on every backend."""
         if not backend.remote:
             return backend.rows(self.parts)
-        if not self.contents:
-            chunks = [chunk for part in self.parts for chunk in part()]
+        if not self.contents:  # only this process can read them, so the workers are sent the chunks
+            chunks = list(self.chunks())
             return backend.rows([partial(list, [chunk]) for chunk in chunks], list(map(len, chunks)))
-        contents = backend.each(_divided, list(zip(self.files, self.contents, strict=True)))
-        files = zip(self.files, contents, strict=True)
-        sizes = [file.size / len(content.parts) for file, content in files for _ in content.parts]
-        return backend.rows(_parts(contents), sizes)
+        contents = backend.map(_divide_content, list(zip(self.files, self.contents, strict=True)))
+        sizes: list[float] = []
+        for file, content in zip(self.files, contents, strict=True):
+            if content.parts:
+                sizes += [file.size / len(content.parts)] * len(content.parts)
+        return backend.rows(_source_parts(contents), sizes)
 
     def with_progress(self, progress: Callable[[str], None]) -> "Source":
-        """Only a folder of examples shows it, whose rows are slow to read and are counted beforehand."""
+        """Report progress, if this is a folder of examples: those are slow to read, and already counted."""
         if not self.first.examples:
             return self
 
@@ -183,8 +208,10 @@ class Source:
         return replace(self, parts=[partial(reported, done, part) for done, part in enumerate(self.parts)])
 
     def unsent_warnings(self, used: Collection[str]) -> list[PolylogitWarning]:
-        """Where some rows of a prediction log came without a column that is `used`."""
-        names = [name for name in self.logged.seldom_sent if name in used] if self.logged else []
+        """Warn if some rows of a prediction log came without a column that is `used`."""
+        if not self.logged:
+            return []
+        names = [name for name in self.logged.seldom_sent if name in used]
         if not names:
             return []
         message = (
@@ -194,36 +221,43 @@ class Source:
         return [PolylogitWarning(message, code="unsent_columns")]
 
     def digests(self, backend: Backend) -> dict[str, str]:
-        """Each file's SHA-256, by its name as the user gave it. A folder of examples counts as one file."""
+        """Return each file's SHA-256, by the name that the user gave. A folder of examples is one file."""
         if self.first.examples:  # whose names may be those of people
             return {self.first.origin: digest_of_digests(map(InputFile.digest, self.files))}
-        digests = (
-            backend.each(InputFile.digest, self.files) if self.contents else map(InputFile.digest, self.files)
-        )
+        if self.contents:
+            digests = backend.map(InputFile.digest, self.files)
+        else:
+            digests = [file.digest() for file in self.files]
         return {file.name: digest for file, digest in zip(self.files, digests, strict=True)}
 
 
 def digest_of_digests(digests: Iterable[str]) -> str:
-    """The SHA-256 of those, with one on each line."""
+    """Return the SHA-256 of these digests, with one on each line."""
     return sha256("".join(f"{digest}\n" for digest in digests).encode()).hexdigest()
 
 
-def _divided(opened: tuple[InputFile, Content]) -> Content:
-    """A file in parts that workers can read side by side."""
+def _divide_content(opened: tuple[InputFile, Content]) -> Content:
+    """Divide a file into parts that workers can read side by side."""
     file, content = opened
     if not file.path.is_file():
         raise DataError(
             f"A Dask worker cannot find {file.path}. Every worker needs the files at the same path as here."
         )
-    divided = (part.divided() if isinstance(part, TextPart) else [part] for part in content.parts)
-    return replace(content, parts=list(chain.from_iterable(divided)))
+    parts = []
+    for part in content.parts:
+        if isinstance(part, TextPart):
+            parts += part.divided()
+        else:
+            parts.append(part)
+    return replace(content, parts=parts)
 
 
-def _parts(contents: list[Content]) -> list[SourcePart]:
+def _source_parts(contents: list[Content]) -> list[SourcePart]:
     parts: list[SourcePart] = []
     for content in contents:
         for part in content.parts:
-            parts.append(partial(_chunks, replace(content, parts=[part]), len(parts), content is contents[0]))
+            alone = replace(content, parts=[part])  # so that its pickle holds no other part
+            parts.append(partial(_read_part, alone, len(parts), is_first_file=content is contents[0]))
     return parts
 
 
@@ -232,42 +266,54 @@ def open_source(
 ) -> Source:
     """Open a path, a folder, a glob, a URL, "-", a list of those, a data frame or an array."""
     contents, files = open_contents(data, options, expected or Expected(), backend)
-    return _source(contents, files, options)
+    return _make_source(contents, files, options)
 
 
-def _source(contents: list[Content], files: list[InputFile], options: ReadOptions) -> Source:
+def _make_source(contents: list[Content], files: list[InputFile], options: ReadOptions) -> Source:
     first = contents[0]
-    names = [name for name in first.names if name is not None] + list(first.constants)
-    is_shared = files and not first.examples and not any(file.spooled for file in files)
-    shared = contents if is_shared else []
-    warnings = [warning for content in contents for warning in content.warnings]
-    if (more := len(warnings) - _MAX_WARNINGS) > 0:  # every file of a large folder may have the same fault
+    names = [*first.kept_names, *first.constants]
+    can_workers_read = bool(files) and not first.examples and not any(file.spooled for file in files)
+    warnings: list[PolylogitWarning] = []
+    for content in contents:
+        warnings += content.warnings
+    more = len(warnings) - _MAX_WARNINGS
+    if more > 0:  # every file of a large folder may have the same fault
         warnings[_MAX_WARNINGS:] = [PolylogitWarning(f"The other files have {more:,} more warnings.")]
     if first.logged and first.logged.schema and options.missing is None:
         options = replace(options, missing=first.logged.schema.missing.stated)
-    return Source(names, _parts(contents), options, files, first, shared, warnings, first.label)
+    return Source(
+        names=names,
+        parts=_source_parts(contents),
+        options=options,
+        files=files,
+        first=first,
+        contents=contents if can_workers_read else [],
+        warnings=warnings,
+        label=first.label,
+    )
 
 
-def _chunks(content: Content, part: int, is_first_file: bool) -> Iterator[RawChunk]:
+def _read_part(content: Content, part: int, is_first_file: bool) -> Iterator[RawChunk]:
+    """Yield the chunks of a content's only part. Where it can be known, each says which rows it holds."""
     start = 0
     for block in content.parts[0]():
-        for at in range(0, len(block.places), limits.CHUNK_ROWS):
-            chunk = _chunk(content, block, slice(at, at + limits.CHUNK_ROWS), part, start)
-            places = chunk.origin.places
+        for at in range(0, len(block.positions), limits.CHUNK_ROWS):
+            chunk = _make_chunk(content, block, slice(at, at + limits.CHUNK_ROWS), part, start)
+            positions = chunk.origin.places
             rows = range(start, start + len(chunk)) if part == 0 else None
-            if is_first_file and isinstance(places, range):  # which counts rows from 1, and not lines
-                rows = range(places.start - 1, places.stop - 1)
+            if is_first_file and isinstance(positions, range):  # which counts rows from 1, and not lines
+                rows = range(positions.start - 1, positions.stop - 1)
             start += len(chunk)
             yield replace(chunk, origin=replace(chunk.origin, rows=rows))
 
 
-def _chunk(content: Content, block: ArrowBlock, rows: slice, part: int, start: int) -> RawChunk:
+def _make_chunk(content: Content, block: ArrowBlock, rows: slice, part: int, start: int) -> RawChunk:
     named = zip(content.names, block.columns, strict=True)
     columns = {name: column for name, column in named if name is not None}
-    if len(block.places) > limits.CHUNK_ROWS:
+    if len(block.positions) > limits.CHUNK_ROWS:
         columns = {name: column[rows] for name, column in columns.items()}
     files = None if block.files is None else block.files[rows]
-    origin = Origin(content.origin, content.unit, block.places[rows], (part, start), files=files)
+    origin = Origin(content.origin, content.unit, block.positions[rows], (part, start), files=files)
     for name, value in content.constants.items():
         columns[name] = pa.repeat(pa.scalar(value, pa.string()), len(origin.places))
     chunk = RawChunk(_simplified(columns), origin)
@@ -280,7 +326,10 @@ def _simplified(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
     text: dict[str, pa.Array] = {}
     for stack in stacks(columns):
         text.update(stack.with_cells(arrow_cells.trimmed(stack.cells)).columns())
-    return {name: text[name] if name in text else arrow_cells.simplified(c) for name, c in columns.items()}
+    simplified = {}
+    for name, column in columns.items():
+        simplified[name] = text[name] if name in text else arrow_cells.simplified(column)
+    return simplified
 
 
 def _check_cell_sizes(chunk: RawChunk) -> None:

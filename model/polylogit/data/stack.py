@@ -19,7 +19,7 @@ _TEXT = pa.string()
 
 @dataclass(frozen=True)
 class ColumnStack:
-    """The column `names[i]` is the cells from `bounds[i]` to `bounds[i + 1]`."""
+    """Text columns in one array. The column `names[i]` is the cells from `bounds[i]` to `bounds[i + 1]`."""
 
     names: Sequence[str]
     cells: pa.Array
@@ -30,7 +30,7 @@ class ColumnStack:
         return np.diff(self.bounds)
 
     def with_cells(self, cells: pa.Array) -> "ColumnStack":
-        """The same columns, with another cell in the place of each."""
+        """Return the same columns, with another cell in the place of each."""
         return replace(self, cells=cells)
 
     def column(self, index: int) -> pa.Array:
@@ -41,46 +41,49 @@ class ColumnStack:
         return {name: self.cells.slice(start, stop - start) for name, (start, stop) in spans}
 
     def lists(self) -> list[list[str]]:
-        """Each column's cells as Python strings."""
+        """Return each column's cells as Python strings."""
         cells = self.cells.to_pylist()
         return [cells[start:stop] for start, stop in pairwise(self.bounds.tolist())]
 
     def totals(self, amounts: Array) -> Array:
-        """For each column, the sum of its cells' amounts."""
+        """Sum an amount for each cell, column by column."""
         running = np.append(0, np.cumsum(amounts))
         return np.diff(running[self.bounds])
 
     def spread(self, values: Array) -> Array:
-        """For each cell, its column's value."""
+        """Repeat each column's value for all its cells."""
         return np.repeat(values, self.lengths)
 
     def where(self, mask: Array) -> "ColumnStack":
+        """Keep only the cells in the mask."""
         if mask.all():
             return self
         bounds = np.searchsorted(np.flatnonzero(mask), self.bounds)
         return ColumnStack(self.names, self.cells.filter(mask), bounds)
 
-    def first(self, most: int) -> "ColumnStack":
-        """No more than so many cells of each column."""
-        lengths = np.minimum(self.lengths, most)
+    def first(self, count: int) -> "ColumnStack":
+        """Keep no more than the first `count` cells of each column."""
+        lengths = np.minimum(self.lengths, count)
         bounds = np.append(0, np.cumsum(lengths))
-        places = np.arange(bounds[-1]) + np.repeat(self.bounds[:-1] - bounds[:-1], lengths)
-        return ColumnStack(self.names, self.cells.take(places), bounds)
+        positions = np.arange(bounds[-1]) + np.repeat(self.bounds[:-1] - bounds[:-1], lengths)
+        return ColumnStack(self.names, self.cells.take(positions), bounds)
 
     def distinct(self) -> tuple["ColumnStack", Array]:
-        """Each column's distinct cells in order of appearance, and how often each appears. None is null."""
+        """Return each column's distinct cells in order of appearance, and their counts. None may be null."""
         encoded = self.cells.dictionary_encode()
         levels = max(len(encoded.dictionary), 1)
-        positions = np.arange(len(self.names) + 1)
-        keys = self.spread(positions[:-1] * levels) + np.asarray(encoded.indices)
+        column_numbers = np.arange(len(self.names) + 1)
+        keys = self.spread(column_numbers[:-1] * levels) + np.asarray(encoded.indices)
         found, counts = pa.array(keys).value_counts().flatten()
         owners, codes = np.divmod(np.asarray(found), levels)
-        stack = ColumnStack(self.names, encoded.dictionary.take(codes), np.searchsorted(owners, positions))
+        stack = ColumnStack(
+            self.names, encoded.dictionary.take(codes), np.searchsorted(owners, column_numbers)
+        )
         return stack, np.asarray(counts)
 
 
 def stacks(columns: Mapping[str, pa.Array]) -> Iterator[ColumnStack]:
-    """Those of the columns that hold text, in order."""
+    """Yield the columns that hold text as stacks, in order."""
     waiting: dict[str, pa.Array] = {}
     waiting_bytes = 0
     for name, column in columns.items():

@@ -1,4 +1,4 @@
-"""What a column's cells could be, counted chunk by chunk."""
+"""Counts what a column's cells could be: numbers, dates, vectors or words. The counts of chunks add up."""
 
 import re
 from collections import Counter
@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from functools import lru_cache
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,10 +22,10 @@ from polylogit.values.numerals import CLOCK, CURRENCY_SIGNS, NUMBER, VECTOR, par
 from polylogit.values.table import Array
 
 MAX_CATEGORY_CODES = 20  # more distinct numbers than this are measurements, not the codes of categories
-_PROBE = 256  # the cells of a chunk that suggest what to try on all of it
-_SHORT_PROBE = 8  # the same, for what is slow to try
+_PROBE_CELLS = 256  # the cells of a chunk that suggest what to try on all of it
+_SHORT_PROBE_CELLS = 8  # the same, for what is slow to try
 _MAX_UNITS = 8
-_LONG = 50  # bytes
+_LONG_CELL_BYTES = 50  # bytes
 _WORD_START = 100  # enough characters to tell words apart, and more than any date has
 _EARLY_DIGIT = re.compile("[^0-9]{0,24}[0-9]")  # after a weekday and a month, at the latest
 _MAYBE_PLAIN = r"(?i)[-+.0-9e]+|[-+]?(?:inf|nan).*"  # every cell that Arrow casts to a number, and more
@@ -65,54 +66,62 @@ class TypeCounts:
     some_words: frozenset[object] = frozenset()
 
     def __add__(self, other: "TypeCounts") -> "TypeCounts":
-        both = {name: _joined(getattr(self, name), getattr(other, name)) for name in _PARTS}
+        both = {name: _merge_values(getattr(self, name), getattr(other, name)) for name in _COUNT_NAMES}
         both["units"] = _commonest_units(both["units"])
-        both["some_numbers"] = _some(both["some_numbers"])
-        both["some_words"] = _some(both["some_words"])
+        both["some_numbers"] = _capped(both["some_numbers"])
+        both["some_words"] = _capped(both["some_words"])
         return TypeCounts(**both)
 
 
-_PARTS = [each.name for each in fields(TypeCounts)]
+_COUNT_NAMES = [each.name for each in fields(TypeCounts)]
 
 
-def _joined(first: Any, second: Any) -> Any:
-    """Counts are added, sets are united, and of examples the first is kept."""
-    if not (first and second) or isinstance(first, str):
-        return first or second
-    return first + second if isinstance(first, int | Counter) else second | first
+def _merge_values(first: Any, second: Any) -> Any:
+    """Add counts, unite sets and mappings, and keep the first of two examples."""
+    if not first:
+        return second
+    if not second or isinstance(first, str):
+        return first
+    if isinstance(first, int | Counter):
+        return first + second
+    return second | first
 
 
-def _some(values: Collection[object]) -> frozenset[object]:
+def _capped(values: Collection[object]) -> frozenset[object]:
     return frozenset(list(values)[: MAX_CATEGORY_CODES + 1])
 
 
 def _commonest_units(units: Counter[str]) -> Counter[str]:
-    return units if len(units) <= _MAX_UNITS else Counter(dict(units.most_common(_MAX_UNITS)))
+    if len(units) <= _MAX_UNITS:
+        return units
+    return Counter(dict(units.most_common(_MAX_UNITS)))
 
 
-def count_types(columns: Mapping[str, pa.Array], known: TypeHints) -> dict[str, TypeCounts]:
+def count_types(columns: Mapping[str, pa.Array], hints: TypeHints) -> dict[str, TypeCounts]:
+    """Count the cells of one chunk's columns."""
     found: dict[str, TypeCounts] = {}
     for stack in stacks({name: arrow_cells.text_only(column) for name, column in columns.items()}):
-        text = _present(stack, known.missing)
+        text = _present(stack, hints.missing)
         plain = _all_plain(text)
         plain &= ~_may_have_decimal_commas(_only(text, plain))
         found.update(_from_plain_numbers(text, plain))
-        found.update(_from_text(text, ~plain, known))
+        found.update(_from_text(text, ~plain, hints))
     for name, column in columns.items():
         if column.type == MIXED:
             found[name] += _from_type(column.field(0))
         elif name not in found:
             found[name] = _from_type(column)
-        # Such as %Y%m%d, which no cell suggests, since it looks like any other number.
-        if known.date_format and name not in known.numbers and not arrow_cells.is_date(column.type):
-            text = arrow_cells.null_if_missing(arrow_cells.as_text(column), known.missing.among_numbers)
-            probe = text.drop_null()[:_PROBE].to_pylist()
-            if any(parse_date(cell, known.date_format) for cell in probe):
-                found[name] = _with_dates(found[name], text, [known.date_format])
+        # The user's format may be one such as %Y%m%d, which no cell suggests since it looks like a number.
+        if hints.date_format and name not in hints.numbers and not arrow_cells.is_date(column.type):
+            text = arrow_cells.null_if_missing(arrow_cells.as_text(column), hints.missing.among_numbers)
+            probe = text.drop_null()[:_PROBE_CELLS].to_pylist()
+            if any(parse_date(cell, hints.date_format) for cell in probe):
+                found[name] = _with_dates(found[name], text, [hints.date_format])
     return {name: found[name] for name in columns}
 
 
 def _from_type(column: pa.Array) -> TypeCounts:
+    """Count a column that is not text, by its Arrow type."""
     present = len(column) - column.null_count
     if arrow_cells.is_number(column.type):
         return TypeCounts(present, present, Counter({"": present}), some_numbers=_distinct(column))
@@ -129,7 +138,7 @@ def _from_type(column: pa.Array) -> TypeCounts:
 
 def _spread_sample(column: pa.Array) -> pa.Array:
     present = column.drop_null()
-    return present[:: 1 + len(present) // _PROBE]
+    return present[:: 1 + len(present) // _PROBE_CELLS]
 
 
 def _typed_offsets(column: pa.Array) -> frozenset[int]:
@@ -141,7 +150,7 @@ def _typed_offsets(column: pa.Array) -> frozenset[int]:
 
 
 def _distinct(column: pa.Array) -> frozenset[object]:
-    return frozenset(column[:_PROBE].drop_null().unique()[: MAX_CATEGORY_CODES + 1].to_pylist())
+    return frozenset(column[:_PROBE_CELLS].drop_null().unique()[: MAX_CATEGORY_CODES + 1].to_pylist())
 
 
 def _sizes(column: pa.Array) -> Counter[int]:
@@ -157,7 +166,7 @@ def _present(text: ColumnStack, missing: Missing) -> ColumnStack:
 
 
 def _only(text: ColumnStack, chosen: Array) -> ColumnStack:
-    """The stack with all but the `chosen` columns emptied."""
+    """Return the stack with all but the `chosen` columns emptied."""
     return text.where(text.spread(chosen))
 
 
@@ -171,12 +180,12 @@ def _has_separators(text: ColumnStack) -> bool:
 
 
 def _some_distinct(text: ColumnStack) -> list[frozenset[object]]:
-    distinct, _ = text.first(_PROBE).distinct()
+    distinct, _ = text.first(_PROBE_CELLS).distinct()
     return list(map(frozenset, distinct.first(MAX_CATEGORY_CODES + 1).lists()))
 
 
 def _all_plain(text: ColumnStack) -> Array:
-    """Which columns hold only numbers as programs write them."""
+    """Return which columns hold only numbers as programs write them."""
     firsts = text.first(1)  # a cast that fails is slow, and most that would can be told from one cell
     plain: Array = firsts.totals(~arrow_cells.matches(firsts.cells, _MAYBE_PLAIN)) == 0
     if arrow_cells.plain_numbers(_only(text, plain).cells) is None:
@@ -186,53 +195,70 @@ def _all_plain(text: ColumnStack) -> Array:
 
 
 def _may_have_decimal_commas(text: ColumnStack) -> Array:
-    """Which columns have cells with a point or a comma, of which the first all fit a decimal comma."""
+    """Return which columns have cells with a point or a comma, whose first all fit a decimal comma."""
     if not _has_separators(text):
         return np.zeros(len(text.names), bool)
-    probe = text.where(_containing(text, ".") | _containing(text, ",")).first(_PROBE)
+    probe = text.where(_containing(text, ".") | _containing(text, ",")).first(_PROBE_CELLS)
     misfits = probe.totals(~arrow_cells.matches(probe.cells, NUMBER[","]))
     is_open: Array = (probe.lengths > 0) & (misfits == 0)
     return is_open
 
 
-def _whole_numbers(whole: ColumnStack) -> list[dict[str, Any]]:
-    """For each column, what its numbers with no separator tell."""
+class _WholeNumbers(NamedTuple):
+    """What one column's numbers with no separator tell. The fields are those of `TypeCounts`."""
+
+    whole: int
+    long: int
+    padded: str
+
+
+def _whole_numbers(whole: ColumnStack) -> list[_WholeNumbers]:
     first, lengths = arrow_cells.edge_bytes(whole.cells)
     is_long = lengths - (first < ord("0")) > 3  # a sign is no digit
     has_zero = first == ord("0")
-    padded = whole.where(has_zero & (lengths > 2)).first(1).lists()
-    counts = zip(whole.totals(~has_zero).tolist(), whole.totals(is_long).tolist(), padded, strict=True)
-    return [{"whole": count, "long": long, "padded": "".join(cell)} for count, long, cell in counts]
+    counts = whole.totals(~has_zero).tolist()
+    long_counts = whole.totals(is_long).tolist()
+    first_padded = whole.where(has_zero & (lengths > 2)).first(1).lists()
+    padded = ["".join(cells) for cells in first_padded]
+    return list(map(_WholeNumbers, counts, long_counts, padded))
 
 
 def _from_plain_numbers(text: ColumnStack, chosen: Array) -> Iterator[tuple[str, TypeCounts]]:
     text = _only(text, chosen)
     present = text.lengths.tolist()
-    pointed = text.totals(_containing(text, ".")) if _has_separators(text) else np.zeros(len(present), int)
+    pointed = np.zeros(len(present), int)
+    if _has_separators(text):
+        pointed = text.totals(_containing(text, "."))
     whole = _whole_numbers(_only(text, pointed == 0))
     some = _some_distinct(text)
-    for at in np.flatnonzero(chosen).tolist():
-        count = present[at]
-        separators = Counter({".": int(pointed[at])})
+    for index in np.flatnonzero(chosen).tolist():
+        count = present[index]
+        separators = Counter({".": int(pointed[index])})
         found = TypeCounts(
-            count, count, Counter({"": count}), separators=separators, some_numbers=some[at], **whole[at]
+            present=count,
+            numbers=count,
+            units=Counter({"": count}),
+            whole=whole[index].whole,
+            long=whole[index].long,
+            padded=whole[index].padded,
+            separators=separators,
+            some_numbers=some[index],
         )
-        yield text.names[at], found
+        yield text.names[index], found
 
 
-def _from_text(text: ColumnStack, chosen: Array, known: TypeHints) -> Iterator[tuple[str, TypeCounts]]:
+def _from_text(text: ColumnStack, chosen: Array, hints: TypeHints) -> Iterator[tuple[str, TypeCounts]]:
     if not chosen.any():
         return
     levels, counts = _levels(_only(text, chosen))
-    digits, point, comma, units = _numbers_in(levels, counts, known)
+    digits, point, comma, units = _numbers_in(levels, counts, hints)
     is_number = point | comma
-
+    first_bytes, _ = arrow_cells.edge_bytes(levels.cells)
+    is_bracketed = is_number & (first_bytes == ord("("))
     # Each of these lists has an item for every column.
     present = text.lengths.tolist()
     numbers = levels.totals(counts * is_number).tolist()
-    bracketed = levels.totals(
-        counts * (is_number & (arrow_cells.edge_bytes(levels.cells)[0] == ord("(")))
-    ).tolist()
+    bracketed = levels.totals(counts * is_bracketed).tolist()
     repeats = levels.totals((counts - 1) * is_number).tolist()
     only_point = levels.totals(counts * (point & ~comma)).tolist()
     only_comma = levels.totals(counts * (comma & ~point)).tolist()
@@ -245,44 +271,47 @@ def _from_text(text: ColumnStack, chosen: Array, known: TypeHints) -> Iterator[t
     some_words = _some_distinct(words)
     probes = list(map(_with_digits, words.lists()))
 
-    for at in np.flatnonzero(chosen).tolist():
-        maybe_vectors = any(word.startswith(("[", "(", "{")) for word in probes[at])
+    for index in np.flatnonzero(chosen).tolist():
+        maybe_vectors = any(word.startswith(("[", "(", "{")) for word in probes[index])
         found = TypeCounts(
-            present=present[at],
-            numbers=numbers[at],
-            units=_with_bare(units[at], numbers[at]),
-            bracketed=bracketed[at],
-            repeats=repeats[at],
-            separators=Counter({".": only_point[at], ",": only_comma[at]}),
-            unclear={separator: first[at][0] for separator, first in unclear.items() if first[at]},
-            sizes=_sizes(text.column(at)) if maybe_vectors else Counter(),
-            some_numbers=some_numbers[at],
-            some_words=some_words[at],
-            **whole[at],
+            present=present[index],
+            numbers=numbers[index],
+            units=_with_bare(units[index], numbers[index]),
+            bracketed=bracketed[index],
+            repeats=repeats[index],
+            separators=Counter({".": only_point[index], ",": only_comma[index]}),
+            unclear={separator: first[index][0] for separator, first in unclear.items() if first[index]},
+            sizes=_sizes(text.column(index)) if maybe_vectors else Counter(),
+            some_numbers=some_numbers[index],
+            some_words=some_words[index],
+            whole=whole[index].whole,
+            long=whole[index].long,
+            padded=whole[index].padded,
         )
-        suggested = {word: _suggested_formats(word) for word in probes[at][:_SHORT_PROBE]}
-        if formats := {pattern for fitting in suggested.values() for pattern in fitting}:
+        suggested = {word: _suggested_formats(word) for word in probes[index][:_SHORT_PROBE_CELLS]}
+        formats = set(chain.from_iterable(suggested.values()))
+        if formats:
             example = next((word for word, fitting in suggested.items() if fitting not in ([], [ISO])), "")
-            found = _with_dates(replace(found, date=example), text.column(at), formats)
-        yield text.names[at], found
+            found = _with_dates(replace(found, date=example), text.column(index), formats)
+        yield text.names[index], found
 
 
 def _with_bare(units: Counter[str], numbers: int) -> Counter[str]:
-    """The counts, with the numbers that have no unit."""
+    """Add the numbers that have no unit to the counts of units."""
     if bare := numbers - units.total():
         units[""] = bare
     return _commonest_units(units)
 
 
 def _levels(text: ColumnStack) -> tuple[ColumnStack, Array]:
-    """The distinct cells and their counts. Long cells are slow to compare, and are all kept."""
-    if len(arrow_cells.text_bytes(text.cells)) > _LONG * len(text.cells):
+    """Return the distinct cells and their counts. Long cells are slow to compare, and are all kept."""
+    if len(arrow_cells.text_bytes(text.cells)) > _LONG_CELL_BYTES * len(text.cells):
         return text, np.ones(len(text.cells), int)
     return text.distinct()
 
 
 def _first_words(words: ColumnStack) -> ColumnStack:
-    first = words.first(_PROBE)
+    first = words.first(_PROBE_CELLS)
     return first.with_cells(pc.utf8_slice_codeunits(first.cells, 0, _WORD_START))
 
 
@@ -291,18 +320,22 @@ def _with_digits(words: list[str]) -> list[str]:
 
 
 def _numbers_in(
-    levels: ColumnStack, counts: Array, known: TypeHints
+    levels: ColumnStack, counts: Array, hints: TypeHints
 ) -> tuple[ColumnStack, Array, Array, list[Counter[str]]]:
-    """The cells with each quantity as its digits, which fit each separator, and each column's units."""
+    """Find the numbers among the distinct cells.
+
+    Returns the cells with each quantity as its digits, a mask of those that fit a decimal point, a mask of
+    those that fit a decimal comma, and each column's counts of units.
+    """
     point = arrow_cells.matches(levels.cells, NUMBER["."])
     comma = arrow_cells.matches(levels.cells, NUMBER[","])
     units = _currency_signs(levels.where(point | comma), counts[point | comma])
-    probes = _first_words(levels.where(~(point | comma)).first(4 * _SHORT_PROBE)).lists()
+    probes = _first_words(levels.where(~(point | comma)).first(4 * _SHORT_PROBE_CELLS)).lists()
     named = zip(levels.names, probes, strict=True)
-    dressed = np.array([_share_a_unit(probe, name in known.numbers) for name, probe in named])
-    if not dressed.any():
+    has_unit = np.array([_share_a_unit(probe, name in hints.numbers) for name, probe in named])
+    if not has_unit.any():
         return levels, point, comma, units
-    is_tried = levels.spread(dressed) & ~(point | comma)
+    is_tried = levels.spread(has_unit) & ~(point | comma)
     owners = levels.spread(np.arange(len(units)))[is_tried].tolist()
     quantities = list(map(parse_numeral, levels.cells.filter(is_tried).to_pylist()))
     for owner, count, each in zip(owners, counts[is_tried].tolist(), quantities, strict=True):
@@ -315,19 +348,19 @@ def _numbers_in(
 
 
 def _currency_signs(numbers: ColumnStack, counts: Array) -> list[Counter[str]]:
-    """For each column, how many of its numbers have each sign."""
+    """Count for each column how many of its numbers have each currency sign."""
     units: list[Counter[str]] = [Counter() for _ in numbers.names]
     utf8 = arrow_cells.text_bytes(numbers.cells)
     for sign in CURRENCY_SIGNS:
         if sign.encode()[-1] in utf8:
             totals = numbers.totals(counts * _containing(numbers, sign))
-            for place in np.flatnonzero(totals).tolist():
-                units[place][sign] = int(totals[place])
+            for index in np.flatnonzero(totals).tolist():
+                units[index][sign] = int(totals[index])
     return units
 
 
 def _share_a_unit(words: list[str], is_numeric: bool) -> bool:
-    """Whether many of these are numbers that are dressed alike. It is slow to look into every word."""
+    """Return whether many of these are numbers with the same unit. It is slow to parse every word."""
     with_digits = _with_digits(words)
     if 3 * len(with_digits) <= len(words):
         return False
@@ -338,24 +371,27 @@ def _share_a_unit(words: list[str], is_numeric: bool) -> bool:
 
 @lru_cache(maxsize=1 << 12)  # trying formats is slow, and many columns may share their words
 def _suggested_formats(word: str) -> list[str]:
-    """A date in ISO form fits all, and so suggests no other."""
+    """Return the date formats that a word fits. One in ISO form fits all, and suggests no other."""
     return [ISO] if parse_date(word) else date_formats(word)
 
 
 def _with_dates(found: TypeCounts, text: pa.Array, formats: Collection[str]) -> TypeCounts:
-    """The counts, with how many of the column's cells fit each of these formats."""
+    """Add to the counts how many of the column's cells fit each of these date formats."""
     is_iso = arrow_cells.matches(text, arrow_cells.ISO_DATE)
     if any(map(resembles_iso, formats)):
         is_iso[:] = False
     iso_days = pc.utf8_slice_codeunits(text.filter(is_iso), 0, len("2000-01-01"))
     others = text.filter(~is_iso)
-    days = arrow_cells.days_and_clocks(others)[0] if ord(":") in arrow_cells.text_bytes(others) else others
+    days = others
+    if ord(":") in arrow_cells.text_bytes(others):
+        days, _ = arrow_cells.days_and_clocks(others)
     counts = Counter(found.formats)
     years = set(found.years)
     for pattern in set(formats) - set(counts):
-        # Days repeat, where whole moments do not. But a year may follow the time.
-        by_year = Counter[int]() if has_time(pattern) else _dates_by_year(days, pattern)
-        by_year = by_year or _dates_by_year(others, pattern)
+        # Days repeat, where whole timestamps do not. But a year may follow the time.
+        by_year = None if has_time(pattern) else _dates_by_year(days, pattern)
+        if not by_year:
+            by_year = _dates_by_year(others, pattern)
         counts[pattern] = by_year.total()
         if "%y" in pattern:
             years.update((pattern, year % 100) for year in by_year)
@@ -364,7 +400,7 @@ def _with_dates(found: TypeCounts, text: pa.Array, formats: Collection[str]) -> 
         iso=_dates_by_year(iso_days, ISO).total(),
         formats=+counts,
         years=frozenset(years),
-        utc_offsets=found.utc_offsets | _written_offsets(text, formats),
+        utc_offsets=found.utc_offsets | _text_offsets(text, formats),
     )
 
 
@@ -372,13 +408,21 @@ def _dates_by_year(text: pa.Array, pattern: str) -> Counter[int]:
     years: Counter[int] = Counter()
     distinct, counts = text.drop_null().value_counts().flatten()
     for cell, count in zip(distinct.to_pylist(), counts.to_pylist(), strict=True):
-        if moment := parse_date(cell, pattern):
-            years[moment.year] += count
+        if timestamp := parse_date(cell, pattern):
+            years[timestamp.year] += count
     return years
 
 
-def _written_offsets(text: pa.Array, formats: Collection[str]) -> frozenset[int]:
-    timed = [cell for cell in _spread_sample(text).to_pylist() if ":" in cell or any(map(has_time, formats))]
-    moments = filter(None, (parse_date(cell, pattern) for cell in timed for pattern in formats))
-    offsets = {moment.utcoffset() for moment in moments}
-    return frozenset(offset // timedelta(minutes=1) for offset in offsets if offset is not None)
+def _text_offsets(text: pa.Array, formats: Collection[str]) -> frozenset[int]:
+    """Return the offsets from UTC, in minutes, that a sample of the cells gives."""
+    formats_have_time = any(map(has_time, formats))
+    offsets = set()
+    for cell in _spread_sample(text).to_pylist():
+        if ":" not in cell and not formats_have_time:
+            continue
+        for pattern in formats:
+            timestamp = parse_date(cell, pattern)
+            offset = timestamp.utcoffset() if timestamp else None
+            if offset is not None:
+                offsets.add(offset // timedelta(minutes=1))
+    return frozenset(offsets)

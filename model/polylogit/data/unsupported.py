@@ -65,7 +65,7 @@ def refuse_foreign_text(name: str, start: str) -> None:
 
 
 def refuse_binary(name: str, start: bytes) -> None:
-    """For a file that could not be read. It passes only if it is text, in whichever encoding."""
+    """Refuse a file that could not be read, by its format's name. Text in any encoding passes."""
     import filetype  # only when needed, since it is slow to load
 
     refuse_foreign_text(name, start.decode("latin-1"))
@@ -75,7 +75,8 @@ def refuse_binary(name: str, start: bytes) -> None:
             raise _refusal(name, kind, remedy)
     if not is_binary or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return
-    if (found := filetype.guess(start)) is None:
+    found = filetype.guess(start)
+    if found is None:
         raise _refusal(name, "a binary file of an unknown format", _SAVE)
     remedy = "Unpack it first" if filetype.is_archive(start) else _SAVE
     raise _refusal(name, f"a file of the type {found.extension} ({found.mime})", remedy)

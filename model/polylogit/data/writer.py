@@ -1,4 +1,4 @@
-"""Tables out: CSV, Parquet or JSON Lines, a chunk at a time."""
+"""Writes tables as CSV, Parquet or JSON Lines, a chunk at a time."""
 
 import gzip
 import re
@@ -37,33 +37,38 @@ def write_tables(tables: Iterable[Table], path: PathOrUrl | None) -> None:
         raise PolylogitError(
             f"Cannot write a {extension} file. End the name with one of {', '.join(_WRITERS)}."
         )
-    packer: Callable[..., Any] = nullcontext
+    compress: Callable[..., Any] = nullcontext
     if name.endswith(".gz"):
-        packer = partial(gzip.open, mode="wb", compresslevel=6)
-    with replacing(path) as draft, draft.open("wb") as file, packer(file) as stream:
+        compress = partial(gzip.open, mode="wb", compresslevel=6)
+    with replacing(path) as temporary, temporary.open("wb") as file, compress(file) as stream:
         _WRITERS[extension](tables, stream)
 
 
-def _arrow(values: Values, spell: Callable[[str], str] = str) -> pa.Array:
+def _to_arrow(values: Values, escape: Callable[[str], str] = str) -> pa.Array:
     if isinstance(values, Strings):
-        return pa.array(map(spell, values.levels), pa.string()).take(
-            pa.array(values.codes, mask=values.codes < 0)
-        )
+        levels = pa.array(map(escape, values.levels), pa.string())
+        return levels.take(pa.array(values.codes, mask=values.codes < 0))
     return pa.array(values, from_pandas=True)
 
 
-def _cell(text: str) -> str:
-    """Text as a CSV cell. A leading apostrophe keeps a spreadsheet from running it as a formula."""
+def _to_arrow_table(table: Table) -> pa.Table:
+    return pa.table({name: _to_arrow(values) for name, values in table.columns.items()})
+
+
+def _csv_cell(text: str) -> str:
+    """Escape text as a CSV cell. A leading apostrophe keeps a spreadsheet from running it as a formula."""
     if _FORMULA.match(text):
         text = "'" + text
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+    if _NEEDS_QUOTES.search(text):
+        return '"' + text.replace('"', '""') + '"'
+    return text
 
 
 def _write_delimited(delimiter: str, tables: Iterable[Table], stream: Any) -> None:
     for index, table in enumerate(tables):
         if index == 0:
-            stream.write(f"{delimiter.join(map(_cell, table.columns))}\n".encode())
-        columns = [as_text(_arrow(values, _cell)) for values in table.columns.values()]
+            stream.write(f"{delimiter.join(map(_csv_cell, table.columns))}\n".encode())
+        columns = [as_text(_to_arrow(values, _csv_cell)) for values in table.columns.values()]
         columns[-1] = pc.binary_join_element_wise(columns[-1], "", "\n", null_handling="replace")
         lines = pc.binary_join_element_wise(*columns, delimiter, null_handling="replace")
         stream.write(text_bytes(lines).data)
@@ -72,7 +77,7 @@ def _write_delimited(delimiter: str, tables: Iterable[Table], stream: Any) -> No
 def _write_parquet(tables: Iterable[Table], stream: Any) -> None:
     import pyarrow.parquet as pq  # only when needed, since it is slow to load
 
-    batches = (pa.table({name: _arrow(values) for name, values in table.columns.items()}) for table in tables)
+    batches = map(_to_arrow_table, tables)
     first = next(batches, pa.table({}))
     with pq.ParquetWriter(stream, first.schema) as writer:
         writer.write(first)
@@ -83,10 +88,12 @@ def _write_parquet(tables: Iterable[Table], stream: Any) -> None:
 def _write_json_lines(tables: Iterable[Table], stream: Any) -> None:
     options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
     for table in tables:
-        # NumPy's own scalars keep a float32 as short as it is in a CSV file.
-        columns = [
-            v.tolist() if isinstance(v, Strings) else list(np.asarray(v)) for v in table.columns.values()
-        ]
+        columns: list[list[Any]] = []
+        for values in table.columns.values():
+            if isinstance(values, Strings):
+                columns.append(values.tolist())
+            else:  # NumPy's own scalars keep a float32 as short as it is in a CSV file
+                columns.append(list(np.asarray(values)))
         for row in zip(*columns, strict=True):
             stream.write(orjson.dumps(dict(zip(table.columns, row, strict=True)), option=options))
 

@@ -20,28 +20,29 @@ MARGIN = 1e-7
 
 def ascend(objective: Objective, start: Array, tolerance: float, report: IterationCallback) -> Solution:
     squares = (objective.spread**2 + objective.ridge)[:, None]
-    reach = np.divide(1, squares, out=np.zeros_like(squares), where=objective.spread[:, None] > 0)
+    scaling = np.divide(1, squares, out=np.zeros_like(squares), where=objective.spread[:, None] > 0)
     lasso = 0 if objective.lasso is None else objective.lasso[:, None]
     point = objective.at(start.astype(np.float64))
     rate = 1.0
     history = [point.value]
     for _ in range(MAX_STEPS):
-        theta = point.theta - rate * reach * point.gradient
-        theta -= np.clip(theta, -rate * reach * lasso, rate * reach * lasso)
+        theta = point.theta - rate * scaling * point.gradient
+        shrinkage = rate * scaling * lasso
+        theta -= np.clip(theta, -shrinkage, shrinkage)
         if objective.bounds is not None:
             theta[theta * objective.bounds[:, None] < 0] = 0
         after = objective.at(theta)
         step = theta - point.theta
-        length = np.vdot(step * squares, step)
+        squared_length = np.vdot(step * squares, step)
         # A rate of at most 1 / curvature is sure to lower J, which is convex.
-        if not np.vdot(after.gradient - point.gradient, step) <= length / rate:
+        if not np.vdot(after.gradient - point.gradient, step) <= squared_length / rate:
             rate /= 2
             continue
         point = after
         history.append(point.value)
         report(len(history) - 1, point.value)
-        if point.value < NO_LOSS or length / rate**2 <= MARGIN * tolerance * point.value:
+        if point.value < NO_LOSS or squared_length / rate**2 <= MARGIN * tolerance * point.value:
             return Solution(point, True, tuple(history))
         rate *= 1.1
-    settled = history[len(history) // 2] - point.value <= tolerance * point.value
-    return Solution(point, settled, tuple(history))
+    has_settled = history[len(history) // 2] - point.value <= tolerance * point.value
+    return Solution(point, has_settled, tuple(history))

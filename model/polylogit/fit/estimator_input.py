@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -20,54 +20,68 @@ _CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False, "multi_output": T
 
 
 def array_rows(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Rows[Chunk], Array, int]:
-    """The rows, their classes and their number of dense terms. The estimator is told X's columns."""
+    """Return the rows, their classes and their number of dense terms.
+
+    As scikit-learn requires, this also records X's columns on the estimator.
+    """
     if not hasattr(X, "__dask_graph__"):
         X, y = validate_data(estimator, X, y, **_CHECKS)
-        block = _LabelledBlock.of(X, y, weights)
-        return LocalRows.of(block.chunk.split(len(block.classes))), block.classes, block.chunk.dense.shape[1]
+        block = _ArrayPart.of(X, y, weights)
+        chunks = block.chunk.split(len(block.classes))
+        return LocalRows.of(chunks), block.classes, block.chunk.dense.shape[1]
     require_dask("Fitting Dask arrays")
     from polylogit.rows.dask_arrays import dask_rows
 
     # An empty array or frame of X's kind, which has its columns' names.
     validate_data(estimator, X._meta, y, skip_check_array=True)
     blocks = dask_rows(_dask_block, X, y=y, sample_weight=weights)
-    found, dense, widths = blocks.reduce(_LabelledBlock.summary)
-    classes = np.unique(np.concatenate(found))
-    estimator.n_features_in_ = widths[0]
+    summaries = blocks.reduce(_ArrayPart.summary)
+    classes = np.unique(np.concatenate([summary.classes for summary in summaries]))
+    estimator.n_features_in_ = summaries[0].columns
     split = partial(Chunk.split, classes=len(classes), cores=1)
-    return blocks.map(partial(_LabelledBlock.among, classes=classes)).persist(cut=split), classes, dense[0]
+    rows = blocks.map(partial(_ArrayPart.relabelled, classes=classes)).persist(cut=split)
+    return rows, classes, summaries[0].dense_terms
+
+
+class _PartSummary(NamedTuple):
+    classes: Array
+    columns: int
+    dense_terms: int
 
 
 @dataclass(frozen=True)
-class _LabelledBlock:
-    """Rows whose targets count only the classes that they themselves hold."""
+class _ArrayPart:
+    """Some rows, whose targets are indices into only the `classes` that they themselves hold."""
 
     classes: Array
     chunk: Chunk
 
     @classmethod
-    def of(cls, X: Any, y: Any, weights: Any, index: int = 0) -> "_LabelledBlock":
+    def of(cls, X: Any, y: Any, weights: Any, index: int = 0) -> "_ArrayPart":
         classes, targets = _targets(y)
         chunk = _as_chunk(X, targets, row_weights(weights, X))
         return cls(classes, replace(chunk, key=(index,)))
 
-    def summary(self) -> tuple[list[Array], list[int], list[int]]:
-        dense = self.chunk.dense
-        rest = self.chunk.sparse
-        return [self.classes], [dense.shape[1]], [(dense if rest is None else rest).shape[1]]
+    def summary(self) -> list[_PartSummary]:
+        """Describe the part. The result is a list, so that merging joins those of all parts."""
+        chunk = self.chunk
+        x = chunk.dense if chunk.sparse is None else chunk.sparse
+        return [_PartSummary(self.classes, columns=x.shape[1], dense_terms=chunk.dense.shape[1])]
 
-    def among(self, classes: Array) -> Chunk:
-        y = self.chunk.y
-        return replace(self.chunk, y=np.searchsorted(classes, self.classes)[y] if y.ndim == 1 else y)
+    def relabelled(self, classes: Array) -> Chunk:
+        """Return the chunk with its targets as indices into all the data's `classes`."""
+        if self.chunk.y.ndim == 2:
+            return self.chunk
+        return replace(self.chunk, y=np.searchsorted(classes, self.classes)[self.chunk.y])
 
 
-def _dask_block(index: int, X: Any, y: Any, weights: Any) -> _LabelledBlock:
+def _dask_block(index: int, X: Any, y: Any, weights: Any) -> _ArrayPart:
     X, y = check_X_y(X, y, **_CHECKS)
-    return _LabelledBlock.of(X, y, weights, index)
+    return _ArrayPart.of(X, y, weights, index)
 
 
 def _targets(y: Any) -> tuple[Array, Array]:
-    """The classes, and y as indices into them or as distributions."""
+    """Return the classes, and y as indices into them or as distributions."""
     if y.ndim == 2 and y.shape[1] > 1:
         y = check_array(y, dtype=np.float64, input_name="y")
         totals = y.sum(axis=1, keepdims=True)
@@ -78,7 +92,7 @@ def _targets(y: Any) -> tuple[Array, Array]:
 
 
 def class_indices(y: Any) -> tuple[Array, Array]:
-    """The sorted classes, and each label's index among them."""
+    """Return the sorted classes, and each label's index among them."""
     y = column_or_1d(y, warn=True)
     check_classification_targets(y)
     classes = np.unique(y)
@@ -86,6 +100,7 @@ def class_indices(y: Any) -> tuple[Array, Array]:
 
 
 def row_weights(sample_weight: Any, X: Any) -> Array | None:
+    """Validate `sample_weight`, and return it as an array."""
     if sample_weight is None:
         return None
     weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")

@@ -1,6 +1,9 @@
-"""One whole fit: validate, choose alpha, fit every row, and describe the result."""
+"""One whole fit: choose alpha on held-out rows, fit every row, and describe the result.
 
-from collections.abc import Callable, Sequence
+The result is W [D, K] and b [K], for D terms and K classes. `objective` says what they minimise.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, TypeVar
@@ -19,14 +22,12 @@ from polylogit.fit.settings import FitSettings
 from polylogit.fit.solver import TOLERANCE, IterationCallback, Solution, maximise_likelihood, minimise
 from polylogit.fit.statistics import MAX_WEIGHTS, compute_statistics, weight_count
 from polylogit.fit.text_terms import TextTerms
-from polylogit.fit.validation import CrossValidation, Scorer
+from polylogit.fit.validation import CrossValidation, FitProgress, Scorer
 from polylogit.metrics.scores import Scores
 from polylogit.rows import Rows
 from polylogit.rows.local import one_blas_thread
 
 H = TypeVar("H")
-Progress = Callable[[str, int, float], None]
-"""Told the stage in words, the iteration within it, and the objective."""
 
 # Losses that sum to less than ln 2 leave no row misclassified. The margin below that allows for weights.
 PERFECT_LOSS = 1e-3
@@ -34,6 +35,8 @@ PERFECT_LOSS = 1e-3
 
 @dataclass(frozen=True, kw_only=True)
 class Fit(Generic[H]):
+    """The result of a fit. Old pickles name this class and its fields."""
+
     weights: Array
     """[D, K], in the user's units."""
     intercept: Array
@@ -43,7 +46,7 @@ class Fit(Generic[H]):
     deviations: Array
     """[D], their standard deviations."""
     rows: int
-    """Those with a weight above 0."""
+    """How many rows have a weight above 0."""
     alpha: float
     objective: float
     log_likelihood: float
@@ -60,10 +63,10 @@ class Fit(Generic[H]):
     """The merged results of the caller's scorer on those rows, or None."""
     warnings: tuple[PolylogitWarning, ...]
     statistics: Statistics | None = None
-    """With alpha 0."""
+    """Standard errors and tests, which only a fit with alpha 0 has."""
 
     def probabilities(self, chunk: Chunk) -> Array:
-        """[n, K]"""
+        """Return each row's probabilities, as [n, K]."""
         model = LinearModel(np.vstack([self.intercept, self.weights]), np.zeros(0), subtract=False)
         return model.probabilities(chunk).T
 
@@ -80,7 +83,7 @@ def fit_rows(
     classes: int,
     scaled: Array,
     settings: FitSettings,
-    progress: Progress | None = None,
+    progress: FitProgress | None = None,
     names: Sequence[str] | None = None,
     scorer: Scorer[H] | None = None,
     texts: Sequence[TextTerms] = (),
@@ -94,7 +97,7 @@ def fit_rows(
     with one_blas_thread():
         objective = build_objective(rows, classes, np.asarray(scaled, dtype=bool), settings, texts, signs)
         names = names or [f"c{term}" for term in range(1, objective.shape[0])]
-        _check(objective, names)
+        _check_fittable(objective, names)
         start = objective.start()
         scores = None
         held_out = None
@@ -110,11 +113,15 @@ def fit_rows(
                 best = validation.trial(objective.alpha)
                 path = validation.path
             scores = best.scores
-            held_out = validation.score(best, scorer) if scorer else None
+            if scorer:
+                held_out = validation.score(best, scorer)
             if best.alpha > 0:  # without a penalty, a fold can be separated where the whole is not
                 start = best.thetas[0] * objective.free[:, None]
-        fit = _fit_penalised if objective.alpha else partial(_fit_unpenalised, names=names)
-        outcome = fit(objective, start, partial(report, "fitting"))
+        on_iteration = partial(report, "fitting")
+        if objective.alpha:
+            outcome = _fit_penalised(objective, start, on_iteration)
+        else:
+            outcome = _fit_unpenalised(objective, start, on_iteration, names)
     solution = outcome.solution
     weights, intercept = objective.coefficients(solution.point.theta)
     return Fit(
@@ -141,7 +148,9 @@ def fit_rows(
 def _fit_penalised(objective: Objective, start: Array, report: IterationCallback) -> _Outcome:
     solve = ascend if objective.settings.solver == "gradient" else minimise
     solution = solve(objective, start, TOLERANCE, report)
-    return _Outcome(solution, [] if solution.converged else [convergence_warning(objective, solution)])
+    if solution.converged:
+        return _Outcome(solution)
+    return _Outcome(solution, [convergence_warning(objective, solution)])
 
 
 def _fit_unpenalised(
@@ -157,7 +166,8 @@ def _fit_unpenalised(
     rough = None
     if objective.settings.solver == "gradient":
         outcome = _fit_penalised(reduced, start, report)
-        if not (rough := outcome.solution).converged:
+        rough = outcome.solution
+        if not rough.converged:
             return outcome
     solution = maximise_likelihood(reduced, rough or start, report)
     if not solution.converged:
@@ -167,7 +177,8 @@ def _fit_unpenalised(
         at_bounds = f"they do not hold at a bound, and a constraint keeps the weight of {listed(held)} at 0"
         return _without_statistics(objective, solution.point.theta, report, at_bounds)
     statistics, warnings = compute_statistics(objective, solution.point, basis, names)
-    return _Outcome(replace(solution, converged=not _is_separated(objective, solution)), warnings, statistics)
+    solution = replace(solution, converged=not _is_separated(objective, solution))
+    return _Outcome(solution, warnings, statistics)
 
 
 def _terms_at_bounds(objective: Objective, theta: Array, names: Sequence[str]) -> list[str]:
@@ -180,6 +191,7 @@ def _terms_at_bounds(objective: Objective, theta: Array, names: Sequence[str]) -
 def _without_statistics(
     objective: Objective, start: Array, report: IterationCallback, reason: str
 ) -> _Outcome:
+    """Fit with the usual solver, and warn that for this `reason` there are no standard errors."""
     outcome = _fit_penalised(objective, start, report)
     no_errors = PolylogitWarning(
         f"There are no standard errors, and no check for collinear terms or partial separation: {reason}.",
@@ -195,24 +207,23 @@ def _without_statistics(
 
 
 def _is_separated(objective: Objective, solution: Solution) -> bool:
-    """Whether the classes are completely separated. J then has no least value to converge to."""
+    """Return whether the classes are completely separated. J then has no minimum to converge to."""
     return solution.point.loss * objective.moments.rows < PERFECT_LOSS
 
 
 def convergence_warning(objective: Objective, solution: Solution) -> PolylogitWarning:
-    remedy = (
-        "Use the solver auto."
-        if objective.settings.solver == "gradient"
-        else "A larger alpha is easier to fit."
-    )
-    cause = "" if objective.alpha else ", so there are no standard errors. The classes may be separated"
+    if objective.settings.solver == "gradient":
+        remedy = "Use the solver auto."
+    else:
+        remedy = "A larger alpha is easier to fit."
+    consequence = "" if objective.alpha else ", so there are no standard errors. The classes may be separated"
     return PolylogitWarning(
-        f"The fit did not converge in {len(solution.history) - 1:,} iterations{cause}. {remedy}",
+        f"The fit did not converge in {len(solution.history) - 1:,} iterations{consequence}. {remedy}",
         code="not_converged",
     )
 
 
-def _check(objective: Objective, names: Sequence[str]) -> None:
+def _check_fittable(objective: Objective, names: Sequence[str]) -> None:
     moments = objective.moments
     if np.count_nonzero(moments.class_weights) < 2:
         raise DataError("the rows hold only one class, and a classifier needs at least two", code="one_class")
@@ -221,7 +232,9 @@ def _check(objective: Objective, names: Sequence[str]) -> None:
             f"a threshold needs two classes, and there are {objective.classes}: leave it out",
             code="unsupported_by_model",
         )
-    for term in np.flatnonzero(~(np.abs(moments.means) + moments.deviations < 1e100)).tolist():
+    is_finite = np.abs(moments.means) + moments.deviations < 1e100
+    if not is_finite.all():
+        term = int(is_finite.argmin())
         raise DataError(
             f"{quoted(names[term])} holds NaN, infinity or a number beyond 1e100: correct or rescale it",
             code="not_finite",

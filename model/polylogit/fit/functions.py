@@ -15,37 +15,37 @@ Floats = NDArray[np.float64]
 
 
 def log_softmax(logits: ArrayLike) -> Floats:
-    """ln p. Subtracting the largest logit changes no probability, and keeps exp from overflowing."""
+    """Return ln p. Subtracting the largest logit changes no probability, and keeps exp from overflowing."""
     z = np.asarray(logits, dtype=np.float64)
     z = z - z.max(axis=-1, keepdims=True)
     return np.asarray(z - np.logaddexp.reduce(z, axis=-1, keepdims=True))
 
 
 def softmax(logits: ArrayLike) -> Floats:
-    """The probabilities p of logits [..., K]."""
+    """Return the probabilities p of logits [..., K]."""
     return np.exp(log_softmax(logits))
 
 
 def sigmoid(logit: ArrayLike) -> Floats:
-    """1 / (1 + exp(−z)): the second of the two probabilities softmax([0, z])."""
+    """Return 1 / (1 + exp(−z)), which is the second of the two probabilities softmax([0, z])."""
     return np.exp(-np.logaddexp(0.0, -np.asarray(logit, dtype=np.float64)))
 
 
 def cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Floats:
-    """H(y, softmax(z)) for each row. Targets are class indices [...] or distributions [..., K]."""
+    """Return H(y, softmax(z)) for each row. Targets are class indices [...] or distributions [..., K]."""
     log_p = log_softmax(logits)
     y = _distributions(targets, log_p.shape)
     return np.einsum("...k,...k", y, np.where(y > 0, -log_p, 0.0))  # type: ignore[no-any-return]
 
 
 def softmax_jacobian(logits: ArrayLike) -> Floats:
-    """∂p/∂z = diag(p) − p pᵀ for each row, as [..., K, K]."""
+    """Return ∂p/∂z = diag(p) − p pᵀ for each row, as [..., K, K]."""
     p = softmax(logits)
     return p[..., :, None] * (np.eye(p.shape[-1]) - p[..., None, :])
 
 
 def cross_entropy_gradient(logits: ArrayLike, targets: ArrayLike) -> Floats:
-    """∂H/∂z = p − y for each row. Targets are as for `cross_entropy`."""
+    """Return ∂H/∂z = p − y for each row. Targets are as for `cross_entropy`."""
     p = softmax(logits)
     return p - _distributions(targets, p.shape)
 

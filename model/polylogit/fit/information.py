@@ -15,7 +15,8 @@ of weights has a standard error if it is orthogonal to all of them.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,7 @@ MIN_EIGENVALUE = 1e-13
 
 @dataclass(frozen=True)
 class OrthonormalBasis:
-    """Rows of θ are counted from the intercept, which is 0."""
+    """A basis of the terms that are not collinear. Rows of θ are counted from the intercept, which is 0."""
 
     matrix: Array
     """T [1 + D, rank]. The columns of [1, X − c] T are orthonormal under the rows' weights."""
@@ -52,34 +53,34 @@ class OrthonormalBasis:
         model = objective.model(np.zeros(objective.shape))
         spread = objective.spread
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-        inner = (
-            objective.rows.reduce(partial(_gram, model, objective.moments.weight)) * scale * scale[:, None]
-        )
+        raw_inner = objective.rows.reduce(partial(_gram, model, objective.moments.weight))
+        inner = raw_inner * scale * scale[:, None]
         # Numbers go last. Where one recodes a category, leaving it out is simpler than leaving out a level.
-        number = np.zeros(len(spread), bool)
-        number[1 : 1 + len(objective.scaled)] = objective.scaled
+        is_number = np.zeros(len(spread), bool)
+        is_number[1 : 1 + len(objective.scaled)] = objective.scaled
         vectors = np.zeros_like(inner)
         images = np.zeros_like(inner)
         rank = 0
         dependencies = {}
-        for term in sorted(np.flatnonzero(spread).tolist(), key=lambda term: number[term]):
+        for term in sorted(np.flatnonzero(spread).tolist(), key=lambda term: is_number[term]):
             v = np.zeros(len(spread))
             v[term] = 1
             for _ in range(2):  # the second round removes what rounding left of the first
                 v -= (images[:rank] @ v) @ vectors[:rank]
             image = inner @ v
-            if (square := v @ image) > MIN_MEAN_SQUARE * (v @ v):
+            square = v @ image
+            if square > MIN_MEAN_SQUARE * (v @ v):
                 vectors[rank] = v / square**0.5
                 images[rank] = image / square**0.5
-                rank = rank + 1
+                rank += 1
             else:
-                dependencies[term] = [
-                    other for other in _members(v, scale, objective.centre) if other != term
-                ]
+                combination = _terms_in(v, scale, objective.centre)
+                dependencies[term] = [other for other in combination if other != term]
         return cls((vectors[:rank] * scale).T, dependencies)
 
     @property
     def collinear(self) -> list[int]:
+        """The rows of θ that take part in any dependency."""
         return sorted(set(self.dependencies).union(*self.dependencies.values()))
 
 
@@ -88,15 +89,16 @@ def _gram(model: LinearModel, total_weight: float, chunk: Chunk) -> Array:
     return gram(model, chunk, rows, np.sqrt(chunk.weights[rows] / total_weight)[None])
 
 
-def _members(v: Array, scale: Array, centre: Array) -> list[int]:
-    """The terms in a combination that is 0, and the intercept if their means do not cancel."""
-    terms = np.flatnonzero(np.abs(v[1:]) > MIN_COEFFICIENT_SHARE * np.abs(v).max())
+def _terms_in(v: Array, scale: Array, centre: Array) -> list[int]:
+    """Return the rows of θ in a combination that is 0. The intercept is one, unless their means cancel."""
+    largest = np.abs(v).max()
+    terms = np.flatnonzero(np.abs(v[1:]) > MIN_COEFFICIENT_SHARE * largest)
+    rows = [int(term) + 1 for term in terms]
     means = (v[1:] * scale[1:] * centre)[terms]
-    constant = (
-        abs(means.sum())
-        > MIN_COEFFICIENT_SHARE * np.abs(means).sum() + MIN_COEFFICIENT_SHARE**2 * np.abs(v).max()
-    )
-    return [0] * int(constant) + [int(term) + 1 for term in terms]
+    rounding = MIN_COEFFICIENT_SHARE * np.abs(means).sum() + MIN_COEFFICIENT_SHARE**2 * largest
+    if abs(means.sum()) > rounding:
+        return [0, *rows]
+    return rows
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ class FisherInformation:
         rank = basis.matrix.shape[1]
         others = np.delete(np.arange(objective.classes), moments.class_weights.argmax())
         weights = objective.coefficients(theta)[0]
-        blocks = partial(_blocks, objective.model(theta), basis.matrix, moments.weight)
+        blocks = partial(_row_blocks, objective.model(theta), basis.matrix, moments.weight)
         full, limit = objective.rows.reduce(partial(_informations, blocks, others))
         values, vectors = np.linalg.eigh(limit)
         finite = vectors[:, values > MIN_EIGENVALUE]
@@ -138,13 +140,13 @@ class FisherInformation:
         return cls(root, by_class(null), weights @ jacobian, errors)
 
 
-Blocks = partial[Iterator[tuple[Array, Array, Array]]]
+_RowBlocks = partial[Iterator[tuple[Array, Array, Array]]]
 
 
-def _blocks(
+def _row_blocks(
     model: LinearModel, basis: Array, weight: float, chunk: Chunk
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """A few rows at a time: their shares of the weight [n], p [n, K] and u [n, rank]."""
+    """Yield a few rows at a time: their fractions of the total weight [n], p [n, K] and u [n, rank]."""
     rows = np.flatnonzero(chunk.weights)
     step = BLOCK_CELLS // (len(basis) * model.classes)
     for start in range(0, len(rows), step):
@@ -152,39 +154,40 @@ def _blocks(
         yield block.weights / weight, model.probabilities(block).T, model.design(block) @ basis
 
 
-def _informations(blocks: Blocks, classes: Array, chunk: Chunk) -> tuple[Array, Array]:
-    """I as it is, and in the limit where the vanishing probabilities are 0."""
+def _informations(blocks: _RowBlocks, classes: Array, chunk: Chunk) -> Any:
+    """Return a chunk's part of I as it is, and in the limit where the vanishing probabilities are 0."""
+    total = None
+    for row_fractions, p, u in blocks(chunk):
+        is_vanishing = (p < VANISHING_PROBABILITY) & (p * row_fractions[:, None] < VANISHING_LOSS)
+        full = _information(row_fractions, p, u, classes)
+        limit = full
+        if is_vanishing.any():
+            limit = _information(row_fractions, p * ~is_vanishing, u, classes)
+        total = merge(total, (full, limit))
+    return total
 
-    def both(shares: Array, p: Array, u: Array) -> tuple[Array, Array]:
-        vanishing = (p < VANISHING_PROBABILITY) & (p * shares[:, None] < VANISHING_LOSS)
-        full = _information(shares, p, u, classes)
-        return full, _information(shares, p * ~vanishing, u, classes) if vanishing.any() else full
 
-    return reduce(merge, (both(*block) for block in blocks(chunk)), None)  # type: ignore[no-any-return]
-
-
-def _information(shares: Array, p: Array, u: Array, classes: Array) -> Array:
-    a = _outer(p[:, classes] * np.sqrt(shares)[:, None], u)
+def _information(row_fractions: Array, p: Array, u: Array, classes: Array) -> Array:
+    a = _outer(p[:, classes] * np.sqrt(row_fractions)[:, None], u)
     matrix = -(a.T @ a)
     blocks = matrix.reshape(len(classes), u.shape[1], len(classes), u.shape[1])
-    for place, variances in enumerate((p.T * complement(p.T))[classes] * shares):
-        blocks[place, :, place] = (u.T * variances) @ u
+    for position, variances in enumerate((p.T * complement(p.T))[classes] * row_fractions):
+        blocks[position, :, position] = (u.T * variances) @ u
     return np.asarray(matrix)
 
 
-def _effect_sums(blocks: Blocks, weights: Array, chunk: Chunk) -> tuple[Array, Array]:
-    """The means of the softmax Jacobian [K, K], and of eⱼₖ pₗ u [D, K, K, rank]."""
-
-    def sums(shares: Array, p: Array, u: Array) -> tuple[Array, Array]:
-        weighted = p * shares[:, None]
+def _effect_sums(blocks: _RowBlocks, weights: Array, chunk: Chunk) -> Any:
+    """Return a chunk's part of the means of the softmax Jacobian [K, K], and of eⱼₖ pₗ u [D, K, K, rank]."""
+    total = None
+    for row_fractions, p, u in blocks(chunk):
+        weighted = p * row_fractions[:, None]
         effects = weighted[:, None] * (weights - (p @ weights.T)[:, :, None])
         products = effects.reshape(len(p), -1).T @ _outer(p, u)
         jacobian = np.diag(weighted.sum(axis=0)) - weighted.T @ p
-        return jacobian, products.reshape(*weights.shape, p.shape[1], u.shape[1])
-
-    return reduce(merge, (sums(*block) for block in blocks(chunk)), None)  # type: ignore[no-any-return]
+        total = merge(total, (jacobian, products.reshape(*weights.shape, p.shape[1], u.shape[1])))
+    return total
 
 
 def _outer(left: Array, right: Array) -> Array:
-    """Row by row, flattened."""
+    """Return the outer product of each pair of rows, flattened."""
     return np.asarray(left[:, :, None] * right[:, None]).reshape(len(left), -1)

@@ -1,8 +1,12 @@
-"""The weighted mean and spread of every term, from one pass over the rows."""
+"""The weighted mean and standard deviation of every term, from one pass over the rows.
+
+    mean = Σ s x / Σ s        deviation² = Σ s (x − mean)² / Σ s        both [D], with s the rows' weights
+
+Chunks merge by Chan, Golub and LeVeque's update, since raw sums of squares would lose a timestamp's spread.
+"""
 
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import add
+from functools import partial
 
 import numpy as np
 
@@ -16,14 +20,14 @@ BLOCK_CELLS = 2**16
 @dataclass(frozen=True)
 class Moments:
     rows: int
-    """Those with a weight above 0."""
+    """How many rows have a weight above 0."""
     class_weights: Array
     means: Array
     squares: Array
     """Σ s (x − mean)², which is exactly 0 for a constant term."""
     dense_terms: int
     cells: int
-    """The values that a pass reads."""
+    """How many values a pass reads."""
 
     @classmethod
     def of(cls, rows: Rows[Chunk], classes: int) -> "Moments":
@@ -41,14 +45,14 @@ class Moments:
         return np.sqrt(self.squares / self.weight)
 
     def __add__(self, other: "Moments") -> "Moments":
-        # Chan, Golub and LeVeque's update: raw sums of squares would lose a timestamp's spread.
-        share = other.weight / (self.weight + other.weight)
+
+        fraction = other.weight / (self.weight + other.weight)
         gap = other.means - self.means
         return Moments(
             self.rows + other.rows,
             self.class_weights + other.class_weights,
-            self.means + gap * share,
-            self.squares + other.squares + gap**2 * (self.weight * share),
+            self.means + gap * fraction,
+            self.squares + other.squares + gap**2 * (self.weight * fraction),
             self.dense_terms,
             self.cells + other.cells,
         )
@@ -72,6 +76,7 @@ def _chunk_moments(classes: int, chunk: Chunk) -> Moments | None:
 
 
 def _dense_moments(x: Array, weights: Array) -> Array:
+    """Return the means and the squares as [2, Dd]. Sums are taken about one row, which keeps their digits."""
     origin = x[weights.argmax()].astype(np.float64)
     step = max(1, BLOCK_CELLS // max(1, x.shape[1]))
 
@@ -81,7 +86,10 @@ def _dense_moments(x: Array, weights: Array) -> Array:
         block -= origin
         return np.stack([s @ block, s @ np.square(block, out=block)])
 
-    return _about_mean(origin, reduce(add, map(sums, range(0, len(x), step))), weights.sum())
+    total = sums(0)
+    for start in range(step, len(x), step):
+        total += sums(start)
+    return _about_mean(origin, total, weights.sum())
 
 
 def _sparse_moments(chunk: Chunk, weights: Array) -> Array:
@@ -97,6 +105,6 @@ def _sparse_moments(chunk: Chunk, weights: Array) -> Array:
 
 
 def _about_mean(origin: Array, sums: Array, weight: float) -> Array:
-    """The mean and Σ s (x − mean)², from Σ s (x − origin) and Σ s (x − origin)²."""
+    """Return the mean and Σ s (x − mean)², from Σ s (x − origin) and Σ s (x − origin)²."""
     offset = sums[0] / weight
     return np.stack([origin + offset, np.maximum(sums[1] - sums[0] * offset, 0.0)])

@@ -16,6 +16,8 @@ MAX_FOLDS = 100
 
 @dataclass(frozen=True, kw_only=True)
 class FitSettings:
+    """The settings of a fit, validated. Old pickles name this class and its fields."""
+
     alpha: float | None = None
     """The penalty's strength. None picks it by held-out log loss."""
     l1_ratio: float = 0.0
@@ -38,8 +40,8 @@ class FitSettings:
         self._expect("standardize", self.standardize in (True, False), "true or false")
         self._expect("solver", self.solver in SOLVERS, " or ".join(SOLVERS))
         self._expect("class_weight", self.class_weight in (None, "balanced"), "balanced, or left out")
-        folds = self.folds in (None, 0) or _within(self.folds, 2, MAX_FOLDS, Integral)
-        self._expect("folds", folds, f"from 2 to {MAX_FOLDS}, or 0 for no validation")
+        are_folds_valid = self.folds in (None, 0) or _within(self.folds, 2, MAX_FOLDS, Integral)
+        self._expect("folds", are_folds_valid, f"from 2 to {MAX_FOLDS}, or 0 for no validation")
         self._expect("seed", _within(self.seed, 0, 2**63, Integral), "a whole number, 0 or more")
         self._expect("threshold", self.threshold is None or _within(self.threshold, 0, 1), "from 0 to 1")
         self._expect("terms", self.terms in TERMS, "linear, curves or auto")
@@ -56,12 +58,12 @@ class FitSettings:
 
     @property
     def is_classical(self) -> bool:
-        """Whether they ask for the plain softmax regression, by any option that only makes sense of it."""
+        """Whether some option asks for plain softmax regression, since it makes sense of nothing else."""
         is_fixed = self.alpha is not None or self.folds == 0 or not self.standardize
         return is_fixed or self.conflict_with_curves() is not None
 
     def conflict_with_curves(self) -> tuple[Option, str] | None:
-        """An option that rules them out, and why."""
+        """Return an option that rules out curves and the reason, if there is one."""
         if self.alpha == 0:
             return Option("alpha", 0), ", since a curve needs a penalty"
         if self.l1_ratio:
@@ -78,7 +80,7 @@ class FitSettings:
 
 
 def python_scalar(value: Any) -> Any:
-    """NumPy's scalars, which a grid search passes, as Python's own, which can be saved."""
+    """Convert a NumPy scalar, which a grid search passes, to Python's own, which can be saved."""
     return value.item() if isinstance(value, np.generic) else value
 
 

@@ -1,7 +1,13 @@
 """One quasi-Newton loop that minimises every objective.
 
-Large problems make their passes in float32 and finish in float64 only if that is not enough. Small ones
-have the exact Hessian on every step, which makes the loop Newton's method, and run to float64's precision.
+    θ ← θ + length · step        step = −H⁻¹ ∇J(θ)
+
+`quasi_newton` gives the step, and backtracking from 1 to Armijo's condition gives its length. The descent
+has converged when both the gain that the next step promises and the gain of the latest steps are within the
+tolerance, relative to J.
+
+Large problems make their passes in float32, and finish in float64 only if that is not enough. Small ones have
+the exact Hessian on every step, which makes the loop Newton's method, and run to float64's precision.
 """
 
 from collections.abc import Callable
@@ -18,8 +24,11 @@ from polylogit.rows.local import LocalRows
 TOLERANCE = 1e-6
 FULL_PRECISION = 1e-13
 MAX_ITERATIONS = 2_000
+# After this many iterations, a descent goes on with the most detailed Hessian that it can have.
 PATIENCE = 100
-CHEAP_TOLERANCE, CHEAP_ITERATIONS = 1e-4, 30
+# Newton's method starts from the end of a descent with these limits.
+CHEAP_TOLERANCE = 1e-4
+CHEAP_ITERATIONS = 30
 NEWTON_ITERATIONS = 200
 # Separated classes have no optimum: J only falls towards 0.
 NO_LOSS = 1e-15
@@ -28,8 +37,12 @@ SMALL_PASS_MULTIPLICATIONS = 2e6
 # In float32, a direction with less than this share of its terms' curvature is lost in rounding.
 MIN_FLOAT32_PIVOT = 2e-5
 
-# The sample that gives a start: a share of the rows, within these bounds on its rows and its values.
-ROUGH_SHARE, ROUGH_ROWS, ROUGH_CELLS = 7, (4_000, 2**15), 2**23
+# The sample that gives a start: a seventh of the rows, within these bounds on its rows and its values.
+ROUGH_ROWS_DIVISOR = 7
+MIN_ROUGH_ROWS = 4_000
+MAX_ROUGH_ROWS = 2**15
+MAX_ROUGH_CELLS = 2**23
+# The correction pairs that outlast a new estimate of the Hessian.
 KEPT_PAIRS = 3
 # A line search that keeps less of a step than this shows that the Hessian's estimate no longer holds.
 POOR_STEP = 0.05
@@ -38,7 +51,7 @@ IterationCallback = Callable[[int, float], None]
 
 
 def ignore_iteration(iteration: int, value: float) -> None:
-    """A `IterationCallback` that is not shown."""
+    """Ignore an iteration's number and its J."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +64,13 @@ class Solution:
 
 @dataclass(frozen=True)
 class _Phase:
+    """The settings of one descent. `minimise` tries several in turn, from the cheapest."""
+
     dtype: type[np.floating]
     layout: HessianLayout
     tolerance: float
     iterations: int = MAX_ITERATIONS
-    given: HessianEstimate | None = field(default=None, compare=False)
+    fixed_hessian: HessianEstimate | None = field(default=None, compare=False)
     """An estimate of the Hessian to keep throughout, in place of those taken on the way."""
 
 
@@ -66,9 +81,9 @@ def minimise(
     report: IterationCallback,
     iterations: int = MAX_ITERATIONS,
 ) -> Solution:
-    """Descend from `start` until J is within `tolerance` of its least, relatively."""
-    layout = HessianLayout.suiting(objective)
-    history = list[float]()
+    """Descend from `start` until J is within `tolerance` of its minimum, relatively."""
+    layout = HessianLayout.choose(objective)
+    history: list[float] = []
     if not start[1:].any():
         start = _rough_start(objective, layout, start)
     small = objective.moments.cells * objective.shape[1] <= SMALL_PASS_MULTIPLICATIONS
@@ -77,17 +92,17 @@ def minimise(
     elif tolerance <= TOLERANCE and (objective.lasso is not None or not layout.covers(objective)):
         tolerance /= 10  # damped steps and diagonals promise less than is left
     # Few descents drag on, and those are worth the whole Hessian.
-    richest = HessianLayout.suiting(objective, last_resort=True)
-    patience = iterations if richest == layout else min(iterations, PATIENCE)
-    stages = [
+    most_detailed = HessianLayout.choose(objective, last_resort=True)
+    patience = iterations if most_detailed == layout else min(iterations, PATIENCE)
+    phases = [
         _Phase(np.float64, layout, tolerance, patience),
-        _Phase(np.float64, richest, tolerance, iterations),
+        _Phase(np.float64, most_detailed, tolerance, iterations),
     ]
     if not small and _fits_float32(objective):
-        stages.insert(0, replace(stages[0], dtype=np.float32))
-    for stage in dict.fromkeys(stages):
-        if len(history) <= stage.iterations:
-            point, converged = _descend(objective, start, stage, history, report)
+        phases.insert(0, replace(phases[0], dtype=np.float32))
+    for phase in dict.fromkeys(phases):  # each distinct one
+        if len(history) <= phase.iterations:
+            point, converged = _descend(objective, start, phase, history, report)
             start = point.theta
         if converged:
             break
@@ -102,30 +117,31 @@ def descend(
     iterations: int,
     report: IterationCallback,
 ) -> Solution:
-    """In the start's dtype, for a caller that has its own estimate of the Hessian."""
+    """Descend in the dtype of `start`, for a caller that has its own estimate of the Hessian."""
     history: list[float] = []
-    stage = _Phase(start.dtype.type, curvature.layout, tolerance, iterations, curvature)
-    return Solution(*_descend(objective, start, stage, history, report), tuple(history))
+    phase = _Phase(start.dtype.type, curvature.layout, tolerance, iterations, curvature)
+    point, converged = _descend(objective, start, phase, history, report)
+    return Solution(point, converged, tuple(history))
 
 
 def maximise_likelihood(objective: Objective, start: Array | Solution, report: IterationCallback) -> Solution:
-    """Newton's method to float64's precision, from where cheaper steps end or ended."""
+    """Run Newton's method to float64's precision, after cheaper steps unless `start` is their result."""
     if not isinstance(start, Solution):
         start = minimise(objective, start, CHEAP_TOLERANCE, report, CHEAP_ITERATIONS)
     history = list(start.history)
-    stage = _Phase(
+    phase = _Phase(
         np.float64, HessianLayout.exact(objective), FULL_PRECISION, len(history) + NEWTON_ITERATIONS
     )
-    return Solution(*_descend(objective, start.point.theta, stage, history, report), tuple(history))
+    point, converged = _descend(objective, start.point.theta, phase, history, report)
+    return Solution(point, converged, tuple(history))
 
 
 def _rough_start(objective: Objective, layout: HessianLayout, start: Array) -> Array:
-    """The first steps are long and need little accuracy, so with many rows they are taken on a sample."""
+    """With many rows, take the first steps on a sample, since they are long and need little accuracy."""
     moments = objective.moments
-    size = min(
-        moments.rows // ROUGH_SHARE, ROUGH_CELLS * moments.rows // max(1, moments.cells), ROUGH_ROWS[1]
-    )
-    if size < ROUGH_ROWS[0] or not layout.covers(objective) or not _fits_float32(objective):
+    affordable_rows = MAX_ROUGH_CELLS * moments.rows // max(1, moments.cells)
+    size = min(moments.rows // ROUGH_ROWS_DIVISOR, affordable_rows, MAX_ROUGH_ROWS)
+    if size < MIN_ROUGH_ROWS or not layout.covers(objective) or not _fits_float32(objective):
         return start
     sample = sample_rows(objective.rows, size)
     if not sample.weights.any():
@@ -135,53 +151,72 @@ def _rough_start(objective: Objective, layout: HessianLayout, start: Array) -> A
         objective,
         rows=LocalRows.of(sample.split(objective.classes)),
         moments=replace(moments, rows=size),
-        alpha=objective.alpha * ROUGH_SHARE**2,  # a stronger penalty keeps it from fitting the sample's noise
+        # A stronger penalty keeps it from fitting the sample's noise.
+        alpha=objective.alpha * ROUGH_ROWS_DIVISOR**2,
     )
-    kind = "shared" if layout.kind == "by class" and objective.lasso is None else layout.kind
-    layout = replace(layout, kind=kind, sample=layout.sample / 8 if kind == "whole" else layout.sample)
-    point, _ = _descend(rough, start, _Phase(np.float32, layout, 0.02, 25), [], ignore_iteration)
+    if layout.kind == "by class" and objective.lasso is None:
+        layout = replace(layout, kind="shared")
+    elif layout.kind == "whole":
+        layout = replace(layout, sample=layout.sample / 8)
+    phase = _Phase(np.float32, layout, tolerance=0.02, iterations=25)
+    point, _ = _descend(rough, start, phase, [], ignore_iteration)
     return point.theta if np.isfinite(point.value) else start
 
 
+def has_float32_scales(scales: Array) -> bool:
+    """Return whether terms of these scales can be fitted in float32. A constant term, of scale 0, can."""
+    scales = scales[scales > 0]
+    return bool(((scales > 1e-8) & (scales < 1e8)).all())
+
+
 def _fits_float32(objective: Objective) -> bool:
-    spread = objective.spread[objective.spread > 0]
-    in_range = bool(((spread > 1e-8) & (spread < 1e8)).all()) and objective.ridge.max() < 1e20
-    return in_range and (objective.settings.intercept or not objective.far)
+    in_range = has_float32_scales(objective.spread) and objective.ridge.max() < 1e20
+    return in_range and (objective.settings.intercept or not objective.has_far_means)
 
 
 def _descend(
-    objective: Objective, start: Array, stage: _Phase, history: list[float], report: IterationCallback
+    objective: Objective, start: Array, phase: _Phase, history: list[float], report: IterationCallback
 ) -> tuple[Point, bool]:
-    """Where the descent ended, and whether that is the optimum. Appends to `history`."""
-    theta = start.astype(stage.dtype)
-    layout = stage.layout
-    tolerance = stage.tolerance
+    """Return where the descent ended, and whether that is the optimum. This appends to `history`."""
+    theta = start.astype(phase.dtype)
+    layout = phase.layout
+    tolerance = phase.tolerance
     point = objective.at(theta)
     memory = QuasiNewton(objective, theta)
     exact = tolerance <= FULL_PRECISION and layout.is_exact(objective)
     values = [point.value]
-    refreshed = 0
+    refreshed_at = 0
     length = 1.0
-    history[-1:] = values
-    while len(history) <= stage.iterations and np.isfinite(point.value):
+    history[-1:] = values  # an earlier phase ended here, perhaps in another precision
+    while len(history) <= phase.iterations and np.isfinite(point.value):
         iteration = len(values) - 1
+
+        # 1. Estimate the Hessian, if there is no good estimate.
         # With a full estimate of the Hessian, a short step means that the estimate is out of date.
         # A diagonal one gives short steps anyway, so there only a rejected step counts.
         failed = length < POOR_STEP if layout.covers(objective) else length == 0
-        stale = not stage.given and _stale(values, refreshed, objective.lasso is not None)
-        if exact or failed or not iteration or stale:
-            curvature = stage.given or HessianEstimate.at(objective, point, layout, iteration)
-            refreshed = iteration
+        stale = not phase.fixed_hessian and _is_stale(values, refreshed_at, objective.lasso is not None)
+        if exact or failed or iteration == 0 or stale:
+            curvature = phase.fixed_hessian or HessianEstimate.at(objective, point, layout, iteration)
+            refreshed_at = iteration
             memory.refresh(curvature, 0 if exact or failed else KEPT_PAIRS)
+
+        # 2. Find the direction.
         direction = memory.direction(point)
         if theta.dtype == np.float32 and memory.preconditioner.min_pivot < MIN_FLOAT32_PIVOT:
             break
         near = direction.decrease <= tolerance * point.value / 10
         # Pairs from a region of very different curvature can shrink the step to nothing.
         misled = near and memory.plain_decrease(direction) > 10 * tolerance * point.value
-        after, length = (None, 0.0) if misled else _line_search(objective, point, direction)
+
+        # 3. Step along it.
+        after = None
+        length = 0.0
+        if not misled:
+            after, length = _line_search(objective, point, direction)
         if after is None:
-            if (converged := near and not misled) or failed:
+            converged = near and not misled
+            if converged or failed:
                 return point, converged
             continue
         memory.learn(point, after, length)
@@ -189,23 +224,26 @@ def _descend(
         values.append(point.value)
         history.append(point.value)
         report(len(history) - 1, point.value)
-        if point.value < NO_LOSS or (near and (exact or _settled(values, tolerance))):
+
+        # 4. Stop if little is left to gain.
+        if point.value < NO_LOSS or (near and (exact or _has_settled(values, tolerance))):
             return point, True
     return point, False
 
 
-def _stale(values: list[float], refreshed: int, lasso: bool) -> bool:
-    """Whether a new Hessian is worth the passes that it costs: J has moved far, or the descent drags.
+def _is_stale(values: list[float], refreshed_at: int, has_l1: bool) -> bool:
+    """Return whether a new Hessian is worth the passes that it costs: J has moved far, or the descent drags.
 
     With an L1 term the free entries keep changing, so the pairs correct less of an old one.
     """
-    age = len(values) - 1 - refreshed
-    moved = age >= 5 and values[refreshed] > 1.1 * values[-1]
-    return moved or age >= (8 if lasso else 10 + 6 * refreshed)
+    age = len(values) - 1 - refreshed_at
+    has_moved = age >= 5 and values[refreshed_at] > 1.1 * values[-1]
+    max_age = 8 if has_l1 else 10 + 6 * refreshed_at
+    return has_moved or age >= max_age
 
 
-def _settled(values: list[float], tolerance: float) -> bool:
-    """Whether the latest eighth of the iterations gained less than the tolerance.
+def _has_settled(values: list[float], tolerance: float) -> bool:
+    """Return whether the latest eighth of the iterations gained less than the tolerance.
 
     An estimated Hessian can promise less than is left. But a descent that has come down six decades gains
     most of a decade in each eighth of its length, so what it gained lately is more than what remains.
@@ -214,7 +252,7 @@ def _settled(values: list[float], tolerance: float) -> bool:
 
 
 def _line_search(objective: Objective, point: Point, direction: Direction) -> tuple[Point | None, float]:
-    """Backtrack until Armijo's condition holds, to within rounding."""
+    """Backtrack until Armijo's condition holds, to within rounding. Return the point and the length."""
     rounding = 2 * float(np.finfo(point.theta.dtype).eps) * point.value
     length = 1.0
     slope = -2 * direction.decrease
@@ -228,6 +266,7 @@ def _line_search(objective: Objective, point: Point, direction: Direction) -> tu
             return after, length
         if not -length * slope > rounding:
             break
-        # The least of the parabola through what is known, kept from shrinking too fast or too slowly.
-        length *= min(0.5, max(0.1, -length * slope / (2 * (rise - length * slope))))
+        # The minimum of the parabola through what is known, kept from shrinking too fast or too slowly.
+        shrinkage = -length * slope / (2 * (rise - length * slope))
+        length *= min(0.5, max(0.1, shrinkage))
     return None, 0.0

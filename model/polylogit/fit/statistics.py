@@ -1,4 +1,11 @@
-"""The statistics of a fit without a penalty: standard errors, marginal effects and tests."""
+"""The statistics of a fit without a penalty: standard errors, marginal effects and tests.
+
+`information` gives the weights' covariance. Standard errors are [1 + D, K, K]: for each row of θ, class k
+against class l, and on the diagonal against the mean of the classes. With L and L₀ the log-likelihoods of the
+model and of the null model, m the number of parameters and N the rows' total weight:
+
+    likelihood ratio = 2 (L − L₀)      McFadden's R² = 1 − L / L₀      AIC = 2 (m − L)      BIC = m ln N − 2 L
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -20,13 +27,14 @@ SEPARATION_REMEDY = "Train with an alpha above 0, or drop those columns or merge
 
 
 def weight_count(objective: Objective) -> int:
+    """Return how many weights the rows would have to determine."""
     return objective.shape[0] * (objective.classes - 1)
 
 
 def compute_statistics(
     objective: Objective, point: Point, basis: OrthonormalBasis, names: Sequence[str]
 ) -> tuple[Statistics, list[PolylogitWarning]]:
-    """The statistics at the optimum `point`, and warnings about the terms that have none."""
+    """Return the statistics at the optimum `point`, and warnings about the terms that have none."""
     information = FisherInformation.at(objective, point.theta, basis)
     weights, intercept = objective.coefficients(point.theta)
     errors = _contrast_lengths(_uncentred(basis.matrix, objective.centre), information.root)
@@ -39,6 +47,7 @@ def compute_statistics(
     errors[constant] = np.nan
     notes[basis.collinear] = "collinear"
     errors[basis.collinear] = np.nan
+    # Adding NaN blanks the effects of a term that lacks any standard error.
     unknown = np.where(np.isnan(errors[1:]).any(axis=(1, 2)), np.nan, 0)[:, None]
     statistics: Statistics = {
         "estimates": np.vstack([intercept, weights - weights.mean(axis=1, keepdims=True)]).tolist(),
@@ -49,7 +58,9 @@ def compute_statistics(
         "model": _model_tests(objective, point, basis.matrix.shape[1]),
     }
     names = ["intercept", *names]
-    warnings = [_collinearity_warning(basis, names)] if basis.dependencies else []
+    warnings = []
+    if basis.dependencies:
+        warnings.append(_collinearity_warning(basis, names))
     if separated.any():
         culprits = np.flatnonzero(separated[1:].any(axis=(1, 2))) + 1
         warnings.append(
@@ -72,12 +83,12 @@ def compute_statistics(
 
 
 def _uncentred(matrix: Array, centre: Array) -> Array:
-    """The basis with its first row giving the intercept at x = 0, as the user sees it."""
+    """Return the basis with its first row giving the intercept at x = 0, as the user sees it."""
     return np.vstack([matrix[0] - centre @ matrix[1:], matrix[1:]])
 
 
 def _contrast_lengths(matrix: Array, directions: Array) -> Array:
-    """[1 + D, K, K]: how far `directions` move each term's class k against class l, or against the mean."""
+    """Return how far `directions` move each contrast of two classes, as [1 + D, K, K]."""
     moves = matrix @ directions
     lengths = np.stack([np.linalg.norm(moves - move, axis=2) for move in moves])
     own = np.arange(len(moves))
@@ -86,24 +97,23 @@ def _contrast_lengths(matrix: Array, directions: Array) -> Array:
 
 
 def _separated(basis: OrthonormalBasis, centre: Array, separating: Array) -> Array:
-    """[1 + D, K, K]: the contrasts that run to infinity."""
+    """Return which contrasts run to infinity, as [1 + D, K, K]."""
 
-    def moved(matrix: Array) -> Array:
-        return np.asarray(
-            _contrast_lengths(matrix, separating)
-            > MIN_COEFFICIENT_SHARE * np.linalg.norm(matrix, axis=1)[:, None, None]
-        )
+    def is_moved(matrix: Array) -> Array:
+        rounding = MIN_COEFFICIENT_SHARE * np.linalg.norm(matrix, axis=1)[:, None, None]
+        return np.asarray(_contrast_lengths(matrix, separating) > rounding)
 
     # A term that stays finite is left out of the intercept, where a large mean would drown the others.
-    return moved(_uncentred(basis.matrix, centre * moved(basis.matrix)[1:].any(axis=(1, 2))))
+    is_infinite = is_moved(basis.matrix)[1:].any(axis=(1, 2))
+    return is_moved(_uncentred(basis.matrix, centre * is_infinite))
 
 
 def _model_tests(objective: Objective, point: Point, rank: int) -> ModelTests:
-    """Against the model with no terms: the classes' shares or, without an intercept, equal odds."""
+    """Test against the null model: the classes' frequencies or, without an intercept, equal odds."""
     moments = objective.moments
     intercept = objective.settings.intercept
-    shares = moments.class_weights / moments.weight if intercept else 1 / objective.classes
-    null = float(xlogy(moments.class_weights, shares).sum())
+    frequencies = moments.class_weights / moments.weight if intercept else 1 / objective.classes
+    null = float(xlogy(moments.class_weights, frequencies).sum())
     fitted = -point.loss * moments.weight
     vectors = int(np.count_nonzero(moments.class_weights)) - 1
     parameters = rank * vectors
@@ -142,4 +152,5 @@ def _named(terms: Iterable[int], names: Sequence[str]) -> str:
 
 
 def _with_nulls(values: Array) -> Any:
+    """Convert to nested lists, with None for what is not finite."""
     return np.where(np.isfinite(values), values.astype(object), None).tolist()  # type: ignore[call-overload]

@@ -1,6 +1,7 @@
-"""A text's terms in a fit: the prior that ties words to their grams, and how a fold reads held-out texts.
+"""A text's terms in a fit: the prior that ties words to their subwords, and how a fold reads held-out texts.
 
-With G the words' grams, a word's weights are its own part plus its grams', and the penalty is on the parts:
+A subword is a character n-gram, which the code calls a gram. With G [words, grams] saying which grams each
+word has, a word's weights are its own part plus its grams', and the penalty is on the parts:
 
     W_word = own + G W_gram        ‖own‖² + ‖W_gram‖²
 
@@ -18,7 +19,7 @@ from scipy import sparse
 from polylogit.fit.chunk import Array, Chunk
 from polylogit.rows import Rows
 
-MIN_ROWS = 2  # that have a term, for a model to keep it
+MIN_ROWS = 2  # a model keeps a term only if this many rows have it
 MIN_SQUARED_LENGTH = 1e-6  # what rounding leaves of a text that has lost every term is less
 
 
@@ -35,15 +36,18 @@ class TextTerms:
         return slice(self.start, self.start + self.ngrams.shape[0])
 
     @property
-    def parts(self) -> slice:
+    def subwords(self) -> slice:
         return slice(self.words.stop, self.words.stop + self.ngrams.shape[1])
 
     def tie(self, first: int) -> "SubwordTie":
-        """For a θ in which its terms begin at the row `first`."""
-        words = np.flatnonzero(np.diff(self.ngrams.indptr))
-        count, ngrams = self.ngrams.shape
+        """Return the tie for a θ in which this text's terms begin at the row `first`."""
+        words_with_grams = np.flatnonzero(np.diff(self.ngrams.indptr))
+        word_count, gram_count = self.ngrams.shape
+        first_gram = first + word_count
         return SubwordTie(
-            first + words, slice(first + count, first + count + ngrams), self.ngrams[words].astype(np.float32)
+            words=first + words_with_grams,
+            ngrams=slice(first_gram, first_gram + gram_count),
+            matrix=self.ngrams[words_with_grams].astype(np.float32),
         )
 
 
@@ -70,7 +74,7 @@ class HeldOutTexts:
     texts: Sequence[TextTerms]
     is_lost: Array
     """By sparse term: whether that model would not read it at all."""
-    reading: Any
+    term_map: Any
     """[sparse terms, sparse terms]: what each would be read as: itself, its grams or nothing."""
 
     @classmethod
@@ -82,11 +86,13 @@ class HeldOutTexts:
         by_grams = sparse.csr_array((len(counts), len(counts)))
         for text in texts:
             is_known[text.words] = counts[text.words] >= MIN_ROWS
-            is_known[text.parts] = counts[text.parts] + counts[text.words] @ text.ngrams.sign() >= MIN_ROWS
+            gram_counts = counts[text.subwords] + counts[text.words] @ text.ngrams.sign()
+            is_known[text.subwords] = gram_counts >= MIN_ROWS
             ngrams = text.ngrams.tocoo()
-            kept = ~is_known[text.words][ngrams.row] & is_known[text.parts][ngrams.col]
-            places = text.words.start + ngrams.row[kept], text.parts.start + ngrams.col[kept]
-            by_grams += sparse.csr_array((ngrams.data[kept], places), by_grams.shape)
+            kept = ~is_known[text.words][ngrams.row] & is_known[text.subwords][ngrams.col]
+            rows = text.words.start + ngrams.row[kept]
+            columns = text.subwords.start + ngrams.col[kept]
+            by_grams += sparse.csr_array((ngrams.data[kept], (rows, columns)), by_grams.shape)
         is_lost = ~is_known & (np.diff(by_grams.indptr) == 0)
         return cls(texts, is_lost, by_grams + sparse.diags_array(is_known.astype(np.float64)))
 
@@ -95,12 +101,12 @@ class HeldOutTexts:
             return chunk
         x = chunk.sparse.astype(np.float64)
         owners = np.arange(len(chunk)).repeat(np.diff(x.indptr))
-        for text in self.texts:
-            entries = (x.indices >= text.start) & (x.indices < text.parts.stop)
+        for text in self.texts:  # each is scaled back to unit length, without its lost words
+            entries = (x.indices >= text.start) & (x.indices < text.subwords.stop)
             lost = entries & (x.indices < text.words.stop) & self.is_lost[x.indices]
             squares = 1 - np.bincount(owners[lost], x.data[lost] ** 2, len(chunk))
             x.data[entries] /= np.sqrt(np.maximum(squares, MIN_SQUARED_LENGTH))[owners[entries]]
-        return replace(chunk, sparse=x @ self.reading)
+        return replace(chunk, sparse=x @ self.term_map)
 
 
 def _rows_with_each_term(chunk: Chunk) -> Array:

@@ -1,4 +1,8 @@
-"""Scores on held-out rows, and the choice of alpha by them."""
+"""Cross-validation: scores on held-out rows, and the choice of alpha by their log loss.
+
+The search tries alpha = 10^(step / 2) for whole steps, from a guess. Each fold's fit starts from its solution
+at the alpha before.
+"""
 
 import math
 from collections.abc import Callable
@@ -29,6 +33,7 @@ FEW_TEXTS_GAIN = 0.01
 
 H = TypeVar("H")
 FitProgress = Callable[[str, int, float], None]
+"""Is told the stage in words, the iteration within it, and the objective."""
 Scorer = Callable[..., H]
 """From held-out probabilities [n, K], class indices [n] and weights [n] to a result that merges.
 
@@ -49,7 +54,7 @@ class AlphaTrial:
 
 
 class CrossValidation:
-    """Each fold is posed from its own training rows alone: their class weights, means and deviations."""
+    """Fits and scores the folds. Only its training rows give a fold's class weights, means and deviations."""
 
     def __init__(self, rows: Rows[Chunk], whole: Objective, folds: Folds, report: FitProgress) -> None:
         self._rows = rows
@@ -58,28 +63,28 @@ class CrossValidation:
         self._report = report
         self._objectives = []
         self._class_weights = []
-        self._new_texts = []
+        self._held_out_texts = []
         for fold in folds.used:
             training = rows.map(partial(folds.training, fold))
             self._class_weights.append(balancing_factors(training, whole.classes, whole.settings))
-            posed = build_objective(
+            fold_objective = build_objective(
                 training, whole.classes, whole.scaled, whole.settings, whole.texts, whole.signs
             )
-            self._objectives.append(posed)
-            self._new_texts.append(HeldOutTexts.of(whole.texts, training))
+            self._objectives.append(fold_objective)
+            self._held_out_texts.append(HeldOutTexts.of(whole.texts, training))
         self.path: dict[float, float] = {}
         """The held-out log loss of each alpha tried."""
 
     def trial(self, alpha: float, near: AlphaTrial | None = None) -> AlphaTrial:
+        """Fit and score every fold at this alpha, starting from the solutions of a trial `near` it."""
         thetas = []
         sums = None
-        for index, posed in enumerate(self._objectives):
-            objective = replace(posed, alpha=alpha)
+        for index, fold_objective in enumerate(self._objectives):
+            objective = replace(fold_objective, alpha=alpha)
             start = near.thetas[index] if near else objective.start()
             stage = f"validating alpha {alpha:.3g}, fold {index + 1} of {len(self._objectives)}"
-            thetas.append(
-                minimise(objective, start, FOLD_TOLERANCE, partial(self._report, stage)).point.theta
-            )
+            solution = minimise(objective, start, FOLD_TOLERANCE, partial(self._report, stage))
+            thetas.append(solution.point.theta)
             score = partial(_scores, self._class_weights[index], objective.settings.threshold)
             sums = merge(sums, self._held_out(index, thetas[-1], score))
         assert sums is not None
@@ -88,9 +93,10 @@ class CrossValidation:
         return AlphaTrial(alpha, plain, weighted.log_loss, thetas)
 
     def score(self, trial: AlphaTrial, scorer: Scorer[H]) -> H:
-        """The scorer's results on every fold's held-out rows, merged."""
-        score = partial(_labelled, scorer)
-        total: H = reduce(merge, (self._held_out(i, theta, score) for i, theta in enumerate(trial.thetas)))
+        """Return the scorer's results on every fold's held-out rows, merged."""
+        score = partial(_call_scorer, scorer)
+        results = (self._held_out(index, theta, score) for index, theta in enumerate(trial.thetas))
+        total: H = reduce(merge, results)
         return total
 
     def _held_out(self, index: int, theta: Array, score: Callable[[Array, Array, Chunk], Any]) -> Any:
@@ -98,17 +104,19 @@ class CrossValidation:
         held = partial(self._folds.held_out_rows, self._folds.used[index])
         model = objective.model(theta.astype(np.float64))
         seen = objective.moments.class_weights > 0
-        return self._rows.reduce(partial(_predict, held, self._new_texts[index], model, seen, score))
+        return self._rows.reduce(partial(_predict, held, self._held_out_texts[index], model, seen, score))
 
     def search(self) -> AlphaTrial:
         """Walk from a guess towards weaker penalties or, if the first such step is no better, stronger."""
-        first = round(2 * math.log10(_guess(self._whole)))
+        first = round(2 * math.log10(_guess_alpha(self._whole)))
         start = self.trial(10 ** (first / 2))
         best = self._walk(start, first, -1)
-        return self._walk(start, first, +1) if best is start else best
+        if best is start:
+            best = self._walk(start, first, +1)
+        return best
 
     def for_all_rows(self, alpha: float) -> float:
-        """A fold's alpha, as the same penalty against the loss of every row: scikit-learn's C is kept.
+        """Rescale a fold's alpha for a fit on every row, so that scikit-learn's C stays the same.
 
         The loss is a mean, so an unchanged alpha would let the held-out rows add no confidence.
         """
@@ -116,13 +124,15 @@ class CrossValidation:
         return float(f"{alpha * weight / self._whole.moments.weight:.3g}")
 
     def _walk(self, best: AlphaTrial, first: int, direction: int) -> AlphaTrial:
-        few_texts = self._whole.texts and self._folds.few_rows
+        """Try alphas from the step `first` on, in one direction, until one gains little. Return the best."""
+        few_texts = bool(self._whole.texts) and self._folds.few_rows
         margin = FEW_TEXTS_GAIN if few_texts and direction < 0 else 1e-9
         last = best
         for step in range(1, MAX_PATH_STEPS):
             last = self.trial(10 ** ((first + direction * step) / 2), last)
             gained = last.loss < best.loss * (1 - max(MIN_GAIN, margin)) - 1e-5
-            best = last if last.loss < best.loss * (1 - margin) else best
+            if last.loss < best.loss * (1 - margin):
+                best = last
             # An L1 penalty that still zeroes every weight says nothing about weaker ones.
             empty = direction < 0 and not any(theta[1:].any() for theta in last.thetas)
             if not gained and not empty:
@@ -130,8 +140,8 @@ class CrossValidation:
         return best
 
 
-def _guess(objective: Objective) -> float:
-    """An alpha on the strong side of the usual best, from the terms' sizes and the number of rows."""
+def _guess_alpha(objective: Objective) -> float:
+    """Guess an alpha on the strong side of the usual best, from the terms' scales and the number of rows."""
     varying = objective.spread[1:] > 0
     if not varying.any():
         return 1.0
@@ -145,30 +155,32 @@ def _guess(objective: Objective) -> float:
 
 def _predict(
     held_out: Callable[[Chunk], Chunk],
-    as_new: HeldOutTexts,
+    read_texts: HeldOutTexts,
     model: LinearModel,
     seen: Array,
     score: Callable[[Array, Array, Chunk], Any],
     chunk: Chunk,
 ) -> Any:
-    """The one place where held-out rows are predicted."""
+    """Predict and score a chunk's held-out rows. A class that training has not `seen` gets the label −1."""
     chunk = held_out(chunk)
     if not len(chunk):
         return None
     labels = chunk.labels.astype(np.intp)
-    return score(model.probabilities(as_new(chunk)).T, np.where(seen[labels], labels, -1), chunk)
+    return score(model.probabilities(read_texts(chunk)).T, np.where(seen[labels], labels, -1), chunk)
 
 
 def _scores(
     class_weights: Array | None, threshold: float | None, p: Array, labels: Array, chunk: Chunk
 ) -> tuple[Scores, Scores]:
-    """Plain, and with class weights."""
+    """Return the scores without the class weights, and with them."""
     y = chunk.y if chunk.y.ndim == 2 else labels
     plain = Scores.of(p, y, chunk.weight, threshold)
-    return plain, plain if class_weights is None else Scores.of(p, y, reweigh(class_weights, chunk).weight)
+    if class_weights is None:
+        return plain, plain
+    return plain, Scores.of(p, y, reweigh(class_weights, chunk).weight)
 
 
-def _labelled(scorer: Scorer[H], p: Array, labels: Array, chunk: Chunk) -> H:
+def _call_scorer(scorer: Scorer[H], p: Array, labels: Array, chunk: Chunk) -> H:
     if chunk.segments is None:
         return scorer(p, labels, chunk.weights)
     return scorer(p, labels, chunk.weights, chunk.segments)

@@ -1,4 +1,8 @@
-"""The one way the trainer touches rows: a reduction over chunks, with results that merge."""
+"""How the trainer reaches its rows: by a reduction over chunks, whose results merge.
+
+`Rows` is a data set, and a `Backend` is where it is held: in this process (`local`, which spills to `cache`)
+or on a Dask cluster (`cluster`, in `partitions`). A part is a function that reads some chunks of an input.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +13,7 @@ R = TypeVar("R")
 
 
 class PassProgress(NamedTuple):
-    """How far a pass has come: in rows or, on a cluster, in some of its `parts`."""
+    """How far a pass has come. `so_far` counts rows or, on a cluster, some of its `parts`."""
 
     so_far: int
     parts: int | None = None
@@ -18,7 +22,9 @@ class PassProgress(NamedTuple):
     def __str__(self) -> str:
         if self.parts:
             return f"{self.so_far:,} of {self.parts:,} parts"
-        return f"{self.so_far:,} rows" + (f", cached in {self.cached_in}" if self.cached_in else "")
+        if self.cached_in:
+            return f"{self.so_far:,} rows, cached in {self.cached_in}"
+        return f"{self.so_far:,} rows"
 
 
 ProgressCallback = Callable[[PassProgress], None]
@@ -28,16 +34,18 @@ CONSUMED_MESSAGE = (
 )
 
 
-def progress_bar(share: float) -> str:
-    """How far some work has come, from 0 to 1."""
-    return f"[{'#' * round(share * BAR_WIDTH):.<{BAR_WIDTH}}] {share:.0%}"
+def progress_bar(fraction: float) -> str:
+    """Draw a fraction from 0 to 1 as text, such as `[#####...............] 25%`."""
+    filled = "#" * round(fraction * BAR_WIDTH)
+    return f"[{filled.ljust(BAR_WIDTH, '.')}] {fraction:.0%}"
 
 
 def no_progress(_: PassProgress) -> None:
-    """Progress that is not shown."""
+    """Ignore a pass's progress."""
 
 
 def no_split(chunk: C) -> list[C]:
+    """Leave a chunk whole."""
     return [chunk]
 
 
@@ -53,7 +61,7 @@ class Rows(ABC, Generic[C]):
 
     @abstractmethod
     def map(self, fn: Callable[[C], R]) -> "Rows[R]":
-        """The chunks `fn(chunk)`, computed anew on each pass."""
+        """Return the chunks `fn(chunk)`, which are computed anew on each pass."""
 
     @abstractmethod
     def persist(
@@ -62,15 +70,15 @@ class Rows(ABC, Generic[C]):
         cut: Callable[[C], list[C]] = no_split,
         keep_sources: bool = False,
     ) -> "Rows[C]":
-        """The same chunks, computed once, `cut` up, and kept for many passes.
+        """Compute the chunks once, split each with `cut`, and keep them for many passes.
 
-        Kept rows that these were mapped from are used up on the way, so that only one stage is ever held,
-        unless `keep_sources` says that they are needed again.
+        Persisted rows that these were mapped from are consumed on the way, so that only one stage is held at
+        a time. `keep_sources` keeps them, for a caller that needs them again.
         """
 
     @abstractmethod
     def __iter__(self) -> Iterator[C]:
-        """The chunks in order, a few in memory at a time."""
+        """Yield the chunks in order, with a few in memory at a time."""
 
 
 class Backend(ABC):
@@ -81,8 +89,8 @@ class Backend(ABC):
 
     @abstractmethod
     def rows(self, parts: Sequence[Callable[[], Iterable[C]]], sizes: Sequence[float] = ()) -> Rows[C]:
-        """The chunks that `parts` yield. Their `sizes`, in bytes, help to share them out evenly."""
+        """Return the chunks that `parts` yield. Their `sizes`, in bytes, help to spread them evenly."""
 
     @abstractmethod
-    def each(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
-        """`fn` of each item, for work on whole files."""
+    def map(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
+        """Apply `fn` to each item in parallel. This is for work on whole files."""

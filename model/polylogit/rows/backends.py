@@ -1,7 +1,7 @@
-"""The site that `--memory-limit` and `--scheduler` choose."""
+"""Opens the backend that `--memory-limit` and `--scheduler` choose."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
@@ -11,13 +11,13 @@ from polylogit.rows import Backend
 from polylogit.rows.local import LocalBackend
 from polylogit.system.machine import peak_memory_bytes
 
-# A bare 4 or 512 was meant in larger units.
+# A smaller limit, such as a bare 4 or 512, was meant in larger units.
 _MIN_LIMIT_BYTES = 1000
 
 
 @contextmanager
 def open_backend(memory_limit: int | str | None = None, scheduler: str | None = None) -> Iterator[Backend]:
-    """Whatever the site holds or has started is given up at the end of the block."""
+    """Open a backend. Whatever it holds or has started is given up at the end of the block."""
     limit = None if memory_limit is None else _parse_size(memory_limit)
     if scheduler is not None:
         require_dask(Option("scheduler"))
@@ -27,10 +27,13 @@ def open_backend(memory_limit: int | str | None = None, scheduler: str | None = 
             yield cluster
         return
     backend = LocalBackend(limit)
-    before = peak_memory_bytes()
+    earlier_peak = peak_memory_bytes()
     with closing(backend.cache):
         yield backend
-    if limit is not None and (peak := peak_memory_bytes()) > max(limit, before):
+    if limit is None:
+        return
+    peak = peak_memory_bytes()
+    if peak > max(limit, earlier_peak):
         warning = PolylogitWarning(
             f"Memory peaked at {peak / 1e6:,.0f} MB, above ",
             Option("memory_limit", memory_limit),
@@ -51,11 +54,10 @@ def require_dask(purpose: MessagePart) -> None:
 
 
 def _parse_size(size: int | str) -> int:
-    try:
-        if (count := int(TypeAdapter(ByteSize).validate_python(size))) >= _MIN_LIMIT_BYTES:
+    with suppress(ValidationError, OverflowError):
+        count = int(TypeAdapter(ByteSize).validate_python(size))
+        if count >= _MIN_LIMIT_BYTES:
             return count
-    except (ValidationError, OverflowError):
-        pass
     raise PolylogitError(
         Option("memory_limit"), f" is a size with its unit, such as 500MB or 4GiB, not {quoted(size)}."
     )

@@ -21,13 +21,14 @@ from polylogit.rows import CONSUMED_MESSAGE
 _ALIGNMENT = 64
 # A stage takes several files, so that each can go as soon as the next stage has read it. They grow with
 # the stage, which keeps their number small.
-_MIN_FILE_BYTES, _FILE_GROWTH_DIVISOR = 64 << 20, 8
+_MIN_FILE_BYTES = 64 << 20
+_FILE_GROWTH_DIVISOR = 8
 # Strings and other Python objects take about this many times their pickled size.
 _OBJECT_FACTOR = 4
 
 
 def serialise(chunk: object) -> tuple[list[memoryview], int]:
-    """A chunk's pickle followed by its arrays, which are not copied, and about how much memory it takes."""
+    """Return a chunk's pickle followed by its arrays (not copied), and an estimate of its size in memory."""
     arrays: list[pickle.PickleBuffer] = []
     head = pickle.dumps(chunk, protocol=5, buffer_callback=arrays.append)
     views = [array.raw() for array in arrays]
@@ -35,13 +36,14 @@ def serialise(chunk: object) -> tuple[list[memoryview], int]:
 
 
 def scratch_folder() -> str:
-    """TMPDIR, or else /var/tmp: on many systems /tmp is itself in memory."""
-    usual = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
-    return "/var/tmp" if usual else tempfile.gettempdir()
+    """Return TMPDIR, or else /var/tmp, since on many systems /tmp is itself in memory."""
+    if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
+        return "/var/tmp"
+    return tempfile.gettempdir()
 
 
 class _CacheFile:
-    """Closed, and so removed, when the last of its chunks is dropped."""
+    """A temporary file that is closed, and so removed, when the last of its chunks is dropped."""
 
     def __init__(self, folder: str) -> None:
         self.stream = tempfile.TemporaryFile(buffering=0, prefix="polylogit-", dir=folder)  # noqa: SIM115
@@ -52,10 +54,11 @@ class _CacheFile:
         """Write a chunk's buffers, and then a list of where each one lies."""
         start = _round_up(self.size, mmap.ALLOCATIONGRANULARITY)
         spans = [self._write(view, start) for view in views]
-        index, _ = self._write(memoryview(pickle.dumps(spans)), start)
-        return CachedChunk(None, 0, self, range(start, self.size), index)
+        index_offset, _ = self._write(memoryview(pickle.dumps(spans)), start)
+        return CachedChunk(None, size=0, file=self, span=range(start, self.size), index_offset=index_offset)
 
     def _write(self, view: memoryview, start: int) -> tuple[int, int]:
+        """Append a buffer, aligned, and return where it begins and ends, counted from `start`."""
         at = self.stream.seek(max(start, _round_up(self.size, _ALIGNMENT)))
         self.size = at + len(view)
         while view:
@@ -69,34 +72,35 @@ def _round_up(size: int, unit: int) -> int:
 
 @dataclass(frozen=True, slots=True)
 class CachedChunk:
-    """A chunk and the memory that it takes, or else its place in a file."""
+    """A chunk and the memory that it takes, or else the span of bytes that holds it in a file."""
 
     chunk: Any
     size: int
     file: _CacheFile | None = None
-    place: range = range(0)
-    index: int = 0
-    """Where, within its place, the list of its buffers starts."""
+    span: range = range(0)
+    index_offset: int = 0
+    """Where, within the span, the list of its buffers starts."""
 
     def load(self) -> Any:
         if self.file is None:
             return self.chunk
         # Copy on write, since SciPy sorts a sparse matrix in place.
         mapped = mmap.mmap(
-            self.file.stream.fileno(), len(self.place), access=mmap.ACCESS_COPY, offset=self.place.start
+            self.file.stream.fileno(), len(self.span), access=mmap.ACCESS_COPY, offset=self.span.start
         )
         whole = memoryview(mapped)
-        head, *arrays = (whole[start:end] for start, end in pickle.loads(whole[self.index :]))
+        spans = pickle.loads(whole[self.index_offset :])
+        head, *arrays = (whole[start:end] for start, end in spans)
         return pickle.loads(head, buffers=arrays)
 
 
 class Cache:
     """The memory and the files that the stages of one job share."""
 
-    def __init__(self, room: int) -> None:
-        self.room = room
+    def __init__(self, free_bytes: int) -> None:
+        self.free_bytes = free_bytes
         self.overflowed = False
-        """It stays so: a later chunk may be a view of a mapped one, and would hold its file open."""
+        """Once true, it stays so: a later chunk may be a view of a mapped one, and hold its file open."""
         self._files: list[weakref.finalize[Any, Any]] = []
 
     @property
@@ -120,24 +124,25 @@ class CachedStage:
         self._cache = cache
         self._written = 0
         self._drained = False
-        self._kept: deque[CachedChunk] = deque()
+        self._chunks: deque[CachedChunk] = deque()
 
     def __del__(self) -> None:
-        self._cache.room += sum(kept.size for kept in self._kept)
+        self._cache.free_bytes += sum(cached.size for cached in self._chunks)
 
     def add(self, chunk: object) -> None:
         cache = self._cache
         views, size = serialise(chunk)
-        cache.overflowed |= size > cache.room
+        if size > cache.free_bytes:
+            cache.overflowed = True
         if not cache.overflowed:
-            cache.room -= size
-            self._kept.append(CachedChunk(chunk, size))
+            cache.free_bytes -= size
+            self._chunks.append(CachedChunk(chunk, size))
             return
-        file = self._kept[-1].file if self._kept else None
+        file = self._chunks[-1].file if self._chunks else None
         try:
             if file is None or file.size > max(_MIN_FILE_BYTES, self._written // _FILE_GROWTH_DIVISOR):
                 file = cache.new_file()
-            self._kept.append(file.append(views))
+            self._chunks.append(file.append(views))
         except OSError as error:
             cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror
             raise PolylogitError(
@@ -147,20 +152,25 @@ class CachedStage:
                 ".",
                 code="cannot_write",
             ) from None
-        self._written += len(self._kept[-1].place)
+        self._written += len(self._chunks[-1].span)
 
     def sort(self, ranks: list[int]) -> None:
-        self._kept = deque(kept for _, kept in sorted(zip(ranks, self._kept, strict=True)))
+        """Reorder the chunks, given the rank of each."""
+        ranked = sorted(zip(ranks, self._chunks, strict=True))
+        self._chunks = deque(cached for _, cached in ranked)
 
     def __call__(self) -> Iterator[CachedChunk]:
-        if self._drained:
-            raise RuntimeError(CONSUMED_MESSAGE)
-        return iter(self._kept)
+        self._check_not_drained()
+        return iter(self._chunks)
 
     def drain(self) -> Iterator[CachedChunk]:
-        """The chunks for the last time, each giving up its memory or its place on disk."""
-        self()
+        """Yield the chunks for the last time. Each gives up its memory or its space on disk."""
+        self._check_not_drained()
         self._drained = True
-        while self._kept:
-            self._cache.room += self._kept[0].size
-            yield self._kept.popleft()
+        while self._chunks:
+            self._cache.free_bytes += self._chunks[0].size
+            yield self._chunks.popleft()
+
+    def _check_not_drained(self) -> None:
+        if self._drained:
+            raise RuntimeError(CONSUMED_MESSAGE)

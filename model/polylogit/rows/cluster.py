@@ -1,4 +1,7 @@
-"""A connection to a Dask cluster, or one started here, with every wait bounded and every failure named."""
+"""The Dask backend: a connection to a cluster, or one started here.
+
+Every wait is bounded, and Dask's failures become errors that say what to do.
+"""
 
 import logging
 import tempfile
@@ -38,40 +41,44 @@ _LOCAL_SETTINGS = {
 
 
 class DaskBackend(Backend):
+    """The workers of a Dask cluster. `threads` is how many they had in all when it connected."""
+
     remote = True
 
     def __init__(self, client: Any) -> None:
         self.client = client
         self._address = client.scheduler.address
-        with self._explained():
+        with self._translating_errors():
             self.threads = self._await_workers()
             self._check_versions()
 
     def rows(
         self, parts: Sequence[Callable[[], Iterable[C]]], sizes: Sequence[float] = ()
     ) -> PartitionedRows[C]:
-        return PartitionedRows(self, make_partitions(parts, sizes or [1] * len(parts), self.threads))
+        sizes = sizes or [1] * len(parts)
+        return PartitionedRows(self, make_partitions(parts, sizes, self.threads))
 
-    def each(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
-        """Very many items go in runs, in which a worker reads ahead from a bucket."""
-        step = max(1, len(items) // (_BATCHES_PER_THREAD * self.threads))
-        runs = [items[at : at + step] for at in range(0, len(items), step)]
+    def map(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
+        # Very many items go in batches, within which a worker reads ahead from a bucket.
+        batch_size = max(1, len(items) // (_BATCHES_PER_THREAD * self.threads))
+        batches = [items[start : start + batch_size] for start in range(0, len(items), batch_size)]
         try:
-            return list(chain.from_iterable(self.gather(self.submit("file", partial(_each, fn), runs))))
+            futures = self.submit("file", partial(_apply_to_all, fn), batches)
+            return list(chain.from_iterable(self.gather(futures)))
         except PolylogitError as error:
             if error.code not in ("cannot_read", "missing_extra"):
                 raise
             raise type(error)("On a Dask worker: ", *error.parts, code=error.code) from None
 
     def submit(self, name: str, fn: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
-        """A future for each call, as `map` would make them."""
-        with self._explained(), warnings.catch_warnings():
+        """Return a future for each call, as Dask's `Client.map` does."""
+        with self._translating_errors(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # rows that only this process can read
             return list(self.client.map(fn, *arguments, key=f"polylogit-{name}", pure=False))
 
-    def finish(self, futures: Sequence[Any], progress: ProgressCallback = no_progress) -> None:
+    def wait(self, futures: Sequence[Any], progress: ProgressCallback = no_progress) -> None:
         """Wait for the futures. Dask itself redoes what a lost worker held."""
-        with self._explained():
+        with self._translating_errors():
             for done, future in enumerate(futures):
                 while not future.done():
                     try:
@@ -83,14 +90,14 @@ class DaskBackend(Backend):
                     future.result()
 
     def gather(self, futures: Sequence[Any]) -> list[Any]:
-        self.finish(futures)
-        with self._explained():
+        self.wait(futures)
+        with self._translating_errors():
             return list(self.client.gather(list(futures)))
 
     def _await_workers(self) -> int:
-        """The number of worker threads, once there are any."""
+        """Wait until there are workers, and return their number of threads."""
         deadline = time.monotonic() + WORKERLESS_SECONDS
-        while not (threads := sum(self._ask(self.client.scheduler.ncores).values())):
+        while not (threads := sum(self._call_scheduler(self.client.scheduler.ncores).values())):
             if time.monotonic() > deadline:
                 raise PolylogitError(
                     f"The Dask scheduler at {self._address} has had no worker for {WORKERLESS_SECONDS} "
@@ -100,22 +107,26 @@ class DaskBackend(Backend):
             time.sleep(0.2)
         return int(threads)
 
-    def _ask(self, question: Any) -> Any:
-        return self.client.sync(question, callback_timeout=WORKERLESS_SECONDS)
+    def _call_scheduler(self, method: Any) -> Any:
+        return self.client.sync(method, callback_timeout=WORKERLESS_SECONDS)
 
     def _check_versions(self) -> None:
         own = version("polylogit")
         found = self.client.run(version, "polylogit", on_error="return")
         for worker, theirs in found.items():
-            if isinstance(theirs, str | ImportError) and theirs != own:
-                has = f"polylogit {theirs}" if isinstance(theirs, str) else "no polylogit"
-                raise PolylogitError(
-                    f"The Dask worker at {worker} has {has}. Install {own} there, as here.",
-                    code="cluster_mismatch",
-                )
+            if isinstance(theirs, ImportError):
+                installed = "no polylogit"
+            elif isinstance(theirs, str) and theirs != own:
+                installed = f"polylogit {theirs}"
+            else:
+                continue
+            raise PolylogitError(
+                f"The Dask worker at {worker} has {installed}. Install {own} there, as here.",
+                code="cluster_mismatch",
+            )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except KilledWorker:
@@ -134,21 +145,19 @@ class DaskBackend(Backend):
             raise
 
 
-def _each(fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
+def _apply_to_all(fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
     return list(map(fn, items))
 
 
 @contextmanager
 def connect(scheduler: str, memory_limit: int | None) -> Iterator[DaskBackend]:
-    """The cluster at an address or, for "local", one worker process for each core."""
+    """Connect to the cluster at an address or, for "local", start one worker process for each core."""
     with ExitStack() as stack:
         # Dask logs a traceback for each failure that is named here.
         stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
-        target = (
-            _start_local_cluster(stack, memory_limit or default_memory_limit())
-            if scheduler == "local"
-            else scheduler
-        )
+        target = scheduler
+        if scheduler == "local":
+            target = _start_local_cluster(stack, memory_limit or default_memory_limit())
         try:
             client = Client(target or "?", timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError):

@@ -17,20 +17,24 @@ from polylogit.rows.local import LocalBackend, LocalRows
 from polylogit.rows.partitions import Partition, PartitionedRows
 
 
-def dask_rows(make: Callable[..., C], X: Any, **others: Any) -> Rows[C]:
-    """`make(index, X's block, *the same rows of the others)` for each block of rows, computed once."""
-    X = _sized(X)
+def dask_rows(make_chunk: Callable[..., C], X: Any, **others: Any) -> Rows[C]:
+    """Compute `make_chunk(index, X's block, *the same rows of the others)` once for each block of rows."""
+    X = _with_known_lengths(X)
     if X.ndim != 2:
         raise DataError(f"X must have rows and columns, and it has shape {X.shape}")
     lengths = X.chunks[0]
-    columns = [_blocks(name, array, lengths) for name, array in {"X": X, **others}.items()]
-    blocks = [(index, *block) for index, block in enumerate(zip(*columns, strict=True)) if lengths[index]]
+    blocks_by_array = [_delayed_blocks(name, array, lengths) for name, array in {"X": X, **others}.items()]
+    blocks = []
+    for index, arrays in enumerate(zip(*blocks_by_array, strict=True)):
+        if lengths[index]:
+            blocks.append((index, *arrays))
     if not blocks:
         raise DataError("there is nothing to train on: X has no rows", code="no_rows")
-    if (client := _current_client()) is None:
-        return _here(make, blocks)
-    shares = client.compute([dask.delayed(_share)(make, *block) for block in blocks])
-    return PartitionedRows(DaskBackend(client), shares, kept=True)
+    client = _current_client()
+    if client is None:
+        return _compute_locally(make_chunk, blocks)
+    partitions = client.compute([dask.delayed(_make_partition)(make_chunk, *block) for block in blocks])
+    return PartitionedRows(DaskBackend(client), partitions, is_persisted=True)
 
 
 def _current_client() -> Any:
@@ -40,27 +44,31 @@ def _current_client() -> Any:
         return None
 
 
-def _sized(array: Any) -> Any:
-    """A Dask array whose blocks have known lengths."""
+def _with_known_lengths(array: Any) -> Any:
+    """Convert an array or a frame to a Dask array whose blocks have known lengths."""
     if hasattr(array, "to_dask_array"):
         return _from_frame(array)
     if not isinstance(array, da.Array):
         return da.from_array(np.asarray(array), chunks=-1, name=False)
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+    if np.isnan(array.shape).any():
+        return array.copy().compute_chunk_sizes()
+    return array
 
 
 def _from_frame(frame: Any) -> Any:
-    """Dask's own conversion miscounts Parquet files that it joins, and makes objects of nullable integers."""
+    # Dask's own conversion miscounts Parquet files that it joins, and makes objects of nullable integers.
     empty = np.asarray(frame._meta)
     parts = [dask.delayed(np.asarray)(part) for part in frame.to_delayed()]
     shapes = dask.compute(*(part.shape for part in parts))
-    return da.concatenate([da.from_delayed(*each, meta=empty) for each in zip(parts, shapes, strict=True)])
+    arrays = [da.from_delayed(part, shape, meta=empty) for part, shape in zip(parts, shapes, strict=True)]
+    return da.concatenate(arrays)
 
 
-def _blocks(name: str, array: Any, lengths: tuple[int, ...]) -> list[Any]:
+def _delayed_blocks(name: str, array: Any, lengths: tuple[int, ...]) -> list[Any]:
+    """Cut an array into blocks with these numbers of rows."""
     if array is None:
         return [None] * len(lengths)
-    array = _sized(array)
+    array = _with_known_lengths(array)
     if array.shape[:1] != (sum(lengths),):
         raise DataError(
             f"{name} has shape {array.shape}, but must have one row for each of X's {sum(lengths):,}"
@@ -68,19 +76,19 @@ def _blocks(name: str, array: Any, lengths: tuple[int, ...]) -> list[Any]:
     return list(array.rechunk((lengths, *array.shape[1:])).to_delayed().ravel())
 
 
-def _share(make: Callable[..., Any], *block: Any) -> Partition:
-    return Partition([make(*block)])
+def _make_partition(make_chunk: Callable[..., Any], *block: Any) -> Partition:
+    return Partition([make_chunk(*block)])
 
 
-def _here(make: Callable[..., C], blocks: list[tuple[Any, ...]]) -> Rows[C]:
-    """All blocks come from one run of the graph, since they may share steps, and so in any order."""
+def _compute_locally(make_chunk: Callable[..., C], blocks: list[tuple[Any, ...]]) -> Rows[C]:
+    """Compute all blocks in one run of the graph, since they may share steps. They finish in any order."""
     backend = LocalBackend()
     lock = threading.Lock()
     order = []
     stage = CachedStage(backend.cache)
 
     def keep(index: int, *arrays: Any) -> None:
-        chunk = make(index, *arrays)
+        chunk = make_chunk(index, *arrays)
         with lock:
             stage.add(chunk)
             order.append(index)

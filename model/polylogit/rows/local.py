@@ -1,4 +1,4 @@
-"""Chunks on this machine, worked on by one thread per core."""
+"""The local backend: chunks on this machine, worked on by one thread per core."""
 
 import functools
 import os
@@ -18,31 +18,35 @@ from polylogit.system.machine import cpu_count, memory_bytes
 from polylogit.values.merging import merge
 
 # About what the libraries take once imported, and what one thread needs to work on a chunk.
-PROGRAM_BYTES, THREAD_BYTES = 300_000_000, 150_000_000
-# A passage of text is often a full chunk and a short one, so with one the reader would stand idle.
+PROGRAM_BYTES = 300_000_000
+THREAD_BYTES = 150_000_000
+# A text block often gives a full chunk and a short one, so with one ahead the reader would stand idle.
 _CHUNKS_AHEAD = 2
 
 
 @functools.lru_cache(maxsize=1)
-def _libraries(modules: int) -> Any:
-    """Finding them takes milliseconds, so it is done again only after an import, which may add one."""
+def _native_libraries(module_count: int) -> Any:
+    """Find the loaded libraries. That takes milliseconds, so it is repeated only after an import."""
     return ThreadpoolController()
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
-    """Threads are spent on chunks. BLAS's own would spin on the same cores after every small product."""
-    return _libraries(len(sys.modules)).limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+    """Limit BLAS to one thread. Ours work on chunks, and its own would spin on the same cores."""
+    return _native_libraries(len(sys.modules)).limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
 
 
 @functools.cache
-def _workers() -> tuple[ThreadPoolExecutor, int]:
-    """One pool for the process: a fit makes hundreds of passes, and new threads start on a busy core."""
+def _thread_pool() -> tuple[ThreadPoolExecutor, int]:
+    """Return the process's one pool and its size.
+
+    It is shared because a fit makes hundreds of passes, and new threads start on a busy core.
+    """
     threads = cpu_count()
     return ThreadPoolExecutor(threads, "polylogit-rows"), threads
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.cache_clear)
+    os.register_at_fork(after_in_child=_thread_pool.cache_clear)
 
 
 def _chunks(parts: Sequence[Callable[[], Iterable[C]]]) -> Iterator[C]:
@@ -51,7 +55,7 @@ def _chunks(parts: Sequence[Callable[[], Iterable[C]]]) -> Iterator[C]:
 
 
 def _read_ahead(parts: Sequence[Callable[[], Iterable[C]]]) -> Iterator[C]:
-    """The parts' chunks, read on a thread of their own while the caller uses those before."""
+    """Yield the parts' chunks, which another thread reads while the caller uses those before."""
     chunks = _chunks(parts)
     reader = ThreadPoolExecutor(1, "polylogit-reader")
 
@@ -82,7 +86,7 @@ class LocalRows(Rows[C]):
 
     @classmethod
     def of(cls, chunks: Sequence[C]) -> "LocalRows[C]":
-        """Chunks that are already in memory."""
+        """Wrap chunks that are already in memory."""
         return cls([lambda: chunks])
 
     def reduce(self, fn: Callable[[C], R]) -> R:
@@ -99,30 +103,33 @@ class LocalRows(Rows[C]):
         cut: Callable[[C], list[C]] = no_split,
         keep_sources: bool = False,
     ) -> "LocalRows[C]":
-        parts = [
-            part.drain if isinstance(part, CachedStage) and not keep_sources else part for part in self._parts
-        ]
+        parts = self._parts
+        if not keep_sources:
+            parts = [part.drain if isinstance(part, CachedStage) else part for part in parts]
+        cut_chunks = LocalRows[list[Any]](parts, [*self._steps, cut], self._backend)
         cache = self._backend.cache
         rows = 0
         stage = CachedStage(cache)
-        for chunk in chain.from_iterable(LocalRows[list[Any]](parts, [*self._steps, cut], self._backend)):
+        for chunk in chain.from_iterable(cut_chunks):
             stage.add(chunk)
             rows += len(chunk)
             progress(PassProgress(rows, cached_in=cache.folder if cache.overflowed else None))
         return LocalRows([stage], [CachedChunk.load], self._backend)
 
     def serially(self) -> Iterator[C]:
-        """The chunks without the pool's help, for a pass that a step starts while the pool waits for it."""
+        """Yield the chunks without the pool, for a pass that a step starts while the pool waits for it."""
         return map(self._apply, _chunks(self._parts))
 
     def __iter__(self) -> Iterator[C]:
         chunks = _chunks(self._parts)
         first = list(islice(chunks, 2))
-        if len(first) < 2:
+        if len(first) < 2:  # one chunk is not worth a thread
             yield from map(self._apply, first)
             return
-        pool, threads = _workers()
-        running: deque[Future[C]] = deque(pool.submit(self._apply, first.pop(0)) for _ in range(2))
+        pool, threads = _thread_pool()
+        running: deque[Future[C]] = deque()
+        while first:  # emptied, so that it does not hold these chunks for the whole pass
+            running.append(pool.submit(self._apply, first.pop(0)))
         for chunk in chunks:
             running.append(pool.submit(self._apply, chunk))
             if len(running) > min(threads, self._backend.max_threads):
@@ -151,10 +158,11 @@ class LocalBackend(Backend):
             return LocalRows(parts, backend=self)
         return LocalRows([functools.partial(_read_ahead, parts)], backend=self)
 
-    def each(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
+    def map(self, fn: Callable[[C], R], items: Sequence[C]) -> list[R]:
         return list(LocalRows[C]([lambda: items], backend=self).map(fn))
 
 
 @functools.cache
 def default_memory_limit() -> int:
+    """Return three quarters of the machine's memory, or of the container's."""
     return memory_bytes() * 3 // 4

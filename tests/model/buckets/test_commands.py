@@ -10,7 +10,7 @@ from distributed import Client
 
 from polylogit import Model, PolylogitError, train
 from polylogit.buckets.reading import ObjectVersion
-from tests.model.data.test_prediction_log import line
+from tests.model.data.formats.test_prediction_log import line
 from tests.model.rows.test_cluster import started
 from tests.support.buckets import KEY, SECRET
 from tests.support.servers import Server

@@ -20,8 +20,8 @@ from polylogit.data.source import open_source
 from polylogit.errors import DataError
 from polylogit.rows.local import LocalBackend
 from polylogit.system.files import files_at
+from tests.model.data.formats.test_prediction_log import line
 from tests.model.data.test_containers import saved, zipped
-from tests.model.data.test_prediction_log import line
 from tests.support.buckets import KEY, SECRET
 from tests.support.paths import SAVED
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from polylogit.data.formats import Expected
 from polylogit.data.read_options import ReadOptions
@@ -56,7 +57,7 @@ def database():
 
 READ = {
     "JSON array": lambda: FRAME.to_json(orient="records").encode(),
-    "indented JSON, packed": lambda: gzip.compress(FRAME.to_json(orient="records", indent=2).encode()),
+    "indented JSON, compressed": lambda: gzip.compress(FRAME.to_json(orient="records", indent=2).encode()),
     "zip from macOS": lambda: zipped({"d/": "", "d/rows.csv": CSV, "__MACOSX/d/._rows.csv": "\0"}),
     "zip of Parquet": lambda: zipped({"rows.parquet": saved(FRAME.to_parquet)}),
     "zstd": lambda: pa.compress(CSV, "zstd", asbytes=True),
@@ -114,6 +115,24 @@ def test_a_folder_for_each_class_is_named_as_such(read, tmp_path):
         (tmp_path / name / "1.txt").write_text(text)
     with pytest.raises(DataError, match=r"folders 'ham', 'spam' are classes, .* leave out label="):
         open_source(tmp_path, ReadOptions(), Expected(["label"]))
+
+
+def draw_pictures(folder, names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4)).save(folder / name)
+
+
+def test_a_drives_thumbnails_are_no_examples(tmp_path):
+    draw_pictures(tmp_path, ["cat/1.png", "dog/1.png", "dog/@eaDir/1.png/THUMB_S.jpg"])
+    assert len(open_source(tmp_path, ReadOptions()).files) == 2
+
+
+def test_a_folder_around_the_classes_folders_is_named(tmp_path):
+    draw_pictures(tmp_path, ["pets/cat/1.png", "pets/dog/1.png"])
+    with pytest.raises(DataError, match=r"only one class, the folder 'pets'.* give '") as refusal:
+        open_source(tmp_path, ReadOptions())
+    assert refusal.value.code == "one_class"
 
 
 def test_a_linked_folder_is_read_once_and_a_subfolder_beside_data_is_named(read, tmp_path):

@@ -1,4 +1,4 @@
-"""Numbers with signs, units and clocks around them, and dates in forms of their own."""
+"""Numbers with signs, units and clocks around them, and dates in formats of their own."""
 
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -33,7 +33,7 @@ def test_one_unit_around_every_number_is_left_out(column, written):
         ([f"7:{minute:02}" for minute in range(30)], [25200 + 60 * minute for minute in range(30)]),
     ],
 )
-def test_signs_shares_and_clocks(column, cells, numbers):
+def test_signs_percentages_and_times(column, cells, numbers):
     assert column(cells) == column(cells, "number") == numbers
 
 
@@ -56,7 +56,7 @@ def test_what_is_not_plainly_one_quantity_stays_text(column, cells):
     assert column(cells) == cells
 
 
-def test_a_bare_number_among_units_is_refused_unless_the_user_vouches_for_it(column):
+def test_a_bare_number_among_units_is_refused_unless_the_column_is_declared_numeric(column):
     cells = [f"{amount}k" for amount in AMOUNTS] + ["950"]
     with pytest.raises(DataError, match=r"line 31.*a number in 'k', got '950'"):
         column(cells)
@@ -84,20 +84,20 @@ def test_a_vector_may_have_any_brackets(column, cell):
 
 
 @pytest.mark.parametrize(
-    "form",
+    "pattern",
     [
         *("%d%b%Y", "%d%b%y", "%d-%m-%y", "%m-%d-%y", "%b %d %Y", "%d. %B %Y", "%Y-%b-%d", "%m.%d.%Y"),
         *("%A, %B %d, %Y", "%a %d/%m/%Y", "%Y年%m月%d日", "%d/%b/%Y:%H:%M:%S +0000", "%d%b%Y:%H:%M:%S"),
         *("%a %b %d %H:%M:%S UTC %Y", "%B %d, %Y at %I:%M %p", "%H:%M %d.%m.%Y"),
     ],
 )
-def test_a_dates_form_is_found_from_its_cells(column, small_chunks, form):
-    assert column([day.strftime(form) for day in DAYS]) == DAYS
+def test_a_dates_format_is_found_from_its_cells(column, small_chunks, pattern):
+    assert column([day.strftime(pattern) for day in DAYS]) == DAYS
 
 
-@pytest.mark.parametrize("form", ["%Y-%m", "%m/%Y", "%B %Y", "%YM%m"])
-def test_a_month_is_its_first_day(column, form):
-    assert column([day.strftime(form) for day in DAYS]) == [day.replace(day=1) for day in DAYS]
+@pytest.mark.parametrize("pattern", ["%Y-%m", "%m/%Y", "%B %Y", "%YM%m"])
+def test_a_month_is_its_first_day(column, pattern):
+    assert column([day.strftime(pattern) for day in DAYS]) == [day.replace(day=1) for day in DAYS]
 
 
 def test_ordinals_and_dotted_days(column):
@@ -111,9 +111,9 @@ def test_ordinals_and_dotted_days(column):
     st.integers(-48, 56),
     st.sampled_from(["%Y-%m-%d %H:%M:%S.%f %z", "%a, %d %b %Y %H:%M:%S.%f GMT%z (Local)"]),
 )
-def test_an_offset_is_taken_off_wherever_it_stands(column, moments, quarters, form):
+def test_an_offset_is_taken_off_wherever_it_stands(column, moments, quarters, pattern):
     zone = timezone(timedelta(minutes=15 * quarters))
-    assert column([m.replace(tzinfo=UTC).astimezone(zone).strftime(form) for m in moments]) == moments
+    assert column([m.replace(tzinfo=UTC).astimezone(zone).strftime(pattern) for m in moments]) == moments
 
 
 def test_a_short_year_that_seems_to_come_first_is_asked_about(column):
@@ -125,14 +125,14 @@ def test_a_short_year_that_seems_to_come_first_is_asked_about(column):
     assert column([month.strftime("%d-%b-%y") for month in months]) == months
 
 
-@pytest.mark.parametrize("form", ["%Y%m%d", "%Y-%d-%m", "day %j of %Y", "%d.%m.%Y %H.%M", "%Y-%m-%d_%H%M"])
-def test_a_stated_form_overrules_every_guess(read, form):
-    text = "x,n,iso\n" + "".join(f"{day.strftime(form)},2023111,2020-01-02T00:00\n" for day in DAYS)
-    found = read(text, date_format=form)
+@pytest.mark.parametrize("pattern", ["%Y%m%d", "%Y-%d-%m", "day %j of %Y", "%d.%m.%Y %H.%M", "%Y-%m-%d_%H%M"])
+def test_a_given_format_overrules_every_guess(read, pattern):
+    text = "x,n,iso\n" + "".join(f"{day.strftime(pattern)},2023111,2020-01-02T00:00\n" for day in DAYS)
+    found = read(text, date_format=pattern)
     assert found == {"x": DAYS, "n": [2023111] * 40, "iso": [datetime(2020, 1, 2)] * 40}
 
 
-@pytest.mark.parametrize("form", ["dd/mm/yyyy", "%d.%m.", "%Y %Y", "%Q", "%Y-W%W"])
-def test_a_pattern_that_reads_no_date_is_refused(read, form):
+@pytest.mark.parametrize("pattern", ["dd/mm/yyyy", "%d.%m.", "%Y %Y", "%Q", "%Y-W%W"])
+def test_a_pattern_that_reads_no_date_is_refused(read, pattern):
     with pytest.raises(PolylogitError, match="date_format is a strptime pattern"):
-        read("x\n1\n", date_format=form)
+        read("x\n1\n", date_format=pattern)

@@ -16,7 +16,7 @@ def differences(function, theta, step=1e-6):
 
 
 @pytest.fixture(params=[(2, False, True), (2, True, False), (4, False, False), (4, True, True)])
-def posed(request, as_rows):
+def built(request, as_rows):
     """An objective with weights, dense and sparse terms and an empty chunk; a θ; and J written plainly."""
     classes, soft, intercept = request.param
     random = np.random.default_rng(classes)
@@ -37,21 +37,21 @@ def posed(request, as_rows):
     return objective, random.normal(scale=0.3, size=objective.shape), plain
 
 
-def test_value_is_the_stated_objective(posed):
-    objective, theta, plain = posed
+def test_value_is_the_documented_objective(built):
+    objective, theta, plain = built
     assert objective.at(theta).value == pytest.approx(plain(theta), rel=1e-12)
     assert objective.at(theta.astype(np.float32)).value == pytest.approx(plain(theta), rel=1e-6)
 
 
-def test_gradient_matches_finite_differences(posed):
-    objective, theta, plain = posed
+def test_gradient_matches_finite_differences(built):
+    objective, theta, plain = built
     expected = differences(plain, theta).reshape(theta.shape)
     expected[0] *= objective.settings.intercept
     np.testing.assert_allclose(objective.at(theta).gradient, expected, atol=1e-7)
 
 
-def test_hessian_matches_finite_differences(posed):
-    objective, theta, _ = posed
+def test_hessian_matches_finite_differences(built):
+    objective, theta, _ = built
     v = np.random.default_rng(0).standard_normal(theta.shape)
     v -= v.mean(axis=1, keepdims=True) * objective.zero_sum
     expected = (objective.at(theta + 1e-6 * v).gradient - objective.at(theta - 1e-6 * v).gradient) / 2e-6
@@ -62,8 +62,8 @@ def test_hessian_matches_finite_differences(posed):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_huge_logits_stay_finite(posed, dtype):
-    objective, theta, plain = posed
+def test_huge_logits_stay_finite(built, dtype):
+    objective, theta, plain = built
     point = objective.at((1e4 * theta).astype(dtype))
     assert point.value == pytest.approx(plain(1e4 * theta), rel=1e-5)
     assert np.isfinite(point.gradient).all()

@@ -130,14 +130,14 @@ def test_text_with_many_classes_and_little_penalty_does_not_crawl(fit):
 @pytest.mark.parametrize("classes", [3, 6])
 def test_the_best_shift_has_the_least_penalty(problem, as_rows, classes, l1_ratio):
     settings = FitSettings(alpha=1, l1_ratio=l1_ratio)
-    posed = build_objective(
+    built = build_objective(
         as_rows(*problem(columns=1, classes=classes)), classes, np.ones(1, bool), settings
     )
-    theta = np.random.default_rng(0).exponential(3, posed.shape)
-    best = posed.at(posed.best_shift(theta.copy()))
-    assert best.loss == pytest.approx(posed.at(theta).loss)
+    theta = np.random.default_rng(0).exponential(3, built.shape)
+    best = built.at(built.best_shift(theta.copy()))
+    assert best.loss == pytest.approx(built.at(theta).loss)
     assert all(
-        best.value <= posed.at(best.theta + np.array([[0], [c]])).value + 1e-12 for c in (-1, -1e-3, 1e-3, 1)
+        best.value <= built.at(best.theta + np.array([[0], [c]])).value + 1e-12 for c in (-1, -1e-3, 1e-3, 1)
     )
 
 

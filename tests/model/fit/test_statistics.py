@@ -51,7 +51,7 @@ def test_anes96_matches_statsmodels(fit, anes96, solver):
     effects, every = theirs.get_margeff(), table_of(ours, None).tests
     np.testing.assert_allclose(every.marginal_effect[1:], effects.margeff, rtol=1e-8)
     np.testing.assert_allclose(every.marginal_effect_std_error[1:], effects.margeff_se, rtol=1e-6)
-    figures = {
+    expected_tests = {
         "observations": 944,
         "parameters": 36,
         "log_likelihood": theirs.llf,
@@ -62,7 +62,7 @@ def test_anes96_matches_statsmodels(fit, anes96, solver):
         "aic": theirs.aic,
         "bic": theirs.bic,
     }
-    assert {name: found.model[name] for name in figures} == pytest.approx(figures, rel=1e-7)
+    assert {name: found.model[name] for name in expected_tests} == pytest.approx(expected_tests, rel=1e-7)
     assert found.model["lr_p_value"] == pytest.approx(theirs.llr_pvalue, rel=1e-4, abs=0)
 
 

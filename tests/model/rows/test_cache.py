@@ -39,9 +39,9 @@ def cached_bytes(folder, process="self"):
     return sum(sizes.values())
 
 
-@pytest.mark.parametrize("room", [0, 500_000])
+@pytest.mark.parametrize("cache_bytes", [0, 500_000])
 @pytest.mark.parametrize("options", [{"text": "note"}, {"drop": "note", "alpha": 0}])
-def test_streaming_gives_the_model_that_memory_gives(files, scratch, room, options):
+def test_streaming_gives_the_model_that_memory_gives(files, scratch, cache_bytes, options):
     held = train(files, "y", **options)
     stages, sizes = [], []
 
@@ -49,7 +49,7 @@ def test_streaming_gives_the_model_that_memory_gives(files, scratch, room, optio
         stages.append(stage)
         sizes.append(cached_bytes(scratch))
 
-    streamed = train(files, "y", **options, memory_limit=PROGRAM_BYTES + 3 * room, progress=progress)
+    streamed = train(files, "y", **options, memory_limit=PROGRAM_BYTES + 3 * cache_bytes, progress=progress)
     assert f"reading: 12,000 rows, cached in {scratch}" in stages
     assert sizes[-1] > 0
     assert streamed.predictor.content == held.predictor.content
@@ -62,7 +62,7 @@ def test_rows_that_fit_never_touch_the_disk(files, scratch):
     assert sizes == {0}
 
 
-def test_a_cached_slice_takes_only_its_own_room(scratch, monkeypatch):
+def test_a_cached_slice_takes_only_its_own_space(scratch, monkeypatch):
     monkeypatch.setattr("polylogit.data.limits.CHUNK_ROWS", 1000)
     x = np.random.default_rng(0).normal(size=50_000)
     table, sizes = pa.table({"x": x, "y": (x + np.sin(1e4 * x) > 0).astype(int)}), []
@@ -78,8 +78,8 @@ def test_any_array_comes_back_from_disk_as_it_was(originals):
     stage = CachedStage(Cache(0))
     for chunk in chunks:
         stage.add(chunk)
-    for kept, chunk in zip(stage(), chunks, strict=True):
-        for name, array in kept.load().items():
+    for cached, chunk in zip(stage(), chunks, strict=True):
+        for name, array in cached.load().items():
             np.testing.assert_array_equal(array, chunk[name])
 
 

@@ -1,4 +1,4 @@
-"""One module a format. Each turns its input into a `Content`: names, and parts that yield Arrow columns."""
+"""The file formats. Each module opens its input as a `Content`: names, and parts that yield Arrow columns."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,8 +20,8 @@ FRAME_INDEX = ("__index_level_", "Unnamed: 0")  # how the name of a saved frame'
 class Expected:
     """What the caller knows of an input before it is opened."""
 
-    names: Sequence[str] = ()  # of some columns, which tell a header from a first row
-    schema: Schema | None = None  # of the model that the rows are for
+    names: Sequence[str] = ()  # some columns' names, which tell a header from a first row
+    schema: Schema | None = None  # that of the model that the rows are read for
     in_order: bool = False  # whether each row must keep its place, also if all its cells are empty
 
 
@@ -30,7 +30,7 @@ class ArrowBlock:
     """Some rows, and for messages the number of each one's line or row in its file."""
 
     columns: Sequence[pa.Array]
-    places: range | Array
+    positions: range | Array
     files: Array | None = None  # the name of each row's file, if they are of several
 
 
@@ -38,9 +38,9 @@ class ArrowBlock:
 class LogColumns:
     """What only a prediction log says of its columns."""
 
-    schema: Schema | None  # of the newest version whose schema it holds
-    own: Sequence[str]  # those that are fields of its lines, and were not sent
-    in_lists: Collection[str]  # those that have a place in rows that were sent as lists
+    schema: Schema | None  # that of the newest version whose schema the log holds
+    own: Sequence[str]  # the columns that are fields of the log's lines, and were not sent
+    in_lists: Collection[str]  # those that have a position in rows that were sent as lists
     extra: Sequence[str]  # those that the served model did not have
     seldom_sent: Sequence[str]  # those that some rows came without
     numeric: Sequence[str]  # without a schema: those of numbers, of which some were sent with a unit
@@ -48,6 +48,8 @@ class LogColumns:
 
 @dataclass(frozen=True)
 class Content:
+    """An opened file, frame or array: its columns, the parts that read it, and what its format says."""
+
     origin: str
     names: Sequence[str | None]  # one for each of a block's columns; None drops the column
     parts: Sequence[Callable[[], Iterable[ArrowBlock]]]
@@ -55,14 +57,14 @@ class Content:
     header: Sequence[str] = ()  # the names as written, where some may be there twice
     header_is_guess: bool = False  # whether nothing showed that the first row is no data
     typed: bool = False  # whether a string is one by its type, and not for want of types
-    unit: str = "row"  # what a block's places count
+    unit: str = "row"  # what a block's positions count
     delimiter: str | None = None
     label: str | None = None
     is_table: bool = True  # false for a matrix of features, such as an array
     image_shape: tuple[int, ...] | None = None
-    examples: Literal["pictures", "texts"] | None = None  # if each row is a file
+    examples: Literal["pictures", "texts"] | None = None  # set if each row is a file
     categorical: Sequence[str] = ()  # columns of numbers that the input declares to be categories
-    strings: Sequence[str] = ()  # the same for text, which is then never read as numbers or dates
+    strings: Sequence[str] = ()  # declared categories of text, which is then never read as numbers or dates
     index: Sequence[str] = ()  # columns that label the rows of a data frame
     constants: Mapping[str, str | None] = field(default_factory=dict)  # further columns, each of one value
     uncomputed: Mapping[str, str] = field(default_factory=dict)  # by column, a formula with no value
@@ -71,11 +73,17 @@ class Content:
 
     @property
     def named(self) -> bool:
+        """Whether the columns' names are the input's own."""
         return self.header_rows > 0
+
+    @property
+    def kept_names(self) -> list[str]:
+        """The names of the columns that are not dropped."""
+        return [name for name in self.names if name is not None]
 
 
 def column_names(header: Sequence[str], origin: str) -> list[str | None]:
-    """A header's cells as names, with None for an index column that a data frame left there."""
+    """Turn a header's cells into names, with None for an index column that a data frame left there."""
     check_width(len(header), origin)
     written = [header_name(cell) for cell in header]
     names = renamed_repeats([name or f"c{position}" for position, name in enumerate(written, 1)])

@@ -34,23 +34,25 @@ def open_array(array: Array) -> Content:
 
 def open_file(file: InputFile) -> Content:
     with file.binary() as stream:
-        shape, by_column, dtype = _header(file, stream)
+        shape, fortran_order, dtype = _header(file, stream)
     if dtype.hasobject:
         raise DataError(f"{file.name} holds pickled objects, which are unsafe to load. Save numbers or text.")
     content = _content(file.name, shape, dtype, [])
     rows = range(shape[0])
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
     if file.is_compressed:  # it can only be read forwards, so one that is stored by column is read at once
-        step = max(len(rows), 1) if by_column else chunk_rows(row_bytes)
+        step = max(len(rows), 1) if fortran_order else chunk_rows(row_bytes)
         return replace(content, parts=[partial(_read, file, rows, step)])
     if file.size < len(rows) * row_bytes:
         raise _cut_short(file, len(rows))
     step = chunk_rows(row_bytes)
-    return replace(content, parts=[partial(_read, file, rows[at : at + step], step) for at in rows[::step]])
+    return replace(
+        content, parts=[partial(_read, file, rows[start : start + step], step) for start in rows[::step]]
+    )
 
 
 def for_model(content: Content, schema: Schema | None) -> Content:
-    """For a model whose only field is a picture, each row is one cell."""
+    """Check the rows' shape against a model's picture. If that is its only field, each row is one cell."""
     if schema is None or schema.picture is None:
         return content
     if content.image_shape or schema.is_picture:
@@ -67,7 +69,9 @@ def for_model(content: Content, schema: Schema | None) -> Content:
 def _as_lists(part: Callable[[], Iterable[ArrowBlock]]) -> Iterator[ArrowBlock]:
     for block in part():
         pixels = np.column_stack([column.to_numpy(zero_copy_only=False) for column in block.columns])
-        yield ArrowBlock([pa.FixedSizeListArray.from_arrays(pixels.ravel(), pixels.shape[1])], block.places)
+        yield ArrowBlock(
+            [pa.FixedSizeListArray.from_arrays(pixels.ravel(), pixels.shape[1])], block.positions
+        )
 
 
 def _content(
@@ -97,14 +101,14 @@ def _header(file: InputFile, stream: IO[bytes]) -> ArrayHeader:
 
 def _read(file: InputFile, rows: range, step: int) -> Iterator[ArrowBlock]:
     with file.binary() as stream:
-        (length, *row_shape), by_column, dtype = _header(file, stream)
-        origin = stream.tell()
+        (length, *row_shape), fortran_order, dtype = _header(file, stream)
+        data_offset = stream.tell()
         width = math.prod(row_shape)
 
-        def cells(start: int, count: int) -> bytes:
-            stream.seek(origin + start * dtype.itemsize)
+        def read_cells(start: int, count: int) -> bytes:
+            stream.seek(data_offset + start * dtype.itemsize)
             size = count * dtype.itemsize  # read in pieces, since a damaged header may promise any size
-            pieces = (stream.read(min(size - at, CHUNK_BYTES)) for at in range(0, size, CHUNK_BYTES))
+            pieces = (stream.read(min(size - offset, CHUNK_BYTES)) for offset in range(0, size, CHUNK_BYTES))
             data = b"".join(takewhile(bool, pieces))
             if len(data) < size:
                 raise _cut_short(file, length)
@@ -112,13 +116,12 @@ def _read(file: InputFile, rows: range, step: int) -> Iterator[ArrowBlock]:
 
         for start in rows[::step]:
             count = min(step, rows.stop - start)
-            if by_column:
-                data = b"".join(cells(column * length + start, count) for column in range(width))
+            if fortran_order:
+                data = b"".join(read_cells(column * length + start, count) for column in range(width))
             else:
-                data = cells(start * width, count * width)
-            yield from _blocks(
-                np.ndarray((count, *row_shape), dtype, data, order="F" if by_column else "C"), start
-            )
+                data = read_cells(start * width, count * width)
+            array = np.ndarray((count, *row_shape), dtype, data, order="F" if fortran_order else "C")
+            yield from _blocks(array, start)
 
 
 def _cut_short(file: InputFile, rows: int) -> DataError:
@@ -129,16 +132,19 @@ def _blocks(array: Array, first: int = 0) -> Iterator[ArrowBlock]:
     step = chunk_rows(array[:1].nbytes)
     for start in range(0, len(array), step):
         rows = array[start : start + step]
-        places = range(first + start + 1, first + start + len(rows) + 1)
-        yield ArrowBlock(arrow_columns(rows), places)
+        positions = range(first + start + 1, first + start + len(rows) + 1)
+        yield ArrowBlock(arrow_columns(rows), positions)
 
 
 def arrow_columns(rows: Array) -> list[pa.Array]:
+    """Return the columns of some rows, each of which is flattened."""
     columns = np.ascontiguousarray(rows.reshape(len(rows), -1).T, rows.dtype.newbyteorder("="))
-    return [pa.array(c) if c.dtype.kind in "biuf" else from_python(_plain(c)) for c in columns]
+    if columns.dtype.kind in "biuf":
+        return [pa.array(column) for column in columns]
+    return [from_python(_python_values(column)) for column in columns]
 
 
-def _plain(column: Array) -> list[Any]:
+def _python_values(column: Array) -> list[Any]:
     # NumPy would give a date in nanoseconds as an integer.
     in_microseconds = {"M": "M8[us]", "m": "m8[us]"}.get(column.dtype.kind, column.dtype)
     return list(column.astype(in_microseconds, copy=False).tolist())

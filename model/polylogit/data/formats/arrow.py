@@ -1,4 +1,8 @@
-"""What Parquet, Feather and data frames share: columns that come with Arrow's types."""
+"""Inputs that come with Arrow's types: what they all share, and Feather files and data frames.
+
+Feather includes the stream that Hugging Face's datasets are saved as. A data frame is pandas', or anything
+that speaks the Arrow stream protocol, such as Polars. Parquet has a module of its own.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polylogit.data.arrow_cells import from_python, is_text, is_vector
+from polylogit.data.arrow_cells import contiguous, from_python, is_text, is_vector
 from polylogit.data.formats import ArrowBlock, Content, column_names
 from polylogit.data.input_file import InputFile
 from polylogit.data.limits import check_width, chunk_rows
@@ -20,29 +24,47 @@ from polylogit.errors import DataError, quoted
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 
+_STREAM_MAGIC = b"\xff\xff\xff\xff"
+FEATHER_MAGIC = (b"ARROW1\0\0", _STREAM_MAGIC)
+_FRAME_ORIGIN = "the data frame"
+_POLARS_OWN_TYPES = ("Int128", "UInt128", "Object")  # which Arrow has not
+_EPOCH = datetime(1970, 1, 1)
+_WEEKDAYS = ["FRI", "SAT", "SUN", "MON", "TUE", "WED", "THU"]
+_WITHIN_A_DAY = {"h": 3600, "H": 3600, "min": 60, "T": 60, "s": 1, "S": 1}  # in seconds
+_Formatter = Callable[[Any], str]
+
+
 def typed_content(
     origin: str, schema: pa.Schema, parts: Sequence[Callable[[], Iterable[ArrowBlock]]]
 ) -> Content:
-    """A file that pandas wrote records which columns were the frame's index, and which were categories."""
+    """Describe an input by its Arrow schema.
+
+    A file that pandas wrote also records which columns were the frame's index, and which were categories.
+    """
     names = column_names(schema.names, origin)
     pandas: dict[str, Any] = {}
     with suppress(ValueError):  # the columns can be read without it
         pandas = schema.pandas_metadata or {}
     described = pandas.get("columns", ())
     categories = [each.get("field_name") for each in described if each.get("pandas_type") == "categorical"]
-    categorical = {
-        name: _holds_text(field.type)
-        for name, field in zip(names, schema, strict=True)
-        if name and (pa.types.is_dictionary(field.type) or field.name in categories)
-    }
+    categorical = []
+    strings = []
+    for name, field in zip(names, schema, strict=True):
+        is_category = pa.types.is_dictionary(field.type) or field.name in categories
+        if not name or not is_category:
+            continue
+        if _holds_text(field.type):
+            strings.append(name)
+        else:
+            categorical.append(name)
     return Content(
         origin,
         names,
         parts,
         header=schema.names,
         typed=True,
-        categorical=[name for name, holds_text in categorical.items() if not holds_text],
-        strings=[name for name, holds_text in categorical.items() if holds_text],
+        categorical=categorical,
+        strings=strings,
         index=[name for name in pandas.get("index_columns", ()) if name in names],
     )
 
@@ -55,20 +77,20 @@ def _holds_text(kind: pa.DataType) -> bool:
 def typed_blocks(
     origin: str, schema: pa.Schema, batches: Iterable[Sequence[pa.Array]], row: int = 1
 ) -> Iterator[ArrowBlock]:
-    """The batches' columns as blocks, whose rows are counted from `row`."""
+    """Yield the batches' columns as blocks, whose rows are counted from `row`."""
     fields = list(schema)
     for batch in batches:
         columns = list(map(_pandas_extension_as_text, fields, batch))
         count = len(columns[0]) if columns else 0
-        vectors = [place for place, column in enumerate(columns) if _is_spark_vector(column.type)]
+        vectors = [index for index, column in enumerate(columns) if _is_spark_vector(column.type)]
         # A sparse vector is written out in full, so fewer of them fit in a block.
-        width = sum(pc.max(columns[place].field("size")).as_py() or 0 for place in vectors)
+        width = sum(pc.max(columns[index].field("size")).as_py() or 0 for index in vectors)
         check_width(width, f"A vector of {origin}")
         step = chunk_rows(8 * width) if vectors else max(count, 1)
         for start in range(0, count, step):
             some = [column.slice(start, step) for column in columns] if step < count else list(columns)
-            for place in vectors:
-                some[place] = _spark_lists(origin, some[place])
+            for index in vectors:
+                some[index] = _spark_lists(origin, some[index])
             yield ArrowBlock(some, range(row + start, row + start + len(some[0])))
         row += count
 
@@ -80,7 +102,7 @@ def _is_spark_vector(kind: pa.DataType) -> bool:
 
 
 def _spark_lists(origin: str, column: pa.Array) -> pa.Array:
-    """Spark ML's vectors as lists. A dense one has only `values`, a sparse one `size` and `indices` too."""
+    """Convert Spark ML's vectors to lists. A dense one has only `values`, and a sparse one the rest too."""
     _, sizes, indices, values = column.flatten()
     if sizes.null_count == len(sizes):
         return values
@@ -89,21 +111,16 @@ def _spark_lists(origin: str, column: pa.Array) -> pa.Array:
     )
     offsets = np.append(0, lengths.cumsum())
     rows = np.asarray(pc.list_parent_indices(values))
-    places = np.arange(len(rows)) - rows.searchsorted(rows)
+    positions = np.arange(len(rows)) - rows.searchsorted(rows)
     is_sparse = np.asarray(sizes.is_valid())[rows]
-    stated = np.asarray(indices.flatten())
-    if len(stated) != is_sparse.sum() or ((stated < 0) | (stated >= lengths[rows[is_sparse]])).any():
+    sparse_indices = np.asarray(indices.flatten())
+    limits = lengths[rows[is_sparse]]
+    if len(sparse_indices) != len(limits) or ((sparse_indices < 0) | (sparse_indices >= limits)).any():
         raise DataError(f"{origin} has a sparse vector whose indices do not fit its size or its values.")
-    places[is_sparse] = stated
+    positions[is_sparse] = sparse_indices
     dense = np.zeros(offsets[-1])
-    dense[offsets[rows] + places] = np.asarray(values.flatten())
+    dense[offsets[rows] + positions] = np.asarray(values.flatten())
     return pa.ListArray.from_arrays(offsets.astype(np.int32), dense, mask=values.is_null())
-
-
-# Arrow's own files: Feather, and the stream that Hugging Face's datasets are saved as.
-
-_STREAM_MAGIC = b"\xff\xff\xff\xff"
-FEATHER_MAGIC = (b"ARROW1\0\0", _STREAM_MAGIC)
 
 
 def open_feather(file: InputFile) -> Content:
@@ -134,12 +151,6 @@ def _feather_columns(batches: Iterator[pa.RecordBatch]) -> Iterator[list[pa.Arra
         step = chunk_rows(batch.nbytes / max(len(batch), 1))
         for start in range(0, len(batch), step):
             yield batch.slice(start, step).columns
-
-
-# Data frames: pandas, and anything that speaks the Arrow stream protocol, such as Polars.
-
-_FRAME_ORIGIN = "the data frame"
-_POLARS_OWN_TYPES = ("Int128", "UInt128", "Object")  # which Arrow has not
 
 
 def open_frame(frame: Any) -> Content:
@@ -180,24 +191,15 @@ def _from_polars(series: Any) -> pa.Array:
 def _frame_blocks(table: pa.Table) -> Iterator[ArrowBlock]:
     step = chunk_rows(table.nbytes / max(len(table), 1))
     slices = (table.slice(start, step) for start in range(0, len(table), step))
-    return typed_blocks(_FRAME_ORIGIN, table.schema, (list(map(contiguous, rows.columns)) for rows in slices))
-
-
-def contiguous(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-# pandas' periods and intervals as it shows them, and not as it stores them. It need not be there.
-
-_EPOCH = datetime(1970, 1, 1)
-_WEEKDAYS = ["FRI", "SAT", "SUN", "MON", "TUE", "WED", "THU"]
-_WITHIN_A_DAY = {"h": 3600, "H": 3600, "min": 60, "T": 60, "s": 1, "S": 1}  # in seconds
-
-Show = Callable[[Any], str]
+    batches = (list(map(contiguous, rows.columns)) for rows in slices)
+    return typed_blocks(_FRAME_ORIGIN, table.schema, batches)
 
 
 def _pandas_extension_as_text(field: pa.Field, column: pa.Array) -> pa.Array:
-    """A column of periods or intervals as text. Any other is returned as it is."""
+    """Return pandas' periods or intervals as the text that it shows. Any other column is unchanged.
+
+    This reads how pandas stores them, so pandas need not be installed.
+    """
     if pa.types.is_dictionary(column.type) and isinstance(column.type.value_type, pa.BaseExtensionType):
         return _pandas_extension_as_text(field.with_type(column.type.value_type), column.dictionary).take(
             column.indices
@@ -206,20 +208,21 @@ def _pandas_extension_as_text(field: pa.Field, column: pa.Array) -> pa.Array:
         name = column.type.extension_name.encode()
         details = column.type.__arrow_ext_serialize__()
     else:
-        name = (field.metadata or {}).get(b"ARROW:extension:name", b"")
-        details = (field.metadata or {}).get(b"ARROW:extension:metadata", b"")
+        metadata = field.metadata or {}
+        name = metadata.get(b"ARROW:extension:name", b"")
+        details = metadata.get(b"ARROW:extension:metadata", b"")
     if name == b"pandas.period":
-        show = _period(field.name, json.loads(details)["freq"])
+        formatter = _period_formatter(field.name, json.loads(details)["freq"])
     elif name == b"pandas.interval":
-        show = _interval(json.loads(details)["closed"])
+        formatter = _interval_formatter(json.loads(details)["closed"])
     else:
         return column
     stored = getattr(column, "storage", column).to_pylist()
-    return pa.array([None if cell is None else show(cell) for cell in stored], pa.string())
+    return pa.array([None if cell is None else formatter(cell) for cell in stored], pa.string())
 
 
-def _period(column: str, frequency: str) -> Show:
-    """A period is stored as the count of such periods since 1970."""
+def _period_formatter(column: str, frequency: str) -> _Formatter:
+    """Return the function that writes a period, which is stored as the count of such periods since 1970."""
     unit, _, anchor = frequency.partition("-")
     if unit in ("Y", "A"):
         return lambda count: str(1970 + count)
@@ -245,7 +248,7 @@ def _week(last_day: date) -> str:
     return f"{last_day - timedelta(6)}/{last_day}"
 
 
-def _interval(closed: str) -> Show:
+def _interval_formatter(closed: str) -> _Formatter:
     opening = "[" if closed in ("left", "both") else "("
     closing = "]" if closed in ("right", "both") else ")"
     return lambda ends: "" if ends["left"] is None else f"{opening}{ends['left']}, {ends['right']}{closing}"

@@ -17,6 +17,7 @@ from polylogit.errors import DataError, PolylogitWarning, listed, quoted
 from polylogit.schema.fields import TextField
 from polylogit.schema.picture_field import IMAGE
 from polylogit.schema.picture_files import format_of, require_pillow
+from polylogit.schema.schema import Schema
 from polylogit.system.files import has_picture_suffix, locate
 
 FILE = "file"  # the column of the files' names
@@ -25,6 +26,8 @@ MAX_CHUNK_FILES = 4096
 CHUNK_PIXEL_BYTES = 4 << 20  # once they are decoded
 
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini"}  # which Windows hides
+
+_THUMBNAIL_FOLDER = "@eaDir"  # which a Synology drive keeps beside every picture
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"}
 
 FilesByPath = Sequence[tuple[str, Sequence[InputFile]]]  # each path that the user gave, with its files
@@ -36,8 +39,10 @@ class Example(NamedTuple):
 
 
 def open_examples(found: FilesByPath, expected: Expected) -> tuple[Content, list[InputFile]] | None:
-    """None if the files are tables."""
-    files = [file for _, own in found for file in own if file.path.name.lower() not in _SYSTEM_FILES]
+    """Open files that are one row each, and return their content and the files. Tables give None."""
+    files = []
+    for _, own in found:
+        files += [file for file in own if not _is_system_file(file)]
     pictures = _pictures(files)
     chosen = pictures or _texts(files)
     if not chosen:
@@ -45,40 +50,59 @@ def open_examples(found: FilesByPath, expected: Expected) -> tuple[Content, list
     examples = _labelled(found, chosen)
     if not pictures and not _are_texts_examples(examples, expected):
         return None
-    origin = printable_path(found[0][0])
+
     schema = expected.schema
     if pictures:
-        require_pillow()
-        if schema and not schema.picture:
-            raise DataError(
-                f"The model takes no pictures, such as {chosen[0].name}.", code="unsupported_format"
-            )
         column = IMAGE
-        step = CHUNK_PIXEL_BYTES // schema.picture.size if schema and schema.picture else MAX_CHUNK_FILES
+        step = _pictures_per_chunk(pictures, schema)
+        read = _picture_files
     else:
         column = schema.sole_field.name if schema and schema.sole_field else TEXT
         step = limits.CHUNK_BYTES * len(chosen) // (1 + sum(file.size for file in chosen))
+        read = _whole_texts
     step = max(1, min(step, MAX_CHUNK_FILES))
+
+    origin = printable_path(found[0][0])
     labels = {example.label for example in examples if example.label}
     if not expected.in_order:
         _refuse_splits(examples, labels, origin)
-    read = _picture_files if pictures else _whole_texts
+        if schema is None and chosen[0].options.on is None:  # the folders are all the labels to train on
+            _refuse_outer_folder(examples, labels, origin)
+    # A model's own column may have the name of one of the other two, which is then dropped.
+    file_column = None if column == FILE else FILE
+    label_column = LABEL if labels and column != LABEL else None
+    starts = range(0, len(examples), step)
     content = Content(
         origin,
-        [FILE if column != FILE else None, column, LABEL if labels and column != LABEL else None],
-        [partial(_block, read, examples[at : at + step], at) for at in range(0, len(examples), step)],
+        names=[file_column, column, label_column],
+        parts=[partial(_block, read, examples[start : start + step], start) for start in starts],
         unit="",
-        label=LABEL if labels and column != LABEL else None,
+        label=label_column,
         is_table=not pictures,
         examples="pictures" if pictures else "texts",
-        index=[FILE] if column != FILE else [],
+        index=[file_column] if file_column else [],
         warnings=_left_out(files, chosen, "pictures" if pictures else ".txt files"),
     )
     return content, chosen
 
 
+def _is_system_file(file: InputFile) -> bool:
+    return file.path.name.lower() in _SYSTEM_FILES or _THUMBNAIL_FOLDER in file.path.parts
+
+
+def _pictures_per_chunk(pictures: Sequence[InputFile], schema: Schema | None) -> int:
+    require_pillow()
+    if schema is None:
+        return MAX_CHUNK_FILES
+    if not schema.picture:
+        raise DataError(
+            f"The model takes no pictures, such as {pictures[0].name}.", code="unsupported_format"
+        )
+    return CHUNK_PIXEL_BYTES // schema.picture.size
+
+
 def _pictures(files: Sequence[InputFile]) -> list[InputFile]:
-    """If they are most of the files. A picture's own notes, such as 1.xml beside 1.jpg, do not count."""
+    """Return the pictures, if they are most of the files. Notes such as 1.xml beside 1.jpg do not count."""
     bare = [file for file in files if "." not in file.path.name]
     pictures = [file for file in files if has_picture_suffix(file.path.name)]
     if 2 * len(bare) > len(files) and format_of(bare[0].start()):
@@ -91,6 +115,7 @@ def _pictures(files: Sequence[InputFile]) -> list[InputFile]:
 
 
 def _texts(files: Sequence[InputFile]) -> list[InputFile]:
+    """Return the .txt files, if they are most of the files. A pipe has no name, and counts as one."""
     texts = [file for file in files if file.path.name.lower().endswith(".txt")]
     if len(files) == 1 and files[0].spooled:
         return list(files)
@@ -98,7 +123,7 @@ def _texts(files: Sequence[InputFile]) -> list[InputFile]:
 
 
 def _are_texts_examples(examples: Sequence[Example], expected: Expected) -> bool:
-    """A .txt file may as well be a table, or have a text on each line."""
+    """Return whether each .txt file is one text. It may as well be a table, or have a text on each line."""
     first = examples[0].file
     if first.options.delimiter is not None or first.options.header is not None:
         return False
@@ -114,42 +139,69 @@ def _are_texts_examples(examples: Sequence[Example], expected: Expected) -> bool
 
 
 def _labelled(found: FilesByPath, chosen: Sequence[InputFile]) -> list[Example]:
-    """A class is a folder just below the one that was given, or else one of several that were given."""
+    """Label the files. A class is a folder just below the one that was given, or one of several given."""
     wanted = set(map(id, chosen))
-    examples = []
+    labelled = []
+    has_subfolders = False
     for given, files in found:
         own = [file for file in files if id(file) in wanted]
-        root = locate(given)
-        parts = (Path(os.path.expanduser(root)).absolute() if isinstance(root, Path) else root).parts  # noqa: PTH111
-        depth = len(parts)
-        below = [file.path.parts[depth:] if file.path.parts[:depth] == parts else () for file in own]
-        is_class = len(found) > 1 and any(len(names) == 1 for names in below)
+        root = _absolute_parts(given)
+        below = [_parts_below(root, file) for file in own]
+        is_root_a_class = len(found) > 1 and any(len(names) == 1 for names in below)
         for file, names in zip(own, below, strict=True):
             if not names:  # a file itself, or one that a glob found
                 label = file.path.parent.name
-            elif is_class:
-                label = parts[-1]
+            elif is_root_a_class:
+                label = root[-1]
             else:
                 label = names[0] if len(names) > 1 else ""
-            examples.append((file, printable_path(label), len(names) > 1))
-    has_classes = any(is_below for *_, is_below in examples) or len({label for _, label, _ in examples}) > 1
-    return [Example(file, label if has_classes and label else None) for file, label, _ in examples]
+            labelled.append((file, printable_path(label)))
+            if len(names) > 1:
+                has_subfolders = True
+    if not has_subfolders and len({label for _, label in labelled}) < 2:
+        return [Example(file, None) for file, _ in labelled]
+    return [Example(file, label or None) for file, label in labelled]
+
+
+def _absolute_parts(given: str) -> tuple[str, ...]:
+    root = locate(given)
+    if isinstance(root, Path):
+        return Path(os.path.expanduser(root)).absolute().parts  # noqa: PTH111
+    return root.parts
+
+
+def _parts_below(root: tuple[str, ...], file: InputFile) -> tuple[str, ...]:
+    parts = file.path.parts
+    return parts[len(root) :] if parts[: len(root)] == root else ()
 
 
 def _refuse_splits(examples: Sequence[Example], labels: set[str], origin: str) -> None:
-    """Data sets often come as train/cat/, test/cat/ and so on."""
+    """Refuse a data set that comes as train/cat/, test/cat/ and so on, whose top folders are no classes."""
     if not labels or not {label.lower() for label in labels} <= _SPLITS:
         return
-    if any(
-        printable_path(example.file.path.parent.name) != example.label
-        for example in examples
-        if example.label
-    ):
-        inner = f"{origin.rstrip('/')}/{max(labels, key=lambda label: label.lower().startswith('train'))}"
+    labelled = [example for example in examples if example.label]
+    if any(printable_path(file.path.parent.name) != label for file, label in labelled):
+        training_split = max(labels, key=lambda label: label.lower().startswith("train"))
+        inner = f"{origin.rstrip('/')}/{training_split}"
         raise DataError(
             f"The folders {listed(sorted(labels))} in {origin} are parts of a data set, and not classes. "
             f"Give the one that holds a folder for each class, such as {quoted(inner)}.",
             code="ambiguous_label",
+        )
+
+
+def _refuse_outer_folder(examples: Sequence[Example], labels: set[str], origin: str) -> None:
+    """Refuse a folder whose only class holds several folders, as unpacking an archive often leaves it."""
+    if len(labels) != 1:
+        return
+    [label] = labels
+    folders = {printable_path(example.file.path.parent.name) for example in examples if example.label}
+    if len(folders - {label}) > 1:
+        inner = f"{origin.rstrip('/')}/{label}"
+        raise DataError(
+            f"{origin} has only one class, the folder {quoted(label)}. "
+            f"If the folders inside that are the classes, give {quoted(inner)}.",
+            code="one_class",
         )
 
 
@@ -167,12 +219,12 @@ def _block(
     files = [example.file for example in examples]
     names = [file.name for file in files]
     labels = pa.array([example.label for example in examples], pa.string())
-    places = range(start + 1, start + len(examples) + 1)
-    yield ArrowBlock([pa.array(names, pa.string()), read(files), labels], places, np.array(names, object))
+    positions = range(start + 1, start + len(examples) + 1)
+    yield ArrowBlock([pa.array(names, pa.string()), read(files), labels], positions, np.array(names, object))
 
 
 def _picture_files(files: list[InputFile]) -> pa.Array:
-    """Only their paths, so that a picture is read where it is decoded, and no file is held."""
+    """Return only the paths, so that a picture is read where it is decoded, and no file is held."""
     paths = pa.array([os.fsencode(str(file.path)) for file in files], pa.binary())
     return pa.StructArray.from_arrays([paths], fields=list(PICTURE_FILES))
 

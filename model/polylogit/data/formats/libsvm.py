@@ -22,11 +22,11 @@ _START = re.compile(rf"\s*(?:{_LABEL}\s+)?(?:qid:\d+\s+)?{_PAIR}(?:\s|$)")
 
 
 def recognises(head: list[str]) -> bool:
-    """Whether most lines start with a label and a pair, and the first line is no header."""
+    """Return whether most lines start with a label and a pair, and the first line is no header."""
     lines = [line for line in head[:100] if line.strip() and not line.startswith("#")]
     rows = [line for line in lines if not re.fullmatch(rf"\s*{PLAIN_NUMBER}\s*", line)]  # not all zeros
     starts = [bool(_START.match(line)) for line in rows]
-    return 2 * sum(starts) >= len(starts) > 0 and starts[0]
+    return bool(starts) and starts[0] and 2 * sum(starts) >= len(starts)
 
 
 def open_file(file: InputFile) -> Content:
@@ -40,10 +40,10 @@ def _blocks(file: InputFile, text_block: TextBlock) -> Iterator[ArrowBlock]:
     rows = pc.utf8_trim_whitespace(pc.replace_substring_regex(lines, r"#.*|\sqid:\d+", ""))
     filled = np.flatnonzero(pc.binary_length(rows))
     if len(filled):
-        yield _block(file, rows.take(filled), text_block.first + filled)
+        yield _block(file, rows.take(filled), text_block.first_line + filled)
 
 
-def _block(file: InputFile, rows: pa.Array, places: Array) -> ArrowBlock:
+def _block(file: InputFile, rows: pa.Array, positions: Array) -> ArrowBlock:
     words = pc.utf8_split_whitespace(rows)
     starts = np.asarray(words.offsets)
     tokens = words.values
@@ -58,7 +58,8 @@ def _block(file: InputFile, rows: pa.Array, places: Array) -> ArrowBlock:
     def refuse(faults: Array, problem: str) -> None:
         if len(faults):
             pair = quoted(pairs[faults[0]].as_py())
-            raise DataError(f"{file.name}, line {places[row_of[faults[0]]]}: {pair} {problem}.")
+            line = positions[row_of[faults[0]]]
+            raise DataError(f"{file.name}, line {line}: {pair} {problem}.")
 
     wrong = ~np.asarray(pc.match_substring_regex(pairs, f"^{_PAIR}$"))
     refuse(np.flatnonzero(wrong), "is not index:value, with a whole number and a number")
@@ -73,4 +74,4 @@ def _block(file: InputFile, rows: pa.Array, places: Array) -> ArrowBlock:
         values = values[order]
         refuse(order[1:][same_row & (np.diff(indices) == 0)], "repeats an index")
     features = pa.MapArray.from_arrays(indptr.astype(np.int32), indices, values)
-    return ArrowBlock([pc.if_else(labelled, firsts, None), features], places)
+    return ArrowBlock([pc.if_else(labelled, firsts, None), features], positions)

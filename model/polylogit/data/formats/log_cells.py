@@ -1,4 +1,4 @@
-"""Logged cells as the values that the server took them for, and those values as Arrow columns."""
+"""Converts logged cells to the values that the server took them for, and those values to Arrow columns."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ _SPARSE = pa.map_(pa.int64(), pa.float64())
 
 
 def value_of(field: Field, cell: Any) -> Any:
-    """A number, a moment in UTC, a list of numbers, a level or a text. None is missing."""
+    """Return a number, a timestamp in UTC, a list of numbers, a level or a text, or None if missing."""
     if cell is None:
         return None
     if isinstance(field, CategoryField):
@@ -30,9 +30,10 @@ def value_of(field: Field, cell: Any) -> Any:
             return None
         return field.spell(cell) if code == UNSEEN else field.levels[code]
     if isinstance(field, DateField):
-        is_missing = math.isnan(field.read(cell))
-        moment = None if is_missing else field.parse(str(cell))  # days, as a float, lose microseconds
-        return moment and field.in_utc(moment)
+        if math.isnan(field.read(cell)):
+            return None
+        timestamp = field.parse(str(cell))  # `read` gives days as a float, which loses microseconds
+        return None if timestamp is None else field.in_utc(timestamp)
     value = field.read(cell)
     if isinstance(field, NumberField) and value in field.missing.numbers:
         return None
@@ -40,7 +41,7 @@ def value_of(field: Field, cell: Any) -> Any:
 
 
 def values_of(field: Field, cells: list[Any]) -> list[Any]:
-    """The same for a column of cells that this field has taken. Any other is a RowError."""
+    """Return the values of a column of cells. One that the field refuses is a RowError."""
     if isinstance(field, NumberField) and not field.missing.numbers and all_plain(cells):
         return cells
     known: dict[str, Any] = {}
@@ -59,7 +60,7 @@ def values_of(field: Field, cells: list[Any]) -> list[Any]:
 
 
 def typed_column(field: Field, values: list[Any], reader: Field | None) -> pa.Array:
-    """`reader` is the column's field in the model that the rows are read for. In training there is none."""
+    """Make a column of values. `reader` is its field in the model that the rows are read for, if any."""
     if isinstance(field, NumberField):
         numbers = np.array(values, np.float64)
         if isinstance(reader, NumberField) and reader.unit == PERCENT:
@@ -76,7 +77,7 @@ def typed_column(field: Field, values: list[Any], reader: Field | None) -> pa.Ar
 
 
 def _with_percent_signs(numbers: Array, fields: Sequence[NumberField]) -> pa.Array:
-    """1750% keeps its sign, where the model would refuse a bare 17.5."""
+    """Write a number as 1750%, where one of the fields would refuse a bare 17.5."""
     needs_sign = np.zeros(len(numbers), bool)
     for field in fields:
         needs_sign |= field.lacks_percent_sign(numbers)
@@ -87,7 +88,7 @@ def _with_percent_signs(numbers: Array, fields: Sequence[NumberField]) -> pa.Arr
 
 
 def _vector(numbers: list[float] | None, means: list[float] | None) -> list[float] | None:
-    """Training takes no list with gaps, so there the `means` fill them, as they did in the server."""
+    """Fill a vector's gaps with the `means`, as the server did, since training takes no list with gaps."""
     if numbers is None or all(map(math.isnan, numbers)):
         return None
     if means is None or not any(map(math.isnan, numbers)):
@@ -96,7 +97,7 @@ def _vector(numbers: list[float] | None, means: list[float] | None) -> list[floa
 
 
 def column_as_sent(cells: list[Any], is_flag: bool) -> pa.Array:
-    """Cells that no field has read, which may hold anything."""
+    """Make a column of cells that no field has read, which may hold anything."""
     if is_flag:
         cells = [int(cell) if isinstance(cell, bool) else cell for cell in cells]
     if list in map(type, cells):  # a tensor's missing vector is logged as a list of nulls
@@ -112,13 +113,15 @@ def _is_all_null(cell: Any) -> bool:
 
 
 def sparse_column(records: Sequence[Mapping[str, Any]], known: range | None) -> pa.Array:
-    """The entries of LIBSVM rows, without the indices that are not `known`. Those of one index add up."""
+    """Make a column of LIBSVM rows, without indices that are not `known`. Entries of one index add up."""
     rows = []
     for record in records:
         entries: dict[int, float] = {}
         for key, value in record.items():
-            is_entry = type(value) in (int, float) and value and is_index(key)
-            if is_entry and (known is None or int(key) in known):
-                entries[int(key)] = entries.get(int(key), 0.0) + value
+            if type(value) not in (int, float) or value == 0 or not is_index(key):
+                continue
+            index = int(key)
+            if known is None or index in known:
+                entries[index] = entries.get(index, 0.0) + value
         rows.append(sorted(entries.items()))
     return pa.array(rows, _SPARSE)

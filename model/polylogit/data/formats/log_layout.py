@@ -1,4 +1,8 @@
-"""Which column each cell of a logged row is in, whatever the row's shape and the model's version."""
+"""Finds which column each cell of a logged row is in, whatever the row's shape and the model's version.
+
+A row was sent as a record, a list or a bare value. The logged schema of its version names its cells. Where no
+line holds that schema, as in a log that release 0.1.0 wrote, the `guess_` functions infer what they can.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -6,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from polylogit.data.formats.log_scan import CellKey, LoggedRowStats, twins_among
+from polylogit.data.formats.log_scan import CellKey, LoggedRowStats, case_variants_among
 from polylogit.data.read_options import ReadOptions
 from polylogit.errors import DataError, PolylogitWarning, listed
 from polylogit.schema.indexed import IndexedField, is_index
@@ -17,6 +21,10 @@ from polylogit.values.dates import parse_date
 from polylogit.values.numerals import PLAIN_NUMBER, is_plain_unit, parse_numeral
 
 MAX_EXTRA_KEYS = 2_000  # the commonest are columns, so that no one request makes the table too wide
+
+
+_UNNAMED = "unnamed_columns"
+_TO_NAME_THEM = "To name them, serve that model again, send it one row, and add that log to the input."
 
 
 @dataclass(frozen=True)
@@ -52,12 +60,13 @@ class LogLayout:
         self.versions = self._versions(stats, keys)
         self.sparse = self._sparse_column(stats, keys)
         """The column that holds all the indices of a LIBSVM row."""
-        self._of_keys = self._names_of_keys(stats, keys)
-        self.names = list(dict.fromkeys(filter(None, [self.sparse, *self._of_keys.values()])))
+        self._names_by_key = self._names_of_keys(stats, keys)
+        self.names = list(dict.fromkeys(filter(None, [self.sparse, *self._names_by_key.values()])))
 
     def _versions(self, stats: Mapping[str, LoggedRowStats], keys: Counter[str]) -> dict[str, VersionLayout]:
-        in_lists = {digest: self._stated_list_keys(each) for digest, each in stats.items()}
-        if unnamed := {digest: each for digest, each in stats.items() if each.lists and not in_lists[digest]}:
+        in_lists = {digest: self._logged_list_keys(each) for digest, each in stats.items()}
+        unnamed = {digest: each for digest, each in stats.items() if each.lists and not in_lists[digest]}
+        if unnamed:
             known = set(keys).union(*filter(None, in_lists.values()))
             guessed, warnings = guess_list_keys(unnamed.values(), known, self.model)
             in_lists |= dict.fromkeys(unnamed, guessed)
@@ -73,7 +82,8 @@ class LogLayout:
             versions[digest] = VersionLayout(each.schema, in_lists[digest], bare_key)
         return versions
 
-    def _stated_list_keys(self, stats: LoggedRowStats) -> Sequence[str] | None:
+    def _logged_list_keys(self, stats: LoggedRowStats) -> Sequence[str] | None:
+        """Return the keys of a version's lists, if the log says what they are."""
         if not stats.lists:
             return None
         if stats.schema:
@@ -100,16 +110,19 @@ class LogLayout:
         return "features" if seems_sparse(stats.values(), keys) else None
 
     def _names_of_keys(self, stats: Mapping[str, LoggedRowStats], keys: Counter[str]) -> dict[str, str]:
-        """The models' own columns come first. A key in another letter case is the same column."""
+        """Return each key's column. The models' own come first, and letter case makes no new column."""
         own = list(self.served.names) if self.served else []
-        twins = set(twins_among(tuple(own)))
+        case_variants = set(case_variants_among(tuple(own)))
         for digest, version in self.versions.items():
             own += version.list_keys or ()
-            own += [version.bare_key] if version.bare_key else []
-            twins |= stats[digest].twins | twins_among(tuple(version.list_keys or ()))
+            if version.bare_key:
+                own.append(version.bare_key)
+            case_variants |= stats[digest].case_variants | case_variants_among(tuple(version.list_keys or ()))
         wanted = self.model.names if self.model else []
         commonest = [key for key, _ in keys.most_common() if not (self.sparse and is_index(key))]
-        spellings = {folded(key): key for key in reversed([*wanted, *own, *commonest])}
+        spellings: dict[str, str] = {}
+        for key in [*wanted, *own, *commonest]:
+            spellings.setdefault(folded(key), key)
         kept = set(map(folded, [*wanted, *own]))
         extra = [key for key in map(folded, commonest) if key not in kept]
         kept.update(extra[:MAX_EXTRA_KEYS] if self.served else extra)
@@ -117,32 +130,32 @@ class LogLayout:
         names = {}
         for key in [*own, *keys]:
             if folded(key) in kept and not (self.sparse and is_index(key)):
-                names[key] = key if key in twins else spellings[folded(key)]
+                names[key] = key if key in case_variants else spellings[folded(key)]
         return names
 
     def names_of(self, digest: str, keys: Sequence[str]) -> list[str | None]:
-        """The column of each of a record's keys, or None."""
+        """Return the column of each of a record's keys, or None for a key that has none."""
         schema = self.versions[digest].schema
         located = schema.locate(keys) if schema and not self.sparse else {}
-        names = {key: self._of_keys.get(field.name) for key, field in located.items()}
+        names = {key: self._names_by_key.get(field.name) for key, field in located.items()}
         taken = set(names.values())
         for key in keys:
-            if key not in names and self._of_keys.get(key) not in taken:
-                names[key] = self._of_keys.get(key)
+            if key not in names and self._names_by_key.get(key) not in taken:
+                names[key] = self._names_by_key.get(key)
         return list(map(names.get, keys))
 
     def name_of(self, key: str) -> str | None:
-        return self._of_keys.get(key)
+        return self._names_by_key.get(key)
 
-    def names_by_place(self, digest: str) -> dict[CellKey, str]:
-        names: dict[CellKey, str] = dict(self._of_keys.items())
-        for place, key in enumerate(self.versions[digest].list_keys or ()):
-            if key in self._of_keys:
-                names[place] = self._of_keys[key]
+    def names_by_cell_key(self, digest: str) -> dict[CellKey, str]:
+        names: dict[CellKey, str] = dict(self._names_by_key.items())
+        for position, key in enumerate(self.versions[digest].list_keys or ()):
+            if key in self._names_by_key:
+                names[position] = self._names_by_key[key]
         return names
 
     def row_counts(self, digest: str, stats: LoggedRowStats) -> tuple[Counter[str | None], int]:
-        """How many of a version's rows have each column, and how many are read in all."""
+        """Return how many of a version's rows have each column, and how many are read in all."""
         version = self.versions[digest]
         counts: Counter[str | None] = Counter()
         rows = stats.records
@@ -158,14 +171,8 @@ class LogLayout:
         return counts, rows
 
 
-# What is inferred of a version whose schema no line holds, as in a log that version 0.1.0 wrote.
-
-_UNNAMED = "unnamed_columns"
-_TO_NAME_THEM = "To name them, serve that model again, send it one row, and add that log to the input."
-
-
 def list_keys(schema: Schema) -> list[str]:
-    """What the values of a row that is a list stand for."""
+    """Return what the values of a row that is a list stand for."""
     field = schema.fields[0]
     return indices(field.first, field.size) if isinstance(field, IndexedField) else schema.names
 
@@ -177,7 +184,7 @@ def indices(first: int, count: int) -> list[str]:
 def guess_list_keys(
     unnamed: Collection[LoggedRowStats], known: Collection[str], model: Schema | None
 ) -> tuple[list[str] | None, list[PolylogitWarning]]:
-    """For lists that no line names. None leaves them out. `known` has the keys of all other rows."""
+    """Guess the keys of lists that no line names, or None to leave them out. Other rows have `known`."""
     widths = sorted({width for each in unnamed for width in each.widths})
     count = sum(each.lists for each in unnamed)
     problem = f"The prediction log does not name the columns of the rows that were sent as lists ({count:,})"
@@ -207,7 +214,7 @@ def guess_list_keys(
 
 
 def guess_bare_key(stats: LoggedRowStats, model: Schema | None) -> tuple[str | None, list[PolylogitWarning]]:
-    """The only column in use, whose bare value was sent for a row. None leaves such rows out."""
+    """Guess the column whose bare value was sent for a row, or None to leave such rows out."""
     candidates = stats.columns or list(stats.keys)
     if stats.records:
         candidates = [key for key in candidates if stats.keys[key] == stats.records]
@@ -223,14 +230,16 @@ def guess_bare_key(stats: LoggedRowStats, model: Schema | None) -> tuple[str | N
 
 
 def seems_sparse(versions: Collection[LoggedRowStats], keys: Counter[str]) -> bool:
-    """A table's model needs every column in every record, so indices that come and go are LIBSVM's."""
+    """Return whether the rows are LIBSVM's, whose indices come and go. A table's records have all keys."""
     if any(each.first_index is not None for each in versions):
         return True
     are_mostly_indices = 2 * sum(map(is_index, keys)) > len(keys)
-    come_and_go = any(
-        is_index(key) and count < each.records for each in versions for key, count in each.keys.items()
-    )
-    return are_mostly_indices and come_and_go
+    if not are_mostly_indices:
+        return False
+    for stats in versions:
+        if any(is_index(key) and count < stats.records for key, count in stats.keys.items()):
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -239,20 +248,20 @@ class GuessedKinds:
 
     codes: list[str]  # with a string such as "007", which it takes for no number
     flags: list[str]  # with booleans among numbers, which it takes for 1 and 0
-    amounts: list[str]  # with strings such as "17.5%" among numbers
+    quantities: list[str]  # with strings such as "17.5%" among numbers
 
 
 def guess_kinds(
     versions: Sequence[tuple[LoggedRowStats, Mapping[CellKey, str]]], options: ReadOptions
 ) -> GuessedKinds:
-    """Each version comes with the column of each place."""
+    """Guess the columns' kinds. Each version comes with the column of each of its cell keys."""
     types: dict[str, set[type]] = defaultdict(set)
     strings: dict[str, set[str]] = defaultdict(set)
     for stats, names in versions:
-        for place, kind in stats.types:
-            if place in names:
-                types[names[place]].add(kind)
-                strings[names[place]].update(stats.strings.get(place, ()))
+        for cell_key, kind in stats.types:
+            if cell_key in names:
+                types[names[cell_key]].add(kind)
+                strings[names[cell_key]].update(stats.strings.get(cell_key, ()))
     found = GuessedKinds([], [], [])
     for name, kinds in types.items():
         texts = strings[name].difference(options.missing or ())
@@ -261,8 +270,8 @@ def guess_kinds(
             found.codes.append(name)
         elif has_numbers and bool in kinds and not texts:
             found.flags.append(name)
-        elif has_numbers and texts and all(_is_amount(text, float in kinds) for text in texts):
-            found.amounts.append(name)
+        elif has_numbers and texts and all(_is_quantity(text, float in kinds) for text in texts):
+            found.quantities.append(name)
     return found
 
 
@@ -270,7 +279,7 @@ def _is_code(text: str, date_format: str | None) -> bool:
     return bool(re.fullmatch(PLAIN_NUMBER, text)) and not (date_format and parse_date(text, date_format))
 
 
-def _is_amount(text: str, is_beside_floats: bool) -> bool:
-    """Beside whole numbers, 12 A may be a category."""
+def _is_quantity(text: str, is_beside_floats: bool) -> bool:
+    """Return whether the text is a number with a unit. Beside whole numbers, 12 A may be a category."""
     found = parse_numeral(text)
     return found is not None and (is_beside_floats or is_plain_unit(found.unit))

@@ -1,4 +1,8 @@
-"""The lines of the server's prediction log: one for each answered request."""
+"""Reads the lines of the server's prediction log, which has one for each answered request.
+
+`gather_statistics` scans the files once, to find what they hold before any row is read. A line that the
+server had not finished writing is called torn, and is left out.
+"""
 
 import json
 import re
@@ -12,13 +16,13 @@ from typing import Any
 import msgspec
 
 from polylogit.data import limits
+from polylogit.data.formats.json_files import LOG_FIELDS, NOT_JSON, parse_line
 from polylogit.data.input_file import InputFile
 from polylogit.errors import DataError, Option, listed, quoted
 from polylogit.schema.schema import Schema
 from polylogit.schema.serialization import LoggedSchema, restored_schema
 from polylogit.schema.spelling import folded
 
-FIELDS = frozenset({"time", "request_id", "model", "version", "digest", "inputs", "outputs"})
 _MAYBE_LINE = re.compile(r'^[ \t]*\{.*"(?:request_id|digest)"', re.MULTILINE)
 _LINES_TRIED = 10  # to recognise a log, whose first lines may be torn
 # A line may be torn within a character. So bytes that are no text are refused only in a whole line.
@@ -27,8 +31,12 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _NO_CHARACTER = "\uffff"  # UTF-8 holds it, and like a surrogate it is no word. U+FFFD would be one
 
 
+_SAMPLE_STRINGS = 8
+CellKey = str | int  # a cell's key in a record, or its position in a list
+
+
 class LoggedRequest(msgspec.Struct):
-    """What is read of a line."""
+    """The fields of a line that are read."""
 
     time: str
     request_id: str | None
@@ -64,23 +72,21 @@ def is_log_file(file: InputFile) -> bool:
         return False
     with file.text("replace") as text:
         for _ in range(_LINES_TRIED):
-            try:
-                first = json.loads(text.readline())
-            except (ValueError, RecursionError):
-                continue
-            return isinstance(first, dict) and first.keys() >= FIELDS
+            first = parse_line(text.readline())
+            if first is not NOT_JSON:
+                return isinstance(first, dict) and first.keys() >= LOG_FIELDS
     return False
 
 
 def has_only_torn_line(file: InputFile) -> bool:
-    """Whether the file holds no more than a torn line, as a log may just after it was rotated."""
+    """Return whether the file holds no more than a torn line, as a log may just after it was rotated."""
     with file.text("replace") as text:
         first = text.readline(limits.MAX_LINE_BYTES)
         return first.startswith("{") and not first.endswith("\n")
 
 
 def scan_spans(file: InputFile) -> Iterator[tuple[LineSpan, Requests]]:
-    """The whole file as it is now, a chunk at a time. A line is as long as its request made it."""
+    """Yield the whole file as it is now, a span at a time. A line may be of any length."""
     with file.text(_ERRORS) as text:
         first = 1
         is_last = False
@@ -99,7 +105,7 @@ def scan_spans(file: InputFile) -> Iterator[tuple[LineSpan, Requests]]:
 
 
 def read_spans(file: InputFile, spans: list[LineSpan]) -> Iterator[Requests]:
-    """These spans, which follow one another, as `scan_spans` found them."""
+    """Yield the requests of these spans, which follow one another, exactly as `scan_spans` found them."""
     with file.text(_ERRORS) as text:
         text.seek(spans[0].position)
         for span in spans:
@@ -115,42 +121,38 @@ def _checksum(content: str) -> int:
 
 
 def _requests(file: InputFile, first: int, content: str) -> Requests:
-    numbered = enumerate(content.split("\n"), first)
-    return {at: _request(file, at, line) for at, line in numbered if line and not line.isspace()}
+    requests = {}
+    for line_number, line in enumerate(content.split("\n"), first):
+        if line and not line.isspace():
+            requests[line_number] = _request(file, line_number, line)
+    return requests
 
 
-def _request(file: InputFile, at: int, line: str) -> LoggedRequest | None:
+def _request(file: InputFile, line_number: int, line: str) -> LoggedRequest | None:
+    """Return the request on a line, or None if the line is torn."""
     try:
         return _decode(line)
     except (ValueError, RecursionError):
         pass
-    try:
-        document = json.loads(line)  # which also takes NaN, and half of a surrogate pair
-    except (ValueError, RecursionError):
+    document = parse_line(line)  # which is slower, but also takes NaN and half of a surrogate pair
+    if document is NOT_JSON:
         return None
     line.encode()  # refuses a file in another encoding
     storable = _SURROGATE.sub(_NO_CHARACTER, json.dumps(document, ensure_ascii=False))
     try:
         return msgspec.convert(json.loads(storable), LoggedRequest)
     except msgspec.ValidationError as error:
-        raise invalid_line(file, at, str(error)) from None
+        raise invalid_line(file, line_number, str(error)) from None
 
 
-def invalid_line(file: InputFile, at: int, problem: str) -> DataError:
-    message = f"{file.name}, line {at}: this is no line of a prediction log. {problem}."
+def invalid_line(file: InputFile, line_number: int, problem: str) -> DataError:
+    message = f"{file.name}, line {line_number}: this is no line of a prediction log. {problem}."
     return DataError(message, code="invalid_log")
-
-
-# What the files of a prediction log hold, found in one pass before any row is read.
-
-_SAMPLE_STRINGS = 8
-
-CellKey = str | int  # of a cell: its key in a record, or its position in a list
 
 
 @dataclass
 class LoggedRowStats:
-    """Of the rows that one model file answered."""
+    """Statistics of the rows that one model file answered."""
 
     schema: Schema | None = None
     recency: tuple[int, str] = (0, "")  # its highest version, and the time of the last line of that
@@ -159,7 +161,8 @@ class LoggedRowStats:
     bare_values: int = 0
     widths: set[int] = field(default_factory=set)  # of the lists
     keys: Counter[str] = field(default_factory=Counter)  # how many records have each
-    twins: set[str] = field(default_factory=set)  # keys that are two columns, since one record has both
+    # Keys that differ only in case or spaces, and are two columns since one record has both.
+    case_variants: set[str] = field(default_factory=set)
 
     # What stands in for a schema, where no line has it
     columns: list[str] | None = None
@@ -179,7 +182,7 @@ class LoggedRowStats:
             if isinstance(row, dict):
                 self.records += 1
                 self.keys.update(row.keys())
-                self.twins |= twins_among(tuple(row))
+                self.case_variants |= case_variants_among(tuple(row))
                 self._add_cells(row.keys(), row.values())
             elif isinstance(row, list):
                 self.lists += 1
@@ -188,21 +191,21 @@ class LoggedRowStats:
             else:
                 self.bare_values += 1
 
-    def _add_cells(self, places: Iterable[CellKey], cells: Iterable[Any]) -> None:
+    def _add_cells(self, keys: Iterable[CellKey], cells: Iterable[Any]) -> None:
         if self.schema:
             return
         types = list(map(type, cells))
-        self.types.update(zip(places, types, strict=True))
+        self.types.update(zip(keys, types, strict=True))
         if str not in types:
             return
-        for place, cell in zip(places, cells, strict=True):
-            if type(cell) is str and len(sample := self.strings.setdefault(place, set())) < _SAMPLE_STRINGS:
+        for key, cell in zip(keys, cells, strict=True):
+            if type(cell) is str and len(sample := self.strings.setdefault(key, set())) < _SAMPLE_STRINGS:
                 sample.add(cell)
 
 
 @lru_cache(maxsize=64)
-def twins_among(keys: tuple[str, ...]) -> frozenset[str]:
-    """Those keys that differ from another only in letter case or spaces."""
+def case_variants_among(keys: tuple[str, ...]) -> frozenset[str]:
+    """Return the keys that differ from another only in letter case or spaces."""
     counts = Counter(map(folded, keys))
     return frozenset(key for key in keys if counts[folded(key)] > 1)
 
@@ -223,7 +226,7 @@ class LogStatistics:
 
 
 def gather_statistics(files: Sequence[InputFile]) -> LogStatistics:
-    """Of the model that the files' options name, or of their only one."""
+    """Scan the files for the model that their options name, or for their only one."""
     wanted = files[0].options.model
     models: set[str] = set()
     versions: dict[str, LoggedRowStats] = defaultdict(LoggedRowStats)
@@ -233,9 +236,9 @@ def gather_statistics(files: Sequence[InputFile]) -> LogStatistics:
         scanned.append(log)
         for span, requests in scan_spans(log.file):
             log.spans.append(span)
-            for at, request in requests.items():
+            for line_number, request in requests.items():
                 if request is None:
-                    log.torn.append(at)
+                    log.torn.append(line_number)
                     continue
                 models.add(request.model)
                 if wanted not in (None, request.model):
@@ -244,7 +247,7 @@ def gather_statistics(files: Sequence[InputFile]) -> LogStatistics:
                     versions[request.digest].add(request)
                 except (LookupError, TypeError):
                     problem = "Its schema is damaged, or from a later release"
-                    raise invalid_line(log.file, at, problem) from None
+                    raise invalid_line(log.file, line_number, problem) from None
     model = _chosen_model(sorted(models), wanted)
     if not any(each.records or each.lists or each.bare_values for each in versions.values()):
         raise DataError(f"The prediction log {files[0].name} has no rows yet.", code="no_rows")

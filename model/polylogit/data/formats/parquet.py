@@ -11,10 +11,12 @@ from polylogit.data.limits import CHUNK_BYTES, chunk_rows
 
 MAGIC = b"PAR1"
 # Every part reads the file's footer again, so the parts of a large file are larger.
-_PARTS, _MAX_PART_BYTES = 16, 128 << 20
+_TARGET_PARTS = 16
+_MAX_PART_BYTES = 128 << 20
 _COLUMN_BUFFER_BYTES = 1 << 16
 # In a bucket, what is held of a part, and what all the columns' buffers hold of a larger one.
-_MAX_KEPT_BYTES, _REMOTE_BUFFER_BYTES = 160 << 20, 64 << 20
+_MAX_KEPT_BYTES = 160 << 20
+_REMOTE_BUFFER_BYTES = 64 << 20
 
 
 def open_file(file: InputFile) -> Content:
@@ -24,7 +26,7 @@ def open_file(file: InputFile) -> Content:
         reader = pq.ParquetFile(stream)
         schema = reader.schema_arrow
         metadata = reader.metadata
-    least = min(max(file.size // _PARTS, CHUNK_BYTES), _MAX_PART_BYTES)
+    min_part_bytes = min(max(file.size // _TARGET_PARTS, CHUNK_BYTES), _MAX_PART_BYTES)
     parts = []
     first_row = 1
     first_group = 0
@@ -33,10 +35,10 @@ def open_file(file: InputFile) -> Content:
     for group in range(metadata.num_row_groups):
         rows += metadata.row_group(group).num_rows
         size += metadata.row_group(group).total_byte_size
-        if rows and (size >= least or group + 1 == metadata.num_row_groups):
+        if rows and (size >= min_part_bytes or group + 1 == metadata.num_row_groups):
             step = chunk_rows(max(size / rows, 4 * len(schema)))  # encoded columns grow as they are read
             parts.append(partial(_blocks, file, range(first_group, group + 1), first_row, step))
-            first_row = first_row + rows
+            first_row += rows
             first_group = group + 1
             rows = 0
             size = 0
@@ -67,10 +69,14 @@ def _blocks(file: InputFile, groups: range, row: int, step: int) -> Iterator[Arr
 
 
 def _plan_requests(reader: ObjectReader, metadata: Any, groups: range) -> int:
-    """Arrow takes the columns in turn, and each jump would be a request. Gives a column's buffer size."""
+    """Fetch a part from a bucket in one request if it is small enough, and return a column's buffer size.
+
+    Arrow takes the columns in turn, and each jump would otherwise be a request.
+    """
     first = metadata.row_group(groups[0]).column(0)
     last = metadata.row_group(groups[-1]).column(metadata.num_columns - 1)
-    start, last_start = (each.dictionary_page_offset or each.data_page_offset for each in (first, last))
+    start = first.dictionary_page_offset or first.data_page_offset
+    last_start = last.dictionary_page_offset or last.data_page_offset
     stop = last_start + last.total_compressed_size
     if stop - start > _MAX_KEPT_BYTES:
         return max(_COLUMN_BUFFER_BYTES, int(_REMOTE_BUFFER_BYTES // metadata.num_columns))

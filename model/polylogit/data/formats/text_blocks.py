@@ -1,4 +1,4 @@
-"""Text that is read a passage of whole lines at a time: from its start, or each passage by itself."""
+"""Reads a text file in blocks of whole lines: all from its start, or each block by itself on a worker."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -17,9 +17,11 @@ B = TypeVar("B")
 class TextBlock:
     """Whole lines of a text. They are held as UTF-8, which Arrow reads without a string for each line."""
 
-    def __init__(self, pieces: Iterable[str], first: int, following: Iterator[str], size: int = 0) -> None:
-        self.first = first
-        """The number of the first line."""
+    def __init__(
+        self, pieces: Iterable[str], first_line: int, following: Iterator[str], size: int = 0
+    ) -> None:
+        self.first_line = first_line
+
         self.line_count = 0
         self._following = following
         self._pieces: list[bytes] = []
@@ -34,21 +36,22 @@ class TextBlock:
             self._add("\n")
 
     def utf8(self) -> bytes:
-        """The lines, each with its line feed."""
+        """Return the lines, each with its line feed."""
         self._pieces = [b"".join(self._pieces)]
         return self._pieces[0]
 
     def line_bounds(self) -> Array:
-        """Where each line starts in `utf8`, and where the last ends."""
+        """Return where each line starts in `utf8`, and where the last ends."""
         if len(self._bounds) != self.line_count + 1:
-            self._bounds = np.append(0, np.flatnonzero(np.frombuffer(self.utf8(), np.uint8) == ord("\n")) + 1)
+            line_feeds = np.flatnonzero(np.frombuffer(self.utf8(), np.uint8) == ord("\n"))
+            self._bounds = np.append(0, line_feeds + 1)
         return self._bounds
 
     def lines(self) -> list[str]:
         return self.utf8().decode(errors="surrogatepass").split("\n")[:-1]
 
-    def draw(self) -> Iterator[str]:
-        """The lines that follow, for a row that goes on. Each one that is taken joins the passage."""
+    def more_lines(self) -> Iterator[str]:
+        """Yield the lines that follow, for a row that goes on. Each one that is taken joins the block."""
         for line in self._following:
             self._add(line + "\n")
             yield line
@@ -61,9 +64,9 @@ class TextBlock:
 
 @dataclass(frozen=True)
 class TextPart(Generic[B]):
-    """A part that is a whole file.
+    """A part that is a whole text file, which it reads in blocks of `size` characters.
 
-    If a passage's last row goes on, `parse` draws the rest of it. `finish` does only that.
+    If a block's last row goes on, `parse` reads the rest of it. `finish` does only that.
     """
 
     file: InputFile
@@ -74,44 +77,47 @@ class TextPart(Generic[B]):
 
     def __call__(self) -> Iterator[B]:
         with self.file.text() as text:
-            for text_block in self._text_blocks(text, self._start(text)):
+            for text_block in self._text_blocks(text, self._skip_lines(text)):
                 yield from self.parse(text_block)
 
     def divided(self) -> list[Callable[[], Iterable[B]]]:
-        """A part for each passage. Only a scan from the start tells a row's end from a quoted line break."""
+        """Return a part for each block.
+
+        This scans the file from its start, since nothing else tells a row's end from a quoted line break.
+        """
         if self.file.size <= self.size or self.file.is_compressed:
             return [self]
         parts: list[Callable[[], Iterable[B]]] = []
         with self.file.text() as text:
-            first = self._start(text)
+            first = self._skip_lines(text)
             position = text.tell()
             for text_block in self._text_blocks(text, first):
-                parts.append(partial(self._part, position, text_block.first))
+                parts.append(partial(self._read_block, position, text_block.first_line))
                 if self.finish is not None:
                     self.finish(text_block)
                 position = text.tell()
         return parts or [self]
 
-    def _part(self, position: int, first: int) -> Iterator[B]:
+    def _read_block(self, position: int, first: int) -> Iterator[B]:
         with self.file.text() as text:
             text.seek(position)
-            for text_block in islice(self._text_blocks(text, first), 1):
+            text_block = next(self._text_blocks(text, first), None)
+            if text_block is not None:
                 yield from self.parse(text_block)
 
-    def _start(self, text: IO[str]) -> int:
-        """Pass over the lines to be skipped, and give the number of the next."""
-        return 1 + sum(1 for _ in islice(self._singly(text), self.skip))
+    def _skip_lines(self, text: IO[str]) -> int:
+        """Pass over the lines to be skipped, and return the number of the next."""
+        return 1 + sum(1 for _ in islice(self._single_lines(text), self.skip))
 
     def _text_blocks(self, text: IO[str], first: int) -> Iterator[TextBlock]:
         while True:
-            text_block = TextBlock(
-                self.file.whole_lines(text, self.size), first, self._singly(text), self.size
-            )
+            pieces = self.file.whole_lines(text, self.size)
+            text_block = TextBlock(pieces, first, self._single_lines(text), self.size)
             if not text_block.line_count:
                 return
             yield text_block
             first += text_block.line_count
 
-    def _singly(self, text: IO[str]) -> Iterator[str]:
+    def _single_lines(self, text: IO[str]) -> Iterator[str]:
         while line := self.file.line(text):
             yield line.removesuffix("\n")

@@ -1,9 +1,14 @@
-"""One sheet of a workbook: xlsx, xls or ods."""
+"""One sheet of a workbook: xlsx, xls or ods.
+
+calamine reads the cells. What it does not tell of an xlsx sheet is found in the sheet's XML before that: how
+much memory the sheet would take, and which formulas were never computed.
+"""
 
 import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import IO, Any, NamedTuple
 from xml.etree import ElementTree
@@ -55,38 +60,43 @@ def open_file(file: InputFile, expected: Expected) -> Content:
         raise _no_workbook(file, error) from None
     check_width(sheet.width, origin)
     values = sheet.to_python()
-    places = np.arange(len(values)) + (sheet.start or (0, 0))[0] + 1
-    head = [list(map(value_as_text, row)) for row in values[: _HEAD_ROWS + (file.options.skip_rows or 0)]]
-    table_layout = detect_layout(
-        dict(zip(places.tolist(), head, strict=False)), origin, "row", file.options, expected
-    )
-    _fill_merged(sheet, values, table_layout.skip, len(table_layout.names))
-    # Text serves only to find empty rows and repeated headers, and it is slow to spell every number.
-    names = {
-        cell: value_as_text(cell)
-        for row in values[: max(table_layout.skip + 1 - places[0], 0)]
-        for cell in row
-    }
-    rows = [[cell if type(cell) is str else names.get(cell, "0") for cell in row] for row in values]
-    text = table_layout.as_columns(pa.array(rows, pa.list_(pa.string())), places)
-    blocks = [
-        _typed(block, [values[row] for row in (block.places - places[0]).tolist()])
-        for block in table_layout.data_rows(text, is_last=True)
-    ]
-    name_at = dict(enumerate(table_layout.names, (sheet.start or (0, 0))[1] + 1))
-    formulas = {
-        name_at.get(cell.column): cell.name for cell in reversed(uncomputed) if cell.row > table_layout.skip
-    }
-    return Content(
-        origin,
-        table_layout.names,
-        [partial(iter, blocks)],
-        table_layout.header_rows,
-        table_layout.header,
-        table_layout.header_is_guess,
-        uncomputed={name: cell for name, cell in formulas.items() if name},
-        warnings=table_layout.warnings,
-    )
+    rows_above, columns_before = sheet.start or (0, 0)
+    first_row = rows_above + 1
+
+    head = {}
+    for number, row in enumerate(values[: _HEAD_ROWS + (file.options.skip_rows or 0)], first_row):
+        head[number] = list(map(value_as_text, row))
+    layout = detect_layout(head, origin, "row", file.options, expected)
+    _fill_merged(sheet, values, layout.skip, len(layout.names))
+
+    rows = _rough_text(values, rows_above_data=max(layout.skip - rows_above, 0))
+    text = layout.as_columns(rows, first_row + np.arange(len(values)))
+    blocks = []
+    for block in layout.data_rows(text, is_last=True):
+        indices = np.asarray(block.positions) - first_row
+        blocks.append(_typed(block, [values[index] for index in indices.tolist()]))
+
+    name_by_column = dict(enumerate(layout.names, columns_before + 1))
+    first_formulas = {}
+    for cell in reversed(uncomputed):
+        name = name_by_column.get(cell.column)
+        if name and cell.row > layout.skip:
+            first_formulas[name] = cell.name
+    return replace(layout.content([partial(iter, blocks)]), uncomputed=first_formulas)
+
+
+def _rough_text(values: list[list[Any]], rows_above_data: int) -> pa.ListArray:
+    """Return the rows as text that is just good enough to find empty rows and repeated headers.
+
+    It is slow to write out every number, so one that stands nowhere above the data is "0".
+    """
+    header_text = {}
+    for row in values[:rows_above_data]:
+        header_text.update({cell: value_as_text(cell) for cell in row})
+    rows = []
+    for row in values:
+        rows.append([cell if type(cell) is str else header_text.get(cell, "0") for cell in row])
+    return pa.array(rows, pa.list_(pa.string()))
 
 
 def _no_workbook(file: InputFile, error: CalamineError) -> DataError:
@@ -120,23 +130,25 @@ def _fill_merged(sheet: CalamineSheet, values: list[list[Any]], above: int, widt
 
 
 def _typed(block: ArrowBlock, rows: list[list[Any]]) -> ArrowBlock:
-    """Only a sheet's text cells are text. The others keep their types."""
+    """Give the cells that are not text their own types back."""
 
     def column(text: pa.Array, cells: tuple[Any, ...]) -> pa.Array:
         if set(map(type, cells)) == {str}:
             return text
         return from_python([None if cell == "" else cell for cell in cells])
 
-    return ArrowBlock(list(map(column, block.columns, zip(*rows, strict=True))), block.places)
+    return ArrowBlock(list(map(column, block.columns, zip(*rows, strict=True))), block.positions)
 
 
 def _chosen_sheet(book: CalamineWorkbook, file: InputFile) -> _Sheet:
-    """The sheet that --sheet names, or else the only one that holds a table."""
+    """Load the sheet that --sheet names, or else the only one that holds a table."""
     names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     listing = ", ".join(map(quoted, names))
     if file.options.sheet is not None:
-        choices = {str(at): name for at, name in enumerate(names, 1)} | {n.casefold(): n for n in names}
-        if (name := choices.get(str(file.options.sheet).casefold())) is None:
+        by_number = {str(number): name for number, name in enumerate(names, 1)}
+        by_name = {name.casefold(): name for name in names}
+        name = (by_number | by_name).get(str(file.options.sheet).casefold())
+        if name is None:
             raise DataError(
                 f"{file.name} has no sheet {quoted(file.options.sheet)}. Its sheets are {listing}."
             )
@@ -168,11 +180,8 @@ def _load(book: CalamineWorkbook, file: InputFile, name: str) -> _Sheet:
     return _Sheet(book.get_sheet_by_name(name), origin, uncomputed)
 
 
-# What calamine does not tell of an xlsx sheet, found in its XML before it is loaded.
-
-
 def _check_xlsx_sheet(stream: IO[bytes], sheet: str, origin: str) -> list[_CellAddress]:
-    """Refuse an xlsx sheet that would not fit in memory, and give its formulas that were never computed."""
+    """Refuse an xlsx sheet that would not fit in memory, and return its formulas that were never computed."""
     if not zipfile.is_zipfile(stream):
         return []
     with zipfile.ZipFile(stream) as archive:
@@ -194,7 +203,7 @@ def _check_xlsx_sheet(stream: IO[bytes], sheet: str, origin: str) -> list[_CellA
 
 
 def _sheet_path(archive: zipfile.ZipFile, sheet: str) -> str | None:
-    """Where the archive keeps the sheet's XML."""
+    """Return where the archive keeps the sheet's XML."""
     if not {_WORKBOOK, _RELATIONS} <= set(archive.namelist()):
         return None
     targets = {
@@ -209,13 +218,13 @@ def _sheet_path(archive: zipfile.ZipFile, sheet: str) -> str | None:
 
 
 def _whole_cells(xml: IO[bytes]) -> Iterator[bytes]:
-    """The XML in pieces that end between two cells."""
+    """Yield the XML in pieces that end between two cells."""
     rest = b""
     while piece := xml.read(_PIECE_BYTES):
-        whole, mark, rest = (rest + piece).rpartition(b' r="')
-        rest = mark + rest
+        whole, separator, rest = (rest + piece).rpartition(b' r="')
+        rest = separator + rest
         if len(rest) > limits.MAX_CELL_BYTES:
-            rest = b""  # cells that do not state their place lie side by side
+            rest = b""  # cells that do not give their address lie side by side
         yield whole
     yield rest
 
@@ -223,15 +232,16 @@ def _whole_cells(xml: IO[bytes]) -> Iterator[bytes]:
 def _uncomputed(piece: bytes, is_stale: bool) -> list[_CellAddress]:
     if b"f>" not in piece and b"f " not in piece:
         return []
-    return [
-        _CellAddress((column + row).decode(), int(row), _column_number(column))
-        for column, row, attributes, value in _FORMULA.findall(piece)
-        if (not value and b't="str"' not in attributes) or (is_stale and value == b"0")
-    ]
+    cells = []
+    for column, row, attributes, value in _FORMULA.findall(piece):
+        has_no_value = not value and b't="str"' not in attributes
+        if has_no_value or (is_stale and value == b"0"):
+            cells.append(_CellAddress((column + row).decode(), int(row), _column_number(column)))
+    return cells
 
 
 class _Extent:
-    """calamine takes memory for every cell in the rectangle around a sheet's values, however few they are."""
+    """The rectangle around a sheet's values. calamine takes memory for all its cells, even empty ones."""
 
     def __init__(self) -> None:
         self._filled = 0
@@ -258,5 +268,8 @@ class _Extent:
 
 
 def _column_number(column: bytes) -> int:
-    """A is 1, Z is 26 and AA is 27."""
-    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(column)))
+    """Return 1 for A, 26 for Z and 27 for AA."""
+    number = 0
+    for letter in column:
+        number = 26 * number + letter - ord("A") + 1
+    return number

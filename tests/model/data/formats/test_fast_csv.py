@@ -1,4 +1,4 @@
-"""Whichever splitter takes a passage, the rows and their lines are those that Python's csv module finds."""
+"""Whichever splitter takes a text block, it finds the rows and lines that the csv module does."""
 
 import csv
 import io
@@ -73,20 +73,20 @@ def test_whatever_arrow_accepts_it_splits_as_the_csv_module_does(pieces):
     block = fast_csv.split(TextBlock([text], 1, iter([])), ",", 2)
     if block is not None:
         expected = {line: [cell.strip() for cell in row] for line, row in by_csv_module(text).items() if row}
-        assert rows_of(block.places, block.columns) == expected
+        assert rows_of(block.positions, block.columns) == expected
 
 
-def test_arrow_takes_quotes_and_empty_lines_and_draws_only_the_rest_of_the_last_row():
+def test_arrow_takes_quotes_and_empty_lines_and_reads_only_the_rest_of_the_last_row():
     following = iter(["", 'still ""in""', 'out",4', "next,5"])
-    passage = TextBlock(['"a,""b""", 1\n\n"c\nd",2\ne,3\n"open\n'], 10, following)
-    block = fast_csv.split(passage, ",", 2)
-    assert rows_of(block.places, block.columns) == {
+    text_block = TextBlock(['"a,""b""", 1\n\n"c\nd",2\ne,3\n"open\n'], 10, following)
+    block = fast_csv.split(text_block, ",", 2)
+    assert rows_of(block.positions, block.columns) == {
         10: ['a,"b"', "1"],
         12: ["c\nd", "2"],
         14: ["e", "3"],
         15: ['open\n\nstill "in"\nout', "4"],
     }
-    assert (passage.line_count, list(following)) == (9, ["next,5"])
+    assert (text_block.line_count, list(following)) == (9, ["next,5"])
 
 
 @pytest.mark.parametrize("text", ['a, "b"\n', 'a,"b"c\n', 'a,"b\n', "a\n", '\ufeff"a",b\n', "a\0,b\n"])

@@ -108,7 +108,7 @@ def test_other_names_above_categories_are_asked_about(write, had_header):
     levels = pd.DataFrame(np.where(SIZES > 0, ["red", "round"], ["blue", "square"]), columns=["hue", "shape"])
     model = quick(write(levels.assign(y=LABELS).to_csv(index=False, header=had_header)), 3)
     with pytest.raises(DataError) as caught:
-        model.predict(write(levels.set_axis(["colour", "form"], axis=1).to_csv(index=False)))
+        model.predict(write(levels.set_axis(["colour", "pattern"], axis=1).to_csv(index=False)))
     assert caught.value.code == "ambiguous_header"
 
 

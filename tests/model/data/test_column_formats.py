@@ -26,12 +26,12 @@ def test_numbers(column, cells, numbers):
 
 
 @given(st.lists(st.integers(-(10**12), 10**12), min_size=1), st.sampled_from([",.", ".,", " ,", "'."]))
-def test_grouped_amounts_are_read_back(column, cents, marks):
-    cells = [f"{n / 100:,.2f}".translate(str.maketrans(",.", marks)) for n in cents]
+def test_grouped_amounts_are_read_back(column, cents, separators):
+    cells = [f"{n / 100:,.2f}".translate(str.maketrans(",.", separators)) for n in cents]
     assert column(cells) == [n / 100 for n in cents]
 
 
-def test_a_mark_that_could_be_either_is_settled_by_the_file_or_asked_for(column, read):
+def test_a_separator_that_could_be_either_is_settled_by_the_file_or_asked_for(column, read):
     for cells in (["1,234", "12"], ["1.234", "12"]):
         with pytest.raises(DataError, match=r"'1.234' could have .* decimal="):
             column(cells)

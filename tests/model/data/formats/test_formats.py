@@ -66,10 +66,10 @@ INPUTS = {
 }
 
 
-@pytest.mark.parametrize("form", INPUTS)
-def test_every_format_gives_the_same_table(read, form):
-    assert read(INPUTS[form]()) == EXPECTED
-    assert read(INPUTS[form](), {"count": "verbatim"})["count"] == ["1", "2", "30"]
+@pytest.mark.parametrize("name", INPUTS)
+def test_every_format_gives_the_same_table(read, name):
+    assert read(INPUTS[name]()) == EXPECTED
+    assert read(INPUTS[name](), {"count": "verbatim"})["count"] == ["1", "2", "30"]
 
 
 def test_typed_values_are_spelled_as_a_csv_would(read):
@@ -117,7 +117,7 @@ def test_a_workbook_of_several_tables_needs_a_sheet(read):
 
 
 @pytest.mark.parametrize("options", [{}, {"decimal": ","}])
-def test_a_workbooks_number_cells_are_not_read_by_the_decimal_mark_of_its_text(read, options):
+def test_a_workbooks_number_cells_are_not_read_by_the_decimal_separator_of_its_text(read, options):
     content = workbook(data=[["typed", "text"], [1.234, "1,5"], [None, "2,25"], [2.125, "3"]])
     assert read(content, **options) == {"typed": [1.234, None, 2.125], "text": [1.5, 2.25, 3]}
 

@@ -137,7 +137,7 @@ def test_quoted_line_breaks_and_line_numbers_survive_chunk_edges(read, small_chu
         read(text + "last,x\n")
 
 
-def test_limits_are_stated(read, monkeypatch):
+def test_errors_name_the_limits(read, monkeypatch):
     with pytest.raises(DataError, match="limit is 100,000"):
         read("a," * 100_000 + "a\n")
     for quote in ("", '"'):

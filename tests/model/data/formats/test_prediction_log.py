@@ -92,7 +92,7 @@ def test_cells_are_read_as_the_server_read_them(read, write):
 
 def test_without_a_schema_a_unit_and_a_frames_index_spoil_nothing(write):
     rows = [{"": str(n), "share": "17%" if n == 17 else n / 100, "y": n % 3} for n in range(90)]
-    [share] = train(write(line(rows)), "y").predictor.metadata.columns
+    [share] = train(write(line(rows)), "y", alpha=0.1, folds=0).predictor.metadata.columns
     assert (share.name, share.unit, share.fill) == ("share", "%", pytest.approx(0.445))
 
 
@@ -166,9 +166,10 @@ def test_a_new_file_with_lines_of_the_same_length_is_not_taken_for_the_old(write
         source.first_chunk()
 
 
-@pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 def test_a_stored_log_trains_by_its_schema():
-    key, shop, rate, day = train(SAMPLE, "y", alpha=0.1).predictor.metadata.columns
+    with pytest.warns(PolylogitWarning, match="1 row has no label"):
+        model = train(SAMPLE, "y", alpha=0.1)
+    key, shop, rate, day = model.predictor.metadata.columns
     assert key.ignored.startswith("an identifier")
     assert (sorted(shop.levels), rate.unit, day.format) == (["007", "012"], "%", "%d/%m/%Y")
     assert rate.fill == pytest.approx((0.175 + 0.2 + 0.05 + 0.3) / 4)
@@ -260,7 +261,7 @@ CELLS = st.tuples(st.none() | st.integers(-9, 9), st.sampled_from([None, "a", "Ã
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(rows=st.lists(CELLS, min_size=1, max_size=30), random=st.randoms(use_true_random=False))
-def test_any_traffic_gives_the_rows_that_were_asked(read, tmp_path_factory, small_chunks, rows, random):
+def test_any_traffic_gives_the_rows_that_were_sent(read, tmp_path_factory, small_chunks, rows, random):
     """In any shape and batch, among retries, another model's lines and torn ones, over any files."""
     table = [{"id": key, "x": x, "s": s} for key, (x, s) in enumerate(rows)]
     labels = {key: random.choice("pq") for key in range(len(rows) + 3) if not key or random.random() < 0.5}

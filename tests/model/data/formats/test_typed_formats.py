@@ -30,7 +30,7 @@ def sheet(path, rows, merged=(), **cells):
     return path
 
 
-def test_typed_numbers_take_no_decimal_mark_from_text(read, tmp_path):
+def test_typed_numbers_take_no_decimal_separator_from_text(read, tmp_path):
     rows = [[2.125, "1,5"], ["3,5", "2,5"], [1.125, "0,5"]]
     expected = {"x": [2.125, 3.5, 1.125], "t": [1.5, 2.5, 0.5]}
     assert read(sheet(tmp_path / "a.xlsx", [["x", "t"], *rows])) == expected
