@@ -195,12 +195,12 @@ def test_n_rows_give_n_answers(folder, models, server, shape, had_header, has_he
     name = f"{shape}-{had_header}"
     model = models[name]
     width = len(SHAPES[shape]) + has_label
-    places = [
+    positions = [
         *data.draw(st.lists(st.none() | st.integers(0, 199), max_size=5)),
         data.draw(st.integers(0, 199)),
     ]
     rows = TABLE[[*SHAPES[shape], "y"]].astype(str).to_numpy()[:, :width]
-    rows = [[""] * width if place is None else list(rows[place]) for place in places]
+    rows = [[""] * width if place is None else list(rows[place]) for place in positions]
     header = model.predictor.metadata.layout[:width]
     text = as_csv([header] * has_header + rows)
     (folder / "rows.csv").write_bytes(text.encode())
@@ -231,7 +231,7 @@ def test_arrows_cast_gives_what_the_field_parses(cells, data):
     )
     cells = list(map(str.strip, cells))
     chunk = RawChunk(
-        {"x": pa.array(cells, pa.string())}, Origin(places=range(len(cells)), rows=range(len(cells)))
+        {"x": pa.array(cells, pa.string())}, Origin(positions=range(len(cells)), rows=range(len(cells)))
     )
 
     def result(read):

@@ -115,7 +115,7 @@ def _header_may_be_cell(source: Source) -> bool:
     [name] = source.names
     first_cells = arrow_cells.as_text(chunk.columns[name][:100]).drop_null().to_pylist()
     is_alike = any(cell[:1].isupper() == name[0].isupper() for cell in first_cells)
-    has_blank_line = (np.diff(chunk.origin.places) != 1).any()  # which could explain a lost row too
+    has_blank_line = (np.diff(chunk.origin.positions) != 1).any()  # which could explain a lost row too
     return is_alike and not has_blank_line
 
 

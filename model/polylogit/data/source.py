@@ -34,7 +34,7 @@ class RawChunk:
     origin: Origin
 
     def __len__(self) -> int:
-        return len(self.origin.places)
+        return len(self.origin.positions)
 
     def without(self, rows: Sequence[int]) -> "RawChunk":
         kept = np.delete(np.arange(len(self)), rows)
@@ -299,7 +299,7 @@ def _read_part(content: Content, part: int, is_first_file: bool) -> Iterator[Raw
     for block in content.parts[0]():
         for at in range(0, len(block.positions), limits.CHUNK_ROWS):
             chunk = _make_chunk(content, block, slice(at, at + limits.CHUNK_ROWS), part, start)
-            positions = chunk.origin.places
+            positions = chunk.origin.positions
             rows = range(start, start + len(chunk)) if part == 0 else None
             if is_first_file and isinstance(positions, range):  # which counts rows from 1, and not lines
                 rows = range(positions.start - 1, positions.stop - 1)
@@ -315,7 +315,7 @@ def _make_chunk(content: Content, block: ArrowBlock, rows: slice, part: int, sta
     files = None if block.files is None else block.files[rows]
     origin = Origin(content.origin, content.unit, block.positions[rows], (part, start), files=files)
     for name, value in content.constants.items():
-        columns[name] = pa.repeat(pa.scalar(value, pa.string()), len(origin.places))
+        columns[name] = pa.repeat(pa.scalar(value, pa.string()), len(origin.positions))
     chunk = RawChunk(_simplified(columns), origin)
     if not content.logged:  # whose cells the server has taken, within a limit of its own
         _check_cell_sizes(chunk)

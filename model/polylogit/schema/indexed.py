@@ -34,7 +34,7 @@ class IndexedSchema(Schema):
     def __init__(self, field: IndexedField, training: TrainingFile | None = None) -> None:
         super().__init__([field], training)
         self._field = field
-        self.places = self.offsets = {field.name: 0}
+        self.offsets = {field.name: 0}
 
     @property
     def row_width(self) -> int:

@@ -105,9 +105,6 @@ class ClassFinder:
         by_code = np.array([*map(self.index, labels.levels), -1], np.int32)  # the last is for the code -1
         return by_code[labels.codes]
 
-    place = index
-    places = indices
-
     def require(self, label: object, option: MessagePart) -> int:
         """Return the index of the class that an option names, or refuse the option."""
         if (index := self.index(str(label))) < 0:

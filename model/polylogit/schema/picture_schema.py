@@ -36,7 +36,7 @@ class PictureSchema(Schema):
             means = np.array([field.example or 0 for field in self.fields])
             self._probed = np.argsort(-means, kind="stable")[:_PROBED_PIXELS]
         else:
-            self.places = self.offsets = {picture.name: 0}
+            self.offsets = {picture.name: 0}
             self._probed = np.linspace(0, picture.size - 1, _PROBED_PIXELS + 2, dtype=np.intp)[1:-1]
 
     def locate(self, keys: Collection[Any]) -> dict[Any, Field]:

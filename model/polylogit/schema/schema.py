@@ -96,7 +96,6 @@ class Schema:
                 self.offsets[self.names[position]] = start
                 start += self.fields[position].size
 
-        self.places = self.offsets
         self._number_columns = _sequence_getter(self._number_positions)
         self._code_columns = _sequence_getter(self._code_positions)
         self._numbers = NumberValidator(

@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from polylogit.schema.batches import ValidatedBatch
+from polylogit.schema.descriptions import schema_of
 from polylogit.schema.schema import Schema, TrainingFile
-from polylogit.schema.serialization import schema_of
 from polylogit.transforms.base import BaseColumn, Raw, Term, Transform
 from polylogit.transforms.embeddings import Embedded
 from polylogit.transforms.indices import Indexed
@@ -88,10 +88,6 @@ class Featurizer:
         for index, term in enumerate(self.terms):
             indices[term.inputs[0]].append(index)
         return indices
-
-    @cached_property
-    def places(self) -> dict[str, list[int]]:
-        return self.term_indices
 
     @cached_property
     def centred_sparse(self) -> dict[str, list[int]]:

@@ -120,7 +120,7 @@ class TfIdf:
         self._field = schema.field(column.name)
         self._counter = column.counter
         self._known = len(column.vocabulary)
-        # A n-gram's term has no idf: its value comes from its words.
+        # An n-gram's term has no idf: its value comes from its words.
         self._idf = np.append(column.idf, np.zeros(len(column.ngrams)))
         self._ngram_reader = NgramReader(column.subwords) if column.subwords else None
 
@@ -156,9 +156,8 @@ class TfIdf:
             counted = found.term_counts(ngram_keys)
             weights, lengths = self._weigh(len(texts), counted, unknown)
             ngram_weights = unknown.weights.repeat(sizes) * unknown.ngrams.values
-            np.add.at(
-                weights, counted.keys.searchsorted(ngram_keys), ngram_weights
-            )  # words may share a n-gram
+            # Words may share an n-gram.
+            np.add.at(weights, counted.keys.searchsorted(ngram_keys), ngram_weights)
         else:
             counted = found.term_counts()
             weights, lengths = self._weigh(len(texts), counted)

@@ -100,8 +100,8 @@ class Origin:
     """Where a chunk of rows came from."""
 
     name: str = ""  # of the file
-    unit: str = "row"  # what `places` count. Empty where each row is a file
-    places: range | Array = range(0)  # each row's line or row in the file
+    unit: str = "row"  # what `positions` count. Empty where each row is a file
+    positions: range | Array = range(0)  # each row's line or row in the file
     key: tuple[int, int] = (0, 0)  # the input's part, and how many of its rows come before this chunk
     rows: range | Array | None = None  # each row's index among the input's rows, where that is known
     files: Array | None = None  # the name of each row's file, where the chunk has rows of several
@@ -109,7 +109,7 @@ class Origin:
     def __getitem__(self, kept: Array | slice) -> "Origin":
         rows = None if self.rows is None else _select(self.rows, kept)
         files = None if self.files is None else self.files[kept]
-        return replace(self, places=_select(self.places, kept), rows=rows, files=files)
+        return replace(self, positions=_select(self.positions, kept), rows=rows, files=files)
 
     def place(self, row: int, column: str | None = None) -> str:
         """Say where a user finds this row or cell, as in "a.csv, line 7, column 'age'"."""
@@ -117,7 +117,7 @@ class Origin:
         if not self.unit:
             return name
         cell = "" if column is None else f", column {quoted(column)}"
-        return f"{name}, {self.unit} {self.places[row]}{cell}"
+        return f"{name}, {self.unit} {self.positions[row]}{cell}"
 
     def describe(self, error: RowError) -> str:
         return f"{self.place(error.row, error.column)}: {error.problem}"

@@ -118,7 +118,7 @@ def _rows(
 
     from polylogit.data.inputs import ModelInput
     from polylogit.data.read_options import ReadOptions
-    from polylogit.schema.serialization import described_schema
+    from polylogit.schema.descriptions import described_schema
 
     schema = described_schema(model["features"], model["reading"], model["classes"])
     pieces = ModelInput(schema, data, ReadOptions(**reading)).pieces()

@@ -14,8 +14,8 @@ from polylogit.runtime.classifier import Classifier, OutputName
 from polylogit.runtime.predict_options import PredictOptions
 from polylogit.runtime.row_warnings import WarningCount, WarningCounts, count_warnings, warning_key
 from polylogit.schema.batches import needs_reader
+from polylogit.schema.descriptions import described_schema
 from polylogit.schema.labels import Classes
-from polylogit.schema.serialization import described_schema
 from polylogit.values.merging import merge
 from polylogit_service.client.endpoint import Endpoint, ServiceError, error_from
 from polylogit_service.client.rows import Rows, SentRows, as_rows, read_rows, write_body

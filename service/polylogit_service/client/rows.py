@@ -32,9 +32,9 @@ class SentRows:
 
     def place(self, row: int) -> str:
         for origin in self.origins:
-            if row < len(origin.places):
+            if row < len(origin.positions):
                 return origin.place(row)
-            row -= len(origin.places)
+            row -= len(origin.positions)
         return f"row {row}"
 
     def describe(self, warning: RowError) -> str:

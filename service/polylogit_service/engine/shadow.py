@@ -141,13 +141,13 @@ def _compare(
     started = process_time()
     outcomes = answer_bodies(_for_labels(options), [(body,) for body, _ in requests], shadow, record)
     # Versions may spell a class otherwise. The cache is typed, since Python holds True, 1 and 1.0 equal.
-    place = lru_cache(maxsize=None, typed=True)(lambda label: shadow.class_finder.place(str(label)))
+    index = lru_cache(maxsize=None, typed=True)(lambda label: shadow.class_finder.index(str(label)))
     answered = agreed = 0
     for outcome, (_, given) in zip(outcomes, requests, strict=True):
         # With other columns, the same CSV may have another number of rows.
         if type(outcome) is Reply and len(outcome.labels) == len(given):
             answered += len(given)
-            agreed += sum(map(eq, map(place, outcome.labels), map(place, given)))
+            agreed += sum(map(eq, map(index, outcome.labels), map(index, given)))
     rows = _rows(requests)
     return ShadowCounts(rows, agreed, refused=rows - answered), started, process_time()
 

@@ -9,8 +9,8 @@ from polylogit.artifact.session import gpu_lost
 from polylogit.artifact.training_info import Provenance, TrainingSettings
 from polylogit.runtime.example_rows import typical_values
 from polylogit.runtime.predictor import Predictor
+from polylogit.schema.descriptions import Feature, InputFormat, features_of, input_format_of
 from polylogit.schema.labels import Classes
-from polylogit.schema.serialization import Feature, InputFormat, features_of, input_format_of
 from polylogit_service.codecs.json_body import JsonShape, json_reply
 from polylogit_service.engine.request import Reply
 from polylogit_service.errors import Unavailable

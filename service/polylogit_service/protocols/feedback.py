@@ -72,7 +72,7 @@ def _score(labels: list[Any], result: Result) -> list[Reply]:
     texts = [_text(row, label) for row, label in enumerate(labels)]
     for row, text in enumerate(texts):
         if text not in indices:
-            indices[text] = model.class_finder.place(text)
+            indices[text] = model.class_finder.index(text)
             if indices[text] < 0:
                 unknown[text] = row
     truth = np.array([indices[text] for text in texts], int)

@@ -21,7 +21,7 @@ import orjson
 
 from polylogit.buckets import refuse_forked
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.serialization import logged_schema
+from polylogit.schema.descriptions import logged_schema
 from polylogit_service.logs import log
 from polylogit_service.models.served_model import ServedModel
 from polylogit_service.settings import Settings

@@ -23,7 +23,7 @@ from polylogit.runtime.inspection import Inspection
 from polylogit.runtime.predict_options import PredictOptions
 from polylogit.runtime.prediction import predict_rows
 from polylogit.runtime.predictor import Predictor
-from polylogit.schema.serialization import features_of, input_format_of
+from polylogit.schema.descriptions import features_of, input_format_of
 from polylogit.transforms.featurizer import first_terms
 from tests.support.marks import first_quick
 from tests.support.paths import SAVED

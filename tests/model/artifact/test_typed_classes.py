@@ -29,7 +29,7 @@ def known(classes):
 
 
 def expected_labels(classes):
-    return typed(classes[place] for place in known(classes).probabilities(FRAME).argmax(axis=1))
+    return typed(classes[index] for index in known(classes).probabilities(FRAME).argmax(axis=1))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def expected_labels(classes):
 def test_labels_become_classes_of_their_type(labels, label_type, classes):
     found = classes_of(labels, label_type)
     assert typed(found) == typed(classes)
-    assert sorted(map(ClassFinder(found).place, labels)) == list(range(len(classes)))
+    assert sorted(map(ClassFinder(found).index, labels)) == list(range(len(classes)))
 
 
 @pytest.mark.parametrize(
@@ -67,8 +67,8 @@ def test_labels_become_classes_of_their_type(labels, label_type, classes):
 )
 def test_a_class_is_found_in_any_spelling(classes, spellings, strangers):
     finder = ClassFinder(classes)
-    assert set(map(finder.place, spellings)) == {1}
-    assert set(map(finder.place, strangers)) == {-1}
+    assert set(map(finder.index, spellings)) == {1}
+    assert set(map(finder.index, strangers)) == {-1}
 
 
 def test_costs_name_typed_classes():

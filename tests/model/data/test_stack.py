@@ -38,7 +38,7 @@ def test_each_column_of_a_wide_table_keeps_its_own_kind_and_cells(read, monkeypa
 
 def test_a_pickled_chunk_keeps_its_columns_in_order_and_leaves_other_rows_behind():
     text = pa.array(["a", None, *["b"] * 100_000])[:2]
-    chunk = RawChunk({"x": text, "n": pa.array(range(100_000))[:2], "y": text}, Origin(places=range(2)))
+    chunk = RawChunk({"x": text, "n": pa.array(range(100_000))[:2], "y": text}, Origin(positions=range(2)))
     pickled = pickle.dumps(chunk)
     assert list(pickle.loads(pickled).columns.items()) == list(chunk.columns.items())
     assert len(pickled) < 2000

@@ -30,7 +30,7 @@ class Backwards(LocalBackend):
 
 
 def listed(chunks):
-    return [(list(c.origin.places), [column.to_pylist() for column in c.columns.values()]) for c in chunks]
+    return [(list(c.origin.positions), [column.to_pylist() for column in c.columns.values()]) for c in chunks]
 
 
 @pytest.fixture(scope="module", autouse=True)

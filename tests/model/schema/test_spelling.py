@@ -81,7 +81,7 @@ SPELLINGS = st.from_regex(r"'?(0{0,2}[012](\.0{0,2})?|[Tt]rue|yes|no|[aA])'?", f
 @given(st.lists(SPELLINGS, min_size=2, max_size=8, unique=True))
 def test_every_level_and_class_of_training_finds_itself(levels):
     assert [level_of(levels, level) for level in levels] == levels
-    assert list(map(ClassFinder(levels).place, levels)) == list(range(len(levels)))
+    assert list(map(ClassFinder(levels).index, levels)) == list(range(len(levels)))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from polylogit import Model, PolylogitWarning, train
-from polylogit.schema.serialization import features_of, input_format_of
+from polylogit.schema.descriptions import features_of, input_format_of
 from tests.support.servers import Server, wait_until
 
 REQUESTS = 150  # for each model

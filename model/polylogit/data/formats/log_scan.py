@@ -19,8 +19,8 @@ from polylogit.data import limits
 from polylogit.data.formats.json_files import LOG_FIELDS, NOT_JSON, parse_line
 from polylogit.data.input_file import InputFile
 from polylogit.errors import DataError, Option, listed, quoted
+from polylogit.schema.descriptions import LoggedSchema, restored_schema
 from polylogit.schema.schema import Schema
-from polylogit.schema.serialization import LoggedSchema, restored_schema
 from polylogit.schema.spelling import folded
 
 _MAYBE_LINE = re.compile(r'^[ \t]*\{.*"(?:request_id|digest)"', re.MULTILINE)

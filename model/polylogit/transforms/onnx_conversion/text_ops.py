@@ -89,9 +89,6 @@ class GraphTokenizer:
         return self.spellings.get(token, "").encode()
 
 
-# Counts: what `Vocabulary.count` does with `GraphTokenizer`.
-
-
 def term_counts(
     graph: GraphBuilder, field: Field, vocabulary: Sequence[str], tokenizer: GraphTokenizer
 ) -> SparseValues:

@@ -25,9 +25,9 @@ def by_csv_module(text, delimiter=","):
     return rows
 
 
-def rows_of(places, columns):
+def rows_of(positions, columns):
     rows = zip(*(column.to_pylist() for column in columns), strict=True)
-    return {place: [cell.strip() for cell in row] for place, row in zip(places, rows, strict=True)}
+    return {place: [cell.strip() for cell in row] for place, row in zip(positions, rows, strict=True)}
 
 
 def quoted(cell):
@@ -61,7 +61,7 @@ def test_a_file_has_the_rows_and_lines_that_the_csv_module_finds(
         options = ReadOptions(delimiter=delimiter, header=True, skip_rows=0, quotes=True)
         (part,) = open_source(path, options).parts
         for chunk in part():
-            found |= rows_of(chunk.origin.places, chunk.columns.values())
+            found |= rows_of(chunk.origin.positions, chunk.columns.values())
     expected = {line: [cell.strip() for cell in row] for line, row in by_csv_module(text, delimiter).items()}
     assert found == {line: row for line, row in expected.items() if line > 1 and any(row)}
 

@@ -17,10 +17,10 @@ from polylogit.data.read_options import ReadOptions
 from polylogit.errors import DataError
 from polylogit.rows.local import LocalBackend
 from polylogit.schema.date_field import DateField
+from polylogit.schema.descriptions import logged_schema
 from polylogit.schema.fields import CategoryField, StringField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
-from polylogit.schema.serialization import logged_schema
 from tests.support import models
 from tests.support.paths import SAVED
 
@@ -195,7 +195,7 @@ def test_torn_lines_are_left_out_and_later_ones_are_not_read(read, tmp_path):
     ]
     with log.open("ab") as file:
         file.write(whole[len(torn) :] + whole)
-    assert [list(chunk.origin.places) for part in source.parts for chunk in part()] == [[2]]
+    assert [list(chunk.origin.positions) for part in source.parts for chunk in part()] == [[2]]
     assert read(log)["x"] == [1, 1, 1]
     log.write_bytes(b"")
     with pytest.raises(DataError, match="rotated or rewritten while it was read"):
