@@ -1,4 +1,7 @@
-"""Why the service refuses a request. Any other `PolylogitError` is a fault in the request's values."""
+"""Why the service refuses a request.
+
+Any other `PolylogitError` is about the request's values, and is a 422.
+"""
 
 import logging
 from copy import copy
@@ -9,7 +12,7 @@ from polylogit_service.logs import log
 
 
 class Refusal(PolylogitError):
-    """`status` is what HTTP answers with. `code` is that of the usual cause."""
+    """An error with an HTTP `status`. Each subclass has the `code` of its usual cause."""
 
     status: int
 
@@ -120,12 +123,15 @@ def http_status(error: PolylogitError) -> int:
 
 
 def grpc_status(status: int) -> GrpcStatus:
-    """For an HTTP status, which is what metrics and logs have for a call too."""
+    """Return the gRPC status for an HTTP one, which is what metrics and logs record for a gRPC call too."""
     return _GRPC_STATUSES.get(status, GrpcStatus.INVALID_ARGUMENT)
 
 
 def for_client(error: Exception) -> PolylogitError:
-    """The error as a client may see it. One that the request did not cause is logged, and not shown."""
+    """Return the error as a client may see it.
+
+    One that the request did not cause is logged, and not shown.
+    """
     if isinstance(error, PolylogitError):
         return copy(error)  # without its traceback, whose frames hold the request's body
     if isinstance(error, DeviceError):

@@ -43,7 +43,7 @@ class JsonFormatter(logging.Formatter):
 class StderrHandler(logging.Handler):
     """Writes from a thread, so that a pipe which nobody reads holds up nothing else.
 
-    Once too many lines wait, later ones are dropped, and counted in the log when it moves again.
+    Once too many lines wait, later ones are dropped. Their number is logged when writing goes on.
     """
 
     def __init__(self) -> None:
@@ -68,7 +68,10 @@ class StderrHandler(logging.Handler):
             written.wait(FLUSH_SECONDS)
 
     def _start_writer(self) -> None:
-        """A forked worker inherits no thread, and the lines that it inherits are its parent's to write."""
+        """Start afresh.
+
+        A forked worker inherits no thread, and the lines that it inherits are its parent's.
+        """
         self._writer_pid = os.getpid()
         self._waiting = SimpleQueue()
         self._dropped = 0
@@ -82,18 +85,20 @@ class StderrHandler(logging.Handler):
                 item.set()
                 continue
             _write_line(item)
-            if lines := self._dropped - reported:
+            lines = self._dropped - reported
+            if lines:
                 reported += lines
                 notice = {"msg": "log lines dropped", "levelname": "ERROR", "fields": {"lines": lines}}
                 _write_line(self.format(logging.makeLogRecord(notice)))
 
 
 def _write_line(line: str) -> None:
-    """Not through `sys.stderr`, whose lock a stuck thread would still hold when Python exits."""
+    """Write to the descriptor, and not to `sys.stderr`, whose lock a stuck thread would hold at exit."""
     data = f"{line}\n".encode()
     with suppress(OSError):
         while data:
-            data = data[os.write(_STDERR, data) :]
+            written = os.write(_STDERR, data)
+            data = data[written:]
 
 
 def configure_logging(level: str) -> None:

@@ -21,12 +21,12 @@ _TOP_ENTRY = len('{"label":,"probability":0.0063891048},')
 _EXPLANATION = len('{"label":,"against":,"baseline":,"contributions":[],"rest":},') + 2 * 19
 _CONTRIBUTION = len('{"feature":"","value":,"cell":},') + 19 + 12
 
-_USUAL_WORDS = 50  # in a text
+_USUAL_WORDS = 50  # the assumed length of a text
 
 
-def json_probability_bytes(question: PredictOptions) -> int:
-    """In a JSON reply from /predict, where `top` takes the place of the probabilities."""
-    return 0 if question.top_k else TEXT_PROBABILITY
+def json_probability_bytes(options: PredictOptions) -> int:
+    """Return the size of a probability in a JSON reply from /predict, which has none if it has `top`."""
+    return 0 if options.top_k else TEXT_PROBABILITY
 
 
 class ReplySize:
@@ -39,26 +39,28 @@ class ReplySize:
         self._name = len(orjson.dumps(names)) // len(names)
         self._features = _features_in_a_row(schema) + len(pairs)
 
-    def listed(self, question: PredictOptions) -> int:
-        """How many objects a row lists beside its probabilities."""
-        return self._top(question) + self.contributions(question)
+    def listed(self, options: PredictOptions) -> int:
+        """Return how many objects a row lists beside its probabilities."""
+        return self._top(options) + self.contributions(options)
 
-    def row_bytes(self, question: PredictOptions, probability_bytes: int) -> int:
+    def row_bytes(self, options: PredictOptions, probability_bytes: int) -> int:
+        """Return the bytes that one row adds to a reply."""
         size = self.classes * probability_bytes + self._label
-        size += self._top(question) * (_TOP_ENTRY + self._label)
-        if question.coverage is not None:
+        size += self._top(options) * (_TOP_ENTRY + self._label)
+        if options.coverage is not None:
             size += 2 * self._label
-        if question.abstain is not None:
+        if options.abstain is not None:
             size += len("false,")
-        if contributions := self.contributions(question):
+        if contributions := self.contributions(options):
             size += _EXPLANATION + 2 * self._label + contributions * (_CONTRIBUTION + self._name)
         return size
 
-    def _top(self, question: PredictOptions) -> int:
-        return min(question.top_k or 0, self.classes)
+    def _top(self, options: PredictOptions) -> int:
+        return min(options.top_k or 0, self.classes)
 
-    def contributions(self, question: PredictOptions) -> int:
-        return min(question.contributions, self._features)
+    def contributions(self, options: PredictOptions) -> int:
+        """Return how many contributions a row's explanation lists."""
+        return min(options.contributions, self._features)
 
 
 def _features_in_a_row(schema: Schema) -> int:

@@ -13,15 +13,16 @@ _PREFIX = "polylogit-scratch-"
 
 @contextmanager
 def scratch_folder(parent: str | None = None) -> Iterator[Path]:
-    """A private folder, locked for as long as this process or a fork of it lives.
+    """Make a private folder, which stays locked for as long as this process or a fork of it lives.
 
-    Any beside it that is not locked was left by a killed server, and is removed.
+    Any folder beside it that is not locked was left by a killed server, and is removed.
     """
-    draft = Path(tempfile.mkdtemp(prefix=".", dir=parent))
-    with _opened(draft) as descriptor:
+    # It gets its real name only once it is locked, or another server could take it for abandoned.
+    hidden = Path(tempfile.mkdtemp(prefix=".", dir=parent))
+    with _opened(hidden) as descriptor:
         with suppress(OSError):  # where there are no locks, no folder is taken for abandoned either
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-        folder = draft.rename(draft.with_name(_PREFIX + draft.name[1:]))
+        folder = hidden.rename(hidden.with_name(_PREFIX + hidden.name[1:]))
         try:
             _remove_abandoned(folder.parent)
             yield folder

@@ -22,14 +22,14 @@ def model_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(model_folder, server_kind):
-    """A server of `model_folder` in each lane, shared by all tests. `numeric` is its default model."""
+    """A server of `model_folder` of each kind, shared by all tests. `numeric` is its default model."""
     with Server(model_folder, server_kind, default_model="numeric") as running:
         yield running
 
 
 @pytest.fixture
 def serve():
-    """Start servers of this test's own: `serve(path, lane="express", **settings)`."""
+    """Start servers of this test's own: `serve(path, kind=FAST_PATH, **settings)`."""
     with ExitStack() as stack:
         yield lambda *args, **settings: stack.enter_context(Server(*args, **settings))
 

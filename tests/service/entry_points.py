@@ -1,4 +1,4 @@
-"""Every way to put rows to a model. Each door takes `Cell`s by column, and gives an `Outcome`."""
+"""Every entry point to a model. Each takes `Cell`s by column, and gives an `Outcome`."""
 
 import csv
 import io
@@ -119,7 +119,7 @@ class EntryPoints:
     server: Server
 
     def all(self):
-        """Each door by its name, as a function of a table and `strict`."""
+        """Each entry point by its name, as a function of a table and `strict`."""
         entry_points = {}
         for who, classifier in (("Model", self.model), ("Client", self.client)):
             forms = {
@@ -204,9 +204,11 @@ class EntryPoints:
 
     def v2(self, binary, table, strict):
         inputs, contents = zip(*(tensor(*column, binary) for column in values(table).items()), strict=True)
-        head = json.dumps({"inputs": inputs}).encode()
-        headers = {"inference-header-content-length": str(len(head))}
-        reply = self.post(f"/v2/models/{self.file.stem}/infer", head + b"".join(contents), headers, strict)
+        description = json.dumps({"inputs": inputs}).encode()
+        headers = {"inference-header-content-length": str(len(description))}
+        reply = self.post(
+            f"/v2/models/{self.file.stem}/infer", description + b"".join(contents), headers, strict
+        )
         if "error" in reply:
             return fault_in(reply["error"])
         output = reply["outputs"][0]

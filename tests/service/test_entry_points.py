@@ -1,4 +1,4 @@
-"""The same rows get the same answers, or the same fault, through every door."""
+"""The same rows get the same answers, or the same error, through every entry point."""
 
 import csv
 import datetime as dt
@@ -51,7 +51,7 @@ def training_table():
 
 @pytest.fixture(scope="module")
 def entry_points(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("doors")
+    folder = tmp_path_factory.mktemp("entry_points")
     training_table().to_csv(folder / "training.csv", sep=";", decimal=",", index=False)
     model = train(folder / "training.csv", "y", categorical=["grade", "zip"], alpha=0.01)
     kinds = [(column.kind, column.sparse) for column in model.predictor.metadata.columns]
@@ -127,7 +127,7 @@ PLAIN = {name: [Cell(None, "")] for name in COLUMNS} | {"id": [Cell(1, "1")]}
 @settings(max_examples=30, phases=[Phase.explicit, Phase.generate])  # shrinking would take minutes
 @given(drawn=tables(), strict=st.booleans())
 @example(drawn=(PLAIN | {"price": [Cell(1.125, "1,125")]}, None), strict=False)
-def test_every_door_gives_the_same_answers_or_the_same_fault(entry_points, drawn, strict):
+def test_every_entry_point_gives_the_same_answers_or_the_same_error(entry_points, drawn, strict):
     table, fault = drawn
     outcomes = {}
     for name, entry_point in entry_points.all().items():
@@ -169,7 +169,7 @@ def some_rows():
         lambda model, rows: model.explain(rows[:0]),
     ],
 )
-def test_a_client_answers_every_question_as_a_model_does(entry_points, some_rows, ask):
+def test_a_client_answers_every_option_as_a_model_does(entry_points, some_rows, ask):
     assert ask(entry_points.client, some_rows) == ask(entry_points.model, some_rows)
 
 
@@ -190,7 +190,7 @@ def test_the_likeliest_classes_are_the_same_in_python_and_by_the_command(
     assert_allclose([float(row["probability_2"]) for row in rows], probabilities.min(axis=1), atol=1e-6)
 
 
-def test_a_wrong_question_is_refused_by_either(entry_points, some_rows):
+def test_a_wrong_option_is_refused_by_either(entry_points, some_rows):
     with pytest.raises(PolylogitError, match="threshold"):
         entry_points.model.predict(some_rows, threshold=2)
     with pytest.raises(ServiceError, match="threshold"):

@@ -1,4 +1,4 @@
-"""`polylogit demo`: from nothing to a served model."""
+"""`polylogit demo`, which trains a small model and serves it."""
 
 import json
 import tempfile
@@ -14,7 +14,10 @@ from polylogit_service.settings import Settings
 def demo(
     port: Annotated[int, typer.Option(help="The port to listen on; 0 takes a free one.")] = 8080,
 ) -> None:
-    """Train on scikit-learn's handwritten digits, serve the model, and show how to try it."""
+    """Train on scikit-learn's handwritten digits, serve the model, and show how to try it.
+
+    It needs no files and no network. The model is deleted when the server stops.
+    """
     require_unix()
     from polylogit_service.server import supervisor
 
@@ -24,7 +27,7 @@ def demo(
         typer.echo("Training on 1,797 images of digits, each 8 × 8 pixels...", err=True)
         pixels, digit = train_digits(model)
 
-        def invite(url: str) -> None:
+        def print_instructions(url: str) -> None:
             body = json.dumps({"instances": [pixels]}, separators=(",", ":"))
             typer.echo(
                 f"\nServing at {url} until Ctrl-C. Open that in a browser and draw a digit,\n"
@@ -32,11 +35,11 @@ def demo(
             )
             typer.echo(f"curl {url}/predict -H 'Content-Type: application/json' -d '{body}'\n")
 
-        supervisor.serve(settings, invite)
+        supervisor.serve(settings, print_instructions)
 
 
 def train_digits(out: Path) -> tuple[list[int], int]:
-    """Save the model, and give the pixels and the label of one image."""
+    """Train and save the model. Return the pixels and the label of one image to try it on."""
     from sklearn.datasets import load_digits
 
     import polylogit

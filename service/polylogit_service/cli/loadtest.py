@@ -1,4 +1,4 @@
-"""`polylogit loadtest`."""
+"""`polylogit loadtest`: its flags, and what it prints."""
 
 import math
 from collections.abc import Iterator
@@ -16,78 +16,105 @@ if TYPE_CHECKING:
     from polylogit_service.client.endpoint import Endpoint
     from polylogit_service.loadtest.generator import Workload
 
-MISSED, INTERRUPTED = 3, 130  # exit statuses
-SEARCH_P99_MS, SEARCH_SECONDS, HOLD_SECONDS = 50.0, 30.0, 10.0
-RATE_PER_PROCESS = 4000  # well within what one can send
+MISSED_EXIT_STATUS = 3
+INTERRUPTED_EXIT_STATUS = 130
+
+SEARCH_P99_MS = 50.0
+SEARCH_SECONDS = 30.0
+FIXED_RATE_SECONDS = 10.0
+RATE_PER_PROCESS = 4000  # well within what one process can send
+MAX_PROCESSES = 16  # for a search, whose rate is not known beforehand
 
 
 @reads_files
 def loadtest(
-    url: Annotated[str, typer.Argument(metavar="URL", help="The server, or URL/models/NAME for one model.")],
+    url: Annotated[
+        str, typer.Argument(metavar="URL", help="The server's URL, or URL/models/NAME for one model.")
+    ],
     *,
     rate: Annotated[
-        float | None, option("", "R", "Requests per second. Without it, find the highest that holds --p99.")
+        float | None,
+        option("", "R", "Requests per second. By default, search for the highest that meets --p99."),
     ] = None,
     duration: Annotated[
-        float | None, option("", "SECONDS", "How long to run: 10 with --rate, and 30 for a whole search.")
+        float | None,
+        option("", "SECONDS", "How long to run. The default is 10 with --rate, and 30 for a search."),
     ] = None,
-    p99: Annotated[float | None, option("", "MS", "The target for p99 latency; in a search, 50.")] = None,
-    max_errors: Annotated[float, typer.Option(metavar="SHARE", help="The share that may fail, 0 to 1.")] = 0,
+    p99: Annotated[
+        float | None, option("", "MS", "The target for the 99th percentile of latency. A search assumes 50.")
+    ] = None,
+    max_errors: Annotated[
+        float, typer.Option(metavar="SHARE", help="The share of requests that may fail, from 0 to 1.")
+    ] = 0,
     data: Annotated[
-        list[str] | None, option("", "FILE", "Replay these rows instead of made-up ones. Repeatable.")
+        list[str] | None,
+        option("", "FILE", "Send the rows of this file or picture folder, not synthetic ones. Repeatable."),
     ] = None,
-    batch: Annotated[int, typer.Option(min=1, metavar="N", help="Rows in a request.")] = 1,
+    batch: Annotated[int, typer.Option(min=1, metavar="N", help="The number of rows in each request.")] = 1,
     connections: Annotated[
-        int, typer.Option(min=1, max=20_000, metavar="N", help="How many to keep open.")
+        int, typer.Option(min=1, max=20_000, metavar="N", help="The number of connections to keep open.")
     ] = 64,
     processes: Annotated[
-        int | None, option("", "N", "Generator processes; by default, as the cores allow.")
+        int | None, option("", "N", "Processes that send requests. By default, as the rate and cores need.")
     ] = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="When a request counts as failed.")] = 10,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="A request that takes longer counts as failed.")
+    ] = 10,
     api_key: Annotated[
-        str | None, typer.Option(metavar="KEY", envvar="POLYLOGIT_API_KEY", help="The server's Bearer key.")
+        str | None, typer.Option(metavar="KEY", envvar="POLYLOGIT_API_KEY", help="The server's API key.")
     ] = None,
-    report: Annotated[str | None, option("", "FILE.html", "Draw latency against rate.")] = None,
+    report: Annotated[
+        str | None, option("", "FILE.html", "Write a page with charts of latency against rate and time.")
+    ] = None,
     as_json: Json = False,
     reading: dict[str, Any],
 ) -> None:
-    """Measure a served model's latency at one rate, or find the highest rate that it holds.
+    """Measure a served model's latency at one rate, or find the highest rate that it sustains.
 
-    Latency counts from when a request was due, so a stall shows. It exits 3 if a target is missed.
+    Requests are sent on a fixed schedule, and latency counts from when each was due, so a stall shows. The
+    exit status is 3 if a target is missed, and 130 if the run is interrupted.
     """
     from polylogit.cli import output
     from polylogit_service.client.endpoint import Endpoint, without_password
-    from polylogit_service.loadtest import pool, run
+    from polylogit_service.loadtest import run
+    from polylogit_service.loadtest.pool import start_pool
 
-    numbers = {"rate": rate, "duration": duration, "p99": p99, "timeout": timeout, "processes": processes}
-    for name, value in numbers.items():
-        if value is not None and not 0 < value <= 1e7:
-            raise PolylogitError(f"--{name} must be above 0 and at most 10,000,000, not {value:g}")
+    _check_positive(rate=rate, duration=duration, p99=p99, timeout=timeout, processes=processes)
     if not 0 <= max_errors <= 1:
         raise PolylogitError(f"--max-errors is a share, from 0 to 1, not {max_errors:g}")
     if report is not None:
         check_writable(report, inputs=data or (), kind=REPORT_FILE)
-    # The variable is also the server's, where it may list several keys.
-    key = api_key and api_key.partition(",")[0]
-    with closing(Endpoint(url, model=None, api_key=key, timeout=max(timeout, 5), retries=3)) as endpoint:
+    if api_key:
+        # The variable is also the server's, where it may list several keys.
+        api_key = api_key.partition(",")[0]
+    endpoint = Endpoint(url, model=None, api_key=api_key, timeout=max(timeout, 5), retries=3)
+    with closing(endpoint):
         model = endpoint.describe()
-        workload = _workload(endpoint, model, _rows(endpoint, model, data, reading), batch, connections)
+        rows = _rows(endpoint, model, data, reading)
+        workload = _workload(endpoint, model, rows, batch, connections)
 
-    targets = run.Targets(p99 if rate else p99 or SEARCH_P99_MS, max_errors)
-    size = min(connections, processes or _processes(workload.url.host, rate and rate * max(1, batch / 8)))
-    with output.progress() as show, pool.start_pool(workload, size) as workers:
+    if rate is None and p99 is None:
+        p99 = SEARCH_P99_MS
+    targets = run.Targets(p99, max_errors)
+    if processes is None:
+        processes = _default_processes(workload.url.host, rate, batch)
+    processes = min(processes, connections)
+    with output.progress() as show, start_pool(workload, processes) as pool:
         if rate:
-            steps = [run.run_step(workers, rate, duration or HOLD_SECONDS, timeout, show)]
+            steps = [run.run_step(pool, rate, duration or FIXED_RATE_SECONDS, timeout, show)]
         else:
-            steps = run.search(workers, targets, duration or SEARCH_SECONDS, timeout, show)
+            steps = run.search(pool, targets, duration or SEARCH_SECONDS, timeout, show)
+
     result = {
         "url": without_password(workload.url),
         "model": model["name"],
         "batch": batch,
         "connections": connections,
+        "processes": processes,
+        "target_p99_ms": targets.p99_ms,
+        "interrupted": pool.interrupted,
+        **run.summarise(steps, targets, searched=not rate),
     }
-    result |= {"processes": size, "target_p99_ms": targets.p99_ms, "interrupted": workers.interrupted}
-    result |= run.summarise(steps, targets, searched=not rate)
     if as_json:
         output.print_json(result)
         for line in _verdict(result):
@@ -98,19 +125,33 @@ def loadtest(
         from polylogit_service.loadtest.html_report import write_report
 
         write_report(report, result, run.best_step(steps, targets))
-    if workers.interrupted or result["missed"]:
-        raise typer.Exit(INTERRUPTED if workers.interrupted else MISSED)
+    if pool.interrupted:
+        raise typer.Exit(INTERRUPTED_EXIT_STATUS)
+    if result["missed"]:
+        raise typer.Exit(MISSED_EXIT_STATUS)
 
 
-def _processes(host: str, rate: float | None) -> int:
-    """A server on this machine is left half of the cores."""
-    cores = cpu_count() // 2 if host in ("localhost", "127.0.0.1", "::1") else cpu_count()
-    return max(1, min(cores, 16 if rate is None else math.ceil(rate / RATE_PER_PROCESS)))
+def _check_positive(**flags: float | None) -> None:
+    for name, value in flags.items():
+        if value is not None and not 0 < value <= 1e7:
+            raise PolylogitError(f"--{name} must be above 0 and at most 10,000,000, not {value:g}")
+
+
+def _default_processes(host: str, rate: float | None, batch: int) -> int:
+    """Return as many processes as the rate needs. A server on this machine is left half of the cores."""
+    cores = cpu_count()
+    if host in ("localhost", "127.0.0.1", "::1"):
+        cores //= 2
+    needed = MAX_PROCESSES
+    if rate is not None:
+        needed = math.ceil(rate * max(1, batch / 8) / RATE_PER_PROCESS)
+    return max(1, min(cores, needed))
 
 
 def _rows(
     endpoint: "Endpoint", model: dict[str, Any], data: list[str] | None, reading: dict[str, Any]
 ) -> Iterator[Any]:
+    """Return the rows of the `data` files, or synthetic rows if there are none."""
     from polylogit_service.loadtest import payloads
 
     if not data:
@@ -118,9 +159,9 @@ def _rows(
 
     from polylogit.data.inputs import ModelInput
     from polylogit.data.read_options import ReadOptions
-    from polylogit.schema.descriptions import described_schema
+    from polylogit_service.client.endpoint import schema_of
 
-    schema = described_schema(model["features"], model["reading"], model["classes"])
+    schema = schema_of(model)
     pieces = ModelInput(schema, data, ReadOptions(**reading)).pieces()
     return payloads.from_tables(schema, (table for table, _ in pieces))
 
@@ -128,17 +169,22 @@ def _rows(
 def _workload(
     endpoint: "Endpoint", model: dict[str, Any], rows: Iterator[Any], batch: int, connections: int
 ) -> "Workload":
-    """One request is tried first, so that a mistake is one message and not a run of errors."""
+    """Prepare the requests.
+
+    One is sent first, so that a mistake gives one message and not a run of errors.
+    """
     from polylogit_service.client.endpoint import error_from
     from polylogit_service.loadtest.generator import Workload, check_reply, prepare_request
     from polylogit_service.loadtest.payloads import bodies
 
-    if batch > (limit := model["limits"]["max_rows"]):
+    limit = model["limits"]["max_rows"]
+    if batch > limit:
         raise PolylogitError(
             f"--batch is {batch:,}, and the server takes at most {limit:,} rows in a request",
             code="too_many_rows",
         )
-    url, prepared = endpoint.predict_url, bodies(rows, batch)
+    url = endpoint.predict_url
+    prepared = bodies(rows, batch)
     response = endpoint.send("POST", url, prepared[0], {"Content-Type": "application/json"})
     if not response.is_success:
         error = error_from(response)
@@ -149,39 +195,38 @@ def _workload(
             row=error.row,
             column=error.column,
         )
-    if fault := check_reply(response.content, batch):
-        raise PolylogitError(f"the first reply is wrong: {fault}", code="invalid_reply")
-    return Workload(
-        url, [prepare_request(url, endpoint.headers, body) for body in prepared], batch, connections
-    )
+    if problem := check_reply(response.content, batch):
+        raise PolylogitError(f"the first reply is wrong: {problem}", code="invalid_reply")
+    requests = [prepare_request(url, endpoint.headers, body) for body in prepared]
+    return Workload(url, requests, batch, connections)
 
 
 def _lines(result: dict[str, Any]) -> list[str]:
+    """Return the result as lines for the terminal."""
     from polylogit.cli.output import aligned
 
     lines = ["{url}: model {model}, batch {batch}, {connections} connections".format_map(result), ""]
-    if steps := sorted(result["steps"], key=lambda step: step["target_rate"]):
-        table = [["requests/s", "answered/s", "p50 ms", "p99 ms", "errors", ""], *map(_step_cells, steps)]
+    if result["steps"]:
+        table = [["requests/s", "answered/s", "p50 ms", "p99 ms", "errors", ""]]
+        for step in sorted(result["steps"], key=lambda step: step["target_rate"]):
+            table.append(_step_cells(step))
         lines += [*aligned(table, right=range(5)), ""]
+
+    latencies = ", ".join(f"{name} {value:,.2f}" for name, value in result["latency_ms"].items())
     lines += [
         f"requests  {result['requests']:,} in {result['seconds']:g} s",
         f"rate      {result['rate']:,.0f} a second, of {result['target_rate']:,.0f} asked",
-        "latency   "
-        + ", ".join(f"{name} {value:,.2f}" for name, value in result["latency_ms"].items())
-        + " ms",
+        f"latency   {latencies} ms",
         f"errors    {result['errors']:,}",
     ]
     for status, count in result["errors_by_status"].items():
         lines.append(f"  {count:,} × {status}: {result['error_messages'][status]}")
-    tallest = max((each["requests"] for each in result["histogram"]), default=1)
-    bars = [
-        [
-            f"to {each['up_to_ms']:,g} ms",
-            f"{each['requests']:,}",
-            "#" * math.ceil(40 * each["requests"] / tallest),
-        ]
-        for each in result["histogram"]
-    ]
+
+    tallest = max((bucket["requests"] for bucket in result["histogram"]), default=1)
+    bars = []
+    for bucket in result["histogram"]:
+        bar = "#" * math.ceil(40 * bucket["requests"] / tallest)
+        bars.append([f"to {bucket['up_to_ms']:,g} ms", f"{bucket['requests']:,}", bar])
     return [*lines, "", *aligned(bars, right=(0, 1)), "", *_verdict(result)]
 
 
@@ -192,13 +237,17 @@ def _step_cells(step: dict[str, Any]) -> list[str]:
 
 
 def _verdict(result: dict[str, Any]) -> list[str]:
-    lines = [
-        *result["notes"],
-        *["Interrupted: the figures are of the requests until then."] * result["interrupted"],
-    ]
+    """Return the closing lines, which say whether the targets were met."""
+    lines = list(result["notes"])
+    if result["interrupted"]:
+        lines.append("Interrupted: the results cover the requests until then.")
+    was_search = bool(result["steps"])
     if result["missed"]:
-        return [*lines, f"{'No rate held' if result['steps'] else 'Missed'}: {'; '.join(result['missed'])}."]
-    if result["steps"]:
+        heading = "No rate held" if was_search else "Missed"
+        lines.append(f"{heading}: {'; '.join(result['missed'])}.")
+    elif was_search:
         best = f"{result['target_rate']:,.0f} requests/s"
-        return [*lines, f"The highest rate that held a p99 of {result['target_p99_ms']:g} ms is {best}."]
-    return lines if result["interrupted"] else [*lines, "Every target was met."]
+        lines.append(f"The highest rate that held a p99 of {result['target_p99_ms']:g} ms is {best}.")
+    elif not result["interrupted"]:
+        lines.append("Every target was met.")
+    return lines

@@ -1,4 +1,4 @@
-"""One served model, as a caller reaches it: its URLs, its description, and the server's refusals."""
+"""The HTTP side of the client: a served model's URLs, its description, retries and errors."""
 
 import re
 import time
@@ -10,6 +10,8 @@ from urllib.parse import quote
 import httpx
 
 from polylogit.errors import PolylogitError, quoted
+from polylogit.schema.descriptions import described_schema
+from polylogit.schema.schema import Schema
 
 T = TypeVar("T")
 
@@ -18,7 +20,11 @@ _ROUTE = re.compile(r"(.*?)(/models/[^/]+(?:/versions/[^/]+)?)?(?:/predict)?/*")
 
 
 class ServiceError(PolylogitError):
-    """The server refused a request, with `status` and its own message and code, or gave no answer (None)."""
+    """The server refused a request, or did not answer.
+
+    `status` is the HTTP status, or None if no reply came. The message, `code`, `row` and `column` are the
+    server's own, with rows counted from the first one that the caller gave.
+    """
 
     code = "service_error"
 
@@ -36,7 +42,10 @@ class ServiceError(PolylogitError):
 
 
 class Endpoint:
-    """`url` is the server's, a model's, or that of either one's /predict. Its query goes with predictions."""
+    """The connection to one served model.
+
+    `url` is that of the server, of a model, or of either one's /predict. Its query is sent with predictions.
+    """
 
     def __init__(
         self,
@@ -48,21 +57,19 @@ class Endpoint:
         retries: int,
         routing_key: str | None = None,
     ) -> None:
-        try:
-            self._url = httpx.URL(url if "://" in url else f"http://{url}")
-        except httpx.InvalidURL as error:
-            raise PolylogitError(f"{quoted(url)} is not a URL: {error}") from None
-        if self._url.scheme not in ("http", "https") or not self._url.host or (self._url.port or 0) > 65535:
-            raise PolylogitError(f"expected a URL such as http://127.0.0.1:8080, not {quoted(url)}")
+        self._url = _parse_url(url)
         for name, key in (("API key", api_key), ("routing key", routing_key)):
             if key and not (key.isascii() and key.isprintable()):
                 raise PolylogitError(f"the {name} must be printable ASCII, on one line")
         path, _, query = self._url.raw_path.decode().partition("?")
         route = _ROUTE.fullmatch(path)
         assert route  # every part is optional
-        self._root = route[1]
-        self._model = (route[2] or "") if model is None else _model_path(model)
-        self.predict_url = self._at(f"{self._model}/predict{query and '?'}{query}")
+        self._root, model_path = route.groups("")
+        self._model = model_path if model is None else _model_path(model)
+        predict_path = f"{self._model}/predict"
+        if query:
+            predict_path += f"?{query}"
+        self.predict_url = self._at(predict_path)
         self.headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
         if routing_key:
             self.headers["X-Routing-Key"] = routing_key.strip()
@@ -72,7 +79,7 @@ class Endpoint:
         weakref.finalize(self, self._http.close)
 
     def describe(self) -> dict[str, Any]:
-        """What GET /models/NAME says of the model now."""
+        """Fetch the model's description from GET /models/NAME."""
         path = self._model
         if not path:  # an empty batch is the way to ask which model is the default
             reply = self.send("POST", self._at("/predict"), b'{"instances":[]}')
@@ -80,14 +87,18 @@ class Endpoint:
         return _document(self.send("GET", self._at(path)), "features")
 
     def typical(self, description: dict[str, Any]) -> dict[str, Any]:
-        """Typical values of the described model's columns."""
+        """Fetch typical values of the described model's columns."""
         path = f"{_model_path(description['name'])}/versions/{description['version']}/typical"
         return _document(self.send("GET", self._at(path)), "values")
 
     def send(
         self, method: str, url: httpx.URL, body: bytes | None = None, headers: dict[str, str] | None = None
     ) -> httpx.Response:
-        """The reply, whatever its status. A prediction changes nothing, so it is safe to send it again."""
+        """Send a request and return the reply, whatever its status.
+
+        A 503 or a broken connection is retried with a growing pause. That is safe, since a prediction changes
+        nothing.
+        """
         attempt = 0
         while True:
             pause = 0.05 * 2**attempt
@@ -101,8 +112,9 @@ class Endpoint:
             else:
                 if attempt >= self._retries or response.status_code != 503:
                     return response
-                if (told := response.headers.get("retry-after", "")).isdecimal():
-                    pause = float(told)
+                retry_after = response.headers.get("retry-after", "")
+                if retry_after.isdecimal():
+                    pause = float(retry_after)
             time.sleep(min(pause, MAX_RETRY_WAIT_SECONDS))
             attempt += 1
 
@@ -113,13 +125,27 @@ class Endpoint:
         return self._url.copy_with(raw_path=f"{self._root}{path}".encode(), fragment=None)
 
 
+def _parse_url(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text if "://" in text else f"http://{text}")
+    except httpx.InvalidURL as error:
+        raise PolylogitError(f"{quoted(text)} is not a URL: {error}") from None
+    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        raise PolylogitError(f"expected a URL such as http://127.0.0.1:8080, not {quoted(text)}")
+    return url
+
+
+def schema_of(description: dict[str, Any]) -> Schema:
+    """Return the schema of a model, from what `Endpoint.describe` says of it."""
+    return described_schema(description["features"], description["reading"], description["classes"])
+
+
 def without_password(url: httpx.URL) -> str:
-    """Without a password."""
     return str(url.copy_with(userinfo=b""))
 
 
 def error_from(response: httpx.Response) -> ServiceError:
-    """The server's own message or, from a proxy, what there is."""
+    """Return the error in a failed reply. One from a proxy is described by its status and its text."""
     with suppress(ValueError, LookupError, TypeError):
         body = response.json()
         return ServiceError(
@@ -129,14 +155,17 @@ def error_from(response: httpx.Response) -> ServiceError:
             row=_typed(body.get("row"), int),
             column=_typed(body.get("column"), str),
         )
-    said = f"{response.status_code} {response.reason_phrase}"
+    status = f"{response.status_code} {response.reason_phrase}"
     return ServiceError(
-        f"{without_password(response.url)} answered {said}: {quoted(response.text)}", response.status_code
+        f"{without_password(response.url)} answered {status}: {quoted(response.text)}", response.status_code
     )
 
 
 def _typed(value: object, kind: type[T]) -> T | None:
-    """A proxy's own JSON may have the same keys for other things, such as its status in `code`."""
+    """Return the value if it has that type.
+
+    A proxy's JSON may use the same keys otherwise, such as a status in `code`.
+    """
     return value if isinstance(value, kind) else None
 
 
@@ -145,10 +174,12 @@ def _model_path(name: str) -> str:
 
 
 def _document(response: httpx.Response, key: str) -> dict[str, Any]:
+    """Return the JSON object of a successful reply, which must have that key."""
     if not response.is_success:
         raise error_from(response)
     with suppress(ValueError):
-        if isinstance(document := response.json(), dict) and key in document:
+        document = response.json()
+        if isinstance(document, dict) and key in document:
             return document
     raise ServiceError(
         f"{without_password(response.url)} does not answer as polylogit does",

@@ -1,1 +1,1 @@
-"""The formats of bodies, which protocols share: JSON, CSV, npy, tensors and compression."""
+"""The formats of bodies, which the protocols share: JSON, CSV, npy, tensors and pictures."""

@@ -28,13 +28,14 @@ _SHORT_BYTES = 8192
 _KEY_BYTES = len('{"instances":[')
 _START_BYTES = 64
 _U = ord("u")
-# Far beyond what any column takes. The spaces keep it apart from a digit or a sign beside it.
+# The sentinel is far beyond what any column takes. Its spaces keep it apart from a neighbouring digit or
+# sign.
 _NULL = 1e99
 _NULL_TEXT = b" 1e99 "
 
 
 def read_instances(request: Request) -> Array | None:
-    """A body that is just `{"instances": MATRIX}`."""
+    """Return the matrix of a body that is just `{"instances": MATRIX}`, or else None."""
     body = request.body
     if _parse is None or body.find(b"{", _KEY_BYTES, _START_BYTES) > 0:  # records are not worth parsing here
         return None
@@ -60,7 +61,7 @@ def read_instances(request: Request) -> Array | None:
 
 
 def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
-    """A list of numbers, flat or row by row, as a matrix of the given shape."""
+    """Return a JSON list of numbers, flat or row by row, as a matrix of the given shape, or else None."""
     if _parse is None:
         return None
     count, width = shape
@@ -68,7 +69,8 @@ def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
     try:
         rows = _parse(text)
         values = rows.as_buffer(of_type="d")
-        if not (_has_lists(text, 1) or (len(rows) == count and _is_matrix(rows, text, count, width))):
+        is_flat = _has_lists(text, 1)
+        if not is_flat and not (len(rows) == count and _is_matrix(rows, text, count, width)):
             return None
     except _NOT_PLAIN:
         return None
@@ -81,7 +83,10 @@ def read_numbers(text: bytes, shape: Sequence[int]) -> Array | None:
 
 
 def _without_nulls(text: bytes) -> tuple[bytes, int]:
-    """With a number in place of each null, which a buffer cannot hold, and how many there were."""
+    """Replace each null with a sentinel number, since a buffer holds only numbers.
+
+    Also return their count.
+    """
     # Finding one letter is twenty times as quick as finding the word, so that is sought only near a `u`.
     if _U not in text:
         return text, 0
@@ -97,19 +102,19 @@ def _without_nulls(text: bytes) -> tuple[bytes, int]:
 
 
 def _restore_nulls(matrix: Array, nulls: int) -> bool:
-    """Put NaN for each. This fails if the number that stood for them was also sent."""
+    """Put NaN in place of each sentinel. Return False if the client also sent that number."""
     is_null = matrix == _NULL
     matrix[is_null] = np.nan
     return bool(np.count_nonzero(is_null) == nulls)
 
 
 def _is_matrix(rows: Any, text: bytes, count: int, width: int) -> bool:
-    """`as_buffer` flattens anything, so it takes these checks to know that its `count` rows were even."""
+    """Return whether there were `count` flat rows of that width, since `as_buffer` flattens anything."""
     return _has_lists(text, 1 + count) and (count == 1 or all(len(row) == width for row in rows))
 
 
 def _has_lists(text: bytes, count: int) -> bool:
-    """Whether `[` occurs exactly `count` times. Both ways are far faster than `bytes.count`."""
+    """Return whether `[` occurs exactly `count` times. Both ways are far faster than `bytes.count`."""
     if len(text) < _SHORT_BYTES:
         return len(text) - len(text.replace(b"[", b"")) == count
     after = 0

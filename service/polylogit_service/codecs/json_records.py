@@ -36,15 +36,16 @@ _NUMBER: Any = Annotated[float, msgspec.Meta(ge=-FLOAT32_MAX, le=FLOAT32_MAX)] |
 _NOT_TEXT: Any = int | float | bool | None  # a code keeps every digit, which it would not as a float
 
 
-class _Body(Protocol):
+class _RecordsBody(Protocol):
     instances: list[Any]
 
 
 class _Decoders:
-    """Only a body with other keys needs its depth and its UTF-8 checked, which adds a sixth or more.
+    """A model's strict and lenient decoders of records.
 
-    So the strict decoder goes first, unless it has lately failed where the lenient one did not. Both give the
-    same rows, so it does no harm if threads race on that count.
+    Only a body with other keys needs its depth and its UTF-8 checked, which adds a sixth or more. So the
+    strict decoder goes first, unless it has lately failed where the lenient one did not. Both give the same
+    rows, so it does no harm if threads race on that count.
     """
 
     def __init__(self, schema: Schema) -> None:
@@ -56,7 +57,10 @@ class _Decoders:
 def decode_records(
     body: bytes, model: ServedModel, max_depth: int, is_logged: bool = False
 ) -> list[Any] | None:
-    """The rows, for `validate` alone or among any others. None leaves the body to the general reader."""
+    """Return the body's rows, or None to leave it to the general reader.
+
+    The rows may be joined with any others.
+    """
     decoders: _Decoders | None = model.derived[_decoders_for]
     if decoders is None:
         return None
@@ -82,7 +86,7 @@ def decode_records(
 
 def read_records(request: Request) -> list[Any] | None:
     options = request.options
-    if options.ambiguity:  # which must tell records from lists
+    if options.ambiguity:  # the check of the columns' order must tell records from lists
         return None
     rows = decode_records(request.body, request.model, options.limits.depth, options.is_logged)
     if rows is not None and options.is_logged:
@@ -91,8 +95,10 @@ def read_records(request: Request) -> list[Any] | None:
 
 
 def _decoders_for(predictor: Predictor) -> _Decoders | None:
+    """Return the model's decoders, or None if its columns do not suit them."""
     schema = predictor.schema
-    if not 0 < len(schema.record_keys) == len(schema.fields) <= MAX_FIELDS or schema.is_picture:
+    has_key_for_each_field = len(schema.record_keys) == len(schema.fields)
+    if schema.is_picture or not has_key_for_each_field or not 0 < len(schema.fields) <= MAX_FIELDS:
         return None
     try:
         return _Decoders(schema)
@@ -100,8 +106,11 @@ def _decoders_for(predictor: Predictor) -> _Decoders | None:
         return None
 
 
-def _compile(schema: Schema, *, is_lenient: bool) -> Callable[[bytes], _Body]:
-    """A lenient decoder skips other keys. A strict one takes none, and no nesting but a vector's."""
+def _compile(schema: Schema, *, is_lenient: bool) -> Callable[[bytes], _RecordsBody]:
+    """Return a decoder.
+
+    A lenient one skips other keys. A strict one takes none, and no nesting but a vector's.
+    """
     names = {}
     attributes: list[Any] = []
     for index, field in enumerate(schema.fields):
@@ -110,7 +119,8 @@ def _compile(schema: Schema, *, is_lenient: bool) -> Callable[[bytes], _Body]:
         cell_type = Any if is_lenient and not field.is_read else _cell_type(field)
         # A constant column is read if it is there, and a skipped key could be it in another spelling.
         is_required = field.is_read if is_lenient else not field.ignored
-        attributes.append((attribute, cell_type, msgspec.NODEFAULT if is_required else None))
+        default = msgspec.NODEFAULT if is_required else None
+        attributes.append((attribute, cell_type, default))
     row: Any = msgspec.defstruct(
         "Row", attributes, bases=(TypedRow,), rename=names, kw_only=True, forbid_unknown_fields=not is_lenient
     )
@@ -119,7 +129,10 @@ def _compile(schema: Schema, *, is_lenient: bool) -> Callable[[bytes], _Body]:
 
 
 def _cell_type(field: Field) -> Any:
-    """Never a list where one value belongs, which some protocols unwrap."""
+    """Return the type of a field's cells.
+
+    It is never a list for a single value, which some protocols unwrap.
+    """
     if field.holds_list:
         return list[_NUMBER] | None
     if isinstance(field, NumberField) and field.is_read:
@@ -141,7 +154,7 @@ class _OtherString(StrEnum):
 
 
 def _any_string(known: Iterable[str]) -> Any:
-    """A type for which msgspec gives the model's own string if it can, and so makes and hashes no new one.
+    """Return a type for which msgspec reuses the model's own strings, instead of making and hashing new ones.
 
     `Literal` does that too, but refuses every other string. Members of an enum are slower to look up than the
     strings themselves, so those take their place in the table that msgspec copies.

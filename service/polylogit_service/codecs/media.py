@@ -30,15 +30,19 @@ Choice = TypeVar("Choice")
 
 
 def content_type_header(media_type: str) -> Headers:
-    """The headers of a reply in this type."""
+    """Return the headers of a reply in this media type."""
     return (("content-type", media_type),)
 
 
 def by_content_type(content_type: str, choices: Mapping[str, Choice]) -> Choice:
+    """Return the choice for a request's Content-Type, or refuse the request if there is none."""
     given = content_type.partition(";")[0].strip().lower()
-    media_type = JSON if given.endswith("+json") else _OTHER_NAMES.get(given, given)
-    if media_type.startswith("image/"):
+    if given.endswith("+json"):
+        media_type = JSON
+    elif given.startswith("image/"):
         media_type = IMAGE
+    else:
+        media_type = _OTHER_NAMES.get(given, given)
     if media_type not in choices:
         *others, last = choices
         allowed = f"{', '.join(others)} or {last}" if others else last
@@ -50,32 +54,37 @@ class _Preference(NamedTuple):
     """How much an Accept header wants a type. These compare in the order of their fields."""
 
     quality: float
-    exactness: int  # 2 if it is named, 1 for `text/*`, and 0 for `*/*`
+    specificity: int  # 2 if it is named, 1 for `text/*`, and 0 for `*/*`
     is_favourite: bool
-    earliness: int
+    earliness: int  # its position in the header, negated
 
 
 def by_accept(accept: str, offered: Sequence[str], favourite: str | None = None) -> str:
-    """The type to reply in. The first on offer is the default, unless the header rules it out.
+    """Return the type to reply in. The first on offer is the default, unless the header rules it out.
 
-    Of types that are named and wanted alike, the `favourite` wins, or else the one that is named first.
+    Among types that are named with the same quality, the `favourite` wins, or else the one that is named
+    first.
     """
-    likings = {each: liking for each in offered if (liking := _preference(accept, each, favourite))}
-    if wanted := [each for each, liking in likings.items() if liking.quality > 0]:
-        return max(wanted, key=likings.__getitem__)
-    if offered[0] in likings:
+    preferences = {}
+    for media_type in offered:
+        if preference := _preference(accept, media_type, favourite):
+            preferences[media_type] = preference
+    acceptable = [media_type for media_type in preferences if preferences[media_type].quality > 0]
+    if acceptable:
+        return max(acceptable, key=preferences.__getitem__)
+    if offered[0] in preferences:
         raise NotAcceptable(f"the Accept header rules out every type of this reply: {', '.join(offered)}")
     return offered[0]
 
 
 def _preference(accept: str, media_type: str, favourite: str | None) -> _Preference | None:
-    """The most exact of the header's items that covers the type is the one that counts."""
+    """Return how much the header wants a type, by the most specific of its items that covers it."""
     patterns = ("*/*", f"{media_type.partition('/')[0]}/*", media_type)
-    found = []
+    matches = []
     for position, item in enumerate(accept.lower().split(",")):
         name = item.partition(";")[0].strip()
         if name in patterns:
             quality = _QUALITY.search(item)
             weight = float(quality[1]) if quality else 1.0
-            found.append(_Preference(weight, patterns.index(name), name == favourite, -position))
-    return max(found, key=lambda liking: liking.exactness, default=None)
+            matches.append(_Preference(weight, patterns.index(name), name == favourite, -position))
+    return max(matches, key=lambda preference: preference.specificity, default=None)

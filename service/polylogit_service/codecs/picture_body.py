@@ -33,15 +33,16 @@ _decode = msgspec.json.Decoder(_PictureBody).decode
 
 
 def read_picture(request: Request) -> Pictures:
+    """Return a body that is one picture's file."""
     _check_model(request)
     return Pictures((request.body,))
 
 
 def read_parts(request: Request) -> Pictures:
-    """Each part is a picture, whatever its name.
+    """Return the parts of a multipart body. Each is a picture, whatever its name.
 
-    The boundary is taken from the body, since it is new in each request, and requests with the same options
-    could otherwise share no batch.
+    The boundary is taken from the body and not from the Content-Type. It is new in each request, so requests
+    with the same options could otherwise share no batch.
     """
     _check_model(request)
     body = request.body
@@ -63,9 +64,9 @@ def read_parts(request: Request) -> Pictures:
 
 
 def read_usual_json(request: Request) -> Pictures | None:
-    """The fast way, for `{"instances": [{"image": {"b64": …}}, …]}`.
+    """Read `{"instances": [{"image": {"b64": …}}, …]}` the fast way, or return None.
 
-    A picture that is sent with no Content-Type, or with curl's own, comes here too.
+    A picture that is sent with no Content-Type, or with curl's default, comes here too.
     """
     body = request.body
     if format_of(body):

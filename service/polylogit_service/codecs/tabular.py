@@ -1,4 +1,8 @@
-"""CSV bodies: RFC 4180, in UTF-8. Unlike a training file's, their dialect is never guessed."""
+"""Tables that are not JSON: CSV and NumPy's npy format.
+
+CSV is RFC 4180 in UTF-8. Unlike a training file's, its dialect is never guessed. A reply in either format
+holds only probabilities, so its warnings go in a header.
+"""
 
 import csv
 import io
@@ -11,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
+from polylogit.data.npy_header import read_npy_header
 from polylogit.errors import DataError
 from polylogit.runtime.row_warnings import group_warnings, warning_record
 from polylogit.schema.batches import RawRows
@@ -25,9 +30,14 @@ from polylogit_service.reply_size import BINARY_PROBABILITY
 
 csv.field_size_limit(2**31 - 1)  # the limit on a body is the only one on a cell
 
+_NPY_HEADERS = content_type_header(NPY)
+WARNINGS_HEADER = "x-warnings"
+MAX_WARNINGS_BYTES = 2_000  # proxies refuse a reply whose headers pass 4 KB
+SHORT_NAME_CHARACTERS = 40  # a column's name is cut to this, if the whole of it would never fit
+
 
 def read_csv(request: Request) -> RawRows:
-    """The first line is a header only if it holds the model's column names."""
+    """Return the rows of a CSV body. The first line is a header only if it holds the model's column names."""
     model = request.model
     limits = request.options.limits
     try:
@@ -42,30 +52,31 @@ def read_csv(request: Request) -> RawRows:
 
 
 def _lines(text: str, width: int, limit: int) -> list[list[str]]:
-    """A blank line is no row, unless there is just one column: then it is a missing value."""
+    """Return up to `limit` lines as lists of cells.
+
+    A blank line is skipped, unless there is just one column: then it is a missing value.
+    """
     reader = csv.reader(io.StringIO(text, newline=""), strict=True)
     first = next(reader, [])
     lines = chain([first], reader)
     if len(first) == width == 1:
         return [line or [""] for line in islice(lines, limit)]
-    return list(islice((line for line in filter(None, lines) if line[1:] or not line[0].isspace()), limit))
+    filled = (line for line in filter(None, lines) if len(line) > 1 or not line[0].isspace())
+    return list(islice(filled, limit))
 
 
 CSV_READER = Reader(read_csv, ParserSpeed.CELLS)
 
 
-# NumPy's file format, as a body and as a reply.
-
-_NPY_HEADERS = content_type_header(NPY)
-
-
 def read_npy(request: Request) -> RawRows:
-    """The array as [rows, values], without a copy. Images, [rows, height, width], are flattened."""
+    """Return the array as [rows, values], without a copy. Images, [rows, height, width], are flattened."""
     body = request.body
     if not body.startswith(npy.MAGIC_PREFIX):
         raise Unreadable("the body is not an npy file; write it with numpy.save")
-    field = 2 if body[6:7] == b"\x01" else 4
-    start = 8 + field + int.from_bytes(body[8 : 8 + field], "little")
+    # The magic string and the version take 8 bytes. Then comes the header's length, which is short in version
+    # 1.
+    length_bytes = 2 if body[6:7] == b"\x01" else 4
+    start = 8 + length_bytes + int.from_bytes(body[8 : 8 + length_bytes], "little")
     shape, fortran_order, dtype = _npy_header(body[: min(start, 4096)])
     if dtype.hasobject:
         raise Unreadable("the npy file holds pickled objects, which are never read; send an array of numbers")
@@ -79,27 +90,26 @@ def read_npy(request: Request) -> RawRows:
     if not 2 <= len(shape) <= 8 and shape != (0,):
         raise DataError(f"the array must have the shape (rows, columns), not {shape}", code="invalid_body")
     values = np.frombuffer(body, dtype, offset=start)
-    array = values.reshape(shape if values.size else (shape[0], 0), order="F" if fortran_order else "C")
+    if not values.size:  # the other dimensions then say nothing, and may be more than NumPy can hold
+        shape = (shape[0], 0)
+    array = values.reshape(shape, order="F" if fortran_order else "C")
     return request.model.schema.flattened(array)
 
 
 @lru_cache(maxsize=256)
 def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """Cached, since NumPy takes longer over the header than the model takes over a small array."""
-    stream = io.BytesIO(header)
+    """Parse a header. This is cached, since it takes NumPy longer than a small array takes the model."""
     try:
-        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read(stream)
-    except Exception:  # the header is Python source, and fails in as many ways
+        shape, fortran_order, dtype = read_npy_header(io.BytesIO(header))
+    except ValueError:
         raise Unreadable("the npy header is damaged; write the file with numpy.save") from None
     return tuple(map(int, shape)), fortran_order, dtype
 
 
 def write_npy(result: Result) -> Reply:
     array = result.probabilities
-    return Reply(
-        _npy_header_for(array.shape, array.dtype.str) + array.tobytes(), _NPY_HEADERS + warning_header(result)
-    )
+    body = _npy_header_for(array.shape, array.dtype.str) + array.tobytes()
+    return Reply(body, _NPY_HEADERS + warning_header(result))
 
 
 @lru_cache(maxsize=256)
@@ -113,28 +123,23 @@ NPY_READER = Reader(read_npy, ParserSpeed.BINARY)
 NPY_WRITER = Writer(partial(one_by_one, write_npy), BINARY_PROBABILITY)
 
 
-# Warnings of rows as a header, for a reply whose body holds only probabilities.
-
-WARNINGS_HEADER = "x-warnings"
-MAX_WARNINGS_BYTES = 2_000  # proxies refuse a reply whose headers pass 4 KB
-SHORT_NAME_CHARACTERS = (
-    40  # the characters that are kept of a column's name, if the whole of it would never fit
-)
-
-
 def warning_header(result: Result) -> Headers:
-    """A JSON list in ASCII: each topic's first warning, and how many `rows` have one. It may be cut."""
+    """Return the X-Warnings header, if the result has warnings.
+
+    It is a JSON list in ASCII. For each kind of warning it has the first, and the number of `rows` that have
+    one. The list is cut short if it would be too long.
+    """
     if not result.warnings:
         return ()
     entries: list[str] = []
-    room = MAX_WARNINGS_BYTES
+    bytes_left = MAX_WARNINGS_BYTES
     for first, *others in group_warnings(result.warnings).values():
         entry = warning_record(first) | {"rows": 1 + len(others)}
         text = _as_json(entry)
         if first.column and len(text) >= MAX_WARNINGS_BYTES:
             text = _as_json(entry | {"column": first.column[:SHORT_NAME_CHARACTERS]})
-        room -= len(text) + 1
-        if room < 0:
+        bytes_left -= len(text) + 1
+        if bytes_left < 0:
             break
         entries.append(text)
     return ((WARNINGS_HEADER, f"[{','.join(entries)}]"),)

@@ -2,13 +2,14 @@
 
 import base64
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, StrictInt
 
 from polylogit.errors import DataError, RowError, quoted
+from polylogit.schema.batches import concatenated
 from polylogit.values.table import Array
 from polylogit_service.codecs.json_body import JsonShape
 from polylogit_service.errors import Unreadable
@@ -42,7 +43,7 @@ class InputParameters(JsonShape):
     )
 
 
-class InputTensor(JsonShape):
+class Input(JsonShape):
     name: str = Field(description="A column's name, or any other for a sole matrix in column order.")
     shape: list[Count] = Field(min_length=1, max_length=8, description="The first dimension is the rows.")
     datatype: Datatype
@@ -57,10 +58,10 @@ class InputTensor(JsonShape):
         return self.parameters is not None and self.parameters.content_type == "base64"
 
 
-def read_tensors(inputs: list[InputTensor], binary: memoryview, holds_files: bool) -> list[Array]:
-    """Each input's values, in its shape. `binary` is what follows the JSON.
+def read_tensors(inputs: list[Input], binary: memoryview, holds_files: bool) -> list[Array]:
+    """Return each input's values, in its shape.
 
-    BYTES are text, unless the model takes pictures: then each `holds_files`.
+    `binary` is what follows the JSON. BYTES elements are text, or with `holds_files` the files of pictures.
     """
     arrays = []
     for tensor in inputs:
@@ -74,7 +75,8 @@ def read_tensors(inputs: list[InputTensor], binary: memoryview, holds_files: boo
                 f"{tensor} is truncated: its binary_data_size is {size}, and {len(binary)} bytes follow"
             )
         else:
-            values, binary = _from_bytes(tensor, binary[:size], holds_files), binary[size:]
+            values = _from_bytes(tensor, binary[:size], holds_files)
+            binary = binary[size:]
         if tensor.is_base64:
             values = _from_base64(tensor, values, holds_files)
         # With no values the other dimensions say nothing, and may be more than NumPy can hold.
@@ -84,16 +86,12 @@ def read_tensors(inputs: list[InputTensor], binary: memoryview, holds_files: boo
     return arrays
 
 
-def _from_json(tensor: InputTensor) -> Array:
-    """As objects, so that the encoder reads every digit as it would in any other protocol."""
+def _from_json(tensor: Input) -> Array:
+    """Return the values as Python objects, so that they keep every digit, as in any other protocol."""
     values: list[Any] = tensor.data or []
     shape = tensor.shape
     if values and type(values[0]) is list:
-        values = [values]
-        for size in shape:
-            if any(type(part) is not list or len(part) != size for part in values):
-                raise DataError(f"{tensor} has the shape {shape}, and its data is nested in another")
-            values = [item for part in values for item in part]
+        values = _flatten(tensor, values)
     if len(values) != math.prod(shape):
         raise DataError(
             f"{tensor} has the shape {shape}, which takes {math.prod(shape)} values, and its data has "
@@ -101,17 +99,42 @@ def _from_json(tensor: InputTensor) -> Array:
         )
     dtype = DTYPES[tensor.datatype]
     types = _JSON_TYPES[dtype.kind] | {type(None)}
-    whole = range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1) if dtype.kind in "iu" else None
-    if whole or not set(map(type, values)) <= types:
+    int_range = None
+    if dtype.kind in "iu":
+        int_range = range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+    if int_range or not set(map(type, values)) <= types:
         for index, value in enumerate(values):
-            if type(value) not in types or (whole and value is not None and value not in whole):
+            if type(value) not in types or (int_range and value is not None and value not in int_range):
                 problem = f"{quoted(value)} does not fit the datatype {tensor.datatype}"
-                raise RowError(index // math.prod(shape[1:]), tensor.name, problem)
+                raise _element_error(tensor, index, problem)
     return np.array(values, object)
 
 
-def _from_bytes(tensor: InputTensor, content: memoryview, holds_files: bool) -> Array:
-    count, dtype = math.prod(tensor.shape), DTYPES[tensor.datatype]
+def _flatten(tensor: Input, nested: list[Any]) -> list[Any]:
+    values = flatten_lists(nested, tensor.shape)
+    if values is None:
+        raise DataError(f"{tensor} has the shape {tensor.shape}, and its data is nested in another")
+    return values
+
+
+def flatten_lists(nested: Any, shape: Sequence[int]) -> list[Any] | None:
+    """Return the values of nested lists in row-major order, or None if they do not have that shape."""
+    values = [nested]
+    for size in shape:
+        if any(type(part) is not list or len(part) != size for part in values):
+            return None
+        values = concatenated(values)
+    return values
+
+
+def _element_error(tensor: Input, index: int, problem: str) -> RowError:
+    """Return the error for one element, by its index among all of the tensor's."""
+    return RowError(index // math.prod(tensor.shape[1:]), tensor.name, problem)
+
+
+def _from_bytes(tensor: Input, content: memoryview, holds_files: bool) -> Array:
+    count = math.prod(tensor.shape)
+    dtype = DTYPES[tensor.datatype]
     if tensor.datatype == "BYTES":
         elements = _elements(tensor, content, count)
         return np.array(elements if holds_files else _as_text(tensor, elements), object)
@@ -123,8 +146,8 @@ def _from_bytes(tensor: InputTensor, content: memoryview, holds_files: bool) -> 
     return np.frombuffer(content, dtype)
 
 
-def _elements(tensor: InputTensor, content: memoryview, count: int) -> list[bytes]:
-    """Each is a length in four bytes, and then that many bytes."""
+def _elements(tensor: Input, content: memoryview, count: int) -> list[bytes]:
+    """Split a raw BYTES tensor. Each element is a length in four bytes, and then that many bytes."""
     elements: list[bytes] = []
     stop = 0
     while stop < len(content) and len(elements) < count:
@@ -141,7 +164,7 @@ def _elements(tensor: InputTensor, content: memoryview, count: int) -> list[byte
     return elements
 
 
-def _as_text(tensor: InputTensor, elements: list[bytes]) -> list[str]:
+def _as_text(tensor: Input, elements: list[bytes]) -> list[str]:
     texts: list[str] = []
     try:
         texts.extend(map(bytes.decode, elements))
@@ -150,7 +173,7 @@ def _as_text(tensor: InputTensor, elements: list[bytes]) -> list[str]:
     return texts
 
 
-def _from_base64(tensor: InputTensor, values: Array, holds_files: bool) -> Array:
+def _from_base64(tensor: Input, values: Array, holds_files: bool) -> Array:
     if tensor.datatype != "BYTES":
         raise DataError(
             f"{tensor} has the content_type 'base64', which needs the datatype BYTES, not {tensor.datatype}",
@@ -165,18 +188,19 @@ def _from_base64(tensor: InputTensor, values: Array, holds_files: bool) -> Array
             content = base64.b64decode(unwrapped, validate=True)
             texts[index] = content if holds_files else content.decode()
         except ValueError:
-            held = "a picture" if holds_files else "UTF-8 text"
-            problem = f"the content_type is 'base64', and {quoted(value)} is not the base64 of {held}"
-            raise RowError(index // math.prod(tensor.shape[1:]), tensor.name, problem) from None
+            expected = "a picture" if holds_files else "UTF-8 text"
+            problem = f"the content_type is 'base64', and {quoted(value)} is not the base64 of {expected}"
+            raise _element_error(tensor, index, problem) from None
     return texts
 
 
 def to_bytes(values: Any, datatype: str) -> bytes:
+    """Return the raw form of a tensor's values."""
     if datatype == "BYTES":
         return with_lengths(map(str.encode, values))
     return np.asarray(values, DTYPES[datatype]).tobytes()
 
 
 def with_lengths(elements: Iterable[bytes]) -> bytes:
-    """The raw form of a BYTES tensor."""
+    """Return the raw form of a BYTES tensor."""
     return b"".join(len(element).to_bytes(4, "little") + element for element in elements)

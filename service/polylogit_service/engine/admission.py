@@ -1,4 +1,4 @@
-"""A worker's buffer budget, which counts a request from its body's first byte to its reply's last."""
+"""Admission control: a worker's buffer budget, which counts a request from its body to its reply."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -14,12 +14,14 @@ from polylogit_service.settings import Settings
 from polylogit_service.telemetry.counts import Counters
 from polylogit_service.telemetry.prediction_logger import PredictionLog
 
-# Of the budget, what unread replies may take. The rest is for bodies, so that small requests always go on.
+# The share of the budget that unread replies may take. The rest is for bodies, so that small requests always
+# go on.
 REPLIES_SHARE = 0.75
-# How long large replies wait for space before they are refused, and how often they look.
+# How long a large reply waits for space before it is refused, and how often it checks.
 SPACE_TIMEOUT_SECONDS = 3
 SPACE_POLL_SECONDS = 0.005
-# For a request's batch to start, in any queue. Texts are so small that the budget would let in hours of work.
+# How long a request may wait in any queue. Texts are so small that the budget alone would let in hours of
+# work.
 MAX_WAIT_SECONDS = 30
 
 
@@ -28,7 +30,11 @@ def body_too_large(max_bytes: int) -> TooLarge:
 
 
 class Admission:
-    """A request is `admit`ted, `hold`s its body, is `settle`d exactly once, and is `release`d."""
+    """Keeps requests within the buffer budget, and delivers their outcomes.
+
+    Every request goes through the same four calls. `admit` starts it, `hold` counts its body as that arrives,
+    `settle` gives it its outcome exactly once, and `release` ends it once the reply has been sent.
+    """
 
     def __init__(
         self, settings: Settings, counts: Counters, prediction_log: PredictionLog | None, shadows: Shadows
@@ -39,11 +45,13 @@ class Admission:
         self._max_body = int(settings.max_body)
         self._max_queue = int(settings.max_queue)
         self._max_replies = int(REPLIES_SHARE * self._max_queue)
-        self._oversize_bytes = 0  # of the one reply that may be held although it is larger than that
-        self._has_timed_out = False  # for space, and found none since
+        # The size of the one reply that may be held although it is larger than the replies' whole share.
+        self._oversize_bytes = 0
+        # Whether a reply has waited for space in vain, and none has found any since.
+        self._has_timed_out = False
 
     def admit(self, model: ServedModel, options: RequestOptions, expected: int) -> Request:
-        """For a body of `expected` bytes (0: unknown)."""
+        """Start a request whose body has `expected` bytes (0 if unknown), or refuse it."""
         counts = self._counts
         if expected > self._max_body:
             raise body_too_large(self._max_body)
@@ -53,10 +61,10 @@ class Admission:
         return Request(model, options, options.writer)
 
     def hold(self, request: BodyHolder, size: int, expected: int = 0) -> None:
-        """Count a body as `size` bytes so far, of the `expected` (0: unknown), or refuse it.
+        """Count a body as `size` bytes so far, out of `expected` (0 if unknown), or refuse it.
 
-        Bytes are counted only as they arrive, so that clients who announce large bodies and send nothing
-        shut nobody out.
+        Bytes are counted only as they arrive, so that clients who announce large bodies and send nothing shut
+        nobody out.
         """
         if size > self._max_body:
             raise body_too_large(self._max_body)
@@ -70,7 +78,7 @@ class Admission:
         request.body_bytes = size
 
     def hold_more(self, request: BodyHolder, extra: int) -> bool:
-        """Count what has been made from a body, if there is space for it."""
+        """Count `extra` bytes that were made from a body. Return whether there was space for them."""
         size = request.body_bytes + extra
         is_alone = self._counts.body_bytes == request.body_bytes
         if size > self.space_for(request) and not is_alone:
@@ -79,7 +87,10 @@ class Admission:
         return True
 
     def space_for(self, request: BodyHolder) -> int:
-        """The most bytes that its body could have now. A request that is alone always fits."""
+        """Return the most bytes that the request's body could have now.
+
+        A request that is alone always fits.
+        """
         counts = self._counts
         others = counts.body_bytes - request.body_bytes
         if counts.reply_bytes:
@@ -87,12 +98,12 @@ class Admission:
         return self._max_queue - others if others else self._max_body
 
     def release_body(self, holder: BodyHolder) -> None:
-        """Of a body that others will hold, or none."""
+        """Drop a body, and stop counting it."""
         self.count_as(holder, 0)
         holder.body = b""
 
     def count_as(self, holder: BodyHolder, size: int) -> None:
-        """As `hold`, for bytes that it is too late to refuse."""
+        """Count a body as `size` bytes, when it is too late to refuse it."""
         self._counts.body_bytes += size - holder.body_bytes
         holder.body_bytes = size
 
@@ -101,7 +112,10 @@ class Admission:
         return Unavailable("the server is overloaded; retry in a moment")
 
     def settle(self, requests: Sequence[Request], outcomes: Sequence[Outcome]) -> None:
-        """Respond to those requests of a batch that still wait. Then log their replies, and shadow them."""
+        """Respond to those requests of a batch that still wait.
+
+        Then log them, and offer them to any shadow.
+        """
         counts = self._counts
         model = requests[0].model
         options = requests[0].options
@@ -113,7 +127,7 @@ class Admission:
                 continue
             if type(outcome) is Reply:
                 if len(outcome.body) > LARGE_REPLY_BYTES and not self._hold_reply(request, len(outcome.body)):
-                    outcome = Unavailable("the server has no room for a large reply; retry in a moment")
+                    outcome = Unavailable("the server cannot hold a large reply now; retry in a moment")
                 elif is_kept:
                     sent.append((request.body, outcome))
             counts.body_bytes -= request.body_bytes
@@ -130,16 +144,17 @@ class Admission:
         self.settle([request], [error])
 
     def abandon(self, request: Request) -> None:
-        """Its client has gone. Unless it has been settled, its body is let go and no more work is begun."""
+        """Settle a request whose client has gone, so that its body is dropped and no more work begins."""
         self.refuse(request, Abandoned())
 
     def refuse_overdue(self, requests: Iterable[Request]) -> None:
         now = monotonic()
-        for request in [each for each in requests if each.respond and each.deadline < now]:
+        overdue = [request for request in requests if request.respond and request.deadline < now]
+        for request in overdue:
             self.refuse(request, self.overloaded())
 
     def release(self, request: Request) -> None:
-        """Its reply has been sent, or never will be."""
+        """Stop counting a request whose reply has been sent, or never will be."""
         counts = self._counts
         counts.body_bytes -= request.body_bytes
         counts.queued_requests -= 1
@@ -149,7 +164,7 @@ class Admission:
                 self._oversize_bytes = 0
 
     def _hold_reply(self, request: Request, size: int) -> bool:
-        """Count a large reply, if there is space for it."""
+        """Count a large reply, and return whether there was space for it."""
         if not self.has_space_for_reply(size):
             return False
         self._has_timed_out = False
@@ -160,9 +175,10 @@ class Admission:
         return True
 
     def has_space_for_reply(self, size: int) -> bool:
-        """And for its line of the prediction log.
+        """Return whether there is space for a reply, and for its line in the prediction log.
 
-        A reply larger than the replies' whole share is held apart, so that its one reader shuts nobody out.
+        A reply larger than the replies' whole share is counted apart, so that its one reader shuts nobody
+        out.
         """
         if size <= LARGE_REPLY_BYTES:
             return True
@@ -174,10 +190,14 @@ class Admission:
         return counts.reply_bytes - self._oversize_bytes < self._max_replies
 
     async def wait_for_space(self, size: int) -> None:
-        """For a while. After one wait in vain, the replies that follow do not wait until one finds space."""
+        """Wait a while for space for a reply.
+
+        After one timeout, later replies do not wait until one finds space.
+        """
         if size <= LARGE_REPLY_BYTES:
             return
-        deadline = monotonic() + (0 if self._has_timed_out else SPACE_TIMEOUT_SECONDS)
+        timeout = 0 if self._has_timed_out else SPACE_TIMEOUT_SECONDS
+        deadline = monotonic() + timeout
         while not self.has_space_for_reply(size) and monotonic() < deadline:
             await asyncio.sleep(SPACE_POLL_SECONDS)
         self._has_timed_out = not self.has_space_for_reply(size)

@@ -28,10 +28,11 @@ from polylogit_service.engine.result import Result, to_json
 from polylogit_service.errors import for_client
 from polylogit_service.models.served_model import ServedModel
 
-# Is told of each run of the model, and whether that is to be counted. By raising, it stops the work.
+# Is called after each run of the model, with whether the run counts in the metrics. It may raise to stop the
+# work.
 RecordRun = Callable[[ServedModel, Prediction, bool], object]
 
-# Is told of a request that is refused, or else that every reader left to the next.
+# Is called with a request and the error that refuses it, or with None if no reader took its body.
 OnUnread = Callable[[Request, PolylogitError | None], object]
 
 # With these, `map` costs a small batch much less than a comprehension does.
@@ -51,10 +52,12 @@ class Batch:
     options: RequestOptions
     estimate: CostEstimate
     requests: list[Request]
-    join_key: Hashable = None  # of their rows, once they have been read. Rows of one form can be joined
-    bound: ValidatedBatch | None = None  # its rows, if they had to be bound to learn what that costs
-    spare_bytes: int = 0  # while it is open on the loop
-    seconds: float = 0  # that it will take, while it waits for a thread
+    # Set once the bodies have been read. Rows with equal keys can be joined into one input.
+    join_key: Hashable = None
+    # The rows, if they had to be validated already to learn what that costs.
+    validated: ValidatedBatch | None = None
+    spare_bytes: int = 0  # how much more it takes, while it is open on the loop
+    seconds: float = 0  # its estimated time, while it waits for a thread
 
     @property
     def is_matrix(self) -> bool:
@@ -67,12 +70,13 @@ class Batch:
         return sum(map(len, map(_body_of, self.requests)))
 
     def drop_settled(self) -> bool:
-        """Leave out the requests that were abandoned or refused as they waited, and tell if any remain."""
+        """Leave out the requests that were abandoned or refused as they waited. Return whether any remain."""
         self.requests = list(filter(_respond_of, self.requests))
         return bool(self.requests)
 
     def of(self, requests: list[Request]) -> "Batch":
-        return Batch(self.model, self.options, self.estimate, requests, self.join_key, self.bound)
+        """Return a batch like this one, with other requests."""
+        return Batch(self.model, self.options, self.estimate, requests, self.join_key, self.validated)
 
     def halves(self) -> tuple["Batch", "Batch"]:
         half = len(self.requests) // 2
@@ -81,7 +85,7 @@ class Batch:
     def read(self, readers: Sequence[Reader], on_unread: OnUnread) -> Iterable["Batch"]:
         """Give each request its `rows`, from the first of the readers that takes its body.
 
-        This gives batches in each of which the rows can be joined.
+        Return the requests in batches, in each of which the rows can be joined.
         """
         options = self.options
         max_rows = options.limits.rows
@@ -116,24 +120,29 @@ class Batch:
         return by_key.values()
 
     def of_matrices(self, requests: list[Request]) -> Iterable["Batch"]:
-        """Requests whose pictures have been decoded, in batches in each of which the rows can be joined."""
-        by_key: dict[Hashable, list[Request]] = {}
+        """Group requests whose pictures have been decoded into batches whose rows can be joined."""
+        batches: dict[Hashable, Batch] = {}
         for request in requests:
-            by_key.setdefault(_join_key_and_count(request.rows)[0], []).append(request)
-        return [
-            Batch(self.model, self.options, self.estimate, own, join_key) for join_key, own in by_key.items()
-        ]
+            join_key, _ = _join_key_and_count(request.rows)
+            if batch := batches.get(join_key):
+                batch.requests.append(request)
+            else:
+                batches[join_key] = Batch(self.model, self.options, self.estimate, [request], join_key)
+        return batches.values()
 
     def check_reply_size(self, rows: int) -> int:
-        """The estimated bytes of all the replies, unless that is over the limit for one."""
+        """Return the estimated bytes of all the replies, and raise if that is over the limit for one."""
         probability_bytes = max(map(_probability_bytes_of, self.requests))
         size = self.estimate.reply_bytes(rows, probability_bytes)
         if size > self.options.limits.reply_bytes:
             raise self.options.reply_too_large()
         return size
 
-    def bind_within(self, seconds: float, step: int) -> bool:
-        """Bind the rows of its one request, `step` at a time, and tell whether there was time for all."""
+    def validate_within(self, seconds: float, step: int) -> bool:
+        """Validate the rows of the batch's one request, `step` at a time.
+
+        Return whether there was time for all.
+        """
         deadline = perf_counter() + seconds
         [request] = self.requests
         rows: Any = request.rows
@@ -143,22 +152,25 @@ class Batch:
         for start in range(0, count, step):
             if perf_counter() > deadline:
                 return False
-            run = slice(start, start + step)
-            some = {name: cells[run] for name, cells in rows.items()} if type(rows) is dict else rows[run]
+            span = slice(start, start + step)
+            some = {name: cells[span] for name, cells in rows.items()} if type(rows) is dict else rows[span]
             try:
-                part = prediction.validate_rows(self.model.predictor, some, self.options.query.question)
+                part = prediction.validate_rows(
+                    self.model.predictor, some, self.options.query.predict_options
+                )
             except RowError as error:
                 raise error.at(start + error.row) from None
             parts.append(part)
             warnings += [warning.at(start + warning.row) for warning in part.warnings]
-        self.bound = ValidatedBatch.join(parts)
-        self.bound.warnings = warnings
+        self.validated = ValidatedBatch.join(parts)
+        self.validated.warnings = warnings
         self.join_key = object()  # so that no other rows join them
         return True
 
     def validate(self) -> ValidatedBatch:
-        if self.bound is not None:
-            return self.bound
+        """Join the requests' rows, and validate them against the model's schema."""
+        if self.validated is not None:
+            return self.validated
         parts: list[Any] = list(map(_rows_of, self.requests))
         rows: RawRows
         if len(parts) == 1:
@@ -167,14 +179,20 @@ class Batch:
             rows = concatenated(parts)
         else:
             rows = np.concatenate(parts)
-        return prediction.validate_rows(self.model.predictor, rows, self.options.query.question)
+        return prediction.validate_rows(self.model.predictor, rows, self.options.query.predict_options)
 
     def run(self, record: RecordRun) -> Sequence[Outcome]:
-        """The outcome of each request of a batch that has been read. This raises if any has a fault."""
+        """Return the outcome of each request of a batch that has been read.
+
+        Raise if any request is invalid.
+        """
         return self._write(self.requests, self._infer(record))
 
     def answer(self, record: RecordRun) -> Sequence[Outcome]:
-        """As `run`, for an executor that need not pause between tries. This never raises."""
+        """Return each request's outcome, which may be an error. Unlike `run`, this never raises.
+
+        It is for a thread or a subprocess, which need not pause between tries as the event loop must.
+        """
         try:
             self.check_reply_size(self.count_rows())
             return self.run(record)
@@ -186,6 +204,7 @@ class Batch:
         return [*first.answer(record), *second.answer(record)]
 
     def _infer(self, record: RecordRun) -> Result:
+        """Run the model, on a block of rows at a time if there are many."""
         model = self.model
         counts = list(map(_count_of, self.requests))
         inputs = self.validate()
@@ -204,12 +223,17 @@ class Batch:
         return blocks.result(counts)
 
     def _run(self, inputs: ValidatedBatch, record: RecordRun) -> Prediction:
-        answer = prediction.predict_validated(self.model.predictor, inputs, self.options.query.question)
+        answer = prediction.predict_validated(
+            self.model.predictor, inputs, self.options.query.predict_options
+        )
         record(self.model, answer, self.options.is_counted)
         return answer
 
     def _write(self, requests: list[Request], result: Result) -> Sequence[Outcome]:
-        """All at once if they share a writer. Otherwise, or if that fails, one by one."""
+        """Write the replies together if they share a writer.
+
+        Otherwise, or if that fails, write them one by one.
+        """
         writers = list(map(_writer_of, requests))
         if writers.count(writers[0]) == len(writers):
             try:
@@ -257,7 +281,7 @@ def answer_bodies(
 
 
 def _decoded(batch: Batch, on_unread: OnUnread) -> Iterator[Batch]:
-    """One request at a time, so that only its pixels are held."""
+    """Decode the pictures of one request at a time, so that only its pixels are in memory."""
     for request in batch.requests:
         cells: Any = request.rows
         try:
@@ -271,7 +295,10 @@ def _decoded(batch: Batch, on_unread: OnUnread) -> Iterator[Batch]:
 
 
 def _join_key_and_count(rows: Any) -> tuple[Hashable, int]:
-    """Arrays are joined with those of their width and type. Columns by name are joined with nothing."""
+    """Return the join key and the number of rows.
+
+    Arrays join those of their width and type, and named columns join nothing.
+    """
     if type(rows) is np.ndarray:
         return (rows.shape[1], rows.dtype), len(rows)
     if type(rows) is Pictures:
@@ -290,7 +317,10 @@ def _check_order(request: Request, rows: RawRows) -> None:
 
 
 class _Blocks:
-    """Gathers the answers to blocks of rows. Extras are kept as JSON, in a tenth of the memory of objects."""
+    """Gathers the predictions for blocks of rows.
+
+    Extras are kept as JSON, in a tenth of the memory of objects.
+    """
 
     def __init__(self, batch: Batch, inputs: ValidatedBatch) -> None:
         self._batch = batch
@@ -299,7 +329,7 @@ class _Blocks:
         )
         self._probabilities: list[Array] = []
         self._chosen: list[Array] = []
-        self._warnings = list(inputs.warnings)  # from binding all the rows. A block may add its own
+        self._warnings = list(inputs.warnings)  # from validation. A block may add its own
         self._extras: dict[str, list[Any]] = {}
         self._extra_bytes = 0
 

@@ -17,10 +17,10 @@ from polylogit.schema.picture_schema import Pictures
 from polylogit_service.engine.admission import MAX_WAIT_SECONDS, Admission
 from polylogit_service.engine.batch import Batch
 from polylogit_service.engine.costs import (
-    BINDING_SECONDS,
     MAX_LOOP_MODEL_SECONDS,
     MAX_PYTHON_SECONDS,
     MAX_THREAD_SECONDS,
+    VALIDATION_SECONDS,
     Executor,
     cost_estimate,
 )
@@ -40,8 +40,16 @@ FREE_ROUNDS = 4
 REQUEST_BYTES = 1024
 _LOOP = Executor.LOOP  # looking up an enum's member is slow enough to show in a lone request's latency
 
+# For the measurement of queue time.
+SAMPLE_SECONDS = 0.07  # out of step with the 0.1 s by which a container's CPU limit pauses it
+WINDOW_SECONDS = 15  # so that scrapes at that interval miss nothing
+TIMER_SECONDS = 0.001  # how late even an idle loop's timer may be
+YIELDS_PER_ROUND = 2  # uvloop runs callbacks both before and after it reads its sockets
+
 
 class Batcher:
+    """Groups a worker's requests into batches, and sends each batch to an executor."""
+
     def __init__(self, admission: Admission, counts: Counters, drift_window: float) -> None:
         self._admission = admission
         self._counts = counts
@@ -71,7 +79,7 @@ class Batcher:
             self._admission.refuse_overdue(queue)
 
     def queues(self) -> Iterator[Iterable[Request]]:
-        """The requests that wait for each executor, in their order. Some may have been settled."""
+        """Yield the requests that wait for each executor, oldest first. Some may have been settled."""
         yield (request for batch in self._waiting for request in batch.requests)
         yield from self._decoder.queues()
         yield from self._subprocesses.queues()
@@ -79,7 +87,10 @@ class Batcher:
             yield thread.queued()
 
     def keep_only(self, models: Collection[ServedModel]) -> None:
-        """Let go of what is held for any other. Work that has been taken is still finished."""
+        """Drop the queues and subprocesses of all other models.
+
+        Work that has been accepted is still finished.
+        """
         names = {model.name for model in models}
         self._threads = {key: queue for key, queue in self._threads.items() if key[0] in names}
         self._subprocesses.keep_only(models)
@@ -101,6 +112,7 @@ class Batcher:
             asyncio.get_running_loop().call_soon(self._work)
 
     def _work(self, free_rounds: int = 0) -> None:
+        """Take waiting batches for a while, after leaving the loop free for `free_rounds` rounds."""
         if free_rounds:
             asyncio.get_running_loop().call_soon(self._work, free_rounds - 1)
             return
@@ -115,6 +127,7 @@ class Batcher:
                 self._work(FREE_ROUNDS)
 
     def _take(self, batch: Batch) -> None:
+        """Read a batch's bodies, unless that has been done, and execute it."""
         key = batch.model, batch.options
         if self._open.get(key) is batch:
             del self._open[key]
@@ -132,18 +145,24 @@ class Batcher:
                 self._execute(each)
 
     def _on_unread(self, request: Request, error: PolylogitError | None) -> None:
+        """Refuse a request, or send it to a subprocess if no reader on the loop would take its body."""
         if error is None:
             self._subprocesses.add(request)
         else:
             self._admission.refuse(request, error)
 
     def _execute(self, batch: Batch) -> None:
-        """A batch that fails or is costly is halved, until the request that makes it so stands alone."""
+        """Run a batch, or queue it for its executor.
+
+        A batch that fails or is costly is halved, until the request that makes it so stands alone.
+        """
         is_alone = len(batch.requests) == 1
         runs: list[tuple[ServedModel, Prediction, bool]] = []
         try:
             executor, seconds = _choose_executor(batch, self._admission)
-            outcomes = batch.run(lambda *run: runs.append(run)) if executor is _LOOP else None
+            outcomes = None
+            if executor is _LOOP:
+                outcomes = batch.run(lambda *run: runs.append(run))
         except Exception as error:
             if is_alone:
                 self._admission.refuse(batch.requests[0], for_client(error))
@@ -161,7 +180,7 @@ class Batcher:
             self._thread_queue(batch.model, executor).add(batch, seconds)
 
     def _record(self, runs: list[tuple[ServedModel, Prediction, bool]]) -> None:
-        """On the loop, the counting waits until the replies have gone."""
+        """Count the model's runs. On the loop, this waits until the replies have gone."""
         try:
             for run in runs:
                 self._recorder.record(*run)
@@ -176,7 +195,7 @@ class Batcher:
 
 
 def _choose_executor(batch: Batch, admission: Admission) -> tuple[Executor, float]:
-    """With the seconds that the batch would keep a thread busy."""
+    """Return where a batch should run, and the seconds for which it would keep a thread busy."""
     model = batch.model
     estimate = batch.estimate
     rows = batch.count_rows()
@@ -186,41 +205,36 @@ def _choose_executor(batch: Batch, admission: Admission) -> tuple[Executor, floa
     is_matrix = batch.is_matrix
     if not admission.has_space_for_reply(batch.check_reply_size(rows)):
         return Executor.SUBPROCESS, 0  # where replies wait for space
-    in_python = estimate.python_seconds(rows, size, is_matrix)
-    if in_python > MAX_PYTHON_SECONDS:
+    python_seconds = estimate.python_seconds(rows, size, is_matrix)
+    if python_seconds > MAX_PYTHON_SECONDS:
         return Executor.SUBPROCESS, 0
-    worst = estimate.worst_binding_seconds(rows, size, is_matrix)
-    if rows and worst > MAX_PYTHON_SECONDS:
-        step = 1 + int(rows * BINDING_SECONDS / worst)
-        if len(batch.requests) > 1 or not batch.bind_within(BINDING_SECONDS, step):
+    worst_seconds = estimate.worst_validation_seconds(rows, size, is_matrix)
+    if rows and worst_seconds > MAX_PYTHON_SECONDS:
+        step = 1 + int(rows * VALIDATION_SECONDS / worst_seconds)
+        if len(batch.requests) > 1 or not batch.validate_within(VALIDATION_SECONDS, step):
             return Executor.SUBPROCESS, 0
 
-    in_model = rows * model.costs.row_seconds
+    model_seconds = rows * model.costs.row_seconds
     if rows and model.costs.encoder:
-        in_model += model.embedding_seconds(batch.validate())
-    seconds = in_python + in_model
+        model_seconds += model.embedding_seconds(batch.validate())
+    seconds = python_seconds + model_seconds
     if seconds > MAX_THREAD_SECONDS:
         return Executor.SLOW_THREAD, seconds
-    reads_weights = estimate.explains and not model.has_read_weights
-    if estimate.needs_thread or reads_weights or in_model > MAX_LOOP_MODEL_SECONDS:
+    # The first explanation reads the weights from the file, which takes a while.
+    reads_weights = estimate.explains and not model.predictor.has_explainer
+    if estimate.needs_thread or reads_weights or model_seconds > MAX_LOOP_MODEL_SECONDS:
         return Executor.THREAD, seconds
     return Executor.LOOP, seconds
 
 
-# How long work waits to start. It is sampled on a timer, so a request pays nothing for it.
-#
-# Work waits in two places. In an executor's queue, the wait is the age of the first request. Cheap requests
-# never get that far: they wait unread in their sockets while the event loop is busy. So the timer measures
-# that wait on itself, as how late it is woken and how long the loop then takes to go round.
-
-SAMPLE_SECONDS = 0.07  # out of step with the 0.1 s by which a container's CPU limit pauses it
-WINDOW_SECONDS = 15  # so that scrapes at that interval miss nothing
-TIMER_SECONDS = 0.001  # that an idle loop's timer may be late
-YIELDS_PER_ROUND = 2  # uvloop runs callbacks both before and after it reads its sockets
-
-
 async def measure_queue_seconds(batcher: Batcher, counts: Counters) -> None:
-    """Keep `counts.queue_seconds` at the mean wait over the window, until cancelled."""
+    """Keep `counts.queue_seconds` at the mean wait over the window, until cancelled.
+
+    The wait is sampled on a timer, so a request pays nothing for it. Work waits in two places. In an
+    executor's queue, the wait is the age of the first request. Cheap requests never get that far: they wait
+    unread in their sockets while the event loop is busy. So the timer measures that wait on itself, as how
+    late it is woken and how long the loop then takes to go round.
+    """
     samples: deque[tuple[float, float]] = deque()  # when each ended, and its wait times its duration
     while True:
         start = monotonic()
@@ -230,7 +244,8 @@ async def measure_queue_seconds(batcher: Batcher, counts: Counters) -> None:
         now = monotonic()
         duration = now - start
         in_sockets = duration - SAMPLE_SECONDS - TIMER_SECONDS
-        wait = max(0, in_sockets, *(_age_of_first(queue, now) for queue in batcher.queues()))
+        in_queues = [_age_of_first(queue, now) for queue in batcher.queues()]
+        wait = max(0, in_sockets, *in_queues)
         samples.append((now, wait * min(duration, WINDOW_SECONDS)))
         while samples[0][0] < now - WINDOW_SECONDS:
             samples.popleft()

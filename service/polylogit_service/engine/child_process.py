@@ -1,7 +1,11 @@
-"""A worker's child process itself, for heavy requests or for shadows. It lasts no longer than the worker.
+"""A worker's child process, for work that would hold the GIL too long: heavy requests and shadows.
 
-The worker sends a `ModelId` and some `Work`, and gets back the result with what was counted. If the process
-lacks the model, it first sends None, and is sent its content.
+`ChildProcess` is the worker's end, and `main` is the process itself. The worker sends a `ModelId` and some
+`Work`, and gets back the result with what was counted. If the process lacks the model, it first sends None,
+and is sent the model's content.
+
+The process starts when it is first needed. It ends with the worker, or when it has been idle for a while,
+which also gives back the memory that large requests leave behind.
 """
 
 import asyncio
@@ -27,14 +31,18 @@ from polylogit_service.models.served_model import ServedModel
 from polylogit_service.telemetry.counts import Counters, Recorder
 
 PROGRAM = f"from {__name__} import main; main()"
-MAX_MODELS = 8  # that it keeps
+MAX_MODELS = 8  # that a process keeps loaded
 ORPHAN_POLL_SECONDS = 0.5
 
 Done = TypeVar("Done")
 Work = Callable[[ServedModel, RecordRun], Done]  # which must be picklable
 
+IDLE_SECONDS = 300
+
 
 class ModelId(NamedTuple):
+    """What a child process needs, beside the file's content, to load a model."""
+
     name: str
     version: str
     digest: str
@@ -43,13 +51,18 @@ class ModelId(NamedTuple):
 
     @classmethod
     def of(cls, model: ServedModel) -> Self:
-        """A second CUDA context would cost more than it saves, unless there is a pretrained encoder."""
+        """Describe a served model.
+
+        It runs on the CPU, since a second CUDA context pays only for a pretrained encoder.
+        """
         device = model.device if model.predictor.embedder else "cpu"
         return cls(model.name, model.version, model.digest, device, model.threads)
 
 
 @dataclass(frozen=True)
 class Pipe:
+    """Carries pickled messages in both directions."""
+
     incoming: IO[bytes]
     outgoing: IO[bytes]
 
@@ -62,6 +75,10 @@ class Pipe:
 
 
 def main() -> None:
+    """Do the work that the worker sends, until it closes the pipe.
+
+    This is the child process's entry point.
+    """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process, but the worker is draining
     configure_logging("error")
     threading.Thread(target=_exit_when_orphaned, args=(os.getppid(),), daemon=True).start()
@@ -79,45 +96,47 @@ def main() -> None:
 
 
 def _do_next(pipe: Pipe, recorder: Recorder) -> None:
-    wanted, work = pipe.receive()
-    pipe.send((work(_model(wanted, pipe), recorder.record), recorder.take_counts()))
+    model_id, work = pipe.receive()
+    done = work(_model(model_id, pipe), recorder.record)
+    pipe.send((done, recorder.take_counts()))
 
 
 def _exit_when_orphaned(worker: int) -> None:
-    """The closed pipe would be noticed only after the request in hand."""
+    """Exit as soon as the worker has gone.
+
+    The closed pipe would be noticed only after the current request.
+    """
     while os.getppid() == worker:
         sleep(ORPHAN_POLL_SECONDS)
     os._exit(0)
 
 
 @lru_cache(maxsize=MAX_MODELS)
-def _model(wanted: ModelId, pipe: Pipe) -> ServedModel:
-    """Only one that is not kept yet is asked of the worker."""
+def _model(model_id: ModelId, pipe: Pipe) -> ServedModel:
+    """Load a model, whose content is asked of the worker."""
     pipe.send(None)
-    return ServedModel(wanted.name, wanted.version, pipe.receive(), wanted.device, wanted.threads)
-
-
-# A worker's end of a child process, which does work that would take the interpreter from the loop.
-#
-# The process starts when it is first needed and ends when it has been idle for a while, which also gives back
-# the memory that large requests leave behind.
-
-IDLE_SECONDS = 300
+    return ServedModel(model_id.name, model_id.version, pipe.receive(), model_id.device, model_id.threads)
 
 
 class ChildProcess:
-    """One thread talks to the process, a piece of work at a time. What that counts is added to `counts`."""
+    """The worker's end of a child process.
+
+    One thread talks to the process, a piece of work at a time. What the process counts is added to `counts`.
+    """
 
     def __init__(self, counts: Counters, drift_window: float, niceness: int = 0) -> None:
         self._counts = counts
         self._arguments = [str(drift_window), str(niceness)]
         self._thread = ThreadPoolExecutor(1, "child")
         self._process: subprocess.Popen[bytes] | None = None
-        self._sent: frozenset[ModelId] = frozenset()  # to the process that is running
+        self._sent: frozenset[ModelId] = frozenset()  # the models that the running process has
         self._idle_timer: asyncio.TimerHandle | None = None
 
     async def run(self, model: ServedModel, work: Work[Done]) -> Done:
-        """This raises if the process dies, most likely for want of memory. The next work gets a new one."""
+        """Do the work in the process, and return its result.
+
+        This raises if the process dies, most likely for lack of memory. The next call starts a new one.
+        """
         if self._idle_timer:
             self._idle_timer.cancel()
         loop = asyncio.get_running_loop()
@@ -130,13 +149,13 @@ class ChildProcess:
         return ModelId.of(model) in self._sent
 
     def keep_only(self, models: Collection[ServedModel]) -> None:
-        """If the process has any other, end it after the work in hand, which gives all its memory back."""
+        """If the process has any other model, end it after its current work, which frees all its memory."""
         if self._sent and not self._sent <= set(map(ModelId.of, models)):
             self._sent = frozenset()
             self._thread.submit(self._stop)
 
     def interrupt(self) -> None:
-        """End the work in hand, so that `run` raises."""
+        """Kill the process, so that `run` raises."""
         if process := self._process:
             process.kill()
 

@@ -3,14 +3,14 @@
 The loop is the first choice, since a hop to a thread costs more than a small model does. Work that would
 hold up other requests goes:
 
-- to a subprocess, if it needs much of Python's time. That holds the interpreter's lock, on any thread.
+- to a subprocess, if it needs much of Python's time. That holds the GIL, on any thread.
 - to the model's thread, if it needs much of the model's time, or must wait for a GPU, an encoder or the
   weights.
 - to the model's slow thread, if it would hold up even those on the first.
 
 Python's time is estimated from the constants here. Only the model's own time is measured, in
 `models/timing.py`. No estimate can tell how many cells are unusual, such as unseen categories, so rows whose
-worst case is too slow are bound against the clock.
+worst case is too slow are validated with a time limit.
 """
 
 from enum import Enum, auto
@@ -23,30 +23,35 @@ from polylogit_service.models.timing import ModelCosts
 from polylogit_service.reply_size import LARGE_REPLY_BYTES, TEXT_PROBABILITY, ReplySize
 
 MAX_PYTHON_SECONDS = 0.025
-BINDING_SECONDS = MAX_PYTHON_SECONDS / 2  # against the clock, and at worst for each step of that
+# The time limit for validating rows on the loop, and also the worst case for each step of that.
+VALIDATION_SECONDS = MAX_PYTHON_SECONDS / 2
 MAX_LOOP_MODEL_SECONDS = 0.010
-MAX_LOOP_RUN_SECONDS = 0.002  # for a single row, since a batch that has faults is run in many parts
+# The limit for a run of a single row, since a batch with invalid requests is run in many parts.
+MAX_LOOP_RUN_SECONDS = 0.002
 MAX_THREAD_SECONDS = 0.25
-CHEAP_SECONDS = 0.005  # at worst, for a batch's rows and again for its bytes
+# A batch is cheap if its rows take less than this in the worst case, and so do its bytes.
+CHEAP_SECONDS = 0.005
 # Copying more than this into a batch costs more than running it alone.
 MAX_BATCH_BYTES = 256 << 10
-SAMPLE_BYTES = 32 << 10  # of a large body, from which its rows are estimated
+# The rows of a large body are estimated from this much of its start.
+SAMPLE_BYTES = 32 << 10
 # Rows are answered in blocks, so that memory follows the reply's size and the work can be stopped.
 BLOCK_PROBABILITIES = 1 << 21
 BLOCK_SECONDS = 0.5
-LISTED_PROBABILITIES = 32  # that take as much memory as an entry of `top` or a contribution does
+# An entry of `top`, or a contribution, takes as much memory as this many probabilities.
+LISTED_PROBABILITIES = 32
 
 # Python's time, in seconds.
 ROW = 0.1e-6
-CELL = 0.1e-6  # to bind one, unless it came in a matrix
-PARSED_CELL = 1e-6  # to bind a number that came as text, such as "17.5%", or one of a LIBSVM row
-WARNING = 5e-6  # to bind a cell that is unseen or unfamiliar, and to write of it
-NUMBER = 0.02e-6  # to write one as text
+CELL = 0.1e-6  # to validate a cell, unless it came in a matrix
+PARSED_CELL = 1e-6  # to validate a number that came as text, such as "17.5%", or in a LIBSVM row
+WARNING = 5e-6  # to validate a cell that is unseen or out of range, and to write its warning
+NUMBER = 0.02e-6  # to write a number as text
 LISTED = 0.2e-6  # to make and write a small object, such as an entry of `top`
-CONTRIBUTION = 1.5e-6  # to make and write one of an explanation
-TEXT_BYTE = 0.3e-6  # to find its terms
-TEXT_BYTE_BY_CLASS = 0.5e-9  # to sum their weights
-EXPLAINING_PASSES = 4  # over a row's terms, for each that predicting makes
+CONTRIBUTION = 1.5e-6  # to make and write one contribution of an explanation
+TEXT_BYTE = 0.3e-6  # to find the terms in a byte of text
+TEXT_BYTE_BY_CLASS = 0.5e-9  # to sum their weights for one class
+EXPLAINING_PASSES = 4  # explaining takes this many passes over a row's terms, where predicting takes one
 
 
 class Executor(Enum):
@@ -57,58 +62,54 @@ class Executor(Enum):
 
 
 class CostEstimate:
-    """For one model and one set of options. It holds no model, so a cache of these keeps none loaded."""
+    """The costs of one model with one set of options.
+
+    It holds no model, so a cache of these keeps none loaded.
+    """
 
     def __init__(self, model: ModelCosts, size: ReplySize, options: RequestOptions) -> None:
         self._model = model
         self._size = size
-        self.readers = [each for each in options.readers if _suits(each, model)]
+        self.readers = [reader for reader in options.readers if _suits(reader, model)]
         slowest = max(reader.speed for reader in self.readers)
         self.batch_bytes = min(int(MAX_PYTHON_SECONDS / slowest), MAX_BATCH_BYTES)
-        """How much may be read as one batch, which any of the readers can do on the loop."""
+        """The most bytes of one batch. Any of the readers can read that much on the loop."""
 
-        question = options.query.question
-        every_class = size.classes * NUMBER
-        byte = TEXT_BYTE + size.classes * TEXT_BYTE_BY_CLASS if model.has_texts or model.is_indexed else 0
-        added = size.listed(question) * LISTED
-        if question.top_k is not None:
-            added += every_class
-        if question.coverage is not None:
-            added += every_class + LISTED
-        if question.abstain is not None:
-            added += every_class
-        if question.contributions:
-            byte *= EXPLAINING_PASSES
-            added += size.contributions(question) * CONTRIBUTION
-            added += EXPLAINING_PASSES * (model.row_seconds + LISTED) + model.explained_terms * NUMBER
-        if options.is_logged:
-            byte += ParserSpeed.BUFFER
-            added = 2 * added + every_class + model.cells * NUMBER
-        self._byte = byte
-        row = ROW + every_class + added
-        self._matrix_row = row
-        self._row = row + model.cells * CELL
+        self._byte_seconds = _byte_seconds(model, size, options)
+        self._matrix_row_seconds = _row_seconds(model, size, options)
+        self._row_seconds = self._matrix_row_seconds + model.cells * CELL
         self.needs_thread = (
             model.on_gpu or model.encoder is not None or model.run_seconds > MAX_LOOP_RUN_SECONDS
         )
-        self.explains = question.contributions > 0
-        self._row_bytes = size.row_bytes(question, probability_bytes=0)
+
+        predict_options = options.query.predict_options
+        self.explains = predict_options.contributions > 0
+        self._row_bytes = size.row_bytes(predict_options, probability_bytes=0)
         self._logged_probability_bytes = TEXT_PROBABILITY if options.is_logged else 0
-        listed = LISTED_PROBABILITIES * size.listed(question)
+        listed = LISTED_PROBABILITIES * size.listed(predict_options)
         self._block_rows = 1 + BLOCK_PROBABILITIES // (size.classes + listed)
 
-        # So little that no executor need be chosen, and no reply can be large.
-        self.cheap_bytes = int(CHEAP_SECONDS / (byte + PARSED_CELL * model.is_indexed + ParserSpeed.BINARY))
-        worst_row = self._row + model.row_seconds + self.worst_binding_seconds(1, 0, is_matrix=False)
-        small_reply = min(LARGE_REPLY_BYTES, options.limits.reply_bytes)
-        self.cheap_rows = min(
-            int(CHEAP_SECONDS / worst_row), small_reply // self.reply_bytes(1, 2 * TEXT_PROBABILITY)
-        )
+        # A batch within both runs on the loop with no further check, and its replies cannot be large.
+        self.cheap_bytes = self._cheap_bytes()
+        self.cheap_rows = self._cheap_rows(options.limits.reply_bytes)
+
+    def _cheap_bytes(self) -> int:
+        worst_case = self._byte_seconds + ParserSpeed.BINARY
+        if self._model.is_indexed:
+            worst_case += PARSED_CELL
+        return int(CHEAP_SECONDS / worst_case)
+
+    def _cheap_rows(self, max_reply_bytes: int) -> int:
         if self.needs_thread or self.explains:
-            self.cheap_rows = -1
+            return -1  # not even an empty batch is cheap
+        worst_case = self._row_seconds + self._model.row_seconds
+        worst_case += self.worst_validation_seconds(1, 0, is_matrix=False)
+        small_reply = min(LARGE_REPLY_BYTES, max_reply_bytes)
+        rows_in_small_reply = small_reply // self.reply_bytes(1, 2 * TEXT_PROBABILITY)
+        return min(int(CHEAP_SECONDS / worst_case), rows_in_small_reply)
 
     def readers_on_loop(self, body: bytes) -> list[Reader]:
-        """Those that may try the body there. A large one that would go on to a subprocess gets none.
+        """Return the readers that may try a body on the loop, which are none if it needs a subprocess.
 
         Its rows are estimated from the commas at its start, so that it need not be parsed in both places.
         """
@@ -129,7 +130,7 @@ class CostEstimate:
         return rows * (self._row_bytes + probability_bytes * self._size.classes)
 
     def block_rows(self, model: ServedModel, inputs: ValidatedBatch) -> int:
-        """How many rows to run at a time."""
+        """Return how many rows to run at a time."""
         rows = len(inputs)
         seconds = rows * self._model.row_seconds
         if self._model.encoder and rows > 1:
@@ -139,15 +140,50 @@ class CostEstimate:
         return min(self._block_rows, 1 + int(rows * BLOCK_SECONDS / seconds))
 
     def python_seconds(self, rows: int, size: int, is_matrix: bool) -> float:
-        """To answer usual rows that were read from `size` bytes."""
-        return rows * (self._matrix_row if is_matrix else self._row) + size * self._byte
+        """Return Python's time to answer ordinary rows that were read from `size` bytes."""
+        row_seconds = self._matrix_row_seconds if is_matrix else self._row_seconds
+        return rows * row_seconds + size * self._byte_seconds
 
-    def worst_binding_seconds(self, rows: int, size: int, is_matrix: bool) -> float:
+    def worst_validation_seconds(self, rows: int, size: int, is_matrix: bool) -> float:
+        """Return the time to validate the rows if every cell is as slow as it can be."""
         model = self._model
         if model.is_indexed:
             return size * PARSED_CELL
-        parsed = 0 if is_matrix and (model.all_numbers or model.takes_pictures) else model.cells
+        parsed = model.cells
+        if is_matrix and (model.all_numbers or model.takes_pictures):
+            parsed = 0
         return rows * (model.max_warnings * WARNING + parsed * PARSED_CELL)
+
+
+def _byte_seconds(model: ModelCosts, size: ReplySize, options: RequestOptions) -> float:
+    """Return Python's time for each byte of a body, once that has been parsed."""
+    seconds = 0.0
+    if model.has_texts or model.is_indexed:
+        seconds = TEXT_BYTE + size.classes * TEXT_BYTE_BY_CLASS
+    if options.query.predict_options.contributions:
+        seconds *= EXPLAINING_PASSES
+    if options.is_logged:
+        seconds += ParserSpeed.BUFFER
+    return seconds
+
+
+def _row_seconds(model: ModelCosts, size: ReplySize, options: RequestOptions) -> float:
+    """Return Python's time for each row, apart from validating its cells."""
+    predict_options = options.query.predict_options
+    every_class = size.classes * NUMBER
+    added = size.listed(predict_options) * LISTED
+    if predict_options.top_k is not None:
+        added += every_class
+    if predict_options.coverage is not None:
+        added += every_class + LISTED
+    if predict_options.abstain is not None:
+        added += every_class
+    if predict_options.contributions:
+        added += size.contributions(predict_options) * CONTRIBUTION
+        added += EXPLAINING_PASSES * (model.row_seconds + LISTED) + model.explained_terms * NUMBER
+    if options.is_logged:  # the log repeats the reply, and has the cells too
+        added = 2 * added + every_class + model.cells * NUMBER
+    return ROW + every_class + added
 
 
 def _suits(reader: Reader, model: ModelCosts) -> bool:

@@ -23,7 +23,7 @@ from polylogit_service.engine.result import Result, to_json
 # Longer names than these would swell every line, so they are written only now and then.
 MAX_NAME_BYTES = 1024
 LONG_NAMES_SECONDS = 1.0
-_MAX_FLOAT32 = b"3.4028235e"  # as it is spelled. Read as a float64 it is beyond float32, and is refused
+_MAX_FLOAT32 = b"3.4028235e"  # read back as a float64, this spelling is beyond float32 and is refused
 
 _OUTPUTS = b',"outputs":{"labels":%b,"probabilities":%b%b}}\n'
 
@@ -31,9 +31,10 @@ Instances = Array | Sequence[Any]
 
 
 def log_lines(requests: list[Request], result: Result) -> list[bytes]:
-    """Each is put together from what the request sent and what its reply has, as they were written."""
+    """Return a line for each request. The lines reuse the JSON of the requests and replies where they can."""
     model = result.model
-    opening = b'{"time":"%b","request_id":' % datetime.now(UTC).isoformat(timespec="milliseconds").encode()
+    now = datetime.now(UTC).isoformat(timespec="milliseconds")
+    opening = b'{"time":"%b","request_id":' % now.encode()
     shared = {
         "model": model.name,
         "version": model.version,
@@ -59,7 +60,7 @@ def _extras(result: Result) -> dict[str, Any]:
 
 
 def _inputs(request: Request) -> tuple[bytes, bytes]:
-    """The member that names the values of lists, if one is needed, and the rows."""
+    """Return the JSON member that names the values of rows that are lists, if one is needed, and the rows."""
     model = request.model
     rows = request.rows
     assert rows is not None
@@ -73,14 +74,16 @@ def _inputs(request: Request) -> tuple[bytes, bytes]:
     else:
         has_lists = type(rows) is np.ndarray
         text = text.replace(b"\n", b"").replace(b"\r", b"")  # in JSON these can only be white space
-    return model.derived[_ListOrder].member() if has_lists else b"", text
+    order = model.derived[_ListOrder].member() if has_lists else b""
+    return order, text
 
 
 def _pictures(predictor: Predictor, pixels: Array) -> bytes:
-    """The pixels that the model saw or, with an encoder, their digest."""
+    """Return the pixels that the model saw, as JSON. With a pretrained encoder, return their digests."""
     if predictor.embedder:
         return digests_json([row.tobytes() for row in pixels])
-    return _dumps([{IMAGE: row} for row in pixels.astype(pixels.dtype.newbyteorder("="), copy=False)])
+    native = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+    return _dumps([{IMAGE: row} for row in native])
 
 
 def _dumps(rows: Instances) -> bytes:
@@ -98,7 +101,7 @@ def _has_lists(rows: Instances) -> bool:
 
 
 class _ListOrder:
-    """What the values of a row that is a list stand for, so that a line can be read alone."""
+    """Says what the values of a row that is a list stand for, so that a line can be read alone."""
 
     def __init__(self, predictor: Predictor) -> None:
         field = predictor.schema.fields[0]
@@ -113,6 +116,7 @@ class _ListOrder:
             self._seconds = LONG_NAMES_SECONDS
 
     def member(self) -> bytes:
+        """Return the JSON member, or nothing if it is long and was written lately."""
         now = monotonic()
         if now < self._due:
             return b""
@@ -121,13 +125,14 @@ class _ListOrder:
 
 
 def _instances(schema: Schema, rows: RawRows) -> Instances:
-    """The rows as /predict takes them, whatever protocol they came in."""
+    """Return the rows as /predict takes them, whatever protocol they came in."""
     if isinstance(rows, Mapping):
         return _from_columns(schema, rows)
     if isinstance(rows, np.ndarray):
         # The shortest spelling of a float32 may be another category's code.
         keeps_type = rows.itemsize <= 8 and (schema.takes_matrix or rows.dtype.kind != "f")
-        return np.ascontiguousarray(rows, rows.dtype.newbyteorder("=") if keeps_type else np.float64)
+        dtype = rows.dtype.newbyteorder("=") if keeps_type else np.float64
+        return np.ascontiguousarray(rows, dtype)
     return rows
 
 
@@ -144,7 +149,7 @@ def _as_list(array: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """The value in the types that `json` writes as orjson would."""
+    """Convert a value to the types that `json` writes as orjson would."""
     match value:
         case dict():
             return {key: _plain(item) for key, item in value.items()}

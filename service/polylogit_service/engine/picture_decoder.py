@@ -19,12 +19,16 @@ from polylogit_service.engine.pixels import Decoded
 from polylogit_service.engine.request import Request
 from polylogit_service.errors import Abandoned, for_client
 
-MAX_QUICK_PIXELS = 4_000_000  # of one request
+# The quick thread's limits for one request.
+MAX_QUICK_PIXELS = 4_000_000
 MAX_QUICK_SECONDS = 0.05
-TIME_SLICE_SECONDS = 0.02  # after which the requests that are done go on, and the thread takes the rest anew
-# Of the loop, between turns, in which replies go and more requests arrive. The larger batches gain a seventh.
+# After this long, the requests that are done go on to the model, and the thread starts again on the rest.
+TIME_SLICE_SECONDS = 0.02
+# The rounds of the loop between two slices, in which replies go and more requests arrive. The larger batches
+# gain a seventh in throughput.
 GATHERING_ROUNDS = 3
-UNCOUNTED_BYTES = 16 << 10  # of decoded pixels, which are not worth counting in the buffer budget
+# Fewer decoded pixels than this are not worth counting in the buffer budget.
+UNCOUNTED_BYTES = 16 << 10
 
 # A request with its cells, since the loop empties a request whose client leaves.
 PictureRequest = tuple[Request, Any]
@@ -36,6 +40,8 @@ class _TooCostly(Exception):
 
 
 class PictureDecoder:
+    """Decodes the pictures of batches, and hands the batches of pixels to `on_decoded`."""
+
     def __init__(self, admission: Admission, on_decoded: Callable[[Batch], None]) -> None:
         self._admission = admission
         self._on_decoded = on_decoded
@@ -46,9 +52,8 @@ class PictureDecoder:
         """Take a batch whose rows are `Pictures`."""
         size = batch.model.picture_size
         for request in batch.requests:
-            if request.count * size > UNCOUNTED_BYTES and not self._admission.hold_more(
-                request, request.count * size
-            ):
+            pixel_bytes = request.count * size
+            if pixel_bytes > UNCOUNTED_BYTES and not self._admission.hold_more(request, pixel_bytes):
                 self._admission.refuse(request, self._admission.overloaded())
         self._quick.add(batch)
 
@@ -57,6 +62,7 @@ class PictureDecoder:
             yield (request for batch in thread.waiting for request in batch.requests)
 
     def _take(self, batch: Batch, outcomes: list[DecodeOutcome]) -> None:
+        """Pass on the decoded requests, refuse the failed ones, and send the rest to the slow thread."""
         decoded = []
         for request, outcome in zip(batch.requests, outcomes, strict=True):
             if request.respond is None:
@@ -73,6 +79,8 @@ class PictureDecoder:
 
 
 class _DecoderThread:
+    """A thread with its queue of batches. `take` is given each batch's outcomes on the loop."""
+
     def __init__(
         self,
         decode: Callable[[Request, Any], DecodeOutcome],
@@ -99,25 +107,25 @@ class _DecoderThread:
             batch = self.waiting.popleft()
             if not batch.drop_settled():
                 continue
-            jobs = [(request, request.rows) for request in batch.requests]
+            requests = [(request, request.rows) for request in batch.requests]
             outcomes: list[DecodeOutcome]
             try:
-                outcomes = await loop.run_in_executor(self._thread, self._decode_some, jobs)
+                outcomes = await loop.run_in_executor(self._thread, self._decode_some, requests)
             except RuntimeError as error:  # no thread could be started
-                outcomes = [for_client(error)] * len(jobs)
+                outcomes = [for_client(error)] * len(requests)
             if rest := batch.requests[len(outcomes) :]:
                 self.waiting.appendleft(batch.of(rest))
             self._take(batch.of(batch.requests[: len(outcomes)]), outcomes)
             for _ in range(GATHERING_ROUNDS):
                 await asyncio.sleep(0)
 
-    def _decode_some(self, jobs: list[PictureRequest]) -> list[DecodeOutcome]:
-        """Of the first jobs, and at least one."""
-        if decoded := pixels.decode_plain(jobs):
+    def _decode_some(self, requests: list[PictureRequest]) -> list[DecodeOutcome]:
+        """Return the outcomes of as many requests as fit in a time slice, which is at least one."""
+        if decoded := pixels.decode_plain(requests):
             return list(decoded)
         deadline = perf_counter() + TIME_SLICE_SECONDS
         outcomes: list[DecodeOutcome] = []
-        for request, cells in jobs:
+        for request, cells in requests:
             try:
                 outcomes.append(self._decode(request, cells))
             except _TooCostly:
@@ -130,6 +138,7 @@ class _DecoderThread:
 
 
 def _decode_quickly(request: Request, cells: Any) -> DecodeOutcome:
+    """Decode a request's pictures, or raise `_TooCostly` once they pass the quick thread's limits."""
     deadline = perf_counter() + MAX_QUICK_SECONDS
     total = 0
 
@@ -143,6 +152,8 @@ def _decode_quickly(request: Request, cells: Any) -> DecodeOutcome:
 
 
 def _decode_whole(request: Request, cells: Any) -> DecodeOutcome:
+    """Decode a request's pictures, unless its client leaves first."""
+
     def check(pixels: int) -> None:
         if request.respond is None:
             raise Abandoned

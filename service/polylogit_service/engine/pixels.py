@@ -13,14 +13,15 @@ from polylogit.values.table import Array
 from polylogit_service.engine.request import Request
 from polylogit_service.errors import TooLarge
 
-# Of one request. A few bytes may stand for a great many pixels, so the limit on a body bounds neither.
-MAX_PIXELS = 256_000_000  # to decode
+# The limits for one request. A few bytes may stand for a great many pixels, so --max-body bounds neither.
+MAX_PIXELS = 256_000_000  # at the pictures' own size
 MAX_KEPT_BYTES = 32 << 20  # once they have the model's size
 
 Decoded = tuple[Array, bytes | None]  # a request's `rows` and `rows_json`
 
 
 def check_count(request: Request, count: int) -> None:
+    """Refuse a request that has too many pictures."""
     limits = request.options.limits
     if count > limits.rows:
         raise limits.too_many_rows()
@@ -32,7 +33,7 @@ def check_count(request: Request, count: int) -> None:
 
 
 def check_pixels(cells: Sequence[Any]) -> None:
-    """From the headers alone, so that nothing is decoded of a request that must be refused."""
+    """Refuse pictures that have too many pixels in all. Only their headers are read."""
     total = 0
     for row, cell in enumerate(cells):
         try:
@@ -47,30 +48,35 @@ def check_pixels(cells: Sequence[Any]) -> None:
 
 
 def decode(request: Request, cells: Sequence[Any], on_open: OnOpen | None = None) -> Decoded:
+    """Return the pictures' pixels, and their digests as JSON if the prediction log needs those."""
     model = request.model
     assert model.pictures is not None
     pixels = model.pictures.picture.read_all(cells, on_open)
     if not (request.options.is_logged and model.predictor.embedder):
         return pixels, None
-    files = map(file_in, cells)
-    return pixels, digests_json([file or row.tobytes() for file, row in zip(files, pixels, strict=True)])
+    contents = [file_in(cell) or row.tobytes() for cell, row in zip(cells, pixels, strict=True)]
+    return pixels, digests_json(contents)
 
 
-def decode_plain(jobs: Sequence[tuple[Request, Sequence[Any]]]) -> list[Decoded] | None:
-    """Requests of one model, each with its cells, in one go. None unless all their pictures are plain."""
-    schema = jobs[0][0].model.pictures
+def decode_plain(requests: Sequence[tuple[Request, Sequence[Any]]]) -> list[Decoded] | None:
+    """Decode the cells of several requests for one model in one call.
+
+    Return None unless all the pictures are plain.
+    """
+    first, _ = requests[0]
+    schema = first.model.pictures
     assert schema is not None
-    pixels = schema.picture.read_plain([cell for _, cells in jobs for cell in cells])
+    pixels = schema.picture.read_plain([cell for _, cells in requests for cell in cells])
     if pixels is None:
         return None
     decoded: list[Decoded] = []
     start = 0
-    for _, cells in jobs:
+    for _, cells in requests:
         decoded.append((pixels[start : start + len(cells)], None))
         start += len(cells)
     return decoded
 
 
 def digests_json(contents: Sequence[bytes]) -> bytes:
-    """What the prediction log keeps of pictures that an encoder saw, whose pixels take too much space."""
+    """Return the digests that are logged for a pretrained encoder's pictures, whose pixels are large."""
     return orjson.dumps([{IMAGE: {LOGGED_DIGEST: sha256(content).hexdigest()}} for content in contents])

@@ -1,4 +1,4 @@
-"""A request, the options that it shares with those that ask alike, and its reply.
+"""A request, the options that it shares with similar requests, and its reply.
 
 msgspec's structs are quicker to make than dataclasses, and slower to change.
 """
@@ -22,11 +22,13 @@ Headers = tuple[tuple[str, str], ...]
 
 
 class Reply(Struct, gc=False):
+    """The body of a response, with what the server needs to know of it afterwards."""
+
     body: bytes
     headers: Headers  # those that describe the body, with their names in lower case
     log_line: bytes = b""  # for the prediction log, if it is on
     labels: Sequence[Any] = ()  # for a shadow to be compared with, if there is one
-    rows: int = 0  # if the request was read in a subprocess
+    rows: int = 0  # the request's, if it was read in a subprocess
 
 
 Outcome = Reply | PolylogitError
@@ -43,9 +45,10 @@ class ParserSpeed(float, Enum):
 
 
 class Reader(Struct, frozen=True):
-    """`read` gives a body's rows, or None to leave it to the next reader. It raises to refuse the body.
+    """One way to parse a body.
 
-    It may run in a subprocess, as a writer may. So it can be pickled, and uses only its argument.
+    `read` returns the body's rows, or None to leave it to the next reader. It raises to refuse the body. It
+    may run in a subprocess, as a writer may, so it must be picklable and use only its argument.
     """
 
     read: Callable[["Request"], RawRows | None]
@@ -56,19 +59,19 @@ class Reader(Struct, frozen=True):
 
 
 class Writer(Struct, frozen=True):
-    """`write` gives a reply for each request of a result."""
+    """One format of reply. `write` returns a reply for each request of a result."""
 
     write: Callable[[Result], list[Reply]]
-    probability_bytes: int  # that each probability takes in the reply; 0 if it has none
-    names_classes: bool = False  # so that the order of those probabilities does not matter
+    probability_bytes: int  # the size of one probability in the reply, or 0 if it has none
+    names_classes: bool = False  # if it does, the order of the probabilities does not matter
 
 
 def one_by_one(write: Callable[[Result], Reply], result: Result) -> list[Reply]:
-    """For a format in which nothing is gained by writing a batch's replies together."""
+    """Write each request's reply alone, for a format that gains nothing by writing them together."""
     return list(map(write, result.parts()))
 
 
-class Limits(Struct, frozen=True):
+class SizeLimits(Struct, frozen=True):
     rows: int
     depth: int  # of JSON
     reply_bytes: int
@@ -80,14 +83,14 @@ class Limits(Struct, frozen=True):
 
 
 class RequestOptions(Struct, frozen=True, eq=False):
-    """All that a request asks for but its model and its rows. Those that share one can share a batch."""
+    """All that a request asks for but its model and its rows. Requests that share one can share a batch."""
 
     readers: tuple[Reader, ...]  # tried in order. The last never gives None
     writer: Writer
     query: QueryOptions
-    limits: Limits
-    is_logged: bool = False  # in the prediction log
-    is_counted: bool = False  # in the metrics and for drift, as feedback and a shadow's rows are not
+    limits: SizeLimits
+    is_logged: bool = False  # whether it goes to the prediction log
+    is_counted: bool = False  # whether it counts in metrics and drift, unlike feedback and a shadow's rows
     is_shadowed: bool = False
     ambiguity: Ambiguity | None = None
 
@@ -103,35 +106,35 @@ class RequestOptions(Struct, frozen=True, eq=False):
 
 
 class BodyHolder(Protocol):
-    """What has a share of the buffer budget."""
+    """Anything whose body counts in the buffer budget."""
 
     body: bytes
     body_bytes: int
 
     @property
     def is_waiting(self) -> bool:
-        """For its outcome, once its body is whole."""
+        """Whether its body is whole and it still waits for an outcome."""
 
 
 @dataclass(slots=True, eq=False)
 class Request:
     """One prediction, from its headers until its reply has been sent."""
 
-    model: ServedModel  # which answers it, whatever is swapped in meanwhile
+    model: ServedModel  # this answers it, whatever is swapped in meanwhile
     options: RequestOptions
     writer: Writer  # the options' own, unless a reader finds that the body says how to reply
     body: bytes = b""
     id: bytes | None = None
     trace_id: bytes | None = None
 
-    # Once its batch has been read. The rows are an array only if that is a matrix of numbers.
+    # These are set once its batch has been read. The rows are an array only if that is a matrix of numbers.
     rows: RawRows | None = None
     count: int = 0
     rows_json: bytes | None = None  # for the prediction log, where the body has them as it writes them
 
-    # What `Admission` keeps. `respond` is set from when the body is whole until the request is settled.
+    # `Admission` keeps these. `respond` is set from when the body is whole until the request is settled.
     respond: Callable[[Outcome], None] | None = None
-    deadline: float = 0  # for its batch to start, on the monotonic clock
+    deadline: float = 0  # when its batch must have started, on the monotonic clock
     body_bytes: int = 0
     reply_bytes: int = 0
 

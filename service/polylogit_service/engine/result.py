@@ -1,4 +1,4 @@
-"""A model's answer to the rows of a batch, and each request's share of it as JSON."""
+"""A model's predictions for the rows of a batch, and each request's share of them as JSON."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
@@ -19,12 +19,12 @@ _row_of = attrgetter("row")
 
 
 def to_json(value: object) -> bytes:
-    """`value` may hold C-contiguous NumPy arrays."""
+    """Return the value as JSON. It may hold C-contiguous NumPy arrays."""
     return orjson.dumps(value, None, orjson.OPT_SERIALIZE_NUMPY)
 
 
 class Result:
-    """Request i has the next `counts[i]` of the N rows."""
+    """The predictions for a batch of N rows, of which request i has the next `counts[i]`."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Result:
         self.probabilities = probabilities
         """float32 [N, classes], or [N, 0] if nothing needs them"""
         self.chosen = chosen
-        """[N], each row's class by its place"""
+        """[N], the index of each row's predicted class"""
         self.warnings = warnings
         """In the order of their rows."""
         self.extras = extras
@@ -60,7 +60,7 @@ class Result:
         return [labels[start:end] for start, end in pairwise(self.starts)]
 
     def part(self, index: int) -> "Result":
-        """The answer to one of the requests, as if it had been asked alone."""
+        """Return the result of one of the requests, as if it had been alone in its batch."""
         if len(self.counts) == 1:
             return self
         start = self.starts[index]
@@ -80,11 +80,15 @@ class Result:
         return list(map(self.part, range(len(self.counts))))
 
     def probabilities_json(self) -> list[bytes]:
-        """Each request's list of lists. They are kept, since the prediction log has them too."""
+        """Return each request's probabilities as a JSON list of lists.
+
+        They are cached for the prediction log.
+        """
         if self._probabilities_json:
             return self._probabilities_json
         probabilities = self.probabilities
         if self._has_single_rows and probabilities.shape[1] <= MAX_SPLIT_CLASSES:
+            # Format all rows at once, and cut [[a],[b]] into [[a]] and [[b]].
             texts = to_json(probabilities).replace(b"],", b"]]\n[").split(b"\n")
         else:
             texts = [to_json(probabilities[start:end]) for start, end in pairwise(self.starts)]
@@ -92,15 +96,15 @@ class Result:
         return texts
 
     def labels_json(self) -> list[bytes]:
-        """Each request's list."""
+        """Return each request's labels as a JSON list."""
         if self._has_single_rows:
             return list(map(self.model.listed_labels_json.__getitem__, self.chosen.tolist()))
         return list(map(to_json, self.labels_by_request()))
 
     def additions_json(self, additions: Callable[["Result"], dict[str, Any]]) -> list[bytes]:
-        """For each request, further members of a JSON object, each after a comma.
+        """Return further members of each request's JSON object, each after a comma.
 
-        Only a request that has extras or warnings can have any, so `additions` is asked of those alone.
+        Only a request that has extras or warnings can have any, so `additions` is called for those alone.
         """
         members = [b""] * len(self.counts)
         indices: Iterable[int] = ()

@@ -1,4 +1,4 @@
-"""Putting requests that have been answered to a shadow version, to see whether it would have agreed.
+"""Sending answered requests to a shadow version too, to see whether it would have agreed.
 
 The loop only queues their bodies. A child process of low priority does the rest, in short rounds, and rests
 between them. What does not fit in the queue is skipped, and counted.
@@ -25,10 +25,11 @@ from polylogit_service.models.served_model import ServedModel
 from polylogit_service.telemetry.counts import Counters
 from polylogit_service.telemetry.windows import ShadowCounts
 
-# Of one core. A low priority is not enough, since a container's CPU quota takes no account of it.
+# Shadows get this share of one core. A low priority is not enough, since a container's CPU quota takes no
+# account of it.
 CPU_SHARE = 0.1
 NICENESS = 10
-# These two are of work, as `_estimate` foresees it.
+# These two are seconds of work, by `_estimate`.
 MAX_BACKLOG_SECONDS = 1
 ROUND_SECONDS = 0.02
 # A byte's cost is high enough to keep the queue under 10 MB.
@@ -57,10 +58,10 @@ class Shadows:
         self._waiting: deque[ShadowBatch] = deque()
         self._working: asyncio.Task[None] | None = None
         self._backlog = 0.0  # the seconds of what waits
-        self._child_clock = math.inf  # so that the start of its process is not held against it
+        self._child_clock = math.inf  # its CPU time after the last round. Its start-up is not counted
 
     def offer(self, name: str, options: RequestOptions, requests: Answered) -> None:
-        """Take a batch that the model of this name has answered."""
+        """Queue a batch that the model of this name has answered, or count it as skipped."""
         shadow = self._registry.rollout(name).shadow
         if shadow is None:
             return
@@ -74,9 +75,9 @@ class Shadows:
             self._working = asyncio.create_task(self._work_through_queue())
 
     def drop_retired(self) -> None:
-        self._child.keep_only(
-            [each.shadow for each in self._registry.active_rollouts.values() if each.shadow]
-        )
+        """End the child process if it holds a version that is no longer a shadow."""
+        rollouts = self._registry.active_rollouts.values()
+        self._child.keep_only([rollout.shadow for rollout in rollouts if rollout.shadow])
 
     def close(self) -> None:
         if self._working:
@@ -92,16 +93,20 @@ class Shadows:
                 await asyncio.sleep(seconds / CPU_SHARE - seconds)
 
     def _take_round(self) -> dict[tuple[ServedModel, RequestOptions], Answered]:
+        """Take one round's work from the queue, grouped by shadow and options."""
         taken: dict[tuple[ServedModel, RequestOptions], Answered] = defaultdict(list)
-        left = self._backlog - ROUND_SECONDS
-        while self._waiting and self._backlog > left:
+        backlog_after = self._backlog - ROUND_SECONDS
+        while self._waiting and self._backlog > backlog_after:
             shadow, options, requests, seconds = self._waiting.popleft()
             self._backlog -= seconds
             taken[shadow, options] += requests
         return taken
 
     async def _ask_child(self, shadow: ServedModel, options: RequestOptions, requests: Answered) -> float:
-        """This gives the processor time that the child has taken since its last round, loading included."""
+        """Compare and count some requests.
+
+        Return the CPU time that the child has used since its last round.
+        """
         try:
             shadow_counts, started, ended = await self._child.run(
                 shadow, partial(_compare, options, requests)
@@ -124,6 +129,7 @@ def _rows(requests: Answered) -> int:
 
 
 def _estimate(model: ServedModel, requests: Answered) -> float:
+    """Return the seconds that the requests would take the model."""
     costs = model.costs
     size = sum([len(body) for body, _ in requests])
     by_byte = size * (BYTE_SECONDS + costs.embedding_byte)
@@ -137,24 +143,25 @@ def _estimate(model: ServedModel, requests: Answered) -> float:
 def _compare(
     options: RequestOptions, requests: Answered, shadow: ServedModel, record: RecordRun
 ) -> tuple[ShadowCounts, float, float]:
-    """With the process's clock before and after."""
+    """Count the rows on which the shadow agrees. Also return the process's CPU time before and after."""
     started = process_time()
     outcomes = answer_bodies(_for_labels(options), [(body,) for body, _ in requests], shadow, record)
     # Versions may spell a class otherwise. The cache is typed, since Python holds True, 1 and 1.0 equal.
-    index = lru_cache(maxsize=None, typed=True)(lambda label: shadow.class_finder.index(str(label)))
+    class_index = lru_cache(maxsize=None, typed=True)(lambda label: shadow.class_finder.index(str(label)))
     answered = agreed = 0
     for outcome, (_, given) in zip(outcomes, requests, strict=True):
         # With other columns, the same CSV may have another number of rows.
         if type(outcome) is Reply and len(outcome.labels) == len(given):
             answered += len(given)
-            agreed += sum(map(eq, map(index, outcome.labels), map(index, given)))
+            agreed += sum(map(eq, map(class_index, outcome.labels), map(class_index, given)))
     rows = _rows(requests)
     return ShadowCounts(rows, agreed, refused=rows - answered), started, process_time()
 
 
 def _for_labels(options: RequestOptions) -> RequestOptions:
-    """Without the query options that change no label, and that a shadow's file might not support."""
-    query = QueryOptions(threshold=options.query.threshold, strict=options.query.strict)
+    """Drop the query options that change no label, and that a shadow's file might not support."""
+    given = options.query.predict_options
+    query = QueryOptions.model_validate({"threshold": given.threshold, "strict": given.strict})
     return RequestOptions(options.readers, Writer(_write_nothing, 0), query, options.limits, is_shadowed=True)
 
 

@@ -22,9 +22,10 @@ MAX_PROCESSES = 2
 
 
 class SubprocessPool:
-    """A model has at most one request in a process, so the second starts only when two models need one.
+    """Answers heavy requests in child processes.
 
-    Models take turns. A process takes no further request until its last reply has space.
+    A model has at most one request in a process, so the second starts only when two models need one. Models
+    take turns. A process takes no further request until there is space for its last reply.
     """
 
     def __init__(self, admission: Admission, counts: Counters, drift_window: float) -> None:
@@ -32,12 +33,12 @@ class SubprocessPool:
         self._children = [ChildProcess(counts, drift_window) for _ in range(MAX_PROCESSES)]
         self._busy: set[ChildProcess] = set()
         self._free_processes = asyncio.Semaphore(MAX_PROCESSES)
-        # By the name of each model that has work.
+        # These are keyed by the name of each model that has work.
         self._waiting: dict[str, deque[Request]] = {}
         self._working: dict[str, asyncio.Task[None]] = {}
 
     def add(self, request: Request) -> None:
-        request.rows = request.rows_json = None  # which the budget does not count
+        request.rows = request.rows_json = None  # the budget does not count parsed rows
         name = request.model.name
         if name not in self._waiting:
             self._waiting[name] = deque()
@@ -70,7 +71,7 @@ class SubprocessPool:
 
     @contextmanager
     def _child_for(self, model: ServedModel) -> Iterator[ChildProcess]:
-        """The first that is idle, unless another has the model already."""
+        """Reserve an idle process: one that has the model already, or else the first."""
         idle = [child for child in self._children if child not in self._busy]
         child = max(idle, key=lambda child: child.has(model))
         self._busy.add(child)
@@ -80,6 +81,7 @@ class SubprocessPool:
             self._busy.remove(child)
 
     async def _answer(self, request: Request, child: ChildProcess) -> None:
+        """Settle a request by a child process, which is killed if the client has long gone."""
         if request.respond is None:
             return
         answering = asyncio.create_task(self._ask_child(child, request))
@@ -99,8 +101,9 @@ class SubprocessPool:
     async def _ask_child(self, child: ChildProcess, request: Request) -> Outcome:
         work = partial(answer_bodies, request.options, [(request.body, request.id, request.trace_id)])
         try:
-            return (await child.run(request.model, work))[0]
+            outcomes = await child.run(request.model, work)
+            return outcomes[0]
         except Exception as error:
             if request.respond is not None:
-                log("helper process failed", logging.ERROR, error=error)
+                log("subprocess failed", logging.ERROR, error=error)
             return Unavailable("the request could not be finished; retry, or split it")

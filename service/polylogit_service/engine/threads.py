@@ -16,8 +16,8 @@ from polylogit_service.errors import Abandoned, for_client
 from polylogit_service.models.served_model import ServedModel
 from polylogit_service.telemetry.counts import Counters, Recorder
 
-MAX_MERGED_REQUESTS = 128  # whose replies the loop then sends in one go
-RECOUNT_SECONDS = 0.05  # at the least, between two walks through a full queue
+MAX_MERGED_REQUESTS = 128  # the loop sends all their replies without a pause
+RECOUNT_SECONDS = 0.05  # the shortest time between two recounts of a full queue
 
 
 class ThreadQueue:
@@ -46,7 +46,8 @@ class ThreadQueue:
         ):
             last.requests += batch.requests
         else:
-            last = self._open[_key(batch)] = batch
+            last = batch
+            self._open[_key(batch)] = batch
             self._waiting.append(batch)
         last.seconds += seconds
         self._backlog += seconds
@@ -57,7 +58,10 @@ class ThreadQueue:
         return (request for batch in self._waiting for request in batch.requests)
 
     def _is_full(self) -> bool:
-        """A proxy may give up on a request and send it again, which must not count as twice the work."""
+        """Return whether the backlog is too long, once abandoned requests have been dropped.
+
+        A proxy may give up on a request and send it again, which must not count as twice the work.
+        """
         if self._backlog > MAX_WAIT_SECONDS and perf_counter() > self._next_recount:
             self._next_recount = perf_counter() + RECOUNT_SECONDS
             self._waiting = deque(batch for batch in self._waiting if batch.drop_settled())
@@ -76,17 +80,17 @@ class ThreadQueue:
 
     async def _answer(self, batch: Batch) -> None:
         def record_while_wanted(model: ServedModel, answer: Prediction, is_counted: bool) -> None:
-            """A long batch stops once its clients have gone, as all have when the server stops."""
+            """Stop a long batch once its clients have gone, as all have when the server stops."""
             if not any(request.respond for request in batch.requests):
                 raise Abandoned
             self._recorder.record(model, answer, is_counted)
 
         # The thread gets copies, since the loop empties a request whose client leaves.
-        own = batch.of(list(map(copy, batch.requests)))
+        copied = batch.of(list(map(copy, batch.requests)))
         outcomes: Sequence[Outcome]
         try:
             outcomes = await asyncio.get_running_loop().run_in_executor(
-                self._thread, own.answer, record_while_wanted
+                self._thread, copied.answer, record_while_wanted
             )
         except RuntimeError as error:  # no thread could be started
             outcomes = [for_client(error)] * len(batch.requests)

@@ -37,7 +37,7 @@ from polylogit_service.models.served_model import ModelKey
 GRPC_TIMEOUT = "grpc-timeout"
 WATCH_SECONDS = 0.1
 LARGE_CALL_BYTES = 200 << 10  # gRPC's clients keep up to 256 KiB of a call, to send it again
-SPARE_SECONDS = 1  # before its deadline, for a large call to wait at a drain
+SPARE_SECONDS = 1  # during a drain, a large call waits only if its deadline is at least this far off
 
 _CONTENT_TYPES = ("application/grpc", "application/grpc+proto")
 _TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
@@ -46,6 +46,8 @@ _NO_REPLY = Reply(b"", ())
 
 
 class GrpcApp:
+    """Serves each HTTP/2 stream as a `Call`."""
+
     def __init__(self, service: Service) -> None:
         self.service = service
         routes = [inference.ROUTE, *METHODS]
@@ -55,6 +57,7 @@ class GrpcApp:
             is_traced=service.tracer is not None,
             read_fields=READ_FIELDS | {GRPC_ENCODING, GRPC_TIMEOUT},
         )
+        # This is cleared for a moment during a drain: see `GrpcServer.close`.
         self.may_end_large_calls = asyncio.Event()
         self.may_end_large_calls.set()
         self.waiting: set[Call] = set()
@@ -71,13 +74,15 @@ class GrpcApp:
             call.cut_off_if_overdue(now)
 
     def end_streams(self) -> None:
-        """They would never end by themselves."""
+        """Cut off the streaming calls, which would never end by themselves."""
         for call in self.waiting:
             if call.is_stream:
                 call.cut_off(Unavailable("the server is shutting down", code="shutting_down"))
 
 
 class Call:
+    """One gRPC call, from its headers to its trailers."""
+
     def __init__(self, app: GrpcApp, scope: Scope, receive: Receive, send: Send) -> None:
         self._app = app
         self._service = app.service
@@ -98,7 +103,7 @@ class Call:
         self._outgoing = MessageWriter(send)
 
     async def serve(self) -> None:
-        """The server cancels this when the client cancels the call, or goes."""
+        """Answer the call. The server cancels this when the client cancels the call or disconnects."""
         outcome: Outcome | None = None
         try:
             outcome = await self._outcome()
@@ -110,6 +115,7 @@ class Call:
             self._finish(outcome or Abandoned())
 
     async def _outcome(self) -> Outcome:
+        """Return the call's reply or error, which may be the reason why it was cut off."""
         self._app.waiting.add(self)
         try:
             return await self._answer()
@@ -134,11 +140,13 @@ class Call:
             self.cut_off(self._service.too_slow())
 
     def cut_off(self, error: PolylogitError) -> None:
+        """End the call with this error, by cancelling its task."""
         if self._cut_off_by is None and self._task is not None:
             self._cut_off_by = error
             self._task.cancel()
 
     def _release(self) -> None:
+        """Give back the call's share of the buffer budget, and drop any work that waits for it."""
         self._incoming.close()
         if self._request and self._request.is_waiting:
             self._admission.abandon(self._request)
@@ -159,7 +167,9 @@ class Call:
 
     @property
     def _request_id(self) -> bytes | None:
-        return (self._request and self._request.id) or self._headers.request_id
+        if self._request and self._request.id:
+            return self._request.id
+        return self._headers.request_id
 
     async def _answer(self) -> Outcome:
         headers = self._headers
@@ -171,7 +181,9 @@ class Call:
         if route is None:
             raise Unsupported(f"there is no method {quoted(self._target.path)}", code="no_such_route")
         self._deadline = self._started + _parse_timeout(headers.fields.get(GRPC_TIMEOUT))
-        return await (self._answer_info(route) if isinstance(route, Method) else self._infer())
+        if isinstance(route, Method):
+            return await self._answer_info(route)
+        return await self._infer()
 
     async def _infer(self) -> Outcome:
         service = self._service
@@ -198,7 +210,7 @@ class Call:
         return outcome
 
     def _open(self, body: bytes) -> tuple[Target, bytes]:
-        """What a URL would say, and what the reply must echo."""
+        """Return the target that a message names, and the bytes that echo its ID in the reply."""
         outline = inference.read_outline(body)
         name = outline.model_name
         version = outline.model_version
@@ -209,7 +221,10 @@ class Call:
         return _target(self._target, (name or None, version or None), query), echo
 
     async def _answer_info(self, method: Method) -> Reply:
-        """Its messages must be small, since some methods need no key."""
+        """Answer any method but ModelInfer.
+
+        Its messages must be small, since some methods need no API key.
+        """
         respond = partial(method.respond, self._service.replica, self._headers.routing_key)
         if method.takes_stream:
             while (message := await self._incoming.next(SMALL_MESSAGE_BYTES)) is not None:
@@ -218,19 +233,22 @@ class Call:
         message = await self._incoming.only(SMALL_MESSAGE_BYTES)
         if not method.gives_stream:
             return Reply(respond(message), ())
-        told = None
+        last_sent = None
         while True:
-            if (response := respond(message)) != told:
+            response = respond(message)
+            if response != last_sent:
                 await self._outgoing.message(response)
-                told = response
+                last_sent = response
             await asyncio.sleep(WATCH_SECONDS)
 
     async def _end(self, outcome: Outcome) -> None:
+        """Send the reply or the error, and the trailers."""
         request = self._request
         outgoing = self._outgoing
         if request:
             outgoing.metadata += _model_fields(request.model.version, request.model.digest)
-        if (request_id := self._request_id) is not None:
+        request_id = self._request_id
+        if request_id is not None:
             outgoing.metadata.append((b"x-request-id", request_id))
         if isinstance(outcome, PolylogitError):
             await outgoing.end(outcome)
@@ -254,6 +272,7 @@ def _model_fields(version: str, digest: str) -> CallMetadata:
 
 
 def _parse_timeout(text: str | None) -> float:
+    """Return the seconds of a grpc-timeout header."""
     if text is None:
         return inf
     match = _TIMEOUT.fullmatch(text)

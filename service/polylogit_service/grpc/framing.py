@@ -20,7 +20,7 @@ GRPC_ENCODING = "grpc-encoding"
 PREFIX_BYTES = 5
 # Up to this, a message is not in the buffer budget, so that health checks are answered when that is full.
 SMALL_MESSAGE_BYTES = 4096
-MAX_ERROR_BYTES = 2000  # before they are escaped. Clients refuse trailers of over 8 KiB
+MAX_ERROR_BYTES = 2000  # before escaping. Clients refuse trailers of over 8 KiB
 
 _UNESCAPED = bytes(range(ord(" "), ord("~") + 1)).replace(b"%", b"")
 _HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"identity,gzip,deflate")]
@@ -30,7 +30,10 @@ CallMetadata = list[tuple[bytes, bytes]]
 
 
 class MessageReader:
-    """The client's messages. Only a whole one names its model, so until then this holds it in the budget."""
+    """Reads the client's messages.
+
+    Only a whole message names its model, so until then this object holds it in the buffer budget.
+    """
 
     is_waiting = True  # or the call's task would have been cancelled
 
@@ -46,13 +49,17 @@ class MessageReader:
         self.body_bytes = 0
 
     async def only(self, max_bytes: int) -> bytes:
+        """Return the message of a call that must have exactly one."""
         message = await self.next(max_bytes, is_last=True)
         if message is None:
             raise Unreadable("the call has no message")
         return message
 
     async def next(self, max_bytes: int, is_last: bool = False) -> bytes | None:
-        """None, if the client has sent its last. The message is then no longer held."""
+        """Return the next message, which then leaves the buffer budget.
+
+        Return None after the client's last.
+        """
         unread = self._unread
         self.due = monotonic() + self._service.settings.read_timeout
         await self._read_up_to(PREFIX_BYTES, expected=0)
@@ -85,7 +92,7 @@ class MessageReader:
         self._service.admission.release_body(self)
 
     async def _read_up_to(self, size: int, expected: int) -> None:
-        """Until so many bytes are unread, or the client has sent its last."""
+        """Receive until `size` bytes are unread, or the client has sent everything."""
         unread = self._unread
         while True:
             if expected > SMALL_MESSAGE_BYTES:
@@ -106,7 +113,7 @@ class MessageReader:
 
 
 class MessageWriter:
-    """The server's messages, and then the call's status."""
+    """Writes the server's messages, and then the call's status."""
 
     def __init__(self, send: Send) -> None:
         self._send = send
@@ -114,7 +121,10 @@ class MessageWriter:
         self.metadata: CallMetadata = []
 
     async def message(self, content: bytes, is_last: bool = False) -> None:
-        """A large one goes a slice at a time, as the client reads. The last also ends the call."""
+        """Send a message.
+
+        A large one goes a slice at a time, as the client reads. The last also ends the call.
+        """
         if not self._has_begun:
             self._has_begun = True
             headers = _HEADERS + self.metadata
@@ -133,7 +143,10 @@ class MessageWriter:
             await self._send({"type": "http.response.trailers", "headers": _OK})
 
     async def end(self, error: PolylogitError | None) -> None:
-        """With nothing before it, the status goes with the headers, and a client may then retry the call."""
+        """Send the status.
+
+        With no message before it, it goes in the headers, and a client may then retry the call.
+        """
         status = _OK if error is None else _error_fields(error)
         if self._has_begun:
             await self._send({"type": "http.response.body"})
@@ -145,7 +158,8 @@ class MessageWriter:
 
 
 def _error_fields(error: PolylogitError) -> CallMetadata:
-    message = error.with_flags().encode(errors="replace")[:MAX_ERROR_BYTES].decode(errors="ignore")
+    encoded = error.with_flags().encode(errors="replace")
+    message = encoded[:MAX_ERROR_BYTES].decode(errors="ignore")  # the cut may fall within a character
     return [
         (b"grpc-status", b"%d" % grpc_status(http_status(error))),
         (b"grpc-message", quote(message, _UNESCAPED).strip().encode()),

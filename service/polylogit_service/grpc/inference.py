@@ -20,7 +20,7 @@ from polylogit_service.protocols.v2 import MAX_CACHED_BYTES, InferRequest
 from polylogit_service.reply_size import BINARY_PROBABILITY
 
 MAX_PARAMETERS = 100
-# Of a list that may have only a few items, enough to show that it has too many.
+# Where a list may have only a few items, this many are enough to show that it has too many.
 _FIRST_ITEMS = 9
 
 _Outline = message_class("inference.ModelInferOutline")
@@ -42,13 +42,19 @@ _CONTENTS = {
 
 
 def read_outline(body: bytes) -> Message:
-    """For the loop, before the message has a model. The readers can then take its size on trust."""
+    """Parse a message but for its tensors. This runs on the loop, before the message has a model.
+
+    It also checks the number of fields, so the readers need not.
+    """
     check_field_count(body)
     return parse(_Outline, body)
 
 
 def query_of(outline: Message) -> str:
-    """A request's parameters as the query that they would be over HTTP. Only options keep their values."""
+    """Return a request's parameters as the query that they would be over HTTP.
+
+    Only options keep their values.
+    """
     parameters = outline.parameters
     if not parameters:
         return ""
@@ -61,7 +67,10 @@ def query_of(outline: Message) -> str:
 
 
 def echo(request_id: str) -> bytes:
-    """What gives a response its request's `id`, since protobuf merges messages that follow each other."""
+    """Return the bytes that give a response its request's `id`.
+
+    Protobuf merges messages that follow each other.
+    """
     content: bytes = _Response(id=request_id).SerializeToString()
     return content
 
@@ -70,16 +79,19 @@ def _value(parameters: Message, name: str) -> Any:
     if name not in parameters:
         return None
     choice = parameters[name].WhichOneof("choice")
-    return choice and getattr(parameters[name], choice)
+    if choice is None:
+        return None
+    return getattr(parameters[name], choice)
 
 
 def _given(parameters: Message, name: str) -> dict[str, Any]:
+    """Return one parameter as a dict, which is empty if it was not given."""
     value = _value(parameters, name)
     return {} if value is None else {name: value}
 
 
 class _Description(NamedTuple):
-    """A request but for its values. A client sends the same one over and over."""
+    """A request without its values. It is a cache key, since a client sends the same one over and over."""
 
     inputs: tuple[bytes, ...]
     outputs: tuple[bytes, ...]
@@ -93,7 +105,7 @@ class _Description(NamedTuple):
 
 
 def _read_numbers(request: Request) -> RawRows | None:
-    """The fast way, for a few raw tensors with no text among them."""
+    """Read a few raw tensors with no text among them the fast way, or return None."""
     outline = parse(_Outline, request.body)
     if not outline.raw_input_contents:
         return None
@@ -109,14 +121,15 @@ def _read_numbers(request: Request) -> RawRows | None:
 
 def _read(request: Request) -> RawRows:
     description, contents = _split(parse(_Outline, request.body))
-    infer_request, request.writer = (
-        _cached_description(description) if description.is_short else _parse_description(description)
-    )
+    if description.is_short:
+        infer_request, request.writer = _cached_description(description)
+    else:
+        infer_request, request.writer = _parse_description(description)
     return v2.rows_of(request, infer_request, contents)
 
 
 def _split(outline: Message) -> tuple[_Description, memoryview]:
-    """With all its values, one input after another, as REST has them after its JSON."""
+    """Return a request's description, and all its values in one buffer, as REST has them after its JSON."""
     inputs = outline.inputs[:]
     contents = outline.raw_input_contents[:]
     is_raw = bool(contents)
@@ -138,13 +151,13 @@ def _split(outline: Message) -> tuple[_Description, memoryview]:
 
 
 def _take_typed_contents(tensor: Message) -> bytes:
-    """Remove them from the tensor, and give them as raw contents."""
+    """Remove a tensor's typed contents, and return them as raw contents."""
     datatype = tensor.datatype
     values = []
-    for field, found in tensor.contents.ListFields():
+    for field, contents in tensor.contents.ListFields():
         if field.name != _CONTENTS.get(datatype):
             raise _input_error(tensor, f"has {field.name}, which cannot hold the datatype {quoted(datatype)}")
-        values = found[:]
+        values = contents[:]
     shape = tensor.shape[:_FIRST_ITEMS]
     if len(values) != math.prod(shape):
         raise _input_error(tensor, f"has the shape {shape}, and its contents have {len(values)} values")
@@ -162,14 +175,19 @@ def _input_error(tensor: Message, problem: str) -> DataError:
 
 
 def _parse_description(description: _Description) -> tuple[InferRequest, Writer]:
-    """The reply's contents are raw if the request's are."""
+    """Return the request as REST would have it, and its writer.
+
+    The reply's contents are raw if the request's are.
+    """
     document = {
         "inputs": list(map(_input, description.inputs, description.sizes)),
         "outputs": list(map(_requested_output, description.outputs)),
         "parameters": {"content_type": description.content_type},
     }
     infer_request = validate(InferRequest, document)
-    names = tuple(each.name for each in infer_request.outputs or ()) or v2_tensors.OUTPUT_NAMES
+    names: tuple[str, ...] = v2_tensors.OUTPUT_NAMES
+    if infer_request.outputs:
+        names = tuple(output.name for output in infer_request.outputs)
     return infer_request, _writer(names, description.is_raw)
 
 
@@ -200,9 +218,8 @@ def _writer(names: tuple[str, ...], is_raw: bool) -> Writer:
 
 def _write(names: tuple[str, ...], is_raw: bool, result: Result) -> list[Reply]:
     model = result.model
-    datatypes, shapes, all_values = zip(
-        *(v2_tensors.output_tensor(name, result) for name in names), strict=True
-    )
+    outputs = [v2_tensors.output_tensor(name, result) for name in names]
+    datatypes, shapes, all_values = zip(*outputs, strict=True)
     row_shapes = tuple(shape[1:] for shape in shapes)
     tensors = list(zip(datatypes, map(math.prod, row_shapes), all_values, strict=True))
     empty_response = partial(_empty_response, model.name, model.version, names, datatypes, row_shapes)
@@ -210,12 +227,12 @@ def _write(names: tuple[str, ...], is_raw: bool, result: Result) -> list[Reply]:
     for index, (start, end) in enumerate(pairwise(result.starts)):
         response = _Response.FromString(empty_response(end - start))
         for position, (datatype, width, values) in enumerate(tensors):
-            own = values[start * width : end * width]
+            request_values = values[start * width : end * width]
             if is_raw:
-                response.raw_output_contents.append(to_bytes(own, datatype))
+                response.raw_output_contents.append(to_bytes(request_values, datatype))
             else:
                 contents = getattr(response.outputs[position].contents, _CONTENTS[datatype])
-                contents.extend(map(str.encode, own) if datatype == "BYTES" else own)
+                contents.extend(map(str.encode, request_values) if datatype == "BYTES" else request_values)
         if result.warnings or result.extras:
             for key, text in v2_tensors.output_parameters(result.part(index)).items():
                 response.parameters[key].string_param = text
@@ -232,7 +249,7 @@ def _empty_response(
     row_shapes: tuple[tuple[int, ...], ...],
     rows: int,
 ) -> bytes:
-    """One with no values. Parsing this is several times quicker than building it."""
+    """Return a response with no values. Parsing these bytes is several times quicker than building it."""
     response = _Response(model_name=model, model_version=version)
     for name, datatype, row_shape in zip(names, datatypes, row_shapes, strict=True):
         response.outputs.add(name=name, datatype=datatype, shape=(rows, *row_shape))
@@ -244,7 +261,10 @@ _READERS = (Reader(_read_numbers, ParserSpeed.BINARY), Reader(_read, ParserSpeed
 
 
 def _codec(formats: Formats, options: QueryOptions) -> Codec:
-    """The message says which outputs are wanted, so each reader sets the request's writer."""
+    """Return the readers.
+
+    The message says which outputs are wanted, so each reader sets the request's writer.
+    """
     return _READERS, _writer(v2_tensors.OUTPUT_NAMES, True)
 
 

@@ -15,9 +15,13 @@ from polylogit_service.errors import TooLarge, Unreadable
 
 Message: TypeAlias = Any  # protobuf makes the classes at run time
 
-# Of one message, whatever each holds. Protobuf would make hundreds of megabytes of 16 MB of empty fields.
+# The most fields in one message. Protobuf would make hundreds of megabytes of 16 MB of empty fields.
 MAX_FIELDS = 10_000
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5  # the types on the wire
+# Protobuf's wire types.
+_VARINT = 0
+_FIXED64 = 1
+_DELIMITED = 2
+_FIXED32 = 5
 _MAX_VARINT_BYTES = 10
 
 # Each field's number and type. [T] is repeated, {T} is a map from strings, and |T is one of several choices.
@@ -110,6 +114,7 @@ _DATA_TYPES = {
     "TYPE_FP64": 12,
     "TYPE_STRING": 13,
 }
+# Each method X takes an XRequest and gives an XResponse.
 _INFERENCE_METHODS: Methods = {
     name.removesuffix("Request"): (name, name.replace("Request", "Response"))
     for name in _INFERENCE
@@ -156,10 +161,12 @@ POOL = descriptor_pool.DescriptorPool()  # apart from the one that a client in t
 def _declare(
     service: str, methods: Methods, messages: dict[str, Fields], enums: dict[str, dict[str, int]]
 ) -> str:
+    """Add a service with its messages and enums to the pool, and return its full name."""
     package, _, short_name = service.rpartition(".")
     file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package, syntax="proto3")
     for name, values in enums.items():
-        file.enum_type.add(name=name, value=[{"name": each, "number": values[each]} for each in values])
+        members = [{"name": member, "number": number} for member, number in values.items()]
+        file.enum_type.add(name=name, value=members)
     for name, fields in messages.items():
         message = file.message_type.add(name=name)
         for field_name, (number, written) in fields.items():
@@ -179,6 +186,7 @@ def _declare(
 
 
 def _add_field(message: Message, name: str, number: int, written: str) -> None:
+    """Declare a field of any kind, from its type as `Fields` writes it."""
     if written.startswith("{"):
         entry = message.nested_type.add(name=f"{name.title()}Entry", options={"map_entry": True})
         _add_plain_field(entry, "key", 1, "string")
@@ -228,8 +236,8 @@ def parse(kind: Any, content: bytes) -> Message:
 
 
 def check_field_count(content: bytes) -> None:
-    """Step over a message's fields without reading them. Each takes at least two bytes."""
-    if len(content) <= 2 * MAX_FIELDS:
+    """Refuse a message with too many fields, by stepping over them without reading them."""
+    if len(content) <= 2 * MAX_FIELDS:  # each field takes at least two bytes
         return
     offset = 0
     for _ in range(MAX_FIELDS):
@@ -240,8 +248,10 @@ def check_field_count(content: bytes) -> None:
         elif wire_type == _DELIMITED:
             length, offset = _varint(content, offset)
             offset += length
-        elif wire_type in (_FIXED32, _FIXED64):
-            offset += 4 if wire_type == _FIXED32 else 8
+        elif wire_type == _FIXED32:
+            offset += 4
+        elif wire_type == _FIXED64:
+            offset += 8
         else:
             raise _damaged()
         if offset >= len(content):
@@ -253,7 +263,7 @@ def check_field_count(content: bytes) -> None:
 
 
 def _varint(content: bytes, start: int) -> tuple[int, int]:
-    """Its value, and where it ends."""
+    """Return the value of the varint at `start`, and the offset after it."""
     value = 0
     for count, byte in enumerate(content[start : start + _MAX_VARINT_BYTES]):
         value |= (byte & 0x7F) << (7 * count)

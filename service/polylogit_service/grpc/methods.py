@@ -1,4 +1,4 @@
-"""The methods that tell of the server or of a model. They say what the REST routes say."""
+"""The methods for health, metadata and reflection. They say what the REST routes say."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,13 +26,17 @@ from polylogit_service.protocols.routes import GRPC, Replica, Route
 
 LIVENESS = "liveness"  # the name that Kubernetes' documentation gives a liveness probe's service
 
-# A response's fields, for a request and the model that it names.
+# Returns a response's fields, for a request and the model that it names.
 Handler = Callable[[Replica, Message, ModelKey], dict[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Method(Route):
-    """One that `takes_stream` answers each message. One that only `gives_stream` tells of each change."""
+    """A method other than ModelInfer.
+
+    One that `takes_stream` answers each message. One that only `gives_stream` sends each change of its
+    answer.
+    """
 
     answer: Handler
     request_class: Any
@@ -42,7 +46,9 @@ class Method(Route):
 
     def respond(self, replica: Replica, routing_key: bytes | None, content: bytes) -> bytes:
         request = parse(self.request_class, content)
-        key = getattr(request, "name", "") or None, getattr(request, "version", "") or None
+        name = getattr(request, "name", "") or None
+        version = getattr(request, "version", "") or None
+        key = name, version
         fields = self.answer(replica, request, replica.routed(key, routing_key))
         response: bytes = self.response_class(**fields).SerializeToString()
         return response
@@ -63,6 +69,7 @@ def _model_ready(replica: Replica, request: Message, key: ModelKey) -> dict[str,
 def _as_over_rest(
     answer: Callable[[Replica, ModelKey], Reply], replica: Replica, request: Message, key: ModelKey
 ) -> Any:
+    """Return the JSON that a REST route answers with."""
     return orjson.loads(answer(replica, key).body)
 
 
@@ -72,7 +79,9 @@ def _model_config(replica: Replica, request: Message, key: ModelKey) -> dict[str
 
 def _repository_index(replica: Replica, request: Message, key: ModelKey) -> dict[str, Any]:
     models = _as_over_rest(v2_catalog.index, replica, request, key)
-    return {"models": [model for model in models if model["state"] == "READY" or not request.ready]}
+    if request.ready:
+        models = [model for model in models if model["state"] == "READY"]
+    return {"models": models}
 
 
 def _watch(replica: Replica, request: Message, key: ModelKey) -> dict[str, Any]:
@@ -108,6 +117,7 @@ def _reflect(replica: Replica, request: Message, key: ModelKey) -> dict[str, Any
 
 
 def _file_of(symbol: str) -> Any:
+    """Return the descriptor of the file that declares a symbol, which may be a method."""
     try:
         return POOL.FindFileContainingSymbol(symbol)
     except KeyError:
@@ -140,6 +150,6 @@ METHODS = [
     _method(INFERENCE, "RepositoryIndex", _repository_index),
     _method(HEALTH, "Check", _check, public=True),
     _method(HEALTH, "Watch", _watch, public=True),
-    # It tells only of the protocols, and nothing of the models.
+    # Reflection is public, since it describes only the protocols and not the models.
     *(_method(service, "ServerReflectionInfo", _reflect, public=True) for service in REFLECTIONS),
 ]

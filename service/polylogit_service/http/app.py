@@ -32,7 +32,15 @@ from polylogit_service.telemetry.prometheus import MEDIA_TYPE, PrometheusCollect
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
-    """Load the models and make the app. With no settings, they come from the POLYLOGIT_* variables."""
+    """Load the models, and return the service as a FastAPI app for any ASGI server.
+
+    The app has the HTTP routes of `polylogit serve`. Workers, the fast path and gRPC come only with that
+    command. The server must run the app's lifespan, in which it reloads models and writes the prediction log.
+
+    Args:
+        settings: What to serve, and how. By default they are read from the POLYLOGIT_* environment
+            variables, by `Settings.load()`.
+    """
     settings = settings or Settings.load()
     configure_logging(settings.log_level)
     with ExitStack() as stack:
@@ -41,7 +49,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 
 
 def build_app(service: Service, held: ExitStack | None = None) -> FastAPI:
-    """What is `held` is closed when the app stops."""
+    """Return the app of a service. Whatever is in `held` is closed when the app stops."""
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -66,8 +74,8 @@ def build_app(service: Service, held: ExitStack | None = None) -> FastAPI:
     app.add_api_route(
         "/metrics", _metrics, summary="Prometheus metrics", tags=[OWN], response_class=PlainTextResponse
     )
-    for described in monitoring.ROUTES:
-        app.add_route(described.path, described.endpoint, include_in_schema=False)
+    for report in monitoring.ROUTES:
+        app.add_route(report.path, report.endpoint, include_in_schema=False)
     app.add_route("/openapi.json", _openapi, include_in_schema=False)
     add_pages(app)
     app.add_middleware(ValidationMiddleware, service=service)
@@ -101,16 +109,22 @@ async def _metrics(request: Request) -> Response:
 
 
 def _openapi(request: Request) -> Response:
-    """Open to all, so that a browser can show it. The examples tell of a model, so they need the key."""
+    """Return the OpenAPI document.
+
+    It is public, so that a browser can show it, but its examples need the API key.
+    """
     service: Service = request.app.state.service
-    models = service.registry.models if service.validator.is_authorized(exchange_of(request).headers) else {}
-    model = models.get((None, None)) or next(iter(models.values()), None)
+    model = None
+    if service.validator.is_authorized(exchange_of(request).headers):
+        models = service.registry.models
+        model = models.get((None, None)) or next(iter(models.values()), None)
     document = openapi.document(request.app.openapi(), service, model)
     document["servers"] = [{"url": request.scope.get("root_path") or "/"}]
     return as_response(200, json_reply(document))
 
 
 async def _on_error(request: Request, error: Exception) -> Response:
+    """Answer any error in the service's own JSON format."""
     if not isinstance(error, HTTPException):
         return as_response(*status_and_reply(for_client(error)))
     message = f"{request.method} {quoted(request.scope['path'])}: {error.detail}; /docs lists the routes"

@@ -1,4 +1,4 @@
-"""One request and its response under ASGI: what every route shares, and the routes of the table."""
+"""One request and its response under ASGI: every route's middleware, and the route table's endpoint."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -24,7 +24,7 @@ from polylogit_service.protocols.routes import FeedbackRoute, InfoRoute
 from polylogit_service.telemetry.windows import FeedbackScores
 
 _SCOPE_KEY = "polylogit.exchange"
-# A client that stops sending a refused body for this long has seen the reply.
+# A client that sends no more of a refused body for this long has seen the reply.
 SILENCE_SECONDS = 1
 
 
@@ -46,6 +46,7 @@ class Exchange:
         self._more_body = self.headers.length > 0 or "transfer-encoding" in self.headers.fields
 
     async def send(self, message: Message) -> None:
+        """Pass on a message of the response. The connection is not closed until the body has been read."""
         if message["type"] == "http.response.start":
             if self._request_id is not None:
                 echo = (b"x-request-id", self._request_id)
@@ -68,20 +69,24 @@ class Exchange:
         await self._send(message)
 
     def _will_close(self) -> bool:
-        return (
-            self.headers.http_version == "1.0" or "close" in self.headers.fields.get("connection", "").lower()
-        )
+        if self.headers.http_version == "1.0":
+            return True
+        return "close" in self.headers.fields.get("connection", "").lower()
 
     async def _skip_body(self) -> None:
-        """Closing a connection with some of the body unread resets it, and the client loses the reply."""
+        """Read and drop the rest of the body.
+
+        Closing with some of it unread would reset the connection, and lose the reply.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(self._service.settings.read_timeout):
                 while self._more_body:
                     async with asyncio.timeout(SILENCE_SECONDS):
-                        self._more_body = (await self._receive()).get("more_body", False)
+                        message = await self._receive()
+                        self._more_body = message.get("more_body", False)
 
     async def serve(self, send: Send) -> None:
-        """Answer a request for a route of the table."""
+        """Answer a request for a route of the route table."""
         try:
             await self.respond(await self._answer(), send)
         finally:
@@ -91,23 +96,29 @@ class Exchange:
     async def _answer(self) -> Outcome:
         route = self._target.route
         if isinstance(route, InfoRoute):
-            answer_info = partial(
-                self._service.answer_info, route, self._target.model_key, self.headers.routing_key
-            )
-            return await asyncio.to_thread(answer_info) if route.is_slow else answer_info()
+            key = self._target.model_key
+            answer = partial(self._service.answer_info, route, key, self.headers.routing_key)
+            if route.is_slow:
+                return await asyncio.to_thread(answer)
+            return answer()
         try:
-            return await (self._take_feedback() if isinstance(route, FeedbackRoute) else self._predict())
+            if isinstance(route, FeedbackRoute):
+                return await self._take_feedback()
+            return await self._predict()
         except PolylogitError as error:
             return for_client(error)
 
     async def _predict(self) -> Outcome:
-        self._request = request = self._service.admit(
-            self._target, self.headers.length, self.headers.routing_key
-        )
-        return await self._outcome(request, await self._read_body(request))
+        request = self._service.admit(self._target, self.headers.length, self.headers.routing_key)
+        self._request = request
+        body = await self._read_body(request)
+        return await self._outcome(request, body)
 
     async def _take_feedback(self) -> Outcome:
-        """One request takes the body in. Each version then gets one of its own in turn, which holds it."""
+        """Read the body under one request.
+
+        Each version then scores it in turn, under a request of its own.
+        """
         service = self._service
         live = service.registry.find(self._target.model_key)
         self._request = service.admit_feedback(self._target, self.headers.length, live)
@@ -122,9 +133,10 @@ class Exchange:
             finally:
                 service.admission.release(request)
 
-        return await take_feedback(service, live, ask)
+        return await _score_versions(service, live, ask)
 
     async def _outcome(self, request: Request, body: bytes) -> Outcome:
+        """Submit a request and wait for its outcome. It is abandoned if the client goes first."""
         service = self._service
         answered: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         service.submit(request, self._target, body, self._request_id, self._trace, answered.set_result)
@@ -159,7 +171,10 @@ class Exchange:
             raise service.too_slow() from None
 
     async def respond(self, outcome: Outcome, send: Send) -> None:
-        """This returns once the reply has been handed over, or the client has stopped reading it."""
+        """Send an outcome.
+
+        Return once the reply has been handed over, or the client has stopped reading it.
+        """
         status, reply = status_and_reply(outcome)
         if isinstance(outcome, PolylogitError):
             self._error_code = outcome.code
@@ -218,6 +233,10 @@ class ValidationMiddleware:
         await self._app(scope, receive, send)
 
     def _is_on_loopback(self, scope: Scope) -> bool:
+        """Return whether the server listens only on loopback.
+
+        Under another ASGI server, the scope must tell.
+        """
         if self._service.on_loopback is not None:
             return self._service.on_loopback
         address = scope.get("server")
@@ -225,19 +244,19 @@ class ValidationMiddleware:
 
 
 class TableEndpoint:
-    """The endpoint of every route in the table."""
+    """The endpoint of every route in the route table."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await scope[_SCOPE_KEY].serve(send)
 
 
-# Taking feedback: every version scores the rows in turn, and then all their scores are counted at once.
-
-
-async def take_feedback(
+async def _score_versions(
     service: Service, live: ServedModel, ask: Callable[[ServedModel], Awaitable[Outcome]]
 ) -> Reply:
-    """`ask` puts the request to one version. If this raises, nothing has been counted."""
+    """Have every version score the feedback, and then count all their scores at once.
+
+    `ask` puts the request to one version. If this raises, nothing has been counted.
+    """
     others = [model for model in service.registry.served(live.name) if model.version != live.version]
     scored = {}
     refused = {}
@@ -251,7 +270,7 @@ async def take_feedback(
         else:  # it has other columns
             refused[model.version] = outcome.with_flags()
     check_labels(scored, live)
-    scores = {model: each.scores for model, each in scored.items()}
+    scores = {model: reply.scores for model, reply in scored.items()}
     for model in scores:
         service.count_feedback(model, FeedbackScores(scores[model], scores[live]))
     versions = sorted((model.version for model in scores), key=int)

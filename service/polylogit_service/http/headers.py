@@ -1,4 +1,4 @@
-"""What comes before a request's body: its route, and whether it may be served at all."""
+"""A request's headers: finding its route, and deciding whether it may be served at all."""
 
 import hmac
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,7 +22,7 @@ CONTENT_LENGTH = "content-length"
 REQUEST_ID = "x-request-id"
 ROUTING_KEY = "x-routing-key"
 TRACEPARENT = "traceparent"
-# The service sees the values of no others, which is why the fast path can pass over them.
+# The service reads no other headers' values, which is why the fast path can pass over them.
 READ_FIELDS = frozenset(
     {CONTENT_LENGTH, REQUEST_ID, ROUTING_KEY, TRACEPARENT, JSON_LENGTH}
     | {"accept", "content-encoding", "content-type"}
@@ -32,18 +32,17 @@ READ_FIELDS = frozenset(
 
 _MAX_DIGITS = 18  # a longer Content-Length is past any limit
 
-
 ANY = "*"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Target:
-    """What a request asks for, and in which formats. Requests that ask alike may share one."""
+    """What a request asks for, and in which formats. Similar requests may share one."""
 
     method: str
     path: str
     query: str
-    route: Route | None  # in the table
+    route: Route | None  # None if it is not in the route table
     model_key: ModelKey
     formats: Formats
     coding: str  # the Content-Encoding, in lower case; empty if there is none
@@ -51,6 +50,8 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class RequestHeaders:
+    """What the service reads of one request's headers."""
+
     target: Target
     http_version: str
     fields: dict[str, str]  # those that the validator reads
@@ -94,7 +95,10 @@ class HeaderValidator:
         version: str,
         root: str,
     ) -> RequestHeaders:
-        """`path` is percent-decoded, and may start with the prefix `root`. Field names are in lower case."""
+        """Parse a request's headers, whose names must be in lower case.
+
+        `path` is percent-decoded, and may start with the prefix `root`.
+        """
         if path.startswith(f"{root}/"):
             path = path.removeprefix(root)
         size = len(path) + len(query)
@@ -125,7 +129,7 @@ class HeaderValidator:
         )
 
     def read_scope(self, scope: Scope) -> RequestHeaders:
-        """Those of a request under ASGI."""
+        """Parse the headers of a request under ASGI."""
         return self.read(
             scope["method"],
             scope["path"],
@@ -143,12 +147,16 @@ class HeaderValidator:
         return None, (None, None)
 
     def check(self, headers: RequestHeaders, *, on_loopback: bool) -> None:
-        """The routes that are not in the table ask for the API key themselves."""
+        """Refuse a request for its size, Host, Origin or API key.
+
+        Routes outside the table check the key themselves.
+        """
         fields = headers.fields
         target = headers.target
         if headers.size > self._max_headers:
             raise self.too_large()
-        if ", " in fields.get("host", "") or ("host" not in fields and headers.http_version == "1.1"):
+        has_several_hosts = ", " in fields.get("host", "")
+        if has_several_hosts or ("host" not in fields and headers.http_version == "1.1"):
             raise Unreadable("an HTTP/1.1 request must have exactly one Host header")
         if not self._keys:
             if on_loopback and "host" in fields:
@@ -167,7 +175,8 @@ class HeaderValidator:
         scheme, _, token = headers.fields.get("authorization", "").partition(" ")
         # Digests have one length, and every key is compared, so the time taken tells nothing of any key.
         digest = sha256(token.strip().encode("latin-1")).digest()
-        return sum(hmac.compare_digest(digest, key) for key in self._keys) > 0 and scheme.lower() == "bearer"
+        matches = sum(hmac.compare_digest(digest, key) for key in self._keys)
+        return matches > 0 and scheme.lower() == "bearer"
 
     def authorize(self, headers: RequestHeaders) -> None:
         if not self.is_authorized(headers):
@@ -191,7 +200,7 @@ class BrowserGuard:
         self._takes_any_host = ANY in self._hosts
 
     def check_host(self, host: str) -> None:
-        """For a server that listens on loopback."""
+        """Refuse another site's name as the Host. This is for a server that listens on loopback."""
         name = _name_of(host)
         if not (self._takes_any_host or name in self._hosts or is_local(name)):
             raise Forbidden(
@@ -200,13 +209,17 @@ class BrowserGuard:
             )
 
     def check_origin(self, headers: Mapping[str, str]) -> None:
-        """For a POST. Only browsers send Origin, and no page can set it or Sec-Fetch-Site."""
+        """Refuse a POST from another site's page.
+
+        Only browsers send Origin, and no page can set it or Sec-Fetch-Site.
+        """
         origin = headers.get("origin")
         if origin is None or origin in self._origins or ANY in self._origins:
             return
         # A proxy may have changed the Host, but the browser still tells that the page is the server's own.
-        is_own = headers.get("sec-fetch-site") == "same-origin"
-        if not is_own and origin.partition("://")[2].lower() != headers.get("host", "?").lower():
+        is_same_origin = headers.get("sec-fetch-site") == "same-origin"
+        origin_host = origin.partition("://")[2].lower()
+        if not is_same_origin and origin_host != headers.get("host", "?").lower():
             raise Forbidden(
                 f"a server with no API key takes no POST from a page of {quoted(origin)}. "
                 "Start it with --cors-origin and that origin, or with --api-key",
@@ -215,7 +228,7 @@ class BrowserGuard:
 
 
 def is_local(name: str) -> bool:
-    """Whether a name or an address leads to this machine whatever DNS says."""
+    """Return whether a name or an address leads to this machine whatever DNS says."""
     try:
         return ip_address(name).is_loopback
     except ValueError:
@@ -223,7 +236,7 @@ def is_local(name: str) -> bool:
 
 
 def _name_of(host: str) -> str:
-    """Without a port, and in lower case."""
+    """Return a host's name in lower case, without its port."""
     try:
         return (urlsplit(f"//{host}").hostname or host).removesuffix(".")
     except ValueError:

@@ -39,9 +39,9 @@ class QualityReply(JsonShape):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MonitoringRoute(Route):
-    """It waits for the other workers, which a route of the table cannot.
+    """A route that waits for the other workers' counts, which a route of the route table cannot.
 
-    As a route of FastAPI's own, it would have its shapes compiled before the server is ready.
+    It is not one of FastAPI's own either, since those have their shapes compiled before the server is ready.
     """
 
     report: Callable[[Service, ServedModel, Counters], dict[str, Any]]  # runs on a thread
@@ -53,7 +53,8 @@ class MonitoringRoute(Route):
         service.validator.authorize(exchange_of(request).headers)
         model = service.registry.find((request.path_params["name"], request.path_params.get("version")))
         counts = await service.shared_counts.total()
-        return as_response(200, json_reply(await asyncio.to_thread(self.report, service, model, counts)))
+        document = await asyncio.to_thread(self.report, service, model, counts)
+        return as_response(200, json_reply(document))
 
 
 def drift(service: Service, model: ServedModel, counts: Counters) -> dict[str, Any]:
@@ -68,24 +69,23 @@ def quality(service: Service, model: ServedModel, counts: Counters) -> dict[str,
         "model": model.name,
         "window_seconds": service.settings.quality_window,
         "versions": [counts.quality(each) for each in service.registry.served(model.name)],
-        "shadow": shadow and counts.shadow_quality_of(shadow),
+        "shadow": counts.shadow_quality_of(shadow) if shadow else None,
     }
 
 
+def _drift_route(path: str, summary: str) -> MonitoringRoute:
+    return MonitoringRoute(
+        path=path,
+        summary=summary,
+        report=drift,
+        reply_shape=DriftReply,
+        unavailable_reason="Drift is off, or the file has no summary of its training.",
+    )
+
+
 ROUTES = [
-    *(
-        MonitoringRoute(
-            path=path,
-            summary=summary,
-            report=drift,
-            reply_shape=DriftReply,
-            unavailable_reason="Drift is off, or the file has no summary of its training.",
-        )
-        for path, summary in (
-            ("/models/{name}/drift", "Compare recent traffic with training"),
-            ("/models/{name}/versions/{version}/drift", "Compare one version's traffic with training"),
-        )
-    ),
+    _drift_route("/models/{name}/drift", "Compare recent traffic with training"),
+    _drift_route("/models/{name}/versions/{version}/drift", "Compare one version's traffic with training"),
     MonitoringRoute(
         path="/models/{name}/quality",
         summary="Each version's accuracy on feedback, and the shadow's agreement",

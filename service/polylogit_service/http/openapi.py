@@ -32,7 +32,7 @@ _ERRORS = {
 }
 
 
-class ErrorReply(JsonShape):
+class Error(JsonShape):
     error: str = Field(description="The cause, with the row (from 0) and the column where there is one.")
     code: str = Field(description="The kind of error, such as `too_many_rows`. It is stable.")
     row: int | None = Field(None, description="The row at fault, from 0. Left out if there is none.")
@@ -40,7 +40,7 @@ class ErrorReply(JsonShape):
 
 
 def document(base: dict[str, Any], service: Service, model: ServedModel | None) -> dict[str, Any]:
-    """`base` describes FastAPI's own routes. `model`, if any, gives the examples."""
+    """Return the whole document. `base` describes FastAPI's own routes, and `model` gives the examples."""
     spec = deepcopy(base)
     components = spec.setdefault("components", {})
     schemas = components.setdefault("schemas", {})
@@ -50,14 +50,13 @@ def document(base: dict[str, Any], service: Service, model: ServedModel | None) 
     for route in monitoring.ROUTES:
         operation = _operation(route, model, schemas)
         if route.unavailable_reason:
-            refusal = {"description": route.unavailable_reason, "content": _content(ErrorReply, (), schemas)}
+            refusal = {"description": route.unavailable_reason, "content": _content(Error, (), schemas)}
             operation["responses"]["422"] = refusal
         paths[route.path] = {"get": operation}
     paths |= spec["paths"]
-    protocols = {path: next(iter(operations.values()))["tags"][0] for path, operations in paths.items()}
-    spec["paths"] = {
-        path: paths[path] for path in sorted(paths, key=lambda path: PROTOCOLS.index(protocols[path]))
-    }
+    protocols = {path: _protocol_of(operations) for path, operations in paths.items()}
+    ordered = sorted(paths, key=lambda path: PROTOCOLS.index(protocols[path]))
+    spec["paths"] = {path: paths[path] for path in ordered}
     spec["tags"] = [{"name": name} for name in PROTOCOLS if name in protocols.values()]
     if service.settings.api_key:
         components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
@@ -65,13 +64,26 @@ def document(base: dict[str, Any], service: Service, model: ServedModel | None) 
     return spec
 
 
-def _operation(route: Route, model: ServedModel | None, schemas: dict[str, Any]) -> dict[str, Any]:
+def _protocol_of(operations: dict[str, Any]) -> str:
+    """Return the protocol of a path, which is the tag of its first operation."""
+    first = next(iter(operations.values()))
+    return str(first["tags"][0])
+
+
+def _path_parameters(route: Route, model: ServedModel | None) -> list[dict[str, Any]]:
     examples = {"name": model.name, "version": model.version} if model else {}
-    parameters = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-        | ({"example": examples[name]} if name in examples else {})
-        for name in compile_path(route.path)[2]
-    ]
+    _, _, names = compile_path(route.path)
+    parameters = []
+    for name in names:
+        parameter = {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        if name in examples:
+            parameter["example"] = examples[name]
+        parameters.append(parameter)
+    return parameters
+
+
+def _operation(route: Route, model: ServedModel | None, schemas: dict[str, Any]) -> dict[str, Any]:
+    parameters = _path_parameters(route, model)
     statuses = [503] if route.public else [401, 404]
     operation: dict[str, Any] = {"summary": route.summary, "tags": [route.protocol]}
     if route.public:
@@ -84,39 +96,39 @@ def _operation(route: Route, model: ServedModel | None, schemas: dict[str, Any])
         if model:
             content[JSON]["example"] = route.example(model)
         operation["requestBody"] = {"required": True, "content": content}
-    error = _content(ErrorReply, (), schemas)
+    error = _content(Error, (), schemas)
     responses = {
         "200": {"description": "OK", "content": _content(route.reply_shape, route.produces, schemas)}
     }
-    responses |= {str(status): {"description": _ERRORS[status], "content": error} for status in statuses}
+    for status in statuses:
+        responses[str(status)] = {"description": _ERRORS[status], "content": error}
     return operation | {"parameters": parameters, "responses": responses}
 
 
 def _query_parameters() -> list[dict[str, Any]]:
-    """An option that may be None is simply left out of the query, so only its other type is shown."""
-    return [
-        {
-            "name": name,
-            "in": "query",
-            "description": schema.pop("description", ""),
-            "schema": schema.get("anyOf", [schema])[0],
-        }
-        for name, schema in QueryOptions.model_json_schema()["properties"].items()
-    ]
+    parameters = []
+    for name, schema in QueryOptions.model_json_schema()["properties"].items():
+        description = schema.pop("description", "")
+        # An option that is None is simply left out of the query, so only its other type is shown.
+        shown = schema["anyOf"][0] if "anyOf" in schema else schema
+        parameters.append({"name": name, "in": "query", "description": description, "schema": shown})
+    return parameters
 
 
 def _content(
     schema: type[BaseModel] | None, others: tuple[str, ...], schemas: dict[str, Any]
 ) -> dict[str, Any]:
-    """The media types of a body. The JSON schema is added to `schemas`, and referred to."""
+    """Describe the media types of a body. Its JSON schema is added to `schemas`, and referred to."""
     content: dict[str, Any] = {}
     if schema:
         described = schema.model_json_schema(ref_template="#/components/schemas/{model}")
-        schemas |= described.pop("$defs", {}) | {schema.__name__: described}
+        schemas |= described.pop("$defs", {})
+        schemas[schema.__name__] = described
         content[JSON] = {"schema": {"$ref": f"#/components/schemas/{schema.__name__}"}}
     for media_type in others:
-        form = {} if media_type.startswith("text/") else {"format": "binary"}
-        described = {"type": "string", **form}
+        described = {"type": "string"}
+        if not media_type.startswith("text/"):
+            described["format"] = "binary"
         if media_type == MULTIPART:
             described = {"type": "object", "properties": {IMAGE: described}, "required": [IMAGE]}
         content[media_type] = {"schema": described}

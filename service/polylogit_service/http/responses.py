@@ -29,7 +29,7 @@ def status_and_reply(outcome: Outcome) -> tuple[int, Reply]:
 
 
 def error_reply(status: int, error: PolylogitError) -> Reply:
-    """The reply to any failure, in every protocol."""
+    """Return the reply to a failure, which is the same in every protocol."""
     body: dict[str, str | int] = {"error": _encodable(error.with_flags()), "code": error.code}
     if error.row is not None:
         body["row"] = int(error.row)
@@ -39,12 +39,12 @@ def error_reply(status: int, error: PolylogitError) -> Reply:
 
 
 def _encodable(text: str) -> str:
-    """A request's JSON can hold half of a surrogate pair, which UTF-8 cannot."""
+    """Replace any half of a surrogate pair, which a request's JSON can hold and UTF-8 cannot."""
     return text.encode(errors="replace").decode()
 
 
 def as_response(status: int, reply: Reply) -> Response:
-    """For the routes that are FastAPI's own."""
+    """Convert a reply for the routes that are FastAPI's own."""
     return Response(reply.body, status, dict(reply.headers))
 
 

@@ -21,8 +21,8 @@ from typing import Any
 
 from polylogit_service.engine.admission import MAX_WAIT_SECONDS, Admission
 from polylogit_service.engine.batcher import Batcher, measure_queue_seconds
-from polylogit_service.engine.query import parse_options
-from polylogit_service.engine.request import Limits, Outcome, Request, RequestOptions
+from polylogit_service.engine.query import parse_query
+from polylogit_service.engine.request import Outcome, Request, RequestOptions, SizeLimits
 from polylogit_service.engine.shadow import Shadows
 from polylogit_service.errors import TooSlow, for_client
 from polylogit_service.http.decompression import Inflater, check_coding
@@ -45,18 +45,22 @@ CLEANUP_SECONDS = 0.5
 
 
 class Service:
-    """Making one loads the models. `shared_folder` is where the workers of one server meet."""
+    """One worker's models, queues and counters.
+
+    Making one loads the models. `shared_folder` is where the workers of one server exchange their state.
+    """
 
     def __init__(self, settings: Settings, store: Store, shared_folder: Path | None = None) -> None:
         self.settings = settings
         # How long a client may go without reading any of its reply.
         self.write_timeout = max(settings.keep_alive, settings.read_timeout)
-        self._counts = counts = Counters()
+        counts = Counters()
+        self._counts = counts
         self.shared_counts = SharedCounts(counts, shared_folder)
         self.registry = Registry(settings, store, counts.note_reload, shared_folder)
         self.replica = Replica(settings, self.registry)
         self.routes = all_routes()
-        # Whether it listens there, where `serve` has the socket. Under another server, each connection tells.
+        # `serve` sets whether its socket is on loopback. Under another ASGI server, each connection says so.
         self.on_loopback: bool | None = None
         self.tracer = open_tracer(settings)
         self.validator = HeaderValidator(settings, self.routes, is_traced=self.tracer is not None)
@@ -68,19 +72,22 @@ class Service:
         self.admission = Admission(settings, counts, self._prediction_log, self._shadows)
         self._batcher = Batcher(self.admission, counts, settings.drift_window)
         self.inflater = Inflater(self.admission, settings.max_body, self._batcher.add)
-        self._limits = Limits(settings.max_rows, settings.max_depth, int(settings.max_reply))
+        self._limits = SizeLimits(settings.max_rows, settings.max_depth, int(settings.max_reply))
         self._options = lru_cache(maxsize=1024)(self._make_options)
         # Targets that differ only in their spelling get the same options, and so can share a batch.
         self._shared = lru_cache(maxsize=1024)(RequestOptions)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """The work that goes on between requests."""
+        """Run the background work for as long as the block lasts, and then close everything."""
         await self.shared_counts.open()
         if self._prediction_log:
             self._prediction_log.start()
-        tasks = [asyncio.create_task(self._watch_files()), asyncio.create_task(self._clean_up())]
-        tasks.append(asyncio.create_task(measure_queue_seconds(self._batcher, self._counts)))
+        tasks = [
+            asyncio.create_task(self._watch_files()),
+            asyncio.create_task(self._clean_up()),
+            asyncio.create_task(measure_queue_seconds(self._batcher, self._counts)),
+        ]
         try:
             yield
         finally:
@@ -95,7 +102,7 @@ class Service:
                 await self.tracer.close()
 
     def stop_within(self, seconds: float) -> None:
-        """Say how long the worker has left, for the prediction log's last lines."""
+        """Tell the prediction log how long the worker has left to write its last lines."""
         if self._prediction_log:
             self._prediction_log.deadline = monotonic() + seconds
 
@@ -108,7 +115,7 @@ class Service:
                 log("models could not be looked at", logging.ERROR, error=error)
 
     async def _clean_up(self) -> None:
-        """Refuse the requests that have waited too long, and let go of retired versions."""
+        """Refuse the requests that have waited too long, and drop what is held for retired versions."""
         while True:
             await asyncio.sleep(CLEANUP_SECONDS)
             self._batcher.refuse_overdue()
@@ -118,19 +125,20 @@ class Service:
             self._counts.keep_only(models)
 
     def answer_info(self, route: InfoRoute, key: ModelKey, routing_key: bytes | None) -> Outcome:
+        """Answer a route for health or metadata."""
         try:
             return route.answer(self.replica, self.replica.routed(key, routing_key))
         except Exception as error:
             return for_client(error)
 
     def join_trace(self, headers: RequestHeaders) -> Trace | None:
-        """Only predictions and feedback are traced."""
+        """Return the request's trace, if it has one. Only predictions and feedback are traced."""
         if self.tracer and isinstance(headers.target.route, PredictRoute):
             return self.tracer.join(headers.traceparent)
         return None
 
     def admit(self, target: Target, length: int, routing_key: bytes | None) -> Request:
-        """Fix the model that will answer a prediction, whatever is swapped in meanwhile."""
+        """Start a prediction. This fixes the model that will answer it, whatever is swapped in meanwhile."""
         registry = self.registry
         key = target.model_key
         if registry.active_rollouts and (rollout := registry.active_rollouts.get(key)):
@@ -142,6 +150,7 @@ class Service:
         return self.admission.admit(model, options, length)
 
     def admit_feedback(self, target: Target, length: int, model: ServedModel) -> Request:
+        """Start a request in which one version scores feedback."""
         options = self._options(target, False, self.registry.rollout(model.name).ambiguity)
         return self.admission.admit(model, options, length)
 
@@ -149,7 +158,7 @@ class Service:
         route = target.route
         assert isinstance(route, PredictRoute)
         is_counted = not isinstance(route, FeedbackRoute)
-        query = parse_options(target.query if is_counted else "")
+        query = parse_query(target.query if is_counted else "")
         check_coding(target.coding)
         readers, writer = route.codec(target.formats, query)
         is_logged = is_counted and self._prediction_log is not None
@@ -166,7 +175,10 @@ class Service:
         trace: Trace | None,
         respond: Callable[[Outcome], None],
     ) -> None:
-        """`respond` is called exactly once, later. A request that will be logged is sure of an `id`."""
+        """Queue a request whose body is whole.
+
+        `respond` is called exactly once, later. A request that will be logged gets an ID if it has none.
+        """
         if request_id is None and request.options.is_logged:
             request_id = b"%032x" % getrandbits(128)
         request.id = request_id
@@ -208,7 +220,7 @@ class Service:
                 path=target.path,
                 status=status,
                 milliseconds=round(seconds * 1000, 3),
-                client=client and client[0],
+                client=client[0] if client else None,
                 request_id=None if request_id is None else request_id.decode("latin-1"),
                 **traced,
             )

@@ -1,7 +1,7 @@
 """A span for each prediction, through OpenTelemetry's SDK, which its usual OTEL_* variables set up.
 
 The SDK takes longer over a span than the service does over a small request, even over one that it drops. So
-its sampler's decision is foreseen here, and a span is made only once the reply is ready.
+its sampler's decision is predicted here, and a span is made only once the reply is ready.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ from polylogit_service.settings import Settings
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace.export import SpanExporter
 
-# For the last spans to be sent. A collector that is down must not hold up a rollout.
+# How long the last spans have to be sent. A collector that is down must not hold up a rollout.
 CLOSING_SECONDS = 1
 MAX_REQUEST_ID_BYTES = 256
 
@@ -38,11 +38,11 @@ _TRACEPARENT = re.compile(
 _SAMPLED_FLAGS = b"13579bdf"
 # How the SDK's own samplers describe themselves.
 _SAMPLER = re.compile(r"(ParentBased\{root:)?(?:Always(On|Off)Sampler|TraceIdRatioBased\{([^}]+)\})")
-_SAMPLED_BITS = 64  # the lowest of a trace's ID, which a ratio is held against
+_SAMPLED_BITS = 64  # a ratio is compared with this many of the lowest bits of a trace's ID
 
 
 class Trace(Struct, gc=False):
-    """A request's place in a trace. The IDs are in hexadecimal."""
+    """A request's part in a trace. The IDs are in hexadecimal."""
 
     id: bytes
     parent_id: bytes | None  # None, if the trace starts here
@@ -51,20 +51,24 @@ class Trace(Struct, gc=False):
 
 
 class Sampling:
-    """Foresees a sampler's decisions. Of one that the SDK does not come with, it rules nothing out."""
+    """Predicts a sampler's decisions. For a sampler that does not come with the SDK, it rules nothing out."""
 
     def __init__(self, description: str, *, is_logged: bool) -> None:
-        """With `is_logged`, a log wants the ID of a caller's trace even if that is not sampled."""
-        known = _SAMPLER.match(description)
+        """Read the sampler's description. With `is_logged`, a log needs the ID of even an unsampled trace."""
         ratio = 1.0
-        if known:
-            ratio = float(known[3] or known[2] == "On")
-        self._follows_parent = bool(known and known[1])
+        self._follows_parent = False
+        if match := _SAMPLER.match(description):
+            parent_based, always, given_ratio = match.groups()
+            self._follows_parent = parent_based is not None
+            if given_ratio:
+                ratio = float(given_ratio)
+            elif always == "Off":
+                ratio = 0.0
         self._skips_unsampled = self._follows_parent and not is_logged
         self._bound = round(ratio * (1 << _SAMPLED_BITS))
 
     def join(self, traceparent: bytes | None) -> Trace | None:
-        """The caller's trace, or else a new one if that may be sampled."""
+        """Return the caller's trace, or else a new one if that may be sampled."""
         if self._skips_unsampled and traceparent and traceparent[-3:] == b"-00":
             return None
         if traceparent and (match := _TRACEPARENT.fullmatch(traceparent)):
@@ -80,7 +84,10 @@ class Sampling:
 
 
 class Tracer:
-    """It has a provider of its own, and leaves the global one to any program that holds the app."""
+    """Exports spans.
+
+    It has a provider of its own, and leaves the global one to any program that holds the app.
+    """
 
     def __init__(self, *, is_logged: bool) -> None:
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -89,7 +96,7 @@ class Tracer:
         from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
         class KnownIds(RandomIdGenerator):
-            """A new trace has its ID before its span is made, since the prediction log has it too."""
+            """Gives a new trace the ID that the prediction log was given before the span was made."""
 
             trace_id = 0
 
@@ -114,7 +121,10 @@ class Tracer:
         status: int,
         seconds: float,
     ) -> None:
-        """An error's message is left out, since it may quote a cell."""
+        """Export the span of a finished request.
+
+        An error's message is left out, since it may quote a cell.
+        """
         from opentelemetry import trace as api
         from opentelemetry.context import Context
 
@@ -148,7 +158,7 @@ class Tracer:
 
 
 def open_tracer(settings: Settings) -> Tracer | None:
-    """None, unless the variables name an endpoint.
+    """Return a tracer if the OTEL_* variables name an endpoint, or else None.
 
     A platform may set them in every container. So if they cannot be followed, the server says so and goes on.
     """
@@ -170,16 +180,16 @@ def open_tracer(settings: Settings) -> Tracer | None:
 
 
 def _without_headers(record: logging.LogRecord) -> bool:
-    """The SDK quotes a header that it cannot parse, and that is most likely the collector's key."""
+    """Replace the SDK's message about a bad header, which would most likely quote the collector's key."""
     record.msg = "a header for the collector is left out, since it is not written as NAME=VALUE"
     record.args = ()
     return True
 
 
 def _exporter_setting(name: str) -> str:
-    """In lower case."""
-    own = os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}")
-    return (own or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")).lower()
+    """Return a setting of the exporter in lower case. The variable for traces overrides the general one."""
+    for_traces = os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}")
+    return (for_traces or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")).lower()
 
 
 def _exporter() -> "SpanExporter":
@@ -200,7 +210,7 @@ def _exporter() -> "SpanExporter":
 
 
 def _describe(route: Route, status: int) -> tuple[str, dict[str, str | int]]:
-    """A span's name and attributes, by OpenTelemetry's conventions for the protocol."""
+    """Return a span's name and attributes, by OpenTelemetry's conventions for the protocol."""
     if route.protocol == GRPC:
         method = route.path.removeprefix("/")
         code = grpc_status(status).name

@@ -1,5 +1,5 @@
 """`polylogit loadtest`: an open-loop load generator.
 
-`rows` makes the bodies. `pool` runs a `generator` in each of its processes, and they count replies in a
-`stats`. `run` holds one rate or searches for the highest, and `summary` and `report` show the outcome.
+`payloads` makes the bodies. `pool` runs a `generator` in each of its processes, and they count the replies in
+`request_stats`. `run` holds one rate or searches for the highest, and `html_report` draws the result.
 """

@@ -24,12 +24,11 @@ import orjson
 from polylogit.errors import quoted
 from polylogit_service.loadtest.request_stats import RequestStats
 
-TICK_SECONDS = 0.05  # between looks for timeouts, and for word from the parent
+TICK_SECONDS = 0.05  # between checks for timeouts and for a message from the parent
 REPORT_TICKS = 4
-STOPPING_SECONDS = 1.0  # the timeout, once told to stop
+STOPPING_SECONDS = 1.0  # the timeout, once the parent has said to stop
 SPIN_SECONDS = 150e-6  # a sleep overshoots by about this much
-MAX_AT_ONCE = 1000  # requests that fall due in one turn of the loop, so that replies are still read
-
+MAX_AT_ONCE = 1000  # requests that may fall due in one round of the loop, so that replies are still read
 
 MAX_REPLY_BYTES = 1 << 28
 _BUFFER = memoryview(bytearray(1 << 18))  # shared, since asyncio would otherwise allocate one for each read
@@ -37,14 +36,18 @@ _BUFFER = memoryview(bytearray(1 << 18))  # shared, since asyncio would otherwis
 
 @dataclass(frozen=True)
 class Workload:
+    """What a generator sends, and over how many connections."""
+
     url: httpx.URL
     requests: list[bytes]  # sent in turn
-    rows: int  # in each
+    rows: int  # in each request
     connections: int
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """When a generator sends its requests."""
+
     start: float  # on the monotonic clock, which processes share
     rate: float
     count: int
@@ -52,10 +55,11 @@ class Schedule:
 
 
 def check_reply(body: bytes, rows: int) -> str | None:
-    """Why a reply is not one probability vector for each row, if it is not."""
+    """Return why a reply is not one probability vector for each row, or None if it is."""
     try:
         reply = orjson.loads(body)
-        vectors, width = reply["probabilities"], len(reply["classes"])
+        vectors = reply["probabilities"]
+        width = len(reply["classes"])
         if len(vectors) != rows:
             return f"it has {len(vectors)} rows, and the request {rows}"
         for vector in vectors:
@@ -67,44 +71,64 @@ def check_reply(body: bytes, rows: int) -> str | None:
 
 
 class Generator:
-    """Requests are numbered, so a backlog of any length is two counters: those due, and those taken up."""
+    """Sends requests on schedule, and counts their replies.
+
+    Requests are numbered, so a backlog of any length is just two counters: those due, and those taken up.
+    """
 
     def __init__(self, workload: Workload, parent: Pipe) -> None:
-        self._workload, self._parent = workload, parent
-        self._tls: ssl.SSLContext | None = (
-            httpx.create_ssl_context() if workload.url.scheme == "https" else None
-        )
+        self._workload = workload
+        self._parent = parent
+        self._tls: ssl.SSLContext | None = None
+        if workload.url.scheme == "https":
+            self._tls = httpx.create_ssl_context()
         self._idle: list[ClientConnection] = []
-        self._busy: dict[ClientConnection, float] = {}  # with its request's due time
+        self._busy: dict[ClientConnection, float] = {}  # with when each one's request was due
         self._opening: set[asyncio.Task[None]] = set()
         self._stats = RequestStats()
-        self._start = self._interval = self._timeout = 0.0
-        self._due = self._taken = self._count = self._sent = 0
+        self._sent = 0  # over all schedules, which chooses the next body
+        # The rest describe the current schedule.
+        self._start = 0.0
+        self._interval = 0.0
+        self._timeout = 0.0
+        self._count = 0
+        self._due = 0
+        self._taken = 0
 
     async def serve(self) -> None:
-        """Follow the parent's schedules."""
+        """Follow the parent's schedules.
+
+        Send it statistics now and then, and None when ready for a schedule.
+        """
         self._loop = asyncio.get_running_loop()
         for _ in range(self._workload.connections):
             self._open(STOPPING_SECONDS)
         await asyncio.wait(self._opening)
         while True:
             self._parent.send(None)
-            while not (schedule := self._parent.recv()):  # a word to stop may come when all is done
-                pass
+            schedule = None
+            while schedule is None:  # a message to stop may come when all is done already
+                schedule = self._parent.recv()
             await self._follow(schedule)
 
     async def _follow(self, schedule: Schedule) -> None:
-        self._start, self._interval = schedule.start, 1 / schedule.rate
-        self._count, self._timeout = schedule.count, schedule.timeout
-        self._due = self._taken = ticks = 0
-        self._timer = self._loop.call_at(self._start, self._pace)
+        self._start = schedule.start
+        self._interval = 1 / schedule.rate
+        self._count = schedule.count
+        self._timeout = schedule.timeout
+        self._due = 0
+        self._taken = 0
+        self._timer = self._loop.call_at(self._start, self._send_due)
+        ticks = 0
         while self._taken < self._count or self._busy:
             await asyncio.sleep(TICK_SECONDS)
-            if self._parent.poll():
+            if self._parent.poll():  # the parent says to stop
                 self._parent.recv()
-                self._count, self._timeout = self._due, min(self._timeout, STOPPING_SECONDS)
+                self._count = self._due
+                self._timeout = min(self._timeout, STOPPING_SECONDS)
             self._expire()
-            if (ticks := ticks + 1) % REPORT_TICKS == 0:
+            ticks += 1
+            if ticks % REPORT_TICKS == 0:
                 self._report()
         self._timer.cancel()
         self._report()
@@ -116,19 +140,25 @@ class Generator:
     def _due_at(self, number: int) -> float:
         return self._start + number * self._interval
 
-    def _pace(self) -> None:
-        now, stats, first = monotonic(), self._stats, self._due
-        reached = min(math.floor((now - self._start) / self._interval) + 1, self._count, first + MAX_AT_ONCE)
+    def _send_due(self) -> None:
+        """Send the requests that have fallen due, and set the timer for the next."""
+        now = monotonic()
+        stats = self._stats
+        first = self._due
+        scheduled = math.floor((now - self._start) / self._interval) + 1
+        reached = min(scheduled, self._count, first + MAX_AT_ONCE)
         self._due = max(first, reached)
         self._send()
         for number in range(first, self._due):
             stats.lag.add(now - self._due_at(number))
         stats.queued += self._due - max(first, self._taken)
         if self._due < self._count:
-            self._timer = self._loop.call_at(self._due_at(self._due), self._pace)
+            self._timer = self._loop.call_at(self._due_at(self._due), self._send_due)
 
     def _send(self) -> None:
-        requests, idle = self._workload.requests, self._idle
+        """Give due requests to idle connections, and open more if some still wait."""
+        requests = self._workload.requests
+        idle = self._idle
         while self._taken < self._due and idle:
             connection = idle.pop(0)  # in turn, so that every worker of the server gets its share
             self._busy[connection] = self._due_at(self._taken)
@@ -136,7 +166,8 @@ class Generator:
             self._sent += 1
             connection.transport.write(requests[self._sent % len(requests)])
         spare = self._workload.connections - len(self._busy) - len(idle) - len(self._opening)
-        for _ in range(min(spare, self._due - self._taken - len(self._opening))):
+        needed = self._due - self._taken - len(self._opening)
+        for _ in range(min(spare, needed)):
             self._open(self._timeout)
 
     def _open(self, timeout: float) -> None:
@@ -150,7 +181,8 @@ class Generator:
             opening = self._loop.create_connection(
                 lambda: ClientConnection(self), url.host, port, ssl=self._tls
             )
-            self._idle.append((await asyncio.wait_for(opening, timeout))[1])
+            _, connection = await asyncio.wait_for(opening, timeout)
+            self._idle.append(connection)
         except TimeoutError:
             pass  # the requests that wait for it time out by themselves
         except OSError as error:
@@ -161,7 +193,8 @@ class Generator:
         self._send()
 
     def answered(self, connection: "ClientConnection", status: int, body: bytes, reusable: bool) -> None:
-        if (due := self._busy.pop(connection, None)) is None:
+        due = self._busy.pop(connection, None)
+        if due is None:
             connection.transport.abort()  # nothing was asked
             return
         self._stats.latency.add(monotonic() - due)
@@ -173,18 +206,21 @@ class Generator:
             self._send()
         if status != 200:
             self._stats.fail(str(status), _message(body))
-        elif fault := check_reply(body, self._workload.rows):
-            self._stats.fail("invalid", fault)
+        elif problem := check_reply(body, self._workload.rows):
+            self._stats.fail("invalid", problem)
 
     def lost(self, connection: "ClientConnection") -> None:
-        if (due := self._busy.pop(connection, None)) is not None:
+        due = self._busy.pop(connection, None)
+        if due is not None:
             self._end(due, "connection", "the connection ended without a whole reply")
         elif connection in self._idle:
             self._idle.remove(connection)
         self._send()
 
     def _expire(self) -> None:
-        oldest, message = monotonic() - self._timeout, f"no reply within {self._timeout:g} s"
+        """Count the requests that have timed out as failed, whether or not they were sent."""
+        oldest = monotonic() - self._timeout
+        message = f"no reply within {self._timeout:g} s"
         while self._taken < self._due and self._due_at(self._taken) < oldest:
             self._end(self._due_at(self._taken), "timeout", message)
             self._taken += 1
@@ -203,38 +239,43 @@ class Generator:
 
 
 def _message(body: bytes) -> str:
+    """Return the error message in a reply, or else the start of its body."""
     with suppress(ValueError, LookupError, TypeError):
         return str(orjson.loads(body)["error"])[:300]
     return quoted(body[:200].decode(errors="replace"))
 
 
 class _PunctualSelector(selectors.DefaultSelector):
-    """epoll, and uvloop too, wait in whole milliseconds, which would add more than a prediction takes."""
+    """A selector with precise timeouts.
+
+    epoll and uvloop wait in whole milliseconds, which is longer than a prediction takes.
+    """
 
     def select(self, timeout: float | None = None) -> Any:
-        if timeout is None or timeout > SPIN_SECONDS:
-            select.select([self], [], [], timeout and timeout - SPIN_SECONDS)
+        if timeout is None:
+            select.select([self], [], [])
+        elif timeout > SPIN_SECONDS:
+            select.select([self], [], [], timeout - SPIN_SECONDS)
         return super().select(0)
 
 
 def run_generator(parent: Pipe) -> None:
-    """A process's whole life. It ends when the parent closes the pipe, even by dying."""
+    """Run a generator process until the parent closes the pipe or dies."""
     with suppress(EOFError, OSError):
         loop = asyncio.SelectorEventLoop(_PunctualSelector())
         loop.run_until_complete(Generator(parent.recv(), parent).serve())
 
 
 def prepare_request(url: httpx.URL, headers: dict[str, str], body: bytes) -> bytes:
-    """A whole POST, as it goes on the wire."""
+    """Return a whole POST, as it goes on the wire."""
     fields = {
         "Host": url.netloc.decode(),
         "Content-Type": "application/json",
         "Content-Length": str(len(body)),
     }
     if url.username:
-        fields["Authorization"] = (
-            f"Basic {base64.b64encode(f'{url.username}:{url.password}'.encode()).decode()}"
-        )
+        credentials = base64.b64encode(f"{url.username}:{url.password}".encode())
+        fields["Authorization"] = f"Basic {credentials.decode()}"
     lines = "".join(f"{name}: {value}\r\n" for name, value in (headers | fields).items())
     return b"POST %b HTTP/1.1\r\n%b\r\n%b" % (url.raw_path, lines.encode(), body)
 
@@ -270,9 +311,11 @@ class ClientConnection(asyncio.BufferedProtocol):
             self.transport.abort()
 
     def on_message_complete(self) -> None:
-        body, parser = bytes(self._body), self._parser
+        body = bytes(self._body)
         self._body.clear()
-        if (status := parser.get_status_code()) >= 200:
+        parser = self._parser
+        status = parser.get_status_code()
+        if status >= 200:
             self._generator.answered(self, status, body, parser.should_keep_alive())
 
     def connection_lost(self, error: Exception | None) -> None:

@@ -11,7 +11,7 @@ from polylogit_service.loadtest.run import Step
 
 
 def write_report(path: str, result: dict[str, Any], step: Step) -> None:
-    """`step` is the one that the result's figures are of."""
+    """Write the page. `step` is the one that the result's metrics describe."""
     steps = sorted(result["steps"] or [result], key=lambda each: each["target_rate"])
     by_rate = chart(partial(_by_rate, steps, result["target_p99_ms"]), "Latency against the rate of requests")
     by_time = chart(partial(_by_time, step, result["target_p99_ms"]), "Latency during the run")
@@ -20,16 +20,23 @@ def write_report(path: str, result: dict[str, Any], step: Step) -> None:
 
 
 def _by_rate(steps: list[dict[str, Any]], target_ms: float | None, axes: Axes) -> None:
+    # A rate that was tried twice is shown by its last try.
     last_tries = {step["target_rate"]: step["latency_ms"] for step in steps}
     rates = list(last_tries)
-    latencies = {name: [each[name] for each in last_tries.values()] for name in ("p50", "p99")}
+    latencies = {
+        "p50": [latency["p50"] for latency in last_tries.values()],
+        "p99": [latency["p99"] for latency in last_tries.values()],
+    }
     axes.set(xscale="log", xlabel="requests per second", xlim=(rates[0] / 3.2, rates[-1] * 3.2))
     _plot(axes, rates, latencies, target_ms, "o-")
 
 
 def _by_time(step: Step, target_ms: float | None, axes: Axes) -> None:
     slots = {seconds: stats.latency for seconds, stats in step.timeline.items() if stats.requests}
-    latencies = {f"p{rank}": [each.percentile_ms(rank) for each in slots.values()] for rank in (50, 99)}
+    latencies = {
+        "p50": [latency.percentile_ms(50) for latency in slots.values()],
+        "p99": [latency.percentile_ms(99) for latency in slots.values()],
+    }
     axes.set(xlabel="seconds, when the reply came", xlim=(0, max(step.timeline, default=1) * 1.02))
     _plot(axes, list(slots), latencies, target_ms, ".-")
 

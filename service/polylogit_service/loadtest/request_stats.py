@@ -1,4 +1,4 @@
-"""Counts of replies that merge, in a size that does not depend on their number."""
+"""Statistics of replies that can be merged, in a size that does not depend on their number."""
 
 import math
 from collections import Counter
@@ -16,7 +16,8 @@ class Durations:
     longest: float = 0.0
 
     def add(self, seconds: float) -> None:
-        self.bins[round(BINS_PER_E * math.log(seconds if seconds > 1e-6 else 1e-6))] += 1
+        clamped = seconds if seconds > 1e-6 else 1e-6
+        self.bins[round(BINS_PER_E * math.log(clamped))] += 1
         if seconds > self.longest:
             self.longest = seconds
 
@@ -25,17 +26,19 @@ class Durations:
         self.longest = max(self.longest, other.longest)
 
     def counts(self) -> list[tuple[float, int]]:
-        """Each bin's milliseconds and count, in ascending order."""
-        return [
-            (1000 * min(math.exp(index / BINS_PER_E), self.longest), count)
-            for index, count in sorted(self.bins.items())
-        ]
+        """Return each bin's milliseconds and count, in ascending order."""
+        counts = []
+        for index, count in sorted(self.bins.items()):
+            seconds = min(math.exp(index / BINS_PER_E), self.longest)
+            counts.append((1000 * seconds, count))
+        return counts
 
     def percentile_ms(self, percent: float) -> float:
-        """The least duration that this share of them did not exceed."""
+        """Return the shortest duration that this percentage of them did not exceed."""
         left = math.ceil(self.bins.total() * percent / 100 - 1e-9)
         for milliseconds, count in self.counts()[:-1]:
-            if (left := left - count) <= 0:
+            left -= count
+            if left <= 0:
                 return milliseconds
         return 1000 * self.longest
 
@@ -48,7 +51,7 @@ class RequestStats:
     lag: Durations = field(default_factory=Durations)  # until the generator got round to it
     queued: int = 0  # how many then found every connection busy
     errors: Counter[str] = field(default_factory=Counter)  # by status, or by what went wrong instead
-    messages: dict[str, str] = field(default_factory=dict)  # the first of each
+    messages: dict[str, str] = field(default_factory=dict)  # the first message of each kind of error
 
     @property
     def requests(self) -> int:

@@ -17,33 +17,39 @@ _MAX_NAMED = 5
 
 
 class Ambiguity(NamedTuple):
-    """Nothing says whether callers expect the order of the live version, or that of an older one."""
+    """The live version and an older one differ in order, and nothing says which order callers expect."""
 
     live: str
     columns: str | None  # an older version that has the same columns in another order
-    classes: str | None  # and one that has the same classes so
+    classes: str | None  # an older version that has the same classes in another order
 
     def describe(self) -> str:
-        reordered = {"columns": self.columns, "classes": self.classes}
-        older = " and ".join(f"the {what} of version {each}" for what, each in reordered.items() if each)
+        reordered = []
+        if self.columns:
+            reordered.append(f"the columns of version {self.columns}")
+        if self.classes:
+            reordered.append(f"the classes of version {self.classes}")
+        older = " and ".join(reordered)
         return (
             f"version {self.live} has {older} in another order, so a request that relies on that order is "
             "refused until `polylogit route` names the live version"
         )
 
     def check_columns(self) -> None:
-        """For rows whose values have no names."""
+        """Refuse rows whose values have no names, if the order of the columns is ambiguous."""
         if self.columns:
             raise Conflict(f"{self.describe()}. Meanwhile, name the columns or a version")
 
     def check_classes(self) -> None:
-        """For a reply whose probabilities have no names."""
+        """Refuse a reply whose probabilities have no names, if the order of the classes is ambiguous."""
         if self.classes:
             raise Conflict(f"{self.describe()}. Meanwhile, ask /predict for JSON, or name a version")
 
 
 def ambiguity(live: ServedModel, older: Iterable[ServedModel]) -> Ambiguity | None:
-    columns = classes = None
+    """Return the ambiguity of order between the live version and older ones, if there is any."""
+    columns = None
+    classes = None
     for model in older:
         if _is_reordered(model.schema.names, live.schema.names):
             columns = model.version
@@ -57,20 +63,24 @@ def _is_reordered(own: Sequence[object], live: Sequence[object]) -> bool:
 
 
 def differences(model: ServedModel, live: ServedModel) -> str:
-    """In words, or empty if a caller of one can call the other."""
+    """Describe how a version differs from the live one.
+
+    The text is empty if the live one's callers can call it.
+    """
     live_fields = {field.name: field for field in live.schema.fields}
     shared = [field for field in model.schema.fields if field.name in live_fields]
     changed = [field.name for field in shared if not _reads_alike(field, live_fields[field.name])]
-    found = _of_lists("columns", model.schema.names, live.schema.names)
+    phrases = _list_differences("columns", model.schema.names, live.schema.names)
     if changed:
-        found.append(f"it takes another kind of value in {listed(changed, _MAX_NAMED)}")
-    if live.pictures and not model.pictures and not found:
-        found.append("it takes no pictures")
-    return "; ".join(found + _of_lists("classes", model.predictor.classes, live.predictor.classes))
+        phrases.append(f"it takes another kind of value in {listed(changed, _MAX_NAMED)}")
+    if live.pictures and not model.pictures and not phrases:
+        phrases.append("it takes no pictures")
+    phrases += _list_differences("classes", model.predictor.classes, live.predictor.classes)
+    return "; ".join(phrases)
 
 
 def _reads_alike(field: Field, live: Field) -> bool:
-    """Whether the cells that callers send to the live version are taken, and mean the same.
+    """Return whether the cells that callers send to the live version are accepted, and mean the same.
 
     Training chooses a column's kind from its rows, so a retrain may well choose another.
     """
@@ -97,12 +107,18 @@ def _takes_numbers(field: CategoryField) -> bool:
     return True
 
 
-def _of_lists(what: str, own: Sequence[object], live: Sequence[object]) -> list[str]:
-    found = []
-    for verb, having, lacking in (("adds", own, live), ("lacks", live, own)):
-        written = set(map(repr, lacking))  # True, 1 and 1.0 are equal in Python, but not in a reply
-        if items := [item for item in having if repr(item) not in written]:
-            found.append(f"it {verb} the {what} {listed(items, _MAX_NAMED)}")
+def _list_differences(what: str, own: Sequence[object], live: Sequence[object]) -> list[str]:
+    phrases = []
+    if added := _not_in(live, own):
+        phrases.append(f"it adds the {what} {listed(added, _MAX_NAMED)}")
+    if missing := _not_in(own, live):
+        phrases.append(f"it lacks the {what} {listed(missing, _MAX_NAMED)}")
     if _is_reordered(own, live):
-        found.append(f"its {what} are in another order")
-    return found
+        phrases.append(f"its {what} are in another order")
+    return phrases
+
+
+def _not_in(known: Sequence[object], items: Sequence[object]) -> list[object]:
+    """Return the items that are not known. True, 1 and 1.0 are equal in Python, but not in a reply."""
+    written = set(map(repr, known))
+    return [item for item in items if repr(item) not in written]

@@ -1,4 +1,4 @@
-"""What a server has in service, which a new worker takes over whatever has since become of the files."""
+"""The last good state of a server, which a new worker takes over whatever has since become of the files."""
 
 import logging
 import pickle
@@ -24,6 +24,8 @@ class KeptVersion(NamedTuple):
 
 @dataclass(frozen=True)
 class ServingState:
+    """The versions and routings that a worker is serving."""
+
     routings: dict[str, Routing] = field(default_factory=dict)  # by model name. Each names its live version
     ambiguous: frozenset[str] = frozenset()  # the models that have an `Ambiguity`
     routing_files: dict[str, RoutingOrError] = field(default_factory=dict)  # as they were last read
@@ -37,7 +39,10 @@ class ServingState:
 
 
 class LastGood:
-    """It is kept in the workers' `shared_folder`. A lone worker has none, and is never replaced."""
+    """Keeps that state in the workers' `shared_folder`.
+
+    A lone worker has no folder, and is never replaced.
+    """
 
     def __init__(self, shared_folder: Path | None) -> None:
         self._folder = shared_folder
@@ -48,19 +53,21 @@ class LastGood:
                 self.state = pickle.loads((shared_folder / "state").read_bytes())
 
     def keep(self, state: ServingState) -> None:
+        """Save the state, and delete the copies of the files that it no longer has."""
         if self._folder and state != self.state:
-            with suppress(PolylogitError), replacing(self._folder / "state") as draft:
-                draft.write_bytes(pickle.dumps(state))
+            with suppress(PolylogitError), replacing(self._folder / "state") as temporary:
+                temporary.write_bytes(pickle.dumps(state))
             for digest in self.state.digests - state.digests:
                 (self._folder / COPIES / digest).unlink(missing_ok=True)
         self.state = state
 
     def keep_copy(self, digest: str, content: bytes) -> None:
+        """Save a copy of a loaded file."""
         if self._folder is None or (self._folder / COPIES / digest).exists():
             return
         try:
-            with replacing(self._folder / COPIES / digest) as draft:
-                draft.write_bytes(content)
+            with replacing(self._folder / COPIES / digest) as temporary:
+                temporary.write_bytes(content)
         except PolylogitError as error:
             log("model not copied for later workers", logging.WARNING, digest=digest, reason=str(error))
 

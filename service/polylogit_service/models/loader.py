@@ -38,8 +38,10 @@ Entries = dict[str, dict[str, VersionEntry]]  # by name and then by version, in 
 
 
 def worker_count(settings: Settings) -> int:
-    """Every worker would open a CUDA context of its own, and hold its own models on the GPU."""
-    return settings.workers or (1 if may_use_cuda(settings.device) else cpu_count())
+    """Return the number of workers. A GPU gets one, since each would have its own CUDA context and models."""
+    if settings.workers:
+        return settings.workers
+    return 1 if may_use_cuda(settings.device) else cpu_count()
 
 
 def loaded_of(versions: Mapping[str, VersionEntry]) -> Loaded:
@@ -47,7 +49,10 @@ def loaded_of(versions: Mapping[str, VersionEntry]) -> Loaded:
 
 
 class Loader:
-    """`on_change` is told the model's name whenever a file is loaded, fails to load or is unloaded."""
+    """Keeps the loaded versions in step with the files.
+
+    `on_change` is given the model's name whenever a file is loaded, fails to load or is unloaded.
+    """
 
     def __init__(
         self, settings: Settings, store: Store, last_good: LastGood, on_change: Callable[[str, Change], None]
@@ -61,19 +66,19 @@ class Loader:
         self._entries: dict[VersionKey, VersionEntry] = {}
 
     def take_over(self) -> Entries | None:
-        """Start with what the other workers serve. The first look then changes it as it would for them.
+        """Load what the other workers serve. The first scan then changes that as it would for them.
 
-        This gives None if there was nothing to take over, or if a copy has gone.
+        Return None if there was nothing to take over, or if a copy has gone.
         """
         kept = self._last_good.state.versions
-        for key, (file, digest, fault) in kept.items():
+        for key, (file, digest, kept_error) in kept.items():
             try:
                 model = self._load(key, self._last_good.read_copy(digest)) if digest else None
             except FileNotFoundError:
                 continue
             except Exception as error:
                 raise ModelFileError(f"{self._store.address(file.path)}: {_reason(error)}") from None
-            self._entries[key] = VersionEntry(file, model, fault, try_again=True)
+            self._entries[key] = VersionEntry(file, model, kept_error, try_again=True)
         if kept and kept.keys() == self._entries.keys():
             return _by_name(self._entries)
         return None
@@ -81,7 +86,10 @@ class Loader:
     def follow(
         self, listing: Listing, guarded: Mapping[VersionKey, VersionKey], rollouts: Mapping[str, Rollout]
     ) -> Entries:
-        """A `guarded` version takes no new file that differs from the version which it is mapped to."""
+        """Load and unload versions to match the listing.
+
+        A `guarded` version takes no new file that differs from the version which it is mapped to.
+        """
         entries = {
             key: self._present(key, file, guarded.get(key)) for key, file in sorted(listing.files.items())
         }
@@ -96,19 +104,20 @@ class Loader:
         return _by_name(entries)
 
     def _present(self, key: VersionKey, file: ModelFile, live_key: VersionKey | None) -> VersionEntry:
+        """Return the entry of a version whose file is listed, which is loaded if it is new or changed."""
         old = self._entries.get(key)
-        is_released = old and old.is_held and live_key is None
-        if old and old.file == file and not (old.try_again or is_released):
-            return old if old.missing_since is None else replace(old, missing_since=None)
+        if old and old.file == file:
+            is_released = old.is_held and live_key is None
+            if not (old.try_again or is_released):
+                return old if old.missing_since is None else replace(old, missing_since=None)
         try:
             content = file.path.read_bytes()
             model = self._load(key, content)
         except Exception as error:  # whatever is wrong with one file, the others are served
             failed = self._failed(key, file, _reason(error))
             return replace(failed, try_again=isinstance(error, OSError | MemoryError | DeviceError))
-        live = self._entries.get(live_key) if live_key else None
-        is_replacement = old and old.model and old.model is not model
-        if is_replacement and live and live.model and (difference := differences(model, live.model)):
+        is_replacement = old is not None and old.model is not None and old.model is not model
+        if is_replacement and (difference := self._difference(model, live_key)):
             reason = (
                 f"its new file is held back, since {difference}. A restart accepts it, "
                 "and so does `polylogit route` where a folder is served"
@@ -126,13 +135,25 @@ class Loader:
         )
         return VersionEntry(file, model)
 
+    def _difference(self, model: ServedModel, live_key: VersionKey | None) -> str:
+        """Describe how a model differs from the live version, if that is given and loaded."""
+        live = self._entries.get(live_key) if live_key else None
+        if live is None or live.model is None:
+            return ""
+        return differences(model, live.model)
+
     def _load(self, key: VersionKey, content: bytes) -> ServedModel:
+        """Load a file's content, unless that version has the same content loaded already."""
         old = self._entries.get(key)
         if old and old.model and old.model.digest == sha256(content).hexdigest():
             return old.model
         return ServedModel(*key, content, self._settings.device, self._threads)
 
     def _failed(self, key: VersionKey, file: ModelFile, reason: str) -> VersionEntry:
+        """Return the entry of a file that was not loaded, which keeps any older model.
+
+        A new failure is logged.
+        """
         name, version = key
         old = self._entries.get(key)
         if not (old and old.file == file and old.error == reason):
@@ -142,12 +163,14 @@ class Loader:
         return VersionEntry(file, old.model if old else None, reason)
 
     def _absent(self, key: VersionKey, rollout: Rollout | None, remaining: Loaded) -> VersionEntry | None:
+        """Return the entry of a version whose file has gone, or None once it is to be unloaded."""
+        name, version = key
         entry = self._entries[key]
         if entry.missing_since is None:
             return replace(entry, missing_since=monotonic())
         if monotonic() - entry.missing_since < self._settings.unload_grace:
             return entry
-        if rollout and rollout.outlives_file(key[1], remaining):
+        if rollout and rollout.outlives_file(version, remaining):
             if rollout.routing and rollout.routing.live:
                 error = f"its file is gone, but {ROUTING_FILE} keeps it live"
             else:
@@ -156,8 +179,8 @@ class Loader:
                 )
             return replace(entry, error=error, try_again=True)
         if entry.model:
-            self._on_change(key[0], "unloaded")
-            log("model unloaded", model=key[0], version=key[1])
+            self._on_change(name, "unloaded")
+            log("model unloaded", model=name, version=version)
         return None
 
 

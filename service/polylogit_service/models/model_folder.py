@@ -18,11 +18,11 @@ from polylogit_service.models.routing import Routing, parse_routing
 from polylogit_service.models.served_model import ServedModel
 from polylogit_service.models.store import ROUTING_FILE, Store
 
-_CLOCK_STEP_SECONDS = 1  # of the times that S3 and Azure give their objects
+_CLOCK_STEP_SECONDS = 1  # the resolution of the times that S3 and Azure give their objects
 
 
 def open_model_folder(address: str, versions: Iterable[str]) -> "ModelFolder":
-    """NAME.onnx stands for the folder NAME beside it, which is where its routing lies.
+    """Open a model's folder. NAME.onnx stands for the folder NAME beside it, which is where its routing lies.
 
     The `versions` are looked for even in a folder of a bucket that cannot be listed.
     """
@@ -45,8 +45,8 @@ def open_model_folder(address: str, versions: Iterable[str]) -> "ModelFolder":
 
 
 def _files_on_disk(folder: Path) -> dict[str, Path]:
-    found = Store(folder.parent).scan().files
-    return {version: file.path for (name, version), file in found.items() if name == folder.name}
+    files = Store(folder.parent).scan().files
+    return {version: file.path for (name, version), file in files.items() if name == folder.name}
 
 
 def _files_in_bucket(folder: ObjectPath, versions: Iterable[str]) -> dict[str, ObjectPath]:
@@ -61,12 +61,13 @@ def _files_in_bucket(folder: ObjectPath, versions: Iterable[str]) -> dict[str, O
         if key == f"{name}.onnx":
             files["1"] = folder.parent / key
         elif key.startswith(f"{name}/") and key.endswith("/model.onnx"):
-            files[str(int(key.split("/")[1]))] = folder.parent / key
+            version = int(key.split("/")[1])
+            files[str(version)] = folder.parent / key
     return files
 
 
 class ModelFolder:
-    """`files` has where each version's file is."""
+    """One model's versions and routing. `files` has the location of each version's file."""
 
     def __init__(self, address: str, folder: Location, files: Mapping[str, Location]) -> None:
         if not files:
@@ -80,18 +81,18 @@ class ModelFolder:
         self._listed_at = monotonic()
 
     def write_routing(self, content: bytes) -> None:
-        """In one step."""
+        """Replace the routing file atomically."""
         if isinstance(self._folder, Path):
             with _failing_as("cannot_write", self._address):
                 self._folder.mkdir(exist_ok=True)
         else:
             # A server accepts a file that was replaced in place only by a routing with a later time.
             sleep(max(0, self._listed_at + _CLOCK_STEP_SECONDS - monotonic()))
-        with replacing(self._folder / ROUTING_FILE) as draft:
-            draft.write_bytes(content)
+        with replacing(self._folder / ROUTING_FILE) as temporary:
+            temporary.write_bytes(content)
 
     def read_routing(self) -> Routing:
-        """With no file, it names nothing."""
+        """Return what the routing file says. With no file, the routing names no version."""
         with _failing_as("cannot_read", f"{self._address}/{ROUTING_FILE}"):
             try:
                 routing = parse_routing((self._folder / ROUTING_FILE).read_bytes())
@@ -104,11 +105,12 @@ class ModelFolder:
         return routing
 
     def check(self, routing: Routing) -> list[str]:
-        """Refuse a routing that a server could not follow. Otherwise give what its author should know."""
+        """Refuse a routing that a server could not follow. Otherwise return warnings for its author."""
         canary_and_shadow = [version for role, version in routing.named.items() if role != "live"]
         if routing.live in canary_and_shadow:
             raise PolylogitError(
-                f"version {routing.live} cannot be both live and on trial.", code="conflicting_options"
+                f"version {routing.live} cannot be both live and a canary or shadow.",
+                code="conflicting_options",
             )
         others = [version for version in self._files if version not in canary_and_shadow]
         notes = []
@@ -120,8 +122,8 @@ class ModelFolder:
         else:
             raise PolylogitError("no version is left to be live.", code="conflicting_options")
         for version in canary_and_shadow:
-            if found := differences(self._load(version), live):
-                notes.append(f"warning: version {version} differs from the live one: {found}.")
+            if difference := differences(self._load(version), live):
+                notes.append(f"warning: version {version} differs from the live one: {difference}.")
         return notes
 
     def _load(self, version: str) -> ServedModel:
@@ -142,6 +144,7 @@ class ModelFolder:
 
 @contextmanager
 def _failing_as(code: str, what: str) -> Iterator[None]:
+    """Turn an OSError into an error with that code, such as `cannot_read`, whose words start the message."""
     try:
         yield
     except OSError as error:

@@ -18,7 +18,10 @@ from polylogit_service.settings import Settings
 
 
 class Registry:
-    """`refresh` runs on a thread and replaces each public table whole, so readers need no lock."""
+    """The loaded models and their rollouts.
+
+    `refresh` runs on a thread and replaces each public table whole, so readers need no lock.
+    """
 
     def __init__(
         self,
@@ -34,20 +37,20 @@ class Registry:
         inherited = self._last_good.state
         store.was_folder = inherited.was_folder
         self._routing_files = RoutingFiles(settings.unload_grace, store.root, inherited.routing_files)
-        self._found: dict[str, RoutingOrError] = {}
+        self._routings: dict[str, RoutingOrError] = {}
         self._loader = Loader(settings, store, self._last_good, on_change)
         self.failures: dict[Path, str] = {}  # of the last listing
         self.entries: Entries = {}
         self.loaded: list[ServedModel] = []
         # By name, for every model that has an entry.
         self.rollouts: dict[str, Rollout] = {}
-        # The served ones, by every key that a request can give. A key with no version gives the live one.
+        # The served models, by every key that a request can give. A key with no version gives the live one.
         self.models: dict[ModelKey, ServedModel] = {}
         # Those rollouts that have a canary, a shadow or an ambiguity, by every key that names no version.
         self.active_rollouts: dict[ModelKey, Rollout] = {}
-        self.not_ready_reason: str | None = "waiting for a model"  # why the replica should get no traffic yet
+        self.not_ready_reason: str | None = "waiting for a model"
         taken_over = self._loader.take_over()
-        if taken_over and not settings.poll_interval:  # the other workers never look again
+        if taken_over and not settings.poll_interval:  # the other workers never scan again
             self._publish(taken_over, inherited.routing_files)
         else:
             self.refresh()
@@ -55,76 +58,81 @@ class Registry:
             self._require_models()
 
     def find(self, key: ModelKey) -> ServedModel:
-        """The model that a request asks for, or the reason why there is none."""
+        """Return the model that a request asks for, or raise the reason why there is none."""
         if model := self.models.get(key):
             return model
-        name = key[0] or self._settings.default_model
-        version = key[1]
-        if key[0] is None and (name or not self.models):
+        given_name, version = key
+        name = given_name or self._settings.default_model
+        if given_name is None and (name or not self.models):
             raise Unavailable("the default model is not loaded; GET /models shows what is", code="not_ready")
         if name is None:
             raise NotFound(
                 "there are several models: name one, as in /models/NAME/predict, or set --default-model",
                 code="no_default_model",
             )
-        asked = f"model {quoted(name)}" + ("" if version is None else f" version {quoted(version)}")
+        wanted = f"model {quoted(name)}"
+        if version is not None:
+            wanted += f" version {quoted(version)}"
         rollout = self.rollout(name)
         if rollout.error and not rollout.live:
             raise NotFound(
-                f"{asked} is not served until its {ROUTING_FILE} is good: {rollout.error}",
+                f"{wanted} is not served until its {ROUTING_FILE} is good: {rollout.error}",
                 code="model_not_loaded",
             )
-        for found, entry in self.versions(name).items():
-            if version in (None, found):
-                raise NotFound(f"{asked} could not be loaded: {entry.error}", code="model_not_loaded")
-        raise NotFound(f"there is no {asked}; GET /models lists them")
+        for known_version, entry in self.versions(name).items():
+            if version in (None, known_version):
+                raise NotFound(f"{wanted} could not be loaded: {entry.error}", code="model_not_loaded")
+        raise NotFound(f"there is no {wanted}; GET /models lists them")
 
     def rollout(self, name: str) -> Rollout:
-        """An empty one, if the model has just gone."""
+        """Return a model's rollout, or an empty one if the model has just gone."""
         return self.rollouts.get(name) or Rollout(None)
 
     def served(self, name: str) -> list[ServedModel]:
-        """Every version of a model that a request can name, in ascending order."""
+        """Return every version of a model that a request can name, in ascending order."""
         return [model for version in self.versions(name) if (model := self.models.get((name, version)))]
 
     def versions(self, name: str) -> dict[str, VersionEntry]:
-        """Every version of a model that has a file, loaded or not, in ascending order."""
+        """Return every version of a model that has a file, loaded or not, in ascending order."""
         return self.entries.get(name, {})
 
     def problems_of(self, name: str) -> list[str]:
-        """What keeps a model from following its files, beside a fault in one of them."""
+        """Return what keeps a model from following its files, apart from an error in one of them."""
         rollout = self.rollout(name)
-        faults = [f"version {version}: {reason}" for version, reason in rollout.held.items()]
+        problems = [f"version {version}: {reason}" for version, reason in rollout.held.items()]
         if rollout.ambiguity:
-            faults.append(rollout.ambiguity.describe())
+            problems.append(rollout.ambiguity.describe())
         for path, reason in self.failures.items():
-            top = path.relative_to(self._store.root).parts[:1]
-            if not top or top[0] in (name, f"{name}.onnx", UNLISTED):
-                faults.append(f"{self._store.address(path)}: {reason}")
-        return faults
+            parts = path.relative_to(self._store.root).parts
+            if not parts or parts[0] in (name, f"{name}.onnx", UNLISTED):
+                problems.append(f"{self._store.address(path)}: {reason}")
+        return problems
 
     def refresh(self) -> None:
         """Catch up with the model files and the routing files."""
         listing = self._store.scan()
         self._report_failures(listing)
-        found = self._routing_files.read(listing)
-        entries = self._loader.follow(listing, self._guarded(listing, found), self.rollouts)
-        if entries != self.entries or found != self._found:
-            self._publish(entries, found)
+        routings = self._routing_files.read(listing)
+        entries = self._loader.follow(listing, self._guarded(listing, routings), self.rollouts)
+        if entries != self.entries or routings != self._routings:
+            self._publish(entries, routings)
 
-    def _guarded(self, listing: Listing, found: dict[str, RoutingOrError]) -> dict[VersionKey, VersionKey]:
-        """The versions that answer callers, each with its model's live one.
+    def _guarded(self, listing: Listing, routings: dict[str, RoutingOrError]) -> dict[VersionKey, VersionKey]:
+        """Map each version that answers callers to the live version, which its new file must match.
 
-        One is left out if a routing has named it since its file was written.
+        A version is left out if a routing has named it since its file was written.
         """
         guarded = {}
         for name, in_force in self._last_good.state.routings.items():
-            routing = found.get(name)
+            routing = routings.get(name)
             named = routing.answering if isinstance(routing, Routing) else []
+            live_version = in_force.answering[0]
+            routed_ns = listing.routed_ns.get(name, 0)
             for version in in_force.answering:
                 file = listing.files.get((name, version))
-                if not (file and version in named and listing.routed_ns.get(name, 0) > file.written_ns):
-                    guarded[name, version] = (name, in_force.answering[0])
+                is_accepted = file is not None and version in named and routed_ns > file.written_ns
+                if not is_accepted:
+                    guarded[name, version] = (name, live_version)
         return guarded
 
     def _report_failures(self, listing: Listing) -> None:
@@ -135,19 +143,20 @@ class Registry:
         self.failures = listing.failures
 
     def _roll_out(
-        self, name: str, versions: dict[str, VersionEntry], found: RoutingOrError | None
+        self, name: str, versions: dict[str, VersionEntry], routing_file: RoutingOrError | None
     ) -> Rollout:
         loaded = loaded_of(versions)
         state = self._last_good.state
-        before = PreviousRollout()
+        previous = PreviousRollout()
         if routing := state.routings.get(name):
             live = loaded.get(routing.answering[0]) or self.rollout(name).live
-            before = PreviousRollout(routing, live, is_settled=name not in state.ambiguous)
-        now = roll_out(found, loaded, before)
-        self._report_rollout(name, self.rollout(name), now)
-        return now
+            previous = PreviousRollout(routing, live, is_settled=name not in state.ambiguous)
+        rollout = roll_out(routing_file, loaded, previous)
+        self._report_rollout(name, self.rollout(name), rollout)
+        return rollout
 
     def _report_rollout(self, name: str, before: Rollout, now: Rollout) -> None:
+        """Log what has changed in a model's rollout."""
         if now.error and now.error != before.error:
             self._on_change(name, "failed")
             log("routing not loaded", logging.ERROR, model=name, reason=now.error)
@@ -166,31 +175,54 @@ class Registry:
         if now.ambiguity and now.ambiguity != before.ambiguity:
             log("order is ambiguous", logging.ERROR, model=name, reason=now.ambiguity.describe())
 
-    def _publish(self, entries: Entries, found: dict[str, RoutingOrError]) -> None:
-        rollouts = {name: self._roll_out(name, entries[name], found.get(name)) for name in entries}
-        loaded = [entry.model for versions in entries.values() for entry in versions.values() if entry.model]
-        models: dict[ModelKey, ServedModel] = {each.key: each for each in loaded if rollouts[each.name].live}
-        unversioned: dict[ModelKey, Rollout] = {(name, None): each for name, each in rollouts.items()}
-        names = {model.name for model in loaded}
-        default = self._settings.default_model or (names.pop() if len(names) == 1 else None)
+    def _publish(self, entries: Entries, routings: dict[str, RoutingOrError]) -> None:
+        """Replace the public tables, and save the state for later workers."""
+        rollouts = {name: self._roll_out(name, entries[name], routings.get(name)) for name in entries}
+        loaded: list[ServedModel] = []
+        for versions in entries.values():
+            loaded += loaded_of(versions).values()
+
+        models: dict[ModelKey, ServedModel] = {}
+        for model in loaded:
+            if rollouts[model.name].live:
+                models[model.key] = model
+        unversioned: dict[ModelKey, Rollout] = {(name, None): rollout for name, rollout in rollouts.items()}
+        default = self._default_name(loaded)
         if default in rollouts:
             unversioned[None, None] = rollouts[default]
-            if (alias := self._settings.alias) and alias not in rollouts:
+            alias = self._settings.alias
+            if alias and alias not in rollouts:
                 unversioned[alias, None] = rollouts[default]
                 models |= {(alias, each.version): each for each in models.values() if each.name == default}
+
+        active_rollouts = {}
+        for key, rollout in unversioned.items():
+            if rollout.live:
+                models[key] = rollout.live
+            if rollout.canary or rollout.shadow or rollout.ambiguity:
+                active_rollouts[key] = rollout
+
         self.loaded = loaded
-        self.models = models | {key: each.live for key, each in unversioned.items() if each.live}
-        self.active_rollouts = {
-            key: each for key, each in unversioned.items() if each.canary or each.shadow or each.ambiguity
-        }
+        self.models = models
+        self.active_rollouts = active_rollouts
         self.rollouts = rollouts
         self.entries = entries
-        self._found = found
+        self._routings = routings
         self.not_ready_reason = self._why_not_ready()
         self._last_good.keep(self._serving_state())
 
+    def _default_name(self, loaded: list[ServedModel]) -> str | None:
+        """Return the name of the default model: the one in the settings, or else the only one."""
+        if self._settings.default_model:
+            return self._settings.default_model
+        names = {model.name for model in loaded}
+        return names.pop() if len(names) == 1 else None
+
     def _why_not_ready(self) -> str | None:
-        """A replica that has been ready stays so, or one bad routing would take all replicas out at once."""
+        """Return why the replica should get no traffic yet, or None.
+
+        Once it has been ready, a bad routing leaves it so. Otherwise one would take all replicas out at once.
+        """
         if not self.models or (self._settings.default_model and (None, None) not in self.models):
             return "waiting for a model"
         if not self._last_good.state.has_been_ready:
@@ -200,38 +232,48 @@ class Registry:
         return None
 
     def _serving_state(self) -> ServingState:
-        kept = {
-            (name, version): KeptVersion(entry.file, entry.model.digest if entry.model else None, entry.error)
-            for name, versions in self.entries.items()
-            for version, entry in versions.items()
-        }
+        kept = {}
+        for name, versions in self.entries.items():
+            for version, entry in versions.items():
+                digest = entry.model.digest if entry.model else None
+                kept[name, version] = KeptVersion(entry.file, digest, entry.error)
         return ServingState(
             routings={name: each.pinned() for name, each in self.rollouts.items() if each.live},
             ambiguous=frozenset(name for name, each in self.rollouts.items() if each.ambiguity),
-            routing_files=self._found,
+            routing_files=self._routings,
             versions=kept,
             has_been_ready=self._last_good.state.has_been_ready or self.not_ready_reason is None,
             was_folder=self._store.was_folder,
         )
 
     def _require_models(self) -> None:
-        default = self._settings.default_model
+        """Refuse to start if there is nothing to serve, or if the default model is missing."""
         if not self.entries:
-            is_readable = os.access(self._store.root, os.R_OK)
-            problem = "holds no NAME.onnx or NAME/VERSION/model.onnx" if is_readable else None
+            if os.access(self._store.root, os.R_OK):
+                problem = "holds no NAME.onnx or NAME/VERSION/model.onnx"
+            else:
+                problem = "does not exist or cannot be read"
             raise ModelFileError(
-                f"{self._settings.path} {problem or 'does not exist or cannot be read'}. "
+                f"{self._settings.path} {problem}. "
                 "Give a model file or a folder of them, or pass --allow-empty to wait for one."
             )
-        failed = [entry for versions in self.entries.values() for entry in versions.values() if entry.error]
-        faults = [f"{self._store.address(entry.file.path)}: {entry.error}" for entry in failed]
-        faults += [
-            f"{name}/{ROUTING_FILE}: {each.error}" for name, each in self.rollouts.items() if each.error
-        ]
         if not self.models:
-            raise ModelFileError("no model could be loaded. " + "; ".join(faults[:3]))
+            raise ModelFileError("no model could be loaded. " + "; ".join(self._errors()[:3]))
+        default = self._settings.default_model
         if default and (None, None) not in self.models:
             names = sorted({model.name for model in self.models.values()})
             raise PolylogitError(
                 f"--default-model {quoted(default)} is not among those loaded: {quoted(names)}"
             )
+
+    def _errors(self) -> list[str]:
+        """Return why each model file or routing file could not be loaded."""
+        errors = []
+        for versions in self.entries.values():
+            for entry in versions.values():
+                if entry.error:
+                    errors.append(f"{self._store.address(entry.file.path)}: {entry.error}")
+        for name, rollout in self.rollouts.items():
+            if rollout.error:
+                errors.append(f"{name}/{ROUTING_FILE}: {rollout.error}")
+        return errors

@@ -14,7 +14,7 @@ MAX_BYTES = 4096
 
 
 def _version(value: object) -> str:
-    """As `Store` names it. /models gives versions as text, so "2" is as good as 2."""
+    """Return a version as `Store` names it. /models gives versions as text, so "2" is as good as 2."""
     if not str(value).isdecimal():
         raise ValueError("a version is a whole number")
     return str(int(str(value)))
@@ -33,7 +33,7 @@ class Canary(_RoutingModel):
 
 
 class Routing(_RoutingModel):
-    """With no `live`, that is the highest version which is neither the canary nor the shadow."""
+    """The content of a routing file. With no `live`, the highest version that has no other role is live."""
 
     live: Version | None = None
     canary: Canary | None = None
@@ -42,8 +42,14 @@ class Routing(_RoutingModel):
     @property
     def named(self) -> dict[str, str]:
         """The versions that it names, by their roles."""
-        versions = {"live": self.live, "canary": self.canary and self.canary.version, "shadow": self.shadow}
-        return {role: version for role, version in versions.items() if version}
+        versions = {}
+        if self.live:
+            versions["live"] = self.live
+        if self.canary:
+            versions["canary"] = self.canary.version
+        if self.shadow:
+            versions["shadow"] = self.shadow
+        return versions
 
     @property
     def answering(self) -> list[str]:
@@ -51,7 +57,7 @@ class Routing(_RoutingModel):
         return [version for role, version in self.named.items() if role != "shadow"]
 
     def document(self) -> dict[str, object]:
-        """As a person would write it."""
+        """Return the routing as a person would write it, with versions as numbers."""
         document: dict[str, object] = {role: int(version) for role, version in self.named.items()}
         if self.canary:
             document["canary"] = {"version": int(self.canary.version), "share": self.canary.share}
@@ -63,27 +69,34 @@ RoutingOrError = Routing | str
 
 
 class RoutingFiles:
-    """Reads them at every look. As with models, one that is deleted or cannot be seen stands for a while."""
+    """Reads the routing files at every scan.
+
+    As with models, one that is deleted or cannot be seen stands for a while.
+    """
 
     def __init__(self, grace: float, root: Path, last_read: dict[str, RoutingOrError]) -> None:
-        """`last_read` is by the other workers, if this one replaces one of them."""
+        """Start from `last_read`, which is what the other workers have read, if there are any."""
         self._grace = grace
-        self._read = {name: (root / name / ROUTING_FILE, found) for name, found in last_read.items()}
+        self._paths = {name: root / name / ROUTING_FILE for name in last_read}
+        self._routings = dict(last_read)
         self._missing_since: dict[str, float] = {}
 
     def read(self, listing: Listing) -> dict[str, RoutingOrError]:
-        """By the name of the model."""
+        """Return each model's routing, by the model's name."""
         now = monotonic()
-        self._missing_since = {
-            name: self._missing_since.get(name, now)
-            for name, (path, _) in self._read.items()
-            if name not in listing.routings and not listing.failed_to_list(path)
-        }
-        for name, since in self._missing_since.items():
+        missing_since = {}
+        for name, path in self._paths.items():
+            if name not in listing.routings and not listing.failed_to_list(path):
+                missing_since[name] = self._missing_since.get(name, now)
+        self._missing_since = missing_since
+        for name, since in missing_since.items():
             if now > since and now - since >= self._grace:
-                del self._read[name]
-        self._read |= {name: (path, _read(path)) for name, path in listing.routings.items()}
-        return {name: found for name, (_, found) in self._read.items()}
+                del self._paths[name]
+                del self._routings[name]
+        for name, path in listing.routings.items():
+            self._paths[name] = path
+            self._routings[name] = _read(path)
+        return dict(self._routings)
 
 
 def _read(path: Path) -> RoutingOrError:
@@ -118,15 +131,16 @@ def _with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _explain(error: ValidationError) -> str:
-    fault = error.errors()[-1]  # unknown keys come last, and are why another is missing
-    keys = [str(key) for key in fault["loc"]]
-    place = ".".join(keys)
-    if fault["type"] == "extra_forbidden":
+    """Say what is wrong with a routing, in the terms of its file."""
+    detail = error.errors()[-1]  # unknown keys come last, and are why another is missing
+    keys = [str(key) for key in detail["loc"]]
+    location = ".".join(keys)
+    if detail["type"] == "extra_forbidden":
         known = (Canary if len(keys) > 1 else Routing).model_fields
-        return f"there is no key {quoted(place)}. {alternatives(keys[-1], known)}".rstrip(".")
-    if fault["type"] == "missing":
-        return f"{place} is missing"
-    if fault["type"] == "model_type":
+        return f"there is no key {quoted(location)}. {alternatives(keys[-1], known)}".rstrip(".")
+    if detail["type"] == "missing":
+        return f"{location} is missing"
+    if detail["type"] == "model_type":
         example = '{"version": 2, "share": 0.1}' if keys else '{"live": 1}'
-        return f"{place or 'it'} must be an object such as {example}"
-    return f"{place} cannot be {quoted(fault['input'])}: {fault['msg'].removeprefix('Value error, ')}"
+        return f"{location or 'it'} must be an object such as {example}"
+    return f"{location} cannot be {quoted(detail['input'])}: {detail['msg'].removeprefix('Value error, ')}"

@@ -44,11 +44,12 @@ class ModelContent(NamedTuple):
 
     @classmethod
     def of(cls, file: bytes) -> Self:
+        """Split a file's content."""
         return cls(sha256(file).hexdigest(), *split_encoder(file))
 
 
 class ServedModel:
-    """Loaded, checked and warmed, and never changed: a new file makes a new one."""
+    """A version that has been loaded, checked and warmed up. It never changes: a new file makes a new one."""
 
     def __init__(
         self, name: str, version: str, content: bytes | ModelContent, device: Device, threads: int
@@ -56,12 +57,13 @@ class ServedModel:
         self.name = name
         self.version = version
         self.key = (name, version)
-        self.digest, self._model, encoder = (
-            ModelContent.of(content) if isinstance(content, bytes) else content
-        )
+        if isinstance(content, bytes):
+            content = ModelContent.of(content)
+        self.digest, self._model, encoder = content
         size = len(self._model) + (len(encoder.graph) if encoder else 0)
         self.threads = threads if size >= THREADED_BYTES else 1
-        self.predictor = predictor = Predictor(self._model, device, self.threads, encoder)
+        predictor = Predictor(self._model, device, self.threads, encoder)
+        self.predictor = predictor
         self.device = device
         self.schema = predictor.schema
         self.pictures = self.schema if isinstance(self.schema, PictureSchema) else None
@@ -83,8 +85,3 @@ class ServedModel:
     def content(self) -> ModelContent:
         embedder = self.predictor.embedder
         return ModelContent(self.digest, self._model, embedder.bundled if embedder else None)
-
-    @property
-    def has_read_weights(self) -> bool:
-        """The first explanation reads them from the file, which takes a while."""
-        return "explainer" in vars(self.predictor)

@@ -18,7 +18,7 @@ _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
 class ModelFile(NamedTuple):
-    """Compares equal for as long as the file is unchanged."""
+    """A version's file. Two of these are equal for as long as the file is unchanged."""
 
     path: Path
     signature: tuple[int, ...]
@@ -27,12 +27,12 @@ class ModelFile(NamedTuple):
 
 @dataclass
 class Listing:
-    """What one look found. A failure says nothing of whether the files under it are still there."""
+    """What one scan found. A failure says nothing of whether the files under it are still there."""
 
     files: dict[tuple[str, str], ModelFile] = field(default_factory=dict)  # by model name and version
     routings: dict[str, Path] = field(default_factory=dict)  # by model name
     routed_ns: dict[str, int] = field(default_factory=dict)  # when each of those was written
-    failures: dict[Path, str] = field(default_factory=dict)  # why each path could not be looked at
+    failures: dict[Path, str] = field(default_factory=dict)  # why each path could not be listed
 
     def failed_to_list(self, path: Path) -> bool:
         return any(path.is_relative_to(failed) for failed in self.failures)
@@ -50,10 +50,13 @@ class Store:
         self.was_folder = False  # when it was last seen
 
     def address(self, path: Path) -> str:
-        """Where the user put a file."""
-        return "/".join([self._copy_of, *path.relative_to(self.root).parts]) if self._copy_of else str(path)
+        """Return where the user put a file, which for a mirror is its URL."""
+        if self._copy_of:
+            return "/".join([self._copy_of, *path.relative_to(self.root).parts])
+        return str(path)
 
     def scan(self) -> Listing:
+        """List the files. What cannot be listed is noted among the failures."""
         listing = Listing()
         if self._copy_of:
             with suppress(OSError):
@@ -106,15 +109,22 @@ class Store:
             listing.files[_model_name(name), version] = ModelFile(path, signature, self._written_ns(status))
 
     def _written_ns(self, status: stat_result) -> int:
-        """`mv` and `rsync` bring an old mtime along. A mirror's files have their objects' times there."""
+        """Return when a file was put there.
+
+        That is its ctime, since `mv` and `rsync` bring an old mtime along. In a mirror, the mtime is the
+        object's.
+        """
         return status.st_mtime_ns if self._copy_of else status.st_ctime_ns
 
 
 def _model_name(file_name: str) -> str:
-    """A file's name need not be valid text."""
+    """Return a file's name as valid text, which it need not be."""
     return file_name.encode(errors="replace").decode()
 
 
 def _visible_entries(folder: Path) -> list[Path]:
-    """Hidden entries are left out: Kubernetes' `..data`, and the temporary files of rsync and of `train`."""
+    """List a folder without its hidden entries.
+
+    Those include Kubernetes' `..data`, and the temporary files of rsync and of `train`.
+    """
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))

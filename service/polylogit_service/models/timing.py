@@ -32,37 +32,42 @@ _TRIES = 2
 
 @dataclass(frozen=True, slots=True)
 class PictureCosts:
-    """An image encoder's."""
+    """The seconds that an image encoder takes for a picture."""
 
     picture: float
 
 
 @dataclass(frozen=True, slots=True)
 class TextCosts:
-    """A text encoder's. A token costs more in a long text, since it attends to all the others."""
+    """The seconds that a text encoder takes for a token.
+
+    That is more in a long text, since it attends to all the others.
+    """
 
     short_token: float
     long_token: float  # in a text of `long_tokens`
     long_tokens: int
 
     def text(self, tokens: int) -> float:
-        return tokens * (self.short_token + (self.long_token - self.short_token) * tokens / self.long_tokens)
+        """Return the seconds for a text of that many tokens."""
+        slope = (self.long_token - self.short_token) / self.long_tokens
+        return tokens * (self.short_token + slope * tokens)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ModelCosts:
-    """With the sizes from which Python's time for a row is estimated."""
+    """A model's measured times, and the sizes from which Python's time for a row is estimated."""
 
     on_gpu: bool
     all_numbers: bool  # which the quickest readers need
     takes_pictures: bool
-    cells: int  # of a row
-    max_warnings: int  # of a row, or cells as slow to bind
-    has_texts: bool  # that are split into words
+    cells: int  # in a row
+    max_warnings: int  # the cells of a row that may give a warning, or be as slow to validate
+    has_texts: bool  # whether it splits texts into words
     is_indexed: bool
-    explained_terms: int  # of a row
-    run_seconds: float  # to encode and run one row
-    row_seconds: float  # and each row of a batch
+    explained_terms: int  # in a row
+    run_seconds: float  # to featurize and run a single row
+    row_seconds: float  # the same for each row of a batch
     encoder: TextCosts | PictureCosts | None
 
     @property
@@ -72,18 +77,19 @@ class ModelCosts:
 
     @property
     def embedding_row(self) -> float:
-        """And for a picture."""
+        """The pretrained encoder's time for a picture."""
         return self.encoder.picture if isinstance(self.encoder, PictureCosts) else 0
 
 
 def measure_costs(predictor: Predictor) -> ModelCosts:
-    """This also warms whatever a first request would otherwise wait for."""
+    """Time a model. This also warms up whatever a first request would otherwise wait for."""
     schema = predictor.schema
-    encoder = predictor.encoder
+    featurizer = predictor.encoder
     embedder = predictor.embedder
     is_indexed = isinstance(schema, IndexedSchema)
     one = predictor.embedded(schema.validate([schema.example()]))
-    batch = ValidatedBatch.join([one] * min(1 + _SAMPLE_TERMS // max(encoder.row_terms, 1), _MAX_SAMPLE_ROWS))
+    sample_rows = min(1 + _SAMPLE_TERMS // max(featurizer.row_terms, 1), _MAX_SAMPLE_ROWS)
+    batch = ValidatedBatch.join([one] * sample_rows)
     slow_fields = [field for field in schema.used if isinstance(field, CategoryField | DateField)]
     return ModelCosts(
         on_gpu=predictor.provider != CPU,
@@ -94,7 +100,7 @@ def measure_costs(predictor: Predictor) -> ModelCosts:
         has_texts=bool(schema.texts and not embedder),
         is_indexed=is_indexed,
         # An index that a row leaves out is explained too.
-        explained_terms=encoder.row_terms + (encoder.sparse_width if is_indexed else 0),
+        explained_terms=featurizer.row_terms + (featurizer.sparse_width if is_indexed else 0),
         run_seconds=_seconds(lambda: predictor.probabilities(one)),
         row_seconds=_seconds(lambda: predictor.probabilities(batch)) / len(batch),
         encoder=_encoder_costs(embedder, schema, batch) if embedder else None,
@@ -110,7 +116,8 @@ def _encoder_costs(embedder: AnyEmbedder, schema: Schema, rows: ValidatedBatch) 
 
 def _text_costs(embedder: TextEmbedder) -> TextCosts:
     def token_seconds(texts: list[str]) -> tuple[float, int]:
-        tokens = sum(map(len, embedder.tokenizer.split(texts)[0])) or 1
+        token_ids, _ = embedder.tokenizer.split(texts)
+        tokens = max(1, sum(map(len, token_ids)))
         return _seconds(lambda: embedder.embed([texts])) / tokens, tokens
 
     short, _ = token_seconds([f"{_SAMPLE_QUERY} {number}" for number in range(_SAMPLE_QUERIES)])
@@ -121,13 +128,19 @@ def _text_costs(embedder: TextEmbedder) -> TextCosts:
 def embedding_seconds(
     embedder: AnyEmbedder | None, costs: TextCosts | PictureCosts | None, rows: ValidatedBatch
 ) -> float:
-    """The encoder's time for these rows. A character may be a whole token, so a sample is tokenised."""
+    """Estimate the encoder's time for these rows.
+
+    A character may be a whole token, so a sample is tokenised.
+    """
     if isinstance(costs, PictureCosts):
         return len(rows) * costs.picture
     if not isinstance(embedder, TextEmbedder) or costs is None:
         return 0
-    read = embedder.pretrained.most_tokens * _MAX_TOKEN_CHARACTERS
-    texts = list({text[:read] for place in range(len(rows.ragged)) for text in rows.texts(place)})
+    max_characters = embedder.pretrained.most_tokens * _MAX_TOKEN_CHARACTERS
+    distinct: set[str] = set()
+    for column in range(len(rows.ragged)):
+        distinct.update(text[:max_characters] for text in rows.texts(column))
+    texts = list(distinct)
     sample = random.sample(texts, min(len(texts), _TOKENISED_TEXTS))
     tokens, _ = embedder.tokenizer.split(sample)
     seconds = sum(costs.text(len(ids)) for ids in tokens)
@@ -139,14 +152,14 @@ def _size(texts: list[str]) -> int:
 
 
 def _seconds(work: Callable[[], object]) -> float:
-    """The least of a few tries, by the thread's own clock, since a model may be loaded on a busy server."""
-    least = math.inf
+    """Return the best time of a few tries, by the thread's own clock, since the server may be busy."""
+    best = math.inf
     for _ in range(_TRIES):
         started = perf_counter()
-        worked = thread_time()
+        cpu_started = thread_time()
         work()
-        worked = thread_time() - worked
+        cpu_seconds = thread_time() - cpu_started
         elapsed = perf_counter() - started
         # In some sandboxes the thread's clock moves in steps of 10 ms.
-        least = min(least, elapsed, worked or elapsed)
-    return least
+        best = min(best, elapsed, cpu_seconds or elapsed)
+    return best

@@ -1,4 +1,4 @@
-"""polylogit's own API for what is being served, and for whether the server is well."""
+"""polylogit's own routes that describe the models being served, and the server's health."""
 
 from datetime import datetime
 from typing import Any
@@ -52,7 +52,7 @@ class ModelList(JsonShape):
     models: list[ModelSummary]
 
 
-class RequestLimits(JsonShape):
+class Limits(JsonShape):
     max_body: int
     max_rows: int
     max_reply: int
@@ -80,7 +80,7 @@ class ModelDetail(ModelSummary):
     )
     reading: InputFormat
     example: dict[str, Any] = Field(description="A valid record.")
-    limits: RequestLimits
+    limits: Limits
     supports: Supports = Field(description="What this file, on this server, can give beside predictions.")
     settings: TrainingSettings
     provenance: Provenance
@@ -111,6 +111,7 @@ def describe_model(replica: Replica, key: ModelKey) -> Reply:
     model = replica.registry.find(key)
     predictor = model.predictor
     settings = replica.settings
+    pretrained = predictor.metadata.pretrained
     detail = {
         "provider": predictor.provider,
         "loaded_at": model.loaded_at,
@@ -119,7 +120,7 @@ def describe_model(replica: Replica, key: ModelKey) -> Reply:
         "costs": predictor.metadata.costs_by_class,
         "features": features_of(model.schema),
         "pairs": predictor.metadata.pair_names,
-        "encoder": predictor.metadata.pretrained and predictor.metadata.pretrained.name,
+        "encoder": pretrained.name if pretrained else None,
         "reading": input_format_of(model.schema),
         "example": model.schema.example(),
         "limits": {
@@ -140,7 +141,7 @@ def describe_model(replica: Replica, key: ModelKey) -> Reply:
 
 
 def _summary(registry: Registry, name: str, model: ServedModel | None = None) -> dict[str, Any]:
-    """Of the live version, unless another is given."""
+    """Return the `ModelSummary` of the live version, or of the one that is given."""
     rollout = registry.rollout(name)
     model = model or rollout.live
     entries = registry.versions(name)
@@ -150,13 +151,33 @@ def _summary(registry: Registry, name: str, model: ServedModel | None = None) ->
     errors += registry.problems_of(name)
     return {
         "name": name,
-        "version": model and model.version,
+        "version": model.version if model else None,
         "versions": [version for version, entry in entries.items() if entry.model],
-        "digest": model and model.digest,
+        "digest": model.digest if model else None,
         "error": "; ".join(errors) or None,
-        "routing": rollout.routing and rollout.described(),
+        "routing": rollout.described() if rollout.routing else None,
         "differences": rollout.differences,
     }
+
+
+class Typical(JsonShape):
+    values: dict[str, list[Any]] = Field(
+        description="By column: quantiles of a number or a date; the commonest categories, or words of a "
+        "text; the mean of a vector; or indices of a LIBSVM row."
+    )
+
+
+def typical(replica: Replica, key: ModelKey) -> Reply:
+    """Return typical values of a model's columns, from which a load generator makes rows.
+
+    None is a training row.
+    """
+    reply: Reply = replica.registry.find(key).derived[_typical_reply]
+    return reply
+
+
+def _typical_reply(predictor: Predictor) -> Reply:
+    return json_reply({"values": typical_values(predictor)})
 
 
 ROUTES = [
@@ -176,35 +197,18 @@ ROUTES = [
     InfoRoute(
         path="/health/ready", summary="Can it take requests?", answer=ready, reply_shape=Health, public=True
     ),
-]
-
-
-# Typical values of a model's columns, from which a load generator makes rows. None is a training row.
-
-
-class TypicalValues(JsonShape):
-    values: dict[str, list[Any]] = Field(
-        description="By column: quantiles of a number or a date; the commonest categories, or words of a "
-        "text; the mean of a vector; or indices of a LIBSVM row."
-    )
-
-
-def typical(replica: Replica, key: ModelKey) -> Reply:
-    reply: Reply = replica.registry.find(key).derived[_typical_reply]
-    return reply
-
-
-def _typical_reply(predictor: Predictor) -> Reply:
-    return json_reply({"values": typical_values(predictor)})
-
-
-ROUTES += [
     InfoRoute(
-        path=f"{model}/typical",
-        summary=f"Typical inputs of {which}",
+        path="/models/{name}/typical",
+        summary="Typical inputs of a model",
         answer=typical,
-        reply_shape=TypicalValues,
+        reply_shape=Typical,
         is_slow=True,
-    )
-    for model, which in (("/models/{name}", "a model"), ("/models/{name}/versions/{version}", "one version"))
+    ),
+    InfoRoute(
+        path="/models/{name}/versions/{version}/typical",
+        summary="Typical inputs of one version",
+        answer=typical,
+        reply_shape=Typical,
+        is_slow=True,
+    ),
 ]

@@ -1,4 +1,4 @@
-"""Feedback: rows with their true labels. Each version answers them as a prediction, and gives its scores."""
+"""Feedback: rows with their true labels. Each version predicts the rows, and is scored on them."""
 
 from functools import partial
 from typing import Annotated, Any
@@ -36,15 +36,16 @@ class FeedbackReply(JsonShape):
 
 
 class ScoredReply(Reply, kw_only=True):
-    """One version's answer, which is counted and never sent."""
+    """One version's scores, which are counted and never sent."""
 
     scores: Scores
     unknown: dict[str, int]  # the first row of each label that is none of its classes
 
 
 def codec(formats: Formats, options: QueryOptions) -> Codec:
-    """The reader gives the writer its labels."""
-    return by_content_type(formats.content_type, {JSON: (Reader(read, ParserSpeed.VALUES),)}), _writer([])
+    """Return the reader and a placeholder writer, which the reader replaces once it has the labels."""
+    readers = by_content_type(formats.content_type, {JSON: (Reader(read, ParserSpeed.VALUES),)})
+    return readers, _writer([])
 
 
 def read(request: Request) -> RawRows:
@@ -61,7 +62,10 @@ def read(request: Request) -> RawRows:
 
 
 def _writer(labels: list[Any]) -> Writer:
-    """No two requests share one, so each result is that of one request."""
+    """Return a writer that scores against these labels.
+
+    No two requests share one, so it sees one at a time.
+    """
     return Writer(partial(_score, labels), BINARY_PROBABILITY, names_classes=True)
 
 
@@ -75,8 +79,8 @@ def _score(labels: list[Any], result: Result) -> list[Reply]:
             indices[text] = model.class_finder.index(text)
             if indices[text] < 0:
                 unknown[text] = row
-    truth = np.array([indices[text] for text in texts], int)
-    scores = Scores.of(result.probabilities, truth, rule=model.predictor.metadata.rule)
+    true_classes = np.array([indices[text] for text in texts], int)
+    scores = Scores.of(result.probabilities, true_classes, rule=model.predictor.metadata.rule)
     return [ScoredReply(b"", (), scores=scores, unknown=unknown)]
 
 
@@ -87,7 +91,7 @@ def _text(row: int, label: object) -> str:
 
 
 def check_labels(scored: dict[ServedModel, ScoredReply], live: ServedModel) -> None:
-    """A label is wrong for a version that lacks it. If all lack it, it is taken for a mistake."""
+    """Refuse a label that no version has. One that only some versions lack counts as their wrong answer."""
     for label, row in scored[live].unknown.items():
         if all(label in each.unknown for each in scored.values()):
             classes = listed(live.predictor.classes)

@@ -7,11 +7,12 @@ from typing import Any
 from pydantic import Field
 
 from polylogit.errors import DataError, RowError, quoted
-from polylogit.schema.batches import RawRows, concatenated
+from polylogit.schema.batches import RawRows
 from polylogit.schema.fields import Field as InputField
 from polylogit.schema.picture_schema import PictureSchema
 from polylogit.schema.schema import Schema
 from polylogit_service.codecs.json_body import JSON_HEADERS, JsonShape
+from polylogit_service.codecs.tensors import flatten_lists
 from polylogit_service.engine.request import Reply, Writer
 from polylogit_service.engine.result import Result
 from polylogit_service.protocols.native import RowWarning, additions
@@ -28,7 +29,7 @@ class PredictionsReply(JsonShape):
 
 
 def sole_key(body: JsonShape) -> str:
-    """Which of its alternative fields a body has."""
+    """Return which of its alternative fields a body has, and refuse it unless that is exactly one."""
     keys = list(type(body).model_fields)
     given = [key for key in keys if getattr(body, key) is not None]
     if len(given) != 1:
@@ -40,7 +41,7 @@ def sole_key(body: JsonShape) -> str:
 
 
 def from_rows(schema: Schema, rows: list[Any]) -> RawRows:
-    """As /predict's rows, or as the tensors that TensorFlow Serving and KServe take for them.
+    """Read rows as /predict takes them, or as the tensors that TensorFlow Serving and KServe take.
 
     So a row may be `{"features": ROW}`, an image, or the bare value of a lone column, and a record's value
     may be in a list of one.
@@ -56,7 +57,7 @@ def from_rows(schema: Schema, rows: list[Any]) -> RawRows:
 
 
 def from_inputs(schema: Schema, inputs: list[Any] | dict[str, Any]) -> RawRows:
-    """`inputs` holds the rows, the rows under the name `features`, or a list for each column."""
+    """Read `inputs`, which holds the rows, the rows under the name `features`, or a list for each column."""
     if isinstance(inputs, list):
         return from_rows(schema, inputs)
     columns = {name: cells if isinstance(cells, list) else [cells] for name, cells in inputs.items()}
@@ -68,20 +69,27 @@ def from_inputs(schema: Schema, inputs: list[Any] | dict[str, Any]) -> RawRows:
 
 
 def _is_wrapped(schema: Schema, keys: Collection[str]) -> bool:
-    """Beside a column's name, `features` is one more key of a record."""
+    """Return whether `features` holds the rows.
+
+    Beside a column's name, it is just one more key of a record.
+    """
     if FEATURES not in keys or FEATURES in schema.record_keys:
         return False
     return not schema.locate(set(keys) - {FEATURES})
 
 
 def _is_value(row: Any, field: InputField, width: int) -> bool:
-    if isinstance(row, list):
-        return field.holds_list and not (len(row) == width and any(isinstance(cell, list) for cell in row))
-    return not isinstance(row, dict)
+    """Return whether a row is the bare value of the model's only column."""
+    if not isinstance(row, list):
+        return not isinstance(row, dict)
+    if not field.holds_list:
+        return False
+    is_list_of_cells = len(row) == width and any(isinstance(cell, list) for cell in row)
+    return not is_list_of_cells
 
 
 def _flattened(rows: list[Any]) -> list[Any]:
-    """Rows that are images, such as [8, 8], as flat lists. All must have the shape of the first."""
+    """Flatten rows that are images, such as [8, 8]. All must have the shape of the first."""
     shape = []
     part = rows[0] if rows else None
     while isinstance(part, list) and part:
@@ -91,12 +99,10 @@ def _flattened(rows: list[Any]) -> list[Any]:
         return rows
     flat = []
     for index, row in enumerate(rows):
-        parts = [row]
-        for size in shape:
-            if any(type(part) is not list or len(part) != size for part in parts):
-                raise RowError(index, None, f"expected evenly nested lists of the shape {shape}")
-            parts = concatenated(parts)
-        flat.append(parts)
+        values = flatten_lists(row, shape)
+        if values is None:
+            raise RowError(index, None, f"expected evenly nested lists of the shape {shape}")
+        flat.append(values)
     return flat
 
 
@@ -107,7 +113,7 @@ def _plain_record(schema: Schema, record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plain_cell(field: InputField, cell: Any) -> Any:
-    """A cell that is in a list of one, out of it."""
+    """Unwrap a cell that is in a list of one, unless that list is a vector."""
     if type(cell) is not list or len(cell) != 1:
         return cell
     is_vector_of_one = field.holds_list and type(cell[0]) is not list

@@ -1,5 +1,6 @@
-"""The JSON bodies of MLflow's scoring server. They come to /invocations, which `sagemaker` declares."""
+"""SageMaker's and MLflow's routes. Both predict at /invocations, in CSV, JSON, JSON Lines or npy."""
 
+from collections import Counter
 from functools import partial
 from io import BytesIO
 from typing import Any
@@ -53,6 +54,7 @@ class InvocationsRequest(JsonShape):
 
 
 def _read_mlflow_body(schema: Schema, document: Document) -> RawRows:
+    """Return the rows of a JSON object in one of the forms of MLflow's scoring server."""
     body = validate(InvocationsRequest, document.value)
     key = instances.sole_key(body)
     if not key.startswith("dataframe"):
@@ -64,23 +66,19 @@ def _read_mlflow_body(schema: Schema, document: Document) -> RawRows:
 
 
 def _from_split(frame: SplitFrame, known: list[str]) -> RawRows:
+    """Return the rows of a data frame in pandas' `split` orientation."""
     given = frame.columns
     # A frame that was made from an array has its columns numbered from 0.
     if given is None or (given == list(range(len(given))) and "0" not in known):
         return frame.data
     names = list(map(str, given))
     if len(set(names)) < len(names):
-        twice = next(
-            name for last, name in zip(sorted(names), sorted(names)[1:], strict=False) if name == last
-        )
+        twice = min(name for name, count in Counter(names).items() if count > 1)
         raise DataError(f"`columns` has {quoted(twice)} twice", code="invalid_body", column=twice)
     for index, row in enumerate(frame.data):
         if len(row) != len(names):
             raise RowError(index, None, f"expected {len(names)} values, as in `columns`, got {len(row)}")
     return [dict(zip(names, row, strict=True)) for row in frame.data]
-
-
-# SageMaker's routes. /invocations takes and gives CSV, JSON, JSON Lines or npy.
 
 
 class ExecutionParameters(JsonShape):
@@ -101,13 +99,15 @@ def read(request: Request) -> RawRows:
     if not isinstance(rows, list):
         return _read_mlflow_body(schema, document)
     # SageMaker's JSONSerializer sends an array as it is: the rows, or the values of one row.
-    is_wide = len(schema.used) > 1 or (schema.is_picture and rows and not isinstance(rows[0], str))
-    if is_wide and rows and not isinstance(rows[0], list | dict):
-        rows = [rows]
+    if rows and not isinstance(rows[0], list | dict):
+        is_pixels = schema.is_picture and not isinstance(rows[0], str)
+        if is_pixels or len(schema.used) > 1:
+            rows = [rows]
     return document.finite(schema, instances.from_rows(schema, rows))
 
 
 def read_lines(request: Request) -> RawRows:
+    """Return the rows of a JSON Lines body."""
     limits = request.options.limits
     documents: list[Document] = []
     for line in filter(bytes.strip, BytesIO(request.body)):
@@ -126,9 +126,10 @@ def read_lines(request: Request) -> RawRows:
 
 
 def write_lines(media_type: str, result: Result) -> Reply:
-    """A row's probabilities on each line: as a JSON list or, without the brackets, as CSV."""
-    rows = to_json(result.probabilities)[1:-1]
-    lines = rows and rows.replace(b"],", b"]\n") + b"\n"
+    """Write a row's probabilities on each line: as a JSON list or, without the brackets, as CSV."""
+    lines = to_json(result.probabilities)[1:-1].replace(b"],", b"]\n")
+    if lines:
+        lines += b"\n"
     if media_type == CSV:
         lines = lines.translate(None, b"[]")
     return Reply(lines, content_type_header(media_type) + warning_header(result))
@@ -141,18 +142,22 @@ _READERS = {
     NPY: (tabular.NPY_READER,),
     **picture_body.READERS,
 }
+
+
+def _lines_writer(media_type: str) -> Writer:
+    return Writer(partial(one_by_one, partial(write_lines, media_type)), TEXT_PROBABILITY)
+
+
 _WRITERS = {
     JSON: instances.PREDICTIONS,
-    **{
-        name: Writer(partial(one_by_one, partial(write_lines, name)), TEXT_PROBABILITY)
-        for name in (CSV, *JSON_LINES_NAMES)
-    },
+    CSV: _lines_writer(CSV),
+    **{name: _lines_writer(name) for name in JSON_LINES_NAMES},
     NPY: tabular.NPY_WRITER,
 }
 
 
 def execution_parameters(replica: Replica, key: ModelKey) -> Reply:
-    """How a batch transform should split a file, unless its job says otherwise."""
+    """Say how a batch transform should split a file, unless its job says otherwise."""
     settings = replica.settings
     fitting = min(settings.max_body, settings.max_rows * SHORTEST_ROW_BYTES) >> 20
     megabytes = min(max(1, fitting), SAGEMAKER_LARGEST_PAYLOAD)

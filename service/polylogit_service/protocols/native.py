@@ -31,7 +31,7 @@ class PredictRequest(JsonShape):
     )
 
 
-class RankedClass(JsonShape):
+class Candidate(JsonShape):
     label: Label
     probability: float
 
@@ -67,9 +67,7 @@ class PredictReply(JsonShape):
     classes: list[Label] | None = Field(None, description="The order of the probabilities. Not with `top_k`.")
     labels: list[Label] = Field(description="The predicted class of each row.")
     probabilities: list[list[float]] | None = Field(None, description="One list a row. Not with `top_k`.")
-    top: list[list[RankedClass]] | None = Field(
-        None, description="With `top_k`: each row's likeliest classes."
-    )
+    top: list[list[Candidate]] | None = Field(None, description="With `top_k`: each row's likeliest classes.")
     sets: list[list[Label]] | None = Field(None, description="With `coverage`: each row's plausible labels.")
     explanations: list[Explanation] | None = Field(None, description="With `explain` or `toward`.")
     abstained: list[bool] | None = Field(None, description="With `abstain`: which rows to hand to a person.")
@@ -82,11 +80,11 @@ def codec(formats: Formats, options: QueryOptions) -> Codec:
     readers = by_content_type(formats.content_type, _READERS)
     if by_accept(formats.accept, (JSON, NPY), favourite=NPY) == NPY:
         return readers, tabular.NPY_WRITER
-    return readers, Writer(write, json_probability_bytes(options.question), names_classes=True)
+    return readers, Writer(write, json_probability_bytes(options.predict_options), names_classes=True)
 
 
 def json_readers(general: Callable[[Request], RawRows]) -> tuple[Reader, ...]:
-    """The fast readers of `{"instances": ROWS}`, and then a protocol's own for whatever they leave."""
+    """Return the fast readers of `{"instances": ROWS}`, and then a protocol's own for whatever they leave."""
     return (
         json_matrix.READER,
         picture_body.JSON_READER,
@@ -109,6 +107,7 @@ _READERS = {
 
 
 def write(result: Result) -> list[Reply]:
+    """Join each reply from JSON that the whole batch has formatted at once."""
     model = result.model
     added = result.additions_json(additions)
     if "top" in result.extras:
@@ -126,6 +125,7 @@ def write(result: Result) -> list[Reply]:
 
 @lru_cache(maxsize=1024)
 def _opening(name: str, version: str, classes: bytes) -> bytes:
+    """Return the start of a reply, up to its labels."""
     return b'{"model":%b,"version":%b,%b"labels":' % (orjson.dumps(name), orjson.dumps(version), classes)
 
 
@@ -134,7 +134,7 @@ def _classes_member(predictor: Predictor) -> bytes:
 
 
 def additions(result: Result) -> dict[str, Any]:
-    """What one request's reply has beside the probabilities and labels."""
+    """Return what one request's reply has beside the probabilities and labels."""
     if result.warnings:
         return {**result.extras, "warnings": list(map(warning_record, result.warnings))}
     return result.extras
@@ -144,8 +144,8 @@ def example(model: ServedModel) -> object:
     return {"instances": [model.schema.example()]}
 
 
-ROUTES = [
-    PredictRoute(
+def _route(path: str, summary: str) -> PredictRoute:
+    return PredictRoute(
         path=path,
         summary=summary,
         codec=codec,
@@ -155,9 +155,10 @@ ROUTES = [
         produces=(NPY,),
         example=example,
     )
-    for path, summary in (
-        ("/predict", "Predict with the default model"),
-        ("/models/{name}/predict", "Predict with a model's live version, or its canary"),
-        ("/models/{name}/versions/{version}/predict", "Predict with one version of a model"),
-    )
+
+
+ROUTES = [
+    _route("/predict", "Predict with the default model"),
+    _route("/models/{name}/predict", "Predict with a model's live version, or its canary"),
+    _route("/models/{name}/versions/{version}/predict", "Predict with one version of a model"),
 ]

@@ -21,7 +21,9 @@ PROTOCOLS = [*_MODULES, _VERTEX]
 
 
 def all_routes() -> list[Route]:
-    """The first that matches a request takes it."""
-    groups = [(_VERTEX, v1.vertex_routes())]
-    groups += [(protocol, module.ROUTES) for protocol, modules in _MODULES.items() for module in modules]
-    return [replace(route, protocol=protocol) for protocol, routes in groups for route in routes]
+    """Return every route, tagged with its protocol. The first that matches a request takes it."""
+    routes = [replace(route, protocol=_VERTEX) for route in v1.vertex_routes()]
+    for protocol, modules in _MODULES.items():
+        for module in modules:
+            routes += [replace(route, protocol=protocol) for route in module.ROUTES]
+    return routes

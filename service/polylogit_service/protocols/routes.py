@@ -20,7 +20,7 @@ JSON_LENGTH = "inference-header-content-length"
 
 @dataclass
 class Replica:
-    """What a route can tell of the server that it is on."""
+    """What a route can see of the server that it is on."""
 
     settings: Settings
     registry: Registry
@@ -31,7 +31,7 @@ class Replica:
         return not (self.draining or gpu_lost.is_set() or self.registry.not_ready_reason)
 
     def routed(self, key: ModelKey, routing_key: bytes | None) -> ModelKey:
-        """A model is told of in the version that would answer the routing key."""
+        """Return the key of the version that would answer a routing key, in order to describe that one."""
         if routing_key and key[0] and (rollout := self.registry.active_rollouts.get(key)):
             return rollout.pick(routing_key).key
         return key
@@ -51,7 +51,7 @@ Codec = tuple[tuple[Reader, ...], Writer]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Route:
-    """`{name}` and `{version}` in the path make a `ModelKey`."""
+    """A method and a path. `{name}` and `{version}` in the path make a `ModelKey`."""
 
     path: str
     method: str
@@ -64,16 +64,16 @@ class Route:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class InfoRoute(Route):
-    """Tells of the server or of a model, from memory. It is given no body."""
+    """A route for health or metadata, which is answered from memory. It is given no body."""
 
     answer: Callable[[Replica, ModelKey], Reply]
     method: str = "GET"
-    is_slow: bool = False  # for a large model, so it is answered on a thread
+    is_slow: bool = False  # if it may be, for a large model, it is answered on a thread
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PredictRoute(Route):
-    """Predicts with the model in its path, or else with the default one."""
+    """A route that predicts with the model in its path, or else with the default one."""
 
     codec: Callable[[Formats, QueryOptions], Codec]  # raises `PolylogitError` to refuse
     method: str = "POST"
@@ -84,4 +84,4 @@ class PredictRoute(Route):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FeedbackRoute(PredictRoute):
-    """Its body is put to every version of the model in its path. It takes no options."""
+    """A route whose body is scored by every version of the model in its path. It takes no options."""

@@ -1,4 +1,4 @@
-"""KServe's V1 protocol, and TensorFlow Serving's REST API from which it comes."""
+"""KServe's V1 protocol, TensorFlow Serving's REST API from which it comes, and Vertex AI, which uses it."""
 
 import os
 from typing import Any
@@ -26,7 +26,7 @@ class V1Request(JsonShape):
 
 
 def codec(formats: Formats, options: QueryOptions) -> Codec:
-    """The body is JSON whatever its Content-Type, as in those servers."""
+    """Return the JSON readers and writer. The body is JSON whatever its Content-Type, as in those servers."""
     by_accept(formats.accept, (JSON,))
     return native.json_readers(read), instances.PREDICTIONS
 
@@ -57,14 +57,17 @@ def list_models(replica: Replica, key: ModelKey) -> Reply:
 
 
 def status(replica: Replica, key: ModelKey) -> Reply:
-    """KServe's clients read `ready`, and TensorFlow Serving's `model_version_status`."""
+    """Say whether a model is loaded.
+
+    KServe's clients read `ready`, and TensorFlow Serving's `model_version_status`.
+    """
     name = replica.registry.find(key).name
-    asked = key[1]
-    versions = [
-        {"version": each.version, "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
-        for each in reversed(replica.registry.served(name))
-        if asked in (None, each.version)
-    ]
+    _, wanted_version = key
+    ok = {"error_code": "OK", "error_message": ""}
+    versions = []
+    for model in reversed(replica.registry.served(name)):
+        if wanted_version in (None, model.version):
+            versions.append({"version": model.version, "state": "AVAILABLE", "status": ok})
     return json_reply({"name": name, "ready": True, "model_version_status": versions})
 
 
@@ -81,20 +84,18 @@ ROUTES = [
 ]
 
 
-# Vertex AI, which names a container's two routes in its environment. The bodies are those of `v1`.
-
-
 def vertex_routes() -> list[Route]:
-    found: list[Route] = []
+    """Return the two routes whose paths Vertex AI gives a container in its environment."""
+    routes: list[Route] = []
     if path := _vertex_path("AIP_PREDICT_ROUTE"):
-        found.append(predict_route(path, "Vertex AI: predict with the default model"))
+        routes.append(predict_route(path, "Vertex AI: predict with the default model"))
     if path := _vertex_path("AIP_HEALTH_ROUTE"):
-        found.append(
+        routes.append(
             InfoRoute(
                 path=path, summary="Vertex AI: can it take requests?", answer=catalog.ready, public=True
             )
         )
-    return found
+    return routes
 
 
 def _vertex_path(variable: str) -> str:

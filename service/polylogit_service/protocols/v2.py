@@ -11,13 +11,7 @@ from polylogit.schema.batches import RawRows
 from polylogit_service.codecs import json_matrix
 from polylogit_service.codecs.json_body import JsonShape, read_json, validate
 from polylogit_service.codecs.media import BINARY
-from polylogit_service.codecs.tensors import (
-    DTYPES,
-    InputParameters,
-    InputTensor,
-    PlainContentType,
-    read_tensors,
-)
+from polylogit_service.codecs.tensors import DTYPES, Input, InputParameters, PlainContentType, read_tensors
 from polylogit_service.engine.query import QueryOptions
 from polylogit_service.engine.request import ParserSpeed, Reader, Request, Writer
 from polylogit_service.errors import Unreadable
@@ -26,7 +20,7 @@ from polylogit_service.protocols import v2_tensors
 from polylogit_service.protocols.routes import Codec, Formats, PredictRoute
 from polylogit_service.protocols.v2_tensors import OutputChoice
 
-MAX_CACHED_BYTES = 2048  # of a request without its values
+MAX_CACHED_BYTES = 2048  # a request without its values is cached up to this size
 MAX_QUICK_PICTURES = 256
 
 
@@ -40,8 +34,11 @@ class RequestedOutput(JsonShape):
     parameters: OutputParameters | None = None
 
     def wanted(self, in_binary_by_default: bool) -> OutputChoice:
+        """Return this output with whether it goes in binary, which it may say for itself."""
         in_binary = self.parameters.binary_data if self.parameters else None
-        return OutputChoice(self.name, in_binary_by_default if in_binary is None else in_binary)
+        if in_binary is None:
+            in_binary = in_binary_by_default
+        return OutputChoice(self.name, in_binary)
 
 
 class InferParameters(JsonShape):
@@ -51,7 +48,7 @@ class InferParameters(JsonShape):
 
 class InferRequest(JsonShape):
     id: str | None = None
-    inputs: list[InputTensor] = Field(min_length=1)
+    inputs: list[Input] = Field(min_length=1)
     outputs: list[RequestedOutput] | None = Field(None, max_length=2, description="By default, both.")
     parameters: InferParameters | None = None
 
@@ -60,7 +57,7 @@ class InferRequest(JsonShape):
         return any(tensor.datatype == "BYTES" for tensor in self.inputs)
 
     def is_cheap(self, model: ServedModel) -> bool:
-        """Whether its binary tensors take next to no work in Python: numbers, or a few pictures."""
+        """Return whether its binary tensors take next to no work in Python: numbers, or a few pictures."""
         if not self.has_text:
             return True
         tensor, *others = self.inputs
@@ -70,15 +67,18 @@ class InferRequest(JsonShape):
     @cached_property
     def writer(self) -> Writer:
         by_default = self.parameters is not None and self.parameters.binary_data_output
-        if not self.outputs:
-            return v2_tensors.writer(
-                self.id, [OutputChoice(name, by_default) for name in v2_tensors.OUTPUT_NAMES]
-            )
-        return v2_tensors.writer(self.id, [each.wanted(by_default) for each in self.outputs])
+        if self.outputs:
+            choices = [output.wanted(by_default) for output in self.outputs]
+        else:
+            choices = [OutputChoice(name, by_default) for name in v2_tensors.OUTPUT_NAMES]
+        return v2_tensors.writer(self.id, choices)
 
 
 def codec(formats: Formats, options: QueryOptions) -> Codec:
-    """The body says which outputs are wanted and in what form, so each reader sets the request's writer."""
+    """Return the readers.
+
+    The body says which outputs are wanted and how, so each reader sets the request's writer.
+    """
     given = formats.json_length
     if given is None:
         matrix = Reader(_read_json_matrix, ParserSpeed.BUFFER, needs_all_numbers=True)
@@ -97,7 +97,7 @@ def codec(formats: Formats, options: QueryOptions) -> Codec:
 
 
 def _read(json_length: int | None, request: Request) -> RawRows:
-    """The general reader. Whatever follows the JSON is binary tensors."""
+    """Read any valid body. Whatever follows the JSON is binary tensors."""
     body = request.body
     if json_length is not None and json_length > len(body):
         raise Unreadable(
@@ -122,16 +122,21 @@ def rows_of(request: Request, infer_request: InferRequest, binary: memoryview) -
 
 
 def _read_numbers(json_length: int, request: Request) -> RawRows | None:
-    """The fast way, for binary tensors with no text among them."""
+    """Read binary tensors with no text among them the fast way, or return None."""
     body = request.body
-    infer_request = _request_without_values(body[:json_length]) if json_length <= len(body) else None
+    if json_length > len(body):
+        return None
+    infer_request = _request_without_values(body[:json_length])
     if infer_request is None or not infer_request.is_cheap(request.model):
         return None
     return _rows(request, infer_request, memoryview(body)[json_length:])
 
 
 def _request_without_values(text: bytes) -> InferRequest | None:
-    """A short, valid request that holds no values. A client sends the same one over and over."""
+    """Parse a short, valid request that holds no values, or return None.
+
+    A client sends the same one over and over.
+    """
     return _cached_request(text) if len(text) <= MAX_CACHED_BYTES else None
 
 
@@ -145,7 +150,10 @@ def _cached_request(text: bytes) -> InferRequest | None:
 
 
 def _read_json_matrix(request: Request) -> RawRows | None:
-    """The fast way, for one matrix of floats: cut its numbers out, and read them straight into a buffer."""
+    """Read one matrix of floats the fast way, or return None.
+
+    Its numbers are cut out, and parsed into a buffer.
+    """
     body = request.body
     schema = request.model.schema
     start = body.find(b"[", body.find(b'"data"'))
@@ -155,7 +163,9 @@ def _read_json_matrix(request: Request) -> RawRows | None:
     brace = body.find(b"}", start)
     quote = body.find(b'"', start, brace)
     stop = body.rfind(b"]", start, brace if quote < 0 else quote) + 1
-    infer_request = _request_without_values(b"%b[]%b" % (body[:start], body[stop:])) if stop else None
+    if not stop:
+        return None
+    infer_request = _request_without_values(b"%b[]%b" % (body[:start], body[stop:]))
     if infer_request is None or len(infer_request.inputs) != 1:
         return None
     tensor = infer_request.inputs[0]
@@ -173,27 +183,27 @@ def _read_json_matrix(request: Request) -> RawRows | None:
 
 
 def _read_raw_tensor(request: Request) -> RawRows:
-    """A body with no JSON is the model's only input, as its metadata describes it."""
+    """Read a body with no JSON as the model's only input, in the type and shape of its metadata."""
     described = v2_tensors.describe_inputs(request.model)
     if len(described) > 1 or described[0]["datatype"] == "BYTES":
         raise Unreadable("Inference-Header-Content-Length can be 0 only for a model with one numeric input")
-    name, datatype, (_, width) = described[0].values()
+    name = described[0]["name"]
+    datatype = described[0]["datatype"]
+    _, width = described[0]["shape"]
     size = len(request.body)
     row_bytes = width * DTYPES[datatype].itemsize
     if size % row_bytes:
         raise Unreadable(f"the tensor is truncated: a row takes {row_bytes} bytes, and the body has {size}")
     parameters = InputParameters(binary_data_size=size)
-    tensor = InputTensor(
-        name=name, datatype=datatype, shape=[size // row_bytes, width], parameters=parameters
-    )
+    tensor = Input(name=name, datatype=datatype, shape=[size // row_bytes, width], parameters=parameters)
     infer_request = InferRequest(inputs=[tensor], parameters=InferParameters(binary_data_output=True))
     return _rows(request, infer_request, memoryview(request.body))
 
 
-ROUTES = [
-    PredictRoute(
-        path=f"/v2/models/{model}/infer",
-        summary=f"Open Inference Protocol: infer with {which}",
+def _route(path: str, summary: str) -> PredictRoute:
+    return PredictRoute(
+        path=path,
+        summary=f"Open Inference Protocol: {summary}",
         codec=codec,
         request_shape=InferRequest,
         reply_shape=v2_tensors.InferReply,
@@ -201,5 +211,9 @@ ROUTES = [
         produces=(BINARY,),
         example=v2_tensors.example,
     )
-    for model, which in (("{name}", "the highest version"), ("{name}/versions/{version}", "one version"))
+
+
+ROUTES = [
+    _route("/v2/models/{name}/infer", "infer with the live version, or its canary"),
+    _route("/v2/models/{name}/versions/{version}/infer", "infer with one version"),
 ]

@@ -15,16 +15,15 @@ from polylogit_service.protocols.routes import InfoRoute, Replica
 PLATFORM = "onnx_onnxv1"
 VERSION = version("polylogit")
 
+_EXTENSIONS = ["binary_tensor_data", "model_configuration"]
+
 
 def server(replica: Replica, key: ModelKey) -> Reply:
     return json_reply({"name": "polylogit", "version": VERSION, "extensions": _EXTENSIONS})
 
 
-_EXTENSIONS = ["binary_tensor_data", "model_configuration"]
-
-
 def live(replica: Replica, key: ModelKey) -> Reply:
-    """Both keys, here and in `ready`, since the specification and KServe's client disagree on which."""
+    """Answer with both `live` and `ready`, since the specification and KServe's client disagree."""
     catalog.live(replica, key)
     return json_reply({"live": True, "ready": replica.ready})
 
@@ -65,19 +64,18 @@ def config(replica: Replica, key: ModelKey) -> Reply:
 
 
 def _configured(tensor: dict[str, Any]) -> dict[str, Any]:
-    """Triton's configuration has its own names for the types, and leaves out the batch's dimension."""
+    """Describe a tensor as Triton's configuration does: by its type names, and with no batch dimension."""
     data_type = f"TYPE_{tensor['datatype'].replace('BYTES', 'STRING')}"
     return {"name": tensor["name"], "data_type": data_type, "dims": tensor["shape"][1:]}
 
 
 def index(replica: Replica, key: ModelKey) -> Reply:
-    return json_reply(
-        [
-            {"name": name, "version": number} | _state(entry, replica.registry.rollout(name))
-            for name, versions in replica.registry.entries.items()
-            for number, entry in versions.items()
-        ]
-    )
+    registry = replica.registry
+    models = []
+    for name, versions in registry.entries.items():
+        for number, entry in versions.items():
+            models.append({"name": name, "version": number} | _state(entry, registry.rollout(name)))
+    return json_reply(models)
 
 
 def _state(entry: VersionEntry, rollout: Rollout) -> dict[str, str]:
@@ -95,13 +93,10 @@ ROUTES = [
     _route("/health/live", "is the process alive?", answer=live, public=True),
     _route("/health/ready", "can it take requests?", answer=ready, public=True),
     _route("/repository/index", "list every version", answer=index, method="POST"),
-    *(
-        _route(f"/models/{model}{ending}", summary.format(which), answer=answer)
-        for model, which in (("{name}", "a model"), ("{name}/versions/{version}", "one version"))
-        for ending, summary, answer in (
-            ("", "describe {}", metadata),
-            ("/ready", "is {} loaded?", model_ready),
-            ("/config", "the configuration of {}", config),
-        )
-    ),
+    _route("/models/{name}", "describe a model", answer=metadata),
+    _route("/models/{name}/ready", "is a model loaded?", answer=model_ready),
+    _route("/models/{name}/config", "the configuration of a model", answer=config),
+    _route("/models/{name}/versions/{version}", "describe one version", answer=metadata),
+    _route("/models/{name}/versions/{version}/ready", "is one version loaded?", answer=model_ready),
+    _route("/models/{name}/versions/{version}/config", "the configuration of one version", answer=config),
 ]

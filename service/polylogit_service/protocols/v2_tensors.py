@@ -1,4 +1,8 @@
-"""A model's columns and classes as the named tensors of the Open Inference Protocol."""
+"""A model's inputs and outputs as the named tensors of the Open Inference Protocol.
+
+This describes them, turns input tensors into rows, and writes a result as output tensors, in JSON or as
+bytes.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,7 +19,7 @@ from polylogit.schema.schema import Schema
 from polylogit.values.table import Array
 from polylogit_service.codecs.json_body import JsonShape, json_reply
 from polylogit_service.codecs.media import BINARY, content_type_header
-from polylogit_service.codecs.tensors import InputTensor, to_bytes
+from polylogit_service.codecs.tensors import Input, to_bytes
 from polylogit_service.engine.request import Reply, Writer, one_by_one
 from polylogit_service.engine.result import Result, to_json
 from polylogit_service.models.served_model import ServedModel
@@ -26,19 +30,22 @@ from polylogit_service.reply_size import BINARY_PROBABILITY, TEXT_PROBABILITY
 
 _LABEL_DATATYPES = {bool: "BOOL", int: "INT64", float: "FP64", str: "BYTES"}
 
+OUTPUT_NAMES = ("probabilities", "label")
+
 
 def describe_inputs(model: ServedModel) -> list[dict[str, Any]]:
-    """One matrix for a model of numbers, and otherwise one tensor for each column that it uses."""
+    """Describe one matrix for a model of numbers, and otherwise one tensor for each column that it uses."""
     schema = model.schema
     number = "FP64" if model.predictor.needs_float64 else "FP32"
     if schema.is_picture:
         return [_describe_tensor(IMAGE, "BYTES", 1)]
     if schema.takes_matrix:
         return [_describe_tensor(FEATURES, number, schema.row_width)]
-    return [
-        _describe_tensor(field.name, number if field.is_numeric else "BYTES", field.size)
-        for field in schema.used
-    ]
+    tensors = []
+    for field in schema.used:
+        datatype = number if field.is_numeric else "BYTES"
+        tensors.append(_describe_tensor(field.name, datatype, field.size))
+    return tensors
 
 
 def describe_outputs(model: ServedModel) -> list[dict[str, Any]]:
@@ -53,42 +60,47 @@ def label_datatype(model: ServedModel) -> str:
 
 
 def example(model: ServedModel) -> object:
+    """Return a valid request with one row, for OpenAPI."""
     schema = model.schema
     tensors = describe_inputs(model)
     record = schema.example()
     if schema.takes_matrix:
         record = {FEATURES: [field.example or 0 for field in schema.fields_in_order]}
     if schema.is_picture:
-        parameters = {"content_type": "base64"}
-        return {
-            "inputs": [tensors[0] | {"shape": [1, 1], "parameters": parameters, "data": [record[IMAGE][B64]]}]
-        }
-    cells = [record[tensor["name"]] for tensor in tensors]
-    return {
-        "inputs": [
-            tensor | {"shape": [1, tensor["shape"][1]], "data": cell if isinstance(cell, list) else [cell]}
-            for tensor, cell in zip(tensors, cells, strict=True)
-        ]
-    }
+        picture = tensors[0]
+        picture["shape"] = [1, 1]
+        picture["parameters"] = {"content_type": "base64"}
+        picture["data"] = [record[IMAGE][B64]]
+        return {"inputs": [picture]}
+    for tensor in tensors:
+        cell = record[tensor["name"]]
+        tensor["shape"][0] = 1
+        tensor["data"] = cell if isinstance(cell, list) else [cell]
+    return {"inputs": tensors}
 
 
 def is_matrix_name(schema: Schema, name: str) -> bool:
-    """Whether a sole input holds whole rows. Clients call it `input-0`, or whatever they like."""
+    """Return whether a sole input of this name holds whole rows.
+
+    Clients call it `input-0`, or whatever they like.
+    """
     return name == FEATURES or not schema.locate({name})
 
 
-def as_rows(schema: Schema, tensors: list[InputTensor], arrays: list[Array]) -> RawRows:
+def as_rows(schema: Schema, tensors: list[Input], arrays: list[Array]) -> RawRows:
+    """Return a request's tensors as rows. `arrays` has each tensor's values."""
     if schema.picture and len(tensors) == 1 and tensors[0].datatype != "BOOL":
         return _pictures(schema, tensors[0], arrays[0])
     if len(tensors) > 1 or not is_matrix_name(schema, tensors[0].name):
         return _columns(schema, tensors, arrays)
     if schema.sole_field and not schema.takes_matrix:  # text, say: the input is that one column
-        return _columns(schema, [tensors[0].model_copy(update={"name": schema.sole_field.name})], arrays)
+        renamed = tensors[0].model_copy(update={"name": schema.sole_field.name})
+        return _columns(schema, [renamed], arrays)
     return _rows(schema, tensors[0], arrays[0])
 
 
-def _pictures(schema: Schema, tensor: InputTensor, array: Array) -> RawRows:
-    """A sole input, by whatever name, holds the pictures' files or their pixels."""
+def _pictures(schema: Schema, tensor: Input, array: Array) -> RawRows:
+    """Read a sole input, by whatever name, as the pictures' files or their pixels."""
     if tensor.datatype != "BYTES":
         return _rows(schema, tensor, array)
     if array.size != len(array):
@@ -96,7 +108,7 @@ def _pictures(schema: Schema, tensor: InputTensor, array: Array) -> RawRows:
     return Pictures(array.ravel().tolist())
 
 
-def _rows(schema: Schema, tensor: InputTensor, array: Array) -> RawRows:
+def _rows(schema: Schema, tensor: Input, array: Array) -> RawRows:
     if tensor.datatype in ("BYTES", "BOOL") and any(field.is_numeric for field in schema.used):
         remedy = "use FP32" if schema.takes_matrix else "send one input for each column"
         raise DataError(
@@ -106,10 +118,12 @@ def _rows(schema: Schema, tensor: InputTensor, array: Array) -> RawRows:
         raise DataError(f"the shape of {tensor} must be [rows, columns], not {tensor.shape}")
     if array.ndim != 2:
         array = schema.flattened(array)
-    return array if array.dtype.kind in "iuf" or not array.size else list(array.tolist())
+    if array.dtype.kind in "iuf" or not array.size:
+        return array
+    return list(array.tolist())
 
 
-def _columns(schema: Schema, tensors: list[InputTensor], arrays: list[Array]) -> RawRows:
+def _columns(schema: Schema, tensors: list[Input], arrays: list[Array]) -> RawRows:
     located = schema.locate({tensor.name for tensor in tensors})
     columns: dict[str, Any] = {}
     for tensor, array in zip(tensors, arrays, strict=True):
@@ -131,12 +145,7 @@ def _describe_tensor(name: str, datatype: str, *row_shape: int) -> dict[str, Any
     return {"name": name, "datatype": datatype, "shape": [-1, *row_shape]}
 
 
-# A result as the output tensors of the Open Inference Protocol, in JSON or as bytes.
-
-OUTPUT_NAMES = ("probabilities", "label")
-
-
-class OutputTensor(JsonShape):
+class Output(JsonShape):
     name: str
     datatype: str
     shape: list[int]
@@ -147,7 +156,7 @@ class InferReply(JsonShape):
     model_name: str
     model_version: str
     id: str | None = None
-    outputs: list[OutputTensor]
+    outputs: list[Output]
     output_parameters: dict[str, str] | None = Field(
         None, description="`warnings` and what options add, as JSON."
     )
@@ -159,21 +168,22 @@ class OutputChoice(NamedTuple):
 
 
 def writer(echoed_id: str | None, wanted: Sequence[OutputChoice]) -> Writer:
-    sizes = [
-        BINARY_PROBABILITY if each.in_binary else TEXT_PROBABILITY for each in wanted if each.name != "label"
-    ]
-    return Writer(partial(one_by_one, partial(_write, echoed_id, wanted)), sum(sizes))
+    probability_bytes = 0
+    for output in wanted:
+        if output.name != "label":
+            probability_bytes += BINARY_PROBABILITY if output.in_binary else TEXT_PROBABILITY
+    return Writer(partial(one_by_one, partial(_write, echoed_id, wanted)), probability_bytes)
 
 
 def output_tensor(name: str, result: Result) -> tuple[str, tuple[int, ...], Any]:
-    """An output's datatype, its shape, and its values in a row."""
+    """Return an output's datatype, its shape and its flat values."""
     if name == "label":
         return label_datatype(result.model), result.chosen.shape, result.labels
     return "FP32", result.probabilities.shape, result.probabilities.ravel()
 
 
 def output_parameters(result: Result) -> dict[str, str]:
-    """Each is JSON, since the protocol's parameters hold no lists or objects."""
+    """Return the warnings and extras as JSON texts, since parameters hold no lists or objects."""
     return {key: to_json(value).decode() for key, value in additions(result).items()}
 
 
@@ -199,9 +209,8 @@ def _write(echoed_id: str | None, wanted: Sequence[OutputChoice], result: Result
     reply = json_reply(document)
     if not binary:
         return reply
-    return Reply(
-        b"".join([reply.body, *binary]), (*content_type_header(BINARY), (JSON_LENGTH, str(len(reply.body))))
-    )
+    headers = (*content_type_header(BINARY), (JSON_LENGTH, str(len(reply.body))))
+    return Reply(b"".join([reply.body, *binary]), headers)
 
 
 IN_JSON = writer(None, [OutputChoice(name, in_binary=False) for name in OUTPUT_NAMES])

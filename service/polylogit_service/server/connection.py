@@ -1,4 +1,4 @@
-"""uvicorn's HTTP connection, with the limits that it lacks, and an end that loses no reply."""
+"""uvicorn's HTTP connection, with the limits that it lacks, and a lingering close that loses no reply."""
 
 import asyncio
 import socket
@@ -16,9 +16,12 @@ from polylogit_service.errors import Refusal, Unreadable
 from polylogit_service.http.responses import status_and_reply
 from polylogit_service.http.service import Service
 
-LINGER_SECONDS = 2  # of silence, after which a closed connection is let go
-# A client that has ended its input is asked this often whether it still waits. A quick reply comes sooner.
+LINGER_SECONDS = 2  # a lingering connection is closed after this much silence
+# A client that has ended its input is probed this often, to see whether it still waits. A quick reply comes
+# sooner.
 PROBE_SECONDS = 0.05
+
+_FIRST_BYTE = b"H"  # of every response
 
 
 def render(headers: Headers) -> bytes:
@@ -38,7 +41,10 @@ class _Flow(FlowControl):
 
 
 class Connection(HttpToolsProtocol):
-    """The worker calls `sweep` on every connection in turn, which is far cheaper than a timer per request."""
+    """One client's connection, served by uvicorn's parser and the ASGI app.
+
+    The worker calls `sweep` on every connection in turn, which is far cheaper than a timer per request.
+    """
 
     transport: "LingeringTransport"  # type: ignore[assignment]
 
@@ -48,7 +54,7 @@ class Connection(HttpToolsProtocol):
         self.receiving = False  # whether uvicorn's parser is part of the way through a request
         self.since = monotonic()  # when the present wait began
         self.hanging_up = False  # whether no more requests will be read
-        self._closing_error: Refusal | None = None  # why, if the client is to be told
+        self._closing_error: Refusal | None = None  # why not, if the client is to be told
         self._last_received = 0.0  # while lingering
         self._unparsed = 0  # bytes since the parser last got anywhere
         # The request being answered. uvicorn's own `cycle` is the last one read, pipelined or not.
@@ -60,7 +66,7 @@ class Connection(HttpToolsProtocol):
 
     @property
     def response_has_begun(self) -> bool:
-        """Of the request that it is `answering`."""
+        """Whether the response to the current request has begun."""
         return self._active is not None and self._active.response_started
 
     def is_receiving(self) -> bool:
@@ -88,7 +94,7 @@ class Connection(HttpToolsProtocol):
             self.hang_up(self.service.validator.too_large())
 
     def eof_received(self) -> bool:  # type: ignore[override]
-        """A client may end its input and still wait for its replies. True keeps the connection open."""
+        """Return True to stay open, since a client may end its input and still wait for its replies."""
         transport = self.transport
         transport.input_ended = True
         if transport.lingers or transport.is_encrypted:
@@ -109,30 +115,29 @@ class Connection(HttpToolsProtocol):
         self._probe_later()
 
     def _parse(self, data: bytes) -> bytes:
-        """Feed the parser, and give what it must read again.
+        """Feed the parser, and return what it must read again.
 
-        Java's HTTP client and `curl --http2` offer an upgrade along with a body, which the parser then
-        skips. To decline the offer, the request is read again without it.
+        Java's HTTP client and `curl --http2` offer an upgrade along with a body, which the parser then skips.
+        To decline the offer, the request is read again without it.
         """
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as offer:
-            method, version = self.parser.get_method(), self.parser.get_http_version().encode()
-            if method != b"CONNECT":
-                self.parser = httptools.HttpRequestParser(self)
-                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does
-                fields = b"".join(b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade")
-                return b"%b %b HTTP/%b\r\n%b\r\n%b" % (
-                    method,
-                    self.url,
-                    version,
-                    fields,
-                    data[offer.args[0] :],
-                )
+            if self.parser.get_method() != b"CONNECT":
+                return self._decline_upgrade(rest=data[offer.args[0] :])
             self.hang_up(Unreadable("this server is not a proxy"))
         except httptools.HttpParserError:
             self.hang_up(Unreadable("the request is not valid HTTP"))
         return b""
+
+    def _decline_upgrade(self, rest: bytes) -> bytes:
+        """Start a new parser, and return the request without its Upgrade header, followed by `rest`."""
+        method = self.parser.get_method()
+        version = self.parser.get_http_version().encode()
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does
+        fields = b"".join(b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade")
+        return b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, self.url, version, fields, rest)
 
     def _should_upgrade(self) -> bool:
         """This keeps uvicorn from starting on a request that `_parse` will read again."""
@@ -198,17 +203,20 @@ class Connection(HttpToolsProtocol):
             return
         self.hanging_up = True
         self._closing_error = refusal
-        broken = self.cycle
-        if self.receiving and broken is not None and broken.scope is self.scope:  # its headers were whole
-            if broken is not self._active:
+        unfinished = self.cycle
+        if (
+            self.receiving and unfinished is not None and unfinished.scope is self.scope
+        ):  # its headers were whole
+            if unfinished is not self._active:
                 self.pipeline.popleft()
-            elif broken.response_started:
+            elif unfinished.response_started:
                 self._closing_error = None
             else:
                 self._disconnect_app()
         self.close_if_done()
 
     def close_if_done(self) -> None:
+        """After `hang_up`, send any error and close, unless a request is still being answered."""
         if not self.hanging_up or self.answering:
             return
         if self._closing_error:
@@ -229,13 +237,8 @@ def cut_short() -> Unreadable:
     return Unreadable("the request ended before all of it had come; check its Content-Length")
 
 
-# A connection's transport, with the two things that it takes for every reply to reach its client.
-
-_FIRST_BYTE = b"H"  # of every response
-
-
 class LingeringTransport:
-    """Stands in for the transport, for uvicorn too.
+    """Wraps the connection's transport, for uvicorn too, so that every reply reaches its client.
 
     Closing a socket that has unread input resets the connection, and the client loses what it has not read
     yet. So `close` only stops the writing. The connection then lingers, and drops its input, until the client
@@ -255,7 +258,7 @@ class LingeringTransport:
 
     @property
     def is_encrypted(self) -> bool:
-        """TLS cannot close one direction alone."""
+        """Whether it has TLS, which cannot close one direction alone."""
         return not self._transport.can_write_eof()
 
     def is_closing(self) -> bool:
@@ -282,7 +285,7 @@ class LingeringTransport:
                 self._transport.write_eof()
 
     def forget_connection(self) -> None:
-        """Once it is lost. The two refer to each other, and a busy worker seldom collects such circles."""
+        """Break the reference cycle with a lost connection, since a busy worker seldom collects cycles."""
         self._is_receiving = lambda: False
 
     def pause_reading(self) -> None:
@@ -294,9 +297,9 @@ class LingeringTransport:
             self._transport.resume_reading()
 
     def client_has_gone(self) -> bool:
-        """For a client that has ended its input, and is owed a response that has not begun.
+        """Probe a client that has ended its input, and is owed a response that has not begun.
 
-        Only a write tells one that waits from one that has closed, which answers it with a reset. So the
+        Only a write tells a client that waits from one that has closed, which answers with a reset. So the
         response's first byte is sent ahead, and the reset is seen by a later call.
         """
         if not self._sent_first_byte:

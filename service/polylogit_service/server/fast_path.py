@@ -35,7 +35,7 @@ UNPACED_BYTES = 2 << 20
 def _preamble(
     status: int, headers: Headers, closes: bool, varies: bool, version: str = "", digest: str = ""
 ) -> bytes:
-    """What many replies start with, up to the digits of their length."""
+    """Return the start of a response, which many share, up to the digits of its length."""
     if digest:
         headers += model_headers(version, digest)
     if varies:
@@ -46,9 +46,11 @@ def _preamble(
 
 
 class FastConnection(Connection):
-    """It is idle while it has no `_request`. With one, it is receiving the body (`_partial`), sending a
-    large reply (`_sending`), or else waiting for the outcome. With none, it may still be dropping the
-    `_missing` bytes of a body that it has refused.
+    """A connection that serves plain requests itself, and leaves the others to `Connection`.
+
+    It is idle while it has no `_request`. With one, it is receiving the body (`_partial`), sending a large
+    reply (`_sending`), or else waiting for the outcome. With none, it may still be dropping the `_missing`
+    bytes of a body that it has refused.
     """
 
     def __init__(self, service: Service, parser: HeaderParser, **uvicorn_arguments: Any) -> None:
@@ -57,7 +59,7 @@ class FastConnection(Connection):
         self._admission = service.admission
         self._tracer = service.tracer
         self._varies = bool(service.settings.cors_origin)
-        # Of the request in hand.
+        # The rest describe the current request.
         self._target: Target
         self._closes = False
         self._length = 0
@@ -75,7 +77,9 @@ class FastConnection(Connection):
 
     @property
     def response_has_begun(self) -> bool:
-        return super().response_has_begun if self._request is None else self._sending is not None
+        if self._request is None:
+            return super().response_has_begun
+        return self._sending is not None
 
     def is_receiving(self) -> bool:
         return self.receiving or self._missing > 0
@@ -93,7 +97,7 @@ class FastConnection(Connection):
         target, self._closes, start, length, request_id, routing_key, traceparent = parsed
         body = data[start:]
         missing = length - len(body)
-        if missing < 0:
+        if missing < 0:  # the packet holds the start of another request too
             return super().data_received(data)
 
         service = self.service
@@ -120,7 +124,7 @@ class FastConnection(Connection):
         return None
 
     def _continue(self, data: bytes) -> None:
-        """More has come: the rest of a body, which is dropped if it has been refused, or the next request."""
+        """Take the rest of a body, or drop it if it was refused. Keep any next request for later."""
         piece = data[: self._missing]
         following = data[self._missing :]
         self._missing -= len(piece)
@@ -154,6 +158,7 @@ class FastConnection(Connection):
         self._respond(error)
 
     def _respond(self, outcome: Outcome) -> None:
+        """Write the response, or the first slice of a large one, and count the request."""
         # uvicorn sets `deadline` when the server starts to drain.
         closes = self._closes or self.deadline != inf
         if isinstance(outcome, Reply):
@@ -192,7 +197,7 @@ class FastConnection(Connection):
             self._finish(closes)
 
     async def _send_the_rest(self, body: bytes, closes: bool) -> None:
-        """`sweep` cuts off a client that stops reading."""
+        """Write a large reply as the client reads it. `sweep` cuts off a client that stops reading."""
         for piece in islice(slices(body), 1, None):
             await self.flow.drain()
             self.transport.write(piece)
@@ -202,6 +207,7 @@ class FastConnection(Connection):
         self._finish(closes)
 
     def _finish(self, closes: bool) -> None:
+        """Release the request, and then close the connection or go on to any pipelined request."""
         if self._request is not None:
             self._admission.release(self._request)
             self._request = None

@@ -13,14 +13,14 @@ from polylogit_service.server.listener import listen, max_connections
 
 # What a connection may send before the app has read it, and so before the buffer budget has counted it.
 WINDOW_BYTES = 1 << 20
-MAX_CALLS_PER_CONNECTION = 100  # at once. Its client keeps further ones back
-# For calls that are on their way to arrive, and then for the GOAWAY to be written.
+MAX_CALLS_PER_CONNECTION = 100  # at once. The client keeps further ones back
+# At a drain, the time for calls that are on their way to arrive, and then for the GOAWAY to be written.
 ARRIVAL_SECONDS = 0.25
 GOAWAY_SECONDS = 0.05
 
 
 def require_grpc() -> None:
-    """Before any model is loaded."""
+    """Refuse to start without the grpc extra. This is checked before any model is loaded."""
     try:
         import h2corn  # noqa: F401
     except ImportError:
@@ -81,7 +81,7 @@ class GrpcServer:
 
     @property
     def is_serving(self) -> bool:
-        """Until the last call after `close` has ended."""
+        """True until the last call after `close` has ended."""
         return not self._serving.done()
 
     async def close(self) -> None:
@@ -101,7 +101,7 @@ class GrpcServer:
 
 @contextmanager
 def _batch_scheduling() -> Iterator[None]:
-    """Those that start meanwhile take no core from another thread when they wake, as Linux allows.
+    """Give the threads that start in this block Linux's batch policy, so that they preempt no others.
 
     Where h2corn's thread shares the loop's core, it would otherwise interrupt the loop for every reply. That
     costs a fifth of the rate.
@@ -115,7 +115,7 @@ def _batch_scheduling() -> Iterator[None]:
 
 
 def _close_port(sock: socket.socket) -> None:
-    """With h2corn's copies of the socket, each of which becomes one that no client knows of.
+    """Close the port, by replacing each of h2corn's copies of the socket with one that no client knows of.
 
     h2corn would keep them open until its last call has ended. A client that has been told to go would then
     connect again, wait unaccepted, and be cut off.

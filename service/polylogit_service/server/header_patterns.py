@@ -39,6 +39,7 @@ _OWN_VALUES = {
     ROUTING_KEY: r" ?(?P<key>[!-~]++)",
     TRACEPARENT: r" ?(?P<trace>[!-~]++)",
 }
+# Groups that never match, for the fields that a layout lacks, so that every pattern has the same groups.
 _ABSENT = {REQUEST_ID: r"(?P<id>(?!))?", ROUTING_KEY: r"(?P<key>(?!))?", TRACEPARENT: r"(?P<trace>(?!))?"}
 
 # A request's target and whether it closes its connection; then where its body starts, the body's length, its
@@ -50,6 +51,8 @@ LayoutKey = tuple[str, tuple[tuple[str, str | None], ...]]
 
 @dataclass(frozen=True, slots=True)
 class HeaderLayout:
+    """A compiled layout of headers, with what all its requests share."""
+
     pattern: re.Pattern[bytes]
     max_bytes: int
     target: Target
@@ -57,7 +60,10 @@ class HeaderLayout:
 
 
 class HeaderParser:
-    """One for all of a worker's connections, since a proxy sends any client's request on any of them."""
+    """Reads headers for the fast path.
+
+    All of a worker's connections share one, as a proxy may use any of them.
+    """
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -67,7 +73,10 @@ class HeaderParser:
         self._compiled = lru_cache(maxsize=MAX_LAYOUTS)(_compile)
 
     def read(self, data: bytes) -> Parsed | None:
-        """None, unless the data starts with whole, plain headers that the service accepts."""
+        """Parse the headers at the start of the data.
+
+        Return None unless they are whole, plain and accepted.
+        """
         layout = self._last
         match = layout and layout.pattern.match(data, 0, layout.max_bytes)
         if not (layout and match):
@@ -81,17 +90,19 @@ class HeaderParser:
         return layout.target, layout.closes, match.end(), int(length), request_id, routing_key, traceparent
 
     def _parse(self, text: bytes) -> Parsed | None:
+        """Parse and validate headers that match no compiled layout."""
         service = self._service
         match = _HEADERS.fullmatch(text.decode("latin-1"))
         if not match:
             return None
-        path, _, query = match[2].partition("?")
-        lines = [line.partition(":") for line in match[3].splitlines()]
+        method, url, field_lines = match.groups()
+        path, _, query = url.partition("?")
+        lines = [line.partition(":") for line in field_lines.splitlines()]
         fields = [(name.lower(), value.strip()) for name, _, value in lines]
         if not _FOR_THE_APP.isdisjoint(name for name, _ in fields):
             return None
         root = service.settings.root_path
-        headers = service.validator.read(match[1], unquote(path), query, fields, version="1.1", root=root)
+        headers = service.validator.read(method, unquote(path), query, fields, version="1.1", root=root)
         connection = headers.fields.get("connection", "keep-alive").lower()
         if not _is_plain(headers) or connection not in ("keep-alive", "close"):
             return None
@@ -108,7 +119,7 @@ class HeaderParser:
     def _learn(
         self, request_line: bytes, lines: list[tuple[str, str, str]], headers: RequestHeaders, closes: bool
     ) -> None:
-        """Compiling takes as long as twenty requests, so a layout that comes only once is not worth it."""
+        """Compile a layout the second time that it comes. Compiling takes as long as twenty requests do."""
         shared = headers.fields.keys() - _OWN_VALUES.keys()
         fields = tuple((name, value if name.lower() in shared else None) for name, _, value in lines)
         key = request_line.decode(), fields
@@ -130,6 +141,7 @@ class HeaderParser:
 
 
 def _is_plain(headers: RequestHeaders) -> bool:
+    """Return whether the fast path can serve the route, and the Content-Length is written plainly."""
     route = headers.target.route
     if route is None or isinstance(route, FeedbackRoute):
         return False
@@ -139,14 +151,15 @@ def _is_plain(headers: RequestHeaders) -> bool:
 
 
 def _compile(key: LayoutKey) -> re.Pattern[bytes] | None:
-    """None, if one of a request's own fields comes twice, since the values must then be joined."""
+    """Return a layout's pattern, or None if a per-request field comes twice and must be joined."""
     request_line, fields = key
     names = [name.lower() for name, _ in fields]
     if any(names.count(name) > 1 for name in _OWN_VALUES):
         return None
     lines = [re.escape(request_line)]
     for name, shared in fields:
-        value = _OWN_VALUES.get(name.lower(), _UNREAD_VALUE) if shared is None else re.escape(shared)
-        lines.append(f"{re.escape(name)}:{value}")
+        own = _OWN_VALUES.get(name.lower(), _UNREAD_VALUE)
+        pattern = own if shared is None else re.escape(shared)
+        lines.append(f"{re.escape(name)}:{pattern}")
     absent = "".join(group for name, group in _ABSENT.items() if name not in names)
     return re.compile(("\r\n".join(lines) + "\r\n\r\n" + absent).encode())

@@ -29,7 +29,7 @@ LOG_INTERVAL_SECONDS = 10  # between log lines, while it cannot accept
 
 
 class Sockets(NamedTuple):
-    """The server's own. They refuse connections until the first worker is ready and listens."""
+    """The server's bound sockets. They refuse connections until the first worker is ready and listens."""
 
     http: socket.socket
     grpc: socket.socket | None
@@ -41,14 +41,15 @@ class Sockets(NamedTuple):
 
 def bind(settings: Settings) -> Sockets:
     http = _bind(settings.host, settings.port)
-    return Sockets(http, None if settings.grpc_port is None else _bind(settings.host, settings.grpc_port))
+    if settings.grpc_port is None:
+        return Sockets(http, None)
+    return Sockets(http, _bind(settings.host, settings.grpc_port))
 
 
 def _bind(host: str, port: int) -> socket.socket:
+    wanted_family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        family, kind, _, _, address = socket.getaddrinfo(
-            host, port, socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM
-        )[0]
+        family, kind, _, _, address = socket.getaddrinfo(host, port, wanted_family, socket.SOCK_STREAM)[0]
         sock = socket.socket(family, kind)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         sock.bind(address)
@@ -66,7 +67,7 @@ def listen(sock: socket.socket) -> None:
 
 
 def max_connections(settings: Settings) -> int:
-    """For each of a worker's ports."""
+    """Return how many connections each of a worker's ports may have, by the limit on open files."""
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if descriptors == resource.RLIM_INFINITY:
         descriptors = sys.maxsize
@@ -98,6 +99,8 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
 
 
 class Listener:
+    """Accepts a worker's HTTP connections, several in each round of the loop."""
+
     def __init__(
         self,
         sock: socket.socket,
@@ -126,10 +129,11 @@ class Listener:
 
     def _resume(self) -> None:
         if self._socket.fileno() >= 0:
-            # A worker with few connections takes one at a time, which shares a burst among the workers.
-            self._loop.add_reader(
-                self._socket.fileno(), lambda: self._accept(1 + len(self._connections) // 4)
-            )
+            self._loop.add_reader(self._socket.fileno(), self._on_readable)
+
+    def _on_readable(self) -> None:
+        # A worker with few connections takes one at a time, which shares a burst among the workers.
+        self._accept(1 + len(self._connections) // 4)
 
     def _accept(self, limit: int) -> None:
         for _ in range(limit):
@@ -147,7 +151,7 @@ class Listener:
             task.add_done_callback(self.opening.discard)
 
     def _pause(self, reason: str | None) -> None:
-        """New connections wait in the kernel's backlog meanwhile."""
+        """Stop accepting for a moment. New connections wait in the kernel's backlog meanwhile."""
         if monotonic() - self._last_logged > LOG_INTERVAL_SECONDS:
             self._last_logged = monotonic()
             log("cannot accept connections for now", logging.ERROR, reason=reason)

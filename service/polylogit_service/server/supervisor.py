@@ -48,7 +48,8 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
         sockets = stack.enter_context(closing(bind(settings)))
         store = stack.enter_context(open_store(settings))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        url = f"{'https' if settings.tls_cert else 'http'}://{host}:{sockets.http.getsockname()[1]}"
+        scheme = "https" if settings.tls_cert else "http"
+        url = f"{scheme}://{host}:{sockets.http.getsockname()[1]}"
         addresses: dict[str, Any] = {"url": url}
         if sockets.grpc:
             addresses["grpc"] = f"{host}:{sockets.grpc.getsockname()[1]}"
@@ -67,7 +68,10 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
 
 
 def _shared_folder(stack: ExitStack) -> Path:
-    """In memory, since a read-only container has no /tmp. Copies of models go to disk if there is one."""
+    """Make the folder that the workers share.
+
+    It is in memory, since a read-only container has no /tmp. Copies of models go to disk if there is one.
+    """
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     folder = stack.enter_context(scratch_folder(memory))
     with suppress(OSError):
@@ -76,10 +80,11 @@ def _shared_folder(stack: ExitStack) -> Path:
 
 
 def _process_context(settings: Settings) -> Any:
-    """Forked workers share the imported modules, so they start at once and cost less memory.
+    """Choose between forking and spawning the workers.
 
-    This process never opens a model, which is what makes forking safe, with CUDA too. But once it has read
-    a bucket, obstore hangs in a forked worker, which lacks the threads that it has started.
+    Forked workers share the imported modules, so they start at once and cost less memory. This process never
+    opens a model, which is what makes forking safe, with CUDA too. But once it has read a bucket, obstore
+    hangs in a forked worker, which lacks the threads that it has started.
     """
     both_use_obstore = isinstance(settings.path, str) and isinstance(settings.prediction_log, str)
     can_fork = sys.platform == "linux" and not both_use_obstore
@@ -87,13 +92,15 @@ def _process_context(settings: Settings) -> Any:
 
 
 def _allow_many_connections() -> None:
-    """The usual soft limit is 1,024 open files."""
+    """Raise the soft limit on open files, which is usually 1,024, to the hard one."""
     with suppress(OSError, ValueError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 class Supervisor:
+    """Runs several workers, replaces those that die, and stops them all on a signal."""
+
     def __init__(self, settings: Settings, store: Store, sockets: Sockets, shared_folder: Path) -> None:
         self._settings = settings
         self._store = store
@@ -107,8 +114,10 @@ class Supervisor:
         for number in _STOP_SIGNALS:
             signal.signal(number, self._on_signal)
         try:
-            for report in [self._start() for _ in range(count)]:
-                if (problem := _startup_error(report)) and not self._stopping:
+            reports = [self._start() for _ in range(count)]
+            for report in reports:
+                problem = _startup_error(report)
+                if problem and not self._stopping:
                     raise PolylogitError(problem)
             if not self._stopping:
                 on_ready()
@@ -135,7 +144,8 @@ class Supervisor:
 
     def _replace_dead_workers(self) -> None:
         wait([worker.sentinel for worker in self._workers], timeout=1)
-        for worker in [worker for worker in self._workers if not worker.is_alive() and not self._stopping]:
+        dead = [worker for worker in self._workers if not worker.is_alive() and not self._stopping]
+        for worker in dead:
             log(
                 "worker died and is being replaced",
                 logging.ERROR,
@@ -161,7 +171,7 @@ class Supervisor:
 
 
 def _startup_error(report: Connection) -> str:
-    """Why a worker did not start, or "" if it did."""
+    """Wait for a worker's report. Return why it did not start, or "" if it did."""
     with report:
         try:
             return str(report.recv())
@@ -172,6 +182,7 @@ def _startup_error(report: Connection) -> str:
 def _work(
     settings: Settings, store: Store, sockets: Sockets, shared_folder: Path, reporter: Connection
 ) -> None:
+    """Run one of several workers. This is its process's entry point."""
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     configure_logging(settings.log_level)

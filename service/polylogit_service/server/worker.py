@@ -31,14 +31,18 @@ from polylogit_service.settings import Settings
 # Closing a connection that is in use would race with its next request. While draining, each gets this
 # long to send one more, whose reply says `Connection: close`.
 DRAIN_KEEP_ALIVE_SECONDS = 0.5
-# After the drain, for the prediction log. The supervisor allows a second more, and then kills the worker.
+# The time for the prediction log after the drain. The supervisor allows a second more, and then kills the
+# worker.
 EXIT_SECONDS = 2
 # At Python's own threshold, the rows of every large batch would set off a collection that finds nothing.
 GC_THRESHOLD = 5000
 
 
 class Worker(uvicorn.Server):
-    """Making one loads the models; `run` serves until a signal. One of several has a `shared_folder`."""
+    """A process's server. Making one loads the models, and `run` serves until a signal.
+
+    A worker that is one of several has a `shared_folder`.
+    """
 
     def __init__(
         self,
@@ -100,10 +104,14 @@ class Worker(uvicorn.Server):
         self._on_ready()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """As uvicorn's, but the signal is not raised again afterwards: a drained server exits with 0."""
+        """Start to drain.
+
+        Unlike uvicorn, do not raise the signal again afterwards: a drained server exits with 0.
+        """
         if sig == signal.SIGINT and self.should_exit and not self._is_supervised:  # a supervisor counts them
             self.force_exit = True
-        self.should_exit = self._service.replica.draining = True
+        self.should_exit = True
+        self._service.replica.draining = True
 
     async def on_tick(self, counter: int) -> bool:
         if gpu_lost.is_set():
@@ -111,7 +119,8 @@ class Worker(uvicorn.Server):
             self.should_exit = True
         if self._grpc and not self._grpc.is_serving:
             log("the gRPC port has failed, so this worker ends", logging.ERROR)
-            self.should_exit = self._has_failed = True
+            self.should_exit = True
+            self._has_failed = True
         if self._grpc:
             self._grpc.sweep()
         if counter % 5 == 0:
@@ -119,6 +128,7 @@ class Worker(uvicorn.Server):
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Drain: go on serving for the delay, stop accepting, and then wait for the open connections."""
         settings = self._settings
         state = self.server_state
         delay = 0 if gpu_lost.is_set() else settings.drain_delay  # there is nothing to go on serving with
@@ -152,13 +162,14 @@ class Worker(uvicorn.Server):
         return cast(list[Connection], list(self.server_state.connections))
 
     def _retire_connections(self) -> None:
-        """From now on every reply closes its connection, which moves clients to another replica."""
+        """Make every further reply close its connection, which moves clients to another replica."""
         self.server_state.lame_duck = True
         for connection in self._connections():
             connection.retire(0)
             connection.restart_idle_time()
 
     async def _serve_on(self, seconds: float, keep_alive: float, needed: Callable[[], bool]) -> None:
+        """Go on serving for at most `seconds`, while that is `needed`."""
         deadline = monotonic() + seconds
         while needed() and monotonic() < deadline and not self.force_exit:
             await asyncio.sleep(0.05)

@@ -1,7 +1,7 @@
 """What one process has counted. Counts merge, which is how a subprocess's and other workers' are added.
 
 These are plain Python numbers rather than prometheus_client's, whose locks and label lookups would cost
-as much as the prediction. `metrics` turns them into Prometheus' format when it is asked to.
+as much as the prediction. `prometheus` turns them into Prometheus' format when it is asked to.
 """
 
 from bisect import bisect_left
@@ -75,6 +75,8 @@ class Traffic:
 
 
 class Counters:
+    """Everything that one thread or process has counted."""
+
     def __init__(self) -> None:
         # By the name and version of a loaded model, or ("", ""): never by anything that a client sent.
         self.traffic: defaultdict[tuple[str, str], Traffic] = defaultdict(Traffic)
@@ -89,7 +91,10 @@ class Counters:
         self.queue_seconds = 0.0  # how long work has lately had to wait
 
     def note_reload(self, name: str, outcome: str) -> None:
-        """Called on the thread that loads models. A new counter takes the place of one that may be in use."""
+        """Count a change of a model's files.
+
+        This runs on the loader's thread, so it replaces a counter that may be in use.
+        """
         self.reloads = self.reloads + Counter([(name, outcome)])
 
     def keep_only(self, models: Iterable[ServedModel]) -> None:
@@ -104,7 +109,10 @@ class Counters:
         return shadow_quality(shadow.version, self.traffic[shadow.key].shadow_counts.total(shadow.digest))
 
     def merge(self, other: Self, *, live: bool = True) -> None:
-        """A worker that has died is not `live`: its counts stand, but it holds nothing any more."""
+        """Add another's counts.
+
+        A worker that has died is not `live`: its counts stand, but its gauges do not.
+        """
         for key, traffic in other.traffic.items():
             self.traffic[key].merge(traffic)
         self.reloads.update(other.reloads)
@@ -117,11 +125,11 @@ class Counters:
             self.queue_seconds = max(self.queue_seconds, other.queue_seconds)
 
 
-# Counting the batches that a model has answered.
-
-
 class Recorder:
-    """For one thread. Any but the event loop's has `counts` of its own, and hands them over to be merged."""
+    """Counts the batches that one thread has answered.
+
+    Any thread but the event loop's has `counts` of its own, which are taken and merged from time to time.
+    """
 
     def __init__(self, counts: Counters, drift_window: float) -> None:
         self._counts = counts
@@ -142,7 +150,7 @@ class Recorder:
             self._samplers[model.key].observe(model, answer.inputs, answer.probabilities, traffic.recent)
 
     def take_counts(self) -> Counters:
-        """What has been counted since the last time."""
+        """Return what has been counted since the last call, and start again from nothing."""
         counts = self._counts
         self._counts = Counters()
         return counts

@@ -1,4 +1,4 @@
-"""What passes between the prediction log's queue and the file or bucket that it goes to."""
+"""Where the prediction log goes: a file, or a prefix of an object store."""
 
 import os
 import zlib
@@ -19,6 +19,16 @@ from polylogit.errors import PolylogitError
 
 NameAndDigest = tuple[str, str]  # its name and digest
 
+SCHEMA_SPACING = 100  # a schema is written again after this many times its size in its model's lines
+MAX_OBJECT_BYTES = 16 << 20  # of lines, before compression
+MAX_OBJECT_SECONDS = 30
+# An open object may take this share of --max-queue. It must never be what stops predictions, since they fill
+# it.
+MAX_QUEUE_SHARE = 0.25
+COMPRESSION_LEVEL = 1
+SIZE_STEP_BYTES = 2 << 20  # objects whose sizes differ by less may share a client
+_GZIP = 16 + zlib.MAX_WBITS
+
 
 class LogLines(Struct, frozen=True, gc=False):
     """Whole lines, plain or compressed, which are written together or not at all."""
@@ -34,6 +44,7 @@ class LogEntry(LogLines, frozen=True):
     schema_ending: bytes  # takes the place of a line's closing brace and line feed
 
     def with_schema(self) -> bytes:
+        """Return the lines, with the model's schema added to the first."""
         return self.content.replace(b"}\n", self.schema_ending, 1)
 
 
@@ -41,28 +52,27 @@ Packed = TypeVar("Packed", bound=LogLines)
 
 
 class Destination(Protocol[Packed]):
-    """One thread packs and another writes."""
+    """What the log's queue needs of a destination. One thread calls `pack`, and another `write`."""
 
     held_bytes: int
-    """Of the entries that it has taken, and not yet given back packed."""
+    """The size of the entries that it has taken, and not yet given back packed."""
 
     def pack(self, entries: list[LogEntry], is_last: bool) -> list[Packed]:
-        """Take the entries, of which there may be none, and give what is now ready to be written."""
+        """Take the entries, of which there may be none, and return what is now ready to be written."""
 
     def write(self, ready: deque[Packed]) -> None:
-        """Write some of the first, and remove each that is written whole. A failure is an OSError."""
+        """Write some of the first items, and remove each that is written whole. A failure is an OSError."""
 
     def close(self) -> None: ...
 
 
-# The prediction log in a file, to which every worker appends whole lines under a lock.
-#
-# A worker's first line of each model in each file carries the model's schema, so any file can be read alone.
-
-SCHEMA_SPACING = 100  # a schema is written again after this many times its size in its model's lines
-
-
 class FileDestination:
+    """A file, to which every worker appends whole lines under a lock.
+
+    A worker's first line of each model in each file carries the model's schema, so any file can be read
+    alone.
+    """
+
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
@@ -91,11 +101,7 @@ class FileDestination:
     def _write_under_lock(self, ready: deque[LogEntry]) -> None:
         import fcntl  # here, since Windows has none
 
-        if not (self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._file))):
-            rotated = self._file
-            self._file = self._open()
-            self._schema_due.clear()
-            os.close(rotated)
+        self._reopen_if_rotated()
         fcntl.flock(self._file, fcntl.LOCK_EX)
         try:
             size = os.fstat(self._file).st_size
@@ -103,10 +109,20 @@ class FileDestination:
                 self._schema_due.clear()
             self._end_torn_line(size)
             texts = deque(map(self._with_schema_if_due, ready))
-            self._min_size = size + sum(map(len, texts)) if self._path.is_file() else 0
+            self._min_size = 0
+            if self._path.is_file():  # a pipe has no size
+                self._min_size = size + sum(map(len, texts))
             self._write_whole_entries(texts, ready)
         finally:
             fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def _reopen_if_rotated(self) -> None:
+        if self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._file)):
+            return
+        rotated = self._file
+        self._file = self._open()
+        self._schema_due.clear()
+        os.close(rotated)
 
     def _with_schema_if_due(self, entry: LogEntry) -> bytes:
         due = self._schema_due.get(entry.model, 0)
@@ -117,12 +133,15 @@ class FileDestination:
         return entry.with_schema()
 
     def _end_torn_line(self, size: int) -> None:
-        """A process that was killed as it wrote leaves part of a line, which must not spoil the next."""
+        """End any partial line that a killed process has left, so that it does not spoil the next."""
         if size and self._path.is_file() and os.pread(self._file, 1, size - 1) != b"\n":
             os.write(self._file, b"\n")
 
     def _write_whole_entries(self, texts: deque[bytes], ready: deque[LogEntry]) -> None:
-        """If the disk fills up within an entry, that entry is taken back, to be written whole later."""
+        """Write the texts.
+
+        If the disk fills up within an entry, that is taken back, to be written whole later.
+        """
         begun = 0  # bytes of the first that are in the file
         try:
             while texts:
@@ -143,24 +162,13 @@ class FileDestination:
         return os.open(self._path, access | os.O_APPEND | os.O_CREAT, 0o600)
 
 
-# The prediction log in an object store, as gzip objects that each worker closes by size or age.
-#
-# The first line of each model in each object carries the model's schema, so any object can be read alone.
-
-MAX_OBJECT_BYTES = 16 << 20  # of lines, before compression
-MAX_OBJECT_SECONDS = 30
-# Of `--max-queue`. An object that is still open must never be what stops predictions, since they fill it.
-MAX_QUEUE_SHARE = 0.25
-COMPRESSION_LEVEL = 1
-SIZE_STEP_BYTES = 2 << 20  # objects whose sizes differ by less may share a client
-_GZIP = 16 + zlib.MAX_WBITS
-
-
 class ClosedObject(LogLines, frozen=True):
     key: str  # every try uses it, so an upload whose reply was lost is replaced and not repeated
 
 
 class OpenObject:
+    """A gzip object that is still being filled."""
+
     def __init__(self) -> None:
         self._key = f"{datetime.now(UTC):%Y-%m-%dT%H-%M-%S.%fZ}-{token_hex(6)}.jsonl.gz"
         self.deadline = monotonic() + MAX_OBJECT_SECONDS
@@ -178,7 +186,7 @@ class OpenObject:
         self._count += entry.count
 
     def compress(self) -> None:
-        """Many entries in one call, since each call has to win the interpreter back from the loop."""
+        """Compress all new entries in one call, since each call has to win the GIL back from the loop."""
         self.compressed += self._compressor.compress(b"".join(self._plain))
         self._plain.clear()
 
@@ -189,6 +197,11 @@ class OpenObject:
 
 
 class BucketDestination:
+    """A prefix of an object store, with gzip objects that each worker closes by size or age.
+
+    The first line of each model in each object carries the model's schema, so any object can be read alone.
+    """
+
     def __init__(self, url: str, max_queue: int) -> None:
         self._url = url
         self._store = cache(partial(connect, url))  # by the size of an upload, for which it waits longer
@@ -197,7 +210,7 @@ class BucketDestination:
         self.held_bytes = 0
 
     def check_writable(self) -> None:
-        """With an empty object. Readers pass over its hidden name, should it be left behind."""
+        """Write an empty object, or raise. Readers pass over its hidden name, should it be left behind."""
         objects = self._store(0)
         key = f".write-check-{token_hex(6)}"
         try:
@@ -231,7 +244,8 @@ class BucketDestination:
     def write(self, ready: deque[ClosedObject]) -> None:
         first = ready[0]
         with as_os_errors():
-            objects = self._store(len(first.content) // SIZE_STEP_BYTES * SIZE_STEP_BYTES)
+            rounded_size = len(first.content) // SIZE_STEP_BYTES * SIZE_STEP_BYTES
+            objects = self._store(rounded_size)
             # In one request, unless a huge line has swollen it: a failed upload in parts leaves them behind.
             objects.put(first.key, first.content, chunk_size=MAX_OBJECT_BYTES)
         ready.popleft()

@@ -35,7 +35,7 @@ from polylogit_service.telemetry.log_destinations import (
 )
 
 GATHER_SECONDS = 0.01
-IDLE_SECONDS = 1  # between looks at what the destination holds, while no line comes
+IDLE_SECONDS = 1  # between checks of what the destination holds, while no line comes
 RETRY_SECONDS = 1
 CLOSING_SECONDS = 5
 MAX_PER_WRITE = 1024  # which is all that `writev` takes
@@ -60,7 +60,7 @@ def _open_destination(settings: Settings, shared_folder: Path | None) -> Destina
 
 
 class PredictionLog:
-    """Each worker has its own."""
+    """One worker's queue of log lines, with the two threads that empty it."""
 
     def __init__(self, settings: Settings, counts: Counters, shared_folder: Path | None = None) -> None:
         self._address = settings.prediction_log
@@ -88,14 +88,18 @@ class PredictionLog:
         self._writer.start()
 
     async def close(self) -> None:
-        """A store's outage is likely to pass, so its lines get all the time that the drain has left."""
+        """Write the remaining lines.
+
+        A bucket gets all the time that the drain has left, since an outage may pass.
+        """
         self._closing = True
         self._has_waiting.set()
         seconds: float = CLOSING_SECONDS
         if self.deadline and isinstance(self._destination, BucketDestination):
             seconds = self.deadline - monotonic()
         await asyncio.to_thread(self._writer.join, seconds)
-        lost = self._appended_lines - self._taken_lines + sum(lines.count for lines in self._taken.copy())
+        not_taken = self._appended_lines - self._taken_lines
+        lost = not_taken + sum(lines.count for lines in self._taken.copy())
         if lost:
             log("prediction log lines lost at shutdown", logging.ERROR, lines=lost, file=self._address)
 
@@ -112,7 +116,7 @@ class PredictionLog:
     def _pack(self) -> None:
         while not self._is_all_packed:
             self._has_waiting.wait(IDLE_SECONDS)
-            sleep(GATHER_SECONDS)  # waking for every line would take the interpreter from the loop
+            sleep(GATHER_SECONDS)  # waking for every line would take the GIL from the loop
             self._has_waiting.clear()
             is_last = self._closing
             self._pack_waiting(is_last)
@@ -132,12 +136,14 @@ class PredictionLog:
                 self._has_packed.wait()
                 self._has_packed.clear()
             while self._packed and len(self._taken) < MAX_PER_WRITE:
-                self._taken.append(self._packed.popleft())
-                self._taken_lines += self._taken[-1].count
+                lines = self._packed.popleft()
+                self._taken.append(lines)
+                self._taken_lines += lines.count
             self._write_until_done()
         self._destination.close()
 
     def _write_until_done(self) -> None:
+        """Write all that has been taken, and retry for as long as the destination fails."""
         failing = False
         while self._taken:
             size = _size(self._taken)
@@ -155,7 +161,7 @@ class PredictionLog:
             log("prediction log written again", file=self._address)
 
     def _release(self, size: int) -> None:
-        """Give bytes back to the bound, which only the loop may change."""
+        """Subtract bytes from the backlog, which only the loop may change."""
 
         def release() -> None:
             self._counts.unlogged_bytes -= size
@@ -165,5 +171,5 @@ class PredictionLog:
                 self._loop.call_soon_threadsafe(release)
 
 
-def _size(some: Iterable[LogLines]) -> int:
-    return sum(len(lines.content) for lines in some)
+def _size(items: Iterable[LogLines]) -> int:
+    return sum(len(lines.content) for lines in items)

@@ -25,7 +25,7 @@ class _State(Enum):
 
 
 class SharedCounts:
-    """With no folder there is just this process."""
+    """One worker's part in the exchange of counts. With no folder, there is just this process."""
 
     def __init__(self, own: Counters, folder: Path | None) -> None:
         self._own = own
@@ -48,7 +48,7 @@ class SharedCounts:
             self._server.close()
 
     async def total(self) -> Counters:
-        """A copy of the counts of the whole service, as they are now."""
+        """Return a copy of the counts of the whole server, as they are now."""
         states = {self._name: _State.LIVE}
         if self._folder:
             with suppress(OSError):
@@ -63,15 +63,16 @@ class SharedCounts:
         return total
 
     def _publish(self) -> None:
-        self._published[self._name] = pickled = pickle.dumps(self._own)
+        pickled = pickle.dumps(self._own)
+        self._published[self._name] = pickled
         if self._folder:
-            draft = self._folder / f"{self._name}.draft"
+            temporary = self._folder / f"{self._name}.partial"
             with suppress(OSError):
-                draft.write_bytes(pickled)
-                draft.replace(draft.with_suffix(".counts"))
+                temporary.write_bytes(pickled)
+                temporary.replace(temporary.with_suffix(".counts"))
 
     async def _read_others(self, folder: Path) -> dict[str, _State]:
-        """Have the other workers publish, and give the state of each by its name."""
+        """Have the other workers publish their counts, and return the state of each by its name."""
         addresses = [address for address in folder.glob("*.socket") if address.stem != self._name]
         states = await asyncio.gather(*map(_ask, addresses))
         for file in folder.glob("*.counts"):
@@ -80,7 +81,7 @@ class SharedCounts:
 
 
 async def _ask(address: Path) -> _State:
-    """Have a worker publish."""
+    """Have a worker publish its counts, and return its state."""
     try:
         async with asyncio.timeout(ANSWER_TIMEOUT_SECONDS):
             reader, writer = await asyncio.open_unix_connection(address)

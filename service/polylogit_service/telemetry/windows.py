@@ -1,4 +1,7 @@
-"""Sums over a recent period, in bounded memory: of traffic for drift, of feedback, and of shadowing."""
+"""Sliding windows over a version's recent traffic: drift, quality on feedback, and a shadow's agreement.
+
+Each has a bounded cost in memory and in time, and merges across processes.
+"""
 
 import random
 from dataclasses import dataclass
@@ -17,7 +20,17 @@ from polylogit.values.merging import merge
 from polylogit.values.table import Array
 from polylogit_service.models.served_model import ServedModel
 
-BUCKETS = 6  # a window moves on in this many steps
+BUCKETS = 6  # in a window
+
+# Every row is summarised for drift until that has taken BURST_SECONDS more than its TIME_SHARE. Past that, a
+# batch's chance halves with every HALVING_SECONDS, and one that is drawn stands for those that were not.
+TIME_SHARE = 0.01
+BURST_SECONDS = 0.1
+HALVING_SECONDS = 0.01
+
+# A worker that gets only part of a core pays by the clock, but a stall counts only up to this factor.
+MAX_SLOWDOWN = 5
+MAX_CELLS = 1 << 19  # of one batch; a larger one is sampled
 
 
 class Adds(Protocol):
@@ -28,49 +41,46 @@ Sum = TypeVar("Sum", bound=Adds)
 
 
 class SlidingWindow(Generic[Sum]):
-    """Its slots are by the model file's digest, and by when they leave the window.
+    """A sum over a recent period, kept in buckets.
 
-    Those times are on the wall clock, so that every process cuts the same slots.
+    The buckets are keyed by the model file's digest, and by when they leave the window. Those times are on
+    the wall clock, so that every process has the same buckets.
     """
 
-    def __init__(self, nothing: Sum) -> None:
-        self._nothing = nothing
-        self._slots: dict[tuple[str, float], Sum] = {}
+    def __init__(self, zero: Sum) -> None:
+        self._zero = zero
+        self._buckets: dict[tuple[str, float], Sum] = {}
 
     def add(self, digest: str, value: Sum, seconds: float) -> None:
-        """It counts for `seconds`, and for at most one step more."""
+        """Add a value, which counts for `seconds`, and for at most one bucket's time more."""
         step = seconds / BUCKETS
-        self._add((digest, (time() // step + 1 + BUCKETS) * step), value)
+        expiry = (time() // step + 1 + BUCKETS) * step
+        self._add((digest, expiry), value)
 
     def merge(self, other: Self) -> None:
-        for slot, value in other._slots.items():
-            self._add(slot, value)
+        for bucket, value in other._buckets.items():
+            self._add(bucket, value)
 
     def total(self, digest: str) -> Sum:
         now = time()
-        values = (value for (owner, expiry), value in self._slots.items() if owner == digest and expiry > now)
-        return sum(values, self._nothing)
+        total = self._zero
+        for (owner, expiry), value in self._buckets.items():
+            if owner == digest and expiry > now:
+                total = total + value
+        return total
 
-    def _add(self, slot: tuple[str, float], value: Sum) -> None:
-        if slot in self._slots:
-            self._slots[slot] += value
+    def _add(self, bucket: tuple[str, float], value: Sum) -> None:
+        if bucket in self._buckets:
+            self._buckets[bucket] += value
         else:
             now = time()
-            self._slots = {key: kept for key, kept in self._slots.items() if key[1] > now} | {slot: value}
-
-
-# A model's recent traffic, summarised for drift at a bounded cost in memory and in time.
-
-# Every row is summarised until that has taken BURST_SECONDS more than a SHARE of the time. Past that, a
-# batch's chance halves with every HALVING_SECONDS, and one that is drawn stands for those that were not.
-TIME_SHARE, BURST_SECONDS, HALVING_SECONDS = 0.01, 0.1, 0.01
-# A worker that gets only part of a core pays by the clock, but a stall counts only up to this factor.
-MAX_SLOWDOWN = 5
-MAX_CELLS = 1 << 19  # of one batch; a larger one is sampled
+            # A new bucket is the moment to drop those that have expired.
+            unexpired = {key: kept for key, kept in self._buckets.items() if key[1] > now}
+            self._buckets = unexpired | {bucket: value}
 
 
 class DriftSample(Struct, frozen=True, gc=False):
-    """Some rows, and a summary that stands for them unless all were passed over."""
+    """A number of rows, and a summary that stands for them unless none was sampled."""
 
     rows: int = 0
     summary: DriftSummary | None = None
@@ -111,7 +121,7 @@ class DriftSampler:
         self, monitor: DriftMonitor, inputs: ValidatedBatch, probabilities: Array, weight: float
     ) -> DriftSummary:
         started = monotonic()
-        worked = thread_time()
+        cpu_started = thread_time()
         rows = len(inputs)
         limit = 1 + MAX_CELLS // monitor.signals
         if rows > limit:
@@ -121,7 +131,7 @@ class DriftSampler:
             probabilities = probabilities[kept]
             weight *= rows / limit
         summary = monitor.summarise(inputs, probabilities, weight)
-        self._debt += min(monotonic() - started, MAX_SLOWDOWN * (thread_time() - worked))
+        self._debt += min(monotonic() - started, MAX_SLOWDOWN * (thread_time() - cpu_started))
         return summary
 
 
@@ -130,16 +140,13 @@ def monitors_drift(model: ServedModel, window: float) -> bool:
 
 
 def compare(model: ServedModel, recent: SlidingWindow[DriftSample], window: float) -> DriftReport:
-    """The traffic within the window, against training."""
+    """Compare the traffic within the window with the training data."""
     if not window:
         raise PolylogitError("drift is turned off: serve with a --drift-window above 0", code="drift_off")
     if model.drift_monitor is None:
         raise PolylogitError(NO_SUMMARY, code="unsupported_by_model")
     total = recent.total(model.digest)
     return model.drift_monitor.compare(total.summary, total.rows)
-
-
-# How right a model's versions have been on feedback, and how often its shadow has agreed.
 
 
 @dataclass(frozen=True)
@@ -154,7 +161,7 @@ class FeedbackScores:
 
 
 class ShadowCounts(Struct, frozen=True, gc=False):
-    """Counts of rows."""
+    """How a shadow has done, in numbers of rows."""
 
     rows: int = 0  # that the shadow was given
     agreed: int = 0
@@ -171,7 +178,7 @@ class ShadowCounts(Struct, frozen=True, gc=False):
 
 
 class VersionQuality(TypedDict):
-    """A figure is null while there are no rows for it.
+    """A metric is null while there are no rows for it.
 
     A version has only the rows that came while it was loaded. `live_accuracy` and `live_log_loss` are for
     just those rows, from the version that was live when they came.
@@ -199,7 +206,8 @@ class ShadowQuality(TypedDict):
 
 
 def version_quality(version: str, feedback_scores: FeedbackScores) -> VersionQuality:
-    own, live = feedback_scores.own, feedback_scores.live
+    own = feedback_scores.own
+    live = feedback_scores.live
     return {
         "version": version,
         "rows": own.rows,

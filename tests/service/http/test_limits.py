@@ -57,7 +57,7 @@ def test_a_full_queue_answers_503_at_once_and_recovers(tight):
     assert tight.http.post("/predict", content=padded(1000)).status_code == 200
 
 
-def test_a_body_that_runs_out_of_room_halfway_is_skipped(tight):
+def test_a_body_that_runs_out_of_buffer_space_halfway_is_skipped(tight):
     with Wire(tight) as late, Wire(tight) as early:
         late.send(request_head(1000) + padded(100))
         wait_until(lambda: tight.metric("polylogit_queue_bytes") == 100)
@@ -68,7 +68,7 @@ def test_a_body_that_runs_out_of_room_halfway_is_skipped(tight):
         assert early.ask(b" " * 100).status == 200
 
 
-def test_a_client_that_leaves_gives_back_its_room(tight):
+def test_a_client_that_leaves_gives_back_its_buffer_space(tight):
     with Wire(tight) as wire:
         wire.send(request_head(1000) + padded(900))
         wait_until(lambda: tight.metric("polylogit_queue_requests") == 1)
@@ -82,7 +82,7 @@ def test_a_slow_body_gets_a_408(tight):
     assert tight.metric("polylogit_queue_bytes") == 0
 
 
-def test_serve_ends_slow_heads_endless_heads_and_idle_connections(serve, model_folder):
+def test_serve_ends_slow_headers_endless_headers_and_idle_connections(serve, model_folder):
     server = serve(model_folder / "numeric.onnx", read_timeout=0.3, keep_alive=1.2)
     with Wire(server) as slow, Wire(server) as endless, Wire(server) as idle:
         assert idle.ask(HEALTH).status == 200
@@ -153,7 +153,7 @@ def test_the_largest_bodies_are_answered_while_health_checks_are_too(server):
         assert heavy.ask(post(records)).json()["error"].startswith("row 99999, column 'c2'")
 
 
-def test_a_killed_helper_process_costs_one_retry(serve, model_folder):
+def test_a_killed_subprocess_costs_one_retry(serve, model_folder):
     server = serve(model_folder / "numeric.onnx")
     rows = [{"c1": None, "c2": 2, "c3": 3, "c4": 4}] * 50_000
     with Wire(server) as wire:

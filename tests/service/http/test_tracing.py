@@ -20,7 +20,7 @@ import polylogit
 from polylogit_service.http.tracing import Sampling
 from tests.support import collector as collectors
 from tests.support.grpc_calls import Channel, matrix, refusal
-from tests.support.servers import Server, wait_until
+from tests.support.servers import APP, Server, wait_until
 
 PARENT = "00f067aa0ba902b7"
 ROWS = [["Dream", 31337.5], ["Atlantis", 2]]
@@ -65,7 +65,7 @@ def assert_logged(server, trace_id, request_id):
 
 @pytest.mark.parametrize("copies", [1, 1, 1, 1, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_a_span_joins_its_callers_trace_and_holds_no_cell(server, collector, copies):
-    """Several times, since the fast path learns a layout of headers. The largest takes a helper process."""
+    """Several times, since the fast path learns a layout of headers. The largest takes a subprocess."""
     trace_id, headers = new_trace()
     before = time.time()
     reply = server.http.post(PREDICT, json={"instances": ROWS * copies}, headers=headers)
@@ -126,7 +126,7 @@ def test_a_log_with_traces_is_still_read(server, model_folder):
 
 
 def test_a_grpc_call_has_a_span_too(server, collector, server_kind):
-    if server_kind == "app":
+    if server_kind == APP:
         pytest.skip("only `polylogit serve` has a gRPC port")
     with Channel(server.grpc_address) as channel:
         trace_id, headers = new_trace()

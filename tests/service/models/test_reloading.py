@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.support import models
-from tests.support.servers import wait_until
+from tests.support.servers import APP, FAST_PATH, wait_until
 from tests.support.traffic import Wire, clients, post
 
 pytestmark = pytest.mark.slow
@@ -20,7 +20,7 @@ def digest(server, path="/predict"):
     return server.predict([ROW], path).headers.get("x-model-digest")
 
 
-@pytest.mark.parametrize(("server_kind", "workers"), [("express", 2), ("app", 1)])
+@pytest.mark.parametrize(("server_kind", "workers"), [(FAST_PATH, 2), (APP, 1)])
 def test_50_swaps_under_load_fail_no_request_and_mix_no_versions(serve, tmp_path, server_kind, workers):
     versions = [models.numeric(seed=seed) for seed in range(51)]
     by_digest = {model.digest: model for model in versions}

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from polylogit.transforms.one_hot import Categorical
 from tests.service.protocols.test_v2 import LENGTH, binary, infer, probabilities, strings, tensor
 from tests.support import models
-from tests.support.servers import Server
+from tests.support.servers import FAST_PATH, Server
 
 CLASSES = {"BOOL": [False, True], "FP64": [0.1, 2.0], "BYTES": ["10", "9"]}
 CITIES = ["Zürich", "São Paulo " * 9 + "Sul"]
@@ -22,7 +22,7 @@ def server(tmp_path_factory):
     models.numeric().save(folder / "numeric.onnx")
     for datatype, classes in CLASSES.items():
         models.known([Categorical(name="city", levels=CITIES)], classes).save(folder / f"{datatype}.onnx")
-    with Server(folder, "express") as running:
+    with Server(folder, FAST_PATH) as running:
         yield running
 
 

@@ -29,9 +29,9 @@ def server(model_folder):
         yield running
 
 
-@pytest.fixture(params=[[], ["Proxy-Connection: keep-alive"]], ids=["express", "app"])
+@pytest.fixture(params=[[], ["Proxy-Connection: keep-alive"]], ids=["fast path", "app"])
 def fields(request):
-    """Header fields for each lane of `serve`. An Origin sends a request through the app."""
+    """Header fields for the fast path of `serve`, and one that sends a request through its app."""
     return request.param
 
 

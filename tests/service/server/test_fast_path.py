@@ -1,4 +1,4 @@
-"""The express lane against the ordinary app under a stock uvicorn: no client can tell them apart."""
+"""The fast path against the ordinary app under a stock uvicorn: no client can tell them apart."""
 
 import gzip
 import json
@@ -136,7 +136,7 @@ def logged(server):
     return [(e["method"], e["path"], e["status"], e["request_id"]) for e in server.events("request")]
 
 
-def test_both_lanes_answer_count_and_log_any_requests_alike(pair):
+def test_the_fast_path_and_the_app_answer_count_and_log_any_requests_alike(pair):
     @settings(max_examples=150)
     @example(list(BY_STATUS.values()), [], False, False)
     @example([request_head(0, "/api", "GET", [KEY])], [], False, False)
@@ -149,8 +149,8 @@ def test_both_lanes_answer_count_and_log_any_requests_alike(pair):
     def check(sent, cuts, pipelined, closing):
         if closing:
             sent = [*sent, post([[1, 2, 3, 4]], fields=[KEY, "Connection: close"])]
-        express, app = (converse(server, sent, cuts, pipelined) for server in pair)
-        assert express == app
+        fast_path, app = (converse(server, sent, cuts, pipelined) for server in pair)
+        assert fast_path == app
 
     check()
     assert counts(pair[0]) == counts(pair[1])

@@ -1,4 +1,4 @@
-"""Near-copies of a head that the server has seen before: the fast path reads each as uvicorn's parser does.
+"""Near-copies of headers that the server has seen before: the fast path reads each as uvicorn's parser does.
 
 The same packets go twice to one server. The first time, an empty line comes before each request.
 uvicorn's parser skips it, as HTTP asks, but the fast path takes only a packet that starts with a request.
@@ -102,18 +102,18 @@ class Request:
         self.ending = ["\r\n"]
         self.body = body
 
-    def head(self):
+    def header_bytes(self):
         return "".join("".join(parts) for parts in [self.line, *self.fields, self.ending]).encode("latin-1")
 
     def __bytes__(self):
-        return self.head() + self.body
+        return self.header_bytes() + self.body
 
     def named(self, *names):
         return [field for field in self.fields if field[0].lower() in map(str.lower, names)]
 
 
 class Client:
-    """Sends one kind of request through a proxy, so its heads differ only in the values of `VARYING`."""
+    """Sends one kind of request through a proxy, so its headers differ only in the values of `VARYING`."""
 
     def __init__(self, rng):
         self.rng = rng
@@ -265,10 +265,10 @@ def odd_syntax(rng, request):
 
 
 def lengthen(rng, request):
-    """Mostly to within a few bytes of the limit, which leaves out 18 of a POST's head."""
+    """Mostly to within a few bytes of the limit, which leaves out 18 of a POST's headers."""
     size = rng.choice([*range(MAX_HEADERS + 15, MAX_HEADERS + 22), 3 * MAX_HEADERS, 9 * MAX_HEADERS])
     field = any_field(rng, request)
-    field[2] = rng.choice("00 ") * (size - len(request.head())) + field[2]
+    field[2] = rng.choice("00 ") * (size - len(request.header_bytes())) + field[2]
 
 
 def change_line(rng, request):
@@ -307,7 +307,7 @@ def draw_case(rng):
     sequences = [
         *([mutant, after],) * 3,
         [mutant, mutant, after],
-        [request.head(), request.body, after],
+        [request.header_bytes(), request.body, after],
         [mutant + after],
         [third + mutant, after],
     ]
@@ -392,7 +392,7 @@ def read_answer(incoming, sent, was_continued=False):
 
 
 def catch_up(server):
-    """Let the server act on what it was sent. Else a broken body could overtake the answer to its head."""
+    """Let the server act on what it was sent. Else a broken body could overtake the answer to its headers."""
     with Wire(server) as wire:
         wire.ask(HEALTH)
         wire.ask(HEALTH)
@@ -435,7 +435,7 @@ def canary_folder(tmp_path_factory):
     [({}, 403), ({"api_key": API_KEY, "cors_origin": ORIGIN}, 401)],
     ids=["open", "with a key"],
 )
-def test_both_lanes_read_any_head_alike(canary_folder, settings, refusal):
+def test_the_fast_path_and_the_app_read_any_headers_alike(canary_folder, settings, refusal):
     statuses = set()
     versions = set()
     with Server(canary_folder, max_headers=MAX_HEADERS, max_body=10_000, **settings) as server:
@@ -457,7 +457,7 @@ def test_both_lanes_read_any_head_alike(canary_folder, settings, refusal):
     assert versions == {"1", "2"}
 
 
-def test_both_lanes_refuse_a_body_that_is_cut_short_alike(canary_folder):
+def test_the_fast_path_and_the_app_refuse_a_body_that_is_cut_short_alike(canary_folder):
     packets = [request_head(10, fields=["X-Request-ID: a", "X-Routing-Key: a"]) + b"{"]
     with Server(canary_folder) as server:
         assert converse(server, packets) == converse(server, packets, EMPTY_LINE)

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 ROW = [1, 2, 3, 4]
 # An Origin header sends a request through the app, even under `serve`.
-BOTH_LANES = [[], ["Proxy-Connection: keep-alive"]]
+FAST_PATH_AND_APP = [[], ["Proxy-Connection: keep-alive"]]
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_sigterm_under_load_loses_no_request_and_exits_0(serve, model, workers):
 
     def client(number, _):
         """Every request that it sends is answered, until one answer says that it was the last."""
-        request = post([ROW], fields=BOTH_LANES[number % 2])
+        request = post([ROW], fields=FAST_PATH_AND_APP[number % 2])
         with Wire(server) as wire:
             while True:
                 answer = wire.ask(request)
@@ -46,7 +46,7 @@ def test_sigterm_under_load_loses_no_request_and_exits_0(serve, model, workers):
                     return
 
     with ExitStack() as stack, clients(len(answered), client):
-        unfinished = [(stack.enter_context(Wire(server)), post([ROW], fields=f)) for f in BOTH_LANES]
+        unfinished = [(stack.enter_context(Wire(server)), post([ROW], fields=f)) for f in FAST_PATH_AND_APP]
         for wire, request in unfinished:
             wire.send(request[:-5])
         heavy = stack.enter_context(Wire(server))
@@ -66,7 +66,7 @@ def test_during_the_drain_delay_it_is_not_ready_but_still_serves(serve, model):
     server.process.terminate()
     wait_until(lambda: server.events("draining"))
     assert server.http.get("/health/ready").status_code == 503
-    for request in [HEALTH, *(post([ROW], fields=fields) for fields in BOTH_LANES)]:
+    for request in [HEALTH, *(post([ROW], fields=fields) for fields in FAST_PATH_AND_APP)]:
         with Wire(server) as wire:
             answer = wire.ask(request)
         assert (answer.status, answer.headers["connection"]) == (200, "close")

@@ -71,7 +71,7 @@ def test_an_outage_of_ten_seconds_loses_no_request_and_no_line(bucket, serve, ou
         wait_until(objects, 60)
         if outage == "refusing":
             bucket.stop()
-            time.sleep(10)
+            time.sleep(10)  # the length of the outage
             wait_until(lambda: server.events("prediction log cannot be written"), 60)
             bucket.start()
             wait_until(lambda: server.events("prediction log written again"))

@@ -25,7 +25,10 @@ def add_pages(app: FastAPI) -> None:
 
 
 async def console(request: Request) -> Response:
-    """Open to all, as a browser sends no key by itself. Without one it only asks for the key."""
+    """Return the console.
+
+    It is public, since a browser sends no API key by itself. Without one, it only asks for the key.
+    """
     service: Service = request.app.state.service
     headers = exchange_of(request).headers
     # KServe V1 asks here whether the server is alive.
@@ -33,14 +36,14 @@ async def console(request: Request) -> Response:
         response = as_response(200, json_reply({"status": "alive"}))
         response.headers["vary"] = "Accept"
         return response
-    allowed = service.validator.is_authorized(headers)
+    registry = service.registry if service.validator.is_authorized(headers) else None
     nonce = secrets.token_urlsafe()
 
     def page() -> str:
-        # With Jinja, late, so that the server is ready sooner.
+        # This imports Jinja, which would slow the server's start.
         from polylogit_service.http.console import views
 
-        return views.console(service.registry if allowed else None, _asked(request), _root(request), nonce)
+        return views.console(registry, _model_key(request), _root(request), nonce)
 
     policy = (
         f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data:; "
@@ -50,10 +53,10 @@ async def console(request: Request) -> Response:
 
 
 async def live(request: Request) -> Response:
-    """The part of the console that it fetches anew every few seconds."""
+    """Return the part of the console that the page fetches again every few seconds."""
     service: Service = request.app.state.service
     service.validator.authorize(exchange_of(request).headers)
-    model = service.registry.find(_asked(request))
+    model = service.registry.find(_model_key(request))
     counts = await service.shared_counts.total()
 
     def part() -> str:
@@ -76,13 +79,16 @@ async def docs(_: Request) -> Response:
 
 
 async def swagger_file(request: Request) -> Response:
-    if (name := request.path_params["name"]) not in SWAGGER_FILES:
+    name = request.path_params["name"]
+    if name not in SWAGGER_FILES:
         raise HTTPException(404)
     return FileResponse(str(files("fastapi_offline") / "static" / name))
 
 
-def _asked(request: Request) -> tuple[str | None, str | None]:
-    return request.query_params.get("model") or None, request.query_params.get("version") or None
+def _model_key(request: Request) -> tuple[str | None, str | None]:
+    name = request.query_params.get("model") or None
+    version = request.query_params.get("version") or None
+    return name, version
 
 
 def _root(request: Request) -> str:

@@ -1,7 +1,6 @@
-"""What the console's templates are filled with."""
+"""The values that the console's templates are filled with."""
 
 import json
-import math
 from bisect import bisect_left
 from itertools import accumulate
 from typing import Any
@@ -26,48 +25,86 @@ from polylogit_service.telemetry.windows import compare
 PACKAGE = "polylogit_service.http.console"
 MAX_FIELDS = 40  # a wider row is edited as one JSON record
 MAX_CHOICES = 300  # a column with more categories is typed in
-MAX_LISTED = 10  # of columns and of classes
-CONTRIBUTIONS = 8
+MAX_LISTED = 10  # columns or classes in a table
+CONTRIBUTIONS = 8  # in an explanation
+
+MAX_EXPLAINED_TERMS = 16_384
+MAX_PAD_SIDE = 64
+# A row or column of the mean picture counts as drawn in from this share of the strongest ink.
+INKED_SHARE = 0.4
 
 
-def console(registry: Registry | None, asked: ModelKey, root: str, nonce: str) -> str:
-    """The whole page or, with no registry, the one that asks for the API key."""
+def console(registry: Registry | None, key: ModelKey, root: str, nonce: str) -> str:
+    """Render the whole page. With no registry, render the one that asks for the API key."""
     if registry is None:
         return render(PACKAGE, "locked.html", root=root, nonce=nonce)
-    models = registry.models
-    first = next((each for (name, version), each in models.items() if name and not version), None)
-    model, problems = models.get((None, None), first), []
-    if asked[0] is not None:
+    name, version = key
+    model = None
+    problems = []
+    if name is None:
+        model = _default_model(registry)
+    else:
         try:
-            model = registry.find(asked)
+            model = registry.find(key)
         except PolylogitError as error:
-            model, problems = None, [error.with_flags()]
-    for name, versions in registry.entries.items():
-        errors = {version: entry.error for version, entry in versions.items() if entry.error}
-        problems += [f"{name}, version {version}, was not loaded: {errors[version]}" for version in errors]
-        if fault := registry.rollout(name).error:
-            problems.append(f"{name}/{ROUTING_FILE} is not in force: {fault}")
-        problems += [f"{name}: {obstacle}" for obstacle in registry.problems_of(name)]
+            problems.append(error.with_flags())
+    problems += _loading_problems(registry)
+
+    is_pinned = version is not None
+    versions = []
+    form = {}
+    if model:
+        versions = [served.version for served in registry.served(model.name)]
+        form = _form(model)
+        # A canary must not answer a page that describes another version.
+        if registry.rollout(model.name).canary:
+            is_pinned = True
     return render(
         PACKAGE,
         "console.html",
         root=root,
         nonce=nonce,
         names=[name for name, rollout in registry.rollouts.items() if rollout.live],
-        versions=[each.version for each in registry.served(model.name)] if model else [],
-        # A canary must not answer a page that describes another version.
-        pinned=asked[1] is not None or bool(model and registry.rollout(model.name).canary),
+        versions=versions,
+        pinned=is_pinned,
         problems=problems,
         model=model,
-        **(_form(model) if model else {}),
+        **form,
     )
 
 
+def _default_model(registry: Registry) -> ServedModel | None:
+    """Return the server's default model, or else the live version of the first."""
+    models = registry.models
+    if (None, None) in models:
+        return models[None, None]
+    for (name, version), model in models.items():
+        if name and not version:
+            return model
+    return None
+
+
+def _loading_problems(registry: Registry) -> list[str]:
+    problems = []
+    for name, versions in registry.entries.items():
+        for version, entry in versions.items():
+            if entry.error:
+                problems.append(f"{name}, version {version}, was not loaded: {entry.error}")
+        if error := registry.rollout(name).error:
+            problems.append(f"{name}/{ROUTING_FILE} is not in force: {error}")
+        problems += [f"{name}: {problem}" for problem in registry.problems_of(name)]
+    return problems
+
+
 def _form(model: ServedModel) -> dict[str, Any]:
-    predictor, metadata = model.predictor, model.predictor.metadata
+    """Return the values for the form in which a user tries the model."""
+    predictor = model.predictor
+    metadata = predictor.metadata
     columns = model.schema.used
     example = typical_row(predictor)
-    options: dict[str, float] = {"explain": CONTRIBUTIONS} if predictor.can_explain else {}
+    options: dict[str, float] = {}
+    if predictor.can_explain:
+        options["explain"] = CONTRIBUTIONS
     if supports_default_coverage(metadata.coverage):
         options["coverage"] = DEFAULT_COVERAGE
     picture = _describe_picture(predictor)
@@ -78,37 +115,39 @@ def _form(model: ServedModel) -> dict[str, Any]:
         "columns": columns,
         "example": example,
         "record": json.dumps(example, ensure_ascii=False) if as_record else None,
-        "most_choices": MAX_CHOICES,
+        "max_choices": MAX_CHOICES,
         "options": options,
         "picture": picture,
     }
 
 
 def live(model: ServedModel, registry: Registry, counts: Counters, settings: Settings) -> str:
+    """Render the part of the page that shows a version's traffic, drift and quality."""
     traffic = counts.traffic[model.key]
     drift_window = settings.drift_window
+    drift = None
+    no_drift = None
+    ranked = []
     try:
-        drift, no_drift = compare(model, traffic.recent, drift_window), None
+        drift = compare(model, traffic.recent, drift_window)
+        ranked = sorted(drift["features"], key=lambda feature: (not feature["drifted"], -feature["score"]))
     except PolylogitError as error:
-        drift, no_drift = None, error.with_flags()
-    ranked = sorted(
-        drift["features"] if drift else [], key=lambda each: (not each["drifted"], -each["score"])
-    )
+        no_drift = error.with_flags()
     return render(
         PACKAGE,
         "live.html",
         requests=sum(traffic.statuses.values()),
         errors=sum(count for status, count in traffic.statuses.items() if status >= 400),
         rows=traffic.classes.total(),
-        median=_bound(traffic.latency, 0.5),
-        p99=_bound(traffic.latency, 0.99),
+        median=_latency_bound(traffic.latency, 0.5),
+        p99=_latency_bound(traffic.latency, 0.99),
         drift=drift,
         no_drift=no_drift,
         features=ranked,
-        most=MAX_LISTED,
+        max_listed=MAX_LISTED,
         minutes=drift_window / 60,
-        least_rows=MIN_DRIFT_ROWS,
-        least_score=MIN_DRIFT_SCORE,
+        min_rows=MIN_DRIFT_ROWS,
+        min_score=MIN_DRIFT_SCORE,
         hours=settings.quality_window / 3600,
         **_versions(model.name, registry, counts),
     )
@@ -116,35 +155,30 @@ def live(model: ServedModel, registry: Registry, counts: Counters, settings: Set
 
 def _versions(name: str, registry: Registry, counts: Counters) -> dict[str, Any]:
     rollout = registry.rollout(name)
-    versions = [
-        {
-            **counts.quality(each),
-            "roles": [(role, share) for role, model, share in rollout.roles if model is each],
-        }
-        for each in registry.served(name)
-    ]
-    shadow = rollout.shadow and counts.shadow_quality_of(rollout.shadow)
+    versions = []
+    for served in registry.served(name):
+        roles = [(role, share) for role, model, share in rollout.roles if model is served]
+        versions.append({**counts.quality(served), "roles": roles})
+    shadow = counts.shadow_quality_of(rollout.shadow) if rollout.shadow else None
     return {"versions": versions, "shadow": shadow, "differences": rollout.differences}
 
 
-def _bound(latency: Histogram, share: float) -> str | None:
-    """The histogram's least bound on that share of the requests, which is all that it knows."""
+def _latency_bound(latency: Histogram, share: float) -> str | None:
+    """Return a quantile of latency as text.
+
+    The histogram knows only the bound of the bucket that it is in.
+    """
     below = list(accumulate(latency.counts))
     if not below[-1]:
         return None
-    bound = (*latency.bounds, math.inf)[bisect_left(below, share * below[-1])]
-    return f"> {latency.bounds[-1]:g} s" if bound == math.inf else f"≤ {1000 * bound:g} ms"
-
-
-# What the console needs of a model of pictures: where its pixels lie, and how a drawing should look.
-
-MAX_EXPLAINED_TERMS = 16_384
-MAX_PAD_SIDE = 64
-INKED_SHARE = 0.4  # of the mean picture's strongest ink, from which a row or a column counts as drawn in
+    bucket = bisect_left(below, share * below[-1])
+    if bucket == len(latency.bounds):
+        return f"> {latency.bounds[-1]:g} s"
+    return f"≤ {1000 * latency.bounds[bucket]:g} ms"
 
 
 def _describe_picture(predictor: Predictor) -> dict[str, Any] | None:
-    """None for a model that cannot take a picture's file."""
+    """Return where the pixels lie and how a drawing should look, if the model takes picture files."""
     field = predictor.schema.picture
     if field is None or field.white is None:
         return None
@@ -161,17 +195,24 @@ def _describe_picture(predictor: Predictor) -> dict[str, Any] | None:
 
 
 def _pixel_indices(predictor: Predictor, field: PictureField) -> dict[str, int]:
-    """By each feature that an explanation names, its pixel, counted row by row."""
+    """Return the pixel, counted row by row, of each feature that an explanation can name."""
     height, width, channels = field.dimensions
     indices = {}
-    for at, term in enumerate(predictor.encoder.terms[: field.size]):
-        if term.features:
-            indices[term.features[0]] = at % (height * width) if field.has_channels_first else at // channels
+    for index, term in enumerate(predictor.encoder.terms[: field.size]):
+        if not term.features:
+            continue
+        if field.has_channels_first:
+            indices[term.features[0]] = index % (height * width)
+        else:
+            indices[term.features[0]] = index // channels
     return indices
 
 
 def _pad(mean: Array) -> dict[str, Any] | None:
-    """Training's ink: its colour, amount and place. A linear model knows a shape only where it saw it."""
+    """Return the colour, amount and position of the ink in training's mean picture, for the drawing pad.
+
+    A linear model knows a shape only where it saw it, so a drawing is moved and scaled to match.
+    """
     border = np.concatenate([mean[0], mean[-1], mean[:, 0], mean[:, -1]])
     is_light_on_dark = bool(np.median(border) < 0.5)
     ink = mean if is_light_on_dark else 1 - mean

@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score, log_loss
 from polylogit.transforms.numeric import Numeric
 from tests.service.models.rollout.conftest import Folder
 from tests.support import models
-from tests.support.servers import Server, wait_until
+from tests.support.servers import APP, FAST_PATH, Server, wait_until
 
 RANDOM = np.random.default_rng(0)
 ROWS, LABELS = RANDOM.normal(size=(60, 4)), RANDOM.integers(3, size=60)
@@ -27,7 +27,7 @@ def quality(server):
     return {each["version"]: each for each in server.http.get("/models/m/quality").json()["versions"]}
 
 
-def figures(known, rows, labels, prefix=""):
+def metrics_of(known, rows, labels, prefix=""):
     probabilities = known.probabilities(rows)
     return {
         f"{prefix}accuracy": pytest.approx(accuracy_score(labels, probabilities.argmax(axis=1))),
@@ -35,7 +35,7 @@ def figures(known, rows, labels, prefix=""):
     }
 
 
-@pytest.mark.parametrize(("server_kind", "workers"), [("express", 2), ("app", 1)])
+@pytest.mark.parametrize(("server_kind", "workers"), [(FAST_PATH, 2), (APP, 1)])
 def test_every_version_is_scored_on_the_same_rows(folder, serve, server_kind, workers, tmp_path):
     folder.route({"live": 2})
     server = serve(folder.path, server_kind, workers=workers, prediction_log=tmp_path / "log")
@@ -43,12 +43,12 @@ def test_every_version_is_scored_on_the_same_rows(folder, serve, server_kind, wo
     for start in range(0, 60, 6):
         reply = send(server, ROWS[start : start + 6], LABELS[start : start + 6])
         assert reply.json() == {"model": "m", "rows": 6, "versions": ["1", "2", "3"], "refused": {}}
-    live = figures(folder.known["2"], ROWS, LABELS, "live_")
+    live = metrics_of(folder.known["2"], ROWS, LABELS, "live_")
     assert server.http.get("/models/m/quality").json() == {
         "model": "m",
         "window_seconds": 86400,
         "versions": [
-            {"version": version, "rows": 60, **figures(known, ROWS, LABELS), **live}
+            {"version": version, "rows": 60, **metrics_of(known, ROWS, LABELS), **live}
             for version, known in folder.known.items()
         ],
         "shadow": None,
@@ -68,8 +68,8 @@ def test_a_later_version_is_compared_on_its_own_rows_and_a_new_file_starts_afres
     later.save(folder.file(3))
     wait_until(lambda: quality(server)["3"]["rows"] == 0)
     send(server, ROWS[40:], LABELS[40:])
-    own = figures(later, ROWS[40:], LABELS[40:])
-    live = figures(folder.known["1"], ROWS[40:], LABELS[40:], "live_")
+    own = metrics_of(later, ROWS[40:], LABELS[40:])
+    live = metrics_of(folder.known["1"], ROWS[40:], LABELS[40:], "live_")
     assert quality(server)["3"] == {"version": "3", "rows": 20, **own, **live}
 
 
@@ -90,7 +90,7 @@ def test_a_large_compressed_body_is_scored_aside(folder, serve):
     )
     assert reply.json()["rows"] == 60_000
     assert len(server.processes()) == 2
-    assert figures(folder.known["1"], ROWS, LABELS).items() <= quality(server)["1"].items()
+    assert metrics_of(folder.known["1"], ROWS, LABELS).items() <= quality(server)["1"].items()
     assert server.metric("polylogit_predictions_total") == server.metric("polylogit_queue_bytes") == 0
 
 

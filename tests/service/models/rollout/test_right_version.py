@@ -15,7 +15,7 @@ from polylogit.transforms.one_hot import Categorical
 from polylogit_service import Client, ServiceError, Settings
 from polylogit_service.models.registry import Registry
 from polylogit_service.models.store import Store
-from tests.service.models.rollout.test_routing import CANARY, ROW, look, registry_of
+from tests.service.models.rollout.test_routing import CANARY, ROW, registry_of, rescan
 from tests.support import models
 from tests.support.servers import wait_until
 from tests.support.traffic import NPY, Wire, npy, post
@@ -38,7 +38,7 @@ DIFFERENT = {
 
 
 def live_digest(registry):
-    look(registry)
+    rescan(registry)
     return registry.find(("m", None)).digest
 
 
@@ -54,14 +54,14 @@ def test_a_new_version_that_differs_is_held_back_until_it_is_named(folder, chang
         folder.route(routing)
     registry = registry_of(folder)
     DIFFERENT[change].save(folder.file(5))
-    assert look(registry)[0] == "3"
+    assert rescan(registry)[0] == "3"
     assert "version 5: it is held back until `polylogit route`" in registry.problems_of("m")[0]
     assert registry.find(("m", "5")).digest == DIFFERENT[change].digest
     model_of().save(folder.file(4))
-    assert look(registry)[0] == "4"
+    assert rescan(registry)[0] == "4"
     assert registry.rollout("m").ambiguity is None
     folder.route({"live": 5})
-    assert (look(registry)[0], registry.problems_of("m")) == ("5", [])
+    assert (rescan(registry)[0], registry.problems_of("m")) == ("5", [])
 
 
 WORDS = ["card", "lost", "late", "refund", "fee", "pin", "bank", "stolen"]
@@ -112,20 +112,20 @@ def test_a_retrain_goes_live_if_requests_mean_the_same(folder, tmp_path, before,
     retrain(4, CELLS[before])
     registry = registry_of(folder)
     retrain(5, CELLS[after])
-    assert look(registry)[0] == ("5" if goes_live else "4")
+    assert rescan(registry)[0] == ("5" if goes_live else "4")
 
 
 def test_deleting_the_old_versions_lets_none_in_that_differs(folder):
     registry = registry_of(folder)
     REORDERED.save(folder.file(4))
     folder.file(3).unlink()
-    assert look(registry)[0] == "2"
+    assert rescan(registry)[0] == "2"
     for version in (1, 2):
         folder.file(version).unlink()
-    assert look(registry)[0] == "2"
+    assert rescan(registry)[0] == "2"
     assert "its file is gone" in registry.versions("m")["2"].error
     shutil.rmtree(folder.path / "m")
-    look(registry)
+    rescan(registry)
     assert not registry.models
 
 
@@ -151,7 +151,7 @@ def test_a_canary_replaced_in_place_is_held_back_too(folder):
     folder.route(CANARY)
     registry = registry_of(folder)
     REORDERED.save(folder.file(2))
-    look(registry)
+    rescan(registry)
     assert registry.rollout("m").canary.digest == folder.known["2"].digest
 
 
@@ -160,10 +160,10 @@ def test_a_rollback_is_obeyed_and_logged_although_the_canary_is_gone(folder, cap
     folder.route({"live": 2, "canary": canary})
     registry = registry_of(folder)
     folder.file(3).unlink()
-    look(registry)
+    rescan(registry)
     folder.route({"live": 1, "canary": canary})
     with caplog.at_level("INFO", "polylogit"):
-        assert look(registry) == ("1", None, None, "its canary version, 3, is not loaded")
+        assert rescan(registry) == ("1", None, None, "its canary version, 3, is not loaded")
     assert (caplog.records[-1].message, caplog.records[-1].fields["live"]) == ("routing changed", "1")
 
 
@@ -229,7 +229,7 @@ def test_where_no_worker_looks_again_a_new_one_does_not_either(folder, tmp_path,
 def test_only_loaded_files_are_kept_for_later_workers(folder, tmp_path):
     registry = Registry(Settings(path=folder.path), Store(folder.path), lambda *_: None, tmp_path)
     model_of().save(folder.file(3))
-    look(registry)
+    rescan(registry)
     kept = {file.name for file in (tmp_path / "copies").iterdir()}
     assert kept == {folder.known["1"].digest, folder.known["2"].digest, model_of().digest}
 
@@ -250,7 +250,7 @@ def test_real_workers_that_are_replaced_go_on_with_the_live_file(folder, serve, 
     for _ in range(30):
         with Wire(server) as wire:
             assert wire.ask(post(ROW)).headers["x-model-digest"] == folder.known["2"].digest
-        time.sleep(0.02)
+        time.sleep(0.02)  # so that the requests span several scans of the folder
 
 
 def requests_of(server):
@@ -323,14 +323,14 @@ def test_an_ambiguity_outlasts_a_bad_routing_and_a_worker(folder, tmp_path):
     REORDERED.save(folder.file(4))
     first = worker()
     folder.route(b"{")
-    look(first)
+    rescan(first)
     assert first.rollout("m").ambiguity == worker().rollout("m").ambiguity == ("4", "3", None)
 
 
 def test_other_differences_at_the_start_refuse_nothing(folder):
     DIFFERENT["a class added"].save(folder.file(4))
     registry = registry_of(folder)
-    assert (look(registry)[0], registry.problems_of("m")) == ("4", [])
+    assert (rescan(registry)[0], registry.problems_of("m")) == ("4", [])
 
 
 def test_a_new_replica_is_unready_while_a_routing_leaves_a_model_unserved(folder, serve):
@@ -395,7 +395,7 @@ def test_route_writes_nothing_that_a_server_could_not_follow(folder, route):
         (["--live", 1, "--canary", 2], "--canary is V=SHARE"),
         (["--live", 1, "--canary", "2=10"], "less than or equal to 1"),
         (["--live", 1, "--canary", "2=nan"], "cannot be nan"),
-        (["--live", 1, "--shadow", 1], "both live and on trial"),
+        (["--live", 1, "--shadow", 1], "both live and a canary or shadow"),
     ]:
         assert cause in route(*args)
     assert json.loads(route()) == CANARY

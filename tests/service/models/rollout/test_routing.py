@@ -31,7 +31,7 @@ def registry_of(folder, **options):
     )
 
 
-def scan(registry):
+def rescan(registry):
     """What is in force, and the error. A file counts as deleted at the second look."""
     for _ in range(3):
         registry.refresh()
@@ -52,7 +52,7 @@ def scan(registry):
 )
 def test_each_key_is_optional(folder, routing, in_force):
     folder.route(routing)
-    assert scan(registry_of(folder)) == (*in_force, None)
+    assert rescan(registry_of(folder)) == (*in_force, None)
 
 
 def test_a_bad_file_leaves_the_last_good_one_in_force_and_says_why(folder):
@@ -78,7 +78,7 @@ def test_a_bad_file_leaves_the_last_good_one_in_force_and_says_why(folder):
         ({"shadow": 9}, "its shadow version, 9, is not loaded"),
     ]:
         folder.route(routing)
-        *in_force, error = scan(registry)
+        *in_force, error = rescan(registry)
         assert in_force == ["1", {"version": "2", "share": 0.1}, None]
         assert cause in error
 
@@ -87,9 +87,9 @@ def test_a_file_that_names_a_version_takes_force_when_that_arrives(folder):
     folder.route({"live": 1})
     registry = registry_of(folder)
     folder.route({"live": 4})
-    assert scan(registry)[0] == "1"
+    assert rescan(registry)[0] == "1"
     models.numeric().save(folder.file(4))
-    assert scan(registry) == ("4", None, None, None)
+    assert rescan(registry) == ("4", None, None, None)
 
 
 @pytest.mark.parametrize("first", [None, {"shadow": 1}])
@@ -99,7 +99,7 @@ def test_no_new_version_goes_live_while_the_file_is_bad(folder, first):
     registry = registry_of(folder)
     folder.route(b"{")
     models.numeric().save(folder.file(4))
-    assert scan(registry)[0] == "3"
+    assert rescan(registry)[0] == "3"
 
 
 @pytest.mark.parametrize("routing", [b"{", {"live": 9}, {"shadow": 33}])
@@ -114,13 +114,13 @@ def test_with_no_good_file_yet_the_model_is_not_served(folder, routing):
         with pytest.raises(NotFound, match=r"not served until its routing\.json is good"):
             registry.find(("m", version))
     folder.route({"live": 2})
-    assert scan(registry)[0] == "2"
+    assert rescan(registry)[0] == "2"
 
 
 def test_a_broken_shadow_does_not_keep_a_new_replica_from_serving(folder):
     folder.route({"live": 1, "shadow": 3})
     folder.file(3).write_bytes(b"half")
-    assert scan(registry_of(folder)) == ("1", None, None, "its shadow version, 3, is not loaded")
+    assert rescan(registry_of(folder)) == ("1", None, None, "its shadow version, 3, is not loaded")
 
 
 def test_a_worker_that_is_replaced_has_the_last_good_routing(folder, tmp_path):
@@ -131,8 +131,8 @@ def test_a_worker_that_is_replaced_has_the_last_good_routing(folder, tmp_path):
     first = worker()
     for routing in (b"{", {"shadow": 9}):
         folder.route(routing)
-        assert scan(worker()) == scan(first)
-        assert scan(first)[:2] == ("1", {"version": "2", "share": 0.1})
+        assert rescan(worker()) == rescan(first)
+        assert rescan(first)[:2] == ("1", {"version": "2", "share": 0.1})
 
 
 def test_an_alias_follows_the_default_model_and_hides_no_other(folder):
@@ -149,25 +149,25 @@ def test_deleting_files(folder):
     folder.route(CANARY)
     registry = registry_of(folder)
     folder.file(2).unlink()
-    assert scan(registry) == ("1", None, None, "its canary version, 2, is not loaded")
+    assert rescan(registry) == ("1", None, None, "its canary version, 2, is not loaded")
 
     folder.route({"live": 1})
     folder.file(1).unlink()
-    assert scan(registry) == ("1", None, None, None)
+    assert rescan(registry) == ("1", None, None, None)
     assert "routing.json keeps it live" in registry.versions("m")["1"].error
     folder.known["1"].save(folder.file(1))
-    scan(registry)
+    rescan(registry)
     assert registry.versions("m")["1"].error is None
 
     (folder.path / "m/routing.json").unlink()
     registry.refresh()
     assert registry.find(("m", None)).version == "1"  # an editor may be about to write it again
-    assert scan(registry)[0] == "3"
+    assert rescan(registry)[0] == "3"
 
     folder.route({"live": 1})
-    scan(registry)
+    rescan(registry)
     shutil.rmtree(folder.path / "m")
-    scan(registry)
+    rescan(registry)
     assert not registry.models
 
 
@@ -175,7 +175,7 @@ def test_routing_stands_while_the_folder_cannot_be_seen(folder):
     folder.route({"live": 1})
     registry = registry_of(folder)
     folder.path.rename(folder.path.with_name("unmounted"))
-    assert scan(registry) == ("1", None, None, None)
+    assert rescan(registry) == ("1", None, None, None)
 
 
 @pytest.fixture(scope="module")

@@ -14,13 +14,13 @@ ROWS = np.random.default_rng(0).normal(size=(40, 4))
 
 
 def shadow_counts(server, rows):
-    """The shadow's figures, once it has had or skipped this many rows."""
+    """The shadow's metrics, once it has had or skipped this many rows."""
 
-    def figures():
+    def shadow_metrics():
         found = server.http.get("/models/m/quality").json()["shadow"]
         return found["rows"] + found["skipped"] >= rows and found
 
-    return wait_until(figures, 60)
+    return wait_until(shadow_metrics, 60)
 
 
 def labels(folder, version, rows):

@@ -47,7 +47,7 @@ def test_the_walkthrough(tmp_path):
     port = free_port()
     section = PAGE.read_text().partition("## Walkthrough")[2].partition("\n## ")[0]
     blocks = re.findall(r"```sh\n(.*?)```", section.replace("localhost:8080", f"127.0.0.1:{port}"), re.S)
-    first, serve, gate, shadow, look, canary, promote, watch, retrain, roll_back = blocks
+    first, serve, gate, shadow, rescan, canary, promote, watch, retrain, roll_back = blocks
     env = os.environ | {"POLYLOGIT_PORT": str(port), "no_proxy": "*"}
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
 
@@ -77,8 +77,8 @@ def test_the_walkthrough(tmp_path):
             assert set(traffic("12", "1")) == {"1"}
             run(shadow)
             assert set(traffic("12", "1", shadow="2")) == {"1"}
-            wait_until(lambda: json.loads(run(look))["shadow"]["rows"] == REQUESTS, 60)
-            assert 0.5 < json.loads(run(look))["shadow"]["agreement"] < 1
+            wait_until(lambda: json.loads(run(rescan))["shadow"]["rows"] == REQUESTS, 60)
+            assert 0.5 < json.loads(run(rescan))["shadow"]["agreement"] < 1
             run(canary)
             answered = traffic("12", "1", canary={"version": "2", "share": 0.1})
             assert answered.count("2") / REQUESTS == pytest.approx(0.1, abs=0.02)

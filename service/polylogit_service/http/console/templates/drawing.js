@@ -1,5 +1,5 @@
 // Replies as elements. Text goes in as text nodes and never as markup.
-const MOST_CLASSES = 6, MOST_ROWS = 7, MOST_WARNINGS = 5;
+const MAX_CLASSES = 6, MAX_ROWS = 7, MAX_WARNINGS = 5;
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -21,7 +21,7 @@ function table(className, rows, ...headings) {
 
 // The largest of some [name, amount] pairs, and then the others as one.
 function leading(pairs) {
-  const ranked = pairs.toSorted((a, b) => b[1] - a[1]), rest = ranked.splice(MOST_CLASSES);
+  const ranked = pairs.toSorted((a, b) => b[1] - a[1]), rest = ranked.splice(MAX_CLASSES);
   const others = [element("em", "", `the other ${rest.length}`), rest.reduce((sum, [, amount]) => sum + amount, 0)];
   return [...ranked, ...(rest.length > 1 ? [others] : rest)];
 }
@@ -36,8 +36,8 @@ function barRow(name, figure, size, kind) {
 // A warning that many rows share is given once.
 function drawWarnings(warnings = [], where = () => "") {
   const alike = [...Map.groupBy(warnings, (each) => `${each.column}: ${each.message}`)];
-  const lines = alike.slice(0, MOST_WARNINGS).map(([text, all]) => `${text}${where(all)}.`);
-  if (alike.length > MOST_WARNINGS) lines.push(`And ${alike.length - MOST_WARNINGS} more like these.`);
+  const lines = alike.slice(0, MAX_WARNINGS).map(([text, all]) => `${text}${where(all)}.`);
+  if (alike.length > MAX_WARNINGS) lines.push(`And ${alike.length - MAX_WARNINGS} more like these.`);
   return lines.map((line) => element("p", "notice", line));
 }
 
@@ -76,7 +76,7 @@ function drawPredictions(name, { classes, labels, probabilities, warnings }) {
   const link = element("a", "button", "Download the predictions");
   link.href = URL.createObjectURL(new Blob(lines.map((line) => `${line.map(csvCell).join(",")}\n`), { type: "text/csv" }));
   link.download = `${name.replace(/\.[^.]*$/, "")}-predictions.csv`;
-  const first = labels.slice(0, MOST_ROWS).map((label, row) => {
+  const first = labels.slice(0, MAX_ROWS).map((label, row) => {
     const p = probabilities[row][classes.indexOf(label)];
     return barRow(label, percent(p), p, "bar");
   });

@@ -25,12 +25,16 @@ Rows: TypeAlias = Array | list[Any]
 
 @dataclass(frozen=True)
 class SentRows:
-    """Rows to send. Those of a frame or a file have each chunk's origin, to name them as `Model` does."""
+    """The rows of one call.
+
+    Those from a frame or a file keep their origins, so that errors name them as `Model` does.
+    """
 
     rows: Rows
     origins: Sequence[Origin] = ()
 
     def place(self, row: int) -> str:
+        """Return where a row came from, such as its line in a file."""
         for origin in self.origins:
             if row < len(origin.positions):
                 return origin.place(row)
@@ -38,10 +42,14 @@ class SentRows:
         return f"row {row}"
 
     def describe(self, warning: RowError) -> str:
+        """Return a warning's message, with its row named by its origin."""
         return self._renamed(str(warning), warning.row, warning.row)
 
     def locate(self, error: ServiceError, start: int) -> ServiceError:
-        """The server counts rows from a piece's `start`, and the caller from the first of all."""
+        """Return the error with its row counted from the first of all.
+
+        The server counts from a piece's `start`.
+        """
         if error.row is None:
             return error
         row = start + error.row
@@ -49,14 +57,14 @@ class SentRows:
         return ServiceError(message, error.status, code=error.code, row=row, column=error.column)
 
     def _renamed(self, message: str, named: int, row: int) -> str:
-        """The message, with the place of `row` where it has the number `named`."""
+        """Return the message with "row `named`" replaced by the origin of `row`."""
         if self.origins and not self.origins[0].unit:  # a file of its own has no columns
             message = message.replace(f", column {quoted(IMAGE)}", "", 1)
         return message.replace(f"row {named}", self.place(row), 1)
 
 
 def as_rows(rows: Any) -> Rows:
-    """Anything but a path or a data frame. It is for the server to judge the values."""
+    """Return any input but a path or a data frame as rows. Their values are left for the server to check."""
     if hasattr(rows, "toarray"):
         rows = rows.toarray()
     if isinstance(rows, bytes) or not np.iterable(rows):
@@ -67,7 +75,10 @@ def as_rows(rows: Any) -> Rows:
 
 
 def read_rows(data: Any, schema: Schema, *, as_matrix: bool) -> SentRows:
-    """A path or a data frame, read as `Model` reads it: as rows or, with `as_matrix`, perhaps a matrix."""
+    """Read a path or a data frame as `Model` does.
+
+    With `as_matrix`, rows of plain numbers become a matrix.
+    """
     from polylogit.data.inputs import ModelInput  # with Arrow, which arrays and records do not need
 
     given = ModelInput(schema, data)
@@ -77,16 +88,19 @@ def read_rows(data: Any, schema: Schema, *, as_matrix: bool) -> SentRows:
         matrix = np.concatenate([schema.matrix(table.columns) for table in tables])
         if is_numeric(matrix):
             return SentRows(matrix, origins)
-    rows = [row for table in tables for row in schema.instances(table.columns)]
+    rows: list[Any] = []
+    for table in tables:
+        rows += schema.instances(table.columns)
     if given.names != given.source.names:  # matched by position, which the server may have to refuse
         rows = [[row.get(name) for name in schema.names] for row in rows]
     return SentRows(rows, origins)
 
 
 def write_body(rows: Rows, names: list[str]) -> tuple[bytes, str]:
-    """The body and its Content-Type. `names` are the model's columns."""
+    """Return a request's body and its Content-Type. `names` are the model's columns."""
     if isinstance(rows, np.ndarray):
-        np.save(file := io.BytesIO(), rows)
+        file = io.BytesIO()
+        np.save(file, rows)
         return file.getvalue(), "application/x-npy"
     try:
         body = orjson.dumps({"instances": rows}, as_plain, orjson.OPT_NON_STR_KEYS)
@@ -100,7 +114,10 @@ def write_body(rows: Rows, names: list[str]) -> tuple[bytes, str]:
 
 
 def as_plain(value: Any) -> Any:
-    """What orjson cannot write, as what it can. A picture's file is read only now, so that few are held."""
+    """Convert a value that orjson cannot write.
+
+    A picture's file is read only now, so that few are in memory.
+    """
     if is_file(value) or is_pillow_image(value):
         return as_json(value)
     if is_missing(value):
@@ -111,27 +128,36 @@ def as_plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Decimal):
         whole = value.to_integral_value()  # perhaps a category's code, which must keep every digit
-        return orjson.Fragment(str(whole)) if value.is_finite() and value == whole else float(value)
+        if value.is_finite() and value == whole:
+            return orjson.Fragment(str(whole))
+        return float(value)
     if isinstance(value, tuple):  # orjson leaves named ones to us
         return list(value)
     return dict(value) if isinstance(value, Mapping) else str(value)
 
 
 def _refuse_pictures(rows: list[Any]) -> None:
+    """Raise the error of the first row whose picture cannot be read."""
     for index, row in enumerate(rows):
         try:
             orjson.dumps(row, as_plain, orjson.OPT_NON_STR_KEYS)
         except orjson.JSONEncodeError as error:
-            raise RowError(
-                index, IMAGE, str(error.__cause__), getattr(error.__cause__, "code", None)
-            ) from None
+            cause = error.__cause__
+            raise RowError(index, IMAGE, str(cause), getattr(cause, "code", None)) from None
 
 
 def _refuse_infinity(rows: list[Any], names: list[str]) -> None:
-    """orjson writes it as null, which would pass for a missing value."""
+    """Refuse an infinite value. orjson writes it as null, which would pass for a missing value."""
     for index, row in enumerate(rows):
-        cells: Iterable[tuple[Any, Any]] = zip(names, row, strict=False) if is_list(row) else ()
-        for name, cell in row.items() if isinstance(row, Mapping) else cells:
-            for value in cell if is_list(cell) else [cell]:
+        cells: Iterable[tuple[Any, Any]]
+        if isinstance(row, Mapping):
+            cells = row.items()
+        elif is_list(row):
+            cells = zip(names, row, strict=False)
+        else:
+            continue
+        for name, cell in cells:
+            values = cell if is_list(cell) else [cell]
+            for value in values:
                 if isinstance(value, float | np.floating | Decimal) and math.isinf(value):
                     raise RowError(index, name, f"{value} is not a finite number", code="not_finite")

@@ -23,7 +23,7 @@ def test_percentiles_of_merged_counts_are_within_half_a_percent_of_numpys(seed):
 
 
 class Simulated:
-    """A crew whose server answers in 1 ms up to `limit` requests a second, and in 300 ms above it."""
+    """A pool whose server answers in 1 ms up to `limit` requests a second, and in 300 ms above it."""
 
     interrupted = False
 
