@@ -1,9 +1,9 @@
 """A text's terms in a fit: the prior that ties words to their subwords, and how a fold reads held-out texts.
 
-A subword is a character n-gram, which the code calls a gram. With G [words, grams] saying which grams each
-word has, a word's weights are its own part plus its grams', and the penalty is on the parts:
+A subword is a character n-gram. With G [words, n-grams] saying which of them each word has, a word's weights
+are its own part plus its n-grams', and the penalty is on the parts:
 
-    W_word = own + G W_gram        ‖own‖² + ‖W_gram‖²
+    W_word = own + G W_ngram        ‖own‖² + ‖W_ngram‖²
 
 So a row needs only one term for a known word, in training as in serving.
 """
@@ -25,11 +25,11 @@ MIN_SQUARED_LENGTH = 1e-6  # what rounding leaves of a text that has lost every 
 
 @dataclass(frozen=True, eq=False)
 class TextTerms:
-    """A run of the sparse terms: words and pairs, and then grams. A row has unit length over its words."""
+    """A run of the sparse terms: words and pairs, then n-grams. A row has unit length over its words."""
 
     start: int
     ngrams: Any
-    """G, as a SciPy CSR matrix [words and pairs, grams]. Without subwords it has no columns."""
+    """G, as a SciPy CSR matrix [words and pairs, n-grams]. Without subwords it has no columns."""
 
     @property
     def words(self) -> slice:
@@ -41,19 +41,19 @@ class TextTerms:
 
     def tie(self, first: int) -> "SubwordTie":
         """Return the tie for a θ in which this text's terms begin at the row `first`."""
-        words_with_grams = np.flatnonzero(np.diff(self.ngrams.indptr))
-        word_count, gram_count = self.ngrams.shape
-        first_gram = first + word_count
+        words_with_ngrams = np.flatnonzero(np.diff(self.ngrams.indptr))
+        word_count, ngram_count = self.ngrams.shape
+        first_ngram = first + word_count
         return SubwordTie(
-            words=first + words_with_grams,
-            ngrams=slice(first_gram, first_gram + gram_count),
-            matrix=self.ngrams[words_with_grams].astype(np.float32),
+            words=first + words_with_ngrams,
+            ngrams=slice(first_ngram, first_ngram + ngram_count),
+            matrix=self.ngrams[words_with_ngrams].astype(np.float32),
         )
 
 
 @dataclass(frozen=True, eq=False)
 class SubwordTie:
-    """The rows of θ of the words that have grams, those of the grams, and G between the two."""
+    """The rows of θ of the words that have n-grams, those of the n-grams, and G between the two."""
 
     words: Array
     ngrams: slice
@@ -75,7 +75,7 @@ class HeldOutTexts:
     is_lost: Array
     """By sparse term: whether that model would not read it at all."""
     term_map: Any
-    """[sparse terms, sparse terms]: what each would be read as: itself, its grams or nothing."""
+    """[sparse terms, sparse terms]: what each would be read as: itself, its n-grams or nothing."""
 
     @classmethod
     def of(cls, texts: Sequence[TextTerms], training: Rows[Chunk]) -> "HeldOutTexts":
@@ -83,18 +83,18 @@ class HeldOutTexts:
             return cls(texts, np.zeros(0, bool), None)
         counts = training.reduce(_rows_with_each_term)
         is_known = np.ones(len(counts), bool)
-        by_grams = sparse.csr_array((len(counts), len(counts)))
+        by_ngrams = sparse.csr_array((len(counts), len(counts)))
         for text in texts:
             is_known[text.words] = counts[text.words] >= MIN_ROWS
-            gram_counts = counts[text.subwords] + counts[text.words] @ text.ngrams.sign()
-            is_known[text.subwords] = gram_counts >= MIN_ROWS
+            ngram_counts = counts[text.subwords] + counts[text.words] @ text.ngrams.sign()
+            is_known[text.subwords] = ngram_counts >= MIN_ROWS
             ngrams = text.ngrams.tocoo()
             kept = ~is_known[text.words][ngrams.row] & is_known[text.subwords][ngrams.col]
             rows = text.words.start + ngrams.row[kept]
             columns = text.subwords.start + ngrams.col[kept]
-            by_grams += sparse.csr_array((ngrams.data[kept], (rows, columns)), by_grams.shape)
-        is_lost = ~is_known & (np.diff(by_grams.indptr) == 0)
-        return cls(texts, is_lost, by_grams + sparse.diags_array(is_known.astype(np.float64)))
+            by_ngrams += sparse.csr_array((ngrams.data[kept], (rows, columns)), by_ngrams.shape)
+        is_lost = ~is_known & (np.diff(by_ngrams.indptr) == 0)
+        return cls(texts, is_lost, by_ngrams + sparse.diags_array(is_known.astype(np.float64)))
 
     def __call__(self, chunk: Chunk) -> Chunk:
         if not self.texts:

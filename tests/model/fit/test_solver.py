@@ -1,9 +1,11 @@
 import pickle
+import warnings
 
 import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from polylogit import cross_entropy, cross_entropy_gradient
@@ -13,9 +15,6 @@ from polylogit.fit.objective import build_objective
 from polylogit.fit.settings import FitSettings
 from polylogit.metrics.scores import Scores
 from polylogit.rows.local import LocalRows
-
-# scikit-learn's solvers are the judges here, at tolerances so fine that rounding may stop them first.
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning:sklearn")
 
 
 def objective(x, y, weights, intercept, alpha, l1_ratio=0, weight=None):
@@ -35,7 +34,12 @@ def least(x, y, alpha, l1_ratio=0, weight=None, intercept=True, solver=None):
         tol=1e-8 if solver else 1e-9,
         max_iter=20_000,
         random_state=0,
-    ).fit(x.toarray() if l1 and sparse.issparse(x) else x, y, weight)  # saga damps a sparse fit's intercept
+    )
+    peer_x = x.toarray() if l1 and sparse.issparse(x) else x  # saga damps a sparse fit's intercept
+    with warnings.catch_warnings():
+        # Its tolerance is so fine that rounding may stop it first.
+        warnings.filterwarnings("ignore", category=ConvergenceWarning, module="sklearn")
+        peer.fit(peer_x, y, weight)
     halves = [-0.5, 0.5] if two else 1
     return objective(x, y, peer.coef_.T * halves, peer.intercept_ * halves, alpha, l1_ratio, weight)
 

@@ -123,7 +123,8 @@ def test_ten_times_the_rows_take_no_more_memory_to_train_predict_and_evaluate(tm
     x = random.standard_normal((100_000, 40), np.float32)
     np.save(tmp_path / "rows.npy", np.column_stack([x, x[:, 0] + random.logistic(size=len(x)) > 0]))
     program = """if True:
-        from polylogit import cli, machine
+        from polylogit import cli
+        from polylogit.system import machine
         for copies in (2, 20):
             for line in (
                 "train --label -1 --out m.onnx --folds 0 --memory-limit 300MB",

@@ -235,7 +235,7 @@ def test_a_scheduler_that_dies_is_a_clear_error(files, scratch):
         line += ["--out", scratch / "m.onnx", "--scheduler", address]
         trainer = stack.enter_context(subprocess.Popen(line, stderr=subprocess.PIPE, text=True))
         assert any("Receive client connection" in said for said in scheduler.stderr)
-        time.sleep(0.5)
+        time.sleep(0.5)  # so that it dies while the trainer waits for a worker, and not in the handshake
         scheduler.kill()
         errors = trainer.communicate(timeout=100)[1]
     assert trainer.returncode == 1

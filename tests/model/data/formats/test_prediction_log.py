@@ -168,7 +168,7 @@ def test_a_new_file_with_lines_of_the_same_length_is_not_taken_for_the_old(write
 
 def test_a_stored_log_trains_by_its_schema():
     with pytest.warns(PolylogitWarning, match="1 row has no label"):
-        model = train(SAMPLE, "y", alpha=0.1)
+        model = train(SAMPLE, "y", alpha=0.1, folds=0)
     key, shop, rate, day = model.predictor.metadata.columns
     assert key.ignored.startswith("an identifier")
     assert (sorted(shop.levels), rate.unit, day.format) == (["007", "012"], "%", "%d/%m/%Y")
