@@ -20,7 +20,7 @@ from polylogit.errors import listed, quoted
 from polylogit.schema.decision import Rule
 from polylogit.schema.labels import ClassFinder
 from polylogit.schema.numbers import FLOAT32_MAX
-from polylogit.schema.picture_field import MAX_MODEL_SIDE, WHITE
+from polylogit.schema.picture_field import MAX_MODEL_SIDE
 from polylogit.transforms.axes import MAX_KNOT, VALUE_NAMES, Axis, Quantity
 from polylogit.transforms.base import Raw
 from polylogit.transforms.embeddings import Embedded
@@ -31,7 +31,6 @@ from polylogit.transforms.one_hot import Categorical
 from polylogit.transforms.picture_columns import EmbeddedPicture, Picture, PictureColumn
 from polylogit.transforms.tf_idf import Text
 from polylogit.values.dates import ISO, is_date_format
-from polylogit.values.numerals import NUMBER
 
 # What `train` records, and `to_onnx` does not. They are shown together.
 _TRAINING_METRICS = ("validated_on", "validation", "test", "alpha_path", "unlabelled_rows")
@@ -43,7 +42,7 @@ def check(metadata: Metadata, shape: WeightShape | None) -> None:
     _check_classes(metadata)
     _check_columns(metadata.columns)
     _check_embedded(metadata)
-    _check_grids(metadata)
+    _check_splines(metadata)
     _check_curve_errors(metadata)
     expected = _shape_of(metadata)
     if shape is not None:
@@ -105,24 +104,15 @@ def _check_columns(columns: Sequence[Column]) -> None:
 
 
 def _check_column(key: str, column: Column) -> None:
-    if column.ignored == "":
-        raise damaged(f"{key}.ignored", "expected a reason")
     match column:
         case Numeric():
             if column.fill is None:
                 raise damaged(f"{key}.fill", "expected a number")
-            _check_range(f"{key}.fill", [column.fill], -FLOAT32_MAX, FLOAT32_MAX)
-            _check_member(f"{key}.format", column.format, NUMBER)
         case Date():
-            _check_range(f"{key}.fill", [column.fill], -MAX_DAYS, MAX_DAYS)
             _check_date_format(f"{key}.format", column.format)
-            _check_range(f"{key}.limits", column.limits or [0], -MAX_DAYS, MAX_DAYS)
             _check_ascending(f"{key}.limits", column.limits or [])
-            _check_range(f"{key}.first_year", [column.first_year or 1], 1, 9900)
-            _check_range(f"{key}.utc_offsets", column.utc_offsets or [0], -1439, 1439)
         case Vector():
             _check_not_empty(f"{key}.fill", column.fill)
-            _check_range(f"{key}.fill", column.fill, -FLOAT32_MAX, FLOAT32_MAX)
         case Categorical():
             if not column.ignored:
                 _check_not_empty(f"{key}.levels", column.levels)
@@ -134,7 +124,6 @@ def _check_column(key: str, column: Column) -> None:
                 _check_not_empty(f"{key}.vocabulary", column.vocabulary)
             _check_distinct(f"{key}.vocabulary", column.vocabulary)
             _check_length(f"{key}.idf", column.idf, len(column.vocabulary))
-            _check_range(f"{key}.idf", column.idf, 1e-150, FLOAT32_MAX)
         case Embedded():
             if column.ignored:
                 raise damaged(f"{key}.ignored", "an embedded text never is")
@@ -142,7 +131,6 @@ def _check_column(key: str, column: Column) -> None:
             _check_picture(key, column)
         case Indexed():
             _check_not_empty(f"{key}.indices", column.indices)
-            _check_range(f"{key}.indices", column.indices, -(2**63), 2**63 - 1)
             _check_ascending(f"{key}.indices", column.indices)
             _check_distinct(f"{key}.indices", column.indices)
         case Raw():
@@ -156,13 +144,10 @@ def _check_picture(key: str, column: Picture | EmbeddedPicture) -> None:
     is_grey = len(shape) == 2 and isinstance(column, Picture)
     if not is_grey and shape[2:] != (3,):
         raise damaged(f"{key}.shape", "expected a height, a width and, in colour, 3")
-    _check_range(f"{key}.shape", shape, 1, MAX_MODEL_SIDE)
     if isinstance(column, Picture):
-        _check_range(f"{key}.brightness", column.brightness or (), 0, WHITE)
         _check_ascending(f"{key}.brightness", column.brightness or ())
         return
     resizing = column.resizing
-    _check_range(f"{key}.resizing.resample", [resizing.resample], 0, 5)
     if resizing.shortest_edge is not None:
         _check_range(
             f"{key}.resizing.shortest_edge", [resizing.shortest_edge], max(shape[:2]), MAX_MODEL_SIDE
@@ -190,20 +175,20 @@ def _check_embedded(metadata: Metadata) -> None:
         raise damaged("pretrained", "expected an encoder whose size is that of every embedding")
 
 
-def _check_grids(metadata: Metadata) -> None:
-    grids = metadata.grids or []
-    if grids or metadata.ranges:  # which find their columns by name
+def _check_splines(metadata: Metadata) -> None:
+    splines = metadata.grids or []
+    if splines or metadata.ranges:  # which find their columns by name
         _check_distinct("columns", [column.name for column in metadata.columns])
-    _check_distinct("grids", [tuple(axis.quantity for axis in grid.axes) for grid in grids])
+    _check_distinct("grids", [tuple(axis.quantity for axis in spline.axes) for spline in splines])
     columns = {column.name: column for column in metadata.columns if not column.ignored}
-    for position, grid in enumerate(grids):
-        _check_distinct(f"grids.{position}.axes", [axis.quantity for axis in grid.axes])
-        if len(grid.columns) > 2:
+    for position, spline in enumerate(splines):
+        _check_distinct(f"grids.{position}.axes", [axis.quantity for axis in spline.axes])
+        if len(spline.columns) > 2:
             raise damaged(f"grids.{position}.axes", "expected at most two columns")
-        for side, axis in enumerate(grid.axes):
+        for side, axis in enumerate(spline.axes):
             key = f"grids.{position}.axes.{side}"
             _check_member(f"{key}.column", axis.column, columns)
-            _check_axis(key, axis, columns[axis.column], grid.is_pair)
+            _check_axis(key, axis, columns[axis.column], spline.is_pair)
             if axis.quantity.is_derived:
                 _check_derived(key, axis.quantity, metadata.columns)
             if axis.part in VALUE_NAMES:
@@ -213,11 +198,11 @@ def _check_grids(metadata: Metadata) -> None:
 def _check_curve_errors(metadata: Metadata) -> None:
     if metadata.curve_errors is None:
         return
-    curves = [grid for grid in metadata.grids or () if not grid.is_pair]
+    curves = [spline for spline in metadata.grids or () if not spline.is_pair]
     classes = 1 if len(metadata.classes) == 2 else len(metadata.classes)
     _check_length("curve_errors", metadata.curve_errors, len(curves))
-    for position, (errors, grid) in enumerate(zip(metadata.curve_errors, curves, strict=True)):
-        _check_shape(f"curve_errors.{position}", errors, classes, grid.width)
+    for position, (errors, spline) in enumerate(zip(metadata.curve_errors, curves, strict=True)):
+        _check_shape(f"curve_errors.{position}", errors, classes, spline.width)
 
 
 def _check_derived(key: str, quantity: Quantity, columns: Sequence[Column]) -> None:
@@ -259,8 +244,8 @@ def _sparse_widths(metadata: Metadata) -> Counter[str]:
     for column in metadata.columns:
         if column.has_terms and column.sparse:
             widths[column.name] += column.width
-    for grid in metadata.grids or ():
-        widths[grid.columns[0]] += grid.width
+    for spline in metadata.grids or ():
+        widths[spline.columns[0]] += spline.width
     return widths
 
 

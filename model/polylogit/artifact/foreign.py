@@ -254,10 +254,10 @@ def run_columns(session: Session, columns: Sequence[Raw], schema: Schema, rows: 
 
 
 def _input_values(column: Raw, schema: Schema, rows: ValidatedBatch) -> Array:
-    place = schema.offsets[column.name]
+    offset = schema.offsets[column.name]
     if column.dtype == "object":
-        return np.array(rows.texts(place), object).reshape(len(rows), *column.shape)
-    values = rows.numbers[:, place : place + schema.field(column.name).size]
+        return np.array(rows.texts(offset), object).reshape(len(rows), *column.shape)
+    values = rows.numbers[:, offset : offset + schema.field(column.name).size]
     with np.errstate(invalid="ignore"):
         cells = values.astype(column.dtype)
     if cells.dtype.kind in "ib" and (is_wrong := cells != values).any():

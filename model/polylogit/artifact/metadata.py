@@ -75,11 +75,14 @@ class Metadata(BaseModel):
     ranges: dict[str, ValueRange] | None = None  # by column, or by element of a vector
     drift: Drift | None = None
     importance: list[Importance] | None = None  # the largest first
-    curve_errors: list[CurveErrors] | None = None  # for each of the grids that is a curve
+    curve_errors: list[CurveErrors] | None = None  # for each of the `grids` that is a curve
 
-    def encoder(self) -> Featurizer:
+    def featurizer(self) -> Featurizer:
         """Build the transforms that turn this model's input columns into terms."""
-        spans = {name: (each.least, each.greatest) for name, each in (self.ranges or {}).items()}
+        spans = {
+            name: (value_range.least, value_range.greatest)
+            for name, value_range in (self.ranges or {}).items()
+        }
         picture = None
         if self.image_shape:
             picture = picture_of_columns(self.columns, self.image_shape, spans)
@@ -93,6 +96,9 @@ class Metadata(BaseModel):
             bool(self.whole_files),
         )
         return featurizer_of(self.columns, training, self.grids or (), spans)
+
+    def encoder(self) -> Featurizer:
+        return self.featurizer()
 
     @property
     def rule(self) -> Rule:
@@ -115,7 +121,7 @@ class Metadata(BaseModel):
     @property
     def pair_names(self) -> list[str]:
         """The features of two columns that an explanation may name."""
-        names = [grid.name for grid in self.grids or () if len(grid.columns) == 2]
+        names = [spline.name for spline in self.grids or () if len(spline.columns) == 2]
         return list(dict.fromkeys(names))
 
     @property

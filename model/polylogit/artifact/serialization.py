@@ -101,7 +101,7 @@ def _inexact_graph_error(
     if sparse is not None:
         sizes = np.append(sizes, abs(sparse).max(axis=0).toarray())
     term = int((sizes * np.abs(weights.matrix).max(axis=1)).argmax())
-    name = metadata.encoder().terms[term].inputs[0]
+    name = metadata.featurizer().terms[term].inputs[0]
 
     cause: list[MessagePart]
     if term < dense.shape[1] and sizes[term] > FAR_FROM_ZERO * dense[:, term].std():

@@ -130,7 +130,7 @@ def _effect_lines(importance: Sequence[Importance], effects: Sequence[Effect], a
     if any(effect.errors is not None for effect in curves):
         yield "A curve's 95% band follows each ±."
     for effect in curves:
-        yield from ("", f"Curve of {effect.grid.title}", *_curve(effect))
+        yield from ("", f"Curve of {effect.spline.title}", *_curve(effect))
     for effect in pairs:
         yield from _pair(effect)
     yield from (
@@ -140,7 +140,7 @@ def _effect_lines(importance: Sequence[Importance], effects: Sequence[Effect], a
 
 
 def _curve(effect: Effect) -> list[str]:
-    [axis] = effect.grid.axes
+    [axis] = effect.spline.axes
     [names] = effect.cell_names
     knots = np.unique(np.linspace(0, len(axis.knots) - 1, MAX_KNOTS).round().astype(int))
     classes = effect.strongest(MAX_CURVE_CLASSES)
@@ -159,13 +159,13 @@ def _with_band(effect: Effect, index: int, cell: int) -> str:
 
 
 def _pair(effect: Effect) -> list[str]:
-    down, across = (axis.quantity.name for axis in effect.grid.axes)
+    down, across = (axis.quantity.name for axis in effect.spline.axes)
     [strongest] = effect.strongest(1)
     names, heading = effect.cell_names
-    if not effect.grid.axes[1].knots:
+    if not effect.spline.axes[1].knots:
         heading = [short_label(level, MAX_HEADING) for level in heading]
     rows = [[name, *map(_signed, row)] for name, row in zip(names, effect.values[strongest], strict=True)]
-    title = f"Pair {effect.grid.title}, for class {effect.classes[strongest]}: {down} down, {across} across"
+    title = f"Pair {effect.spline.title}, for class {effect.classes[strongest]}: {down} down, {across} across"
     return ["", title, *aligned([["", *heading], *rows], range(len(heading) + 1))]
 
 

@@ -50,10 +50,12 @@ def convert(classes: Classes, means: Array, scope: Any, operator: Any, container
         element = helper.np_dtype_to_tensor_dtype(values.dtype)
         container.add_initializer(name, element, list(values.shape), values.ravel().tolist())
     label_output, scores_output = (output.full_name for output in operator.outputs)
-    for node in take_nodes(builder, {label_output: label, scores_output: scores}):
+    for node in take_nodes(builder, {scores_output: scores}):
+        # The Gather gives the label with no Identity after it, since that is how loading finds the classes.
+        outputs = [label_output if output == label else output for output in node.output]
         attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
         name = scope.get_unique_operator_name(node.op_type)
-        container.add_node(node.op_type, list(node.input), list(node.output), name=name, **attributes)
+        container.add_node(node.op_type, list(node.input), outputs, name=name, **attributes)
 
 
 def _is_double(operator: Any) -> bool:

@@ -77,7 +77,7 @@ def build_standalone(predictor: Predictor) -> StandaloneGraph:
     if predictor.embedder:
         embedded = [spec.column for spec in inputs if spec.holds_tokens or spec.picture]
         _add_encoder(model, predictor.embedder, embedded, builder, prefix)
-    dense, sparse = predictor.encoder.to_onnx(builder)
+    dense, sparse = predictor.featurizer.to_onnx(builder)
     terms: dict[str, Any] = {"features": dense}  # by the name of the trained graph's input
     if sparse:
         terms["indices"] = sparse.indices

@@ -14,19 +14,19 @@ from polylogit.values.table import Array
 
 def with_graph_texts(predictor: Predictor) -> Predictor:
     """Return the model with texts split as a graph splits them, and with no subwords."""
-    encoder = predictor.encoder
-    if not encoder.texts:
+    featurizer = predictor.featurizer
+    if not featurizer.texts:
         return predictor
-    is_subword = np.zeros(encoder.sparse_width, bool)
-    for start, text in encoder.texts:
+    is_subword = np.zeros(featurizer.sparse_width, bool)
+    for start, text in featurizer.texts:
         is_subword[start + len(text.column.vocabulary) : start + text.width] = True
     subword_terms = np.flatnonzero(is_subword)
 
-    texts = {text.column.name: text.column.for_graph() for _, text in encoder.texts}
+    texts = {text.column.name: text.column.for_graph() for _, text in featurizer.texts}
     original = predictor.metadata
     drift = original.drift
     if drift:
-        drift = _without_terms(drift, encoder.dense_width + subword_terms)
+        drift = _without_terms(drift, featurizer.dense_width + subword_terms)
     changes = {
         "format_version": FORMAT_VERSION,
         "columns": [texts.get(column.name, column) for column in original.columns],
@@ -43,12 +43,12 @@ def with_graph_texts(predictor: Predictor) -> Predictor:
 
 def subword_limitations(predictor: Predictor) -> list[str]:
     """Say what `with_graph_texts` takes from the model."""
-    names = [text.column.name for _, text in predictor.encoder.texts if text.column.subwords]
+    names = [text.column.name for _, text in predictor.featurizer.texts if text.column.subwords]
     if not names:
         return []
     return [
         f"An unknown word in {listed(names)}, such as a misspelt one, is left out, also by polylogit. The "
-        "original model reads it by its subwords, and the validation figures are the original's. "
+        "original model reads it by its subwords, and the validation metrics are the original's. "
         "`polylogit evaluate` gives this file's."
     ]
 

@@ -72,7 +72,7 @@ def _sample_values(spec: TensorSpec, column: Column, predictor: Predictor) -> Ar
     count = max(2, min(_MIN_ROWS, _BATCH_CELLS * _MIN_ROWS // size))
     if spec.picture:
         return random.integers(256, size=(count, *spec.picture), dtype=np.uint8)
-    terms = predictor.encoder.term_indices[column.name][:size]
+    terms = predictor.featurizer.term_indices[column.name][:size]
     metadata = predictor.metadata
     if column.sparse or not (metadata.means and metadata.deviations):
         values = random.normal(size=(count, size)) / size**0.5

@@ -95,7 +95,7 @@ class DriftSummary:
 class DriftMonitor:
     """Summarises rows, and compares a summary with the model's training."""
 
-    def __init__(self, metadata: Metadata, encoder: Featurizer) -> None:
+    def __init__(self, metadata: Metadata, featurizer: Featurizer) -> None:
         if (section := metadata.drift) is None:
             raise PolylogitError(NO_SUMMARY, code="unsupported_by_model")
         self._section = section
@@ -112,7 +112,7 @@ class DriftMonitor:
             column = metadata.columns[signal.column]
             quantity = Quantity(column.name, signal.part, signal.since)
             derived = quantity if quantity.is_derived else None
-            offset = signal.first - encoder.term_indices[column.name][0]
+            offset = signal.first - featurizer.term_indices[column.name][0]
             sources.append(SignalSource(column, offset, derived))
             is_trendless_date = isinstance(column, Date) and not column.has_trend and not derived
             if signal.part == "hour":
@@ -120,12 +120,12 @@ class DriftMonitor:
             elif signal.part or is_trendless_date:
                 self._calendar_signals.append(index)
             self._shares[index, : len(signal.shares)] = signal.shares
-            term = encoder.terms[signal.first]
+            term = featurizer.terms[signal.first]
             is_judged_whole = term.is_word or isinstance(column, Picture)
             feature = column.name if is_judged_whole else term.features[0]
             self._features.setdefault(feature, []).append(index)
         self._binning = Binning(
-            SignalReader(sources, encoder.schema), [signal.edges for signal in section.signals]
+            SignalReader(sources, featurizer.schema), [signal.edges for signal in section.signals]
         )
 
     def summarise(self, rows: ValidatedBatch, probabilities: Array, weight: float = 1) -> DriftSummary:
@@ -184,9 +184,9 @@ class DriftMonitor:
         return PredictionDrift(score=score, drifted=drifted, classes=classes)
 
 
-def monitor_of(metadata: Metadata, encoder: Featurizer) -> DriftMonitor | None:
+def monitor_of(metadata: Metadata, featurizer: Featurizer) -> DriftMonitor | None:
     """Return a monitor, or None for a model file with no summary of its training rows."""
-    return None if metadata.drift is None else DriftMonitor(metadata, encoder)
+    return None if metadata.drift is None else DriftMonitor(metadata, featurizer)
 
 
 def _only_presence(histograms: Array, indices: list[int]) -> Array:

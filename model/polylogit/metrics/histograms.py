@@ -48,7 +48,7 @@ class SignalSource(NamedTuple):
 
 
 def choose_signals(
-    columns: Sequence[Column], grids: Sequence[Spline], schema: Schema, sample: ValidatedBatch
+    columns: Sequence[Column], splines: Sequence[Spline], schema: Schema, sample: ValidatedBatch
 ) -> list[SignalSource]:
     """Choose the signals to watch. An hour brings its weekday, which tells if rows span whole days."""
     used = {column.name: column for column in columns if not column.ignored}
@@ -56,7 +56,7 @@ def choose_signals(
     for column in used.values():
         for part in _READERS[column.kind].parts(column, schema, sample):
             sources.append(SignalSource(column, part))
-    axes = chain.from_iterable(grid.axes for grid in grids)
+    axes = chain.from_iterable(spline.axes for spline in splines)
     for quantity in dict.fromkeys(axis.quantity for axis in axes):
         if quantity.since is not None or quantity.part == "hour":
             sources.append(SignalSource(used[quantity.column], 0, quantity))

@@ -35,7 +35,7 @@ class Curve(NamedTuple):
 
 def curve(effect: Effect, salt: str = "") -> Curve:
     """Draw the curve and its band over its column's histogram. `salt` is as for `chart`."""
-    [axis] = effect.grid.axes
+    [axis] = effect.spline.axes
     knots = np.array(axis.knots)
     shares = effect.shares[: len(knots)]
     classes = effect.strongest(MAX_LINES)
@@ -72,7 +72,7 @@ def curve(effect: Effect, salt: str = "") -> Curve:
                 lines, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **_TIGHT_LEGEND
             )
 
-    drawn = chart(draw, f"The curve of {effect.grid.title}", (4.4, 2.9), salt)
+    drawn = chart(draw, f"The curve of {effect.spline.title}", (4.4, 2.9), salt)
     off_chart = [float(value) for value in (values.min(), values.max()) if not bottom <= value <= top]
     clipped_share = float(heights.max()) if heights.max() > tallest else None
     return Curve(effect, drawn, scale.unit is not None, off_chart, clipped_share)
@@ -102,7 +102,7 @@ def _limits(values: Array, margins: Array, shares: Array) -> tuple[float, float]
 
 
 def _label_values(axes: Axes, effect: Effect, scale: Scale) -> None:
-    [axis] = effect.grid.axes
+    [axis] = effect.spline.axes
     [is_date] = effect.is_date
     knots = np.array(axis.knots)
     if axis.part in VALUE_NAMES:
@@ -161,8 +161,8 @@ def heat_map(effect: Effect) -> Markup:
         axes.set_xticks(np.arange(len(across)) + 0.5, across, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(np.arange(len(up)) + 0.5, up)
         axes.tick_params(labelsize=8, length=0)
-        axes.set_xlabel(short_label(effect.grid.axes[0].quantity.name, 40))
-        axes.set_ylabel(short_label(effect.grid.axes[1].quantity.name, 32))
+        axes.set_xlabel(short_label(effect.spline.axes[0].quantity.name, 40))
+        axes.set_ylabel(short_label(effect.spline.axes[1].quantity.name, 32))
         axes.grid(False)
 
-    return chart(draw, f"A heat map of {effect.grid.title}", (4.4, 3.6))
+    return chart(draw, f"A heat map of {effect.spline.title}", (4.4, 3.6))

@@ -53,7 +53,7 @@ def class_weights(predictor: Predictor) -> list[ClassWeights]:
     linear = is_listed(predictor)
     matrix = stored.matrix * linear[:, None]
     classes = predictor.classes
-    terms = predictor.encoder.terms
+    terms = predictor.featurizer.terms
     if not linear.all() and not matrix.any():
         return []
     if len(classes) == 2:
@@ -66,7 +66,7 @@ def class_weights(predictor: Predictor) -> list[ClassWeights]:
     count = _weights_per_class(len(classes))
     shape = _picture_shape(predictor)
     columns = np.empty(len(terms), np.intp)
-    for position, terms_of_column in enumerate(predictor.encoder.term_indices.values()):
+    for position, terms_of_column in enumerate(predictor.featurizer.term_indices.values()):
         columns[terms_of_column] = position
     found = []
     for index in np.sort(np.argsort(-largest_effects, kind="stable")[:MAX_CLASSES]):

@@ -109,25 +109,25 @@ class TermSizes(NamedTuple):
 
 def term_sizes(predictor: Predictor) -> TermSizes:
     metadata = predictor.metadata
-    encoder = predictor.encoder
-    count = len(encoder.terms)
-    if not (predictor.can_explain and len(metadata.deviations) == encoder.dense_width):
+    featurizer = predictor.featurizer
+    count = len(featurizer.terms)
+    if not (predictor.can_explain and len(metadata.deviations) == featurizer.dense_width):
         return TermSizes(np.ones(count), np.full(count, np.nan))
     rows = metadata.metrics.get("rows", 0)
-    shares = term_means(metadata, encoder)
-    shares[: encoder.dense_width][encoder.scaled] = np.nan
+    shares = term_means(metadata, featurizer)
+    shares[: featurizer.dense_width][featurizer.scaled] = np.nan
     values = np.ones(count)  # of each term, in a row that has it
     for column in metadata.columns:
         if isinstance(column, Text) and column.has_terms and rows:
-            words = encoder.term_indices[column.name][: len(column.vocabulary)]
-            shares[encoder.term_indices[column.name]] = np.nan  # which stays for the subwords
+            words = featurizer.term_indices[column.name][: len(column.vocabulary)]
+            shares[featurizer.term_indices[column.name]] = np.nan  # which stays for the subwords
             idf = np.array(column.idf).clip(1)
             # This inverts idf = 1 + ln((1 + rows) / (1 + the rows that have the word)).
             shares[words] = np.maximum((1 + rows) * np.exp(1 - idf) - 1, 1) / rows
             values[words] = idf / np.sqrt(shares[words] @ idf**2)  # in a text of the usual length
         elif isinstance(column, Indexed):
-            shares[encoder.dense_width :] = np.nan
+            shares[featurizer.dense_width :] = np.nan
     shares = shares.clip(0, 1)
     deviations = np.nan_to_num(np.sqrt(shares * (1 - shares)), nan=1) * values
-    deviations[: encoder.dense_width] = metadata.deviations
+    deviations[: featurizer.dense_width] = metadata.deviations
     return TermSizes(deviations, (shares * (rows or np.nan)).round())

@@ -25,11 +25,11 @@ BAND_ERRORS = 1.959964  # standard errors on either side of a curve, for 95%
 class Effect:
     """One curve or pair. Its values are contributions, which are 0 for the average training row."""
 
-    grid: Spline
+    spline: Spline
     is_date: list[bool]  # for each axis
     classes: list[Any]
-    values: Array  # [classes, *the grid's shape]
-    shares: Array  # of the training rows, in the grid's shape
+    values: Array  # [classes, *the spline's shape]
+    shares: Array  # of the training rows, in the spline's shape
     errors: Array | None = None  # the values' standard errors, of a curve whose file has them
 
     @property
@@ -40,7 +40,9 @@ class Effect:
     @property
     def cell_names(self) -> list[list[str]]:
         """The names of the cells along each axis."""
-        return [axis.cell_names(is_date) for axis, is_date in zip(self.grid.axes, self.is_date, strict=True)]
+        return [
+            axis.cell_names(is_date) for axis, is_date in zip(self.spline.axes, self.is_date, strict=True)
+        ]
 
     def strongest(self, limit: int) -> list[int]:
         """Return the indices of the `limit` classes that it moves most, in ascending order."""
@@ -50,9 +52,9 @@ class Effect:
     def document(self) -> dict[str, Any]:
         """Return the JSON that `inspect --json` prints for it."""
         document = {
-            "feature": self.grid.name,
-            "columns": list(self.grid.columns),
-            "axes": [axis.quantity.name for axis in self.grid.axes],
+            "feature": self.spline.name,
+            "columns": list(self.spline.columns),
+            "axes": [axis.quantity.name for axis in self.spline.axes],
             "cells": self.cell_names,
             "shares": self.shares.tolist(),
             "classes": self.classes,
@@ -72,7 +74,7 @@ def read_effects(predictor: Predictor, reference: int | None = None) -> list[Eff
     the average of more. Curves have errors where the file has them, except against one of many classes.
     """
     metadata = predictor.metadata
-    encoder = predictor.encoder
+    featurizer = predictor.featurizer
     if not metadata.grids or not predictor.can_explain:
         return []
     weights = read_weights(predictor.content)
@@ -84,29 +86,29 @@ def read_effects(predictor: Predictor, reference: int | None = None) -> list[Eff
     matrix = weights.matrix.T
     reference_weights = matrix.mean(axis=0) if reference is None else matrix[reference]
     matrix = matrix[shown] - reference_weights
-    means = term_means(metadata, encoder)
+    means = term_means(metadata, featurizer)
     columns = {column.name: column for column in metadata.columns}
     errors = {}
     if metadata.curve_errors and (reference is None or len(shown) == 1):
-        curves = [grid for grid in encoder.spline_terms if not grid.is_pair]
+        curves = [spline for spline in featurizer.spline_terms if not spline.is_pair]
         errors = dict(zip(curves, map(np.array, metadata.curve_errors), strict=True))
     effects = []
-    for grid, cells in encoder.spline_terms.items():
+    for spline, cells in featurizer.spline_terms.items():
         values = matrix[:, cells] - (matrix[:, cells] @ means[cells])[:, None]
-        is_date = [axis.holds_dates(columns) for axis in grid.axes]
+        is_date = [axis.holds_dates(columns) for axis in spline.axes]
         classes = [metadata.classes[index] for index in shown]
-        shares = means[cells].reshape(grid.shape)
+        shares = means[cells].reshape(spline.shape)
         effects.append(
-            Effect(grid, is_date, classes, values.reshape(-1, *grid.shape), shares, errors.get(grid))
+            Effect(spline, is_date, classes, values.reshape(-1, *spline.shape), shares, errors.get(spline))
         )
     ranks = {tuple(feature.columns): rank for rank, feature in enumerate(metadata.importance or ())}
-    return sorted(effects, key=lambda effect: ranks.get(effect.grid.columns, len(ranks)))
+    return sorted(effects, key=lambda effect: ranks.get(effect.spline.columns, len(ranks)))
 
 
 def most_important(effects: Sequence[Effect]) -> tuple[list[Effect], list[Effect]]:
     """Return the curves and the pairs that are shown."""
-    curves = [effect for effect in effects if not effect.grid.is_pair]
-    pairs = [effect for effect in effects if effect.grid.is_pair]
+    curves = [effect for effect in effects if not effect.spline.is_pair]
+    pairs = [effect for effect in effects if effect.spline.is_pair]
     return curves[:MAX_CURVES], pairs[:MAX_PAIRS]
 
 
@@ -120,18 +122,20 @@ def is_listed(predictor: Predictor) -> Array:
 
     Those of a curve, a pair, an embedding or a subword do not.
     """
-    encoder = predictor.encoder
-    listed = np.ones(len(encoder.terms), bool)
+    featurizer = predictor.featurizer
+    listed = np.ones(len(featurizer.terms), bool)
     for column in predictor.metadata.columns:
         if isinstance(column, Embedded | EmbeddedPicture):
-            listed[encoder.term_indices[column.name]] = False
+            listed[featurizer.term_indices[column.name]] = False
         if isinstance(column, Date) and column.has_terms and not column.has_trend:
-            listed[encoder.term_indices[column.name][0]] = False
-    for _, text in encoder.texts:
-        listed[encoder.term_indices[text.column.name][len(text.column.vocabulary) :]] = False
-    for grid, cells in encoder.spline_terms.items():
+            listed[featurizer.term_indices[column.name][0]] = False
+    for _, text in featurizer.texts:
+        listed[featurizer.term_indices[text.column.name][len(text.column.vocabulary) :]] = False
+    for spline, cells in featurizer.spline_terms.items():
         listed[cells] = False
-        if grid.replaces_slope:
-            slope_terms = [term for term in encoder.term_indices[grid.name] if term < encoder.dense_width]
+        if spline.replaces_slope:
+            slope_terms = [
+                term for term in featurizer.term_indices[spline.name] if term < featurizer.dense_width
+            ]
             listed[slope_terms] = False
     return listed

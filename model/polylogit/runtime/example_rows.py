@@ -55,7 +55,7 @@ def typical_row(predictor: Predictor) -> dict[str, Any]:
         if metadata.ranges and column.name in metadata.ranges:
             example[column.name] = metadata.ranges[column.name].median
         elif metadata.deviations:
-            deviation = metadata.deviations[predictor.encoder.term_indices[column.name][0]]
+            deviation = metadata.deviations[predictor.featurizer.term_indices[column.name][0]]
             if deviation:
                 digits = 0 if column.flag else -math.floor(math.log10(2 * deviation))
                 example[column.name] = round(column.fill or 0, digits) + 0.0  # adding 0 turns −0 into 0

@@ -127,22 +127,22 @@ class _WordEntries(NamedTuple):
 class Explainer:
     """Splits a model's log-odds into the contributions of its features."""
 
-    def __init__(self, metadata: Metadata, encoder: Featurizer, weights: Weights) -> None:
+    def __init__(self, metadata: Metadata, featurizer: Featurizer, weights: Weights) -> None:
         self._classes = metadata.classes
         self._finder = ClassFinder(metadata.classes)
-        self._encoder = encoder
-        self._dense_width = encoder.dense_width
+        self._featurizer = featurizer
+        self._dense_width = featurizer.dense_width
         self._matrix = weights.matrix
         self._intercept = 0 if weights.intercept is None else weights.intercept
-        means = term_means(metadata, encoder)
+        means = term_means(metadata, featurizer)
         self._baseline = means @ self._matrix + self._intercept
 
         # The first `width` features are fixed: every row has them. The others are words.
-        self._names, self._term_features, self.width = _index_features(encoder)
+        self._names, self._term_features, self.width = _index_features(featurizer)
         self._word_features = {
             name: index for index, name in enumerate(self._names[self.width :], self.width)
         }
-        self._subword_texts = [(start, text) for start, text in encoder.texts if text.column.subwords]
+        self._subword_texts = [(start, text) for start, text in featurizer.texts if text.column.subwords]
         # A row may have unknown words too.
         self._max_listed = len(self._names) + sum(len(text.column.ngrams) for _, text in self._subword_texts)
 
@@ -153,7 +153,7 @@ class Explainer:
         np.add.at(self._centres, feature_of_term[is_fixed], means[is_fixed, None] * self._matrix[is_fixed])
         self._inputs = {}  # the columns of each fixed feature
         for term in np.flatnonzero(is_fixed):
-            self._inputs[int(feature_of_term[term])] = encoder.terms[term].inputs
+            self._inputs[int(feature_of_term[term])] = featurizer.terms[term].inputs
 
         # The dense terms are grouped by feature, so that `reduceat` can sum each feature's.
         used = np.flatnonzero(is_fixed[: self._dense_width])
@@ -165,7 +165,7 @@ class Explainer:
         if toward is not None:
             chosen = np.full(len(chosen), self._finder.require(toward, "toward"))
         count = min(count, self._max_listed)
-        dense, sparse = self._encoder.encode(rows)
+        dense, sparse = self._featurizer.encode(rows)
         if sparse is None:
             sparse = Sparse(np.zeros(len(rows) + 1, np.intp), np.empty(0, np.intp), np.empty(0))
         entries = len(sparse.values) // max(len(rows), 1)
@@ -215,7 +215,7 @@ class Explainer:
             if feature < self.width:
                 entries.setdefault(feature, []).append(entry)
         for feature, indices in entries.items():
-            found = _plain_cells(self._encoder.schema, rows, self._inputs[feature], listed.rows[indices])
+            found = _plain_cells(self._featurizer.schema, rows, self._inputs[feature], listed.rows[indices])
             for entry, cell in zip(indices, found, strict=True):
                 cells[entry] = cell
         return cells
@@ -287,12 +287,12 @@ def _ranks_in_row(rows: Array) -> Array:
     return ranks
 
 
-def _index_features(encoder: Featurizer) -> tuple[list[str], Array, int]:
+def _index_features(featurizer: Featurizer) -> tuple[list[str], Array, int]:
     """Return the features' names, each term's features, and how many features are not words.
 
     A term has two features, as indices [2, terms] or −1 for none. They differ only for a pair of words.
     """
-    terms = encoder.terms
+    terms = featurizer.terms
     features = np.full((2, len(terms)), -1)
     names: list[str] = []
 
@@ -303,30 +303,30 @@ def _index_features(encoder: Featurizer) -> tuple[list[str], Array, int]:
             features[side, indices] = np.array(found, np.intp) + len(names)
         names.extend(known)
 
-    for indices in encoder.term_indices.values():
+    for indices in featurizer.term_indices.values():
         name_features([index for index in indices if terms[index].features and not terms[index].is_word])
     width = len(names)
-    for indices in encoder.term_indices.values():
+    for indices in featurizer.term_indices.values():
         name_features([index for index in indices if terms[index].features and terms[index].is_word])
     return names, features, width
 
 
-def has_means(metadata: Metadata, encoder: Featurizer) -> bool:
+def has_means(metadata: Metadata, featurizer: Featurizer) -> bool:
     """Whether the file holds what contributions are measured from."""
-    has_sparse_means = encoder.centred_sparse.keys() <= metadata.sparse_means.keys()
-    return len(metadata.means) == encoder.dense_width and has_sparse_means
+    has_sparse_means = featurizer.centred_sparse.keys() <= metadata.sparse_means.keys()
+    return len(metadata.means) == featurizer.dense_width and has_sparse_means
 
 
-def term_means(metadata: Metadata, encoder: Featurizer) -> Array:
+def term_means(metadata: Metadata, featurizer: Featurizer) -> Array:
     """Return the value of each term from which its contribution is measured."""
-    if not has_means(metadata, encoder):
+    if not has_means(metadata, featurizer):
         raise PolylogitError(
             "explanations need the training means, and this model file has none: "
             "retrain with polylogit train",
             code="unsupported_by_model",
         )
-    means = np.append(metadata.means, np.zeros(encoder.sparse_width))
-    for name, indices in encoder.centred_sparse.items():
+    means = np.append(metadata.means, np.zeros(featurizer.sparse_width))
+    for name, indices in featurizer.centred_sparse.items():
         means[indices] = metadata.sparse_means[name]
     return means
 

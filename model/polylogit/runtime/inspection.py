@@ -57,12 +57,12 @@ class Inspection:
     def _tabulate(self, matrix: Array, intercept: Array | None, reference: int | None) -> None:
         """Fill the table with a row for each class and term, in the order of the terms' columns."""
         classes = self._predictor.classes
-        encoder = self._predictor.encoder
+        featurizer = self._predictor.featurizer
         table = coefficient_table(matrix, intercept, self._predictor.metadata.statistics, reference)
-        names = [term.name for term in encoder.terms]
+        names = [term.name for term in featurizer.terms]
         rows: list[int] = []
-        for field in encoder.schema.used:
-            rows.extend(encoder.term_indices[field.name])
+        for field in featurizer.schema.used:
+            rows.extend(featurizer.term_indices[field.name])
         terms: list[int | None] = list(rows)
         if intercept is not None:  # which is the table's first row
             names.insert(0, "intercept")
@@ -130,8 +130,8 @@ class Inspection:
             "reference": self.reference,
             "coefficients": self.records(),
             "importance": importance_records(metadata),
-            "curves": [item.document() for item in self.effects if not item.grid.is_pair],
-            "pairs": [item.document() for item in self.effects if item.grid.is_pair],
+            "curves": [item.document() for item in self.effects if not item.spline.is_pair],
+            "pairs": [item.document() for item in self.effects if item.spline.is_pair],
         }
 
 

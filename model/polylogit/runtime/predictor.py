@@ -24,6 +24,7 @@ from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.numbers import in_range
 from polylogit.system.files import locate
 from polylogit.transforms.base import Raw
+from polylogit.transforms.featurizer import Featurizer
 from polylogit.values.table import Array
 
 BLOCK_CELLS = 1 << 19  # terms or probabilities that are made at a time, so that they stay in the cache
@@ -62,8 +63,8 @@ class Predictor:
         self.needs_float64 = self._session.dtype is np.float64 or has_integers
         self._arguments = content, device, threads, bundled
         try:
-            self.encoder = self.metadata.encoder()
-            self.schema = self.encoder.schema
+            self.featurizer = self.metadata.featurizer()
+            self.schema = self.featurizer.schema
             self.range_check = RangeCheck(self.metadata, self.schema)
             self._block_rows = self._rows_per_block()
             # One prediction proves that the graph and the metadata agree, and warms the session.
@@ -73,7 +74,7 @@ class Predictor:
             raise ModelFileError("it cannot predict: ", *error.parts, code=code) from None
         except DeviceError:
             raise
-        except Exception as error:  # a damaged file can fail anywhere in the encoder or in onnxruntime
+        except Exception as error:  # a damaged file can fail anywhere in the featurizer or in onnxruntime
             raise ModelFileError(f"it cannot predict: {error}") from None
         if shape != (1, len(self.classes)):
             raise ModelFileError(f"it names {len(self.classes)} classes, and its output has shape {shape}")
@@ -129,12 +130,16 @@ class Predictor:
 
     @property
     def can_explain(self) -> bool:
-        return not self.is_foreign and has_means(self.metadata, self.encoder)
+        return not self.is_foreign and has_means(self.metadata, self.featurizer)
 
     @property
     def has_explainer(self) -> bool:
         """Whether `explainer` has been built, so that using it costs no start-up time."""
         return "explainer" in vars(self)
+
+    @property
+    def encoder(self) -> Featurizer:
+        return self.featurizer
 
     @cached_property
     def explainer(self) -> Explainer:
@@ -146,26 +151,26 @@ class Predictor:
                 "retrain with polylogit train",
                 code="unsupported_by_model",
             )
-        return Explainer(self.metadata, self.encoder, weights)
+        return Explainer(self.metadata, self.featurizer, weights)
 
     def _rows_per_block(self) -> int:
         # Every block reads all the weights, so a large model's blocks may take a quarter of its size.
         cells = max(BLOCK_CELLS, len(self.content) // 16)
-        rows = 1 + cells // max(self.encoder.row_terms, len(self.classes))
+        rows = 1 + cells // max(self.featurizer.row_terms, len(self.classes))
         return min(rows, FOREIGN_BLOCK_ROWS) if self.is_foreign else rows
 
     def _run(self, rows: ValidatedBatch) -> Array:
         if self._raw_columns:
             return run_columns(self._session, self._raw_columns, self.schema, rows)
-        return self._session.run(self.encoder.encode(rows, self._session.dtype))
+        return self._session.run(self.featurizer.encode(rows, self._session.dtype))
 
     def _overflow_error(self, rows: ValidatedBatch, row: int) -> RowError:
         if self._raw_columns:
             return RowError(
                 row, None, "the model's own graph gives no probabilities for it", code="graph_failed"
             )
-        sizes = np.abs(self.encoder.encode(rows[row : row + 1]).dense[0])
-        column = self.encoder.terms[sizes.argmax()].inputs[0] if sizes.size else None
+        sizes = np.abs(self.featurizer.encode(rows[row : row + 1]).dense[0])
+        column = self.featurizer.terms[sizes.argmax()].inputs[0] if sizes.size else None
         return RowError(
             row, column, "the values are so large that the model's sums overflow float32", code="overflow"
         )

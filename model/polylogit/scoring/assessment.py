@@ -88,7 +88,7 @@ def assess(
 
 def measure_drift(predictor: Predictor, rows: ModelInput) -> DriftReport | None:
     """Return the input's drift, or None for a model file with no summary of its training rows."""
-    monitor = monitor_of(predictor.metadata, predictor.encoder)
+    monitor = monitor_of(predictor.metadata, predictor.featurizer)
     if monitor is None:
         return None
     summary, count = rows.pieces().reduce(partial(_summarise, predictor, monitor)) or (None, 0)

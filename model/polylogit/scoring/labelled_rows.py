@@ -174,7 +174,7 @@ class LabelledRows:
     ) -> Findings:
         """Measure the model in one pass, since predicting may take long. Drift counts every row."""
         rule = predictor.metadata.rule_given(threshold)
-        monitor = monitor_of(predictor.metadata, predictor.encoder)
+        monitor = monitor_of(predictor.metadata, predictor.featurizer)
         with _blaming_baseline():
             read_old = self.input.reader(gate.baseline.schema) if gate else None
         read = self.input.reader(predictor.schema, [self._label_field])

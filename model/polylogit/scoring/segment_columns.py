@@ -1,9 +1,8 @@
 """Finds and reads the columns that `--by` names, without changing the columns that the model reads."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +12,7 @@ from polylogit.data.formats import Expected
 from polylogit.data.labelling import LabelJoin, read_labels
 from polylogit.data.parsing import read_table
 from polylogit.data.read_options import ReadOptions
-from polylogit.data.source import RawChunk, Source, SourcePart, open_source
+from polylogit.data.source import RawChunk, Source, open_source
 from polylogit.errors import DataError, Option, PolylogitError, quoted
 from polylogit.rows import Rows
 from polylogit.schema.date_field import DateField
@@ -74,13 +73,9 @@ def locate_columns(
 def _with_column(source: Source, labels: Source, name: str) -> Source:
     assert source.key is not None
     key = find_column(source.key, labels.names, Option("on"))
-    by_key, _ = read_labels(chain.from_iterable(part() for part in labels.parts), key, name)
+    by_key, _ = read_labels(labels.chunks(), key, name)
     join = LabelJoin(by_key, source.key, name, compared=(), by_request=False)
-    return replace(source, parts=[partial(_joined, join, part) for part in source.parts])
-
-
-def _joined(join: LabelJoin, part: SourcePart) -> Iterator[RawChunk]:
-    return map(join.labelled, part())
+    return replace(source, parts=[partial(join.labelled_part, part) for part in source.parts])
 
 
 @dataclass(frozen=True)

@@ -95,15 +95,15 @@ def use_in_every_way(predictor, rows):
     shown = [example, features_of(schema), input_format_of(schema), typical_values(predictor)]
     shown += [typical_row(predictor), Inspection(predictor).document(), summary.model_lines(metadata)]
     for batch in ([example], [dict.fromkeys(example)], rows):
-        for question in (PredictOptions(top_k=2), PredictOptions(coverage=0.8), PredictOptions(explain=3)):
+        for options in (PredictOptions(top_k=2), PredictOptions(coverage=0.8), PredictOptions(explain=3)):
             with suppress(PolylogitError):
-                found = predict_rows(predictor, batch, question)
+                found = predict_rows(predictor, batch, options)
                 assert np.isfinite(found.probabilities).all()
                 shown.append(found.extras(predictor.labels))
                 if found.explanations:
                     assert np.isfinite(found.explanations.baseline + found.explanations.rest).all()
     if metadata.drift:
-        monitor = DriftMonitor(metadata, predictor.encoder)
+        monitor = DriftMonitor(metadata, predictor.featurizer)
         found = predict_rows(predictor, [example] * 2, PredictOptions())
         report = monitor.compare(monitor.summarise(found.inputs, found.probabilities), 2)
         json.dumps([report, monitor.compare(None, 0)], allow_nan=False)
@@ -126,7 +126,7 @@ def test_an_edited_file_is_refused_or_works(name):
 @pytest.mark.parametrize(
     ("name", "place", "value", "problem"),
     [
-        (EVERY_KIND, "drift.signals", [], "it is empty"),
+        (EVERY_KIND, "drift.signals", [], "List should have at least 1 item"),
         (EVERY_KIND, "drift.signals.0.column", 99, "expected a number from 0 to 10, got 99"),
         (EVERY_KIND, "drift.signals.0.column", 0, "'id' is ignored"),
         (EVERY_KIND, "drift.signals.0.first", 0, "expected a number from"),
@@ -137,11 +137,17 @@ def test_an_edited_file_is_refused_or_works(name):
         (EVERY_KIND, "means", [0.5], "expected a list of"),
         (EVERY_KIND, "sparse_means.shop", [0.5], "expected a list of"),
         (EVERY_KIND, "columns.1.idf", [1.5], "expected a list of"),
-        (EVERY_KIND, "coverage.rows", -1, "expected a number from 1"),
+        (EVERY_KIND, "coverage.rows", -1, "Input should be greater than or equal to 1, got -1"),
+        (EVERY_KIND, "columns.1.idf.0", -1, "Input should be greater than"),
+        (EVERY_KIND, "columns.1.name", REMOVED, "Field required"),
+        (EVERY_KIND, "deviations.0", -1, "Input should be greater than or equal to 0, got -1"),
+        (EVERY_KIND, "drift.predicted.0", 2, "Input should be less than or equal to 1, got 2"),
+        (EVERY_KIND, "drift.rule", 2, "Input should be less than or equal to 1, got 2"),
+        (GRIDS, "costs.0", 0, "Input should be greater than or equal to"),
         (GRIDS, "grids.0.axes.0.column", "none", "'none' is not among"),
         (GRIDS, "grids.0.axes.0.knots", [2, 1], "expected ascending order"),
         (GRIDS, "grids.0.axes.0.knots", [1, 1 + 1e-12], "it has 1.0 twice"),
-        (BASE_LEVEL, "threshold", math.nan, "expected a number from 0 to 1, got nan"),
+        (BASE_LEVEL, "threshold", math.nan, "Input should be less than or equal to 1, got nan"),
         (BASE_LEVEL, "columns.0.base", "gold", "'gold' is not among"),
         (BASE_LEVEL, "settings.reference", "maybe", "there is no class 'maybe'"),
         (BASE_LEVEL, "statistics.std_errors.1", [], "expected a list of 2"),
@@ -162,7 +168,7 @@ def test_the_part_at_fault_is_named(name, place, value, problem):
         (("drift", "rows"), 0),  # as weights whose squares underflow leave it
     ],
 )
-def test_a_figure_that_does_not_exist_is_no_fault(path, value):
+def test_an_undefined_metric_is_no_fault(path, value):
     use_in_every_way(Predictor(edited(BASE_LEVEL, path, value)), [])
 
 
@@ -174,9 +180,9 @@ def test_a_map_column_may_have_negative_keys_and_stand_beside_an_ignored_one(tmp
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_first_terms_are_where_the_encoder_puts_them(name):
+def test_first_terms_are_where_the_featurizer_puts_them(name):
     predictor = Predictor.load(SAVED / name)
-    expected = {column: places[0] for column, places in predictor.encoder.term_indices.items() if places}
+    expected = {column: places[0] for column, places in predictor.featurizer.term_indices.items() if places}
     assert first_terms(predictor.metadata.columns) == expected
 
 

@@ -81,7 +81,7 @@ def test_the_sparse_graph_gives_numpys_probabilities_for_rows_of_any_length(clas
 @pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
 def test_the_saved_file_is_exact_whatever_the_units(tmp_path, scale, shift):
     frame = pd.DataFrame({"x": np.repeat([0, 1], 4) * scale + shift, "y": list("aabcabcc")})
-    train(frame, "y", alpha=0).save(tmp_path / "m.onnx")
+    train(frame, "y", alpha=0, folds=0).save(tmp_path / "m.onnx")
     found = Model.load(tmp_path / "m.onnx").predict_proba([[x * scale + shift] for x in (0, 1, 2000)])
     np.testing.assert_allclose(found, [[0.5, 0.25, 0.25], [0.25, 0.25, 0.5], [0, 0, 1]], atol=1e-5)
 

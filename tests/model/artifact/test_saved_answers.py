@@ -92,8 +92,8 @@ def test_a_row_alone_gets_the_same_probabilities(name):
     np.testing.assert_allclose(alone, MODELS[name]["probabilities"], atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:.*not seen in training")
 @pytest.mark.parametrize("name", [name for name in MODELS if "drift" in MODELS[name]])
-@pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 def test_a_file_finds_the_drift_that_it_found(tmp_path, name):
     table = write_table(MODELS[name]["table"], tmp_path, rows=300, seed=1, shifted=True)
     drift = Model.load(SAVED / name).evaluate(table)["drift"]

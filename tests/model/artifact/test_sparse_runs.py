@@ -65,7 +65,7 @@ def test_rows_have_the_probabilities_of_a_dense_product(
 
 
 @pytest.mark.parametrize("classes", [2, 3, 4])
-def test_a_row_has_the_same_answer_at_any_place_in_a_batch(classes):
+def test_a_row_has_the_same_answer_at_any_position_in_a_batch(classes):
     loaded = as_loaded(made_up(classes, 0)[1])
     dense, sparse = rows_of([37], 0)
     probabilities = loaded.run(Features(dense.repeat(50, axis=0), Sparse.join([sparse] * 50)))

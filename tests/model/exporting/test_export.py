@@ -20,7 +20,6 @@ from polylogit.transforms.numeric import Imputed
 from tests.model.exporting.bare import WORDS, every_kind, feed_of
 from tests.support.paths import DOCS, SAVED
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(not seen in training|separate categories)")
 TABLE = every_kind()
 
 
@@ -45,6 +44,7 @@ def bare(model, tmp_path_factory):
     return compare
 
 
+@pytest.mark.filterwarnings("ignore:.*not seen in training")
 def test_every_kind_of_column_under_awkward_names(model, agree):
     exported = agree(model, TABLE)
     assert [(port.name, port.dtype, port.width) for port in exported.inputs] == [
@@ -59,6 +59,7 @@ def test_every_kind_of_column_under_awkward_names(model, agree):
     ]
 
 
+@pytest.mark.filterwarnings("ignore:.*not seen in training")
 def test_spellings_of_categories(bare):
     bare("label", ["NEW york", "  New York" + " " * 40, "New  York", "ZÜRICH", "zu\u0308rich", "Zurich"])
     bare("label", ["TRUE", "no", "7.0", "NA", "na", " ? ", "", " ", "Paris"])
@@ -91,6 +92,7 @@ def test_dates_as_training_had_them(agree, form):
     assert agree(train(frame, "y", alpha=1e-3, folds=0), frame).inputs[0].dtype == "string"
 
 
+@pytest.mark.filterwarnings("ignore:.*not seen in training")
 @settings(max_examples=40)
 @given(st.lists(st.lists(st.sampled_from([*WORDS, *" ,.-\n\t’€—", "CARD", "CAFÉ", "x", "NA"])), min_size=1))
 @pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
@@ -99,6 +101,7 @@ def test_any_mix_of_words_and_marks(bare, texts):
     bare("note", ["".join(text) for text in spaced])
 
 
+@pytest.mark.filterwarnings("ignore:.*not seen in training")
 @settings(max_examples=40)
 @given(
     st.lists(st.datetimes(pd.Timestamp("2020-01-01"), pd.Timestamp("2028-01-01")), min_size=1),
@@ -121,7 +124,7 @@ def test_a_bad_date_fails_also_where_an_index_out_of_range_does_not(tmp_path):
     """CUDA's Gather lets one pass. Here each index is clipped to that end."""
     days = pd.date_range("2020-01-01", periods=200)
     rows = pd.DataFrame({"day": days.strftime("%Y-%m-%d"), "y": np.arange(200) % 3 == 0})
-    train(rows, "y", terms="linear", alpha=1).export(tmp_path / "m.onnx")
+    train(rows, "y", terms="linear", alpha=1, folds=0).export(tmp_path / "m.onnx")
     model = onnx.load(tmp_path / "m.onnx")
     sizes = {each.name: each.dims[0] for each in model.graph.initializer if len(each.dims) == 1}
     nodes = []
@@ -185,8 +188,8 @@ def test_text_without_spaces_is_refused_and_nothing_is_written(tmp_path):
 
 
 def test_a_graph_that_differs_is_refused(model, monkeypatch, tmp_path):
-    lower = Imputed.lower
-    monkeypatch.setattr(Imputed, "lower", lambda *given: given[1].op("Abs", lower(*given)))
+    to_onnx = Imputed.to_onnx
+    monkeypatch.setattr(Imputed, "to_onnx", lambda *given: given[1].op("Abs", to_onnx(*given)))
     with pytest.raises(PolylogitError, match="probabilities differ by"):
         model.export(tmp_path / "model.onnx")
 
@@ -201,10 +204,10 @@ def test_the_commands_say_what_to_do_and_what_the_graph_takes(command, penguins,
     assert "A category matches in any letter case" in shown
 
 
+@pytest.mark.filterwarnings("ignore:.*rows have no label")
 @pytest.mark.parametrize(
     "options", [{"label": "species"}, {"label": "sex", "missing": "NA", "increasing": "body_mass_g"}]
 )
-@pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 def test_the_example_in_the_docs(penguins, tmp_path, monkeypatch, options):
     monkeypatch.chdir(tmp_path)
     shutil.copy(penguins, "penguins.csv")
@@ -238,6 +241,7 @@ def public_tables(public_data, penguins):
     yield public_data / "banking77/train.csv", "category", pd.read_csv(public_data / "banking77/test.csv")
 
 
+@pytest.mark.filterwarnings("ignore:.*not seen in training")
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
 def test_public_tables(public_data, penguins, agree):

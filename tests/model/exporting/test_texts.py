@@ -15,7 +15,6 @@ from numpy.testing import assert_allclose
 from polylogit import Model, PolylogitWarning, train
 from tests.support.tickets import tickets
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
 PIECES = ["refund", "refnud", "Tracked", "CAFÉ", "cAfÉ", "ｒｅｆｕｎｄ", "sıgn", "NA", "my", "the"]
 PIECES += [*" \t\n\x00\x0b\u00a0\u2003,.$€😀\u0301\ufdd0", " ", " "]
 
@@ -57,6 +56,7 @@ def rows_of(texts):
     }
 
 
+@pytest.mark.filterwarnings("ignore:.*no word that the model knows")
 @given(st.lists(st.lists(st.sampled_from(PIECES) | st.characters(codec="utf-8")).map("".join), min_size=1))
 @example(["refund😀 please", "my refnud", "NA\n", "a,b," * 300 + "refund"])
 def test_one_file_never_gives_two_answers(exported, session, texts):
@@ -75,7 +75,7 @@ def test_only_unknown_words_are_left_out(original, exported):
 
 def test_drift_watches_the_same_words(original, exported):
     def watched(predictor):
-        return [predictor.encoder.terms[signal.first].name for signal in predictor.metadata.drift.signals]
+        return [predictor.featurizer.terms[signal.first].name for signal in predictor.metadata.drift.signals]
 
     assert watched(exported.predictor) == watched(original.predictor)
 

@@ -14,8 +14,6 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.transforms.tf_idf import Text
 from polylogit.transforms.tokenization import terms
 
-pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
-
 SPELLINGS = [
     "ışık iyi, kapı ılık/sıkıştırılmış değil",
     "IŞIK İYİ, KAPI ILIK/SIKIŞTIRILMIŞ DEĞİL",
@@ -36,6 +34,7 @@ def model_of(vocabulary, folds_i):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*no word that the model knows")
 def test_every_case_gets_one_answer(agree):
     model = model_of([*terms(SPELLINGS[0]), "i", "ii"], folds_i=True)
     probabilities = model.predict_proba({"note": SPELLINGS})
@@ -44,6 +43,7 @@ def test_every_case_gets_one_answer(agree):
     agree(model, pd.DataFrame({"note": ["iyi"]}))
 
 
+@pytest.mark.filterwarnings("ignore:.*no word that the model knows")
 def test_a_vocabulary_without_the_marker_keeps_the_letters_apart(agree):
     model = model_of(["kapı", "kapi", "ışık"], folds_i=False)
     frame = pd.DataFrame({"note": ["kapı", "KAPI", "ışık", "IŞIK"]})

@@ -28,14 +28,14 @@ def lines(path):
 
 def test_the_service_shows_how_a_model_was_made(table, tmp_path):
     table(100, 0)[["size", "y"]].to_csv(data := tmp_path / "rows.csv", index=False)
-    train(data, "y", alpha=0.5, seed=7).save(tmp_path / "m.onnx")
+    train(data, "y", alpha=0.005, seed=7).save(tmp_path / "m.onnx")
     with Server(tmp_path / "m.onnx") as server:
         shown = server.http.get("/models/m").json()
     assert shown["provenance"]["polylogit"] == version("polylogit")
     assert shown["provenance"]["data"] == [
         {"name": "rows.csv", "sha256": hashlib.sha256(data.read_bytes()).hexdigest()}
     ]
-    assert (shown["settings"]["alpha"], shown["settings"]["seed"]) == (0.5, 7)
+    assert (shown["settings"]["alpha"], shown["settings"]["seed"]) == (0.005, 7)
     assert shown["supports"] == {"explain": True, "coverage": True, "abstain": True, "drift": True}
 
 
@@ -77,7 +77,7 @@ def test_a_line_has_the_inputs_and_outputs_of_any_body(folder, tmp_path, lane):
 
 
 @pytest.mark.slow
-def test_workers_and_helpers_lose_no_line_through_rotation_and_shutdown(folder, tmp_path):
+def test_workers_and_subprocesses_lose_no_line_through_rotation_and_shutdown(folder, tmp_path):
     sizes = [40_000 if number == 20 else 1 + number % 7 * 100 for number in range(200)]
     with Server(folder / "numeric.onnx", workers=2, prediction_log=tmp_path / "log") as server:
 

@@ -22,7 +22,7 @@ def flagged(found):
 
 
 def monitor(model):
-    return DriftMonitor(model.predictor.metadata, model.predictor.encoder)
+    return DriftMonitor(model.predictor.metadata, model.predictor.featurizer)
 
 
 def summarise(model, batch, kept=slice(None)):

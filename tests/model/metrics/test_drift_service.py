@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from polylogit import train
+from polylogit.metrics.drift import DriftMonitor
 from polylogit_service.models.served_model import ServedModel
 from polylogit_service.telemetry import windows
 from polylogit_service.telemetry import windows as watching
@@ -48,7 +49,7 @@ def test_adult_flags_nothing_and_then_age_alone(adult, public_data, tmp_path):
     assert (older["rows"], flagged(older)) == (2000, ["c1"])
 
 
-def test_workers_and_helpers_add_up_to_what_one_process_would_say(plain):
+def test_workers_and_subprocesses_add_up_to_what_one_process_would_say(plain):
     model, path = plain
     rows = np.random.default_rng(1).normal([0, 2, 0, 0], size=(60_000, 4))
     rows[::4, 3] = np.nan
@@ -64,7 +65,7 @@ def test_workers_and_helpers_add_up_to_what_one_process_would_say(plain):
             list(pool.map(send, np.split(rows, range(25, 1000, 25))))
         server.predict([[1, 2, 3, "refused"]])
         found = server.http.get("/models/plain/versions/1/drift").json()
-        monitor = watching.Monitor(model.predictor.metadata, model.predictor.encoder)
+        monitor = DriftMonitor(model.predictor.metadata, model.predictor.featurizer)
         summary = monitor.summarise(model.predictor.schema.validate(rows), model.predict_proba(rows))
         expected = monitor.compare(summary, len(rows))
         assert found == {"model": "plain", "version": "1", "window_seconds": 3600} | expected

@@ -85,7 +85,7 @@ def test_the_line_on_an_uneven_axis_is_the_models_function():
     x, y = np.array(re.findall(r"-?[\d.]+", line.get("d")), float).reshape(-1, 2).T
     to_value = np.polyfit(list(ticks["end"].values()), list(ticks["end"]), 1)
     visible = {value: at for value, at in ticks["middle"].items() if x[0] <= at <= x[-1]}
-    assert drawn.is_bent
-    assert drawn.beyond == [3]
+    assert drawn.is_compressed
+    assert drawn.off_chart == [3]
     assert len(visible) >= 3
     assert_allclose(np.polyval(to_value, np.interp(list(visible.values()), x, y)), list(visible), atol=0.005)

@@ -1,7 +1,6 @@
 """The release gate."""
 
 import json
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import pytest
 from scipy import stats
 from sklearn.datasets import load_digits
 
-from polylogit import PolylogitError, PolylogitWarning, train
+from polylogit import PolylogitError, train
 from polylogit.artifact.embedder import TextEmbedder
 from polylogit.data.read_options import ReadOptions
 from polylogit.scoring.comparison import ReleaseGate
@@ -40,10 +39,10 @@ def poor(digits):
 def compare(new, old, rows, tolerance=None):
     gate = ReleaseGate(new.predictor, old.predictor, tolerance, None)
     labelled = LabelledRows(new.predictor.schema, new.classes, rows, ReadOptions())
-    with warnings.catch_warnings(action="ignore", category=PolylogitWarning):  # of the new model's rows
-        return labelled.assess(new.predictor, gate=gate)[2]
+    return labelled.assess(new.predictor, gate=gate).comparison
 
 
+@pytest.mark.filterwarnings("ignore:The probabilities are worse")
 def test_models_with_different_columns_are_paired_row_by_row(good, poor, digits):
     test, found = digits[1], compare(poor, good, digits[1])
     y = test.target.to_numpy()
@@ -64,6 +63,7 @@ def test_models_with_different_columns_are_paired_row_by_row(good, poor, digits)
     assert compare(poor, good, test, tolerance=-found["accuracy"]["difference"])["passed"]
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside training's range")
 @pytest.mark.slow
 def test_retraining_noise_does_not_trip_it(good, digits):
     """On 60 rows one answer is 1.7 points, which is past the tolerance."""
@@ -75,6 +75,7 @@ def test_retraining_noise_does_not_trip_it(good, digits):
     assert outcomes == {"passed", "unproven"}
 
 
+@pytest.mark.filterwarnings("ignore:Labels that training never saw")
 def test_a_class_that_the_new_model_lacks_is_named(good, digits):
     found = compare(fitted(digits[0].query("target != 3")), good, digits[1])
     assert not found["passed"]

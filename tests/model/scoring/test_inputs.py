@@ -101,7 +101,7 @@ def test_a_model_of_an_array_takes_columns_by_position():
         ("1,2\n3,4\n", "2 columns, and no header .* The model takes 4"),
     ],
 )
-def test_a_fault_is_named_by_its_place_in_the_file(model, write, text, message):
+def test_a_fault_is_named_by_its_position_in_the_file(model, write, text, message):
     with pytest.raises(PolylogitError, match=message):
         model.predict_proba(write(text))
 
@@ -112,7 +112,7 @@ def test_unseen_categories_are_told_once_a_column(model):
     assert len(caught) == 1
 
 
-def test_test_figures_are_scikit_learns_and_an_unknown_label_is_wrong():
+def test_test_metrics_are_scikit_learns_and_an_unknown_label_is_wrong():
     test = customers(seed=1)[FRAME.columns]
     written = test.assign(tier=["platinum"] * 4 + [None] + test.tier[5:].str.upper().tolist())
     with pytest.warns(PolylogitWarning, match="'platinum', in 4 of 199 rows"):
@@ -146,6 +146,6 @@ def test_a_libsvm_model_takes_files_records_and_frames(write):
 
 
 def test_a_libsvm_model_says_what_it_takes_in_place_of_a_table(write):
-    model = train(write("1 1:0.5 3:1\n-1 2:1\n", "rows.svm"))
+    model = train(write("1 1:0.5 3:1\n-1 2:1\n", "rows.svm"), alpha=0.1)
     with pytest.raises(PolylogitError, match="index:value pairs, or columns that are named by index"):
         model.predict_proba(write("0.5,0,1\n0,1,0\n"))

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from polylogit import train
+from polylogit import PolylogitWarning, train
 
 
 def draw(rows, seed):
@@ -32,7 +32,9 @@ def new_loans():
 
 @pytest.fixture(scope="session")
 def plain(loans):
-    return train(loans, "status")
+    """With no costs, it answers `good` for every loan."""
+    with pytest.warns(PolylogitWarning, match="The labels are no better|The model never predicts"):
+        return train(loans, "status")
 
 
 @pytest.fixture(scope="session")

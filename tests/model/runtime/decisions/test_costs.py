@@ -1,4 +1,4 @@
-"""`--positive`, `--cost` and `decide`, and the figures and warnings that go with them."""
+"""`--positive`, `--cost` and `decide`, and the metrics and warnings that go with them."""
 
 import json
 
@@ -27,7 +27,8 @@ def test_costs_change_the_labels_and_not_the_probabilities(plain, costly, new_lo
 
 def test_costs_hold_for_any_number_of_classes_and_in_the_exported_graph(tmp_path):
     rows = numbers(300, classes=4)
-    model = train(rows, "y", cost={0: 5, "3": 0.2})
+    with pytest.warns(PolylogitWarning, match="never predicts"):
+        model = train(rows, "y", cost={0: 5, "3": 0.2})
     expected = (model.predict_proba(rows) * [5, 1, 1, 0.2]).argmax(axis=1)
     assert (expected != model.predict_proba(rows).argmax(axis=1)).any()
     assert model.predict(rows).tolist() == expected.tolist()
@@ -42,7 +43,7 @@ def test_costs_hold_for_any_number_of_classes_and_in_the_exported_graph(tmp_path
     assert labels.tolist() == model.predict_proba(rows).argmax(axis=1).tolist()
 
 
-def test_the_figures_are_scikit_learns(costly, new_loans):
+def test_the_metrics_are_scikit_learns(costly, new_loans):
     figures, y = costly.evaluate(new_loans), new_loans["status"] == "bad"
     flagged = costly.predict(new_loans) == "bad"
     assert figures["precision"] == pytest.approx(metrics.precision_score(y, flagged))
@@ -111,7 +112,8 @@ def test_training_warns_of_a_model_that_only_looks_good(loans, costly):
     assert "with cost= what it costs" in no_better
     assert "never predicts 'bad'" in never
     assert costly.metrics["warnings"] == []
-    shuffled = train(loans.assign(status=loans["status"].to_numpy()[::-1]), "status")
+    with pytest.warns(PolylogitWarning, match="The model is no better|The model never predicts"):
+        shuffled = train(loans.assign(status=loans["status"].to_numpy()[::-1]), "status")
     assert "Check the label" in shuffled.metrics["warnings"][0]
 
 

@@ -10,8 +10,6 @@ from polylogit.metrics.classification import Quality
 from polylogit.report import tables
 from polylogit.report.quality_charts import decisions
 
-pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
-
 
 @pytest.fixture(scope="module")
 def tested(loans, new_loans, tmp_path_factory):
@@ -45,12 +43,13 @@ def test_the_class_is_the_same_for_rows_that_are_mostly_of_it(tested, new_loans)
     assert rates(rows["status"], model.predict(rows), "bad") in lines[1]
 
 
+@pytest.mark.filterwarnings("ignore:.*(The labels are no better|The model never predicts)")
 def test_positive_names_the_class(loans):
     model = train(loans[:600], "status", terms="linear", positive="good")
     assert "of good: precision" in "\n".join(model_lines(model.predictor.metadata))
 
 
-def test_another_rule_leaves_no_figure_of_the_old_one(tested):
+def test_another_rule_leaves_no_metric_of_the_old_one(tested):
     summary = "\n".join(model_lines(tested[0].decide().predictor.metadata))
     assert summary.count("of bad: precision -, recall -") == 2
     assert "sets" not in summary
@@ -70,7 +69,7 @@ def test_the_report_flags_the_rarer_class(tested, new_loans):
     assert decisions(quality, 0.5, None, 0).deciles[0].rate == pytest.approx(first_tenth.mean(), abs=0.003)
 
 
-def test_sets_cover_the_rarer_class_as_the_figures_and_the_report_say(tested, new_loans):
+def test_sets_cover_the_rarer_class_as_the_metrics_and_the_report_say(tested, new_loans):
     model, html = tested
     sets = model.predict_sets(new_loans, coverage=0.9)
     is_covered = np.array([label in each for label, each in zip(new_loans["status"], sets, strict=True)])

@@ -77,7 +77,7 @@ def test_test_rows_get_what_evaluate_gives_and_either_input_may_lack_a_column(lo
         train(old, "outcome", test=new, by="nowhere", alpha=0.01, drop=["year", "issued"])
 
 
-def test_with_no_rows_held_out_there_are_no_figures_of_training_rows(loans):
+def test_with_no_rows_held_out_there_are_no_metrics_of_training_rows(loans):
     with pytest.raises(PolylogitError, match="holds none out") as caught:
         train(loans, "outcome", by="year", folds=0, **LINEAR)
     assert caught.value.code == "conflicting_options"

@@ -74,7 +74,8 @@ def test_a_text_is_unfamiliar_just_when_it_has_no_known_word(texts, notes):
     ]
 
 
-def test_each_place_of_a_vector_has_its_own_range_and_a_time_is_shown():
+@pytest.mark.filterwarnings("ignore:The model never predicts")
+def test_each_element_of_a_vector_has_its_own_range_and_a_time_is_shown():
     rows = numbers()
     moments = pd.Timestamp("2024-03-01 09:00") + pd.to_timedelta(rows.index % 41, "min")
     model = train(
@@ -105,8 +106,8 @@ def test_unknown_words_make_a_row_unfamiliar_only_in_most_of_what_it_has():
     assert [(each.message.column, each.message.row) for each in caught] == [("note", 2), ("title", 3)]
 
 
+@pytest.mark.filterwarnings("ignore:.*no word that the model knows")
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 def test_a_painting_is_familiar_with_a_new_title_but_not_with_a_new_medium_too(public_data):
     rows = pd.read_csv(public_data / "tate/tate.csv").dropna()
     model = train(rows, "artist", terms="linear", alpha=1e-3, folds=2)
@@ -115,10 +116,10 @@ def test_a_painting_is_familiar_with_a_new_title_but_not_with_a_new_medium_too(p
 
 
 @pytest.mark.parametrize("share", [0.05, 0.3])
-def test_it_abstains_from_that_share_of_new_rows_and_they_are_the_least_certain(plain, new_loans, share):
-    abstained, certainty = plain.abstains(new_loans, share), plain.predict_proba(new_loans).max(axis=1)
+def test_it_abstains_from_that_share_of_new_rows_and_they_are_the_least_confident(plain, new_loans, share):
+    abstained, confidence = plain.abstains(new_loans, share), plain.predict_proba(new_loans).max(axis=1)
     assert abstained.mean() == pytest.approx(share, abs=0.025)
-    assert certainty[abstained].max() < certainty[~abstained].min()
+    assert confidence[abstained].max() < confidence[~abstained].min()
 
 
 def test_abstaining_needs_held_out_rows_and_a_share(plain, rows):
@@ -141,6 +142,7 @@ def test_the_command_warns_and_abstains(command, plain, rows, tmp_path):
     assert written.loc[1, ["feature_1", "cell_1"]].tolist() == ["income", "60000"]
 
 
+@pytest.mark.filterwarnings("ignore:.*(The labels are no better|The model never predicts)")
 def test_every_reply_warns_and_so_does_the_client(plain, loans, new_loans, rows, tmp_path):
     plain.save(tmp_path / "mixed.onnx")
     train(loans.drop(columns="grade"), "status").save(tmp_path / "numbers.onnx")
@@ -166,6 +168,7 @@ def test_every_reply_warns_and_so_does_the_client(plain, loans, new_loans, rows,
 @pytest.mark.parametrize(
     ("sizes", "folds"), [((3, 3, 3), 3), ((40, 2), 2), ((40, 40, 2), 5), ((6, 6, *[3] * 8), 3)]
 )
+@pytest.mark.filterwarnings("ignore:The model is no better|The model never predicts")
 def test_there_are_as_many_folds_as_the_classes_allow(sizes, folds):
     rows = numbers(sum(sizes)).assign(y=np.arange(len(sizes)).repeat(sizes))
     assert train(rows, "y").metrics["validated_on"] == f"{folds}-fold cross-validation"

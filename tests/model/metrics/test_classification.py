@@ -1,4 +1,4 @@
-"""The report's figures, against scikit-learn's."""
+"""The report's metrics, against scikit-learn's."""
 
 import json
 import pickle
@@ -25,7 +25,7 @@ def sample(classes, rows=2000, seed=0):
 
 
 @pytest.mark.parametrize("classes", [2, 3, 20])
-def test_figures_match_scikit_learn(classes):
+def test_metrics_match_scikit_learn(classes):
     p, y, weight = sample(classes)
     quality, names = Quality.of(p, y, weight), list(range(classes))
     constant = DummyClassifier().fit(p, y, weight).predict_proba(p)

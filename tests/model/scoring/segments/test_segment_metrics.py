@@ -1,4 +1,4 @@
-"""Each segment's figures, against scikit-learn's and statsmodels'."""
+"""Each segment's metrics, against scikit-learn's and statsmodels'."""
 
 from functools import reduce
 
@@ -45,7 +45,7 @@ def assert_as_sklearn(segment, p, y, weight=None):
 
 
 @given(st.integers(0, 10**6), st.sampled_from([2, 3]), st.sampled_from([1e-6, 1, 2]), st.integers(1, 5))
-def test_weighted_figures_are_sklearns_however_the_rows_are_cut_up(seed, classes, spread, pieces):
+def test_weighted_metrics_are_sklearns_however_the_rows_are_cut_up(seed, classes, spread, pieces):
     random, rows = np.random.default_rng(seed), 150
     odds = np.exp(spread * random.normal(size=(rows, classes)).round(1))  # with ties, and near ones
     p = (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)

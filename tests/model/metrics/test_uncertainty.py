@@ -94,8 +94,8 @@ def test_an_older_file_has_one_cutoff_for_every_class():
     assert class_cutoffs(section, 2, 0.9).tolist() == [cutoff(section, 0.9)] * 2
 
 
+@pytest.mark.filterwarnings("ignore:.*(The labels are no better|The model never predicts)")
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 @pytest.mark.parametrize("terms", ["linear", "auto"])
 def test_bad_loans_are_covered(public_data, terms):
     model = train(public_data / "tables/lending-train.csv.gz", "Class", terms=terms)
