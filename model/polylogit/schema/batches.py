@@ -125,7 +125,7 @@ def as_objects(cells: Any) -> Sequence[Any]:
 
 
 def as_records(columns: Mapping[Any, Any]) -> list[dict[Any, Any]]:
-    column_length(columns)
+    column_length(columns)  # which checks them
     rows = zip(*map(as_objects, columns.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
@@ -170,6 +170,7 @@ def _stack_blocks(blocks: Sequence[Array | None]) -> Array | None:
 
 
 def _join_ragged(pieces: Sequence[Ragged]) -> Ragged:
-    if sparse := [piece for piece in pieces if isinstance(piece, Sparse)]:
+    sparse = [piece for piece in pieces if isinstance(piece, Sparse)]
+    if sparse:
         return Sparse.join(sparse)
     return list(chain.from_iterable(piece for piece in pieces if isinstance(piece, list)))

@@ -131,14 +131,16 @@ def described_schema(features: Iterable[Feature], input_format: InputFormat, cla
     """Build a client's schema. It finds and parses columns, but knows no levels: the server judges values."""
     by_column = cast(dict[str, dict[str, Any]], input_format)
     flags = set(input_format["flags"])
-    picture = (
-        PictureField(shape=tuple(input_format["image_shape"])) if "image_shape" in input_format else None
-    )
+    picture = None
+    if "image_shape" in input_format:
+        picture = PictureField(shape=tuple(input_format["image_shape"]))
     fields: list[Field] = []
     for feature in features:
         name = feature["name"]
         kind = _KINDS[feature["kind"]]
-        attributes: dict[str, Any] = {"flag": True} if name in flags else {}
+        attributes: dict[str, Any] = {}
+        if name in flags:
+            attributes["flag"] = True
         if picture and kind is PictureField:
             attributes["shape"] = picture.shape
         for key, attribute in _attributes(kind).items():

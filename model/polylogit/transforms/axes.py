@@ -231,10 +231,11 @@ class _NumberAxes:
         by_quantity: dict[Quantity, list[Axis]] = {}
         for axis in axes:
             by_quantity.setdefault(axis.quantity, []).append(axis)
-        self._measures = {each: Measure(each, columns[each.column], schema) for each in by_quantity}
+        self._measures: dict[Quantity, Measure] = {}
         self._axes: list[Axis] = []
         self._derived: list[tuple[Measure, slice]] = []
         for quantity, own in by_quantity.items():
+            self._measures[quantity] = Measure(quantity, columns[quantity.column], schema)
             first = len(self._axes)
             self._axes += own
             if quantity.is_derived:
@@ -260,6 +261,7 @@ class _NumberAxes:
         self._lower_cells, self._upper_cells = cells
 
     def fill(self, rows: ValidatedBatch, cells: Array, weights: Array) -> None:
+        """Write each row's two cells on every axis, and its weights in them, into the given arrays."""
         values = rows.numbers.T[self._offsets].astype(np.float32, copy=False)
         for measure, own in self._derived:
             values[own] = measure(rows)
@@ -322,9 +324,9 @@ class _CategoryAxes:
         self._weights: Array = (self._cells_of.entries >= 0).astype(dtype)
 
     def fill(self, rows: ValidatedBatch, cells: Array, weights: Array) -> None:
-        position = self._cells_of.positions(rows)
-        self._cells.take(position, out=cells, mode=UNCHECKED)
-        self._weights.take(position, out=weights, mode=UNCHECKED)
+        positions = self._cells_of.positions(rows)
+        self._cells.take(positions, out=cells, mode=UNCHECKED)
+        self._weights.take(positions, out=weights, mode=UNCHECKED)
 
     def to_onnx(self, graph: GraphBuilder) -> list[Corner]:
         corners = []
@@ -332,9 +334,9 @@ class _CategoryAxes:
             position = graph.column(graph.op("Sub", graph.field_values[axis.column], UNSEEN))
             cells = np.array(table)
             weights = (cells >= 0).astype(self._weights.dtype)
-            corners.append(
-                Corner(graph.op("Gather", cells.clip(0), position), graph.op("Gather", weights, position))
-            )
+            cell = graph.op("Gather", cells.clip(0), position)
+            weight = graph.op("Gather", weights, position)
+            corners.append(Corner(cell, weight))
         return corners
 
 

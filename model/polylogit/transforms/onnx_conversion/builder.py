@@ -90,6 +90,7 @@ class GraphBuilder:
         return name
 
     def add_limitation(self, limitation: str) -> None:
+        """Record a way in which the graph does less than the model, to tell the user."""
         self.limitations[limitation] = None
 
     def number(self, value: Any) -> Array:
