@@ -14,7 +14,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from polylogit.artifact.training_info import Statistics
-from polylogit.errors import PolylogitWarning
+from polylogit.errors import DataError, PolylogitWarning, quoted
 from polylogit.fit.chunk import Array, Chunk, sample_rows
 from polylogit.fit.estimator_input import array_rows
 from polylogit.fit.fitting import Fit, fit_rows
@@ -107,6 +107,9 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         y may also be distributions (N, K) over the classes 0 to K − 1. `sample_weight` gives each row a
         weight. Dask arrays and frames stay on the cluster of the current Dask client, if there is one.
+
+        A fit that reaches no optimum, as on separable classes with no penalty, issues scikit-learn's
+        `ConvergenceWarning`.
         """
         settings = FitSettings(
             alpha=None if self.alpha == "auto" else self.alpha,
@@ -161,6 +164,14 @@ class SoftmaxRegression(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         settings = FitSettings(**record["settings"])
         fit = self._restored_fit()
         names = getattr(self, "feature_names_in_", numbered(self.n_features_in_))
+        too_large = np.abs(fit.means) > FLOAT32_MAX
+        if too_large.any():
+            name = str(names[int(too_large.argmax())])
+            raise DataError(
+                f"Column {quoted(name)} has numbers beyond float32, which a model file cannot take. "
+                "Rescale it, and fit again.",
+                column=name,
+            )
         model = Metadata(
             classes=plain_classes(self.classes_),
             columns=[Numeric(name=name, fill=mean) for name, mean in zip(names, fit.means, strict=True)],

@@ -215,23 +215,24 @@ class Model(Classifier):
         return self._metrics or self.predictor.metadata.metrics
 
     def _predict_chunks(
-        self, rows: Any, question: PredictOptions, part: OutputName
+        self, rows: Any, options: PredictOptions, part: OutputName
     ) -> tuple[list[Any], WarningCounts]:
         pick = partial(self._pick, part)
         if not needs_reader(rows, takes_pictures=self.predictor.schema.picture is not None):
-            found = predict_rows(self.predictor, rows, question)
-            return [pick(found)], count_warnings(found.inputs.warnings)
+            prediction = predict_rows(self.predictor, rows, options)
+            return [pick(prediction)], count_warnings(prediction.inputs.warnings)
         # Imported late, since arrays and records need no reader.
         from polylogit.data.inputs import ModelInput
         from polylogit.scoring.chunk_predictor import ChunkPredictor
 
-        answers = ChunkPredictor(self.predictor, question)
-        pieces = list(answers.of(ModelInput(self.predictor.schema, rows), lambda found, _: pick(found)))
-        return pieces, answers.warnings
+        chunk_predictor = ChunkPredictor(self.predictor, options)
+        model_input = ModelInput(self.predictor.schema, rows)
+        pieces = list(chunk_predictor.of(model_input, lambda prediction, _: pick(prediction)))
+        return pieces, chunk_predictor.warnings
 
-    def _pick(self, part: OutputName, found: Prediction) -> Any:
+    def _pick(self, part: OutputName, prediction: Prediction) -> Any:
         if part == "probabilities":
-            return found.probabilities
+            return prediction.probabilities
         if part == "labels":
-            return np.array(self.classes)[found.chosen]
-        return found.extras(self.predictor.labels)[part]
+            return np.array(self.classes)[prediction.chosen]
+        return prediction.extras(self.predictor.labels)[part]

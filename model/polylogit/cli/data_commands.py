@@ -1,6 +1,7 @@
 """The commands that apply a model to data: `predict` and `evaluate`."""
 
 import sys
+from inspect import Parameter
 from typing import Annotated, Any, Literal
 
 import typer
@@ -9,27 +10,34 @@ from polylogit.cli.flags import (
     Data,
     Json,
     ModelPath,
+    adds_flags,
     costs_by_class,
+    flag_parameter,
     option,
     reads_files,
     same_as_train,
 )
+from polylogit.errors import Option
+from polylogit.runtime.predict_options import PREDICT_OPTION_SPECS, PredictOptions
 from polylogit.system.files import REPORT_FILE, check_writable, locate
 from polylogit.system.machine import start_no_blas_threads
 
 LoggedModel = Annotated[str | None, same_as_train("model", "--model")]
-Threshold = Annotated[
-    float | None,
-    option(
-        "", "T", "Of two classes, predict the second at or above this probability, whatever the model stores."
-    ),
-]
+
 
 # The exit codes 1 and 2 stand for mistakes in the input and on the command line.
 GATE_EXIT_CODES = {"passed": 0, "failed": 3, "unproven": 4}
 
 
+def _predict_flag(name: str) -> Parameter:
+    """Derive the flag of one of the options that Python and the service's queries have too."""
+    spec = PREDICT_OPTION_SPECS[name]
+    description = option("What to predict", spec.metavar, spec.description, Option(name).as_flag())
+    return flag_parameter(name, spec.type, getattr(PredictOptions(), name), description)
+
+
 @reads_files
+@adds_flags("asked", [_predict_flag(name) for name in PREDICT_OPTION_SPECS])
 def predict(
     model: ModelPath,
     data: Data,
@@ -48,26 +56,7 @@ def predict(
         option("", "COL", "Copy a column of the input, such as an ID, to the output. Repeatable."),
     ] = None,
     logged_model: LoggedModel = None,
-    threshold: Threshold = None,
-    top_k: Annotated[
-        int | None, option("", "N", "Give the N likeliest classes, in place of every probability.")
-    ] = None,
-    coverage: Annotated[
-        float | None, option("", "SHARE", "Add a set of labels that holds the true one this often, as 0.9.")
-    ] = None,
-    explain: Annotated[int | None, option("", "N", "Add the N largest contributions to each answer.")] = None,
-    toward: Annotated[
-        str | None, option("", "CLASS", "Explain this class, and list only what speaks for it.")
-    ] = None,
-    abstain: Annotated[
-        float | None,
-        option(
-            "", "SHARE", "Mark the rows to hand to a person: unfamiliar ones, and the least certain, as 0.1."
-        ),
-    ] = None,
-    strict: Annotated[
-        bool, option("", "", "Stop at a category that training never saw.", "--strict")
-    ] = False,
+    asked: dict[str, Any],
     device: Annotated[
         Literal["cpu", "cuda", "auto"],
         option("", "cpu|cuda|auto", "Where the model runs. The default is the CPU."),
@@ -87,23 +76,13 @@ def predict(
     from polylogit.data.read_options import ReadOptions
     from polylogit.data.writer import write_tables
     from polylogit.rows.backends import open_backend
-    from polylogit.runtime.predict_options import PredictOptions
     from polylogit.runtime.predictor import Predictor
     from polylogit.scoring.chunk_predictor import ChunkPredictor
 
     if out is not None:
         check_writable(out, inputs=[model, *data])
     predictor = Predictor.load(model, device)
-    question = PredictOptions(
-        threshold=threshold,
-        top_k=top_k,
-        coverage=coverage,
-        explain=explain,
-        toward=toward,
-        abstain=abstain,
-        strict=strict,
-    )
-    answers = ChunkPredictor(predictor, question)
+    chunk_predictor = ChunkPredictor(predictor, PredictOptions(**asked))
     with open_backend(memory_limit, scheduler) as backend, output.progress() as progress:
         options = ReadOptions(model=logged_model, **reading)
         shows_rows = out is None and sys.stdout.isatty()  # which a bar would overwrite
@@ -112,7 +91,7 @@ def predict(
         )
         if out is not None:
             rows.refuse_replacing_data(locate(out))
-        write_tables(answers.tables(rows, keep or ()), out)
+        write_tables(chunk_predictor.tables(rows, keep or ()), out)
 
 
 @reads_files
@@ -126,7 +105,14 @@ def evaluate(
     labels: Annotated[str | None, same_as_train("labels")] = None,
     on: Annotated[str | None, same_as_train("on")] = None,
     logged_model: LoggedModel = None,
-    threshold: Threshold = None,
+    threshold: Annotated[
+        float | None,
+        option(
+            "",
+            "T",
+            "Of two classes, predict the second at or above this probability, whatever the model stores.",
+        ),
+    ] = None,
     baseline: Annotated[
         str | None,
         option("", "OLD.onnx", "An older model to compare this one with, on the same rows."),
@@ -177,7 +163,7 @@ def evaluate(
         check_writable(report, inputs=[model, baseline, labels, *data], kind=REPORT_FILE)
     predictor = Predictor.load(model)
     with output.progress() as progress:
-        found = assess(
+        assessment = assess(
             predictor,
             data,
             ReadOptions(on=on, model=logged_model, **reading),
@@ -192,18 +178,18 @@ def evaluate(
             needs_labels=report is not None,
             progress=progress,
         )
-    print_evaluation(found, predictor.metadata, as_json)
-    if report is not None and found.scored:
+    print_evaluation(assessment, predictor.metadata, as_json)
+    if report is not None and assessment.scored:
         from polylogit.report.model_report import write_report
 
         write_report(
             report,
             predictor,
-            [found.scored],
+            [assessment.scored],
             name=locate(model).name,
             threshold=threshold,
-            costs=found.costs,
-            comparison=found.comparison,
+            costs=assessment.costs,
+            comparison=assessment.comparison,
         )
-    if found.comparison:
-        raise typer.Exit(GATE_EXIT_CODES[found.comparison["outcome"]])
+    if assessment.comparison:
+        raise typer.Exit(GATE_EXIT_CODES[assessment.comparison["outcome"]])

@@ -68,7 +68,7 @@ def _check_outputs(out: str, data: list[str], options: dict[str, Any]) -> None:
 
 
 def _saved(model: "Model", out: str) -> str:
-    if model.predictor.encoder.is_identity:
+    if model.predictor.featurizer.is_identity:
         return f"Saved {out}"
     return f"Saved {out}. To run it without polylogit, make a standalone file with `polylogit export`."
 

@@ -15,6 +15,7 @@ from polylogit.training.column_kinds import is_serial, kind_of_strings
 from polylogit.training.column_stats import (
     FEW_ROWS,
     MAX_LEVELS,
+    ColumnStats,
     IndexStats,
     NumberStats,
     StringStats,
@@ -44,6 +45,8 @@ COUNTED_CHARACTERS = 200  # at the start of each text, to find the example words
 # A level that is below both of these is pooled with the other rare ones.
 RARE_ROWS = 5
 RARE_SHARE = 0.01
+
+_PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 
 ONE_ROW_LEVELS = "made of levels that are each in one row"
 ONLY_BASE = "constant, but for levels that are each in one row"
@@ -273,7 +276,10 @@ class ColumnChooser:
         terms = sum(column.width for column in columns)
         if all(column.ignored for column in columns):
             reasons = "; ".join(f"{quoted(column.name)} is {column.ignored}" for column in columns[:5])
-            raise DataError(f"No column has anything to learn from: {reasons}.", code="no_features")
+            message = f"No column has anything to learn from: {reasons}."
+            if any(map(_names_pictures, self.stats.columns.values())):
+                message += " To train on pictures, give a folder that has a subfolder for each class."
+            raise DataError(message, code="no_features")
         for column in columns:
             if isinstance(column, Indexed) and any(other.has_terms for other in columns[1:]):
                 raise DataError(
@@ -291,6 +297,12 @@ class ColumnChooser:
                 ", or merge classes.",
                 code="too_large",
             )
+
+
+def _names_pictures(summary: ColumnStats) -> bool:
+    if not isinstance(summary, StringStats) or not summary.sample:
+        return False
+    return all(cell.lower().endswith(_PICTURE_SUFFIXES) for cell in summary.sample)
 
 
 def _ignored(served: Field, reason: str) -> Column:

@@ -30,7 +30,7 @@ def describe_fit(
     more: TrainingMetrics | None = None,
 ) -> Metadata:
     """Add the results of a fit to the model's metadata. `more` holds any further metrics of the caller's."""
-    featurizer = model.encoder()
+    featurizer = model.featurizer()
     more = more or TrainingMetrics()
     metrics = TrainingMetrics(
         rows=fit.rows,

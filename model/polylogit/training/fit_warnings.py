@@ -38,18 +38,18 @@ def fit_warnings(
 def _no_better(
     metadata: Metadata, quality: Quality, latest: LatestScores | None
 ) -> Iterator[PolylogitWarning]:
-    own = quality.own
+    scores = quality.headline
     majority = quality.majority
     is_balanced = metadata.settings.get("class_weight")  # which gives up both metrics on purpose
     if is_balanced or np.count_nonzero(quality.actual) < 2:
         return
-    if own.log_loss >= majority.log_loss:
+    if scores.log_loss >= majority.log_loss:
         advice = "Check the label, or add rows or columns."
         if latest and (moved := moved_share(metadata.classes, latest.earlier, quality)):
             advice = f"{SHARES_MOVE}: {moved}. Train on recent rows, and do so often."
         yield PolylogitWarning(
-            f"The model is no better than the majority baseline: its log loss is {own.log_loss:.4f}, against "
-            f"{majority.log_loss:.4f} for the classes' shares alone. {advice}",
+            f"The model is no better than the majority baseline: its log loss is {scores.log_loss:.4f}, "
+            f"against {majority.log_loss:.4f} for the classes' shares alone. {advice}",
             code="model_no_better",
         )
     elif metadata.costs:
@@ -63,14 +63,14 @@ def _no_better(
                 ", or add rows or columns.",
                 code="labels_no_better",
             )
-    elif metadata.threshold is None and own.accuracy <= majority.accuracy:
+    elif metadata.threshold is None and scores.accuracy <= majority.accuracy:
         remedy: list[MessagePart] = ["say with ", Option("cost"), " what it costs to miss a rarer class"]
         is_first_rarer = len(metadata.classes) == 2 and quality.actual.argmax() == 1
         if is_first_rarer:
             remedy += [", and flag it with ", Option("positive")]
         commonest = quoted(metadata.classes[quality.actual.argmax()])
         yield PolylogitWarning(
-            f"The labels are no better than the majority baseline: their accuracy is {own.accuracy:.2%}, "
+            f"The labels are no better than the majority baseline: their accuracy is {scores.accuracy:.2%}, "
             f"against {majority.accuracy:.2%} for always answering {commonest}. "
             "The probabilities do better, so ",
             *remedy,

@@ -75,7 +75,9 @@ class ModelSpec:
     def changed(self, **parts: Any) -> "ModelSpec":
         """Return a copy with these parts of the metadata replaced, and a chunker to match."""
         metadata = self.metadata.model_copy(update=parts)
-        return replace(self, metadata=metadata, chunker=replace(self.chunker, featurizer=metadata.encoder()))
+        return replace(
+            self, metadata=metadata, chunker=replace(self.chunker, featurizer=metadata.featurizer())
+        )
 
 
 def fit_settings(options: TrainOptions) -> FitSettings:

@@ -137,7 +137,7 @@ class TextChooser:
     def _validate(
         self, sample: Sequence[Table], bare_chunk: Chunk, folds: Folds, columns: Sequence[Column]
     ) -> list[_Losses]:
-        featurizer = self.metadata.model_copy(update={"columns": columns}).encoder()
+        featurizer = self.metadata.model_copy(update={"columns": columns}).featurizer()
         encoded = Chunk.join([replace(self.chunker, featurizer=featurizer).chunk(table) for table in sample])
         rows = LocalRows.of([replace(bare_chunk, dense=encoded.dense, sparse=encoded.sparse)])
         with one_blas_thread():

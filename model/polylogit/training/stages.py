@@ -164,13 +164,13 @@ def specify(
         label=roles.label,
         layout=roles.layout,
         header_rows=source.first.header_rows,
-        stated=source.stated,
+        stated=source.saved_options,
         image_shape=None if source.image_shape is None else list(source.image_shape),
         whole_files=True if source.first.examples == "texts" else None,
         settings=_recorded_settings(job, classes, reference),
         provenance=provenance,
     )
-    chunker = Chunker(roles, metadata.encoder(), finder)
+    chunker = Chunker(roles, metadata.featurizer(), finder)
     spec = ModelSpec(metadata, chunker, stats, distinct, formats)
     repeats = tables.reduce(chunker.repeats)
     assert repeats is not None

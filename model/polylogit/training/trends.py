@@ -94,7 +94,7 @@ class _TrendSample:
             column.model_copy(update={"limits": NO_TREND}) if isinstance(column, Date) else column
             for column in self.metadata.columns
         ]
-        featurizer = self.metadata.model_copy(update={"columns": columns}).encoder()
+        featurizer = self.metadata.model_copy(update={"columns": columns}).featurizer()
         chunk = replace(self.chunker, featurizer=featurizer).encode(self.rows)
         settings = FitSettings(folds=0)
         fit: Fit[None] = fit_rows(

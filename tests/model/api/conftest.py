@@ -2,6 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.model.fit.conftest import problem  # noqa: F401  (a fixture, for the estimator's tests)
+
 
 @pytest.fixture(scope="session")
 def loans():

@@ -35,10 +35,10 @@ def test_it_is_the_model_of_dropping_the_others(loans, names, by_position):
     assert model.predictor.metadata.settings["columns"]["features"] == list(dict.fromkeys(names))
 
 
-@pytest.mark.parametrize("site", [{}, {"memory_limit": "8GB"}])
-def test_it_goes_with_curves_weights_groups_and_kinds(loans, site):
+@pytest.mark.parametrize("backend", [{}, {"memory_limit": "8GB"}])
+def test_it_goes_with_curves_weights_groups_and_kinds(loans, backend):
     rows = loans.assign(count=np.arange(300) % 3 + 1, branch=np.arange(300) % 40)
-    options = {"weight": "count", "group": "branch", "numeric": "grade", "categorical": "status", **site}
+    options = {"weight": "count", "group": "branch", "numeric": "grade", "categorical": "status", **backend}
     model = train(rows, "status", features=["grade", "RATE"], drop="income", **options)
     assert used(model) == ["rate", "grade"]
     assert_same(model, train(rows, "status", drop=["purpose", "signed", "income"], **options), rows)

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from polylogit import Model
 from polylogit.old_pickles import MOVED_CLASSES
 from tests.support.paths import SAVED
 
@@ -47,9 +48,12 @@ def test_a_model_loads_without_scikit_learn():
     code = """
 import pickle, sys
 model = pickle.load(open(sys.argv[1], "rb"))
-print(model.predict([{"plan": "pro", "age": 30, "floor": "2"}])[0], "sklearn" in sys.modules)
+print(model.predict_proba([["pro", 30, "2"]])[0, 1], "sklearn" in sys.modules)
 """
-    assert run_python(code, SAVED / "model.pickle").split() == ["no", "False"]
+    probability, has_sklearn = run_python(code, SAVED / "model.pickle").split()
+    expected = Model.load(SAVED / "format-1-base-level.onnx").predict_proba([["pro", 30, "2"]])
+    assert float(probability) == pytest.approx(expected[0, 1])
+    assert has_sklearn == "False"
 
 
 def test_estimators_load_and_predict():

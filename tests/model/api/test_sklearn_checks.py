@@ -4,8 +4,9 @@ import pytest
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 from polylogit import TableClassifier
+from tests.model.training.warning_filters import allows
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")]
+pytestmark = pytest.mark.slow
 
 
 def expected_failures(estimator):
@@ -18,9 +19,11 @@ def expected_failures(estimator):
 @parametrize_with_checks(
     [TableClassifier(), TableClassifier(alpha=0.01)], expected_failed_checks=expected_failures
 )
+@allows("class_never_predicted", "label_leak", "labels_no_better", "model_no_better")
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@allows("class_never_predicted", "model_no_better")
 def test_column_names_are_checked_as_scikit_learn_checks_them():
     check_dataframe_column_names_consistency("TableClassifier", TableClassifier())

@@ -10,6 +10,7 @@ import typer
 from polylogit import PolylogitError, TableClassifier, train
 from polylogit.cli import app
 from polylogit.data.read_options import ReadOptions
+from tests.support.paths import ROOT
 
 KEYWORDS = inspect.signature(train).parameters
 COMMANDS = typer.main.get_command(app).commands
@@ -63,6 +64,8 @@ train("a.csv", "y", alpha=0.1, drop=["id"]).save("m.onnx")
 train("a.csv", "y", seed="one")
 TableClassifier(alpha=0.1, folds="five")
 """
-    done = subprocess.run([sys.executable, "-m", "mypy", "-c", code], capture_output=True, text=True)
+    (tmp_path / "program.py").write_text(code)
+    line = [sys.executable, "-m", "mypy", tmp_path / "program.py"]
+    done = subprocess.run(line, capture_output=True, text=True, cwd=ROOT)
     errors = [line for line in done.stdout.splitlines() if ": error:" in line]
     assert [line.split('"')[1] for line in errors] == ["seed", "folds"]

@@ -13,6 +13,7 @@ import pytest
 import statsmodels.api as sm
 
 from polylogit import Model, train
+from tests.model.training.warning_filters import allows
 from tests.support.marks import first_quick
 
 
@@ -22,7 +23,7 @@ def trained(command, penguins, tmp_path_factory):
     return path, command("train", penguins, "--label", "species", "--out", path, "--test", penguins, "--json")
 
 
-def test_train_prints_its_figures_as_json_and_progress_elsewhere(trained):
+def test_train_prints_its_metrics_as_json_and_progress_elsewhere(trained):
     figures = json.loads(trained[1].stdout)
     assert figures.keys() >= {"alpha", "objective", "log_likelihood", "iterations"}
     assert (figures["rows"], figures["converged"]) == (344, True)
@@ -62,6 +63,7 @@ def test_predict_writes_a_row_for_each_row(command, trained, penguins):
     np.testing.assert_allclose(table.iloc[:, 2:], Model.load(trained[0]).predict_proba(rows), atol=1e-6)
 
 
+@allows("alpha_guessed")
 def test_predictions_hold_no_formula_and_a_negative_label_stays_a_number(command, write, tmp_path):
     path = write('id,x,label\n"@cmd",0,=1+1\n007,9,-1\n')
     train(path, "label", drop="id").save(tmp_path / "m.onnx")
@@ -73,7 +75,7 @@ def test_predictions_hold_no_formula_and_a_negative_label_stays_a_number(command
     ]
 
 
-def test_evaluate_gives_the_test_figures(command, trained, penguins):
+def test_evaluate_gives_the_test_metrics(command, trained, penguins):
     figures, tested = json.loads(command("evaluate", trained[0], penguins, "--json").stdout), trained[1]
     for name in ("accuracy", "log_loss"):
         assert figures[name] == json.loads(tested.stdout)["test"][name]

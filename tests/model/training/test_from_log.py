@@ -3,14 +3,14 @@
 import gzip
 import io
 import json
-import warnings
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from polylogit import Model, PolylogitWarning, train
+from polylogit import Model, train
+from tests.model.training.warning_filters import allowing, allows
 from tests.support import models
 from tests.support.marks import first_quick
 from tests.support.servers import Server
@@ -18,8 +18,6 @@ from tests.support.servers import Server
 ROWS = 240
 CSV = {"content-type": "text/csv"}
 NPY = {"content-type": "application/x-npy"}
-
-pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 
 
 def orders():
@@ -66,12 +64,10 @@ def logged(tmp_path_factory):
     sparse = [{str(1 + n % 5): 1.0, str(20 + n % 2): 2.0} for n in range(40)]
     lines = (f"{n % 2} " + " ".join(f"{i}:{x}" for i, x in row.items()) for n, row in enumerate(sparse))
     (folder / "sparse.svm").write_text("\n".join(lines))
-    with warnings.catch_warnings(action="ignore", category=PolylogitWarning):
-        train(folder / "orders.csv", "fate", categorical="shop", alpha=0.1).save(
-            folder / "models/orders.onnx"
-        )
+    train(folder / "orders.csv", "fate", categorical="shop", alpha=0.1).save(folder / "models/orders.onnx")
+    with allowing("label_leak"):
         train(points, "side", alpha=0.1).save(folder / "models/points.onnx")
-        train(folder / "sparse.svm", alpha=0.1).save(folder / "models/sparse.onnx")
+    train(folder / "sparse.svm", alpha=0.1).save(folder / "models/sparse.onnx")
     models.numeric(500).save(folder / "models/wide.onnx")
 
     with Server(folder / "models", prediction_log=folder / "log") as server:
@@ -96,6 +92,7 @@ def weights(model):
     return {(each["class"], each["term"]): each["estimate"] for each in model.coefficients()}
 
 
+@allows("unlabelled_rows")
 def test_the_commands_train_and_score_as_on_a_clean_file(logged, command, tmp_path):
     joining = ["--labels", logged.late, "--on", "order_id"]
     done = command("train", logged.log, *joining, "--out", tmp_path / "new.onnx")
@@ -133,6 +130,7 @@ def test_predict_gives_the_answers_that_were_logged(logged, command, name):
     np.testing.assert_allclose(found.iloc[:, 2:], expected, atol=1e-6)
 
 
+@allows("label_leak", "labels_no_better")
 def test_the_logs_own_time_orders_the_rows_and_is_no_feature(logged):
     labels = pd.DataFrame({"request_id": [f"r{n}" for n in range(60)], "side": logged.points["side"]})
     new = train(logged.log, labels=labels, on="request_id", model="points", time="time")
@@ -140,6 +138,7 @@ def test_the_logs_own_time_orders_the_rows_and_is_no_feature(logged):
     assert "takes the same requests" in new.metrics["notes"][0]
 
 
+@allows("label_leak")
 def test_arrays_are_joined_by_request_and_keep_the_models_names(logged):
     labels = pd.DataFrame({"request_id": [f"r{n}" for n in range(60)], "side": logged.points["side"]})
     new = train(logged.log, labels=labels[::-1], on="request_id", model="points", alpha=0.1)
@@ -150,6 +149,7 @@ def test_arrays_are_joined_by_request_and_keep_the_models_names(logged):
     assert found == served.evaluate(logged.points)
 
 
+@allows("unlabelled_rows")
 def test_libsvm_records_train_with_the_label_that_was_sent(logged):
     new = train(logged.log, "y", model="sparse", alpha=0.1)
     assert weights(new) == pytest.approx(weights(Model.load(logged.folder / "models/sparse.onnx")))
@@ -162,14 +162,15 @@ def test_long_names_are_not_on_every_line(logged):
 
 
 @pytest.mark.parametrize(
-    "site", [{"memory_limit": "300MB"}, pytest.param({"scheduler": "local"}, marks=pytest.mark.slow)]
+    "backend", [{"memory_limit": "300MB"}, pytest.param({"scheduler": "local"}, marks=pytest.mark.slow)]
 )
-def test_rotated_files_train_alike_at_every_site(logged, tmp_path, site):
+@allows("extra_keys", "memory_peak", "retried_rows", "torn_line", "unlabelled_rows")
+def test_rotated_files_train_alike_on_every_backend(logged, tmp_path, backend):
     lines = logged.log.read_bytes().splitlines(keepends=True)
     (tmp_path / "log.1.gz").write_bytes(gzip.compress(b"".join(lines[:2])))
     (tmp_path / "log.2").write_bytes(b"".join(lines[2:]) + lines[0][:99])
     joined = {"labels": logged.late, "on": "order_id", "model": "orders"}
     for options in (joined, {"label": "y", "model": "sparse"}):
         whole = train(logged.log, alpha=0.1, **options)
-        rotated = train(tmp_path / "log.*", alpha=0.1, **options, **site)
+        rotated = train(tmp_path / "log.*", alpha=0.1, **options, **backend)
         assert weights(rotated) == pytest.approx(weights(whole), abs=1e-6)

@@ -4,15 +4,15 @@ import csv
 import io
 import json
 import random
-import warnings
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from polylogit import Model, PolylogitWarning, train
+from polylogit import Model, train
 from polylogit.schema.descriptions import features_of, input_format_of
+from tests.model.training.warning_filters import allowing, allows
 from tests.support.servers import Server, wait_until
 
 REQUESTS = 150  # for each model
@@ -20,7 +20,6 @@ ROWS = 60
 JSON = "application/json"
 WORDS = ["late parcel", "wrong size again", "very good service", "broken on arrival", "good price"]
 
-pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 
 # By model and column, what may be sent. Some of it is refused by some protocols.
 CELLS = {
@@ -153,7 +152,7 @@ def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     for part in ("models", "new"):
         (folder / part).mkdir()
-    with warnings.catch_warnings(action="ignore", category=PolylogitWarning):
+    with allowing("model_no_better"):
         for name, model in trained_models(folder).items():
             model.save(folder / f"models/{name}.onnx")
     pick = random.Random(0)
@@ -182,13 +181,14 @@ def retrain(served, name, **options):
 
 @pytest.fixture(scope="module")
 def retrained(served):
-    with warnings.catch_warnings(action="ignore", category=PolylogitWarning):
+    with allowing("extra_keys", "model_no_better", "placeholder_date", "unlabelled_rows", "unsent_columns"):
         for name in CELLS:
             retrain(served, name).save(served.folder / f"new/{name}.onnx")
     return {name: Model.load(served.folder / f"new/{name}.onnx") for name in CELLS}
 
 
 @pytest.mark.parametrize("name", CELLS)
+@allows("no_known_word", "out_of_range", "unseen_category", "unsent_columns")
 def test_predict_on_the_log_gives_the_logged_answers(served, name):
     assert len(served.lines[name]) == len(served.answered[name]) > REQUESTS / 5
     model = Model.load(served.folder / f"models/{name}.onnx")
@@ -197,6 +197,7 @@ def test_predict_on_the_log_gives_the_logged_answers(served, name):
 
 
 @pytest.mark.parametrize("name", CELLS)
+@allows("model_no_better", "no_known_word", "unsent_columns")
 def test_the_new_model_has_the_same_columns_and_formats(served, retrained, name):
     old = Model.load(served.folder / f"models/{name}.onnx").predictor.schema
     new = retrained[name].predictor.schema
@@ -212,6 +213,7 @@ def test_the_new_model_has_the_same_columns_and_formats(served, retrained, name)
     assert found["rows"] == len(served.labels[name])
 
 
+@allows("no_known_word", "unsent_columns")
 def test_the_new_models_take_the_same_requests_and_read_them_as_they_read_the_log(served, retrained):
     with Server(
         served.folder / "new", prediction_log=served.folder / "again", default_model="orders"
@@ -236,6 +238,7 @@ def test_a_lines_inputs_ask_the_same_again(served):
             np.testing.assert_allclose(reply.json()["probabilities"], probabilities([line]), atol=1e-5)
 
 
+@allows("extra_keys", "model_no_better", "placeholder_date", "unlabelled_rows", "unsent_columns")
 def test_options_come_before_the_served_model(served):
     options = {"numeric": ["shop", "batch", "rate"], "categorical": "trace", "drop": ["note", "seen"]}
     schema = retrain(served, "orders", date_order="mdy", missing=["NA"], **options).predictor.schema
@@ -251,6 +254,7 @@ def test_options_come_before_the_served_model(served):
 
 
 @pytest.mark.slow
+@allows("model_no_better")
 def test_a_text_of_9_mb_trains(served, tmp_path):
     rows = [{"note": note, "y": n % 2} for n, note in enumerate([*WORDS * 4, "good price " * 850_000])]
     with Server(served.folder / "models/notes.onnx", prediction_log=tmp_path / "log") as server:

@@ -1,14 +1,12 @@
 """Training on a monotone model's prediction log does not lose its constraints in silence."""
 
-import pytest
-
 from polylogit import train
 from tests.model.training.terms.test_monotone import tangled
+from tests.model.training.warning_filters import allows
 from tests.support.servers import Server
 
-pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 
-
+@allows("dropped_constraint")
 def test_a_warning_names_each_constraint_that_is_not_given_again(tmp_path):
     rows = tangled(300).dropna()
     train(rows, "y", alpha=0.1, increasing="up", decreasing="down").save(tmp_path / "model.onnx")

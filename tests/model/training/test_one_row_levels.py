@@ -10,11 +10,10 @@ from polylogit import Model, PolylogitError, PolylogitWarning, train
 from polylogit.schema.fields import CategoryField
 from polylogit.training.column_choice import ONE_ROW_LEVELS, ONLY_BASE
 from polylogit_service import Client
+from tests.model.training.warning_filters import allows
 from tests.support.paths import SAVED
 from tests.support.servers import Server
 from tests.support.tables import bent, numbers
-
-pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 
 SECRET = "secret"  # is in every level that one row has
 QUICK = {"terms": "linear", "alpha": 0.01, "folds": 0}
@@ -42,6 +41,7 @@ def column_of(model, name):
         {"terms": "auto", "folds": 2},
     ],
 )
+@allows("separated_classes", "unseen_category")
 def test_it_is_in_no_file_and_is_answered_as_unseen(frame, options, tmp_path, monkeypatch):
     monkeypatch.setattr("polylogit.data.limits.CHUNK_ROWS", 362)  # which parts the rows of a pooled level
     model = train(frame, "y", **options)
@@ -55,6 +55,7 @@ def test_it_is_in_no_file_and_is_answered_as_unseen(frame, options, tmp_path, mo
     np.testing.assert_array_equal(answers, model.predict_proba(frame[-36:].assign(email="new")))
 
 
+@allows("unseen_category")
 def test_it_is_trained_as_unseen_and_its_share_is_no_drift(frame):
     by_hand = frame.drop(columns="email").assign(
         desk=frame["email"].str.startswith("desk").astype(int),
@@ -83,6 +84,7 @@ def test_a_column_with_no_other_level_is_ignored():
         train(rows, "y", base={"email": singles(4)[3]}, **QUICK)
 
 
+@allows("model_no_better")
 def test_one_level_beside_them_has_a_term_unless_it_is_the_base():
     rows = bent(300).assign(email=["none"] * 280 + singles(20))
     assert column_of(train(rows, "y", terms="auto", folds=2), "email").term_levels == ["none"]
@@ -109,6 +111,7 @@ def test_a_warning_quotes_it_only_to_whoever_trains(tmp_path):
         assert b"100/60" not in content
 
 
+@allows("label_leak", "unusual_first_row")
 def test_a_first_row_that_looks_like_a_header_is_not_stored(write):
     path = write(f"a,b,y\n{SECRET}1,{SECRET}2,w\n" + "p,q,u\nr,s,v\n" * 30)
     model = train(path, "y", **QUICK)
@@ -117,6 +120,7 @@ def test_a_first_row_that_looks_like_a_header_is_not_stored(write):
 
 
 @pytest.mark.slow
+@allows("unlabelled_rows", "unseen_category")
 def test_the_service_shows_no_pooled_level_and_still_answers_it(frame, command, tmp_path):
     models = tmp_path / "models"
     models.mkdir()

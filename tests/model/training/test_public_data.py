@@ -70,7 +70,7 @@ def test_mnist_from_its_four_files(public_data):
     model = train(images, labels=labels, test=test, test_labels=test_labels)
     assert model.metrics["test"]["accuracy"] >= 0.92
     assert model.metrics["test"]["calibration_error"] < 0.02
-    assert model.predictor.encoder.dense_width == 784
+    assert model.predictor.featurizer.dense_width == 784
     assert 0.88 <= coverage(model, test, gzip.decompress(test_labels.read_bytes())[8:]) <= 0.95
 
 

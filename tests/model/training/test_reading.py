@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 from polylogit import Model, train
 from polylogit.errors import DataError, PolylogitWarning
+from tests.model.training.warning_filters import allows
 
 ROWS = range(60)
 FRAME = pd.DataFrame({"x": np.sin(ROWS).round(3), "y": [row % 7 % 2 for row in ROWS]})
@@ -34,7 +35,7 @@ def quick(data, label="y", **options):
         lambda n: f"{n}.51,-{n}.72",
     ],
 )
-def test_figures_that_are_not_read_are_named_with_a_cell_and_the_option(cell):
+def test_numbers_that_are_not_read_are_named_with_a_cell_and_the_option(cell):
     frame = FRAME.assign(v=list(map(cell, ROWS)))
     with pytest.warns(PolylogitWarning, match=r"Column 'v' .* such as .*date_format=.*numeric=") as caught:
         quick(frame)
@@ -60,6 +61,7 @@ def test_an_identifier_goes_quietly(cell):
     assert metadata.metrics["warnings"] == []
 
 
+@allows("class_never_predicted", "labels_no_better")
 def test_a_label_that_marks_a_missing_one(write):
     path = write(FRAME.assign(y=FRAME.y.astype("Int64").mask(FRAME.x > 0.99)).to_csv(na_rep="NA"))
     with pytest.raises(DataError, match=r"Pass missing='NA' .* or missing='' "):
@@ -70,7 +72,7 @@ def test_a_label_that_marks_a_missing_one(write):
     assert (metrics["classes"], metrics["test"]["unlabelled_rows"]) == ([0, 1], 3)
 
 
-def test_stated_missing_cells_are_the_only_ones_by_every_route(write):
+def test_given_missing_cells_are_the_only_ones_by_every_route(write):
     holed = FRAME.assign(x=FRAME.x.mask(FRAME.x > 0.8), area=["NA", "EU", None] * 20)
     renamed = holed.replace("NA", "North America")
     expected = quick(renamed).predict_proba(renamed)
@@ -103,7 +105,7 @@ def test_the_model_reads_units_and_forms_as_training_did(write):
         model.predict_proba(dressed.assign(x="2 lb"))
 
 
-def test_a_stated_form_binds_later_files_too():
+def test_a_given_date_format_applies_to_later_files_too():
     frame = FRAME.assign(day=[f"{row % 12 + 1:02}/{row % 11 + 1:02}/2021" for row in ROWS])
     model = quick(frame, date_format="%m/%d/%Y")
     with pytest.raises(DataError, match="with the month first, got '13/04/2021'"):
@@ -117,7 +119,7 @@ def test_a_missing_number_is_found_among_labels_and_levels(write):
     assert (metadata.classes, metadata.columns[1].levels) == (["0.0", "1.0"], ["1.0"])
 
 
-def test_a_form_that_fits_nothing_is_refused():
+def test_a_format_that_fits_nothing_is_refused():
     with pytest.raises(DataError, match="No column has dates that fit"):
         quick(FRAME, date_format="%Y%m%d")
 
@@ -144,6 +146,7 @@ def test_libsvm_files_that_count_from_different_indices(write, trained, scored):
 
 
 @pytest.mark.parametrize("scale", [1e-300, 1e300])
+@allows("model_no_better")
 def test_only_the_ratios_of_weights_count(scale):
     weights = 1.0 + np.arange(60) % 4
     plain, scaled = (quick(FRAME.assign(w=weights * by), weight="w", folds=3) for by in (1, scale))

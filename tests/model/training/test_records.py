@@ -32,7 +32,7 @@ def test_numpys_scalars_are_saved_as_pythons_are(options, tmp_path):
     assert stored(tmp_path / "numpy.onnx") == stored(tmp_path / "python.onnx")
 
 
-def test_a_figure_that_does_not_exist_is_stored_as_null(tmp_path):
+def test_a_metric_that_does_not_exist_is_stored_as_null(tmp_path):
     """Earlier releases look these keys up."""
     train(numbers(), "y", folds=0).save(tmp_path / "m.onnx")
     document = stored(tmp_path / "m.onnx")

@@ -7,8 +7,6 @@ import pytest
 from polylogit import train
 from polylogit.training.column_choice import IDENTIFIER
 
-pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
-
 ROWS = 600
 
 

@@ -96,8 +96,8 @@ def _graph_in(folder: Path) -> Path:
     others = sorted([*folder.glob("*.onnx"), *folder.glob("onnx/*.onnx")])
     if not others:
         raise PolylogitError(
-            "it holds no ONNX file. Export one with `optimum-cli export onnx --task feature-extraction`, "
-            "or choose an encoder that has a model.onnx, such as Xenova/all-MiniLM-L6-v2 for texts."
+            "it holds no ONNX file. Choose an encoder that has a model.onnx, as Xenova's on Hugging Face do. "
+            "Or export one with `optimum-cli export onnx --model NAME --task feature-extraction FOLDER`."
         )
     if len(others) > 1:
         names = listed(path.name for path in others)

@@ -101,7 +101,7 @@ def _move_slopes_into_curves(
 
     No training row's logits change, since a straight line is exact between any knots. It works in place.
     """
-    featurizer = metadata.model_copy(update={"grids": None}).encoder()  # which names far fewer terms
+    featurizer = metadata.model_copy(update={"grids": None}).featurizer()  # which names far fewer terms
     fills = {column.name: column.fills for column in metadata.columns if isinstance(column, ImputedColumn)}
     for spline, start in candidate.starts().items():
         if not spline.replaces_slope:

@@ -176,7 +176,7 @@ class TermChooser:
     def _score(self, folds: Folds, fold: int, candidate: CandidateModel) -> HeldOutStats:
         """Fit and score a candidate on all the rows of the fold, not only on the sample's."""
         metadata = self.metadata.model_copy(update={"grids": list(candidate.splines)})
-        chunker = replace(self.chunker, featurizer=metadata.encoder())
+        chunker = replace(self.chunker, featurizer=metadata.featurizer())
         cut = partial(split_for_cores, cpu_count(), self.stats.rows, self.classes)
         training = self.tables.map(partial(_fold_chunk, chunker, folds, fold, False))
         held_out = self.tables.map(partial(_fold_chunk, chunker, folds, fold, True))

@@ -15,6 +15,7 @@ from PIL import Image
 from polylogit import PolylogitError, train
 from polylogit.errors import DataError
 from polylogit_service import Client
+from tests.model.training.warning_filters import allows
 from tests.support.grpc_calls import Channel, InferRequest
 from tests.support.pictures import b64, black_png, broken_files, digits, encoded, photograph
 from tests.support.servers import SERVER_KINDS, Server, wait_until
@@ -23,8 +24,6 @@ PIXELS, LABELS = digits()
 FILES = [encoded(PIXELS[1500]), encoded(PIXELS[1501], "BMP"), encoded(photograph("red", 0), "JPEG")]
 NAMES = ["from_folder", "from_array", "with_encoder"]
 PNG = {"Content-Type": "image/png"}
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*far outside")
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +58,7 @@ def binary_tensor(files):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@allows("out_of_range")
 def test_every_route_gives_the_answer_of_python(server, models, name):
     expected = models[name].predict_proba(FILES)
     texts = [b64(file)["b64"] for file in FILES]
@@ -172,6 +172,7 @@ def test_a_broken_multipart_body_is_refused(server, body, words):
     assert words in reply.json()["error"]
 
 
+@allows("out_of_range")
 def test_a_large_picture_is_answered_and_too_many_pixels_are_refused(server, from_folder):
     large = black_png(8000)
     reply = server.http.post("/predict", content=large, headers=PNG)
@@ -188,6 +189,7 @@ def test_a_body_that_is_read_in_a_subprocess_gets_the_same_answer(server, from_f
 
 
 @pytest.mark.parametrize("name", NAMES)
+@allows("out_of_range")
 def test_the_client_takes_what_a_model_does(server, models, name, new_digits, tmp_path):
     paths = sorted(new_digits.glob("3/*"))
     turned = Image.open(io.BytesIO(FILES[2]))
@@ -219,6 +221,7 @@ def test_grpc_takes_pictures_raw_and_typed(folder, with_encoder):
         assert_allclose(np.frombuffer(channel.infer(raw).raw_output_contents[0], "<f4"), found, atol=1e-6)
 
 
+@allows("out_of_range")
 def test_the_log_keeps_pixels_that_train_or_else_a_digest(folder, tmp_path):
     log = tmp_path / "log.jsonl"
     files = list(map(encoded, PIXELS[:300]))

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from polylogit import PolylogitError, train
 from polylogit.training.terms import search, search_sample
+from tests.model.training.warning_filters import allows
 from tests.support.tables import bent, bent_log_odds, numbers
 
 
@@ -47,6 +48,7 @@ def test_a_linear_fit_says_when_curves_would_help_and_only_then():
     assert "notes" not in train(numbers(3000, columns=10), "y", terms="linear").metrics
 
 
+@allows("model_no_better")
 def test_held_out_rows_take_no_part_in_choosing_what_they_judge():
     # The latest fifth is held out. Were it looked at, its pair would be found, and would score well on it.
     rows = bent().assign(when=range(3000))
@@ -61,6 +63,7 @@ def test_held_out_rows_take_no_part_in_choosing_what_they_judge():
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.slow
+@allows("model_no_better")
 def test_shuffled_labels_validate_no_better_than_the_majority(seed):
     rows = numbers(3000, columns=20, classes=2, seed=seed)
     rows["y"] = np.random.default_rng(seed).permutation(rows["y"])
@@ -133,6 +136,7 @@ def test_a_wide_table_is_capped_at_its_best_columns_and_says_so(monkeypatch):
         (numbers(300), "no further term did better"),
     ],
 )
+@allows("class_never_predicted", "model_no_better")
 def test_where_nothing_helps_it_is_the_linear_model_and_says_why(rows, reason):
     model = train(rows, "y", terms="auto")
     assert reason in model.metrics["notes"][0]

@@ -1,7 +1,5 @@
 """Calendar terms, trends, and the figures for the latest rows."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +14,7 @@ from polylogit.transforms.axes import Axis
 from polylogit.transforms.numeric import Date
 from polylogit.transforms.splines import Spline
 from tests.model.exporting.bare import bare_probabilities
+from tests.model.training.warning_filters import allows
 
 START = pd.Timestamp("2022-01-01")
 
@@ -177,11 +176,12 @@ def test_the_calendar_is_that_of_trainings_time_zone(moments, offset):
     ]:
         axis = Axis(column="at", part=part, knots=tuple(range(size)), missing=True)
         columns = [Date(name="at", utc_offsets=[offset])]
-        encoder = Metadata(classes=[0, 1], columns=columns, grids=[Spline(axes=(axis,))]).encoder()
+        encoder = Metadata(classes=[0, 1], columns=columns, grids=[Spline(axes=(axis,))]).featurizer()
         cells = encoder.encode(encoder.schema.validate({"at": list(local.astype(str))})).sparse
         assert_allclose(np.bincount(cells.rows, cells.indices * cells.values), expected, atol=1e-5)
 
 
+@allows("out_of_range")
 def test_an_exported_graph_reads_the_calendar_alike(tmp_path):
     def everything(times, days):
         return evenings_and_sundays(times, days) + 2 * (times.dt.month % 2) + days / 200 - 3
@@ -195,14 +195,13 @@ def test_an_exported_graph_reads_the_calendar_alike(tmp_path):
     edges = ["1900-02-28", "1900-03-01", "1969-12-31T23:59", "2000-02-29T18:30Z", "2100-03-01", ""]
     at = [*edges, *pd.date_range("2023-12-01", "2025-01-31", freq="7h").astype(str)]
     columns = {"at": at, "x": [0.0] * len(at), "due": at[5:] + at[:5]}
-    with warnings.catch_warnings(action="ignore", category=PolylogitWarning):
-        expected = model.predict_proba(columns)
-        assert_allclose(Model.load(tmp_path / "bare.onnx").predict_proba(columns), expected, atol=1e-5)
+    expected = model.predict_proba(columns)
+    assert_allclose(Model.load(tmp_path / "bare.onnx").predict_proba(columns), expected, atol=1e-5)
     assert_allclose(bare_probabilities(tmp_path / "bare.onnx", columns), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("terms", ["linear", "auto"])
-def test_the_latest_rows_have_figures_of_their_own(terms):
+def test_the_latest_rows_have_metrics_of_their_own(terms):
     rows = events(lambda *_: 0, rows=1000)[0].sort_values("at")
     rows.loc[rows.index[800:], "x"] *= -1
     model = train(rows, "y", terms=terms)
@@ -234,6 +233,7 @@ def test_shares_that_move_are_named_and_the_label_is_not_blamed(weekly):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*was not seen in training")
+@allows("labels_no_better")
 def test_flights_of_later_months(public_data):
     metrics = train(
         public_data / "flights/train.csv.gz", "arrival", test=public_data / "flights/test.csv.gz"

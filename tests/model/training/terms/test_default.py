@@ -9,6 +9,7 @@ from sklearn.datasets import dump_svmlight_file
 from polylogit import PolylogitError, train
 from polylogit.training import job
 from polylogit.training.terms import choice
+from tests.model.training.warning_filters import allows
 from tests.support.tables import bent
 
 
@@ -41,10 +42,12 @@ def test_a_table_gets_curves_and_pairs_with_a_progress_bar():
         {"folds": 0},
     ],
 )
+@allows("class_never_predicted", "labels_no_better", "model_no_better")
 def test_an_option_of_the_classical_fit_keeps_it_linear(options):
     assert is_linear(train(bent(300), "y", **options))
 
 
+@allows("model_no_better")
 def test_a_matrix_of_features_stays_linear(tmp_path):
     rows = bent(600)
     x = rows[["wave", "a", "b"]].to_numpy()
@@ -56,6 +59,7 @@ def test_a_matrix_of_features_stays_linear(tmp_path):
     assert not is_linear(train(x, labels=rows["y"], terms="auto"))
 
 
+@allows("class_never_predicted", "model_no_better")
 def test_too_many_classes_are_linear_with_a_note_unless_terms_were_named(monkeypatch):
     monkeypatch.setattr(job, "MAX_CLASSES", 2)
     monkeypatch.setattr(choice, "MAX_CLASSES", 2)

@@ -9,8 +9,7 @@ from polylogit import train
 from polylogit.training.terms import candidate_fit
 from tests.model.training.terms.test_bands import curves, errors
 from tests.model.training.terms.test_monotone import assert_obeys
-
-pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
+from tests.model.training.warning_filters import allows
 
 SLOPES = {"a": 0.0, "b": 1.0, "c": 3.0}
 
@@ -56,6 +55,7 @@ def test_importance_and_explanations_credit_the_column(model):
     assert_allclose(sums, log_odds(model, rows), atol=1e-4)
 
 
+@allows("out_of_range", "unseen_category")
 def test_an_unseen_level_gets_the_average_effect(model):
     rows = pd.DataFrame({"up": [-1, 1], "flag": 0, "kind": "unseen"})
     [rise] = np.diff(log_odds(model, rows))
@@ -64,6 +64,7 @@ def test_an_unseen_level_gets_the_average_effect(model):
 
 
 @pytest.mark.parametrize("single_rows", [0, 1000])
+@allows("unseen_category")
 def test_no_training_rows_answer_changes(monkeypatch, single_rows):
     rows = sloped(3000)
     rows.loc[rows.index < single_rows, "kind"] = [f"only{row}" for row in range(single_rows)]

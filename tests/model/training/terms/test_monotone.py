@@ -10,9 +10,8 @@ from scipy.optimize import minimize
 from polylogit import Model, PolylogitError, TableClassifier, train
 from polylogit.fit.block_objective import BlockObjective
 from tests.model.exporting.bare import bare_probabilities
+from tests.model.training.warning_filters import allows
 from tests.support.tables import customers
-
-pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 
 SIGNS = {"up": 1, "down": -1}
 OPTIONS = {"increasing": "up", "decreasing": "down"}
@@ -67,6 +66,7 @@ def model():
 @pytest.mark.parametrize(
     "seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 9))]
 )
+@allows("out_of_range", "unseen_category")
 def test_no_row_defies_a_constraint(seed):
     rows = tangled(seed=seed)
     model = train(rows, "y", **OPTIONS)
@@ -74,6 +74,7 @@ def test_no_row_defies_a_constraint(seed):
     assert_obeys(model, rows.assign(kind=rows["kind"].mask(rows.index % 7 == 0, "unseen")))
 
 
+@allows("out_of_range")
 def test_the_free_model_does_defy_them():
     rows = tangled()
     model = train(rows, "y")
@@ -105,6 +106,7 @@ def test_a_true_constraint_costs_no_accuracy():
     ],
     ids=str,
 )
+@allows("class_never_predicted", "model_no_better", "no_standard_errors", "out_of_range")
 def test_other_fits_obey_too(options):
     rows = tangled(600)
     model = train(rows, "y", increasing="down", decreasing="up", **options)
@@ -159,6 +161,7 @@ def test_a_level_stretch_is_level_to_the_last_digit():
     assert changes.min() >= 0
 
 
+@allows("model_no_better", "out_of_range")
 def test_the_positive_class_is_the_one_that_rises():
     rows = tangled(600)
     model = train(rows, "y", positive="no", **OPTIONS)
@@ -166,6 +169,7 @@ def test_the_positive_class_is_the_one_that_rises():
     assert_obeys(model, rows)
 
 
+@allows("out_of_range")
 def test_the_table_classifier_takes_them():
     rows = tangled(600)
     labels = rows.pop("y")
@@ -173,6 +177,7 @@ def test_the_table_classifier_takes_them():
     assert (steps(fitted.predict_proba, rows[:40], "down", [900, 1000, 1100]) == 0).all()
 
 
+@allows("label_leak")
 def test_a_missing_value_has_no_order():
     random = np.random.default_rng(0)
     x = random.uniform(size=3000)
@@ -182,6 +187,7 @@ def test_a_missing_value_has_no_order():
 
 
 @pytest.mark.parametrize("terms", [pytest.param("auto", marks=pytest.mark.slow), "linear"])
+@allows("out_of_range")
 def test_it_holds_beside_a_text_with_subwords(terms):
     rows = tangled(600)
     random = np.random.default_rng(0)
@@ -195,6 +201,7 @@ def test_it_holds_beside_a_text_with_subwords(terms):
 @pytest.mark.parametrize(
     "signs", [{"start": 1}, {"end": 1}, {"start": 1, "end": 1}, {"start": -1, "end": 1}], ids=str
 )
+@allows("class_never_predicted", "model_no_better")
 def test_a_date_obeys_in_its_calendar_and_in_the_days_between(signs):
     random = np.random.default_rng(0)
     start = pd.Timestamp("2022-01-01") + pd.to_timedelta(random.integers(500 * 24, size=2600), "h")
@@ -226,6 +233,7 @@ def test_a_column_that_looks_like_an_identifier_is_used():
     assert not train(rows, "y", terms="linear", increasing="id").predictor.metadata.columns[-1].ignored
 
 
+@allows("memory_peak", "out_of_range")
 def test_disk_gives_the_same_model(model, tmp_path):
     rows = tangled()
     for part in range(2):
@@ -267,6 +275,7 @@ def test_booleans_are_refused_with_a_remedy_that_works(values):
 
 
 @pytest.mark.slow
+@allows("out_of_range")
 def test_the_summary_inspect_and_the_report_name_the_constraints(command, tmp_path):
     tangled(600).to_csv(data := tmp_path / "rows.csv", index=False)
     out = tmp_path / "model.onnx"
@@ -282,6 +291,7 @@ def test_the_summary_inspect_and_the_report_name_the_constraints(command, tmp_pa
 
 
 @pytest.mark.slow
+@allows("out_of_range")
 def test_on_hmda_no_risk_falls_and_auc_is_kept(public_data):
     rows = pd.read_csv(public_data / "hmda" / "hmda.csv")
     ratios = ["pirat", "hirat", "lvrat"]

@@ -13,10 +13,9 @@ from polylogit import Model, train
 from polylogit.runtime.inspection import Inspection
 from polylogit_service import Client
 from tests.model.exporting.bare import feed_of
+from tests.model.training.warning_filters import allows
 from tests.support.servers import Server, wait_until
 from tests.support.tables import bent, bent_and_mixed
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +34,7 @@ def contributions(model, rows, **options):
     ]
 
 
+@allows("out_of_range")
 def test_explanations_sum_to_the_log_odds_with_one_part_for_each_column_and_pair(mixed, rows):
     expected = [*rows.columns.drop("note"), *mixed.predictor.metadata.pair_names]
     for p, explanation in zip(mixed.predict_proba(rows), mixed.explain(rows, 1000), strict=True):
@@ -45,6 +45,7 @@ def test_explanations_sum_to_the_log_odds_with_one_part_for_each_column_and_pair
         assert total == pytest.approx(np.log(label / against), abs=1e-4)
 
 
+@allows("out_of_range")
 def test_a_number_far_beyond_training_counts_as_the_furthest_seen(curved):
     rows = bent(2).assign(wave=[bent()["wave"].max(), 1e30], a=0, b=0, c=0, noise=0, plan="max")
     assert_allclose(*curved.predict_proba(rows))
@@ -106,6 +107,7 @@ def test_the_exported_graph_gives_the_same_answers(mixed, rows, name, tmp_path, 
 
 
 @pytest.mark.slow
+@allows("out_of_range")
 def test_it_is_served_and_watched_for_drift(mixed, mixed_file, rows):
     with Server(mixed_file) as server, Client(server.url) as client:
         assert_allclose(client.predict_proba(rows), mixed.predict_proba(rows), atol=1e-6)

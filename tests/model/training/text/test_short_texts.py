@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from polylogit import train
+from tests.model.training.warning_filters import allows
 from tests.support.tables import numbers
 
-pytestmark = pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 RANKS = ["junior", "trainee", "deputy", "acting", "senior", "chief", "head", "lead"]
 TRADES = ["nurse", "clerk", "cook", "pilot", "tutor", "welder", "editor", "judge", "baker", "coach", "medic"]
 
@@ -26,6 +26,7 @@ def kind(model):
     return model.predictor.metadata.columns[0].kind
 
 
+@allows("unseen_category")
 def test_titles_are_text_and_an_unseen_one_is_read_by_its_words():
     model = train(jobs(), "high", terms="auto")
     assert kind(model) == "text"
@@ -45,13 +46,15 @@ def test_they_stay_categories_where_words_do_no_better():
     assert kind(train(jobs(1200, by_rank=False), "high", terms="auto")) == "categorical"
 
 
+@allows("class_never_predicted", "labels_no_better", "model_no_better")
 def test_labels_of_chance_choose_no_text():
     for seed in range(4):
         frame = jobs(200, seed).assign(high=np.random.default_rng(seed + 9).random(200) < 0.5)
         assert kind(train(frame, "high", terms="auto")) == "categorical"
 
 
-def test_the_rows_that_the_figures_come_from_have_no_part_in_the_choice():
+@allows("class_never_predicted", "model_no_better")
+def test_the_rows_that_the_metrics_come_from_have_no_part_in_the_choice():
     """Whatever the latest fifth holds, the column's kind is the same."""
     frame = jobs(400).assign(day=np.arange(400))
     scrambled = frame.assign(high=frame.high ^ (frame.day >= 320))
@@ -60,6 +63,7 @@ def test_the_rows_that_the_figures_come_from_have_no_part_in_the_choice():
     ] * 2
 
 
+@allows("model_no_better")
 def test_file_names_that_spell_out_the_label_stay_identifiers():
     labels = ["cat", "dog"] * 50
     frame = pd.DataFrame({"file": [f"{label}_{at}.jpg" for at, label in enumerate(labels)], "y": labels})

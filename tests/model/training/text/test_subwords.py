@@ -21,9 +21,9 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.transforms import tokenization
 from polylogit.transforms.tokenization import terms
 from polylogit_service import Settings, create_app
+from tests.model.training.warning_filters import allows
 from tests.support.tickets import FILLERS, tickets
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
 PIECES = [*FILLERS, "refund", "refnud", "refundz", "Tracked", "trakced", "unlck", "ñ", "ööö", "z" * 40, ""]
 TEXTS = st.lists(st.lists(st.sampled_from(PIECES), max_size=8).map(" ".join), min_size=1, max_size=4)
 
@@ -62,6 +62,7 @@ def peer(alone):
 
 
 @given(TEXTS)
+@allows("no_known_word")
 def test_it_answers_as_scikit_learn_does_on_expanded_rows(alone, peer, texts):
     expected = peer.predict_proba(expanded(alone.predictor.metadata.columns[0], texts))
     assert_allclose(alone.predict_proba({"text": texts}), expected, atol=1e-3)
@@ -69,10 +70,11 @@ def test_it_answers_as_scikit_learn_does_on_expanded_rows(alone, peer, texts):
 
 def test_a_known_word_is_one_term(alone):
     predictor = alone.predictor
-    entries = predictor.encoder.encode(predictor.schema.validate([["refund"]])).sparse
-    assert [predictor.encoder.terms[at].name for at in entries.indices] == ["text=refund"]
+    entries = predictor.featurizer.encode(predictor.schema.validate([["refund"]])).sparse
+    assert [predictor.featurizer.terms[at].name for at in entries.indices] == ["text=refund"]
 
 
+@allows("no_known_word")
 def test_a_misspelt_word_is_read_by_its_parts(model):
     rows = [{"text": text, "hour": 15} for text in ["refnds", "my delivr", "pasword", "zzzzzz"]]
     probabilities = model.predict_proba(rows)
@@ -91,6 +93,7 @@ def test_text_alone_gets_no_note_about_curves(alone):
 
 
 @pytest.mark.parametrize("name", ["alone", "beside_a_curve"])
+@allows("no_known_word")
 def test_explanations_are_exact_by_word(request, name):
     model = request.getfixturevalue(name)
 
@@ -110,7 +113,8 @@ def test_explanations_are_exact_by_word(request, name):
     check()
 
 
-def test_each_unknown_word_is_credited_with_its_own_grams(alone):
+@allows("no_known_word")
+def test_each_unknown_word_is_credited_with_its_own_ngrams(alone):
     [explained] = alone.explain([["refundz trakced"]], 5, toward="billing")
     assert explained["contributions"][0]["feature"] == "text=refundz"
     [explained] = alone.explain([["refundz trackz"]], 5, toward="shipping")
@@ -126,7 +130,7 @@ def test_the_cache_is_bounded_and_changes_no_answer(alone, monkeypatch):
     assert len(pickle.dumps(reader)) < empty + 2_000
 
 
-def test_grams_are_among_the_coefficients_but_not_among_the_largest_weights(model):
+def test_ngrams_are_among_the_coefficients_but_not_among_the_largest_weights(model):
     inspection = Inspection(model.predictor)
     assert "text~<ref" in {record["term"] for record in inspection.records()}
     listed = {record["term"] for record in inspection.linear_records()}
@@ -134,7 +138,7 @@ def test_grams_are_among_the_coefficients_but_not_among_the_largest_weights(mode
     assert not any("~" in term for term in listed)
 
 
-def test_a_vocabulary_of_few_words_is_watched_without_its_grams():
+def test_a_vocabulary_of_few_words_is_watched_without_its_ngrams():
     frame = pd.DataFrame({"text": ["refund please", "tracking please"] * 10, "team": ["a", "b"] * 10})
     metadata = train(frame, "team", text="text", terms="auto", alpha=0.1).predictor.metadata
     assert metadata.columns[0].ngrams
@@ -161,7 +165,7 @@ def test_damaged_subwords_are_refused(alone, change):
     document = json.loads(graph.metadata_props[0].value)
     document["columns"][0]["subwords"] |= change
     graph.metadata_props[0].value = json.dumps(document)
-    with pytest.raises(PolylogitError, match=r"damaged at columns\.0\.text\.subwords"):
+    with pytest.raises(PolylogitError, match=r"damaged at columns\.0\.subwords"):
         Predictor(graph.SerializeToString())
 
 

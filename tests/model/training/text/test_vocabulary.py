@@ -1,7 +1,5 @@
 """No term is one row's own, and validation reads held-out texts by the same rule."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +11,7 @@ from polylogit import PolylogitError, train
 from polylogit.training.word_counts import count_texts, text_column
 from polylogit.transforms.tokenization import terms, words
 from polylogit.values.table import Strings
+from tests.model.training.warning_filters import allows
 from tests.support.tickets import tickets
 
 FEW_WORDS = st.lists(st.sampled_from(["ab", "abc", "abcd", "bcd", "xbcd", "é", "zz"]), max_size=3).map(
@@ -21,7 +20,7 @@ FEW_WORDS = st.lists(st.sampled_from(["ab", "abc", "abcd", "bcd", "xbcd", "é", 
 
 
 @given(st.lists(st.tuples(FEW_WORDS, st.sampled_from([0.5, 1, 3])), max_size=8), st.integers(0, 8))
-def test_terms_and_grams_need_two_rows_whatever_their_weights_and_chunks(rows, cut):
+def test_terms_and_ngrams_need_two_rows_whatever_their_weights_and_chunks(rows, cut):
     texts = [text for text, _ in rows]
     levels = sorted(set(texts))
     column = Strings(levels, np.array([levels.index(text) for text in texts], np.intp))
@@ -66,22 +65,21 @@ def test_texts_that_share_no_word_get_a_clear_message():
 
 @settings(max_examples=15)
 @given(st.lists(FEW_WORDS, min_size=2, max_size=8), st.sampled_from(["linear", "auto"]))
+@allows("alpha_guessed", "model_no_better", "no_known_word")
 def test_any_tiny_table_trains_or_is_refused_for_a_reason(texts, option):
     frame = pd.DataFrame({"text": texts, "y": np.arange(len(texts)) % 2})
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="tests|polylogit", category=UserWarning)
-        try:
-            model = train(frame, "y", text="text", terms=option)
-        except PolylogitError as error:
-            refusal = error.code
-        else:
-            refusal = None
-            assert np.isfinite(model.predict_proba(frame)).all()
+    try:
+        model = train(frame, "y", text="text", terms=option)
+    except PolylogitError as error:
+        refusal = error.code
+    else:
+        refusal = None
+        assert np.isfinite(model.predict_proba(frame)).all()
     assert refusal in (None, "no_features")
 
 
-@pytest.mark.filterwarnings("ignore::polylogit.PolylogitWarning")
 @pytest.mark.parametrize(("option", "has_number"), [("linear", False), ("auto", False), ("auto", True)])
+@allows("model_no_better")
 def test_a_word_of_two_rows_does_not_flatter_validation(option, has_number):
     """A new row's word would have had one row in training, and so be unknown. Only the number tells."""
     random = np.random.default_rng(0)

@@ -27,9 +27,10 @@ KNOTS = st.lists(st.integers(-400, 400), min_size=2, max_size=9, unique=True).ma
 )
 
 
-def cells(columns, grids, rows):
-    encoder = featurizer_of(columns, grids=grids)
-    return as_matrix(encoder.encode(encoder.schema.validate(rows)).sparse, encoder.sparse_width).toarray()
+def cells(columns, splines, rows):
+    featurizer = featurizer_of(columns, splines=splines)
+    features = featurizer.encode(featurizer.schema.validate(rows))
+    return as_matrix(features.sparse, featurizer.sparse_width).toarray()
 
 
 @given(KNOTS, KNOTS, st.integers(0, 2**32))
@@ -63,8 +64,8 @@ def test_missing_values_and_other_levels_have_their_own_cells(row, has_cells, ex
         Categorical(name="k", levels=["x", "y", "z"], rare=["rare"], indicator=has_cells),
     ]
     number = Axis(column="n", knots=(0, 4), missing=has_cells)
-    grid = Spline(axes=(number, Axis(column="k", levels=("x", "y"), other=True, missing=has_cells)))
-    table = cells(columns, [grid], [row]).reshape(grid.shape)
+    spline = Spline(axes=(number, Axis(column="k", levels=("x", "y"), other=True, missing=has_cells)))
+    table = cells(columns, [spline], [row]).reshape(spline.shape)
     assert {place: table[place] for place in zip(*table.nonzero(), strict=True)} == expected
 
 

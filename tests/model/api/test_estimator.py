@@ -149,3 +149,11 @@ def test_saving_needs_a_fit_and_a_folder(tmp_path):
         SoftmaxRegression().to_onnx(tmp_path / "model.onnx")
     with pytest.raises(PolylogitError, match="does not exist"):
         SoftmaxRegression().fit(X, Y).to_onnx(tmp_path / "absent" / "model.onnx")
+
+
+def test_numbers_beyond_float32_are_refused_when_saving(tmp_path):
+    x = np.array([[1, 1e60], [2, 3e60], [1, 2e60], [2, 1e60]])
+    estimator = SoftmaxRegression(0.1).fit(x, [0, 1, 1, 0])
+    with pytest.raises(PolylogitError, match="Column 'c2' has numbers beyond float32"):
+        estimator.to_onnx(tmp_path / "model.onnx")
+    assert not any(tmp_path.iterdir())

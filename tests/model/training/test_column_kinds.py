@@ -7,6 +7,7 @@ import pytest
 from polylogit import PolylogitError, PolylogitWarning, train
 from polylogit.training import classes, column_stats
 from polylogit.training import column_choice as chooser
+from tests.model.training.warning_filters import allows
 from tests.support.tables import customers, numbers
 
 QUICK = {"alpha": 0.01, "folds": 0}
@@ -16,7 +17,7 @@ def columns(frame, label="y", **options):
     return {c.name: c for c in train(frame, label, **QUICK | options).predictor.metadata.columns}
 
 
-def test_every_kind_is_found_and_ignored_columns_keep_their_place():
+def test_every_kind_is_found_and_ignored_columns_keep_their_position():
     found = columns(customers(), "tier")
     assert {name: column.ignored or column.kind for name, column in found.items()} == {
         "id": chooser.IDENTIFIER,
@@ -131,11 +132,13 @@ def test_the_model_does_not_depend_on_how_rows_are_chunked(monkeypatch):
         (["07", "7", "8"], ["07", "7", "8"]),
     ],
 )
+@allows("model_no_better")
 def test_labels_are_integers_or_the_text_as_written(write, labels, expected):
     path = write("x,y\n" + "".join(f"{n % 5},{labels[n % 3]}\n" for n in range(12)))
     assert train(path, "y").classes == expected
 
 
+@allows("model_no_better")
 def test_spellings_of_one_number_stay_separate_labels(write):
     labels = ["01", "1", "1.0"]
     path = write("x,y\n" + "".join(f"{n % 5},{labels[n % 3]}\n" for n in range(12)))
@@ -225,3 +228,9 @@ def test_groups_and_time_decide_the_validation_and_are_no_features():
     assert "group" in grouped.metrics["validated_on"]
     assert timed.metrics["validation"]["rows"] == 40
     assert grouped.predictor.schema.names == timed.predictor.schema.names == ["x0", "x1", "x2"]
+
+
+def test_a_table_of_picture_paths_is_pointed_to_folders():
+    frame = pd.DataFrame({"file": [f"photos/{row}.JPG" for row in range(40)], "y": [0, 1] * 20})
+    with pytest.raises(PolylogitError, match=r"'file' is an identifier.*a subfolder for each class"):
+        train(frame, "y")

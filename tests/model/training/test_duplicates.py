@@ -15,6 +15,7 @@ from polylogit.fit.settings import FitSettings
 from polylogit.rows.local import LocalRows
 from polylogit.schema.batches import ValidatedBatch
 from polylogit.training.duplicates import RepeatSample, first_copies, row_hashes
+from tests.model.training.warning_filters import allows
 from tests.support.tables import numbers
 
 TOGETHER = "with the copies of a row kept together"
@@ -43,12 +44,14 @@ def joined(rows):
 
 
 @pytest.mark.parametrize("copied", [lambda rows: pd.concat([rows] * 5), oversampled, joined])
+@allows("class_never_predicted", "model_no_better")
 def test_copies_do_not_flatter(copied):
     metrics = train(copied(noise()), "y", terms="linear").metrics
     assert TOGETHER in metrics["validated_on"]
     assert metrics["validation"]["log_loss"] > 0.9 * metrics["validation"]["majority_log_loss"]
 
 
+@allows("model_no_better")
 def test_copies_do_not_mislead_the_search():
     model = train(pd.concat([noise(150, 6)] * 4), "y", test=noise(2000, 6, seed=1))
     assert model.metrics["validation"]["log_loss"] > 0.66
@@ -65,6 +68,7 @@ def orders(seed, follows_customer=True):
     )
 
 
+@allows("model_no_better")
 def test_a_customers_label_is_not_learnt_by_heart_from_their_orders():
     metrics = train(orders(0), "y", test=orders(1)).metrics
     assert metrics["validation"]["log_loss"] > 0.66
@@ -76,6 +80,7 @@ def test_orders_with_labels_of_their_own_are_not_grouped():
     assert TOGETHER not in train(orders(0, follows_customer=False), "y").metrics["validated_on"]
 
 
+@allows("class_never_predicted", "labels_no_better", "model_no_better")
 def test_copied_texts_do_not_flatter():
     random = np.random.default_rng(0)
     texts = [" ".join(f"word{word}" for word in random.integers(300, size=6)) for _ in range(150)]
@@ -103,6 +108,7 @@ def people():
 
 
 @pytest.mark.parametrize("copied", [lambda rows: pd.concat([rows] * 2), oversampled, joined])
+@allows("labels_no_better")
 def test_a_copied_row_keeps_its_values_to_itself(copied, monkeypatch):
     monkeypatch.setattr("polylogit.data.limits.CHUNK_ROWS", 70)
     rows = people()
