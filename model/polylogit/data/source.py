@@ -120,10 +120,6 @@ class Source:
         return own
 
     @property
-    def stated(self) -> SavedReadOptions:
-        return self.saved_options
-
-    @property
     def image_shape(self) -> tuple[int, ...] | None:
         """The shape of each row, if the columns are the pixels of an array."""
         served = self.served
