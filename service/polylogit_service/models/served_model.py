@@ -74,7 +74,7 @@ class ServedModel:
         self.class_finder = ClassFinder(predictor.classes)
         self.listed_labels_json = [orjson.dumps([label]) for label in predictor.classes]
         self.reply_size = ReplySize(predictor.classes, predictor.schema, predictor.metadata.pair_names)
-        self.drift_monitor = monitor_of(predictor.metadata, predictor.encoder)
+        self.drift_monitor = monitor_of(predictor.metadata, predictor.featurizer)
         self.costs = measure_costs(predictor)
         self.loaded_at = datetime.now(UTC)
 

@@ -84,7 +84,7 @@ class ModelCosts:
 def measure_costs(predictor: Predictor) -> ModelCosts:
     """Time a model. This also warms up whatever a first request would otherwise wait for."""
     schema = predictor.schema
-    featurizer = predictor.encoder
+    featurizer = predictor.featurizer
     embedder = predictor.embedder
     is_indexed = isinstance(schema, IndexedSchema)
     one = predictor.embedded(schema.validate([schema.example()]))

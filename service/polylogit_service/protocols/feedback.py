@@ -20,7 +20,7 @@ from polylogit_service.protocols.native import PredictRequest
 from polylogit_service.protocols.routes import Codec, FeedbackRoute, Formats
 from polylogit_service.reply_size import BINARY_PROBABILITY
 
-# `_text` checks each one, so that a fault names its row.
+# `_text` checks each one, so that an error names its row.
 GivenLabel = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 
 

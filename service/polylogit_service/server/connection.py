@@ -140,7 +140,7 @@ class Connection(HttpToolsProtocol):
         return b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, self.url, version, fields, rest)
 
     def _should_upgrade(self) -> bool:
-        """This keeps uvicorn from starting on a request that `_parse` will read again."""
+        """Keep uvicorn from starting on a request that `_parse` will read again."""
         return True
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:

@@ -14,6 +14,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from polylogit import Model, train
+from polylogit.errors import PolylogitWarning
 from polylogit_service.cli.demo import train_digits
 from tests.support import models
 from tests.support.drawings import DIGITS, draw
@@ -126,7 +127,8 @@ def test_a_wide_row_is_a_record_and_its_faults_are_shown(page, served):
 
 
 def test_versions_show_their_roles_and_quality(page, serve, rows, model, tmp_path):
-    train(rows.drop(columns=SCRIPT), LABEL).save(tmp_path / "other.onnx")
+    with pytest.warns(PolylogitWarning, match="never predicts"):
+        train(rows.drop(columns=SCRIPT), LABEL).save(tmp_path / "other.onnx")
     for version, content in enumerate([model.predictor.content, (tmp_path / "other.onnx").read_bytes()], 1):
         (tmp_path / f"models/m/{version}").mkdir(parents=True)
         (tmp_path / f"models/m/{version}/model.onnx").write_bytes(content)

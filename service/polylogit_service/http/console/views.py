@@ -198,7 +198,7 @@ def _pixel_indices(predictor: Predictor, field: PictureField) -> dict[str, int]:
     """Return the pixel, counted row by row, of each feature that an explanation can name."""
     height, width, channels = field.dimensions
     indices = {}
-    for index, term in enumerate(predictor.encoder.terms[: field.size]):
+    for index, term in enumerate(predictor.featurizer.terms[: field.size]):
         if not term.features:
             continue
         if field.has_channels_first:

@@ -4,7 +4,8 @@ const find = (id) => document.getElementById(id);
 let key = sessionStorage.getItem("polylogit-key");
 
 async function ask(url, init = {}) {
-  const headers = { ...init.headers, ...(key ? { Authorization: `Bearer ${key}` } : {}) };
+  const headers = { ...init.headers };
+  if (key) headers.Authorization = `Bearer ${key}`;
   const reply = await fetch(url, { ...init, headers }).catch(() => {
     throw new Error("The server does not answer.");
   });
@@ -13,17 +14,25 @@ async function ask(url, init = {}) {
   throw new Error(error ?? `The server answered ${reply.status}.`);
 }
 
-// A label may be an integer too long for a JavaScript number, so such a one keeps its digits.
-const exactly = (_, value, context) => Math.abs(value) > Number.MAX_SAFE_INTEGER ? context?.source ?? value : value;
-const predict = async (url, type, body) =>
-  JSON.parse(await ask(url, { method: "POST", headers: { "Content-Type": type }, body }), exactly);
+// A reviver for JSON. A label may be an integer too long for a JavaScript number, which is then kept as text.
+function keepLongIntegers(_, value, context) {
+  if (Math.abs(value) > Number.MAX_SAFE_INTEGER) return context?.source ?? value;
+  return value;
+}
 
-// Fills a panel with what its latest request gives, however the replies are ordered.
+async function predict(url, type, body) {
+  const text = await ask(url, { method: "POST", headers: { "Content-Type": type }, body });
+  return JSON.parse(text, keepLongIntegers);
+}
+
+// Returns a function that fills a panel. Only its latest call shows, in whatever order the replies come.
 function filler(panel, ...kept) {
   let latest = 0;
   return async (draw) => {
-    const own = ++latest, drawn = await draw().catch((error) => [failure(error)]);
-    if (own === latest) panel.replaceChildren(...kept, ...drawn);
+    latest += 1;
+    const call = latest;
+    const drawn = await draw().catch((error) => [failure(error)]);
+    if (call === latest) panel.replaceChildren(...kept, ...drawn);
   };
 }
 
@@ -39,14 +48,14 @@ function readField({ value, name, dataset: { kind } }) {
 
 function readRow() {
   const fields = [...document.querySelectorAll("#row [data-kind]")];
-  const whole = fields[0]?.dataset.kind === "record";
-  const row = whole ? readField(fields[0]) : Object.fromEntries(fields.map((each) => [each.name, readField(each)]));
+  if (fields[0]?.dataset.kind === "record") return JSON.stringify({ instances: [readField(fields[0])] });
+  const row = Object.fromEntries(fields.map((field) => [field.name, readField(field)]));
   return JSON.stringify({ instances: [row] });
 }
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-// `body` gives the options that send it.
+// Shows the same request as a curl command. `body` returns curl's options for the body.
 function showCurl(url, type, body) {
   const lines = [`curl ${quoted(url)}`, `-H ${quoted(`Content-Type: ${type}`)}`];
   if (key) lines.push('-H "Authorization: Bearer $API_KEY"');
@@ -77,7 +86,7 @@ function startForm(url, coverage) {
   });
 }
 
-// This and `startCsv` give the function that sends a file.
+// This and `startCsv` return the function that sends a file.
 function startPictures(url, coverage) {
   const model = JSON.parse(find("picture").dataset.picture);
   const explained = new URL(url);
@@ -127,11 +136,13 @@ function startDropping(sendCsv, sendPicture) {
       if (type !== "drop") return;
       const [file] = event.dataTransfer.files;
       const isPicture = sendPicture && (!sendCsv || file?.type.startsWith("image/"));
-      (isPicture ? sendPicture : sendCsv)(file);
+      if (isPicture) sendPicture(file);
+      else sendCsv(file);
     });
   }
 }
 
+// Refreshes the live panel for ever. `before` is the last count of requests, from which the rate is worked out.
 async function watch(url, before) {
   let now;
   try {
@@ -150,10 +161,14 @@ async function watch(url, before) {
 function start() {
   if (!find("model")) return;
   const { predict: path, options, live } = find("model").dataset;
-  const url = location.origin + path + (options && `?${options}`), coverage = new URLSearchParams(options).get("coverage");
+  let url = location.origin + path;
+  if (options) url += `?${options}`;
+  const coverage = new URLSearchParams(options).get("coverage");
   find("copy").onclick = copyCurl;
   if (find("row")) startForm(url, coverage);
-  startDropping(find("file") && startCsv(path), find("picture") && startPictures(url, coverage));
+  const sendCsv = find("file") ? startCsv(path) : null;
+  const sendPicture = find("picture") ? startPictures(url, coverage) : null;
+  startDropping(sendCsv, sendPicture);
   watch(live);
 }
 

@@ -1,5 +1,7 @@
-// Replies as elements. Text goes in as text nodes and never as markup.
-const MAX_CLASSES = 6, MAX_ROWS = 7, MAX_WARNINGS = 5;
+// Draws replies as elements. Text goes in as text nodes and never as markup.
+const MAX_CLASSES = 6;
+const MAX_ROWS = 7;
+const MAX_WARNINGS = 5;
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -8,8 +10,17 @@ function element(tag, className, ...children) {
   return made;
 }
 
-const percent = (p) => p > 0.9995 ? "> 99.9%" : p < 0.0005 ? "< 0.1%" : `${(100 * p).toFixed(1)}%`;
-const signed = (x) => (Math.abs(x) < 0.005 ? "" : x < 0 ? "−" : "+") + Math.abs(x).toFixed(2);
+function percent(probability) {
+  if (probability > 0.9995) return "> 99.9%";
+  if (probability < 0.0005) return "< 0.1%";
+  return `${(100 * probability).toFixed(1)}%`;
+}
+
+function signed(value) {
+  const digits = Math.abs(value).toFixed(2);
+  if (Math.abs(value) < 0.005) return digits;
+  return (value < 0 ? "−" : "+") + digits;
+}
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const note = (...children) => element("p", "note", ...children);
 const failure = (error) => element("p", "notice bad", error.message);
@@ -19,18 +30,24 @@ function table(className, rows, ...headings) {
   return element("table", className, headings.length ? head : "", element("tbody", "", ...rows));
 }
 
-// The largest of some [name, amount] pairs, and then the others as one.
+// Returns the largest of some [name, amount] pairs, and then the sum of the others as one pair.
 function leading(pairs) {
-  const ranked = pairs.toSorted((a, b) => b[1] - a[1]), rest = ranked.splice(MAX_CLASSES);
-  const others = [element("em", "", `the other ${rest.length}`), rest.reduce((sum, [, amount]) => sum + amount, 0)];
-  return [...ranked, ...(rest.length > 1 ? [others] : rest)];
+  const ranked = pairs.toSorted((a, b) => b[1] - a[1]);
+  const rest = ranked.slice(MAX_CLASSES);
+  if (rest.length <= 1) return ranked;
+  const total = rest.reduce((sum, [, amount]) => sum + amount, 0);
+  return [...ranked.slice(0, MAX_CLASSES), [element("em", "", `the other ${rest.length}`), total]];
 }
 
-function barRow(name, figure, size, kind) {
+function barRow(name, text, size, kind) {
   const bar = element("i", size < 0 ? "against" : "");
   bar.style.setProperty("--size", size.toFixed(4));
-  const parts = typeof name === "string" ? name.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]) : [name];
-  return element("tr", "", element("th", "", ...parts), element("td", "", figure), element("td", kind, bar));
+  let parts = [name];
+  if (typeof name === "string") {
+    // A long name may break after an underscore.
+    parts = name.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]);
+  }
+  return element("tr", "", element("th", "", ...parts), element("td", "", text), element("td", kind, bar));
 }
 
 // A warning that many rows share is given once.
@@ -42,14 +59,16 @@ function drawWarnings(warnings = [], where = () => "") {
 }
 
 function drawAnswer({ classes, labels: [label], probabilities: [row], sets, explanations, warnings }, coverage) {
-  const ranked = leading(row.map((p, place) => [classes[place], p]));
-  return [
-    element("p", "verdict", label, " ", element("span", "", percent(row[classes.indexOf(label)]))),
-    ...drawWarnings(warnings),
-    ...(sets ? [note(`${100 * coverage}% prediction set `, ...sets[0].map((each) => element("span", "chip", each)))] : []),
-    table("probabilities", ranked.map(([name, p]) => barRow(name, percent(p), p, "bar"))),
-    ...(explanations ? drawExplanation(explanations[0]) : []),
-  ];
+  const ranked = leading(row.map((p, index) => [classes[index], p]));
+  const confidence = percent(row[classes.indexOf(label)]);
+  const drawn = [element("p", "verdict", label, " ", element("span", "", confidence)), ...drawWarnings(warnings)];
+  if (sets) {
+    const chips = sets[0].map((each) => element("span", "chip", each));
+    drawn.push(note(`${100 * coverage}% prediction set `, ...chips));
+  }
+  drawn.push(table("probabilities", ranked.map(([name, p]) => barRow(name, percent(p), p, "bar"))));
+  if (explanations) drawn.push(...drawExplanation(explanations[0]));
+  return drawn;
 }
 
 function drawExplanation({ label, against, baseline, rest, contributions }) {
@@ -65,14 +84,16 @@ function drawExplanation({ label, against, baseline, rest, contributions }) {
   ];
 }
 
-// As `polylogit predict` writes it. A leading apostrophe keeps a spreadsheet from running text as a formula.
+// Returns a cell as `polylogit predict` writes it.
+// A leading apostrophe keeps a spreadsheet from running text as a formula.
 function csvCell(value) {
   const text = /^[=+\-@\t\r]/.test(value) && isNaN(value) ? `'${value}` : `${value}`;
   return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
 function drawPredictions(name, { classes, labels, probabilities, warnings }) {
-  const lines = [["label", ...classes.map((each) => `p_${each}`)], ...labels.map((each, row) => [each, ...probabilities[row]])];
+  const header = ["label", ...classes.map((each) => `p_${each}`)];
+  const lines = [header, ...labels.map((label, row) => [label, ...probabilities[row]])];
   const link = element("a", "button", "Download the predictions");
   link.href = URL.createObjectURL(new Blob(lines.map((line) => `${line.map(csvCell).join(",")}\n`), { type: "text/csv" }));
   link.download = `${name.replace(/\.[^.]*$/, "")}-predictions.csv`;

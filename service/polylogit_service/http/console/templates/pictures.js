@@ -1,8 +1,10 @@
 // Pictures: a pad to draw on, and an explanation as a map of the pixels.
-const PAD_PIXELS = 560, PREVIEW_PIXELS = 320;
-const SUBPIXELS = 8; // a side, from which each of a drawing's pixels is averaged
-const USUAL_STROKE = 2.4; // a digit's length, in its own heights
-const FOR = [35, 96, 201], AGAINST = [201, 96, 26];
+const PAD_PIXELS = 560;
+const PREVIEW_PIXELS = 320;
+const SUBPIXELS = 8; // each of a drawing's pixels is the mean of a square of this side
+const USUAL_STROKE = 2.4; // the length of a digit's stroke, in multiples of its height
+const FOR = [35, 96, 201];
+const AGAINST = [201, 96, 26];
 
 function canvas(width, height, className = "") {
   return Object.assign(element("canvas", className), { width, height });
@@ -18,20 +20,25 @@ function trace(pen, strokes, width) {
   pen.stroke();
 }
 
-// The strokes in the model's pixels, with the size, the centre and the amount of ink that training had.
+// Returns the strokes in the model's pixels, and a line width. They have training's size, centre and amount of ink.
 function fitted(strokes, { height, pad }) {
   const points = strokes.flat();
-  const [[left, right], [top, bottom]] = [0, 1].map((axis) => {
-    const values = points.map((point) => point[axis]);
-    return [Math.min(...values), Math.max(...values)];
-  });
+  const xs = points.map(([x]) => x);
+  const ys = points.map(([, y]) => y);
+  const left = Math.min(...xs);
+  const right = Math.max(...xs);
+  const top = Math.min(...ys);
+  const bottom = Math.max(...ys);
   const thickness = pad.ink / (USUAL_STROKE * pad.height);
   const down = (pad.height - thickness) / Math.max(bottom - top, (right - left) / 2, 1);
   const across = Math.min(down, (pad.width - thickness) / Math.max(right - left, 1));
-  let length = 0, momentX = 0, momentY = 0;
+  let length = 0;
+  let momentX = 0;
+  let momentY = 0;
   for (const stroke of strokes) {
     stroke.slice(1).forEach(([x, y], before) => {
-      const [lastX, lastY] = stroke[before], piece = Math.hypot((x - lastX) * across, (y - lastY) * down);
+      const [lastX, lastY] = stroke[before];
+      const piece = Math.hypot((x - lastX) * across, (y - lastY) * down);
       length += piece;
       momentX += piece * (x + lastX) / 2;
       momentY += piece * (y + lastY) / 2;
@@ -50,9 +57,11 @@ function drawingAsPicture(strokes, { width, height, pad }) {
   const fine = canvas(width * SUBPIXELS, height * SUBPIXELS).getContext("2d");
   fine.scale(SUBPIXELS, SUBPIXELS);
   trace(fine, ...fitted(strokes, { height, pad }));
-  const ink = new Float32Array(width * height), { data } = fine.getImageData(0, 0, fine.canvas.width, fine.canvas.height);
+  const ink = new Float32Array(width * height);
+  const { data } = fine.getImageData(0, 0, fine.canvas.width, fine.canvas.height);
   for (let at = 0; at < data.length / 4; at++) {
-    const row = Math.floor(at / fine.canvas.width / SUBPIXELS), column = Math.floor(at % fine.canvas.width / SUBPIXELS);
+    const row = Math.floor(at / fine.canvas.width / SUBPIXELS);
+    const column = Math.floor(at % fine.canvas.width / SUBPIXELS);
     ink[row * width + column] += data[4 * at + 3] / SUBPIXELS ** 2;
   }
   const picture = painted(width, height, [...ink].map((each) => Array(3).fill(pad.isLightOnDark ? each : 255 - each)));
@@ -70,7 +79,8 @@ function painted(width, height, colours) {
 function startPad(surface, clear, model, send) {
   Object.assign(surface, { width: PAD_PIXELS, height: PAD_PIXELS });
   const pen = surface.getContext("2d");
-  let strokes = [], isDrawing = false;
+  let strokes = [];
+  let isDrawing = false;
   const show = () => {
     pen.clearRect(0, 0, PAD_PIXELS, PAD_PIXELS);
     pen.strokeStyle = getComputedStyle(surface).color;
@@ -103,7 +113,7 @@ function figure(picture, ...caption) {
   return element("figure", "", picture, element("figcaption", "note", ...caption));
 }
 
-// Nothing, for a format that the browser does not show, such as TIFF.
+// Draws nothing for a format that the browser does not show, such as TIFF.
 async function drawPreview(file) {
   const bitmap = await createImageBitmap(file).catch(() => null);
   if (!bitmap) return "";

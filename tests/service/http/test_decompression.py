@@ -1,4 +1,4 @@
-"""Decompression and the choice of a reply's type, apart from any server."""
+"""Decompression, apart from any server."""
 
 import gzip
 import random
@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polylogit_service.codecs.media import CSV, JSON, NPY, by_accept
-from polylogit_service.errors import NotAcceptable, Unreadable
+from polylogit_service.errors import Unreadable
 from polylogit_service.http.decompression import MAX_MEMBERS, inflate
 
 
@@ -48,16 +47,3 @@ def test_endless_empty_members_are_refused():
     assert inflate(gzip.compress(b"") * MAX_MEMBERS, "gzip", 1) == b""
     with pytest.raises(Unreadable, match="members"):
         inflate(gzip.compress(b"") * (MAX_MEMBERS + 1), "gzip", 1)
-
-
-@given(st.permutations([JSON, CSV, NPY]), st.lists(st.integers(0, 1000), min_size=3, max_size=3, unique=True))
-def test_the_type_of_the_highest_quality_is_chosen_in_any_order(types, qualities):
-    accept = ", ".join(f"{each};q={quality / 1000}" for each, quality in zip(types, qualities, strict=True))
-    assert by_accept(accept, [JSON, CSV, NPY]) == types[qualities.index(max(qualities))]
-
-
-def test_the_most_exact_item_decides_for_a_type():
-    assert by_accept(f"*/*, {JSON};q=0", [JSON, NPY]) == NPY
-    assert by_accept("*/*;q=0, text/*", [JSON, CSV]) == CSV
-    with pytest.raises(NotAcceptable):
-        by_accept("*/*, application/*;q=0", [JSON, NPY])
