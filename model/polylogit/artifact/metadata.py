@@ -97,9 +97,6 @@ class Metadata(BaseModel):
         )
         return featurizer_of(self.columns, training, self.grids or (), spans)
 
-    def encoder(self) -> Featurizer:
-        return self.featurizer()
-
     @property
     def rule(self) -> Rule:
         """The stored rule that turns probabilities into a label: costs, a threshold or neither."""

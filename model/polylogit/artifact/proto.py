@@ -85,24 +85,23 @@ FIELDS = {
 }
 
 
-def add_field(message: Message, name: str, number: int, written: str) -> Message:
-    """Declare a field of a message's descriptor. A type with a capital is a message or an enum."""
-    kind = written.strip("[]")
+def _add_field(message: Message, name: str, number: int, type_name: str) -> None:
+    """Declare a field in a message's descriptor. A type with a capital is another message."""
+    item_type = type_name.strip("[]")
     field = message.field.add(name=name, number=number)
-    field.label = field.LABEL_OPTIONAL if kind == written else field.LABEL_REPEATED
-    if kind[0].isupper():
-        field.type_name = kind
+    field.label = field.LABEL_OPTIONAL if item_type == type_name else field.LABEL_REPEATED
+    if item_type[0].isupper():
+        field.type_name = item_type
     else:
-        field.type = field.Type.Value(f"TYPE_{kind.upper()}")
-    return field
+        field.type = field.Type.Value(f"TYPE_{item_type.upper()}")
 
 
 def _declare_model() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="onnx.proto")
     for message_name, fields in FIELDS.items():
         message = file.message_type.add(name=message_name)
-        for name, (number, written) in fields.items():
-            add_field(message, name, number, written)
+        for name, (number, type_name) in fields.items():
+            _add_field(message, name, number, type_name)
     pool = descriptor_pool.DescriptorPool()  # apart from the one that the onnx package fills
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Model"))

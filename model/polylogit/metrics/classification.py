@@ -247,10 +247,6 @@ class Quality:
         return Headline(self.scores.accuracy, self.scores.log_loss, self._brier(self.squared_error))
 
     @property
-    def own(self) -> Headline:
-        return self.headline
-
-    @property
     def majority(self) -> Headline:
         """The baseline that answers the commonest class, with the class shares as probabilities."""
         weights = self.actual[self.actual > 0]

@@ -143,7 +143,7 @@ def test_an_edited_file_is_refused_or_works(name):
         (EVERY_KIND, "deviations.0", -1, "Input should be greater than or equal to 0, got -1"),
         (EVERY_KIND, "drift.predicted.0", 2, "Input should be less than or equal to 1, got 2"),
         (EVERY_KIND, "drift.rule", 2, "Input should be less than or equal to 1, got 2"),
-        (GRIDS, "costs.0", 0, "Input should be greater than or equal to"),
+        ("format-3-costs.onnx", "costs.0", 0, "Input should be greater than or equal to"),
         (GRIDS, "grids.0.axes.0.column", "none", "'none' is not among"),
         (GRIDS, "grids.0.axes.0.knots", [2, 1], "expected ascending order"),
         (GRIDS, "grids.0.axes.0.knots", [1, 1 + 1e-12], "it has 1.0 twice"),

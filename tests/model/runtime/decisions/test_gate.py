@@ -13,7 +13,8 @@ def compare(new, old, rows, **options):
 
 
 def test_junk_of_the_same_accuracy_fails_by_default(plain, loans, new_loans):
-    junk = train(loans.assign(status=loans["status"].to_numpy()[::-1]), "status")
+    with pytest.warns(PolylogitWarning, match="The model is no better|The model never predicts"):
+        junk = train(loans.assign(status=loans["status"].to_numpy()[::-1]), "status")
     found = compare(junk, plain, new_loans)
     assert (found["outcome"], found["accuracy"]["difference"]) == ("failed", pytest.approx(0, abs=0.001))
     assert "over half of the old model's lead" in found["verdict"]
