@@ -112,9 +112,8 @@ def decode(
     field = job.picture or choose_size(tables, job.roles)
     embedder = job.embedder if isinstance(job.embedder, PictureEmbedder) else None
     count = labels.rows + labels.unlabelled
-    row_progress = RowProgress(
-        count, job.progress, f"{'embedding' if embedder else 'reading'} {count:,} pictures"
-    )
+    verb = "embedding" if embedder else "reading"
+    row_progress = RowProgress(count, job.progress, f"{verb} {count:,} pictures")
     tables = decode_tables(tables, field, embedder, row_progress)
     return tables, {**formats, IMAGE: replace(formats[IMAGE], field=field)}
 
@@ -141,12 +140,12 @@ def specify(
     pretrained = job.embedder.pretrained if job.embedder else None
     distinct = DistinctRows(roles, stats, tables)
     chooser = ColumnChooser(
-        roles,
-        formats,
-        source.options.date_format,
-        stats,
-        distinct,
-        len(classes),
+        roles=roles,
+        formats=formats,
+        date_format=source.options.date_format,
+        stats=stats,
+        distinct=distinct,
+        classes=len(classes),
         intercept=job.settings.intercept,
         penalised=job.settings.alpha != 0,
         bases=job.bases,
@@ -206,7 +205,8 @@ def _with_copies(
     if not chooser.penalised or not repeats.are_surely_copies():
         return spec
     distinct = DistinctRows.without_copies(tables, grouped, spec.stats)
-    return replace(spec, distinct=distinct).changed(columns=replace(chooser, distinct=distinct).columns())
+    columns = replace(chooser, distinct=distinct).columns()
+    return replace(spec, distinct=distinct).changed(columns=columns)
 
 
 def _with_joins(tables: Rows[Table], spec: ModelSpec, repeats: RepeatSample) -> ModelSpec:
@@ -235,8 +235,10 @@ def split_tables(job: TrainingJob, tables: Rows[Table], spec: ModelSpec) -> tupl
     """
     if job.settings.terms == "linear" and job.embedder is None:
         return tables, spec
-    tables = tables.map(job.roles.training_rows).map(spec.chunker.with_one_unseen_level).persist(cut=_pieces)
-    return tables, replace(spec, stats=replace(spec.stats, lengths=tables.reduce(length_by_key)))
+    tables = tables.map(job.roles.training_rows).map(spec.chunker.with_one_unseen_level)
+    tables = tables.persist(cut=_pieces)
+    stats = replace(spec.stats, lengths=tables.reduce(length_by_key))
+    return tables, replace(spec, stats=stats)
 
 
 def _pieces(table: Table) -> list[Table]:
@@ -303,10 +305,10 @@ def encode(job: TrainingJob, tables: Rows[Table], spec: ModelSpec) -> Rows[Chunk
 
 def fit(job: TrainingJob, chunks: Rows[Chunk], spec: ModelSpec) -> Fit[HeldOutStats]:
     """Fit the model to all the rows. A linear model is validated here, and any other has been already."""
-    if chosen := spec.chosen:
-        fitted = fit_candidate(
-            chunks, spec.metadata, chosen.candidate, job.settings, partial(job.report, "fitting")
-        )
+    chosen = spec.chosen
+    if chosen is not None:
+        report = partial(job.report, "fitting")
+        fitted = fit_candidate(chunks, spec.metadata, chosen.candidate, job.settings, report)
         return replace(fitted, held_out=chosen.held_out, validated_on=chosen.validated_on)
     featurizer = spec.chunker.featurizer
     names = [term.name for term in featurizer.terms]

@@ -164,7 +164,7 @@ def test_long_names_are_not_on_every_line(logged):
 @pytest.mark.parametrize(
     "backend", [{"memory_limit": "300MB"}, pytest.param({"scheduler": "local"}, marks=pytest.mark.slow)]
 )
-@allows("extra_keys", "memory_peak", "retried_rows", "torn_line", "unlabelled_rows")
+@allows("extra_keys", "over_memory_limit", "retried_rows", "torn_line", "unlabelled_rows")
 def test_rotated_files_train_alike_on_every_backend(logged, tmp_path, backend):
     lines = logged.log.read_bytes().splitlines(keepends=True)
     (tmp_path / "log.1.gz").write_bytes(gzip.compress(b"".join(lines[:2])))

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from polylogit import SoftmaxRegression, train
+from tests.model.training.warning_filters import allows
 
 
 def coverage(model, rows, labels):
@@ -29,6 +30,7 @@ def ignored(model):
     ],
 )
 @pytest.mark.slow
+@allows("class_never_predicted")  # wine's rarest qualities
 def test_tables_validate(public_data, name, label, accuracy, left_out):
     model = train(public_data / name, label)
     assert model.metrics["validation"]["accuracy"] >= accuracy

@@ -13,7 +13,7 @@ MESSAGES = {
     "extra_keys": "Keys that the served model did without",
     "label_leak": "The label follows from one column",
     "labels_no_better": "The labels are no better",
-    "memory_peak": "Memory peaked",
+    "over_memory_limit": "Memory peaked",
     "model_no_better": "The model is no better",
     "no_known_word": ".*the text has no word that the model knows",
     "no_standard_errors": "There are no standard errors",

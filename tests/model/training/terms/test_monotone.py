@@ -233,7 +233,7 @@ def test_a_column_that_looks_like_an_identifier_is_used():
     assert not train(rows, "y", terms="linear", increasing="id").predictor.metadata.columns[-1].ignored
 
 
-@allows("memory_peak", "out_of_range")
+@allows("over_memory_limit", "out_of_range")
 def test_disk_gives_the_same_model(model, tmp_path):
     rows = tangled()
     for part in range(2):
