@@ -24,7 +24,6 @@ from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.numbers import in_range
 from polylogit.system.files import locate
 from polylogit.transforms.base import Raw
-from polylogit.transforms.featurizer import Featurizer
 from polylogit.values.table import Array
 
 BLOCK_CELLS = 1 << 19  # terms or probabilities that are made at a time, so that they stay in the cache
@@ -136,10 +135,6 @@ class Predictor:
     def has_explainer(self) -> bool:
         """Whether `explainer` has been built, so that using it costs no start-up time."""
         return "explainer" in vars(self)
-
-    @property
-    def encoder(self) -> Featurizer:
-        return self.featurizer
 
     @cached_property
     def explainer(self) -> Explainer:
