@@ -145,7 +145,8 @@ def test_the_library_names_every_keyword_as_an_option_and_no_other():
         if name == "Option":
             options.update(texts_in(call.args[0]))
         elif name.endswith(("Error", "Warning", "require", "column")):
-            found = re.findall(r"--(?:no-)?([a-z][a-z0-9-]+)", " ".join(texts_in(call)))
+            message = re.sub("`optimum-cli .*?`", "", " ".join(texts_in(call)))  # another program's flags
+            found = re.findall(r"--(?:no-)?([a-z][a-z0-9-]+)", message)
             flags.update((path.name, flag.replace("-", "_")) for flag in found)
     assert {"alpha", "cost"} <= options <= keywords
     assert [(file, flag) for file, flag in flags if flag in keywords] == []
