@@ -97,7 +97,7 @@ def _graph_in(folder: Path) -> Path:
     if not others:
         raise PolylogitError(
             "it holds no ONNX file. Choose an encoder that has a model.onnx, as Xenova's on Hugging Face do. "
-            "Or export one with `optimum-cli export onnx --model NAME --task feature-extraction FOLDER`."
+            "Or export one with `optimum-cli export onnx -m NAME --task feature-extraction FOLDER`."
         )
     if len(others) > 1:
         names = listed(path.name for path in others)
