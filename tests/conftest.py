@@ -29,11 +29,18 @@ def collect_garbage():
     gc.collect()
 
 
+class PublicData:
+    """`public_data / "adult/adult.data"` is that file's path, and skips the test if it is not there."""
+
+    def __truediv__(self, name):
+        if not (PUBLIC_DATA / name).exists():
+            pytest.skip(f"needs {name}, in the folder that PUBLIC_DATA names (see CONTRIBUTING.md)")
+        return PUBLIC_DATA / name
+
+
 @pytest.fixture(scope="session")
 def public_data():
-    if not PUBLIC_DATA.is_dir():
-        pytest.skip("needs the public data sets, in the folder that PUBLIC_DATA names")
-    return PUBLIC_DATA
+    return PublicData()
 
 
 @pytest.fixture(scope="session")

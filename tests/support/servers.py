@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-FAST_PATH = "express"  # `polylogit serve`
+FAST_PATH = "serve"  # `polylogit serve`
 APP = "app"  # the FastAPI app under a stock uvicorn, which has no fast path
 SERVER_KINDS = (FAST_PATH, APP)
 

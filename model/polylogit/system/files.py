@@ -73,6 +73,19 @@ def files_at(given: PathOrUrl) -> Sequence[Location]:
         raise DataError(f"Cannot read {given}: {error.strerror}.", code="cannot_read") from None
 
 
+def files_in_underscored_folders(given: PathOrUrl) -> list[Location]:
+    """List what `files_at` omits of a folder's subfolders such as _background, but not of __MACOSX."""
+    root = locate(given)
+    if isinstance(root, Path):
+        root = Path(os.path.expanduser(root))  # noqa: PTH111
+    found: list[Location] = []
+    for path in root.glob("_*/**/*"):
+        folder, *names = path.parts[len(root.parts) :]
+        if _is_hidden(folder) and not _is_hidden(folder[1:]) and not any(map(_is_hidden, names)):
+            found.append(path)
+    return sorted((path for path in found if path.is_file()), key=str)
+
+
 def has_picture_suffix(name: str) -> bool:
     return name.lower().endswith(_PICTURE_SUFFIXES)
 

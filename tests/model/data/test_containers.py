@@ -17,9 +17,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from polylogit.data.formats import Expected
+from polylogit.data.opening import open_contents
 from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import open_source
 from polylogit.errors import DataError
+from tests.support.pictures import encoded, write_files
 
 COLUMNS = {"x": [1.5, 2.5, 4], "y": ["a", "é", "a"]}
 FRAME = pd.DataFrame(COLUMNS)
@@ -107,6 +109,17 @@ def test_a_folder_may_have_subfolders_and_empty_parts(read, tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
         (tmp_path / name).write_bytes(content)
     assert read(tmp_path) == COLUMNS
+
+
+@pytest.mark.parametrize("suffix", ["png", "txt"])
+def test_a_class_may_start_with_an_underscore(suffix, tmp_path):
+    content = encoded(np.zeros((4, 4), np.uint8)) if suffix == "png" else b"some words"
+    folders = ["cat", "dog", "_background", "_background/more", "_background/.cache", "__MACOSX/cat"]
+    write_files(tmp_path, {f"{folder}/1.{suffix}": content for folder in folders})
+    [opened], files = open_contents(tmp_path, ReadOptions(), Expected([]))
+    assert len(files) == 4
+    [block] = opened.parts[0]()
+    assert block.columns[2].to_pylist() == ["cat", "dog", "_background", "_background"]
 
 
 def test_a_folder_for_each_class_is_named_as_such(read, tmp_path):

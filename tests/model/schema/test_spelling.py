@@ -130,7 +130,7 @@ def test_only_a_number_that_was_always_0_or_1_takes_booleans():
 )
 @pytest.mark.filterwarnings("ignore:.* no label")
 def test_the_reported_cases(public_data, trained, options, given, tmp_path):
-    cases = public_data.with_name("cases")
+    cases = public_data / "../cases"
     train(cases / trained, "result", **options).save(tmp_path / "m.onnx")
     model = Model.load(tmp_path / "m.onnx")
     complete = pd.read_csv(cases / given).notna().all(axis=1)

@@ -18,7 +18,7 @@ from polylogit.schema.fields import TextField
 from polylogit.schema.picture_field import IMAGE
 from polylogit.schema.picture_files import format_of, require_pillow
 from polylogit.schema.schema import Schema
-from polylogit.system.files import has_picture_suffix, locate
+from polylogit.system.files import files_in_underscored_folders, has_picture_suffix, locate
 
 FILE = "file"  # the column of the files' names
 TEXT = "text"
@@ -47,9 +47,11 @@ def open_examples(found: FilesByPath, expected: Expected) -> tuple[Content, list
     chosen = pictures or _texts(files)
     if not chosen:
         return None
-    examples = _labelled(found, chosen)
-    if not pictures and not _are_texts_examples(examples, expected):
+    if not pictures and not _are_texts_examples(_labelled(found, chosen), expected):
         return None
+    found, more = _with_underscored_classes(found, has_picture_suffix if pictures else _has_text_suffix)
+    chosen = chosen + more
+    examples = _labelled(found, chosen)
 
     schema = expected.schema
     if pictures:
@@ -86,6 +88,28 @@ def open_examples(found: FilesByPath, expected: Expected) -> tuple[Content, list
     return content, chosen
 
 
+def _with_underscored_classes(
+    found: FilesByPath, is_example: Callable[[str], bool]
+) -> tuple[FilesByPath, list[InputFile]]:
+    """Add the examples in folders such as _background, which among tables would be hidden."""
+    extended = []
+    added = []
+    for given, files in found:
+        more = []
+        if len(files) > 1:
+            for path in files_in_underscored_folders(given):
+                if is_example(path.name):
+                    more.append(InputFile(path.absolute(), printable_path(str(path)), files[0].options))
+        more = [file for file in more if not _is_system_file(file)]
+        extended.append((given, [*files, *more]))
+        added += more
+    return extended, added
+
+
+def _has_text_suffix(name: str) -> bool:
+    return name.lower().endswith(".txt")
+
+
 def _is_system_file(file: InputFile) -> bool:
     return file.path.name.lower() in _SYSTEM_FILES or _THUMBNAIL_FOLDER in file.path.parts
 
@@ -116,7 +140,7 @@ def _pictures(files: Sequence[InputFile]) -> list[InputFile]:
 
 def _texts(files: Sequence[InputFile]) -> list[InputFile]:
     """Return the .txt files, if they are most of the files. A pipe has no name, and counts as one."""
-    texts = [file for file in files if file.path.name.lower().endswith(".txt")]
+    texts = [file for file in files if _has_text_suffix(file.path.name)]
     if len(files) == 1 and files[0].spooled:
         return list(files)
     return texts if 2 * len(texts) > len(files) else []
