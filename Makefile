@@ -64,6 +64,7 @@ lint: .venv/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy docs/generate.py
 	$(BIN)/lint-imports
 
 # Benchmarks need the machine to themselves, so they never run side by side.
@@ -84,7 +85,7 @@ bench-serving: .venv/with-dev .venv/with-bench
 
 # WORKLOADS='record file' runs only those.
 bench-rows: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m benchmarks.real_rows --rounds 9 --seconds 2 $(WORKLOADS)
+	$(BIN)/python -m benchmarks.real_rows --rounds 5 --seconds 2 $(WORKLOADS)
 
 # This downloads an encoder. WORKLOADS='text health' runs only those.
 bench-encoder: .venv/with-dev .venv/with-bench
@@ -92,7 +93,7 @@ bench-encoder: .venv/with-dev .venv/with-bench
 
 # This downloads an encoder. WORKLOADS='folder digits' runs only those.
 bench-pictures: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m benchmarks.pictures --rounds 7 --seconds 2 $(WORKLOADS)
+	$(BIN)/python -m benchmarks.pictures --rounds 5 --seconds 2 $(WORKLOADS)
 
 # WORKLOADS='tall text' runs only those.
 bench-training: .venv/with-dev
@@ -104,13 +105,13 @@ bench-scaling: .venv/with-dev .venv/with-bench
 
 # WORKLOADS=shadow runs only that.
 bench-overheads: .venv/with-dev .venv/with-bench
-	$(BIN)/python -m benchmarks.overheads --rounds 15 --seconds 1 $(WORKLOADS)
+	$(BIN)/python -m benchmarks.overheads --rounds 9 --seconds 1 $(WORKLOADS)
 
 bench-protocols: .venv/with-dev
 	$(BIN)/python -m benchmarks.protocols
 
 bench-grpc: .venv/with-dev .venv-mlserver/installed
-	MLSERVER_PYTHON=.venv-mlserver/bin/python $(BIN)/python -m benchmarks.by_grpc --rounds 9 --seconds 2
+	MLSERVER_PYTHON=.venv-mlserver/bin/python $(BIN)/python -m benchmarks.by_grpc --rounds 5 --seconds 2
 
 bench-gpu: .venv/with-dev
 	$(BIN)/python -m benchmarks.gpu

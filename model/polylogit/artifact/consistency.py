@@ -148,6 +148,7 @@ def _check_picture(key: str, column: Picture | EmbeddedPicture) -> None:
         _check_ascending(f"{key}.brightness", column.brightness or ())
         return
     resizing = column.resizing
+    _check_range(f"{key}.resizing.resample", [resizing.resample], 0, 5)  # Pillow's filters
     if resizing.shortest_edge is not None:
         _check_range(
             f"{key}.resizing.shortest_edge", [resizing.shortest_edge], max(shape[:2]), MAX_MODEL_SIDE

@@ -10,8 +10,9 @@ from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_orig
 
 import typer
 
+from polylogit.data.file_options import FileOptions
 from polylogit.errors import Option, PolylogitError, quoted
-from polylogit.training.train_options import FileOptions, TrainOptions, declared_options
+from polylogit.training.train_options import TrainOptions, declared_options
 
 Command: TypeAlias = Callable[..., None]
 

@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, Annotated, Any
 
 from polylogit.cli.flags import Data, Json, adds_flags, costs_by_class, option, reads_files, train_flag
+from polylogit.data.file_options import FileOptions
 from polylogit.errors import Option, PolylogitError, quoted
 from polylogit.system.files import MODEL_FILE, REPORT_FILE, check_writable, locate
-from polylogit.training.train_options import FileOptions, TrainOptions, declared_options
+from polylogit.training.train_options import TrainOptions, declared_options
 
 if TYPE_CHECKING:
     from polylogit.api.model import Model

@@ -56,7 +56,7 @@ class ModelInput:
         self._schema = schema
         self._options = options or ReadOptions()
         expected = Expected(schema.training.columns or schema.names, schema, in_order)
-        with_saved = self._options.inheriting(schema.training.stated)
+        with_saved = self._options.inheriting(schema.training.read_options)
         self.source = open_labelled(data, with_saved, labels, expected, label, backend)
         self.names = self._names(schema)
         """The input's columns, under the names that they had in training where it gives them none."""

@@ -203,7 +203,7 @@ def _numbers(field: NumberField, column: pa.Array) -> Array:
 
 def _dates(field: DateField, column: pa.Array) -> Array:
     """Return the column as timestamps in UTC."""
-    is_missing_by_text = any(map(parse_date, field.missing.stated or ()))
+    is_missing_by_text = any(map(parse_date, field.missing.spellings or ()))
     if arrow_cells.is_date(column.type) and is_missing_by_text:
         is_present = _present_text(field, column).is_valid()
         column = pc.if_else(is_present, column, None)

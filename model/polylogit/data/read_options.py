@@ -1,29 +1,20 @@
 """What a user can say about how a file is to be read."""
 
 import codecs
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from polylogit.data.file_options import FileOptions
 from polylogit.errors import Option, PolylogitError, alternatives, quoted
 from polylogit.schema.schema import SavedReadOptions
 from polylogit.values.dates import is_date_format
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReadOptions:
-    """Each field is the flag of the same name. None leaves it to be worked out from the file."""
+@dataclass(kw_only=True)
+class ReadOptions(FileOptions):
+    """The checked options of one input. None leaves an option to be worked out from the file."""
 
-    encoding: str | None = None  # None is UTF-8
-    sheet: str | None = None  # a name, or a position counted from 1
-    delimiter: str | None = None  # one character, or "tab", or "space" for runs of spaces
-    header: bool | None = None  # --header or --no-header
-    skip_rows: int | None = None  # how many lines stand above the table
-    decimal: str | None = None  # "." or ","
-    date_order: str | None = None  # "dmy" or "mdy"
-    date_format: str | None = None  # a strptime pattern
-    missing: Sequence[str] | None = None  # the only spellings of a missing cell, besides an empty one
-    quotes: bool | None = None  # --quotes or --no-quotes
     on: str | int | None = None  # the column that joins a second file's labels to the rows
     model: str | None = None  # whose rows are read, from a prediction log of several
     # The delimiter of a model's training file, if that was read with --no-quotes. Files like it are too.
@@ -71,7 +62,7 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.missing is not None:
             given = [self.missing] if isinstance(self.missing, str | int | float) else self.missing
-            object.__setattr__(self, "missing", tuple(dict.fromkeys(str(word).strip() for word in given)))
+            self.missing = tuple(dict.fromkeys(str(word).strip() for word in given))
         if self.date_format is not None and not is_date_format(str(self.date_format)):
             raise PolylogitError(
                 Option("date_format"),

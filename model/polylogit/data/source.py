@@ -116,7 +116,7 @@ class Source:
         """The read options that a model keeps, if it is trained on this input."""
         own = self.options.to_save(self.delimiter)
         if self.served:
-            return self.served.training.stated | own
+            return self.served.training.read_options | own
         return own
 
     @property
@@ -276,7 +276,7 @@ def _make_source(contents: list[Content], files: list[InputFile], options: ReadO
     if more > 0:  # every file of a large folder may have the same fault
         warnings[_MAX_WARNINGS:] = [PolylogitWarning(f"The other files have {more:,} more warnings.")]
     if first.logged and first.logged.schema and options.missing is None:
-        options = replace(options, missing=first.logged.schema.missing.stated)
+        options = replace(options, missing=first.logged.schema.missing.spellings)
     return Source(
         names=names,
         parts=_source_parts(contents),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from polylogit.values.table import Array
 
 # A float32 graph rounds anything smaller to 0, and one such row would make the log loss infinite.
 MIN_PROBABILITY = float(np.finfo(np.float32).tiny)
+CONFIDENCE = 0.95  # of every interval and band
+Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)  # standard errors on either side, for that confidence
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ for all K classes, or for K − 1 against any reference.
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polylogit.artifact.training_info import ModelTests, Statistics
+from polylogit.metrics.scores import Z
 from polylogit.runtime.explanations import term_means
 from polylogit.runtime.predictor import Predictor
 from polylogit.transforms.indices import Indexed
@@ -20,7 +20,6 @@ from polylogit.transforms.tf_idf import Text
 from polylogit.values.table import Array
 
 Floats = NDArray[np.float64]
-CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def coefficient_table(
 
     against = classes if reference is None else reference
     error = np.array(statistics["std_errors"], np.float64)[rows, classes, against]
-    margin = error * NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+    margin = error * Z
     with np.errstate(all="ignore"):  # what is not finite is shown as undefined
         z = estimate / error
         odds = np.exp(estimate)

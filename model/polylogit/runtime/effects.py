@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from polylogit.artifact.model_file import read_weights
+from polylogit.metrics.scores import Z
 from polylogit.runtime.explanations import term_means
 from polylogit.runtime.predictor import Predictor
 from polylogit.transforms.embeddings import Embedded
@@ -18,7 +19,6 @@ from polylogit.values.table import Array
 # How many are shown.
 MAX_CURVES = 24
 MAX_PAIRS = 12
-BAND_ERRORS = 1.959964  # standard errors on either side of a curve, for 95%
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Effect:
     @property
     def margins(self) -> Array | None:
         """How far the 95% band reaches on either side of the values."""
-        return None if self.errors is None else BAND_ERRORS * self.errors
+        return None if self.errors is None else Z * self.errors
 
     @property
     def cell_names(self) -> list[list[str]]:

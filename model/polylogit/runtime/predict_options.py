@@ -6,7 +6,7 @@ Only the standard library is used, so that the command line can build its flags 
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Annotated, Any, get_type_hints
 
 from polylogit.errors import PolylogitError
@@ -27,7 +27,7 @@ class PredictOptionSpec:
     def accepts(self, value: object) -> bool:
         if self.type is int and (isinstance(value, bool) or not isinstance(value, Integral)):
             return False
-        if self.type is float and not isinstance(value, float | Real):
+        if self.type is float and not hasattr(value, "__float__"):
             return False
         return all(getattr(operator, name)(value, bound) for name, bound in self.bounds.items())
 
@@ -120,4 +120,5 @@ def check_predict_option(name: str, value: object) -> None:
     """Raise `PolylogitError` if the value is outside the option's declared range."""
     spec = PREDICT_OPTION_SPECS[name]
     if not spec.accepts(value):
-        raise PolylogitError(f"{name} is {spec.expected}, not {value!r}")
+        shown = repr(value) if isinstance(value, str) else value
+        raise PolylogitError(f"{name} is {spec.expected}, not {shown}")

@@ -86,8 +86,8 @@ _FIELD_ATTRIBUTES: dict[str, dict[type[Field], str]] = {
 
 def schema_of(fields: Sequence[Field], training: TrainingFile) -> Schema:
     """Build the kind of schema that suits these fields."""
-    if "missing" in training.stated:
-        missing = Missing.of(training.stated["missing"])
+    if "missing" in training.read_options:
+        missing = Missing.of(training.read_options["missing"])
         fields = [replace(field, missing=missing) for field in fields]
     if isinstance(fields[0], IndexedField):
         return IndexedSchema(fields[0], training)
@@ -118,8 +118,8 @@ def input_format_of(schema: Schema) -> InputFormat:
         "flags": [field.name for field in schema.used if isinstance(field, NumberField) and field.flag],
         **by_column,
     }
-    if training.stated:
-        input_format["stated"] = training.stated
+    if training.read_options:
+        input_format["stated"] = training.read_options
     if schema.picture:
         input_format["image_shape"] = list(schema.picture.shape)
     if training.whole_files:
@@ -151,7 +151,7 @@ def described_schema(features: Iterable[Feature], input_format: InputFormat, cla
         columns=input_format["layout"],
         label=input_format["label"],
         header_rows=input_format["header_rows"],
-        stated=input_format.get("stated", {}),
+        read_options=input_format.get("stated", {}),
         classes=classes,
         picture=picture,
         whole_files=input_format.get("whole_files", False),

@@ -72,8 +72,8 @@ class VectorField(Field):
     is_numeric = True
 
     def read(self, cell: Any) -> list[float]:
-        is_stated_missing = isinstance(cell, str) and cell in (self.missing.stated or ())
-        if is_stated_missing or is_missing(cell):
+        is_named_missing = isinstance(cell, str) and cell in (self.missing.spellings or ())
+        if is_named_missing or is_missing(cell):
             return [math.nan] * self.size
         if not is_list(cell) or len(cell) != self.size:
             found = f"a list of {len(cell)}" if is_list(cell) else quoted(cell)

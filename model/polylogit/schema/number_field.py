@@ -70,9 +70,9 @@ class NumberField(Field):
         return value
 
     def _read_string(self, cell: str) -> float:
-        """Read a string among typed values. It must have a unit, or be a stated missing value."""
+        """Read a string among typed values. It must have a unit, or be named as a missing value."""
         text = visible(cell)
-        if text in (self.missing.stated or ()):
+        if text in (self.missing.spellings or ()):
             return math.nan
         found = parse_numeral(text)
         if not (self.unit and found and found.unit):

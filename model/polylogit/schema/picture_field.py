@@ -5,10 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import pydantic
 
 from polylogit.schema.fields import Field, is_list
 from polylogit.schema.numbers import CellError, is_numeric, plain_numbers
@@ -38,7 +37,7 @@ class Resizing:
 
     shortest_edge: int | None = None  # which keeps its proportions
     size: tuple[int, int] | None = None  # height and width
-    resample: Annotated[int, pydantic.Field(ge=0, le=5)] = BILINEAR  # one of Pillow's filters
+    resample: int = BILINEAR  # one of Pillow's filters
 
     def box(self, size: tuple[int, int], cropped: tuple[int, int]) -> tuple[float, float, float, float]:
         """Return the part of a picture that is kept. Sizes are Pillow's: width and height.

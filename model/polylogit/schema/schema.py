@@ -59,7 +59,7 @@ class TrainingFile:
     label: str | None = None  # the labels' column among them
     # 0 if it had no names, more than 1 if it had rows of units, and None if that is unknown.
     header_rows: int | None = None
-    stated: SavedReadOptions = dataclasses.field(default_factory=SavedReadOptions)
+    read_options: SavedReadOptions = dataclasses.field(default_factory=SavedReadOptions)
     classes: Classes = dataclasses.field(default_factory=list[str])
     picture: PictureField | None = None  # if it was an array of pictures, whose pixels are the columns
     whole_files: bool = False  # if it was a folder of texts, with one row in each file

@@ -16,11 +16,9 @@ from typing import TypedDict
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from polylogit.metrics.scores import CONFIDENCE, Z
 from polylogit.values.table import Array
 
-CONFIDENCE = 0.95
-
-Z = float(ndtri((1 + CONFIDENCE) / 2))
 _EPSILON = 1e-12
 
 

@@ -134,7 +134,7 @@ class LabelledRows:
         self._class_labels = classes
         self._classes = ClassFinder(classes)
         missing = Missing.of(rows.source.options.missing)
-        if missing.stated is None:  # NA is no label, unless it is a class
+        if missing.spellings is None:  # NA is no label, unless it is a class
             missing = replace(missing, among_strings=missing.among_strings.difference(map(str, classes)))
         self._label_field = TextField(name=self._label, missing=missing)
         read = rows.reader(schema, [self._label_field])

@@ -8,9 +8,9 @@ import numpy as np
 
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.training_info import Segment
-from polylogit.metrics.scores import effective_rows
+from polylogit.metrics.scores import CONFIDENCE, effective_rows
 from polylogit.metrics.segment_sums import SegmentSums
-from polylogit.scoring.intervals import CONFIDENCE, Paired, PairedSums, auc_interval, loss_interval, wilson
+from polylogit.scoring.intervals import Paired, PairedSums, auc_interval, loss_interval, wilson
 from polylogit.scoring.segmenting import MIN_ROWS, POOLED, Segmenter, SegmentName
 from polylogit.values.merging import merge
 from polylogit.values.table import Array

@@ -64,11 +64,17 @@ def selected(paths: Sequence[Location], test: Callable[[Location], bool]) -> lis
 def files_at(given: PathOrUrl) -> Sequence[Location]:
     """List the regular files that a path, a folder or a glob stands for, in order."""
     path = locate(given)
-    try:
+    with _listing(given):
         if isinstance(path, ObjectPath):
             return path.find(_is_hidden)
         assert not isinstance(given, ObjectPath)
         return _files_on_disk(given)
+
+
+@contextmanager
+def _listing(given: PathOrUrl) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise DataError(f"Cannot read {given}: {error.strerror}.", code="cannot_read") from None
 
@@ -78,8 +84,10 @@ def files_in_underscored_folders(given: PathOrUrl) -> list[Location]:
     root = locate(given)
     if isinstance(root, Path):
         root = Path(os.path.expanduser(root))  # noqa: PTH111
+    with _listing(given):
+        listed: list[Location] = list(root.glob("_*/**/*"))
     found: list[Location] = []
-    for path in root.glob("_*/**/*"):
+    for path in listed:
         folder, *names = path.parts[len(root.parts) :]
         if _is_hidden(folder) and not _is_hidden(folder[1:]) and not any(map(_is_hidden, names)):
             found.append(path)

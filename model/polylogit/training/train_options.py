@@ -1,7 +1,7 @@
 """The options of training, each declared once with its type, default and help.
 
 The keywords and docstring of `train`, the parameters of `TableClassifier` and the flags of `polylogit train`
-are all derived from these records. Only the standard library is imported, so that `--help` stays quick.
+are all derived from these records. No other library is imported, so that `--help` stays quick.
 """
 
 import inspect
@@ -11,6 +11,8 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args
+
+from polylogit.data.file_options import FILES, CellOptions, FileOptions, Help
 
 Col: TypeAlias = str | int  # a column's name, or its position from 1
 Cols: TypeAlias = Col | Sequence[Col] | None
@@ -22,64 +24,11 @@ COLUMNS = "Columns (COL is a name, or a position from 1)"
 FIT = "The fit"
 VALIDATION = "Validation"
 LARGE_DATA = "Large data"
-FILES = "Reading files (worked out from the file unless given)"
 SECTIONS = (GENERAL, DECISIONS, COLUMNS, FIT, VALIDATION, LARGE_DATA, FILES)
-
-
-class Help(NamedTuple):
-    """How an option is presented. `text` names other options as flags, which docstrings show as keywords."""
-
-    section: str
-    metavar: str
-    text: str
-    repeatable: bool = False  # whether the flag may be given several times
-    python: str = ""  # more text for docstrings alone
-    is_flag: bool = True  # whether the command has it
 
 
 def _columns(text: str) -> Help:
     return Help(COLUMNS, "COL", text, repeatable=True)
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class CellOptions:
-    """How cells of text are read, in a file or in a data frame."""
-
-    missing: Annotated[
-        Sequence[str] | None,
-        Help(
-            FILES,
-            "TEXT",
-            "A spelling of a missing cell. Once any is given, only those and an empty cell are missing.",
-            repeatable=True,
-        ),
-    ] = None
-    decimal: Annotated[str | None, Help(FILES, ".|,", "The decimal separator: a point or a comma.")] = None
-    date_order: Annotated[
-        str | None, Help(FILES, "dmy|mdy", "Whether 03/04/2025 has the day first (dmy) or the month (mdy).")
-    ] = None
-    date_format: Annotated[
-        str | None, Help(FILES, "FMT", "The format of dates, as a strptime pattern such as %Y%m%d.")
-    ] = None
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class FileOptions(CellOptions):
-    """How a file is read. Every command that reads files has these flags."""
-
-    encoding: Annotated[
-        str | None, Help(FILES, "NAME", "The text encoding, such as cp1252, if it is not UTF-8.")
-    ] = None
-    sheet: Annotated[
-        str | None, Help(FILES, "NAME", "The sheet of a workbook, by its name or its position from 1.")
-    ] = None
-    delimiter: Annotated[
-        str | None,
-        Help(FILES, "CHAR", "What separates the columns: one character, or the word tab or space."),
-    ] = None
-    header: Annotated[bool | None, Help(FILES, "", "Whether the first row holds the columns' names.")] = None
-    skip_rows: Annotated[int | None, Help(FILES, "N", "How many lines to skip above the table.")] = None
-    quotes: Annotated[bool | None, Help(FILES, "", "Whether quotation marks enclose cells.")] = None
 
 
 # scikit-learn sets an estimator's parameters, compares estimators by identity and prints them itself.

@@ -21,28 +21,30 @@ _AMONG_NUMBERS = _AMONG_STRINGS | {".", "na", "NAN", "-nan", "-NaN", "-NAN", "+n
 class Missing:
     """The spellings of a missing value. The defaults are those that people and programs usually write."""
 
-    stated: tuple[str, ...] | None = None  # the user's own spellings, which replace the usual ones
+    spellings: tuple[str, ...] | None = None  # the user's own spellings, which replace the usual ones
     among_strings: frozenset[str] = _AMONG_STRINGS
     among_numbers: frozenset[str] = _AMONG_NUMBERS
     numbers: tuple[float, ...] = ()  # such as -999, which is missing however it is written or typed
     days: tuple[int, ...] = ()  # the same for a date such as 9999-12-31, counted from 1970
 
     @classmethod
-    def of(cls, stated: Sequence[str] | None) -> "Missing":
+    def of(cls, spellings: Sequence[str] | None) -> "Missing":
         """Build the rules from the user's own spellings, or return the usual ones if there are none."""
-        if stated is None:
+        if spellings is None:
             return USUAL
-        words = _EMPTY.union(stated)
-        numbers = tuple(float(word) for word in stated if re.fullmatch(PLAIN_NUMBER, word))
+        words = _EMPTY.union(spellings)
+        numbers = tuple(float(word) for word in spellings if re.fullmatch(PLAIN_NUMBER, word))
         days = []
-        for word in stated:
+        for word in spellings:
             if len(word) == len("9999-12-31") and (date := parse_date(word)):
                 days.append((date - datetime(1970, 1, 1)).days)
-        return cls(tuple(stated), among_strings=words, among_numbers=words, numbers=numbers, days=tuple(days))
+        return cls(
+            tuple(spellings), among_strings=words, among_numbers=words, numbers=numbers, days=tuple(days)
+        )
 
     def of_labels(self) -> "Missing":
         """Return the rules for labels. NA may be a class, so by default only an empty label is missing."""
-        if self.stated is not None:
+        if self.spellings is not None:
             return self
         return replace(self, among_strings=_EMPTY)
 

@@ -111,7 +111,7 @@ class _DecoderThread:
             outcomes: list[DecodeOutcome]
             try:
                 outcomes = await loop.run_in_executor(self._thread, self._decode_some, requests)
-            except RuntimeError as error:  # no thread could be started
+            except Exception as error:  # such as no thread, or no memory. The requests must still be answered
                 outcomes = [for_client(error)] * len(requests)
             if rest := batch.requests[len(outcomes) :]:
                 self.waiting.appendleft(batch.of(rest))

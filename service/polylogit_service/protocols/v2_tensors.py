@@ -157,9 +157,7 @@ class InferReply(JsonShape):
     model_version: str
     id: str | None = None
     outputs: list[Output]
-    output_parameters: dict[str, str] | None = Field(
-        None, description="`warnings` and what options add, as JSON."
-    )
+    parameters: dict[str, str] | None = Field(None, description="`warnings` and what options add, as JSON.")
 
 
 class OutputChoice(NamedTuple):

@@ -4,7 +4,7 @@ import pytest
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 from polylogit import TableClassifier
-from tests.model.training.warning_filters import allows
+from tests.support.warning_filters import allows
 
 pytestmark = pytest.mark.slow
 

@@ -13,8 +13,8 @@ import pytest
 import statsmodels.api as sm
 
 from polylogit import Model, train
-from tests.model.training.warning_filters import allows
 from tests.support.marks import first_quick
+from tests.support.warning_filters import allows
 
 
 @pytest.fixture(scope="module")

@@ -114,12 +114,12 @@ def test_a_folder_may_have_subfolders_and_empty_parts(read, tmp_path):
 @pytest.mark.parametrize("suffix", ["png", "txt"])
 def test_a_class_may_start_with_an_underscore(suffix, tmp_path):
     content = encoded(np.zeros((4, 4), np.uint8)) if suffix == "png" else b"some words"
-    folders = ["cat", "dog", "_background", "_background/more", "_background/.cache", "__MACOSX/cat"]
+    folders = ["cat", "cat/more", "_background", "_background/more", "_background/.cache", "__MACOSX/cat"]
     write_files(tmp_path, {f"{folder}/1.{suffix}": content for folder in folders})
     [opened], files = open_contents(tmp_path, ReadOptions(), Expected([]))
     assert len(files) == 4
     [block] = opened.parts[0]()
-    assert block.columns[2].to_pylist() == ["cat", "dog", "_background", "_background"]
+    assert block.columns[2].to_pylist() == ["cat", "cat", "_background", "_background"]
 
 
 def test_a_folder_for_each_class_is_named_as_such(read, tmp_path):

@@ -19,6 +19,7 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.transforms.numeric import Imputed
 from tests.model.exporting.bare import WORDS, every_kind, feed_of
 from tests.support.paths import DOCS, SAVED
+from tests.support.warning_filters import allows
 
 TABLE = every_kind()
 
@@ -260,10 +261,11 @@ print(json.dumps([each.tolist() for each in answers]))
 @pytest.mark.skipif("OLD_RUNTIME_PYTHON" not in os.environ, reason="run by `make test-old-runtime`")
 @pytest.mark.parametrize("public", [False, True])
 @pytest.mark.filterwarnings("ignore:.*the answer may be nonsense")
+@allows("unseen_category", "out_of_range", "no_known_word")
 def test_an_old_onnxruntime(request, model, penguins, tmp_path, public):
     cases = [(model, TABLE)]
     if public:
-        tables = public_tables(request.getfixturevalue("shared_data"), penguins)
+        tables = public_tables(request.getfixturevalue("public_data"), penguins)
         cases = [(train(data, label, alpha=1e-4, folds=0), test) for data, label, test in tables]
     for each, frame in cases:
         feed = feed_of(each.export(tmp_path / "x.onnx"), frame)

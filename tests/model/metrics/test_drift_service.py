@@ -13,7 +13,7 @@ from polylogit_service.models.served_model import ServedModel
 from polylogit_service.telemetry import windows
 from polylogit_service.telemetry import windows as watching
 from tests.support import models
-from tests.support.servers import Server, wait_until
+from tests.support.servers import APP, Server, wait_until
 
 
 def flagged(found):
@@ -79,14 +79,14 @@ def test_workers_and_subprocesses_add_up_to_what_one_process_would_say(plain):
 @pytest.mark.slow
 def test_traffic_leaves_the_window_and_a_new_file_starts_afresh(plain, tmp_path):
     plain[0].save(path := tmp_path / "m.onnx")
-    with Server(tmp_path, "app", drift_window=2, poll_interval=0.05) as server:
+    with Server(tmp_path, APP, drift_window=2, poll_interval=0.05) as server:
         rows = lambda: server.http.get("/models/m/drift").json().get("rows")  # noqa: E731
         sent = time.time()
         server.predict([[9, 9, 9, 9]] * 200)
         wait_until(lambda: rows() == 0)
         assert time.time() - sent >= 2
         server.predict([[9, 9, 9, 9]] * 200)
-        train(np.eye(3), labels=[0, 1, 1], terms="linear").save(path)
+        train(np.eye(3), labels=[0, 1, 1], terms="linear", alpha=0.1).save(path)
         wait_until(lambda: server.http.get("/models/m").json()["error"])  # it has other columns
         (tmp_path / "m").mkdir()
         (tmp_path / "m/routing.json").write_text('{"live": 1}')

@@ -7,8 +7,8 @@ import pytest
 from polylogit import PolylogitError, PolylogitWarning, train
 from polylogit.training import classes, column_stats
 from polylogit.training import column_choice as chooser
-from tests.model.training.warning_filters import allows
 from tests.support.tables import customers, numbers
+from tests.support.warning_filters import allows
 
 QUICK = {"alpha": 0.01, "folds": 0}
 

@@ -15,8 +15,8 @@ from polylogit.fit.settings import FitSettings
 from polylogit.rows.local import LocalRows
 from polylogit.schema.batches import ValidatedBatch
 from polylogit.training.duplicates import RepeatSample, first_copies, row_hashes
-from tests.model.training.warning_filters import allows
 from tests.support.tables import numbers
+from tests.support.warning_filters import allows
 
 TOGETHER = "with the copies of a row kept together"
 

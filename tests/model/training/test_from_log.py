@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 from polylogit import Model, train
-from tests.model.training.warning_filters import allowing, allows
 from tests.support import models
 from tests.support.marks import first_quick
 from tests.support.servers import Server
+from tests.support.warning_filters import allowing, allows
 
 ROWS = 240
 CSV = {"content-type": "text/csv"}

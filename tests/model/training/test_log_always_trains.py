@@ -12,8 +12,8 @@ import pytest
 
 from polylogit import Model, train
 from polylogit.schema.descriptions import features_of, input_format_of
-from tests.model.training.warning_filters import allowing, allows
 from tests.support.servers import Server, wait_until
+from tests.support.warning_filters import allowing, allows
 
 REQUESTS = 150  # for each model
 ROWS = 60
@@ -250,7 +250,7 @@ def test_options_come_before_the_served_model(served):
         None,
     ]
     assert (schema.field("day").format, schema.field("rate").unit) == ("%m/%d/%Y", "%")
-    assert schema.missing.stated == ("NA",)
+    assert schema.missing.spellings == ("NA",)
 
 
 @pytest.mark.slow

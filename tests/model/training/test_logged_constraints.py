@@ -2,8 +2,8 @@
 
 from polylogit import train
 from tests.model.training.terms.test_monotone import tangled
-from tests.model.training.warning_filters import allows
 from tests.support.servers import Server
+from tests.support.warning_filters import allows
 
 
 @allows("dropped_constraint")

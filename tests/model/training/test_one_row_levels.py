@@ -10,10 +10,10 @@ from polylogit import Model, PolylogitError, PolylogitWarning, train
 from polylogit.schema.fields import CategoryField
 from polylogit.training.column_choice import ONE_ROW_LEVELS, ONLY_BASE
 from polylogit_service import Client
-from tests.model.training.warning_filters import allows
 from tests.support.paths import SAVED
 from tests.support.servers import Server
 from tests.support.tables import bent, numbers
+from tests.support.warning_filters import allows
 
 SECRET = "secret"  # is in every level that one row has
 QUICK = {"terms": "linear", "alpha": 0.01, "folds": 0}

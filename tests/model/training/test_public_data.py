@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from polylogit import SoftmaxRegression, train
-from tests.model.training.warning_filters import allows
+from tests.support.warning_filters import allows
 
 
 def coverage(model, rows, labels):

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from polylogit import Model, train
 from polylogit.errors import DataError, PolylogitWarning
-from tests.model.training.warning_filters import allows
+from tests.support.warning_filters import allows
 
 ROWS = range(60)
 FRAME = pd.DataFrame({"x": np.sin(ROWS).round(3), "y": [row % 7 % 2 for row in ROWS]})

@@ -47,11 +47,11 @@ def open_examples(found: FilesByPath, expected: Expected) -> tuple[Content, list
     chosen = pictures or _texts(files)
     if not chosen:
         return None
-    if not pictures and not _are_texts_examples(_labelled(found, chosen), expected):
-        return None
     found, more = _with_underscored_classes(found, has_picture_suffix if pictures else _has_text_suffix)
     chosen = chosen + more
     examples = _labelled(found, chosen)
+    if not pictures and not _are_texts_examples(examples, expected):
+        return None
 
     schema = expected.schema
     if pictures:

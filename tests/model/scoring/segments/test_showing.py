@@ -11,6 +11,7 @@ from polylogit import train
 from polylogit.cli.evaluation_text import segment_lines
 from polylogit.cli.output import print_lines
 from tests.service.http.test_pages import browser, page  # noqa: F401
+from tests.support.warning_filters import allows
 
 ODD = ["<script>alert(1)</script>", "$5 or $6_\\frac", "\x1b[2J企鹅", "long " * 50 + "end"]
 
@@ -102,7 +103,7 @@ def test_values_cannot_drive_a_terminal_or_stretch_its_table(model, odd):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("label", ["outcome", "year"])
+@pytest.mark.parametrize("label", ["outcome", pytest.param("year", marks=allows("model_no_better"))])
 def test_the_report_draws_them_worst_first_as_text_on_a_phone(odd, label, tmp_path, page):  # noqa: F811
     rows = odd[["rate", "<b>$k$", label]]
     model = train(rows, label, by="<b>$k$", drop="<b>$k$", alpha=0.1, report=tmp_path / "r.html")

@@ -9,16 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 from numpy.testing import assert_allclose
 from PIL import Image
 
 from polylogit import PolylogitError, train
 from polylogit.errors import DataError
-from polylogit_service import Client
-from tests.model.training.warning_filters import allows
+from polylogit_service import Client, Settings, create_app
 from tests.support.grpc_calls import Channel, InferRequest
 from tests.support.pictures import b64, black_png, broken_files, digits, encoded, photograph
 from tests.support.servers import SERVER_KINDS, Server, wait_until
+from tests.support.warning_filters import allows
 
 PIXELS, LABELS = digits()
 FILES = [encoded(PIXELS[1500]), encoded(PIXELS[1501], "BMP"), encoded(photograph("red", 0), "JPEG")]
@@ -265,3 +266,22 @@ def test_loadtest_makes_up_pictures_or_sends_a_folder(server, command, new_digit
         done = command("loadtest", server.url, "--duration", 1, "--json", *options)
         assert done.returncode == 0, done.stderr
     assert server.metric("polylogit_requests_total", model="from_folder", status="200") > 100
+
+
+def test_a_request_is_answered_if_the_decoder_itself_fails(folder, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    app = create_app(Settings(path=folder / "from_folder.onnx"))
+    with TestClient(app, base_url="http://localhost") as client:
+        with monkeypatch.context() as patch:
+            patch.setattr("polylogit.schema.pillow.decode_plain_pngs", fail)
+            assert client.post("/predict", content=FILES[0], headers=PNG).is_server_error
+        assert client.post("/predict", content=FILES[0], headers=PNG).is_success
+
+
+def test_openapi_has_every_key_of_a_v2_reply(server):
+    reply = server.http.post("/v2/models/from_folder/infer", **binary_tensor([encoded(255 - PIXELS[0])]))
+    described = server.http.get("/openapi.json").json()["components"]["schemas"]["InferReply"]["properties"]
+    assert "parameters" in reply.json()
+    assert reply.json().keys() <= described.keys()

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 from polylogit import PolylogitError, train
 from polylogit.training.terms import search, search_sample
-from tests.model.training.warning_filters import allows
 from tests.support.tables import bent, bent_log_odds, numbers
+from tests.support.warning_filters import allows
 
 
 def least_log_loss(rows, shift=0):

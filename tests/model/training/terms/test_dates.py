@@ -14,7 +14,7 @@ from polylogit.transforms.axes import Axis
 from polylogit.transforms.numeric import Date
 from polylogit.transforms.splines import Spline
 from tests.model.exporting.bare import bare_probabilities
-from tests.model.training.warning_filters import allows
+from tests.support.warning_filters import allows
 
 START = pd.Timestamp("2022-01-01")
 

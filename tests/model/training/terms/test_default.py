@@ -9,8 +9,8 @@ from sklearn.datasets import dump_svmlight_file
 from polylogit import PolylogitError, train
 from polylogit.training import job
 from polylogit.training.terms import choice
-from tests.model.training.warning_filters import allows
 from tests.support.tables import bent
+from tests.support.warning_filters import allows
 
 
 def is_linear(model):

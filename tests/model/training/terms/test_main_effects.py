@@ -9,7 +9,7 @@ from polylogit import train
 from polylogit.training.terms import candidate_fit
 from tests.model.training.terms.test_bands import curves, errors
 from tests.model.training.terms.test_monotone import assert_obeys
-from tests.model.training.warning_filters import allows
+from tests.support.warning_filters import allows
 
 SLOPES = {"a": 0.0, "b": 1.0, "c": 3.0}
 

@@ -10,8 +10,8 @@ from scipy.optimize import minimize
 from polylogit import Model, PolylogitError, TableClassifier, train
 from polylogit.fit.block_objective import BlockObjective
 from tests.model.exporting.bare import bare_probabilities
-from tests.model.training.warning_filters import allows
 from tests.support.tables import customers
+from tests.support.warning_filters import allows
 
 SIGNS = {"up": 1, "down": -1}
 OPTIONS = {"increasing": "up", "decreasing": "down"}

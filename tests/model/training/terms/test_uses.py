@@ -13,9 +13,9 @@ from polylogit import Model, train
 from polylogit.runtime.inspection import Inspection
 from polylogit_service import Client
 from tests.model.exporting.bare import feed_of
-from tests.model.training.warning_filters import allows
 from tests.support.servers import Server, wait_until
 from tests.support.tables import bent, bent_and_mixed
+from tests.support.warning_filters import allows
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from polylogit import train
-from tests.model.training.warning_filters import allows
 from tests.support.tables import numbers
+from tests.support.warning_filters import allows
 
 RANKS = ["junior", "trainee", "deputy", "acting", "senior", "chief", "head", "lead"]
 TRADES = ["nurse", "clerk", "cook", "pilot", "tutor", "welder", "editor", "judge", "baker", "coach", "medic"]

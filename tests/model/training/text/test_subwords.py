@@ -21,8 +21,8 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.transforms import tokenization
 from polylogit.transforms.tokenization import terms
 from polylogit_service import Settings, create_app
-from tests.model.training.warning_filters import allows
 from tests.support.tickets import FILLERS, tickets
+from tests.support.warning_filters import allows
 
 PIECES = [*FILLERS, "refund", "refnud", "refundz", "Tracked", "trakced", "unlck", "ñ", "ööö", "z" * 40, ""]
 TEXTS = st.lists(st.lists(st.sampled_from(PIECES), max_size=8).map(" ".join), min_size=1, max_size=4)

@@ -11,8 +11,8 @@ from polylogit import PolylogitError, train
 from polylogit.training.word_counts import count_texts, text_column
 from polylogit.transforms.tokenization import terms, words
 from polylogit.values.table import Strings
-from tests.model.training.warning_filters import allows
 from tests.support.tickets import tickets
+from tests.support.warning_filters import allows
 
 FEW_WORDS = st.lists(st.sampled_from(["ab", "abc", "abcd", "bcd", "xbcd", "é", "zz"]), max_size=3).map(
     " ".join
