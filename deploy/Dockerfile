@@ -21,14 +21,15 @@ COPY deploy/wheels /wheels
 COPY --from=requirements /serve.txt ./
 COPY constraints.txt ./
 # `tokenizers` asks for Hugging Face's client, which only downloads, so it is installed without its dependencies.
-# The libraries' own test suites are a tenth of their size. Nothing uses setuptools, or Pillow's AVIF codec.
+# The libraries' own test suites are a tenth of their size. Nothing uses setuptools, Pillow's AVIF codec, or
+# onnxruntime's scripts for converting transformers.
 RUN if [ -n "$(ls /wheels)" ]; then pip config --global set global.no-index true; fi \
  && grep -v ^tokenizers serve.txt > others.txt \
  && pip install --constraint constraints.txt --requirement others.txt \
  && pip install --constraint constraints.txt --requirement serve.txt --no-deps \
  && pip uninstall --yes setuptools \
  && find /opt/polylogit \( -name 'libavif*' -o -name '_avif.*' \) -delete \
- && find /opt/polylogit -type d -name tests -prune -exec rm -r {} +
+ && find /opt/polylogit -type d \( -name tests -o -path '*/onnxruntime/transformers' \) -prune -exec rm -r {} +
 
 # The application is a layer of its own, so that a change of code does not ship the dependencies again.
 FROM serve-dependencies AS application
