@@ -13,6 +13,7 @@ from tests.support.text_encoders import downloaded_minilm
 TUTORIALS = DOCS / "tutorials"
 
 
+@pytest.mark.slow
 def test_the_table_tutorial(terminal):
     terminal.follow(read_steps(TUTORIALS / "table.md"))
 

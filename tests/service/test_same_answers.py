@@ -179,6 +179,7 @@ def awkward_tables(draw):
 
 @settings(max_examples=150)
 @given(awkward_tables())
+@pytest.mark.slow
 def test_awkward_cells_get_the_same_answers_or_the_same_fault(folder, models, server, frame):
     text = as_csv([frame.columns, *frame.to_numpy()])
     (folder / "rows.csv").write_bytes(text.encode())

@@ -111,6 +111,7 @@ def test_an_array_may_have_its_channels_first():
         model.predict(colour[:5].transpose(0, 2, 3, 1))
 
 
+@pytest.mark.slow
 def test_the_commands_take_folders_and_name_each_file(command, digit_folder, new_digits, tmp_path):
     model = tmp_path / "model.onnx"
     report = tmp_path / "report.html"
@@ -134,7 +135,7 @@ def test_a_model_of_a_folder_is_evaluated_on_an_array(from_folder, new_digits):
 
 
 def test_photographs_are_made_small_and_the_summary_points_to_an_encoder(photographs):
-    model = train(photographs)
+    model = train(photographs, alpha=10)
     assert model.predictor.schema.picture.shape == (32, 32, 3)
     assert "--encoder" in model.metrics["notes"][-1]
 
