@@ -103,7 +103,9 @@ def test_values_cannot_drive_a_terminal_or_stretch_its_table(model, odd):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("label", ["outcome", pytest.param("year", marks=allows("model_no_better"))])
+@pytest.mark.parametrize(
+    "label", ["outcome", pytest.param("year", marks=allows("model_no_better", "class_never_predicted"))]
+)
 def test_the_report_draws_them_worst_first_as_text_on_a_phone(odd, label, tmp_path, page):  # noqa: F811
     rows = odd[["rate", "<b>$k$", label]]
     model = train(rows, label, by="<b>$k$", drop="<b>$k$", alpha=0.1, report=tmp_path / "r.html")
