@@ -43,6 +43,13 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
+def refuse_unknown_options(function: str, given: Iterable[str], known: list[str]) -> None:
+    """Refuse a keyword that the function does not have, and suggest those that it has."""
+    for name in given:
+        if name not in known:
+            raise PolylogitError(f"{function} has no option {name!r}. {alternatives(name, known)}")
+
+
 def alternatives(wanted: str, available: Iterable[str]) -> str:
     """Return a sentence that shows the nearest spelling to `wanted`, or else lists what there is."""
     names = list(available)

@@ -11,7 +11,7 @@ from polylogit.artifact.session import check_device
 from polylogit.artifact.training_info import DataFile, Provenance, record_warnings
 from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import Source, digest_of_digests
-from polylogit.errors import Option, PolylogitError, alternatives, warn
+from polylogit.errors import Option, PolylogitError, refuse_unknown_options, warn
 from polylogit.fit.fitting import Fit
 from polylogit.fit.settings import python_scalar
 from polylogit.metrics.classification import ScoredRows
@@ -64,7 +64,7 @@ def train(data: Any, label: Any = None, **keywords: Any) -> Model:
     Model
         The trained model. Its `metrics` say how well it did, and `save` writes its file.
     """
-    _refuse_unknown(keywords)
+    refuse_unknown_options("train", keywords, list(inspect.signature(train).parameters))
     options = TrainOptions(data, label, **keywords)
     settings = fit_settings(options)
     reading = _reading_keywords(keywords)
@@ -113,13 +113,6 @@ def _run(job: TrainingJob, backend: Backend, provenance: Provenance) -> Model:
         job.progress("writing the report")
         report_training(job.options.report, predictor, fit, chunks, tested, latest, segments)
     return Model(predictor, with_segments(predictor.metadata.metrics, segments, tested))
-
-
-def _refuse_unknown(keywords: Mapping[str, Any]) -> None:
-    known = inspect.signature(train).parameters
-    for name in keywords:
-        if name not in known:
-            raise PolylogitError(f"train has no option {name!r}. {alternatives(name, known)}")
 
 
 def _reading_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:

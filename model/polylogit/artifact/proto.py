@@ -85,8 +85,8 @@ FIELDS = {
 }
 
 
-def _add_field(message: Message, name: str, number: int, type_name: str) -> None:
-    """Declare a field in a message's descriptor. A type with a capital is another message."""
+def add_field(message: Message, name: str, number: int, type_name: str) -> Message:
+    """Declare a field in a message's descriptor. A type with a capital is a message or an enum."""
     item_type = type_name.strip("[]")
     field = message.field.add(name=name, number=number)
     field.label = field.LABEL_OPTIONAL if item_type == type_name else field.LABEL_REPEATED
@@ -94,6 +94,7 @@ def _add_field(message: Message, name: str, number: int, type_name: str) -> None
         field.type_name = item_type
     else:
         field.type = field.Type.Value(f"TYPE_{item_type.upper()}")
+    return field
 
 
 def _declare_model() -> Any:
@@ -101,7 +102,7 @@ def _declare_model() -> Any:
     for message_name, fields in FIELDS.items():
         message = file.message_type.add(name=message_name)
         for name, (number, type_name) in fields.items():
-            _add_field(message, name, number, type_name)
+            add_field(message, name, number, type_name)
     pool = descriptor_pool.DescriptorPool()  # apart from the one that the onnx package fills
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Model"))

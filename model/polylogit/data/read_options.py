@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from polylogit.data.file_options import FileOptions
-from polylogit.errors import Option, PolylogitError, alternatives, quoted
+from polylogit.errors import Option, PolylogitError, quoted, refuse_unknown_options
 from polylogit.schema.schema import SavedReadOptions
 from polylogit.values.dates import is_date_format
 
@@ -27,12 +27,7 @@ class ReadOptions(FileOptions):
     @classmethod
     def of(cls, function: str, given: Mapping[str, Any], own: Iterable[str]) -> "ReadOptions":
         """Build the options from the keywords that a function got beside its `own`. Any other is refused."""
-        unknown = [name for name in given if name not in cls.flags()]
-        if unknown:
-            name = unknown[0]
-            raise PolylogitError(
-                f"{function} has no option {name!r}. {alternatives(name, [*own, *cls.flags()])}"
-            )
+        refuse_unknown_options(function, given, [*own, *cls.flags()])
         return cls(**given)
 
     def to_save(self, delimiter: str | None) -> SavedReadOptions:

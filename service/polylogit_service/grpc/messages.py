@@ -11,6 +11,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from pydantic.alias_generators import to_camel
 
+from polylogit.artifact.proto import add_field
 from polylogit_service.errors import TooLarge, Unreadable
 
 Message: TypeAlias = Any  # protobuf makes the classes at run time
@@ -189,27 +190,15 @@ def _add_field(message: Message, name: str, number: int, written: str) -> None:
     """Declare a field of any kind, from its type as `Fields` writes it."""
     if written.startswith("{"):
         entry = message.nested_type.add(name=f"{name.title()}Entry", options={"map_entry": True})
-        _add_plain_field(entry, "key", 1, "string")
-        _add_plain_field(entry, "value", 2, written.strip("{}"))
-        _add_plain_field(message, name, number, f"[{entry.name}]")
+        add_field(entry, "key", 1, "string")
+        add_field(entry, "value", 2, written.strip("{}"))
+        add_field(message, name, number, f"[{entry.name}]")
     elif written.startswith("|"):
         if not message.oneof_decl:
             message.oneof_decl.add(name="choice")
-        _add_plain_field(message, name, number, written.removeprefix("|")).oneof_index = 0
+        add_field(message, name, number, written.removeprefix("|")).oneof_index = 0
     else:
-        _add_plain_field(message, name, number, written)
-
-
-def _add_plain_field(message: Message, name: str, number: int, written: str) -> Message:
-    """Declare a single or repeated field. A type with a capital is a message or an enum."""
-    kind = written.strip("[]")
-    field = message.field.add(name=name, number=number)
-    field.label = field.LABEL_OPTIONAL if kind == written else field.LABEL_REPEATED
-    if kind[0].isupper():
-        field.type_name = kind
-    else:
-        field.type = field.Type.Value(f"TYPE_{kind.upper()}")
-    return field
+        add_field(message, name, number, written)
 
 
 INFERENCE = _declare(
