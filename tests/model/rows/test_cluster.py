@@ -1,13 +1,12 @@
 """Against a real cluster of two worker processes."""
 
-import logging
 import os
 import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
 
 import dask.array as da
 import dask.dataframe as dd
@@ -15,33 +14,21 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 from polylogit import SoftmaxRegression, train
 from polylogit.errors import DataError, PolylogitError, PolylogitWarning
 from polylogit.rows.backends import open_backend
+from tests.support.clusters import local_cluster
 from tests.support.tables import bent, bent_and_mixed
 from tests.support.text_encoders import queries, write_encoder
 
 pytestmark = pytest.mark.slow
 
 
-@contextmanager
-def started(workers):
-    with LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        silence_logs=logging.CRITICAL,
-    ) as cluster:
-        yield cluster
-
-
 @pytest.fixture(scope="module")
 def client():
-    with started(2) as cluster, Client(cluster, set_as_default=False) as client:
+    with local_cluster() as cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
 
@@ -245,7 +232,7 @@ def test_a_scheduler_that_dies_is_a_clear_error(files, scratch):
 
 def test_a_cluster_with_no_worker_is_a_clear_error(files, monkeypatch):
     monkeypatch.setattr("polylogit.rows.cluster.WORKERLESS_SECONDS", 1)
-    with started(0) as cluster, pytest.raises(PolylogitError, match="has had no worker"):
+    with local_cluster(0) as cluster, pytest.raises(PolylogitError, match="has had no worker"):
         train(files, "y", scheduler=cluster.scheduler_address)
 
 

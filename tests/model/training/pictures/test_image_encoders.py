@@ -12,6 +12,7 @@ from sklearn import datasets
 
 from polylogit import Model, PolylogitError, train
 from polylogit.training.pretrained import open_picture_encoder
+from tests.support.clusters import local_cluster
 from tests.support.image_encoders import DEVIATION, MEAN, token_vectors, write_dinov2, write_encoder
 from tests.support.pictures import encoded, photograph, write_photographs
 from tests.support.text_encoders import write_encoder as write_text_encoder
@@ -142,14 +143,12 @@ def test_models_of_one_encoder_share_it(with_encoder, photographs, image_encoder
 @pytest.mark.filterwarnings("ignore:Memory peaked")  # of pytest's whole process
 @pytest.mark.parametrize("has_encoder", [False, True])
 def test_dask_and_a_small_memory_give_the_same_model(has_encoder, photographs, image_encoder):
-    from distributed import LocalCluster
-
     options = {"encoder": image_encoder if has_encoder else None, "alpha": 0.1}
     expected = train(photographs, **options).predict_proba(photographs)
     assert_allclose(
         train(photographs, memory_limit="301MB", **options).predict_proba(photographs), expected, atol=1e-4
     )
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+    with local_cluster() as cluster:
         model = train(photographs, scheduler=cluster.scheduler_address, **options)
     assert_allclose(model.predict_proba(photographs), expected, atol=1e-4)
 

@@ -21,6 +21,7 @@ from polylogit.runtime.predictor import Predictor
 from polylogit.transforms import tokenization
 from polylogit.transforms.tokenization import terms
 from polylogit_service import Settings, create_app
+from tests.support.clusters import local_cluster
 from tests.support.tickets import FILLERS, tickets
 from tests.support.warning_filters import allows
 
@@ -173,17 +174,13 @@ def test_damaged_subwords_are_refused(alone, change):
 @pytest.mark.parametrize("drop", [["hour"], []])
 @pytest.mark.filterwarnings("ignore:Memory peaked")
 def test_memory_disk_and_dask_give_one_model(tmp_path, drop):
-    distributed = pytest.importorskip("distributed")
     frame = tickets(600)
     for part in range(3):
         frame[200 * part : 200 * (part + 1)].to_parquet(tmp_path / f"{part}.parquet", index=False)
     options = {"terms": "auto", "drop": drop, "folds": 2}
     whole = train(frame, "team", **options)
     others = [train(tmp_path, "team", memory_limit="1MB", **options)]
-    cluster = distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    )
-    with cluster:
+    with local_cluster() as cluster:
         others.append(train(tmp_path, "team", scheduler=cluster.scheduler_address, **options))
     new = tickets(seed=1)
     for other in others:
