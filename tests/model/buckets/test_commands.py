@@ -11,8 +11,8 @@ from distributed import Client
 from polylogit import Model, PolylogitError, train
 from polylogit.buckets.reading import ObjectVersion
 from tests.model.data.formats.test_prediction_log import line
-from tests.model.rows.test_cluster import started
 from tests.support.buckets import KEY, SECRET
+from tests.support.clusters import local_cluster
 from tests.support.servers import Server
 from tests.support.text_encoders import queries, write_encoder
 
@@ -98,7 +98,7 @@ def test_two_workers_read_the_rows_and_the_client_does_not(bucket, frame, tmp_pa
     monkeypatch.setattr(ObjectVersion, "fetch", lambda self, span: fetched.add(self.key) or fetch(self, span))
     monkeypatch.setattr("polylogit.buckets.paths.CONCURRENT_REQUESTS", 2)
 
-    with started(2) as cluster, Client(cluster, set_as_default=False) as client:
+    with local_cluster() as cluster, Client(cluster, set_as_default=False) as client:
         for name in ("parquet", "jsonl", "log"):
             spread = train(f"{url}/{name}", "y", terms="linear", scheduler=client.scheduler.address)
             held = train(tmp_path / name, "y", terms="linear")

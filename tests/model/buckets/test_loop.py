@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from polylogit import Model
-from tests.model.rows.test_cluster import started
+from tests.support.clusters import local_cluster
 from tests.support.grpc_calls import Channel, matrix, probabilities_of
 from tests.support.servers import Server, wait_until
 from tests.support.traffic import clients
@@ -45,7 +45,7 @@ def test_from_a_bucket_to_two_replicas_and_back_through_an_outage(bucket, comman
         bucket.put(f"data/{part}.parquet", past[part::4].to_parquet(index=False))
 
     with ExitStack() as stack:
-        on_dask = ["--label", "label", "--scheduler", stack.enter_context(started(2)).scheduler_address]
+        on_dask = ["--label", "label", "--scheduler", stack.enter_context(local_cluster()).scheduler_address]
         run("train", "s3://models/data/*.parquet", *on_dask, "--out", f"{MODELS}/risk/1/model.onnx")
         run("route", f"{MODELS}/risk", "--live", 1)
         first = Model.load(f"{MODELS}/risk/1/model.onnx")
