@@ -10,7 +10,7 @@ from urllib.parse import quote
 import httpx
 import pytest
 
-from tests.support.servers import free_port, is_listening, wait_until
+from tests.support.servers import is_listening, reserved_port, wait_until
 
 KEY, SECRET = "made-up-key", "made-up-secret"
 
@@ -24,7 +24,7 @@ class Bucket:
         if not shutil.which("minio"):
             pytest.skip("needs minio")
         self._folder = folder
-        self.port = free_port()
+        self.port = reserved_port()  # which stays ours through an outage
         self.endpoint = f"http://127.0.0.1:{self.port}"
         self.env = {
             "AWS_ENDPOINT_URL": self.endpoint,
@@ -46,8 +46,17 @@ class Bucket:
             env=os.environ | {f"MINIO_{k}": v for k, v in settings.items()} | {"HOME": str(self._folder)},
             stdout=subprocess.DEVNULL,
         )
-        wait_until(lambda: is_listening(self.port), 60)
-        wait_until(lambda: httpx.get(f"{self.endpoint}/minio/health/cluster", trust_env=False).is_success, 60)
+        try:
+            wait_until(self._is_ready, 60)
+        except BaseException:
+            self.stop()
+            raise
+
+    def _is_ready(self):
+        assert self.process.poll() is None, "MinIO exited"
+        if not is_listening(self.port):
+            return False
+        return httpx.get(f"{self.endpoint}/minio/health/cluster", timeout=60, trust_env=False).is_success
 
     def upload(self, path, key):
         """A file, or a folder with all that is in it. Gives the URL."""

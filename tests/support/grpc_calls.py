@@ -98,7 +98,7 @@ def traffic(channel, model, rows, clients=8):
                 outcomes.append(np.allclose(found, expected, atol=1e-6))
             except grpc.RpcError as error:
                 outcomes.append(error)
-                time.sleep(0.01)
+                time.sleep(0.01)  # so that a server which is down is not called in a busy loop
 
     with ThreadPoolExecutor(clients) as threads:
         running = [threads.submit(call_on) for _ in range(clients)]

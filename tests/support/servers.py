@@ -1,5 +1,6 @@
 """Real server processes, on free ports of 127.0.0.1."""
 
+import atexit
 import json
 import os
 import socket
@@ -7,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -16,6 +17,7 @@ import psutil
 FAST_PATH = "serve"  # `polylogit serve`
 APP = "app"  # the FastAPI app under a stock uvicorn, which has no fast path
 SERVER_KINDS = (FAST_PATH, APP)
+POLL_SECONDS = 0.02
 
 
 def wait_until(condition, seconds=20):
@@ -23,18 +25,55 @@ def wait_until(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.02)
+        time.sleep(POLL_SECONDS)
     return value
 
 
 def free_port():
+    """A port that any process may take next. Where tests run side by side, use `reserved_port`."""
     with socket.create_server(("127.0.0.1", 0)) as sock:
         return sock.getsockname()[1]
+
+
+def reserved_port():
+    """A port that refuses connections until a server is told to listen on it, and again once that has gone.
+
+    A socket stays bound to it without listening, so the kernel gives it to nobody who asks for any port.
+    A server can still bind it by its number with SO_REUSEADDR, as ours, uvicorn and MinIO do.
+    """
+    if sys.platform != "linux":  # elsewhere that socket would keep the server out too
+        return free_port()
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def has_ended(process):
+    """A zombie counts, since in a container nothing may reap an orphan."""
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@contextmanager
+def frozen(*processes):
+    """Suspend them for the block. One that a failure left suspended would outlive the tests."""
+    try:
+        for process in processes:
+            process.suspend()
+        yield
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
 
 
 def proc_number(pid, file, name):
@@ -56,13 +95,13 @@ class Server:
     """
 
     def __init__(self, path, kind=FAST_PATH, env=(), verify=True, stderr=None, own_group=False, **settings):
-        port = 0 if stderr is None else free_port()  # only the log tells which port 0 stood for
+        port = 0 if stderr is None else reserved_port()  # only the log tells which port 0 stood for
         settings = {"path": path, "workers": 1, "port": port} | settings
         variables = {f"POLYLOGIT_{name.upper()}": str(value) for name, value in settings.items()}
         if kind == FAST_PATH:
             line = ["polylogit_service", "serve"]
         else:
-            port = free_port()
+            port = reserved_port()
             line = [
                 "uvicorn",
                 "--factory",
@@ -70,6 +109,7 @@ class Server:
                 "--no-access-log",
                 f"--port={port}",
             ]
+        self.http = httpx.Client(timeout=30, trust_env=False, verify=verify)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         self.process = subprocess.Popen(
             [sys.executable, "-m", *line],
@@ -78,7 +118,6 @@ class Server:
             stderr=self._log if stderr is None else stderr,
             start_new_session=own_group,
         )
-        self.http = httpx.Client(timeout=30, trust_env=False, verify=verify)
         try:
             if stderr is not None:
                 self.url = f"http://127.0.0.1:{port}"

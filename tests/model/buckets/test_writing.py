@@ -12,7 +12,7 @@ from polylogit.report.page import write_page
 from polylogit.system.files import MODEL_FILE, check_writable, replacing
 from tests.support import models
 from tests.support.buckets import KEY
-from tests.support.servers import free_port
+from tests.support.servers import reserved_port
 
 ROWS = b"x,y\n" + b"1,a\n2,b\n" * 20
 PART = b"x" * (5 << 20)  # the least that S3 takes
@@ -85,7 +85,12 @@ def test_an_upload_may_take_longer_than_a_store_may_be_silent(mock, monkeypatch)
     check_writable("s3://models/out")
     monkeypatch.setattr("polylogit.buckets.SILENCE_SECONDS", 0.01)
     monkeypatch.setattr("polylogit.buckets.OUTAGE_SECONDS", 0)
-    mock.before = lambda method, *_: time.sleep(0.1) if method == "PUT" else None
+
+    def delay_uploads(method, key, query):
+        if method == "PUT":
+            time.sleep(0.1)  # ten times the silence that is allowed
+
+    mock.before = delay_uploads
     with replacing("s3://models/out") as draft:
         draft.write_bytes(b"new")
     assert (mock.objects, mock.requests.count(("PUT", "out"))) == ({"out": b"new"}, 1)
@@ -150,7 +155,7 @@ def test_each_mistake_is_named(bucket, model, monkeypatch, use):
         assert "hidden" not in refusal(url)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     assert "SignatureDoesNotMatch" in refusal("s3://models/a")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{reserved_port()}")
     assert "the store does not answer" in refusal("s3://models/a")
     monkeypatch.setitem(sys.modules, "obstore.store", None)
     assert "pip install 'polylogit[storage]'" in refusal("s3://another/a")
@@ -171,7 +176,7 @@ def test_no_error_quotes_a_key_or_a_token(mock, monkeypatch):
     )
     monkeypatch.delenv("AZURE_STORAGE_ACCOUNT_KEY")
     monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", "sv=1&sig=hidden")
-    monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", f"http://127.0.0.1:{reserved_port()}")
     with pytest.raises(PolylogitError, match="the store does not answer") as refusal:
         Model.load("az://models/a")
     assert "hidden" not in str(refusal.value)

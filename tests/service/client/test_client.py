@@ -20,7 +20,7 @@ from polylogit.transforms.one_hot import Categorical
 from polylogit_service import Client, ServiceError
 from tests.support import models
 from tests.support.proxy import NOT_NOW, proxy
-from tests.support.servers import Server, free_port, wait_until
+from tests.support.servers import Server, reserved_port, wait_until
 
 MATRIX = np.random.default_rng(0).integers(0, 9, (250, 4)) / 4
 FRAME = pd.DataFrame(MATRIX, columns=["c1", "c2", "c3", "c4"])
@@ -117,7 +117,7 @@ def test_errors_and_warnings_are_the_servers_and_count_from_the_callers_first_ro
     with pytest.raises(ServiceError, match="API key"):
         Client(narrow.url).predict_proba(MATRIX)
     with pytest.raises(ServiceError, match="no answer from"):
-        Client(f"127.0.0.1:{free_port()}", retries=1).predict_proba(MATRIX)
+        Client(f"127.0.0.1:{reserved_port()}", retries=1).predict_proba(MATRIX)
 
 
 def test_a_frame_is_not_sent_in_the_order_of_a_model_that_has_been_replaced(serve, tmp_path):

@@ -12,7 +12,7 @@ from polylogit.transforms.one_hot import Categorical
 from polylogit_service import Client, ServiceError
 from tests.support import models
 from tests.support.proxy import proxy
-from tests.support.servers import Server, free_port
+from tests.support.servers import Server, reserved_port
 from tests.support.traffic import NPY
 
 GOOD = ["Dream", 1.0]
@@ -195,5 +195,5 @@ def test_a_proxys_refusal_has_no_place(small, body):
 
 def test_no_answer_has_a_code_and_no_status():
     with pytest.raises(ServiceError) as caught:
-        Client(f"127.0.0.1:{free_port()}", retries=0).predict([GOOD])
+        Client(f"127.0.0.1:{reserved_port()}", retries=0).predict([GOOD])
     assert (caught.value.status, caught.value.code) == (None, "unreachable")

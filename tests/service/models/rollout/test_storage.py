@@ -14,7 +14,7 @@ from polylogit_service.models.mirror import Mirror, open_store
 from tests.service.models.rollout.providers import Providers
 from tests.support import models
 from tests.support.buckets import Bucket
-from tests.support.servers import free_port, wait_until
+from tests.support.servers import reserved_port, wait_until
 
 ONE, TWO = models.numeric(seed=1), models.numeric(seed=2)
 BODY = {"instances": [[1, 2, 3, 4]]}
@@ -77,10 +77,10 @@ def test_no_version_is_copied_without_its_routing_and_other_models_go_on(store, 
 
 def test_closing_in_the_middle_of_an_update_leaves_nothing(store):
     roots = []
-    for turn in range(60):
+    for attempt in range(60):
         with open_store(Settings(path="s3://models/prod", poll_interval=1e-4)) as opened:
-            store.objects["prod/m/1/model.onnx"] = bytes(turn)
-            time.sleep(turn / 10_000)
+            store.objects["prod/m/1/model.onnx"] = bytes(attempt)
+            time.sleep(attempt / 10_000)  # so that each close falls at another point of an update
         roots.append(opened.root)
     assert not [root for root in roots if root.exists()]
 
@@ -114,7 +114,7 @@ def test_what_cannot_be_served_is_named_by_its_url(store, monkeypatch):
     assert "s3://models/absent holds no NAME.onnx" in refusal("s3://models/absent")
     assert "cannot read s3://models/absent.onnx" in refusal("s3://models/absent.onnx")
     assert "one of s3://, gs://, az://" in refusal("https://127.0.0.1/m.onnx")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{reserved_port()}")
     assert "cannot read s3://models/prod" in refusal("s3://models/prod")
     monkeypatch.delenv("AZURE_STORAGE_ACCOUNT_KEY")
     monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", "sv=1&sig=made-up-secret")

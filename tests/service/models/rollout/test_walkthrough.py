@@ -16,7 +16,7 @@ import pytest
 
 from polylogit import Model
 from tests.support.paths import DOCS
-from tests.support.servers import free_port, is_listening, wait_until
+from tests.support.servers import is_listening, reserved_port, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +44,7 @@ def test_the_walkthrough(tmp_path):
     everyone[3000::2][["customer", "churned"]].to_csv(tmp_path / "outcomes.csv", index=False)
     asking = iter(everyone[3000:].drop(columns="churned").to_dict("records"))
 
-    port = free_port()
+    port = reserved_port()
     section = PAGE.read_text().partition("## Walkthrough")[2].partition("\n## ")[0]
     blocks = re.findall(r"```sh\n(.*?)```", section.replace("localhost:8080", f"127.0.0.1:{port}"), re.S)
     first, serve, gate, shadow, rescan, canary, promote, watch, retrain, roll_back = blocks
