@@ -146,7 +146,7 @@ def test_large_requests_inside_a_killed_replica_are_answered_by_the_other(stack)
         try:
             replies = [pool.submit(stack.http.post, PREDICT, content=body) for _ in range(24)]
             wait_until(lambda: any(reply.done() for reply in replies), PATIENCE)
-            time.sleep(1)
+            time.sleep(1)  # the other replica answers its share, and the proxy has not yet retried the rest
             assert not all(reply.done() for reply in replies)
         finally:
             docker("kill", victim)

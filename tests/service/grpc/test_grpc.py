@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from polylogit_service.grpc.messages import HEALTH, INFERENCE
 from tests.support import models
 from tests.support.grpc_calls import Channel, Frames, InferRequest, framed, matrix, probabilities_of, refusal
-from tests.support.servers import Server, free_port, wait_until
+from tests.support.servers import Server, reserved_port, wait_until
 
 ROWS = np.float32(np.random.default_rng(0).integers(-16, 16, (5, 4)) / 8)
 ONE = matrix(ROWS[:1]).SerializeToString()
@@ -248,7 +248,11 @@ def test_keys_routing_metrics_and_both_logs_apply(serve, tmp_path):
         (str(n), v) for n, v in enumerate(versions)
     ]
     assert_array_equal(np.float32(lines[0]["inputs"]), ROWS)
-    assert "11" in [line["request_id"] for line in server.events("request") if "ModelInfer" in line["path"]]
+
+    def ids_in_the_access_log():
+        return [line["request_id"] for line in server.events("request") if "ModelInfer" in line["path"]]
+
+    wait_until(lambda: "11" in ids_in_the_access_log())
     assert all("message" in json.loads(line) for line in server.log.splitlines())
 
 
@@ -298,7 +302,8 @@ def test_a_port_that_cannot_be_had_is_named(command, server, model_folder):
     taken = server.grpc_address.rpartition(":")[2]
     done = command("serve", model_folder, "--port", 0, "--grpc-port", taken)
     assert done.returncode == 1 and f"cannot listen on 127.0.0.1:{taken}" in done.stderr
-    done = command("serve", model_folder, "--port", (port := free_port()), "--grpc-port", port)
+    port = reserved_port()
+    done = command("serve", model_folder, "--port", port, "--grpc-port", port)
     assert done.returncode == 1 and "give each its own" in done.stderr
 
 

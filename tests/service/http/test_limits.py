@@ -21,7 +21,7 @@ MIB = 1 << 20
 @pytest.fixture(scope="module")
 def tight(model_folder, server_kind):
     limits = {"max_body": 1000, "max_queue": 1500, "max_rows": 3, "max_headers": 500, "max_depth": 8}
-    with Server(model_folder / "numeric.onnx", server_kind, read_timeout=1.5, **limits) as server:
+    with Server(model_folder / "numeric.onnx", server_kind, **limits) as server:
         yield server
 
 
@@ -75,15 +75,16 @@ def test_a_client_that_leaves_gives_back_its_buffer_space(tight):
     wait_until(lambda: tight.metric("polylogit_queue_bytes") == tight.metric("polylogit_queue_requests") == 0)
 
 
-def test_a_slow_body_gets_a_408(tight):
-    with Wire(tight) as wire:
+def test_a_slow_body_gets_a_408(serve, model_folder, server_kind):
+    server = serve(model_folder / "numeric.onnx", server_kind, read_timeout=0.5)
+    with Wire(server) as wire:
         assert wire.ask(request_head(100) + b"{").status == 408
         assert wire.read() is None
-    assert tight.metric("polylogit_queue_bytes") == 0
+    assert server.metric("polylogit_queue_bytes") == 0
 
 
 def test_serve_ends_slow_headers_endless_headers_and_idle_connections(serve, model_folder):
-    server = serve(model_folder / "numeric.onnx", read_timeout=0.3, keep_alive=1.2)
+    server = serve(model_folder / "numeric.onnx", read_timeout=0.3, keep_alive=4)
     with Wire(server) as slow, Wire(server) as endless, Wire(server) as idle:
         assert idle.ask(HEALTH).status == 200
         assert endless.ask(b"GET / HTTP/1.1\r\nA: " + b"a" * 66_000).status == 431

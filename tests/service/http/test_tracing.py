@@ -20,11 +20,12 @@ import polylogit
 from polylogit_service.http.tracing import Sampling
 from tests.support import collector as collectors
 from tests.support.grpc_calls import Channel, matrix, refusal
-from tests.support.servers import APP, Server, wait_until
+from tests.support.servers import APP, Server, reserved_port, wait_until
 
 PARENT = "00f067aa0ba902b7"
 ROWS = [["Dream", 31337.5], ["Atlantis", 2]]
 PREDICT = "/models/mixed/predict"
+NO_COLLECTOR = f"http://127.0.0.1:{reserved_port()}"
 
 
 def new_trace(flags="01"):
@@ -118,11 +119,11 @@ def test_what_is_not_sampled_or_is_no_prediction_has_no_span(server, collector):
 
 
 def test_a_log_with_traces_is_still_read(server, model_folder):
-    reply = server.http.post(PREDICT, json={"instances": ROWS[:1]}, headers=new_trace()[1])
+    reply = server.http.post(PREDICT, json={"instances": ROWS}, headers=new_trace()[1])
     wait_until(lambda: reply.headers["x-request-id"] in server.log_file.read_text())
     with pytest.warns(polylogit.PolylogitWarning, match="Atlantis"):
         found = polylogit.Model.load(model_folder / "mixed.onnx").predict_proba(server.log_file)
-    np.testing.assert_array_equal(found[-1:], np.float32(reply.json()["probabilities"]))
+    np.testing.assert_array_equal(found[-len(ROWS) :], np.float32(reply.json()["probabilities"]))
 
 
 def test_a_grpc_call_has_a_span_too(server, collector, server_kind):
@@ -183,7 +184,7 @@ print(service.tracer, "opentelemetry.sdk" in sys.modules or "h2corn" in sys.modu
 
 
 @pytest.mark.parametrize(
-    "env", [{}, {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:9", "OTEL_TRACES_EXPORTER": "none"}]
+    "env", [{}, {"OTEL_EXPORTER_OTLP_ENDPOINT": NO_COLLECTOR, "OTEL_TRACES_EXPORTER": "none"}]
 )
 def test_with_no_endpoint_nothing_is_loaded(model_folder, env):
     assert start_service(model_folder, env).stdout == "None False\n"
@@ -191,7 +192,7 @@ def test_with_no_endpoint_nothing_is_loaded(model_folder, env):
 
 @pytest.mark.slow
 def test_without_the_extra_it_says_so_and_serves(model_folder):
-    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:9"}
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": NO_COLLECTOR}
     done = start_service(model_folder, env, "sys.modules['opentelemetry.sdk'] = None")
     assert done.stdout.startswith("None") and "polylogit[tracing]" in done.stderr
 
@@ -211,7 +212,7 @@ def test_without_the_extra_it_says_so_and_serves(model_folder):
     ],
 )
 def test_no_variable_stops_the_server_or_puts_a_key_in_its_log(model_folder, variables, is_on, said):
-    variables = variables | {"EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:9"}
+    variables = variables | {"EXPORTER_OTLP_ENDPOINT": NO_COLLECTOR}
     done = start_service(model_folder, {f"OTEL_{name}": value for name, value in variables.items()})
     assert done.stdout.startswith("None") != is_on
     assert said in done.stderr and "SECRET" not in done.stderr

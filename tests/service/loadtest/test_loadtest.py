@@ -24,7 +24,7 @@ from polylogit_service.client.endpoint import Endpoint
 from polylogit_service.loadtest.payloads import bodies
 from tests.support.paths import ROOT
 from tests.support.proxy import NOT_NOW, proxy
-from tests.support.servers import Server, free_port, wait_until
+from tests.support.servers import Server, frozen, has_ended, reserved_port, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -59,22 +59,11 @@ def outcome(process):
     return process.returncode, json.loads(out), err
 
 
-@contextmanager
-def frozen(processes):
-    try:
-        for process in processes:
-            process.suspend()
-        yield
-    finally:
-        for process in processes:
-            process.resume()
-
-
 def test_a_freeze_of_one_second_shows_in_the_tail_and_misses_the_target(target):
     """With one connection, a generator that waited for each reply would count one slow request in 800."""
     with running(target.url, "--rate=200", "--duration=5", "--p99=500", "--connections=1", "--json") as test:
-        with frozen(target.processes()):
-            time.sleep(1)
+        with frozen(*target.processes()):
+            time.sleep(1)  # the length of the freeze
         status, result, err = outcome(test)
     assert (status, result["requests"], result["errors"]) == (3, 1000, 0)
     assert result["latency_ms"]["max"] >= result["latency_ms"]["p99"] > 800
@@ -84,8 +73,8 @@ def test_a_freeze_of_one_second_shows_in_the_tail_and_misses_the_target(target):
 
 def test_it_says_when_the_generator_was_the_limit(target):
     with running(target.url, "--rate=100", "--duration=2", "--json") as test:
-        with frozen(test.children()):
-            time.sleep(0.7)
+        with frozen(*test.children()):
+            time.sleep(0.7)  # the length of the freeze
         _, result, err = outcome(test)
     assert result["generator_limited"]
     assert "the generator itself was the limit" in err
@@ -133,7 +122,7 @@ def test_errors_are_counted_by_kind_and_the_report_shows_them_as_text(target, tm
 
 def test_a_server_that_stops_answering_does_not_prolong_the_run(target):
     options = "--rate=100", "--duration=2", "--timeout=0.3", "--json"
-    with running(target.url, *options) as test, frozen(target.processes()):
+    with running(target.url, *options) as test, frozen(*target.processes()):
         status, result, _ = outcome(test)
     assert (status, result["requests"], list(result["errors_by_status"])) == (3, 200, ["timeout"])
 
@@ -151,7 +140,7 @@ def test_a_signal_ends_every_process(target, number):
             status, result, _ = outcome(test)
             assert (status, result["interrupted"], result["errors"]) == (130, True, 0)
             assert 0 < result["requests"] < 10_000
-    wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in children))
+    wait_until(lambda: all(map(has_ended, children)))
 
 
 @pytest.mark.skipif(not shutil.which("wrk"), reason="needs wrk")
@@ -159,7 +148,10 @@ def test_its_median_agrees_with_wrks(target):
     """Replies take 200 ms, so that what a busy machine adds is small beside them."""
 
     def slowly(body):
-        return body and (time.sleep(0.2) or (200, GOOD))
+        if not body:
+            return None
+        time.sleep(0.2)  # the latency that both should measure
+        return 200, GOOD
 
     with proxy(target, slowly) as url:
         with running(url, "--rate=20", "--duration=1.5", "--json") as test:
@@ -201,7 +193,7 @@ def test_rows_suit_every_kind_of_model_and_replayed_ones_are_the_files(serve, tr
 def test_a_mistake_is_one_message_before_any_load(target, arguments, words):
     former = signal.getsignal(signal.SIGTERM)
     result = CliRunner().invoke(
-        app, ["loadtest", *arguments.format(url=target.url, closed=free_port()).split()]
+        app, ["loadtest", *arguments.format(url=target.url, closed=reserved_port()).split()]
     )
     signal.signal(signal.SIGTERM, former)
     assert isinstance(result.exception, PolylogitError)

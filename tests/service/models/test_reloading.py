@@ -62,7 +62,7 @@ def test_50_swaps_under_load_fail_no_request_and_mix_no_versions(serve, tmp_path
 def test_the_highest_version_is_the_default_and_deleting_it_rolls_back(serve, tmp_path):
     FIRST.save(tmp_path / "m" / "9" / "model.onnx")
     newest = SECOND.save(tmp_path / "m" / "10" / "model.onnx")
-    server = serve(tmp_path, poll_interval=0.02, unload_grace=1.5)
+    server = serve(tmp_path, poll_interval=0.02, unload_grace=4)
     assert server.http.get("/models/m").json()["versions"] == ["9", "10"]
     assert (digest(server), digest(server, "/models/m/versions/9/predict")) == (SECOND.digest, FIRST.digest)
     newest.unlink()

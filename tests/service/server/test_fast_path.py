@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from tests.support import models
-from tests.support.servers import SERVER_KINDS, Server, wait_until
+from tests.support.servers import APP, FAST_PATH, Server, wait_until
 from tests.support.traffic import HEALTH, Wire, post, request_head
 
 KEY = "Authorization: Bearer sesame"
+PACKET_GAP_SECONDS = 0.0005  # so that the server usually reads each piece of a request by itself
 SETTINGS = {
     "default_model": "numeric",
     "api_key": "sesame",
@@ -28,15 +29,19 @@ SETTINGS = {
 }
 
 
+@pytest.fixture
+def pair(serve, model_folder):
+    """New servers, since their counts and logs are compared whole."""
+    servers = [serve(model_folder, kind, **SETTINGS) for kind in (FAST_PATH, APP)]
+    for server in servers:
+        server.http.headers["authorization"] = "Bearer sesame"
+    return servers
+
+
 @pytest.fixture(scope="module")
-def pair(model_folder):
-    with (
-        Server(model_folder, SERVER_KINDS[0], **SETTINGS) as one,
-        Server(model_folder, SERVER_KINDS[1], **SETTINGS) as other,
-    ):
-        for server in (one, other):
-            server.http.headers["authorization"] = "Bearer sesame"
-        yield one, other
+def fast_server(model_folder):
+    with Server(model_folder, FAST_PATH, **SETTINGS) as server:
+        yield server
 
 
 def mostly(usual, *others):
@@ -100,10 +105,12 @@ def converse(server, sent, cuts, pipelined):
         for request in sent:
             for start, stop in pairwise(sorted({0, len(request), *(cut % len(request) for cut in cuts)})):
                 wire.send(request[start:stop])
-                time.sleep(0.0005 if cuts else 0)
+                if cuts:
+                    time.sleep(PACKET_GAP_SECONDS)
             if not pipelined:
                 answers.append(wire.read())
-        answers += [wire.read() for _ in sent if pipelined]
+        if pipelined:
+            answers = [wire.read() for _ in sent]
     for answer in answers:
         assert answer.status < 500
         assert answer.headers.pop("date")
@@ -175,9 +182,9 @@ def test_expect_100_continue(server):
 
 
 @pytest.mark.slow
-def test_an_offer_to_upgrade_is_declined_and_the_body_is_read(pair):
+def test_an_offer_to_upgrade_is_declined_and_the_body_is_read(fast_server):
     offer = [KEY, "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAEAAEAA"]
-    with Wire(pair[0]) as wire:
+    with Wire(fast_server) as wire:
         plain = wire.ask(post([[1, 2, 3, 4]], fields=[KEY]))
         wire.send(2 * post([[1, 2, 3, 4]], fields=offer))
         assert [wire.read().body, wire.read().body] == [plain.body] * 2
@@ -194,8 +201,8 @@ def test_an_offer_to_upgrade_is_declined_and_the_body_is_read(pair):
         request_head(2, fields=["X-Request-ID: a\rb"]) + b"{}",
     ],
 )
-def test_what_is_not_http_gets_a_400_and_a_closed_connection(pair, request_):
-    with Wire(pair[0]) as wire:
+def test_what_is_not_http_gets_a_400_and_a_closed_connection(fast_server, request_):
+    with Wire(fast_server) as wire:
         answer = wire.ask(request_)
         assert (answer.status, list(answer.json())) == (400, ["error", "code"])
         assert wire.read() is None

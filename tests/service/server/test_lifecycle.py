@@ -7,16 +7,16 @@ import time
 from contextlib import ExitStack
 
 import onnxruntime
-import psutil
 import pytest
 
-from tests.support.servers import wait_until
+from polylogit_service.server.worker import DRAIN_KEEP_ALIVE_SECONDS
+from tests.support.servers import frozen, has_ended, wait_until
 from tests.support.traffic import HEALTH, Wire, clients, post, request_head
 
 pytestmark = pytest.mark.slow
 
 ROW = [1, 2, 3, 4]
-# An Origin header sends a request through the app, even under `serve`.
+# A Proxy-Connection header sends a request through the app, even under `serve`.
 FAST_PATH_AND_APP = [[], ["Proxy-Connection: keep-alive"]]
 
 
@@ -54,7 +54,7 @@ def test_sigterm_under_load_loses_no_request_and_exits_0(serve, model, workers):
         heavy.send(post([{"c1": None, "c2": 2, "c3": 3, "c4": 4}] * 50_000))
         server.process.terminate()
         wait_until(lambda: is_refusing(server))
-        time.sleep(0.7)  # longer than an idle connection is kept
+        time.sleep(DRAIN_KEEP_ALIVE_SECONDS + 0.2)  # longer than an idle connection is kept
         assert [wire.ask(request[-5:]).status for wire, request in unfinished] == [200, 200]
         assert len(heavy.read().json()["labels"]) == 50_000
     assert server.process.wait(10) == 0
@@ -62,7 +62,7 @@ def test_sigterm_under_load_loses_no_request_and_exits_0(serve, model, workers):
 
 
 def test_during_the_drain_delay_it_is_not_ready_but_still_serves(serve, model):
-    server = serve(model, drain_delay=2)
+    server = serve(model, drain_delay=4)
     server.process.terminate()
     wait_until(lambda: server.events("draining"))
     assert server.http.get("/health/ready").status_code == 503
@@ -86,11 +86,10 @@ def test_metrics_add_up_over_workers_and_outlive_one_that_is_replaced(serve, mod
     server = serve(model, workers=2)
     supervisor, first, second = server.processes()
     for resting in (first, second):
-        resting.suspend()
-        for _ in range(5):
-            with Wire(server) as wire:
-                assert wire.ask(post([ROW, ROW])).status == 200
-        resting.resume()
+        with frozen(resting):
+            for _ in range(5):
+                with Wire(server) as wire:
+                    assert wire.ask(post([ROW, ROW])).status == 200
     assert server.metric("polylogit_requests_total", model="numeric", version="1", status="200") == 10
     server.http.headers["connection"] = "close"
     server.http.get("/health/live")
@@ -105,7 +104,7 @@ def test_metrics_add_up_over_workers_and_outlive_one_that_is_replaced(serve, mod
     wait_until(lambda: len(server.events("model loaded")) == 4)
     workers = server.processes()[1:]
     supervisor.kill()
-    wait_until(lambda: all(not w.is_running() or w.status() == psutil.STATUS_ZOMBIE for w in workers))
+    wait_until(lambda: all(map(has_ended, workers)))
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux's CPU affinity")

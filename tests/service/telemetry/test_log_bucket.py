@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 import polylogit
-from polylogit.buckets import connect
+from polylogit.buckets import SILENCE_SECONDS, connect
+from polylogit_service.telemetry.prediction_logger import CLOSING_SECONDS
 from tests.support import models
 from tests.support.buckets import Bucket
 from tests.support.servers import wait_until
@@ -21,6 +22,7 @@ from tests.support.traffic import Wire, clients, post
 pytestmark = pytest.mark.slow
 
 LOG = "s3://models/log/"
+OUTAGE_SECONDS = 10
 
 
 @pytest.fixture
@@ -71,13 +73,13 @@ def test_an_outage_of_ten_seconds_loses_no_request_and_no_line(bucket, serve, ou
         wait_until(objects, 60)
         if outage == "refusing":
             bucket.stop()
-            time.sleep(10)  # the length of the outage
+            time.sleep(OUTAGE_SECONDS)
             wait_until(lambda: server.events("prediction log cannot be written"), 60)
             bucket.start()
             wait_until(lambda: server.events("prediction log written again"))
         else:
             bucket.process.send_signal(signal.SIGSTOP)
-            time.sleep(12)  # past the client's timeout, so an upload is sent again
+            time.sleep(SILENCE_SECONDS + 2)  # past the client's timeout, so an upload is sent again
             bucket.process.send_signal(signal.SIGCONT)
     stop(server)
     assert logged_ids() == sorted(answered)
@@ -90,7 +92,7 @@ def test_shutdown_waits_for_the_store_to_return(bucket, serve, folder):
     bucket.stop()
     server.process.terminate()
     wait_until(lambda: server.events("prediction log cannot be written"))
-    time.sleep(6)  # longer than a file is waited for
+    time.sleep(CLOSING_SECONDS + 1)  # longer than a file is waited for
     bucket.start()
     assert server.process.wait(30) == 0
     assert logged_ids() == ["a"]

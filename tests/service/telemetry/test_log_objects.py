@@ -87,7 +87,12 @@ def test_a_url_with_a_secret_is_refused_and_not_quoted(store, folder, url):
 def test_a_large_object_may_take_longer_than_a_store_may_be_silent(store, monkeypatch):
     monkeypatch.setattr("polylogit.buckets.SILENCE_SECONDS", 0.01)
     answer = store.RequestHandlerClass.do_PUT
-    store.RequestHandlerClass.do_PUT = lambda self: time.sleep(0.1) or answer(self)
+
+    def answer_slowly(handler):
+        time.sleep(0.1)  # ten times the silence that is allowed
+        answer(handler)
+
+    store.RequestHandlerClass.do_PUT = answer_slowly
     ready = deque([log_destinations.ClosedObject(b"x" * (8 << 20), 1, "large")])
     log_destinations.BucketDestination("s3://models/log", max_queue=1 << 30).write(ready)
     assert store.uploads == ["log/large"]

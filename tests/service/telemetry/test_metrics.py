@@ -17,7 +17,7 @@ from polylogit_service.telemetry.counts import Counters
 from polylogit_service.telemetry.shared_counts import ANSWER_TIMEOUT_SECONDS, SharedCounts
 from tests.service.models.rollout.test_feedback import LABELS, ROWS, send
 from tests.support import models
-from tests.support.servers import wait_until
+from tests.support.servers import frozen, wait_until
 from tests.support.traffic import Wire, post, post_npy
 
 
@@ -91,11 +91,8 @@ def test_a_dead_worker_s_wait_is_not_counted(tmp_path):
 def test_a_worker_too_busy_to_report_counts_as_waiting(folder, serve):
     server = serve(folder.path, workers=2)
     stalled = psutil.Process(server.process.pid).children()[0]
-    stalled.suspend()
-    try:
+    with frozen(stalled):
         assert server.metric("polylogit_queue_seconds") >= ANSWER_TIMEOUT_SECONDS
-    finally:
-        stalled.resume()
 
 
 def network():

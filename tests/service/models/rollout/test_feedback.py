@@ -75,7 +75,7 @@ def test_a_later_version_is_compared_on_its_own_rows_and_a_new_file_starts_afres
 
 @pytest.mark.slow
 def test_feedback_leaves_the_window(folder, serve):
-    server = serve(folder.path, quality_window=1.5)
+    server = serve(folder.path, quality_window=4)
     send(server)
     assert quality(server)["3"]["rows"] == 60
     wait_until(lambda: quality(server)["3"]["rows"] == 0)

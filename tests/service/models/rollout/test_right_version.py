@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import time
 
 import numpy as np
@@ -42,9 +43,16 @@ def live_digest(registry):
     return registry.find(("m", None)).digest
 
 
-def tick():
-    """A file's times move in steps of some milliseconds."""
-    time.sleep(0.02)
+def wait_for_a_later_file_time(folder):
+    """A file's times move in steps, of some milliseconds on most file systems."""
+    probe = folder.path.with_name("clock")
+
+    def file_time():
+        probe.touch()
+        return probe.stat().st_mtime_ns
+
+    start = file_time()
+    wait_until(lambda: file_time() > start)
 
 
 @pytest.mark.parametrize("routing", [None, {"shadow": 1}])
@@ -133,7 +141,7 @@ def test_deleting_the_old_versions_lets_none_in_that_differs(folder):
 @pytest.mark.parametrize("change", DIFFERENT)
 def test_a_file_replaced_in_place_waits_for_a_restart_or_a_routing(folder, change, routing):
     draft = DIFFERENT[change].save(folder.path / "m/.trained")  # so its mtime is before the routing's
-    tick()
+    wait_for_a_later_file_time(folder)
     if routing:
         folder.route(routing)
     registry = registry_of(folder)
@@ -141,7 +149,7 @@ def test_a_file_replaced_in_place_waits_for_a_restart_or_a_routing(folder, chang
     assert live_digest(registry) == folder.known["3"].digest
     assert "held back" in registry.versions("m")["3"].error
     assert live_digest(registry_of(folder)) == DIFFERENT[change].digest
-    tick()
+    wait_for_a_later_file_time(folder)
     folder.route({"live": 3})
     assert live_digest(registry) == DIFFERENT[change].digest
     assert registry.versions("m")["3"].error is None
@@ -364,7 +372,9 @@ def route(folder):
         done = CliRunner().invoke(app, ["route", str(model), *map(str, args)])
         return str(done.exception) if done.exception else done.output
 
-    return run
+    handler = signal.getsignal(signal.SIGTERM)  # which a command replaces
+    yield run
+    signal.signal(signal.SIGTERM, handler)
 
 
 def test_route_states_the_whole_routing_and_prints_it(folder, route):

@@ -251,9 +251,9 @@ def test_models_shows_the_routing_its_fault_and_how_versions_differ(folder, serv
         "5": "it adds the columns 'new'; it lacks the columns 'c4'; it lacks the classes 2",
         "6": "it takes another kind of value in 'c4'; it adds the classes 3",
     }
-    logged = wait_until(lambda: server.events("version differs from the live one")[2:] and server.log)
-    assert all(json.dumps(difference) in logged for difference in listed["differences"].values())
-    assert len(server.events("routing not loaded")) == 1
+    wait_until(lambda: len(server.events("version differs from the live one")) >= 3)
+    assert all(json.dumps(difference) in server.log for difference in listed["differences"].values())
+    assert len(wait_until(lambda: server.events("routing not loaded"))) == 1
     assert server.metric("polylogit_reloads_total", outcome="failed") == 1
 
 

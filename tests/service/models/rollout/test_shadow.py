@@ -1,13 +1,12 @@
 import gzip
 import json
-import signal
 
 import numpy as np
 import pytest
 
 from polylogit.transforms.numeric import Numeric
 from tests.support import models
-from tests.support.servers import SERVER_KINDS, wait_until
+from tests.support.servers import SERVER_KINDS, frozen, wait_until
 from tests.support.traffic import NPY, Wire, npy, post
 
 ROWS = np.random.default_rng(0).normal(size=(40, 4))
@@ -93,17 +92,16 @@ def test_a_frozen_or_killed_shadow_holds_up_no_answer_and_every_row_is_counted(f
     shadow_counts(server, 40)
     _, child = server.processes()
     assert child.nice() > server.processes()[0].nice()
-    child.send_signal(signal.SIGSTOP)
     many = np.tile(ROWS, (25, 1))
     request, expected = post(many.tolist()), labels(folder, "1", many).tolist()
-    with Wire(server) as wire:
+    with frozen(child), Wire(server) as wire:
         for _ in range(200):  # 16 MB
             assert wire.ask(request).json()["labels"] == expected
-    assert server.metric("polylogit_shadow_skipped") > 50_000
-    child.kill()
+        assert server.metric("polylogit_shadow_skipped") > 50_000
+        child.kill()
     found = shadow_counts(server, 200_040)
     assert found["rows"] + found["skipped"] == 200_040
     assert found["agreement"] == pytest.approx(
         np.mean(labels(folder, "1", ROWS) == labels(folder, "3", ROWS))
     )
-    assert len(server.events("shadow process failed")) == 1
+    assert len(wait_until(lambda: server.events("shadow process failed"))) == 1
