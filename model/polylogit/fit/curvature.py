@@ -16,6 +16,7 @@ A sparse term that has no matrix still overlaps the intercept. The diagonal of s
 about each class's own `means`, which weigh the rows by their curvature.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -35,7 +36,7 @@ MAX_WHOLE_WIDTH = 2_500
 # No one weight's Newton step may move the logits by more than this, in root mean square.
 MAX_LOGIT_STEP = 10
 MAX_MATRIX_CELLS = 2**24
-# A matrix takes terms³ multiplications. For sparse terms a fit seldom wins that back, unless passes are long.
+# A matrix takes terms³ multiplications. With sparse terms or few rows, passes are too short to win that back.
 CUBES_PER_CELL = 1_000
 ALWAYS_WORTH_TERMS = 200
 BLOCK_CELLS = 2**21
@@ -50,7 +51,7 @@ class HessianLayout:
 
     kind: Literal["whole", "by class", "shared"]
     terms: int
-    """The leading rows of θ that get matrices. It is 0 when even one matrix would be too large."""
+    """The leading rows of θ that get matrices. It is 0 when even one matrix would cost too much."""
     sample: float
     """The rows to draw for each matrix."""
 
@@ -59,8 +60,8 @@ class HessianLayout:
         """Return the most detailed layout that is worth its cost, or with `last_resort` that can be had."""
         moments = objective.moments
         terms = 1 + len(objective.centre)
-        is_too_costly = terms > ALWAYS_WORTH_TERMS and terms**3 > CUBES_PER_CELL * moments.cells
-        if is_too_costly and not last_resort:
+        affordable_terms = max(ALWAYS_WORTH_TERMS, math.cbrt(CUBES_PER_CELL * moments.cells))
+        if terms > affordable_terms and not last_resort:
             terms = 1 + moments.dense_terms
         max_width = MAX_WHOLE_WIDTH if last_resort else WHOLE_WIDTH
         columns = objective.shape[1]
@@ -68,6 +69,8 @@ class HessianLayout:
         if width <= max_width and (columns == 1 or terms == objective.shape[0]):
             multiplications = max(CHEAP_MULTIPLICATIONS, 16 * moments.cells * columns)
             return cls("whole", terms, sample=max(multiplications / width**2, 40 * width))
+        if terms > affordable_terms and not last_resort:
+            return cls.diagonal()
         if terms > 1 and width * terms <= MAX_MATRIX_CELLS:
             return cls("by class", terms, sample=SAMPLE_ROWS_PER_TERM * terms)
         if terms > 1 and terms**2 <= MAX_MATRIX_CELLS and objective.lasso is None:

@@ -108,10 +108,11 @@ def test_classes_whose_probabilities_saturate_do_not_stall_it(fit, problem, seed
     check(fit, x, y, 3e-5, weight=np.random.default_rng(seed).exponential(size=110) ** 2, solver="newton-cg")
 
 
-def test_a_wide_table_with_one_strong_factor_reaches_it(fit):
-    """It is too wide for any matrix, and the diagonal knows nothing of the factor."""
+@pytest.mark.parametrize("columns", [600, 4200])
+def test_a_wide_table_with_one_strong_factor_reaches_it(fit, columns):
+    """It starts with the diagonal, which knows nothing of the factor. The wider one can have no matrix."""
     random = np.random.default_rng(2)
-    x = random.standard_normal((200, 4200)) + random.standard_normal((200, 1))
+    x = random.standard_normal((200, columns)) + random.standard_normal((200, 1))
     y = x[:, :4].argmax(axis=1)
     ours = fit(x, y, alpha=1e-4, standardize=False, folds=0)
     values, vectors = np.linalg.eigh(x @ x.T)  # the same problem, within the rows' own span
