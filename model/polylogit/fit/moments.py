@@ -1,4 +1,4 @@
-"""The weighted mean and standard deviation of every term, from one pass over the rows.
+"""The weighted mean and standard deviation of every term, and the design effect of the rows' groups.
 
     mean = Σ s x / Σ s        deviation² = Σ s (x − mean)² / Σ s        both [D], with s the rows' weights
 
@@ -15,6 +15,7 @@ from polylogit.fit.chunk import Array, Chunk
 from polylogit.rows import Rows
 
 BLOCK_CELLS = 2**16
+GROUP_BUCKETS = 2**13
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,6 @@ class Moments:
         return np.sqrt(self.squares / self.weight)
 
     def __add__(self, other: "Moments") -> "Moments":
-
         fraction = other.weight / (self.weight + other.weight)
         gap = other.means - self.means
         return Moments(
@@ -108,3 +108,27 @@ def _about_mean(origin: Array, sums: Array, weight: float) -> Array:
     """Return the mean and Σ s (x − mean)², from Σ s (x − origin) and Σ s (x − origin)²."""
     offset = sums[0] / weight
     return np.stack([origin + offset, np.maximum(sums[1] - sums[0] * offset, 0.0)])
+
+
+def design_effect(rows: Rows[Chunk], moments: Moments) -> float:
+    """Return Kish's design effect: how many rows in groups are as informative as one independent row.
+
+    It is how much more the classes' totals vary by group than they would by chance. Groups are summed in
+    buckets. A bucket's groups are independent, so the square of their sum is about the sum of their squares.
+    """
+    sums = rows.reduce(partial(_bucket_sums, moments.class_weights / moments.weight))
+    if sums is None:
+        return 1.0
+    totals, squares = sums
+    return max(1.0, float(np.square(totals).sum() / squares))
+
+
+def _bucket_sums(shares: Array, chunk: Chunk) -> tuple[Array, float] | None:
+    """Return the residuals' totals [K, buckets] and their sum of squares, or None for rows with no groups."""
+    if chunk.group is None:
+        return None
+    is_class = chunk.y == np.arange(len(shares))[:, None]
+    residuals = (is_class - shares[:, None]) * chunk.weights
+    buckets = (chunk.group % GROUP_BUCKETS).astype(np.intp)
+    totals = np.array([np.bincount(buckets, own, GROUP_BUCKETS) for own in residuals])
+    return totals, float(np.square(residuals).sum())

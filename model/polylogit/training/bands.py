@@ -30,6 +30,7 @@ from polylogit.errors import PolylogitWarning, warn
 from polylogit.fit.block_objective import BlockObjective
 from polylogit.fit.chunk import Chunk, Key
 from polylogit.fit.fitting import Fit
+from polylogit.fit.moments import design_effect
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
 from polylogit.rows.local import one_blas_thread
@@ -46,10 +47,7 @@ MAX_DIRECTIONS = 800
 INTERCEPT_DEVIATION = 100.0  # a prior that is as good as flat
 MIN_INFORMATION = 0.1  # against the prior's 1. Rows or a direction with less are left out of A, for speed
 ROUNDING = 1e-12  # of its sums, which must not make A indefinite
-
-
 MAX_BAND_ROWS = 6_000
-GROUP_BUCKETS = 2**13
 
 
 def curve_errors(
@@ -104,8 +102,8 @@ class BandSample(NamedTuple):
         sample = Chunk.join([chunk for chunk, _ in picked])
         weights = sample.weights * np.concatenate([counts for _, counts in picked])
 
-        design_effect = 1.0 if sample.group is None else _design_effect(rows, shares)
-        overcounts = design_effect * sample.weights
+        # Not the term search's design effect: that is of a sample, which thins the groups of a large table.
+        overcounts = design_effect(rows, moments) * sample.weights
         squared_weights = None if np.allclose(overcounts, 1) else weights * overcounts
         return cls(sample, fitted.probabilities(sample).T, weights, squared_weights)
 
@@ -334,21 +332,3 @@ def _pick(
     steps = np.floor((starts[chunk.key] + np.append(0, own.cumsum())) / step + 0.5)
     indices = np.flatnonzero(np.diff(steps))
     return [(chunk[indices], np.maximum(step / own[indices], 1))]
-
-
-def _design_effect(rows: Rows[Chunk], shares: Array) -> float:
-    """Return Kish's design effect over all the rows. The term search's own comes from a sample, which thins
-    the groups of a large table.
-
-    Groups that share a bucket are independent, so the square of their sum is about the sum of their squares.
-    """
-    totals, squares = rows.reduce(partial(_group_sums, shares))
-    return max(1.0, float(np.square(totals).sum() / squares))
-
-
-def _group_sums(shares: Array, chunk: Chunk) -> tuple[Array, float]:
-    assert chunk.group is not None
-    residuals = _residuals(chunk, shares[:, None]) * chunk.weights
-    buckets = (chunk.group % GROUP_BUCKETS).astype(np.intp)
-    totals = np.array([np.bincount(buckets, own, GROUP_BUCKETS) for own in residuals])
-    return totals, float(np.square(residuals).sum())

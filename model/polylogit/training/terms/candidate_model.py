@@ -10,6 +10,7 @@ from scipy import sparse
 
 from polylogit.fit.block_objective import Block, BlockObjective, as_basis, whiten
 from polylogit.fit.chunk import Chunk
+from polylogit.fit.moments import design_effect
 from polylogit.fit.objective import MAX_CENTRED_TERMS, Objective, build_objective
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
@@ -113,20 +114,7 @@ def linear_candidate(
         blocks.append(
             Block(family, 1 + indices, basis, FIRST_PENALTY, theta, fixed=bool(text), text=text, signs=signs)
         )
-    return CandidateModel(blocks, len(featurizer.terms), _design_effect(rows, classes))
-
-
-def _design_effect(rows: Chunk, classes: int) -> float:
-    """Return Kish's design effect: how much more the classes' totals vary by group than by chance."""
-    if rows.group is None:
-        return 1
-    shares = rows.weights / rows.weights.sum()
-    is_class = rows.y[:, None] == np.arange(classes)
-    residuals = (is_class - np.bincount(rows.y, shares, classes)) * shares[:, None]
-    groups, indices = np.unique(rows.group, return_inverse=True)
-    totals = np.zeros((len(groups), classes))
-    np.add.at(totals, indices, residuals)
-    return max(1, float(np.square(totals).sum() / np.square(residuals).sum()))
+    return CandidateModel(blocks, len(featurizer.terms), design_effect(linear.rows, linear.moments))
 
 
 def _groups(featurizer: Featurizer) -> list[tuple[str, Array]]:
