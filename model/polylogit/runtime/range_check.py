@@ -13,6 +13,8 @@ from polylogit.artifact.sections import ValueRange
 from polylogit.errors import RowError
 from polylogit.schema.batches import ValidatedBatch
 from polylogit.schema.numbers import FLOAT32_MAX
+from polylogit.schema.picture_field import IMAGE
+from polylogit.schema.picture_schema import PictureSchema
 from polylogit.schema.schema import Schema
 from polylogit.transforms.featurizer import Column
 from polylogit.transforms.numeric import Date, ImputedColumn
@@ -39,6 +41,7 @@ class RangeCheck:
             self._numbers = _FarBrightness(first.name, *first.brightness)
         elif metadata.ranges:
             self._numbers = _FarNumbers(metadata.columns, metadata.ranges, schema)
+        self._pictures = schema if isinstance(schema, PictureSchema) else None
         texts = [column for column in metadata.columns if isinstance(column, Text) and not column.ignored]
         self._texts = [_UnknownWords(column, schema) for column in texts]
         self._embedded = schema.texts if metadata.pretrained else []
@@ -49,11 +52,14 @@ class RangeCheck:
 
     @property
     def can_warn(self) -> bool:
-        return bool(self._numbers or self._texts or self._embedded)
+        return bool(self._numbers or self._pictures or self._texts or self._embedded)
 
     def warnings(self, rows: ValidatedBatch) -> Sequence[RowError]:
         """Return at most one warning for a row's numbers, and one for each of its texts."""
         far = self._numbers.warnings(rows) if self._numbers else ()
+        if self._pictures and (binary := _binary_pictures(self._pictures, rows)):
+            by_row = {warning.row: warning for warning in [*far, *binary]}
+            far = list(by_row.values())
         unknown: list[RowError] = []
         for check in self._texts:
             unknown += check.warnings(rows)
@@ -180,6 +186,15 @@ class _FarBrightness:
             problem = f"its mean brightness, {means[row]:.0f}, is far outside training's range, {self._span}"
             found.append(RowError(row, self._name, problem, code="out_of_range"))
         return found
+
+
+def _binary_pictures(schema: PictureSchema, rows: ValidatedBatch) -> list[RowError]:
+    """Warn of a mask or a thresholded picture. Validation has already refused fractions from 0 to 1."""
+    found = []
+    for row in schema.unit_scale_rows(rows.numbers):
+        problem = f"no pixel is above 1, but the model takes them from 0 to {schema.picture.white}"
+        found.append(RowError(row, IMAGE, problem, code="out_of_range"))
+    return found
 
 
 def _number_text(value: float) -> str:

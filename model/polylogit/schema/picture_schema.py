@@ -102,8 +102,8 @@ class PictureSchema(Schema):
             batch = self._validate_pixels(rows)
         else:
             batch = super().validate(rows, warns)
-        if batch.numbers.dtype.kind == "f" and (self.picture.white or 0) > 1:
-            self._refuse_unit_scale(batch.numbers)
+        if batch.numbers.dtype.kind == "f":
+            self._refuse_fractions(batch.numbers)
         return batch
 
     def _validate_pixels(self, rows: Any) -> ValidatedBatch:
@@ -118,22 +118,36 @@ class PictureSchema(Schema):
             raise RowError(row, IMAGE, f"expected pixels from 0 to {WHITE}, got {found}", "pixel_scale")
         return ValidatedBatch(pixels, complete=True)
 
-    def _refuse_unit_scale(self, pixels: Array) -> None:
-        """Refuse pixels from 0 to 1. To the model all such pictures are black, and would get one answer."""
+    def unit_scale_rows(self, pixels: Array) -> list[int]:
+        """Find the pictures that seem scaled from 0 to 1, where the model's white is more.
+
+        To the model all such pictures are black, and get one answer.
+        """
+        if self.picture.white in (None, 1):
+            return []
         is_bright = (pixels[:, self._probed] > 1).any(axis=1)
         if is_bright.all():
-            return
+            return []
         rows = np.flatnonzero(~is_bright)
         dark = pixels[rows]
+        is_blank = ~(np.abs(dark) > 0).any(axis=1)
+        found: list[int] = rows[~is_blank & ~(dark > 1).any(axis=1)].tolist()
+        return found
+
+    def _refuse_fractions(self, pixels: Array) -> None:
+        """Refuse pixels from 0 to 1. Only 0 and 1 may be a very dark picture, which gets a warning."""
+        rows = self.unit_scale_rows(pixels)
+        if not rows:
+            return
+        dark = pixels[rows]
         has_fractions = (np.abs(dark - dark.round()) > 0).any(axis=1)
-        is_wrong = has_fractions & ~(dark > 1).any(axis=1)
-        if is_wrong.any():
+        if has_fractions.any():
             white = self.picture.white
             problem = (
                 f"its pixels have fractions and none is above 1, but the model takes them from 0 to {white}. "
                 f"Multiply them by {white}"
             )
-            raise RowError(int(rows[is_wrong.argmax()]), None, problem, "pixel_scale")
+            raise RowError(rows[has_fractions.argmax()], None, problem, "pixel_scale")
 
 
 def _image_key(keys: Collection[Any]) -> Any:

@@ -49,6 +49,14 @@ def locate(given: PathOrUrl) -> Location:
     return ObjectPath.parse(text) if _URL.match(text) else Path(text)
 
 
+def locate_input(given: PathOrUrl) -> Location:
+    """Like `locate`, but a leading ~ is the home folder, since a quoted glob escapes the shell."""
+    path = locate(given)
+    if isinstance(path, ObjectPath):
+        return path
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
 def selected(paths: Sequence[Location], test: Callable[[Location], bool]) -> list[Location]:
     """Keep the paths that pass a test. Those in a bucket are tested concurrently, as each takes a request."""
     remote = [path for path in paths if isinstance(path, ObjectPath)]
@@ -63,12 +71,11 @@ def selected(paths: Sequence[Location], test: Callable[[Location], bool]) -> lis
 
 def files_at(given: PathOrUrl) -> Sequence[Location]:
     """List the regular files that a path, a folder or a glob stands for, in order."""
-    path = locate(given)
+    path = locate_input(given)
     with _listing(given):
         if isinstance(path, ObjectPath):
             return path.find(_is_hidden)
-        assert not isinstance(given, ObjectPath)
-        return _files_on_disk(given)
+        return _files_on_disk(path)
 
 
 @contextmanager
@@ -81,9 +88,7 @@ def _listing(given: PathOrUrl) -> Iterator[None]:
 
 def files_in_underscored_folders(given: PathOrUrl) -> list[Location]:
     """List what `files_at` omits of a folder's subfolders such as _background, but not of __MACOSX."""
-    root = locate(given)
-    if isinstance(root, Path):
-        root = Path(os.path.expanduser(root))  # noqa: PTH111
+    root = locate_input(given)
     with _listing(given):
         listed: list[Location] = list(root.glob("_*/**/*"))
     found: list[Location] = []
@@ -92,6 +97,15 @@ def files_in_underscored_folders(given: PathOrUrl) -> list[Location]:
         if _is_hidden(folder) and not _is_hidden(folder[1:]) and not any(map(_is_hidden, names)):
             found.append(path)
     return sorted((path for path in found if path.is_file()), key=str)
+
+
+def subfolder_names(given: PathOrUrl) -> list[str]:
+    """List the visible folders in a folder on disk. A bucket has no folders, only objects."""
+    root = locate_input(given)
+    if not isinstance(root, Path) or not root.is_dir():
+        return []
+    with _listing(given):
+        return sorted(path.name for path in root.iterdir() if path.is_dir() and not _is_hidden(path.name))
 
 
 def has_picture_suffix(name: str) -> bool:
@@ -105,8 +119,7 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "_")) and "=" not in name
 
 
-def _files_on_disk(given: str | os.PathLike[str]) -> list[Path]:
-    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+def _files_on_disk(path: Path) -> list[Path]:
     if path.is_dir():
         return list(_walk(path, set()))
     if path.exists():

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,12 @@ from polylogit.schema.fields import TextField
 from polylogit.schema.picture_field import IMAGE
 from polylogit.schema.picture_files import format_of, require_pillow
 from polylogit.schema.schema import Schema
-from polylogit.system.files import files_in_underscored_folders, has_picture_suffix, locate
+from polylogit.system.files import (
+    files_in_underscored_folders,
+    has_picture_suffix,
+    locate_input,
+    subfolder_names,
+)
 
 FILE = "file"  # the column of the files' names
 TEXT = "text"
@@ -66,10 +70,13 @@ def open_examples(found: FilesByPath, expected: Expected) -> tuple[Content, list
 
     origin = printable_path(found[0][0])
     labels = {example.label for example in examples if example.label}
+    warnings = _left_out(files, chosen, "pictures" if pictures else ".txt files")
     if not expected.in_order:
         _refuse_splits(examples, labels, origin)
         if schema is None and chosen[0].options.on is None:  # the folders are all the labels to train on
             _refuse_outer_folder(examples, labels, origin)
+            if labels:
+                warnings += _loose_files(examples) + _empty_classes(found, labels)
     # A model's own column may have the name of one of the other two, which is then dropped.
     file_column = None if column == FILE else FILE
     label_column = LABEL if labels and column != LABEL else None
@@ -83,7 +90,7 @@ def open_examples(found: FilesByPath, expected: Expected) -> tuple[Content, list
         is_table=not pictures,
         examples="pictures" if pictures else "texts",
         index=[file_column] if file_column else [],
-        warnings=_left_out(files, chosen, "pictures" if pictures else ".txt files"),
+        warnings=warnings,
     )
     return content, chosen
 
@@ -169,7 +176,7 @@ def _labelled(found: FilesByPath, chosen: Sequence[InputFile]) -> list[Example]:
     has_subfolders = False
     for given, files in found:
         own = [file for file in files if id(file) in wanted]
-        root = _absolute_parts(given)
+        root = locate_input(given).absolute().parts
         below = [_parts_below(root, file) for file in own]
         is_root_a_class = len(found) > 1 and any(len(names) == 1 for names in below)
         for file, names in zip(own, below, strict=True):
@@ -185,13 +192,6 @@ def _labelled(found: FilesByPath, chosen: Sequence[InputFile]) -> list[Example]:
     if not has_subfolders and len({label for _, label in labelled}) < 2:
         return [Example(file, None) for file, _ in labelled]
     return [Example(file, label or None) for file, label in labelled]
-
-
-def _absolute_parts(given: str) -> tuple[str, ...]:
-    root = locate(given)
-    if isinstance(root, Path):
-        return Path(os.path.expanduser(root)).absolute().parts  # noqa: PTH111
-    return root.parts
 
 
 def _parts_below(root: tuple[str, ...], file: InputFile) -> tuple[str, ...]:
@@ -235,6 +235,26 @@ def _left_out(files: Sequence[InputFile], chosen: Sequence[InputFile], kind: str
     if not others:
         return []
     return [PolylogitWarning(f"Only the {kind} are read, and not {listed(others, 3)}.", code="other_files")]
+
+
+def _loose_files(examples: Sequence[Example]) -> list[PolylogitWarning]:
+    names = [example.file.name for example in examples if example.label is None]
+    if not names:
+        return []
+    return [PolylogitWarning(f"No class's folder holds {listed(names, 3)}.", code="other_files")]
+
+
+def _empty_classes(found: FilesByPath, labels: set[str]) -> list[PolylogitWarning]:
+    """Warn of subfolders that have no example. A copy that was cut short leaves them so."""
+    if len(found) > 1:
+        return []
+    [(given, _)] = found
+    folders = [printable_path(name) for name in subfolder_names(given) if name != _THUMBNAIL_FOLDER]
+    empty = [name for name in folders if name not in labels]
+    if not empty:
+        return []
+    message = f"There are no examples in {listed(empty, 3)}, so the model has no such class."
+    return [PolylogitWarning(message, code="empty_class")]
 
 
 def _block(

@@ -79,6 +79,14 @@ def test_pixels_from_0_to_1_are_refused(digit_model):
     assert digit_model.predict(rows[1:2] * 0.999).tolist() == [1]
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float32])
+def test_pixels_of_only_0_and_1_are_unfamiliar(digit_model, dtype):
+    rows = np.array([PIXELS[0], PIXELS[1] > 127], dtype)
+    with pytest.warns(PolylogitWarning, match="no pixel is above 1, but the model takes them") as caught:
+        assert digit_model.abstains(rows, 0).tolist() == [False, True]
+    assert [(each.message.code, each.message.row) for each in caught] == [("out_of_range", 1)]
+
+
 @pytest.mark.parametrize("shape", [(2, 4, 16), (2, 8, 7), (8, 8)])
 def test_an_array_of_another_shape_is_refused(digit_model, shape):
     with pytest.raises(DataError) as refusal:
@@ -158,6 +166,19 @@ def test_a_folder_as_people_keep_it_gives_the_same_model(tmp_path):
     with pytest.warns(PolylogitWarning, match=r"Only the pictures are read, and not '[^']*README.md'\.$"):
         kept = train(write_files(tmp_path / "kept", files | dict.fromkeys(junk, b"junk")), alpha=0.01)
     assert_allclose(kept.predict_proba(PIXELS[-50:]), clean.predict_proba(PIXELS[-50:]), atol=1e-4)
+
+
+def test_a_loose_picture_and_an_empty_class_are_named(tmp_path):
+    write_files(write_digits(tmp_path, range(60)), {"loose.png": encoded(PIXELS[0])})
+    (tmp_path / "ten").mkdir()
+    (tmp_path / ".cache").mkdir()
+    with pytest.warns(PolylogitWarning) as caught:
+        model = train(tmp_path, alpha=0.01)
+    messages = {each.message.code: str(each.message) for each in caught}
+    assert messages.keys() == {"other_files", "empty_class", "unlabelled_rows"}
+    assert "loose.png" in messages["other_files"]
+    assert messages["empty_class"].startswith("There are no examples in 'ten', so")
+    assert len(model.predict(tmp_path)) == 61
 
 
 def test_the_classes_folders_may_be_given_one_by_one(digit_folder):
