@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,7 +12,8 @@ from polylogit.artifact.model_file import is_exported
 from polylogit.artifact.rule_change import with_rule
 from polylogit.artifact.session import Device
 from polylogit.artifact.training_info import TrainingMetrics
-from polylogit.errors import PolylogitError, listed
+from polylogit.data.declared_options import method_of
+from polylogit.errors import PolylogitError, listed, refuse_unknown_options
 from polylogit.runtime.classifier import Classifier, OutputName
 from polylogit.runtime.predict_options import PredictOptions
 from polylogit.runtime.prediction import Prediction, predict_rows
@@ -21,7 +22,7 @@ from polylogit.runtime.row_warnings import WarningCounts, count_warnings
 from polylogit.schema.batches import needs_reader
 from polylogit.schema.decision import check_rule, costs_of
 from polylogit.schema.labels import Classes, Label
-from polylogit.schema.names import split_label
+from polylogit.scoring.evaluate_options import EvaluateOptions
 from polylogit.system.files import MODEL_FILE, replacing
 from polylogit.system.machine import cpu_count
 from polylogit.transforms.splines import describe_splines
@@ -115,73 +116,27 @@ class Model(Classifier):
             decided = predictor.reopened(export(decided)[0])
         return Model(decided)
 
-    def evaluate(
-        self,
-        data: Any,
-        label: Any = None,
-        *,
-        labels: Any = None,
-        threshold: float | None = None,
-        cost: Mapping[Any, float] | None = None,
-        baseline: "Model | str | os.PathLike[str] | None" = None,
-        metric: str | Sequence[str] = (),
-        tolerance: float | None = None,
-        by: str | int | Sequence[str | int] | None = None,
-        **reading: Any,
-    ) -> dict[str, Any]:
+    @method_of(EvaluateOptions)
+    def evaluate(self, data: Any, label: Any = None, **keywords: Any) -> dict[str, Any]:
         """Score the model on labelled rows, and measure their drift from the training rows.
 
         Parameters
         ----------
-        data
-            The rows, in any form that `train` takes.
-        label
-            The column of labels, if its name differs from that in training. It may also be the labels
-            themselves, as in `evaluate(X, y)`.
-        labels
-            The labels, if they are in a second file, a series, an array or a list.
-        threshold
-            Of two classes, predict the second at or above this probability, whatever the model stores.
-        cost
-            A dict of what it costs to miss a row of each class, where any other costs 1.
-        baseline
-            An older `Model`, or its path, to compare with on the same rows.
-        metric
-            What the comparison judges: "accuracy", "log_loss", "cost" or "recall:CLASS". Give one or a list.
-            The default is accuracy, or cost if there are costs.
-        tolerance
-            How much worse than the baseline still passes. The default of 0.01 is one point of accuracy or
-            recall, or 1% of a log loss or a cost.
-        by
-            A column, or a list of them, for each of whose values the metrics are also given.
-        **reading
-            The keywords of `train` that say how to read files, such as `encoding`, `on` and `model`.
+        {parameters}
 
         Returns
         -------
         dict
             What `polylogit evaluate --json` prints.
         """
-        # Imported late, since predicting needs no reader.
-        from polylogit.data.read_options import ReadOptions
-        from polylogit.scoring.assessment import assess
+        from polylogit.scoring.assessment import assess  # imported late, since predicting needs no reader
 
-        label, labels = split_label(label, labels)
+        refuse_unknown_options("evaluate", keywords, list(inspect.signature(self.evaluate).parameters))
+        options = EvaluateOptions(data, label, **keywords)
+        baseline = options.baseline
         if baseline is not None and not isinstance(baseline, Model):
             baseline = Model.load(baseline)
-        return assess(
-            self.predictor,
-            data,
-            ReadOptions.of("evaluate", reading, inspect.signature(self.evaluate).parameters),
-            label=label,
-            labels=labels,
-            threshold=threshold,
-            cost=cost,
-            baseline=None if baseline is None else baseline.predictor,
-            metrics=[metric] if isinstance(metric, str) else metric,
-            tolerance=tolerance,
-            by=by,
-        ).document()
+        return assess(self.predictor, None if baseline is None else baseline.predictor, options).document()
 
     def coefficients(self, reference: Label | None = None) -> list[dict[str, Any]]:
         """Return a record for each class and term, ready for `pandas.DataFrame`.

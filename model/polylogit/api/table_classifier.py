@@ -17,7 +17,7 @@ from sklearn.utils.validation import (
 )
 
 from polylogit.api.trainer import train
-from polylogit.data.file_options import Help
+from polylogit.data.declared_options import FIT, Help, declared_options, with_parameters
 from polylogit.data.formats import LABEL, column_names
 from polylogit.data.formats.arrays import arrow_columns
 from polylogit.data.formats.arrow import arrow_table
@@ -27,7 +27,7 @@ from polylogit.schema.labels import Classes, ClassFinder, plain_classes
 from polylogit.schema.names import find_column, header_name, numbered, renamed_repeats
 from polylogit.schema.spelling import visible
 from polylogit.training.roles import copies_of_labels, find_columns
-from polylogit.training.train_options import FIT, ModelOptions, declared_options, with_parameters
+from polylogit.training.train_options import ModelOptions
 from polylogit.values.table import Array
 
 _DECLARED = declared_options(ModelOptions)

@@ -1,14 +1,15 @@
 """`train`: it checks its options, and runs the stages of training in order."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ParamSpec, cast
+from typing import Any
 
 from polylogit.api.model import Model
 from polylogit.artifact.metadata import Metadata
 from polylogit.artifact.session import check_device
 from polylogit.artifact.training_info import DataFile, Provenance, record_warnings
+from polylogit.data.declared_options import function_of
 from polylogit.data.read_options import ReadOptions
 from polylogit.data.source import Source, digest_of_digests
 from polylogit.errors import Option, PolylogitError, refuse_unknown_options, warn
@@ -27,27 +28,12 @@ from polylogit.training.fit_warnings import fit_warnings
 from polylogit.training.held_out import HeldOutStats
 from polylogit.training.job import ModelSpec, TrainingJob, fit_settings, open_job
 from polylogit.training.latest import LatestScores, score_latest
-from polylogit.training.train_options import TrainOptions, declared_options, with_parameters
+from polylogit.training.train_options import TrainOptions
 
 MAX_LISTED_FILES = 1000  # in a model file. A month's prediction log may be a million objects
 
 
-P = ParamSpec("P")
-
-
-def _takes(record: Callable[P, TrainOptions]) -> Callable[[Callable[..., Model]], Callable[P, Model]]:
-    """Give a function the record's parameters, for `help()` and for type checkers."""
-
-    def decorate(function: Any) -> Callable[P, Model]:
-        parameters = [option.parameter for option in declared_options(cast(type, record)).values()]
-        function.__signature__ = inspect.Signature(parameters, return_annotation=Model)
-        function.__doc__ = with_parameters(function.__doc__, cast(type, record))
-        return cast(Callable[P, Model], function)
-
-    return decorate
-
-
-@_takes(TrainOptions)
+@function_of(TrainOptions)
 def train(data: Any, label: Any = None, **keywords: Any) -> Model:
     """Train a model on labelled rows, as the command `polylogit train` does.
 
@@ -67,8 +53,7 @@ def train(data: Any, label: Any = None, **keywords: Any) -> Model:
     refuse_unknown_options("train", keywords, list(inspect.signature(train).parameters))
     options = TrainOptions(data, label, **keywords)
     settings = fit_settings(options)
-    reading = _reading_keywords(keywords)
-    read_options = ReadOptions(**reading)
+    read_options = ReadOptions.of(options)
     _check_labels(options, read_options)
     check_device(options.device)
 
@@ -76,7 +61,7 @@ def train(data: Any, label: Any = None, **keywords: Any) -> Model:
     progress("reading")
     with open_backend(options.memory_limit, options.scheduler) as backend:
         job = open_job(options, settings, read_options, backend, progress)
-        return _run(job, backend, _provenance(job.source, backend, reading))
+        return _run(job, backend, _provenance(job.source, backend, _reading_keywords(keywords)))
 
 
 def _run(job: TrainingJob, backend: Backend, provenance: Provenance) -> Model:

@@ -14,16 +14,15 @@ from polylogit.cli.flags import (
     costs_by_class,
     flag_parameter,
     option,
+    own_flags,
     reads_files,
     same_as_train,
 )
 from polylogit.errors import Option
 from polylogit.runtime.predict_options import PREDICT_OPTION_SPECS, PredictOptions
+from polylogit.scoring.evaluate_options import EvaluateOptions
 from polylogit.system.files import REPORT_FILE, check_writable, locate
 from polylogit.system.machine import start_no_blas_threads
-
-LoggedModel = Annotated[str | None, same_as_train("model", "--model")]
-
 
 # The exit codes 1 and 2 stand for mistakes in the input and on the command line.
 GATE_EXIT_CODES = {"passed": 0, "failed": 3, "unproven": 4}
@@ -55,7 +54,7 @@ def predict(
         list[str] | None,
         option("", "COL", "Copy a column of the input, such as an ID, to the output. Repeatable."),
     ] = None,
-    logged_model: LoggedModel = None,
+    logged_model: Annotated[str | None, same_as_train("model", "--model")] = None,
     asked: dict[str, Any],
     device: Annotated[
         Literal["cpu", "cuda", "auto"],
@@ -95,55 +94,12 @@ def predict(
 
 
 @reads_files
+@adds_flags("given", own_flags(EvaluateOptions))
 def evaluate(
-    model: ModelPath,
+    path: ModelPath,
     data: Data,
     *,
-    label: Annotated[
-        str | None, option("", "COL", "The column of labels, if its name differs from that in training.")
-    ] = None,
-    labels: Annotated[str | None, same_as_train("labels")] = None,
-    on: Annotated[str | None, same_as_train("on")] = None,
-    logged_model: LoggedModel = None,
-    threshold: Annotated[
-        float | None,
-        option(
-            "",
-            "T",
-            "Of two classes, predict the second at or above this probability, whatever the model stores.",
-        ),
-    ] = None,
-    baseline: Annotated[
-        str | None,
-        option("", "OLD.onnx", "An older model to compare this one with, on the same rows."),
-    ] = None,
-    metric: Annotated[
-        list[str] | None,
-        option(
-            "",
-            "accuracy|log_loss|cost|recall:CLASS",
-            "What the comparison judges. The default is accuracy, or cost if there are costs. Repeatable.",
-        ),
-    ] = None,
-    cost: Annotated[
-        list[str] | None,
-        option(
-            "",
-            "CLASS=NUMBER",
-            "Score by these costs: what it costs to miss a row of a class, where any other costs 1. "
-            "The default is the model's own. Repeatable.",
-        ),
-    ] = None,
-    tolerance: Annotated[
-        float | None,
-        option(
-            "",
-            "SHARE",
-            "How much worse than the baseline still passes. The default of 0.01 is one point of accuracy "
-            "or recall, or 1% of a log loss or a cost.",
-        ),
-    ] = None,
-    by: Annotated[list[str] | None, same_as_train("by")] = None,
+    given: dict[str, Any],
     report: Annotated[str | None, same_as_train("report")] = None,
     as_json: Json = False,
     reading: dict[str, Any],
@@ -155,29 +111,17 @@ def evaluate(
     """
     from polylogit.cli import output
     from polylogit.cli.evaluation_text import print_evaluation
-    from polylogit.data.read_options import ReadOptions
     from polylogit.runtime.predictor import Predictor
     from polylogit.scoring.assessment import assess
 
+    given["cost"] = costs_by_class(given.get("cost"))
+    options = EvaluateOptions(data, **given, **reading)
     if report is not None:
-        check_writable(report, inputs=[model, baseline, labels, *data], kind=REPORT_FILE)
-    predictor = Predictor.load(model)
+        check_writable(report, inputs=[path, options.baseline, options.labels, *data], kind=REPORT_FILE)
+    predictor = Predictor.load(path)
+    baseline = None if options.baseline is None else Predictor.load(options.baseline)
     with output.progress() as progress:
-        assessment = assess(
-            predictor,
-            data,
-            ReadOptions(on=on, model=logged_model, **reading),
-            label=label,
-            labels=labels,
-            threshold=threshold,
-            cost=costs_by_class(cost),
-            baseline=None if baseline is None else Predictor.load(baseline),
-            metrics=metric or (),
-            tolerance=tolerance,
-            by=by,
-            needs_labels=report is not None,
-            progress=progress,
-        )
+        assessment = assess(predictor, baseline, options, needs_labels=report is not None, progress=progress)
     print_evaluation(assessment, predictor.metadata, as_json)
     if report is not None and assessment.scored:
         from polylogit.report.model_report import write_report
@@ -186,8 +130,8 @@ def evaluate(
             report,
             predictor,
             [assessment.scored],
-            name=locate(model).name,
-            threshold=threshold,
+            name=locate(path).name,
+            threshold=options.threshold,
             costs=assessment.costs,
             comparison=assessment.comparison,
         )

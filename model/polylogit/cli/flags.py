@@ -10,13 +10,15 @@ from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_orig
 
 import typer
 
+from polylogit.data.declared_options import DeclaredOption, Help, declared_options
 from polylogit.data.file_options import FileOptions
 from polylogit.errors import Option, PolylogitError, quoted
-from polylogit.training.train_options import TrainOptions, declared_options
+from polylogit.training.train_options import TrainOptions
 
 Command: TypeAlias = Callable[..., None]
 
 _TRAIN_OPTIONS = declared_options(TrainOptions)
+_FILE_OPTIONS = declared_options(FileOptions)
 
 
 def option(panel: str, metavar: str, text: str, *names: str) -> Any:
@@ -26,9 +28,12 @@ def option(panel: str, metavar: str, text: str, *names: str) -> Any:
     )
 
 
-def same_as_train(name: str, *names: str, panel: str = "") -> Any:
+def same_as_train(name: str, *names: str) -> Any:
     """Describe a flag as `train` describes its option of this name."""
-    help = _TRAIN_OPTIONS[name].help
+    return _described(_TRAIN_OPTIONS[name].help, "", *names)
+
+
+def _described(help: Help, panel: str, *names: str) -> Any:
     text = help.text
     if help.repeatable:
         text += " Repeatable."
@@ -57,9 +62,18 @@ def flag_parameter(name: str, kind: Any, default: object, description: Any) -> i
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def train_flag(name: str) -> inspect.Parameter:
-    """Derive the flag of one of `train`'s options."""
-    parameter, help = _TRAIN_OPTIONS[name]
+def own_flags(record: type) -> list[inspect.Parameter]:
+    """Derive a record's flags, apart from those that `reads_files` adds."""
+    flags = []
+    for name, declared in declared_options(record).items():
+        if declared.help.is_flag and name not in _FILE_OPTIONS:
+            flags.append(_flag(declared))
+    return flags
+
+
+def _flag(declared: DeclaredOption) -> inspect.Parameter:
+    parameter, help = declared
+    name = parameter.name
     kind = list[str] if help.repeatable else _flag_type(parameter.annotation)
     spelling = name.replace("_", "-")
     names = []
@@ -67,7 +81,7 @@ def train_flag(name: str) -> inspect.Parameter:
         names = [f" /--no-{spelling}"]  # Typer's way to have only the negative form
     elif kind is bool:
         names = [f"--{spelling}/--no-{spelling}"]
-    return flag_parameter(name, kind, parameter.default, same_as_train(name, *names, panel=help.section))
+    return flag_parameter(name, kind, parameter.default, _described(help, help.section, *names))
 
 
 def _flag_type(annotation: Any) -> Any:
@@ -126,4 +140,4 @@ def reads_files(command: Command) -> Command:
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         command(**arguments)
 
-    return adds_flags("reading", [train_flag(name) for name in declared_options(FileOptions)])(wrapper)
+    return adds_flags("reading", list(map(_flag, _FILE_OPTIONS.values())))(wrapper)

@@ -2,25 +2,17 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from polylogit.cli.flags import Data, Json, adds_flags, costs_by_class, option, reads_files, train_flag
-from polylogit.data.file_options import FileOptions
+from polylogit.cli.flags import Data, Json, adds_flags, costs_by_class, option, own_flags, reads_files
 from polylogit.errors import Option, PolylogitError, quoted
 from polylogit.system.files import MODEL_FILE, REPORT_FILE, check_writable, locate
-from polylogit.training.train_options import TrainOptions, declared_options
+from polylogit.training.train_options import TrainOptions
 
 if TYPE_CHECKING:
     from polylogit.api.model import Model
 
-_READING = declared_options(FileOptions)  # `reads_files` adds these
-_FLAGS = [
-    train_flag(name)
-    for name, declared in declared_options(TrainOptions).items()
-    if declared.help.is_flag and name not in _READING
-]
-
 
 @reads_files
-@adds_flags("options", _FLAGS)
+@adds_flags("options", own_flags(TrainOptions))
 def train(
     data: Data,
     *,

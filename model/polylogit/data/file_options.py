@@ -1,25 +1,44 @@
 """The options for reading files, each declared once with its type, default and help.
 
 Every command and function that reads a file derives its flags or keywords from these records, and
-`ReadOptions` checks them. No other library is imported, so that `--help` stays quick.
+`ReadOptions` checks them.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, TypeAlias
 
-FILES = "Reading files (worked out from the file unless given)"  # a heading of `--help`
+from polylogit.data.declared_options import FILES, GENERAL, Col, Cols, Help
 
-
-class Help(NamedTuple):
-    """How an option is presented. `text` names other options as flags, which docstrings show as keywords."""
-
-    section: str
-    metavar: str
-    text: str
-    repeatable: bool = False  # whether the flag may be given several times
-    python: str = ""  # more text for docstrings alone
-    is_flag: bool = True  # whether the command has it
+# Options that `train` and `evaluate` share.
+DataOption: TypeAlias = Annotated[
+    Any,
+    Help(
+        GENERAL,
+        "",
+        "The rows: a path, a folder, a glob, a URL, a list of those, a data frame, or an array.",
+        is_flag=False,
+    ),
+]
+LabelsOption: TypeAlias = Annotated[
+    Any,
+    Help(
+        GENERAL,
+        "FILE",
+        "The labels, if they are in a second file. They match the rows by order, unless --on is given.",
+        python="A series, an array or a list will do too.",
+    ),
+]
+JoinKeyOption: TypeAlias = Annotated[
+    Col | None, Help(GENERAL, "COL", "The key column by which --labels are joined to the rows.")
+]
+LoggedModelOption: TypeAlias = Annotated[
+    str | None, Help(GENERAL, "NAME", "The model whose rows to read, from a prediction log of several.")
+]
+ByOption: TypeAlias = Annotated[
+    Cols,
+    Help(GENERAL, "COL", "Also give the metrics for each value of this column.", repeatable=True),
+]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -1,12 +1,11 @@
 """What a user can say about how a file is to be read."""
 
 import codecs
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from polylogit.data.file_options import FileOptions
-from polylogit.errors import Option, PolylogitError, quoted, refuse_unknown_options
+from polylogit.errors import Option, PolylogitError, quoted
 from polylogit.schema.schema import SavedReadOptions
 from polylogit.values.dates import is_date_format
 
@@ -25,10 +24,9 @@ class ReadOptions(FileOptions):
         return [each.name for each in fields(cls) if each.metadata.get("is_flag", True)]
 
     @classmethod
-    def of(cls, function: str, given: Mapping[str, Any], own: Iterable[str]) -> "ReadOptions":
-        """Build the options from the keywords that a function got beside its `own`. Any other is refused."""
-        refuse_unknown_options(function, given, [*own, *cls.flags()])
-        return cls(**given)
+    def of(cls, options: FileOptions) -> "ReadOptions":
+        """Pick out and check the options for reading, of all those that `train` or `evaluate` got."""
+        return cls(**{name: getattr(options, name) for name in cls.flags()})
 
     def to_save(self, delimiter: str | None) -> SavedReadOptions:
         """Return what a model keeps of these options, after training on a file with this delimiter."""

@@ -1,6 +1,6 @@
 """Runs `evaluate`, for the command and for `Model.evaluate` alike. Without labels, it measures only drift."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,10 +13,12 @@ from polylogit.metrics.classification import ScoredRows
 from polylogit.metrics.drift import DriftMonitor, DriftReport, DriftSummary, monitor_of
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.decision import Costs, costs_of
+from polylogit.schema.names import as_list, split_label
 from polylogit.scoring.chunk_predictor import predict_table
 from polylogit.scoring.comparison import Comparison, ReleaseGate
+from polylogit.scoring.evaluate_options import EvaluateOptions
 from polylogit.scoring.labelled_rows import LabelledRows, NoLabels
-from polylogit.scoring.segment_columns import By, named_columns
+from polylogit.scoring.segment_columns import named_columns
 
 
 @dataclass(frozen=True)
@@ -39,35 +41,28 @@ class Assessment:
 
 def assess(
     predictor: Predictor,
-    data: Any,
-    reading: ReadOptions,
-    *,
-    label: str | None,
-    labels: Any,
-    threshold: float | None,
-    cost: Mapping[Any, float] | None,
     baseline: Predictor | None,
-    metrics: Sequence[str],
-    tolerance: float | None,
-    by: By = None,
+    options: EvaluateOptions,
     needs_labels: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> Assessment:
-    """Evaluate a model on `data`. `cost` is what a mistake is charged, and changes no prediction."""
-    if baseline is None and (tolerance is not None or metrics):
-        option = Option("metric" if metrics else "tolerance")
-        raise PolylogitError(
-            option, " needs ", Option("baseline"), ", the model to compare with.", code="missing_option"
-        )
+    """Evaluate a model. The option `cost` is what a mistake is charged, and changes no prediction."""
+    label, labels = split_label(options.label, options.labels)
+    reading = ReadOptions.of(options)
     reading.check_join(has_labels=labels is not None)
-    costs = costs_of(predictor.classes, cost) or predictor.metadata.costs
-    gate = None
-    if baseline is not None:
-        gate = ReleaseGate(predictor, baseline, tolerance, threshold, metrics, costs)
-    columns = named_columns(by)
+    costs = costs_of(predictor.classes, options.cost) or predictor.metadata.costs
+    gate = _release_gate(predictor, baseline, options, costs)
+    columns = named_columns(options.by)
     try:
         rows = LabelledRows(
-            predictor.schema, predictor.classes, data, reading, label, labels, by=columns, progress=progress
+            predictor.schema,
+            predictor.classes,
+            options.data,
+            reading,
+            label,
+            labels,
+            by=columns,
+            progress=progress,
         )
     except NoLabels as unlabelled:
         # A gate must never pass for want of labels.
@@ -78,12 +73,26 @@ def assess(
             rows=only_drift["rows"], accuracy=None, log_loss=None, unlabelled_rows=only_drift["rows"]
         )
         return Assessment(results, only_drift)
-    quality, drift, comparison, segments = rows.assess(predictor, threshold, gate)
+    quality, drift, comparison, segments = rows.assess(predictor, options.threshold, gate)
     scored = ScoredRows("Test", rows.origin, quality, segments)
     results = rows.to_metrics(quality, costs)
     if segments:
         results["segments"] = segments
     return Assessment(results, drift, scored, costs, comparison)
+
+
+def _release_gate(
+    predictor: Predictor, baseline: Predictor | None, options: EvaluateOptions, costs: Costs | None
+) -> ReleaseGate | None:
+    metrics = as_list(options.metric)
+    if baseline is None:
+        if options.tolerance is None and not metrics:
+            return None
+        option = Option("metric" if metrics else "tolerance")
+        raise PolylogitError(
+            option, " needs ", Option("baseline"), ", the model to compare with.", code="missing_option"
+        )
+    return ReleaseGate(predictor, baseline, options.tolerance, options.threshold, metrics, costs)
 
 
 def measure_drift(predictor: Predictor, rows: ModelInput) -> DriftReport | None:

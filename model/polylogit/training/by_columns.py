@@ -7,13 +7,14 @@ from typing import Any
 
 from polylogit.artifact.training_info import Segment, TrainingMetrics
 from polylogit.data.column_formats import ColumnFormat
+from polylogit.data.declared_options import Cols
 from polylogit.data.source import RawChunk, Source
 from polylogit.errors import Option, PolylogitError, PolylogitWarning, warn
 from polylogit.fit.fitting import Fit
 from polylogit.metrics.classification import ScoredRows
 from polylogit.rows import Rows
 from polylogit.schema.names import find_name
-from polylogit.scoring.segment_columns import By, SegmentReader, locate_columns, named_columns
+from polylogit.scoring.segment_columns import SegmentReader, locate_columns, named_columns
 from polylogit.scoring.segment_metrics import describe_segments
 from polylogit.scoring.segmenting import Segmenter, SegmentValues
 from polylogit.training.held_out import HeldOutStats
@@ -34,7 +35,7 @@ class SegmentColumns:
 
 
 def locate_segments(
-    by: By, source: Source, labels: Any, folds: int | None, has_test: bool
+    by: Cols, source: Source, labels: Any, folds: int | None, has_test: bool
 ) -> tuple[Source, SegmentColumns]:
     names = named_columns(by)
     if folds == 0 and names and not has_test:

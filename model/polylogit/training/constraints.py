@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import TypeAlias
 
+from polylogit.data.declared_options import Cols
 from polylogit.data.source import Source
 from polylogit.errors import DataError, MessagePart, Option, PolylogitError, quoted
 from polylogit.training.roles import Roles, find_columns, given_twice
-from polylogit.training.train_options import Cols
 from polylogit.transforms.featurizer import Column
 from polylogit.transforms.numeric import Date, Monotone, Numeric
 from polylogit.transforms.one_hot import Categorical

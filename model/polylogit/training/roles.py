@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from polylogit.data.column_formats import WantedKind
+from polylogit.data.declared_options import Cols
 from polylogit.data.formats.examples import TEXT
 from polylogit.data.source import Source
 from polylogit.errors import DataError, MessagePart, Option, PolylogitError, RowError, listed, quoted
 from polylogit.schema.fields import Field
 from polylogit.schema.names import as_list, find_column, is_collection
 from polylogit.schema.picture_field import IMAGE
-from polylogit.training.train_options import Cols
 from polylogit.values.dates import days
 from polylogit.values.table import Array, Strings, Table
 

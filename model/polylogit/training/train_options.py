@@ -1,30 +1,34 @@
 """The options of training, each declared once with its type, default and help.
 
 The keywords and docstring of `train`, the parameters of `TableClassifier` and the flags of `polylogit train`
-are all derived from these records. No other library is imported, so that `--help` stays quick.
+are all derived from these records.
 """
 
-import inspect
 import os
-import re
-import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Annotated, Any, Literal
 
-from polylogit.data.file_options import FILES, CellOptions, FileOptions, Help
-
-Col: TypeAlias = str | int  # a column's name, or its position from 1
-Cols: TypeAlias = Col | Sequence[Col] | None
-
-# The headings of `--help`, in order.
-GENERAL = ""
-DECISIONS = "Classes and decisions"
-COLUMNS = "Columns (COL is a name, or a position from 1)"
-FIT = "The fit"
-VALIDATION = "Validation"
-LARGE_DATA = "Large data"
-SECTIONS = (GENERAL, DECISIONS, COLUMNS, FIT, VALIDATION, LARGE_DATA, FILES)
+from polylogit.data.declared_options import (
+    COLUMNS,
+    DECISIONS,
+    FIT,
+    GENERAL,
+    LARGE_DATA,
+    VALIDATION,
+    Col,
+    Cols,
+    Help,
+)
+from polylogit.data.file_options import (
+    ByOption,
+    CellOptions,
+    DataOption,
+    FileOptions,
+    JoinKeyOption,
+    LabelsOption,
+    LoggedModelOption,
+)
 
 
 def _columns(text: str) -> Help:
@@ -212,15 +216,7 @@ class ModelOptions(CellOptions):
 class TrainOptions(ModelOptions, FileOptions):
     """All the arguments of `train`."""
 
-    data: Annotated[
-        Any,
-        Help(
-            GENERAL,
-            "",
-            "The rows: a path, a folder, a glob, a URL, a list of those, a data frame, or an array.",
-            is_flag=False,
-        ),
-    ]
+    data: DataOption
     label: Annotated[
         Any,
         Help(
@@ -231,21 +227,9 @@ class TrainOptions(ModelOptions, FileOptions):
         ),
     ] = None
     _: KW_ONLY
-    labels: Annotated[
-        Any,
-        Help(
-            GENERAL,
-            "FILE",
-            "The labels, if they are in a second file. They match the rows by order, unless --on is given.",
-            python="A series, an array or a list will do too.",
-        ),
-    ] = None
-    on: Annotated[
-        Col | None, Help(GENERAL, "COL", "The key column by which --labels are joined to the rows.")
-    ] = None
-    model: Annotated[
-        str | None, Help(GENERAL, "NAME", "The model whose rows to read, from a prediction log of several.")
-    ] = None
+    labels: LabelsOption = None
+    on: JoinKeyOption = None
+    model: LoggedModelOption = None
     report: Annotated[
         str | os.PathLike[str] | None,
         Help(
@@ -268,46 +252,4 @@ class TrainOptions(ModelOptions, FileOptions):
     test_labels: Annotated[
         Any, Help(VALIDATION, "FILE", "The labels of the --test rows, if they are in a second file.")
     ] = None
-    by: Annotated[
-        Cols,
-        Help(VALIDATION, "COL", "Also give the metrics for each value of this column.", repeatable=True),
-    ] = None
-
-
-class DeclaredOption(NamedTuple):
-    """One field of a record of options."""
-
-    parameter: inspect.Parameter  # its name, default and plain type
-    help: Help
-
-
-def declared_options(record: type) -> dict[str, DeclaredOption]:
-    """Return a record's options by name, in the order of `--help`."""
-    options = []
-    for parameter in inspect.signature(record).parameters.values():
-        plain_type, help = get_args(parameter.annotation)
-        options.append(DeclaredOption(parameter.replace(annotation=plain_type), help))
-    options.sort(key=lambda option: SECTIONS.index(option.help.section))
-    return {option.parameter.name: option for option in options}
-
-
-def with_parameters(docstring: str | None, record: type) -> str:
-    """Return the docstring with the record's options in place of its `{parameters}`, in NumPy's style."""
-    lines = []
-    for name, (parameter, help) in declared_options(record).items():
-        if parameter.default is parameter.empty:
-            lines.append(name)
-        else:
-            lines.append(f"{name} : default={parameter.default!r}")
-        text = _flags_as_keywords(help.text)
-        if help.python:
-            text += f" {help.python}"
-        elif help.repeatable:
-            text += " Give one or a list."
-        lines += textwrap.wrap(text, 100, initial_indent="    ", subsequent_indent="    ")
-    return inspect.cleandoc(docstring or "").replace("{parameters}", "\n".join(lines))
-
-
-def _flags_as_keywords(text: str) -> str:
-    text = re.sub(r"--no-(\w+)", r"`\1=False`", text)
-    return re.sub(r"--([\w-]+)", lambda flag: f"`{flag[1].replace('-', '_')}`", text)
+    by: ByOption = None
