@@ -16,7 +16,7 @@ from polylogit_service.cli import main
 def wait(stage):
     if "iteration" in stage:
         print("waiting", flush=True)
-        for _ in range(1000):
+        for _ in range(1000):  # until a signal, which a long sleep misses if another thread gets it
             time.sleep(0.1)
 
 output.progress = lambda: contextlib.nullcontext(wait)
@@ -70,7 +70,11 @@ def in_mid_fit(files, scratch):
         line = [sys.executable, "-c", _WAITING, "train", files, "--label", "y", "--drop", "note"]
         line += ["--out", scratch / "m.onnx", *options]
         with psutil.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-            assert process.stdout.readline() == "waiting\n"
-            yield process
+            try:
+                assert process.stdout.readline() == "waiting\n"
+                yield process
+            finally:
+                if process.poll() is None:
+                    process.terminate()
 
     return start

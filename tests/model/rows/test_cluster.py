@@ -12,7 +12,6 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 from distributed import Client
 
@@ -20,6 +19,7 @@ from polylogit import SoftmaxRegression, train
 from polylogit.errors import DataError, PolylogitError, PolylogitWarning
 from polylogit.rows.backends import open_backend
 from tests.support.clusters import local_cluster
+from tests.support.servers import has_ended, wait_until
 from tests.support.tables import bent, bent_and_mixed
 from tests.support.text_encoders import queries, write_encoder
 
@@ -198,7 +198,7 @@ def test_a_local_cluster_listens_on_loopback_and_goes_with_sigterm(in_mid_fit, s
         process.terminate()
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert hosts == {"127.0.0.1"}
-    assert all(each.status() == "zombie" for each in psutil.wait_procs(family[1:], 2)[1])
+    wait_until(lambda: all(map(has_ended, family[1:])), 10)
     assert not list(scratch.iterdir())
 
 
@@ -211,9 +211,25 @@ def test_an_unreachable_scheduler_is_a_clear_error_in_time(files):
     assert time.monotonic() - begun < 15
 
 
+# Makes a scheduler say when it has told a client of its workers, so that it can be killed between two polls.
+REPORTING_SCHEDULER = """
+import sys
+
+def report():
+    print("Asked for workers", file=sys.stderr, flush=True)
+
+def dask_setup(scheduler):
+    def ncores(**options):
+        scheduler.loop.call_later(0.02, report)  # by when the answer has gone
+        return scheduler.get_ncores(**options)
+
+    scheduler.handlers["ncores"] = ncores
+"""
+
+
 def test_a_scheduler_that_dies_is_a_clear_error(files, scratch):
     line = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--host", "127.0.0.1", "--port", "0"]
-    line += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    line += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--preload", REPORTING_SCHEDULER]
     with ExitStack() as stack:
         scheduler = stack.enter_context(subprocess.Popen(line, stderr=subprocess.PIPE, text=True))
         stack.callback(scheduler.kill)
@@ -221,8 +237,8 @@ def test_a_scheduler_that_dies_is_a_clear_error(files, scratch):
         line = [sys.executable, "-m", "polylogit_service", "train", files, "--label", "y"]
         line += ["--out", scratch / "m.onnx", "--scheduler", address]
         trainer = stack.enter_context(subprocess.Popen(line, stderr=subprocess.PIPE, text=True))
-        assert any("Receive client connection" in said for said in scheduler.stderr)
-        time.sleep(0.5)  # so that it dies while the trainer waits for a worker, and not in the handshake
+        stack.callback(trainer.kill)
+        assert "Asked for workers\n" in scheduler.stderr
         scheduler.kill()
         errors = trainer.communicate(timeout=100)[1]
     assert trainer.returncode == 1
