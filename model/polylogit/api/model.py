@@ -111,9 +111,9 @@ class Model(Classifier):
         threshold = None if threshold is None else float(threshold)
         decided = predictor.reopened(with_rule(predictor.content, predictor.metadata, threshold, costs))
         if is_exported(predictor.content):  # whose own graph gives the label
-            from polylogit.exporting import export
+            from polylogit.exporting.label_nodes import with_label_rule
 
-            decided = predictor.reopened(export(decided)[0])
+            decided = predictor.reopened(with_label_rule(predictor.content, decided.metadata))
         return Model(decided)
 
     @method_of(EvaluateOptions)

@@ -13,15 +13,16 @@ from onnx import helper, version_converter
 from polylogit.artifact import model_file
 from polylogit.artifact.bundled_encoder import NODES, PADDING, TOKENIZER_KEY, WEIGHTS_PREFIX
 from polylogit.artifact.embedder import AnyEmbedder, TextEmbedder
-from polylogit.artifact.metadata import KEY, Metadata
+from polylogit.artifact.metadata import KEY
 from polylogit.artifact.sections import TextEncoder
 from polylogit.artifact.serialization import IR_VERSION, ML_DOMAIN, OPSET, constants_of, take_nodes
 from polylogit.errors import PolylogitError, first_line, listed, quoted
+from polylogit.exporting.label_nodes import add_label
 from polylogit.runtime.predictor import Predictor
 from polylogit.schema.fields import Field, TextField
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.picture_field import PictureField
-from polylogit.transforms.onnx_conversion.builder import OUTPUTS, GraphBuilder, Value
+from polylogit.transforms.onnx_conversion.builder import OUTPUTS, GraphBuilder
 
 _STRING_OPSET = 20  # the first with StringSplit
 _STRING_IR_VERSION = 9
@@ -88,7 +89,7 @@ def build_standalone(predictor: Predictor) -> StandaloneGraph:
     connections = {each.name: terms[each.name.removeprefix(prefix)] for each in trained.input}
     graph.node.extend([*take_nodes(builder, connections), *trained.node])
     probabilities = trained.output[0].name
-    label = _add_label(builder, probabilities, predictor.metadata)
+    label = add_label(builder, probabilities, predictor.metadata)
     graph.node.extend(take_nodes(builder, {_PROBABILITIES: probabilities, _LABEL: label}))
     graph.initializer.extend([*constants_of(builder), *trained.initializer])
     graph.value_info.extend([*trained.input, *trained.output])
@@ -113,19 +114,6 @@ def _check_exportable(predictor: Predictor, fields: Sequence[Field]) -> None:
     if len(set(names)) < len(names) or "" in names:
         name = next(name for name in names if not name or names.count(name) > 1)
         raise PolylogitError(f"each input needs a name of its own, and {quoted(name)} is not one")
-
-
-def _add_label(builder: GraphBuilder, probabilities: Value, metadata: Metadata) -> Value:
-    """Add the nodes that choose the label, as `decide` does."""
-    if metadata.costs:
-        probabilities = builder.op("Mul", probabilities, np.array(metadata.costs, np.float32))
-    if metadata.threshold is None:
-        chosen = builder.op("ArgMax", probabilities, axis=1, keepdims=0)
-    else:
-        second = builder.op("Gather", probabilities, 1, axis=1)
-        is_second = builder.op("GreaterOrEqual", second, np.array(metadata.threshold, np.float32))
-        chosen = builder.cast(is_second, np.int64)
-    return builder.op("Gather", np.array(metadata.classes), chosen)
 
 
 def _input_spec(field: Field, builder: GraphBuilder, predictor: Predictor) -> TensorSpec:

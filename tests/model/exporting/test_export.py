@@ -225,6 +225,29 @@ def test_a_file_that_a_release_exported_still_opens():
     assert_allclose(model.predict_proba(saved["rows"]), saved["probabilities"], atol=1e-6)
 
 
+def test_a_new_rule_keeps_the_probabilities_of_a_file_that_a_release_exported():
+    """That release read an exported file's texts with NFKC, and split them at any emoji."""
+    original = Model.load(SAVED / "other/format-1-exported-text.onnx")
+    texts = ["failed🙁", "ｃａｒｄ"]
+    feed = {"text": np.array(["failed", "card", "card failed 🙁"], object)}
+    in_graph, _ = onnxruntime.InferenceSession(original.predictor.content).run(None, feed)
+    model = original
+    for rule, labels in [
+        ({"threshold": 0.05}, ["money", "money"]),
+        ({"cost": {"card": 50}}, ["card", "card"]),
+        ({}, ["money", "card"]),
+    ]:
+        model = model.decide(**rule)
+        assert_allclose(model.predict_proba(texts)[:, 1], [0.8494042, 0.0997013], atol=1e-6)
+        assert model.predict(texts).tolist() == labels
+        onnx.checker.check_model(model.predictor.content, full_check=True)
+        probabilities, chosen = onnxruntime.InferenceSession(model.predictor.content).run(None, feed)
+        assert_array_equal(probabilities, in_graph)
+        assert chosen.tolist()[:2] == labels
+    graphs = [onnx.load_from_string(each.predictor.content).graph for each in (original, model)]
+    assert len({(len(graph.node), len(graph.initializer)) for graph in graphs}) == 1
+
+
 def test_no_part_of_an_exported_file_loads(tmp_path):
     train(TABLE[["net größe", "y"]], "y", alpha=0.1, folds=0).export(tmp_path / "x.onnx")
     content = (tmp_path / "x.onnx").read_bytes()
