@@ -3,11 +3,12 @@
 Files and CSV bodies both go by these rules, so that they give a line the same answer.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 from polylogit.errors import DataError, listed, quoted
 from polylogit.schema.date_field import DateField
-from polylogit.schema.fields import UNSEEN, CategoryField, Field
+from polylogit.schema.fields import UNSEEN, CategoryField, Field, TextField
 from polylogit.schema.names import header_name, renamed_repeats
 from polylogit.schema.number_field import NumberField
 from polylogit.schema.schema import Schema
@@ -15,11 +16,17 @@ from polylogit.schema.spelling import BOOLEANS
 from polylogit.values.numerals import looks_like_value
 
 Line = Sequence[str]
-ColumnSampler = Callable[[int], Sequence[str]]  # the first cells of the column position a position
+ColumnSampler = Callable[[int], Sequence[str]]  # the first cells of the column at a position
 
 SAMPLE_ROWS = 1000
 _LEVEL_ROWS = 100  # in which a category's cell is looked for
 _MIN_SURE_COUNT = 5  # a row of data seldom counts 0, 1, 2, … this far
+# Any word could be a text, but these are far likelier to be the name of a column of texts.
+_TEXT_NAME = re.compile(
+    r"(\w+_)?(text|message|msg|question|query|request|sentence|utterance|review|comment|feedback|tweet"
+    r"|body|content|description|document|subject|title|input|prompt)s?",
+    re.IGNORECASE,
+)
 
 
 def holds_names(schema: Schema, line: Line) -> bool:
@@ -63,15 +70,20 @@ def is_header(schema: Schema, line: Line, following: Sequence[Line]) -> bool | N
     # One odd cell could as well be a faulty one, which must be refused and not passed over.
     words = []
     new_levels = []
+    text_names = []
     for position, field in fields.items():
         if isinstance(field, NumberField | DateField):
             words.append(_is_word(schema, line[position]))
         elif isinstance(field, CategoryField):
             below = [row[position].strip() for row in following[:_LEVEL_ROWS] if len(row) == len(line)]
             new_levels.append(_is_new_level(field, line[position].strip(), below))
+        elif isinstance(field, TextField):
+            text_names.append(bool(_TEXT_NAME.fullmatch(line[position].strip())))
     if words:
         return all(words) and len(words) + sum(new_levels) > 1
     if len(new_levels) > 1 and all(new_levels):
+        return None
+    if following and text_names and all(text_names) and all(new_levels):
         return None
     return False
 
@@ -121,7 +133,7 @@ def names_by_position(schema: Schema, width: int, sample: ColumnSampler) -> list
         non_labels = [cell for cell in labels if not _is_label(schema, cell)]
         if non_labels and not holds_classes(schema, labels):
             cell = quoted(non_labels[0])
-            refusal += f" Where training had its label, the input has {cell}, which is no class."
+            refusal += f" It is as wide as the training file, but has {cell} for a label, which is no class."
             raise DataError(refusal, code="wrong_width")
     elif width == schema.row_width + 1:
         first_and_last = map(sample, (0, width - 1))

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from polylogit import train
 from polylogit.errors import DataError
+from polylogit.schema.csv_rows import read_lines
 
 RANDOM = np.random.default_rng(0)
 LABELS = ["spam", "ham", "ham"] * 20
@@ -45,6 +46,18 @@ def text_model(request, tmp_path_factory):
 )
 def test_each_line_is_one_text(text_model, write, texts):
     assert_allclose(text_model.predict_proba(write(lines(texts))), text_model.predict_proba(texts))
+
+
+@pytest.mark.parametrize("name", ["message", "Question", "review_text"])
+def test_another_name_above_texts_is_asked_about(text_model, write, name):
+    with pytest.raises(DataError) as caught:
+        text_model.predict(write(lines([name, *TEXTS[:2]])))
+    assert caught.value.code == "ambiguous_header"
+    with pytest.raises(DataError) as caught:
+        read_lines(text_model.predictor.schema, [[name], TEXTS[:1]])
+    assert caught.value.code == "ambiguous_header"
+    with pytest.warns(UserWarning, match="no word that the model knows"):
+        assert len(text_model.predict(write(lines([name])))) == 1
 
 
 def test_lines_that_could_be_two_columns_are_refused(text_model, write):
