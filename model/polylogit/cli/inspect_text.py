@@ -1,7 +1,7 @@
 """What `inspect` prints: a model's description, its curves and pairs, its weights and any tests."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -11,6 +11,7 @@ from polylogit.artifact.sections import Importance
 from polylogit.artifact.training_info import ModelTests
 from polylogit.cli.output import aligned
 from polylogit.cli.summary import model_lines
+from polylogit.errors import listed
 from polylogit.runtime.effects import MAX_CURVES, MAX_PAIRS, Effect, most_important, short_label
 from polylogit.runtime.inspection import Inspection
 from polylogit.runtime.predictor import Predictor
@@ -53,13 +54,25 @@ def _description(predictor: Predictor) -> list[str]:
     metadata = predictor.metadata
     facts = [("File", f"format {metadata.format_version}, SHA-256 {predictor.digest}")]
     if version := metadata.provenance.get("polylogit"):
-        options = [f"{name}={value}" for name, value in metadata.settings.items() if value not in (None, {})]
-        facts += [("Made by", f"polylogit {version}"), ("Options", ", ".join(options))]
+        facts += [("Made by", f"polylogit {version}"), ("Options", _options_text(metadata.settings))]
     for file in metadata.provenance.get("data", []):
         facts.append(("Data", f"{file['name']}, SHA-256 {file['sha256']}"))
     for message in metadata.metrics.get("warnings", []):
         facts.append(("Warning", message))
     return model_lines(metadata, facts)
+
+
+def _options_text(settings: Mapping[str, Any]) -> str:
+    """List the options of training. Those that name columns are stored together, under `columns`."""
+    options = dict(settings)
+    options |= options.pop("columns", None) or {}
+    return ", ".join(
+        f"{name}={_value_text(value)}" for name, value in options.items() if value not in (None, {})
+    )
+
+
+def _value_text(value: Any) -> str:
+    return listed(value) if isinstance(value, list) else str(value)
 
 
 def _weight_lines(predictor: Predictor, inspection: Inspection) -> list[str]:

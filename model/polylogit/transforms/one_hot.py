@@ -67,9 +67,9 @@ class Categorical(BaseColumn):
     def notes(self) -> list[str]:
         notes = [f"{len(self.levels) + len(self.rare) + (self.left_out or 0):,} levels"]
         if self.rare:
-            notes.append(f"{len(self.rare):,} rare ones pooled")
+            notes.append(f"{len(self.rare):,} rare and pooled")
         if self.left_out:
-            notes.append(f"{self.left_out:,} of one row left out")
+            notes.append(f"{self.left_out:,} seen only once and left out")
         if self.base is not None:
             notes.append(f"base {self.base}")
         if self.indicator:
