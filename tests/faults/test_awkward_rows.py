@@ -12,7 +12,7 @@ from polylogit.transforms.one_hot import Categorical
 from tests.faults.watching import MIB, healthy
 from tests.support import models
 from tests.support.servers import wait_until
-from tests.support.traffic import Wire, request_head
+from tests.support.traffic import Wire, request_headers
 
 NAMES = [f"k{place}" for place in range(8)]
 MODEL = models.known([Categorical(name=name, levels=["a", "b"]) for name in NAMES], ["no", "yes"])
@@ -62,7 +62,7 @@ def test_unseen_categories_do_not_hold_up_health_checks(server, requests, rows):
     with healthy(server), ExitStack() as stack:
         wires = [stack.enter_context(Wire(server)) for _ in range(requests)]
         for wire in wires:
-            wire.send(request_head(len(body)) + body)
+            wire.send(request_headers(len(body)) + body)
         answers = [wire.read() for wire in wires]
     for answer in answers:
         reply = answer.json()
@@ -78,13 +78,13 @@ def test_stacked_accents_in_a_category_are_cheap_where_the_model_has_no_text(ser
     assert_allclose(reply["probabilities"], expected(np.array([list(record.values())], object)), atol=1e-6)
 
 
-def test_replies_that_warnings_make_large_take_room_too(serve, tmp_path):
+def test_replies_that_warnings_make_large_take_buffer_space_too(serve, tmp_path):
     server = serve(MODEL.save(tmp_path / "m.onnx"), max_queue="1MiB")
     body = json.dumps({"instances": [["z"] * len(NAMES)] * 200}).encode()  # its reply has some 130 KB
     with ExitStack() as stack:
         for _ in range(10):
             wire = stack.enter_context(Wire(server))
             wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-            wire.send((request_head(len(body)) + body) * 40)  # more replies than the kernel will hold
+            wire.send((request_headers(len(body)) + body) * 40)  # more replies than the kernel will hold
         wait_until(lambda: server.metric("polylogit_requests_total", status="503"), 60)
         assert server.metric("polylogit_queue_bytes") < 1.25 * MIB

@@ -16,7 +16,7 @@ import polylogit
 from tests.faults.watching import MIB, ROW, assert_serves, cpu_seconds, healthy, needs_proc
 from tests.support import models
 from tests.support.servers import Server, proc_number, wait_until
-from tests.support.traffic import Wire, post, post_npy, request_head
+from tests.support.traffic import Wire, post, post_npy, request_headers
 
 NUMERIC = models.numeric()
 
@@ -98,7 +98,7 @@ def zipped_request():
     """Some 12 KB, which inflate to 4 MiB of rows that all lack their first value."""
     records = [{"c1": None, "c2": 2, "c3": 3, "c4": 4}] * ZIPPED_ROWS
     body = gzip.compress(json.dumps({"instances": records}).encode().ljust(4 * MIB))
-    return request_head(len(body), fields=["Content-Encoding: gzip", "Accept: application/x-npy"]) + body
+    return request_headers(len(body), fields=["Content-Encoding: gzip", "Accept: application/x-npy"]) + body
 
 
 def assert_answers_zipped_rows(answer):
@@ -183,6 +183,6 @@ def test_thousands_of_gzip_members_do_not_hold_up_health_checks(serve, tmp_path)
     with healthy(server), ExitStack() as stack:
         wires = [stack.enter_context(Wire(server)) for _ in range(60)]
         for wire in wires:
-            wire.send(request_head(len(body), fields=["Content-Encoding: gzip"]) + body)
+            wire.send(request_headers(len(body), fields=["Content-Encoding: gzip"]) + body)
         for wire in wires:
             assert_allclose(wire.read().json()["probabilities"], NUMERIC.probabilities([ROW]), atol=1e-6)

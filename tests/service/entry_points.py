@@ -22,7 +22,7 @@ from polylogit_service.cli import app
 from tests.support.servers import Server
 
 VERTEX_ROUTE = "/vertex"
-_PLACE = re.compile(r"(?:row|line) (\d+), column '(\w+)'")
+_LOCATION = re.compile(r"(?:row|line) (\d+), column '(\w+)'")
 
 
 class Cell(NamedTuple):
@@ -64,15 +64,19 @@ def shouted_records(table):
 
 
 def csv_text(table, header=True):
-    csv.writer(text := io.StringIO()).writerows([list(table)] * header + lists(texts(table)))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    if header:
+        writer.writerow(table.keys())
+    writer.writerows(lists(texts(table)))
     return text.getvalue()
 
 
 def fault_in(message, first_row=0):
     """`first_row` is the number that the message would give to the first row."""
-    place = _PLACE.search(message)
-    assert place, f"this names no cell: {message}"
-    return Outcome(fault=(int(place[1]) - first_row, place[2]))
+    location = _LOCATION.search(message)
+    assert location, f"this names no cell: {message}"
+    return Outcome(fault=(int(location[1]) - first_row, location[2]))
 
 
 def called(function, first_row):
@@ -81,7 +85,16 @@ def called(function, first_row):
             probabilities = function()
         except PolylogitError as error:
             return fault_in(str(error), first_row)
-    return Outcome(probabilities, frozenset(_PLACE.search(str(each.message))[2] for each in caught))
+    return Outcome(probabilities, frozenset(_LOCATION.search(str(each.message))[2] for each in caught))
+
+
+def tensor_bytes(cells, datatype):
+    if datatype == "BOOL":
+        return np.array(cells, bool).tobytes()
+    if datatype == "FP64":
+        return np.array(cells, "<f8").tobytes()
+    encoded = [(cell or "").encode() for cell in cells]
+    return b"".join(struct.pack("<I", len(each)) + each for each in encoded)
 
 
 def tensor(name, cells, binary):
@@ -96,19 +109,19 @@ def tensor(name, cells, binary):
         present = [cell for cell in cells if cell is not None]
     kinds = {type(cell) for cell in present}
     if kinds == {bool} and not (binary and None in cells):
-        datatype, pack = "BOOL", lambda: np.array(cells, bool).tobytes()
+        datatype = "BOOL"
     elif kinds <= {int, float}:
-        datatype, pack = "FP64", lambda: np.array(cells, "<f8").tobytes()
+        datatype = "FP64"
     elif kinds == {str} and name not in ("size", "price"):
-        encoded = [(cell or "").encode() for cell in cells]
-        datatype, pack = "BYTES", lambda: b"".join(struct.pack("<I", len(each)) + each for each in encoded)
+        datatype = "BYTES"
     else:
         raise Unsendable
     shape = [len(cells) // (width or 1), width or 1]
     described = {"name": name, "datatype": datatype, "shape": shape}
     if not binary:
         return described | {"data": cells}, b""
-    return described | {"parameters": {"binary_data_size": len(pack())}}, pack()
+    content = tensor_bytes(cells, datatype)
+    return described | {"parameters": {"binary_data_size": len(content)}}, content
 
 
 @dataclass
@@ -167,7 +180,8 @@ class EntryPoints:
 
     def frame(self, table):
         if {str, float} <= set(map(type, values(table)["size"])):
-            raise Unsendable  # a word makes it a column of text, in which the numbers have the other mark
+            # A word makes it a column of text, in which the numbers have the other decimal separator.
+            raise Unsendable
         return pd.DataFrame(values(table))
 
     def frame_of_text(self, table):
@@ -180,7 +194,9 @@ class EntryPoints:
 
     def command(self, table, strict):
         out = self.file.with_name(".answers.csv")
-        line = ["predict", str(self.file), str(self.path(table)), "--out", str(out)] + ["--strict"] * strict
+        line = ["predict", str(self.file), str(self.path(table)), "--out", str(out)]
+        if strict:
+            line.append("--strict")
 
         def run():
             handler = signal.getsignal(signal.SIGTERM)

@@ -39,7 +39,7 @@ def training_table():
             "grade": chosen(1, 2, 3, 4),
             "member": chosen(True, False, True),
             "zip": chosen("00501", "10001", "02116"),
-            "shop": [f"s{place % 150}" for place in range(count)],
+            "shop": [f"s{row % 150}" for row in range(count)],
             "day": days.strftime("%d/%m/%Y"),
             "taste": (random.normal(size=(count, 2)) + y[:, None]).round(2).tolist(),
             "note": [" ".join(random.choice(WORDS[label:], 5)) for label in y],
@@ -56,7 +56,8 @@ def entry_points(tmp_path_factory):
     model = train(folder / "training.csv", "y", categorical=["grade", "zip"], alpha=0.01)
     kinds = [(column.kind, column.sparse) for column in model.predictor.metadata.columns]
     assert {("date", False), ("vector", False), ("text", True), ("categorical", True)} < set(kinds)
-    model.save(file := folder / "everything.onnx")
+    file = folder / "everything.onnx"
+    model.save(file)
     with Server(file, env={"AIP_PREDICT_ROUTE": VERTEX_ROUTE}) as server, Client(server.url) as client:
         yield EntryPoints(file, Model.load(file), client, server)
 
@@ -111,13 +112,14 @@ FAULTS = [
 
 @st.composite
 def tables(draw):
-    """Some rows, and the place of the one wrong cell that they may hold."""
+    """Some rows, and the row and column of the one wrong cell that they may hold."""
     count = draw(st.integers(1, 4))
     table = {name: draw(st.lists(each, min_size=count, max_size=count)) for name, each in COLUMNS.items()}
     if draw(st.integers(0, 2)):
         return table, None
     row = draw(st.integers(0, count - 1))
-    name, table[name][row] = draw(st.sampled_from(FAULTS))
+    name, wrong_cell = draw(st.sampled_from(FAULTS))
+    table[name][row] = wrong_cell
     return table, (row, name)
 
 

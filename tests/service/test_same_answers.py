@@ -78,7 +78,7 @@ LEVELS = [
     "two\nlines",
 ]
 VECTORS = ["", "[1, 2]", "[1 2]", "(1,2)", "[1]", "[1, null]", '[1, "a"]', "3"]
-AWKWARD = {
+ODD_CELLS = {
     **dict.fromkeys(["size", "amount", "share", "flag", "weight"], NUMBERS),
     **dict.fromkeys(["day", "us", "zoned"], DATES),
     **dict.fromkeys(["colour", "note"], LEVELS),
@@ -110,7 +110,7 @@ def training_table():
 
 TABLE = training_table()
 USUAL = {name: str(cell) for name, cell in TABLE.iloc[0].items()}
-SHAPES = {"wide": list(AWKWARD), "pair": ["size", "amount"], "number": ["size"], "text": ["note"]}
+SHAPES = {"wide": list(ODD_CELLS), "pair": ["size", "amount"], "number": ["size"], "text": ["note"]}
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +138,8 @@ def server(folder):
 
 
 def as_csv(rows):
-    csv.writer(text := io.StringIO()).writerows(rows)
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
     return text.getvalue()
 
 
@@ -168,19 +169,19 @@ def assert_same(found, expected):
 
 
 @st.composite
-def awkward_tables(draw):
+def odd_tables(draw):
     """Usual cells, but for one or two columns. The columns are in any order, and may have the label."""
-    odd = draw(st.lists(st.sampled_from(list(AWKWARD)), min_size=1, max_size=2))
-    cells = st.fixed_dictionaries({name: st.sampled_from(AWKWARD[name]) for name in odd})
+    odd = draw(st.lists(st.sampled_from(list(ODD_CELLS)), min_size=1, max_size=2))
+    cells = st.fixed_dictionaries({name: st.sampled_from(ODD_CELLS[name]) for name in odd})
     rows = [USUAL | row for row in draw(st.lists(cells, min_size=1, max_size=3))]
-    names = draw(st.permutations([*AWKWARD, *draw(st.sampled_from([[], ["y"]]))]))
+    names = draw(st.permutations([*ODD_CELLS, *draw(st.sampled_from([[], ["y"]]))]))
     return pd.DataFrame(rows, columns=names)
 
 
 @settings(max_examples=150)
-@given(awkward_tables())
+@given(odd_tables())
 @pytest.mark.slow
-def test_awkward_cells_get_the_same_answers_or_the_same_fault(folder, models, server, frame):
+def test_odd_cells_get_the_same_answers_or_the_same_fault(folder, models, server, frame):
     text = as_csv([frame.columns, *frame.to_numpy()])
     (folder / "rows.csv").write_bytes(text.encode())
     expected = served(server, "wide-True", text)
@@ -195,15 +196,17 @@ def test_awkward_cells_get_the_same_answers_or_the_same_fault(folder, models, se
 def test_n_rows_give_n_answers(folder, models, server, shape, had_header, has_header, has_label, data):
     name = f"{shape}-{had_header}"
     model = models[name]
-    width = len(SHAPES[shape]) + has_label
+    width = len(SHAPES[shape])
+    if has_label:
+        width += 1
     positions = [
         *data.draw(st.lists(st.none() | st.integers(0, 199), max_size=5)),
         data.draw(st.integers(0, 199)),
     ]
     rows = TABLE[[*SHAPES[shape], "y"]].astype(str).to_numpy()[:, :width]
-    rows = [[""] * width if place is None else list(rows[place]) for place in positions]
+    rows = [[""] * width if position is None else list(rows[position]) for position in positions]
     header = model.predictor.metadata.layout[:width]
-    text = as_csv([header] * has_header + rows)
+    text = as_csv([header, *rows] if has_header else rows)
     (folder / "rows.csv").write_bytes(text.encode())
 
     note(f"{name}: {text!r}")

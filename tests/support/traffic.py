@@ -30,8 +30,8 @@ def npy(rows):
     return buffer.getvalue()
 
 
-def request_head(length, path="/predict", method="POST", fields=()):
-    """A request's head. A `length` of None leaves out Content-Length."""
+def request_headers(length, path="/predict", method="POST", fields=()):
+    """A request up to its body. A `length` of None leaves out Content-Length."""
     lines = [f"{method} {path} HTTP/1.1", "Host: 127.0.0.1", *fields]
     lines += [] if length is None else [f"Content-Length: {length}"]
     return "\r\n".join([*lines, "", ""]).encode("latin-1")
@@ -39,16 +39,16 @@ def request_head(length, path="/predict", method="POST", fields=()):
 
 def post(instances, path="/predict", fields=()):
     body = json.dumps({"instances": instances}).encode()
-    return request_head(len(body), path, fields=fields) + body
+    return request_headers(len(body), path, fields=fields) + body
 
 
 def post_npy(rows, path="/predict"):
     """A request with npy both ways."""
     body = npy(rows)
-    return request_head(len(body), path, fields=[f"Content-Type: {NPY}", f"Accept: {NPY}"]) + body
+    return request_headers(len(body), path, fields=[f"Content-Type: {NPY}", f"Accept: {NPY}"]) + body
 
 
-HEALTH = request_head(None, "/health/live", "GET")
+HEALTH = request_headers(None, "/health/live", "GET")
 
 
 class Wire:

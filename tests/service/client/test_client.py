@@ -66,7 +66,8 @@ def test_it_takes_what_a_model_takes(narrow, model_folder, rows):
 def test_frames_and_records_of_every_kind_of_column(serve, trained):
     url = serve(trained.folder).url
     for name, (records, _) in trained.tables.items():
-        model, frame = Model.load(trained.folder / f"{name}.onnx"), pd.DataFrame(records)
+        model = Model.load(trained.folder / f"{name}.onnx")
+        frame = pd.DataFrame(records)
         if name == "table":
             frame = frame.astype({"shade": "category", "day": "datetime64[ns]"}).shift(1)
         with Client(url, model=name) as client:
@@ -102,7 +103,8 @@ def test_a_client_that_is_dropped_closes_its_connection(narrow):
 
 
 def test_errors_and_warnings_are_the_servers_and_count_from_the_callers_first_row(narrow):
-    client, rows = Client(narrow.url, model="mixed", api_key="k"), [["Dream", 1.0]] * 240
+    client = Client(narrow.url, model="mixed", api_key="k")
+    rows = [["Dream", 1.0]] * 240
     with pytest.raises(ServiceError, match=r"^row 240, column 'mass': expected a number, got 'x'$") as caught:
         client.predict_proba([*rows, ["Dream", "x"]])
     assert caught.value.status == 422
@@ -121,9 +123,9 @@ def test_errors_and_warnings_are_the_servers_and_count_from_the_callers_first_ro
 
 
 def test_a_frame_is_not_sent_in_the_order_of_a_model_that_has_been_replaced(serve, tmp_path):
-    frame, file = FRAME[["c1", "c2"]].set_axis(["a", "b"], axis=1), tmp_path / "m/1/model.onnx"
+    frame = FRAME[["c1", "c2"]].set_axis(["a", "b"], axis=1)
     old, new = (models.known([Numeric(name=n, fill=0) for n in order], [0, 1]) for order in ("ab", "ba"))
-    old.save(file)
+    old.save(tmp_path / "m/1/model.onnx")
     server = serve(tmp_path, poll_interval=0.05)
     client = Client(server.url)
     assert_allclose(client.predict_proba(frame), old.probabilities(frame), atol=1e-6)

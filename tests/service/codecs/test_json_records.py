@@ -102,13 +102,13 @@ def described(error):
 
 def outcome(schema, rows):
     try:
-        bound = schema.validate(rows)
+        validated = schema.validate(rows)
     except RowError as error:
         return described(error)
-    assert not (bound.complete and np.isnan(bound.numbers).any())
-    codes = [[]] * len(rows) if bound.codes is None else bound.codes.tolist()
-    texts = [[column[row] for column in bound.ragged] for row in range(len(rows))]
-    return without_nan(bound.numbers.tolist()), codes, texts, list(map(described, bound.warnings))
+    assert not (validated.complete and np.isnan(validated.numbers).any())
+    codes = [[]] * len(rows) if validated.codes is None else validated.codes.tolist()
+    texts = [[column[row] for column in validated.ragged] for row in range(len(rows))]
+    return without_nan(validated.numbers.tolist()), codes, texts, list(map(described, validated.warnings))
 
 
 def without_nan(rows):
@@ -128,7 +128,11 @@ def cell_by_cell(schema, records):
                 values["numeric"].append(math.nan if value in schema.missing.numbers else value)
             elif field.is_read:
                 value = field.read(cell)
-                values.get(field.kind, values["text"]).extend(value if field.holds_list else [value])
+                of_its_kind = values.get(field.kind, values["text"])
+                if field.holds_list:
+                    of_its_kind.extend(value)
+                else:
+                    of_its_kind.append(value)
                 if isinstance(field, CategoryField) and value == UNSEEN:
                     problem = f"the category {quoted(field.spell(cell))} was not seen in training"
                     warnings.append(described(RowError(row, field.name, problem, "unseen_category")))
@@ -139,7 +143,7 @@ def cell_by_cell(schema, records):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_decoded_rows_bind_as_dictionaries_do(seed):
+def test_decoded_rows_are_validated_as_dictionaries_are(seed):
     draw = random.Random(seed)
     columns = fields_and_cells(draw.choice([USUAL, Missing.of(["-999", "z"])]))
     columns = draw.sample(columns, draw.choice([2, 3, 6, len(columns)]))
@@ -173,7 +177,9 @@ def test_decoded_rows_bind_as_dictionaries_do(seed):
         lists = [[record.get(name) for name in schema.names] for record in records]
         if found[0] is not RowError and all(record.keys() == set(schema.names) for record in records):
             rows = draw.choice([rows, rows, rows, records, lists])
-        batch = [*batch, *zip(rows, records, strict=True)][-draw.choice([3, 50]) :]
+        batch.extend(zip(rows, records, strict=True))
+        kept = draw.choice([3, 50])
+        batch = batch[-kept:]
         assert outcome(schema, [row for row, _ in batch]) == outcome(schema, [each for _, each in batch])
     assert decoded > 40
 
@@ -206,6 +212,6 @@ def test_a_low_limit_on_depth_holds_for_plain_records():
 
 
 def test_a_wide_model_is_left_to_the_general_reader():
-    fields = [NumberField(name=f"c{place}") for place in range(MAX_FIELDS + 1)]
+    fields = [NumberField(name=f"c{index}") for index in range(MAX_FIELDS + 1)]
     body = json.dumps({"instances": [{field.name: 1 for field in fields}]}).encode()
     assert decode_records(body, served(fields), MAX_DEPTH) is None

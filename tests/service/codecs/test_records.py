@@ -93,9 +93,8 @@ def test_many_rows_neither_hide_nor_add_to_the_depth(http, depth, status, more):
 
 
 def test_a_name_that_json_must_escape(http):
-    assert (
-        len(http.post("/models/odd/predict", json={"instances": [{'5" \\ disk': 1}]}).json()["labels"]) == 1
-    )
+    reply = http.post("/models/odd/predict", json={"instances": [{'5" \\ disk': 1}]}).json()
+    assert len(reply["labels"]) == 1
 
 
 def test_features_beside_the_columns_is_one_more_key(http):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from itertools import cycle
 
 import httpx
 import numpy as np
@@ -62,13 +63,14 @@ def test_each_request_gets_the_reply_and_the_log_line_that_it_would_alone(
     folder, tmp_path_factory, name, path, documents
 ):
     log = tmp_path_factory.mktemp("log") / "log"
-    bodies = [json.dumps({key: own}, indent=place % 2 or None) for place, (key, own) in enumerate(documents)]
+    indents = cycle([None, 1])
+    bodies = [json.dumps({key: own}, indent=next(indents)) for key, own in documents]
 
     async def talk(post):
-        def ask(place):
-            return post(path.format(name), content=bodies[place], headers={"x-request-id": str(place)})
+        def ask(index):
+            return post(path.format(name), content=bodies[index], headers={"x-request-id": str(index)})
 
-        alone = [await ask(place) for place in range(len(bodies))]
+        alone = [await ask(index) for index in range(len(bodies))]
         return alone, await asyncio.gather(*map(ask, range(len(bodies))))
 
     alone, together = serve(create_app(Settings(path=folder, prediction_log=log)), talk)
@@ -127,9 +129,16 @@ def test_the_log_has_the_rows_that_were_answered_where_a_key_comes_twice(folder,
 
 
 def test_a_body_that_goes_to_a_subprocess_is_not_first_parsed_in_the_worker(folder, monkeypatch):
-    parse = json_matrix._parse or pytest.skip("needs simdjson")
+    parse = json_matrix._parse
+    if not parse:
+        pytest.skip("needs simdjson")
     parsed = []
-    monkeypatch.setattr(json_matrix, "_parse", lambda text: parsed.append(len(text)) or parse(text))
+
+    def watched_parse(text):
+        parsed.append(len(text))
+        return parse(text)
+
+    monkeypatch.setattr(json_matrix, "_parse", watched_parse)
     rows = np.random.default_rng(0).normal(size=(40_000, 2)).round(3)
 
     async def talk(post):

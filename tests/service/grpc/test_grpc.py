@@ -93,7 +93,7 @@ def test_parameters_are_the_query_options(server, channel):
 def test_calls_that_share_batches_each_get_their_own_answer(channel):
     rows = np.random.default_rng(1).normal(size=(400, 1, 4)).astype(np.float32)
     calls = [
-        channel.infer.future(matrix(row, "", raw=place % 3, id=str(place))) for place, row in enumerate(rows)
+        channel.infer.future(matrix(row, "", raw=index % 3, id=str(index))) for index, row in enumerate(rows)
     ]
     found = np.concatenate([probabilities_of(call.result()) for call in calls])
     assert_allclose(found, models.numeric().probabilities(rows[:, 0]), atol=1e-6)
@@ -157,7 +157,9 @@ def changed(change, raw=True):
 )
 def test_a_refusal_has_the_status_that_clients_expect_and_names_the_cause(channel, request_, status, said):
     found, code, message = refusal(channel.infer, request_, timeout=30)
-    assert found == status and code and said in message, message
+    assert found == status, message
+    assert code
+    assert said in message
 
 
 @pytest.mark.parametrize(
@@ -201,9 +203,8 @@ def test_a_call_that_is_late_on_arrival_is_not_predicted_and_its_id_is_echoed(se
     assert server.metric("polylogit_predictions_total") == before
     with pytest.raises(grpc.RpcError) as caught:
         channel.infer(matrix([[0]]), metadata=[("x-request-id", "7")])
-    assert {"x-request-id": "7", "x-model-version": "1"}.items() < dict(
-        caught.value.trailing_metadata()
-    ).items()
+    trailers = dict(caught.value.trailing_metadata())
+    assert {"x-request-id": "7", "x-model-version": "1"}.items() < trailers.items()
 
 
 def test_no_damaged_message_is_the_servers_fault_or_stays_in_its_budget(server):
@@ -211,8 +212,8 @@ def test_no_damaged_message_is_the_servers_fault_or_stays_in_its_budget(server):
 
     @settings(max_examples=300, derandomize=True, deadline=None, database=None)
     @given(st.sampled_from(messages), st.integers(0, 60), st.integers(0, 2), st.binary(max_size=3))
-    def check(message, place, dropped, added):
-        assert frames.call(framed(message[:place] + added + message[place + dropped :]))[0] in (0, 3, 5, 8)
+    def check(message, index, dropped, added):
+        assert frames.call(framed(message[:index] + added + message[index + dropped :]))[0] in (0, 3, 5, 8)
 
     with Frames(server.grpc_address) as frames:
         check()

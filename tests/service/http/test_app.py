@@ -60,7 +60,9 @@ def test_the_fast_reader_agrees_with_the_full_one(file):
 def test_a_gpus_batches_run_off_the_event_loop(file, monkeypatch):
     """The CPU provider stands in for CUDA's: this is about the threads."""
     monkeypatch.setattr("polylogit_service.models.timing.CPU", "none")
-    app, threads, predict = create_app(Settings(path=file, device="auto")), [], Predictor.probabilities
+    app = create_app(Settings(path=file, device="auto"))
+    predict = Predictor.probabilities
+    threads = []
 
     def watched(*args, **options):
         threads.append(threading.current_thread())

@@ -34,7 +34,7 @@ def small(model_folder, server_kind):
         yield server
 
 
-def place_of(error):
+def location_of(error):
     return error.code, error.row, error.column
 
 
@@ -56,13 +56,13 @@ def post_to(server, protocol, rows, **options):
 def test_every_protocol_gives_the_code_row_and_column(small, protocol):
     rows = [["Atlantis", 1.0], GOOD]
     problem = "the category 'Atlantis' was not seen in training"
-    place = {"code": "unseen_category", "row": 0, "column": "island"}
+    location = {"code": "unseen_category", "row": 0, "column": "island"}
     refused = post_to(small, protocol, rows, strict=True)
     assert refused.status_code == 422
-    assert refused.json() == {"error": f"row 0, column 'island': {problem}", **place}
+    assert refused.json() == {"error": f"row 0, column 'island': {problem}", **location}
     reply = post_to(small, protocol, rows).json()
     found = json.loads(reply["parameters"]["warnings"]) if protocol == "v2" else reply["warnings"]
-    assert found == [{"message": problem, **place}]
+    assert found == [{"message": problem, **location}]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_every_protocol_gives_the_code_row_and_column(small, protocol):
     ],
     ids=lambda value: value["code"] if isinstance(value, dict) and "code" in value else "",
 )
-def test_a_refusal_has_its_code_and_only_the_place_that_it_knows(
+def test_a_refusal_has_its_code_and_only_the_location_that_it_knows(
     small, path, body, headers, status, expected
 ):
     reply = small.http.post(path, content=body, headers=headers)
@@ -155,29 +155,34 @@ def test_openapi_describes_them(small):
     assert list(schemas["Typical"]["properties"]) == list(small.http.get("/models/mixed/typical").json())
 
 
-@pytest.mark.parametrize(("form", "place"), [("records", "row 23"), ("file", "rows.csv, line 25")])
-def test_the_client_counts_from_the_callers_first_row(small, tmp_path, form, place):
+@pytest.mark.parametrize(("form", "location"), [("records", "row 23"), ("file", "rows.csv, line 25")])
+def test_the_client_counts_from_the_callers_first_row(small, tmp_path, form, location):
     frame = pd.DataFrame([GOOD] * 23 + [["row 3", 1.0]] * 10, columns=["island", "mass"])
     frame.to_csv(tmp_path / "rows.csv", index=False)
     rows = frame.to_dict("records") if form == "records" else tmp_path / "rows.csv"
-    message = f"{place}, column 'island': the category 'row 3' was not seen in training"
+    message = f"{location}, column 'island': the category 'row 3' was not seen in training"
     with Client(small.url, api_key="k") as client:
         with pytest.raises(ServiceError, match=message) as refused:
             client.predict(rows, strict=True)
         for method in (client.predict, client.predict_proba):
             with pytest.warns(PolylogitWarning, match=f"{message}.* has 10 such rows") as caught:
                 method(rows)
-            assert [place_of(each.message) for each in caught] == [("unseen_category", 23, "island")]
+            assert [location_of(each.message) for each in caught] == [("unseen_category", 23, "island")]
     copy = pickle.loads(pickle.dumps(refused.value))
     for error in (refused.value, copy):
-        assert (error.status, *place_of(error)) == (422, "unseen_category", 23, "island")
+        assert (error.status, *location_of(error)) == (422, "unseen_category", 23, "island")
     assert (type(copy), str(copy)) == (ServiceError, str(refused.value))
 
 
 def test_a_categorical_models_probabilities_come_as_npy(small, monkeypatch):
     loaded = []
     load = np.load
-    monkeypatch.setattr(np, "load", lambda file: loaded.append(file) or load(file))
+
+    def watched_load(file):
+        loaded.append(file)
+        return load(file)
+
+    monkeypatch.setattr(np, "load", watched_load)
     with Client(small.url, api_key="k") as client:
         found = client.predict_proba([GOOD])
     np.testing.assert_allclose(found, models.mixed().probabilities([[1, 0, 1]]), atol=1e-6)
@@ -187,10 +192,10 @@ def test_a_categorical_models_probabilities_come_as_npy(small, monkeypatch):
 @pytest.mark.parametrize(
     "body", [b"<h1>Bad gateway</h1>", b'{"error": "row 1 is down", "code": 502, "row": "a"}']
 )
-def test_a_proxys_refusal_has_no_place(small, body):
+def test_a_proxys_refusal_has_no_location(small, body):
     with proxy(small, lambda _: (502, body)) as url, pytest.raises(ServiceError) as caught:
         Client(url).predict([[1, 2, 3, 4]])
-    assert (caught.value.status, *place_of(caught.value)) == (502, "service_error", None, None)
+    assert (caught.value.status, *location_of(caught.value)) == (502, "service_error", None, None)
 
 
 def test_no_answer_has_a_code_and_no_status():

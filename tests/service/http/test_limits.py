@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from tests.support import models
 from tests.support.servers import Server, peak_mebibytes, wait_until
-from tests.support.traffic import HEALTH, Wire, clients, post, request_head
+from tests.support.traffic import HEALTH, Wire, clients, post, request_headers
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +31,8 @@ def padded(size):
 
 @pytest.mark.parametrize(("size", "status"), [(1000, 200), (1001, 413)])
 def test_the_body_limit_holds_as_sent_chunked_and_decompressed(tight, size, status):
-    body, zipped = padded(size), {"content-encoding": "gzip"}
+    body = padded(size)
+    zipped = {"content-encoding": "gzip"}
     assert tight.http.post("/predict", content=body).status_code == status
     assert tight.http.post("/predict", content=iter([body[:600], body[600:]])).status_code == status
     assert tight.http.post("/predict", content=gzip.compress(body), headers=zipped).status_code == status
@@ -47,10 +48,10 @@ def test_rows_nesting_and_headers_have_limits(tight):
 
 def test_a_full_queue_answers_503_at_once_and_recovers(tight):
     with Wire(tight) as slow:
-        slow.send(request_head(1000) + padded(900))
+        slow.send(request_headers(1000) + padded(900))
         wait_until(lambda: tight.metric("polylogit_queue_bytes") == 900)
         with Wire(tight) as other:
-            refused = other.ask(request_head(1000))
+            refused = other.ask(request_headers(1000))
         assert (refused.status, refused.headers["retry-after"]) == (503, "1")
         assert tight.predict([ROW]).status_code == 200
         assert slow.ask(b" " * 100).status == 200
@@ -59,9 +60,9 @@ def test_a_full_queue_answers_503_at_once_and_recovers(tight):
 
 def test_a_body_that_runs_out_of_buffer_space_halfway_is_skipped(tight):
     with Wire(tight) as late, Wire(tight) as early:
-        late.send(request_head(1000) + padded(100))
+        late.send(request_headers(1000) + padded(100))
         wait_until(lambda: tight.metric("polylogit_queue_bytes") == 100)
-        early.send(request_head(1000) + padded(900))
+        early.send(request_headers(1000) + padded(900))
         wait_until(lambda: tight.metric("polylogit_queue_bytes") == 1000)
         assert late.ask(b" " * 100).status == 503
         assert late.ask(b" " * 800 + post([ROW])).status == 200
@@ -70,7 +71,7 @@ def test_a_body_that_runs_out_of_buffer_space_halfway_is_skipped(tight):
 
 def test_a_client_that_leaves_gives_back_its_buffer_space(tight):
     with Wire(tight) as wire:
-        wire.send(request_head(1000) + padded(900))
+        wire.send(request_headers(1000) + padded(900))
         wait_until(lambda: tight.metric("polylogit_queue_requests") == 1)
     wait_until(lambda: tight.metric("polylogit_queue_bytes") == tight.metric("polylogit_queue_requests") == 0)
 
@@ -78,7 +79,7 @@ def test_a_client_that_leaves_gives_back_its_buffer_space(tight):
 def test_a_slow_body_gets_a_408(serve, model_folder, server_kind):
     server = serve(model_folder / "numeric.onnx", server_kind, read_timeout=0.5)
     with Wire(server) as wire:
-        assert wire.ask(request_head(100) + b"{").status == 408
+        assert wire.ask(request_headers(100) + b"{").status == 408
         assert wire.read() is None
     assert server.metric("polylogit_queue_bytes") == 0
 
@@ -99,7 +100,7 @@ def test_200_megabytes_are_refused_with_memory_flat(serve, model_folder, server_
     server.predict([ROW])
     before = peak_mebibytes(server)
     with Wire(server) as wire:
-        assert wire.ask(request_head(200 * MIB)).status == 413
+        assert wire.ask(request_headers(200 * MIB)).status == 413
     pieces = [b" " * MIB] * 200
     declared = server.http.post("/predict", content=iter(pieces), headers={"content-length": str(200 * MIB)})
     assert declared.status_code == 413
@@ -119,7 +120,7 @@ def test_bad_and_departing_neighbours_change_no_answer(server):
             wires = [stack.enter_context(Wire(server)) for _ in range(8)]
             for _ in range(25):
                 batches = [random.normal(size=(random.integers(1, 4), 4)).tolist() for _ in wires]
-                batches[1] = [{f"c{place + 1}": value for place, value in enumerate(batches[1][0])}]
+                batches[1] = [{f"c{index + 1}": value for index, value in enumerate(batches[1][0])}]
                 batches[2] = bad[random.integers(len(bad))]
                 with Wire(server) as departing:
                     departing.send(post([ROW]))
@@ -132,16 +133,18 @@ def test_bad_and_departing_neighbours_change_no_answer(server):
                 for answer, batch in zip(answers, batches, strict=True):
                     assert_allclose(answer.json()["probabilities"], NUMERIC.probabilities(batch), atol=1e-6)
 
-    runs, answered = server.metric("polylogit_batch_rows_count"), server.metric("polylogit_requests_total")
+    runs_before = server.metric("polylogit_batch_rows_count")
+    answered_before = server.metric("polylogit_requests_total")
     with clients(3, client):
         pass
-    runs = server.metric("polylogit_batch_rows_count") - runs
-    assert runs < 3 * 25 * 7 <= server.metric("polylogit_requests_total") - answered, "nothing was merged"
+    runs = server.metric("polylogit_batch_rows_count") - runs_before
+    answered = server.metric("polylogit_requests_total") - answered_before
+    assert runs < 3 * 25 * 7 <= answered, "nothing was merged"
 
 
 def test_the_largest_bodies_are_answered_while_health_checks_are_too(server):
     rows = np.random.default_rng(0).normal(size=(100_000, 4))
-    records = [{f"c{place + 1}": value for place, value in enumerate(row)} for row in rows.tolist()]
+    records = [{f"c{index + 1}": value for index, value in enumerate(row)} for row in rows.tolist()]
     with Wire(server) as heavy, Wire(server) as probe:
         heavy.send(post(records))
         wait_until(lambda: server.metric("polylogit_queue_bytes") > 10e6)
@@ -159,7 +162,8 @@ def test_a_killed_subprocess_costs_one_retry(serve, model_folder):
     rows = [{"c1": None, "c2": 2, "c3": 3, "c4": 4}] * 50_000
     with Wire(server) as wire:
         wire.send(post(rows))
-        wait_until(lambda: server.processes()[1:])[0].kill()
+        children = wait_until(lambda: server.processes()[1:])
+        children[0].kill()
         assert wire.read().status == 503
         assert len(wire.ask(post(rows)).json()["labels"]) == len(rows)
     assert server.metric("polylogit_predictions_total") == len(rows)

@@ -42,14 +42,28 @@ def browser():
 @pytest.fixture
 def page(browser):
     """At a phone's width. It fails the test if it opens a dialog, throws, or asks a second host."""
-    page, faults = browser.new_page(viewport={"width": 360, "height": 740}), []
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page = browser.new_page(viewport={"width": 360, "height": 740})
+    faults = []
+
+    def on_dialog(dialog):
+        faults.append(dialog.message)
+        dialog.dismiss()
+
+    def on_console(line):
+        if "Content Security Policy" in line.text:
+            faults.append(line.text)
+
+    def is_another_host(url):
+        return url.startswith("http") and not url.startswith("http://127.0.0.1:")
+
+    def refuse(route):
+        faults.append(route.request.url)
+        route.abort()
+
+    page.on("dialog", on_dialog)
     page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-    page.route(
-        lambda url: url.startswith("http") and not url.startswith("http://127.0.0.1:"),
-        lambda route: (faults.append(route.request.url), route.abort()),
-    )
+    page.on("console", on_console)
+    page.route(is_another_host, refuse)
     yield page
     page.context.close()
     assert faults == []
@@ -91,7 +105,8 @@ def fits(page):
 def run_curl(page, **variables):
     if not shutil.which("curl"):
         pytest.skip("needs curl")
-    line, env = page.locator("#curl").text_content(), os.environ | variables | {"no_proxy": "*"}
+    line = page.locator("#curl").text_content()
+    env = os.environ | variables | {"no_proxy": "*"}
     return json.loads(subprocess.run(["sh", "-c", line], capture_output=True, check=True, env=env).stdout)
 
 
@@ -103,7 +118,8 @@ def test_a_row_is_predicted_and_explained_by_keyboard(page, served, model):
     for press in ("Tab", "2", "Tab", "i", "Tab", "Enter"):
         page.keyboard.press(press)
     row = {SCRIPT: 2, "kind": "it's"}
-    [expected], [label] = model.predict_proba([row]), model.predict([row])
+    [expected] = model.predict_proba([row])
+    [label] = model.predict([row])
     expect(page.locator("#answer h2")).to_have_text(f"Predicted {LABEL}")
     expect(page.locator(".verdict")).to_have_text(f"{label} {expected.max():.1%}")
     expect(page.locator(".probabilities th")).to_have_text([model.classes[k] for k in np.argsort(-expected)])
@@ -190,10 +206,10 @@ def test_the_pages_work_with_a_key_and_under_a_prefix(page, serve, folder):
     paths = []
     page.on("request", lambda request: paths.append(request.url.removeprefix(origin)))
     page.goto(f"{origin}/ml")
-    for key in ("wrong", "open-sesame"):
+    for key, shown in [("wrong", "That key is wrong"), ("open-sesame", "Try a row")]:
         page.get_by_label("API key").fill(key)
         page.keyboard.press("Enter")
-        expect(page.get_by_text("That key is wrong" if key == "wrong" else "Try a row")).to_be_visible()
+        expect(page.get_by_text(shown)).to_be_visible()
     page.get_by_role("link", name="wide").click()
     expect(page.locator("h1")).to_have_text("wide")
     page.get_by_role("button", name="Predict").click()
@@ -208,7 +224,8 @@ def test_the_pages_work_with_a_key_and_under_a_prefix(page, serve, folder):
 def test_the_report_shows_names_as_text_and_needs_no_other_file(page, folder):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
-    page.goto(url := (folder / "report.html").as_uri())
+    url = (folder / "report.html").as_uri()
+    page.goto(url)
     expect(page.locator("h1")).to_have_text(f"Predicting {LABEL}")
     expect(page.locator(".matrix tbody th")).to_have_text(CLASSES)
     expect(page.locator("#weights").get_by_role("rowheader", name=SCRIPT, exact=True)).to_have_count(3)
@@ -255,7 +272,10 @@ def test_the_demo_reads_drawn_digits_of_any_size(page, pictures):
     for digit, strokes in DIGITS.items():
         page.get_by_role("button", name="Clear").click()
         expect(page.locator(".verdict")).to_have_count(0)
-        draw(page, strokes, *((0.5, 0.45, 0.05) if digit % 2 else ()))
+        if digit % 2:
+            draw(page, strokes, 0.5, 0.45, 0.05)
+        else:
+            draw(page, strokes)
         expect(page.locator(".verdict")).to_contain_text(re.compile(f"^{digit} "))
     pixels = page.locator("#pixel-map").evaluate(
         "map => [...map.getContext('2d').getImageData(0, 0, 8, 8).data]"

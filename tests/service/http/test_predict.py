@@ -27,7 +27,8 @@ def probabilities(response):
 
 
 def test_the_reply_is_numpys_answer_and_names_its_model(server):
-    response, expected = server.predict(ROWS), NUMERIC.probabilities(ROWS)
+    response = server.predict(ROWS)
+    expected = NUMERIC.probabilities(ROWS)
     reply = response.json()
     assert_allclose(reply.pop("probabilities"), expected, atol=1e-6)
     assert reply == {
@@ -102,7 +103,8 @@ def test_an_unseen_category_warns_unless_strict(server):
 
 
 def test_top_k_replaces_the_probabilities(server):
-    reply, expected = server.predict(ROWS, top_k=2).json(), NUMERIC.probabilities(ROWS)
+    reply = server.predict(ROWS, top_k=2).json()
+    expected = NUMERIC.probabilities(ROWS)
     assert not {"classes", "probabilities"} & reply.keys()
     assert [[each["label"] for each in row] for row in reply["top"]] == np.argsort(-expected)[:, :2].tolist()
     assert_allclose([row[0]["probability"] for row in reply["top"]], expected.max(axis=1), atol=1e-6)
@@ -176,7 +178,7 @@ def test_a_bad_body_gets_its_status_and_cause(server, body, headers, status, cau
     ],
 )
 def test_a_bad_path_or_option_gets_its_status_and_cause(server, path, status, cause):
-    response = server.predict(ROWS, path) if "?" not in path else server.http.post(path, content=JSON)
+    response = server.http.post(path, content=JSON) if "?" in path else server.predict(ROWS, path)
     assert response.status_code == status
     assert cause in response.json()["error"]
 

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
-from itertools import count
+from itertools import cycle
 
 import psutil
 import pytest
@@ -45,7 +45,8 @@ def running(url, *options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with psutil.Popen(line, text=True, start_new_session=True, **pipes) as process:
         try:
-            assert " done, " in (progress := process.stderr.readline()), progress + process.stderr.read()
+            progress = process.stderr.readline()
+            assert " done, " in progress, progress + process.stderr.read()
             yield process
         finally:
             if process.poll() is None:
@@ -105,9 +106,14 @@ def test_errors_are_counted_by_kind_and_the_report_shows_them_as_text(target, tm
     hostile = "<script>alert(1)</script>"
     answers = [(200, GOOD), (500, json.dumps({"error": hostile}).encode()), (0, b""), (503, NOT_NOW)]
     answers.append((200, GOOD.replace(b"0.75", b"0.5")))
-    turn, report = count(), tmp_path / "report.html"
+    in_rotation = cycle(answers)
+    report = tmp_path / "report.html"
+
+    def answer(body):
+        return next(in_rotation) if body else None
+
     with (
-        proxy(target, lambda body: body and answers[next(turn) % 5]) as url,
+        proxy(target, answer) as url,
         running(url, "--rate=100", "--duration=0.5", "--json", "--report", report) as test,
     ):
         status, result, _ = outcome(test)
@@ -161,14 +167,17 @@ def test_its_median_agrees_with_wrks(target):
     assert ours == pytest.approx(theirs, rel=0.2)
 
 
+def first_reply(endpoint, data):
+    rows = _rows(endpoint, endpoint.describe(), data, {})
+    return endpoint.send("POST", endpoint.predict_url, bodies(rows, 50)[0]).raise_for_status().json()
+
+
 def test_rows_suit_every_kind_of_model_and_replayed_ones_are_the_files(serve, trained):
     server = serve(trained.folder)
     for name, (records, file) in trained.tables.items():
         with closing(Endpoint(server.url, model=name, api_key=None, timeout=30, retries=0)) as endpoint:
-            made_up, replayed = (
-                endpoint.send("POST", endpoint.predict_url, bodies(rows, 50)[0]).raise_for_status().json()
-                for rows in (_rows(endpoint, endpoint.describe(), data, {}) for data in (None, [str(file)]))
-            )
+            made_up = first_reply(endpoint, data=None)
+            replayed = first_reply(endpoint, data=[str(file)])
         assert "warnings" not in made_up
         assert len({tuple(row) for row in made_up["probabilities"]}) > 10, name
         expected = Model.load(trained.folder / f"{name}.onnx").predict_proba(records)

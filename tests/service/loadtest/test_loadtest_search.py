@@ -13,7 +13,8 @@ TARGETS = run.Targets(p99_ms=50, error_share=0)
 @pytest.mark.parametrize("seed", range(20))
 def test_percentiles_of_merged_counts_are_within_half_a_percent_of_numpys(seed):
     random = np.random.default_rng(seed)
-    seconds, parts = random.lognormal(-6, 1.5, random.integers(1, 3000)), [Durations(), Durations()]
+    seconds = random.lognormal(-6, 1.5, random.integers(1, 3000))
+    parts = [Durations(), Durations()]
     for value in seconds:
         parts[random.integers(2)].add(value)
     parts[0].merge(parts[1])
@@ -28,15 +29,20 @@ class Simulated:
     interrupted = False
 
     def __init__(self, limit, hiccup_at=None):
-        self.limit, self.hiccup_at = limit, hiccup_at
+        self.limit = limit
+        self.hiccup_at = hiccup_at
 
     def send_at(self, rate, seconds, timeout):
-        stats, count = RequestStats(), max(1, round(rate * seconds))
-        slow = count if rate > self.limit else count // 10 * (rate == self.hiccup_at)
+        stats = RequestStats()
+        count = max(1, round(rate * seconds))
+        slow = 0
         if rate == self.hiccup_at:
+            slow = count // 10
             self.hiccup_at = None
-        for place in range(count):
-            stats.latency.add(0.3 if place < slow else 0.001)
+        if rate > self.limit:
+            slow = count
+        for index in range(count):
+            stats.latency.add(0.3 if index < slow else 0.001)
         yield seconds, stats
 
 

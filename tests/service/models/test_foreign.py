@@ -84,7 +84,7 @@ def test_their_classifiers_answer_as_their_trainers_do(theirs, classifiers):
         reply = theirs.predict(X.tolist(), f"/models/{name}/predict").json()
         assert reply.get("classes") == classes, reply
         assert_allclose(reply["probabilities"], expected, atol=1e-5, err_msg=name)
-        assert reply["labels"] == [classes[place] for place in expected.argmax(axis=1)]
+        assert reply["labels"] == [classes[index] for index in expected.argmax(axis=1)]
 
 
 def test_they_cannot_impute_or_overflow(theirs, classifiers):

@@ -24,7 +24,8 @@ def digest(server, path="/predict"):
 def test_50_swaps_under_load_fail_no_request_and_mix_no_versions(serve, tmp_path, server_kind, workers):
     versions = [models.numeric(seed=seed) for seed in range(51)]
     by_digest = {model.digest: model for model in versions}
-    named, seen = {versions[0].digest: "1"}, set()
+    named = {versions[0].digest: "1"}
+    seen = set()
     file = versions[0].save(tmp_path / "m" / "1" / "model.onnx")
     server = serve(tmp_path, server_kind, workers=workers, **QUICK)
 
@@ -35,7 +36,8 @@ def test_50_swaps_under_load_fail_no_request_and_mix_no_versions(serve, tmp_path
                 rows = random.normal(size=(2, 4))
                 answer = wire.ask(post(rows.tolist()))
                 assert answer.status == 200, answer.body
-                model, reply = by_digest[answer.headers["x-model-digest"]], answer.json()
+                model = by_digest[answer.headers["x-model-digest"]]
+                reply = answer.json()
                 assert reply["version"] == answer.headers["x-model-version"] == named[model.digest]
                 assert reply["classes"] == list(range(len(model.weights.intercept)))
                 assert_allclose(reply["probabilities"], model.probabilities(rows), atol=1e-6)

@@ -26,7 +26,7 @@ def known(name):
 
 
 def labels_of(name):
-    return [CLASSES[name][place] for place in known(name).probabilities(ROWS).argmax(axis=1)]
+    return [CLASSES[name][index] for index in known(name).probabilities(ROWS).argmax(axis=1)]
 
 
 def assert_same(found, expected):

@@ -19,7 +19,8 @@ JSON, LINES, CSV, NPY = "application/json", "application/jsonlines", "text/csv",
 
 
 def npy(array):
-    np.save(buffer := io.BytesIO(), array)
+    buffer = io.BytesIO()
+    np.save(buffer, array)
     return buffer.getvalue()
 
 

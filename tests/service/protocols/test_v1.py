@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from tests.support import models
 
 ROWS = [[1, 2.5, -3, 0], [0.1, 0, 7, -2]]
-COLUMNS = {f"c{place + 1}": [row[place] for row in ROWS] for place in range(4)}
+COLUMNS = {f"c{index + 1}": [row[index] for row in ROWS] for index in range(4)}
 BODIES = {
     "rows": ({"instances": ROWS}, "predictions"),
     "signature": ({"signature_name": "serving_default", "instances": ROWS}, "predictions"),
@@ -46,7 +46,8 @@ def test_warnings_and_options_are_those_of_predict(server):
 )
 def test_a_wrong_body_is_refused(server, body, words):
     response = server.http.post("/v1/models/numeric:predict", json=body)
-    assert (response.status_code, words in response.json()["error"]) == (422, True)
+    assert response.status_code == 422
+    assert words in response.json()["error"]
 
 
 def test_the_value_of_a_lone_column_may_stand_for_its_row(serve, trained):

@@ -47,7 +47,8 @@ def strings(*texts):
 
 
 def test_the_reply_has_both_outputs_the_id_and_the_models_headers(server):
-    response, native = infer(server, tensor(), id='"data"[1]'), server.predict(ROWS.tolist()).json()
+    response = infer(server, tensor(), id='"data"[1]')
+    native = server.predict(ROWS.tolist()).json()
     flat = np.ravel(native["probabilities"]).tolist()
     assert response.json() == {
         "model_name": "numeric",
@@ -67,7 +68,7 @@ def test_the_reply_has_both_outputs_the_id_and_the_models_headers(server):
 )
 def test_every_way_to_send_a_matrix_gives_one_answer(server, datatype, dtype):
     content = ROWS.astype(dtype).tobytes()
-    columns = [tensor(ROWS[:, place], datatype, f"c{place + 1}") for place in (3, 1, 0, 2)]
+    columns = [tensor(ROWS[:, index], datatype, f"c{index + 1}") for index in (3, 1, 0, 2)]
     for response in (
         infer(server, tensor(datatype=datatype)),
         infer(server, tensor(ROWS.tolist(), datatype), model="numeric/versions/1"),
@@ -80,7 +81,8 @@ def test_every_way_to_send_a_matrix_gives_one_answer(server, datatype, dtype):
 
 
 def test_null_and_binary_nan_are_missing_values(server):
-    expected, content = NUMERIC.probabilities([[1, 0.5, 3, 0]]), np.float32([1, np.nan, 3, 0]).tobytes()
+    expected = NUMERIC.probabilities([[1, 0.5, 3, 0]])
+    content = np.float32([1, np.nan, 3, 0]).tobytes()
     assert_allclose(probabilities(infer(server, tensor([[1, None, 3, 0]]))), expected, atol=1e-6)
     assert_allclose(probabilities(infer(server, binary(16, shape=[1, 4]), tail=content)), expected, atol=1e-6)
 
@@ -102,9 +104,11 @@ def test_columns_may_mix_json_and_binary_and_the_reply_too(server):
         parameters={"binary_data_output": True},
         outputs=[{"name": "label"}, {"name": "probabilities", "parameters": {"binary_data": False}}],
     )
-    length, expected = int(response.headers[LENGTH]), MIXED.probabilities([[4.5, 0, 1], [3, 1, 0], [1, 0, 0]])
-    reply, labels = json.loads(response.content[:length]), response.content[length:]
-    assert labels == strings(*([b"Adelie", b"Gentoo"][place] for place in expected.argmax(axis=1)))
+    length = int(response.headers[LENGTH])
+    expected = MIXED.probabilities([[4.5, 0, 1], [3, 1, 0], [1, 0, 0]])
+    reply = json.loads(response.content[:length])
+    labels = response.content[length:]
+    assert labels == strings(*([b"Adelie", b"Gentoo"][index] for index in expected.argmax(axis=1)))
     assert reply["outputs"][0] == binary(len(labels), "BYTES", "label", [3])
     assert_allclose(reply["outputs"][1]["data"], expected.ravel(), atol=1e-6)
     [warning] = json.loads(reply["parameters"]["warnings"])
@@ -117,7 +121,8 @@ def test_options_apply_and_what_they_add_is_a_parameter(server):
 
 
 def test_a_body_may_be_one_raw_tensor(server):
-    content, path = ROWS.astype("<f4").tobytes(), "/v2/models/numeric/infer"
+    content = ROWS.astype("<f4").tobytes()
+    path = "/v2/models/numeric/infer"
     response = server.http.post(path, content=content, headers={LENGTH: "0"})
     found = np.frombuffer(response.content, "<f4", 9, int(response.headers[LENGTH]))
     assert_allclose(found, NUMERIC.probabilities(ROWS).ravel(), atol=1e-6)
@@ -153,7 +158,7 @@ FAULTS = {
     "unknown datatype": ([tensor(datatype="float32")], None, 422, "datatype"),
     "text": ([tensor([list("abcd")], "BYTES")], None, 422, "datatype of the input 'features' is BYTES"),
     "text as floats": ([tensor([[1, 2, "3", 4]])], None, 422, "'3' does not fit the datatype FP32"),
-    "truth as floats": ([tensor([[1, 2, True, 4]])], None, 422, "True does not fit the datatype FP32"),
+    "a boolean as a float": ([tensor([[1, 2, True, 4]])], None, 422, "True does not fit the datatype FP32"),
     "a fraction": ([tensor([[0] * 4, [1, 2.5, 3, 4]], "INT32")], None, 422, "row 1, column 'features': 2.5"),
     "past a byte": ([tensor([[1, 256, 3, 4]], "UINT8")], None, 422, "256 does not fit the datatype UINT8"),
     "past float32": ([tensor([[1, 1e39, 3, 4]])], None, 422, "row 0, column 'c2'"),
@@ -255,7 +260,8 @@ def test_only_health_is_open_without_a_key_and_it_tells_of_no_model(serve, tmp_p
     for path in "/v2/repository/index", "/v2/models/x/infer", "/v1/models/x:predict", "/invocations":
         assert http.post(path).status_code == 401
     [entry] = http.post("/v2/repository/index", headers={"Authorization": "Bearer k"}).json()
-    assert (entry["state"], bool(entry["reason"])) == ("UNAVAILABLE", True)
+    assert entry["state"] == "UNAVAILABLE"
+    assert entry["reason"]
 
 
 def test_tensors_as_the_metadata_describes_them_suit_every_kind_of_model(serve, trained):

@@ -39,7 +39,7 @@ def refusal(response):
 def test_the_label_has_the_datatype_of_the_classes(server, datatype):
     assert server.http.get(f"/v2/models/{datatype}").json()["outputs"][1]["datatype"] == datatype
     response = infer(server, cities(CITIES), model=datatype)
-    expected = [CLASSES[datatype][place] for place in probabilities(response).argmax(axis=1)]
+    expected = [CLASSES[datatype][index] for index in probabilities(response).argmax(axis=1)]
     label = response.json()["outputs"][1]
     assert label["datatype"] == datatype
     assert json.dumps(label["data"]) == json.dumps(expected)

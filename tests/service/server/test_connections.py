@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 from tests.support import models
 from tests.support.servers import Server
-from tests.support.traffic import NPY, Wire, post, request_head
+from tests.support.traffic import NPY, Wire, post, request_headers
 
 MIB = 1 << 20
 JSON, CSV = "application/json", "text/csv"
@@ -106,27 +106,27 @@ def test_a_client_that_half_closes_after_a_heavy_request_gets_its_reply(server, 
 
 @pytest.mark.parametrize("send", [ask, ask_and_half_close])
 def test_a_body_that_its_content_length_cuts_short_gets_a_400(server, fields, send):
-    request = request_head(len(BODY) - 5, fields=[*fields, "Connection: close"]) + BODY
+    request = request_headers(len(BODY) - 5, fields=[*fields, "Connection: close"]) + BODY
     answer = send(server, request)
     assert answer.status == 400
     assert "JSON" in answer.json()["error"]
 
 
 def test_a_cut_body_on_a_kept_connection_gets_its_400_before_the_rest_is_judged(server, fields):
-    answer = ask(server, request_head(len(BODY) - 5, fields=fields) + BODY)
+    answer = ask(server, request_headers(len(BODY) - 5, fields=fields) + BODY)
     assert answer.status == 400
     assert "JSON" in answer.json()["error"]
 
 
 def test_a_body_that_ends_before_its_content_length_gets_a_400(server, fields):
-    answer = ask_and_half_close(server, request_head(len(BODY) + 5, fields=fields) + BODY)
+    answer = ask_and_half_close(server, request_headers(len(BODY) + 5, fields=fields) + BODY)
     assert answer.status == 400
     assert answer.json()["error"]
 
 
 @pytest.mark.parametrize("zeros", [3, 30, 5000])
 def test_a_content_length_with_leading_zeros_is_its_number_or_a_400(server, fields, zeros):
-    answer = ask(server, request_head("0" * zeros + str(len(BODY)), fields=fields) + BODY)
+    answer = ask(server, request_headers("0" * zeros + str(len(BODY)), fields=fields) + BODY)
     if answer.status == 400:
         assert answer.json()["error"]
     else:
@@ -177,7 +177,7 @@ def test_a_request_that_accepts_nothing_on_offer_gets_a_406(server, fields, path
 @pytest.mark.parametrize("hosts", [b"", b"Host: 127.0.0.1\r\nHost: localhost\r\n"], ids=["none", "two"])
 @pytest.mark.parametrize("path", ["/predict", "/health/live", "/metrics", "/", "/nowhere"])
 def test_http_1_1_needs_exactly_one_host(server, path, hosts):
-    request = post(ROWS) if path == "/predict" else request_head(None, path, "GET")
+    request = post(ROWS) if path == "/predict" else request_headers(None, path, "GET")
     answer = ask(server, request.replace(b"Host: 127.0.0.1\r\n", hosts))
     assert answer.status == 400
     assert "host" in answer.json()["error"].lower()
@@ -188,7 +188,7 @@ def test_http_1_0_needs_no_host(server):
 
 
 def ask_in_gzip(server, fields, zipped):
-    return ask(server, request_head(len(zipped), fields=[*fields, "Content-Encoding: gzip"]) + zipped)
+    return ask(server, request_headers(len(zipped), fields=[*fields, "Content-Encoding: gzip"]) + zipped)
 
 
 def test_the_members_of_a_gzip_body_are_joined(server, fields):

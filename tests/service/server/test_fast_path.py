@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 from tests.support import models
 from tests.support.servers import APP, FAST_PATH, Server, wait_until
-from tests.support.traffic import HEALTH, Wire, post, request_head
+from tests.support.traffic import HEALTH, Wire, post, request_headers
 
 KEY = "Authorization: Bearer sesame"
 PACKET_GAP_SECONDS = 0.0005  # so that the server usually reads each piece of a request by itself
@@ -79,18 +79,18 @@ def requests(draw):
         body = gzip.compress(body, mtime=0)
     if body and draw(mostly(False, True)):
         chunked = b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
-        return request_head(None, path, method, [*fields, "Transfer-Encoding: chunked"]) + chunked
-    return request_head(len(body), path, method, fields) + body
+        return request_headers(None, path, method, [*fields, "Transfer-Encoding: chunked"]) + chunked
+    return request_headers(len(body), path, method, fields) + body
 
 
 ROWS = [[1, 2, 3, 4]]
 # So that no status is left to the luck of the draw.
 BY_STATUS = {
     200: post(ROWS, fields=[KEY]),
-    400: request_head(1, fields=[KEY]) + b"{",
+    400: request_headers(1, fields=[KEY]) + b"{",
     401: post(ROWS),
-    404: request_head(0, "/models/x/predict", fields=[KEY]),
-    405: request_head(0, "/models", fields=[KEY]),
+    404: request_headers(0, "/models/x/predict", fields=[KEY]),
+    405: request_headers(0, "/models", fields=[KEY]),
     413: post(ROWS * 6, fields=[KEY]),
     415: post(ROWS, fields=[KEY, "Content-Encoding: br"]),
     422: post([[1]], fields=[KEY]),
@@ -103,7 +103,8 @@ def converse(server, sent, cuts, pipelined):
     answers = []
     with Wire(server) as wire:
         for request in sent:
-            for start, stop in pairwise(sorted({0, len(request), *(cut % len(request) for cut in cuts)})):
+            edges = {0, len(request)} | {cut % len(request) for cut in cuts}
+            for start, stop in pairwise(sorted(edges)):
                 wire.send(request[start:stop])
                 if cuts:
                     time.sleep(PACKET_GAP_SECONDS)
@@ -146,7 +147,7 @@ def logged(server):
 def test_the_fast_path_and_the_app_answer_count_and_log_any_requests_alike(pair):
     @settings(max_examples=150)
     @example(list(BY_STATUS.values()), [], False, False)
-    @example([request_head(0, "/api", "GET", [KEY])], [], False, False)
+    @example([request_headers(0, "/api", "GET", [KEY])], [], False, False)
     @given(
         st.lists(requests(), min_size=1, max_size=4),
         st.lists(st.integers(-40, 200), max_size=3),
@@ -194,11 +195,11 @@ def test_an_offer_to_upgrade_is_declined_and_the_body_is_read(fast_server):
     "request_",
     [
         b"hello\r\n\r\n",
-        request_head(None, "127.0.0.1:1", "CONNECT"),
-        request_head(2, fields=["Content-Length: 3"]) + b"{}",
-        request_head(2, fields=["Transfer-Encoding: chunked"]) + b"{}",
-        request_head("+2") + b"{}",
-        request_head(2, fields=["X-Request-ID: a\rb"]) + b"{}",
+        request_headers(None, "127.0.0.1:1", "CONNECT"),
+        request_headers(2, fields=["Content-Length: 3"]) + b"{}",
+        request_headers(2, fields=["Transfer-Encoding: chunked"]) + b"{}",
+        request_headers("+2") + b"{}",
+        request_headers(2, fields=["X-Request-ID: a\rb"]) + b"{}",
     ],
 )
 def test_what_is_not_http_gets_a_400_and_a_closed_connection(fast_server, request_):

@@ -17,7 +17,7 @@ import pytest
 
 from tests.support import models
 from tests.support.servers import Server
-from tests.support.traffic import HEALTH, Wire, request_head
+from tests.support.traffic import HEALTH, Wire, request_headers
 
 CASES = 500  # for each server. Raise it to search for longer.
 MAX_HEADERS = 1000
@@ -458,6 +458,6 @@ def test_the_fast_path_and_the_app_read_any_headers_alike(canary_folder, setting
 
 
 def test_the_fast_path_and_the_app_refuse_a_body_that_is_cut_short_alike(canary_folder):
-    packets = [request_head(10, fields=["X-Request-ID: a", "X-Routing-Key: a"]) + b"{"]
+    packets = [request_headers(10, fields=["X-Request-ID: a", "X-Routing-Key: a"]) + b"{"]
     with Server(canary_folder) as server:
         assert converse(server, packets) == converse(server, packets, EMPTY_LINE)

@@ -11,7 +11,7 @@ import pytest
 
 from polylogit_service.server.worker import DRAIN_KEEP_ALIVE_SECONDS
 from tests.support.servers import frozen, has_ended, wait_until
-from tests.support.traffic import HEALTH, Wire, clients, post, request_head
+from tests.support.traffic import HEALTH, Wire, clients, post, request_headers
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +32,8 @@ def is_refusing(server):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_under_load_loses_no_request_and_exits_0(serve, model, workers):
-    server, answered = serve(model, workers=workers), [0] * 8
+    server = serve(model, workers=workers)
+    answered = [0] * 8
 
     def client(number, _):
         """Every request that it sends is answered, until one answer says that it was the last."""
@@ -76,7 +77,7 @@ def test_during_the_drain_delay_it_is_not_ready_but_still_serves(serve, model):
 def test_a_stalled_client_holds_the_drain_only_until_its_timeout(serve, model):
     server = serve(model, drain_timeout=0.3)
     with Wire(server) as wire:
-        wire.send(request_head(100) + b"{")
+        wire.send(request_headers(100) + b"{")
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(10) == 0
     assert server.events("connections cut at the drain timeout")

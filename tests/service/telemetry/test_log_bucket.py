@@ -63,9 +63,9 @@ def test_an_outage_of_ten_seconds_loses_no_request_and_no_line(bucket, serve, ou
 
     def client(number, done):
         with Wire(server) as wire:
-            for turn in count():
-                ask(wire, f"{number}-{turn}")
-                answered.append(f"{number}-{turn}")
+            for sent in count():
+                ask(wire, f"{number}-{sent}")
+                answered.append(f"{number}-{sent}")
                 if done.wait(0.005):
                     return
 
@@ -147,15 +147,16 @@ def test_the_objects_of_two_replicas_train_the_model_that_their_rows_do(bucket, 
 
     replicas = [serve(tmp_path / "m.onnx", workers=2, prediction_log=LOG, max_queue=40_000) for _ in range(2)]
     retried = range(0, len(rows), 50)  # by the other replica, as after a proxy's timeout
-    for turn, numbers in enumerate([range(len(rows)), retried]):
+    for attempt, numbers in enumerate([range(len(rows)), retried]):
         for number in numbers:
             request = post([rows[number].tolist()], fields=[f"X-Request-ID: r{number}"])
-            with Wire(replicas[(number + turn) % 2]) as wire:
+            with Wire(replicas[(number + attempt) % 2]) as wire:
                 wait_until(lambda wire=wire, request=request: wire.ask(request).status == 200)
     for replica in replicas:
         stop(replica)
 
-    (copy := tmp_path / "log").mkdir()
+    copy = tmp_path / "log"
+    copy.mkdir()
     for key, content in objects().items():
         (copy / key).write_bytes(content)
     assert len(list(copy.iterdir())) > 10

@@ -35,7 +35,9 @@ def store(monkeypatch):
 
             do_POST = do_DELETE
 
-        providers.RequestHandlerClass, providers.status, providers.uploads = Uploads, 200, []
+        providers.RequestHandlerClass = Uploads
+        providers.status = 200
+        providers.uploads = []
         for name, value in providers.env.items():
             monkeypatch.setenv(name, value)
         yield providers
@@ -164,7 +166,8 @@ def test_a_url_of_no_object_store_is_refused(folder):
 def test_objects_hold_every_line_once_in_order_and_each_can_be_read_alone(store, seed):
     random = np.random.default_rng(seed)
     bucket = log_destinations.BucketDestination("s3://models/log", max_queue=int(random.integers(1, 20_000)))
-    objects, total = [], 0
+    objects = []
+    total = 0
     for _ in range(30):
         entries = []
         for count in random.integers(1, 5, size=random.integers(6)).tolist():

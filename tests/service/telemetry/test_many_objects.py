@@ -23,13 +23,15 @@ def write_objects(folder, ids_by_object):
 
 
 @pytest.mark.parametrize(("chunk_bytes", "chunks"), [(1 << 20, 1), (6500, 4), (100, 80)])
-def test_small_objects_share_chunks_and_each_row_keeps_its_place(tmp_path, monkeypatch, chunk_bytes, chunks):
+def test_small_objects_share_chunks_and_each_row_keeps_its_location(
+    tmp_path, monkeypatch, chunk_bytes, chunks
+):
     monkeypatch.setattr(limits, "CHUNK_BYTES", chunk_bytes)
     write_objects(tmp_path, [(f"a{number:02}", f"b{number:02}") for number in range(40)])
     found = [chunk for part in open_source(tmp_path, ReadOptions()).parts for chunk in part()]
     assert len(found) == chunks
-    places = [chunk.origin.place(row) for chunk in found for row in range(len(chunk))]
-    assert places == [f"{tmp_path}/{n:03}.jsonl.gz, line {line}" for n in range(40) for line in (1, 2)]
+    locations = [chunk.origin.place(row) for chunk in found for row in range(len(chunk))]
+    assert locations == [f"{tmp_path}/{n:03}.jsonl.gz, line {line}" for n in range(40) for line in (1, 2)]
     ids = [name for chunk in found for name in chunk.columns["request_id"].to_pylist()]
     assert ids == [f"{letter}{number:02}" for number in range(40) for letter in "ab"]
 

@@ -120,7 +120,8 @@ def test_queue_seconds_follows_the_wait_that_clients_see(serve, tmp_path, execut
         assert wires[0].ask(request).status == 200
         for wire in wires:
             wire.send(request)
-        rounds, start = 0, time.monotonic()
+        rounds = 0
+        start = time.monotonic()
         while time.monotonic() < start + WINDOW_SECONDS:
             for wire in wires:
                 assert wire.read().status == 200

@@ -15,7 +15,9 @@ class Providers(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.objects, self.forbidden, self.read = {}, set(), []
+        self.objects = {}
+        self.forbidden = set()
+        self.read = []
         self.listings = 0
         url = f"http://127.0.0.1:{self.server_port}"
         account = {"gcs_base_url": url, "disable_oauth": True}
@@ -43,10 +45,13 @@ class _Handler(BaseHTTPRequestHandler):
         if not key:
             self.server.listings += 1
             self._reply(200, self._listing(parse_qs(url.query)).encode())
-        elif key in self.server.forbidden or key not in self.server.objects:
-            self._reply(403 if key in self.server.forbidden else 404, b"")
+        elif key in self.server.forbidden:
+            self._reply(403, b"")
+        elif key not in self.server.objects:
+            self._reply(404, b"")
         else:
-            self.server.read += [key] * (self.command == "GET")
+            if self.command == "GET":
+                self.server.read.append(key)
             self._reply(200, self.server.objects[key])
 
     do_HEAD = do_GET

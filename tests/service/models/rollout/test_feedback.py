@@ -98,7 +98,7 @@ def test_a_large_compressed_body_is_scored_aside(folder, serve):
 def varied(tmp_path_factory):
     """Version 1 is live. 2 has a fourth class and costs that always choose it, and 3 has other columns."""
     folder = Folder(tmp_path_factory.mktemp("models"))
-    columns = [Numeric(name=f"c{place + 1}", fill=0.5) for place in range(4)]
+    columns = [Numeric(name=f"c{index + 1}", fill=0.5) for index in range(4)]
     models.known(columns, [0, 1, 2, 3], costs=(1e-5, 1e-5, 1e-5, 1e5)).save(folder.file(2))
     models.mixed().save(folder.file(3))
     folder.route({"live": 1})
@@ -137,7 +137,8 @@ def test_a_version_is_scored_as_far_as_it_can_be(varied):
 def test_bad_feedback_is_refused_whole(varied, body, status, cause):
     before = quality(varied)
     reply = varied.http.post(FEEDBACK, content=json.dumps(body))
-    assert (reply.status_code, cause in reply.json()["error"]) == (status, True), reply.text
+    assert reply.status_code == status, reply.text
+    assert cause in reply.json()["error"]
     assert quality(varied) == before
     assert varied.metric("polylogit_queue_requests") == 0
 

@@ -194,7 +194,9 @@ def test_a_new_worker_serves_what_the_others_do(folder, tmp_path, mishap, routin
         folder.route(routing)
     first = worker()
     mishap(folder)
-    assert live_digest(first) == live_digest(second := worker()) == folder.known["3"].digest
+    assert live_digest(first) == folder.known["3"].digest
+    second = worker()
+    assert live_digest(second) == folder.known["3"].digest
     assert second.rollout("m").ambiguity is None
 
 

@@ -206,7 +206,8 @@ def test_requests_that_arrive_together_go_together_and_still_meet_the_share(vers
     rollout = Rollout(live, canary, share)
     picks = [False]
     for batch_round in range(200):
-        together = [rollout.pick(None, batch_round) is canary for _ in range(later if picks[-1] else usual)]
+        wave = later if picks[-1] else usual
+        together = [rollout.pick(None, batch_round) is canary for _ in range(wave)]
         assert len(set(together[:MAX_RUN])) == 1
         picks += together
     assert sum(picks) == pytest.approx(share * len(picks), abs=4 * MAX_RUN + 0.01 * len(picks))
@@ -235,7 +236,7 @@ def test_replicas_agree_on_a_key_in_every_protocol(folder, serve):
 def test_models_shows_the_routing_its_fault_and_how_versions_differ(folder, serve):
     folder.route(CANARY)
     server = serve(folder.path, poll_interval=0.05)
-    a, b, c, d = (Numeric(name=f"c{place}", fill=0) for place in (1, 2, 3, 4))
+    a, b, c, d = (Numeric(name=f"c{number}", fill=0) for number in (1, 2, 3, 4))
     models.known([b, a, c, d], [0, 1, 2]).save(folder.file(4))
     models.known([a, b, c, Numeric(name="new", fill=0)], [0, 1]).save(folder.file(5))
     models.known([a, b, c, Categorical(name="c4", levels=["x", "y"])], [0, 1, 2, 3]).save(folder.file(6))
@@ -259,7 +260,7 @@ def test_models_shows_the_routing_its_fault_and_how_versions_differ(folder, serv
 
 def test_a_client_gives_each_result_from_one_file_and_sends_it_once(folder, serve):
     """The canary has its columns in another order, and a call takes ten requests."""
-    columns = [Numeric(name=f"c{place}", fill=0) for place in (4, 3, 2, 1)]
+    columns = [Numeric(name=f"c{number}", fill=0) for number in (4, 3, 2, 1)]
     canary = models.known(columns, [0, 1, 2], seed=7)
     canary.save(folder.file(2))
     folder.route({"live": 1, "canary": {"version": 2, "share": 0.5}})

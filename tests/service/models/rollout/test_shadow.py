@@ -17,7 +17,9 @@ def shadow_counts(server, rows):
 
     def shadow_metrics():
         found = server.http.get("/models/m/quality").json()["shadow"]
-        return found["rows"] + found["skipped"] >= rows and found
+        if found["rows"] + found["skipped"] < rows:
+            return None
+        return found
 
     return wait_until(shadow_metrics, 60)
 
@@ -60,7 +62,7 @@ def test_agreement_is_with_the_answers_given_in_any_protocol(folder, serve, serv
 
 @pytest.mark.slow
 def test_a_class_that_is_spelt_otherwise_agrees(folder, serve):
-    columns = [Numeric(name=f"c{place}", fill=0) for place in (1, 2, 3, 4)]
+    columns = [Numeric(name=f"c{number}", fill=0) for number in (1, 2, 3, 4)]
     models.known(columns, ["False", "True"]).save(folder.file(1))
     models.known(columns, ["false", "true"]).save(folder.file(3))
     folder.route({"live": 1, "shadow": 3})
@@ -93,7 +95,8 @@ def test_a_frozen_or_killed_shadow_holds_up_no_answer_and_every_row_is_counted(f
     _, child = server.processes()
     assert child.nice() > server.processes()[0].nice()
     many = np.tile(ROWS, (25, 1))
-    request, expected = post(many.tolist()), labels(folder, "1", many).tolist()
+    request = post(many.tolist())
+    expected = labels(folder, "1", many).tolist()
     with frozen(child), Wire(server) as wire:
         for _ in range(200):  # 16 MB
             assert wire.ask(request).json()["labels"] == expected

@@ -94,7 +94,8 @@ def test_a_url_may_name_one_file(store):
 @pytest.mark.slow
 def test_the_store_is_asked_once_for_all_workers(store, serve):
     server = serve("s3://models/prod", workers=3, poll_interval=0.2)
-    started, before = time.monotonic(), store.listings
+    started = time.monotonic()
+    before = store.listings
     wait_until(lambda: store.listings >= before + 6)
     assert time.monotonic() - started > 0.95
     assert store.read == ["prod/m/1/model.onnx"]

@@ -39,8 +39,8 @@ def test_the_walkthrough(tmp_path):
     if not shutil.which("curl"):
         pytest.skip("needs curl")
     everyone = customers(6000)
-    for place, name in enumerate(["january", "february", "test"]):
-        everyone[1000 * place : 1000 * (place + 1)].to_csv(tmp_path / f"{name}.csv", index=False)
+    for index, name in enumerate(["january", "february", "test"]):
+        everyone[1000 * index : 1000 * (index + 1)].to_csv(tmp_path / f"{name}.csv", index=False)
     everyone[3000::2][["customer", "churned"]].to_csv(tmp_path / "outcomes.csv", index=False)
     asking = iter(everyone[3000:].drop(columns="churned").to_dict("records"))
 
@@ -84,7 +84,8 @@ def test_the_walkthrough(tmp_path):
             assert answered.count("2") / REQUESTS == pytest.approx(0.1, abs=0.02)
             run(promote)
             assert set(traffic("12", "2")) == {"2"}
-            taken, quality, drift = json.loads(f"[{run(watch).replace('}{', '},{')}]")
+            documents = run(watch).replace("}{", "},{")  # curl prints them with nothing in between
+            taken, quality, drift = json.loads(f"[{documents}]")
             assert taken["versions"] == ["1", "2"]
             assert [each["rows"] for each in quality["versions"]] == [1, 1]
             assert (drift["version"], drift["drifted"]) == ("2", False)
