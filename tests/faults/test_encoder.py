@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from polylogit import train
+from polylogit_service.engine.threads import RECOUNT_SECONDS
 from tests.faults.watching import cpu_seconds, healthy, needs_proc
 from tests.support.servers import wait_until
 from tests.support.text_encoders import downloaded_minilm, queries
@@ -39,7 +40,7 @@ def request_of(rows):
 
 def is_resting(server):
     before = cpu_seconds(server)
-    time.sleep(0.5)
+    time.sleep(0.5)  # the interval over which its use of the CPU is measured
     return cpu_seconds(server) - before < 0.1
 
 
@@ -70,6 +71,6 @@ def test_minutes_of_waiting_work_get_a_refusal_and_short_requests_go_on(serve, r
         assert server.predict([["my card is blocked"]]).json()["labels"] == ["card"]
     # The work of clients that have gone is no longer counted, although the one before it is still under way.
     wait_until(lambda: server.metric("polylogit_queue_requests") == 0)
-    time.sleep(0.1)
+    time.sleep(2 * RECOUNT_SECONDS)  # a full queue is recounted only so often
     with Wire(server) as wire:
         assert wire.ask(request).status == 200

@@ -14,12 +14,13 @@ from numpy.testing import assert_allclose
 from tests.faults.watching import MIB, ROW, healthy, needs_proc
 from tests.support import models
 from tests.support.grpc_calls import Channel, Frames, framed, matrix, probabilities_of, refusal, traffic
-from tests.support.servers import is_listening, peak_mebibytes, wait_until
+from tests.support.servers import frozen, is_listening, peak_mebibytes, wait_until
 
 MODEL = models.numeric()
 ONE = framed(matrix([ROW]).SerializeToString())
 SERVING = 1
 DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, UNAVAILABLE = 4, 8, 14
+SLOW_CLIENT_SECONDS = 1.5  # well past the GOAWAY that a drain begins with
 
 
 @pytest.fixture
@@ -107,17 +108,13 @@ def test_a_call_whose_deadline_passes_in_the_queue_is_never_predicted(serve, fil
     request = matrix(np.zeros((20_000, 4)), raw=False)  # which takes a subprocess
     with Channel(server.grpc_address) as channel, Frames(server.grpc_address) as frames:
         channel.infer(request, metadata=[("x-request-id", "first")])
-        child = server.processes()[-1]
-        child.suspend()
-        try:
+        with frozen(server.processes()[-1]):
             blocking = channel.infer.future(request, metadata=[("x-request-id", "blocking")])
             wait_until(lambda: server.metric("polylogit_queue_requests") == 1)
             assert refusal(channel.infer, request, timeout=0.3)[0] == "DEADLINE_EXCEEDED"
             # This client does not cancel, so the server must watch the deadline itself.
             late = frames.call(framed(request.SerializeToString()), grpc_timeout="300m")
             assert late == (DEADLINE_EXCEEDED, "deadline_exceeded")
-        finally:
-            child.resume()
         blocking.result()
         channel.infer(request, metadata=[("x-request-id", "last")])
     wait_until(lambda: log.read_text().count("\n") == 3)
@@ -226,7 +223,7 @@ def test_a_drain_finishes_a_call_that_is_still_arriving_and_logs_it(serve, file,
     def slowly():
         server.process.terminate()
         wait_until(lambda: server.events("draining"))
-        time.sleep(1.5)
+        time.sleep(SLOW_CLIENT_SECONDS)
         yield request.SerializeToString()
 
     with Channel(server.grpc_address) as channel:

@@ -1,9 +1,11 @@
 """No fault in finding or reading model files takes a good model away."""
 
+import errno
 import json
 import shutil
 import time
 from contextlib import ExitStack, contextmanager
+from hashlib import sha256
 from pathlib import Path
 
 import onnx
@@ -12,6 +14,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import polylogit
+from polylogit_service import Settings
+from polylogit_service.models.registry import Registry
+from polylogit_service.models.store import Store
 from tests.faults.watching import ROW, assert_serves, healthy, needs_prlimit
 from tests.support import models
 from tests.support.servers import Server, wait_until
@@ -67,18 +72,35 @@ def test_out_of_descriptors_models_stay_loaded_and_metrics_answer(serve, tmp_pat
 
 
 @needs_prlimit
-def test_a_file_that_could_not_be_read_is_tried_again(serve, tmp_path):
-    """Serving one file, the server sees it change with no descriptor, but needs one to read it."""
+def test_a_file_that_changed_while_out_of_descriptors_is_loaded_afterwards(serve, tmp_path):
     file = FIRST.save(tmp_path / "m.onnx")
     server = serve(file, **QUICK)
     with healthy(server):
         with out_of_descriptors(server, server.processes()):
             SECOND.save(file)
+            wait_until(lambda: server.events("models cannot be listed") or digest(server) == SECOND.digest)
             time.sleep(PAST_THE_GRACE_SECONDS)
             assert digest(server) in (FIRST.digest, SECOND.digest)
         wait_until(lambda: digest(server) == SECOND.digest, 5)
         assert_serves(server, SECOND)
         assert server.http.get("/models/m").json()["error"] is None
+
+
+def test_a_file_that_could_not_be_read_is_tried_again(tmp_path, monkeypatch):
+    def fail(path):
+        raise OSError(errno.EIO, "Input/output error")
+
+    file = FIRST.save(tmp_path / "m.onnx")
+    registry = Registry(Settings(path=file), Store(file), lambda *_: None)
+    SECOND.save(file)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "read_bytes", fail)
+        registry.refresh()
+    assert registry.versions("m")["1"].error == "Input/output error"
+    assert registry.find(("m", None)).digest == FIRST.digest
+    registry.refresh()
+    assert registry.versions("m")["1"].error is None
+    assert registry.find(("m", None)).digest == SECOND.digest
 
 
 def point(link, target):
@@ -173,11 +195,23 @@ def replace_and_wait(server, file, content):
     def attempts():
         return len(server.events("model loaded")) + len(server.events("model not loaded"))
 
-    before = attempts()
+    def description():
+        return server.http.get("/models/table").json()
+
+    def is_swapped_in():
+        now = description()
+        return now["digest"] == sha256(content).hexdigest() and now["error"] is None
+
+    attempts_before = attempts()
+    refusals_before = len(server.events("model not loaded"))
     put(file, content)
-    wait_until(lambda: attempts() > before)
-    time.sleep(0.05)  # the line is logged just before the swap
-    return server.http.get("/models/table").json()
+    wait_until(lambda: attempts() > attempts_before)
+    # The line is logged before the description changes.
+    if len(server.events("model not loaded")) > refusals_before:
+        wait_until(lambda: description()["error"])
+    else:
+        wait_until(is_swapped_in)
+    return description()
 
 
 def assert_every_route_answers(server, trained_file):

@@ -180,7 +180,7 @@ def is_connected(server, wire):
     return any(connection.raddr and connection.raddr.port == own_port for connection in connections)
 
 
-def test_a_reader_that_makes_no_progress_is_cut_off_and_its_room_is_freed(impatient):
+def test_a_reader_that_makes_no_progress_is_cut_off_and_its_buffer_space_is_freed(impatient):
     rows = some_rows(6000)  # a reply of 24 MB, which fills the queue by itself
     with healthy(impatient):
         with Wire(impatient) as stalled:
@@ -206,7 +206,7 @@ def test_a_reader_that_keeps_making_progress_is_not_cut_off(impatient):
             piece = incoming.read(min(MIB, length - len(body)))
             assert piece, f"cut off after {len(body)} of {length} bytes"
             body += piece
-            time.sleep(0.1)
+            time.sleep(0.1)  # a slow reader, of 10 MiB a second
     assert_allclose(Answer(200, {}, body).array(), WIDE.probabilities(rows), atol=1e-6)
 
 

@@ -12,17 +12,10 @@ from numpy.testing import assert_allclose
 from tests.faults.test_work import Network
 from tests.faults.watching import ROW, cpu_seconds
 from tests.support import models
-from tests.support.servers import wait_until
+from tests.support.servers import has_ended, wait_until
 from tests.support.traffic import Wire, post, post_npy
 
 MODEL = models.numeric()
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -40,7 +33,7 @@ def test_one_ctrl_c_drains_and_a_second_ends_everything(serve, tmp_path, workers
         try:
             os.killpg(server.process.pid, signal.SIGINT)
             wait_until(lambda: len(server.events("draining")) == workers)
-            time.sleep(0.5)
+            time.sleep(0.5)  # the time in which a server that did not drain would have ended
             answer = finishing.ask(request[-5:])
             assert_allclose(answer.json()["probabilities"], MODEL.probabilities([ROW]), atol=1e-6)
             assert server.process.poll() is None, "the first Ctrl-C did not wait for the held request"
