@@ -17,6 +17,7 @@ from typing import Any
 
 import dask
 from distributed import Client, KilledWorker, LocalCluster
+from distributed.comm import CommClosedError
 from distributed.utils import silence_logging_cmgr
 
 from polylogit.errors import Option, PolylogitError, quoted
@@ -136,7 +137,7 @@ class DaskBackend(Backend):
                 code="workers_died",
             ) from None
         except Exception as error:
-            if isinstance(error, CancelledError) or self.client.status != "running":
+            if isinstance(error, CancelledError | CommClosedError) or self.client.status != "running":
                 raise PolylogitError(
                     f"The connection to the Dask scheduler at {self._address} was lost. "
                     "Check that it is running, and try again.",

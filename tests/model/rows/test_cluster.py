@@ -214,12 +214,16 @@ def test_an_unreachable_scheduler_is_a_clear_error_in_time(files):
 # Makes a scheduler say when it has told a client of its workers, so that it can be killed between two polls.
 REPORTING_SCHEDULER = """
 import sys
+import threading
 
 def report():
     print("Asked for workers", file=sys.stderr, flush=True)
 
 def dask_setup(scheduler):
     def ncores(**options):
+        if {dies_in_a_call}:
+            report()
+            threading.Event().wait()
         scheduler.loop.call_later(0.02, report)  # by when the answer has gone
         return scheduler.get_ncores(**options)
 
@@ -227,9 +231,11 @@ def dask_setup(scheduler):
 """
 
 
-def test_a_scheduler_that_dies_is_a_clear_error(files, scratch):
+@pytest.mark.parametrize("dies_in_a_call", [False, True])
+def test_a_scheduler_that_dies_is_a_clear_error(files, scratch, dies_in_a_call):
+    preload = REPORTING_SCHEDULER.format(dies_in_a_call=dies_in_a_call)
     line = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--host", "127.0.0.1", "--port", "0"]
-    line += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--preload", REPORTING_SCHEDULER]
+    line += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--preload", preload]
     with ExitStack() as stack:
         scheduler = stack.enter_context(subprocess.Popen(line, stderr=subprocess.PIPE, text=True))
         stack.callback(scheduler.kill)
