@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.support.servers import free_port, is_listening, wait_until
+from tests.support.servers import is_listening, reserved_port, wait_until
 
 # These set up an environment. The tests have their own, and test_readme.py checks the names in them.
 SETUP_LINE = re.compile(r"(make|source|python3 -m venv|(\S+/)?pip install) ")
@@ -99,7 +99,7 @@ class Terminal:
         if not shutil.which("curl"):
             pytest.skip("needs curl")
         self.folder = folder
-        self.port = free_port()
+        self.port = reserved_port()
         self.server = None
         self.env = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",

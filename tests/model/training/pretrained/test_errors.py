@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 from polylogit import Model, PolylogitError, train
-from tests.support.servers import free_port
+from tests.support.servers import reserved_port
 from tests.support.text_encoders import graph, modules, queries, write_encoder, write_json
 
 GRAPH = "onnx/model.onnx"
@@ -64,7 +64,7 @@ def test_a_wrong_name(download_error):
 
 @pytest.mark.slow
 def test_no_network(download_error):
-    assert "Check the network, or copy the model's files here" in download_error(free_port())
+    assert "Check the network, or copy the model's files here" in download_error(reserved_port())
 
 
 def test_a_missing_extra_is_named_by_training_and_by_loading(encoder, router_file, monkeypatch):
