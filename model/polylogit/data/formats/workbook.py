@@ -15,11 +15,18 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from polylogit.data import input_file, limits, unsupported
 from polylogit.data.arrow_cells import from_python, value_as_text
-from polylogit.data.formats import ArrowBlock, Content, Expected
+from polylogit.data.formats import ArrowBlock, Content, Expected, ods_merges
 from polylogit.data.formats.header_detection import detect_layout
 from polylogit.data.input_file import InputFile
 from polylogit.data.limits import check_width
@@ -50,13 +57,14 @@ class _Sheet(NamedTuple):
     cells: CalamineSheet
     origin: str
     uncomputed: list[_CellAddress]
+    merged: list[ods_merges.CellRange]
 
 
 def open_file(file: InputFile, expected: Expected) -> Content:
     try:
         with file.binary() as stream:
-            sheet, origin, uncomputed = _chosen_sheet(CalamineWorkbook.from_filelike(stream), file)
-    except CalamineError as error:
+            sheet, origin, uncomputed, merged = _chosen_sheet(CalamineWorkbook.from_filelike(stream), file)
+    except (CalamineError, ElementTree.ParseError) as error:
         raise _no_workbook(file, error) from None
     check_width(sheet.width, origin)
     values = sheet.to_python()
@@ -67,7 +75,7 @@ def open_file(file: InputFile, expected: Expected) -> Content:
     for number, row in enumerate(values[: _HEAD_ROWS + (file.options.skip_rows or 0)], first_row):
         head[number] = list(map(value_as_text, row))
     layout = detect_layout(head, origin, "row", file.options, expected)
-    _fill_merged(sheet, values, layout.skip, len(layout.names))
+    _fill_merged(sheet, merged, values, layout.skip, len(layout.names))
 
     rows = _rough_text(values, rows_above_data=max(layout.skip - rows_above, 0))
     text = layout.as_columns(rows, first_row + np.arange(len(values)))
@@ -99,7 +107,7 @@ def _rough_text(values: list[list[Any]], rows_above_data: int) -> pa.ListArray:
     return pa.array(rows, pa.list_(pa.string()))
 
 
-def _no_workbook(file: InputFile, error: CalamineError) -> DataError:
+def _no_workbook(file: InputFile, error: Exception) -> DataError:
     with file.binary() as stream:
         start = stream.read(unsupported.START_BYTES)
         names = input_file.zip_members(stream)
@@ -113,13 +121,15 @@ def _no_workbook(file: InputFile, error: CalamineError) -> DataError:
     return DataError(f"Cannot read {file.name} as a workbook or a zip archive ({error}).")
 
 
-def _fill_merged(sheet: CalamineSheet, values: list[list[Any]], above: int, width: int) -> None:
+def _fill_merged(
+    sheet: CalamineSheet, merged: list[ods_merges.CellRange], values: list[list[Any]], above: int, width: int
+) -> None:
     """Give every cell of a merged range its value, which is stored in the first alone.
 
     A range among the `above` rows over the data, or as wide as the table, is a heading and not a value.
     """
     first_row, first_column = sheet.start or (0, 0)
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, right) in merged:
         rows = values[max(top - first_row, 0) : bottom - first_row + 1]
         columns = range(sheet.width)[max(left - first_column, 0) : max(right - first_column + 1, 0)]
         is_heading = top < above or len(columns) >= max(width, 2)
@@ -177,7 +187,14 @@ def _load(book: CalamineWorkbook, file: InputFile, name: str) -> _Sheet:
     origin = f"{file.name}, sheet {quoted(name)}"
     with file.binary() as stream:
         uncomputed = _check_xlsx_sheet(stream, name, origin)
-    return _Sheet(book.get_sheet_by_name(name), origin, uncomputed)
+    try:
+        cells = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = cells.merged_cell_ranges
+    except MergedCellsNotSupported:
+        cells = book.get_sheet_by_name(name, load_merged_cells=False)
+        with file.binary() as stream:
+            merged = ods_merges.merged_ranges(stream, name)
+    return _Sheet(cells, origin, uncomputed, merged)
 
 
 def _check_xlsx_sheet(stream: IO[bytes], sheet: str, origin: str) -> list[_CellAddress]:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -96,6 +97,16 @@ def test_merged_cells_hold_their_value_throughout(read, tmp_path):
     rows = [["Report"], ["site", "x", "z"], ["a", 1, 2], [None, 3, None], ["b", 4, 5]]
     path = sheet(tmp_path / "a.xlsx", rows, ["A1:C1", "A3:A4"])
     assert read(path) == {"site": ["a", "a", "b"], "x": [1, 3, 4], "z": [2, None, 5]}
+
+
+@pytest.mark.parametrize("name", ["merged.xls", "merged.ods"])
+def test_so_do_those_of_the_other_workbooks(read, name):
+    """xlwt and odfpy wrote these: a sheet of notes, and a table from C3 that is merged down and across."""
+    assert read(Path(__file__).with_name(name)) == {
+        "site": ["a", "a", "b"],
+        "x": [1, 3, 4],
+        "z": [2, None, 4],
+    }
 
 
 def test_a_formula_that_was_never_computed_is_refused_where_it_is_used(tmp_path):
