@@ -10,7 +10,7 @@ from scipy import sparse
 
 from polylogit.fit.block_objective import Block, BlockObjective, as_basis, whiten
 from polylogit.fit.chunk import Chunk
-from polylogit.fit.moments import design_effect
+from polylogit.fit.moments import Moments, design_effect
 from polylogit.fit.objective import MAX_CENTRED_TERMS, Objective, build_objective
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
@@ -114,7 +114,16 @@ def linear_candidate(
         blocks.append(
             Block(family, 1 + indices, basis, FIRST_PENALTY, theta, fixed=bool(text), text=text, signs=signs)
         )
-    return CandidateModel(blocks, len(featurizer.terms), design_effect(linear.rows, linear.moments))
+    return CandidateModel(blocks, len(featurizer.terms), _exact_design_effect(rows, classes))
+
+
+def _exact_design_effect(rows: Chunk, classes: int) -> float:
+    """Give each group its own bucket. Shared ones add a percent of noise, which can change the terms."""
+    if rows.group is None:
+        return 1.0
+    groups, indices = np.unique(rows.group, return_inverse=True)
+    numbered = LocalRows.of([replace(rows, group=indices)])
+    return design_effect(numbered, Moments.of(numbered, classes), buckets=len(groups))
 
 
 def _groups(featurizer: Featurizer) -> list[tuple[str, Array]]:
