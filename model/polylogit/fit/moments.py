@@ -110,23 +110,20 @@ def _about_mean(origin: Array, sums: Array, weight: float) -> Array:
     return np.stack([origin + offset, np.maximum(sums[1] - sums[0] * offset, 0.0)])
 
 
-def design_effect(rows: Rows[Chunk], moments: Moments, buckets: int = GROUP_BUCKETS) -> float:
+def design_effect(rows: Rows[Chunk], shares: Array, buckets: int = GROUP_BUCKETS) -> float:
     """Return Kish's design effect: how many rows in groups are as informative as one independent row.
 
     It is how much more the classes' totals vary by group than they would by chance. Groups are summed in
     buckets. A bucket's groups are independent, so the square of their sum is about the sum of their squares.
+    `shares` are the classes' shares of the weight.
     """
-    sums = rows.reduce(partial(_bucket_sums, moments.class_weights / moments.weight, buckets))
-    if sums is None:
-        return 1.0
-    totals, squares = sums
+    totals, squares = rows.reduce(partial(_bucket_sums, shares, buckets))
     return max(1.0, float(np.square(totals).sum() / squares))
 
 
-def _bucket_sums(shares: Array, buckets: int, chunk: Chunk) -> tuple[Array, float] | None:
-    """Return the residuals' totals [K, buckets] and their sum of squares, or None for rows with no groups."""
-    if chunk.group is None:
-        return None
+def _bucket_sums(shares: Array, buckets: int, chunk: Chunk) -> tuple[Array, float]:
+    """Return the residuals' totals [K, buckets] and their sum of squares."""
+    assert chunk.group is not None
     is_class = chunk.y == np.arange(len(shares))[:, None]
     residuals = (is_class - shares[:, None]) * chunk.weights
     indices = (chunk.group % buckets).astype(np.intp)

@@ -102,8 +102,10 @@ class BandSample(NamedTuple):
         sample = Chunk.join([chunk for chunk, _ in picked])
         weights = sample.weights * np.concatenate([counts for _, counts in picked])
 
-        # Not the term search's design effect: that is of a sample, which thins the groups of a large table.
-        overcounts = design_effect(rows, moments) * sample.weights
+        overcounts = sample.weights
+        if sample.group is not None:
+            # Not the term search's: that is of a sample, which thins the groups of a large table.
+            overcounts = design_effect(rows, shares) * sample.weights
         squared_weights = None if np.allclose(overcounts, 1) else weights * overcounts
         return cls(sample, fitted.probabilities(sample).T, weights, squared_weights)
 

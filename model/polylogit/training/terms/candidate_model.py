@@ -10,7 +10,7 @@ from scipy import sparse
 
 from polylogit.fit.block_objective import Block, BlockObjective, as_basis, whiten
 from polylogit.fit.chunk import Chunk
-from polylogit.fit.moments import Moments, design_effect
+from polylogit.fit.moments import design_effect
 from polylogit.fit.objective import MAX_CENTRED_TERMS, Objective, build_objective
 from polylogit.fit.settings import FitSettings
 from polylogit.rows import Rows
@@ -123,7 +123,8 @@ def _exact_design_effect(rows: Chunk, classes: int) -> float:
         return 1.0
     groups, indices = np.unique(rows.group, return_inverse=True)
     numbered = LocalRows.of([replace(rows, group=indices)])
-    return design_effect(numbered, Moments.of(numbered, classes), buckets=len(groups))
+    class_weights = rows.class_weights(classes)
+    return design_effect(numbered, class_weights / class_weights.sum(), buckets=len(groups))
 
 
 def _groups(featurizer: Featurizer) -> list[tuple[str, Array]]:
