@@ -7,6 +7,7 @@ import onnx
 
 from polylogit.artifact.metadata import KEY, Metadata
 from polylogit.artifact.model_file import PREFIX_KEY
+from polylogit.artifact.proto import keep_only
 from polylogit.artifact.serialization import constants_of, take_nodes
 from polylogit.transforms.onnx_conversion.builder import OUTPUTS, GraphBuilder, Value
 
@@ -51,16 +52,14 @@ def with_label_rule(content: bytes, metadata: Metadata) -> bytes:
 def _remove_label_nodes(graph: onnx.GraphProto, probabilities: Value) -> None:
     """Remove the nodes that lead from the probabilities to the label, and the constants of those alone."""
     downstream = {probabilities}
-    removed = []
-    for node in list(graph.node):
+    for node in graph.node:
         if not downstream.isdisjoint(node.input) and _PROBABILITIES not in node.output:
             downstream.update(node.output)
-            removed.append(node)
-            graph.node.remove(node)
-    unused = _inputs_of(removed) - _inputs_of(graph.node)
-    for tensor in list(graph.initializer):
-        if tensor.name in unused:
-            graph.initializer.remove(tensor)
+    downstream.remove(probabilities)
+    read_before = _inputs_of(graph.node)
+    keep_only(graph.node, lambda node: downstream.isdisjoint(node.output))
+    unused = read_before - _inputs_of(graph.node)
+    keep_only(graph.initializer, lambda tensor: tensor.name not in unused)
 
 
 def _inputs_of(nodes: Iterable[onnx.NodeProto]) -> set[Value]:
