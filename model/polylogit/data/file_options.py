@@ -5,40 +5,10 @@ Every command and function that reads a file derives its flags or keywords from 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, TypeAlias
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any
 
 from polylogit.data.declared_options import FILES, GENERAL, Col, Cols, Help
-
-# Options that `train` and `evaluate` share.
-DataOption: TypeAlias = Annotated[
-    Any,
-    Help(
-        GENERAL,
-        "",
-        "The rows: a path, a folder, a glob, a URL, a list of those, a data frame, or an array.",
-        is_flag=False,
-    ),
-]
-LabelsOption: TypeAlias = Annotated[
-    Any,
-    Help(
-        GENERAL,
-        "FILE",
-        "The labels, if they are in a second file. They match the rows by order, unless --on is given.",
-        python="A series, an array or a list will do too.",
-    ),
-]
-JoinKeyOption: TypeAlias = Annotated[
-    Col | None, Help(GENERAL, "COL", "The key column by which --labels are joined to the rows.")
-]
-LoggedModelOption: TypeAlias = Annotated[
-    str | None, Help(GENERAL, "NAME", "The model whose rows to read, from a prediction log of several.")
-]
-ByOption: TypeAlias = Annotated[
-    Cols,
-    Help(GENERAL, "COL", "Also give the metrics for each value of this column.", repeatable=True),
-]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -80,3 +50,38 @@ class FileOptions(CellOptions):
     header: Annotated[bool | None, Help(FILES, "", "Whether the first row holds the columns' names.")] = None
     skip_rows: Annotated[int | None, Help(FILES, "N", "How many lines to skip above the table.")] = None
     quotes: Annotated[bool | None, Help(FILES, "", "Whether quotation marks enclose cells.")] = None
+
+
+@dataclass(eq=False, repr=False)
+class LabelledDataOptions(FileOptions):
+    """The rows, where their labels are, and their segments. `train` and `evaluate` share these."""
+
+    data: Annotated[
+        Any,
+        Help(
+            GENERAL,
+            "",
+            "The rows: a path, a folder, a glob, a URL, a list of those, a data frame, or an array.",
+            is_flag=False,
+        ),
+    ]
+    _: KW_ONLY
+    labels: Annotated[
+        Any,
+        Help(
+            GENERAL,
+            "FILE",
+            "The labels, if they are in a second file. They match the rows by order, unless --on is given.",
+            python="A series, an array or a list will do too.",
+        ),
+    ] = None
+    on: Annotated[
+        Col | None, Help(GENERAL, "COL", "The key column by which --labels are joined to the rows.")
+    ] = None
+    model: Annotated[
+        str | None, Help(GENERAL, "NAME", "The model whose rows to read, from a prediction log of several.")
+    ] = None
+    by: Annotated[
+        Cols,
+        Help(GENERAL, "COL", "Also give the metrics for each value of this column.", repeatable=True),
+    ] = None

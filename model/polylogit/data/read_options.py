@@ -4,7 +4,7 @@ import codecs
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from polylogit.data.file_options import FileOptions
+from polylogit.data.file_options import FileOptions, LabelledDataOptions
 from polylogit.errors import Option, PolylogitError, quoted
 from polylogit.schema.schema import SavedReadOptions
 from polylogit.values.dates import is_date_format
@@ -24,7 +24,7 @@ class ReadOptions(FileOptions):
         return [each.name for each in fields(cls) if each.metadata.get("is_flag", True)]
 
     @classmethod
-    def of(cls, options: FileOptions) -> "ReadOptions":
+    def of(cls, options: LabelledDataOptions) -> "ReadOptions":
         """Pick out and check the options for reading, of all those that `train` or `evaluate` got."""
         return cls(**{name: getattr(options, name) for name in cls.flags()})
 

@@ -5,21 +5,13 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
 from polylogit.data.declared_options import GENERAL, Help
-from polylogit.data.file_options import (
-    ByOption,
-    DataOption,
-    FileOptions,
-    JoinKeyOption,
-    LabelsOption,
-    LoggedModelOption,
-)
+from polylogit.data.file_options import LabelledDataOptions
 
 
 @dataclass(eq=False, repr=False)
-class EvaluateOptions(FileOptions):
+class EvaluateOptions(LabelledDataOptions):
     """All the arguments of `Model.evaluate`."""
 
-    data: DataOption
     label: Annotated[
         Any,
         Help(
@@ -30,9 +22,6 @@ class EvaluateOptions(FileOptions):
         ),
     ] = None
     _: KW_ONLY
-    labels: LabelsOption = None
-    on: JoinKeyOption = None
-    model: LoggedModelOption = None
     threshold: Annotated[
         float | None,
         Help(
@@ -80,4 +69,3 @@ class EvaluateOptions(FileOptions):
             "or recall, or 1% of a log loss or a cost.",
         ),
     ] = None
-    by: ByOption = None

@@ -20,15 +20,7 @@ from polylogit.data.declared_options import (
     Cols,
     Help,
 )
-from polylogit.data.file_options import (
-    ByOption,
-    CellOptions,
-    DataOption,
-    FileOptions,
-    JoinKeyOption,
-    LabelsOption,
-    LoggedModelOption,
-)
+from polylogit.data.file_options import CellOptions, LabelledDataOptions
 
 
 def _columns(text: str) -> Help:
@@ -213,10 +205,9 @@ class ModelOptions(CellOptions):
 
 
 @dataclass(eq=False, repr=False)
-class TrainOptions(ModelOptions, FileOptions):
+class TrainOptions(ModelOptions, LabelledDataOptions):
     """All the arguments of `train`."""
 
-    data: DataOption
     label: Annotated[
         Any,
         Help(
@@ -227,9 +218,6 @@ class TrainOptions(ModelOptions, FileOptions):
         ),
     ] = None
     _: KW_ONLY
-    labels: LabelsOption = None
-    on: JoinKeyOption = None
-    model: LoggedModelOption = None
     report: Annotated[
         str | os.PathLike[str] | None,
         Help(
@@ -252,4 +240,3 @@ class TrainOptions(ModelOptions, FileOptions):
     test_labels: Annotated[
         Any, Help(VALIDATION, "FILE", "The labels of the --test rows, if they are in a second file.")
     ] = None
-    by: ByOption = None
